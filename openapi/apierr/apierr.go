@@ -1,0 +1,127 @@
+// Package apierr is the catalogue of errors that Millrace reports. A code's
+// HTTP status and whether its cause is passing stand here and nowhere else.
+package apierr
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+)
+
+// Code names a kind of failure. Codes are part of the API and never change.
+type Code string
+
+// The catalogue.
+const (
+	InvalidRequest       Code = "invalid_request"
+	InvalidFilter        Code = "invalid_filter"
+	Unauthorized         Code = "unauthorized"
+	Forbidden            Code = "forbidden"
+	TopicNotFound        Code = "topic_not_found"
+	PartitionNotFound    Code = "partition_not_found"
+	RecordNotFound       Code = "record_not_found"
+	GroupNotFound        Code = "group_not_found"
+	BrokerNotFound       Code = "broker_not_found"
+	NotFound             Code = "not_found"
+	MethodNotAllowed     Code = "method_not_allowed"
+	TopicExists          Code = "topic_exists"
+	TopicReplaced        Code = "topic_replaced"
+	OffsetConflict       Code = "offset_conflict"
+	StaleAck             Code = "stale_ack"
+	MemberExpired        Code = "member_expired"
+	MemberReplaced       Code = "member_replaced"
+	Conflict             Code = "conflict"
+	RequestTooLarge      Code = "request_too_large"
+	RecordTooLarge       Code = "record_too_large"
+	UnsupportedMediaType Code = "unsupported_media_type"
+	OffsetOutOfRange     Code = "offset_out_of_range"
+	IdempotencyMismatch  Code = "idempotency_mismatch"
+	NotEnoughBrokers     Code = "not_enough_brokers"
+	Overloaded           Code = "overloaded"
+	CorruptRecord        Code = "corrupt_record"
+	Internal             Code = "internal"
+	LeaderUnavailable    Code = "leader_unavailable"
+	NotEnoughReplicas    Code = "not_enough_replicas"
+	MetadataUnavailable  Code = "metadata_unavailable"
+	StorageFull          Code = "storage_full"
+	Timeout              Code = "timeout"
+)
+
+// Status returns the HTTP status that the code travels under.
+func (c Code) Status() int {
+	switch c {
+	case InvalidRequest, InvalidFilter:
+		return http.StatusBadRequest
+	case Unauthorized:
+		return http.StatusUnauthorized
+	case Forbidden:
+		return http.StatusForbidden
+	case TopicNotFound, PartitionNotFound, RecordNotFound, GroupNotFound, BrokerNotFound, NotFound:
+		return http.StatusNotFound
+	case MethodNotAllowed:
+		return http.StatusMethodNotAllowed
+	case TopicExists, TopicReplaced, OffsetConflict, StaleAck, MemberExpired, MemberReplaced, Conflict:
+		return http.StatusConflict
+	case RequestTooLarge, RecordTooLarge:
+		return http.StatusRequestEntityTooLarge
+	case UnsupportedMediaType:
+		return http.StatusUnsupportedMediaType
+	case OffsetOutOfRange:
+		return http.StatusRequestedRangeNotSatisfiable
+	case IdempotencyMismatch, NotEnoughBrokers:
+		return http.StatusUnprocessableEntity
+	case Overloaded:
+		return http.StatusTooManyRequests
+	case LeaderUnavailable, NotEnoughReplicas, MetadataUnavailable, StorageFull, Timeout:
+		return http.StatusServiceUnavailable
+	default:
+		return http.StatusInternalServerError
+	}
+}
+
+// Retryable reports whether the cause is passing, so that the same call may
+// succeed later.
+func (c Code) Retryable() bool {
+	status := c.Status()
+	return status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable
+}
+
+// Error is a failure with its place in the catalogue.
+type Error struct {
+	Code Code `json:"code"`
+	// Message names the cause and, where there is one, the way out.
+	Message string `json:"message"`
+	// Range is the partition's offsets for OffsetOutOfRange, and the
+	// unreadable offsets for CorruptRecord.
+	Range *Range `json:"range,omitempty"`
+}
+
+// Range is the offsets from Start up to, but not including, End.
+type Range struct {
+	Start int64 `json:"start"`
+	End   int64 `json:"end"`
+}
+
+// New returns an Error with a formatted message.
+func New(code Code, format string, args ...any) *Error {
+	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// From returns the Error in err's chain. Any other error becomes Internal,
+// and nil stays nil.
+func From(err error) *Error {
+	if err == nil {
+		return nil
+	}
+	if known, ok := errors.AsType[*Error](err); ok {
+		return known
+	}
+	return &Error{Code: Internal, Message: err.Error()}
+}
+
+// Is reports whether err carries the code.
+func Is(err error, code Code) bool {
+	return err != nil && From(err).Code == code
+}
