@@ -1,0 +1,40 @@
+package openapi
+
+// Cluster describes the brokers and the health of the partitions.
+type Cluster struct {
+	ID string `json:"id"`
+	// The broker that places replicas and picks leaders; null without one.
+	Controller *int     `json:"controller" extensions:"x-nullable"`
+	Brokers    []Broker `json:"brokers"`
+	// Partitions without a leader.
+	OfflinePartitions int `json:"offline_partitions"`
+	// Partitions with a replica that is not in sync.
+	UnderReplicatedPartitions int `json:"under_replicated_partitions"`
+}
+
+// Broker describes a known broker, and counts what it holds.
+type Broker struct {
+	ID int `json:"id"`
+	// Where other brokers reach it.
+	URL      string `json:"url"`
+	Rack     string `json:"rack"`
+	Alive    bool   `json:"alive"`
+	Draining bool   `json:"draining"`
+	// Partitions that it leads.
+	Leaders int `json:"leaders"`
+	// Partitions of which it holds a copy.
+	Replicas int `json:"replicas"`
+}
+
+// ElectRequest names a partition's next leader. The reply is the Partition.
+type ElectRequest struct {
+	Broker int `json:"broker" validate:"required,min=1" example:"1"`
+	// Allows a replica outside the in-sync set, which may lack acknowledged records.
+	AcceptDataLoss bool `json:"accept_data_loss,omitempty"`
+}
+
+// Health is the reply of a health check that passed.
+type Health struct {
+	Status  string `json:"status" example:"ok"`
+	Version string `json:"version"`
+}
