@@ -1,0 +1,132 @@
+package store
+
+import (
+	"crypto/sha256"
+	"iter"
+	"math"
+	"slices"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/millrace-mq/millrace/store/internal/frame"
+)
+
+// MaxBatchBytes is the largest batch that the format allows.
+const MaxBatchBytes = frame.MaxBytes
+
+// Builder encodes records into a batch. The zero value is ready, and a reused one does not allocate.
+type Builder struct {
+	buf      []byte // room for the header, then the records
+	contents frame.Contents
+}
+
+// Reset empties the builder and keeps its buffer, which ends the life of the last batch.
+func (b *Builder) Reset() {
+	b.buf = append(b.buf[:0], make([]byte, frame.HeaderBytes)...)
+	b.contents = frame.Contents{MinTime: math.MaxInt64, MaxTime: math.MinInt64}
+}
+
+// Add copies r into the batch. It ignores r.Offset.
+func (b *Builder) Add(r *Record) {
+	if b.buf == nil {
+		b.Reset()
+	}
+	c := &b.contents
+	b.buf = appendRecord(b.buf, r, c.Count)
+	c.Count++
+	if r.HasTimestamp {
+		c.MinTime, c.MaxTime = min(c.MinTime, r.Timestamp), max(c.MaxTime, r.Timestamp)
+	} else {
+		c.TakesAppendTime = true
+	}
+}
+
+// Count is the number of records added.
+func (b *Builder) Count() int { return b.contents.Count }
+
+// Size is the length in bytes of the batch that Finish would return.
+func (b *Builder) Size() int { return max(len(b.buf), frame.HeaderBytes) + frame.TrailerBytes }
+
+// Finish returns the batch, under idempotencyKey unless that is "". The batch aliases the
+// builder's buffer until the next Add or Reset. A log refuses a batch that has no records or is
+// larger than MaxBatchBytes.
+func (b *Builder) Finish(idempotencyKey string) Batch {
+	if b.buf == nil {
+		b.Reset()
+	}
+	b.buf = slices.Grow(b.buf, frame.TrailerBytes)
+	f := frame.Seal(b.buf, b.contents)
+	if idempotencyKey != "" {
+		sum := sha256.Sum256([]byte(idempotencyKey))
+		f.SetClientKey(frame.Key(sum[:]), xxhash.Sum64(f.Body()))
+	}
+	return Batch(f)
+}
+
+// Batch is records in the form in which they are forwarded, stored and replicated.
+// Its methods need bytes that came from Finish, ParseBatch, Batches or a Log.
+type Batch []byte
+
+// ParseBatch checks the version, length and checksums of the batch at the start of data.
+// Both results alias data.
+func ParseBatch(data []byte) (b Batch, rest []byte, err error) {
+	f, err := frame.Parse(data)
+	if err != nil {
+		return nil, nil, err
+	}
+	return Batch(f), data[len(f):], nil
+}
+
+// Batches walks batches that are already verified, such as those from [Log.Read].
+func Batches(data []byte) iter.Seq[Batch] {
+	return func(yield func(Batch) bool) {
+		for rest := data; len(rest) >= frame.MinBytes; {
+			size := frame.Frame(rest).Size()
+			if size < frame.MinBytes || size > len(rest) || !yield(rest[:size:size]) {
+				return
+			}
+			rest = rest[size:]
+		}
+	}
+}
+
+// BaseOffset is the first record's offset.
+func (b Batch) BaseOffset() int64 { return frame.Frame(b).Base() }
+
+// NextOffset is the offset after the last record's.
+func (b Batch) NextOffset() int64 { return frame.Frame(b).Next() }
+
+// Count is the number of records.
+func (b Batch) Count() int { return frame.Frame(b).Count() }
+
+// LeaderEpoch is the epoch of the leader that appended the batch.
+func (b Batch) LeaderEpoch() int32 { return frame.Frame(b).Epoch() }
+
+// AppendTime is when the leader appended the batch, in epoch milliseconds.
+func (b Batch) AppendTime() int64 { return frame.Frame(b).AppendTime() }
+
+// HasClientKey reports whether the batch was finished under an idempotency key.
+func (b Batch) HasClientKey() bool { return frame.Frame(b).HasClientKey() }
+
+// SetRetryKey gives the batch a key that a broker made up for its own retries.
+// It does nothing if the batch has a key of either kind.
+func (b Batch) SetRetryKey(key [16]byte) {
+	if f := frame.Frame(b); !f.HasKey() {
+		f.SetRetryKey(key)
+	}
+}
+
+// Records yields the records in order. The Record is reused and its slices alias b.
+// A malformed record, which no Builder writes, ends the sequence.
+func (b Batch) Records() iter.Seq[*Record] {
+	return func(yield func(*Record) bool) {
+		var r Record
+		base, appendTime := b.BaseOffset(), b.AppendTime()
+		for body := frame.Frame(b).Body(); len(body) > 0; {
+			var ok bool
+			if body, ok = r.decode(body, base, appendTime); !ok || !yield(&r) {
+				return
+			}
+		}
+	}
+}

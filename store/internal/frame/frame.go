@@ -1,0 +1,217 @@
+// Package frame is the envelope of a batch: a fixed header, an opaque body and a trailer.
+//
+// The header's checksum covers the body's checksum, so a header can be trusted, and stamped,
+// without touching the body. The trailer repeats the length, which lets a scan of a damaged
+// file tell a real batch from one that is merely a record's value. docs/storage.md has the layout.
+package frame
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"math"
+)
+
+// Sizes, in bytes.
+const (
+	HeaderBytes  = 84
+	TrailerBytes = 4
+	MinBytes     = HeaderBytes + TrailerBytes
+	MaxBytes     = 256 << 20
+)
+
+// Magic stands MagicAt bytes into every header. It is not valid UTF-8, so text never holds it.
+const (
+	Magic   = "\xfe\x4d"
+	MagicAt = 4
+)
+
+const version = 1
+
+// Positions of the header's fields. The header's checksum is at 0.
+const (
+	versionAt     = 6
+	flagsAt       = 7
+	sizeAt        = 8
+	bodySumAt     = 12
+	baseAt        = 16
+	countAt       = 24
+	lastDeltaAt   = 28
+	epochAt       = 32
+	appendTimeAt  = 36
+	minTimeAt     = 44
+	maxTimeAt     = 52
+	keyAt         = 60
+	fingerprintAt = 76
+)
+
+// Flags. Bits 0 to 2 are kept for a compression codec.
+const (
+	flagClientKey  = 1 << 3
+	flagRetryKey   = 1 << 4
+	flagAppendTime = 1 << 5
+	knownFlags     = flagClientKey | flagRetryKey | flagAppendTime
+)
+
+// Reasons for which bytes are not a batch.
+var (
+	ErrShort    = errors.New("the batch is cut short")
+	errNoHeader = errors.New("no batch header")
+	errHeader   = errors.New("the batch header's checksum does not match")
+	errBody     = errors.New("the batch body's checksum does not match")
+	errFields   = errors.New("the batch header's fields are out of range")
+)
+
+var (
+	le         = binary.LittleEndian
+	castagnoli = crc32.MakeTable(crc32.Castagnoli)
+)
+
+// Checksum is the CRC32C of data.
+func Checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
+
+// Frame is a batch's bytes. Methods that concern the header need only its first HeaderBytes.
+type Frame []byte
+
+// Key is the hash of a client's idempotency key, or a key that a broker made up.
+type Key [16]byte
+
+// Contents describes the body that Seal wraps.
+type Contents struct {
+	Count int
+	// MinTime and MaxTime bound the records' own timestamps; MinTime > MaxTime if none has one.
+	MinTime, MaxTime int64
+	// TakesAppendTime is set if some record has no timestamp of its own.
+	TakesAppendTime bool
+}
+
+// Seal completes buf, which is HeaderBytes of any content followed by a body.
+func Seal(buf []byte, c Contents) Frame {
+	f := Frame(le.AppendUint32(buf, uint32(len(buf)+TrailerBytes)))
+	clear(f[:HeaderBytes])
+	copy(f[MagicAt:], Magic)
+	f[versionAt] = version
+	if c.TakesAppendTime {
+		f[flagsAt] = flagAppendTime
+	}
+	le.PutUint32(f[sizeAt:], uint32(len(f)))
+	le.PutUint32(f[bodySumAt:], Checksum(f[HeaderBytes:]))
+	le.PutUint32(f[countAt:], uint32(c.Count))
+	le.PutUint32(f[lastDeltaAt:], uint32(c.Count-1))
+	le.PutUint64(f[minTimeAt:], uint64(c.MinTime))
+	le.PutUint64(f[maxTimeAt:], uint64(c.MaxTime))
+	f.sign()
+	return f
+}
+
+// ParseHeader checks the header at the start of data and returns just the header.
+func ParseHeader(data []byte) (Frame, error) {
+	if len(data) < HeaderBytes {
+		return nil, ErrShort
+	}
+	f := Frame(data[:HeaderBytes])
+	switch {
+	case string(f[MagicAt:versionAt]) != Magic:
+		return nil, errNoHeader
+	case le.Uint32(f) != Checksum(f[MagicAt:]):
+		return nil, errHeader
+	case f[versionAt] != version || f[flagsAt]&^knownFlags != 0:
+		return nil, fmt.Errorf("batch format %d with flags %#x is not supported", f[versionAt], f[flagsAt])
+	case f.Size() < MinBytes || f.Size() > MaxBytes,
+		f.Base() < 0 || f.Base() > math.MaxInt64/2,
+		f.Count() < 1 || int64(f.Count()) > f.Next()-f.Base():
+		return nil, errFields
+	}
+	return f, nil
+}
+
+// Parse checks the whole batch at the start of data and returns it.
+func Parse(data []byte) (Frame, error) {
+	f, err := ParseHeader(data)
+	if err != nil {
+		return nil, err
+	}
+	if len(data) < f.Size() {
+		return nil, ErrShort
+	}
+	f = data[:f.Size():f.Size()]
+	if le.Uint32(f[bodySumAt:]) != Checksum(f[HeaderBytes:]) || TrailerSize(f) != len(f) {
+		return nil, errBody
+	}
+	return f, nil
+}
+
+// TrailerSize is the batch length that the last TrailerBytes of data state.
+func TrailerSize(data []byte) int { return int(le.Uint32(data[len(data)-TrailerBytes:])) }
+
+// Stamp sets the fields that the leader decides.
+func (f Frame) Stamp(base int64, epoch int32, appendTime int64) {
+	le.PutUint64(f[baseAt:], uint64(base))
+	le.PutUint32(f[epochAt:], uint32(epoch))
+	le.PutUint64(f[appendTimeAt:], uint64(appendTime))
+	f.sign()
+}
+
+// SetClientKey marks the batch with a client's key and a fingerprint of its records.
+func (f Frame) SetClientKey(key Key, fingerprint uint64) {
+	le.PutUint64(f[fingerprintAt:], fingerprint)
+	f.setKey(flagClientKey, key)
+}
+
+// SetRetryKey marks the batch with a key that a broker made up.
+func (f Frame) SetRetryKey(key Key) { f.setKey(flagRetryKey, key) }
+
+func (f Frame) setKey(flag byte, key Key) {
+	f[flagsAt] |= flag
+	copy(f[keyAt:], key[:])
+	f.sign()
+}
+
+func (f Frame) sign() { le.PutUint32(f, Checksum(f[MagicAt:HeaderBytes])) }
+
+// Size is the length of the whole batch in bytes.
+func (f Frame) Size() int { return int(le.Uint32(f[sizeAt:])) }
+
+// Base is the first offset.
+func (f Frame) Base() int64 { return int64(le.Uint64(f[baseAt:])) }
+
+// Next is the offset after the last.
+func (f Frame) Next() int64 { return f.Base() + int64(le.Uint32(f[lastDeltaAt:])) + 1 }
+
+// Count is the number of records.
+func (f Frame) Count() int { return int(le.Uint32(f[countAt:])) }
+
+// Epoch is the epoch of the leader that appended the batch.
+func (f Frame) Epoch() int32 { return int32(le.Uint32(f[epochAt:])) }
+
+// AppendTime is when the leader appended the batch, in epoch milliseconds.
+func (f Frame) AppendTime() int64 { return int64(le.Uint64(f[appendTimeAt:])) }
+
+// Times returns the smallest and largest timestamp among the records. The header stores the
+// bounds of the records' own timestamps alone, so stamping a batch again leaves no trace.
+func (f Frame) Times() (lo, hi int64) {
+	lo, hi = int64(le.Uint64(f[minTimeAt:])), int64(le.Uint64(f[maxTimeAt:]))
+	if f[flagsAt]&flagAppendTime != 0 {
+		return min(lo, f.AppendTime()), max(hi, f.AppendTime())
+	}
+	return lo, hi
+}
+
+// HasClientKey reports whether Key is the hash of a client's idempotency key.
+func (f Frame) HasClientKey() bool { return f[flagsAt]&flagClientKey != 0 }
+
+// HasRetryKey reports whether Key is one that a broker made up.
+func (f Frame) HasRetryKey() bool { return f[flagsAt]&flagRetryKey != 0 }
+
+// HasKey reports whether the batch has a key of either kind.
+func (f Frame) HasKey() bool { return f.HasClientKey() || f.HasRetryKey() }
+
+// Key is the batch's key, or zero.
+func (f Frame) Key() Key { return Key(f[keyAt:fingerprintAt]) }
+
+// Fingerprint is a hash of the records under a client's key, and zero otherwise.
+func (f Frame) Fingerprint() uint64 { return le.Uint64(f[fingerprintAt:]) }
+
+// Body is the bytes between header and trailer.
+func (f Frame) Body() []byte { return f[HeaderBytes : len(f)-TrailerBytes] }
