@@ -1,0 +1,99 @@
+package client
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/millrace-mq/millrace/openapi"
+)
+
+// CreateTopic returns once the topic takes writes.
+func (c *Client) CreateTopic(ctx context.Context, name string, s openapi.TopicSettings) (openapi.Topic, error) {
+	return submit[openapi.Topic](ctx, c, http.MethodPost, "/v1/topics", openapi.NewTopic{Name: name, TopicSettings: s})
+}
+
+// Topic looks a topic up.
+func (c *Client) Topic(ctx context.Context, name string) (openapi.Topic, error) {
+	return call[openapi.Topic](ctx, c, get(topicPath(name), nil))
+}
+
+// Topics lists every topic, by name.
+func (c *Client) Topics(ctx context.Context) ([]openapi.Topic, error) {
+	return list(ctx, c, "/v1/topics", func(page openapi.TopicList) ([]openapi.Topic, string) {
+		return page.Topics, page.Next
+	})
+}
+
+// AlterTopic changes the settings that are not nil.
+func (c *Client) AlterTopic(ctx context.Context, name string, s openapi.TopicSettings) (openapi.Topic, error) {
+	return submit[openapi.Topic](ctx, c, http.MethodPatch, topicPath(name), s)
+}
+
+// DeleteTopic deletes a topic and its records.
+func (c *Client) DeleteTopic(ctx context.Context, name string) error {
+	_, err := call[struct{}](ctx, c, request{method: http.MethodDelete, path: topicPath(name)})
+	return err
+}
+
+// Partition tells where a partition lives and what it holds.
+func (c *Client) Partition(ctx context.Context, topic string, partition int) (openapi.Partition, error) {
+	return call[openapi.Partition](ctx, c, get(partitionPath(topic, partition), nil))
+}
+
+// Partitions lists all of a topic's partitions, by number.
+func (c *Client) Partitions(ctx context.Context, topic string) ([]openapi.Partition, error) {
+	return list(ctx, c, topicPath(topic)+"/partitions", func(page openapi.PartitionList) ([]openapi.Partition, string) {
+		return page.Partitions, page.Next
+	})
+}
+
+// Segments lists the files of the leader's copy of a partition, oldest first.
+func (c *Client) Segments(ctx context.Context, topic string, partition int) ([]openapi.Segment, error) {
+	path := partitionPath(topic, partition) + "/segments"
+	return list(ctx, c, path, func(page openapi.SegmentList) ([]openapi.Segment, string) {
+		return page.Segments, page.Next
+	})
+}
+
+// Elect makes a replica the partition's leader.
+func (c *Client) Elect(ctx context.Context, topic string, partition int, e openapi.ElectRequest) (openapi.Partition, error) {
+	return submit[openapi.Partition](ctx, c, http.MethodPost, partitionPath(topic, partition)+"/elect", e)
+}
+
+// Cluster describes the brokers and the health of the partitions.
+func (c *Client) Cluster(ctx context.Context) (openapi.Cluster, error) {
+	return call[openapi.Cluster](ctx, c, get("/v1/cluster", nil))
+}
+
+// Ready returns nil if the broker is serving and, with inSync, its replicas
+// have caught up. The question is about one broker, so it is put to the first
+// URL alone, once.
+func (c *Client) Ready(ctx context.Context, inSync bool) error {
+	ctx, cancel := context.WithTimeout(ctx, replyGrace)
+	defer cancel()
+	query := params{}
+	setNonZero(query, "in_sync", inSync)
+	body, err := c.open(ctx, c.urls[0], get("/readyz", query))
+	if err != nil {
+		return err
+	}
+	return body.Close()
+}
+
+// list gathers the items of every page of a collection. It never returns nil
+// without an error.
+func list[Page, Item any](ctx context.Context, c *Client, path string, split func(Page) (items []Item, next string)) ([]Item, error) {
+	all, query := []Item{}, params{}
+	for {
+		page, err := call[Page](ctx, c, get(path, query))
+		if err != nil {
+			return nil, err
+		}
+		items, next := split(page)
+		all = append(all, items...)
+		if next == "" {
+			return all, nil
+		}
+		setNonZero(query, "after", next)
+	}
+}

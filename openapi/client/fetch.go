@@ -1,0 +1,78 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/millrace-mq/millrace/openapi"
+)
+
+// Start is where a read begins. The zero value is the oldest record held.
+type Start struct{ param, value string }
+
+// Latest starts after the newest record.
+func Latest() Start { return Start{"offset", "latest"} }
+
+// Last starts with the newest n records of each partition.
+func Last(n int64) Start {
+	if n == 0 {
+		return Latest()
+	}
+	return At(-n)
+}
+
+// At starts at an offset, in a read of one partition.
+func At(offset int64) Start { return Start{"offset", strconv.FormatInt(offset, 10)} }
+
+// AtEach starts a read of a whole topic at an offset in each partition.
+func AtEach(positions ...openapi.RecordPosition) Start {
+	pairs := make([]string, len(positions))
+	for i, p := range positions {
+		pairs[i] = fmt.Sprintf("%d:%d", p.Partition, p.Offset)
+	}
+	return Start{"offsets", strings.Join(pairs, ",")}
+}
+
+// Cursor goes on from the NextCursor of an earlier read of a whole topic.
+func Cursor(cursor string) Start { return Start{"cursor", cursor} }
+
+// Query selects records. A field left at zero takes the broker's default.
+type Query struct {
+	Start Start
+	// Since and Until keep the records with Since <= timestamp < Until.
+	Since, Until time.Time
+	// Limit and MaxBytes bound a reply, whose first record may be of any size.
+	Limit    int
+	MaxBytes int64
+	// Wait is how long a fetch waits for a record when there is none.
+	Wait time.Duration
+}
+
+func (q Query) request(topic string, partition *int) request {
+	query := params{}
+	setNonZero(query, q.Start.param, q.Start.value)
+	setNonZero(query, "limit", q.Limit)
+	setNonZero(query, "max_bytes", q.MaxBytes)
+	setNonZero(query, "wait", q.Wait)
+	for name, t := range map[string]time.Time{"since": q.Since, "until": q.Until} {
+		if !t.IsZero() {
+			setOptional(query, name, new(t.UnixMilli()))
+		}
+	}
+	r := get(recordsPath(topic, partition), query)
+	r.hold = q.Wait
+	return r
+}
+
+// Fetch reads committed records of one partition.
+func (c *Client) Fetch(ctx context.Context, topic string, partition int, q Query) (openapi.PartitionRecords, error) {
+	return call[openapi.PartitionRecords](ctx, c, q.request(topic, &partition))
+}
+
+// FetchTopic reads committed records of all partitions fairly, each in order.
+func (c *Client) FetchTopic(ctx context.Context, topic string, q Query) (openapi.TopicRecords, error) {
+	return call[openapi.TopicRecords](ctx, c, q.request(topic, nil))
+}

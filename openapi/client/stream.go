@@ -1,0 +1,88 @@
+package client
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/millrace-mq/millrace/openapi"
+)
+
+// Stream yields the records of one partition or, with nil, of the whole topic,
+// up to the end as it stood at the start, in constant memory. The query's Limit
+// and MaxBytes have no default. A stream that breaks ends with an error.
+func (c *Client) Stream(ctx context.Context, topic string, partition *int, q Query) iter.Seq2[openapi.Record, error] {
+	return func(yield func(openapi.Record, error) bool) {
+		r := q.request(topic, partition)
+		setNonZero(r.query, "format", "ndjson")
+		var body io.ReadCloser
+		err := c.retry(ctx, r, func(base string) (err error) {
+			body, err = c.open(ctx, base, r)
+			return err
+		})
+		if err != nil {
+			yield(openapi.Record{}, err)
+			return
+		}
+		defer body.Close() //nolint:errcheck // only read from
+		decoder := jsontext.NewDecoder(bufio.NewReaderSize(body, 64<<10), decoding)
+		for {
+			var record openapi.Record
+			err := json.UnmarshalDecode(decoder, &record)
+			if errors.Is(err, io.EOF) {
+				return
+			}
+			if err != nil {
+				yield(openapi.Record{}, fmt.Errorf("%w: %w", errCutShort, err))
+				return
+			}
+			if !yield(record, nil) {
+				return
+			}
+		}
+	}
+}
+
+// Follow yields the records of one partition or, with nil, of the whole topic
+// as they are committed, a page at a time. It keeps its own place, so it goes
+// on through broker restarts without a loss or a repeat. It ends with an error:
+// that of ctx, a lasting refusal, or an outage longer than RetryFor.
+//
+// The query's Limit and MaxBytes bound each page, and a page may hold no
+// records. Only a whole topic's pages have more than Records.
+func (c *Client) Follow(ctx context.Context, topic string, partition *int, q Query) iter.Seq2[openapi.TopicRecords, error] {
+	return func(yield func(openapi.TopicRecords, error) bool) {
+		// The first fetch does not wait: it fixes where "latest" is, which a
+		// repeated long poll would work out anew, and later.
+		next := q
+		next.Wait = 0
+		for {
+			page, start, err := c.page(ctx, topic, partition, next)
+			if !yield(page, err) || err != nil {
+				return
+			}
+			if len(page.Records) == 0 && len(page.Errors) > 0 {
+				pause(ctx, maxBackoff)
+			}
+			next.Start, next.Wait = start, cmp.Or(q.Wait, 10*time.Second)
+		}
+	}
+}
+
+// page fetches once, and returns where to go on.
+func (c *Client) page(ctx context.Context, topic string, partition *int, q Query) (openapi.TopicRecords, Start, error) {
+	if partition == nil {
+		page, err := c.FetchTopic(ctx, topic, q)
+		return page, Cursor(page.NextCursor), err
+	}
+	page, err := c.Fetch(ctx, topic, *partition, q)
+	return openapi.TopicRecords{Records: page.Records}, At(page.NextOffset), err
+}
