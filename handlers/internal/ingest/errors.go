@@ -1,0 +1,71 @@
+package ingest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+// Ways out, for a body that is not what its route or format takes.
+const (
+	envelopeHint = `the body must be {"records":[{"key":"k","value":…}]}, or one such record a line under ` +
+		"Content-Type: application/x-ndjson; bare values go to POST /v1/topics/{topic}/values"
+	recordHint = `a record is {"key":"k","value":…}, and may have key_base64, value_base64, headers, timestamp ` +
+		"and partition; bare values go to POST /v1/topics/{topic}/values"
+	notJSONHint = "for plain text use format=lines, and for raw bytes format=binary"
+	notTextHint = "convert it to UTF-8, or use format=binary for raw bytes; format=json needs UTF-8 too"
+)
+
+// envelopeDepth is how many levels surround a value in {"records":[{"value":…}]}.
+const envelopeDepth = 3
+
+var errNotUTF8 = invalid("the value is not valid UTF-8; convert it, or send its bytes as value_base64 or with format=binary")
+
+func invalid(format string, args ...any) error {
+	return apierr.New(apierr.InvalidRequest, format, args...)
+}
+
+func (r *Request) tooDeep() error {
+	return invalid("the value nests deeper than the limit of %d levels", r.target.MaxDepth)
+}
+
+// locate turns err into a catalogue error that begins with its place: the
+// subject, if any, and a line. That is the line of a syntax error, which also
+// gets the hint, and else the one at offset.
+func (r *Request) locate(err error, subject string, offset int, hint string) error {
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		if !errors.Is(err, io.ErrUnexpectedEOF) {
+			offset = int(syntax.ByteOffset)
+		}
+		err = invalid("not valid JSON: %s; %s", syntaxCause(err), hint)
+		if strings.Count(string(syntax.JSONPointer), "/") > envelopeDepth+r.target.MaxDepth {
+			err = r.tooDeep()
+		}
+	}
+	place := fmt.Sprintf("line %d", r.lineAt(offset))
+	if subject != "" {
+		place = subject + " on " + place
+	}
+	cause := apierr.From(err)
+	return apierr.New(cause.Code, "%s: %s", place, cause.Message)
+}
+
+// syntaxCause returns a decoder's complaint without its position.
+func syntaxCause(err error) string {
+	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
+	switch {
+	case !ok:
+		return err.Error()
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return "it ends in the middle of a value"
+	case errors.Is(err, jsontext.ErrDuplicateName):
+		return fmt.Sprintf("%.60q is given twice", syntax.JSONPointer.LastToken())
+	default:
+		return syntax.Err.Error()
+	}
+}

@@ -1,0 +1,118 @@
+package ingest
+
+import (
+	"encoding/base64"
+	"strconv"
+	"unicode/utf8"
+
+	"github.com/millrace-mq/millrace/handlers/internal/timetext"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store"
+)
+
+// The setters in this file fill the record in hand from JSON whose grammar
+// has been checked. name is what the client calls the field.
+
+func (r *Request) setValue(v []byte) error {
+	if !utf8.Valid(v) {
+		return errNotUTF8
+	}
+	r.record.Value = v
+	// A level of nesting takes two bytes, so most values need no second look.
+	if !isContainer(v) || len(v) <= 2*r.target.MaxDepth && !mayHaveSpace(v) {
+		return nil
+	}
+	var depth int
+	if r.value, depth = appendCompact(r.value[:0], v); depth > r.target.MaxDepth {
+		return r.tooDeep()
+	}
+	r.record.Value = r.value
+	return nil
+}
+
+func (r *Request) setKey(name string, v []byte) error {
+	switch c := v[0]; {
+	case c == '"':
+		var ok bool
+		if v, ok = unquote(v, &r.key); !ok {
+			return invalid("%s is not valid UTF-8 text; bytes go in key_base64", name)
+		}
+	case c != '-' && (c < '0' || c > '9'):
+		return invalid("%s must be a string or a number to serve as a key, not %.40s", name, v)
+	}
+	r.record.KeyKind, r.record.Key = store.TextKey, v
+	return nil
+}
+
+func (r *Request) setTimestamp(name string, v []byte) error {
+	text := v
+	if v[0] == '"' {
+		text, _ = unquote(v, &r.text)
+	}
+	ms, err := timetext.Millis(text)
+	if err != nil {
+		return invalid("%s %v, not %.40s", name, err, v)
+	}
+	r.record.Timestamp, r.record.HasTimestamp = ms, true
+	return nil
+}
+
+// setHeaders keeps the members that are not null, as they were spelled.
+func (r *Request) setHeaders(v []byte) error {
+	if v[0] != '{' {
+		return invalid("headers must be an object of strings, not %.40s", v)
+	}
+	r.inner.reset(v, strict)
+	if _, err := r.inner.ReadValue(); err != nil {
+		return invalid("headers: %s", syntaxCause(err))
+	}
+	r.text, _ = appendCompact(r.text[:0], v)
+	r.headers = r.headers[:0]
+	for v, i := r.text, 1; i < len(v) && v[i] == '"'; {
+		colon := closingQuote(v, i) + 1
+		end := memberEnd(v, colon+1)
+		if value := v[colon+1 : end]; value[0] == '"' {
+			r.headers = append(append(r.headers, ','), v[i:end]...)
+		} else if !isNull(value) {
+			return invalid("header %.60s must be a string, not %.40s", v[i:colon], value)
+		}
+		i = end + 1
+	}
+	if len(r.headers) > 0 {
+		r.headers[0] = '{'
+		r.headers = append(r.headers, '}')
+		r.record.Headers = r.headers
+	}
+	return nil
+}
+
+// decodeBase64 returns the bytes that v spells, in dst's memory.
+func (r *Request) decodeBase64(dst []byte, name string, v []byte) ([]byte, error) {
+	if v[0] != '"' {
+		return dst, invalid("%s must be a string of base64, not %.40s", name, v)
+	}
+	text, _ := unquote(v, &r.text)
+	dst, err := base64.StdEncoding.AppendDecode(dst[:0], text)
+	if err != nil {
+		return dst, invalid("%s must be standard base64 with padding: %v", name, err)
+	}
+	return dst, nil
+}
+
+// partitionOf returns where a record goes whose partition field is v. A record
+// that was exported names where it came from, which a target's partition overrides.
+func (r *Request) partitionOf(v []byte, exported bool) (int, error) {
+	partition, err := strconv.Atoi(string(v))
+	switch fixed := r.target.Partition; {
+	case err != nil || partition < 0:
+		return 0, invalid("partition must be a whole number of at least 0, not %.40s", v)
+	case fixed != AnyPartition && fixed != partition && !exported:
+		return 0, invalid("partition is %d, but the route names partition %d", partition, fixed)
+	case fixed != AnyPartition:
+		return fixed, nil
+	case partition >= r.target.Partitions:
+		return 0, apierr.New(apierr.PartitionNotFound,
+			"no partition %d; the topic has partitions 0 to %d", partition, r.target.Partitions-1)
+	}
+	return partition, nil
+}

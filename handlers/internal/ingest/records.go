@@ -1,0 +1,224 @@
+package ingest
+
+import (
+	"fmt"
+
+	"github.com/millrace-mq/millrace/store"
+)
+
+// Envelope decodes {"records":[…]}. A blank body has no records.
+func (r *Request) Envelope(body []byte) error {
+	r.begin(body)
+	defer r.end()
+	if isBlank(body) {
+		return nil
+	}
+	s := &r.outer
+	s.reset(body, lenient)
+	hasRecords, err := r.openEnvelope()
+	if err == nil && hasRecords {
+		if err := r.recordArray(); err != nil {
+			return err
+		}
+	}
+	if err == nil {
+		err = r.closeEnvelope()
+	}
+	if err != nil {
+		return r.locate(err, "", s.tokenAfter(s.offset()), envelopeHint)
+	}
+	return nil
+}
+
+// openEnvelope reads up to the first record, or else up to the closing brace.
+func (r *Request) openEnvelope() (hasRecords bool, err error) {
+	s := &r.outer
+	if open, err := s.ReadToken(); err != nil {
+		return false, err
+	} else if open.Kind() != '{' {
+		return false, invalid("not a JSON object; %s", envelopeHint)
+	}
+	if s.PeekKind() == '}' {
+		return false, nil
+	}
+	if name, err := r.readName(); err != nil {
+		return false, err
+	} else if string(name) != "records" {
+		return false, invalid("unknown field %.60q; %s", name, envelopeHint)
+	}
+	open, err := s.ReadToken()
+	if err == nil && open.Kind() != '[' && open.Kind() != 'n' {
+		err = invalid("records is not an array; %s", envelopeHint)
+	}
+	return err == nil && open.Kind() == '[', err
+}
+
+func (r *Request) closeEnvelope() error {
+	more, err := r.outer.more('}')
+	if more {
+		var name []byte
+		if name, err = r.readName(); err == nil {
+			err = invalid("unexpected field %.60q after records; %s", name, envelopeHint)
+		}
+	}
+	if err == nil && !r.outer.atEnd() {
+		err = invalid("there is more after the closing brace; %s", envelopeHint)
+	}
+	return err
+}
+
+func (r *Request) recordArray() error {
+	for {
+		start := r.outer.offset()
+		more, err := r.outer.more(']')
+		if more {
+			err = r.readRecord()
+		}
+		if err != nil {
+			return r.locate(err, fmt.Sprintf("records[%d]", len(r.order)), r.outer.tokenAfter(start), envelopeHint)
+		}
+		if !more {
+			return nil
+		}
+	}
+}
+
+// RecordLines decodes one record a line.
+func (r *Request) RecordLines(body []byte) error {
+	r.begin(body)
+	defer r.end()
+	for r.outer.reset(body, lenient); !r.outer.atEnd(); {
+		start := r.outer.offset()
+		if err := r.readRecord(); err != nil {
+			return r.locate(err, fmt.Sprintf("record %d", len(r.order)), r.outer.tokenAfter(start), recordHint)
+		}
+	}
+	return nil
+}
+
+// readName returns a member's name, which is valid until r.text is next used.
+func (r *Request) readName() ([]byte, error) {
+	quoted, err := r.outer.ReadValue()
+	if err != nil {
+		return nil, err
+	}
+	if name := quoted[1 : len(quoted)-1]; string(name) == "value" || string(name) == "key" {
+		return name, nil
+	}
+	name, _ := unquote(quoted, &r.text)
+	return name, nil
+}
+
+// recordFields holds the JSON of a record's fields, nil for those not given.
+type recordFields struct {
+	key, keyBase64, value, valueBase64, headers, timestamp, partition, offset []byte
+}
+
+func (f *recordFields) named(name []byte) *[]byte {
+	switch string(name) {
+	case "key":
+		return &f.key
+	case "key_base64":
+		return &f.keyBase64
+	case "value":
+		return &f.value
+	case "value_base64":
+		return &f.valueBase64
+	case "headers":
+		return &f.headers
+	case "timestamp":
+		return &f.timestamp
+	case "partition":
+		return &f.partition
+	case "offset": // as in an export; the record gets a new one
+		return &f.offset
+	default:
+		return nil
+	}
+}
+
+func isSet(field []byte) bool { return field != nil && !isNull(field) }
+
+func (r *Request) readRecord() error {
+	var f recordFields
+	if err := r.readFields(&f); err != nil {
+		return err
+	}
+	r.record = store.Record{}
+	err := r.takeValue(&f)
+	if err == nil {
+		err = r.takeKey(&f)
+	}
+	if err == nil && isSet(f.headers) {
+		err = r.setHeaders(f.headers)
+	}
+	if err == nil && isSet(f.timestamp) {
+		err = r.setTimestamp("timestamp", f.timestamp)
+	}
+	partition := r.target.Partition
+	if err == nil && isSet(f.partition) {
+		partition, err = r.partitionOf(f.partition, isSet(f.offset))
+	}
+	if err != nil {
+		return err
+	}
+	return r.add(partition)
+}
+
+func (r *Request) readFields(f *recordFields) error {
+	s := &r.outer
+	if open, err := s.ReadToken(); err != nil {
+		return err
+	} else if open.Kind() != '{' {
+		return invalid("not a JSON object; %s", recordHint)
+	}
+	for {
+		if more, err := s.more('}'); !more {
+			return err
+		}
+		name, err := r.readName()
+		if err != nil {
+			return err
+		}
+		field := f.named(name)
+		if field == nil {
+			return invalid("unknown field %.60q; %s", name, recordHint)
+		}
+		if *field != nil {
+			return invalid("field %q is given twice", name)
+		}
+		if *field, err = s.ReadValue(); err != nil {
+			return err
+		}
+	}
+}
+
+func (r *Request) takeValue(f *recordFields) (err error) {
+	switch binary := isSet(f.valueBase64); {
+	case binary && isSet(f.value):
+		return invalid("give value or value_base64, not both")
+	case binary:
+		r.value, err = r.decodeBase64(r.value, "value_base64", f.valueBase64)
+		r.record.Binary, r.record.Value = true, r.value
+		return err
+	case f.value == nil:
+		return invalid("a record needs value or value_base64")
+	default:
+		return r.setValue(f.value)
+	}
+}
+
+func (r *Request) takeKey(f *recordFields) (err error) {
+	switch binary := isSet(f.keyBase64); {
+	case binary && isSet(f.key):
+		return invalid("give key or key_base64, not both")
+	case binary:
+		r.key, err = r.decodeBase64(r.key, "key_base64", f.keyBase64)
+		r.record.KeyKind, r.record.Key = store.BinaryKey, r.key
+		return err
+	case isSet(f.key):
+		return r.setKey("key", f.key)
+	default:
+		return nil
+	}
+}

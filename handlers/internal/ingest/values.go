@@ -1,0 +1,192 @@
+package ingest
+
+import (
+	"bytes"
+	"fmt"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store"
+)
+
+// Values says how bare values become records.
+type Values struct {
+	// Key is for records that get none from KeyField; nil is no key.
+	Key []byte
+	// KeyField and TimestampField are dotted paths into a JSON value, or "".
+	KeyField, TimestampField string
+	// Split makes a record of each element of a body that is a single array.
+	Split bool
+	// SkipInvalid leaves out what is unreadable or oversized, instead of failing.
+	SkipInvalid bool
+}
+
+// Binary makes one record of the whole body.
+func (r *Request) Binary(body []byte, o *Values) error {
+	r.begin(body)
+	defer r.end()
+	r.startValue(o)
+	r.record.Binary, r.record.Value = true, body
+	if err := r.add(r.target.Partition); err != nil && !o.SkipInvalid {
+		return err
+	} else if err != nil {
+		return r.reject(err, 0, o)
+	}
+	return nil
+}
+
+// TextLines makes a JSON string of each line that is not empty.
+func (r *Request) TextLines(body []byte, o *Values) error {
+	r.begin(body)
+	defer r.end()
+	offset := 0
+	for line := range bytes.Lines(body) {
+		text := bytes.TrimSuffix(bytes.TrimSuffix(line, []byte{'\n'}), []byte{'\r'})
+		if err := r.addText(text, o); err != nil {
+			if err := r.reject(err, offset, o); err != nil {
+				return err
+			}
+		}
+		offset += len(line)
+	}
+	return nil
+}
+
+func (r *Request) addText(text []byte, o *Values) error {
+	if len(text) == 0 {
+		return nil
+	}
+	if !utf8.Valid(text) {
+		return invalid("not valid UTF-8 text; %s", notTextHint)
+	}
+	r.startValue(o)
+	r.value, _ = jsontext.AppendQuote(r.value[:0], text) // fails only on invalid UTF-8
+	r.record.Value = r.value
+	return r.add(r.target.Partition)
+}
+
+// JSONValues makes a record of each top-level JSON value.
+func (r *Request) JSONValues(body []byte, o *Values) error {
+	r.begin(body)
+	defer r.end()
+	mayBeArray := o.Split && bytes.HasPrefix(trimSpace(body), []byte{'['})
+	if !mayBeArray && !o.SkipInvalid {
+		return r.addSequence(body, 0, o)
+	}
+	switch count, err := r.outer.countValues(body); {
+	case err == nil && count == 1 && mayBeArray:
+		return r.addElements(o)
+	case err == nil:
+		return r.addSequence(body, 0, o)
+	case o.SkipInvalid && !isIndented(body):
+		return r.salvageLines(o)
+	default:
+		return r.locate(err, "", r.outer.tokenAfter(r.outer.offset()), notJSONHint)
+	}
+}
+
+// isIndented reports whether the body opens like a document printed over many
+// lines. Its lines are not values, even those that would parse as one.
+func isIndented(body []byte) bool {
+	first, _, _ := bytes.Cut(trimSpace(body), []byte{'\n'})
+	return len(first) > 0 && isContainer(first) && isBlank(first[1:])
+}
+
+// addSequence adds the values in part, which is found at base in the body.
+func (r *Request) addSequence(part []byte, base int, o *Values) error {
+	s := &r.outer
+	for s.reset(part, lenient); !s.atEnd(); {
+		start := s.offset()
+		v, err := s.topValue()
+		if err != nil {
+			return r.locate(err, "", base+s.tokenAfter(start), notJSONHint)
+		}
+		if err := r.addJSON(v, base+s.offset()-len(v), o); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// addElements adds the elements of a body that is known to be one array.
+func (r *Request) addElements(o *Values) error {
+	s := &r.outer
+	s.reset(r.body, lenient)
+	_, err := s.ReadToken()
+	for err == nil && s.PeekKind() != ']' {
+		var v []byte
+		if v, err = s.ReadValue(); err == nil {
+			err = r.addJSON(v, s.offset()-len(v), o)
+		}
+	}
+	return err
+}
+
+// salvageLines adds the lines that are JSON by themselves, and skips the rest.
+func (r *Request) salvageLines(o *Values) error {
+	offset := 0
+	for line := range bytes.Lines(r.body) {
+		_, err := r.outer.countValues(line)
+		if err == nil {
+			err = r.addSequence(line, offset, o)
+		} else {
+			err = r.skip(apierr.InvalidRequest, offset)
+		}
+		if err != nil {
+			return err
+		}
+		offset += len(line)
+	}
+	return nil
+}
+
+// addJSON adds or rejects the value v, which is found at offset in the body.
+func (r *Request) addJSON(v []byte, offset int, o *Values) error {
+	r.startValue(o)
+	err := r.setValue(v)
+	if err == nil && o.KeyField != "" {
+		if key := lookup(r.record.Value, o.KeyField, &r.text); key != nil {
+			err = r.setKey(o.KeyField, key)
+		}
+	}
+	if err == nil && o.TimestampField != "" {
+		if timestamp := lookup(r.record.Value, o.TimestampField, &r.text); timestamp != nil {
+			err = r.setTimestamp(o.TimestampField, timestamp)
+		}
+	}
+	if err == nil {
+		err = r.add(r.target.Partition)
+	}
+	if err != nil {
+		return r.reject(err, offset, o)
+	}
+	return nil
+}
+
+func (r *Request) startValue(o *Values) {
+	r.record = store.Record{Key: o.Key}
+	if o.Key != nil {
+		r.record.KeyKind = store.TextKey
+	}
+}
+
+// reject skips the value at offset if the options and its fault allow that,
+// and otherwise returns the error that ends the request.
+func (r *Request) reject(fault error, offset int, o *Values) error {
+	code := apierr.From(fault).Code
+	if o.SkipInvalid && code != apierr.RequestTooLarge {
+		return r.skip(code, offset)
+	}
+	return r.locate(fault, fmt.Sprintf("record %d", len(r.order)), offset, notJSONHint)
+}
+
+func (r *Request) skip(code apierr.Code, offset int) error {
+	err := r.checkCount()
+	if err == nil {
+		r.skipped = append(r.skipped, openapi.SkippedLine{Line: r.lineAt(offset), Code: code})
+	}
+	return err
+}
