@@ -1,0 +1,116 @@
+package testbed
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/millrace-mq/millrace/openapi/client"
+	"github.com/millrace-mq/millrace/store"
+)
+
+// Ledger is what each partition of a topic must hold: the value at every
+// offset from 0.
+type Ledger struct {
+	topic  string
+	values [][]string
+}
+
+// Ledger works out what a stopped Load was promised. It fails if the promises
+// alone are wrong: an offset given twice or to no one, or a producer's requests
+// out of order.
+func (l *Load) Ledger() (*Ledger, error) {
+	perRequest := int64(l.opts.RecordsPerRequest)
+	ledger := &Ledger{topic: l.opts.Topic.Name, values: make([][]string, l.opts.Topic.Partitions)}
+	for producer, acks := range l.acks {
+		partition := l.partitionOf(producer)
+		ledger.values[partition] = append(ledger.values[partition], make([]string, int64(len(acks))*perRequest)...)
+	}
+	for producer, acks := range l.acks {
+		values, next := ledger.values[l.partitionOf(producer)], int64(0)
+		for request, a := range acks {
+			if a.firstOffset < next || a.firstOffset+perRequest > int64(len(values)) {
+				return nil, fmt.Errorf("producer %d, request %d: given offset %d, but its last request ended at %d and %d records were sent to the partition",
+					producer, request, a.firstOffset, next, len(values))
+			}
+			next = a.firstOffset + perRequest
+			for offset := a.firstOffset; offset < next; offset++ {
+				if values[offset] != "" {
+					return nil, fmt.Errorf("producer %d, request %d: given offset %d, as was %s", producer, request, offset, values[offset])
+				}
+				values[offset] = string(appendValue(nil, producer, request, int(offset-a.firstOffset)))
+			}
+		}
+	}
+	return ledger, nil
+}
+
+// Records counts the records of all partitions.
+func (l *Ledger) Records() (count int) {
+	for _, values := range l.values {
+		count += len(values)
+	}
+	return count
+}
+
+// CheckFetch fails unless the API returns exactly the ledger's records.
+func (l *Ledger) CheckFetch(ctx context.Context, api *client.Client) error {
+	return l.check(func(partition int, see func(int64, []byte) error) error {
+		for record, err := range api.Stream(ctx, l.topic, &partition, client.Query{}) {
+			if err != nil {
+				return err
+			}
+			if err := see(record.Offset, record.Value); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// CheckDisk fails unless the files of a stopped broker, which has a replica of
+// every partition, hold exactly the ledger's records and nothing else.
+func (l *Ledger) CheckDisk(b *Broker) error {
+	return l.check(func(partition int, see func(int64, []byte) error) error {
+		folder := filepath.Join(b.DataDir, fmt.Sprintf("%s-%d", l.topic, partition))
+		findings, err := store.Inspect(folder, func(_ string, _ int64, batch store.Batch) error {
+			for record := range batch.Records() {
+				if err := see(record.Offset, record.Value); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		for _, finding := range findings {
+			err = errors.Join(err, fmt.Errorf("%+v", finding))
+		}
+		return err
+	})
+}
+
+// check compares each partition with the records that read shows to see.
+func (l *Ledger) check(read func(partition int, see func(offset int64, value []byte) error) error) error {
+	for partition, want := range l.values {
+		var next int64
+		err := read(partition, func(offset int64, value []byte) error {
+			switch {
+			case offset != next:
+				return fmt.Errorf("offset %d comes where %d should", offset, next)
+			case offset >= int64(len(want)):
+				return fmt.Errorf("offset %d holds %s, past all that was acknowledged", offset, value)
+			case string(value) != want[offset]:
+				return fmt.Errorf("offset %d holds %s, but was acknowledged for %s", offset, value, want[offset])
+			}
+			next++
+			return nil
+		})
+		if err == nil && next < int64(len(want)) {
+			err = fmt.Errorf("the acknowledged offsets %d to %d are missing", next, len(want)-1)
+		}
+		if err != nil {
+			return fmt.Errorf("partition %d: %w", partition, err)
+		}
+	}
+	return nil
+}

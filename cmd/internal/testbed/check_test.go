@@ -1,0 +1,80 @@
+package testbed
+
+import (
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/millrace-mq/millrace/openapi"
+)
+
+// loadWith is a stopped Load whose producers, all on one partition, were given
+// these offsets for requests of one record.
+func loadWith(offsets ...[]int64) *Load {
+	l := &Load{opts: LoadOptions{Topic: openapi.Topic{Partitions: 1}, RecordsPerRequest: 1}}
+	for _, given := range offsets {
+		var acks []ack
+		for _, offset := range given {
+			acks = append(acks, ack{firstOffset: offset})
+		}
+		l.acks = append(l.acks, acks)
+	}
+	return l
+}
+
+func TestLedgerRefusesImpossibleAcknowledgements(t *testing.T) {
+	for name, load := range map[string]*Load{
+		"an offset given twice": loadWith([]int64{0}, []int64{0}),
+		"a record stored twice": loadWith([]int64{0, 2}),
+		"requests out of order": loadWith([]int64{1, 0}),
+	} {
+		if _, err := load.Ledger(); err == nil {
+			t.Errorf("%s went unnoticed", name)
+		}
+	}
+}
+
+func TestLedgerFindsEachWayThatALogCanDiffer(t *testing.T) {
+	ledger, err := loadWith([]int64{1}, []int64{0}).Ledger()
+	if err != nil {
+		t.Fatal(err)
+	}
+	first, second := appendValue(nil, 1, 0, 0), appendValue(nil, 0, 0, 0)
+	for want, log := range map[string][][]byte{
+		"":                     {first, second},
+		"are missing":          {first},
+		"was acknowledged for": {second, first},
+		"past all":             {first, second, second},
+	} {
+		err := ledger.check(func(_ int, see func(int64, []byte) error) error {
+			for offset, value := range log {
+				if err := see(int64(offset), value); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if (err == nil) != (want == "") || (err != nil && !strings.Contains(err.Error(), want)) {
+			t.Errorf("log %s: got %v, want %q", log, err, want)
+		}
+	}
+}
+
+func TestAReservedPortTakesOneServerAfterAnother(t *testing.T) {
+	addr, hold, err := reservePort()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for range 2 {
+		listener, err := net.Listen("tcp", addr)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := listener.Close(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if err := hold.Close(); err != nil {
+		t.Fatal(err)
+	}
+}

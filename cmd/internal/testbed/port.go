@@ -1,0 +1,46 @@
+package testbed
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+)
+
+// reservePort returns a loopback address that the kernel gives to no one else
+// until hold is closed. The socket that holds it is bound but never listens, so
+// a server with SO_REUSEADDR, as every Go listener has, can come and go on the
+// port, and connections are refused in between. It is bound to the wildcard
+// address because BSD lets only different addresses share a port.
+func reservePort() (addr string, hold io.Closer, err error) {
+	syscall.ForkLock.RLock()
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	if err == nil {
+		syscall.CloseOnExec(fd)
+	}
+	syscall.ForkLock.RUnlock()
+	if err != nil {
+		return "", nil, fmt.Errorf("reserving a port: %w", err)
+	}
+	socket := os.NewFile(uintptr(fd), "reserved port")
+	port, err := bindFreePort(fd)
+	if err != nil {
+		return "", nil, fmt.Errorf("reserving a port: %w", errors.Join(err, socket.Close()))
+	}
+	return fmt.Sprintf("127.0.0.1:%d", port), socket, nil
+}
+
+func bindFreePort(fd int) (int, error) {
+	if err := syscall.SetsockoptInt(fd, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1); err != nil {
+		return 0, err
+	}
+	if err := syscall.Bind(fd, &syscall.SockaddrInet4{}); err != nil {
+		return 0, err
+	}
+	bound, err := syscall.Getsockname(fd)
+	if err != nil {
+		return 0, err
+	}
+	return bound.(*syscall.SockaddrInet4).Port, nil
+}
