@@ -1,0 +1,168 @@
+// Package disk offers file operations by path, within a fixed budget of descriptors.
+//
+// Every write is synced through the descriptor that made it, before that descriptor can be
+// closed: the kernel may report a lost write to no other. A call holds one descriptor at most,
+// so waiting for the budget cannot deadlock. Callers keep a path out of use while they rename or
+// remove it.
+package disk
+
+import (
+	"container/list"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"sync"
+
+	"github.com/millrace-mq/millrace/store/internal/vfs"
+)
+
+// Disk is a file system with a cache of open files. It is safe for concurrent use.
+type Disk struct {
+	fs vfs.FS
+
+	mu     sync.Mutex
+	freed  sync.Cond // a slot was returned or a file became idle
+	slots  int       // descriptors left in the budget
+	byPath map[string]*handle
+	recent list.List // of *handle, the most recently used first
+}
+
+// New returns a Disk that keeps at most maxOpenFiles open.
+func New(fsys vfs.FS, maxOpenFiles int) *Disk {
+	d := &Disk{fs: fsys, slots: maxOpenFiles, byPath: map[string]*handle{}}
+	d.freed.L = &d.mu
+	return d
+}
+
+// ReadAt fills buf from position in the file. It returns io.EOF if the file ends first.
+func (d *Disk) ReadAt(path string, buf []byte, position int64) error {
+	h, err := d.pin(path, vfs.ReadWrite)
+	if err != nil {
+		return err
+	}
+	defer d.unpin(h)
+	_, err = h.ReadAt(buf, position)
+	return err
+}
+
+// Update calls change on the file and syncs it. change must not use d.
+func (d *Disk) Update(path string, mode vfs.Mode, change func(vfs.File) error) error {
+	h, err := d.pin(path, mode)
+	if err != nil {
+		return err
+	}
+	defer d.unpin(h)
+	if err := change(h.File); err != nil {
+		return err
+	}
+	return h.Sync()
+}
+
+// WriteAt writes and syncs data at position, making the file if need be.
+func (d *Disk) WriteAt(path string, data []byte, position int64) error {
+	return d.Update(path, vfs.Create, func(f vfs.File) error {
+		_, err := f.WriteAt(data, position)
+		return err
+	})
+}
+
+// Truncate sets and syncs the file's size, making the file if need be.
+func (d *Disk) Truncate(path string, size int64) error {
+	return d.Update(path, vfs.Create, func(f vfs.File) error { return f.Truncate(size) })
+}
+
+// Create makes an empty file unless there is one. The caller syncs the folder.
+func (d *Disk) Create(path string) error {
+	h, err := d.pin(path, vfs.Create)
+	if err == nil {
+		d.unpin(h)
+	}
+	return err
+}
+
+// Size is the file's length; a missing file is empty.
+func (d *Disk) Size(path string) (int64, error) {
+	size, err := d.fs.Size(path)
+	return size, ignore(err, fs.ErrNotExist)
+}
+
+// List returns the folder's entries by name; a missing folder is empty.
+func (d *Disk) List(dir string) ([]vfs.Entry, error) {
+	d.takeSlot()
+	defer d.returnSlot()
+	entries, err := d.fs.List(dir)
+	return entries, ignore(err, fs.ErrNotExist)
+}
+
+// SyncDir makes the folder's entries durable.
+func (d *Disk) SyncDir(dir string) error {
+	d.takeSlot()
+	defer d.returnSlot()
+	return d.fs.SyncDir(dir)
+}
+
+// Mkdir makes the folder unless it exists. The caller syncs its parent.
+func (d *Disk) Mkdir(dir string) error { return ignore(d.fs.Mkdir(dir), fs.ErrExist) }
+
+// MkdirAll durably makes the folder and any missing parents.
+func (d *Disk) MkdirAll(dir string) error {
+	parent := filepath.Dir(dir)
+	err := d.fs.Mkdir(dir)
+	if errors.Is(err, fs.ErrNotExist) && parent != dir {
+		if err = d.MkdirAll(parent); err == nil {
+			err = d.fs.Mkdir(dir)
+		}
+	}
+	if err != nil {
+		return ignore(err, fs.ErrExist)
+	}
+	return d.SyncDir(parent)
+}
+
+// Rename moves a file or folder, replacing a file at to. The caller syncs the folders.
+func (d *Disk) Rename(from, to string) error {
+	d.Forget(from)
+	d.Forget(to)
+	return d.fs.Rename(from, to)
+}
+
+// Remove deletes a file or an empty folder, if it exists. The caller syncs the folder.
+func (d *Disk) Remove(path string) error {
+	d.Forget(path)
+	return ignore(d.fs.Remove(path), fs.ErrNotExist)
+}
+
+// RemoveAll deletes a folder, if it exists, with all that is in it. It does not follow a
+// symbolic link inside the folder. The caller syncs its parent.
+func (d *Disk) RemoveAll(dir string) error {
+	entries, err := d.List(dir)
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		path := filepath.Join(dir, e.Name)
+		if err = d.Remove(path); err != nil && e.IsDir {
+			err = d.RemoveAll(path)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return d.Remove(dir)
+}
+
+// Close closes every file.
+func (d *Disk) Close() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, h := range d.byPath {
+		d.evict(h)
+	}
+}
+
+func ignore(err, harmless error) error {
+	if errors.Is(err, harmless) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,44 @@
+package scan
+
+import (
+	"slices"
+
+	"github.com/millrace-mq/millrace/store/internal/frame"
+)
+
+const readAheadBytes = 256 << 10
+
+// window is a buffered view of a file. Its first read error sticks, and from then on the file
+// looks empty, so a result counts only if err is nil afterwards.
+type window struct {
+	file  File
+	start int64
+	buf   []byte
+	err   error
+}
+
+// peek returns size bytes from position, or fewer at the file's end, valid until the next call.
+func (w *window) peek(position int64, size int) []byte {
+	left := w.file.Size - position
+	if left <= 0 || w.err != nil {
+		return nil
+	}
+	size = int(min(int64(size), left))
+	if position < w.start || position+int64(size) > w.start+int64(len(w.buf)) {
+		fill := int(min(int64(max(size, readAheadBytes)), left))
+		w.start, w.buf = position, slices.Grow(w.buf[:0], fill)[:fill]
+		if w.err = w.file.ReadAt(w.buf, position); w.err != nil {
+			return nil
+		}
+	}
+	return w.buf[position-w.start:][:size]
+}
+
+// batchAt returns the verified batch at position, valid until the next call.
+func (w *window) batchAt(position int64) (frame.Frame, error) {
+	header, err := frame.ParseHeader(w.peek(position, frame.HeaderBytes))
+	if err != nil {
+		return nil, err
+	}
+	return frame.Parse(w.peek(position, header.Size()))
+}

@@ -1,0 +1,117 @@
+package segment
+
+import (
+	"slices"
+
+	"github.com/millrace-mq/millrace/store/internal/frame"
+	"github.com/millrace-mq/millrace/store/internal/index"
+)
+
+// headers returns the verified headers of a stretch's batches, without reading large bodies.
+func (s *Segment) headers(e index.Entry) ([]frame.Frame, error) {
+	if e.Flags&index.Gap != 0 {
+		return nil, nil
+	}
+	size := int64(frame.HeaderBytes)
+	if e.Flags&index.Several != 0 {
+		size = min(size+index.StretchBytes, e.End-e.Position)
+	}
+	data := make([]byte, size)
+	if err := s.disk.ReadAt(s.path, data, e.Position); err != nil {
+		return nil, index.AsMismatch(err)
+	}
+	var headers []frame.Frame
+	for offset := e.Base; offset < e.Next; {
+		f, err := frame.ParseHeader(data)
+		if err != nil || f.Base() != offset {
+			return nil, index.ErrMismatch
+		}
+		headers = append(headers, f)
+		data, offset = data[min(f.Size(), len(data)):], f.Next()
+	}
+	return headers, nil
+}
+
+// Prefix returns the segment without the batch or gap that holds offset, and without all after it.
+// The files hold more than the result until its Trim.
+func (s *Segment) Prefix(offset int64) (*Segment, error) {
+	r := s.index.Reader()
+	defer r.Close()
+	i, e, err := find(r, offset)
+	if err != nil || i == r.Len() {
+		return s, err
+	}
+	headers, err := s.headers(e)
+	if err != nil {
+		return nil, err
+	}
+	x, err := s.index.Prefix(i)
+	if err != nil {
+		return nil, err
+	}
+	x.Add(slices.DeleteFunc(headers, func(f frame.Frame) bool { return f.Next() > offset })...)
+	p := s.with(x)
+	p.gaps = slices.DeleteFunc(slices.Clone(s.gaps), func(g Gap) bool { return g.Next > offset })
+	return p, nil
+}
+
+// EpochEnd returns the largest epoch, up to the given one, of the segment's intact batches, and
+// where the first batch of a later epoch starts. The segment must have such a batch.
+func (s *Segment) EpochEnd(epoch int32) (found int32, end int64, err error) {
+	r := s.index.Reader()
+	defer r.Close()
+	i, err := r.Search(0, r.Len(), func(e index.Entry) bool { return e.SoFar.Epoch > epoch })
+	if err != nil {
+		return 0, 0, err
+	}
+	found = index.NoEpoch
+	if i > 0 {
+		before, err := r.At(i - 1)
+		if err != nil {
+			return 0, 0, err
+		}
+		found = before.SoFar.Epoch
+	}
+	e, err := r.At(i)
+	if err != nil {
+		return 0, 0, err
+	}
+	headers, err := s.headers(e)
+	if err != nil {
+		return 0, 0, err
+	}
+	for _, f := range headers {
+		if f.Epoch() > epoch {
+			return found, f.Base(), nil
+		}
+		found = f.Epoch()
+	}
+	return 0, 0, index.ErrMismatch
+}
+
+// Keys visits, newest first and while visit returns true, the headers of batches with one kind
+// of key. It stops at the first stretch that was appended wholly before since, and reads none
+// that has no such key.
+func (s *Segment) Keys(kind index.Flags, since int64, visit func(frame.Frame) bool) error {
+	r := s.index.Reader()
+	defer r.Close()
+	for i := r.Len() - 1; i >= 0; i-- {
+		e, err := r.At(i)
+		if err != nil || e.SoFar.Flags&kind == 0 || e.SoFar.LastAppend < since {
+			return err
+		}
+		if e.Flags&kind == 0 {
+			continue
+		}
+		headers, err := s.headers(e)
+		if err != nil {
+			return err
+		}
+		for _, f := range slices.Backward(headers) {
+			if index.KeyFlag(f) == kind && !visit(f) {
+				return nil
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,163 @@
+package store
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/millrace-mq/millrace/store/internal/segment"
+)
+
+// maintain does a log's periodic work: recovery, retention, the indexes, the checkpoint and key
+// expiry. On an idle log it does no I/O.
+func (l *Log) maintain() error {
+	now := l.now().UnixMilli()
+	l.mu.Lock()
+	l.keys.expire(now, l.start())
+	l.mu.Unlock()
+
+	var err error
+	if l.adminMu.TryLock() { // One busy log must not hold up the others.
+		if !l.view().closed {
+			err = l.tidy(now)
+		}
+		l.adminMu.Unlock()
+	}
+	return errors.Join(err, l.saveCheckpoint(ifChanged))
+}
+
+// tidy needs adminMu.
+func (l *Log) tidy(now int64) error {
+	if l.State().Failed {
+		l.writeMu.Lock()
+		err := l.recover()
+		l.writeMu.Unlock()
+		if err != nil {
+			return err
+		}
+	}
+	// Dropping comes first, since on a full disk it makes room for the rest.
+	if err := l.dropExpired(now); err != nil {
+		return err
+	}
+	if s := l.overdue(now); s != nil {
+		l.writeMu.Lock()
+		err := l.seal(s)
+		l.writeMu.Unlock()
+		if err = errors.Join(err, l.dropExpired(now)); err != nil {
+			return err
+		}
+	}
+	return l.flushIndexes()
+}
+
+// tooOld reports whether retention is over for what was appended at the given time. It needs mu.
+func (l *Log) tooOld(appendTime, now int64) bool {
+	return l.policy.Retention > 0 && now-appendTime >= l.policy.Retention.Milliseconds()
+}
+
+// overdue returns the last segment if its first batch is past retention. Sealing it then lets an
+// idle log empty, and keeps a slow one from holding records for more than twice the retention.
+func (l *Log) overdue(now int64) *segment.Segment {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if sum := l.active().Summary(); sum.Epoch != NoEpoch && l.tooOld(sum.FirstAppend, now) {
+		return l.active()
+	}
+	return nil
+}
+
+// expired is how many of the oldest segments retention drops. It needs mu.
+func (l *Log) expired(now int64) int {
+	n, size := 0, l.sizeBytes()
+	for i, s := range l.segments[:len(l.segments)-1] {
+		size -= s.Size()
+		tooLarge := l.policy.RetentionBytes > 0 && size >= l.policy.RetentionBytes
+		switch {
+		case s.Next() > l.committed:
+			return n
+		case tooLarge || l.tooOld(l.lastAppend, now):
+			n = i + 1
+		case s.EndsInGap(): // Its age is unknown, so it goes with the next one.
+		case l.tooOld(s.Summary().LastAppend, now):
+			n = i + 1
+		default:
+			return n
+		}
+	}
+	return n
+}
+
+// dropExpired deletes the segments that retention drops, while writes go on. It needs adminMu.
+func (l *Log) dropExpired(now int64) error {
+	l.mu.Lock()
+	dropped := l.segments[:l.expired(now)]
+	l.mu.Unlock()
+	if len(dropped) == 0 {
+		return nil
+	}
+	l.readMu.Lock()
+	l.mu.Lock()
+	l.setSegments(slices.Clone(l.segments[len(dropped):]))
+	if l.start() == l.synced.offset {
+		l.synced.epoch = NoEpoch
+		if l.queued.offset == l.synced.offset {
+			l.queued = l.synced
+		}
+	}
+	l.mu.Unlock()
+	l.readMu.Unlock()
+	return l.failOn(l.remove(dropped))
+}
+
+func (l *Log) remove(dropped []*segment.Segment) error {
+	if err := l.saveCheckpoint(beforeCut); err != nil {
+		return err
+	}
+	for _, s := range dropped {
+		if err := s.Remove(); err != nil {
+			return err
+		}
+	}
+	return l.disk.SyncDir(l.dir)
+}
+
+// flushIndexes needs adminMu.
+func (l *Log) flushIndexes() error {
+	l.mu.Lock()
+	segments, pending := l.segments, l.indexPending
+	l.indexPending = false
+	l.mu.Unlock()
+	if !pending {
+		return nil
+	}
+	for _, s := range segments {
+		if err := s.FlushIndex(); err != nil {
+			l.mu.Lock()
+			l.indexPending = true
+			l.mu.Unlock()
+			return err
+		}
+	}
+	return nil
+}
+
+// close waits for the reads and the flush in progress and turns away all else. If save is set,
+// it leaves the folder so that the next Open has the least to do.
+func (l *Log) close(save bool) (err error) {
+	l.adminMu.Lock()
+	defer l.adminMu.Unlock()
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	if save {
+		err = errors.Join(l.recover(), l.flushIndexes(), l.saveCheckpoint(ifChanged))
+	}
+	l.readMu.Lock()
+	defer l.readMu.Unlock()
+	l.checkpointMu.Lock()
+	defer l.checkpointMu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closed = true
+	l.rewind(ErrClosed)
+	return err
+}
