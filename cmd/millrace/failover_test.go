@@ -1,0 +1,251 @@
+package main_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/millrace-mq/millrace/cmd/internal/testbed"
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/openapi/client"
+)
+
+// loadedCluster is three brokers with producers running on a topic of three
+// partitions and three replicas.
+type loadedCluster struct {
+	*testbed.Cluster
+	t    *testing.T
+	ctx  context.Context
+	api  *client.Client
+	load *testbed.Load
+}
+
+const loadTopic = "load"
+
+func startLoadedCluster(t *testing.T) *loadedCluster {
+	c := &loadedCluster{Cluster: startBrokers(t, 3), t: t, ctx: within(t, patience+*etcdOutage)}
+	c.api = connect(t, c.URLs()...)
+	topic, err := c.api.CreateTopic(c.ctx, loadTopic, openapi.TopicSettings{Partitions: new(3), SegmentBytes: new(int64(256 << 10))})
+	must(t, err)
+	// Seven producers start on brokers that lead their partition, and on
+	// brokers that do not.
+	urls := append(c.URLs(), c.Broker(2).URL)
+	c.load = testbed.StartLoad(c.ctx, testbed.LoadOptions{
+		URLs: urls, Topic: topic, Producers: 7, RecordsPerRequest: 10, Interval: 5 * time.Millisecond,
+	})
+	c.awaitWrites()
+	return c
+}
+
+func (c *loadedCluster) awaitWrites() {
+	c.t.Helper()
+	must(c.t, c.load.AwaitProgress(20))
+}
+
+// measure logs the longest wait for an acknowledgement that an event causes.
+func (c *loadedCluster) measure(name string, event func()) {
+	c.t.Helper()
+	since := time.Now()
+	event()
+	c.awaitWrites()
+	c.t.Logf("%s: longest pause %v", name, c.load.LongestPause(since).Round(time.Millisecond))
+}
+
+// awaitWhole waits until every broker is alive and every replica in sync.
+func (c *loadedCluster) awaitWhole() (status openapi.Cluster) {
+	c.t.Helper()
+	must(c.t, c.AwaitInSync(c.ctx))
+	must(c.t, testbed.Poll(c.ctx, func() (err error) {
+		if status, err = c.api.Cluster(c.ctx); err != nil {
+			return err
+		}
+		dead := slices.ContainsFunc(status.Brokers, func(b openapi.Broker) bool { return !b.Alive })
+		if dead || status.Controller == nil || status.OfflinePartitions+status.UnderReplicatedPartitions > 0 {
+			return fmt.Errorf("the cluster is not whole: %+v", status)
+		}
+		return nil
+	}))
+	return status
+}
+
+// awaitLeader returns a broker that leads a partition, and is or is not the
+// controller.
+func (c *loadedCluster) awaitLeader(controller bool) (leader *testbed.Broker) {
+	c.t.Helper()
+	must(c.t, testbed.Poll(c.ctx, func() error {
+		status := c.awaitWhole()
+		for _, b := range status.Brokers {
+			if b.Leaders > 0 && (b.ID == *status.Controller) == controller {
+				leader = c.Broker(b.ID)
+				return nil
+			}
+		}
+		return fmt.Errorf("no such leader: %+v", status)
+	}))
+	return leader
+}
+
+// verify ends the load, and looks for every acknowledged record, once and in
+// order, through each broker and on each broker's disk.
+func (c *loadedCluster) verify() {
+	c.t.Helper()
+	c.awaitWhole()
+	c.awaitWrites()
+	must(c.t, c.load.Stop())
+	c.awaitWhole()
+	ledger, err := c.load.Ledger()
+	must(c.t, err)
+	for _, b := range c.Brokers {
+		if err := ledger.CheckFetch(c.ctx, connect(c.t, b.URL)); err != nil {
+			c.t.Errorf("through broker %d: %v", b.ID, err)
+		}
+	}
+	must(c.t, c.Close())
+	for _, b := range c.Brokers {
+		if err := ledger.CheckDisk(b); err != nil {
+			c.t.Errorf("on broker %d: %v", b.ID, err)
+		}
+	}
+	c.t.Logf("%d records on every replica; %d error replies", ledger.Records(), len(c.load.Refusals()))
+}
+
+func (c *loadedCluster) wantNoRefusals() {
+	c.t.Helper()
+	if refusals := c.load.Refusals(); len(refusals) > 0 {
+		c.t.Errorf("producers got errors: %q", refusals)
+	}
+}
+
+func TestKillingALeaderLosesNothing(t *testing.T) {
+	c := startLoadedCluster(t)
+	for _, controller := range []bool{false, true} {
+		leader := c.awaitLeader(controller)
+		c.measure(fmt.Sprintf("kill -9 of a leader (controller: %t)", controller), leader.Kill)
+		must(t, leader.Start())
+	}
+	c.verify()
+}
+
+func TestRollingRestartGivesNoError(t *testing.T) {
+	c := startLoadedCluster(t)
+	for _, b := range c.Brokers {
+		c.measure(fmt.Sprintf("restart of broker %d", b.ID), func() {
+			must(t, b.Stop(c.ctx))
+			c.awaitWrites()
+			must(t, b.Start())
+			must(t, b.AwaitReady(c.ctx, true))
+		})
+	}
+	c.verify()
+	c.wantNoRefusals()
+}
+
+func TestWithTwoOfThreeDownWritesAreRefusedAndThenResume(t *testing.T) {
+	c := startLoadedCluster(t)
+	_, err := c.api.CreateTopic(c.ctx, "probe", openapi.TopicSettings{Partitions: new(3)})
+	must(t, err)
+	survivor, err := client.New(client.Config{URLs: c.URLs()[:1], RetryFor: -1})
+	must(t, err)
+	c.Broker(2).Kill()
+	c.Broker(3).Kill()
+	down := time.Now()
+
+	// The first round starts while the dead still hold their leases.
+	for round := range 2 {
+		for partition := range 3 {
+			sent := time.Now()
+			options := client.ValuesOptions{ProduceOptions: client.ProduceOptions{Partition: &partition}}
+			_, err := survivor.ProduceValues(c.ctx, "probe", []byte("1"), options)
+			refusal, ok := errors.AsType[*client.Error](err)
+			if !ok || refusal.Code.Status() != http.StatusServiceUnavailable {
+				t.Fatalf("partition %d: got %v, want a 503", partition, err)
+			}
+			t.Logf("round %d, partition %d: %s after %v", round, partition, refusal.Code, time.Since(sent).Round(time.Millisecond))
+		}
+	}
+	if counts := c.load.Acknowledged(down); slices.Max(counts) > 0 {
+		t.Errorf("one broker of three acknowledged requests: %v", counts)
+	}
+
+	back := time.Now()
+	must(t, c.Broker(2).Start())
+	must(t, c.load.AwaitProgress(1))
+	t.Logf("every producer writes again %v after a second broker was started", time.Since(back).Round(time.Millisecond))
+	must(t, c.Broker(3).Start())
+	c.verify()
+}
+
+func TestProduceAndFetchGoOnWithoutEtcd(t *testing.T) {
+	c := startLoadedCluster(t)
+	c.measure(fmt.Sprintf("etcd stopped for %v", *etcdOutage), func() {
+		c.Etcd.Kill()
+		for stopped := time.Now(); time.Since(stopped) < *etcdOutage; {
+			c.awaitWrites()
+			for _, b := range c.Brokers {
+				page, err := connect(t, b.URL).FetchTopic(c.ctx, loadTopic, client.Query{Start: client.Last(1)})
+				if err != nil || len(page.Records) < 3 {
+					t.Fatalf("fetch through broker %d: %+v, %v", b.ID, page, err)
+				}
+			}
+		}
+	})
+	if _, err := c.api.CreateTopic(c.ctx, "refused", openapi.TopicSettings{}); !apierr.Is(err, apierr.MetadataUnavailable) {
+		t.Errorf("creating a topic without etcd: got %v, want %s", err, apierr.MetadataUnavailable)
+	}
+	c.wantNoRefusals()
+
+	c.measure("etcd's return", func() {
+		must(t, c.Etcd.Start())
+		attempt := 0
+		must(t, testbed.Poll(c.ctx, func() error {
+			attempt++
+			_, err := c.api.CreateTopic(c.ctx, fmt.Sprintf("after-%d", attempt), openapi.TopicSettings{})
+			return err
+		}))
+		c.awaitWhole()
+	})
+	c.verify()
+}
+
+func TestABrokerOnAnEmptyDiskIsFilledBeforeItLeads(t *testing.T) {
+	c := startLoadedCluster(t)
+	must(t, c.load.AwaitProgress(200))
+	emptied := c.awaitLeader(false)
+	before, err := c.api.Partitions(c.ctx, loadTopic)
+	must(t, err)
+	// It is back inside its lease, while etcd still calls it a leader in sync.
+	c.measure("restart on an empty disk", func() {
+		emptied.Kill()
+		must(t, emptied.Wipe())
+		must(t, emptied.Start())
+		must(t, testbed.Poll(c.ctx, func() error {
+			if !c.leadsAgain(emptied.ID, before) {
+				return errors.New("the emptied broker does not lead again")
+			}
+			return nil
+		}))
+	})
+	c.verify()
+}
+
+// leadsAgain reports whether the broker leads in a later epoch. It fails the
+// test if any leader shows less than was committed before.
+func (c *loadedCluster) leadsAgain(id int, before []openapi.Partition) (leads bool) {
+	now, err := c.api.Partitions(c.ctx, loadTopic)
+	must(c.t, err)
+	for i, p := range now {
+		if p.EndOffset == nil || before[i].EndOffset == nil {
+			continue
+		}
+		if *p.EndOffset < *before[i].EndOffset || *p.StartOffset != 0 {
+			c.t.Fatalf("partition %d ended at %d, and now holds %d to %d", i, *before[i].EndOffset, *p.StartOffset, *p.EndOffset)
+		}
+		leads = leads || (*p.Leader == id && p.LeaderEpoch > before[i].LeaderEpoch)
+	}
+	return leads
+}

@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"errors"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/cmd/millrace/internal/daemon"
+	"github.com/millrace-mq/millrace/handlers"
+)
+
+// brokerFlags are those that serve and dev share.
+type brokerFlags struct {
+	Listen       string     `default:"127.0.0.1:8470" help:"Host and port to listen on; port 0 picks a free one."`
+	Data         string     `default:"./data" help:"Folder for the logs and the embedded etcd."`
+	MinFreeBytes size       `default:"256MiB" help:"Free disk space below which writes are refused."`
+	LogFormat    string     `default:"text" enum:"text,json" help:"Form of the log on standard error: text or json."`
+	LogLevel     slog.Level `default:"info" help:"Least level logged: debug, info, warn or error."`
+
+	NoAuth     bool     `group:"Access" help:"Allow listening beyond loopback, where anyone who can connect has full access."`
+	AllowHost  []string `group:"Access" placeholder:"NAME" help:"Host names answered on loopback, besides localhost and IP addresses."`
+	CORSOrigin []string `group:"Access" placeholder:"ORIGIN" help:"Origins whose pages may call the API."`
+
+	DefaultPartitions count `group:"Topics" default:"1" help:"Partitions of a topic that names no count."`
+	DefaultReplicas   count `group:"Topics" placeholder:"N" help:"Replicas of a topic that names no count. Default: 1 with etcd embedded, 3 with --etcd, up to 3 under dev."`
+	AutoCreateTopics  bool  `group:"Topics" help:"Create a topic when it is first produced to."`
+
+	MaxRequestBytes   sizeLimit `group:"Limits" default:"16MiB" help:"Largest request body, after inflating."`
+	MaxRecordBytes    sizeLimit `group:"Limits" default:"1MiB" help:"Largest record of a topic that names no limit."`
+	MaxRequestRecords count     `group:"Limits" default:"100000" help:"Most records in a request."`
+	MaxJSONDepth      count     `group:"Limits" default:"512" help:"Deepest nesting in a value."`
+	MaxPartitions     count     `group:"Limits" default:"1024" help:"Most partitions in a topic."`
+	MaxFetchRecords   count     `group:"Limits" default:"100000" help:"Highest limit that a fetch may ask for."`
+	MaxFetchBytes     sizeLimit `group:"Limits" default:"64MiB" help:"Highest max_bytes that a fetch may ask for."`
+	MaxWait           period    `group:"Limits" default:"60s" help:"Longest wait or timeout that a request may ask for."`
+	MaxInFlightBytes  sizeLimit `group:"Limits" default:"256MiB" help:"Request bytes in memory at once."`
+
+	LeaseTTL period `group:"Cluster" default:"3s" help:"How long a silent broker counts as alive, in whole seconds."`
+	MaxLag   period `group:"Cluster" default:"5s" help:"How long a follower may stay behind and still be in sync."`
+}
+
+func (f *brokerFlags) config() daemon.Config {
+	return daemon.Config{
+		Listen: f.Listen,
+		NoAuth: f.NoAuth,
+		Logger: f.logger(),
+		Broker: cluster.Config{
+			DataDir:               f.Data,
+			LeaseTTL:              time.Duration(f.LeaseTTL),
+			MaxLag:                time.Duration(f.MaxLag),
+			MinFreeBytes:          int64(f.MinFreeBytes),
+			DefaultPartitions:     int(f.DefaultPartitions),
+			DefaultReplicas:       int(f.DefaultReplicas),
+			DefaultMaxRecordBytes: int(f.MaxRecordBytes),
+			MaxPartitions:         int(f.MaxPartitions),
+		},
+		API: handlers.Config{
+			AutoCreateTopics: f.AutoCreateTopics,
+			AllowHosts:       f.AllowHost,
+			CORSOrigins:      f.CORSOrigin,
+			Version:          version(),
+			Limits: handlers.Limits{
+				RequestBytes:      int64(f.MaxRequestBytes),
+				RecordsPerRequest: int(f.MaxRequestRecords),
+				JSONDepth:         int(f.MaxJSONDepth),
+				FetchRecords:      int(f.MaxFetchRecords),
+				FetchBytes:        int64(f.MaxFetchBytes),
+				Wait:              time.Duration(f.MaxWait),
+				InFlightBytes:     int64(f.MaxInFlightBytes),
+			},
+		},
+	}
+}
+
+func (f *brokerFlags) logger() *slog.Logger {
+	options := &slog.HandlerOptions{Level: f.LogLevel}
+	if f.LogFormat == "json" {
+		return slog.New(slog.NewJSONHandler(os.Stderr, options))
+	}
+	return slog.New(slog.NewTextHandler(os.Stderr, options))
+}
+
+// check finds the flags that contradict each other.
+func (f *brokerFlags) check() error {
+	switch {
+	case f.Data == "":
+		return errors.New("--data must name a folder")
+	case f.MaxInFlightBytes < f.MaxRequestBytes:
+		return errors.New("--max-in-flight-bytes must be at least --max-request-bytes")
+	case f.DefaultPartitions > f.MaxPartitions:
+		return errors.New("--default-partitions must be at most --max-partitions")
+	}
+	return nil
+}

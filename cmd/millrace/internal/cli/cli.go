@@ -1,0 +1,98 @@
+// Package cli is the command line: one struct a command, whose tags are its
+// flags and whose Run method is its work.
+//
+// Results go to standard output, and everything else to standard error. Text
+// from users and brokers is escaped wherever it could drive a terminal.
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+)
+
+// Exit statuses.
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+type commands struct {
+	Serve   serveCmd   `cmd:"" help:"Run a broker."`
+	Dev     devCmd     `cmd:"" help:"Run a whole cluster in one process."`
+	Topic   topicCmd   `cmd:"" help:"Manage topics."`
+	Produce produceCmd `cmd:"" help:"Send files or standard input to a topic."`
+	Consume consumeCmd `cmd:"" help:"Print a topic's records."`
+	Cluster clusterCmd `cmd:"" help:"Look at the cluster."`
+	Ready   readyCmd   `cmd:"" help:"Exit with 0 if a broker is serving."`
+	Log     logCmd     `cmd:"" help:"Read segment files, with no broker running."`
+	Version versionCmd `cmd:"" help:"Print the version."`
+}
+
+// Main runs the command that args name, and returns the exit status.
+func Main(args []string) int {
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	command, err := newParser(&commands{}).Parse(args)
+	if err != nil {
+		report("%v (see --help)", err)
+		return exitUsage
+	}
+	command.BindTo(interruptible(), (*context.Context)(nil))
+	if err := command.Run(); err != nil {
+		report("%v", err)
+		return exitFailure
+	}
+	return 0
+}
+
+func newParser(c *commands) *kong.Kong {
+	return kong.Must(c,
+		kong.Name("millrace"),
+		kong.Description("A partitioned, replicated log that speaks JSON over HTTP."),
+		kong.DefaultEnvars("MILLRACE"),
+		kong.WithHyphenPrefixedParameters(true),
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+	)
+}
+
+// interruptible returns a context that the first SIGINT or SIGTERM ends. The
+// second ends the process.
+func interruptible() context.Context {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go func() {
+		cancel(fmt.Errorf("stopped by signal: %v", <-signals))
+		<-signals
+		os.Exit(exitFailure)
+	}()
+	return ctx
+}
+
+// report tells the user something on standard error.
+func report(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, "millrace:", printable(fmt.Sprintf(format, args...)))
+}
+
+type versionCmd struct{}
+
+func (versionCmd) Run() error {
+	_, err := fmt.Printf("millrace %s %s %s/%s\n", version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	return err
+}
+
+// version is what the Go toolchain stamped from the module or its repository.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}

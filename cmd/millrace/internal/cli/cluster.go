@@ -1,0 +1,55 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/client"
+)
+
+type clusterCmd struct {
+	Status clusterStatusCmd `cmd:"" help:"Show the brokers and the health of the partitions."`
+}
+
+type clusterStatusCmd struct{ remote }
+
+func (c *clusterStatusCmd) Run(ctx context.Context) error {
+	status, err := c.client.Cluster(ctx)
+	if err != nil {
+		return err
+	}
+	return c.show(status, func(t *table) {
+		t.row("CLUSTER", "CONTROLLER", "OFFLINE PARTITIONS", "UNDER-REPLICATED PARTITIONS")
+		t.row(status.ID, orDash(status.Controller), status.OfflinePartitions, status.UnderReplicatedPartitions)
+		t.row()
+		t.row("BROKER", "URL", "RACK", "STATE", "LEADERS", "REPLICAS")
+		for _, b := range status.Brokers {
+			t.row(b.ID, b.URL, cmp.Or(b.Rack, "-"), brokerState(b), b.Leaders, b.Replicas)
+		}
+	})
+}
+
+func brokerState(b openapi.Broker) string {
+	state := "down"
+	if b.Alive {
+		state = "alive"
+	}
+	if b.Draining {
+		state += ", draining"
+	}
+	return state
+}
+
+type readyCmd struct {
+	URL    []string `default:"http://127.0.0.1:8470" placeholder:"URL" help:"The broker to ask; of a list, the first."`
+	InSync bool     `help:"Also require that its replicas have caught up."`
+}
+
+func (c *readyCmd) Run(ctx context.Context) error {
+	broker, err := client.New(client.Config{URLs: c.URL})
+	if err != nil {
+		return err
+	}
+	return broker.Ready(ctx, c.InSync)
+}

@@ -1,0 +1,148 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/client"
+)
+
+type consumeCmd struct {
+	topicArg
+	Partition *int   `placeholder:"N" help:"Read this partition alone."`
+	Offset    start  `default:"earliest" help:"Where to begin: an offset, earliest, latest, or -N for the last N of each partition."`
+	Since     moment `placeholder:"TIME" help:"Only records stamped at or after this: RFC 3339, epoch milliseconds, or a duration ago."`
+	Until     moment `placeholder:"TIME" help:"Only records stamped before this."`
+	Limit     count  `placeholder:"N" help:"Stop after this many records."`
+	Follow    bool   `short:"f" help:"Go on printing records as they arrive."`
+	Raw       bool   `help:"Print strings without quotes, and binary values byte for byte."`
+
+	out     *bufio.Writer
+	printed count
+}
+
+// Validate is called by kong once the flags are set.
+func (c *consumeCmd) Validate() error {
+	if c.Raw && c.JSON {
+		return errors.New("give --raw or --json, not both")
+	}
+	return c.topicArg.Validate()
+}
+
+func (c *consumeCmd) Run(ctx context.Context) error {
+	if err := c.needOnePartition(ctx); err != nil {
+		return err
+	}
+	c.out = bufio.NewWriterSize(os.Stdout, 64<<10)
+	read := c.stream
+	if c.Follow {
+		read = c.follow
+	}
+	err := read(ctx, client.Query{Start: c.Offset.Start, Since: time.Time(c.Since), Until: time.Time(c.Until)})
+	if flushErr := c.out.Flush(); err == nil {
+		return flushErr
+	}
+	return err
+}
+
+// needOnePartition settles which partition a numeric offset belongs to.
+func (c *consumeCmd) needOnePartition(ctx context.Context) error {
+	if !c.Offset.absolute || c.Partition != nil {
+		return nil
+	}
+	topic, err := c.client.Topic(ctx, c.Topic)
+	if err != nil {
+		return err
+	}
+	if topic.Partitions > 1 {
+		return fmt.Errorf("topic %q has %d partitions, each with its own offsets; add --partition", c.Topic, topic.Partitions)
+	}
+	c.Partition = new(0)
+	return nil
+}
+
+func (c *consumeCmd) stream(ctx context.Context, q client.Query) error {
+	for record, err := range c.client.Stream(ctx, c.Topic, c.Partition, q) {
+		if err != nil {
+			return err
+		}
+		if done, err := c.print(record); done || err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *consumeCmd) follow(ctx context.Context, q client.Query) error {
+	for page, err := range c.client.Follow(ctx, c.Topic, c.Partition, q) {
+		if errors.Is(ctx.Err(), context.Canceled) {
+			break // a signal is the ordinary way to stop following
+		}
+		if err != nil {
+			return err
+		}
+		if err := reportGaps(page); err != nil {
+			return err
+		}
+		for _, record := range page.Records {
+			if done, err := c.print(record); done || err != nil {
+				return err
+			}
+		}
+		if err := c.out.Flush(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// reportGaps warns of what a page left out, and fails if waiting will not help.
+func reportGaps(page openapi.TopicRecords) error {
+	for _, gone := range page.Skipped {
+		report("warning: retention removed offsets %d to %d of partition %d before they were read", gone.From, gone.To-1, gone.Partition)
+	}
+	for _, fault := range page.Errors {
+		if !fault.Code.Retryable() {
+			return fmt.Errorf("partition %d: %s", fault.Partition, fault.Message)
+		}
+	}
+	return nil
+}
+
+// print writes one record, and reports whether it was the last one wanted.
+func (c *consumeCmd) print(record openapi.Record) (done bool, err error) {
+	binary := record.Value == nil
+	switch {
+	case c.JSON:
+		err = printJSON(c.out, record)
+	case binary && c.Raw && !stdoutIsTerminal:
+		_, err = c.out.Write(record.ValueBase64)
+	case binary:
+		err = printJSON(c.out, map[string][]byte{"value_base64": record.ValueBase64})
+	default:
+		err = c.printValue(record.Value)
+	}
+	c.printed++
+	return c.printed == c.Limit, err
+}
+
+func (c *consumeCmd) printValue(value []byte) (err error) {
+	if c.Raw && value[0] == '"' {
+		// The only fault is half a surrogate pair, which comes out as U+FFFD.
+		value, _ = jsontext.AppendUnquote(nil, value)
+	}
+	if stdoutIsTerminal {
+		value = []byte(printable(string(value)))
+	}
+	if _, err = c.out.Write(value); err != nil {
+		return err
+	}
+	return c.out.WriteByte('\n')
+}

@@ -1,0 +1,180 @@
+package cli
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/millrace-mq/millrace/store"
+)
+
+type logCmd struct {
+	Dump   logDumpCmd   `cmd:"" help:"Print every intact batch and its records."`
+	Verify logVerifyCmd `cmd:"" help:"Check every checksum; exit with 1 on damage."`
+}
+
+type logArg struct {
+	Path string `arg:"" help:"A data folder, a partition's folder, or one .log file."`
+	JSON bool   `help:"Print JSON, for scripts."`
+}
+
+// finding is a store.Finding as it is printed.
+type finding struct {
+	File     string `json:"file"`
+	Position int64  `json:"position"`
+	Bytes    int64  `json:"bytes"`
+	From     int64  `json:"from"`
+	To       int64  `json:"to"`
+	TornTail bool   `json:"torn_tail"`
+	Cause    string `json:"cause"`
+}
+
+func (f finding) String() string {
+	kind, lost := "damage", ""
+	if f.TornTail {
+		kind = "torn tail"
+	}
+	if f.To > f.From {
+		lost = fmt.Sprintf(", offsets %d to %d", f.From, f.To-1)
+	}
+	return fmt.Sprintf("%s in %s at position %d, %d bytes%s: %s", kind, f.File, f.Position, f.Bytes, lost, f.Cause)
+}
+
+// inspect is store.Inspect that ends with ctx.
+func (a *logArg) inspect(ctx context.Context, visit func(file string, position int64, b store.Batch) error) ([]finding, error) {
+	found, err := store.Inspect(a.Path, func(file string, position int64, b store.Batch) error {
+		if err := context.Cause(ctx); err != nil {
+			return err
+		}
+		return visit(file, position, b)
+	})
+	findings := make([]finding, len(found))
+	for i, f := range found {
+		findings[i] = finding(f)
+	}
+	return findings, err
+}
+
+// verdict passes a torn tail, which holds nothing that was acknowledged.
+func verdict(findings []finding) error {
+	if slices.ContainsFunc(findings, func(f finding) bool { return !f.TornTail }) {
+		return errors.New("the log is damaged")
+	}
+	return nil
+}
+
+type logVerifyCmd struct{ logArg }
+
+func (c *logVerifyCmd) Run(ctx context.Context) (err error) {
+	var result struct {
+		Batches  int       `json:"batches"`
+		Records  int       `json:"records"`
+		Findings []finding `json:"findings"`
+	}
+	result.Findings, err = c.inspect(ctx, func(_ string, _ int64, b store.Batch) error {
+		result.Batches++
+		result.Records += b.Count()
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		return cmp.Or(printJSON(os.Stdout, result), verdict(result.Findings))
+	}
+	var t table
+	for _, f := range result.Findings {
+		t.row(f)
+	}
+	t.row(fmt.Sprintf("intact batches: %d, records: %d", result.Batches, result.Records))
+	return cmp.Or(t.print(), verdict(result.Findings))
+}
+
+type logDumpCmd struct{ logArg }
+
+func (c *logDumpCmd) Run(ctx context.Context) error {
+	out, dump := bufio.NewWriter(os.Stdout), dumpText
+	if c.JSON {
+		dump = dumpJSON
+	}
+	findings, err := c.inspect(ctx, func(file string, position int64, b store.Batch) error {
+		return dump(out, file, position, b)
+	})
+	err = cmp.Or(err, out.Flush(), verdict(findings))
+	for _, f := range findings {
+		report("%v", f)
+	}
+	return err
+}
+
+func dumpText(out io.Writer, file string, position int64, b store.Batch) error {
+	_, err := fmt.Fprintf(out, "%s position %d: offsets %d to %d, %d bytes, leader epoch %d, appended %s\n",
+		printable(file), position, b.BaseOffset(), b.NextOffset()-1, len(b), b.LeaderEpoch(), timeText(b.AppendTime()))
+	if err != nil {
+		return err
+	}
+	for r := range b.Records() {
+		line := fmt.Sprintf("  %d %s", r.Offset, timeText(r.Timestamp))
+		if r.KeyKind != store.NoKey {
+			line += fmt.Sprintf(" key %q", r.Key)
+		}
+		if len(r.Headers) > 0 {
+			line += fmt.Sprintf(" headers %s", r.Headers)
+		}
+		if r.Binary {
+			line += fmt.Sprintf(" bytes %x", r.Value)
+		} else {
+			line += fmt.Sprintf(" value %s", r.Value)
+		}
+		if _, err := fmt.Fprintln(out, printable(line)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func timeText(epochMillis int64) string {
+	return time.UnixMilli(epochMillis).UTC().Format("2006-01-02T15:04:05.000Z")
+}
+
+// dumpedRecord is a record as the API shows it, and where its batch lies.
+type dumpedRecord struct {
+	File        string          `json:"file"`
+	Position    int64           `json:"position"`
+	LeaderEpoch int32           `json:"leader_epoch"`
+	Offset      int64           `json:"offset"`
+	Timestamp   int64           `json:"timestamp"`
+	Key         *string         `json:"key"`
+	KeyBase64   []byte          `json:"key_base64,omitzero"`
+	Value       json.RawMessage `json:"value,omitempty"`
+	ValueBase64 []byte          `json:"value_base64,omitzero"`
+	Headers     json.RawMessage `json:"headers,omitempty"`
+}
+
+func dumpJSON(out io.Writer, file string, position int64, b store.Batch) error {
+	for r := range b.Records() {
+		d := dumpedRecord{File: file, Position: position, LeaderEpoch: b.LeaderEpoch(), Offset: r.Offset, Timestamp: r.Timestamp, Headers: r.Headers}
+		switch r.KeyKind {
+		case store.TextKey:
+			d.Key = new(string(r.Key))
+		case store.BinaryKey:
+			d.KeyBase64 = append([]byte{}, r.Key...)
+		}
+		if r.Binary {
+			d.ValueBase64 = append([]byte{}, r.Value...)
+		} else {
+			d.Value = r.Value
+		}
+		if err := printJSON(out, d); err != nil {
+			return err
+		}
+	}
+	return nil
+}

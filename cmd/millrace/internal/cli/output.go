@@ -1,0 +1,89 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+
+	"github.com/dustin/go-humanize"
+	"golang.org/x/term"
+)
+
+var stdoutIsTerminal = isTerminal(os.Stdout)
+
+func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+
+// printable escapes whatever could move a terminal's cursor or reorder its
+// text. The escapes are JSON's, so JSON on one line stays JSON of the same
+// meaning.
+func printable(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {
+			fmt.Fprintf(&out, `\u%04x`, r)
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	return out.String()
+}
+
+// printJSON writes a document on one line, and leaves values' text as it is.
+func printJSON(out io.Writer, document any) error {
+	var line strings.Builder
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(document); err != nil {
+		return err
+	}
+	text := line.String()
+	if stdoutIsTerminal {
+		text = printable(strings.TrimSuffix(text, "\n")) + "\n"
+	}
+	_, err := io.WriteString(out, text)
+	return err
+}
+
+// table lines columns up. A row without cells starts a new set of columns.
+type table struct{ text strings.Builder }
+
+func (t *table) row(cells ...any) {
+	for i, cell := range cells {
+		if i > 0 {
+			t.text.WriteByte('\t')
+		}
+		t.text.WriteString(printable(fmt.Sprint(cell)))
+	}
+	t.text.WriteByte('\n')
+}
+
+func (t *table) print() error {
+	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	if _, err := io.WriteString(out, t.text.String()); err != nil {
+		return err
+	}
+	return out.Flush()
+}
+
+// orDash is the cell of a figure that may be unknown.
+func orDash[T any](value *T) any {
+	if value == nil {
+		return "-"
+	}
+	return *value
+}
+
+func bytesCell[T int | int64](n T) string { return humanize.IBytes(uint64(n)) }
+
+func idsCell(ids []int) string {
+	cells := make([]string, len(ids))
+	for i, id := range ids {
+		cells[i] = strconv.Itoa(id)
+	}
+	return strings.Join(cells, ",")
+}

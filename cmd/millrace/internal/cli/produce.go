@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/millrace-mq/millrace/cmd/millrace/internal/feed"
+	"github.com/millrace-mq/millrace/openapi/client"
+)
+
+const stdinPath = "-"
+
+type produceCmd struct {
+	topicArg
+	Files []string `arg:"" optional:"" name:"file" help:"Files to send, in order. Default, and -: standard input."`
+
+	Format         feed.Format `default:"json" enum:"json,lines,binary,records" help:"json: a record for each JSON value; lines: for each line; binary: for each file; records: whole records, as consume --json prints them."`
+	NoSplit        bool        `help:"Keep an input that is a single JSON array as one record."`
+	Key            *string     `placeholder:"KEY" help:"Key of every record."`
+	KeyField       string      `placeholder:"PATH" help:"Field of each value that is its key, such as user.id."`
+	TimestampField string      `placeholder:"PATH" help:"Field of each value that is its timestamp."`
+	Partition      *int        `placeholder:"N" help:"Partition of every record."`
+
+	BatchBytes    sizeLimit `default:"1MiB" help:"Size at which a batch is sent."`
+	BatchRecords  count     `default:"10000" help:"Most records in a batch."`
+	MaxValueBytes sizeLimit `default:"16MiB" help:"Longest value that is read into memory."`
+}
+
+// Validate is called by kong once the flags are set.
+func (c *produceCmd) Validate() error {
+	fields := c.KeyField != "" || c.TimestampField != ""
+	switch {
+	case c.Key != nil && c.KeyField != "":
+		return errors.New("give --key or --key-field, not both")
+	case c.Format == feed.Records && (c.Key != nil || fields):
+		return errors.New("--format records takes keys and timestamps from the records")
+	case c.Format != feed.JSON && fields:
+		return errors.New("--key-field and --timestamp-field need --format json")
+	}
+	return c.topicArg.Validate()
+}
+
+func (c *produceCmd) Run(ctx context.Context) error {
+	if len(c.Files) == 0 {
+		c.Files = []string{stdinPath}
+	}
+	progress, err := newProgress(c.Files)
+	if err != nil {
+		return err
+	}
+	records := feed.New(c.client, feed.Options{
+		Topic:  c.Topic,
+		Format: c.Format,
+		Split:  !c.NoSplit,
+		Values: client.ValuesOptions{
+			ProduceOptions: client.ProduceOptions{Partition: c.Partition},
+			Key:            c.Key,
+			KeyField:       c.KeyField,
+			TimestampField: c.TimestampField,
+		},
+		BatchBytes:    int(c.BatchBytes),
+		BatchRecords:  int(c.BatchRecords),
+		MaxValueBytes: int(c.MaxValueBytes),
+	})
+	for _, path := range c.Files {
+		if err = sendFile(ctx, records, path, progress); err != nil {
+			break
+		}
+	}
+	progress.erase()
+	if err != nil {
+		return err
+	}
+	return c.show(map[string]int{"count": records.Stored()}, func(t *table) {
+		t.row(fmt.Sprintf("%s stored in %s", feed.Count(records.Stored()), c.Topic))
+	})
+}
+
+func sendFile(ctx context.Context, records *feed.Feed, path string, progress io.Writer) (err error) {
+	file, name := os.Stdin, "standard input"
+	if path != stdinPath {
+		if file, err = os.Open(path); err != nil {
+			return fmt.Errorf("%w (%s stored)", err, feed.Count(records.Stored()))
+		}
+		defer file.Close() //nolint:errcheck // only read from
+		name = path
+	}
+	info, err := file.Stat()
+	mayStall := err != nil || !info.Mode().IsRegular()
+	return records.Send(ctx, feed.Input{Name: name, Reader: io.TeeReader(file, progress), MayStall: mayStall})
+}

@@ -1,0 +1,35 @@
+package cli
+
+import (
+	"os"
+	"time"
+
+	"github.com/millrace-mq/millrace/openapi/client"
+)
+
+// remote is the flags of every command that calls a cluster. The client is
+// ready by the time that the command runs.
+type remote struct {
+	URL      []string `default:"http://127.0.0.1:8470" help:"Brokers, tried in turn." placeholder:"URL"`
+	Token    string   `help:"Bearer token to send."`
+	RetryFor period   `default:"1m" help:"How long to keep trying a cluster that stops answering."`
+	JSON     bool     `help:"Print JSON, for scripts."`
+
+	client *client.Client
+}
+
+// AfterApply is called by kong once the flags are set.
+func (r *remote) AfterApply() (err error) {
+	r.client, err = client.New(client.Config{URLs: r.URL, Token: r.Token, RetryFor: time.Duration(r.RetryFor)})
+	return err
+}
+
+// show prints the document under --json, and otherwise the rows that fill adds.
+func (r *remote) show(document any, fill func(*table)) error {
+	if r.JSON {
+		return printJSON(os.Stdout, document)
+	}
+	var t table
+	fill(&t)
+	return t.print()
+}

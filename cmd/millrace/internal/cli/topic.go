@@ -1,0 +1,150 @@
+package cli
+
+import (
+	"context"
+	"errors"
+
+	"github.com/millrace-mq/millrace/openapi"
+)
+
+type topicCmd struct {
+	Create   topicCreateCmd   `cmd:"" help:"Create a topic."`
+	List     topicListCmd     `cmd:"" help:"List the topics."`
+	Describe topicDescribeCmd `cmd:"" help:"Show a topic's settings and partitions."`
+	Alter    topicAlterCmd    `cmd:"" help:"Change a topic's settings."`
+	Delete   topicDeleteCmd   `cmd:"" help:"Delete a topic and its records."`
+}
+
+// topicArg is what every command on one topic starts with.
+type topicArg struct {
+	Topic string `arg:"" help:"Name of the topic."`
+	remote
+}
+
+// Validate is called by kong once the arguments are set.
+func (a *topicArg) Validate() error {
+	if a.Topic == "" {
+		return errors.New("the topic's name is missing")
+	}
+	return nil
+}
+
+// topicFlags are settings. The broker checks their ranges, and has the defaults.
+type topicFlags struct {
+	Partitions     *int    `placeholder:"N" help:"Number of partitions. Raising it sends keys to other partitions."`
+	Replicas       *int    `placeholder:"N" help:"Copies kept of each partition."`
+	MinInSync      *int    `placeholder:"N" help:"Fewest copies behind an acknowledgement."`
+	Retention      *string `placeholder:"DURATION" help:"How long records are kept, such as 168h, or forever."`
+	RetentionBytes *size   `placeholder:"SIZE" help:"Bytes kept in each partition; 0 is no limit."`
+	SegmentBytes   *size   `placeholder:"SIZE" help:"Size at which a partition starts a new file."`
+	MaxRecordBytes *size   `placeholder:"SIZE" help:"Largest record."`
+}
+
+func (f topicFlags) settings() openapi.TopicSettings {
+	s := openapi.TopicSettings{
+		Partitions:     f.Partitions,
+		Replicas:       f.Replicas,
+		MinInSync:      f.MinInSync,
+		Retention:      f.Retention,
+		RetentionBytes: (*int64)(f.RetentionBytes),
+		SegmentBytes:   (*int64)(f.SegmentBytes),
+	}
+	if f.MaxRecordBytes != nil {
+		s.MaxRecordBytes = new(int(*f.MaxRecordBytes))
+	}
+	return s
+}
+
+// topics adds a heading, and a row for each topic.
+func (t *table) topics(topics ...openapi.Topic) {
+	t.row("TOPIC", "PARTITIONS", "REPLICAS", "MIN IN SYNC", "RETENTION", "RETENTION BYTES", "SEGMENT", "MAX RECORD")
+	for _, topic := range topics {
+		retained := "no limit"
+		if topic.RetentionBytes > 0 {
+			retained = bytesCell(topic.RetentionBytes)
+		}
+		t.row(topic.Name, topic.Partitions, topic.Replicas, topic.MinInSync, topic.Retention,
+			retained, bytesCell(topic.SegmentBytes), bytesCell(topic.MaxRecordBytes))
+	}
+}
+
+type topicCreateCmd struct {
+	topicFlags
+	topicArg
+}
+
+func (c *topicCreateCmd) Run(ctx context.Context) error {
+	topic, err := c.client.CreateTopic(ctx, c.Topic, c.settings())
+	if err != nil {
+		return err
+	}
+	return c.show(topic, func(t *table) { t.topics(topic) })
+}
+
+type topicListCmd struct{ remote }
+
+func (c *topicListCmd) Run(ctx context.Context) error {
+	topics, err := c.client.Topics(ctx)
+	if err != nil {
+		return err
+	}
+	return c.show(openapi.TopicList{Topics: topics}, func(t *table) { t.topics(topics...) })
+}
+
+type topicDescribeCmd struct{ topicArg }
+
+func (c *topicDescribeCmd) Run(ctx context.Context) error {
+	topic, err := c.client.Topic(ctx, c.Topic)
+	if err != nil {
+		return err
+	}
+	partitions, err := c.client.Partitions(ctx, c.Topic)
+	if err != nil {
+		return err
+	}
+	return c.show(map[string]any{"topic": topic, "partitions": partitions}, func(t *table) {
+		t.topics(topic)
+		t.row()
+		t.row("PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN SYNC", "START", "END", "SIZE")
+		for _, p := range partitions {
+			size := "-"
+			if p.SizeBytes != nil {
+				size = bytesCell(*p.SizeBytes)
+			}
+			t.row(p.Partition, orDash(p.Leader), p.LeaderEpoch, idsCell(p.Replicas), idsCell(p.ISR),
+				orDash(p.StartOffset), orDash(p.EndOffset), size)
+		}
+	})
+}
+
+type topicAlterCmd struct {
+	topicFlags
+	topicArg
+}
+
+func (c *topicAlterCmd) Run(ctx context.Context) error {
+	if c.topicFlags == (topicFlags{}) {
+		return errors.New("name a setting to change, such as --retention 24h")
+	}
+	before, err := c.client.Topic(ctx, c.Topic)
+	if err != nil {
+		return err
+	}
+	topic, err := c.client.AlterTopic(ctx, c.Topic, c.settings())
+	if err != nil {
+		return err
+	}
+	if topic.Partitions > before.Partitions {
+		report("warning: keys now go to other partitions, so a key's new records may be read before its old ones")
+	}
+	return c.show(topic, func(t *table) { t.topics(topic) })
+}
+
+type topicDeleteCmd struct{ topicArg }
+
+func (c *topicDeleteCmd) Run(ctx context.Context) error {
+	if err := c.client.DeleteTopic(ctx, c.Topic); err != nil {
+		return err
+	}
+	return c.show(map[string]string{"deleted": c.Topic}, func(t *table) { t.row("deleted topic " + c.Topic) })
+}

@@ -1,0 +1,102 @@
+package cli
+
+import (
+	"bytes"
+	"fmt"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/millrace-mq/millrace/openapi/client"
+)
+
+// count is a flag's whole number, at least 1.
+type count int
+
+func (c *count) UnmarshalText(text []byte) error {
+	n, err := strconv.ParseInt(string(text), 10, 32)
+	if err != nil || n < 1 {
+		return fmt.Errorf("%q is not a whole number from 1 to %d", text, math.MaxInt32)
+	}
+	*c = count(n)
+	return nil
+}
+
+// size is a flag's number of bytes, with or without a unit.
+type size int64
+
+func (s *size) UnmarshalText(text []byte) error {
+	n, err := humanize.ParseBytes(string(text))
+	// ParseBytes drops commas, which would read 1,5GiB as 15GiB.
+	if err != nil || n > math.MaxInt64 || bytes.ContainsRune(text, ',') {
+		return fmt.Errorf("%q is not a size such as 4096, 16MiB or 1.5GB", text)
+	}
+	*s = size(n)
+	return nil
+}
+
+// sizeLimit is a size of at least 1.
+type sizeLimit int64
+
+func (s *sizeLimit) UnmarshalText(text []byte) error {
+	if err := (*size)(s).UnmarshalText(text); err != nil {
+		return err
+	}
+	if *s == 0 {
+		return fmt.Errorf("%q is less than 1 byte", text)
+	}
+	return nil
+}
+
+// period is a flag's duration, above zero.
+type period time.Duration
+
+func (p *period) UnmarshalText(text []byte) error {
+	d, err := time.ParseDuration(string(text))
+	if err != nil || d <= 0 {
+		return fmt.Errorf("%q is not a duration above zero, such as 500ms, 30s or 168h", text)
+	}
+	*p = period(d)
+	return nil
+}
+
+// moment is a flag's time: RFC 3339, epoch milliseconds, or a duration ago.
+type moment time.Time
+
+func (m *moment) UnmarshalText(text []byte) error {
+	if t, err := time.Parse(time.RFC3339, string(text)); err == nil {
+		*m = moment(t)
+	} else if ms, err := strconv.ParseInt(string(text), 10, 64); err == nil {
+		*m = moment(time.UnixMilli(ms))
+	} else if ago, err := time.ParseDuration(string(text)); err == nil && ago > 0 {
+		*m = moment(time.Now().Add(-ago))
+	} else {
+		return fmt.Errorf("%q is not a time such as 2026-01-31T09:00:00Z, epoch milliseconds, or a duration ago such as 15m", text)
+	}
+	return nil
+}
+
+// start is a flag's place to begin reading.
+type start struct {
+	client.Start
+	absolute bool // it means something in one partition only
+}
+
+func (s *start) UnmarshalText(text []byte) error {
+	n, err := strconv.ParseInt(string(text), 10, 64)
+	switch {
+	case string(text) == "earliest":
+		*s = start{}
+	case string(text) == "latest":
+		*s = start{Start: client.Latest()}
+	case err != nil:
+		return fmt.Errorf("%q is not an offset, earliest, latest, or -N for the last N", text)
+	case text[0] == '-':
+		*s = start{Start: client.Last(-n)}
+	default:
+		*s = start{Start: client.At(n), absolute: true}
+	}
+	return nil
+}

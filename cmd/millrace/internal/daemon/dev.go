@@ -1,0 +1,61 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace-mq/millrace/cluster"
+)
+
+// Dev runs etcd and several brokers in this process until ctx ends. They listen
+// on ports from c.Listen up, or each on a free one if that is 0, and each has a
+// folder of its own in c.Broker.DataDir.
+func Dev(ctx context.Context, c Config, brokers int) (err error) {
+	root := c.Broker.DataDir
+	if _, err := os.Stat(brokerDir(root, brokers+1)); err == nil {
+		return fmt.Errorf("%s holds more than %d brokers; raise --brokers, or give another --data", root, brokers)
+	}
+	listeners, err := listen(c, brokers)
+	if err != nil {
+		return err
+	}
+	defer closeAll(listeners...)
+	etcd, err := cluster.StartEtcd(ctx, filepath.Join(root, "etcd"), "", c.Logger)
+	if err != nil {
+		return unlessStopped(ctx, err)
+	}
+	defer func() { err = errors.Join(err, etcd.Close()) }()
+	c.Broker.Etcd.Endpoints = etcd.Endpoints()
+
+	group, ctx := errgroup.WithContext(ctx)
+	var starting sync.WaitGroup
+	var urls []string
+	for i, listener := range listeners {
+		member := c
+		member.Broker.ID, member.Broker.DataDir = i+1, brokerDir(root, i+1)
+		member.Logger = c.Logger.With("broker", i+1)
+		urls = append(urls, localURL(listener))
+		starting.Add(1)
+		started := sync.OnceFunc(starting.Done)
+		group.Go(func() error {
+			defer started()
+			return serve(ctx, member, listener, started)
+		})
+	}
+	starting.Wait()
+	if ctx.Err() == nil {
+		c.Logger.Info("cluster ready", "urls", strings.Join(urls, ","))
+	}
+	return group.Wait()
+}
+
+func brokerDir(root string, id int) string {
+	return filepath.Join(root, fmt.Sprintf("broker%d", id))
+}

@@ -1,0 +1,52 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"net"
+)
+
+// listen binds count ports from c.Listen up, unless that would open a broker
+// to the network unasked.
+func listen(c Config, count int) ([]net.Listener, error) {
+	addr, err := net.ResolveTCPAddr("tcp", c.Listen)
+	if err != nil {
+		return nil, fmt.Errorf("--listen takes HOST:PORT: %w", err)
+	}
+	if !addr.IP.IsLoopback() && !c.NoAuth {
+		return nil, fmt.Errorf("--listen %s is beyond loopback, where anyone who can connect could read, write and delete; give --no-auth to accept that", c.Listen)
+	}
+	everywhere := addr.IP == nil || addr.IP.IsUnspecified()
+	if everywhere && len(c.Broker.Etcd.Endpoints) > 0 && c.Broker.Advertise == "" {
+		return nil, errors.New("--listen names no single address, so --advertise must say where other brokers reach this one")
+	}
+	var listeners []net.Listener
+	for range count {
+		listener, err := net.ListenTCP("tcp", addr)
+		if err != nil {
+			closeAll(listeners...)
+			return nil, err
+		}
+		listeners = append(listeners, listener)
+		if addr.Port != 0 {
+			addr.Port++
+		}
+	}
+	return listeners, nil
+}
+
+// closeAll takes listeners that a server may have closed already.
+func closeAll(listeners ...net.Listener) {
+	for _, listener := range listeners {
+		_ = listener.Close()
+	}
+}
+
+// localURL is where this machine reaches a listener.
+func localURL(listener net.Listener) string {
+	addr := *listener.Addr().(*net.TCPAddr)
+	if addr.IP.IsUnspecified() {
+		addr.IP = net.IPv4(127, 0, 0, 1)
+	}
+	return "http://" + addr.String()
+}

@@ -1,0 +1,101 @@
+package main_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/millrace-mq/millrace/cmd/internal/testbed"
+	"github.com/millrace-mq/millrace/openapi/client"
+)
+
+var (
+	killRounds = flag.Int("kill-rounds", 5, "how often a broker under load is killed")
+	etcdOutage = flag.Duration("etcd-outage", 5*time.Second, "how long etcd stays stopped")
+)
+
+// patience bounds a test. It is far above what any should take.
+const patience = 2 * time.Minute
+
+var (
+	binDir         string
+	millraceBinary = builtOnce(testbed.Millrace, "millrace")
+	etcdBinary     = builtOnce(testbed.Etcd, "etcd")
+)
+
+func TestMain(m *testing.M) {
+	var err error
+	if binDir, err = os.MkdirTemp("", "millrace-bin"); err == nil {
+		m.Run()
+		err = os.RemoveAll(binDir)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func builtOnce(program, name string) func(*testing.T) string {
+	build := sync.OnceValue(func() error {
+		return testbed.Build(context.Background(), program, filepath.Join(binDir, name))
+	})
+	return func(t *testing.T) string {
+		t.Helper()
+		must(t, build())
+		return filepath.Join(binDir, name)
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func within(t *testing.T, limit time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), limit)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// startBrokers runs one broker with etcd embedded, or several on an etcd process.
+func startBrokers(t *testing.T, brokers int, flags ...string) *testbed.Cluster {
+	t.Helper()
+	options := testbed.Options{Millrace: millraceBinary(t), Dir: t.TempDir(), Brokers: brokers, Flags: flags}
+	if brokers > 1 {
+		options.Etcd = etcdBinary(t)
+	}
+	c, err := testbed.Start(within(t, patience), options)
+	must(t, err)
+	t.Cleanup(func() {
+		must(t, c.Close())
+		for _, b := range c.Brokers {
+			if t.Failed() {
+				t.Logf("broker %d:\n%s", b.ID, b.LogTail())
+			}
+		}
+	})
+	return c
+}
+
+// background starts millrace, and kills it when the test ends.
+func background(t *testing.T, args ...string) *testbed.Process {
+	t.Helper()
+	p := testbed.NewProcess(filepath.Join(t.TempDir(), "output"), millraceBinary(t), args...)
+	must(t, p.Start())
+	t.Cleanup(p.Kill)
+	return p
+}
+
+func connect(t *testing.T, urls ...string) *client.Client {
+	t.Helper()
+	api, err := client.New(client.Config{URLs: urls})
+	must(t, err)
+	return api
+}

@@ -1,0 +1,93 @@
+package main_test
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/millrace-mq/millrace/cmd/internal/testbed"
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/client"
+)
+
+// awaitOutput waits for a process's output to match, and returns the last group.
+func awaitOutput(ctx context.Context, t *testing.T, p *testbed.Process, pattern string) (group string) {
+	t.Helper()
+	must(t, testbed.Poll(ctx, func() error {
+		running := p.Running()
+		match := regexp.MustCompile(pattern).FindStringSubmatch(p.Log())
+		if match != nil {
+			group = match[len(match)-1]
+			return nil
+		}
+		if !running {
+			t.Fatalf("the process ended with no %q in:\n%s", pattern, p.LogTail())
+		}
+		return fmt.Errorf("no %q in:\n%s", pattern, p.LogTail())
+	}))
+	return group
+}
+
+func TestServeLogsItsPortAndSpeaksHTTP2(t *testing.T) {
+	broker := background(t, "serve", "--listen", "127.0.0.1:0", "--data", t.TempDir(), "--log-format", "json")
+	ctx := within(t, patience)
+	url := awaitOutput(ctx, t, broker, `"msg":"serving","url":"(.*?)"`)
+
+	var protocols http.Protocols
+	protocols.SetUnencryptedHTTP2(true)
+	api, err := client.New(client.Config{URLs: []string{url}, HTTPClient: &http.Client{Transport: &http.Transport{Protocols: &protocols}}})
+	must(t, err)
+	status, err := api.Cluster(ctx)
+	must(t, err)
+	if len(status.Brokers) != 1 || status.Brokers[0].URL != url {
+		t.Errorf("got brokers %+v, want one at %s", status.Brokers, url)
+	}
+	must(t, broker.Stop(ctx))
+}
+
+func TestASecondSignalEndsTheProcessAtOnce(t *testing.T) {
+	broker := startBrokers(t, 1).Broker(1)
+	ctx := within(t, patience)
+	// A request whose body never comes holds a clean shutdown up.
+	conn, err := net.Dial("tcp", strings.TrimPrefix(broker.URL, "http://"))
+	must(t, err)
+	t.Cleanup(func() { must(t, conn.Close()) })
+	_, err = fmt.Fprint(conn, "POST /v1/topics HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: 9\r\n\r\n")
+	must(t, err)
+	_, err = conn.Read(make([]byte, 1))
+	must(t, err)
+
+	must(t, broker.Signal(os.Interrupt))
+	awaitOutput(ctx, t, broker.Process, "shutting down")
+	if err := broker.Stop(ctx); err == nil || strings.Contains(broker.Log(), "msg=stopped") {
+		t.Errorf("the shutdown ran its course: %v", err)
+	}
+}
+
+func TestDevClusterKeepsItsRecordsAcrossARestart(t *testing.T) {
+	args := []string{"dev", "--listen", "127.0.0.1:0", "--data", t.TempDir()}
+	for run := range 2 {
+		dev := background(t, args...)
+		ctx := within(t, patience)
+		urls := strings.Split(awaitOutput(ctx, t, dev, `cluster ready" urls=(\S+)`), ",")
+		if run == 0 {
+			topic, err := connect(t, urls[0]).CreateTopic(ctx, "kept", openapi.TopicSettings{})
+			if err != nil || topic.Replicas != 3 {
+				t.Fatalf("got %+v, %v; want 3 replicas", topic, err)
+			}
+		}
+		_, err := connect(t, urls[1]).ProduceValues(ctx, "kept", []byte("1"), client.ValuesOptions{})
+		must(t, err)
+		page, err := connect(t, urls[2]).Fetch(ctx, "kept", 0, client.Query{})
+		if err != nil || len(page.Records) != run+1 {
+			t.Fatalf("run %d: got %+v, %v", run, page, err)
+		}
+		must(t, dev.Stop(ctx))
+	}
+	awaitOutput(within(t, patience), t, background(t, append(args, "--brokers", "2")...), "holds more than 2 brokers")
+}

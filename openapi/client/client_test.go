@@ -1,0 +1,221 @@
+package client_test
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/handlers"
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/openapi/client"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// startBroker returns the API of a real broker that has the topic "t".
+func startBroker(t *testing.T, partitions int) http.Handler {
+	server := httptest.NewUnstartedServer(nil)
+	broker, err := cluster.Start(t.Context(), cluster.Config{DataDir: t.TempDir(), Advertise: "http://" + server.Listener.Addr().String()})
+	must(t, err)
+	server.Config.Handler = handlers.New(broker, handlers.Config{})
+	server.Start()
+	t.Cleanup(func() {
+		server.Close()
+		must(t, broker.Close())
+	})
+	_, err = broker.CreateTopic(t.Context(), "t", cluster.TopicSettings{Partitions: &partitions})
+	must(t, err)
+	return server.Config.Handler
+}
+
+// connect gives each handler a URL of its own.
+func connect(t *testing.T, config client.Config, servers ...http.HandlerFunc) *client.Client {
+	for _, handler := range servers {
+		server := httptest.NewServer(handler)
+		t.Cleanup(server.Close)
+		config.URLs = append(config.URLs, server.URL)
+	}
+	api, err := client.New(config)
+	must(t, err)
+	return api
+}
+
+// losingReplies carries each request out, and then drops the connection.
+func losingReplies(broker http.Handler) http.HandlerFunc {
+	return func(_ http.ResponseWriter, r *http.Request) {
+		broker.ServeHTTP(httptest.NewRecorder(), r)
+		panic(http.ErrAbortHandler)
+	}
+}
+
+func values(records []openapi.Record) string {
+	texts := make([]string, len(records))
+	for i, r := range records {
+		texts[i] = string(r.Value)
+	}
+	return strings.Join(texts, " ")
+}
+
+func TestRecordsComeBackAsTheyWereSent(t *testing.T) {
+	api := connect(t, client.Config{}, startBroker(t, 1).ServeHTTP)
+	sent := []openapi.NewRecord{
+		{ValueBase64: []byte{}, KeyBase64: []byte{0xff}},
+		{ValueBase64: []byte{0}, Key: new(""), Headers: map[string]string{"a": "b"}},
+	}
+	for _, value := range []string{`90071992547409931`, `1e400`, `null`, `""`, `{}`, `{"b":1.10,"b":"<\u0041\ud800>"}`} {
+		sent = append(sent, openapi.NewRecord{Value: json.RawMessage(value)})
+	}
+	_, err := api.Produce(t.Context(), "t", sent, client.ProduceOptions{})
+	must(t, err)
+
+	page, err := api.Fetch(t.Context(), "t", 0, client.Query{})
+	must(t, err)
+	var fetched []openapi.NewRecord
+	for _, r := range page.Records {
+		fetched = append(fetched, openapi.NewRecord{Key: r.Key, KeyBase64: r.KeyBase64, Value: r.Value, ValueBase64: r.ValueBase64, Headers: r.Headers})
+	}
+	if diff := cmp.Diff(sent, fetched); diff != "" {
+		t.Errorf("(-sent +fetched):\n%s", diff)
+	}
+	var streamed []openapi.Record
+	for r, err := range api.Stream(t.Context(), "t", nil, client.Query{}) {
+		must(t, err)
+		streamed = append(streamed, r)
+	}
+	if diff := cmp.Diff(page.Records, streamed); diff != "" {
+		t.Errorf("(-fetched +streamed):\n%s", diff)
+	}
+}
+
+func TestAProduceWhoseReplyIsLostIsStoredOnce(t *testing.T) {
+	broker := startBroker(t, 4)
+	badGateway := func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "<html>", http.StatusBadGateway) }
+	api := connect(t, client.Config{}, losingReplies(broker), badGateway, broker.ServeHTTP)
+	reply, err := api.ProduceValues(t.Context(), "t", []byte("1 2"), client.ValuesOptions{})
+	must(t, err)
+	page, err := api.FetchTopic(t.Context(), "t", client.Query{})
+	if err != nil || reply.Count != 2 || values(page.Records) != "1 2" {
+		t.Errorf("got %+v, then %q, %v", reply, values(page.Records), err)
+	}
+}
+
+func TestAnErrorSaysWhetherRecordsMayBeStored(t *testing.T) {
+	broker := startBroker(t, 1)
+	lossy := connect(t, client.Config{RetryFor: 50 * time.Millisecond}, losingReplies(broker))
+	if _, err := lossy.ProduceValues(t.Context(), "t", []byte("1"), client.ValuesOptions{}); !errors.Is(err, client.ErrUncertain) {
+		t.Errorf("with every reply lost: got %v", err)
+	}
+	api := connect(t, client.Config{}, broker.ServeHTTP)
+	_, err := api.Produce(t.Context(), "t", []openapi.NewRecord{{Value: []byte("2")}}, client.ProduceOptions{Partition: new(0), ExpectedOffset: new(int64(0))})
+	if !apierr.Is(err, apierr.OffsetConflict) || errors.Is(err, client.ErrUncertain) {
+		t.Errorf("at a taken offset: got %v", err)
+	}
+	_, err = api.Fetch(t.Context(), "t", 0, client.Query{Start: client.At(5)})
+	if refusal, ok := errors.AsType[*client.Error](err); !ok || refusal.Code != apierr.OffsetOutOfRange || *refusal.EndOffset != 1 {
+		t.Errorf("past the end: got %v", err)
+	}
+}
+
+func TestAChangeThatMayHaveArrivedIsNotRepeated(t *testing.T) {
+	broker := startBroker(t, 1)
+	api := connect(t, client.Config{}, losingReplies(broker), broker.ServeHTTP)
+	if _, err := api.CreateTopic(t.Context(), "new", openapi.TopicSettings{}); err == nil || apierr.Is(err, apierr.TopicExists) {
+		t.Errorf("got %v, want the lost connection", err)
+	}
+}
+
+func TestListsFollowEveryPageAndCarryTheToken(t *testing.T) {
+	broker := startBroker(t, 5)
+	api := connect(t, client.Config{Token: "secret"}, func(w http.ResponseWriter, r *http.Request) {
+		if got := r.Header.Get("Authorization"); got != "Bearer secret" {
+			t.Errorf("got Authorization %q", got)
+		}
+		r.URL.RawQuery += "&limit=2"
+		broker.ServeHTTP(w, r)
+	})
+	partitions, err := api.Partitions(t.Context(), "t")
+	if err != nil || len(partitions) != 5 || partitions[4].Partition != 4 {
+		t.Errorf("got %+v, %v", partitions, err)
+	}
+}
+
+func TestAPartitionsOwnRoutes(t *testing.T) {
+	api := connect(t, client.Config{}, startBroker(t, 2).ServeHTTP)
+	options := client.ValuesOptions{Format: client.NDJSON, SkipInvalid: true, ProduceOptions: client.ProduceOptions{Partition: new(1), Detail: true}}
+	reply, err := api.ProduceValues(t.Context(), "t", []byte("[1]\noops\n[2]\n"), options)
+	if err != nil || len(reply.Records) != 2 || len(reply.Skipped) != 1 {
+		t.Fatalf("produce: got %+v, %v", reply, err)
+	}
+	if page, err := api.FetchTopic(t.Context(), "t", client.Query{Start: client.AtEach(reply.Records[1])}); err != nil || values(page.Records) != "[2]" {
+		t.Errorf("fetch: got %+v, %v", page, err)
+	}
+	if p, err := api.Partition(t.Context(), "t", 1); err != nil || *p.EndOffset != 2 {
+		t.Errorf("partition: got %+v, %v", p, err)
+	}
+	if segments, err := api.Segments(t.Context(), "t", 1); err != nil || len(segments) != 1 {
+		t.Errorf("segments: got %+v, %v", segments, err)
+	}
+	if p, err := api.Elect(t.Context(), "t", 1, openapi.ElectRequest{Broker: 1}); err != nil || *p.Leader != 1 {
+		t.Errorf("elect: got %+v, %v", p, err)
+	}
+}
+
+func TestAStreamCutBetweenRecordsEndsWithAnError(t *testing.T) {
+	api := connect(t, client.Config{}, func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = fmt.Fprintln(w, `{"value":1}`)
+		w.(http.Flusher).Flush()
+		panic(http.ErrAbortHandler)
+	})
+	var errs []error
+	for _, err := range api.Stream(t.Context(), "t", nil, client.Query{}) {
+		errs = append(errs, err)
+	}
+	if len(errs) != 2 || errs[0] != nil || errs[1] == nil {
+		t.Errorf("got %v, want a record and then an error", errs)
+	}
+}
+
+func TestFollowFromLatestMissesNothingWhenRepliesAreLost(t *testing.T) {
+	for _, partition := range []*int{nil, new(0)} {
+		broker := startBroker(t, 1)
+		writer := connect(t, client.Config{}, broker.ServeHTTP)
+		var requests atomic.Int64
+		api := connect(t, client.Config{}, func(w http.ResponseWriter, r *http.Request) {
+			if requests.Add(1)%2 == 0 {
+				losingReplies(broker)(w, r)
+			}
+			broker.ServeHTTP(w, r)
+		})
+		produce := func(value int) {
+			_, err := writer.ProduceValues(t.Context(), "t", fmt.Append(nil, value), client.ValuesOptions{})
+			must(t, err)
+		}
+		produce(0)
+		var got []openapi.Record
+		for page, err := range api.Follow(t.Context(), "t", partition, client.Query{Start: client.Latest()}) {
+			must(t, err)
+			if got = append(got, page.Records...); len(got) >= 3 {
+				break
+			}
+			produce(len(got) + 1)
+		}
+		if values(got) != "1 2 3" {
+			t.Errorf("got %q", values(got))
+		}
+	}
+}
