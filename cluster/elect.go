@@ -1,0 +1,72 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+// Elect makes a broker the partition's leader and its preferred one, so that
+// leadership stays there. A replica outside the in-sync set may lack
+// acknowledged records, and is elected only with acceptDataLoss.
+func (b *Broker) Elect(ctx context.Context, t Topic, partition, broker int, acceptDataLoss bool) error {
+	if err := t.checkPartition(partition); err != nil {
+		return err
+	}
+	key := meta.PartitionKey{TopicID: t.ID, Index: partition}
+	return b.changeTopic(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+		if _, err := b.current(view, t); err != nil {
+			return 0, err
+		}
+		next, err := b.electedRecord(ctx, view, key, broker, acceptDataLoss)
+		if err != nil {
+			return 0, err
+		}
+		revisions, err := b.client.ChangePartitions(ctx, meta.Change{Key: key, Next: next, Trusts: broker, TrustsRevision: view.Live[broker].Revision})
+		if err != nil {
+			return 0, err
+		} else if revisions[0] == 0 {
+			return 0, meta.ErrConflict
+		}
+		if next.LostSince(next.Epoch - 1) {
+			b.config.Logger.Warn("an operator accepted data loss", "topic", t.Name, "partition", partition, "leader", broker)
+		}
+		return revisions[0], nil
+	})
+}
+
+func (b *Broker) electedRecord(ctx context.Context, view *meta.View, key meta.PartitionKey, broker int, acceptDataLoss bool) (meta.Partition, error) {
+	p := view.Partition(key)
+	_, known := view.Brokers[broker]
+	live, alive := view.Live[broker]
+	switch {
+	case !known:
+		return p, apierr.New(apierr.BrokerNotFound, "no broker %d; see GET /v1/cluster", broker)
+	case !slices.Contains(p.Replicas, broker):
+		return p, apierr.New(apierr.Conflict, "broker %d holds no replica of partition %d; its replicas are on %v", broker, key.Index, p.Replicas)
+	case !alive:
+		return p, apierr.New(apierr.Conflict, "broker %d is not running", broker)
+	case !p.InSync(broker) && !acceptDataLoss:
+		return p, apierr.New(apierr.Conflict, `broker %d is outside the in-sync set %v, so it may lack acknowledged records; to elect it all the same, send "accept_data_loss":true`, broker, p.ISR)
+	}
+	reports, err := b.replicas.Node(broker).Report(ctx, []meta.PartitionKey{key})
+	if err != nil {
+		return p, err
+	}
+	report := reports.Replicas[0]
+	if !report.Open || reports.Registration != live.Registration {
+		return p, apierr.New(apierr.LeaderUnavailable, "broker %d has not opened partition %d; see its log", broker, key.Index)
+	}
+
+	next := p.LedBy(broker, live.Registration)
+	others := slices.DeleteFunc(slices.Clone(p.Replicas), func(id int) bool { return id == broker })
+	next.Replicas = append([]int{broker}, others...)
+	if !p.InSync(broker) {
+		next.ISR = []int{broker}
+		// Past its watermark, its log may hold other records than were read there.
+		next = next.WithLoss(report.Committed)
+	}
+	return next, nil
+}

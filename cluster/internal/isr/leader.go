@@ -1,0 +1,199 @@
+// Package isr decides, for one partition in one leader epoch, what is
+// committed, who is in sync, and when the leader should give way. It does no
+// I/O and reads no clock: events and time go in, and changes for etcd come out.
+//
+// The invariant is that every broker that etcd lists in the in-sync set, or
+// might come to list through a write that is still open, has fsynced every
+// record below the watermark.
+package isr
+
+import (
+	"slices"
+	"time"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+)
+
+// World is what a leader knows beyond its own partition.
+type World struct {
+	Now    time.Time
+	MaxLag time.Duration
+	Live   map[int]meta.Live
+	// Heard tells when each follower's open exchange last carried anything.
+	Heard map[int]time.Time
+	// Connected is whether this broker's lease is known to be running.
+	Connected bool
+}
+
+// Leader is one broker's leadership of one partition in one epoch. It is not
+// safe for concurrent use.
+type Leader struct {
+	state  meta.Partition
+	quorum int
+	since  time.Time
+
+	epochStart int64 // the log's end when the epoch began
+	end        int64 // the leader's own synced end
+	watermark  int64
+
+	followers map[int]*follower
+	open      *proposal
+}
+
+// unknown is a follower's end until a fetch in this epoch vouches for it.
+const unknown = -1
+
+type follower struct {
+	end          int64
+	registration meta.Registration // under which end was reported
+	unfit        bool
+	// The follower owes the log up to target, and has since owingSince. Judging
+	// lag by this and not by the newest end lets it trail a busy leader.
+	target     int64
+	owingSince time.Time
+	// inSyncSince is when this leader first saw it in the in-sync set.
+	inSyncSince time.Time
+}
+
+// proposal is a write to the partition's key that etcd may yet apply.
+type proposal struct {
+	isr    []int       // the in-sync set that it would bring about
+	change meta.Change // the write itself or, once it has failed, the one that closes it
+	sent   bool
+}
+
+// New begins a leadership over a log that is synced up to end and known to be
+// committed up to watermark.
+func New(state meta.Partition, quorum int, end, watermark int64, now time.Time) *Leader {
+	l := &Leader{since: now, epochStart: end, end: end, watermark: watermark, followers: map[int]*follower{}}
+	l.Update(state, quorum, now)
+	return l
+}
+
+// Update takes in the partition's record, in the same epoch, as etcd has it.
+func (l *Leader) Update(state meta.Partition, quorum int, now time.Time) {
+	// Only a moved revision proves that a write can no longer be applied.
+	if l.open != nil && state.Revision != l.open.change.Next.Revision {
+		l.open = nil
+	}
+	for _, id := range state.Replicas {
+		if id == state.Leader {
+			continue
+		}
+		if l.followers[id] == nil {
+			l.followers[id] = &follower{end: unknown, target: l.end, owingSince: now}
+		}
+		if state.InSync(id) && !l.state.InSync(id) {
+			l.followers[id].inSyncSince = now
+		}
+	}
+	l.state, l.quorum = state, quorum
+	l.advance()
+}
+
+// Synced records that the leader's own log is on disk up to end.
+func (l *Leader) Synced(end int64, now time.Time) {
+	l.end = max(l.end, end)
+	for _, f := range l.followers {
+		l.charge(f, now)
+	}
+	l.advance()
+}
+
+// Fetched records that a follower's log matches the leader's and is on disk
+// up to end. An unfit follower is damaged or cannot write, and confirms nothing.
+func (l *Leader) Fetched(id int, registration meta.Registration, end int64, unfit bool, w World) {
+	f := l.followers[id]
+	if f == nil {
+		return
+	}
+	f.end, f.registration, f.unfit = end, registration, unfit
+	if unfit {
+		f.end = unknown
+	}
+	l.charge(f, w.Now)
+	// Under load a follower is level with the watermark only for a moment, so
+	// its joining is opened here and now, which holds the watermark to it.
+	l.admit(id, w)
+	l.advance()
+}
+
+// charge gives a follower that has met its target the next one.
+func (l *Leader) charge(f *follower, now time.Time) {
+	if f.end >= f.target {
+		f.target, f.owingSince = l.end, now
+	}
+}
+
+// advance moves the watermark to the least end among the members, counting
+// those of an open change too.
+func (l *Leader) advance() {
+	if len(l.state.ISR) < l.quorum {
+		return
+	}
+	least := l.end
+	for id, f := range l.followers {
+		if l.state.InSync(id) || (l.open != nil && slices.Contains(l.open.isr, id)) {
+			least = min(least, f.end)
+		}
+	}
+	l.watermark = max(l.watermark, least)
+}
+
+// End returns the leader's own synced end.
+func (l *Leader) End() int64 { return l.end }
+
+// Complete returns an offset that no committed record reaches. Earlier leaders
+// may have committed anything below the epoch's start.
+func (l *Leader) Complete() int64 { return max(l.watermark, l.epochStart) }
+
+// Watermark returns the offset below which every record is committed.
+func (l *Leader) Watermark() int64 { return l.watermark }
+
+// EndKnown reports whether the watermark is at least as high as any that
+// another leader, earlier or later, can have shown to a client.
+func (l *Leader) EndKnown(w World) bool {
+	if l.watermark < l.epochStart {
+		return false
+	}
+	// With its lease in doubt, a leader may have been replaced by any member
+	// that has stopped calling.
+	return w.Connected || !slices.ContainsFunc(l.state.ISR, func(id int) bool {
+		return id != l.state.Leader && w.quiet(id)
+	})
+}
+
+// Writable reports whether a new record could be committed: enough members
+// keep up, and any that do not can be dropped.
+func (l *Leader) Writable(w World) bool {
+	keepingUp := 0
+	for _, id := range l.state.ISR {
+		if id == l.state.Leader || l.keepsUp(id, w) {
+			keepingUp++
+		}
+	}
+	return keepingUp >= l.quorum && (w.Connected || keepingUp == len(l.state.ISR))
+}
+
+// keepsUp reports whether a follower can be expected to confirm new records.
+func (l *Leader) keepsUp(id int, w World) bool {
+	f := l.followers[id]
+	live, alive := w.Live[id]
+	switch {
+	case f.unfit, live.Full, !alive && w.quiet(id), l.silent(id, w):
+		return false
+	case f.end != unknown && f.end < l.watermark:
+		return false // it has lost records that it once confirmed
+	}
+	return f.end >= f.target || w.Now.Sub(f.owingSince) <= w.MaxLag
+}
+
+// silent reports whether a follower has not been heard for longer than it may lag.
+func (l *Leader) silent(id int, w World) bool {
+	return min(w.Now.Sub(w.Heard[id]), w.Now.Sub(l.since)) > w.MaxLag
+}
+
+// quietAfter is a few missed heartbeats.
+const quietAfter = 1500 * time.Millisecond
+
+func (w World) quiet(id int) bool { return w.Now.Sub(w.Heard[id]) > quietAfter }

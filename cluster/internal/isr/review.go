@@ -1,0 +1,147 @@
+package isr
+
+import (
+	"slices"
+	"time"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+)
+
+const (
+	// settleTime is how long the preferred replica must have been in sync
+	// before leadership returns to it.
+	settleTime = 2 * time.Second
+	// distrustTime is how long a broker that resigned is not handed the
+	// partition again, so that a lasting fault does not make leadership flap.
+	distrustTime = time.Minute
+)
+
+// Review returns the write, if any, that the driver should now try on the
+// partition's key; the caller fills in the change's Key. The leader is stuck
+// if its own log takes no writes. Unless the write is applied, the driver must
+// call Failed.
+func (l *Leader) Review(w World, stuck bool) (meta.Change, bool) {
+	if l.open == nil && w.Connected {
+		l.decide(w, stuck)
+	}
+	if !l.Pending() {
+		return meta.Change{}, false
+	}
+	l.open.sent = true
+	return l.open.change, true
+}
+
+// Pending reports whether a write is waiting for Review to hand it out.
+func (l *Leader) Pending() bool { return l.open != nil && !l.open.sent }
+
+// Failed records that the write last handed out was refused or timed out.
+// Since it may still be applied, it stays open until the key's revision has
+// moved, and the next write moves it by putting the old record back.
+func (l *Leader) Failed() {
+	if l.open == nil || !l.open.sent {
+		return
+	}
+	l.open.change, l.open.sent = meta.Change{Next: l.state}, false
+}
+
+func (l *Leader) decide(w World, stuck bool) {
+	if l.giveWay(w, stuck) || l.shrink(w) {
+		return
+	}
+	for _, id := range l.state.Replicas {
+		l.admit(id, w)
+	}
+	preferred := l.state.Replicas[0]
+	if l.open == nil && l.fitToLead(preferred, w) && l.trusted(preferred, w) &&
+		l.followers[preferred].end != unknown && w.Now.Sub(l.followers[preferred].inSyncSince) >= settleTime {
+		l.handOver(preferred, false, w)
+	}
+}
+
+// giveWay hands over if this leader is stopping, cannot write or cannot reach
+// its in-sync set, and another member may do better.
+func (l *Leader) giveWay(w World, stuck bool) bool {
+	leaving := !w.Live[l.state.Leader].Willing()
+	for _, id := range l.state.Replicas {
+		cutOff := l.candidate(id, w) && l.silent(id, w) && !l.Writable(w)
+		switch {
+		case leaving && l.fitToLead(id, w):
+			l.handOver(id, false, w)
+		case (cutOff || stuck && l.fitToLead(id, w)) && l.trusted(id, w):
+			l.handOver(id, true, w)
+		default:
+			continue
+		}
+		return true
+	}
+	return false
+}
+
+// candidate reports whether a broker could take over at all.
+func (l *Leader) candidate(id int, w World) bool {
+	return id != l.state.Leader && l.state.InSync(id) && w.Live[id].Willing() && !l.followers[id].unfit
+}
+
+// fitToLead reports whether a candidate is keeping up, and has not restarted
+// since it last showed what it holds.
+func (l *Leader) fitToLead(id int, w World) bool {
+	return l.candidate(id, w) && l.keepsUp(id, w) && l.followers[id].registration == w.Live[id].Registration
+}
+
+func (l *Leader) trusted(id int, w World) bool {
+	return id != l.state.Resigned || w.Now.Sub(l.since) >= distrustTime
+}
+
+func (l *Leader) handOver(id int, resigned bool, w World) {
+	next := l.state.LedBy(id, w.Live[id].Registration)
+	if resigned {
+		next.Resigned = l.state.Leader
+	}
+	l.propose(meta.Change{Next: next, Trusts: id, TrustsRevision: w.Live[id].Revision})
+}
+
+// shrink drops members that are dead, slow or leaving, as far as the quorum
+// allows. Those that still confirm records go last.
+func (l *Leader) shrink(w World) bool {
+	var behind, leaving []int
+	for _, id := range l.state.ISR {
+		switch {
+		case id == l.state.Leader:
+		case !l.keepsUp(id, w):
+			behind = append(behind, id)
+		case !w.Live[id].Willing():
+			leaving = append(leaving, id)
+		}
+	}
+	next := l.state
+	for _, id := range append(behind, leaving...) {
+		if len(next.ISR) > l.quorum {
+			next = next.Without(id)
+		}
+	}
+	if len(next.ISR) == len(l.state.ISR) {
+		return false
+	}
+	l.propose(meta.Change{Next: next})
+	return true
+}
+
+// admit opens a follower's joining, if a fetch under its present registration
+// has shown that it holds every record that any leader can have committed.
+func (l *Leader) admit(id int, w World) {
+	f, live := l.followers[id], w.Live[id]
+	if l.open != nil || !w.Connected || f == nil || l.state.InSync(id) {
+		return
+	}
+	if f.end < l.Complete() || f.registration != live.Registration || !live.Willing() || !l.keepsUp(id, w) {
+		return
+	}
+	next := l.state
+	next.ISR = append(slices.Clone(next.ISR), id)
+	slices.Sort(next.ISR)
+	l.propose(meta.Change{Next: next, Trusts: id, TrustsRevision: live.Revision})
+}
+
+func (l *Leader) propose(change meta.Change) {
+	l.open = &proposal{change: change, isr: change.Next.ISR}
+}

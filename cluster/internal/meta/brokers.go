@@ -1,0 +1,122 @@
+package meta
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// ErrExpired means that a lease has run out or was revoked.
+var ErrExpired = errors.New("the lease has expired")
+
+// NewID returns a random id for a cluster or a topic.
+func NewID() string {
+	var id [8]byte
+	rand.Read(id[:])
+	return hex.EncodeToString(id[:])
+}
+
+// Cluster returns the cluster's record. If there is none it founds the
+// cluster when told to, and otherwise returns the zero record.
+func (c *Client) Cluster(ctx context.Context, found bool) (Cluster, error) {
+	key := c.keys.cluster()
+	if found {
+		fresh := Cluster{Format: formatVersion, ID: NewID(), PeerSecret: rand.Text()}
+		if _, err := c.write(ctx, when(Unchanged(key, 0)), Put(key, fresh)); err != nil && !errors.Is(err, ErrConflict) {
+			return Cluster{}, err
+		}
+	}
+	var cluster Cluster
+	if _, err := c.get(ctx, key, &cluster); err != nil {
+		return Cluster{}, err
+	}
+	if cluster.Format > formatVersion {
+		return Cluster{}, fmt.Errorf("the metadata in etcd has format %d, and this version of Millrace reads up to %d", cluster.Format, formatVersion)
+	}
+	return cluster, nil
+}
+
+// Grant starts a lease. etcd counts in whole seconds, so ttl is rounded up.
+func (c *Client) Grant(ctx context.Context, ttl time.Duration) (Registration, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	lease, err := c.etcd.Grant(ctx, int64(math.Ceil(ttl.Seconds())))
+	if err != nil {
+		return 0, unavailable(err)
+	}
+	return Registration(lease.ID), nil
+}
+
+// Renew restarts a lease's time, or returns ErrExpired.
+func (c *Client) Renew(ctx context.Context, r Registration) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err := c.etcd.KeepAliveOnce(ctx, clientv3.LeaseID(r))
+	switch {
+	case errors.Is(err, rpctypes.ErrLeaseNotFound):
+		return ErrExpired
+	case err != nil:
+		return unavailable(err)
+	}
+	return nil
+}
+
+// Revoke ends a lease, if it has not ended, and with it the keys on it.
+func (c *Client) Revoke(ctx context.Context, r Registration) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if _, err := c.etcd.Revoke(ctx, clientv3.LeaseID(r)); err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
+		return unavailable(err)
+	}
+	return nil
+}
+
+// Register makes a broker known and live. It returns ErrConflict if the id is
+// live already, or if its known data folder is neither b's nor that of was,
+// the broker's record as the caller last saw it.
+func (c *Client) Register(ctx context.Context, id int, was, b Broker, live Live) (revision int64, err error) {
+	var known Broker
+	knownRevision, err := c.get(ctx, c.keys.broker(id), &known)
+	if err != nil {
+		return 0, err
+	}
+	if known.FolderID != was.FolderID && known.FolderID != b.FolderID {
+		return 0, ErrConflict
+	}
+	return c.write(ctx, when(Unchanged(c.keys.live(id), 0), Unchanged(c.keys.broker(id), knownRevision)),
+		Put(c.keys.broker(id), b), c.putLive(id, live))
+}
+
+// UpdateLive rewrites a broker's live record, under the same registration.
+func (c *Client) UpdateLive(ctx context.Context, id int, live Live) (revision int64, err error) {
+	held := clientv3.Compare(clientv3.LeaseValue(c.keys.live(id)), "=", int64(live.Registration))
+	return c.write(ctx, when(held), c.putLive(id, live))
+}
+
+func (c *Client) putLive(id int, live Live) clientv3.Op {
+	return Put(c.keys.live(id), live, clientv3.WithLease(clientv3.LeaseID(live.Registration)))
+}
+
+// Campaign makes the broker the controller, unless there is one.
+func (c *Client) Campaign(ctx context.Context, id int, r Registration) error {
+	key := c.keys.controller()
+	_, err := c.write(ctx, when(Unchanged(key, 0)), Put(key, Controller{Broker: id}, clientv3.WithLease(clientv3.LeaseID(r))))
+	return err
+}
+
+// Abdicate ends a controller's term.
+func (c *Client) Abdicate(ctx context.Context, term int64) error {
+	_, err := c.write(ctx, when(c.inTerm(term)), clientv3.OpDelete(c.keys.controller()))
+	return err
+}
+
+func (c *Client) inTerm(term int64) clientv3.Cmp {
+	return clientv3.Compare(clientv3.CreateRevision(c.keys.controller()), "=", term)
+}

@@ -1,0 +1,163 @@
+package meta
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+const relistDelay = 250 * time.Millisecond
+
+// Cache holds the newest View that this broker has seen. While etcd is away
+// it goes on giving the last one.
+type Cache struct {
+	client  *Client
+	logger  *slog.Logger
+	current atomic.Pointer[published]
+}
+
+type published struct {
+	view     *View
+	replaced chan struct{}
+}
+
+// NewCache lists the metadata. Run keeps it current.
+func NewCache(ctx context.Context, client *Client, logger *slog.Logger) (*Cache, error) {
+	view, err := client.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	c := &Cache{client: client, logger: logger}
+	c.current.Store(&published{view, make(chan struct{})})
+	return c, nil
+}
+
+// View returns the newest view.
+func (c *Cache) View() *View { return c.current.Load().view }
+
+// Watch returns the newest view, and a channel that closes when there is a
+// newer one.
+func (c *Cache) Watch() (*View, <-chan struct{}) {
+	p := c.current.Load()
+	return p.view, p.replaced
+}
+
+// Await returns the first view, from the newest on, that satisfies ok.
+func (c *Cache) Await(ctx context.Context, ok func(*View) bool) (*View, error) {
+	for {
+		view, replaced := c.Watch()
+		if ok(view) {
+			return view, nil
+		}
+		select {
+		case <-replaced:
+		case <-ctx.Done():
+			return nil, unavailable(ctx.Err())
+		}
+	}
+}
+
+// Reach returns a view that includes the write made at revision.
+func (c *Cache) Reach(ctx context.Context, revision int64) (*View, error) {
+	return c.Await(ctx, func(v *View) bool { return v.Revision >= revision })
+}
+
+// Sync returns a view with every record that etcd held when it was called.
+// It goes by the newest of them and not by etcd's own revision, which also
+// counts keys that the view never hears of.
+func (c *Cache) Sync(ctx context.Context) (*View, error) {
+	reply, err := c.client.Txn(ctx, nil, clientv3.OpGet(c.client.keys.state(), append(clientv3.WithLastRev(), clientv3.WithKeysOnly())...))
+	if err != nil {
+		return nil, err
+	}
+	var newest int64
+	for _, kv := range reply.Responses[0].GetResponseRange().Kvs {
+		newest = kv.ModRevision
+	}
+	return c.Reach(ctx, newest)
+}
+
+// Until returns a context that ends with ctx, or at the first view that
+// satisfies ended. The caller must call stop.
+func (c *Cache) Until(ctx context.Context, ended func(*View) bool) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		defer cancel()
+		_, _ = c.Await(ctx, ended) // which fails only by ctx's end
+	})
+	return ctx, func() { cancel(); watcher.Wait() }
+}
+
+// Run follows etcd until ctx ends. Whatever breaks a watch, compaction
+// included, it lists again.
+func (c *Cache) Run(ctx context.Context) {
+	for err := c.follow(ctx); ctx.Err() == nil; {
+		c.logger.Warn("cannot follow etcd; serving from the last metadata seen", "error", err)
+		select {
+		case <-time.After(relistDelay):
+		case <-ctx.Done():
+			return
+		}
+		var view *View
+		if view, err = c.client.List(ctx); err == nil {
+			c.publish(view)
+			err = c.follow(ctx)
+		}
+	}
+}
+
+func (c *Cache) follow(ctx context.Context) error {
+	// Without WithRequireLeader, a watch on a cut-off etcd member stays silent.
+	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
+	defer cancel()
+	prefix := c.client.keys.state()
+	for reply := range c.client.etcd.Watch(ctx, prefix, clientv3.WithPrefix(), clientv3.WithRev(c.View().Revision+1)) {
+		if err := reply.Err(); err != nil {
+			return err
+		}
+		if len(reply.Events) == 0 {
+			continue
+		}
+		e := edit(c.View())
+		for _, event := range reply.Events {
+			kv := event.Kv
+			if event.Type == clientv3.EventTypeDelete {
+				kv = nil
+			}
+			if err := e.apply(strings.TrimPrefix(string(event.Kv.Key), prefix), kv); err != nil {
+				return err
+			}
+			e.next.Revision = event.Kv.ModRevision
+		}
+		c.publish(e.next)
+	}
+	return errors.New("the watch ended")
+}
+
+func (c *Cache) publish(view *View) {
+	close(c.current.Swap(&published{view, make(chan struct{})}).replaced)
+}
+
+// List reads a View straight from etcd.
+func (c *Client) List(ctx context.Context) (*View, error) {
+	prefix := c.keys.state()
+	reply, err := c.Txn(ctx, nil, clientv3.OpGet(prefix, clientv3.WithPrefix()))
+	if err != nil {
+		return nil, err
+	}
+	e := edit(&View{})
+	e.next.Revision = reply.Header.Revision
+	for _, kv := range reply.Responses[0].GetResponseRange().Kvs {
+		if err := e.apply(strings.TrimPrefix(string(kv.Key), prefix), kv); err != nil {
+			return nil, err
+		}
+	}
+	return e.next, nil
+}

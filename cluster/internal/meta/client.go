@@ -1,0 +1,127 @@
+package meta
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+const (
+	// callTimeout is the deadline of every call to etcd.
+	callTimeout = 3 * time.Second
+	// chunkOps keeps a transaction, with those nested in it, inside etcd's
+	// default limit of 128 operations.
+	chunkOps = 64
+)
+
+// ErrConflict means that a write's comparison failed, so nothing was written.
+var ErrConflict = errors.New("the metadata changed meanwhile")
+
+// Options say how to reach etcd.
+type Options struct {
+	Endpoints      []string
+	Prefix         string
+	TLS            *tls.Config
+	User, Password string
+}
+
+// Client reads and writes one cluster's keys.
+type Client struct {
+	etcd *clientv3.Client
+	keys keys
+}
+
+// Connect returns a client, which reconnects by itself.
+func Connect(o Options) (*Client, error) {
+	reconnect := backoff.DefaultConfig // whose delay grows to two minutes
+	reconnect.BaseDelay, reconnect.MaxDelay = 50*time.Millisecond, 500*time.Millisecond
+	etcd, err := clientv3.New(clientv3.Config{
+		Endpoints:            o.Endpoints,
+		TLS:                  o.TLS,
+		Username:             o.User,
+		Password:             o.Password,
+		DialTimeout:          callTimeout,
+		DialKeepAliveTime:    10 * time.Second,
+		DialKeepAliveTimeout: callTimeout,
+		DialOptions:          []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: callTimeout})},
+		Logger:               zap.NewNop(),
+	})
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	return &Client{etcd: etcd, keys: keys(strings.TrimRight(o.Prefix, "/"))}, nil
+}
+
+// Close ends the connection.
+func (c *Client) Close() error { return c.etcd.Close() }
+
+// Txn runs ops if every comparison holds, and returns ErrConflict otherwise.
+func (c *Client) Txn(ctx context.Context, compare []clientv3.Cmp, ops ...clientv3.Op) (*clientv3.TxnResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	reply, err := c.etcd.Txn(ctx).If(compare...).Then(ops...).Commit()
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	if !reply.Succeeded {
+		return nil, ErrConflict
+	}
+	return reply, nil
+}
+
+// write is Txn for callers that need only the revision of their write.
+func (c *Client) write(ctx context.Context, compare []clientv3.Cmp, ops ...clientv3.Op) (revision int64, err error) {
+	reply, err := c.Txn(ctx, compare, ops...)
+	if err != nil {
+		return 0, err
+	}
+	return reply.Header.Revision, nil
+}
+
+// get decodes a key's current value and returns its revision, 0 if it is absent.
+func (c *Client) get(ctx context.Context, key string, value any) (revision int64, err error) {
+	reply, err := c.Txn(ctx, nil, clientv3.OpGet(key))
+	if err != nil {
+		return 0, err
+	}
+	kvs := reply.Responses[0].GetResponseRange().Kvs
+	if len(kvs) == 0 {
+		return 0, nil
+	}
+	if err := json.Unmarshal(kvs[0].Value, value); err != nil {
+		return 0, fmt.Errorf("etcd key %q: %w", key, err)
+	}
+	return kvs[0].ModRevision, nil
+}
+
+// Put returns the operation that stores a record as JSON.
+func Put(key string, record any, options ...clientv3.OpOption) clientv3.Op {
+	value, err := json.Marshal(record, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
+	if err != nil {
+		panic(err) // records are structs of strings and numbers
+	}
+	return clientv3.OpPut(key, string(value), options...)
+}
+
+// Unchanged compares a key's revision; 0 stands for an absent key.
+func Unchanged(key string, revision int64) clientv3.Cmp {
+	return clientv3.Compare(clientv3.ModRevision(key), "=", revision)
+}
+
+func when(compare ...clientv3.Cmp) []clientv3.Cmp { return compare }
+
+func unavailable(cause error) error {
+	return apierr.New(apierr.MetadataUnavailable, "etcd is not answering: %v", cause)
+}

@@ -1,0 +1,180 @@
+// Package meta is the cluster's metadata in etcd: its keys and records, the
+// transactions that change them, and a cached View kept by list-then-watch.
+//
+// Every write is a compare-and-swap. Leases only tell when to fail over;
+// safety never rests on them. A write that returns an error may still commit,
+// for as long as the revisions that it compares have not moved.
+package meta
+
+import (
+	"slices"
+	"time"
+)
+
+// formatVersion covers every key under the prefix.
+const formatVersion = 1
+
+// Cluster is written once, by the first broker.
+type Cluster struct {
+	Format     int    `json:"format"`
+	ID         string `json:"id"`
+	PeerSecret string `json:"peer_secret"`
+}
+
+// Broker is a known broker, running or not.
+type Broker struct {
+	URL  string `json:"url"`
+	Rack string `json:"rack,omitzero"`
+	// FolderID names the data folder that the broker's in-sync replicas are in.
+	FolderID string `json:"folder_id"`
+}
+
+// Registration is the id of the lease under which a broker is live. A restart
+// or an expiry gives it another.
+type Registration int64
+
+// Live is a running broker's record, which ends with its lease.
+type Live struct {
+	FolderID string `json:"folder_id"`
+	Stopping bool   `json:"stopping,omitzero"`
+	Full     bool   `json:"full,omitzero"`
+
+	Registration Registration `json:"-"`
+	Revision     int64        `json:"-"`
+}
+
+// Willing reports whether the broker is live and wants new duties. The zero
+// Live, which a lookup of a dead broker gives, is not.
+func (l Live) Willing() bool { return l.Registration != 0 && !l.Stopping && !l.Full }
+
+// Controller names the broker that elects leaders.
+type Controller struct {
+	Broker int `json:"broker"`
+
+	Registration Registration `json:"-"`
+	// Term is the key's create revision, which fences the controller's writes.
+	Term int64 `json:"-"`
+}
+
+// Topic holds a topic's settings. Writing it commits the topic's creation or
+// growth; partition records beyond Partitions mean nothing.
+type Topic struct {
+	Name       string `json:"name"`
+	ID         string `json:"id"`
+	Partitions int    `json:"partitions"`
+	Replicas   int    `json:"replicas"`
+	// MinInSync is 0 while it follows Replicas; see Quorum.
+	MinInSync      int   `json:"min_in_sync,omitzero"`
+	RetentionMS    int64 `json:"retention_ms"`
+	RetentionBytes int64 `json:"retention_bytes"`
+	SegmentBytes   int64 `json:"segment_bytes"`
+	MaxRecordBytes int   `json:"max_record_bytes"`
+
+	Revision int64 `json:"-"`
+}
+
+// Quorum returns the fewest copies that may stand behind an acknowledgement.
+func (t Topic) Quorum() int {
+	if t.MinInSync > 0 {
+		return t.MinInSync
+	}
+	return t.Replicas/2 + 1
+}
+
+// Retention returns how long records are kept, 0 for ever.
+func (t Topic) Retention() time.Duration { return time.Duration(t.RetentionMS) * time.Millisecond }
+
+// Deletion is the order to delete a topic's data. It stays until every broker
+// that was known at the time has carried it out.
+type Deletion struct {
+	Name    string `json:"name"`
+	Pending []int  `json:"pending"`
+}
+
+// PartitionKey names a partition for good, whatever becomes of its topic's name.
+type PartitionKey struct {
+	TopicID string `json:"topic_id"`
+	Index   int    `json:"index"`
+}
+
+// Partition tells where a partition lives and who leads it. Its slices are
+// shared between views, so they are replaced and never changed in place.
+type Partition struct {
+	// Replicas starts with the preferred leader.
+	Replicas []int `json:"replicas"`
+	// ISR is the in-sync set: each member holds every committed record.
+	ISR []int `json:"isr"`
+	// Leader leads in Epoch under LeaderRegistration and no later one. It is 0
+	// after a leader has stepped down.
+	Leader             int          `json:"leader"`
+	Epoch              int32        `json:"leader_epoch"`
+	LeaderRegistration Registration `json:"leader_registration"`
+	// Resigned is the previous leader, if it gave up because it could not work.
+	Resigned int `json:"resigned,omitzero"`
+	// Losses are the elections that accepted data loss, oldest first.
+	Losses []Loss `json:"losses,omitempty"`
+
+	Revision int64 `json:"-"`
+}
+
+// Loss records that records from Offset on, written before Epoch, are gone.
+type Loss struct {
+	Epoch  int32 `json:"leader_epoch"`
+	Offset int64 `json:"offset"`
+}
+
+// maxLosses bounds a partition's record.
+const maxLosses = 16
+
+// InSync reports whether the broker is in the in-sync set.
+func (p Partition) InSync(broker int) bool { return slices.Contains(p.ISR, broker) }
+
+// LedBy returns p with a leader in a new epoch.
+func (p Partition) LedBy(broker int, registration Registration) Partition {
+	p.Leader, p.LeaderRegistration, p.Resigned = broker, registration, 0
+	p.Epoch++
+	return p
+}
+
+// Leaderless returns p awaiting an election.
+func (p Partition) Leaderless() Partition {
+	p.Leader, p.LeaderRegistration = 0, 0
+	return p
+}
+
+// Without returns p with the broker neither in sync nor leading.
+func (p Partition) Without(broker int) Partition {
+	p.ISR = slices.DeleteFunc(slices.Clone(p.ISR), func(id int) bool { return id == broker })
+	if p.Leader == broker {
+		return p.Leaderless()
+	}
+	return p
+}
+
+// WithLoss returns p recording that its current epoch gives up what earlier
+// ones committed from offset on.
+func (p Partition) WithLoss(offset int64) Partition {
+	p.Losses = append(slices.Clone(p.Losses), Loss{Epoch: p.Epoch, Offset: offset})
+	if len(p.Losses) > maxLosses {
+		// Merging errs towards replay, never towards a skip.
+		p.Losses[1].Offset = min(p.Losses[0].Offset, p.Losses[1].Offset)
+		p.Losses = p.Losses[1:]
+	}
+	return p
+}
+
+// LostSince reports whether an operator accepted data loss after the epoch.
+func (p Partition) LostSince(epoch int32) bool {
+	return len(p.Losses) > 0 && p.Losses[len(p.Losses)-1].Epoch > epoch
+}
+
+// Surviving returns an offset that was read in the epoch, lowered to where
+// any later loss began.
+func (p Partition) Surviving(offset int64, epoch int32) int64 {
+	for _, loss := range p.Losses {
+		if loss.Epoch > epoch {
+			offset = min(offset, loss.Offset)
+		}
+	}
+	return offset
+}

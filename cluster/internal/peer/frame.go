@@ -1,0 +1,88 @@
+package peer
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// A frame is a JSON head followed by raw batch bytes, so that records cross
+// the wire as they are stored:
+//
+//	head length u32 | payload length u32 | head | payload
+const (
+	framePrefixBytes = 8
+	maxHeadBytes     = 16 << 20
+	maxPayloadBytes  = 1 << 30
+)
+
+// appendHead appends the part of a frame that comes before its payload.
+func appendHead(dst []byte, head any, payloadBytes int) ([]byte, error) {
+	encoded, err := json.Marshal(head, jsontext.AllowInvalidUTF8(true))
+	if err != nil {
+		return nil, err
+	}
+	if err := checkFrameSize(int64(len(encoded)), int64(payloadBytes)); err != nil {
+		return nil, err
+	}
+	dst = binary.BigEndian.AppendUint32(dst, uint32(len(encoded)))
+	dst = binary.BigEndian.AppendUint32(dst, uint32(payloadBytes))
+	return append(dst, encoded...), nil
+}
+
+func writeFrame(w io.Writer, head any, payload []byte) error {
+	encoded, err := appendHead(nil, head, len(payload))
+	if err != nil {
+		return err
+	}
+	if _, err := w.Write(encoded); err != nil {
+		return err
+	}
+	_, err = w.Write(payload)
+	return err
+}
+
+// readFrame decodes a frame's head and appends its payload to dst.
+func readFrame(r io.Reader, head any, dst []byte) ([]byte, error) {
+	var prefix [framePrefixBytes]byte
+	if _, err := io.ReadFull(r, prefix[:]); err != nil {
+		return nil, err
+	}
+	headBytes, payloadBytes := binary.BigEndian.Uint32(prefix[:]), binary.BigEndian.Uint32(prefix[4:])
+	if err := checkFrameSize(int64(headBytes), int64(payloadBytes)); err != nil {
+		return nil, err
+	}
+	withHead, err := readMore(r, dst, int(headBytes))
+	if err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(withHead[len(dst):], head); err != nil {
+		return nil, err
+	}
+	return readMore(r, withHead[:len(dst)], int(payloadBytes))
+}
+
+// readMore appends n bytes from r to dst. It grows dst in steps, so that a
+// length costs no memory until its bytes arrive.
+func readMore(r io.Reader, dst []byte, n int) ([]byte, error) {
+	for n > 0 {
+		step, held := min(n, 4<<20), len(dst)
+		dst = slices.Grow(dst, step)[:held+step]
+		if _, err := io.ReadFull(r, dst[held:]); err != nil {
+			return nil, err
+		}
+		n -= step
+	}
+	return dst, nil
+}
+
+func checkFrameSize(headBytes, payloadBytes int64) error {
+	if headBytes > maxHeadBytes || payloadBytes > maxPayloadBytes {
+		return fmt.Errorf("a frame of %d + %d bytes is over the limit of %d + %d", headBytes, payloadBytes, maxHeadBytes, maxPayloadBytes)
+	}
+	return nil
+}

@@ -1,0 +1,90 @@
+package replica
+
+import (
+	"context"
+	"time"
+
+	"github.com/millrace-mq/millrace/cluster/internal/isr"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+)
+
+const (
+	// reviewInterval is the broker's one clock for lag and faults.
+	reviewInterval = 250 * time.Millisecond
+	// reviewPause lets the requests that come in a burst share one pass.
+	reviewPause = 5 * time.Millisecond
+)
+
+// reviewLoop writes to etcd what the replicas want changed. It is the only
+// goroutine that does, so each partition has one write under way at most.
+func (s *Set) reviewLoop(ctx context.Context) {
+	ticker := time.NewTicker(reviewInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-s.reviewDue:
+			time.Sleep(reviewPause)
+		case <-ctx.Done():
+			return
+		}
+		s.review(ctx)
+	}
+}
+
+func (s *Set) review(ctx context.Context) {
+	world := s.world()
+	var changes []meta.Change
+	var authors []*Replica
+	for _, r := range s.all() {
+		if leader, stale := r.staleFetch(); stale {
+			s.pullers.refetch(leader, r)
+		}
+		if r.log.State().Damaged {
+			s.repairDue.raise()
+		}
+		if change, ok := r.review(world); ok {
+			changes, authors = append(changes, change), append(authors, r)
+		}
+	}
+	revisions, err := s.Client.ChangePartitions(ctx, changes...)
+	if err != nil && ctx.Err() == nil {
+		s.Logger.Warn("cannot record changes of in-sync sets", "partitions", len(changes), "error", err)
+	}
+	for i, r := range authors {
+		if next := changes[i].Next; revisions[i] != 0 {
+			r.logger.Info("partition changed", "leader", next.Leader, "leader_epoch", next.Epoch, "isr", next.ISR)
+		} else {
+			r.changeFailed()
+		}
+	}
+}
+
+// review returns the change, if any, that the replica wants made to its
+// partition's record.
+func (r *Replica) review(w isr.World) (change meta.Change, ok bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	log, l := r.log.State(), r.leading
+	if l != nil {
+		r.noteSynced(w.Now) // recovery may have kept a batch whose append failed
+		r.checkWritable(w)
+	}
+	switch {
+	case log.Damaged && r.state.InSync(r.self) && len(r.state.ISR) > 1:
+		change, ok = meta.Change{Next: r.state.Without(r.self)}, w.Connected
+	case l != nil:
+		hung := l.writers > 0 && w.Now.Sub(l.wroteAt) > w.MaxLag
+		change, ok = l.Review(w, log.Failed || hung)
+	}
+	change.Key = r.key()
+	return change, ok
+}
+
+func (r *Replica) changeFailed() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.leading != nil {
+		r.leading.Failed()
+	}
+}

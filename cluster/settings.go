@@ -1,0 +1,110 @@
+package cluster
+
+import (
+	"regexp"
+	"time"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+const (
+	maxNameLength       = 200
+	defaultRetention    = 168 * time.Hour
+	defaultSegmentBytes = 256 << 20
+	minSegmentBytes     = 4096
+	// maxSegmentBytes bounds the work of rebuilding or repairing one segment.
+	maxSegmentBytes = 2 << 30
+	// maxRecordBytes is what the largest fetch reply has room for.
+	maxRecordBytes = 64 << 20
+)
+
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
+
+// checkName holds a topic, group or member name to what is safe in a path, a
+// URL and an etcd key.
+func checkName(field, name string) error {
+	switch {
+	case name == "" || len(name) > maxNameLength:
+		return invalid("%s must have 1 to %d characters, not %d", field, maxNameLength, len(name))
+	case !namePattern.MatchString(name):
+		return invalid("%s %q must start with a letter or digit, and may hold only A-Z a-z 0-9 . _ -", field, name)
+	}
+	return nil
+}
+
+func invalid(format string, args ...any) error {
+	return apierr.New(apierr.InvalidRequest, format, args...)
+}
+
+func (c Config) newTopic(name string, s TopicSettings) (meta.Topic, error) {
+	if err := checkName("name", name); err != nil {
+		return meta.Topic{}, err
+	}
+	return c.settle(meta.Topic{
+		Name: name, ID: meta.NewID(),
+		Partitions: c.DefaultPartitions, Replicas: c.DefaultReplicas,
+		RetentionMS: defaultRetention.Milliseconds(), SegmentBytes: defaultSegmentBytes, MaxRecordBytes: c.DefaultMaxRecordBytes,
+	}, s)
+}
+
+func (c Config) alteredTopic(old meta.Topic, s TopicSettings) (meta.Topic, error) {
+	switch {
+	case s.Partitions != nil && *s.Partitions < old.Partitions:
+		return old, invalid("partitions can only be raised; topic %q has %d", old.Name, old.Partitions)
+	case s.Replicas != nil && *s.Replicas != old.Replicas:
+		return old, invalid("replicas cannot be changed; topic %q has %d", old.Name, old.Replicas)
+	}
+	c.MaxPartitions = max(c.MaxPartitions, old.Partitions) // a lowered limit leaves what exists alone
+	return c.settle(old, s)
+}
+
+// settle applies the settings to t and checks the result.
+func (c Config) settle(t meta.Topic, s TopicSettings) (meta.Topic, error) {
+	setIfGiven(&t.Partitions, s.Partitions)
+	setIfGiven(&t.Replicas, s.Replicas)
+	setIfGiven(&t.MinInSync, s.MinInSync)
+	setIfGiven(&t.RetentionBytes, s.RetentionBytes)
+	setIfGiven(&t.SegmentBytes, s.SegmentBytes)
+	setIfGiven(&t.MaxRecordBytes, s.MaxRecordBytes)
+	if s.Retention != nil {
+		t.RetentionMS = s.Retention.Milliseconds()
+	}
+	switch {
+	case t.Partitions < 1 || t.Partitions > c.MaxPartitions:
+		return t, invalid("partitions must be from 1 to %d, not %d", c.MaxPartitions, t.Partitions)
+	case t.Replicas < 1:
+		return t, invalid("replicas must be at least 1, not %d", t.Replicas)
+	case s.MinInSync != nil && (t.MinInSync < 1 || t.MinInSync > t.Replicas):
+		return t, invalid("min_in_sync must be from 1 to replicas, which is %d, not %d", t.Replicas, t.MinInSync)
+	case s.Retention != nil && *s.Retention != 0 && t.RetentionMS < 1:
+		return t, invalid(`retention must be at least 1ms, or "forever", not %s`, *s.Retention)
+	case t.RetentionBytes < 0:
+		return t, invalid("retention_bytes must be 0, for no limit, or more, not %d", t.RetentionBytes)
+	case t.SegmentBytes < minSegmentBytes || t.SegmentBytes > maxSegmentBytes:
+		return t, invalid("segment_bytes must be from %d to %d, not %d", minSegmentBytes, maxSegmentBytes, t.SegmentBytes)
+	case t.MaxRecordBytes < 1 || t.MaxRecordBytes > maxRecordBytes:
+		return t, invalid("max_record_bytes must be from 1 to %d, not %d", maxRecordBytes, t.MaxRecordBytes)
+	}
+	return t, nil
+}
+
+func setIfGiven[T any](field, given *T) {
+	if given != nil {
+		*field = *given
+	}
+}
+
+func publicTopic(t meta.Topic) Topic {
+	return Topic{
+		Name: t.Name, ID: t.ID, Partitions: t.Partitions, Replicas: t.Replicas, MinInSync: t.Quorum(),
+		Retention: t.Retention(), RetentionBytes: t.RetentionBytes, SegmentBytes: t.SegmentBytes, MaxRecordBytes: t.MaxRecordBytes,
+	}
+}
+
+func (t Topic) checkPartition(index int) error {
+	if index < 0 || index >= t.Partitions {
+		return apierr.New(apierr.PartitionNotFound, "topic %q has partitions 0 to %d, not %d", t.Name, t.Partitions-1, index)
+	}
+	return nil
+}

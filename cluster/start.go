@@ -1,0 +1,202 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/millrace-mq/millrace/cluster/internal/controller"
+	"github.com/millrace-mq/millrace/cluster/internal/member"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/peer"
+	"github.com/millrace-mq/millrace/cluster/internal/replica"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store"
+)
+
+const (
+	// etcdWait is how long a starting broker waits for etcd to answer.
+	etcdWait = 30 * time.Second
+	// leaveTimeout bounds the goodbye to etcd, which the lease makes optional.
+	leaveTimeout = time.Second
+)
+
+// Start opens the data folder and joins the cluster; ctx covers only that.
+// Other brokers may call as soon as it returns, so the listener for
+// PeerHandler should be bound before.
+func Start(ctx context.Context, config Config) (*Broker, error) {
+	b := &Broker{config: config.withDefaults(), placing: make(chan struct{}, 1)}
+	if err := b.start(ctx); err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	return b, nil
+}
+
+func (b *Broker) start(ctx context.Context) error {
+	c := b.config
+	if err := c.check(); err != nil {
+		return err
+	}
+	dir, err := store.OpenDir(c.DataDir, store.Options{MinFreeBytes: c.MinFreeBytes, Logger: c.Logger})
+	if err != nil {
+		return err
+	}
+	b.onClose(dir.Close)
+	if err := checkFolder(dir.Identity(), c); err != nil {
+		return err
+	}
+	if err := b.connect(ctx); err != nil {
+		return err
+	}
+	cluster, err := b.identify(ctx, dir)
+	if err != nil {
+		return err
+	}
+	b.clusterID = cluster.ID
+	if b.cache, err = meta.NewCache(ctx, b.client, c.Logger); err != nil {
+		return err
+	}
+	b.runUntilClose(b.cache.Run)
+	return b.join(ctx, dir, cluster.PeerSecret)
+}
+
+func (c Config) check() error {
+	if c.ID < 1 {
+		return fmt.Errorf("a broker's id is a number from 1 up, not %d", c.ID)
+	}
+	if u, err := url.Parse(c.Advertise); err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" {
+		return fmt.Errorf("the advertised address must be a URL such as http://broker-1:8470, not %q", c.Advertise)
+	}
+	return nil
+}
+
+// checkFolder refuses a data folder that was used in another way.
+func checkFolder(was store.Identity, c Config) error {
+	switch {
+	case was.ClusterID == "":
+		return nil
+	case was.BrokerID != c.ID:
+		return fmt.Errorf("the data folder %q belongs to broker %d, not %d; start with --id %d or use another folder", c.DataDir, was.BrokerID, c.ID, was.BrokerID)
+	case was.ExternalEtcd && !c.Etcd.external():
+		return fmt.Errorf("the data folder %q belongs to a cluster on an external etcd; start with --etcd", c.DataDir)
+	}
+	return nil
+}
+
+func (b *Broker) connect(ctx context.Context) (err error) {
+	c := b.config.Etcd
+	if !c.external() {
+		etcd, err := StartEtcd(ctx, filepath.Join(b.config.DataDir, "etcd"), c.Listen, b.config.Logger)
+		if err != nil {
+			return err
+		}
+		b.onClose(etcd.Close)
+		c.Endpoints = etcd.Endpoints()
+	}
+	err = b.waitForEtcd(ctx, func() (err error) {
+		b.client, err = meta.Connect(meta.Options{Endpoints: c.Endpoints, Prefix: c.Prefix, TLS: c.TLS, User: c.User, Password: c.Password})
+		return err
+	})
+	if err == nil {
+		b.onClose(b.client.Close)
+	}
+	return err
+}
+
+// waitForEtcd repeats try while etcd, which may be starting too, does not answer.
+func (b *Broker) waitForEtcd(ctx context.Context, try func() error) error {
+	ctx, cancel := context.WithTimeout(ctx, etcdWait)
+	defer cancel()
+	for {
+		err := try()
+		if !apierr.Is(err, apierr.MetadataUnavailable) {
+			return err
+		}
+		b.config.Logger.Warn("waiting for etcd", "endpoints", b.config.Etcd.Endpoints, "error", err)
+		select {
+		case <-time.After(time.Second):
+		case <-ctx.Done():
+			return fmt.Errorf("%s: %w", strings.Join(b.config.Etcd.Endpoints, ","), err)
+		}
+	}
+}
+
+// identify ties the data folder to the cluster in etcd, or checks that it is.
+// Against the wrong etcd, every log in the folder would look unwanted.
+func (b *Broker) identify(ctx context.Context, dir *store.Dir) (cluster meta.Cluster, err error) {
+	c, was := b.config, dir.Identity()
+	err = b.waitForEtcd(ctx, func() (err error) {
+		cluster, err = b.client.Cluster(ctx, was.ClusterID == "")
+		return err
+	})
+	switch {
+	case err != nil:
+		return cluster, err
+	case cluster.ID == "":
+		return cluster, fmt.Errorf("the data folder %q belongs to cluster %s, but etcd holds no cluster under %q; check --etcd and --etcd-prefix, or restore etcd's data", c.DataDir, was.ClusterID, c.Etcd.Prefix)
+	case was.ClusterID != "" && was.ClusterID != cluster.ID:
+		return cluster, fmt.Errorf("the data folder %q belongs to cluster %s, but etcd holds cluster %s under %q; check --etcd and --etcd-prefix", c.DataDir, was.ClusterID, cluster.ID, c.Etcd.Prefix)
+	}
+	if now := (store.Identity{FolderID: was.FolderID, ClusterID: cluster.ID, BrokerID: c.ID, ExternalEtcd: c.Etcd.external()}); now != was {
+		err = dir.SetIdentity(now)
+	}
+	return cluster, err
+}
+
+// join ends the previous process's registration, owns up to any lost data, and
+// only then registers: in between, nothing can be entrusted to this broker.
+func (b *Broker) join(ctx context.Context, dir *store.Dir, peerSecret string) error {
+	c := b.config
+	b.member = member.New(member.Config{
+		ID: c.ID, TTL: c.LeaseTTL, Full: dir.Full, Client: b.client, Cache: b.cache, Logger: c.Logger,
+		Broker: meta.Broker{URL: strings.TrimRight(c.Advertise, "/"), Rack: c.Rack, FolderID: dir.Identity().FolderID},
+	})
+	newFolder, err := b.member.Succeed(ctx)
+	if err != nil {
+		return err
+	}
+	peers := peer.NewClient(peerSecret)
+	b.onClose(func() error { peers.Close(); return nil })
+	b.replicas, err = replica.Open(ctx, replica.Config{
+		ID: c.ID, MaxLag: c.MaxLag, Dir: dir,
+		Client: b.client, Cache: b.cache, Member: b.member, Peers: peers, Logger: c.Logger,
+	}, newFolder)
+	if err != nil {
+		return err
+	}
+	b.peerHandler = peer.NewHandler(c.ID, peerSecret, b.replicas, b.replicas)
+
+	b.onClose(b.leave)
+	if err := b.member.Register(ctx); err != nil {
+		return err
+	}
+	elections := &controller.Controller{ID: c.ID, Client: b.client, Cache: b.cache, Member: b.member, Node: b.replicas.Node, Logger: c.Logger}
+	b.runUntilClose(b.member.Run, b.replicas.Run, elections.Run)
+	return nil
+}
+
+func (b *Broker) leave() error {
+	ctx, cancel := context.WithTimeout(context.Background(), leaveTimeout)
+	defer cancel()
+	if err := b.member.Leave(ctx); err != nil {
+		b.config.Logger.Warn("the registration in etcd is left to expire", "error", err)
+	}
+	return nil
+}
+
+func (b *Broker) onClose(closer func() error) { b.closers = append(b.closers, closer) }
+
+// runUntilClose starts loops that Close cancels and waits for.
+func (b *Broker) runUntilClose(loops ...func(context.Context)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	for _, loop := range loops {
+		running.Go(func() { loop(ctx) })
+	}
+	b.onClose(func() error { cancel(); running.Wait(); return nil })
+}

@@ -1,0 +1,83 @@
+package cluster
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/millrace-mq/millrace/store"
+)
+
+func TestEmbeddedEtcdKeepsTopicsUnderALongPath(t *testing.T) {
+	t.Parallel()
+	config := Config{DataDir: filepath.Join(t.TempDir(), strings.Repeat("long", 50)), Advertise: "http://127.0.0.1:1"}
+	for run := range int64(2) {
+		b, err := Start(t.Context(), config)
+		must(t, err)
+		if run == 0 {
+			_, err = b.CreateTopic(t.Context(), "orders", TopicSettings{})
+			must(t, err)
+		}
+		topic, err := b.Topic("orders")
+		must(t, err)
+		if outcome := b.Produce(t.Context(), topic, []Share{share(0, "", "a")})[0]; outcome != (Outcome{FirstOffset: run}) {
+			t.Fatalf("run %d: %+v", run, outcome)
+		}
+		must(t, b.Close())
+	}
+}
+
+func TestDataFolderRefusesTheWrongSetting(t *testing.T) {
+	r := newRig(t, 2)
+	topic := r.create("orders", 1, 1)
+	r.produce(1, topic, "a")
+	r.stop(1)
+	stranger, err := Start(r.ctx(), Config{DataDir: t.TempDir(), Advertise: "http://127.0.0.1:1", Etcd: EtcdConfig{Endpoints: []string{r.etcd}, Prefix: "/stranger"}})
+	must(t, err)
+	must(t, stranger.Close())
+
+	for want, change := range map[string]func(*Config){
+		"belongs to broker 1, not 5": func(c *Config) { c.ID = 5 },
+		"start with --etcd":          func(c *Config) { c.Etcd = EtcdConfig{} },
+		"holds no cluster":           func(c *Config) { c.Etcd.Prefix = "/empty" },
+		"but etcd holds cluster":     func(c *Config) { c.Etcd.Prefix = "/stranger" },
+		"another process":            func(c *Config) { *c = r.nodes[2].config },
+		"id 2 is in use":             func(c *Config) { c.ID, c.DataDir, c.LeaseTTL = 2, t.TempDir(), 1 },
+		"only on a loopback URL":     func(c *Config) { c.DataDir, c.Etcd = t.TempDir(), EtcdConfig{Listen: "http://0.0.0.0:0"} },
+	} {
+		config := r.nodes[1].config
+		change(&config)
+		if _, err := Start(r.ctx(), config); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	r.start(1)
+	r.expect(2, topic, "a")
+}
+
+func TestFolderThatTheMetadataDoesNotKnowIsSetAsideWhole(t *testing.T) {
+	r := newRig(t, 1)
+	r.stop(1)
+	path := r.nodes[1].config.DataDir
+	dir, err := store.OpenDir(path, store.Options{})
+	must(t, err)
+	log, err := dir.Open(store.PartitionID{Topic: "orders", TopicID: "0123456789abcdef"}, store.Policy{})
+	must(t, err)
+	_, err = log.Append(share(0, "", "precious").Batch, 1, store.AnyOffset)
+	must(t, err)
+	must(t, dir.Close())
+
+	r.start(1)
+	r.expect(1, r.create("orders", 1, 1))
+	kept := false
+	must(t, filepath.WalkDir(path, func(file string, _ os.DirEntry, err error) error {
+		data, _ := os.ReadFile(file)
+		kept = kept || strings.Contains(string(data), "precious")
+		return err
+	}))
+	if !kept {
+		t.Fatal("the unknown folder's record is gone")
+	}
+}

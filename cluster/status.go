@@ -1,0 +1,35 @@
+package cluster
+
+import (
+	"maps"
+	"slices"
+)
+
+// Status describes the cluster as this broker sees it.
+func (b *Broker) Status() Status {
+	view := b.cache.View()
+	status := Status{ID: b.clusterID, Controller: view.Controller.Broker}
+	leaders, replicas := map[int]int{}, map[int]int{}
+	for p := range view.Partitions() {
+		leaders[view.Leader(p.Partition)]++
+		working := 0
+		for _, id := range p.Replicas {
+			replicas[id]++
+			if _, live := view.Live[id]; live && p.InSync(id) {
+				working++
+			}
+		}
+		if working < len(p.Replicas) {
+			status.UnderReplicatedPartitions++
+		}
+	}
+	status.OfflinePartitions = leaders[0]
+	for _, id := range slices.Sorted(maps.Keys(view.Brokers)) {
+		_, alive := view.Live[id]
+		status.Brokers = append(status.Brokers, BrokerStatus{
+			ID: id, URL: view.Brokers[id].URL, Rack: view.Brokers[id].Rack,
+			Alive: alive, Leaders: leaders[id], Replicas: replicas[id],
+		})
+	}
+	return status
+}
