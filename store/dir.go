@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/millrace-mq/millrace/store/internal/disk"
@@ -21,6 +22,9 @@ import (
 const (
 	defaultMaxOpenFiles = 256
 	maintenanceInterval = time.Second
+	// maintenanceWorkers lets the fsyncs of a round overlap, so that checkpoints stay fresh when
+	// many logs are busy. The workers last for one round.
+	maintenanceWorkers = 8
 
 	lockName = "lock"
 )
@@ -78,14 +82,17 @@ func openDir(fsys vfs.FS, now func() time.Time, path string, o Options) (*Dir, e
 	if path == "" || o.MinFreeBytes < 0 || o.MaxOpenFiles < 0 {
 		return nil, errors.New("a data folder needs a path, and limits that are not negative")
 	}
-	path = filepath.Clean(path)
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
 	d := &Dir{path: path, stop: make(chan struct{}), logs: map[string]*Log{}, env: env{
 		disk:    disk.New(fsys, cmp.Or(o.MaxOpenFiles, defaultMaxOpenFiles)),
 		reserve: reserve.New(o.MinFreeBytes, func() (int64, error) { return fsys.FreeBytes(path) }),
 		logger:  cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
 		now:     now,
 	}}
-	err := d.disk.MkdirAll(path)
+	err = d.disk.MkdirAll(path)
 	if err == nil {
 		d.lock, err = fsys.Lock(filepath.Join(path, lockName))
 	}
@@ -129,20 +136,29 @@ func (d *Dir) load() error {
 // Full reports whether writes are being refused for want of space. It is cheap.
 func (d *Dir) Full() bool { return d.reserve.Full() }
 
-func (d *Dir) openLogs() []*Log {
+// eachLog calls do for every open log, a few at a time, and returns the errors.
+func (d *Dir) eachLog(do func(*Log) error) []error {
 	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.AppendSeq(make([]*Log, 0, len(d.logs)), maps.Values(d.logs))
+	logs := slices.AppendSeq(make([]*Log, 0, len(d.logs)), maps.Values(d.logs))
+	d.mu.Unlock()
+
+	errs := make([]error, len(logs))
+	var workers sync.WaitGroup
+	var taken atomic.Int64
+	for range min(len(logs), maintenanceWorkers) {
+		workers.Go(func() {
+			for i := taken.Add(1) - 1; i < int64(len(logs)); i = taken.Add(1) - 1 {
+				errs[i] = do(logs[i])
+			}
+		})
+	}
+	workers.Wait()
+	return slices.DeleteFunc(errs, func(err error) bool { return err == nil })
 }
 
 // maintain does one round of the periodic work, and logs one line however many logs have trouble.
 func (d *Dir) maintain() {
-	var failures []error
-	for _, l := range d.openLogs() {
-		if err := l.maintain(); err != nil {
-			failures = append(failures, err)
-		}
-	}
+	failures := d.eachLog((*Log).maintain)
 	if err := d.reserve.Measure(); err != nil {
 		failures = append(failures, err)
 	}
@@ -161,10 +177,7 @@ func (d *Dir) Close() error {
 	d.closed = true
 	close(d.stop)
 	d.background.Wait()
-	var errs []error
-	for _, l := range d.openLogs() {
-		errs = append(errs, l.close(true))
-	}
+	errs := d.eachLog(func(l *Log) error { return l.close(true) })
 	d.disk.Close()
 	return errors.Join(append(errs, d.lock.Close())...)
 }

@@ -120,10 +120,10 @@ func (l *Log) write(g *group, segmentBytes int64) error {
 
 // fitting is how many of the batches belong in s. An empty segment takes one of any size.
 func fitting(s *segment.Segment, batches []frame.Frame, segmentBytes int64) int {
-	if s.EndsInGap() && s.Next() > s.Base() {
+	size, empty := s.Size(), s.Next() == s.Base()
+	if !empty && s.EndsInGap() {
 		return 0
 	}
-	size, empty := s.Size(), s.Next() == s.Base()
 	for i, f := range batches {
 		if size += int64(len(f)); size > segmentBytes && (i > 0 || !empty) {
 			return i
@@ -158,7 +158,7 @@ func (l *Log) roll() error {
 		return err
 	}
 	sealed := l.view().active()
-	s := segment.New(l.disk, l.dir, sealed.Next())
+	s := l.folder.New(sealed.Next())
 	if err := l.disk.Create(s.Path()); err != nil {
 		return err
 	}

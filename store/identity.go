@@ -91,6 +91,9 @@ func (d *Dir) loadIdentity(used bool) error {
 		return errors.New("it has partitions, but " + identityName + " is missing or empty, so nothing says " +
 			"which cluster and broker they belong to; restore that file, or use an empty folder")
 	case size == 0:
+		if err := d.disk.SyncParents(d.path); err != nil {
+			return err
+		}
 		return d.saveIdentity(Identity{FolderID: rand.Text()})
 	}
 	data := make([]byte, min(size, maxIdentityBytes))

@@ -61,8 +61,9 @@ type env struct {
 // makes the folder match them. A log whose folder may not match takes no writes until it does.
 type Log struct {
 	*env
-	id  PartitionID
-	dir string
+	id     PartitionID
+	dir    string
+	folder *segment.Folder
 
 	// The locks, in the order in which they are taken.
 	repairMu     sync.Mutex   // one Repair at a time

@@ -3,6 +3,7 @@ package store
 import (
 	"path/filepath"
 	"slices"
+	"strconv"
 
 	"github.com/millrace-mq/millrace/store/internal/checkpoint"
 	"github.com/millrace-mq/millrace/store/internal/scan"
@@ -39,6 +40,7 @@ func (y layout) bounds(i int) scan.Bounds {
 
 func newLog(e *env, id PartitionID, f folder, p Policy) *Log {
 	l := &Log{env: e, id: id, dir: f.path, checkpoint: f.checkpoint}
+	l.folder = segment.NewFolder(e.disk, f.path, id.TopicID+"/"+strconv.Itoa(id.Partition))
 	l.SetPolicy(p)
 	return l
 }
@@ -59,7 +61,7 @@ func (l *Log) adopt(segments []*segment.Segment, known checkpoint.Position) {
 
 // create durably makes an empty log in a folder that holds no trace of one.
 func (l *Log) create() error {
-	l.adopt([]*segment.Segment{segment.New(l.disk, l.dir, 0)}, checkpoint.Position{})
+	l.adopt([]*segment.Segment{l.folder.New(0)}, checkpoint.Position{})
 	if err := l.disk.Mkdir(l.dir); err != nil {
 		return err
 	}
@@ -104,11 +106,11 @@ func (l *Log) load(entries []vfs.Entry) error {
 
 func (l *Log) loadSegments(y layout) (segments []*segment.Segment, tornBytes int64, err error) {
 	if y.known.Resetting {
-		return []*segment.Segment{segment.New(l.disk, l.dir, y.known.Start)}, 0, nil
+		return []*segment.Segment{l.folder.New(y.known.Start)}, 0, nil
 	}
 	segments = make([]*segment.Segment, len(y.bases))
 	for i, base := range y.bases {
-		if segments[i], tornBytes, err = segment.Load(l.disk, l.dir, base, y.bounds(i)); err != nil {
+		if segments[i], tornBytes, err = l.folder.Load(base, y.bounds(i)); err != nil {
 			return nil, 0, err
 		}
 		l.reportDamage(segments[i])

@@ -64,7 +64,7 @@ func (l *Log) Reset(offset int64) error {
 	if l.view().closed {
 		return ErrClosed
 	}
-	return l.cut([]*segment.Segment{segment.New(l.disk, l.dir, offset)}, true)
+	return l.cut([]*segment.Segment{l.folder.New(offset)}, true)
 }
 
 // cut makes segments the whole log, in memory and then on disk. It needs adminMu and writeMu.

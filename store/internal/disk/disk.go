@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"sync"
+	"syscall"
 
 	"github.com/millrace-mq/millrace/store/internal/vfs"
 )
@@ -104,7 +105,7 @@ func (d *Disk) SyncDir(dir string) error {
 // Mkdir makes the folder unless it exists. The caller syncs its parent.
 func (d *Disk) Mkdir(dir string) error { return ignore(d.fs.Mkdir(dir), fs.ErrExist) }
 
-// MkdirAll durably makes the folder and any missing parents.
+// MkdirAll makes the folder and any missing parents. The caller calls SyncParents.
 func (d *Disk) MkdirAll(dir string) error {
 	parent := filepath.Dir(dir)
 	err := d.fs.Mkdir(dir)
@@ -113,10 +114,18 @@ func (d *Disk) MkdirAll(dir string) error {
 			err = d.fs.Mkdir(dir)
 		}
 	}
-	if err != nil {
-		return ignore(err, fs.ErrExist)
+	return ignore(err, fs.ErrExist)
+}
+
+// SyncParents makes the way to an absolute path durable. It passes over folders that this process
+// cannot have changed: those it may not open, and those on file systems with nothing to sync.
+func (d *Disk) SyncParents(path string) error {
+	for parent := filepath.Dir(path); parent != path; path, parent = parent, filepath.Dir(parent) {
+		if err := ignore(d.SyncDir(parent), fs.ErrPermission, syscall.EINVAL, syscall.EROFS, errors.ErrUnsupported); err != nil {
+			return err
+		}
 	}
-	return d.SyncDir(parent)
+	return nil
 }
 
 // Rename moves a file or folder, replacing a file at to. The caller syncs the folders.
@@ -160,9 +169,11 @@ func (d *Disk) Close() {
 	}
 }
 
-func ignore(err, harmless error) error {
-	if errors.Is(err, harmless) {
-		return nil
+func ignore(err error, harmless ...error) error {
+	for _, target := range harmless {
+		if errors.Is(err, target) {
+			return nil
+		}
 	}
 	return err
 }

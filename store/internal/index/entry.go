@@ -110,31 +110,31 @@ func (e *Entry) numbers() [10]*int64 {
 	}
 }
 
-// checksum ties an entry to its segment and its place, so that a misplaced one is not valid.
-func checksum(buf []byte, segmentBase int64, i int) uint32 {
-	place := (uint64(segmentBase)<<24 + uint64(i)) * 0x9e3779b97f4a7c15
-	return frame.Checksum(buf[:sumAt]) ^ uint32(place>>32)
+// checksum ties an entry to its partition, segment and place, so that a misplaced one is not valid.
+func checksum(buf []byte, f *File, i int) uint32 {
+	place := (uint64(f.Base)<<24 + uint64(i)) * 0x9e3779b97f4a7c15
+	return frame.Checksum(buf[:sumAt]) ^ uint32(place>>32) ^ f.Seed
 }
 
 // encode fills buf, which is zeroed, with e as entry i of a segment.
-func (e *Entry) encode(buf []byte, segmentBase int64, i int) {
+func (e *Entry) encode(buf []byte, f *File, i int) {
 	for j, n := range e.numbers() {
 		le.PutUint64(buf[8*j:], uint64(*n))
 	}
 	le.PutUint32(buf[epochAt:], uint32(e.SoFar.Epoch))
 	buf[flagsAt], buf[soFarAt] = byte(e.Flags), byte(e.SoFar.Flags)
 	le.PutUint16(buf[versionAt:], version)
-	le.PutUint32(buf[sumAt:], checksum(buf, segmentBase, i))
+	le.PutUint32(buf[sumAt:], checksum(buf, f, i))
 }
 
 // decode reads entry i of a segment from buf, and reports whether it is valid.
-func (e *Entry) decode(buf []byte, segmentBase int64, i int) bool {
+func (e *Entry) decode(buf []byte, f *File, i int) bool {
 	for j, n := range e.numbers() {
 		*n = int64(le.Uint64(buf[8*j:]))
 	}
 	e.SoFar.Epoch = int32(le.Uint32(buf[epochAt:]))
 	e.Flags, e.SoFar.Flags = Flags(buf[flagsAt]), Flags(buf[soFarAt])
-	return le.Uint32(buf[sumAt:]) == checksum(buf, segmentBase, i) && le.Uint16(buf[versionAt:]) == version &&
-		segmentBase <= e.Base && e.Base <= e.Next && 0 <= e.Position && e.Position <= e.End &&
+	return le.Uint32(buf[sumAt:]) == checksum(buf, f, i) && le.Uint16(buf[versionAt:]) == version &&
+		f.Base <= e.Base && e.Base <= e.Next && 0 <= e.Position && e.Position <= e.End &&
 		(e.Flags&Gap != 0 || e.Base < e.Next && e.End-e.Position <= frame.MaxBytes)
 }

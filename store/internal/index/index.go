@@ -6,6 +6,7 @@ package index
 
 import (
 	"errors"
+	"path/filepath"
 	"slices"
 	"sync"
 
@@ -21,11 +22,17 @@ const StretchBytes = 16 << 10
 // ErrMismatch means that a segment's files are not what its index says; a scan tells which is wrong.
 var ErrMismatch = errors.New("the segment and its index disagree")
 
+// File says where an index is stored and whose it is.
+type File struct {
+	Disk *disk.Disk
+	Path string
+	Base int64  // the segment's first offset
+	Seed uint32 // differs between partitions
+}
+
 // Index is one segment's index. One goroutine may add while another flushes and any number read.
 type Index struct {
-	disk *disk.Disk
-	path string
-	base int64
+	file File
 
 	mu sync.Mutex // never held during I/O
 	contents
@@ -40,20 +47,20 @@ type contents struct {
 	growing bool    // last is incomplete, and so in neither of the other parts
 }
 
-// New returns an empty index for the segment at base. If stale is set, there may be a file at
-// path, which the first Flush or Trim empties.
-func New(d *disk.Disk, path string, base int64, stale bool) *Index {
-	none := Entry{Base: base, Next: base, Times: noTimes, SoFar: Summary{Times: noTimes, Epoch: NoEpoch}}
-	return &Index{disk: d, path: path, base: base, contents: contents{last: none}, stale: stale}
+// New returns an empty index. If stale is set the file may exist, and the first Flush or Trim
+// empties it.
+func New(f File, stale bool) *Index {
+	none := Entry{Base: f.Base, Next: f.Base, Times: noTimes, SoFar: Summary{Times: noTimes, Epoch: NoEpoch}}
+	return &Index{file: f, contents: contents{last: none}, stale: stale}
 }
 
-// Load opens the index at path, reading only its last entry.
-func Load(d *disk.Disk, path string, base int64) (*Index, error) {
-	size, err := d.Size(path)
+// Load opens an index, reading only its last entry.
+func Load(f File) (*Index, error) {
+	size, err := f.Disk.Size(f.Path)
 	if err != nil {
 		return nil, err
 	}
-	x := New(d, path, base, size%EntryBytes != 0)
+	x := New(f, size%EntryBytes != 0)
 	if x.stored = int(size / EntryBytes); x.stored > 0 {
 		r := x.Reader()
 		defer r.Close()
@@ -64,7 +71,7 @@ func Load(d *disk.Disk, path string, base int64) (*Index, error) {
 
 // Prefix returns a stale index with the first n of x's entries, to take the place of x.
 func (x *Index) Prefix(n int) (*Index, error) {
-	p := New(x.disk, x.path, x.base, true)
+	p := New(x.file, true)
 	if n == 0 {
 		return p, nil
 	}
@@ -132,7 +139,7 @@ func (x *Index) Stale() bool {
 	return x.stale
 }
 
-// Trim durably drops from the file whatever is not part of the index. It needs no free space.
+// Trim durably drops from the file whatever is not part of the index.
 func (x *Index) Trim() error { return x.store(0) }
 
 // Flush durably stores the complete entries. After a failure they stay in memory.
@@ -153,10 +160,10 @@ func (x *Index) store(n int) error {
 	}
 	buf := make([]byte, n*EntryBytes)
 	for i := range entries {
-		entries[i].encode(buf[i*EntryBytes:], x.base, stored+i)
+		entries[i].encode(buf[i*EntryBytes:], &x.file, stored+i)
 	}
 	position := int64(stored) * EntryBytes
-	err := x.disk.Update(x.path, vfs.Create, func(f vfs.File) error {
+	err := x.file.Disk.Update(x.file.Path, vfs.Create, func(f vfs.File) error {
 		if stale {
 			if err := f.Truncate(position); err != nil {
 				return err
@@ -165,6 +172,9 @@ func (x *Index) store(n int) error {
 		_, err := f.WriteAt(buf, position)
 		return err
 	})
+	if err == nil && stored == 0 { // The file may be new.
+		err = x.file.Disk.SyncDir(filepath.Dir(x.file.Path))
+	}
 
 	x.mu.Lock()
 	defer x.mu.Unlock()

@@ -55,7 +55,7 @@ func (r *Reader) At(i int) (e Entry, err error) {
 			return e, err
 		}
 	}
-	if !e.decode(r.block[(i-r.first)*EntryBytes:], r.index.base, i) {
+	if !e.decode(r.block[(i-r.first)*EntryBytes:], &r.index.file, i) {
 		return e, ErrMismatch
 	}
 	return e, nil
@@ -63,8 +63,8 @@ func (r *Reader) At(i int) (e Entry, err error) {
 
 func (r *Reader) loadAround(i int) error {
 	r.first, r.count = max(0, i-blockEntries/2), 0
-	count := min(blockEntries, r.stored-r.first)
-	if err := r.index.disk.ReadAt(r.index.path, r.block[:count*EntryBytes], int64(r.first)*EntryBytes); err != nil {
+	f, count := &r.index.file, min(blockEntries, r.stored-r.first)
+	if err := f.Disk.ReadAt(f.Path, r.block[:count*EntryBytes], int64(r.first)*EntryBytes); err != nil {
 		return AsMismatch(err)
 	}
 	r.count = count
@@ -110,7 +110,8 @@ func (r *Reader) Find(offset int64) (int, error) {
 		}
 	}
 	// Records are mostly of like size, so the block around a proportional guess usually has it.
-	guess := int(float64(n) * float64(offset-r.index.base) / float64(r.last.Next-r.index.base))
+	base := r.index.file.Base
+	guess := int(float64(n) * float64(offset-base) / float64(r.last.Next-base))
 	lo, hi := max(0, guess-blockEntries/2+1), min(n, guess+blockEntries/2-1)
 	i, err := r.Search(lo, hi, past)
 	switch {

@@ -17,17 +17,21 @@ func (s *Segment) headers(e index.Entry) ([]frame.Frame, error) {
 		size = min(size+index.StretchBytes, e.End-e.Position)
 	}
 	data := make([]byte, size)
-	if err := s.disk.ReadAt(s.path, data, e.Position); err != nil {
+	if err := s.folder.disk.ReadAt(s.path, data, e.Position); err != nil {
 		return nil, index.AsMismatch(err)
 	}
 	var headers []frame.Frame
-	for offset := e.Base; offset < e.Next; {
+	offset, position := e.Base, e.Position
+	for offset < e.Next {
 		f, err := frame.ParseHeader(data)
 		if err != nil || f.Base() != offset {
 			return nil, index.ErrMismatch
 		}
 		headers = append(headers, f)
-		data, offset = data[min(f.Size(), len(data)):], f.Next()
+		data, offset, position = data[min(f.Size(), len(data)):], f.Next(), position+int64(f.Size())
+	}
+	if offset != e.Next || position != e.End || headers[len(headers)-1].Epoch() != e.SoFar.Epoch {
+		return nil, index.ErrMismatch
 	}
 	return headers, nil
 }

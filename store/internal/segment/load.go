@@ -3,7 +3,6 @@ package segment
 import (
 	"errors"
 
-	"github.com/millrace-mq/millrace/store/internal/disk"
 	"github.com/millrace-mq/millrace/store/internal/index"
 	"github.com/millrace-mq/millrace/store/internal/scan"
 )
@@ -13,20 +12,17 @@ const CopyBytes = 4 << 20
 
 // Load opens a segment, scanning only what its index does not cover, and makes sure that all of
 // it is on the disk. tornBytes is the length of the tail that is not part of it, and is left to Trim.
-func Load(d *disk.Disk, dir string, base int64, b scan.Bounds) (s *Segment, tornBytes int64, err error) {
-	s = New(d, dir, base)
-	size, err := d.Size(s.path)
+func (f *Folder) Load(base int64, b scan.Bounds) (s *Segment, tornBytes int64, err error) {
+	s = f.New(base)
+	size, err := f.disk.Size(s.path)
 	if err != nil {
 		return nil, 0, err
 	}
-	s.index, err = index.Load(d, Path(dir, base, IndexSuffix), base)
-	if err != nil && !errors.Is(err, index.ErrMismatch) {
-		return nil, 0, err
-	}
-	if err != nil || !fits(s.index.Last(), size, b) {
+	unproven, err := s.resume(size, b)
+	if errors.Is(err, index.ErrMismatch) {
 		s = s.unindexed()
+		unproven, err = s.scan(s.path, size, b)
 	}
-	unproven, err := s.scan(s.path, size, b)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -36,21 +32,37 @@ func Load(d *disk.Disk, dir string, base int64, b scan.Bounds) (s *Segment, torn
 	return s, size - s.Size(), s.rewrite(unproven)
 }
 
-// fits reports whether an index that ends with last may be believed. One that notes damage is
-// not, since the files may have been put right meanwhile.
-func fits(last index.Entry, size int64, b scan.Bounds) bool {
-	return last.End <= size && last.SoFar.Flags&index.Gap == 0 && (b.Limit == scan.Unknown || last.Next <= b.Limit)
+// resume loads the index and scans on from its end. Damage is believed only from a whole scan:
+// the index may be what is wrong, or the files may have been put right since it was written.
+func (s *Segment) resume(size int64, b scan.Bounds) (unproven int64, err error) {
+	if s.index, err = index.Load(s.indexFile()); err != nil {
+		return 0, err
+	}
+	last, sealed := s.index.Last(), b.Limit != scan.Unknown
+	if last.End > size || last.SoFar.Flags&index.Gap != 0 || sealed && last.Next > b.Limit {
+		return 0, index.ErrMismatch
+	}
+	if !sealed && last.End > 0 { // A tail is about to be judged, and maybe cut, on this entry's word.
+		if _, err := s.headers(last); err != nil {
+			return 0, err
+		}
+	}
+	unproven, err = s.scan(s.path, size, b)
+	if err == nil && last.End > 0 && s.Summary().Flags&index.Gap != 0 {
+		err = index.ErrMismatch
+	}
+	return unproven, err
 }
 
 func (s *Segment) unindexed() *Segment {
-	return s.with(index.New(s.disk, Path(s.dir, s.base, IndexSuffix), s.base, true))
+	return s.with(index.New(s.indexFile(), true))
 }
 
 // scan indexes the first size bytes of the file at path, from where the index ends. It returns
 // the position from which nothing proves that they were synced.
 func (s *Segment) scan(path string, size int64, b scan.Bounds) (unproven int64, err error) {
 	file := scan.File{Size: size, ReadAt: func(buf []byte, position int64) error {
-		return s.disk.ReadAt(path, buf, position)
+		return s.folder.disk.ReadAt(path, buf, position)
 	}}
 	unproven = s.Size()
 	err = scan.Walk(file, s.Size(), s.Next(), b, func(p scan.Piece) error {
@@ -74,9 +86,9 @@ func (s *Segment) scan(path string, size int64, b scan.Bounds) (unproven int64, 
 // Rescan returns a segment of the same offsets, indexed afresh from the .log file.
 // Nothing may be appended meanwhile.
 func (s *Segment) Rescan() (*Segment, error) {
-	s.disk.Forget(s.path)
-	s.disk.Forget(Path(s.dir, s.base, IndexSuffix))
-	size, err := s.disk.Size(s.path)
+	s.folder.disk.Forget(s.path)
+	s.folder.disk.Forget(s.indexFile().Path)
+	size, err := s.folder.disk.Size(s.path)
 	if err != nil {
 		return nil, err
 	}
@@ -109,8 +121,8 @@ func (s *Segment) rewrite(start int64) error {
 // copyTo durably copies size bytes of the segment at from to the position to of the file at path.
 func (s *Segment) copyTo(path string, to, from, size int64) error {
 	buf := make([]byte, size)
-	if err := s.disk.ReadAt(s.path, buf, from); err != nil {
+	if err := s.folder.disk.ReadAt(s.path, buf, from); err != nil {
 		return index.AsMismatch(err)
 	}
-	return s.disk.WriteAt(path, buf, to)
+	return s.folder.disk.WriteAt(path, buf, to)
 }

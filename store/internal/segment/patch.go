@@ -22,7 +22,7 @@ type Patch struct {
 // Patch plans the repair of a gap, which lies between batches of the given epochs.
 func (s *Segment) Patch(g Gap, minEpoch, maxEpoch int32) *Patch {
 	return &Patch{
-		segment: s, gap: g, path: Path(s.dir, s.base, RepairSuffix),
+		segment: s, gap: g, path: Path(s.folder.dir, s.base, RepairSuffix),
 		offset: g.Base, minEpoch: minEpoch, maxEpoch: maxEpoch,
 	}
 }
@@ -63,7 +63,7 @@ func (p *Patch) fill(batches []byte) error {
 		}
 		size, p.offset, p.minEpoch = size+len(f), f.Next(), f.Epoch()
 	}
-	err := p.segment.disk.WriteAt(p.path, batches[:size], p.written)
+	err := p.segment.folder.disk.WriteAt(p.path, batches[:size], p.written)
 	if p.written += int64(size); p.offset == p.gap.Next {
 		p.read = p.gap.End
 	}
@@ -72,7 +72,7 @@ func (p *Patch) fill(batches []byte) error {
 
 // Result scans the complete copy and returns the segment that it will be after Install.
 func (p *Patch) Result() (*Segment, error) {
-	if err := p.segment.disk.Truncate(p.path, p.written); err != nil {
+	if err := p.segment.folder.disk.Truncate(p.path, p.written); err != nil {
 		return nil, err
 	}
 	return p.segment.scanAnew(p.path, p.written)
@@ -83,8 +83,8 @@ func (p *Patch) Install(result *Segment) error {
 	if err := result.index.Trim(); err != nil {
 		return err
 	}
-	return p.segment.disk.Rename(p.path, result.path)
+	return p.segment.folder.disk.Rename(p.path, result.path)
 }
 
 // Discard removes what is left of the copy.
-func (p *Patch) Discard() error { return p.segment.disk.Remove(p.path) }
+func (p *Patch) Discard() error { return p.segment.folder.disk.Remove(p.path) }

@@ -102,7 +102,7 @@ func (s *Segment) readRun(dst []byte, run index.Entry, c *Cursor) ([]byte, error
 	size := int(run.End - run.Position)
 	dst = slices.Grow(dst, size)
 	data := dst[len(dst) : len(dst)+size]
-	if err := s.disk.ReadAt(s.path, data, run.Position); err != nil {
+	if err := s.folder.disk.ReadAt(s.path, data, run.Position); err != nil {
 		return dst, index.AsMismatch(err)
 	}
 	offset := run.Base

@@ -19,12 +19,11 @@ import (
 
 // Segment is the batches from one base offset on.
 type Segment struct {
-	disk  *disk.Disk
-	dir   string
-	path  string
-	base  int64
-	index *index.Index
-	gaps  []Gap
+	folder *Folder
+	path   string
+	base   int64
+	index  *index.Index
+	gaps   []Gap
 }
 
 // Gap is a stretch of offsets that cannot be read.
@@ -33,17 +32,32 @@ type Gap struct {
 	Cause error
 }
 
+// Folder is a partition's folder.
+type Folder struct {
+	disk *disk.Disk
+	dir  string
+	seed uint32
+}
+
+// NewFolder returns the folder at dir. An index that was written for another owner is not valid in it.
+func NewFolder(d *disk.Disk, dir, owner string) *Folder {
+	return &Folder{disk: d, dir: dir, seed: frame.Checksum([]byte(owner))}
+}
+
 // New returns an empty segment. It does not touch the disk, where there must be no index for it.
-func New(d *disk.Disk, dir string, base int64) *Segment {
-	return &Segment{
-		disk: d, dir: dir, base: base, path: Path(dir, base, LogSuffix),
-		index: index.New(d, Path(dir, base, IndexSuffix), base, false),
-	}
+func (f *Folder) New(base int64) *Segment {
+	s := &Segment{folder: f, base: base, path: Path(f.dir, base, LogSuffix)}
+	s.index = index.New(s.indexFile(), false)
+	return s
 }
 
 // with returns a segment on the same files under another index.
 func (s *Segment) with(x *index.Index) *Segment {
-	return &Segment{disk: s.disk, dir: s.dir, path: s.path, base: s.base, index: x}
+	return &Segment{folder: s.folder, path: s.path, base: s.base, index: x}
+}
+
+func (s *Segment) indexFile() index.File {
+	return index.File{Disk: s.folder.disk, Path: Path(s.folder.dir, s.base, IndexSuffix), Base: s.base, Seed: s.folder.seed}
 }
 
 // Path is the path of the .log file.
@@ -75,7 +89,7 @@ var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, gather
 
 // Append writes and syncs stamped batches. After a failure, call Trim before the next Append.
 func (s *Segment) Append(batches []frame.Frame) error {
-	err := s.disk.Update(s.path, vfs.ReadWrite, func(f vfs.File) error {
+	err := s.folder.disk.Update(s.path, vfs.ReadWrite, func(f vfs.File) error {
 		w := writers.Get().(*bufio.Writer)
 		defer writers.Put(w)
 		w.Reset(io.NewOffsetWriter(f, s.Size()))
@@ -102,13 +116,13 @@ func (s *Segment) Trim() error {
 	if err := s.index.Trim(); err != nil {
 		return err
 	}
-	return s.disk.Truncate(s.path, s.Size())
+	return s.folder.disk.Truncate(s.path, s.Size())
 }
 
 // Remove deletes the files. The caller syncs the folder.
 func (s *Segment) Remove() error {
-	if err := s.disk.Remove(Path(s.dir, s.base, IndexSuffix)); err != nil {
+	if err := s.folder.disk.Remove(s.indexFile().Path); err != nil {
 		return err
 	}
-	return s.disk.Remove(s.path)
+	return s.folder.disk.Remove(s.path)
 }

@@ -1,0 +1,138 @@
+package store
+
+import (
+	"math/rand/v2"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+)
+
+var benchRecord = Record{
+	KeyKind: TextKey, Key: []byte("user-00017"),
+	Value: []byte(`{"id":1000017,"path":"/products/000017","status":200,"ms":12.5,"agent":"xxxxxxxxxxxxxxxxxxxxxxx"}`),
+}
+
+func benchBatch(builder *Builder, records int) Batch {
+	builder.Reset()
+	for range records {
+		builder.Add(&benchRecord)
+	}
+	return builder.Finish("")
+}
+
+func reportRecords(b *testing.B, perOp int) {
+	b.ReportAllocs()
+	b.ReportMetric(float64(b.N*perOp)/b.Elapsed().Seconds(), "records/s")
+}
+
+func BenchmarkBuild(b *testing.B) {
+	var builder Builder
+	for b.Loop() {
+		benchBatch(&builder, 1000)
+	}
+	reportRecords(b, 1000)
+}
+
+func BenchmarkRecords(b *testing.B) {
+	batch, size := benchBatch(new(Builder), 1000), 0
+	for b.Loop() {
+		for r := range batch.Records() {
+			size += len(r.Value)
+		}
+	}
+	equal(b, "bytes", size, b.N*1000*len(benchRecord.Value))
+	reportRecords(b, 1000)
+}
+
+// appendAll appends n batches of the given number of records from several goroutines.
+func appendAll(b *testing.B, l *Log, n, records, writers int) {
+	var left atomic.Int64
+	left.Store(int64(n))
+	var group sync.WaitGroup
+	for range writers {
+		group.Go(func() {
+			for batch := benchBatch(new(Builder), records); left.Add(-1) >= 0; {
+				if _, err := l.Append(batch, 0, AnyOffset); err != nil {
+					b.Error(err)
+					return
+				}
+			}
+		})
+	}
+	group.Wait()
+	equal(b, "end", l.State().End, int64(n*records))
+}
+
+func benchLog(b *testing.B) *Log {
+	l, err := openReal(b, b.TempDir()).Open(orders, Policy{})
+	must(b, err)
+	return l
+}
+
+func BenchmarkAppend(b *testing.B) {
+	for _, c := range []struct {
+		name             string
+		records, writers int
+	}{{"1000x8", 1000, 8}, {"1x64", 1, 64}, {"1x1", 1, 1}} {
+		b.Run(c.name, func(b *testing.B) {
+			l := benchLog(b)
+			b.ResetTimer()
+			appendAll(b, l, b.N, c.records, c.writers)
+			reportRecords(b, c.records)
+		})
+	}
+}
+
+// BenchmarkRead reads from random offsets of a log that is in the page cache.
+func BenchmarkRead(b *testing.B) {
+	for _, c := range []struct {
+		name             string
+		records, batches int
+	}{{"1000", 1000, 1000}, {"1", 1, 100_000}} {
+		b.Run(c.name, func(b *testing.B) {
+			l := benchLog(b)
+			appendAll(b, l, c.batches, c.records, 64)
+			must(b, l.maintain())
+			var data []byte
+			for b.Loop() {
+				q := Query{From: int64(rand.IntN(c.batches) * c.records), To: 1 << 40, MaxBytes: 1 << 20, MaxRecords: c.records, Window: AllTime}
+				var err error
+				if data, _, err = l.Read(data[:0], q); err != nil {
+					b.Fatal(err)
+				}
+			}
+			reportRecords(b, c.records)
+		})
+	}
+}
+
+// BenchmarkOpen creates b.N logs one after another, and reopens them after a clean stop.
+func BenchmarkOpen(b *testing.B) {
+	path := b.TempDir()
+	openAll := func() *Dir {
+		d := openReal(b, path)
+		for n := range b.N {
+			_, err := d.Open(PartitionID{Topic: "many", TopicID: "id", Partition: n}, Policy{})
+			must(b, err)
+		}
+		return d
+	}
+	heapBytes := func() float64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return float64(stats.HeapAlloc)
+	}
+	perLog := func(total float64, unit string) { b.ReportMetric(total/float64(b.N), unit) }
+	must(b, openAll().Close())
+	perLog(b.Elapsed().Seconds()*1e6, "µs/create")
+	heap, created := heapBytes(), b.Elapsed()
+	d := openAll()
+	perLog((b.Elapsed()-created).Seconds()*1e6, "µs/reopen")
+	perLog(heapBytes()-heap, "heap-B/log")
+	d.maintain()
+	idle := b.Elapsed()
+	d.maintain()
+	perLog((b.Elapsed()-idle).Seconds()*1e6, "µs/idle-round")
+}

@@ -1,0 +1,116 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// load runs writers, readers and maintenance on a log until it is closed.
+type load struct {
+	log      *Log
+	appended atomic.Int64
+	values   sync.Map // by offset, as first seen by a writer or a reader
+	workers  sync.WaitGroup
+}
+
+func startLoad(t *testing.T, l *Log, stable bool) *load {
+	ld := &load{log: l}
+	for worker := range 6 {
+		ld.run(t, func(i int) error { return ld.write(worker/2, i, stable) }) // Pairs send the same keys.
+	}
+	for range 2 {
+		ld.run(t, func(int) error { return ld.read(stable) })
+	}
+	ld.run(t, func(int) error {
+		_, _, err := l.EpochEnd(0)
+		return errors.Join(err, l.maintain())
+	})
+	return ld
+}
+
+func (ld *load) run(t *testing.T, step func(i int) error) {
+	ld.workers.Go(func() {
+		for i := 0; ; i++ {
+			switch err := step(i); {
+			case errors.Is(err, ErrClosed):
+				return
+			case err != nil && !errors.Is(err, ErrOutOfRange) && !errors.Is(err, errCut):
+				t.Error(err)
+				return
+			}
+		}
+	})
+}
+
+// note checks, if offsets are stable, that everyone sees the same value at an offset.
+func (ld *load) note(offset int64, value string, stable bool) error {
+	if seen, _ := ld.values.LoadOrStore(offset, value); stable && seen != value {
+		return fmt.Errorf("offset %d holds both %.9q and %.9q", offset, seen, value)
+	}
+	return nil
+}
+
+func (ld *load) write(sender, i int, stable bool) error {
+	key := fmt.Sprint(sender, "/", i)
+	value := key + strings.Repeat(" ", i%7*1000)
+	span, err := ld.log.Append(batchOf(key, value), 0, AnyOffset)
+	if err != nil {
+		return err
+	}
+	ld.log.Commit(span.Next)
+	ld.appended.Add(1)
+	return ld.note(span.First, value, stable)
+}
+
+func (ld *load) read(stable bool) error {
+	offset := ld.log.State().Start
+	data, _, err := ld.log.Read(nil, Query{From: offset, To: 1 << 40, MaxBytes: 1 << 20, Window: AllTime})
+	for b := range Batches(data) {
+		for r := range b.Records() {
+			if r.Offset != offset {
+				return fmt.Errorf("read offset %d in the place of %d", r.Offset, offset)
+			}
+			err = errors.Join(err, ld.note(offset, string(r.Value), stable))
+			offset++
+		}
+	}
+	return err
+}
+
+func TestRemovalUnderLoadAndRetentionGivesClearErrors(t *testing.T) {
+	d, err := OpenDir(t.TempDir(), Options{MaxOpenFiles: 3})
+	must(t, err)
+	l, err := d.Open(orders, Policy{SegmentBytes: 50_000, RetentionBytes: 100_000, Retention: time.Hour})
+	must(t, err)
+	ld := startLoad(t, l, true)
+	eventually(t, "retention is well under way", func() bool { return t.Failed() || l.State().Start > 300 })
+	must(t, d.Remove(orders))
+	ld.workers.Wait()
+	holdings, err := d.Holdings()
+	must(t, errors.Join(err, d.Close()))
+	equal(t, "holdings", len(holdings), 0)
+}
+
+func TestCutsUnderLoadLeaveAWholeLog(t *testing.T) {
+	r := newRig(t, Policy{SegmentBytes: 30_000})
+	ld := startLoad(t, r.log, false)
+	for i := range int64(20) {
+		eventually(t, "more is appended", func() bool { return t.Failed() || ld.appended.Load() > 20*i })
+		if state := r.log.State(); i%5 == 4 {
+			must(t, r.log.Reset(i))
+		} else {
+			must(t, r.log.Truncate((state.Start+state.End)/2))
+		}
+	}
+	r.close()
+	ld.workers.Wait()
+	before := r.log.State()
+	r.crash()
+	equal(t, "state", r.log.State(), before)
+	equal(t, "damaged ranges", len(r.content().damage), 0)
+}

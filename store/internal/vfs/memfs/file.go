@@ -1,0 +1,108 @@
+package memfs
+
+import (
+	"io"
+	"io/fs"
+	"slices"
+	"syscall"
+)
+
+// write is data at a position or, if cut is set, a truncation there.
+type write struct {
+	position int
+	data     []byte
+	cut      bool
+}
+
+func (w write) applyTo(contents []byte) []byte {
+	end := w.position + len(w.data)
+	if end > len(contents) {
+		contents = append(contents, make([]byte, end-len(contents))...)
+	}
+	if w.cut {
+		return contents[:end]
+	}
+	copy(contents[w.position:], w.data)
+	return contents
+}
+
+type file struct {
+	fs     *FS
+	node   *node
+	path   string
+	closed bool
+}
+
+func (f *file) do(name string, bytes int, run func(injected error) error) error {
+	return f.fs.do(Op{Name: name, Path: f.path, Bytes: bytes}, func(injected error) error {
+		if f.closed {
+			return fs.ErrClosed
+		}
+		return run(injected)
+	})
+}
+
+func (f *file) change(w write) {
+	f.node.data, f.node.dirty = w.applyTo(f.node.data), append(f.node.dirty, w)
+}
+
+func (f *file) ReadAt(buf []byte, position int64) (n int, err error) {
+	err = f.do("read", len(buf), func(injected error) error {
+		if injected == nil {
+			n = copy(buf, f.node.data[min(int(position), len(f.node.data)):])
+		}
+		return injected
+	})
+	if err == nil && n < len(buf) {
+		err = io.EOF
+	}
+	return n, err
+}
+
+func (f *file) WriteAt(data []byte, position int64) (n int, err error) {
+	err = f.do("write", len(data), func(failure error) error {
+		if n = len(data); failure != nil {
+			n /= 2
+		}
+		if short := position + int64(n-len(f.node.data)) - max(f.fs.free(), 0); short > 0 {
+			n, failure = max(0, n-int(short)), syscall.ENOSPC
+		}
+		if n > 0 {
+			f.change(write{position: int(position), data: slices.Clone(data[:n])})
+		}
+		return failure
+	})
+	return n, err
+}
+
+func (f *file) Truncate(size int64) error {
+	return f.do("truncate", 0, func(injected error) error {
+		if injected == nil {
+			f.change(write{position: int(size), cut: true})
+		}
+		return injected
+	})
+}
+
+func (f *file) Sync() error {
+	return f.do("sync", 0, func(injected error) error {
+		n := f.node
+		if injected != nil {
+			n.dirty = slices.DeleteFunc(n.dirty, func(w write) bool { return !w.cut })
+			return injected
+		}
+		for _, w := range append(n.dirty, write{position: len(n.data), cut: true}) {
+			n.durable = w.applyTo(n.durable)
+		}
+		n.dirty = nil
+		return nil
+	})
+}
+
+func (f *file) Close() error {
+	f.fs.mu.Lock()
+	defer f.fs.mu.Unlock()
+	f.closed = true
+	f.fs.open--
+	return nil
+}

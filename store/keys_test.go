@@ -1,0 +1,137 @@
+package store
+
+import (
+	"encoding/binary"
+	"fmt"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/millrace-mq/millrace/store/internal/frame"
+	"github.com/millrace-mq/millrace/store/internal/keytable"
+)
+
+// lookup returns the zero Span if the key is not found.
+func (r *rig) lookup(b Batch) Span {
+	r.t.Helper()
+	span, found, err := r.log.Lookup(b)
+	must(r.t, err)
+	equal(r.t, "found", found, span != Span{})
+	return span
+}
+
+// flood stores n batches in one write.
+func (r *rig) flood(n int, batch func(i int) Batch) {
+	r.t.Helper()
+	var data []byte
+	for i, end := 0, r.log.State().End; i < n; i++ {
+		b := batch(i)
+		frame.Frame(b).Stamp(end+int64(i), 0, r.clock.Load())
+		data = append(data, b...)
+	}
+	must(r.t, r.log.Replicate(data))
+}
+
+func TestKeysLiveInTheLog(t *testing.T) {
+	for name, event := range map[string]func(r *rig){
+		"clean restart":     (*rig).restart,
+		"power loss":        (*rig).crash,
+		"cut after the key": func(r *rig) { must(r.t, r.log.Truncate(5)) },
+		"failover": func(r *rig) {
+			data, _ := readAll(r.t, r.log)
+			must(r.t, r.dir.Remove(orders))
+			r.restart()
+			must(r.t, r.log.Replicate(data))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, Policy{SegmentBytes: 4096})
+			r.fill(1, 3000)
+			r.append(batchOf("key", "a", "b"))
+			r.append(retryBatch(1, "c"))
+			r.fill(3, 3000)
+			event(r)
+			end := r.log.State().End
+			equal(t, "client's duplicate", r.append(batchOf("key", "a", "b")), Span{2, 4})
+			equal(t, "broker's duplicate", r.append(retryBatch(1, "c")), Span{4, 5})
+			wantError(t, (<-r.appendLater(batchOf("key", "other"))).err, ErrKeyMismatch)
+			_, _, err := r.log.Lookup(batchOf("key", "other"))
+			wantError(t, err, ErrKeyMismatch)
+			equal(t, "end", r.log.State().End, end)
+		})
+	}
+}
+
+func TestKeysEndWithTheirRecordsOrTheirTime(t *testing.T) {
+	for name, event := range map[string]func(r *rig){
+		"cut":         func(r *rig) { must(r.t, r.log.Truncate(0)) },
+		"reset":       func(r *rig) { must(r.t, r.log.Reset(0)) },
+		"retention":   func(r *rig) { r.log.SetPolicy(Policy{RetentionBytes: 1}); r.pass(0) },
+		"ten minutes": func(r *rig) { r.clock.Add(clientKeyLife.Milliseconds() + 1) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, Policy{SegmentBytes: 4096})
+			r.append(batchOf("key", "v"))
+			r.fill(2, 3000)
+			event(r)
+			end := r.log.State().End
+			equal(t, "span", r.append(batchOf("key", "other")), Span{end, end + 1})
+		})
+	}
+}
+
+func TestKeyIsLookedUpBeforeAnyOtherCheck(t *testing.T) {
+	r := newRig(t, Policy{})
+	_, err := r.log.Append(batchOf("key", "v"), 3, 0)
+	must(t, err)
+	r.fs.SetFree(0)
+	r.pass(time.Second)
+	span, err := r.log.Append(batchOf("key", "v"), 2, 0)
+	equal(t, "outcome on a full disk, in an old epoch, at a stale offset", outcome{span, err}, outcome{span: Span{0, 1}})
+}
+
+func TestDuplicateSharesTheFateOfAnUnsyncedFirstCopy(t *testing.T) {
+	for result, want := range map[error]error{nil: nil, syscall.EIO: ErrUncertain} {
+		r := newRig(t, Policy{})
+		reached, release := r.hold("sync")
+		first := r.appendLater(batchOf("key", "v"))
+		<-reached
+		r.log.mu.Lock()
+		span, place, err := r.log.admit(frame.Frame(batchOf("key", "v")), 0, AnyOffset, true)
+		r.log.mu.Unlock()
+		equal(t, "the duplicate's place", outcome{span, err}, outcome{span: Span{0, 1}})
+		release <- result
+		wantError(t, r.log.await(place, span.Next), want)
+		wantError(t, (<-first).err, want)
+	}
+}
+
+func TestBrokersKeysNeverEvictClientsKeys(t *testing.T) {
+	r := newRig(t, Policy{})
+	retry := func(i int) Batch {
+		b, key := batchOf("", "v"), [16]byte{}
+		binary.LittleEndian.PutUint64(key[:], uint64(i))
+		b.SetRetryKey(key)
+		return b
+	}
+	r.append(batchOf("key", "v"))
+	r.flood(keytable.MaxKeys+1, retry)
+	for range 2 {
+		equal(t, "the client's key", r.lookup(batchOf("key", "v")), Span{0, 1})
+		equal(t, "the broker's oldest key", r.lookup(retry(0)), Span{})
+		equal(t, "the broker's next key", r.lookup(retry(1)), Span{2, 3})
+		r.restart()
+	}
+}
+
+func TestRebuildingKeysReadsOnlyRecentKeyedStretches(t *testing.T) {
+	r := newRig(t, Policy{SegmentBytes: 1 << 20})
+	r.flood(20_000, func(i int) Batch { return batchOf(strconv.Itoa(i), "old") })
+	r.pass(time.Hour)
+	want := r.append(batchOf("key", "v"))
+	r.flood(20_000, func(i int) Batch { return retryBatch(1, fmt.Sprint(i)) })
+	r.restart()
+	_, size := r.watch(func() { equal(t, "span", r.lookup(batchOf("key", "v")), want) }).total("read", ".log")
+	atMost(t, "bytes read", size, 20_000)
+}
