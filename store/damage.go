@@ -94,8 +94,8 @@ func (l *Log) rescanLocked(s *segment.Segment) error {
 
 	l.logger.Warn("rebuilt an index that disagreed with its segment", "file", s.Path())
 	l.reportDamage(fresh)
-	// The read goes on without these. Maintenance tries the index again, and the next write the roll.
-	_ = fresh.FlushIndex()
+	// The read goes on regardless. Maintenance tries these again, and the next write the roll.
+	_ = errors.Join(l.saveCheckpoint(ifChanged), fresh.FlushIndex())
 	if v.active() == s && fresh.EndsInGap() {
 		_ = l.seal(fresh)
 	}

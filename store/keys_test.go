@@ -130,7 +130,7 @@ func TestRebuildingKeysReadsOnlyRecentKeyedStretches(t *testing.T) {
 	r.flood(20_000, func(i int) Batch { return batchOf(strconv.Itoa(i), "old") })
 	r.pass(time.Hour)
 	want := r.append(batchOf("key", "v"))
-	r.flood(20_000, func(i int) Batch { return retryBatch(1, fmt.Sprint(i)) })
+	r.flood(20_000, func(i int) Batch { return retryBatch(byte(i), fmt.Sprint(i)) })
 	r.restart()
 	_, size := r.watch(func() { equal(t, "span", r.lookup(batchOf("key", "v")), want) }).total("read", ".log")
 	atMost(t, "bytes read", size, 20_000)
