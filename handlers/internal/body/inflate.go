@@ -3,6 +3,7 @@ package body
 import (
 	"bytes"
 	"errors"
+	"io"
 	"strings"
 	"sync"
 
@@ -35,50 +36,46 @@ func inflaterFor(contentEncoding string) (inflater, error) {
 var gzipReaders = sync.Pool{New: func() any { return new(gzip.Reader) }}
 
 func inflateGzip(f filler, sent []byte) (*memory.Buffer, error) {
-	src := gzipReaders.Get().(*gzip.Reader)
-	defer gzipReaders.Put(src)
-	if err := src.Reset(bytes.NewReader(sent)); err != nil {
-		return nil, notInflatable("gzip", err)
-	}
-	buf, err := f.fill(src, -1)
-	if _, known := errors.AsType[*apierr.Error](err); err != nil && !known {
-		return nil, notInflatable("gzip", err)
-	}
-	return buf, err
+	return inflateWith(f, sent, "gzip", &gzipReaders)
 }
 
-var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
-	return zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderConcurrency(0))
-})
+// A zstd decoder allocates a window of the sender's choosing, which the budget
+// does not count. These bound the windows instead.
+const maxZstdWindowBytes, maxZstdDecoders = 16 << 20, 4
 
-// inflateZstd decodes into ever larger buffers. Decoding as a stream would
-// allocate a window of the sender's choosing, outside the budget.
+var (
+	zstdTurns   = make(chan struct{}, maxZstdDecoders)
+	zstdReaders = sync.Pool{New: func() any {
+		// This fails only on options that are out of range.
+		d, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindowBytes))
+		return d
+	}}
+)
+
 func inflateZstd(f filler, sent []byte) (*memory.Buffer, error) {
-	decoder, err := zstdDecoder()
-	if err != nil {
-		return nil, err
-	}
-	for size := max(firstBufferBytes, growthFactor*len(sent)); ; size *= growthFactor {
-		size = min(size, f.maxBytes)
-		buf, err := f.buffer(size)
-		if err != nil {
-			return nil, err
-		}
-		inflated, err := decoder.DecodeAll(sent, buf.B[:0:size])
-		if err == nil && len(inflated) <= size {
-			buf.B = append(buf.B, inflated...)
-			return buf, nil
-		}
-		buf.Free()
-		if err != nil && !errors.Is(err, zstd.ErrDecoderSizeExceeded) {
-			return nil, notInflatable("zstd", err)
-		}
-		if size == f.maxBytes {
-			return nil, f.tooLarge()
-		}
-	}
+	zstdTurns <- struct{}{}
+	defer func() { <-zstdTurns }()
+	return inflateWith(f, sent, "zstd", &zstdReaders)
 }
 
-func notInflatable(encoding string, cause error) error {
-	return apierr.New(apierr.InvalidRequest, "the body is not valid %s, as its Content-Encoding says: %v", encoding, cause)
+type decompressor interface {
+	io.Reader
+	Reset(src io.Reader) error
+}
+
+func inflateWith(f filler, sent []byte, encoding string, decompressors *sync.Pool) (buf *memory.Buffer, err error) {
+	src := decompressors.Get().(decompressor)
+	defer decompressors.Put(src)
+	if err = src.Reset(bytes.NewReader(sent)); err == nil {
+		buf, err = f.fill(src, -1)
+	}
+	switch _, known := errors.AsType[*apierr.Error](err); {
+	case err == nil || known:
+		return buf, err
+	case errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded):
+		return nil, apierr.New(apierr.RequestTooLarge,
+			"the body's zstd window is over the limit of %d bytes; compress it without --long or --ultra", maxZstdWindowBytes)
+	default:
+		return nil, apierr.New(apierr.InvalidRequest, "the body is not valid %s, as its Content-Encoding says: %v", encoding, err)
+	}
 }

@@ -1,0 +1,74 @@
+package handlers
+
+import (
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/go-chi/cors"
+
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+const preflightSeconds = 600
+
+// guard keeps web pages from using a broker through their visitor's browser,
+// unless their origin is allowed.
+func (s *Server) guard(next http.Handler) http.Handler {
+	var crossOrigin http.CrossOriginProtection
+	guarded := s.handle(func(w http.ResponseWriter, r *http.Request) error {
+		if s.config.CheckHost && !s.allowsHost(r.Host) {
+			return apierr.New(apierr.Forbidden,
+				"this broker does not answer to the host %.100q; use localhost or an IP address, or start it with --allow-host", r.Host)
+		}
+		origin := r.Header.Get("Origin")
+		if crossOrigin.Check(asWrite(r, origin)) != nil && !s.allowsOrigin(r, origin) {
+			return apierr.New(apierr.Forbidden,
+				"pages from the origin %.100q may not use this broker; start it with --cors-origin to allow that", origin)
+		}
+		next.ServeHTTP(w, r)
+		return nil
+	})
+	if len(s.config.CORSOrigins) == 0 {
+		return guarded
+	}
+	return cors.Handler(cors.Options{
+		AllowOriginFunc: s.allowsOrigin,
+		AllowedMethods:  methods,
+		AllowedHeaders:  []string{"*"},
+		ExposedHeaders:  []string{"Retry-After"},
+		MaxAge:          preflightSeconds,
+	})(guarded)
+}
+
+// asWrite makes a script's read, which carries an origin, subject to the check
+// for writes. Following a link carries none.
+func asWrite(r *http.Request, origin string) *http.Request {
+	if origin == "" {
+		return r
+	}
+	return &http.Request{Method: http.MethodPost, URL: r.URL, Host: r.Host, Header: r.Header}
+}
+
+func (s *Server) allowsOrigin(_ *http.Request, origin string) bool {
+	return slices.ContainsFunc(s.config.CORSOrigins, func(allowed string) bool {
+		return allowed == "*" || strings.EqualFold(strings.TrimSuffix(allowed, "/"), origin)
+	})
+}
+
+func (s *Server) allowsHost(hostPort string) bool {
+	host := hostName(hostPort)
+	if host == "" || strings.EqualFold(host, "localhost") {
+		return true
+	}
+	if _, err := netip.ParseAddr(host); err == nil {
+		return true
+	}
+	return slices.ContainsFunc(s.config.AllowHosts, func(allowed string) bool { return strings.EqualFold(hostName(allowed), host) })
+}
+
+func hostName(hostPort string) string {
+	return strings.TrimSuffix((&url.URL{Host: hostPort}).Hostname(), ".")
+}

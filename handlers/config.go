@@ -1,0 +1,68 @@
+package handlers
+
+import (
+	"cmp"
+	"log/slog"
+	"time"
+)
+
+// Config describes a Server. The zero value is usable.
+type Config struct {
+	Limits Limits
+	// AutoCreateTopics makes a produce to an unknown topic create it.
+	AutoCreateTopics bool
+	// CheckHost refuses a Host other than localhost, an IP literal or one of
+	// AllowHosts. That keeps web pages from reaching a broker on loopback
+	// through a DNS name of their own.
+	CheckHost  bool
+	AllowHosts []string
+	// CORSOrigins are the other origins whose pages may read and write, each as
+	// scheme://host[:port], or "*" for all.
+	CORSOrigins []string
+	// Version is reported by the health checks.
+	Version string
+	// Logger gets the failures that are the broker's own. Default: discard.
+	Logger *slog.Logger
+}
+
+// Limits bound requests. A field left at zero takes the default given with it.
+type Limits struct {
+	// RequestBytes bounds a body, as sent and inflated. Default 16 MiB.
+	RequestBytes int64
+	// RecordsPerRequest bounds a produce. Default 100,000.
+	RecordsPerRequest int
+	// JSONDepth bounds the nesting in a value. Default 512.
+	JSONDepth int
+	// FetchRecords is the highest limit of a fetch. Default 100,000.
+	FetchRecords int
+	// FetchBytes is the highest max_bytes of a fetch. Default 64 MiB.
+	FetchBytes int64
+	// Wait is the highest wait or timeout. Default 60 s.
+	Wait time.Duration
+	// InFlightBytes bounds the bodies in memory at once and, apart from them,
+	// the records on their way out. Default 256 MiB.
+	InFlightBytes int64
+}
+
+const (
+	// holdTime is how long a call waits for a leader unless it says otherwise.
+	holdTime = 10 * time.Second
+	// adminTime is how long a change to the metadata may take.
+	adminTime = 30 * time.Second
+	// senderStall and readerStall are how long a client may stand still while
+	// it sends a body, and while it is sent one.
+	senderStall, readerStall = 20 * time.Second, 60 * time.Second
+)
+
+func (c Config) withDefaults() Config {
+	l := &c.Limits
+	l.RequestBytes = cmp.Or(l.RequestBytes, 16<<20)
+	l.RecordsPerRequest = cmp.Or(l.RecordsPerRequest, 100_000)
+	l.JSONDepth = cmp.Or(l.JSONDepth, 512)
+	l.FetchRecords = cmp.Or(l.FetchRecords, 100_000)
+	l.FetchBytes = cmp.Or(l.FetchBytes, 64<<20)
+	l.Wait = cmp.Or(l.Wait, time.Minute)
+	l.InFlightBytes = cmp.Or(l.InFlightBytes, 256<<20)
+	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	return c
+}

@@ -1,0 +1,61 @@
+package handlers
+
+import (
+	"io/fs"
+	"net/http"
+
+	swaggerui "github.com/swaggo/files/v2"
+
+	"github.com/millrace-mq/millrace/handlers/internal/spec"
+)
+
+// docsPolicy lets the page load from and call this broker only. Swagger UI
+// sets inline styles, and has its icons in data URLs.
+const docsPolicy = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'"
+
+// docsFiles are all that the page loads.
+var docsFiles = map[string]struct {
+	from        fs.FS
+	contentType string
+}{
+	"swagger-ui.css":       {swaggerui.FS, "text/css; charset=utf-8"},
+	"swagger-ui-bundle.js": {swaggerui.FS, "text/javascript; charset=utf-8"},
+	"favicon-32x32.png":    {swaggerui.FS, "image/png"},
+	"start.js":             {spec.Files, "text/javascript; charset=utf-8"},
+}
+
+func serveSpec(w http.ResponseWriter, r *http.Request) error {
+	return serveFile(w, r, spec.Files, "openapi.json", typeJSON)
+}
+
+func serveDocsPage(w http.ResponseWriter, r *http.Request) error {
+	w.Header().Set("Content-Security-Policy", docsPolicy)
+	return serveFile(w, r, spec.Files, "docs.html", "text/html; charset=utf-8")
+}
+
+func serveDocsFile(w http.ResponseWriter, r *http.Request) error {
+	name := pathValue(r, "file")
+	file, ok := docsFiles[name]
+	if !ok {
+		return noRoute(w, r)
+	}
+	return serveFile(w, r, file.from, name, file.contentType)
+}
+
+func serveFile(w http.ResponseWriter, r *http.Request, from fs.FS, name, contentType string) error {
+	data, err := fs.ReadFile(from, name)
+	if err == nil {
+		writeBody(w, r, http.StatusOK, contentType, data)
+	}
+	return err
+}
+
+// redirectTo keeps its target relative, as http.Redirect would not, so that it
+// also holds behind a proxy that adds a path.
+func redirectTo(target string) handler {
+	return func(w http.ResponseWriter, _ *http.Request) error {
+		w.Header().Set("Location", target)
+		w.WriteHeader(http.StatusFound)
+		return nil
+	}
+}

@@ -1,0 +1,96 @@
+package handlers
+
+import (
+	"cmp"
+	"net/http"
+	"time"
+
+	"github.com/millrace-mq/millrace/handlers/internal/cursor"
+	"github.com/millrace-mq/millrace/handlers/internal/reader"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+const (
+	// retryField tells an EventSource to reconnect after a second.
+	retryField = "retry: 1000\n"
+	// maxLabelledPartitions is the most partitions for which every event has an
+	// id. An id grows with them, so beyond that one follows each run of events.
+	maxLabelledPartitions = 32
+)
+
+// streamEvents follows the log as server-sent events, whose ids are cursors.
+func (s *Server) streamEvents(w http.ResponseWriter, r *http.Request, f *fetch) error {
+	ctx, stop := s.untilDrained(r.Context())
+	defer stop()
+	f.cursor = cmp.Or(r.Header.Get("Last-Event-ID"), f.cursor)
+	rd, err := s.openReader(ctx, f)
+	if err != nil {
+		return refuseEvents(w, r, err)
+	}
+	events := eventStream{fetch: f, reader: rd, ids: cursor.For(f.topic)}
+	opening := string(events.appendID([]byte(retryField))) + "\n"
+	events.out = s.newOutput(w, r, rd, framing{contentType: typeEvents, opening: opening, before: "data: ", after: "\n\n"}, true)
+	defer events.out.free()
+	if len(rd.Positions()) <= maxLabelledPartitions {
+		events.out.label = events.appendID
+	}
+
+	err = pump(ctx, rd, events.out, events.afterRead)
+	if err != nil && !events.out.writer.Started() && !apierr.From(err).Code.Retryable() {
+		return err
+	}
+	// The client reconnects whatever the cause, and is then told of one that lasts.
+	if err != nil {
+		s.logFailure(r, err)
+	}
+	if err := events.out.finish(); err != nil {
+		return refuseEvents(w, r, s.giveUp(events.out, err))
+	}
+	return nil
+}
+
+// refuseEvents answers a passing failure with an empty stream, since an
+// EventSource gives up on any error status. It returns any other failure.
+func refuseEvents(w http.ResponseWriter, r *http.Request, err error) error {
+	code := apierr.From(err).Code
+	if !code.Retryable() {
+		return err
+	}
+	w.Header().Set("Cache-Control", "no-store")
+	writeBody(w, r, http.StatusOK, typeEvents, []byte(retryField+": "+string(code)+"\n\n"))
+	return nil
+}
+
+type eventStream struct {
+	fetch    *fetch
+	reader   *reader.Reader
+	ids      *cursor.Codec
+	out      *output
+	lastSent time.Time
+}
+
+// appendID appends the field that lets a client resume where the reader is.
+func (e *eventStream) appendID(dst []byte) []byte {
+	return append(e.ids.Append(append(dst, "id: "...), e.fetch.placeOf(e.reader)), '\n')
+}
+
+// afterRead tells of skips and of the place reached, or keeps an idle stream open.
+func (e *eventStream) afterRead(result reader.Result) (err error) {
+	pending := e.out.pending()
+	for _, skipped := range result.Skipped {
+		if *pending, err = appendDocument(append(*pending, "event: skipped\ndata: "...), skipped); err != nil {
+			return err
+		}
+		*pending = append(*pending, "\n\n"...)
+	}
+	if len(result.Skipped) > 0 || result.Records > 0 && e.out.label == nil {
+		*pending = append(e.appendID(*pending), '\n')
+	}
+	if len(*pending) == 0 && time.Since(e.lastSent) >= idleInterval {
+		*pending = append(*pending, ": idle\n\n"...)
+	}
+	if len(*pending) > 0 {
+		e.lastSent = time.Now()
+	}
+	return nil
+}

@@ -1,0 +1,129 @@
+// Package cursor encodes a reader's place as an opaque, URL-safe token. A
+// token holds all that is needed to go on, so any broker takes it at any time.
+//
+// It is unpadded URL base64 of these bytes:
+//
+//	version   1 byte
+//	topic     8 bytes: FNV-1a of the topic's id
+//	varints   turn, since and until (each XOR its open bound), the first
+//	          partition, then each partition's offset less the one before
+//	checksum  4 bytes: CRC-32 of the topic's name and all of the above
+package cursor
+
+import (
+	"encoding/base64"
+	"encoding/binary"
+	"hash/crc32"
+	"hash/fnv"
+
+	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store"
+)
+
+const (
+	version       = 1
+	headerBytes   = 1 + 8
+	checksumBytes = 4
+	fixedVarints  = 4
+)
+
+// Cursor is a place in a topic.
+type Cursor struct {
+	// Positions are those of one or more consecutive partitions.
+	Positions []cluster.Position
+	// Turn is the partition to be served first.
+	Turn int
+	// Window belongs to the place: a partition that has not had its turn yet
+	// still stands before records that the window leaves out.
+	Window store.Window
+}
+
+// Codec writes and reads one topic's tokens. It is not safe for concurrent use.
+type Codec struct {
+	topic   cluster.Topic
+	idHash  uint64
+	nameCRC uint32
+	raw     []byte
+}
+
+// For returns the topic's codec.
+func For(t cluster.Topic) *Codec {
+	h := fnv.New64a()
+	h.Write([]byte(t.ID))
+	return &Codec{topic: t, idHash: h.Sum64(), nameCRC: crc32.ChecksumIEEE([]byte(t.Name))}
+}
+
+// Append appends the cursor's token. Repeated calls do not allocate.
+func (c *Codec) Append(dst []byte, cur Cursor) []byte {
+	raw := binary.BigEndian.AppendUint64(append(c.raw[:0], version), c.idHash)
+	raw = binary.AppendVarint(raw, int64(cur.Turn))
+	raw = binary.AppendVarint(raw, cur.Window.Since^store.AllTime.Since)
+	raw = binary.AppendVarint(raw, cur.Window.Until^store.AllTime.Until)
+	raw = binary.AppendVarint(raw, int64(cur.Positions[0].Partition))
+	var previous int64
+	for _, p := range cur.Positions {
+		raw = binary.AppendVarint(raw, p.Offset-previous)
+		previous = p.Offset
+	}
+	c.raw = binary.BigEndian.AppendUint32(raw, c.checksum(raw))
+	return base64.RawURLEncoding.AppendEncode(dst, c.raw)
+}
+
+// Parse reads a token. Its partitions all exist in the topic.
+func (c *Codec) Parse(token string) (Cursor, error) {
+	raw, err := base64.RawURLEncoding.DecodeString(token)
+	if err != nil || len(raw) < headerBytes+checksumBytes {
+		return Cursor{}, c.foreign()
+	}
+	raw, checksum := raw[:len(raw)-checksumBytes], raw[len(raw)-checksumBytes:]
+	switch {
+	case binary.BigEndian.Uint32(checksum) != c.checksum(raw):
+		return Cursor{}, c.foreign()
+	case raw[0] != version:
+		return Cursor{}, apierr.New(apierr.InvalidRequest, "the cursor has version %d, and this broker reads version %d", raw[0], version)
+	case binary.BigEndian.Uint64(raw[1:]) != c.idHash:
+		return Cursor{}, apierr.New(apierr.TopicReplaced,
+			"topic %q was deleted and made anew since this cursor was given out; start again without it", c.topic.Name)
+	}
+	cur, ok := c.parseVarints(raw[headerBytes:])
+	if !ok {
+		return Cursor{}, c.foreign()
+	}
+	return cur, nil
+}
+
+func (c *Codec) parseVarints(raw []byte) (Cursor, bool) {
+	partitions := int64(c.topic.Partitions)
+	var numbers []int64
+	for len(raw) > 0 {
+		n, size := binary.Varint(raw)
+		if size <= 0 || int64(len(numbers)) == fixedVarints+partitions {
+			return Cursor{}, false
+		}
+		numbers, raw = append(numbers, n), raw[size:]
+	}
+	if len(numbers) <= fixedVarints {
+		return Cursor{}, false
+	}
+	turn, since, until, first, deltas := numbers[0], numbers[1], numbers[2], numbers[3], numbers[fixedVarints:]
+	if turn < 0 || turn > partitions || first < 0 || first > partitions-int64(len(deltas)) {
+		return Cursor{}, false
+	}
+	cur := Cursor{Turn: int(turn), Window: store.Window{Since: since ^ store.AllTime.Since, Until: until ^ store.AllTime.Until}}
+	var offset int64
+	for i, delta := range deltas {
+		if offset += delta; offset < cluster.Earliest {
+			return Cursor{}, false
+		}
+		cur.Positions = append(cur.Positions, cluster.Position{Partition: int(first) + i, Offset: offset})
+	}
+	return cur, true
+}
+
+func (c *Codec) checksum(raw []byte) uint32 { return crc32.Update(c.nameCRC, crc32.IEEETable, raw) }
+
+func (c *Codec) foreign() error {
+	return apierr.New(apierr.InvalidRequest,
+		"the cursor is cut short, altered or not from topic %q; pass it on exactly as it was given out", c.topic.Name)
+}

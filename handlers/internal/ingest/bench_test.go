@@ -1,0 +1,71 @@
+package ingest
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+const bodyRecords = 1000
+
+type workload struct {
+	partitions int
+	decode     decoder
+	body       []byte
+}
+
+func workloads() map[string]workload {
+	const value = `{"id":1%06[1]d,"path":"/products/%06[1]d","status":200,"ms":12.5,"agent":"xxxxxxxxxxxxxxxxxxxxxxx"}`
+	const record = `{"key":"user-%05[1]d","value":` + value + `}`
+	const fullRecord = `{"key": "user\/%05[1]d", "timestamp": "2026-12-25T17:30:00+05:30", "partition": 3, "headers": {"trace": "ab12"}, "value": [ ` + value + `]}`
+	body := func(opening, format, separator, closing string) []byte {
+		parts := make([]string, bodyRecords)
+		for i := range parts {
+			parts[i] = fmt.Sprintf(format, i)
+		}
+		return []byte(opening + strings.Join(parts, separator) + closing)
+	}
+	return map[string]workload{
+		"envelope":     {1, envelope, body(`{"records":[`, record, ",", "]}")},
+		"keyed":        {12, envelope, body(`{"records":[`, record, ",", "]}")},
+		"every-field":  {12, recordLines, body("", fullRecord, "\n", "")},
+		"values":       {1, jsonValues(Values{}), body("", value, "\n", "")},
+		"values-keyed": {12, jsonValues(Values{KeyField: "path", TimestampField: "id", Split: true}), body("[", value, ",", "]")},
+		"lines":        {1, textLines(Values{}), body("", value, "\n", "")},
+	}
+}
+
+func (w workload) run(t testing.TB) {
+	target := roomy
+	target.Partitions = w.partitions
+	r := New(target)
+	defer r.Free()
+	if err := w.decode(r, w.body); err != nil || len(r.Order()) != bodyRecords {
+		t.Fatalf("%d records and %v", len(r.Order()), err)
+	}
+	for _, s := range r.Shares() {
+		s.Finish("")
+	}
+}
+
+func TestDecodingAllocatesNothingPerRecord(t *testing.T) {
+	for name, w := range workloads() {
+		// Not zero, since a pool may drop what it is given, and does under the race detector.
+		if allocs := testing.AllocsPerRun(10, func() { w.run(t) }); allocs > bodyRecords/4 {
+			t.Errorf("%s: %v allocations for %d records", name, allocs, bodyRecords)
+		}
+	}
+}
+
+func BenchmarkDecode(b *testing.B) {
+	for name, w := range workloads() {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			b.SetBytes(int64(len(w.body)))
+			for b.Loop() {
+				w.run(b)
+			}
+			b.ReportMetric(float64(b.N*bodyRecords)/b.Elapsed().Seconds(), "records/s")
+		})
+	}
+}

@@ -1,0 +1,202 @@
+package ingest
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store"
+)
+
+// The fuzz targets compare with encoding/json, which shares no code with this package.
+
+func requireClientError(t *testing.T, err error) {
+	t.Helper()
+	if apierr.From(err).Code.Status() >= 500 {
+		t.Fatalf("not a client's error: %v", err)
+	}
+}
+
+func compacted(t *testing.T, value []byte) string {
+	t.Helper()
+	var buf bytes.Buffer
+	if err := json.Compact(&buf, value); err != nil || !utf8.Valid(value) {
+		t.Fatalf("accepted %q: %v", value, err)
+	}
+	return buf.String()
+}
+
+func plainSequence(body string) ([]json.RawMessage, error) {
+	var values []json.RawMessage
+	for d := json.NewDecoder(strings.NewReader(body)); ; {
+		var v json.RawMessage
+		if err := d.Decode(&v); errors.Is(err, io.EOF) {
+			return values, nil
+		} else if err != nil {
+			return nil, err
+		}
+		values = append(values, v)
+	}
+}
+
+func mustUnmarshal(t *testing.T, data []byte, v any) {
+	t.Helper()
+	if err := json.Unmarshal(data, v); err != nil {
+		t.Fatalf("accepted %q: %v", data, err)
+	}
+}
+
+// compareRecords checks what was stored against a plain reading of what was sent.
+func compareRecords(t *testing.T, sent []json.RawMessage, got []stored) {
+	t.Helper()
+	if len(sent) != len(got) {
+		t.Fatalf("%d records were stored as %d", len(sent), len(got))
+	}
+	for i, text := range sent {
+		var plain struct {
+			Key, Value  json.RawMessage
+			KeyBase64   []byte `json:"key_base64"`
+			ValueBase64 []byte `json:"value_base64"`
+			Headers     map[string]*string
+			Partition   *int
+		}
+		mustUnmarshal(t, text, &plain)
+		want := stored{Partition: 7, Binary: plain.ValueBase64 != nil, Value: string(plain.ValueBase64), Headers: got[i].Headers, Timestamp: got[i].Timestamp}
+		if !want.Binary {
+			want.Value = compacted(t, plain.Value)
+		}
+		if plain.KeyBase64 != nil {
+			want.KeyKind, want.Key = store.BinaryKey, string(plain.KeyBase64)
+		} else if isSet(plain.Key) {
+			want.KeyKind, want.Key = store.TextKey, string(plain.Key)
+			_ = json.Unmarshal(plain.Key, &want.Key) // a number stays as its digits
+		}
+		if plain.Partition != nil {
+			want.Partition = *plain.Partition
+		} else if want.KeyKind != store.NoKey {
+			want.Partition = PartitionFor([]byte(want.Key), roomy.Partitions)
+		}
+		if diff := cmp.Diff(want, got[i]); diff != "" {
+			t.Fatal(diff)
+		}
+		compareHeaders(t, plain.Headers, got[i].Headers)
+	}
+}
+
+func compareHeaders(t *testing.T, sent map[string]*string, stored string) {
+	t.Helper()
+	want, got := map[string]string{}, map[string]string{}
+	for name, value := range sent {
+		if value != nil {
+			want[name] = *value
+		}
+	}
+	if stored != "" {
+		mustUnmarshal(t, []byte(stored), &got)
+	}
+	if !cmp.Equal(want, got) || stored != "" && compacted(t, []byte(stored)) != stored {
+		t.Fatalf("headers %v were stored as %s", want, stored)
+	}
+}
+
+const seedRecords = `{"key":"a\n","value":{"b": [1e400, "\u00e9"]},"headers":{"h":"v","n":null},"timestamp":5}` + "\n" +
+	`{"key_base64":"AP8=","value_base64":"dGVzdA==","partition":2,"offset":1}` + "\n" + `{"key":42,"value":null}`
+
+func FuzzEnvelope(f *testing.F) {
+	f.Add(`{"records":[` + strings.ReplaceAll(seedRecords, "\n", ",") + `]}`)
+	f.Fuzz(func(t *testing.T, body string) {
+		got, _, err := decode(roomy, envelope, body)
+		if err != nil {
+			requireClientError(t, err)
+			return
+		}
+		var plain struct{ Records []json.RawMessage }
+		if !isBlank([]byte(body)) {
+			mustUnmarshal(t, []byte(body), &plain)
+		}
+		compareRecords(t, plain.Records, got)
+	})
+}
+
+func FuzzRecordLines(f *testing.F) {
+	f.Add(seedRecords)
+	f.Fuzz(func(t *testing.T, body string) {
+		got, _, err := decode(roomy, recordLines, body)
+		if err != nil {
+			requireClientError(t, err)
+			return
+		}
+		sent, err := plainSequence(body)
+		if err != nil {
+			t.Fatalf("accepted despite %v", err)
+		}
+		compareRecords(t, sent, got)
+	})
+}
+
+func FuzzJSONValues(f *testing.F) {
+	f.Add(seedRecords, true)
+	f.Add(`[{"a":{"b":"k"}}, {"a.b": 1, "a":[{"b":"\""}]}]`, true)
+	f.Fuzz(func(t *testing.T, body string, split bool) {
+		salvaged, _, err := decode(roomy, jsonValues(Values{Split: split, KeyField: "a.b", TimestampField: "t", SkipInvalid: true}), body)
+		if err != nil {
+			requireClientError(t, err)
+		}
+		for _, r := range salvaged {
+			if compacted(t, []byte(r.Value)) != r.Value || !utf8.ValidString(r.Key) {
+				t.Fatalf("salvaged %+v", r)
+			}
+		}
+
+		got, _, err := decode(roomy, jsonValues(Values{Split: split}), body)
+		if err != nil {
+			requireClientError(t, err)
+			if json.Valid([]byte(body)) && utf8.ValidString(body) && len(body) <= 2*roomy.MaxDepth {
+				t.Fatalf("refused valid JSON: %v", err)
+			}
+			return
+		}
+		sent, err := plainSequence(body)
+		if split && len(sent) == 1 && sent[0][0] == '[' {
+			mustUnmarshal(t, bytes.Clone(sent[0]), &sent)
+		}
+		var want []string
+		for _, v := range sent {
+			want = append(want, compacted(t, v))
+		}
+		if diff := cmp.Diff(want, valuesOf(got)); err != nil || diff != "" {
+			t.Fatalf("%v\n%s", err, diff)
+		}
+	})
+}
+
+func FuzzTextLines(f *testing.F) {
+	f.Add("one\r\n\n\"two\"\x00é\rthree")
+	f.Fuzz(func(t *testing.T, body string) {
+		records, _, err := decode(roomy, textLines(Values{}), body)
+		if (err == nil) != utf8.ValidString(body) {
+			t.Fatalf("got %v", err)
+		}
+		var want, got []string
+		for line := range strings.SplitSeq(body, "\n") {
+			if line = strings.TrimSuffix(line, "\r"); line != "" && err == nil {
+				want = append(want, line)
+			}
+		}
+		for _, r := range records {
+			var line string
+			mustUnmarshal(t, []byte(r.Value), &line)
+			got = append(got, line)
+		}
+		if diff := cmp.Diff(want, got); diff != "" {
+			t.Fatal(diff)
+		}
+	})
+}

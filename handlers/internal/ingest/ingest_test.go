@@ -1,0 +1,174 @@
+package ingest
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store"
+)
+
+var roomy = Target{
+	Partitions: 12, Partition: AnyPartition, Keyless: func() int { return 7 },
+	MaxRecords: 1 << 20, MaxRecordBytes: 1 << 20, MaxTotalBytes: 1 << 26, MaxDepth: 512,
+}
+
+type decoder func(r *Request, body []byte) error
+
+var envelope, recordLines decoder = (*Request).Envelope, (*Request).RecordLines
+
+func jsonValues(o Values) decoder {
+	return func(r *Request, body []byte) error { return r.JSONValues(body, &o) }
+}
+
+func textLines(o Values) decoder {
+	return func(r *Request, body []byte) error { return r.TextLines(body, &o) }
+}
+
+// stored is a record as its batch gives it back.
+type stored struct {
+	Partition           int
+	KeyKind             store.KeyKind
+	Binary              bool
+	Key, Value, Headers string
+	Timestamp           int64
+}
+
+// decode returns the records in request order.
+func decode(t Target, d decoder, body string) ([]stored, []openapi.SkippedLine, error) {
+	r := New(t)
+	defer r.Free()
+	if err := d(r, []byte(body)); err != nil {
+		return nil, nil, err
+	}
+	shares := map[int][]stored{}
+	for _, s := range r.Shares() {
+		for rec := range s.Finish("").Records() {
+			shares[s.Partition] = append(shares[s.Partition],
+				stored{s.Partition, rec.KeyKind, rec.Binary, string(rec.Key), string(rec.Value), string(rec.Headers), rec.Timestamp})
+		}
+	}
+	var records []stored
+	for _, p := range r.Order() {
+		records, shares[int(p)] = append(records, shares[int(p)][0]), shares[int(p)][1:]
+	}
+	return records, r.Skipped(), nil
+}
+
+func valuesOf(records []stored) []string {
+	var values []string
+	for _, r := range records {
+		values = append(values, r.Value)
+	}
+	return values
+}
+
+func TestRecordFields(t *testing.T) {
+	for record, want := range map[string]stored{
+		`{"value": { "a b" : [ 1.0 , "\u00e9\/" ] ,"a b":"\ud83d"} }`: {Partition: 7, Value: `{"a b":[1.0,"\u00e9\/"],"a b":"\ud83d"}`},
+		`{"value":null,"key":null,"headers":null,"partition":null}`:   {Partition: 7, Value: `null`},
+		`{"value":null,"value_base64":"AP8="}`:                        {Partition: 7, Binary: true, Value: "\x00\xff"},
+		`{"value":1,"value_base64":null,"offset":9,"partition":3}`:    {Partition: 3, Value: `1`},
+		`{"k\u0065y":"\u0061bc","value":1}`:                           {Partition: 3, KeyKind: store.TextKey, Key: "abc", Value: `1`},
+		`{"key":21,"value":1}`:                                        {Partition: 0, KeyKind: store.TextKey, Key: "21", Value: `1`},
+		`{"key_base64":"YWJj","value":1}`:                             {Partition: 3, KeyKind: store.BinaryKey, Key: "abc", Value: `1`},
+		`{"value":1,"headers":{ "a":null, "b" : "x, }" ,"c":""}}`:     {Partition: 7, Value: `1`, Headers: `{"b":"x, }","c":""}`},
+		`{"value":1,"headers":{"a":null}}`:                            {Partition: 7, Value: `1`},
+		`{"value":1,"timestamp":"2026-12-25T12:00:00Z"}`:              {Partition: 7, Value: `1`, Timestamp: 1798200000000},
+	} {
+		for body, d := range map[string]decoder{record: recordLines, `{"records":[` + record + `]}`: envelope} {
+			got, _, err := decode(roomy, d, body)
+			if diff := cmp.Diff([]stored{want}, got); err != nil || diff != "" {
+				t.Errorf("%s: %v\n%s", body, err, diff)
+			}
+		}
+	}
+}
+
+func TestBareValuesAreSplit(t *testing.T) {
+	split := jsonValues(Values{Split: true})
+	for _, c := range []struct {
+		d    decoder
+		body string
+		want []string
+	}{
+		{split, " \n", nil},
+		{split, "[]", nil},
+		{split, "[1, [2, 3]]\n", []string{`1`, `[2,3]`}},
+		{split, "[1]\n[2]", []string{`[1]`, `[2]`}},
+		{split, "{\n \"a\": 1\n}{\"b\":2} 3\r\n\r\nnull", []string{`{"a":1}`, `{"b":2}`, `3`, `null`}},
+		{jsonValues(Values{}), "[1, 2]", []string{`[1,2]`}},
+		{textLines(Values{}), "a\r\n\r\n \n\"b\"\t\n\n{}", []string{`"a"`, `" "`, `"\"b\"\t"`, `"{}"`}},
+	} {
+		got, _, err := decode(roomy, c.d, c.body)
+		if diff := cmp.Diff(c.want, valuesOf(got)); err != nil || diff != "" {
+			t.Errorf("%q: %v\n%s", c.body, err, diff)
+		}
+	}
+}
+
+func TestKeyFieldFollowsADottedPath(t *testing.T) {
+	for value, want := range map[string]string{
+		`{"user": {"name":"}", "id": "u\u0037"}}`:   "u7",
+		`{"x":[{"user":{"id":1}}],"user":{"id":2}}`: "2",
+		`{"user.id":3}`:                     "3",
+		`{"user":{"id":1,"id":4}}`:          "4",
+		`{"user":{"id":null}}`:              "default",
+		`{"user":"id","username":{"id":1}}`: "default",
+		`{}`:                                "default",
+		`"user"`:                            "default",
+	} {
+		got, _, err := decode(roomy, jsonValues(Values{KeyField: "user.id", Key: []byte("default")}), value)
+		if err != nil || got[0].Key != want {
+			t.Errorf("%s: got %+v and %v, want the key %q", value, got, err, want)
+		}
+	}
+}
+
+func TestSkippingKeepsTheGoodLines(t *testing.T) {
+	target := roomy
+	target.MaxRecordBytes = 20
+	skip, long := Values{Split: true, SkipInvalid: true}, `"`+strings.Repeat("x", 30)+`"`
+	for _, c := range []struct {
+		d             decoder
+		body, skipped string
+		want          []string
+	}{
+		{jsonValues(skip), "{\"cut\":\n{\"a\":1}\n\n2024-01-02\n" + long + "\n\"\xff\"\n[2]", "[{1 invalid_request} {4 invalid_request} {5 record_too_large} {6 invalid_request}]", []string{`{"a":1}`, `[2]`}},
+		{jsonValues(skip), "[\n1,\n" + long + ",\n2\n]", "[{3 record_too_large}]", []string{`1`, `2`}},
+		{textLines(skip), "a\n\xe9\n" + long + "\nb", "[{2 invalid_request} {3 record_too_large}]", []string{`"a"`, `"b"`}},
+	} {
+		got, skipped, err := decode(target, c.d, c.body)
+		if diff := cmp.Diff(c.want, valuesOf(got)); err != nil || diff != "" || fmt.Sprint(skipped) != c.skipped {
+			t.Errorf("%q: skipped %v: %v\n%s", c.body, skipped, err, diff)
+		}
+	}
+	if got, _, err := decode(target, jsonValues(skip), "{\n\"list\": [\n1,\n2\n]\n"); !apierr.Is(err, apierr.InvalidRequest) {
+		t.Errorf("a broken document that spans lines gave %v and %v", got, err)
+	}
+}
+
+func TestNestingLimitIsExactAndStated(t *testing.T) {
+	for _, depth := range []int{512, 513, 20_000} {
+		value := strings.Repeat("[", depth) + strings.Repeat("]", depth)
+		for body, d := range map[string]decoder{value: jsonValues(Values{}), `{"records":[{"value":` + value + `}]}`: envelope} {
+			_, _, err := decode(roomy, d, body)
+			if depth == 512 && err != nil || depth > 512 && !strings.Contains(fmt.Sprint(err), "limit of 512 levels") {
+				t.Errorf("%d levels: %v", depth, err)
+			}
+		}
+	}
+}
+
+func TestKeyCopiedIntoEveryRecordCountsTowardsTheTotal(t *testing.T) {
+	target := roomy
+	target.MaxTotalBytes = 1000
+	_, _, err := decode(target, textLines(Values{Key: make([]byte, 100), SkipInvalid: true}), strings.Repeat("a\n", 10))
+	if !apierr.Is(err, apierr.RequestTooLarge) {
+		t.Fatal(err)
+	}
+}

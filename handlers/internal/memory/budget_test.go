@@ -1,0 +1,73 @@
+package memory
+
+import (
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+func mustHold(t *testing.T, b *Budget, n int) *Lease {
+	t.Helper()
+	lease := b.Lease()
+	if err := lease.Hold(t.Context(), n); err != nil {
+		t.Fatal(err)
+	}
+	return &lease
+}
+
+func TestFullBudgetWaitsBrieflyThenRefuses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := NewBudget(100, 20)
+		mustHold(t, b, 80)
+		mustHold(t, b, 20)
+		late, start := b.Lease(), time.Now()
+		if err := late.Hold(t.Context(), 1); !apierr.Is(err, apierr.Overloaded) || time.Since(start) != patience {
+			t.Fatalf("got %v after %s", err, time.Since(start))
+		}
+	})
+}
+
+func TestReleaseAdmitsAWaiter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := NewBudget(100, 20)
+		first := mustHold(t, b, 80)
+		mustHold(t, b, 20)
+		time.AfterFunc(patience/2, first.Release)
+		mustHold(t, b, 80)
+	})
+}
+
+func TestRequestsThatOutgrowTheBudgetTogetherAllFinish(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := NewBudget(100, 40)
+		var requests sync.WaitGroup
+		for range 6 {
+			lease := mustHold(t, b, 10)
+			requests.Go(func() {
+				defer lease.Release()
+				time.Sleep(time.Millisecond) // until every request holds its first part
+				if err := lease.Hold(t.Context(), 40); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		requests.Wait()
+		if b.freeBytes != 60 || b.reserveTaken {
+			t.Errorf("afterwards %d bytes are free, and the reserve is taken: %v", b.freeBytes, b.reserveTaken)
+		}
+	})
+}
+
+func TestSizedBuffersHaveTheCapacityThatIsChargedFor(t *testing.T) {
+	for _, n := range []int{0, 1, 1024, 1025, MaxPooledBytes, MaxPooledBytes + 1} {
+		buf := Sized(n)
+		if len(buf.B) != 0 || cap(buf.B) != Capacity(n) || cap(buf.B) < n {
+			t.Errorf("Sized(%d) has length %d and capacity %d", n, len(buf.B), cap(buf.B))
+		}
+		buf.B = append(buf.B, 1)
+		buf.Free()
+	}
+}

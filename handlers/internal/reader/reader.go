@@ -1,0 +1,207 @@
+// Package reader reads committed records from a set of a topic's partitions:
+// each in order, all of them fairly, and none held up by one that cannot be read.
+//
+// A Reader alternates between Read, which takes what is there, and Await,
+// which waits for more and holds no buffer:
+//
+//	result, err := r.Read(ctx, sink)
+//	for err == nil && result.Empty() && r.Await(waitCtx) {
+//		result, err = r.Read(ctx, sink)
+//	}
+//
+// A position moves only past records that the sink took, that the window
+// leaves out, or that are reported as skipped.
+package reader
+
+import (
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store"
+)
+
+// retryPause keeps a reader from spinning on a partition that keeps failing.
+const retryPause = 50 * time.Millisecond
+
+// Source is the part of a cluster.Broker that reading needs.
+type Source interface {
+	Topic(name string) (cluster.Topic, error)
+	Read(ctx context.Context, t cluster.Topic, q cluster.ReadQuery, dst []byte) (cluster.Chunk, error)
+	Peek(ctx context.Context, t cluster.Topic, partitions []int) []cluster.PartitionBounds
+	Bounds(ctx context.Context, t cluster.Topic, partitions []int) []cluster.PartitionBounds
+	Await(ctx context.Context, t cluster.Topic, from []cluster.Position) []int
+}
+
+// Sink takes a Reader's records.
+type Sink interface {
+	// Put takes the record if it fits in roomBytes, and returns its size; it
+	// returns 0 if it does not fit. The reader's position is already past the
+	// record, which is valid during the call only. An error ends the Read.
+	Put(partition int, r *store.Record, roomBytes int) (int, error)
+}
+
+// Options say what a Reader delivers.
+type Options struct {
+	// MaxRecords and MaxBytes bound the reader's whole life. The first record
+	// is delivered whatever its size.
+	MaxRecords, MaxBytes int
+	// Window leaves out records with other timestamps; store.AllTime leaves out none.
+	Window store.Window
+	// Hold is how long a Read waits for a leader when no partition has one.
+	Hold time.Duration
+	// Turn is the partition to serve first, or else the next higher one.
+	Turn int
+	// WholeTopic, for positions that start at partition 0, adds the topic's
+	// further partitions from their beginning, now and as they appear.
+	WholeTopic bool
+	// Strict makes a position that retention has passed a Failure, not a skip.
+	Strict bool
+}
+
+// Result is what one Read did.
+type Result struct {
+	Records int
+	Skipped []openapi.SkippedRange
+	// Failures are the partitions whose latest attempt failed, by number.
+	Failures []Failure
+}
+
+// Empty reports whether the Read had neither records nor skips to tell of.
+func (r Result) Empty() bool { return r.Records == 0 && len(r.Skipped) == 0 }
+
+// Failure is why a partition could not be read. Its position stays put.
+type Failure struct {
+	Partition int
+	Err       *apierr.Error
+}
+
+// Reader keeps a place in each of its partitions. It is not safe for
+// concurrent use.
+type Reader struct {
+	src     Source
+	topic   cluster.Topic
+	options Options // Turn and WholeTopic change as it reads
+
+	positions []cluster.Position
+	lanes     []lane // one for each position
+
+	records, bytes int  // delivered so far
+	full           bool // the next record would break a limit
+	bufferedBytes  int
+
+	awaited bool  // Await has returned true since the last Read,
+	woken   []int // naming these partitions
+	inVain  bool  // the last Read followed an Await, yet moved no position
+}
+
+// lane is what is known of a partition.
+type lane struct {
+	stop    int64 // offsets from here on are not to be read
+	bounds  cluster.Bounds
+	failure *apierr.Error
+}
+
+const noStop = math.MaxInt64
+
+// New returns a reader at the positions, which are sorted by partition and
+// become the reader's own. An offset may be cluster.Earliest.
+func New(src Source, t cluster.Topic, positions []cluster.Position, o Options) *Reader {
+	r := &Reader{src: src, options: o, positions: positions, lanes: slices.Repeat([]lane{{stop: noStop}}, len(positions))}
+	r.adopt(t)
+	return r
+}
+
+func (r *Reader) adopt(t cluster.Topic) {
+	r.topic = t
+	for p := len(r.positions); r.options.WholeTopic && p < t.Partitions; p++ {
+		r.positions = append(r.positions, cluster.Position{Partition: p})
+		r.lanes = append(r.lanes, lane{stop: noStop})
+	}
+}
+
+// Positions returns the next offset to read in each partition. The slice is
+// the reader's own, and valid until it next reads. An offset is still
+// cluster.Earliest if it was so at first and the partition has never answered.
+func (r *Reader) Positions() []cluster.Position { return r.positions }
+
+// Turn returns the Options.Turn with which a later reader carries on fairly.
+func (r *Reader) Turn() int { return r.options.Turn }
+
+// Bounds returns the figures that one of the reader's partitions last reported.
+func (r *Reader) Bounds(partition int) cluster.Bounds { return r.lanes[r.index(partition)].bounds }
+
+// BufferedBytes tells a Sink how much memory the reader holds during a Put.
+func (r *Reader) BufferedBytes() int { return r.bufferedBytes }
+
+// Done reports whether a limit, or the end set by StopAtEnd, has been reached.
+func (r *Reader) Done() bool {
+	for i := range r.lanes {
+		if !r.finished(i) {
+			return r.full
+		}
+	}
+	return true
+}
+
+func (r *Reader) finished(i int) bool { return r.positions[i].Offset >= r.lanes[i].stop }
+
+// index returns the lane of a partition, or else of the next higher one.
+func (r *Reader) index(partition int) int {
+	i, _ := slices.BinarySearchFunc(r.positions, partition, func(p cluster.Position, n int) int { return p.Partition - n })
+	return i
+}
+
+// Read hands the sink records that are committed now, up to the limits and a
+// bound on its own work. An error is the topic's, the sink's or that of ctx;
+// the result and the positions hold all the same.
+func (r *Reader) Read(ctx context.Context, sink Sink) (Result, error) {
+	t, err := r.src.Topic(r.topic.Name)
+	if err != nil {
+		return Result{}, err
+	}
+	if t.ID != r.topic.ID {
+		return Result{}, apierr.New(apierr.TopicReplaced, "topic %q was deleted and made anew during the read", t.Name)
+	}
+	r.adopt(t)
+
+	p := pass{Reader: r, sink: sink}
+	err = p.run(ctx)
+	r.inVain, r.awaited, r.woken = r.awaited && !p.moved, false, nil
+	for i, l := range r.lanes {
+		if l.failure != nil {
+			p.result.Failures = append(p.result.Failures, Failure{r.positions[i].Partition, l.failure})
+		}
+	}
+	return p.result, err
+}
+
+// Await blocks until another Read is worth while. It returns false once ctx
+// has ended, and at once if every partition has finished or failed for good.
+func (r *Reader) Await(ctx context.Context) bool {
+	var from []cluster.Position
+	for i, l := range r.lanes {
+		if !r.finished(i) && (l.failure == nil || l.failure.Code.Retryable()) {
+			from = append(from, r.positions[i])
+		}
+	}
+	if len(from) == 0 && len(r.lanes) > 0 {
+		return false
+	}
+	if r.inVain {
+		select {
+		case <-time.After(retryPause):
+		case <-ctx.Done():
+		}
+	}
+	if ctx.Err() != nil {
+		return false
+	}
+	r.woken = r.src.Await(ctx, r.topic, from)
+	r.awaited = len(r.woken) > 0 || ctx.Err() == nil
+	return r.awaited
+}

@@ -1,0 +1,78 @@
+package render
+
+import (
+	"encoding/json"
+	"fmt"
+	"testing"
+
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store"
+)
+
+func TestRecordSpellsEachKindOfField(t *testing.T) {
+	for want, r := range map[string]store.Record{
+		`"key":null,"value":1e400`:                        {Value: []byte(`1e400`)},
+		`"key":"","value":null`:                           {KeyKind: store.TextKey, Value: []byte(`null`)},
+		`"key":"a\"\n<é","value":{},"headers":{"h":"\n"}`: {KeyKind: store.TextKey, Key: []byte("a\"\n<é"), Value: []byte(`{}`), Headers: []byte(`{"h":"\n"}`)},
+		`"key_base64":"/w==","value_base64":""`:           {KeyKind: store.BinaryKey, Key: []byte{0xff}, Binary: true},
+	} {
+		r.Offset, r.Timestamp = 41, -1
+		if got := string(Record(nil, 2, &r)); got != `{"partition":2,"offset":41,"timestamp":-1,`+want+`}` {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestProduceReplyMatchesItsWireType(t *testing.T) {
+	for _, reply := range []openapi.ProduceReply{
+		{Partitions: []openapi.Appended{}},
+		{
+			Count:      2,
+			Partitions: []openapi.Appended{{Partition: 0, FirstOffset: 41, Count: 1}, {Partition: 2, FirstOffset: 9, Count: 1}},
+			Records:    []openapi.RecordPosition{{Partition: 2, Offset: 9}, {Partition: 0, Offset: 41}},
+			Skipped:    []openapi.SkippedLine{{Line: 2, Code: apierr.InvalidRequest}, {Line: 4, Code: apierr.RecordTooLarge}},
+		},
+	} {
+		want, err := json.Marshal(reply)
+		if got := ProduceReply(nil, &reply); err != nil || string(got) != string(want) {
+			t.Errorf("got %s, want %s and %v", got, want, err)
+		}
+	}
+}
+
+const batchRecords = 1000
+
+// batchRenderer returns a function that renders a batch into a reused buffer.
+func batchRenderer() func() {
+	var builder store.Builder
+	for i := range batchRecords {
+		builder.Add(&store.Record{
+			KeyKind: store.TextKey, Key: fmt.Appendf(nil, "user-%05d", i), Timestamp: 1798200000000, HasTimestamp: true,
+			Value: fmt.Appendf(nil, `{"id":%d,"path":"/products/%06d","status":200,"ms":12.5,"agent":"xxxxxxxxxxxxxxxxxxxxxxx"}`, 1000000+i, i),
+		})
+	}
+	batch := builder.Finish("")
+	var dst []byte
+	return func() {
+		dst = dst[:0]
+		for r := range batch.Records() {
+			dst = Record(dst, 0, r)
+		}
+	}
+}
+
+func TestRenderingAllocatesNothingPerRecord(t *testing.T) {
+	if allocs := testing.AllocsPerRun(5, batchRenderer()); allocs > 10 {
+		t.Errorf("%v allocations for %d records", allocs, batchRecords)
+	}
+}
+
+func BenchmarkEncode(b *testing.B) {
+	render := batchRenderer()
+	b.ReportAllocs()
+	for b.Loop() {
+		render()
+	}
+	b.ReportMetric(float64(b.N*batchRecords)/b.Elapsed().Seconds(), "records/s")
+}

@@ -1,0 +1,37 @@
+package reply
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Preferred returns the offer that an Accept or Accept-Encoding header ranks
+// highest, the earlier offer among equals, or "" if it names none. Offers are
+// in lower case, and a wildcard names none of them.
+func Preferred(header []string, offers ...string) string {
+	best, bestWeight := -1, 0.0
+	for _, line := range header {
+		for item := range strings.SplitSeq(strings.ToLower(line), ",") {
+			name, parameters, _ := strings.Cut(item, ";")
+			offer, w := slices.Index(offers, strings.TrimSpace(name)), weight(parameters)
+			if offer >= 0 && (w > bestWeight || w == bestWeight && offer < best) {
+				best, bestWeight = offer, w
+			}
+		}
+	}
+	if best < 0 {
+		return ""
+	}
+	return offers[best]
+}
+
+func weight(parameters string) float64 {
+	for parameter := range strings.SplitSeq(parameters, ";") {
+		if text, ok := strings.CutPrefix(strings.TrimSpace(parameter), "q="); ok {
+			w, _ := strconv.ParseFloat(text, 64) // a malformed weight counts as 0
+			return w
+		}
+	}
+	return 1
+}

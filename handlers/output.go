@@ -1,0 +1,135 @@
+package handlers
+
+import (
+	"errors"
+	"net/http"
+
+	"github.com/millrace-mq/millrace/handlers/internal/memory"
+	"github.com/millrace-mq/millrace/handlers/internal/reader"
+	"github.com/millrace-mq/millrace/handlers/internal/render"
+	"github.com/millrace-mq/millrace/handlers/internal/reply"
+	"github.com/millrace-mq/millrace/store"
+)
+
+const (
+	// spillBytes is how much of a reply is gathered before it is sent on, so
+	// that a reply of any length takes constant memory.
+	spillBytes = 256 << 10
+	// unbudgetedBytes is what a reply may hold without being charged for it.
+	unbudgetedBytes = 64 << 10
+)
+
+var (
+	replyBuffers  memory.Pool
+	errClientGone = errors.New("the client stopped reading")
+)
+
+// framing is how a format sets records apart.
+type framing struct {
+	contentType   string
+	opening       string // before everything else
+	separator     string // between two records
+	before, after string // around each record
+}
+
+var (
+	jsonFraming   = framing{contentType: typeJSON, opening: `{"records":[`, separator: ","}
+	ndjsonFraming = framing{contentType: typeNDJSON, after: "\n"}
+)
+
+// output is the reader.Sink that writes records to a client. It holds a buffer
+// only while it has something to send.
+type output struct {
+	framing
+	// label, if set, appends what is to precede each record.
+	label func(dst []byte) []byte
+
+	request *http.Request
+	writer  reply.Writer
+	lease   memory.Lease
+	reader  *reader.Reader
+	buf     *memory.Buffer
+	records int
+	err     error // of the first send that failed
+}
+
+// newOutput returns an output that has sent nothing, to be given back with free.
+func (s *Server) newOutput(w http.ResponseWriter, r *http.Request, rd *reader.Reader, f framing, live bool) *output {
+	header := w.Header()
+	header.Set("Cache-Control", "no-store")
+	if live {
+		header.Set("X-Accel-Buffering", "no") // or nginx holds records back
+	}
+	options := reply.Options{Status: http.StatusOK, ContentType: f.contentType, Live: live, Stall: readerStall}
+	return &output{framing: f, request: r, writer: reply.New(w, r, options), lease: s.replyBudget.Lease(), reader: rd}
+}
+
+// pending returns the bytes that wait to be sent, to be appended to.
+func (o *output) pending() *[]byte {
+	if o.buf == nil {
+		o.buf = replyBuffers.Get()
+		o.buf.B, o.opening = append(o.buf.B, o.opening...), ""
+	}
+	return &o.buf.B
+}
+
+// Put implements reader.Sink. A record's size is that of its JSON and one separator.
+func (o *output) Put(partition int, r *store.Record, roomBytes int) (int, error) {
+	pending := o.pending()
+	dst := *pending
+	if o.records > 0 {
+		dst = append(dst, o.separator...)
+	}
+	if o.label != nil {
+		dst = o.label(dst)
+	}
+	dst = append(dst, o.before...)
+	start := len(dst)
+	dst = render.Record(dst, partition, r)
+	size := len(dst) - start + 1
+	if size > roomBytes {
+		return 0, nil
+	}
+	*pending = append(dst, o.after...)
+	o.records++
+	if len(dst) >= spillBytes {
+		return size, o.flush()
+	}
+	return size, nil
+}
+
+// flush sends what is pending, with more to follow.
+func (o *output) flush() error { return o.send(o.writer.Send) }
+
+// finish sends what is pending as the end of the reply.
+func (o *output) finish() error { return o.send(o.writer.Finish) }
+
+// send charges the budget for as long as the client takes to read.
+func (o *output) send(write func([]byte) error) error {
+	pending := *o.pending()
+	defer o.free()
+	defer o.lease.Release()
+	if held := len(pending) + o.reader.BufferedBytes(); o.err == nil && held > unbudgetedBytes {
+		o.err = o.lease.Hold(o.request.Context(), held)
+	}
+	if o.err == nil && write(pending) != nil {
+		o.err = errClientGone
+	}
+	return o.err
+}
+
+func (o *output) free() {
+	if o.buf != nil {
+		o.buf.Free()
+		o.buf = nil
+	}
+}
+
+// giveUp ends a reply that cannot be completed: with the error if nothing has
+// been sent, and else by aborting it.
+func (s *Server) giveUp(o *output, err error) error {
+	if err != nil && o.writer.Started() {
+		s.abort(o.request, err)
+	}
+	return err
+}

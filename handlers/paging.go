@@ -1,0 +1,32 @@
+package handlers
+
+import (
+	"math"
+	"slices"
+
+	"github.com/millrace-mq/millrace/handlers/internal/query"
+)
+
+const defaultPageSize = 1000
+
+func pageSize(q *query.Query) int { return int(q.Int("limit", defaultPageSize, 1, math.MaxInt64)) }
+
+// page returns up to size of the sorted items, from the first that isAfter
+// accepts, and whether there are more.
+func page[T any](items []T, size int, isAfter func(T) bool) (_ []T, more bool) {
+	first := slices.IndexFunc(items, isAfter)
+	if first < 0 {
+		return nil, false
+	}
+	items = items[first:]
+	return items[:min(size, len(items))], size < len(items)
+}
+
+// convert maps items to their documents. The result is never nil.
+func convert[T, D any](items []T, document func(T) D) []D {
+	documents := make([]D, len(items))
+	for i, item := range items {
+		documents[i] = document(item)
+	}
+	return documents
+}

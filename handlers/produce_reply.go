@@ -1,0 +1,76 @@
+package handlers
+
+import (
+	"net/http"
+
+	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/handlers/internal/ingest"
+	"github.com/millrace-mq/millrace/handlers/internal/render"
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+// produceError is a produce of which at least one share failed.
+type produceError struct {
+	cause    *apierr.Error
+	outcomes []openapi.PartitionOutcome
+}
+
+func (e *produceError) Error() string { return e.cause.Error() }
+func (e *produceError) Unwrap() error { return e.cause }
+
+// produceFailure returns nil if every share was written. Of several causes it
+// reports a lasting one, since no retry could then succeed.
+func produceFailure(shares []cluster.Share, outcomes []cluster.Outcome) error {
+	var cause *apierr.Error
+	for _, o := range outcomes {
+		if err := apierr.From(o.Err); err != nil && (cause == nil || cause.Code.Retryable() && !err.Code.Retryable()) {
+			cause = err
+		}
+	}
+	if cause == nil {
+		return nil
+	}
+	failure := &produceError{cause: cause}
+	for i, o := range outcomes {
+		fate := openapi.PartitionOutcome{Partition: shares[i].Partition, Outcome: openapi.OutcomeRejected}
+		if o.Err == nil {
+			fate.Outcome, fate.FirstOffset = openapi.OutcomeWritten, &outcomes[i].FirstOffset
+		} else if o.Uncertain {
+			fate.Outcome = openapi.OutcomeUnknown
+		}
+		failure.outcomes = append(failure.outcomes, fate)
+	}
+	return failure
+}
+
+func writeProduceReply(w http.ResponseWriter, r *http.Request, records *ingest.Request, outcomes []cluster.Outcome, detail bool) {
+	reply := openapi.ProduceReply{
+		Count:      len(records.Order()),
+		Partitions: make([]openapi.Appended, len(outcomes)),
+		Skipped:    records.Skipped(),
+	}
+	for i, share := range records.Shares() {
+		reply.Partitions[i] = openapi.Appended{Partition: share.Partition, FirstOffset: outcomes[i].FirstOffset, Count: share.Count()}
+	}
+	if detail {
+		reply.Records = recordPositions(records.Order(), reply.Partitions)
+	}
+	buf := replyBuffers.Get()
+	defer buf.Free()
+	buf.B = append(render.ProduceReply(buf.B, &reply), '\n')
+	writeBody(w, r, http.StatusOK, typeJSON, buf.B)
+}
+
+// recordPositions returns the place of each record, given its partition.
+func recordPositions(order []int32, shares []openapi.Appended) []openapi.RecordPosition {
+	next := make(map[int]int64, len(shares))
+	for _, share := range shares {
+		next[share.Partition] = share.FirstOffset
+	}
+	return convert(order, func(p int32) openapi.RecordPosition {
+		position := openapi.RecordPosition{Partition: int(p), Offset: next[int(p)]}
+		next[int(p)]++
+		return position
+	})
+}

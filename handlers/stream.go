@@ -1,0 +1,98 @@
+package handlers
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/millrace-mq/millrace/handlers/internal/reader"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+const (
+	// idleInterval is how often a stream without records takes stock.
+	idleInterval = 15 * time.Second
+	// maxOutage is how long a stream that has an end waits for a leader.
+	maxOutage = time.Minute
+)
+
+var errShuttingDown = apierr.New(apierr.LeaderUnavailable, "the broker is shutting down; try again, through any broker")
+
+// streamLines answers with one record a line.
+func (s *Server) streamLines(w http.ResponseWriter, r *http.Request, f *fetch) error {
+	ctx, stop := s.untilDrained(r.Context())
+	defer stop()
+	rd, err := s.openReader(ctx, f)
+	if err == nil && !f.follow {
+		err = rd.StopAtEnd(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	out := s.newOutput(w, r, rd, ndjsonFraming, f.follow)
+	defer out.free()
+
+	lastProgress := time.Now()
+	err = pump(ctx, rd, out, func(result reader.Result) error {
+		if result.Records > 0 || len(result.Failures) == 0 {
+			lastProgress = time.Now()
+		} else if !f.follow && time.Since(lastProgress) > maxOutage {
+			return result.Failures[0].Err
+		}
+		return nil
+	})
+	if err == nil && out.records == 0 && f.wait > 0 {
+		rd.Resume()
+		var result reader.Result
+		if result, err = s.readOrWait(r.Context(), rd, out, f.wait); err == nil {
+			err = refusal(result, rd)
+		}
+	}
+	if err == nil {
+		err = out.finish()
+	}
+	return s.giveUp(out, err)
+}
+
+// pump moves records to the client until the reader is done, leaving the last
+// of them pending. It calls each after every read, and at every idleInterval.
+// Nothing is sent before the first read has shown that the request is good.
+func pump(ctx context.Context, rd *reader.Reader, out *output, each func(reader.Result) error) error {
+	for {
+		result, err := rd.Read(ctx, out)
+		if err == nil && !out.writer.Started() {
+			err = refusal(result, rd)
+		}
+		if err == nil {
+			err = each(result)
+		}
+		if ctx.Err() != nil && (err != nil || !rd.Done()) {
+			return errShuttingDown // or the client has gone, and reads no error
+		}
+		if err != nil {
+			return err
+		}
+		failure := lastingFailure(result)
+		if failure == nil && rd.Done() {
+			return nil
+		}
+		if err := errors.Join(out.flush(), failure); err != nil {
+			return err
+		}
+		if result.Records == 0 {
+			idleCtx, cancel := context.WithTimeout(ctx, idleInterval)
+			rd.Await(idleCtx)
+			cancel()
+		}
+	}
+}
+
+func lastingFailure(result reader.Result) error {
+	for _, f := range result.Failures {
+		if !f.Err.Code.Retryable() {
+			return f.Err
+		}
+	}
+	return nil
+}
