@@ -66,6 +66,9 @@ func (s *Server) Drain() { s.drain() }
 // untilDrained returns a context that also ends with Drain.
 func (s *Server) untilDrained(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
+	if s.draining.Err() != nil {
+		cancel() // at once, which AfterFunc would not
+	}
 	forget := context.AfterFunc(s.draining, cancel)
 	return ctx, func() {
 		forget()
