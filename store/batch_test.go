@@ -111,7 +111,7 @@ func TestRecordPathDoesNotAllocate(t *testing.T) {
 		}
 	})
 	equal(t, "Size less the batch's length", size, 0)
-	atMost(t, "allocations for 1,000 records", int(allocations), 1)
+	equal(t, "allocations for 1,000 records", allocations, 0)
 }
 
 func FuzzParseBatch(f *testing.F) {

@@ -36,7 +36,8 @@ func BenchmarkBuild(b *testing.B) {
 
 func BenchmarkRecords(b *testing.B) {
 	batch, size := benchBatch(new(Builder), 1000), 0
-	for b.Loop() {
+	b.ResetTimer()
+	for range b.N { //nolint:modernize // b.Loop would force the reused record onto the heap.
 		for r := range batch.Records() {
 			size += len(r.Value)
 		}

@@ -239,6 +239,7 @@ func (m *machine) interrupt(t *rapid.T) {
 		floor = m.log.State().End
 		m.die(t)
 		atMost(t, "the end of the cut", int(floor), int(m.log.State().End))
+		must(t, m.log.Truncate(m.log.State().End)) // Only a cut that has returned is durable.
 	case 2:
 		m.pass(9 * time.Minute)
 		m.die(t)

@@ -26,7 +26,8 @@ func (l *Log) Truncate(offset int64) error {
 			return nil, err
 		}
 		if v.intactEnd(offset) == v.end.offset {
-			return nil, l.recover()
+			// There is nothing to cut, but an earlier cut may have failed or died before its syncs.
+			return nil, l.conform()
 		}
 		kept, s, err := v.prefix(offset)
 		if err != nil {
