@@ -13,6 +13,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/millrace-mq/millrace/cluster/internal/group"
 	"github.com/millrace-mq/millrace/cluster/internal/member"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/replica"
@@ -27,6 +28,7 @@ type Broker struct {
 	cache       *meta.Cache
 	member      *member.Member
 	replicas    *replica.Set
+	groups      *group.Service
 	peerHandler http.Handler
 
 	// placing makes each placement see the one before it.

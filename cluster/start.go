@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/controller"
+	"github.com/millrace-mq/millrace/cluster/internal/group"
 	"github.com/millrace-mq/millrace/cluster/internal/member"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
@@ -176,7 +177,8 @@ func (b *Broker) join(ctx context.Context, dir *store.Dir, peerSecret string) er
 		return err
 	}
 	elections := &controller.Controller{ID: c.ID, Client: b.client, Cache: b.cache, Member: b.member, Node: b.replicas.Node, Logger: c.Logger}
-	b.runUntilClose(b.member.Run, b.replicas.Run, elections.Run)
+	b.groups = group.New(group.Config{Client: b.client, Cache: b.cache, Secret: peerSecret, Logger: c.Logger})
+	b.runUntilClose(b.member.Run, b.replicas.Run, elections.Run, b.groups.Run)
 	return nil
 }
 

@@ -1,0 +1,128 @@
+package group
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/binary"
+	"strings"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+const (
+	tokenVersion = 1
+	macBytes     = 16
+	// The numbers in a token: so many at its head, then so many for each entry.
+	headNumbers, entryNumbers = 5, 7
+)
+
+// token is the commit that acknowledges one reply. It holds the records to
+// write and the revisions to compare, so that committing needs no read first.
+//
+// It travels as unpadded URL base64 of these bytes:
+//
+//	version  1 byte
+//	names    the topic's id and the member, each closed by "/"
+//	varints  the head's numbers, then each entry's
+//	MAC      16 bytes of HMAC-SHA-256 over the topic's name, the group and the above
+type token struct {
+	topicID, member          string
+	founded, charterRevision int64
+	record                   meta.Member
+	entries                  []entry
+}
+
+// entry covers a partition's offsets from from up to claim.Offset.
+type entry struct {
+	partition int
+	from      int64
+	claim     meta.Claim
+}
+
+func (t token) encode() []byte {
+	numbers := []int64{t.founded, t.charterRevision, t.record.Session, int64(t.record.Turn), t.record.Revision}
+	for _, e := range t.entries {
+		numbers = append(numbers, int64(e.partition), e.from, e.claim.Offset-e.from, int64(e.claim.Epoch), e.claim.Number, e.claim.Resets, e.claim.Revision)
+	}
+	raw := append([]byte{tokenVersion}, t.topicID+"/"+t.member+"/"...)
+	for _, n := range numbers {
+		raw = binary.AppendVarint(raw, n)
+	}
+	return raw
+}
+
+func decodeToken(raw []byte) (t token, ok bool) {
+	if len(raw) == 0 || raw[0] != tokenVersion {
+		return t, false
+	}
+	parts := strings.SplitN(string(raw[1:]), "/", 3)
+	if len(parts) != 3 {
+		return t, false
+	}
+	n, ok := varints([]byte(parts[2]))
+	if !ok || len(n) < headNumbers || (len(n)-headNumbers)%entryNumbers != 0 {
+		return t, false
+	}
+	t = token{
+		topicID: parts[0], member: parts[1], founded: n[0], charterRevision: n[1],
+		record: meta.Member{Session: n[2], Turn: int(n[3]), Revision: n[4]},
+	}
+	for n = n[headNumbers:]; len(n) > 0; n = n[entryNumbers:] {
+		t.entries = append(t.entries, entry{partition: int(n[0]), from: n[1], claim: meta.Claim{
+			Member: t.member, Offset: n[1] + n[2], Epoch: int32(n[3]), Number: n[4], Resets: n[5], Revision: n[6],
+		}})
+	}
+	return t, true
+}
+
+func varints(raw []byte) (numbers []int64, ok bool) {
+	for len(raw) > 0 {
+		n, size := binary.Varint(raw)
+		if size <= 0 {
+			return nil, false
+		}
+		numbers, raw = append(numbers, n), raw[size:]
+	}
+	return numbers, true
+}
+
+// sealer is the key under which tokens are signed.
+type sealer []byte
+
+func newSealer(secret string) sealer {
+	key := hmac.New(sha256.New, []byte(secret))
+	key.Write([]byte("group tokens"))
+	return key.Sum(nil)
+}
+
+func (s sealer) mac(ref Ref, raw []byte) []byte {
+	mac := hmac.New(sha256.New, s)
+	mac.Write([]byte(ref.Topic + "/" + ref.Group + "/"))
+	mac.Write(raw)
+	return mac.Sum(nil)[:macBytes]
+}
+
+func (s sealer) seal(ref Ref, t token) string {
+	raw := t.encode()
+	return base64.RawURLEncoding.EncodeToString(append(raw, s.mac(ref, raw)...))
+}
+
+// open returns a token that was given out by this very group.
+func (s sealer) open(ref Ref, text string) (token, error) {
+	raw, err := base64.RawURLEncoding.Strict().DecodeString(text)
+	body := len(raw) - macBytes
+	if err != nil || body < 0 || !hmac.Equal(raw[body:], s.mac(ref, raw[:body])) {
+		return token{}, apierr.New(apierr.InvalidRequest,
+			"ack is cut short, altered or not from group %q of topic %q; pass it on exactly as a poll gave it out", ref.Group, ref.Topic)
+	}
+	switch t, ok := decodeToken(raw[:body]); {
+	case !ok:
+		return token{}, apierr.New(apierr.InvalidRequest, "ack comes from a broker of another version; poll without it")
+	case t.topicID != ref.TopicID:
+		return token{}, apierr.New(apierr.TopicReplaced, "topic %q was deleted and made anew since this ack was given out; poll without it", ref.Topic)
+	default:
+		return t, nil
+	}
+}

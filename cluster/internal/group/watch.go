@@ -1,0 +1,116 @@
+package group
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// watchLinger carries a watch over from one waiting poll to the next.
+	watchLinger = 10 * time.Second
+	rereadDelay = 250 * time.Millisecond
+)
+
+// watches follows the groups that have polls waiting at this broker, with one
+// etcd watch for each group however many they are.
+type watches struct {
+	Config
+	ctx     context.Context
+	cancel  func()
+	running sync.WaitGroup
+
+	mu    sync.Mutex
+	byRef map[Ref]*watch
+}
+
+// watch publishes a group's state after each change to its roster.
+type watch struct {
+	current atomic.Pointer[published]
+	stop    func()
+
+	// Guarded by watches.mu.
+	users  int
+	expiry *time.Timer
+}
+
+type published struct {
+	state    *state
+	replaced chan struct{}
+}
+
+func newWatches(c Config) *watches {
+	ctx, cancel := context.WithCancel(context.Background())
+	return &watches{Config: c, ctx: ctx, cancel: cancel, byRef: map[Ref]*watch{}}
+}
+
+// acquire returns the group's watch, which runs at least until release.
+func (ws *watches) acquire(ref Ref) (_ *watch, release func()) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	w := ws.byRef[ref]
+	if w == nil {
+		w = ws.start(ref)
+		ws.byRef[ref] = w
+	}
+	w.users++
+	return w, func() {
+		ws.mu.Lock()
+		defer ws.mu.Unlock()
+		w.users--
+		w.expiry.Reset(watchLinger)
+	}
+}
+
+// start needs mu held.
+func (ws *watches) start(ref Ref) *watch {
+	ctx, stop := context.WithCancel(ws.ctx)
+	w := &watch{stop: stop}
+	w.current.Store(&published{replaced: make(chan struct{})})
+	w.expiry = time.AfterFunc(watchLinger, func() {
+		ws.mu.Lock()
+		defer ws.mu.Unlock()
+		if w.users == 0 && ws.byRef[ref] == w {
+			w.stop()
+			delete(ws.byRef, ref)
+		}
+	})
+	if ctx.Err() == nil {
+		ws.running.Go(func() { ws.follow(ctx, ref, w) })
+	}
+	return w
+}
+
+// follow reads the group again after each change, and after whatever breaks
+// the watch, compaction included.
+func (ws *watches) follow(ctx context.Context, ref Ref, w *watch) {
+	for ctx.Err() == nil {
+		g, err := ws.Client.Group(ctx, ref.key())
+		if err == nil {
+			topic, _ := ref.topic(ws.Cache.View()) // the polls notice a deletion for themselves
+			close(w.current.Swap(&published{newState(g, topic.Partitions), make(chan struct{})}).replaced)
+			err = ws.Client.AwaitRoster(ctx, ref.key(), g.Revision)
+		}
+		if err != nil && ctx.Err() == nil {
+			ws.Logger.Debug("cannot follow a group", "topic", ref.Topic, "group", ref.Group, "error", err)
+			sleep(ctx, rereadDelay)
+		}
+	}
+}
+
+// latest returns the newest state, nil before the first, and a channel that
+// closes when there is a newer one.
+func (w *watch) latest() (*state, <-chan struct{}) {
+	p := w.current.Load()
+	return p.state, p.replaced
+}
+
+func (ws *watches) closed() <-chan struct{} { return ws.ctx.Done() }
+
+func (ws *watches) close() {
+	ws.mu.Lock()
+	ws.cancel()
+	ws.mu.Unlock()
+	ws.running.Wait()
+}
