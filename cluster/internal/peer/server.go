@@ -20,14 +20,14 @@ type Feeder interface {
 	Feed(follower Hello, conn *Conn)
 }
 
-type server struct {
+type handler struct {
 	id, secret string
 	calls      map[string]http.HandlerFunc
 }
 
 // NewHandler serves the broker with this id to callers that know the secret.
 func NewHandler(id int, secret string, node Node, feeder Feeder) http.Handler {
-	return &server{id: strconv.Itoa(id), secret: secret, calls: map[string]http.HandlerFunc{
+	return &handler{id: strconv.Itoa(id), secret: secret, calls: map[string]http.HandlerFunc{
 		callAppend: serve(func(ctx context.Context, shares []Share, buffer *Buffer) ([]Appended, error) {
 			batches, err := splitBatches(buffer.Bytes)
 			buffer.Bytes = buffer.Bytes[:0]
@@ -64,17 +64,17 @@ func NewHandler(id int, secret string, node Node, feeder Feeder) http.Handler {
 	}}
 }
 
-func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	handler := s.calls[strings.TrimPrefix(r.URL.Path, pathPrefix)]
+func (s *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	call := s.calls[strings.TrimPrefix(r.URL.Path, pathPrefix)]
 	switch {
 	case subtle.ConstantTimeCompare([]byte(r.Header.Get(secretHeader)), []byte(s.secret)) != 1:
 		refuse(w, apierr.New(apierr.Unauthorized, "routes under /internal/ are for this cluster's brokers"))
 	case r.Header.Get(brokerHeader) != s.id:
 		refuse(w, apierr.New(apierr.BrokerNotFound, "this is broker %s; check each broker's --advertise", s.id))
-	case handler == nil || r.Method != http.MethodPost:
+	case call == nil || r.Method != http.MethodPost:
 		refuse(w, apierr.New(apierr.NotFound, "no such call between brokers"))
 	default:
-		handler(w, r)
+		call(w, r)
 	}
 }
 

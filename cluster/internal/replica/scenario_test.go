@@ -1,0 +1,220 @@
+package replica
+
+import (
+	"context"
+	"strings"
+	"testing"
+
+	"github.com/millrace-mq/millrace/cluster/internal/peer"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store"
+)
+
+func TestFollowerKeepsCommittedRecordsBeyondItsOwnWatermark(t *testing.T) {
+	s := newStage(t, t.TempDir())
+	acknowledged := s.write(1, "", "a")
+	s.fetches(2, peer.Match)
+	s.fetches(3, peer.Match)
+	s.ask(2) // both confirm, and neither hears that it is committed
+	s.ask(3)
+	if !acknowledged() || s.replicas[3].log.State().Committed != 0 {
+		t.Fatal("the record should be acknowledged, with broker 3 unaware")
+	}
+	s.elect(2)
+	s.holds(3, "a")
+	s.fetches(3, peer.Match)
+	s.elect(3)
+	s.holds(3, "a")
+}
+
+func TestOldLeadersTailIsCutWhereItsEpochEnded(t *testing.T) {
+	s := newStage(t, t.TempDir())
+	s.write(1, "", "a")
+	s.catchUp(2, 3)
+	acknowledged := s.write(1, "", "x")
+	s.elect(2)
+	s.write(2, "", "b") // the logs are now equally long
+	s.fetches(1, peer.Diverged)
+	s.catchUp(1, 3)
+	s.holds(1, "a b")
+	if acknowledged() {
+		t.Fatal("a record that was cut is acknowledged, because its offset has been committed")
+	}
+}
+
+func TestFollowerCutsToTheSmallerEndAndAsksAgain(t *testing.T) {
+	s := newStage(t, t.TempDir())
+	s.write(1, "", "a")
+	s.catchUp(2, 3)
+	s.write(1, "", "b") // epoch 1, on broker 1 alone
+	s.elect(2)
+	s.write(2, "", "x") // epoch 2, on broker 2 alone
+	s.elect(1)
+	s.write(1, "", "c") // epoch 3
+	s.elect(2)
+	s.write(2, "", "y") // epoch 4
+	s.elect(1)
+	// The leader names epoch 3, which ends at 3; broker 2's own epoch 2 ends at 2.
+	s.fetches(2, peer.Diverged)
+	s.holds(2, "a x")
+	s.fetches(2, peer.Diverged)
+	s.holds(2, "a")
+	s.catchUp(2)
+	s.holds(2, "a b c")
+}
+
+func TestDivergentFetchIsNoProgress(t *testing.T) {
+	s := newStage(t, t.TempDir())
+	s.write(1, "", "a")
+	s.catchUp(2, 3)
+	s.write(1, "", "x")
+	s.elect(2)
+	acknowledged := s.write(2, "", "b")
+	s.catchUp(3)
+	s.ask(1) // it ends at offset 2, as the leader does
+	if acknowledged() {
+		t.Fatal("acknowledged, though broker 1 holds another record there")
+	}
+	s.catchUp(1)
+	if !acknowledged() {
+		t.Fatal("never acknowledged")
+	}
+}
+
+func TestFetchInAnotherEpochIsRefused(t *testing.T) {
+	s := newStage(t, t.TempDir())
+	s.commit(s.record.LedBy(1, 1))
+	s.tell(1)
+	s.fetches(2, peer.Refused)
+	s.commit(s.record.LedBy(1, 1))
+	s.tell(2)
+	s.fetches(2, peer.Refused)
+	s.tell(1)
+	s.fetches(2, peer.Match)
+}
+
+func TestReplyFromAnEarlierEpochIsIgnored(t *testing.T) {
+	s := newStage(t, t.TempDir())
+	s.write(1, "", "x")
+	reply, batches, _ := s.ask(3)
+	s.elect(2)
+	if superseded, _ := s.replicas[3].absorb(reply, batches); !superseded {
+		t.Fatal("the old leader's reply was acted on")
+	}
+	s.holds(3, "")
+}
+
+func TestFollowerBelowTheLeadersStartResumesThere(t *testing.T) {
+	s := newStage(t, t.TempDir())
+	s.write(1, "", "a")
+	s.catchUp(2, 3)
+	s.must(s.replicas[2].log.Reset(10)) // as if it had gone on, and retention after it
+	s.elect(2)
+	s.write(2, "", "k")
+	s.fetches(3, peer.Restart, peer.Match)
+	s.holds(3, "k")
+	if start := s.replicas[3].log.State().Start; start != 10 {
+		t.Fatalf("the follower starts at %d, want 10", start)
+	}
+}
+
+func TestFollowerRefusesToCutCommittedRecordsUnlessLossWasAccepted(t *testing.T) {
+	s := newStage(t, t.TempDir())
+	s.write(1, "", "a")
+	s.catchUp(2, 3)
+	s.write(1, "", "b")
+	s.catchUp(2, 3)
+	s.must(s.replicas[3].log.Truncate(1)) // its disk lied
+	s.elect(3)
+	if _, err := s.fetch(2); err == nil || !strings.Contains(err.Error(), "committed up to 2") {
+		t.Fatalf("got %v, want a refusal", err)
+	}
+	s.fetches(2, "") // it has stopped
+	s.holds(2, "a b")
+
+	s.commit(s.record.LedBy(3, 3).WithLoss(1))
+	s.tell(2, 3)
+	s.catchUp(2)
+	s.holds(2, "a")
+}
+
+func TestDuplicateWaitsForItsFirstCopyToCommit(t *testing.T) {
+	s := newStage(t, t.TempDir())
+	s.write(1, "key", "a")
+	s.fetches(2, peer.Match)
+	s.elect(2)
+	gone, cancel := context.WithCancel(t.Context())
+	cancel()
+	retry := func() peer.Appended { return s.replicas[2].append(gone, batch("key", "a"), store.AnyOffset) }
+	if got := retry(); got.Err == nil || !got.Uncertain {
+		t.Fatalf("got %+v while broker 3 lacks the record, want an uncertain failure", got)
+	}
+	s.catchUp(1, 3)
+	if got := retry(); got != (peer.Appended{}) {
+		t.Fatalf("got %+v, want offset 0", got)
+	}
+	s.holds(3, "a")
+}
+
+func TestKeyOfACutBatchIsForgotten(t *testing.T) {
+	s := newStage(t, t.TempDir())
+	s.write(1, "key", "a")
+	s.elect(2)
+	s.write(2, "", "b")
+	s.catchUp(1, 3)
+	s.elect(1)
+	s.write(1, "key", "a")
+	s.holds(1, "b a")
+}
+
+func TestDuplicateIsAnsweredWhileWritesAreRefused(t *testing.T) {
+	s := newStage(t, t.TempDir())
+	s.write(1, "key", "a")
+	s.catchUp(2, 3)
+	s.commit(s.record.Without(2).Without(3))
+	s.tell(1)
+	if got := s.replicas[1].append(t.Context(), batch("key", "a"), 7); got != (peer.Appended{}) {
+		t.Fatalf("got %+v, want offset 0", got)
+	}
+	if got := s.replicas[1].append(t.Context(), batch("", "b"), store.AnyOffset); got.Err == nil || got.Err.Code != apierr.NotEnoughReplicas || got.Uncertain {
+		t.Fatalf("got %+v, want a certain not_enough_replicas", got)
+	}
+}
+
+func TestReadsShowOnlyCommittedRecords(t *testing.T) {
+	s := newStage(t, t.TempDir())
+	s.write(1, "", "a")
+	s.catchUp(2, 3)
+	s.write(1, "", "b")
+	if chunk, err := s.read(1, 0, true); err != nil || chunk.Next != 1 || chunk.Bounds.End != 1 {
+		t.Fatalf("got %+v, %v, want the first record alone", chunk, err)
+	}
+}
+
+func TestReadBetweenTheWatermarkAndTheLogsEndIsEmptyAndNotOutOfRange(t *testing.T) {
+	s := newStage(t, t.TempDir())
+	s.write(1, "", "a", "b")
+	s.fetches(2, peer.Match)
+	s.elect(2) // a client may have read both from broker 1
+	if chunk, err := s.read(2, 2, true); err != nil || len(chunk.Batches) > 0 || chunk.Next != 2 || chunk.Bounds.EndKnown {
+		t.Fatalf("got %+v, %v, want nothing yet and no end", chunk, err)
+	}
+}
+
+func TestLeaderConfirmsThatItLeadsBeforeItAnswersOutOfRange(t *testing.T) {
+	s := newStage(t, t.TempDir())
+	for stillLeads, want := range map[bool]apierr.Code{true: apierr.OffsetOutOfRange, false: apierr.LeaderUnavailable} {
+		if _, err := s.read(1, 5, stillLeads); !apierr.Is(err, want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestNamedLeaderThatWasNotElectedInThisProcessDoesNotLead(t *testing.T) {
+	s := newStage(t, t.TempDir())
+	s.replicas[1].assign(s.record, 2, false)
+	if got := s.replicas[1].append(t.Context(), batch("", "a"), store.AnyOffset); got.Err == nil || got.Uncertain {
+		t.Fatalf("got %+v, want a rejection", got)
+	}
+	s.fetches(2, peer.Refused)
+}

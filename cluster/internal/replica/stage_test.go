@@ -1,0 +1,184 @@
+package replica
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millrace-mq/millrace/cluster/internal/isr"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/peer"
+	"github.com/millrace-mq/millrace/store"
+)
+
+// tester is what *testing.T and *rapid.T have in common.
+type tester interface {
+	Helper()
+	Fatalf(format string, args ...any)
+	Cleanup(func())
+}
+
+// stage plays one partition on brokers 1 to 3, with real logs and a quorum of
+// 2. Nothing happens by itself: a script delivers every record of etcd and
+// every fetch.
+type stage struct {
+	tester
+	record   meta.Partition // as etcd has it
+	replicas map[int]*Replica
+	now      time.Time
+	live     map[int]meta.Live
+}
+
+func newStage(t tester, folder string) *stage {
+	s := &stage{tester: t, replicas: map[int]*Replica{}, now: time.Now(), live: map[int]meta.Live{}}
+	s.record = meta.Partition{Replicas: []int{1, 2, 3}, ISR: []int{1, 2, 3}}
+	id := store.PartitionID{Topic: "orders", TopicID: "0123456789abcdef"}
+	for _, broker := range s.record.Replicas {
+		dir, err := store.OpenDir(folder+"/"+string(rune('0'+broker)), store.Options{})
+		s.must(err)
+		t.Cleanup(func() { s.must(dir.Close()) })
+		log, err := dir.Open(id, store.Policy{})
+		s.must(err)
+		s.live[broker] = meta.Live{Registration: meta.Registration(broker)}
+		s.replicas[broker] = newReplica(broker, id, log, true, s, slog.New(slog.DiscardHandler))
+	}
+	s.elect(1)
+	return s
+}
+
+func (s *stage) world() isr.World {
+	heard := map[int]time.Time{1: s.now, 2: s.now, 3: s.now}
+	return isr.World{Now: s.now, MaxLag: time.Hour, Live: s.live, Heard: heard, Connected: true}
+}
+
+func (s *stage) reviewSoon() {}
+
+func (s *stage) must(err error) {
+	s.Helper()
+	if err != nil {
+		s.Fatalf("%v", err)
+	}
+}
+
+// commit writes the record to etcd, and tells nobody.
+func (s *stage) commit(next meta.Partition) {
+	next.Revision = s.record.Revision + 1
+	s.record = next
+}
+
+// tell brings brokers' views up to date.
+func (s *stage) tell(brokers ...int) {
+	for _, id := range brokers {
+		s.replicas[id].assign(s.record, 2, s.record.Leader == id)
+	}
+}
+
+// elect makes a leader, and tells everyone.
+func (s *stage) elect(leader int) {
+	s.commit(s.record.LedBy(leader, s.live[leader].Registration))
+	s.tell(1, 2, 3)
+}
+
+// write appends one batch on a broker that believes it leads. The result tells
+// whether the producer has been acknowledged by now.
+func (s *stage) write(broker int, key string, values ...string) (acknowledged func() bool) {
+	s.Helper()
+	r := s.replicas[broker]
+	span, l, err := r.write(batch(key, values...), store.AnyOffset)
+	s.must(err)
+	return func() bool {
+		done, err := r.committed(l, span.Next)
+		return done && err == nil
+	}
+}
+
+func batch(key string, values ...string) store.Batch {
+	var builder store.Builder
+	for _, value := range values {
+		builder.Add(&store.Record{Binary: true, Value: []byte(value)})
+	}
+	return builder.Finish(key)
+}
+
+// ask takes a follower's fetch to the broker that it believes to lead, and
+// returns the answer, if one is due at once.
+func (s *stage) ask(follower int) (reply peer.Reply, batches []byte, ok bool) {
+	r := s.replicas[follower]
+	f, following := r.nextFetch(r.state.Leader)
+	if !following {
+		return reply, nil, false
+	}
+	var due []owed
+	hello := peer.Hello{Broker: follower, Registration: s.live[follower].Registration}
+	s.replicas[r.state.Leader].admit(hello, f, func(o owed) { due = append(due, o) })
+	if len(due) == 0 {
+		return reply, nil, false
+	}
+	reply, batches = due[0].settle(nil)
+	return reply, batches, true
+}
+
+// fetch is one round trip. It returns the verdict, "" if the fetch was parked.
+func (s *stage) fetch(follower int) (peer.Verdict, error) {
+	reply, batches, ok := s.ask(follower)
+	if !ok {
+		return "", nil
+	}
+	_, err := s.replicas[follower].absorb(reply, batches)
+	return reply.Verdict, err
+}
+
+func (s *stage) fetches(follower int, want ...peer.Verdict) {
+	s.Helper()
+	for _, verdict := range want {
+		if got, err := s.fetch(follower); got != verdict {
+			s.Fatalf("broker %d's fetch got %q (%v), want %q", follower, got, err, verdict)
+		}
+	}
+}
+
+// catchUp lets followers fetch until nobody has anything to say.
+func (s *stage) catchUp(followers ...int) {
+	s.Helper()
+	for range 100 {
+		busy := false
+		for _, id := range followers {
+			verdict, err := s.fetch(id)
+			s.must(err)
+			busy = busy || verdict != ""
+		}
+		if !busy {
+			return
+		}
+	}
+	s.Fatalf("brokers %v never catch up", followers)
+}
+
+// values returns a broker's whole log, committed or not.
+func (s *stage) values(broker int) (all []string) {
+	s.Helper()
+	log := s.replicas[broker].log
+	state := log.State()
+	batches, _, err := log.Read(nil, store.Query{From: state.Start, To: state.End, MaxBytes: 1 << 30, Window: store.AllTime})
+	s.must(err)
+	for b := range store.Batches(batches) {
+		for record := range b.Records() {
+			all = append(all, string(record.Value))
+		}
+	}
+	return all
+}
+
+func (s *stage) holds(broker int, want string) {
+	s.Helper()
+	if got := s.values(broker); !slices.Equal(got, strings.Fields(want)) {
+		s.Fatalf("broker %d holds %q, want %q", broker, got, want)
+	}
+}
+
+func (s *stage) read(broker int, offset int64, stillLeads bool) (peer.Chunk, error) {
+	q := peer.ReadQuery{Position: peer.Position{Offset: offset}, MaxBytes: 1 << 20, Since: store.AllTime.Since, Until: store.AllTime.Until}
+	return s.replicas[broker].read(context.Background(), q, nil, func(context.Context, meta.PartitionKey, meta.Partition) bool { return stillLeads })
+}
