@@ -71,6 +71,16 @@ func findCompose(t *testing.T) []string {
 	return nil
 }
 
+func awaitHealthy(ctx context.Context, t *testing.T, container string) {
+	t.Helper()
+	must(t, testbed.Poll(ctx, func() error {
+		if got := run(t, "docker", "inspect", "--format", "{{.State.Health.Status}} as {{.Config.User}}", container); got != "healthy as 65532:65532" {
+			return fmt.Errorf("container %s is %s", container, got)
+		}
+		return nil
+	}))
+}
+
 func TestTheComposedClusterOutlivesABroker(t *testing.T) {
 	command, project := findCompose(t), "millrace-test-"+strings.ToLower(rand.Text()[:8])
 	compose := func(args ...string) string {
@@ -96,13 +106,7 @@ func TestTheComposedClusterOutlivesABroker(t *testing.T) {
 	defer cancel()
 	brokers := map[string]*client.Client{}
 	for _, service := range []string{"broker1", "broker2", "broker3"} {
-		container := compose("ps", "--quiet", service)
-		must(t, testbed.Poll(ctx, func() error {
-			if got := run(t, "docker", "inspect", "--format", "{{.State.Health.Status}} as {{.Config.User}}", container); got != "healthy as 65532:65532" {
-				return fmt.Errorf("%s is %s", service, got)
-			}
-			return nil
-		}))
+		awaitHealthy(ctx, t, compose("ps", "--quiet", service))
 		addr := compose("port", service, "8470")
 		if !strings.HasPrefix(addr, "127.0.0.1:") {
 			t.Fatalf("%s is published on %s", service, addr)
@@ -127,4 +131,10 @@ func TestTheComposedClusterOutlivesABroker(t *testing.T) {
 			t.Errorf("partition %d: got %+v, %v", partition, page, err)
 		}
 	}
+
+	// The image also runs by itself, with etcd embedded.
+	image := run(t, "docker", "inspect", "--format", "{{.Image}}", compose("ps", "--quiet", "broker1"))
+	alone := run(t, "docker", "run", "--detach", "--network", "none", image, "serve", "--no-auth")
+	t.Cleanup(func() { run(t, "docker", "rm", "--force", "--volumes", alone) })
+	awaitHealthy(ctx, t, alone)
 }

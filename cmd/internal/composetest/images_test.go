@@ -39,7 +39,9 @@ func builderImage(t *testing.T, project string) string {
 	for _, path := range append(paths, cacheIndex...) {
 		files[path] = path
 	}
-	return importImage(t, project+"-builder", files,
+	// The volume keeps the unpacked modules out of the layers, which Docker
+	// compares file by file after every step.
+	return importImage(t, project+"-builder", files, "VOLUME "+modules,
 		"ENV PATH="+filepath.Join(goroot, "bin"), "ENV GOMODCACHE="+modules, "ENV GOCACHE="+cache, "ENV GOPROXY=off", "ENV TMPDIR=/")
 }
 
