@@ -58,12 +58,12 @@ func TestStoredFormOfABatchIsFixed(t *testing.T) {
 	b := builder.Finish("key")
 	frame.Frame(b).Stamp(2, 3, 4)
 	equal(t, "bytes", fmt.Sprintf("%x", []byte(b)), ""+
-		"7c7601eb"+"fe4d"+"01"+"08"+"5f000000"+"2f98a9d2"+ // checksum, magic, version, flags, length, body's checksum
+		"021bed6d"+"fe4d"+"01"+"08"+"5f000000"+"e5ecd553"+ // checksum, magic, version, flags, length, body's checksum
 		"0200000000000000"+"01000000"+"00000000"+"03000000"+ // base offset, count, last delta, epoch
 		"0400000000000000"+"0500000000000000"+"0500000000000000"+ // append time, smallest and largest timestamp
 		"2c70e12b7a0646f92279f427c7b38e73"+"a7e829ab76390559"+ // key, fingerprint
 		"09"+"00"+"0a"+"016b"+"0131"+ // attributes, delta, timestamp, key, value
-		"5f000000")
+		"21a9c1f5")
 }
 
 func TestParseBatchNoticesEveryFlippedBitAndEveryCut(t *testing.T) {

@@ -37,7 +37,7 @@ func BenchmarkBuild(b *testing.B) {
 func BenchmarkRecords(b *testing.B) {
 	batch, size := benchBatch(new(Builder), 1000), 0
 	b.ResetTimer()
-	for range b.N { //nolint:modernize // b.Loop would force the reused record onto the heap.
+	for range b.N { // b.Loop would force the reused record onto the heap.
 		for r := range batch.Records() {
 			size += len(r.Value)
 		}

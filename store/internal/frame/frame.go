@@ -29,6 +29,9 @@ const (
 
 const version = 1
 
+// trailerMask keeps zeros, small numbers and text from reading as a trailer.
+const trailerMask = 0xf5c1a97e
+
 // Positions of the header's fields. The header's checksum is at 0.
 const (
 	versionAt     = 6
@@ -88,7 +91,7 @@ type Contents struct {
 
 // Seal completes buf, which is HeaderBytes of any content followed by a body.
 func Seal(buf []byte, c Contents) Frame {
-	f := Frame(le.AppendUint32(buf, uint32(len(buf)+TrailerBytes)))
+	f := Frame(le.AppendUint32(buf, uint32(len(buf)+TrailerBytes)^trailerMask))
 	clear(f[:HeaderBytes])
 	copy(f[MagicAt:], Magic)
 	f[versionAt] = version
@@ -143,7 +146,9 @@ func Parse(data []byte) (Frame, error) {
 }
 
 // TrailerSize is the batch length that the last TrailerBytes of data state.
-func TrailerSize(data []byte) int { return int(le.Uint32(data[len(data)-TrailerBytes:])) }
+func TrailerSize(data []byte) int {
+	return int(le.Uint32(data[len(data)-TrailerBytes:]) ^ trailerMask)
+}
 
 // Stamp sets the fields that the leader decides.
 func (f Frame) Stamp(base int64, epoch int32, appendTime int64) {

@@ -19,6 +19,7 @@ func FuzzWalk(f *testing.F) {
 	}
 	f.Add([]byte("junk"), uint16(size+8), uint16(0))
 	f.Add(make([]byte, 150), uint16(size-20), uint16(30))
+	f.Add(bytes.Repeat([]byte("0"), 121), uint16(80), uint16(73)) // The file ends in a small number.
 	f.Fuzz(func(t *testing.T, junk []byte, at, cut uint16) {
 		data := bytes.Clone(intact)
 		copy(data[int(at)%len(data):], junk)
