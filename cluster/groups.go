@@ -7,7 +7,8 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/group"
 )
 
-const minSessionTimeout, maxSessionTimeout = 2 * time.Second, time.Hour
+// The range of a PollRequest's SessionTimeout, which the caller checks.
+const MinSessionTimeout, MaxSessionTimeout = 2 * time.Second, time.Hour
 
 // MaxPollPartitions is the most partitions that a poll's reply may cover.
 const MaxPollPartitions = group.MaxReplyPartitions
@@ -30,9 +31,6 @@ func (b *Broker) Poll(ctx context.Context, t Topic, name string, start Origin, r
 	ref, err := memberRef(t, name, r.Member)
 	if err != nil {
 		return PollReply{}, err
-	}
-	if timeout := r.SessionTimeout; timeout != 0 && (timeout < minSessionTimeout || timeout > maxSessionTimeout) {
-		return PollReply{}, invalid("session_timeout must be from 2s to 1h, not %s", timeout)
 	}
 	return b.groups.Poll(ctx, ref, r, b.locator(t, start), d)
 }

@@ -2,6 +2,8 @@ package cluster
 
 import (
 	"context"
+	"iter"
+	"sync"
 
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
@@ -41,23 +43,26 @@ func (b *Broker) Group(ctx context.Context, t Topic, name string) (Group, error)
 	return b.describeGroup(ctx, t, name, b.Peek(ctx, t, t.allPartitions()))
 }
 
-// Groups calls visit with up to limit of a topic's groups whose names follow
-// after, in order, and reports whether more follow those.
-func (b *Broker) Groups(ctx context.Context, t Topic, after string, limit int, visit func(Group)) (more bool, err error) {
-	names, total, err := b.client.GroupNames(ctx, t.ID, after, max(limit, 1))
-	if err != nil || total == 0 || limit == 0 {
-		return total > 0, err
-	}
-	bounds := b.Peek(ctx, t, t.allPartitions())
-	for _, name := range names {
-		switch g, err := b.describeGroup(ctx, t, name, bounds); {
-		case err == nil:
-			visit(g)
-		case !apierr.Is(err, apierr.GroupNotFound): // which means deleted just now
-			return false, err
+// Groups yields those of a topic's groups whose names follow after, in order.
+// An error is the last thing that it yields.
+func (b *Broker) Groups(ctx context.Context, t Topic, after string) iter.Seq2[Group, error] {
+	return func(yield func(Group, error) bool) {
+		names, err := b.client.GroupNames(ctx, t.ID, after)
+		if err != nil {
+			yield(Group{}, err)
+			return
+		}
+		bounds := sync.OnceValue(func() []PartitionBounds { return b.Peek(ctx, t, t.allPartitions()) })
+		for _, name := range names {
+			g, err := b.describeGroup(ctx, t, name, bounds())
+			if apierr.Is(err, apierr.GroupNotFound) { // deleted just now
+				continue
+			}
+			if !yield(g, err) || err != nil {
+				return
+			}
 		}
 	}
-	return total > len(names), nil
 }
 
 func (b *Broker) describeGroup(ctx context.Context, t Topic, name string, bounds []PartitionBounds) (Group, error) {

@@ -117,6 +117,12 @@ func describeType(field string, t reflect.Type) string {
 	switch {
 	case field == "retention":
 		return retentionForm
+	case field == "wait" || field == "session_timeout":
+		return durationForm
+	case field == "start" || field == "to":
+		return originForm
+	case field == "offsets":
+		return offsetsForm
 	case t.Kind() == reflect.String:
 		return "a string"
 	case t.Kind() == reflect.Bool:

@@ -55,5 +55,8 @@ func errorDocument(err error) openapi.Error {
 	if produce, ok := errors.AsType[*produceError](err); ok {
 		failure.Partitions = produce.outcomes
 	}
+	if stale, ok := errors.AsType[*staleAckError](err); ok {
+		failure.Rejected = stale.rejected
+	}
 	return failure
 }

@@ -125,10 +125,7 @@ func (s *Server) serveFetch(w http.ResponseWriter, r *http.Request, f *fetch) er
 	if err != nil && !out.writer.Started() {
 		return err
 	}
-	if err = f.appendTail(out.pending(), rd, result); err == nil {
-		err = out.finish()
-	}
-	return s.giveUp(out, err)
+	return s.giveUp(out, out.finishDocument(f.tail(rd, result)))
 }
 
 // readOrWait reads what is there or, for up to wait, the first that comes.
@@ -162,25 +159,19 @@ func refusal(result reader.Result, rd *reader.Reader) error {
 	return nil
 }
 
-// appendTail closes the list of records, and appends the reply's other fields.
-func (f *fetch) appendTail(pending *[]byte, rd *reader.Reader, result reader.Result) error {
-	var rest any
+// tail returns the reply's document, without its records.
+func (f *fetch) tail(rd *reader.Reader, result reader.Result) any {
 	if f.reading.WholeTopic {
-		rest = openapi.TopicRecords{
+		return openapi.TopicRecords{
 			NextCursor: string(cursor.For(f.topic).Append(nil, f.placeOf(rd))),
 			Skipped:    result.Skipped,
-			Errors: convert(result.Failures, func(f reader.Failure) openapi.PartitionError {
-				return openapi.PartitionError{Partition: f.Partition, Code: f.Err.Code, Message: f.Err.Message}
-			}),
+			Errors:     convert(result.Failures, partitionError),
 		}
-	} else {
-		bounds := rd.Bounds(f.partition)
-		rest = openapi.PartitionRecords{NextOffset: rd.Positions()[0].Offset, StartOffset: bounds.Start, EndOffset: endOrNull(bounds)}
 	}
-	// Both documents begin with their records, so the tail is all that follows that opening.
-	document, err := appendDocument(nil, rest)
-	if err == nil {
-		*pending = append(append(*pending, document[len(jsonFraming.opening):]...), '\n')
-	}
-	return err
+	bounds := rd.Bounds(f.partition)
+	return openapi.PartitionRecords{NextOffset: rd.Positions()[0].Offset, StartOffset: bounds.Start, EndOffset: endOrNull(bounds)}
+}
+
+func partitionError(f reader.Failure) openapi.PartitionError {
+	return openapi.PartitionError{Partition: f.Partition, Code: f.Err.Code, Message: f.Err.Message}
 }

@@ -43,6 +43,9 @@ type output struct {
 	framing
 	// label, if set, appends what is to precede each record.
 	label func(dst []byte) []byte
+	// withheld keeps the whole reply in memory until finish. It is charged for
+	// as it grows, so that finish is never refused.
+	withheld bool
 
 	request *http.Request
 	writer  reply.Writer
@@ -92,10 +95,32 @@ func (o *output) Put(partition int, r *store.Record, roomBytes int) (int, error)
 	}
 	*pending = append(dst, o.after...)
 	o.records++
-	if len(dst) >= spillBytes {
+	switch {
+	case o.withheld && len(dst) > unbudgetedBytes:
+		return size, o.lease.Hold(o.request.Context(), len(dst))
+	case len(dst) >= spillBytes:
 		return size, o.flush()
 	}
 	return size, nil
+}
+
+// discard drops records of which none has been sent.
+func (o *output) discard() {
+	o.free()
+	o.lease.Release()
+	o.records, o.opening = 0, jsonFraming.opening
+}
+
+// finishDocument ends a JSON reply with the other fields of a document that
+// begins with its records.
+func (o *output) finishDocument(rest any) error {
+	document, err := appendDocument(nil, rest)
+	if err != nil {
+		return err
+	}
+	pending := o.pending()
+	*pending = append(append(*pending, document[len(jsonFraming.opening):]...), '\n')
+	return o.finish()
 }
 
 // flush sends what is pending, with more to follow.
@@ -109,7 +134,7 @@ func (o *output) send(write func([]byte) error) error {
 	pending := *o.pending()
 	defer o.free()
 	defer o.lease.Release()
-	if held := len(pending) + o.reader.BufferedBytes(); o.err == nil && held > unbudgetedBytes {
+	if held := len(pending) + o.reader.BufferedBytes(); o.err == nil && !o.withheld && held > unbudgetedBytes {
 		o.err = o.lease.Hold(o.request.Context(), held)
 	}
 	if o.err == nil && write(pending) != nil {

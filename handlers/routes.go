@@ -37,6 +37,18 @@ func (s *Server) routes() *chi.Mux {
 	mux.Get(partition+"/records", s.handle(s.fetchPartition))
 	mux.Get(partition+"/records/{offset}", s.handle(s.getRecord))
 
+	const group = topic + "/groups/{group}"
+	mux.Post(topic+"/poll", s.handle(s.pollDefault))
+	mux.Post(group+"/poll", s.handle(s.pollGroup))
+	mux.Post(group+"/ack", s.handle(s.ack))
+	mux.Post(group+"/heartbeat", s.handle(s.heartbeat))
+	mux.Delete(group+"/members/{member}", s.handle(s.leaveGroup))
+	mux.Get("/v1/groups", s.handle(s.listGroups))
+	mux.Get(topic+"/groups", s.handle(s.listTopicGroups))
+	mux.Get(group, s.handle(s.getGroup))
+	mux.Put(group+"/offsets", s.handle(s.resetGroup))
+	mux.Delete(group, s.handle(s.deleteGroup))
+
 	mux.Get("/v1/cluster", s.handle(s.getCluster))
 	mux.Post(partition+"/elect", s.handle(s.elect))
 

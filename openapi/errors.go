@@ -20,6 +20,8 @@ type Error struct {
 	EndOffset *int64 `json:"end_offset,omitempty" format:"int64"`
 	// After a failed produce: what became of each partition's share. Without it, nothing was written.
 	Partitions []PartitionOutcome `json:"partitions,omitempty"`
+	// With stale_ack: the partitions that were not committed.
+	Rejected []int `json:"rejected,omitempty"`
 }
 
 // Outcome is what became of a partition's share of a produce request.

@@ -103,7 +103,7 @@ type Locator func(context.Context) ([]Mark, error)
 
 // found makes a group that was absent. It may return meta.ErrConflict.
 func (s *Service) found(ctx context.Context, ref Ref, locate Locator) (*meta.Group, error) {
-	_, groups, err := s.client.GroupNames(ctx, ref.TopicID, "", 1)
+	groups, err := s.client.CountGroups(ctx, ref.TopicID)
 	if err != nil {
 		return nil, err
 	} else if groups >= maxGroupsPerTopic {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -158,19 +157,24 @@ func (c *Client) AwaitRoster(ctx context.Context, key GroupKey, revision int64) 
 	return errors.New("the watch ended")
 }
 
-// GroupNames returns up to limit of the names that follow after among a
-// topic's groups, in order, and how many follow it in all.
-func (c *Client) GroupNames(ctx context.Context, topicID, after string, limit int) (names []string, total int, err error) {
+// GroupNames returns those of a topic's groups whose names follow after, in order.
+func (c *Client) GroupNames(ctx context.Context, topicID, after string) (names []string, err error) {
 	index := c.keys.groupIndex(topicID)
-	reply, err := c.Txn(ctx, nil, clientv3.OpGet(index+after+"\x00",
-		clientv3.WithRange(clientv3.GetPrefixRangeEnd(index)), clientv3.WithLimit(int64(limit)), clientv3.WithKeysOnly()))
+	reply, err := c.Txn(ctx, nil, clientv3.OpGet(index+after+"\x00", clientv3.WithRange(clientv3.GetPrefixRangeEnd(index)), clientv3.WithKeysOnly()))
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
-	found := reply.Responses[0].GetResponseRange()
-	names = slices.Grow(names, len(found.Kvs))
-	for _, kv := range found.Kvs {
+	for _, kv := range reply.Responses[0].GetResponseRange().Kvs {
 		names = append(names, string(kv.Key[len(index):]))
 	}
-	return names, int(found.Count), nil
+	return names, nil
+}
+
+// CountGroups returns how many groups a topic has.
+func (c *Client) CountGroups(ctx context.Context, topicID string) (int64, error) {
+	reply, err := c.Txn(ctx, nil, clientv3.OpGet(c.keys.groupIndex(topicID), clientv3.WithPrefix(), clientv3.WithCountOnly()))
+	if err != nil {
+		return 0, err
+	}
+	return reply.Responses[0].GetResponseRange().Count, nil
 }

@@ -27,6 +27,9 @@ func mendSchema(s *openapi3.Schema) {
 		if _, marked := property.Value.Extensions["x-any"]; marked {
 			property.Value = anyJSON(property.Value.Description)
 		}
+		if _, marked := property.Value.Extensions["x-int64-values"]; marked {
+			property.Value.WithAdditionalProperties(openapi3.NewInt64Schema()).Extensions = nil
+		}
 	}
 	s.Extensions = nil // hints for Go's names
 }

@@ -1,0 +1,161 @@
+package openapi
+
+import "encoding/json"
+
+// DefaultName is the group and the member of a poll that names none.
+const DefaultName = "default"
+
+// Origin is a place in every partition: "earliest", "latest", or a time in RFC
+// 3339 or epoch milliseconds.
+type Origin string
+
+// The origins that are not times.
+const (
+	Earliest = "earliest"
+	Latest   = "latest"
+)
+
+// UnmarshalJSON takes epoch milliseconds as a number too.
+func (o *Origin) UnmarshalJSON(data []byte) error {
+	if data[0] == '-' || '0' <= data[0] && data[0] <= '9' {
+		*o = Origin(data)
+		return nil
+	}
+	return json.Unmarshal(data, (*string)(o))
+}
+
+// Offsets are the next offsets to read, by partition.
+type Offsets map[int]int64
+
+// UnmarshalJSON takes a null offset as absent, not as 0.
+func (o *Offsets) UnmarshalJSON(data []byte) error {
+	var given map[int]*int64
+	if err := json.Unmarshal(data, &given); err != nil || given == nil {
+		return err
+	}
+	*o = Offsets{}
+	for partition, offset := range given {
+		if offset != nil {
+			(*o)[partition] = *offset
+		}
+	}
+	return nil
+}
+
+// PollRequest acknowledges the previous reply, and asks for the next.
+type PollRequest struct {
+	// A name that no other process in the group uses. Default: "default".
+	Member string `json:"member,omitempty" example:"worker-1"`
+	// The previous reply's ack. A poll without one takes the member's name over.
+	Ack string `json:"ack,omitempty"`
+	// How long to wait if there is nothing to return. Default: 0s.
+	Wait string `json:"wait,omitempty" example:"30s"`
+	// Most records. Default: 500.
+	Limit *int `json:"limit,omitempty" validate:"omitnil,min=1" example:"500"`
+	// Most bytes of records, but at least one record. Default: 1 MiB.
+	MaxBytes *int64 `json:"max_bytes,omitempty" validate:"omitnil,min=1" format:"int64" example:"1048576"`
+	// How long the member keeps its partitions without a call, from 2s to 1h. Default: 30s.
+	SessionTimeout string `json:"session_timeout,omitempty" example:"30s"`
+	// Where a new group begins: earliest (default), latest, or a time.
+	Start Origin `json:"start,omitempty" swaggertype:"string" example:"earliest"`
+	// Commits the records before replying, so that each is delivered at most once.
+	AutoAck bool `json:"auto_ack,omitempty"`
+}
+
+// PollReply holds a member's next records.
+type PollReply struct {
+	Records []Record `json:"records"`
+	Member  string   `json:"member"`
+	// The partitions that the member owns.
+	Partitions []int `json:"partitions"`
+	// Pass it to the next poll once the records are dealt with, also if there were none.
+	Ack string `json:"ack"`
+	// Partitions for which the request's ack was stale; their records are delivered again.
+	Rejected []int `json:"rejected,omitempty"`
+	// Records that retention removed before the group read them.
+	Skipped []SkippedRange `json:"skipped,omitempty"`
+	// Partitions that could not be read; the group keeps its place in them.
+	Errors []PartitionError `json:"errors,omitempty"`
+}
+
+// AckRequest commits a poll's records without asking for more.
+type AckRequest struct {
+	Ack string `json:"ack" validate:"required"`
+	// Commits only these partitions, each up to the next offset to read given here.
+	Offsets Offsets `json:"offsets,omitzero" binding:"optional" swaggertype:"object,integer" extensions:"x-int64-values"`
+}
+
+// HeartbeatRequest keeps a member alive.
+type HeartbeatRequest struct {
+	// Default: "default".
+	Member string `json:"member,omitempty" example:"worker-1"`
+}
+
+// Group is a consumer group's members, and its standing in each partition.
+type Group struct {
+	Group string `json:"group"`
+	Topic string `json:"topic"`
+	// Records not yet committed; null while a partition's end is not known.
+	Lag        *int64           `json:"lag" format:"int64" extensions:"x-nullable"`
+	Members    []GroupMember    `json:"members"`
+	Partitions []GroupPartition `json:"partitions"`
+}
+
+// GroupMember is a live member, with the partitions that it owns.
+type GroupMember struct {
+	Member     string `json:"member"`
+	Partitions []int  `json:"partitions"`
+}
+
+// GroupPartition is a group's standing in one partition.
+type GroupPartition struct {
+	Partition int `json:"partition"`
+	// The owner; null without one.
+	Member *string `json:"member" extensions:"x-nullable"`
+	// The next record that the group reads.
+	CommittedOffset int64 `json:"committed_offset" format:"int64"`
+	// Null without a leader, and just after a leader change.
+	EndOffset *int64 `json:"end_offset" format:"int64" extensions:"x-nullable"`
+	// Records that are held and not yet committed; null when end_offset is.
+	Lag *int64 `json:"lag" format:"int64" extensions:"x-nullable"`
+}
+
+// GroupSummary is a group in a list.
+type GroupSummary struct {
+	Group       string `json:"group"`
+	Topic       string `json:"topic"`
+	MemberCount int    `json:"member_count"`
+	// Records not yet committed; null while a partition's end is not known.
+	Lag *int64 `json:"lag" format:"int64" extensions:"x-nullable"`
+}
+
+// GroupList is one page of groups, by topic and then by name.
+type GroupList struct {
+	Groups []GroupSummary `json:"groups"`
+	// Present while there is more; pass it as "after".
+	Next string `json:"next,omitempty"`
+}
+
+// ResetRequest moves a group's offsets. It needs either "to" or "offsets".
+type ResetRequest struct {
+	// For every partition: earliest, latest, or a time.
+	To Origin `json:"to,omitempty" swaggertype:"string" example:"earliest"`
+	// The next offset to read, by partition; the others stay as they are.
+	Offsets Offsets `json:"offsets,omitempty" swaggertype:"object,integer" extensions:"x-int64-values"`
+	// Tells what would change, and changes nothing.
+	DryRun bool `json:"dry_run,omitempty"`
+}
+
+// ResetReply tells what a reset did, or would do.
+type ResetReply struct {
+	DryRun     bool           `json:"dry_run"`
+	Partitions []OffsetChange `json:"partitions"`
+}
+
+// OffsetChange is one partition's committed offset before and after a reset.
+type OffsetChange struct {
+	Partition int `json:"partition"`
+	// Null in a group that did not exist.
+	Before *int64 `json:"before" format:"int64" extensions:"x-nullable"`
+	After  int64  `json:"after" format:"int64"`
+}
