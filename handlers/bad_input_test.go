@@ -74,6 +74,7 @@ func TestBadProduceNamesItsCauseAndWritesNothing(t *testing.T) {
 		{"/values", "", "2024-01-02", invalid, "line 1|format=lines"},
 		{"/values", "", "[\n1,\n2,\n]", invalid, "not valid JSON"},
 		{"/values", asLines, "ok\ncaf\xe9", invalid, "line 2|UTF-8|format=binary"},
+		{"/values", asLines, "one\rtwo\r", invalid, "CR but no LF"},
 		{"/values", asBinary, quoted(101), apierr.RecordTooLarge, "101 bytes|100"},
 		{"/values", "Content-Type: text/csv", "a,b", apierr.UnsupportedMediaType, "text/csv|format=lines"},
 		{"/values?format=csv", "", "1", invalid, "json, lines, binary"},

@@ -93,7 +93,8 @@ func (o *output) Put(partition int, r *store.Record, roomBytes int) (int, error)
 	if size > roomBytes {
 		return 0, nil
 	}
-	*pending = append(dst, o.after...)
+	dst = append(dst, o.after...)
+	*pending = dst
 	o.records++
 	switch {
 	case o.withheld && len(dst) > unbudgetedBytes:

@@ -181,7 +181,7 @@ func FuzzTextLines(f *testing.F) {
 	f.Add("one\r\n\n\"two\"\x00é\rthree")
 	f.Fuzz(func(t *testing.T, body string) {
 		records, _, err := decode(roomy, textLines(Values{}), body)
-		if (err == nil) != utf8.ValidString(body) {
+		if (err == nil) != (utf8.ValidString(body) && !breaksAtCRAlone([]byte(body))) {
 			t.Fatalf("got %v", err)
 		}
 		var want, got []string

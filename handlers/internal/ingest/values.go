@@ -40,6 +40,10 @@ func (r *Request) Binary(body []byte, o *Values) error {
 
 // TextLines makes a JSON string of each line that is not empty.
 func (r *Request) TextLines(body []byte, o *Values) error {
+	if !o.SkipInvalid && breaksAtCRAlone(body) {
+		return invalid("line 1: the text has CR but no LF, so it could be one line or several; " +
+			"end each line with LF or CRLF, or use format=binary")
+	}
 	r.begin(body)
 	defer r.end()
 	offset := 0
@@ -53,6 +57,10 @@ func (r *Request) TextLines(body []byte, o *Values) error {
 		offset += len(line)
 	}
 	return nil
+}
+
+func breaksAtCRAlone(text []byte) bool {
+	return bytes.IndexByte(text, '\n') < 0 && bytes.IndexByte(bytes.TrimSuffix(text, []byte{'\r'}), '\r') >= 0
 }
 
 func (r *Request) addText(text []byte, o *Values) error {

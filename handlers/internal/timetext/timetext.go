@@ -18,7 +18,8 @@ var (
 )
 
 // Millis reads epoch milliseconds or an RFC 3339 time, without allocating. A
-// space may stand for the "T", and for the "+" that a query string turns into one.
+// space may stand for the "T", and for the "+" that a query string turns into one,
+// and a zone may lack its colon.
 func Millis(text []byte) (int64, error) {
 	var ms int64
 	var ok bool
@@ -58,10 +59,14 @@ func cutZone(text []byte) (local []byte, east time.Duration, ok bool) {
 	if last := text[len(text)-1]; last == 'Z' || last == 'z' {
 		return text[:len(text)-1], 0, true
 	}
-	local, zone := text[:len(text)-len("+00:00")], text[len(text)-len("+00:00"):]
+	sign := len(text) - len("+0000") // as strftime's %z writes it
+	if text[len(text)-len(":00")] == ':' {
+		sign--
+	}
+	local, zone := text[:sign], text[sign:]
 	hours, hoursErr := strconv.ParseUint(string(zone[1:3]), 10, 8)
-	minutes, minutesErr := strconv.ParseUint(string(zone[4:]), 10, 8)
-	if hoursErr != nil || minutesErr != nil || zone[3] != ':' || hours > 23 || minutes > 59 {
+	minutes, minutesErr := strconv.ParseUint(string(zone[len(zone)-2:]), 10, 8)
+	if hoursErr != nil || minutesErr != nil || hours > 23 || minutes > 59 {
 		return nil, 0, false
 	}
 	east = time.Duration(hours)*time.Hour + time.Duration(minutes)*time.Minute

@@ -16,6 +16,7 @@ func TestMillisReadsEverySpelling(t *testing.T) {
 		"2026-12-25 12:00:00Z":             noon,
 		"2026-12-25T12:00:00.123456789Z":   noon + 123,
 		"2026-12-25T17:30:00+05:30":        noon,
+		"2026-12-25T17:30:00+0530":         noon,
 		"2026-12-25T17:30:00 05:30":        noon,
 		"2026-12-25T04:00:00.000000-08:00": noon,
 	} {
@@ -32,7 +33,7 @@ func TestMillisReadsEverySpelling(t *testing.T) {
 func TestMillisRefusesWhatIsAmbiguous(t *testing.T) {
 	for _, text := range []string{
 		"", "now", "1798200000.5", "1.7e12", "1798200000000000", "2026-12-25", "2026-12-25T12:00:00",
-		"2026-12-25T12:00:00.000", "2026-12-25T12:00:00+0530", "2026-13-25T12:00:00Z", "12/25/2026 12:00:00Z",
+		"2026-12-25T12:00:00.000", "2026-12-25T12:00:00+05", "2026-13-25T12:00:00Z", "12/25/2026 12:00:00Z",
 	} {
 		if got, err := Millis([]byte(text)); err == nil {
 			t.Errorf("%q gave %d", text, got)

@@ -1,0 +1,74 @@
+package handlers
+
+import (
+	"fmt"
+	"net/http/httptest"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+// joinCluster starts a broker that its peers reach through a Server, and
+// returns it with a function that stops it.
+func joinCluster(t *testing.T, id int, etcd []string) (*cluster.Broker, func()) {
+	t.Helper()
+	web := httptest.NewUnstartedServer(nil)
+	b, err := cluster.Start(t.Context(), cluster.Config{
+		ID: id, DataDir: t.TempDir(), Advertise: "http://" + web.Listener.Addr().String(),
+		Etcd: cluster.EtcdConfig{Endpoints: etcd}, DefaultReplicas: 1, LeaseTTL: 10 * time.Second,
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	web.Config.Handler = New(b, Config{})
+	web.Start()
+	stop := sync.OnceFunc(func() {
+		if err := b.Close(); err != nil {
+			t.Error(err)
+		}
+		web.Close()
+	})
+	t.Cleanup(stop)
+	return b, stop
+}
+
+func TestPartitionWithoutALeaderDoesNotStallTheOthers(t *testing.T) {
+	t.Parallel()
+	etcd, err := cluster.StartEtcd(t.Context(), t.TempDir(), "", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = etcd.Close() })
+	first, _ := joinCluster(t, 1, etcd.Endpoints())
+	_, stopSecond := joinCluster(t, 2, etcd.Endpoints())
+	g := rigOn(t, first, Config{})
+	g.eventually("both are live", func() bool {
+		brokers := first.Status().Brokers
+		return len(brokers) == 2 && brokers[1].Alive
+	})
+	topic := g.topic(`"partitions":2`)
+	local, remote := 0, 1
+	if *as[openapi.Partition](g.get(topic + "/partitions/0")).Leader == 2 {
+		local, remote = 1, 0
+	}
+	following := g.stream(topic + "/records?format=ndjson&follow=true")
+	g.put(topic, remote, `"forwarded"`)
+	equal(t, following.nextValue(), `"forwarded"`)
+	cursor := as[openapi.TopicRecords](g.get(topic + "/records")).NextCursor
+
+	stopSecond()
+	g.eventually("the partition has no leader", func() bool {
+		p := as[openapi.Partition](g.get(fmt.Sprintf("%s/partitions/%d", topic, remote)))
+		return p.Leader == nil && p.EndOffset == nil
+	})
+	page := as[openapi.TopicRecords](rigOn(t, first, Config{}).whileWaiting(topic+"/records?wait=60s&cursor="+cursor, func() { g.put(topic, local, `"local"`) }))
+	equal(t, []any{valuesOf(page.Records), len(page.Errors), page.Errors[0].Partition}, []any{`"local"`, 1, remote})
+	equal(t, following.nextValue(), `"local"`)
+
+	failure := g.post(fmt.Sprintf("%s/values?partition=%d&timeout=50ms", topic, remote), "1").fails(apierr.LeaderUnavailable)
+	equal(t, failure.Partitions, []openapi.PartitionOutcome{{Partition: remote, Outcome: openapi.OutcomeRejected}})
+}
