@@ -40,34 +40,34 @@ func TestMain(m *testing.M) {
 	}
 }
 
-func builtOnce(program, name string) func(*testing.T) string {
+func builtOnce(program, name string) func(testing.TB) string {
 	build := sync.OnceValue(func() error {
 		return testbed.Build(context.Background(), program, filepath.Join(binDir, name))
 	})
-	return func(t *testing.T) string {
+	return func(t testing.TB) string {
 		t.Helper()
 		must(t, build())
 		return filepath.Join(binDir, name)
 	}
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func within(t *testing.T, limit time.Duration) context.Context {
+func within(t testing.TB, limit time.Duration) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), limit)
 	t.Cleanup(cancel)
 	return ctx
 }
 
 // startBrokers runs one broker with etcd embedded, or several on an etcd process.
-func startBrokers(t *testing.T, brokers int, flags ...string) *testbed.Cluster {
+func startBrokers(t testing.TB, brokers int) *testbed.Cluster {
 	t.Helper()
-	options := testbed.Options{Millrace: millraceBinary(t), Dir: t.TempDir(), Brokers: brokers, Flags: flags}
+	options := testbed.Options{Millrace: millraceBinary(t), Dir: t.TempDir(), Brokers: brokers}
 	if brokers > 1 {
 		options.Etcd = etcdBinary(t)
 	}
@@ -85,7 +85,7 @@ func startBrokers(t *testing.T, brokers int, flags ...string) *testbed.Cluster {
 }
 
 // background starts millrace, and kills it when the test ends.
-func background(t *testing.T, args ...string) *testbed.Process {
+func background(t testing.TB, args ...string) *testbed.Process {
 	t.Helper()
 	p := testbed.NewProcess(filepath.Join(t.TempDir(), "output"), millraceBinary(t), args...)
 	must(t, p.Start())
@@ -93,7 +93,7 @@ func background(t *testing.T, args ...string) *testbed.Process {
 	return p
 }
 
-func connect(t *testing.T, urls ...string) *client.Client {
+func connect(t testing.TB, urls ...string) *client.Client {
 	t.Helper()
 	api, err := client.New(client.Config{URLs: urls})
 	must(t, err)

@@ -39,6 +39,7 @@ type request struct {
 	contentType    string
 	body           []byte
 	idempotencyKey string
+	idempotent     bool          // by its nature
 	hold           time.Duration // how long the broker may wait before it answers
 }
 
@@ -46,7 +47,9 @@ func get(path string, query params) request {
 	return request{method: http.MethodGet, path: path, query: query}
 }
 
-func (r request) repeatable() bool { return r.method == http.MethodGet || r.idempotencyKey != "" }
+func (r request) repeatable() bool {
+	return r.method == http.MethodGet || r.idempotent || r.idempotencyKey != ""
+}
 
 // encode leaves the escapes in values as they are, and keeps null, "" and {}.
 func encode(document any) ([]byte, error) {
@@ -80,7 +83,7 @@ func call[Reply any](ctx context.Context, c *Client, r request) (reply Reply, er
 		if err != nil {
 			return fmt.Errorf("%w: %w", errCutShort, err)
 		}
-		if r.method == http.MethodDelete && len(body) == 0 {
+		if _, none := any(reply).(struct{}); none && len(body) == 0 {
 			return nil
 		}
 		if err := json.Unmarshal(body, &reply, decoding); err != nil {
@@ -114,7 +117,6 @@ func (c *Client) open(ctx context.Context, base string, r request) (io.ReadClose
 	if err != nil {
 		return nil, err
 	}
-	c.answered.Store(true)
 	if resp.StatusCode >= http.StatusMultipleChoices {
 		defer resp.Body.Close() //nolint:errcheck // only read from
 		return nil, readError(resp)
@@ -122,43 +124,52 @@ func (c *Client) open(ctx context.Context, base string, r request) (io.ReadClose
 	return resp.Body, nil
 }
 
-// retry runs attempt against each URL in turn, with a growing pause after each
-// round, until it succeeds or there is no sense in going on.
-func (c *Client) retry(ctx context.Context, r request, attempt func(base string) error) (err error) {
+// retry runs attempt until it succeeds or there is no sense in going on.
+func (c *Client) retry(ctx context.Context, r request, attempt func(base string) error) error {
 	var uncertain bool
-	defer func() {
-		if err != nil && uncertain {
-			err = uncertainError{err}
+	err := c.rotate(ctx, func(base string) (again bool, err error) {
+		if err = attempt(base); !unsent(err) {
+			c.reached.Store(true)
 		}
-	}()
+		if err == nil {
+			return false, nil
+		}
+		uncertain = uncertain || (r.idempotencyKey != "" && mayHaveWritten(err))
+		return unsent(err) || (r.repeatable() && passing(err)), err
+	})
+	if err != nil && uncertain {
+		return uncertainError{err}
+	}
+	return err
+}
+
+// rotate tries each URL in turn, with a growing pause after each round. Every
+// URL gets one try, however long that takes.
+func (c *Client) rotate(ctx context.Context, try func(base string) (again bool, err error)) error {
 	var giveUp time.Time
 	index, backoff := int(c.current.Load()), minBackoff
 	for tries := 1; ; tries++ {
-		if err = attempt(c.urls[index]); err == nil {
-			return nil
-		}
-		uncertain = uncertain || (r.idempotencyKey != "" && mayHaveWritten(err))
-		if again := unsent(err) || (r.repeatable() && passing(err)); !again || ctx.Err() != nil {
+		again, err := try(c.urls[index])
+		if !again || ctx.Err() != nil {
 			return err
-		}
-		if tries == 1 {
-			giveUp = time.Now().Add(c.retryFor)
 		}
 		index = (index + 1) % len(c.urls)
 		c.current.Store(int64(index))
-		if tries%len(c.urls) != 0 {
-			if tries > len(c.urls) && time.Now().After(giveUp) {
+		if tries == 1 {
+			giveUp = time.Now().Add(c.retryFor)
+		}
+		switch {
+		case tries < len(c.urls):
+		case !c.reached.Load():
+			return fmt.Errorf("cannot reach a broker: %w", err)
+		case time.Now().After(giveUp):
+			return err
+		case tries%len(c.urls) == 0:
+			if !pause(ctx, backoff/2+rand.N(backoff/2)) {
 				return err
 			}
-			continue
+			backoff = min(2*backoff, maxBackoff)
 		}
-		if !c.answered.Load() && !uncertain {
-			return fmt.Errorf("cannot reach a broker: %w", err)
-		}
-		if time.Now().After(giveUp) || !pause(ctx, backoff/2+rand.N(backoff/2)) {
-			return err
-		}
-		backoff = min(2*backoff, maxBackoff)
 	}
 }
 

@@ -1,10 +1,10 @@
 // Package client is the Go client of Millrace's HTTP API.
 //
 // Any broker answers any call, so a Client stays with one URL until it fails
-// and then goes on to the next. Calls that are safe to repeat, which are reads
-// and every produce, are retried through restarts and leader changes. Other
-// calls move on only from a broker that could not be connected to. Values pass
-// through as JSON text, so numbers keep their digits.
+// and then goes on to the next. Calls that are safe to repeat, which are reads,
+// every produce and a group member's calls, are retried through restarts and
+// leader changes. Other calls move on only from a broker that could not be
+// connected to. Values pass through as JSON text, so numbers keep their digits.
 //
 // A refusal by a broker is an *Error, and apierr.Is tests its code.
 package client
@@ -31,8 +31,8 @@ type Config struct {
 	// Token is sent as a bearer token.
 	Token string
 	// RetryFor is how long a call goes on trying after its first failure, at
-	// most MaxRetryFor. Default 30 s; negative tries each URL once. Until some
-	// broker has answered the Client, a call ends as soon as every URL has
+	// most MaxRetryFor. Default 30 s; negative tries each URL once. Until the
+	// Client has connected once, a call ends as soon as every URL has
 	// refused the connection, since the URLs are then most likely wrong.
 	RetryFor time.Duration
 	// HTTPClient defaults to http.DefaultClient. Its Timeout, if it has one,
@@ -47,8 +47,8 @@ type Client struct {
 	retryFor time.Duration
 	http     *http.Client
 
-	current  atomic.Int64 // index into urls
-	answered atomic.Bool  // some broker has replied
+	current atomic.Int64 // index into urls
+	reached atomic.Bool  // some URL has taken a connection
 }
 
 // New checks the configuration. It opens no connection.
