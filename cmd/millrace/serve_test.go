@@ -91,3 +91,15 @@ func TestDevClusterKeepsItsRecordsAcrossARestart(t *testing.T) {
 	}
 	awaitOutput(within(t, patience), t, background(t, append(args, "--brokers", "2")...), "holds more than 2 brokers")
 }
+
+func TestDevLeavesTheFilesOfServeAlone(t *testing.T) {
+	broker := startBrokers(t, 1).Broker(1)
+	ctx := within(t, patience)
+	_, err := connect(t, broker.URL).CreateTopic(ctx, "own", openapi.TopicSettings{})
+	must(t, err)
+	dev := background(t, "dev", "--brokers", "1", "--listen", "127.0.0.1:0", "--data", broker.DataDir)
+	topics, err := connect(t, awaitOutput(ctx, t, dev, `cluster ready" urls=(\S+)`)).Topics(ctx)
+	if err != nil || len(topics) != 0 {
+		t.Errorf("got %+v, %v; want no topics", topics, err)
+	}
+}

@@ -15,10 +15,11 @@ import (
 )
 
 // Dev runs etcd and several brokers in this process until ctx ends. They listen
-// on ports from c.Listen up, or each on a free one if that is 0, and each has a
-// folder of its own in c.Broker.DataDir.
+// on ports from c.Listen up, or each on a free one if that is 0. Their files
+// are in the folder "dev" of c.Broker.DataDir, apart from those of a broker that
+// Serve ran there.
 func Dev(ctx context.Context, c Config, brokers int) (err error) {
-	root := c.Broker.DataDir
+	root := filepath.Join(c.Broker.DataDir, "dev")
 	if _, err := os.Stat(brokerDir(root, brokers+1)); err == nil {
 		return fmt.Errorf("%s holds more than %d brokers; raise --brokers, or give another --data", root, brokers)
 	}
