@@ -52,8 +52,9 @@ type Options struct {
 type Cluster struct {
 	// Brokers has the broker with id n at index n-1.
 	Brokers []*Broker
-	// Etcd is nil when it is embedded.
-	Etcd *Process
+	// Etcd is nil when it is embedded, and otherwise serves at EtcdURL.
+	Etcd    *Process
+	EtcdURL string
 
 	ports []io.Closer
 }
@@ -81,7 +82,7 @@ func (c *Cluster) start(ctx context.Context, o Options) error {
 		if err != nil {
 			return err
 		}
-		flags = append([]string{"--etcd", url}, flags...)
+		c.EtcdURL, flags = url, append([]string{"--etcd", url}, flags...)
 	}
 	for id := 1; id <= o.Brokers; id++ {
 		addr, err := c.reserve()

@@ -29,6 +29,7 @@ type commands struct {
 	Topic   topicCmd   `cmd:"" help:"Manage topics."`
 	Produce produceCmd `cmd:"" help:"Send files or standard input to a topic."`
 	Consume consumeCmd `cmd:"" help:"Print a topic's records."`
+	Group   groupCmd   `cmd:"" help:"Manage consumer groups."`
 	Cluster clusterCmd `cmd:"" help:"Look at the cluster."`
 	Ready   readyCmd   `cmd:"" help:"Exit with 0 if a broker is serving."`
 	Log     logCmd     `cmd:"" help:"Read segment files, with no broker running."`

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,7 @@ type consumeCmd struct {
 	Limit     count  `placeholder:"N" help:"Stop after this many records."`
 	Follow    bool   `short:"f" help:"Go on printing records as they arrive."`
 	Raw       bool   `help:"Print strings without quotes, and binary values byte for byte."`
+	memberFlags
 
 	out     *bufio.Writer
 	printed count
@@ -33,7 +35,7 @@ func (c *consumeCmd) Validate() error {
 	if c.Raw && c.JSON {
 		return errors.New("give --raw or --json, not both")
 	}
-	return c.topicArg.Validate()
+	return cmp.Or(c.topicArg.Validate(), c.checkGroupFlags())
 }
 
 func (c *consumeCmd) Run(ctx context.Context) error {
@@ -42,7 +44,9 @@ func (c *consumeCmd) Run(ctx context.Context) error {
 	}
 	c.out = bufio.NewWriterSize(os.Stdout, 64<<10)
 	read := c.stream
-	if c.Follow {
+	if c.Group != nil {
+		read = c.consumeAsMember
+	} else if c.Follow {
 		read = c.follow
 	}
 	err := read(ctx, client.Query{Start: c.Offset.Start, Since: time.Time(c.Since), Until: time.Time(c.Until)})

@@ -1,0 +1,152 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/millrace-mq/millrace/openapi"
+)
+
+type groupCmd struct {
+	List     groupListCmd     `cmd:"" help:"List the groups, with their lag."`
+	Describe groupDescribeCmd `cmd:"" help:"Show a group's members and offsets."`
+	Reset    groupResetCmd    `cmd:"" help:"Move a group's offsets."`
+	Delete   groupDeleteCmd   `cmd:"" help:"Forget a group and its offsets."`
+}
+
+// groupArgs is what every command on one group starts with.
+type groupArgs struct {
+	topicArg
+	Group string `arg:"" help:"Name of the group."`
+}
+
+// Validate is called by kong once the arguments are set.
+func (a *groupArgs) Validate() error {
+	if a.Topic != "" && a.Group == "" {
+		return errors.New("the group's name is missing")
+	}
+	return a.topicArg.Validate()
+}
+
+// groups adds a heading, and a row for each group.
+func (t *table) groups(groups ...openapi.GroupSummary) {
+	t.row("TOPIC", "GROUP", "MEMBERS", "LAG")
+	for _, g := range groups {
+		t.row(g.Topic, g.Group, g.MemberCount, orDash(g.Lag))
+	}
+}
+
+type groupListCmd struct {
+	Topic string `arg:"" optional:"" help:"List this topic's groups alone."`
+	remote
+}
+
+func (c *groupListCmd) Run(ctx context.Context) error {
+	groups, err := c.client.Groups(ctx, c.Topic)
+	if err != nil {
+		return err
+	}
+	return c.show(openapi.GroupList{Groups: groups}, func(t *table) { t.groups(groups...) })
+}
+
+type groupDescribeCmd struct{ groupArgs }
+
+func (c *groupDescribeCmd) Run(ctx context.Context) error {
+	g, err := c.client.Group(ctx, c.Topic, c.Group)
+	if err != nil {
+		return err
+	}
+	return c.show(g, func(t *table) {
+		t.groups(openapi.GroupSummary{Group: g.Group, Topic: g.Topic, MemberCount: len(g.Members), Lag: g.Lag})
+		t.row()
+		t.row("PARTITION", "MEMBER", "COMMITTED", "END", "LAG")
+		for _, p := range g.Partitions {
+			t.row(p.Partition, orDash(p.Member), p.CommittedOffset, orDash(p.EndOffset), orDash(p.Lag))
+		}
+		for _, m := range g.Members {
+			if len(m.Partitions) == 0 {
+				t.row("-", m.Member, "-", "-", "-")
+			}
+		}
+	})
+}
+
+type groupResetCmd struct {
+	groupArgs
+	To      origin  `placeholder:"PLACE" help:"For every partition: earliest, latest, RFC 3339, epoch milliseconds, or a duration ago."`
+	Offsets offsets `placeholder:"P:N,..." help:"The next offset to read in some partitions, such as 0:41,2:9."`
+	DryRun  bool    `help:"Show what would change, and change nothing."`
+}
+
+func (c *groupResetCmd) Run(ctx context.Context) error {
+	if (c.To == "") == (c.Offsets == nil) {
+		return errors.New("give either --to or --offsets")
+	}
+	reset := openapi.ResetRequest{To: openapi.Origin(c.To), Offsets: openapi.Offsets(c.Offsets), DryRun: c.DryRun}
+	reply, err := c.client.ResetGroup(ctx, c.Topic, c.Group, reset)
+	if err != nil {
+		return err
+	}
+	if reply.Partitions[0].Before == nil { // the reset makes the group, which would hide a misspelt name
+		report("warning: topic %q had no group %q", c.Topic, c.Group)
+	}
+	if c.DryRun {
+		report("dry run: nothing was changed")
+	}
+	return c.show(reply, func(t *table) {
+		t.row("PARTITION", "BEFORE", "AFTER")
+		for _, p := range reply.Partitions {
+			t.row(p.Partition, orDash(p.Before), p.After)
+		}
+	})
+}
+
+type groupDeleteCmd struct{ groupArgs }
+
+func (c *groupDeleteCmd) Run(ctx context.Context) error {
+	if err := c.client.DeleteGroup(ctx, c.Topic, c.Group); err != nil {
+		return err
+	}
+	return c.show(map[string]string{"deleted": c.Group}, func(t *table) { t.row("deleted group " + c.Group) })
+}
+
+// origin is a flag's place in every partition: either end, or a moment.
+type origin openapi.Origin
+
+func originAt(t time.Time) origin { return origin(strconv.FormatInt(t.UnixMilli(), 10)) }
+
+func (o *origin) UnmarshalText(text []byte) error {
+	var at moment
+	switch {
+	case string(text) == openapi.Earliest || string(text) == openapi.Latest:
+		*o = origin(text)
+	case at.UnmarshalText(text) == nil:
+		*o = originAt(time.Time(at))
+	default:
+		return fmt.Errorf("%q is not earliest, latest, a time such as 2026-01-31T09:00:00Z, epoch milliseconds, or a duration ago such as 15m", text)
+	}
+	return nil
+}
+
+// offsets is a flag's offsets by partition.
+type offsets openapi.Offsets
+
+func (o *offsets) UnmarshalText(text []byte) error {
+	if *o == nil {
+		*o = offsets{}
+	}
+	for pair := range strings.SplitSeq(string(text), ",") {
+		left, right, _ := strings.Cut(pair, ":")
+		partition, partitionErr := strconv.Atoi(left)
+		offset, offsetErr := strconv.ParseInt(right, 10, 64)
+		if _, repeated := (*o)[partition]; repeated || partitionErr != nil || offsetErr != nil {
+			return fmt.Errorf("%q does not list each partition once, as in 0:41,2:9", text)
+		}
+		(*o)[partition] = offset
+	}
+	return nil
+}
