@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
@@ -126,8 +127,25 @@ func TestWritesAreRefusedBelowTheQuorumAndResume(t *testing.T) {
 	}
 	r.expect(1, topic, "a")
 	r.start(2)
-	r.produce(1, topic, "b")
+	r.produce(2, topic, "b")
 	r.expect(2, topic, "a", "b")
+}
+
+func TestLeaderOutlastsFollowersThatDieAndComeBack(t *testing.T) {
+	r := newRig(t, 2)
+	topic := r.create("orders", 1, 2)
+	r.produce(1, topic, "a")
+	longAfter := func(start time.Time) func() bool {
+		return func() bool { return time.Since(start) > r.nodes[1].config.LeaseTTL+2*time.Second }
+	}
+	r.eventually("the leadership is old", longAfter(time.Now()))
+	r.kill(2)
+	r.eventually("the follower has long been silent", longAfter(time.Now()))
+	r.start(2)
+	r.produce(2, topic, "b")
+	if p := r.state(1, topic); p.Epoch != 1 {
+		t.Fatalf("the partition is %+v, want its first leader still", p)
+	}
 }
 
 func TestRestartedLeaderTakesANewEpoch(t *testing.T) {

@@ -58,7 +58,7 @@ func newRig(t *testing.T, n int) *rig {
 	return r
 }
 
-func (r *rig) add(id int) *node {
+func (r *rig) add(id int) {
 	n := &node{inbound: newLink(r.T, ""), toEtcd: newLink(r.T, strings.TrimPrefix(r.etcd, "http://"))}
 	n.config = Config{
 		ID: id, DataDir: r.TempDir(), Advertise: n.inbound.url(),
@@ -68,7 +68,6 @@ func (r *rig) add(id int) *node {
 	}
 	r.nodes[id] = n
 	r.Cleanup(func() { n.close(r.T) })
-	return n
 }
 
 func (r *rig) start(ids ...int) {

@@ -118,10 +118,10 @@ func (b *Broker) waitForEtcd(ctx context.Context, try func() error) error {
 		if !apierr.Is(err, apierr.MetadataUnavailable) {
 			return err
 		}
-		b.config.Logger.Warn("waiting for etcd", "endpoints", b.config.Etcd.Endpoints, "error", err)
-		select {
-		case <-time.After(time.Second):
-		case <-ctx.Done():
+		if ctx.Err() == nil {
+			b.config.Logger.Warn("waiting for etcd", "endpoints", b.config.Etcd.Endpoints, "error", err)
+		}
+		if !pause(ctx, time.Second, nil) {
 			return fmt.Errorf("%s: %w", strings.Join(b.config.Etcd.Endpoints, ","), err)
 		}
 	}

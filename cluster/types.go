@@ -67,7 +67,7 @@ type Position struct {
 	Offset    int64
 }
 
-// Earliest, as a ReadQuery's Offset, starts at the oldest record held.
+// Earliest is the Offset of a ReadQuery that starts at the oldest record held.
 const Earliest = peer.Earliest
 
 // ReadQuery asks for committed records of one partition.

@@ -20,6 +20,9 @@ func bridgeLogs(logger *slog.Logger) (_ *zap.Logger, mute func()) {
 type logWriter struct{ logger *slog.Logger }
 
 func (w logWriter) Write(line []byte) (int, error) {
-	w.logger.Error("embedded etcd failed", "error", strings.TrimSpace(string(line)))
+	// A new etcd may try this before its first commit, and then simply tries again.
+	if text := strings.TrimSpace(string(line)); !strings.HasPrefix(text, "failed to update storage version") {
+		w.logger.Error("embedded etcd failed", "error", text)
+	}
 	return len(line), nil
 }

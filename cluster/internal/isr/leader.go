@@ -14,17 +14,6 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// World is what a leader knows beyond its own partition.
-type World struct {
-	Now    time.Time
-	MaxLag time.Duration
-	Live   map[int]meta.Live
-	// Heard tells when each follower's open exchange last carried anything.
-	Heard map[int]time.Time
-	// Connected is whether this broker's lease is known to be running.
-	Connected bool
-}
-
 // Leader is one broker's leadership of one partition in one epoch. It is not
 // safe for concurrent use.
 type Leader struct {
@@ -57,8 +46,8 @@ type follower struct {
 
 // proposal is a write to the partition's key that etcd may yet apply.
 type proposal struct {
-	isr    []int       // the in-sync set that it would bring about
-	change meta.Change // the write itself or, once it has failed, the one that closes it
+	next   meta.Partition // what it would bring about
+	change meta.Change    // the write itself or, once it has failed, the one that closes it
 	sent   bool
 }
 
@@ -133,7 +122,7 @@ func (l *Leader) advance() {
 	}
 	least := l.end
 	for id, f := range l.followers {
-		if l.state.InSync(id) || (l.open != nil && slices.Contains(l.open.isr, id)) {
+		if l.state.InSync(id) || (l.open != nil && l.open.next.InSync(id)) {
 			least = min(least, f.end)
 		}
 	}
@@ -153,12 +142,12 @@ func (l *Leader) Watermark() int64 { return l.watermark }
 // EndKnown reports whether the watermark is at least as high as any that
 // another leader, earlier or later, can have shown to a client.
 func (l *Leader) EndKnown(w World) bool {
-	if l.watermark < l.epochStart {
+	if l.watermark < l.epochStart || (l.open != nil && l.open.next.Leader != l.state.Leader) {
 		return false
 	}
 	// With its lease in doubt, a leader may have been replaced by any member
 	// that has stopped calling.
-	return w.Connected || !slices.ContainsFunc(l.state.ISR, func(id int) bool {
+	return l.leased(w) || !slices.ContainsFunc(l.state.ISR, func(id int) bool {
 		return id != l.state.Leader && w.quiet(id)
 	})
 }
@@ -172,7 +161,7 @@ func (l *Leader) Writable(w World) bool {
 			keepingUp++
 		}
 	}
-	return keepingUp >= l.quorum && (w.Connected || keepingUp == len(l.state.ISR))
+	return keepingUp >= l.quorum && (l.leased(w) || keepingUp == len(l.state.ISR))
 }
 
 // keepsUp reports whether a follower can be expected to confirm new records.
@@ -180,7 +169,7 @@ func (l *Leader) keepsUp(id int, w World) bool {
 	f := l.followers[id]
 	live, alive := w.Live[id]
 	switch {
-	case f.unfit, live.Full, !alive && w.quiet(id), l.silent(id, w):
+	case f.unfit, live.Full, !alive && w.quiet(id), l.silence(id, w) > w.MaxLag:
 		return false
 	case f.end != unknown && f.end < l.watermark:
 		return false // it has lost records that it once confirmed
@@ -188,12 +177,11 @@ func (l *Leader) keepsUp(id int, w World) bool {
 	return f.end >= f.target || w.Now.Sub(f.owingSince) <= w.MaxLag
 }
 
-// silent reports whether a follower has not been heard for longer than it may lag.
-func (l *Leader) silent(id int, w World) bool {
-	return min(w.Now.Sub(w.Heard[id]), w.Now.Sub(l.since)) > w.MaxLag
+// silence returns how long a follower has gone unheard under this leadership.
+func (l *Leader) silence(id int, w World) time.Duration {
+	return min(w.Now.Sub(w.Contacts[id].Heard), w.Now.Sub(l.since))
 }
 
-// quietAfter is a few missed heartbeats.
-const quietAfter = 1500 * time.Millisecond
-
-func (w World) quiet(id int) bool { return w.Now.Sub(w.Heard[id]) > quietAfter }
+// leased reports whether the registration under which this leader was elected
+// is known to be running, so that no failover can have replaced it.
+func (l *Leader) leased(w World) bool { return w.Lease == l.state.LeaderRegistration }

@@ -22,7 +22,7 @@ type scene struct {
 
 func newScene(t *testing.T, isr []int, end, watermark int64, edits ...func(*meta.Partition)) *scene {
 	s := &scene{T: t, muted: map[int]bool{}}
-	s.w = World{Now: time.Unix(1e9, 0), MaxLag: maxLag, Connected: true, Live: map[int]meta.Live{}, Heard: map[int]time.Time{}}
+	s.w = World{Now: time.Unix(1e9, 0), MaxLag: maxLag, LeaseTTL: 3 * time.Second, Lease: 1, Live: map[int]meta.Live{}, Contacts: map[int]Contact{}}
 	for id := 1; id <= 3; id++ {
 		s.w.Live[id] = meta.Live{Registration: meta.Registration(id), Revision: int64(100 + id)}
 	}
@@ -39,7 +39,7 @@ func (s *scene) wait(d time.Duration) {
 	s.w.Now = s.w.Now.Add(d)
 	for id := range s.w.Live {
 		if !s.muted[id] {
-			s.w.Heard[id] = s.w.Now
+			s.w.Contacts[id] = Contact{Heard: s.w.Now, Following: true, Reachable: true}
 		}
 	}
 }
@@ -50,7 +50,7 @@ func (s *scene) fetch(id int, end int64) { s.Fetched(id, s.w.Live[id].Registrati
 
 func (s *scene) die(id int) {
 	delete(s.w.Live, id)
-	delete(s.w.Heard, id)
+	delete(s.w.Contacts, id)
 }
 
 func (s *scene) mark(id int, edit func(*meta.Live)) {
@@ -248,14 +248,14 @@ func TestNewLeadersEndIsUnknownUntilItsEpochsStartIsCommitted(t *testing.T) {
 
 func TestWithoutEtcdTheSetStandsAndALostMemberBlocksWrites(t *testing.T) {
 	s := newScene(t, []int{1, 2}, 0, 0)
-	s.w.Connected = false
+	s.w.Lease = 0
 	s.fetch(3, 0)
 	s.write(5)
 	s.fetch(2, 5)
 	s.watermarkIs(5) // no join is opened that could not be closed
 
 	s = newScene(t, []int{1, 2, 3}, 0, 0)
-	s.w.Connected = false
+	s.w.Lease = 0
 	s.writableIs(true)
 	s.muted[3] = true
 	s.wait(maxLag + 1)
@@ -316,5 +316,36 @@ func TestLeadershipReturnsToThePreferredReplica(t *testing.T) {
 		s.proposesNothing()
 		s.wait(1)
 		s.proposes(3, 1, 2, 3)
+	}
+}
+
+func TestLeadershipDoesNotReturnToABrokerThatCannotBeCalled(t *testing.T) {
+	s := newScene(t, []int{1, 2, 3}, 0, 0, func(p *meta.Partition) { p.Replicas = []int{3, 2, 1} })
+	s.fetch(2, 0)
+	s.fetch(3, 0)
+	s.wait(time.Hour)
+	s.w.Contacts[3] = Contact{Heard: s.w.Now, Following: true}
+	s.proposesNothing()
+}
+
+func TestLeaderDoesNotResignToAMemberWhoseLeaseMayBeAboutToEnd(t *testing.T) {
+	s := newScene(t, []int{1, 2}, 0, 0)
+	s.w.LeaseTTL = 2 * maxLag
+	s.muted[2] = true
+	s.wait(s.w.LeaseTTL)
+	s.proposesNothing()
+}
+
+func TestLeaderThatMayHaveBeenReplacedDoesNotShowItsEnd(t *testing.T) {
+	for name, doubt := range map[string]func(*scene){
+		"its lease is in doubt":   func(s *scene) { s.w.Lease, s.w.Contacts[2] = 0, Contact{Heard: s.w.Now} },
+		"it has registered again": func(s *scene) { s.w.Lease, s.w.Contacts[2] = 11, Contact{Heard: s.w.Now} },
+		"it is handing over":      func(s *scene) { s.Review(s.w, true) },
+	} {
+		s := newScene(t, []int{1, 2}, 5, 5)
+		s.fetch(2, 5)
+		if doubt(s); s.EndKnown(s.w) {
+			t.Errorf("the end is shown though %s", name)
+		}
 	}
 }

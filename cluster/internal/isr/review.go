@@ -21,7 +21,7 @@ const (
 // if its own log takes no writes. Unless the write is applied, the driver must
 // call Failed.
 func (l *Leader) Review(w World, stuck bool) (meta.Change, bool) {
-	if l.open == nil && w.Connected {
+	if l.open == nil && l.leased(w) {
 		l.decide(w, stuck)
 	}
 	if !l.Pending() {
@@ -53,7 +53,7 @@ func (l *Leader) decide(w World, stuck bool) {
 	}
 	preferred := l.state.Replicas[0]
 	if l.open == nil && l.fitToLead(preferred, w) && l.trusted(preferred, w) &&
-		l.followers[preferred].end != unknown && w.Now.Sub(l.followers[preferred].inSyncSince) >= settleTime {
+		w.Contacts[preferred].Reachable && w.Now.Sub(l.followers[preferred].inSyncSince) >= settleTime {
 		l.handOver(preferred, false, w)
 	}
 }
@@ -63,7 +63,8 @@ func (l *Leader) decide(w World, stuck bool) {
 func (l *Leader) giveWay(w World, stuck bool) bool {
 	leaving := !w.Live[l.state.Leader].Willing()
 	for _, id := range l.state.Replicas {
-		cutOff := l.candidate(id, w) && l.silent(id, w) && !l.Writable(w)
+		// A broker that is silent because it is dead has lost its lease by then.
+		cutOff := l.candidate(id, w) && l.silence(id, w) > max(w.MaxLag, w.LeaseTTL+time.Second) && !l.Writable(w)
 		switch {
 		case leaving && l.fitToLead(id, w):
 			l.handOver(id, false, w)
@@ -130,7 +131,7 @@ func (l *Leader) shrink(w World) bool {
 // has shown that it holds every record that any leader can have committed.
 func (l *Leader) admit(id int, w World) {
 	f, live := l.followers[id], w.Live[id]
-	if l.open != nil || !w.Connected || f == nil || l.state.InSync(id) {
+	if l.open != nil || !l.leased(w) || f == nil || l.state.InSync(id) {
 		return
 	}
 	if f.end < l.Complete() || f.registration != live.Registration || !live.Willing() || !l.keepsUp(id, w) {
@@ -143,5 +144,5 @@ func (l *Leader) admit(id int, w World) {
 }
 
 func (l *Leader) propose(change meta.Change) {
-	l.open = &proposal{change: change, isr: change.Next.ISR}
+	l.open = &proposal{change: change, next: change.Next}
 }

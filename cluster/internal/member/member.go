@@ -201,10 +201,15 @@ func (m *Member) Held(r meta.Registration) bool {
 	return m.held[r]
 }
 
-// Connected reports whether the lease is known to be running, so that no
-// failover can have replaced this broker.
-func (m *Member) Connected(now time.Time) bool {
+// Lease returns the registration if it is known to be running, else 0.
+func (m *Member) Lease(now time.Time) meta.Registration {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return now.Sub(m.renewedAt) < m.TTL
+	if now.Sub(m.renewedAt) >= m.TTL {
+		return 0
+	}
+	return m.current
 }
+
+// Connected reports whether the lease is known to be running.
+func (m *Member) Connected(now time.Time) bool { return m.Lease(now) != 0 }

@@ -1,6 +1,7 @@
 package meta
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -55,8 +56,11 @@ func Connect(o Options) (*Client, error) {
 		DialTimeout:          callTimeout,
 		DialKeepAliveTime:    10 * time.Second,
 		DialKeepAliveTimeout: callTimeout,
-		DialOptions:          []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: callTimeout})},
-		Logger:               zap.NewNop(),
+		DialOptions: []grpc.DialOption{
+			grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: callTimeout}),
+			grpc.WithChainUnaryInterceptor(keepCause),
+		},
+		Logger: zap.NewNop(),
 	})
 	if err != nil {
 		return nil, unavailable(err)
@@ -71,14 +75,27 @@ func (c *Client) Close() error { return c.etcd.Close() }
 func (c *Client) Txn(ctx context.Context, compare []clientv3.Cmp, ops ...clientv3.Op) (*clientv3.TxnResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	reply, err := c.etcd.Txn(ctx).If(compare...).Then(ops...).Commit()
+	var cause error
+	reply, err := c.etcd.Txn(context.WithValue(ctx, causeKey{}, &cause)).If(compare...).Then(ops...).Commit()
 	if err != nil {
-		return nil, unavailable(err)
+		return nil, unavailable(cmp.Or(cause, err))
 	}
 	if !reply.Succeeded {
 		return nil, ErrConflict
 	}
 	return reply, nil
+}
+
+type causeKey struct{}
+
+// keepCause saves gRPC's own error, which names a refused connection or a bad
+// certificate, before etcd's client turns it into a bare deadline.
+func keepCause(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	err := invoke(ctx, method, request, reply, conn, options...)
+	if cause, ok := ctx.Value(causeKey{}).(*error); ok {
+		*cause = err
+	}
+	return err
 }
 
 // write is Txn for callers that need only the revision of their write.

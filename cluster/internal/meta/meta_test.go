@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -12,6 +14,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/millrace-mq/millrace/cluster/internal/embedded"
+	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
 var discard = slog.New(slog.DiscardHandler)
@@ -194,5 +197,13 @@ func TestOffsetsFallToTheLossesThatFollowedThem(t *testing.T) {
 		if got := p.Surviving(c.offset, c.epoch); got != c.want || len(p.Losses) != maxLosses {
 			t.Errorf("offset %d of epoch %d survives as %d, want %d", c.offset, c.epoch, got, c.want)
 		}
+	}
+}
+
+func TestUnreachableEtcdIsReportedWithTheCause(t *testing.T) {
+	client := must(Connect(Options{Endpoints: []string{"unix://" + filepath.Join(t.TempDir(), "absent")}}))
+	defer func() { _ = client.Close() }()
+	if _, err := client.List(t.Context()); !apierr.Is(err, apierr.MetadataUnavailable) || !strings.Contains(err.Error(), "dial unix") {
+		t.Fatalf("got %v", err)
 	}
 }

@@ -75,6 +75,8 @@ type Reply struct {
 	Verdict Verdict           `json:"verdict,omitzero"`
 	Epoch   int32             `json:"epoch,omitzero"`
 	Offset  int64             `json:"offset,omitzero"`
+	// Cause, with Refused, is a fault of the leader's that waiting may not cure.
+	Cause string `json:"cause,omitzero"`
 	// Watermark, with Match, is the leader's. Complete is an offset that no
 	// committed record reaches.
 	Watermark int64 `json:"watermark,omitzero"`

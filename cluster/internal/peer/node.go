@@ -48,7 +48,7 @@ type Appended struct {
 	Uncertain   bool          `json:"uncertain,omitzero"`
 }
 
-// Earliest, as an offset to read from, stands for the log's start.
+// Earliest stands for the log's start, as an offset to read from.
 const Earliest int64 = -1
 
 // Position is an offset in a partition.

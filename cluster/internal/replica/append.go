@@ -60,7 +60,12 @@ func (r *Replica) leaveLog(l *leadership) {
 	defer r.mu.Unlock()
 	l.writers--
 	l.wroteAt = time.Now()
-	r.noteSynced(l.wroteAt)
+	if r.leading == l {
+		r.noteSynced(l.wroteAt)
+	} else {
+		// The role has ended, but no other has begun: a sole replica can still commit.
+		l.Synced(r.log.State().End, l.wroteAt)
+	}
 }
 
 // noteSynced passes the log's synced end on to the leadership and its

@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	parallelLogs = 8
-	reapplyDelay = time.Second
+	parallelOpens = 8
+	reapplyDelay  = time.Second
 )
 
 // applyLoop makes the replicas match each new view.
@@ -37,16 +37,18 @@ func (s *Set) applyLoop(ctx context.Context) {
 }
 
 // assignments holds the revisions of the records that each replica last got.
-type assignments map[meta.PartitionKey]struct{ topic, partition int64 }
+type assignments map[meta.PartitionKey]revisions
+
+type revisions struct{ topic, partition int64 }
 
 // apply reports whether it did everything that the view asks for. What fails
 // for one partition does not hold up the others.
 func (s *Set) apply(ctx context.Context, view *meta.View, assigned assignments) (complete bool) {
 	// Roles come first, since a failover waits for them, and again for new logs.
-	s.assignRoles(view, assigned)
+	s.assignRoles(ctx, view, assigned)
 	deleted := s.carryOutDeletions(ctx, view, assigned)
 	unopened := s.openLogs(view)
-	s.assignRoles(view, assigned)
+	s.assignRoles(ctx, view, assigned)
 	s.stepDown(ctx, unopened)
 
 	s.mu.Lock()
@@ -79,30 +81,23 @@ func (s *Set) elected(p meta.Partition) bool {
 	return p.Leader == s.ID && s.Member.Held(p.LeaderRegistration)
 }
 
-func (s *Set) assignRoles(view *meta.View, assigned assignments) {
-	var changed []meta.Placed
+func (s *Set) assignRoles(ctx context.Context, view *meta.View, assigned assignments) {
 	leaders := map[int]bool{}
 	for p := range view.Partitions() {
-		if s.replica(p.Key) == nil {
+		r := s.replica(p.Key)
+		if r == nil {
 			continue
 		}
-		if p.Leader != 0 && p.Leader != s.ID {
-			leaders[p.Leader] = true
+		if leader := view.Leader(p.Partition); leader != 0 && leader != s.ID {
+			leaders[leader] = true
 		}
-		if last := assigned[p.Key]; last.topic != p.Topic.Revision || last.partition != p.Revision {
-			last.topic, last.partition = p.Topic.Revision, p.Revision
-			assigned[p.Key], changed = last, append(changed, p)
+		if now := (revisions{p.Topic.Revision, p.Revision}); assigned[p.Key] != now {
+			assigned[p.Key] = now
+			r.log.SetPolicy(policy(p.Topic))
+			r.assign(p.Partition, p.Topic.Quorum(), s.elected(p.Partition))
 		}
 	}
-	inParallel(changed, func(p meta.Placed) {
-		r := s.replica(p.Key)
-		r.log.SetPolicy(policy(p.Topic))
-		r.assign(p.Partition, p.Topic.Quorum(), s.elected(p.Partition))
-	})
-	s.pullers.keep(s, leaders)
-	for _, p := range changed {
-		s.pullers.refetch(p.Leader, s.replica(p.Key))
-	}
+	s.pullFrom(ctx, leaders)
 	s.reviewSoon()
 }
 
@@ -118,20 +113,36 @@ func (s *Set) openLogs(view *meta.View) (unopened []meta.Placed) {
 			wanted = append(wanted, p)
 		}
 	}
-	inParallel(wanted, func(p meta.Placed) {
-		id := store.PartitionID{Topic: p.Topic.Name, TopicID: p.Topic.ID, Partition: p.Key.Index}
-		log, err := s.Dir.Open(id, policy(p.Topic))
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if err != nil {
-			s.Logger.Error("cannot open a partition", "topic", id.Topic, "partition", id.Partition, "error", err)
+	var opening errgroup.Group
+	opening.SetLimit(parallelOpens)
+	failed := make([]bool, len(wanted))
+	for i, p := range wanted {
+		opening.Go(func() error {
+			failed[i] = !s.openLog(p)
+			return nil
+		})
+	}
+	_ = opening.Wait() // each failure is logged by itself
+	for i, p := range wanted {
+		if failed[i] {
 			unopened = append(unopened, p)
-			return
 		}
-		fresh := !s.inherited[p.Key] && p.InSync(s.ID)
-		s.replicas[p.Key] = newReplica(s.ID, id, log, fresh, s, s.Logger)
-	})
+	}
 	return unopened
+}
+
+func (s *Set) openLog(p meta.Placed) (ok bool) {
+	id := store.PartitionID{Topic: p.Topic.Name, TopicID: p.Topic.ID, Partition: p.Key.Index}
+	log, err := s.Dir.Open(id, policy(p.Topic))
+	if err != nil {
+		s.Logger.Error("cannot open a partition", "topic", id.Topic, "partition", id.Partition, "error", err)
+		return false
+	}
+	fresh := !s.inherited[p.Key] && p.InSync(s.ID)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.replicas[p.Key] = newReplica(s.ID, id, log, fresh, s, s.Logger)
+	return true
 }
 
 // stepDown calls an election for partitions that were given to this broker to
@@ -185,18 +196,4 @@ func (s *Set) removeLogs(topicID string) error {
 		}
 	}
 	return err
-}
-
-// inParallel calls f for each item, a few at a time, since each may wait for a sync.
-func inParallel[T any](items []T, f func(T)) {
-	var next atomic.Int64
-	var workers sync.WaitGroup
-	for range min(parallelLogs, len(items)) {
-		workers.Go(func() {
-			for i := next.Add(1) - 1; i < int64(len(items)); i = next.Add(1) - 1 {
-				f(items[i])
-			}
-		})
-	}
-	workers.Wait()
 }

@@ -2,36 +2,26 @@ package replica
 
 import (
 	"context"
-	"maps"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/millrace-mq/millrace/cluster/internal/isr"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 )
+
+const probeInterval = 2 * time.Second
 
 // feeds are the exchanges that followers have open with this broker.
 type feeds struct {
 	mu   sync.Mutex
 	open map[int]*feed // by follower; nil once closed
-	// heard is replaced, never changed, so that it can be handed out.
-	heard atomic.Pointer[map[int]time.Time]
 }
 
 type feed struct {
 	conn *peer.Conn
 	done chan struct{}
-}
-
-// heardStep keeps a busy exchange from replacing the map on every frame.
-const heardStep = 100 * time.Millisecond
-
-func newFeeds() *feeds {
-	f := &feeds{open: map[int]*feed{}}
-	f.heard.Store(&map[int]time.Time{})
-	return f
 }
 
 // begin makes conn the follower's one exchange. It returns once the previous
@@ -49,27 +39,12 @@ func (f *feeds) begin(follower int, conn *peer.Conn) (end func(), ok bool) {
 	if previous != nil {
 		previous.end()
 	}
-	return func() {
-		f.hear(follower, time.Time{})
-		close(next.done)
-	}, true
+	return func() { close(next.done) }, true
 }
 
 func (f *feed) end() {
 	f.conn.Close()
 	<-f.done
-}
-
-// hear records a frame's arrival or, with the zero time, an exchange's end.
-func (f *feeds) hear(follower int, at time.Time) {
-	if !at.IsZero() && at.Sub((*f.heard.Load())[follower]) < heardStep {
-		return
-	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	heard := maps.Clone(*f.heard.Load())
-	heard[follower] = at
-	f.heard.Store(&heard)
 }
 
 func (f *feeds) close() {
@@ -89,6 +64,7 @@ func (s *Set) Feed(follower peer.Hello, conn *peer.Conn) {
 		return
 	}
 	defer end()
+	defer s.contacts.update(follower.Broker, func(c *isr.Contact) { c.Following, c.Reachable = false, false })
 	due := newQueue[owed]()
 	group, ctx := errgroup.WithContext(context.Background())
 	context.AfterFunc(ctx, conn.Close)
@@ -96,7 +72,21 @@ func (s *Set) Feed(follower peer.Hello, conn *peer.Conn) {
 	group.Go(func() error {
 		return due.drain(ctx, conn, func(answers []owed) error { return sendReplies(conn, answers) })
 	})
+	group.Go(func() error { return s.probe(ctx, follower.Broker) })
 	s.Logger.Debug("a follower's exchange ended", "follower", follower.Broker, "error", group.Wait())
+}
+
+// probe keeps finding out whether a follower can be called in turn, as it must
+// be before it is handed leadership for no better reason than balance.
+func (s *Set) probe(ctx context.Context, follower int) error {
+	for ctx.Err() == nil {
+		round, cancel := context.WithTimeout(ctx, probeInterval)
+		_, err := s.remote(follower).Report(round, nil)
+		s.contacts.update(follower, func(c *isr.Contact) { c.Reachable = err == nil })
+		<-round.Done()
+		cancel()
+	}
+	return ctx.Err()
 }
 
 func (s *Set) receiveFetches(follower peer.Hello, conn *peer.Conn, due *queue[owed]) error {
@@ -105,7 +95,7 @@ func (s *Set) receiveFetches(follower peer.Hello, conn *peer.Conn, due *queue[ow
 		if _, err := conn.Receive(&fetches, nil); err != nil {
 			return err
 		}
-		s.feeds.hear(follower.Broker, time.Now())
+		s.contacts.hear(follower.Broker)
 		for _, f := range fetches {
 			if r := s.replica(f.Key); r != nil {
 				r.admit(follower, f, due.push)

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -23,12 +24,13 @@ var errRefused = errors.New("the leader refused the fetch")
 func unfit(log store.State) bool { return log.Damaged || log.Failed }
 
 // nextFetch returns the fetch to send to leader, if the replica follows it.
-// Replies to earlier fetches no longer count.
-func (r *Replica) nextFetch(leader int) (peer.Fetch, bool) {
+// Replies to earlier fetches no longer count, so an exchange whose ctx has
+// ended gets none: it would void its successor's.
+func (r *Replica) nextFetch(ctx context.Context, leader int) (peer.Fetch, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	f := r.following
-	if f == nil || f.halted || r.state.Leader != leader {
+	if f == nil || f.halted || r.state.Leader != leader || ctx.Err() != nil {
 		return peer.Fetch{}, false
 	}
 	log := r.log.State()
@@ -65,9 +67,11 @@ func (r *Replica) absorb(reply peer.Reply, batches []byte) (superseded bool, err
 		return false, r.extend(f, reply, batches)
 	case peer.Diverged, peer.Restart:
 		return false, r.cutBack(f, reply)
-	default:
-		return false, errRefused
 	}
+	if reply.Cause != "" {
+		return false, fmt.Errorf("the leader cannot read what comes next: %s", reply.Cause)
+	}
+	return false, errRefused
 }
 
 func (r *Replica) extend(f *followership, reply peer.Reply, batches []byte) error {
@@ -103,8 +107,9 @@ func (r *Replica) permitCut(f *followership, c cut) error {
 	switch {
 	case c.offset < log.Committed && !r.state.LostSince(log.LastEpoch):
 		f.halted = true
-		return fmt.Errorf("broker %d asks for the log to be cut to offset %d, but it is committed up to %d; "+
-			"replication has stopped, and this copy is kept", r.state.Leader, c.offset, log.Committed)
+		r.logger.Error("the leader lacks committed records; replication has stopped, and this copy is kept",
+			"leader", r.state.Leader, "leader_has", c.offset, "committed", log.Committed)
+		return errRefused
 	case log.Damaged && r.state.InSync(r.self):
 		// A cut inside damage goes further back, and takes the sign of it along.
 		return errRefused

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
 
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 )
@@ -23,6 +24,8 @@ const (
 	// A refusal mostly means that the leader has yet to hear of its election.
 	refusedDelay = 50 * time.Millisecond
 	failedDelay  = time.Second
+	// complaintInterval keeps a lasting fault from filling the log.
+	complaintInterval = time.Minute
 )
 
 var errReregistered = errors.New("the follower has registered again")
@@ -33,54 +36,48 @@ type puller struct {
 	leader int
 	due    *queue[*Replica]
 	stop   func()
+
+	exchangeLog rate.Sometimes
 }
 
 // pullers holds a puller for each broker that leads something held here.
 type pullers struct {
 	mu       sync.Mutex
 	byLeader map[int]*puller
+	running  sync.WaitGroup
 }
 
-// keep starts and stops pullers until there is one for each of the leaders.
-func (ps *pullers) keep(s *Set, leaders map[int]bool) {
+// pullFrom starts and stops pullers until there is one for each of the
+// leaders. It does not wait for a stopped one, which may be inside a sync.
+func (s *Set) pullFrom(ctx context.Context, leaders map[int]bool) {
+	ps := &s.pullers
 	ps.mu.Lock()
-	var unwanted []*puller
+	defer ps.mu.Unlock()
 	for leader, p := range ps.byLeader {
 		if !leaders[leader] {
-			unwanted = append(unwanted, p)
+			p.stop()
 			delete(ps.byLeader, leader)
 		}
 	}
 	for leader := range leaders {
 		if ps.byLeader[leader] == nil {
-			ps.byLeader[leader] = startPuller(s, leader)
+			ctx, stop := context.WithCancel(ctx)
+			p := &puller{set: s, leader: leader, due: newQueue[*Replica](), stop: stop, exchangeLog: rate.Sometimes{Interval: complaintInterval}}
+			ps.byLeader[leader] = p
+			ps.running.Go(func() { p.run(ctx) })
 		}
-	}
-	ps.mu.Unlock()
-	for _, p := range unwanted {
-		p.stop()
 	}
 }
 
-// refetch has the replica send its leader a new fetch.
-func (ps *pullers) refetch(leader int, r *Replica) {
-	ps.mu.Lock()
-	defer ps.mu.Unlock()
-	if p := ps.byLeader[leader]; p != nil {
+func (s *Set) refetch(leader int, r *Replica) {
+	s.pullers.mu.Lock()
+	defer s.pullers.mu.Unlock()
+	if p := s.pullers.byLeader[leader]; p != nil {
 		p.due.push(r)
 	}
 }
 
-func startPuller(s *Set, leader int) *puller {
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	p := &puller{set: s, leader: leader, due: newQueue[*Replica](), stop: func() { cancel(); running.Wait() }}
-	running.Go(func() { p.run(ctx) })
-	return p
-}
-
 func (p *puller) run(ctx context.Context) {
-	var reportedAt time.Time
 	for {
 		p.due.takeAll() // a new exchange begins with every partition anyway
 		err := p.exchange(ctx)
@@ -89,9 +86,8 @@ func (p *puller) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		if !errors.Is(err, errReregistered) && time.Since(reportedAt) > time.Minute {
-			p.set.Logger.Warn("cannot replicate from a leader", "leader", p.leader, "error", err)
-			reportedAt = time.Now()
+		if !errors.Is(err, errReregistered) {
+			p.exchangeLog.Do(func() { p.set.Logger.Warn("cannot replicate from a leader", "leader", p.leader, "error", err) })
 		}
 	}
 }
@@ -116,16 +112,16 @@ func (p *puller) exchange(ctx context.Context) error {
 			if p.set.Member.Registration() != hello.Registration {
 				return errReregistered
 			}
-			return p.sendFetches(conn, due)
+			return p.sendFetches(ctx, conn, due)
 		})
 	})
 	return group.Wait()
 }
 
-func (p *puller) sendFetches(conn *peer.Conn, due []*Replica) error {
+func (p *puller) sendFetches(ctx context.Context, conn *peer.Conn, due []*Replica) error {
 	var fetches []peer.Fetch
 	for _, r := range due {
-		if f, ok := r.nextFetch(p.leader); ok {
+		if f, ok := r.nextFetch(ctx, p.leader); ok {
 			fetches = append(fetches, f)
 		}
 	}
@@ -174,7 +170,7 @@ func (p *puller) handle(reply peer.Reply, batches []byte) {
 	case errors.Is(err, errRefused):
 		time.AfterFunc(refusedDelay, again)
 	default:
-		r.logger.Error("cannot follow the leader", "leader", p.leader, "error", err)
+		r.followLog.Do(func() { r.logger.Error("cannot follow the leader", "leader", p.leader, "error", err) })
 		time.AfterFunc(failedDelay, again)
 	}
 }

@@ -53,7 +53,7 @@ func (r *Replica) read(ctx context.Context, q peer.ReadQuery, dst []byte, stillL
 		from = s.Start
 	}
 	switch {
-	case from > s.logEnd && !(s.EndKnown && stillLeads(ctx, r.key(), s.state)):
+	case from > s.logEnd && (!s.EndKnown || !stillLeads(ctx, r.key(), s.state)):
 		// A newer leader may well have that offset.
 		return peer.Chunk{}, r.errNotLeader()
 	case from < s.Start || from > s.logEnd:

@@ -33,12 +33,13 @@ func (s *Set) reviewLoop(ctx context.Context) {
 }
 
 func (s *Set) review(ctx context.Context) {
+	s.contacts.noteRegistrations(s.Cache.View().Live)
 	world := s.world()
 	var changes []meta.Change
 	var authors []*Replica
 	for _, r := range s.all() {
 		if leader, stale := r.staleFetch(); stale {
-			s.pullers.refetch(leader, r)
+			s.refetch(leader, r)
 		}
 		if r.log.State().Damaged {
 			s.repairDue.raise()
@@ -72,7 +73,9 @@ func (r *Replica) review(w isr.World) (change meta.Change, ok bool) {
 	}
 	switch {
 	case log.Damaged && r.state.InSync(r.self) && len(r.state.ISR) > 1:
-		change, ok = meta.Change{Next: r.state.Without(r.self)}, w.Connected
+		change, ok = meta.Change{Next: r.state.Without(r.self)}, w.Lease != 0
+	case r.elected && r.stuckSwitching(w):
+		change, ok = meta.Change{Next: r.state.Leaderless()}, w.Lease != 0
 	case l != nil:
 		hung := l.writers > 0 && w.Now.Sub(l.wroteAt) > w.MaxLag
 		change, ok = l.Review(w, log.Failed || hung)

@@ -1,9 +1,12 @@
 package replica
 
 import (
+	"bytes"
 	"context"
-	"strings"
+	"os"
+	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -126,10 +129,7 @@ func TestFollowerRefusesToCutCommittedRecordsUnlessLossWasAccepted(t *testing.T)
 	s.catchUp(2, 3)
 	s.must(s.replicas[3].log.Truncate(1)) // its disk lied
 	s.elect(3)
-	if _, err := s.fetch(2); err == nil || !strings.Contains(err.Error(), "committed up to 2") {
-		t.Fatalf("got %v, want a refusal", err)
-	}
-	s.fetches(2, "") // it has stopped
+	s.fetches(2, peer.Diverged, "") // it has stopped
 	s.holds(2, "a b")
 
 	s.commit(s.record.LedBy(3, 3).WithLoss(1))
@@ -217,4 +217,52 @@ func TestNamedLeaderThatWasNotElectedInThisProcessDoesNotLead(t *testing.T) {
 		t.Fatalf("got %+v, want a rejection", got)
 	}
 	s.fetches(2, peer.Refused)
+}
+
+func TestDamagedLeaderAsksNobodyToCutAndLeavesTheInSyncSet(t *testing.T) {
+	folder := t.TempDir()
+	s := newStage(t, folder)
+	s.write(1, "", "a")
+	s.catchUp(2, 3)
+	s.write(1, "", "precious")
+	s.fetches(2, peer.Match)
+	s.fetches(3, peer.Match)
+	s.elect(2)
+	s.write(2, "", "c")
+
+	path := filepath.Join(folder, "2", "orders-0", "00000000000000000000.log")
+	data, err := os.ReadFile(path)
+	s.must(err)
+	s.must(os.WriteFile(path, bytes.Replace(data, []byte("precious"), []byte("previous"), 1), 0o600))
+	if _, err := s.replicas[2].lend(peer.CopyQuery{Position: peer.Position{Offset: 1}, Epoch: s.record.Epoch}); err == nil {
+		t.Fatal("the damage went unnoticed")
+	}
+	s.fetches(3, peer.Refused)
+	s.holds(3, "a precious")
+	if change, ok := s.review(2); !ok || change.Next.Leader != 0 || change.Next.InSync(2) {
+		t.Fatalf("the damaged leader proposes %+v", change.Next)
+	}
+}
+
+func TestHungWriteDelaysOnlyTheNextRole(t *testing.T) {
+	s := newStage(t, t.TempDir())
+	r := s.replicas[1]
+	r.gate.RLock() // as an append does, whose sync never returns
+	s.elect(2)
+	s.elect(1)
+	if r.leadership() != nil {
+		t.Fatal("it leads while a write of an earlier epoch is in the log")
+	}
+	s.now = s.now.Add(2 * time.Hour)
+	if change, ok := s.review(1); !ok || change.Next.Leader != 0 || r.report().Open {
+		t.Fatalf("it proposes %+v and reports %+v, want it to step down and stand aside", change.Next, r.report())
+	}
+
+	begun := newSignal()
+	r.watch(begun)
+	r.gate.RUnlock()
+	<-begun
+	if l := r.leadership(); l.epoch != s.record.Epoch {
+		t.Fatalf("it leads in epoch %d, want %d", l.epoch, s.record.Epoch)
+	}
 }

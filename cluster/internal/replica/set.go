@@ -30,7 +30,8 @@ type Config struct {
 // Set is all the replicas of one broker. It is that broker's peer.Node.
 type Set struct {
 	Config
-	feeds     *feeds
+	feeds     feeds
+	contacts  *contacts
 	pullers   pullers
 	reviewDue signal
 	repairDue signal
@@ -52,7 +53,8 @@ type Set struct {
 func Open(ctx context.Context, c Config, newFolder bool) (*Set, error) {
 	s := &Set{
 		Config:       c,
-		feeds:        newFeeds(),
+		feeds:        feeds{open: map[int]*feed{}},
+		contacts:     newContacts(),
 		pullers:      pullers{byLeader: map[int]*puller{}},
 		reviewDue:    newSignal(),
 		repairDue:    newSignal(),
@@ -74,7 +76,7 @@ func (s *Set) Run(ctx context.Context) {
 	loops.Go(func() { s.reviewLoop(ctx) })
 	loops.Go(func() { s.repairLoop(ctx) })
 	loops.Wait()
-	s.pullers.keep(s, nil)
+	s.pullers.running.Wait()
 	s.feeds.close()
 	for _, r := range s.all() {
 		r.retire()
@@ -113,10 +115,10 @@ func (s *Set) all() []*Replica {
 func (s *Set) world() isr.World {
 	now := time.Now()
 	return isr.World{
-		Now: now, MaxLag: s.MaxLag,
-		Live:      s.Cache.View().Live,
-		Heard:     *s.feeds.heard.Load(),
-		Connected: s.Member.Connected(now),
+		Now: now, MaxLag: s.MaxLag, LeaseTTL: s.Member.TTL,
+		Live:     s.Cache.View().Live,
+		Contacts: s.contacts.all(),
+		Lease:    s.Member.Lease(now),
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"os"
 	"slices"
 	"testing"
 
@@ -43,13 +42,9 @@ func TestMain(m *testing.M) {
 }
 
 func TestNoScheduleLosesAnAcknowledgedRecord(t *testing.T) {
-	root := t.TempDir()
+	newFolder := t.TempDir
 	rapid.Check(t, func(t *rapid.T) {
-		folder, err := os.MkdirTemp(root, "")
-		if err != nil {
-			t.Fatal(err)
-		}
-		s := &simulation{stage: newStage(t, folder), promised: map[int64]string{}}
+		s := &simulation{stage: newStage(t, newFolder()), promised: map[int64]string{}}
 		actions := []func(int){
 			s.produce, s.produce, s.roundTrip, s.roundTrip, s.roundTrip, s.roundTrip, s.slowRoundTrip, s.deliverReply,
 			s.propose, s.propose, s.applyOpenWrite, s.applyOpenWrite, s.learn, s.learn, s.learn, s.failOver, s.toggleStopping,
@@ -103,7 +98,7 @@ func (s *simulation) deliverReply(int) {
 }
 
 func (s *simulation) propose(id int) {
-	if change, ok := s.replicas[id].review(s.world()); ok {
+	if change, ok := s.review(id); ok {
 		s.open = append(s.open, change)
 		s.replicas[id].changeFailed()
 	}

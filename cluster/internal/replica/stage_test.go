@@ -3,7 +3,9 @@ package replica
 import (
 	"context"
 	"log/slog"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -36,24 +38,36 @@ func newStage(t tester, folder string) *stage {
 	s.record = meta.Partition{Replicas: []int{1, 2, 3}, ISR: []int{1, 2, 3}}
 	id := store.PartitionID{Topic: "orders", TopicID: "0123456789abcdef"}
 	for _, broker := range s.record.Replicas {
-		dir, err := store.OpenDir(folder+"/"+string(rune('0'+broker)), store.Options{})
+		dir, err := store.OpenDir(filepath.Join(folder, strconv.Itoa(broker)), store.Options{})
 		s.must(err)
 		t.Cleanup(func() { s.must(dir.Close()) })
 		log, err := dir.Open(id, store.Policy{})
 		s.must(err)
 		s.live[broker] = meta.Live{Registration: meta.Registration(broker)}
-		s.replicas[broker] = newReplica(broker, id, log, true, s, slog.New(slog.DiscardHandler))
+		s.replicas[broker] = newReplica(broker, id, log, true, stageHost{s, broker}, slog.New(slog.DiscardHandler))
 	}
 	s.elect(1)
 	return s
 }
 
-func (s *stage) world() isr.World {
-	heard := map[int]time.Time{1: s.now, 2: s.now, 3: s.now}
-	return isr.World{Now: s.now, MaxLag: time.Hour, Live: s.live, Heard: heard, Connected: true}
+// stageHost is one broker's surroundings, in which everyone is in touch.
+type stageHost struct {
+	*stage
+	id int
 }
 
-func (s *stage) reviewSoon() {}
+func (h stageHost) world() isr.World {
+	near := isr.Contact{Heard: h.now, Following: true, Reachable: true}
+	contacts := map[int]isr.Contact{1: near, 2: near, 3: near}
+	return isr.World{Now: h.now, MaxLag: time.Hour, Live: h.live, Contacts: contacts, Lease: h.live[h.id].Registration}
+}
+
+func (stageHost) reviewSoon()           {}
+func (stageHost) refetch(int, *Replica) {}
+
+func (s *stage) review(broker int) (meta.Change, bool) {
+	return s.replicas[broker].review(stageHost{s, broker}.world())
+}
 
 func (s *stage) must(err error) {
 	s.Helper()
@@ -106,7 +120,7 @@ func batch(key string, values ...string) store.Batch {
 // returns the answer, if one is due at once.
 func (s *stage) ask(follower int) (reply peer.Reply, batches []byte, ok bool) {
 	r := s.replicas[follower]
-	f, following := r.nextFetch(r.state.Leader)
+	f, following := r.nextFetch(context.Background(), r.state.Leader)
 	if !following {
 		return reply, nil, false
 	}

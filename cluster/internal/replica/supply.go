@@ -37,7 +37,10 @@ func (r *Replica) admit(from peer.Hello, f peer.Fetch, due func(owed)) {
 	world := r.host.world()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if err != nil || r.leading != l {
+	// Damage can hide where an epoch ends, and the follower may have the good
+	// copy. It is not asked to cut while another member could lead instead.
+	doubtful := finding.Verdict != peer.Match && r.log.State().Damaged && len(r.state.ISR) > 1
+	if err != nil || doubtful || r.leading != l {
 		due(refusal(f))
 		return
 	}
@@ -85,8 +88,10 @@ func (r *Replica) continueFrom(end int64, l *leadership, dst []byte) (peer.Reply
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case err != nil || r.leading != l: // what was read may be another leader's
+	case r.leading != l: // what was read may be another leader's
 		return peer.Reply{Verdict: peer.Refused}, dst
+	case err != nil:
+		return peer.Reply{Verdict: peer.Refused, Cause: err.Error()}, dst
 	case len(batches) > len(dst) && store.Batch(batches[len(dst):]).BaseOffset() != end:
 		// An empty log can end inside a batch after data loss was accepted.
 		return peer.Reply{Verdict: peer.Restart, Offset: log.Start}, dst
