@@ -68,7 +68,6 @@ func (r *Replica) review(w isr.World) (change meta.Change, ok bool) {
 	defer r.mu.Unlock()
 	log, l := r.log.State(), r.leading
 	if l != nil {
-		r.noteSynced(w.Now) // recovery may have kept a batch whose append failed
 		r.checkWritable(w)
 	}
 	switch {
