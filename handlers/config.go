@@ -4,12 +4,18 @@ import (
 	"cmp"
 	"log/slog"
 	"time"
+
+	"github.com/millrace-mq/millrace/handlers/access"
 )
 
 // Config describes a Server. The zero value is usable.
 type Config struct {
 	Limits Limits
-	// AutoCreateTopics makes a produce to an unknown topic create it.
+	// Tokens, if set, closes all routes but the health checks and the static
+	// pages to callers without a fitting token.
+	Tokens *access.Keyring
+	// AutoCreateTopics makes a produce to an unknown topic create it. The right
+	// to write to that name is enough.
 	AutoCreateTopics bool
 	// CheckHost refuses a Host other than localhost, an IP literal or one of
 	// AllowHosts. That keeps web pages from reaching a broker on loopback

@@ -1,6 +1,7 @@
 // Package handlers serves Millrace's HTTP API: HTTP and JSON in, a call on
 // package cluster, HTTP and JSON out. These hold on every route:
 //
+//   - A caller's token is checked before anything is looked up or read.
 //   - A request is checked whole before anything is written.
 //   - Every failure is a JSON error from the catalogue. A stream that fails
 //     after its status was sent is aborted, so that it never looks complete.

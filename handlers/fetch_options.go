@@ -48,9 +48,9 @@ var earliest = startOffset{n: cluster.Earliest}
 // fetchOf reads the options that both routes take.
 func (s *Server) fetchOf(r *http.Request, q *query.Query) *fetch {
 	limits := &s.config.Limits
-	f := &fetch{offset: offsetOption(q), replyType: typeOfFormat[q.OneOf("format", "json", "ndjson", "sse")]}
-	if f.replyType == "" {
-		f.replyType = reply.Preferred(r.Header["Accept"], typeJSON, typeNDJSON, typeEvents)
+	f := &fetch{offset: offsetOption(q), replyType: replyTypeOf(r, q)}
+	if f.replyType == typeEvents {
+		q.String(tokenParameter) // it has been checked, if tokens are on
 	}
 	maxRecords, maxBytes := int64(math.MaxInt64), int64(math.MaxInt64)
 	records, bytes := maxRecords, maxBytes
@@ -75,6 +75,13 @@ func (s *Server) fetchOf(r *http.Request, q *query.Query) *fetch {
 		q.Failf("an event stream always follows the log; use format=ndjson to stop at the end")
 	}
 	return f
+}
+
+func replyTypeOf(r *http.Request, q *query.Query) string {
+	if format := q.OneOf("format", "json", "ndjson", "sse"); format != "" {
+		return typeOfFormat[format]
+	}
+	return reply.Preferred(r.Header["Accept"], typeJSON, typeNDJSON, typeEvents)
 }
 
 func (f *fetch) isStream() bool { return f.replyType == typeNDJSON || f.replyType == typeEvents }

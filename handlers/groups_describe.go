@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/handlers/access"
 	"github.com/millrace-mq/millrace/openapi"
 )
 
@@ -42,7 +43,7 @@ func (s *Server) listGroups(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	topic, group, _ := strings.Cut(after, "/")
-	list, err := s.groupPage(r.Context(), s.broker.Topics(), topic, group, size)
+	list, err := s.groupPage(r.Context(), s.visibleTopics(r, access.Read), topic, group, size)
 	if err != nil {
 		return err
 	}

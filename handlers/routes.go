@@ -17,56 +17,72 @@ import (
 // methods are those that some route takes.
 var methods = []string{http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}
 
-func (s *Server) routes() *chi.Mux {
-	const topic, partition = "/v1/topics/{topic}", "/v1/topics/{topic}/partitions/{partition}"
-	mux := chi.NewRouter()
+// route is a row of the one table through which a client's request can reach
+// a handler, so that none is served without a permission.
+type route struct {
+	method, pattern string
+	needs           permission
+	serve           handler
+}
 
-	mux.Post("/v1/topics", s.handle(s.createTopic))
-	mux.Get("/v1/topics", s.handle(s.listTopics))
-	mux.Get(topic, s.handle(s.getTopic))
-	mux.Patch(topic, s.handle(s.alterTopic))
-	mux.Delete(topic, s.handle(s.deleteTopic))
-	mux.Get(topic+"/partitions", s.handle(s.listPartitions))
-	mux.Get(partition, s.handle(s.getPartition))
-	mux.Get(partition+"/segments", s.handle(s.listSegments))
+func (s *Server) table() []route {
+	const (
+		topic     = "/v1/topics/{topic}"
+		partition = topic + "/partitions/{partition}"
+		group     = topic + "/groups/{group}"
+	)
+	return []route{
+		{http.MethodPost, "/v1/topics", mayCreate, s.createTopic},
+		{http.MethodGet, "/v1/topics", anyToken, s.listTopics},
+		{http.MethodGet, topic, maySee, s.getTopic},
+		{http.MethodPatch, topic, mayAdmin, s.alterTopic},
+		{http.MethodDelete, topic, mayAdmin, s.deleteTopic},
+		{http.MethodGet, topic + "/partitions", maySee, s.listPartitions},
+		{http.MethodGet, partition, maySee, s.getPartition},
+		{http.MethodGet, partition + "/segments", maySee, s.listSegments},
 
-	mux.Post(topic+"/records", s.handle(s.produceToTopic))
-	mux.Post(topic+"/values", s.handle(s.produceValues))
-	mux.Post(partition+"/records", s.handle(s.produceToPartition))
-	mux.Get(topic+"/records", s.handle(s.fetchTopic))
-	mux.Get(partition+"/records", s.handle(s.fetchPartition))
-	mux.Get(partition+"/records/{offset}", s.handle(s.getRecord))
+		{http.MethodPost, topic + "/records", mayWrite, s.produceToTopic},
+		{http.MethodPost, topic + "/values", mayWrite, s.produceValues},
+		{http.MethodPost, partition + "/records", mayWrite, s.produceToPartition},
+		{http.MethodGet, topic + "/records", mayFollow, s.fetchTopic},
+		{http.MethodGet, partition + "/records", mayFollow, s.fetchPartition},
+		{http.MethodGet, partition + "/records/{offset}", mayRead, s.getRecord},
 
-	const group = topic + "/groups/{group}"
-	mux.Post(topic+"/poll", s.handle(s.pollDefault))
-	mux.Post(group+"/poll", s.handle(s.pollGroup))
-	mux.Post(group+"/ack", s.handle(s.ack))
-	mux.Post(group+"/heartbeat", s.handle(s.heartbeat))
-	mux.Delete(group+"/members/{member}", s.handle(s.leaveGroup))
-	mux.Get("/v1/groups", s.handle(s.listGroups))
-	mux.Get(topic+"/groups", s.handle(s.listTopicGroups))
-	mux.Get(group, s.handle(s.getGroup))
-	mux.Put(group+"/offsets", s.handle(s.resetGroup))
-	mux.Delete(group, s.handle(s.deleteGroup))
+		{http.MethodPost, topic + "/poll", mayConsume, s.pollDefault},
+		{http.MethodPost, group + "/poll", mayConsume, s.pollGroup},
+		{http.MethodPost, group + "/ack", mayConsume, s.ack},
+		{http.MethodPost, group + "/heartbeat", mayConsume, s.heartbeat},
+		{http.MethodDelete, group + "/members/{member}", mayConsume, s.leaveGroup},
+		{http.MethodGet, "/v1/groups", anyToken, s.listGroups},
+		{http.MethodGet, topic + "/groups", mayRead, s.listTopicGroups},
+		{http.MethodGet, group, mayRead, s.getGroup},
+		{http.MethodPut, group + "/offsets", mayAdmin, s.resetGroup},
+		{http.MethodDelete, group, mayAdmin, s.deleteGroup},
 
-	mux.Get("/v1/cluster", s.handle(s.getCluster))
-	mux.Post(partition+"/elect", s.handle(s.elect))
+		{http.MethodGet, "/v1/cluster", anyToken, s.getCluster},
+		{http.MethodPost, partition + "/elect", clusterAdmin, s.elect},
 
-	for path, h := range map[string]handler{
-		"/healthz":      s.health,
-		"/readyz":       s.ready,
-		"/openapi.json": serveSpec,
-		"/":             redirectTo("docs"),
-		"/docs":         serveDocsPage,
-		"/docs/":        redirectTo("../docs"),
-		"/docs/{file}":  serveDocsFile,
-	} {
-		mux.Get(path, s.handle(h))
-		mux.Head(path, s.handle(h))
+		{http.MethodGet, "/healthz", anyone, s.health},
+		{http.MethodGet, "/readyz", anyone, s.ready},
+		{http.MethodGet, "/openapi.json", anyone, serveSpec},
+		{http.MethodGet, "/", anyone, redirectTo("docs")},
+		{http.MethodGet, "/docs", anyone, serveDocsPage},
+		{http.MethodGet, "/docs/", anyone, redirectTo("../docs")},
+		{http.MethodGet, "/docs/{file}", anyone, serveDocsFile},
 	}
+}
 
-	mux.NotFound(s.handle(noRoute))
-	mux.MethodNotAllowed(s.handle(wrongMethod(mux)))
+func (s *Server) routes() *chi.Mux {
+	mux := chi.NewRouter()
+	for _, r := range s.table() {
+		serve := s.handle(s.require(r.needs, r.serve))
+		mux.Method(r.method, r.pattern, serve)
+		if r.needs == anyone {
+			mux.Head(r.pattern, serve)
+		}
+	}
+	mux.NotFound(s.handle(s.require(anyToken, noRoute)))
+	mux.MethodNotAllowed(s.handle(s.require(anyToken, wrongMethod(mux))))
 	return mux
 }
 

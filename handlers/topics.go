@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/handlers/access"
 	"github.com/millrace-mq/millrace/handlers/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -26,6 +27,9 @@ func (s *Server) createTopic(w http.ResponseWriter, r *http.Request) error {
 	}
 	var request openapi.NewTopic
 	if err := s.readDocument(w, r, &request); err != nil {
+		return err
+	}
+	if err := s.authorize(r, access.Admin, request.Name); err != nil {
 		return err
 	}
 	settings, err := topicSettings(request.TopicSettings)
@@ -54,7 +58,7 @@ func (s *Server) listTopics(w http.ResponseWriter, r *http.Request) error {
 	if err := q.Err(); err != nil {
 		return err
 	}
-	topics, more := page(s.broker.Topics(), size, func(t cluster.Topic) bool { return t.Name > after })
+	topics, more := page(s.visibleTopics(r, access.See), size, func(t cluster.Topic) bool { return t.Name > after })
 	list := openapi.TopicList{Topics: convert(topics, topicDocument)}
 	if more {
 		list.Next = topics[len(topics)-1].Name

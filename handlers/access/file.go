@@ -1,0 +1,142 @@
+package access
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/gofrs/flock"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// lockWait is how long a change waits for another to finish.
+const lockWait = 30 * time.Second
+
+// List returns a file's tokens in the order in which they were made.
+func List(path string) ([]Token, error) {
+	entries, err := read(path)
+	tokens := make([]Token, len(entries))
+	for i, e := range entries {
+		tokens[i] = e.Token
+	}
+	return tokens, err
+}
+
+// Create adds a token to a file, which it makes if need be, and returns the
+// token's secret once the file is durable.
+func Create(ctx context.Context, path string, t Token) (secret string, err error) {
+	if err := checkName(t.Name); err != nil {
+		return "", err
+	}
+	secret = secretPrefix + rand.Text()
+	err = change(ctx, path, func(entries []entry) ([]entry, error) {
+		entries = append(entries, entry{t, digestOf(secret)})
+		return entries, check(entries)
+	})
+	if err != nil {
+		return "", err
+	}
+	return secret, nil
+}
+
+// Revoke removes the token with the name from a file.
+func Revoke(ctx context.Context, path, name string) error {
+	_, missing := os.Stat(path)
+	if err := cmp.Or(checkName(name), missing); err != nil {
+		return err
+	}
+	return change(ctx, path, func(entries []entry) ([]entry, error) {
+		i := slices.IndexFunc(entries, func(e entry) bool { return e.Name == name })
+		if i < 0 {
+			return nil, fmt.Errorf("%s has no token named %q", path, name)
+		}
+		return slices.Delete(entries, i, i+1), nil
+	})
+}
+
+func read(path string) ([]entry, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close() //nolint:errcheck // only read from
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(text) > maxFileBytes {
+		return nil, fmt.Errorf("%s: a file of tokens is at most %d bytes", path, maxFileBytes)
+	}
+	entries, err := parse(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return entries, nil
+}
+
+// change edits a file under a lock on its folder, which unlike the file is
+// never replaced. A file that is absent has no entries.
+func change(ctx context.Context, path string, edit func([]entry) ([]entry, error)) error {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	ctx, cancel := context.WithTimeout(ctx, lockWait)
+	defer cancel()
+	lock := flock.New(filepath.Dir(path), flock.SetFlag(os.O_RDONLY))
+	if _, err := lock.TryLockContext(ctx, 10*time.Millisecond); err != nil {
+		return fmt.Errorf("locking the folder of %s: %w", path, err)
+	}
+	defer lock.Close() //nolint:errcheck // nothing was written through it
+
+	entries, err := read(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if entries, err = edit(entries); err != nil {
+		return err
+	}
+	text, err := format(entries)
+	if err != nil {
+		return err
+	}
+	return replace(path, text)
+}
+
+// replace durably puts a file of mode 0600 in the place of another.
+func replace(path string, text []byte) error {
+	temp, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
+	if err != nil {
+		return err
+	}
+	_, err = temp.Write(text)
+	if err = errors.Join(err, keepOwner(temp, path), temp.Sync(), temp.Close()); err == nil {
+		err = os.Rename(temp.Name(), path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(temp.Name()))
+	}
+	folder, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(folder.Sync(), folder.Close())
+}
+
+// keepOwner lets root change a file without taking it from the broker's user.
+func keepOwner(temp *os.File, path string) error {
+	if old, err := os.Stat(path); err == nil && os.Geteuid() == 0 {
+		owner := old.Sys().(*syscall.Stat_t)
+		return temp.Chown(int(owner.Uid), int(owner.Gid))
+	}
+	return nil
+}

@@ -1,0 +1,68 @@
+package access
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// Keyring is a file's tokens as they were last read. It is safe for
+// concurrent use.
+type Keyring struct {
+	path      string
+	reloading sync.Mutex
+	keys      atomic.Pointer[map[digest]*Key]
+}
+
+// Key is a token in a Keyring. It does not change.
+type Key struct {
+	Token
+	valid  context.Context
+	revoke context.CancelFunc
+}
+
+// OnRevoke has f called, in a goroutine of its own, once a reload has removed
+// the token or changed its grants. Calling stop calls that off.
+func (k *Key) OnRevoke(f func()) (stop func() bool) { return context.AfterFunc(k.valid, f) }
+
+// Open reads a file of tokens.
+func Open(path string) (*Keyring, error) {
+	k := &Keyring{path: path}
+	k.keys.Store(&map[digest]*Key{})
+	if _, err := k.Reload(); err != nil {
+		return nil, err
+	}
+	return k, nil
+}
+
+// Reload reads the file again, and returns how many tokens it has. After an
+// error the tokens are as they were.
+func (k *Keyring) Reload() (tokens int, err error) {
+	k.reloading.Lock()
+	defer k.reloading.Unlock()
+	entries, err := read(k.path)
+	if err != nil {
+		return 0, err
+	}
+	before, after := *k.keys.Load(), make(map[digest]*Key, len(entries))
+	for _, e := range entries {
+		key := before[e.SHA256]
+		if key == nil || key.Name != e.Name || !slices.EqualFunc(key.Allow, e.Allow, func(a, b Grant) bool { return a.text == b.text }) {
+			key = &Key{Token: e.Token}
+			key.valid, key.revoke = context.WithCancel(context.Background())
+		}
+		after[e.SHA256] = key
+	}
+	k.keys.Store(&after)
+	for hash, key := range before {
+		if after[hash] != key {
+			key.revoke()
+		}
+	}
+	return len(after), nil
+}
+
+// Find returns the secret's token, or nil. It compares hashes, so its timing
+// tells nothing about a secret.
+func (k *Keyring) Find(secret string) *Key { return (*k.keys.Load())[digestOf(secret)] }
