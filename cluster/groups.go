@@ -8,7 +8,10 @@ import (
 )
 
 // The range of a PollRequest's SessionTimeout, which the caller checks.
-const MinSessionTimeout, MaxSessionTimeout = 2 * time.Second, time.Hour
+const (
+	MinSessionTimeout = 2 * time.Second
+	MaxSessionTimeout = time.Hour
+)
 
 // MaxPollPartitions is the most partitions that a poll's reply may cover.
 const MaxPollPartitions = group.MaxReplyPartitions

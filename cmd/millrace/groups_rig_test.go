@@ -54,19 +54,29 @@ func (c *groupCluster) connect() (_ *client.Client, kill func()) {
 
 var errKilled = errors.New("the worker was killed")
 
+// scatter sends each request to a random broker.
 type scatter struct {
-	urls []string
-	next http.RoundTripper
-	dead atomic.Bool
+	urls    []string
+	next    http.RoundTripper
+	dead    atomic.Bool
+	refused atomic.Int64 // the id of the broker at which the last call failed
 }
 
 func (s *scatter) RoundTrip(r *http.Request) (*http.Response, error) {
 	if s.dead.Load() {
 		return &http.Response{StatusCode: http.StatusGone, Body: http.NoBody, Request: r}, nil
 	}
+	pick := rand.N(len(s.urls))
+	if s.refused.Load() == int64(pick)+1 { // a retry goes elsewhere
+		pick = (pick + 1) % len(s.urls)
+	}
 	r = r.Clone(r.Context())
-	r.URL.Host = strings.TrimPrefix(s.urls[rand.N(len(s.urls))], "http://")
-	return s.next.RoundTrip(r)
+	r.URL.Host = strings.TrimPrefix(s.urls[pick], "http://")
+	response, err := s.next.RoundTrip(r)
+	if s.refused.Store(0); err != nil {
+		s.refused.Store(int64(pick) + 1)
+	}
+	return response, err
 }
 
 // groupTopic is a topic of a groupCluster, whose group is called "g".

@@ -37,6 +37,21 @@ func TestGroupsOnThreeBrokers(t *testing.T) {
 			test(g)
 		})
 	}
+	t.Run("PartitionWithoutALeaderIsListedWhileTheOthersAreServed", func(t *testing.T) {
+		_, err := c.api.CreateTopic(c.ctx, "frail", openapi.TopicSettings{Partitions: new(3), Replicas: new(1)})
+		must(t, err)
+		g := groupTopic{new(*c), "frail"}
+		g.t = t
+		g.put(0, 3)
+		lost, err := g.api.Partition(g.ctx, g.name, 1)
+		must(t, err)
+		g.Broker(*lost.Leader).Kill()
+		reply := g.poll(openapi.PollRequest{Wait: "60s"})
+		g.expect(reply, 0, 3)
+		if len(reply.Errors) != 1 || reply.Errors[0].Partition != 1 || reply.Errors[0].Code != apierr.LeaderUnavailable {
+			t.Fatalf("the errors are %+v", reply.Errors)
+		}
+	})
 }
 
 func firstPollReturnsData(g groupTopic) { g.expect(g.poll(openapi.PollRequest{}), 0, 10) }

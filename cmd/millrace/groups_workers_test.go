@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"testing"
+	"time"
 
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 	"github.com/millrace-mq/millrace/openapi"
@@ -73,4 +74,15 @@ func TestConsumeLeavesItsGroupOnInterrupt(t *testing.T) {
 	must(t, member.Wait(g.ctx))
 	g.send("3")
 	g.expect(g.poll(openapi.PollRequest{}), 2, 3)
+}
+
+func TestTheClientsLoopKeepsItsPartitionsThroughSlowWork(t *testing.T) {
+	g := startGroupCluster(t, 1).topic(t, "orders", 1)
+	g.send("1")
+	options := client.ConsumeOptions{Member: "slow", SessionTimeout: 2 * time.Second, Limit: 1}
+	must(t, g.api.Consume(g.ctx, g.name, "g", options, func(openapi.PollReply) error {
+		g.expect(g.poll(openapi.PollRequest{Member: "rival", Wait: "4s"}), 0, 0)
+		return nil
+	}))
+	g.expectCommitted(1)
 }

@@ -3,6 +3,7 @@ package group
 import (
 	"encoding/base64"
 	"reflect"
+	"slices"
 	"testing"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
@@ -50,7 +51,7 @@ func FuzzToken(f *testing.F) {
 		if _, err := s.open(sampleRef, base64.RawURLEncoding.EncodeToString(raw)); err == nil {
 			t.Fatal("an unsigned token opens")
 		}
-		opened, err := s.open(sampleRef, base64.RawURLEncoding.EncodeToString(append(raw[:len(raw):len(raw)], s.mac(sampleRef, raw)...)))
+		opened, err := s.open(sampleRef, base64.RawURLEncoding.EncodeToString(append(slices.Clip(raw), s.mac(sampleRef, raw)...)))
 		if err != nil {
 			return
 		}
