@@ -41,7 +41,7 @@ func (r *rig) load(via int, t Topic) (stop func() []string) {
 func (r *rig) awaitProgress(via int, t Topic) {
 	r.Helper()
 	bounds := r.nodes[via].Bounds(r.ctx(), t, []int{0})[0]
-	must(r.T, bounds.Err)
+	must(r.TB, bounds.Err)
 	if r.nodes[via].Await(r.ctx(), t, []Position{{0, bounds.End}}) == nil {
 		r.Fatal("no record arrived")
 	}

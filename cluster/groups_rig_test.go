@@ -93,7 +93,7 @@ func (r *groupRig) pollInto(b *basket, request PollRequest) polled {
 func (r *groupRig) poll(via int, member, ack string) polled {
 	r.Helper()
 	p := r.pollInto(r.basket(via), PollRequest{Member: member, Ack: ack})
-	must(r.T, p.err)
+	must(r.TB, p.err)
 	return p
 }
 
@@ -117,13 +117,13 @@ func (r *groupRig) park(via int, request PollRequest) (b *basket, finish func() 
 
 func (r *groupRig) put(via, partition int, values ...string) {
 	r.Helper()
-	must(r.T, r.nodes[via].Produce(r.ctx(), r.topic, []Share{share(partition, "", values...)})[0].Err)
+	must(r.TB, r.nodes[via].Produce(r.ctx(), r.topic, []Share{share(partition, "", values...)})[0].Err)
 }
 
 // got requires a poll to have succeeded with these values, separated by spaces.
 func (r *groupRig) got(p polled, want string) {
 	r.Helper()
-	must(r.T, p.err)
+	must(r.TB, p.err)
 	if got := strings.Join(p.values, " "); got != want {
 		r.Fatalf("the poll got %q, want %q", got, want)
 	}
@@ -140,14 +140,14 @@ func (r *groupRig) same(what string, got []int, want ...int) {
 func (r *groupRig) ack(via int, p polled) []int {
 	r.Helper()
 	rejected, err := r.nodes[via].Ack(r.ctx(), r.topic, "g", p.Ack, nil)
-	must(r.T, err)
+	must(r.TB, err)
 	return rejected
 }
 
 func (r *groupRig) describe(via int) Group {
 	r.Helper()
 	g, err := r.nodes[via].Group(r.ctx(), r.topic, "g")
-	must(r.T, err)
+	must(r.TB, err)
 	return g
 }
 
@@ -162,20 +162,20 @@ func (r *groupRig) committed(via int, want ...int) {
 
 func (r *groupRig) leave(member string) {
 	r.Helper()
-	must(r.T, r.nodes[1].LeaveGroup(r.ctx(), r.topic, "g", member))
+	must(r.TB, r.nodes[1].LeaveGroup(r.ctx(), r.topic, "g", member))
 }
 
 func (r *groupRig) rewind() {
 	r.Helper()
 	_, err := r.nodes[1].ResetGroup(r.ctx(), r.topic, "g", Reset{To: OriginEarliest})
-	must(r.T, err)
+	must(r.TB, err)
 }
 
 func (r *groupRig) etcdClient() *clientv3.Client {
 	r.Helper()
 	etcd, err := clientv3.New(clientv3.Config{Endpoints: []string{r.etcd}})
-	must(r.T, err)
-	r.Cleanup(func() { must(r.T, etcd.Close()) })
+	must(r.TB, err)
+	r.Cleanup(func() { must(r.TB, etcd.Close()) })
 	return etcd
 }
 
@@ -183,7 +183,7 @@ func (r *groupRig) etcdClient() *clientv3.Client {
 func (r *groupRig) keys() map[string]int64 {
 	r.Helper()
 	reply, err := r.etcdClient().Get(r.ctx(), "/millrace/groups/", clientv3.WithPrefix())
-	must(r.T, err)
+	must(r.TB, err)
 	revisions := map[string]int64{}
 	for _, kv := range reply.Kvs {
 		revisions[string(kv.Key)] = kv.ModRevision

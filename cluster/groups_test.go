@@ -37,7 +37,7 @@ func TestCommitComparesTheClaim(t *testing.T) {
 		"a new owner":              func(r *groupRig) { r.leave("a"); r.poll(1, "b", "") },
 		"a new owner and back":     func(r *groupRig) { r.leave("a"); r.poll(1, "b", ""); r.leave("b") },
 		"a reset":                  (*groupRig).rewind,
-		"the group's being remade": func(r *groupRig) { must(r.T, r.nodes[1].DeleteGroup(r.ctx(), r.topic, "g")); r.poll(1, "b", "") },
+		"the group's being remade": func(r *groupRig) { must(r.TB, r.nodes[1].DeleteGroup(r.ctx(), r.topic, "g")); r.poll(1, "b", "") },
 	}
 	for name, end := range endings {
 		t.Run(name, func(t *testing.T) {

@@ -18,7 +18,7 @@ type link struct {
 	cancel   func()
 }
 
-func newLink(t *testing.T, target string) *link {
+func newLink(t testing.TB, target string) *link {
 	t.Helper()
 	l := &link{listener: listen(t), target: target}
 	l.heal()
@@ -40,7 +40,7 @@ func newLink(t *testing.T, target string) *link {
 	return l
 }
 
-func listen(t *testing.T) net.Listener {
+func listen(t testing.TB) net.Listener {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {

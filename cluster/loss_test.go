@@ -15,9 +15,9 @@ func (r *rig) flipBit(id int, t Topic, value string) {
 	r.Helper()
 	path := filepath.Join(r.folder(id, t), "00000000000000000000.log")
 	data, err := os.ReadFile(path)
-	must(r.T, err)
+	must(r.TB, err)
 	data[bytes.Index(data, []byte(value))] ^= 1
-	must(r.T, os.WriteFile(path, data, 0o600))
+	must(r.TB, os.WriteFile(path, data, 0o600))
 }
 
 func TestReplicaThatLostItsDataNeverLeadsBeforeItIsFilled(t *testing.T) {

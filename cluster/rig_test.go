@@ -27,7 +27,8 @@ const patience = 30 * time.Second
 
 // rig is a cluster of real brokers in this process, on a real etcd.
 type rig struct {
-	*testing.T
+	testing.TB
+	log   slog.Handler
 	etcd  string
 	nodes map[int]*node
 }
@@ -47,10 +48,16 @@ type node struct {
 func newRig(t *testing.T, n int) *rig {
 	t.Helper()
 	t.Parallel()
+	return startRig(t, n, slog.NewTextHandler(t.Output(), nil))
+}
+
+// startRig is newRig for benchmarks too.
+func startRig(t testing.TB, n int, log slog.Handler) *rig {
+	t.Helper()
 	etcd, err := StartEtcd(t.Context(), t.TempDir(), "http://127.0.0.1:0", nil)
 	must(t, err)
 	t.Cleanup(func() { must(t, etcd.Close()) })
-	r := &rig{T: t, etcd: etcd.Endpoints()[0], nodes: map[int]*node{}}
+	r := &rig{TB: t, log: log, etcd: etcd.Endpoints()[0], nodes: map[int]*node{}}
 	for id := 1; id <= n; id++ {
 		r.add(id)
 		r.start(id)
@@ -59,26 +66,26 @@ func newRig(t *testing.T, n int) *rig {
 }
 
 func (r *rig) add(id int) {
-	n := &node{inbound: newLink(r.T, ""), toEtcd: newLink(r.T, strings.TrimPrefix(r.etcd, "http://"))}
+	n := &node{inbound: newLink(r.TB, ""), toEtcd: newLink(r.TB, strings.TrimPrefix(r.etcd, "http://"))}
 	n.config = Config{
 		ID: id, DataDir: r.TempDir(), Advertise: n.inbound.url(),
 		Etcd:     EtcdConfig{Endpoints: []string{n.toEtcd.url()}},
 		LeaseTTL: 3 * time.Second, MaxLag: 2 * time.Second,
-		Logger: slog.New(slog.NewTextHandler(r.Output(), nil)).With("broker", id),
+		Logger: slog.New(r.log).With("broker", id),
 	}
 	r.nodes[id] = n
-	r.Cleanup(func() { n.close(r.T) })
+	r.Cleanup(func() { n.close(r.TB) })
 }
 
 func (r *rig) start(ids ...int) {
 	r.Helper()
 	for _, id := range ids {
-		n, listener := r.nodes[id], listen(r.T)
+		n, listener := r.nodes[id], listen(r.TB)
 		n.inbound.point(listener.Addr().String())
 		n.inbound.heal()
 		n.toEtcd.heal()
 		broker, err := Start(r.Context(), n.config)
-		must(r.T, err)
+		must(r.TB, err)
 		server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			if intercept := n.intercept.Load(); intercept != nil {
 				(*intercept)(w, req, broker.PeerHandler())
@@ -91,7 +98,7 @@ func (r *rig) start(ids ...int) {
 	}
 }
 
-func (n *node) close(t *testing.T) {
+func (n *node) close(t testing.TB) {
 	if n.Broker != nil {
 		n.inbound.cut()
 		must(t, n.server.Close())
@@ -104,8 +111,8 @@ func (n *node) close(t *testing.T) {
 func (r *rig) stop(ids ...int) {
 	r.Helper()
 	for _, id := range ids {
-		must(r.T, r.nodes[id].HandOver(r.ctx()))
-		r.nodes[id].close(r.T)
+		must(r.TB, r.nodes[id].HandOver(r.ctx()))
+		r.nodes[id].close(r.TB)
 	}
 }
 
@@ -116,7 +123,7 @@ func (r *rig) kill(ids ...int) {
 		r.nodes[id].inbound.cut()
 	}
 	for _, id := range ids {
-		r.nodes[id].close(r.T)
+		r.nodes[id].close(r.TB)
 	}
 }
 
@@ -142,7 +149,7 @@ func (r *rig) eventually(what string, ok func() bool) {
 func (r *rig) create(name string, partitions, replicas int) Topic {
 	r.Helper()
 	topic, err := r.nodes[r.up()[0]].CreateTopic(r.ctx(), name, TopicSettings{Partitions: &partitions, Replicas: &replicas})
-	must(r.T, err)
+	must(r.TB, err)
 	return topic
 }
 
@@ -195,7 +202,7 @@ func (r *rig) try(via int, t Topic, key string, values ...string) Outcome {
 
 func (r *rig) produce(via int, t Topic, values ...string) {
 	r.Helper()
-	must(r.T, r.try(via, t, "", values...).Err)
+	must(r.TB, r.try(via, t, "", values...).Err)
 }
 
 func values(batches []byte) (all []string) {
@@ -215,10 +222,10 @@ func query(partition int, offset int64) ReadQuery {
 func (r *rig) readAll(via int, t Topic, partition int) (all []string) {
 	r.Helper()
 	bounds := r.nodes[via].Bounds(r.ctx(), t, []int{partition})[0]
-	must(r.T, bounds.Err)
+	must(r.TB, bounds.Err)
 	for offset := bounds.Start; offset < bounds.End; {
 		chunk, err := r.nodes[via].Read(r.ctx(), t, query(partition, offset), nil)
-		must(r.T, err)
+		must(r.TB, err)
 		all, offset = append(all, values(chunk.Batches)...), chunk.Next
 	}
 	return all
@@ -244,14 +251,14 @@ func (r *rig) awaitOnDisk(id int, t Topic, want ...string) {
 	})
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func wantCode(t *testing.T, err error, code apierr.Code) {
+func wantCode(t testing.TB, err error, code apierr.Code) {
 	t.Helper()
 	if !apierr.Is(err, code) {
 		t.Fatalf("got %#v, want %s", apierr.From(err), code)
