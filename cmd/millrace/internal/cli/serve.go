@@ -19,6 +19,7 @@ import (
 type serveCmd struct {
 	Config string `placeholder:"FILE" help:"JSON file of settings, named as these flags are. Flags and variables win over it."`
 	brokerFlags
+	Pprof string `placeholder:"HOST:PORT" help:"Serve Go's profiles here, on loopback only."`
 
 	ID        count  `group:"Cluster" default:"1" help:"This broker's number, which no other in the cluster has."`
 	Advertise string `group:"Cluster" placeholder:"URL" help:"Where other brokers reach this one. Default: the address that it listens on."`
@@ -71,6 +72,13 @@ func (s *serveCmd) Run(ctx context.Context) error {
 		User:      s.EtcdUser,
 		Password:  s.EtcdPassword,
 		Listen:    s.EtcdListen,
+	}
+	if s.Pprof != "" {
+		stop, err := daemon.StartProfiler(s.Pprof, c.Logger)
+		if err != nil {
+			return err
+		}
+		defer stop()
 	}
 	return daemon.Serve(ctx, c)
 }

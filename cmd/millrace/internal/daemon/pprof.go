@@ -1,0 +1,46 @@
+package daemon
+
+import (
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/pprof"
+	"net/url"
+)
+
+// StartProfiler serves Go's profiles under /debug/pprof/ until stop is called.
+// They need no token, so address must be on loopback, and the command line,
+// which may hold secrets, is left out.
+func StartProfiler(address string, logger *slog.Logger) (stop func(), err error) {
+	addr, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("--pprof takes HOST:PORT: %w", err)
+	}
+	if !addr.IP.IsLoopback() {
+		return nil, fmt.Errorf("--pprof %s is beyond loopback; give an address such as 127.0.0.1:6060", address)
+	}
+	listener, err := net.ListenTCP("tcp", addr)
+	if err != nil {
+		return nil, fmt.Errorf("--pprof: %w", err)
+	}
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /debug/pprof/", pprof.Index)
+	routes.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+	routes.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+	server := newServer(byAddressOnly(routes), logger)
+	go func() { _ = server.Serve(listener) }() // the broker does not depend on it
+	logger.Info("profiling", "pprof", "http://"+listener.Addr().String()+"/debug/pprof/")
+	return func() { _ = server.Close() }, nil
+}
+
+// byAddressOnly keeps out web pages whose DNS name points at loopback.
+func byAddressOnly(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if host := (&url.URL{Host: r.Host}).Hostname(); host != "localhost" && net.ParseIP(host) == nil {
+			http.Error(w, "the host must be localhost or an IP address", http.StatusForbidden)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
