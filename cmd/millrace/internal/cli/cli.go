@@ -30,6 +30,7 @@ type commands struct {
 	Produce produceCmd `cmd:"" help:"Send files or standard input to a topic."`
 	Consume consumeCmd `cmd:"" help:"Print a topic's records."`
 	Group   groupCmd   `cmd:"" help:"Manage consumer groups."`
+	Bench   benchCmd   `cmd:"" help:"Measure a cluster under load, on a topic of its own."`
 	Cluster clusterCmd `cmd:"" help:"Look at the cluster."`
 	Ready   readyCmd   `cmd:"" help:"Exit with 0 if a broker is serving."`
 	Log     logCmd     `cmd:"" help:"Read segment files, with no broker running."`

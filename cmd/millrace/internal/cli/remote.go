@@ -1,11 +1,15 @@
 package cli
 
 import (
+	"net/http"
 	"os"
 	"time"
 
 	"github.com/millrace-mq/millrace/openapi/client"
 )
+
+// maxConnections is how many connections to a broker are kept open between calls.
+const maxConnections = 1024
 
 // remote is the flags of every command that calls a cluster. The client is
 // ready by the time that the command runs.
@@ -20,7 +24,9 @@ type remote struct {
 
 // AfterApply is called by kong once the flags are set.
 func (r *remote) AfterApply() (err error) {
-	r.client, err = client.New(client.Config{URLs: r.URL, Token: r.Token, RetryFor: time.Duration(r.RetryFor)})
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = maxConnections, maxConnections
+	r.client, err = client.New(client.Config{URLs: r.URL, Token: r.Token, RetryFor: time.Duration(r.RetryFor), HTTPClient: &http.Client{Transport: transport}})
 	return err
 }
 

@@ -1,0 +1,124 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/millrace-mq/millrace/cmd/millrace/internal/bench"
+)
+
+const (
+	maxBenchDuration = time.Hour
+	// maxBenchBytes bounds the values of all the requests in flight.
+	maxBenchBytes = 1 << 30
+)
+
+type benchCmd struct {
+	Mode bench.Mode `arg:"" enum:"produce,fetch,group,end-to-end" help:"What to measure: produce, fetch, group or end-to-end."`
+
+	Duration     period    `default:"10s" help:"Longest time to measure for; at most 1h."`
+	Records      count     `default:"5000000" help:"Most records to write."`
+	Rate         count     `placeholder:"N" help:"Records a second, which makes latency count stalls. Default: as many as possible; 1000 under end-to-end."`
+	Connections  count     `default:"8" help:"Requests in flight at once, and members of the group."`
+	BatchRecords count     `placeholder:"N" help:"Records in a request. Default: 1000; 1 under end-to-end."`
+	ValueBytes   sizeLimit `default:"100" help:"Size of each value, as JSON."`
+	Partitions   count     `placeholder:"N" help:"Partitions of the topic. Default: 1; one for each member under group."`
+	Replicas     *int      `placeholder:"N" help:"Copies kept of each partition. Default: the cluster's."`
+	remote
+}
+
+func (c *benchCmd) config() bench.Config {
+	rate, batch, partitions := count(0), count(1000), count(1)
+	switch c.Mode {
+	case bench.EndToEnd:
+		rate, batch = 1000, 1
+	case bench.Group:
+		partitions = c.Connections
+	}
+	return bench.Config{
+		Mode:         c.Mode,
+		Duration:     time.Duration(c.Duration),
+		Records:      int64(c.Records),
+		Rate:         int(cmp.Or(c.Rate, rate)),
+		Connections:  int(c.Connections),
+		BatchRecords: int(cmp.Or(c.BatchRecords, batch)),
+		ValueBytes:   int(c.ValueBytes),
+		Partitions:   int(cmp.Or(c.Partitions, partitions)),
+		Replicas:     c.Replicas,
+	}
+}
+
+// Validate is called by kong once the flags are set.
+func (c *benchCmd) Validate() error {
+	switch b := c.config(); {
+	case b.Duration > maxBenchDuration:
+		return errors.New("--duration is at most 1h")
+	case b.Connections > maxConnections:
+		return fmt.Errorf("--connections is at most %d", maxConnections)
+	case b.ValueBytes < bench.MinValueBytes:
+		return fmt.Errorf("--value-bytes is at least %d", bench.MinValueBytes)
+	case b.ValueBytes > maxBenchBytes/b.Connections/b.BatchRecords:
+		return fmt.Errorf("--connections × --batch-records × --value-bytes is at most %s", bytesCell(maxBenchBytes))
+	}
+	return nil
+}
+
+func (c *benchCmd) Run(ctx context.Context) error {
+	run := bench.New(c.client, c.config())
+	erase := showStatus(run.Progress)
+	r, err := run.Run(ctx)
+	erase()
+	if err != nil {
+		return err
+	}
+	if r.Unsent > 0 {
+		report("warning: the run fell behind --rate; %d requests were never sent, and count with the time that they had waited", r.Unsent)
+	}
+	return c.show(r, func(t *table) { t.benchResult(r) })
+}
+
+func (t *table) benchResult(r bench.Result) {
+	t.row("MODE", "PARTITIONS", "REPLICAS", "CONNECTIONS", "BATCH", "VALUE")
+	t.row(r.Mode, r.Partitions, r.Replicas, r.Connections, r.BatchRecords, bytesCell(r.ValueBytes))
+	t.row()
+	t.row("RECORDS/S", "RECORDS", "SECONDS", "WRITTEN", "READ BACK")
+	t.row(humanize.Comma(int64(r.RecordsPerSecond)), humanize.Comma(r.Records), fmt.Sprintf("%.2f", r.Seconds),
+		humanize.Comma(r.Written), humanize.Comma(r.ReadBack))
+	t.row()
+	from := "send (--rate counts stalls)"
+	if r.Rate > 0 {
+		from = fmt.Sprintf("due time at %s records/s", humanize.Comma(int64(r.Rate)))
+	}
+	ms := func(figure float64) string { return fmt.Sprintf("%.2f ms", figure) }
+	t.row("P50", "P90", "P99", "P99.9", "MAX", "TIMED FROM")
+	t.row(ms(r.Latency.P50), ms(r.Latency.P90), ms(r.Latency.P99), ms(r.Latency.P999), ms(r.Latency.Max), from)
+}
+
+// showStatus keeps a line up to date on a terminal, until erase is called.
+func showStatus(line func() string) (erase func()) {
+	if !isTerminal(os.Stderr) {
+		return func() {}
+	}
+	const clearLine = "\r\x1b[K"
+	stop := make(chan struct{})
+	var drawing sync.WaitGroup
+	drawing.Go(func() {
+		for {
+			select {
+			case <-time.After(200 * time.Millisecond):
+				fmt.Fprint(os.Stderr, clearLine, line())
+			case <-stop:
+				fmt.Fprint(os.Stderr, clearLine)
+				return
+			}
+		}
+	})
+	return func() { close(stop); drawing.Wait() }
+}
