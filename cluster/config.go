@@ -16,6 +16,9 @@ type Config struct {
 	DataDir string
 	// Advertise is the base URL at which other brokers reach this one.
 	Advertise string
+	// PeerTLS is for calls to brokers that advertise an https URL. By default
+	// the system's authorities vouch for them.
+	PeerTLS *tls.Config
 	// Rack names a failure domain; a partition's replicas are spread over racks.
 	Rack string
 	// Etcd says where the metadata lives.

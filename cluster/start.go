@@ -161,7 +161,7 @@ func (b *Broker) join(ctx context.Context, dir *store.Dir, peerSecret string) er
 	if err != nil {
 		return err
 	}
-	peers := peer.NewClient(peerSecret)
+	peers := peer.NewClient(peerSecret, c.PeerTLS)
 	b.onClose(func() error { peers.Close(); return nil })
 	b.replicas, err = replica.Open(ctx, replica.Config{
 		ID: c.ID, MaxLag: c.MaxLag, Dir: dir,

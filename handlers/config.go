@@ -48,6 +48,9 @@ type Limits struct {
 	// InFlightBytes bounds the bodies in memory at once and, apart from them,
 	// the records on their way out. Default 256 MiB.
 	InFlightBytes int64
+	// Requests bounds those in progress at once, waiting ones and streams
+	// included, but not health checks. Default 12,288.
+	Requests int
 }
 
 const (
@@ -69,6 +72,7 @@ func (c Config) withDefaults() Config {
 	l.FetchBytes = cmp.Or(l.FetchBytes, 64<<20)
 	l.Wait = cmp.Or(l.Wait, time.Minute)
 	l.InFlightBytes = cmp.Or(l.InFlightBytes, 256<<20)
+	l.Requests = cmp.Or(l.Requests, 12<<10)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	return c
 }

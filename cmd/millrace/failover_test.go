@@ -28,15 +28,20 @@ type loadedCluster struct {
 const loadTopic = "load"
 
 func startLoadedCluster(t *testing.T) *loadedCluster {
-	c := &loadedCluster{Cluster: startBrokers(t, 3), t: t, ctx: within(t, patience+*etcdOutage)}
-	c.api = connect(t, c.URLs()...)
+	return putUnderLoad(t, startBrokers(t, 3))
+}
+
+func putUnderLoad(t *testing.T, cluster *testbed.Cluster) *loadedCluster {
+	c := &loadedCluster{Cluster: cluster, t: t, ctx: within(t, patience+*etcdOutage)}
+	credentials := c.Broker(1).Credentials
+	c.api = connectWith(t, credentials.Client(c.URLs()...))
 	topic, err := c.api.CreateTopic(c.ctx, loadTopic, openapi.TopicSettings{Partitions: new(3), SegmentBytes: new(int64(256 << 10))})
 	must(t, err)
 	// Seven producers start on brokers that lead their partition, and on
 	// brokers that do not.
 	urls := append(c.URLs(), c.Broker(2).URL)
 	c.load = testbed.StartLoad(c.ctx, testbed.LoadOptions{
-		URLs: urls, Topic: topic, Producers: 7, RecordsPerRequest: 10, Interval: 5 * time.Millisecond,
+		URLs: urls, Credentials: credentials, Topic: topic, Producers: 7, RecordsPerRequest: 10, Interval: 5 * time.Millisecond,
 	})
 	c.awaitWrites()
 	return c
@@ -101,7 +106,7 @@ func (c *loadedCluster) verify() {
 	ledger, err := c.load.Ledger()
 	must(c.t, err)
 	for _, b := range c.Brokers {
-		if err := ledger.CheckFetch(c.ctx, connect(c.t, b.URL)); err != nil {
+		if err := ledger.CheckFetch(c.ctx, connectWith(c.t, b.Credentials.Client(b.URL))); err != nil {
 			c.t.Errorf("through broker %d: %v", b.ID, err)
 		}
 	}
@@ -121,12 +126,17 @@ func (c *loadedCluster) wantNoRefusals() {
 	}
 }
 
-func TestKillingALeaderLosesNothing(t *testing.T) {
-	c := startLoadedCluster(t)
+func TestKillingALeaderLosesNothing(t *testing.T) { startLoadedCluster(t).killLeaders() }
+
+func TestKillingALeaderLosesNothingWithTokensAndTLS(t *testing.T) {
+	putUnderLoad(t, startCluster(t, testbed.Options{Brokers: 3, Credentials: newCredentials(t)})).killLeaders()
+}
+
+func (c *loadedCluster) killLeaders() {
 	for _, controller := range []bool{false, true} {
 		leader := c.awaitLeader(controller)
 		c.measure(fmt.Sprintf("kill -9 of a leader (controller: %t)", controller), leader.Kill)
-		must(t, leader.Start())
+		must(c.t, leader.Start())
 	}
 	c.verify()
 }

@@ -1,6 +1,7 @@
 package main_test
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -67,8 +68,14 @@ func within(t testing.TB, limit time.Duration) context.Context {
 // startBrokers runs one broker with etcd embedded, or several on an etcd process.
 func startBrokers(t testing.TB, brokers int) *testbed.Cluster {
 	t.Helper()
-	options := testbed.Options{Millrace: millraceBinary(t), Dir: t.TempDir(), Brokers: brokers}
-	if brokers > 1 {
+	return startCluster(t, testbed.Options{Brokers: brokers})
+}
+
+// startCluster is startBrokers with further options.
+func startCluster(t testing.TB, options testbed.Options) *testbed.Cluster {
+	t.Helper()
+	options.Millrace, options.Dir = cmp.Or(options.Millrace, millraceBinary(t)), cmp.Or(options.Dir, t.TempDir())
+	if options.Brokers > 1 {
 		options.Etcd = etcdBinary(t)
 	}
 	c, err := testbed.Start(within(t, patience), options)
@@ -95,7 +102,12 @@ func background(t testing.TB, args ...string) *testbed.Process {
 
 func connect(t testing.TB, urls ...string) *client.Client {
 	t.Helper()
-	api, err := client.New(client.Config{URLs: urls})
+	return connectWith(t, client.Config{URLs: urls})
+}
+
+func connectWith(t testing.TB, config client.Config) *client.Client {
+	t.Helper()
+	api, err := client.New(config)
 	must(t, err)
 	return api
 }

@@ -11,6 +11,8 @@ package client
 
 import (
 	"cmp"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
@@ -18,6 +20,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+	"unicode"
 )
 
 // MaxRetryFor keeps a produce's retries well inside the ten minutes for which
@@ -30,6 +33,9 @@ type Config struct {
 	URLs []string
 	// Token is sent as a bearer token.
 	Token string
+	// RootCAs vouch for brokers at https URLs. Default: the system's. With an
+	// HTTPClient of your own, set them in its transport instead.
+	RootCAs *x509.CertPool
 	// RetryFor is how long a call goes on trying after its first failure, at
 	// most MaxRetryFor. Default 30 s; negative tries each URL once. Until the
 	// Client has connected once, a call ends as soon as every URL has
@@ -59,13 +65,23 @@ func New(c Config) (*Client, error) {
 	if c.RetryFor > MaxRetryFor {
 		return nil, fmt.Errorf("retrying for %v could store records twice; the limit is %v", c.RetryFor, MaxRetryFor)
 	}
+	if c.Token = strings.TrimSpace(c.Token); strings.ContainsFunc(c.Token, unicode.IsControl) {
+		return nil, errors.New("the token has a line break or another control character inside it")
+	}
+	if c.RootCAs != nil {
+		if c.HTTPClient != nil {
+			return nil, errors.New("RootCAs has no effect on an HTTPClient; set them in its transport")
+		}
+		transport := http.DefaultTransport.(*http.Transport).Clone()
+		transport.TLSClientConfig = &tls.Config{RootCAs: c.RootCAs}
+		c.HTTPClient = &http.Client{Transport: transport}
+	}
 	urls := make([]string, len(c.URLs))
 	for i, raw := range c.URLs {
-		u, err := url.Parse(strings.TrimSpace(raw))
-		if err != nil || u.Host == "" || u.RawQuery != "" || (u.Scheme != "http" && u.Scheme != "https") {
-			return nil, fmt.Errorf("%q is not a broker URL such as http://localhost:8470", raw)
+		var err error
+		if urls[i], err = baseURL(raw); err != nil {
+			return nil, err
 		}
-		urls[i] = strings.TrimRight(u.String(), "/")
 	}
 	return &Client{
 		urls:     urls,
@@ -73,6 +89,21 @@ func New(c Config) (*Client, error) {
 		retryFor: cmp.Or(c.RetryFor, 30*time.Second),
 		http:     cmp.Or(c.HTTPClient, http.DefaultClient),
 	}, nil
+}
+
+// baseURL checks a broker's URL. Its errors quote none that may hold a secret.
+func baseURL(raw string) (string, error) {
+	u, err := url.Parse(strings.TrimSpace(raw))
+	if err == nil && u.Host != "" && u.RawQuery == "" && (u.Scheme == "http" || u.Scheme == "https") {
+		// net/http keeps a password out of its errors, but not a user name.
+		if _, hasPassword := u.User.Password(); hasPassword || u.User == nil {
+			return strings.TrimRight(u.String(), "/"), nil
+		}
+	}
+	if strings.ContainsAny(raw, "@?") {
+		return "", errors.New("a URL with a query, or with credentials other than USER:PASSWORD@, is not a broker URL such as http://localhost:8470")
+	}
+	return "", fmt.Errorf("%q is not a broker URL such as http://localhost:8470", raw)
 }
 
 func topicPath(topic string) string {

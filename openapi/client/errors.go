@@ -1,12 +1,14 @@
 package client
 
 import (
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 
@@ -39,7 +41,11 @@ type foreignError struct {
 }
 
 func (e *foreignError) Error() string {
-	return fmt.Sprintf("%s answered %d %s, which is no broker's reply", e.url, e.status, http.StatusText(e.status))
+	text := fmt.Sprintf("%s answered %d %s, which is no broker's reply", e.url, e.status, http.StatusText(e.status))
+	if e.status == http.StatusBadRequest && strings.HasPrefix(e.url, "http:") {
+		text += "; a broker with TLS needs an https URL"
+	}
+	return text
 }
 
 // readError turns a reply with an error status into an error.
@@ -59,7 +65,8 @@ func readError(resp *http.Response) error {
 // unsent reports whether the request never left this machine.
 func unsent(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
-	return ok && op.Op == "dial"
+	_, distrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	return ok && op.Op == "dial" || distrusted || errors.Is(err, http.ErrSchemeMismatch)
 }
 
 // passing reports whether the same request may yet succeed.

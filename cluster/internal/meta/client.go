@@ -11,6 +11,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
@@ -62,7 +63,9 @@ func Connect(o Options) (*Client, error) {
 		},
 		Logger: zap.NewNop(),
 	})
-	if err != nil {
+	if errors.Is(err, rpctypes.ErrAuthFailed) {
+		return nil, fmt.Errorf("etcd refuses the user %q: %w", o.User, err)
+	} else if err != nil {
 		return nil, unavailable(err)
 	}
 	return &Client{etcd: etcd, keys: keys(strings.TrimRight(o.Prefix, "/"))}, nil

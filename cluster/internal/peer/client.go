@@ -3,6 +3,7 @@ package peer
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -23,7 +24,7 @@ const (
 	// the one that has its address by now.
 	brokerHeader = "Millrace-Broker"
 
-	dialTimeout = time.Second
+	dialTimeout, handshakeTimeout = time.Second, 5 * time.Second
 )
 
 // The calls, as the last part of their paths.
@@ -54,10 +55,19 @@ type Client struct {
 	transport *http.Transport
 }
 
-// NewClient returns a Client that shows the peer secret.
-func NewClient(secret string) *Client {
+// NewClient returns a Client that shows the peer secret. tlsConfig may be nil.
+func NewClient(secret string, tlsConfig *tls.Config) *Client {
+	// Replication upgrades its connection, which HTTP/2 cannot.
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
+	if tlsConfig = tlsConfig.Clone(); tlsConfig != nil {
+		tlsConfig.NextProtos = nil
+	}
 	return &Client{secret: secret, transport: &http.Transport{
 		DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
+		Protocols:           &protocols,
+		TLSClientConfig:     tlsConfig,
+		TLSHandshakeTimeout: handshakeTimeout,
 		MaxIdleConnsPerHost: 128,
 		IdleConnTimeout:     20 * time.Second,
 		DisableCompression:  true,
@@ -168,7 +178,8 @@ func (r Remote) send(ctx context.Context, name string, body io.Reader, header ht
 	header.Set(secretHeader, r.client.secret)
 	header.Set(brokerHeader, strconv.Itoa(r.id))
 	reply, err := r.client.transport.RoundTrip(request)
-	if netErr, ok := errors.AsType[*net.OpError](err); ok && netErr.Op == "dial" {
+	_, distrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	if netErr, ok := errors.AsType[*net.OpError](err); distrusted || ok && netErr.Op == "dial" {
 		return nil, r.undelivered(err)
 	} else if err != nil {
 		return nil, r.unreachable(err)

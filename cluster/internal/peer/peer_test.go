@@ -39,8 +39,8 @@ func oneShare() []Share {
 func TestEveryCallNeedsTheSecretAndTheRightBroker(t *testing.T) {
 	node, server := serveNode(t)
 	for want, remote := range map[string]Remote{
-		"unauthorized":     NewClient("wrong").Remote(1, server.URL),
-		"this is broker 1": NewClient("secret").Remote(2, server.URL),
+		"unauthorized":     NewClient("wrong", nil).Remote(1, server.URL),
+		"this is broker 1": NewClient("secret", nil).Remote(2, server.URL),
 	} {
 		for name := range NewHandler(1, "", nil, nil).(*handler).calls {
 			if _, _, err := call[struct{}](t.Context(), remote, name, 0, nil); err == nil || !strings.Contains(err.Error(), want) {
@@ -48,7 +48,7 @@ func TestEveryCallNeedsTheSecretAndTheRightBroker(t *testing.T) {
 			}
 		}
 	}
-	if _, err := NewClient("secret").Remote(1, server.URL).Append(t.Context(), oneShare()); err != nil || node.shares != 1 {
+	if _, err := NewClient("secret", nil).Remote(1, server.URL).Append(t.Context(), oneShare()); err != nil || node.shares != 1 {
 		t.Fatalf("with both: %v, and %d shares arrived", err, node.shares)
 	}
 }
@@ -57,13 +57,13 @@ func TestBatchDamagedOnTheWayIsNotAppended(t *testing.T) {
 	node, server := serveNode(t)
 	shares := oneShare()
 	shares[0].Batch[len(shares[0].Batch)-1] ^= 1
-	if _, err := NewClient("secret").Remote(1, server.URL).Append(t.Context(), shares); err == nil || node.shares > 0 {
+	if _, err := NewClient("secret", nil).Remote(1, server.URL).Append(t.Context(), shares); err == nil || node.shares > 0 {
 		t.Fatalf("got %v, and %d shares arrived", err, node.shares)
 	}
 }
 
 func TestCallThatFindsNobodyIsKnownNotToBeDelivered(t *testing.T) {
-	if _, err := NewClient("secret").Remote(1, "http://127.0.0.1:0").Append(t.Context(), oneShare()); !errors.Is(err, ErrNotDelivered) {
+	if _, err := NewClient("secret", nil).Remote(1, "http://127.0.0.1:0").Append(t.Context(), oneShare()); !errors.Is(err, ErrNotDelivered) {
 		t.Fatalf("got %v", err)
 	}
 }

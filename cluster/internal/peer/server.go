@@ -3,10 +3,12 @@ package peer
 import (
 	"context"
 	"crypto/subtle"
+	"errors"
 	"io"
 	"net/http"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -99,7 +101,10 @@ func serve[Q, T any](f func(context.Context, Q, *Buffer) (T, error)) http.Handle
 }
 
 // refuse answers in the shape of the public API, since anyone may knock here.
+// A caller that stalls does not keep its connection.
 func refuse(w http.ResponseWriter, err *apierr.Error) {
+	conn, deadline := http.NewResponseController(w), time.Now().Add(maxSilence)
+	_ = errors.Join(conn.SetReadDeadline(deadline), conn.SetWriteDeadline(deadline.Add(maxSilence))) // they fail only once it is closed
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(err.Code.Status())
 	_ = json.MarshalWrite(w, map[string]any{"error": map[string]any{"code": err.Code, "message": err.Message, "retryable": false}})

@@ -2,6 +2,7 @@ package testbed
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"net/http"
 	"slices"
@@ -17,6 +18,8 @@ import (
 // LoadOptions describe the producers of a Load.
 type LoadOptions struct {
 	URLs []string
+	// Credentials are the cluster's, if it has any.
+	Credentials *Credentials
 	// Topic must be empty, and have no other writer.
 	Topic openapi.Topic
 	// Producer i writes to partition i modulo the topic's count, and starts
@@ -52,7 +55,7 @@ type ack struct {
 func StartLoad(ctx context.Context, o LoadOptions) *Load {
 	l := &Load{
 		opts:      o,
-		transport: &http.Transport{MaxIdleConnsPerHost: o.Producers},
+		transport: &http.Transport{MaxIdleConnsPerHost: o.Producers, TLSClientConfig: &tls.Config{RootCAs: o.Credentials.Client().RootCAs}},
 		stop:      make(chan struct{}),
 		acks:      make([][]ack, o.Producers),
 	}
@@ -67,6 +70,7 @@ func (l *Load) produce(ctx context.Context, producer int) error {
 	first := producer % len(l.opts.URLs)
 	api, err := client.New(client.Config{
 		URLs:       slices.Concat(l.opts.URLs[first:], l.opts.URLs[:first]),
+		Token:      l.opts.Credentials.Client().Token,
 		RetryFor:   client.MaxRetryFor,
 		HTTPClient: &http.Client{Transport: watcher{l}},
 	})

@@ -46,6 +46,8 @@ type Options struct {
 	Brokers int
 	// Flags are added to each broker's "serve".
 	Flags []string
+	// Credentials, if set, turn tokens and TLS on, also towards an Etcd.
+	Credentials *Credentials
 }
 
 // Cluster is a set of processes.
@@ -64,6 +66,8 @@ type Broker struct {
 	*Process
 	ID           int
 	URL, DataDir string
+	// Credentials are those of Options.
+	Credentials *Credentials
 }
 
 // Start returns once every broker is ready.
@@ -76,13 +80,16 @@ func Start(ctx context.Context, o Options) (*Cluster, error) {
 }
 
 func (c *Cluster) start(ctx context.Context, o Options) error {
-	flags := o.Flags
+	flags := append(o.Credentials.Flags(), o.Flags...)
 	if o.Etcd != "" {
 		url, err := c.startEtcd(o)
 		if err != nil {
 			return err
 		}
 		c.EtcdURL, flags = url, append([]string{"--etcd", url}, flags...)
+		if s := o.Credentials; s != nil {
+			flags = append(flags, "--etcd-ca", s.CA, "--etcd-cert", s.Cert, "--etcd-key", s.Key)
+		}
 	}
 	for id := 1; id <= o.Brokers; id++ {
 		addr, err := c.reserve()
@@ -91,7 +98,7 @@ func (c *Cluster) start(ctx context.Context, o Options) error {
 		}
 		data := filepath.Join(o.Dir, fmt.Sprintf("broker%d", id))
 		args := append([]string{"serve", "--id", strconv.Itoa(id), "--listen", addr, "--data", data}, flags...)
-		broker := &Broker{Process: NewProcess(data+".log", o.Millrace, args...), ID: id, URL: "http://" + addr, DataDir: data}
+		broker := &Broker{Process: NewProcess(data+".log", o.Millrace, args...), ID: id, URL: o.Credentials.url(addr), DataDir: data, Credentials: o.Credentials}
 		c.Brokers = append(c.Brokers, broker)
 		if err := broker.Start(); err != nil {
 			return err
@@ -109,11 +116,16 @@ func (c *Cluster) startEtcd(o Options) (url string, err error) {
 	if err != nil {
 		return "", err
 	}
-	url, peerURL := "http://"+clientAddr, "http://"+peerAddr
-	c.Etcd = NewProcess(filepath.Join(o.Dir, "etcd.log"), o.Etcd,
+	url, peerURL := o.Credentials.url(clientAddr), "http://"+peerAddr
+	args := []string{
 		"--data-dir", filepath.Join(o.Dir, "etcd"), "--log-level", "warn",
 		"--listen-client-urls", url, "--advertise-client-urls", url,
-		"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL, "--initial-cluster", "default="+peerURL)
+		"--listen-peer-urls", peerURL, "--initial-advertise-peer-urls", peerURL, "--initial-cluster", "default=" + peerURL,
+	}
+	if s := o.Credentials; s != nil {
+		args = append(args, "--cert-file", s.Cert, "--key-file", s.Key, "--trusted-ca-file", s.CA, "--client-cert-auth")
+	}
+	c.Etcd = NewProcess(filepath.Join(o.Dir, "etcd.log"), o.Etcd, args...)
 	return url, c.Etcd.Start()
 }
 
@@ -165,7 +177,7 @@ func (c *Cluster) Close() (err error) {
 // AwaitReady waits until the broker serves and, with inSync, has caught up. It
 // gives up at once on a process that has ended.
 func (b *Broker) AwaitReady(ctx context.Context, inSync bool) error {
-	api, err := client.New(client.Config{URLs: []string{b.URL}})
+	api, err := client.New(b.Credentials.Client(b.URL))
 	if err != nil {
 		return err
 	}

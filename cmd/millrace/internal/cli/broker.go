@@ -19,9 +19,13 @@ type brokerFlags struct {
 	LogFormat    string     `default:"text" enum:"text,json" help:"Form of the log on standard error: text or json."`
 	LogLevel     slog.Level `default:"info" help:"Least level logged: debug, info, warn or error."`
 
-	NoAuth     bool     `group:"Access" help:"Allow listening beyond loopback, where anyone who can connect has full access."`
-	AllowHost  []string `group:"Access" placeholder:"NAME" help:"Host names answered on loopback, besides localhost and IP addresses."`
-	CORSOrigin []string `group:"Access" placeholder:"ORIGIN" help:"Origins whose pages may call the API."`
+	Tokens     string      `group:"Access" placeholder:"FILE" help:"File of the tokens that clients must show; reread on SIGHUP."`
+	TLSCert    string      `group:"Access" placeholder:"FILE" help:"Certificate to serve HTTPS with; reread on SIGHUP."`
+	TLSKey     string      `group:"Access" placeholder:"FILE" help:"Private key of --tls-cert."`
+	TLSCA      authorities `group:"Access" name:"tls-ca" placeholder:"FILE" help:"Certificates that vouch for other brokers. Default: the system's."`
+	NoAuth     bool        `group:"Access" help:"Allow listening beyond loopback without tokens, where anyone who can connect has full access."`
+	AllowHost  []string    `group:"Access" placeholder:"NAME" help:"Host names answered on loopback without tokens, besides localhost and IP addresses."`
+	CORSOrigin []string    `group:"Access" placeholder:"ORIGIN" help:"Origins whose pages may call the API."`
 
 	DefaultPartitions count `group:"Topics" default:"1" help:"Partitions of a topic that names no count."`
 	DefaultReplicas   count `group:"Topics" placeholder:"N" help:"Replicas of a topic that names no count. Default: 1 with etcd embedded, 3 with --etcd, up to 3 under dev."`
@@ -36,6 +40,7 @@ type brokerFlags struct {
 	MaxFetchBytes     sizeLimit `group:"Limits" default:"64MiB" help:"Highest max_bytes that a fetch may ask for."`
 	MaxWait           period    `group:"Limits" default:"60s" help:"Longest wait or timeout that a request may ask for."`
 	MaxInFlightBytes  sizeLimit `group:"Limits" default:"256MiB" help:"Request bytes in memory at once."`
+	MaxConnections    count     `group:"Limits" default:"16384" help:"Most open connections, if the limit on open files allows as many."`
 
 	LeaseTTL period `group:"Cluster" default:"3s" help:"How long a silent broker counts as alive, in whole seconds."`
 	MaxLag   period `group:"Cluster" default:"5s" help:"How long a follower may stay behind and still be in sync."`
@@ -43,9 +48,10 @@ type brokerFlags struct {
 
 func (f *brokerFlags) config() daemon.Config {
 	return daemon.Config{
-		Listen: f.Listen,
-		NoAuth: f.NoAuth,
-		Logger: f.logger(),
+		Listen:         f.Listen,
+		Access:         daemon.Access{NoAuth: f.NoAuth, Tokens: f.Tokens, Cert: f.TLSCert, Key: f.TLSKey, Authorities: f.TLSCA.pool},
+		MaxConnections: int(f.MaxConnections),
+		Logger:         f.logger(),
 		Broker: cluster.Config{
 			DataDir:               f.Data,
 			LeaseTTL:              time.Duration(f.LeaseTTL),
@@ -87,6 +93,10 @@ func (f *brokerFlags) check() error {
 	switch {
 	case f.Data == "":
 		return errors.New("--data must name a folder")
+	case f.NoAuth && f.Tokens != "":
+		return errors.New("--no-auth and --tokens contradict each other")
+	case (f.TLSCert == "") != (f.TLSKey == ""):
+		return errors.New("--tls-cert and --tls-key go together")
 	case f.MaxInFlightBytes < f.MaxRequestBytes:
 		return errors.New("--max-in-flight-bytes must be at least --max-request-bytes")
 	case f.DefaultPartitions > f.MaxPartitions:

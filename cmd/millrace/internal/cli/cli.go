@@ -34,6 +34,7 @@ type commands struct {
 	Cluster clusterCmd `cmd:"" help:"Look at the cluster."`
 	Ready   readyCmd   `cmd:"" help:"Exit with 0 if a broker is serving."`
 	Log     logCmd     `cmd:"" help:"Read segment files, with no broker running."`
+	Token   tokenCmd   `cmd:"" help:"Manage a file of tokens."`
 	Version versionCmd `cmd:"" help:"Print the version."`
 }
 

@@ -39,7 +39,7 @@ func TestTheFileTakesEveryKindOfSetting(t *testing.T) {
 		t.Fatal(err)
 	}
 	c := s.config()
-	if !slices.Equal(s.Etcd, []string{"http://a", "http://b"}) || !slices.Equal(c.API.AllowHosts, []string{"x", "y"}) || !c.NoAuth ||
+	if !slices.Equal(s.Etcd, []string{"http://a", "http://b"}) || !slices.Equal(c.API.AllowHosts, []string{"x", "y"}) || !c.Access.NoAuth ||
 		c.Broker.MinFreeBytes != 0 || c.API.Limits.FetchBytes != 3<<19 || c.API.Limits.RequestBytes != 4096 ||
 		c.Broker.MaxLag.Minutes() != 1 || s.LogLevel.String() != "DEBUG" {
 		t.Errorf("got %+v", s)
@@ -48,23 +48,28 @@ func TestTheFileTakesEveryKindOfSetting(t *testing.T) {
 
 func TestABadSettingIsNamedWithItsLine(t *testing.T) {
 	for settings, want := range map[string]string{
-		"{\n\"lisen\": 1}":                `line 2: unknown setting "lisen"`,
-		`{"max_lag": "5s"}`:               `it is spelled "max-lag"`,
-		`{"config": "other.json"}`:        `unknown setting "config"`,
-		"{\n\n\"max-lag\": 5}":            `line 3: "max-lag": "5" is not a duration`,
-		`{"id": 0}`:                       `"id": "0" is not a whole number from 1`,
-		`{"max-request-bytes": "1,5MiB"}`: "is not a size",
-		`{"max-request-bytes": 0}`:        "less than 1 byte",
-		`{"rack": ["a"]}`:                 `"rack" takes a single value`,
-		`{"etcd": {"url": "a"}}`:          `"etcd" takes a list of strings`,
-		"{\"id\": 1,\n\"id\": 2}":         "line 2: not a JSON object of settings: duplicate",
-		"{\"id\": 1,\n}":                  "not a JSON object of settings",
-		"{}\n{}":                          "line 2: more follows",
-		"listen: 127.0.0.1:1":             "must be a JSON object",
-		`{"advertise": "broker1:8470"}`:   "is not a URL",
-		`{"etcd-user": "root"}`:           "need --etcd",
-		`{"etcd": "a", "etcd-cert": "c"}`: "go together",
-		`{"max-request-bytes": "1GiB"}`:   "--max-in-flight-bytes must be at least",
+		"{\n\"lisen\": 1}":                 `line 2: unknown setting "lisen"`,
+		`{"max_lag": "5s"}`:                `it is spelled "max-lag"`,
+		`{"config": "other.json"}`:         `unknown setting "config"`,
+		"{\n\n\"max-lag\": 5}":             `line 3: "max-lag": "5" is not a duration`,
+		`{"id": 0}`:                        `"id": "0" is not a whole number from 1`,
+		`{"max-request-bytes": "1,5MiB"}`:  "is not a size",
+		`{"max-request-bytes": 0}`:         "less than 1 byte",
+		`{"rack": ["a"]}`:                  `"rack" takes a single value`,
+		`{"etcd": {"url": "a"}}`:           `"etcd" takes a list of strings`,
+		"{\"id\": 1,\n\"id\": 2}":          "line 2: not a JSON object of settings: duplicate",
+		"{\"id\": 1,\n}":                   "not a JSON object of settings",
+		"{}\n{}":                           "line 2: more follows",
+		"listen: 127.0.0.1:1":              "must be a JSON object",
+		`{"advertise": "broker1:8470"}`:    "is not a URL",
+		`{"etcd-user": "root"}`:            "need --etcd",
+		`{"etcd": "a", "etcd-cert": "c"}`:  "go together",
+		`{"tls-cert": "c"}`:                "--tls-cert and --tls-key go together",
+		`{"tls-ca": "cli.go"}`:             "holds no certificate",
+		`{"tokens": "t", "no-auth": true}`: "contradict",
+		`{"tls-cert": "c", "tls-key": "k", "advertise": "http://a"}`: "https URL",
+		`{"etcd": "http://a", "etcd-ca": "c"}`:                       "https URLs",
+		`{"max-request-bytes": "1GiB"}`:                              "--max-in-flight-bytes must be at least",
 	} {
 		if _, err := parseServe(t, settings); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", settings, err, want)

@@ -42,12 +42,13 @@ func brokerState(b openapi.Broker) string {
 }
 
 type readyCmd struct {
-	URL    []string `default:"http://127.0.0.1:8470" placeholder:"URL" help:"The broker to ask; of a list, the first."`
-	InSync bool     `help:"Also require that its replicas have caught up."`
+	URL    []string    `default:"http://127.0.0.1:8470" placeholder:"URL" help:"The broker to ask; of a list, the first."`
+	TLSCA  authorities `name:"tls-ca" placeholder:"FILE" help:"Certificates that vouch for the broker. Default: the system's."`
+	InSync bool        `help:"Also require that its replicas have caught up."`
 }
 
 func (c *readyCmd) Run(ctx context.Context) error {
-	broker, err := client.New(client.Config{URLs: c.URL})
+	broker, err := client.New(client.Config{URLs: c.URL, RootCAs: c.TLSCA.pool})
 	if err != nil {
 		return err
 	}

@@ -14,10 +14,11 @@ const maxConnections = 1024
 // remote is the flags of every command that calls a cluster. The client is
 // ready by the time that the command runs.
 type remote struct {
-	URL      []string `default:"http://127.0.0.1:8470" help:"Brokers, tried in turn." placeholder:"URL"`
-	Token    string   `help:"Bearer token to send."`
-	RetryFor period   `default:"1m" help:"How long to keep trying a cluster that stops answering."`
-	JSON     bool     `help:"Print JSON, for scripts."`
+	URL      []string    `default:"http://127.0.0.1:8470" help:"Brokers, tried in turn." placeholder:"URL"`
+	Token    string      `help:"A token's secret; best given as a variable."`
+	TLSCA    authorities `name:"tls-ca" placeholder:"FILE" help:"Certificates that vouch for the brokers. Default: the system's."`
+	RetryFor period      `default:"1m" help:"How long to keep trying a cluster that stops answering."`
+	JSON     bool        `help:"Print JSON, for scripts."`
 
 	client *client.Client
 }
@@ -26,7 +27,7 @@ type remote struct {
 func (r *remote) AfterApply() (err error) {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = maxConnections, maxConnections
-	r.client, err = client.New(client.Config{URLs: r.URL, Token: r.Token, RetryFor: time.Duration(r.RetryFor), HTTPClient: &http.Client{Transport: transport}})
+	r.client, err = client.New(client.Config{URLs: r.URL, Token: r.Token, RootCAs: r.TLSCA.pool, RetryFor: time.Duration(r.RetryFor), HTTPClient: &http.Client{Transport: transport}})
 	return err
 }
 

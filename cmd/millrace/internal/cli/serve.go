@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/alecthomas/kong"
@@ -44,8 +45,15 @@ func (s *serveCmd) BeforeResolve(ctx *kong.Context) error {
 func (s *serveCmd) Validate() error {
 	advertise, err := url.Parse(s.Advertise)
 	switch {
+	case strings.ContainsAny(s.Advertise+s.EtcdListen+strings.Join(s.Etcd, ""), "@?"):
+		// First, so that no later message quotes them.
+		return errors.New("the URLs of --advertise and etcd are logged, so they take no credentials and no query; use --etcd-user and --etcd-password")
 	case s.Advertise != "" && (err != nil || advertise.Host == "" || (advertise.Scheme != "http" && advertise.Scheme != "https")):
 		return fmt.Errorf("--advertise %q is not a URL such as http://broker1:8470", s.Advertise)
+	case s.TLSCert != "" && advertise.Scheme == "http":
+		return errors.New("with --tls-cert, --advertise must be an https URL")
+	case cmp.Or(s.EtcdCA, s.EtcdCert) != "" && slices.ContainsFunc(s.Etcd, func(u string) bool { return strings.HasPrefix(u, "http://") }):
+		return errors.New("etcd's TLS flags need https URLs in --etcd")
 	case len(s.Etcd) > 0 && s.EtcdListen != "":
 		return errors.New("--etcd-listen opens the embedded etcd, which --etcd replaces")
 	case len(s.Etcd) == 0 && cmp.Or(s.EtcdCA, s.EtcdCert, s.EtcdKey, s.EtcdUser) != "":

@@ -7,10 +7,10 @@ package daemon
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"net"
-	"net/http"
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster"
@@ -18,10 +18,6 @@ import (
 )
 
 const (
-	// Long polls and streams rule out a timeout on a whole request or reply.
-	readHeaderTimeout = 10 * time.Second
-	idleTimeout       = 2 * time.Minute
-
 	// Together they fit in the ten seconds that Docker waits before it kills.
 	handOverTimeout = 5 * time.Second
 	shutdownTimeout = 3 * time.Second
@@ -31,18 +27,51 @@ const (
 type Config struct {
 	// Listen is a host and port; port 0 picks a free one.
 	Listen string
-	// NoAuth allows Listen to reach beyond loopback.
-	NoAuth bool
+	Access Access
+	// MaxConnections is lowered to what the limit on open files allows.
+	MaxConnections int
 	// Broker's Advertise defaults to the address that is bound.
 	Broker cluster.Config
-	// API's CheckHost is set on loopback.
+	// API's CheckHost is set on loopback without tokens.
 	API handlers.Config
 	// Logger replaces those of Broker and API.
 	Logger *slog.Logger
+
+	credentials *credentials
+	capacity    capacity
+}
+
+// prepare does what all of a process's brokers share.
+func (c *Config) prepare(ctx context.Context) (err error) {
+	heedMemoryCap(c.Logger)
+	c.credentials, err = loadCredentials(ctx, c.Access, c.Logger)
+	return err
+}
+
+// complete fills in what follows from the listener and the credentials.
+func (c *Config) complete(listener net.Listener) {
+	loopback := listener.Addr().(*net.TCPAddr).IP.IsLoopback()
+	if c.Broker.Advertise == "" {
+		c.Broker.Advertise = c.localURL(listener)
+	}
+	c.Broker.Logger, c.Broker.PeerTLS = c.Logger, &tls.Config{RootCAs: c.Access.Authorities}
+	c.API.Logger, c.API.Tokens, c.API.Limits.Requests = c.Logger, c.credentials.keyring, c.capacity.requests
+	c.API.CheckHost = loopback && c.API.Tokens == nil
+
+	if !loopback && c.API.Tokens != nil && c.Access.Cert == "" {
+		c.Logger.Warn("tokens arrive unencrypted; give --tls-cert, unless a proxy or the network encrypts them")
+	}
+	if err := c.credentials.checkTrust(c.Broker.Advertise); err != nil && len(c.Broker.Etcd.Endpoints) > 0 {
+		c.Logger.Warn("other brokers will refuse this one's certificate; check --advertise and --tls-ca", "error", err)
+	}
 }
 
 // Serve runs one broker until ctx ends, and then shuts it down cleanly.
 func Serve(ctx context.Context, c Config) error {
+	if err := c.prepare(ctx); err != nil {
+		return err
+	}
+	c.capacity = capacityOf(c, 1)
 	listeners, err := listen(c, 1)
 	if err != nil {
 		return err
@@ -53,20 +82,17 @@ func Serve(ctx context.Context, c Config) error {
 // serve takes the listener over, and calls started once requests are taken.
 func serve(ctx context.Context, c Config, listener net.Listener, started func()) error {
 	defer closeAll(listener)
-	addr := listener.Addr().(*net.TCPAddr)
-	if c.Broker.Advertise == "" {
-		c.Broker.Advertise = localURL(listener)
-	}
-	c.Broker.Logger, c.API.Logger, c.API.CheckHost = c.Logger, c.Logger, addr.IP.IsLoopback()
+	c.complete(listener)
 	broker, err := cluster.Start(ctx, c.Broker)
 	if err != nil {
 		return unlessStopped(ctx, err)
 	}
 	api := handlers.New(broker, c.API)
-	server := newServer(api, c.Logger)
+	server := newServer(api, c)
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
-	c.Logger.Info("serving", "url", localURL(listener), "listen", addr.String(), "data", c.Broker.DataDir, "version", c.API.Version)
+	go func() { failed <- accept(server, listener) }()
+	c.Logger.Info("serving", "url", c.localURL(listener), "listen", listener.Addr().String(), "data", c.Broker.DataDir, "version", c.API.Version,
+		"max_connections", c.capacity.connections, "max_requests", c.capacity.requests)
 	started()
 
 	select {
@@ -87,19 +113,6 @@ func serve(ctx context.Context, c Config, listener net.Listener, started func())
 	}
 	c.Logger.Info("stopped")
 	return nil
-}
-
-func newServer(api http.Handler, logger *slog.Logger) *http.Server {
-	var protocols http.Protocols
-	protocols.SetHTTP1(true)
-	protocols.SetUnencryptedHTTP2(true)
-	return &http.Server{
-		Handler:           api,
-		Protocols:         &protocols,
-		ReadHeaderTimeout: readHeaderTimeout,
-		IdleTimeout:       idleTimeout,
-		ErrorLog:          slog.NewLogLogger(logger.Handler(), slog.LevelWarn),
-	}
 }
 
 func within(limit time.Duration, step func(context.Context) error) error {

@@ -23,6 +23,9 @@ func Dev(ctx context.Context, c Config, brokers int) (err error) {
 	if _, err := os.Stat(brokerDir(root, brokers+1)); err == nil {
 		return fmt.Errorf("%s holds more than %d brokers; raise --brokers, or give another --data", root, brokers)
 	}
+	if err := c.prepare(ctx); err != nil {
+		return err
+	}
 	listeners, err := listen(c, brokers)
 	if err != nil {
 		return err
@@ -34,6 +37,7 @@ func Dev(ctx context.Context, c Config, brokers int) (err error) {
 	}
 	defer func() { err = errors.Join(err, etcd.Close()) }()
 	c.Broker.Etcd.Endpoints = etcd.Endpoints()
+	c.capacity = capacityOf(c, brokers)
 
 	group, ctx := errgroup.WithContext(ctx)
 	var starting sync.WaitGroup
@@ -42,7 +46,7 @@ func Dev(ctx context.Context, c Config, brokers int) (err error) {
 		member := c
 		member.Broker.ID, member.Broker.DataDir = i+1, brokerDir(root, i+1)
 		member.Logger = c.Logger.With("broker", i+1)
-		urls = append(urls, localURL(listener))
+		urls = append(urls, c.localURL(listener))
 		starting.Add(1)
 		started := sync.OnceFunc(starting.Done)
 		group.Go(func() error {

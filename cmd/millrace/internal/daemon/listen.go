@@ -13,8 +13,8 @@ func listen(c Config, count int) ([]net.Listener, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--listen takes HOST:PORT: %w", err)
 	}
-	if !addr.IP.IsLoopback() && !c.NoAuth {
-		return nil, fmt.Errorf("--listen %s is beyond loopback, where anyone who can connect could read, write and delete; give --no-auth to accept that", c.Listen)
+	if !addr.IP.IsLoopback() && !c.Access.NoAuth && c.Access.Tokens == "" {
+		return nil, fmt.Errorf("--listen %s is beyond loopback, where anyone who can connect could read, write and delete; give --tokens, or --no-auth to accept that", c.Listen)
 	}
 	everywhere := addr.IP == nil || addr.IP.IsUnspecified()
 	if everywhere && len(c.Broker.Etcd.Endpoints) > 0 && c.Broker.Advertise == "" {
@@ -43,10 +43,13 @@ func closeAll(listeners ...net.Listener) {
 }
 
 // localURL is where this machine reaches a listener.
-func localURL(listener net.Listener) string {
+func (c Config) localURL(listener net.Listener) string {
 	addr := *listener.Addr().(*net.TCPAddr)
 	if addr.IP.IsUnspecified() {
 		addr.IP = net.IPv4(127, 0, 0, 1)
+	}
+	if c.Access.Cert != "" {
+		return "https://" + addr.String()
 	}
 	return "http://" + addr.String()
 }

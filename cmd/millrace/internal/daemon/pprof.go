@@ -28,7 +28,7 @@ func StartProfiler(address string, logger *slog.Logger) (stop func(), err error)
 	routes.HandleFunc("GET /debug/pprof/", pprof.Index)
 	routes.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
 	routes.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
-	server := newServer(byAddressOnly(routes), logger)
+	server := &http.Server{Handler: byAddressOnly(routes), ReadHeaderTimeout: readHeaderTimeout, IdleTimeout: idleTimeout}
 	go func() { _ = server.Serve(listener) }() // the broker does not depend on it
 	logger.Info("profiling", "pprof", "http://"+listener.Addr().String()+"/debug/pprof/")
 	return func() { _ = server.Close() }, nil

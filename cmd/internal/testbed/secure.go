@@ -1,0 +1,107 @@
+package testbed
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/millrace-mq/millrace/handlers/access"
+	"github.com/millrace-mq/millrace/openapi/client"
+)
+
+// Credentials are the files and the secret of a cluster with tokens and TLS.
+type Credentials struct {
+	// Paths of PEM files. The certificate is for 127.0.0.1, as server or client.
+	CA, Cert, Key string
+	// Tokens is the path of a file whose one token, Token, has admin:*.
+	Tokens, Token string
+	// Pool holds CA's certificate.
+	Pool *x509.CertPool
+
+	authority    *x509.Certificate
+	authorityKey *ecdsa.PrivateKey
+}
+
+// NewCredentials makes an authority, a certificate and a token, with files in dir.
+func NewCredentials(ctx context.Context, dir string) (c *Credentials, err error) {
+	c = &Credentials{
+		CA: filepath.Join(dir, "ca.pem"), Cert: filepath.Join(dir, "cert.pem"), Key: filepath.Join(dir, "key.pem"),
+		Tokens: filepath.Join(dir, "tokens.json"), Pool: x509.NewCertPool(),
+	}
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: "testbed"}, IsCA: true, BasicConstraintsValid: true}
+	if c.authority, c.authorityKey, err = c.sign(template, c.CA); err != nil {
+		return nil, err
+	}
+	c.Pool.AddCert(c.authority)
+	var all access.Grant
+	if err := errors.Join(c.Renew(), all.UnmarshalText([]byte("admin:*"))); err != nil {
+		return nil, err
+	}
+	c.Token, err = access.Create(ctx, c.Tokens, access.Token{Name: "testbed", Allow: []access.Grant{all}})
+	return c, err
+}
+
+// Renew replaces Cert and Key.
+func (c *Credentials) Renew() error {
+	_, key, err := c.sign(&x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}, c.Cert)
+	if err != nil {
+		return err
+	}
+	der, err := x509.MarshalPKCS8PrivateKey(key)
+	return errors.Join(err, writePEM(c.Key, "PRIVATE KEY", der))
+}
+
+// sign writes a certificate for a new key. The first one signs itself.
+func (c *Credentials) sign(template *x509.Certificate, path string) (*x509.Certificate, *ecdsa.PrivateKey, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, nil, err
+	}
+	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(24*time.Hour)
+	parent, signer := c.authority, c.authorityKey
+	if parent == nil {
+		parent, signer = template, key
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, parent, key.Public(), signer)
+	if err != nil {
+		return nil, nil, err
+	}
+	certificate, err := x509.ParseCertificate(der)
+	return certificate, key, errors.Join(err, writePEM(path, "CERTIFICATE", der))
+}
+
+func writePEM(path, kind string, der []byte) error {
+	return os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600)
+}
+
+// Flags returns those of "serve" that use the credentials; none for nil.
+func (c *Credentials) Flags() []string {
+	if c == nil {
+		return nil
+	}
+	return []string{"--tokens", c.Tokens, "--tls-cert", c.Cert, "--tls-key", c.Key, "--tls-ca", c.CA}
+}
+
+// Client returns how to call brokers that have the credentials, which may be nil.
+func (c *Credentials) Client(urls ...string) client.Config {
+	if c == nil {
+		return client.Config{URLs: urls}
+	}
+	return client.Config{URLs: urls, Token: c.Token, RootCAs: c.Pool}
+}
+
+func (c *Credentials) url(addr string) string {
+	if c == nil {
+		return "http://" + addr
+	}
+	return "https://" + addr
+}

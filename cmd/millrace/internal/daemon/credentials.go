@@ -1,0 +1,120 @@
+package daemon
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/millrace-mq/millrace/handlers/access"
+)
+
+// Access names the files that guard a broker. Each may be left out.
+type Access struct {
+	// NoAuth allows listening beyond loopback without Tokens.
+	NoAuth bool
+	Tokens string
+	// Cert and Key turn TLS on.
+	Cert, Key string
+	// Authorities vouch for other brokers. Default: the system's.
+	Authorities *x509.CertPool
+}
+
+// credentials are what the files of an Access held when last they were good.
+type credentials struct {
+	Access
+	logger      *slog.Logger
+	keyring     *access.Keyring // nil without tokens
+	certificate atomic.Pointer[tls.Certificate]
+}
+
+// loadCredentials reads the files now and, until ctx ends, at every SIGHUP.
+func loadCredentials(ctx context.Context, a Access, logger *slog.Logger) (_ *credentials, err error) {
+	c := &credentials{Access: a, logger: logger}
+	if a.Tokens == "" && a.Cert == "" {
+		return c, nil
+	}
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP) // for good: it must not end a broker that is stopping
+	if a.Tokens != "" {
+		if c.keyring, err = access.Open(a.Tokens); err != nil {
+			return nil, fmt.Errorf(`--tokens takes a file that "millrace token create" has made: %w`, err)
+		}
+	}
+	if a.Cert != "" {
+		if err := c.loadCertificate(); err != nil {
+			return nil, err
+		}
+	}
+	go func() {
+		for {
+			select {
+			case <-hangUps:
+				c.reload()
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return c, nil
+}
+
+func (c *credentials) loadCertificate() error {
+	pair, err := tls.LoadX509KeyPair(c.Cert, c.Key)
+	if err != nil {
+		return fmt.Errorf("--tls-cert %s with --tls-key %s: %w", c.Cert, c.Key, err)
+	}
+	c.certificate.Store(&pair)
+	return nil
+}
+
+func (c *credentials) reload() {
+	if c.Tokens != "" {
+		if count, err := c.keyring.Reload(); err != nil {
+			c.logger.Error("keeping the old tokens", "error", err)
+		} else {
+			c.logger.Info("reread the tokens", "count", count)
+		}
+	}
+	if c.Cert != "" {
+		if err := c.loadCertificate(); err != nil {
+			c.logger.Error("keeping the old certificate", "error", err)
+		} else {
+			c.logger.Info("reread the certificate", "expires", c.certificate.Load().Leaf.NotAfter)
+		}
+	}
+}
+
+// serverTLS is nil without a certificate.
+func (c *credentials) serverTLS() *tls.Config {
+	if c.Cert == "" {
+		return nil
+	}
+	return &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c.certificate.Load(), nil }}
+}
+
+// checkTrust judges this broker's certificate as another with the same
+// authorities would, having called it at the URL.
+func (c *credentials) checkTrust(advertise string) error {
+	u, err := url.Parse(advertise)
+	if err != nil || c.Cert == "" {
+		return err
+	}
+	pair := c.certificate.Load()
+	options := x509.VerifyOptions{DNSName: u.Hostname(), Roots: c.Authorities, Intermediates: x509.NewCertPool()}
+	for _, der := range pair.Certificate[1:] {
+		intermediate, err := x509.ParseCertificate(der)
+		if err != nil {
+			return err
+		}
+		options.Intermediates.AddCert(intermediate)
+	}
+	_, err = pair.Leaf.Verify(options)
+	return err
+}
