@@ -43,6 +43,7 @@ func generate() error {
 		return err
 	}
 	mend(doc)
+	describeSecurity(doc)
 	if err := doc.Validate(context.Background()); err != nil {
 		return err
 	}
