@@ -28,11 +28,11 @@ type loadedCluster struct {
 const loadTopic = "load"
 
 func startLoadedCluster(t *testing.T) *loadedCluster {
-	return putUnderLoad(t, startBrokers(t, 3))
+	return putUnderLoad(t, startBrokers(t, 3), patience+*etcdOutage)
 }
 
-func putUnderLoad(t *testing.T, cluster *testbed.Cluster) *loadedCluster {
-	c := &loadedCluster{Cluster: cluster, t: t, ctx: within(t, patience+*etcdOutage)}
+func putUnderLoad(t *testing.T, cluster *testbed.Cluster, limit time.Duration) *loadedCluster {
+	c := &loadedCluster{Cluster: cluster, t: t, ctx: within(t, limit)}
 	credentials := c.Broker(1).Credentials
 	c.api = connectWith(t, credentials.Client(c.URLs()...))
 	topic, err := c.api.CreateTopic(c.ctx, loadTopic, openapi.TopicSettings{Partitions: new(3), SegmentBytes: new(int64(256 << 10))})
@@ -129,7 +129,7 @@ func (c *loadedCluster) wantNoRefusals() {
 func TestKillingALeaderLosesNothing(t *testing.T) { startLoadedCluster(t).killLeaders() }
 
 func TestKillingALeaderLosesNothingWithTokensAndTLS(t *testing.T) {
-	putUnderLoad(t, startCluster(t, testbed.Options{Brokers: 3, Credentials: newCredentials(t)})).killLeaders()
+	putUnderLoad(t, startCluster(t, testbed.Options{Brokers: 3, Credentials: newCredentials(t)}), patience).killLeaders()
 }
 
 func (c *loadedCluster) killLeaders() {
