@@ -1,0 +1,152 @@
+package history
+
+import (
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+)
+
+// records yields a written share at the offsets that it was given.
+func (w Write) records() iter.Seq[Record] {
+	return func(yield func(Record) bool) {
+		for i, value := range w.Values {
+			if !yield(Record{w.Offset + int64(i), value}) {
+				return
+			}
+		}
+	}
+}
+
+func (r Replica) String() string { return fmt.Sprintf("the files of broker %d", r.Broker) }
+
+func (r Replica) holds(record Record) bool {
+	return record.Offset >= 0 && record.Offset < int64(len(r.Records)) && r.Records[record.Offset].Value == record.Value
+}
+
+// sightings calls see for every claim that a record is committed.
+func (p *partition) sightings(see func(r Record, witness fmt.Stringer)) {
+	for _, w := range p.written {
+		for record := range w.records() {
+			see(record, w.Call)
+		}
+	}
+	for _, read := range slices.Concat(p.reads, p.deliveries) {
+		for _, record := range read.Records {
+			see(record, read.Call)
+		}
+	}
+	for _, replica := range p.replicas {
+		for offset, stored := range p.committedPart(replica) {
+			see(Record{int64(offset), stored.Value}, replica)
+		}
+	}
+}
+
+func (p *partition) committedPart(r Replica) []Stored {
+	return r.Records[:min(int64(len(r.Records)), p.committed.highest().offset)]
+}
+
+// checkSightings wants all witnesses to tell of one log, made of what was sent
+// and not rejected. A record is rejected if every attempt to write it was.
+func (p *partition) checkSightings() {
+	permitted := map[string]bool{}
+	for _, w := range p.writes {
+		for _, value := range w.Values {
+			permitted[value] = permitted[value] || w.Outcome != Rejected
+		}
+	}
+	values := map[int64]string{}
+	p.sightings(func(r Record, witness fmt.Stringer) {
+		if ok, sent := permitted[r.Value]; !sent {
+			p.report(Phantom, "%q is at offset %d for %s", r.Value, r.Offset, witness)
+		} else if !ok {
+			p.report(RejectedRead, "%q is at offset %d for %s", r.Value, r.Offset, witness)
+		}
+		if first := remember(values, r.Offset, r.Value); first != r.Value {
+			p.report(Conflict, "offset %d holds %q, but %q for %s", r.Offset, first, r.Value, witness)
+		}
+		if first := remember(p.offsets, r.Value, r.Offset); first != r.Offset {
+			p.report(Duplicate, "%q is at offset %d, and at %d for %s", r.Value, first, r.Offset, witness)
+		}
+	})
+}
+
+// remember returns the first value that was given for the key.
+func remember[K comparable, V any](m map[K]V, key K, value V) V {
+	if _, known := m[key]; !known {
+		m[key] = value
+	}
+	return m[key]
+}
+
+// checkAcknowledged wants each acknowledged record on disk, and in the hands
+// of every reader and of the group.
+func (p *partition) checkAcknowledged() {
+	const group = "the group"
+	seen := map[string]map[Record]bool{group: {}}
+	for _, read := range p.judge.Reads { // a reader that never got this partition counts too
+		remember(seen, read.Client, map[Record]bool{})
+	}
+	note := func(reader string, read Read) {
+		for _, record := range read.Records {
+			seen[reader][record] = true
+		}
+	}
+	for _, read := range p.reads {
+		note(read.Client, read)
+	}
+	for _, delivery := range p.deliveries {
+		note(group, delivery)
+	}
+	readers := slices.Sorted(maps.Keys(seen))
+	for _, w := range p.written {
+		for record := range w.records() {
+			if !slices.ContainsFunc(p.replicas, func(r Replica) bool { return r.holds(record) }) {
+				p.report(Lost, "%q was acknowledged at offset %d to %s", record.Value, record.Offset, w.Call)
+			}
+			if i := slices.IndexFunc(readers, func(reader string) bool { return !seen[reader][record] }); i >= 0 {
+				p.report(Unseen, "%s never got %q at offset %d", readers[i], record.Value, record.Offset)
+			}
+		}
+	}
+}
+
+// checkOrder wants a share whole and in one piece, and after all that its
+// producer had had acknowledged before. A request whose outcome stayed unknown
+// may be overtaken.
+func (p *partition) checkOrder() {
+	acknowledged := map[string]Write{} // by producer, the latest
+	for _, w := range slices.SortedStableFunc(slices.Values(p.writes), func(a, b Write) int { return a.Request - b.Request }) {
+		first, stored := p.offsets[w.Values[0]]
+		for i, value := range w.Values {
+			if offset, ok := p.offsets[value]; ok != stored || (ok && offset != first+int64(i)) {
+				p.report(Reordered, "the share %q of %s is not stored as one", w.Values, w.Call)
+				break
+			}
+		}
+		if before, ok := acknowledged[w.Client]; ok && stored && before.Request < w.Request && first < before.Offset {
+			p.report(Reordered, "%q is at offset %d, but was sent after %q was acknowledged at %d", w.Values[0], first, before.Values[0], before.Offset)
+		}
+		if w.Outcome == Written {
+			acknowledged[w.Client] = w
+		}
+	}
+}
+
+// checkReplicas wants every replica to hold all committed batches, byte for byte.
+func (p *partition) checkReplicas() {
+	end := p.committed.highest().offset
+	for _, replica := range p.replicas {
+		own, other := p.committedPart(replica), p.committedPart(p.replicas[0])
+		if int64(len(own)) < end {
+			p.report(ReplicasDiffer, "%s hold %d of %d committed records. %s", replica, len(own), end, replica.Flaw)
+		}
+		for offset := range min(len(own), len(other)) {
+			if own[offset] != other[offset] {
+				p.report(ReplicasDiffer, "at offset %d %s hold %v, and %s %v", offset, replica, own[offset], p.replicas[0], other[offset])
+				break
+			}
+		}
+	}
+}

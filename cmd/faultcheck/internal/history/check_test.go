@@ -1,0 +1,141 @@
+package history
+
+import (
+	"slices"
+	"testing"
+	"time"
+)
+
+func at(client string, second time.Duration) Call {
+	return Call{Client: client, Broker: 1, Sent: second * time.Second, Done: second*time.Second + time.Millisecond}
+}
+
+func records(from int64, values ...string) []Record {
+	return slices.Collect(Write{Offset: from, Values: values}.records())
+}
+
+// sound is a history with nothing wrong: "a" and "b" are acknowledged on a
+// retry, "x" is rejected, "c" is stored although its reply was lost, "y" is
+// not, and "d" comes after healing.
+func sound() *History {
+	h := &History{
+		Partitions: 1,
+		Healed:     20 * time.Second,
+		Writes: []Write{
+			{Call: at("keyed", 1), Key: "k0", Values: []string{"a", "b"}, Outcome: Unknown},
+			{Call: at("keyed", 2), Key: "k0", Values: []string{"a", "b"}, Outcome: Written},
+			{Call: at("keyless", 3), Values: []string{"x"}, Outcome: Rejected},
+			{Call: at("keyless", 4), Request: 1, Values: []string{"c"}, Outcome: Unknown},
+			{Call: at("keyless", 5), Request: 2, Values: []string{"y"}, Outcome: Unknown},
+			{Call: at("keyed", 21), Request: 1, Key: "k1", Values: []string{"d"}, Outcome: Written, Offset: 3},
+		},
+		Reads: []Read{
+			{Call: at("reader", 6), Records: records(0, "a", "b")},
+			{Call: at("reader", 22), From: 2, Records: records(2, "c", "d")},
+		},
+		Ends: []End{{Call: at("reader", 6), Offset: 3}, {Call: at("reader", 22), Offset: 4}},
+		Deliveries: []Read{
+			{Call: at("member0", 7), Records: records(0, "a", "b")},
+			{Call: at("member1", 23), Records: records(2, "c", "d")},
+		},
+		Commits: []Commit{{Call: at("member0", 8), Next: 2, Confirmed: true}},
+	}
+	onDisk(h, "a", "b", "c", "d")
+	return h
+}
+
+// onDisk gives all three replicas the values.
+func onDisk(h *History, values ...string) {
+	h.Replicas = []Replica{{Broker: 1}, {Broker: 2}, {Broker: 3}}
+	for i := range h.Replicas {
+		for _, value := range values {
+			h.Replicas[i].Records = append(h.Replicas[i].Records, Stored{Value: value})
+		}
+	}
+}
+
+// relog makes the files, the reader and the group agree on what follows "a" and "b".
+func relog(h *History, tail ...string) {
+	onDisk(h, append([]string{"a", "b"}, tail...)...)
+	h.Reads[1].Records, h.Deliveries[1].Records = records(2, tail...), records(2, tail...)
+	h.Ends[1].Offset = int64(2 + len(tail))
+}
+
+func TestCheck(t *testing.T) {
+	for _, c := range []struct {
+		name   string
+		change func(*History)
+		want   []Kind
+	}{
+		{"nothing is wrong", func(*History) {}, nil},
+		{"an unknown write overtaken by its producer's next", func(h *History) {
+			h.Writes[5].Client, h.Writes[5].Request = "keyless", 3
+			relog(h, "c", "d", "y")
+		}, nil},
+		{"a retry rejected after an unknown attempt", func(h *History) {
+			h.Writes = append(h.Writes, Write{Call: at("keyless", 9), Request: 1, Values: []string{"c"}, Outcome: Rejected})
+		}, nil},
+		{"an uncommitted tail on one replica", func(h *History) { h.Replicas[1].Records = append(h.Replicas[1].Records, Stored{Value: "y"}) }, nil},
+		{"a lower end from a call that overlaps", func(h *History) { h.Ends = append(h.Ends, End{Call: at("other", 21), Offset: 3}) }, nil},
+		{"records delivered again after a lost ack", func(h *History) {
+			h.Commits = append(h.Commits, Commit{Call: at("member1", 24), Next: 4})
+			h.Deliveries = append(h.Deliveries, Read{Call: at("member0", 25), Records: records(2, "c")})
+		}, nil},
+
+		{"an acknowledged record is on no disk", func(h *History) { onDisk(h, "a", "b", "c") }, []Kind{Lost, ReplicasDiffer}},
+		{"an acknowledged record is overwritten", func(h *History) { relog(h, "c", "y") }, []Kind{Conflict, Lost, Unseen}},
+		{"a reader never gets an acknowledged record", func(h *History) { h.Reads[1].Records = records(2, "c") }, []Kind{Unseen}},
+		{"the group never gets one", func(h *History) { h.Deliveries = h.Deliveries[:1] }, []Kind{Unseen}},
+		{"a retry under a key is stored again", func(h *History) { relog(h, "c", "d", "a", "b") }, []Kind{Duplicate}},
+		{"a retry under a key gets other offsets", func(h *History) {
+			h.Writes = append(h.Writes, Write{Call: at("keyed", 24), Request: 1, Key: "k1", Values: []string{"d"}, Outcome: Written, Offset: 4})
+			relog(h, "c", "d", "d")
+		}, []Kind{Duplicate}},
+		{"a write that was sent once is stored twice", func(h *History) { relog(h, "c", "d", "c") }, []Kind{Duplicate}},
+		{"two values are read at one offset", func(h *History) { h.Reads[1].Records[0].Value = "y" }, []Kind{Conflict}},
+		{"a rejected record is read", func(h *History) { relog(h, "x", "d") }, []Kind{RejectedRead}},
+		{"a record comes from nowhere", func(h *History) { relog(h, "?", "d") }, []Kind{Phantom}},
+		{"a record comes before one acknowledged earlier", func(h *History) { h.Writes[3].Client, h.Writes[3].Request = "keyed", 2 }, []Kind{Reordered}},
+		{"a share is stored backwards", func(h *History) { h.Writes[3].Values = []string{"e", "c"}; relog(h, "c", "d", "e") }, []Kind{Reordered}},
+		{"a share is stored in part", func(h *History) { h.Writes[3].Values = []string{"c", "e"} }, []Kind{Reordered}},
+		{"a reader skips", func(h *History) { h.Reads[1].Records = records(3, "d") }, []Kind{ReaderSkip}},
+		{"the group skips", func(h *History) { h.Deliveries[1].Records = records(3, "d") }, []Kind{GroupSkip}},
+		{"the group skips within a reply", func(h *History) {
+			h.Deliveries[0].Records = append(h.Deliveries[0].Records, Record{3, "d"})
+			h.Deliveries[0].Done = time.Minute
+		}, []Kind{GroupSkip}},
+		{"the group passes what it has not acknowledged", func(h *History) { h.Commits[0].Next = 1 }, []Kind{GroupSkip}},
+		{"the group forgets a commit", func(h *History) { h.Deliveries[1].Records = records(1, "b", "c", "d") }, []Kind{GroupRewind}},
+		{"the end goes back", func(h *History) { h.Ends = append(h.Ends, End{Call: at("other", 7), Offset: 2}) }, []Kind{EndWentBack}},
+		{"the end is below an acknowledgement", func(h *History) { h.Ends[1].Offset = 3 }, []Kind{EndWentBack}},
+		{"a replica is short", func(h *History) { h.Replicas[2].Records = h.Replicas[2].Records[:1] }, []Kind{ReplicasDiffer}},
+		{"a replica has another value", func(h *History) { h.Replicas[2].Records[2].Value = "y" }, []Kind{Conflict, ReplicasDiffer}},
+		{"a replica has other bytes", func(h *History) { h.Replicas[2].Records[2].Checksum++ }, []Kind{ReplicasDiffer}},
+		{"no write succeeds after healing", func(h *History) { h.Healed = time.Minute }, []Kind{NoProgress}},
+		{"recovery stalls", func(h *History) { h.Stalls = []string{"broker 2 is not in sync"} }, []Kind{NoProgress}},
+		{"a broker exits", func(h *History) { h.Crashes = []string{"broker2"} }, []Kind{Crash}},
+		{"the group never commits", func(h *History) { h.Commits[0].Confirmed = false }, []Kind{Vacuous}},
+		{"nothing happens", func(h *History) { *h = History{Partitions: 1} }, []Kind{NoProgress, Vacuous}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			h := sound()
+			c.change(h)
+			var got []Kind
+			anomalies := Check(h)
+			for _, a := range anomalies {
+				got = append(got, a.Kind)
+			}
+			if !slices.Equal(got, c.want) {
+				t.Errorf("got %v, want the kinds %v", anomalies, c.want)
+			}
+		})
+	}
+}
+
+func TestCountsAddUp(t *testing.T) {
+	counts := sound().Counts()
+	counts.Add(counts)
+	if want := (Counts{Acknowledged: 6, Rejected: 2, Unknown: 8, Read: 8, Delivered: 8, Commits: 2}); counts != want {
+		t.Errorf("got %v, want %v", counts, want)
+	}
+}

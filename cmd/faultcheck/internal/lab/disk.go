@@ -1,0 +1,140 @@
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	diskSize     = "64M"
+	blockBytes   = 4096
+	reserveBytes = 1 << 20
+
+	// EXT4_IOC_SHUTDOWN and EXT4_GOING_FLAGS_NOLOGFLUSH.
+	shutdownRequest = 0x8004587d
+	noLogFlush      = 2
+)
+
+func mountMemory(dir string) error {
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	return run("", "mount", "-t", "tmpfs", "scratch", dir)
+}
+
+// disk is an ext4 file system on a loop device, which goes when it is unmounted.
+type disk struct{ mountPoint string }
+
+func (d *disk) image() string  { return d.mountPoint + ".img" }
+func (d *disk) data() string   { return filepath.Join(d.mountPoint, "data") }
+func (d *disk) filler() string { return filepath.Join(d.mountPoint, "filler") }
+
+// format mounts a new, empty file system.
+func (d *disk) format() error {
+	err := errors.Join(os.MkdirAll(d.mountPoint, 0o700), os.RemoveAll(d.image()),
+		run("", "mkfs.ext4", "-q", "-m", "0", "-b", fmt.Sprint(blockBytes), d.image(), diskSize))
+	if err != nil {
+		return err
+	}
+	return d.mount()
+}
+
+// mount leaves it to fsync alone to commit the journal.
+func (d *disk) mount() error {
+	return run("", "mount", "-o", "loop,commit=600", d.image(), d.mountPoint)
+}
+func (d *disk) unmount() error { return run("", "umount", d.mountPoint) }
+
+// wipe replaces a disk that is not in use.
+func (d *disk) wipe() error {
+	if err := d.unmount(); err != nil {
+		return err
+	}
+	return d.format()
+}
+
+// cutPower drops all that has not been synced from a disk that is not in use.
+func (d *disk) cutPower() error {
+	root, err := os.Open(d.mountPoint)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(unix.IoctlSetPointerInt(int(root.Fd()), shutdownRequest, noLogFlush), root.Close()); err != nil {
+		return fmt.Errorf("shutting down %s: %w", d.mountPoint, err)
+	}
+	if err := d.unmount(); err != nil {
+		return err
+	}
+	return d.mount()
+}
+
+// fill takes every free block.
+func (d *disk) fill() error {
+	f, err := os.OpenFile(d.filler(), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	zeros := make([]byte, 1<<20)
+	for len(zeros) >= blockBytes {
+		if _, err := f.Write(zeros); errors.Is(err, syscall.ENOSPC) {
+			zeros = zeros[:len(zeros)/2]
+		} else if err != nil {
+			return errors.Join(err, f.Close())
+		}
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
+func (d *disk) free() error { return os.RemoveAll(d.filler()) }
+
+// damage durably changes a segment of a disk that is not in use, and says where.
+// Half of the time that is a partition's last, where damage is the hardest to
+// tell from a torn write.
+func (d *disk) damage(seed uint64, change func(content []byte, position int) []byte) (where string, err error) {
+	dice := rand.New(rand.NewPCG(seed, 0))
+	segments, err := filepath.Glob(filepath.Join(d.data(), "*", "*.log"))
+	if err != nil {
+		return "", err
+	}
+	segments = slices.DeleteFunc(segments, func(path string) bool {
+		info, err := os.Stat(path)
+		return err != nil || info.Size() == 0
+	})
+	if len(segments) == 0 {
+		return "", fmt.Errorf("%s has no records to damage", d.data())
+	}
+	i := dice.IntN(len(segments))
+	for last := dice.IntN(2) == 0; last && i+1 < len(segments) && filepath.Dir(segments[i+1]) == filepath.Dir(segments[i]); {
+		i++
+	}
+	content, err := os.ReadFile(segments[i])
+	if err != nil {
+		return "", err
+	}
+	position := dice.IntN(len(content))
+	where = fmt.Sprintf("byte %d of %d in %s", position, len(content), segments[i])
+	return where, rewrite(segments[i], change(content, position))
+}
+
+func flipBit(content []byte, position int) []byte {
+	content[position] ^= 1 << (position % 8)
+	return content
+}
+
+func cutShort(content []byte, position int) []byte { return content[:position] }
+
+func rewrite(path string, content []byte) error {
+	f, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(content)
+	return errors.Join(err, f.Sync(), f.Close())
+}

@@ -1,0 +1,87 @@
+package workload
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/history"
+)
+
+// Flowing returns nil if, in calls made since a time, every producer has had a
+// write acknowledged, as has every partition, and the group has committed.
+func (w *Workload) Flowing(since time.Duration) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	producers, partitions, committed := map[string]bool{}, map[int]bool{}, false
+	for _, write := range w.history.Writes {
+		if write.Sent > since && write.Outcome == history.Written {
+			producers[write.Client], partitions[write.Partition] = true, true
+		}
+	}
+	for _, commit := range w.history.Commits {
+		committed = committed || (commit.Sent > since && commit.Confirmed)
+	}
+	if len(producers) < 2*producersOfEachKind || len(partitions) < Partitions || !committed {
+		return fmt.Errorf("writes succeed for the producers %v and the partitions %v; the group commits: %t", producers, partitions, committed)
+	}
+	return nil
+}
+
+// Drain lets the producers finish the requests in hand, and then starts one
+// more reader, from the beginning.
+func (w *Workload) Drain(ctx context.Context) error {
+	w.stopProducing()
+	finished := make(chan struct{})
+	go func() {
+		w.producers.Wait()
+		close(finished)
+	}()
+	select {
+	case <-finished:
+		w.startReader(w.running, "late", (*actor).readByCursor)
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("a producer's last request is not acknowledged: %w", ctx.Err())
+	}
+}
+
+// Acknowledged returns, by partition, the offset after the last acknowledged record.
+func (w *Workload) Acknowledged() (ends [Partitions]int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, write := range w.history.Writes {
+		if write.Outcome == history.Written {
+			ends[write.Partition] = max(ends[write.Partition], write.Offset+int64(len(write.Values)))
+		}
+	}
+	return ends
+}
+
+// CaughtUp returns nil if every reader and the group have got past all that
+// is acknowledged.
+func (w *Workload) CaughtUp() error {
+	ends := w.Acknowledged()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	type place struct {
+		reader    string
+		partition int
+	}
+	reached := map[place]int64{}
+	advance := func(at place, read history.Read) { reached[at] = max(reached[at], end(read)) }
+	for _, read := range w.history.Reads {
+		advance(place{read.Client, read.Partition}, read)
+	}
+	for _, delivery := range w.history.Deliveries {
+		advance(place{groupName, delivery.Partition}, delivery)
+	}
+	for _, reader := range append([]string{groupName}, w.readers...) {
+		for partition, want := range ends {
+			if got := reached[place{reader, partition}]; got < want {
+				return fmt.Errorf("%s is at offset %d of %d in partition %d", reader, got, want, partition)
+			}
+		}
+	}
+	return nil
+}

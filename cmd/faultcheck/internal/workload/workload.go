@@ -1,0 +1,171 @@
+// Package workload is the clients of a run: producers, readers and the members
+// of a group. Each call is a single attempt through a random broker, and goes
+// into the history with its times.
+package workload
+
+import (
+	"context"
+	"fmt"
+	"hash/crc32"
+	"math/rand/v2"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/history"
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/client"
+)
+
+// The topic, which has a replica of each partition on every broker.
+const (
+	Topic      = "faults"
+	Partitions = 3
+)
+
+const (
+	segmentBytes = 8 << 10
+	// callTimeout is short, so that clients get on to the brokers that work
+	// while a fault lasts.
+	callTimeout = 1500 * time.Millisecond
+
+	producersOfEachKind = 3
+	members             = 3
+)
+
+// Workload is a set of running clients. One goroutine drives it.
+type Workload struct {
+	// keyed and keyless have a client for each broker.
+	keyed, keyless []*client.Client
+	seed           uint64
+	interval       time.Duration
+
+	visitor            *actor // makes the driver's own reads, in the first reader's name
+	readers            []string
+	clients, producers sync.WaitGroup
+	running            context.Context
+	stop               context.CancelFunc
+	producing          context.Context
+	stopProducing      context.CancelFunc
+
+	mu      sync.Mutex
+	history *history.History
+}
+
+// Start creates the topic and starts the clients. Each rests for about
+// interval between calls, or twice that if they are long polls.
+func Start(ctx context.Context, urls []string, seed uint64, interval time.Duration) (*Workload, error) {
+	w := &Workload{
+		seed: seed, interval: interval,
+		history: &history.History{Began: time.Now(), Partitions: Partitions},
+	}
+	transport := &http.Transport{MaxIdleConnsPerHost: 16}
+	var err error
+	if w.keyed, err = connect(urls, transport); err != nil {
+		return nil, err
+	}
+	if w.keyless, err = connect(urls, withoutKey{transport}); err != nil {
+		return nil, err
+	}
+	settings := openapi.TopicSettings{Partitions: new(Partitions), Replicas: new(len(urls)), SegmentBytes: new(int64(segmentBytes))}
+	if _, err := w.keyed[0].CreateTopic(ctx, Topic, settings); err != nil {
+		return nil, fmt.Errorf("creating the topic: %w", err)
+	}
+	w.running, w.stop = context.WithCancel(ctx)
+	w.producing, w.stopProducing = context.WithCancel(w.running)
+	w.startClients(w.running)
+	return w, nil
+}
+
+func (w *Workload) startClients(ctx context.Context) {
+	for i := range producersOfEachKind {
+		keyed, keyless := w.newActor(fmt.Sprint("keyed", i)), w.newActor(fmt.Sprint("keyless", i))
+		w.producers.Go(func() { keyed.produce(ctx, true) })
+		w.producers.Go(func() { keyless.produce(ctx, false) })
+	}
+	w.startReader(ctx, "offsets0", (*actor).readByOffset)
+	w.startReader(ctx, "offsets1", (*actor).readByOffset)
+	w.startReader(ctx, "cursor", (*actor).readByCursor)
+	w.visitor = w.newActor(w.readers[0])
+	for i := range members {
+		member := w.newActor(fmt.Sprint("member", i))
+		w.clients.Go(func() { member.consume(ctx) })
+	}
+}
+
+func (w *Workload) startReader(ctx context.Context, name string, read func(*actor, context.Context)) {
+	reader := w.newActor(name)
+	w.readers = append(w.readers, name)
+	w.clients.Go(func() { read(reader, ctx) })
+}
+
+func (w *Workload) newActor(name string) *actor {
+	return &actor{Workload: w, name: name, dice: rand.New(rand.NewPCG(w.seed, uint64(crc32.ChecksumIEEE([]byte(name)))))}
+}
+
+func connect(urls []string, transport http.RoundTripper) ([]*client.Client, error) {
+	clients := make([]*client.Client, len(urls))
+	for i, url := range urls {
+		var err error
+		config := client.Config{URLs: []string{url}, RetryFor: -1, HTTPClient: &http.Client{Transport: transport, Timeout: callTimeout}}
+		if clients[i], err = client.New(config); err != nil {
+			return nil, err
+		}
+	}
+	return clients, nil
+}
+
+// withoutKey takes away the idempotency key that the client gives every produce.
+type withoutKey struct{ http.RoundTripper }
+
+func (t withoutKey) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	req.Header.Del("Idempotency-Key")
+	return t.RoundTripper.RoundTrip(req)
+}
+
+// Broker returns a client that makes single attempts at one broker, and records nothing.
+func (w *Workload) Broker(id int) *client.Client { return w.keyed[id-1] }
+
+// Now is the time on the history's clock.
+func (w *Workload) Now() time.Duration { return time.Since(w.history.Began) }
+
+// Stop ends the clients, and returns what they have recorded.
+func (w *Workload) Stop() *history.History {
+	w.stop()
+	w.producers.Wait()
+	w.clients.Wait()
+	return w.history
+}
+
+func (w *Workload) record(change func(*history.History)) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	change(w.history)
+}
+
+// actor is one client, on one goroutine.
+type actor struct {
+	*Workload
+	name string
+	dice *rand.Rand
+}
+
+// call makes and times a request to a random broker.
+func (a *actor) call(clients []*client.Client, request func(*client.Client)) history.Call {
+	broker := a.dice.IntN(len(clients))
+	sent := a.Now()
+	request(clients[broker])
+	return history.Call{Client: a.name, Broker: broker + 1, Sent: sent, Done: a.Now()}
+}
+
+// rest waits for about so long, and reports false once ctx has ended.
+func (a *actor) rest(ctx context.Context, about time.Duration) bool {
+	select {
+	case <-time.After(time.Duration(a.dice.Int64N(int64(2 * about)))):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+func (a *actor) oneIn(n int) bool { return a.dice.IntN(n) == 0 }

@@ -1,0 +1,176 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/history"
+	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/lab"
+	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/schedule"
+	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/workload"
+)
+
+const startTimeout = time.Minute
+
+// verdict is what a run tells the campaign.
+type verdict struct {
+	Injected  []schedule.Kind
+	Counts    history.Counts
+	Anomalies []history.Anomaly
+	// Recovery is the longest that any stage of recovery took.
+	Recovery time.Duration
+}
+
+// run is one cluster, its clients and its schedule.
+type run struct {
+	options
+	verdict
+	lab     *lab.Lab
+	load    *workload.Workload
+	journal *log.Logger
+}
+
+// timeLimit is more than a run can take, even if it uses all its patience.
+func (o *options) timeLimit() time.Duration {
+	const faultLimit, finalStages = 15 * time.Second, 6
+	return 2*startTimeout + time.Duration(o.Faults)*(faultLimit+o.Patience) + finalStages*o.Patience
+}
+
+// serveRun is the process of one run. It leaves the cleaning up to the kernel.
+func serveRun(in io.Reader, out io.Writer) error {
+	r := &run{}
+	if err := json.NewDecoder(in).Decode(&r.options); err != nil {
+		return fmt.Errorf("reading a run's options: %w", err)
+	}
+	if err := r.start(); err != nil {
+		return err
+	}
+	healed, err := r.exercise()
+	stall, stalled := errors.AsType[*stallError](err)
+	if err != nil && !stalled {
+		return err
+	}
+	h := r.load.Stop()
+	if h.Healed = healed; stalled {
+		h.Stalls = append(h.Stalls, stall.Error())
+	}
+	if err := r.judge(h); err != nil {
+		return err
+	}
+	return json.NewEncoder(out).Encode(r.verdict)
+}
+
+func (r *run) start() (err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
+	defer cancel()
+	if r.lab, err = lab.Start(ctx, r.Dir, r.Millrace, r.Etcd); err != nil {
+		return err
+	}
+	if err := r.save("schedule.json", r.schedule()); err != nil {
+		return err
+	}
+	journal, err := os.Create(filepath.Join(r.Dir, "faults.log"))
+	if err != nil {
+		return err
+	}
+	r.journal = log.New(journal, "", log.Ltime|log.Lmicroseconds)
+	r.load, err = workload.Start(context.Background(), r.lab.URLs(), r.Seed, r.Interval)
+	return err
+}
+
+// note writes a line with both the brokers' clock and the history's.
+func (r *run) note(format string, args ...any) {
+	r.journal.Printf("(%.3f s) %s", r.load.Now().Seconds(), fmt.Sprintf(format, args...))
+}
+
+// exercise plays the schedule and drains the cluster. It returns when the last
+// fault ended, and gives up at the first stall.
+func (r *run) exercise() (healed time.Duration, err error) {
+	if err := r.awaitService(); err != nil {
+		return r.load.Now(), err
+	}
+	for _, round := range r.schedule() {
+		if err := r.play(round); err != nil {
+			return 0, err
+		}
+		healed = r.load.Now()
+		if fault, ok := round.Destruction(); ok {
+			if err := r.awaitRepair(fault.Broker); err != nil {
+				return healed, err
+			}
+		}
+	}
+	return healed, r.drain()
+}
+
+func (r *run) play(round schedule.Round) error {
+	time.Sleep(round.Rest)
+	var elapsed time.Duration
+	for _, step := range round.Steps() {
+		// Time lost on one step does not shorten the faults that follow.
+		time.Sleep(step.At - elapsed)
+		elapsed = step.At
+		if err := r.take(step); err != nil {
+			return fmt.Errorf("%s: %w", step.Fault, err)
+		}
+	}
+	return nil
+}
+
+func (r *run) take(step schedule.Step) error {
+	if step.Heal {
+		r.note("heal %s", step.Fault)
+		return r.lab.Heal(step.Fault)
+	}
+	r.note("inject %s", step.Fault)
+	r.Injected = append(r.Injected, step.Fault.Kind)
+	where, err := r.lab.Inject(step.Fault)
+	if where != "" {
+		r.note("damaged %s", where)
+	}
+	return err
+}
+
+// judge stops the cluster, completes the history from its disks, and checks it.
+func (r *run) judge(h *history.History) (err error) {
+	if h.Crashes, err = r.lab.Stop(); err != nil {
+		return err
+	}
+	h.Replicas = r.replicas()
+	r.Counts, r.Anomalies = h.Counts(), history.Check(h)
+	if len(r.Anomalies) == 0 {
+		return nil
+	}
+	return errors.Join(r.save("history.json", h), r.lab.KeepData())
+}
+
+// replicas reads what the brokers' files hold now.
+func (r *run) replicas() (all []history.Replica) {
+	for broker := 1; broker <= schedule.Members; broker++ {
+		for partition := range workload.Partitions {
+			folder := filepath.Join(r.lab.DataDir(broker), fmt.Sprintf("%s-%d", workload.Topic, partition))
+			records, flaw := history.ReadLog(os.DirFS(folder))
+			replica := history.Replica{Broker: broker, Partition: partition, Records: records}
+			if flaw != nil {
+				replica.Flaw = flaw.Error()
+			}
+			all = append(all, replica)
+		}
+	}
+	return all
+}
+
+func (r *run) save(name string, document any) error {
+	text, err := json.MarshalIndent(document, "", "\t")
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(r.Dir, name), text, 0o600)
+}
