@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"github.com/millrace-mq/millrace/store"
 )
 
 // BenchmarkReplicate produces through the leader of a partition on three
@@ -18,14 +20,16 @@ func BenchmarkReplicate(b *testing.B) {
 			r := startRig(b, 3, slog.DiscardHandler)
 			topic := r.create("orders", 1, 3)
 			r.awaitISR(1, topic, 1, 2, 3)
-			leader, batch := r.nodes[1], slices.Repeat([]string{strings.Repeat("x", 100)}, c.records)
+			leader, batch := r.nodes[1], share(0, "", slices.Repeat([]string{strings.Repeat("x", 100)}, c.records)...).Batch
 			var sent atomic.Int64
 			var writers sync.WaitGroup
 			b.ReportAllocs()
 			b.ResetTimer()
 			for range c.writers {
 				writers.Go(func() {
-					for shares := []Share{share(0, "", batch...)}; sent.Add(1) <= int64(b.N); {
+					shares := []Share{{Batch: slices.Clone(batch), ExpectedOffset: store.AnyOffset}}
+					for sent.Add(1) <= int64(b.N) {
+						copy(shares[0].Batch, batch) // Produce stamps a retry key on it, and would store it only once
 						if err := leader.Produce(b.Context(), topic, shares)[0].Err; err != nil {
 							b.Error(err)
 							return
