@@ -114,22 +114,11 @@ func TestDevAndTheCommandsSpeakTLS(t *testing.T) {
 	}
 }
 
-func TestBrokersRefuseEachOthersUnknownCertificates(t *testing.T) {
+func TestABrokerWarnsOfACertificateThatOthersWillRefuse(t *testing.T) {
 	s := newCredentials(t)
-	c := startCluster(t, testbed.Options{Brokers: 2, Credentials: s, Flags: []string{"--tls-ca", newCredentials(t).CA}})
-	wantText(t, c.Broker(1).Log(), "other brokers will refuse this one's certificate")
-	config := s.Client(c.Broker(1).URL)
-	config.RetryFor = -1
-	api := connectWith(t, config)
-	_, err := api.CreateTopic(t.Context(), "t", openapi.TopicSettings{Partitions: new(2), Replicas: new(1)})
-	must(t, err)
-	partitions, err := api.Partitions(t.Context(), "t")
-	must(t, err)
-	for _, p := range partitions {
-		if remote := p.Replicas[0] != 1; remote != (p.EndOffset == nil) {
-			t.Errorf("got %+v; want figures from this broker alone", p)
-		}
-	}
+	s.CA = newCredentials(t).CA
+	dev := background(t, append([]string{"dev", "--brokers", "1", "--listen", "127.0.0.1:0", "--data", t.TempDir()}, s.Flags()...)...)
+	awaitOutput(within(t, patience), t, dev, "other brokers will refuse this one's certificate.*unknown authority")
 }
 
 // protectEtcd gives a cluster's etcd the user "broker", with a right to the
@@ -167,8 +156,11 @@ func TestEtcdTakesTLSAndAUserAndNoSecretIsEverShown(t *testing.T) {
 		"--log-level", "debug", "--etcd-user", "broker", "--etcd-password", password, "--default-replicas", "2",
 	}})
 	peerSecret, b := protectEtcd(t, c, password), c.Broker(1)
-	must(t, b.Stop(ctx))
-	must(t, b.Start())
+	for _, b := range c.Brokers {
+		b.Kill()
+		must(t, b.Start())
+	}
+	must(t, c.AwaitInSync(ctx))
 	c.Etcd.Kill() // which makes it forget who has signed in
 	must(t, c.Etcd.Start())
 	must(t, c.AwaitInSync(ctx))

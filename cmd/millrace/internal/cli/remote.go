@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"crypto/tls"
 	"net/http"
 	"os"
 	"time"
@@ -27,7 +28,8 @@ type remote struct {
 func (r *remote) AfterApply() (err error) {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = maxConnections, maxConnections
-	r.client, err = client.New(client.Config{URLs: r.URL, Token: r.Token, RootCAs: r.TLSCA.pool, RetryFor: time.Duration(r.RetryFor), HTTPClient: &http.Client{Transport: transport}})
+	transport.TLSClientConfig = &tls.Config{RootCAs: r.TLSCA.pool}
+	r.client, err = client.New(client.Config{URLs: r.URL, Token: r.Token, RetryFor: time.Duration(r.RetryFor), HTTPClient: &http.Client{Transport: transport}})
 	return err
 }
 
