@@ -1,0 +1,100 @@
+// Package proc runs servers on loopback, and reads what they use from Linux's
+// /proc. No server outlives its context or the benchmark.
+package proc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+)
+
+const startTimeout = 2 * time.Minute
+
+// Process is a server that has been started.
+type Process struct {
+	cmd     *exec.Cmd
+	logPath string
+	exited  chan struct{}
+}
+
+// Start runs a command, with its output in the file at logPath.
+func Start(ctx context.Context, logPath string, command ...string) (*Process, error) {
+	log, err := os.Create(logPath)
+	if err != nil {
+		return nil, err
+	}
+	defer log.Close() //nolint:errcheck // only the child writes to it
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
+	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Env = []string{} // no MILLRACE_, ETCD_ or GO variable may change a default
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	p := &Process{cmd: cmd, logPath: logPath, exited: make(chan struct{})}
+	go func() {
+		_ = cmd.Wait() // the outcome stays in cmd.ProcessState
+		close(p.exited)
+	}()
+	return p, nil
+}
+
+// Await calls check until it passes, and gives up at once if the process ends.
+func (p *Process) Await(check func() error) error {
+	deadline := time.After(startTimeout)
+	for {
+		err := check()
+		if err == nil {
+			return nil
+		}
+		select {
+		case <-p.exited:
+			return p.failure(p.cmd.ProcessState.String())
+		case <-deadline:
+			return p.failure("not ready: " + err.Error())
+		case <-time.After(2 * time.Millisecond):
+		}
+	}
+}
+
+// Stop asks for a clean exit, and waits for it.
+func (p *Process) Stop() error {
+	if err := p.cmd.Process.Signal(syscall.SIGTERM); err != nil {
+		return p.failure(err.Error())
+	}
+	if <-p.exited; !p.cmd.ProcessState.Success() {
+		return p.failure(p.cmd.ProcessState.String())
+	}
+	return nil
+}
+
+// Kill returns once the process is gone.
+func (p *Process) Kill() {
+	_ = p.cmd.Process.Kill() // it may be gone already
+	<-p.exited
+}
+
+func (p *Process) failure(cause string) error {
+	const tailBytes = 2000
+	log, err := os.ReadFile(p.logPath)
+	return errors.Join(fmt.Errorf("%s: %s\n%s", p.cmd.Path, cause, log[max(0, len(log)-tailBytes):]), err)
+}
+
+// FreeAddrs returns n different loopback addresses that nothing listens on.
+func FreeAddrs(n int) ([]string, error) {
+	addrs := make([]string, n)
+	for i := range addrs {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return nil, err
+		}
+		defer listener.Close() //nolint:errcheck // it only holds the port
+		addrs[i] = listener.Addr().String()
+	}
+	return addrs, nil
+}

@@ -1,0 +1,123 @@
+package proc
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// ResidentBytes is the memory that the process has now, its program included.
+func (p *Process) ResidentBytes() (float64, error) { return p.statusBytes("VmRSS") }
+
+// PeakBytes is the highest that ResidentBytes has been.
+func (p *Process) PeakBytes() (float64, error) { return p.statusBytes("VmHWM") }
+
+func (p *Process) statusBytes(name string) (float64, error) {
+	return kibField(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid), name)
+}
+
+// CoreShare watches the process for a while, and returns how much of one core
+// it used.
+func (p *Process) CoreShare(watch time.Duration) (float64, error) {
+	// The id of a process's CPU clock, as clock_getcpuclockid(3) makes it.
+	clock := ^int32(p.cmd.Process.Pid)<<3 | 2
+	var before, after unix.Timespec
+	err, start := unix.ClockGettime(clock, &before), time.Now()
+	time.Sleep(watch)
+	err = errors.Join(err, unix.ClockGettime(clock, &after))
+	return float64(after.Nano()-before.Nano()) / float64(time.Since(start)), err
+}
+
+// Settle waits, for a few seconds at most, until the process has next to
+// nothing to do.
+func (p *Process) Settle() error {
+	for range 25 {
+		if share, err := p.CoreShare(200 * time.Millisecond); err != nil || share < 0.05 {
+			return err
+		}
+	}
+	return nil
+}
+
+// Evict takes a folder's files out of the page cache.
+func Evict(dir string) error {
+	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() {
+			return err
+		}
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		return errors.Join(file.Sync(), unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED), file.Close())
+	})
+}
+
+// Hardware describes the machine, and the disk that holds dir.
+func Hardware(dir string) (string, error) {
+	memory, err := kibField("/proc/meminfo", "MemTotal")
+	if err != nil {
+		return "", err
+	}
+	var system unix.Utsname
+	if err := unix.Uname(&system); err != nil {
+		return "", err
+	}
+	model, err := field("/proc/cpuinfo", "model name")
+	if err != nil { // not every architecture names it
+		model = runtime.GOARCH
+	}
+	sync, err := syncTime(dir)
+	return fmt.Sprintf("%d cores of %s, %.0f GiB of memory, Linux %s; a small append with fdatasync takes %.2f ms",
+		runtime.NumCPU(), model, memory/(1<<30), unix.ByteSliceToString(system.Release[:]), sync.Seconds()*1e3), err
+}
+
+func syncTime(dir string) (time.Duration, error) {
+	const appends = 100
+	file, err := os.CreateTemp(dir, "sync")
+	if err != nil {
+		return 0, err
+	}
+	start := time.Now()
+	for range appends {
+		if _, err = file.Write(make([]byte, 128)); err == nil {
+			err = unix.Fdatasync(int(file.Fd()))
+		}
+		if err != nil {
+			break
+		}
+	}
+	return time.Since(start) / appends, errors.Join(err, file.Close())
+}
+
+// field reads a value from a file of "name: value" lines.
+func field(path, name string) (string, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return "", err
+	}
+	for line := range strings.Lines(string(text)) {
+		if key, value, _ := strings.Cut(line, ":"); strings.TrimSpace(key) == name {
+			return strings.TrimSpace(value), nil
+		}
+	}
+	return "", fmt.Errorf("%s has no %s", path, name)
+}
+
+// kibField gives a field that is in KiB as bytes.
+func kibField(path, name string) (float64, error) {
+	value, err := field(path, name)
+	if err != nil {
+		return 0, err
+	}
+	var kib float64
+	_, err = fmt.Sscanf(value, "%f kB", &kib)
+	return kib * 1024, err
+}

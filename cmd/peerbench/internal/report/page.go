@@ -1,0 +1,41 @@
+package report
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+const (
+	pageBegin = "<!-- peerbench: begin -->"
+	pageEnd   = "<!-- peerbench: end -->"
+)
+
+// Page is a Markdown file with a marked place for a report.
+type Page struct{ path, before, after string }
+
+// OpenPage fails unless the file has both marks.
+func OpenPage(path string) (Page, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return Page{}, err
+	}
+	before, rest, _ := strings.Cut(string(text), pageBegin)
+	_, after, found := strings.Cut(rest, pageEnd)
+	if !found {
+		return Page{}, fmt.Errorf("%s needs %s and, after it, %s", path, pageBegin, pageEnd)
+	}
+	return Page{path, before, after}, nil
+}
+
+// Write replaces what is between the marks. The chart goes beside the page,
+// under its name.
+func (p Page) Write(r Report) error {
+	chart := strings.TrimSuffix(p.path, filepath.Ext(p.path)) + ".svg"
+	if err := os.WriteFile(chart, []byte(r.Chart()), 0o644); err != nil {
+		return err
+	}
+	text := fmt.Sprintf("%s%s\n\n%s\n![The workloads' figures as bars](%s)\n\n%s%s", p.before, pageBegin, r.Markdown(), filepath.Base(chart), pageEnd, p.after)
+	return os.WriteFile(p.path, []byte(text), 0o644)
+}

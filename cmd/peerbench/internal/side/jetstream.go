@@ -1,0 +1,159 @@
+package side
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/millrace-mq/millrace/cmd/peerbench/internal/proc"
+)
+
+type jetStream struct {
+	servers
+	ctx     context.Context
+	addr    string // of the leader of the first stream
+	streams []string
+	fsync   bool
+}
+
+func startJetStream(ctx context.Context, s Setup, fsync bool) (_ System, err error) {
+	addrs, err := proc.FreeAddrs(2 * s.Replicas)
+	if err != nil {
+		return nil, err
+	}
+	j := &jetStream{ctx: ctx, addr: addrs[0], streams: streamNames(s.Partitions), fsync: fsync}
+	defer j.killOnError(&err)
+	clients, routes := addrs[:s.Replicas], addrs[s.Replicas:]
+	for i, addr := range clients {
+		path := filepath.Join(s.Dir, fmt.Sprint("nats", i))
+		if err := os.WriteFile(path+".conf", j.config(path, addr, routes[i], routes), 0o600); err != nil {
+			return nil, err
+		}
+		if _, err := j.start(ctx, path+".log", s.NATS, "--config", path+".conf"); err != nil {
+			return nil, err
+		}
+	}
+	return j, j.servers[0].Await(func() error { return j.create(s.Replicas) })
+}
+
+// config names a server after its address, so that a leader's name says where it is.
+func (j *jetStream) config(dir, addr, route string, routes []string) []byte {
+	var sync string
+	if j.fsync {
+		sync = ", sync_interval: always"
+	}
+	text := fmt.Appendf(nil, "server_name: %q\nlisten: %q\njetstream { store_dir: %q%s }\n", addr, addr, dir, sync)
+	if len(routes) > 1 {
+		text = fmt.Appendf(text, "cluster { name: bench, listen: %q, routes: [\"nats://%s\"] }\n", route, strings.Join(routes, `", "nats://`))
+	}
+	return text
+}
+
+func (j *jetStream) create(replicas int) error {
+	api, err := j.connect()
+	if err != nil {
+		return err
+	}
+	defer api.Conn().Close()
+	// A cluster that has no leader yet does not answer.
+	ctx, cancel := context.WithTimeout(j.ctx, time.Duration(len(j.streams))*time.Second)
+	defer cancel()
+	for _, name := range j.streams {
+		stream, err := api.CreateStream(ctx, jetstream.StreamConfig{
+			Name: name, Storage: jetstream.FileStorage, Replicas: replicas, AllowAtomicPublish: j.fsync, AllowBatchPublish: !j.fsync,
+		})
+		if err != nil {
+			return err
+		}
+		if cluster := stream.CachedInfo().Cluster; replicas > 1 && name == j.streams[0] {
+			if cluster == nil || cluster.Leader == "" {
+				return fmt.Errorf("stream %s has no leader", name)
+			}
+			j.addr = cluster.Leader
+		}
+	}
+	return nil
+}
+
+func (j *jetStream) connect() (jetstream.JetStream, error) {
+	conn, err := nats.Connect(j.addr, nats.NoReconnect())
+	if err != nil {
+		return nil, err
+	}
+	return jetstream.New(conn)
+}
+
+func (j *jetStream) Reader(tail bool) (Reader, error) {
+	c, _, err := j.consume(j.streams[0])
+	if err == nil && tail {
+		c.batch = 1
+	}
+	return c, err
+}
+
+func (j *jetStream) Count() (total int64, err error) {
+	for _, stream := range j.streams {
+		c, held, err := j.consume(stream)
+		if err != nil {
+			return 0, err
+		}
+		c.batch = held
+		records, err := c.Next(func([]byte) {})
+		if err := errors.Join(err, c.Close()); err != nil {
+			return 0, err
+		}
+		total += int64(records)
+	}
+	return total, nil
+}
+
+// consumer pulls ahead of its reader, acknowledges nothing, and keeps its state
+// in memory.
+type consumer struct {
+	conn     *nats.Conn
+	messages jetstream.MessagesContext
+	batch    int
+}
+
+// consume also returns how many messages the stream holds.
+func (j *jetStream) consume(stream string) (c *consumer, held int, err error) {
+	api, err := j.connect()
+	if err != nil {
+		return nil, 0, err
+	}
+	c = &consumer{conn: api.Conn(), batch: BatchRecords}
+	pull, err := api.CreateConsumer(j.ctx, stream, jetstream.ConsumerConfig{AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1})
+	if err == nil {
+		// It asks again once half have arrived, so each pull is for one batch.
+		c.messages, err = pull.Messages(jetstream.PullMaxMessages(2 * BatchRecords))
+	}
+	if err != nil {
+		c.conn.Close()
+		return nil, 0, err
+	}
+	return c, int(pull.CachedInfo().NumPending), nil
+}
+
+func (c *consumer) Next(visit func([]byte)) (int, error) {
+	for records := range c.batch {
+		message, err := c.messages.Next()
+		if err != nil {
+			return records, err
+		}
+		visit(message.Data())
+	}
+	return c.batch, nil
+}
+
+func (c *consumer) Close() error {
+	c.messages.Stop()
+	c.conn.Close()
+	return nil
+}

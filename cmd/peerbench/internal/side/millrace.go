@@ -1,0 +1,184 @@
+package side
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/millrace-mq/millrace/cmd/peerbench/internal/proc"
+)
+
+// Broker is a "millrace serve" with its defaults, and its profiles on.
+type Broker struct {
+	*proc.Process
+	// Ready is how long it took from exec until /readyz passed.
+	Ready       time.Duration
+	addr, pprof string
+}
+
+// BrokerSetup describes a broker, on a new folder or on one that it had before.
+type BrokerSetup struct {
+	Program, Dir string
+	Flags        []string
+	// OpenFiles is its ulimit -n; 0 leaves that alone.
+	OpenFiles int
+}
+
+// StartBroker returns once the broker serves all that it holds.
+func StartBroker(ctx context.Context, s BrokerSetup) (*Broker, error) {
+	addrs, err := proc.FreeAddrs(2)
+	if err != nil {
+		return nil, err
+	}
+	b := &Broker{addr: addrs[0], pprof: addrs[1]}
+	command := append([]string{s.Program, "serve", "--listen", b.addr, "--pprof", b.pprof, "--data", s.Dir}, s.Flags...)
+	if s.OpenFiles > 0 {
+		command = append([]string{"/bin/sh", "-c", `ulimit -n "$0" && exec "$@"`, strconv.Itoa(s.OpenFiles)}, command...)
+	}
+	start := time.Now()
+	if b.Process, err = proc.Start(ctx, s.Dir+".log", command...); err != nil {
+		return nil, err
+	}
+	if err := b.awaitInSync(); err != nil {
+		b.Kill()
+		return nil, err
+	}
+	b.Ready = time.Since(start)
+	return b, nil
+}
+
+func (b *Broker) awaitInSync() error {
+	return b.Await(func() error { return once(b.addr, http.MethodGet, "/readyz?in_sync=true", "", io.Discard) })
+}
+
+// Dial opens a connection.
+func (b *Broker) Dial() (*Conn, error) { return dialHTTP(b.addr) }
+
+// Producer opens a connection that writes to Topic.
+func (b *Broker) Producer() (Producer, error) { return b.Dial() }
+
+// Create makes a topic.
+func (b *Broker) Create(topic string, partitions, replicas int) error {
+	settings := fmt.Sprintf(`{"name":%q,"partitions":%d,"replicas":%d}`, topic, partitions, replicas)
+	return once(b.addr, http.MethodPost, "/v1/topics", settings, io.Discard)
+}
+
+// Partition is what the benchmark needs to know of one.
+type Partition struct {
+	Leader    int   `json:"leader"`
+	ISR       []int `json:"isr"`
+	SizeBytes int64 `json:"size_bytes"`
+}
+
+// FirstPartition describes partition 0 of Topic.
+func (b *Broker) FirstPartition() (p Partition, err error) {
+	var reply bytes.Buffer
+	if err := once(b.addr, http.MethodGet, topicPath+"/partitions/0", "", &reply); err != nil {
+		return p, err
+	}
+	err = json.Unmarshal(reply.Bytes(), &p)
+	return p, err
+}
+
+// Count reads Topic back.
+func (b *Broker) Count() (int64, error) { return b.CountTopic(Topic) }
+
+// CountTopic reads any topic back.
+func (b *Broker) CountTopic(topic string) (int64, error) {
+	var lines lineCounter
+	err := once(b.addr, http.MethodGet, "/v1/topics/"+topic+"/records?format=ndjson", "", &lines)
+	return int64(lines), err
+}
+
+type lineCounter int64
+
+func (c *lineCounter) Write(text []byte) (int, error) {
+	*c += lineCounter(bytes.Count(text, []byte{'\n'}))
+	return len(text), nil
+}
+
+// Profile writes a CPU profile of the next seconds.
+func (b *Broker) Profile(seconds int, to io.Writer) error {
+	return once(b.pprof, http.MethodGet, fmt.Sprint("/debug/pprof/profile?seconds=", seconds), "", to)
+}
+
+// HeapBytes is the live heap, after two collections: the second empties pools.
+func (b *Broker) HeapBytes() (heap float64, err error) {
+	var profile strings.Builder
+	for range 2 {
+		profile.Reset()
+		if err := once(b.pprof, http.MethodGet, "/debug/pprof/heap?gc=1&debug=1", "", &profile); err != nil {
+			return 0, err
+		}
+	}
+	_, figure, _ := strings.Cut(profile.String(), "# HeapAlloc = ")
+	_, err = fmt.Sscan(figure, &heap)
+	return heap, err
+}
+
+// Cluster is Millrace as a System. Calls go to the leader of partition 0.
+type Cluster struct {
+	*Broker
+	all servers
+}
+
+// StartMillrace embeds etcd in a single broker, and runs it apart for several.
+func StartMillrace(ctx context.Context, s Setup) (_ *Cluster, err error) {
+	c := &Cluster{}
+	defer c.all.killOnError(&err)
+	var flags []string
+	if s.Replicas > 1 {
+		if flags, err = c.startEtcd(ctx, s); err != nil {
+			return nil, err
+		}
+	}
+	brokers := make([]*Broker, s.Replicas)
+	for i := range brokers {
+		id := strconv.Itoa(i + 1)
+		setup := BrokerSetup{Program: s.Millrace, Dir: filepath.Join(s.Dir, "broker"+id), Flags: slices.Concat(flags, []string{"--id", id})}
+		if brokers[i], err = StartBroker(ctx, setup); err != nil {
+			return nil, err
+		}
+		c.all = append(c.all, brokers[i].Process)
+	}
+	last := brokers[len(brokers)-1] // it has seen every other register
+	if err := last.Create(Topic, s.Partitions, s.Replicas); err != nil {
+		return nil, err
+	}
+	return c, last.Await(func() error {
+		p, err := last.FirstPartition()
+		if err != nil || p.Leader == 0 || len(p.ISR) < s.Replicas {
+			return errors.Join(fmt.Errorf("the partition is %+v", p), err)
+		}
+		c.Broker = brokers[p.Leader-1]
+		return nil
+	})
+}
+
+// startEtcd returns the flags that point a broker at it.
+func (c *Cluster) startEtcd(ctx context.Context, s Setup) (flags []string, err error) {
+	addrs, err := proc.FreeAddrs(2)
+	if err != nil {
+		return nil, err
+	}
+	clients, peers := "http://"+addrs[0], "http://"+addrs[1]
+	etcd, err := c.all.start(ctx, filepath.Join(s.Dir, "etcd.log"), s.Etcd, "--data-dir", filepath.Join(s.Dir, "etcd"),
+		"--listen-client-urls", clients, "--advertise-client-urls", clients,
+		"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster", "default="+peers)
+	if err != nil {
+		return nil, err
+	}
+	return []string{"--etcd", clients}, etcd.Await(func() error { return once(addrs[0], http.MethodGet, "/health", "", io.Discard) })
+}
+
+// Kill ends every broker, and etcd.
+func (c *Cluster) Kill() { c.all.Kill() }

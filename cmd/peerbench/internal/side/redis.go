@@ -1,0 +1,143 @@
+package side
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net"
+	"path/filepath"
+	"strconv"
+
+	"github.com/millrace-mq/millrace/cmd/peerbench/internal/proc"
+)
+
+type redis struct {
+	servers
+	addr    string
+	streams []string
+}
+
+// startRedis syncs before every reply. Snapshots and rewrites of the file are
+// off, since they would only take time from the load.
+func startRedis(ctx context.Context, s Setup) (_ System, err error) {
+	addrs, err := proc.FreeAddrs(1)
+	if err != nil {
+		return nil, err
+	}
+	r := &redis{addr: addrs[0], streams: streamNames(s.Partitions)}
+	defer r.killOnError(&err)
+	host, port, _ := net.SplitHostPort(r.addr) // a listener made it
+	server, err := r.start(ctx, filepath.Join(s.Dir, "redis.log"), s.Redis, "--bind", host, "--port", port, "--dir", s.Dir,
+		"--appendonly", "yes", "--appendfsync", "always", "--save", "", "--auto-aof-rewrite-percentage", "0")
+	if err != nil {
+		return nil, err
+	}
+	return r, server.Await(func() error { _, err := r.Count(); return err })
+}
+
+func (r *redis) dial(stream string, tail bool) (*redisConn, error) {
+	w, err := dial(r.addr)
+	return &redisConn{wire: w, streams: r.streams, stream: stream, tail: tail, lastID: []byte("0-0")}, err
+}
+
+func (r *redis) Producer() (Producer, error) { return r.dial("", false) }
+
+func (r *redis) Reader(tail bool) (Reader, error) { return r.dial(r.streams[0], tail) }
+
+func (r *redis) Count() (total int64, err error) {
+	for _, stream := range r.streams {
+		c, err := r.dial(stream, false)
+		if err != nil {
+			return 0, err
+		}
+		defer c.Close() //nolint:errcheck // the replies are the outcome
+		for records := BatchRecords; records == BatchRecords; total += int64(records) {
+			if records, err = c.Next(func([]byte) {}); err != nil {
+				return 0, err
+			}
+		}
+	}
+	return total, nil
+}
+
+// redisConn speaks RESP2 itself, since a general client would allocate for each
+// entry and so take the cores from Redis.
+type redisConn struct {
+	wire
+	streams []string // that it writes to
+
+	stream string // that it reads
+	tail   bool
+	lastID []byte
+}
+
+// Send pipelines one XADD a record. The key is the entry's only field name,
+// which makes the shortest command and reply.
+func (c *redisConn) Send(records []Record) error {
+	for _, r := range records {
+		c.out = appendBulk(append(c.out, "*5\r\n$4\r\nXADD\r\n"...), c.streams[r.ID%len(c.streams)])
+		c.out = appendBulk(appendBulk(append(c.out, "$1\r\n*\r\n"...), r.Key), r.Value)
+	}
+	if err := c.flush(); err != nil {
+		return err
+	}
+	return c.walk(len(records), func([]byte) {})
+}
+
+func (c *redisConn) Next(visit func([]byte)) (records int, err error) {
+	count := strconv.Itoa(BatchRecords)
+	command := []string{"XRANGE", c.stream, "(" + string(c.lastID), "+", "COUNT", count}
+	if c.tail {
+		command = []string{"XREAD", "COUNT", count, "BLOCK", "0", "STREAMS", c.stream, string(c.lastID)}
+	}
+	c.out = fmt.Appendf(c.out, "*%d\r\n", len(command))
+	for _, word := range command {
+		c.out = appendBulk(c.out, word)
+	}
+	if err := c.flush(); err != nil {
+		return 0, err
+	}
+	err = c.walk(1, func(text []byte) {
+		switch first := text[0]; { // keys and streams start with a letter
+		case first == '{':
+			records++
+			visit(text)
+		case first <= '9':
+			c.lastID = append(c.lastID[:0], text...)
+		}
+	})
+	return records, err
+}
+
+func appendBulk[T string | []byte](out []byte, text T) []byte {
+	out = strconv.AppendInt(append(out, '$'), int64(len(text)), 10)
+	return append(append(append(out, "\r\n"...), text...), "\r\n"...)
+}
+
+// walk reads replies made of arrays and strings, and shows visit each string.
+func (c *redisConn) walk(replies int, visit func([]byte)) error {
+	for left := replies; left > 0; left-- {
+		line, err := c.in.ReadSlice('\n')
+		if err != nil {
+			return err
+		}
+		size := 0
+		for _, digit := range line[1 : len(line)-2] {
+			size = size*10 + int(digit-'0')
+		}
+		switch line[0] {
+		case '*':
+			left += size
+		case '$':
+			text, err := c.in.Peek(size + 2)
+			if err != nil {
+				return err
+			}
+			visit(text[:size])
+			_, _ = c.in.Discard(len(text)) // it is in the buffer
+		default:
+			return fmt.Errorf("redis answered %s", bytes.TrimSpace(line))
+		}
+	}
+	return nil
+}

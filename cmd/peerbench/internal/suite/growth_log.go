@@ -1,0 +1,100 @@
+package suite
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+
+	"github.com/millrace-mq/millrace/cmd/peerbench/internal/proc"
+	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
+)
+
+const (
+	startUp     = "Start-up"
+	appendRate  = "Append"
+	randomFetch = "Random fetch"
+	liveHeap    = "Live heap"
+)
+
+// bigLog is a broker's folder with one partition.
+type bigLog struct {
+	side.BrokerSetup
+	records int64
+}
+
+func (s *Suite) growLog(ctx context.Context) error {
+	return s.inFolder(func(dir string) error {
+		small := int64(s.scaled(1e9))
+		logs := []*bigLog{{BrokerSetup: s.brokerIn(dir, 0)}, {BrokerSetup: s.brokerIn(dir, 1)}}
+		for i, size := range []int64{small, 10 * small} {
+			if err := withBroker(ctx, logs[i].BrokerSetup, func(b *side.Broker) error { return s.fillLog(b, logs[i], size) }); err != nil {
+				return err
+			}
+		}
+		subject := fmt.Sprintf("A partition of %.3g GB, then %.3g GB, not cached", float64(small)/1e9, float64(small)/1e8)
+		g, err := s.grow(subject, func(size int) (sample, error) { return s.measureLog(ctx, logs[size]) })
+		if err != nil {
+			return err
+		}
+		for _, l := range logs {
+			if err := withBroker(ctx, l.BrokerSetup, func(b *side.Broker) error { return checkCount(l.records, b.Count) }); err != nil {
+				return err
+			}
+		}
+		g.fallsAtMost(appendRate, perSecond, 1.3)
+		g.fallsAtMost(randomFetch, perSecond, 1.3)
+		g.risesAtMost(startUp, inMs, 1.3)
+		g.risesAtMost(liveHeap, inMB, 1.3)
+		return nil
+	})
+}
+
+func (s *Suite) fillLog(b *side.Broker, l *bigLog, sizeBytes int64) error {
+	if err := b.Create(side.Topic, 1, 1); err != nil {
+		return err
+	}
+	for {
+		p, err := b.FirstPartition()
+		if err != nil {
+			return err
+		}
+		if p.SizeBytes >= sizeBytes {
+			return s.notePeak(b)
+		}
+		filled, err := fill(b, s.scaled(500))
+		if err != nil {
+			return err
+		}
+		l.records += filled.records
+	}
+}
+
+// measureLog starts with none of the log in the page cache, and fetches too
+// little of it for the smaller log to gain by being cached sooner.
+func (s *Suite) measureLog(ctx context.Context, l *bigLog) (got sample, err error) {
+	if err := proc.Evict(l.Dir); err != nil {
+		return nil, err
+	}
+	err = withBroker(ctx, l.BrokerSetup, func(b *side.Broker) error {
+		conns, err := open(readConnections, b.Dial)
+		if err != nil {
+			return err
+		}
+		defer conns.close()
+		fetched, err := conns.drive(times(s.scaled(400)), func(i int) (int, error) {
+			return conns[i].Fetch(0, rand.Int64N(l.records-side.BatchRecords+1))
+		})
+		if err != nil {
+			return err
+		}
+		appended, err := fill(b, s.scaled(1000))
+		if err != nil {
+			return err
+		}
+		l.records += appended.records
+		heap, err := b.HeapBytes()
+		got = sample{startUp: b.Ready.Seconds(), randomFetch: fetched.rate(), appendRate: appended.rate(), liveHeap: heap}
+		return err
+	})
+	return got, err
+}

@@ -1,0 +1,107 @@
+package suite
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/millrace-mq/millrace/cmd/peerbench/internal/report"
+	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
+)
+
+// interval lies between the due times of two records.
+const interval = time.Millisecond
+
+func (s *Suite) produceToFetch(ctx context.Context) error {
+	return s.compare(ctx, report.Comparison{
+		Title:   "Produce to a waiting fetch: 1,000 records/s, p99",
+		Latency: true,
+		Sides:   []side.Name{side.Millrace, side.Redis, side.JetStream, side.JetStreamSync},
+		Must:    report.Target{Times: 1.5, Of: side.JetStreamSync},
+		Aim:     report.Target{Times: 1, Of: side.JetStreamSync},
+	}, onePartition, s.trailing)
+}
+
+// trailing times each record from when it was due until the reader has it, so a
+// stall is charged to every record that it holds up.
+func (s *Suite) trailing(name side.Name, running side.System) (float64, int64, error) {
+	producers, err := open(batchConnections, running.Producer)
+	if err != nil {
+		return 0, 0, err
+	}
+	defer producers.close()
+	reader, err := running.(side.Source).Reader(true)
+	if err != nil {
+		return 0, 0, err
+	}
+	defer reader.Close() //nolint:errcheck // every reply that counts has been read
+	unmeasured := int(s.warmUp() / interval)
+	records := side.Records(unmeasured + int(s.Window/interval))
+	latencies := make([]time.Duration, len(records))
+	err = s.profiled(name, running, func() error {
+		start, received := time.Now(), make(chan error, 1)
+		go func() { received <- receive(reader, start, latencies) }()
+		if err := sendOnTime(producers, start, records); err != nil {
+			return err
+		}
+		return <-received
+	})
+	if err != nil {
+		return 0, 0, err
+	}
+	measured := slices.Sorted(slices.Values(latencies[unmeasured:]))
+	return measured[(len(measured)*99+99)/100-1].Seconds() * 1e3, int64(len(records)), nil
+}
+
+// sendOnTime gives each record, once it is due, to a connection that is free.
+func sendOnTime(producers pool[side.Producer], start time.Time, records []side.Record) error {
+	due := make(chan int, len(records))
+	go func() {
+		for i := range records {
+			sleepUntil(start.Add(time.Duration(i) * interval))
+			due <- i
+		}
+	}()
+	_, err := producers.drive(times(len(records)), func(connection int) (int, error) {
+		i := <-due
+		return 1, producers[connection].Send(records[i : i+1])
+	})
+	return err
+}
+
+// sleepUntil asks the kernel, since Go's timers can be a millisecond late.
+func sleepUntil(t time.Time) {
+	for left := time.Until(t); left > 0; left = time.Until(t) {
+		_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(left))), nil) // a signal ends it early
+	}
+}
+
+// receive fills latencies in, by the IDs in the values.
+func receive(reader side.Reader, start time.Time, latencies []time.Duration) error {
+	visit := func(text []byte) {
+		now := time.Since(start)
+		for _, value := range bytes.Split(text, []byte(`{"id":`))[1:] {
+			digits, _, _ := bytes.Cut(value, []byte{','})
+			id, _ := strconv.Atoi(string(digits)) // a bad one leaves its record missing
+			if i := id - side.FirstID; 0 <= i && i < len(latencies) {
+				latencies[i] = now - time.Duration(i)*interval
+			}
+		}
+	}
+	for left := len(latencies); left > 0; {
+		records, err := reader.Next(visit)
+		if err != nil {
+			return err
+		}
+		left -= records
+	}
+	if missing := slices.Index(latencies, 0); missing >= 0 {
+		return fmt.Errorf("record %d never arrived", missing)
+	}
+	return nil
+}

@@ -1,0 +1,68 @@
+package suite
+
+import (
+	"context"
+
+	"github.com/millrace-mq/millrace/cmd/peerbench/internal/report"
+	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
+)
+
+var onePartition = side.Setup{Partitions: 1, Replicas: 1}
+
+func (s *Suite) produceBatches(ctx context.Context) error {
+	return s.compare(ctx, report.Comparison{
+		Title: "Produce: 1,000 a request, 8 connections, 1 partition",
+		Sides: []side.Name{side.Millrace, side.Redis, side.JetStream, side.JetStreamSync, side.Floor},
+		Must:  report.Target{Times: 3, Of: side.Redis},
+		Aim:   report.Target{Times: 6, Of: side.Redis},
+	}, onePartition, s.producing(batchConnections, batch))
+}
+
+func (s *Suite) produceKeyed(ctx context.Context) error {
+	return s.compare(ctx, report.Comparison{
+		Title: "Produce: 1,000 a request, keyed over 12 partitions",
+		Sides: []side.Name{side.Millrace, side.Redis, side.JetStream, side.JetStreamSync},
+		Must:  report.Target{Times: 1.5, Of: side.Redis},
+		Aim:   report.Target{Times: 4, Of: side.Redis},
+	}, side.Setup{Partitions: 12, Replicas: 1}, s.producing(batchConnections, batch))
+}
+
+func (s *Suite) produceSingles(ctx context.Context) error {
+	return s.compare(ctx, report.Comparison{
+		Title: "Produce: 1 a request, 64 connections",
+		Sides: []side.Name{side.Millrace, side.Redis, side.JetStream, side.JetStreamSync, side.Floor},
+		Must:  report.Target{Times: 0.7, Of: side.Floor},
+		Aim:   report.Target{Times: 1, Of: side.Redis},
+	}, onePartition, s.producing(64, batch[:1]))
+}
+
+func (s *Suite) produceReplicated(ctx context.Context) error {
+	return s.compare(ctx, report.Comparison{
+		Title: "Produce: 3 brokers, 3 replicas, 1,000 a request",
+		Sides: []side.Name{side.Millrace, side.JetStream},
+		Must:  report.Target{Times: 3, Of: side.JetStream},
+		Aim:   report.Target{Times: 10, Of: side.JetStream},
+	}, side.Setup{Partitions: 1, Replicas: 3}, s.producing(batchConnections, batch))
+}
+
+// producing sends the same request over and over.
+func (s *Suite) producing(connections int, records []side.Record) trial {
+	return func(name side.Name, running side.System) (float64, int64, error) {
+		producers, err := open(connections, running.Producer)
+		if err != nil {
+			return 0, 0, err
+		}
+		defer producers.close()
+		send := func(i int) (int, error) { return len(records), producers[i].Send(records) }
+		warmUp, err := producers.drive(during(s.warmUp()), send)
+		if err != nil {
+			return 0, 0, err
+		}
+		var measured tally
+		err = s.profiled(name, running, func() (err error) {
+			measured, err = producers.drive(during(s.Window), send)
+			return err
+		})
+		return measured.rate(), warmUp.records + measured.records, err
+	}
+}

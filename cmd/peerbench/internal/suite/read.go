@@ -1,0 +1,130 @@
+package suite
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/millrace-mq/millrace/cmd/peerbench/internal/report"
+	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
+)
+
+const readConnections = 4
+
+func (s *Suite) fetchBatches(ctx context.Context) error {
+	return s.compare(ctx, report.Comparison{
+		Title: "Fetch: 1,000 a request, 4 connections",
+		Sides: []side.Name{side.Millrace, side.Redis, side.JetStream},
+		Must:  report.Target{Times: 2, Of: side.Redis},
+		Aim:   report.Target{Times: 5, Of: side.Redis},
+	}, onePartition, s.fetching)
+}
+
+func (s *Suite) pollGroup(ctx context.Context) error {
+	return s.compare(ctx, report.Comparison{
+		Title: "Group poll with ack: 1,000 a poll, 4 members",
+		Sides: []side.Name{side.Millrace, report.OurFetch},
+		Must:  report.Target{Times: 0.5, Of: report.OurFetch},
+		Aim:   report.Target{Times: 0.9, Of: report.OurFetch},
+	}, side.Setup{Partitions: readConnections, Replicas: 1}, func(name side.Name, running side.System) (float64, int64, error) {
+		return s.draining(name, running.(*side.Cluster))
+	})
+}
+
+// fetching has each connection read the whole partition, again and again.
+func (s *Suite) fetching(name side.Name, running side.System) (float64, int64, error) {
+	filled, err := fill(running, s.scaled(300))
+	if err != nil {
+		return 0, 0, err
+	}
+	dial := func() (side.Reader, error) { return running.(side.Source).Reader(false) }
+	readers, err := open(readConnections, dial)
+	if err != nil {
+		return 0, 0, err
+	}
+	defer readers.close()
+	read := make([]int64, len(readers))
+	next := func(i int) (int, error) {
+		if read[i] == filled.records {
+			fresh, err := dial()
+			if err != nil {
+				return 0, err
+			}
+			readers[i : i+1].close()
+			readers[i], read[i] = fresh, 0
+		}
+		records, err := readers[i].Next(func([]byte) {})
+		read[i] += int64(records)
+		return records, cmp.Or(err, checkNotEmpty(records))
+	}
+	if _, err := readers.drive(during(s.warmUp()), next); err != nil {
+		return 0, 0, err
+	}
+	var measured tally
+	err = s.profiled(name, running, func() (err error) {
+		measured, err = readers.drive(during(s.Window), next)
+		return err
+	})
+	return measured.rate(), filled.records, err
+}
+
+func checkNotEmpty(records int) error {
+	if records == 0 {
+		return errors.New("a read found nothing, although records were left")
+	}
+	return nil
+}
+
+// draining times four connections that read a partition each, once: as members
+// of a group or, for report.OurFetch, with plain fetches.
+func (s *Suite) draining(name side.Name, cluster *side.Cluster) (float64, int64, error) {
+	joined := 0
+	members, err := open(readConnections, func() (*side.Member, error) { joined++; return cluster.Member(fmt.Sprint("m", joined)) })
+	if err != nil {
+		return 0, 0, err
+	}
+	defer members.close()
+	if err := balance(members); err != nil {
+		return 0, 0, err
+	}
+	each, moved := int64(s.scaled(1000)*len(batch)), make([]int64, len(members))
+	pass := func(request func(i int) (int, error)) (tally, error) {
+		clear(moved)
+		return members.drive(func(i int) bool { return moved[i] < each }, func(i int) (int, error) {
+			records, err := request(i)
+			moved[i] += int64(records)
+			return records, cmp.Or(err, checkNotEmpty(records))
+		})
+	}
+	filled, err := pass(func(i int) (int, error) { return len(batch), members[i].SendTo(side.Topic, i, batch) })
+	if err != nil {
+		return 0, 0, err
+	}
+	read := func(i int) (int, error) { return members[i].Poll() }
+	if name == report.OurFetch {
+		read = func(i int) (int, error) { return members[i].Fetch(i, moved[i]) }
+	}
+	var measured tally
+	err = s.profiled(name, cluster, func() (err error) {
+		measured, err = pass(read)
+		return err
+	})
+	return measured.rate(), filled.records, cmp.Or(err, checkCount(filled.records, func() (int64, error) { return measured.records, nil }))
+}
+
+// balance polls an empty topic until every member has a partition.
+func balance(members []*side.Member) error {
+	for range 1000 {
+		for _, m := range members {
+			if _, err := m.Poll(); err != nil {
+				return err
+			}
+		}
+		if !slices.ContainsFunc(members, func(m *side.Member) bool { return m.Partitions() != 1 }) {
+			return nil
+		}
+	}
+	return errors.New("the members did not get a partition each")
+}

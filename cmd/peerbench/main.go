@@ -1,0 +1,147 @@
+// Peerbench measures Millrace beside Redis Streams, NATS JetStream and a bare
+// HTTP handler, on Linux. docs/performance.md gives the method.
+//
+// It is a module of its own, so that the peers stay out of Millrace's. Run it
+// from its folder:
+//
+//	go -C cmd/peerbench run .
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/millrace-mq/millrace/cmd/peerbench/internal/report"
+	"github.com/millrace-mq/millrace/cmd/peerbench/internal/suite"
+)
+
+type options struct {
+	suite.Suite
+	workloads   []suite.Workload
+	chart, page string
+	command     string
+}
+
+func main() {
+	log.SetFlags(log.Ltime)
+	o, err := parse(os.Args[1:])
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "peerbench:", err)
+		os.Exit(2)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err = o.run(ctx, os.Stdout)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "peerbench:", err)
+		os.Exit(1)
+	}
+}
+
+func parse(args []string) (*options, error) {
+	o := &options{command: strings.Join(append([]string{"go -C cmd/peerbench run ."}, args...), " ")}
+	var names []string
+	for _, w := range suite.Workloads {
+		names = append(names, w.Name)
+	}
+	flags := flag.NewFlagSet("peerbench", flag.ExitOnError)
+	chosen := flags.String("run", strings.Join(names, ","), "workloads to run, separated by commas")
+	flags.IntVar(&o.Rounds, "rounds", 3, "rounds to take the median of")
+	flags.DurationVar(&o.Window, "window", 1500*time.Millisecond, "how long a round is measured for")
+	flags.Float64Var(&o.Scale, "scale", 1, "multiplies the amounts of data, partitions and waiting fetches")
+	flags.BoolVar(&o.Peers, "peers", true, "run the other sides too")
+	flags.StringVar(&o.Dir, "dir", "/var/tmp", "`folder` on the disk to measure")
+	flags.StringVar(&o.ProfileDir, "profile", "", "`folder` for Millrace's CPU profiles, one for each round of a comparison")
+	flags.StringVar(&o.chart, "chart", "", "SVG `file` to write")
+	flags.StringVar(&o.page, "page", "", "Markdown `file` to put the report in, with the chart beside it")
+	_ = flags.Parse(args) // it exits on a failure
+	wanted := strings.Split(*chosen, ",")
+	for _, name := range wanted {
+		if !slices.Contains(names, name) {
+			return nil, fmt.Errorf("-run: %q is not one of %s", name, strings.Join(names, ", "))
+		}
+	}
+	o.workloads = slices.DeleteFunc(slices.Clone(suite.Workloads), func(w suite.Workload) bool { return !slices.Contains(wanted, w.Name) })
+	switch {
+	case flags.NArg() > 0:
+		return nil, fmt.Errorf("unexpected %q; -run picks workloads", flags.Arg(0))
+	case o.Rounds < 1 || o.Rounds > 100:
+		return nil, errors.New("-rounds is from 1 to 100")
+	case o.Window < 10*time.Millisecond || o.Window > time.Minute:
+		return nil, errors.New("-window is from 10ms to 1m")
+	case !(o.Scale >= 0.001 && o.Scale <= 10):
+		return nil, errors.New("-scale is from 0.001 to 10")
+	}
+	return o, nil
+}
+
+// run goes on after a workload fails, and prints what the others measured. A
+// missed target is a result, not a failure.
+func (o *options) run(ctx context.Context, out io.Writer) (err error) {
+	if err := o.checkOutputs(); err != nil {
+		return err
+	}
+	if o.Dir, err = os.MkdirTemp(o.Dir, "peerbench"); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(o.Dir)) }()
+	if err := o.prepare(ctx); err != nil {
+		return err
+	}
+	var failures []error
+	for _, w := range o.workloads {
+		if err := o.Run(ctx, w); err != nil {
+			log.Print(err)
+			failures = append(failures, err)
+		}
+		if ctx.Err() != nil {
+			break
+		}
+	}
+	_, err = io.WriteString(out, o.Report.Markdown())
+	if err := errors.Join(append(failures, err, context.Cause(ctx))...); err != nil {
+		return err
+	}
+	return o.writeOutputs()
+}
+
+// checkOutputs finds a wrong path before the run instead of after it.
+func (o *options) checkOutputs() (err error) {
+	if o.page != "" {
+		_, err = report.OpenPage(o.page)
+	}
+	if o.chart != "" {
+		err = errors.Join(err, os.MkdirAll(filepath.Dir(o.chart), 0o755))
+	}
+	if o.ProfileDir != "" {
+		err = errors.Join(err, os.MkdirAll(o.ProfileDir, 0o755))
+	}
+	return err
+}
+
+func (o *options) writeOutputs() error {
+	if o.chart != "" {
+		if err := os.WriteFile(o.chart, []byte(o.Report.Chart()), 0o644); err != nil {
+			return err
+		}
+	}
+	if o.page == "" {
+		return nil
+	}
+	page, err := report.OpenPage(o.page)
+	if err != nil {
+		return err
+	}
+	return page.Write(o.Report)
+}

@@ -1,0 +1,59 @@
+package main
+
+import (
+	"encoding/xml"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestEveryWorkloadRunsOnEverySideAndCleansUp(t *testing.T) {
+	if _, err := exec.LookPath("redis-server"); err != nil && os.Getenv("CI") != "true" {
+		t.Skip("needs redis-server")
+	}
+	data, out := t.TempDir(), t.TempDir()
+	page := filepath.Join(out, "page.md")
+	must(t, os.WriteFile(page, []byte("Above\n<!-- peerbench: begin -->stale<!-- peerbench: end -->\nBelow\n"), 0o600))
+	o, err := parse([]string{"-rounds", "1", "-window", "20ms", "-scale", "0.002", "-dir", data, "-page", page})
+	must(t, err)
+	var printed strings.Builder
+	must(t, o.run(t.Context(), &printed))
+
+	table := printed.String()
+	if len(o.Report.Comparisons) != 7 || len(o.Report.Checks) != 12 || strings.Contains(table, "not run") {
+		t.Errorf("rows are missing from\n%s", table)
+	}
+	written, err := os.ReadFile(page)
+	must(t, err)
+	if text := string(written); !strings.HasPrefix(text, "Above") || !strings.Contains(text, table) || strings.Contains(text, "stale") || !strings.HasSuffix(text, "Below\n") {
+		t.Errorf("the page is\n%s", text)
+	}
+	svg, err := os.ReadFile(filepath.Join(out, "page.svg"))
+	must(t, err)
+	var chart struct {
+		Rects []struct{} `xml:"rect"`
+	}
+	if must(t, xml.Unmarshal(svg, &chart)); len(chart.Rects) != 1+25 {
+		t.Errorf("the chart has %d rectangles, want a background and a bar for each of 25 figures", len(chart.Rects))
+	}
+	if left, err := os.ReadDir(data); err != nil || len(left) > 0 {
+		t.Errorf("left behind: %v, %v", left, err)
+	}
+}
+
+func TestAWrongFlagIsNamed(t *testing.T) {
+	for args, want := range map[string]string{"-run fetch,fast": `"fast"`, "-rounds 0": "-rounds", "-scale NaN": "-scale", "-window 0": "-window", "fetch": "-run"} {
+		if _, err := parse(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %s", args, err, want)
+		}
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
