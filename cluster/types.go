@@ -75,6 +75,8 @@ type ReadQuery struct {
 	Position
 	// MaxBytes and MaxRecords end the read at the batch that reaches either.
 	MaxBytes, MaxRecords int
+	// RoomBytes, unless 0, is the most that may be read, even for one batch.
+	RoomBytes int
 	// Window skips batches with no timestamp inside it; store.AllTime skips none.
 	Window store.Window
 }
@@ -86,6 +88,8 @@ type Chunk struct {
 	Batches []byte
 	// From is where the read began, and Next is where to go on after Batches.
 	From, Next int64
+	// NeedBytes, unless 0, is the RoomBytes without which nothing could be read.
+	NeedBytes int
 	Bounds
 }
 

@@ -3,6 +3,7 @@ package handlers
 import (
 	"io/fs"
 	"net/http"
+	"sync"
 
 	swaggerui "github.com/swaggo/files/v2"
 
@@ -42,20 +43,28 @@ func serveDocsFile(w http.ResponseWriter, r *http.Request) error {
 	return serveFile(w, r, file.from, name, file.contentType)
 }
 
+// fileContents has one copy of each embedded file, by name, for all who read it.
+var fileContents sync.Map
+
 func serveFile(w http.ResponseWriter, r *http.Request, from fs.FS, name, contentType string) error {
-	data, err := fs.ReadFile(from, name)
-	if err == nil {
-		writeBody(w, r, http.StatusOK, contentType, data)
+	content, known := fileContents.Load(name)
+	if !known {
+		data, err := fs.ReadFile(from, name)
+		if err != nil {
+			return err
+		}
+		content, _ = fileContents.LoadOrStore(name, data)
 	}
-	return err
+	writeBody(w, r, http.StatusOK, contentType, content.([]byte))
+	return nil
 }
 
 // redirectTo keeps its target relative, as http.Redirect would not, so that it
 // also holds behind a proxy that adds a path.
 func redirectTo(target string) handler {
-	return func(w http.ResponseWriter, _ *http.Request) error {
+	return func(w http.ResponseWriter, r *http.Request) error {
 		w.Header().Set("Location", target)
-		w.WriteHeader(http.StatusFound)
+		writeBody(w, r, http.StatusFound, typeText, nil)
 		return nil
 	}
 }

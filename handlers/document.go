@@ -19,6 +19,10 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
+// maxDocumentBytes bounds a body that holds no records. Decoded, it may take
+// many times its size.
+const maxDocumentBytes = 256 << 10
+
 // writeDocument answers with v as JSON.
 func writeDocument(w http.ResponseWriter, r *http.Request, status int, v any) error {
 	data, err := appendDocument(nil, v)
@@ -41,8 +45,8 @@ func writeBody(w http.ResponseWriter, r *http.Request, status int, contentType s
 	_ = out.Finish(data) // only the client's going away fails it, which leaves nobody to tell
 }
 
-func (s *Server) readBody(w http.ResponseWriter, r *http.Request, lease *memory.Lease) (*memory.Buffer, error) {
-	return body.Read(w, r, body.Limits{MaxBytes: int(s.config.Limits.RequestBytes), Stall: senderStall}, lease)
+func readBody(w http.ResponseWriter, r *http.Request, maxBytes int64, lease *memory.Lease) (*memory.Buffer, error) {
+	return body.Read(w, r, body.Limits{MaxBytes: int(maxBytes), Stall: senderStall}, lease)
 }
 
 // readDocument decodes and validates the body into the struct that v points to.
@@ -52,7 +56,7 @@ func (s *Server) readDocument(w http.ResponseWriter, r *http.Request, v any) err
 	}
 	lease := s.requestBudget.Lease()
 	defer lease.Release()
-	buf, err := s.readBody(w, r, &lease)
+	buf, err := readBody(w, r, min(s.config.Limits.RequestBytes, maxDocumentBytes), &lease)
 	if err != nil {
 		return err
 	}

@@ -25,6 +25,10 @@ func (s *Server) handle(h handler) http.HandlerFunc {
 		if failure.Retryable {
 			w.Header().Set("Retry-After", retryAfterSeconds)
 		}
+		if r.ProtoMajor == 1 && r.ContentLength > maxUnreadBytes {
+			w.Header().Set("Connection", "close")
+			defer linger(w, r)
+		}
 		if err := writeDocument(w, r, failure.Code.Status(), openapi.ErrorReply{Error: failure}); err != nil {
 			s.abort(r, err)
 		}

@@ -64,7 +64,17 @@ func (s *Server) newOutput(w http.ResponseWriter, r *http.Request, rd *reader.Re
 		header.Set("X-Accel-Buffering", "no") // or nginx holds records back
 	}
 	options := reply.Options{Status: http.StatusOK, ContentType: f.contentType, Live: live, Stall: readerStall}
-	return &output{framing: f, request: r, writer: reply.New(w, r, options), lease: s.replyBudget.Lease(), reader: rd}
+	o := &output{framing: f, request: r, writer: reply.New(w, r, options), lease: s.replyBudget.Lease()}
+	if rd != nil {
+		o.drawOn(rd)
+	}
+	return o
+}
+
+// drawOn names the reader, which shares the output's lease.
+func (o *output) drawOn(rd *reader.Reader) {
+	o.reader = rd
+	rd.ChargeTo(&o.lease)
 }
 
 // pending returns the bytes that wait to be sent, to be appended to.
@@ -98,7 +108,7 @@ func (o *output) Put(partition int, r *store.Record, roomBytes int) (int, error)
 	o.records++
 	switch {
 	case o.withheld && len(dst) > unbudgetedBytes:
-		return size, o.lease.Hold(o.request.Context(), len(dst))
+		return size, o.lease.Hold(o.request.Context(), len(dst)+o.reader.BufferedBytes())
 	case len(dst) >= spillBytes:
 		return size, o.flush()
 	}
@@ -108,7 +118,6 @@ func (o *output) Put(partition int, r *store.Record, roomBytes int) (int, error)
 // discard drops records of which none has been sent.
 func (o *output) discard() {
 	o.free()
-	o.lease.Release()
 	o.records, o.opening = 0, jsonFraming.opening
 }
 
@@ -133,8 +142,10 @@ func (o *output) finish() error { return o.send(o.writer.Finish) }
 // send charges the budget for as long as the client takes to read.
 func (o *output) send(write func([]byte) error) error {
 	pending := *o.pending()
-	defer o.free()
-	defer o.lease.Release()
+	defer o.freeBuffer()
+	if o.reader.BufferedBytes() == 0 { // or else the reader is still using the lease
+		defer o.lease.Release()
+	}
 	if held := len(pending) + o.reader.BufferedBytes(); o.err == nil && !o.withheld && held > unbudgetedBytes {
 		o.err = o.lease.Hold(o.request.Context(), held)
 	}
@@ -145,6 +156,11 @@ func (o *output) send(write func([]byte) error) error {
 }
 
 func (o *output) free() {
+	o.freeBuffer()
+	o.lease.Release()
+}
+
+func (o *output) freeBuffer() {
 	if o.buf != nil {
 		o.buf.Free()
 		o.buf = nil

@@ -29,7 +29,7 @@ func (d *delivery) Begin(from []cluster.Mark, turn int) {
 	positions := convert(from, func(m cluster.Mark) cluster.Position {
 		return cluster.Position{Partition: m.Partition, Offset: m.Offset}
 	})
-	d.out.reader = reader.New(d.broker, d.topic, positions, d.options)
+	d.out.drawOn(reader.New(d.broker, d.topic, positions, d.options))
 }
 
 // Read implements cluster.Delivery.

@@ -33,6 +33,7 @@ type production struct {
 	detail         bool
 	idempotencyKey string
 	decode         decoder
+	charge         func(totalBytes int) error // for the records, beside the body
 }
 
 // productionOf reads the options that all produce routes take.
@@ -65,10 +66,11 @@ func (s *Server) produce(w http.ResponseWriter, r *http.Request, p *production) 
 	}
 	lease := s.requestBudget.Lease()
 	defer lease.Release()
-	buf, err := s.readBody(w, r, &lease)
+	buf, err := readBody(w, r, s.config.Limits.RequestBytes, &lease)
 	if err != nil {
 		return err
 	}
+	p.charge = func(totalBytes int) error { return lease.Hold(r.Context(), cap(buf.B)+totalBytes) }
 	if create {
 		if t, err = s.autoCreate(r, p, buf.B); err != nil {
 			return err
@@ -106,6 +108,7 @@ func (s *Server) targetOf(t cluster.Topic, p *production) ingest.Target {
 			}
 			return s.rotation.next(t.ID, t.Partitions)
 		},
+		Charge:         p.charge,
 		MaxRecords:     limits.RecordsPerRequest,
 		MaxRecordBytes: t.MaxRecordBytes,
 		MaxTotalBytes:  int(min(maxGrowth*limits.RequestBytes, store.MaxBatchBytes/2)),
@@ -115,7 +118,7 @@ func (s *Server) targetOf(t cluster.Topic, p *production) ingest.Target {
 
 // autoCreate makes the route's topic, unless the body is malformed.
 func (s *Server) autoCreate(r *http.Request, p *production, body []byte) (cluster.Topic, error) {
-	trial := ingest.New(s.targetOf(cluster.Topic{Partitions: 1, MaxRecordBytes: math.MaxInt}, &production{partition: ingest.AnyPartition}))
+	trial := ingest.New(s.targetOf(cluster.Topic{Partitions: 1, MaxRecordBytes: math.MaxInt}, &production{partition: ingest.AnyPartition, charge: p.charge}))
 	defer trial.Free()
 	if err := p.decode(trial, body); err != nil && !apierr.Is(err, apierr.PartitionNotFound) {
 		return cluster.Topic{}, err

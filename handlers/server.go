@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster"
@@ -21,6 +22,7 @@ type Server struct {
 	// Slow readers draw on a budget of their own, so they cannot stop writers.
 	requestBudget, replyBudget *memory.Budget
 	rotation                   rotation
+	inProgress                 atomic.Int64 // requests, but for health checks
 
 	draining context.Context
 	drain    context.CancelFunc
@@ -38,7 +40,7 @@ func New(b *cluster.Broker, c Config) *Server {
 		replyBudget:   memory.NewBudget(c.Limits.InFlightBytes, c.Limits.RequestBytes),
 	}
 	s.draining, s.drain = context.WithCancel(context.Background())
-	s.clients = s.guard(s.routes())
+	s.clients = s.guard(s.admit(s.routes()))
 	return s
 }
 

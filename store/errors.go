@@ -30,6 +30,13 @@ func (e *OffsetConflictError) Error() string {
 	return fmt.Sprintf("the log's next offset is %d", e.Next)
 }
 
+// RoomError means that a read needs a Query.RoomBytes of at least NeedBytes.
+type RoomError struct{ NeedBytes int }
+
+func (e *RoomError) Error() string {
+	return fmt.Sprintf("the read needs room for %d bytes", e.NeedBytes)
+}
+
 // CorruptError means that the offsets [From, To) cannot be read. The damage starts at the byte
 // Position of File.
 type CorruptError struct {

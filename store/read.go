@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -20,6 +21,8 @@ type Query struct {
 	MaxBytes   int
 	MaxRecords int // counted from From; 0: no limit
 	Window     Window
+	// RoomBytes, unless 0, is the most that the read may add to its buffer, even for one batch.
+	RoomBytes int
 }
 
 // Read appends whole, verified batches to dst, starting with the one that holds q.From, and stops
@@ -29,7 +32,8 @@ type Query struct {
 //
 // next is the offset to go on from, and is To if nothing later can match.
 // The error is ErrOutOfRange if From is below Start or past End, and a *CorruptError if From is
-// in damage. Damage further on just ends the read early.
+// in damage. Damage further on just ends the read early. So does want of RoomBytes, which
+// is a *RoomError if the read got nowhere.
 func (l *Log) Read(dst []byte, q Query) (batches []byte, next int64, err error) {
 	err = withRescans(l.rescan, func() (s *segment.Segment, err error) {
 		l.readMu.RLock()
@@ -47,7 +51,7 @@ func (v view) read(dst []byte, q Query) (_ []byte, next int64, _ *segment.Segmen
 	}
 	c := segment.Cursor{
 		Offset: q.From, To: min(q.To, v.end.offset), Since: q.Window.Since, Until: q.Window.Until,
-		Bytes: max(int64(q.MaxBytes), 1), Records: math.MaxInt64,
+		Bytes: max(int64(q.MaxBytes), 1), Records: math.MaxInt64, Room: int64(cmp.Or(q.RoomBytes, math.MaxInt)),
 	}
 	if q.MaxRecords > 0 {
 		c.Records = int64(q.MaxRecords)
@@ -67,6 +71,9 @@ func (v view) read(dst []byte, q Query) (_ []byte, next int64, _ *segment.Segmen
 			err = new(damage)
 		}
 		return dst, q.From, s, err
+	}
+	if c.Need > 0 && c.Offset == q.From {
+		return dst, q.From, nil, &RoomError{NeedBytes: int(c.Need)}
 	}
 	return dst, c.Offset, nil, nil
 }

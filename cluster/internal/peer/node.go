@@ -62,6 +62,7 @@ type ReadQuery struct {
 	Position
 	MaxBytes   int   `json:"max_bytes"`
 	MaxRecords int   `json:"max_records"`
+	RoomBytes  int   `json:"room_bytes,omitzero"`
 	Since      int64 `json:"since"`
 	Until      int64 `json:"until"`
 }
@@ -81,6 +82,8 @@ type Chunk struct {
 	From    int64  `json:"from"`
 	Next    int64  `json:"next"`
 	Bounds  Bounds `json:"bounds"`
+	// NeedBytes is the RoomBytes without which nothing could be read.
+	NeedBytes int `json:"need_bytes,omitzero"`
 }
 
 // BoundsQuery asks after several partitions of one leader.

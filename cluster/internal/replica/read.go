@@ -62,10 +62,12 @@ func (r *Replica) read(ctx context.Context, q peer.ReadQuery, dst []byte, stillL
 		return peer.Chunk{Batches: dst, From: from, Next: from, Bounds: s.Bounds}, nil
 	}
 	batches, next, err := r.log.Read(dst, store.Query{
-		From: from, To: s.End, MaxBytes: q.MaxBytes, MaxRecords: q.MaxRecords,
+		From: from, To: s.End, MaxBytes: q.MaxBytes, MaxRecords: q.MaxRecords, RoomBytes: q.RoomBytes,
 		Window: store.Window{Since: q.Since, Until: q.Until},
 	})
-	if errors.Is(err, store.ErrOutOfRange) {
+	if room, ok := errors.AsType[*store.RoomError](err); ok {
+		return peer.Chunk{Batches: dst, From: from, Next: from, Bounds: s.Bounds, NeedBytes: room.NeedBytes}, nil
+	} else if errors.Is(err, store.ErrOutOfRange) {
 		return r.read(ctx, q, dst, stillLeads) // retention has just moved the start
 	} else if err != nil {
 		return peer.Chunk{}, r.readError(err, s.state)

@@ -45,6 +45,12 @@ func Read(w http.ResponseWriter, r *http.Request, limits Limits, lease *memory.L
 	}
 	sender := &pacedReader{body: r.Body, conn: *http.NewResponseController(w), stall: limits.Stall, start: time.Now()}
 	sent, err := f.fill(sender, int(r.ContentLength))
+	if apierr.Is(err, apierr.Overloaded) {
+		// Many clients read no reply until they have sent everything, and would
+		// see a broken connection in place of the refusal.
+		lease.Release()
+		_, _ = io.CopyN(io.Discard, sender, int64(limits.MaxBytes)+1)
+	}
 	if err != nil || inflate == nil || len(sent.B) == 0 {
 		return sent, err
 	}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
@@ -53,9 +54,14 @@ var (
 )
 
 func inflateZstd(f filler, sent []byte) (*memory.Buffer, error) {
-	zstdTurns <- struct{}{}
-	defer func() { <-zstdTurns }()
-	return inflateWith(f, sent, "zstd", &zstdReaders)
+	select {
+	case zstdTurns <- struct{}{}:
+		defer func() { <-zstdTurns }()
+		return inflateWith(f, sent, "zstd", &zstdReaders)
+	case <-time.After(memory.Patience):
+		return nil, apierr.New(apierr.Overloaded,
+			"the broker is at its limit of %d zstd bodies being inflated; try again shortly", maxZstdDecoders)
+	}
 }
 
 type decompressor interface {

@@ -38,6 +38,9 @@ func (r *Request) tooDeep() error {
 // subject, if any, and a line. That is the line of a syntax error, which also
 // gets the hint, and else the one at offset.
 func (r *Request) locate(err error, subject string, offset int, hint string) error {
+	if apierr.Is(err, apierr.Overloaded) { // no fault of the body's
+		return err
+	}
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		if !errors.Is(err, io.ErrUnexpectedEOF) {
 			offset = int(syntax.ByteOffset)

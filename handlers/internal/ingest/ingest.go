@@ -22,6 +22,8 @@ import (
 // AnyPartition leaves the choice of a partition to each record.
 const AnyPartition = -1
 
+const chargeStep = 64 << 10
+
 // Target says where records go and how large they may be.
 type Target struct {
 	// Partitions is the topic's count.
@@ -31,6 +33,9 @@ type Target struct {
 	// Keyless picks the partition for all records that have neither a key nor
 	// a partition. It is called at most once, and only if there is such a record.
 	Keyless func() int
+	// Charge, if set, is asked before the records grow to so many bytes, in
+	// steps. Its error ends the request.
+	Charge func(totalBytes int) error
 
 	MaxRecords     int
 	MaxRecordBytes int
@@ -49,13 +54,14 @@ type Share struct {
 // decoding methods, once; after an error only Free is of use. It keeps no
 // reference to the body.
 type Request struct {
-	target     Target
-	keyless    int      // the partition that Keyless picked, or AnyPartition
-	shares     []*Share // in use; those up to its capacity await reuse
-	shareOf    []*Share // by partition
-	order      []int32  // each record's partition
-	totalBytes int
-	skipped    []openapi.SkippedLine
+	target       Target
+	keyless      int      // the partition that Keyless picked, or AnyPartition
+	shares       []*Share // in use; those up to its capacity await reuse
+	shareOf      []*Share // by partition
+	order        []int32  // each record's partition
+	totalBytes   int
+	chargedBytes int
+	skipped      []openapi.SkippedLine
 
 	body         []byte
 	lines        lineCounter
@@ -71,7 +77,7 @@ var requests = sync.Pool{New: func() any { return new(Request) }}
 // New returns an empty request, to be given back with Free.
 func New(t Target) *Request {
 	r := requests.Get().(*Request)
-	r.target, r.keyless = t, AnyPartition
+	r.target, r.keyless, r.chargedBytes = t, AnyPartition, chargeStep
 	r.shareOf = slices.Grow(r.shareOf[:0], t.Partitions)[:t.Partitions]
 	return r
 }
@@ -140,6 +146,12 @@ func (r *Request) add(partition int) error {
 		return apierr.New(apierr.RequestTooLarge,
 			"with their keys and escapes the records are over the limit of %d bytes; split them into several requests",
 			r.target.MaxTotalBytes)
+	}
+	if r.totalBytes > r.chargedBytes && r.target.Charge != nil {
+		r.chargedBytes = r.totalBytes + chargeStep
+		if err := r.target.Charge(r.chargedBytes); err != nil {
+			return err
+		}
 	}
 	if partition == AnyPartition {
 		partition = r.pickPartition()

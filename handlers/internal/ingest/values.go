@@ -185,7 +185,7 @@ func (r *Request) startValue(o *Values) {
 // and otherwise returns the error that ends the request.
 func (r *Request) reject(fault error, offset int, o *Values) error {
 	code := apierr.From(fault).Code
-	if o.SkipInvalid && code != apierr.RequestTooLarge {
+	if o.SkipInvalid && code != apierr.Overloaded && code != apierr.RequestTooLarge {
 		return r.skip(code, offset)
 	}
 	return r.locate(fault, fmt.Sprintf("record %d", len(r.order)), offset, notJSONHint)

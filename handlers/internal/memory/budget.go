@@ -9,8 +9,8 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// patience is how long a request waits for room before it is refused.
-const patience = time.Second
+// Patience is how long a request waits for room before it is refused.
+const Patience = time.Second
 
 // Budget bounds the bytes that many requests hold at once.
 //
@@ -50,7 +50,7 @@ func (l *Lease) Hold(ctx context.Context, n int) error {
 	if released == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, Patience)
 	defer cancel()
 	for ; released != nil; released = l.try(int64(n)) {
 		select {
@@ -61,6 +61,21 @@ func (l *Lease) Hold(ctx context.Context, n int) error {
 		}
 	}
 	return nil
+}
+
+// HoldIfAmple raises the lease to at least n bytes if that leaves half of the
+// budget free. It is for memory that the request can do without.
+func (l *Lease) HoldIfAmple(n int) bool {
+	b := l.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	more := max(int64(n)-l.heldBytes, 0)
+	if b.freeBytes-more < b.limitBytes/2 {
+		return false
+	}
+	b.freeBytes -= more
+	l.heldBytes += more
+	return true
 }
 
 // try raises the lease and returns nil, or returns a channel that is closed

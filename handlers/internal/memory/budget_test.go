@@ -24,7 +24,7 @@ func TestFullBudgetWaitsBrieflyThenRefuses(t *testing.T) {
 		mustHold(t, b, 80)
 		mustHold(t, b, 20)
 		late, start := b.Lease(), time.Now()
-		if err := late.Hold(t.Context(), 1); !apierr.Is(err, apierr.Overloaded) || time.Since(start) != patience {
+		if err := late.Hold(t.Context(), 1); !apierr.Is(err, apierr.Overloaded) || time.Since(start) != Patience {
 			t.Fatalf("got %v after %s", err, time.Since(start))
 		}
 	})
@@ -35,7 +35,7 @@ func TestReleaseAdmitsAWaiter(t *testing.T) {
 		b := NewBudget(100, 20)
 		first := mustHold(t, b, 80)
 		mustHold(t, b, 20)
-		time.AfterFunc(patience/2, first.Release)
+		time.AfterFunc(Patience/2, first.Release)
 		mustHold(t, b, 80)
 	})
 }

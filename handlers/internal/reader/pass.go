@@ -27,8 +27,6 @@ const (
 	sharedHold = 2 * time.Second
 )
 
-var chunks memory.Pool
-
 // pass is one Read: it visits the partitions that have something to say in
 // rotation, until each has reached the end that it first reported.
 type pass struct {
@@ -51,11 +49,8 @@ func (p *pass) run(ctx context.Context) error {
 	if len(queue) == 0 {
 		return err
 	}
-	p.chunk = chunks.Get()
-	defer func() {
-		p.chunk.Free()
-		p.bufferedBytes = 0
-	}()
+	p.chunk = p.firstRoom()
+	defer p.freeRoom()
 	for ways := 0; err == nil && len(queue) > 0 && !p.full && p.workBytes < maxWorkBytes; ways-- {
 		if ways == 0 || ways > len(queue) {
 			ways = min(len(queue), maxWays)
@@ -140,7 +135,13 @@ func (p *pass) serve(ctx context.Context, v visit, queue []visit, ways int) ([]v
 	if err != nil {
 		return p.recoverFrom(ctx, v, queue, apierr.From(err))
 	}
-	p.chunk.B, p.bufferedBytes = chunk.Batches, len(chunk.Batches)
+	if chunk.NeedBytes > 0 {
+		if err := p.makeRoom(ctx, chunk.NeedBytes); err != nil {
+			return nil, p.endForWantOfRoom(err)
+		}
+		return p.serve(ctx, v, queue, ways)
+	}
+	p.bufferedBytes = cap(p.chunk.B)
 	p.lanes[v.lane].bounds, p.lanes[v.lane].failure = chunk.Bounds, nil
 	position := &p.positions[v.lane]
 	position.Offset = chunk.From
@@ -166,7 +167,10 @@ func (p *pass) readChunk(ctx context.Context, i, maxRecords, maxBytes int) (clus
 	}
 	ctx, cancel := context.WithTimeout(ctx, hold)
 	defer cancel()
-	q := cluster.ReadQuery{Position: p.positions[i], MaxRecords: min(maxRecords, math.MaxInt32), MaxBytes: maxBytes, Window: p.options.Window}
+	q := cluster.ReadQuery{
+		Position: p.positions[i], MaxRecords: min(maxRecords, math.MaxInt32), MaxBytes: maxBytes,
+		RoomBytes: cap(p.chunk.B), Window: p.options.Window,
+	}
 	return p.src.Read(ctx, p.topic, q, p.chunk.B[:0])
 }
 

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/handlers/internal/memory"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/store"
@@ -93,6 +94,7 @@ type Reader struct {
 	records, bytes int  // delivered so far
 	full           bool // the next record would break a limit
 	bufferedBytes  int
+	lease          *memory.Lease // nil: nothing is charged
 
 	awaited bool  // Await has returned true since the last Read,
 	woken   []int // naming these partitions

@@ -1,6 +1,7 @@
 package reply
 
 import (
+	"context"
 	"io"
 	"sync"
 
@@ -26,6 +27,21 @@ var encoders = map[string]*sync.Pool{
 			zstd.WithWindowSize(pieceBytes), zstd.WithLowerEncoderMem(true))
 		return e
 	}},
+}
+
+// compressorTurns bounds the encoders in use, which take a megabyte or so each
+// for as long as their clients take to read.
+var compressorTurns = make(chan struct{}, 64)
+
+// takeCompressorTurn does not wait. The turn lasts until the request's ctx ends.
+func takeCompressorTurn(ctx context.Context) bool {
+	select {
+	case compressorTurns <- struct{}{}:
+		context.AfterFunc(ctx, func() { <-compressorTurns })
+		return true
+	default:
+		return false
+	}
 }
 
 type compressor struct {

@@ -1,6 +1,6 @@
-// Package reply writes a reply's body: compressed if it is large and the
-// client accepts that, and under deadlines, so that a client that stops
-// reading is cut off.
+// Package reply writes a reply's body: compressed if it is large, the client
+// accepts that and an encoder is free, and under deadlines, so that a client
+// that stops reading is cut off.
 package reply
 
 import (
@@ -86,7 +86,7 @@ func (w *Writer) start(large bool, size int) {
 	w.body = w.w
 	if large {
 		header.Add("Vary", "Accept-Encoding")
-		if encoding := Preferred(w.r.Header["Accept-Encoding"], "zstd", "gzip"); encoding != "" {
+		if encoding := Preferred(w.r.Header["Accept-Encoding"], "zstd", "gzip"); encoding != "" && takeCompressorTurn(w.r.Context()) {
 			header.Set("Content-Encoding", encoding)
 			w.compressor = newCompressor(encoding, w.w)
 			w.body, size = w.compressor, -1

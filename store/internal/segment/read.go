@@ -20,12 +20,14 @@ type Cursor struct {
 	Offset, To     int64 // the offsets still to go
 	Since, Until   int64 // the timestamps wanted
 	Bytes, Records int64 // how much more is wanted; both start above 0
+	Room           int64 // how much more the buffer may take
+	Need           int64 // the room that the next step lacked; 0 if it did not
 	skippedBytes   int64
 }
 
 // Done reports whether the read is over.
 func (c *Cursor) Done() bool {
-	return c.Offset >= c.To || c.Bytes <= 0 || c.Records <= 0 || c.skippedBytes >= maxSkippedBytes
+	return c.Offset >= c.To || c.Bytes <= 0 || c.Records <= 0 || c.Need > 0 || c.skippedBytes >= maxSkippedBytes
 }
 
 func (c *Cursor) advance(offset int64) { c.Offset = max(c.Offset, min(offset, c.To)) }
@@ -100,6 +102,10 @@ func (c *Cursor) coveredBy(run index.Entry) bool {
 // readRun reads the bytes of run straight into dst, and closes up over batches that c does not want.
 func (s *Segment) readRun(dst []byte, run index.Entry, c *Cursor) ([]byte, error) {
 	size := int(run.End - run.Position)
+	if int64(size) > c.Room {
+		c.Need = int64(size)
+		return dst, nil
+	}
 	dst = slices.Grow(dst, size)
 	data := dst[len(dst) : len(dst)+size]
 	if err := s.folder.disk.ReadAt(s.path, data, run.Position); err != nil {
@@ -128,6 +134,7 @@ func (c *Cursor) take(f frame.Frame) bool {
 	wanted := f.Next() > c.Offset && index.Times{Min: lo, Max: hi}.Overlaps(c.Since, c.Until)
 	if wanted {
 		c.Bytes -= int64(len(f))
+		c.Room -= int64(len(f))
 		c.Records -= f.Next() - c.Offset
 	} else {
 		c.skippedBytes += int64(len(f))
