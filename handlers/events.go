@@ -13,9 +13,9 @@ import (
 const (
 	// retryField tells an EventSource to reconnect after a second.
 	retryField = "retry: 1000\n"
-	// maxLabelledPartitions is the most partitions for which every event has an
-	// id. An id grows with them, so beyond that one follows each run of events.
-	maxLabelledPartitions = 32
+	// partitionsPerEvent spaces ids out, since an id grows with the partitions:
+	// there is one event from id to id for each so many of them.
+	partitionsPerEvent = 32
 )
 
 // streamEvents follows the log as server-sent events, whose ids are cursors.
@@ -31,9 +31,7 @@ func (s *Server) streamEvents(w http.ResponseWriter, r *http.Request, f *fetch) 
 	opening := string(events.appendID([]byte(retryField))) + "\n"
 	events.out = s.newOutput(w, r, rd, framing{contentType: typeEvents, opening: opening, before: "data: ", after: "\n\n"}, true)
 	defer events.out.free()
-	if len(rd.Positions()) <= maxLabelledPartitions {
-		events.out.label = events.appendID
-	}
+	events.out.label = events.label
 
 	err = pump(ctx, rd, events.out, events.afterRead)
 	if err != nil && !events.out.writer.Started() && !apierr.From(err).Code.Retryable() {
@@ -74,6 +72,19 @@ func (e *eventStream) appendID(dst []byte) []byte {
 	return append(e.ids.Append(append(dst, "id: "...), e.fetch.placeOf(e.reader)), '\n')
 }
 
+// eventsPerID is 1 if every record's event has an id.
+func (e *eventStream) eventsPerID() int {
+	return (len(e.reader.Positions()) + partitionsPerEvent - 1) / partitionsPerEvent
+}
+
+// label appends the next record's id, if one is due.
+func (e *eventStream) label(dst []byte) []byte {
+	if (e.out.records+1)%e.eventsPerID() != 0 {
+		return dst
+	}
+	return e.appendID(dst)
+}
+
 // afterRead tells of skips and of the place reached, or keeps an idle stream open.
 func (e *eventStream) afterRead(result reader.Result) (err error) {
 	pending := e.out.pending()
@@ -83,7 +94,7 @@ func (e *eventStream) afterRead(result reader.Result) (err error) {
 		}
 		*pending = append(*pending, "\n\n"...)
 	}
-	if len(result.Skipped) > 0 || result.Records > 0 && e.out.label == nil {
+	if len(result.Skipped) > 0 || result.Records > 0 && e.eventsPerID() > 1 {
 		*pending = append(e.appendID(*pending), '\n')
 	}
 	if len(*pending) == 0 && time.Since(e.lastSent) >= idleInterval {

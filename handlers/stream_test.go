@@ -136,6 +136,17 @@ func TestEventStreamOfAWideTopicHasAnIDAfterEachRun(t *testing.T) {
 	equal(t, g.stream(topic+"/records?format=sse", "Last-Event-ID: "+s.lastID).nextValue(), "3")
 }
 
+func TestEventStreamOfAWideTopicResumesInsideARun(t *testing.T) {
+	g := newRig(t, Config{})
+	topic := g.topic(`"partitions":65`)
+	g.put(topic, 64, "1 2 3 4 5 6 7 8 9")
+	s := g.stream(topic + "/records?format=sse")
+	for range 7 {
+		s.nextValue()
+	}
+	equal(t, g.stream(topic+"/records?format=sse", "Last-Event-ID: "+s.lastID).nextValue(), "7")
+}
+
 func TestDeletedTopicAbortsNDJSONAndEndsEvents(t *testing.T) {
 	g := newRig(t, Config{})
 	topic := g.topic()
