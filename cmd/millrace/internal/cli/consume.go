@@ -120,10 +120,18 @@ func reportGaps(page openapi.TopicRecords) error {
 	return nil
 }
 
+// binaryKeyed leaves "key" out, as the API does: null would say that there is none.
+type binaryKeyed struct {
+	openapi.Record
+	Key *string `json:"key,omitzero"`
+}
+
 // print writes one record, and reports whether it was the last one wanted.
 func (c *consumeCmd) print(record openapi.Record) (done bool, err error) {
 	binary := record.Value == nil
 	switch {
+	case c.JSON && record.KeyBase64 != nil:
+		err = printJSON(c.out, binaryKeyed{Record: record})
 	case c.JSON:
 		err = printJSON(c.out, record)
 	case binary && c.Raw && !stdoutIsTerminal:
