@@ -116,28 +116,37 @@ func (b *Bench) filledPartitions(ctx context.Context) (filled []openapi.Partitio
 // group makes each connection a member. What the members have not read when the
 // time is up they read unmeasured, for the count.
 func (b *Bench) group(ctx context.Context) (*phase, error) {
+	acks := make([]string, b.config.Connections)
+	poll := func(ctx context.Context, member, limit int, wait time.Duration) (int, error) {
+		next := openapi.PollRequest{Member: strconv.Itoa(member), Ack: acks[member], Limit: &limit, Wait: wait.String(), SessionTimeout: "1h"}
+		reply, err := b.api.Poll(ctx, b.topic, "bench", next)
+		acks[member] = reply.Ack
+		b.read.Add(int64(len(reply.Records)))
+		return len(reply.Records), err
+	}
+	// One turn each to join, one to give partitions up, and one to take them over.
+	for turn := range 3 * len(acks) {
+		if _, err := poll(ctx, turn%len(acks), 1, 0); err != nil {
+			return nil, err
+		}
+	}
 	if err := b.fill(ctx); err != nil {
 		return nil, err
 	}
-	acks := make([]string, b.config.Connections)
-	poll := func(limit int) request {
+	polling := func(limit int) request {
 		return func(ctx context.Context, t turn) (int, error) {
 			if b.read.Load() >= b.written.Load() {
 				return 0, errDone
 			}
-			next := openapi.PollRequest{Member: strconv.Itoa(t.connection), Ack: acks[t.connection], Limit: &limit, Wait: pollWait.String()}
-			reply, err := b.api.Poll(ctx, b.topic, "bench", next)
-			acks[t.connection] = reply.Ack
-			b.read.Add(int64(len(reply.Records)))
-			return len(reply.Records), err
+			return poll(ctx, t.connection, limit, pollWait)
 		}
 	}
 	p := b.begin("polling", b.config.reading())
-	if err := p.drive(ctx, p.timed(poll(b.config.BatchRecords))); err != nil {
+	if err := p.drive(ctx, p.timed(polling(b.config.BatchRecords))); err != nil {
 		return nil, err
 	}
 	rest := b.begin("reading back", schedule{connections: b.config.Connections, duration: overtime, requests: math.MaxInt64})
-	return p, rest.drive(ctx, rest.timed(poll(max(b.config.BatchRecords, 1000))))
+	return p, rest.drive(ctx, rest.timed(polling(max(b.config.BatchRecords, 1000))))
 }
 
 // endToEnd times each record from when it was due until a waiting fetch has it.
