@@ -53,13 +53,12 @@ func serveRun(in io.Reader, out io.Writer) error {
 		return err
 	}
 	healed, err := r.exercise()
-	stall, stalled := errors.AsType[*stallError](err)
-	if err != nil && !stalled {
-		return err
-	}
 	h := r.load.Stop()
-	if h.Healed = healed; stalled {
+	h.Healed = healed
+	if stall, ok := errors.AsType[*stallError](err); ok {
 		h.Stalls = append(h.Stalls, stall.Error())
+	} else if err != nil {
+		return errors.Join(err, r.save("history.json", h))
 	}
 	if err := r.judge(h); err != nil {
 		return err
@@ -81,7 +80,7 @@ func (r *run) start() (err error) {
 		return err
 	}
 	r.journal = log.New(journal, "", log.Ltime|log.Lmicroseconds)
-	r.load, err = workload.Start(context.Background(), r.lab.URLs(), r.Seed, r.Interval)
+	r.load, err = workload.Start(ctx, r.lab.URLs(), r.Seed, r.Interval)
 	return err
 }
 

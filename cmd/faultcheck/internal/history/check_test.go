@@ -101,8 +101,7 @@ func TestCheck(t *testing.T) {
 		{"a reader skips", func(h *History) { h.Reads[1].Records = records(3, "d") }, []Kind{ReaderSkip}},
 		{"the group skips", func(h *History) { h.Deliveries[1].Records = records(3, "d") }, []Kind{GroupSkip}},
 		{"the group skips within a reply", func(h *History) {
-			h.Deliveries[0].Records = append(h.Deliveries[0].Records, Record{3, "d"})
-			h.Deliveries[0].Done = time.Minute
+			h.Deliveries = append(h.Deliveries, Read{Call: at("member0", 8), Records: []Record{{0, "a"}, {2, "c"}}})
 		}, []Kind{GroupSkip}},
 		{"the group passes what it has not acknowledged", func(h *History) { h.Commits[0].Next = 1 }, []Kind{GroupSkip}},
 		{"the group forgets a commit", func(h *History) { h.Deliveries[1].Records = records(1, "b", "c", "d") }, []Kind{GroupRewind}},

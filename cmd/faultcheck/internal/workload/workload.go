@@ -13,7 +13,9 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/history"
+	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
@@ -53,7 +55,8 @@ type Workload struct {
 }
 
 // Start creates the topic and starts the clients. Each rests for about
-// interval between calls, or twice that if they are long polls.
+// interval between calls, or twice that if they are long polls. ctx covers the
+// start only.
 func Start(ctx context.Context, urls []string, seed uint64, interval time.Duration) (*Workload, error) {
 	w := &Workload{
 		seed: seed, interval: interval,
@@ -67,14 +70,22 @@ func Start(ctx context.Context, urls []string, seed uint64, interval time.Durati
 	if w.keyless, err = connect(urls, withoutKey{transport}); err != nil {
 		return nil, err
 	}
-	settings := openapi.TopicSettings{Partitions: new(Partitions), Replicas: new(len(urls)), SegmentBytes: new(int64(segmentBytes))}
-	if _, err := w.keyed[0].CreateTopic(ctx, Topic, settings); err != nil {
+	if err := testbed.Poll(ctx, func() error { return w.createTopic(ctx) }); err != nil {
 		return nil, fmt.Errorf("creating the topic: %w", err)
 	}
-	w.running, w.stop = context.WithCancel(ctx)
+	w.running, w.stop = context.WithCancel(context.WithoutCancel(ctx))
 	w.producing, w.stopProducing = context.WithCancel(w.running)
 	w.startClients(w.running)
 	return w, nil
+}
+
+// createTopic may be repeated.
+func (w *Workload) createTopic(ctx context.Context) error {
+	settings := openapi.TopicSettings{Partitions: new(Partitions), Replicas: new(len(w.keyed)), SegmentBytes: new(int64(segmentBytes))}
+	if _, err := w.keyed[0].CreateTopic(ctx, Topic, settings); !apierr.Is(err, apierr.TopicExists) {
+		return err
+	}
+	return nil
 }
 
 func (w *Workload) startClients(ctx context.Context) {

@@ -1,0 +1,167 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/lab"
+	"github.com/millrace-mq/millrace/cmd/internal/testbed"
+)
+
+// asCommand makes the test binary act as faultcheck.
+const asCommand = "FAULTCHECK_TEST_AS_COMMAND"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asCommand) != "" {
+		main()
+		return
+	}
+	m.Run()
+}
+
+func faultcheck(args ...string) *exec.Cmd {
+	cmd := exec.Command(os.Args[0], args...)
+	cmd.Env = append(os.Environ(), asCommand+"=1")
+	return cmd
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestBadFlagsAreRefused(t *testing.T) {
+	for flag, want := range map[string]string{"--only=flood": `"flood" is none of [kill`, "--runs=0": "at least 1", "--faults=101": "from 1 to 100"} {
+		if output, err := faultcheck(flag).CombinedOutput(); err == nil || !strings.Contains(string(output), want) {
+			t.Errorf("%s gave %v: %s", flag, err, output)
+		}
+	}
+}
+
+// mutation breaks the broker by replacing the one occurrence of a text in a file.
+type mutation struct{ file, text, replacement string }
+
+func (m mutation) build(t *testing.T) (binary string) {
+	t.Helper()
+	path, err := filepath.Abs(filepath.Join("..", "..", m.file))
+	must(t, err)
+	source, err := os.ReadFile(path)
+	must(t, err)
+	if n := bytes.Count(source, []byte(m.text)); n != 1 {
+		t.Fatalf("%s has %q %d times; bring the mutation up to date", m.file, m.text, n)
+	}
+	dir := t.TempDir()
+	mutant, overlay, binary := filepath.Join(dir, "mutant.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "millrace")
+	replacements, err := json.Marshal(map[string]any{"Replace": map[string]string{path: mutant}})
+	must(t, err)
+	must(t, os.WriteFile(overlay, replacements, 0o600))
+	must(t, os.WriteFile(mutant, bytes.Replace(source, []byte(m.text), []byte(m.replacement), 1), 0o600))
+	if output, err := exec.Command("go", "build", "-overlay", overlay, "-o", binary, testbed.Millrace).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, output)
+	}
+	return binary
+}
+
+func TestRuns(t *testing.T) {
+	if err := lab.Available(); err != nil && os.Getenv("CI") == "true" {
+		t.Fatal(err)
+	} else if err != nil {
+		t.Skip(err)
+	}
+	etcd := filepath.Join(t.TempDir(), "etcd")
+	must(t, testbed.Build(t.Context(), testbed.Etcd, etcd))
+	for name, test := range map[string]func(*testing.T, string){
+		"the broker passes under every kind of fault": testPasses,
+		"a broker without fsync is caught":            testWithoutFsync,
+		"a broker without epoch truncation is caught": testWithoutTruncation,
+		"an interrupt leaves nothing behind":          testInterrupt,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, etcd)
+		})
+	}
+}
+
+// testPasses leaves the files of a failing run in the temporary folder.
+func testPasses(t *testing.T, etcd string) {
+	output, err := faultcheck("--etcd", etcd, "--faults", "16").CombinedOutput()
+	t.Logf("%s", output)
+	must(t, err)
+	if !bytes.Contains(output, []byte("runs: 1 passed, 0 failed\nfaults: 16 ")) {
+		t.Error("the run fell short")
+	}
+}
+
+func testWithoutFsync(t *testing.T, etcd string) {
+	broken := mutation{"store/internal/disk/disk.go", "return h.Sync()", `if filepath.Ext(path) == ".log" { return nil }; return h.Sync()`}
+	expectAnomaly(t, "lost", "--etcd", etcd, "--millrace", broken.build(t), "--only", "power-loss-all", "--faults", "2")
+}
+
+func testWithoutTruncation(t *testing.T, etcd string) {
+	broken := mutation{"cluster/internal/replica/diverge.go", "case epoch != f.LastEpoch || end < f.End:", "case end < 0:"}
+	expectAnomaly(t, "replicas-differ", "--etcd", etcd, "--millrace", broken.build(t), "--only", "isolate", "--faults", "3", "--seed", "1")
+}
+
+func expectAnomaly(t *testing.T, kind string, args ...string) {
+	t.Helper()
+	output, err := faultcheck(append(args, "--patience", "15s", "--dir", t.TempDir())...).CombinedOutput()
+	t.Logf("%s", output)
+	kept := regexp.MustCompile(`its files are in (.*)`).FindSubmatch(output)
+	if err == nil || kept == nil || !bytes.Contains(output, fmt.Appendf(nil, "\n  %s (", kind)) {
+		t.Fatalf("want a failure with the anomaly %q", kind)
+	}
+	for _, name := range []string{"history.json", "schedule.json", "faults.log", "broker1.log", "etcd1.log", "broker1/identity.json"} {
+		_, err := os.Stat(filepath.Join(string(kept[1]), name))
+		must(t, err)
+	}
+}
+
+func testInterrupt(t *testing.T, etcd string) {
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	defer cancel()
+	dir := t.TempDir()
+	cmd := faultcheck("--etcd", etcd, "--dir", dir)
+	must(t, cmd.Start())
+	started := testbed.Poll(ctx, func() error {
+		if journals, _ := filepath.Glob(filepath.Join(dir, "*", "faults.log")); len(journals) == 0 {
+			return os.ErrNotExist
+		}
+		return nil
+	})
+	during := mentions(dir)
+	must(t, cmd.Process.Signal(syscall.SIGINT))
+	if err := cmd.Wait(); err == nil || started != nil || len(during) == 0 {
+		t.Fatalf("exit: %v; start: %v; in use meanwhile: %v", err, started, during)
+	}
+	must(t, testbed.Poll(ctx, func() error {
+		files, _ := filepath.Glob(filepath.Join(dir, "*"))
+		if left := append(files, mentions(dir)...); len(left) > 0 {
+			return fmt.Errorf("left behind: %v", left)
+		}
+		return nil
+	}))
+}
+
+// mentions lists the processes and mounts that name a folder.
+func mentions(dir string) (paths []string) {
+	processes, _ := filepath.Glob("/proc/[0-9]*/cmdline")
+	for _, path := range append(processes, "/proc/self/mounts") {
+		if content, _ := os.ReadFile(path); bytes.Contains(content, []byte(dir+"/")) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
