@@ -23,6 +23,7 @@ func (s *Server) streamEvents(w http.ResponseWriter, r *http.Request, f *fetch) 
 	ctx, stop := s.untilDrained(r.Context())
 	defer stop()
 	f.cursor = cmp.Or(r.Header.Get("Last-Event-ID"), f.cursor)
+	f.reading.EndAtSkip = true // or a client could resume past a skip that it has not heard of
 	rd, err := s.openReader(ctx, f)
 	if err != nil {
 		return refuseEvents(w, r, err)

@@ -147,6 +147,14 @@ func TestEventStreamOfAWideTopicResumesInsideARun(t *testing.T) {
 	equal(t, g.stream(topic+"/records?format=sse", "Last-Event-ID: "+s.lastID).nextValue(), "7")
 }
 
+func TestEventStreamTellsOfASkipBeforeAnIDPassesIt(t *testing.T) {
+	g := newRig(t, Config{})
+	topic, cursor, _ := g.expiredTopic()
+	s := g.stream(topic+"/records?format=sse", "Last-Event-ID: "+cursor)
+	equal(t, []string{s.block(), s.block(), s.lastID}, []string{"", `{"partition":0,"from":0,"to":4}`, cursor})
+	equal(t, s.nextValue(), `"kept"`)
+}
+
 func TestDeletedTopicAbortsNDJSONAndEndsEvents(t *testing.T) {
 	g := newRig(t, Config{})
 	topic := g.topic()

@@ -180,6 +180,9 @@ func (p *pass) recoverFrom(ctx context.Context, v visit, queue []visit, failure 
 	if held := failure.Range; failure.Code == apierr.OffsetOutOfRange && !p.options.Strict && held != nil && position.Offset < held.Start {
 		p.result.Skipped = append(p.result.Skipped, openapi.SkippedRange{Partition: position.Partition, From: position.Offset, To: held.Start})
 		position.Offset, p.moved, p.lanes[v.lane].failure = held.Start, true, nil
+		if p.options.EndAtSkip {
+			return nil, nil
+		}
 		return append(queue, v), nil
 	}
 	if err := p.fail(ctx, v.lane, failure); err != nil || !failure.Code.Retryable() || len(queue) == 0 {

@@ -62,6 +62,9 @@ type Options struct {
 	WholeTopic bool
 	// Strict makes a position that retention has passed a Failure, not a skip.
 	Strict bool
+	// EndAtSkip ends a Read at a skip, so that the caller can tell of it before
+	// the records that follow.
+	EndAtSkip bool
 }
 
 // Result is what one Read did.
