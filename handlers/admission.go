@@ -53,7 +53,6 @@ func dismiss(w http.ResponseWriter, r *http.Request) {
 // on a client that is still sending would show it a reset in place of the reply.
 func linger(w http.ResponseWriter, r *http.Request) {
 	if http.NewResponseController(w).Flush() == nil {
-		dismiss(w, r)
-		_, _ = io.Copy(io.Discard, r.Body) // it ends at the deadline, if not before
+		_, _ = io.Copy(io.Discard, r.Body) // it ends at the request's read deadline, if not before
 	}
 }
