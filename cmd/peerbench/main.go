@@ -101,12 +101,11 @@ func (o *options) run(ctx context.Context, out io.Writer) (err error) {
 	}
 	var failures []error
 	for _, w := range o.workloads {
-		if err := o.Run(ctx, w); err != nil {
+		if err := o.Run(ctx, w); ctx.Err() != nil {
+			break
+		} else if err != nil {
 			log.Print(err)
 			failures = append(failures, err)
-		}
-		if ctx.Err() != nil {
-			break
 		}
 	}
 	_, err = io.WriteString(out, o.Report.Markdown())
