@@ -70,7 +70,7 @@ func readFrame(r io.Reader, head any, dst []byte) ([]byte, error) {
 // length costs no memory until its bytes arrive.
 func readMore(r io.Reader, dst []byte, n int) ([]byte, error) {
 	for n > 0 {
-		step, held := min(n, 4<<20), len(dst)
+		step, held := min(n, max(4<<20, len(dst))), len(dst)
 		dst = slices.Grow(dst, step)[:held+step]
 		if _, err := io.ReadFull(r, dst[held:]); err != nil {
 			return nil, err
