@@ -17,7 +17,8 @@ const retryWindow = time.Minute
 
 // Produce appends each share to its partition and returns their outcomes, in
 // order. A share without an error is fsynced on every in-sync replica. The
-// batches are changed in place, and not kept.
+// batches are not kept, but may be stamped with a retry key: sending one again
+// stores nothing, so each call needs batches of its own.
 func (b *Broker) Produce(ctx context.Context, t Topic, shares []Share) []Outcome {
 	p := &production{
 		broker: b, topic: t, shares: shares, started: time.Now(),
