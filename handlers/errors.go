@@ -2,20 +2,13 @@ package handlers
 
 import (
 	"errors"
-	"io"
 	"net/http"
-	"time"
 
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-const (
-	retryAfterSeconds = "1"
-	// The rest of a refused body is read for at most lingerTime, and up to
-	// lingerBodies times the size limit.
-	lingerTime, lingerBodies = 5 * time.Second, 4
-)
+const retryAfterSeconds = "1"
 
 // handler either answers a request or, having sent nothing, returns an error.
 type handler func(w http.ResponseWriter, r *http.Request) error
@@ -39,21 +32,6 @@ func (s *Server) handle(h handler) http.HandlerFunc {
 		if err := writeDocument(w, r, failure.Code.Status(), openapi.ErrorReply{Error: failure}); err != nil {
 			s.abort(r, err)
 		}
-		s.linger(w, r, failure.Code)
-	}
-}
-
-// linger sends a refusal off and discards the rest of the request's body. Many
-// HTTP/1 clients read nothing until they have sent everything, and would see a
-// broken connection in place of the cause.
-func (s *Server) linger(w http.ResponseWriter, r *http.Request, code apierr.Code) {
-	turnedAway := code == apierr.Unauthorized || code == apierr.Forbidden || code == apierr.Overloaded || code == apierr.Timeout
-	if turnedAway || r.ProtoMajor != 1 || r.ContentLength == 0 {
-		return
-	}
-	conn := http.NewResponseController(w)
-	if conn.SetReadDeadline(time.Now().Add(lingerTime)) == nil && conn.Flush() == nil {
-		_, _ = io.CopyN(io.Discard, r.Body, lingerBodies*s.config.Limits.RequestBytes)
 	}
 }
 
