@@ -25,6 +25,9 @@ func (s *Server) handle(h handler) http.HandlerFunc {
 		if failure.Retryable {
 			w.Header().Set("Retry-After", retryAfterSeconds)
 		}
+		if failure.Code == apierr.Unauthorized || failure.Code == apierr.Forbidden {
+			dismiss(w, r)
+		}
 		if r.ProtoMajor == 1 && r.ContentLength > maxUnreadBytes {
 			w.Header().Set("Connection", "close")
 			defer linger(w, r)

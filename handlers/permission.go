@@ -73,7 +73,6 @@ func (s *Server) require(p permission, h handler) handler {
 		}
 		switch {
 		case err != nil:
-			dismiss(w, r)
 		case p.scope == someTopic:
 			err = h(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, key)))
 		case p.right == access.Read || p.right == access.Consume:
