@@ -79,6 +79,7 @@ func TestABadFileIsRefusedWithItsCauseAndNoSecret(t *testing.T) {
 		{goodFile, `"` + secret + `"`, "must be a JSON object"},
 		{goodFile, `{"version":1}`, `"tokens" is missing`},
 		{`"version":1`, `"version":2,"new":0`, `"version": 1, not 2`},
+		{`"version":1`, `"version":1.0`, "/version has the wrong type"},
 		{`]}`, `,]}`, "line 2: not valid JSON"},
 		{`"name":"a"`, `"name":"a","name":"b"`, "duplicate"},
 		{`"name"`, `"` + secret + `"`, "line 2: unknown field"},

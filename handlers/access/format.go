@@ -67,7 +67,7 @@ func describe(err error, text []byte) error {
 		offset, cause = mismatch.ByteOffset, fmt.Sprintf("%s has the wrong type", mismatch.JSONPointer)
 		if errors.Is(err, json.ErrUnknownName) {
 			cause = "unknown field; the file has version and tokens, and a token has name, allow and sha256"
-		} else if mismatch.Err != nil {
+		} else if mismatch.Err != nil && mismatch.JSONKind == '"' { // a grant's or a hash's own complaint
 			cause = mismatch.Err.Error()
 		}
 	}
