@@ -16,7 +16,7 @@ COPY --from=build --chown=65532:65532 /empty /data
 COPY --from=build --chown=65532:65532 /empty /tmp
 COPY --from=build /millrace /usr/local/bin/millrace
 USER 65532:65532
-# A broker starts only if it is also given --no-auth.
+# A broker starts only if it is also given --tokens or --no-auth.
 ENV MILLRACE_LISTEN=0.0.0.0:8470 MILLRACE_DATA=/data
 VOLUME /data
 EXPOSE 8470
