@@ -63,3 +63,15 @@ func (c cut) apply(log *store.Log) error {
 	}
 	return log.Truncate(c.offset)
 }
+
+// intactEnd moves end back over any damage that comes just before it. Damage
+// hides where an epoch ends, so a cut may take it although the leader has those
+// records, and nothing readable is lost by that.
+func intactEnd(log *store.Log, end int64) int64 {
+	for _, damage := range log.Damage() {
+		if damage.First < end && end <= damage.Next {
+			return damage.First
+		}
+	}
+	return end
+}

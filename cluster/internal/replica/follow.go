@@ -105,7 +105,7 @@ func (r *Replica) permitCut(f *followership, c cut) error {
 	defer r.mu.Unlock()
 	log := r.log.State()
 	switch {
-	case c.offset < log.Committed && !r.state.LostSince(log.LastEpoch):
+	case c.offset < intactEnd(r.log, log.Committed) && !r.state.LostSince(log.LastEpoch):
 		f.halted = true
 		r.logger.Error("the leader lacks committed records; replication has stopped, and this copy is kept",
 			"leader", r.state.Leader, "leader_has", c.offset, "committed", log.Committed)

@@ -1,10 +1,7 @@
 package replica
 
 import (
-	"bytes"
 	"context"
-	"os"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -229,14 +226,7 @@ func TestDamagedLeaderAsksNobodyToCutAndLeavesTheInSyncSet(t *testing.T) {
 	s.fetches(3, peer.Match)
 	s.elect(2)
 	s.write(2, "", "c")
-
-	path := filepath.Join(folder, "2", "orders-0", "00000000000000000000.log")
-	data, err := os.ReadFile(path)
-	s.must(err)
-	s.must(os.WriteFile(path, bytes.Replace(data, []byte("precious"), []byte("previous"), 1), 0o600))
-	if _, err := s.replicas[2].lend(peer.CopyQuery{Position: peer.Position{Offset: 1}, Epoch: s.record.Epoch}); err == nil {
-		t.Fatal("the damage went unnoticed")
-	}
+	s.spoil(folder, 2, "precious")
 	s.fetches(3, peer.Refused)
 	s.holds(3, "a precious")
 	if change, ok := s.review(2); !ok || change.Next.Leader != 0 || change.Next.InSync(2) {
@@ -265,4 +255,22 @@ func TestHungWriteDelaysOnlyTheNextRole(t *testing.T) {
 	if l := r.leadership(); l.epoch != s.record.Epoch {
 		t.Fatalf("it leads in epoch %d, want %d", l.epoch, s.record.Epoch)
 	}
+}
+
+func TestFollowerCutsCommittedRecordsThatItCannotRead(t *testing.T) {
+	folder := t.TempDir()
+	s := newStage(t, folder)
+	s.write(1, "", "a")
+	s.write(1, "", "precious")
+	s.catchUp(2, 3)
+	s.elect(1)
+	s.write(1, "", "x") // epoch 2, on broker 1 alone
+	s.elect(2)
+	s.spoil(folder, 1, "precious")
+	s.commit(s.record.Without(1))
+	s.tell(1, 2, 3)
+	// The damage hides where epoch 1 ends, so the cut falls below the watermark.
+	s.fetches(1, peer.Diverged)
+	s.catchUp(1)
+	s.holds(1, "a precious")
 }

@@ -1,8 +1,10 @@
 package replica
 
 import (
+	"bytes"
 	"context"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -183,6 +185,18 @@ func (s *stage) values(broker int) (all []string) {
 		}
 	}
 	return all
+}
+
+// spoil damages the record at offset 1 of a broker's log, and lets it notice.
+func (s *stage) spoil(folder string, broker int, value string) {
+	s.Helper()
+	path := filepath.Join(folder, strconv.Itoa(broker), "orders-0", "00000000000000000000.log")
+	data, err := os.ReadFile(path)
+	s.must(err)
+	s.must(os.WriteFile(path, bytes.Replace(data, []byte(value), []byte(strings.ToUpper(value)), 1), 0o600))
+	if _, _, err := s.replicas[broker].log.Read(nil, store.Query{From: 1, To: 2, Window: store.AllTime}); err == nil {
+		s.Fatalf("the damage went unnoticed")
+	}
 }
 
 func (s *stage) holds(broker int, want string) {
