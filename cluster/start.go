@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// etcdWait is how long a starting broker waits for etcd to answer.
+	// etcdWait is how long a starting broker waits for etcd to answer, at each step.
 	etcdWait = 30 * time.Second
 	// leaveTimeout bounds the goodbye to etcd, which the lease makes optional.
 	leaveTimeout = time.Second
@@ -59,7 +59,11 @@ func (b *Broker) start(ctx context.Context) error {
 		return err
 	}
 	b.clusterID = cluster.ID
-	if b.cache, err = meta.NewCache(ctx, b.client, c.Logger); err != nil {
+	err = b.waitForEtcd(ctx, func() (err error) {
+		b.cache, err = meta.NewCache(ctx, b.client, c.Logger)
+		return err
+	})
+	if err != nil {
 		return err
 	}
 	b.runUntilClose(b.cache.Run)
@@ -157,23 +161,26 @@ func (b *Broker) join(ctx context.Context, dir *store.Dir, peerSecret string) er
 		ID: c.ID, TTL: c.LeaseTTL, Full: dir.Full, Client: b.client, Cache: b.cache, Logger: c.Logger,
 		Broker: meta.Broker{URL: strings.TrimRight(c.Advertise, "/"), Rack: c.Rack, FolderID: dir.Identity().FolderID},
 	})
-	newFolder, err := b.member.Succeed(ctx)
-	if err != nil {
-		return err
-	}
 	peers := peer.NewClient(peerSecret, c.PeerTLS)
 	b.onClose(func() error { peers.Close(); return nil })
-	b.replicas, err = replica.Open(ctx, replica.Config{
-		ID: c.ID, MaxLag: c.MaxLag, Dir: dir,
-		Client: b.client, Cache: b.cache, Member: b.member, Peers: peers, Logger: c.Logger,
-	}, newFolder)
+	err := b.waitForEtcd(ctx, func() error {
+		newFolder, err := b.member.Succeed(ctx)
+		if err != nil {
+			return err
+		}
+		b.replicas, err = replica.Open(ctx, replica.Config{
+			ID: c.ID, MaxLag: c.MaxLag, Dir: dir,
+			Client: b.client, Cache: b.cache, Member: b.member, Peers: peers, Logger: c.Logger,
+		}, newFolder)
+		return err
+	})
 	if err != nil {
 		return err
 	}
 	b.peerHandler = peer.NewHandler(c.ID, peerSecret, b.replicas, b.replicas)
 
 	b.onClose(b.leave)
-	if err := b.member.Register(ctx); err != nil {
+	if err := b.waitForEtcd(ctx, func() error { return b.member.Register(ctx) }); err != nil {
 		return err
 	}
 	elections := &controller.Controller{ID: c.ID, Client: b.client, Cache: b.cache, Member: b.member, Node: b.replicas.Node, Logger: c.Logger}

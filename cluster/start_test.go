@@ -2,11 +2,17 @@ package cluster
 
 import (
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
+	"github.com/millrace-mq/millrace/cluster/internal/member"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/store"
 )
 
@@ -79,5 +85,48 @@ func TestFolderThatTheMetadataDoesNotKnowIsSetAsideWhole(t *testing.T) {
 	}))
 	if !kept {
 		t.Fatal("the unknown folder's record is gone")
+	}
+}
+
+func TestStartOutlastsAnEtcdOutageThatBeginsHalfway(t *testing.T) {
+	r := newRig(t, 1)
+	topic := r.create("orders", 1, 1)
+	r.stop(1)
+	n := r.nodes[1]
+	must(t, os.RemoveAll(r.folder(1, topic)))
+	var outage sync.Once
+	waited := false
+	n.config.Logger = slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		if text := a.Value.String(); strings.Contains(text, "leaves the in-sync set") {
+			outage.Do(n.toEtcd.cut)
+		} else if text == "waiting for etcd" {
+			waited = true
+			n.toEtcd.heal()
+		}
+		return a
+	}}))
+	r.start(1)
+	if !waited {
+		t.Fatal("the outage was never met")
+	}
+}
+
+func TestIDIsNotCalledTakenWhileEtcdIsAway(t *testing.T) {
+	r := newRig(t, 1)
+	n := r.nodes[1]
+	successor := member.New(member.Config{ID: 1, TTL: time.Millisecond, Broker: meta.Broker{FolderID: "new"}, Client: n.client, Cache: n.cache})
+	n.toEtcd.cut()
+	_, err := successor.Succeed(r.ctx())
+	wantCode(t, err, apierr.MetadataUnavailable)
+}
+
+func TestRegisteringCanBeRepeatedAfterALostReply(t *testing.T) {
+	r := newRig(t, 1)
+	n := r.nodes[1]
+	m := member.New(member.Config{ID: 2, TTL: time.Minute, Full: func() bool { return false }, Client: n.client, Cache: n.cache})
+	must(t, m.Register(r.ctx()))
+	must(t, m.Register(r.ctx()))
+	if live := n.cache.View().Live[2].Registration; live != m.Registration() {
+		t.Fatalf("etcd has the registration %d, want %d", live, m.Registration())
 	}
 }

@@ -14,8 +14,12 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// renewalsPerTTL leaves room for several renewals in a row to fail.
-const renewalsPerTTL = 6
+const (
+	// renewalsPerTTL leaves room for several renewals in a row to fail.
+	renewalsPerTTL = 6
+	// vacancyStep is how often a wait for a predecessor checks that etcd answers.
+	vacancyStep = 500 * time.Millisecond
+)
 
 // Config describes the broker.
 type Config struct {
@@ -36,6 +40,8 @@ type Member struct {
 	predecessor meta.Broker
 
 	writing sync.Mutex // orders writes of the live record
+	// attempted is the lease of the latest Register, whatever came of it. It needs writing.
+	attempted meta.Registration
 
 	mu        sync.RWMutex
 	current   meta.Registration
@@ -59,29 +65,51 @@ func (m *Member) Succeed(ctx context.Context) (otherFolder bool, err error) {
 			return false, err
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*m.TTL+2*time.Second)
-	defer cancel()
-	view, err := m.Cache.Await(ctx, func(v *meta.View) bool { return v.Live[m.ID].Registration == 0 })
+	view, err := m.awaitVacancy(ctx)
 	if err != nil {
-		return false, m.errTaken()
+		return false, err
 	}
 	m.predecessor = view.Brokers[m.ID]
 	return m.predecessor.FolderID != m.Broker.FolderID, nil
+}
+
+// awaitVacancy waits until the id is not registered. No lease expires while
+// etcd is away, so only the time in which it answers counts.
+func (m *Member) awaitVacancy(ctx context.Context) (*meta.View, error) {
+	for waited := time.Duration(0); waited < 2*m.TTL+2*time.Second; waited += vacancyStep {
+		step, cancel := context.WithTimeout(ctx, vacancyStep)
+		view, err := m.Cache.Await(step, func(v *meta.View) bool { return v.Live[m.ID].Registration == 0 })
+		cancel()
+		if err == nil {
+			return view, nil
+		}
+		if _, err := m.Cache.Sync(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return nil, m.errTaken()
 }
 
 func (m *Member) errTaken() error {
 	return fmt.Errorf("broker id %d is in use by %s; give each broker its own --id", m.ID, m.Cache.View().Brokers[m.ID].URL)
 }
 
-// Register makes the broker live under a new lease.
+// Register makes the broker live under a new lease. It may be repeated: it first
+// ends the attempt before, which may have been applied although it failed.
 func (m *Member) Register(ctx context.Context) error {
 	m.writing.Lock()
 	defer m.writing.Unlock()
+	if m.attempted != 0 {
+		if err := m.Client.Revoke(ctx, m.attempted); err != nil {
+			return err
+		}
+	}
 	sent := time.Now()
 	registration, err := m.Client.Grant(ctx, m.TTL)
 	if err != nil {
 		return err
 	}
+	m.attempted = registration
 	m.mu.Lock()
 	m.held[registration] = true // from here on: the write may commit even if it fails
 	m.mu.Unlock()
