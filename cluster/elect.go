@@ -10,7 +10,8 @@ import (
 
 // Elect makes a broker the partition's leader and its preferred one, so that
 // leadership stays there. A replica outside the in-sync set may lack
-// acknowledged records, and is elected only with acceptDataLoss.
+// acknowledged records, as may a member that is damaged or has just restarted.
+// Those are elected only with acceptDataLoss.
 func (b *Broker) Elect(ctx context.Context, t Topic, partition, broker int, acceptDataLoss bool) error {
 	if err := t.checkPartition(partition); err != nil {
 		return err
@@ -58,6 +59,9 @@ func (b *Broker) electedRecord(ctx context.Context, view *meta.View, key meta.Pa
 	report := reports.Replicas[0]
 	if !report.Open || reports.Registration != live.Registration {
 		return p, apierr.New(apierr.LeaderUnavailable, "broker %d has not opened partition %d; see its log", broker, key.Index)
+	}
+	if (report.Damaged || !report.Steady) && len(p.ISR) > 1 && !acceptDataLoss {
+		return p, apierr.New(apierr.Conflict, "broker %d is damaged or has not caught up since it started, so it may lack acknowledged records; wait for its /readyz?in_sync=true", broker)
 	}
 
 	next := p.LedBy(broker, live.Registration)

@@ -126,6 +126,18 @@ func TestLeaderFromOutsideTheInSyncSetTakesAnOperator(t *testing.T) {
 	}
 }
 
+func TestMemberThatMayHaveLostItsTailIsNotElectedOnRequest(t *testing.T) {
+	r := newRig(t, 2)
+	topic := r.create("orders", 1, 2)
+	r.produce(1, topic, "a")
+	r.stop(2, 1)
+	r.start(2)
+	wantCode(t, r.nodes[2].Elect(r.ctx(), topic, 0, 2, false), apierr.Conflict)
+	r.start(1)
+	r.awaitInSync()
+	must(t, r.nodes[2].Elect(r.ctx(), topic, 0, 2, false))
+}
+
 func TestElectedMemberStaysThePreferredLeader(t *testing.T) {
 	r := newRig(t, 3)
 	topic := r.create("orders", 1, 3)
