@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -110,9 +111,11 @@ func testWithoutFsync(t *testing.T, etcd string) {
 	expectAnomaly(t, "lost", "--etcd", etcd, "--millrace", broken.build(t), "--only", "power-loss-all", "--faults", "2")
 }
 
+// testWithoutTruncation takes a seed that begins by isolating one broker, which
+// goes on appending while it is replaced.
 func testWithoutTruncation(t *testing.T, etcd string) {
 	broken := mutation{"cluster/internal/replica/diverge.go", "case epoch != f.LastEpoch || end < f.End:", "case end < 0:"}
-	expectAnomaly(t, "replicas-differ", "--etcd", etcd, "--millrace", broken.build(t), "--only", "isolate", "--faults", "3", "--seed", "1")
+	expectAnomaly(t, "replicas-differ", "--etcd", etcd, "--millrace", broken.build(t), "--only", "isolate", "--faults", "3", "--seed", "0")
 }
 
 func expectAnomaly(t *testing.T, kind string, args ...string) {
@@ -148,7 +151,7 @@ func testInterrupt(t *testing.T, etcd string) {
 	}
 	must(t, testbed.Poll(ctx, func() error {
 		files, _ := filepath.Glob(filepath.Join(dir, "*"))
-		if left := append(files, mentions(dir)...); len(left) > 0 {
+		if left := slices.Concat(files, mentions(dir)); len(left) > 0 {
 			return fmt.Errorf("left behind: %v", left)
 		}
 		return nil
