@@ -306,6 +306,16 @@ func TestLeaderThatCannotReachItsSetResigns(t *testing.T) {
 	s.proposes(2, 1, 2, 3)
 }
 
+func TestCutOffLeaderPrefersASuccessorThatHasNotRestarted(t *testing.T) {
+	s := newScene(t, []int{1, 2, 3}, 0, 0)
+	s.fetch(2, 0)
+	s.fetch(3, 0)
+	s.mark(2, func(l *meta.Live) { l.Registration = 22 })
+	s.muted[2], s.muted[3] = true, true
+	s.wait(maxLag + 1)
+	s.proposes(3, 1, 2, 3)
+}
+
 func TestLeadershipReturnsToThePreferredReplica(t *testing.T) {
 	for resigned, delay := range map[int]time.Duration{0: settleTime, 3: distrustTime} {
 		s := newScene(t, []int{1, 2}, 0, 0, func(p *meta.Partition) { p.Replicas, p.Resigned = []int{3, 2, 1}, resigned })

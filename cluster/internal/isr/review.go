@@ -62,7 +62,7 @@ func (l *Leader) decide(w World, stuck bool) {
 // its in-sync set, and another member may do better.
 func (l *Leader) giveWay(w World, stuck bool) bool {
 	leaving := !w.Live[l.state.Leader].Willing()
-	for _, id := range l.state.Replicas {
+	for _, id := range l.successors(w) {
 		// A broker that is silent because it is dead has lost its lease by then.
 		cutOff := l.candidate(id, w) && l.silence(id, w) > max(w.MaxLag, w.LeaseTTL+time.Second) && !l.Writable(w)
 		switch {
@@ -76,6 +76,20 @@ func (l *Leader) giveWay(w World, stuck bool) bool {
 		return true
 	}
 	return false
+}
+
+// successors lists the replicas, first those that have not restarted since they
+// last fetched: the others may decline.
+func (l *Leader) successors(w World) []int {
+	var steady, others []int
+	for _, id := range l.state.Replicas {
+		if f := l.followers[id]; f != nil && f.registration == w.Live[id].Registration {
+			steady = append(steady, id)
+		} else {
+			others = append(others, id)
+		}
+	}
+	return append(steady, others...)
 }
 
 // candidate reports whether a broker could take over at all.

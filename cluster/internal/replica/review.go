@@ -73,7 +73,7 @@ func (r *Replica) review(w isr.World) (change meta.Change, ok bool) {
 	switch {
 	case log.Damaged && r.state.InSync(r.self) && len(r.state.ISR) > 1:
 		change, ok = meta.Change{Next: r.state.Without(r.self)}, w.Lease != 0
-	case r.elected && r.stuckSwitching(w):
+	case r.elected && (r.stuckSwitching(w) || r.declines()):
 		change, ok = meta.Change{Next: r.state.Leaderless()}, w.Lease != 0
 	case l != nil:
 		hung := l.writers > 0 && w.Now.Sub(l.wroteAt) > w.MaxLag

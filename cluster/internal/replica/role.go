@@ -54,6 +54,11 @@ func (r *Replica) stuckSwitching(w isr.World) bool {
 	return !r.switchingSince.IsZero() && w.Now.Sub(r.switchingSince) > w.MaxLag
 }
 
+// declines reports whether the replica must leave the partition to an election.
+// A leader that resigns may not have heard from it since it restarted, and so
+// cannot know what it has lost. It runs under mu.
+func (r *Replica) declines() bool { return r.state.Resigned != 0 && !r.steady }
+
 // endRole runs under mu.
 func (r *Replica) endRole() {
 	if r.leading != nil {
@@ -67,7 +72,7 @@ func (r *Replica) endRole() {
 // beginRole runs under the gate and mu.
 func (r *Replica) beginRole() {
 	switch leader := r.state.Leader; {
-	case r.elected:
+	case r.elected && !r.declines():
 		log, world := r.log.State(), r.host.world()
 		r.leading = &leadership{
 			Leader: isr.New(r.state, r.quorum, log.End, max(log.Committed, log.Start), world.Now),

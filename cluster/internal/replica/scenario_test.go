@@ -274,3 +274,26 @@ func TestFollowerCutsCommittedRecordsThatItCannotRead(t *testing.T) {
 	s.catchUp(1)
 	s.holds(1, "a precious")
 }
+
+func TestRestartedMemberDeclinesWhatACutOffLeaderHandsIt(t *testing.T) {
+	s := newStage(t, t.TempDir())
+	s.write(1, "", "a")
+	s.catchUp(2, 3)
+	old := s.replicas[2]
+	s.must(old.log.Truncate(0)) // damage that passed for a torn tail
+	s.replicas[2] = newReplica(2, old.id, old.log, false, old.host, old.logger)
+	handOver := func(to int) {
+		next := s.record.LedBy(to, s.live[to].Registration)
+		next.Resigned = 1
+		s.commit(next)
+		s.tell(1, 2, 3)
+	}
+	handOver(2)
+	s.fetches(3, peer.Refused)
+	if change, ok := s.review(2); !ok || change.Next.Leader != 0 {
+		t.Fatalf("it proposes %+v, want an election", change.Next)
+	}
+	handOver(3)
+	s.catchUp(2)
+	s.holds(2, "a")
+}
