@@ -92,7 +92,14 @@ func (d *disk) fill() error {
 	return errors.Join(f.Sync(), f.Close())
 }
 
-func (d *disk) free() error { return os.RemoveAll(d.filler()) }
+// free undoes fill durably, so that a power loss does not bring the filler back.
+func (d *disk) free() error {
+	root, err := os.Open(d.mountPoint)
+	if err != nil {
+		return err
+	}
+	return errors.Join(os.Remove(d.filler()), root.Sync(), root.Close())
+}
 
 // damage durably changes a segment of a disk that is not in use, and says where.
 // Half of the time that is a partition's last, where damage is the hardest to
