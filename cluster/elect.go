@@ -60,14 +60,15 @@ func (b *Broker) electedRecord(ctx context.Context, view *meta.View, key meta.Pa
 	if !report.Open || reports.Registration != live.Registration {
 		return p, apierr.New(apierr.LeaderUnavailable, "broker %d has not opened partition %d; see its log", broker, key.Index)
 	}
-	if (report.Damaged || !report.Steady) && len(p.ISR) > 1 && !acceptDataLoss {
+	doubtful := (report.Damaged || !report.Steady) && len(p.ISR) > 1
+	if doubtful && !acceptDataLoss {
 		return p, apierr.New(apierr.Conflict, "broker %d is damaged or has not caught up since it started, so it may lack acknowledged records; wait for its /readyz?in_sync=true", broker)
 	}
 
 	next := p.LedBy(broker, live.Registration)
 	others := slices.DeleteFunc(slices.Clone(p.Replicas), func(id int) bool { return id == broker })
 	next.Replicas = append([]int{broker}, others...)
-	if !p.InSync(broker) {
+	if doubtful || !p.InSync(broker) {
 		next.ISR = []int{broker}
 		// Past its watermark, its log may hold other records than were read there.
 		next = next.WithLoss(report.Committed)

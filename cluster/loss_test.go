@@ -138,6 +138,17 @@ func TestMemberThatMayHaveLostItsTailIsNotElectedOnRequest(t *testing.T) {
 	must(t, r.nodes[2].Elect(r.ctx(), topic, 0, 2, false))
 }
 
+func TestElectingAMemberThatMayHaveLostItsTailRecordsTheLoss(t *testing.T) {
+	r := newRig(t, 2)
+	topic := r.create("orders", 1, 2)
+	r.stop(2, 1)
+	r.start(2)
+	must(t, r.nodes[2].Elect(r.ctx(), topic, 0, 2, true))
+	if p := r.state(2, topic); !p.LostSince(p.Epoch-1) || p.InSync(1) {
+		t.Fatalf("the partition is %+v, so broker 1 could refuse to follow", p)
+	}
+}
+
 func TestElectedMemberStaysThePreferredLeader(t *testing.T) {
 	r := newRig(t, 3)
 	topic := r.create("orders", 1, 3)
