@@ -107,5 +107,5 @@ func refuse(w http.ResponseWriter, err *apierr.Error) {
 	_ = errors.Join(conn.SetReadDeadline(deadline), conn.SetWriteDeadline(deadline.Add(maxSilence))) // they fail only once it is closed
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(err.Code.Status())
-	_ = json.MarshalWrite(w, map[string]any{"error": map[string]any{"code": err.Code, "message": err.Message, "retryable": false}})
+	_ = json.MarshalWrite(w, map[string]any{"error": map[string]any{"code": err.Code, "message": err.Message, "retryable": false}}, json.Deterministic(true))
 }
