@@ -129,7 +129,12 @@ func (j *jetStream) consume(stream string) (c *consumer, held int, err error) {
 		return nil, 0, err
 	}
 	c = &consumer{conn: api.Conn(), batch: BatchRecords}
-	pull, err := api.CreateConsumer(j.ctx, stream, jetstream.ConsumerConfig{AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1})
+	// The stream's leader is asked, since the consumer may sit on a replica that trails it.
+	source, err := api.Stream(j.ctx, stream)
+	var pull jetstream.Consumer
+	if err == nil {
+		pull, err = source.CreateConsumer(j.ctx, jetstream.ConsumerConfig{AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1})
+	}
 	if err == nil {
 		// It asks again once half have arrived, so each pull is for one batch.
 		c.messages, err = pull.Messages(jetstream.PullMaxMessages(2 * BatchRecords))
@@ -138,7 +143,7 @@ func (j *jetStream) consume(stream string) (c *consumer, held int, err error) {
 		c.conn.Close()
 		return nil, 0, err
 	}
-	return c, int(pull.CachedInfo().NumPending), nil
+	return c, int(source.CachedInfo().State.Msgs), nil
 }
 
 func (c *consumer) Next(visit func([]byte)) (int, error) {
