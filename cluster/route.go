@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/pause"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
@@ -63,7 +64,7 @@ func (r route) pursue(ctx context.Context, errands []*errand) {
 		}
 		r.visit(ctx, leader, errands)
 		errands = r.unfinished(errands)
-		if len(errands) == 0 || !pause(ctx, delay, replaced) {
+		if len(errands) == 0 || !pause.Unless(ctx, delay, replaced) {
 			return
 		}
 	}
@@ -121,16 +122,6 @@ func fail(errands []*errand, err error) {
 	for _, e := range errands {
 		e.err = err
 	}
-}
-
-// pause waits out the delay or the view, and reports whether ctx is still running.
-func pause(ctx context.Context, delay time.Duration, viewReplaced <-chan struct{}) bool {
-	select {
-	case <-viewReplaced:
-	case <-time.After(delay):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 // whileLeaderless retries for as long as the trouble is finding the leader.

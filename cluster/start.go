@@ -14,6 +14,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/group"
 	"github.com/millrace-mq/millrace/cluster/internal/member"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/pause"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/cluster/internal/replica"
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -125,7 +126,7 @@ func (b *Broker) waitForEtcd(ctx context.Context, try func() error) error {
 		if ctx.Err() == nil {
 			b.config.Logger.Warn("waiting for etcd", "endpoints", b.config.Etcd.Endpoints, "error", err)
 		}
-		if !pause(ctx, time.Second, nil) {
+		if !pause.For(ctx, time.Second) {
 			return fmt.Errorf("%s: %w", strings.Join(b.config.Etcd.Endpoints, ","), err)
 		}
 	}

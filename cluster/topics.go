@@ -11,6 +11,7 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster/internal/controller"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/pause"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
@@ -196,7 +197,7 @@ func (b *Broker) awaitApplied(ctx context.Context, id int, revision int64) error
 	defer stop()
 	for {
 		err := b.replicas.Node(id).Applied(callCtx, revision)
-		if err == nil || !pause(callCtx, lastRetryDelay, nil) {
+		if err == nil || !pause.For(callCtx, lastRetryDelay) {
 			if dead(b.cache.View()) {
 				return nil
 			}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster/internal/member"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/pause"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 )
 
@@ -186,10 +187,7 @@ func (c *Controller) checkReach(ctx context.Context, view *meta.View, stuck bool
 			return err
 		}
 		c.cutOffSince = time.Time{}
-		select {
-		case <-time.After(standBack):
-		case <-ctx.Done():
-		}
+		pause.For(ctx, standBack)
 	}
 	return nil
 }

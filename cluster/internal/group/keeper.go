@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/pause"
 )
 
 const (
@@ -68,7 +69,7 @@ func (k *keeper) run(ctx context.Context) {
 		select {
 		case <-k.wake:
 			k.renewDue(ctx)
-			sleep(ctx, renewalGap)
+			pause.For(ctx, renewalGap)
 		case <-ctx.Done():
 			return
 		}
@@ -89,11 +90,4 @@ func (k *keeper) renewDue(ctx context.Context) {
 		renewals.Go(func() error { return k.client.Renew(ctx, lease) })
 	}
 	_ = renewals.Wait() // at worst a member expires, and its next poll joins again
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/millrace-mq/millrace/cluster/internal/pause"
 )
 
 const (
@@ -94,7 +96,7 @@ func (ws *watches) follow(ctx context.Context, ref Ref, w *watch) {
 		}
 		if err != nil && ctx.Err() == nil {
 			ws.Logger.Debug("cannot follow a group", "topic", ref.Topic, "group", ref.Group, "error", err)
-			sleep(ctx, rereadDelay)
+			pause.For(ctx, rereadDelay)
 		}
 	}
 }

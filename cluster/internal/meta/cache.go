@@ -10,6 +10,8 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/millrace-mq/millrace/cluster/internal/pause"
 )
 
 const relistDelay = 250 * time.Millisecond
@@ -100,9 +102,7 @@ func (c *Cache) Until(ctx context.Context, ended func(*View) bool) (_ context.Co
 func (c *Cache) Run(ctx context.Context) {
 	for err := c.follow(ctx); ctx.Err() == nil; {
 		c.logger.Warn("cannot follow etcd; serving from the last metadata seen", "error", err)
-		select {
-		case <-time.After(relistDelay):
-		case <-ctx.Done():
+		if !pause.For(ctx, relistDelay) {
 			return
 		}
 		var view *View

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
+	"github.com/millrace-mq/millrace/cluster/internal/pause"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 )
 
@@ -81,9 +82,7 @@ func (p *puller) run(ctx context.Context) {
 	for {
 		p.due.takeAll() // a new exchange begins with every partition anyway
 		err := p.exchange(ctx)
-		select {
-		case <-time.After(redialDelay):
-		case <-ctx.Done():
+		if !pause.For(ctx, redialDelay) {
 			return
 		}
 		if !errors.Is(err, errReregistered) {

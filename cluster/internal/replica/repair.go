@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/pause"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/store"
@@ -30,9 +31,7 @@ func (s *Set) repairLoop(ctx context.Context) {
 		for _, r := range s.all() {
 			r.repair(ctx, s.Node)
 		}
-		select {
-		case <-time.After(repairPause):
-		case <-ctx.Done():
+		if !pause.For(ctx, repairPause) {
 			return
 		}
 	}
