@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -114,7 +115,11 @@ func TestLeaderFromOutsideTheInSyncSetTakesAnOperator(t *testing.T) {
 	r.stop(2, 1)
 	r.start(3)
 	wantCode(t, r.try(3, topic, "", "refused").Err, apierr.LeaderUnavailable)
-	wantCode(t, r.nodes[3].Elect(r.ctx(), topic, 0, 3, false), apierr.Conflict)
+	refusal := r.nodes[3].Elect(r.ctx(), topic, 0, 3, false)
+	wantCode(t, refusal, apierr.Conflict)
+	if !strings.Contains(refusal.Error(), "outside the in-sync set") { // having just restarted would be refused too
+		t.Fatalf("refused for another reason: %v", refusal)
+	}
 	wantCode(t, r.nodes[3].Elect(r.ctx(), topic, 0, 1, true), apierr.Conflict)
 	wantCode(t, r.nodes[3].Elect(r.ctx(), topic, 0, 9, true), apierr.BrokerNotFound)
 
