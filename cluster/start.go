@@ -170,7 +170,7 @@ func (b *Broker) join(ctx context.Context, dir *store.Dir, peerSecret string) er
 			return err
 		}
 		b.replicas, err = replica.Open(ctx, replica.Config{
-			ID: c.ID, MaxLag: c.MaxLag, Dir: dir,
+			ID: c.ID, MaxLag: c.MaxLag, MoveBytesPerSecond: c.MoveBytesPerSecond, Dir: dir,
 			Client: b.client, Cache: b.cache, Member: b.member, Peers: peers, Logger: c.Logger,
 		}, newFolder)
 		return err

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -26,6 +27,10 @@ type route struct {
 }
 
 func (s *Server) table() []route {
+	return slices.Concat(s.apiRoutes(), s.monitoringRoutes(), s.pageRoutes())
+}
+
+func (s *Server) apiRoutes() []route {
 	const (
 		topic     = "/v1/topics/{topic}"
 		partition = topic + "/partitions/{partition}"
@@ -61,14 +66,6 @@ func (s *Server) table() []route {
 
 		{http.MethodGet, "/v1/cluster", anyToken, s.getCluster},
 		{http.MethodPost, partition + "/elect", clusterAdmin, s.elect},
-
-		{http.MethodGet, "/healthz", anyone, s.health},
-		{http.MethodGet, "/readyz", anyone, s.ready},
-		{http.MethodGet, "/openapi.json", anyone, serveSpec},
-		{http.MethodGet, "/", anyone, redirectTo("docs")},
-		{http.MethodGet, "/docs", anyone, serveDocsPage},
-		{http.MethodGet, "/docs/", anyone, redirectTo("../docs")},
-		{http.MethodGet, "/docs/{file}", anyone, serveDocsFile},
 	}
 }
 

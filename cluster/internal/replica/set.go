@@ -25,6 +25,9 @@ type Config struct {
 	Member *member.Member
 	Peers  *peer.Client
 	Logger *slog.Logger
+
+	// MoveBytesPerSecond bounds what is copied for moves, unless it is 0.
+	MoveBytesPerSecond int64
 }
 
 // Set is all the replicas of one broker. It is that broker's peer.Node.

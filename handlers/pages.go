@@ -25,6 +25,16 @@ var docsFiles = map[string]struct {
 	"start.js":             {spec.Files, "text/javascript; charset=utf-8"},
 }
 
+func (s *Server) pageRoutes() []route {
+	return []route{
+		{http.MethodGet, "/openapi.json", anyone, serveSpec},
+		{http.MethodGet, "/", anyone, redirectTo("docs")},
+		{http.MethodGet, "/docs", anyone, serveDocsPage},
+		{http.MethodGet, "/docs/", anyone, redirectTo("../docs")},
+		{http.MethodGet, "/docs/{file}", anyone, serveDocsFile},
+	}
+}
+
 func serveSpec(w http.ResponseWriter, r *http.Request) error {
 	return serveFile(w, r, spec.Files, "openapi.json", typeJSON)
 }
