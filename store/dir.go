@@ -34,6 +34,8 @@ type Options struct {
 	MinFreeBytes int64        // writes are refused when they would leave less free; 0: no reserve
 	MaxOpenFiles int          // shared by all logs; 0: 256
 	Logger       *slog.Logger // nil: nothing is logged
+	// OnSync, if set, is told how long each write and sync of appended batches took.
+	OnSync func(time.Duration)
 }
 
 // Dir is a locked data folder and the logs in it. It is safe for concurrent use.
@@ -90,6 +92,7 @@ func openDir(fsys vfs.FS, now func() time.Time, path string, o Options) (*Dir, e
 		disk:    disk.New(fsys, cmp.Or(o.MaxOpenFiles, defaultMaxOpenFiles)),
 		reserve: reserve.New(o.MinFreeBytes, func() (int64, error) { return fsys.FreeBytes(path) }),
 		logger:  cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
+		onSync:  o.OnSync,
 		now:     now,
 	}}
 	err = d.disk.MkdirAll(path)
@@ -135,6 +138,9 @@ func (d *Dir) load() error {
 
 // Full reports whether writes are being refused for want of space. It is cheap.
 func (d *Dir) Full() bool { return d.reserve.Full() }
+
+// FreeBytes asks the disk how much room it has, the reserve included.
+func (d *Dir) FreeBytes() (int64, error) { return d.reserve.FreeBytes() }
 
 // eachLog calls do for every open log, a few at a time, and returns the errors.
 func (d *Dir) eachLog(do func(*Log) error) []error {

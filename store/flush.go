@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/millrace-mq/millrace/store/internal/frame"
 	"github.com/millrace-mq/millrace/store/internal/segment"
@@ -102,8 +103,12 @@ func (l *Log) write(g *group, segmentBytes int64) error {
 			}
 			continue
 		}
+		started := time.Now()
 		if err := active.Append(batches[:n]); err != nil {
 			return err
+		}
+		if l.onSync != nil {
+			l.onSync(time.Since(started))
 		}
 		last := batches[n-1]
 		g.synced, batches = last.Next(), batches[n:]

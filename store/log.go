@@ -52,6 +52,7 @@ type env struct {
 	disk    *disk.Disk
 	reserve *reserve.Reserve
 	logger  *slog.Logger
+	onSync  func(time.Duration) // may be nil
 	now     func() time.Time
 }
 

@@ -29,6 +29,9 @@ func New(minFreeBytes int64, freeBytes func() (int64, error)) *Reserve {
 // Full reports whether writes are being refused. Only Measure ends that.
 func (r *Reserve) Full() bool { return r.full.Load() }
 
+// FreeBytes asks the disk, and changes nothing.
+func (r *Reserve) FreeBytes() (int64, error) { return r.freeBytes() }
+
 // Claim reports whether size bytes may be written. If so, the caller calls Release afterwards.
 func (r *Reserve) Claim(size int64) bool {
 	r.mu.Lock()
