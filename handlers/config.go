@@ -2,6 +2,7 @@ package handlers
 
 import (
 	"cmp"
+	"io/fs"
 	"log/slog"
 	"time"
 
@@ -25,6 +26,9 @@ type Config struct {
 	// CORSOrigins are the other origins whose pages may read and write, each as
 	// scheme://host[:port], or "*" for all.
 	CORSOrigins []string
+	// Dashboard, if set, holds the index.html served at / and the folder
+	// served at /assets/. Without it, / leads to /docs.
+	Dashboard fs.FS
 	// Version is reported by the health checks.
 	Version string
 	// Logger gets the failures that are the broker's own. Default: discard.

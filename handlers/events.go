@@ -16,6 +16,8 @@ const (
 	// partitionsPerEvent spaces ids out, since an id grows with the partitions:
 	// there is one event from id to id for each so many of them.
 	partitionsPerEvent = 32
+	// siftInterval spaces the ids that tell how far a filter has got without a match.
+	siftInterval = time.Second
 )
 
 // streamEvents follows the log as server-sent events, whose ids are cursors.
@@ -66,6 +68,7 @@ type eventStream struct {
 	ids      *cursor.Codec
 	out      *output
 	lastSent time.Time
+	idOwed   bool // the filter has left out records since the last id that afterRead sent
 }
 
 // appendID appends the field that lets a client resume where the reader is.
@@ -95,8 +98,9 @@ func (e *eventStream) afterRead(result reader.Result) (err error) {
 		}
 		*pending = append(*pending, "\n\n"...)
 	}
-	if len(result.Skipped) > 0 || result.Records > 0 && e.eventsPerID() > 1 {
-		*pending = append(e.appendID(*pending), '\n')
+	e.idOwed = e.idOwed || result.Unmatched > 0
+	if len(result.Skipped) > 0 || result.Records > 0 && e.eventsPerID() > 1 || e.idOwed && time.Since(e.lastSent) >= siftInterval {
+		*pending, e.idOwed = append(e.appendID(*pending), '\n'), false
 	}
 	if len(*pending) == 0 && time.Since(e.lastSent) >= idleInterval {
 		*pending = append(*pending, ": idle\n\n"...)

@@ -24,6 +24,7 @@ import (
 // @Param			offset			query		string						false	"A number, earliest (default), latest, or -N for the last N"
 // @Param			since			query		string						false	"Only records from this time on: epoch milliseconds or RFC 3339"
 // @Param			until			query		string						false	"Only records before this time"
+// @Param			filter			query		string						false	"Only records of which this CEL expression is true, such as value.amount > 100. It sees value, text, key, headers, timestamp, partition and offset"
 // @Param			limit			query		int							false	"Most records; default 500, none for streams"									minimum(1)
 // @Param			max_bytes		query		int							false	"Most bytes of records, but at least one record; default 1 MiB, none for streams"	minimum(1)	format(int64)
 // @Param			wait			query		string						false	"How long to wait if there is nothing to return; default 0s"
@@ -52,6 +53,7 @@ func (s *Server) fetchPartition(w http.ResponseWriter, r *http.Request) (err err
 // @Param			offsets			query		string					false	"Offsets by partition, such as 0:41,2:9; the others start at offset"
 // @Param			since			query		string					false	"Only records from this time on: epoch milliseconds or RFC 3339"
 // @Param			until			query		string					false	"Only records before this time"
+// @Param			filter			query		string					false	"Only records of which this CEL expression is true, such as value.amount > 100. It sees value, text, key, headers, timestamp, partition and offset"
 // @Param			limit			query		int						false	"Most records; default 500, none for streams"									minimum(1)
 // @Param			max_bytes		query		int						false	"Most bytes of records, but at least one record; default 1 MiB, none for streams"	minimum(1)	format(int64)
 // @Param			wait			query		string					false	"How long to wait if there is nothing to return; default 0s"
@@ -105,6 +107,9 @@ func (s *Server) getRecord(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (s *Server) serveFetch(w http.ResponseWriter, r *http.Request, f *fetch) error {
+	if err := f.compileFilter(); err != nil {
+		return err
+	}
 	switch f.replyType {
 	case typeNDJSON:
 		return s.streamLines(w, r, f)
@@ -152,7 +157,7 @@ func (s *Server) readOrWait(ctx context.Context, rd *reader.Reader, sink reader.
 func refusal(result reader.Result, rd *reader.Reader) error {
 	for _, f := range result.Failures {
 		hopeless := !f.Err.Code.Retryable() || len(result.Failures) == len(rd.Positions())
-		if result.Empty() && hopeless || f.Err.Code == apierr.OffsetOutOfRange && (result.Empty() || len(rd.Positions()) > 1) {
+		if result.Empty() && result.Unmatched == 0 && hopeless || f.Err.Code == apierr.OffsetOutOfRange && (result.Empty() || len(rd.Positions()) > 1) {
 			return f.Err
 		}
 	}
@@ -163,13 +168,14 @@ func refusal(result reader.Result, rd *reader.Reader) error {
 func (f *fetch) tail(rd *reader.Reader, result reader.Result) any {
 	if f.reading.WholeTopic {
 		return openapi.TopicRecords{
-			NextCursor: string(cursor.For(f.topic).Append(nil, f.placeOf(rd))),
-			Skipped:    result.Skipped,
-			Errors:     convert(result.Failures, partitionError),
+			NextCursor:   string(cursor.For(f.topic).Append(nil, f.placeOf(rd))),
+			Skipped:      result.Skipped,
+			Errors:       convert(result.Failures, partitionError),
+			FilterErrors: f.filterErrors(),
 		}
 	}
 	bounds := rd.Bounds(f.partition)
-	return openapi.PartitionRecords{NextOffset: rd.Positions()[0].Offset, StartOffset: bounds.Start, EndOffset: endOrNull(bounds)}
+	return openapi.PartitionRecords{NextOffset: rd.Positions()[0].Offset, StartOffset: bounds.Start, EndOffset: endOrNull(bounds), FilterErrors: f.filterErrors()}
 }
 
 func partitionError(f reader.Failure) openapi.PartitionError {

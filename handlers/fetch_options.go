@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/internal/cursor"
+	"github.com/millrace-mq/millrace/handlers/internal/filter"
 	"github.com/millrace-mq/millrace/handlers/internal/query"
 	"github.com/millrace-mq/millrace/handlers/internal/reader"
 	"github.com/millrace-mq/millrace/handlers/internal/reply"
@@ -29,6 +30,9 @@ type fetch struct {
 	follow    bool
 	wait      time.Duration
 	reading   reader.Options
+
+	expression *string        // the filter's text, if there is one,
+	filter     *filter.Filter // and what compileFilter has made of it
 
 	// Where to start: at the cursor if there is one, else at offsets for the
 	// partitions that it lists, and at offset for the others.
@@ -67,6 +71,9 @@ func (s *Server) fetchOf(r *http.Request, q *query.Query) *fetch {
 	if window := f.reading.Window; window.Since > window.Until {
 		q.Failf("since (%d) is later than until (%d)", window.Since, window.Until)
 	}
+	if text, given := q.Lookup("filter"); given {
+		f.expression = new(text)
+	}
 	f.wait = q.Duration("wait", 0, 0, limits.Wait)
 	switch f.follow = q.Bool("follow", f.replyType == typeEvents); {
 	case f.follow && !f.isStream():
@@ -75,6 +82,22 @@ func (s *Server) fetchOf(r *http.Request, q *query.Query) *fetch {
 		q.Failf("an event stream always follows the log; use format=ndjson to stop at the end")
 	}
 	return f
+}
+
+func (f *fetch) compileFilter() (err error) {
+	if f.expression != nil {
+		f.filter, err = filter.Compile(*f.expression)
+		f.reading.Filter = f.filter
+	}
+	return err
+}
+
+// filterErrors returns nil for a fetch without a filter.
+func (f *fetch) filterErrors() *int {
+	if f.filter == nil {
+		return nil
+	}
+	return new(f.filter.Errors())
 }
 
 func replyTypeOf(r *http.Request, q *query.Query) string {

@@ -35,7 +35,7 @@ func (s *Server) streamLines(w http.ResponseWriter, r *http.Request, f *fetch) e
 
 	lastProgress := time.Now()
 	err = pump(ctx, rd, out, func(result reader.Result) error {
-		if result.Records > 0 || len(result.Failures) == 0 {
+		if result.Records > 0 || result.Unmatched > 0 || len(result.Failures) == 0 {
 			lastProgress = time.Now()
 		} else if !f.follow && time.Since(lastProgress) > maxOutage {
 			return result.Failures[0].Err

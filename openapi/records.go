@@ -82,6 +82,8 @@ type PartitionRecords struct {
 	StartOffset int64 `json:"start_offset" format:"int64"`
 	// Offset after the last committed record; null just after a leader change.
 	EndOffset *int64 `json:"end_offset" format:"int64" extensions:"x-nullable"`
+	// With a filter: how many records were left out because it failed on them.
+	FilterErrors *int `json:"filter_errors,omitempty"`
 }
 
 // TopicRecords is the reply to a fetch from all of a topic's partitions.
@@ -93,6 +95,8 @@ type TopicRecords struct {
 	Skipped []SkippedRange `json:"skipped,omitempty"`
 	// Partitions that could not be read; the cursor keeps its place in them.
 	Errors []PartitionError `json:"errors,omitempty"`
+	// With a filter: how many records were left out because it failed on them.
+	FilterErrors *int `json:"filter_errors,omitempty"`
 }
 
 // SkippedRange is the offsets from "from" up to, but not including, "to".

@@ -44,6 +44,9 @@ type Query struct {
 	Start Start
 	// Since and Until keep the records with Since <= timestamp < Until.
 	Since, Until time.Time
+	// Filter keeps the records of which this CEL expression is true. A reply may
+	// then have none although more follow, since the broker bounds its work.
+	Filter string
 	// Limit and MaxBytes bound a reply, whose first record may be of any size.
 	Limit    int
 	MaxBytes int64
@@ -54,6 +57,7 @@ type Query struct {
 func (q Query) request(topic string, partition *int) request {
 	query := params{}
 	setNonZero(query, q.Start.param, q.Start.value)
+	setNonZero(query, "filter", q.Filter)
 	setNonZero(query, "limit", q.Limit)
 	setNonZero(query, "max_bytes", q.MaxBytes)
 	setNonZero(query, "wait", q.Wait)

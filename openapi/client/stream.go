@@ -57,7 +57,7 @@ func (c *Client) Stream(ctx context.Context, topic string, partition *int, q Que
 // that of ctx, a lasting refusal, or an outage longer than RetryFor.
 //
 // The query's Limit and MaxBytes bound each page, and a page may hold no
-// records. Only a whole topic's pages have more than Records.
+// records. Only a whole topic's pages have more than Records and FilterErrors.
 func (c *Client) Follow(ctx context.Context, topic string, partition *int, q Query) iter.Seq2[openapi.TopicRecords, error] {
 	return func(yield func(openapi.TopicRecords, error) bool) {
 		// The first fetch does not wait: it fixes where "latest" is, which a
@@ -84,5 +84,5 @@ func (c *Client) page(ctx context.Context, topic string, partition *int, q Query
 		return page, Cursor(page.NextCursor), err
 	}
 	page, err := c.Fetch(ctx, topic, *partition, q)
-	return openapi.TopicRecords{Records: page.Records}, At(page.NextOffset), err
+	return openapi.TopicRecords{Records: page.Records, FilterErrors: page.FilterErrors}, At(page.NextOffset), err
 }

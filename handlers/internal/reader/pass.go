@@ -23,6 +23,9 @@ const (
 	chunkBytes = 512 << 10
 	// maxWorkBytes bounds a pass, in which a visit counts as at least visitBytes.
 	maxWorkBytes, visitBytes = 128 << 20, 64 << 10
+	// A filtered visit asks for siftBytes, since the limits do not tell how much
+	// it takes to fill them. A unit of a filter's cost counts as siftWeight bytes.
+	siftBytes, siftWeight = 256 << 10, 4
 	// sharedHold is how long a partition may keep others waiting.
 	sharedHold = 2 * time.Second
 )
@@ -167,6 +170,9 @@ func (p *pass) readChunk(ctx context.Context, i, maxRecords, maxBytes int) (clus
 	}
 	ctx, cancel := context.WithTimeout(ctx, hold)
 	defer cancel()
+	if p.options.Filter != nil {
+		maxRecords, maxBytes = math.MaxInt32, siftBytes
+	}
 	q := cluster.ReadQuery{
 		Position: p.positions[i], MaxRecords: min(maxRecords, math.MaxInt32), MaxBytes: maxBytes,
 		RoomBytes: cap(p.chunk.B), Window: p.options.Window,
@@ -201,15 +207,21 @@ func (p *pass) recoverFrom(ctx context.Context, v visit, queue []visit, failure 
 func (p *pass) deliver(position *cluster.Position, chunk cluster.Chunk, stop int64, quota int) error {
 	for batch := range store.Batches(chunk.Batches) {
 		for r := range batch.Records() {
-			if r.Offset < position.Offset || r.Offset >= stop || !p.matches(r) {
+			if r.Offset < position.Offset || r.Offset >= stop || !p.inWindow(r) {
 				continue
 			}
 			position.Offset = r.Offset + 1
+			if p.options.Filter != nil && !p.sift(position.Partition, r) {
+				if p.workBytes >= maxWorkBytes {
+					return nil
+				}
+				continue
+			}
 			taken, err := p.put(position.Partition, r)
 			if !taken {
 				position.Offset = r.Offset
 			}
-			if quota--; err != nil || p.full || quota == 0 {
+			if quota--; err != nil || p.full || quota == 0 || p.options.Filter != nil && p.workBytes >= maxWorkBytes {
 				return err
 			}
 		}
@@ -218,7 +230,17 @@ func (p *pass) deliver(position *cluster.Position, chunk cluster.Chunk, stop int
 	return nil
 }
 
-func (p *pass) matches(r *store.Record) bool {
+// sift reports whether the filter matches, and counts its work.
+func (p *pass) sift(partition int, r *store.Record) bool {
+	matches, cost := p.options.Filter.Match(partition, r)
+	p.workBytes += siftWeight * cost
+	if !matches {
+		p.result.Unmatched++
+	}
+	return matches
+}
+
+func (p *pass) inWindow(r *store.Record) bool {
 	return p.options.Window.Since <= r.Timestamp && r.Timestamp < p.options.Window.Until
 }
 

@@ -9,8 +9,8 @@
 //		result, err = r.Read(ctx, sink)
 //	}
 //
-// A position moves only past records that the sink took, that the window
-// leaves out, or that are reported as skipped.
+// A position moves only past records that the sink took, that the window or
+// the filter leaves out, or that are reported as skipped.
 package reader
 
 import (
@@ -46,6 +46,12 @@ type Sink interface {
 	Put(partition int, r *store.Record, roomBytes int) (int, error)
 }
 
+// Filter picks the records that a Reader delivers.
+type Filter interface {
+	// Match also returns what it cost, in units of about a byte examined.
+	Match(partition int, r *store.Record) (matches bool, cost int)
+}
+
 // Options say what a Reader delivers.
 type Options struct {
 	// MaxRecords and MaxBytes bound the reader's whole life. The first record
@@ -53,6 +59,8 @@ type Options struct {
 	MaxRecords, MaxBytes int
 	// Window leaves out records with other timestamps; store.AllTime leaves out none.
 	Window store.Window
+	// Filter, if set, leaves out the records in the window that it does not match.
+	Filter Filter
 	// Hold is how long a Read waits for a leader when no partition has one.
 	Hold time.Duration
 	// Turn is the partition to serve first, or else the next higher one.
@@ -70,7 +78,9 @@ type Options struct {
 // Result is what one Read did.
 type Result struct {
 	Records int
-	Skipped []openapi.SkippedRange
+	// Unmatched counts the records that the filter left out.
+	Unmatched int
+	Skipped   []openapi.SkippedRange
 	// Failures are the partitions whose latest attempt failed, by number.
 	Failures []Failure
 }
@@ -102,6 +112,7 @@ type Reader struct {
 	awaited bool  // Await has returned true since the last Read,
 	woken   []int // naming these partitions
 	inVain  bool  // the last Read followed an Await, yet moved no position
+	sifting bool  // the last Read left records out, and more may lie behind them
 }
 
 // lane is what is known of a partition.
@@ -177,6 +188,7 @@ func (r *Reader) Read(ctx context.Context, sink Sink) (Result, error) {
 	p := pass{Reader: r, sink: sink}
 	err = p.run(ctx)
 	r.inVain, r.awaited, r.woken = r.awaited && !p.moved, false, nil
+	r.sifting = p.result.Unmatched > 0
 	for i, l := range r.lanes {
 		if l.failure != nil {
 			p.result.Failures = append(p.result.Failures, Failure{r.positions[i].Partition, l.failure})
@@ -188,6 +200,9 @@ func (r *Reader) Read(ctx context.Context, sink Sink) (Result, error) {
 // Await blocks until another Read is worth while. It returns false once ctx
 // has ended, and at once if every partition has finished or failed for good.
 func (r *Reader) Await(ctx context.Context) bool {
+	if r.sifting { // look at every partition, or a busy one would always be first to wake the reader
+		return ctx.Err() == nil
+	}
 	var from []cluster.Position
 	for i, l := range r.lanes {
 		if !r.finished(i) && (l.failure == nil || l.failure.Code.Retryable()) {

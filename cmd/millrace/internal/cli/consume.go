@@ -17,13 +17,14 @@ import (
 
 type consumeCmd struct {
 	topicArg
-	Partition *int   `placeholder:"N" help:"Read this partition alone."`
-	Offset    start  `default:"earliest" help:"Where to begin: an offset, earliest, latest, or -N for the last N of each partition."`
-	Since     moment `placeholder:"TIME" help:"Only records stamped at or after this: RFC 3339, epoch milliseconds, or a duration ago."`
-	Until     moment `placeholder:"TIME" help:"Only records stamped before this."`
-	Limit     count  `placeholder:"N" help:"Stop after this many records."`
-	Follow    bool   `short:"f" help:"Go on printing records as they arrive."`
-	Raw       bool   `help:"Print strings without quotes, and binary values byte for byte."`
+	Partition *int    `placeholder:"N" help:"Read this partition alone."`
+	Offset    start   `default:"earliest" help:"Where to begin: an offset, earliest, latest, or -N for the last N of each partition."`
+	Since     moment  `placeholder:"TIME" help:"Only records stamped at or after this: RFC 3339, epoch milliseconds, or a duration ago."`
+	Until     moment  `placeholder:"TIME" help:"Only records stamped before this."`
+	Filter    *string `placeholder:"CEL" help:"Only records of which this is true, such as 'value.amount > 100'. Not with --group."`
+	Limit     count   `placeholder:"N" help:"Stop after this many records."`
+	Follow    bool    `short:"f" help:"Go on printing records as they arrive."`
+	Raw       bool    `help:"Print strings without quotes, and binary values byte for byte."`
 	memberFlags
 
 	out     *bufio.Writer
@@ -34,6 +35,9 @@ type consumeCmd struct {
 func (c *consumeCmd) Validate() error {
 	if c.Raw && c.JSON {
 		return errors.New("give --raw or --json, not both")
+	}
+	if c.Filter != nil && *c.Filter == "" {
+		return errors.New("the filter is empty")
 	}
 	return cmp.Or(c.topicArg.Validate(), c.checkGroupFlags())
 }
@@ -49,7 +53,11 @@ func (c *consumeCmd) Run(ctx context.Context) error {
 	} else if c.Follow {
 		read = c.follow
 	}
-	err := read(ctx, client.Query{Start: c.Offset.Start, Since: time.Time(c.Since), Until: time.Time(c.Until)})
+	q := client.Query{Start: c.Offset.Start, Since: time.Time(c.Since), Until: time.Time(c.Until)}
+	if c.Filter != nil {
+		q.Filter = *c.Filter
+	}
+	err := read(ctx, q)
 	if flushErr := c.out.Flush(); err == nil {
 		return flushErr
 	}
@@ -79,6 +87,11 @@ func (c *consumeCmd) stream(ctx context.Context, q client.Query) error {
 		}
 		if done, err := c.print(record); done || err != nil {
 			return err
+		}
+		if c.Filter != nil && stdoutIsTerminal { // the next match may be long in coming
+			if err := c.out.Flush(); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

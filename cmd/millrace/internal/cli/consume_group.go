@@ -27,8 +27,8 @@ func (c *consumeCmd) checkGroupFlags() error {
 		return nil
 	case *c.Group == "":
 		return errors.New("the group's name is missing")
-	case c.Partition != nil || !time.Time(c.Until).IsZero():
-		return errors.New("a group reads every record of every partition, so leave out --partition and --until")
+	case c.Partition != nil || !time.Time(c.Until).IsZero() || c.Filter != nil:
+		return errors.New("a group reads every record of every partition, so leave out --partition, --until and --filter")
 	case c.Offset != (start{}) && (c.Offset.Start != client.Latest() || !time.Time(c.Since).IsZero()):
 		return errors.New("a new group begins at --offset earliest, at --offset latest or at --since; millrace group reset moves it elsewhere")
 	}
