@@ -7,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
@@ -61,7 +63,20 @@ func (c *consumeCmd) Run(ctx context.Context) error {
 	if flushErr := c.out.Flush(); err == nil {
 		return flushErr
 	}
-	return err
+	return showSpot(err)
+}
+
+// showSpot keeps the lines of a filter's error apart, since one points into another.
+func showSpot(err error) error {
+	refusal, ok := errors.AsType[*client.Error](err)
+	if !ok || refusal.Code != apierr.InvalidFilter {
+		return err
+	}
+	lines := strings.Split(refusal.Message, "\n")
+	for _, line := range lines[:len(lines)-1] {
+		report("%s", line)
+	}
+	return errors.New(lines[len(lines)-1])
 }
 
 // needOnePartition settles which partition a numeric offset belongs to.
