@@ -29,7 +29,8 @@ type Config struct {
 	// MaxLag is how long a follower may stay behind and still be in sync.
 	// Default 5 s.
 	MaxLag time.Duration
-	// MoveBytesPerSecond bounds what a broker copies for moves. Default none.
+	// MoveBytesPerSecond bounds what moves copy to this broker, and what they
+	// copy from it. Default none.
 	MoveBytesPerSecond int64
 	// MinFreeBytes is the disk space below which writes are refused. Default none.
 	MinFreeBytes int64

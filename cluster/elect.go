@@ -44,7 +44,7 @@ func (b *Broker) electedRecord(ctx context.Context, view *meta.View, key meta.Pa
 	live, alive := view.Live[broker]
 	switch {
 	case !known:
-		return p, apierr.New(apierr.BrokerNotFound, "no broker %d; see GET /v1/cluster", broker)
+		return p, errNoBroker(broker)
 	case !slices.Contains(p.Replicas, broker):
 		return p, apierr.New(apierr.Conflict, "broker %d holds no replica of partition %d; its replicas are on %v", broker, key.Index, p.Replicas)
 	case !alive:
@@ -65,13 +65,22 @@ func (b *Broker) electedRecord(ctx context.Context, view *meta.View, key meta.Pa
 		return p, apierr.New(apierr.Conflict, "broker %d is damaged or has not caught up since it started, so it may lack acknowledged records; wait for its /readyz?in_sync=true", broker)
 	}
 
+	p.Epoch = max(p.Epoch, report.LastEpoch) // restored metadata may be older than the log
 	next := p.LedBy(broker, live.Registration)
-	others := slices.DeleteFunc(slices.Clone(p.Replicas), func(id int) bool { return id == broker })
-	next.Replicas = append([]int{broker}, others...)
+	next.Replicas, next.Target = toFront(p.Replicas, broker), toFront(p.Target, broker)
 	if doubtful || !p.InSync(broker) {
 		next.ISR = []int{broker}
 		// Past its watermark, its log may hold other records than were read there.
 		next = next.WithLoss(report.Committed)
 	}
 	return next, nil
+}
+
+// toFront returns ids with the broker first, if it is among them.
+func toFront(ids []int, broker int) []int {
+	i := slices.Index(ids, broker)
+	if i < 0 {
+		return ids
+	}
+	return slices.Concat(ids[i:i+1], ids[:i], ids[i+1:])
 }

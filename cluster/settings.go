@@ -49,11 +49,8 @@ func (c Config) newTopic(name string, s TopicSettings) (meta.Topic, error) {
 }
 
 func (c Config) alteredTopic(old meta.Topic, s TopicSettings) (meta.Topic, error) {
-	switch {
-	case s.Partitions != nil && *s.Partitions < old.Partitions:
+	if s.Partitions != nil && *s.Partitions < old.Partitions {
 		return old, invalid("partitions can only be raised; topic %q has %d", old.Name, old.Partitions)
-	case s.Replicas != nil && *s.Replicas != old.Replicas:
-		return old, invalid("replicas cannot be changed; topic %q has %d", old.Name, old.Replicas)
 	}
 	c.MaxPartitions = max(c.MaxPartitions, old.Partitions) // a lowered limit leaves what exists alone
 	return c.settle(old, s)
@@ -77,6 +74,8 @@ func (c Config) settle(t meta.Topic, s TopicSettings) (meta.Topic, error) {
 		return t, invalid("replicas must be at least 1, not %d", t.Replicas)
 	case s.MinInSync != nil && (t.MinInSync < 1 || t.MinInSync > t.Replicas):
 		return t, invalid("min_in_sync must be from 1 to replicas, which is %d, not %d", t.Replicas, t.MinInSync)
+	case t.MinInSync > t.Replicas:
+		return t, invalid("replicas must be at least min_in_sync, which was set to %d, not %d; lower both together", t.MinInSync, t.Replicas)
 	case s.Retention != nil && *s.Retention != 0 && t.RetentionMS < 1:
 		return t, invalid(`retention must be at least 1ms, or "forever", not %s`, *s.Retention)
 	case t.RetentionBytes < 0:

@@ -19,7 +19,7 @@ func (b *Broker) Status() Status {
 				working++
 			}
 		}
-		if working < len(p.Replicas) {
+		if working < len(p.Origin()) {
 			status.UnderReplicatedPartitions++
 		}
 	}
@@ -28,7 +28,7 @@ func (b *Broker) Status() Status {
 		_, alive := view.Live[id]
 		status.Brokers = append(status.Brokers, BrokerStatus{
 			ID: id, URL: view.Brokers[id].URL, Rack: view.Brokers[id].Rack,
-			Alive: alive, Leaders: leaders[id], Replicas: replicas[id],
+			Alive: alive, Draining: view.Brokers[id].Draining, Leaders: leaders[id], Replicas: replicas[id],
 		})
 	}
 	return status

@@ -12,6 +12,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/controller"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/pause"
+	"github.com/millrace-mq/millrace/cluster/internal/plan"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
@@ -94,7 +95,7 @@ func (b *Broker) CreateTopic(ctx context.Context, name string, settings TopicSet
 }
 
 // AlterTopic changes a topic's settings, and returns once every live broker
-// goes by them.
+// goes by them. A change of replicas has by then been planned as moves.
 func (b *Broker) AlterTopic(ctx context.Context, name string, settings TopicSettings) (Topic, error) {
 	var topic meta.Topic
 	err := b.changeTopic(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
@@ -105,12 +106,22 @@ func (b *Broker) AlterTopic(ctx context.Context, name string, settings TopicSett
 		if topic, err = b.config.alteredTopic(old, settings); err != nil {
 			return 0, err
 		}
+		if topic.Replicas > old.Replicas {
+			if _, err := hosts(view, topic); err != nil {
+				return 0, err
+			}
+		}
 		added, err := place(view, topic, topic.Partitions-old.Partitions)
 		if err != nil {
 			return 0, err
 		}
 		return b.client.UpdateTopic(ctx, topic, added)
 	})
+	if err == nil && settings.Replicas != nil {
+		if _, err := b.replan(ctx, func(c plan.Cluster) ([]meta.Placed, error) { return plan.Mend(c), nil }); err != nil {
+			b.config.Logger.Warn("a topic's moves are left for the controller to plan", "topic", name, "error", err)
+		}
+	}
 	return publicTopic(topic), err
 }
 
@@ -126,17 +137,33 @@ func (b *Broker) DeleteTopic(ctx context.Context, name string) error {
 	})
 }
 
-// place lays new partitions out over the brokers that are up, leaving out
-// those that are stopping or full if it can.
+// place lays new partitions out.
 func place(view *meta.View, topic meta.Topic, count int) ([]meta.Partition, error) {
-	live := slices.Sorted(maps.Keys(view.Live))
-	if count > 0 && len(live) < topic.Replicas {
-		return nil, apierr.New(apierr.NotEnoughBrokers, "replicas is %d, but the number of live brokers is %d", topic.Replicas, len(live))
+	if count == 0 {
+		return nil, nil
+	}
+	brokers, err := hosts(view, topic)
+	if err != nil {
+		return nil, err
+	}
+	return controller.Place(view, brokers, topic, count), nil
+}
+
+// hosts returns the brokers that are up and not draining, leaving out those
+// that are stopping or full if the topic can do without them.
+func hosts(view *meta.View, topic meta.Topic) ([]int, error) {
+	live := slices.DeleteFunc(slices.Sorted(maps.Keys(view.Live)), func(id int) bool { return view.Brokers[id].Draining })
+	if len(live) < topic.Replicas {
+		aside := ""
+		if len(live) < len(view.Live) {
+			aside = ", not counting those that are draining"
+		}
+		return nil, apierr.New(apierr.NotEnoughBrokers, "replicas is %d, but the number of live brokers is %d%s", topic.Replicas, len(live), aside)
 	}
 	if willing := slices.DeleteFunc(slices.Clone(live), func(id int) bool { return !view.Live[id].Willing() }); len(willing) >= topic.Replicas {
-		live = willing
+		return willing, nil
 	}
-	return controller.Place(view, live, topic, count), nil
+	return live, nil
 }
 
 // changeTopic calls write with a current view until it meets no conflict, and

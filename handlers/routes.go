@@ -66,6 +66,12 @@ func (s *Server) apiRoutes() []route {
 
 		{http.MethodGet, "/v1/cluster", anyToken, s.getCluster},
 		{http.MethodPost, partition + "/elect", clusterAdmin, s.elect},
+		{http.MethodPost, "/v1/cluster/rebalance", clusterAdmin, s.rebalance},
+		{http.MethodGet, "/v1/cluster/moves", anyToken, s.listMoves},
+		{http.MethodDelete, "/v1/cluster/moves", clusterAdmin, s.cancelMoves},
+		{http.MethodPost, "/v1/brokers/{id}/drain", clusterAdmin, s.drainBroker},
+		{http.MethodDelete, "/v1/brokers/{id}/drain", clusterAdmin, s.stopDraining},
+		{http.MethodDelete, "/v1/brokers/{id}", clusterAdmin, s.forgetBroker},
 	}
 }
 
@@ -113,7 +119,7 @@ func pathValue(r *http.Request, name string) string {
 	return value
 }
 
-// pathNumber returns a parameter of the route that is a partition or an offset.
+// pathNumber returns a parameter of the route that is a partition, an offset or a broker.
 func pathNumber(r *http.Request, name string) (int64, error) {
 	text := pathValue(r, name)
 	n, err := strconv.ParseInt(text, 10, 64)

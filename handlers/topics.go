@@ -91,7 +91,7 @@ type topicChange struct {
 // @ID				alterTopic
 // @Tags			topics
 // @Summary		Change a topic's settings
-// @Description	Raising partitions sends keys to other partitions than before.
+// @Description	Raising partitions sends keys to other partitions than before. A change of replicas is carried out as moves.
 // @Param			topic		path		string					true	"Topic name"
 // @Param			settings	body		openapi.TopicSettings	true	"The fields to change"
 // @Success		200			{object}	openapi.Topic			"The topic as changed"
@@ -132,13 +132,7 @@ func (s *Server) deleteTopic(w http.ResponseWriter, r *http.Request) error {
 	if err := queryOf(r).Err(); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), adminTime)
-	defer cancel()
-	if err := s.broker.DeleteTopic(ctx, pathValue(r, "topic")); err != nil {
-		return err
-	}
-	w.WriteHeader(http.StatusNoContent)
-	return nil
+	return changeCluster(w, r, func(ctx context.Context) error { return s.broker.DeleteTopic(ctx, pathValue(r, "topic")) })
 }
 
 func topicSettings(d openapi.TopicSettings) (cluster.TopicSettings, error) {

@@ -8,7 +8,7 @@ type Cluster struct {
 	Brokers    []Broker `json:"brokers"`
 	// Partitions without a leader.
 	OfflinePartitions int `json:"offline_partitions"`
-	// Partitions with a replica that is not in sync.
+	// Partitions with a replica that is not in sync, not counting copies that a move is filling.
 	UnderReplicatedPartitions int `json:"under_replicated_partitions"`
 }
 
@@ -16,10 +16,11 @@ type Cluster struct {
 type Broker struct {
 	ID int `json:"id"`
 	// Where other brokers reach it.
-	URL      string `json:"url"`
-	Rack     string `json:"rack"`
-	Alive    bool   `json:"alive"`
-	Draining bool   `json:"draining"`
+	URL   string `json:"url"`
+	Rack  string `json:"rack"`
+	Alive bool   `json:"alive"`
+	// Its replicas are being moved away, and it gets no new ones.
+	Draining bool `json:"draining"`
 	// Partitions that it leads.
 	Leaders int `json:"leaders"`
 	// Partitions of which it holds a copy.

@@ -28,7 +28,7 @@ type Topic struct {
 type TopicSettings struct {
 	// It can only be raised, which sends keys to other partitions.
 	Partitions *int `json:"partitions,omitempty" example:"3"`
-	// Copies kept of each partition; at most the number of live brokers.
+	// Copies kept of each partition; at most the number of live brokers that are not draining.
 	Replicas *int `json:"replicas,omitempty" example:"1"`
 	// Fewest copies behind an acknowledgement; a majority of replicas unless set.
 	MinInSync *int `json:"min_in_sync,omitempty" example:"1"`

@@ -1,6 +1,6 @@
 // Package controller places partitions and elects their leaders. Both choices
 // are pure functions; a Controller runs on every broker, and drives elections
-// on whichever of them holds the controller key.
+// and the start of moves on whichever of them holds the controller key.
 //
 // A controller may have been replaced without knowing it, so each of its
 // writes compares its term as well as the record that it changes.
@@ -82,7 +82,11 @@ func (c *Controller) step(ctx context.Context, view *meta.View) (done bool, err 
 			return false, err
 		}
 	}
-	return c.holdElections(ctx, view)
+	if done, err = c.holdElections(ctx, view); err != nil {
+		return false, err
+	}
+	err = errors.Join(c.steerMoves(ctx, view), c.excuseForgotten(ctx, view))
+	return done && err == nil, err
 }
 
 func (c *Controller) holdElections(ctx context.Context, view *meta.View) (done bool, err error) {

@@ -18,6 +18,7 @@ import (
 // safe for concurrent use.
 type Leader struct {
 	state  meta.Partition
+	topic  meta.Topic
 	quorum int
 	since  time.Time
 
@@ -53,14 +54,14 @@ type proposal struct {
 
 // New begins a leadership over a log that is synced up to end and known to be
 // committed up to watermark.
-func New(state meta.Partition, quorum int, end, watermark int64, now time.Time) *Leader {
+func New(state meta.Partition, topic meta.Topic, end, watermark int64, now time.Time) *Leader {
 	l := &Leader{since: now, epochStart: end, end: end, watermark: watermark, followers: map[int]*follower{}}
-	l.Update(state, quorum, now)
+	l.Update(state, topic, now)
 	return l
 }
 
 // Update takes in the partition's record, in the same epoch, as etcd has it.
-func (l *Leader) Update(state meta.Partition, quorum int, now time.Time) {
+func (l *Leader) Update(state meta.Partition, topic meta.Topic, now time.Time) {
 	// Only a moved revision proves that a write can no longer be applied.
 	if l.open != nil && state.Revision != l.open.change.Next.Revision {
 		l.open = nil
@@ -76,7 +77,7 @@ func (l *Leader) Update(state meta.Partition, quorum int, now time.Time) {
 			l.followers[id].inSyncSince = now
 		}
 	}
-	l.state, l.quorum = state, quorum
+	l.state, l.topic, l.quorum = state, topic, meta.Placed{Topic: topic, Partition: state}.Quorum()
 	l.advance()
 }
 

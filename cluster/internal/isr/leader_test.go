@@ -16,12 +16,13 @@ type scene struct {
 	*testing.T
 	*Leader
 	w     World
+	topic meta.Topic
 	state meta.Partition
 	muted map[int]bool
 }
 
 func newScene(t *testing.T, isr []int, end, watermark int64, edits ...func(*meta.Partition)) *scene {
-	s := &scene{T: t, muted: map[int]bool{}}
+	s := &scene{T: t, topic: meta.Topic{Replicas: 3}, muted: map[int]bool{}}
 	s.w = World{Now: time.Unix(1e9, 0), MaxLag: maxLag, LeaseTTL: 3 * time.Second, Lease: 1, Live: map[int]meta.Live{}, Contacts: map[int]Contact{}}
 	for id := 1; id <= 3; id++ {
 		s.w.Live[id] = meta.Live{Registration: meta.Registration(id), Revision: int64(100 + id)}
@@ -30,7 +31,7 @@ func newScene(t *testing.T, isr []int, end, watermark int64, edits ...func(*meta
 	for _, edit := range edits {
 		edit(&s.state)
 	}
-	s.Leader = New(s.state, 2, end, watermark, s.w.Now)
+	s.Leader = New(s.state, s.topic, end, watermark, s.w.Now)
 	s.wait(0)
 	return s
 }
@@ -79,7 +80,7 @@ func (s *scene) proposesNothing() {
 func (s *scene) etcdApplies(change meta.Change) {
 	s.state = change.Next
 	s.state.Revision++
-	s.Update(s.state, 2, s.w.Now)
+	s.Update(s.state, s.topic, s.w.Now)
 }
 
 func (s *scene) watermarkIs(want int64) {
@@ -182,7 +183,7 @@ func TestTimedOutJoinStaysOpenUntilTheRevisionMoves(t *testing.T) {
 	s.fetch(3, 5)
 	s.proposes(1, 1, 2, 3)
 	s.Failed()
-	s.Update(s.state, 2, s.w.Now) // news of etcd, with the key as it was
+	s.Update(s.state, s.topic, s.w.Now) // news of etcd, with the key as it was
 	s.write(9)
 	s.fetch(2, 9)
 	s.watermarkIs(5)

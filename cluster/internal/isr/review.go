@@ -45,13 +45,13 @@ func (l *Leader) Failed() {
 }
 
 func (l *Leader) decide(w World, stuck bool) {
-	if l.giveWay(w, stuck) || l.shrink(w) {
+	if l.giveWay(w, stuck) || l.shrink(w) || !stuck && l.finishMove(w) {
 		return
 	}
 	for _, id := range l.state.Replicas {
 		l.admit(id, w)
 	}
-	preferred := l.state.Replicas[0]
+	preferred := l.preferred()
 	if l.open == nil && l.fitToLead(preferred, w) && l.trusted(preferred, w) &&
 		w.Contacts[preferred].Reachable && w.Now.Sub(l.followers[preferred].inSyncSince) >= settleTime {
 		l.handOver(preferred, false, w)

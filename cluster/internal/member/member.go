@@ -91,7 +91,11 @@ func (m *Member) awaitVacancy(ctx context.Context) (*meta.View, error) {
 }
 
 func (m *Member) errTaken() error {
-	return fmt.Errorf("broker id %d is in use by %s; give each broker its own --id", m.ID, m.Cache.View().Brokers[m.ID].URL)
+	other, known := m.Cache.View().Brokers[m.ID]
+	if !known && m.predecessor.FolderID != "" {
+		return fmt.Errorf("the cluster has forgotten broker %d; restart it to join as a new broker", m.ID)
+	}
+	return fmt.Errorf("broker id %d is in use by %s; give each broker its own --id", m.ID, other.URL)
 }
 
 // Register makes the broker live under a new lease. It may be repeated: it first

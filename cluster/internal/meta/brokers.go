@@ -78,20 +78,26 @@ func (c *Client) Revoke(ctx context.Context, r Registration) error {
 	return nil
 }
 
-// Register makes a broker known and live. It returns ErrConflict if the id is
-// live already, or if its known data folder is neither b's nor that of was,
-// the broker's record as the caller last saw it.
+// Register makes a broker known and live; one that was draining still is. It
+// returns ErrConflict if the id is live already, or if its known data folder is
+// neither b's nor that of was, the broker's record as the caller last saw it.
 func (c *Client) Register(ctx context.Context, id int, was, b Broker, live Live) (revision int64, err error) {
-	var known Broker
-	knownRevision, err := c.get(ctx, c.keys.broker(id), &known)
-	if err != nil {
-		return 0, err
+	for tried := int64(-1); ; {
+		var known Broker
+		knownRevision, err := c.get(ctx, c.keys.broker(id), &known)
+		if err != nil {
+			return 0, err
+		}
+		if knownRevision == tried || known.FolderID != was.FolderID && known.FolderID != b.FolderID {
+			return 0, ErrConflict
+		}
+		tried, b.Draining = knownRevision, known.Draining
+		revision, err = c.write(ctx, when(Unchanged(c.keys.live(id), 0), Unchanged(c.keys.broker(id), knownRevision)),
+			Put(c.keys.broker(id), b), c.putLive(id, live))
+		if !errors.Is(err, ErrConflict) {
+			return revision, err
+		}
 	}
-	if known.FolderID != was.FolderID && known.FolderID != b.FolderID {
-		return 0, ErrConflict
-	}
-	return c.write(ctx, when(Unchanged(c.keys.live(id), 0), Unchanged(c.keys.broker(id), knownRevision)),
-		Put(c.keys.broker(id), b), c.putLive(id, live))
 }
 
 // UpdateLive rewrites a broker's live record, under the same registration.

@@ -27,6 +27,10 @@ type Broker struct {
 	Rack string `json:"rack,omitzero"`
 	// FolderID names the data folder that the broker's in-sync replicas are in.
 	FolderID string `json:"folder_id"`
+	// Draining means that its replicas are to move away, and that it gets no new ones.
+	Draining bool `json:"draining,omitzero"`
+
+	Revision int64 `json:"-"`
 }
 
 // Registration is the id of the lease under which a broker is live. A restart
@@ -74,11 +78,15 @@ type Topic struct {
 }
 
 // Quorum returns the fewest copies that may stand behind an acknowledgement.
-func (t Topic) Quorum() int {
+func (t Topic) Quorum() int { return t.QuorumOf(t.Replicas) }
+
+// QuorumOf is Quorum for a partition with so many replicas at rest. One that
+// has yet to get the copies of a raised count is not held to them.
+func (t Topic) QuorumOf(replicas int) int {
 	if t.MinInSync > 0 {
-		return t.MinInSync
+		return min(t.MinInSync, replicas)
 	}
-	return t.Replicas/2 + 1
+	return min(t.Replicas, replicas)/2 + 1
 }
 
 // Retention returns how long records are kept, 0 for ever.
@@ -114,6 +122,14 @@ type Partition struct {
 	// Losses are the elections that accepted data loss, oldest first.
 	Losses []Loss `json:"losses,omitempty"`
 
+	// Target is what Replicas is to become, and is empty at rest.
+	Target []int `json:"target,omitempty"`
+	// Adding are those of Replicas that have come since it was last at rest.
+	Adding []int `json:"adding,omitempty"`
+	// Dropped orders former replicas to delete their copies. None of them becomes
+	// a replica again until it has, and has taken itself off this list.
+	Dropped []int `json:"dropped,omitempty"`
+
 	Revision int64 `json:"-"`
 }
 
@@ -144,7 +160,7 @@ func (p Partition) Leaderless() Partition {
 
 // Without returns p with the broker neither in sync nor leading.
 func (p Partition) Without(broker int) Partition {
-	p.ISR = slices.DeleteFunc(slices.Clone(p.ISR), func(id int) bool { return id == broker })
+	p.ISR = except(p.ISR, broker)
 	if p.Leader == broker {
 		return p.Leaderless()
 	}

@@ -33,6 +33,10 @@ type Placed struct {
 	Partition
 }
 
+// Quorum returns the fewest copies that may stand behind an acknowledgement
+// in the partition.
+func (p Placed) Quorum() int { return p.Topic.QuorumOf(len(p.Replicas) - len(p.Adding)) }
+
 // Topic looks a topic up by its exact name.
 func (v *View) Topic(name string) (Topic, bool) {
 	topic, ok := v.Topics[strings.ToLower(name)]
@@ -115,7 +119,7 @@ func (e *editor) apply(key string, kv *mvccpb.KeyValue) error {
 	var err error
 	switch v := e.next; kind {
 	case kindBrokers:
-		err = setByID(v.Brokers, name, kv, func(*Broker) {})
+		err = setByID(v.Brokers, name, kv, func(b *Broker) { b.Revision = kv.ModRevision })
 	case kindLive:
 		err = setByID(v.Live, name, kv, func(l *Live) { l.Registration, l.Revision = Registration(kv.Lease), kv.ModRevision })
 	case kindController:

@@ -49,6 +49,8 @@ type Fetch struct {
 	Matched bool `json:"matched,omitzero"`
 	// Unfit is whether its log is damaged or takes no writes.
 	Unfit bool `json:"unfit,omitzero"`
+	// RestMS is how long the follower wants to wait for more of a move's backlog.
+	RestMS int64 `json:"rest_ms,omitzero"`
 }
 
 // Verdict is a leader's finding on a Fetch.
@@ -81,6 +83,8 @@ type Reply struct {
 	// committed record reaches.
 	Watermark int64 `json:"watermark,omitzero"`
 	Complete  int64 `json:"complete,omitzero"`
+	// BacklogBytes is how much of the payload counts against the limit on moves.
+	BacklogBytes int `json:"backlog_bytes,omitzero"`
 }
 
 // Conn is one side of an exchange. One goroutine may send while another

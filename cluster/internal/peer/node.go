@@ -118,6 +118,7 @@ type Report struct {
 	LastEpoch int32 `json:"last_epoch"`
 	End       int64 `json:"end"`
 	Committed int64 `json:"committed"`
+	SizeBytes int64 `json:"size_bytes"`
 	// Steady is whether the log has been seen to be complete since the broker
 	// last started, so that no crash can have taken anything from it.
 	Steady  bool `json:"steady"`

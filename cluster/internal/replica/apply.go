@@ -2,7 +2,6 @@ package replica
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -18,13 +17,27 @@ const (
 	reapplyDelay  = time.Second
 )
 
-// applyLoop makes the replicas match each new view.
+// roleLoop gives the open replicas their roles in each new view. A failover
+// waits for that, so it is kept apart from work on the disk, which can hang.
+func (s *Set) roleLoop(ctx context.Context) {
+	for {
+		_, replaced := s.Cache.Watch()
+		s.assignRoles(ctx)
+		select {
+		case <-replaced:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// applyLoop makes the logs on disk match each new view. It alone opens and
+// deletes them, so a deletion cannot overtake a later opening.
 func (s *Set) applyLoop(ctx context.Context) {
-	assigned := assignments{}
 	for {
 		view, replaced := s.Cache.Watch()
 		var retry <-chan time.Time
-		if !s.apply(ctx, view, assigned) {
+		if !s.apply(ctx, view) {
 			retry = time.After(reapplyDelay)
 		}
 		select {
@@ -36,19 +49,14 @@ func (s *Set) applyLoop(ctx context.Context) {
 	}
 }
 
-// assignments holds the revisions of the records that each replica last got.
-type assignments map[meta.PartitionKey]revisions
-
 type revisions struct{ topic, partition int64 }
 
 // apply reports whether it did everything that the view asks for. What fails
 // for one partition does not hold up the others.
-func (s *Set) apply(ctx context.Context, view *meta.View, assigned assignments) (complete bool) {
-	// Roles come first, since a failover waits for them, and again for new logs.
-	s.assignRoles(ctx, view, assigned)
-	deleted := s.carryOutDeletions(ctx, view, assigned)
+func (s *Set) apply(ctx context.Context, view *meta.View) (complete bool) {
+	deleted := s.carryOutOrders(ctx, view)
 	unopened := s.openLogs(view)
-	s.assignRoles(ctx, view, assigned)
+	s.assignRoles(ctx)
 	s.stepDown(ctx, unopened)
 
 	s.mu.Lock()
@@ -81,24 +89,35 @@ func (s *Set) elected(p meta.Partition) bool {
 	return p.Leader == s.ID && s.Member.Held(p.LeaderRegistration)
 }
 
-func (s *Set) assignRoles(ctx context.Context, view *meta.View, assigned assignments) {
-	leaders := map[int]bool{}
+// assignRoles goes by the newest view.
+func (s *Set) assignRoles(ctx context.Context) {
+	s.assigning.Lock()
+	defer s.assigning.Unlock()
+	view, leaders := s.Cache.View(), map[int]bool{}
 	for p := range view.Partitions() {
 		r := s.replica(p.Key)
 		if r == nil {
 			continue
 		}
+		if !slices.Contains(p.Replicas, s.ID) {
+			r.retire() // a dropped copy must not fetch in the epoch that follows it
+			continue
+		}
 		if leader := view.Leader(p.Partition); leader != 0 && leader != s.ID {
 			leaders[leader] = true
 		}
-		if now := (revisions{p.Topic.Revision, p.Revision}); assigned[p.Key] != now {
-			assigned[p.Key] = now
+		if now := (revisions{p.Topic.Revision, p.Revision}); s.assigned[p.Key] != now {
+			s.assigned[p.Key] = now
 			r.log.SetPolicy(policy(p.Topic))
-			r.assign(p.Partition, p.Topic.Quorum(), s.elected(p.Partition))
+			r.assign(p.Partition, p.Topic, s.elected(p.Partition))
 		}
 	}
 	s.pullFrom(ctx, leaders)
 	s.reviewSoon()
+}
+
+func logID(p meta.Placed) store.PartitionID {
+	return store.PartitionID{Topic: p.Topic.Name, TopicID: p.Topic.ID, Partition: p.Key.Index}
 }
 
 func policy(t meta.Topic) store.Policy {
@@ -132,7 +151,7 @@ func (s *Set) openLogs(view *meta.View) (unopened []meta.Placed) {
 }
 
 func (s *Set) openLog(p meta.Placed) (ok bool) {
-	id := store.PartitionID{Topic: p.Topic.Name, TopicID: p.Topic.ID, Partition: p.Key.Index}
+	id := logID(p)
 	log, err := s.Dir.Open(id, policy(p.Topic))
 	if err != nil {
 		s.Logger.Error("cannot open a partition", "topic", id.Topic, "partition", id.Partition, "error", err)
@@ -157,43 +176,4 @@ func (s *Set) stepDown(ctx context.Context, unopened []meta.Placed) {
 	if _, err := s.Client.ChangePartitions(ctx, changes...); err != nil {
 		s.Logger.Warn("cannot step down as leader", "error", err)
 	}
-}
-
-// carryOutDeletions is the only place where a broker deletes a partition's data.
-func (s *Set) carryOutDeletions(ctx context.Context, view *meta.View, assigned assignments) (complete bool) {
-	complete = true
-	for topicID, order := range view.Deleted {
-		if !slices.Contains(order.Pending, s.ID) {
-			continue
-		}
-		s.retireTopic(topicID, assigned)
-		if err := s.Client.CarryOutDeletion(ctx, topicID, s.ID, func() error { return s.removeLogs(topicID) }); err != nil {
-			s.Logger.Warn("cannot yet delete a topic's data", "topic", order.Name, "error", err)
-			complete = false
-		}
-	}
-	return complete
-}
-
-func (s *Set) retireTopic(topicID string, assigned assignments) {
-	for _, r := range s.all() {
-		if r.id.TopicID != topicID {
-			continue
-		}
-		r.retire()
-		delete(assigned, r.key())
-		s.mu.Lock()
-		delete(s.replicas, r.key())
-		s.mu.Unlock()
-	}
-}
-
-func (s *Set) removeLogs(topicID string) error {
-	holdings, err := s.Dir.Holdings()
-	for _, h := range holdings {
-		if h.TopicID == topicID {
-			err = errors.Join(err, s.Dir.Remove(h.PartitionID))
-		}
-	}
-	return err
 }

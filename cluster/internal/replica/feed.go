@@ -70,7 +70,7 @@ func (s *Set) Feed(follower peer.Hello, conn *peer.Conn) {
 	context.AfterFunc(ctx, conn.Close)
 	group.Go(func() error { return s.receiveFetches(follower, conn, due) })
 	group.Go(func() error {
-		return due.drain(ctx, conn, func(answers []owed) error { return sendReplies(conn, answers) })
+		return due.drain(ctx, conn, func(answers []owed) error { return s.sendReplies(conn, answers) })
 	})
 	group.Go(func() error { return s.probe(ctx, follower.Broker) })
 	s.Logger.Debug("a follower's exchange ended", "follower", follower.Broker, "error", group.Wait())
@@ -90,6 +90,14 @@ func (s *Set) probe(ctx context.Context, follower int) error {
 }
 
 func (s *Set) receiveFetches(follower peer.Hello, conn *peer.Conn, due *queue[owed]) error {
+	answer := func(o owed) {
+		if !o.wait {
+			due.push(o)
+			return
+		}
+		rest := max(s.sending.rest(time.Now()), time.Duration(o.fetch.RestMS)*time.Millisecond)
+		time.AfterFunc(rest, func() { due.push(o) })
+	}
 	for {
 		var fetches []peer.Fetch
 		if _, err := conn.Receive(&fetches, nil); err != nil {
@@ -98,7 +106,7 @@ func (s *Set) receiveFetches(follower peer.Hello, conn *peer.Conn, due *queue[ow
 		s.contacts.hear(follower.Broker)
 		for _, f := range fetches {
 			if r := s.replica(f.Key); r != nil {
-				r.admit(follower, f, due.push)
+				r.admit(follower, f, answer)
 			} else {
 				due.push(refusal(f))
 			}
@@ -106,7 +114,7 @@ func (s *Set) receiveFetches(follower peer.Hello, conn *peer.Conn, due *queue[ow
 	}
 }
 
-func sendReplies(conn *peer.Conn, answers []owed) error {
+func (s *Set) sendReplies(conn *peer.Conn, answers []owed) error {
 	if len(answers) == 0 {
 		return conn.Send(peer.Reply{}, nil)
 	}
@@ -114,7 +122,8 @@ func sendReplies(conn *peer.Conn, answers []owed) error {
 	defer buffer.Release()
 	for _, answer := range answers {
 		var reply peer.Reply
-		reply, buffer.Bytes = answer.settle(buffer.Bytes[:0])
+		reply, buffer.Bytes = answer.settle(buffer.Bytes[:0], s.sending.sliceBytes())
+		s.sending.spend(reply.BacklogBytes, time.Now())
 		if err := conn.Send(reply, buffer.Bytes); err != nil {
 			return err
 		}

@@ -119,8 +119,10 @@ func (p *puller) exchange(ctx context.Context) error {
 
 func (p *puller) sendFetches(ctx context.Context, conn *peer.Conn, due []*Replica) error {
 	var fetches []peer.Fetch
+	rest := p.set.receiving.rest(time.Now())
 	for _, r := range due {
 		if f, ok := r.nextFetch(ctx, p.leader); ok {
+			f.RestMS = rest.Milliseconds()
 			fetches = append(fetches, f)
 		}
 	}
@@ -160,6 +162,7 @@ func (p *puller) handle(reply peer.Reply, batches []byte) {
 	if r == nil {
 		return // a heartbeat, or a partition that has gone
 	}
+	p.set.receiving.spend(reply.BacklogBytes, time.Now())
 	superseded, err := r.absorb(reply, batches)
 	again := func() { p.due.push(r) }
 	switch {

@@ -3,8 +3,8 @@
 // the metadata says, moves batches between brokers, and writes to etcd what
 // package isr decides.
 //
-// Locks are taken in this order: Replica.gate, Replica.mu, then any of the
-// Set's. Only the gate is ever held across I/O.
+// Locks are taken in this order: Set.assigning, Replica.gate, Replica.mu, then
+// any other of the Set's. Only the gate is ever held across I/O.
 package replica
 
 import (
@@ -44,9 +44,9 @@ type Replica struct {
 	// hold it alone.
 	gate sync.RWMutex
 
-	mu     sync.Mutex
-	state  meta.Partition
-	quorum int
+	mu    sync.Mutex
+	state meta.Partition
+	topic meta.Topic
 	// elected is whether state names this very process as the leader.
 	elected bool
 	// At most one of leading and following is set, and neither while the next
@@ -113,6 +113,6 @@ func (r *Replica) report() peer.Report {
 	log := r.log.State()
 	return peer.Report{
 		Open: !r.stuckSwitching(world), Epoch: r.state.Epoch, Steady: r.steady,
-		LastEpoch: log.LastEpoch, End: log.End, Committed: log.Committed, Damaged: log.Damaged,
+		LastEpoch: log.LastEpoch, End: log.End, Committed: log.Committed, SizeBytes: log.SizeBytes, Damaged: log.Damaged,
 	}
 }

@@ -54,7 +54,7 @@ func (s *Set) review(ctx context.Context) {
 	}
 	for i, r := range authors {
 		if next := changes[i].Next; revisions[i] != 0 {
-			r.logger.Info("partition changed", "leader", next.Leader, "leader_epoch", next.Epoch, "isr", next.ISR)
+			r.logger.Info("partition changed", "leader", next.Leader, "leader_epoch", next.Epoch, "replicas", next.Replicas, "isr", next.ISR)
 		} else {
 			r.changeFailed()
 		}

@@ -13,15 +13,15 @@ import (
 //
 // A role ends at once, and the next begins when the last write of the old one
 // is out of the log. assign does not wait for that, since a sync can hang.
-func (r *Replica) assign(state meta.Partition, quorum int, elected bool) {
+func (r *Replica) assign(state meta.Partition, topic meta.Topic, elected bool) {
 	world := r.host.world()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	sameRole := state.Epoch == r.state.Epoch && state.Leader == r.state.Leader && elected == r.elected
-	r.state, r.quorum, r.elected = state, quorum, elected
+	r.state, r.topic, r.elected = state, topic, elected
 	if sameRole {
 		if r.leading != nil {
-			r.leading.Update(state, quorum, world.Now)
+			r.leading.Update(state, topic, world.Now)
 			r.publish()
 			r.checkWritable(world)
 		}
@@ -47,7 +47,7 @@ func (r *Replica) assign(state meta.Partition, quorum int, elected bool) {
 }
 
 // retire ends the replica's role for good, before its log is closed.
-func (r *Replica) retire() { r.assign(meta.Partition{}, 0, false) }
+func (r *Replica) retire() { r.assign(meta.Partition{}, meta.Topic{}, false) }
 
 // stuckSwitching reports whether a write of the last role has hung. It runs under mu.
 func (r *Replica) stuckSwitching(w isr.World) bool {
@@ -75,9 +75,10 @@ func (r *Replica) beginRole() {
 	case r.elected && !r.declines():
 		log, world := r.log.State(), r.host.world()
 		r.leading = &leadership{
-			Leader: isr.New(r.state, r.quorum, log.End, max(log.Committed, log.Start), world.Now),
-			epoch:  r.state.Epoch,
-			parked: map[int]func(){},
+			Leader:   isr.New(r.state, r.topic, log.End, max(log.Committed, log.Start), world.Now),
+			epoch:    r.state.Epoch,
+			parked:   map[int]func(){},
+			backlogs: map[int]*backlog{},
 		}
 		r.steady = true
 		r.publish()
@@ -98,6 +99,8 @@ type leadership struct {
 	published int64
 	// parked holds each follower's unanswered fetch, as the call that answers it.
 	parked map[int]func()
+	// backlogs holds an entry for each follower that a move is filling.
+	backlogs map[int]*backlog
 	// writers counts appends inside the log, the last of which came out, or the
 	// first of which went in, at wroteAt.
 	writers int

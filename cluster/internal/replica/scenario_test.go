@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/store"
@@ -209,7 +210,7 @@ func TestLeaderConfirmsThatItLeadsBeforeItAnswersOutOfRange(t *testing.T) {
 
 func TestNamedLeaderThatWasNotElectedInThisProcessDoesNotLead(t *testing.T) {
 	s := newStage(t, t.TempDir())
-	s.replicas[1].assign(s.record, 2, false)
+	s.replicas[1].assign(s.record, meta.Topic{Replicas: 3}, false)
 	if got := s.replicas[1].append(t.Context(), batch("", "a"), store.AnyOffset); got.Err == nil || got.Uncertain {
 		t.Fatalf("got %+v, want a rejection", got)
 	}

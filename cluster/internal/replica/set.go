@@ -26,7 +26,8 @@ type Config struct {
 	Peers  *peer.Client
 	Logger *slog.Logger
 
-	// MoveBytesPerSecond bounds what is copied for moves, unless it is 0.
+	// MoveBytesPerSecond bounds what moves copy to this broker, and what they copy
+	// from it, unless it is 0.
 	MoveBytesPerSecond int64
 }
 
@@ -38,9 +39,16 @@ type Set struct {
 	pullers   pullers
 	reviewDue signal
 	repairDue signal
+	// sending and receiving limit what moves copy from and to this broker.
+	sending, receiving throttle
 
 	// inherited are the partitions whose logs an earlier process made.
 	inherited map[meta.PartitionKey]bool
+
+	// assigning is held to give replicas their records or to retire them, and
+	// guards assigned, the revisions of the records that each last got.
+	assigning sync.Mutex
+	assigned  map[meta.PartitionKey]revisions
 
 	mu       sync.RWMutex
 	replicas map[meta.PartitionKey]*Replica
@@ -61,6 +69,9 @@ func Open(ctx context.Context, c Config, newFolder bool) (*Set, error) {
 		pullers:      pullers{byLeader: map[int]*puller{}},
 		reviewDue:    newSignal(),
 		repairDue:    newSignal(),
+		sending:      throttle{bytesPerSecond: c.MoveBytesPerSecond},
+		receiving:    throttle{bytesPerSecond: c.MoveBytesPerSecond},
+		assigned:     map[meta.PartitionKey]revisions{},
 		inherited:    map[meta.PartitionKey]bool{},
 		replicas:     map[meta.PartitionKey]*Replica{},
 		appliedMoved: make(chan struct{}),
@@ -75,6 +86,7 @@ func Open(ctx context.Context, c Config, newFolder bool) (*Set, error) {
 // Run leads and follows until ctx ends, and then ends every role.
 func (s *Set) Run(ctx context.Context) {
 	var loops sync.WaitGroup
+	loops.Go(func() { s.roleLoop(ctx) })
 	loops.Go(func() { s.applyLoop(ctx) })
 	loops.Go(func() { s.reviewLoop(ctx) })
 	loops.Go(func() { s.repairLoop(ctx) })

@@ -87,7 +87,7 @@ func (s *stage) commit(next meta.Partition) {
 // tell brings brokers' views up to date.
 func (s *stage) tell(brokers ...int) {
 	for _, id := range brokers {
-		s.replicas[id].assign(s.record, 2, s.record.Leader == id)
+		s.replicas[id].assign(s.record, meta.Topic{Replicas: 3}, s.record.Leader == id)
 	}
 }
 
@@ -132,7 +132,7 @@ func (s *stage) ask(follower int) (reply peer.Reply, batches []byte, ok bool) {
 	if len(due) == 0 {
 		return reply, nil, false
 	}
-	reply, batches = due[0].settle(nil)
+	reply, batches = due[0].settle(nil, replyBytes)
 	return reply, batches, true
 }
 

@@ -50,9 +50,11 @@ func (s *Set) takeStock(ctx context.Context, newFolder bool) error {
 }
 
 func (s *Set) checkHolding(view *meta.View, h store.Holding) error {
-	replicas := view.Partition(meta.PartitionKey{TopicID: h.TopicID, Index: h.Partition}).Replicas
+	p := view.Partition(meta.PartitionKey{TopicID: h.TopicID, Index: h.Partition})
+	ordered := slices.Contains(p.Dropped, s.ID) || slices.Contains(view.Deleted[h.TopicID].Pending, s.ID)
+	_, known := view.Brokers[s.ID] // orders to a forgotten broker are being withdrawn
 	switch {
-	case slices.Contains(replicas, s.ID), slices.Contains(view.Deleted[h.TopicID].Pending, s.ID):
+	case slices.Contains(p.Replicas, s.ID), ordered && known:
 		return nil
 	case h.Missing:
 		return s.Dir.Remove(h.PartitionID)

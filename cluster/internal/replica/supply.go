@@ -1,6 +1,8 @@
 package replica
 
 import (
+	"slices"
+
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/store"
 )
@@ -16,6 +18,10 @@ type owed struct {
 	// With a Match, these tell whose log to go on from.
 	replica *Replica
 	under   *leadership
+	// For a copy that a move is filling, these are what Replica.pace found.
+	backlog    *backlog
+	chargeFrom int64
+	wait       bool
 }
 
 func refusal(f peer.Fetch) owed { return owed{fetch: f, finding: peer.Reply{Verdict: peer.Refused}} }
@@ -40,7 +46,10 @@ func (r *Replica) admit(from peer.Hello, f peer.Fetch, due func(owed)) {
 	// Damage can hide where an epoch ends, and the follower may have the good
 	// copy. It is not asked to cut while another member could lead instead.
 	doubtful := finding.Verdict != peer.Match && r.log.State().Damaged && len(r.state.ISR) > 1
-	if err != nil || doubtful || r.leading != l {
+	// A new replica may hear of its move first. Were its fetch parked uncounted,
+	// it would never join the in-sync set of an idle partition.
+	stranger := !slices.Contains(r.state.Replicas, from.Broker)
+	if err != nil || doubtful || stranger || r.leading != l {
 		due(refusal(f))
 		return
 	}
@@ -57,6 +66,7 @@ func (r *Replica) admit(from peer.Hello, f peer.Fetch, due func(owed)) {
 	if l.Pending() {
 		r.host.reviewSoon()
 	}
+	answer.backlog, answer.chargeFrom, answer.wait = r.pace(from.Broker, f.End)
 	if f.Matched && f.End == l.End() && f.Committed >= l.Watermark() {
 		l.parked[from.Broker] = func() { due(answer) }
 	} else {
@@ -71,19 +81,25 @@ func (r *Replica) leadership() *leadership {
 }
 
 // settle builds the reply, appending its batches to dst.
-func (o owed) settle(dst []byte) (reply peer.Reply, batches []byte) {
+func (o owed) settle(dst []byte, sliceBytes int) (reply peer.Reply, batches []byte) {
 	reply, batches = o.finding, dst
 	if reply.Verdict == peer.Match {
-		reply, batches = o.replica.continueFrom(o.fetch.End, o.under, dst)
+		reply, batches = o.replica.continueFrom(o, sliceBytes, dst)
 	}
 	reply.Key, reply.Seq = o.fetch.Key, o.fetch.Seq
 	return reply, batches
 }
 
 // continueFrom reads the synced batches that follow a matching log.
-func (r *Replica) continueFrom(end int64, l *leadership, dst []byte) (peer.Reply, []byte) {
-	log := r.log.State()
-	batches, _, err := r.log.Read(dst, store.Query{From: end, To: log.End, MaxBytes: replyBytes, Window: store.AllTime})
+func (r *Replica) continueFrom(o owed, sliceBytes int, dst []byte) (_ peer.Reply, batches []byte) {
+	end, l, log := o.fetch.End, o.under, r.log.State()
+	var charged int
+	var err error
+	if o.backlog != nil {
+		batches, charged, err = r.readPaced(o, log.End, sliceBytes, dst)
+	} else {
+		batches, _, err = r.log.Read(dst, store.Query{From: end, To: log.End, MaxBytes: replyBytes, Window: store.AllTime})
+	}
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -96,5 +112,5 @@ func (r *Replica) continueFrom(end int64, l *leadership, dst []byte) (peer.Reply
 		// An empty log can end inside a batch after data loss was accepted.
 		return peer.Reply{Verdict: peer.Restart, Offset: log.Start}, dst
 	}
-	return peer.Reply{Verdict: peer.Match, Watermark: l.Watermark(), Complete: l.Complete()}, batches
+	return peer.Reply{Verdict: peer.Match, Watermark: l.Watermark(), Complete: l.Complete(), BacklogBytes: charged}, batches
 }

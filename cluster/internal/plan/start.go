@@ -1,0 +1,41 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+)
+
+// MaxFilling is how many copies may fill on one broker at a time. A few finish
+// early, and free their sources' disks, where many would all finish last.
+const MaxFilling = 8
+
+// Start adds the replicas that targets call for, as far as their brokers are
+// ready for them. A broker that has yet to delete its last copy of a partition
+// is not: that folder must be neither trusted, nor deleted once it is in use.
+func Start(c Cluster) (changed []meta.Placed) {
+	// Nothing flows from a partition without a leader, so it takes up no turn.
+	flowing := slices.DeleteFunc(slices.Clone(c.Partitions), func(p meta.Placed) bool {
+		return !p.Moving() || p.Leader == 0 || c.Live[p.Leader].Registration != p.LeaderRegistration
+	})
+	filling := map[int]int{}
+	for _, p := range flowing {
+		for _, id := range p.Target {
+			filling[id] += oneIf(p.Filling(id))
+		}
+	}
+	for _, p := range flowing {
+		held := len(p.Replicas)
+		for _, id := range p.Target {
+			ready := c.Live[id].Willing() && !unwanted(id, c.Brokers) && filling[id] < MaxFilling
+			if ready && !slices.Contains(p.Replicas, id) && !slices.Contains(p.Dropped, id) {
+				p.Partition = p.Joined(id)
+				filling[id]++
+			}
+		}
+		if len(p.Replicas) > held {
+			changed = append(changed, p)
+		}
+	}
+	return changed
+}

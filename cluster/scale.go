@@ -1,0 +1,190 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/plan"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+// Rebalance sets moves going that even out replicas and leaders over the live
+// brokers, and returns them with any that were under way. A dry run changes nothing.
+func (b *Broker) Rebalance(ctx context.Context, dryRun bool) (Plan, error) {
+	if !dryRun {
+		return b.replan(ctx, func(c plan.Cluster) ([]meta.Placed, error) { return plan.Rebalance(c), nil })
+	}
+	pending := pendingPartitions{}
+	err := b.changeTopic(ctx, func(_ context.Context, view *meta.View) (int64, error) {
+		c := plan.Of(view)
+		pending.note(slices.Concat(c.Partitions, plan.Rebalance(c)))
+		return 0, nil
+	})
+	return pending.plan(), err
+}
+
+// CancelMoves turns every unfinished move back. So that they do not begin
+// again, it ends unfinished drains, and lowers the replicas of a topic that was
+// being raised to the fewest copies that a partition of it has.
+func (b *Broker) CancelMoves(ctx context.Context) error {
+	if err := b.changeTopic(ctx, b.withdrawCauses); err != nil {
+		return err
+	}
+	_, err := b.replan(ctx, func(c plan.Cluster) ([]meta.Placed, error) {
+		return plan.Cancel(c, func(meta.Placed) bool { return true }), nil
+	})
+	return err
+}
+
+func (b *Broker) withdrawCauses(ctx context.Context, view *meta.View) (revision int64, err error) {
+	holders, fewest := map[int]bool{}, map[string]int{}
+	for p := range view.Partitions() {
+		origin := p.Origin()
+		for _, id := range origin {
+			holders[id] = true
+		}
+		if n, seen := fewest[p.Topic.ID]; !seen || len(origin) < n {
+			fewest[p.Topic.ID] = len(origin)
+		}
+	}
+	for id, broker := range view.Brokers {
+		if broker.Draining && holders[id] {
+			broker.Draining = false
+			if revision, err = b.client.UpdateBroker(ctx, id, broker); err != nil {
+				return 0, err
+			}
+		}
+	}
+	for _, topic := range view.Topics {
+		if n := fewest[topic.ID]; n < topic.Replicas {
+			topic.Replicas, topic.MinInSync = n, min(topic.MinInSync, n)
+			if revision, err = b.client.UpdateTopic(ctx, topic, nil); err != nil {
+				return 0, err
+			}
+		}
+	}
+	return revision, nil
+}
+
+// Drain moves every replica off a broker, running or not, and keeps new ones
+// away from it. It returns the moves that leave it.
+func (b *Broker) Drain(ctx context.Context, id int) ([]Move, error) {
+	// The targets come first. Were the controller to set them, a small partition
+	// could have moved before it was listed.
+	all, err := b.replan(ctx, func(c plan.Cluster) ([]meta.Placed, error) {
+		broker, known := c.Brokers[id]
+		if !known {
+			return nil, errNoBroker(id)
+		}
+		broker.Draining = true
+		c.Brokers[id] = broker
+		changed := plan.Mend(c)
+		return changed, checkEmptied(id, c.Partitions, changed)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(all.Moves, func(m Move) bool { return m.From != id }), b.setDraining(ctx, id, true)
+}
+
+func checkEmptied(id int, partitions, changed []meta.Placed) error {
+	destinations := map[meta.PartitionKey][]int{}
+	for _, p := range slices.Concat(partitions, changed) {
+		destinations[p.Key] = p.Destination()
+	}
+	for _, p := range partitions {
+		if slices.Contains(destinations[p.Key], id) {
+			return apierr.New(apierr.NotEnoughBrokers, "partition %d of topic %q has nowhere to go from broker %d: every other broker "+
+				"holds it already, or is down, full or draining; add a broker, or lower the topic's replicas", p.Key.Index, p.Topic.Name, id)
+		}
+	}
+	return nil
+}
+
+// StopDraining lets a broker take replicas again, and turns back the unfinished
+// moves that leave it.
+func (b *Broker) StopDraining(ctx context.Context, id int) error {
+	if err := b.setDraining(ctx, id, false); err != nil {
+		return err
+	}
+	_, err := b.replan(ctx, func(c plan.Cluster) ([]meta.Placed, error) {
+		return plan.Cancel(c, func(p meta.Placed) bool {
+			return slices.Contains(p.Origin(), id) && !slices.Contains(p.Target, id)
+		}), nil
+	})
+	return err
+}
+
+func (b *Broker) setDraining(ctx context.Context, id int, draining bool) error {
+	return b.changeTopic(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+		broker, known := view.Brokers[id]
+		if !known {
+			return 0, errNoBroker(id)
+		}
+		broker.Draining = draining
+		return b.client.UpdateBroker(ctx, id, broker)
+	})
+}
+
+// Forget takes a stopped broker that holds nothing off the list of brokers.
+func (b *Broker) Forget(ctx context.Context, id int) error {
+	return b.changeTopic(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+		broker, known := view.Brokers[id]
+		_, alive := view.Live[id]
+		held := 0
+		for p := range view.Partitions() {
+			if slices.Contains(p.Replicas, id) || slices.Contains(p.Target, id) {
+				held++
+			}
+		}
+		switch {
+		case !known:
+			return 0, errNoBroker(id)
+		case held > 0:
+			return 0, apierr.New(apierr.Conflict, "broker %d still holds or is to get %d replicas; drain it, and wait until it has none", id, held)
+		case alive:
+			return 0, apierr.New(apierr.Conflict, "broker %d is running; stop it first", id)
+		}
+		return b.client.ForgetBroker(ctx, id, broker)
+	})
+}
+
+func errNoBroker(id int) error {
+	return apierr.New(apierr.BrokerNotFound, "no broker %d; see GET /v1/cluster", id)
+}
+
+// replan writes the targets that decide returns, and asks it again about any
+// partitions that changed meanwhile. It returns all that was then left to do.
+func (b *Broker) replan(ctx context.Context, decide func(plan.Cluster) ([]meta.Placed, error)) (Plan, error) {
+	pending := pendingPartitions{}
+	var newest int64
+	err := b.changeTopic(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+		c := plan.Of(view)
+		if newest == 0 {
+			pending.note(c.Partitions)
+		}
+		next, err := decide(c)
+		if err != nil {
+			return 0, err
+		}
+		changes := make([]meta.Change, len(next))
+		for i, p := range next {
+			changes[i] = meta.Change{Key: p.Key, Next: p.Partition}
+		}
+		revisions, err := b.client.ChangePartitions(ctx, changes...)
+		if err != nil {
+			return 0, err
+		}
+		for i, revision := range revisions {
+			if newest = max(newest, revision); revision != 0 {
+				pending.note(next[i : i+1])
+			}
+		}
+		if slices.Contains(revisions, 0) {
+			return 0, meta.ErrConflict
+		}
+		return max(newest, view.Revision), nil
+	})
+	return pending.plan(), err
+}

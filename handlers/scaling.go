@@ -1,0 +1,176 @@
+package handlers
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/handlers/access"
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+// @ID				rebalance
+// @Tags			cluster
+// @Summary		Even out replicas and leaders
+// @Description	Moves as few copies as it can between the live brokers, while they go on serving.
+// @Param			rebalance	body		openapi.RebalanceRequest	false	"Options"
+// @Success		200			{object}	openapi.Plan				"What a dry run would do"
+// @Success		202			{object}	openapi.Plan				"What has begun"
+// @Router			/v1/cluster/rebalance [post]
+func (s *Server) rebalance(w http.ResponseWriter, r *http.Request) error {
+	if err := queryOf(r).Err(); err != nil {
+		return err
+	}
+	var request openapi.RebalanceRequest
+	if err := s.readDocument(w, r, &request); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), adminTime)
+	defer cancel()
+	plan, err := s.broker.Rebalance(ctx, request.DryRun)
+	if err != nil {
+		return err
+	}
+	status := http.StatusAccepted
+	if request.DryRun {
+		status = http.StatusOK
+	}
+	return writeDocument(w, r, status, openapi.Plan{
+		Moves:   s.moveDocuments(ctx, plan.Moves),
+		Leaders: convert(plan.Leaders, func(c cluster.LeaderChange) openapi.LeaderChange { return openapi.LeaderChange(c) }),
+	})
+}
+
+// @ID				listMoves
+// @Tags			cluster
+// @Summary		List the unfinished moves
+// @Description	By topic and partition. A page goes past its limit to keep a partition's moves together.
+// @Param			limit	query		int					false	"Most entries; default 1000"	minimum(1)
+// @Param			after	query		string				false	"The previous page's next"
+// @Success		200		{object}	openapi.MoveList	"One page"
+// @Router			/v1/cluster/moves [get]
+func (s *Server) listMoves(w http.ResponseWriter, r *http.Request) error {
+	q := queryOf(r)
+	size, after := pageSize(q), q.String("after")
+	if err := q.Err(); err != nil {
+		return err
+	}
+	topic, number, _ := strings.Cut(after, "/")
+	partition, err := strconv.Atoi(number)
+	if err != nil && after != "" {
+		return apierr.New(apierr.InvalidRequest, `after must be a page's next, such as "orders/3", not %.220q`, after)
+	}
+	moves := slices.DeleteFunc(s.broker.Moves(), func(m cluster.Move) bool {
+		return m.Topic < topic || m.Topic == topic && m.Partition <= partition || s.authorize(r, access.See, m.Topic) != nil
+	})
+	var list openapi.MoveList
+	for i := size; i < len(moves); i++ {
+		if last := moves[i-1]; moves[i].Topic != last.Topic || moves[i].Partition != last.Partition {
+			moves, list.Next = moves[:i], last.Topic+"/"+strconv.Itoa(last.Partition)
+		}
+	}
+	list.Moves = s.moveDocuments(r.Context(), moves)
+	return writeDocument(w, r, http.StatusOK, list)
+}
+
+// @ID				cancelMoves
+// @Tags			cluster
+// @Summary		Turn the unfinished moves back
+// @Description	This also ends unfinished drains, and takes back an unfinished raising of a topic's replicas.
+// @Success		204	"Cancelled"
+// @Router			/v1/cluster/moves [delete]
+func (s *Server) cancelMoves(w http.ResponseWriter, r *http.Request) error {
+	if err := queryOf(r).Err(); err != nil {
+		return err
+	}
+	return changeCluster(w, r, s.broker.CancelMoves)
+}
+
+// @ID				drainBroker
+// @Tags			cluster
+// @Summary		Move every replica off a broker
+// @Description	The broker may be running or not, and takes no new partitions. It is drained when its replicas is 0.
+// @Param			id	path		int					true	"Broker id"
+// @Success		202	{object}	openapi.MoveList	"The moves that leave it"
+// @Router			/v1/brokers/{id}/drain [post]
+func (s *Server) drainBroker(w http.ResponseWriter, r *http.Request) error {
+	id, err := brokerOf(r)
+	if err != nil {
+		return err
+	}
+	// It takes no fields, and a dry_run must not be passed over.
+	if err := s.readDocument(w, r, &struct{}{}); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), adminTime)
+	defer cancel()
+	moves, err := s.broker.Drain(ctx, id)
+	if err != nil {
+		return err
+	}
+	return writeDocument(w, r, http.StatusAccepted, openapi.MoveList{Moves: s.moveDocuments(ctx, moves)})
+}
+
+// @ID				stopDraining
+// @Tags			cluster
+// @Summary		Let a draining broker keep and take replicas
+// @Description	The unfinished moves that leave it are turned back.
+// @Param			id	path	int	true	"Broker id"
+// @Success		204	"It is not draining"
+// @Router			/v1/brokers/{id}/drain [delete]
+func (s *Server) stopDraining(w http.ResponseWriter, r *http.Request) error {
+	id, err := brokerOf(r)
+	if err != nil {
+		return err
+	}
+	return changeCluster(w, r, func(ctx context.Context) error { return s.broker.StopDraining(ctx, id) })
+}
+
+// @ID			forgetBroker
+// @Tags		cluster
+// @Summary	Forget a stopped broker that holds nothing
+// @Param		id	path	int	true	"Broker id"
+// @Success	204	"Forgotten"
+// @Router		/v1/brokers/{id} [delete]
+func (s *Server) forgetBroker(w http.ResponseWriter, r *http.Request) error {
+	id, err := brokerOf(r)
+	if err != nil {
+		return err
+	}
+	return changeCluster(w, r, func(ctx context.Context) error { return s.broker.Forget(ctx, id) })
+}
+
+// brokerOf checks the query of a route that takes none, and returns its broker.
+func brokerOf(r *http.Request) (int, error) {
+	if err := queryOf(r).Err(); err != nil {
+		return 0, err
+	}
+	id, err := pathNumber(r, "id")
+	return int(id), err
+}
+
+// changeCluster makes a change whose reply has no body.
+func changeCluster(w http.ResponseWriter, r *http.Request, change func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(r.Context(), adminTime)
+	defer cancel()
+	if err := change(ctx); err != nil {
+		return err
+	}
+	w.WriteHeader(http.StatusNoContent)
+	return nil
+}
+
+func (s *Server) moveDocuments(ctx context.Context, moves []cluster.Move) []openapi.Move {
+	s.broker.Measure(ctx, moves)
+	return convert(moves, func(m cluster.Move) openapi.Move {
+		d := openapi.Move{Topic: m.Topic, Partition: m.Partition, From: brokerOrNull(m.From), To: brokerOrNull(m.To)}
+		if p := m.Progress; p != nil {
+			d.CopiedBytes, d.TotalBytes = &p.CopiedBytes, &p.TotalBytes
+		}
+		return d
+	})
+}
