@@ -16,8 +16,11 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/group"
 	"github.com/millrace-mq/millrace/cluster/internal/member"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/cluster/internal/replica"
+	"github.com/millrace-mq/millrace/cluster/internal/traffic"
 	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store"
 )
 
 // Broker is a running member of a cluster. It is safe for concurrent use.
@@ -30,6 +33,11 @@ type Broker struct {
 	replicas    *replica.Set
 	groups      *group.Service
 	peerHandler http.Handler
+	peers       *peer.Client
+	dir         *store.Dir
+
+	traffic traffic.Meter
+	instruments
 
 	// placing makes each placement see the one before it.
 	placing chan struct{}
@@ -41,6 +49,12 @@ type Broker struct {
 
 // PeerHandler serves the other brokers, on every path under /internal/.
 func (b *Broker) PeerHandler() http.Handler { return b.peerHandler }
+
+// DefaultTopic returns the topic that CreateTopic would make with no settings.
+func (b *Broker) DefaultTopic(name string) (Topic, error) {
+	topic, err := b.config.newTopic(name, TopicSettings{})
+	return publicTopic(topic), err
+}
 
 // Ready returns nil while the broker is serving. With inSync, each of its
 // replicas must also have caught up, so that another broker can be stopped.

@@ -28,6 +28,7 @@ func (b *Broker) Produce(ctx context.Context, t Topic, shares []Share) []Outcome
 	for i, share := range shares {
 		partitions[i] = share.Partition
 	}
+	var written Traffic
 	for i, e := range (route{b, t, p.attempt, p.retry}).run(ctx, partitions...) {
 		outcome := &p.outcomes[i]
 		outcome.Err = e.err
@@ -35,6 +36,13 @@ func (b *Broker) Produce(ctx context.Context, t Topic, shares []Share) []Outcome
 		// that this one could not look into.
 		unchecked := e.err != nil && shares[i].Batch.HasClientKey() && apierr.From(e.err).Code.Retryable()
 		outcome.Uncertain = e.err != nil && (outcome.Uncertain || unchecked)
+		if e.err == nil {
+			written.RecordsIn += int64(shares[i].Batch.Count())
+			written.BytesIn += int64(len(shares[i].Batch))
+		}
+	}
+	if written.RecordsIn > 0 {
+		b.traffic.Add(t.ID, time.Now().Unix(), written)
 	}
 	return p.outcomes
 }

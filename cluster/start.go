@@ -32,7 +32,7 @@ const (
 // Other brokers may call as soon as it returns, so the listener for
 // PeerHandler should be bound before.
 func Start(ctx context.Context, config Config) (*Broker, error) {
-	b := &Broker{config: config.withDefaults(), placing: make(chan struct{}, 1)}
+	b := &Broker{config: config.withDefaults(), placing: make(chan struct{}, 1), instruments: newInstruments()}
 	if err := b.start(ctx); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
@@ -44,10 +44,11 @@ func (b *Broker) start(ctx context.Context) error {
 	if err := c.check(); err != nil {
 		return err
 	}
-	dir, err := store.OpenDir(c.DataDir, store.Options{MinFreeBytes: c.MinFreeBytes, Logger: c.Logger})
+	dir, err := store.OpenDir(c.DataDir, store.Options{MinFreeBytes: c.MinFreeBytes, OnSync: b.observeSync, Logger: c.Logger})
 	if err != nil {
 		return err
 	}
+	b.dir = dir
 	b.onClose(dir.Close)
 	if err := checkFolder(dir.Identity(), c); err != nil {
 		return err
@@ -162,8 +163,8 @@ func (b *Broker) join(ctx context.Context, dir *store.Dir, peerSecret string) er
 		ID: c.ID, TTL: c.LeaseTTL, Full: dir.Full, Client: b.client, Cache: b.cache, Logger: c.Logger,
 		Broker: meta.Broker{URL: strings.TrimRight(c.Advertise, "/"), Rack: c.Rack, FolderID: dir.Identity().FolderID},
 	})
-	peers := peer.NewClient(peerSecret, c.PeerTLS)
-	b.onClose(func() error { peers.Close(); return nil })
+	b.peers = peer.NewClient(peerSecret, c.PeerTLS)
+	b.onClose(func() error { b.peers.Close(); return nil })
 	err := b.waitForEtcd(ctx, func() error {
 		newFolder, err := b.member.Succeed(ctx)
 		if err != nil {
@@ -171,14 +172,16 @@ func (b *Broker) join(ctx context.Context, dir *store.Dir, peerSecret string) er
 		}
 		b.replicas, err = replica.Open(ctx, replica.Config{
 			ID: c.ID, MaxLag: c.MaxLag, MoveBytesPerSecond: c.MoveBytesPerSecond, Dir: dir,
-			Client: b.client, Cache: b.cache, Member: b.member, Peers: peers, Logger: c.Logger,
+			Client: b.client, Cache: b.cache, Member: b.member, Peers: b.peers, Logger: c.Logger,
 		}, newFolder)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	b.peerHandler = peer.NewHandler(c.ID, peerSecret, b.replicas, b.replicas)
+	b.peerHandler = peer.WithTraffic(peer.NewHandler(c.ID, peerSecret, b.replicas, b.replicas), c.ID, peerSecret, &b.traffic)
+	unregistered := b.cache.View()
+	b.runUntilClose(func(ctx context.Context) { b.keepTally(ctx, unregistered) })
 
 	b.onClose(b.leave)
 	if err := b.waitForEtcd(ctx, func() error { return b.member.Register(ctx) }); err != nil {

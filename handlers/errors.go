@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 
+	"github.com/millrace-mq/millrace/handlers/internal/timing"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
@@ -16,6 +17,7 @@ type handler func(w http.ResponseWriter, r *http.Request) error
 // handle answers for a handler that returns an error.
 func (s *Server) handle(h handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
+		timing.Routed(w, r)
 		err := h(w, r)
 		if err == nil {
 			return
@@ -30,6 +32,8 @@ func (s *Server) handle(h handler) http.HandlerFunc {
 		}
 		if r.ProtoMajor == 1 && r.ContentLength > maxUnreadBytes {
 			w.Header().Set("Connection", "close")
+			defer linger(w, r)
+		} else if r.ProtoMajor == 1 && r.ContentLength < 0 { // net/http closes the connection if much of it is left
 			defer linger(w, r)
 		}
 		if err := writeDocument(w, r, failure.Code.Status(), openapi.ErrorReply{Error: failure}); err != nil {

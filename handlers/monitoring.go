@@ -10,6 +10,8 @@ func (s *Server) monitoringRoutes() []route {
 	return []route{
 		{http.MethodGet, "/healthz", anyone, s.health},
 		{http.MethodGet, "/readyz", anyone, s.ready},
+		{http.MethodGet, "/metrics", anyToken, s.getMetrics},
+		{http.MethodGet, "/v1/rates", anyToken, s.getRates},
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 
+	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/internal/memory"
 	"github.com/millrace-mq/millrace/handlers/internal/reader"
 	"github.com/millrace-mq/millrace/handlers/internal/render"
@@ -47,6 +48,7 @@ type output struct {
 	// as it grows, so that finish is never refused.
 	withheld bool
 
+	broker  *cluster.Broker
 	request *http.Request
 	writer  reply.Writer
 	lease   memory.Lease
@@ -54,6 +56,8 @@ type output struct {
 	buf     *memory.Buffer
 	records int
 	err     error // of the first send that failed
+
+	pendingRecords, pendingBytes int // counted as traffic once they are sent
 }
 
 // newOutput returns an output that has sent nothing, to be given back with free.
@@ -64,7 +68,7 @@ func (s *Server) newOutput(w http.ResponseWriter, r *http.Request, rd *reader.Re
 		header.Set("X-Accel-Buffering", "no") // or nginx holds records back
 	}
 	options := reply.Options{Status: http.StatusOK, ContentType: f.contentType, Live: live, Stall: readerStall}
-	o := &output{framing: f, request: r, writer: reply.New(w, r, options), lease: s.replyBudget.Lease()}
+	o := &output{framing: f, broker: s.broker, request: r, writer: reply.New(w, r, options), lease: s.replyBudget.Lease()}
 	if rd != nil {
 		o.drawOn(rd)
 	}
@@ -106,6 +110,7 @@ func (o *output) Put(partition int, r *store.Record, roomBytes int) (int, error)
 	dst = append(dst, o.after...)
 	*pending = dst
 	o.records++
+	o.pendingRecords, o.pendingBytes = o.pendingRecords+1, o.pendingBytes+size
 	switch {
 	case o.withheld && len(dst) > unbudgetedBytes:
 		return size, o.lease.Hold(o.request.Context(), len(dst)+o.reader.BufferedBytes())
@@ -152,6 +157,9 @@ func (o *output) send(write func([]byte) error) error {
 	if o.err == nil && write(pending) != nil {
 		o.err = errClientGone
 	}
+	if o.err == nil && o.pendingRecords > 0 {
+		o.broker.CountSent(o.reader.Topic(), o.pendingRecords, o.pendingBytes)
+	}
 	return o.err
 }
 
@@ -161,6 +169,7 @@ func (o *output) free() {
 }
 
 func (o *output) freeBuffer() {
+	o.pendingRecords, o.pendingBytes = 0, 0
 	if o.buf != nil {
 		o.buf.Free()
 		o.buf = nil

@@ -78,10 +78,7 @@ func (s *Server) produce(w http.ResponseWriter, r *http.Request, p *production) 
 	}
 	records := ingest.New(s.targetOf(t, p))
 	defer records.Free()
-	err = checkPartition(t, int64(p.partition))
-	if err == nil {
-		err = p.decode(records, buf.B)
-	}
+	err = p.decodeFor(t, records, buf.B)
 	buf.Free()
 	if err != nil {
 		return err
@@ -95,6 +92,13 @@ func (s *Server) produce(w http.ResponseWriter, r *http.Request, p *production) 
 		writeProduceReply(w, r, records, outcomes, p.detail)
 	}
 	return err
+}
+
+func (p *production) decodeFor(t cluster.Topic, records *ingest.Request, body []byte) error {
+	if err := checkPartition(t, int64(p.partition)); err != nil {
+		return err
+	}
+	return p.decode(records, body)
 }
 
 func (s *Server) targetOf(t cluster.Topic, p *production) ingest.Target {
@@ -116,17 +120,21 @@ func (s *Server) targetOf(t cluster.Topic, p *production) ingest.Target {
 	}
 }
 
-// autoCreate makes the route's topic, unless the body is malformed.
+// autoCreate makes the route's topic, unless that would refuse the records.
 func (s *Server) autoCreate(r *http.Request, p *production, body []byte) (cluster.Topic, error) {
-	trial := ingest.New(s.targetOf(cluster.Topic{Partitions: 1, MaxRecordBytes: math.MaxInt}, &production{partition: ingest.AnyPartition, charge: p.charge}))
+	name := pathValue(r, "topic")
+	t, err := s.broker.DefaultTopic(name)
+	if err != nil {
+		return t, err
+	}
+	trial := ingest.New(s.targetOf(t, p))
 	defer trial.Free()
-	if err := p.decode(trial, body); err != nil && !apierr.Is(err, apierr.PartitionNotFound) {
-		return cluster.Topic{}, err
+	if err := p.decodeFor(t, trial, body); err != nil {
+		return t, err
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), adminTime)
 	defer cancel()
-	name := pathValue(r, "topic")
-	t, err := s.broker.CreateTopic(ctx, name, cluster.TopicSettings{})
+	t, err = s.broker.CreateTopic(ctx, name, cluster.TopicSettings{})
 	if apierr.Is(err, apierr.TopicExists) {
 		// Either another request was first, or the name differs from a topic's by case alone.
 		if t, lookupErr := s.broker.Topic(name); lookupErr == nil {

@@ -201,7 +201,7 @@ func (g rig) checkAgainstSpec(method, path string, a answer) {
 	if response == nil {
 		g.Fatalf("the description lacks status %d of %s %s", a.status, method, path)
 	}
-	mediaType := a.header.Get("Content-Type")
+	mediaType, _, _ := strings.Cut(a.header.Get("Content-Type"), ";")
 	switch media := response.Value.Content[mediaType]; {
 	case media == nil && a.body != "":
 		g.Fatalf("the description lacks %q for %s %s", mediaType, method, path)

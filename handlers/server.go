@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/internal/memory"
+	"github.com/millrace-mq/millrace/handlers/internal/timing"
 )
 
 // Server is a broker's http.Handler. The http.Server around it should set
@@ -23,6 +24,7 @@ type Server struct {
 	requestBudget, replyBudget *memory.Budget
 	rotation                   rotation
 	inProgress                 atomic.Int64 // requests, but for health checks
+	timer                      *timing.Timer
 
 	draining context.Context
 	drain    context.CancelFunc
@@ -35,12 +37,13 @@ func New(b *cluster.Broker, c Config) *Server {
 	s := &Server{
 		broker:        b,
 		config:        c,
+		timer:         timing.New(),
 		peers:         b.PeerHandler(),
 		requestBudget: memory.NewBudget(c.Limits.InFlightBytes, c.Limits.RequestBytes),
 		replyBudget:   memory.NewBudget(c.Limits.InFlightBytes, c.Limits.RequestBytes),
 	}
 	s.draining, s.drain = context.WithCancel(context.Background())
-	s.clients = s.guard(s.admit(s.routes()))
+	s.clients = s.timer.Around(s.guard(s.admit(s.routes())))
 	return s
 }
 

@@ -145,6 +145,9 @@ func (r *Reader) adopt(t cluster.Topic) {
 // cluster.Earliest if it was so at first and the partition has never answered.
 func (r *Reader) Positions() []cluster.Position { return r.positions }
 
+// Topic returns the topic that is being read.
+func (r *Reader) Topic() cluster.Topic { return r.topic }
+
 // Turn returns the Options.Turn with which a later reader carries on fairly.
 func (r *Reader) Turn() int { return r.options.Turn }
 

@@ -1,0 +1,171 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/peer"
+)
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("millrace_"+name, help, labels, nil)
+}
+
+// Every broker reports these of the whole cluster, so they take max, not sum.
+var (
+	brokersDesc         = describe("cluster_brokers", "Known brokers, by whether they are alive.", "state")
+	offlineDesc         = describe("cluster_offline_partitions", "Partitions without a leader.")
+	underReplicatedDesc = describe("cluster_under_replicated_partitions", "Partitions with a replica that is down or out of sync.")
+)
+
+// These are a broker's own share.
+var (
+	brokerDesc     = describe("broker_info", "This broker's id and its cluster's.", "broker", "cluster_id")
+	controllerDesc = describe("controller", "Whether this broker is the controller.")
+	etcdDesc       = describe("etcd_connected", "Whether this broker's lease in etcd is running.")
+	diskFreeDesc   = describe("disk_free_bytes", "Free space on the data folder's file system.")
+	diskFullDesc   = describe("disk_full", "Whether this broker refuses writes for lack of space.")
+
+	recordsInDesc  = describe("records_in_total", "Records that this broker has acknowledged to producers.", "topic")
+	bytesInDesc    = describe("in_bytes_total", "Size as stored of the records that this broker has acknowledged.", "topic")
+	recordsOutDesc = describe("records_out_total", "Records that this broker has sent to readers.", "topic")
+	bytesOutDesc   = describe("out_bytes_total", "Size as JSON, before compression, of the records that this broker has sent.", "topic")
+
+	sizeDesc      = describe("replica_size_bytes", "Size of this broker's copy of a partition.", "topic", "partition")
+	startDesc     = describe("partition_start_offset", "Offset of the oldest record of a partition led here.", "topic", "partition")
+	endDesc       = describe("partition_end_offset", "Offset after the last committed record of a partition led here.", "topic", "partition")
+	inSyncDesc    = describe("partition_in_sync_replicas", "Live in-sync replicas of a partition led here.", "topic", "partition")
+	minInSyncDesc = describe("partition_min_in_sync_replicas", "In-sync replicas that a partition led here needs to take writes.", "topic", "partition")
+)
+
+// instruments are the metrics that are kept up as things happen. The others
+// are worked out for each scrape, so a deleted topic leaves none behind.
+type instruments struct {
+	syncs         prometheus.Histogram
+	leaderChanges prometheus.Counter
+}
+
+func newInstruments() instruments {
+	return instruments{
+		syncs: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "millrace_fsync_duration_seconds", Help: "Time to write and sync appended batches, as leader or follower.",
+			Buckets: []float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10},
+		}),
+		leaderChanges: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "millrace_leader_changes_total", Help: "Times that an existing partition's leadership has passed to this broker.",
+		}),
+	}
+}
+
+func (i instruments) observeSync(d time.Duration) { i.syncs.Observe(d.Seconds()) }
+
+// Metrics returns a collector for one scrape, which shows these topics, and the
+// groups of groupTopics. It calls no other broker, and answers without etcd.
+func (b *Broker) Metrics(ctx context.Context, topics, groupTopics []Topic) prometheus.Collector {
+	return collector(func(out scrape) {
+		view := b.cache.View()
+		b.collectBroker(out, view)
+		for _, t := range topics {
+			b.collectTraffic(out, t)
+			b.collectPartitions(ctx, out, view, t)
+		}
+		b.collectLag(ctx, out, view, groupTopics)
+	})
+}
+
+// collector describes nothing in advance, which would take a scrape of its own.
+type collector func(scrape)
+
+func (collector) Describe(chan<- *prometheus.Desc)       {}
+func (c collector) Collect(out chan<- prometheus.Metric) { c(out) }
+
+type scrape chan<- prometheus.Metric
+
+func (s scrape) gauge(d *prometheus.Desc, value int64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, float64(value), labels...)
+}
+
+func (s scrape) counter(d *prometheus.Desc, value int64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(d, prometheus.CounterValue, float64(value), labels...)
+}
+
+func (s scrape) flag(d *prometheus.Desc, on bool) {
+	if on {
+		s.gauge(d, 1)
+	} else {
+		s.gauge(d, 0)
+	}
+}
+
+func (b *Broker) collectBroker(out scrape, view *meta.View) {
+	out <- b.syncs
+	out <- b.leaderChanges
+	status, connected := b.Status(), b.checkConnected() == nil
+	out.gauge(brokerDesc, 1, strconv.Itoa(b.config.ID), b.clusterID)
+	out.flag(etcdDesc, connected)
+	out.flag(controllerDesc, connected && status.Controller == b.config.ID)
+	out.flag(diskFullDesc, b.dir.Full())
+	if free, err := b.dir.FreeBytes(); err == nil {
+		out.gauge(diskFreeDesc, free)
+	}
+	if connected { // or its view is old, and would drown those of the others
+		out.gauge(brokersDesc, int64(len(view.Live)), "alive")
+		out.gauge(brokersDesc, int64(len(view.Brokers)-len(view.Live)), "down")
+		out.gauge(offlineDesc, int64(status.OfflinePartitions))
+		out.gauge(underReplicatedDesc, int64(status.UnderReplicatedPartitions))
+	}
+}
+
+func (b *Broker) collectTraffic(out scrape, t Topic) {
+	total := b.traffic.Total(t.ID)
+	out.counter(recordsInDesc, total.RecordsIn, t.Name)
+	out.counter(bytesInDesc, total.BytesIn, t.Name)
+	out.counter(recordsOutDesc, total.RecordsOut, t.Name)
+	out.counter(bytesOutDesc, total.BytesOut, t.Name)
+}
+
+func (b *Broker) collectPartitions(ctx context.Context, out scrape, view *meta.View, t Topic) {
+	for index := range t.Partitions {
+		key := meta.PartitionKey{TopicID: t.ID, Index: index}
+		if segments, err := b.replicas.Segments(ctx, key); err == nil { // it is held here
+			var size int64
+			for _, s := range segments {
+				size += s.SizeBytes
+			}
+			out.gauge(sizeDesc, size, t.Name, strconv.Itoa(index))
+		}
+	}
+	for _, led := range b.ledHere(ctx, view, t) {
+		labels := []string{t.Name, strconv.Itoa(led.Partition)}
+		isr := view.Partition(meta.PartitionKey{TopicID: t.ID, Index: led.Partition}).ISR
+		isr = slices.DeleteFunc(slices.Clone(isr), func(id int) bool { _, live := view.Live[id]; return !live })
+		out.gauge(inSyncDesc, int64(len(isr)), labels...)
+		out.gauge(minInSyncDesc, int64(t.MinInSync), labels...)
+		out.gauge(startDesc, led.Start, labels...)
+		if led.EndKnown {
+			out.gauge(endDesc, led.End, labels...)
+		}
+	}
+}
+
+// ledHere returns the bounds of those of a topic's partitions that this broker leads.
+func (b *Broker) ledHere(ctx context.Context, view *meta.View, t Topic) (led []PartitionBounds) {
+	var q peer.BoundsQuery
+	for index := range t.Partitions {
+		if key := (meta.PartitionKey{TopicID: t.ID, Index: index}); view.Leader(view.Partition(key)) == b.config.ID {
+			q.Positions = append(q.Positions, peer.Position{Key: key})
+		}
+	}
+	results, _ := b.replicas.Bounds(ctx, q) // only a call to another broker fails as a whole
+	for i, result := range results {
+		if result.Err == nil {
+			led = append(led, PartitionBounds{Partition: q.Positions[i].Key.Index, Bounds: Bounds(result.Bounds)})
+		}
+	}
+	return led
+}

@@ -1,0 +1,70 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+const (
+	// lagTimeout keeps a scrape well within Prometheus's default of 10 s.
+	lagTimeout = 3 * time.Second
+	// lagReaders is how many topics' groups are read from etcd at a time.
+	lagReaders = 8
+)
+
+var (
+	lagDesc         = describe("group_lag_records", "Records that a group has yet to acknowledge, in the partitions led here.", "topic", "group")
+	lagCompleteDesc = describe("group_lag_complete", "Whether this scrape could work out all of this broker's share of the groups' lag.")
+)
+
+// collectLag reports lag in the partitions led here, so the brokers' figures add up.
+func (b *Broker) collectLag(ctx context.Context, out scrape, view *meta.View, topics []Topic) {
+	if b.checkConnected() != nil {
+		out.flag(lagCompleteDesc, false)
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, lagTimeout)
+	defer cancel()
+	var (
+		readers errgroup.Group
+		unknown atomic.Bool
+	)
+	readers.SetLimit(lagReaders)
+	for _, t := range topics {
+		led := b.ledHere(ctx, view, t)
+		if slices.ContainsFunc(led, func(p PartitionBounds) bool { return !p.EndKnown }) {
+			unknown.Store(true)
+		} else if len(led) > 0 {
+			readers.Go(func() error { return b.collectTopicLag(ctx, out, t, led) })
+		}
+	}
+	out.flag(lagCompleteDesc, readers.Wait() == nil && !unknown.Load())
+}
+
+func (b *Broker) collectTopicLag(ctx context.Context, out scrape, t Topic, led []PartitionBounds) error {
+	names, err := b.client.GroupNames(ctx, t.ID, "")
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		g, err := b.describeGroup(ctx, t, name, nil)
+		if apierr.Is(err, apierr.GroupNotFound) { // deleted just now
+			continue
+		} else if err != nil {
+			return err
+		}
+		var lag int64
+		for _, p := range led {
+			lag += max(p.End-max(g.Partitions[p.Partition].Committed, p.Start), 0)
+		}
+		out.gauge(lagDesc, lag, t.Name, name)
+	}
+	return nil
+}

@@ -1,0 +1,28 @@
+package timing
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"testing"
+)
+
+func request() func() {
+	handler := New().Around(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		Routed(w, r)
+		w.WriteHeader(http.StatusOK)
+	}))
+	w, r := httptest.NewRecorder(), &http.Request{Method: http.MethodPost, Pattern: "/v1/topics/{topic}/records"}
+	return func() { handler.ServeHTTP(w, r) }
+}
+
+func TestTimingAllocatesNothing(t *testing.T) {
+	if n := testing.AllocsPerRun(1000, request()); n != 0 {
+		t.Errorf("%v allocations", n)
+	}
+}
+
+func BenchmarkTiming(b *testing.B) {
+	for serve := request(); b.Loop(); {
+		serve()
+	}
+}

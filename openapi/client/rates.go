@@ -1,0 +1,14 @@
+package client
+
+import (
+	"context"
+
+	"github.com/millrace-mq/millrace/openapi"
+)
+
+// Rates returns the recent traffic on a topic or, with "", on all that the token may see.
+func (c *Client) Rates(ctx context.Context, topic string) (openapi.Rates, error) {
+	query := params{}
+	setNonZero(query, "topic", topic)
+	return call[openapi.Rates](ctx, c, get("/v1/rates", query))
+}
