@@ -2,13 +2,11 @@ package cluster
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"sync"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
-	"github.com/millrace-mq/millrace/cluster/internal/plan"
 )
 
 // Move is one copy of a partition that is on its way, or waits for its turn.
@@ -42,7 +40,7 @@ type Plan struct {
 // Moves lists the unfinished moves, by topic and partition.
 func (b *Broker) Moves() []Move {
 	pending := pendingPartitions{}
-	pending.note(slices.Collect(b.cache.View().Partitions()))
+	pending.note(slices.Collect(b.cache.View().Partitions())...)
 	return pending.plan().Moves
 }
 
@@ -90,29 +88,4 @@ func (b *Broker) gatherReports(ctx context.Context, questions map[int][]meta.Par
 	}
 	calls.Wait()
 	return reports
-}
-
-// pendingPartitions holds the records of partitions that are not at rest.
-type pendingPartitions map[meta.PartitionKey]meta.Placed
-
-func (pending pendingPartitions) note(partitions []meta.Placed) {
-	for _, p := range partitions {
-		if p.Moving() {
-			pending[p.Key] = p
-		} else {
-			delete(pending, p.Key)
-		}
-	}
-}
-
-func (pending pendingPartitions) plan() (all Plan) {
-	for _, p := range slices.SortedFunc(maps.Values(pending), plan.Order) {
-		for _, m := range p.Moves() {
-			all.Moves = append(all.Moves, Move{Topic: p.Topic.Name, Partition: p.Key.Index, From: m.From, To: m.To, key: p.Key})
-		}
-		if from, to := p.Replicas[0], p.Target[0]; from != to {
-			all.Leaders = append(all.Leaders, LeaderChange{p.Topic.Name, p.Key.Index, from, to})
-		}
-	}
-	return all
 }

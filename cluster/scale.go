@@ -12,16 +12,7 @@ import (
 // Rebalance sets moves going that even out replicas and leaders over the live
 // brokers, and returns them with any that were under way. A dry run changes nothing.
 func (b *Broker) Rebalance(ctx context.Context, dryRun bool) (Plan, error) {
-	if !dryRun {
-		return b.replan(ctx, func(c plan.Cluster) ([]meta.Placed, error) { return plan.Rebalance(c), nil })
-	}
-	pending := pendingPartitions{}
-	err := b.changeTopic(ctx, func(_ context.Context, view *meta.View) (int64, error) {
-		c := plan.Of(view)
-		pending.note(slices.Concat(c.Partitions, plan.Rebalance(c)))
-		return 0, nil
-	})
-	return pending.plan(), err
+	return b.replan(ctx, dryRun, func(c plan.Cluster) ([]meta.Placed, error) { return plan.Rebalance(c), nil })
 }
 
 // CancelMoves turns every unfinished move back. So that they do not begin
@@ -31,9 +22,11 @@ func (b *Broker) CancelMoves(ctx context.Context) error {
 	if err := b.changeTopic(ctx, b.withdrawCauses); err != nil {
 		return err
 	}
-	_, err := b.replan(ctx, func(c plan.Cluster) ([]meta.Placed, error) {
-		return plan.Cancel(c, func(meta.Placed) bool { return true }), nil
-	})
+	return b.turnBack(ctx, func(meta.Placed) bool { return true })
+}
+
+func (b *Broker) turnBack(ctx context.Context, chosen func(meta.Placed) bool) error {
+	_, err := b.replan(ctx, false, func(c plan.Cluster) ([]meta.Placed, error) { return plan.Cancel(c, chosen), nil })
 	return err
 }
 
@@ -69,10 +62,10 @@ func (b *Broker) withdrawCauses(ctx context.Context, view *meta.View) (revision 
 
 // Drain moves every replica off a broker, running or not, and keeps new ones
 // away from it. It returns the moves that leave it.
-func (b *Broker) Drain(ctx context.Context, id int) ([]Move, error) {
+func (b *Broker) Drain(ctx context.Context, id int, dryRun bool) ([]Move, error) {
 	// The targets come first. Were the controller to set them, a small partition
 	// could have moved before it was listed.
-	all, err := b.replan(ctx, func(c plan.Cluster) ([]meta.Placed, error) {
+	all, err := b.replan(ctx, dryRun, func(c plan.Cluster) ([]meta.Placed, error) {
 		broker, known := c.Brokers[id]
 		if !known {
 			return nil, errNoBroker(id)
@@ -82,10 +75,10 @@ func (b *Broker) Drain(ctx context.Context, id int) ([]Move, error) {
 		changed := plan.Mend(c)
 		return changed, checkEmptied(id, c.Partitions, changed)
 	})
-	if err != nil {
-		return nil, err
+	if err == nil && !dryRun {
+		err = b.setDraining(ctx, id, true)
 	}
-	return slices.DeleteFunc(all.Moves, func(m Move) bool { return m.From != id }), b.setDraining(ctx, id, true)
+	return slices.DeleteFunc(all.Moves, func(m Move) bool { return m.From != id }), err
 }
 
 func checkEmptied(id int, partitions, changed []meta.Placed) error {
@@ -108,12 +101,7 @@ func (b *Broker) StopDraining(ctx context.Context, id int) error {
 	if err := b.setDraining(ctx, id, false); err != nil {
 		return err
 	}
-	_, err := b.replan(ctx, func(c plan.Cluster) ([]meta.Placed, error) {
-		return plan.Cancel(c, func(p meta.Placed) bool {
-			return slices.Contains(p.Origin(), id) && !slices.Contains(p.Target, id)
-		}), nil
-	})
-	return err
+	return b.turnBack(ctx, func(p meta.Placed) bool { return slices.Contains(p.Origin(), id) && !slices.Contains(p.Target, id) })
 }
 
 func (b *Broker) setDraining(ctx context.Context, id int, draining bool) error {
@@ -152,39 +140,4 @@ func (b *Broker) Forget(ctx context.Context, id int) error {
 
 func errNoBroker(id int) error {
 	return apierr.New(apierr.BrokerNotFound, "no broker %d; see GET /v1/cluster", id)
-}
-
-// replan writes the targets that decide returns, and asks it again about any
-// partitions that changed meanwhile. It returns all that was then left to do.
-func (b *Broker) replan(ctx context.Context, decide func(plan.Cluster) ([]meta.Placed, error)) (Plan, error) {
-	pending := pendingPartitions{}
-	var newest int64
-	err := b.changeTopic(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
-		c := plan.Of(view)
-		if newest == 0 {
-			pending.note(c.Partitions)
-		}
-		next, err := decide(c)
-		if err != nil {
-			return 0, err
-		}
-		changes := make([]meta.Change, len(next))
-		for i, p := range next {
-			changes[i] = meta.Change{Key: p.Key, Next: p.Partition}
-		}
-		revisions, err := b.client.ChangePartitions(ctx, changes...)
-		if err != nil {
-			return 0, err
-		}
-		for i, revision := range revisions {
-			if newest = max(newest, revision); revision != 0 {
-				pending.note(next[i : i+1])
-			}
-		}
-		if slices.Contains(revisions, 0) {
-			return 0, meta.ErrConflict
-		}
-		return max(newest, view.Revision), nil
-	})
-	return pending.plan(), err
 }

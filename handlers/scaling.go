@@ -17,15 +17,15 @@ import (
 // @Tags			cluster
 // @Summary		Even out replicas and leaders
 // @Description	Moves as few copies as it can between the live brokers, while they go on serving.
-// @Param			rebalance	body		openapi.RebalanceRequest	false	"Options"
-// @Success		200			{object}	openapi.Plan				"What a dry run would do"
-// @Success		202			{object}	openapi.Plan				"What has begun"
+// @Param			options	body		openapi.MoveOptions	false	"Options"
+// @Success		200		{object}	openapi.Plan		"What a dry run would do"
+// @Success		202		{object}	openapi.Plan		"What has begun"
 // @Router			/v1/cluster/rebalance [post]
 func (s *Server) rebalance(w http.ResponseWriter, r *http.Request) error {
 	if err := queryOf(r).Err(); err != nil {
 		return err
 	}
-	var request openapi.RebalanceRequest
+	var request openapi.MoveOptions
 	if err := s.readDocument(w, r, &request); err != nil {
 		return err
 	}
@@ -35,11 +35,7 @@ func (s *Server) rebalance(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	status := http.StatusAccepted
-	if request.DryRun {
-		status = http.StatusOK
-	}
-	return writeDocument(w, r, status, openapi.Plan{
+	return writeDocument(w, r, planStatus(request), openapi.Plan{
 		Moves:   s.moveDocuments(ctx, plan.Moves),
 		Leaders: convert(plan.Leaders, func(c cluster.LeaderChange) openapi.LeaderChange { return openapi.LeaderChange(c) }),
 	})
@@ -94,25 +90,27 @@ func (s *Server) cancelMoves(w http.ResponseWriter, r *http.Request) error {
 // @Tags			cluster
 // @Summary		Move every replica off a broker
 // @Description	The broker may be running or not, and takes no new partitions. It is drained when its replicas is 0.
-// @Param			id	path		int					true	"Broker id"
-// @Success		202	{object}	openapi.MoveList	"The moves that leave it"
+// @Param			id		path		int					true	"Broker id"
+// @Param			options	body		openapi.MoveOptions	false	"Options"
+// @Success		200		{object}	openapi.MoveList	"What a dry run would do"
+// @Success		202		{object}	openapi.MoveList	"The moves that leave it"
 // @Router			/v1/brokers/{id}/drain [post]
 func (s *Server) drainBroker(w http.ResponseWriter, r *http.Request) error {
 	id, err := brokerOf(r)
 	if err != nil {
 		return err
 	}
-	// It takes no fields, and a dry_run must not be passed over.
-	if err := s.readDocument(w, r, &struct{}{}); err != nil {
+	var request openapi.MoveOptions
+	if err := s.readDocument(w, r, &request); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), adminTime)
 	defer cancel()
-	moves, err := s.broker.Drain(ctx, id)
+	moves, err := s.broker.Drain(ctx, id, request.DryRun)
 	if err != nil {
 		return err
 	}
-	return writeDocument(w, r, http.StatusAccepted, openapi.MoveList{Moves: s.moveDocuments(ctx, moves)})
+	return writeDocument(w, r, planStatus(request), openapi.MoveList{Moves: s.moveDocuments(ctx, moves)})
 }
 
 // @ID				stopDraining
@@ -151,6 +149,13 @@ func brokerOf(r *http.Request) (int, error) {
 	}
 	id, err := pathNumber(r, "id")
 	return int(id), err
+}
+
+func planStatus(o openapi.MoveOptions) int {
+	if o.DryRun {
+		return http.StatusOK
+	}
+	return http.StatusAccepted
 }
 
 // changeCluster makes a change whose reply has no body.

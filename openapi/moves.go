@@ -29,8 +29,8 @@ type LeaderChange struct {
 	To        int    `json:"to" format:"int64"`
 }
 
-// RebalanceRequest asks for replicas and leaders to be evened out.
-type RebalanceRequest struct {
+// MoveOptions go with a rebalance or a drain.
+type MoveOptions struct {
 	// Returns the plan and changes nothing.
 	DryRun bool `json:"dry_run,omitempty"`
 }

@@ -9,7 +9,11 @@ import (
 )
 
 type clusterCmd struct {
-	Status clusterStatusCmd `cmd:"" help:"Show the brokers and the health of the partitions."`
+	Status    clusterStatusCmd `cmd:"" help:"Show the brokers and the health of the partitions."`
+	Rebalance rebalanceCmd     `cmd:"" help:"Even out replicas and leaders over the brokers."`
+	Drain     drainCmd         `cmd:"" help:"Move every replica off a broker."`
+	Moves     movesCmd         `cmd:"" help:"Show, await or cancel the unfinished moves."`
+	Forget    forgetCmd        `cmd:"" help:"Remove a stopped broker that holds nothing."`
 }
 
 type clusterStatusCmd struct{ remote }

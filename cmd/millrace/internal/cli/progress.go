@@ -39,7 +39,12 @@ func newProgress(paths []string) (*progress, error) {
 	if !measured || total == 0 {
 		total = -1
 	}
-	return &progress{bar: progressbar.NewOptions64(total,
+	return &progress{bar: newBar(total)}, nil
+}
+
+// newBar counts bytes up to total, which is -1 if it is unknown.
+func newBar(total int64) *progressbar.ProgressBar {
+	return progressbar.NewOptions64(total,
 		progressbar.OptionSetWriter(os.Stderr),
 		progressbar.OptionShowBytes(true),
 		progressbar.OptionShowCount(),
@@ -48,7 +53,7 @@ func newProgress(paths []string) (*progress, error) {
 		progressbar.OptionThrottle(100*time.Millisecond),
 		progressbar.OptionSetSpinnerChangeInterval(0),
 		progressbar.OptionClearOnFinish(),
-	)}, nil
+	)
 }
 
 func (p *progress) Write(data []byte) (int, error) {

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/millrace-mq/millrace/openapi"
 )
@@ -119,6 +120,7 @@ func (c *topicDescribeCmd) Run(ctx context.Context) error {
 
 type topicAlterCmd struct {
 	topicFlags
+	NoWait bool `help:"Return before a change of --replicas has been carried out."`
 	topicArg
 }
 
@@ -137,7 +139,16 @@ func (c *topicAlterCmd) Run(ctx context.Context) error {
 	if topic.Partitions > before.Partitions {
 		report("warning: keys now go to other partitions, so a key's new records may be read before its old ones")
 	}
-	return c.show(topic, func(t *table) { t.topics(topic) })
+	if err := c.show(topic, func(t *table) { t.topics(topic) }); err != nil || c.Replicas == nil || c.NoWait {
+		return err
+	}
+	if err := c.awaitMoves(ctx, func(m openapi.Move) bool { return m.Topic == c.Topic }); err != nil {
+		return err
+	}
+	if topic, err = c.client.Topic(ctx, c.Topic); err == nil && topic.Replicas != *c.Replicas {
+		return fmt.Errorf("the moves were cancelled or overtaken; replicas is now %d", topic.Replicas)
+	}
+	return err
 }
 
 type topicDeleteCmd struct{ topicArg }
