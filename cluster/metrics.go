@@ -146,14 +146,17 @@ func (b *Broker) collectPartitions(ctx context.Context, out scrape, view *meta.V
 		isr = slices.DeleteFunc(slices.Clone(isr), func(id int) bool { _, live := view.Live[id]; return !live })
 		out.gauge(inSyncDesc, int64(len(isr)), labels...)
 		out.gauge(minInSyncDesc, int64(t.MinInSync), labels...)
-		out.gauge(startDesc, led.Start, labels...)
+		if led.Err == nil {
+			out.gauge(startDesc, led.Start, labels...)
+		}
 		if led.EndKnown {
 			out.gauge(endDesc, led.End, labels...)
 		}
 	}
 }
 
-// ledHere returns the bounds of those of a topic's partitions that this broker leads.
+// ledHere returns the bounds of those of a topic's partitions that this broker
+// leads or, with an error, is about to.
 func (b *Broker) ledHere(ctx context.Context, view *meta.View, t Topic) (led []PartitionBounds) {
 	var q peer.BoundsQuery
 	for index := range t.Partitions {
@@ -163,9 +166,7 @@ func (b *Broker) ledHere(ctx context.Context, view *meta.View, t Topic) (led []P
 	}
 	results, _ := b.replicas.Bounds(ctx, q) // only a call to another broker fails as a whole
 	for i, result := range results {
-		if result.Err == nil {
-			led = append(led, PartitionBounds{Partition: q.Positions[i].Key.Index, Bounds: Bounds(result.Bounds)})
-		}
+		led = append(led, PartitionBounds{Partition: q.Positions[i].Key.Index, Bounds: Bounds(result.Bounds), Err: orNil(result.Err)})
 	}
 	return led
 }

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/millrace-mq/millrace/cluster/internal/group"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
@@ -54,7 +55,7 @@ func (b *Broker) collectTopicLag(ctx context.Context, out scrape, t Topic, led [
 		return err
 	}
 	for _, name := range names {
-		g, err := b.describeGroup(ctx, t, name, nil)
+		g, err := b.groups.Describe(ctx, group.Ref{Topic: t.Name, TopicID: t.ID, Group: name}, t.Partitions)
 		if apierr.Is(err, apierr.GroupNotFound) { // deleted just now
 			continue
 		} else if err != nil {
@@ -62,7 +63,7 @@ func (b *Broker) collectTopicLag(ctx context.Context, out scrape, t Topic, led [
 		}
 		var lag int64
 		for _, p := range led {
-			lag += max(p.End-max(g.Partitions[p.Partition].Committed, p.Start), 0)
+			lag += max(p.End-max(g.Offsets[p.Partition], p.Start), 0)
 		}
 		out.gauge(lagDesc, lag, t.Name, name)
 	}

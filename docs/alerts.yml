@@ -1,0 +1,106 @@
+# Example Prometheus alert rules for Millrace; monitoring.md explains the metrics.
+# They assume one scrape job for each cluster, whose name starts with "millrace".
+groups:
+  - name: millrace
+    rules:
+      - alert: MillraceUnreachable
+        expr: up{job=~"millrace.*"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Prometheus cannot scrape {{ $labels.instance }}."
+
+      - alert: MillraceBrokerDown
+        expr: max by (job) (millrace_cluster_brokers{state="down"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Brokers down: {{ $value }}. GET /v1/cluster names them."
+
+      - alert: MillracePartitionsOffline
+        expr: max by (job) (millrace_cluster_offline_partitions) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Partitions that can be neither read nor written: {{ $value }}."
+
+      - alert: MillraceWritesRefused
+        expr: count by (job, topic) (millrace_partition_in_sync_replicas < millrace_partition_min_in_sync_replicas) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Partitions of {{ $labels.topic }} below min_in_sync: {{ $value }}."
+
+      - alert: MillraceUnderReplicated
+        expr: max by (job) (millrace_cluster_under_replicated_partitions) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Partitions with a replica down or behind: {{ $value }}."
+
+      - alert: MillraceNoController
+        expr: sum by (job) (millrace_controller) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No broker is the controller, so a failed leader is not replaced."
+
+      - alert: MillraceEtcdLost
+        expr: millrace_etcd_connected == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has lost touch with etcd."
+
+      - alert: MillraceLeadersFlapping
+        expr: sum by (job) (increase(millrace_leader_changes_total[10m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Leaders have kept changing for half an hour."
+
+      - alert: MillraceDiskFull
+        expr: millrace_disk_full == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} refuses writes for lack of disk space."
+
+      - alert: MillraceDiskFilling
+        expr: predict_linear(millrace_disk_free_bytes[1h], 6 * 3600) < 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "At this rate the disk of {{ $labels.instance }} is full within 6 hours."
+
+      - alert: MillraceSlowDisk
+        expr: histogram_quantile(0.99, rate(millrace_fsync_duration_seconds_bucket[5m])) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 1% of the fsyncs of {{ $labels.instance }} take more than 250 ms."
+
+      - alert: MillraceRequestsFailing
+        expr: >
+          sum by (job, instance) (rate(millrace_http_request_duration_seconds_count{code=~"429|5.."}[5m]))
+          / sum by (job, instance) (rate(millrace_http_request_duration_seconds_count[5m])) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} fails or turns away over 5% of its requests."
+
+      - alert: MillraceGroupFallingBehind
+        expr: >
+          sum by (job, topic, group) (millrace_group_lag_records) > 10000
+          and sum by (job, topic, group) (millrace_group_lag_records) >= sum by (job, topic, group) (millrace_group_lag_records offset 10m)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Group {{ $labels.group }} is over 10,000 records behind on {{ $labels.topic }}, and is not catching up."
+
+      - alert: MillraceLagUnknown
+        expr: millrace_group_lag_complete == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot work out its share of the groups' lag, so the sums are too low."

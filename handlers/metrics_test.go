@@ -1,0 +1,149 @@
+package handlers
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/millrace-mq/millrace/openapi"
+)
+
+func (g rig) scrape(headers ...string) string {
+	g.Helper()
+	return g.get("/metrics", headers...).is(http.StatusOK).body
+}
+
+func scrapeAll(rigs []rig) string {
+	return strings.Join(convert(rigs, func(g rig) string { return g.scrape() }), "")
+}
+
+// sum adds up the samples of a metric whose lines have all the labels, given as name="value".
+func sum(scrapes, metric string, labels ...string) (total float64) {
+	for _, sample := range regexp.MustCompile(`(?m)^millrace_`+metric+`({.*})? (.*)$`).FindAllStringSubmatch(scrapes, -1) {
+		if !slices.ContainsFunc(labels, func(label string) bool { return !strings.Contains(sample[1], label) }) {
+			value, _ := strconv.ParseFloat(sample[2], 64)
+			total += value
+		}
+	}
+	return total
+}
+
+func promtool(t *testing.T, input string, args ...string) {
+	t.Helper()
+	if _, err := exec.LookPath("promtool"); err != nil && os.Getenv("CI") != "true" {
+		t.Skip(err)
+	}
+	command := exec.CommandContext(t.Context(), "promtool", args...)
+	command.Stdin = strings.NewReader(input)
+	if output, err := command.CombinedOutput(); err != nil {
+		t.Errorf("promtool %v: %v\n%s", args, err, output)
+	}
+}
+
+// namesIn returns the metrics that a file names, with histograms' series under their own name.
+func namesIn(t *testing.T, file string) []string {
+	data, err := os.ReadFile(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return metricNames(string(data))
+}
+
+func metricNames(text string) []string {
+	text = strings.NewReplacer("_bucket", "", "_count", "", "_sum", "").Replace(text)
+	return slices.Compact(slices.Sorted(slices.Values(regexp.MustCompile(`\bmillrace_\w+`).FindAllString(text, -1))))
+}
+
+func TestAlertRulesFireWhenTheyShould(t *testing.T) {
+	t.Parallel()
+	promtool(t, "", "check", "rules", "../docs/alerts.yml")
+	promtool(t, "", "test", "rules", "testdata/alerts_test.yml")
+}
+
+func TestMetricsOfThreeBrokersAddUpThroughFailures(t *testing.T) {
+	c := newTrio(t)
+	g := c.rigs[0]
+	topic := g.topic(`"partitions":3`, `"replicas":3`)
+	for partition, through := range c.rigs {
+		through.put(topic, partition, "1 2 3 4")
+	}
+	g.post(topic+"/groups/workers/poll", `{"limit":5,"auto_ack":true}`).is(http.StatusOK)
+	sent := float64(12 - *as[openapi.Group](g.get(topic + "/groups/workers")).Lag)
+	expect := func(rigs []rig, want map[string]float64) {
+		t.Helper()
+		for metric, value := range want {
+			g.eventually(fmt.Sprint(metric, " adds up to ", value), func() bool { return sum(scrapeAll(rigs), metric) == value })
+		}
+	}
+	expect(c.rigs[:], map[string]float64{
+		"records_in_total": 12, "records_out_total": sent, "group_lag_records": 12 - sent, "group_lag_complete": 3, "controller": 1,
+		"partition_end_offset": 12, "partition_in_sync_replicas": 9, "fsync_duration_seconds_count": 9,
+		"replica_size_bytes": 3 * sum(scrapeAll(c.rigs[:]), "in_bytes_total"), "cluster_under_replicated_partitions": 0, "leader_changes_total": 0,
+	})
+
+	names := metricNames(g.scrape())
+	equal(t, namesIn(t, "../docs/monitoring.md"), names)
+	for _, name := range namesIn(t, "../docs/alerts.yml") {
+		if !slices.Contains(names, name) {
+			t.Errorf("an alert rule names %s, which no scrape has", name)
+		}
+	}
+	g.run("promtool", func(g rig) {
+		for _, broker := range c.rigs {
+			promtool(g.T, broker.scrape(), "check", "metrics")
+		}
+	})
+
+	g.topic(`"partitions":3`, `"replicas":1`)
+	c.stops[2]()
+	expect(c.rigs[:2], map[string]float64{"leader_changes_total": 1, "group_lag_records": 12 - sent, "partition_end_offset": 12})
+	expect(c.rigs[:1], map[string]float64{"cluster_offline_partitions": 1, "cluster_under_replicated_partitions": 4})
+	equal(t, sum(g.scrape(), "cluster_brokers", `state="down"`), 1)
+
+	c.stopEtcd()
+	withoutEtcd := g.scrape()
+	equal(t, []float64{sum(withoutEtcd, "group_lag_complete"), sum(withoutEtcd, "records_in_total")}, []float64{0, 4})
+}
+
+func TestMetricsShowOnlyExistingTopicsThatTheTokenMaySee(t *testing.T) {
+	g := newLockedRig(t, Config{})
+	read, written, other := g.free.topic(), g.free.topic(), g.free.topic()
+	for _, topic := range []string{read, written, other} {
+		g.free.put(topic, 0, "1")
+		g.free.post(topic+"/poll", "").is(http.StatusOK)
+	}
+	token := bearer + g.secret("read:"+path.Base(read), "write:"+path.Base(written))
+	g.eventually("the lag is known", func() bool { return sum(g.scrape(token), "group_lag_complete") == 1 })
+	scrape := g.scrape(token)
+	equal(t, []float64{sum(scrape, "records_in_total"), sum(scrape, "partition_end_offset"), sum(scrape, "group_lag_records")}, []float64{2, 2, 1})
+
+	g.free.call(http.MethodDelete, written, "").is(http.StatusNoContent)
+	g.free.remake(read)
+	scrape = g.scrape(token)
+	equal(t, []any{strings.Contains(scrape, strconv.Quote(path.Base(written))), sum(scrape, "records_in_total")}, []any{false, 0})
+}
+
+func TestRequestsAreLabelledByPatternAndNeverByWhatClientsChoose(t *testing.T) {
+	g := newRig(t, Config{})
+	topic := g.topic()
+	g.get(topic)
+	g.get("/v1/topics/secret")
+	g.get("/secret")
+	g.call("SECRET", topic, "")
+	g.call(http.MethodPut, topic, "")
+	g.eventually("the requests have ended", func() bool { return g.serving.Load() == 0 })
+	scrape := g.scrape()
+	count := func(labels string) float64 { return sum(scrape, "http_request_duration_seconds_count", labels) }
+	equal(t, []float64{
+		count(`code="201",method="POST",route="/v1/topics"`), count(`code="200",method="GET",route="/v1/topics/{topic}"`),
+		count(`code="404",method="GET",route="/v1/topics/{topic}"`), count(`method="other",route="other"`),
+	}, []float64{1, 1, 1, 3})
+	equal(t, strings.Contains(strings.ToLower(scrape), "secret"), false)
+}

@@ -1,0 +1,55 @@
+# For promtool test rules: every alert fires on a sick cluster, and none on a healthy one.
+rule_files: [../../docs/alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="millrace"}', values: 0x60}
+      - {series: 'millrace_cluster_brokers{state="down"}', values: 1x60}
+      - {series: millrace_cluster_offline_partitions, values: 1x60}
+      - {series: millrace_cluster_under_replicated_partitions, values: 1x60}
+      - {series: 'millrace_partition_in_sync_replicas{topic="t",partition="0"}', values: 1x60}
+      - {series: 'millrace_partition_min_in_sync_replicas{topic="t",partition="0"}', values: 2x60}
+      - {series: millrace_controller, values: 0x60}
+      - {series: millrace_etcd_connected, values: 0x60}
+      - {series: millrace_leader_changes_total, values: 0+1x60}
+      - {series: millrace_disk_full, values: 1x60}
+      - {series: millrace_disk_free_bytes, values: 1000-10x60}
+      - {series: 'millrace_fsync_duration_seconds_bucket{le="0.25"}', values: 0+90x60}
+      - {series: 'millrace_fsync_duration_seconds_bucket{le="0.5"}', values: 0+100x60}
+      - {series: 'millrace_fsync_duration_seconds_bucket{le="+Inf"}', values: 0+100x60}
+      - {series: 'millrace_http_request_duration_seconds_count{code="200"}', values: 0+90x60}
+      - {series: 'millrace_http_request_duration_seconds_count{code="503"}', values: 0+10x60}
+      - {series: 'millrace_group_lag_records{instance="a",topic="t",group="g"}', values: 6000x60}
+      - {series: 'millrace_group_lag_records{instance="b",topic="t",group="g"}', values: 6000+1x60}
+      - {series: millrace_group_lag_complete, values: 0x60}
+    promql_expr_test:
+      - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
+        eval_time: 60m
+        exp_samples: [{value: 14}]
+
+  # One failover, a group that is catching up, and clients' own mistakes.
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="millrace"}', values: 1x60}
+      - {series: 'millrace_cluster_brokers{state="alive"}', values: 3x60}
+      - {series: 'millrace_cluster_brokers{state="down"}', values: 0x20 1x2 0x40}
+      - {series: millrace_cluster_offline_partitions, values: 0x20 1 0x40}
+      - {series: millrace_cluster_under_replicated_partitions, values: 0x20 1x4 0x40}
+      - {series: 'millrace_partition_in_sync_replicas{topic="t",partition="0"}', values: 2x60}
+      - {series: 'millrace_partition_min_in_sync_replicas{topic="t",partition="0"}', values: 2x60}
+      - {series: 'millrace_controller{instance="a"}', values: 0x60}
+      - {series: 'millrace_controller{instance="b"}', values: 1x60}
+      - {series: millrace_etcd_connected, values: 1x60}
+      - {series: millrace_leader_changes_total, values: 0x20 50x40}
+      - {series: millrace_disk_full, values: 0x60}
+      - {series: millrace_disk_free_bytes, values: 1000-1x60}
+      - {series: 'millrace_fsync_duration_seconds_bucket{le="0.25"}', values: 0+100x60}
+      - {series: 'millrace_fsync_duration_seconds_bucket{le="+Inf"}', values: 0+100x60}
+      - {series: 'millrace_http_request_duration_seconds_count{code="404"}', values: 0+90x60}
+      - {series: 'millrace_http_request_duration_seconds_count{code="503"}', values: 0+1x60}
+      - {series: 'millrace_group_lag_records{topic="t",group="g"}', values: 90000-100x60}
+      - {series: millrace_group_lag_complete, values: 1x60}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertstate="firing"}[1h])
+        eval_time: 60m
+        exp_samples: []
