@@ -17,7 +17,7 @@ func TestDescriptionListsExactlyTheRoutes(t *testing.T) {
 	g := newRig(t, Config{})
 	var served, described []string
 	err := chi.Walk(g.routes, func(method, route string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
-		if isPage := route == "/" || route == "/openapi.json" || strings.HasPrefix(route, "/docs"); !isPage && method != http.MethodHead {
+		if isPage := route == "/" || route == "/assets/*" || route == "/openapi.json" || strings.HasPrefix(route, "/docs"); !isPage && method != http.MethodHead {
 			served = append(served, method+" "+route)
 		}
 		return nil

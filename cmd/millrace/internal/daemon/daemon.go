@@ -15,6 +15,7 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers"
+	"github.com/millrace-mq/millrace/web"
 )
 
 const (
@@ -57,6 +58,7 @@ func (c *Config) complete(listener net.Listener) {
 	c.Broker.Logger, c.Broker.PeerTLS = c.Logger, &tls.Config{RootCAs: c.Access.Authorities}
 	c.API.Logger, c.API.Tokens, c.API.Limits.Requests = c.Logger, c.credentials.keyring, c.capacity.requests
 	c.API.CheckHost = loopback && c.API.Tokens == nil
+	c.API.Dashboard = web.Files
 
 	if !loopback && c.API.Tokens != nil && c.Access.Cert == "" {
 		c.Logger.Warn("tokens arrive unencrypted; give --tls-cert, unless a proxy or the network encrypts them")

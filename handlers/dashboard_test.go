@@ -1,0 +1,44 @@
+package handlers
+
+import (
+	"net/http"
+	"testing"
+	"testing/fstest"
+
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+func dashboardWith(script string) Config {
+	return Config{Dashboard: fstest.MapFS{
+		"index.html":         {Data: []byte("<title>Millrace</title>")},
+		"assets/lib/main.js": {Data: []byte(script)},
+	}}
+}
+
+func TestDashboardIsServedUnderItsPolicy(t *testing.T) {
+	g := newRig(t, dashboardWith("start()"))
+	page := g.get("/").is(http.StatusOK)
+	equal(t, page.body, "<title>Millrace</title>")
+	equal(t, page.header.Get("Content-Security-Policy"), dashboardPolicy)
+	equal(t, g.get("/assets/lib/main.js").is(http.StatusOK).header.Get("Content-Type"), "text/javascript; charset=utf-8")
+	for _, name := range []string{"", "lib", "lib/", "missing.js", "../index.html", "%2e%2e/index.html"} {
+		g.get("/assets/" + name).fails(apierr.NotFound)
+	}
+}
+
+func TestDashboardFileIsSentAgainOnlyOnceItHasChanged(t *testing.T) {
+	g := newRig(t, dashboardWith("start()"))
+	cached := "If-None-Match: " + g.get("/assets/lib/main.js").header.Get("ETag")
+	equal(t, g.get("/assets/lib/main.js", cached).is(http.StatusNotModified).header.Get("Cache-Control"), "no-cache")
+	upgraded := rigOn(t, sharedBroker, dashboardWith("begin()"))
+	equal(t, upgraded.get("/assets/lib/main.js", cached).is(http.StatusOK).body, "begin()")
+}
+
+func TestWhoAmINamesTheTokenAndItsGrants(t *testing.T) {
+	g := newLockedRig(t, Config{})
+	name, secret := g.create("write:logs-*", "read:orders")
+	g.reload()
+	equal(t, as[openapi.Identity](g.get("/v1/whoami", bearer+secret)), openapi.Identity{Name: &name, Allow: []string{"write:logs-*", "read:orders"}})
+	equal(t, as[openapi.Identity](g.free.get("/v1/whoami")), openapi.Identity{Allow: []string{"admin:*"}})
+}

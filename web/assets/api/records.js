@@ -1,0 +1,78 @@
+// Fetches records, and keeps each as the text that the broker sent.
+
+import { items, members } from "../lib/json.js";
+import { request } from "./client.js";
+import { recordsPath } from "./resources.js";
+
+/**
+ * @typedef {object} StoredRecord
+ * @property {string} id partition and offset, as in "0:41"
+ * @property {string} text the whole record, which is one line of an export
+ * @property {number} partition
+ * @property {number} offset
+ * @property {number} timestamp
+ * @property {string | null} key base64 if binaryKey
+ * @property {boolean} binaryKey
+ * @property {string} value JSON text, or base64 if binary
+ * @property {boolean} binary
+ * @property {string} headers JSON text, or ""
+ */
+
+/**
+ * @typedef {object} Fetched
+ * @property {StoredRecord[]} records
+ * @property {number} next_offset from one partition
+ * @property {string} next_cursor from a whole topic
+ * @property {number} [filter_errors]
+ * @property {{partition: number, from: number, to: number}[]} [skipped]
+ * @property {{partition: number, message: string}[]} [errors]
+ */
+
+/**
+ * @param {string} text
+ * @returns {StoredRecord}
+ */
+function parseRecord(text) {
+  const fields = Object.fromEntries(members(text));
+  return {
+    id: `${fields.partition}:${fields.offset}`,
+    text,
+    partition: Number(fields.partition),
+    offset: Number(fields.offset),
+    timestamp: Number(fields.timestamp),
+    key: JSON.parse(fields.key_base64 ?? fields.key),
+    binaryKey: "key_base64" in fields,
+    value: fields.value ?? JSON.parse(fields.value_base64),
+    binary: "value_base64" in fields,
+    headers: fields.headers ?? "",
+  };
+}
+
+/**
+ * @param {string} topic
+ * @param {number | null} partition
+ * @param {import("../lib/route.js").Query} query
+ * @param {AbortSignal} signal
+ * @returns {Promise<Fetched>}
+ */
+export async function fetchRecords(topic, partition, query, signal) {
+  const reply = members(await request("GET", recordsPath(topic, partition), { query, signal }));
+  const fields = reply.map(([name, text]) => [name, name === "records" ? items(text).map(parseRecord) : JSON.parse(text)]);
+  return Object.fromEntries(fields);
+}
+
+/**
+ * @param {string} topic
+ * @param {string} id
+ * @param {AbortSignal} signal
+ */
+export async function getRecord(topic, id, signal) {
+  const [partition, offset] = id.split(":").map(Number);
+  return parseRecord((await request("GET", `${recordsPath(topic, partition)}/${offset}`, { signal })).trimEnd());
+}
+
+/**
+ * The length of the records' text.
+ * @param {StoredRecord[]} records
+ */
+export const weightOf = (records) => records.reduce((total, record) => total + record.text.length, 0);

@@ -1,0 +1,44 @@
+// The API's paths, and the reads that several screens share.
+
+import { get, list } from "./client.js";
+
+/** @param {string} topic */
+export const topicPath = (topic) => `v1/topics/${encodeURIComponent(topic)}`;
+
+/**
+ * @param {string} topic
+ * @param {string} group
+ */
+export const groupPath = (topic, group) => `${topicPath(topic)}/groups/${encodeURIComponent(group)}`;
+
+/**
+ * @param {string} topic
+ * @param {number | null} partition null for all
+ */
+export const recordsPath = (topic, partition) => `${topicPath(topic)}${partition === null ? "" : `/partitions/${partition}`}/records`;
+
+/**
+ * @param {AbortSignal} signal
+ * @returns {Promise<import("./types.js").Topic[]>}
+ */
+export const listTopics = (signal) => list("v1/topics", signal);
+
+/**
+ * @param {string} topic
+ * @param {AbortSignal} signal
+ * @returns {Promise<import("./types.js").Partition[]>}
+ */
+export const listPartitions = (topic, signal) => list(`${topicPath(topic)}/partitions`, signal);
+
+/**
+ * @param {AbortSignal} signal
+ * @param {string} [topic]
+ * @returns {Promise<import("./types.js").Rates>}
+ */
+export const getRates = (signal, topic) => get("v1/rates", signal, { topic });
+
+/**
+ * How many records a partition holds.
+ * @param {import("./types.js").Partition} p
+ */
+export const recordsIn = (p) => (p.start_offset === null || p.end_offset === null ? null : p.end_offset - p.start_offset);

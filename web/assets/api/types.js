@@ -1,0 +1,46 @@
+// The API's documents, as /openapi.json describes them.
+
+/** @typedef {{name: string | null, allow: string[]}} Identity */
+
+/** @typedef {{id: number, url: string, rack: string, alive: boolean, draining: boolean, leaders: number, replicas: number}} Broker */
+/** @typedef {{id: string, controller: number | null, brokers: Broker[], offline_partitions: number, under_replicated_partitions: number}} Cluster */
+/** @typedef {{topic: string, partition: number, from: number | null, to: number | null, copied_bytes?: number | null, total_bytes?: number | null}} Move */
+/** @typedef {{moves: Move[], leaders: Move[]}} Plan */
+
+/**
+ * @typedef {object} Topic
+ * @property {string} name
+ * @property {string} id
+ * @property {number} partitions
+ * @property {number} replicas
+ * @property {number} min_in_sync
+ * @property {string} retention
+ * @property {number} retention_bytes
+ * @property {number} segment_bytes
+ * @property {number} max_record_bytes
+ */
+
+/**
+ * @typedef {object} Partition
+ * @property {number} partition
+ * @property {number | null} leader
+ * @property {number} leader_epoch
+ * @property {number[]} replicas
+ * @property {number[]} isr
+ * @property {number | null} start_offset
+ * @property {number | null} end_offset
+ * @property {number | null} size_bytes
+ */
+
+/** @typedef {{base_offset: number, size_bytes: number, last_append: number}} Segment */
+
+/** @typedef {{group: string, topic: string, member_count: number, lag: number | null}} GroupSummary */
+/** @typedef {{member: string, partitions: number[]}} Member */
+/** @typedef {{partition: number, member: string | null, committed_offset: number, end_offset: number | null, lag: number | null}} GroupPartition */
+/** @typedef {{group: string, topic: string, lag: number | null, members: Member[], partitions: GroupPartition[]}} Group */
+/** @typedef {{partition: number, before: number | null, after: number}} OffsetChange */
+
+/** @typedef {{records_in: number, bytes_in: number, records_out: number, bytes_out: number}} Traffic */
+/** @typedef {{samples: (Traffic & {timestamp: number})[], topics: (Traffic & {topic: string})[], missing_brokers: number[]}} Rates */
+
+export {};

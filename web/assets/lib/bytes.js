@@ -1,0 +1,40 @@
+// Shows bytes, which travel as base64.
+
+/** @param {string} base64 */
+function decode(base64) {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
+  return bytes;
+}
+
+const HEX = Array.from({ length: 256 }, (_, byte) => byte.toString(16).padStart(2, "0"));
+
+/** @param {Uint8Array} bytes */
+const spaced = (bytes) => Array.from(bytes, (byte) => HEX[byte]).join(" ");
+
+/** @param {string} base64 */
+export const byteCount = (base64) => (base64.length / 4) * 3 - (base64.slice(-2).split("=").length - 1);
+
+/**
+ * The first bytes, as in "00 ff".
+ * @param {string} base64
+ * @param {number} most
+ */
+export const hex = (base64, most) => spaced(decode(base64.slice(0, 4 * Math.ceil(most / 3))).subarray(0, most));
+
+/** @param {string} base64 */
+export const utf8 = (base64) => new TextDecoder().decode(decode(base64));
+
+/**
+ * Lines of a position, 16 bytes, and those of them that are printable.
+ * @param {string} base64
+ */
+export function* hexDump(base64) {
+  const bytes = decode(base64);
+  for (let at = 0; at < bytes.length; at += 16) {
+    const row = bytes.subarray(at, at + 16);
+    const printable = String.fromCharCode(...row).replace(/[^ -~]/g, ".");
+    yield `${at.toString(16).padStart(6, "0")}  ${spaced(row).padEnd(47)}  ${printable}\n`;
+  }
+}

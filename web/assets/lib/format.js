@@ -1,0 +1,78 @@
+// Writes figures and times for people. What is not known is a dash.
+
+/** @typedef {number | null | undefined} Figure */
+
+export const UNKNOWN = "–";
+export const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+
+const whole = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
+const short = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });
+
+/** @param {Figure} n */
+export const count = (n) => (n == null ? UNKNOWN : whole.format(n));
+
+/**
+ * As in "12.3K".
+ * @param {Figure} n
+ */
+export const brief = (n) => (n == null ? UNKNOWN : short.format(n));
+
+/** @param {Figure} n */
+export function bytes(n) {
+  if (n == null) return UNKNOWN;
+  let unit = 0;
+  for (; n >= 999.5 && unit < BYTE_UNITS.length - 1; unit++) n /= 1024;
+  return `${unit ? Number(n.toPrecision(3)) : Math.round(n)} ${BYTE_UNITS[unit]}`;
+}
+
+/**
+ * As in "3 brokers".
+ * @param {number} n
+ * @param {string} one
+ * @param {string} many
+ */
+export const plural = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one : many}`;
+
+/**
+ * Local time, as in "2026-01-02 15:04:05.000". One that no calendar has stays a number.
+ * @param {number} ms
+ */
+export function dateTime(ms) {
+  const local = new Date(ms - new Date(ms).getTimezoneOffset() * 60_000);
+  return Number.isNaN(local.getTime()) ? String(ms) : local.toISOString().replace("T", " ").slice(0, -1);
+}
+
+/** @param {number} ms */
+export const clock = (ms) => dateTime(ms).slice(-12, -4);
+
+/**
+ * The value of a datetime-local input.
+ * @param {number} ms
+ */
+export const inputTime = (ms) => dateTime(ms).replace(" ", "T").slice(0, -4);
+
+/**
+ * Sorted numbers with runs joined, as in "0–3, 7".
+ * @param {number[]} numbers
+ */
+export function ranges(numbers) {
+  /** @type {number[][]} */
+  const runs = [];
+  for (const n of numbers) {
+    const run = runs.at(-1);
+    if (run?.at(-1) === n - 1) run?.push(n);
+    else runs.push([n]);
+  }
+  return runs.map((run) => (run.length > 2 ? `${run[0]}–${run.at(-1)}` : run.join(", "))).join(", ");
+}
+
+/**
+ * The sum, unless a part of it is not known.
+ * @template T
+ * @param {T[]} list
+ * @param {(item: T) => Figure} figure
+ */
+export function sum(list, figure) {
+  const total = list.reduce((before, item) => before + (figure(item) ?? NaN), 0);
+  return Number.isNaN(total) ? null : total;
+}

@@ -1,0 +1,131 @@
+// Takes valid JSON text apart without turning it into values, since JSON.parse would round numbers, drop
+// repeated names, reorder keys and undo escapes.
+
+/** @typedef {"name" | "string" | "number" | "literal" | "mark" | "space"} Kind */
+/** @typedef {{kind: Kind, text: string}} Piece */
+
+/** Deeper levels stay on one line, which bounds how much formatting can add. */
+const MAX_INDENT = 16;
+const WORD = /[^\s,:\]}]*/y;
+
+/**
+ * @param {string} text
+ * @param {number} at
+ */
+function skipSpace(text, at) {
+  while (text.charCodeAt(at) <= 32) at++;
+  return at;
+}
+
+/**
+ * Where the token that starts there ends.
+ * @param {string} text
+ * @param {number} at
+ */
+function tokenEnd(text, at) {
+  if (at >= text.length) throw new SyntaxError("the JSON text is cut short");
+  if (text[at] === '"') {
+    for (at++; at < text.length && text[at] !== '"'; at++) if (text[at] === "\\") at++;
+    return at + 1;
+  }
+  if ("{}[],:".includes(text[at])) return at + 1;
+  WORD.lastIndex = at + 1;
+  WORD.test(text);
+  return WORD.lastIndex;
+}
+
+/**
+ * Where the value that starts there ends.
+ * @param {string} text
+ * @param {number} at
+ */
+function valueEnd(text, at) {
+  let depth = 0;
+  do {
+    at = skipSpace(text, at);
+    const first = text[at];
+    if (first === "{" || first === "[") depth++;
+    else if (first === "}" || first === "]") depth--;
+    at = tokenEnd(text, at);
+  } while (depth > 0);
+  return at;
+}
+
+/**
+ * The text of an array's elements, or of an object's names and values in turn.
+ * @param {string} text
+ */
+export function items(text) {
+  const found = [];
+  let at = skipSpace(text, skipSpace(text, 0) + 1);
+  while (text[at] !== "]" && text[at] !== "}") {
+    const end = valueEnd(text, at);
+    found.push(text.slice(at, end));
+    at = skipSpace(text, end);
+    if (text[at] === "," || text[at] === ":") at = skipSpace(text, at + 1);
+  }
+  return found;
+}
+
+/**
+ * An object's names, each with the text of its value.
+ * @param {string} text
+ */
+export function members(text) {
+  const parts = items(text);
+  /** @type {[string, string][]} */
+  const pairs = [];
+  for (let i = 0; i < parts.length; i += 2) pairs.push([JSON.parse(parts[i]), parts[i + 1]]);
+  return pairs;
+}
+
+/**
+ * @param {string} text
+ * @returns {Generator<Piece>}
+ */
+export function* tokens(text) {
+  for (let at = skipSpace(text, 0); at < text.length; ) {
+    const end = tokenEnd(text, at);
+    const next = skipSpace(text, end);
+    yield { kind: kindOf(text[at], text[next]), text: text.slice(at, end) };
+    at = next;
+  }
+}
+
+/**
+ * @param {string} first
+ * @param {string | undefined} following
+ * @returns {Kind}
+ */
+function kindOf(first, following) {
+  if (first === '"') return following === ":" ? "name" : "string";
+  if ("{}[],:".includes(first)) return "mark";
+  return "tfn".includes(first) ? "literal" : "number";
+}
+
+/**
+ * The text without white space between its tokens.
+ * @param {string} text
+ */
+export const compact = (text) => Array.from(tokens(text), (token) => token.text).join("");
+
+/**
+ * The tokens, with line breaks and indents between them.
+ * @param {string} text
+ * @returns {Generator<Piece>}
+ */
+export function* indented(text) {
+  let depth = 0;
+  let previous = "";
+  for (const token of tokens(text)) {
+    const opened = previous === "{" || previous === "[";
+    const closes = token.text === "}" || token.text === "]";
+    if (opened) depth++;
+    const breaks = (opened !== closes || previous === ",") && depth <= MAX_INDENT;
+    if (closes) depth--;
+    if (breaks) yield { kind: "space", text: `\n${"  ".repeat(depth)}` };
+    else if (previous === ":") yield { kind: "space", text: " " };
+    yield token;
+    previous = token.text;
+  }
+}

@@ -1,0 +1,39 @@
+// Reads the figures that people type, and writes settings so that they read back the same.
+
+import { BYTE_UNITS } from "./format.js";
+
+/** @param {string} text */
+export function parseWhole(text) {
+  if (!/^\d{1,15}$/.test(text)) throw new Error(`"${text}" is not a whole number`);
+  return Number(text);
+}
+
+/**
+ * Takes "4096", "256 MiB" or "1.5 GB".
+ * @param {string} text
+ */
+export function parseSize(text) {
+  const [, number, prefix, binary] = /^(\d+(?:\.\d+)?) *(?:([kmgtp])(i?))?b?$/i.exec(text) ?? [];
+  const size = Math.round(Number(number) * (binary ? 1024 : 1000) ** (prefix ? "kmgtp".indexOf(prefix.toLowerCase()) + 1 : 0));
+  if (!Number.isSafeInteger(size)) throw new Error(`"${text}" is not a size such as 4096, 256 MiB or 2 GB`);
+  return size;
+}
+
+/**
+ * A size in the largest unit that divides it.
+ * @param {number} size
+ */
+export function exactSize(size) {
+  let unit = 0;
+  for (; size > 0 && size % 1024 === 0 && unit < BYTE_UNITS.length - 1; unit++) size /= 1024;
+  return `${size} ${BYTE_UNITS[unit]}`;
+}
+
+/**
+ * Turns days into the API's hours, and leaves the rest to the broker.
+ * @param {string} text
+ */
+export const parseRetention = (text) => text.replace(/^(\d+) *d(ays?)?$/, (_, days) => `${days * 24}h`);
+
+/** @param {string} retention */
+export const retentionText = (retention) => retention.replace(/^(\d+)h$/, (same, hours) => (hours % 24 ? same : `${hours / 24}d`));

@@ -1,0 +1,62 @@
+// The table of records, one line each.
+
+import { byteCount, hex } from "../lib/bytes.js";
+import { h } from "../lib/dom.js";
+import { bytes, dateTime } from "../lib/format.js";
+import { muted } from "../ui/parts.js";
+
+/** @typedef {import("../api/records.js").StoredRecord} StoredRecord */
+
+const PREVIEW_CHARS = 200;
+
+/**
+ * A record's cells never change, so they are described once.
+ * @type {WeakMap<StoredRecord, import("../lib/dom.js").Child>}
+ */
+const cells = new WeakMap();
+
+/** @param {string} base64 */
+const bytesPreview = (base64) => [h("span.tag", bytes(byteCount(base64))), hex(base64, PREVIEW_CHARS / 3)];
+
+/** @param {StoredRecord} record */
+export const keyPreview = ({ key, binaryKey }, most = PREVIEW_CHARS) =>
+  key === null ? muted("none") : binaryKey ? bytesPreview(key) : key === "" ? muted("empty") : key.length > most ? `${key.slice(0, most)}…` : key;
+
+/** @param {StoredRecord} r */
+function cellsOf(r) {
+  if (!cells.has(r)) {
+    const [day, time] = dateTime(r.timestamp).split(" ");
+    cells.set(r, [
+      h("td.num.partition", r.partition),
+      h("td.num.offset", h("button", { type: "button", "aria-label": `Open record ${r.offset} of partition ${r.partition}` }, r.offset)),
+      h("td.time.wide", time ? [h("span.day", `${day} `), time] : day),
+      h("td.key.mono", keyPreview(r)),
+      h("td.value.mono", r.binary ? bytesPreview(r.value) : r.value.slice(0, PREVIEW_CHARS)),
+    ]);
+  }
+  return cells.get(r);
+}
+
+/**
+ * The arrow keys move between rows.
+ * @param {KeyboardEvent} event
+ */
+function onkeydown(event) {
+  const row = /** @type {Element} */ (event.target).closest("tr");
+  const other = event.key === "ArrowDown" ? row?.nextElementSibling : event.key === "ArrowUp" ? row?.previousElementSibling : null;
+  if (!other) return;
+  event.preventDefault();
+  other.querySelector("button")?.focus();
+  if (row?.ariaCurrent) other.querySelector("button")?.click();
+}
+
+/**
+ * @param {StoredRecord[]} records
+ * @param {string} openID
+ * @param {(record: StoredRecord) => void} open
+ */
+export const recordList = (records, openID, open) =>
+  h("table.records",
+    h("thead", h("tr",
+      h("th.num.partition", h("abbr", { title: "Partition" }, "Part.")), h("th.num.offset", "Offset"), h("th.time.wide", "Time"), h("th.key", "Key"), h("th.value", "Value"))),
+    h("tbody", { onkeydown }, records.map((r) => h("tr", { key: r.id, "aria-current": r.id === openID || null, onclick: () => open(r) }, cellsOf(r)))));

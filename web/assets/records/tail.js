@@ -1,0 +1,99 @@
+// Follows a topic by long polls, and keeps its newest records. The pace is the page's, not the producers':
+// a tail that has fallen behind jumps to the end.
+
+import { ApiError } from "../api/client.js";
+import { fetchRecords, weightOf } from "../api/records.js";
+import { redraw } from "../lib/dom.js";
+import { childOf, sleep, visible } from "../lib/lifetime.js";
+import { asError } from "../lib/watch.js";
+import { MAX_LIST_BYTES } from "./search.js";
+
+export const TAIL_RECORDS = 100;
+const POLL_MS = 250;
+const RETRY_MS = 2000;
+const POLL_LIMITS = { limit: 10_000, max_bytes: 4 << 20 };
+
+export class Tail {
+  /**
+   * Newest first.
+   * @type {import("../api/records.js").StoredRecord[]}
+   */
+  records = [];
+  /** @type {Set<string>} */
+  notes = new Set();
+  /** @type {Error | undefined} */
+  error;
+  /** @type {"running" | "stopped"} */
+  state = "running";
+  received = 0;
+  filterErrors = 0;
+  jumped = false;
+  /**
+   * Where the next poll goes on; without it, near the end.
+   * @type {import("../lib/route.js").Query | undefined}
+   */
+  #place;
+  #run = new AbortController();
+
+  /**
+   * @param {import("./query.js").RecordQuery} query
+   * @param {number} partitions
+   * @param {AbortSignal} signal
+   */
+  constructor(query, partitions, signal) {
+    this.query = query;
+    this.signal = signal;
+    this.nearEnd = { offset: -Math.ceil(TAIL_RECORDS / 2 / (query.partition === null ? partitions : 1)) };
+    this.resume();
+  }
+
+  stop() {
+    this.#run.abort();
+    this.state = "stopped";
+  }
+
+  async resume() {
+    const { signal } = (this.#run = childOf(this.signal));
+    this.state = "running";
+    while (!signal.aborted) {
+      const began = performance.now();
+      try {
+        await this.#poll(signal);
+        this.error = undefined;
+      } catch (thrown) {
+        if (!signal.aborted) this.#fail(asError(thrown));
+      }
+      redraw();
+      await sleep(this.error ? RETRY_MS : POLL_MS - (performance.now() - began), signal);
+      await visible();
+    }
+  }
+
+  /** @param {Error} error */
+  #fail(error) {
+    this.error = error;
+    if (error instanceof ApiError && error.detail.retryable) return;
+    this.#place = undefined;
+    this.stop();
+  }
+
+  /** @param {AbortSignal} signal */
+  async #poll(signal) {
+    const { topic, partition, filter } = this.query;
+    const place = this.#place;
+    const reply = await fetchRecords(topic, partition, { ...(place ?? this.nearEnd), ...POLL_LIMITS, filter, wait: place && "10s" }, signal);
+    this.received += reply.records.length;
+    this.filterErrors += reply.filter_errors ?? 0;
+    this.notes = new Set([
+      ...(reply.errors ?? []).map((e) => `partition ${e.partition}: ${e.message}`),
+      ...(reply.skipped ?? []).map((s) => `retention removed offsets ${s.from} to ${s.to - 1} of partition ${s.partition} before they were read`),
+    ]);
+    const fresh = [...reply.records].sort((a, b) => a.timestamp - b.timestamp).slice(-TAIL_RECORDS).reverse();
+    let weight = 0;
+    this.records = [...fresh, ...(place ? this.records : [])].slice(0, TAIL_RECORDS).filter((r) => (weight += r.text.length) <= MAX_LIST_BYTES || r === fresh[0]);
+
+    const behind = place && (reply.records.length === POLL_LIMITS.limit || (reply.records.length > TAIL_RECORDS && weightOf(reply.records) > 0.9 * POLL_LIMITS.max_bytes));
+    this.#place = behind ? undefined : partition === null ? { cursor: reply.next_cursor } : { offset: reply.next_offset };
+    this.jumped ||= Boolean(behind);
+  }
+}

@@ -1,0 +1,71 @@
+// The brokers, and the moves of copies between them.
+
+import { list } from "../api/client.js";
+import { lacks } from "../api/session.js";
+import { h } from "../lib/dom.js";
+import { bytes, count, plural, UNKNOWN } from "../lib/format.js";
+import { watch } from "../lib/watch.js";
+import { button } from "../ui/controls.js";
+import { badge, card, gauge, meter, muted, pageHead } from "../ui/parts.js";
+import { empty, whenLoaded } from "../ui/states.js";
+import { table } from "../ui/table.js";
+import { brokerStatus } from "./health.js";
+import { MOVE_COLUMNS, moveKey, openCancel, openDrain, openForget, openRebalance, openUndrain } from "./scaling.js";
+
+/** @typedef {import("../api/types.js").Broker} Broker */
+/** @typedef {import("../api/types.js").Move} Move */
+
+/**
+ * @param {import("../api/types.js").Cluster} cluster
+ * @returns {import("../ui/table.js").Column<Broker>[]}
+ */
+export function brokerColumns({ brokers, controller }) {
+  const share = (/** @type {"leaders" | "replicas"} */ what) => {
+    const most = Math.max(...brokers.map((b) => b[what]));
+    return (/** @type {Broker} */ b) => gauge(count(b[what]), b[what] / most);
+  };
+  return [
+    { title: "Broker", cell: (b) => [h("strong", b.id), b.id === controller && badge("info", "controller")] },
+    { title: "State", cell: brokerStatus },
+    { title: "Address", class: "grow wide", cell: (b) => h("span.name.mono", b.url) },
+    { title: "Rack", class: "wide", cell: (b) => b.rack || muted(UNKNOWN) },
+    { title: "Leaders", class: "num wide", cell: share("leaders") },
+    { title: "Replicas", class: "num", cell: share("replicas") },
+  ];
+}
+
+/** @param {Broker} broker */
+function brokerTools(broker) {
+  const refusal = lacks("admin", "*");
+  const kept = broker.replicas > 0 ? "Drain the broker first" : broker.alive ? "Stop the broker first" : "";
+  return [
+    broker.draining ? button("Undrain", () => openUndrain(broker), { kind: "quiet", refusal }) : button("Drain", () => openDrain(broker), { kind: "quiet", refusal }),
+    button("Forget", () => openForget(broker), { kind: "quiet", refusal: refusal || kept }),
+  ];
+}
+
+/** @param {Move} move */
+function progress({ to, copied_bytes: copied, total_bytes: total }) {
+  if (to === null) return muted("nothing to copy");
+  if (copied == null || total == null) return muted("no leader answers");
+  return h("span.gauge", h("span", `${bytes(copied)} of ${bytes(total)}`), meter(total > 0 ? copied / total : 1, "Copied"));
+}
+
+/**
+ * @param {AbortSignal} signal
+ * @param {import("../lib/watch.js").Loaded<import("../api/types.js").Cluster>} cluster
+ */
+export function brokersScreen(signal, cluster) {
+  /** @type {import("../lib/watch.js").Loaded<Move[]>} */
+  const moves = watch(signal, 1000, () => list("v1/cluster/moves", signal));
+  const refusal = lacks("admin", "*");
+  return () => [
+    pageHead({ title: "Brokers", actions: button("Rebalance", openRebalance, { icon: "balance", kind: "primary", refusal }) }),
+    h("section.card", { "aria-label": "Brokers" },
+      whenLoaded(cluster, (c) => table({ rows: c.brokers, key: (b) => b.id, columns: [...brokerColumns(c), { title: "", class: "tools", cell: brokerTools }] }))),
+    card("Moves", moves.value?.length ? [muted(`${plural(moves.value.length, "move")} to go`), button("Cancel moves", openCancel, { kind: "danger", refusal })] : null,
+      whenLoaded(moves, (rows) => rows.length === 0
+        ? empty("balance", "Nothing is moving", "Rebalancing, draining a broker or changing a topic's replicas moves copies while traffic goes on.")
+        : table({ name: "moves", rows, key: moveKey, columns: [...MOVE_COLUMNS, { title: "Copied", class: "num", cell: progress }] }))),
+  ];
+}

@@ -1,0 +1,90 @@
+// What surrounds every screen, and which screen the URL names.
+
+import { codeOf, get } from "../api/client.js";
+import { session, signOut } from "../api/session.js";
+import { h } from "../lib/dom.js";
+import { slot } from "../lib/lifetime.js";
+import { link, segments } from "../lib/route.js";
+import { once, watch } from "../lib/watch.js";
+import { button } from "../ui/controls.js";
+import { closeDialog, overlayView } from "../ui/dialog.js";
+import { icon } from "../ui/icons.js";
+import { status } from "../ui/parts.js";
+import { empty, notice } from "../ui/states.js";
+import { themeButton } from "../ui/theme.js";
+import { brokersScreen } from "./brokers.js";
+import { groupScreen } from "./group.js";
+import { groupsScreen } from "./groups.js";
+import { healthOf } from "./health.js";
+import { overviewScreen } from "./overview.js";
+import { topicScreen } from "./topic.js";
+import { topicsScreen } from "./topics.js";
+
+/** @typedef {import("../lib/watch.js").Loaded<import("../api/types.js").Cluster>} LoadedCluster */
+
+const SECTIONS = /** @type {const} */ (["overview", "topics", "groups", "brokers"]);
+
+/**
+ * @param {string[]} path
+ * @param {AbortSignal} signal
+ * @param {LoadedCluster} cluster
+ * @returns {import("../lib/dom.js").View}
+ */
+function screenAt([section, topic, group], signal, cluster) {
+  if (section === "overview") return overviewScreen(signal, cluster);
+  if (section === "topics") return topic ? topicScreen(topic, signal, cluster) : topicsScreen(signal);
+  if (section === "groups") return group ? groupScreen(topic, group, signal) : groupsScreen(signal);
+  if (section === "brokers") return brokersScreen(signal, cluster);
+  return () => empty("search", "There is no such screen", h("a", { href: link([]) }, "Go to the overview"));
+}
+
+/**
+ * @param {string} section
+ * @param {LoadedCluster} cluster
+ * @param {string | undefined} version
+ */
+function sidebar(section, cluster, version) {
+  const health = cluster.error ? /** @type {const} */ ({ tone: "bad", word: "No answer" }) : cluster.value && healthOf(cluster.value);
+  const { name, allow } = session.identity ?? { name: null, allow: [] };
+  return h("header.sidebar",
+    h("a.brand", { href: link([]) }, h("img", { src: "assets/logo.svg", alt: "", width: 26, height: 26 }), "Millrace"),
+    h("nav", { "aria-label": "Main" },
+      SECTIONS.map((each) => h("a", { href: link([each]), "aria-current": each === section ? "page" : null }, icon(each), each)),
+      h("a.wide", { href: "docs" }, icon("code"), "API")),
+    h("div.sidebar-foot",
+      name && h("div", h("span.name", { title: `Grants: ${allow.join(", ")}` }, name), button("Sign out", () => signOut(), { icon: "exit", kind: "quiet", iconOnly: true })),
+      h("div", h("span", { title: version && `Millrace ${version}` }, health && status(health.tone, health.word)), themeButton())));
+}
+
+/** A new screen is read from its start, as a new page would be. */
+function focusScreen() {
+  document.querySelector("main")?.focus({ preventScroll: true });
+  scrollTo(0, 0);
+}
+
+/** @param {AbortSignal} signal ends with the session */
+export function frame(signal) {
+  /** @type {LoadedCluster} */
+  const cluster = watch(signal, 2000, () => get("v1/cluster", signal));
+  const about = once(() => get("healthz", signal));
+  const screens = slot(signal);
+  let first = true;
+
+  return () => {
+    const [section = "overview", ...names] = segments();
+    const path = [section, ...names.slice(0, section === "topics" ? 1 : 2)]; // a topic's tabs share a screen
+    const screen = screens(path.join("/"), (life) => {
+      life.addEventListener("abort", closeDialog);
+      document.title = `${path[2] ?? path[1] ?? section[0].toUpperCase() + section.slice(1)} · Millrace`;
+      return screenAt(path, life, cluster);
+    });
+    return [
+      h("button.skip", { type: "button", onclick: focusScreen }, "Skip to the content"),
+      sidebar(section, cluster, about.value?.version),
+      h("main.stack", { key: path.join("/"), tabindex: -1, mounted: () => (first ? (first = false) : focusScreen()) },
+        codeOf(cluster.error) === "unreachable" && notice("bad", h("strong", "The broker that served this page does not answer. "), "What is shown may be out of date. Trying again…"),
+        screen()),
+      overlayView(),
+    ];
+  };
+}

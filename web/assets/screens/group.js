@@ -1,0 +1,102 @@
+// One consumer group: its members, and its standing in each partition.
+
+import { send } from "../api/client.js";
+import { getGroup, lagHistory } from "../api/lag.js";
+import { groupPath } from "../api/resources.js";
+import { lacks, may } from "../api/session.js";
+import { h } from "../lib/dom.js";
+import { count, ranges, sum, UNKNOWN } from "../lib/format.js";
+import { go, link } from "../lib/route.js";
+import { watch } from "../lib/watch.js";
+import { chart, trend } from "../ui/chart.js";
+import { button } from "../ui/controls.js";
+import { openDialog } from "../ui/dialog.js";
+import { card, gauge, muted, pageHead } from "../ui/parts.js";
+import { empty, notice, whenLoaded } from "../ui/states.js";
+import { table } from "../ui/table.js";
+import { groupStatus } from "./groups.js";
+import { openReset } from "./reset.js";
+
+/** @typedef {import("../api/types.js").Group} Group */
+
+/** @param {Group} group */
+function openDelete({ topic, group, members }) {
+  openDialog(() => ({
+    title: `Delete ${group}?`,
+    confirm: "Delete",
+    danger: true,
+    body: () => [
+      h("p", `The group's offsets in ${topic} are forgotten. The records stay.`),
+      members.length > 0 && notice("warn", "It has live members. Their next poll makes the group anew, by default at the oldest record."),
+    ],
+    async submit() {
+      await send("DELETE", groupPath(topic, group));
+      go(link(["groups"]));
+      return `Deleted ${group}`;
+    },
+  }));
+}
+
+/** @param {Group} group */
+function membersTable({ members, partitions }) {
+  if (members.length === 0) return empty("groups", "Nobody is polling", "The group keeps its offsets until a member joins.");
+  return table({
+    name: "members",
+    rows: members,
+    key: (m) => m.member,
+    columns: [
+      { title: "Member", class: "grow", cell: (m) => h("span.name", { title: m.member }, m.member) },
+      { title: "Partitions", class: "grow", cell: (m) => (m.partitions.length > 0 ? h("span.name", ranges(m.partitions)) : muted("standing by")) },
+      { title: "Lag", class: "num", cell: (m) => count(sum(m.partitions, (p) => partitions[p]?.lag)) },
+    ],
+  });
+}
+
+/** @param {Group} group */
+function partitionsTable({ topic, group, partitions }) {
+  const worst = Math.max(...partitions.map((p) => p.lag ?? 0));
+  const next = (/** @type {import("../api/types.js").GroupPartition} */ p) => link(["topics", topic, "records"], { partition: p.partition, from: "offset", at: p.committed_offset });
+  return table({
+    rows: partitions,
+    key: (p) => p.partition,
+    columns: [
+      { title: "Partition", cell: (p) => p.partition, sort: (p) => p.partition },
+      { title: "Member", class: "grow wide", cell: (p) => h("span.name", p.member ?? muted("none")), sort: (p) => p.member ?? "" },
+      { title: "Committed", class: "num", cell: (p) => h("a", { href: next(p), title: "Show the records that the group reads next" }, p.committed_offset) },
+      { title: "End", class: "num", cell: (p) => p.end_offset ?? UNKNOWN },
+      { title: "Lag", class: "num", cell: (p) => gauge(count(p.lag), (p.lag ?? 0) / worst), sort: (p) => p.lag },
+      { title: "Trend", class: "wide", cell: (p) => trend(lagHistory(topic, group, p.partition)) },
+    ],
+  });
+}
+
+/**
+ * @param {string} topic
+ * @param {string} name
+ * @param {AbortSignal} signal
+ */
+export function groupScreen(topic, name, signal) {
+  if (!may("read", topic)) return () => empty("lock", "This token may not read the topic's groups", `${lacks("read", topic)}.`);
+  const loaded = watch(signal, 2000, () => getGroup(topic, name, signal));
+  const refusal = lacks("admin", topic);
+  return () => {
+    const group = loaded.value;
+    return [
+      pageHead({
+        title: name,
+        trail: [["Groups", link(["groups"])], [topic, link(["topics", topic, "groups"])]],
+        beside: group && !loaded.error && groupStatus(group.members.length),
+        actions: group && [
+          button("Delete group", () => openDelete(group), { icon: "trash", kind: "danger", refusal }),
+          button("Reset offsets", () => openReset(group), { icon: "rewind", kind: "primary", refusal }),
+        ],
+      }),
+      whenLoaded(loaded, (g) => [
+        h("div.pair",
+          card("Lag", trend(lagHistory(topic, name)), chart("Lag", [{ label: "Records behind", color: "lag", points: lagHistory(topic, name) }])),
+          card("Members", null, membersTable(g))),
+        card("Partitions", null, partitionsTable(g)),
+      ]),
+    ];
+  };
+}

@@ -1,0 +1,60 @@
+// Lists of consumer groups: all of them, or one topic's.
+
+import { curl } from "../api/curl.js";
+import { lagHistory, listGroups } from "../api/lag.js";
+import { groupPath } from "../api/resources.js";
+import { h } from "../lib/dom.js";
+import { count, plural } from "../lib/format.js";
+import { watch } from "../lib/watch.js";
+import { trend } from "../ui/chart.js";
+import { searchBox, searched } from "../ui/controls.js";
+import { command } from "../ui/export.js";
+import { gauge, groupLink, pageHead, status, topicLink } from "../ui/parts.js";
+import { empty, whenLoaded } from "../ui/states.js";
+import { table } from "../ui/table.js";
+
+/** @typedef {import("../api/types.js").GroupSummary} GroupSummary */
+
+/** @param {number} members */
+export const groupStatus = (members) => (members > 0 ? status("good", plural(members, "member")) : status("plain", "No members"));
+
+/**
+ * @param {GroupSummary[]} groups
+ * @returns {Record<"group" | "topic" | "members" | "lag" | "course", import("../ui/table.js").Column<GroupSummary>>}
+ */
+export function groupColumns(groups) {
+  const worst = groups.reduce((most, g) => Math.max(most, g.lag ?? 0), 0);
+  return {
+    group: { title: "Group", class: "grow", cell: groupLink, sort: (g) => g.group },
+    topic: { title: "Topic", class: "grow", cell: (g) => topicLink(g.topic), sort: (g) => g.topic },
+    members: { title: "Members", class: "wide", cell: (g) => groupStatus(g.member_count), sort: (g) => g.member_count },
+    lag: { title: "Lag", class: "num", cell: (g) => gauge(count(g.lag), (g.lag ?? 0) / worst), sort: (g) => g.lag },
+    course: { title: "Trend", class: "wide", cell: (g) => trend(lagHistory(g.topic, g.group)) },
+  };
+}
+
+/**
+ * @param {AbortSignal} signal
+ * @param {string} [ofTopic]
+ */
+export function groupListing(signal, ofTopic) {
+  const groups = watch(signal, 2000, () => listGroups(signal, ofTopic));
+
+  /** @param {GroupSummary[]} all */
+  function listing(all) {
+    if (all.length === 0) {
+      return empty("groups", "No consumer groups", "A group begins with its first poll:", command(curl(`${groupPath(ofTopic ?? "orders", "billing")}/poll`, { body: '{"member":"worker-1"}' })));
+    }
+    const rows = searched(all, (g) => `${g.group} ${g.topic}`);
+    const { group, topic, members, lag, course } = groupColumns(all);
+    const columns = [group, ...(ofTopic ? [] : [topic]), members, lag, course];
+    return rows.length > 0 ? table({ rows, columns, key: (g) => `${g.topic}/${g.group}` }) : empty("search", "No group or topic has that in its name");
+  }
+  return () => h("section.card", whenLoaded(groups, listing));
+}
+
+/** @param {AbortSignal} signal */
+export function groupsScreen(signal) {
+  const listing = groupListing(signal);
+  return () => [pageHead({ title: "Groups", actions: searchBox("Search groups") }), listing()];
+}

@@ -1,0 +1,91 @@
+// The first screen: health, traffic and lag at a glance.
+
+import { curl } from "../api/curl.js";
+import { lagHistory, listGroups } from "../api/lag.js";
+import { getRates, listTopics } from "../api/resources.js";
+import { patternsWith } from "../api/session.js";
+import { h } from "../lib/dom.js";
+import { brief, bytes, count, plural, sum, UNKNOWN } from "../lib/format.js";
+import { link } from "../lib/route.js";
+import { watch } from "../lib/watch.js";
+import { chart } from "../ui/chart.js";
+import { command } from "../ui/export.js";
+import { card, gauge, pageHead, stats, topicLink } from "../ui/parts.js";
+import { empty, notice, whenLoaded } from "../ui/states.js";
+import { table } from "../ui/table.js";
+import { brokerColumns } from "./brokers.js";
+import { groupColumns } from "./groups.js";
+import { healthOf } from "./health.js";
+import { createTopicButton } from "./topic-form.js";
+import { rateStat, throughputCard } from "./traffic.js";
+
+const TOP = 5;
+
+/** What stands in for the topics while there are none. */
+export function firstTopic() {
+  if (patternsWith("admin").length === 0) return empty("lock", "No topics to show", "This token's grants match no topic.");
+  return empty("topics", "Create your first topic", "A topic is a named log that producers append to and consumers read.",
+    [createTopicButton(), command(curl("v1/topics", { body: '{"name":"orders","partitions":3}' }))]);
+}
+
+/** @param {import("../api/types.js").Rates} rates */
+function busiest({ topics }) {
+  if (topics.length === 0) return empty("overview", "No traffic in the last 10 seconds");
+  const peak = Math.max(...topics.map((t) => t.records_in));
+  return table({
+    rows: topics.slice(0, TOP),
+    key: (t) => t.topic,
+    columns: [
+      { title: "Topic", class: "grow", cell: (t) => topicLink(t.topic) },
+      { title: "In/s", class: "num", cell: (t) => gauge(brief(t.records_in), t.records_in / peak) },
+      { title: "Bytes in/s", class: "num wide", cell: (t) => bytes(t.bytes_in) },
+      { title: "Out/s", class: "num", cell: (t) => brief(t.records_out) },
+    ],
+  });
+}
+
+/** @param {import("../api/types.js").GroupSummary[]} groups */
+function furthestBehind(groups) {
+  if (groups.length === 0) return empty("groups", "No consumer groups");
+  const { group, lag, course } = groupColumns(groups);
+  const rows = [...groups].sort((a, b) => (b.lag ?? Infinity) - (a.lag ?? Infinity)).slice(0, TOP);
+  return table({ rows, key: (g) => `${g.topic}/${g.group}`, columns: [group, lag, course].map((column) => ({ ...column, sort: undefined })) });
+}
+
+/** @param {string} screen */
+const all = (screen) => h("a.more", { href: link([screen]) }, `All ${screen}`);
+
+/**
+ * @param {AbortSignal} signal
+ * @param {import("../lib/watch.js").Loaded<import("../api/types.js").Cluster>} cluster
+ */
+export function overviewScreen(signal, cluster) {
+  const topics = watch(signal, 5000, () => listTopics(signal));
+  const rates = watch(signal, 1000, () => getRates(signal));
+  const groups = watch(signal, 2000, () => listGroups(signal));
+
+  return () => [
+    pageHead({ title: "Overview" }),
+    whenLoaded(cluster, (c) => {
+      const health = healthOf(c);
+      return [
+        !cluster.error && notice(health.tone, h("strong", `${health.word}. `), health.text),
+        stats([
+          ["Brokers up", `${c.brokers.filter((b) => b.alive).length} of ${c.brokers.length}`, c.controller === null ? "no controller" : `broker ${c.controller} is the controller`],
+          ["Topics", count(topics.value?.length), topics.value ? plural(sum(topics.value, (t) => t.partitions) ?? 0, "partition") : UNKNOWN],
+          rateStat(rates.value, "in"),
+          rateStat(rates.value, "out"),
+          ["Lag", brief(groups.value && sum(groups.value, (g) => g.lag)), groups.value ? `records, in ${plural(groups.value.length, "group")}` : UNKNOWN],
+        ]),
+        topics.value?.length === 0
+          ? h("section.card", firstTopic())
+          : h("div.pair",
+            throughputCard(rates),
+            card("Consumer lag", null, whenLoaded(groups, () => chart("Consumer lag", [{ label: "Records behind", color: "lag", points: lagHistory() }]))),
+            card("Busiest topics", all("topics"), whenLoaded(rates, busiest)),
+            card("Groups furthest behind", all("groups"), whenLoaded(groups, furthestBehind))),
+        card("Brokers", h("a.more", { href: link(["brokers"]) }, "Manage"), table({ rows: c.brokers, key: (b) => b.id, columns: brokerColumns(c) })),
+      ];
+    }),
+  ];
+}

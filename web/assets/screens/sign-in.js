@@ -1,0 +1,44 @@
+// Asks for a token.
+
+import { get } from "../api/client.js";
+import { keepToken, session } from "../api/session.js";
+import { h, redraw } from "../lib/dom.js";
+import { asError } from "../lib/watch.js";
+import { bound, field } from "../ui/controls.js";
+import { failure } from "../ui/states.js";
+
+export function signInScreen() {
+  const form = { token: "" };
+  let remember = false;
+  let busy = false;
+
+  /** @param {Event} event */
+  async function onsubmit(event) {
+    event.preventDefault();
+    if (busy) return;
+    busy = true;
+    try {
+      if (!/^[!-~]+$/.test(form.token.trim())) throw new Error("a token has only ASCII letters, digits and signs, and no spaces");
+      session.token = form.token.trim();
+      session.identity = await get("v1/whoami");
+      session.refusal = "";
+      keepToken(remember);
+    } catch (thrown) {
+      session.token = "";
+      session.refusal = asError(thrown).message;
+    }
+    busy = false;
+    redraw();
+  }
+
+  return () =>
+    h("main.gate",
+      h("form.card", { onsubmit },
+        h("img", { src: "assets/logo.svg", alt: "", width: 40, height: 40 }),
+        h("h1", "Sign in to Millrace"),
+        field("Token", h("input.mono", { ...bound(form, "token"), type: "password", required: true, placeholder: "millrace_token_…", mounted: (input) => input.focus() }),
+          ["An operator makes one with ", h("code", "millrace token create"), "."]),
+        h("label.check", h("input", { type: "checkbox", checked: remember, onchange: () => (remember = !remember) }), "Stay signed in on this browser"),
+        session.refusal && failure(new Error(session.refusal)),
+        h("button.primary", { type: "submit", "aria-busy": busy }, "Sign in")));
+}

@@ -1,0 +1,116 @@
+// The dialogs that create, change and delete a topic.
+
+import { send } from "../api/client.js";
+import { curl } from "../api/curl.js";
+import { topicPath } from "../api/resources.js";
+import { patternsWith } from "../api/session.js";
+import { h } from "../lib/dom.js";
+import { go, link } from "../lib/route.js";
+import { exactSize, parseRetention, parseSize, parseWhole, retentionText } from "../lib/units.js";
+import { asError } from "../lib/watch.js";
+import { bound, button, field } from "../ui/controls.js";
+import { openDialog } from "../ui/dialog.js";
+import { copy } from "../ui/export.js";
+import { notice } from "../ui/states.js";
+
+/** @typedef {import("../api/types.js").Topic} Topic */
+/** @typedef {Record<string, string>} Form */
+
+/** @type {{name: keyof Topic, label: string, hint: string, parse: (text: string) => unknown, text: (topic: Topic) => string}[]} */
+export const SETTINGS = [
+  { name: "partitions", label: "Partitions", hint: "Can be raised, never lowered", parse: parseWhole, text: (t) => String(t.partitions) },
+  { name: "replicas", label: "Replicas", hint: "Copies of each partition", parse: parseWhole, text: (t) => String(t.replicas) },
+  { name: "retention", label: "Retention", hint: "Such as 12h, 7d or forever", parse: parseRetention, text: (t) => retentionText(t.retention) },
+  { name: "retention_bytes", label: "Retention by size", hint: "For each partition; 0 is no limit", parse: parseSize, text: (t) => (t.retention_bytes ? exactSize(t.retention_bytes) : "0") },
+  { name: "min_in_sync", label: "Minimum in sync", hint: "Fewest copies behind an acknowledgement", parse: parseWhole, text: (t) => String(t.min_in_sync) },
+  { name: "segment_bytes", label: "Segment size", hint: "Retention removes whole segments", parse: parseSize, text: (t) => exactSize(t.segment_bytes) },
+  { name: "max_record_bytes", label: "Largest record", hint: "Key, value and headers together", parse: parseSize, text: (t) => exactSize(t.max_record_bytes) },
+];
+
+/**
+ * @param {Topic} [topic]
+ * @returns {Form}
+ */
+const formOf = (topic) => Object.fromEntries(SETTINGS.map((s) => [s.name, topic ? s.text(topic) : ""]));
+
+/**
+ * Only what was changed is sent, so that the rest keeps following the broker's defaults.
+ * @param {Form} form
+ * @param {Form} before
+ */
+function changesIn(form, before) {
+  const changed = SETTINGS.filter(({ name }) => form[name].trim() !== "" && form[name].trim() !== before[name]);
+  return Object.fromEntries(changed.map(({ name, label, parse }) => {
+    try {
+      return [name, parse(form[name].trim())];
+    } catch (error) {
+      throw new Error(`${label}: ${asError(error).message}`);
+    }
+  }));
+}
+
+/**
+ * @param {Form} form
+ * @param {string} placeholder
+ */
+const settingFields = (form, placeholder) => h("div.fields", SETTINGS.map((s) => field(s.label, h("input", { ...bound(form, s.name), placeholder }), s.hint)));
+
+export const createTopicButton = () =>
+  button("Create topic", openCreate, { icon: "plus", kind: "primary", refusal: patternsWith("admin").length > 0 ? "" : "Needs an admin grant" });
+
+function openCreate() {
+  /** @type {Form} */
+  const form = { name: "", ...formOf() };
+  const wanted = () => ({ name: form.name.trim(), ...changesIn(form, formOf()) });
+  const patterns = patternsWith("admin");
+  const hint = patterns.includes("*") ? "Letters, digits, dots, dashes and underscores" : `This token may create ${patterns.join(", ")}`;
+  openDialog(() => ({
+    title: "Create a topic",
+    confirm: "Create",
+    aside: ["Copy as curl", () => copy(curl("v1/topics", { body: JSON.stringify(wanted()) }), "the command")],
+    body: () => [field("Name", h("input", { ...bound(form, "name"), required: true, maxlength: 200 }), hint), settingFields(form, "default")],
+    async submit() {
+      const { name } = await send("POST", "v1/topics", wanted());
+      go(link(["topics", name]));
+      return `Created ${name}`;
+    },
+  }));
+}
+
+/** @param {Topic} topic */
+export function openEdit(topic) {
+  const [form, before] = [formOf(topic), formOf(topic)];
+  const differs = (/** @type {string} */ name) => form[name].trim() !== before[name];
+  openDialog(() => ({
+    title: `Change ${topic.name}`,
+    confirm: "Save",
+    ready: () => SETTINGS.some(({ name }) => differs(name)),
+    body: () => [
+      settingFields(form, "unchanged"),
+      Number(form.partitions) > topic.partitions && notice("warn", "More partitions send keys to other partitions than before, so a key's new records may be read before its old ones."),
+      differs("replicas") && notice("info", "Copies are added or dropped in the background, as moves. The Brokers screen shows their progress."),
+      (differs("retention") || differs("retention_bytes")) && notice("warn", "Records beyond the new retention are deleted for good."),
+    ],
+    async submit() {
+      await send("PATCH", topicPath(topic.name), { id: topic.id, ...changesIn(form, before) });
+      return `Changed ${topic.name}`;
+    },
+  }));
+}
+
+/** @param {Topic} topic */
+export function openDelete({ name }) {
+  const form = { confirmation: "" };
+  openDialog(() => ({
+    title: `Delete ${name}?`,
+    confirm: "Delete",
+    danger: true,
+    ready: () => form.confirmation.trim() === name,
+    body: () => [h("p", "Its records and its groups' offsets are deleted for good."), field("Type the topic's name to confirm", h("input", bound(form, "confirmation")))],
+    async submit() {
+      await send("DELETE", topicPath(name));
+      go(link(["topics"]));
+      return `Deleted ${name}`;
+    },
+  }));
+}

@@ -1,0 +1,81 @@
+// One topic: its figures, and tabs for records, partitions, groups and settings.
+
+import { get } from "../api/client.js";
+import { getRates, listPartitions, recordsIn, topicPath } from "../api/resources.js";
+import { lacks, may } from "../api/session.js";
+import { h } from "../lib/dom.js";
+import { bytes, count, plural, sum } from "../lib/format.js";
+import { slot } from "../lib/lifetime.js";
+import { link, segments } from "../lib/route.js";
+import { retentionText } from "../lib/units.js";
+import { watch } from "../lib/watch.js";
+import { recordsTab } from "../records/browser.js";
+import { openProduce } from "../records/produce.js";
+import { button } from "../ui/controls.js";
+import { card, facts, muted, pageHead, stats } from "../ui/parts.js";
+import { empty, whenLoaded } from "../ui/states.js";
+import { groupListing } from "./groups.js";
+import { partitionsStatus } from "./health.js";
+import { partitionsTab } from "./partitions.js";
+import { openDelete, openEdit, SETTINGS } from "./topic-form.js";
+import { rateStat, throughputCard } from "./traffic.js";
+
+/** @typedef {import("../api/types.js").Topic} Topic */
+
+/** @param {Topic} topic */
+function settingsTab(topic) {
+  const refusal = lacks("admin", topic.name);
+  return [
+    card("Settings", button("Change", () => openEdit(topic), { icon: "edit", refusal }),
+      facts([...SETTINGS.map((s) => /** @type {[string, import("../lib/dom.js").Child]} */ ([s.label, [h("span.setting", s.text(topic)), muted(s.hint)]])), ["ID", h("span.mono", topic.id)]])),
+    card("Delete this topic", button("Delete topic", () => openDelete(topic), { icon: "trash", kind: "danger", refusal }),
+      h("p.note", "Deleting it removes its records from every broker, and its groups' offsets.")),
+  ];
+}
+
+/**
+ * @param {string} name
+ * @param {AbortSignal} signal
+ * @param {import("../lib/watch.js").Loaded<import("../api/types.js").Cluster>} cluster
+ */
+export function topicScreen(name, signal, cluster) {
+  // One after the other, since a search may be using half of the connections.
+  const loaded = watch(signal, 2000, async () => ({ topic: /** @type {Topic} */ (await get(topicPath(name), signal)), partitions: await listPartitions(name, signal) }));
+  const rates = watch(signal, 2000, async () => getRates(signal, name));
+  const tabs = slot(signal);
+  const unreadable = () => empty("lock", "This token may not read the topic", `${lacks("read", name)}.`);
+
+  /** @type {Record<string, (life: AbortSignal) => (topic: Topic, partitions: import("../api/types.js").Partition[]) => import("../lib/dom.js").Child>} */
+  const makers = {
+    records: (life) => (may("read", name) ? recordsTab(life) : unreadable),
+    partitions: (life) => partitionsTab(name, life, cluster),
+    groups: (life) => (may("read", name) ? groupListing(life, name) : unreadable),
+    traffic: () => () => throughputCard(rates),
+    settings: () => settingsTab,
+  };
+
+  return () => {
+    const current = Object.keys(makers).find((tab) => tab === segments()[2]) ?? (may("read", name) ? "records" : "partitions");
+    const { value } = loaded;
+    return [
+      pageHead({
+        title: name,
+        trail: [["Topics", link(["topics"])]],
+        beside: value && !loaded.error && partitionsStatus(value.partitions),
+        actions: value && button("Produce", () => openProduce(value.topic), { icon: "send", kind: "primary", refusal: lacks("write", name) }),
+      }),
+      whenLoaded(loaded, ({ topic, partitions }) => [
+        stats([
+          ["Records", count(sum(partitions, recordsIn)), topic.retention === "forever" ? "kept forever" : `kept for ${retentionText(topic.retention)}`],
+          ["Size", bytes(sum(partitions, (p) => p.size_bytes)), "of one copy"],
+          ["Partitions", count(topic.partitions), `${plural(topic.replicas, "replica")} each`],
+          rateStat(rates.value, "in"),
+          rateStat(rates.value, "out"),
+        ]),
+        h("nav.tabs", { "aria-label": "Topic" },
+          Object.keys(makers).map((tab) => h("a", { href: link(["topics", name, tab]), "aria-current": tab === current ? "page" : null }, tab))),
+        h("div.stack", { key: current }, tabs(current, makers[current])(topic, partitions)),
+      ]),
+    ];
+  };
+}

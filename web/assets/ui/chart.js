@@ -1,0 +1,87 @@
+// Charts of the last two minutes. Their SVG stretches to any width, so its labels are HTML beside it.
+
+import { HISTORY_MS } from "../api/lag.js";
+import { h } from "../lib/dom.js";
+import { brief, bytes, clock } from "../lib/format.js";
+
+/** @typedef {import("../api/lag.js").Point} Point */
+/** @typedef {{label: string, points: Point[], color: "in" | "out" | "lag"}} Series */
+
+const BOX = { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true };
+
+/** The chart under the pointer, and how far across it that is. */
+let pointed = { title: "", share: 0 };
+
+/**
+ * A round figure of at least the peak, whose half is round too.
+ * @param {number} peak
+ * @param {boolean} binary
+ */
+function ceiling(peak, binary) {
+  if (peak <= 2) return 2;
+  const unit = binary ? 1024 ** Math.floor(Math.log2(peak) / 10) : 1;
+  const power = unit * 10 ** Math.floor(Math.log10(peak / unit));
+  const step = [1, 2, 3, 4, 6, 8, 10].find((n) => n * power >= peak && (n * power) % 2 === 0) ?? 10;
+  return binary && step * power >= 1000 * unit ? 1024 * unit : step * power;
+}
+
+/**
+ * @param {Point[]} points
+ * @param {(time: number) => number} x
+ * @param {(value: number) => number} y
+ */
+const line = (points, x, y) => `M${points.map((p) => `${x(p.time).toFixed(2)} ${y(p.value).toFixed(2)}`).join("L")}h0`;
+
+/**
+ * @param {Point[]} points
+ * @param {number} time
+ */
+const nearest = (points, time) => points.reduce((best, p) => (Math.abs(p.time - time) < Math.abs(best.time - time) ? p : best), points[0]);
+
+/**
+ * @param {string} title
+ * @param {Series[]} series
+ * @param {{binary?: boolean, unit?: string}} options `binary` counts bytes
+ */
+export function chart(title, series, { binary = false, unit = "" } = {}) {
+  const figure = binary ? bytes : brief;
+  const drawn = series.filter((s) => s.points.length > 0);
+  const all = drawn.flatMap((s) => s.points);
+  const end = Math.max(0, ...all.map((p) => p.time));
+  const top = ceiling(Math.max(0, ...all.map((p) => p.value)), binary);
+  const x = (/** @type {number} */ time) => 100 - (100 * (end - time)) / HISTORY_MS;
+  const y = (/** @type {number} */ value) => 100 - (100 * value) / top;
+  const marked = pointed.title === title && all.length > 0 ? nearest(all, end - (1 - pointed.share) * HISTORY_MS).time : null;
+  const onpointermove = (/** @type {PointerEvent} */ event) => {
+    const box = /** @type {Element} */ (event.currentTarget).getBoundingClientRect();
+    pointed = { title, share: (event.clientX - box.left) / box.width };
+  };
+  return h("div.chart",
+    h("div.legend",
+      series.map((s) => h("span.series", { class: s.color }, s.label, h("strong", figure(nearest(s.points, marked ?? end)?.value), unit))),
+      h("span.muted", marked !== null && clock(marked))),
+    h("div.y-axis", { "aria-hidden": true }, [top, top / 2, 0].map((value) => h("span", figure(value)))),
+    h("div.plot", { role: "img", "aria-label": `${title}, over the last two minutes`, onpointermove, onpointerleave: () => (pointed = { title: "", share: 0 }) },
+      h("svg", BOX, drawn.map(({ points, color }) => [
+        h("path.area", { class: color, d: `${line(points, x, y)}V100H${x(points[0].time).toFixed(2)}z` }),
+        h("path.line", { class: color, d: line(points, x, y) }),
+      ])),
+      marked !== null && h("span.marker", { style: { left: `${x(marked)}%` } })),
+    h("div.x-axis", { "aria-hidden": true }, ["2 min ago", "1 min ago", "now"].map((label) => h("span", label))));
+}
+
+/**
+ * A lag's course as a small line, and how fast it has changed in the last half minute.
+ * @param {Point[]} points
+ */
+export function trend(points) {
+  const [first, last] = [points[0], points[points.length - 1]];
+  if (points.length < 2 || last.time === first.time) return h("span.trend.muted", "measuring…");
+  const recent = points.slice(0, -1).find((p) => p.time >= last.time - 30_000) ?? points[points.length - 2];
+  const rate = (1000 * (last.value - recent.value)) / Math.max(1, last.time - recent.time);
+  const values = points.map((p) => p.value);
+  const [low, high] = [Math.min(...values), Math.max(...values)];
+  const d = line(points, (time) => (100 * (time - first.time)) / (last.time - first.time), (value) => (high > low ? 90 - (80 * (value - low)) / (high - low) : 50));
+  const text = rate === 0 ? "steady" : `${rate > 0 ? "+" : "−"}${brief(Number(Math.abs(rate).toPrecision(2)))}/s`;
+  return h("span.trend", { class: rate > 0 ? "rising" : rate < 0 ? "falling" : "muted" }, h("svg", BOX, h("path.line", { d })), text);
+}

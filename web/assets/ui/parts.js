@@ -1,0 +1,71 @@
+// The parts that screens are laid out with.
+
+import { h } from "../lib/dom.js";
+import { link } from "../lib/route.js";
+
+/** @typedef {import("../lib/dom.js").Child} Child */
+/** @typedef {"good" | "warn" | "bad" | "info" | "plain"} Tone */
+
+/** @param {{title: string, trail?: [string, string][], beside?: Child, actions?: Child}} heading `trail` has the labels and links above it */
+export const pageHead = ({ title, trail = [], beside, actions }) =>
+  h("header.page-head",
+    h("div.page-title", h("span.trail", trail.map(([label, href]) => h("a", { href }, label))), h("h1", title), beside),
+    h("div.actions", actions));
+
+/**
+ * @param {string} title
+ * @param {Child} tools
+ * @param {Child[]} content
+ */
+export const card = (title, tools, ...content) =>
+  h("section.card", { "aria-label": title }, h("header", h("h2", title), h("div.actions", tools)), content);
+
+/**
+ * @param {Tone} tone
+ * @param {string} text
+ */
+export const badge = (tone, text) => h("span.badge", { class: tone }, text);
+
+/**
+ * A state, told by a word as well as a colour.
+ * @param {Tone} tone
+ * @param {string} text
+ */
+export const status = (tone, text) => h("span.status", { class: tone }, text);
+
+/** @param {Child} text */
+export const muted = (text) => h("span.muted", text);
+
+/**
+ * A row of headline figures.
+ * @param {[label: string, figure: Child, note?: Child][]} figures
+ */
+export const stats = (figures) =>
+  h("dl.stats", figures.map(([label, figure, note]) => h("div", h("dt", label), h("dd", h("strong", figure), h("span.muted", note)))));
+
+/** @param {[label: Child, value: Child][]} pairs */
+export const facts = (pairs) => h("dl.facts", pairs.map(([label, value]) => h("div", h("dt", label), h("dd", value))));
+
+/**
+ * A bar that is filled to a share from 0 to 1.
+ * @param {number} share
+ * @param {string} [label] makes it a progress bar
+ */
+export function meter(share, label) {
+  const percent = Math.round(100 * Math.min(share || 0, 1));
+  const role = label ? { role: "progressbar", "aria-label": label, "aria-valuenow": percent } : { "aria-hidden": true };
+  return h("span.meter", role, h("span", { style: { width: `${percent}%` } }));
+}
+
+/**
+ * A figure beside a bar that compares it with the largest of its kind.
+ * @param {string} text
+ * @param {number} share
+ */
+export const gauge = (text, share) => h("span.gauge", h("span", text), meter(share));
+
+/** @param {string} topic */
+export const topicLink = (topic) => h("a.name", { href: link(["topics", topic]), title: topic }, topic);
+
+/** @param {{topic: string, group: string}} g */
+export const groupLink = ({ topic, group }) => h("a.name", { href: link(["groups", topic, group]), title: group }, group);

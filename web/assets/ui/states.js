@@ -1,0 +1,51 @@
+// What is shown in place of content: loading, empty and failed.
+
+import { codeOf } from "../api/client.js";
+import { h } from "../lib/dom.js";
+import { refresh } from "../lib/watch.js";
+import { button } from "./controls.js";
+import { icon } from "./icons.js";
+
+/** @typedef {import("../lib/dom.js").Child} Child */
+
+/**
+ * @param {"good" | "info" | "warn" | "bad"} tone
+ * @param {Child[]} content
+ */
+export const notice = (tone, ...content) => h("div.notice", { class: tone, role: tone === "bad" ? "alert" : "status" }, icon(tone), h("div", content));
+
+/**
+ * The broker's messages start in lower case.
+ * @param {string} message
+ */
+export const sentence = (message) => message.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1));
+
+/**
+ * A message of several lines points at a spot, so it keeps its columns.
+ * @param {Error} error
+ */
+export const failure = ({ message }) => notice("bad", message.includes("\n") ? h("pre", message) : sentence(message));
+
+/**
+ * @param {import("./icons.js").IconName} name
+ * @param {string} title
+ * @param {Child} [text]
+ * @param {Child} [action]
+ */
+export const empty = (name, title, text, action) => h("div.empty", icon(name), h("h3", title), text && h("p", text), action);
+
+export const loading = () => h("div.loading", { role: "status", "aria-label": "Loading" }, h("span"), h("span"), h("span"));
+
+/**
+ * Shows data once it has loaded. After a failed refresh the last data stays, unless its subject is gone.
+ * @template T
+ * @param {import("../lib/watch.js").Loaded<T>} loaded
+ * @param {(value: T) => Child} view
+ */
+export function whenLoaded({ value, error }, view) {
+  const code = codeOf(error);
+  if (error && code.endsWith("not_found")) return empty("search", "Not found", sentence(error.message));
+  if (value === undefined) return error ? empty("bad", "Could not load this", sentence(error.message), button("Try again", refresh)) : loading();
+  // The frame tells of a broker that does not answer, once for the whole page.
+  return [error && code !== "unreachable" && notice("warn", `This may be out of date: ${error.message}`), view(value)];
+}
