@@ -1,0 +1,100 @@
+// Package backup is the file of exported metadata, and how a cluster comes
+// back from one.
+//
+// The file and the data folders may be of different ages, so a restore takes
+// settings from the file and everything about records from the logs. No broker
+// joins until all have said what they hold; see settle.
+package backup
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+)
+
+const (
+	formatName    = "millrace-metadata"
+	formatVersion = 1
+	maxFileBytes  = 64 << 20
+)
+
+var errTooLarge = fmt.Errorf("a file of metadata is at most %d MiB", maxFileBytes>>20)
+
+// File is an export.
+type File struct {
+	ExportedAt time.Time `json:"exported_at"`
+	meta.Snapshot
+	// KeepRetention is the importer's choice that retention apply as exported,
+	// whatever it deletes.
+	KeepRetention bool `json:"keep_retention,omitzero"`
+}
+
+type header struct {
+	Format  string `json:"format"`
+	Version int    `json:"version"`
+}
+
+type document struct {
+	header
+	File
+}
+
+// Encode returns the file's text.
+func (f File) Encode() ([]byte, error) {
+	text, err := json.Marshal(document{header{formatName, formatVersion}, f},
+		json.Deterministic(true), jsontext.WithIndent("\t"), jsontext.AllowInvalidUTF8(true))
+	if len(text) >= maxFileBytes {
+		return nil, errTooLarge
+	}
+	return append(text, '\n'), err
+}
+
+// Decode reads a file's text. It checks the form, and not the sense.
+func Decode(r io.Reader) (File, error) {
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
+	if err != nil {
+		return File{}, err
+	} else if len(text) > maxFileBytes {
+		return File{}, errTooLarge
+	}
+	// The header is read first, since a later version may have other fields.
+	var d document
+	switch err := json.Unmarshal(text, &d.header); {
+	case err != nil:
+		return File{}, describe(err, text)
+	case d.Format != formatName:
+		return File{}, fmt.Errorf(`it lacks "format": %q, so it is not from millrace metadata export`, formatName)
+	case d.Version != formatVersion:
+		return File{}, fmt.Errorf(`it has "version": %d, and this version of Millrace reads %d`, d.Version, formatVersion)
+	}
+	if err := json.Unmarshal(text, &d, json.RejectUnknownMembers(true)); err != nil {
+		return File{}, describe(err, text)
+	}
+	return d.File, nil
+}
+
+// describe gives a decoding error's line and cause.
+func describe(err error, text []byte) error {
+	offset, cause := int64(0), "it is not the JSON object that millrace metadata export writes"
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		offset, cause = syntax.ByteOffset, fmt.Sprintf("not valid JSON: %v", syntax.Err)
+		if errors.Is(err, io.ErrUnexpectedEOF) {
+			cause = "the file is cut short"
+		}
+	} else if mismatch, ok := errors.AsType[*json.SemanticError](err); ok && mismatch.JSONPointer != "" {
+		offset, cause = mismatch.ByteOffset, fmt.Sprintf("%s has the wrong type, or is out of range", mismatch.JSONPointer)
+		if errors.Is(err, json.ErrUnknownName) {
+			cause = fmt.Sprintf("unknown field %s", mismatch.JSONPointer)
+		}
+	}
+	return fmt.Errorf("line %d: %s", 1+bytes.Count(text[:min(int(offset), len(text))], []byte{'\n'}), cause)
+}

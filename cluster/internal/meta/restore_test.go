@@ -1,0 +1,88 @@
+package meta
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// failingKV passes so many transactions on, and then gives them an ended context.
+type failingKV struct {
+	clientv3.KV
+	left int
+}
+
+func (f *failingKV) Txn(ctx context.Context) clientv3.Txn {
+	if f.left--; f.left < 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithCancel(ctx)
+		cancel()
+	}
+	return f.KV.Txn(ctx)
+}
+
+// interrupting has do fail at each of its transactions in turn, with a call of
+// check after each failure, until it succeeds.
+func interrupting(c *Client, do func() error, check func()) {
+	whole := c.etcd.KV
+	for n := 0; ; n++ {
+		c.etcd.KV = &failingKV{whole, n}
+		err := do()
+		if c.etcd.KV = whole; err == nil {
+			return
+		}
+		check()
+	}
+}
+
+func TestAnInterruptedImportStartsNoBrokerAndMayBeRepeated(t *testing.T) {
+	ctx, c := newClient(t)
+	file := bytes.Repeat([]byte("0123456"), 300_000) // more than one transaction holds
+	interrupting(c, func() error { return c.Import(ctx, "c1", file) }, func() {
+		_, err := c.Restore(ctx)
+		if must(c.Cluster(ctx, false)).ID != "" && (err == nil || !strings.Contains(err.Error(), "unfinished import")) {
+			t.Fatalf("a broker would get %v", err)
+		}
+	})
+	if !bytes.Equal(must(must(c.Restore(ctx)).File(ctx)), file) {
+		t.Error("the file has changed")
+	}
+}
+
+func TestARestoreEndsOnlyWithAllOfTheMetadata(t *testing.T) {
+	ctx, c := newClient(t)
+	// Too many keys for one transaction, and too many bytes for 64 of the groups.
+	topic := SavedTopic{
+		Topic:     Topic{Name: "orders", ID: "t1", Partitions: 600},
+		Placement: slices.Repeat([]Placement{{Replicas: []int{1}, ISR: []int{1}, Epoch: 7}}, 600), Groups: map[string][]int64{},
+	}
+	for i := range 64 {
+		topic.Groups[strconv.Itoa(i)] = slices.Repeat([]int64{1 << 60}, 600)
+	}
+	want := Snapshot{ClusterID: "c1", Brokers: map[int]Broker{1: {URL: "u"}}, Topics: []SavedTopic{topic}, Deleted: map[string]Deletion{"t0": {"old", []int{1}}}}
+	if err := c.Import(ctx, "c1", nil); err != nil {
+		t.Fatal(err)
+	}
+	restore := must(c.Restore(ctx))
+	overtaken, revision := must(restore.Report(ctx, 2, nil)), must(restore.Report(ctx, 1, nil))
+	if err := restore.Finish(ctx, want, overtaken); !errors.Is(err, ErrConflict) {
+		t.Fatalf("an earlier reporter got %v", err)
+	}
+	interrupting(c, func() error { return restore.Finish(ctx, want, revision) }, func() {
+		if must(c.Restore(ctx)) == nil {
+			t.Fatal("the restore has ended halfway")
+		}
+	})
+	got := must(c.Snapshot(ctx))
+	if diff := cmp.Diff(want, got, cmpopts.IgnoreFields(Topic{}, "Revision")); diff != "" {
+		t.Error(diff)
+	}
+}

@@ -1,0 +1,157 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/millrace-mq/millrace/cluster/internal/backup"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/pause"
+	"github.com/millrace-mq/millrace/store"
+)
+
+// restoreInterval is how often a broker looks whether a restore has ended.
+const restoreInterval = 200 * time.Millisecond
+
+// Metadata is an export of a cluster's topics, placement, brokers and group offsets.
+type Metadata struct{ file backup.File }
+
+// ExportMetadata reads an external etcd at one revision or, without
+// etcd.Endpoints, the one embedded in a stopped broker's data folder.
+func ExportMetadata(ctx context.Context, etcd EtcdConfig, dataDir string) (m Metadata, err error) {
+	if !etcd.external() {
+		if _, err := os.Stat(filepath.Join(dataDir, "etcd", "member")); err != nil {
+			return m, fmt.Errorf("%q is no data folder with etcd embedded; give --data or --etcd: %w", dataDir, err)
+		}
+	}
+	admit := func(folder store.Identity) error {
+		if folder.ExternalEtcd {
+			return fmt.Errorf("the data folder %q has moved to an external etcd; give --etcd", dataDir)
+		}
+		return nil
+	}
+	err = withEtcd(ctx, etcd, dataDir, admit, func(client *meta.Client) (err error) {
+		m.file.ExportedAt = time.Now().UTC().Truncate(time.Millisecond)
+		m.file.Snapshot, err = client.Snapshot(ctx)
+		return err
+	})
+	return m, err
+}
+
+// ReadMetadata reads and checks what Encode wrote.
+func ReadMetadata(r io.Reader) (Metadata, error) {
+	file, err := backup.Decode(r)
+	if err != nil {
+		return Metadata{}, err
+	}
+	return Metadata{file}, checkExport(file)
+}
+
+// Encode returns the export as versioned JSON. It holds no secret.
+func (m Metadata) Encode() ([]byte, error) { return m.file.Encode() }
+
+// String sums the export up in a line.
+func (m Metadata) String() string {
+	groups := 0
+	for _, t := range m.file.Topics {
+		groups += len(t.Groups)
+	}
+	return fmt.Sprintf("cluster %s as of %s (brokers: %d, topics: %d, groups: %d)",
+		m.file.ClusterID, m.file.ExportedAt.Format(time.RFC3339), len(m.file.Brokers), len(m.file.Topics), groups)
+}
+
+// Import puts the export into an etcd, chosen as for ExportMetadata, that holds
+// no cluster. It takes effect once all of its brokers have started, and may be
+// repeated until then. Unless keepRetention is set, a topic's retention is lifted
+// if it is in doubt or would delete records at once.
+func (m Metadata) Import(ctx context.Context, etcd EtcdConfig, dataDir string, keepRetention bool) error {
+	m.file.KeepRetention = keepRetention
+	text, err := m.file.Encode()
+	if err != nil {
+		return err
+	}
+	if n := len(m.file.Brokers); n > 1 && !etcd.external() {
+		return fmt.Errorf("the cluster has %d brokers, and an embedded etcd serves one; give --etcd", n)
+	}
+	admit := func(folder store.Identity) error {
+		if folder.ClusterID != "" && folder.ClusterID != m.file.ClusterID {
+			return fmt.Errorf("the data folder %q belongs to cluster %s, and the export to %s", dataDir, folder.ClusterID, m.file.ClusterID)
+		}
+		if _, known := m.file.Brokers[folder.BrokerID]; folder.ClusterID != "" && !known {
+			return fmt.Errorf("the data folder %q belongs to broker %d, which the export does not have", dataDir, folder.BrokerID)
+		}
+		return nil
+	}
+	err = withEtcd(ctx, etcd, dataDir, admit, func(client *meta.Client) error { return client.Import(ctx, m.file.ClusterID, text) })
+	if err != nil || etcd.external() {
+		return err
+	}
+	return withFolder(dataDir, func(dir *store.Dir) error {
+		folder := dir.Identity()
+		folder.ExternalEtcd = false
+		return dir.SetIdentity(folder)
+	})
+}
+
+// withEtcd calls use with a client. An embedded etcd runs only meanwhile, under
+// the data folder's lock and if admit has no objection to the folder.
+func withEtcd(ctx context.Context, c EtcdConfig, dataDir string, admit func(store.Identity) error, use func(*meta.Client) error) error {
+	c = Config{Etcd: c}.withDefaults().Etcd
+	connected := func() error {
+		client, err := meta.Connect(meta.Options{Endpoints: c.Endpoints, Prefix: c.Prefix, TLS: c.TLS, User: c.User, Password: c.Password})
+		if err != nil {
+			return err
+		}
+		return errors.Join(use(client), client.Close())
+	}
+	if c.external() {
+		return connected()
+	}
+	return withFolder(dataDir, func(dir *store.Dir) error {
+		if err := admit(dir.Identity()); err != nil {
+			return err
+		}
+		etcd, err := StartEtcd(ctx, filepath.Join(dataDir, "etcd"), "", nil)
+		if err != nil {
+			return err
+		}
+		c.Endpoints = etcd.Endpoints()
+		return errors.Join(connected(), etcd.Close())
+	})
+}
+
+func withFolder(path string, use func(*store.Dir) error) error {
+	dir, err := store.OpenDir(path, store.Options{})
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(dir), dir.Close())
+}
+
+// awaitRestore returns once etcd holds no import, and does this broker's part
+// in one. That takes as long as the other brokers take to start.
+func (b *Broker) awaitRestore(ctx context.Context, dir *store.Dir) error {
+	c := b.config
+	restorer := backup.Restorer{
+		ID: c.ID, Dir: dir, Client: b.client, Logger: c.Logger,
+		Broker: meta.Broker{URL: strings.TrimRight(c.Advertise, "/"), Rack: c.Rack, FolderID: dir.Identity().FolderID},
+	}
+	for done := false; ; {
+		err := b.waitForEtcd(ctx, func() (err error) {
+			done, err = restorer.Step(ctx)
+			return err
+		})
+		if done || err != nil {
+			return err
+		}
+		if !pause.For(ctx, restoreInterval) {
+			return context.Cause(ctx)
+		}
+	}
+}
