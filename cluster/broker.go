@@ -58,6 +58,7 @@ func (b *Broker) DefaultTopic(name string) (Topic, error) {
 
 // Ready returns nil while the broker is serving. With inSync, each of its
 // replicas must also have caught up, so that another broker can be stopped.
+// A copy that a move is filling does not count, since nothing rests on it yet.
 func (b *Broker) Ready(inSync bool) error {
 	if b.member.Stopping() {
 		return apierr.New(apierr.LeaderUnavailable, "broker %d is shutting down", b.config.ID)
@@ -70,7 +71,7 @@ func (b *Broker) Ready(inSync bool) error {
 	}
 	view, behind := b.cache.View(), 0
 	for p := range view.Partitions() {
-		if slices.Contains(p.Replicas, b.config.ID) &&
+		if slices.Contains(p.Replicas, b.config.ID) && !p.Filling(b.config.ID) &&
 			(!p.InSync(b.config.ID) || view.Leader(p.Partition) == 0 || !b.replicas.CaughtUp(p.Key)) {
 			behind++
 		}
@@ -109,7 +110,7 @@ func (b *Broker) owesHandOver(view *meta.View, p meta.Placed) bool {
 	case b.config.ID:
 		return slices.ContainsFunc(p.ISR, func(id int) bool { return view.Live[id].Willing() })
 	}
-	return p.InSync(b.config.ID) && len(p.ISR) > p.Topic.Quorum()
+	return p.InSync(b.config.ID) && len(p.ISR) > p.Quorum()
 }
 
 // Close leaves the cluster and closes the logs. Later calls do nothing.

@@ -21,6 +21,7 @@ var (
 	brokersDesc         = describe("cluster_brokers", "Known brokers, by whether they are alive.", "state")
 	offlineDesc         = describe("cluster_offline_partitions", "Partitions without a leader.")
 	underReplicatedDesc = describe("cluster_under_replicated_partitions", "Partitions with a replica that is down or out of sync.")
+	movesDesc           = describe("cluster_moves", "Copies of partitions that are being added, moved or dropped.")
 )
 
 // These are a broker's own share.
@@ -118,6 +119,7 @@ func (b *Broker) collectBroker(out scrape, view *meta.View) {
 		out.gauge(brokersDesc, int64(len(view.Brokers)-len(view.Live)), "down")
 		out.gauge(offlineDesc, int64(status.OfflinePartitions))
 		out.gauge(underReplicatedDesc, int64(status.UnderReplicatedPartitions))
+		out.gauge(movesDesc, int64(len(b.Moves())))
 	}
 }
 
@@ -140,12 +142,13 @@ func (b *Broker) collectPartitions(ctx context.Context, out scrape, view *meta.V
 			out.gauge(sizeDesc, size, t.Name, strconv.Itoa(index))
 		}
 	}
+	topic, _ := view.Topic(t.Name)
 	for _, led := range b.ledHere(ctx, view, t) {
 		labels := []string{t.Name, strconv.Itoa(led.Partition)}
-		isr := view.Partition(meta.PartitionKey{TopicID: t.ID, Index: led.Partition}).ISR
-		isr = slices.DeleteFunc(slices.Clone(isr), func(id int) bool { _, live := view.Live[id]; return !live })
+		p := meta.Placed{Topic: topic, Partition: view.Partition(meta.PartitionKey{TopicID: t.ID, Index: led.Partition})}
+		isr := slices.DeleteFunc(slices.Clone(p.ISR), func(id int) bool { _, live := view.Live[id]; return !live })
 		out.gauge(inSyncDesc, int64(len(isr)), labels...)
-		out.gauge(minInSyncDesc, int64(t.MinInSync), labels...)
+		out.gauge(minInSyncDesc, int64(p.Quorum()), labels...)
 		if led.Err == nil {
 			out.gauge(startDesc, led.Start, labels...)
 		}

@@ -86,7 +86,7 @@ func (p *production) attempt(ctx context.Context, leader int, errands []*errand)
 // needsKey reports whether an attempt at this leader can be cut off halfway by
 // the network or by a change of leader. One that cannot saves the log a key.
 func (p *production) needsKey(leader int) bool {
-	return leader != p.broker.config.ID || p.topic.Replicas > 1
+	return leader != p.broker.config.ID || len(p.broker.cache.View().Brokers) > 1 // even a sole replica can move
 }
 
 func (p *production) retry(view *meta.View, e *errand) bool {
@@ -109,7 +109,8 @@ func (p *production) retry(view *meta.View, e *errand) bool {
 			able++
 		}
 	}
-	return able >= p.topic.MinInSync
+	topic, _ := view.Topic(p.topic.Name)
+	return able >= meta.Placed{Topic: topic, Partition: view.Partition(e.key)}.Quorum()
 }
 
 // timedOutOr names the deadline as the cause of a call that it cut short.

@@ -60,7 +60,7 @@ func TestVariables(t *testing.T) {
 		`"a,b".split(",") == value.user.tags && value.user.tags.join("-").replace("-", "+") == "a+b" && value.user.tags.join() == "ab"`,
 		`timestamp(value.at) + duration("1h") > timestamp("2026-01-02T16:00:00Z") && timestamp(value.at).getHours() == 15`,
 		`timestamp(timestamp / 1000).getFullYear("+01:00") == 2026`, `"%s".format([key]) == "u7"`, `{key: 1}[key] == 1`,
-		`value.missing > 1 || value.paid`,
+		`value.missing > 1 || value.paid`, `"@AZ[É".lowerAscii() == "@az[É"`,
 	)
 	expect(t, "false", orderRecord(), `key == 7`, `value.amount == "120"`, `value.missing > 1 && !value.paid`)
 	expect(t, "error", orderRecord(),

@@ -93,12 +93,15 @@ func (p *planner) planMatch(c *call) error {
 	return nil
 }
 
-// standard returns a function as cel-go has it.
+// standard returns a function as CEL defines it.
 func standard(name string, f *functions.Overload) operation {
 	if name == operators.Equals || name == operators.NotEquals {
 		return func(args []ref.Val) ref.Val {
 			return types.Bool((types.Equal(args[0], args[1]) == types.True) == (name == operators.Equals))
 		}
+	}
+	if name == "lowerAscii" {
+		return lowerASCII
 	}
 	return func(args []ref.Val) ref.Val {
 		switch {
@@ -112,6 +115,22 @@ func standard(name string, f *functions.Overload) operation {
 		}
 		return types.NoSuchOverloadErr()
 	}
+}
+
+// lowerASCII is what a search in any case spends its time on. It works on
+// bytes, where cel-go's makes a copy of four bytes a character.
+func lowerASCII(args []ref.Val) ref.Val {
+	text, ok := args[0].(types.String)
+	if !ok {
+		return types.NoSuchOverloadErr()
+	}
+	lower := []byte(text)
+	for i, c := range lower {
+		if 'A' <= c && c <= 'Z' {
+			lower[i] += 'a' - 'A'
+		}
+	}
+	return types.String(lower)
 }
 
 // call evaluates a function's arguments, pays for it, and only then runs it.
