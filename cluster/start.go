@@ -61,6 +61,9 @@ func (b *Broker) start(ctx context.Context) error {
 		return err
 	}
 	b.clusterID = cluster.ID
+	if err := b.awaitRestore(ctx, dir); err != nil {
+		return err
+	}
 	err = b.waitForEtcd(ctx, func() (err error) {
 		b.cache, err = meta.NewCache(ctx, b.client, c.Logger)
 		return err
