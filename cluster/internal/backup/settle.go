@@ -69,7 +69,7 @@ func (s *settlement) settleTopic(t *meta.SavedTopic) {
 	}
 	for index := range s.copies[t.ID] {
 		for len(t.Placement) <= index { // added since the export
-			t.Placement = append(t.Placement, meta.Placement{Replicas: origin(t.Placement[0])})
+			t.Placement = append(t.Placement, meta.Placement{Replicas: t.Placement[0].Origin()})
 		}
 	}
 	t.Partitions = len(t.Placement)
@@ -102,11 +102,6 @@ func (s *settlement) overdue(t meta.Topic) bool {
 	return false
 }
 
-// origin returns the replicas that p had when it was last at rest.
-func origin(p meta.Placement) []int {
-	return slices.DeleteFunc(slices.Clone(p.Replicas), func(id int) bool { return slices.Contains(p.Adding, id) })
-}
-
 // place returns p with the fullest copies as its in-sync set, and their end.
 // The set is empty if no copy can be trusted.
 func place(p meta.Placement, copies []logCopy, outdated bool) (_ meta.Placement, end int64) {
@@ -120,7 +115,7 @@ func place(p meta.Placement, copies []logCopy, outdated bool) (_ meta.Placement,
 	if outdated || !trusted || ranked[0].Damaged || !slices.Contains(p.Replicas, order[0]) {
 		// What the file would have moved or dropped may be needed now.
 		next.Target, next.Adding, next.Dropped = nil, nil, nil
-		next.Replicas = choose(origin(p), order)
+		next.Replicas = choose(p.Origin(), order)
 	}
 	if !trusted {
 		return next, 0

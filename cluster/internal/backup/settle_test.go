@@ -71,7 +71,7 @@ func TestAnOutdatedFileKeepsTheLongestLog(t *testing.T) {
 		}
 		got, end := place(p, copies, true)
 		if end != longest || len(got.ISR) == 0 || got.Epoch < max(p.Epoch, int32(longest/4)) || got.Dropped != nil ||
-			len(slices.Compact(slices.Sorted(slices.Values(got.Replicas)))) != len(origin(p)) {
+			len(slices.Compact(slices.Sorted(slices.Values(got.Replicas)))) != len(p.Origin()) {
 			t.Fatalf("got %+v ending at %d", got, end)
 		}
 		for _, id := range got.ISR {

@@ -67,7 +67,8 @@ func TestARestoreEndsOnlyWithAllOfTheMetadata(t *testing.T) {
 	for i := range 64 {
 		topic.Groups[strconv.Itoa(i)] = slices.Repeat([]int64{1 << 60}, 600)
 	}
-	want := Snapshot{ClusterID: "c1", Brokers: map[int]Broker{1: {URL: "u"}}, Topics: []SavedTopic{topic}, Deleted: map[string]Deletion{"t0": {"old", []int{1}}}}
+	topic.Placement[0] = Placement{Replicas: []int{1, 2}, ISR: []int{1}, Epoch: 7, Losses: []Loss{{7, 3}}, Target: []int{2}, Adding: []int{2}, Dropped: []int{3}}
+	want := Snapshot{ClusterID: "c1", Brokers: map[int]Broker{1: {URL: "u", Draining: true}}, Topics: []SavedTopic{topic}, Deleted: map[string]Deletion{"t0": {"old", []int{1}}}}
 	if err := c.Import(ctx, "c1", nil); err != nil {
 		t.Fatal(err)
 	}
@@ -82,7 +83,7 @@ func TestARestoreEndsOnlyWithAllOfTheMetadata(t *testing.T) {
 		}
 	})
 	got := must(c.Snapshot(ctx))
-	if diff := cmp.Diff(want, got, cmpopts.IgnoreFields(Topic{}, "Revision")); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.IgnoreFields(Topic{}, "Revision"), cmpopts.IgnoreFields(Broker{}, "Revision")); diff != "" {
 		t.Error(diff)
 	}
 }

@@ -44,11 +44,14 @@ type Placement struct {
 }
 
 func (p Partition) placement() Placement {
-	return Placement{Replicas: p.Replicas, ISR: p.ISR, Epoch: p.Epoch, Losses: p.Losses}
+	return Placement{Replicas: p.Replicas, ISR: p.ISR, Epoch: p.Epoch, Losses: p.Losses, Target: p.Target, Adding: p.Adding, Dropped: p.Dropped}
 }
 
+// Origin returns the replicas that the partition had when it was last at rest.
+func (p Placement) Origin() []int { return p.partition().Origin() }
+
 func (p Placement) partition() Partition {
-	return Partition{Replicas: p.Replicas, ISR: p.ISR, Epoch: p.Epoch, Losses: p.Losses}
+	return Partition{Replicas: p.Replicas, ISR: p.ISR, Epoch: p.Epoch, Losses: p.Losses, Target: p.Target, Adding: p.Adding, Dropped: p.Dropped}
 }
 
 // Snapshot reads the metadata as it stands at one revision.

@@ -24,18 +24,19 @@ const (
 )
 
 type commands struct {
-	Serve   serveCmd   `cmd:"" help:"Run a broker."`
-	Dev     devCmd     `cmd:"" help:"Run a whole cluster in one process."`
-	Topic   topicCmd   `cmd:"" help:"Manage topics."`
-	Produce produceCmd `cmd:"" help:"Send files or standard input to a topic."`
-	Consume consumeCmd `cmd:"" help:"Print a topic's records."`
-	Group   groupCmd   `cmd:"" help:"Manage consumer groups."`
-	Bench   benchCmd   `cmd:"" help:"Measure a cluster under load, on a topic of its own."`
-	Cluster clusterCmd `cmd:"" help:"Look at the cluster."`
-	Ready   readyCmd   `cmd:"" help:"Exit with 0 if a broker is serving."`
-	Log     logCmd     `cmd:"" help:"Read segment files, with no broker running."`
-	Token   tokenCmd   `cmd:"" help:"Manage a file of tokens."`
-	Version versionCmd `cmd:"" help:"Print the version."`
+	Serve    serveCmd    `cmd:"" help:"Run a broker."`
+	Dev      devCmd      `cmd:"" help:"Run a whole cluster in one process."`
+	Topic    topicCmd    `cmd:"" help:"Manage topics."`
+	Produce  produceCmd  `cmd:"" help:"Send files or standard input to a topic."`
+	Consume  consumeCmd  `cmd:"" help:"Print a topic's records."`
+	Group    groupCmd    `cmd:"" help:"Manage consumer groups."`
+	Bench    benchCmd    `cmd:"" help:"Measure a cluster under load, on a topic of its own."`
+	Cluster  clusterCmd  `cmd:"" help:"Look at the cluster."`
+	Ready    readyCmd    `cmd:"" help:"Exit with 0 if a broker is serving."`
+	Log      logCmd      `cmd:"" help:"Read segment files, with no broker running."`
+	Metadata metadataCmd `cmd:"" help:"Back up or move topics, placement and group offsets."`
+	Token    tokenCmd    `cmd:"" help:"Manage a file of tokens."`
+	Version  versionCmd  `cmd:"" help:"Print the version."`
 }
 
 // Main runs the command that args name, and returns the exit status.

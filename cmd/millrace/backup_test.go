@@ -1,0 +1,171 @@
+package main_test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/millrace-mq/millrace/cmd/internal/manual"
+	"github.com/millrace-mq/millrace/cmd/internal/testbed"
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/client"
+)
+
+const backupPage = "../../docs/backup.md"
+
+// holdings is all that a backup must keep.
+type holdings struct {
+	ClusterID string
+	Topics    []openapi.Topic
+	Records   map[string][]openapi.Record
+	Committed []int64
+}
+
+// stock makes two topics with several segments, and a group halfway through one.
+func stock(t *testing.T, url string) {
+	runBlock(t, terminal(t, "MILLRACE_URL="+url), `
+		millrace topic create orders --partitions 3 --segment-bytes 4096
+		millrace topic create audit --retention forever
+		seq 2000 | sed 's/.*/{"id":&}/' | millrace produce orders --key-field id --batch-records 200
+		printf '\000\377' | millrace produce audit --format binary
+		millrace consume orders --group billing --limit 700`)
+}
+
+func holdingsAt(t *testing.T, url string) holdings {
+	t.Helper()
+	ctx, api := within(t, patience), connect(t, url)
+	cluster, err := api.Cluster(ctx)
+	must(t, err)
+	h := holdings{ClusterID: cluster.ID, Records: map[string][]openapi.Record{}}
+	h.Topics, err = api.Topics(ctx)
+	must(t, err)
+	for _, topic := range h.Topics {
+		h.Records[topic.Name] = readTopic(ctx, t, api, topic.Name)
+	}
+	group, err := api.Group(ctx, "orders", "billing")
+	must(t, err)
+	for _, p := range group.Partitions {
+		h.Committed = append(h.Committed, p.CommittedOffset)
+	}
+	return h
+}
+
+// expectHoldings also has the group go on, through a record that it adds.
+func expectHoldings(t *testing.T, url string, want holdings) {
+	t.Helper()
+	if diff := cmp.Diff(want, holdingsAt(t, url)); diff != "" {
+		t.Fatalf("-want +got:\n%s", diff)
+	}
+	rest := runBlock(t, terminal(t, "MILLRACE_URL="+url), "echo 0 | millrace produce orders >/dev/null 2>&1; millrace consume orders --group billing")
+	if n := strings.Count(rest, "\n"); n != 2000-700+1 {
+		t.Errorf("the group goes on with %d records", n)
+	}
+}
+
+func TestTheDocumentedBackupRestoresEverything(t *testing.T) {
+	needProgram(t, "tar", "seq", "sed")
+	backUp, restore := manual.Blocks(t, backupPage, "A cold backup", 2), manual.Blocks(t, backupPage, "Restoring it", 2)
+	for name, brokers := range map[string]int{"embedded": 1, "external": 3} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			dir, ctx := t.TempDir(), within(t, patience)
+			c := startCluster(t, testbed.Options{Brokers: brokers, Dir: dir})
+			stock(t, c.Broker(1).URL)
+			want := holdingsAt(t, c.Broker(1).URL)
+
+			shell := terminal(t, "MILLRACE_DATA="+c.Broker(1).DataDir)
+			if c.Etcd != nil {
+				shell.Env = append(shell.Env, "MILLRACE_ETCD="+c.EtcdURL)
+			}
+			onEach := func(block string) {
+				for _, b := range c.Brokers {
+					runBlock(t, shell, block, "MILLRACE_DATA="+b.DataDir, fmt.Sprint("MILLRACE_ID=", b.ID))
+				}
+			}
+			for _, b := range c.Brokers {
+				must(t, b.Stop(ctx))
+			}
+			runBlock(t, shell, backUp[0])
+			onEach(backUp[1])
+
+			onEach(`rm -r "$MILLRACE_DATA"`)
+			if c.Etcd != nil {
+				c.Etcd.Kill()
+				must(t, os.RemoveAll(filepath.Join(dir, "etcd")))
+				must(t, c.Etcd.Start())
+			}
+
+			onEach(restore[0])
+			awaitBlock(t, shell, restore[1])
+			for _, b := range c.Brokers {
+				must(t, b.Start())
+			}
+			must(t, c.AwaitInSync(ctx))
+			expectHoldings(t, c.Broker(brokers).URL, want)
+		})
+	}
+}
+
+// awaitBlock repeats a block while the etcd that it needs is starting.
+func awaitBlock(t *testing.T, shell manual.Shell, block string, env ...string) {
+	t.Helper()
+	ctx := within(t, patience)
+	must(t, testbed.Poll(ctx, func() error {
+		output, err := shell.Run(ctx, block, env...)
+		if !strings.Contains(output, "etcd is not answering") {
+			must(t, err)
+		}
+		return err
+	}))
+}
+
+func TestTheDocumentedGrowthKeepsEverything(t *testing.T) {
+	needProgram(t, "jq", "env", "seq", "sed")
+	t.Parallel()
+	steps, ctx := manual.Blocks(t, backupPage, "Growing from one broker to three", 3), within(t, patience)
+	first := startBrokers(t, 1).Broker(1)
+	stock(t, first.URL)
+	want := holdingsAt(t, first.URL)
+	page, err := connect(t, first.URL).FetchTopic(ctx, "orders", client.Query{Limit: 1999})
+	must(t, err)
+
+	shell := terminal(t, "ETCD="+startCluster(t, testbed.Options{Etcd: etcdBinary(t)}).EtcdURL, "MILLRACE_LISTEN=127.0.0.1:0")
+	must(t, first.Stop(ctx))
+	awaitBlock(t, shell, steps[0], "DATA="+first.DataDir)
+	var brokers []*testbed.Process
+	var urls []string
+	for i, data := range []string{first.DataDir, "second", "third"} {
+		brokers = append(brokers, startBlock(t, shell, steps[1], fmt.Sprint("ID=", i+1), "DATA="+data))
+		urls = append(urls, awaitOutput(ctx, t, brokers[i], `msg=serving url=(\S+)`))
+	}
+	runBlock(t, shell, steps[2], "MILLRACE_URL="+urls[2])
+
+	api := connect(t, urls[1])
+	for i, topic := range want.Topics {
+		want.Topics[i].Replicas, want.Topics[i].MinInSync = 3, 2
+		must(t, testbed.Poll(ctx, func() error {
+			partitions, err := api.Partitions(ctx, topic.Name)
+			for _, p := range partitions {
+				if len(p.ISR) < 3 {
+					return fmt.Errorf("%s has %+v", topic.Name, p)
+				}
+			}
+			return err
+		}))
+	}
+	// The copies are whole if they can do without the first broker.
+	must(t, brokers[0].Stop(ctx))
+	rest, err := api.FetchTopic(ctx, "orders", client.Query{Start: client.Cursor(page.NextCursor), Wait: patience / 4})
+	if err != nil || len(page.Records)+len(rest.Records) != 2000 {
+		t.Errorf("the cursor goes on from %d records with %d, %v", len(page.Records), len(rest.Records), err)
+	}
+	expectHoldings(t, urls[1], want)
+
+	if output, err := shell.Run(ctx, `millrace metadata export - --data "$DATA"`, "DATA="+first.DataDir); err == nil || !strings.Contains(output, "has moved to an external etcd") {
+		t.Errorf("an export from the etcd that was left behind gives %v", err)
+	}
+}

@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/millrace-mq/millrace/cluster"
+)
+
+type metadataCmd struct {
+	Export metadataExportCmd `cmd:"" help:"Save topics, placement and group offsets to a file."`
+	Import metadataImportCmd `cmd:"" help:"Put an export into an etcd that holds no cluster."`
+}
+
+// metadataHome is an external etcd, or the one in a data folder.
+type metadataHome struct {
+	Data string `default:"./data" help:"Data folder of a stopped broker with etcd embedded; not used with --etcd."`
+	etcdFlags
+}
+
+// Validate is called by kong once the flags are set.
+func (h *metadataHome) Validate() error { return h.checkEtcd() }
+
+type metadataExportCmd struct {
+	File string `arg:"" help:"File to write, or - for standard output."`
+	metadataHome
+}
+
+func (c *metadataExportCmd) Run(ctx context.Context) error {
+	etcd, err := c.etcdConfig()
+	if err != nil {
+		return err
+	}
+	metadata, err := cluster.ExportMetadata(ctx, etcd, c.Data)
+	if err != nil {
+		return err
+	}
+	text, err := metadata.Encode()
+	if err != nil {
+		return err
+	}
+	if c.File == "-" {
+		_, err = os.Stdout.Write(text)
+	} else {
+		err = replaceFile(c.File, text)
+	}
+	if err == nil {
+		report("exported %v", metadata)
+	}
+	return err
+}
+
+// replaceFile is durable, and leaves an earlier export whole if it fails.
+func replaceFile(path string, text []byte) error {
+	if old, err := os.Lstat(path); err == nil && !old.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a plain file; give - for standard output", path)
+	}
+	folder, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer folder.Close() //nolint:errcheck // only synced
+	temp, err := os.CreateTemp(folder.Name(), "."+filepath.Base(path)+".*")
+	if err != nil {
+		return err
+	}
+	_, err = temp.Write(text)
+	if err = errors.Join(err, temp.Sync(), temp.Close()); err == nil {
+		err = os.Rename(temp.Name(), path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(temp.Name()))
+	}
+	return folder.Sync()
+}
+
+type metadataImportCmd struct {
+	File string `arg:"" help:"File to read, or - for standard input."`
+	metadataHome
+	KeepRetention bool `help:"Apply each topic's retention as exported, even where it deletes records at once or the logs are newer than the file."`
+}
+
+func (c *metadataImportCmd) Run(ctx context.Context) (err error) {
+	etcd, err := c.etcdConfig()
+	if err != nil {
+		return err
+	}
+	input := os.Stdin
+	if c.File != "-" {
+		if input, err = os.Open(c.File); err != nil {
+			return err
+		}
+		defer input.Close() //nolint:errcheck // only read from
+	}
+	metadata, err := cluster.ReadMetadata(input)
+	if err != nil {
+		return fmt.Errorf("%s: %w", input.Name(), err)
+	}
+	if err := metadata.Import(ctx, etcd, c.Data, c.KeepRetention); err != nil {
+		return err
+	}
+	report("imported %v; it takes effect once all of its brokers have started", metadata)
+	return nil
+}
