@@ -1,0 +1,44 @@
+package main
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"time"
+)
+
+// pack returns a .tar.gz of one folder, with the binary and the source's
+// manual. Owners, modes, times and order owe nothing to this machine.
+func pack(folder, binary, source string, modified time.Time) ([]byte, error) {
+	var packed bytes.Buffer
+	compressor := gzip.NewWriter(&packed)
+	archive := tar.NewWriter(compressor)
+	add := func(name, from string, mode int64) error {
+		content, err := os.ReadFile(from)
+		if err != nil {
+			return err
+		}
+		header := &tar.Header{Name: path.Join(folder, name), Mode: mode, Size: int64(len(content)), ModTime: modified}
+		if err := archive.WriteHeader(header); err != nil {
+			return err
+		}
+		_, err = archive.Write(content)
+		return err
+	}
+	err := add("millrace", binary, 0o755)
+	for _, root := range []string{"README.md", "docs"} {
+		err = errors.Join(err, fs.WalkDir(os.DirFS(source), root, func(name string, entry fs.DirEntry, err error) error {
+			if err != nil || entry.IsDir() {
+				return err
+			}
+			return add(name, filepath.Join(source, name), 0o644)
+		}))
+	}
+	err = errors.Join(err, archive.Close(), compressor.Close())
+	return packed.Bytes(), err
+}

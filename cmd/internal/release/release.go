@@ -1,0 +1,101 @@
+package main
+
+import (
+	"context"
+	"crypto/sha256"
+	"debug/buildinfo"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"time"
+)
+
+const checksumsName = "SHA256SUMS"
+
+type target struct{ os, arch string }
+
+// release says what to build, and where to put it.
+type release struct {
+	repository, out string
+	targets         []target
+	flags           []string // for go build
+}
+
+// make builds from a fresh clone, so that nothing but the commit goes in. It
+// writes the checksums last: a folder that has them is complete.
+func (r release) make(ctx context.Context) (err error) {
+	if entries, _ := os.ReadDir(r.out); len(entries) > 0 {
+		return fmt.Errorf("%s is not empty; remove it or name another folder", r.out)
+	}
+	work, err := os.MkdirTemp("", "millrace-release")
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(work)) }()
+	source := filepath.Join(work, "source")
+	if err := execute(exec.CommandContext(ctx, "git", "clone", "--quiet", "--config", "core.autocrlf=false", r.repository, source)); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(r.out, 0o755); err != nil {
+		return err
+	}
+	var checksums []byte
+	for _, t := range r.targets {
+		name, archive, err := r.build(ctx, source, filepath.Join(work, "millrace"), t)
+		if err != nil {
+			return err
+		}
+		if err := os.WriteFile(filepath.Join(r.out, name), archive, 0o644); err != nil {
+			return err
+		}
+		log.Println(filepath.Join(r.out, name))
+		checksums = fmt.Appendf(checksums, "%x  %s\n", sha256.Sum256(archive), name)
+	}
+	return os.WriteFile(filepath.Join(r.out, checksumsName), checksums, 0o644)
+}
+
+// build returns one target's archive. The toolchain stamps the version: the
+// commit's tag, or else a pseudo-version with its time and hash.
+func (r release) build(ctx context.Context, source, binary string, t target) (name string, archive []byte, err error) {
+	args := slices.Concat([]string{"build", "-buildvcs=true", "-ldflags=-s -w", "-o", binary}, r.flags, []string{"./cmd/millrace"})
+	build := exec.CommandContext(ctx, "go", args...)
+	build.Dir = source
+	build.Env = append(build.Environ(), "GOOS="+t.os, "GOARCH="+t.arch,
+		// These shut out the builder's own settings.
+		"CGO_ENABLED=0", "GOFLAGS=-mod=readonly", "GOWORK=off", "GOAMD64=v1", "GOARM64=v8.0")
+	if err := execute(build); err != nil {
+		return "", nil, err
+	}
+	version, committed, err := readStamp(binary)
+	if err != nil {
+		return "", nil, err
+	}
+	folder := fmt.Sprintf("millrace-%s-%s-%s", version, t.os, t.arch)
+	archive, err = pack(folder, binary, source, committed)
+	return folder + ".tar.gz", archive, err
+}
+
+func readStamp(binary string) (version string, committed time.Time, err error) {
+	info, err := buildinfo.ReadFile(binary)
+	if err != nil {
+		return "", committed, err
+	}
+	for _, setting := range info.Settings {
+		if setting.Key == "vcs.time" {
+			committed, err = time.Parse(time.RFC3339, setting.Value)
+			return info.Main.Version, committed, err
+		}
+	}
+	return "", committed, errors.New("the toolchain stamped no commit into the binary")
+}
+
+func execute(cmd *exec.Cmd) error {
+	if output, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w\n%s", cmd, err, output)
+	}
+	return nil
+}

@@ -1,0 +1,143 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/millrace-mq/millrace/cmd/internal/manual"
+	"github.com/millrace-mq/millrace/cmd/internal/testbed"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func shell(t *testing.T, dir, script string, env ...string) string {
+	t.Helper()
+	// Git is kept from the user's settings, and from the network.
+	isolated := []string{"GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_ALLOW_PROTOCOL=file"}
+	output, err := manual.Shell{Dir: dir, Env: isolated}.Run(t.Context(), script, env...)
+	must(t, err)
+	return output
+}
+
+// taggedCopy commits the working tree to a new repository, under a version
+// that no module cache has seen.
+func taggedCopy(t *testing.T) (repository, version string) {
+	manual.NeedPrograms(t, "git", "tar", "curl")
+	repository, version = t.TempDir(), "v0.0.1-test"+strings.ToLower(rand.Text())
+	shell(t, "../../..", `
+		git init --quiet "$TO"
+		git --git-dir "$TO/.git" add --all
+		cd "$TO"
+		git -c user.name=test -c user.email=test@example.invalid commit --quiet --message test
+		git tag "$VERSION"
+		git reset --quiet --hard`, "TO="+repository, "VERSION="+version)
+	return repository, version
+}
+
+// checkInstalled runs the README's first screen in an empty folder.
+func checkInstalled(t *testing.T, binary, version, repository string) {
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer cancel()
+	dir := t.TempDir()
+	t.Chdir(dir)
+	if got := shell(t, dir, `"$BINARY" version`, "BINARY="+binary); !strings.HasPrefix(got, "millrace "+version+" ") {
+		t.Errorf("got %q, want version %s", got, version)
+	}
+	c, err := testbed.Start(ctx, testbed.Options{Millrace: binary, Dir: dir, Brokers: 1})
+	must(t, err)
+	defer func() { must(t, c.Close()) }()
+	manual.CheckFirstScreen(ctx, t, filepath.Join(repository, "README.md"), c.Broker(1).URL)
+	shell(t, dir, `for page in / /docs /openapi.json; do curl -fsS --noproxy '*' -o page "$URL$page"; done`, "URL="+c.Broker(1).URL)
+}
+
+const installPage = "../../../docs/install.md"
+
+func TestTheBinaryOfAnArchiveRunsTheReadme(t *testing.T) {
+	manual.NeedPrograms(t, "sha256sum", "install")
+	repository, version := taggedCopy(t)
+	// Without -trimpath, which would compile every dependency a second time.
+	r := release{repository: repository, out: t.TempDir(), targets: []target{{runtime.GOOS, runtime.GOARCH}}}
+	must(t, r.make(t.Context()))
+	if err := r.make(t.Context()); err == nil {
+		t.Error("a release overwrites another")
+	}
+
+	prefix := t.TempDir()
+	must(t, os.Mkdir(filepath.Join(prefix, "bin"), 0o700))
+	shell(t, r.out, manual.Blocks(t, installPage, "From an archive", 1)[0], "VERSION="+version, "SYSTEM="+runtime.GOOS+"-"+runtime.GOARCH, "PREFIX="+prefix)
+	checkInstalled(t, filepath.Join(prefix, "bin", "millrace"), version, repository)
+}
+
+func TestTheBinaryFromAGitURLRunsTheReadme(t *testing.T) {
+	repository, version := taggedCopy(t)
+	// The dependencies come from the module cache, whose paths the build cache knows.
+	shell(t, repository, "go list -deps ./cmd/millrace")
+	cache := strings.TrimSpace(shell(t, ".", "go env GOMODCACHE"))
+	t.Cleanup(func() { forget(t, cache, version) })
+	bin := t.TempDir()
+	shell(t, bin, manual.Blocks(t, installPage, "From a git URL", 1)[0],
+		"REPOSITORY=file://"+repository, "VERSION="+version, "GOBIN="+bin, "GOPROXY=off", "GOSUMDB=off")
+	checkInstalled(t, filepath.Join(bin, "millrace"), version, repository)
+}
+
+// forget takes a version of this module out of the module cache, along with the
+// go command's clone of the repository, in which it would pass for the latest.
+func forget(t *testing.T, cache, version string) {
+	const module = "github.com/millrace-mq/millrace"
+	paths, err := filepath.Glob(filepath.Join(cache, "cache", "download", module, "@v", version+".*"))
+	must(t, err)
+	clones, err := filepath.Glob(filepath.Join(cache, "cache", "vcs", "*.info"))
+	must(t, err)
+	for _, info := range clones {
+		if origin, _ := os.ReadFile(info); bytes.HasSuffix(origin, []byte("https://"+module)) {
+			paths = append(paths, info, strings.TrimSuffix(info, ".info"))
+		}
+	}
+	source := filepath.Join(cache, module+"@"+version)
+	_ = filepath.WalkDir(source, func(path string, _ fs.DirEntry, _ error) error { return os.Chmod(path, 0o700) }) // absent if the install failed
+	for _, path := range append(paths, source) {
+		must(t, os.RemoveAll(path))
+	}
+}
+
+func TestAnArchiveOwesNothingToItsFilesTimesOrModes(t *testing.T) {
+	packed := func(script string) []byte {
+		dir := t.TempDir()
+		shell(t, dir, script)
+		archive, err := pack("folder", filepath.Join(dir, "binary"), dir, time.Unix(1e9, 0))
+		must(t, err)
+		return archive
+	}
+	one := packed("mkdir docs; for f in binary README.md docs/a docs/b; do echo $f > $f; done")
+	other := packed("umask 077; mkdir docs; for f in docs/b docs/a README.md binary; do echo $f > $f; touch -t 200001010000 $f; done")
+	if !bytes.Equal(one, other) {
+		t.Error("the archives differ")
+	}
+}
+
+func TestTheDocumentedUnitIsValid(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("systemd is for Linux")
+	}
+	manual.NeedPrograms(t, "systemd-analyze")
+	dir := t.TempDir()
+	// The program that a unit names must exist.
+	unit := strings.NewReplacer("/usr/local/bin/millrace", os.Args[0], "/bin/kill", os.Args[0]).Replace(manual.Blocks(t, installPage, "As a systemd service", 2)[0])
+	must(t, os.WriteFile(filepath.Join(dir, "millrace.service"), []byte(unit), 0o644))
+	if warnings := shell(t, dir, "systemd-analyze verify ./millrace.service"); strings.Contains(warnings, "millrace.service") {
+		t.Error(warnings)
+	}
+}
