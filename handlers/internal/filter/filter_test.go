@@ -3,6 +3,8 @@ package filter
 import (
 	"encoding/json"
 	"fmt"
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -117,6 +119,22 @@ func TestRefusalsShowTheSpot(t *testing.T) {
 		if _, err := Compile(expression); !apierr.Is(err, apierr.InvalidFilter) || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.60q gives %v, want %q", expression, err, want)
 		}
+	}
+}
+
+func TestTheDocsExamplesCompile(t *testing.T) {
+	page, err := os.ReadFile("../../../docs/filters.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	examples := regexp.MustCompile("(?m)^\\| \\w[^|`]* \\| `(.*)` \\|$").FindAllSubmatch(page, -1)
+	for _, example := range examples {
+		if _, err := Compile(string(example[1])); err != nil {
+			t.Error(err)
+		}
+	}
+	if _, err := Compile("valeu.amount > 100"); len(examples) == 0 || !strings.Contains(string(page), err.Error()) {
+		t.Errorf("the page has %d examples, and should show %v", len(examples), err)
 	}
 }
 
