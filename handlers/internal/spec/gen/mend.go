@@ -2,12 +2,17 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/getkin/kin-openapi/openapi3"
 )
 
-const typeJSON = "application/json"
+const (
+	typeJSON = "application/json"
+	// noPointer has oapi-codegen use a type's own nil for an absent field.
+	noPointer = "x-go-type-skip-optional-pointer"
+)
 
 // mend makes the description one from which working clients can be generated.
 func mend(doc *openapi3.T) {
@@ -23,20 +28,27 @@ func mend(doc *openapi3.T) {
 }
 
 func mendSchema(s *openapi3.Schema) {
-	for _, property := range s.Properties {
+	for name, property := range s.Properties {
 		if _, marked := property.Value.Extensions["x-any"]; marked {
 			property.Value = anyJSON(property.Value.Description)
 		}
 		if _, marked := property.Value.Extensions["x-int64-values"]; marked {
 			property.Value.WithAdditionalProperties(openapi3.NewInt64Schema()).Extensions = nil
 		}
+		if property.Value.Type.Is(openapi3.TypeArray) && !slices.Contains(s.Required, name) {
+			property.Value.Extensions = map[string]any{noPointer: true}
+		}
 	}
 	s.Extensions = nil // hints for Go's names
 }
 
 // anyJSON returns a schema without a type, which unlike "object" takes all JSON.
+// Go clients get it as text: decoding would round numbers, and could not tell
+// null from no value.
 func anyJSON(description string) *openapi3.Schema {
-	return &openapi3.Schema{Description: description, Nullable: true}
+	return &openapi3.Schema{Description: description, Nullable: true, Extensions: map[string]any{
+		"x-go-type": "json.RawMessage", noPointer: true, "x-omitempty": true,
+	}}
 }
 
 // openEnum moves an enum's values to its description, so that a client does
