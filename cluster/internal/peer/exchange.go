@@ -49,8 +49,10 @@ type Fetch struct {
 	Matched bool `json:"matched,omitzero"`
 	// Unfit is whether its log is damaged or takes no writes.
 	Unfit bool `json:"unfit,omitzero"`
-	// RestMS is how long the follower wants to wait for more of a move's backlog.
-	RestMS int64 `json:"rest_ms,omitzero"`
+	// A copy that a move is filling takes its backlog SliceBytes at a time, and
+	// the next slice only after RestMS.
+	SliceBytes int   `json:"slice_bytes,omitzero"`
+	RestMS     int64 `json:"rest_ms,omitzero"`
 }
 
 // Verdict is a leader's finding on a Fetch.

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -58,6 +59,12 @@ type backlog struct {
 	trailing bool
 }
 
+func (r *Replica) filling() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.state.Filling(r.self)
+}
+
 // pace tells how a fetch from end is to be answered: at once or not, and from
 // which offset on its batches count against the limit. It runs under mu.
 //
@@ -89,6 +96,7 @@ func (r *Replica) readPaced(o owed, to int64, sliceBytes int, dst []byte) (batch
 	}
 	trailing := next < o.chargeFrom
 	if free := len(batches); err == nil && !trailing {
+		sliceBytes = min(sliceBytes, cmp.Or(o.fetch.SliceBytes, sliceBytes))
 		batches, next, err = r.log.Read(batches, store.Query{From: next, To: to, MaxBytes: sliceBytes, Window: store.AllTime})
 		charged = len(batches) - free
 	}

@@ -119,10 +119,11 @@ func (p *puller) exchange(ctx context.Context) error {
 
 func (p *puller) sendFetches(ctx context.Context, conn *peer.Conn, due []*Replica) error {
 	var fetches []peer.Fetch
-	rest := p.set.receiving.rest(time.Now())
 	for _, r := range due {
 		if f, ok := r.nextFetch(ctx, p.leader); ok {
-			f.RestMS = rest.Milliseconds()
+			if limit := &p.set.receiving; r.filling() {
+				f.SliceBytes, f.RestMS = limit.sliceBytes(), limit.rest(time.Now()).Milliseconds()
+			}
 			fetches = append(fetches, f)
 		}
 	}

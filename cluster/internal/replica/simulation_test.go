@@ -15,7 +15,7 @@ import (
 
 // simulation drives a stage at random: views, fetch replies and writes to etcd
 // arrive late or never, brokers come and go, and any in-sync member may be
-// elected at any time.
+// elected at any time. In half of the runs, copies also move away and back.
 type simulation struct {
 	*stage
 	written  int
@@ -49,6 +49,9 @@ func TestNoScheduleLosesAnAcknowledgedRecord(t *testing.T) {
 			s.produce, s.produce, s.roundTrip, s.roundTrip, s.roundTrip, s.roundTrip, s.slowRoundTrip, s.deliverReply,
 			s.propose, s.propose, s.applyOpenWrite, s.applyOpenWrite, s.learn, s.learn, s.learn, s.failOver, s.toggleStopping,
 		}
+		if rapid.Bool().Draw(t, "moves") {
+			actions = append(actions, s.retarget, s.advanceMove, s.advanceMove, s.advanceMove, s.roundTrip, s.roundTrip, s.propose, s.applyOpenWrite, s.learn)
+		}
 		for _, step := range rapid.SliceOfN(rapid.Uint64(), 150, 300).Draw(t, "steps") {
 			step *= 0x9e3779b97f4a7c15 // rapid favours small numbers
 			actions[(step>>40)%uint64(len(actions))](int((step>>20)%3) + 1)
@@ -56,7 +59,7 @@ func TestNoScheduleLosesAnAcknowledgedRecord(t *testing.T) {
 		}
 		s.tell(1, 2, 3)
 		s.catchUp(1, 2, 3)
-		for id := range s.replicas {
+		for _, id := range s.record.Replicas {
 			if !slices.Equal(s.values(id), s.values(s.record.Leader)) {
 				t.Fatalf("broker %d holds %q, and the leader %q", id, s.values(id), s.values(s.record.Leader))
 			}
@@ -82,8 +85,9 @@ func (s *simulation) roundTrip(id int) {
 
 func (s *simulation) slowRoundTrip(id int) {
 	if reply, batches, ok := s.ask(id); ok {
+		asker := s.replicas[id]
 		s.replies = append(s.replies, func() {
-			if _, err := s.replicas[id].absorb(reply, batches); !errors.Is(err, errRefused) {
+			if _, err := asker.absorb(reply, batches); !errors.Is(err, errRefused) {
 				s.must(err)
 			}
 		})
@@ -123,6 +127,24 @@ func (s *simulation) toggleStopping(id int) {
 	live := s.live[id]
 	live.Stopping = !live.Stopping
 	s.live[id] = live
+}
+
+// retarget sends the partition to the other two brokers or, if it is there, to this one alone.
+func (s *simulation) retarget(id int) {
+	target := []int{id%3 + 1, (id+1)%3 + 1}
+	if slices.Equal(target, s.record.Destination()) {
+		target = []int{id}
+	}
+	s.commit(s.record.BoundFor(target))
+}
+
+func (s *simulation) advanceMove(id int) {
+	switch {
+	case slices.Contains(s.record.Dropped, id):
+		s.deleteCopy(id)
+	case slices.Contains(s.record.Target, id) && !slices.Contains(s.record.Replicas, id):
+		s.commit(s.record.Joined(id))
+	}
 }
 
 // check holds every broker that could be elected to every promise made.

@@ -31,25 +31,39 @@ type stage struct {
 	tester
 	record   meta.Partition // as etcd has it
 	replicas map[int]*Replica
+	dirs     map[int]*store.Dir
 	now      time.Time
 	live     map[int]meta.Live
 }
 
 func newStage(t tester, folder string) *stage {
-	s := &stage{tester: t, replicas: map[int]*Replica{}, now: time.Now(), live: map[int]meta.Live{}}
+	s := &stage{tester: t, replicas: map[int]*Replica{}, dirs: map[int]*store.Dir{}, now: time.Now(), live: map[int]meta.Live{}}
 	s.record = meta.Partition{Replicas: []int{1, 2, 3}, ISR: []int{1, 2, 3}}
-	id := store.PartitionID{Topic: "orders", TopicID: "0123456789abcdef"}
 	for _, broker := range s.record.Replicas {
 		dir, err := store.OpenDir(filepath.Join(folder, strconv.Itoa(broker)), store.Options{})
 		s.must(err)
 		t.Cleanup(func() { s.must(dir.Close()) })
-		log, err := dir.Open(id, store.Policy{})
-		s.must(err)
-		s.live[broker] = meta.Live{Registration: meta.Registration(broker)}
-		s.replicas[broker] = newReplica(broker, id, log, true, stageHost{s, broker}, slog.New(slog.DiscardHandler))
+		s.dirs[broker], s.live[broker] = dir, meta.Live{Registration: meta.Registration(broker)}
+		s.openLog(broker, true)
 	}
 	s.elect(1)
 	return s
+}
+
+var stageLog = store.PartitionID{Topic: "orders", TopicID: "0123456789abcdef"}
+
+func (s *stage) openLog(broker int, fresh bool) {
+	log, err := s.dirs[broker].Open(stageLog, store.Policy{})
+	s.must(err)
+	s.replicas[broker] = newReplica(broker, stageLog, log, fresh, stageHost{s, broker}, slog.New(slog.DiscardHandler))
+}
+
+// deleteCopy carries out an order, and leaves the broker an empty log for its next copy.
+func (s *stage) deleteCopy(broker int) {
+	s.replicas[broker].retire()
+	s.must(s.dirs[broker].Remove(stageLog))
+	s.openLog(broker, false)
+	s.commit(s.record.Discharged(broker))
 }
 
 // stageHost is one broker's surroundings, in which everyone is in touch.
@@ -87,7 +101,11 @@ func (s *stage) commit(next meta.Partition) {
 // tell brings brokers' views up to date.
 func (s *stage) tell(brokers ...int) {
 	for _, id := range brokers {
-		s.replicas[id].assign(s.record, meta.Topic{Replicas: 3}, s.record.Leader == id)
+		if slices.Contains(s.record.Replicas, id) {
+			s.replicas[id].assign(s.record, meta.Topic{Replicas: 3}, s.record.Leader == id)
+		} else {
+			s.replicas[id].retire()
+		}
 	}
 }
 

@@ -1,0 +1,74 @@
+package handlers
+
+import (
+	"net/http"
+	"path"
+	"path/filepath"
+	"testing"
+
+	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/handlers/access"
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+func TestScalingRoutes(t *testing.T) {
+	t.Parallel()
+	etcd, err := cluster.StartEtcd(t.Context(), t.TempDir(), "", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = etcd.Close() })
+	first, _ := joinCluster(t, 1, etcd.Endpoints())
+	g := rigOn(t, first, Config{})
+	topic := g.topic(`"partitions":2`)
+	g.put(topic, 0, `"a"`)
+	g.put(topic, 1, `"b"`)
+	g.post("/v1/brokers/1/drain", "").fails(apierr.NotEnoughBrokers, "nowhere to go")
+	g.post("/v1/brokers/2/drain", "").fails(apierr.BrokerNotFound)
+	g.post("/v1/brokers/two/drain", "").fails(apierr.InvalidRequest, "id")
+	g.post("/v1/cluster/rebalance", `{"dryrun":true}`).fails(apierr.InvalidRequest, "dryrun")
+
+	_, stopSecond := joinCluster(t, 2, etcd.Endpoints())
+	broker := func(id int) openapi.Broker { return as[openapi.Cluster](g.get("/v1/cluster")).Brokers[id-1] }
+	plan := as[openapi.Plan](g.post("/v1/cluster/rebalance", `{"dry_run":true}`).is(http.StatusOK))
+	move := plan.Moves[0]
+	equal(t, []any{len(plan.Moves), move.Topic, move.From, move.To, move.CopiedBytes, *move.TotalBytes > 0}, []any{1, path.Base(topic), 1, 2, 0, true})
+	equal(t, plan.Leaders, []openapi.LeaderChange{{Topic: move.Topic, Partition: move.Partition, From: 1, To: 2}})
+	equal(t, len(as[openapi.MoveList](g.post("/v1/brokers/1/drain", `{"dry_run":true}`).is(http.StatusOK)).Moves), 2)
+	equal(t, []any{g.get("/v1/cluster/moves").body, broker(1).Draining}, []any{"{\"moves\":[]}\n", false})
+
+	g.post("/v1/cluster/rebalance", "").is(http.StatusAccepted)
+	g.eventually("one has moved", func() bool { return broker(1).Replicas == 1 })
+	g.post("/v1/brokers/2/drain", "").is(http.StatusAccepted)
+	g.eventually("it is back", func() bool { return broker(2).Replicas == 0 })
+	g.call(http.MethodDelete, "/v1/cluster/moves", "").is(http.StatusNoContent)
+	equal(t, broker(2).Draining, true) // a finished drain stands
+	g.call(http.MethodDelete, "/v1/brokers/2", "").fails(apierr.Conflict, "running")
+	g.call(http.MethodDelete, "/v1/brokers/2/drain", "").is(http.StatusNoContent)
+
+	// The moves of a partition without a leader stay listed.
+	g.post("/v1/brokers/1/drain", "").is(http.StatusAccepted)
+	g.eventually("both have moved", func() bool { return broker(1).Replicas == 0 })
+	g.call(http.MethodDelete, "/v1/brokers/1/drain", "").is(http.StatusNoContent)
+	stopSecond()
+	g.post("/v1/brokers/2/drain", "").is(http.StatusAccepted)
+	page := as[openapi.MoveList](g.get("/v1/cluster/moves?limit=1"))
+	equal(t, page, openapi.MoveList{Moves: []openapi.Move{{Topic: move.Topic, From: new(2), To: new(1)}}, Next: move.Topic + "/0"})
+	page = as[openapi.MoveList](g.get("/v1/cluster/moves?limit=1&after=" + page.Next))
+	equal(t, page, openapi.MoveList{Moves: []openapi.Move{{Topic: move.Topic, Partition: 1, From: new(2), To: new(1)}}})
+	g.get("/v1/cluster/moves?after=orders").fails(apierr.InvalidRequest, "after")
+	g.call(http.MethodDelete, "/v1/brokers/2", "").fails(apierr.Conflict, "2 replicas")
+
+	locked := lockedRig{rig: g, file: filepath.Join(t.TempDir(), "tokens.json")}
+	_, insider := locked.create("read:" + move.Topic)
+	_, outsider := locked.create("admin:other")
+	tokens, err := access.Open(locked.file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	g = rigOn(t, first, Config{Tokens: tokens})
+	for secret, visible := range map[string]int{insider: 2, outsider: 0} {
+		equal(t, len(as[openapi.MoveList](g.get("/v1/cluster/moves", bearer+secret)).Moves), visible)
+	}
+}
