@@ -1,9 +1,12 @@
 package ingest
 
 import (
+	"bytes"
 	"encoding/base64"
 	"strconv"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/millrace-mq/millrace/handlers/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -13,20 +16,17 @@ import (
 // The setters in this file fill the record in hand from JSON whose grammar
 // has been checked. name is what the client calls the field.
 
-func (r *Request) setValue(v []byte) error {
-	if !utf8.Valid(v) {
+func (r *Request) setValue(v []byte, t traits) error {
+	switch {
+	case t.nonASCII && !utf8.Valid(v):
 		return errNotUTF8
+	case t.depth > r.target.MaxDepth:
+		return r.tooDeep()
+	case t.spaced:
+		r.value = appendCompact(r.value[:0], v)
+		v = r.value
 	}
 	r.record.Value = v
-	// A level of nesting takes two bytes, so most values need no second look.
-	if !isContainer(v) || len(v) <= 2*r.target.MaxDepth && !mayHaveSpace(v) {
-		return nil
-	}
-	var depth int
-	if r.value, depth = appendCompact(r.value[:0], v); depth > r.target.MaxDepth {
-		return r.tooDeep()
-	}
-	r.record.Value = r.value
 	return nil
 }
 
@@ -62,11 +62,10 @@ func (r *Request) setHeaders(v []byte) error {
 	if v[0] != '{' {
 		return invalid("headers must be an object of strings, not %.40s", v)
 	}
-	r.inner.reset(v, strict)
-	if _, err := r.inner.ReadValue(); err != nil {
+	if err := r.strict.check(v); err != nil {
 		return invalid("headers: %s", syntaxCause(err))
 	}
-	r.text, _ = appendCompact(r.text[:0], v)
+	r.text = appendCompact(r.text[:0], v)
 	r.headers = r.headers[:0]
 	for v, i := r.text, 1; i < len(v) && v[i] == '"'; {
 		colon := closingQuote(v, i) + 1
@@ -84,6 +83,21 @@ func (r *Request) setHeaders(v []byte) error {
 		r.record.Headers = r.headers
 	}
 	return nil
+}
+
+// strictChecker takes unique names and valid Unicode only.
+type strictChecker struct {
+	decoder jsontext.Decoder
+	source  bytes.Buffer
+}
+
+func (c *strictChecker) check(v []byte) error {
+	c.source = *bytes.NewBuffer(v)
+	c.decoder.Reset(&c.source)
+	_, err := c.decoder.ReadValue()
+	c.source = bytes.Buffer{} // lets go of v
+	c.decoder.Reset(&c.source)
+	return err
 }
 
 // decodeBase64 returns the bytes that v spells, in dst's memory.

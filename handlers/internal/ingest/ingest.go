@@ -63,9 +63,10 @@ type Request struct {
 	chargedBytes int
 	skipped      []openapi.SkippedLine
 
-	body         []byte
-	lines        lineCounter
-	outer, inner scanner
+	body    []byte
+	lines   lineCounter
+	scanner scanner
+	strict  strictChecker
 
 	// The record in hand, and room for its parts that are not slices of the body.
 	record                    store.Record
@@ -126,8 +127,7 @@ func (r *Request) begin(body []byte) {
 
 func (r *Request) end() {
 	r.body, r.record = nil, store.Record{}
-	r.outer.reset(nil, lenient)
-	r.inner.reset(nil, lenient)
+	r.scanner.reset(nil)
 	slices.SortFunc(r.shares, func(a, b *Share) int { return cmp.Compare(a.Partition, b.Partition) })
 }
 

@@ -28,35 +28,19 @@ func isContainer(v []byte) bool { return v[0] == '{' || v[0] == '[' }
 
 func isDelimited(v []byte) bool { return v[0] == '"' || isContainer(v) }
 
-// mayHaveSpace reports whether v has white space, even if only in a string.
-func mayHaveSpace(v []byte) bool {
-	for i := range len(whiteSpace) {
-		if bytes.IndexByte(v, whiteSpace[i]) >= 0 {
-			return true
-		}
-	}
-	return false
-}
-
-// appendCompact appends v without the white space between its tokens, and
-// also returns how deeply v nests.
-func appendCompact(dst, v []byte) (_ []byte, maxDepth int) {
-	depth, copied := 0, 0
+// appendCompact appends v without the white space between its tokens.
+func appendCompact(dst, v []byte) []byte {
+	copied := 0
 	for i := 0; i < len(v); i++ {
 		switch v[i] {
 		case '"':
 			i = closingQuote(v, i)
-		case '{', '[':
-			depth++
-			maxDepth = max(maxDepth, depth)
-		case '}', ']':
-			depth--
 		case ' ', '\t', '\r', '\n':
 			dst = append(dst, v[copied:i]...)
 			copied = i + 1
 		}
 	}
-	return append(dst, v[copied:]...), maxDepth
+	return append(dst, v[copied:]...)
 }
 
 // closingQuote returns the index of the quote that ends the string opened at v[i].

@@ -13,8 +13,8 @@ func (r *Request) Envelope(body []byte) error {
 	if isBlank(body) {
 		return nil
 	}
-	s := &r.outer
-	s.reset(body, lenient)
+	s := &r.scanner
+	s.reset(body)
 	hasRecords, err := r.openEnvelope()
 	if err == nil && hasRecords {
 		if err := r.recordArray(); err != nil {
@@ -25,20 +25,18 @@ func (r *Request) Envelope(body []byte) error {
 		err = r.closeEnvelope()
 	}
 	if err != nil {
-		return r.locate(err, "", s.tokenAfter(s.offset()), envelopeHint)
+		return r.locate(err, "", s.tokenAfter(s.offset), envelopeHint)
 	}
 	return nil
 }
 
 // openEnvelope reads up to the first record, or else up to the closing brace.
 func (r *Request) openEnvelope() (hasRecords bool, err error) {
-	s := &r.outer
-	if open, err := s.ReadToken(); err != nil {
-		return false, err
-	} else if open.Kind() != '{' {
-		return false, invalid("not a JSON object; %s", envelopeHint)
+	s := &r.scanner
+	if !s.open('{') {
+		return false, s.unexpected(invalid("not a JSON object; %s", envelopeHint))
 	}
-	if s.PeekKind() == '}' {
+	if at(s.input, s.peek()) == '}' {
 		return false, nil
 	}
 	if name, err := r.readName(); err != nil {
@@ -46,22 +44,24 @@ func (r *Request) openEnvelope() (hasRecords bool, err error) {
 	} else if string(name) != "records" {
 		return false, invalid("unknown field %.60q; %s", name, envelopeHint)
 	}
-	open, err := s.ReadToken()
-	if err == nil && open.Kind() != '[' && open.Kind() != 'n' {
-		err = invalid("records is not an array; %s", envelopeHint)
+	if at(s.input, s.peek()) == 'n' {
+		return false, s.read(new(value))
 	}
-	return err == nil && open.Kind() == '[', err
+	if !s.open('[') {
+		return false, s.unexpected(invalid("records is not an array; %s", envelopeHint))
+	}
+	return true, nil
 }
 
 func (r *Request) closeEnvelope() error {
-	more, err := r.outer.more('}')
+	more, err := r.scanner.more('}')
 	if more {
 		var name []byte
 		if name, err = r.readName(); err == nil {
 			err = invalid("unexpected field %.60q after records; %s", name, envelopeHint)
 		}
 	}
-	if err == nil && !r.outer.atEnd() {
+	if err == nil && !r.scanner.atEnd() {
 		err = invalid("there is more after the closing brace; %s", envelopeHint)
 	}
 	return err
@@ -69,13 +69,13 @@ func (r *Request) closeEnvelope() error {
 
 func (r *Request) recordArray() error {
 	for {
-		start := r.outer.offset()
-		more, err := r.outer.more(']')
+		start := r.scanner.offset
+		more, err := r.scanner.more(']')
 		if more {
 			err = r.readRecord()
 		}
 		if err != nil {
-			return r.locate(err, fmt.Sprintf("records[%d]", len(r.order)), r.outer.tokenAfter(start), envelopeHint)
+			return r.locate(err, fmt.Sprintf("records[%d]", len(r.order)), r.scanner.tokenAfter(start), envelopeHint)
 		}
 		if !more {
 			return nil
@@ -87,10 +87,10 @@ func (r *Request) recordArray() error {
 func (r *Request) RecordLines(body []byte) error {
 	r.begin(body)
 	defer r.end()
-	for r.outer.reset(body, lenient); !r.outer.atEnd(); {
-		start := r.outer.offset()
+	for r.scanner.reset(body); !r.scanner.atEnd(); {
+		start := r.scanner.offset
 		if err := r.readRecord(); err != nil {
-			return r.locate(err, fmt.Sprintf("record %d", len(r.order)), r.outer.tokenAfter(start), recordHint)
+			return r.locate(err, fmt.Sprintf("record %d", len(r.order)), r.scanner.tokenAfter(start), recordHint)
 		}
 	}
 	return nil
@@ -98,7 +98,7 @@ func (r *Request) RecordLines(body []byte) error {
 
 // readName returns a member's name, which is valid until r.text is next used.
 func (r *Request) readName() ([]byte, error) {
-	quoted, err := r.outer.ReadValue()
+	quoted, err := r.scanner.name()
 	if err != nil {
 		return nil, err
 	}
@@ -112,6 +112,8 @@ func (r *Request) readName() ([]byte, error) {
 // recordFields holds the JSON of a record's fields, nil for those not given.
 type recordFields struct {
 	key, keyBase64, value, valueBase64, headers, timestamp, partition, offset []byte
+
+	valueTraits traits
 }
 
 func (f *recordFields) named(name []byte) *[]byte {
@@ -166,11 +168,9 @@ func (r *Request) readRecord() error {
 }
 
 func (r *Request) readFields(f *recordFields) error {
-	s := &r.outer
-	if open, err := s.ReadToken(); err != nil {
-		return err
-	} else if open.Kind() != '{' {
-		return invalid("not a JSON object; %s", recordHint)
+	s := &r.scanner
+	if !s.open('{') {
+		return s.unexpected(invalid("not a JSON object; %s", recordHint))
 	}
 	for {
 		if more, err := s.more('}'); !more {
@@ -187,8 +187,12 @@ func (r *Request) readFields(f *recordFields) error {
 		if *field != nil {
 			return invalid("field %q is given twice", name)
 		}
-		if *field, err = s.ReadValue(); err != nil {
+		var v value
+		if err := s.read(&v); err != nil {
 			return err
+		}
+		if *field = v.text; field == &f.value {
+			f.valueTraits = v.traits
 		}
 	}
 }
@@ -204,7 +208,7 @@ func (r *Request) takeValue(f *recordFields) (err error) {
 	case f.value == nil:
 		return invalid("a record needs value or value_base64")
 	default:
-		return r.setValue(f.value)
+		return r.setValue(f.value, f.valueTraits)
 	}
 }
 

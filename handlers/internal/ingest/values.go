@@ -84,7 +84,7 @@ func (r *Request) JSONValues(body []byte, o *Values) error {
 	if !mayBeArray && !o.SkipInvalid {
 		return r.addSequence(body, 0, o)
 	}
-	switch count, err := r.outer.countValues(body); {
+	switch count, err := r.scanner.countValues(body); {
 	case err == nil && count == 1 && mayBeArray:
 		return r.addElements(o)
 	case err == nil:
@@ -92,7 +92,7 @@ func (r *Request) JSONValues(body []byte, o *Values) error {
 	case o.SkipInvalid && !isIndented(body):
 		return r.salvageLines(o)
 	default:
-		return r.locate(err, "", r.outer.tokenAfter(r.outer.offset()), notJSONHint)
+		return r.locate(err, "", r.scanner.tokenAfter(r.scanner.offset), notJSONHint)
 	}
 }
 
@@ -105,14 +105,14 @@ func isIndented(body []byte) bool {
 
 // addSequence adds the values in part, which is found at base in the body.
 func (r *Request) addSequence(part []byte, base int, o *Values) error {
-	s := &r.outer
-	for s.reset(part, lenient); !s.atEnd(); {
-		start := s.offset()
-		v, err := s.topValue()
-		if err != nil {
+	s := &r.scanner
+	for s.reset(part); !s.atEnd(); {
+		start := s.offset
+		var v value
+		if err := s.readTop(&v); err != nil {
 			return r.locate(err, "", base+s.tokenAfter(start), notJSONHint)
 		}
-		if err := r.addJSON(v, base+s.offset()-len(v), o); err != nil {
+		if err := r.addJSON(v, base+s.offset-len(v.text), o); err != nil {
 			return err
 		}
 	}
@@ -121,23 +121,27 @@ func (r *Request) addSequence(part []byte, base int, o *Values) error {
 
 // addElements adds the elements of a body that is known to be one array.
 func (r *Request) addElements(o *Values) error {
-	s := &r.outer
-	s.reset(r.body, lenient)
-	_, err := s.ReadToken()
-	for err == nil && s.PeekKind() != ']' {
-		var v []byte
-		if v, err = s.ReadValue(); err == nil {
-			err = r.addJSON(v, s.offset()-len(v), o)
+	s := &r.scanner
+	s.reset(r.body)
+	for s.open('['); ; {
+		if more, err := s.more(']'); !more {
+			return err
+		}
+		var v value
+		if err := s.read(&v); err != nil {
+			return err
+		}
+		if err := r.addJSON(v, s.offset-len(v.text), o); err != nil {
+			return err
 		}
 	}
-	return err
 }
 
 // salvageLines adds the lines that are JSON by themselves, and skips the rest.
 func (r *Request) salvageLines(o *Values) error {
 	offset := 0
 	for line := range bytes.Lines(r.body) {
-		_, err := r.outer.countValues(line)
+		_, err := r.scanner.countValues(line)
 		if err == nil {
 			err = r.addSequence(line, offset, o)
 		} else {
@@ -152,9 +156,9 @@ func (r *Request) salvageLines(o *Values) error {
 }
 
 // addJSON adds or rejects the value v, which is found at offset in the body.
-func (r *Request) addJSON(v []byte, offset int, o *Values) error {
+func (r *Request) addJSON(v value, offset int, o *Values) error {
 	r.startValue(o)
-	err := r.setValue(v)
+	err := r.setValue(v.text, v.traits)
 	if err == nil && o.KeyField != "" {
 		if key := lookup(r.record.Value, o.KeyField, &r.text); key != nil {
 			err = r.setKey(o.KeyField, key)
