@@ -48,14 +48,15 @@ type output struct {
 	// as it grows, so that finish is never refused.
 	withheld bool
 
-	broker  *cluster.Broker
-	request *http.Request
-	writer  reply.Writer
-	lease   memory.Lease
-	reader  *reader.Reader
-	buf     *memory.Buffer
-	records int
-	err     error // of the first send that failed
+	broker   *cluster.Broker
+	request  *http.Request
+	writer   reply.Writer
+	lease    memory.Lease
+	reader   *reader.Reader
+	buf      *memory.Buffer
+	renderer render.Records
+	records  int
+	err      error // of the first send that failed
 
 	pendingRecords, pendingBytes int // counted as traffic once they are sent
 }
@@ -102,7 +103,7 @@ func (o *output) Put(partition int, r *store.Record, roomBytes int) (int, error)
 	}
 	dst = append(dst, o.before...)
 	start := len(dst)
-	dst = render.Record(dst, partition, r)
+	dst = o.renderer.Append(dst, partition, r)
 	size := len(dst) - start + 1
 	if size > roomBytes {
 		return 0, nil

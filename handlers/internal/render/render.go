@@ -4,38 +4,10 @@
 package render
 
 import (
-	"encoding/base64"
 	"strconv"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/millrace-mq/millrace/openapi"
-	"github.com/millrace-mq/millrace/store"
 )
-
-// Record appends r as an openapi.Record.
-func Record(dst []byte, partition int, r *store.Record) []byte {
-	dst = number(dst, `{"partition":`, partition)
-	dst = number(dst, `,"offset":`, r.Offset)
-	dst = number(dst, `,"timestamp":`, r.Timestamp)
-	switch r.KeyKind {
-	case store.NoKey:
-		dst = append(dst, `,"key":null`...)
-	case store.TextKey:
-		dst, _ = jsontext.AppendQuote(append(dst, `,"key":`...), r.Key) // a text key is valid UTF-8
-	case store.BinaryKey:
-		dst = binary(dst, `,"key_base64":`, r.Key)
-	}
-	if r.Binary {
-		dst = binary(dst, `,"value_base64":`, r.Value)
-	} else {
-		dst = append(append(dst, `,"value":`...), r.Value...)
-	}
-	if len(r.Headers) > 0 {
-		dst = append(append(dst, `,"headers":`...), r.Headers...)
-	}
-	return append(dst, '}')
-}
 
 // ProduceReply appends the reply.
 func ProduceReply(dst []byte, reply *openapi.ProduceReply) []byte {
@@ -67,11 +39,6 @@ func ProduceReply(dst []byte, reply *openapi.ProduceReply) []byte {
 
 func number[N int | int64](dst []byte, prefix string, n N) []byte {
 	return strconv.AppendInt(append(dst, prefix...), int64(n), 10)
-}
-
-func binary(dst []byte, prefix string, data []byte) []byte {
-	dst = append(append(dst, prefix...), '"')
-	return append(base64.StdEncoding.AppendEncode(dst, data), '"')
 }
 
 // closeArray ends an array whose elements were each followed by a comma.

@@ -3,6 +3,8 @@ package render
 import (
 	"encoding/json"
 	"fmt"
+	"math"
+	"math/rand/v2"
 	"testing"
 
 	"github.com/millrace-mq/millrace/openapi"
@@ -18,8 +20,31 @@ func TestRecordSpellsEachKindOfField(t *testing.T) {
 		`"key_base64":"/w==","value_base64":""`:           {KeyKind: store.BinaryKey, Key: []byte{0xff}, Binary: true},
 	} {
 		r.Offset, r.Timestamp = 41, -1
-		if got := string(Record(nil, 2, &r)); got != `{"partition":2,"offset":41,"timestamp":-1,`+want+`}` {
+		if got := string(new(Records).Append(nil, 2, &r)); got != `{"partition":2,"offset":41,"timestamp":-1,`+want+`}` {
 			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestNumbersAreRightWhateverCameBefore(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	var records Records
+	var r store.Record
+	partition := 0
+	for range 100_000 {
+		switch r.Offset++; random.IntN(100) {
+		case 0:
+			r.Offset = max(int64(math.Pow10(random.IntN(19)))-random.Int64N(20), 0)
+		case 1:
+			r.Timestamp = random.Int64N(1e13)
+		case 2:
+			partition = random.IntN(1024)
+		case 3:
+			r.Offset--
+		}
+		want := fmt.Sprintf(`{"partition":%d,"offset":%d,"timestamp":%d,"key":null,"value":}`, partition, r.Offset, r.Timestamp)
+		if got := string(records.Append(nil, partition, &r)); got != want {
+			t.Fatalf("got %s, want %s", got, want)
 		}
 	}
 }
@@ -54,10 +79,11 @@ func batchRenderer() func() {
 	}
 	batch := builder.Finish("")
 	var dst []byte
+	var records Records
 	return func() {
 		dst = dst[:0]
 		for r := range batch.Records() {
-			dst = Record(dst, 0, r)
+			dst = records.Append(dst, 0, r)
 		}
 	}
 }
