@@ -265,6 +265,7 @@ func TestBadGroupRequestsNameTheirFault(t *testing.T) {
 		{route: "a%2Fb/poll", word: `group "a/b"`},
 		{route: "g/ack", word: "ack is required"},
 		{route: "g/ack", body: `{"offsets":{"x":1},` + ack + `}`, word: `{"0":5}`},
+		{route: "g/ack", body: `{"offsets":{"0":1,"00":0},` + ack + `}`, word: `{"0":5}`},
 		{route: "g/ack", body: `{"offsets":{"0":-1},` + ack + `}`, word: "at least 0"},
 		{route: "g/ack", body: `{"offsets":{"1":1},` + ack + `}`, word: "delivered nothing", code: apierr.OffsetOutOfRange},
 		{route: "g/ack", body: `{"offsets":{"2":1},` + ack + `}`, word: "no partition 2", code: apierr.PartitionNotFound},

@@ -1,6 +1,10 @@
 package openapi
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+)
 
 // DefaultName is the group and the member of a poll that names none.
 const DefaultName = "default"
@@ -27,14 +31,19 @@ func (o *Origin) UnmarshalJSON(data []byte) error {
 // Offsets are the next offsets to read, by partition.
 type Offsets map[int]int64
 
-// UnmarshalJSON takes a null offset as absent, not as 0.
+// UnmarshalJSON takes a null offset as absent, not as 0. It refuses partitions
+// such as "01", since one could then be given twice.
 func (o *Offsets) UnmarshalJSON(data []byte) error {
-	var given map[int]*int64
+	var given map[string]*int64
 	if err := json.Unmarshal(data, &given); err != nil || given == nil {
 		return err
 	}
 	*o = Offsets{}
-	for partition, offset := range given {
+	for name, offset := range given {
+		partition, err := strconv.Atoi(name)
+		if err != nil || strconv.Itoa(partition) != name {
+			return fmt.Errorf("%q is not a partition's number", name)
+		}
 		if offset != nil {
 			(*o)[partition] = *offset
 		}
