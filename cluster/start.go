@@ -100,16 +100,17 @@ func checkFolder(was store.Identity, c Config) error {
 
 func (b *Broker) connect(ctx context.Context) (err error) {
 	c := b.config.Etcd
+	options := meta.Options{Endpoints: c.Endpoints, Prefix: c.Prefix, TLS: c.TLS, User: c.User, Password: c.Password}
 	if !c.external() {
 		etcd, err := StartEtcd(ctx, filepath.Join(b.config.DataDir, "etcd"), c.Listen, b.config.Logger)
 		if err != nil {
 			return err
 		}
 		b.onClose(etcd.Close)
-		c.Endpoints = etcd.Endpoints()
+		options.Endpoints, options.Shortcut = etcd.Endpoints(), etcd.server.Shortcut
 	}
 	err = b.waitForEtcd(ctx, func() (err error) {
-		b.client, err = meta.Connect(meta.Options{Endpoints: c.Endpoints, Prefix: c.Prefix, TLS: c.TLS, User: c.User, Password: c.Password})
+		b.client, err = meta.Connect(options)
 		return err
 	})
 	if err == nil {

@@ -11,8 +11,11 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"sync"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3rpc"
 	"go.uber.org/zap"
 )
 
@@ -24,6 +27,9 @@ type Server struct {
 	link      string
 	endpoints []string
 	mute      func()
+
+	closing sync.RWMutex          // shared by calls on kv
+	kv      etcdserverpb.KVServer // nil once closed
 }
 
 // Start runs etcd on the files in dir and returns once it serves. A non-empty
@@ -44,6 +50,7 @@ func Start(ctx context.Context, dir, listen string, logger *slog.Logger) (*Serve
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("embedded etcd: %w", err), s.removeSocketDir())
 	}
+	s.kv = v3rpc.NewQuotaKVServer(s.etcd.Server)
 	s.endpoints = []string{socket.String()}
 	for _, listener := range s.etcd.Clients {
 		if addr, ok := listener.Addr().(*net.TCPAddr); ok {
@@ -66,6 +73,9 @@ func (s *Server) Endpoints() []string { return s.endpoints }
 
 // Close stops the server.
 func (s *Server) Close() error {
+	s.closing.Lock()
+	s.kv = nil
+	s.closing.Unlock()
 	s.mute() // etcd logs the closing of its own listeners as errors
 	s.etcd.Close()
 	return s.removeSocketDir()

@@ -77,7 +77,7 @@ func (s *Service) write(ctx context.Context, ref Ref, t token) (*meta.Group, err
 	for _, e := range t.entries {
 		change.PutClaim(e.partition, e.claim)
 	}
-	return change.Commit(ctx)
+	return change.CommitShared(ctx)
 }
 
 // rebase returns what is left of t to write over g: the entries whose claim

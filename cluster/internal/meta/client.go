@@ -37,18 +37,25 @@ type Options struct {
 	Prefix         string
 	TLS            *tls.Config
 	User, Password string
+	// Shortcut, if set, sees each call last, and may answer it.
+	Shortcut grpc.UnaryClientInterceptor
 }
 
 // Client reads and writes one cluster's keys.
 type Client struct {
-	etcd *clientv3.Client
-	keys keys
+	etcd    *clientv3.Client
+	keys    keys
+	batches batches
 }
 
 // Connect returns a client, which reconnects by itself.
 func Connect(o Options) (*Client, error) {
 	reconnect := backoff.DefaultConfig // whose delay grows to two minutes
 	reconnect.BaseDelay, reconnect.MaxDelay = 50*time.Millisecond, 500*time.Millisecond
+	interceptors := []grpc.UnaryClientInterceptor{keepCause}
+	if o.Shortcut != nil {
+		interceptors = append(interceptors, o.Shortcut)
+	}
 	etcd, err := clientv3.New(clientv3.Config{
 		Endpoints:            o.Endpoints,
 		TLS:                  o.TLS,
@@ -59,7 +66,7 @@ func Connect(o Options) (*Client, error) {
 		DialKeepAliveTimeout: callTimeout,
 		DialOptions: []grpc.DialOption{
 			grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: callTimeout}),
-			grpc.WithChainUnaryInterceptor(keepCause),
+			grpc.WithChainUnaryInterceptor(interceptors...),
 		},
 		Logger: zap.NewNop(),
 	})
@@ -68,7 +75,7 @@ func Connect(o Options) (*Client, error) {
 	} else if err != nil {
 		return nil, unavailable(err)
 	}
-	return &Client{etcd: etcd, keys: keys(strings.TrimRight(o.Prefix, "/"))}, nil
+	return &Client{etcd: etcd, keys: keys(strings.TrimRight(o.Prefix, "/")), batches: batches{byGroup: map[GroupKey][]*batch{}}}, nil
 }
 
 // Close ends the connection.

@@ -112,13 +112,22 @@ func (c *Client) Group(ctx context.Context, key GroupKey) (*Group, error) {
 
 // changeGroup runs a transaction, which also reads the group that it leaves.
 func (c *Client) changeGroup(ctx context.Context, key GroupKey, compare []clientv3.Cmp, ops []clientv3.Op) (*Group, error) {
-	prefix := c.keys.group(key)
-	reply, err := c.Txn(ctx, compare, append(ops, clientv3.OpGet(prefix, clientv3.WithPrefix()))...)
+	reply, err := c.Txn(ctx, compare, append(ops, c.readGroup(key))...)
 	if err != nil {
 		return nil, err
 	}
+	return c.groupIn(key, reply)
+}
+
+func (c *Client) readGroup(key GroupKey) clientv3.Op {
+	return clientv3.OpGet(c.keys.group(key), clientv3.WithPrefix())
+}
+
+// groupIn decodes the reply to a transaction that ends with readGroup.
+func (c *Client) groupIn(key GroupKey, reply *clientv3.TxnResponse) (*Group, error) {
+	prefix := c.keys.group(key)
 	g := &Group{Revision: reply.Header.Revision, Members: map[string]Member{}, Live: map[string]Presence{}, Claims: map[int]Claim{}}
-	for _, kv := range reply.Responses[len(ops)].GetResponseRange().Kvs {
+	for _, kv := range reply.Responses[len(reply.Responses)-1].GetResponseRange().Kvs {
 		if err := g.apply(string(kv.Key[len(prefix):]), kv); err != nil {
 			return nil, fmt.Errorf("etcd key %q: %w", kv.Key, err)
 		}

@@ -1,7 +1,9 @@
 package meta
 
 import (
+	"bytes"
 	"context"
+	"slices"
 	"strconv"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -50,6 +52,13 @@ func (c *Client) ChangeGroup(key GroupKey, charterRevision int64) *GroupChange {
 // Commit returns the group as the change leaves it, or ErrConflict.
 func (c *GroupChange) Commit(ctx context.Context) (*Group, error) {
 	return c.client.changeGroup(ctx, c.key, c.compare, c.ops)
+}
+
+// overlaps reports whether the two changes write a key in common.
+func (c *GroupChange) overlaps(other *GroupChange) bool {
+	return slices.ContainsFunc(c.ops, func(op clientv3.Op) bool {
+		return slices.ContainsFunc(other.ops, func(o clientv3.Op) bool { return bytes.Equal(op.KeyBytes(), o.KeyBytes()) })
+	})
 }
 
 // PutCharter replaces the charter.

@@ -1,0 +1,105 @@
+package meta
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"testing"
+
+	"google.golang.org/grpc"
+
+	"github.com/millrace-mq/millrace/cluster/internal/embedded"
+)
+
+// gatedGroup is a group whose client's transactions, once it is founded, each
+// wait for a value on gate, and fail with it unless it is nil.
+type gatedGroup struct {
+	*Client
+	key     GroupKey
+	charter int64
+	gate    chan error
+}
+
+func newGatedGroup(t *testing.T) *gatedGroup {
+	g := &gatedGroup{gate: make(chan error, 8)}
+	var founded atomic.Bool
+	etcd := must(embedded.Start(t.Context(), t.TempDir(), "", discard))
+	gated := func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+		if founded.Load() {
+			if err := <-g.gate; err != nil {
+				return err
+			}
+		}
+		return etcd.Shortcut(ctx, method, request, reply, conn, invoke, options...)
+	}
+	g.Client = must(Connect(Options{Endpoints: etcd.Endpoints(), Prefix: "/test", Shortcut: gated}))
+	t.Cleanup(func() {
+		if err := errors.Join(g.Close(), etcd.Close()); err != nil {
+			t.Error(err)
+		}
+	})
+	topic := create(t.Context(), g.Client, "orders", 1)
+	g.key, g.charter = GroupKey{topic.ID, "g"}, must(g.FoundGroup(t.Context(), topic, "g", Charter{})).Charter.Revision
+	founded.Store(true)
+	return g
+}
+
+// claim queues the first claim of so many partitions, and returns the wait for its outcome.
+func (g *gatedGroup) claim(member string, first, partitions int) func() (*Group, error) {
+	change := g.ChangeGroup(g.key, g.charter)
+	change.PutMember(member, Member{})
+	for p := range partitions {
+		change.PutClaim(first+p, Claim{Member: member})
+	}
+	b, place := g.enqueue(context.Background(), change)
+	return func() (*Group, error) { return b.await(context.Background(), place) }
+}
+
+func TestSharedCommitsKeepTheirOwnComparisons(t *testing.T) {
+	g := newGatedGroup(t)
+	a := g.claim("a", 0, 1)
+	stale, b := g.claim("stale", 0, 1), g.claim("b", 1, 1)
+	rival := g.claim("rival", 1, 1)
+	close(g.gate)
+	must(a())
+	if after := must(b()); after.Claims[0].Member != "a" || after.Claims[1].Member != "b" || len(after.Members) != 2 {
+		t.Errorf("got %+v", after)
+	}
+	for _, loser := range []func() (*Group, error){stale, rival} {
+		if _, err := loser(); !errors.Is(err, ErrConflict) {
+			t.Errorf("a second claim of a partition: %v", err)
+		}
+	}
+}
+
+func TestTheWidestCommitsShareATransaction(t *testing.T) {
+	g := newGatedGroup(t)
+	var waits []func() (*Group, error)
+	for i := range 1 + batchChanges + 1 {
+		waits = append(waits, g.claim(fmt.Sprint("m", i), 100*i, 100))
+	}
+	close(g.gate)
+	revisions := map[int64]bool{}
+	for _, wait := range waits {
+		revisions[must(wait()).Revision] = true
+	}
+	if len(revisions) != 3 {
+		t.Errorf("%d transactions, want one alone, a full one and the rest", len(revisions))
+	}
+}
+
+func TestFailedCommitLeavesNoBacklog(t *testing.T) {
+	g := newGatedGroup(t)
+	first, waiting := g.claim("a", 0, 1), g.claim("b", 1, 1)
+	g.gate <- errors.New("down")
+	close(g.gate)
+	for _, wait := range []func() (*Group, error){first, waiting} {
+		if _, err := wait(); err == nil || errors.Is(err, ErrConflict) {
+			t.Errorf("got %v", err)
+		}
+	}
+	if after := must(g.claim("c", 2, 1)()); len(after.Claims) != 1 {
+		t.Errorf("got %+v", after.Claims)
+	}
+}
