@@ -31,8 +31,11 @@ func ExportMetadata(ctx context.Context, etcd EtcdConfig, dataDir string) (m Met
 		}
 	}
 	admit := func(folder store.Identity) error {
-		if folder.ExternalEtcd {
+		switch {
+		case folder.ExternalEtcd:
 			return fmt.Errorf("the data folder %q has moved to an external etcd; give --etcd", dataDir)
+		case folder.ClusterID == "":
+			return fmt.Errorf("millrace serve has never run on the data folder %q", dataDir)
 		}
 		return nil
 	}
@@ -63,7 +66,7 @@ func (m Metadata) String() string {
 		groups += len(t.Groups)
 	}
 	return fmt.Sprintf("cluster %s as of %s (brokers: %d, topics: %d, groups: %d)",
-		m.file.ClusterID, m.file.ExportedAt.Format(time.RFC3339), len(m.file.Brokers), len(m.file.Topics), groups)
+		m.file.ClusterID, m.file.ExportedAt.UTC().Format(time.RFC3339), len(m.file.Brokers), len(m.file.Topics), groups)
 }
 
 // Import puts the export into an etcd, chosen as for ExportMetadata, that holds

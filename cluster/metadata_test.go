@@ -9,8 +9,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
+
+const newPrefix = "/new"
 
 func (r *rig) etcdAt(prefix string) EtcdConfig {
 	return EtcdConfig{Endpoints: []string{r.etcd}, Prefix: prefix}
@@ -28,20 +31,20 @@ func (r *rig) export() Metadata {
 	return read
 }
 
-// importAt stops the brokers, and points them at an import under a new prefix.
-func (r *rig) importAt(prefix string, m Metadata) {
+// switchTo stops the brokers, and points them at an import under newPrefix.
+func (r *rig) switchTo(m Metadata) {
 	r.Helper()
 	for _, n := range r.nodes {
 		n.close(r.TB)
-		n.config.Etcd.Prefix = prefix
+		n.config.Etcd.Prefix = newPrefix
 	}
-	must(r.TB, m.Import(r.ctx(), r.etcdAt(prefix), "", false))
+	must(r.TB, m.Import(r.ctx(), r.etcdAt(newPrefix), "", false))
 }
 
 // restore imports and starts every broker at once, since each waits for the others.
-func (r *rig) restore(prefix string, m Metadata) {
+func (r *rig) restore(m Metadata) {
 	r.Helper()
-	r.importAt(prefix, m)
+	r.switchTo(m)
 	var starting sync.WaitGroup
 	for id := range r.nodes {
 		starting.Go(func() { r.start(id) })
@@ -66,7 +69,7 @@ func TestRestoreKeepsOffsetsAndEndsEveryAck(t *testing.T) {
 	unacknowledged := r.poll(1, "w", "")
 	id := r.nodes[1].Status().ID
 
-	r.restore("/new", r.export())
+	r.restore(r.export())
 	r.awaitInSync()
 	if topic, err := r.nodes[2].Topic("orders"); err != nil || topic != r.topic || r.nodes[2].Status().ID != id {
 		t.Fatalf("got %+v, %v, want %+v in the same cluster", topic, err, r.topic)
@@ -95,7 +98,7 @@ func TestOutdatedExportLosesNoRecord(t *testing.T) {
 	later := r.create("later", 1, 2)
 	r.produce(2, later, "y")
 
-	r.restore("/new", outdated)
+	r.restore(outdated)
 	r.produce(1, topic, "d")
 	for id := range r.nodes {
 		r.awaitOnDisk(id, topic, "a", "b", "c", "d")
@@ -106,6 +109,20 @@ func TestOutdatedExportLosesNoRecord(t *testing.T) {
 	if _, err := os.Stat(filepath.Join(r.nodes[2].config.DataDir, "aside", "later-0.1")); err != nil {
 		t.Errorf("the topic that the export lacks is not set aside: %v", err)
 	}
+}
+
+func TestOutdatedOrderDropsNoCopy(t *testing.T) {
+	r := newRig(t, 2)
+	topic := r.create("orders", 1, 1)
+	r.produce(1, topic, "a")
+	// As it stood after a move to broker 2, which a later move has undone.
+	outdated := r.export()
+	outdated.file.Topics[0].Placement[0] = meta.Placement{Replicas: []int{2}, ISR: []int{2}, Dropped: []int{1}}
+	outdated.file.ExportedAt = outdated.file.ExportedAt.Add(-time.Hour)
+
+	r.restore(outdated)
+	r.produce(2, topic, "b")
+	r.awaitOnDisk(1, topic, "a", "b")
 }
 
 func TestRestoreOfOlderLogsMakesNoGroupSkip(t *testing.T) {
@@ -119,7 +136,7 @@ func TestRestoreOfOlderLogsMakesNoGroupSkip(t *testing.T) {
 	r.ack(1, r.poll(1, "w", ""))
 
 	r.nodes[1].config.DataDir = older
-	r.restore("/new", r.export())
+	r.restore(r.export())
 	r.put(1, 0, "d", "e", "f")
 	r.got(r.poll(1, "w", ""), "d e f")
 }
@@ -129,10 +146,10 @@ func TestNoBrokerJoinsBeforeAllHaveReported(t *testing.T) {
 	topic := r.create("orders", 1, 2)
 	r.produce(1, topic, "a")
 	m := r.export()
-	r.importAt("/new", m)
+	r.switchTo(m)
 
 	alone := r.nodes[1].config
-	alone.Etcd = r.etcdAt("/new")
+	alone.Etcd = r.etcdAt(newPrefix)
 	if b, err := Start(r.within(time.Second), alone); err == nil {
 		t.Fatal("a broker joined alone", b.Close())
 	}
@@ -141,7 +158,7 @@ func TestNoBrokerJoinsBeforeAllHaveReported(t *testing.T) {
 
 	// The import may be repeated, and an empty folder stands in for a lost one.
 	r.nodes[2].config.DataDir = t.TempDir()
-	r.restore("/new", m)
+	r.restore(m)
 	r.awaitOnDisk(2, topic, "a")
 }
 
@@ -192,6 +209,7 @@ func TestABadExportIsRefusedWithItsCause(t *testing.T) {
 		{soundExport, `{"version": 1, "tokens": []}`, "not from millrace metadata export"},
 		{"[2]}}\n}", "[2", "line 7: the file is cut short"},
 		{`"version": 1`, `"version": 2, "more": 1`, `"version": 2`},
+		{"02T03", "02 03", "exported_at must be a time"},
 		{`"isr"`, `"in_sync"`, "line 6: unknown field /topics/0/placement/0/in_sync"},
 		{"[5]", `["5"]`, "/topics/0/groups/g/0 has the wrong type"},
 		{"[5]", "[5, 6]", `group "g" needs an offset`},

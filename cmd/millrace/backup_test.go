@@ -35,9 +35,9 @@ func stock(t *testing.T, url string) {
 		millrace consume orders --group billing --limit 700`)
 }
 
-func holdingsAt(t *testing.T, url string) holdings {
+func holdingsOf(t *testing.T, api *client.Client) holdings {
 	t.Helper()
-	ctx, api := within(t, patience), connect(t, url)
+	ctx := within(t, patience)
 	cluster, err := api.Cluster(ctx)
 	must(t, err)
 	h := holdings{ClusterID: cluster.ID, Records: map[string][]openapi.Record{}}
@@ -57,7 +57,7 @@ func holdingsAt(t *testing.T, url string) holdings {
 // expectHoldings also has the group go on, through a record that it adds.
 func expectHoldings(t *testing.T, url string, want holdings) {
 	t.Helper()
-	if diff := cmp.Diff(want, holdingsAt(t, url)); diff != "" {
+	if diff := cmp.Diff(want, holdingsOf(t, connect(t, url))); diff != "" {
 		t.Fatalf("-want +got:\n%s", diff)
 	}
 	rest := runBlock(t, terminal(t, "MILLRACE_URL="+url), "echo 0 | millrace produce orders >/dev/null 2>&1; millrace consume orders --group billing")
@@ -75,7 +75,7 @@ func TestTheDocumentedBackupRestoresEverything(t *testing.T) {
 			dir, ctx := t.TempDir(), within(t, patience)
 			c := startCluster(t, testbed.Options{Brokers: brokers, Dir: dir})
 			stock(t, c.Broker(1).URL)
-			want := holdingsAt(t, c.Broker(1).URL)
+			want := holdingsOf(t, connect(t, c.Broker(1).URL))
 
 			shell := terminal(t, "MILLRACE_DATA="+c.Broker(1).DataDir)
 			if c.Etcd != nil {
@@ -129,7 +129,7 @@ func TestTheDocumentedGrowthKeepsEverything(t *testing.T) {
 	steps, ctx := manual.Blocks(t, backupPage, "Growing from one broker to three", 3), within(t, patience)
 	first := startBrokers(t, 1).Broker(1)
 	stock(t, first.URL)
-	want := holdingsAt(t, first.URL)
+	want := holdingsOf(t, connect(t, first.URL))
 	page, err := connect(t, first.URL).FetchTopic(ctx, "orders", client.Query{Limit: 1999})
 	must(t, err)
 

@@ -121,14 +121,13 @@ func (e example) startBadly(block string) *testbed.Process {
 	return p
 }
 
-func (e example) awaitRecords(topic string, n int) (records []openapi.Record) {
+func (e example) awaitRecords(topic string, n int) {
 	must(e.t, testbed.Poll(within(e.t, patience), func() error {
-		if records = readTopic(e.ctx, e.t, e.api, topic); len(records) < n {
+		if records := readTopic(e.ctx, e.t, e.api, topic); len(records) < n {
 			return fmt.Errorf("%s has %d records, want %d", topic, len(records), n)
 		}
 		return nil
 	}))
-	return records
 }
 
 // accessLog has a request for each of the minutes after 2026-01-02T00:00:00Z.

@@ -94,6 +94,8 @@ func describe(err error, text []byte) error {
 		offset, cause = mismatch.ByteOffset, fmt.Sprintf("%s has the wrong type, or is out of range", mismatch.JSONPointer)
 		if errors.Is(err, json.ErrUnknownName) {
 			cause = fmt.Sprintf("unknown field %s", mismatch.JSONPointer)
+		} else if mismatch.JSONPointer == "/exported_at" {
+			cause = "exported_at must be a time such as 2026-01-02T15:04:05Z"
 		}
 	}
 	return fmt.Errorf("line %d: %s", 1+bytes.Count(text[:min(int(offset), len(text))], []byte{'\n'}), cause)

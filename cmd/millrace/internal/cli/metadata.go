@@ -24,6 +24,13 @@ type metadataHome struct {
 // Validate is called by kong once the flags are set.
 func (h *metadataHome) Validate() error { return h.checkEtcd() }
 
+func (h *metadataHome) place() string {
+	if len(h.Etcd) == 0 {
+		return "the etcd embedded in " + h.Data
+	}
+	return h.EtcdPrefix + " at " + h.Etcd[0]
+}
+
 type metadataExportCmd struct {
 	File string `arg:"" help:"File to write, or - for standard output."`
 	metadataHome
@@ -48,7 +55,7 @@ func (c *metadataExportCmd) Run(ctx context.Context) error {
 		err = replaceFile(c.File, text)
 	}
 	if err == nil {
-		report("exported %v", metadata)
+		report("exported %v from %s", metadata, c.place())
 	}
 	return err
 }
@@ -102,6 +109,6 @@ func (c *metadataImportCmd) Run(ctx context.Context) (err error) {
 	if err := metadata.Import(ctx, etcd, c.Data, c.KeepRetention); err != nil {
 		return err
 	}
-	report("imported %v; it takes effect once all of its brokers have started", metadata)
+	report("imported %v into %s; it takes effect once all of its brokers have started", metadata, c.place())
 	return nil
 }
