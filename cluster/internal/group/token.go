@@ -115,7 +115,7 @@ func (s sealer) open(ref Ref, text string) (token, error) {
 	body := len(raw) - macBytes
 	if err != nil || body < 0 || !hmac.Equal(raw[body:], s.mac(ref, raw[:body])) {
 		return token{}, apierr.New(apierr.InvalidRequest,
-			"ack is cut short, altered or not from group %q of topic %q; pass it on exactly as a poll gave it out", ref.Group, ref.Topic)
+			"ack is cut short, altered, older than an import of the metadata, or not from group %q of topic %q; pass it on exactly as a poll gave it out", ref.Group, ref.Topic)
 	}
 	switch t, ok := decodeToken(raw[:body]); {
 	case !ok:
