@@ -6,7 +6,7 @@ import { bytes, plural, sum } from "../lib/format.js";
 import { once } from "../lib/watch.js";
 import { openDialog } from "../ui/dialog.js";
 import { icon } from "../ui/icons.js";
-import { empty, failure, loading, notice } from "../ui/states.js";
+import { failure, loading, notice } from "../ui/states.js";
 import { table } from "../ui/table.js";
 
 /** @typedef {import("../api/types.js").Broker} Broker */
@@ -27,32 +27,50 @@ export const MOVE_COLUMNS = [
 ];
 
 /** @param {Plan} plan */
-function planView({ moves, leaders }) {
-  if (moves.length + leaders.length === 0) return empty("good", "Already even", "No copy needs to move, and no leader needs to change.");
+function planView({ moves, leaders = [] }) {
   const size = sum(moves, (m) => m.total_bytes);
+  const changes = [
+    moves.length > 0 && `${plural(moves.length, "copy", "copies")} would move${size ? ` (${bytes(size)})` : ""}`,
+    leaders.length > 0 && `${plural(leaders.length, "preferred leader")} would change`,
+  ].filter(Boolean);
+  if (changes.length === 0) return notice("good", "Nothing needs to move.");
+  /** @type {import("../ui/table.js").Column<Move>} */
+  const sizeColumn = { title: "Size", class: "num", cell: (m) => bytes(m.total_bytes) };
   return [
-    notice("info", `This is a dry run: ${plural(moves.length, "copy", "copies")} would move${size ? ` (${bytes(size)})` : ""}, and ${plural(leaders.length, "leader")} would change. Traffic goes on meanwhile.`),
-    moves.length > 0 && [h("h3", "Copies"), table({ name: "plan", rows: moves, key: moveKey, columns: [...MOVE_COLUMNS, { title: "Size", class: "num", cell: (m) => bytes(m.total_bytes) }] })],
+    notice("info", `This is a dry run: ${changes.join(", and ")}.`),
+    moves.length > 0 && [h("h3", "Copies"), table({ name: "plan", rows: moves, key: moveKey, columns: [...MOVE_COLUMNS, sizeColumn] })],
     leaders.length > 0 && [h("h3", "Preferred leaders"), table({ name: "leaders", rows: leaders, key: moveKey, columns: MOVE_COLUMNS })],
   ];
 }
 
-export function openRebalance() {
+/**
+ * A change that can be confirmed once its dry run is shown.
+ * @param {{title: string, confirm: string}} dialog
+ * @param {string} text
+ * @param {string} path
+ */
+function confirmPlan(dialog, text, path) {
   openDialog((signal) => {
     /** @type {import("../lib/watch.js").Loaded<Plan>} */
-    const plan = once(() => send("POST", "v1/cluster/rebalance", { dry_run: true }, signal));
+    const plan = once(() => send("POST", path, { dry_run: true }, signal));
     return {
-      title: "Rebalance the cluster",
-      confirm: "Start",
-      ready: () => Boolean(plan.value?.moves.length || plan.value?.leaders.length),
-      body: () => h("div.preview", plan.error ? failure(plan.error) : plan.value ? planView(plan.value) : loading()),
-      async submit() {
-        const { moves, leaders } = await send("POST", "v1/cluster/rebalance", {});
-        return `Started ${plural(moves.length, "move")} and ${plural(leaders.length, "leader change")}`;
-      },
+      ...dialog,
+      ready: () => plan.value !== undefined,
+      body: () => [h("p", text), h("div.preview", plan.error ? failure(plan.error) : plan.value ? planView(plan.value) : loading())],
+      submit: async () => `Started, with ${plural((await send("POST", path, {})).moves.length, "move")}`,
     };
   });
 }
+
+export const openRebalance = () =>
+  confirmPlan({ title: "Rebalance the cluster", confirm: "Start" },
+    "Copies and leaders are evened out over the brokers, while traffic goes on.", "v1/cluster/rebalance");
+
+/** @param {Broker} broker */
+export const openDrain = ({ id }) =>
+  confirmPlan({ title: `Drain broker ${id}`, confirm: "Drain" },
+    "Its copies move to other brokers while traffic goes on, and it is given no new ones. Then it can be stopped and forgotten.",
+    `v1/brokers/${id}/drain`);
 
 /**
  * @param {{title: string, confirm: string, dismiss?: string, danger?: boolean}} dialog
@@ -67,13 +85,8 @@ function confirmCall(dialog, text, method, path, done) {
 
 export const openCancel = () =>
   confirmCall({ title: "Cancel all moves?", confirm: "Cancel them", dismiss: "Keep moving", danger: true },
-    "Copies that have not finished moving stay where they were. Finished moves are not undone.", "DELETE", "v1/cluster/moves", "Cancelled the moves");
-
-/** @param {Broker} broker */
-export const openDrain = ({ id, replicas }) =>
-  confirmCall({ title: `Drain broker ${id}?`, confirm: "Drain" },
-    `Its ${plural(replicas, "copy moves", "copies move")} to other brokers while traffic goes on, and it is given no new ones. Once it holds none, it can be stopped and forgotten.`,
-    "POST", `v1/brokers/${id}/drain`, `Draining broker ${id}`);
+    "Copies that are still moving stay where they were, which also ends unfinished drains and takes back an unfinished raise of replicas.",
+    "DELETE", "v1/cluster/moves", "Cancelled the moves");
 
 /** @param {Broker} broker */
 export const openUndrain = ({ id }) =>

@@ -1,0 +1,157 @@
+// Package webtest tries the dashboard in headless Chromium, against real
+// broker and etcd processes. It has tests only.
+package webtest
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/millrace-mq/millrace/cmd/internal/testbed"
+	"github.com/millrace-mq/millrace/handlers/access"
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/client"
+)
+
+// patience bounds each wait. It is far above what any should take.
+const patience = time.Minute
+
+var binDir string
+
+var build = sync.OnceValue(func() error {
+	if err := testbed.Build(context.Background(), testbed.Millrace, filepath.Join(binDir, "millrace")); err != nil {
+		return err
+	}
+	return testbed.Build(context.Background(), testbed.Etcd, filepath.Join(binDir, "etcd"))
+})
+
+func TestMain(m *testing.M) {
+	var err error
+	if binDir, err = os.MkdirTemp("", "webtest"); err == nil {
+		m.Run()
+		err = os.RemoveAll(binDir)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T any](t *testing.T, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Fatalf("-want +got:\n%.3000s", diff)
+	}
+}
+
+// program finds a program, without which the test is skipped, or fails in CI.
+func program(t *testing.T, name string) string {
+	t.Helper()
+	path, err := exec.LookPath(name)
+	if err != nil && os.Getenv("CI") != "true" {
+		t.Skipf("needs %s: %v", name, err)
+	}
+	must(t, err)
+	return path
+}
+
+// site is a cluster, and a client that may do everything in it.
+type site struct {
+	*testbed.Cluster
+	t   *testing.T
+	api *client.Client
+	// tokens is the path of their file, and secrets has each by its one grant.
+	tokens  string
+	secrets map[string]string
+}
+
+// newSite starts three brokers, with a token for admin:* and for each of the grants.
+func newSite(t *testing.T, grants ...string) *site {
+	s := &site{t: t, tokens: filepath.Join(t.TempDir(), "tokens.json"), secrets: map[string]string{}}
+	for i, text := range append([]string{"admin:*"}, grants...) {
+		token := access.Token{Name: fmt.Sprintf("ops-%d", i), Allow: make([]access.Grant, 1)}
+		must(t, token.Allow[0].UnmarshalText([]byte(text)))
+		secret, err := access.Create(t.Context(), s.tokens, token)
+		must(t, err)
+		s.secrets[text] = secret
+	}
+	return s.start(testbed.Options{Brokers: 3, Etcd: filepath.Join(binDir, "etcd"), Flags: []string{"--tokens", s.tokens}})
+}
+
+// newOpenSite starts one broker, with access control off.
+func newOpenSite(t *testing.T) *site {
+	return (&site{t: t}).start(testbed.Options{Brokers: 1})
+}
+
+func (s *site) start(o testbed.Options) *site {
+	program(s.t, "chromium")
+	must(s.t, build())
+	o.Millrace, o.Dir = filepath.Join(binDir, "millrace"), s.t.TempDir()
+	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
+	defer cancel()
+	var err error
+	s.Cluster, err = testbed.Start(ctx, o)
+	must(s.t, err)
+	s.t.Cleanup(func() { must(s.t, s.Close()) })
+	s.api, err = client.New(client.Config{URLs: s.URLs(), Token: s.secrets["admin:*"]})
+	must(s.t, err)
+	return s
+}
+
+// visit opens a screen at broker 1, as one who may do everything.
+func (s *site) visit(screen string) *page {
+	p := newPage(s.t)
+	p.load(s.Broker(1).URL + "/#/" + screen)
+	if s.tokens != "" {
+		p.signIn(s.secrets["admin:*"])
+	}
+	return p
+}
+
+func (s *site) createTopic(name string, partitions, replicas int) {
+	s.t.Helper()
+	_, err := s.api.CreateTopic(s.t.Context(), name, openapi.TopicSettings{Partitions: &partitions, Replicas: &replicas})
+	must(s.t, err)
+}
+
+func (s *site) produce(topic string, records ...openapi.NewRecord) {
+	s.t.Helper()
+	_, err := s.api.Produce(s.t.Context(), topic, records, client.ProduceOptions{})
+	must(s.t, err)
+}
+
+// numbered returns records whose values are {"n":from} and so on, a second
+// apart, spread unevenly over partitions 0 to 2.
+func numbered(from, to int) (records []openapi.NewRecord) {
+	for n := from; n < to; n++ {
+		records = append(records, openapi.NewRecord{Partition: new(n % 7 % 3), Timestamp: new(timeOf(n)), Value: json.RawMessage(valueOf(n))})
+	}
+	return records
+}
+
+func timeOf(n int) int64   { return 1_700_000_000_000 + 1000*int64(n) }
+func valueOf(n int) string { return fmt.Sprintf(`{"n":%d}`, n) }
+
+// values returns those of count numbered records, from the first in steps.
+func values(first, step, count int) []string {
+	texts := make([]string, count)
+	for i := range texts {
+		texts[i] = valueOf(first + i*step)
+	}
+	return texts
+}

@@ -1,0 +1,195 @@
+package webtest
+
+import (
+	"context"
+	_ "embed"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/chromedp/cdproto/browser"
+	"github.com/chromedp/cdproto/cdp"
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/input"
+	cdppage "github.com/chromedp/cdproto/page"
+	"github.com/chromedp/chromedp"
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/millrace-mq/millrace/cmd/internal/testbed"
+)
+
+//go:embed testdata/user.js
+var userScript string
+
+// otherHost leads to loopback too, but a browser takes it for another machine.
+const otherHost = "millrace.test"
+
+// page is a browser's one tab. Anything on its console fails the test: an
+// exception, a violated policy, a failed request.
+type page struct {
+	t   *testing.T
+	ctx context.Context
+	// expected are parts of the console messages that the test brings about.
+	expected atomic.Pointer[[]string]
+}
+
+func newPage(t *testing.T) *page {
+	options := append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.ExecPath(program(t, "chromium")), chromedp.DisableGPU,
+		chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
+		chromedp.Flag("host-resolver-rules", "MAP "+otherHost+" 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
+	allocator, free := chromedp.NewExecAllocator(context.WithoutCancel(t.Context()), options...)
+	ctx, cancel := chromedp.NewContext(allocator)
+	p := &page{t: t, ctx: ctx}
+	p.expect()
+	messages, read := chromedp.Console(ctx), make(chan struct{})
+	go func() {
+		defer close(read)
+		for m, err := range messages {
+			if err != nil {
+				return
+			}
+			expected := slices.ContainsFunc(*p.expected.Load(), func(part string) bool { return strings.Contains(m.Text, part) })
+			if m.Type != chromedp.ConsoleDebug && !expected {
+				t.Errorf("on the console: %s (%s:%d)", m, m.URL, m.Line+1)
+			}
+		}
+	}()
+	t.Cleanup(func() {
+		cancel()
+		free()
+		<-read
+	})
+	command(p, cdppage.AddScriptToEvaluateOnNewDocument, cdppage.AddScriptToEvaluateOnNewDocumentParams{Source: userScript})
+	command(p, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true})
+	p.do(chromedp.EmulateViewport(1360, 860))
+	return p
+}
+
+// expect allows, from now on, the console messages that hold one of the parts.
+func (p *page) expect(parts ...string) { p.expected.Store(&parts) }
+
+func command[P, R any](p *page, c cdp.Command[P, R], params P) R {
+	p.t.Helper()
+	result, err := chromedp.Call(p.ctx, c, params)
+	must(p.t, err)
+	return result
+}
+
+func (p *page) do(steps ...chromedp.Action[chromedp.Void]) {
+	p.t.Helper()
+	ctx, cancel := context.WithTimeout(p.ctx, patience)
+	defer cancel()
+	must(p.t, chromedp.Do(ctx, steps...))
+}
+
+// await calls a function in the page until it returns something that passes the check.
+func await[T any](p *page, check func(T) error, function string, args ...any) (result T) {
+	p.t.Helper()
+	list, err := json.Marshal(append([]any{}, args...))
+	must(p.t, err)
+	call := chromedp.Evaluate[T](fmt.Sprintf("(async () => await (%s)(...%s) ?? true)()", function, list), chromedp.EvalAwaitPromise)
+	ctx, cancel := context.WithTimeout(p.ctx, patience)
+	defer cancel()
+	err = testbed.Poll(ctx, func() (err error) {
+		if result, err = chromedp.Run(ctx, call); err != nil || check == nil {
+			return err
+		}
+		return check(result)
+	})
+	if err != nil {
+		text, _ := chromedp.Run(p.ctx, chromedp.Evaluate[string]("user.text()"))
+		p.t.Fatalf("%.200s %.200s: %.3000v\nthe page says: %.3000s", function, list, err, text)
+	}
+	return result
+}
+
+// call calls a function in the page until it does not throw.
+func (p *page) call(function string, args ...any) {
+	p.t.Helper()
+	await[any](p, nil, function, args...)
+}
+
+// is waits until a function in the page returns what is wanted.
+func is[T any](p *page, want T, function string, args ...any) {
+	p.t.Helper()
+	await(p, func(got T) error {
+		if diff := cmp.Diff(want, got); diff != "" {
+			return fmt.Errorf("-want +got:\n%s", diff)
+		}
+		return nil
+	}, function, args...)
+}
+
+func (p *page) load(url string) { p.t.Helper(); p.do(chromedp.Navigate(url)) }
+
+// open goes to a screen, as by a link.
+func (p *page) open(screen string) {
+	p.t.Helper()
+	p.call("(screen) => { location.hash = `#/${screen}`; return user.drawn(); }", screen)
+}
+
+func (p *page) click(name string)           { p.t.Helper(); p.call("user.click", name) }
+func (p *page) clickInRow(row, name string) { p.t.Helper(); p.call("user.click", name, row) }
+func (p *page) set(name, value string)      { p.t.Helper(); p.call("user.set", name, value) }
+
+func (p *page) press(keys ...string) {
+	p.t.Helper()
+	for _, key := range keys {
+		p.do(chromedp.KeyEvent(key))
+		p.call("user.drawn")
+	}
+}
+
+// fill types over a field's text.
+func (p *page) fill(name, text string) {
+	p.t.Helper()
+	p.call("user.enter", name)
+	command(p, input.InsertText, input.InsertTextParams{Text: text})
+	p.call("user.drawn")
+}
+
+func (p *page) sees(text string) {
+	p.t.Helper()
+	is(p, true, "(text) => user.text().includes(text)", text)
+}
+
+// shows waits until the elements that a selector picks have these texts.
+func (p *page) shows(selector string, texts ...string) {
+	p.t.Helper()
+	is(p, append([]string{}, texts...), "user.texts", selector)
+}
+
+// lists waits until the listed records have these values.
+func (p *page) lists(values ...string) { p.t.Helper(); p.shows("td.value", values...) }
+
+func (p *page) signIn(secret string) {
+	p.t.Helper()
+	p.fill("Token", secret)
+	p.click("Sign in")
+	p.sees("Overview")
+}
+
+// copied returns what a button puts on the clipboard.
+func (p *page) copied(button string) string {
+	p.t.Helper()
+	p.allowClipboard()
+	p.call(`() => navigator.clipboard.writeText("")`)
+	p.click(button)
+	return p.clipboard()
+}
+
+func (p *page) allowClipboard() {
+	for _, name := range []string{"clipboard-read", "clipboard-write"} {
+		_, err := chromedp.CallBrowser(p.ctx, browser.SetPermission, browser.SetPermissionParams{Permission: &browser.PermissionDescriptor{Name: name}, Setting: browser.PermissionSettingGranted})
+		must(p.t, err)
+	}
+}
+
+func (p *page) clipboard() string {
+	p.t.Helper()
+	return await[string](p, nil, `async () => await navigator.clipboard.readText() || Promise.reject(new Error("nothing was copied"))`)
+}

@@ -1,0 +1,164 @@
+package webtest
+
+import (
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/chromedp"
+
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/client"
+)
+
+var (
+	screenshotDir = flag.String("screenshots", "", "save a picture of every screen in this folder")
+	chartTime     = flag.Duration("chart-time", 2*time.Minute, "how long the charts fill before their picture is taken")
+)
+
+// shoot saves the screen in both themes, and at a phone's width, which it must not exceed.
+func (p *page) shoot(name string) {
+	p.t.Helper()
+	p.shows(".loading, .toast")
+	for _, look := range []struct {
+		name, theme   string
+		width, height int64
+	}{{"phone", "light", 390, 844}, {"dark", "dark", 1360, 860}, {"light", "light", 1360, 860}} {
+		command(p, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: look.theme}}})
+		p.do(chromedp.EmulateViewport(look.width, look.height))
+		p.call("user.drawn")
+		picture, err := chromedp.Run(p.ctx, chromedp.CaptureScreenshot())
+		must(p.t, err)
+		must(p.t, os.WriteFile(filepath.Join(*screenshotDir, name+"-"+look.name+".png"), picture, 0o644))
+		if await[bool](p, nil, "() => document.documentElement.scrollWidth > innerWidth") {
+			p.t.Errorf("%s is wider than the %s window", name, look.name)
+		}
+	}
+}
+
+// every repeats a step until the test ends.
+func (s *site) every(interval time.Duration, step func(ctx context.Context, i int)) {
+	var running sync.WaitGroup
+	s.t.Cleanup(running.Wait)
+	running.Go(func() {
+		ticks := time.NewTicker(interval)
+		defer ticks.Stop()
+		for i := 0; s.t.Context().Err() == nil; i++ {
+			step(s.t.Context(), i)
+			<-ticks.C
+		}
+	})
+}
+
+func orders(count int) []openapi.NewRecord {
+	records := make([]openapi.NewRecord, count)
+	for i := range records {
+		user := fmt.Sprintf("u%d", 1000+rand.N(9000))
+		value := fmt.Sprintf(`{"id":%d,"user":%q,"amount":%d.%d0,"currency":"EUR","items":[{"sku":"A-%d","quantity":%d}],"gift":%t,"coupon":null}`,
+			90071992547409931+rand.N(1<<20), user, rand.N(900), rand.N(10), 100+rand.N(900), 1+rand.N(4), rand.N(5) == 0)
+		records[i] = openapi.NewRecord{Key: &user, Value: json.RawMessage(value), Headers: map[string]string{"trace": fmt.Sprintf("%012x", rand.N(1<<48))}}
+	}
+	return records
+}
+
+// trade gives the cluster topics with waves of traffic, and groups that trail
+// it. A call that fails, as when a broker dies, is just a dip in the charts.
+func (s *site) trade() {
+	for rank, topic := range []string{"page-views", "orders", "payments", "audit-log"} {
+		s.createTopic(topic, []int{6, 6, 3, 1}[rank], 2)
+		mean := 160 >> (2 * rank)
+		s.every(250*time.Millisecond, func(ctx context.Context, i int) {
+			wave := 1 + 0.35*math.Sin(float64(i)/float64(22+9*rank)) + 0.2*rand.Float64()
+			_, _ = s.api.Produce(ctx, topic, orders(int(wave*float64(mean))), client.ProduceOptions{})
+		})
+	}
+	s.createTopic("thumbnails", 2, 2)
+	s.createTopic("alerts", 1, 2)
+	s.produce("thumbnails", openapi.NewRecord{Partition: new(0), KeyBase64: []byte{0, 7}, ValueBase64: []byte("\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR\x00\x00\x00\x40\x00\x00\x00\x40\x08\x06\x00\x00\x00\xaaiq\xde")})
+	for _, w := range []struct {
+		topic, group, member string
+		limit                int
+	}{{"page-views", "analytics", "etl-1", 350}, {"orders", "billing", "worker-1", 35}, {"orders", "billing", "worker-2", 40}, {"orders", "search-index", "indexer", 100}, {"payments", "fraud-check", "scorer", 30}} {
+		request := openapi.PollRequest{Member: w.member, Limit: &w.limit}
+		s.every(500*time.Millisecond, func(ctx context.Context, _ int) {
+			if reply, err := s.api.Poll(ctx, w.topic, w.group, request); err == nil {
+				request.Ack = reply.Ack
+			}
+		})
+	}
+}
+
+func TestScreenshots(t *testing.T) {
+	if *screenshotDir == "" {
+		t.Skip("give -screenshots FOLDER")
+	}
+	must(t, os.MkdirAll(*screenshotDir, 0o755))
+	s, p := newSite(t), newPage(t)
+	p.expect("status of")
+	p.load(s.Broker(1).URL)
+	p.sees("Sign in")
+	p.shoot("sign-in")
+	p.signIn(s.secrets["admin:*"])
+	p.sees("Create your first topic")
+	p.shoot("first-topic")
+	s.trade()
+	time.Sleep(*chartTime)
+
+	for _, shot := range []struct{ name, screen, button, text string }{
+		{"overview", "overview", "", "Busiest topics"},
+		{"groups", "groups", "", "fraud-check"},
+		{"topics", "topics", "", "In sync"},
+		{"create", "topics", "Create topic", "Create a topic"},
+		{"record", "topics/orders/records?partition=2&from=offset&at=10&open=2:12", "", "Copy record"},
+		{"filter", "topics/orders/records?match=cel&q=value.amount%20%3E%20850", "", "matches"},
+		{"bad-filter", "topics/orders/records?match=cel&q=value.amount%20%3E%3E%201", "", "Try again"},
+		{"tail", "topics/orders/records?from=live", "", "received"},
+		{"produce", "topics/orders/records", "Produce", "Produce to"},
+		{"partitions", "topics/orders/partitions?segments=1", "", ".log"},
+		{"traffic", "topics/orders/traffic", "", "now"},
+		{"settings", "topics/orders/settings", "", "Segment size"},
+		{"bytes", "topics/thumbnails/records?open=0:0", "", "Base64"},
+		{"no-records", "topics/alerts", "", "No records yet"},
+		{"not-found", "topics/absent", "", "Not found"},
+		{"reset", "groups/orders/billing", "Reset offsets", "Effect"},
+		{"group", "groups/orders/billing", "", "worker-2"},
+		{"brokers", "brokers", "", "Nothing is moving"},
+	} {
+		p.open(shot.screen)
+		if shot.button != "" {
+			p.click(shot.button)
+		}
+		p.sees(shot.text)
+		p.shoot(shot.name)
+		if shot.button != "" {
+			p.click("Cancel")
+		}
+	}
+
+	p.clickInRow("2", "Drain")
+	p.click("Drain")
+	p.sees("Up, drained")
+	p.clickInRow("2", "Undrain")
+	p.click("Undrain")
+	p.click("Rebalance")
+	p.shoot("rebalance")
+	p.click("Cancel")
+	s.Broker(3).Kill()
+	p.clickInRow("3", "Drain")
+	p.click("Drain")
+	p.sees("Down")
+	p.shoot("moves")
+	p.open("overview")
+	p.shoot("broker-down")
+	p.open("topics/orders/partitions")
+	p.shoot("partitions-degraded")
+}
