@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -22,7 +23,7 @@ import (
 )
 
 // patience bounds each wait. It is far above what any should take.
-const patience = time.Minute
+const patience = 15 * time.Second
 
 var binDir string
 
@@ -80,17 +81,20 @@ type site struct {
 	secrets map[string]string
 }
 
-// newSite starts three brokers, with a token for admin:* and for each of the grants.
-func newSite(t *testing.T, grants ...string) *site {
+// grants each have a token on a site with access control.
+var grants = []string{"admin:*", "read:ord*", "write:orders"}
+
+// newSite starts three brokers that need tokens.
+func newSite(t *testing.T, flags ...string) *site {
 	s := &site{t: t, tokens: filepath.Join(t.TempDir(), "tokens.json"), secrets: map[string]string{}}
-	for i, text := range append([]string{"admin:*"}, grants...) {
-		token := access.Token{Name: fmt.Sprintf("ops-%d", i), Allow: make([]access.Grant, 1)}
+	for _, text := range grants {
+		token := access.Token{Name: strings.Split(text, ":")[0], Allow: make([]access.Grant, 1)}
 		must(t, token.Allow[0].UnmarshalText([]byte(text)))
 		secret, err := access.Create(t.Context(), s.tokens, token)
 		must(t, err)
 		s.secrets[text] = secret
 	}
-	return s.start(testbed.Options{Brokers: 3, Etcd: filepath.Join(binDir, "etcd"), Flags: []string{"--tokens", s.tokens}})
+	return s.start(testbed.Options{Brokers: 3, Etcd: filepath.Join(binDir, "etcd"), Flags: append(flags, "--tokens", s.tokens)})
 }
 
 // newOpenSite starts one broker, with access control off.
@@ -100,6 +104,7 @@ func newOpenSite(t *testing.T) *site {
 
 func (s *site) start(o testbed.Options) *site {
 	program(s.t, "chromium")
+	s.t.Parallel()
 	must(s.t, build())
 	o.Millrace, o.Dir = filepath.Join(binDir, "millrace"), s.t.TempDir()
 	ctx, cancel := context.WithTimeout(s.t.Context(), patience)

@@ -4,6 +4,7 @@ import (
 	"context"
 	_ "embed"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	"github.com/chromedp/cdproto/input"
 	cdppage "github.com/chromedp/cdproto/page"
 	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
@@ -38,7 +40,7 @@ type page struct {
 
 func newPage(t *testing.T) *page {
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(program(t, "chromium")), chromedp.DisableGPU,
+		chromedp.ExecPath(program(t, "chromium")), chromedp.DisableGPU, chromedp.Flag("hide-scrollbars", true),
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
 		chromedp.Flag("host-resolver-rules", "MAP "+otherHost+" 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
 	allocator, free := chromedp.NewExecAllocator(context.WithoutCancel(t.Context()), options...)
@@ -192,4 +194,27 @@ func (p *page) allowClipboard() {
 func (p *page) clipboard() string {
 	p.t.Helper()
 	return await[string](p, nil, `async () => await navigator.clipboard.readText() || Promise.reject(new Error("nothing was copied"))`)
+}
+
+// tabTo presses the tab key until the control has the focus.
+func (p *page) tabTo(name string) {
+	p.t.Helper()
+	await(p, func(focused string) error {
+		if focused == name {
+			return nil
+		}
+		p.do(chromedp.KeyEvent(kb.Tab))
+		return fmt.Errorf("the focus is on %.80q, not on %q", focused, name)
+	}, "user.focused")
+}
+
+// until waits for something outside the page.
+func (p *page) until(holds func() bool) {
+	p.t.Helper()
+	await(p, func(any) error {
+		if !holds() {
+			return errors.New("the condition does not hold")
+		}
+		return nil
+	}, "user.drawn")
 }

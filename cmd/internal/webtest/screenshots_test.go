@@ -102,7 +102,7 @@ func TestScreenshots(t *testing.T) {
 		t.Skip("give -screenshots FOLDER")
 	}
 	must(t, os.MkdirAll(*screenshotDir, 0o755))
-	s, p := newSite(t), newPage(t)
+	s, p := newSite(t, "--move-bytes-per-second", "200KiB"), newPage(t)
 	p.expect("status of")
 	p.load(s.Broker(1).URL)
 	p.sees("Sign in")
@@ -126,6 +126,8 @@ func TestScreenshots(t *testing.T) {
 		{"partitions", "topics/orders/partitions?segments=1", "", ".log"},
 		{"traffic", "topics/orders/traffic", "", "now"},
 		{"settings", "topics/orders/settings", "", "Segment size"},
+		{"change", "topics/orders/settings", "Change", "Change orders"},
+		{"delete", "topics/orders/settings", "Delete topic", "for good"},
 		{"bytes", "topics/thumbnails/records?open=0:0", "", "Base64"},
 		{"no-records", "topics/alerts", "", "No records yet"},
 		{"not-found", "topics/absent", "", "Not found"},
@@ -145,19 +147,19 @@ func TestScreenshots(t *testing.T) {
 	}
 
 	p.clickInRow("2", "Drain")
+	p.shoot("drain")
 	p.click("Drain")
-	p.sees("Up, drained")
-	p.clickInRow("2", "Undrain")
-	p.click("Undrain")
+	p.sees("to go")
+	p.shoot("moves")
+	p.click("Cancel moves")
+	p.shoot("cancel")
+	p.click("Cancel them")
 	p.click("Rebalance")
 	p.shoot("rebalance")
 	p.click("Cancel")
 	s.Broker(3).Kill()
-	p.clickInRow("3", "Drain")
-	p.click("Drain")
-	p.sees("Down")
-	p.shoot("moves")
 	p.open("overview")
+	p.sees("Broker 3 is down")
 	p.shoot("broker-down")
 	p.open("topics/orders/partitions")
 	p.shoot("partitions-degraded")

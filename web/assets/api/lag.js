@@ -10,18 +10,24 @@ export const HISTORY_MS = 120_000;
 
 /** @type {Map<string, Point[]>} */
 const history = new Map();
+/** Lag that is not known just now: its past would pass for the present. */
+const unknown = new Set();
 
 /** @param {(string | number)[]} names nothing for the cluster, or a topic, a group and perhaps a partition */
-export const lagHistory = (...names) => history.get(names.join("/")) ?? [];
+export const lagHistory = (...names) => (unknown.has(names.join("/")) ? [] : history.get(names.join("/")) ?? []);
 
 /**
  * @param {number | null} value
  * @param {(string | number)[]} names
  */
 function note(value, ...names) {
-  if (value === null) return;
-  const time = Date.now();
-  history.set(names.join("/"), [...lagHistory(...names).filter((point) => point.time > time - HISTORY_MS), { time, value }]);
+  const [key, time] = [names.join("/"), Date.now()];
+  if (value === null) {
+    unknown.add(key);
+    return;
+  }
+  unknown.delete(key);
+  history.set(key, [...lagHistory(...names).filter((point) => point.time > time - HISTORY_MS), { time, value }]);
 }
 
 function forgetOld() {

@@ -27,8 +27,6 @@ function cellsOf(r) {
   if (!cells.has(r)) {
     const [day, time] = dateTime(r.timestamp).split(" ");
     cells.set(r, [
-      h("td.num.partition", r.partition),
-      h("td.num.offset", h("button", { type: "button", "aria-label": `Open record ${r.offset} of partition ${r.partition}` }, r.offset)),
       h("td.time.wide", time ? [h("span.day", `${day} `), time] : day),
       h("td.key.mono", keyPreview(r)),
       h("td.value.mono", r.binary ? bytesPreview(r.value) : r.value.slice(0, PREVIEW_CHARS)),
@@ -55,8 +53,22 @@ function onkeydown(event) {
  * @param {string} openID
  * @param {(record: StoredRecord) => void} open
  */
-export const recordList = (records, openID, open) =>
-  h("table.records",
+export function recordList(records, openID, open) {
+  // The list is one stop for the tab key.
+  const tabStop = records.find((r) => r.id === openID) ?? records[0];
+  const digits = String(Math.max(...records.map((r) => r.offset))).length;
+  const row = (/** @type {StoredRecord} */ r) =>
+    h("tr", { key: r.id, "aria-current": r.id === openID || null, onclick: () => open(r) },
+      h("td.num.partition", r.partition),
+      h("td.num.offset",
+        h("button", { type: "button", tabindex: r === tabStop ? 0 : -1, "aria-label": `Open record ${r.offset} of partition ${r.partition}` }, r.offset)),
+      cellsOf(r));
+  return h("table.records", { style: { "--digits": String(digits) } },
     h("thead", h("tr",
-      h("th.num.partition", h("abbr", { title: "Partition" }, "Part.")), h("th.num.offset", "Offset"), h("th.time.wide", "Time"), h("th.key", "Key"), h("th.value", "Value"))),
-    h("tbody", { onkeydown }, records.map((r) => h("tr", { key: r.id, "aria-current": r.id === openID || null, onclick: () => open(r) }, cellsOf(r)))));
+      h("th.num.partition", h("abbr", { title: "Partition" }, "Part.")),
+      h("th.num.offset", "Offset"),
+      h("th.time.wide", "Time"),
+      h("th.key", "Key"),
+      h("th.value", "Value"))),
+    h("tbody", { onkeydown }, records.map(row)));
+}

@@ -29,8 +29,8 @@ export function brokerColumns({ brokers, controller }) {
     { title: "State", cell: brokerStatus },
     { title: "Address", class: "grow wide", cell: (b) => h("span.name.mono", b.url) },
     { title: "Rack", class: "wide", cell: (b) => b.rack || muted(UNKNOWN) },
-    { title: "Leaders", class: "num wide", cell: share("leaders") },
-    { title: "Replicas", class: "num", cell: share("replicas") },
+    { title: "Leaders", class: "num gauged wide", cell: share("leaders") },
+    { title: "Replicas", class: "num gauged", cell: share("replicas") },
   ];
 }
 

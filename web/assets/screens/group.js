@@ -60,12 +60,12 @@ function partitionsTable({ topic, group, partitions }) {
     rows: partitions,
     key: (p) => p.partition,
     columns: [
-      { title: "Partition", cell: (p) => p.partition, sort: (p) => p.partition },
+      { title: "Partition", class: "narrow", cell: (p) => p.partition, sort: (p) => p.partition },
       { title: "Member", class: "grow wide", cell: (p) => h("span.name", p.member ?? muted("none")), sort: (p) => p.member ?? "" },
       { title: "Committed", class: "num", cell: (p) => h("a", { href: next(p), title: "Show the records that the group reads next" }, p.committed_offset) },
       { title: "End", class: "num", cell: (p) => p.end_offset ?? UNKNOWN },
-      { title: "Lag", class: "num", cell: (p) => gauge(count(p.lag), (p.lag ?? 0) / worst), sort: (p) => p.lag },
-      { title: "Trend", class: "wide", cell: (p) => trend(lagHistory(topic, group, p.partition)) },
+      { title: "Lag", class: "num gauged", cell: (p) => gauge(count(p.lag), (p.lag ?? 0) / worst), sort: (p) => p.lag },
+      { title: "Trend", class: "narrow wide", cell: (p) => trend(lagHistory(topic, group, p.partition)) },
     ],
   });
 }

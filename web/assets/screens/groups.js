@@ -28,8 +28,8 @@ export function groupColumns(groups) {
     group: { title: "Group", class: "grow", cell: groupLink, sort: (g) => g.group },
     topic: { title: "Topic", class: "grow", cell: (g) => topicLink(g.topic), sort: (g) => g.topic },
     members: { title: "Members", class: "wide", cell: (g) => groupStatus(g.member_count), sort: (g) => g.member_count },
-    lag: { title: "Lag", class: "num", cell: (g) => gauge(count(g.lag), (g.lag ?? 0) / worst), sort: (g) => g.lag },
-    course: { title: "Trend", class: "wide", cell: (g) => trend(lagHistory(g.topic, g.group)) },
+    lag: { title: "Lag", class: "num gauged", cell: (g) => gauge(count(g.lag), (g.lag ?? 0) / worst), sort: (g) => g.lag },
+    course: { title: "Trend", class: "narrow wide", cell: (g) => trend(lagHistory(g.topic, g.group)) },
   };
 }
 

@@ -37,7 +37,7 @@ function busiest({ topics }) {
     key: (t) => t.topic,
     columns: [
       { title: "Topic", class: "grow", cell: (t) => topicLink(t.topic) },
-      { title: "In/s", class: "num", cell: (t) => gauge(brief(t.records_in), t.records_in / peak) },
+      { title: "In/s", class: "num gauged", cell: (t) => gauge(brief(t.records_in), t.records_in / peak) },
       { title: "Bytes in/s", class: "num wide", cell: (t) => bytes(t.bytes_in) },
       { title: "Out/s", class: "num", cell: (t) => brief(t.records_out) },
     ],
@@ -47,9 +47,9 @@ function busiest({ topics }) {
 /** @param {import("../api/types.js").GroupSummary[]} groups */
 function furthestBehind(groups) {
   if (groups.length === 0) return empty("groups", "No consumer groups");
-  const { group, lag, course } = groupColumns(groups);
+  const { group, topic, lag, course } = groupColumns(groups);
   const rows = [...groups].sort((a, b) => (b.lag ?? Infinity) - (a.lag ?? Infinity)).slice(0, TOP);
-  return table({ rows, key: (g) => `${g.topic}/${g.group}`, columns: [group, lag, course].map((column) => ({ ...column, sort: undefined })) });
+  return table({ rows, key: (g) => `${g.topic}/${g.group}`, columns: [group, topic, lag, course].map((column) => ({ ...column, sort: undefined })) });
 }
 
 /** @param {string} screen */
@@ -75,7 +75,7 @@ export function overviewScreen(signal, cluster) {
           ["Topics", count(topics.value?.length), topics.value ? plural(sum(topics.value, (t) => t.partitions) ?? 0, "partition") : UNKNOWN],
           rateStat(rates.value, "in"),
           rateStat(rates.value, "out"),
-          ["Lag", brief(groups.value && sum(groups.value, (g) => g.lag)), groups.value ? `records, in ${plural(groups.value.length, "group")}` : UNKNOWN],
+          ["Lag", brief(groups.value && sum(groups.value, (g) => g.lag)), groups.value ? `in ${plural(groups.value.length, "group")}` : UNKNOWN],
         ]),
         topics.value?.length === 0
           ? h("section.card", firstTopic())

@@ -24,6 +24,7 @@ const distance = ({ before, after }) => after - (before ?? after);
 function comparison(changes) {
   const again = sum(changes, (c) => Math.max(0, -distance(c))) ?? 0;
   const skipped = sum(changes, (c) => Math.max(0, distance(c))) ?? 0;
+  const effects = [again > 0 && `read ${plural(again, "record")} again`, skipped > 0 && `skip ${plural(skipped, "record")}`].filter(Boolean);
   const effect = (/** @type {number} */ by) => (by === 0 ? muted("stays") : by < 0 ? `replays ${count(-by)}` : `skips ${count(by)}`);
   return [
     table({
@@ -37,7 +38,7 @@ function comparison(changes) {
         { title: "Effect", class: "num", cell: (c) => effect(distance(c)) },
       ],
     }),
-    notice(skipped > 0 ? "warn" : "info", `The group will read ${plural(again, "record")} again, and skip ${count(skipped)}.`),
+    notice(skipped > 0 ? "warn" : "info", `The group will ${effects.join(", and ") || "stay where it is"}.`),
   ];
 }
 

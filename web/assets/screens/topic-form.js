@@ -18,10 +18,10 @@ import { notice } from "../ui/states.js";
 
 /** @type {{name: keyof Topic, label: string, hint: string, parse: (text: string) => unknown, text: (topic: Topic) => string}[]} */
 export const SETTINGS = [
-  { name: "partitions", label: "Partitions", hint: "Can be raised, never lowered", parse: parseWhole, text: (t) => String(t.partitions) },
+  { name: "partitions", label: "Partitions", hint: "Logs that are written and read in parallel", parse: parseWhole, text: (t) => String(t.partitions) },
   { name: "replicas", label: "Replicas", hint: "Copies of each partition", parse: parseWhole, text: (t) => String(t.replicas) },
-  { name: "retention", label: "Retention", hint: "Such as 12h, 7d or forever", parse: parseRetention, text: (t) => retentionText(t.retention) },
-  { name: "retention_bytes", label: "Retention by size", hint: "For each partition; 0 is no limit", parse: parseSize, text: (t) => (t.retention_bytes ? exactSize(t.retention_bytes) : "0") },
+  { name: "retention", label: "Retention", hint: "How long records stay: 12h, 7d, forever", parse: parseRetention, text: (t) => retentionText(t.retention) },
+  { name: "retention_bytes", label: "Retention by size", hint: "Most bytes in a partition; 0 is no limit", parse: parseSize, text: (t) => (t.retention_bytes ? exactSize(t.retention_bytes) : "0") },
   { name: "min_in_sync", label: "Minimum in sync", hint: "Fewest copies behind an acknowledgement", parse: parseWhole, text: (t) => String(t.min_in_sync) },
   { name: "segment_bytes", label: "Segment size", hint: "Retention removes whole segments", parse: parseSize, text: (t) => exactSize(t.segment_bytes) },
   { name: "max_record_bytes", label: "Largest record", hint: "Key, value and headers together", parse: parseSize, text: (t) => exactSize(t.max_record_bytes) },

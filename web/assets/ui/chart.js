@@ -7,6 +7,7 @@ import { brief, bytes, clock } from "../lib/format.js";
 /** @typedef {import("../api/lag.js").Point} Point */
 /** @typedef {{label: string, points: Point[], color: "in" | "out" | "lag"}} Series */
 
+const SPANS_MS = [10_000, 30_000, 60_000];
 const BOX = { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true };
 
 /** The chart under the pointer, and how far across it that is. */
@@ -49,9 +50,11 @@ export function chart(title, series, { binary = false, unit = "" } = {}) {
   const all = drawn.flatMap((s) => s.points);
   const end = Math.max(0, ...all.map((p) => p.time));
   const top = ceiling(Math.max(0, ...all.map((p) => p.value)), binary);
-  const x = (/** @type {number} */ time) => 100 - (100 * (end - time)) / HISTORY_MS;
+  // Lag is known only since the page was opened, so its chart starts with a shorter span.
+  const span = SPANS_MS.find((ms) => all.every((p) => end - p.time <= ms)) ?? HISTORY_MS;
+  const x = (/** @type {number} */ time) => 100 - (100 * (end - time)) / span;
   const y = (/** @type {number} */ value) => 100 - (100 * value) / top;
-  const marked = pointed.title === title && all.length > 0 ? nearest(all, end - (1 - pointed.share) * HISTORY_MS).time : null;
+  const marked = pointed.title === title && all.length > 0 ? nearest(all, end - (1 - pointed.share) * span).time : null;
   const onpointermove = (/** @type {PointerEvent} */ event) => {
     const box = /** @type {Element} */ (event.currentTarget).getBoundingClientRect();
     pointed = { title, share: (event.clientX - box.left) / box.width };
@@ -61,13 +64,13 @@ export function chart(title, series, { binary = false, unit = "" } = {}) {
       series.map((s) => h("span.series", { class: s.color }, s.label, h("strong", figure(nearest(s.points, marked ?? end)?.value), unit))),
       h("span.muted", marked !== null && clock(marked))),
     h("div.y-axis", { "aria-hidden": true }, [top, top / 2, 0].map((value) => h("span", figure(value)))),
-    h("div.plot", { role: "img", "aria-label": `${title}, over the last two minutes`, onpointermove, onpointerleave: () => (pointed = { title: "", share: 0 }) },
+    h("div.plot", { role: "img", "aria-label": `${title}, over the last ${span / 1000} seconds`, onpointermove, onpointerleave: () => (pointed = { title: "", share: 0 }) },
       h("svg", BOX, drawn.map(({ points, color }) => [
         h("path.area", { class: color, d: `${line(points, x, y)}V100H${x(points[0].time).toFixed(2)}z` }),
         h("path.line", { class: color, d: line(points, x, y) }),
       ])),
       marked !== null && h("span.marker", { style: { left: `${x(marked)}%` } })),
-    h("div.x-axis", { "aria-hidden": true }, ["2 min ago", "1 min ago", "now"].map((label) => h("span", label))));
+    h("div.x-axis", { "aria-hidden": true }, [span, span / 2, 0].map((ms) => h("span", ms ? `${ms / 1000} s ago` : "now"))));
 }
 
 /**

@@ -12,7 +12,8 @@ import { icon } from "./icons.js";
  * @property {string} title
  * @property {(row: T) => import("../lib/dom.js").Child} cell
  * @property {(row: T) => string | number | null | undefined} [sort]
- * @property {string} [class] "num" aligns figures, "wide" hides the column on a phone, "grow" takes the spare width
+ * @property {string} [class] "num" aligns figures, "wide" hides the column on a phone, "grow" takes spare width and
+ *   "narrow" none, "gauged" keeps the title above the figure of a gauge
  */
 
 /**

@@ -1,0 +1,160 @@
+package webtest
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/chromedp/chromedp"
+
+	"github.com/millrace-mq/millrace/openapi"
+)
+
+func (p *page) filter(kind, text string) {
+	p.t.Helper()
+	p.set("Kind of filter", kind)
+	p.fill("Filter", text)
+	p.click("Search")
+}
+
+func TestRecordsAreBrowsedFilteredAndTailed(t *testing.T) {
+	s := newSite(t)
+	s.createTopic("orders", 4, 3) // of which the last stays empty
+	s.produce("orders", numbered(0, 3000)...)
+	p := s.visit("topics/orders")
+	p.lists(values(2999, -1, 50)...)
+	s.produce("orders", numbered(3000, 3010)...) // which does not shift the pages
+	p.click("Next page")
+	p.lists(values(2949, -1, 50)...)
+	p.click("Previous page")
+	p.lists(values(2999, -1, 50)...)
+	p.click("Refresh")
+	p.lists(values(3009, -1, 50)...)
+	p.click("Oldest")
+	p.lists(values(0, 1, 50)...)
+	p.click("Next page")
+	p.lists(values(50, 1, 50)...)
+	p.open(fmt.Sprintf("topics/orders?from=time&at=%d", timeOf(2990)))
+	p.lists(values(2990, 1, 20)...)
+	p.open("topics/orders?from=offset&partition=1&at=858")
+	p.lists(valueOf(3004), valueOf(3007))
+
+	p.open("topics/orders")
+	p.filter("cel", "value.n % 1000 == 7")
+	p.lists(values(3007, -1000, 4)...)
+	p.sees("searched 3,010 of 3,010 records")
+	p.filter("cel", "value.n < 400 // a dense run, far from the end")
+	p.lists(values(399, -1, 50)...)
+	p.click("Next page")
+	p.lists(values(349, -1, 50)...)
+	p.filter("cel", "value.absent > 1")
+	p.sees("the filter could not be evaluated on 3,010")
+	p.filter("", `"N":123`)
+	p.lists(append(values(1239, -1, 10), valueOf(123))...)
+	p.do(chromedp.Reload())
+	p.lists(append(values(1239, -1, 10), valueOf(123))...)
+	p.expect("status of 400")
+	p.filter("cel", "value.n >> 1")
+	is(p, true, `() => /\n *value.n >> 1\n *\^/.test(user.texts("[role=alert] pre"))`)
+
+	p.open("topics/orders?from=live&match=cel&q=value.n>=3009")
+	p.lists(valueOf(3009))
+	s.produce("orders", numbered(3010, 3013)...)
+	p.lists(values(3012, -1, 4)...)
+	p.click("Pause")
+	s.produce("orders", numbered(3013, 3500)...)
+	p.sees("Records 3,500")
+	p.lists(values(3012, -1, 4)...)
+	p.click("Resume")
+	p.lists(values(3499, -1, 100)...)
+	p.sees("491 received")
+
+	// A tail that is far behind goes on at the end.
+	p.click("Pause")
+	s.produce("orders", numbered(3500, 30_000)...)
+	p.click("Resume")
+	p.sees("skipped ahead")
+	p.shows("tbody tr:first-child td.value", valueOf(29_999))
+}
+
+func TestPagesHoldEachRecordOnceWhateverItsTime(t *testing.T) {
+	s := newOpenSite(t)
+	s.createTopic("orders", 3, 1)
+	records := numbered(0, 130)
+	for n := range records {
+		records[n].Timestamp = new(timeOf(n * 37 % 11))
+	}
+	s.produce("orders", records...)
+	p := s.visit("")
+	for _, from := range []string{"newest", "oldest"} {
+		p.open("topics/orders?from=" + from)
+		var listed []string
+		for page := 1; page <= 3; page++ {
+			p.sees(fmt.Sprintf("Refresh %d records", min(50, 130-len(listed))))
+			listed = append(listed, await[[]string](p, nil, "user.texts", "td.value")...)
+			if page < 3 {
+				p.click("Next page")
+			}
+		}
+		p.call("user.refusal", "Next page")
+		equal(t, slices.Sorted(slices.Values(listed)), slices.Sorted(slices.Values(values(0, 1, 130))))
+	}
+}
+
+func TestSearchStopsAndGoesOn(t *testing.T) {
+	s := newOpenSite(t)
+	s.createTopic("orders", 3, 1)
+	s.produce("orders", numbered(0, 2000)...)
+	s.produce("orders", openapi.NewRecord{Value: json.RawMessage(`0`), Headers: map[string]string{"Trace": "Needle"}})
+	var fetches atomic.Int64
+	address := s.behindProxy(func(r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/records") && fetches.Add(1) == 5 {
+			<-r.Context().Done()
+		}
+	})
+	p := newPage(t)
+	p.load(address + "#/topics/orders?q=needle")
+	p.lists("0")
+	is(p, true, `() => document.querySelector("[role=progressbar]").ariaValueNow < 100`)
+	p.until(func() bool { return fetches.Load() >= 5 })
+	p.click("Stop")
+	p.click("Continue")
+	p.sees("Refresh 1 match searched 2,001 of 2,001 records")
+}
+
+func TestPollingEndsWithItsScreenAndRestsInAHiddenTab(t *testing.T) {
+	s := newOpenSite(t)
+	s.createTopic("orders", 3, 1)
+	var waiting, ended atomic.Int64
+	address := s.behindProxy(func(r *http.Request) {
+		if r.URL.Query().Has("wait") {
+			waiting.Add(1)
+			<-r.Context().Done()
+			ended.Add(1)
+		}
+	})
+	p := newPage(t)
+	p.load(address + "#/topics/orders?from=live")
+	p.until(func() bool { return waiting.Load() >= 1 })
+	p.open("brokers")
+	p.until(func() bool { return ended.Load() >= 1 })
+
+	// A headless tab is never hidden, so the page is told that it is.
+	is(p, []int{1, 2}, `async () => {
+		const { watch, refresh } = await import("./assets/lib/watch.js");
+		const hide = (value) => Object.defineProperty(document, "hidden", { value, configurable: true }).dispatchEvent(new Event("visibilitychange"));
+		let loads = 0;
+		watch(new AbortController().signal, 3_600_000, async () => loads++);
+		hide(true);
+		refresh();
+		await user.drawn();
+		const whileHidden = loads;
+		hide(false);
+		await user.drawn();
+		return [whileHidden, loads];
+	}`)
+}
