@@ -7,8 +7,9 @@ import (
 )
 
 func TestKilledBrokerIsReported(t *testing.T) {
-	s := newSite(t)
+	s := newSite(t, "--lease-ttl", "6s")
 	s.createTopic("orders", 3, 3)
+	s.createTopic("pairs", 3, 2)
 	s.createTopic("scratch", 3, 1)
 	s.produce("orders", numbered(0, 20)...)
 	p := s.visit("")
@@ -18,6 +19,7 @@ func TestKilledBrokerIsReported(t *testing.T) {
 	p.sees("Brokers up 2 of 3")
 	p.click("topics")
 	p.sees("orders 3 under-replicated")
+	p.sees("pairs 2 read-only")
 	p.sees("scratch 1 offline")
 	p.click("scratch")
 	p.sees("These partitions have no leader just now, and are left out")

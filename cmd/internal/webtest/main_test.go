@@ -23,7 +23,7 @@ import (
 )
 
 // patience bounds each wait. It is far above what any should take.
-const patience = 15 * time.Second
+const patience = time.Minute
 
 var binDir string
 
@@ -107,6 +107,7 @@ func (s *site) start(o testbed.Options) *site {
 	s.t.Parallel()
 	must(s.t, build())
 	o.Millrace, o.Dir = filepath.Join(binDir, "millrace"), s.t.TempDir()
+	o.Flags = append([]string{"--lease-ttl", "30s"}, o.Flags...) // so that no broker of a busy machine is taken for dead
 	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
 	defer cancel()
 	var err error

@@ -2,6 +2,8 @@
 
 import { get, list } from "./client.js";
 
+/** @typedef {import("./types.js").Partition} Partition */
+
 /** @param {string} topic */
 export const topicPath = (topic) => `v1/topics/${encodeURIComponent(topic)}`;
 
@@ -26,7 +28,7 @@ export const listTopics = (signal) => list("v1/topics", signal);
 /**
  * @param {string} topic
  * @param {AbortSignal} signal
- * @returns {Promise<import("./types.js").Partition[]>}
+ * @returns {Promise<Partition[]>}
  */
 export const listPartitions = (topic, signal) => list(`${topicPath(topic)}/partitions`, signal);
 
@@ -39,6 +41,6 @@ export const getRates = (signal, topic) => get("v1/rates", signal, { topic });
 
 /**
  * How many records a partition holds.
- * @param {import("./types.js").Partition} p
+ * @param {Partition} p
  */
 export const recordsIn = (p) => (p.start_offset === null || p.end_offset === null ? null : p.end_offset - p.start_offset);

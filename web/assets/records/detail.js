@@ -17,6 +17,7 @@ import { openProduce } from "./produce.js";
 import { valueView } from "./value.js";
 
 /** @typedef {import("../api/records.js").StoredRecord} StoredRecord */
+/** @typedef {import("../api/types.js").Topic} Topic */
 
 const MAX_HEADERS = 100;
 const MAX_FIELD_CHARS = 1000;
@@ -25,7 +26,7 @@ const MAX_FIELD_CHARS = 1000;
 const shortened = (text) => h("span.mono", text.length > MAX_FIELD_CHARS ? `${text.slice(0, MAX_FIELD_CHARS)}…` : text);
 
 /**
- * @param {import("../api/types.js").Topic} topic
+ * @param {Topic} topic
  * @param {StoredRecord} record
  */
 function contentOf(topic, record) {
@@ -46,7 +47,7 @@ function contentOf(topic, record) {
 }
 
 /**
- * @param {import("../api/types.js").Topic} topic
+ * @param {Topic} topic
  * @param {string} id
  * @param {StoredRecord | undefined} listed spares a fetch
  * @param {() => void} close

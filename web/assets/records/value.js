@@ -9,6 +9,7 @@ import { button, segmented } from "../ui/controls.js";
 import { copy } from "../ui/export.js";
 import { muted } from "../ui/parts.js";
 
+/** @typedef {import("../api/records.js").StoredRecord} StoredRecord */
 /** @typedef {import("../lib/json.js").Piece | string} Piece */
 
 const FIRST_CHARS = 10_000;
@@ -16,7 +17,7 @@ const BLOCK_CHARS = 8_000;
 
 /**
  * The ways to show the value, of which the first is the default.
- * @param {import("../api/records.js").StoredRecord} record
+ * @param {StoredRecord} record
  * @returns {Record<string, () => Iterable<Piece>>}
  */
 function formsOf({ value, binary }) {
@@ -63,7 +64,7 @@ function blocks(text) {
   return { nodes, cut: false };
 }
 
-/** @param {import("../api/records.js").StoredRecord} record */
+/** @param {StoredRecord} record */
 export function valueView(record) {
   const forms = formsOf(record);
   const names = Object.keys(forms);

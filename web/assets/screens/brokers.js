@@ -13,10 +13,11 @@ import { brokerStatus } from "./health.js";
 import { MOVE_COLUMNS, moveKey, openCancel, openDrain, openForget, openRebalance, openUndrain } from "./scaling.js";
 
 /** @typedef {import("../api/types.js").Broker} Broker */
+/** @typedef {import("../api/types.js").Cluster} Cluster */
 /** @typedef {import("../api/types.js").Move} Move */
 
 /**
- * @param {import("../api/types.js").Cluster} cluster
+ * @param {Cluster} cluster
  * @returns {import("../ui/table.js").Column<Broker>[]}
  */
 export function brokerColumns({ brokers, controller }) {
@@ -53,7 +54,7 @@ function progress({ to, copied_bytes: copied, total_bytes: total }) {
 
 /**
  * @param {AbortSignal} signal
- * @param {import("../lib/watch.js").Loaded<import("../api/types.js").Cluster>} cluster
+ * @param {import("../lib/watch.js").Loaded<Cluster>} cluster
  */
 export function brokersScreen(signal, cluster) {
   /** @type {import("../lib/watch.js").Loaded<Move[]>} */

@@ -32,7 +32,7 @@ const SECTIONS = /** @type {const} */ (["overview", "topics", "groups", "brokers
  */
 function screenAt([section, topic, group], signal, cluster) {
   if (section === "overview") return overviewScreen(signal, cluster);
-  if (section === "topics") return topic ? topicScreen(topic, signal, cluster) : topicsScreen(signal);
+  if (section === "topics") return topic ? topicScreen(topic, signal, cluster) : topicsScreen(signal, cluster);
   if (section === "groups") return group ? groupScreen(topic, group, signal) : groupsScreen(signal);
   if (section === "brokers") return brokersScreen(signal, cluster);
   return () => empty("search", "There is no such screen", h("a", { href: link([]) }, "Go to the overview"));

@@ -3,6 +3,9 @@
 import { plural } from "../lib/format.js";
 import { status } from "../ui/parts.js";
 
+/** @typedef {import("../api/types.js").Cluster} Cluster */
+/** @typedef {import("../api/types.js").Partition} Partition */
+
 /**
  * @param {number} n
  * @param {string} one
@@ -11,7 +14,7 @@ import { status } from "../ui/parts.js";
 const are = (n, one, state) => `${plural(n, one)} ${n === 1 ? "is" : "are"} ${state}`;
 
 /**
- * @param {import("../api/types.js").Cluster} cluster
+ * @param {Cluster} cluster
  * @returns {{tone: "good" | "warn" | "bad", word: string, text: string}}
  */
 export function healthOf({ brokers, controller, offline_partitions: offline, under_replicated_partitions: behind }) {
@@ -34,10 +37,27 @@ export function brokerStatus({ alive, draining, replicas }) {
   return draining ? status("info", `Up, ${drain}`) : status("good", "Up");
 }
 
-/** @param {import("../api/types.js").Partition[]} partitions */
-export function partitionsStatus(partitions) {
-  const some = (/** @type {number} */ n, /** @type {string} */ state) => (partitions.length > 1 ? `${n} ${state.toLowerCase()}` : state);
-  const offline = partitions.filter((p) => p.leader === null).length;
-  const behind = partitions.filter((p) => p.isr.length < p.replicas.length).length;
-  return offline > 0 ? status("bad", some(offline, "Offline")) : behind > 0 ? status("warn", some(behind, "Under-replicated")) : status("good", "In sync");
+/**
+ * The worst state among some of a topic's partitions.
+ * @param {Partition[]} partitions
+ * @param {import("../api/types.js").Topic} topic
+ * @param {Cluster | undefined} cluster
+ */
+export function partitionsStatus(partitions, topic, cluster) {
+  const working = partitions.map((p) => workingCopies(p, cluster));
+  /** @type {["bad" | "warn", string, number][]} */
+  const states = [
+    ["bad", "Offline", partitions.filter((p) => p.leader === null).length],
+    ["bad", "Read-only", working.filter((copies) => copies < topic.min_in_sync).length],
+    ["warn", "Under-replicated", working.filter((copies) => copies < topic.replicas).length],
+  ];
+  for (const [tone, word, n] of states) if (n > 0) return status(tone, partitions.length > 1 ? `${n} ${word.toLowerCase()}` : word);
+  return status("good", "In sync");
 }
+
+/**
+ * The in-sync set never shrinks below min_in_sync, so it may still name a broker that is down.
+ * @param {Partition} partition
+ * @param {Cluster | undefined} cluster
+ */
+export const workingCopies = ({ isr }, cluster) => isr.filter((id) => !cluster?.brokers.some((b) => b.id === id && !b.alive)).length;

@@ -11,7 +11,7 @@ import { button } from "../ui/controls.js";
 import { card, gauge } from "../ui/parts.js";
 import { whenLoaded } from "../ui/states.js";
 import { table } from "../ui/table.js";
-import { partitionsStatus } from "./health.js";
+import { partitionsStatus, workingCopies } from "./health.js";
 
 /** @typedef {import("../api/types.js").Partition} Partition */
 
@@ -65,7 +65,7 @@ function segmentsCard(topic, partition, signal) {
  */
 export function partitionsTab(topic, signal, cluster) {
   const opened = slot(signal);
-  return (/** @type {unknown} */ _, /** @type {Partition[]} */ partitions) => {
+  return (/** @type {import("../api/types.js").Topic} */ settings, /** @type {Partition[]} */ partitions) => {
     const largest = Math.max(...partitions.map((p) => p.size_bytes ?? 0));
     const chosen = /^\d+$/.test(param("segments")) ? param("segments") : "";
     const segments = opened(chosen, (life) => chosen && segmentsCard(topic, chosen, life));
@@ -76,7 +76,7 @@ export function partitionsTab(topic, signal, cluster) {
         columns: [
           { title: "Partition", class: "narrow", cell: (p) => h("a", { href: link(["topics", topic, "records"], { partition: p.partition }) }, p.partition), sort: (p) => p.partition },
           ...(cluster.value?.brokers ?? []).map(brokerColumn),
-          { title: "State", cell: (p) => partitionsStatus([p]), sort: (p) => (p.leader === null ? -Infinity : p.isr.length - p.replicas.length) },
+          { title: "State", cell: (p) => partitionsStatus([p], settings, cluster.value), sort: (p) => workingCopies(p, cluster.value) },
           { title: "Start", class: "num", cell: (p) => p.start_offset ?? UNKNOWN },
           { title: "End", class: "num", cell: (p) => p.end_offset ?? UNKNOWN },
           { title: "Records", class: "num", cell: (p) => count(recordsIn(p)), sort: recordsIn },

@@ -20,6 +20,7 @@ import { partitionsTab } from "./partitions.js";
 import { openDelete, openEdit, SETTINGS } from "./topic-form.js";
 import { rateStat, throughputCard } from "./traffic.js";
 
+/** @typedef {import("../lib/dom.js").Child} Child */
 /** @typedef {import("../api/types.js").Topic} Topic */
 
 /** @param {Topic} topic */
@@ -27,7 +28,7 @@ function settingsTab(topic) {
   const refusal = lacks("admin", topic.name);
   return [
     card("Settings", button("Change", () => openEdit(topic), { icon: "edit", refusal }),
-      facts([...SETTINGS.map((s) => /** @type {[string, import("../lib/dom.js").Child]} */ ([s.label, [h("span.setting", s.text(topic)), muted(s.hint)]])), ["ID", h("span.mono", topic.id)]])),
+      facts([...SETTINGS.map((s) => /** @type {[string, Child]} */ ([s.label, [h("span.setting", s.text(topic)), muted(s.hint)]])), ["ID", h("span.mono", topic.id)]])),
     card("Delete this topic", button("Delete topic", () => openDelete(topic), { icon: "trash", kind: "danger", refusal }),
       h("p.note", "Deleting it removes its records from every broker, and its groups' offsets.")),
   ];
@@ -45,7 +46,7 @@ export function topicScreen(name, signal, cluster) {
   const tabs = slot(signal);
   const unreadable = () => empty("lock", "This token may not read the topic", `${lacks("read", name)}.`);
 
-  /** @type {Record<string, (life: AbortSignal) => (topic: Topic, partitions: import("../api/types.js").Partition[]) => import("../lib/dom.js").Child>} */
+  /** @type {Record<string, (life: AbortSignal) => (topic: Topic, partitions: import("../api/types.js").Partition[]) => Child>} */
   const makers = {
     records: (life) => (may("read", name) ? recordsTab(life) : unreadable),
     partitions: (life) => partitionsTab(name, life, cluster),
@@ -61,7 +62,7 @@ export function topicScreen(name, signal, cluster) {
       pageHead({
         title: name,
         trail: [["Topics", link(["topics"])]],
-        beside: value && !loaded.error && partitionsStatus(value.partitions),
+        beside: value && !loaded.error && partitionsStatus(value.partitions, value.topic, cluster.value),
         actions: value && button("Produce", () => openProduce(value.topic), { icon: "send", kind: "primary", refusal: lacks("write", name) }),
       }),
       whenLoaded(loaded, ({ topic, partitions }) => [

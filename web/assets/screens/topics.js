@@ -15,18 +15,22 @@ import { partitionsStatus } from "./health.js";
 import { firstTopic } from "./overview.js";
 import { createTopicButton } from "./topic-form.js";
 
+/** @typedef {import("../api/types.js").Partition} Partition */
 /** @typedef {import("../api/types.js").Topic} Topic */
 
 /** Typing a search changes the rows with each key. */
 const SETTLE_MS = 150;
 
-/** @param {AbortSignal} signal */
-export function topicsScreen(signal) {
+/**
+ * @param {AbortSignal} signal
+ * @param {import("../lib/watch.js").Loaded<import("../api/types.js").Cluster>} cluster
+ */
+export function topicsScreen(signal, cluster) {
   const topics = watch(signal, 5000, () => listTopics(signal));
   const rates = watch(signal, 2000, async () => new Map((await getRates(signal)).topics.map((t) => [t.topic, t])));
   /**
    * By topic id. They take a call for each topic, so only the rows in view get them.
-   * @type {Map<string, import("../api/types.js").Partition[]>}
+   * @type {Map<string, Partition[]>}
    */
   const partitions = new Map();
   const inView = slot(signal);
@@ -47,10 +51,10 @@ export function topicsScreen(signal) {
     });
   }
 
-  /** @param {(list: import("../api/types.js").Partition[]) => import("../lib/dom.js").Child} cell */
+  /** @param {(list: Partition[], topic: Topic) => import("../lib/dom.js").Child} cell */
   const ofPartitions = (cell) => (/** @type {Topic} */ topic) => {
     const list = partitions.get(topic.id);
-    return list ? cell(list) : muted(UNKNOWN);
+    return list ? cell(list, topic) : muted(UNKNOWN);
   };
   /**
    * @param {string} title
@@ -64,7 +68,7 @@ export function topicsScreen(signal) {
   /** @type {import("../ui/table.js").Column<Topic>[]} */
   const columns = [
     { title: "Topic", class: "grow", cell: (t) => topicLink(t.name), sort: (t) => t.name },
-    { title: "State", cell: ofPartitions(partitionsStatus) },
+    { title: "State", cell: ofPartitions((list, topic) => partitionsStatus(list, topic, cluster.value)) },
     { title: "Partitions", class: "num wide", cell: (t) => count(t.partitions), sort: (t) => t.partitions },
     { title: "Replicas", class: "num wide", cell: (t) => t.replicas, sort: (t) => t.replicas },
     { title: "Records", class: "num", cell: ofPartitions((list) => count(sum(list, recordsIn))) },

@@ -6,11 +6,13 @@ import { param, setParams } from "../lib/route.js";
 import { button } from "./controls.js";
 import { icon } from "./icons.js";
 
+/** @typedef {import("../lib/dom.js").Child} Child */
+
 /**
  * @template T
  * @typedef {object} Column
  * @property {string} title
- * @property {(row: T) => import("../lib/dom.js").Child} cell
+ * @property {(row: T) => Child} cell
  * @property {(row: T) => string | number | null | undefined} [sort]
  * @property {string} [class] "num" aligns figures, "wide" hides the column on a phone, "grow" takes spare width and
  *   "narrow" none, "gauged" keeps the title above the figure of a gauge
@@ -88,7 +90,7 @@ function heading({ title, sort, class: kind }, name) {
 }
 
 /**
- * @param {import("../lib/dom.js").Child} text
+ * @param {Child} text
  * @param {false | (() => void)} back
  * @param {false | (() => void)} on
  */
