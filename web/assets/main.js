@@ -19,5 +19,6 @@ const stages = slot();
 mount(/** @type {Element} */ (document.getElementById("app")), () => {
   if (session.identity) return stages("signed in", frame)();
   if (started.value || codeOf(started.error) === "unauthorized") return stages("signed out", signInScreen)();
-  return started.error && h("main.gate", empty("bad", "Could not start", sentence(started.error.message), button("Try again", () => location.reload())));
+  return started.error &&
+    h("main.gate", empty("bad", "Could not start", sentence(started.error.message), button("Try again", () => location.reload())));
 });

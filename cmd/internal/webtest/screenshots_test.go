@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -146,6 +147,11 @@ func TestScreenshots(t *testing.T) {
 		}
 	}
 
+	long := strings.Repeat("a-very-long-name.", 12)[:200]
+	s.createTopic(long, 1, 2)
+	p.open("topics/" + long)
+	p.shoot("long-name")
+	p.open("brokers")
 	p.clickInRow("2", "Drain")
 	p.shoot("drain")
 	p.click("Drain")

@@ -34,6 +34,12 @@ export function bytes(n) {
 export const plural = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one : many}`;
 
 /**
+ * @param {string} text
+ * @param {number} most
+ */
+export const shortened = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
+
+/**
  * Local time, as in "2026-01-02 15:04:05.000". One that no calendar has stays a number.
  * @param {number} ms
  */

@@ -22,11 +22,16 @@ import { toolbar } from "./toolbar.js";
 function nothingYet(source) {
   const { topic, from, filter, partition } = source.query;
   if (source.error) return null;
-  if (source instanceof Tail) return empty("overview", "Waiting for records", filter ? "Those that match appear here as they arrive." : "They appear here as they arrive.");
+  if (source instanceof Tail) {
+    return empty("overview", "Waiting for records",
+      filter ? "Those that match appear here as they arrive." : "They appear here as they arrive.");
+  }
   if (source.state === "running") return loading();
   if (source.state === "stopped") return empty("search", "Nothing found so far");
   if (filter) return empty("search", "No record matches");
-  if (from === "offset" || from === "time" || partition !== null || source.pages.length > 1 || source.notes.size > 0) return empty("search", "No records here");
+  if (from === "offset" || from === "time" || partition !== null || source.pages.length > 1 || source.notes.size > 0) {
+    return empty("search", "No records here");
+  }
   return empty("topics", "No records yet", "Produce one with the button above, or from a shell:",
     command(curl(recordsPath(topic, null), { body: '{"records":[{"key":"u7","value":{"amount":120}}]}' })));
 }
@@ -34,8 +39,10 @@ function nothingYet(source) {
 /** @param {Search} search */
 function pageControls(search) {
   const onchange = (/** @type {Event} */ event) => setParams({ size: valueOf(event) });
-  const size = select({ "aria-label": "Records on a page", value: String(search.query.size), onchange }, PAGE_SIZES.map((n) => [String(n), `${n} a page`]));
-  return pager([size, ` Page ${search.pages.length}`], search.pages.length > 1 && (() => search.previous()), search.hasNext && (() => search.next()));
+  const size = select({ "aria-label": "Records on a page", value: String(search.query.size), onchange },
+    PAGE_SIZES.map((n) => [String(n), `${n} a page`]));
+  return pager([size, ` Page ${search.pages.length}`], search.pages.length > 1 && (() => search.previous()),
+    search.hasNext && (() => search.next()));
 }
 
 function closeRecord() {
@@ -49,16 +56,19 @@ export function recordsTab(signal) {
   let searches = 0;
   const again = () => void searches++;
   produced.addEventListener("record", () => param("from") === "live" || again(), { signal });
-  addEventListener("keydown", (event) => event.key === "Escape" && param("open") && !document.querySelector("dialog") && closeRecord(), { signal });
+  addEventListener("keydown", (event) => event.key === "Escape" && param("open") && !document.querySelector("dialog") && closeRecord(),
+    { signal });
 
   return (/** @type {import("../api/types.js").Topic} */ topic) => {
     const query = recordQuery(topic.name);
     const asked = JSON.stringify(query);
-    const source = sources(`${asked} ${topic.id} ${searches}`, (life) => (query.from === "live" ? new Tail(query, topic.partitions, life) : new Search(query, life)));
+    const source = sources(`${asked} ${topic.id} ${searches}`,
+      (life) => (query.from === "live" ? new Tail(query, topic.partitions, life) : new Search(query, life)));
     const search = source instanceof Search ? source : null;
     const { records } = source;
     const openID = /^\d+:\d+$/.test(param("open")) ? param("open") : "";
-    const detail = details(openID, (life) => openID && recordDetail(topic, openID, records.find((r) => r.id === openID), closeRecord, life));
+    const detail = details(openID,
+      (life) => openID && recordDetail(topic, openID, records.find((r) => r.id === openID), closeRecord, life));
     const open = (/** @type {import("../api/records.js").StoredRecord} */ record) => {
       if (!search) source.stop(); // or the row would scroll away
       setParams({ open: record.id });
@@ -72,8 +82,10 @@ export function recordsTab(signal) {
           h("header",
             source instanceof Search ? searchStatus(source, again) : tailStatus(source),
             h("div.actions",
-              button("Download", () => downloadLines(`${topic.name}.ndjson`, records.map((r) => r.text)), { icon: "download", kind: "quiet", refusal: records.length ? "" : "No records are listed" }),
-              button("Copy as curl", () => copy(curlOf(query, search?.pages[0] ?? []), "the command"), { icon: "terminal", kind: "quiet" }))),
+              button("Download", () => downloadLines(`${topic.name}.ndjson`, records.map((r) => r.text)),
+                { icon: "download", kind: "quiet", refusal: records.length ? "" : "No records are listed" }),
+              button("Copy as curl", () => copy(curlOf(query, search?.pages[0] ?? []), "the command"),
+                { icon: "terminal", kind: "quiet" }))),
           records.length > 0 ? recordList(records, openID, open) : nothingYet(source),
           search && (search.hasNext || search.pages.length > 1 || query.size > PAGE_SIZES[0]) && pageControls(search)),
         detail && detail()),

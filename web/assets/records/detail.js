@@ -5,7 +5,7 @@ import { getRecord } from "../api/records.js";
 import { recordsPath } from "../api/resources.js";
 import { lacks } from "../api/session.js";
 import { h } from "../lib/dom.js";
-import { dateTime, plural } from "../lib/format.js";
+import { dateTime, plural, shortened } from "../lib/format.js";
 import { members } from "../lib/json.js";
 import { once } from "../lib/watch.js";
 import { button } from "../ui/controls.js";
@@ -23,7 +23,7 @@ const MAX_HEADERS = 100;
 const MAX_FIELD_CHARS = 1000;
 
 /** @param {string} text */
-const shortened = (text) => h("span.mono", text.length > MAX_FIELD_CHARS ? `${text.slice(0, MAX_FIELD_CHARS)}…` : text);
+const headerText = (text) => h("span.mono", shortened(text, MAX_FIELD_CHARS));
 
 /**
  * @param {Topic} topic
@@ -33,15 +33,19 @@ function contentOf(topic, record) {
   const headers = members(record.headers || "{}");
   const value = valueView(record);
   const fields = [
-    facts([["Time", [dateTime(record.timestamp), " ", muted(record.timestamp)]], ["Key", h("span.mono", keyPreview(record, MAX_FIELD_CHARS))]]),
+    facts([
+      ["Time", [dateTime(record.timestamp), " ", muted(record.timestamp)]],
+      ["Key", h("span.mono", keyPreview(record, MAX_FIELD_CHARS))],
+    ]),
     headers.length > 0 && h("div",
       h("h3", "Headers"),
-      facts(headers.slice(0, MAX_HEADERS).map(([name, text]) => [shortened(name), shortened(JSON.parse(text))])),
+      facts(headers.slice(0, MAX_HEADERS).map(([name, text]) => [headerText(name), headerText(JSON.parse(text))])),
       headers.length > MAX_HEADERS && muted(`Copy the record to get its other ${plural(headers.length - MAX_HEADERS, "header")}.`)),
   ];
   const actions = h("div.actions",
     button("Copy record", () => copy(record.text, "the record"), { icon: "copy" }),
-    button("Copy as curl", () => copy(curl(`${recordsPath(topic.name, record.partition)}/${record.offset}`), "the command"), { icon: "terminal" }),
+    button("Copy as curl", () => copy(curl(`${recordsPath(topic.name, record.partition)}/${record.offset}`), "the command"),
+      { icon: "terminal" }),
     button("Produce again", () => openProduce(topic, record), { icon: "send", refusal: lacks("write", topic.name) }));
   return () => h("div.detail-body", fields, value(), actions);
 }
@@ -54,7 +58,9 @@ function contentOf(topic, record) {
  * @param {AbortSignal} signal
  */
 export function recordDetail(topic, id, listed, close, signal) {
-  const content = listed ? { value: contentOf(topic, listed) } : once(async () => contentOf(topic, await getRecord(topic.name, id, signal)));
+  const content = listed
+    ? { value: contentOf(topic, listed) }
+    : once(async () => contentOf(topic, await getRecord(topic.name, id, signal)));
   const [partition, offset] = id.split(":");
   const mounted = (/** @type {HTMLElement} */ panel) => {
     // On a narrow screen the panel covers the list.
@@ -62,6 +68,7 @@ export function recordDetail(topic, id, listed, close, signal) {
   };
   return () =>
     h("aside.detail", { key: id, "aria-label": "Record", mounted },
-      h("header", h("h2", `Offset ${offset}`, muted(` in partition ${partition}`)), button("Close", close, { icon: "close", kind: "quiet", iconOnly: true })),
+      h("header", h("h2", `Offset ${offset}`, muted(` in partition ${partition}`)),
+        button("Close", close, { icon: "close", kind: "quiet", iconOnly: true })),
       whenLoaded(content, (view) => view()));
 }

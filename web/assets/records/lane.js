@@ -35,7 +35,13 @@ const MAX_SPAN = 200_000;
 async function fetchRange({ partition, want }, from, to, { query, signal, note }) {
   // Matching whatever lies past the range ends the broker's search there.
   const filter = query.filter && `offset >= ${to} || (${query.filter}\n)`;
-  const options = { offset: from, limit: Math.min(want + 1, to - from), max_bytes: MAX_READ_BYTES, filter, since: query.from === "time" ? query.at : null };
+  const options = {
+    offset: from,
+    limit: Math.min(want + 1, to - from),
+    max_bytes: MAX_READ_BYTES,
+    filter,
+    since: query.from === "time" ? query.at : null,
+  };
   try {
     const reply = await fetchRecords(query.topic, partition, options, signal);
     if (reply.next_offset <= from) throw new Error(`partition ${partition} is changing its leader; try again`);
@@ -87,7 +93,9 @@ export async function readBack(lane, reading) {
     window.errors += errors;
     window.at = next;
     // Only a window's newest records are wanted, so one that holds too much is narrowed.
-    if (next < to && (window.records.length > lane.want || weightOf(window.records) > MAX_READ_BYTES)) window = windowFrom(Math.floor((next + to) / 2));
+    if (next < to && (window.records.length > lane.want || weightOf(window.records) > MAX_READ_BYTES)) {
+      window = windowFrom(Math.floor((next + to) / 2));
+    }
   }
   lane.span = Math.min((window.records.length > 0 ? 2 : 8) * (to - window.from), MAX_SPAN);
   advance(lane, window.records.reverse(), window.from, window.errors, reading);

@@ -2,7 +2,7 @@
 
 import { byteCount, hex } from "../lib/bytes.js";
 import { h } from "../lib/dom.js";
-import { bytes, dateTime } from "../lib/format.js";
+import { bytes, dateTime, shortened } from "../lib/format.js";
 import { muted } from "../ui/parts.js";
 
 /** @typedef {import("../api/records.js").StoredRecord} StoredRecord */
@@ -19,8 +19,10 @@ const cells = new WeakMap();
 const bytesPreview = (base64) => [h("span.tag", bytes(byteCount(base64))), hex(base64, PREVIEW_CHARS / 3)];
 
 /** @param {StoredRecord} record */
-export const keyPreview = ({ key, binaryKey }, most = PREVIEW_CHARS) =>
-  key === null ? muted("none") : binaryKey ? bytesPreview(key) : key === "" ? muted("empty") : key.length > most ? `${key.slice(0, most)}…` : key;
+export function keyPreview({ key, binaryKey }, most = PREVIEW_CHARS) {
+  if (!key) return muted(key === null ? "none" : "empty");
+  return binaryKey ? bytesPreview(key) : shortened(key, most);
+}
 
 /** @param {StoredRecord} r */
 function cellsOf(r) {
@@ -61,7 +63,8 @@ export function recordList(records, openID, open) {
     h("tr", { key: r.id, "aria-current": r.id === openID || null, onclick: () => open(r) },
       h("td.num.partition", r.partition),
       h("td.num.offset",
-        h("button", { type: "button", tabindex: r === tabStop ? 0 : -1, "aria-label": `Open record ${r.offset} of partition ${r.partition}` }, r.offset)),
+        h("button", { type: "button", tabindex: r === tabStop ? 0 : -1,
+          "aria-label": `Open record ${r.offset} of partition ${r.partition}` }, r.offset)),
       cellsOf(r));
   return h("table.records", { style: { "--digits": String(digits) } },
     h("thead", h("tr",

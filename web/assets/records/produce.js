@@ -38,8 +38,12 @@ const base64 = (text) => JSON.stringify(text.replace(/\s/g, ""));
 function bodyOf({ partition, keyKind, key, valueKind, value, headers }) {
   const fields = [
     partition && `"partition":${partition}`,
-    keyKind === "base64" ? `"key_base64":${base64(key)}` : (key || keyKind === "empty") && `"key":${JSON.stringify(keyKind === "empty" ? "" : key)}`,
-    valueKind === "base64" ? `"value_base64":${base64(value)}` : `"value":${valueKind === "json" ? checkedJSON(value, "value") : JSON.stringify(value)}`,
+    keyKind === "base64"
+      ? `"key_base64":${base64(key)}`
+      : (key || keyKind === "empty") && `"key":${JSON.stringify(keyKind === "empty" ? "" : key)}`,
+    valueKind === "base64"
+      ? `"value_base64":${base64(value)}`
+      : `"value":${valueKind === "json" ? checkedJSON(value, "value") : JSON.stringify(value)}`,
     headers.trim() && `"headers":${checkedJSON(headers, "headers")}`,
   ];
   return `{"records":[{${fields.filter(Boolean).join(",")}}]}`;
@@ -78,13 +82,16 @@ export function openProduce(topic, like) {
     aside: ["Copy as curl", () => copy(curl(path, { body: bodyOf(form) }), "the command")],
     body: () => [
       h("div.fields.with-kind",
-        field("Key", h("input.mono", { ...bound(form, "key"), placeholder: form.keyKind === "text" && "none", disabled: form.keyKind === "empty" })),
+        field("Key",
+          h("input.mono", { ...bound(form, "key"), placeholder: form.keyKind === "text" && "none", disabled: form.keyKind === "empty" })),
         field("Key as", select(bound(form, "keyKind"), [["text", "Text"], ["base64", "Base64"], ["empty", "Empty text"]]))),
       field("Value", h("textarea.mono", { ...bound(form, "value"), rows: 8, placeholder: form.valueKind === "json" && '{"amount": 120}' })),
       h("div.fields",
-        field("Value as", select(bound(form, "valueKind"), [["json", "JSON"], ["text", "Text, stored as a JSON string"], ["base64", "Bytes, in base64"]])),
+        field("Value as", select(bound(form, "valueKind"),
+          [["json", "JSON"], ["text", "Text, stored as a JSON string"], ["base64", "Bytes, in base64"]])),
         field("Partition", select(bound(form, "partition"), [["", "By key"], ...partitionChoices(topic.partitions)]))),
-      field("Headers", h("input.mono", { ...bound(form, "headers"), placeholder: '{"trace": "ab12"}' }), "A JSON object of strings; optional"),
+      field("Headers", h("input.mono", { ...bound(form, "headers"), placeholder: '{"trace": "ab12"}' }),
+        "A JSON object of strings; optional"),
     ],
   }));
 }

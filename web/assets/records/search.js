@@ -56,7 +56,11 @@ export class Search {
 
   get progress() {
     const total = (/** @type {(lane: Lane) => number} */ figure) => this.lanes.reduce((before, lane) => before + Math.abs(figure(lane)), 0);
-    return { searched: total((l) => l.position - l.origin), of: total((l) => l.bound - l.origin), filterErrors: total((l) => l.filterErrors) };
+    return {
+      searched: total((lane) => lane.position - lane.origin),
+      of: total((lane) => lane.bound - lane.origin),
+      filterErrors: total((lane) => lane.filterErrors),
+    };
   }
 
   get hasNext() {

@@ -37,5 +37,6 @@ export function tailStatus(tail) {
   return h("div.standing",
     running ? button("Pause", () => tail.stop(), { icon: "pause" }) : button("Resume", () => tail.resume(), { icon: "play" }),
     !running ? status("plain", "Paused") : tail.error ? status("warn", "Reconnecting") : status("good", "Live"),
-    remarks(`${count(tail.received)} received`, tail.received > TAIL_RECORDS && `showing the newest ${TAIL_RECORDS}`, tail.jumped && "skipped ahead to keep up", unfit(tail.filterErrors)));
+    remarks(`${count(tail.received)} received`, tail.received > TAIL_RECORDS && `showing the newest ${TAIL_RECORDS}`,
+      tail.jumped && "skipped ahead to keep up", unfit(tail.filterErrors)));
 }

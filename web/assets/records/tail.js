@@ -8,6 +8,8 @@ import { childOf, sleep, visible } from "../lib/lifetime.js";
 import { asError } from "../lib/watch.js";
 import { MAX_LIST_BYTES } from "./search.js";
 
+/** @typedef {import("../api/records.js").StoredRecord} StoredRecord */
+
 export const TAIL_RECORDS = 100;
 const POLL_MS = 250;
 const RETRY_MS = 2000;
@@ -16,7 +18,7 @@ const POLL_LIMITS = { limit: 10_000, max_bytes: 4 << 20 };
 export class Tail {
   /**
    * Newest first.
-   * @type {import("../api/records.js").StoredRecord[]}
+   * @type {StoredRecord[]}
    */
   records = [];
   /** @type {Set<string>} */
@@ -81,19 +83,38 @@ export class Tail {
   async #poll(signal) {
     const { topic, partition, filter } = this.query;
     const place = this.#place;
-    const reply = await fetchRecords(topic, partition, { ...(place ?? this.nearEnd), ...POLL_LIMITS, filter, wait: place && "10s" }, signal);
+    const options = { ...(place ?? this.nearEnd), ...POLL_LIMITS, filter, wait: place && "10s" };
+    const reply = await fetchRecords(topic, partition, options, signal);
     this.received += reply.records.length;
     this.filterErrors += reply.filter_errors ?? 0;
     this.notes = new Set([
       ...(reply.errors ?? []).map((e) => `partition ${e.partition}: ${e.message}`),
-      ...(reply.skipped ?? []).map((s) => `retention removed offsets ${s.from} to ${s.to - 1} of partition ${s.partition} before they were read`),
+      ...(reply.skipped ?? []).map((s) =>
+        `retention removed offsets ${s.from} to ${s.to - 1} of partition ${s.partition} before they were read`),
     ]);
-    const fresh = [...reply.records].sort((a, b) => a.timestamp - b.timestamp).slice(-TAIL_RECORDS).reverse();
-    let weight = 0;
-    this.records = [...fresh, ...(place ? this.records : [])].slice(0, TAIL_RECORDS).filter((r) => (weight += r.text.length) <= MAX_LIST_BYTES || r === fresh[0]);
-
-    const behind = place && (reply.records.length === POLL_LIMITS.limit || (reply.records.length > TAIL_RECORDS && weightOf(reply.records) > 0.9 * POLL_LIMITS.max_bytes));
-    this.#place = behind ? undefined : partition === null ? { cursor: reply.next_cursor } : { offset: reply.next_offset };
-    this.jumped ||= Boolean(behind);
+    this.records = withNewest(place ? this.records : [], reply.records);
+    this.#place = partition === null ? { cursor: reply.next_cursor } : { offset: reply.next_offset };
+    if (place && isFull(reply.records)) {
+      this.#place = undefined;
+      this.jumped = true;
+    }
   }
 }
+
+/**
+ * @param {StoredRecord[]} listed
+ * @param {StoredRecord[]} arrived
+ */
+function withNewest(listed, arrived) {
+  const fresh = [...arrived].sort((a, b) => a.timestamp - b.timestamp).reverse();
+  const newest = [...fresh, ...listed].slice(0, TAIL_RECORDS);
+  while (newest.length > 1 && weightOf(newest) > MAX_LIST_BYTES) newest.pop();
+  return newest;
+}
+
+/**
+ * Whether a reply has reached its limits with more than the list can show.
+ * @param {StoredRecord[]} records
+ */
+const isFull = (records) =>
+  records.length === POLL_LIMITS.limit || (records.length > TAIL_RECORDS && weightOf(records) > 0.9 * POLL_LIMITS.max_bytes);

@@ -35,9 +35,12 @@ export function toolbar(query, again) {
   return (/** @type {number} */ partitions) =>
     h("form.toolbar", { role: "search", onsubmit },
       segmented("Start from", ORIGINS, from, startAt),
-      from === "offset" && h("input.offset", { ...bound(draft, "at"), type: "number", min: 0, required: true, "aria-label": "First offset" }),
-      from === "time" && h("input", { ...bound(draft, "at"), type: "datetime-local", step: 1, required: true, "aria-label": "Earliest time" }),
-      select({ "aria-label": "Partition", value: String(partition ?? ""), onchange: (/** @type {Event} */ event) => apply({ partition: valueOf(event) }) },
+      from === "offset" &&
+        h("input.offset", { ...bound(draft, "at"), type: "number", min: 0, required: true, "aria-label": "First offset" }),
+      from === "time" &&
+        h("input", { ...bound(draft, "at"), type: "datetime-local", step: 1, required: true, "aria-label": "Earliest time" }),
+      select({ "aria-label": "Partition", value: String(partition ?? ""),
+        onchange: (/** @type {Event} */ event) => apply({ partition: valueOf(event) }) },
         [["", "All partitions"], ...partitionChoices(partitions)]),
       h("div.filter",
         select({ ...bound(draft, "match"), "aria-label": "Kind of filter" }, [["", "Text"], ["cel", "CEL"]]),

@@ -42,7 +42,8 @@ function beginning(pieces) {
   let room = FIRST_CHARS;
   for (const piece of pieces) {
     const text = textOf(piece).slice(0, room);
-    nodes.push(typeof piece === "string" || piece.kind === "space" || piece.kind === "mark" ? text : h("span", { class: `json-${piece.kind}` }, text));
+    const plain = typeof piece === "string" || piece.kind === "space" || piece.kind === "mark";
+    nodes.push(plain ? text : h("span", { class: `json-${piece.kind}` }, text));
     room -= textOf(piece).length;
     if (room < 0) break;
   }
@@ -76,7 +77,8 @@ export function valueView(record) {
    */
   function lay(form, whole) {
     const { nodes, cut } = whole ? blocks(joined(forms[form]())) : beginning(forms[form]());
-    return { form, cut, text: h("pre.value", { class: form === "Hex" && "hex", tabindex: 0, role: "group", "aria-label": "Value" }, nodes) };
+    const text = h("pre.value", { class: form === "Hex" && "hex", tabindex: 0, role: "group", "aria-label": "Value" }, nodes);
+    return { form, cut, text };
   }
   let shown = lay(names[0], false);
 

@@ -40,7 +40,7 @@ function brokerTools(broker) {
   const refusal = lacks("admin", "*");
   const kept = broker.replicas > 0 ? "Drain the broker first" : broker.alive ? "Stop the broker first" : "";
   return [
-    broker.draining ? button("Undrain", () => openUndrain(broker), { kind: "quiet", refusal }) : button("Drain", () => openDrain(broker), { kind: "quiet", refusal }),
+    button(broker.draining ? "Undrain" : "Drain", () => (broker.draining ? openUndrain : openDrain)(broker), { kind: "quiet", refusal }),
     button("Forget", () => openForget(broker), { kind: "quiet", refusal: refusal || kept }),
   ];
 }
@@ -52,6 +52,14 @@ function progress({ to, copied_bytes: copied, total_bytes: total }) {
   return h("span.gauge", h("span", `${bytes(copied)} of ${bytes(total)}`), meter(total > 0 ? copied / total : 1, "Copied"));
 }
 
+/** @param {Move[]} rows */
+function movesTable(rows) {
+  if (rows.length === 0) {
+    return empty("balance", "Nothing is moving", "Copies move when you rebalance, drain a broker or change a topic's replicas.");
+  }
+  return table({ name: "moves", rows, key: moveKey, columns: [...MOVE_COLUMNS, { title: "Copied", class: "num", cell: progress }] });
+}
+
 /**
  * @param {AbortSignal} signal
  * @param {import("../lib/watch.js").Loaded<Cluster>} cluster
@@ -60,13 +68,16 @@ export function brokersScreen(signal, cluster) {
   /** @type {import("../lib/watch.js").Loaded<Move[]>} */
   const moves = watch(signal, 1000, () => list("v1/cluster/moves", signal));
   const refusal = lacks("admin", "*");
-  return () => [
-    pageHead({ title: "Brokers", actions: button("Rebalance", openRebalance, { icon: "balance", kind: "primary", refusal }) }),
-    h("section.card", { "aria-label": "Brokers" },
-      whenLoaded(cluster, (c) => table({ rows: c.brokers, key: (b) => b.id, columns: [...brokerColumns(c), { title: "", class: "tools", cell: brokerTools }] }))),
-    card("Moves", moves.value?.length ? [muted(`${plural(moves.value.length, "move")} to go`), button("Cancel moves", openCancel, { kind: "danger", refusal })] : null,
-      whenLoaded(moves, (rows) => rows.length === 0
-        ? empty("balance", "Nothing is moving", "Rebalancing, draining a broker or changing a topic's replicas moves copies while traffic goes on.")
-        : table({ name: "moves", rows, key: moveKey, columns: [...MOVE_COLUMNS, { title: "Copied", class: "num", cell: progress }] }))),
-  ];
+  /** @param {import("../api/types.js").Cluster} c */
+  const brokersTable = (c) =>
+    table({ rows: c.brokers, key: (b) => b.id, columns: [...brokerColumns(c), { title: "", class: "tools", cell: brokerTools }] });
+  return () => {
+    const left = moves.value?.length ?? 0;
+    return [
+      pageHead({ title: "Brokers", actions: button("Rebalance", openRebalance, { icon: "balance", kind: "primary", refusal }) }),
+      h("section.card", { "aria-label": "Brokers" }, whenLoaded(cluster, brokersTable)),
+      card("Moves", left > 0 && [muted(`${plural(left, "move")} to go`), button("Cancel moves", openCancel, { kind: "danger", refusal })],
+        whenLoaded(moves, movesTable)),
+    ];
+  };
 }

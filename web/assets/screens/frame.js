@@ -52,7 +52,8 @@ function sidebar(section, cluster, version) {
       SECTIONS.map((each) => h("a", { href: link([each]), "aria-current": each === section ? "page" : null }, icon(each), each)),
       h("a.wide", { href: "docs" }, icon("code"), "API")),
     h("div.sidebar-foot",
-      name && h("div", h("span.name", { title: `Grants: ${allow.join(", ")}` }, name), button("Sign out", () => signOut(), { icon: "exit", kind: "quiet", iconOnly: true })),
+      name && h("div", h("span.name", { title: `Grants: ${allow.join(", ")}` }, name),
+        button("Sign out", () => signOut(), { icon: "exit", kind: "quiet", iconOnly: true })),
       h("div", h("span", { title: version && `Millrace ${version}` }, health && status(health.tone, health.word)), themeButton())));
 }
 
@@ -82,7 +83,8 @@ export function frame(signal) {
       h("button.skip", { type: "button", onclick: focusScreen }, "Skip to the content"),
       sidebar(section, cluster, about.value?.version),
       h("main.stack", { key: path.join("/"), tabindex: -1, mounted: () => (first ? (first = false) : focusScreen()) },
-        codeOf(cluster.error) === "unreachable" && notice("bad", h("strong", "The broker that served this page does not answer. "), "What is shown may be out of date. Trying again…"),
+        codeOf(cluster.error) === "unreachable" && notice("bad", h("strong", "The broker that served this page does not answer. "),
+          "What is shown may be out of date. Trying again…"),
         screen()),
       overlayView(),
     ];

@@ -46,7 +46,11 @@ function membersTable({ members, partitions }) {
     key: (m) => m.member,
     columns: [
       { title: "Member", class: "grow", cell: (m) => h("span.name", { title: m.member }, m.member) },
-      { title: "Partitions", class: "grow", cell: (m) => (m.partitions.length > 0 ? h("span.name", ranges(m.partitions)) : muted("standing by")) },
+      {
+        title: "Partitions",
+        class: "grow",
+        cell: (m) => (m.partitions.length > 0 ? h("span.name", ranges(m.partitions)) : muted("standing by")),
+      },
       { title: "Lag", class: "num", cell: (m) => count(sum(m.partitions, (p) => partitions[p]?.lag)) },
     ],
   });
@@ -55,14 +59,19 @@ function membersTable({ members, partitions }) {
 /** @param {Group} group */
 function partitionsTable({ topic, group, partitions }) {
   const worst = Math.max(...partitions.map((p) => p.lag ?? 0));
-  const next = (/** @type {import("../api/types.js").GroupPartition} */ p) => link(["topics", topic, "records"], { partition: p.partition, from: "offset", at: p.committed_offset });
+  const next = (/** @type {import("../api/types.js").GroupPartition} */ p) =>
+    link(["topics", topic, "records"], { partition: p.partition, from: "offset", at: p.committed_offset });
   return table({
     rows: partitions,
     key: (p) => p.partition,
     columns: [
       { title: "Partition", class: "narrow", cell: (p) => p.partition, sort: (p) => p.partition },
       { title: "Member", class: "grow wide", cell: (p) => h("span.name", p.member ?? muted("none")), sort: (p) => p.member ?? "" },
-      { title: "Committed", class: "num", cell: (p) => h("a", { href: next(p), title: "Show the records that the group reads next" }, p.committed_offset) },
+      {
+        title: "Committed",
+        class: "num",
+        cell: (p) => h("a", { href: next(p), title: "Show the records that the group reads next" }, p.committed_offset),
+      },
       { title: "End", class: "num", cell: (p) => p.end_offset ?? UNKNOWN },
       { title: "Lag", class: "num gauged", cell: (p) => gauge(count(p.lag), (p.lag ?? 0) / worst), sort: (p) => p.lag },
       { title: "Trend", class: "narrow wide", cell: (p) => trend(lagHistory(topic, group, p.partition)) },
@@ -93,7 +102,8 @@ export function groupScreen(topic, name, signal) {
       }),
       whenLoaded(loaded, (g) => [
         h("div.pair",
-          card("Lag", trend(lagHistory(topic, name)), chart("Lag", [{ label: "Records behind", color: "lag", points: lagHistory(topic, name) }])),
+          card("Lag", trend(lagHistory(topic, name)),
+            chart("Lag", [{ label: "Records behind", color: "lag", points: lagHistory(topic, name) }])),
           card("Members", null, membersTable(g))),
         card("Partitions", null, partitionsTable(g)),
       ]),

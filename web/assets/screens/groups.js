@@ -43,12 +43,15 @@ export function groupListing(signal, ofTopic) {
   /** @param {GroupSummary[]} all */
   function listing(all) {
     if (all.length === 0) {
-      return empty("groups", "No consumer groups", "A group begins with its first poll:", command(curl(`${groupPath(ofTopic ?? "orders", "billing")}/poll`, { body: '{"member":"worker-1"}' })));
+      return empty("groups", "No consumer groups", "A group begins with its first poll:",
+        command(curl(`${groupPath(ofTopic ?? "orders", "billing")}/poll`, { body: '{"member":"worker-1"}' })));
     }
     const rows = searched(all, (g) => `${g.group} ${g.topic}`);
     const { group, topic, members, lag, course } = groupColumns(all);
     const columns = [group, ...(ofTopic ? [] : [topic]), members, lag, course];
-    return rows.length > 0 ? table({ rows, columns, key: (g) => `${g.topic}/${g.group}` }) : empty("search", "No group or topic has that in its name");
+    return rows.length > 0
+      ? table({ rows, columns, key: (g) => `${g.topic}/${g.group}` })
+      : empty("search", "No group or topic has that in its name");
   }
   return () => h("section.card", whenLoaded(groups, listing));
 }

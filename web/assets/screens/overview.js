@@ -49,7 +49,8 @@ function furthestBehind(groups) {
   if (groups.length === 0) return empty("groups", "No consumer groups");
   const { group, topic, lag, course } = groupColumns(groups);
   const rows = [...groups].sort((a, b) => (b.lag ?? Infinity) - (a.lag ?? Infinity)).slice(0, TOP);
-  return table({ rows, key: (g) => `${g.topic}/${g.group}`, columns: [group, topic, lag, course].map((column) => ({ ...column, sort: undefined })) });
+  return table({ rows, key: (g) => `${g.topic}/${g.group}`,
+    columns: [group, topic, lag, course].map((column) => ({ ...column, sort: undefined })) });
 }
 
 /** @param {string} screen */
@@ -71,20 +72,25 @@ export function overviewScreen(signal, cluster) {
       return [
         !cluster.error && notice(health.tone, h("strong", `${health.word}. `), health.text),
         stats([
-          ["Brokers up", `${c.brokers.filter((b) => b.alive).length} of ${c.brokers.length}`, c.controller === null ? "no controller" : `broker ${c.controller} is the controller`],
-          ["Topics", count(topics.value?.length), topics.value ? plural(sum(topics.value, (t) => t.partitions) ?? 0, "partition") : UNKNOWN],
+          ["Brokers up", `${c.brokers.filter((b) => b.alive).length} of ${c.brokers.length}`,
+            c.controller === null ? "no controller" : `broker ${c.controller} is the controller`],
+          ["Topics", count(topics.value?.length),
+            topics.value ? plural(sum(topics.value, (t) => t.partitions) ?? 0, "partition") : UNKNOWN],
           rateStat(rates.value, "in"),
           rateStat(rates.value, "out"),
-          ["Lag", brief(groups.value && sum(groups.value, (g) => g.lag)), groups.value ? `in ${plural(groups.value.length, "group")}` : UNKNOWN],
+          ["Lag", brief(groups.value && sum(groups.value, (g) => g.lag)),
+            groups.value ? `in ${plural(groups.value.length, "group")}` : UNKNOWN],
         ]),
         topics.value?.length === 0
           ? h("section.card", firstTopic())
           : h("div.pair",
             throughputCard(rates),
-            card("Consumer lag", null, whenLoaded(groups, () => chart("Consumer lag", [{ label: "Records behind", color: "lag", points: lagHistory() }]))),
+            card("Consumer lag", null,
+              whenLoaded(groups, () => chart("Consumer lag", [{ label: "Records behind", color: "lag", points: lagHistory() }]))),
             card("Busiest topics", all("topics"), whenLoaded(rates, busiest)),
             card("Groups furthest behind", all("groups"), whenLoaded(groups, furthestBehind))),
-        card("Brokers", h("a.more", { href: link(["brokers"]) }, "Manage"), table({ rows: c.brokers, key: (b) => b.id, columns: brokerColumns(c) })),
+        card("Brokers", h("a.more", { href: link(["brokers"]) }, "Manage"),
+          table({ rows: c.brokers, key: (b) => b.id, columns: brokerColumns(c) })),
       ];
     }),
   ];

@@ -21,7 +21,8 @@ const MARKS = { leader: "L", follower: "✓", behind: "!", down: "×" };
 /** @param {keyof typeof ROLES} role */
 const copyMark = (role) => h("span.copy", { class: role, role: "img", "aria-label": ROLES[role], title: ROLES[role] }, MARKS[role]);
 
-const LEGEND = h("div.map-legend", Object.entries(ROLES).map(([role, text]) => h("span", copyMark(/** @type {keyof typeof ROLES} */ (role)), text)));
+const LEGEND = h("div.map-legend",
+  Object.entries(ROLES).map(([role, text]) => h("span", copyMark(/** @type {keyof typeof ROLES} */ (role)), text)));
 
 /**
  * @param {import("../api/types.js").Broker} broker
@@ -30,7 +31,8 @@ const LEGEND = h("div.map-legend", Object.entries(ROLES).map(([role, text]) => h
 const brokerColumn = ({ id, alive }) => ({
   title: `Broker ${id}`,
   class: "map",
-  cell: (p) => p.replicas.includes(id) && copyMark(!alive ? "down" : p.leader === id ? "leader" : p.isr.includes(id) ? "follower" : "behind"),
+  cell: (p) =>
+    p.replicas.includes(id) && copyMark(!alive ? "down" : p.leader === id ? "leader" : p.isr.includes(id) ? "follower" : "behind"),
 });
 
 /**
@@ -44,7 +46,8 @@ function segmentsCard(topic, partition, signal) {
   const mounted = (/** @type {Element} */ element) => element.scrollIntoView({ block: "nearest" });
   return () =>
     h("div", { key: partition, mounted },
-      card(`Segments of partition ${partition}`, button("Close", () => setParams({ segments: "" }), { icon: "close", kind: "quiet", iconOnly: true }),
+      card(`Segments of partition ${partition}`,
+        button("Close", () => setParams({ segments: "" }), { icon: "close", kind: "quiet", iconOnly: true }),
         whenLoaded(segments, (rows) => table({
           name: "segments",
           rows,
@@ -74,14 +77,30 @@ export function partitionsTab(topic, signal, cluster) {
         rows: partitions,
         key: (p) => p.partition,
         columns: [
-          { title: "Partition", class: "narrow", cell: (p) => h("a", { href: link(["topics", topic, "records"], { partition: p.partition }) }, p.partition), sort: (p) => p.partition },
+          {
+            title: "Partition",
+            class: "narrow",
+            cell: (p) => h("a", { href: link(["topics", topic, "records"], { partition: p.partition }) }, p.partition),
+            sort: (p) => p.partition,
+          },
           ...(cluster.value?.brokers ?? []).map(brokerColumn),
           { title: "State", cell: (p) => partitionsStatus([p], settings, cluster.value), sort: (p) => workingCopies(p, cluster.value) },
           { title: "Start", class: "num", cell: (p) => p.start_offset ?? UNKNOWN },
           { title: "End", class: "num", cell: (p) => p.end_offset ?? UNKNOWN },
           { title: "Records", class: "num", cell: (p) => count(recordsIn(p)), sort: recordsIn },
-          { title: "Size", class: "num gauged", cell: (p) => gauge(bytes(p.size_bytes), (p.size_bytes ?? 0) / largest), sort: (p) => p.size_bytes },
-          { title: "", class: "tools", cell: (p) => button("Segments", () => setParams({ segments: p.partition }), { kind: "quiet", refusal: p.leader === null ? "The partition has no leader" : "" }) },
+          {
+            title: "Size",
+            class: "num gauged",
+            cell: (p) => gauge(bytes(p.size_bytes), (p.size_bytes ?? 0) / largest),
+            sort: (p) => p.size_bytes,
+          },
+          {
+            title: "",
+            class: "tools",
+            cell: (p) =>
+              button("Segments", () => setParams({ segments: p.partition }),
+                { kind: "quiet", refusal: p.leader === null ? "The partition has no leader" : "" }),
+          },
         ],
       })),
       segments && segments(),

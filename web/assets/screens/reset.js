@@ -24,7 +24,7 @@ const distance = ({ before, after }) => after - (before ?? after);
 function comparison(changes) {
   const again = sum(changes, (c) => Math.max(0, -distance(c))) ?? 0;
   const skipped = sum(changes, (c) => Math.max(0, distance(c))) ?? 0;
-  const effects = [again > 0 && `read ${plural(again, "record")} again`, skipped > 0 && `skip ${plural(skipped, "record")}`].filter(Boolean);
+  const effects = [again && `read ${plural(again, "record")} again`, skipped && `skip ${plural(skipped, "record")}`].filter(Boolean);
   const effect = (/** @type {number} */ by) => (by === 0 ? muted("stays") : by < 0 ? `replays ${count(-by)}` : `skips ${count(by)}`);
   return [
     table({
@@ -66,13 +66,15 @@ export function openReset({ topic, group, members, partitions }) {
       body() {
         const { value, error } = preview();
         return [
-          segmented("Move to", [["earliest", "Oldest"], ["latest", "End"], ["time", "Time"], ["offset", "Offset"]], form.to, (to) => (form.to = to)),
+          segmented("Move to", [["earliest", "Oldest"], ["latest", "End"], ["time", "Time"], ["offset", "Offset"]], form.to,
+            (to) => (form.to = to)),
           form.to === "time" && field("First record at or after", h("input", { ...bound(form, "time"), type: "datetime-local", step: 1 })),
           form.to === "offset" && h("div.fields",
             field("Partition", select(bound(form, "partition"), partitionChoices(partitions.length))),
             field("Next offset to read", h("input", { ...bound(form, "offset"), inputmode: "numeric" }))),
           h("div.preview", error ? failure(error) : value ? comparison(value) : loading()),
-          members.length > 0 && h("p.muted", "Live members go on from the new offsets. What they have not yet acknowledged no longer counts."),
+          members.length > 0 &&
+            h("p.muted", "Live members go on from the new offsets. What they have not yet acknowledged no longer counts."),
         ];
       },
       async submit() {

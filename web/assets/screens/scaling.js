@@ -5,7 +5,6 @@ import { h } from "../lib/dom.js";
 import { bytes, plural, sum } from "../lib/format.js";
 import { once } from "../lib/watch.js";
 import { openDialog } from "../ui/dialog.js";
-import { icon } from "../ui/icons.js";
 import { failure, loading, notice } from "../ui/states.js";
 import { table } from "../ui/table.js";
 
@@ -17,7 +16,10 @@ import { table } from "../ui/table.js";
 export const moveKey = ({ topic, partition, from, to }) => `${topic}/${partition}/${from}/${to}`;
 
 /** @param {Move} move */
-const way = ({ from, to }) => (from === null ? `add on ${to}` : to === null ? `drop from ${from}` : h("span.way", from, icon("right"), h("span.unseen", " to "), to));
+function way({ from, to }) {
+  if (from === null) return `add on ${to}`;
+  return to === null ? `drop from ${from}` : `${from} → ${to}`;
+}
 
 /** @type {import("../ui/table.js").Column<Move>[]} */
 export const MOVE_COLUMNS = [
@@ -91,9 +93,11 @@ export const openCancel = () =>
 /** @param {Broker} broker */
 export const openUndrain = ({ id }) =>
   confirmCall({ title: `Stop draining broker ${id}?`, confirm: "Undrain" },
-    "It can be given copies again. Those that have left come back only with a rebalance.", "DELETE", `v1/brokers/${id}/drain`, `Broker ${id} is no longer draining`);
+    "It can be given copies again. Those that have left come back only with a rebalance.",
+    "DELETE", `v1/brokers/${id}/drain`, `Broker ${id} is no longer draining`);
 
 /** @param {Broker} broker */
 export const openForget = ({ id }) =>
   confirmCall({ title: `Forget broker ${id}?`, confirm: "Forget", danger: true },
-    "It is stopped and holds nothing. The cluster will no longer list it or wait for it.", "DELETE", `v1/brokers/${id}`, `Forgot broker ${id}`);
+    "It is stopped and holds nothing. The cluster will no longer list it or wait for it.",
+    "DELETE", `v1/brokers/${id}`, `Forgot broker ${id}`);

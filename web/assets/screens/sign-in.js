@@ -36,9 +36,11 @@ export function signInScreen() {
       h("form.card", { onsubmit },
         h("img", { src: "assets/logo.svg", alt: "", width: 40, height: 40 }),
         h("h1", "Sign in to Millrace"),
-        field("Token", h("input.mono", { ...bound(form, "token"), type: "password", required: true, placeholder: "millrace_token_…", mounted: (input) => input.focus() }),
+        field("Token", h("input.mono", { ...bound(form, "token"), type: "password", required: true, placeholder: "millrace_token_…",
+          mounted: (input) => input.focus() }),
           ["An operator makes one with ", h("code", "millrace token create"), "."]),
-        h("label.check", h("input", { type: "checkbox", checked: remember, onchange: () => (remember = !remember) }), "Stay signed in on this browser"),
+        h("label.check", h("input", { type: "checkbox", checked: remember, onchange: () => (remember = !remember) }),
+          "Stay signed in on this browser"),
         session.refusal && failure(new Error(session.refusal)),
         h("button.primary", { type: "submit", "aria-busy": busy }, "Sign in")));
 }

@@ -18,13 +18,49 @@ import { notice } from "../ui/states.js";
 
 /** @type {{name: keyof Topic, label: string, hint: string, parse: (text: string) => unknown, text: (topic: Topic) => string}[]} */
 export const SETTINGS = [
-  { name: "partitions", label: "Partitions", hint: "Logs that are written and read in parallel", parse: parseWhole, text: (t) => String(t.partitions) },
+  {
+    name: "partitions",
+    label: "Partitions",
+    hint: "Logs that are written and read in parallel",
+    parse: parseWhole,
+    text: (t) => String(t.partitions),
+  },
   { name: "replicas", label: "Replicas", hint: "Copies of each partition", parse: parseWhole, text: (t) => String(t.replicas) },
-  { name: "retention", label: "Retention", hint: "How long records stay: 12h, 7d, forever", parse: parseRetention, text: (t) => retentionText(t.retention) },
-  { name: "retention_bytes", label: "Retention by size", hint: "Most bytes in a partition; 0 is no limit", parse: parseSize, text: (t) => (t.retention_bytes ? exactSize(t.retention_bytes) : "0") },
-  { name: "min_in_sync", label: "Minimum in sync", hint: "Fewest copies behind an acknowledgement", parse: parseWhole, text: (t) => String(t.min_in_sync) },
-  { name: "segment_bytes", label: "Segment size", hint: "Retention removes whole segments", parse: parseSize, text: (t) => exactSize(t.segment_bytes) },
-  { name: "max_record_bytes", label: "Largest record", hint: "Key, value and headers together", parse: parseSize, text: (t) => exactSize(t.max_record_bytes) },
+  {
+    name: "retention",
+    label: "Retention",
+    hint: "How long records stay: 12h, 7d, forever",
+    parse: parseRetention,
+    text: (t) => retentionText(t.retention),
+  },
+  {
+    name: "retention_bytes",
+    label: "Retention by size",
+    hint: "Most bytes in a partition; 0 is no limit",
+    parse: parseSize,
+    text: (t) => (t.retention_bytes ? exactSize(t.retention_bytes) : "0"),
+  },
+  {
+    name: "min_in_sync",
+    label: "Minimum in sync",
+    hint: "Fewest copies behind an acknowledgement",
+    parse: parseWhole,
+    text: (t) => String(t.min_in_sync),
+  },
+  {
+    name: "segment_bytes",
+    label: "Segment size",
+    hint: "Retention removes whole segments",
+    parse: parseSize,
+    text: (t) => exactSize(t.segment_bytes),
+  },
+  {
+    name: "max_record_bytes",
+    label: "Largest record",
+    hint: "Key, value and headers together",
+    parse: parseSize,
+    text: (t) => exactSize(t.max_record_bytes),
+  },
 ];
 
 /**
@@ -53,10 +89,12 @@ function changesIn(form, before) {
  * @param {Form} form
  * @param {string} placeholder
  */
-const settingFields = (form, placeholder) => h("div.fields", SETTINGS.map((s) => field(s.label, h("input", { ...bound(form, s.name), placeholder }), s.hint)));
+const settingFields = (form, placeholder) =>
+  h("div.fields", SETTINGS.map((s) => field(s.label, h("input", { ...bound(form, s.name), placeholder }), s.hint)));
 
 export const createTopicButton = () =>
-  button("Create topic", openCreate, { icon: "plus", kind: "primary", refusal: patternsWith("admin").length > 0 ? "" : "Needs an admin grant" });
+  button("Create topic", openCreate,
+    { icon: "plus", kind: "primary", refusal: patternsWith("admin").length > 0 ? "" : "Needs an admin grant" });
 
 function openCreate() {
   /** @type {Form} */
@@ -68,7 +106,7 @@ function openCreate() {
     title: "Create a topic",
     confirm: "Create",
     aside: ["Copy as curl", () => copy(curl("v1/topics", { body: JSON.stringify(wanted()) }), "the command")],
-    body: () => [field("Name", h("input", { ...bound(form, "name"), required: true, maxlength: 200 }), hint), settingFields(form, "default")],
+    body: () => [field("Name", h("input", { ...bound(form, "name"), required: true }), hint), settingFields(form, "default")],
     async submit() {
       const { name } = await send("POST", "v1/topics", wanted());
       go(link(["topics", name]));
@@ -87,8 +125,10 @@ export function openEdit(topic) {
     ready: () => SETTINGS.some(({ name }) => differs(name)),
     body: () => [
       settingFields(form, "unchanged"),
-      Number(form.partitions) > topic.partitions && notice("warn", "More partitions send keys to other partitions than before, so a key's new records may be read before its old ones."),
-      differs("replicas") && notice("info", "Copies are added or dropped in the background, as moves. The Brokers screen shows their progress."),
+      Number(form.partitions) > topic.partitions && notice("warn",
+        "More partitions send keys to other partitions than before, so a key's new records may be read before its old ones."),
+      differs("replicas") &&
+        notice("info", "Copies are added or dropped in the background, as moves. The Brokers screen shows their progress."),
       (differs("retention") || differs("retention_bytes")) && notice("warn", "Records beyond the new retention are deleted for good."),
     ],
     async submit() {
@@ -106,7 +146,10 @@ export function openDelete({ name }) {
     confirm: "Delete",
     danger: true,
     ready: () => form.confirmation.trim() === name,
-    body: () => [h("p", "Its records and its groups' offsets are deleted for good."), field("Type the topic's name to confirm", h("input", bound(form, "confirmation")))],
+    body: () => [
+      h("p", "Its records and its groups' offsets are deleted for good."),
+      field("Type the topic's name to confirm", h("input", bound(form, "confirmation"))),
+    ],
     async submit() {
       await send("DELETE", topicPath(name));
       go(link(["topics"]));

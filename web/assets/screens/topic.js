@@ -28,7 +28,8 @@ function settingsTab(topic) {
   const refusal = lacks("admin", topic.name);
   return [
     card("Settings", button("Change", () => openEdit(topic), { icon: "edit", refusal }),
-      facts([...SETTINGS.map((s) => /** @type {[string, Child]} */ ([s.label, [h("span.setting", s.text(topic)), muted(s.hint)]])), ["ID", h("span.mono", topic.id)]])),
+      facts([...SETTINGS.map((s) => /** @type {[string, Child]} */ ([s.label, [h("span.setting", s.text(topic)), muted(s.hint)]])),
+        ["ID", h("span.mono", topic.id)]])),
     card("Delete this topic", button("Delete topic", () => openDelete(topic), { icon: "trash", kind: "danger", refusal }),
       h("p.note", "Deleting it removes its records from every broker, and its groups' offsets.")),
   ];
@@ -41,8 +42,11 @@ function settingsTab(topic) {
  */
 export function topicScreen(name, signal, cluster) {
   // One after the other, since a search may be using half of the connections.
-  const loaded = watch(signal, 2000, async () => ({ topic: /** @type {Topic} */ (await get(topicPath(name), signal)), partitions: await listPartitions(name, signal) }));
-  const rates = watch(signal, 2000, async () => getRates(signal, name));
+  const loaded = watch(signal, 2000, async () => ({
+    topic: /** @type {Topic} */ (await get(topicPath(name), signal)),
+    partitions: await listPartitions(name, signal),
+  }));
+  const rates = watch(signal, 2000, () => getRates(signal, name));
   const tabs = slot(signal);
   const unreadable = () => empty("lock", "This token may not read the topic", `${lacks("read", name)}.`);
 
@@ -63,18 +67,21 @@ export function topicScreen(name, signal, cluster) {
         title: name,
         trail: [["Topics", link(["topics"])]],
         beside: value && !loaded.error && partitionsStatus(value.partitions, value.topic, cluster.value),
-        actions: value && button("Produce", () => openProduce(value.topic), { icon: "send", kind: "primary", refusal: lacks("write", name) }),
+        actions: value &&
+          button("Produce", () => openProduce(value.topic), { icon: "send", kind: "primary", refusal: lacks("write", name) }),
       }),
       whenLoaded(loaded, ({ topic, partitions }) => [
         stats([
-          ["Records", count(sum(partitions, recordsIn)), topic.retention === "forever" ? "kept forever" : `kept for ${retentionText(topic.retention)}`],
+          ["Records", count(sum(partitions, recordsIn)),
+            topic.retention === "forever" ? "kept forever" : `kept for ${retentionText(topic.retention)}`],
           ["Size", bytes(sum(partitions, (p) => p.size_bytes)), "of one copy"],
           ["Partitions", count(topic.partitions), `${plural(topic.replicas, "replica")} each`],
           rateStat(rates.value, "in"),
           rateStat(rates.value, "out"),
         ]),
         h("nav.tabs", { "aria-label": "Topic" },
-          Object.keys(makers).map((tab) => h("a", { href: link(["topics", name, tab]), "aria-current": tab === current ? "page" : null }, tab))),
+          Object.keys(makers).map((tab) =>
+            h("a", { href: link(["topics", name, tab]), "aria-current": tab === current ? "page" : null }, tab))),
         h("div.stack", { key: current }, tabs(current, makers[current])(topic, partitions)),
       ]),
     ];

@@ -88,7 +88,8 @@ export function topicsScreen(signal, cluster) {
   }
 
   return () => [
-    pageHead({ title: "Topics", beside: topics.value && badge("plain", count(topics.value.length)), actions: [searchBox("Search topics"), createTopicButton()] }),
+    pageHead({ title: "Topics", beside: topics.value && badge("plain", count(topics.value.length)),
+      actions: [searchBox("Search topics"), createTopicButton()] }),
     h("section.card", whenLoaded(topics, listing)),
   ];
 }

@@ -28,10 +28,14 @@ export function throughputCard(rates) {
   const what = param("rate") === "bytes" ? "bytes" : "records";
   return card("Throughput", segmented("Unit", [["records", "Records"], ["bytes", "Bytes"]], what, (rate) => setParams({ rate })),
     whenLoaded(rates, ({ samples, missing_brokers: missing }) => {
-      const points = (/** @type {"in" | "out"} */ way) => samples.map((sample) => ({ time: sample.timestamp, value: sample[`${what}_${way}`] }));
+      const points = (/** @type {"in" | "out"} */ way) =>
+        samples.map((sample) => ({ time: sample.timestamp, value: sample[`${what}_${way}`] }));
       return [
-        chart("Throughput", [{ label: "Produced", color: "in", points: points("in") }, { label: "Consumed", color: "out", points: points("out") }], { binary: what === "bytes", unit: "/s" }),
-        missing.length > 0 && notice("info", `Leaves out ${missing.length > 1 ? "brokers" : "broker"} ${missing.join(", ")}, which did not answer.`),
+        chart("Throughput",
+          [{ label: "Produced", color: "in", points: points("in") }, { label: "Consumed", color: "out", points: points("out") }],
+          { binary: what === "bytes", unit: "/s" }),
+        missing.length > 0 &&
+          notice("info", `Leaves out ${missing.length > 1 ? "brokers" : "broker"} ${missing.join(", ")}, which did not answer.`),
       ];
     }));
 }

@@ -64,7 +64,8 @@ export function chart(title, series, { binary = false, unit = "" } = {}) {
       series.map((s) => h("span.series", { class: s.color }, s.label, h("strong", figure(nearest(s.points, marked ?? end)?.value), unit))),
       h("span.muted", marked !== null && clock(marked))),
     h("div.y-axis", { "aria-hidden": true }, [top, top / 2, 0].map((value) => h("span", figure(value)))),
-    h("div.plot", { role: "img", "aria-label": `${title}, over the last ${span / 1000} seconds`, onpointermove, onpointerleave: () => (pointed = { title: "", share: 0 }) },
+    h("div.plot", { role: "img", "aria-label": `${title}, over the last ${span / 1000} seconds`, onpointermove,
+      onpointerleave: () => (pointed = { title: "", share: 0 }) },
       h("svg", BOX, drawn.map(({ points, color }) => [
         h("path.area", { class: color, d: `${line(points, x, y)}V100H${x(points[0].time).toFixed(2)}z` }),
         h("path.line", { class: color, d: line(points, x, y) }),
@@ -84,7 +85,8 @@ export function trend(points) {
   const rate = (1000 * (last.value - recent.value)) / Math.max(1, last.time - recent.time);
   const values = points.map((p) => p.value);
   const [low, high] = [Math.min(...values), Math.max(...values)];
-  const d = line(points, (time) => (100 * (time - first.time)) / (last.time - first.time), (value) => (high > low ? 90 - (80 * (value - low)) / (high - low) : 50));
+  const d = line(points, (time) => (100 * (time - first.time)) / (last.time - first.time),
+    (value) => (high > low ? 90 - (80 * (value - low)) / (high - low) : 50));
   const text = rate === 0 ? "steady" : `${rate > 0 ? "+" : "−"}${brief(Number(Math.abs(rate).toPrecision(2)))}/s`;
   return h("span.trend", { class: rate > 0 ? "rising" : rate < 0 ? "falling" : "muted" }, h("svg", BOX, h("path.line", { d })), text);
 }

@@ -15,8 +15,16 @@ import { icon } from "./icons.js";
  * @param {{icon?: import("./icons.js").IconName, kind?: "primary" | "danger" | "quiet", iconOnly?: boolean, refusal?: string}} options
  */
 export function button(label, action, { icon: name, kind, iconOnly, refusal } = {}) {
-  const props = { type: "button", class: kind, title: refusal || (iconOnly && label), "aria-disabled": refusal ? true : null, onclick: () => refusal || action() };
-  return iconOnly && name ? h("button.square", { ...props, "aria-label": label }, icon(name)) : h("button", props, name && icon(name), label);
+  const props = {
+    type: "button",
+    class: kind,
+    title: refusal || (iconOnly && label),
+    "aria-disabled": refusal ? true : null,
+    onclick: () => refusal || action(),
+  };
+  return iconOnly && name
+    ? h("button.square", { ...props, "aria-label": label }, icon(name))
+    : h("button", props, name && icon(name), label);
 }
 
 /**
@@ -73,7 +81,8 @@ export const segmented = (label, choices, current, choose) =>
  */
 export function searchBox(label) {
   const oninput = (/** @type {Event} */ event) => setParams({ q: valueOf(event), page: "" });
-  return h("div.search", icon("search"), h("input", { type: "search", placeholder: label, "aria-label": label, value: param("q"), oninput }));
+  return h("div.search", icon("search"),
+    h("input", { type: "search", placeholder: label, "aria-label": label, value: param("q"), oninput }));
 }
 
 /**

@@ -82,6 +82,7 @@ export function overlayView() {
       h("footer",
         aside && h("span.aside", button(aside[0], () => attempt(o, aside[1]), { icon: "terminal", kind: "quiet" })),
         button(dismiss, closeDialog),
-        h("button", { type: "submit", class: danger ? "destructive" : "primary", "aria-disabled": blocked(), "aria-busy": o.busy }, confirm))),
+        h("button", { type: "submit", class: danger ? "destructive" : "primary", "aria-disabled": blocked(), "aria-busy": o.busy },
+          confirm))),
     toastView());
 }

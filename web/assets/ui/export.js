@@ -48,4 +48,5 @@ export function downloadLines(name, lines) {
  * @param {string} text
  */
 export const command = (text) =>
-  h("div.command", h("code", text), button("Copy command", () => copy(text, "the command"), { icon: "copy", kind: "quiet", iconOnly: true }));
+  h("div.command", h("code", text),
+    button("Copy command", () => copy(text, "the command"), { icon: "copy", kind: "quiet", iconOnly: true }));

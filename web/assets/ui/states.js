@@ -12,7 +12,8 @@ import { icon } from "./icons.js";
  * @param {"good" | "info" | "warn" | "bad"} tone
  * @param {Child[]} content
  */
-export const notice = (tone, ...content) => h("div.notice", { class: tone, role: tone === "bad" ? "alert" : "status" }, icon(tone), h("div", content));
+export const notice = (tone, ...content) =>
+  h("div.notice", { class: tone, role: tone === "bad" ? "alert" : "status" }, icon(tone), h("div", content));
 
 /**
  * The broker's messages start in lower case.
@@ -45,7 +46,9 @@ export const loading = () => h("div.loading", { role: "status", "aria-label": "L
 export function whenLoaded({ value, error }, view) {
   const code = codeOf(error);
   if (error && code.endsWith("not_found")) return empty("search", "Not found", sentence(error.message));
-  if (value === undefined) return error ? empty("bad", "Could not load this", sentence(error.message), button("Try again", refresh)) : loading();
+  if (value === undefined) {
+    return error ? empty("bad", "Could not load this", sentence(error.message), button("Try again", refresh)) : loading();
+  }
   // The frame tells of a broker that does not answer, once for the whole page.
   return [error && code !== "unreachable" && notice("warn", `This may be out of date: ${error.message}`), view(value)];
 }

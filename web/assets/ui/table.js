@@ -69,8 +69,10 @@ export function table(t) {
     h("div.scroll",
       h("table",
         h("thead", h("tr", columns.map((column) => heading(column, name)))),
-        h("tbody", shown.map((row) => h("tr", { key: key(row) }, columns.map((column) => h("td", { class: column.class }, column.cell(row)))))))),
-    pages > 1 && pager(`${count(first + 1)}–${count(first + shown.length)} of ${count(rows.length)}`, page > 1 && turn(page - 1), page < pages && turn(page + 1)));
+        h("tbody",
+          shown.map((row) => h("tr", { key: key(row) }, columns.map((column) => h("td", { class: column.class }, column.cell(row)))))))),
+    pages > 1 && pager(`${count(first + 1)}–${count(first + shown.length)} of ${count(rows.length)}`, page > 1 && turn(page - 1),
+      page < pages && turn(page + 1)));
 }
 
 /**
