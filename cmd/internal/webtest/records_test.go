@@ -59,7 +59,7 @@ func TestRecordsAreBrowsedFilteredAndTailed(t *testing.T) {
 	p.lists(append(values(1239, -1, 10), valueOf(123))...)
 	p.expect("status of 400")
 	p.filter("cel", "value.n >> 1")
-	is(p, true, `() => /\n *value.n >> 1\n *\^/.test(user.texts("[role=alert] pre"))`)
+	is(p, true, `() => /^ *value.n >> 1\n *\^/.test(user.texts("[role=alert] pre"))`)
 
 	p.open("topics/orders?from=live&match=cel&q=value.n>=3009")
 	p.lists(valueOf(3009))

@@ -23,7 +23,7 @@ import (
 
 var (
 	screenshotDir = flag.String("screenshots", "", "save a picture of every screen in this folder")
-	chartTime     = flag.Duration("chart-time", 2*time.Minute, "how long the charts fill before their picture is taken")
+	chartTime     = flag.Duration("chart-time", 20*time.Second, "how long the charts fill before their picture is taken")
 )
 
 // shoot saves the screen in both themes, and at a phone's width, which it must not exceed.
@@ -64,9 +64,9 @@ func orders(count int) []openapi.NewRecord {
 	records := make([]openapi.NewRecord, count)
 	for i := range records {
 		user := fmt.Sprintf("u%d", 1000+rand.N(9000))
-		value := fmt.Sprintf(`{"id":%d,"user":%q,"amount":%d.%d0,"currency":"EUR","items":[{"sku":"A-%d","quantity":%d}],"gift":%t,"coupon":null}`,
-			90071992547409931+rand.N(1<<20), user, rand.N(900), rand.N(10), 100+rand.N(900), 1+rand.N(4), rand.N(5) == 0)
-		records[i] = openapi.NewRecord{Key: &user, Value: json.RawMessage(value), Headers: map[string]string{"trace": fmt.Sprintf("%012x", rand.N(1<<48))}}
+		value := fmt.Sprintf(`{"amount":%d.%d0,"currency":"EUR","id":%d,"user":%q,"items":[{"sku":"A-%d","quantity":%d}],"gift":%t,"coupon":null}`,
+			rand.N(900), rand.N(10), 90071992547409931+rand.Int64N(1<<20), user, 100+rand.N(900), 1+rand.N(4), rand.N(5) == 0)
+		records[i] = openapi.NewRecord{Key: &user, Value: json.RawMessage(value), Headers: map[string]string{"trace": fmt.Sprintf("%012x", rand.Int64N(1<<48))}}
 	}
 	return records
 }
@@ -103,7 +103,7 @@ func TestScreenshots(t *testing.T) {
 		t.Skip("give -screenshots FOLDER")
 	}
 	must(t, os.MkdirAll(*screenshotDir, 0o755))
-	s, p := newSite(t, "--move-bytes-per-second", "200KiB"), newPage(t)
+	s, p := newSite(t, "--move-bytes-per-second", "200KiB", "--lease-ttl", "4s"), newPage(t)
 	p.expect("status of")
 	p.load(s.Broker(1).URL)
 	p.sees("Sign in")
@@ -119,7 +119,7 @@ func TestScreenshots(t *testing.T) {
 		{"groups", "groups", "", "fraud-check"},
 		{"topics", "topics", "", "In sync"},
 		{"create", "topics", "Create topic", "Create a topic"},
-		{"record", "topics/orders/records?partition=2&from=offset&at=10&open=2:12", "", "Copy record"},
+		{"offset", "topics/orders/records?partition=2&from=offset&at=10", "", "50 records"},
 		{"filter", "topics/orders/records?match=cel&q=value.amount%20%3E%20850", "", "matches"},
 		{"bad-filter", "topics/orders/records?match=cel&q=value.amount%20%3E%3E%201", "", "Try again"},
 		{"tail", "topics/orders/records?from=live", "", "received"},
@@ -147,6 +147,10 @@ func TestScreenshots(t *testing.T) {
 		}
 	}
 
+	p.open("topics/orders/records?match=cel&q=value.amount%20%3E%20890")
+	p.sees("Refresh")
+	p.call(`() => document.querySelector(".records tr:nth-child(4)").click()`)
+	p.shoot("record")
 	long := strings.Repeat("a-very-long-name.", 12)[:200]
 	s.createTopic(long, 1, 2)
 	p.open("topics/" + long)

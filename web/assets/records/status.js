@@ -24,6 +24,7 @@ export function searchStatus(search, again) {
     stopped: button(search.error ? "Try again" : "Continue", () => search.resume(), { icon: "play" }),
     done: button("Refresh", again, { icon: "reload" }),
   }[search.state];
+  if (search.pages.length === 0) return h("div.standing", action);
   return h("div.standing",
     action,
     h("strong", filter ? plural(search.records.length, "match", "matches") : plural(search.records.length, "record")),

@@ -8,7 +8,7 @@ import { h } from "../lib/dom.js";
 import { count, ranges, sum, UNKNOWN } from "../lib/format.js";
 import { go, link } from "../lib/route.js";
 import { watch } from "../lib/watch.js";
-import { chart, trend } from "../ui/chart.js";
+import { lagChart, trend } from "../ui/chart.js";
 import { button } from "../ui/controls.js";
 import { openDialog } from "../ui/dialog.js";
 import { card, gauge, muted, pageHead } from "../ui/parts.js";
@@ -102,8 +102,7 @@ export function groupScreen(topic, name, signal) {
       }),
       whenLoaded(loaded, (g) => [
         h("div.pair",
-          card("Lag", trend(lagHistory(topic, name)),
-            chart("Lag", [{ label: "Records behind", color: "lag", points: lagHistory(topic, name) }])),
+          card("Lag", trend(lagHistory(topic, name)), lagChart(lagHistory(topic, name))),
           card("Members", null, membersTable(g))),
         card("Partitions", null, partitionsTable(g)),
       ]),

@@ -8,7 +8,7 @@ import { h } from "../lib/dom.js";
 import { brief, bytes, count, plural, sum, UNKNOWN } from "../lib/format.js";
 import { link } from "../lib/route.js";
 import { watch } from "../lib/watch.js";
-import { chart } from "../ui/chart.js";
+import { lagChart } from "../ui/chart.js";
 import { command } from "../ui/export.js";
 import { card, gauge, pageHead, stats, topicLink } from "../ui/parts.js";
 import { empty, notice, whenLoaded } from "../ui/states.js";
@@ -85,8 +85,7 @@ export function overviewScreen(signal, cluster) {
           ? h("section.card", firstTopic())
           : h("div.pair",
             throughputCard(rates),
-            card("Consumer lag", null,
-              whenLoaded(groups, () => chart("Consumer lag", [{ label: "Records behind", color: "lag", points: lagHistory() }]))),
+            card("Consumer lag", null, whenLoaded(groups, () => lagChart(lagHistory()))),
             card("Busiest topics", all("topics"), whenLoaded(rates, busiest)),
             card("Groups furthest behind", all("groups"), whenLoaded(groups, furthestBehind))),
         card("Brokers", h("a.more", { href: link(["brokers"]) }, "Manage"),

@@ -2,7 +2,8 @@
 
 import { HISTORY_MS } from "../api/lag.js";
 import { h } from "../lib/dom.js";
-import { brief, bytes, clock } from "../lib/format.js";
+import { brief, bytes, clock, UNKNOWN } from "../lib/format.js";
+import { empty } from "./states.js";
 
 /** @typedef {import("../api/lag.js").Point} Point */
 /** @typedef {{label: string, points: Point[], color: "in" | "out" | "lag"}} Series */
@@ -74,13 +75,20 @@ export function chart(title, series, { binary = false, unit = "" } = {}) {
     h("div.x-axis", { "aria-hidden": true }, [span, span / 2, 0].map((ms) => h("span", ms ? `${ms / 1000} s ago` : "now"))));
 }
 
+/** @param {Point[]} points */
+export const lagChart = (points) =>
+  points.length > 0
+    ? chart("Lag", [{ label: "Records behind", color: "lag", points }])
+    : empty("info", "Not known just now", "A partition has no leader, or has just changed it.");
+
 /**
  * A lag's course as a small line, and how fast it has changed in the last half minute.
  * @param {Point[]} points
  */
 export function trend(points) {
   const [first, last] = [points[0], points[points.length - 1]];
-  if (points.length < 2 || last.time === first.time) return h("span.trend.muted", "measuring…");
+  if (points.length === 0) return h("span.trend.muted", UNKNOWN);
+  if (last.time === first.time) return h("span.trend.muted", "measuring…");
   const recent = points.slice(0, -1).find((p) => p.time >= last.time - 30_000) ?? points[points.length - 2];
   const rate = (1000 * (last.value - recent.value)) / Math.max(1, last.time - recent.time);
   const values = points.map((p) => p.value);

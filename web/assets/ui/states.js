@@ -25,7 +25,10 @@ export const sentence = (message) => message.replace(/^[a-z]+ /, (word) => word[
  * A message of several lines points at a spot, so it keeps its columns.
  * @param {Error} error
  */
-export const failure = ({ message }) => notice("bad", message.includes("\n") ? h("pre", message) : sentence(message));
+export function failure({ message }) {
+  const [cause, ...spot] = message.split("\n");
+  return notice("bad", sentence(cause), spot.length > 0 && h("pre", spot.join("\n")));
+}
 
 /**
  * @param {import("./icons.js").IconName} name
