@@ -74,6 +74,8 @@ func TestRecordsAreBrowsedFilteredAndTailed(t *testing.T) {
 	p.sees("491 received")
 
 	// A tail that is far behind goes on at the end.
+	p.open("topics/orders?from=live")
+	p.sees("39 received")
 	p.click("Pause")
 	s.produce("orders", numbered(3500, 30_000)...)
 	p.click("Resume")
