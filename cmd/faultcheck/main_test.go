@@ -98,10 +98,10 @@ func TestRuns(t *testing.T) {
 
 // testPasses leaves the files of a failing run in the temporary folder.
 func testPasses(t *testing.T, etcd string) {
-	output, err := faultcheck("--etcd", etcd, "--faults", "16").CombinedOutput()
+	output, err := faultcheck("--etcd", etcd, "--faults", "17").CombinedOutput()
 	t.Logf("%s", output)
 	must(t, err)
-	if !bytes.Contains(output, []byte("runs: 1 passed, 0 failed\nfaults: 16 ")) {
+	if !bytes.Contains(output, []byte("runs: 1 passed, 0 failed\nfaults: 17 ")) {
 		t.Error("the run fell short")
 	}
 }

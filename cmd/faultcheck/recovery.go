@@ -43,7 +43,8 @@ func (r *run) awaitService() error {
 
 func (r *run) inSync(ctx context.Context) error {
 	for broker := 1; broker <= schedule.Members; broker++ {
-		if err := r.load.Broker(broker).Ready(ctx, true); err != nil {
+		api := r.load.Broker(broker)
+		if err := errors.Join(r.operator.atRest(ctx, api), api.Ready(ctx, true)); err != nil {
 			return fmt.Errorf("broker %d: %w", broker, err)
 		}
 	}

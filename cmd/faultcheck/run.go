@@ -32,15 +32,22 @@ type verdict struct {
 type run struct {
 	options
 	verdict
-	lab     *lab.Lab
-	load    *workload.Workload
-	journal *log.Logger
+	lab      *lab.Lab
+	load     *workload.Workload
+	operator operator
+	journal  *log.Logger
 }
 
 // timeLimit is more than a run can take, even if it uses all its patience.
 func (o *options) timeLimit() time.Duration {
 	const faultLimit, finalStages = 15 * time.Second, 6
 	return 2*startTimeout + time.Duration(o.Faults)*(faultLimit+o.Patience) + finalStages*o.Patience
+}
+
+// moveBytesPerSecond grows with what a run writes, so that a move lasts a few
+// seconds: long enough to meet other faults, and well within the patience.
+func (o *options) moveBytesPerSecond() int {
+	return 1024 + int(float64(o.Faults)*400/o.Interval.Seconds())
 }
 
 // serveRun is the process of one run. It leaves the cleaning up to the kernel.
@@ -69,7 +76,7 @@ func serveRun(in io.Reader, out io.Writer) error {
 func (r *run) start() (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
 	defer cancel()
-	if r.lab, err = lab.Start(ctx, r.Dir, r.Millrace, r.Etcd); err != nil {
+	if r.lab, err = lab.Start(ctx, r.Dir, r.Millrace, r.Etcd, r.moveBytesPerSecond()); err != nil {
 		return err
 	}
 	if err := r.save("schedule.json", r.schedule()); err != nil {
@@ -80,8 +87,12 @@ func (r *run) start() (err error) {
 		return err
 	}
 	r.journal = log.New(journal, "", log.Ltime|log.Lmicroseconds)
-	r.load, err = workload.Start(ctx, r.lab.URLs(), r.Seed, r.Interval)
-	return err
+	if r.load, err = workload.Start(ctx, r.lab.URLs(), r.Seed, r.Interval); err != nil {
+		return err
+	}
+	r.operator.load = r.load
+	go r.operator.run()
+	return nil
 }
 
 // note writes a line with both the brokers' clock and the history's.
@@ -124,6 +135,9 @@ func (r *run) play(round schedule.Round) error {
 }
 
 func (r *run) take(step schedule.Step) error {
+	if step.Fault.Kind == schedule.Move {
+		r.operator.take(step)
+	}
 	if step.Heal {
 		r.note("heal %s", step.Fault)
 		return r.lab.Heal(step.Fault)

@@ -115,7 +115,7 @@ func (d *disk) damage(seed uint64, change func(content []byte, position int) []b
 		return err != nil || info.Size() == 0
 	})
 	if len(segments) == 0 {
-		return "", fmt.Errorf("%s has no records to damage", d.data())
+		return "nothing, since every copy has moved away", nil
 	}
 	i := dice.IntN(len(segments))
 	for last := dice.IntN(2) == 0; last && i+1 < len(segments) && filepath.Dir(segments[i+1]) == filepath.Dir(segments[i]); {

@@ -63,7 +63,7 @@ type node struct {
 }
 
 // Start returns once every broker is ready. The processes log to files in dir.
-func Start(ctx context.Context, dir, millrace, etcd string) (*Lab, error) {
+func Start(ctx context.Context, dir, millrace, etcd string, moveBytesPerSecond int) (*Lab, error) {
 	if os.Getpid() != 1 {
 		return nil, errors.New("a lab needs namespaces of its own")
 	}
@@ -77,7 +77,7 @@ func Start(ctx context.Context, dir, millrace, etcd string) (*Lab, error) {
 		return nil, err
 	}
 	for id := 1; id <= schedule.Members; id++ {
-		if err := errors.Join(l.addEtcd(id, etcd), l.addBroker(id, millrace)); err != nil {
+		if err := errors.Join(l.addEtcd(id, etcd), l.addBroker(id, millrace, moveBytesPerSecond)); err != nil {
 			return nil, err
 		}
 	}
@@ -110,7 +110,7 @@ func (l *Lab) addEtcd(id int, binary string) error {
 	return err
 }
 
-func (l *Lab) addBroker(id int, binary string) error {
+func (l *Lab) addBroker(id int, binary string, moveBytesPerSecond int) error {
 	var endpoints []string
 	for member := 1; member <= schedule.Members; member++ {
 		endpoints = append(endpoints, etcdHost(member).url(etcdClientPort))
@@ -119,7 +119,8 @@ func (l *Lab) addBroker(id int, binary string) error {
 	d := &disk{mountPoint: filepath.Join(l.scratch(), name)}
 	n, err := l.newNode(name, h, binary, "serve", "--id", strconv.Itoa(id), "--data", d.data(),
 		"--listen", fmt.Sprintf("%s:%d", h, brokerPort), "--no-auth", "--etcd", strings.Join(endpoints, ","),
-		"--lease-ttl", schedule.LeaseTTL.String(), "--max-lag", schedule.MaxLag.String(), "--min-free-bytes", strconv.Itoa(reserveBytes))
+		"--lease-ttl", schedule.LeaseTTL.String(), "--max-lag", schedule.MaxLag.String(), "--min-free-bytes", strconv.Itoa(reserveBytes),
+		"--move-bytes-per-second", strconv.Itoa(moveBytesPerSecond))
 	n.disk = d
 	l.brokers = append(l.brokers, n)
 	return errors.Join(err, d.format())

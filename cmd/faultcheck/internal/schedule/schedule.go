@@ -37,12 +37,13 @@ const (
 	Wipe         Kind = "wipe"           // it comes back with an empty disk
 	FlipBit      Kind = "flip-bit"       // it comes back with one bit of a segment flipped
 	CutFile      Kind = "cut-file"       // it comes back with a segment cut short
+	Move         Kind = "move"           // the topic goes down to two replicas and Other is drained; then both are undone
 )
 
 // Kinds lists every kind.
 var Kinds = []Kind{
 	Kill, Terminate, Pause, CutPair, CutOneWay, CutCalls, CutPeers, CutEtcd, Isolate,
-	EtcdQuorum, PowerLoss, PowerLossAll, FullDisk, Wipe, FlipBit, CutFile,
+	EtcdQuorum, PowerLoss, PowerLossAll, FullDisk, Wipe, FlipBit, CutFile, Move,
 }
 
 // Destroys reports whether the kind destroys synced data.
@@ -75,7 +76,8 @@ type Fault struct {
 	Broker, Other int
 	// From and To count from the start of the round.
 	From, To time.Duration
-	// Dice picks the file and the place that FlipBit and CutFile damage.
+	// Dice picks the file and the place that FlipBit and CutFile damage, and
+	// whether a Move ends with a cancel.
 	Dice uint64
 }
 
@@ -83,6 +85,8 @@ func (f Fault) String() string {
 	switch f.Kind {
 	case PowerLossAll:
 		return string(f.Kind)
+	case Move:
+		return fmt.Sprintf("%s %d", f.Kind, f.Other)
 	case CutPair, CutOneWay, CutCalls, EtcdQuorum:
 		return fmt.Sprintf("%s %d %d", f.Kind, f.Broker, f.Other)
 	}

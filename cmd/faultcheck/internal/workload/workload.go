@@ -19,7 +19,8 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-// The topic, which has a replica of each partition on every broker.
+// The topic, which has a replica of each partition on every broker, except
+// during a move.
 const (
 	Topic      = "faults"
 	Partitions = 3
