@@ -17,7 +17,7 @@ func (b *Broker) Elect(ctx context.Context, t Topic, partition, broker int, acce
 		return err
 	}
 	key := meta.PartitionKey{TopicID: t.ID, Index: partition}
-	return b.changeTopic(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+	return b.changeMetadata(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		if _, err := b.current(view, t); err != nil {
 			return 0, err
 		}

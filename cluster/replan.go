@@ -13,7 +13,7 @@ import (
 // partition changed meanwhile. It returns all that was then left to do.
 func (b *Broker) replan(ctx context.Context, dryRun bool, decide func(plan.Cluster) ([]meta.Placed, error)) (Plan, error) {
 	var pending pendingPartitions
-	err := b.changeTopic(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+	err := b.changeMetadata(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		c := plan.Of(view)
 		if pending == nil {
 			pending = pendingPartitions{}

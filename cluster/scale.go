@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
@@ -19,7 +20,7 @@ func (b *Broker) Rebalance(ctx context.Context, dryRun bool) (Plan, error) {
 // again, it ends unfinished drains, and lowers the replicas of a topic that was
 // being raised to the fewest copies that a partition of it has.
 func (b *Broker) CancelMoves(ctx context.Context) error {
-	if err := b.changeTopic(ctx, b.withdrawCauses); err != nil {
+	if err := b.changeMetadata(ctx, b.withdrawCauses); err != nil {
 		return err
 	}
 	return b.turnBack(ctx, func(meta.Placed) bool { return true })
@@ -105,7 +106,7 @@ func (b *Broker) StopDraining(ctx context.Context, id int) error {
 }
 
 func (b *Broker) setDraining(ctx context.Context, id int, draining bool) error {
-	return b.changeTopic(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+	return b.changeMetadata(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		broker, known := view.Brokers[id]
 		if !known {
 			return 0, errNoBroker(id)
@@ -117,7 +118,7 @@ func (b *Broker) setDraining(ctx context.Context, id int, draining bool) error {
 
 // Forget takes a stopped broker that holds nothing off the list of brokers.
 func (b *Broker) Forget(ctx context.Context, id int) error {
-	return b.changeTopic(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+	return b.changeMetadata(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		broker, known := view.Brokers[id]
 		_, alive := view.Live[id]
 		held := 0
@@ -131,10 +132,13 @@ func (b *Broker) Forget(ctx context.Context, id int) error {
 			return 0, errNoBroker(id)
 		case held > 0:
 			return 0, apierr.New(apierr.Conflict, "broker %d still holds or is to get %d replicas; drain it, and wait until it has none", id, held)
-		case alive:
+		}
+		// etcd decides whether it is running: the view may not yet show that it has left.
+		revision, err := b.client.ForgetBroker(ctx, id, broker)
+		if alive && errors.Is(err, meta.ErrConflict) {
 			return 0, apierr.New(apierr.Conflict, "broker %d is running; stop it first", id)
 		}
-		return b.client.ForgetBroker(ctx, id, broker)
+		return revision, err
 	})
 }
 

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// changeTimeout bounds a change of topic, with the wait for its turn.
+	// changeTimeout bounds a change of the metadata, with the wait for its turn.
 	changeTimeout = 30 * time.Second
 	// spreadTimeout bounds the wait for the brokers to apply a committed change.
 	spreadTimeout = 10 * time.Second
@@ -77,7 +77,7 @@ func (b *Broker) CreateTopic(ctx context.Context, name string, settings TopicSet
 	if err != nil {
 		return Topic{}, err
 	}
-	err = b.changeTopic(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+	err = b.changeMetadata(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		switch existing, same := view.Topic(name); {
 		case same:
 			// Whoever is told so may use it next, so this waits like a creation.
@@ -98,7 +98,7 @@ func (b *Broker) CreateTopic(ctx context.Context, name string, settings TopicSet
 // goes by them. A change of replicas has by then been planned as moves.
 func (b *Broker) AlterTopic(ctx context.Context, name string, settings TopicSettings) (Topic, error) {
 	var topic meta.Topic
-	err := b.changeTopic(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+	err := b.changeMetadata(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		old, err := b.lookUp(view, name)
 		if err != nil {
 			return 0, err
@@ -128,7 +128,7 @@ func (b *Broker) AlterTopic(ctx context.Context, name string, settings TopicSett
 // DeleteTopic deletes a topic with its records and its groups. A broker that
 // is down deletes its share when it returns.
 func (b *Broker) DeleteTopic(ctx context.Context, name string) error {
-	return b.changeTopic(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+	return b.changeMetadata(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		topic, err := b.lookUp(view, name)
 		if err != nil {
 			return 0, err
@@ -166,9 +166,9 @@ func hosts(view *meta.View, topic meta.Topic) ([]int, error) {
 	return live, nil
 }
 
-// changeTopic calls write with a current view until it meets no conflict, and
+// changeMetadata calls write with a current view until it meets no conflict, and
 // then waits for every live broker to apply the revision that it wrote.
-func (b *Broker) changeTopic(ctx context.Context, write func(context.Context, *meta.View) (revision int64, err error)) error {
+func (b *Broker) changeMetadata(ctx context.Context, write func(context.Context, *meta.View) (revision int64, err error)) error {
 	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
 	for {
@@ -191,7 +191,7 @@ func (b *Broker) tryChange(ctx context.Context, write func(context.Context, *met
 	case b.placing <- struct{}{}:
 		defer func() { <-b.placing }()
 	case <-ctx.Done():
-		return 0, apierr.New(apierr.Timeout, "too many changes of topics are under way")
+		return 0, apierr.New(apierr.Timeout, "too many changes of topics or brokers are under way")
 	}
 	view, err := b.cache.Sync(ctx)
 	if err != nil {

@@ -12,6 +12,16 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
+func startEtcd(t *testing.T) (endpoints []string) {
+	t.Helper()
+	etcd, err := cluster.StartEtcd(t.Context(), t.TempDir(), "", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = etcd.Close() })
+	return etcd.Endpoints()
+}
+
 // joinCluster starts a broker that its peers reach through a Server, and
 // returns it with a function that stops it.
 func joinCluster(t *testing.T, id int, etcd []string) (*cluster.Broker, func()) {
@@ -38,13 +48,9 @@ func joinCluster(t *testing.T, id int, etcd []string) (*cluster.Broker, func()) 
 
 func TestPartitionWithoutALeaderDoesNotStallTheOthers(t *testing.T) {
 	t.Parallel()
-	etcd, err := cluster.StartEtcd(t.Context(), t.TempDir(), "", nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = etcd.Close() })
-	first, _ := joinCluster(t, 1, etcd.Endpoints())
-	_, stopSecond := joinCluster(t, 2, etcd.Endpoints())
+	etcd := startEtcd(t)
+	first, _ := joinCluster(t, 1, etcd)
+	_, stopSecond := joinCluster(t, 2, etcd)
 	g := rigOn(t, first, Config{})
 	g.eventually("both are live", func() bool {
 		brokers := first.Status().Brokers

@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/access"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -14,12 +13,8 @@ import (
 
 func TestScalingRoutes(t *testing.T) {
 	t.Parallel()
-	etcd, err := cluster.StartEtcd(t.Context(), t.TempDir(), "", nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = etcd.Close() })
-	first, _ := joinCluster(t, 1, etcd.Endpoints())
+	etcd := startEtcd(t)
+	first, _ := joinCluster(t, 1, etcd)
 	g := rigOn(t, first, Config{})
 	topic := g.topic(`"partitions":2`)
 	g.put(topic, 0, `"a"`)
@@ -29,7 +24,7 @@ func TestScalingRoutes(t *testing.T) {
 	g.post("/v1/brokers/two/drain", "").fails(apierr.InvalidRequest, "id")
 	g.post("/v1/cluster/rebalance", `{"dryrun":true}`).fails(apierr.InvalidRequest, "dryrun")
 
-	_, stopSecond := joinCluster(t, 2, etcd.Endpoints())
+	_, stopSecond := joinCluster(t, 2, etcd)
 	broker := func(id int) openapi.Broker { return as[openapi.Cluster](g.get("/v1/cluster")).Brokers[id-1] }
 	plan := as[openapi.Plan](g.post("/v1/cluster/rebalance", `{"dry_run":true}`).is(http.StatusOK))
 	move := plan.Moves[0]

@@ -10,8 +10,11 @@ import (
 // leader never drops its own copy: it hands over, and its successor, having
 // shown that it can lead, does the dropping.
 func (l *Leader) finishMove(w World) bool {
-	if !l.state.Moving() || !l.targetStandsAlone(w) {
+	if !l.state.Moving() {
 		return false
+	}
+	if !l.targetStandsAlone(w) {
+		return l.dropAbandoned(w)
 	}
 	staying := slices.Contains(l.state.Target, l.state.Leader)
 	for rank, id := range l.state.Target {
@@ -24,6 +27,17 @@ func (l *Leader) finishMove(w World) bool {
 		l.propose(meta.Change{Next: l.state.Arrived()})
 	}
 	return staying
+}
+
+// dropAbandoned ends the filling of copies that a later plan has no use for,
+// unless the partition is short of members that they could make up for.
+func (l *Leader) dropAbandoned(w World) bool {
+	abandoned := l.state.Abandoned()
+	if len(abandoned) == 0 || !l.Writable(w) {
+		return false
+	}
+	l.propose(meta.Change{Next: l.state.Dropping(abandoned)})
+	return true
 }
 
 // targetStandsAlone reports whether every new copy is sound, and enough of the

@@ -84,6 +84,22 @@ func TestCancellingKeepsANewCopyThatTheQuorumRestsOn(t *testing.T) {
 	s.proposes(1, 1, 3)
 }
 
+func TestACopyThatIsNoLongerWantedStopsFillingUnlessItIsNeeded(t *testing.T) {
+	s := newMove(t, 1, 2, 4)
+	s.retarget(1, 2, 5)
+	s.die(2)
+	s.die(3)
+	s.etcdApplies(s.proposes(1, 1, 3))
+	s.proposesNothing()
+
+	s.w.Live[3] = meta.Live{Registration: 33}
+	s.wait(0)
+	s.fetch(3, 10)
+	if next := s.proposes(1, 1, 3).Next; !slices.Equal(next.Dropped, []int{4}) || !slices.Equal(next.Moves(), []meta.Move{{From: 3, To: 5}}) {
+		t.Fatalf("proposed %+v", next)
+	}
+}
+
 func TestAFailingLeaderDropsNothing(t *testing.T) {
 	s := newScene(t, []int{1, 2}, 10, 10) // nobody has fetched, so it cannot give way
 	s.topic.Replicas = 1

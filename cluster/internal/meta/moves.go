@@ -63,14 +63,24 @@ func (p Partition) Joined(broker int) Partition {
 	return p
 }
 
-// Arrived returns p at rest on its target, with orders to delete every other
-// copy. Dropping one begins a new epoch, so that nothing known of that copy
-// can be credited to a later one on the same broker.
-func (p Partition) Arrived() Partition {
-	if leaving := except(p.Replicas, p.Target...); len(leaving) > 0 {
-		p.ISR, p.Dropped = except(p.ISR, leaving...), slices.Concat(p.Dropped, leaving)
+// Abandoned returns the new copies that are neither in sync nor wanted any more.
+func (p Partition) Abandoned() []int { return except(except(p.Adding, p.Target...), p.ISR...) }
+
+// Dropping returns p without some replicas, and with orders to delete them. That
+// begins a new epoch, so that nothing known of such a copy can be credited to a
+// later one on the same broker.
+func (p Partition) Dropping(brokers []int) Partition {
+	if len(brokers) > 0 {
+		p.Replicas, p.ISR, p.Adding = except(p.Replicas, brokers...), except(p.ISR, brokers...), except(p.Adding, brokers...)
+		p.Dropped = slices.Concat(p.Dropped, brokers)
 		p.Epoch++
 	}
+	return p
+}
+
+// Arrived returns p at rest on its target, dropping every other copy.
+func (p Partition) Arrived() Partition {
+	p = p.Dropping(except(p.Replicas, p.Target...))
 	p.Replicas, p.Target, p.Adding = p.Target, nil, nil
 	return p
 }

@@ -66,13 +66,13 @@ func (s *stage) writeBatches(n int) {
 	s.catchUp(2)
 }
 
-// slice is a follower's round trip under a limit of one batch a reply.
-func (s *stage) slice(follower int) (waited bool, chargedBytes int) {
+// slice is broker 3's round trip under a limit of one batch a reply.
+func (s *stage) slice() (waited bool, chargedBytes int) {
 	s.Helper()
-	r := s.replicas[follower]
+	r := s.replicas[3]
 	f, _ := r.nextFetch(context.Background(), 1)
 	var due owed
-	s.replicas[1].admit(peer.Hello{Broker: follower, Registration: s.live[follower].Registration}, f, func(o owed) { due = o })
+	s.replicas[1].admit(peer.Hello{Broker: 3, Registration: s.live[3].Registration}, f, func(o owed) { due = o })
 	reply, batches := due.settle(nil, 1)
 	_, err := r.absorb(reply, batches)
 	s.must(err)
@@ -83,7 +83,7 @@ func TestACopyGainsAtTheLimitHoweverFastRecordsArrive(t *testing.T) {
 	const backlog = 5
 	s := newFilling(t, backlog)
 	for round := range backlog {
-		if waited, charged := s.slice(3); !waited || charged != len(batch("", "value")) {
+		if waited, charged := s.slice(); !waited || charged != len(batch("", "value")) {
 			t.Fatalf("round %d waited: %t, and was charged %d bytes", round, waited, charged)
 		}
 		if behind := len(s.values(1)) - len(s.values(3)); behind != backlog-round-1 {
@@ -91,17 +91,17 @@ func TestACopyGainsAtTheLimitHoweverFastRecordsArrive(t *testing.T) {
 		}
 		s.writeBatches(3)
 	}
-	if waited, charged := s.slice(3); waited || charged > 0 || !slices.Equal(s.values(3), s.values(1)) {
+	if waited, charged := s.slice(); waited || charged > 0 || !slices.Equal(s.values(3), s.values(1)) {
 		t.Fatalf("a copy without a backlog waited: %t, and was charged %d bytes", waited, charged)
 	}
 }
 
 func TestACopyThatWritesWaitForIsNeverHeldBack(t *testing.T) {
 	s := newFilling(t, 1)
-	s.slice(3)
+	s.slice()
 	s.replicas[1].leading.backlogs[3].gap = 1 // as if the watermark had run ahead during that reply
 	s.write(1, "", "new")
-	if waited, charged := s.slice(3); waited || charged > 0 {
+	if waited, charged := s.slice(); waited || charged > 0 {
 		t.Fatalf("the fetch that opens its joining waited: %t, and was charged %d bytes", waited, charged)
 	}
 
@@ -112,7 +112,7 @@ func TestACopyThatWritesWaitForIsNeverHeldBack(t *testing.T) {
 	s.commit(change.Next)
 	s.write(1, "", "new")
 	s.elect(1)
-	if waited, charged := s.slice(3); waited || charged > 0 {
+	if waited, charged := s.slice(); waited || charged > 0 {
 		t.Fatalf("a member waited: %t, and was charged %d bytes", waited, charged)
 	}
 	s.holds(3, strings.Join(s.values(1), " "))
@@ -123,7 +123,7 @@ func TestAReplicaThatIsNotMovingCatchesUpAtFullSpeed(t *testing.T) {
 	s.commit(s.record.Without(3))
 	s.tell(1, 2, 3)
 	s.writeBatches(3)
-	if waited, charged := s.slice(3); waited || charged > 0 {
+	if waited, charged := s.slice(); waited || charged > 0 {
 		t.Fatalf("it waited: %t, and was charged %d bytes", waited, charged)
 	}
 	s.holds(3, "value value value")
