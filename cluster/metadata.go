@@ -145,6 +145,11 @@ func (b *Broker) awaitRestore(ctx context.Context, dir *store.Dir) error {
 		ID: c.ID, Dir: dir, Client: b.client, Logger: c.Logger,
 		Broker: meta.Broker{URL: strings.TrimRight(c.Advertise, "/"), Rack: c.Rack, FolderID: dir.Identity().FolderID},
 	}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
+		defer cancel()
+		_ = restorer.Withdraw(ctx) // or else its lease runs out
+	}()
 	for done := false; ; {
 		err := b.waitForEtcd(ctx, func() (err error) {
 			done, err = restorer.Step(ctx)

@@ -96,7 +96,7 @@ func checkPlacement(p meta.Placement, brokers map[int]meta.Broker) error {
 	switch {
 	case len(p.Replicas) <= len(p.Adding):
 		return errors.New("it has no replicas, or only ones that are being added")
-	case p.Epoch < 0 || p.Epoch == math.MaxInt32:
+	case p.Epoch < 0 || p.Epoch >= math.MaxInt32-backup.EpochGap:
 		return fmt.Errorf("leader_epoch %d is out of range", p.Epoch)
 	case slices.ContainsFunc(p.Losses, func(l meta.Loss) bool { return l.Epoch > p.Epoch || l.Offset < 0 }):
 		return errors.New("a loss has a negative offset, or an epoch after leader_epoch")

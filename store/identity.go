@@ -25,6 +25,9 @@ type Identity struct {
 	ClusterID    string `json:"cluster_id"` // "" until SetIdentity
 	BrokerID     int    `json:"broker_id"`
 	ExternalEtcd bool   `json:"external_etcd"`
+	// RestoredAt is when the metadata that the folder last ran under was restored from an
+	// export, in epoch milliseconds, or 0.
+	RestoredAt int64 `json:"restored_at,omitzero"`
 }
 
 type identityFile struct {
@@ -39,13 +42,15 @@ func (d *Dir) Identity() Identity {
 	return d.identity
 }
 
-// SetIdentity durably replaces the identity. An empty FolderID keeps the present one.
+// SetIdentity durably replaces the identity. An empty FolderID keeps the present one, and
+// RestoredAt never goes back.
 func (d *Dir) SetIdentity(id Identity) error {
 	d.lifeMu.Lock()
 	defer d.lifeMu.Unlock()
 	if d.closed {
 		return ErrClosed
 	}
+	id.RestoredAt = max(id.RestoredAt, d.identity.RestoredAt)
 	if id.FolderID = cmp.Or(id.FolderID, d.identity.FolderID); id == d.identity {
 		return nil // So a restart needs no free space.
 	}

@@ -11,6 +11,8 @@ import (
 type inventory struct {
 	Broker meta.Broker `json:"broker"`
 	Copies []logCopy   `json:"copies"`
+	// RestoredAt is that of the folder's identity.
+	RestoredAt int64 `json:"restored_at"`
 }
 
 // logCopy is one broker's log of one partition.
@@ -20,6 +22,10 @@ type logCopy struct {
 	End       int64 `json:"end"`
 	Committed int64 `json:"committed"`
 	Damaged   bool  `json:"damaged,omitzero"`
+	// LastEpochStart is the offset at which LastEpoch begins, and ExportedEnd
+	// that at which the epochs known to the file end.
+	LastEpochStart int64 `json:"last_epoch_start"`
+	ExportedEnd    int64 `json:"exported_end"`
 	// OldestAppend and NewestAppend are the last appends to the first and the
 	// last segment that have any, in epoch milliseconds, or 0.
 	OldestAppend int64 `json:"oldest_append"`
@@ -28,35 +34,57 @@ type logCopy struct {
 	LaterBytes int64 `json:"later_bytes"`
 
 	broker int
+	// recent means that it was written to after the export, or made since.
+	recent bool
 }
 
 // listCopies opens every log in the folder, with no retention.
-func listCopies(dir *store.Dir) (copies []logCopy, err error) {
+func listCopies(dir *store.Dir, f File) (copies []logCopy, err error) {
 	holdings, err := dir.Holdings()
 	if err != nil {
 		return nil, err
+	}
+	placements := map[string][]meta.Placement{}
+	for _, t := range f.Topics {
+		placements[t.ID] = t.Placement
 	}
 	for _, h := range holdings {
 		if h.Missing || h.TopicID == "" {
 			continue
 		}
-		log, err := dir.Open(h.PartitionID, store.Policy{})
+		var exportedEpoch int32
+		if known := placements[h.TopicID]; h.Partition < len(known) {
+			exportedEpoch = known[h.Partition].Epoch
+		}
+		c, err := examine(dir, h.PartitionID, exportedEpoch)
 		if err != nil {
-			return nil, fmt.Errorf("a restore must see every log, so mend this one or move its folder away: %w", err)
-		}
-		state, segments := log.State(), log.Segments()
-		c := logCopy{
-			PartitionKey: meta.PartitionKey{TopicID: h.TopicID, Index: h.Partition},
-			LastEpoch:    state.LastEpoch, End: state.End, Committed: state.Committed, Damaged: state.Damaged,
-			LaterBytes: state.SizeBytes - segments[0].SizeBytes,
-		}
-		for _, s := range segments {
-			if c.OldestAppend == 0 {
-				c.OldestAppend = s.LastAppend
-			}
-			c.NewestAppend = max(c.NewestAppend, s.LastAppend)
+			return nil, fmt.Errorf("a restore must see every log, so mend %s-%d or move its folder away: %w", h.Topic, h.Partition, err)
 		}
 		copies = append(copies, c)
 	}
 	return copies, nil
+}
+
+func examine(dir *store.Dir, id store.PartitionID, exportedEpoch int32) (logCopy, error) {
+	log, err := dir.Open(id, store.Policy{})
+	if err != nil {
+		return logCopy{}, err
+	}
+	state, segments := log.State(), log.Segments()
+	c := logCopy{
+		PartitionKey: meta.PartitionKey{TopicID: id.TopicID, Index: id.Partition},
+		LastEpoch:    state.LastEpoch, End: state.End, Committed: state.Committed, Damaged: state.Damaged,
+		LaterBytes: state.SizeBytes - segments[0].SizeBytes,
+	}
+	for _, s := range segments {
+		if c.OldestAppend == 0 {
+			c.OldestAppend = s.LastAppend
+		}
+		c.NewestAppend = max(c.NewestAppend, s.LastAppend)
+	}
+	if _, c.LastEpochStart, err = log.EpochEnd(state.LastEpoch - 1); err != nil {
+		return c, err
+	}
+	_, c.ExportedEnd, err = log.EpochEnd(exportedEpoch)
+	return c, err
 }

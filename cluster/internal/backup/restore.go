@@ -17,6 +17,9 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
+// inventoryTTL is how long the inventory of a broker that has died still counts.
+const inventoryTTL = 20 * time.Second
+
 // Restorer is a starting broker's part in a restore.
 type Restorer struct {
 	ID     int
@@ -25,84 +28,118 @@ type Restorer struct {
 	Client *meta.Client
 	Logger *slog.Logger
 
-	// answered is the revision of the import for which this broker has done its part.
+	// file is that of the import whose revision is answered, and lease is what
+	// this broker's inventory for it lives on.
+	file     File
 	answered int64
-	// known are the brokers of its file, and awaited those last logged as missing.
-	known, awaited []int
+	lease    meta.Registration
+	// awaited are the brokers last logged as missing.
+	awaited []int
 }
 
 // Step reports whether the broker may join: etcd holds no import, or no longer.
 // It is to be repeated until then, after an error too.
 func (r *Restorer) Step(ctx context.Context) (done bool, err error) {
 	restore, err := r.Client.Restore(ctx)
-	if err != nil || restore == nil {
-		return err == nil, err
+	if err != nil {
+		return false, err
+	} else if restore == nil {
+		return true, r.adopt(ctx)
 	}
-	if restore.Revision != r.answered {
-		// A conflict leaves the rest to a later reporter, or to a later import.
-		if err := r.answer(ctx, restore); err != nil && !errors.Is(err, meta.ErrConflict) {
-			return false, err
-		}
-		r.answered = restore.Revision
-	} else if awaited := r.missing(restore); len(awaited) > 0 && !slices.Equal(awaited, r.awaited) {
-		r.awaited = awaited
-		r.Logger.Warn("the restore waits for brokers to start; start one that is gone for good on an empty folder", "brokers", awaited)
+	if restore.Revision != r.answered || !restore.Reported[r.ID] {
+		err = r.report(ctx, restore)
+	} else if err = r.Client.Renew(ctx, r.lease); err == nil {
+		err = r.finishIfLast(ctx, restore)
 	}
-	return false, nil
+	if errors.Is(err, meta.ErrConflict) || errors.Is(err, meta.ErrExpired) {
+		return false, nil // the next step sees what has changed
+	}
+	return false, err
+}
+
+// Withdraw takes the broker's inventory back, since a stopped broker's folder may change.
+func (r *Restorer) Withdraw(ctx context.Context) error {
+	if r.lease == 0 {
+		return nil
+	}
+	return r.Client.Revoke(ctx, r.lease)
+}
+
+// adopt ties the folder to the metadata in etcd, unless it has run under a later
+// restore. The etcd that it left then has the cluster's id, but not its epochs or orders.
+func (r *Restorer) adopt(ctx context.Context) error {
+	restoredAt, err := r.Client.RestoredAt(ctx)
+	if err != nil {
+		return err
+	}
+	folder := r.Dir.Identity()
+	if restoredAt < folder.RestoredAt {
+		return fmt.Errorf("the data folder has run under metadata that was restored at %s, and this etcd holds older metadata; "+
+			"check --etcd and --etcd-prefix, or export what it holds and import that into an unused prefix",
+			time.UnixMilli(folder.RestoredAt).UTC().Format(time.RFC3339))
+	}
+	folder.RestoredAt = restoredAt
+	return r.Dir.SetIdentity(folder)
 }
 
 // missing returns the brokers whose inventories are still to come.
 func (r *Restorer) missing(restore *meta.Restore) []int {
-	ids := slices.AppendSeq(slices.Clone(r.known), maps.Keys(restore.Reported))
+	ids := slices.AppendSeq(slices.Collect(maps.Keys(r.file.Brokers)), maps.Keys(restore.Reported))
 	slices.Sort(ids)
 	return slices.DeleteFunc(slices.Compact(ids), func(id int) bool { return restore.Reported[id] })
 }
 
-// answer reports this broker's inventory and, if that was the last, finishes.
-// A second try reports anew, which voids any write of the first that is still open.
-func (r *Restorer) answer(ctx context.Context, restore *meta.Restore) error {
+// report puts this broker's inventory in the place of any earlier one.
+func (r *Restorer) report(ctx context.Context, restore *meta.Restore) error {
+	r.answered = 0
 	text, err := restore.File(ctx)
 	if err != nil {
 		return err
 	}
-	file, err := Decode(bytes.NewReader(text))
-	if err != nil {
+	if r.file, err = Decode(bytes.NewReader(text)); err != nil {
 		return fmt.Errorf("the import in etcd: %w", err)
 	}
-	r.known = slices.Collect(maps.Keys(file.Brokers))
-	revision, err := r.report(ctx, restore)
+	copies, err := listCopies(r.Dir, r.file)
 	if err != nil {
 		return err
 	}
-	now, err := r.Client.Restore(ctx)
-	if err != nil || now == nil || len(r.missing(now)) > 0 {
+	if text, err = json.Marshal(inventory{r.Broker, copies, r.Dir.Identity().RestoredAt}, jsontext.AllowInvalidUTF8(true)); err != nil {
 		return err
 	}
-	inventories := map[int]inventory{}
-	for id := range now.Reported {
+	if r.lease, err = r.Client.Grant(ctx, inventoryTTL); err != nil {
+		return err
+	}
+	if _, err := restore.Report(ctx, r.ID, text, r.lease); err != nil {
+		return err
+	}
+	r.answered = restore.Revision
+	return nil
+}
+
+// finishIfLast writes the metadata if all have reported, and this broker last.
+func (r *Restorer) finishIfLast(ctx context.Context, restore *meta.Restore) error {
+	awaited := r.missing(restore)
+	if len(awaited) > 0 && !slices.Equal(awaited, r.awaited) {
+		r.Logger.Warn("the restore waits for brokers to start; start one that is gone for good on an empty folder", "brokers", awaited)
+	}
+	if r.awaited = awaited; len(awaited) > 0 || restore.Last != r.ID {
+		return nil
+	}
+	r.answered = 0 // settle uses the file up, so a second try begins with a report
+	now := time.Now()
+	inventories, restoredAt := map[int]inventory{}, now.UnixMilli()
+	for id := range restore.Reported {
 		var held inventory
-		if text, err = restore.Inventory(ctx, id, revision); err != nil {
+		if text, err := restore.Inventory(ctx, id, restore.LastRevision); err != nil {
 			return err
 		} else if err := json.Unmarshal(text, &held); err != nil {
 			return fmt.Errorf("the inventory of broker %d in etcd: %w", id, err)
 		}
-		inventories[id] = held
+		inventories[id], restoredAt = held, max(restoredAt, held.RestoredAt+1) // whatever the clocks say
 	}
-	if err := restore.Finish(ctx, settle(file, inventories, time.Now(), r.Logger), revision); err != nil {
+	if err := restore.Finish(ctx, settle(r.file, inventories, now, r.Logger), restoredAt, restore.LastRevision); err != nil {
 		return err
 	}
-	r.Logger.Info("restored the metadata", "exported_at", file.ExportedAt, "topics", len(file.Topics))
+	r.Logger.Info("restored the metadata", "exported_at", r.file.ExportedAt, "topics", len(r.file.Topics))
 	return nil
-}
-
-func (r *Restorer) report(ctx context.Context, restore *meta.Restore) (revision int64, err error) {
-	copies, err := listCopies(r.Dir)
-	if err != nil {
-		return 0, err
-	}
-	text, err := json.Marshal(inventory{r.Broker, copies}, jsontext.AllowInvalidUTF8(true))
-	if err != nil {
-		return 0, err
-	}
-	return restore.Report(ctx, r.ID, text)
 }

@@ -1,15 +1,18 @@
 package backup
 
 import (
-	"cmp"
 	"log/slog"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
-	"github.com/millrace-mq/millrace/store"
 )
+
+// EpochGap is how far a restore raises every leader epoch. Logs are compared by
+// epoch, so one that the restore did not see must share no later epoch with those
+// that it did, or their different records would pass for the same.
+const EpochGap = 100_000
 
 // settlement is a file beside what the brokers hold.
 type settlement struct {
@@ -18,6 +21,8 @@ type settlement struct {
 	logger *slog.Logger
 	// copies is by topic id, then partition.
 	copies map[string]map[int][]logCopy
+	// otherFolder has the brokers whose folder is not the one that the file knows.
+	otherFolder map[int]bool
 	// outdated means that some log was written after the export.
 	outdated bool
 }
@@ -28,19 +33,22 @@ type settlement struct {
 // Under it no broker deletes or cuts a record on the word of an outdated file,
 // no epoch is used twice, and no group is ahead of its log.
 func settle(f File, inventories map[int]inventory, now time.Time, logger *slog.Logger) meta.Snapshot {
-	s := settlement{File: f, now: now, logger: logger, copies: map[string]map[int][]logCopy{}}
+	s := settlement{File: f, now: now, logger: logger, copies: map[string]map[int][]logCopy{}, otherFolder: map[int]bool{}}
 	for _, id := range slices.Sorted(maps.Keys(inventories)) {
 		broker, present := s.Brokers[id], inventories[id].Broker
+		s.otherFolder[id] = broker.FolderID != present.FolderID
 		broker.URL, broker.Rack, broker.FolderID = present.URL, present.Rack, present.FolderID
 		s.Brokers[id] = broker
 		for _, c := range inventories[id].Copies {
-			if c.broker = id; s.copies[c.TopicID] == nil {
+			c.broker, c.recent = id, c.NewestAppend > s.ExportedAt.UnixMilli()
+			s.outdated = s.outdated || c.recent
+			if s.copies[c.TopicID] == nil {
 				s.copies[c.TopicID] = map[int][]logCopy{}
 			}
 			s.copies[c.TopicID][c.Index] = append(s.copies[c.TopicID][c.Index], c)
 		}
 	}
-	if s.outdated = slices.ContainsFunc(s.Topics, s.wentOn); s.outdated {
+	if s.outdated = s.outdated || slices.ContainsFunc(s.Topics, s.wentOn); s.outdated {
 		logger.Warn("the logs are newer than the export, so later changes of topics and groups are lost", "exported_at", s.ExportedAt)
 	}
 	for i := range s.Topics {
@@ -49,11 +57,11 @@ func settle(f File, inventories map[int]inventory, now time.Time, logger *slog.L
 	return s.Snapshot
 }
 
-// wentOn reports whether a log of the topic shows anything after the export.
+// wentOn reports whether a log of the topic is of a partition or an epoch that the file lacks.
 func (s *settlement) wentOn(t meta.SavedTopic) bool {
 	for index, copies := range s.copies[t.ID] {
 		for _, c := range copies {
-			if index >= t.Partitions || c.LastEpoch > t.Placement[index].Epoch || c.NewestAppend > s.ExportedAt.UnixMilli() {
+			if index >= t.Partitions || c.LastEpoch > t.Placement[index].Epoch {
 				return true
 			}
 		}
@@ -67,21 +75,26 @@ func (s *settlement) settleTopic(t *meta.SavedTopic) {
 			"topic", t.Name, "retention", t.Retention(), "retention_bytes", t.RetentionBytes)
 		t.RetentionMS, t.RetentionBytes = 0, 0
 	}
-	for index := range s.copies[t.ID] {
+	for index, copies := range s.copies[t.ID] {
+		for i := range copies {
+			copies[i].recent = copies[i].recent || index >= t.Partitions
+		}
 		for len(t.Placement) <= index { // added since the export
 			t.Placement = append(t.Placement, meta.Placement{Replicas: t.Placement[0].Origin()})
 		}
 	}
 	t.Partitions = len(t.Placement)
 	for index, p := range t.Placement {
-		var end int64
-		if t.Placement[index], end = place(p, s.copies[t.ID][index], s.outdated); len(t.Placement[index].ISR) == 0 {
+		p.ISR = slices.DeleteFunc(p.ISR, func(id int) bool { return s.otherFolder[id] })
+		next, end := place(p, s.copies[t.ID][index], s.outdated)
+		next.Epoch += EpochGap
+		if t.Placement[index] = next; len(next.ISR) == 0 {
 			s.logger.Warn("no broker has a copy that was in sync, so the partition is offline", "topic", t.Name, "partition", index)
 			continue // the election that accepts the loss lowers its groups
 		}
 		for name, offsets := range t.Groups {
 			if index < len(offsets) && offsets[index] > end {
-				s.logger.Warn("the log ends before a group's offset, which is lowered",
+				s.logger.Warn("the log lacks records that a group had read, so its offset is lowered",
 					"topic", t.Name, "partition", index, "group", name, "from", offsets[index], "to", end)
 				offsets[index] = end
 			}
@@ -102,10 +115,10 @@ func (s *settlement) overdue(t meta.Topic) bool {
 	return false
 }
 
-// place returns p with the fullest copies as its in-sync set, and their end.
-// The set is empty if no copy can be trusted.
+// place returns p with the fullest copies as its in-sync set, which is empty if
+// no copy can be trusted. No exported group can have read their records from end on.
 func place(p meta.Placement, copies []logCopy, outdated bool) (_ meta.Placement, end int64) {
-	ranked, trusted := rank(p, copies, outdated)
+	ranked, trusted := rank(p, copies)
 	next := p
 	next.ISR = []int{}
 	var order []int
@@ -126,50 +139,7 @@ func place(p meta.Placement, copies []logCopy, outdated bool) (_ meta.Placement,
 		}
 	}
 	slices.Sort(next.ISR)
-	return next, ranked[0].End
-}
-
-// rank sorts copies, best first, and reports whether the first may lead.
-//
-// A copy outside the exported in-sync set can have a high epoch and yet lack
-// committed records, as that of a leader that was cut off does. It comes before
-// the members only if it may have led since, or has more committed than they hold.
-func rank(p meta.Placement, copies []logCopy, outdated bool) (ranked []logCopy, trusted bool) {
-	membersEnd := int64(-1)
-	for _, c := range copies {
-		if slices.Contains(p.ISR, c.broker) {
-			membersEnd = max(membersEnd, c.End)
-		}
-	}
-	credible := func(c logCopy) bool {
-		return slices.Contains(p.ISR, c.broker) || c.LastEpoch >= p.Epoch || c.Committed > membersEnd
-	}
-	ranked = slices.Clone(copies)
-	slices.SortStableFunc(ranked, func(a, b logCopy) int {
-		return cmp.Or(preferring(credible(a), credible(b)), fuller(a, b),
-			preferring(slices.Contains(p.Replicas, a.broker), slices.Contains(p.Replicas, b.broker)))
-	})
-	return ranked, membersEnd >= 0 || outdated && len(copies) > 0
-}
-
-// fuller orders the copy that went further first.
-func fuller(a, b logCopy) int {
-	byEpoch := cmp.Compare(b.LastEpoch, a.LastEpoch)
-	if a.LastEpoch == store.NoEpoch || b.LastEpoch == store.NoEpoch {
-		byEpoch = 0 // retention leaves an empty log its end, but no epoch
-	}
-	return cmp.Or(byEpoch, cmp.Compare(b.End, a.End), preferring(!a.Damaged, !b.Damaged))
-}
-
-// preferring orders true first.
-func preferring(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case a:
-		return -1
-	}
-	return 1
+	return next, ranked[0].ExportedEnd
 }
 
 // choose returns as many brokers as are listed: the holders of copies as far as

@@ -14,7 +14,7 @@ import (
 )
 
 func held(broker int, lastEpoch int32, end int64) logCopy {
-	return logCopy{broker: broker, LastEpoch: lastEpoch, End: end, Committed: end}
+	return logCopy{broker: broker, LastEpoch: lastEpoch, End: end, Committed: end, ExportedEnd: end}
 }
 
 func TestTheLogsDecideWhoIsInSync(t *testing.T) {
@@ -31,7 +31,7 @@ func TestTheLogsDecideWhoIsInSync(t *testing.T) {
 		"a member's folder is older": {atRest, false, []logCopy{held(1, 4, 7), held(2, 4, 9)},
 			meta.Placement{Replicas: ids{1, 2, 3}, ISR: ids{2}, Epoch: 4}},
 		"a cut-off leader's tail is passed over": {atRest, false,
-			[]logCopy{held(1, 2, 9), held(2, 2, 9), {broker: 3, LastEpoch: 3, End: 12, Committed: 8}}, atRest},
+			[]logCopy{held(1, 2, 9), held(2, 2, 9), {broker: 3, LastEpoch: 3, LastEpochStart: 8, End: 12, Committed: 8}}, atRest},
 		"another has led since": {atRest, true, []logCopy{held(1, 4, 20), held(2, 4, 9), held(3, 7, 12)},
 			meta.Placement{Replicas: ids{1, 2, 3}, ISR: ids{3}, Epoch: 7}},
 		"retention has emptied a copy": {atRest, false, []logCopy{held(1, 4, 5), held(2, store.NoEpoch, 9)},
@@ -69,13 +69,14 @@ func TestAnOutdatedFileKeepsTheLongestLog(t *testing.T) {
 			end := rapid.Int64Range(1, 20).Draw(t, "end")
 			copies, longest = append(copies, held(id, int32(end/4), end)), max(longest, end)
 		}
+		copies[0].recent = true
 		got, end := place(p, copies, true)
 		if end != longest || len(got.ISR) == 0 || got.Epoch < max(p.Epoch, int32(longest/4)) || got.Dropped != nil ||
 			len(slices.Compact(slices.Sorted(slices.Values(got.Replicas)))) != len(p.Origin()) {
 			t.Fatalf("got %+v ending at %d", got, end)
 		}
 		for _, id := range got.ISR {
-			if !slices.Contains(got.Replicas, id) || !slices.Contains(copies, held(id, int32(longest/4), longest)) {
+			if !slices.Contains(got.Replicas, id) || !slices.ContainsFunc(copies, func(c logCopy) bool { return c.broker == id && c.End == longest }) {
 				t.Fatalf("broker %d is in sync in %+v", id, got)
 			}
 		}

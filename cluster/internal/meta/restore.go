@@ -13,13 +13,21 @@ import (
 )
 
 // An import writes no metadata. It leaves its file under <prefix>/restore/, and
-// each broker that starts adds an inventory of its data folder. The broker whose
-// inventory is the last writes the metadata and removes all this. No broker
-// joins before then.
+// each broker that starts adds an inventory of its data folder, which counts for
+// as long as it runs. The broker whose inventory is the last writes the metadata
+// and removes all this. No broker joins before then.
 func (k keys) restoring() string { return string(k) + "/restore/" }
 
 func (k keys) restore() string   { return k.restoring() + "file" }     // upload
-func (k keys) reporters() string { return k.restoring() + "brokers/" } // <id>: upload
+func (k keys) reporters() string { return k.restoring() + "brokers/" } // <id>: upload, on a lease
+func (k keys) finisher() string  { return k.restoring() + "finisher" } // its revision fences Finish
+
+// restored outlasts the restore.
+func (k keys) restored() string { return string(k) + "/restored" } // restored
+
+type restored struct {
+	At int64 `json:"restored_at"`
+}
 
 // parts is where the bytes of the upload at key are, in numbered pieces.
 func (k keys) parts(key string) string {
@@ -53,7 +61,13 @@ func (c *Client) Import(ctx context.Context, clusterID string, file []byte) erro
 	} else if revision == 0 || cluster.ID != clusterID {
 		return c.errOccupied(ctx, cluster.ID, clusterID)
 	}
-	if _, err = c.upload(ctx, c.keys.restore(), file, when(Unchanged(c.keys.restore(), revision)), nil); errors.Is(err, ErrConflict) {
+	// Inventories are made for one file, and the folders may have been replaced too.
+	revision, err = c.write(ctx, when(Unchanged(c.keys.restore(), revision)),
+		Put(c.keys.restore(), upload{}), clientv3.OpDelete(c.keys.reporters(), clientv3.WithPrefix()))
+	if err == nil {
+		_, err = c.upload(ctx, c.keys.restore(), file, when(Unchanged(c.keys.restore(), revision)), nil)
+	}
+	if errors.Is(err, ErrConflict) {
 		return fmt.Errorf("another import or a broker changed the keys under %q meanwhile", c.keys)
 	}
 	return err
@@ -80,9 +94,9 @@ func (c *Client) errOccupied(ctx context.Context, held, wanted string) error {
 
 // upload replaces the bytes at key, provided that first holds when it begins
 // and always throughout. It returns the revision that completes them.
-func (c *Client) upload(ctx context.Context, key string, data []byte, first, always []clientv3.Cmp) (revision int64, err error) {
+func (c *Client) upload(ctx context.Context, key string, data []byte, first, always []clientv3.Cmp, options ...clientv3.OpOption) (revision int64, err error) {
 	parts := c.keys.parts(key)
-	begun, err := c.write(ctx, slices.Concat(first, always), Put(key, upload{}), clientv3.OpDelete(parts, clientv3.WithPrefix()))
+	begun, err := c.write(ctx, slices.Concat(first, always), Put(key, upload{}, options...), clientv3.OpDelete(parts, clientv3.WithPrefix()))
 	if err != nil {
 		return 0, err
 	}
@@ -90,7 +104,7 @@ func (c *Client) upload(ctx context.Context, key string, data []byte, first, alw
 	for part := range slices.Chunk(data, chunkBytes) {
 		ops = append(ops, clientv3.OpPut(fmt.Sprintf("%s%06d", parts, len(ops)), string(part)))
 	}
-	return c.writeAll(ctx, append(when(Unchanged(key, begun)), always...), append(ops, Put(key, upload{Complete: true})))
+	return c.writeAll(ctx, append(when(Unchanged(key, begun)), always...), append(ops, Put(key, upload{Complete: true}, options...)))
 }
 
 // writeAll runs ops in order, in as many transactions as etcd's limits need.
@@ -125,6 +139,9 @@ func (c *Client) download(ctx context.Context, key string, guard []clientv3.Cmp)
 type Restore struct {
 	// Reported has each broker that has begun an inventory, and whether that is complete.
 	Reported map[int]bool
+	// Last is the broker that reported last, at LastRevision.
+	Last         int
+	LastRevision int64
 	// Revision differs between imports.
 	Revision int64
 
@@ -155,8 +172,18 @@ func (c *Client) Restore(ctx context.Context) (*Restore, error) {
 			return nil, fmt.Errorf("etcd key %q: %w", kv.Key, err)
 		}
 		r.Reported[id] = inventory.Complete
+		if kv.ModRevision > r.LastRevision {
+			r.Last, r.LastRevision = id, kv.ModRevision
+		}
 	}
 	return r, nil
+}
+
+// RestoredAt returns what Finish was given, or 0 if the metadata is not from an import.
+func (c *Client) RestoredAt(ctx context.Context) (int64, error) {
+	var record restored
+	_, err := c.get(ctx, c.keys.restored(), &record)
+	return record.At, err
 }
 
 func (r *Restore) stands() []clientv3.Cmp {
@@ -172,13 +199,13 @@ func (r *Restore) File(ctx context.Context) ([]byte, error) {
 	return r.client.download(ctx, r.client.keys.restore(), r.stands())
 }
 
-// Report replaces a broker's inventory, and returns the revision of that.
-func (r *Restore) Report(ctx context.Context, broker int, inventory []byte) (revision int64, err error) {
-	return r.client.upload(ctx, r.reporter(broker), inventory, nil, r.stands())
+// Report replaces a broker's inventory with one that ends with the lease, and
+// returns the revision of that.
+func (r *Restore) Report(ctx context.Context, broker int, inventory []byte, lease Registration) (revision int64, err error) {
+	return r.client.upload(ctx, r.reporter(broker), inventory, nil, r.stands(), clientv3.WithLease(clientv3.LeaseID(lease)))
 }
 
-// latest holds while no inventory has been touched after the revision. So of
-// all the brokers that report, one at a time can be finishing.
+// latest holds while no inventory has been touched after the revision.
 func (r *Restore) latest(revision int64) []clientv3.Cmp {
 	return append(r.stands(), clientv3.Compare(clientv3.ModRevision(r.client.keys.reporters()), "<", revision+1).WithPrefix())
 }
@@ -189,12 +216,15 @@ func (r *Restore) Inventory(ctx context.Context, broker int, revision int64) ([]
 }
 
 // Finish makes s the metadata and ends the restore, for the broker that
-// reported last, at revision. It first clears what an earlier attempt left.
-func (r *Restore) Finish(ctx context.Context, s Snapshot, revision int64) error {
+// reported last, at revision. It first ends any earlier attempt, and clears what that left.
+func (r *Restore) Finish(ctx context.Context, s Snapshot, restoredAt, revision int64) error {
 	c, guard := r.client, r.latest(revision)
-	if _, err := c.write(ctx, guard, clientv3.OpDelete(c.keys.state(), clientv3.WithPrefix()), clientv3.OpDelete(c.keys.groups(), clientv3.WithPrefix())); err != nil {
+	begun, err := c.write(ctx, guard, Put(c.keys.finisher(), struct{}{}), Put(c.keys.restored(), restored{restoredAt}),
+		clientv3.OpDelete(c.keys.state(), clientv3.WithPrefix()), clientv3.OpDelete(c.keys.groups(), clientv3.WithPrefix()))
+	if err != nil {
 		return err
 	}
-	_, err := c.writeAll(ctx, guard, append(c.keys.puts(s), clientv3.OpDelete(c.keys.restoring(), clientv3.WithPrefix())))
+	_, err = c.writeAll(ctx, append(guard, Unchanged(c.keys.finisher(), begun)),
+		append(c.keys.puts(s), clientv3.OpDelete(c.keys.restoring(), clientv3.WithPrefix())))
 	return err
 }

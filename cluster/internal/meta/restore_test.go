@@ -57,6 +57,20 @@ func TestAnInterruptedImportStartsNoBrokerAndMayBeRepeated(t *testing.T) {
 	}
 }
 
+func TestARepeatedImportForgetsTheInventories(t *testing.T) {
+	ctx, c := newClient(t)
+	for range 2 {
+		if err := c.Import(ctx, "c1", nil); err != nil {
+			t.Fatal(err)
+		}
+		restore := must(c.Restore(ctx))
+		if len(restore.Reported) > 0 {
+			t.Fatalf("%v count as having reported", restore.Reported)
+		}
+		must(restore.Report(ctx, 1, nil, 0))
+	}
+}
+
 func TestARestoreEndsOnlyWithAllOfTheMetadata(t *testing.T) {
 	ctx, c := newClient(t)
 	// Too many keys for one transaction, and too many bytes for 64 of the groups.
@@ -73,11 +87,11 @@ func TestARestoreEndsOnlyWithAllOfTheMetadata(t *testing.T) {
 		t.Fatal(err)
 	}
 	restore := must(c.Restore(ctx))
-	overtaken, revision := must(restore.Report(ctx, 2, nil)), must(restore.Report(ctx, 1, nil))
-	if err := restore.Finish(ctx, want, overtaken); !errors.Is(err, ErrConflict) {
+	overtaken, revision := must(restore.Report(ctx, 2, nil, 0)), must(restore.Report(ctx, 1, nil, 0))
+	if err := restore.Finish(ctx, want, 1, overtaken); !errors.Is(err, ErrConflict) {
 		t.Fatalf("an earlier reporter got %v", err)
 	}
-	interrupting(c, func() error { return restore.Finish(ctx, want, revision) }, func() {
+	interrupting(c, func() error { return restore.Finish(ctx, want, 1, revision) }, func() {
 		if must(c.Restore(ctx)) == nil {
 			t.Fatal("the restore has ended halfway")
 		}
