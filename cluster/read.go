@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -11,7 +12,7 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// peekTimeout bounds the one attempt that Peek makes.
+// peekTimeout bounds a Peek.
 const peekTimeout = time.Second
 
 // Read appends one partition's committed batches to dst. It waits for a
@@ -37,7 +38,7 @@ func (b *Broker) Bounds(ctx context.Context, t Topic, partitions []int) []Partit
 	return b.measure(ctx, t, partitions, true)
 }
 
-// Peek is like Bounds, but settles for what the leaders say at once.
+// Peek is like Bounds, but waits only for a hand-over.
 func (b *Broker) Peek(ctx context.Context, t Topic, partitions []int) []PartitionBounds {
 	ctx, cancel := context.WithTimeout(ctx, peekTimeout)
 	defer cancel()
@@ -45,8 +46,11 @@ func (b *Broker) Peek(ctx context.Context, t Topic, partitions []int) []Partitio
 }
 
 func (b *Broker) measure(ctx context.Context, t Topic, partitions []int, insist bool) []PartitionBounds {
-	bounds := make([]PartitionBounds, len(partitions))
+	bounds, asked := make([]PartitionBounds, len(partitions)), make([]int, len(partitions))
 	attempt := func(ctx context.Context, leader int, errands []*errand) {
+		for _, e := range errands {
+			asked[e.index] = leader
+		}
 		for i, result := range b.askBounds(ctx, leader, errands, nil) {
 			e := errands[i]
 			bounds[e.index].Bounds = Bounds(result.Bounds)
@@ -55,7 +59,12 @@ func (b *Broker) measure(ctx context.Context, t Topic, partitions []int, insist 
 			}
 		}
 	}
-	retry := func(view *meta.View, e *errand) bool { return insist && whileLeaderless(view, e) }
+	retry := func(view *meta.View, e *errand) bool {
+		// A hand-over takes a moment, and should go unnoticed. A dead leader is not waited for.
+		leader := leaderOf(view, e)
+		handingOver := leader != 0 && (leader != asked[e.index] || !errors.Is(e.err, peer.ErrNotDelivered))
+		return (insist || handingOver) && whileLeaderless(view, e)
+	}
 	for i, e := range (route{b, t, attempt, retry}).run(ctx, partitions...) {
 		bounds[i].Partition, bounds[i].Err = partitions[i], e.err
 	}
