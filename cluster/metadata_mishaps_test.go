@@ -79,3 +79,17 @@ func TestRestoreWaitsAgainForABrokerThatHasStopped(t *testing.T) {
 	}
 	r.restore(m)
 }
+
+func TestRefusedStartOnTheOldEtcdLeavesAFolderItsEmbeddedOne(t *testing.T) {
+	r := newRig(t, 1)
+	export, node := r.export(), r.nodes[1]
+	r.stop(1)
+	mistaken := node.config
+	must(t, export.Import(r.ctx(), EtcdConfig{}, node.config.DataDir, false))
+	node.config.Etcd = EtcdConfig{}
+	r.start(1)
+	r.stop(1)
+	_, err := Start(r.ctx(), mistaken)
+	wantRefusal(t, err, "holds older metadata")
+	r.start(1)
+}

@@ -64,6 +64,13 @@ func (b *Broker) start(ctx context.Context) error {
 	if err := b.awaitRestore(ctx, dir); err != nil {
 		return err
 	}
+	// Only now, since a start that was refused must not tie the folder to an external etcd.
+	if folder := dir.Identity(); c.Etcd.external() && !folder.ExternalEtcd {
+		folder.ExternalEtcd = true
+		if err := dir.SetIdentity(folder); err != nil {
+			return err
+		}
+	}
 	err = b.waitForEtcd(ctx, func() (err error) {
 		b.cache, err = meta.NewCache(ctx, b.client, c.Logger)
 		return err
@@ -153,7 +160,7 @@ func (b *Broker) identify(ctx context.Context, dir *store.Dir) (cluster meta.Clu
 	case was.ClusterID != "" && was.ClusterID != cluster.ID:
 		return cluster, fmt.Errorf("the data folder %q belongs to cluster %s, but etcd holds cluster %s under %q; check --etcd and --etcd-prefix", c.DataDir, was.ClusterID, cluster.ID, c.Etcd.Prefix)
 	}
-	if now := (store.Identity{FolderID: was.FolderID, ClusterID: cluster.ID, BrokerID: c.ID, ExternalEtcd: c.Etcd.external()}); now != was {
+	if now := (store.Identity{FolderID: was.FolderID, ClusterID: cluster.ID, BrokerID: c.ID, ExternalEtcd: was.ExternalEtcd}); now != was {
 		err = dir.SetIdentity(now)
 	}
 	return cluster, err
