@@ -102,8 +102,8 @@ func Compile(expression string) (*Filter, error) {
 }
 
 // loosen wraps parts of an expression in dyn(). Decimals and unsigned numbers
-// then pass the type check beside integers. Computed keys of maps, as arguments
-// of a call, are then paid for before they are hashed.
+// then pass the type check beside integers. Computed keys of maps and the ranges
+// of macros, as arguments of a call, are then paid for before cel-go hashes or measures them.
 func loosen(tree *ast.AST) {
 	factory, id := ast.NewExprFactory(), ast.MaxID(tree)
 	wrap := func(e ast.Expr) {
@@ -132,6 +132,10 @@ func loosen(tree *ast.AST) {
 				wrap(e)
 			case operators.Index:
 				wrapKey(call.Args()[1])
+			}
+		case ast.ComprehensionKind:
+			if over := e.AsComprehension().IterRange(); over.Kind() != ast.ListKind {
+				wrap(over)
 			}
 		case ast.MapKind:
 			for _, entry := range e.AsMap().Entries() {

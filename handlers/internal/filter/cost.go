@@ -144,13 +144,16 @@ func occurrences(args []ref.Val) int {
 	return strings.Count(string(text), string(part))
 }
 
-// priceAdd spares the list on the left, which map and filter extend in place.
+// priceAdd spares a list on the left that map and filter extend in place.
 func priceAdd(m *meter, args []ref.Val) {
-	if _, isList := args[0].(traits.Lister); isList {
+	switch args[0].(type) {
+	case traits.MutableLister:
 		m.charge(elementCost * length(args[1]))
-		return
+	case traits.Lister:
+		m.charge(elementCost * (length(args[0]) + length(args[1])))
+	default:
+		linear(m, args)
 	}
-	linear(m, args)
 }
 
 // priceEquals spares values of different types, which differ at a glance.

@@ -62,7 +62,7 @@ func TestVariables(t *testing.T) {
 		`"a,b".split(",") == value.user.tags && value.user.tags.join("-").replace("-", "+") == "a+b" && value.user.tags.join() == "ab"`,
 		`timestamp(value.at) + duration("1h") > timestamp("2026-01-02T16:00:00Z") && timestamp(value.at).getHours() == 15`,
 		`timestamp(timestamp / 1000).getFullYear("+01:00") == 2026`, `"%s".format([key]) == "u7"`, `{key: 1}[key] == 1`,
-		`value.missing > 1 || value.paid`, `"@AZ[É".lowerAscii() == "@az[É"`,
+		`value.user.tags + ['c'] + value.none == ['a', 'b', 'c']`, `value.missing > 1 || value.paid`, `"@AZ[É".lowerAscii() == "@az[É"`,
 	)
 	expect(t, "false", orderRecord(), `key == 7`, `value.amount == "120"`, `value.missing > 1 && !value.paid`)
 	expect(t, "error", orderRecord(),
@@ -159,6 +159,8 @@ func TestCostlyFiltersAreStoppedBeforeTheWork(t *testing.T) {
 		`value.items.filter(a, value.items.filter(b, value.items.filter(c, false)[0])[0])[0]`,
 		`value.items.all(a, value.items.all(b, {text: true}[text]))`,
 		`value.items.all(a, !text.matches("a{900}b"))`,
+		`value.items.all(a, value.text.all(c, true) || true)`,
+		`[value.items]`+strings.Repeat(`.map(l, l`+strings.Repeat("+[1]", 25)+`)`, 30)+`[0] != []`,
 		`[text]`+strings.Repeat(`.map(s, s + s)`, 25)+`[0] != ""`,
 		`2 in [value.items]`+strings.Repeat(`.map(l, l + l)`, 25)+`[0]`,
 		`"%s".format([text]`+strings.Repeat(`.map(l, [l, l])`, 12)+`) != ""`,

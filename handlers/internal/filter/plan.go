@@ -11,6 +11,7 @@ import (
 	"cel.dev/cel-go/common/overloads"
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
+	"cel.dev/cel-go/common/types/traits"
 	"cel.dev/cel-go/interpreter"
 )
 
@@ -57,7 +58,9 @@ func (p *planner) decorate(planned node) (node, error) {
 	if name == overloads.Matches {
 		return c, p.planMatch(c)
 	}
-	c.run = withNumbers(name, standard(name, p.language.implementations[name]))
+	if c.run = withNumbers(name, standard(name, p.language.implementations[name])); name == operators.Add {
+		c.run = withFlatLists(c.run)
+	}
 	return c, nil
 }
 
@@ -114,6 +117,23 @@ func standard(name string, f *functions.Overload) operation {
 			return f.Function(args...)
 		}
 		return types.NoSuchOverloadErr()
+	}
+}
+
+// withFlatLists has + copy its lists. cel-go links them, so that each later use
+// of an element would cost as much as the chain is long.
+func withFlatLists(add operation) operation {
+	return func(args []ref.Val) ref.Val {
+		sum := add(args)
+		list, isList := sum.(traits.Lister)
+		if _, growing := sum.(traits.MutableLister); !isList || growing {
+			return sum
+		}
+		elements := make([]ref.Val, 0, length(list))
+		for it := list.Iterator(); it.HasNext() == types.True; {
+			elements = append(elements, it.Next())
+		}
+		return types.NewRefValList(types.DefaultTypeAdapter, elements)
 	}
 }
 
