@@ -12,6 +12,7 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/client"
 )
 
 func (p *page) filter(kind, text string) {
@@ -105,6 +106,31 @@ func TestPagesHoldEachRecordOnceWhateverItsTime(t *testing.T) {
 		p.call("user.refusal", "Next page")
 		equal(t, slices.Sorted(slices.Values(listed)), slices.Sorted(slices.Values(values(0, 1, 130))))
 	}
+}
+
+func TestPagingPassesOverWhatRetentionHasRemoved(t *testing.T) {
+	s := newOpenSite(t)
+	_, err := s.api.CreateTopic(t.Context(), "orders", openapi.TopicSettings{SegmentBytes: new(int64(4096))})
+	must(t, err)
+	for batch := range slices.Chunk(values(0, 1, 2000), 100) {
+		_, err := s.api.ProduceValues(t.Context(), "orders", []byte(strings.Join(batch, "\n")), client.ValuesOptions{})
+		must(t, err)
+	}
+	p := s.visit("topics/orders?from=oldest")
+	p.lists(values(0, 1, 50)...)
+	_, err = s.api.AlterTopic(t.Context(), "orders", openapi.TopicSettings{RetentionBytes: new(int64(8192))})
+	must(t, err)
+	var start int64
+	p.until(func() bool {
+		partition, err := s.api.Partition(t.Context(), "orders", 0)
+		must(t, err)
+		start = *partition.StartOffset
+		return *partition.SizeBytes < 8192+4096
+	})
+	p.expect("status of 416")
+	p.click("Next page")
+	p.sees("Retention has removed records of partition 0")
+	p.lists(values(int(start), 1, 50)...)
 }
 
 func TestSearchStopsAndGoesOn(t *testing.T) {

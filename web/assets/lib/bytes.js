@@ -8,10 +8,8 @@ function decode(base64) {
   return bytes;
 }
 
-const HEX = Array.from({ length: 256 }, (_, byte) => byte.toString(16).padStart(2, "0"));
-
-/** @param {Uint8Array} bytes */
-const spaced = (bytes) => Array.from(bytes, (byte) => HEX[byte]).join(" ");
+const HEX = Array.from({ length: 256 }, (_, byte) => ` ${byte.toString(16).padStart(2, "0")}`);
+const PRINTABLE = HEX.map((_, byte) => String.fromCharCode(byte).replace(/[^ -~]/, "."));
 
 /** @param {string} base64 */
 export const byteCount = (base64) => (base64.length / 4) * 3 - (base64.slice(-2).split("=").length - 1);
@@ -21,7 +19,8 @@ export const byteCount = (base64) => (base64.length / 4) * 3 - (base64.slice(-2)
  * @param {string} base64
  * @param {number} most
  */
-export const hex = (base64, most) => spaced(decode(base64.slice(0, 4 * Math.ceil(most / 3))).subarray(0, most));
+export const hex = (base64, most) =>
+  Array.from(decode(base64.slice(0, 4 * Math.ceil(most / 3))).subarray(0, most), (byte) => HEX[byte]).join("").trimStart();
 
 /** @param {string} base64 */
 export const utf8 = (base64) => new TextDecoder().decode(decode(base64));
@@ -33,8 +32,11 @@ export const utf8 = (base64) => new TextDecoder().decode(decode(base64));
 export function* hexDump(base64) {
   const bytes = decode(base64);
   for (let at = 0; at < bytes.length; at += 16) {
-    const row = bytes.subarray(at, at + 16);
-    const printable = String.fromCharCode(...row).replace(/[^ -~]/g, ".");
-    yield `${at.toString(16).padStart(6, "0")}  ${spaced(row).padEnd(47)}  ${printable}\n`;
+    let [digits, letters] = ["", ""];
+    for (let i = at; i < at + 16; i++) {
+      digits += i < bytes.length ? HEX[bytes[i]] : "   ";
+      letters += i < bytes.length ? PRINTABLE[bytes[i]] : "";
+    }
+    yield [at.toString(16).padStart(6, "0"), " ", digits, "  ", letters, "\n"].join("");
   }
 }

@@ -18,7 +18,7 @@ export function button(label, action, { icon: name, kind, iconOnly, refusal } = 
   const props = {
     type: "button",
     class: kind,
-    title: refusal || (iconOnly && label),
+    title: refusal || ((iconOnly || (name && kind === "quiet")) && label), // where the label may be hidden
     "aria-disabled": refusal ? true : null,
     onclick: () => refusal || action(),
   };
