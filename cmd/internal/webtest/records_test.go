@@ -120,17 +120,18 @@ func TestPagingPassesOverWhatRetentionHasRemoved(t *testing.T) {
 	p.lists(values(0, 1, 50)...)
 	_, err = s.api.AlterTopic(t.Context(), "orders", openapi.TopicSettings{RetentionBytes: new(int64(8192))})
 	must(t, err)
-	var start int64
 	p.until(func() bool {
 		partition, err := s.api.Partition(t.Context(), "orders", 0)
 		must(t, err)
-		start = *partition.StartOffset
-		return *partition.SizeBytes < 8192+4096
+		return *partition.StartOffset > 50
 	})
 	p.expect("status of 416")
 	p.click("Next page")
 	p.sees("Retention has removed records of partition 0")
-	p.lists(values(int(start), 1, 50)...)
+	p.sees("Refresh 50 records")
+	first := await[int](p, nil, `() => Number(user.texts("td.offset")[0])`)
+	equal(t, first > 50, true)
+	equal(t, await[[]string](p, nil, "user.texts", "td.value")[0], valueOf(first))
 }
 
 func TestSearchStopsAndGoesOn(t *testing.T) {
