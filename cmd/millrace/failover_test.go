@@ -96,8 +96,9 @@ func (c *loadedCluster) awaitLeader(controller bool) (leader *testbed.Broker) {
 }
 
 // verify ends the load, and looks for every acknowledged record, once and in
-// order, through each broker and on each broker's disk.
-func (c *loadedCluster) verify() {
+// order, through each broker and on each broker's disk. Further checks run while
+// the brokers still do.
+func (c *loadedCluster) verify(further ...func(*testbed.Ledger)) {
 	c.t.Helper()
 	c.awaitWhole()
 	c.awaitWrites()
@@ -105,6 +106,9 @@ func (c *loadedCluster) verify() {
 	c.awaitWhole()
 	ledger, err := c.load.Ledger()
 	must(c.t, err)
+	for _, check := range further {
+		check(ledger)
+	}
 	for _, b := range c.Brokers {
 		if err := ledger.CheckFetch(c.ctx, connectWith(c.t, b.Credentials.Client(b.URL))); err != nil {
 			c.t.Errorf("through broker %d: %v", b.ID, err)

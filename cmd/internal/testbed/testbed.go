@@ -58,7 +58,8 @@ type Cluster struct {
 	Etcd    *Process
 	EtcdURL string
 
-	ports []io.Closer
+	options Options // with all of a broker's Flags
+	ports   []io.Closer
 }
 
 // Broker is a "millrace serve" process.
@@ -91,20 +92,28 @@ func (c *Cluster) start(ctx context.Context, o Options) error {
 			flags = append(flags, "--etcd-ca", s.CA, "--etcd-cert", s.Cert, "--etcd-key", s.Key)
 		}
 	}
-	for id := 1; id <= o.Brokers; id++ {
-		addr, err := c.reserve()
-		if err != nil {
-			return err
-		}
-		data := filepath.Join(o.Dir, fmt.Sprintf("broker%d", id))
-		args := append([]string{"serve", "--id", strconv.Itoa(id), "--listen", addr, "--data", data}, flags...)
-		broker := &Broker{Process: NewProcess(data+".log", o.Millrace, args...), ID: id, URL: o.Credentials.url(addr), DataDir: data, Credentials: o.Credentials}
-		c.Brokers = append(c.Brokers, broker)
-		if err := broker.Start(); err != nil {
+	o.Flags = flags
+	c.options = o
+	for range o.Brokers {
+		if _, err := c.Add(); err != nil {
 			return err
 		}
 	}
 	return c.AwaitInSync(ctx)
+}
+
+// Add starts a broker with the next id, and does not wait for it to be ready.
+func (c *Cluster) Add() (*Broker, error) {
+	addr, err := c.reserve()
+	if err != nil {
+		return nil, err
+	}
+	o, id := c.options, len(c.Brokers)+1
+	data := filepath.Join(o.Dir, fmt.Sprintf("broker%d", id))
+	args := append([]string{"serve", "--id", strconv.Itoa(id), "--listen", addr, "--data", data}, o.Flags...)
+	broker := &Broker{Process: NewProcess(data+".log", o.Millrace, args...), ID: id, URL: o.Credentials.url(addr), DataDir: data, Credentials: o.Credentials}
+	c.Brokers = append(c.Brokers, broker)
+	return broker, broker.Start()
 }
 
 func (c *Cluster) startEtcd(o Options) (url string, err error) {

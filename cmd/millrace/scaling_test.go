@@ -1,0 +1,204 @@
+package main_test
+
+import (
+	"bytes"
+	"context"
+	"flag"
+	"fmt"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace-mq/millrace/cmd/internal/testbed"
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/client"
+)
+
+var backlogMiB = flag.Int("backlog-mib", 24, "size of an idle topic that is moved along when a cluster grows and shrinks")
+
+func TestAClusterGrowsAndShrinksUnderLoad(t *testing.T) {
+	c := &loadedCluster{Cluster: startBrokers(t, 3), t: t, ctx: within(t, patience+time.Duration(*backlogMiB)*time.Second/4)}
+	c.api = connect(t, c.URLs()...)
+	c.writeBacklog()
+	c.load = c.startLoad(loadTopic, 10, 3)
+	sole := c.startLoad("sole", 4, 1)
+	group := c.startGroup(3)
+	c.measure("at rest", c.awaitWrites)
+
+	for range 2 {
+		b, err := c.Add()
+		must(t, err)
+		must(t, b.AwaitReady(c.ctx, true))
+	}
+	c.scale("rebalance")
+	c.wantEven(5)
+	for _, id := range []int{1, 2} {
+		c.scale("drain", fmt.Sprint(id))
+		must(t, testbed.Poll(c.ctx, func() error { return wantNoLogs(c.Broker(id)) }))
+		must(t, c.Broker(id).Stop(c.ctx))
+		c.scale("forget", fmt.Sprint(id))
+	}
+	c.wantEven(3)
+
+	must(t, sole.Stop())
+	ledger, err := sole.Ledger()
+	must(t, err)
+	must(t, ledger.CheckFetch(c.ctx, c.api))
+	c.wantBacklog()
+	if refusals := sole.Refusals(); len(refusals) > 0 {
+		t.Errorf("producers to partitions with one replica got errors: %q", refusals)
+	}
+	c.Brokers = c.Brokers[2:]
+	c.verify(group.finish)
+	c.wantNoRefusals()
+	t.Logf("%d records in partitions with one replica; longest pause %v", ledger.Records(), sole.LongestPause(time.Time{}).Round(time.Millisecond))
+}
+
+func (c *loadedCluster) startLoad(name string, partitions, replicas int) *testbed.Load {
+	topic, err := c.api.CreateTopic(c.ctx, name, openapi.TopicSettings{Partitions: &partitions, Replicas: &replicas, SegmentBytes: new(int64(256 << 10))})
+	must(c.t, err)
+	return testbed.StartLoad(c.ctx, testbed.LoadOptions{URLs: c.URLs(), Topic: topic, Producers: partitions, RecordsPerRequest: 10, Interval: 20 * time.Millisecond})
+}
+
+const backlogPartitions, recordsPerMiB = 6, 16
+
+var backlogValue = `"` + strings.Repeat("x", 1<<20/recordsPerMiB-2) + `"`
+
+func (c *loadedCluster) writeBacklog() {
+	_, err := c.api.CreateTopic(c.ctx, "backlog", openapi.TopicSettings{Partitions: new(backlogPartitions)})
+	must(c.t, err)
+	body := bytes.Repeat([]byte(backlogValue+"\n"), recordsPerMiB)
+	for i := range *backlogMiB {
+		options := client.ProduceOptions{Partition: new(i % backlogPartitions)}
+		_, err := c.api.ProduceValues(c.ctx, "backlog", body, client.ValuesOptions{ProduceOptions: options})
+		must(c.t, err)
+	}
+}
+
+func (c *loadedCluster) wantBacklog() {
+	whole := 0
+	for record, err := range c.api.Stream(c.ctx, "backlog", nil, client.Query{}) {
+		if must(c.t, err); string(record.Value) == backlogValue {
+			whole++
+		}
+	}
+	if want := *backlogMiB * recordsPerMiB; whole != want {
+		c.t.Errorf("the backlog has %d of its %d records", whole, want)
+	}
+}
+
+// scale runs a cluster command to its end, and logs what it cost the producers.
+func (c *loadedCluster) scale(args ...string) {
+	c.t.Helper()
+	name := strings.Join(args, " ")
+	c.measure(name, func() {
+		began := time.Now()
+		command := background(c.t, slices.Concat([]string{"cluster"}, args, []string{"--json", "--url", c.Broker(3).URL})...)
+		if err := command.Wait(c.ctx); err != nil {
+			c.t.Fatalf("%s: %v: %s", name, err, command.Log())
+		}
+		c.t.Logf("%s: %d moves in %v", name, strings.Count(command.Log(), "total_bytes"), time.Since(began).Round(100*time.Millisecond))
+	})
+}
+
+// wantEven waits for the last hand-overs, which no move lists.
+func (c *loadedCluster) wantEven(brokers int) {
+	c.t.Helper()
+	var replicas, leaders []int
+	must(c.t, testbed.Poll(c.ctx, func() error {
+		status, err := c.api.Cluster(c.ctx)
+		if err != nil {
+			return err
+		}
+		replicas, leaders = nil, nil
+		for _, b := range status.Brokers {
+			replicas, leaders = append(replicas, b.Replicas), append(leaders, b.Leaders)
+		}
+		if len(replicas) != brokers || slices.Max(replicas)-slices.Min(replicas) > 1 || slices.Max(leaders)-slices.Min(leaders) > 1 {
+			return fmt.Errorf("the brokers hold %v and lead %v", replicas, leaders)
+		}
+		return nil
+	}))
+	c.t.Logf("the brokers hold %v and lead %v", replicas, leaders)
+}
+
+func wantNoLogs(b *testbed.Broker) error {
+	logs, err := filepath.Glob(filepath.Join(b.DataDir, "*", "*.log"))
+	if err == nil && len(logs) > 0 {
+		return fmt.Errorf("broker %d still has %q", b.ID, logs)
+	}
+	return err
+}
+
+// watchedGroup is members of a group on the load's topic, and all that they got.
+type watchedGroup struct {
+	c       *loadedCluster
+	members errgroup.Group
+	stop    func()
+
+	mu       sync.Mutex
+	got      map[[2]int64]int // deliveries, by partition and offset
+	refusals []string
+}
+
+func (c *loadedCluster) startGroup(members int) *watchedGroup {
+	ctx, stop := context.WithCancel(c.ctx)
+	g := &watchedGroup{c: c, stop: stop, got: map[[2]int64]int{}}
+	for i := range members {
+		api := connectWith(c.t, client.Config{URLs: slices.Concat(c.URLs()[i:], c.URLs()[:i]), HTTPClient: &http.Client{Transport: g}})
+		g.members.Go(func() error { return api.Consume(ctx, loadTopic, "workers", client.ConsumeOptions{}, g.note) })
+	}
+	return g
+}
+
+func (g *watchedGroup) note(reply openapi.PollReply) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, record := range reply.Records {
+		g.got[[2]int64{int64(record.Partition), record.Offset}]++
+	}
+	for _, failure := range reply.Errors {
+		g.refusals = append(g.refusals, fmt.Sprintf("%+v", failure))
+	}
+	return nil
+}
+
+// RoundTrip notes the error replies that the client's retries would hide.
+func (g *watchedGroup) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := http.DefaultTransport.RoundTrip(req)
+	if err == nil && resp.StatusCode >= http.StatusBadRequest {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.refusals = append(g.refusals, resp.Status+" from "+req.URL.String())
+	}
+	return resp, err
+}
+
+// finish waits until the group has had every record of the ledger.
+func (g *watchedGroup) finish(ledger *testbed.Ledger) {
+	t := g.c.t
+	must(t, testbed.Poll(g.c.ctx, func() error {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if len(g.got) != ledger.Records() {
+			return fmt.Errorf("the group has had %d of %d records", len(g.got), ledger.Records())
+		}
+		return nil
+	}))
+	g.stop()
+	must(t, g.members.Wait())
+	if len(g.refusals) > 0 {
+		t.Errorf("the group got errors: %q", g.refusals)
+	}
+	repeats := 0
+	for _, times := range g.got {
+		repeats += times - 1
+	}
+	t.Logf("the group had every record, and %d again", repeats)
+}
