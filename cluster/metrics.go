@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"slices"
 	"strconv"
 	"time"
 
@@ -20,6 +19,7 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 var (
 	brokersDesc         = describe("cluster_brokers", "Known brokers, by whether they are alive.", "state")
 	offlineDesc         = describe("cluster_offline_partitions", "Partitions without a leader.")
+	readOnlyDesc        = describe("cluster_read_only_partitions", "Partitions with a leader, but too few live in-sync replicas to take writes.")
 	underReplicatedDesc = describe("cluster_under_replicated_partitions", "Partitions with a replica that is down or out of sync.")
 	movesDesc           = describe("cluster_moves", "Copies of partitions that are being added, moved or dropped.")
 )
@@ -118,6 +118,7 @@ func (b *Broker) collectBroker(out scrape, view *meta.View) {
 		out.gauge(brokersDesc, int64(len(view.Live)), "alive")
 		out.gauge(brokersDesc, int64(len(view.Brokers)-len(view.Live)), "down")
 		out.gauge(offlineDesc, int64(status.OfflinePartitions))
+		out.gauge(readOnlyDesc, int64(status.ReadOnlyPartitions))
 		out.gauge(underReplicatedDesc, int64(status.UnderReplicatedPartitions))
 		out.gauge(movesDesc, int64(len(b.Moves())))
 	}
@@ -146,8 +147,7 @@ func (b *Broker) collectPartitions(ctx context.Context, out scrape, view *meta.V
 	for _, led := range b.ledHere(ctx, view, t) {
 		labels := []string{t.Name, strconv.Itoa(led.Partition)}
 		p := meta.Placed{Topic: topic, Partition: view.Partition(meta.PartitionKey{TopicID: t.ID, Index: led.Partition})}
-		isr := slices.DeleteFunc(slices.Clone(p.ISR), func(id int) bool { _, live := view.Live[id]; return !live })
-		out.gauge(inSyncDesc, int64(len(isr)), labels...)
+		out.gauge(inSyncDesc, int64(view.LiveInSync(p.Partition)), labels...)
 		out.gauge(minInSyncDesc, int64(p.Quorum()), labels...)
 		if led.Err == nil {
 			out.gauge(startDesc, led.Start, labels...)

@@ -11,16 +11,16 @@ func (b *Broker) Status() Status {
 	status := Status{ID: b.clusterID, Controller: view.Controller.Broker}
 	leaders, replicas := map[int]int{}, map[int]int{}
 	for p := range view.Partitions() {
-		leaders[view.Leader(p.Partition)]++
-		working := 0
+		leader, working := view.Leader(p.Partition), view.LiveInSync(p.Partition)
+		leaders[leader]++
 		for _, id := range p.Replicas {
 			replicas[id]++
-			if _, live := view.Live[id]; live && p.InSync(id) {
-				working++
-			}
 		}
 		if working < len(p.Origin()) {
 			status.UnderReplicatedPartitions++
+		}
+		if leader != 0 && working < p.Quorum() {
+			status.ReadOnlyPartitions++
 		}
 	}
 	status.OfflinePartitions = leaders[0]

@@ -117,6 +117,8 @@ type Status struct {
 	Brokers                   []BrokerStatus
 	OfflinePartitions         int
 	UnderReplicatedPartitions int
+	// ReadOnlyPartitions have a leader, but too few live in-sync replicas to take writes.
+	ReadOnlyPartitions int
 }
 
 // BrokerStatus describes a known broker, and counts what it holds.

@@ -69,6 +69,16 @@ func (v *View) Leader(p Partition) int {
 	return p.Leader
 }
 
+// LiveInSync counts the members of p's in-sync set that are live.
+func (v *View) LiveInSync(p Partition) (n int) {
+	for _, id := range p.ISR {
+		if _, live := v.Live[id]; live {
+			n++
+		}
+	}
+	return n
+}
+
 // Abandoned returns the ids of topics whose creation stopped halfway and can
 // no longer commit.
 func (v *View) Abandoned() []string {
