@@ -22,6 +22,7 @@ func (s *Server) getCluster(w http.ResponseWriter, r *http.Request) error {
 		Controller:                brokerOrNull(status.Controller),
 		Brokers:                   convert(status.Brokers, func(b cluster.BrokerStatus) openapi.Broker { return openapi.Broker(b) }),
 		OfflinePartitions:         status.OfflinePartitions,
+		ReadOnlyPartitions:        status.ReadOnlyPartitions,
 		UnderReplicatedPartitions: status.UnderReplicatedPartitions,
 	})
 }

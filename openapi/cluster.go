@@ -8,6 +8,8 @@ type Cluster struct {
 	Brokers    []Broker `json:"brokers"`
 	// Partitions without a leader.
 	OfflinePartitions int `json:"offline_partitions"`
+	// Partitions with a leader, but too few live in-sync replicas to take writes.
+	ReadOnlyPartitions int `json:"read_only_partitions"`
 	// Partitions with a replica that is not in sync, not counting copies that a move is filling.
 	UnderReplicatedPartitions int `json:"under_replicated_partitions"`
 }

@@ -15,7 +15,7 @@ func TestKilledBrokerIsReported(t *testing.T) {
 	p := s.visit("")
 	p.sees("Healthy. Every partition has a leader")
 	s.Broker(3).Kill()
-	p.sees("Partly offline. Broker 3 is down. 1 partition is offline.")
+	p.sees("Partly offline. Broker 3 is down. 1 partition is offline. 2 partitions are read-only.")
 	p.sees("Brokers up 2 of 3")
 	p.click("topics")
 	p.sees("orders 3 under-replicated")

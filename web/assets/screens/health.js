@@ -17,17 +17,22 @@ const are = (n, one, state) => `${plural(n, one)} ${n === 1 ? "is" : "are"} ${st
  * @param {Cluster} cluster
  * @returns {{tone: "good" | "warn" | "bad", word: string, text: string}}
  */
-export function healthOf({ brokers, controller, offline_partitions: offline, under_replicated_partitions: behind }) {
+export function healthOf(cluster) {
+  const { brokers, controller, offline_partitions: offline, read_only_partitions: readOnly, under_replicated_partitions: behind } = cluster;
   // A broker that holds nothing is missed by nobody.
   const down = brokers.filter((b) => !b.alive && !(b.draining && b.replicas === 0)).map((b) => b.id);
   const faults = [
     down.length > 0 && (down.length === 1 ? `Broker ${down[0]} is down` : `Brokers ${down.join(", ")} are down`),
     controller === null && "No broker is the controller",
     offline > 0 && are(offline, "partition", "offline"),
+    readOnly > 0 && are(readOnly, "partition", "read-only"),
     behind > 0 && are(behind, "partition", "under-replicated"),
   ].filter(Boolean);
   if (faults.length === 0) return { tone: "good", word: "Healthy", text: "Every partition has a leader, and every replica is in sync." };
-  return { tone: offline > 0 ? "bad" : "warn", word: offline > 0 ? "Partly offline" : "Degraded", text: `${faults.join(". ")}.` };
+  const text = `${faults.join(". ")}.`;
+  if (offline > 0) return { tone: "bad", word: "Partly offline", text };
+  if (readOnly > 0) return { tone: "bad", word: "Partly read-only", text };
+  return { tone: "warn", word: "Degraded", text };
 }
 
 /** @param {import("../api/types.js").Broker} broker */

@@ -24,8 +24,8 @@ func (c *clusterStatusCmd) Run(ctx context.Context) error {
 		return err
 	}
 	return c.show(status, func(t *table) {
-		t.row("CLUSTER", "CONTROLLER", "OFFLINE PARTITIONS", "UNDER-REPLICATED PARTITIONS")
-		t.row(status.ID, orDash(status.Controller), status.OfflinePartitions, status.UnderReplicatedPartitions)
+		t.row("CLUSTER", "CONTROLLER", "OFFLINE PARTITIONS", "READ-ONLY", "UNDER-REPLICATED")
+		t.row(status.ID, orDash(status.Controller), status.OfflinePartitions, status.ReadOnlyPartitions, status.UnderReplicatedPartitions)
 		t.row()
 		t.row("BROKER", "URL", "RACK", "STATE", "LEADERS", "REPLICAS")
 		for _, b := range status.Brokers {
