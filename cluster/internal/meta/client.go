@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -43,9 +44,11 @@ type Options struct {
 
 // Client reads and writes one cluster's keys.
 type Client struct {
-	etcd    *clientv3.Client
-	keys    keys
-	batches batches
+	etcd *clientv3.Client
+	keys keys
+
+	queuesMu sync.Mutex
+	queues   map[GroupKey]*queue
 }
 
 // Connect returns a client, which reconnects by itself.
@@ -75,7 +78,7 @@ func Connect(o Options) (*Client, error) {
 	} else if err != nil {
 		return nil, unavailable(err)
 	}
-	return &Client{etcd: etcd, keys: keys(strings.TrimRight(o.Prefix, "/")), batches: batches{byGroup: map[GroupKey][]*batch{}}}, nil
+	return &Client{etcd: etcd, keys: keys(strings.TrimRight(o.Prefix, "/")), queues: map[GroupKey]*queue{}}, nil
 }
 
 // Close ends the connection.

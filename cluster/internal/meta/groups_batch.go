@@ -3,14 +3,20 @@ package meta
 import (
 	"context"
 	"slices"
-	"sync"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// batchChanges is the most changes in one transaction. etcd counts them, and the
-// read of the group, against the 128 operations of each.
-const batchChanges = 16
+const (
+	// batchChanges is the most changes in one transaction. etcd counts them, and
+	// the read of the group, against the 128 operations of each.
+	batchChanges = 16
+	// muster is the longest that a batch waits for the writers of the one before it.
+	muster = time.Millisecond
+	// restAfterMuster is how many batches go at once after one has waited in vain.
+	restAfterMuster = 16
+)
 
 // batch is changes to one group that share a transaction, each under its own
 // comparisons. It gathers while the batch before it is in etcd.
@@ -24,10 +30,13 @@ type batch struct {
 	err     error
 }
 
-// batches holds, by group, the batch that is in etcd and those that wait behind it.
-type batches struct {
-	mu      sync.Mutex
-	byGroup map[GroupKey][]*batch
+// queue is the batches of one group that wait for their turn. It exists while
+// a goroutine runs drain on it, and Client.queuesMu guards it.
+type queue struct {
+	batches []*batch
+	// filled is signalled when the first batch reaches expected changes.
+	expected int
+	filled   chan struct{}
 }
 
 // CommitShared is Commit for frequent changes, which share one write to etcd's log
@@ -54,17 +63,22 @@ func (b *batch) await(ctx context.Context, place int) (*Group, error) {
 }
 
 func (c *Client) enqueue(ctx context.Context, change *GroupChange) (_ *batch, place int) {
-	c.batches.mu.Lock()
-	defer c.batches.mu.Unlock()
-	queue := c.batches.byGroup[change.key]
-	if n := len(queue); n < 2 || !queue[n-1].takes(change) {
-		queue = append(queue, &batch{done: make(chan struct{})})
-		c.batches.byGroup[change.key] = queue
+	c.queuesMu.Lock()
+	defer c.queuesMu.Unlock()
+	q := c.queues[change.key]
+	if q == nil {
+		q = &queue{filled: make(chan struct{}, 1)}
+		c.queues[change.key] = q
+		go c.drain(context.WithoutCancel(ctx), change.key, q)
 	}
-	b := queue[len(queue)-1]
+	if n := len(q.batches); n == 0 || !q.batches[n-1].takes(change) {
+		q.batches = append(q.batches, &batch{done: make(chan struct{})})
+	}
+	b := q.batches[len(q.batches)-1]
 	b.changes = append(b.changes, change)
-	if len(queue) == 1 {
-		go c.drain(context.WithoutCancel(ctx), change.key, b)
+	if q.expected > 0 && (len(q.batches) > 1 || len(b.changes) == q.expected) {
+		q.expected = 0
+		q.filled <- struct{}{}
 	}
 	return b, len(b.changes) - 1
 }
@@ -75,12 +89,38 @@ func (b *batch) takes(change *GroupChange) bool {
 	return len(b.changes) < batchChanges && !slices.ContainsFunc(b.changes, change.overlaps)
 }
 
-// drain commits a group's batches in turn, until none is left or one fails.
-func (c *Client) drain(ctx context.Context, key GroupKey, b *batch) {
-	for b != nil {
+// drain commits a group's batches in turn, until none is left.
+//
+// Members that poll in a tight loop would fall into two halves, each waiting
+// out the other's sync. So the next batch waits a moment for the writers of the
+// last, for as long as they keep coming back that soon.
+func (c *Client) drain(ctx context.Context, key GroupKey, q *queue) {
+	resting := 0
+	for b := c.dequeue(key, q); b != nil; b = c.dequeue(key, q) {
 		c.commitBatch(ctx, key, b)
-		b = c.batches.finish(key, b)
+		if resting = max(resting-1, 0); c.publish(q, b, resting == 0) {
+			select {
+			case <-q.filled:
+			case <-time.After(muster):
+				resting = restAfterMuster
+			}
+		}
 	}
+}
+
+// dequeue returns the next batch or, having removed the queue, nil.
+func (c *Client) dequeue(key GroupKey, q *queue) (b *batch) {
+	c.queuesMu.Lock()
+	defer c.queuesMu.Unlock()
+	if q.expected = 0; len(q.filled) > 0 {
+		<-q.filled // it came too late
+	}
+	if len(q.batches) == 0 {
+		delete(c.queues, key)
+		return nil
+	}
+	b, q.batches = q.batches[0], q.batches[1:]
+	return b
 }
 
 func (c *Client) commitBatch(ctx context.Context, key GroupKey, b *batch) {
@@ -98,21 +138,24 @@ func (c *Client) commitBatch(ctx context.Context, key GroupKey, b *batch) {
 	b.after, b.err = c.groupIn(key, reply)
 }
 
-// finish publishes a batch's outcome and returns the next one, or nil. A failure
-// is also that of all who wait, so that an outage leaves no backlog.
-func (bs *batches) finish(key GroupKey, b *batch) *batch {
-	bs.mu.Lock()
-	defer bs.mu.Unlock()
+// publish makes a batch's outcome known, and reports whether its writers are
+// now expected back. A failure is also that of all who wait, so that an outage
+// leaves no backlog.
+func (c *Client) publish(q *queue, b *batch, mayExpect bool) (expecting bool) {
+	c.queuesMu.Lock()
+	defer c.queuesMu.Unlock()
 	close(b.done)
-	rest := bs.byGroup[key][1:]
-	if b.err == nil && len(rest) > 0 {
-		bs.byGroup[key] = rest
-		return rest[0]
+	waiting := 0
+	for _, next := range q.batches {
+		if waiting += len(next.changes); b.err != nil {
+			next.err = b.err
+			close(next.done)
+		}
 	}
-	for _, waiting := range rest {
-		waiting.err = b.err
-		close(waiting.done)
+	if b.err != nil {
+		q.batches = nil
+	} else if mayExpect && len(q.batches) <= 1 && waiting < batchChanges {
+		q.expected = min(waiting+len(b.changes), batchChanges)
 	}
-	delete(bs.byGroup, key)
-	return nil
+	return q.expected > 0
 }

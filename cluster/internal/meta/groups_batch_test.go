@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -19,14 +20,16 @@ type gatedGroup struct {
 	key     GroupKey
 	charter int64
 	gate    chan error
+	arrived chan struct{}
 }
 
 func newGatedGroup(t *testing.T) *gatedGroup {
-	g := &gatedGroup{gate: make(chan error, 8)}
+	g := &gatedGroup{gate: make(chan error, 8), arrived: make(chan struct{}, 8)}
 	var founded atomic.Bool
 	etcd := must(embedded.Start(t.Context(), t.TempDir(), "", discard))
 	gated := func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 		if founded.Load() {
+			g.arrived <- struct{}{}
 			if err := <-g.gate; err != nil {
 				return err
 			}
@@ -56,9 +59,17 @@ func (g *gatedGroup) claim(member string, first, partitions int) func() (*Group,
 	return func() (*Group, error) { return b.await(context.Background(), place) }
 }
 
+// first is claim for a change that is alone in its transaction, which it returns
+// once that is at the gate.
+func (g *gatedGroup) first(partitions int) func() (*Group, error) {
+	wait := g.claim("a", 0, partitions)
+	<-g.arrived
+	return wait
+}
+
 func TestSharedCommitsKeepTheirOwnComparisons(t *testing.T) {
 	g := newGatedGroup(t)
-	a := g.claim("a", 0, 1)
+	a := g.first(1)
 	stale, b := g.claim("stale", 0, 1), g.claim("b", 1, 1)
 	rival := g.claim("rival", 1, 1)
 	close(g.gate)
@@ -75,9 +86,9 @@ func TestSharedCommitsKeepTheirOwnComparisons(t *testing.T) {
 
 func TestTheWidestCommitsShareATransaction(t *testing.T) {
 	g := newGatedGroup(t)
-	var waits []func() (*Group, error)
-	for i := range 1 + batchChanges + 1 {
-		waits = append(waits, g.claim(fmt.Sprint("m", i), 100*i, 100))
+	waits := []func() (*Group, error){g.first(100)}
+	for i := range batchChanges + 1 {
+		waits = append(waits, g.claim(fmt.Sprint("m", i), 100*(i+1), 100))
 	}
 	close(g.gate)
 	revisions := map[int64]bool{}
@@ -91,7 +102,7 @@ func TestTheWidestCommitsShareATransaction(t *testing.T) {
 
 func TestFailedCommitLeavesNoBacklog(t *testing.T) {
 	g := newGatedGroup(t)
-	first, waiting := g.claim("a", 0, 1), g.claim("b", 1, 1)
+	first, waiting := g.first(1), g.claim("b", 1, 1)
 	g.gate <- errors.New("down")
 	close(g.gate)
 	for _, wait := range []func() (*Group, error){first, waiting} {
@@ -101,5 +112,30 @@ func TestFailedCommitLeavesNoBacklog(t *testing.T) {
 	}
 	if after := must(g.claim("c", 2, 1)()); len(after.Claims) != 1 {
 		t.Errorf("got %+v", after.Claims)
+	}
+}
+
+func TestWritersInALoopAllGetTheirOutcomes(t *testing.T) {
+	ctx, c := newClient(t)
+	topic := create(ctx, c, "orders", 1)
+	key, charter := GroupKey{topic.ID, "g"}, must(c.FoundGroup(ctx, topic, "g", Charter{})).Charter.Revision
+	var writers sync.WaitGroup
+	for p := range 2 * batchChanges {
+		writers.Go(func() {
+			var claim Claim
+			for range 1 + p { // so that batches wait in vain for those who have finished
+				claim.Offset++
+				change := c.ChangeGroup(key, charter)
+				change.PutClaim(p, claim)
+				claim = must(change.CommitShared(ctx)).Claims[p]
+			}
+		})
+	}
+	writers.Wait()
+	claims := must(c.Group(ctx, key)).Claims
+	for p := range 2 * batchChanges {
+		if claims[p].Offset != int64(1+p) {
+			t.Errorf("partition %d is at %d", p, claims[p].Offset)
+		}
 	}
 }
