@@ -45,6 +45,7 @@ type Config struct {
 // prepare does what all of a process's brokers share.
 func (c *Config) prepare(ctx context.Context) (err error) {
 	heedMemoryCap(c.Logger)
+	paceCollector()
 	c.credentials, err = loadCredentials(ctx, c.Access, c.Logger)
 	return err
 }
