@@ -32,7 +32,7 @@ func (s *Server) streamEvents(w http.ResponseWriter, r *http.Request, f *fetch) 
 	}
 	events := eventStream{fetch: f, reader: rd, ids: cursor.For(f.topic)}
 	opening := string(events.appendID([]byte(retryField))) + "\n"
-	events.out = s.newOutput(w, r, rd, framing{contentType: typeEvents, opening: opening, before: "data: ", after: "\n\n"}, true)
+	events.out = s.newOutput(w, r, rd, framing{contentType: typeEvents, opening: opening, after: "\n\n"}, true)
 	defer events.out.free()
 	events.out.label = events.label
 
@@ -81,12 +81,12 @@ func (e *eventStream) eventsPerID() int {
 	return (len(e.reader.Positions()) + partitionsPerEvent - 1) / partitionsPerEvent
 }
 
-// label appends the next record's id, if one is due.
+// label opens the next record's event, with an id if one is due.
 func (e *eventStream) label(dst []byte) []byte {
-	if (e.out.records+1)%e.eventsPerID() != 0 {
-		return dst
+	if (e.out.records+1)%e.eventsPerID() == 0 {
+		dst = e.appendID(dst)
 	}
-	return e.appendID(dst)
+	return append(dst, "data: "...)
 }
 
 // afterRead tells of skips and of the place reached, or keeps an idle stream open.

@@ -27,14 +27,14 @@ var (
 
 // framing is how a format sets records apart.
 type framing struct {
-	contentType   string
-	opening       string // before everything else
-	separator     string // between two records
-	before, after string // around each record
+	contentType string
+	opening     string // before everything else
+	commas      bool   // between two records
+	after       string // each record
 }
 
 var (
-	jsonFraming   = framing{contentType: typeJSON, opening: `{"records":[`, separator: ","}
+	jsonFraming   = framing{contentType: typeJSON, opening: `{"records":[`, commas: true}
 	ndjsonFraming = framing{contentType: typeNDJSON, after: "\n"}
 )
 
@@ -95,20 +95,21 @@ func (o *output) pending() *[]byte {
 func (o *output) Put(partition int, r *store.Record, roomBytes int) (int, error) {
 	pending := o.pending()
 	dst := *pending
-	if o.records > 0 {
-		dst = append(dst, o.separator...)
+	if o.commas && o.records > 0 {
+		dst = append(dst, ',')
 	}
 	if o.label != nil {
 		dst = o.label(dst)
 	}
-	dst = append(dst, o.before...)
 	start := len(dst)
 	dst = o.renderer.Append(dst, partition, r)
 	size := len(dst) - start + 1
 	if size > roomBytes {
 		return 0, nil
 	}
-	dst = append(dst, o.after...)
+	if o.after != "" {
+		dst = append(dst, o.after...)
+	}
 	*pending = dst
 	o.records++
 	o.pendingRecords, o.pendingBytes = o.pendingRecords+1, o.pendingBytes+size

@@ -122,9 +122,9 @@ func (b Batch) Records() iter.Seq[*Record] {
 	return func(yield func(*Record) bool) {
 		var r Record
 		base, appendTime := b.BaseOffset(), b.AppendTime()
-		for body := frame.Frame(b).Body(); len(body) > 0; {
+		for body, at := frame.Frame(b).Body(), 0; at < len(body); {
 			var ok bool
-			if body, ok = r.decode(body, base, appendTime); !ok || !yield(&r) {
+			if at, ok = r.decode(body, at, base, appendTime); !ok || !yield(&r) {
 				return
 			}
 		}

@@ -59,39 +59,47 @@ func appendField(buf, field []byte) []byte {
 	return append(binary.AppendUvarint(buf, uint64(len(field))), field...)
 }
 
-// decode fills r from the start of body, which is not empty, and returns what follows the record.
-func (r *Record) decode(body []byte, base, appendTime int64) (rest []byte, ok bool) {
-	attr := body[0]
-	delta, n := binary.Uvarint(body[1:])
-	if n <= 0 {
-		return nil, false
-	}
-	body = body[1+n:]
+// decode fills r from the record at body[at], and returns where the next begins.
+func (r *Record) decode(body []byte, at int, base, appendTime int64) (next int, ok bool) {
+	attr := body[at]
+	delta, at := uvarintAt(body, at+1)
 	r.Offset, r.Timestamp = base+int64(delta), appendTime
 	r.KeyKind, r.Binary = KeyKind(attr&attrKeyKind), attr&attrBinary != 0
 	r.Key, r.Headers = nil, nil
 	if r.HasTimestamp = attr&attrTimestamp != 0; r.HasTimestamp {
-		if r.Timestamp, n = binary.Varint(body); n <= 0 {
-			return nil, false
-		}
-		body = body[n:]
+		var zigzag uint64
+		zigzag, at = uvarintAt(body, at)
+		r.Timestamp = int64(zigzag>>1) ^ -int64(zigzag&1)
 	}
-	// A failed cut leaves body empty, which fails the value's cut in turn.
 	if r.KeyKind != NoKey {
-		r.Key, body, _ = cutField(body)
+		r.Key, at = fieldAt(body, at)
 	}
 	if attr&attrHeaders != 0 {
-		r.Headers, body, _ = cutField(body)
+		r.Headers, at = fieldAt(body, at)
 	}
-	r.Value, body, ok = cutField(body)
-	return body, ok
+	r.Value, at = fieldAt(body, at)
+	return at, at <= len(body)
 }
 
-func cutField(data []byte) (field, rest []byte, ok bool) {
-	size, n := binary.Uvarint(data)
-	if n <= 0 || size > uint64(len(data)-n) {
-		return nil, nil, false
+// uvarintAt and fieldAt return the position after what they read. That lies
+// beyond data once any has failed, so a record needs only one check.
+
+func uvarintAt(data []byte, at int) (n uint64, next int) {
+	for shift := uint(0); at < len(data); shift += 7 {
+		c := data[at]
+		at++
+		if n |= uint64(c&0x7f) << (shift & 63); c < 0x80 {
+			return n, at
+		}
 	}
-	end := n + int(size)
-	return data[n:end:end], data[end:], true
+	return 0, len(data) + 1
+}
+
+func fieldAt(data []byte, at int) (field []byte, next int) {
+	size, at := uvarintAt(data, at)
+	if at > len(data) || size > uint64(len(data)-at) {
+		return nil, len(data) + 1
+	}
+	next = at + int(size)
+	return data[at:next:next], next
 }

@@ -32,7 +32,11 @@ func (e *Records) Append(dst []byte, partition int, r *store.Record) []byte {
 	case store.NoKey:
 		dst = append(dst, `,"key":null`...)
 	case store.TextKey:
-		dst = text(append(dst, `,"key":`...), r.Key)
+		if isPlain(r.Key) {
+			dst = append(append(append(dst, `,"key":"`...), r.Key...), '"')
+		} else {
+			dst, _ = jsontext.AppendQuote(append(dst, `,"key":`...), r.Key) // a text key is valid UTF-8
+		}
 	case store.BinaryKey:
 		dst = binary(append(dst, `,"key_base64":`...), r.Key)
 	}
@@ -68,15 +72,21 @@ func (e *Records) countUp() {
 	}
 }
 
-// text appends valid UTF-8 as a JSON string.
-func text(dst, s []byte) []byte {
-	for _, c := range s {
-		if c < ' ' || c == '"' || c == '\\' {
-			dst, _ = jsontext.AppendQuote(dst, s)
-			return dst
-		}
+var needsEscape = func() (table [256]byte) {
+	for c := range ' ' {
+		table[c] = 1
 	}
-	return append(append(append(dst, '"'), s...), '"')
+	table['"'], table['\\'] = 1, 1
+	return table
+}()
+
+// isPlain reports whether text can stand in a JSON string as it is.
+func isPlain(text []byte) bool {
+	var escapes byte
+	for _, c := range text {
+		escapes |= needsEscape[c]
+	}
+	return escapes == 0
 }
 
 func binary(dst, data []byte) []byte {
