@@ -7,8 +7,9 @@ import (
 	"net/http"
 )
 
-// CountRecords counts the records of a reply. No value of ours has this field.
-func CountRecords(reply []byte) int { return bytes.Count(reply, []byte(`{"partition":`)) }
+// CountRecords counts the records of a reply by their braces: one opens the reply,
+// and two each record. A search for longer text would cost as much as the broker's work.
+func CountRecords(reply []byte) int { return bytes.Count(reply, []byte{'{'}) / 2 }
 
 // FetchPath is the route that reads a partition of Topic, or waits to.
 func FetchPath(partition int, offset int64) string {

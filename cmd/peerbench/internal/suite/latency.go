@@ -14,8 +14,13 @@ import (
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
 
-// interval lies between the due times of two records.
-const interval = time.Millisecond
+const (
+	// interval lies between the due times of two records.
+	interval = time.Millisecond
+	// latencyWindows stretches a round, since within one window two or three
+	// stalls of the machine would decide the 99th percentile.
+	latencyWindows = 4
+)
 
 func (s *Suite) produceToFetch(ctx context.Context) error {
 	return s.compare(ctx, report.Comparison{
@@ -40,8 +45,8 @@ func (s *Suite) trailing(name side.Name, running side.System) (float64, int64, e
 		return 0, 0, err
 	}
 	defer reader.Close() //nolint:errcheck // every reply that counts has been read
-	unmeasured := int(s.warmUp() / interval)
-	records := side.Records(unmeasured + int(s.Window/interval))
+	unmeasured := int(latencyWindows * s.warmUp() / interval)
+	records := side.Records(unmeasured + int(latencyWindows*s.Window/interval))
 	latencies := make([]time.Duration, len(records))
 	err = s.profiled(name, running, func() error {
 		start, received := time.Now(), make(chan error, 1)
