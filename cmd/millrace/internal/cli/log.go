@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/millrace-mq/millrace/cmd/millrace/internal/daemon"
 	"github.com/millrace-mq/millrace/store"
 )
 
@@ -21,7 +22,7 @@ type logCmd struct {
 }
 
 type logArg struct {
-	Path string `arg:"" help:"A data folder, a partition's folder, or one .log file."`
+	Path string `arg:"" help:"A data folder (of serve or dev), a partition's folder, or one .log file."`
 	JSON bool   `help:"Print JSON, for scripts."`
 }
 
@@ -47,19 +48,24 @@ func (f finding) String() string {
 	return fmt.Sprintf("%s in %s at position %d, %d bytes%s: %s", kind, f.File, f.Position, f.Bytes, lost, f.Cause)
 }
 
-// inspect is store.Inspect that ends with ctx.
+// inspect is store.Inspect that ends with ctx, and covers the brokers of dev.
 func (a *logArg) inspect(ctx context.Context, visit func(file string, position int64, b store.Batch) error) ([]finding, error) {
-	found, err := store.Inspect(a.Path, func(file string, position int64, b store.Batch) error {
-		if err := context.Cause(ctx); err != nil {
-			return err
+	findings := []finding{}
+	for _, path := range daemon.LogFolders(a.Path) {
+		found, err := store.Inspect(path, func(file string, position int64, b store.Batch) error {
+			if err := context.Cause(ctx); err != nil {
+				return err
+			}
+			return visit(file, position, b)
+		})
+		for _, f := range found {
+			findings = append(findings, finding(f))
 		}
-		return visit(file, position, b)
-	})
-	findings := make([]finding, len(found))
-	for i, f := range found {
-		findings[i] = finding(f)
+		if err != nil {
+			return findings, err
+		}
 	}
-	return findings, err
+	return findings, nil
 }
 
 // verdict passes a torn tail, which holds nothing that was acknowledged.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 
@@ -14,12 +15,14 @@ import (
 	"github.com/millrace-mq/millrace/cluster"
 )
 
+const devDir = "dev"
+
 // Dev runs etcd and several brokers in this process until ctx ends. They listen
 // on ports from c.Listen up, or each on a free one if that is 0. Their files
 // are in the folder "dev" of c.Broker.DataDir, apart from those of a broker that
 // Serve ran there.
 func Dev(ctx context.Context, c Config, brokers int) (err error) {
-	root := filepath.Join(c.Broker.DataDir, "dev")
+	root := filepath.Join(c.Broker.DataDir, devDir)
 	if _, err := os.Stat(brokerDir(root, brokers+1)); err == nil {
 		return fmt.Errorf("%s holds more than %d brokers; raise --brokers, or give another --data", root, brokers)
 	}
@@ -59,6 +62,31 @@ func Dev(ctx context.Context, c Config, brokers int) (err error) {
 		c.Logger.Info("cluster ready", "urls", strings.Join(urls, ","))
 	}
 	return group.Wait()
+}
+
+// LogFolders returns where the logs at path are. That is the path itself, unless
+// it was given to Dev or is the folder that Dev made there.
+func LogFolders(path string) []string {
+	if brokers := brokerDirs(path); len(brokers) > 0 && filepath.Base(path) == devDir {
+		return brokers
+	}
+	brokers := brokerDirs(filepath.Join(path, devDir))
+	if entries, _ := os.ReadDir(path); len(entries) == 1 && len(brokers) > 0 {
+		return brokers
+	}
+	return append([]string{path}, brokers...) // since Serve may have run there too
+}
+
+var brokerDirName = regexp.MustCompile(`^broker[0-9]+$`)
+
+func brokerDirs(root string) (dirs []string) {
+	entries, _ := os.ReadDir(root) // whoever reads the logs reports a bad path
+	for _, entry := range entries {
+		if brokerDirName.MatchString(entry.Name()) {
+			dirs = append(dirs, filepath.Join(root, entry.Name()))
+		}
+	}
+	return dirs
 }
 
 func brokerDir(root string, id int) string {
