@@ -47,11 +47,11 @@ func produceFailure(shares []cluster.Share, outcomes []cluster.Outcome) error {
 func writeProduceReply(w http.ResponseWriter, r *http.Request, records *ingest.Request, outcomes []cluster.Outcome, detail bool) {
 	reply := openapi.ProduceReply{
 		Count:      len(records.Order()),
-		Partitions: make([]openapi.Appended, len(outcomes)),
+		Partitions: make([]openapi.AppendedRange, len(outcomes)),
 		Skipped:    records.Skipped(),
 	}
 	for i, share := range records.Shares() {
-		reply.Partitions[i] = openapi.Appended{Partition: share.Partition, FirstOffset: outcomes[i].FirstOffset, Count: share.Count()}
+		reply.Partitions[i] = openapi.AppendedRange{Partition: share.Partition, FirstOffset: outcomes[i].FirstOffset, Count: share.Count()}
 	}
 	if detail {
 		reply.Records = recordPositions(records.Order(), reply.Partitions)
@@ -63,7 +63,7 @@ func writeProduceReply(w http.ResponseWriter, r *http.Request, records *ingest.R
 }
 
 // recordPositions returns the place of each record, given its partition.
-func recordPositions(order []int32, shares []openapi.Appended) []openapi.RecordPosition {
+func recordPositions(order []int32, shares []openapi.AppendedRange) []openapi.RecordPosition {
 	next := make(map[int]int64, len(shares))
 	for _, share := range shares {
 		next[share.Partition] = share.FirstOffset

@@ -17,15 +17,15 @@ import (
 // @Tags			cluster
 // @Summary		Even out replicas and leaders
 // @Description	Moves as few copies as it can between the live brokers, while they go on serving.
-// @Param			options	body		openapi.MoveOptions	false	"Options"
-// @Success		200		{object}	openapi.Plan		"What a dry run would do"
-// @Success		202		{object}	openapi.Plan		"What has begun"
+// @Param			request	body		openapi.MoveRequest	false	"Options"
+// @Success		200		{object}	openapi.MovePlan		"What a dry run would do"
+// @Success		202		{object}	openapi.MovePlan		"What has begun"
 // @Router			/v1/cluster/rebalance [post]
 func (s *Server) rebalance(w http.ResponseWriter, r *http.Request) error {
 	if err := queryOf(r).Err(); err != nil {
 		return err
 	}
-	var request openapi.MoveOptions
+	var request openapi.MoveRequest
 	if err := s.readDocument(w, r, &request); err != nil {
 		return err
 	}
@@ -35,7 +35,7 @@ func (s *Server) rebalance(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return writeDocument(w, r, planStatus(request), openapi.Plan{
+	return writeDocument(w, r, planStatus(request), openapi.MovePlan{
 		Moves:   s.moveDocuments(ctx, plan.Moves),
 		Leaders: convert(plan.Leaders, func(c cluster.LeaderChange) openapi.LeaderChange { return openapi.LeaderChange(c) }),
 	})
@@ -91,7 +91,7 @@ func (s *Server) cancelMoves(w http.ResponseWriter, r *http.Request) error {
 // @Summary		Move every replica off a broker
 // @Description	The broker may be running or not, and takes no new partitions. It is drained when its replicas is 0.
 // @Param			id		path		int					true	"Broker id"
-// @Param			options	body		openapi.MoveOptions	false	"Options"
+// @Param			request	body		openapi.MoveRequest	false	"Options"
 // @Success		200		{object}	openapi.MoveList	"What a dry run would do"
 // @Success		202		{object}	openapi.MoveList	"The moves that leave it"
 // @Router			/v1/brokers/{id}/drain [post]
@@ -100,7 +100,7 @@ func (s *Server) drainBroker(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	var request openapi.MoveOptions
+	var request openapi.MoveRequest
 	if err := s.readDocument(w, r, &request); err != nil {
 		return err
 	}
@@ -151,7 +151,7 @@ func brokerOf(r *http.Request) (int, error) {
 	return int(id), err
 }
 
-func planStatus(o openapi.MoveOptions) int {
+func planStatus(o openapi.MoveRequest) int {
 	if o.DryRun {
 		return http.StatusOK
 	}

@@ -26,7 +26,7 @@ func TestScalingRoutes(t *testing.T) {
 
 	_, stopSecond := joinCluster(t, 2, etcd)
 	broker := func(id int) openapi.Broker { return as[openapi.Cluster](g.get("/v1/cluster")).Brokers[id-1] }
-	plan := as[openapi.Plan](g.post("/v1/cluster/rebalance", `{"dry_run":true}`).is(http.StatusOK))
+	plan := as[openapi.MovePlan](g.post("/v1/cluster/rebalance", `{"dry_run":true}`).is(http.StatusOK))
 	move := plan.Moves[0]
 	equal(t, []any{len(plan.Moves), move.Topic, move.From, move.To, move.CopiedBytes, *move.TotalBytes > 0}, []any{1, path.Base(topic), 1, 2, 0, true})
 	equal(t, plan.Leaders, []openapi.LeaderChange{{Topic: move.Topic, Partition: move.Partition, From: 1, To: 2}})

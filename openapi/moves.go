@@ -29,14 +29,14 @@ type LeaderChange struct {
 	To        int    `json:"to" format:"int64"`
 }
 
-// MoveOptions go with a rebalance or a drain.
-type MoveOptions struct {
+// MoveRequest asks for a rebalance or a drain.
+type MoveRequest struct {
 	// Returns the plan and changes nothing.
 	DryRun bool `json:"dry_run,omitempty"`
 }
 
-// Plan is what is left to do until the cluster is even, earlier moves included.
-type Plan struct {
+// MovePlan is what is left to do until the cluster is even, earlier moves included.
+type MovePlan struct {
 	Moves   []Move         `json:"moves"`
 	Leaders []LeaderChange `json:"leaders"`
 }

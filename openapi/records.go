@@ -46,15 +46,15 @@ type ProduceRequest struct {
 type ProduceReply struct {
 	Count int `json:"count"`
 	// One entry for each partition written to, by number.
-	Partitions []Appended `json:"partitions"`
+	Partitions []AppendedRange `json:"partitions"`
 	// With detail=true: each record's place, in request order.
 	Records []RecordPosition `json:"records,omitempty"`
 	// With on_invalid=skip: what was left out.
 	Skipped []SkippedLine `json:"skipped,omitempty"`
 }
 
-// Appended is one partition's share of a produce request.
-type Appended struct {
+// AppendedRange is one partition's share of a produce request.
+type AppendedRange struct {
 	Partition   int   `json:"partition"`
 	FirstOffset int64 `json:"first_offset" format:"int64"`
 	Count       int   `json:"count"`

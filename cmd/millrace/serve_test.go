@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -70,7 +71,8 @@ func TestASecondSignalEndsTheProcessAtOnce(t *testing.T) {
 }
 
 func TestDevClusterKeepsItsRecordsAcrossARestart(t *testing.T) {
-	args := []string{"dev", "--listen", "127.0.0.1:0", "--data", t.TempDir()}
+	data := t.TempDir()
+	args := []string{"dev", "--listen", "127.0.0.1:0", "--data", data}
 	for run := range 2 {
 		dev := background(t, args...)
 		ctx := within(t, patience)
@@ -83,11 +85,14 @@ func TestDevClusterKeepsItsRecordsAcrossARestart(t *testing.T) {
 		}
 		_, err := connect(t, urls[1]).ProduceValues(ctx, "kept", []byte("1"), client.ValuesOptions{})
 		must(t, err)
-		page, err := connect(t, urls[2]).Fetch(ctx, "kept", 0, client.Query{})
+		page, err := connect(t, urls[2]).FetchPartition(ctx, "kept", 0, client.Query{})
 		if err != nil || len(page.Records) != run+1 {
 			t.Fatalf("run %d: got %+v, %v", run, page, err)
 		}
 		must(t, dev.Stop(ctx))
+	}
+	for _, path := range []string{data, filepath.Join(data, "dev")} {
+		awaitOutput(within(t, patience), t, background(t, "log", "dump", path), `(?s)(broker1/kept-0.*broker2/kept-0.*broker3/kept-0)`)
 	}
 	awaitOutput(within(t, patience), t, background(t, append(args, "--brokers", "2")...), "holds more than 2 brokers")
 }

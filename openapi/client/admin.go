@@ -55,8 +55,8 @@ func (c *Client) Segments(ctx context.Context, topic string, partition int) ([]o
 	})
 }
 
-// Elect makes a replica the partition's leader.
-func (c *Client) Elect(ctx context.Context, topic string, partition int, e openapi.ElectRequest) (openapi.Partition, error) {
+// ElectLeader makes a replica the partition's leader.
+func (c *Client) ElectLeader(ctx context.Context, topic string, partition int, e openapi.ElectRequest) (openapi.Partition, error) {
 	return submit[openapi.Partition](ctx, c, http.MethodPost, partitionPath(topic, partition)+"/elect", e)
 }
 

@@ -83,7 +83,7 @@ func TestRecordsComeBackAsTheyWereSent(t *testing.T) {
 	_, err := api.Produce(t.Context(), "t", sent, client.ProduceOptions{})
 	must(t, err)
 
-	page, err := api.Fetch(t.Context(), "t", 0, client.Query{})
+	page, err := api.FetchPartition(t.Context(), "t", 0, client.Query{})
 	must(t, err)
 	var fetched []openapi.NewRecord
 	for _, r := range page.Records {
@@ -125,7 +125,7 @@ func TestAnErrorSaysWhetherRecordsMayBeStored(t *testing.T) {
 	if !apierr.Is(err, apierr.OffsetConflict) || errors.Is(err, client.ErrUncertain) {
 		t.Errorf("at a taken offset: got %v", err)
 	}
-	_, err = api.Fetch(t.Context(), "t", 0, client.Query{Start: client.At(5)})
+	_, err = api.FetchPartition(t.Context(), "t", 0, client.Query{Start: client.At(5)})
 	if refusal, ok := errors.AsType[*client.Error](err); !ok || refusal.Code != apierr.OffsetOutOfRange || *refusal.EndOffset != 1 {
 		t.Errorf("past the end: got %v", err)
 	}
@@ -156,7 +156,7 @@ func TestListsFollowEveryPageAndCarryTheToken(t *testing.T) {
 
 func TestAPartitionsOwnRoutes(t *testing.T) {
 	api := connect(t, client.Config{}, startBroker(t, 2).ServeHTTP)
-	options := client.ValuesOptions{Format: client.NDJSON, SkipInvalid: true, ProduceOptions: client.ProduceOptions{Partition: new(1), Detail: true}}
+	options := client.ValuesOptions{Format: client.FormatNDJSON, SkipInvalid: true, ProduceOptions: client.ProduceOptions{Partition: new(1), Detail: true}}
 	reply, err := api.ProduceValues(t.Context(), "t", []byte("[1]\noops\n[2]\n"), options)
 	if err != nil || len(reply.Records) != 2 || len(reply.Skipped) != 1 {
 		t.Fatalf("produce: got %+v, %v", reply, err)
@@ -170,7 +170,7 @@ func TestAPartitionsOwnRoutes(t *testing.T) {
 	if segments, err := api.Segments(t.Context(), "t", 1); err != nil || len(segments) != 1 {
 		t.Errorf("segments: got %+v, %v", segments, err)
 	}
-	if p, err := api.Elect(t.Context(), "t", 1, openapi.ElectRequest{Broker: 1}); err != nil || *p.Leader != 1 {
+	if p, err := api.ElectLeader(t.Context(), "t", 1, openapi.ElectRequest{Broker: 1}); err != nil || *p.Leader != 1 {
 		t.Errorf("elect: got %+v, %v", p, err)
 	}
 }

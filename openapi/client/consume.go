@@ -124,7 +124,7 @@ func (m *member) leave(ctx context.Context) error {
 			ackErr = nil
 		}
 	}
-	leaveErr := m.client.Leave(ctx, m.topic, m.group, m.Member)
+	leaveErr := m.client.LeaveGroup(ctx, m.topic, m.group, m.Member)
 	if apierr.Is(leaveErr, apierr.GroupNotFound) {
 		leaveErr = nil
 	}

@@ -71,8 +71,8 @@ func (q Query) request(topic string, partition *int) request {
 	return r
 }
 
-// Fetch reads committed records of one partition.
-func (c *Client) Fetch(ctx context.Context, topic string, partition int, q Query) (openapi.PartitionRecords, error) {
+// FetchPartition reads committed records of one partition.
+func (c *Client) FetchPartition(ctx context.Context, topic string, partition int, q Query) (openapi.PartitionRecords, error) {
 	return call[openapi.PartitionRecords](ctx, c, q.request(topic, &partition))
 }
 

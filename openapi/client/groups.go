@@ -32,8 +32,8 @@ func (c *Client) Heartbeat(ctx context.Context, topic, group, member string) err
 	return err
 }
 
-// Leave frees a member's partitions at once.
-func (c *Client) Leave(ctx context.Context, topic, group, member string) error {
+// LeaveGroup frees a member's partitions at once.
+func (c *Client) LeaveGroup(ctx context.Context, topic, group, member string) error {
 	path := groupPath(topic, group) + "/members/" + url.PathEscape(member)
 	_, err := call[struct{}](ctx, c, request{method: http.MethodDelete, path: path, idempotent: true})
 	return err

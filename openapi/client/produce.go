@@ -34,21 +34,21 @@ type Format string
 
 // The formats, named by the media types that they travel as.
 const (
-	// JSON is one record for each top-level value or, if the body is a single
+	// FormatJSON is one record for each top-level value or, if the body is a single
 	// array, for each element.
-	JSON Format = "application/json"
-	// NDJSON is one record for each top-level value, arrays included.
-	NDJSON Format = ndjson
-	// Lines is one string for each line that is not empty.
-	Lines Format = "text/plain"
-	// Binary is one record, byte for byte.
-	Binary Format = "application/octet-stream"
+	FormatJSON Format = "application/json"
+	// FormatNDJSON is one record for each top-level value, arrays included.
+	FormatNDJSON Format = ndjson
+	// FormatLines is one string for each line that is not empty.
+	FormatLines Format = "text/plain"
+	// FormatBinary is one record, byte for byte.
+	FormatBinary Format = "application/octet-stream"
 )
 
 // ValuesOptions say how bare values become records. The zero value is ready.
 type ValuesOptions struct {
 	ProduceOptions
-	// Format defaults to JSON.
+	// Format defaults to FormatJSON.
 	Format Format
 	// Key is every record's key.
 	Key *string
@@ -68,7 +68,7 @@ func (c *Client) Produce(ctx context.Context, topic string, records []openapi.Ne
 	if err != nil {
 		return openapi.ProduceReply{}, err
 	}
-	return c.produce(ctx, request{path: recordsPath(topic, o.Partition), query: params{}, contentType: string(JSON), body: body}, o)
+	return c.produce(ctx, request{path: recordsPath(topic, o.Partition), query: params{}, contentType: string(FormatJSON), body: body}, o)
 }
 
 // ProduceNDJSON is Produce for records that are already encoded, one a line,
@@ -87,7 +87,7 @@ func (c *Client) ProduceValues(ctx context.Context, topic string, body []byte, o
 	if o.SkipInvalid {
 		setNonZero(query, "on_invalid", "skip")
 	}
-	r := request{path: topicPath(topic) + "/values", query: query, contentType: string(cmp.Or(o.Format, JSON)), body: body}
+	r := request{path: topicPath(topic) + "/values", query: query, contentType: string(cmp.Or(o.Format, FormatJSON)), body: body}
 	return c.produce(ctx, r, o.ProduceOptions)
 }
 

@@ -14,8 +14,8 @@ func brokerPath(id int) string { return "/v1/brokers/" + strconv.Itoa(id) }
 
 // Rebalance sets moves going that even out replicas and leaders. It does not
 // wait for them; see Moves.
-func (c *Client) Rebalance(ctx context.Context, o openapi.MoveOptions) (openapi.Plan, error) {
-	return submit[openapi.Plan](ctx, c, http.MethodPost, "/v1/cluster/rebalance", o)
+func (c *Client) Rebalance(ctx context.Context, o openapi.MoveRequest) (openapi.MovePlan, error) {
+	return submit[openapi.MovePlan](ctx, c, http.MethodPost, "/v1/cluster/rebalance", o)
 }
 
 // Moves lists the unfinished moves, by topic and partition.
@@ -29,8 +29,8 @@ func (c *Client) CancelMoves(ctx context.Context) error {
 	return err
 }
 
-// Drain sets the moves going that empty a broker, and returns them.
-func (c *Client) Drain(ctx context.Context, broker int, o openapi.MoveOptions) ([]openapi.Move, error) {
+// DrainBroker sets the moves going that empty a broker, and returns them.
+func (c *Client) DrainBroker(ctx context.Context, broker int, o openapi.MoveRequest) ([]openapi.Move, error) {
 	reply, err := submit[openapi.MoveList](ctx, c, http.MethodPost, brokerPath(broker)+"/drain", o)
 	return reply.Moves, err
 }

@@ -83,6 +83,6 @@ func (c *Client) page(ctx context.Context, topic string, partition *int, q Query
 		page, err := c.FetchTopic(ctx, topic, q)
 		return page, Cursor(page.NextCursor), err
 	}
-	page, err := c.Fetch(ctx, topic, *partition, q)
+	page, err := c.FetchPartition(ctx, topic, *partition, q)
 	return openapi.TopicRecords{Records: page.Records, FilterErrors: page.FilterErrors}, At(page.NextOffset), err
 }

@@ -126,7 +126,7 @@ func TestTheComposedClusterOutlivesABroker(t *testing.T) {
 	}
 	compose("stop", "broker2")
 	for partition := range 3 {
-		page, err := brokers["broker3"].Fetch(ctx, "orders", partition, client.Query{Wait: 30 * time.Second})
+		page, err := brokers["broker3"].FetchPartition(ctx, "orders", partition, client.Query{Wait: 30 * time.Second})
 		if err != nil || len(page.Records) != 1 || string(page.Records[0].Value) != fmt.Sprint(partition) {
 			t.Errorf("partition %d: got %+v, %v", partition, page, err)
 		}

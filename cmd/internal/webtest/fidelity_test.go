@@ -38,7 +38,7 @@ func (s *site) shell(command string) string {
 // stored returns partition 0's record at an offset, without its place and time.
 func (s *site) stored(offset int64) openapi.Record {
 	s.t.Helper()
-	reply, err := s.api.Fetch(s.t.Context(), "orders", 0, client.Query{Start: client.At(offset), Limit: 1})
+	reply, err := s.api.FetchPartition(s.t.Context(), "orders", 0, client.Query{Start: client.At(offset), Limit: 1})
 	must(s.t, err)
 	equal(s.t, len(reply.Records), 1)
 	reply.Records[0].Offset, reply.Records[0].Timestamp = 0, 0

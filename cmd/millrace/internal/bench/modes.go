@@ -88,7 +88,7 @@ func (b *Bench) fetch(ctx context.Context) (*phase, error) {
 	err = p.drive(ctx, p.timed(func(ctx context.Context, _ turn) (int, error) {
 		from := filled[rand.IntN(len(filled))]
 		offset := rand.Int64N(max(1, *from.EndOffset-int64(limit)+1))
-		reply, err := b.api.Fetch(ctx, b.topic, from.Partition, client.Query{Start: client.At(offset), Limit: limit})
+		reply, err := b.api.FetchPartition(ctx, b.topic, from.Partition, client.Query{Start: client.At(offset), Limit: limit})
 		return len(reply.Records), err
 	}))
 	if err != nil {

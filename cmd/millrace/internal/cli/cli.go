@@ -12,6 +12,7 @@ import (
 	"os/signal"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -23,6 +24,8 @@ const (
 	exitUsage   = 2
 )
 
+const dryRunNote = "dry run: nothing was changed"
+
 type commands struct {
 	Serve    serveCmd    `cmd:"" help:"Run a broker."`
 	Dev      devCmd      `cmd:"" help:"Run a whole cluster in one process."`
@@ -31,7 +34,7 @@ type commands struct {
 	Consume  consumeCmd  `cmd:"" help:"Print a topic's records."`
 	Group    groupCmd    `cmd:"" help:"Manage consumer groups."`
 	Bench    benchCmd    `cmd:"" help:"Measure a cluster under load, on a topic of its own."`
-	Cluster  clusterCmd  `cmd:"" help:"Look at the cluster."`
+	Cluster  clusterCmd  `cmd:"" help:"Check the cluster, and add and remove brokers."`
 	Ready    readyCmd    `cmd:"" help:"Exit with 0 if a broker is serving."`
 	Log      logCmd      `cmd:"" help:"Read segment files, with no broker running."`
 	Metadata metadataCmd `cmd:"" help:"Back up or move topics, placement and group offsets."`
@@ -41,10 +44,7 @@ type commands struct {
 
 // Main runs the command that args name, and returns the exit status.
 func Main(args []string) int {
-	if len(args) == 0 {
-		args = []string{"--help"}
-	}
-	command, err := newParser(&commands{}).Parse(args)
+	command, err := newParser(&commands{}).Parse(respell(args))
 	if err != nil {
 		report("%v (see --help)", err)
 		return exitUsage
@@ -55,6 +55,19 @@ func Main(args []string) int {
 		return exitFailure
 	}
 	return 0
+}
+
+// respell takes the other customary ways to ask for help and for the version.
+func respell(args []string) []string {
+	switch {
+	case len(args) == 0:
+		return []string{"--help"}
+	case args[0] == "help":
+		return slices.Concat(args[1:], []string{"--help"})
+	case args[0] == "--version":
+		return slices.Concat([]string{"version"}, args[1:])
+	}
+	return args
 }
 
 func newParser(c *commands) *kong.Kong {

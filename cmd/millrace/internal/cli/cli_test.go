@@ -34,7 +34,7 @@ func TestAFlagBeatsAVariableWhichBeatsTheFile(t *testing.T) {
 
 func TestTheFileTakesEveryKindOfSetting(t *testing.T) {
 	s, err := parseServe(t, "\uFEFF{\r\n"+`"etcd": ["http://a", "http://b"], "allow-host": "x,y", "no-auth": true,
-		"min-free-bytes": 0, "max-fetch-bytes": "1.5MiB", "max-request-bytes": 4096, "max-lag": "1m", "log-level": "debug"}`)
+		"min-free-bytes": 0, "max-fetch-bytes": "1.5MiB", "max-request-bytes": 4096, "max-replica-lag": "1m", "log-level": "debug"}`)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -49,9 +49,9 @@ func TestTheFileTakesEveryKindOfSetting(t *testing.T) {
 func TestABadSettingIsNamedWithItsLine(t *testing.T) {
 	for settings, want := range map[string]string{
 		"{\n\"lisen\": 1}":                 `line 2: unknown setting "lisen"`,
-		`{"max_lag": "5s"}`:                `it is spelled "max-lag"`,
+		`{"max_replica_lag": "5s"}`:                `it is spelled "max-replica-lag"`,
 		`{"config": "other.json"}`:         `unknown setting "config"`,
-		"{\n\n\"max-lag\": 5}":             `line 3: "max-lag": "5" is not a duration`,
+		"{\n\n\"max-replica-lag\": 5}":     `line 3: "max-replica-lag": "5" is not a duration`,
 		`{"id": 0}`:                        `"id": "0" is not a whole number from 1`,
 		`{"max-request-bytes": "1,5MiB"}`:  "is not a size",
 		`{"max-request-bytes": 0}`:         "less than 1 byte",

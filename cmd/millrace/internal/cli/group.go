@@ -95,7 +95,7 @@ func (c *groupResetCmd) Run(ctx context.Context) error {
 		report("warning: topic %q had no group %q", c.Topic, c.Group)
 	}
 	if c.DryRun {
-		report("dry run: nothing was changed")
+		report(dryRunNote)
 	}
 	return c.show(reply, func(t *table) {
 		t.row("PARTITION", "BEFORE", "AFTER")

@@ -16,10 +16,18 @@ type moveFlags struct {
 	remote
 }
 
+// awaited reports whether the command goes on to wait for the moves that it has shown.
+func (f *moveFlags) awaited() bool {
+	if f.DryRun {
+		report(dryRunNote)
+	}
+	return !f.DryRun && !f.NoWait
+}
+
 type rebalanceCmd struct{ moveFlags }
 
 func (c *rebalanceCmd) Run(ctx context.Context) error {
-	plan, err := c.client.Rebalance(ctx, openapi.MoveOptions{DryRun: c.DryRun})
+	plan, err := c.client.Rebalance(ctx, openapi.MoveRequest{DryRun: c.DryRun})
 	if err != nil {
 		return err
 	}
@@ -33,13 +41,13 @@ func (c *rebalanceCmd) Run(ctx context.Context) error {
 			t.row(l.Topic, l.Partition, l.From, l.To)
 		}
 	})
-	if err != nil || c.DryRun || c.NoWait {
+	if err != nil || !c.awaited() {
 		return err
 	}
 	if err := c.awaitMoves(ctx, everyMove); err != nil {
 		return err
 	}
-	left, err := c.client.Rebalance(ctx, openapi.MoveOptions{DryRun: true})
+	left, err := c.client.Rebalance(ctx, openapi.MoveRequest{DryRun: true})
 	if err == nil && len(left.Moves) > 0 {
 		return fmt.Errorf("the cluster is still %d moves from even; they were cancelled, or it changed meanwhile", len(left.Moves))
 	}
@@ -68,11 +76,11 @@ func (c *drainCmd) Run(ctx context.Context) error {
 		}
 		return c.show(map[string]int{"stopped_draining": id}, func(t *table) { t.row(fmt.Sprintf("broker %d is not draining", id)) })
 	}
-	moves, err := c.client.Drain(ctx, id, openapi.MoveOptions{DryRun: c.DryRun})
+	moves, err := c.client.DrainBroker(ctx, id, openapi.MoveRequest{DryRun: c.DryRun})
 	if err != nil {
 		return err
 	}
-	if err := c.showMoves(moves); err != nil || c.DryRun || c.NoWait {
+	if err := c.showMoves(moves); err != nil || !c.awaited() {
 		return err
 	}
 	if err := c.awaitMoves(ctx, func(m openapi.Move) bool { return m.From != nil && *m.From == id }); err != nil {
@@ -81,6 +89,9 @@ func (c *drainCmd) Run(ctx context.Context) error {
 	status, err := c.client.Cluster(ctx)
 	if slices.ContainsFunc(status.Brokers, func(b openapi.Broker) bool { return b.ID == id && b.Replicas > 0 }) {
 		return fmt.Errorf("broker %d still holds replicas; the drain was cancelled, or they have nowhere left to go", id)
+	}
+	if err == nil {
+		report("broker %d holds nothing; to remove it, stop it and run: millrace cluster forget %[1]d", id)
 	}
 	return err
 }

@@ -61,12 +61,12 @@ type Feed struct {
 
 // New returns a Feed that has stored nothing yet.
 func New(c *client.Client, o Options) *Feed {
-	o.Values.Format = client.NDJSON
+	o.Values.Format = client.FormatNDJSON
 	switch o.Format {
 	case Lines:
-		o.Values.Format = client.Lines
+		o.Values.Format = client.FormatLines
 	case Binary:
-		o.Values.Format = client.Binary
+		o.Values.Format = client.FormatBinary
 	}
 	return &Feed{client: c, opts: o}
 }
