@@ -47,12 +47,15 @@ func (v *View) Topic(name string) (Topic, bool) {
 func (v *View) Partition(key PartitionKey) Partition { return v.partitions[key.TopicID][key.Index] }
 
 // Partitions yields every partition of every topic.
-func (v *View) Partitions() iter.Seq[Placed] {
+func (v *View) Partitions() iter.Seq[Placed] { return v.PartitionsOf(maps.Values(v.Topics)) }
+
+// PartitionsOf yields the partitions of these topics, in order.
+func (v *View) PartitionsOf(topics iter.Seq[Topic]) iter.Seq[Placed] {
 	return func(yield func(Placed) bool) {
-		for _, topic := range v.Topics {
+		for topic := range topics {
+			partitions := v.partitions[topic.ID]
 			for index := range topic.Partitions {
-				key := PartitionKey{topic.ID, index}
-				if !yield(Placed{key, topic, v.Partition(key)}) {
+				if !yield(Placed{PartitionKey{topic.ID, index}, topic, partitions[index]}) {
 					return
 				}
 			}

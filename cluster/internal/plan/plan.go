@@ -25,7 +25,12 @@ type Cluster struct {
 
 // Of returns a view's Cluster, which the caller may edit to see what would happen.
 func Of(view *meta.View) Cluster {
-	partitions := slices.SortedFunc(view.Partitions(), Order)
+	topics := slices.SortedFunc(maps.Values(view.Topics), func(a, b meta.Topic) int { return cmp.Compare(a.Name, b.Name) })
+	count := 0
+	for _, topic := range topics {
+		count += topic.Partitions
+	}
+	partitions := slices.AppendSeq(make([]meta.Placed, 0, count), view.PartitionsOf(slices.Values(topics)))
 	return Cluster{Brokers: maps.Clone(view.Brokers), Live: view.Live, Partitions: partitions}
 }
 

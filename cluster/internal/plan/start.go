@@ -15,9 +15,12 @@ const MaxFilling = 8
 // is not: that folder must be neither trusted, nor deleted once it is in use.
 func Start(c Cluster) (changed []meta.Placed) {
 	// Nothing flows from a partition without a leader, so it takes up no turn.
-	flowing := slices.DeleteFunc(slices.Clone(c.Partitions), func(p meta.Placed) bool {
-		return !p.Moving() || p.Leader == 0 || c.Live[p.Leader].Registration != p.LeaderRegistration
-	})
+	var flowing []*meta.Placed
+	for i := range c.Partitions {
+		if p := &c.Partitions[i]; p.Moving() && p.Leader != 0 && c.Live[p.Leader].Registration == p.LeaderRegistration {
+			flowing = append(flowing, p)
+		}
+	}
 	filling := map[int]int{}
 	for _, p := range flowing {
 		for _, id := range p.Target {
@@ -25,16 +28,16 @@ func Start(c Cluster) (changed []meta.Placed) {
 		}
 	}
 	for _, p := range flowing {
-		held := len(p.Replicas)
+		next := *p
 		for _, id := range p.Target {
 			ready := c.Live[id].Willing() && !unwanted(id, c.Brokers) && filling[id] < MaxFilling
 			if ready && !slices.Contains(p.Replicas, id) && !slices.Contains(p.Dropped, id) {
-				p.Partition = p.Joined(id)
+				next.Partition = next.Joined(id)
 				filling[id]++
 			}
 		}
-		if len(p.Replicas) > held {
-			changed = append(changed, p)
+		if len(next.Replicas) > len(p.Replicas) {
+			changed = append(changed, next)
 		}
 	}
 	return changed
