@@ -52,6 +52,9 @@ func (r *rig) restore(m Metadata) {
 	if starting.Wait(); r.Failed() {
 		r.FailNow()
 	}
+	for id := range r.nodes {
+		r.awaitSeen(id)
+	}
 }
 
 func wantRefusal(t testing.TB, err error, cause string) {

@@ -171,6 +171,14 @@ func (r *rig) state(via int, t Topic) meta.Partition {
 	return p
 }
 
+// awaitSeen waits until every broker that is up knows that this one is.
+func (r *rig) awaitSeen(id int) {
+	r.Helper()
+	for _, via := range r.up() {
+		r.eventually(fmt.Sprint("broker ", via, " sees broker ", id), func() bool { return r.nodes[via].cache.View().Live[id].Willing() })
+	}
+}
+
 func (r *rig) awaitISR(via int, t Topic, isr ...int) {
 	r.Helper()
 	r.eventually(fmt.Sprint("the in-sync set is ", isr), func() bool { return slices.Equal(r.state(via, t).ISR, isr) })

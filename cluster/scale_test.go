@@ -25,9 +25,7 @@ func (r *rig) join(bytesPerSecond int64, ids ...int) {
 		r.nodes[id].config.MoveBytesPerSecond = bytesPerSecond
 		r.start(id)
 	}
-	for _, via := range r.up() {
-		r.eventually("the new brokers are seen", func() bool { return r.nodes[via].cache.View().Live[ids[len(ids)-1]].Willing() })
-	}
+	r.awaitSeen(ids[len(ids)-1])
 }
 
 // newCrawlingRig starts brokers 1 to n, between which moves stand still until release.
