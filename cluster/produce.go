@@ -103,14 +103,14 @@ func (p *production) retry(view *meta.View, e *errand) bool {
 		return false
 	}
 	// Holding the request helps only if the brokers that are up can take it.
-	able := 0
-	for _, id := range view.Partition(e.key).Replicas {
-		if live, ok := view.Live[id]; ok && !live.Full {
+	topic, _ := view.Topic(p.topic.Name)
+	partition, able := meta.Placed{Topic: topic, Partition: view.Partition(e.key)}, 0
+	for _, id := range partition.Replicas {
+		if live, ok := view.Live[id]; ok && !live.Full && !partition.Filling(id) {
 			able++
 		}
 	}
-	topic, _ := view.Topic(p.topic.Name)
-	return able >= meta.Placed{Topic: topic, Partition: view.Partition(e.key)}.Quorum()
+	return able >= partition.Quorum()
 }
 
 // timedOutOr names the deadline as the cause of a call that it cut short.
