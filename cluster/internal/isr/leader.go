@@ -41,6 +41,8 @@ type follower struct {
 	// lag by this and not by the newest end lets it trail a busy leader.
 	target     int64
 	owingSince time.Time
+	// awaited is set while the watermark waits at target for it to join.
+	awaited bool
 	// inSyncSince is when this leader first saw it in the in-sync set.
 	inSyncSince time.Time
 }
@@ -97,10 +99,12 @@ func (l *Leader) Fetched(id int, registration meta.Registration, end int64, unfi
 	if f == nil {
 		return
 	}
+	near := f.end != unknown && (f.awaited || end >= f.target) && f.prompt(w)
 	f.end, f.registration, f.unfit = end, registration, unfit
 	if unfit {
 		f.end = unknown
 	}
+	f.awaited = near && l.eligible(id, w)
 	l.charge(f, w.Now)
 	// Under load a follower is level with the watermark only for a moment, so
 	// its joining is opened here and now, which holds the watermark to it.
@@ -116,7 +120,7 @@ func (l *Leader) charge(f *follower, now time.Time) {
 }
 
 // advance moves the watermark to the least end among the members, counting
-// those of an open change too.
+// those of an open change too, but not past what an awaited follower owes.
 func (l *Leader) advance() {
 	if len(l.state.ISR) < l.quorum {
 		return
@@ -125,6 +129,8 @@ func (l *Leader) advance() {
 	for id, f := range l.followers {
 		if l.state.InSync(id) || (l.open != nil && l.open.next.InSync(id)) {
 			least = min(least, f.end)
+		} else if f.awaited {
+			least = min(least, f.target)
 		}
 	}
 	l.watermark = max(l.watermark, least)

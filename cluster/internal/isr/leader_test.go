@@ -63,7 +63,7 @@ func (s *scene) mark(id int, edit func(*meta.Live)) {
 // proposes expects the next write to name this leader and in-sync set.
 func (s *scene) proposes(leader int, isr ...int) meta.Change {
 	s.Helper()
-	change, ok := s.Review(s.w, false)
+	change, ok := s.Review(s.w, Healthy)
 	if !ok || change.Next.Leader != leader || !slices.Equal(change.Next.ISR, isr) {
 		s.Fatalf("proposed %+v (%v), want leader %d and in-sync set %v", change.Next, ok, leader, isr)
 	}
@@ -72,7 +72,7 @@ func (s *scene) proposes(leader int, isr ...int) meta.Change {
 
 func (s *scene) proposesNothing() {
 	s.Helper()
-	if change, ok := s.Review(s.w, false); ok {
+	if change, ok := s.Review(s.w, Healthy); ok {
 		s.Fatalf("proposed %+v, want nothing", change.Next)
 	}
 }
@@ -293,7 +293,7 @@ func TestStoppingFollowerIsDroppedBeforeItGoes(t *testing.T) {
 func TestLeaderThatCannotWriteResigns(t *testing.T) {
 	s := newScene(t, []int{1, 2, 3}, 0, 0)
 	s.fetch(2, 0)
-	if change, _ := s.Review(s.w, true); change.Next.Leader != 2 || change.Next.Resigned != 1 {
+	if change, _ := s.Review(s.w, Stuck); change.Next.Leader != 2 || change.Next.Resigned != 1 {
 		t.Fatalf("proposed %+v, want a resignation to broker 2", change.Next)
 	}
 }
@@ -351,7 +351,7 @@ func TestLeaderThatMayHaveBeenReplacedDoesNotShowItsEnd(t *testing.T) {
 	for name, doubt := range map[string]func(*scene){
 		"its lease is in doubt":   func(s *scene) { s.w.Lease, s.w.Contacts[2] = 0, Contact{Heard: s.w.Now} },
 		"it has registered again": func(s *scene) { s.w.Lease, s.w.Contacts[2] = 11, Contact{Heard: s.w.Now} },
-		"it is handing over":      func(s *scene) { s.Review(s.w, true) },
+		"it is handing over":      func(s *scene) { s.Review(s.w, Stuck) },
 	} {
 		s := newScene(t, []int{1, 2}, 5, 5)
 		s.fetch(2, 5)

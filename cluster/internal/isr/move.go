@@ -9,11 +9,11 @@ import (
 // finishMove brings a partition to rest once its target can stand alone. A
 // leader never drops its own copy: it hands over, and its successor, having
 // shown that it can lead, does the dropping.
-func (l *Leader) finishMove(w World) bool {
-	if !l.state.Moving() {
+func (l *Leader) finishMove(w World, own Health) bool {
+	if !l.state.Moving() || own == Stuck {
 		return false
 	}
-	if !l.targetStandsAlone(w) {
+	if l.needsOrigin(own) || !l.targetStandsAlone(w) {
 		return l.dropAbandoned(w)
 	}
 	staying := slices.Contains(l.state.Target, l.state.Leader)
@@ -40,6 +40,15 @@ func (l *Leader) dropAbandoned(w World) bool {
 	return true
 }
 
+// needsOrigin reports whether the target would drop an old copy that must stay:
+// one that may be the last with what this leader has damaged, or one that the
+// topic asks for, its replicas having been raised since the plan was made.
+func (l *Leader) needsOrigin(own Health) bool {
+	origin, target := l.state.Origin(), l.state.Target
+	drops := slices.ContainsFunc(origin, func(id int) bool { return !slices.Contains(target, id) })
+	return drops && own == Damaged || len(target) < min(len(origin), l.topic.Replicas)
+}
+
 // targetStandsAlone reports whether every new copy is sound, and enough of the
 // target is to take writes without the copies that are to go.
 func (l *Leader) targetStandsAlone(w World) bool {
@@ -56,12 +65,17 @@ func (l *Leader) targetStandsAlone(w World) bool {
 }
 
 // sound reports whether a broker is a live member that has shown this leader,
-// since it last started, every record that can have been committed.
+// since it last started, every record that can have been committed. A full one
+// counts only if writes have stopped anyway: finishing is then what makes room.
 func (l *Leader) sound(id int, w World) bool {
-	if id == l.state.Leader {
-		return w.Live[id].Willing()
+	live, f := w.Live[id], l.followers[id]
+	if id != l.state.Leader && (!l.state.InSync(id) || f.registration != live.Registration || f.end < l.Complete()) {
+		return false
 	}
-	return l.fitToLead(id, w) && l.followers[id].end >= l.Complete()
+	if live.Full && !live.Stopping {
+		return w.Live[l.state.Leader].Full || !l.Writable(w)
+	}
+	return live.Willing() && (id == l.state.Leader || l.keepsUp(id, w))
 }
 
 // preferred returns the replica that should lead.

@@ -89,13 +89,13 @@ func TestACopyThatIsNoLongerWantedStopsFillingUnlessItIsNeeded(t *testing.T) {
 	s.retarget(1, 2, 5)
 	s.die(2)
 	s.die(3)
-	s.etcdApplies(s.proposes(1, 1, 3))
+	s.etcdApplies(s.proposes(1, 1, 2))
 	s.proposesNothing()
 
-	s.w.Live[3] = meta.Live{Registration: 33}
+	s.w.Live[2] = meta.Live{Registration: 22}
 	s.wait(0)
-	s.fetch(3, 10)
-	if next := s.proposes(1, 1, 3).Next; !slices.Equal(next.Dropped, []int{4}) || !slices.Equal(next.Moves(), []meta.Move{{From: 3, To: 5}}) {
+	s.fetch(2, 10)
+	if next := s.proposes(1, 1, 2).Next; !slices.Equal(next.Dropped, []int{4}) || !slices.Equal(next.Moves(), []meta.Move{{From: 3, To: 5}}) {
 		t.Fatalf("proposed %+v", next)
 	}
 }
@@ -104,7 +104,7 @@ func TestAFailingLeaderDropsNothing(t *testing.T) {
 	s := newScene(t, []int{1, 2}, 10, 10) // nobody has fetched, so it cannot give way
 	s.topic.Replicas = 1
 	s.retarget(1)
-	if change, ok := s.Review(s.w, true); ok {
+	if change, ok := s.Review(s.w, Stuck); ok {
 		t.Fatalf("proposed %+v", change.Next)
 	}
 	s.proposes(1, 1)
@@ -128,4 +128,44 @@ func TestRaisingReplicasDoesNotBlockWritesWhileCopiesFill(t *testing.T) {
 		s.die(3)
 		s.writableIs(false)
 	}
+}
+
+func TestATargetThatTheTopicHasOutgrownDropsNothing(t *testing.T) {
+	s := newScene(t, []int{1, 2, 3}, 10, 10)
+	s.fetch(2, 10)
+	s.fetch(3, 10)
+	s.retarget(1) // planned while replicas was 1, and it is 3 again
+	s.proposesNothing()
+}
+
+func TestAMoveFinishesAmongFullBrokersUnlessThatWouldStopWrites(t *testing.T) {
+	full := func(l *meta.Live) { l.Full = true }
+	s := newMove(t, 1, 2, 4)
+	s.topic.MinInSync = 3
+	s.fill()
+	s.mark(3, full)
+	s.mark(2, full)
+	s.etcdApplies(s.proposes(1, 1, 2, 4)) // of the two, the one that is to stay stays
+	if next := s.proposes(1, 1, 2, 4).Next; !slices.Equal(next.Dropped, []int{3}) {
+		t.Fatalf("proposed %+v", next)
+	}
+
+	s = newScene(t, []int{1, 2}, 10, 10)
+	s.topic.Replicas = 2
+	s.fetch(2, 10)
+	s.retarget(1, 2)
+	s.mark(1, full)
+	s.mark(2, full)
+	if next := s.proposes(1, 1, 2).Next; !slices.Equal(next.Dropped, []int{3}) {
+		t.Fatalf("proposed %+v", next)
+	}
+
+	s = newScene(t, []int{1, 2, 3}, 10, 10)
+	s.topic.Replicas = 2
+	s.fetch(2, 10)
+	s.fetch(3, 10)
+	s.retarget(1, 2)
+	s.mark(2, full)
+	s.etcdApplies(s.proposes(1, 1, 3))
+	s.proposesNothing()
 }

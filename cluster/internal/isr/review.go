@@ -1,7 +1,6 @@
 package isr
 
 import (
-	"slices"
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
@@ -16,13 +15,23 @@ const (
 	distrustTime = time.Minute
 )
 
+// Health is the state of the leader's own log.
+type Health int
+
+// A damaged log takes writes, and a stuck one does not.
+const (
+	Healthy Health = iota
+	Damaged
+	Stuck
+)
+
 // Review returns the write, if any, that the driver should now try on the
-// partition's key; the caller fills in the change's Key. The leader is stuck
-// if its own log takes no writes. Unless the write is applied, the driver must
-// call Failed.
-func (l *Leader) Review(w World, stuck bool) (meta.Change, bool) {
+// partition's key; the caller fills in the change's Key. Unless the write is
+// applied, the driver must call Failed. The watermark may move.
+func (l *Leader) Review(w World, own Health) (meta.Change, bool) {
+	l.stopAwaiting(w)
 	if l.open == nil && l.leased(w) {
-		l.decide(w, stuck)
+		l.decide(w, own)
 	}
 	if !l.Pending() {
 		return meta.Change{}, false
@@ -44,8 +53,8 @@ func (l *Leader) Failed() {
 	l.open.change, l.open.sent = meta.Change{Next: l.state}, false
 }
 
-func (l *Leader) decide(w World, stuck bool) {
-	if l.giveWay(w, stuck) || l.shrink(w) || !stuck && l.finishMove(w) {
+func (l *Leader) decide(w World, own Health) {
+	if l.giveWay(w, own == Stuck) || l.shrink(w) || l.finishMove(w, own) {
 		return
 	}
 	for _, id := range l.state.Replicas {
@@ -116,10 +125,11 @@ func (l *Leader) handOver(id int, resigned bool, w World) {
 }
 
 // shrink drops members that are dead, slow or leaving, as far as the quorum
-// allows. Those that still confirm records go last.
+// allows. Those that still confirm records go last and, among equals, those that
+// a move is to keep.
 func (l *Leader) shrink(w World) bool {
 	var behind, leaving []int
-	for _, id := range l.state.ISR {
+	for _, id := range l.state.DepartingFirst() {
 		switch {
 		case id == l.state.Leader:
 		case !l.keepsUp(id, w):
@@ -139,22 +149,6 @@ func (l *Leader) shrink(w World) bool {
 	}
 	l.propose(meta.Change{Next: next})
 	return true
-}
-
-// admit opens a follower's joining, if a fetch under its present registration
-// has shown that it holds every record that any leader can have committed.
-func (l *Leader) admit(id int, w World) {
-	f, live := l.followers[id], w.Live[id]
-	if l.open != nil || !l.leased(w) || f == nil || l.state.InSync(id) {
-		return
-	}
-	if f.end < l.Complete() || f.registration != live.Registration || !live.Willing() || !l.keepsUp(id, w) {
-		return
-	}
-	next := l.state
-	next.ISR = append(slices.Clone(next.ISR), id)
-	slices.Sort(next.ISR)
-	l.propose(meta.Change{Next: next, Trusts: id, TrustsRevision: live.Revision})
 }
 
 func (l *Leader) propose(change meta.Change) {

@@ -32,6 +32,16 @@ func (p Partition) Filling(broker int) bool {
 	return slices.Contains(p.Adding, broker) && !p.InSync(broker)
 }
 
+// DepartingFirst returns the in-sync set, starting with the members that a move
+// is to drop. The caller must not change it.
+func (p Partition) DepartingFirst() []int {
+	if !p.Moving() {
+		return p.ISR
+	}
+	departing := except(p.ISR, p.Target...)
+	return append(departing, except(p.ISR, departing...)...)
+}
+
 // Moves pairs the copies that are to go with those that are to come.
 func (p Partition) Moves() []Move {
 	if !p.Moving() {

@@ -69,6 +69,7 @@ func (s *stage) writeBatches(n int) {
 // slice is broker 3's round trip under a limit of one batch a reply.
 func (s *stage) slice() (waited bool, chargedBytes int) {
 	s.Helper()
+	s.now = s.now.Add(time.Minute) // too slow to be awaited
 	r := s.replicas[3]
 	f, _ := r.nextFetch(context.Background(), 1)
 	var due owed
@@ -118,6 +119,18 @@ func TestACopyThatWritesWaitForIsNeverHeldBack(t *testing.T) {
 	s.holds(3, strings.Join(s.values(1), " "))
 }
 
+func TestAnAwaitedCopyIsNeverHeldBack(t *testing.T) {
+	s := newFilling(t, 2)
+	s.slice()
+	s.now = time.Time{} // whatever it owes, it has not owed it for long
+	s.slice()
+	s.writeBatches(1)
+	s.replicas[1].leading.backlogs[3].gap = 1
+	if waited, _ := s.slice(); waited || !s.replicas[1].leading.Awaits(3) {
+		t.Fatalf("the fetch of a copy that is about to join waited: %t", waited)
+	}
+}
+
 func TestAReplicaThatIsNotMovingCatchesUpAtFullSpeed(t *testing.T) {
 	s := newStage(t, t.TempDir())
 	s.commit(s.record.Without(3))
@@ -139,5 +152,31 @@ func TestAThrottleKeepsNoCreditFromIdleTime(t *testing.T) {
 			t.Fatalf("the rests are %v and %v", rest, unlimited.rest(now))
 		}
 		now = now.Add(time.Hour)
+	}
+}
+
+func TestADamagedLeaderKeepsTheCopiesThatCouldRepairIt(t *testing.T) {
+	folder := t.TempDir()
+	s := newStage(t, folder)
+	for _, value := range []string{"first", "second", "third"} {
+		s.write(1, "", value)
+	}
+	s.catchUp(2, 3)
+	s.dropThird()
+	s.topic.Replicas = 1
+	s.commit(s.record.Without(2).BoundFor([]int{1}))
+	s.tell(1)
+	s.spoil(folder, 1, "second")
+	if change, ok := s.review(1); ok {
+		t.Fatalf("proposed %+v, and only broker 2 has the second record", change.Next)
+	}
+
+	// A cancel is still the way out of a move that the damage holds up.
+	s.topic.Replicas = 2
+	s.commit(s.record.Joined(3).BoundFor([]int{1, 2}))
+	s.topic.MinInSync = 1
+	s.tell(1)
+	if change, _ := s.review(1); change.Next.Moving() || !slices.Equal(change.Next.Dropped, []int{3}) {
+		t.Fatalf("proposed %+v", change.Next)
 	}
 }

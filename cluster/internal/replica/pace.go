@@ -68,11 +68,11 @@ func (r *Replica) filling() bool {
 // pace tells how a fetch from end is to be answered: at once or not, and from
 // which offset on its batches count against the limit. It runs under mu.
 //
-// A copy that is in sync, or may be joining the set through this very fetch,
+// A copy that is in sync, awaited, or joining the set through this very fetch
 // holds up every write while it waits. So only one that is behind is paced.
 func (r *Replica) pace(follower int, end int64) (_ *backlog, chargeFrom int64, wait bool) {
 	l := r.leading
-	if !r.state.Filling(follower) || end >= l.Complete() {
+	if !r.state.Filling(follower) || end >= l.Complete() || l.Awaits(follower) {
 		delete(l.backlogs, follower)
 		return nil, 0, false
 	}

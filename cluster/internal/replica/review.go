@@ -6,6 +6,7 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster/internal/isr"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/store"
 )
 
 const (
@@ -76,11 +77,21 @@ func (r *Replica) review(w isr.World) (change meta.Change, ok bool) {
 	case r.elected && (r.stuckSwitching(w) || r.declines()):
 		change, ok = meta.Change{Next: r.state.Leaderless()}, w.Lease != 0
 	case l != nil:
-		hung := l.writers > 0 && w.Now.Sub(l.wroteAt) > w.MaxLag
-		change, ok = l.Review(w, log.Failed || hung)
+		change, ok = l.Review(w, l.health(log, w))
+		r.publish()
 	}
 	change.Key = r.key()
 	return change, ok
+}
+
+func (l *leadership) health(log store.State, w isr.World) isr.Health {
+	switch hung := l.writers > 0 && w.Now.Sub(l.wroteAt) > w.MaxLag; {
+	case log.Failed, hung:
+		return isr.Stuck
+	case log.Damaged:
+		return isr.Damaged
+	}
+	return isr.Healthy
 }
 
 func (r *Replica) changeFailed() {

@@ -15,7 +15,8 @@ import (
 
 // simulation drives a stage at random: views, fetch replies and writes to etcd
 // arrive late or never, brokers come and go, and any in-sync member may be
-// elected at any time. In half of the runs, copies also move away and back.
+// elected at any time. In half of the runs, copies also move away and back and,
+// in half, disks are wiped.
 type simulation struct {
 	*stage
 	written  int
@@ -52,10 +53,16 @@ func TestNoScheduleLosesAnAcknowledgedRecord(t *testing.T) {
 		if rapid.Bool().Draw(t, "moves") {
 			actions = append(actions, s.retarget, s.advanceMove, s.advanceMove, s.advanceMove, s.roundTrip, s.roundTrip, s.propose, s.applyOpenWrite, s.learn)
 		}
+		if rapid.Bool().Draw(t, "wipes") {
+			actions = append(append(actions, actions...), s.wipe)
+		}
 		for _, step := range rapid.SliceOfN(rapid.Uint64(), 150, 300).Draw(t, "steps") {
 			step *= 0x9e3779b97f4a7c15 // rapid favours small numbers
 			actions[(step>>40)%uint64(len(actions))](int((step>>20)%3) + 1)
 			s.check()
+		}
+		if s.record.Leader == 0 {
+			s.failOver(s.record.ISR[0])
 		}
 		s.tell(1, 2, 3)
 		s.catchUp(1, 2, 3)
@@ -109,7 +116,9 @@ func (s *simulation) propose(id int) {
 }
 
 func (s *simulation) applyOpenWrite(pick int) {
-	s.open = slices.DeleteFunc(s.open, func(c meta.Change) bool { return c.Next.Revision != s.record.Revision })
+	s.open = slices.DeleteFunc(s.open, func(c meta.Change) bool {
+		return c.Next.Revision != s.record.Revision || c.TrustsRevision != s.live[c.Trusts].Revision
+	})
 	if len(s.open) > 0 {
 		s.commit(s.open[pick%len(s.open)].Next)
 	}
@@ -119,8 +128,21 @@ func (s *simulation) learn(id int) { s.tell(id) }
 
 func (s *simulation) failOver(id int) {
 	if s.record.InSync(id) {
-		s.commit(s.record.LedBy(id, meta.Registration(id)))
+		s.commit(s.record.LedBy(id, s.live[id].Registration))
 	}
+}
+
+// wipe restarts a broker on an empty disk, unless it is the last member.
+func (s *simulation) wipe(id int) {
+	if slices.Equal(s.record.ISR, []int{id}) {
+		return
+	}
+	if s.record.InSync(id) {
+		s.commit(s.record.Without(id))
+	}
+	s.emptyLog(id)
+	s.live[id] = meta.Live{Registration: s.live[id].Registration + 10, Revision: s.live[id].Revision + 1}
+	s.tell(id)
 }
 
 func (s *simulation) toggleStopping(id int) {
@@ -135,6 +157,7 @@ func (s *simulation) retarget(id int) {
 	if slices.Equal(target, s.record.Destination()) {
 		target = []int{id}
 	}
+	s.topic.Replicas = len(target)
 	s.commit(s.record.BoundFor(target))
 }
 

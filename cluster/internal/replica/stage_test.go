@@ -30,6 +30,7 @@ type tester interface {
 type stage struct {
 	tester
 	record   meta.Partition // as etcd has it
+	topic    meta.Topic
 	replicas map[int]*Replica
 	dirs     map[int]*store.Dir
 	now      time.Time
@@ -38,6 +39,7 @@ type stage struct {
 
 func newStage(t tester, folder string) *stage {
 	s := &stage{tester: t, replicas: map[int]*Replica{}, dirs: map[int]*store.Dir{}, now: time.Now(), live: map[int]meta.Live{}}
+	s.topic = meta.Topic{Replicas: 3}
 	s.record = meta.Partition{Replicas: []int{1, 2, 3}, ISR: []int{1, 2, 3}}
 	for _, broker := range s.record.Replicas {
 		dir, err := store.OpenDir(filepath.Join(folder, strconv.Itoa(broker)), store.Options{})
@@ -58,11 +60,15 @@ func (s *stage) openLog(broker int, fresh bool) {
 	s.replicas[broker] = newReplica(broker, stageLog, log, fresh, stageHost{s, broker}, slog.New(slog.DiscardHandler))
 }
 
-// deleteCopy carries out an order, and leaves the broker an empty log for its next copy.
-func (s *stage) deleteCopy(broker int) {
+func (s *stage) emptyLog(broker int) {
 	s.replicas[broker].retire()
 	s.must(s.dirs[broker].Remove(stageLog))
 	s.openLog(broker, false)
+}
+
+// deleteCopy carries out an order, and leaves the broker an empty log for its next copy.
+func (s *stage) deleteCopy(broker int) {
+	s.emptyLog(broker)
 	s.commit(s.record.Discharged(broker))
 }
 
@@ -102,7 +108,7 @@ func (s *stage) commit(next meta.Partition) {
 func (s *stage) tell(brokers ...int) {
 	for _, id := range brokers {
 		if slices.Contains(s.record.Replicas, id) {
-			s.replicas[id].assign(s.record, meta.Topic{Replicas: 3}, s.record.Leader == id)
+			s.replicas[id].assign(s.record, s.topic, s.record.Leader == id)
 		} else {
 			s.replicas[id].retire()
 		}
