@@ -9,29 +9,40 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// stallingLog stands in for a hung disk: it holds up whoever reports a log that would not open.
-type stallingLog struct {
+// watchedLog shows a test each message, on the goroutine that logs it.
+type watchedLog struct {
 	slog.Handler
-	stalled chan<- struct{}
-	until   <-chan struct{}
+	see func(message string)
 }
 
-func (l stallingLog) Handle(ctx context.Context, record slog.Record) error {
-	if record.Message == "cannot open a partition" {
-		select {
-		case l.stalled <- struct{}{}:
-		case <-l.until:
-		}
-		<-l.until
-	}
+func (l watchedLog) Handle(ctx context.Context, record slog.Record) error {
+	l.see(record.Message)
 	return l.Handler.Handle(ctx, record)
+}
+
+func (l watchedLog) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return watchedLog{l.Handler.WithAttrs(attrs), l.see}
+}
+
+// watchLog takes effect when the broker next starts.
+func (r *rig) watchLog(id int, see func(message string)) {
+	r.nodes[id].config.Logger = slog.New(watchedLog{r.log, see}).With("broker", id)
 }
 
 func TestALogThatHangsOnOpeningHoldsUpNoOtherRole(t *testing.T) {
 	r := newRig(t, 1)
 	stalled := make(chan struct{})
 	r.add(2)
-	r.nodes[2].config.Logger = slog.New(stallingLog{r.log, stalled, t.Context().Done()})
+	// Holding up whoever reports a log that would not open stands in for a hung disk.
+	r.watchLog(2, func(message string) {
+		if message == "cannot open a partition" {
+			select {
+			case stalled <- struct{}{}:
+			case <-t.Context().Done():
+			}
+			<-t.Context().Done()
+		}
+	})
 	r.start(2)
 	topic := r.create("orders", 1, 2)
 	must(t, os.WriteFile(r.folder(2, Topic{Name: "hung"}), nil, 0o600))

@@ -83,7 +83,7 @@ func (r *Replica) extend(f *followership, reply peer.Reply, batches []byte) erro
 	r.log.Commit(reply.Watermark)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	f.matched = true
+	f.matched, r.disputed = true, false
 	r.steady = r.steady || r.log.State().End >= reply.Complete
 	return nil
 }
@@ -106,7 +106,7 @@ func (r *Replica) permitCut(f *followership, c cut) error {
 	log := r.log.State()
 	switch {
 	case c.offset < intactEnd(r.log, log.Committed) && !r.state.LostSince(log.LastEpoch):
-		f.halted = true
+		f.halted, r.disputed = true, true
 		r.logger.Error("the leader lacks committed records; replication has stopped, and this copy is kept",
 			"leader", r.state.Leader, "leader_has", c.offset, "committed", log.Committed)
 		return errRefused

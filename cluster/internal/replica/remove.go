@@ -6,7 +6,11 @@ import (
 	"slices"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/openapi/apierr"
 )
+
+// dropsPerPass keeps a long list of orders from holding up the opening of logs.
+const dropsPerPass = 16
 
 // carryOutOrders is the only place where a broker deletes a partition's data.
 func (s *Set) carryOutOrders(ctx context.Context, view *meta.View) (complete bool) {
@@ -15,46 +19,67 @@ func (s *Set) carryOutOrders(ctx context.Context, view *meta.View) (complete boo
 		if !slices.Contains(order.Pending, s.ID) {
 			continue
 		}
-		s.retire(func(key meta.PartitionKey) bool { return key.TopicID == topicID })
+		for _, r := range s.all() {
+			if r.id.TopicID == topicID {
+				s.retire(r.key())
+			}
+		}
 		if err := s.Client.CarryOutDeletion(ctx, topicID, s.ID, func() error { return s.removeLogs(topicID) }); err != nil {
 			s.Logger.Warn("cannot yet delete a topic's data", "topic", order.Name, "error", err)
 			complete = false
 		}
 	}
+	dropped := 0
 	for p := range view.Partitions() {
-		if slices.Contains(p.Dropped, s.ID) && !s.drop(ctx, p) {
+		if !slices.Contains(p.Dropped, s.ID) {
+			continue
+		}
+		err := s.Client.CarryOutDrop(ctx, p.Key, s.ID, func() error { return s.drop(p) })
+		if err != nil {
+			s.Logger.Warn("cannot yet delete a copy that has moved away", "topic", p.Topic.Name, "partition", p.Key.Index, "error", err)
 			complete = false
+		} else {
+			dropped++ // whose discharge brings the next view
+		}
+		if dropped == dropsPerPass || apierr.Is(err, apierr.MetadataUnavailable) {
+			return false
 		}
 	}
 	return complete
 }
 
-func (s *Set) drop(ctx context.Context, p meta.Placed) (ok bool) {
-	err := s.Client.CarryOutDrop(ctx, p.Key, s.ID, func() error {
-		s.retire(func(key meta.PartitionKey) bool { return key == p.Key })
-		s.Logger.Info("deleting a copy that has moved away", "topic", p.Topic.Name, "partition", p.Key.Index)
-		return s.Dir.Remove(logID(p))
-	})
-	if err != nil {
-		s.Logger.Warn("cannot yet delete a copy that has moved away", "topic", p.Topic.Name, "partition", p.Key.Index, "error", err)
+func (s *Set) drop(p meta.Placed) error {
+	if r := s.replica(p.Key); r != nil && r.isDisputed() {
+		path, err := s.Dir.SetAside(logID(p))
+		if err != nil {
+			return err
+		}
+		r.logger.Warn("set aside a copy that has moved away, since it holds committed records that its leader lacks", "path", path)
+		s.retire(p.Key)
+		return nil
 	}
-	return err == nil
+	s.retire(p.Key)
+	s.Logger.Info("deleting a copy that has moved away", "topic", p.Topic.Name, "partition", p.Key.Index)
+	return s.Dir.Remove(logID(p))
 }
 
-// retire ends the roles of the doomed replicas, and forgets them.
-func (s *Set) retire(doomed func(meta.PartitionKey) bool) {
+func (r *Replica) isDisputed() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.disputed
+}
+
+// retire ends a replica's role, and forgets it.
+func (s *Set) retire(key meta.PartitionKey) {
 	s.assigning.Lock()
 	defer s.assigning.Unlock()
-	for _, r := range s.all() {
-		if !doomed(r.key()) {
-			continue
-		}
+	if r := s.replica(key); r != nil {
 		r.retire()
-		delete(s.assigned, r.key())
-		s.mu.Lock()
-		delete(s.replicas, r.key())
-		s.mu.Unlock()
 	}
+	delete(s.assigned, key)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.replicas, key)
 }
 
 func (s *Set) removeLogs(topicID string) error {

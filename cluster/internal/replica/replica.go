@@ -56,6 +56,8 @@ type Replica struct {
 	following      *followership
 	steady         bool   // see peer.Report
 	fetchSeq       uint64 // of the one fetch whose reply counts
+	// disputed is whether it holds committed records that its last leader lacked.
+	disputed bool
 	// watchers are signalled when the watermark, the role or writability changes.
 	watchers map[signal]struct{}
 }
