@@ -83,7 +83,7 @@ func (ld *load) read(stable bool) error {
 }
 
 func TestRemovalUnderLoadAndRetentionGivesClearErrors(t *testing.T) {
-	d, err := OpenDir(t.TempDir(), Options{MaxOpenFiles: 3})
+	d, err := OpenDir(t.TempDir(), Options{maxOpenFiles: 3})
 	must(t, err)
 	l, err := d.Open(orders, Policy{SegmentBytes: 50_000, RetentionBytes: 100_000, Retention: time.Hour})
 	must(t, err)

@@ -51,7 +51,7 @@ func TestCreatingALogTakesFiveSyncs(t *testing.T) {
 
 func TestOpenFilesStayWithinTheBudget(t *testing.T) {
 	r := unopenedRig(t, Policy{SegmentBytes: 1})
-	r.options.MaxOpenFiles = 4
+	r.options.maxOpenFiles = 4
 	must(t, r.tryOpenDir())
 	errs := make(chan error, 300)
 	var writers sync.WaitGroup

@@ -32,10 +32,11 @@ const (
 // Options are the settings of a data folder.
 type Options struct {
 	MinFreeBytes int64        // writes are refused when they would leave less free; 0: no reserve
-	MaxOpenFiles int          // shared by all logs; 0: 256
 	Logger       *slog.Logger // nil: nothing is logged
 	// OnSync, if set, is told how long each write and sync of appended batches took.
 	OnSync func(time.Duration)
+
+	maxOpenFiles int // shared by all logs; 0: defaultMaxOpenFiles
 }
 
 // Dir is a locked data folder and the logs in it. It is safe for concurrent use.
@@ -81,15 +82,15 @@ func OpenDir(path string, o Options) (*Dir, error) {
 
 // openDir leaves it to the caller to call maintain.
 func openDir(fsys vfs.FS, now func() time.Time, path string, o Options) (*Dir, error) {
-	if path == "" || o.MinFreeBytes < 0 || o.MaxOpenFiles < 0 {
-		return nil, errors.New("a data folder needs a path, and limits that are not negative")
+	if path == "" || o.MinFreeBytes < 0 {
+		return nil, errors.New("a data folder needs a path, and a reserve that is not negative")
 	}
 	path, err := filepath.Abs(path)
 	if err != nil {
 		return nil, err
 	}
 	d := &Dir{path: path, stop: make(chan struct{}), logs: map[string]*Log{}, env: env{
-		disk:    disk.New(fsys, cmp.Or(o.MaxOpenFiles, defaultMaxOpenFiles)),
+		disk:    disk.New(fsys, cmp.Or(o.maxOpenFiles, defaultMaxOpenFiles)),
 		reserve: reserve.New(o.MinFreeBytes, func() (int64, error) { return fsys.FreeBytes(path) }),
 		logger:  cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
 		onSync:  o.OnSync,

@@ -40,7 +40,7 @@ func TestLogAgreesWithAModel(t *testing.T) {
 			Retention:      rapid.SampledFrom([]time.Duration{0, 15 * time.Minute}).Draw(t, "retention"),
 			RetentionBytes: rapid.SampledFrom([]int64{0, 60_000}).Draw(t, "retention bytes"),
 		})}
-		m.options.MaxOpenFiles = rapid.SampledFrom([]int{1, 100}).Draw(t, "open files")
+		m.options.maxOpenFiles = rapid.SampledFrom([]int{1, 100}).Draw(t, "open files")
 		m.open()
 		t.Repeat(map[string]func(*rapid.T){
 			"": m.check, "append": m.appendOne, "append again": m.appendOne, "replicate": m.replicate,
