@@ -30,9 +30,9 @@ type growth struct {
 type sample map[string]float64
 
 // grow measures size 0 and size 1 in turn, round after round.
-func (s *Suite) grow(subject string, measure func(size int) (sample, error)) (growth, error) {
+func (s *Suite) grow(subject string, rounds int, measure func(size int) (sample, error)) (growth, error) {
 	g := growth{suite: s, subject: subject, figures: [2]map[string]report.Rounds{{}, {}}}
-	for round := range s.Rounds {
+	for round := range rounds {
 		for size, figures := range g.figures {
 			got, err := measure(size)
 			if err != nil {

@@ -31,7 +31,7 @@ func (s *Suite) growPartitions(ctx context.Context) error {
 			}
 		}
 		subject := fmt.Sprintf("%d, then %d partitions, under `ulimit -n %d`", perTopic, 10*perTopic, openFiles)
-		g, err := s.grow(subject, func(size int) (got sample, err error) {
+		g, err := s.grow(subject, s.Rounds, func(size int) (got sample, err error) {
 			err = withBroker(ctx, setups[size], func(b *side.Broker) (err error) {
 				got, err = s.measureIdle(b, topics[size], perTopic)
 				return err
@@ -89,7 +89,7 @@ func (s *Suite) measureIdle(b *side.Broker, topics, partitions int) (sample, err
 
 func (s *Suite) growWaiters(ctx context.Context) error {
 	counts := []int{s.scaled(1000), 10 * s.scaled(1000)}
-	g, err := s.grow(fmt.Sprintf("%d, then %d waiting fetches", counts[0], counts[1]), func(size int) (sample, error) {
+	g, err := s.grow(fmt.Sprintf("%d, then %d waiting fetches", counts[0], counts[1]), s.Rounds, func(size int) (sample, error) {
 		var each float64
 		err := s.withNewBroker(ctx, func(b *side.Broker) (err error) {
 			each, err = bytesPerWaiter(b, counts[size])

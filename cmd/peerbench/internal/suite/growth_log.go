@@ -16,6 +16,10 @@ const (
 	liveHeap    = "Live heap"
 )
 
+// logRounds multiplies the rounds. Each is over in under a second, and varies by
+// as much as the limit allows, whatever the log's size.
+const logRounds = 5
+
 // bigLog is a broker's folder with one partition.
 type bigLog struct {
 	side.BrokerSetup
@@ -32,7 +36,7 @@ func (s *Suite) growLog(ctx context.Context) error {
 			}
 		}
 		subject := fmt.Sprintf("A partition of %.3g GB, then %.3g GB, not cached", float64(small)/1e9, float64(small)/1e8)
-		g, err := s.grow(subject, func(size int) (sample, error) { return s.measureLog(ctx, logs[size]) })
+		g, err := s.grow(subject, logRounds*s.Rounds, func(size int) (sample, error) { return s.measureLog(ctx, logs[size]) })
 		if err != nil {
 			return err
 		}
@@ -87,7 +91,7 @@ func (s *Suite) measureLog(ctx context.Context, l *bigLog) (got sample, err erro
 		if err != nil {
 			return err
 		}
-		appended, err := fill(b, s.scaled(1000))
+		appended, err := fill(b, s.scaled(300))
 		if err != nil {
 			return err
 		}
