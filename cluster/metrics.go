@@ -32,10 +32,10 @@ var (
 	diskFreeDesc   = describe("disk_free_bytes", "Free space on the data folder's file system.")
 	diskFullDesc   = describe("disk_full", "Whether this broker refuses writes for lack of space.")
 
-	recordsInDesc  = describe("records_in_total", "Records that this broker has acknowledged to producers.", "topic")
-	bytesInDesc    = describe("in_bytes_total", "Size as stored of the records that this broker has acknowledged.", "topic")
-	recordsOutDesc = describe("records_out_total", "Records that this broker has sent to readers.", "topic")
-	bytesOutDesc   = describe("out_bytes_total", "Size as JSON, before compression, of the records that this broker has sent.", "topic")
+	recordsInDesc  = describe("produced_records_total", "Records that this broker has acknowledged to producers.", "topic")
+	bytesInDesc    = describe("produced_bytes_total", "Size as stored of the records that this broker has acknowledged.", "topic")
+	recordsOutDesc = describe("consumed_records_total", "Records that this broker has sent to readers.", "topic")
+	bytesOutDesc   = describe("consumed_bytes_total", "Size as JSON, before compression, of the records that this broker has sent.", "topic")
 
 	sizeDesc      = describe("replica_size_bytes", "Size of this broker's copy of a partition.", "topic", "partition")
 	startDesc     = describe("partition_start_offset", "Offset of the oldest record of a partition led here.", "topic", "partition")

@@ -71,10 +71,10 @@ func (o *operator) steer(ctx context.Context, api *client.Client) error {
 		_, err = api.AlterTopic(ctx, workload.Topic, openapi.TopicSettings{Replicas: &replicas})
 		return err
 	case drained != 0 && !status.Brokers[drained-1].Draining:
-		_, err = api.Drain(ctx, drained, openapi.MoveOptions{})
+		_, err = api.DrainBroker(ctx, drained, openapi.MoveRequest{})
 		return err
 	case o.rebalance.Load():
-		_, err = api.Rebalance(ctx, openapi.MoveOptions{})
+		_, err = api.Rebalance(ctx, openapi.MoveRequest{})
 		o.rebalance.Store(err != nil)
 		return err
 	}

@@ -73,7 +73,7 @@ func (r *run) scrub(ctx context.Context, replica history.Replica) error {
 		return nil
 	}
 	api := r.load.Broker(replica.Broker)
-	if _, err := api.Elect(ctx, workload.Topic, replica.Partition, openapi.ElectRequest{Broker: replica.Broker}); err != nil {
+	if _, err := api.ElectLeader(ctx, workload.Topic, replica.Partition, openapi.ElectRequest{Broker: replica.Broker}); err != nil {
 		return err
 	}
 	r.load.Read(ctx, replica.Partition, int64(len(replica.Records)))

@@ -119,7 +119,7 @@ func (l *Lab) addBroker(id int, binary string, moveBytesPerSecond int) error {
 	d := &disk{mountPoint: filepath.Join(l.scratch(), name)}
 	n, err := l.newNode(name, h, binary, "serve", "--id", strconv.Itoa(id), "--data", d.data(),
 		"--listen", fmt.Sprintf("%s:%d", h, brokerPort), "--no-auth", "--etcd", strings.Join(endpoints, ","),
-		"--lease-ttl", schedule.LeaseTTL.String(), "--max-lag", schedule.MaxLag.String(), "--min-free-bytes", strconv.Itoa(reserveBytes),
+		"--lease-ttl", schedule.LeaseTTL.String(), "--max-replica-lag", schedule.MaxLag.String(), "--min-free-bytes", strconv.Itoa(reserveBytes),
 		"--move-bytes-per-second", strconv.Itoa(moveBytesPerSecond))
 	n.disk = d
 	l.brokers = append(l.brokers, n)

@@ -80,7 +80,7 @@ func (a *actor) attempt(ctx context.Context, r request) (err error) {
 
 // firstOffset returns -1, where no record can be, if the reply leaves the partition out.
 func firstOffset(reply openapi.ProduceReply, partition int) int64 {
-	if i := slices.IndexFunc(reply.Partitions, func(p openapi.Appended) bool { return p.Partition == partition }); i >= 0 {
+	if i := slices.IndexFunc(reply.Partitions, func(p openapi.AppendedRange) bool { return p.Partition == partition }); i >= 0 {
 		return reply.Partitions[i].FirstOffset
 	}
 	return -1

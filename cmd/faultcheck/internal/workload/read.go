@@ -43,7 +43,7 @@ func (a *actor) fetch(ctx context.Context, partition int, from int64, limit int)
 	var reply openapi.PartitionRecords
 	var err error
 	call := a.call(a.keyed, func(api *client.Client) {
-		reply, err = api.Fetch(ctx, Topic, partition, client.Query{Start: client.At(from), Limit: limit})
+		reply, err = api.FetchPartition(ctx, Topic, partition, client.Query{Start: client.At(from), Limit: limit})
 	})
 	if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Code == apierr.OffsetOutOfRange {
 		reply.EndOffset = refusal.EndOffset
@@ -97,7 +97,7 @@ func (a *actor) consume(ctx context.Context) {
 		if a.oneIn(40) {
 			ack, held = "", nil
 		} else if a.oneIn(60) {
-			a.call(a.keyed, func(api *client.Client) { _ = api.Leave(ctx, Topic, groupName, a.name) }) // either outcome is a case to test
+			a.call(a.keyed, func(api *client.Client) { _ = api.LeaveGroup(ctx, Topic, groupName, a.name) }) // either outcome is a case to test
 		}
 		var reply openapi.PollReply
 		var err error
