@@ -116,3 +116,12 @@ func TestKeyboardAloneWorksBehindAProxyThatAddsAPath(t *testing.T) {
 	p.shows("pre.value")
 	is(p, "Open record 0 of partition 0", "user.focused")
 }
+
+func TestAMissingTopicLeadsBackToTheList(t *testing.T) {
+	p := newOpenSite(t).visit("")
+	p.expect("status of 404")
+	p.open("topics/absent")
+	p.shows(".empty p", `No topic "absent".`)
+	p.click("All topics")
+	p.sees("Create your first topic")
+}

@@ -145,17 +145,6 @@ func loosen(tree *ast.AST) {
 	}))
 }
 
-// explain rewords those of cel-go's messages that leave a newcomer stuck.
-func explain(message string) string {
-	if strings.HasPrefix(message, "undeclared reference") && !strings.Contains(message, "did you mean") {
-		return message + "; the variables are value, text, key, headers, timestamp, partition and offset"
-	}
-	if strings.HasPrefix(message, "Syntax error: token recognition error at: '=") {
-		return "compare with ==, not ="
-	}
-	return message
-}
-
 // refuseAt quotes the expression around a line, from 1, and a column, from 0.
 func refuseAt(expression string, line, column int, message string) error {
 	const margin = 40

@@ -98,7 +98,13 @@ func TestBytesAndAbsentParts(t *testing.T) {
 
 func TestRefusalsShowTheSpot(t *testing.T) {
 	for expression, want := range map[string]string{
-		`value.a > > 1`:           "\nvalue.a > > 1\n          ^",
+		`value.a > > 1`:           "filter: unexpected '>'\nvalue.a > > 1\n          ^",
+		`value.a >`:               "filter: the expression is unfinished\n",
+		`(value.a > 1`:            "filter: missing ')' at the end\n",
+		`value.a AND value.b`:     "filter: join conditions with && or ||, not AND\n",
+		`value.a & value.b`:       "filter: join conditions with && or ||, not &\n",
+		`key == "u7`:              "filter: this string has no closing quote",
+		`value. > 1`:              "filter: a name or a value is missing here\n",
 		`"é" == valeu.a`:          "column 8 of the filter: undeclared reference to 'valeu'",
 		`amount > 1`:              "'amount'; the variables are value,",
 		"true &&\n\tkey.no()":     "line 2, column 8",

@@ -2,6 +2,7 @@
 
 import { codeOf } from "../api/client.js";
 import { h } from "../lib/dom.js";
+import { link } from "../lib/route.js";
 import { refresh } from "../lib/watch.js";
 import { button } from "./controls.js";
 import { icon } from "./icons.js";
@@ -41,6 +42,14 @@ export const empty = (name, title, text, action) => h("div.empty", icon(name), h
 export const loading = () => h("div.loading", { role: "status", "aria-label": "Loading" }, h("span"), h("span"), h("span"));
 
 /**
+ * Leads back to a list, in place of the message's advice, which is for callers of the API.
+ * @param {Error} error
+ * @param {string} list
+ */
+const notFound = ({ message }, list) =>
+  empty("search", "Not found", sentence(message.replace(/; .*/, ".")), h("a", { href: link([list]) }, `All ${list}`));
+
+/**
  * Shows data once it has loaded. After a failed refresh the last data stays, unless its subject is gone.
  * @template T
  * @param {import("../lib/watch.js").Loaded<T>} loaded
@@ -48,7 +57,7 @@ export const loading = () => h("div.loading", { role: "status", "aria-label": "L
  */
 export function whenLoaded({ value, error }, view) {
   const code = codeOf(error);
-  if (error && code.endsWith("not_found")) return empty("search", "Not found", sentence(error.message));
+  if (error && code.endsWith("not_found")) return notFound(error, code === "group_not_found" ? "groups" : "topics");
   if (value === undefined) {
     return error ? empty("bad", "Could not load this", sentence(error.message), button("Try again", refresh)) : loading();
   }

@@ -16,6 +16,8 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
 // Exit statuses.
@@ -52,6 +54,9 @@ func Main(args []string) int {
 	command.BindTo(interruptible(), (*context.Context)(nil))
 	if err := command.Run(); err != nil {
 		report("%v", err)
+		if apierr.Is(err, apierr.Unauthorized) {
+			report("commands take a token's secret from MILLRACE_TOKEN or --token")
+		}
 		return exitFailure
 	}
 	return 0
