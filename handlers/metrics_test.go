@@ -83,9 +83,9 @@ func TestMetricsOfThreeBrokersAddUpThroughFailures(t *testing.T) {
 		}
 	}
 	expect(c.rigs[:], map[string]float64{
-		"records_in_total": 12, "records_out_total": sent, "group_lag_records": 12 - sent, "group_lag_complete": 3, "controller": 1,
+		"produced_records_total": 12, "consumed_records_total": sent, "group_lag_records": 12 - sent, "group_lag_complete": 3, "controller": 1,
 		"partition_end_offset": 12, "partition_in_sync_replicas": 9, "fsync_duration_seconds_count": 9,
-		"replica_size_bytes": 3 * sum(scrapeAll(c.rigs[:]), "in_bytes_total"), "cluster_under_replicated_partitions": 0, "leader_changes_total": 0,
+		"replica_size_bytes": 3 * sum(scrapeAll(c.rigs[:]), "produced_bytes_total"), "cluster_under_replicated_partitions": 0, "leader_changes_total": 0,
 	})
 
 	names := metricNames(g.scrape())
@@ -109,7 +109,7 @@ func TestMetricsOfThreeBrokersAddUpThroughFailures(t *testing.T) {
 
 	c.stopEtcd()
 	withoutEtcd := g.scrape()
-	equal(t, []float64{sum(withoutEtcd, "group_lag_complete"), sum(withoutEtcd, "records_in_total")}, []float64{0, 4})
+	equal(t, []float64{sum(withoutEtcd, "group_lag_complete"), sum(withoutEtcd, "produced_records_total")}, []float64{0, 4})
 }
 
 func TestMetricsShowOnlyExistingTopicsThatTheTokenMaySee(t *testing.T) {
@@ -122,12 +122,12 @@ func TestMetricsShowOnlyExistingTopicsThatTheTokenMaySee(t *testing.T) {
 	token := bearer + g.secret("read:"+path.Base(read), "write:"+path.Base(written))
 	g.eventually("the lag is known", func() bool { return sum(g.scrape(token), "group_lag_complete") == 1 })
 	scrape := g.scrape(token)
-	equal(t, []float64{sum(scrape, "records_in_total"), sum(scrape, "partition_end_offset"), sum(scrape, "group_lag_records")}, []float64{2, 2, 1})
+	equal(t, []float64{sum(scrape, "produced_records_total"), sum(scrape, "partition_end_offset"), sum(scrape, "group_lag_records")}, []float64{2, 2, 1})
 
 	g.free.call(http.MethodDelete, written, "").is(http.StatusNoContent)
 	g.free.remake(read)
 	scrape = g.scrape(token)
-	equal(t, []any{strings.Contains(scrape, strconv.Quote(path.Base(written))), sum(scrape, "records_in_total")}, []any{false, 0})
+	equal(t, []any{strings.Contains(scrape, strconv.Quote(path.Base(written))), sum(scrape, "produced_records_total")}, []any{false, 0})
 }
 
 func TestRequestsAreLabelledByPatternAndNeverByWhatClientsChoose(t *testing.T) {

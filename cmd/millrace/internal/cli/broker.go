@@ -43,7 +43,7 @@ type brokerFlags struct {
 	MaxConnections    count     `group:"Limits" default:"16384" help:"Most open connections, if the limit on open files allows as many."`
 
 	LeaseTTL           period `group:"Cluster" default:"3s" help:"How long a silent broker counts as alive, in whole seconds."`
-	MaxReplicaLag      period `aliases:"max-lag" group:"Cluster" default:"5s" help:"How long a follower may stay behind and still be in sync."`
+	MaxReplicaLag      period `group:"Cluster" default:"5s" help:"How long a follower may stay behind and still be in sync."`
 	MoveBytesPerSecond size   `group:"Cluster" default:"32MiB" help:"Limit on what moves copy to a broker, and on what they copy from it; 0 is none."`
 }
 

@@ -49,7 +49,7 @@ func TestTheFileTakesEveryKindOfSetting(t *testing.T) {
 func TestABadSettingIsNamedWithItsLine(t *testing.T) {
 	for settings, want := range map[string]string{
 		"{\n\"lisen\": 1}":                 `line 2: unknown setting "lisen"`,
-		`{"max_replica_lag": "5s"}`:                `it is spelled "max-replica-lag"`,
+		`{"max_replica_lag": "5s"}`:        `it is spelled "max-replica-lag"`,
 		`{"config": "other.json"}`:         `unknown setting "config"`,
 		"{\n\n\"max-replica-lag\": 5}":     `line 3: "max-replica-lag": "5" is not a duration`,
 		`{"id": 0}`:                        `"id": "0" is not a whole number from 1`,
