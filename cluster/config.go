@@ -3,8 +3,14 @@ package cluster
 import (
 	"cmp"
 	"crypto/tls"
+	"fmt"
 	"log/slog"
+	"net/url"
+	"strings"
 	"time"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/store"
 )
 
 // Config describes a broker. DataDir and Advertise are required; any other
@@ -60,6 +66,25 @@ type EtcdConfig struct {
 }
 
 func (c EtcdConfig) external() bool { return len(c.Endpoints) > 0 }
+
+func (c EtcdConfig) options() meta.Options {
+	return meta.Options{Endpoints: c.Endpoints, Prefix: c.Prefix, TLS: c.TLS, User: c.User, Password: c.Password}
+}
+
+// record is how the broker appears in etcd.
+func (c Config) record(dir *store.Dir) meta.Broker {
+	return meta.Broker{URL: strings.TrimRight(c.Advertise, "/"), Rack: c.Rack, FolderID: dir.Identity().FolderID}
+}
+
+func (c Config) check() error {
+	if c.ID < 1 {
+		return fmt.Errorf("a broker's id is a number from 1 up, not %d", c.ID)
+	}
+	if u, err := url.Parse(c.Advertise); err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" {
+		return fmt.Errorf("the advertised address must be a URL such as http://broker-1:8470, not %q", c.Advertise)
+	}
+	return nil
+}
 
 func (c Config) withDefaults() Config {
 	replicas := 1

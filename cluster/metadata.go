@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/backup"
@@ -107,7 +106,7 @@ func (m Metadata) Import(ctx context.Context, etcd EtcdConfig, dataDir string, k
 func withEtcd(ctx context.Context, c EtcdConfig, dataDir string, admit func(store.Identity) error, use func(*meta.Client) error) error {
 	c = Config{Etcd: c}.withDefaults().Etcd
 	connected := func() error {
-		client, err := meta.Connect(meta.Options{Endpoints: c.Endpoints, Prefix: c.Prefix, TLS: c.TLS, User: c.User, Password: c.Password})
+		client, err := meta.Connect(c.options())
 		if err != nil {
 			return err
 		}
@@ -143,7 +142,7 @@ func (b *Broker) awaitRestore(ctx context.Context, dir *store.Dir) error {
 	c := b.config
 	restorer := backup.Restorer{
 		ID: c.ID, Dir: dir, Client: b.client, Logger: c.Logger,
-		Broker: meta.Broker{URL: strings.TrimRight(c.Advertise, "/"), Rack: c.Rack, FolderID: dir.Identity().FolderID},
+		Broker: c.record(dir),
 	}
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -82,32 +81,9 @@ func (b *Broker) start(ctx context.Context) error {
 	return b.join(ctx, dir, cluster.PeerSecret)
 }
 
-func (c Config) check() error {
-	if c.ID < 1 {
-		return fmt.Errorf("a broker's id is a number from 1 up, not %d", c.ID)
-	}
-	if u, err := url.Parse(c.Advertise); err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" {
-		return fmt.Errorf("the advertised address must be a URL such as http://broker-1:8470, not %q", c.Advertise)
-	}
-	return nil
-}
-
-// checkFolder refuses a data folder that was used in another way.
-func checkFolder(was store.Identity, c Config) error {
-	switch {
-	case was.ClusterID == "":
-		return nil
-	case was.BrokerID != c.ID:
-		return fmt.Errorf("the data folder %q belongs to broker %d, not %d; start with --id %d or use another folder", c.DataDir, was.BrokerID, c.ID, was.BrokerID)
-	case was.ExternalEtcd && !c.Etcd.external():
-		return fmt.Errorf("the data folder %q belongs to a cluster on an external etcd; start with --etcd", c.DataDir)
-	}
-	return nil
-}
-
 func (b *Broker) connect(ctx context.Context) (err error) {
 	c := b.config.Etcd
-	options := meta.Options{Endpoints: c.Endpoints, Prefix: c.Prefix, TLS: c.TLS, User: c.User, Password: c.Password}
+	options := c.options()
 	if !c.external() {
 		etcd, err := StartEtcd(ctx, filepath.Join(b.config.DataDir, "etcd"), c.Listen, b.config.Logger)
 		if err != nil {
@@ -144,35 +120,13 @@ func (b *Broker) waitForEtcd(ctx context.Context, try func() error) error {
 	}
 }
 
-// identify ties the data folder to the cluster in etcd, or checks that it is.
-// Against the wrong etcd, every log in the folder would look unwanted.
-func (b *Broker) identify(ctx context.Context, dir *store.Dir) (cluster meta.Cluster, err error) {
-	c, was := b.config, dir.Identity()
-	err = b.waitForEtcd(ctx, func() (err error) {
-		cluster, err = b.client.Cluster(ctx, was.ClusterID == "")
-		return err
-	})
-	switch {
-	case err != nil:
-		return cluster, err
-	case cluster.ID == "":
-		return cluster, fmt.Errorf("the data folder %q belongs to cluster %s, but etcd holds no cluster under %q; check --etcd and --etcd-prefix, or restore etcd's data", c.DataDir, was.ClusterID, c.Etcd.Prefix)
-	case was.ClusterID != "" && was.ClusterID != cluster.ID:
-		return cluster, fmt.Errorf("the data folder %q belongs to cluster %s, but etcd holds cluster %s under %q; check --etcd and --etcd-prefix", c.DataDir, was.ClusterID, cluster.ID, c.Etcd.Prefix)
-	}
-	if now := (store.Identity{FolderID: was.FolderID, ClusterID: cluster.ID, BrokerID: c.ID, ExternalEtcd: was.ExternalEtcd}); now != was {
-		err = dir.SetIdentity(now)
-	}
-	return cluster, err
-}
-
 // join ends the previous process's registration, owns up to any lost data, and
 // only then registers: in between, nothing can be entrusted to this broker.
 func (b *Broker) join(ctx context.Context, dir *store.Dir, peerSecret string) error {
 	c := b.config
 	b.member = member.New(member.Config{
 		ID: c.ID, TTL: c.LeaseTTL, Full: dir.Full, Client: b.client, Cache: b.cache, Logger: c.Logger,
-		Broker: meta.Broker{URL: strings.TrimRight(c.Advertise, "/"), Rack: c.Rack, FolderID: dir.Identity().FolderID},
+		Broker: c.record(dir),
 	})
 	b.peers = peer.NewClient(peerSecret, c.PeerTLS)
 	b.onClose(func() error { b.peers.Close(); return nil })
@@ -190,7 +144,7 @@ func (b *Broker) join(ctx context.Context, dir *store.Dir, peerSecret string) er
 	if err != nil {
 		return err
 	}
-	b.peerHandler = peer.WithTraffic(peer.NewHandler(c.ID, peerSecret, b.replicas, b.replicas), c.ID, peerSecret, &b.traffic)
+	b.peerHandler = peer.NewHandler(c.ID, peerSecret, b.replicas, b.replicas, &b.traffic)
 	unregistered := b.cache.View()
 	b.runUntilClose(func(ctx context.Context) { b.keepTally(ctx, unregistered) })
 

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/traffic"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/store"
 )
@@ -36,6 +37,7 @@ const (
 	callReport    = "report"
 	callCopy      = "copy"
 	callApplied   = "applied"
+	callTraffic   = "traffic"
 	callReplicate = "replicate"
 )
 
@@ -139,6 +141,12 @@ func (r Remote) Copy(ctx context.Context, q CopyQuery) ([]byte, error) {
 func (r Remote) Applied(ctx context.Context, revision int64) error {
 	_, _, err := call[struct{}](ctx, r, callApplied, revision, nil)
 	return err
+}
+
+// Traffic returns what the broker's own clients have sent and received.
+func (r Remote) Traffic(ctx context.Context, q traffic.Query) (traffic.Report, error) {
+	report, _, err := call[traffic.Report](ctx, r, callTraffic, q, nil)
+	return report, err
 }
 
 // call sends one frame and reads one back, appending its payload to dst.

@@ -25,7 +25,7 @@ func (r *recorder) Append(_ context.Context, shares []Share) ([]Appended, error)
 func serveNode(t *testing.T) (*recorder, *httptest.Server) {
 	t.Helper()
 	node := &recorder{}
-	server := httptest.NewServer(NewHandler(1, "secret", node, nil))
+	server := httptest.NewServer(NewHandler(1, "secret", node, nil, nil))
 	t.Cleanup(server.Close)
 	return node, server
 }
@@ -42,7 +42,7 @@ func TestEveryCallNeedsTheSecretAndTheRightBroker(t *testing.T) {
 		"unauthorized":     NewClient("wrong", nil).Remote(1, server.URL),
 		"this is broker 1": NewClient("secret", nil).Remote(2, server.URL),
 	} {
-		for name := range NewHandler(1, "", nil, nil).(*handler).calls {
+		for name := range NewHandler(1, "", nil, nil, nil).(*handler).calls {
 			if _, _, err := call[struct{}](t.Context(), remote, name, 0, nil); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("%s: got %v, want %q", name, err, want)
 			}

@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/traffic"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/store"
 )
@@ -28,7 +29,7 @@ type handler struct {
 }
 
 // NewHandler serves the broker with this id to callers that know the secret.
-func NewHandler(id int, secret string, node Node, feeder Feeder) http.Handler {
+func NewHandler(id int, secret string, node Node, feeder Feeder, meter *traffic.Meter) http.Handler {
 	return &handler{id: strconv.Itoa(id), secret: secret, calls: map[string]http.HandlerFunc{
 		callAppend: serve(func(ctx context.Context, shares []Share, buffer *Buffer) ([]Appended, error) {
 			batches, err := splitBatches(buffer.Bytes)
@@ -61,6 +62,9 @@ func NewHandler(id int, secret string, node Node, feeder Feeder) http.Handler {
 		}),
 		callApplied: serve(func(ctx context.Context, revision int64, _ *Buffer) (struct{}, error) {
 			return struct{}{}, node.Applied(ctx, revision)
+		}),
+		callTraffic: serve(func(_ context.Context, q traffic.Query, _ *Buffer) (*traffic.Report, error) {
+			return meter.Report(q), nil
 		}),
 		callReplicate: func(w http.ResponseWriter, r *http.Request) { acceptFollower(w, r, feeder) },
 	}}

@@ -15,7 +15,7 @@ func (greeter) Feed(hello Hello, conn *Conn) { _ = errors.Join(conn.Send(hello, 
 
 func TestTLSNeedsAKnownAuthorityAndNeverTurnsToHTTP2(t *testing.T) {
 	node := &recorder{}
-	server := httptest.NewUnstartedServer(NewHandler(1, "secret", node, greeter{}))
+	server := httptest.NewUnstartedServer(NewHandler(1, "secret", node, greeter{}, nil))
 	server.EnableHTTP2, server.TLS = true, &tls.Config{NextProtos: []string{"h2", "http/1.1"}}
 	server.StartTLS()
 	defer server.Close()

@@ -1,0 +1,44 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/store"
+)
+
+// checkFolder refuses a data folder that was used in another way.
+func checkFolder(was store.Identity, c Config) error {
+	switch {
+	case was.ClusterID == "":
+		return nil
+	case was.BrokerID != c.ID:
+		return fmt.Errorf("the data folder %q belongs to broker %d, not %d; start with --id %d or use another folder", c.DataDir, was.BrokerID, c.ID, was.BrokerID)
+	case was.ExternalEtcd && !c.Etcd.external():
+		return fmt.Errorf("the data folder %q belongs to a cluster on an external etcd; start with --etcd", c.DataDir)
+	}
+	return nil
+}
+
+// identify ties the data folder to the cluster in etcd, or checks that it is.
+// Against the wrong etcd, every log in the folder would look unwanted.
+func (b *Broker) identify(ctx context.Context, dir *store.Dir) (cluster meta.Cluster, err error) {
+	c, was := b.config, dir.Identity()
+	err = b.waitForEtcd(ctx, func() (err error) {
+		cluster, err = b.client.Cluster(ctx, was.ClusterID == "")
+		return err
+	})
+	switch {
+	case err != nil:
+		return cluster, err
+	case cluster.ID == "":
+		return cluster, fmt.Errorf("the data folder %q belongs to cluster %s, but etcd holds no cluster under %q; check --etcd and --etcd-prefix, or restore etcd's data", c.DataDir, was.ClusterID, c.Etcd.Prefix)
+	case was.ClusterID != "" && was.ClusterID != cluster.ID:
+		return cluster, fmt.Errorf("the data folder %q belongs to cluster %s, but etcd holds cluster %s under %q; check --etcd and --etcd-prefix", c.DataDir, was.ClusterID, cluster.ID, c.Etcd.Prefix)
+	}
+	if now := (store.Identity{FolderID: was.FolderID, ClusterID: cluster.ID, BrokerID: c.ID, ExternalEtcd: was.ExternalEtcd}); now != was {
+		err = dir.SetIdentity(now)
+	}
+	return cluster, err
+}
