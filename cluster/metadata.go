@@ -25,8 +25,11 @@ type Metadata struct{ file backup.File }
 // etcd.Endpoints, the one embedded in a stopped broker's data folder.
 func ExportMetadata(ctx context.Context, etcd EtcdConfig, dataDir string) (m Metadata, err error) {
 	if !etcd.external() {
-		if _, err := os.Stat(filepath.Join(dataDir, "etcd", "member")); err != nil {
-			return m, fmt.Errorf("%q is no data folder with etcd embedded; give --data or --etcd: %w", dataDir, err)
+		// Opening the folder would make it a data folder, whatever it was.
+		for _, mark := range []string{filepath.Join("etcd", "member"), "identity.json"} {
+			if _, err := os.Stat(filepath.Join(dataDir, mark)); err != nil {
+				return m, fmt.Errorf("%q is no data folder with etcd embedded; give --data or --etcd: %w", dataDir, err)
+			}
 		}
 	}
 	admit := func(folder store.Identity) error {

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"os"
+	"path/filepath"
 	"testing"
 	"time"
 )
@@ -92,4 +93,14 @@ func TestRefusedStartOnTheOldEtcdLeavesAFolderItsEmbeddedOne(t *testing.T) {
 	_, err := Start(r.ctx(), mistaken)
 	wantRefusal(t, err, "holds older metadata")
 	r.start(1)
+}
+
+func TestARefusedExportWritesNothing(t *testing.T) {
+	folder := t.TempDir()
+	must(t, os.MkdirAll(filepath.Join(folder, "etcd", "member"), 0o700))
+	_, err := ExportMetadata(t.Context(), EtcdConfig{}, folder)
+	wantRefusal(t, err, "is no data folder")
+	if entries, err := os.ReadDir(folder); err != nil || len(entries) != 1 {
+		t.Fatalf("the folder now holds %v (%v)", entries, err)
+	}
 }

@@ -83,7 +83,7 @@ func TestManyDeletionsDoNotHoldUpANewTopic(t *testing.T) {
 	must(t, err)
 	deleted, openedInTime := 0, make(chan bool, 1)
 	r.watchLog(2, func(message string) {
-		if message != "deleting a copy that has moved away" {
+		if message != "removed a copy that has moved away" {
 			return
 		}
 		switch deleted++; deleted {

@@ -34,11 +34,13 @@ func (s *Set) carryOutOrders(ctx context.Context, view *meta.View) (complete boo
 		if !slices.Contains(p.Dropped, s.ID) {
 			continue
 		}
-		err := s.Client.CarryOutDrop(ctx, p.Key, s.ID, func() error { return s.drop(p) })
+		found := false
+		err := s.Client.CarryOutDrop(ctx, p.Key, s.ID, func() error { found = true; return s.drop(p) })
 		if err != nil {
 			s.Logger.Warn("cannot yet delete a copy that has moved away", "topic", p.Topic.Name, "partition", p.Key.Index, "error", err)
 			complete = false
-		} else {
+		} else if found {
+			s.Logger.Info("removed a copy that has moved away", "topic", p.Topic.Name, "partition", p.Key.Index)
 			dropped++ // whose discharge brings the next view
 		}
 		if dropped == dropsPerPass || apierr.Is(err, apierr.MetadataUnavailable) {
@@ -59,7 +61,6 @@ func (s *Set) drop(p meta.Placed) error {
 		return nil
 	}
 	s.retire(p.Key)
-	s.Logger.Info("deleting a copy that has moved away", "topic", p.Topic.Name, "partition", p.Key.Index)
 	return s.Dir.Remove(logID(p))
 }
 
