@@ -18,6 +18,17 @@
 //	@description	Durations are strings such as "500ms" or "168h". Times go out as epoch milliseconds, and come in as that or RFC 3339.
 //	@accept			json
 //	@produce		json
+//
+//	@tag.name			topics
+//	@tag.description	Create a topic first: a named set of partitions
+//	@tag.name			produce
+//	@tag.description	Append records
+//	@tag.name			fetch
+//	@tag.description	Read or stream records, from any position
+//	@tag.name			groups
+//	@tag.description	Share a topic among workers, and remember how far they got
+//	@tag.name			cluster
+//	@tag.description	Health, brokers and moves
 package handlers
 
 //go:generate go run ./internal/spec/gen
