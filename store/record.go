@@ -72,31 +72,35 @@ func (r *Record) decode(body []byte, at int, base, appendTime int64) (next int, 
 		r.Timestamp = int64(zigzag>>1) ^ -int64(zigzag&1)
 	}
 	if r.KeyKind != NoKey {
-		r.Key, at = fieldAt(body, at)
+		size, start := uvarintAt(body, at)
+		r.Key, at = cut(body, start, size)
 	}
 	if attr&attrHeaders != 0 {
-		r.Headers, at = fieldAt(body, at)
+		size, start := uvarintAt(body, at)
+		r.Headers, at = cut(body, start, size)
 	}
-	r.Value, at = fieldAt(body, at)
+	size, start := uvarintAt(body, at)
+	r.Value, at = cut(body, start, size)
 	return at, at <= len(body)
 }
 
-// uvarintAt and fieldAt return the position after what they read. That lies
+// uvarintAt and cut return the position after what they read. That lies
 // beyond data once any has failed, so a record needs only one check.
 
 func uvarintAt(data []byte, at int) (n uint64, next int) {
-	for shift := uint(0); at < len(data); shift += 7 {
-		c := data[at]
-		at++
-		if n |= uint64(c&0x7f) << (shift & 63); c < 0x80 {
+	if at < len(data) && data[at] < 0x80 {
+		return uint64(data[at]), at + 1
+	}
+	for shift := 0; at < len(data); shift += 7 {
+		n |= uint64(data[at]&0x7f) << (shift & 63)
+		if at++; data[at-1] < 0x80 {
 			return n, at
 		}
 	}
-	return 0, len(data) + 1
+	return 0, at + 1
 }
 
-func fieldAt(data []byte, at int) (field []byte, next int) {
-	size, at := uvarintAt(data, at)
+func cut(data []byte, at int, size uint64) (field []byte, next int) {
 	if at > len(data) || size > uint64(len(data)-at) {
 		return nil, len(data) + 1
 	}
