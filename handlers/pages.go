@@ -29,7 +29,6 @@ func (s *Server) pageRoutes() []route {
 	return []route{
 		{http.MethodGet, "/", anyone, s.serveDashboard},
 		{http.MethodGet, "/assets/*", anyone, s.serveAsset},
-		{http.MethodGet, "/v1/whoami", anyToken, s.whoAmI},
 		{http.MethodGet, "/openapi.json", anyone, serveSpec},
 		{http.MethodGet, "/docs", anyone, serveDocsPage},
 		{http.MethodGet, "/docs/", anyone, redirectTo("../docs")},

@@ -64,6 +64,7 @@ func (s *Server) apiRoutes() []route {
 		{http.MethodPut, group + "/offsets", mayAdmin, s.resetGroup},
 		{http.MethodDelete, group, mayAdmin, s.deleteGroup},
 
+		{http.MethodGet, "/v1/whoami", anyToken, s.whoAmI},
 		{http.MethodGet, "/v1/cluster", anyToken, s.getCluster},
 		{http.MethodPost, partition + "/elect", clusterAdmin, s.elect},
 		{http.MethodPost, "/v1/cluster/rebalance", clusterAdmin, s.rebalance},

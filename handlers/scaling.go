@@ -162,11 +162,7 @@ func planStatus(o openapi.MoveRequest) int {
 func changeCluster(w http.ResponseWriter, r *http.Request, change func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(r.Context(), adminTime)
 	defer cancel()
-	if err := change(ctx); err != nil {
-		return err
-	}
-	w.WriteHeader(http.StatusNoContent)
-	return nil
+	return noContent(w, change(ctx))
 }
 
 func (s *Server) moveDocuments(ctx context.Context, moves []cluster.Move) []openapi.Move {

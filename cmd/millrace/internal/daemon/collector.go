@@ -8,7 +8,7 @@ import (
 	"sync"
 )
 
-// minGarbageBytes is the least that may be allocated between two collections.
+// minGarbageBytes is about the least that is allocated between two collections.
 // A quiet broker's heap is so small that Go would collect twice a second, and
 // those few milliseconds would set the 99th percentile of its latency.
 const minGarbageBytes = 32 << 20
