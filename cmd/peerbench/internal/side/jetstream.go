@@ -100,18 +100,26 @@ func (j *jetStream) Reader(tail bool) (Reader, error) {
 
 func (j *jetStream) Count() (total int64, err error) {
 	for _, stream := range j.streams {
-		c, held, err := j.consume(stream)
-		if err != nil {
-			return 0, err
+		records, err := j.readBack(stream)
+		if errors.Is(err, jetstream.ErrNoHeartbeat) { // in a cluster, a consumer now and then falls silent
+			records, err = j.readBack(stream)
 		}
-		c.batch = held
-		records, err := c.Next(func([]byte) {})
-		if err := errors.Join(err, c.Close()); err != nil {
+		if err != nil {
 			return 0, err
 		}
 		total += int64(records)
 	}
 	return total, nil
+}
+
+func (j *jetStream) readBack(stream string) (records int, err error) {
+	c, held, err := j.consume(stream)
+	if err != nil {
+		return 0, err
+	}
+	c.batch = held
+	records, err = c.Next(func([]byte) {})
+	return records, errors.Join(err, c.Close())
 }
 
 // consumer pulls ahead of its reader, acknowledges nothing, and keeps its state
