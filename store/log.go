@@ -120,6 +120,13 @@ func (l *Log) State() State {
 	}
 }
 
+// Faults returns State's Damaged and Failed alone, for callers that ask of every log, often.
+func (l *Log) Faults() (damaged, failed bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.damage) > 0, l.failure != nil
+}
+
 // Commit raises the high watermark, at most to End. It never waits for I/O: the next checkpoint
 // carries the value. Retention drops nothing at or past the watermark.
 func (l *Log) Commit(offset int64) {

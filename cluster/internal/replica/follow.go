@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
-	"github.com/millrace-mq/millrace/store"
 )
 
 // followership is what a replica keeps while it follows in one epoch.
@@ -21,7 +20,7 @@ type followership struct {
 // errRefused means that the leader wants to be asked again later.
 var errRefused = errors.New("the leader refused the fetch")
 
-func unfit(log store.State) bool { return log.Damaged || log.Failed }
+func unfit(damaged, failed bool) bool { return damaged || failed }
 
 // nextFetch returns the fetch to send to leader, if the replica follows it.
 // Replies to earlier fetches no longer count, so an exchange whose ctx has
@@ -35,7 +34,7 @@ func (r *Replica) nextFetch(ctx context.Context, leader int) (peer.Fetch, bool) 
 	}
 	log := r.log.State()
 	r.fetchSeq++
-	f.saidUnfit = unfit(log)
+	f.saidUnfit = unfit(log.Damaged, log.Failed)
 	return peer.Fetch{
 		Key: r.key(), Seq: r.fetchSeq, Epoch: r.state.Epoch,
 		End: log.End, LastEpoch: log.LastEpoch, Committed: log.Committed,
@@ -48,7 +47,7 @@ func (r *Replica) nextFetch(ctx context.Context, leader int) (peer.Fetch, bool) 
 func (r *Replica) staleFetch() (leader int, stale bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.state.Leader, r.following != nil && r.following.saidUnfit != unfit(r.log.State())
+	return r.state.Leader, r.following != nil && r.following.saidUnfit != unfit(r.log.Faults())
 }
 
 // absorb acts on a leader's reply. Unless the reply was superseded, the

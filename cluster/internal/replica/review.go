@@ -6,7 +6,6 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster/internal/isr"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
-	"github.com/millrace-mq/millrace/store"
 )
 
 const (
@@ -42,7 +41,7 @@ func (s *Set) review(ctx context.Context) {
 		if leader, stale := r.staleFetch(); stale {
 			s.refetch(leader, r)
 		}
-		if r.log.State().Damaged {
+		if damaged, _ := r.log.Faults(); damaged {
 			s.repairDue.raise()
 		}
 		if change, ok := r.review(world); ok {
@@ -67,28 +66,29 @@ func (s *Set) review(ctx context.Context) {
 func (r *Replica) review(w isr.World) (change meta.Change, ok bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	log, l := r.log.State(), r.leading
+	damaged, failed := r.log.Faults()
+	l := r.leading
 	if l != nil {
 		r.checkWritable(w)
 	}
 	switch {
-	case log.Damaged && r.state.InSync(r.self) && len(r.state.ISR) > 1:
+	case damaged && r.state.InSync(r.self) && len(r.state.ISR) > 1:
 		change, ok = meta.Change{Next: r.state.Without(r.self)}, w.Lease != 0
 	case r.elected && (r.stuckSwitching(w) || r.declines()):
 		change, ok = meta.Change{Next: r.state.Leaderless()}, w.Lease != 0
 	case l != nil:
-		change, ok = l.Review(w, l.health(log, w))
+		change, ok = l.Review(w, l.health(damaged, failed, w))
 		r.publish()
 	}
 	change.Key = r.key()
 	return change, ok
 }
 
-func (l *leadership) health(log store.State, w isr.World) isr.Health {
+func (l *leadership) health(damaged, failed bool, w isr.World) isr.Health {
 	switch hung := l.writers > 0 && w.Now.Sub(l.wroteAt) > w.MaxLag; {
-	case log.Failed, hung:
+	case failed, hung:
 		return isr.Stuck
-	case log.Damaged:
+	case damaged:
 		return isr.Damaged
 	}
 	return isr.Healthy
