@@ -83,6 +83,9 @@ func awaitHealthy(ctx context.Context, t *testing.T, container string) {
 
 func TestTheComposedClusterOutlivesABroker(t *testing.T) {
 	command, project := findCompose(t), "millrace-test-"+strings.ToLower(rand.Text()[:8])
+	interfaces, err := testbed.LockInterfaces()
+	must(t, err)
+	t.Cleanup(func() { must(t, interfaces.Close()) })
 	compose := func(args ...string) string {
 		t.Helper()
 		return run(t, slices.Concat(command, []string{"--project-name", project}, args)...)

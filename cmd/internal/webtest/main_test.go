@@ -5,6 +5,7 @@ package webtest
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -35,10 +36,13 @@ var build = sync.OnceValue(func() error {
 })
 
 func TestMain(m *testing.M) {
-	var err error
-	if binDir, err = os.MkdirTemp("", "webtest"); err == nil {
+	interfaces, err := testbed.LockInterfaces()
+	if err == nil {
+		binDir, err = os.MkdirTemp("", "webtest")
+	}
+	if err == nil {
 		m.Run()
-		err = os.RemoveAll(binDir)
+		err = errors.Join(os.RemoveAll(binDir), interfaces.Close())
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
