@@ -33,7 +33,7 @@ func newCredentials(t *testing.T) *testbed.Credentials {
 // outputOf runs millrace to its end, whatever its status.
 func outputOf(t *testing.T, args ...string) string {
 	t.Helper()
-	output, _ := exec.CommandContext(within(t, patience), millraceBinary(t), args...).CombinedOutput()
+	output, _ := exec.CommandContext(within(t, testTimeout), millraceBinary(t), args...).CombinedOutput()
 	return strings.TrimSpace(string(output))
 }
 
@@ -63,7 +63,7 @@ func wantText(t *testing.T, got, want string) {
 }
 
 func TestSIGHUPRereadsTokensAndCertificateUnlessTheyAreBad(t *testing.T) {
-	s, ctx := newCredentials(t), within(t, patience)
+	s, ctx := newCredentials(t), within(t, testTimeout)
 	b := startCluster(t, testbed.Options{Brokers: 1, Credentials: s}).Broker(1)
 	second := outputOf(t, "token", "create", "--tokens", s.Tokens, "--name", "second", "--allow", "read:*")
 	status := func(token string) (string, string) {
@@ -101,7 +101,7 @@ func TestSIGHUPRereadsTokensAndCertificateUnlessTheyAreBad(t *testing.T) {
 func TestDevAndTheCommandsSpeakTLS(t *testing.T) {
 	s := newCredentials(t)
 	dev := background(t, append([]string{"dev", "--listen", "127.0.0.1:0", "--data", t.TempDir()}, s.Flags()...)...)
-	url := awaitOutput(within(t, patience), t, dev, `cluster ready" urls=(https[^,]+)`)
+	url := awaitOutput(within(t, testTimeout), t, dev, `cluster ready" urls=(https[^,]+)`)
 	_, err := connectWith(t, s.Client(url)).CreateTopic(t.Context(), "t", openapi.TopicSettings{})
 	must(t, err)
 	wantText(t, outputOf(t, "produce", "t", s.Tokens, "--url", url, "--tls-ca", s.CA, "--token", s.Token+"\r\n", "--json"), "1")
@@ -118,13 +118,13 @@ func TestABrokerWarnsOfACertificateThatOthersWillRefuse(t *testing.T) {
 	s := newCredentials(t)
 	s.CA = newCredentials(t).CA
 	dev := background(t, append([]string{"dev", "--brokers", "1", "--listen", "127.0.0.1:0", "--data", t.TempDir()}, s.Flags()...)...)
-	awaitOutput(within(t, patience), t, dev, "other brokers will refuse this one's certificate.*unknown authority")
+	awaitOutput(within(t, testTimeout), t, dev, "other brokers will refuse this one's certificate.*unknown authority")
 }
 
 // protectEtcd gives a cluster's etcd the user "broker", with a right to the
 // cluster's keys alone, and returns the peer secret.
 func protectEtcd(t *testing.T, c *testbed.Cluster, password string) (peerSecret string) {
-	s, ctx := c.Broker(1).Credentials, within(t, patience)
+	s, ctx := c.Broker(1).Credentials, within(t, testTimeout)
 	config, err := transport.TLSInfo{TrustedCAFile: s.CA, CertFile: s.Cert, KeyFile: s.Key}.ClientConfig()
 	must(t, err)
 	etcd, err := clientv3.New(clientv3.Config{Endpoints: []string{c.EtcdURL}, TLS: config, Logger: zap.NewNop()})
@@ -151,7 +151,7 @@ func protectEtcd(t *testing.T, c *testbed.Cluster, password string) (peerSecret 
 
 func TestEtcdTakesTLSAndAUserAndNoSecretIsEverShown(t *testing.T) {
 	const password, wrong = "etcd-password-4711", "millrace_token_WRONG4711"
-	s, ctx := newCredentials(t), within(t, patience)
+	s, ctx := newCredentials(t), within(t, testTimeout)
 	c := startCluster(t, testbed.Options{Brokers: 2, Credentials: s, Flags: []string{
 		"--log-level", "debug", "--etcd-user", "broker", "--etcd-password", password, "--default-replicas", "2",
 	}})

@@ -17,17 +17,17 @@ import (
 
 const backupPage = "../../docs/backup.md"
 
-// holdings is all that a backup must keep.
-type holdings struct {
+// clusterContents is all that a backup must keep.
+type clusterContents struct {
 	ClusterID string
 	Topics    []openapi.Topic
 	Records   map[string][]openapi.Record
 	Committed []int64
 }
 
-// stock makes two topics with several segments, and a group halfway through one.
-func stock(t *testing.T, url string) {
-	runBlock(t, terminal(t, "MILLRACE_URL="+url), `
+// createSampleData makes two topics with several segments, and a group halfway through one.
+func createSampleData(t *testing.T, url string) {
+	runBlock(t, newShell(t, "MILLRACE_URL="+url), `
 		millrace topic create orders --partitions 3 --segment-bytes 4096
 		millrace topic create audit --retention forever
 		seq 2000 | sed 's/.*/{"id":&}/' | millrace produce orders --key-field id --batch-records 200
@@ -35,12 +35,12 @@ func stock(t *testing.T, url string) {
 		millrace consume orders --group billing --limit 700`)
 }
 
-func holdingsOf(t *testing.T, api *client.Client) holdings {
+func readContents(t *testing.T, api *client.Client) clusterContents {
 	t.Helper()
-	ctx := within(t, patience)
+	ctx := within(t, testTimeout)
 	cluster, err := api.Cluster(ctx)
 	must(t, err)
-	h := holdings{ClusterID: cluster.ID, Records: map[string][]openapi.Record{}}
+	h := clusterContents{ClusterID: cluster.ID, Records: map[string][]openapi.Record{}}
 	h.Topics, err = api.Topics(ctx)
 	must(t, err)
 	for _, topic := range h.Topics {
@@ -54,13 +54,13 @@ func holdingsOf(t *testing.T, api *client.Client) holdings {
 	return h
 }
 
-// expectHoldings also has the group go on, through a record that it adds.
-func expectHoldings(t *testing.T, url string, want holdings) {
+// expectContents also has the group go on, through a record that it adds.
+func expectContents(t *testing.T, url string, want clusterContents) {
 	t.Helper()
-	if diff := cmp.Diff(want, holdingsOf(t, connect(t, url))); diff != "" {
+	if diff := cmp.Diff(want, readContents(t, connect(t, url))); diff != "" {
 		t.Fatalf("-want +got:\n%s", diff)
 	}
-	rest := runBlock(t, terminal(t, "MILLRACE_URL="+url), "echo 0 | millrace produce orders >/dev/null 2>&1; millrace consume orders --group billing")
+	rest := runBlock(t, newShell(t, "MILLRACE_URL="+url), "echo 0 | millrace produce orders >/dev/null 2>&1; millrace consume orders --group billing")
 	if n := strings.Count(rest, "\n"); n != 2000-700+1 {
 		t.Errorf("the group goes on with %d records", n)
 	}
@@ -72,12 +72,12 @@ func TestTheDocumentedBackupRestoresEverything(t *testing.T) {
 	for name, brokers := range map[string]int{"embedded": 1, "external": 3} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			dir, ctx := t.TempDir(), within(t, patience)
+			dir, ctx := t.TempDir(), within(t, testTimeout)
 			c := startCluster(t, testbed.Options{Brokers: brokers, Dir: dir})
-			stock(t, c.Broker(1).URL)
-			want := holdingsOf(t, connect(t, c.Broker(1).URL))
+			createSampleData(t, c.Broker(1).URL)
+			want := readContents(t, connect(t, c.Broker(1).URL))
 
-			shell := terminal(t, "MILLRACE_DATA="+c.Broker(1).DataDir)
+			shell := newShell(t, "MILLRACE_DATA="+c.Broker(1).DataDir)
 			if c.Etcd != nil {
 				shell.Env = append(shell.Env, "MILLRACE_ETCD="+c.EtcdURL)
 			}
@@ -105,7 +105,7 @@ func TestTheDocumentedBackupRestoresEverything(t *testing.T) {
 				must(t, b.Start())
 			}
 			must(t, c.AwaitInSync(ctx))
-			expectHoldings(t, c.Broker(brokers).URL, want)
+			expectContents(t, c.Broker(brokers).URL, want)
 		})
 	}
 }
@@ -113,7 +113,7 @@ func TestTheDocumentedBackupRestoresEverything(t *testing.T) {
 // awaitBlock repeats a block while the etcd that it needs is starting.
 func awaitBlock(t *testing.T, shell manual.Shell, block string, env ...string) {
 	t.Helper()
-	ctx := within(t, patience)
+	ctx := within(t, testTimeout)
 	must(t, testbed.Poll(ctx, func() error {
 		output, err := shell.Run(ctx, block, env...)
 		if !strings.Contains(output, "etcd is not answering") {
@@ -126,14 +126,14 @@ func awaitBlock(t *testing.T, shell manual.Shell, block string, env ...string) {
 func TestTheDocumentedGrowthKeepsEverything(t *testing.T) {
 	needProgram(t, "jq", "env", "seq", "sed")
 	t.Parallel()
-	steps, ctx := manual.Blocks(t, backupPage, "Growing from one broker to three", 3), within(t, patience)
+	steps, ctx := manual.Blocks(t, backupPage, "Growing from one broker to three", 3), within(t, testTimeout)
 	first := startBrokers(t, 1).Broker(1)
-	stock(t, first.URL)
-	want := holdingsOf(t, connect(t, first.URL))
+	createSampleData(t, first.URL)
+	want := readContents(t, connect(t, first.URL))
 	page, err := connect(t, first.URL).FetchTopic(ctx, "orders", client.Query{Limit: 1999})
 	must(t, err)
 
-	shell := terminal(t, "ETCD="+startCluster(t, testbed.Options{Etcd: etcdBinary(t)}).EtcdURL, "MILLRACE_LISTEN=127.0.0.1:0")
+	shell := newShell(t, "ETCD="+startCluster(t, testbed.Options{Etcd: etcdBinary(t)}).EtcdURL, "MILLRACE_LISTEN=127.0.0.1:0")
 	must(t, first.Stop(ctx))
 	awaitBlock(t, shell, steps[0], "DATA="+first.DataDir)
 	var brokers []*testbed.Process
@@ -159,11 +159,11 @@ func TestTheDocumentedGrowthKeepsEverything(t *testing.T) {
 	}
 	// The copies are whole if they can do without the first broker.
 	must(t, brokers[0].Stop(ctx))
-	rest, err := api.FetchTopic(ctx, "orders", client.Query{Start: client.Cursor(page.NextCursor), Wait: patience / 4})
+	rest, err := api.FetchTopic(ctx, "orders", client.Query{Start: client.Cursor(page.NextCursor), Wait: testTimeout / 4})
 	if err != nil || len(page.Records)+len(rest.Records) != 2000 {
 		t.Errorf("the cursor goes on from %d records with %d, %v", len(page.Records), len(rest.Records), err)
 	}
-	expectHoldings(t, urls[1], want)
+	expectContents(t, urls[1], want)
 
 	if output, err := shell.Run(ctx, `millrace metadata export - --data "$DATA"`, "DATA="+first.DataDir); err == nil || !strings.Contains(output, "has moved to an external etcd") {
 		t.Errorf("an export from the etcd that was left behind gives %v", err)

@@ -34,7 +34,7 @@ func TestConnectionsLeaveFilesForTheLogsAndRoomForHealthChecks(t *testing.T) {
 	const files = 512
 	limited := filepath.Join(t.TempDir(), "limited")
 	must(t, os.WriteFile(limited, fmt.Appendf(nil, "#!/bin/sh\nulimit -n %d\nexec '%s' \"$@\"\n", files, millraceBinary(t)), 0o700))
-	b, ctx := startCluster(t, testbed.Options{Brokers: 1, Millrace: limited}).Broker(1), within(t, patience)
+	b, ctx := startCluster(t, testbed.Options{Brokers: 1, Millrace: limited}).Broker(1), within(t, testTimeout)
 	maxRequests, err := strconv.Atoi(awaitOutput(ctx, t, b.Process, `max_requests=(\d+)`))
 	must(t, err)
 	api := connectWith(t, client.Config{URLs: []string{b.URL}, RetryFor: -1, HTTPClient: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}})
@@ -84,7 +84,7 @@ func TestClientsThatStandStillAreCutOff(t *testing.T) {
 	if !*fullLimits {
 		t.Skip("takes over a minute; run it with -full-limits")
 	}
-	c, ctx := startBrokers(t, 2), within(t, 2*patience)
+	c, ctx := startBrokers(t, 2), within(t, 2*testTimeout)
 	api, start := connect(t, c.URLs()...), time.Now()
 	_, err := api.CreateTopic(ctx, "t", openapi.TopicSettings{Replicas: new(1)})
 	must(t, err)

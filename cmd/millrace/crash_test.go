@@ -10,7 +10,7 @@ import (
 
 func TestKillUnderLoadLosesNoAcknowledgedRecord(t *testing.T) {
 	c := startBrokers(t, 1)
-	ctx := within(t, patience+time.Duration(*killRounds)*10*time.Second)
+	ctx := within(t, testTimeout+time.Duration(*killRounds)*10*time.Second)
 	api, broker := connect(t, c.URLs()...), c.Broker(1)
 	// Small segments, so that kills also land on rolls.
 	topic, err := api.CreateTopic(ctx, "load", openapi.TopicSettings{Partitions: new(3), SegmentBytes: new(int64(64 << 10))})

@@ -26,14 +26,14 @@ import (
 const examplesPage = "../../docs/examples.md"
 
 // terminal has millrace on its path, and an empty working folder.
-func terminal(t *testing.T, env ...string) manual.Shell {
+func newShell(t *testing.T, env ...string) manual.Shell {
 	path := "PATH=" + filepath.Dir(millraceBinary(t)) + string(os.PathListSeparator) + os.Getenv("PATH")
 	return manual.Shell{Dir: t.TempDir(), Env: append(env, path, "no_proxy=127.0.0.1")}
 }
 
 func runBlock(t *testing.T, shell manual.Shell, block string, env ...string) string {
 	t.Helper()
-	output, err := shell.Run(within(t, patience), block, env...)
+	output, err := shell.Run(within(t, testTimeout), block, env...)
 	must(t, err)
 	return output
 }
@@ -69,7 +69,7 @@ func newExample(t *testing.T) example {
 	needProgram(t, "python3", "env")
 	t.Parallel()
 	c := startGroupCluster(t, 1)
-	e := example{c, t, terminal(t, "MILLRACE_URL="+c.Broker(1).URL)}
+	e := example{c, t, newShell(t, "MILLRACE_URL="+c.Broker(1).URL)}
 	runBlock(t, e.shell, manual.Blocks(t, examplesPage, "Worked examples", 1)[0])
 	e.save("api.py", manual.Blocks(t, examplesPage, "A helper", 1)[0])
 	return e
@@ -113,7 +113,7 @@ func (e example) startBadly(block string) *testbed.Process {
 	}))
 	select {
 	case <-written:
-	case <-within(e.t, patience).Done():
+	case <-within(e.t, testTimeout).Done():
 		e.t.Fatalf("no third write:\n%s", p.LogTail())
 	}
 	p.Kill()
@@ -122,7 +122,7 @@ func (e example) startBadly(block string) *testbed.Process {
 }
 
 func (e example) awaitRecords(topic string, n int) {
-	must(e.t, testbed.Poll(within(e.t, patience), func() error {
+	must(e.t, testbed.Poll(within(e.t, testTimeout), func() error {
 		if records := readTopic(e.ctx, e.t, e.api, topic); len(records) < n {
 			return fmt.Errorf("%s has %d records, want %d", topic, len(records), n)
 		}

@@ -28,7 +28,7 @@ type loadedCluster struct {
 const loadTopic = "load"
 
 func startLoadedCluster(t *testing.T) *loadedCluster {
-	return putUnderLoad(t, startBrokers(t, 3), patience+*etcdOutage)
+	return putUnderLoad(t, startBrokers(t, 3), testTimeout+*etcdOutage)
 }
 
 func putUnderLoad(t *testing.T, cluster *testbed.Cluster, limit time.Duration) *loadedCluster {
@@ -61,8 +61,8 @@ func (c *loadedCluster) measure(name string, event func()) {
 	c.t.Logf("%s: longest pause %v", name, c.load.LongestPause(since).Round(time.Millisecond))
 }
 
-// awaitWhole waits until every broker is alive and every replica in sync.
-func (c *loadedCluster) awaitWhole() (status openapi.Cluster) {
+// awaitHealthy waits until every broker is alive and every replica in sync.
+func (c *loadedCluster) awaitHealthy() (status openapi.Cluster) {
 	c.t.Helper()
 	must(c.t, c.AwaitInSync(c.ctx))
 	must(c.t, testbed.Poll(c.ctx, func() (err error) {
@@ -83,7 +83,7 @@ func (c *loadedCluster) awaitWhole() (status openapi.Cluster) {
 func (c *loadedCluster) awaitLeader(controller bool) (leader *testbed.Broker) {
 	c.t.Helper()
 	must(c.t, testbed.Poll(c.ctx, func() error {
-		status := c.awaitWhole()
+		status := c.awaitHealthy()
 		for _, b := range status.Brokers {
 			if b.Leaders > 0 && (b.ID == *status.Controller) == controller {
 				leader = c.Broker(b.ID)
@@ -100,10 +100,10 @@ func (c *loadedCluster) awaitLeader(controller bool) (leader *testbed.Broker) {
 // the brokers still do.
 func (c *loadedCluster) verify(further ...func(*testbed.Ledger)) {
 	c.t.Helper()
-	c.awaitWhole()
+	c.awaitHealthy()
 	c.awaitWrites()
 	must(c.t, c.load.Stop())
-	c.awaitWhole()
+	c.awaitHealthy()
 	ledger, err := c.load.Ledger()
 	must(c.t, err)
 	for _, check := range further {
@@ -120,20 +120,20 @@ func (c *loadedCluster) verify(further ...func(*testbed.Ledger)) {
 			c.t.Errorf("on broker %d: %v", b.ID, err)
 		}
 	}
-	c.t.Logf("%d records on every replica; %d error replies", ledger.Records(), len(c.load.Refusals()))
+	c.t.Logf("%d records on every replica; %d error replies", ledger.Records(), len(c.load.ErrorReplies()))
 }
 
-func (c *loadedCluster) wantNoRefusals() {
+func (c *loadedCluster) wantNoErrorReplies() {
 	c.t.Helper()
-	if refusals := c.load.Refusals(); len(refusals) > 0 {
-		c.t.Errorf("producers got errors: %q", refusals)
+	if errorReplies := c.load.ErrorReplies(); len(errorReplies) > 0 {
+		c.t.Errorf("producers got errors: %q", errorReplies)
 	}
 }
 
 func TestKillingALeaderLosesNothing(t *testing.T) { startLoadedCluster(t).killLeaders() }
 
 func TestKillingALeaderLosesNothingWithTokensAndTLS(t *testing.T) {
-	putUnderLoad(t, startCluster(t, testbed.Options{Brokers: 3, Credentials: newCredentials(t)}), patience).killLeaders()
+	putUnderLoad(t, startCluster(t, testbed.Options{Brokers: 3, Credentials: newCredentials(t)}), testTimeout).killLeaders()
 }
 
 func (c *loadedCluster) killLeaders() {
@@ -156,7 +156,7 @@ func TestRollingRestartGivesNoError(t *testing.T) {
 		})
 	}
 	c.verify()
-	c.wantNoRefusals()
+	c.wantNoErrorReplies()
 }
 
 func TestWithTwoOfThreeDownWritesAreRefusedAndThenResume(t *testing.T) {
@@ -211,7 +211,7 @@ func TestProduceAndFetchGoOnWithoutEtcd(t *testing.T) {
 	if _, err := c.api.CreateTopic(c.ctx, "refused", openapi.TopicSettings{}); !apierr.Is(err, apierr.MetadataUnavailable) {
 		t.Errorf("creating a topic without etcd: got %v, want %s", err, apierr.MetadataUnavailable)
 	}
-	c.wantNoRefusals()
+	c.wantNoErrorReplies()
 
 	c.measure("etcd's return", func() {
 		must(t, c.Etcd.Start())
@@ -221,7 +221,7 @@ func TestProduceAndFetchGoOnWithoutEtcd(t *testing.T) {
 			_, err := c.api.CreateTopic(c.ctx, fmt.Sprintf("after-%d", attempt), openapi.TopicSettings{})
 			return err
 		}))
-		c.awaitWhole()
+		c.awaitHealthy()
 	})
 	c.verify()
 }

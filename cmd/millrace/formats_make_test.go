@@ -33,7 +33,7 @@ func TestMakeFormatsSample(t *testing.T) {
 	etcdURL := "http://" + listener.Addr().String()
 	must(t, listener.Close())
 
-	ctx, shell := within(t, patience), terminal(t)
+	ctx, shell := within(t, testTimeout), newShell(t)
 	first := startCluster(t, testbed.Options{Brokers: 1, Flags: []string{"--etcd-listen", etcdURL}}).Broker(1)
 	shell.Env = append(shell.Env, "MILLRACE_URL="+first.URL, "DATA="+first.DataDir)
 	api := connect(t, first.URL)
@@ -71,7 +71,7 @@ func TestMakeFormatsSample(t *testing.T) {
 		}
 		return nil
 	}))
-	s.Holdings = holdingsOf(t, api)
+	s.Holdings = readContents(t, api)
 
 	etcd, err := clientv3.New(clientv3.Config{Endpoints: []string{etcdURL}})
 	must(t, err)

@@ -42,7 +42,7 @@ var keyedRecords = []openapi.NewRecord{
 // sample is what the broker that made a sample gave out.
 type sample struct {
 	Secret, Cursor, Ack string
-	Holdings            holdings
+	Holdings            clusterContents
 }
 
 // opened is a sample with a copy of its data folder.
@@ -77,12 +77,12 @@ func TestEverySampleOfStoredFormatsOpens(t *testing.T) {
 func (o opened) onEmbeddedEtcd() {
 	api := o.connect(o.serve(o.data))
 	o.checkContents(api)
-	ctx := within(o, patience)
+	ctx := within(o, testTimeout)
 	if moves, err := api.Moves(ctx); err != nil || len(moves) != 2 {
 		o.Errorf("got the moves %+v, %v, want one for each partition", moves, err)
 	}
 	must(o, api.Ack(ctx, "orders", "billing", openapi.AckRequest{Ack: o.Ack}))
-	if now := holdingsOf(o.T, api).Committed; now[0]+now[1] != 10+20+2*sampleAckCovers {
+	if now := readContents(o.T, api).Committed; now[0]+now[1] != 10+20+2*sampleAckCovers {
 		o.Errorf("the ack takes the group from %v to %v", o.Holdings.Committed, now)
 	}
 
@@ -110,7 +110,7 @@ func (o opened) onEtcdKeys() {
 		etcd, err := clientv3.New(clientv3.Config{Endpoints: []string{url}})
 		must(o, err)
 		for key, value := range keys {
-			_, err := etcd.Put(within(o, patience), key, value)
+			_, err := etcd.Put(within(o, testTimeout), key, value)
 			must(o, err)
 		}
 		must(o, etcd.Close())
@@ -119,7 +119,7 @@ func (o opened) onEtcdKeys() {
 
 func (o opened) onExport() {
 	o.onExternalEtcd(func(url string) {
-		shell := terminal(o.T, "MILLRACE_ETCD="+url)
+		shell := newShell(o.T, "MILLRACE_ETCD="+url)
 		shell.Dir = o.dir
 		awaitBlock(o.T, shell, "millrace metadata import metadata.json")
 	})
@@ -132,7 +132,7 @@ func (o opened) onExternalEtcd(fill func(url string)) {
 	o.serve(o.TempDir(), "--etcd", url, "--id", "2")
 	api := o.connect(o.serve(o.data, "--etcd", url))
 	o.checkContents(api)
-	ctx := within(o, patience)
+	ctx := within(o, testTimeout)
 	must(o, testbed.Poll(ctx, func() error {
 		p, err := api.Partition(ctx, "orders", 1)
 		if err == nil && len(p.ISR) != 2 {
@@ -143,7 +143,7 @@ func (o opened) onExternalEtcd(fill func(url string)) {
 }
 
 func (o opened) checkContents(api *client.Client) {
-	got := holdingsOf(o.T, api)
+	got := readContents(o.T, api)
 	if diff := cmp.Diff(o.Holdings, got); diff != "" || len(got.Records["orders"]) != sampleOrders || len(got.Records["audit"]) != len(keyedRecords) {
 		o.Fatalf("-want +got:\n%s", diff)
 	}
@@ -152,7 +152,7 @@ func (o opened) checkContents(api *client.Client) {
 		7:                             {Since: time.UnixMilli(1700000300000), Until: time.UnixMilli(1700000307000)},
 	} {
 		n := 0
-		for _, err := range api.Stream(within(o, patience), "orders", nil, query) {
+		for _, err := range api.Stream(within(o, testTimeout), "orders", nil, query) {
 			must(o, err)
 			n++
 		}
@@ -167,8 +167,8 @@ func (o opened) serve(data string, flags ...string) *testbed.Process {
 }
 
 func (o opened) connect(broker *testbed.Process) *client.Client {
-	url := awaitOutput(within(o, patience), o.T, broker, `msg=serving url=(\S+)`)
-	if _, err := connect(o, url).Topics(within(o, patience)); !apierr.Is(err, apierr.Unauthorized) {
+	url := awaitOutput(within(o, testTimeout), o.T, broker, `msg=serving url=(\S+)`)
+	if _, err := connect(o, url).Topics(within(o, testTimeout)); !apierr.Is(err, apierr.Unauthorized) {
 		o.Errorf("without a token: %v", err)
 	}
 	return connectWith(o, client.Config{URLs: []string{url}, Token: o.Secret})

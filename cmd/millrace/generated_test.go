@@ -9,9 +9,9 @@ import (
 
 func TestAClientGeneratedFromTheDescriptionWorks(t *testing.T) {
 	t.Parallel()
-	shell := terminal(t, "URL="+startBrokers(t, 1).Broker(1).URL, "GOWORK=off")
+	shell := newShell(t, "URL="+startBrokers(t, 1).Broker(1).URL, "GOWORK=off")
 	must(t, os.CopyFS(shell.Dir, os.DirFS("testdata/generated")))
-	_, err := shell.Run(within(t, 4*patience), `
+	_, err := shell.Run(within(t, 4*testTimeout), `
 		go tool oapi-codegen -package main -generate types,client -o client.go "$URL/openapi.json"
 		go build -o program .`)
 	must(t, err)

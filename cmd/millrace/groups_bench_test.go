@@ -43,7 +43,7 @@ type readers struct {
 }
 
 func newReaders(g groupTopic, n, limit int) *readers {
-	r := &readers{groupTopic: g, web: &http.Client{Transport: &scatter{urls: g.URLs(), next: g.transport}}, limit: limit, acks: make([]string, n)}
+	r := &readers{groupTopic: g, web: &http.Client{Transport: &randomBrokerTransport{urls: g.URLs(), next: g.transport}}, limit: limit, acks: make([]string, n)}
 	for range 3 { // to join, to give up, and to claim
 		for i := range n {
 			r.acks[i] = g.poll(openapi.PollRequest{Member: fmt.Sprint(i), Ack: r.acks[i], SessionTimeout: "1h"}).Ack

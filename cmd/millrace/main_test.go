@@ -20,8 +20,8 @@ var (
 	etcdOutage = flag.Duration("etcd-outage", 5*time.Second, "how long etcd stays stopped")
 )
 
-// patience bounds a test. It is far above what any should take.
-const patience = 2 * time.Minute
+// testTimeout bounds a test. It is far above what any should take.
+const testTimeout = 2 * time.Minute
 
 var (
 	binDir         string
@@ -78,7 +78,7 @@ func startCluster(t testing.TB, options testbed.Options) *testbed.Cluster {
 	if options.Brokers > 1 {
 		options.Etcd = etcdBinary(t)
 	}
-	c, err := testbed.Start(within(t, patience), options)
+	c, err := testbed.Start(within(t, testTimeout), options)
 	must(t, err)
 	t.Cleanup(func() {
 		must(t, c.Close())

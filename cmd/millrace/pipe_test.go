@@ -15,7 +15,7 @@ import (
 // "consume --follow" before the next is written.
 func TestAPipeIsFollowedThroughRestartsWithoutLossOrRepeats(t *testing.T) {
 	broker := startBrokers(t, 1).Broker(1)
-	ctx := within(t, patience)
+	ctx := within(t, testTimeout)
 	api := connect(t, broker.URL)
 	_, err := api.CreateTopic(ctx, "pipe", openapi.TopicSettings{Partitions: new(2)})
 	must(t, err)

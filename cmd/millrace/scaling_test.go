@@ -23,7 +23,7 @@ import (
 var backlogMiB = flag.Int("backlog-mib", 24, "size of an idle topic that is moved along when a cluster grows and shrinks")
 
 func TestAClusterGrowsAndShrinksUnderLoad(t *testing.T) {
-	c := &loadedCluster{Cluster: startBrokers(t, 3), t: t, ctx: within(t, patience+time.Duration(*backlogMiB)*time.Second/4)}
+	c := &loadedCluster{Cluster: startBrokers(t, 3), t: t, ctx: within(t, testTimeout+time.Duration(*backlogMiB)*time.Second/4)}
 	c.api = connect(t, c.URLs()...)
 	c.writeBacklog()
 	c.load = c.startLoad(loadTopic, 10, 3)
@@ -51,12 +51,12 @@ func TestAClusterGrowsAndShrinksUnderLoad(t *testing.T) {
 	must(t, err)
 	must(t, ledger.CheckFetch(c.ctx, c.api))
 	c.wantBacklog()
-	if refusals := sole.Refusals(); len(refusals) > 0 {
-		t.Errorf("producers to partitions with one replica got errors: %q", refusals)
+	if errorReplies := sole.ErrorReplies(); len(errorReplies) > 0 {
+		t.Errorf("producers to partitions with one replica got errors: %q", errorReplies)
 	}
 	c.Brokers = c.Brokers[2:]
 	c.verify(group.finish)
-	c.wantNoRefusals()
+	c.wantNoErrorReplies()
 	t.Logf("%d records in partitions with one replica; longest pause %v", ledger.Records(), sole.LongestPause(time.Time{}).Round(time.Millisecond))
 }
 
@@ -142,9 +142,9 @@ type watchedGroup struct {
 	members errgroup.Group
 	stop    func()
 
-	mu       sync.Mutex
-	got      map[[2]int64]int // deliveries, by partition and offset
-	refusals []string
+	mu           sync.Mutex
+	got          map[[2]int64]int // deliveries, by partition and offset
+	errorReplies []string
 }
 
 func (c *loadedCluster) startGroup(members int) *watchedGroup {
@@ -164,7 +164,7 @@ func (g *watchedGroup) note(reply openapi.PollReply) error {
 		g.got[[2]int64{int64(record.Partition), record.Offset}]++
 	}
 	for _, failure := range reply.Errors {
-		g.refusals = append(g.refusals, fmt.Sprintf("%+v", failure))
+		g.errorReplies = append(g.errorReplies, fmt.Sprintf("%+v", failure))
 	}
 	return nil
 }
@@ -175,7 +175,7 @@ func (g *watchedGroup) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err == nil && resp.StatusCode >= http.StatusBadRequest {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		g.refusals = append(g.refusals, resp.Status+" from "+req.URL.String())
+		g.errorReplies = append(g.errorReplies, resp.Status+" from "+req.URL.String())
 	}
 	return resp, err
 }
@@ -193,8 +193,8 @@ func (g *watchedGroup) finish(ledger *testbed.Ledger) {
 	}))
 	g.stop()
 	must(t, g.members.Wait())
-	if len(g.refusals) > 0 {
-		t.Errorf("the group got errors: %q", g.refusals)
+	if len(g.errorReplies) > 0 {
+		t.Errorf("the group got errors: %q", g.errorReplies)
 	}
 	repeats := 0
 	for _, times := range g.got {

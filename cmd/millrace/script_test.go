@@ -47,7 +47,7 @@ type scriptBroker struct {
 }
 
 func (b *scriptBroker) command(ts *testscript.TestScript, verb string, flags []string) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 	defer cancel()
 	switch verb {
 	case "start":

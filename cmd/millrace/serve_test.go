@@ -36,7 +36,7 @@ func awaitOutput(ctx context.Context, t *testing.T, p *testbed.Process, pattern 
 
 func TestServeLogsItsPortAndSpeaksHTTP2(t *testing.T) {
 	broker := background(t, "serve", "--listen", "127.0.0.1:0", "--data", t.TempDir(), "--log-format", "json")
-	ctx := within(t, patience)
+	ctx := within(t, testTimeout)
 	url := awaitOutput(ctx, t, broker, `"msg":"serving","url":"(.*?)"`)
 
 	var protocols http.Protocols
@@ -53,7 +53,7 @@ func TestServeLogsItsPortAndSpeaksHTTP2(t *testing.T) {
 
 func TestASecondSignalEndsTheProcessAtOnce(t *testing.T) {
 	broker := startBrokers(t, 1).Broker(1)
-	ctx := within(t, patience)
+	ctx := within(t, testTimeout)
 	// A request whose body never comes holds a clean shutdown up.
 	conn, err := net.Dial("tcp", strings.TrimPrefix(broker.URL, "http://"))
 	must(t, err)
@@ -75,7 +75,7 @@ func TestDevClusterKeepsItsRecordsAcrossARestart(t *testing.T) {
 	args := []string{"dev", "--listen", "127.0.0.1:0", "--data", data}
 	for run := range 2 {
 		dev := background(t, args...)
-		ctx := within(t, patience)
+		ctx := within(t, testTimeout)
 		urls := strings.Split(awaitOutput(ctx, t, dev, `cluster ready" urls=(\S+)`), ",")
 		if run == 0 {
 			topic, err := connect(t, urls[0]).CreateTopic(ctx, "kept", openapi.TopicSettings{})
@@ -92,14 +92,14 @@ func TestDevClusterKeepsItsRecordsAcrossARestart(t *testing.T) {
 		must(t, dev.Stop(ctx))
 	}
 	for _, path := range []string{data, filepath.Join(data, "dev")} {
-		awaitOutput(within(t, patience), t, background(t, "log", "dump", path), `(?s)(broker1/kept-0.*broker2/kept-0.*broker3/kept-0)`)
+		awaitOutput(within(t, testTimeout), t, background(t, "log", "dump", path), `(?s)(broker1/kept-0.*broker2/kept-0.*broker3/kept-0)`)
 	}
-	awaitOutput(within(t, patience), t, background(t, append(args, "--brokers", "2")...), "holds more than 2 brokers")
+	awaitOutput(within(t, testTimeout), t, background(t, append(args, "--brokers", "2")...), "holds more than 2 brokers")
 }
 
 func TestDevLeavesTheFilesOfServeAlone(t *testing.T) {
 	broker := startBrokers(t, 1).Broker(1)
-	ctx := within(t, patience)
+	ctx := within(t, testTimeout)
 	_, err := connect(t, broker.URL).CreateTopic(ctx, "own", openapi.TopicSettings{})
 	must(t, err)
 	dev := background(t, "dev", "--brokers", "1", "--listen", "127.0.0.1:0", "--data", broker.DataDir)

@@ -40,9 +40,9 @@ type Load struct {
 	failed    context.Context // ends when a producer fails
 	stop      chan struct{}
 
-	mu       sync.Mutex
-	acks     [][]ack // by producer, in order
-	refusals []string
+	mu           sync.Mutex
+	acks         [][]ack // by producer, in order
+	errorReplies []string
 }
 
 // ack is an acknowledged request.
@@ -117,17 +117,17 @@ func (w watcher) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err == nil && resp.StatusCode != http.StatusOK {
 		w.load.mu.Lock()
 		defer w.load.mu.Unlock()
-		w.load.refusals = append(w.load.refusals, fmt.Sprintf("%s from %s at %s", resp.Status, req.URL.Host, time.Now().Format(time.StampMilli)))
+		w.load.errorReplies = append(w.load.errorReplies, fmt.Sprintf("%s from %s at %s", resp.Status, req.URL.Host, time.Now().Format(time.StampMilli)))
 	}
 	return resp, err
 }
 
-// Refusals lists every reply with an error status so far. A failed connection
+// ErrorReplies lists every reply with an error status so far. A failed connection
 // is not a reply.
-func (l *Load) Refusals() []string {
+func (l *Load) ErrorReplies() []string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.Clone(l.refusals)
+	return slices.Clone(l.errorReplies)
 }
 
 // Acknowledged counts, for each producer, the acknowledged requests that it

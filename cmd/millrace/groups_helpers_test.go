@@ -37,7 +37,7 @@ type groupCluster struct {
 }
 
 func startGroupCluster(t testing.TB, brokers int) *groupCluster {
-	c := &groupCluster{Cluster: startBrokers(t, brokers), t: t, ctx: within(t, 3*patience), transport: &http.Transport{MaxIdleConnsPerHost: 1000}}
+	c := &groupCluster{Cluster: startBrokers(t, brokers), t: t, ctx: within(t, 3*testTimeout), transport: &http.Transport{MaxIdleConnsPerHost: 1000}}
 	t.Cleanup(c.transport.CloseIdleConnections)
 	c.api, _ = c.connect()
 	return c
@@ -46,7 +46,7 @@ func startGroupCluster(t testing.TB, brokers int) *groupCluster {
 // connect returns a client, and a function after which it sends nothing more,
 // as if its process had been killed.
 func (c *groupCluster) connect() (_ *client.Client, kill func()) {
-	s := &scatter{urls: c.URLs(), next: c.transport}
+	s := &randomBrokerTransport{urls: c.URLs(), next: c.transport}
 	api, err := client.New(client.Config{URLs: c.URLs(), HTTPClient: &http.Client{Transport: s}})
 	must(c.t, err)
 	return api, func() { s.dead.Store(true) }
@@ -54,15 +54,15 @@ func (c *groupCluster) connect() (_ *client.Client, kill func()) {
 
 var errKilled = errors.New("the worker was killed")
 
-// scatter sends each request to a random broker.
-type scatter struct {
+// randomBrokerTransport sends each request to a random broker.
+type randomBrokerTransport struct {
 	urls    []string
 	next    http.RoundTripper
 	dead    atomic.Bool
 	refused atomic.Int64 // the id of the broker at which the last call failed
 }
 
-func (s *scatter) RoundTrip(r *http.Request) (*http.Response, error) {
+func (s *randomBrokerTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if s.dead.Load() {
 		return &http.Response{StatusCode: http.StatusGone, Body: http.NoBody, Request: r}, nil
 	}
