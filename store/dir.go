@@ -46,12 +46,14 @@ type Dir struct {
 	lock       io.Closer
 	stop       chan struct{}
 	background sync.WaitGroup
+	format     atomic.Int32 // format is the format number in identity.json.
 
 	// The locks, in the order in which they are taken. A log's locks come after them all.
-	lifeMu  sync.RWMutex   // shared by calls that use the disk; exclusive for Close and SetIdentity
-	closed  bool           // under lifeMu
-	stripes [64]sync.Mutex // one of these is held to work on a partition's folder
-	mu      sync.Mutex     // guards the rest; never held during I/O
+	lifeMu     sync.RWMutex   // shared by calls that use the disk; exclusive for Close
+	closed     bool           // under lifeMu
+	stripes    [64]sync.Mutex // one of these is held to work on a partition's folder
+	identityMu sync.Mutex     // held to rewrite identity.json
+	mu         sync.Mutex     // guards the rest; never held during I/O
 
 	identity Identity
 	made     map[string]string // the topic id of each folder name made here

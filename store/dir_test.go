@@ -35,7 +35,7 @@ func TestDataFolderOfUnknownOwnerOrFormatIsRefused(t *testing.T) {
 		"missing or empty":         {},
 		"is unreadable":            []byte("{"),
 		"lacks its format":         []byte("{}"),
-		"it has format 2":          []byte(`{"format":2,"folder_id":{"shape":"changed"}}`),
+		"it has format 3":          []byte(`{"format":3,"folder_id":{"shape":"changed"}}`),
 	} {
 		r := newRig(t, Policy{})
 		r.close()

@@ -11,25 +11,31 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/vfs"
 )
 
+// A data folder has one format number, which covers the formats of all the files in it.
 const (
-	// folderFormat covers every format in a data folder: whatever changes one raises it.
-	folderFormat = 1
+	// baseFormat is the format that every release can open. New folders start with it.
+	baseFormat = 1
+	// newestFormat is the highest format that this release can open. RaiseFormat sets it.
+	newestFormat = 2
+)
 
+const (
 	identityName     = "identity.json"
 	maxIdentityBytes = 64 << 10
 )
 
-// Identity says whose a data folder is.
+// Identity names the cluster and the broker that a data folder belongs to.
 type Identity struct {
-	FolderID     string `json:"folder_id"`  // random, made with the folder
-	ClusterID    string `json:"cluster_id"` // "" until SetIdentity
+	FolderID     string `json:"folder_id"`  // FolderID is chosen at random when the folder is created.
+	ClusterID    string `json:"cluster_id"` // ClusterID is "" until SetIdentity sets it.
 	BrokerID     int    `json:"broker_id"`
-	ExternalEtcd bool   `json:"external_etcd"`
-	// RestoredAt is when the metadata that the folder last ran under was restored from an
-	// export, in epoch milliseconds, or 0.
+	ExternalEtcd bool   `json:"external_etcd"` // ExternalEtcd is true if the metadata is in an external etcd.
+	// RestoredAt is the time, in epoch milliseconds, at which the metadata that this broker last
+	// used was restored from an export. It is 0 if that metadata was never restored.
 	RestoredAt int64 `json:"restored_at,omitzero"`
 }
 
+// identityFile is the content of identity.json.
 type identityFile struct {
 	Format int `json:"format"`
 	Identity
@@ -42,23 +48,58 @@ func (d *Dir) Identity() Identity {
 	return d.identity
 }
 
-// SetIdentity durably replaces the identity. An empty FolderID keeps the present one, and
-// RestoredAt never goes back.
+// SetIdentity durably replaces the folder's identity and leaves its format unchanged. If
+// id.FolderID is empty, the current FolderID is kept. RestoredAt never decreases.
 func (d *Dir) SetIdentity(id Identity) error {
-	d.lifeMu.Lock()
-	defer d.lifeMu.Unlock()
+	d.lifeMu.RLock()
+	defer d.lifeMu.RUnlock()
+	return d.updateIdentityFile(func(f *identityFile) {
+		id.FolderID = cmp.Or(id.FolderID, f.FolderID)
+		id.RestoredAt = max(id.RestoredAt, f.RestoredAt)
+		f.Identity = id
+	})
+}
+
+// Format returns the folder's format: 1 until RaiseFormat has succeeded, and 2 from then on.
+func (d *Dir) Format() int { return int(d.format.Load()) }
+
+// RaiseFormat durably sets the folder's format to 2, after which releases that know only format 1
+// refuse to open the folder. Call it before storing anything that those releases would misread.
+// If the format is already 2, RaiseFormat takes no lock and does no I/O.
+func (d *Dir) RaiseFormat() error {
+	if d.Format() == newestFormat {
+		return nil
+	}
+	d.lifeMu.RLock()
+	defer d.lifeMu.RUnlock()
+	return d.raiseFormatLocked()
+}
+
+// raiseFormatLocked is RaiseFormat for a caller that holds lifeMu.
+func (d *Dir) raiseFormatLocked() error {
+	return d.updateIdentityFile(func(f *identityFile) { f.Format = newestFormat })
+}
+
+// updateIdentityFile applies change to the content of identity.json and saves the result. It
+// writes nothing if the content is unchanged, so that a broker can restart on a full disk.
+// The caller must hold lifeMu.
+func (d *Dir) updateIdentityFile(change func(*identityFile)) error {
 	if d.closed {
 		return ErrClosed
 	}
-	id.RestoredAt = max(id.RestoredAt, d.identity.RestoredAt)
-	if id.FolderID = cmp.Or(id.FolderID, d.identity.FolderID); id == d.identity {
-		return nil // So a restart needs no free space.
+	d.identityMu.Lock()
+	defer d.identityMu.Unlock()
+	current := identityFile{Format: d.Format(), Identity: d.Identity()}
+	updated := current
+	if change(&updated); updated == current {
+		return nil
 	}
-	return markFull(d.saveIdentity(id))
+	return markFull(d.saveIdentityFile(updated))
 }
 
-func (d *Dir) saveIdentity(id Identity) error {
-	data, err := json.MarshalIndent(identityFile{Format: folderFormat, Identity: id}, "", "  ")
+// saveIdentityFile replaces identity.json atomically and durably, and then updates d's fields.
+func (d *Dir) saveIdentityFile(content identityFile) error {
+	data, err := json.MarshalIndent(content, "", "  ")
 	if err != nil {
 		return err
 	}
@@ -79,47 +120,59 @@ func (d *Dir) saveIdentity(id Identity) error {
 	if err := d.disk.SyncDir(d.path); err != nil {
 		return err
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.identity = id
+	d.setIdentityFields(content)
 	return nil
 }
 
-// loadIdentity reads the identity, or makes one if the folder has not been used.
-func (d *Dir) loadIdentity(used bool) error {
+func (d *Dir) setIdentityFields(content identityFile) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.identity = content.Identity
+	d.format.Store(int32(content.Format))
+}
+
+// loadIdentity reads identity.json. If that file is missing or empty, loadIdentity creates it for
+// a folder without partitions, and fails for a folder that has partitions.
+func (d *Dir) loadIdentity(hasPartitions bool) error {
 	path := filepath.Join(d.path, identityName)
 	size, err := d.disk.Size(path)
 	switch {
 	case err != nil:
 		return err
-	case size == 0 && used:
+	case size == 0 && hasPartitions:
 		return errors.New("it has partitions, but " + identityName + " is missing or empty, so nothing says " +
 			"which cluster and broker they belong to; restore that file, or use an empty folder")
 	case size == 0:
 		if err := d.disk.SyncParents(d.path); err != nil {
 			return err
 		}
-		return d.saveIdentity(Identity{FolderID: rand.Text()})
+		return d.saveIdentityFile(identityFile{Format: baseFormat, Identity: Identity{FolderID: rand.Text()}})
 	}
 	data := make([]byte, min(size, maxIdentityBytes))
 	if err := d.disk.ReadAt(path, data, 0); err != nil {
 		return err
 	}
-	d.identity, err = parseIdentity(data)
-	return err
+	content, err := parseIdentity(data)
+	if err != nil {
+		return err
+	}
+	d.setIdentityFields(content)
+	return nil
 }
 
-func parseIdentity(data []byte) (Identity, error) {
+// parseIdentity decodes identity.json. It reports a format that is too new before any decoding
+// error, because a newer format may have changed the types of the other fields.
+func parseIdentity(data []byte) (identityFile, error) {
 	var f identityFile
 	err := json.Unmarshal(data, &f)
 	switch {
-	case f.Format > folderFormat:
-		return Identity{}, fmt.Errorf("it has format %d, and this version of Millrace knows only format %d; "+
-			"run a newer version", f.Format, folderFormat)
+	case f.Format > newestFormat:
+		return identityFile{}, fmt.Errorf("it has format %d, and this version of Millrace knows only formats up to %d; "+
+			"run a newer version", f.Format, newestFormat)
 	case err != nil:
-		return Identity{}, fmt.Errorf("%s is unreadable: %w", identityName, err)
-	case f.Format < 1 || f.FolderID == "":
-		return Identity{}, errors.New(identityName + " lacks its format or folder_id")
+		return identityFile{}, fmt.Errorf("%s is unreadable: %w", identityName, err)
+	case f.Format < baseFormat || f.FolderID == "":
+		return identityFile{}, errors.New(identityName + " lacks its format or folder_id")
 	}
-	return f.Identity, nil
+	return f, nil
 }

@@ -1,0 +1,52 @@
+package store
+
+import (
+	"testing"
+)
+
+func TestFolderKeepsFormatOneUntilItIsRaised(t *testing.T) {
+	r := newRig(t, Policy{})
+	r.fill(2, 10)
+	must(t, r.dir.SetIdentity(Identity{ClusterID: "c1", BrokerID: 3}))
+	id := r.dir.Identity()
+	r.restart()
+	equal(t, "format", r.dir.Format(), 1)
+
+	must(t, r.dir.RaiseFormat())
+	r.crash()
+	equal(t, "format after raising", r.dir.Format(), 2)
+	equal(t, "identity after raising", r.dir.Identity(), id)
+	equal(t, "file operations of a second call", len(r.watch(func() { must(t, r.dir.RaiseFormat()) })), 0)
+
+	must(t, r.dir.SetIdentity(Identity{ClusterID: "c1", BrokerID: 4}))
+	r.crash()
+	equal(t, "format after SetIdentity", r.dir.Format(), 2)
+}
+
+func TestClosedFolderIsNotRaised(t *testing.T) {
+	r := newRig(t, Policy{})
+	r.close()
+	wantError(t, r.dir.RaiseFormat(), ErrClosed)
+	r.open()
+	equal(t, "format", r.dir.Format(), 1)
+}
+
+func TestEachFileOperationOfRaiseFormatMayFail(t *testing.T) {
+	r := newRig(t, Policy{})
+	count := len(r.watch(func() { must(t, r.dir.RaiseFormat()) }))
+	eachFault(t, count, func(t *testing.T, n int, sticky bool, aftermath func(*rig)) {
+		r := newRig(t, Policy{})
+		id := r.dir.Identity()
+		r.failNth(n, sticky)
+		err := r.dir.RaiseFormat()
+		r.fs.SetHook(nil)
+		equal(t, "the format is raised", r.dir.Format() == 2, err == nil)
+		aftermath(r)
+		if err != nil {
+			must(t, r.dir.RaiseFormat())
+		}
+		r.crash()
+		equal(t, "format", r.dir.Format(), 2)
+		equal(t, "identity", r.dir.Identity(), id)
+	})
+}
