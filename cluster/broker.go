@@ -16,6 +16,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/group"
 	"github.com/millrace-mq/millrace/cluster/internal/member"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/cluster/internal/replica"
 	"github.com/millrace-mq/millrace/cluster/internal/traffic"
@@ -27,8 +28,8 @@ import (
 type Broker struct {
 	config      Config
 	clusterID   string
-	client      *meta.Client
-	cache       *meta.Cache
+	client      *metastore.Client
+	cache       *metastore.Cache
 	member      *member.Member
 	replicas    *replica.Set
 	groups      *group.Service
@@ -71,7 +72,7 @@ func (b *Broker) Ready(inSync bool) error {
 	}
 	view, behind := b.cache.View(), 0
 	for p := range view.Partitions() {
-		if slices.Contains(p.Replicas, b.config.ID) && !p.Filling(b.config.ID) &&
+		if slices.Contains(p.Replicas, b.config.ID) && !p.Bootstrapping(b.config.ID) &&
 			(!p.InSync(b.config.ID) || view.Leader(p.Partition) == 0 || !b.replicas.CaughtUp(p.Key)) {
 			behind++
 		}
@@ -103,14 +104,14 @@ func (b *Broker) HandOver(ctx context.Context) error {
 	return nil
 }
 
-func (b *Broker) owesHandOver(view *meta.View, p meta.Placed) bool {
+func (b *Broker) owesHandOver(view *meta.View, p meta.TopicPartition) bool {
 	switch view.Leader(p.Partition) {
 	case 0:
 		return false
 	case b.config.ID:
-		return slices.ContainsFunc(p.ISR, func(id int) bool { return view.Live[id].Willing() })
+		return slices.ContainsFunc(p.ISR, func(id int) bool { return view.Live[id].Available() })
 	}
-	return p.InSync(b.config.ID) && len(p.ISR) > p.Quorum()
+	return p.InSync(b.config.ID) && len(p.ISR) > p.MinInSync()
 }
 
 // Close leaves the cluster and closes the logs. Later calls do nothing.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/pause"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
@@ -25,7 +26,7 @@ func (b *Broker) changeMetadata(ctx context.Context, write func(context.Context,
 	defer cancel()
 	for {
 		revision, err := b.tryChange(ctx, write)
-		if errors.Is(err, meta.ErrConflict) {
+		if errors.Is(err, metastore.ErrConflict) {
 			continue
 		}
 		if revision != 0 {

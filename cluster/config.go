@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/store"
 )
 
@@ -67,8 +68,8 @@ type EtcdConfig struct {
 
 func (c EtcdConfig) external() bool { return len(c.Endpoints) > 0 }
 
-func (c EtcdConfig) options() meta.Options {
-	return meta.Options{Endpoints: c.Endpoints, Prefix: c.Prefix, TLS: c.TLS, User: c.User, Password: c.Password}
+func (c EtcdConfig) options() metastore.Options {
+	return metastore.Options{Endpoints: c.Endpoints, Prefix: c.Prefix, TLS: c.TLS, User: c.User, Password: c.Password}
 }
 
 // record is how the broker appears in etcd.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
@@ -25,11 +26,11 @@ func (b *Broker) Elect(ctx context.Context, t Topic, partition, broker int, acce
 		if err != nil {
 			return 0, err
 		}
-		revisions, err := b.client.ChangePartitions(ctx, meta.Change{Key: key, Next: next, Trusts: broker, TrustsRevision: view.Live[broker].Revision})
+		revisions, err := b.client.ChangePartitions(ctx, meta.PartitionChange{Key: key, Next: next, Promotes: broker, PromotesRevision: view.Live[broker].Revision})
 		if err != nil {
 			return 0, err
 		} else if revisions[0] == 0 {
-			return 0, meta.ErrConflict
+			return 0, metastore.ErrConflict
 		}
 		if next.LostSince(next.Epoch - 1) {
 			b.config.Logger.Warn("an operator accepted data loss", "topic", t.Name, "partition", partition, "leader", broker)
@@ -60,13 +61,13 @@ func (b *Broker) electedRecord(ctx context.Context, view *meta.View, key meta.Pa
 	if !report.Open || reports.Registration != live.Registration {
 		return p, apierr.New(apierr.LeaderUnavailable, "broker %d has not opened partition %d; see its log", broker, key.Index)
 	}
-	doubtful := (report.Damaged || !report.Steady) && len(p.ISR) > 1
+	doubtful := (report.Damaged || !report.CaughtUp) && len(p.ISR) > 1
 	if doubtful && !acceptDataLoss {
 		return p, apierr.New(apierr.Conflict, "broker %d is damaged or has not caught up since it started, so it may lack acknowledged records; wait for its /readyz?in_sync=true", broker)
 	}
 
 	p.Epoch = max(p.Epoch, report.LastEpoch) // restored metadata may be older than the log
-	next := p.LedBy(broker, live.Registration)
+	next := p.WithLeader(broker, live.Registration)
 	next.Replicas, next.Target = toFront(p.Replicas, broker), toFront(p.Target, broker)
 	if doubtful || !p.InSync(broker) {
 		next.ISR = []int{broker}

@@ -257,7 +257,7 @@ func TestGroupOnAThousandPartitionsKeepsToEtcdsLimits(t *testing.T) {
 	topic := meta.Topic{Name: "wide", ID: meta.NewID(), Partitions: 1024, Replicas: 1}
 	revision, err := r.nodes[1].client.CreateTopic(r.ctx(), topic, make([]meta.Partition, topic.Partitions))
 	must(t, err)
-	_, err = r.nodes[1].cache.Reach(r.ctx(), revision)
+	_, err = r.nodes[1].cache.AwaitRevision(r.ctx(), revision)
 	must(t, err)
 	g := &groupRig{r, publicTopic(topic)}
 	owned := func(member string) int { return len(g.poll(1, member, "").Partitions) }
@@ -283,9 +283,9 @@ func TestMembersAreLimitedAndTheGoneForgotten(t *testing.T) {
 	client, key := r.nodes[1].client, meta.GroupKey{TopicID: r.topic.ID, Name: "g"}
 	g, err := client.Group(r.ctx(), key)
 	for err == nil && len(g.Live) < 1024 {
-		change := client.ChangeGroup(key, g.Charter.Revision)
+		change := client.ChangeGroup(key, g.Start.Revision)
 		for i := len(g.Live); i < min(len(g.Live)+100, 1024); i++ {
-			change.PutPresence(fmt.Sprint(i), meta.Presence{})
+			change.PutLiveMember(fmt.Sprint(i), meta.LiveMember{})
 		}
 		g, err = change.Commit(r.ctx())
 	}

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/backup"
-	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/pause"
 	"github.com/millrace-mq/millrace/store"
 )
@@ -41,7 +41,7 @@ func ExportMetadata(ctx context.Context, etcd EtcdConfig, dataDir string) (m Met
 		}
 		return nil
 	}
-	err = withEtcd(ctx, etcd, dataDir, admit, func(client *meta.Client) (err error) {
+	err = withEtcd(ctx, etcd, dataDir, admit, func(client *metastore.Client) (err error) {
 		m.file.ExportedAt = time.Now().UTC().Truncate(time.Millisecond)
 		m.file.Snapshot, err = client.Snapshot(ctx)
 		return err
@@ -93,7 +93,7 @@ func (m Metadata) Import(ctx context.Context, etcd EtcdConfig, dataDir string, k
 		}
 		return nil
 	}
-	err = withEtcd(ctx, etcd, dataDir, admit, func(client *meta.Client) error { return client.Import(ctx, m.file.ClusterID, text) })
+	err = withEtcd(ctx, etcd, dataDir, admit, func(client *metastore.Client) error { return client.Import(ctx, m.file.ClusterID, text) })
 	if err != nil || etcd.external() {
 		return err
 	}
@@ -106,10 +106,10 @@ func (m Metadata) Import(ctx context.Context, etcd EtcdConfig, dataDir string, k
 
 // withEtcd calls use with a client. An embedded etcd runs only meanwhile, under
 // the data folder's lock and if admit has no objection to the folder.
-func withEtcd(ctx context.Context, c EtcdConfig, dataDir string, admit func(store.Identity) error, use func(*meta.Client) error) error {
+func withEtcd(ctx context.Context, c EtcdConfig, dataDir string, admit func(store.Identity) error, use func(*metastore.Client) error) error {
 	c = Config{Etcd: c}.withDefaults().Etcd
 	connected := func() error {
-		client, err := meta.Connect(c.options())
+		client, err := metastore.Connect(c.options())
 		if err != nil {
 			return err
 		}

@@ -146,9 +146,9 @@ func (b *Broker) collectPartitions(ctx context.Context, out scrape, view *meta.V
 	topic, _ := view.Topic(t.Name)
 	for _, led := range b.ledHere(ctx, view, t) {
 		labels := []string{t.Name, strconv.Itoa(led.Partition)}
-		p := meta.Placed{Topic: topic, Partition: view.Partition(meta.PartitionKey{TopicID: t.ID, Index: led.Partition})}
+		p := meta.TopicPartition{Topic: topic, Partition: view.Partition(meta.PartitionKey{TopicID: t.ID, Index: led.Partition})}
 		out.gauge(inSyncDesc, int64(view.LiveInSync(p.Partition)), labels...)
-		out.gauge(minInSyncDesc, int64(p.Quorum()), labels...)
+		out.gauge(minInSyncDesc, int64(p.MinInSync()), labels...)
 		if led.Err == nil {
 			out.gauge(startDesc, led.Start, labels...)
 		}

@@ -32,7 +32,7 @@ func hosts(view *meta.View, topic meta.Topic) ([]int, error) {
 		}
 		return nil, apierr.New(apierr.NotEnoughBrokers, "replicas is %d, but the number of live brokers is %d%s", topic.Replicas, len(live), aside)
 	}
-	if willing := slices.DeleteFunc(slices.Clone(live), func(id int) bool { return !view.Live[id].Willing() }); len(willing) >= topic.Replicas {
+	if willing := slices.DeleteFunc(slices.Clone(live), func(id int) bool { return !view.Live[id].Available() }); len(willing) >= topic.Replicas {
 		return willing, nil
 	}
 	return live, nil

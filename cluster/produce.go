@@ -59,7 +59,7 @@ type production struct {
 }
 
 func (p *production) attempt(ctx context.Context, leader int, errands []*errand) {
-	shares := make([]peer.Share, len(errands))
+	shares := make([]peer.PartitionBatch, len(errands))
 	for i, e := range errands {
 		share := p.shares[e.index]
 		if !p.keyed[e.index] && (share.Batch.HasClientKey() || p.needsKey(leader)) {
@@ -68,7 +68,7 @@ func (p *production) attempt(ctx context.Context, leader int, errands []*errand)
 			rand.Read(key[:])
 			share.Batch.SetRetryKey(key) // a client's key stays
 		}
-		shares[i] = peer.Share{Key: e.key, Batch: share.Batch, ExpectedOffset: share.ExpectedOffset}
+		shares[i] = peer.PartitionBatch{Key: e.key, Batch: share.Batch, ExpectedOffset: share.ExpectedOffset}
 	}
 	results, err := p.broker.replicas.Node(leader).Append(ctx, shares)
 	for i, e := range errands {
@@ -104,13 +104,13 @@ func (p *production) retry(view *meta.View, e *errand) bool {
 	}
 	// Holding the request helps only if the brokers that are up can take it.
 	topic, _ := view.Topic(p.topic.Name)
-	partition, able := meta.Placed{Topic: topic, Partition: view.Partition(e.key)}, 0
+	partition, able := meta.TopicPartition{Topic: topic, Partition: view.Partition(e.key)}, 0
 	for _, id := range partition.Replicas {
-		if live, ok := view.Live[id]; ok && !live.Full && !partition.Filling(id) {
+		if live, ok := view.Live[id]; ok && !live.Full && !partition.Bootstrapping(id) {
 			able++
 		}
 	}
-	return able >= partition.Quorum()
+	return able >= partition.MinInSync()
 }
 
 // timedOutOr names the deadline as the cause of a call that it cut short.

@@ -23,7 +23,7 @@ func (b *Broker) Read(ctx context.Context, t Topic, q ReadQuery, dst []byte) (Ch
 		e := errands[0]
 		chunk, e.err = b.replicas.Node(leader).Read(ctx, peer.ReadQuery{
 			Position: peer.Position{Key: e.key, Offset: q.Offset},
-			MaxBytes: q.MaxBytes, MaxRecords: q.MaxRecords, RoomBytes: q.RoomBytes, Since: q.Window.Since, Until: q.Window.Until,
+			MaxBytes: q.MaxBytes, MaxRecords: q.MaxRecords, BufferBytes: q.RoomBytes, Since: q.Window.Since, Until: q.Window.Until,
 		}, dst)
 	}
 	if err := (route{b, t, attempt, whileLeaderless}).run(ctx, q.Partition)[0].err; err != nil {

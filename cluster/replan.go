@@ -6,12 +6,13 @@ import (
 	"slices"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/plan"
 )
 
 // replan writes the targets that decide returns, and asks it again if a
 // partition changed meanwhile. It returns all that was then left to do.
-func (b *Broker) replan(ctx context.Context, dryRun bool, decide func(plan.Cluster) ([]meta.Placed, error)) (Plan, error) {
+func (b *Broker) replan(ctx context.Context, dryRun bool, decide func(plan.Cluster) ([]meta.TopicPartition, error)) (Plan, error) {
 	var pending pendingPartitions
 	err := b.changeMetadata(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		c := plan.Of(view)
@@ -24,9 +25,9 @@ func (b *Broker) replan(ctx context.Context, dryRun bool, decide func(plan.Clust
 			pending.note(next...)
 			return 0, err
 		}
-		changes := make([]meta.Change, len(next))
+		changes := make([]meta.PartitionChange, len(next))
 		for i, p := range next {
-			changes[i] = meta.Change{Key: p.Key, Next: p.Partition}
+			changes[i] = meta.PartitionChange{Key: p.Key, Next: p.Partition}
 		}
 		revisions, err := b.client.ChangePartitions(ctx, changes...)
 		for i, revision := range revisions {
@@ -35,7 +36,7 @@ func (b *Broker) replan(ctx context.Context, dryRun bool, decide func(plan.Clust
 			}
 		}
 		if err == nil && slices.Contains(revisions, 0) {
-			err = meta.ErrConflict
+			err = metastore.ErrConflict
 		}
 		// The controller may have written the same, and that too must reach every broker.
 		return slices.Max(append(revisions, view.Revision)), err
@@ -44,9 +45,9 @@ func (b *Broker) replan(ctx context.Context, dryRun bool, decide func(plan.Clust
 }
 
 // pendingPartitions holds the records of partitions that are not at rest.
-type pendingPartitions map[meta.PartitionKey]meta.Placed
+type pendingPartitions map[meta.PartitionKey]meta.TopicPartition
 
-func (pending pendingPartitions) note(partitions ...meta.Placed) {
+func (pending pendingPartitions) note(partitions ...meta.TopicPartition) {
 	for _, p := range partitions {
 		if p.Moving() {
 			pending[p.Key] = p

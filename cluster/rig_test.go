@@ -175,7 +175,7 @@ func (r *rig) state(via int, t Topic) meta.Partition {
 func (r *rig) awaitSeen(id int) {
 	r.Helper()
 	for _, via := range r.up() {
-		r.eventually(fmt.Sprint("broker ", via, " sees broker ", id), func() bool { return r.nodes[via].cache.View().Live[id].Willing() })
+		r.eventually(fmt.Sprint("broker ", via, " sees broker ", id), func() bool { return r.nodes[via].cache.View().Live[id].Available() })
 	}
 }
 

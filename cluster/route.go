@@ -64,7 +64,7 @@ func (r route) pursue(ctx context.Context, errands []*errand) {
 		}
 		r.visit(ctx, leader, errands)
 		errands = r.unfinished(errands)
-		if len(errands) == 0 || !pause.Unless(ctx, delay, replaced) {
+		if len(errands) == 0 || !pause.ForOrUntil(ctx, delay, replaced) {
 			return
 		}
 	}

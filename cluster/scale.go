@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/plan"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
@@ -13,7 +14,7 @@ import (
 // Rebalance sets moves going that even out replicas and leaders over the live
 // brokers, and returns them with any that were under way. A dry run changes nothing.
 func (b *Broker) Rebalance(ctx context.Context, dryRun bool) (Plan, error) {
-	return b.replan(ctx, dryRun, func(c plan.Cluster) ([]meta.Placed, error) { return plan.Rebalance(c), nil })
+	return b.replan(ctx, dryRun, func(c plan.Cluster) ([]meta.TopicPartition, error) { return plan.Rebalance(c), nil })
 }
 
 // CancelMoves turns every unfinished move back. So that they do not begin
@@ -23,18 +24,18 @@ func (b *Broker) CancelMoves(ctx context.Context) error {
 	if err := b.changeMetadata(ctx, b.withdrawCauses); err != nil {
 		return err
 	}
-	return b.turnBack(ctx, func(meta.Placed) bool { return true })
+	return b.turnBack(ctx, func(meta.TopicPartition) bool { return true })
 }
 
-func (b *Broker) turnBack(ctx context.Context, chosen func(meta.Placed) bool) error {
-	_, err := b.replan(ctx, false, func(c plan.Cluster) ([]meta.Placed, error) { return plan.Cancel(c, chosen), nil })
+func (b *Broker) turnBack(ctx context.Context, chosen func(meta.TopicPartition) bool) error {
+	_, err := b.replan(ctx, false, func(c plan.Cluster) ([]meta.TopicPartition, error) { return plan.Cancel(c, chosen), nil })
 	return err
 }
 
 func (b *Broker) withdrawCauses(ctx context.Context, view *meta.View) (revision int64, err error) {
 	holders, fewest := map[int]bool{}, map[string]int{}
 	for p := range view.Partitions() {
-		origin := p.Origin()
+		origin := p.OriginalReplicas()
 		for _, id := range origin {
 			holders[id] = true
 		}
@@ -66,14 +67,14 @@ func (b *Broker) withdrawCauses(ctx context.Context, view *meta.View) (revision 
 func (b *Broker) Drain(ctx context.Context, id int, dryRun bool) ([]Move, error) {
 	// The targets come first. Were the controller to set them, a small partition
 	// could have moved before it was listed.
-	all, err := b.replan(ctx, dryRun, func(c plan.Cluster) ([]meta.Placed, error) {
+	all, err := b.replan(ctx, dryRun, func(c plan.Cluster) ([]meta.TopicPartition, error) {
 		broker, known := c.Brokers[id]
 		if !known {
 			return nil, errNoBroker(id)
 		}
 		broker.Draining = true
 		c.Brokers[id] = broker
-		changed := plan.Mend(c)
+		changed := plan.Reconcile(c)
 		return changed, checkEmptied(id, c.Partitions, changed)
 	})
 	if err == nil && !dryRun {
@@ -82,10 +83,10 @@ func (b *Broker) Drain(ctx context.Context, id int, dryRun bool) ([]Move, error)
 	return slices.DeleteFunc(all.Moves, func(m Move) bool { return m.From != id }), err
 }
 
-func checkEmptied(id int, partitions, changed []meta.Placed) error {
+func checkEmptied(id int, partitions, changed []meta.TopicPartition) error {
 	destinations := map[meta.PartitionKey][]int{}
 	for _, p := range slices.Concat(partitions, changed) {
-		destinations[p.Key] = p.Destination()
+		destinations[p.Key] = p.TargetReplicas()
 	}
 	for _, p := range partitions {
 		if slices.Contains(destinations[p.Key], id) {
@@ -102,7 +103,9 @@ func (b *Broker) StopDraining(ctx context.Context, id int) error {
 	if err := b.setDraining(ctx, id, false); err != nil {
 		return err
 	}
-	return b.turnBack(ctx, func(p meta.Placed) bool { return slices.Contains(p.Origin(), id) && !slices.Contains(p.Target, id) })
+	return b.turnBack(ctx, func(p meta.TopicPartition) bool {
+		return slices.Contains(p.OriginalReplicas(), id) && !slices.Contains(p.Target, id)
+	})
 }
 
 func (b *Broker) setDraining(ctx context.Context, id int, draining bool) error {
@@ -135,7 +138,7 @@ func (b *Broker) Forget(ctx context.Context, id int) error {
 		}
 		// etcd decides whether it is running: the view may not yet show that it has left.
 		revision, err := b.client.ForgetBroker(ctx, id, broker)
-		if alive && errors.Is(err, meta.ErrConflict) {
+		if alive && errors.Is(err, metastore.ErrConflict) {
 			return 0, apierr.New(apierr.Conflict, "broker %d is running; stop it first", id)
 		}
 		return revision, err

@@ -96,7 +96,7 @@ func setIfGiven[T any](field, given *T) {
 
 func publicTopic(t meta.Topic) Topic {
 	return Topic{
-		Name: t.Name, ID: t.ID, Partitions: t.Partitions, Replicas: t.Replicas, MinInSync: t.Quorum(),
+		Name: t.Name, ID: t.ID, Partitions: t.Partitions, Replicas: t.Replicas, MinInSync: t.EffectiveMinInSync(),
 		Retention: t.Retention(), RetentionBytes: t.RetentionBytes, SegmentBytes: t.SegmentBytes, MaxRecordBytes: t.MaxRecordBytes,
 	}
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/controller"
 	"github.com/millrace-mq/millrace/cluster/internal/group"
 	"github.com/millrace-mq/millrace/cluster/internal/member"
-	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/pause"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/cluster/internal/replica"
@@ -71,7 +71,7 @@ func (b *Broker) start(ctx context.Context) error {
 		}
 	}
 	err = b.waitForEtcd(ctx, func() (err error) {
-		b.cache, err = meta.NewCache(ctx, b.client, c.Logger)
+		b.cache, err = metastore.NewCache(ctx, b.client, c.Logger)
 		return err
 	})
 	if err != nil {
@@ -93,7 +93,7 @@ func (b *Broker) connect(ctx context.Context) (err error) {
 		options.Endpoints, options.Shortcut = etcd.Endpoints(), etcd.server.Shortcut
 	}
 	err = b.waitForEtcd(ctx, func() (err error) {
-		b.client, err = meta.Connect(options)
+		b.client, err = metastore.Connect(options)
 		return err
 	})
 	if err == nil {
@@ -131,7 +131,7 @@ func (b *Broker) join(ctx context.Context, dir *store.Dir, peerSecret string) er
 	b.peers = peer.NewClient(peerSecret, c.PeerTLS)
 	b.onClose(func() error { b.peers.Close(); return nil })
 	err := b.waitForEtcd(ctx, func() error {
-		newFolder, err := b.member.Succeed(ctx)
+		newFolder, err := b.member.EndPreviousRegistration(ctx)
 		if err != nil {
 			return err
 		}

@@ -116,7 +116,7 @@ func TestIDIsNotCalledTakenWhileEtcdIsAway(t *testing.T) {
 	n := r.nodes[1]
 	successor := member.New(member.Config{ID: 1, TTL: time.Millisecond, Broker: meta.Broker{FolderID: "new"}, Client: n.client, Cache: n.cache})
 	n.toEtcd.cut()
-	_, err := successor.Succeed(r.ctx())
+	_, err := successor.EndPreviousRegistration(r.ctx())
 	wantCode(t, err, apierr.MetadataUnavailable)
 }
 

@@ -16,10 +16,10 @@ func (b *Broker) Status() Status {
 		for _, id := range p.Replicas {
 			replicas[id]++
 		}
-		if working < len(p.Origin()) {
+		if working < len(p.OriginalReplicas()) {
 			status.UnderReplicatedPartitions++
 		}
-		if leader != 0 && working < p.Quorum() {
+		if leader != 0 && working < p.MinInSync() {
 			status.ReadOnlyPartitions++
 		}
 	}

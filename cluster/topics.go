@@ -107,7 +107,7 @@ func (b *Broker) AlterTopic(ctx context.Context, name string, settings TopicSett
 		return b.client.UpdateTopic(ctx, topic, added)
 	})
 	if err == nil && settings.Replicas != nil {
-		if _, err := b.replan(ctx, false, func(c plan.Cluster) ([]meta.Placed, error) { return plan.Mend(c), nil }); err != nil {
+		if _, err := b.replan(ctx, false, func(c plan.Cluster) ([]meta.TopicPartition, error) { return plan.Reconcile(c), nil }); err != nil {
 			b.config.Logger.Warn("a topic's moves are left for the controller to plan", "topic", name, "error", err)
 		}
 	}

@@ -67,7 +67,7 @@ func TestOneOfManyCreationsOfANameWins(t *testing.T) {
 	if created.Load() != 1 {
 		t.Fatalf("%d creations succeeded", created.Load())
 	}
-	r.eventually("the losers' keys are gone", func() bool { return len(r.nodes[1].cache.View().Abandoned()) == 0 })
+	r.eventually("the losers' keys are gone", func() bool { return len(r.nodes[1].cache.View().AbandonedTopics()) == 0 })
 }
 
 func TestTopicMadeAnewWhileABrokerIsDownShowsNothingOld(t *testing.T) {

@@ -41,7 +41,7 @@ func (c logCopy) confirmed() bool { return c.Committed > c.LastEpochStart }
 // another copy has committed records of an earlier one.
 func (c logCopy) cutOff(p meta.Placement, copies []logCopy) bool {
 	return !c.confirmed() && slices.ContainsFunc(copies, func(other logCopy) bool {
-		committed := meta.Partition{Losses: p.Losses}.Surviving(other.Committed, other.LastEpoch)
+		committed := meta.Partition{Losses: p.Losses}.OffsetAfterLosses(other.Committed, other.LastEpoch)
 		return other.LastEpoch != store.NoEpoch && other.LastEpoch < c.LastEpoch && committed > c.LastEpochStart
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/store"
 )
 
@@ -25,7 +26,7 @@ type Restorer struct {
 	ID     int
 	Broker meta.Broker
 	Dir    *store.Dir
-	Client *meta.Client
+	Client *metastore.Client
 	Logger *slog.Logger
 
 	// file is that of the import whose revision is answered, and lease is what
@@ -51,7 +52,7 @@ func (r *Restorer) Step(ctx context.Context) (done bool, err error) {
 	} else if err = r.Client.Renew(ctx, r.lease); err == nil {
 		err = r.finishIfLast(ctx, restore)
 	}
-	if errors.Is(err, meta.ErrConflict) || errors.Is(err, meta.ErrExpired) {
+	if errors.Is(err, metastore.ErrConflict) || errors.Is(err, metastore.ErrExpired) {
 		return false, nil // the next step sees what has changed
 	}
 	return false, err
@@ -83,14 +84,14 @@ func (r *Restorer) adopt(ctx context.Context) error {
 }
 
 // missing returns the brokers whose inventories are still to come.
-func (r *Restorer) missing(restore *meta.Restore) []int {
+func (r *Restorer) missing(restore *metastore.Restore) []int {
 	ids := slices.AppendSeq(slices.Collect(maps.Keys(r.file.Brokers)), maps.Keys(restore.Reported))
 	slices.Sort(ids)
 	return slices.DeleteFunc(slices.Compact(ids), func(id int) bool { return restore.Reported[id] })
 }
 
 // report puts this broker's inventory in the place of any earlier one.
-func (r *Restorer) report(ctx context.Context, restore *meta.Restore) error {
+func (r *Restorer) report(ctx context.Context, restore *metastore.Restore) error {
 	r.answered = 0
 	text, err := restore.File(ctx)
 	if err != nil {
@@ -117,7 +118,7 @@ func (r *Restorer) report(ctx context.Context, restore *meta.Restore) error {
 }
 
 // finishIfLast writes the metadata if all have reported, and this broker last.
-func (r *Restorer) finishIfLast(ctx context.Context, restore *meta.Restore) error {
+func (r *Restorer) finishIfLast(ctx context.Context, restore *metastore.Restore) error {
 	awaited := r.missing(restore)
 	if len(awaited) > 0 && !slices.Equal(awaited, r.awaited) {
 		r.Logger.Warn("the restore waits for brokers to start; start one that is gone for good on an empty folder", "brokers", awaited)

@@ -80,7 +80,7 @@ func (s *settlement) settleTopic(t *meta.SavedTopic) {
 			copies[i].recent = copies[i].recent || index >= t.Partitions
 		}
 		for len(t.Placement) <= index { // added since the export
-			t.Placement = append(t.Placement, meta.Placement{Replicas: t.Placement[0].Origin()})
+			t.Placement = append(t.Placement, meta.Placement{Replicas: t.Placement[0].OriginalReplicas()})
 		}
 	}
 	t.Partitions = len(t.Placement)
@@ -128,7 +128,7 @@ func place(p meta.Placement, copies []logCopy, outdated bool) (_ meta.Placement,
 	if outdated || !trusted || ranked[0].Damaged || !slices.Contains(p.Replicas, order[0]) {
 		// What the file would have moved or dropped may be needed now.
 		next.Target, next.Adding, next.Dropped = nil, nil, nil
-		next.Replicas = choose(p.Origin(), order)
+		next.Replicas = choose(p.OriginalReplicas(), order)
 	}
 	if !trusted {
 		return next, 0

@@ -72,7 +72,7 @@ func TestAnOutdatedFileKeepsTheLongestLog(t *testing.T) {
 		copies[0].recent = true
 		got, end := place(p, copies, true)
 		if end != longest || len(got.ISR) == 0 || got.Epoch < max(p.Epoch, int32(longest/4)) || got.Dropped != nil ||
-			len(slices.Compact(slices.Sorted(slices.Values(got.Replicas)))) != len(p.Origin()) {
+			len(slices.Compact(slices.Sorted(slices.Values(got.Replicas)))) != len(p.OriginalReplicas()) {
 			t.Fatalf("got %+v ending at %d", got, end)
 		}
 		for _, id := range got.ISR {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster/internal/member"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 )
 
@@ -22,8 +23,8 @@ const retryDelay = 100 * time.Millisecond
 // Controller is one broker's candidacy, and its work when it wins.
 type Controller struct {
 	ID     int
-	Client *meta.Client
-	Cache  *meta.Cache
+	Client *metastore.Client
+	Cache  *metastore.Cache
 	Member *member.Member
 	Node   func(id int) peer.Node
 	Logger *slog.Logger
@@ -41,7 +42,7 @@ func (c *Controller) Run(ctx context.Context) {
 		var retry <-chan time.Time
 		if done, err := c.step(ctx, view); !done {
 			retry = time.After(retryDelay)
-			if err != nil && !errors.Is(err, meta.ErrConflict) && ctx.Err() == nil {
+			if err != nil && !errors.Is(err, metastore.ErrConflict) && ctx.Err() == nil {
 				c.Logger.Warn("the controller's work is delayed", "error", err)
 			}
 		}
@@ -58,7 +59,7 @@ func (c *Controller) Run(ctx context.Context) {
 func (c *Controller) step(ctx context.Context, view *meta.View) (done bool, err error) {
 	self := view.Live[c.ID]
 	switch {
-	case !c.Member.Held(self.Registration):
+	case !c.Member.Owns(self.Registration):
 		return true, nil
 	case view.Controller.Term == 0:
 		err := c.Client.Campaign(ctx, c.ID, self.Registration)
@@ -67,8 +68,8 @@ func (c *Controller) step(ctx context.Context, view *meta.View) (done bool, err 
 		c.waiting, c.cutOffSince = nil, time.Time{}
 		return true, nil
 	}
-	for _, topicID := range view.Abandoned() {
-		if err := c.Client.DiscardAbandoned(ctx, topicID, view.Controller.Term); err != nil {
+	for _, topicID := range view.AbandonedTopics() {
+		if err := c.Client.DiscardAbandonedTopic(ctx, topicID, view.Controller.Term); err != nil {
 			return false, err
 		}
 	}

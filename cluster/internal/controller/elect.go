@@ -30,7 +30,7 @@ func elect(p meta.Partition, reports map[int]peer.Report, waited time.Duration) 
 			best = id
 		}
 	}
-	if !reports[best].Steady && len(reports) < len(p.ISR) && waited < restartWait {
+	if !reports[best].CaughtUp && len(reports) < len(p.ISR) && waited < restartWait {
 		return 0
 	}
 	return best
@@ -38,8 +38,8 @@ func elect(p meta.Partition, reports map[int]peer.Report, waited time.Duration) 
 
 func better(a, b peer.Report) bool {
 	switch {
-	case a.Steady != b.Steady:
-		return a.Steady
+	case a.CaughtUp != b.CaughtUp:
+		return a.CaughtUp
 	case a.LastEpoch == b.LastEpoch, a.LastEpoch == store.NoEpoch, b.LastEpoch == store.NoEpoch:
 		return a.End > b.End // retention leaves an empty log its end, but no epoch
 	}

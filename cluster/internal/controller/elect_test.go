@@ -11,10 +11,10 @@ import (
 
 func TestElect(t *testing.T) {
 	up := func(epoch int32, end int64) peer.Report {
-		return peer.Report{Open: true, Steady: true, LastEpoch: epoch, End: end}
+		return peer.Report{Open: true, CaughtUp: true, LastEpoch: epoch, End: end}
 	}
 	restarted := func(epoch int32, end int64) peer.Report { return peer.Report{Open: true, LastEpoch: epoch, End: end} }
-	damaged := peer.Report{Open: true, Steady: true, LastEpoch: 9, End: 99, Damaged: true}
+	damaged := peer.Report{Open: true, CaughtUp: true, LastEpoch: 9, End: 99, Damaged: true}
 	type reports = map[int]peer.Report
 	all := []int{1, 2, 3}
 
@@ -47,15 +47,15 @@ func TestElect(t *testing.T) {
 
 func TestElectionIsFencedByTheTermAndTheLeadersRegistration(t *testing.T) {
 	view := &meta.View{Controller: meta.Controller{Term: 40}, Live: map[int]meta.Live{2: {Registration: 22, Revision: 50}}}
-	p := meta.Placed{Partition: meta.Partition{Replicas: []int{1, 2}, ISR: []int{1, 2}, Leader: 1, Epoch: 3, Revision: 30}}
+	p := meta.TopicPartition{Partition: meta.Partition{Replicas: []int{1, 2}, ISR: []int{1, 2}, Leader: 1, Epoch: 3, Revision: 30}}
 	reports := map[meta.PartitionKey]map[int]peer.Report{p.Key: {2: {Open: true}}}
 	var c Controller
 	start := time.Unix(1e9, 0)
-	if changes := c.decide(view, []meta.Placed{p}, reports, start); len(changes) > 0 {
+	if changes := c.decide(view, []meta.TopicPartition{p}, reports, start); len(changes) > 0 {
 		t.Fatalf("elected %+v without waiting", changes)
 	}
-	got := c.decide(view, []meta.Placed{p}, reports, start.Add(restartWait))[0]
-	if got.Term != 40 || got.Trusts != 2 || got.TrustsRevision != 50 || got.Next.Revision != 30 || got.Next.Epoch != 4 || got.Next.LeaderRegistration != 22 {
+	got := c.decide(view, []meta.TopicPartition{p}, reports, start.Add(restartWait))[0]
+	if got.Term != 40 || got.Promotes != 2 || got.PromotesRevision != 50 || got.Next.Revision != 30 || got.Next.Epoch != 4 || got.Next.LeaderRegistration != 22 {
 		t.Fatalf("the election is %+v", got)
 	}
 }

@@ -20,7 +20,7 @@ const (
 )
 
 func (c *Controller) holdElections(ctx context.Context, view *meta.View) (done bool, err error) {
-	var leaderless []meta.Placed
+	var leaderless []meta.TopicPartition
 	for p := range view.Partitions() {
 		if view.Leader(p.Partition) == 0 {
 			leaderless = append(leaderless, p)
@@ -49,7 +49,7 @@ func (c *Controller) holdElections(ctx context.Context, view *meta.View) (done b
 
 // canvass asks each live member of the partitions' in-sync sets what it
 // holds, in one call a broker.
-func (c *Controller) canvass(ctx context.Context, view *meta.View, partitions []meta.Placed) (reports map[meta.PartitionKey]map[int]peer.Report, unanswered bool) {
+func (c *Controller) canvass(ctx context.Context, view *meta.View, partitions []meta.TopicPartition) (reports map[meta.PartitionKey]map[int]peer.Report, unanswered bool) {
 	questions := map[int][]meta.PartitionKey{}
 	reports = map[meta.PartitionKey]map[int]peer.Report{}
 	for _, p := range partitions {
@@ -83,8 +83,8 @@ func (c *Controller) canvass(ctx context.Context, view *meta.View, partitions []
 }
 
 // decide returns the elections that can be held, and notes which must wait.
-func (c *Controller) decide(view *meta.View, partitions []meta.Placed, reports map[meta.PartitionKey]map[int]peer.Report, now time.Time) []meta.Change {
-	var changes []meta.Change
+func (c *Controller) decide(view *meta.View, partitions []meta.TopicPartition, reports map[meta.PartitionKey]map[int]peer.Report, now time.Time) []meta.PartitionChange {
+	var changes []meta.PartitionChange
 	waiting := map[meta.PartitionKey]time.Time{}
 	for _, p := range partitions {
 		if len(reports[p.Key]) == 0 {
@@ -97,9 +97,9 @@ func (c *Controller) decide(view *meta.View, partitions []meta.Placed, reports m
 		waiting[p.Key] = since
 		if leader := elect(p.Partition, reports[p.Key], now.Sub(since)); leader != 0 {
 			live := view.Live[leader]
-			changes = append(changes, meta.Change{
-				Key: p.Key, Next: p.LedBy(leader, live.Registration),
-				Trusts: leader, TrustsRevision: live.Revision, Term: view.Controller.Term,
+			changes = append(changes, meta.PartitionChange{
+				Key: p.Key, Next: p.WithLeader(leader, live.Registration),
+				Promotes: leader, PromotesRevision: live.Revision, Term: view.Controller.Term,
 			})
 		}
 	}
@@ -117,7 +117,7 @@ func (c *Controller) checkReach(ctx context.Context, view *meta.View, stuck bool
 		c.cutOffSince = time.Now()
 	case time.Since(c.cutOffSince) > patience && len(c.waiting) == 0:
 		c.Logger.Warn("the controller cannot reach the brokers that could lead, and steps down")
-		if err := c.Client.Abdicate(ctx, view.Controller.Term); err != nil {
+		if err := c.Client.Resign(ctx, view.Controller.Term); err != nil {
 			return err
 		}
 		c.cutOffSince = time.Time{}

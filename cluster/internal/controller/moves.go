@@ -13,18 +13,18 @@ import (
 func (c *Controller) steerMoves(ctx context.Context, view *meta.View) error {
 	var astray, moving bool
 	for p := range view.Partitions() {
-		astray, moving = astray || plan.Astray(p, view.Brokers), moving || p.Moving()
+		astray, moving = astray || plan.NeedsReconcile(p, view.Brokers), moving || p.Moving()
 	}
 	next := ordersToForgotten(view)
 	if len(next) == 0 && astray {
-		next = plan.Mend(plan.Of(view))
+		next = plan.Reconcile(plan.Of(view))
 	}
 	if len(next) == 0 && moving {
 		next = plan.Start(plan.Of(view))
 	}
-	changes := make([]meta.Change, len(next))
+	changes := make([]meta.PartitionChange, len(next))
 	for i, p := range next {
-		changes[i] = meta.Change{Key: p.Key, Next: p.Partition, Term: view.Controller.Term}
+		changes[i] = meta.PartitionChange{Key: p.Key, Next: p.Partition, Term: view.Controller.Term}
 	}
 	_, err := c.Client.ChangePartitions(ctx, changes...)
 	return err
@@ -32,10 +32,10 @@ func (c *Controller) steerMoves(ctx context.Context, view *meta.View) error {
 
 // ordersToForgotten returns, without those orders, the partitions that wait for
 // a forgotten broker to delete its copy.
-func ordersToForgotten(view *meta.View) (discharged []meta.Placed) {
+func ordersToForgotten(view *meta.View) (discharged []meta.TopicPartition) {
 	for p := range view.Partitions() {
 		if ids := forgotten(view, p.Dropped); len(ids) > 0 {
-			p.Partition = p.Discharged(ids[0])
+			p.Partition = p.WithoutDropOrder(ids[0])
 			discharged = append(discharged, p)
 		}
 	}
@@ -46,7 +46,7 @@ func ordersToForgotten(view *meta.View) (discharged []meta.Placed) {
 func (c *Controller) excuseForgotten(ctx context.Context, view *meta.View) error {
 	for topicID, order := range view.Deleted {
 		for _, id := range forgotten(view, order.Pending) {
-			if err := c.Client.CarryOutDeletion(ctx, topicID, id, func() error { return nil }); err != nil {
+			if err := c.Client.DeleteTopicData(ctx, topicID, id, func() error { return nil }); err != nil {
 				return err
 			}
 		}

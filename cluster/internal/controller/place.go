@@ -27,7 +27,7 @@ func Place(view *meta.View, brokers []int, topic meta.Topic, count int) []meta.P
 	partitions := make([]meta.Partition, count)
 	for i, replicas := range layOut(slices.Collect(maps.Values(loads)), count, topic.Replicas) {
 		p := meta.Partition{Replicas: replicas, ISR: slices.Sorted(slices.Values(replicas))}
-		partitions[i] = p.LedBy(replicas[0], view.Live[replicas[0]].Registration)
+		partitions[i] = p.WithLeader(replicas[0], view.Live[replicas[0]].Registration)
 	}
 	return partitions
 }

@@ -48,8 +48,8 @@ func (s *Service) Reset(ctx context.Context, ref Ref, to []Mark, start Locator, 
 		switch {
 		case dryRun:
 		case g.Exists():
-			change := s.client.ChangeGroup(ref.key(), g.Charter.Revision)
-			change.PutCharter(restart(g.Charter, to))
+			change := s.client.ChangeGroup(ref.key(), g.Start.Revision)
+			change.PutStart(restart(g.Start, to))
 			_, err = change.Commit(ctx)
 		default:
 			_, err = s.found(ctx, ref, func(ctx context.Context) ([]Mark, error) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
@@ -52,7 +53,7 @@ func narrow(entries []entry, offsets map[int]int64) (kept []entry, err error) {
 // that. It takes one transaction unless the token's records have changed.
 func (s *Service) commit(ctx context.Context, ref Ref, t token) (after *meta.Group, rejected []int, err error) {
 	if len(t.entries) > 0 {
-		if after, err = s.write(ctx, ref, t); !errors.Is(err, meta.ErrConflict) {
+		if after, err = s.write(ctx, ref, t); !errors.Is(err, metastore.ErrConflict) {
 			return after, nil, err
 		}
 	}
@@ -70,7 +71,7 @@ func (s *Service) commit(ctx context.Context, ref Ref, t token) (after *meta.Gro
 	return after, rejected, err
 }
 
-// write commits a token whole, or returns meta.ErrConflict.
+// write commits a token whole, or returns metastore.ErrConflict.
 func (s *Service) write(ctx context.Context, ref Ref, t token) (*meta.Group, error) {
 	change := s.client.ChangeGroup(ref.key(), t.charterRevision)
 	change.PutMember(t.member, t.record)
@@ -84,10 +85,10 @@ func (s *Service) write(ctx context.Context, ref Ref, t token) (*meta.Group, err
 // stands, and which move an offset forward. Those whose claim has ended are stale.
 func (t token) rebase(g *meta.Group, logs logs) (rest token, stale []int) {
 	rest = t
-	rest.charterRevision, rest.record.Revision, rest.entries = g.Charter.Revision, g.Members[t.member].Revision, nil
+	rest.charterRevision, rest.record.Revision, rest.entries = g.Start.Revision, g.Members[t.member].Revision, nil
 	for _, e := range t.entries {
 		switch now := claimOf(g, e.partition); {
-		case g.Charter.Founded != t.founded || now.Number != e.claim.Number || now.Resets != e.claim.Resets:
+		case g.Start.CreateRevision != t.founded || now.Number != e.claim.Number || now.Resets != e.claim.Resets:
 			stale = append(stale, e.partition)
 		case logs.mark(e.partition, e.claim).Offset > logs.mark(e.partition, now).Offset:
 			e.claim.Released, e.claim.Revision = now.Released, now.Revision

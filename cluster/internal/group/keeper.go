@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/pause"
 )
 
@@ -22,14 +23,14 @@ const (
 // keeper renews members' leases off the polls' path, and once for all the
 // polls that a busy member makes within renewalGap.
 type keeper struct {
-	client *meta.Client
+	client *metastore.Client
 	wake   chan struct{}
 
 	mu  sync.Mutex
 	due map[meta.Registration]struct{}
 }
 
-func newKeeper(client *meta.Client) *keeper {
+func newKeeper(client *metastore.Client) *keeper {
 	return &keeper{client: client, wake: make(chan struct{}, 1), due: map[meta.Registration]struct{}{}}
 }
 
@@ -45,7 +46,7 @@ func (k *keeper) touch(lease meta.Registration) {
 }
 
 // hold keeps a member alive until release, from when its timeout runs.
-func (k *keeper) hold(p meta.Presence) (release func()) {
+func (k *keeper) hold(p meta.LiveMember) (release func()) {
 	k.touch(p.Lease)
 	released := make(chan struct{})
 	go func() {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
@@ -25,7 +26,7 @@ func (s *Service) Heartbeat(ctx context.Context, ref Ref, member string) error {
 		return err
 	}
 	if presence, live := g.Live[member]; live {
-		if err := s.client.Renew(ctx, presence.Lease); !errors.Is(err, meta.ErrExpired) {
+		if err := s.client.Renew(ctx, presence.Lease); !errors.Is(err, metastore.ErrExpired) {
 			return err
 		}
 	}
@@ -84,9 +85,9 @@ func (p *poll) join(ctx context.Context, g *meta.Group) (_ *meta.Group, err erro
 		}
 	}
 	record.Session = p.session
-	change := p.client.ChangeGroup(p.key(), g.Charter.Revision)
+	change := p.client.ChangeGroup(p.key(), g.Start.Revision)
 	change.PutMember(p.Member, record)
-	change.PutPresence(p.Member, presence)
+	change.PutLiveMember(p.Member, presence)
 	for _, name := range forgettable(g, p.Member) {
 		change.DeleteMember(name, g.Members[name])
 	}
@@ -141,9 +142,9 @@ func (p *poll) settle(ctx context.Context, g *meta.Group, release bool) error {
 // move releases those of the partitions that the member owns, and claims the others.
 func (p *poll) move(ctx context.Context, partitions []int) (*meta.Group, error) {
 	s := p.state
-	change := p.client.ChangeGroup(p.key(), s.Charter.Revision)
+	change := p.client.ChangeGroup(p.key(), s.Start.Revision)
 	change.ExpectMember(p.Member, s.Members[p.Member])
-	change.PutPresence(p.Member, s.Live[p.Member]) // which tells the waiting polls
+	change.PutLiveMember(p.Member, s.Live[p.Member]) // which tells the waiting polls
 	for _, partition := range partitions {
 		claim := claimOf(s.Group, partition)
 		if claim.Member != p.Member {

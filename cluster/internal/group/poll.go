@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
@@ -109,7 +110,7 @@ func (p *poll) serve(ctx context.Context) (token, error) {
 			return token{}, err
 		}
 		if len(reached) > 0 {
-			if t, err := p.conclude(ctx, p.token(reached, turn)); !errors.Is(err, meta.ErrConflict) {
+			if t, err := p.conclude(ctx, p.token(reached, turn)); !errors.Is(err, metastore.ErrConflict) {
 				return t, err
 			}
 			p.begin() // the records may have gone out in another reply
@@ -147,7 +148,7 @@ func (p *poll) marks(s *state) (marks []Mark) {
 // to where it reached.
 func (p *poll) token(reached []Mark, turn int) token {
 	t := token{
-		topicID: p.TopicID, member: p.Member, founded: p.state.Charter.Founded, charterRevision: p.state.Charter.Revision,
+		topicID: p.TopicID, member: p.Member, founded: p.state.Start.CreateRevision, charterRevision: p.state.Start.Revision,
 		record: meta.Member{Session: p.session, Turn: turn, Revision: p.state.Members[p.Member].Revision},
 	}
 	for _, to := range reached {
@@ -161,7 +162,7 @@ func (p *poll) token(reached []Mark, turn int) token {
 }
 
 // conclude returns the token to reply with. Under AutoAck it commits first, or
-// returns meta.ErrConflict if an offset that it read from may have moved.
+// returns metastore.ErrConflict if an offset that it read from may have moved.
 func (p *poll) conclude(ctx context.Context, t token) (token, error) {
 	if !p.AutoAck {
 		return t, nil

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
@@ -35,8 +36,8 @@ const (
 
 // Config is what a Service works with.
 type Config struct {
-	Client *meta.Client
-	Cache  *meta.Cache
+	Client *metastore.Client
+	Cache  *metastore.Cache
 	// Secret is the same on every broker, and unknown to clients.
 	Secret string
 	Logger *slog.Logger
@@ -44,8 +45,8 @@ type Config struct {
 
 // Service is one broker's access to every group. It is safe for concurrent use.
 type Service struct {
-	client  *meta.Client
-	cache   *meta.Cache
+	client  *metastore.Client
+	cache   *metastore.Cache
 	sealer  sealer
 	keeper  *keeper
 	watches *watches
@@ -101,7 +102,7 @@ type Mark struct {
 // Locator finds the places at which a new group begins.
 type Locator func(context.Context) ([]Mark, error)
 
-// found makes a group that was absent. It may return meta.ErrConflict.
+// found makes a group that was absent. It may return metastore.ErrConflict.
 func (s *Service) found(ctx context.Context, ref Ref, locate Locator) (*meta.Group, error) {
 	groups, err := s.client.CountGroups(ctx, ref.TopicID)
 	if err != nil {
@@ -121,7 +122,7 @@ func (s *Service) found(ctx context.Context, ref Ref, locate Locator) (*meta.Gro
 	if err != nil {
 		return nil, err
 	}
-	return s.client.FoundGroup(ctx, topic, ref.Group, restart(meta.Charter{}, marks))
+	return s.client.CreateGroup(ctx, topic, ref.Group, restart(meta.GroupStart{}, marks))
 }
 
 // update calls step with a group as etcd has it, and again after each
@@ -135,7 +136,7 @@ func (s *Service) update(ctx context.Context, ref Ref, g *meta.Group, step func(
 				return err
 			}
 		}
-		if err := step(ctx, g); !errors.Is(err, meta.ErrConflict) {
+		if err := step(ctx, g); !errors.Is(err, metastore.ErrConflict) {
 			return err
 		}
 	}

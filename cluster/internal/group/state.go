@@ -58,7 +58,7 @@ func (s *state) where(match func(partition int) bool) (partitions []int) {
 // at or was reset to unless there has been a commit since.
 func claimOf(g *meta.Group, partition int) meta.Claim {
 	claim, claimed := g.Claims[partition]
-	if start := g.Charter.Start(partition); !claimed || claim.Resets != start.Resets {
+	if start := g.Start.Partition(partition); !claimed || claim.Resets != start.Resets {
 		claim.Offset, claim.Epoch, claim.Resets = start.Offset, start.Epoch, start.Resets
 	}
 	return claim
@@ -75,7 +75,7 @@ type logs struct {
 // that the view does not know yet will lower whatever is read from this mark.
 func (l logs) mark(partition int, claim meta.Claim) Mark {
 	p := l.view.Partition(meta.PartitionKey{TopicID: l.topicID, Index: partition})
-	return Mark{Partition: partition, Offset: p.Surviving(claim.Offset, claim.Epoch), Epoch: p.Epoch}
+	return Mark{Partition: partition, Offset: p.OffsetAfterLosses(claim.Offset, claim.Epoch), Epoch: p.Epoch}
 }
 
 // committed returns the place from which the group goes on in a partition.
@@ -84,13 +84,13 @@ func (l logs) committed(g *meta.Group, partition int) Mark {
 }
 
 // restart returns the charter with the group reset to the marks.
-func restart(charter meta.Charter, marks []Mark) meta.Charter {
+func restart(charter meta.GroupStart, marks []Mark) meta.GroupStart {
 	starts := slices.Clone(charter.Starts)
 	for _, m := range marks {
 		for len(starts) <= m.Partition {
-			starts = append(starts, meta.Start{})
+			starts = append(starts, meta.StartOffset{})
 		}
-		starts[m.Partition] = meta.Start{Offset: m.Offset, Epoch: m.Epoch, Resets: starts[m.Partition].Resets + 1}
+		starts[m.Partition] = meta.StartOffset{Offset: m.Offset, Epoch: m.Epoch, Resets: starts[m.Partition].Resets + 1}
 	}
-	return meta.Charter{Starts: starts}
+	return meta.GroupStart{Starts: starts}
 }

@@ -92,7 +92,7 @@ func (ws *watches) follow(ctx context.Context, ref Ref, w *watch) {
 		if err == nil {
 			topic, _ := ref.topic(ws.Cache.View()) // the polls notice a deletion for themselves
 			close(w.current.Swap(&published{newState(g, topic.Partitions), make(chan struct{})}).replaced)
-			err = ws.Client.AwaitRoster(ctx, ref.key(), g.Revision)
+			err = ws.Client.AwaitMembership(ctx, ref.key(), g.Revision)
 		}
 		if err != nil && ctx.Err() == nil {
 			ws.Logger.Debug("cannot follow a group", "topic", ref.Topic, "group", ref.Group, "error", err)

@@ -31,7 +31,7 @@ func (l *Leader) stopAwaiting(w World) {
 // eligible reports whether a follower lacks only records to join the in-sync set.
 func (l *Leader) eligible(id int, w World) bool {
 	f, live := l.followers[id], w.Live[id]
-	return f != nil && !l.state.InSync(id) && l.leased(w) && !f.unfit && f.registration == live.Registration && live.Willing()
+	return f != nil && !l.state.InSync(id) && l.leased(w) && !f.unfit && f.registration == live.Registration && live.Available()
 }
 
 // admit opens a follower's joining, if a fetch under its present registration
@@ -43,5 +43,5 @@ func (l *Leader) admit(id int, w World) {
 	next := l.state
 	next.ISR = append(slices.Clone(next.ISR), id)
 	slices.Sort(next.ISR)
-	l.propose(meta.Change{Next: next, Trusts: id, TrustsRevision: w.Live[id].Revision})
+	l.propose(meta.PartitionChange{Next: next, Promotes: id, PromotesRevision: w.Live[id].Revision})
 }

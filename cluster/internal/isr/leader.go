@@ -49,8 +49,8 @@ type follower struct {
 
 // proposal is a write to the partition's key that etcd may yet apply.
 type proposal struct {
-	next   meta.Partition // what it would bring about
-	change meta.Change    // the write itself or, once it has failed, the one that closes it
+	next   meta.Partition       // what it would bring about
+	change meta.PartitionChange // the write itself or, once it has failed, the one that closes it
 	sent   bool
 }
 
@@ -79,7 +79,7 @@ func (l *Leader) Update(state meta.Partition, topic meta.Topic, now time.Time) {
 			l.followers[id].inSyncSince = now
 		}
 	}
-	l.state, l.topic, l.quorum = state, topic, meta.Placed{Topic: topic, Partition: state}.Quorum()
+	l.state, l.topic, l.quorum = state, topic, meta.TopicPartition{Topic: topic, Partition: state}.MinInSync()
 	l.advance()
 }
 

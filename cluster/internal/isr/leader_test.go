@@ -61,7 +61,7 @@ func (s *scene) mark(id int, edit func(*meta.Live)) {
 }
 
 // proposes expects the next write to name this leader and in-sync set.
-func (s *scene) proposes(leader int, isr ...int) meta.Change {
+func (s *scene) proposes(leader int, isr ...int) meta.PartitionChange {
 	s.Helper()
 	change, ok := s.Review(s.w, Healthy)
 	if !ok || change.Next.Leader != leader || !slices.Equal(change.Next.ISR, isr) {
@@ -77,7 +77,7 @@ func (s *scene) proposesNothing() {
 	}
 }
 
-func (s *scene) etcdApplies(change meta.Change) {
+func (s *scene) etcdApplies(change meta.PartitionChange) {
 	s.state = change.Next
 	s.state.Revision++
 	s.Update(s.state, s.topic, s.w.Now)
@@ -189,7 +189,7 @@ func TestTimedOutJoinStaysOpenUntilTheRevisionMoves(t *testing.T) {
 	s.watermarkIs(5)
 
 	closing := s.proposes(1, 1, 2)
-	if closing.Next.Revision != s.state.Revision || closing.Trusts != 0 {
+	if closing.Next.Revision != s.state.Revision || closing.Promotes != 0 {
 		t.Fatalf("the closing write is %+v, want the old record under the old comparison", closing)
 	}
 	s.etcdApplies(closing)
@@ -214,7 +214,7 @@ func TestJoinIsTiedToTheRegistrationThatFetched(t *testing.T) {
 	s.Fetched(3, 3, 5, false, s.w) // sent before it restarted, perhaps on an empty disk
 	s.proposesNothing()
 	s.fetch(3, 5)
-	if join := s.proposes(1, 1, 2, 3); join.Trusts != 3 || join.TrustsRevision != 133 {
+	if join := s.proposes(1, 1, 2, 3); join.Promotes != 3 || join.PromotesRevision != 133 {
 		t.Fatalf("the join is %+v, want it to compare broker 3's live record", join)
 	}
 }
@@ -268,7 +268,7 @@ func TestStoppingLeaderHandsOverInANewEpoch(t *testing.T) {
 	s := newScene(t, []int{1, 3}, 5, 5)
 	s.fetch(3, 5)
 	s.mark(1, func(l *meta.Live) { l.Stopping = true })
-	if change := s.proposes(3, 1, 3); change.Next.Epoch != 8 || change.Next.LeaderRegistration != 3 || change.Trusts != 3 {
+	if change := s.proposes(3, 1, 3); change.Next.Epoch != 8 || change.Next.LeaderRegistration != 3 || change.Promotes != 3 {
 		t.Fatalf("the hand-over is %+v", change)
 	}
 }

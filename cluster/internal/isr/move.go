@@ -24,7 +24,7 @@ func (l *Leader) finishMove(w World, own Health) bool {
 		}
 	}
 	if staying {
-		l.propose(meta.Change{Next: l.state.Arrived()})
+		l.propose(meta.PartitionChange{Next: l.state.WithMoveFinished()})
 	}
 	return staying
 }
@@ -32,11 +32,11 @@ func (l *Leader) finishMove(w World, own Health) bool {
 // dropAbandoned ends the filling of copies that a later plan has no use for,
 // unless the partition is short of members that they could make up for.
 func (l *Leader) dropAbandoned(w World) bool {
-	abandoned := l.state.Abandoned()
+	abandoned := l.state.CancelledReplicas()
 	if len(abandoned) == 0 || !l.Writable(w) {
 		return false
 	}
-	l.propose(meta.Change{Next: l.state.Dropping(abandoned)})
+	l.propose(meta.PartitionChange{Next: l.state.WithoutReplicas(abandoned)})
 	return true
 }
 
@@ -44,7 +44,7 @@ func (l *Leader) dropAbandoned(w World) bool {
 // one that may be the last with what this leader has damaged, or one that the
 // topic asks for, its replicas having been raised since the plan was made.
 func (l *Leader) needsOrigin(own Health) bool {
-	origin, target := l.state.Origin(), l.state.Target
+	origin, target := l.state.OriginalReplicas(), l.state.Target
 	drops := slices.ContainsFunc(origin, func(id int) bool { return !slices.Contains(target, id) })
 	return drops && own == Damaged || len(target) < min(len(origin), l.topic.Replicas)
 }
@@ -52,7 +52,7 @@ func (l *Leader) needsOrigin(own Health) bool {
 // targetStandsAlone reports whether every new copy is sound, and enough of the
 // target is to take writes without the copies that are to go.
 func (l *Leader) targetStandsAlone(w World) bool {
-	origin, sound := l.state.Origin(), 0
+	origin, sound := l.state.OriginalReplicas(), 0
 	for _, id := range l.state.Target {
 		switch {
 		case l.sound(id, w):
@@ -61,7 +61,7 @@ func (l *Leader) targetStandsAlone(w World) bool {
 			return false
 		}
 	}
-	return sound >= l.topic.QuorumOf(len(l.state.Target))
+	return sound >= l.topic.MinInSyncFor(len(l.state.Target))
 }
 
 // sound reports whether a broker is a live member that has shown this leader,
@@ -75,12 +75,12 @@ func (l *Leader) sound(id int, w World) bool {
 	if live.Full && !live.Stopping {
 		return w.Live[l.state.Leader].Full || !l.Writable(w)
 	}
-	return live.Willing() && (id == l.state.Leader || l.keepsUp(id, w))
+	return live.Available() && (id == l.state.Leader || l.keepsUp(id, w))
 }
 
 // preferred returns the replica that should lead.
 func (l *Leader) preferred() int {
-	if first := l.state.Destination()[0]; slices.Contains(l.state.Replicas, first) {
+	if first := l.state.TargetReplicas()[0]; slices.Contains(l.state.Replicas, first) {
 		return first
 	}
 	return l.state.Replicas[0]

@@ -10,7 +10,7 @@ import (
 // newMove is a scene in which broker 4 has been added for a target. The log
 // has 10 records, which brokers 2 and 3 hold.
 func newMove(t *testing.T, target ...int) *scene {
-	s := newScene(t, []int{1, 2, 3}, 10, 10, func(p *meta.Partition) { *p = p.BoundFor(target).Joined(4) })
+	s := newScene(t, []int{1, 2, 3}, 10, 10, func(p *meta.Partition) { *p = p.WithTarget(target).WithReplica(4) })
 	s.w.Live[4] = meta.Live{Registration: 4, Revision: 104}
 	s.wait(0)
 	s.fetch(2, 10)
@@ -25,7 +25,9 @@ func (s *scene) fill() {
 }
 
 // retarget is a cancel, or another plan.
-func (s *scene) retarget(target ...int) { s.etcdApplies(meta.Change{Next: s.state.BoundFor(target)}) }
+func (s *scene) retarget(target ...int) {
+	s.etcdApplies(meta.PartitionChange{Next: s.state.WithTarget(target)})
+}
 
 func TestTheOldCopyStaysUntilTheNewOneIsInSync(t *testing.T) {
 	s := newMove(t, 1, 2, 4)
@@ -114,7 +116,7 @@ func TestRaisingReplicasDoesNotBlockWritesWhileCopiesFill(t *testing.T) {
 	for _, topic := range []meta.Topic{{Replicas: 3}, {Replicas: 3, MinInSync: 2}} {
 		s := newScene(t, []int{1}, 10, 10)
 		s.topic, s.state.Replicas = topic, []int{1}
-		s.etcdApplies(meta.Change{Next: s.state.BoundFor([]int{1, 2, 3}).Joined(2).Joined(3)})
+		s.etcdApplies(meta.PartitionChange{Next: s.state.WithTarget([]int{1, 2, 3}).WithReplica(2).WithReplica(3)})
 		s.writableIs(true)
 		s.write(12)
 		s.watermarkIs(12)

@@ -28,13 +28,13 @@ const (
 // Review returns the write, if any, that the driver should now try on the
 // partition's key; the caller fills in the change's Key. Unless the write is
 // applied, the driver must call Failed. The watermark may move.
-func (l *Leader) Review(w World, own Health) (meta.Change, bool) {
+func (l *Leader) Review(w World, own Health) (meta.PartitionChange, bool) {
 	l.stopAwaiting(w)
 	if l.open == nil && l.leased(w) {
 		l.decide(w, own)
 	}
 	if !l.Pending() {
-		return meta.Change{}, false
+		return meta.PartitionChange{}, false
 	}
 	l.open.sent = true
 	return l.open.change, true
@@ -50,7 +50,7 @@ func (l *Leader) Failed() {
 	if l.open == nil || !l.open.sent {
 		return
 	}
-	l.open.change, l.open.sent = meta.Change{Next: l.state}, false
+	l.open.change, l.open.sent = meta.PartitionChange{Next: l.state}, false
 }
 
 func (l *Leader) decide(w World, own Health) {
@@ -70,7 +70,7 @@ func (l *Leader) decide(w World, own Health) {
 // giveWay hands over if this leader is stopping, cannot write or cannot reach
 // its in-sync set, and another member may do better.
 func (l *Leader) giveWay(w World, stuck bool) bool {
-	leaving := !w.Live[l.state.Leader].Willing()
+	leaving := !w.Live[l.state.Leader].Available()
 	for _, id := range l.successors(w) {
 		// A broker that is silent because it is dead has lost its lease by then.
 		cutOff := l.candidate(id, w) && l.silence(id, w) > max(w.MaxLag, w.LeaseTTL+time.Second) && !l.Writable(w)
@@ -103,7 +103,7 @@ func (l *Leader) successors(w World) []int {
 
 // candidate reports whether a broker could take over at all.
 func (l *Leader) candidate(id int, w World) bool {
-	return id != l.state.Leader && l.state.InSync(id) && w.Live[id].Willing() && !l.followers[id].unfit
+	return id != l.state.Leader && l.state.InSync(id) && w.Live[id].Available() && !l.followers[id].unfit
 }
 
 // fitToLead reports whether a candidate is keeping up, and has not restarted
@@ -117,11 +117,11 @@ func (l *Leader) trusted(id int, w World) bool {
 }
 
 func (l *Leader) handOver(id int, resigned bool, w World) {
-	next := l.state.LedBy(id, w.Live[id].Registration)
+	next := l.state.WithLeader(id, w.Live[id].Registration)
 	if resigned {
 		next.Resigned = l.state.Leader
 	}
-	l.propose(meta.Change{Next: next, Trusts: id, TrustsRevision: w.Live[id].Revision})
+	l.propose(meta.PartitionChange{Next: next, Promotes: id, PromotesRevision: w.Live[id].Revision})
 }
 
 // shrink drops members that are dead, slow or leaving, as far as the quorum
@@ -134,23 +134,23 @@ func (l *Leader) shrink(w World) bool {
 		case id == l.state.Leader:
 		case !l.keepsUp(id, w):
 			behind = append(behind, id)
-		case !w.Live[id].Willing():
+		case !w.Live[id].Available():
 			leaving = append(leaving, id)
 		}
 	}
 	next := l.state
 	for _, id := range append(behind, leaving...) {
 		if len(next.ISR) > l.quorum {
-			next = next.Without(id)
+			next = next.WithoutInSync(id)
 		}
 	}
 	if len(next.ISR) == len(l.state.ISR) {
 		return false
 	}
-	l.propose(meta.Change{Next: next})
+	l.propose(meta.PartitionChange{Next: next})
 	return true
 }
 
-func (l *Leader) propose(change meta.Change) {
+func (l *Leader) propose(change meta.PartitionChange) {
 	l.open = &proposal{change: change, next: change.Next}
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 )
 
 const (
@@ -28,8 +29,8 @@ type Config struct {
 	TTL    time.Duration
 	// Full reports whether the broker's disk is out of room.
 	Full   func() bool
-	Client *meta.Client
-	Cache  *meta.Cache
+	Client *metastore.Client
+	Cache  *metastore.Cache
 	Logger *slog.Logger
 }
 
@@ -53,12 +54,12 @@ type Member struct {
 // New returns a Member that is not yet registered.
 func New(c Config) *Member { return &Member{Config: c, held: map[meta.Registration]bool{}} }
 
-// Succeed ends the registration of the broker's previous process, so that
+// EndPreviousRegistration ends the registration of the broker's previous process, so that
 // nothing more can be credited to it, and reports whether that process used
 // another data folder. The caller holds the data folder's lock, which proves
 // that a registration made from this folder has no process behind it. One made
 // from elsewhere may have, so it is given time to expire and never revoked.
-func (m *Member) Succeed(ctx context.Context) (otherFolder bool, err error) {
+func (m *Member) EndPreviousRegistration(ctx context.Context) (otherFolder bool, err error) {
 	old, wasLive := m.Cache.View().Live[m.ID]
 	if wasLive && old.FolderID == m.Broker.FolderID {
 		if err := m.Client.Revoke(ctx, old.Registration); err != nil {
@@ -119,7 +120,7 @@ func (m *Member) Register(ctx context.Context) error {
 	m.mu.Unlock()
 
 	revision, err := m.Client.Register(ctx, m.ID, m.predecessor, m.Broker, m.record(registration))
-	if errors.Is(err, meta.ErrConflict) {
+	if errors.Is(err, metastore.ErrConflict) {
 		return m.errTaken()
 	} else if err != nil {
 		return err
@@ -134,7 +135,7 @@ func (m *Member) Register(ctx context.Context) error {
 func (m *Member) seen(ctx context.Context, revision int64) error {
 	ctx, cancel := context.WithTimeout(ctx, m.TTL)
 	defer cancel()
-	_, err := m.Cache.Reach(ctx, revision)
+	_, err := m.Cache.AwaitRevision(ctx, revision)
 	return err
 }
 
@@ -165,7 +166,7 @@ func (m *Member) renew(ctx context.Context) error {
 	renewCtx, cancel := context.WithTimeout(ctx, m.TTL/3)
 	defer cancel()
 	err := m.Client.Renew(renewCtx, m.Registration())
-	if errors.Is(err, meta.ErrExpired) {
+	if errors.Is(err, metastore.ErrExpired) {
 		m.Logger.Warn("the lease ran out; registering again")
 		return m.Register(ctx)
 	} else if err != nil {
@@ -226,15 +227,15 @@ func (m *Member) Registration() meta.Registration {
 	return m.current
 }
 
-// Held reports whether this process made the registration.
-func (m *Member) Held(r meta.Registration) bool {
+// Owns reports whether this process made the registration.
+func (m *Member) Owns(r meta.Registration) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.held[r]
 }
 
-// Lease returns the registration if it is known to be running, else 0.
-func (m *Member) Lease(now time.Time) meta.Registration {
+// ActiveRegistration returns the registration if it is known to be running, else 0.
+func (m *Member) ActiveRegistration(now time.Time) meta.Registration {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	if now.Sub(m.renewedAt) >= m.TTL {
@@ -244,4 +245,4 @@ func (m *Member) Lease(now time.Time) meta.Registration {
 }
 
 // Connected reports whether the lease is known to be running.
-func (m *Member) Connected(now time.Time) bool { return m.Lease(now) != 0 }
+func (m *Member) Connected(now time.Time) bool { return m.ActiveRegistration(now) != 0 }

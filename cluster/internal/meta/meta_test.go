@@ -1,209 +1,40 @@
 package meta
 
 import (
-	"context"
-	"errors"
-	"log/slog"
-	"path/filepath"
 	"slices"
-	"strings"
-	"sync"
 	"testing"
-	"time"
-
-	clientv3 "go.etcd.io/etcd/client/v3"
-
-	"github.com/millrace-mq/millrace/cluster/internal/embedded"
-	"github.com/millrace-mq/millrace/openapi/apierr"
 )
-
-var discard = slog.New(slog.DiscardHandler)
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func newClient(t *testing.T) (context.Context, *Client) {
-	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
-	etcd := must(embedded.Start(ctx, t.TempDir(), "", discard))
-	client := must(Connect(Options{Endpoints: etcd.Endpoints(), Prefix: "/test"}))
-	t.Cleanup(func() {
-		cancel()
-		if err := errors.Join(client.Close(), etcd.Close()); err != nil {
-			t.Error(err)
-		}
-	})
-	return ctx, client
-}
-
-func create(ctx context.Context, c *Client, name string, partitions int) Topic {
-	topic := Topic{Name: name, ID: NewID(), Partitions: partitions, Replicas: 2}
-	topic.Revision = must(c.CreateTopic(ctx, topic, slices.Repeat([]Partition{{Replicas: []int{1, 2}, ISR: []int{1}, Leader: 1}}, partitions)))
-	return topic
-}
-
-func register(ctx context.Context, c *Client, id int) Live {
-	live := Live{Registration: must(c.Grant(ctx, time.Minute))}
-	live.Revision = must(c.Register(ctx, id, Broker{}, Broker{}, live))
-	return live
-}
-
-func applied(ctx context.Context, c *Client, change Change) bool {
-	return must(c.ChangePartitions(ctx, change))[0] != 0
-}
-
-func TestReplacedControllerCannotWrite(t *testing.T) {
-	ctx, c := newClient(t)
-	key := PartitionKey{TopicID: create(ctx, c, "orders", 1).ID}
-	term := func(id int) int64 {
-		live := register(ctx, c, id)
-		if err := c.Campaign(ctx, id, live.Registration); err != nil {
-			t.Fatal(err)
-		}
-		return must(c.List(ctx)).Controller.Term
-	}
-	old := term(1)
-	if err := c.Campaign(ctx, 3, register(ctx, c, 3).Registration); !errors.Is(err, ErrConflict) {
-		t.Fatalf("a second controller's campaign: %v", err)
-	}
-	if err := c.Revoke(ctx, must(c.List(ctx)).Controller.Registration); err != nil {
-		t.Fatal(err)
-	}
-	current := term(2)
-	next := must(c.Partition(ctx, key)).LedBy(2, 2)
-	if applied(ctx, c, Change{Key: key, Next: next, Term: old}) || !applied(ctx, c, Change{Key: key, Next: next, Term: current}) {
-		t.Fatal("only the present controller's write should be applied")
-	}
-}
-
-func TestWritingTheOldRecordBackClosesAnOpenWrite(t *testing.T) {
-	ctx, c := newClient(t)
-	key := PartitionKey{TopicID: create(ctx, c, "orders", 1).ID}
-	old := must(c.Partition(ctx, key))
-	late := old
-	late.ISR = []int{1, 2}
-	if !applied(ctx, c, Change{Key: key, Next: old}) || applied(ctx, c, Change{Key: key, Next: late}) {
-		t.Fatal("the late write should be refused after the closing one")
-	}
-}
-
-func TestChangeThatTrustsAnEndedRegistrationIsRefused(t *testing.T) {
-	ctx, c := newClient(t)
-	key := PartitionKey{TopicID: create(ctx, c, "orders", 1).ID}
-	before := register(ctx, c, 2)
-	if err := c.Revoke(ctx, before.Registration); err != nil {
-		t.Fatal(err)
-	}
-	after := register(ctx, c, 2)
-	join := Change{Key: key, Next: must(c.Partition(ctx, key)), Trusts: 2, TrustsRevision: before.Revision}
-	if applied(ctx, c, join) {
-		t.Fatal("applied on the word of the previous process")
-	}
-	if join.TrustsRevision = after.Revision; !applied(ctx, c, join) {
-		t.Fatal("refused for the present process")
-	}
-}
-
-func TestLargeChangesKeepToEtcdsLimits(t *testing.T) {
-	ctx, c := newClient(t)
-	create(ctx, c, "orders", 1024)
-	var changes []Change
-	for p := range must(c.List(ctx)).Partitions() {
-		changes = append(changes, Change{Key: p.Key, Next: p.LedBy(2, 2)})
-	}
-	changes[100].Next.Revision--
-	revisions := must(c.ChangePartitions(ctx, changes...))
-	if len(revisions) != 1024 || revisions[100] != 0 || slices.Contains(slices.Delete(revisions, 100, 101), 0) {
-		t.Fatal("every change but the stale one should be applied")
-	}
-}
-
-func TestCacheListsAgainAfterCompaction(t *testing.T) {
-	ctx, c := newClient(t)
-	doomed := create(ctx, c, "doomed", 1)
-	cache := must(NewCache(ctx, c, discard))
-	must(c.DeleteTopic(ctx, doomed, []int{1}))
-	missed := create(ctx, c, "missed", 1)
-	must(c.etcd.Compact(ctx, missed.Revision, clientv3.WithCompactPhysical()))
-
-	ctx, cancel := context.WithCancel(ctx)
-	var running sync.WaitGroup
-	running.Go(func() { cache.Run(ctx) })
-	defer func() { cancel(); running.Wait() }()
-	must(cache.Reach(ctx, missed.Revision))
-	create(ctx, c, "later", 1)
-	view := must(cache.Sync(ctx))
-	if _, ok := view.Topic("doomed"); ok || len(view.Topics) != 2 {
-		t.Fatalf("the view has %v", view.Topics)
-	}
-}
-
-func TestHalfCreatedTopicIsInvisibleAndDiscarded(t *testing.T) {
-	ctx, c := newClient(t)
-	create(ctx, c, "whole", 2)
-	lease := must(c.Grant(ctx, time.Minute))
-	must(c.write(ctx, nil, Put(c.keys.draft("half"), struct{}{}, clientv3.WithLease(clientv3.LeaseID(lease))), Put(c.keys.partition(PartitionKey{"half", 0}), Partition{})))
-	if view := must(c.List(ctx)); len(slices.Collect(view.Partitions())) != 2 || view.Abandoned() != nil {
-		t.Fatal("a creation under way should be neither visible nor abandoned")
-	}
-	if err := c.Revoke(ctx, lease); err != nil || !slices.Equal(must(c.List(ctx)).Abandoned(), []string{"half"}) {
-		t.Fatalf("not abandoned once its draft has ended (%v)", err)
-	}
-	if err := c.DiscardAbandoned(ctx, "half", 0); err != nil || must(c.List(ctx)).Abandoned() != nil {
-		t.Fatalf("not discarded (%v)", err)
-	}
-}
-
-func TestDataIsDeletedOnlyOnAnOrderInEtcd(t *testing.T) {
-	ctx, c := newClient(t)
-	topic := create(ctx, c, "orders", 1)
-	removes := func(broker int) (removed bool) {
-		if err := c.CarryOutDeletion(ctx, topic.ID, broker, func() error { removed = true; return nil }); err != nil {
-			t.Fatal(err)
-		}
-		return removed
-	}
-	if removes(1) {
-		t.Fatal("deleted without an order")
-	}
-	must(c.DeleteTopic(ctx, topic, []int{1, 2}))
-	if !removes(1) || len(must(c.List(ctx)).Deleted) != 1 || !removes(2) || len(must(c.List(ctx)).Deleted) != 0 {
-		t.Fatal("the order should last until both brokers have carried it out")
-	}
-}
-
-func TestNewerFormatIsRefused(t *testing.T) {
-	ctx, c := newClient(t)
-	must(c.write(ctx, nil, Put(c.keys.cluster(), Cluster{Format: formatVersion + 1, ID: "future"})))
-	if cluster, err := c.Cluster(ctx, true); err == nil {
-		t.Fatalf("opened %+v", cluster)
-	}
-}
 
 func TestOffsetsFallToTheLossesThatFollowedThem(t *testing.T) {
 	var p Partition
 	for offset := range int64(maxLosses + 5) {
-		p = p.LedBy(1, 1).WithLoss(100 + offset)
+		p = p.WithLeader(1, 1).WithLoss(100 + offset)
 	}
 	for _, c := range []struct {
 		offset int64
 		epoch  int32
 		want   int64
 	}{{500, 0, 100}, {50, 0, 50}, {500, p.Epoch - 1, 120}, {500, p.Epoch, 500}} {
-		if got := p.Surviving(c.offset, c.epoch); got != c.want || len(p.Losses) != maxLosses {
+		if got := p.OffsetAfterLosses(c.offset, c.epoch); got != c.want || len(p.Losses) != maxLosses {
 			t.Errorf("offset %d of epoch %d survives as %d, want %d", c.offset, c.epoch, got, c.want)
 		}
 	}
 }
 
-func TestUnreachableEtcdIsReportedWithTheCause(t *testing.T) {
-	client := must(Connect(Options{Endpoints: []string{"unix://" + filepath.Join(t.TempDir(), "absent")}}))
-	defer func() { _ = client.Close() }()
-	if _, err := client.List(t.Context()); !apierr.Is(err, apierr.MetadataUnavailable) || !strings.Contains(err.Error(), "dial unix") {
-		t.Fatalf("got %v", err)
+func TestMovesPairWhatGoesWithWhatComes(t *testing.T) {
+	p := Partition{Replicas: []int{1, 2, 3}}
+	for _, c := range []struct {
+		Partition
+		want []Move
+	}{
+		{p.WithTarget([]int{3, 2, 1}), nil},
+		{p.WithTarget([]int{4, 2, 5}), []Move{{1, 4}, {3, 5}}},
+		{p.WithTarget([]int{4, 2, 3}).WithReplica(4), []Move{{1, 4}}},
+		{p.WithTarget([]int{1, 2, 3, 4}), []Move{{To: 4}}},
+		{p.WithTarget([]int{4, 2, 3}).WithReplica(4).WithTarget([]int{1, 2, 3}), []Move{{From: 4}}},
+	} {
+		if got := c.Moves(); !slices.Equal(got, c.want) {
+			t.Errorf("%+v has the moves %v, want %v", c.Partition, got, c.want)
+		}
 	}
 }

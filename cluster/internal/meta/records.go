@@ -1,18 +1,14 @@
-// Package meta is the cluster's metadata in etcd: its keys and records, the
-// transactions that change them, and a cached View kept by list-then-watch.
-//
-// Every write is a compare-and-swap. Leases only tell when to fail over;
-// safety never rests on them. A write that returns an error may still commit,
-// for as long as the revisions that it compares have not moved.
+// Package meta defines the cluster's metadata: the records that describe
+// brokers, topics, partitions and groups, and the View that holds them at one
+// revision. It does no I/O; package metastore keeps the records in etcd.
 package meta
 
 import (
+	"crypto/rand"
+	"encoding/hex"
 	"slices"
 	"time"
 )
-
-// formatVersion covers every key under the prefix.
-const formatVersion = 1
 
 // Cluster is written once, by the first broker.
 type Cluster struct {
@@ -47,9 +43,9 @@ type Live struct {
 	Revision     int64        `json:"-"`
 }
 
-// Willing reports whether the broker is live and wants new duties. The zero
+// Available reports whether the broker is live and wants new duties. The zero
 // Live, which a lookup of a dead broker gives, is not.
-func (l Live) Willing() bool { return l.Registration != 0 && !l.Stopping && !l.Full }
+func (l Live) Available() bool { return l.Registration != 0 && !l.Stopping && !l.Full }
 
 // Controller names the broker that elects leaders.
 type Controller struct {
@@ -77,12 +73,12 @@ type Topic struct {
 	Revision int64 `json:"-"`
 }
 
-// Quorum returns the fewest copies that may stand behind an acknowledgement.
-func (t Topic) Quorum() int { return t.QuorumOf(t.Replicas) }
+// EffectiveMinInSync returns the fewest copies that may stand behind an acknowledgement.
+func (t Topic) EffectiveMinInSync() int { return t.MinInSyncFor(t.Replicas) }
 
-// QuorumOf is Quorum for a partition with so many replicas at rest. One that
+// MinInSyncFor is Quorum for a partition with so many replicas at rest. One that
 // has yet to get the copies of a raised count is not held to them.
-func (t Topic) QuorumOf(replicas int) int {
+func (t Topic) MinInSyncFor(replicas int) int {
 	if t.MinInSync > 0 {
 		return min(t.MinInSync, replicas)
 	}
@@ -145,24 +141,24 @@ const maxLosses = 16
 // InSync reports whether the broker is in the in-sync set.
 func (p Partition) InSync(broker int) bool { return slices.Contains(p.ISR, broker) }
 
-// LedBy returns p with a leader in a new epoch.
-func (p Partition) LedBy(broker int, registration Registration) Partition {
+// WithLeader returns p with a leader in a new epoch.
+func (p Partition) WithLeader(broker int, registration Registration) Partition {
 	p.Leader, p.LeaderRegistration, p.Resigned = broker, registration, 0
 	p.Epoch++
 	return p
 }
 
-// Leaderless returns p awaiting an election.
-func (p Partition) Leaderless() Partition {
+// WithoutLeader returns p awaiting an election.
+func (p Partition) WithoutLeader() Partition {
 	p.Leader, p.LeaderRegistration = 0, 0
 	return p
 }
 
-// Without returns p with the broker neither in sync nor leading.
-func (p Partition) Without(broker int) Partition {
+// WithoutInSync returns p with the broker neither in sync nor leading.
+func (p Partition) WithoutInSync(broker int) Partition {
 	p.ISR = except(p.ISR, broker)
 	if p.Leader == broker {
-		return p.Leaderless()
+		return p.WithoutLeader()
 	}
 	return p
 }
@@ -184,13 +180,34 @@ func (p Partition) LostSince(epoch int32) bool {
 	return len(p.Losses) > 0 && p.Losses[len(p.Losses)-1].Epoch > epoch
 }
 
-// Surviving returns an offset that was read in the epoch, lowered to where
+// OffsetAfterLosses returns an offset that was read in the epoch, lowered to where
 // any later loss began.
-func (p Partition) Surviving(offset int64, epoch int32) int64 {
+func (p Partition) OffsetAfterLosses(offset int64, epoch int32) int64 {
 	for _, loss := range p.Losses {
 		if loss.Epoch > epoch {
 			offset = min(offset, loss.Offset)
 		}
 	}
 	return offset
+}
+
+// NewID returns a random id for a cluster or a topic.
+func NewID() string {
+	var id [8]byte
+	rand.Read(id[:])
+	return hex.EncodeToString(id[:])
+}
+
+// PartitionChange replaces a partition's record, provided that the record still has
+// Next.Revision.
+type PartitionChange struct {
+	Key  PartitionKey
+	Next Partition
+	// Promotes is the broker, if any, that the change makes leader or takes into
+	// the in-sync set. Its live record must still have TrustsRevision, so that
+	// nothing learned of one process is credited to its successor.
+	Promotes         int
+	PromotesRevision int64
+	// Term, for a controller's change, must still be the controller's term.
+	Term int64
 }

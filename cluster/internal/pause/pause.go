@@ -7,10 +7,10 @@ import (
 )
 
 // For waits out d, and reports whether ctx is still running.
-func For(ctx context.Context, d time.Duration) bool { return Unless(ctx, d, nil) }
+func For(ctx context.Context, d time.Duration) bool { return ForOrUntil(ctx, d, nil) }
 
-// Unless is For, cut short when news closes.
-func Unless(ctx context.Context, d time.Duration, news <-chan struct{}) bool {
+// ForOrUntil is For, cut short when news closes.
+func ForOrUntil(ctx context.Context, d time.Duration, news <-chan struct{}) bool {
 	select {
 	case <-news:
 	case <-time.After(d):

@@ -91,12 +91,12 @@ type Remote struct {
 }
 
 // Append implements Node.
-func (r Remote) Append(ctx context.Context, shares []Share) ([]Appended, error) {
+func (r Remote) Append(ctx context.Context, shares []PartitionBatch) ([]AppendResult, error) {
 	batches := make([][]byte, len(shares))
 	for i, share := range shares {
 		batches[i] = share.Batch
 	}
-	results, _, err := call[[]Appended](ctx, r, callAppend, shares, nil, batches...)
+	results, _, err := call[[]AppendResult](ctx, r, callAppend, shares, nil, batches...)
 	return results, err
 }
 

@@ -18,7 +18,7 @@ import (
 // act as the leader and is not answers apierr.LeaderUnavailable.
 type Node interface {
 	// Append writes each share and waits for it to be committed.
-	Append(ctx context.Context, shares []Share) ([]Appended, error)
+	Append(ctx context.Context, shares []PartitionBatch) ([]AppendResult, error)
 	// Read appends committed batches to dst.
 	Read(ctx context.Context, q ReadQuery, dst []byte) (Chunk, error)
 	// Bounds reports on each position's partition, in order.
@@ -33,16 +33,16 @@ type Node interface {
 	Applied(ctx context.Context, revision int64) error
 }
 
-// Share is a batch for one partition.
-type Share struct {
+// PartitionBatch is a batch for one partition.
+type PartitionBatch struct {
 	Key            meta.PartitionKey `json:"key"`
 	ExpectedOffset int64             `json:"expected_offset"`
 	Batch          store.Batch       `json:"-"`
 }
 
-// Appended is a Share's fate. With an error, Uncertain means that the batch
+// AppendResult is a Share's fate. With an error, Uncertain means that the batch
 // may be in the log all the same.
-type Appended struct {
+type AppendResult struct {
 	FirstOffset int64         `json:"first_offset"`
 	Err         *apierr.Error `json:"error,omitzero"`
 	Uncertain   bool          `json:"uncertain,omitzero"`
@@ -60,11 +60,11 @@ type Position struct {
 // ReadQuery asks for committed batches.
 type ReadQuery struct {
 	Position
-	MaxBytes   int   `json:"max_bytes"`
-	MaxRecords int   `json:"max_records"`
-	RoomBytes  int   `json:"room_bytes,omitzero"`
-	Since      int64 `json:"since"`
-	Until      int64 `json:"until"`
+	MaxBytes    int   `json:"max_bytes"`
+	MaxRecords  int   `json:"max_records"`
+	BufferBytes int   `json:"room_bytes,omitzero"`
+	Since       int64 `json:"since"`
+	Until       int64 `json:"until"`
 }
 
 // Bounds are a leader's figures for a partition.
@@ -119,10 +119,10 @@ type Report struct {
 	End       int64 `json:"end"`
 	Committed int64 `json:"committed"`
 	SizeBytes int64 `json:"size_bytes"`
-	// Steady is whether the log has been seen to be complete since the broker
+	// CaughtUp is whether the log has been seen to be complete since the broker
 	// last started, so that no crash can have taken anything from it.
-	Steady  bool `json:"steady"`
-	Damaged bool `json:"damaged"`
+	CaughtUp bool `json:"steady"`
+	Damaged  bool `json:"damaged"`
 }
 
 // CopyQuery asks a replica whose log is known to match the leader's in Epoch

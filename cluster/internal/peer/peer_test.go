@@ -17,9 +17,9 @@ type recorder struct {
 	shares int
 }
 
-func (r *recorder) Append(_ context.Context, shares []Share) ([]Appended, error) {
+func (r *recorder) Append(_ context.Context, shares []PartitionBatch) ([]AppendResult, error) {
 	r.shares += len(shares)
-	return make([]Appended, len(shares)), nil
+	return make([]AppendResult, len(shares)), nil
 }
 
 func serveNode(t *testing.T) (*recorder, *httptest.Server) {
@@ -30,10 +30,10 @@ func serveNode(t *testing.T) (*recorder, *httptest.Server) {
 	return node, server
 }
 
-func oneShare() []Share {
+func oneShare() []PartitionBatch {
 	var builder store.Builder
 	builder.Add(&store.Record{Value: []byte("1")})
-	return []Share{{Batch: builder.Finish("")}}
+	return []PartitionBatch{{Batch: builder.Finish("")}}
 }
 
 func TestEveryCallNeedsTheSecretAndTheRightBroker(t *testing.T) {

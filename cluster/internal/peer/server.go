@@ -31,7 +31,7 @@ type handler struct {
 // NewHandler serves the broker with this id to callers that know the secret.
 func NewHandler(id int, secret string, node Node, feeder Feeder, meter *traffic.Meter) http.Handler {
 	return &handler{id: strconv.Itoa(id), secret: secret, calls: map[string]http.HandlerFunc{
-		callAppend: serve(func(ctx context.Context, shares []Share, buffer *Buffer) ([]Appended, error) {
+		callAppend: serve(func(ctx context.Context, shares []PartitionBatch, buffer *Buffer) ([]AppendResult, error) {
 			batches, err := splitBatches(buffer.Bytes)
 			buffer.Bytes = buffer.Bytes[:0]
 			if err != nil || len(batches) != len(shares) {

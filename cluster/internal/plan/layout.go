@@ -19,7 +19,7 @@ type layout struct {
 
 // partition has its record as it stands, and the holders that are planned.
 type partition struct {
-	meta.Placed
+	meta.TopicPartition
 	topic int // numbers the topics from 0
 	// holders starts with the preferred leader.
 	holders []*broker
@@ -50,18 +50,18 @@ func newLayout(c Cluster) *layout {
 		if _, seen := topics[p.Topic.ID]; !seen {
 			topics[p.Topic.ID] = len(topics)
 		}
-		l.partitions = append(l.partitions, &partition{Placed: p, topic: topics[p.Topic.ID]})
+		l.partitions = append(l.partitions, &partition{TopicPartition: p, topic: topics[p.Topic.ID]})
 	}
 	l.topics = len(topics)
 	for _, id := range slices.Sorted(maps.Keys(c.Live)) {
 		if !unwanted(id, c.Brokers) {
 			b := l.broker(id)
-			b.pooled, b.open = true, c.Live[id].Willing()
+			b.pooled, b.open = true, c.Live[id].Available()
 			l.pool = append(l.pool, b)
 		}
 	}
 	for _, p := range l.partitions {
-		l.place(p, p.Destination())
+		l.place(p, p.TargetReplicas())
 	}
 	return l
 }
@@ -148,11 +148,11 @@ func (p *partition) target() []int {
 	return ids
 }
 
-func (l *layout) changes() (changed []meta.Placed) {
+func (l *layout) changes() (changed []meta.TopicPartition) {
 	for _, p := range l.partitions {
-		if target := p.target(); !slices.Equal(target, p.Destination()) {
-			next := p.Placed
-			next.Partition = p.BoundFor(target)
+		if target := p.target(); !slices.Equal(target, p.TargetReplicas()) {
+			next := p.TopicPartition
+			next.Partition = p.WithTarget(target)
 			changed = append(changed, next)
 		}
 	}

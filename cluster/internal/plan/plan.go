@@ -20,7 +20,7 @@ type Cluster struct {
 	Brokers map[int]meta.Broker
 	Live    map[int]meta.Live
 	// Partitions are in order of topic name and index.
-	Partitions []meta.Placed
+	Partitions []meta.TopicPartition
 }
 
 // Of returns a view's Cluster, which the caller may edit to see what would happen.
@@ -30,20 +30,20 @@ func Of(view *meta.View) Cluster {
 	for _, topic := range topics {
 		count += topic.Partitions
 	}
-	partitions := slices.AppendSeq(make([]meta.Placed, 0, count), view.PartitionsOf(slices.Values(topics)))
+	partitions := slices.AppendSeq(make([]meta.TopicPartition, 0, count), view.PartitionsOf(slices.Values(topics)))
 	return Cluster{Brokers: maps.Clone(view.Brokers), Live: view.Live, Partitions: partitions}
 }
 
 // Order compares partitions by topic name and index.
-func Order(a, b meta.Placed) int {
+func Order(a, b meta.TopicPartition) int {
 	return cmp.Or(cmp.Compare(a.Topic.Name, b.Topic.Name), cmp.Compare(a.Key.Index, b.Key.Index))
 }
 
-// Astray reports whether the partition is bound for another number of replicas
+// NeedsReconcile reports whether the partition is bound for another number of replicas
 // than its topic asks for, or for a broker that is draining or unknown.
-func Astray(p meta.Placed, brokers map[int]meta.Broker) bool {
-	return len(p.Destination()) != p.Topic.Replicas ||
-		slices.ContainsFunc(p.Destination(), func(id int) bool { return unwanted(id, brokers) })
+func NeedsReconcile(p meta.TopicPartition, brokers map[int]meta.Broker) bool {
+	return len(p.TargetReplicas()) != p.Topic.Replicas ||
+		slices.ContainsFunc(p.TargetReplicas(), func(id int) bool { return unwanted(id, brokers) })
 }
 
 func unwanted(id int, brokers map[int]meta.Broker) bool {
@@ -51,17 +51,19 @@ func unwanted(id int, brokers map[int]meta.Broker) bool {
 	return !known || b.Draining
 }
 
-// Mend finds targets for the partitions that are Astray, as far as there are
+// Reconcile finds targets for the partitions that are Astray, as far as there are
 // brokers for them, and leaves all others alone.
-func Mend(c Cluster) []meta.Placed { return Cancel(c, func(meta.Placed) bool { return false }) }
+func Reconcile(c Cluster) []meta.TopicPartition {
+	return Cancel(c, func(meta.TopicPartition) bool { return false })
+}
 
 // Cancel turns the chosen partitions back to where they were last at rest, and
 // then does what Mend does.
-func Cancel(c Cluster, chosen func(meta.Placed) bool) []meta.Placed {
+func Cancel(c Cluster, chosen func(meta.TopicPartition) bool) []meta.TopicPartition {
 	l := newLayout(c)
 	for _, p := range l.partitions {
-		if p.Moving() && chosen(p.Placed) {
-			l.place(p, p.Origin())
+		if p.Moving() && chosen(p.TopicPartition) {
+			l.place(p, p.OriginalReplicas())
 		}
 	}
 	l.mend()
@@ -71,7 +73,7 @@ func Cancel(c Cluster, chosen func(meta.Placed) bool) []meta.Placed {
 // Rebalance spreads each partition over as many racks as it can have, and then
 // evens out replicas and preferred leaders over the live brokers. What a dead
 // broker holds stays there, unless it is draining.
-func Rebalance(c Cluster) []meta.Placed {
+func Rebalance(c Cluster) []meta.TopicPartition {
 	l := newLayout(c)
 	l.mend()
 	for _, p := range l.partitions {

@@ -37,8 +37,8 @@ func (c Cluster) with(layout ...[]int) Cluster {
 	name := fmt.Sprintf("t%05d", len(c.Partitions))
 	topic := meta.Topic{Name: name, ID: name, Partitions: len(layout), Replicas: len(layout[0])}
 	for i, replicas := range layout {
-		p := meta.Partition{Replicas: replicas, ISR: replicas}.LedBy(replicas[0], meta.Registration(replicas[0]))
-		c.Partitions = append(c.Partitions, meta.Placed{Key: meta.PartitionKey{TopicID: name, Index: i}, Topic: topic, Partition: p})
+		p := meta.Partition{Replicas: replicas, ISR: replicas}.WithLeader(replicas[0], meta.Registration(replicas[0]))
+		c.Partitions = append(c.Partitions, meta.TopicPartition{Key: meta.PartitionKey{TopicID: name, Index: i}, Topic: topic, Partition: p})
 	}
 	return c
 }
@@ -56,7 +56,7 @@ func roundRobin(partitions, replicas, brokers int) (layout [][]int) {
 }
 
 // after returns the cluster with the changes written.
-func (c Cluster) after(changes []meta.Placed) Cluster {
+func (c Cluster) after(changes []meta.TopicPartition) Cluster {
 	c.Partitions = slices.Clone(c.Partitions)
 	for _, p := range changes {
 		i, _ := slices.BinarySearchFunc(c.Partitions, p, Order)
@@ -75,8 +75,8 @@ func (c Cluster) totals() (held, led []int) {
 		}
 		var copies, leaderships int
 		for _, p := range c.Partitions {
-			copies += oneIf(slices.Contains(p.Destination(), id))
-			leaderships += oneIf(p.Destination()[0] == id)
+			copies += oneIf(slices.Contains(p.TargetReplicas(), id))
+			leaderships += oneIf(p.TargetReplicas()[0] == id)
 		}
 		held, led = append(held, copies), append(led, leaderships)
 	}
@@ -128,8 +128,8 @@ func scatter(t *rapid.T, c Cluster, replicas *rapid.Generator[int]) Cluster {
 
 func checkTargets(t *rapid.T, c Cluster) {
 	for _, p := range c.Partitions {
-		if distinct := slices.Compact(slices.Sorted(slices.Values(p.Destination()))); len(distinct) != p.Topic.Replicas || Astray(p, c.Brokers) {
-			t.Fatalf("%v is bound for %v, and has %d replicas", p.Key, p.Destination(), p.Topic.Replicas)
+		if distinct := slices.Compact(slices.Sorted(slices.Values(p.TargetReplicas()))); len(distinct) != p.Topic.Replicas || NeedsReconcile(p, c.Brokers) {
+			t.Fatalf("%v is bound for %v, and has %d replicas", p.Key, p.TargetReplicas(), p.Topic.Replicas)
 		}
 	}
 }
@@ -175,8 +175,8 @@ func TestRebalancePutsRacksFirstAndIsEvenOverEqualOnes(t *testing.T) {
 		c = c.after(Rebalance(c))
 		checkTargets(t, c)
 		for _, p := range c.Partitions {
-			if c.racksOf(p.Destination()) != min(p.Topic.Replicas, c.racksOf(slices.Collect(maps.Keys(c.Brokers)))) {
-				t.Fatalf("%v is bound for %v", p.Key, p.Destination())
+			if c.racksOf(p.TargetReplicas()) != min(p.Topic.Replicas, c.racksOf(slices.Collect(maps.Keys(c.Brokers)))) {
+				t.Fatalf("%v is bound for %v", p.Key, p.TargetReplicas())
 			}
 		}
 		if equal {
@@ -191,7 +191,7 @@ func TestRebalancePutsRacksFirstAndIsEvenOverEqualOnes(t *testing.T) {
 func TestNewBrokersGetTheirShareOfEachTopic(t *testing.T) {
 	c := brokers(5).with(roundRobin(30, 3, 3)...).with(roundRobin(15, 2, 3)...).with(roundRobin(15, 1, 3)...)
 	c = c.after(Rebalance(c))
-	for _, topic := range [][]meta.Placed{c.Partitions[:30], c.Partitions[30:45], c.Partitions[45:]} {
+	for _, topic := range [][]meta.TopicPartition{c.Partitions[:30], c.Partitions[30:45], c.Partitions[45:]} {
 		c.Partitions = topic
 		if held, led := c.totals(); spread(held) > 2 || spread(led) > 2 {
 			t.Errorf("of %s, brokers hold %v and lead %v", topic[0].Topic.Name, held, led)
@@ -218,7 +218,7 @@ func TestADrainMovesJustWhatTheBrokerHolds(t *testing.T) {
 		if c.drain(id); rapid.Bool().Draw(t, "dead") {
 			delete(c.Live, id)
 		}
-		c = c.after(Mend(c))
+		c = c.after(Reconcile(c))
 		checkTargets(t, c)
 		if moves := c.moves(); len(moves) != held[id-1] || slices.ContainsFunc(moves, func(m meta.Move) bool { return m.From != id }) {
 			t.Fatalf("broker %d holds %d, and the moves are %v", id, held[id-1], moves)
@@ -229,7 +229,7 @@ func TestADrainMovesJustWhatTheBrokerHolds(t *testing.T) {
 func TestADrainKeepsCopiesInTheirRacks(t *testing.T) {
 	c := brokersIn("a", "b", "a", "b").with([]int{1, 2}, []int{2, 1}, []int{3, 2})
 	c.drain(1)
-	if moves := c.after(Mend(c)).moves(); !slices.Equal(moves, []meta.Move{{From: 1, To: 3}, {From: 1, To: 3}}) {
+	if moves := c.after(Reconcile(c)).moves(); !slices.Equal(moves, []meta.Move{{From: 1, To: 3}, {From: 1, To: 3}}) {
 		t.Fatalf("the moves are %v", moves)
 	}
 }
@@ -242,7 +242,7 @@ func TestAChangeOfReplicasOnlyAddsOrOnlyDrops(t *testing.T) {
 		for i := range c.Partitions {
 			c.Partitions[i].Topic.Replicas = now
 		}
-		c = c.after(Mend(c))
+		c = c.after(Reconcile(c))
 		checkTargets(t, c)
 		checkEven(t, c)
 		for _, m := range c.moves() {
@@ -259,7 +259,7 @@ func TestLoweringReplicasKeepsTheCopiesThatAreWhole(t *testing.T) {
 	for i := range c.Partitions {
 		c.Partitions[i].Topic.Replicas, c.Partitions[i].ISR = 1, []int{1, 3}
 	}
-	for _, p := range c.after(Mend(c)).Partitions {
+	for _, p := range c.after(Reconcile(c)).Partitions {
 		if !slices.Equal(p.Target, []int{3}) {
 			t.Fatalf("%v is bound for %v", p.Key, p.Target)
 		}
@@ -273,8 +273,8 @@ func TestCancelTurnsEveryPartitionBack(t *testing.T) {
 		if rapid.Bool().Draw(t, "started") {
 			c = c.after(Start(c))
 		}
-		for i, p := range c.after(Cancel(c, func(meta.Placed) bool { return true })).Partitions {
-			if !slices.Equal(p.Destination(), before.Partitions[i].Replicas) || !slices.Equal(p.Replicas, c.Partitions[i].Replicas) {
+		for i, p := range c.after(Cancel(c, func(meta.TopicPartition) bool { return true })).Partitions {
+			if !slices.Equal(p.TargetReplicas(), before.Partitions[i].Replicas) || !slices.Equal(p.Replicas, c.Partitions[i].Replicas) {
 				t.Fatalf("%+v was on %v", p.Partition, before.Partitions[i].Replicas)
 			}
 		}
@@ -284,13 +284,13 @@ func TestCancelTurnsEveryPartitionBack(t *testing.T) {
 func TestOnlySoManyCopiesFillOnABrokerAtOnce(t *testing.T) {
 	c := brokers(2).with(roundRobin(3*MaxFilling, 1, 1)...)
 	c.drain(1)
-	c = c.after(Mend(c))
+	c = c.after(Reconcile(c))
 	started := Start(c)
 	if c = c.after(started); len(started) != MaxFilling || len(Start(c)) > 0 {
 		t.Fatalf("%d copies start, and then %d", len(started), len(Start(c)))
 	}
 	c.Partitions[0].ISR = []int{1, 2}
-	c.Partitions[1].Partition = c.Partitions[1].Leaderless()
+	c.Partitions[1].Partition = c.Partitions[1].WithoutLeader()
 	if more := Start(c); len(more) != 2 {
 		t.Fatalf("%d copies start in place of one that is full and one that has no leader", len(more))
 	}
@@ -303,8 +303,8 @@ func TestABrokerRejoinsOnlyOnceItsOldCopyIsDeleted(t *testing.T) {
 	if started := Start(c); len(started) > 0 {
 		t.Fatalf("%+v has a replica that is about to be deleted", started[0].Partition)
 	}
-	p.Partition = p.Discharged(2)
-	if started := Start(c); len(started) != 1 || !started[0].Filling(2) {
+	p.Partition = p.WithoutDropOrder(2)
+	if started := Start(c); len(started) != 1 || !started[0].Bootstrapping(2) {
 		t.Fatalf("started %+v", started)
 	}
 }

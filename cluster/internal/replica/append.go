@@ -12,15 +12,15 @@ import (
 
 // append writes a batch as the leader, and waits until it is committed. A
 // duplicate is not written, but waits for its first copy just the same.
-func (r *Replica) append(ctx context.Context, batch store.Batch, expected int64) peer.Appended {
+func (r *Replica) append(ctx context.Context, batch store.Batch, expected int64) peer.AppendResult {
 	span, l, err := r.write(batch, expected)
 	if err != nil {
-		return peer.Appended{Err: r.describe(err), Uncertain: errors.Is(err, store.ErrUncertain)}
+		return peer.AppendResult{Err: r.describe(err), Uncertain: errors.Is(err, store.ErrUncertain)}
 	}
 	if err := r.awaitCommit(ctx, l, span.Next); err != nil {
-		return peer.Appended{Err: err, Uncertain: true}
+		return peer.AppendResult{Err: err, Uncertain: true}
 	}
-	return peer.Appended{FirstOffset: span.First}
+	return peer.AppendResult{FirstOffset: span.First}
 }
 
 // write returns where the batch lies, synced, in the log of leadership l.

@@ -86,7 +86,7 @@ func (s *Set) Applied(ctx context.Context, revision int64) error {
 
 // elected reports whether this very process was made the partition's leader.
 func (s *Set) elected(p meta.Partition) bool {
-	return p.Leader == s.ID && s.Member.Held(p.LeaderRegistration)
+	return p.Leader == s.ID && s.Member.Owns(p.LeaderRegistration)
 }
 
 // assignRoles goes by the newest view.
@@ -116,7 +116,7 @@ func (s *Set) assignRoles(ctx context.Context) {
 	s.reviewSoon()
 }
 
-func logID(p meta.Placed) store.PartitionID {
+func logID(p meta.TopicPartition) store.PartitionID {
 	return store.PartitionID{Topic: p.Topic.Name, TopicID: p.Topic.ID, Partition: p.Key.Index}
 }
 
@@ -125,8 +125,8 @@ func policy(t meta.Topic) store.Policy {
 }
 
 // openLogs opens what is placed here, and returns what would not open.
-func (s *Set) openLogs(view *meta.View) (unopened []meta.Placed) {
-	var wanted []meta.Placed
+func (s *Set) openLogs(view *meta.View) (unopened []meta.TopicPartition) {
+	var wanted []meta.TopicPartition
 	for p := range view.Partitions() {
 		if slices.Contains(p.Replicas, s.ID) && s.replica(p.Key) == nil {
 			wanted = append(wanted, p)
@@ -150,7 +150,7 @@ func (s *Set) openLogs(view *meta.View) (unopened []meta.Placed) {
 	return unopened
 }
 
-func (s *Set) openLog(p meta.Placed) (ok bool) {
+func (s *Set) openLog(p meta.TopicPartition) (ok bool) {
 	id := logID(p)
 	log, err := s.Dir.Open(id, policy(p.Topic))
 	if err != nil {
@@ -166,11 +166,11 @@ func (s *Set) openLog(p meta.Placed) (ok bool) {
 
 // stepDown calls an election for partitions that were given to this broker to
 // lead, and that it cannot open.
-func (s *Set) stepDown(ctx context.Context, unopened []meta.Placed) {
-	var changes []meta.Change
+func (s *Set) stepDown(ctx context.Context, unopened []meta.TopicPartition) {
+	var changes []meta.PartitionChange
 	for _, p := range unopened {
 		if s.elected(p.Partition) {
-			changes = append(changes, meta.Change{Key: p.Key, Next: p.Leaderless()})
+			changes = append(changes, meta.PartitionChange{Key: p.Key, Next: p.WithoutLeader()})
 		}
 	}
 	if _, err := s.Client.ChangePartitions(ctx, changes...); err != nil {

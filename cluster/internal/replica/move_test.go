@@ -14,11 +14,11 @@ import (
 // Broker 1 is not told.
 func (s *stage) dropThird() {
 	s.Helper()
-	s.commit(s.record.BoundFor([]int{1, 2}).Arrived())
+	s.commit(s.record.WithTarget([]int{1, 2}).WithMoveFinished())
 	s.deleteCopy(3)
 }
 
-func (s *stage) addThird() { s.commit(s.record.BoundFor([]int{1, 2, 3}).Joined(3)) }
+func (s *stage) addThird() { s.commit(s.record.WithTarget([]int{1, 2, 3}).WithReplica(3)) }
 
 func TestWhatADeletedCopyHeldIsNotCreditedToTheNext(t *testing.T) {
 	s := newStage(t, t.TempDir())
@@ -133,7 +133,7 @@ func TestAnAwaitedCopyIsNeverHeldBack(t *testing.T) {
 
 func TestAReplicaThatIsNotMovingCatchesUpAtFullSpeed(t *testing.T) {
 	s := newStage(t, t.TempDir())
-	s.commit(s.record.Without(3))
+	s.commit(s.record.WithoutInSync(3))
 	s.tell(1, 2, 3)
 	s.writeBatches(3)
 	if waited, charged := s.slice(); waited || charged > 0 {
@@ -164,7 +164,7 @@ func TestADamagedLeaderKeepsTheCopiesThatCouldRepairIt(t *testing.T) {
 	s.catchUp(2, 3)
 	s.dropThird()
 	s.topic.Replicas = 1
-	s.commit(s.record.Without(2).BoundFor([]int{1}))
+	s.commit(s.record.WithoutInSync(2).WithTarget([]int{1}))
 	s.tell(1)
 	s.spoil(folder, 1, "second")
 	if change, ok := s.review(1); ok {
@@ -173,7 +173,7 @@ func TestADamagedLeaderKeepsTheCopiesThatCouldRepairIt(t *testing.T) {
 
 	// A cancel is still the way out of a move that the damage holds up.
 	s.topic.Replicas = 2
-	s.commit(s.record.Joined(3).BoundFor([]int{1, 2}))
+	s.commit(s.record.WithReplica(3).WithTarget([]int{1, 2}))
 	s.topic.MinInSync = 1
 	s.tell(1)
 	if change, _ := s.review(1); change.Next.Moving() || !slices.Equal(change.Next.Dropped, []int{3}) {

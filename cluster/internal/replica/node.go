@@ -26,8 +26,8 @@ func (s *Set) held(key meta.PartitionKey) (*Replica, error) {
 }
 
 // Append implements peer.Node. Partitions are written in parallel.
-func (s *Set) Append(ctx context.Context, shares []peer.Share) ([]peer.Appended, error) {
-	results := make([]peer.Appended, len(shares))
+func (s *Set) Append(ctx context.Context, shares []peer.PartitionBatch) ([]peer.AppendResult, error) {
+	results := make([]peer.AppendResult, len(shares))
 	if len(shares) == 1 {
 		results[0] = s.appendShare(ctx, shares[0])
 		return results, nil
@@ -40,10 +40,10 @@ func (s *Set) Append(ctx context.Context, shares []peer.Share) ([]peer.Appended,
 	return results, nil
 }
 
-func (s *Set) appendShare(ctx context.Context, share peer.Share) peer.Appended {
+func (s *Set) appendShare(ctx context.Context, share peer.PartitionBatch) peer.AppendResult {
 	r, err := s.held(share.Key)
 	if err != nil {
-		return peer.Appended{Err: apierr.From(err)}
+		return peer.AppendResult{Err: apierr.From(err)}
 	}
 	return r.append(ctx, share.Batch, share.ExpectedOffset)
 }

@@ -62,7 +62,7 @@ type backlog struct {
 func (r *Replica) filling() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.state.Filling(r.self)
+	return r.state.Bootstrapping(r.self)
 }
 
 // pace tells how a fetch from end is to be answered: at once or not, and from
@@ -72,7 +72,7 @@ func (r *Replica) filling() bool {
 // holds up every write while it waits. So only one that is behind is paced.
 func (r *Replica) pace(follower int, end int64) (_ *backlog, chargeFrom int64, wait bool) {
 	l := r.leading
-	if !r.state.Filling(follower) || end >= l.Complete() || l.Awaits(follower) {
+	if !r.state.Bootstrapping(follower) || end >= l.Complete() || l.Awaits(follower) {
 		delete(l.backlogs, follower)
 		return nil, 0, false
 	}

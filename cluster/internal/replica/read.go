@@ -62,7 +62,7 @@ func (r *Replica) read(ctx context.Context, q peer.ReadQuery, dst []byte, stillL
 		return peer.Chunk{Batches: dst, From: from, Next: from, Bounds: s.Bounds}, nil
 	}
 	batches, next, err := r.log.Read(dst, store.Query{
-		From: from, To: s.End, MaxBytes: q.MaxBytes, MaxRecords: q.MaxRecords, RoomBytes: q.RoomBytes,
+		From: from, To: s.End, MaxBytes: q.MaxBytes, MaxRecords: q.MaxRecords, RoomBytes: q.BufferBytes,
 		Window: store.Window{Since: q.Since, Until: q.Until},
 	})
 	if room, ok := errors.AsType[*store.RoomError](err); ok {

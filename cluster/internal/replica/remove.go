@@ -24,7 +24,7 @@ func (s *Set) carryOutOrders(ctx context.Context, view *meta.View) (complete boo
 				s.retire(r.key())
 			}
 		}
-		if err := s.Client.CarryOutDeletion(ctx, topicID, s.ID, func() error { return s.removeLogs(topicID) }); err != nil {
+		if err := s.Client.DeleteTopicData(ctx, topicID, s.ID, func() error { return s.removeLogs(topicID) }); err != nil {
 			s.Logger.Warn("cannot yet delete a topic's data", "topic", order.Name, "error", err)
 			complete = false
 		}
@@ -35,7 +35,7 @@ func (s *Set) carryOutOrders(ctx context.Context, view *meta.View) (complete boo
 			continue
 		}
 		found := false
-		err := s.Client.CarryOutDrop(ctx, p.Key, s.ID, func() error { found = true; return s.drop(p) })
+		err := s.Client.DropReplica(ctx, p.Key, s.ID, func() error { found = true; return s.drop(p) })
 		if err != nil {
 			s.Logger.Warn("cannot yet delete a copy that has moved away", "topic", p.Topic.Name, "partition", p.Key.Index, "error", err)
 			complete = false
@@ -50,7 +50,7 @@ func (s *Set) carryOutOrders(ctx context.Context, view *meta.View) (complete boo
 	return complete
 }
 
-func (s *Set) drop(p meta.Placed) error {
+func (s *Set) drop(p meta.TopicPartition) error {
 	if r := s.replica(p.Key); r != nil && r.isDisputed() {
 		path, err := s.Dir.SetAside(logID(p))
 		if err != nil {

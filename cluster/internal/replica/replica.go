@@ -114,7 +114,7 @@ func (r *Replica) report() peer.Report {
 	defer r.mu.Unlock()
 	log := r.log.State()
 	return peer.Report{
-		Open: !r.stuckSwitching(world), Epoch: r.state.Epoch, Steady: r.steady,
+		Open: !r.stuckSwitching(world), Epoch: r.state.Epoch, CaughtUp: r.steady,
 		LastEpoch: log.LastEpoch, End: log.End, Committed: log.Committed, SizeBytes: log.SizeBytes, Damaged: log.Damaged,
 	}
 }

@@ -35,7 +35,7 @@ func (s *Set) reviewLoop(ctx context.Context) {
 func (s *Set) review(ctx context.Context) {
 	s.contacts.noteRegistrations(s.Cache.View().Live)
 	world := s.world()
-	var changes []meta.Change
+	var changes []meta.PartitionChange
 	var authors []*Replica
 	for _, r := range s.all() {
 		if leader, stale := r.staleFetch(); stale {
@@ -63,7 +63,7 @@ func (s *Set) review(ctx context.Context) {
 
 // review returns the change, if any, that the replica wants made to its
 // partition's record.
-func (r *Replica) review(w isr.World) (change meta.Change, ok bool) {
+func (r *Replica) review(w isr.World) (change meta.PartitionChange, ok bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	damaged, failed := r.log.Faults()
@@ -73,9 +73,9 @@ func (r *Replica) review(w isr.World) (change meta.Change, ok bool) {
 	}
 	switch {
 	case damaged && r.state.InSync(r.self) && len(r.state.ISR) > 1:
-		change, ok = meta.Change{Next: r.state.Without(r.self)}, w.Lease != 0
+		change, ok = meta.PartitionChange{Next: r.state.WithoutInSync(r.self)}, w.Lease != 0
 	case r.elected && (r.stuckSwitching(w) || r.declines()):
-		change, ok = meta.Change{Next: r.state.Leaderless()}, w.Lease != 0
+		change, ok = meta.PartitionChange{Next: r.state.WithoutLeader()}, w.Lease != 0
 	case l != nil:
 		change, ok = l.Review(w, l.health(damaged, failed, w))
 		r.publish()

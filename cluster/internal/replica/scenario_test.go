@@ -84,10 +84,10 @@ func TestDivergentFetchIsNoProgress(t *testing.T) {
 
 func TestFetchInAnotherEpochIsRefused(t *testing.T) {
 	s := newStage(t, t.TempDir())
-	s.commit(s.record.LedBy(1, 1))
+	s.commit(s.record.WithLeader(1, 1))
 	s.tell(1)
 	s.fetches(2, peer.Refused)
-	s.commit(s.record.LedBy(1, 1))
+	s.commit(s.record.WithLeader(1, 1))
 	s.tell(2)
 	s.fetches(2, peer.Refused)
 	s.tell(1)
@@ -130,7 +130,7 @@ func TestFollowerRefusesToCutCommittedRecordsUnlessLossWasAccepted(t *testing.T)
 	s.fetches(2, peer.Diverged, "") // it has stopped
 	s.holds(2, "a b")
 
-	s.commit(s.record.LedBy(3, 3).WithLoss(1))
+	s.commit(s.record.WithLeader(3, 3).WithLoss(1))
 	s.tell(2, 3)
 	s.catchUp(2)
 	s.holds(2, "a")
@@ -143,12 +143,12 @@ func TestDuplicateWaitsForItsFirstCopyToCommit(t *testing.T) {
 	s.elect(2)
 	gone, cancel := context.WithCancel(t.Context())
 	cancel()
-	retry := func() peer.Appended { return s.replicas[2].append(gone, batch("key", "a"), store.AnyOffset) }
+	retry := func() peer.AppendResult { return s.replicas[2].append(gone, batch("key", "a"), store.AnyOffset) }
 	if got := retry(); got.Err == nil || !got.Uncertain {
 		t.Fatalf("got %+v while broker 3 lacks the record, want an uncertain failure", got)
 	}
 	s.catchUp(1, 3)
-	if got := retry(); got != (peer.Appended{}) {
+	if got := retry(); got != (peer.AppendResult{}) {
 		t.Fatalf("got %+v, want offset 0", got)
 	}
 	s.holds(3, "a")
@@ -169,9 +169,9 @@ func TestDuplicateIsAnsweredWhileWritesAreRefused(t *testing.T) {
 	s := newStage(t, t.TempDir())
 	s.write(1, "key", "a")
 	s.catchUp(2, 3)
-	s.commit(s.record.Without(2).Without(3))
+	s.commit(s.record.WithoutInSync(2).WithoutInSync(3))
 	s.tell(1)
-	if got := s.replicas[1].append(t.Context(), batch("key", "a"), 7); got != (peer.Appended{}) {
+	if got := s.replicas[1].append(t.Context(), batch("key", "a"), 7); got != (peer.AppendResult{}) {
 		t.Fatalf("got %+v, want offset 0", got)
 	}
 	if got := s.replicas[1].append(t.Context(), batch("", "b"), store.AnyOffset); got.Err == nil || got.Err.Code != apierr.NotEnoughReplicas || got.Uncertain {
@@ -268,7 +268,7 @@ func TestFollowerCutsCommittedRecordsThatItCannotRead(t *testing.T) {
 	s.write(1, "", "x") // epoch 2, on broker 1 alone
 	s.elect(2)
 	s.spoil(folder, 1, "precious")
-	s.commit(s.record.Without(1))
+	s.commit(s.record.WithoutInSync(1))
 	s.tell(1, 2, 3)
 	// The damage hides where epoch 1 ends, so the cut falls below the watermark.
 	s.fetches(1, peer.Diverged)
@@ -284,7 +284,7 @@ func TestRestartedMemberDeclinesWhatACutOffLeaderHandsIt(t *testing.T) {
 	s.must(old.log.Truncate(0)) // damage that passed for a torn tail
 	s.replicas[2] = newReplica(2, old.id, old.log, false, old.host, old.logger)
 	handOver := func(to int) {
-		next := s.record.LedBy(to, s.live[to].Registration)
+		next := s.record.WithLeader(to, s.live[to].Registration)
 		next.Resigned = 1
 		s.commit(next)
 		s.tell(1, 2, 3)

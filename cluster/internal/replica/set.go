@@ -11,6 +11,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/isr"
 	"github.com/millrace-mq/millrace/cluster/internal/member"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/store"
 )
@@ -20,8 +21,8 @@ type Config struct {
 	ID     int
 	MaxLag time.Duration
 	Dir    *store.Dir
-	Client *meta.Client
-	Cache  *meta.Cache
+	Client *metastore.Client
+	Cache  *metastore.Cache
 	Member *member.Member
 	Peers  *peer.Client
 	Logger *slog.Logger
@@ -112,7 +113,7 @@ func (s *Set) remote(id int) peer.Remote { return s.Peers.Remote(id, s.Cache.Vie
 // everything that its leader had committed.
 func (s *Set) CaughtUp(key meta.PartitionKey) bool {
 	r := s.replica(key)
-	return r != nil && r.report().Steady
+	return r != nil && r.report().CaughtUp
 }
 
 func (s *Set) replica(key meta.PartitionKey) *Replica {
@@ -133,7 +134,7 @@ func (s *Set) world() isr.World {
 		Now: now, MaxLag: s.MaxLag, LeaseTTL: s.Member.TTL,
 		Live:     s.Cache.View().Live,
 		Contacts: s.contacts.all(),
-		Lease:    s.Member.Lease(now),
+		Lease:    s.Member.ActiveRegistration(now),
 	}
 }
 

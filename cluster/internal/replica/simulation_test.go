@@ -24,7 +24,7 @@ type simulation struct {
 	// promised is what clients have been told is at each offset.
 	promised map[int64]string
 	// open are writes to etcd that timed out, and replies are fetch replies under way.
-	open    []meta.Change
+	open    []meta.PartitionChange
 	replies []func()
 }
 
@@ -116,8 +116,8 @@ func (s *simulation) propose(id int) {
 }
 
 func (s *simulation) applyOpenWrite(pick int) {
-	s.open = slices.DeleteFunc(s.open, func(c meta.Change) bool {
-		return c.Next.Revision != s.record.Revision || c.TrustsRevision != s.live[c.Trusts].Revision
+	s.open = slices.DeleteFunc(s.open, func(c meta.PartitionChange) bool {
+		return c.Next.Revision != s.record.Revision || c.PromotesRevision != s.live[c.Promotes].Revision
 	})
 	if len(s.open) > 0 {
 		s.commit(s.open[pick%len(s.open)].Next)
@@ -128,7 +128,7 @@ func (s *simulation) learn(id int) { s.tell(id) }
 
 func (s *simulation) failOver(id int) {
 	if s.record.InSync(id) {
-		s.commit(s.record.LedBy(id, s.live[id].Registration))
+		s.commit(s.record.WithLeader(id, s.live[id].Registration))
 	}
 }
 
@@ -138,7 +138,7 @@ func (s *simulation) wipe(id int) {
 		return
 	}
 	if s.record.InSync(id) {
-		s.commit(s.record.Without(id))
+		s.commit(s.record.WithoutInSync(id))
 	}
 	s.emptyLog(id)
 	s.live[id] = meta.Live{Registration: s.live[id].Registration + 10, Revision: s.live[id].Revision + 1}
@@ -154,11 +154,11 @@ func (s *simulation) toggleStopping(id int) {
 // retarget sends the partition to the other two brokers or, if it is there, to this one alone.
 func (s *simulation) retarget(id int) {
 	target := []int{id%3 + 1, (id+1)%3 + 1}
-	if slices.Equal(target, s.record.Destination()) {
+	if slices.Equal(target, s.record.TargetReplicas()) {
 		target = []int{id}
 	}
 	s.topic.Replicas = len(target)
-	s.commit(s.record.BoundFor(target))
+	s.commit(s.record.WithTarget(target))
 }
 
 func (s *simulation) advanceMove(id int) {
@@ -166,7 +166,7 @@ func (s *simulation) advanceMove(id int) {
 	case slices.Contains(s.record.Dropped, id):
 		s.deleteCopy(id)
 	case slices.Contains(s.record.Target, id) && !slices.Contains(s.record.Replicas, id):
-		s.commit(s.record.Joined(id))
+		s.commit(s.record.WithReplica(id))
 	}
 }
 

@@ -69,7 +69,7 @@ func (s *stage) emptyLog(broker int) {
 // deleteCopy carries out an order, and leaves the broker an empty log for its next copy.
 func (s *stage) deleteCopy(broker int) {
 	s.emptyLog(broker)
-	s.commit(s.record.Discharged(broker))
+	s.commit(s.record.WithoutDropOrder(broker))
 }
 
 // stageHost is one broker's surroundings, in which everyone is in touch.
@@ -87,7 +87,7 @@ func (h stageHost) world() isr.World {
 func (stageHost) reviewSoon()           {}
 func (stageHost) refetch(int, *Replica) {}
 
-func (s *stage) review(broker int) (meta.Change, bool) {
+func (s *stage) review(broker int) (meta.PartitionChange, bool) {
 	return s.replicas[broker].review(stageHost{s, broker}.world())
 }
 
@@ -117,7 +117,7 @@ func (s *stage) tell(brokers ...int) {
 
 // elect makes a leader, and tells everyone.
 func (s *stage) elect(leader int) {
-	s.commit(s.record.LedBy(leader, s.live[leader].Registration))
+	s.commit(s.record.WithLeader(leader, s.live[leader].Registration))
 	s.tell(1, 2, 3)
 }
 

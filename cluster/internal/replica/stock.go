@@ -28,11 +28,11 @@ func (s *Set) takeStock(ctx context.Context, newFolder bool) error {
 		}
 	}
 	for {
-		var changes []meta.Change
+		var changes []meta.PartitionChange
 		for p := range view.Partitions() {
 			if p.InSync(s.ID) && (newFolder || missing[p.Key]) {
 				s.Logger.Warn("this broker's copy is gone, so it leaves the in-sync set", "topic", p.Topic.Name, "partition", p.Key.Index)
-				changes = append(changes, meta.Change{Key: p.Key, Next: p.Without(s.ID)})
+				changes = append(changes, meta.PartitionChange{Key: p.Key, Next: p.WithoutInSync(s.ID)})
 			}
 		}
 		if len(changes) == 0 {
@@ -43,7 +43,7 @@ func (s *Set) takeStock(ctx context.Context, newFolder bool) error {
 		}
 		// Applied or refused, each key has moved on.
 		seen := view.Revision
-		if view, err = s.Cache.Reach(ctx, seen+1); err != nil {
+		if view, err = s.Cache.AwaitRevision(ctx, seen+1); err != nil {
 			return err
 		}
 	}

@@ -1,9 +1,8 @@
-package meta
+package metastore
 
 import (
 	"context"
 	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"math"
@@ -11,51 +10,46 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
 // ErrExpired means that a lease has run out or was revoked.
 var ErrExpired = errors.New("the lease has expired")
 
-// NewID returns a random id for a cluster or a topic.
-func NewID() string {
-	var id [8]byte
-	rand.Read(id[:])
-	return hex.EncodeToString(id[:])
-}
-
 // Cluster returns the cluster's record. If there is none it founds the
 // cluster when told to, and otherwise returns the zero record.
-func (c *Client) Cluster(ctx context.Context, found bool) (Cluster, error) {
+func (c *Client) Cluster(ctx context.Context, found bool) (meta.Cluster, error) {
 	key := c.keys.cluster()
 	if found {
-		fresh := Cluster{Format: formatVersion, ID: NewID(), PeerSecret: rand.Text()}
+		fresh := meta.Cluster{Format: formatVersion, ID: meta.NewID(), PeerSecret: rand.Text()}
 		if _, err := c.write(ctx, when(Unchanged(key, 0)), Put(key, fresh)); err != nil && !errors.Is(err, ErrConflict) {
-			return Cluster{}, err
+			return meta.Cluster{}, err
 		}
 	}
-	var cluster Cluster
+	var cluster meta.Cluster
 	if _, err := c.get(ctx, key, &cluster); err != nil {
-		return Cluster{}, err
+		return meta.Cluster{}, err
 	}
 	if cluster.Format > formatVersion {
-		return Cluster{}, fmt.Errorf("the metadata in etcd has format %d, and this version of Millrace reads up to %d", cluster.Format, formatVersion)
+		return meta.Cluster{}, fmt.Errorf("the metadata in etcd has format %d, and this version of Millrace reads up to %d", cluster.Format, formatVersion)
 	}
 	return cluster, nil
 }
 
 // Grant starts a lease. etcd counts in whole seconds, so ttl is rounded up.
-func (c *Client) Grant(ctx context.Context, ttl time.Duration) (Registration, error) {
+func (c *Client) Grant(ctx context.Context, ttl time.Duration) (meta.Registration, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	lease, err := c.etcd.Grant(ctx, int64(math.Ceil(ttl.Seconds())))
 	if err != nil {
 		return 0, unavailable(err)
 	}
-	return Registration(lease.ID), nil
+	return meta.Registration(lease.ID), nil
 }
 
 // Renew restarts a lease's time, or returns ErrExpired.
-func (c *Client) Renew(ctx context.Context, r Registration) error {
+func (c *Client) Renew(ctx context.Context, r meta.Registration) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	_, err := c.etcd.KeepAliveOnce(ctx, clientv3.LeaseID(r))
@@ -69,7 +63,7 @@ func (c *Client) Renew(ctx context.Context, r Registration) error {
 }
 
 // Revoke ends a lease, if it has not ended, and with it the keys on it.
-func (c *Client) Revoke(ctx context.Context, r Registration) error {
+func (c *Client) Revoke(ctx context.Context, r meta.Registration) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	if _, err := c.etcd.Revoke(ctx, clientv3.LeaseID(r)); err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
@@ -81,9 +75,9 @@ func (c *Client) Revoke(ctx context.Context, r Registration) error {
 // Register makes a broker known and live; one that was draining still is. It
 // returns ErrConflict if the id is live already, or if its known data folder is
 // neither b's nor that of was, the broker's record as the caller last saw it.
-func (c *Client) Register(ctx context.Context, id int, was, b Broker, live Live) (revision int64, err error) {
+func (c *Client) Register(ctx context.Context, id int, was, b meta.Broker, live meta.Live) (revision int64, err error) {
 	for tried := int64(-1); ; {
-		var known Broker
+		var known meta.Broker
 		knownRevision, err := c.get(ctx, c.keys.broker(id), &known)
 		if err != nil {
 			return 0, err
@@ -101,24 +95,24 @@ func (c *Client) Register(ctx context.Context, id int, was, b Broker, live Live)
 }
 
 // UpdateLive rewrites a broker's live record, under the same registration.
-func (c *Client) UpdateLive(ctx context.Context, id int, live Live) (revision int64, err error) {
+func (c *Client) UpdateLive(ctx context.Context, id int, live meta.Live) (revision int64, err error) {
 	held := clientv3.Compare(clientv3.LeaseValue(c.keys.live(id)), "=", int64(live.Registration))
 	return c.write(ctx, when(held), c.putLive(id, live))
 }
 
-func (c *Client) putLive(id int, live Live) clientv3.Op {
+func (c *Client) putLive(id int, live meta.Live) clientv3.Op {
 	return Put(c.keys.live(id), live, clientv3.WithLease(clientv3.LeaseID(live.Registration)))
 }
 
 // Campaign makes the broker the controller, unless there is one.
-func (c *Client) Campaign(ctx context.Context, id int, r Registration) error {
+func (c *Client) Campaign(ctx context.Context, id int, r meta.Registration) error {
 	key := c.keys.controller()
-	_, err := c.write(ctx, when(Unchanged(key, 0)), Put(key, Controller{Broker: id}, clientv3.WithLease(clientv3.LeaseID(r))))
+	_, err := c.write(ctx, when(Unchanged(key, 0)), Put(key, meta.Controller{Broker: id}, clientv3.WithLease(clientv3.LeaseID(r))))
 	return err
 }
 
-// Abdicate ends a controller's term.
-func (c *Client) Abdicate(ctx context.Context, term int64) error {
+// Resign ends a controller's term.
+func (c *Client) Resign(ctx context.Context, term int64) error {
 	_, err := c.write(ctx, when(c.inTerm(term)), clientv3.OpDelete(c.keys.controller()))
 	return err
 }
@@ -126,3 +120,17 @@ func (c *Client) Abdicate(ctx context.Context, term int64) error {
 func (c *Client) inTerm(term int64) clientv3.Cmp {
 	return clientv3.Compare(clientv3.CreateRevision(c.keys.controller()), "=", term)
 }
+
+// UpdateBroker replaces the record that had b.Revision.
+func (c *Client) UpdateBroker(ctx context.Context, id int, b meta.Broker) (revision int64, err error) {
+	return c.write(ctx, when(Unchanged(c.keys.broker(id), b.Revision)), Put(c.keys.broker(id), b))
+}
+
+// ForgetBroker removes the record that had b.Revision, unless the broker is live.
+func (c *Client) ForgetBroker(ctx context.Context, id int, b meta.Broker) (revision int64, err error) {
+	key := c.keys.broker(id)
+	return c.write(ctx, when(Unchanged(key, b.Revision), Unchanged(c.keys.live(id), 0)), clientv3.OpDelete(key))
+}
+
+// formatVersion covers every key under the prefix.
+const formatVersion = 1

@@ -1,4 +1,4 @@
-package meta
+package metastore
 
 import (
 	"bytes"
@@ -7,20 +7,22 @@ import (
 	"strconv"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// FoundGroup writes a group's first record. It returns ErrConflict if the
+// CreateGroup writes a group's first record. It returns ErrConflict if the
 // group exists, or if the topic's record no longer has topic.Revision.
-func (c *Client) FoundGroup(ctx context.Context, topic Topic, name string, charter Charter) (*Group, error) {
-	key := GroupKey{topic.ID, name}
-	charterKey := c.keys.group(key) + groupCharter
+func (c *Client) CreateGroup(ctx context.Context, topic meta.Topic, name string, charter meta.GroupStart) (*meta.Group, error) {
+	key := meta.GroupKey{TopicID: topic.ID, Name: name}
+	charterKey := c.keys.group(key) + meta.GroupStartKey
 	return c.changeGroup(ctx, key,
 		when(Unchanged(c.keys.topic(topic.Name), topic.Revision), Unchanged(charterKey, 0)),
 		[]clientv3.Op{Put(charterKey, charter), Put(c.keys.groupIndex(topic.ID)+name, struct{}{})})
 }
 
 // DeleteGroup removes all of a group's records, and reports whether it had any.
-func (c *Client) DeleteGroup(ctx context.Context, key GroupKey) (existed bool, err error) {
+func (c *Client) DeleteGroup(ctx context.Context, key meta.GroupKey) (existed bool, err error) {
 	reply, err := c.Txn(ctx, nil,
 		clientv3.OpDelete(c.keys.group(key), clientv3.WithPrefix()),
 		clientv3.OpDelete(c.keys.groupIndex(key.TopicID)+key.Name))
@@ -36,21 +38,21 @@ func (c *Client) DeleteGroup(ctx context.Context, key GroupKey) (existed bool, e
 // The caller keeps it within etcd's 128 comparisons and 128 operations.
 type GroupChange struct {
 	client  *Client
-	key     GroupKey
+	key     meta.GroupKey
 	prefix  string
 	compare []clientv3.Cmp
 	ops     []clientv3.Op
 }
 
 // ChangeGroup begins a change that needs the charter to have the revision.
-func (c *Client) ChangeGroup(key GroupKey, charterRevision int64) *GroupChange {
+func (c *Client) ChangeGroup(key meta.GroupKey, charterRevision int64) *GroupChange {
 	change := &GroupChange{client: c, key: key, prefix: c.keys.group(key)}
-	change.expect(groupCharter, charterRevision)
+	change.expect(meta.GroupStartKey, charterRevision)
 	return change
 }
 
 // Commit returns the group as the change leaves it, or ErrConflict.
-func (c *GroupChange) Commit(ctx context.Context) (*Group, error) {
+func (c *GroupChange) Commit(ctx context.Context) (*meta.Group, error) {
 	return c.client.changeGroup(ctx, c.key, c.compare, c.ops)
 }
 
@@ -61,34 +63,38 @@ func (c *GroupChange) overlaps(other *GroupChange) bool {
 	})
 }
 
-// PutCharter replaces the charter.
-func (c *GroupChange) PutCharter(charter Charter) {
-	c.ops = append(c.ops, Put(c.prefix+groupCharter, charter))
+// PutStart replaces the charter.
+func (c *GroupChange) PutStart(charter meta.GroupStart) {
+	c.ops = append(c.ops, Put(c.prefix+meta.GroupStartKey, charter))
 }
 
 // PutMember replaces a member's record.
-func (c *GroupChange) PutMember(name string, m Member) { c.put(groupMembers+name, m.Revision, m) }
-
-// ExpectMember needs a member's record to be unchanged.
-func (c *GroupChange) ExpectMember(name string, m Member) { c.expect(groupMembers+name, m.Revision) }
-
-// DeleteMember removes a member's record.
-func (c *GroupChange) DeleteMember(name string, m Member) {
-	c.ExpectMember(name, m)
-	c.ops = append(c.ops, clientv3.OpDelete(c.prefix+groupMembers+name))
+func (c *GroupChange) PutMember(name string, m meta.Member) {
+	c.put(meta.GroupMembers+name, m.Revision, m)
 }
 
-// PutPresence replaces a member's presence, which ends every AwaitRoster.
-func (c *GroupChange) PutPresence(name string, p Presence) {
-	c.put(groupLive+name, p.Revision, p, clientv3.WithLease(clientv3.LeaseID(p.Lease)))
+// ExpectMember needs a member's record to be unchanged.
+func (c *GroupChange) ExpectMember(name string, m meta.Member) {
+	c.expect(meta.GroupMembers+name, m.Revision)
+}
+
+// DeleteMember removes a member's record.
+func (c *GroupChange) DeleteMember(name string, m meta.Member) {
+	c.ExpectMember(name, m)
+	c.ops = append(c.ops, clientv3.OpDelete(c.prefix+meta.GroupMembers+name))
+}
+
+// PutLiveMember replaces a member's presence, which ends every AwaitRoster.
+func (c *GroupChange) PutLiveMember(name string, p meta.LiveMember) {
+	c.put(meta.GroupLive+name, p.Revision, p, clientv3.WithLease(clientv3.LeaseID(p.Lease)))
 }
 
 // ExpectAbsent needs a member not to be live.
-func (c *GroupChange) ExpectAbsent(name string) { c.expect(groupLive+name, 0) }
+func (c *GroupChange) ExpectAbsent(name string) { c.expect(meta.GroupLive+name, 0) }
 
 // PutClaim replaces a partition's claim.
-func (c *GroupChange) PutClaim(partition int, claim Claim) {
-	c.put(groupClaims+strconv.Itoa(partition), claim.Revision, claim)
+func (c *GroupChange) PutClaim(partition int, claim meta.Claim) {
+	c.put(meta.GroupClaims+strconv.Itoa(partition), claim.Revision, claim)
 }
 
 func (c *GroupChange) put(key string, revision int64, record any, options ...clientv3.OpOption) {

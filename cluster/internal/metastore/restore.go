@@ -1,4 +1,4 @@
-package meta
+package metastore
 
 import (
 	"context"
@@ -10,6 +10,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
 // An import writes no metadata. It leaves its file under <prefix>/restore/, and
@@ -46,7 +48,7 @@ const chunkBytes = 512 << 10
 // new peer secret. The prefix must be empty, or hold an import of the same
 // cluster that has not been restored yet, which this one replaces.
 func (c *Client) Import(ctx context.Context, clusterID string, file []byte) error {
-	fresh := Cluster{Format: formatVersion, ID: clusterID, PeerSecret: rand.Text()}
+	fresh := meta.Cluster{Format: formatVersion, ID: clusterID, PeerSecret: rand.Text()}
 	empty := when(Unchanged(c.keys.cluster(), 0), noneUnder(c.keys.state()), noneUnder(c.keys.groups()), noneUnder(c.keys.restoring()))
 	if _, err := c.write(ctx, empty, Put(c.keys.cluster(), fresh), Put(c.keys.restore(), upload{})); err != nil && !errors.Is(err, ErrConflict) {
 		return err
@@ -201,7 +203,7 @@ func (r *Restore) File(ctx context.Context) ([]byte, error) {
 
 // Report replaces a broker's inventory with one that ends with the lease, and
 // returns the revision of that.
-func (r *Restore) Report(ctx context.Context, broker int, inventory []byte, lease Registration) (revision int64, err error) {
+func (r *Restore) Report(ctx context.Context, broker int, inventory []byte, lease meta.Registration) (revision int64, err error) {
 	return r.client.upload(ctx, r.reporter(broker), inventory, nil, r.stands(), clientv3.WithLease(clientv3.LeaseID(lease)))
 }
 
@@ -217,7 +219,7 @@ func (r *Restore) Inventory(ctx context.Context, broker int, revision int64) ([]
 
 // Finish makes s the metadata and ends the restore, for the broker that
 // reported last, at revision. It first ends any earlier attempt, and clears what that left.
-func (r *Restore) Finish(ctx context.Context, s Snapshot, restoredAt, revision int64) error {
+func (r *Restore) Finish(ctx context.Context, s meta.Snapshot, restoredAt, revision int64) error {
 	c, guard := r.client, r.latest(revision)
 	begun, err := c.write(ctx, guard, Put(c.keys.finisher(), struct{}{}), Put(c.keys.restored(), restored{restoredAt}),
 		clientv3.OpDelete(c.keys.state(), clientv3.WithPrefix()), clientv3.OpDelete(c.keys.groups(), clientv3.WithPrefix()))

@@ -1,4 +1,4 @@
-package meta
+package metastore
 
 import (
 	"context"
@@ -7,6 +7,8 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
 // draftTTL is how long a creation may take before its keys count as abandoned.
@@ -14,7 +16,7 @@ const draftTTL = time.Minute
 
 // CreateTopic writes the partitions, in chunks, and then commits the topic by
 // its own key. It returns ErrConflict if the name is taken in any letter case.
-func (c *Client) CreateTopic(ctx context.Context, topic Topic, partitions []Partition) (revision int64, err error) {
+func (c *Client) CreateTopic(ctx context.Context, topic meta.Topic, partitions []meta.Partition) (revision int64, err error) {
 	lease, err := c.Grant(ctx, draftTTL)
 	if err != nil {
 		return 0, err
@@ -33,14 +35,14 @@ func (c *Client) CreateTopic(ctx context.Context, topic Topic, partitions []Part
 
 // UpdateTopic replaces the record that had topic.Revision. The added
 // partitions are the topic's last ones.
-func (c *Client) UpdateTopic(ctx context.Context, topic Topic, added []Partition) (revision int64, err error) {
+func (c *Client) UpdateTopic(ctx context.Context, topic meta.Topic, added []meta.Partition) (revision int64, err error) {
 	return c.commitTopic(ctx, when(Unchanged(c.keys.topic(topic.Name), topic.Revision)), topic, added)
 }
 
-func (c *Client) commitTopic(ctx context.Context, guard []clientv3.Cmp, topic Topic, added []Partition) (revision int64, err error) {
+func (c *Client) commitTopic(ctx context.Context, guard []clientv3.Cmp, topic meta.Topic, added []meta.Partition) (revision int64, err error) {
 	ops := make([]clientv3.Op, 0, len(added)+1)
 	for i, p := range added {
-		ops = append(ops, Put(c.keys.partition(PartitionKey{topic.ID, topic.Partitions - len(added) + i}), p))
+		ops = append(ops, Put(c.keys.partition(meta.PartitionKey{TopicID: topic.ID, Index: topic.Partitions - len(added) + i}), p))
 	}
 	ops = append(ops, Put(c.keys.topic(topic.Name), topic))
 	for chunk := range slices.Chunk(ops, chunkOps) {
@@ -53,22 +55,22 @@ func (c *Client) commitTopic(ctx context.Context, guard []clientv3.Cmp, topic To
 
 // DeleteTopic removes the topic that had topic.Revision, with its partitions
 // and groups, and orders the brokers to delete its data.
-func (c *Client) DeleteTopic(ctx context.Context, topic Topic, brokers []int) (revision int64, err error) {
+func (c *Client) DeleteTopic(ctx context.Context, topic meta.Topic, brokers []int) (revision int64, err error) {
 	key := c.keys.topic(topic.Name)
 	return c.write(ctx, when(Unchanged(key, topic.Revision)),
 		clientv3.OpDelete(key),
 		clientv3.OpDelete(c.keys.partitions(topic.ID), clientv3.WithPrefix()),
 		clientv3.OpDelete(c.keys.groups()+topic.ID+"/", clientv3.WithPrefix()),
-		Put(c.keys.deleted(topic.ID), Deletion{Name: topic.Name, Pending: brokers}))
+		Put(c.keys.deleted(topic.ID), meta.Deletion{Name: topic.Name, Pending: brokers}))
 }
 
-// CarryOutDeletion calls remove if etcd itself, and not just a cached view,
+// DeleteTopicData calls remove if etcd itself, and not just a cached view,
 // orders the broker to delete the topic's data. It then records that as done;
 // the last broker to do so removes the order.
-func (c *Client) CarryOutDeletion(ctx context.Context, topicID string, broker int, remove func() error) error {
+func (c *Client) DeleteTopicData(ctx context.Context, topicID string, broker int, remove func() error) error {
 	key := c.keys.deleted(topicID)
 	for {
-		var order Deletion
+		var order meta.Deletion
 		revision, err := c.get(ctx, key, &order)
 		if err != nil || !slices.Contains(order.Pending, broker) {
 			return err
@@ -87,8 +89,8 @@ func (c *Client) CarryOutDeletion(ctx context.Context, topicID string, broker in
 	}
 }
 
-// DiscardAbandoned removes the partitions of a topic that View.Abandoned named.
-func (c *Client) DiscardAbandoned(ctx context.Context, topicID string, term int64) error {
+// DiscardAbandonedTopic removes the partitions of a topic that View.Abandoned named.
+func (c *Client) DiscardAbandonedTopic(ctx context.Context, topicID string, term int64) error {
 	_, err := c.write(ctx, when(c.inTerm(term)), clientv3.OpDelete(c.keys.partitions(topicID), clientv3.WithPrefix()))
 	return err
 }

@@ -1,4 +1,4 @@
-package meta
+package metastore
 
 import (
 	"context"
@@ -6,6 +6,8 @@ import (
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
 const (
@@ -26,7 +28,7 @@ type batch struct {
 
 	// The outcome, to be read after done.
 	applied []bool
-	after   *Group
+	after   *meta.Group
 	err     error
 }
 
@@ -43,14 +45,14 @@ type queue struct {
 // and one read of the group. The change may have up to 127-batchChanges operations,
 // may write nothing that it does not compare, and must leave the roster alone. The
 // group that it returns is shared too, and may include the others' changes.
-func (c *GroupChange) CommitShared(ctx context.Context) (*Group, error) {
+func (c *GroupChange) CommitShared(ctx context.Context) (*meta.Group, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	b, place := c.client.enqueue(ctx, c)
 	return b.await(ctx, place)
 }
 
-func (b *batch) await(ctx context.Context, place int) (*Group, error) {
+func (b *batch) await(ctx context.Context, place int) (*meta.Group, error) {
 	select {
 	case <-b.done:
 	case <-ctx.Done():
@@ -94,7 +96,7 @@ func (b *batch) takes(change *GroupChange) bool {
 // Members that poll in a tight loop would fall into two halves, each waiting
 // out the other's sync. So the next batch waits a moment for the writers of the
 // last, for as long as they keep coming back that soon.
-func (c *Client) drain(ctx context.Context, key GroupKey, q *queue) {
+func (c *Client) drain(ctx context.Context, key meta.GroupKey, q *queue) {
 	resting := 0
 	for b := c.dequeue(key, q); b != nil; b = c.dequeue(key, q) {
 		c.commitBatch(ctx, key, b)
@@ -109,7 +111,7 @@ func (c *Client) drain(ctx context.Context, key GroupKey, q *queue) {
 }
 
 // dequeue returns the next batch or, having removed the queue, nil.
-func (c *Client) dequeue(key GroupKey, q *queue) (b *batch) {
+func (c *Client) dequeue(key meta.GroupKey, q *queue) (b *batch) {
 	c.queuesMu.Lock()
 	defer c.queuesMu.Unlock()
 	if q.expected = 0; len(q.filled) > 0 {
@@ -123,7 +125,7 @@ func (c *Client) dequeue(key GroupKey, q *queue) (b *batch) {
 	return b
 }
 
-func (c *Client) commitBatch(ctx context.Context, key GroupKey, b *batch) {
+func (c *Client) commitBatch(ctx context.Context, key meta.GroupKey, b *batch) {
 	ops := make([]clientv3.Op, len(b.changes), len(b.changes)+1)
 	for i, change := range b.changes {
 		ops[i] = clientv3.OpTxn(change.compare, change.ops, nil)

@@ -1,4 +1,10 @@
-package meta
+// Package metastore keeps the cluster's metadata in etcd. It has the keys, the
+// transactions that change them, and a Cache that follows them with a watch.
+//
+// Every write is a compare-and-swap. Leases only trigger failover; safety never
+// depends on them. A write that returns an error may still commit, for as long
+// as the revisions that it compares have not changed.
+package metastore
 
 import (
 	"cmp"
@@ -12,12 +18,14 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
@@ -48,7 +56,7 @@ type Client struct {
 	keys keys
 
 	queuesMu sync.Mutex
-	queues   map[GroupKey]*queue
+	queues   map[meta.GroupKey]*queue
 }
 
 // Connect returns a client, which reconnects by itself.
@@ -78,7 +86,7 @@ func Connect(o Options) (*Client, error) {
 	} else if err != nil {
 		return nil, unavailable(err)
 	}
-	return &Client{etcd: etcd, keys: keys(strings.TrimRight(o.Prefix, "/")), queues: map[GroupKey]*queue{}}, nil
+	return &Client{etcd: etcd, keys: keys(strings.TrimRight(o.Prefix, "/")), queues: map[meta.GroupKey]*queue{}}, nil
 }
 
 // Close ends the connection.
@@ -154,4 +162,8 @@ func when(compare ...clientv3.Cmp) []clientv3.Cmp { return compare }
 
 func unavailable(cause error) error {
 	return apierr.New(apierr.MetadataUnavailable, "etcd is not answering: %v", cause)
+}
+
+func entry(kv *mvccpb.KeyValue) *meta.Entry {
+	return &meta.Entry{Value: kv.Value, Lease: kv.Lease, CreateRevision: kv.CreateRevision, ModRevision: kv.ModRevision}
 }

@@ -1,30 +1,19 @@
-package meta
+package metastore
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
-)
 
-// Change replaces a partition's record, provided that the record still has
-// Next.Revision.
-type Change struct {
-	Key  PartitionKey
-	Next Partition
-	// Trusts is the broker, if any, that the change makes leader or takes into
-	// the in-sync set. Its live record must still have TrustsRevision, so that
-	// nothing learned of one process is credited to its successor.
-	Trusts         int
-	TrustsRevision int64
-	// Term, for a controller's change, must still be the controller's term.
-	Term int64
-}
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+)
 
 // ChangePartitions tries each change on its own, several to a transaction.
 // It returns the revision at which each was applied, or 0 where it was not.
 // After an error, those at 0 may still be applied.
-func (c *Client) ChangePartitions(ctx context.Context, changes ...Change) (revisions []int64, err error) {
+func (c *Client) ChangePartitions(ctx context.Context, changes ...meta.PartitionChange) (revisions []int64, err error) {
 	revisions = make([]int64, len(changes))
 	done := 0
 	for chunk := range slices.Chunk(changes, chunkOps) {
@@ -46,11 +35,11 @@ func (c *Client) ChangePartitions(ctx context.Context, changes ...Change) (revis
 	return revisions, nil
 }
 
-func (c *Client) changeOp(change Change) clientv3.Op {
+func (c *Client) changeOp(change meta.PartitionChange) clientv3.Op {
 	key := c.keys.partition(change.Key)
 	compare := when(Unchanged(key, change.Next.Revision))
-	if change.Trusts != 0 {
-		compare = append(compare, Unchanged(c.keys.live(change.Trusts), change.TrustsRevision))
+	if change.Promotes != 0 {
+		compare = append(compare, Unchanged(c.keys.live(change.Promotes), change.PromotesRevision))
 	}
 	if change.Term != 0 {
 		compare = append(compare, c.inTerm(change.Term))
@@ -59,7 +48,25 @@ func (c *Client) changeOp(change Change) clientv3.Op {
 }
 
 // Partition reads a partition's record straight from etcd.
-func (c *Client) Partition(ctx context.Context, key PartitionKey) (p Partition, err error) {
+func (c *Client) Partition(ctx context.Context, key meta.PartitionKey) (p meta.Partition, err error) {
 	p.Revision, err = c.get(ctx, c.keys.partition(key), &p)
 	return p, err
+}
+
+// DropReplica calls remove if etcd itself, and not just a cached view, orders
+// the broker to delete its copy of the partition. It then records that as done.
+func (c *Client) DropReplica(ctx context.Context, key meta.PartitionKey, broker int, remove func() error) error {
+	for {
+		p, err := c.Partition(ctx, key)
+		if err != nil || !slices.Contains(p.Dropped, broker) {
+			return err
+		}
+		if err := remove(); err != nil {
+			return err
+		}
+		name := c.keys.partition(key)
+		if _, err := c.write(ctx, when(Unchanged(name, p.Revision)), Put(name, p.WithoutDropOrder(broker))); !errors.Is(err, ErrConflict) {
+			return err
+		}
+	}
 }

@@ -1,4 +1,4 @@
-package meta
+package metastore
 
 import (
 	"bytes"
@@ -12,6 +12,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
 // failingKV passes so many transactions on, and then gives them an ended context.
@@ -74,15 +76,15 @@ func TestARepeatedImportForgetsTheInventories(t *testing.T) {
 func TestARestoreEndsOnlyWithAllOfTheMetadata(t *testing.T) {
 	ctx, c := newClient(t)
 	// Too many keys for one transaction, and too many bytes for 64 of the groups.
-	topic := SavedTopic{
-		Topic:     Topic{Name: "orders", ID: "t1", Partitions: 600},
-		Placement: slices.Repeat([]Placement{{Replicas: []int{1}, ISR: []int{1}, Epoch: 7}}, 600), Groups: map[string][]int64{},
+	topic := meta.SavedTopic{
+		Topic:     meta.Topic{Name: "orders", ID: "t1", Partitions: 600},
+		Placement: slices.Repeat([]meta.Placement{{Replicas: []int{1}, ISR: []int{1}, Epoch: 7}}, 600), Groups: map[string][]int64{},
 	}
 	for i := range 64 {
 		topic.Groups[strconv.Itoa(i)] = slices.Repeat([]int64{1 << 60}, 600)
 	}
-	topic.Placement[0] = Placement{Replicas: []int{1, 2}, ISR: []int{1}, Epoch: 7, Losses: []Loss{{7, 3}}, Target: []int{2}, Adding: []int{2}, Dropped: []int{3}}
-	want := Snapshot{ClusterID: "c1", Brokers: map[int]Broker{1: {URL: "u", Draining: true}}, Topics: []SavedTopic{topic}, Deleted: map[string]Deletion{"t0": {"old", []int{1}}}}
+	topic.Placement[0] = meta.Placement{Replicas: []int{1, 2}, ISR: []int{1}, Epoch: 7, Losses: []meta.Loss{{Epoch: 7, Offset: 3}}, Target: []int{2}, Adding: []int{2}, Dropped: []int{3}}
+	want := meta.Snapshot{ClusterID: "c1", Brokers: map[int]meta.Broker{1: {URL: "u", Draining: true}}, Topics: []meta.SavedTopic{topic}, Deleted: map[string]meta.Deletion{"t0": {Name: "old", Pending: []int{1}}}}
 	if err := c.Import(ctx, "c1", nil); err != nil {
 		t.Fatal(err)
 	}
@@ -97,7 +99,7 @@ func TestARestoreEndsOnlyWithAllOfTheMetadata(t *testing.T) {
 		}
 	})
 	got := must(c.Snapshot(ctx))
-	if diff := cmp.Diff(want, got, cmpopts.IgnoreFields(Topic{}, "Revision"), cmpopts.IgnoreFields(Broker{}, "Revision")); diff != "" {
+	if diff := cmp.Diff(want, got, cmpopts.IgnoreFields(meta.Topic{}, "Revision"), cmpopts.IgnoreFields(meta.Broker{}, "Revision")); diff != "" {
 		t.Error(diff)
 	}
 }

@@ -1,4 +1,4 @@
-package meta
+package metastore
 
 import (
 	"context"
@@ -11,13 +11,14 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/millrace-mq/millrace/cluster/internal/embedded"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
 // gatedGroup is a group whose client's transactions, once it is founded, each
 // wait for a value on gate, and fail with it unless it is nil.
 type gatedGroup struct {
 	*Client
-	key     GroupKey
+	key     meta.GroupKey
 	charter int64
 	gate    chan error
 	arrived chan struct{}
@@ -43,25 +44,25 @@ func newGatedGroup(t *testing.T) *gatedGroup {
 		}
 	})
 	topic := create(t.Context(), g.Client, "orders", 1)
-	g.key, g.charter = GroupKey{topic.ID, "g"}, must(g.FoundGroup(t.Context(), topic, "g", Charter{})).Charter.Revision
+	g.key, g.charter = meta.GroupKey{TopicID: topic.ID, Name: "g"}, must(g.CreateGroup(t.Context(), topic, "g", meta.GroupStart{})).Start.Revision
 	founded.Store(true)
 	return g
 }
 
 // claim queues the first claim of so many partitions, and returns the wait for its outcome.
-func (g *gatedGroup) claim(member string, first, partitions int) func() (*Group, error) {
+func (g *gatedGroup) claim(member string, first, partitions int) func() (*meta.Group, error) {
 	change := g.ChangeGroup(g.key, g.charter)
-	change.PutMember(member, Member{})
+	change.PutMember(member, meta.Member{})
 	for p := range partitions {
-		change.PutClaim(first+p, Claim{Member: member})
+		change.PutClaim(first+p, meta.Claim{Member: member})
 	}
 	b, place := g.enqueue(context.Background(), change)
-	return func() (*Group, error) { return b.await(context.Background(), place) }
+	return func() (*meta.Group, error) { return b.await(context.Background(), place) }
 }
 
 // first is claim for a change that is alone in its transaction, which it returns
 // once that is at the gate.
-func (g *gatedGroup) first(partitions int) func() (*Group, error) {
+func (g *gatedGroup) first(partitions int) func() (*meta.Group, error) {
 	wait := g.claim("a", 0, partitions)
 	<-g.arrived
 	return wait
@@ -77,7 +78,7 @@ func TestSharedCommitsKeepTheirOwnComparisons(t *testing.T) {
 	if after := must(b()); after.Claims[0].Member != "a" || after.Claims[1].Member != "b" || len(after.Members) != 2 {
 		t.Errorf("got %+v", after)
 	}
-	for _, loser := range []func() (*Group, error){stale, rival} {
+	for _, loser := range []func() (*meta.Group, error){stale, rival} {
 		if _, err := loser(); !errors.Is(err, ErrConflict) {
 			t.Errorf("a second claim of a partition: %v", err)
 		}
@@ -86,7 +87,7 @@ func TestSharedCommitsKeepTheirOwnComparisons(t *testing.T) {
 
 func TestTheWidestCommitsShareATransaction(t *testing.T) {
 	g := newGatedGroup(t)
-	waits := []func() (*Group, error){g.first(100)}
+	waits := []func() (*meta.Group, error){g.first(100)}
 	for i := range batchChanges + 1 {
 		waits = append(waits, g.claim(fmt.Sprint("m", i), 100*(i+1), 100))
 	}
@@ -105,7 +106,7 @@ func TestFailedCommitLeavesNoBacklog(t *testing.T) {
 	first, waiting := g.first(1), g.claim("b", 1, 1)
 	g.gate <- errors.New("down")
 	close(g.gate)
-	for _, wait := range []func() (*Group, error){first, waiting} {
+	for _, wait := range []func() (*meta.Group, error){first, waiting} {
 		if _, err := wait(); err == nil || errors.Is(err, ErrConflict) {
 			t.Errorf("got %v", err)
 		}
@@ -118,11 +119,11 @@ func TestFailedCommitLeavesNoBacklog(t *testing.T) {
 func TestWritersInALoopAllGetTheirOutcomes(t *testing.T) {
 	ctx, c := newClient(t)
 	topic := create(ctx, c, "orders", 1)
-	key, charter := GroupKey{topic.ID, "g"}, must(c.FoundGroup(ctx, topic, "g", Charter{})).Charter.Revision
+	key, charter := meta.GroupKey{TopicID: topic.ID, Name: "g"}, must(c.CreateGroup(ctx, topic, "g", meta.GroupStart{})).Start.Revision
 	var writers sync.WaitGroup
 	for p := range 2 * batchChanges {
 		writers.Go(func() {
-			var claim Claim
+			var claim meta.Claim
 			for range 1 + p { // so that batches wait in vain for those who have finished
 				claim.Offset++
 				change := c.ChangeGroup(key, charter)

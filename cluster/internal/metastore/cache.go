@@ -1,4 +1,4 @@
-package meta
+package metastore
 
 import (
 	"context"
@@ -11,6 +11,7 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/pause"
 )
 
@@ -25,7 +26,7 @@ type Cache struct {
 }
 
 type published struct {
-	view     *View
+	view     *meta.View
 	replaced chan struct{}
 }
 
@@ -41,17 +42,17 @@ func NewCache(ctx context.Context, client *Client, logger *slog.Logger) (*Cache,
 }
 
 // View returns the newest view.
-func (c *Cache) View() *View { return c.current.Load().view }
+func (c *Cache) View() *meta.View { return c.current.Load().view }
 
 // Watch returns the newest view, and a channel that closes when there is a
 // newer one.
-func (c *Cache) Watch() (*View, <-chan struct{}) {
+func (c *Cache) Watch() (*meta.View, <-chan struct{}) {
 	p := c.current.Load()
 	return p.view, p.replaced
 }
 
 // Await returns the first view, from the newest on, that satisfies ok.
-func (c *Cache) Await(ctx context.Context, ok func(*View) bool) (*View, error) {
+func (c *Cache) Await(ctx context.Context, ok func(*meta.View) bool) (*meta.View, error) {
 	for {
 		view, replaced := c.Watch()
 		if ok(view) {
@@ -65,15 +66,15 @@ func (c *Cache) Await(ctx context.Context, ok func(*View) bool) (*View, error) {
 	}
 }
 
-// Reach returns a view that includes the write made at revision.
-func (c *Cache) Reach(ctx context.Context, revision int64) (*View, error) {
-	return c.Await(ctx, func(v *View) bool { return v.Revision >= revision })
+// AwaitRevision returns a view that includes the write made at revision.
+func (c *Cache) AwaitRevision(ctx context.Context, revision int64) (*meta.View, error) {
+	return c.Await(ctx, func(v *meta.View) bool { return v.Revision >= revision })
 }
 
 // Sync returns a view with every record that etcd held when it was called.
 // It goes by the newest of them and not by etcd's own revision, which also
 // counts keys that the view never hears of.
-func (c *Cache) Sync(ctx context.Context) (*View, error) {
+func (c *Cache) Sync(ctx context.Context) (*meta.View, error) {
 	reply, err := c.client.Txn(ctx, nil, clientv3.OpGet(c.client.keys.state(), append(clientv3.WithLastRev(), clientv3.WithKeysOnly())...))
 	if err != nil {
 		return nil, err
@@ -82,12 +83,12 @@ func (c *Cache) Sync(ctx context.Context) (*View, error) {
 	for _, kv := range reply.Responses[0].GetResponseRange().Kvs {
 		newest = kv.ModRevision
 	}
-	return c.Reach(ctx, newest)
+	return c.AwaitRevision(ctx, newest)
 }
 
 // Until returns a context that ends with ctx, or at the first view that
 // satisfies ended. The caller must call stop.
-func (c *Cache) Until(ctx context.Context, ended func(*View) bool) (_ context.Context, stop func()) {
+func (c *Cache) Until(ctx context.Context, ended func(*meta.View) bool) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
@@ -105,7 +106,7 @@ func (c *Cache) Run(ctx context.Context) {
 		if !pause.For(ctx, relistDelay) {
 			return
 		}
-		var view *View
+		var view *meta.View
 		if view, err = c.client.List(ctx); err == nil {
 			c.publish(view)
 			err = c.follow(ctx)
@@ -125,39 +126,37 @@ func (c *Cache) follow(ctx context.Context) error {
 		if len(reply.Events) == 0 {
 			continue
 		}
-		e := edit(c.View())
+		e := meta.Edit(c.View())
 		for _, event := range reply.Events {
-			kv := event.Kv
+			kv := entry(event.Kv)
 			if event.Type == clientv3.EventTypeDelete {
 				kv = nil
 			}
-			if err := e.apply(strings.TrimPrefix(string(event.Kv.Key), prefix), kv); err != nil {
+			if err := e.Apply(strings.TrimPrefix(string(event.Kv.Key), prefix), kv); err != nil {
 				return err
 			}
-			e.next.Revision = event.Kv.ModRevision
 		}
-		c.publish(e.next)
+		c.publish(e.View(reply.Events[len(reply.Events)-1].Kv.ModRevision))
 	}
 	return errors.New("the watch ended")
 }
 
-func (c *Cache) publish(view *View) {
+func (c *Cache) publish(view *meta.View) {
 	close(c.current.Swap(&published{view, make(chan struct{})}).replaced)
 }
 
 // List reads a View straight from etcd.
-func (c *Client) List(ctx context.Context) (*View, error) {
+func (c *Client) List(ctx context.Context) (*meta.View, error) {
 	prefix := c.keys.state()
 	reply, err := c.Txn(ctx, nil, clientv3.OpGet(prefix, clientv3.WithPrefix()))
 	if err != nil {
 		return nil, err
 	}
-	e := edit(&View{})
-	e.next.Revision = reply.Header.Revision
+	e := meta.Edit(&meta.View{})
 	for _, kv := range reply.Responses[0].GetResponseRange().Kvs {
-		if err := e.apply(strings.TrimPrefix(string(kv.Key), prefix), kv); err != nil {
+		if err := e.Apply(strings.TrimPrefix(string(kv.Key), prefix), entry(kv)); err != nil {
 			return nil, err
 		}
 	}
-	return e.next, nil
+	return e.View(reply.Header.Revision), nil
 }

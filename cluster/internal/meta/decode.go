@@ -1,0 +1,158 @@
+package meta
+
+import (
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+)
+
+// The kinds of key under <prefix>/state/, which every broker watches.
+const (
+	KindBrokers    = "brokers"    // /<id>: Broker
+	KindLive       = "live"       // /<id>: Live, on the broker's lease
+	KindController = "controller" // Controller, on the broker's lease
+	KindTopics     = "topics"     // /<name in lower case>: Topic
+	KindPartitions = "partitions" // /<topic id>/<index>: Partition
+	KindDrafts     = "drafts"     // /<topic id>: a creation under way, on a lease
+	KindDeleted    = "deleted"    // /<topic id>: Deletion
+)
+
+// The keys under <prefix>/groups/<topic id>/<group>/. Waiting polls watch the
+// keys under GroupMembership, which commits never write.
+const (
+	GroupMembership = "roster/"
+	GroupStartKey   = GroupMembership + "charter" // GroupStart
+	GroupLive       = GroupMembership + "live/"   // <member>: LiveMember, on the member's lease
+	GroupMembers    = "members/"                  // <member>: Member
+	GroupClaims     = "claims/"                   // <partition>: Claim
+)
+
+// Entry is the value of one key, with what etcd records about the key.
+type Entry struct {
+	Value                       []byte
+	Lease                       int64
+	CreateRevision, ModRevision int64
+}
+
+// Editor builds the next View, copying a topic's partitions only if it
+// changes them.
+type Editor struct {
+	next   *View
+	copied map[string]bool
+}
+
+// Edit begins a new view as a copy of v.
+func Edit(v *View) *Editor {
+	return &Editor{copied: map[string]bool{}, next: &View{
+		Brokers:    clone(v.Brokers),
+		Live:       clone(v.Live),
+		Controller: v.Controller,
+		Topics:     clone(v.Topics),
+		Deleted:    clone(v.Deleted),
+		partitions: clone(v.partitions),
+		drafts:     clone(v.drafts),
+	}}
+}
+
+// clone differs from maps.Clone in never returning nil.
+func clone[K comparable, V any](m map[K]V) map[K]V {
+	if m == nil {
+		return map[K]V{}
+	}
+	return maps.Clone(m)
+}
+
+// Apply takes in one key, given without the state prefix; kv is nil if the
+// key was deleted. Kinds that it does not know are passed over.
+func (e *Editor) Apply(key string, kv *Entry) error {
+	kind, name, _ := strings.Cut(key, "/")
+	var err error
+	switch v := e.next; kind {
+	case KindBrokers:
+		err = setByID(v.Brokers, name, kv, func(b *Broker) { b.Revision = kv.ModRevision })
+	case KindLive:
+		err = setByID(v.Live, name, kv, func(l *Live) { l.Registration, l.Revision = Registration(kv.Lease), kv.ModRevision })
+	case KindController:
+		v.Controller = Controller{}
+		if kv != nil {
+			v.Controller = Controller{Registration: Registration(kv.Lease), Term: kv.CreateRevision}
+			err = json.Unmarshal(kv.Value, &v.Controller)
+		}
+	case KindTopics:
+		err = set(v.Topics, name, kv, func(t *Topic) { t.Revision = kv.ModRevision })
+	case KindPartitions:
+		err = e.setPartition(name, kv)
+	case KindDrafts:
+		err = set(v.drafts, name, kv, func(*struct{}) {})
+	case KindDeleted:
+		err = set(v.Deleted, name, kv, func(*Deletion) {})
+	}
+	if err != nil {
+		return fmt.Errorf("etcd key %q: %w", key, err)
+	}
+	return nil
+}
+
+func (e *Editor) setPartition(name string, kv *Entry) error {
+	topicID, index, _ := strings.Cut(name, "/")
+	partitions := e.next.partitions[topicID]
+	if !e.copied[topicID] || partitions == nil {
+		partitions, e.copied[topicID] = clone(partitions), true
+		e.next.partitions[topicID] = partitions
+	}
+	err := setByID(partitions, index, kv, func(p *Partition) { p.Revision = kv.ModRevision })
+	if len(partitions) == 0 {
+		delete(e.next.partitions, topicID)
+	}
+	return err
+}
+
+// set decodes kv into m[key], letting stamp add what etcd knows of the key.
+func set[K comparable, V any](m map[K]V, key K, kv *Entry, stamp func(*V)) error {
+	if kv == nil {
+		delete(m, key)
+		return nil
+	}
+	var value V
+	if err := json.Unmarshal(kv.Value, &value); err != nil {
+		return err
+	}
+	stamp(&value)
+	m[key] = value
+	return nil
+}
+
+func setByID[V any](m map[int]V, name string, kv *Entry, stamp func(*V)) error {
+	id, err := strconv.Atoi(name)
+	if err != nil {
+		return err
+	}
+	return set(m, id, kv, stamp)
+}
+
+// Apply takes in one key, given without the group's prefix. Kinds that it does
+// not know are passed over.
+func (g *Group) Apply(key string, kv *Entry) error {
+	if key == GroupStartKey {
+		g.Start = GroupStart{CreateRevision: kv.CreateRevision, Revision: kv.ModRevision}
+		return json.Unmarshal(kv.Value, &g.Start)
+	}
+	switch cut := strings.LastIndexByte(key, '/') + 1; key[:cut] {
+	case GroupLive:
+		return set(g.Live, key[cut:], kv, func(p *LiveMember) { p.Lease, p.Revision = Registration(kv.Lease), kv.ModRevision })
+	case GroupMembers:
+		return set(g.Members, key[cut:], kv, func(m *Member) { m.Revision = kv.ModRevision })
+	case GroupClaims:
+		return setByID(g.Claims, key[cut:], kv, func(c *Claim) { c.Revision = kv.ModRevision })
+	}
+	return nil
+}
+
+// View returns the edited view as of the revision. The editor must not be used afterwards.
+func (e *Editor) View(revision int64) *View {
+	e.next.Revision = revision
+	return e.next
+}

@@ -1,0 +1,87 @@
+package metastore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+)
+
+// groupIndex is the name of a pseudo-group under each topic that has one empty
+// key for every real group, so that groups can be listed cheaply. No real group
+// can have this name.
+const groupIndex = "_index"
+
+func (k keys) group(key meta.GroupKey) string { return k.groups() + key.TopicID + "/" + key.Name + "/" }
+
+func (k keys) groupIndex(topicID string) string {
+	return k.group(meta.GroupKey{TopicID: topicID, Name: groupIndex})
+}
+
+// Group reads a group straight from etcd.
+func (c *Client) Group(ctx context.Context, key meta.GroupKey) (*meta.Group, error) {
+	return c.changeGroup(ctx, key, nil, nil)
+}
+
+// changeGroup runs a transaction, which also reads the group that it leaves.
+func (c *Client) changeGroup(ctx context.Context, key meta.GroupKey, compare []clientv3.Cmp, ops []clientv3.Op) (*meta.Group, error) {
+	reply, err := c.Txn(ctx, compare, append(ops, c.readGroup(key))...)
+	if err != nil {
+		return nil, err
+	}
+	return c.groupIn(key, reply)
+}
+
+func (c *Client) readGroup(key meta.GroupKey) clientv3.Op {
+	return clientv3.OpGet(c.keys.group(key), clientv3.WithPrefix())
+}
+
+// groupIn decodes the reply to a transaction that ends with readGroup.
+func (c *Client) groupIn(key meta.GroupKey, reply *clientv3.TxnResponse) (*meta.Group, error) {
+	prefix := c.keys.group(key)
+	g := meta.NewGroup(reply.Header.Revision)
+	for _, kv := range reply.Responses[len(reply.Responses)-1].GetResponseRange().Kvs {
+		if err := g.Apply(string(kv.Key[len(prefix):]), entry(kv)); err != nil {
+			return nil, fmt.Errorf("etcd key %q: %w", kv.Key, err)
+		}
+	}
+	return g, nil
+}
+
+// AwaitMembership returns nil once a group's charter, or the presence of one of
+// its members, has been written or deleted after the revision.
+func (c *Client) AwaitMembership(ctx context.Context, key meta.GroupKey, revision int64) error {
+	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
+	defer cancel()
+	for reply := range c.etcd.Watch(ctx, c.keys.group(key)+meta.GroupMembership, clientv3.WithPrefix(), clientv3.WithRev(revision+1)) {
+		if err := reply.Err(); err != nil || len(reply.Events) > 0 {
+			return err
+		}
+	}
+	return errors.New("the watch ended")
+}
+
+// GroupNames returns those of a topic's groups whose names follow after, in order.
+func (c *Client) GroupNames(ctx context.Context, topicID, after string) (names []string, err error) {
+	index := c.keys.groupIndex(topicID)
+	reply, err := c.Txn(ctx, nil, clientv3.OpGet(index+after+"\x00", clientv3.WithRange(clientv3.GetPrefixRangeEnd(index)), clientv3.WithKeysOnly()))
+	if err != nil {
+		return nil, err
+	}
+	for _, kv := range reply.Responses[0].GetResponseRange().Kvs {
+		names = append(names, string(kv.Key[len(index):]))
+	}
+	return names, nil
+}
+
+// CountGroups returns how many groups a topic has.
+func (c *Client) CountGroups(ctx context.Context, topicID string) (int64, error) {
+	reply, err := c.Txn(ctx, nil, clientv3.OpGet(c.keys.groupIndex(topicID), clientv3.WithPrefix(), clientv3.WithCountOnly()))
+	if err != nil {
+		return 0, err
+	}
+	return reply.Responses[0].GetResponseRange().Count, nil
+}

@@ -1,0 +1,37 @@
+package metastore
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+)
+
+// keys is the cluster's prefix, without a closing slash.
+type keys string
+
+func (k keys) cluster() string { return string(k) + "/cluster" }
+func (k keys) state() string   { return string(k) + "/state/" }
+
+// groups lies outside state, so that commits do not wake every broker.
+func (k keys) groups() string { return string(k) + "/groups/" }
+
+func (k keys) broker(id int) string          { return k.state() + meta.KindBrokers + "/" + strconv.Itoa(id) }
+func (k keys) live(id int) string            { return k.state() + meta.KindLive + "/" + strconv.Itoa(id) }
+func (k keys) controller() string            { return k.state() + meta.KindController }
+func (k keys) draft(topicID string) string   { return k.state() + meta.KindDrafts + "/" + topicID }
+func (k keys) deleted(topicID string) string { return k.state() + meta.KindDeleted + "/" + topicID }
+
+// topic folds case, so that two names that would share a folder on a
+// case-insensitive disk compete for one key.
+func (k keys) topic(name string) string {
+	return k.state() + meta.KindTopics + "/" + strings.ToLower(name)
+}
+
+func (k keys) partitions(topicID string) string {
+	return k.state() + meta.KindPartitions + "/" + topicID + "/"
+}
+
+func (k keys) partition(key meta.PartitionKey) string {
+	return k.partitions(key.TopicID) + strconv.Itoa(key.Index)
+}

@@ -1,0 +1,94 @@
+package metastore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+)
+
+// Snapshot reads the metadata as it stands at one revision.
+func (c *Client) Snapshot(ctx context.Context) (meta.Snapshot, error) {
+	cluster, err := c.Cluster(ctx, false)
+	if err != nil {
+		return meta.Snapshot{}, err
+	} else if cluster.ID == "" {
+		return meta.Snapshot{}, fmt.Errorf("etcd holds no cluster under %q; check --etcd-prefix", c.keys)
+	}
+	reply, err := c.Txn(ctx, when(Unchanged(c.keys.restore(), 0)),
+		clientv3.OpGet(c.keys.state(), clientv3.WithPrefix()), clientv3.OpGet(c.keys.groups(), clientv3.WithPrefix()))
+	if errors.Is(err, ErrConflict) {
+		return meta.Snapshot{}, fmt.Errorf("etcd holds an import under %q that the brokers have not taken up yet", c.keys)
+	} else if err != nil {
+		return meta.Snapshot{}, err
+	}
+	state := meta.Edit(&meta.View{})
+	for _, kv := range reply.Responses[0].GetResponseRange().Kvs {
+		if err := state.Apply(string(kv.Key[len(c.keys.state()):]), entry(kv)); err != nil {
+			return meta.Snapshot{}, err
+		}
+	}
+	groups, err := c.decodeGroups(reply.Responses[1].GetResponseRange().Kvs)
+	if err != nil {
+		return meta.Snapshot{}, err
+	}
+	view := state.View(reply.Header.Revision)
+	s := meta.Snapshot{ClusterID: cluster.ID, Brokers: view.Brokers, Deleted: view.Deleted}
+	for _, name := range slices.Sorted(maps.Keys(view.Topics)) {
+		s.Topics = append(s.Topics, view.Save(view.Topics[name], groups[view.Topics[name].ID]))
+	}
+	return s, nil
+}
+
+// decodeGroups returns groups by topic id, then name.
+func (c *Client) decodeGroups(kvs []*mvccpb.KeyValue) (map[string]map[string]*meta.Group, error) {
+	groups := map[string]map[string]*meta.Group{}
+	for _, kv := range kvs {
+		topicID, rest, _ := strings.Cut(string(kv.Key[len(c.keys.groups()):]), "/")
+		name, key, _ := strings.Cut(rest, "/")
+		if name == groupIndex {
+			continue
+		}
+		if groups[topicID] == nil {
+			groups[topicID] = map[string]*meta.Group{}
+		}
+		if groups[topicID][name] == nil {
+			groups[topicID][name] = meta.NewGroup(0)
+		}
+		if err := groups[topicID][name].Apply(key, entry(kv)); err != nil {
+			return nil, fmt.Errorf("etcd key %q: %w", kv.Key, err)
+		}
+	}
+	return groups, nil
+}
+
+// puts returns the writes that make s the metadata of an empty prefix.
+func (k keys) puts(s meta.Snapshot) (ops []clientv3.Op) {
+	for id, broker := range s.Brokers {
+		ops = append(ops, Put(k.broker(id), broker))
+	}
+	for topicID, order := range s.Deleted {
+		ops = append(ops, Put(k.deleted(topicID), order))
+	}
+	for _, topic := range s.Topics {
+		ops = append(ops, Put(k.topic(topic.Name), topic.Topic))
+		for index, p := range topic.Placement {
+			ops = append(ops, Put(k.partition(meta.PartitionKey{TopicID: topic.ID, Index: index}), p.Partition()))
+		}
+		for name, offsets := range topic.Groups {
+			var charter meta.GroupStart
+			for index, offset := range offsets {
+				charter.Starts = append(charter.Starts, meta.StartOffset{Offset: offset, Epoch: topic.Placement[index].Epoch})
+			}
+			ops = append(ops, Put(k.group(meta.GroupKey{TopicID: topic.ID, Name: name})+meta.GroupStartKey, charter), Put(k.groupIndex(topic.ID)+name, struct{}{}))
+		}
+	}
+	return ops
+}
