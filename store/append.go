@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/millrace-mq/millrace/store/internal/frame"
 )
@@ -27,6 +28,9 @@ func (l *Log) Append(b Batch, epoch int32, expected int64) (Span, error) {
 	}
 	if err != nil {
 		return Span{}, fmt.Errorf("append: %w", err)
+	}
+	if err := l.raiseFormatFor(f); err != nil {
+		return Span{}, err
 	}
 	room := l.reserve.Claim(int64(len(f)))
 	if room {
@@ -87,6 +91,9 @@ func (l *Log) Replicate(batches []byte) error {
 	if err != nil || len(frames) == 0 {
 		return err
 	}
+	if err := l.raiseFormatFor(frames...); err != nil {
+		return err
+	}
 	room := l.reserve.Claim(int64(len(batches)))
 	if room {
 		defer l.reserve.Release(int64(len(batches)))
@@ -99,6 +106,19 @@ func (l *Log) Replicate(batches []byte) error {
 	t := l.enqueue(frames...)
 	l.mu.Unlock()
 	return l.await(t, frames[len(frames)-1].Next())
+}
+
+// raiseFormatFor raises the data folder's format if one of the batches needs format 2. Its error
+// matches ErrClosed or ErrFailed. The caller must hold none of the log's locks except repairMu.
+func (l *Log) raiseFormatFor(batches ...frame.Frame) error {
+	if !slices.ContainsFunc(batches, frame.Frame.HasDeliveryTimes) {
+		return nil
+	}
+	err := l.raiseFormat()
+	if err != nil && !errors.Is(err, ErrClosed) {
+		return fmt.Errorf("%w: raise the data folder's format: %w", ErrFailed, err)
+	}
+	return err
 }
 
 // parseSeries splits data into batches that follow one another.

@@ -26,7 +26,7 @@ func (b *Builder) Reset() {
 	b.contents = frame.Contents{MinTime: math.MaxInt64, MaxTime: math.MinInt64}
 }
 
-// Add copies r into the batch. It ignores r.Offset.
+// Add copies r into the batch. It ignores r.Offset and r.AppendTime.
 func (b *Builder) Add(r *Record) {
 	if b.buf == nil {
 		b.Reset()
@@ -38,6 +38,9 @@ func (b *Builder) Add(r *Record) {
 		c.MinTime, c.MaxTime = min(c.MinTime, r.Timestamp), max(c.MaxTime, r.Timestamp)
 	} else {
 		c.TakesAppendTime = true
+	}
+	if r.hasDeliveryTime() {
+		c.HasDeliveryTimes = true
 	}
 }
 
@@ -107,6 +110,10 @@ func (b Batch) AppendTime() int64 { return frame.Frame(b).AppendTime() }
 
 // HasClientKey reports whether the batch was finished under an idempotency key.
 func (b Batch) HasClientKey() bool { return frame.Frame(b).HasClientKey() }
+
+// HasDeliveryTimes reports whether some record in the batch has a delivery time or a delay.
+// Only a data folder of format 2 can hold such a batch, so a Log raises the format before writing it.
+func (b Batch) HasDeliveryTimes() bool { return frame.Frame(b).HasDeliveryTimes() }
 
 // SetRetryKey gives the batch a key that a broker made up for its own retries.
 // It does nothing if the batch has a key of either kind.

@@ -21,6 +21,10 @@ var everyKindOfRecord = []Record{
 	{HasTimestamp: true, Timestamp: 0, Value: []byte("1")},
 	{HasTimestamp: true, Timestamp: math.MinInt64, Value: []byte("2")},
 	{HasTimestamp: true, Timestamp: math.MaxInt64, Value: []byte("3")},
+	{DeliverAt: 1_800_000_000_000, Value: []byte("4")},
+	{DeliverAt: math.MinInt64, HasTimestamp: true, Timestamp: 7, KeyKind: TextKey, Key: []byte("k"), Value: []byte("5")},
+	{DelayMS: 60_000, Headers: []byte(`{"h":"1"}`), Value: []byte("6")},
+	{Value: []byte("7")},
 }
 
 func build(records []Record) Batch {
@@ -37,12 +41,15 @@ func TestRecordsComeBackAsAdded(t *testing.T) {
 	parsed, rest, err := ParseBatch(append(b, "rest"...))
 	must(t, err)
 	equal(t, "rest", string(rest), "rest")
-	equal(t, "header", fmt.Sprint(parsed.BaseOffset(), parsed.NextOffset(), parsed.Count(), parsed.LeaderEpoch(), parsed.AppendTime()), "40 47 7 3 1234")
+	equal(t, "header", fmt.Sprint(parsed.BaseOffset(), parsed.NextOffset(), parsed.Count(), parsed.LeaderEpoch(), parsed.AppendTime()), "40 51 11 3 1234")
 
 	want := slices.Clone(everyKindOfRecord)
 	for i := range want {
 		if want[i].Offset = 40 + int64(i); !want[i].HasTimestamp {
 			want[i].Timestamp = 1234
+		}
+		if want[i].AppendTime = 1234; want[i].DelayMS > 0 {
+			want[i].DeliverAt = 1234 + want[i].DelayMS
 		}
 	}
 	var got []Record
@@ -127,6 +134,7 @@ func FuzzParseBatch(f *testing.F) {
 		var records, again []Record
 		for r := range b.Records() {
 			r.Offset = int64(len(records))
+			r.DelayMS = 0 // Reading has turned the delay into DeliverAt, which is what Add then stores.
 			records = append(records, *r)
 		}
 		for r := range build(records).Records() {

@@ -98,6 +98,7 @@ func openDir(fsys vfs.FS, now func() time.Time, path string, o Options) (*Dir, e
 		onSync:  o.OnSync,
 		now:     now,
 	}}
+	d.raiseFormat = d.RaiseFormat
 	err = d.disk.MkdirAll(path)
 	if err == nil {
 		d.lock, err = fsys.Lock(filepath.Join(path, lockName))

@@ -65,6 +65,7 @@ func TestIDsThatCannotBeFileNamesAreRefused(t *testing.T) {
 	for _, id := range []PartitionID{
 		{"..", "id", 0}, {"a/b", "id", 0}, {"", "id", 0}, {strings.Repeat("t", 201), "id", 0},
 		{"t", "", 0}, {"t", "../id", 0}, {"t", "id", -1}, {"t", "id", 1_000_000},
+		{"t", "a.b", 0}, {"_t", "a-1.b", 0}, {"_t", "..", 0}, {"_t", "a.b.c", 0}, {"t", strings.Repeat("i", 48), 0},
 	} {
 		_, err := d.Open(id, Policy{})
 		wantMessage(t, err, "topic")

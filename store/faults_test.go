@@ -71,6 +71,18 @@ var faultCases = map[string]faultCase{
 		}
 		return r.log.Replicate(join(series))
 	}},
+	"append with a delay": {change: func(r *rig, _ []Batch) error {
+		_, err := r.log.Append(delayedBatch(""), 0, AnyOffset)
+		return err
+	}},
+	"replicate with a delay": {change: func(r *rig, _ []Batch) error {
+		series := []Batch{batchOf("", "v"), delayedBatch("")}
+		for i, b := range series {
+			frame.Frame(b).Stamp(24+int64(i), 1, r.clock.Load())
+		}
+		return r.log.Replicate(join(series))
+	}},
+	"drop before":    {change: func(r *rig, _ []Batch) error { return r.log.DropBefore(17) }},
 	"truncate":       {change: func(r *rig, _ []Batch) error { return r.log.Truncate(3) }},
 	"reset upward":   {change: func(r *rig, _ []Batch) error { return r.log.Reset(100) }},
 	"reset inward":   {change: func(r *rig, _ []Batch) error { return r.log.Reset(8) }},
@@ -184,6 +196,9 @@ func TestEachFileOperationMayFail(t *testing.T) {
 				got := r.content()
 				if !got.equals(after) && (err == nil || !got.between(before, after)) {
 					t.Fatalf("after error %v the log holds %v with damage %v", err, spansOf(join(got.batches)), got.damage)
+				}
+				if slices.ContainsFunc(got.batches, Batch.HasDeliveryTimes) {
+					equal(t, "format", r.dir.Format(), 2)
 				}
 				// What is visible now, and what is acknowledged next, is there for good.
 				b := batchOf("", "next")

@@ -33,13 +33,30 @@ type Holding struct {
 	Missing bool
 }
 
-// Together these keep a holding's file name within 255 bytes.
-var (
-	folderNamePattern = regexp.MustCompile(`^([A-Za-z0-9][A-Za-z0-9._-]*)-(0|[1-9][0-9]{0,5})$`)
-	topicIDPattern    = regexp.MustCompile(`^[A-Za-z0-9_-]{1,47}$`)
+// These limits keep the name of a file in holdings/ within 255 bytes.
+const (
+	maxTopicBytes   = 200
+	maxTopicIDBytes = 47
 )
 
-const maxTopicBytes = 200
+var (
+	folderNamePattern = regexp.MustCompile(`^([A-Za-z0-9_][A-Za-z0-9._-]*)-(0|[1-9][0-9]{0,5})$`)
+	topicIDPattern    = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
+	// An internal topic's id may also be two parts joined by a dot. The parts have no hyphen, so
+	// that there is only one way to split the name of a file in holdings/.
+	twoPartIDPattern = regexp.MustCompile(`^[A-Za-z0-9_]+\.[A-Za-z0-9_]+$`)
+	// holdingNamePattern splits the name of a file in holdings/ into a folder name and a topic id.
+	holdingNamePattern = regexp.MustCompile(`^(.+-[0-9]+)\.(.+)$`)
+)
+
+// isInternal reports whether the partition belongs to an internal topic, such as a queue's own log.
+// The name of such a topic starts with "_", and only a data folder of format 2 can hold it.
+func (id PartitionID) isInternal() bool { return strings.HasPrefix(id.Topic, "_") }
+
+func (id PartitionID) hasValidTopicID() bool {
+	return len(id.TopicID) <= maxTopicIDBytes &&
+		(topicIDPattern.MatchString(id.TopicID) || id.isInternal() && twoPartIDPattern.MatchString(id.TopicID))
+}
 
 func (id PartitionID) folderName() string { return id.Topic + "-" + strconv.Itoa(id.Partition) }
 
@@ -56,10 +73,10 @@ func parseFolderName(name string) (PartitionID, bool) {
 func (id PartitionID) check() error {
 	if _, ok := parseFolderName(id.folderName()); !ok || id.Partition < 0 {
 		return fmt.Errorf("topic %q, partition %d: a topic is 1 to %d of A-Z a-z 0-9 . _ - and starts with a "+
-			"letter or digit, and a partition is 0 to 999999", id.Topic, id.Partition, maxTopicBytes)
+			"letter, a digit or _, and a partition is 0 to 999999", id.Topic, id.Partition, maxTopicBytes)
 	}
-	if id.TopicID != "" && !topicIDPattern.MatchString(id.TopicID) {
-		return fmt.Errorf("topic id %q is not 1 to 47 of A-Z a-z 0-9 _ -", id.TopicID)
+	if id.TopicID != "" && !id.hasValidTopicID() {
+		return fmt.Errorf("topic id %q is not 1 to %d of A-Z a-z 0-9 _ -", id.TopicID, maxTopicIDBytes)
 	}
 	return nil
 }
@@ -78,10 +95,13 @@ func (d *Dir) loadHoldings() error {
 	entries, err := d.disk.List(filepath.Join(d.path, holdingsName))
 	d.made = make(map[string]string, len(entries))
 	for _, e := range entries {
-		ext := filepath.Ext(e.Name)
-		name, topicID := strings.TrimSuffix(e.Name, ext), strings.TrimPrefix(ext, ".")
-		if _, ok := parseFolderName(name); ok && topicIDPattern.MatchString(topicID) {
-			d.made[name] = topicID
+		m := holdingNamePattern.FindStringSubmatch(e.Name)
+		if m == nil {
+			continue
+		}
+		id, ok := parseFolderName(m[1])
+		if id.TopicID = m[2]; ok && id.hasValidTopicID() {
+			d.made[m[1]] = id.TopicID
 		}
 	}
 	return err

@@ -49,11 +49,12 @@ type Segment struct {
 
 // env is what the logs of a data folder share.
 type env struct {
-	disk    *disk.Disk
-	reserve *reserve.Reserve
-	logger  *slog.Logger
-	onSync  func(time.Duration) // may be nil
-	now     func() time.Time
+	disk        *disk.Disk
+	reserve     *reserve.Reserve
+	logger      *slog.Logger
+	onSync      func(time.Duration) // may be nil
+	now         func() time.Time
+	raiseFormat func() error // raiseFormat is the data folder's RaiseFormat.
 }
 
 // Log is one partition's log. It is safe for concurrent use, and has no goroutine of its own.

@@ -27,13 +27,8 @@ func (l *Log) maintain() error {
 
 // tidy needs adminMu.
 func (l *Log) tidy(now int64) error {
-	if l.State().Failed {
-		l.writeMu.Lock()
-		err := l.recover()
-		l.writeMu.Unlock()
-		if err != nil {
-			return err
-		}
+	if err := l.recoverIfFailed(); err != nil {
+		return err
 	}
 	// Dropping comes first, since on a full disk it makes room for the rest.
 	if err := l.dropExpired(now); err != nil {
@@ -48,6 +43,47 @@ func (l *Log) tidy(now int64) error {
 		}
 	}
 	return l.flushIndexes()
+}
+
+// recoverIfFailed recovers a failed log. It does not wait for writers if the log has not failed.
+// The caller must hold adminMu.
+func (l *Log) recoverIfFailed() error {
+	if !l.State().Failed {
+		return nil
+	}
+	l.writeMu.Lock()
+	defer l.writeMu.Unlock()
+	return l.recover()
+}
+
+// DropBefore durably removes the segments that end at or below both offset and the high watermark,
+// as retention would. It never removes the active segment or a part of a segment, so Start may stay
+// below offset. If there is nothing to remove, DropBefore does no I/O and waits for none.
+// If the disk fails, the log may already show the new Start, and deletes the files as it recovers.
+func (l *Log) DropBefore(offset int64) error {
+	if n, err := l.segmentsBefore(offset); n == 0 {
+		return err
+	}
+	l.adminMu.Lock()
+	defer l.adminMu.Unlock()
+	n, err := l.segmentsBefore(offset) // The log may have changed during the wait for adminMu.
+	if n == 0 {
+		return err
+	}
+	if err := l.recoverIfFailed(); err != nil {
+		return err
+	}
+	return markFull(l.dropOldest(n))
+}
+
+// segmentsBefore returns the number of segments that DropBefore(offset) may remove, or 0 and ErrClosed.
+func (l *Log) segmentsBefore(offset int64) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		return 0, ErrClosed
+	}
+	return max(0, view{segments: l.segments}.locate(min(offset, l.committed))), nil
 }
 
 // tooOld reports whether retention is over for what was appended at the given time. It needs mu.
@@ -90,14 +126,21 @@ func (l *Log) expired(now int64) int {
 // dropExpired deletes the segments that retention drops, while writes go on. It needs adminMu.
 func (l *Log) dropExpired(now int64) error {
 	l.mu.Lock()
-	dropped := l.segments[:l.expired(now)]
+	n := l.expired(now)
 	l.mu.Unlock()
-	if len(dropped) == 0 {
+	return l.dropOldest(n)
+}
+
+// dropOldest removes the n oldest segments from the log and deletes their files, while writes go on.
+// The caller must hold adminMu.
+func (l *Log) dropOldest(n int) error {
+	if n == 0 {
 		return nil
 	}
 	l.readMu.Lock()
 	l.mu.Lock()
-	l.setSegments(slices.Clone(l.segments[len(dropped):]))
+	dropped := l.segments[:n]
+	l.setSegments(slices.Clone(l.segments[n:]))
 	if l.start() == l.synced.offset {
 		l.synced.epoch = NoEpoch
 		if l.queued.offset == l.synced.offset {

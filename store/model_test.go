@@ -23,6 +23,8 @@ type machine struct {
 	start   int64
 	batches []Batch
 	epoch   int32
+	// deliveryTimes says whether this run draws records that have a delivery time or a delay.
+	deliveryTimes bool
 }
 
 func TestLogAgreesWithAModel(t *testing.T) {
@@ -41,11 +43,13 @@ func TestLogAgreesWithAModel(t *testing.T) {
 			RetentionBytes: rapid.SampledFrom([]int64{0, 60_000}).Draw(t, "retention bytes"),
 		})}
 		m.options.maxOpenFiles = rapid.SampledFrom([]int{1, 100}).Draw(t, "open files")
+		m.deliveryTimes = rapid.Bool().Draw(t, "delivery times")
 		m.open()
 		t.Repeat(map[string]func(*rapid.T){
 			"": m.check, "append": m.appendOne, "append again": m.appendOne, "replicate": m.replicate,
 			"commit": m.commit, "maintain": m.maintain, "truncate": m.truncate, "reset": m.reset,
 			"reopen": m.reopen, "interrupt": m.interrupt, "read": m.read, "epoch end": m.epochEnd, "rot": m.rot,
+			"drop before": m.dropBefore,
 		})
 	})
 }
@@ -67,17 +71,27 @@ func (m *machine) check(t *rapid.T) {
 		Start: m.start, End: m.end(), Committed: committed, LastEpoch: epoch, SizeBytes: int64(len(join(m.batches))),
 	})
 	m.expect(m.batches)
+	if slices.ContainsFunc(m.batches, Batch.HasDeliveryTimes) {
+		equal(t, "format", m.dir.Format(), 2)
+	} else if !m.deliveryTimes {
+		equal(t, "format", m.dir.Format(), 1)
+	}
 }
 
 func (m *machine) draw(t *rapid.T) Batch {
 	m.epoch += rapid.SampledFrom([]int32{0, 0, 0, 2}).Draw(t, "epoch step")
 	var builder Builder
 	for range rapid.IntRange(1, 3).Draw(t, "records") {
-		builder.Add(&Record{
+		r := Record{
 			Value:        make([]byte, rapid.SampledFrom([]int{0, 100, 3000, 9000}).Draw(t, "size")),
 			Timestamp:    rapid.Int64Range(0, 20).Draw(t, "timestamp"),
 			HasTimestamp: rapid.IntRange(0, 4).Draw(t, "has timestamp") > 0,
-		})
+		}
+		if m.deliveryTimes {
+			r.DeliverAt = rapid.SampledFrom([]int64{0, 0, 0, 5}).Draw(t, "deliver at")
+			r.DelayMS = rapid.SampledFrom([]int64{0, 0, 0, 1000}).Draw(t, "delay")
+		}
+		builder.Add(&r)
 	}
 	key := rapid.IntRange(-4, 6).Draw(t, "key")
 	if key > 3 {
@@ -172,6 +186,17 @@ func (m *machine) followRetention(t *rapid.T, committed int64) {
 	}
 }
 
+func (m *machine) dropBefore(t *rapid.T) {
+	offset, committed := rapid.Int64Range(m.start-1, m.end()+1).Draw(t, "offset"), m.log.State().Committed
+	for _, s := range m.log.Segments() {
+		if s.BaseOffset <= min(offset, committed) {
+			m.start = s.BaseOffset
+		}
+	}
+	m.batches = slices.DeleteFunc(m.batches, func(b Batch) bool { return b.BaseOffset() < m.start })
+	must(t, m.log.DropBefore(offset))
+}
+
 func (m *machine) cutAt(offset int64) {
 	m.batches = slices.DeleteFunc(m.batches, func(b Batch) bool { return b.NextOffset() > offset })
 }
@@ -228,7 +253,7 @@ func (m *machine) interrupt(t *rapid.T) {
 	case 0:
 		series := m.drawSeries(t)
 		err := m.log.Replicate(join(series))
-		if m.batches = append(m.batches, series...); err != nil && !errors.Is(err, ErrUncertain) {
+		if m.batches = append(m.batches, series...); err != nil && !errors.Is(err, ErrUncertain) && !m.failedToRaiseFormat(err) {
 			t.Fatalf("a write failed with %v", err)
 		}
 		floor = m.log.State().End
@@ -247,6 +272,10 @@ func (m *machine) interrupt(t *rapid.T) {
 		m.followRetention(t, committed)
 	}
 	m.cutAt(m.log.State().End)
+}
+
+func (m *machine) failedToRaiseFormat(err error) bool {
+	return errors.Is(err, ErrFailed) && m.deliveryTimes && m.dir.Format() == 1
 }
 
 // rot flips a bit of a file. Whatever that costs is found, and comes back from another replica.

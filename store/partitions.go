@@ -47,6 +47,8 @@ func (d *Dir) withFolder(id PartitionID, do func(folder) error) error {
 // empty, and is from then on no longer Missing. Open fails if the folder belongs to another topic
 // id. For a log that is open it sets the policy and returns the same Log. Calls for different
 // partitions run in parallel, and creation works below the free-space reserve.
+//
+// If the topic's name starts with "_", Open first raises the data folder's format.
 func (d *Dir) Open(id PartitionID, p Policy) (*Log, error) {
 	var l *Log
 	err := d.withFolder(id, func(f folder) (err error) {
@@ -67,6 +69,11 @@ func (d *Dir) Open(id PartitionID, p Policy) (*Log, error) {
 }
 
 func (d *Dir) open(f folder, id PartitionID, p Policy) (l *Log, err error) {
+	if id.isInternal() {
+		if err := d.raiseFormatLocked(); err != nil {
+			return nil, err
+		}
+	}
 	if f.made != id.TopicID {
 		if err := d.setMade(f, ""); err != nil {
 			return nil, err

@@ -1,6 +1,9 @@
 package store
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"math"
+)
 
 // KeyKind says whether a record has a key, and how the producer spelled it.
 type KeyKind uint8
@@ -22,7 +25,21 @@ type Record struct {
 	Binary       bool   // Value is raw bytes, not compact JSON text
 	Value        []byte
 	Headers      []byte // a compact JSON object, or empty
+
+	// DeliverAt is the time, in epoch milliseconds, before which queues do not deliver the record.
+	// It is 0 if the record has no such time.
+	DeliverAt int64
+	// DelayMS states the delivery time as a number of milliseconds after the batch's append time.
+	// It is stored as a delay, so a repeated request encodes to the same bytes. Builder.Add ignores
+	// it unless it is positive and DeliverAt is 0. Reading a record that was stored with a delay
+	// sets both fields: DeliverAt is then AppendTime plus DelayMS.
+	DelayMS int64
+	// AppendTime is the batch's append time, in epoch milliseconds. It is set when the record is read.
+	AppendTime int64
 }
+
+// hasDeliveryTime reports whether appendRecord stores a delivery time or a delay for r.
+func (r *Record) hasDeliveryTime() bool { return r.DeliverAt != 0 || r.DelayMS > 0 }
 
 // Bits of the attribute byte that opens an encoded record.
 const (
@@ -30,6 +47,8 @@ const (
 	attrBinary    = 1 << 2
 	attrTimestamp = 1 << 3
 	attrHeaders   = 1 << 4
+	attrDeliverAt = 1 << 5
+	attrDelay     = 1 << 6
 )
 
 // appendRecord encodes r as the record that is delta offsets into its batch.
@@ -40,6 +59,13 @@ func appendRecord(buf []byte, r *Record, delta int) []byte {
 	if r.HasTimestamp {
 		attr |= attrTimestamp
 		buf = binary.AppendVarint(buf, r.Timestamp)
+	}
+	if r.DeliverAt != 0 {
+		attr |= attrDeliverAt
+		buf = binary.AppendVarint(buf, r.DeliverAt)
+	} else if r.DelayMS > 0 {
+		attr |= attrDelay
+		buf = binary.AppendUvarint(buf, uint64(r.DelayMS))
 	}
 	if attr&attrKeyKind != 0 {
 		buf = appendField(buf, r.Key)
@@ -69,7 +95,13 @@ func (r *Record) decode(body []byte, at int, base, appendTime int64) (next int, 
 	if r.HasTimestamp = attr&attrTimestamp != 0; r.HasTimestamp {
 		var zigzag uint64
 		zigzag, at = uvarintAt(body, at)
-		r.Timestamp = int64(zigzag>>1) ^ -int64(zigzag&1)
+		r.Timestamp = decodeZigzag(zigzag)
+	}
+	r.DeliverAt, r.DelayMS, r.AppendTime = 0, 0, appendTime
+	if attr&(attrDeliverAt|attrDelay) != 0 {
+		var n uint64
+		n, at = uvarintAt(body, at)
+		r.setDeliveryTime(attr, n)
 	}
 	if r.KeyKind != NoKey {
 		size, start := uvarintAt(body, at)
@@ -83,6 +115,21 @@ func (r *Record) decode(body []byte, at int, base, appendTime int64) (next int, 
 	r.Value, at = cut(body, start, size)
 	return at, at <= len(body)
 }
+
+// setDeliveryTime sets DeliverAt and DelayMS from the stored number n, whose meaning attr gives.
+// If AppendTime plus the delay overflows, DeliverAt becomes the latest possible time.
+func (r *Record) setDeliveryTime(attr byte, n uint64) {
+	if attr&attrDeliverAt != 0 {
+		r.DeliverAt = decodeZigzag(n)
+		return
+	}
+	r.DelayMS = int64(min(n, math.MaxInt64))
+	if r.DeliverAt = r.AppendTime + r.DelayMS; r.DeliverAt < r.AppendTime {
+		r.DeliverAt = math.MaxInt64
+	}
+}
+
+func decodeZigzag(n uint64) int64 { return int64(n>>1) ^ -int64(n&1) }
 
 // uvarintAt and cut return the position after what they read. That lies
 // beyond data once any has failed, so a record needs only one check.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/millrace-mq/millrace/store/internal/frame"
 	"github.com/millrace-mq/millrace/store/internal/index"
 	"github.com/millrace-mq/millrace/store/internal/segment"
 )
@@ -70,12 +71,27 @@ func (l *Log) repairGap(s *segment.Segment, gap segment.Gap, fetch func(int64) (
 			if batches, err = fetch(from); err != nil {
 				return err
 			}
+			if err := l.raiseFormatFor(validHeaders(batches)...); err != nil {
+				return err
+			}
 		}
 		if err := l.whileHolding(s, func() error { return l.step(patch, batches) }); err != nil {
 			return err
 		}
 	}
 	return l.whileHolding(s, func() error { return l.install(s, patch) })
+}
+
+// validHeaders returns the batch headers in data, up to the first that fails its checks.
+func validHeaders(data []byte) (headers []frame.Frame) {
+	for b := range Batches(data) {
+		header, err := frame.ParseHeader(b)
+		if err != nil {
+			break
+		}
+		headers = append(headers, header)
+	}
+	return headers
 }
 
 // epochsAround returns the epochs of the intact batches on either side of a gap of s.

@@ -100,3 +100,30 @@ func TestRetentionLetsAReadInProgressFinish(t *testing.T) {
 	_, _, err := r.log.Read(nil, q)
 	wantError(t, err, ErrOutOfRange)
 }
+
+func TestDropBeforeRemovesOnlyWholeCommittedSegments(t *testing.T) {
+	r := newRig(t, Policy{SegmentBytes: 1})
+	for range 4 {
+		r.append(batchOf("", "a", "b"))
+	}
+	for _, c := range []struct{ committed, offset, start int64 }{
+		{0, 8, 0}, {3, 8, 2}, {8, -1, 2}, {8, 3, 2}, {8, 4, 4}, {8, 100, 6},
+	} {
+		r.log.Commit(c.committed)
+		must(t, r.log.DropBefore(c.offset))
+		equal(t, "start", r.log.State().Start, c.start)
+		r.crash()
+		equal(t, "start after a crash", r.log.State().Start, c.start)
+	}
+	equal(t, "segment files", len(r.files(".log")), 1)
+	r.close()
+	wantError(t, r.log.DropBefore(8), ErrClosed)
+}
+
+func TestDropBeforeWithNothingToDropDoesNotWaitOrUseTheDisk(t *testing.T) {
+	r := newRig(t, Policy{SegmentBytes: 1})
+	r.fill(2, 10)
+	r.log.adminMu.Lock()
+	defer r.log.adminMu.Unlock()
+	equal(t, "file operations", len(r.watch(func() { must(t, r.log.DropBefore(1)) })), 0)
+}

@@ -51,10 +51,11 @@ const (
 
 // Flags. Bits 0 to 2 are kept for a compression codec.
 const (
-	flagClientKey  = 1 << 3
-	flagRetryKey   = 1 << 4
-	flagAppendTime = 1 << 5
-	knownFlags     = flagClientKey | flagRetryKey | flagAppendTime
+	flagClientKey     = 1 << 3
+	flagRetryKey      = 1 << 4
+	flagAppendTime    = 1 << 5
+	flagDeliveryTimes = 1 << 6
+	knownFlags        = flagClientKey | flagRetryKey | flagAppendTime | flagDeliveryTimes
 )
 
 // Reasons for which bytes are not a batch.
@@ -87,6 +88,8 @@ type Contents struct {
 	MinTime, MaxTime int64
 	// TakesAppendTime is set if some record has no timestamp of its own.
 	TakesAppendTime bool
+	// HasDeliveryTimes is set if some record has a delivery time or a delay.
+	HasDeliveryTimes bool
 }
 
 // Seal completes buf, which is HeaderBytes of any content followed by a body.
@@ -96,7 +99,10 @@ func Seal(buf []byte, c Contents) Frame {
 	copy(f[MagicAt:], Magic)
 	f[versionAt] = version
 	if c.TakesAppendTime {
-		f[flagsAt] = flagAppendTime
+		f[flagsAt] |= flagAppendTime
+	}
+	if c.HasDeliveryTimes {
+		f[flagsAt] |= flagDeliveryTimes
 	}
 	le.PutUint32(f[sizeAt:], uint32(len(f)))
 	le.PutUint32(f[bodySumAt:], Checksum(f[HeaderBytes:]))
@@ -202,6 +208,9 @@ func (f Frame) Times() (lo, hi int64) {
 	}
 	return lo, hi
 }
+
+// HasDeliveryTimes reports whether some record has a delivery time or a delay.
+func (f Frame) HasDeliveryTimes() bool { return f[flagsAt]&flagDeliveryTimes != 0 }
 
 // HasClientKey reports whether Key is the hash of a client's idempotency key.
 func (f Frame) HasClientKey() bool { return f[flagsAt]&flagClientKey != 0 }

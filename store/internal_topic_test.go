@@ -1,0 +1,68 @@
+package store
+
+import (
+	"path/filepath"
+	"testing"
+)
+
+var queueLog = PartitionID{Topic: "_queue.0123456789abcdef", TopicID: "fedcba9876543210.0123456789abcdef"}
+
+func TestInternalTopicIsListedInspectedSetAsideAndRemoved(t *testing.T) {
+	path := t.TempDir()
+	d := openReal(t, path)
+	l, err := d.Open(queueLog, Policy{})
+	must(t, err)
+	_, err = l.Append(delayedBatch(""), 0, AnyOffset)
+	must(t, err)
+	must(t, d.Close())
+
+	batches := 0
+	findings, err := Inspect(path, func(string, int64, Batch) error { batches++; return nil })
+	must(t, err)
+	equal(t, "batches and findings", [2]int{batches, len(findings)}, [2]int{1, 0})
+
+	r := &rig{t: t, dir: openReal(t, path)}
+	r.expectHoldings(Holding{PartitionID: queueLog})
+	aside, err := r.dir.SetAside(queueLog)
+	must(t, err)
+	equal(t, "path", aside, filepath.Join(path, "aside", "_queue.0123456789abcdef-0.1"))
+	r.expectHoldings()
+
+	_, err = r.dir.Open(queueLog, Policy{})
+	must(t, err)
+	must(t, r.dir.Remove(queueLog))
+	r.expectHoldings()
+}
+
+func TestLostPartitionIsReportedWhateverDotsAndHyphensItsNameHas(t *testing.T) {
+	for _, id := range []PartitionID{
+		queueLog, {"a-0.b", "c", 1}, {"a", "b-1", 0}, {"_a-0.b", "c.d", 1}, {"_a", "1.2", 0},
+	} {
+		r := unopenedRig(t, Policy{})
+		must(t, r.tryOpenDir())
+		_, err := r.dir.Open(id, Policy{})
+		must(t, err)
+		must(t, r.dir.disk.RemoveAll(filepath.Join(dataPath, id.folderName())))
+		r.fs.Kill()
+		must(t, r.tryOpenDir())
+		r.expectHoldings(Holding{PartitionID: id, Missing: true})
+	}
+}
+
+func TestInternalTopicIsNeverInAFolderOfFormatOne(t *testing.T) {
+	r := newRig(t, Policy{})
+	count := len(r.watch(func() {
+		_, err := r.dir.Open(queueLog, Policy{})
+		must(t, err)
+	}))
+	eachFault(t, count, func(t *testing.T, n int, sticky bool, aftermath func(*rig)) {
+		r := newRig(t, Policy{})
+		r.failNth(n, sticky)
+		_, openErr := r.dir.Open(queueLog, Policy{})
+		r.fs.SetHook(nil)
+		aftermath(r)
+		if _, err := r.fs.Size(filepath.Join(dataPath, queueLog.folderName())); err == nil || openErr == nil {
+			equal(t, "format", r.dir.Format(), 2)
+		}
+	})
+}
