@@ -1,8 +1,9 @@
-// Command faultcheck breaks real clusters under load on seeded schedules, and
-// judges what their clients were told and their disks hold. See docs/faults.md.
+// Command faultcheck injects seeded faults into real clusters under load, and
+// checks the replies that clients received and the records on disk against the
+// broker's guarantees. See docs/faults.md.
 //
-// The process that the user starts is the campaign. It starts itself again for
-// each run, in namespaces that end with that run.
+// The process that the user starts only coordinates. For each run it executes its
+// own binary again, in new namespaces that disappear when the run ends.
 package main
 
 import (
@@ -20,10 +21,12 @@ import (
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/schedule"
 )
 
-// runArgument makes the process one run, whose options are on standard input.
+// runArgument is the internal command-line argument that makes the process execute
+// a single run, with the run's options as JSON on standard input.
 const runArgument = "isolated-run"
 
-// options are the flags. A run gets them with its own Seed and Dir.
+// options holds the command-line flags. Each run receives a copy with its own Seed
+// and Dir.
 type options struct {
 	Seed     uint64          `default:"1" help:"Seed of the first run; each further run takes the next."`
 	Runs     int             `default:"1" help:"Number of runs."`
@@ -37,7 +40,8 @@ type options struct {
 	Dir      string          `type:"existingdir" help:"Where a failing run's files are kept. Default: the temporary folder."`
 }
 
-// Validate is called by kong. The bounds keep a run's records within its disks.
+// Validate is called by kong once the flags are set. The limits on --faults and
+// --interval ensure that a run's records fit on the brokers' small disks.
 func (o *options) Validate() error {
 	for _, kind := range o.Only {
 		if !slices.Contains(schedule.Kinds, kind) {
@@ -73,11 +77,11 @@ func main() {
 
 func dispatch() error {
 	if slices.Equal(os.Args[1:], []string{runArgument}) {
-		return serveRun(os.Stdin, os.Stdout)
+		return executeRun(os.Stdin, os.Stdout)
 	}
 	var o options
 	kong.Parse(&o, kong.Name("faultcheck"), kong.Description("Break real Millrace clusters under load, and check that they keep their promises. Needs Linux and root."))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	return runCampaign(ctx, o)
+	return runSeries(ctx, o)
 }

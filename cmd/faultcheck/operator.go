@@ -16,18 +16,22 @@ import (
 
 const operatorInterval = 100 * time.Millisecond
 
-// operator carries out the faults that are moves. Other faults make its calls
-// fail or take effect late, so it keeps comparing the cluster with its goal.
+// operator carries out Move faults through the API, as a human operator would.
+// Other faults can make its calls fail or take effect late, so it repeatedly
+// compares the cluster with the desired state and corrects the difference.
 type operator struct {
 	load *workload.Workload
-	// drained is the broker that is to hold nothing, while the others have a
-	// replica each. At 0, every broker is to have one.
+	// drained is the id of the broker that should hold no replicas, while each other
+	// broker holds a replica of every partition. If it is 0, all brokers should hold
+	// a replica of every partition.
 	drained atomic.Int64
-	// cancel and rebalance are calls that it still owes.
+	// cancel and rebalance are true while a CancelMoves or Rebalance call is needed
+	// and has not yet succeeded.
 	cancel, rebalance atomic.Bool
 }
 
-func (o *operator) take(step schedule.Step) {
+// apply sets the desired state for the start or the end of a Move fault.
+func (o *operator) apply(step schedule.Step) {
 	if !step.Heal {
 		o.drained.Store(int64(step.Fault.Other))
 		return
@@ -37,14 +41,17 @@ func (o *operator) take(step schedule.Step) {
 	o.rebalance.Store(true)
 }
 
-// run lasts as long as the run's process.
+// run calls reconcile through a random broker every operatorInterval. It never
+// returns, and ends with the run's process.
 func (o *operator) run() {
 	for range time.Tick(operatorInterval) {
-		_ = o.steer(context.Background(), o.load.Broker(1+rand.IntN(schedule.Members))) // the next turn tries again
+		_ = o.reconcile(context.Background(), o.load.Broker(1+rand.IntN(schedule.Members))) // a failure is retried on the next tick
 	}
 }
 
-func (o *operator) steer(ctx context.Context, api *client.Client) error {
+// reconcile makes the next API call that brings the cluster closer to the desired
+// state, if any is needed.
+func (o *operator) reconcile(ctx context.Context, api *client.Client) error {
 	if o.cancel.Load() {
 		if err := api.CancelMoves(ctx); err != nil {
 			return err
@@ -81,9 +88,9 @@ func (o *operator) steer(ctx context.Context, api *client.Client) error {
 	return nil
 }
 
-// atRest returns nil if, as a broker sees it, the last move is over and every
-// broker has a replica of each partition again.
-func (o *operator) atRest(ctx context.Context, api *client.Client) error {
+// checkMovesDone returns nil if the broker behind api reports that no move is
+// unfinished and that every broker again has a replica of each partition.
+func (o *operator) checkMovesDone(ctx context.Context, api *client.Client) error {
 	if o.cancel.Load() || o.rebalance.Load() {
 		return errors.New("the calls that end a move have not succeeded")
 	}

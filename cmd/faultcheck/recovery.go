@@ -12,13 +12,15 @@ import (
 	"github.com/millrace-mq/millrace/openapi"
 )
 
-// probeInterval leaves the processor to the cluster: a probe may read every log.
+// probeInterval is the wait between two probes of recovery. A probe may read every
+// log, so probing more often would take CPU time from the cluster.
 const probeInterval = 200 * time.Millisecond
 
-// stallError is a stage of recovery that outlasted the patience.
+// stallError reports that a stage of recovery took longer than --patience.
 type stallError struct{ error }
 
-// await repeats a probe until it passes.
+// await calls probe until it returns nil, and records how long that took. It
+// returns a *stallError if probe still fails after --patience.
 func (r *run) await(stage string, probe func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), r.Patience)
 	defer cancel()
@@ -29,7 +31,7 @@ func (r *run) await(stage string, probe func(context.Context) error) error {
 		}
 	}
 	r.Recovery = max(r.Recovery, time.Since(began))
-	r.note("waited %.1f s for %s", time.Since(began).Seconds(), stage)
+	r.logf("waited %.1f s for %s", time.Since(began).Seconds(), stage)
 	return nil
 }
 
@@ -37,22 +39,23 @@ func (r *run) await(stage string, probe func(context.Context) error) error {
 func (r *run) awaitService() error {
 	since := r.load.Now()
 	return r.await("full service", func(ctx context.Context) error {
-		return errors.Join(r.load.Flowing(since), r.inSync(ctx))
+		return errors.Join(r.load.CheckProgress(since), r.inSync(ctx))
 	})
 }
 
 func (r *run) inSync(ctx context.Context) error {
 	for broker := 1; broker <= schedule.Members; broker++ {
 		api := r.load.Broker(broker)
-		if err := errors.Join(r.operator.atRest(ctx, api), api.Ready(ctx, true)); err != nil {
+		if err := errors.Join(r.operator.checkMovesDone(ctx, api), api.Ready(ctx, true)); err != nil {
 			return fmt.Errorf("broker %d: %w", broker, err)
 		}
 	}
 	return nil
 }
 
-// awaitRepair waits until a broker whose data was destroyed holds all that has
-// been acknowledged, by its files and not by its own word.
+// awaitRepair waits until a broker whose data was destroyed again holds every
+// acknowledged record. It reads the broker's files, rather than trusting the
+// status that the broker reports.
 func (r *run) awaitRepair(broker int) error {
 	ends := r.load.Acknowledged()
 	return r.await(fmt.Sprintf("the repair of broker %d", broker), func(ctx context.Context) error {
@@ -66,8 +69,9 @@ func (r *run) awaitRepair(broker int) error {
 	})
 }
 
-// scrub makes a broker meet the flaw in its copy. Damage to an old segment is
-// found only by a read, and only a leader is read.
+// scrub makes a broker discover the corruption in its replica. A broker finds
+// damage in an old segment only when a client reads it, and clients read only from
+// the leader, so scrub elects the broker and fetches the damaged offset.
 func (r *run) scrub(ctx context.Context, replica history.Replica) error {
 	if replica.Flaw == "" {
 		return nil
@@ -80,8 +84,8 @@ func (r *run) scrub(ctx context.Context, replica history.Replica) error {
 	return nil
 }
 
-// drain sees the cluster back in service, stops the producers, and lets the
-// readers and the group finish.
+// drain waits until the cluster is fully in service, stops the producers, and
+// waits until the readers, the group and the replicas have caught up.
 func (r *run) drain() error {
 	if err := r.awaitService(); err != nil {
 		return err

@@ -19,8 +19,9 @@ import (
 
 const startTimeout = time.Minute
 
-// verdict is what a run tells the campaign.
-type verdict struct {
+// result is the outcome of one run. The run's process sends it to the parent
+// process as JSON.
+type result struct {
 	Injected  []schedule.Kind
 	Counts    history.Counts
 	Anomalies []history.Anomaly
@@ -31,27 +32,31 @@ type verdict struct {
 // run is one cluster, its clients and its schedule.
 type run struct {
 	options
-	verdict
+	result
 	lab      *lab.Lab
 	load     *workload.Workload
 	operator operator
 	journal  *log.Logger
 }
 
-// timeLimit is more than a run can take, even if it uses all its patience.
+// timeLimit returns an upper bound on the duration of a run, assuming that every
+// stage of recovery takes the whole of --patience.
 func (o *options) timeLimit() time.Duration {
 	const faultLimit, finalStages = 15 * time.Second, 6
 	return 2*startTimeout + time.Duration(o.Faults)*(faultLimit+o.Patience) + finalStages*o.Patience
 }
 
-// moveBytesPerSecond grows with what a run writes, so that a move lasts a few
-// seconds: long enough to meet other faults, and well within the patience.
+// moveBytesPerSecond returns the brokers' throttle for moves. The throttle is
+// proportional to the amount that a run writes, so that a move lasts a few
+// seconds: long enough to overlap other faults, and well below --patience.
 func (o *options) moveBytesPerSecond() int {
 	return 1024 + int(float64(o.Faults)*400/o.Interval.Seconds())
 }
 
-// serveRun is the process of one run. It leaves the cleaning up to the kernel.
-func serveRun(in io.Reader, out io.Writer) error {
+// executeRun is the main function of a run's child process. It reads options from
+// in and writes the result to out. It cleans nothing up, because the kernel
+// removes the namespaces and everything in them when the process exits.
+func executeRun(in io.Reader, out io.Writer) error {
 	r := &run{}
 	if err := json.NewDecoder(in).Decode(&r.options); err != nil {
 		return fmt.Errorf("reading a run's options: %w", err)
@@ -59,7 +64,7 @@ func serveRun(in io.Reader, out io.Writer) error {
 	if err := r.start(); err != nil {
 		return err
 	}
-	healed, err := r.exercise()
+	healed, err := r.runSchedule()
 	h := r.load.Stop()
 	h.Healed = healed
 	if stall, ok := errors.AsType[*stallError](err); ok {
@@ -67,10 +72,10 @@ func serveRun(in io.Reader, out io.Writer) error {
 	} else if err != nil {
 		return errors.Join(err, r.save("history.json", h))
 	}
-	if err := r.judge(h); err != nil {
+	if err := r.check(h); err != nil {
 		return err
 	}
-	return json.NewEncoder(out).Encode(r.verdict)
+	return json.NewEncoder(out).Encode(r.result)
 }
 
 func (r *run) start() (err error) {
@@ -95,23 +100,25 @@ func (r *run) start() (err error) {
 	return nil
 }
 
-// note writes a line with both the brokers' clock and the history's.
-func (r *run) note(format string, args ...any) {
+// logf writes a line to faults.log. The line has both the wall-clock time, to
+// match the brokers' logs, and the time since the run began, to match the history.
+func (r *run) logf(format string, args ...any) {
 	r.journal.Printf("(%.3f s) %s", r.load.Now().Seconds(), fmt.Sprintf(format, args...))
 }
 
-// exercise plays the schedule and drains the cluster. It returns when the last
-// fault ended, and gives up at the first stall.
-func (r *run) exercise() (healed time.Duration, err error) {
+// runSchedule injects the scheduled faults, and then waits for the cluster and the
+// clients to catch up. healed is the time at which the last fault ended.
+// runSchedule stops at the first stage of recovery that times out.
+func (r *run) runSchedule() (healed time.Duration, err error) {
 	if err := r.awaitService(); err != nil {
 		return r.load.Now(), err
 	}
 	for _, round := range r.schedule() {
-		if err := r.play(round); err != nil {
+		if err := r.runRound(round); err != nil {
 			return 0, err
 		}
 		healed = r.load.Now()
-		if fault, ok := round.Destruction(); ok {
+		if fault, ok := round.DestructiveFault(); ok {
 			if err := r.awaitRepair(fault.Broker); err != nil {
 				return healed, err
 			}
@@ -120,39 +127,42 @@ func (r *run) exercise() (healed time.Duration, err error) {
 	return healed, r.drain()
 }
 
-func (r *run) play(round schedule.Round) error {
+func (r *run) runRound(round schedule.Round) error {
 	time.Sleep(round.Rest)
 	var elapsed time.Duration
 	for _, step := range round.Steps() {
-		// Time lost on one step does not shorten the faults that follow.
+		// Sleep for the planned gap between steps, not until an absolute time, so that
+		// a slow step does not shorten the faults that follow.
 		time.Sleep(step.At - elapsed)
 		elapsed = step.At
-		if err := r.take(step); err != nil {
+		if err := r.apply(step); err != nil {
 			return fmt.Errorf("%s: %w", step.Fault, err)
 		}
 	}
 	return nil
 }
 
-func (r *run) take(step schedule.Step) error {
+func (r *run) apply(step schedule.Step) error {
 	if step.Fault.Kind == schedule.Move {
-		r.operator.take(step)
+		r.operator.apply(step)
 	}
 	if step.Heal {
-		r.note("heal %s", step.Fault)
+		r.logf("heal %s", step.Fault)
 		return r.lab.Heal(step.Fault)
 	}
-	r.note("inject %s", step.Fault)
+	r.logf("inject %s", step.Fault)
 	r.Injected = append(r.Injected, step.Fault.Kind)
 	where, err := r.lab.Inject(step.Fault)
 	if where != "" {
-		r.note("damaged %s", where)
+		r.logf("damaged %s", where)
 	}
 	return err
 }
 
-// judge stops the cluster, completes the history from its disks, and checks it.
-func (r *run) judge(h *history.History) (err error) {
+// check stops the cluster, adds the contents of its disks to the history, and
+// checks the history. If there are anomalies, it saves the history and the data
+// folders.
+func (r *run) check(h *history.History) (err error) {
 	if h.Crashes, err = r.lab.Stop(); err != nil {
 		return err
 	}

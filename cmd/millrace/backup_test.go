@@ -17,7 +17,7 @@ import (
 
 const backupPage = "../../docs/backup.md"
 
-// clusterContents is all that a backup must keep.
+// clusterContents is everything that a backup and restore must preserve.
 type clusterContents struct {
 	ClusterID string
 	Topics    []openapi.Topic
@@ -25,7 +25,8 @@ type clusterContents struct {
 	Committed []int64
 }
 
-// createSampleData makes two topics with several segments, and a group halfway through one.
+// createSampleData creates the topics orders, which has several segments, and
+// audit. It then has the group billing consume 700 of the 2,000 orders.
 func createSampleData(t *testing.T, url string) {
 	runBlock(t, newShell(t, "MILLRACE_URL="+url), `
 		millrace topic create orders --partitions 3 --segment-bytes 4096
@@ -54,7 +55,9 @@ func readContents(t *testing.T, api *client.Client) clusterContents {
 	return h
 }
 
-// expectContents also has the group go on, through a record that it adds.
+// expectContents fails the test unless the cluster's contents equal want. It then
+// produces one more record, and checks that the group resumes from its committed
+// offsets.
 func expectContents(t *testing.T, url string, want clusterContents) {
 	t.Helper()
 	if diff := cmp.Diff(want, readContents(t, connect(t, url))); diff != "" {
@@ -110,7 +113,8 @@ func TestTheDocumentedBackupRestoresEverything(t *testing.T) {
 	}
 }
 
-// awaitBlock repeats a block while the etcd that it needs is starting.
+// awaitBlock runs a block from the docs, and retries it for as long as it fails
+// because etcd is still starting.
 func awaitBlock(t *testing.T, shell manual.Shell, block string, env ...string) {
 	t.Helper()
 	ctx := within(t, testTimeout)
@@ -157,7 +161,7 @@ func TestTheDocumentedGrowthKeepsEverything(t *testing.T) {
 			return err
 		}))
 	}
-	// The copies are whole if they can do without the first broker.
+	// Stop the first broker, to show that the new replicas hold every record.
 	must(t, brokers[0].Stop(ctx))
 	rest, err := api.FetchTopic(ctx, "orders", client.Query{Start: client.Cursor(page.NextCursor), Wait: testTimeout / 4})
 	if err != nil || len(page.Records)+len(rest.Records) != 2000 {

@@ -37,8 +37,8 @@ func putUnderLoad(t *testing.T, cluster *testbed.Cluster, limit time.Duration) *
 	c.api = connectWith(t, credentials.Client(c.URLs()...))
 	topic, err := c.api.CreateTopic(c.ctx, loadTopic, openapi.TopicSettings{Partitions: new(3), SegmentBytes: new(int64(256 << 10))})
 	must(t, err)
-	// Seven producers start on brokers that lead their partition, and on
-	// brokers that do not.
+	// With four URLs and seven producers, some producers start on the leader of
+	// their partition and others start on a broker that must forward.
 	urls := append(c.URLs(), c.Broker(2).URL)
 	c.load = testbed.StartLoad(c.ctx, testbed.LoadOptions{
 		URLs: urls, Credentials: credentials, Topic: topic, Producers: 7, RecordsPerRequest: 10, Interval: 5 * time.Millisecond,
@@ -52,7 +52,8 @@ func (c *loadedCluster) awaitWrites() {
 	must(c.t, c.load.AwaitProgress(20))
 }
 
-// measure logs the longest wait for an acknowledgement that an event causes.
+// measure runs event, waits until writes succeed again, and logs the highest
+// produce latency since event began.
 func (c *loadedCluster) measure(name string, event func()) {
 	c.t.Helper()
 	since := time.Now()
@@ -78,8 +79,9 @@ func (c *loadedCluster) awaitHealthy() (status openapi.Cluster) {
 	return status
 }
 
-// awaitLeader returns a broker that leads a partition, and is or is not the
-// controller.
+// awaitLeader waits for a broker that leads at least one partition, and returns
+// it. The controller argument says whether that broker must be the controller or
+// must not be.
 func (c *loadedCluster) awaitLeader(controller bool) (leader *testbed.Broker) {
 	c.t.Helper()
 	must(c.t, testbed.Poll(c.ctx, func() error {
@@ -95,9 +97,10 @@ func (c *loadedCluster) awaitLeader(controller bool) (leader *testbed.Broker) {
 	return leader
 }
 
-// verify ends the load, and looks for every acknowledged record, once and in
-// order, through each broker and on each broker's disk. Further checks run while
-// the brokers still do.
+// verify stops the load, and checks that every acknowledged record is stored once
+// and in order. It fetches the records through each broker, and then kills the
+// brokers and reads their files. The further checks run before the brokers are
+// killed.
 func (c *loadedCluster) verify(further ...func(*testbed.Ledger)) {
 	c.t.Helper()
 	c.awaitHealthy()
@@ -169,7 +172,7 @@ func TestWithTwoOfThreeDownWritesAreRefusedAndThenResume(t *testing.T) {
 	c.Broker(3).Kill()
 	down := time.Now()
 
-	// The first round starts while the dead still hold their leases.
+	// The first round starts before the killed brokers' etcd leases have expired.
 	for round := range 2 {
 		for partition := range 3 {
 			sent := time.Now()
@@ -232,7 +235,8 @@ func TestABrokerOnAnEmptyDiskIsFilledBeforeItLeads(t *testing.T) {
 	emptied := c.awaitLeader(false)
 	before, err := c.api.Partitions(c.ctx, loadTopic)
 	must(t, err)
-	// It is back inside its lease, while etcd still calls it a leader in sync.
+	// The broker restarts before its etcd lease expires, so etcd still lists it as
+	// an in-sync leader.
 	c.measure("restart on an empty disk", func() {
 		emptied.Kill()
 		must(t, emptied.Wipe())
@@ -247,8 +251,9 @@ func TestABrokerOnAnEmptyDiskIsFilledBeforeItLeads(t *testing.T) {
 	c.verify()
 }
 
-// leadsAgain reports whether the broker leads in a later epoch. It fails the
-// test if any leader shows less than was committed before.
+// leadsAgain reports whether the broker leads some partition in a later leader
+// epoch than in before. It fails the test if any partition has lost records that
+// it held in before.
 func (c *loadedCluster) leadsAgain(id int, before []openapi.Partition) (leads bool) {
 	now, err := c.api.Partitions(c.ctx, loadTopic)
 	must(c.t, err)

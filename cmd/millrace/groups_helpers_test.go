@@ -27,7 +27,8 @@ func smallOrFull(small, full int) int {
 	return small
 }
 
-// groupCluster is real brokers, and a client that sends each call to a random one.
+// groupCluster is a cluster of broker processes with a client that sends each call
+// to a random broker.
 type groupCluster struct {
 	*testbed.Cluster
 	t         testing.TB
@@ -43,8 +44,8 @@ func startGroupCluster(t testing.TB, brokers int) *groupCluster {
 	return c
 }
 
-// connect returns a client, and a function after which it sends nothing more,
-// as if its process had been killed.
+// connect returns a new client and a kill function. After kill is called, none of
+// the client's requests reach a broker, as if its process had been killed.
 func (c *groupCluster) connect() (_ *client.Client, kill func()) {
 	s := &randomBrokerTransport{urls: c.URLs(), next: c.transport}
 	api, err := client.New(client.Config{URLs: c.URLs(), HTTPClient: &http.Client{Transport: s}})
@@ -54,7 +55,7 @@ func (c *groupCluster) connect() (_ *client.Client, kill func()) {
 
 var errKilled = errors.New("the worker was killed")
 
-// randomBrokerTransport sends each request to a random broker.
+// randomBrokerTransport sends each request to a randomly chosen broker.
 type randomBrokerTransport struct {
 	urls    []string
 	next    http.RoundTripper
@@ -67,7 +68,7 @@ func (s *randomBrokerTransport) RoundTrip(r *http.Request) (*http.Response, erro
 		return &http.Response{StatusCode: http.StatusGone, Body: http.NoBody, Request: r}, nil
 	}
 	pick := rand.N(len(s.urls))
-	if s.refused.Load() == int64(pick)+1 { // a retry goes elsewhere
+	if s.refused.Load() == int64(pick)+1 { // avoid the broker at which the last call failed
 		pick = (pick + 1) % len(s.urls)
 	}
 	r = r.Clone(r.Context())
@@ -79,7 +80,8 @@ func (s *randomBrokerTransport) RoundTrip(r *http.Request) (*http.Response, erro
 	return response, err
 }
 
-// groupTopic is a topic of a groupCluster, whose group is called "g".
+// groupTopic is a topic in a groupCluster. Its poll, ack and expect methods use
+// the consumer group named "g".
 type groupTopic struct {
 	*groupCluster
 	name string
@@ -126,7 +128,8 @@ func (g groupTopic) awaitGroup(group string, ok func(openapi.Group) bool) {
 
 func caughtUp(g openapi.Group) bool { return g.Lag != nil && *g.Lag == 0 }
 
-// sharedBy tests that a group has so many members, and that each owns something.
+// sharedBy returns a condition for awaitGroup: the group has the given number of
+// members, every member owns a partition, and every partition has an owner.
 func sharedBy(members int) func(openapi.Group) bool {
 	return func(g openapi.Group) bool {
 		return len(g.Members) == members &&
@@ -135,7 +138,8 @@ func sharedBy(members int) func(openapi.Group) bool {
 	}
 }
 
-// expect requires a reply to hold just partition 0's offsets from first up to end.
+// expect fails the test unless the reply holds exactly the records of partition 0
+// with offsets in [first, end).
 func (g groupTopic) expect(reply openapi.PollReply, first, end int64) {
 	g.t.Helper()
 	var got, want []string

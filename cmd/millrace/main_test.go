@@ -20,7 +20,8 @@ var (
 	etcdOutage = flag.Duration("etcd-outage", 5*time.Second, "how long etcd stays stopped")
 )
 
-// testTimeout bounds a test. It is far above what any should take.
+// testTimeout is the deadline for a test's operations. It is far longer than any
+// test should take.
 const testTimeout = 2 * time.Minute
 
 var (
@@ -41,6 +42,8 @@ func TestMain(m *testing.M) {
 	}
 }
 
+// builtOnce returns a function that returns the path of a program's binary. The
+// program is compiled on the first call.
 func builtOnce(program, name string) func(testing.TB) string {
 	build := sync.OnceValue(func() error {
 		return testbed.Build(context.Background(), program, filepath.Join(binDir, name))
@@ -59,13 +62,15 @@ func must(t testing.TB, err error) {
 	}
 }
 
+// within returns a context that ends after limit, or when the test ends.
 func within(t testing.TB, limit time.Duration) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), limit)
 	t.Cleanup(cancel)
 	return ctx
 }
 
-// startBrokers runs one broker with etcd embedded, or several on an etcd process.
+// startBrokers starts a cluster that is killed when the test ends. A single broker
+// embeds etcd; several brokers use a separate etcd process.
 func startBrokers(t testing.TB, brokers int) *testbed.Cluster {
 	t.Helper()
 	return startCluster(t, testbed.Options{Brokers: brokers})
@@ -91,7 +96,8 @@ func startCluster(t testing.TB, options testbed.Options) *testbed.Cluster {
 	return c
 }
 
-// background starts millrace, and kills it when the test ends.
+// background starts the millrace binary with args, and kills the process when the
+// test ends.
 func background(t testing.TB, args ...string) *testbed.Process {
 	t.Helper()
 	p := testbed.NewProcess(filepath.Join(t.TempDir(), "output"), millraceBinary(t), args...)

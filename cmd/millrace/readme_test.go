@@ -10,5 +10,5 @@ var needProgram = manual.NeedPrograms
 
 func TestTheReadmesCurlLinesWorkAsPasted(t *testing.T) {
 	needProgram(t, "curl")
-	manual.CheckFirstScreen(within(t, testTimeout), t, "../../README.md", startBrokers(t, 1).Broker(1).URL)
+	manual.CheckQuickStart(within(t, testTimeout), t, "../../README.md", startBrokers(t, 1).Broker(1).URL)
 }

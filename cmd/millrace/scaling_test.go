@@ -93,7 +93,8 @@ func (c *loadedCluster) wantBacklog() {
 	}
 }
 
-// scale runs a cluster command to its end, and logs what it cost the producers.
+// scale runs a "millrace cluster" command until it exits, and logs the highest
+// produce latency during the command.
 func (c *loadedCluster) scale(args ...string) {
 	c.t.Helper()
 	name := strings.Join(args, " ")
@@ -107,7 +108,9 @@ func (c *loadedCluster) scale(args ...string) {
 	})
 }
 
-// wantEven waits for the last hand-overs, which no move lists.
+// wantEven waits until the cluster has the given number of brokers, and their
+// replica and leader counts differ by at most one. It has to poll because
+// leadership may still be changing after the last move has finished.
 func (c *loadedCluster) wantEven(brokers int) {
 	c.t.Helper()
 	var replicas, leaders []int
@@ -136,14 +139,15 @@ func wantNoLogs(b *testbed.Broker) error {
 	return err
 }
 
-// watchedGroup is members of a group on the load's topic, and all that they got.
+// watchedGroup runs the members of a consumer group on loadTopic, and records the
+// records and errors that they receive.
 type watchedGroup struct {
 	c       *loadedCluster
 	members errgroup.Group
 	stop    func()
 
 	mu           sync.Mutex
-	got          map[[2]int64]int // deliveries, by partition and offset
+	got          map[[2]int64]int // the number of deliveries of each {partition, offset}
 	errorReplies []string
 }
 
@@ -169,7 +173,8 @@ func (g *watchedGroup) note(reply openapi.PollReply) error {
 	return nil
 }
 
-// RoundTrip notes the error replies that the client's retries would hide.
+// RoundTrip records error replies, which the client would otherwise retry without
+// the test seeing them.
 func (g *watchedGroup) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := http.DefaultTransport.RoundTrip(req)
 	if err == nil && resp.StatusCode >= http.StatusBadRequest {
@@ -180,7 +185,8 @@ func (g *watchedGroup) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-// finish waits until the group has had every record of the ledger.
+// finish waits until the group has received every record of the ledger. It then
+// stops the members, and fails the test if they received any error.
 func (g *watchedGroup) finish(ledger *testbed.Ledger) {
 	t := g.c.t
 	must(t, testbed.Poll(g.c.ctx, func() error {

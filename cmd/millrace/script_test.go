@@ -21,7 +21,7 @@ type clusterKey struct{}
 //	broker start [FLAG...]  starts a broker on $WORK/broker1, and sets $MILLRACE_URL
 //	broker stop             stops it cleanly
 //	broker restart          stops it and starts it again
-//	write FILE [N] TEXT...  writes each TEXT, with Go's escapes; N before one repeats it
+//	write FILE [N] TEXT...  writes each TEXT, with Go's escapes; a number N repeats the next TEXT N times
 func TestScripts(t *testing.T) {
 	binary := millraceBinary(t)
 	testscript.Run(t, testscript.Params{

@@ -16,7 +16,8 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-// awaitOutput waits for a process's output to match, and returns the last group.
+// awaitOutput waits until the process's output matches the pattern, and returns
+// the text of the pattern's last capture group.
 func awaitOutput(ctx context.Context, t *testing.T, p *testbed.Process, pattern string) (group string) {
 	t.Helper()
 	must(t, testbed.Poll(ctx, func() error {
@@ -54,7 +55,7 @@ func TestServeLogsItsPortAndSpeaksHTTP2(t *testing.T) {
 func TestASecondSignalEndsTheProcessAtOnce(t *testing.T) {
 	broker := startBrokers(t, 1).Broker(1)
 	ctx := within(t, testTimeout)
-	// A request whose body never comes holds a clean shutdown up.
+	// A request whose body never arrives delays the graceful shutdown.
 	conn, err := net.Dial("tcp", strings.TrimPrefix(broker.URL, "http://"))
 	must(t, err)
 	t.Cleanup(func() { must(t, conn.Close()) })

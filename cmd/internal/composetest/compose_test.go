@@ -30,7 +30,8 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// output runs a command in the repository. It works in a test's clean-up too.
+// output runs a command in the repository's root, and returns its standard output.
+// It does not use the test's context, so t.Cleanup functions can call it.
 func output(command ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Minute)
 	defer cancel()
@@ -81,7 +82,7 @@ func awaitHealthy(ctx context.Context, t *testing.T, container string) {
 	}))
 }
 
-func TestTheComposedClusterOutlivesABroker(t *testing.T) {
+func TestTheComposeClusterSurvivesAStoppedBroker(t *testing.T) {
 	command, project := findCompose(t), "millrace-test-"+strings.ToLower(rand.Text()[:8])
 	interfaces, err := testbed.LockInterfaces()
 	must(t, err)

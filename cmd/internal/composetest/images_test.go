@@ -13,17 +13,18 @@ import (
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 )
 
-// etcdImage stands in for etcd's official image, with the same server built
-// from its Go module.
+// etcdImage builds a substitute for etcd's official image, from the etcd server's
+// Go module, and returns the image's name.
 func etcdImage(t *testing.T, project string) string {
 	binary := filepath.Join(t.TempDir(), "etcd")
 	must(t, testbed.Build(t.Context(), testbed.Etcd, binary))
 	return importImage(t, project+"-etcd", map[string]string{"/usr/local/bin/etcd": binary}, `CMD ["/usr/local/bin/etcd"]`)
 }
 
-// builderImage stands in for the golang image. The toolchain, the downloaded
-// modules and their compiled packages lie where they lie here, so the build
-// inside needs no network and compiles only this module.
+// builderImage builds a substitute for the golang image, and returns its name. The
+// image has the toolchain, the downloaded modules and their compiled packages at
+// the same paths as this machine, so a build inside it needs no network and
+// compiles only this module.
 func builderImage(t *testing.T, project string) string {
 	goroot, modules, cache := run(t, "go", "env", "GOROOT"), run(t, "go", "env", "GOMODCACHE"), run(t, "go", "env", "GOCACHE")
 	var paths []string
@@ -54,7 +55,7 @@ func downloads(t *testing.T, cache string) (paths []string) {
 		must(t, decoder.Decode(&module))
 		paths = append(paths, module.Info, module.Zip, module.Zip+"hash")
 	}
-	// The module graph also takes the go.mod files of versions that are not used.
+	// Loading the module graph also needs the go.mod files of unselected versions.
 	must(t, filepath.WalkDir(filepath.Join(cache, "cache", "download"), func(path string, _ fs.DirEntry, err error) error {
 		if strings.HasSuffix(path, ".mod") {
 			paths = append(paths, path)
@@ -64,8 +65,8 @@ func downloads(t *testing.T, cache string) (paths []string) {
 	return paths
 }
 
-// importImage makes an image of one layer. files maps paths in the image to
-// files or folders here.
+// importImage creates a single-layer Docker image, which is removed when the test
+// ends. files maps paths in the image to files or folders on this machine.
 func importImage(t *testing.T, name string, files map[string]string, instructions ...string) string {
 	layer, err := os.Create(filepath.Join(t.TempDir(), "layer.tar"))
 	must(t, err)
@@ -84,13 +85,14 @@ func importImage(t *testing.T, name string, files map[string]string, instruction
 	return name
 }
 
-// removeImage also removes the untagged build stages that stand on the image.
+// removeImage removes the image and the untagged build stages derived from it.
 func removeImage(t *testing.T, name string) {
 	stages := strings.Fields(run(t, "docker", "images", "--quiet", "--filter", "dangling=true", "--filter", "label=millrace.test="+name))
 	run(t, append(append([]string{"docker", "rmi"}, stages...), name)...)
 }
 
-// addTree leaves out the sources of tests and commands, and takes "" for no file.
+// addTree adds the file or folder from to the archive under the name to. It skips
+// testdata and cmd folders and _test.go files, and does nothing if from is empty.
 func addTree(archive *tar.Writer, to, from string) error {
 	if from == "" {
 		return nil

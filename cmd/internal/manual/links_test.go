@@ -25,7 +25,7 @@ func prose(t *testing.T, page string) string {
 	return codeBlock.ReplaceAllString(string(text), "")
 }
 
-// anchors are those that GitHub gives a page's headings.
+// anchors returns the link anchors that GitHub generates for a page's headings.
 func anchors(t *testing.T, page string) (names []string) {
 	t.Helper()
 	for _, heading := range headingLine.FindAllStringSubmatch(prose(t, page), -1) {
@@ -34,7 +34,7 @@ func anchors(t *testing.T, page string) (names []string) {
 	return names
 }
 
-func TestLinksLeadSomewhere(t *testing.T) {
+func TestLocalLinksAndAnchorsExist(t *testing.T) {
 	pages, err := filepath.Glob("../../../docs/*.md")
 	if err != nil || len(pages) == 0 {
 		t.Fatalf("found no pages: %v", err)

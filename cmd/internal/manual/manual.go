@@ -13,10 +13,12 @@ import (
 	"testing"
 )
 
-// blockOrHeading takes a block whole, since comments in code look like headings.
+// blockOrHeading matches a whole fenced code block or the start of a heading.
+// Matching blocks whole keeps a "# comment" in code from counting as a heading.
 var blockOrHeading = regexp.MustCompile("(?ms)^```\\w*\n(.*?)^```$|^#+ ")
 
-// NeedPrograms skips a test that needs more than Go, except in CI.
+// NeedPrograms skips the test if any of the named programs is not on the PATH.
+// With CI=true, it fails the test instead.
 func NeedPrograms(t testing.TB, names ...string) {
 	t.Helper()
 	for _, name := range names {
@@ -28,8 +30,8 @@ func NeedPrograms(t testing.TB, names ...string) {
 	}
 }
 
-// Blocks returns the code blocks between a page's heading and the next, and
-// fails the test unless there are so many.
+// Blocks returns the code blocks between the given heading of a page and the next
+// heading. It fails the test unless it finds exactly count blocks.
 func Blocks(t testing.TB, page, heading string, count int) (blocks []string) {
 	t.Helper()
 	text, err := os.ReadFile(page)
@@ -49,15 +51,17 @@ func Blocks(t testing.TB, page, heading string, count int) (blocks []string) {
 	return blocks
 }
 
-// Shell is a reader's terminal.
+// Shell runs code blocks from the docs with sh.
 type Shell struct {
-	// Dir is its working folder.
+	// Dir is the working folder of the commands.
 	Dir string
-	// Env is added to this process's variables, less the MILLRACE_ ones.
+	// Env lists extra environment variables. Commands also inherit this process's
+	// variables, except those that begin with MILLRACE_.
 	Env []string
 }
 
-// Run runs a block up to its first failing command, with further variables.
+// Run runs a block as a shell script that stops at its first failing command, and
+// returns the combined output. env adds environment variables for this call.
 func (s Shell) Run(ctx context.Context, block string, env ...string) (output string, err error) {
 	cmd := exec.CommandContext(ctx, "sh", "-ec", block)
 	cmd.Dir = s.Dir
@@ -74,10 +78,13 @@ func (s Shell) Run(ctx context.Context, block string, env ...string) (output str
 	return string(text), err
 }
 
-// CheckFirstScreen runs the README's curl lines against the empty broker at url.
-func CheckFirstScreen(ctx context.Context, t testing.TB, readme, url string) {
+// CheckQuickStart runs the README's block of curl commands against the broker at
+// url, which must have no topics. It fails the test unless the output contains the
+// record that the commands produce.
+func CheckQuickStart(ctx context.Context, t testing.TB, readme, url string) {
 	t.Helper()
-	// curl's own settings lead the lines to this broker, and fail them on an error status.
+	// A .curlrc file redirects localhost:8470 to this broker, and makes curl fail on
+	// an HTTP error status, so the commands can run unchanged.
 	home := t.TempDir()
 	settings := fmt.Sprintf("connect-to = localhost:8470:%s\nnoproxy = *\nfail-with-body\nsilent\nshow-error\n", strings.TrimPrefix(url, "http://"))
 	if err := os.WriteFile(filepath.Join(home, ".curlrc"), []byte(settings), 0o600); err != nil {

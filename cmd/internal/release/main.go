@@ -3,7 +3,8 @@
 //
 //	go run ./cmd/internal/release [FOLDER]
 //
-// One commit, with its tags, and one Go version always give the same bytes.
+// The output is reproducible: the same commit, tags and Go version always give the
+// same bytes.
 package main
 
 import (

@@ -25,8 +25,9 @@ type release struct {
 	flags           []string // for go build
 }
 
-// make builds from a fresh clone, so that nothing but the commit goes in. It
-// writes the checksums last: a folder that has them is complete.
+// make builds an archive for every target. It builds from a fresh clone, so
+// uncommitted files cannot affect the result. It writes the checksum file last, so
+// a folder that has that file is complete.
 func (r release) make(ctx context.Context) (err error) {
 	if entries, _ := os.ReadDir(r.out); len(entries) > 0 {
 		return fmt.Errorf("%s is not empty; remove it or name another folder", r.out)
@@ -65,7 +66,7 @@ func (r release) build(ctx context.Context, source, binary string, t target) (na
 	build := exec.CommandContext(ctx, "go", args...)
 	build.Dir = source
 	build.Env = append(build.Environ(), "GOOS="+t.os, "GOARCH="+t.arch,
-		// These shut out the builder's own settings.
+		// These variables override any Go settings in the caller's environment.
 		"CGO_ENABLED=0", "GOFLAGS=-mod=readonly", "GOWORK=off", "GOAMD64=v1", "GOARM64=v8.0")
 	if err := execute(build); err != nil {
 		return "", nil, err

@@ -25,15 +25,15 @@ func must(t *testing.T, err error) {
 
 func shell(t *testing.T, dir, script string, env ...string) string {
 	t.Helper()
-	// Git is kept from the user's settings, and from the network.
+	// Git must not read the user's configuration or use the network.
 	isolated := []string{"GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_ALLOW_PROTOCOL=file"}
 	output, err := manual.Shell{Dir: dir, Env: isolated}.Run(t.Context(), script, env...)
 	must(t, err)
 	return output
 }
 
-// taggedCopy commits the working tree to a new repository, under a version
-// that no module cache has seen.
+// taggedCopy commits the working tree to a new repository, and tags the commit
+// with a random version that cannot be in any module cache yet.
 func taggedCopy(t *testing.T) (repository, version string) {
 	manual.NeedPrograms(t, "git", "tar", "curl")
 	repository, version = t.TempDir(), "v0.0.1-test"+strings.ToLower(rand.Text())
@@ -47,7 +47,8 @@ func taggedCopy(t *testing.T) (repository, version string) {
 	return repository, version
 }
 
-// checkInstalled runs the README's first screen in an empty folder.
+// checkInstalled checks an installed binary's version, starts it in an empty
+// folder, and runs the README's quick start against it.
 func checkInstalled(t *testing.T, binary, version, repository string) {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
@@ -59,7 +60,7 @@ func checkInstalled(t *testing.T, binary, version, repository string) {
 	c, err := testbed.Start(ctx, testbed.Options{Millrace: binary, Dir: dir, Brokers: 1})
 	must(t, err)
 	defer func() { must(t, c.Close()) }()
-	manual.CheckFirstScreen(ctx, t, filepath.Join(repository, "README.md"), c.Broker(1).URL)
+	manual.CheckQuickStart(ctx, t, filepath.Join(repository, "README.md"), c.Broker(1).URL)
 	shell(t, dir, `for page in / /docs /openapi.json; do curl -fsS --noproxy '*' -o page "$URL$page"; done`, "URL="+c.Broker(1).URL)
 }
 
@@ -68,7 +69,7 @@ const installPage = "../../../docs/install.md"
 func TestTheBinaryOfAnArchiveRunsTheReadme(t *testing.T) {
 	manual.NeedPrograms(t, "sha256sum", "install")
 	repository, version := taggedCopy(t)
-	// Without -trimpath, which would compile every dependency a second time.
+	// The test omits -trimpath, because that flag would recompile every dependency.
 	r := release{repository: repository, out: t.TempDir(), targets: []target{{runtime.GOOS, runtime.GOARCH}}}
 	must(t, r.make(t.Context()))
 	if err := r.make(t.Context()); err == nil {
@@ -83,19 +84,21 @@ func TestTheBinaryOfAnArchiveRunsTheReadme(t *testing.T) {
 
 func TestTheBinaryFromAGitURLRunsTheReadme(t *testing.T) {
 	repository, version := taggedCopy(t)
-	// The dependencies come from the module cache, whose paths the build cache knows.
+	// Download the dependencies into the usual module cache. The install then needs
+	// no network, and reuses the packages already in the build cache.
 	shell(t, repository, "go list -deps ./cmd/millrace")
 	cache := strings.TrimSpace(shell(t, ".", "go env GOMODCACHE"))
-	t.Cleanup(func() { forget(t, cache, version) })
+	t.Cleanup(func() { removeFromModuleCache(t, cache, version) })
 	bin := t.TempDir()
 	shell(t, bin, manual.Blocks(t, installPage, "From a git URL", 1)[0],
 		"REPOSITORY=file://"+repository, "VERSION="+version, "GOBIN="+bin, "GOPROXY=off", "GOSUMDB=off")
 	checkInstalled(t, filepath.Join(bin, "millrace"), version, repository)
 }
 
-// forget takes a version of this module out of the module cache, along with the
-// go command's clone of the repository, in which it would pass for the latest.
-func forget(t *testing.T, cache, version string) {
+// removeFromModuleCache deletes a version of this module from the module cache. It
+// also deletes the go command's cached clone of the repository, where the test's
+// tag could later be mistaken for the latest release.
+func removeFromModuleCache(t *testing.T, cache, version string) {
 	const module = "github.com/millrace-mq/millrace"
 	paths, err := filepath.Glob(filepath.Join(cache, "cache", "download", module, "@v", version+".*"))
 	must(t, err)
@@ -113,7 +116,7 @@ func forget(t *testing.T, cache, version string) {
 	}
 }
 
-func TestAnArchiveOwesNothingToItsFilesTimesOrModes(t *testing.T) {
+func TestAnArchiveDoesNotDependOnFileTimesOrModes(t *testing.T) {
 	packed := func(script string) []byte {
 		dir := t.TempDir()
 		shell(t, dir, script)
@@ -134,7 +137,8 @@ func TestTheDocumentedUnitIsValid(t *testing.T) {
 	}
 	manual.NeedPrograms(t, "systemd-analyze")
 	dir := t.TempDir()
-	// The program that a unit names must exist.
+	// systemd-analyze requires the programs in the unit to exist, so the test binary
+	// is substituted for them.
 	unit := strings.NewReplacer("/usr/local/bin/millrace", os.Args[0], "/bin/kill", os.Args[0]).Replace(manual.Blocks(t, installPage, "As a systemd service", 2)[0])
 	must(t, os.WriteFile(filepath.Join(dir, "millrace.service"), []byte(unit), 0o644))
 	if warnings := shell(t, dir, "systemd-analyze verify ./millrace.service"); strings.Contains(warnings, "millrace.service") {

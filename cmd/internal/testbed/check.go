@@ -10,16 +10,17 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// Ledger is what each partition of a topic must hold: the value at every
-// offset from 0.
+// Ledger lists the values that each partition of a topic must hold, indexed by
+// offset. It is built from the acknowledgements that a Load received.
 type Ledger struct {
 	topic  string
 	values [][]string
 }
 
-// Ledger works out what a stopped Load was promised. It fails if the promises
-// alone are wrong: an offset given twice or to no one, or a producer's requests
-// out of order.
+// Ledger builds the expected contents of the topic from the acknowledgements of a
+// stopped Load. It fails if the acknowledgements contradict each other: an offset
+// was assigned twice or skipped, or a producer's requests were stored out of
+// order.
 func (l *Load) Ledger() (*Ledger, error) {
 	perRequest := int64(l.opts.RecordsPerRequest)
 	ledger := &Ledger{topic: l.opts.Topic.Name, values: make([][]string, l.opts.Topic.Partitions)}
@@ -46,7 +47,7 @@ func (l *Load) Ledger() (*Ledger, error) {
 	return ledger, nil
 }
 
-// Records counts the records of all partitions.
+// Records returns the total number of records in all partitions.
 func (l *Ledger) Records() (count int) {
 	for _, values := range l.values {
 		count += len(values)
@@ -54,14 +55,15 @@ func (l *Ledger) Records() (count int) {
 	return count
 }
 
-// CheckFetch fails unless the API returns exactly the ledger's records.
+// CheckFetch reads the topic through the API, and returns an error unless it gets
+// exactly the ledger's records.
 func (l *Ledger) CheckFetch(ctx context.Context, api *client.Client) error {
-	return l.check(func(partition int, see func(int64, []byte) error) error {
+	return l.check(func(partition int, visit func(int64, []byte) error) error {
 		for record, err := range api.Stream(ctx, l.topic, &partition, client.Query{}) {
 			if err != nil {
 				return err
 			}
-			if err := see(record.Offset, record.Value); err != nil {
+			if err := visit(record.Offset, record.Value); err != nil {
 				return err
 			}
 		}
@@ -69,14 +71,15 @@ func (l *Ledger) CheckFetch(ctx context.Context, api *client.Client) error {
 	})
 }
 
-// CheckDisk fails unless the files of a stopped broker, which has a replica of
-// every partition, hold exactly the ledger's records and nothing else.
+// CheckDisk returns an error unless the broker's segment files hold exactly the
+// ledger's records. The broker must be stopped, and must have a replica of every
+// partition.
 func (l *Ledger) CheckDisk(b *Broker) error {
-	return l.check(func(partition int, see func(int64, []byte) error) error {
+	return l.check(func(partition int, visit func(int64, []byte) error) error {
 		folder := filepath.Join(b.DataDir, fmt.Sprintf("%s-%d", l.topic, partition))
 		findings, err := store.Inspect(folder, func(_ string, _ int64, batch store.Batch) error {
 			for record := range batch.Records() {
-				if err := see(record.Offset, record.Value); err != nil {
+				if err := visit(record.Offset, record.Value); err != nil {
 					return err
 				}
 			}
@@ -89,8 +92,9 @@ func (l *Ledger) CheckDisk(b *Broker) error {
 	})
 }
 
-// check compares each partition with the records that read shows to see.
-func (l *Ledger) check(read func(partition int, see func(offset int64, value []byte) error) error) error {
+// check calls read once for each partition. read must pass that partition's
+// records to visit in order, and check compares them with the ledger.
+func (l *Ledger) check(read func(partition int, visit func(offset int64, value []byte) error) error) error {
 	for partition, want := range l.values {
 		var next int64
 		err := read(partition, func(offset int64, value []byte) error {

@@ -8,8 +8,8 @@ import (
 	"github.com/millrace-mq/millrace/openapi"
 )
 
-// loadWith is a stopped Load whose producers, all on one partition, were given
-// these offsets for requests of one record.
+// loadWith returns a stopped Load with one partition and one record per request.
+// Each argument lists the offsets that were acknowledged to one producer.
 func loadWith(offsets ...[]int64) *Load {
 	l := &Load{opts: LoadOptions{Topic: openapi.Topic{Partitions: 1}, RecordsPerRequest: 1}}
 	for _, given := range offsets {
@@ -46,9 +46,9 @@ func TestLedgerFindsEachWayThatALogCanDiffer(t *testing.T) {
 		"was acknowledged for": {second, first},
 		"past all":             {first, second, second},
 	} {
-		err := ledger.check(func(_ int, see func(int64, []byte) error) error {
+		err := ledger.check(func(_ int, visit func(int64, []byte) error) error {
 			for offset, value := range log {
-				if err := see(int64(offset), value); err != nil {
+				if err := visit(int64(offset), value); err != nil {
 					return err
 				}
 			}
@@ -60,7 +60,7 @@ func TestLedgerFindsEachWayThatALogCanDiffer(t *testing.T) {
 	}
 }
 
-func TestAReservedPortTakesOneServerAfterAnother(t *testing.T) {
+func TestServersCanListenOnAReservedPortInTurn(t *testing.T) {
 	addr, hold, err := reservePort()
 	if err != nil {
 		t.Fatal(err)

@@ -18,30 +18,30 @@ import (
 // LoadOptions describe the producers of a Load.
 type LoadOptions struct {
 	URLs []string
-	// Credentials are the cluster's, if it has any.
+	// Credentials are the cluster's token and certificates, or nil if it has none.
 	Credentials *Credentials
 	// Topic must be empty, and have no other writer.
 	Topic openapi.Topic
-	// Producer i writes to partition i modulo the topic's count, and starts
-	// with URL i modulo theirs.
+	// Producers is the number of concurrent producers. Producer i writes to
+	// partition i % Topic.Partitions, and tries URLs[i % len(URLs)] first.
 	Producers         int
 	RecordsPerRequest int
-	// Interval is a producer's rest between requests.
+	// Interval is how long each producer waits between its requests.
 	Interval time.Duration
 }
 
-// Load is a set of producers, and a note of all that they were told. Each
-// repeats a request under its idempotency key until it is acknowledged, so a
-// stopped Load knows exactly what every partition must hold.
+// Load runs producers and records every acknowledgement that they receive. Each
+// producer retries a request with the same idempotency key until it is
+// acknowledged, so a stopped Load knows exactly what every partition must hold.
 type Load struct {
 	opts      LoadOptions
 	transport *http.Transport
 	producers *errgroup.Group
-	failed    context.Context // ends when a producer fails
+	failed    context.Context // is cancelled when any producer fails
 	stop      chan struct{}
 
 	mu           sync.Mutex
-	acks         [][]ack // by producer, in order
+	acks         [][]ack // indexed by producer; each list is in the order sent
 	errorReplies []string
 }
 
@@ -72,7 +72,7 @@ func (l *Load) produce(ctx context.Context, producer int) error {
 		URLs:       slices.Concat(l.opts.URLs[first:], l.opts.URLs[:first]),
 		Token:      l.opts.Credentials.Client().Token,
 		RetryFor:   client.MaxRetryFor,
-		HTTPClient: &http.Client{Transport: watcher{l}},
+		HTTPClient: &http.Client{Transport: errorRecorder{l}},
 	})
 	if err != nil {
 		return err
@@ -104,15 +104,17 @@ func (l *Load) produce(ctx context.Context, producer int) error {
 
 func (l *Load) partitionOf(producer int) int { return producer % l.opts.Topic.Partitions }
 
-// appendValue gives each record of a Load a value of its own.
+// appendValue appends a record's JSON value to dst. The value is unique within a
+// Load, because it names the producer, the request and the record's index.
 func appendValue(dst []byte, producer, request, index int) []byte {
 	return fmt.Appendf(dst, `{"producer":%d,"request":%d,"index":%d}`, producer, request, index)
 }
 
-// watcher notes the error replies that the clients' retries would hide.
-type watcher struct{ load *Load }
+// errorRecorder is an http.RoundTripper that records error replies in a Load. The
+// client retries after such replies, so the test would not otherwise see them.
+type errorRecorder struct{ load *Load }
 
-func (w watcher) RoundTrip(req *http.Request) (*http.Response, error) {
+func (w errorRecorder) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := w.load.transport.RoundTrip(req)
 	if err == nil && resp.StatusCode != http.StatusOK {
 		w.load.mu.Lock()
@@ -122,16 +124,16 @@ func (w watcher) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-// ErrorReplies lists every reply with an error status so far. A failed connection
-// is not a reply.
+// ErrorReplies describes every reply so far whose status was not 200. Connection
+// failures are not included.
 func (l *Load) ErrorReplies() []string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Clone(l.errorReplies)
 }
 
-// Acknowledged counts, for each producer, the acknowledged requests that it
-// first sent after a time.
+// Acknowledged returns, for each producer, the number of acknowledged requests
+// whose first attempt was sent at or after since.
 func (l *Load) Acknowledged(since time.Time) []int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -143,8 +145,8 @@ func (l *Load) Acknowledged(since time.Time) []int {
 	return counts
 }
 
-// LongestPause is the longest that a request answered after a time waited for
-// its acknowledgement, retries included.
+// LongestPause returns the highest latency, including retries, among the requests
+// that were acknowledged after since.
 func (l *Load) LongestPause(since time.Time) (longest time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -158,8 +160,9 @@ func (l *Load) LongestPause(since time.Time) (longest time.Duration) {
 	return longest
 }
 
-// AwaitProgress waits until every producer has had so many new requests
-// acknowledged. It gives up with the Load's context.
+// AwaitProgress waits until every producer has sent the given number of further
+// requests and had them acknowledged. It returns an error if a producer fails or
+// the context given to StartLoad ends first.
 func (l *Load) AwaitProgress(requests int) error {
 	since := time.Now()
 	return Poll(l.failed, func() error {
@@ -170,8 +173,8 @@ func (l *Load) AwaitProgress(requests int) error {
 	})
 }
 
-// Stop waits for the requests in flight to be acknowledged, and returns the
-// first producer's failure.
+// Stop stops the producers and waits until their requests in flight are
+// acknowledged. If any producer failed, Stop returns the first such error.
 func (l *Load) Stop() error {
 	close(l.stop)
 	defer l.transport.CloseIdleConnections()

@@ -8,11 +8,14 @@ import (
 	"syscall"
 )
 
-// reservePort returns a loopback address that the kernel gives to no one else
-// until hold is closed. The socket that holds it is bound but never listens, so
-// a server with SO_REUSEADDR, as every Go listener has, can come and go on the
-// port, and connections are refused in between. It is bound to the wildcard
-// address because BSD lets only different addresses share a port.
+// reservePort returns a loopback address whose port the kernel will not assign to
+// another socket until hold is closed.
+//
+// The reserving socket is bound but never listens. A server that sets
+// SO_REUSEADDR, as every Go listener does, can therefore start and stop on the
+// port, and connections are refused while no server runs. The socket is bound to
+// the wildcard address because BSD lets two sockets use the same port only if
+// their addresses differ.
 func reservePort() (addr string, hold io.Closer, err error) {
 	syscall.ForkLock.RLock()
 	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)

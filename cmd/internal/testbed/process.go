@@ -15,23 +15,25 @@ import (
 type Process struct {
 	logPath, binary string
 	args            []string
-	run             *run // the latest; nil before the first
+	run             *run // the most recent execution; nil before the first Start
 }
 
-// run is one life of a Process.
+// run is one execution of a Process, from Start until the program exits.
 type run struct {
 	process *os.Process
 	ended   chan struct{}
-	err     error // of the exit; set before ended is closed
+	err     error // the result of cmd.Wait; set before ended is closed
 }
 
-// NewProcess describes a process whose output is appended to a file.
+// NewProcess returns a Process that has not been started. Its standard output and
+// standard error will be appended to the file at logPath.
 func NewProcess(logPath, binary string, args ...string) *Process {
 	return &Process{logPath: logPath, binary: binary, args: args}
 }
 
-// Start returns without waiting for the program to be ready. The program sees
-// none of the caller's MILLRACE_ and ETCD_ variables.
+// Start starts the program, and does not wait for it to be ready. The program
+// inherits the caller's environment, except for variables that begin with
+// MILLRACE_ or ETCD_.
 func (p *Process) Start() error {
 	if p.Running() {
 		return fmt.Errorf("%s is running already", p.binary)
@@ -70,7 +72,8 @@ func (p *Process) Running() bool {
 	}
 }
 
-// Kill is kill -9. It returns once the process is gone.
+// Kill sends SIGKILL and waits until the process has exited. It does nothing if
+// the process is not running.
 func (p *Process) Kill() {
 	if p.run != nil {
 		_ = p.run.process.Kill() // fails only if the process has ended
@@ -100,7 +103,8 @@ func (p *Process) Stop(ctx context.Context) error {
 	return p.Wait(ctx)
 }
 
-// whileRunning returns a context that ends with the process's present run.
+// whileRunning returns a child of ctx that is cancelled when the currently running
+// process exits, and a function that releases that context.
 func (p *Process) whileRunning(ctx context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func(r *run) {
@@ -113,7 +117,8 @@ func (p *Process) whileRunning(ctx context.Context) (context.Context, func()) {
 	return ctx, func() { cancel(nil) }
 }
 
-// Log returns the output of all runs so far, or why it cannot be read.
+// Log returns the output of all executions so far. If the log file cannot be read,
+// Log returns the text of the error instead.
 func (p *Process) Log() string {
 	text, err := os.ReadFile(p.logPath)
 	if err != nil {

@@ -2,7 +2,8 @@ package testbed
 
 import "syscall"
 
-// dieWithParent leaves no process behind when the caller crashes.
+// dieWithParent returns attributes that make the kernel kill the child process
+// when its parent exits, so a crashed test leaves no process running.
 func dieWithParent() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 }

@@ -4,5 +4,6 @@ package testbed
 
 import "syscall"
 
-// dieWithParent asks for nothing: only Linux can end a child with its parent.
+// dieWithParent returns nil, because only Linux can kill a child process
+// automatically when its parent exits.
 func dieWithParent() *syscall.SysProcAttr { return nil }

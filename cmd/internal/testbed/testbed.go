@@ -1,9 +1,10 @@
-// Package testbed runs real broker and etcd processes on loopback, breaks them
-// on request, and checks what they stored against what they acknowledged.
+// Package testbed runs real broker and etcd processes on loopback, lets tests kill
+// and restart them, and compares the records that the brokers stored with the
+// records that they acknowledged.
 //
-// It needs only the Go toolchain, and knows nothing of package testing. A
-// process keeps its ports for the life of its cluster, also while it is down.
-// One goroutine drives a Cluster.
+// The package needs only the Go toolchain and does not import package testing.
+// Each process's ports stay reserved until its cluster is closed, even while the
+// process is stopped. A Cluster is not safe for concurrent use.
 package testbed
 
 import (
@@ -20,7 +21,7 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-// The programs that Build makes.
+// These are the import paths of the programs that Build can compile.
 const (
 	Millrace = "github.com/millrace-mq/millrace/cmd/millrace"
 	Etcd     = "go.etcd.io/etcd/server/v3"
@@ -38,27 +39,29 @@ func Build(ctx context.Context, program, path string) error {
 
 // Options describe a cluster.
 type Options struct {
-	// Millrace and Etcd are paths of binaries. Without Etcd, the one broker
-	// embeds it.
+	// Millrace and Etcd are paths of binaries. If Etcd is empty, the cluster must
+	// have a single broker, which then runs an embedded etcd.
 	Millrace, Etcd string
-	// Dir takes every process's data and log.
+	// Dir is the folder that holds the data and the log file of every process.
 	Dir     string
 	Brokers int
-	// Flags are added to each broker's "serve".
+	// Flags are added to each broker's "millrace serve" command line.
 	Flags []string
-	// Credentials, if set, turn tokens and TLS on, also towards an Etcd.
+	// Credentials, if set, turn on tokens and TLS for the brokers, and TLS for an
+	// external etcd.
 	Credentials *Credentials
 }
 
-// Cluster is a set of processes.
+// Cluster is a set of broker processes and, optionally, one etcd process.
 type Cluster struct {
-	// Brokers has the broker with id n at index n-1.
+	// Brokers holds the broker with id n at index n-1.
 	Brokers []*Broker
-	// Etcd is nil when it is embedded, and otherwise serves at EtcdURL.
+	// Etcd is the external etcd process, which serves clients at EtcdURL. It is nil
+	// when the broker embeds etcd.
 	Etcd    *Process
 	EtcdURL string
 
-	options Options // with all of a broker's Flags
+	options Options // Flags here also includes the etcd and credential flags
 	ports   []io.Closer
 }
 
@@ -67,11 +70,11 @@ type Broker struct {
 	*Process
 	ID           int
 	URL, DataDir string
-	// Credentials are those of Options.
+	// Credentials is the value of Options.Credentials, and may be nil.
 	Credentials *Credentials
 }
 
-// Start returns once every broker is ready.
+// Start starts a cluster and waits until every broker is ready and in sync.
 func Start(ctx context.Context, o Options) (*Cluster, error) {
 	c := &Cluster{}
 	if err := c.start(ctx, o); err != nil {
@@ -149,7 +152,7 @@ func (c *Cluster) reserve() (addr string, err error) {
 // Broker returns the broker with the id.
 func (c *Cluster) Broker(id int) *Broker { return c.Brokers[id-1] }
 
-// URLs lists every broker, running or not.
+// URLs returns the URL of every broker, including the stopped brokers.
 func (c *Cluster) URLs() []string {
 	urls := make([]string, len(c.Brokers))
 	for i, b := range c.Brokers {
@@ -168,7 +171,8 @@ func (c *Cluster) AwaitInSync(ctx context.Context) error {
 	return nil
 }
 
-// Close kills every process. It leaves the files.
+// Close kills every process and releases the reserved ports. It does not delete
+// the data folders or the logs.
 func (c *Cluster) Close() (err error) {
 	for _, b := range c.Brokers {
 		b.Kill()
@@ -183,8 +187,9 @@ func (c *Cluster) Close() (err error) {
 	return err
 }
 
-// AwaitReady waits until the broker serves and, with inSync, has caught up. It
-// gives up at once on a process that has ended.
+// AwaitReady waits until the broker reports that it is ready. If inSync is true,
+// it also waits until the broker's replicas have caught up. It returns an error as
+// soon as the process exits.
 func (b *Broker) AwaitReady(ctx context.Context, inSync bool) error {
 	api, err := client.New(b.Credentials.Client(b.URL))
 	if err != nil {
@@ -198,7 +203,7 @@ func (b *Broker) AwaitReady(ctx context.Context, inSync bool) error {
 	return nil
 }
 
-// Wipe gives a stopped broker an empty disk.
+// Wipe deletes a stopped broker's data folder, to simulate a replaced disk.
 func (b *Broker) Wipe() error {
 	if b.Running() {
 		return fmt.Errorf("broker %d is running", b.ID)
@@ -206,8 +211,8 @@ func (b *Broker) Wipe() error {
 	return os.RemoveAll(b.DataDir)
 }
 
-// Poll calls check until it returns nil or ctx ends, and then returns why it
-// failed last.
+// Poll calls check every 10 ms until check returns nil. If ctx ends first, Poll
+// returns an error that includes the last error from check.
 func Poll(ctx context.Context, check func() error) error {
 	var last error
 	for {

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// Kind is a promise that was broken.
+// Kind names a guarantee that a run found to be violated.
 type Kind string
 
 // The kinds.
@@ -14,20 +14,21 @@ const (
 	Unseen         Kind = "unseen"          // a reader or the group never got an acknowledged record
 	Duplicate      Kind = "duplicate"       // one record at two offsets
 	Conflict       Kind = "conflict"        // two records at one offset
-	RejectedRead   Kind = "rejected-read"   // a rejected record was read or stored
-	Phantom        Kind = "phantom"         // a record that nobody sent to the partition
-	Reordered      Kind = "reordered"       // a producer's records out of order, or a share torn apart
-	ReaderSkip     Kind = "reader-skip"     // a fetch did not go on where it should
-	GroupSkip      Kind = "group-skip"      // the group passed records that it had not acknowledged
-	GroupRewind    Kind = "group-rewind"    // the group got records below a confirmed commit
-	EndWentBack    Kind = "end-went-back"   // an end offset below what was known to be committed
+	RejectedRead   Kind = "rejected-read"   // a record whose write was rejected was read or stored
+	Phantom        Kind = "phantom"         // a record was read or stored that no producer sent to the partition
+	Reordered      Kind = "reordered"       // a producer's records are out of order, or a partition batch is not contiguous
+	ReaderSkip     Kind = "reader-skip"     // a fetch did not return consecutive offsets from where it should start
+	GroupSkip      Kind = "group-skip"      // the group skipped records that it had not acknowledged
+	GroupRewind    Kind = "group-rewind"    // the group received records below a confirmed commit
+	EndWentBack    Kind = "end-went-back"   // a broker reported an end offset below one known to be committed
 	ReplicasDiffer Kind = "replicas-differ" // a replica lacks, or differs in, committed records
 	NoProgress     Kind = "no-progress"     // the cluster did not recover
-	Crash          Kind = "crash"           // a process ended unasked
-	Vacuous        Kind = "vacuous"         // the run tested too little to pass
+	Crash          Kind = "crash"           // a process exited without being told to
+	Vacuous        Kind = "vacuous"         // too few operations succeeded for the run to prove anything
 )
 
-// Anomaly is the first case of a kind, and the number of cases.
+// Anomaly summarizes the violations of one Kind. First describes the first
+// violation, and Cases is the number of violations.
 type Anomaly struct {
 	Kind  Kind
 	First string
@@ -36,12 +37,12 @@ type Anomaly struct {
 
 func (a Anomaly) String() string { return fmt.Sprintf("%s (%d): %s", a.Kind, a.Cases, a.First) }
 
-// Check returns what is wrong with a history.
+// Check returns the anomalies in a history, at most one for each Kind.
 func Check(h *History) []Anomaly {
-	j := &judge{History: h}
+	ch := &checker{History: h}
 	for partition := range h.Partitions {
-		p := newPartition(j, partition)
-		p.checkSightings()
+		p := newPartition(ch, partition)
+		p.checkObservations()
 		p.checkAcknowledged()
 		p.checkOrder()
 		p.checkReaders()
@@ -51,52 +52,52 @@ func Check(h *History) []Anomaly {
 		p.checkProgress()
 	}
 	for _, stall := range h.Stalls {
-		j.report(NoProgress, "%s", stall)
+		ch.report(NoProgress, "%s", stall)
 	}
 	for _, crash := range h.Crashes {
-		j.report(Crash, "%s", crash)
+		ch.report(Crash, "%s", crash)
 	}
-	j.checkSubstance()
-	return j.anomalies
+	ch.checkNotVacuous()
+	return ch.anomalies
 }
 
-type judge struct {
+type checker struct {
 	*History
 	anomalies []Anomaly
 }
 
-func (j *judge) report(kind Kind, format string, args ...any) {
-	if i := slices.IndexFunc(j.anomalies, func(a Anomaly) bool { return a.Kind == kind }); i >= 0 {
-		j.anomalies[i].Cases++
+func (ch *checker) report(kind Kind, format string, args ...any) {
+	if i := slices.IndexFunc(ch.anomalies, func(a Anomaly) bool { return a.Kind == kind }); i >= 0 {
+		ch.anomalies[i].Cases++
 		return
 	}
-	j.anomalies = append(j.anomalies, Anomaly{kind, fmt.Sprintf(format, args...), 1})
+	ch.anomalies = append(ch.anomalies, Anomaly{kind, fmt.Sprintf(format, args...), 1})
 }
 
-// checkSubstance wants each part of the workload to have had some success
-// before the faults were over.
-func (j *judge) checkSubstance() {
-	early := func(c Call) bool { return c.Done < j.Healed }
+// checkNotVacuous reports a Vacuous anomaly unless each part of the workload
+// succeeded at least once before the last fault was healed.
+func (ch *checker) checkNotVacuous() {
+	early := func(c Call) bool { return c.Done < ch.Healed }
 	gotRecords := func(r Read) bool { return early(r.Call) && len(r.Records) > 0 }
 	require := func(what string, happened bool) {
 		if !happened {
-			j.report(Vacuous, "no %s before healing", what)
+			ch.report(Vacuous, "no %s before healing", what)
 		}
 	}
-	require("acknowledged write", slices.ContainsFunc(j.Writes, func(w Write) bool { return early(w.Call) && w.Outcome == Written }))
-	require("record was fetched", slices.ContainsFunc(j.Reads, gotRecords))
-	require("record was delivered to the group", slices.ContainsFunc(j.Deliveries, gotRecords))
-	require("group commit", slices.ContainsFunc(j.Commits, func(c Commit) bool { return early(c.Call) && c.Confirmed }))
-	require("end offset", slices.ContainsFunc(j.Ends, func(e End) bool { return early(e.Call) }))
+	require("acknowledged write", slices.ContainsFunc(ch.Writes, func(w Write) bool { return early(w.Call) && w.Outcome == Written }))
+	require("record was fetched", slices.ContainsFunc(ch.Reads, gotRecords))
+	require("record was delivered to the group", slices.ContainsFunc(ch.Deliveries, gotRecords))
+	require("group commit", slices.ContainsFunc(ch.Commits, func(c Commit) bool { return early(c.Call) && c.Confirmed }))
+	require("end offset", slices.ContainsFunc(ch.Ends, func(e End) bool { return early(e.Call) }))
 }
 
 func (c Call) String() string {
 	return fmt.Sprintf("%s through broker %d at %.3f-%.3f s", c.Client, c.Broker, c.Sent.Seconds(), c.Done.Seconds())
 }
 
-// partition is one partition's part of a history.
+// partition holds the events of a history that concern one partition.
 type partition struct {
-	judge             *judge
+	checker           *checker
 	number            int
 	writes, written   []Write
 	reads, deliveries []Read
@@ -104,22 +105,23 @@ type partition struct {
 	commits           []Commit
 	replicas          []Replica
 
-	// committed is the highest end that any reply has implied. Past it, a
-	// replica may hold records that are still to be committed or cut.
-	committed *tide
-	// offsets has the place at which each value was first seen.
+	// committed tracks the highest end offset that any reply to a client has shown
+	// to be committed. Beyond that offset, a replica may hold records that have yet
+	// to be committed or truncated.
+	committed *offsetTimeline
+	// offsets maps each record value to the offset at which it was first observed.
 	offsets map[string]int64
 }
 
-func newPartition(j *judge, number int) *partition {
+func newPartition(ch *checker, number int) *partition {
 	p := &partition{
-		judge: j, number: number, offsets: map[string]int64{},
-		writes:     filter(j.Writes, func(w Write) bool { return w.Partition == number }),
-		reads:      filter(j.Reads, func(r Read) bool { return r.Partition == number }),
-		deliveries: filter(j.Deliveries, func(r Read) bool { return r.Partition == number }),
-		ends:       filter(j.Ends, func(e End) bool { return e.Partition == number }),
-		commits:    filter(j.Commits, func(c Commit) bool { return c.Partition == number }),
-		replicas:   filter(j.Replicas, func(r Replica) bool { return r.Partition == number }),
+		checker: ch, number: number, offsets: map[string]int64{},
+		writes:     filter(ch.Writes, func(w Write) bool { return w.Partition == number }),
+		reads:      filter(ch.Reads, func(r Read) bool { return r.Partition == number }),
+		deliveries: filter(ch.Deliveries, func(r Read) bool { return r.Partition == number }),
+		ends:       filter(ch.Ends, func(e End) bool { return e.Partition == number }),
+		commits:    filter(ch.Commits, func(c Commit) bool { return c.Partition == number }),
+		replicas:   filter(ch.Replicas, func(r Replica) bool { return r.Partition == number }),
 	}
 	p.written = filter(p.writes, func(w Write) bool { return w.Outcome == Written })
 	p.committed = p.impliedEnds()
@@ -127,11 +129,11 @@ func newPartition(j *judge, number int) *partition {
 }
 
 func (p *partition) report(kind Kind, format string, args ...any) {
-	p.judge.report(kind, "partition %d: %s", p.number, fmt.Sprintf(format, args...))
+	p.checker.report(kind, "partition %d: %s", p.number, fmt.Sprintf(format, args...))
 }
 
 func (p *partition) checkProgress() {
-	if !slices.ContainsFunc(p.written, func(w Write) bool { return w.Sent > p.judge.Healed }) {
+	if !slices.ContainsFunc(p.written, func(w Write) bool { return w.Sent > p.checker.Healed }) {
 		p.report(NoProgress, "no write was acknowledged after healing")
 	}
 }

@@ -7,7 +7,8 @@ import (
 	"slices"
 )
 
-// records yields a written share at the offsets that it was given.
+// records yields the values of an acknowledged write, each with its assigned
+// offset.
 func (w Write) records() iter.Seq[Record] {
 	return func(yield func(Record) bool) {
 		for i, value := range w.Values {
@@ -24,21 +25,23 @@ func (r Replica) holds(record Record) bool {
 	return record.Offset >= 0 && record.Offset < int64(len(r.Records)) && r.Records[record.Offset].Value == record.Value
 }
 
-// sightings calls see for every claim that a record is committed.
-func (p *partition) sightings(see func(r Record, witness fmt.Stringer)) {
+// forEachObservation calls visit for every observation of a committed record: in
+// an acknowledged write, in a fetch or poll reply, or in a replica's files. source
+// describes where the record was observed.
+func (p *partition) forEachObservation(visit func(r Record, source fmt.Stringer)) {
 	for _, w := range p.written {
 		for record := range w.records() {
-			see(record, w.Call)
+			visit(record, w.Call)
 		}
 	}
 	for _, read := range slices.Concat(p.reads, p.deliveries) {
 		for _, record := range read.Records {
-			see(record, read.Call)
+			visit(record, read.Call)
 		}
 	}
 	for _, replica := range p.replicas {
 		for offset, stored := range p.committedPart(replica) {
-			see(Record{int64(offset), stored.Value}, replica)
+			visit(Record{int64(offset), stored.Value}, replica)
 		}
 	}
 }
@@ -47,9 +50,11 @@ func (p *partition) committedPart(r Replica) []Stored {
 	return r.Records[:min(int64(len(r.Records)), p.committed.highest().offset)]
 }
 
-// checkSightings wants all witnesses to tell of one log, made of what was sent
-// and not rejected. A record is rejected if every attempt to write it was.
-func (p *partition) checkSightings() {
+// checkObservations checks that all observations agree on a single log: each
+// offset has one value, and each value has one offset. It also checks that every
+// observed record was sent by a producer and was not rejected. A record counts as
+// rejected only if every attempt to write it was rejected.
+func (p *partition) checkObservations() {
 	permitted := map[string]bool{}
 	for _, w := range p.writes {
 		for _, value := range w.Values {
@@ -57,36 +62,37 @@ func (p *partition) checkSightings() {
 		}
 	}
 	values := map[int64]string{}
-	p.sightings(func(r Record, witness fmt.Stringer) {
+	p.forEachObservation(func(r Record, source fmt.Stringer) {
 		if ok, sent := permitted[r.Value]; !sent {
-			p.report(Phantom, "%q is at offset %d for %s", r.Value, r.Offset, witness)
+			p.report(Phantom, "%q is at offset %d for %s", r.Value, r.Offset, source)
 		} else if !ok {
-			p.report(RejectedRead, "%q is at offset %d for %s", r.Value, r.Offset, witness)
+			p.report(RejectedRead, "%q is at offset %d for %s", r.Value, r.Offset, source)
 		}
-		if first := remember(values, r.Offset, r.Value); first != r.Value {
-			p.report(Conflict, "offset %d holds %q, but %q for %s", r.Offset, first, r.Value, witness)
+		if first := setIfAbsent(values, r.Offset, r.Value); first != r.Value {
+			p.report(Conflict, "offset %d holds %q, but %q for %s", r.Offset, first, r.Value, source)
 		}
-		if first := remember(p.offsets, r.Value, r.Offset); first != r.Offset {
-			p.report(Duplicate, "%q is at offset %d, and at %d for %s", r.Value, first, r.Offset, witness)
+		if first := setIfAbsent(p.offsets, r.Value, r.Offset); first != r.Offset {
+			p.report(Duplicate, "%q is at offset %d, and at %d for %s", r.Value, first, r.Offset, source)
 		}
 	})
 }
 
-// remember returns the first value that was given for the key.
-func remember[K comparable, V any](m map[K]V, key K, value V) V {
+// setIfAbsent stores value under key unless the key is already present, and
+// returns the value that the map then holds.
+func setIfAbsent[K comparable, V any](m map[K]V, key K, value V) V {
 	if _, known := m[key]; !known {
 		m[key] = value
 	}
 	return m[key]
 }
 
-// checkAcknowledged wants each acknowledged record on disk, and in the hands
-// of every reader and of the group.
+// checkAcknowledged checks that each acknowledged record is in some replica's
+// files, and was received by every reader and by the group.
 func (p *partition) checkAcknowledged() {
 	const group = "the group"
 	seen := map[string]map[Record]bool{group: {}}
-	for _, read := range p.judge.Reads { // a reader that never got this partition counts too
-		remember(seen, read.Client, map[Record]bool{})
+	for _, read := range p.checker.Reads { // include readers that received nothing from this partition
+		setIfAbsent(seen, read.Client, map[Record]bool{})
 	}
 	note := func(reader string, read Read) {
 		for _, record := range read.Records {
@@ -112,11 +118,12 @@ func (p *partition) checkAcknowledged() {
 	}
 }
 
-// checkOrder wants a share whole and in one piece, and after all that its
-// producer had had acknowledged before. A request whose outcome stayed unknown
-// may be overtaken.
+// checkOrder checks that each partition batch is stored either completely, at
+// consecutive offsets, or not at all. It also checks that a batch is stored after
+// the batches that were acknowledged earlier to the same producer. A request whose
+// outcome stayed unknown may be stored after later requests.
 func (p *partition) checkOrder() {
-	acknowledged := map[string]Write{} // by producer, the latest
+	acknowledged := map[string]Write{} // each producer's latest acknowledged write
 	for _, w := range slices.SortedStableFunc(slices.Values(p.writes), func(a, b Write) int { return a.Request - b.Request }) {
 		first, stored := p.offsets[w.Values[0]]
 		for i, value := range w.Values {
@@ -134,7 +141,8 @@ func (p *partition) checkOrder() {
 	}
 }
 
-// checkReplicas wants every replica to hold all committed batches, byte for byte.
+// checkReplicas checks that every replica holds all committed batches, and that
+// the replicas' batches are byte-for-byte identical.
 func (p *partition) checkReplicas() {
 	end := p.committed.highest().offset
 	for _, replica := range p.replicas {

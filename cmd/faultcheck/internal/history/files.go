@@ -9,7 +9,8 @@ import (
 	"io/fs"
 )
 
-// The batch format, version 1, as docs/storage.md gives it.
+// These are the byte positions and sizes in version 1 of the batch format, taken
+// from docs/storage.md.
 const (
 	lengthAt, bodyChecksumAt, baseOffsetAt, countAt = 8, 12, 16, 24
 	headerBytes, trailerBytes                       = 84, 4
@@ -17,8 +18,10 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// ReadLog returns the records in a partition's folder, from offset 0 up to the
-// first flaw. Each must be a JSON string with no key, headers or timestamp.
+// ReadLog returns the records in a partition's folder, starting at offset 0. If it
+// meets corruption, a gap or a read error, it returns the records before that
+// point together with the error. Each record must be a JSON string with no key,
+// headers or timestamp.
 func ReadLog(folder fs.FS) (records []Stored, flaw error) {
 	names, err := fs.Glob(folder, "*.log")
 	if err != nil {
@@ -43,7 +46,8 @@ func ReadLog(folder fs.FS) (records []Stored, flaw error) {
 	return records, nil
 }
 
-// readBatch reads the batch at the start of data, which must begin at offset.
+// readBatch decodes the batch at the start of data, and returns its records and
+// its length in bytes. The batch's base offset must equal offset.
 func readBatch(data []byte, offset int) (records []Stored, length int, err error) {
 	le := binary.LittleEndian
 	if len(data) < headerBytes || le.Uint32(data) != crc32.Checksum(data[4:headerBytes], castagnoli) {

@@ -1,8 +1,10 @@
-// Package history is the record of a run, and its judge.
+// Package history defines the log of events of a fault test, and checks it against
+// the broker's guarantees.
 //
-// The record holds what clients asked and were told, and what the replicas'
-// files held at the end. Check is a pure function of it. Nothing here shares
-// code with the broker: even the files are read from their documented format.
+// A History holds the clients' requests and replies, and the contents of the
+// replicas' files at the end of the run. Check is a pure function of a History.
+// This package uses none of the broker's code, so that a bug there cannot hide
+// itself: even the segment files are parsed from their documented format.
 package history
 
 import (
@@ -10,57 +12,61 @@ import (
 	"time"
 )
 
-// History is one run on one topic, which starts empty and retains everything.
-// Every record that is sent has a value of its own.
+// History holds the events of one run on one topic. The topic starts empty and
+// never deletes records, and every record that is sent has a unique value.
 type History struct {
-	// Began is when the clock of all the other times stood at 0.
+	// Began is the start of the run. All other times are durations since Began.
 	Began      time.Time
 	Partitions int
 
 	Writes     []Write
 	Reads      []Read
 	Ends       []End
-	Deliveries []Read // to the members of the one group, which is never reset
+	Deliveries []Read // poll replies of the run's single group, which is never reset
 	Commits    []Commit
 	Replicas   []Replica
 
-	// Healed is when the last fault was over.
+	// Healed is the time at which the last fault ended.
 	Healed time.Duration
-	// Stalls is what did not happen in time, although no fault was in the way.
+	// Stalls describes the recovery stages that timed out after their faults had
+	// been healed.
 	Stalls []string
-	// Crashes is the processes that ended unasked.
+	// Crashes describes the processes that exited without being told to.
 	Crashes []string
 }
 
-// Call is one HTTP request. It took effect, if at all, after Sent; and before
-// Done too, if it was answered.
+// Call is one HTTP request. If the request took effect, it did so after Sent. If
+// it was also answered, it took effect before Done.
 type Call struct {
 	Client     string
 	Broker     int
 	Sent, Done time.Duration
 }
 
-// Outcome is what a producer knows of an attempt.
+// Outcome is what a producer knows about whether a produce attempt was stored.
 type Outcome string
 
-// The outcomes, as the API defines them. A lost reply is Unknown.
+// These are the outcomes that the API defines. An attempt whose reply was lost is
+// Unknown.
 const (
 	Written  Outcome = "written"
 	Rejected Outcome = "rejected"
 	Unknown  Outcome = "unknown"
 )
 
-// Write is one partition's share of one attempt to produce. A producer makes
-// one attempt at a time, and repeats a request only under its idempotency key.
+// Write is one partition's part of one produce attempt. A producer makes one
+// attempt at a time, and retries a request only if it has an idempotency key.
 type Write struct {
 	Call
-	// Request counts the producer's requests.
+	// Request is the request's sequence number within its producer. Retries of a
+	// request have the same number.
 	Request   int
 	Key       string `json:",omitempty"`
 	Partition int
 	Values    []string
 	Outcome   Outcome
-	// Offset is that of the first value, if it was Written.
+	// Offset is the offset of the first value. It is valid only if Outcome is
+	// Written.
 	Offset int64
 	Error  string `json:",omitempty"`
 }
@@ -71,16 +77,18 @@ type Record struct {
 	Value  string
 }
 
-// Read is one partition's records, at least one, in a reply to a fetch or a poll.
+// Read holds the records of one partition in a fetch or poll reply. It has at
+// least one record.
 type Read struct {
 	Call
 	Partition int
-	// From is where a fetch should go on; a poll does not say.
+	// From is the offset that the first record of a fetch must have. It is not set
+	// for a poll.
 	From    int64
 	Records []Record
 }
 
-// End is an end offset that a broker gave.
+// End is a partition's end offset, as a broker reported it in a reply.
 type End struct {
 	Call
 	Partition int
@@ -92,25 +100,29 @@ type Commit struct {
 	Call
 	Partition int
 	Next      int64
-	// Confirmed means that it has been applied. Without that, it may have been.
+	// Confirmed is true if a broker confirmed the commit. An unconfirmed commit may
+	// or may not have been applied.
 	Confirmed bool
 }
 
-// Replica is what one broker's files hold of a partition, from offset 0 to
-// their end or their first flaw.
+// Replica holds the records in one broker's files for one partition, from offset 0
+// on. If the files could not be read to their end, Flaw says why, and Records
+// stops at that point.
 type Replica struct {
 	Broker, Partition int
 	Records           []Stored
 	Flaw              string `json:",omitempty"`
 }
 
-// Stored is a value in a file, with the checksum that covers every byte of its batch.
+// Stored is a record value read from a segment file. Checksum is the header
+// checksum of the record's batch, which covers every byte of the batch.
 type Stored struct {
 	Value    string
 	Checksum uint32
 }
 
-// Counts says how much a run has tested. All but Commits count records.
+// Counts says how much a run has tested. Commits is the number of confirmed group
+// commits, and the other fields are numbers of records.
 type Counts struct {
 	Acknowledged, Rejected, Unknown, Read, Delivered, Commits int
 }
@@ -128,7 +140,8 @@ func (c Counts) String() string {
 		c.Acknowledged, c.Rejected, c.Unknown, c.Read, c.Delivered, c.Commits)
 }
 
-// Counts counts a record once for each attempt to write it, and each time it is read.
+// Counts returns the totals of the history. A record is counted once for each
+// attempt to write it, and once for each time that it is read.
 func (h *History) Counts() (c Counts) {
 	byOutcome := map[Outcome]*int{Written: &c.Acknowledged, Rejected: &c.Rejected, Unknown: &c.Unknown}
 	for _, w := range h.Writes {

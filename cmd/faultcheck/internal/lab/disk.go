@@ -22,14 +22,15 @@ const (
 	noLogFlush      = 2
 )
 
-func mountMemory(dir string) error {
+func mountTmpfs(dir string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
 	return run("", "mount", "-t", "tmpfs", "scratch", dir)
 }
 
-// disk is an ext4 file system on a loop device, which goes when it is unmounted.
+// disk is an ext4 file system on a loop device. The kernel releases the loop
+// device when the file system is unmounted.
 type disk struct{ mountPoint string }
 
 func (d *disk) image() string  { return d.mountPoint + ".img" }
@@ -46,13 +47,15 @@ func (d *disk) format() error {
 	return d.mount()
 }
 
-// mount leaves it to fsync alone to commit the journal.
+// mount mounts the disk. It sets the journal's commit interval to ten minutes, so
+// that in practice only fsync makes a write durable.
 func (d *disk) mount() error {
 	return run("", "mount", "-o", "loop,commit=600", d.image(), d.mountPoint)
 }
 func (d *disk) unmount() error { return run("", "umount", d.mountPoint) }
 
-// wipe replaces a disk that is not in use.
+// wipe replaces the file system with an empty one. No process may be using the
+// disk.
 func (d *disk) wipe() error {
 	if err := d.unmount(); err != nil {
 		return err
@@ -60,7 +63,8 @@ func (d *disk) wipe() error {
 	return d.format()
 }
 
-// cutPower drops all that has not been synced from a disk that is not in use.
+// cutPower simulates a power loss: it discards everything that has not been
+// synced, and mounts the disk again. No process may be using the disk.
 func (d *disk) cutPower() error {
 	root, err := os.Open(d.mountPoint)
 	if err != nil {
@@ -75,7 +79,7 @@ func (d *disk) cutPower() error {
 	return d.mount()
 }
 
-// fill takes every free block.
+// fill writes a filler file until the disk has no free block.
 func (d *disk) fill() error {
 	f, err := os.OpenFile(d.filler(), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
@@ -92,7 +96,8 @@ func (d *disk) fill() error {
 	return errors.Join(f.Sync(), f.Close())
 }
 
-// free undoes fill durably, so that a power loss does not bring the filler back.
+// free removes the file that fill wrote. It syncs the removal, so that a later
+// power loss does not bring the file back.
 func (d *disk) free() error {
 	root, err := os.Open(d.mountPoint)
 	if err != nil {
@@ -101,11 +106,12 @@ func (d *disk) free() error {
 	return errors.Join(os.Remove(d.filler()), root.Sync(), root.Close())
 }
 
-// damage durably changes a segment of a disk that is not in use, and says where.
-// Half of the time that is a partition's last, where damage is the hardest to
-// tell from a torn write.
+// damage applies change to a random segment file at a random byte position, syncs
+// the file, and returns a description of the place. No process may be using the
+// disk. Half of the time, damage picks a partition's last segment, where damage is
+// hardest to tell from a torn write.
 func (d *disk) damage(seed uint64, change func(content []byte, position int) []byte) (where string, err error) {
-	dice := rand.New(rand.NewPCG(seed, 0))
+	rng := rand.New(rand.NewPCG(seed, 0))
 	segments, err := filepath.Glob(filepath.Join(d.data(), "*", "*.log"))
 	if err != nil {
 		return "", err
@@ -117,15 +123,15 @@ func (d *disk) damage(seed uint64, change func(content []byte, position int) []b
 	if len(segments) == 0 {
 		return "nothing, since every copy has moved away", nil
 	}
-	i := dice.IntN(len(segments))
-	for last := dice.IntN(2) == 0; last && i+1 < len(segments) && filepath.Dir(segments[i+1]) == filepath.Dir(segments[i]); {
+	i := rng.IntN(len(segments))
+	for last := rng.IntN(2) == 0; last && i+1 < len(segments) && filepath.Dir(segments[i+1]) == filepath.Dir(segments[i]); {
 		i++
 	}
 	content, err := os.ReadFile(segments[i])
 	if err != nil {
 		return "", err
 	}
-	position := dice.IntN(len(content))
+	position := rng.IntN(len(content))
 	where = fmt.Sprintf("byte %d of %d in %s", position, len(content), segments[i])
 	return where, rewrite(segments[i], change(content, position))
 }
@@ -135,7 +141,7 @@ func flipBit(content []byte, position int) []byte {
 	return content
 }
 
-func cutShort(content []byte, position int) []byte { return content[:position] }
+func truncateAt(content []byte, position int) []byte { return content[:position] }
 
 func rewrite(path string, content []byte) error {
 	f, err := os.Create(path)

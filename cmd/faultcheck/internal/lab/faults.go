@@ -10,13 +10,14 @@ import (
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/schedule"
 )
 
-// Inject begins a fault. If that damages a file, it says where.
+// Inject starts a fault. If the fault damages a file, where describes the file and
+// the position.
 func (l *Lab) Inject(f schedule.Fault) (where string, err error) {
 	l.active = append(l.active, f)
 	b := l.brokers[f.Broker-1]
 	switch f.Kind {
 	case schedule.Terminate:
-		l.dismiss(b, syscall.SIGTERM)
+		l.signalExit(b, syscall.SIGTERM)
 	case schedule.Kill:
 		l.kill(b)
 	case schedule.EtcdQuorum:
@@ -35,7 +36,7 @@ func (l *Lab) Inject(f schedule.Fault) (where string, err error) {
 		where, err = b.disk.damage(f.Dice, flipBit)
 	case schedule.CutFile:
 		l.kill(b)
-		where, err = b.disk.damage(f.Dice, cutShort)
+		where, err = b.disk.damage(f.Dice, truncateAt)
 	}
 	return where, errors.Join(err, l.reconcile())
 }
@@ -49,68 +50,72 @@ func (l *Lab) Heal(f schedule.Fault) (err error) {
 	return errors.Join(err, l.reconcile())
 }
 
-// reconcile gives the network and the processes the state that the active
-// faults leave them, so that faults can overlap in any way.
+// reconcile makes the network rules and the processes match the list of active
+// faults: it restarts, pauses or resumes processes as needed. Deriving the state
+// from the whole list lets faults overlap in any order.
 func (l *Lab) reconcile() error {
-	err := setCuts(l.active)
+	err := setDropRules(l.active)
 	for i, n := range l.etcd {
-		if !l.any(func(f schedule.Fault) bool {
+		if !l.anyActive(func(f schedule.Fault) bool {
 			return f.Kind == schedule.EtcdQuorum && (f.Broker == i+1 || f.Other == i+1)
 		}) {
-			err = errors.Join(err, l.revive(n, syscall.SIGCONT))
+			err = errors.Join(err, l.ensureRunning(n, syscall.SIGCONT))
 		}
 	}
 	for i, n := range l.brokers {
 		switch {
-		case l.any(func(f schedule.Fault) bool {
+		case l.anyActive(func(f schedule.Fault) bool {
 			return f.Kind == schedule.PowerLossAll || f.Kind.Stops() && f.Broker == i+1
 		}):
-		case l.any(func(f schedule.Fault) bool { return f.Kind == schedule.Pause && f.Broker == i+1 }):
-			err = errors.Join(err, l.revive(n, syscall.SIGSTOP))
+		case l.anyActive(func(f schedule.Fault) bool { return f.Kind == schedule.Pause && f.Broker == i+1 }):
+			err = errors.Join(err, l.ensureRunning(n, syscall.SIGSTOP))
 		default:
-			err = errors.Join(err, l.revive(n, syscall.SIGCONT))
+			err = errors.Join(err, l.ensureRunning(n, syscall.SIGCONT))
 		}
 	}
 	return err
 }
 
-func (l *Lab) any(is func(schedule.Fault) bool) bool { return slices.ContainsFunc(l.active, is) }
+func (l *Lab) anyActive(is func(schedule.Fault) bool) bool { return slices.ContainsFunc(l.active, is) }
 
-// revive starts a process unless it is running, and lets it run or not.
-func (l *Lab) revive(n *node, stopOrContinue os.Signal) error {
-	if !n.wanted || !n.Running() {
-		l.kill(n) // it may still be handing over
+// ensureRunning starts the node's process if it has exited or was told to exit. It
+// then sends stopOrContinue, which is SIGSTOP or SIGCONT.
+func (l *Lab) ensureRunning(n *node, stopOrContinue os.Signal) error {
+	if !n.shouldRun || !n.Running() {
+		l.kill(n) // after SIGTERM, the old process may still be shutting down
 		if err := n.Start(); err != nil {
 			return err
 		}
-		n.wanted = true
+		n.shouldRun = true
 	}
-	_ = n.Signal(stopOrContinue) // if it has just ended, the next look finds that
+	_ = n.Signal(stopOrContinue) // if the process has just exited, a later call records the crash
 	return nil
 }
 
-// dismiss tells a process to end, and notes if it has done so unasked.
-func (l *Lab) dismiss(n *node, s os.Signal) {
+// signalExit sends a signal that ends the node's process. If the process should
+// have been running but has already exited, signalExit records a crash.
+func (l *Lab) signalExit(n *node, s os.Signal) {
 	if n.Running() {
 		_ = n.Signal(s) // fails only if the process has ended
-	} else if n.wanted {
+	} else if n.shouldRun {
 		l.crashes = append(l.crashes, fmt.Sprintf("%s ended by itself; its log then ended with\n%s", n.name, n.LogTail()))
 	}
-	n.wanted = false
+	n.shouldRun = false
 }
 
 // kill ends the processes at once, and waits until they are gone.
 func (l *Lab) kill(nodes ...*node) {
 	for _, n := range nodes {
-		l.dismiss(n, syscall.SIGKILL)
+		l.signalExit(n, syscall.SIGKILL)
 	}
 	for _, n := range nodes {
 		n.Kill()
 	}
 }
 
-// cutPower stops the processes before their disks. The other way round, they
-// could act on what a dying file system tells them, as no real machine does.
+// cutPower simulates a power loss on the brokers. It kills the processes before it
+// shuts down their file systems. In the other order, a broker could react to I/O
+// errors, which cannot happen in a real power loss.
 func (l *Lab) cutPower(brokers ...*node) (err error) {
 	l.kill(brokers...)
 	for _, b := range brokers {

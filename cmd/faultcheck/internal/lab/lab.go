@@ -1,9 +1,11 @@
-// Package lab is three brokers and three etcd members that can be broken.
+// Package lab runs three brokers and three etcd members, and injects faults into
+// their processes, network and disks.
 //
-// It runs only in a process that Isolate has given namespaces of its own. Every
-// link, rule, mount, loop device and child made here belongs to them, so the
-// kernel removes it all when that process ends, however it ends, and runs in
-// parallel cannot meet. One goroutine drives a Lab.
+// A Lab runs only in a process that was started with the attributes from Isolate.
+// Every network link, firewall rule, mount, loop device and child process that it
+// creates belongs to that process's namespaces. The kernel therefore removes them
+// all when the process exits for any reason, and parallel runs cannot affect each
+// other. A Lab is not safe for concurrent use.
 package lab
 
 import (
@@ -26,7 +28,8 @@ const (
 	etcdPeerPort   = 2380
 )
 
-// Available returns why this machine cannot run a Lab, if it cannot.
+// Available returns nil if this machine can run a Lab, and otherwise an error that
+// says what is missing.
 func Available() error {
 	if Isolate() == nil || os.Geteuid() != 0 {
 		return errors.New("faultcheck needs Linux and root, for network namespaces and loop mounts")
@@ -52,28 +55,31 @@ type Lab struct {
 	crashes       []string
 }
 
-// node is a process on a host of its own.
+// node is a broker or etcd process that runs in its own network namespace.
 type node struct {
 	*testbed.Process
 	name string
 	host host
-	disk *disk // of a broker
-	// wanted is whether the process has been started, and not told to end since.
-	wanted bool
+	disk *disk // nil for an etcd member
+	// shouldRun is true if the process has been started and has not been told to
+	// exit since.
+	shouldRun bool
 }
 
-// Start returns once every broker is ready. The processes log to files in dir.
+// Start starts the cluster and waits until every broker is ready. The processes
+// log to files in dir.
 func Start(ctx context.Context, dir, millrace, etcd string, moveBytesPerSecond int) (*Lab, error) {
 	if os.Getpid() != 1 {
 		return nil, errors.New("a lab needs namespaces of its own")
 	}
-	// unshare finds itself in /proc by its id. In the inherited /proc that is
-	// another process, whose network is the machine's.
+	// Mount a /proc for this PID namespace. The unshare program looks up its own PID
+	// in /proc, and in the inherited /proc that PID belongs to an unrelated process
+	// in the machine's real network namespace.
 	if err := run("", "mount", "-t", "proc", "proc", "/proc"); err != nil {
 		return nil, err
 	}
 	l := &Lab{dir: dir}
-	if err := errors.Join(mountMemory(l.scratch()), startRouter()); err != nil {
+	if err := errors.Join(mountTmpfs(l.scratch()), startRouter()); err != nil {
 		return nil, err
 	}
 	for id := 1; id <= schedule.Members; id++ {
@@ -93,7 +99,8 @@ func Start(ctx context.Context, dir, millrace, etcd string, moveBytesPerSecond i
 	return l, nil
 }
 
-// scratch holds, in memory, all that need not outlast the run.
+// scratch returns the path of a tmpfs folder for the files that are not needed
+// after the run.
 func (l *Lab) scratch() string { return filepath.Join(l.dir, "scratch") }
 
 func (l *Lab) addEtcd(id int, binary string) error {
@@ -132,7 +139,8 @@ func (l *Lab) newNode(name string, h host, command ...string) (*node, error) {
 	return &node{Process: process, name: name, host: h}, h.create(namespace)
 }
 
-// URLs has the broker with id n at index n-1. No fault cuts the way to them.
+// URLs returns the brokers' URLs, with broker n at index n-1. Network faults never
+// block the traffic between clients and brokers.
 func (l *Lab) URLs() (urls []string) {
 	for _, b := range l.brokers {
 		urls = append(urls, b.host.url(brokerPort))
@@ -143,8 +151,9 @@ func (l *Lab) URLs() (urls []string) {
 // DataDir returns a broker's data folder.
 func (l *Lab) DataDir(broker int) string { return l.brokers[broker-1].disk.data() }
 
-// Stop cuts the power of every broker, so that their folders hold just what was
-// durable. It returns the processes that have ended unasked during the run.
+// Stop simulates a power loss on every broker, so that the data folders hold only
+// what was synced, and kills etcd. It returns a description of each process that
+// crashed during the run.
 func (l *Lab) Stop() (crashes []string, err error) {
 	err = l.cutPower(l.brokers...)
 	l.kill(l.etcd...)
@@ -159,7 +168,7 @@ func (l *Lab) KeepData() (err error) {
 	return err
 }
 
-// run runs a program to its end, with input on its standard input.
+// run runs a command with input on its standard input, and waits for it to exit.
 func run(input string, command ...string) error {
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Stdin = strings.NewReader(input)

@@ -9,8 +9,9 @@ import (
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/schedule"
 )
 
-// host is a network namespace with one link, to the lab's own. That one routes
-// between the hosts, is where the clients are, and has no way out.
+// host is the number of a network namespace that has a single link, to the lab's
+// own namespace. The lab's namespace routes between the hosts, runs the clients,
+// and has no connection to any outside network.
 type host int
 
 func brokerHost(id int) host { return host(id) }
@@ -23,7 +24,8 @@ func (h host) url(port int) string { return fmt.Sprintf("http://%s:%d", h, port)
 
 func startRouter() error { return os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0) }
 
-// create makes the host, whose namespace is then bound to the file.
+// create creates the host's network namespace, binds it to the file at the path
+// namespace, and links it to the lab's namespace.
 func (h host) create(namespace string) error {
 	if err := errors.Join(os.WriteFile(namespace, nil, 0o600), run("", "unshare", "--net="+namespace, "ip", "link", "set", "lo", "up")); err != nil {
 		return err
@@ -38,11 +40,12 @@ func (h host) create(namespace string) error {
 		run(inside, "nsenter", "--net="+namespace, "ip", "-batch", "-"))
 }
 
-// setCuts makes the router drop, silently, just what the faults call for.
-func setCuts(faults []schedule.Fault) error {
+// setDropRules replaces the router's firewall rules, so that it silently drops
+// exactly the packets that the given faults block.
+func setDropRules(faults []schedule.Fault) error {
 	var rules strings.Builder
 	for _, f := range faults {
-		for _, match := range cuts(f) {
+		for _, match := range dropMatches(f) {
 			rules.WriteString(match + " drop\n")
 		}
 	}
@@ -50,14 +53,15 @@ func setCuts(faults []schedule.Fault) error {
 	return run(fmt.Sprintf(table, &rules), "nft", "-f", "-")
 }
 
-// cuts returns the nftables matches of the packets that a fault drops.
-func cuts(f schedule.Fault) (matches []string) {
+// dropMatches returns nftables match expressions for the packets that a fault
+// blocks.
+func dropMatches(f schedule.Fault) (matches []string) {
 	between := func(from, to host) string { return fmt.Sprintf("ip saddr %s ip daddr %s", from, to) }
 	self, other := brokerHost(f.Broker), brokerHost(f.Other)
-	sever := func(h host) { matches = append(matches, between(self, h), between(h, self)) }
+	dropBothWays := func(h host) { matches = append(matches, between(self, h), between(h, self)) }
 	switch f.Kind {
 	case schedule.CutPair:
-		sever(other)
+		dropBothWays(other)
 	case schedule.CutOneWay:
 		return []string{between(self, other)}
 	case schedule.CutCalls:
@@ -65,10 +69,10 @@ func cuts(f schedule.Fault) (matches []string) {
 	}
 	for id := 1; id <= schedule.Members; id++ {
 		if f.Kind == schedule.CutPeers || f.Kind == schedule.Isolate {
-			sever(brokerHost(id))
+			dropBothWays(brokerHost(id))
 		}
 		if f.Kind == schedule.CutEtcd || f.Kind == schedule.Isolate {
-			sever(etcdHost(id))
+			dropBothWays(etcdHost(id))
 		}
 	}
 	return matches

@@ -1,9 +1,10 @@
-// Package schedule turns a seed into faults. It does no I/O and reads no clock.
+// Package schedule generates a deterministic sequence of faults from a seed. It
+// does no I/O and reads no clock.
 //
-// A schedule stays inside what replication promises: a round destroys data on
-// one broker at most, and whoever plays it lets that heal before the next.
-// Faults that destroy nothing overlap freely, with each other and with the
-// recovery from earlier ones.
+// A schedule contains only faults that replication is guaranteed to survive. Each
+// round destroys data on at most one broker, and the caller must wait for that
+// broker's repair before it starts the next round. Faults that destroy no data may
+// overlap with each other and with the recovery from earlier faults.
 package schedule
 
 import (
@@ -13,30 +14,31 @@ import (
 	"time"
 )
 
-// Members is the number of brokers, and of etcd members. Both count from 1.
+// Members is the number of brokers, and also the number of etcd members. Both are
+// numbered from 1.
 const Members = 3
 
 // Kind is a way to break a cluster.
 type Kind string
 
-// The kinds. "It" is the fault's Broker.
+// These are the kinds of fault. Broker and Other are the fields of the Fault.
 const (
-	Kill         Kind = "kill"           // SIGKILL
-	Terminate    Kind = "terminate"      // SIGTERM
-	Pause        Kind = "pause"          // SIGSTOP, past the lease
-	CutPair      Kind = "cut-pair"       // no packet passes between it and Other
-	CutOneWay    Kind = "cut-one-way"    // its packets do not reach Other
-	CutCalls     Kind = "cut-calls"      // its connections to Other are dead, while Other's to it work
-	CutPeers     Kind = "cut-peers"      // it reaches etcd, but no broker
-	CutEtcd      Kind = "cut-etcd"       // it reaches the brokers, but not etcd
-	Isolate      Kind = "isolate"        // it reaches clients alone
+	Kill         Kind = "kill"           // Broker gets SIGKILL
+	Terminate    Kind = "terminate"      // Broker gets SIGTERM
+	Pause        Kind = "pause"          // Broker is stopped with SIGSTOP for longer than its etcd lease
+	CutPair      Kind = "cut-pair"       // no packet passes between Broker and Other
+	CutOneWay    Kind = "cut-one-way"    // packets from Broker to Other are dropped
+	CutCalls     Kind = "cut-calls"      // Broker cannot call Other, but Other can still call Broker
+	CutPeers     Kind = "cut-peers"      // Broker reaches etcd, but no other broker
+	CutEtcd      Kind = "cut-etcd"       // Broker reaches the other brokers, but not etcd
+	Isolate      Kind = "isolate"        // Broker reaches only the clients
 	EtcdQuorum   Kind = "etcd-quorum"    // the etcd members numbered Broker and Other are killed
-	PowerLoss    Kind = "power-loss"     // it loses what it has not synced
-	PowerLossAll Kind = "power-loss-all" // so does every broker at once
-	FullDisk     Kind = "full-disk"      // its disk has no free block
-	Wipe         Kind = "wipe"           // it comes back with an empty disk
-	FlipBit      Kind = "flip-bit"       // it comes back with one bit of a segment flipped
-	CutFile      Kind = "cut-file"       // it comes back with a segment cut short
+	PowerLoss    Kind = "power-loss"     // Broker is killed and loses the writes that it has not synced
+	PowerLossAll Kind = "power-loss-all" // all brokers have a PowerLoss at once
+	FullDisk     Kind = "full-disk"      // Broker's disk has no free block
+	Wipe         Kind = "wipe"           // Broker restarts with an empty disk
+	FlipBit      Kind = "flip-bit"       // Broker restarts with one bit of a segment flipped
+	CutFile      Kind = "cut-file"       // Broker restarts with one segment file truncated
 	Move         Kind = "move"           // the topic goes down to two replicas and Other is drained; then both are undone
 )
 
@@ -54,7 +56,8 @@ func (k Kind) Stops() bool {
 	return k.Destroys() || k == Kill || k == Terminate || k == PowerLoss || k == PowerLossAll
 }
 
-// Timeouts of the brokers, which most faults must outlast to be noticed.
+// These are the brokers' timeouts in a run. Most faults must last longer than
+// them, or the cluster would not react.
 const (
 	LeaseTTL = 2 * time.Second
 	MaxLag   = 2 * time.Second
@@ -62,7 +65,9 @@ const (
 
 const (
 	maxOverlap = 3
-	// A stop is noticed however short it is, and a quick return has races of its own.
+	// minStop is the shortest duration of a fault that ends a process. It can be
+	// below the timeouts, because even a brief stop affects the cluster, and a quick
+	// restart exposes races that a slow restart does not.
 	minStop    = 100 * time.Millisecond
 	minOutage  = LeaseTTL + time.Second
 	maxOutage  = 5 * time.Second
@@ -70,14 +75,16 @@ const (
 	maxRest    = 2 * time.Second
 )
 
-// Fault is one thing that is broken for a while.
+// Fault is a failure of one Kind that lasts for a limited time.
 type Fault struct {
 	Kind          Kind
 	Broker, Other int
-	// From and To count from the start of the round.
+	// From and To are when the fault starts and ends, measured from the start of its
+	// round.
 	From, To time.Duration
-	// Dice picks the file and the place that FlipBit and CutFile damage, and
-	// whether a Move ends with a cancel.
+	// Dice is a random number that makes the fault's remaining choices: the file and
+	// position that FlipBit and CutFile damage, and whether a Move ends by
+	// cancelling the unfinished moves.
 	Dice uint64
 }
 
@@ -93,15 +100,16 @@ func (f Fault) String() string {
 	return fmt.Sprintf("%s %d", f.Kind, f.Broker)
 }
 
-// Round is faults that may overlap, each aimed at another broker.
+// Round is a group of faults that may overlap in time. Each has a different
+// Broker.
 type Round struct {
-	// Rest is the time without faults before it.
+	// Rest is how long to wait, with no fault active, before the round starts.
 	Rest   time.Duration
 	Faults []Fault
 }
 
-// Destruction returns the round's fault that destroys data, if it has one.
-func (r Round) Destruction() (Fault, bool) {
+// DestructiveFault returns the round's fault that destroys data, if it has one.
+func (r Round) DestructiveFault() (Fault, bool) {
 	for _, f := range r.Faults {
 		if f.Kind.Destroys() {
 			return f, true
@@ -127,45 +135,47 @@ func (r Round) Steps() []Step {
 	return steps
 }
 
-// New returns rounds with so many faults in all. No kind comes again before
-// each of the others has had its turn.
+// New returns rounds that contain the given number of faults in total. It takes
+// the kinds from successive random permutations of kinds, so every kind is used
+// once before any is used again.
 func New(seed uint64, faults int, kinds []Kind) []Round {
-	dice := rand.New(rand.NewPCG(seed, 0))
-	var deck []Kind
-	for len(deck) < faults {
-		for _, i := range dice.Perm(len(kinds)) {
-			deck = append(deck, kinds[i])
+	rng := rand.New(rand.NewPCG(seed, 0))
+	var sequence []Kind
+	for len(sequence) < faults {
+		for _, i := range rng.Perm(len(kinds)) {
+			sequence = append(sequence, kinds[i])
 		}
 	}
 	var rounds []Round
-	for deck = deck[:faults]; len(deck) > 0; {
-		round := deal(dice, deck[:min(len(deck), 1+dice.IntN(maxOverlap))])
-		rounds, deck = append(rounds, round), deck[len(round.Faults):]
+	for sequence = sequence[:faults]; len(sequence) > 0; {
+		round := newRound(rng, sequence[:min(len(sequence), 1+rng.IntN(maxOverlap))])
+		rounds, sequence = append(rounds, round), sequence[len(round.Faults):]
 	}
 	return rounds
 }
 
-// deal makes a round of the kinds, up to the second that destroys data.
-func deal(dice *rand.Rand, kinds []Kind) Round {
-	round, targets := Round{Rest: between(dice, 0, maxRest)}, dice.Perm(Members)
+// newRound returns a round with one fault of each of the kinds, in order. It stops
+// early rather than add a second fault that destroys data.
+func newRound(rng *rand.Rand, kinds []Kind) Round {
+	round, targets := Round{Rest: between(rng, 0, maxRest)}, rng.Perm(Members)
 	for i, kind := range kinds {
-		if _, destroyed := round.Destruction(); destroyed && kind.Destroys() {
+		if _, destroyed := round.DestructiveFault(); destroyed && kind.Destroys() {
 			break
 		}
-		f := Fault{Kind: kind, Broker: 1 + targets[i], Other: 1 + (targets[i]+1+dice.IntN(Members-1))%Members, Dice: dice.Uint64()}
+		f := Fault{Kind: kind, Broker: 1 + targets[i], Other: 1 + (targets[i]+1+rng.IntN(Members-1))%Members, Dice: rng.Uint64()}
 		if i > 0 {
-			f.From = between(dice, 0, maxStagger)
+			f.From = between(rng, 0, maxStagger)
 		}
 		shortest := minOutage
 		if kind.Stops() {
 			shortest = minStop
 		}
-		f.To = f.From + between(dice, shortest, maxOutage)
+		f.To = f.From + between(rng, shortest, maxOutage)
 		round.Faults = append(round.Faults, f)
 	}
 	return round
 }
 
-func between(dice *rand.Rand, least, most time.Duration) time.Duration {
-	return (least + time.Duration(dice.Int64N(int64(most-least)))).Truncate(time.Millisecond)
+func between(rng *rand.Rand, least, most time.Duration) time.Duration {
+	return (least + time.Duration(rng.Int64N(int64(most-least)))).Truncate(time.Millisecond)
 }

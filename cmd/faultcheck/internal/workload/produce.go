@@ -15,33 +15,36 @@ import (
 
 const (
 	maxRequestRecords = 4
-	// maxHold is below callTimeout, so that most failures come with their outcomes.
-	maxHold = time.Second
+	// maxProduceTimeout is the longest timeout that a produce request asks the
+	// broker for. It is below callTimeout, so that most failures arrive as an error
+	// reply that states the outcome, rather than as a client-side timeout.
+	maxProduceTimeout = time.Second
 )
 
-// request is values by partition.
+// request is one produce request. batches holds its values for each partition.
 type request struct {
-	number int
-	key    string // "" for none
-	shares [Partitions][]string
+	number  int
+	key     string // "" for none
+	batches [Partitions][]string
 }
 
-// produce sends one request after another. Under a key it repeats each until
-// it is acknowledged, and without one it never does.
+// produce sends requests one at a time until the workload stops producing. If
+// keyed is true, each request has an idempotency key and is retried until it is
+// acknowledged. Otherwise requests have no key and are never retried.
 func (a *actor) produce(ctx context.Context, keyed bool) {
-	for number := 0; a.rest(a.producing, a.interval); number++ {
-		r, partition := request{number: number}, a.dice.IntN(Partitions)
-		for i := range 1 + a.dice.IntN(maxRequestRecords) {
+	for number := 0; a.sleep(a.producing, a.interval); number++ {
+		r, partition := request{number: number}, a.rng.IntN(Partitions)
+		for i := range 1 + a.rng.IntN(maxRequestRecords) {
 			if a.oneIn(4) {
-				partition = a.dice.IntN(Partitions)
+				partition = a.rng.IntN(Partitions)
 			}
-			r.shares[partition] = append(r.shares[partition], fmt.Sprintf("%s-%d-%d", a.name, number, i))
+			r.batches[partition] = append(r.batches[partition], fmt.Sprintf("%s-%d-%d", a.name, number, i))
 		}
 		if keyed {
 			r.key = fmt.Sprintf("%s-%d", a.name, number)
 		}
 		for a.attempt(ctx, r) != nil && keyed {
-			if !a.rest(ctx, a.interval) {
+			if !a.sleep(ctx, a.interval) {
 				return
 			}
 		}
@@ -50,7 +53,7 @@ func (a *actor) produce(ctx context.Context, keyed bool) {
 
 func (a *actor) attempt(ctx context.Context, r request) (err error) {
 	var records []openapi.NewRecord
-	for partition, values := range r.shares {
+	for partition, values := range r.batches {
 		for _, value := range values {
 			records = append(records, openapi.NewRecord{Partition: &partition, Value: strconv.AppendQuote(nil, value)})
 		}
@@ -59,10 +62,10 @@ func (a *actor) attempt(ctx context.Context, r request) (err error) {
 	if r.key == "" {
 		clients = a.keyless
 	}
-	options := client.ProduceOptions{IdempotencyKey: r.key, Timeout: maxHold >> a.dice.IntN(4)}
+	options := client.ProduceOptions{IdempotencyKey: r.key, Timeout: maxProduceTimeout >> a.rng.IntN(4)}
 	var reply openapi.ProduceReply
 	call := a.call(clients, func(api *client.Client) { reply, err = api.Produce(ctx, Topic, records, options) })
-	for partition, values := range r.shares {
+	for partition, values := range r.batches {
 		if len(values) == 0 {
 			continue
 		}
@@ -70,7 +73,7 @@ func (a *actor) attempt(ctx context.Context, r request) (err error) {
 		if err == nil {
 			w.Outcome, w.Offset = history.Written, firstOffset(reply, partition)
 		} else {
-			w.Outcome, w.Offset = failure(err, partition)
+			w.Outcome, w.Offset = outcomeOfError(err, partition)
 			w.Error = err.Error()
 		}
 		a.record(func(h *history.History) { h.Writes = append(h.Writes, w) })
@@ -78,7 +81,9 @@ func (a *actor) attempt(ctx context.Context, r request) (err error) {
 	return err
 }
 
-// firstOffset returns -1, where no record can be, if the reply leaves the partition out.
+// firstOffset returns the first offset that the reply reports for the partition.
+// If the reply omits the partition, it returns the invalid offset -1, which the
+// checker will report.
 func firstOffset(reply openapi.ProduceReply, partition int) int64 {
 	if i := slices.IndexFunc(reply.Partitions, func(p openapi.AppendedRange) bool { return p.Partition == partition }); i >= 0 {
 		return reply.Partitions[i].FirstOffset
@@ -86,10 +91,11 @@ func firstOffset(reply openapi.ProduceReply, partition int) int64 {
 	return -1
 }
 
-// failure returns what an error promises about one partition's share.
-func failure(err error, partition int) (_ history.Outcome, offset int64) {
-	if refusal, ok := errors.AsType[*client.Error](err); ok {
-		for _, p := range refusal.Partitions {
+// outcomeOfError returns the outcome that a produce error implies for one
+// partition's batch. offset is the batch's first offset if the outcome is Written.
+func outcomeOfError(err error, partition int) (_ history.Outcome, offset int64) {
+	if apiErr, ok := errors.AsType[*client.Error](err); ok {
+		for _, p := range apiErr.Partitions {
 			if p.Partition == partition && p.Outcome == openapi.OutcomeWritten {
 				return history.Written, *p.FirstOffset
 			} else if p.Partition == partition {

@@ -8,9 +8,10 @@ import (
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/history"
 )
 
-// Flowing returns nil if, in calls made since a time, every producer has had a
-// write acknowledged, as has every partition, and the group has committed.
-func (w *Workload) Flowing(since time.Duration) error {
+// CheckProgress returns nil if the whole workload has made progress in calls sent
+// after since: every producer has had a write acknowledged, every partition has
+// accepted a write, and the group has committed.
+func (w *Workload) CheckProgress(since time.Duration) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	producers, partitions, committed := map[string]bool{}, map[int]bool{}, false
@@ -28,8 +29,8 @@ func (w *Workload) Flowing(since time.Duration) error {
 	return nil
 }
 
-// Drain lets the producers finish the requests in hand, and then starts one
-// more reader, from the beginning.
+// Drain stops the producers and waits for their current requests to finish. It
+// then starts one more reader, which reads the topic from the beginning.
 func (w *Workload) Drain(ctx context.Context) error {
 	w.stopProducing()
 	finished := make(chan struct{})
@@ -58,27 +59,27 @@ func (w *Workload) Acknowledged() (ends [Partitions]int64) {
 	return ends
 }
 
-// CaughtUp returns nil if every reader and the group have got past all that
-// is acknowledged.
+// CaughtUp returns nil if every reader and the group have read past the last
+// acknowledged record of every partition.
 func (w *Workload) CaughtUp() error {
 	ends := w.Acknowledged()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	type place struct {
+	type readerPartition struct {
 		reader    string
 		partition int
 	}
-	reached := map[place]int64{}
-	advance := func(at place, read history.Read) { reached[at] = max(reached[at], end(read)) }
+	reached := map[readerPartition]int64{}
+	advance := func(at readerPartition, read history.Read) { reached[at] = max(reached[at], end(read)) }
 	for _, read := range w.history.Reads {
-		advance(place{read.Client, read.Partition}, read)
+		advance(readerPartition{read.Client, read.Partition}, read)
 	}
 	for _, delivery := range w.history.Deliveries {
-		advance(place{groupName, delivery.Partition}, delivery)
+		advance(readerPartition{groupName, delivery.Partition}, delivery)
 	}
 	for _, reader := range append([]string{groupName}, w.readers...) {
 		for partition, want := range ends {
-			if got := reached[place{reader, partition}]; got < want {
+			if got := reached[readerPartition{reader, partition}]; got < want {
 				return fmt.Errorf("%s is at offset %d of %d in partition %d", reader, got, want, partition)
 			}
 		}

@@ -16,37 +16,41 @@ import (
 const (
 	longPoll  = 300 * time.Millisecond
 	groupName = "group"
-	// The shortest that a broker allows, so that members expire under faults.
+	// sessionTimeout is the shortest that a broker allows, so that faults last long
+	// enough for members' sessions to expire.
 	sessionTimeout = "2s"
 )
 
-// readByOffset follows every partition, and now and then reads old records again.
+// readByOffset reads every partition in order by offset. About one fetch in eight
+// rereads earlier records from a random offset instead.
 func (a *actor) readByOffset(ctx context.Context) {
 	var next [Partitions]int64
-	for a.rest(ctx, a.interval) {
-		partition := a.dice.IntN(Partitions)
+	for a.sleep(ctx, a.interval) {
+		partition := a.rng.IntN(Partitions)
 		if a.oneIn(8) {
-			a.fetch(ctx, partition, a.dice.Int64N(next[partition]+1), 20)
+			a.fetch(ctx, partition, a.rng.Int64N(next[partition]+1), 20)
 		} else {
 			next[partition] = a.fetch(ctx, partition, next[partition], 500)
 		}
 	}
 }
 
-// Read has a reader fetch from an offset, once.
+// Read makes a single fetch from an offset of a partition, and adds it to the
+// history.
 func (w *Workload) Read(ctx context.Context, partition int, from int64) {
-	w.visitor.fetch(ctx, partition, from, 20)
+	w.extraReader.fetch(ctx, partition, from, 20)
 }
 
-// fetch returns the offset at which the broker says to go on.
+// fetch makes one fetch and adds it to the history. It returns the offset to fetch
+// next, which is from if the fetch failed.
 func (a *actor) fetch(ctx context.Context, partition int, from int64, limit int) (next int64) {
 	var reply openapi.PartitionRecords
 	var err error
 	call := a.call(a.keyed, func(api *client.Client) {
 		reply, err = api.FetchPartition(ctx, Topic, partition, client.Query{Start: client.At(from), Limit: limit})
 	})
-	if refusal, ok := errors.AsType[*client.Error](err); ok && refusal.Code == apierr.OffsetOutOfRange {
-		reply.EndOffset = refusal.EndOffset
+	if apiErr, ok := errors.AsType[*client.Error](err); ok && apiErr.Code == apierr.OffsetOutOfRange {
+		reply.EndOffset = apiErr.EndOffset
 	}
 	if end := reply.EndOffset; end != nil {
 		a.record(func(h *history.History) {
@@ -56,18 +60,18 @@ func (a *actor) fetch(ctx context.Context, partition int, from int64, limit int)
 	if err != nil {
 		return from
 	}
-	for _, read := range split(call, reply.Records) {
+	for _, read := range splitByPartition(call, reply.Records) {
 		read.From = from
-		a.noteRead(read)
+		a.recordRead(read)
 	}
 	return reply.NextOffset
 }
 
-// readByCursor follows the whole topic with long polls.
+// readByCursor reads the whole topic in order, with a cursor and long polls.
 func (a *actor) readByCursor(ctx context.Context) {
 	var next [Partitions]int64
 	var cursor string
-	for a.rest(ctx, 2*a.interval) {
+	for a.sleep(ctx, 2*a.interval) {
 		var reply openapi.TopicRecords
 		var err error
 		call := a.call(a.keyed, func(api *client.Client) {
@@ -77,51 +81,52 @@ func (a *actor) readByCursor(ctx context.Context) {
 			continue
 		}
 		cursor = reply.NextCursor
-		for _, read := range split(call, reply.Records) {
+		for _, read := range splitByPartition(call, reply.Records) {
 			read.From, next[read.Partition] = next[read.Partition], end(read)
-			a.noteRead(read)
+			a.recordRead(read)
 		}
 	}
 }
 
-func (a *actor) noteRead(read history.Read) {
+func (a *actor) recordRead(read history.Read) {
 	a.record(func(h *history.History) { h.Reads = append(h.Reads, read) })
 }
 
-// consume is a member of the group. Now and then it crashes, which is to forget
-// its ack, or leaves, so that partitions keep changing hands.
+// consume runs a member of the group until ctx ends. Occasionally the member
+// simulates a crash by discarding its ack token, or leaves the group, so that
+// partitions keep moving between members.
 func (a *actor) consume(ctx context.Context) {
 	var ack string
-	var held []history.Read // what ack covers
-	for a.rest(ctx, 2*a.interval) {
+	var held []history.Read // the records that the ack token covers
+	for a.sleep(ctx, 2*a.interval) {
 		if a.oneIn(40) {
 			ack, held = "", nil
 		} else if a.oneIn(60) {
-			a.call(a.keyed, func(api *client.Client) { _ = api.LeaveGroup(ctx, Topic, groupName, a.name) }) // either outcome is a case to test
+			a.call(a.keyed, func(api *client.Client) { _ = api.LeaveGroup(ctx, Topic, groupName, a.name) }) // success and failure are both worth testing
 		}
 		var reply openapi.PollReply
 		var err error
 		poll := openapi.PollRequest{Member: a.name, Ack: ack, Wait: longPoll.String(), SessionTimeout: sessionTimeout}
 		call := a.call(a.keyed, func(api *client.Client) { reply, err = api.Poll(ctx, Topic, groupName, poll) })
 		for _, read := range held {
-			a.noteCommit(call, read, err == nil && !slices.Contains(reply.Rejected, read.Partition))
+			a.recordCommit(call, read, err == nil && !slices.Contains(reply.Rejected, read.Partition))
 		}
 		if err == nil {
-			ack, held = reply.Ack, split(call, reply.Records)
+			ack, held = reply.Ack, splitByPartition(call, reply.Records)
 			a.record(func(h *history.History) { h.Deliveries = append(h.Deliveries, held...) })
-		} else if apierr.Is(err, apierr.MemberReplaced) { // by a poll of its own that was held up
+		} else if apierr.Is(err, apierr.MemberReplaced) { // a delayed poll from this same member replaced it
 			ack, held = "", nil
 		}
 	}
 }
 
-func (a *actor) noteCommit(call history.Call, read history.Read, confirmed bool) {
+func (a *actor) recordCommit(call history.Call, read history.Read, confirmed bool) {
 	commit := history.Commit{Call: call, Partition: read.Partition, Next: end(read), Confirmed: confirmed}
 	a.record(func(h *history.History) { h.Commits = append(h.Commits, commit) })
 }
 
-// split returns a Read for each partition that has records in a reply.
-func split(call history.Call, records []openapi.Record) (reads []history.Read) {
+// splitByPartition returns a Read for each partition that has records in a reply.
+func splitByPartition(call history.Call, records []openapi.Record) (reads []history.Read) {
 	for _, r := range records {
 		i := slices.IndexFunc(reads, func(read history.Read) bool { return read.Partition == r.Partition })
 		if i < 0 {

@@ -1,6 +1,6 @@
-// Package workload is the clients of a run: producers, readers and the members
-// of a group. Each call is a single attempt through a random broker, and goes
-// into the history with its times.
+// Package workload runs the clients of a fault test: producers, readers and the
+// members of a consumer group. Each call is a single attempt through a random
+// broker, and is added to the history with its start and end times.
 package workload
 
 import (
@@ -19,8 +19,8 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-// The topic, which has a replica of each partition on every broker, except
-// during a move.
+// Topic and Partitions describe the topic that the workload uses. Every broker has
+// a replica of each partition, except during a move.
 const (
 	Topic      = "faults"
 	Partitions = 3
@@ -28,22 +28,24 @@ const (
 
 const (
 	segmentBytes = 8 << 10
-	// callTimeout is short, so that clients get on to the brokers that work
-	// while a fault lasts.
+	// callTimeout is short, so that a client whose call hangs on a faulty broker
+	// soon tries another broker, while the fault is still active.
 	callTimeout = 1500 * time.Millisecond
 
 	producersOfEachKind = 3
 	members             = 3
 )
 
-// Workload is a set of running clients. One goroutine drives it.
+// Workload is a set of running clients. Start, Drain, Read, CaughtUp and Stop must
+// be called from a single goroutine.
 type Workload struct {
-	// keyed and keyless have a client for each broker.
+	// keyed and keyless each hold one client per broker. The keyless clients send no
+	// idempotency key.
 	keyed, keyless []*client.Client
 	seed           uint64
 	interval       time.Duration
 
-	visitor            *actor // makes the driver's own reads, in the first reader's name
+	extraReader        *actor // makes the fetches of Read, under the first reader's name
 	readers            []string
 	clients, producers sync.WaitGroup
 	running            context.Context
@@ -55,9 +57,9 @@ type Workload struct {
 	history *history.History
 }
 
-// Start creates the topic and starts the clients. Each rests for about
-// interval between calls, or twice that if they are long polls. ctx covers the
-// start only.
+// Start creates the topic and starts the clients. Each client waits for interval,
+// on average, between calls, or twice that between long polls. ctx limits only the
+// start-up; the clients run until Stop is called.
 func Start(ctx context.Context, urls []string, seed uint64, interval time.Duration) (*Workload, error) {
 	w := &Workload{
 		seed: seed, interval: interval,
@@ -80,7 +82,8 @@ func Start(ctx context.Context, urls []string, seed uint64, interval time.Durati
 	return w, nil
 }
 
-// createTopic may be repeated.
+// createTopic creates the topic. It succeeds if the topic already exists, so it is
+// safe to retry.
 func (w *Workload) createTopic(ctx context.Context) error {
 	settings := openapi.TopicSettings{Partitions: new(Partitions), Replicas: new(len(w.keyed)), SegmentBytes: new(int64(segmentBytes))}
 	if _, err := w.keyed[0].CreateTopic(ctx, Topic, settings); !apierr.Is(err, apierr.TopicExists) {
@@ -98,7 +101,7 @@ func (w *Workload) startClients(ctx context.Context) {
 	w.startReader(ctx, "offsets0", (*actor).readByOffset)
 	w.startReader(ctx, "offsets1", (*actor).readByOffset)
 	w.startReader(ctx, "cursor", (*actor).readByCursor)
-	w.visitor = w.newActor(w.readers[0])
+	w.extraReader = w.newActor(w.readers[0])
 	for i := range members {
 		member := w.newActor(fmt.Sprint("member", i))
 		w.clients.Go(func() { member.consume(ctx) })
@@ -112,7 +115,7 @@ func (w *Workload) startReader(ctx context.Context, name string, read func(*acto
 }
 
 func (w *Workload) newActor(name string) *actor {
-	return &actor{Workload: w, name: name, dice: rand.New(rand.NewPCG(w.seed, uint64(crc32.ChecksumIEEE([]byte(name)))))}
+	return &actor{Workload: w, name: name, rng: rand.New(rand.NewPCG(w.seed, uint64(crc32.ChecksumIEEE([]byte(name)))))}
 }
 
 func connect(urls []string, transport http.RoundTripper) ([]*client.Client, error) {
@@ -127,7 +130,8 @@ func connect(urls []string, transport http.RoundTripper) ([]*client.Client, erro
 	return clients, nil
 }
 
-// withoutKey takes away the idempotency key that the client gives every produce.
+// withoutKey is an http.RoundTripper that removes the idempotency key that the Go
+// client adds to every produce request.
 type withoutKey struct{ http.RoundTripper }
 
 func (t withoutKey) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -136,10 +140,11 @@ func (t withoutKey) RoundTrip(req *http.Request) (*http.Response, error) {
 	return t.RoundTripper.RoundTrip(req)
 }
 
-// Broker returns a client that makes single attempts at one broker, and records nothing.
+// Broker returns a client for one broker. The client does not retry, and its calls
+// are not added to the history.
 func (w *Workload) Broker(id int) *client.Client { return w.keyed[id-1] }
 
-// Now is the time on the history's clock.
+// Now returns the time since the run began, which is how the history stores times.
 func (w *Workload) Now() time.Duration { return time.Since(w.history.Began) }
 
 // Stop ends the clients, and returns what they have recorded.
@@ -156,28 +161,31 @@ func (w *Workload) record(change func(*history.History)) {
 	change(w.history)
 }
 
-// actor is one client, on one goroutine.
+// actor is one simulated client: a producer, a reader or a group member. Each
+// actor is used by a single goroutine.
 type actor struct {
 	*Workload
 	name string
-	dice *rand.Rand
+	rng  *rand.Rand
 }
 
-// call makes and times a request to a random broker.
+// call passes the client of a random broker to request, and returns a Call with
+// that broker's id and the start and end times.
 func (a *actor) call(clients []*client.Client, request func(*client.Client)) history.Call {
-	broker := a.dice.IntN(len(clients))
+	broker := a.rng.IntN(len(clients))
 	sent := a.Now()
 	request(clients[broker])
 	return history.Call{Client: a.name, Broker: broker + 1, Sent: sent, Done: a.Now()}
 }
 
-// rest waits for about so long, and reports false once ctx has ended.
-func (a *actor) rest(ctx context.Context, about time.Duration) bool {
+// sleep waits for a random time whose mean is about. It returns false if ctx has
+// ended.
+func (a *actor) sleep(ctx context.Context, about time.Duration) bool {
 	select {
-	case <-time.After(time.Duration(a.dice.Int64N(int64(2 * about)))):
+	case <-time.After(time.Duration(a.rng.Int64N(int64(2 * about)))):
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil
 }
 
-func (a *actor) oneIn(n int) bool { return a.dice.IntN(n) == 0 }
+func (a *actor) oneIn(n int) bool { return a.rng.IntN(n) == 0 }

@@ -1,7 +1,8 @@
 // Package bench puts load on a cluster and measures it.
 //
-// A run touches only a topic that it creates, and deletes that topic however it
-// ends. It succeeds only if it reads back as many records as were acknowledged.
+// A run uses only a topic that it creates, and deletes that topic whether the run
+// succeeds, fails or is interrupted. A run succeeds only if it reads back as many
+// records as were acknowledged.
 package bench
 
 import (
@@ -18,10 +19,12 @@ import (
 )
 
 const (
-	// overtime is what a run gets, beyond its timed phases, to read back.
-	overtime       = 5 * time.Minute
-	cleanUpTimeout = 15 * time.Second
-	// retention frees the disks after a run that was killed.
+	// readBackTimeout is the time allowed for reading the records back, in addition
+	// to the time for the measured phases.
+	readBackTimeout = 5 * time.Minute
+	cleanUpTimeout  = 15 * time.Second
+	// retention is set on the benchmark's topic, so that its records still expire if
+	// the run is killed before it can delete the topic.
 	retention = "24h"
 )
 
@@ -36,16 +39,16 @@ const (
 	EndToEnd Mode = "end-to-end"
 )
 
-// Config describes a run. Every number but Rate is above zero.
+// Config describes a run. Every numeric field except Rate must be above zero.
 type Config struct {
 	Mode Mode
-	// Duration bounds the measured phase, and the writing that comes before it
-	// under Fetch and Group.
+	// Duration is the time limit of the measured phase. In the modes Fetch and
+	// Group, it also limits the earlier phase that writes the records.
 	Duration time.Duration
-	// Records bounds what is written.
+	// Records is the maximum number of records to write.
 	Records int64
-	// Rate is in records a second. At 0, each connection sends as soon as it has
-	// its last reply.
+	// Rate is the target rate in records per second. If it is 0, each connection
+	// sends its next request as soon as it has the previous reply.
 	Rate                                  int
 	Connections, BatchRecords, ValueBytes int
 	Partitions                            int
@@ -67,13 +70,14 @@ type Result struct {
 	Records          int64   `json:"records"`
 	RecordsPerSecond float64 `json:"records_per_second"`
 	Latency          Latency `json:"latency_ms"`
-	// Unsent counts requests that were due, but still held up when time ran out.
+	// Unsent is the number of requests that Rate scheduled but that had not been
+	// sent when the time ran out, because earlier requests were slow.
 	Unsent   int64 `json:"unsent_requests"`
 	Written  int64 `json:"written"`
 	ReadBack int64 `json:"read_back"`
 }
 
-// Bench is one run.
+// Bench is a single benchmark run.
 type Bench struct {
 	config Config
 	api    *client.Client
@@ -83,12 +87,13 @@ type Bench struct {
 	current       atomic.Pointer[phase]
 }
 
-// New prepares a run, and calls nothing yet.
+// New returns a Bench with a random topic name. It does not contact the cluster.
 func New(api *client.Client, c Config) *Bench {
 	return &Bench{config: c, api: api, topic: "bench-" + strings.ToLower(rand.Text()[:10])}
 }
 
-// Progress tells in a line how far Run has got. Any goroutine may call it.
+// Progress returns a one-line status of the run. It is safe to call while Run is
+// running.
 func (b *Bench) Progress() string {
 	if p := b.current.Load(); p != nil {
 		return p.String()
@@ -96,10 +101,11 @@ func (b *Bench) Progress() string {
 	return "creating " + b.topic
 }
 
-// Run may be called once.
+// Run creates the topic, takes the measurements and deletes the topic. It must be
+// called at most once.
 func (b *Bench) Run(ctx context.Context) (result Result, err error) {
 	c := b.config
-	limit := 2*c.Duration + overtime
+	limit := 2*c.Duration + readBackTimeout
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the run is not over after %v", limit))
 	defer cancel()
 	topic, err := b.create(ctx)
@@ -127,7 +133,8 @@ func (b *Bench) Run(ctx context.Context) (result Result, err error) {
 	}, nil
 }
 
-// create outlasts ctx, since a call that is cut short may still make the topic.
+// create creates the topic. It ignores the cancellation of ctx, because a
+// cancelled call could still create the topic and Run would not delete it.
 func (b *Bench) create(ctx context.Context) (openapi.Topic, error) {
 	settings := openapi.TopicSettings{Partitions: &b.config.Partitions, Replicas: b.config.Replicas, Retention: new(retention)}
 	return b.api.CreateTopic(context.WithoutCancel(ctx), b.topic, settings)

@@ -6,10 +6,11 @@ import (
 	"time"
 )
 
-// bucketRatio is how much higher each bucket reaches than the one before it.
+// bucketRatio is the ratio between the upper bounds of adjacent histogram buckets.
 const bucketRatio = 1.01
 
-// Latency is in milliseconds. A percentile is at most 1% too high.
+// Latency holds latency percentiles in milliseconds. Because they come from a
+// histogram, each may be up to 1% above the true value.
 type Latency struct {
 	P50  float64 `json:"p50"`
 	P90  float64 `json:"p90"`
@@ -21,8 +22,10 @@ type Latency struct {
 // histogram holds any number of durations in constant memory. The zero value is
 // ready, and safe for concurrent use.
 type histogram struct {
-	mu      sync.Mutex
-	buckets [4400]int64 // bucket i reaches bucketRatio^i ns, and the last is past any time.Duration
+	mu sync.Mutex
+	// The upper bound of bucket i is bucketRatio^i nanoseconds. The last bound is
+	// greater than any time.Duration.
+	buckets [4400]int64
 	total   int64
 	longest time.Duration
 }
@@ -42,7 +45,7 @@ func (h *histogram) summary() Latency {
 	return Latency{P50: h.quantileMs(0.5), P90: h.quantileMs(0.9), P99: h.quantileMs(0.99), P999: h.quantileMs(0.999), Max: h.quantileMs(1)}
 }
 
-// quantileMs needs mu held.
+// quantileMs returns the q-quantile in milliseconds. The caller must hold mu.
 func (h *histogram) quantileMs(q float64) float64 {
 	bucket := 0
 	for left := int64(math.Ceil(q * float64(h.total))); left > h.buckets[bucket]; bucket++ {

@@ -18,14 +18,16 @@ import (
 )
 
 const (
-	// pollWait is short, since the last members to finish wait it out.
+	// pollWait is the wait of each group poll. It is short because a member's final,
+	// empty poll waits this long, and that time is part of the result.
 	pollWait = 20 * time.Millisecond
-	// tailWait is how long an idle reader takes to see that the writers are done.
+	// tailWait is the wait of each end-to-end fetch, and so the time that an idle
+	// reader takes to notice that the writers have finished.
 	tailWait = 200 * time.Millisecond
 )
 
-// reading is the schedule of measured reads.
-func (c Config) reading() schedule {
+// readSchedule returns the schedule for a measured phase of reads.
+func (c Config) readSchedule() schedule {
 	s := schedule{connections: c.Connections, duration: c.Duration, requests: math.MaxInt64}
 	if c.Rate > 0 {
 		s.interval = max(1, time.Duration(c.BatchRecords)*time.Second/time.Duration(c.Rate))
@@ -33,28 +35,30 @@ func (c Config) reading() schedule {
 	return s
 }
 
-// writing is the schedule of measured writes.
-func (c Config) writing() schedule {
-	s, batch := c.reading(), int64(c.BatchRecords)
+// writeSchedule returns the schedule for a phase of writes. It is limited to the
+// number of requests that c.Records needs.
+func (c Config) writeSchedule() schedule {
+	s, batch := c.readSchedule(), int64(c.BatchRecords)
 	s.requests = (c.Records + batch - 1) / batch
 	return s
 }
 
 func (b *Bench) produce(ctx context.Context) (*phase, error) {
-	p := b.begin("producing", b.config.writing())
-	if err := p.drive(ctx, p.timed(b.writer(b.config))); err != nil {
+	p := b.begin("producing", b.config.writeSchedule())
+	if err := p.run(ctx, p.timed(b.writer(b.config))); err != nil {
 		return nil, err
 	}
 	return p, b.readBack(ctx)
 }
 
-// fill writes the records that a read is measured on, as fast as it can.
+// fill writes the records for the Fetch and Group modes to read, with no rate
+// limit.
 func (b *Bench) fill(ctx context.Context) error {
 	const requestBytes = 128 << 10
 	c := b.config
 	c.Rate, c.BatchRecords = 0, max(1, requestBytes/c.ValueBytes)
-	p := b.begin("filling", c.writing())
-	if err := p.drive(ctx, p.timed(b.writer(c))); err != nil {
+	p := b.begin("filling", c.writeSchedule())
+	if err := p.run(ctx, p.timed(b.writer(c))); err != nil {
 		return err
 	}
 	if b.written.Load() == 0 {
@@ -75,7 +79,8 @@ func (b *Bench) readBack(ctx context.Context) error {
 	return nil
 }
 
-// fetch reads whole batches from random places.
+// fetch fills the topic, and then measures fetches of BatchRecords records from
+// random partitions and offsets.
 func (b *Bench) fetch(ctx context.Context) (*phase, error) {
 	if err := b.fill(ctx); err != nil {
 		return nil, err
@@ -84,8 +89,8 @@ func (b *Bench) fetch(ctx context.Context) (*phase, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, limit := b.begin("fetching", b.config.reading()), b.config.BatchRecords
-	err = p.drive(ctx, p.timed(func(ctx context.Context, _ turn) (int, error) {
+	p, limit := b.begin("fetching", b.config.readSchedule()), b.config.BatchRecords
+	err = p.run(ctx, p.timed(func(ctx context.Context, _ slot) (int, error) {
 		from := filled[rand.IntN(len(filled))]
 		offset := rand.Int64N(max(1, *from.EndOffset-int64(limit)+1))
 		reply, err := b.api.FetchPartition(ctx, b.topic, from.Partition, client.Query{Start: client.At(offset), Limit: limit})
@@ -113,8 +118,9 @@ func (b *Bench) filledPartitions(ctx context.Context) (filled []openapi.Partitio
 	return filled, nil
 }
 
-// group makes each connection a member. What the members have not read when the
-// time is up they read unmeasured, for the count.
+// group measures consumer group polls, with one member per connection. Records
+// that are still unread when the time is up are then polled without being
+// measured, so that Run can compare the numbers written and read.
 func (b *Bench) group(ctx context.Context) (*phase, error) {
 	acks := make([]string, b.config.Connections)
 	poll := func(ctx context.Context, member, limit int, wait time.Duration) (int, error) {
@@ -124,9 +130,10 @@ func (b *Bench) group(ctx context.Context) (*phase, error) {
 		b.read.Add(int64(len(reply.Records)))
 		return len(reply.Records), err
 	}
-	// One turn each to join, one to give partitions up, and one to take them over.
-	for turn := range 3 * len(acks) {
-		if _, err := poll(ctx, turn%len(acks), 1, 0); err != nil {
+	// Each member polls three times so that the assignment is stable before the
+	// measurement: to join, to release partitions, and to claim released ones.
+	for slot := range 3 * len(acks) {
+		if _, err := poll(ctx, slot%len(acks), 1, 0); err != nil {
 			return nil, err
 		}
 	}
@@ -134,37 +141,39 @@ func (b *Bench) group(ctx context.Context) (*phase, error) {
 		return nil, err
 	}
 	polling := func(limit int) request {
-		return func(ctx context.Context, t turn) (int, error) {
+		return func(ctx context.Context, t slot) (int, error) {
 			if b.read.Load() >= b.written.Load() {
 				return 0, errDone
 			}
 			return poll(ctx, t.connection, limit, pollWait)
 		}
 	}
-	p := b.begin("polling", b.config.reading())
-	if err := p.drive(ctx, p.timed(polling(b.config.BatchRecords))); err != nil {
+	p := b.begin("polling", b.config.readSchedule())
+	if err := p.run(ctx, p.timed(polling(b.config.BatchRecords))); err != nil {
 		return nil, err
 	}
-	rest := b.begin("reading back", schedule{connections: b.config.Connections, duration: overtime, requests: math.MaxInt64})
-	return p, rest.drive(ctx, rest.timed(polling(max(b.config.BatchRecords, 1000))))
+	rest := b.begin("reading back", schedule{connections: b.config.Connections, duration: readBackTimeout, requests: math.MaxInt64})
+	return p, rest.run(ctx, rest.timed(polling(max(b.config.BatchRecords, 1000))))
 }
 
-// endToEnd times each record from when it was due until a waiting fetch has it.
+// endToEnd measures, for each record, the time from its scheduled send time until
+// a waiting fetch returns it.
 func (b *Bench) endToEnd(ctx context.Context) (*phase, error) {
 	var stopped atomic.Bool
-	p := b.begin("producing and fetching", b.config.writing())
-	sides, ctx := errgroup.WithContext(ctx)
-	sides.Go(func() error {
+	p := b.begin("producing and fetching", b.config.writeSchedule())
+	tasks, ctx := errgroup.WithContext(ctx)
+	tasks.Go(func() error {
 		defer stopped.Store(true)
-		return p.drive(ctx, b.writer(b.config))
+		return p.run(ctx, b.writer(b.config))
 	})
-	sides.Go(func() error { return b.tail(ctx, p, &stopped) })
-	err := sides.Wait()
+	tasks.Go(func() error { return b.tail(ctx, p, &stopped) })
+	err := tasks.Wait()
 	b.read.Store(p.records.Load())
 	return p, err
 }
 
-// tail reads until a fetch that began after the writers stopped finds nothing.
+// tail fetches records and adds their latencies to p. It returns when a fetch that
+// began after the writers stopped finds no records.
 func (b *Bench) tail(ctx context.Context, p *phase, stopped *atomic.Bool) error {
 	q := client.Query{Limit: max(b.config.BatchRecords, 1000), Wait: tailWait}
 	for {

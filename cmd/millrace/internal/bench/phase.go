@@ -11,30 +11,34 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// errDone is a request's word that its connection has no work left.
+// errDone is returned by a request function to stop its connection without failing
+// the phase, because there is no work left.
 var errDone = errors.New("no work left")
 
 // schedule says when a phase's requests go out.
 type schedule struct {
 	connections int
-	// No request is sent after duration, and no more than requests in all.
+	// A phase stops sending when duration has passed or when it has sent this number
+	// of requests, whichever comes first.
 	duration time.Duration
 	requests int64
-	// interval lies between one request and the next; 0 sends them back to back.
+	// interval is the time between the scheduled starts of consecutive requests,
+	// across all connections. If it is 0, requests are sent back to back.
 	interval time.Duration
 }
 
-// turn is one request's place in a schedule.
-type turn struct {
+// slot identifies one scheduled request: the connection that sends it, its
+// sequence number, and the time at which it should be sent.
+type slot struct {
 	connection int
 	number     int64
 	due        time.Duration // since the start of the phase
 }
 
-// request makes one call, and says how many records it moved.
-type request func(context.Context, turn) (records int, err error)
+// request makes one API call, and returns the number of records written or read.
+type request func(context.Context, slot) (records int, err error)
 
-// phase is a stretch of a run with one kind of request, and its figures.
+// phase is a part of a run that sends one kind of request, with its measurements.
 type phase struct {
 	name string
 	schedule
@@ -42,7 +46,7 @@ type phase struct {
 
 	records   atomic.Int64
 	latencies histogram
-	// These are set when drive returns.
+	// elapsed and unsent are set when run returns.
 	elapsed time.Duration
 	unsent  int64
 }
@@ -58,10 +62,11 @@ func (p *phase) String() string {
 	return line
 }
 
-// timed counts a request's records, and its latency from when it was due, so a
-// stall is charged to every request that it held up. An empty reply is no sample.
+// timed wraps send so that its record count and latency are added to p. Latency is
+// measured from the scheduled send time, so a stall counts against every request
+// that it delayed. Replies without records are not measured.
 func (p *phase) timed(send request) request {
-	return func(ctx context.Context, t turn) (int, error) {
+	return func(ctx context.Context, t slot) (int, error) {
 		records, err := send(ctx, t)
 		if records > 0 {
 			p.observe(records, t.due)
@@ -75,16 +80,17 @@ func (p *phase) observe(records int, due time.Duration) {
 	p.latencies.add(p.now()-due, 1)
 }
 
-// drive sends the schedule's requests, and stops at the first that fails.
-func (p *phase) drive(ctx context.Context, send request) error {
+// run calls send for each request in the schedule, on p.connections goroutines. It
+// stops at the first error and returns it.
+func (p *phase) run(ctx context.Context, send request) error {
 	var next, sent atomic.Int64
 	var done atomic.Bool
 	connections, ctx := errgroup.WithContext(ctx)
 	for connection := range p.connections {
 		connections.Go(func() error {
 			for {
-				t := turn{connection: connection, number: next.Add(1) - 1}
-				if !p.await(ctx, &t) {
+				t := slot{connection: connection, number: next.Add(1) - 1}
+				if !p.awaitSlot(ctx, &t) {
 					return ctx.Err()
 				}
 				sent.Add(1)
@@ -100,14 +106,15 @@ func (p *phase) drive(ctx context.Context, send request) error {
 	err := connections.Wait()
 	p.elapsed = p.now()
 	if p.interval > 0 && err == nil && !done.Load() {
-		p.chargeUnsent(sent.Load())
-		p.elapsed = max(p.elapsed, time.Duration(sent.Load())*p.interval) // the last request has its interval too
+		p.recordUnsent(sent.Load())
+		p.elapsed = max(p.elapsed, time.Duration(sent.Load())*p.interval) // count the interval after the last request too
 	}
 	return err
 }
 
-// await returns once the turn is due, or false if it is not to be taken.
-func (p *phase) await(ctx context.Context, t *turn) bool {
+// awaitSlot sets t.due and waits until that time. It returns false if the request
+// must not be sent, because the schedule is over or ctx has ended.
+func (p *phase) awaitSlot(ctx context.Context, t *slot) bool {
 	now := p.now()
 	if t.due = now; p.interval > 0 {
 		t.due = time.Duration(t.number) * p.interval
@@ -124,9 +131,10 @@ func (p *phase) await(ctx context.Context, t *turn) bool {
 	return ctx.Err() == nil
 }
 
-// chargeUnsent counts the requests that were due but never sent, each with the
-// time that it has waited, so that a stall at the very end shows too.
-func (p *phase) chargeUnsent(sent int64) {
+// recordUnsent sets p.unsent to the number of requests that were scheduled but
+// never sent. It adds the time that each has waited to the latencies, so that a
+// stall at the very end of the phase still shows in the percentiles.
+func (p *phase) recordUnsent(sent int64) {
 	const maxSteps = 10_000
 	planned := min(p.requests, int64((p.duration+p.interval-1)/p.interval))
 	p.unsent = planned - sent

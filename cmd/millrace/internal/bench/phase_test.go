@@ -8,13 +8,13 @@ import (
 	"time"
 )
 
-// stalled runs 1,000 requests in ten seconds of simulated time. They take 1 ms,
-// but for one that takes two seconds.
+// stalled runs a phase of 1,000 requests in ten seconds of simulated time. Each
+// request takes 1 ms, except that request number at takes two seconds longer.
 func stalled(t *testing.T, at int64) (p *phase) {
 	synctest.Test(t, func(t *testing.T) {
 		p = &phase{start: time.Now(), schedule: schedule{connections: 1, duration: 10 * time.Second, requests: math.MaxInt64, interval: 10 * time.Millisecond}}
-		err := p.drive(t.Context(), p.timed(func(_ context.Context, turn turn) (int, error) {
-			if time.Sleep(time.Millisecond); turn.number == at {
+		err := p.run(t.Context(), p.timed(func(_ context.Context, slot slot) (int, error) {
+			if time.Sleep(time.Millisecond); slot.number == at {
 				time.Sleep(2 * time.Second)
 			}
 			return 1, nil
@@ -26,14 +26,14 @@ func stalled(t *testing.T, at int64) (p *phase) {
 	return p
 }
 
-func TestAStallIsChargedToEveryRequestThatItHoldsUp(t *testing.T) {
+func TestAStallCountsInTheLatencyOfEveryDelayedRequest(t *testing.T) {
 	p := stalled(t, 100)
 	if l := p.latencies.summary(); p.records.Load() != 1000 || p.unsent != 0 || l.P50 > 1.01 || l.P90 < 1000 || l.Max != 2001 {
 		t.Errorf("got %d records, %d unsent, %+v", p.records.Load(), p.unsent, l)
 	}
 }
 
-func TestAStallAtTheEndIsChargedToTheRequestsNeverSent(t *testing.T) {
+func TestAStallAtTheEndCountsInTheLatencyOfUnsentRequests(t *testing.T) {
 	p := stalled(t, 850)
 	if l := p.latencies.summary(); p.records.Load() != 851 || p.unsent != 149 || l.P90 < 1000 {
 		t.Errorf("got %d records, %d unsent, %+v", p.records.Load(), p.unsent, l)

@@ -10,18 +10,21 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-// MinValueBytes leaves room for any due time.
+// MinValueBytes is the smallest allowed Config.ValueBytes. A value of this size
+// can hold the JSON object with any scheduled send time.
 const MinValueBytes = 40
 
-// value is what a reader needs of a record's value.
+// value is the part of a record's JSON value that the end-to-end reader decodes:
+// the time at which the record was scheduled to be sent.
 type value struct {
 	Due time.Duration `json:"due"`
 }
 
-// writer produces c.Records records in all, with 10-byte keys.
+// writer returns a request function that produces one batch per call, and
+// c.Records records in total. The keys are 10 bytes long.
 func (b *Bench) writer(c Config) request {
 	const firstKey, keys = 10_000, 90_000
-	return func(ctx context.Context, t turn) (int, error) {
+	return func(ctx context.Context, t slot) (int, error) {
 		start := fmt.Sprintf(`{"due":%d,"pad":"`, t.due)
 		rest := `","value":` + start + strings.Repeat("x", c.ValueBytes-len(start)-len(`"}`)) + "\"}}\n"
 		first := t.number * int64(c.BatchRecords)

@@ -16,7 +16,8 @@ import (
 
 const (
 	maxBenchDuration = time.Hour
-	// maxBenchBytes bounds the values of all the requests in flight.
+	// maxBenchBytes limits the total size of the record values in all requests that
+	// are in flight at once.
 	maxBenchBytes = 1 << 30
 )
 
@@ -101,7 +102,8 @@ func (t *table) benchResult(r bench.Result) {
 	t.row(ms(r.Latency.P50), ms(r.Latency.P90), ms(r.Latency.P99), ms(r.Latency.P999), ms(r.Latency.Max), from)
 }
 
-// showStatus keeps a line up to date on a terminal, until erase is called.
+// showStatus redraws the result of line on standard error every 200 ms, until
+// erase is called. It does nothing if standard error is not a terminal.
 func showStatus(line func() string) (erase func()) {
 	if !isTerminal(os.Stderr) {
 		return func() {}

@@ -11,7 +11,7 @@ import (
 	"github.com/millrace-mq/millrace/handlers"
 )
 
-// brokerFlags are those that serve and dev share.
+// brokerFlags are the flags that the serve and dev commands have in common.
 type brokerFlags struct {
 	Listen       string     `default:"127.0.0.1:8470" help:"Host and port to listen on; port 0 picks a free one."`
 	Data         string     `default:"./data" help:"Folder for the logs and the embedded etcd."`
@@ -19,13 +19,13 @@ type brokerFlags struct {
 	LogFormat    string     `default:"text" enum:"text,json" help:"Form of the log on standard error: text or json."`
 	LogLevel     slog.Level `default:"info" help:"Least level logged: debug, info, warn or error."`
 
-	Tokens     string      `group:"Access" placeholder:"FILE" help:"File of the tokens that clients must show; reread on SIGHUP."`
-	TLSCert    string      `group:"Access" placeholder:"FILE" help:"Certificate to serve HTTPS with; reread on SIGHUP."`
-	TLSKey     string      `group:"Access" placeholder:"FILE" help:"Private key of --tls-cert."`
-	TLSCA      authorities `group:"Access" name:"tls-ca" placeholder:"FILE" help:"Certificates that vouch for other brokers. Default: the system's."`
-	NoAuth     bool        `group:"Access" help:"Allow listening beyond loopback without tokens, where anyone who can connect has full access."`
-	AllowHost  []string    `group:"Access" placeholder:"NAME" help:"Host names answered on loopback without tokens, besides localhost and IP addresses."`
-	CORSOrigin []string    `group:"Access" placeholder:"ORIGIN" help:"Origins whose pages may call the API."`
+	Tokens     string   `group:"Access" placeholder:"FILE" help:"File of the tokens that clients must show; reread on SIGHUP."`
+	TLSCert    string   `group:"Access" placeholder:"FILE" help:"Certificate to serve HTTPS with; reread on SIGHUP."`
+	TLSKey     string   `group:"Access" placeholder:"FILE" help:"Private key of --tls-cert."`
+	TLSCA      caFile   `group:"Access" name:"tls-ca" placeholder:"FILE" help:"Certificates that vouch for other brokers. Default: the system's."`
+	NoAuth     bool     `group:"Access" help:"Allow listening beyond loopback without tokens, where anyone who can connect has full access."`
+	AllowHost  []string `group:"Access" placeholder:"NAME" help:"Host names answered on loopback without tokens, besides localhost and IP addresses."`
+	CORSOrigin []string `group:"Access" placeholder:"ORIGIN" help:"Origins whose pages may call the API."`
 
 	DefaultPartitions count `group:"Topics" default:"1" help:"Partitions of a topic that names no count."`
 	DefaultReplicas   count `group:"Topics" placeholder:"N" help:"Replicas of a topic that names no count. Default: 1 with etcd embedded, 3 with --etcd, up to 3 under dev."`
@@ -90,7 +90,7 @@ func (f *brokerFlags) logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, options))
 }
 
-// check finds the flags that contradict each other.
+// check returns an error if --data is empty or if two flags conflict.
 func (f *brokerFlags) check() error {
 	switch {
 	case f.Data == "":

@@ -1,8 +1,9 @@
-// Package cli is the command line: one struct a command, whose tags are its
-// flags and whose Run method is its work.
+// Package cli implements the millrace command line. Each command is a struct: its
+// field tags declare the flags, and its Run method executes the command.
 //
-// Results go to standard output, and everything else to standard error. Text
-// from users and brokers is escaped wherever it could drive a terminal.
+// Results go to standard output, and everything else to standard error. Text from
+// users and brokers is escaped wherever a terminal could interpret it as control
+// sequences.
 package cli
 
 import (
@@ -46,12 +47,12 @@ type commands struct {
 
 // Main runs the command that args name, and returns the exit status.
 func Main(args []string) int {
-	command, err := newParser(&commands{}).Parse(respell(args))
+	command, err := newParser(&commands{}).Parse(normalizeArgs(args))
 	if err != nil {
 		report("%v (see --help)", err)
 		return exitUsage
 	}
-	command.BindTo(interruptible(), (*context.Context)(nil))
+	command.BindTo(signalContext(), (*context.Context)(nil))
 	if err := command.Run(); err != nil {
 		report("%v", err)
 		if apierr.Is(err, apierr.Unauthorized) {
@@ -62,8 +63,9 @@ func Main(args []string) int {
 	return 0
 }
 
-// respell takes the other customary ways to ask for help and for the version.
-func respell(args []string) []string {
+// normalizeArgs rewrites the common alternative spellings of two commands. No
+// arguments, or "help COMMAND", becomes --help, and --version becomes "version".
+func normalizeArgs(args []string) []string {
 	switch {
 	case len(args) == 0:
 		return []string{"--help"}
@@ -85,9 +87,9 @@ func newParser(c *commands) *kong.Kong {
 	)
 }
 
-// interruptible returns a context that the first SIGINT or SIGTERM ends. The
-// second ends the process.
-func interruptible() context.Context {
+// signalContext returns a context that is cancelled by the first SIGINT or
+// SIGTERM. A second signal exits the process immediately.
+func signalContext() context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
@@ -99,7 +101,8 @@ func interruptible() context.Context {
 	return ctx
 }
 
-// report tells the user something on standard error.
+// report prints a message to standard error, with the prefix "millrace:" and with
+// control characters escaped.
 func report(format string, args ...any) {
 	fmt.Fprintln(os.Stderr, "millrace:", printable(fmt.Sprintf(format, args...)))
 }
@@ -111,7 +114,8 @@ func (versionCmd) Run() error {
 	return err
 }
 
-// version is what the Go toolchain stamped from the module or its repository.
+// version returns the module version that the Go toolchain recorded in the binary,
+// or "(devel)" if there is none.
 func version() string {
 	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 		return info.Main.Version

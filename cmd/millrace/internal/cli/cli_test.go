@@ -10,7 +10,8 @@ import (
 	"github.com/alecthomas/kong"
 )
 
-// parseServe parses "serve" with a file of settings.
+// parseServe parses the serve command with the given flags, and with a config file
+// whose content is settings.
 func parseServe(t *testing.T, settings string, flags ...string) (serveCmd, error) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "millrace.json")
@@ -23,7 +24,7 @@ func parseServe(t *testing.T, settings string, flags ...string) (serveCmd, error
 	return c.Serve, err
 }
 
-func TestAFlagBeatsAVariableWhichBeatsTheFile(t *testing.T) {
+func TestFlagsOverrideVariablesWhichOverrideTheConfigFile(t *testing.T) {
 	t.Setenv("MILLRACE_ID", "2")
 	t.Setenv("MILLRACE_RACK", "variable")
 	s, err := parseServe(t, `{"id": 1, "rack": "file", "data": "file", "listen": null}`, "--id", "3")
@@ -103,7 +104,7 @@ func TestEveryFlagHasItsVariableAndItsDocumentation(t *testing.T) {
 	}
 }
 
-func TestTextCannotDriveTheTerminal(t *testing.T) {
+func TestTablesEscapeControlCharacters(t *testing.T) {
 	var cells table
 	cells.row("é\x1b[2J\u009b\u202e\xff", "a\tb\nc")
 	if got, want := cells.text.String(), `é\u001b[2J\u009b\u202e`+"\ufffd\t"+`a\u0009b\u000ac`+"\n"; got != want {

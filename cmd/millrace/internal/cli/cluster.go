@@ -46,9 +46,9 @@ func brokerState(b openapi.Broker) string {
 }
 
 type readyCmd struct {
-	URL    []string    `default:"http://127.0.0.1:8470" placeholder:"URL" help:"The broker to ask; of a list, the first."`
-	TLSCA  authorities `name:"tls-ca" placeholder:"FILE" help:"Certificates that vouch for the broker. Default: the system's."`
-	InSync bool        `help:"Also require that its replicas have caught up."`
+	URL    []string `default:"http://127.0.0.1:8470" placeholder:"URL" help:"The broker to ask; of a list, the first."`
+	TLSCA  caFile   `name:"tls-ca" placeholder:"FILE" help:"Certificates that vouch for the broker. Default: the system's."`
+	InSync bool     `help:"Also require that its replicas have caught up."`
 }
 
 func (c *readyCmd) Run(ctx context.Context) error {

@@ -19,8 +19,9 @@ import (
 
 const maxConfigBytes = 1 << 20
 
-// addConfigFile makes the file that the named flag points to, if any, the
-// source of the command's settings that no flag or variable gives.
+// addConfigFile loads the config file whose path is the value of the flag named
+// fileFlag, if that flag is set. The file supplies the settings that are given by
+// neither a flag nor an environment variable.
 func addConfigFile(ctx *kong.Context, fileFlag string) error {
 	var path string
 	flags := map[string]*kong.Flag{}
@@ -61,7 +62,7 @@ func readConfig(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close() //nolint:errcheck // only read from
+	defer file.Close() //nolint:errcheck // the file is only read
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxConfigBytes+1))
 	if len(text) > maxConfigBytes {
 		return nil, fmt.Errorf("%s: a file of settings is at most %d bytes", path, maxConfigBytes)
@@ -69,8 +70,9 @@ func readConfig(path string) ([]byte, error) {
 	return text, err
 }
 
-// parseConfig returns each setting as it would be typed after its flag or,
-// with an error, the offset of the fault.
+// parseConfig returns the settings by flag name, each as the text that would
+// follow the flag on a command line. If it returns an error, offset is the byte
+// offset in text at which the error was found.
 func parseConfig(text []byte, flags map[string]*kong.Flag) (settings map[string]any, offset int64, err error) {
 	decoder := jsontext.NewDecoder(bytes.NewReader(text))
 	settings, err = parseObject(decoder, flags)
@@ -120,7 +122,8 @@ func unknownSetting(name string, flags map[string]*kong.Flag) error {
 	return fmt.Errorf("unknown setting %q", name)
 }
 
-// parseSetting returns nil for null, which leaves the flag its default.
+// parseSetting converts a JSON value to the flag's command-line text. For JSON
+// null it returns nil, so the flag keeps its default.
 func parseSetting(value jsontext.Value, flag *kong.Flag) (any, error) {
 	typed := string(value)
 	switch value.Kind() {
@@ -140,7 +143,8 @@ func parseSetting(value jsontext.Value, flag *kong.Flag) (any, error) {
 		}
 		typed = kong.JoinEscaped(items, ',')
 	}
-	// A trial, so that a bad value is reported with its line.
+	// Decode the value now and discard the result, so that a bad value is reported
+	// with its line number in the file.
 	trial := &kong.DecodeContext{Value: flag.Value, Scan: kong.Scan().PushTyped(typed, kong.FlagValueToken)}
 	if err := flag.Mapper.Decode(trial, reflect.New(flag.Target.Type()).Elem()); err != nil {
 		return nil, fmt.Errorf("%q: %w", flag.Name, err)

@@ -12,7 +12,7 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-// memberFlags make consume a member of a group.
+// memberFlags are the flags that make the consume command join a consumer group.
 type memberFlags struct {
 	Group          *string `placeholder:"NAME" help:"Share the topic with this group's other members, and go on where the group stopped."`
 	Member         string  `placeholder:"NAME" help:"With --group: this process's name. Default: random."`
@@ -35,7 +35,8 @@ func (c *consumeCmd) checkGroupFlags() error {
 	return nil
 }
 
-// consumeAsMember acknowledges only what it has written out.
+// consumeAsMember prints records as a member of the group. It acknowledges records
+// only after they have been written to standard output.
 func (c *consumeCmd) consumeAsMember(ctx context.Context, q client.Query) error {
 	// A closed pipe would otherwise end the process before it has left the group.
 	signal.Ignore(syscall.SIGPIPE)

@@ -14,7 +14,8 @@ import (
 
 var errSecretInURL = errors.New("the URLs of --advertise and etcd are logged, so they take no credentials and no query; use --etcd-user and --etcd-password")
 
-// etcdFlags say where a cluster's metadata lives.
+// etcdFlags are the flags that select the etcd that stores the cluster's metadata,
+// and the credentials for it.
 type etcdFlags struct {
 	Etcd         []string `group:"etcd" placeholder:"URL" help:"Members of an external etcd. Without it, etcd is embedded."`
 	EtcdPrefix   string   `group:"etcd" default:"/millrace" help:"Where the cluster's keys live."`
@@ -25,7 +26,8 @@ type etcdFlags struct {
 	EtcdPassword string   `group:"etcd" help:"Password of --etcd-user; best given as a variable or in the file."`
 }
 
-// checkEtcd finds the flags that contradict each other.
+// checkEtcd returns an error if the etcd flags conflict, or if a URL may contain
+// credentials.
 func (f *etcdFlags) checkEtcd() error {
 	switch {
 	case strings.ContainsAny(strings.Join(f.Etcd, ""), "@?"):

@@ -18,7 +18,8 @@ type groupCmd struct {
 	Delete   groupDeleteCmd   `cmd:"" help:"Forget a group and its offsets."`
 }
 
-// groupArgs is what every command on one group starts with.
+// groupArgs holds the leading arguments, the topic and the group name, of the
+// commands that act on a single group.
 type groupArgs struct {
 	topicArg
 	Group string `arg:"" help:"Name of the group."`
@@ -91,7 +92,8 @@ func (c *groupResetCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if reply.Partitions[0].Before == nil { // the reset makes the group, which would hide a misspelt name
+	// Resetting an unknown group creates it, so warn in case the name is a typo.
+	if reply.Partitions[0].Before == nil {
 		report("warning: topic %q had no group %q", c.Topic, c.Group)
 	}
 	if c.DryRun {
@@ -114,7 +116,8 @@ func (c *groupDeleteCmd) Run(ctx context.Context) error {
 	return c.show(map[string]string{"deleted": c.Group}, func(t *table) { t.row("deleted group " + c.Group) })
 }
 
-// origin is a flag's place in every partition: either end, or a moment.
+// origin is a flag value that selects a starting point in every partition:
+// earliest, latest, or a time.
 type origin openapi.Origin
 
 func originAt(t time.Time) origin { return origin(strconv.FormatInt(t.UnixMilli(), 10)) }
@@ -132,7 +135,8 @@ func (o *origin) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// offsets is a flag's offsets by partition.
+// offsets is a flag value that maps partitions to offsets, written as in
+// "0:41,2:9".
 type offsets openapi.Offsets
 
 func (o *offsets) UnmarshalText(text []byte) error {

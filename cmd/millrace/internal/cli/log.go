@@ -26,7 +26,8 @@ type logArg struct {
 	JSON bool   `help:"Print JSON, for scripts."`
 }
 
-// finding is a store.Finding as it is printed.
+// finding is a store.Finding with the JSON field names and the text form that the
+// log commands print.
 type finding struct {
 	File     string `json:"file"`
 	Position int64  `json:"position"`
@@ -48,7 +49,8 @@ func (f finding) String() string {
 	return fmt.Sprintf("%s in %s at position %d, %d bytes%s: %s", kind, f.File, f.Position, f.Bytes, lost, f.Cause)
 }
 
-// inspect is store.Inspect that ends with ctx, and covers the brokers of dev.
+// inspect calls store.Inspect on a.Path or, if the path holds the data of
+// "millrace dev", on each broker's folder. It stops early when ctx ends.
 func (a *logArg) inspect(ctx context.Context, visit func(file string, position int64, b store.Batch) error) ([]finding, error) {
 	findings := []finding{}
 	for _, path := range daemon.LogFolders(a.Path) {
@@ -68,8 +70,9 @@ func (a *logArg) inspect(ctx context.Context, visit func(file string, position i
 	return findings, nil
 }
 
-// verdict passes a torn tail, which holds nothing that was acknowledged.
-func verdict(findings []finding) error {
+// damageError returns an error if any finding is damage. A torn tail is not an
+// error, because it holds no acknowledged record.
+func damageError(findings []finding) error {
 	if slices.ContainsFunc(findings, func(f finding) bool { return !f.TornTail }) {
 		return errors.New("the log is damaged")
 	}
@@ -93,14 +96,14 @@ func (c *logVerifyCmd) Run(ctx context.Context) (err error) {
 		return err
 	}
 	if c.JSON {
-		return cmp.Or(printJSON(os.Stdout, result), verdict(result.Findings))
+		return cmp.Or(printJSON(os.Stdout, result), damageError(result.Findings))
 	}
 	var t table
 	for _, f := range result.Findings {
 		t.row(f)
 	}
 	t.row(fmt.Sprintf("intact batches: %d, records: %d", result.Batches, result.Records))
-	return cmp.Or(t.print(), verdict(result.Findings))
+	return cmp.Or(t.print(), damageError(result.Findings))
 }
 
 type logDumpCmd struct{ logArg }
@@ -113,7 +116,7 @@ func (c *logDumpCmd) Run(ctx context.Context) error {
 	findings, err := c.inspect(ctx, func(file string, position int64, b store.Batch) error {
 		return dump(out, file, position, b)
 	})
-	err = cmp.Or(err, out.Flush(), verdict(findings))
+	err = cmp.Or(err, out.Flush(), damageError(findings))
 	for _, f := range findings {
 		report("%v", f)
 	}
@@ -150,7 +153,8 @@ func timeText(epochMillis int64) string {
 	return time.UnixMilli(epochMillis).UTC().Format("2006-01-02T15:04:05.000Z")
 }
 
-// dumpedRecord is a record as the API shows it, and where its batch lies.
+// dumpedRecord is one line of "log dump --json": a record in the API's form, plus
+// the file, byte position and leader epoch of its batch.
 type dumpedRecord struct {
 	File        string          `json:"file"`
 	Position    int64           `json:"position"`

@@ -15,16 +15,17 @@ type metadataCmd struct {
 	Import metadataImportCmd `cmd:"" help:"Put an export into an etcd that holds no cluster."`
 }
 
-// metadataHome is an external etcd, or the one in a data folder.
-type metadataHome struct {
+// metadataLocation holds the flags that select where the metadata is stored: in an
+// external etcd, or in the embedded etcd of a data folder.
+type metadataLocation struct {
 	Data string `default:"./data" help:"Data folder of a stopped broker with etcd embedded; not used with --etcd."`
 	etcdFlags
 }
 
 // Validate is called by kong once the flags are set.
-func (h *metadataHome) Validate() error { return h.checkEtcd() }
+func (h *metadataLocation) Validate() error { return h.checkEtcd() }
 
-func (h *metadataHome) place() string {
+func (h *metadataLocation) description() string {
 	if len(h.Etcd) == 0 {
 		return "the etcd embedded in " + h.Data
 	}
@@ -33,7 +34,7 @@ func (h *metadataHome) place() string {
 
 type metadataExportCmd struct {
 	File string `arg:"" help:"File to write, or - for standard output."`
-	metadataHome
+	metadataLocation
 }
 
 func (c *metadataExportCmd) Run(ctx context.Context) error {
@@ -55,12 +56,13 @@ func (c *metadataExportCmd) Run(ctx context.Context) error {
 		err = replaceFile(c.File, text)
 	}
 	if err == nil {
-		report("exported %v from %s", metadata, c.place())
+		report("exported %v from %s", metadata, c.description())
 	}
 	return err
 }
 
-// replaceFile is durable, and leaves an earlier export whole if it fails.
+// replaceFile atomically replaces the file at path with text, and syncs the file
+// and its folder. A failed write leaves an existing file unchanged.
 func replaceFile(path string, text []byte) error {
 	if old, err := os.Lstat(path); err == nil && !old.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a plain file; give - for standard output", path)
@@ -69,7 +71,7 @@ func replaceFile(path string, text []byte) error {
 	if err != nil {
 		return err
 	}
-	defer folder.Close() //nolint:errcheck // only synced
+	defer folder.Close() //nolint:errcheck // the folder is opened only to sync it
 	temp, err := os.CreateTemp(folder.Name(), "."+filepath.Base(path)+".*")
 	if err != nil {
 		return err
@@ -86,7 +88,7 @@ func replaceFile(path string, text []byte) error {
 
 type metadataImportCmd struct {
 	File string `arg:"" help:"File to read, or - for standard input."`
-	metadataHome
+	metadataLocation
 	KeepRetention bool `help:"Apply each topic's retention as exported, even where it deletes records at once or the logs are newer than the file."`
 }
 
@@ -100,7 +102,7 @@ func (c *metadataImportCmd) Run(ctx context.Context) (err error) {
 		if input, err = os.Open(c.File); err != nil {
 			return err
 		}
-		defer input.Close() //nolint:errcheck // only read from
+		defer input.Close() //nolint:errcheck // the file is only read
 	}
 	metadata, err := cluster.ReadMetadata(input)
 	if err != nil {
@@ -109,6 +111,6 @@ func (c *metadataImportCmd) Run(ctx context.Context) (err error) {
 	if err := metadata.Import(ctx, etcd, c.Data, c.KeepRetention); err != nil {
 		return err
 	}
-	report("imported %v into %s; it takes effect once all of its brokers have started", metadata, c.place())
+	report("imported %v into %s; it takes effect once all of its brokers have started", metadata, c.description())
 	return nil
 }

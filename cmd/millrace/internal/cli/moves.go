@@ -34,12 +34,14 @@ func (t *table) moves(moves []openapi.Move) {
 
 func everyMove(openapi.Move) bool { return true }
 
-// awaitMoves returns once none of the awaited moves is left. On a terminal it
-// shows how far they have come.
+// awaitMoves polls the cluster until no unfinished move satisfies awaited. It
+// shows a progress bar if standard error is a terminal.
 func (r *remote) awaitMoves(ctx context.Context, awaited func(openapi.Move) bool) error {
 	var shown progress
 	defer shown.erase()
-	var most int64 // that was ever seen to be copied or left to copy
+	// Finished moves drop out of the list, so the bar's total is the largest total
+	// seen so far.
+	var largestTotal int64
 	for {
 		moves, err := r.client.Moves(ctx)
 		if ctx.Err() != nil {
@@ -49,8 +51,8 @@ func (r *remote) awaitMoves(ctx context.Context, awaited func(openapi.Move) bool
 			return err
 		}
 		copied, total := sumBytes(moves)
-		most = max(most, total)
-		shown.showMoves(len(moves), most-total+copied, most)
+		largestTotal = max(largestTotal, total)
+		shown.showMoves(len(moves), largestTotal-total+copied, largestTotal)
 		select {
 		case <-time.After(movesInterval):
 		case <-ctx.Done():
@@ -71,11 +73,12 @@ func (p *progress) showMoves(left int, copied, total int64) {
 	if !isTerminal(os.Stderr) {
 		return
 	}
-	// A bar that is full stops drawing, and moves outlast their last byte.
+	// The total is one byte too high because a full bar stops redrawing, and a move
+	// continues for a while after its last byte is copied.
 	if p.bar == nil {
 		p.bar = newBar(total + 1)
 	}
 	p.bar.ChangeMax64(total + 1)
 	p.bar.Describe(fmt.Sprintf("moves left: %d", left))
-	_ = p.bar.Set64(copied) // the result does not depend on the terminal
+	_ = p.bar.Set64(copied) // a failure to draw must not fail the command
 }

@@ -18,9 +18,9 @@ var stdoutIsTerminal = isTerminal(os.Stdout)
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
-// printable escapes whatever could move a terminal's cursor or reorder its
-// text. The escapes are JSON's, so JSON on one line stays JSON of the same
-// meaning.
+// printable escapes the characters that could move a terminal's cursor or reorder
+// its text. It uses JSON's \uXXXX escapes, so single-line JSON remains valid and
+// keeps its meaning.
 func printable(text string) string {
 	var out strings.Builder
 	for _, r := range text {
@@ -33,7 +33,8 @@ func printable(text string) string {
 	return out.String()
 }
 
-// printJSON writes a document on one line, and leaves values' text as it is.
+// printJSON writes document as one line of JSON, without escaping HTML characters.
+// If standard output is a terminal, control characters are escaped.
 func printJSON(out io.Writer, document any) error {
 	var line strings.Builder
 	encoder := json.NewEncoder(&line)
@@ -49,7 +50,8 @@ func printJSON(out io.Writer, document any) error {
 	return err
 }
 
-// table lines columns up. A row without cells starts a new set of columns.
+// table collects rows and prints them in aligned columns. An empty row ends a
+// section, and the columns of the next section are aligned separately.
 type table struct{ text strings.Builder }
 
 func (t *table) row(cells ...any) {
@@ -70,7 +72,7 @@ func (t *table) print() error {
 	return out.Flush()
 }
 
-// orDash is the cell of a figure that may be unknown.
+// orDash returns *value for a table cell, or "-" if value is nil.
 func orDash[T any](value *T) any {
 	if value == nil {
 		return "-"

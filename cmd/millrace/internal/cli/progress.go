@@ -8,16 +8,18 @@ import (
 	"github.com/schollz/progressbar/v3"
 )
 
-// progress counts the bytes written to it, and shows them on a terminal.
+// progress is an io.Writer that advances a progress bar by the number of bytes
+// written to it.
 type progress struct {
-	bar *progressbar.ProgressBar // nil where nobody would see it
+	bar *progressbar.ProgressBar // nil when no bar is shown
 }
 
-// newProgress adds the files' sizes up, and so finds a wrong name before
-// anything is sent.
+// newProgress returns a progress bar whose total is the combined size of the
+// files. It returns an error for a missing file or a folder, so a wrong path is
+// reported before any record is sent.
 func newProgress(paths []string) (*progress, error) {
 	var total int64
-	measured, typed := true, false
+	sizeKnown, interactive := true, false
 	for _, path := range paths {
 		info, err := os.Stdin.Stat()
 		if path != stdinPath {
@@ -30,19 +32,20 @@ func newProgress(paths []string) (*progress, error) {
 			return nil, fmt.Errorf("%s is a folder; name the files in it", path)
 		}
 		total += info.Size()
-		measured = measured && info.Mode().IsRegular()
-		typed = typed || (path == stdinPath && isTerminal(os.Stdin))
+		sizeKnown = sizeKnown && info.Mode().IsRegular()
+		interactive = interactive || (path == stdinPath && isTerminal(os.Stdin))
 	}
-	if typed || !isTerminal(os.Stderr) {
+	if interactive || !isTerminal(os.Stderr) {
 		return &progress{}, nil
 	}
-	if !measured || total == 0 {
+	if !sizeKnown || total == 0 {
 		total = -1
 	}
 	return &progress{bar: newBar(total)}, nil
 }
 
-// newBar counts bytes up to total, which is -1 if it is unknown.
+// newBar returns a progress bar that counts bytes. A total of -1 means that the
+// total is unknown.
 func newBar(total int64) *progressbar.ProgressBar {
 	return progressbar.NewOptions64(total,
 		progressbar.OptionSetWriter(os.Stderr),
@@ -58,7 +61,7 @@ func newBar(total int64) *progressbar.ProgressBar {
 
 func (p *progress) Write(data []byte) (int, error) {
 	if p.bar != nil {
-		_ = p.bar.Add(len(data)) // a file that has grown overruns the bar, which does no harm
+		_ = p.bar.Add(len(data)) // fails, harmlessly, if a file has grown past the total
 	}
 	return len(data), nil
 }
@@ -66,6 +69,6 @@ func (p *progress) Write(data []byte) (int, error) {
 // erase takes the bar off the screen.
 func (p *progress) erase() {
 	if p.bar != nil {
-		_ = p.bar.Finish() // the result does not depend on the terminal
+		_ = p.bar.Finish() // a failure to draw must not fail the command
 	}
 }

@@ -12,14 +12,14 @@ import (
 // maxConnections is how many connections to a broker are kept open between calls.
 const maxConnections = 1024
 
-// remote is the flags of every command that calls a cluster. The client is
-// ready by the time that the command runs.
+// remote holds the flags of every command that calls a cluster. AfterApply creates
+// the client before the command's Run method is called.
 type remote struct {
-	URL      []string    `default:"http://127.0.0.1:8470" help:"Brokers, tried in turn." placeholder:"URL"`
-	Token    string      `help:"A token's secret; best given as a variable."`
-	TLSCA    authorities `name:"tls-ca" placeholder:"FILE" help:"Certificates that vouch for the brokers. Default: the system's."`
-	RetryFor period      `default:"1m" help:"How long to keep trying a cluster that stops answering."`
-	JSON     bool        `help:"Print JSON, for scripts."`
+	URL      []string `default:"http://127.0.0.1:8470" help:"Brokers, tried in turn." placeholder:"URL"`
+	Token    string   `help:"A token's secret; best given as a variable."`
+	TLSCA    caFile   `name:"tls-ca" placeholder:"FILE" help:"Certificates that vouch for the brokers. Default: the system's."`
+	RetryFor period   `default:"1m" help:"How long to keep trying a cluster that stops answering."`
+	JSON     bool     `help:"Print JSON, for scripts."`
 
 	client *client.Client
 }
@@ -33,7 +33,8 @@ func (r *remote) AfterApply() (err error) {
 	return err
 }
 
-// show prints the document under --json, and otherwise the rows that fill adds.
+// show prints document as JSON if --json is set. Otherwise it prints the table
+// that fill builds.
 func (r *remote) show(document any, fill func(*table)) error {
 	if r.JSON {
 		return printJSON(os.Stdout, document)

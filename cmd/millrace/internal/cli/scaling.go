@@ -9,15 +9,16 @@ import (
 	"github.com/millrace-mq/millrace/openapi"
 )
 
-// moveFlags are those of the commands that set moves going.
+// moveFlags are the flags of the commands that start replica moves.
 type moveFlags struct {
 	DryRun bool `help:"Show the moves, and change nothing."`
 	NoWait bool `help:"Return once the moves have begun."`
 	remote
 }
 
-// awaited reports whether the command goes on to wait for the moves that it has shown.
-func (f *moveFlags) awaited() bool {
+// shouldWait reports whether the command should wait for its moves to finish. For
+// a dry run, it also tells the user that nothing was changed.
+func (f *moveFlags) shouldWait() bool {
 	if f.DryRun {
 		report(dryRunNote)
 	}
@@ -41,7 +42,7 @@ func (c *rebalanceCmd) Run(ctx context.Context) error {
 			t.row(l.Topic, l.Partition, l.From, l.To)
 		}
 	})
-	if err != nil || !c.awaited() {
+	if err != nil || !c.shouldWait() {
 		return err
 	}
 	if err := c.awaitMoves(ctx, everyMove); err != nil {
@@ -80,7 +81,7 @@ func (c *drainCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := c.showMoves(moves); err != nil || !c.awaited() {
+	if err := c.showMoves(moves); err != nil || !c.shouldWait() {
 		return err
 	}
 	if err := c.awaitMoves(ctx, func(m openapi.Move) bool { return m.From != nil && *m.From == id }); err != nil {

@@ -36,7 +36,7 @@ func (s *serveCmd) Validate() error {
 	advertise, err := url.Parse(s.Advertise)
 	switch {
 	case strings.ContainsAny(s.Advertise+s.EtcdListen, "@?"):
-		return errSecretInURL // first, so that no later message quotes them
+		return errSecretInURL // checked first, so that no other error message quotes a secret
 	case s.Advertise != "" && (err != nil || advertise.Host == "" || (advertise.Scheme != "http" && advertise.Scheme != "https")):
 		return fmt.Errorf("--advertise %q is not a URL such as http://broker1:8470", s.Advertise)
 	case s.TLSCert != "" && advertise.Scheme == "http":

@@ -16,7 +16,8 @@ type topicCmd struct {
 	Delete   topicDeleteCmd   `cmd:"" help:"Delete a topic and its records."`
 }
 
-// topicArg is what every command on one topic starts with.
+// topicArg holds the topic name and the connection flags of the commands that act
+// on a single topic.
 type topicArg struct {
 	Topic string `arg:"" help:"Name of the topic."`
 	remote
@@ -30,7 +31,8 @@ func (a *topicArg) Validate() error {
 	return nil
 }
 
-// topicFlags are settings. The broker checks their ranges, and has the defaults.
+// topicFlags are the flags for a topic's settings. A nil field is not sent. The
+// broker validates the values and supplies the defaults.
 type topicFlags struct {
 	Partitions     *int    `placeholder:"N" help:"Number of partitions. Raising it sends keys to other partitions."`
 	Replicas       *int    `placeholder:"N" help:"Copies kept of each partition."`

@@ -12,7 +12,7 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-// count is a flag's whole number, at least 1.
+// count is a flag value for a whole number of at least 1.
 type count int
 
 func (c *count) UnmarshalText(text []byte) error {
@@ -24,7 +24,7 @@ func (c *count) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// size is a flag's number of bytes, with or without a unit.
+// size is a flag value for a number of bytes, with an optional unit such as MiB.
 type size int64
 
 func (s *size) UnmarshalText(text []byte) error {
@@ -37,7 +37,7 @@ func (s *size) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// sizeLimit is a size of at least 1.
+// sizeLimit is a flag value like size, but it rejects 0.
 type sizeLimit int64
 
 func (s *sizeLimit) UnmarshalText(text []byte) error {
@@ -50,7 +50,7 @@ func (s *sizeLimit) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// period is a flag's duration, above zero.
+// period is a flag value for a duration above zero.
 type period time.Duration
 
 func (p *period) UnmarshalText(text []byte) error {
@@ -62,7 +62,8 @@ func (p *period) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// moment is a flag's time: RFC 3339, epoch milliseconds, or a duration ago.
+// moment is a flag value for a point in time. It accepts RFC 3339, milliseconds
+// since the Unix epoch, or a duration such as 15m, which means that long ago.
 type moment time.Time
 
 func (m *moment) UnmarshalText(text []byte) error {
@@ -78,10 +79,11 @@ func (m *moment) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// start is a flag's place to begin reading.
+// start is a flag value for where to begin reading: earliest, latest, an offset,
+// or -N for the last N records.
 type start struct {
 	client.Start
-	absolute bool // it means something in one partition only
+	absolute bool // true for a plain offset, which applies to a single partition
 }
 
 func (s *start) UnmarshalText(text []byte) error {

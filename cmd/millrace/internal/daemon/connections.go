@@ -10,17 +10,19 @@ import (
 )
 
 const (
-	// reservedFiles are for a broker's segments, its embedded etcd and its replication.
+	// reservedFiles is the number of file descriptors set aside for a broker's
+	// segments, its embedded etcd and its replication connections.
 	reservedFiles  = 384
 	minConnections = 64
 )
 
-// capacity is what one broker takes on at once.
+// capacity holds a broker's limits on open connections and concurrent requests.
 type capacity struct{ connections, requests int }
 
-// capacityOf keeps connections from using up the files that the logs need.
-// Requests stop short of the connections, so that health checks and other
-// brokers always find one.
+// capacityOf computes a broker's limits. It lowers c.MaxConnections if necessary,
+// so that connections cannot use up the file descriptors that the logs need. The
+// request limit is below the connection limit, so that health checks and other
+// brokers can always get a connection.
 func capacityOf(c Config, brokersInProcess int) capacity {
 	clustered := len(c.Broker.Etcd.Endpoints) > 0
 	connections := c.MaxConnections
@@ -28,63 +30,71 @@ func capacityOf(c Config, brokersInProcess int) capacity {
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) == nil {
 		spare := int(min(files.Cur, 1<<30))/brokersInProcess - reservedFiles
 		if clustered {
-			spare /= 2 // the other half is for calls to leaders
+			spare /= 2 // the other half is for outgoing connections to leaders
 		}
 		connections = min(connections, max(spare, minConnections))
 	}
 	if clustered {
-		// A request to either of two other brokers may take a connection here too.
+		// Requests that two other brokers forward to this broker also use its
+		// connections, so a smaller fraction is left for its own clients' requests.
 		return capacity{connections, max(connections/4, 1)}
 	}
 	return capacity{connections, max(connections*3/4, 1)}
 }
 
-// connections bounds a server's open connections. At the limit a new one takes
-// the place of the one that has gone longest without a whole request header,
-// so silent and idle clients cannot keep others out.
-type connections struct {
+// connLimiter limits the number of a server's open connections. When a new
+// connection exceeds the limit, connLimiter closes the connection that has waited
+// longest for a complete request header. Clients that connect and send nothing
+// therefore cannot lock other clients out.
+type connLimiter struct {
 	limit int
 
-	mu      sync.Mutex
-	open    map[net.Conn]*list.Element // in resting, or nil during a request
-	resting list.List                  // of net.Conn, longest first
+	mu sync.Mutex
+	// open maps each open connection to its element in idle, or to nil while the
+	// connection is serving a request.
+	open map[net.Conn]*list.Element
+	// idle lists the connections (net.Conn) that are not serving a request, with the
+	// longest idle first.
+	idle list.List
 }
 
-func newConnections(limit int) *connections {
-	return &connections{limit: limit, open: map[net.Conn]*list.Element{}}
+func newConnLimiter(limit int) *connLimiter {
+	return &connLimiter{limit: limit, open: map[net.Conn]*list.Element{}}
 }
 
-// observe is an http.Server's ConnState.
-func (c *connections) observe(conn net.Conn, state http.ConnState) {
+// observe is the callback for http.Server.ConnState. It tracks the connection's
+// state, and closes a connection if the limit is exceeded.
+func (c *connLimiter) observe(conn net.Conn, state http.ConnState) {
 	if secured, ok := conn.(*tls.Conn); ok {
-		conn = secured.NetConn() // whose Close never waits for the client
+		conn = secured.NetConn() // unlike tls.Conn.Close, its Close never blocks on the client
 	}
-	if excess := c.note(conn, state); excess != nil {
+	if excess := c.update(conn, state); excess != nil {
 		_ = excess.Close() // its client may have closed it already
 	}
 }
 
-// note returns a connection to be closed, if there is one too many.
-func (c *connections) note(conn net.Conn, state http.ConnState) (excess net.Conn) {
+// update records a connection's new state. If the limit is now exceeded, it
+// returns the connection that the caller must close.
+func (c *connLimiter) update(conn net.Conn, state http.ConnState) (excess net.Conn) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	place, known := c.open[conn]
+	element, known := c.open[conn]
 	if !known && state != http.StateNew {
 		return nil
 	}
-	if place != nil {
-		c.resting.Remove(place)
+	if element != nil {
+		c.idle.Remove(element)
 	}
 	switch state {
 	case http.StateNew, http.StateIdle:
-		c.open[conn] = c.resting.PushBack(conn)
+		c.open[conn] = c.idle.PushBack(conn)
 	case http.StateActive:
 		c.open[conn] = nil
 	default:
 		delete(c.open, conn)
 	}
 	if len(c.open) > c.limit {
-		excess = c.resting.Remove(c.resting.Front()).(net.Conn) // at worst, the new one
+		excess = c.idle.Remove(c.idle.Front()).(net.Conn) // the new connection, if all others are busy
 		delete(c.open, excess)
 	}
 	return excess

@@ -15,18 +15,20 @@ import (
 	"github.com/millrace-mq/millrace/handlers/access"
 )
 
-// Access names the files that guard a broker. Each may be left out.
+// Access holds a broker's token and TLS settings. Every field is optional.
 type Access struct {
 	// NoAuth allows listening beyond loopback without Tokens.
 	NoAuth bool
 	Tokens string
-	// Cert and Key turn TLS on.
+	// Cert and Key are the paths of PEM files. Setting them turns TLS on.
 	Cert, Key string
-	// Authorities vouch for other brokers. Default: the system's.
+	// Authorities are the CA certificates used to verify other brokers. If it is
+	// nil, the system's CA certificates are used.
 	Authorities *x509.CertPool
 }
 
-// credentials are what the files of an Access held when last they were good.
+// credentials holds the tokens and the certificate that were last loaded
+// successfully from the files named in Access.
 type credentials struct {
 	Access
 	logger      *slog.Logger
@@ -34,14 +36,17 @@ type credentials struct {
 	certificate atomic.Pointer[tls.Certificate]
 }
 
-// loadCredentials reads the files now and, until ctx ends, at every SIGHUP.
+// loadCredentials loads the token file and the certificate. Until ctx ends, it
+// reloads them whenever the process receives SIGHUP.
 func loadCredentials(ctx context.Context, a Access, logger *slog.Logger) (_ *credentials, err error) {
 	c := &credentials{Access: a, logger: logger}
 	if a.Tokens == "" && a.Cert == "" {
 		return c, nil
 	}
 	hangUps := make(chan os.Signal, 1)
-	signal.Notify(hangUps, syscall.SIGHUP) // for good: it must not end a broker that is stopping
+	// The handler is never removed, because SIGHUP would then kill a broker that is
+	// in the middle of a graceful shutdown.
+	signal.Notify(hangUps, syscall.SIGHUP)
 	if a.Tokens != "" {
 		if c.keyring, err = access.Open(a.Tokens); err != nil {
 			return nil, fmt.Errorf(`--tokens takes a file that "millrace token create" has made: %w`, err)
@@ -91,7 +96,8 @@ func (c *credentials) reload() {
 	}
 }
 
-// serverTLS is nil without a certificate.
+// serverTLS returns a TLS configuration that serves the most recently loaded
+// certificate, or nil if no certificate is configured.
 func (c *credentials) serverTLS() *tls.Config {
 	if c.Cert == "" {
 		return nil
@@ -99,8 +105,9 @@ func (c *credentials) serverTLS() *tls.Config {
 	return &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c.certificate.Load(), nil }}
 }
 
-// checkTrust judges this broker's certificate as another with the same
-// authorities would, having called it at the URL.
+// checkTrust verifies this broker's certificate against its advertised URL and
+// c.Authorities. An error means that another broker with the same CA certificates
+// would reject the certificate. Without TLS, there is nothing to verify.
 func (c *credentials) checkTrust(advertise string) error {
 	u, err := url.Parse(advertise)
 	if err != nil || c.Cert == "" {

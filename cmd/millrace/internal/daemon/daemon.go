@@ -1,8 +1,8 @@
 // Package daemon runs brokers behind HTTP servers until it is told to stop.
 //
-// A broker's port is bound before the broker registers, and stays open until
-// it has handed its partitions over, so that peers and clients always reach a
-// broker that etcd calls a leader.
+// A broker's port is bound before the broker registers in etcd, and stays open
+// until the broker has handed over the leadership of its partitions. Peers and
+// clients can therefore always reach a broker that etcd lists as a leader.
 package daemon
 
 import (
@@ -19,7 +19,8 @@ import (
 )
 
 const (
-	// Together they fit in the ten seconds that Docker waits before it kills.
+	// These two shutdown steps together fit in the ten seconds that Docker waits
+	// between SIGTERM and SIGKILL.
 	handOverTimeout = 5 * time.Second
 	shutdownTimeout = 3 * time.Second
 )
@@ -29,28 +30,33 @@ type Config struct {
 	// Listen is a host and port; port 0 picks a free one.
 	Listen string
 	Access Access
-	// MaxConnections is lowered to what the limit on open files allows.
+	// MaxConnections limits the open connections. A lower limit is used if the
+	// process's limit on open files requires it.
 	MaxConnections int
-	// Broker's Advertise defaults to the address that is bound.
+	// Broker configures the broker. If Broker.Advertise is empty, it defaults to the
+	// address that the listener is bound to.
 	Broker cluster.Config
-	// API's CheckHost is set on loopback without tokens.
+	// API configures the HTTP handlers. API.CheckHost is overwritten: it is true
+	// when the broker listens on loopback and has no tokens.
 	API handlers.Config
-	// Logger replaces those of Broker and API.
+	// Logger is used for Broker.Logger and API.Logger too, replacing their values.
 	Logger *slog.Logger
 
 	credentials *credentials
 	capacity    capacity
 }
 
-// prepare does what all of a process's brokers share.
-func (c *Config) prepare(ctx context.Context) (err error) {
-	heedMemoryCap(c.Logger)
-	paceCollector()
+// setUpProcess does the setup that is needed once per process, however many
+// brokers it runs: it configures the garbage collector and loads the credentials.
+func (c *Config) setUpProcess(ctx context.Context) (err error) {
+	applyCgroupMemoryLimit(c.Logger)
+	startGCTuning()
 	c.credentials, err = loadCredentials(ctx, c.Access, c.Logger)
 	return err
 }
 
-// complete fills in what follows from the listener and the credentials.
+// complete sets the fields of c.Broker and c.API that depend on the listener and
+// the credentials. It logs warnings about unsafe or unusable TLS settings.
 func (c *Config) complete(listener net.Listener) {
 	loopback := listener.Addr().(*net.TCPAddr).IP.IsLoopback()
 	if c.Broker.Advertise == "" {
@@ -71,7 +77,7 @@ func (c *Config) complete(listener net.Listener) {
 
 // Serve runs one broker until ctx ends, and then shuts it down cleanly.
 func Serve(ctx context.Context, c Config) error {
-	if err := c.prepare(ctx); err != nil {
+	if err := c.setUpProcess(ctx); err != nil {
 		return err
 	}
 	c.capacity = capacityOf(c, 1)
@@ -82,13 +88,14 @@ func Serve(ctx context.Context, c Config) error {
 	return serve(ctx, c, listeners[0], func() {})
 }
 
-// serve takes the listener over, and calls started once requests are taken.
+// serve runs one broker on the listener until ctx ends, and closes the listener
+// before it returns. It calls started once the broker is accepting requests.
 func serve(ctx context.Context, c Config, listener net.Listener, started func()) error {
 	defer closeAll(listener)
 	c.complete(listener)
 	broker, err := cluster.Start(ctx, c.Broker)
 	if err != nil {
-		return unlessStopped(ctx, err)
+		return ignoreIfCancelled(ctx, err)
 	}
 	api := handlers.New(broker, c.API)
 	server := newServer(api, c)
@@ -103,11 +110,11 @@ func serve(ctx context.Context, c Config, listener net.Listener, started func())
 	case <-ctx.Done():
 	}
 	c.Logger.Info("shutting down")
-	if err := within(handOverTimeout, broker.HandOver); err != nil {
+	if err := runWithTimeout(handOverTimeout, broker.HandOver); err != nil {
 		c.Logger.Warn("leaving with partitions not handed over", "error", err)
 	}
 	api.Drain()
-	if within(shutdownTimeout, server.Shutdown) != nil {
+	if runWithTimeout(shutdownTimeout, server.Shutdown) != nil {
 		c.Logger.Warn("closing connections with requests unfinished")
 		err = errors.Join(err, server.Close())
 	}
@@ -118,14 +125,15 @@ func serve(ctx context.Context, c Config, listener net.Listener, started func())
 	return nil
 }
 
-func within(limit time.Duration, step func(context.Context) error) error {
+func runWithTimeout(limit time.Duration, step func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	return step(ctx)
 }
 
-// unlessStopped drops the error of a start-up that was called off.
-func unlessStopped(ctx context.Context, err error) error {
+// ignoreIfCancelled returns nil if ctx has ended, and err otherwise. A start-up
+// that the user interrupted is not reported as a failure.
+func ignoreIfCancelled(ctx context.Context, err error) error {
 	if ctx.Err() == nil {
 		return err
 	}

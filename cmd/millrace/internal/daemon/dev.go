@@ -17,16 +17,16 @@ import (
 
 const devDir = "dev"
 
-// Dev runs etcd and several brokers in this process until ctx ends. They listen
-// on ports from c.Listen up, or each on a free one if that is 0. Their files
-// are in the folder "dev" of c.Broker.DataDir, apart from those of a broker that
-// Serve ran there.
+// Dev runs etcd and several brokers in this process until ctx ends. The brokers
+// listen on consecutive ports starting at c.Listen, or on free ports if that port
+// is 0. Their files go in the subfolder "dev" of c.Broker.DataDir, so they do not
+// mix with the files of a broker that Serve ran in the same folder.
 func Dev(ctx context.Context, c Config, brokers int) (err error) {
 	root := filepath.Join(c.Broker.DataDir, devDir)
 	if _, err := os.Stat(brokerDir(root, brokers+1)); err == nil {
 		return fmt.Errorf("%s holds more than %d brokers; raise --brokers, or give another --data", root, brokers)
 	}
-	if err := c.prepare(ctx); err != nil {
+	if err := c.setUpProcess(ctx); err != nil {
 		return err
 	}
 	listeners, err := listen(c, brokers)
@@ -36,7 +36,7 @@ func Dev(ctx context.Context, c Config, brokers int) (err error) {
 	defer closeAll(listeners...)
 	etcd, err := cluster.StartEtcd(ctx, filepath.Join(root, "etcd"), "", c.Logger)
 	if err != nil {
-		return unlessStopped(ctx, err)
+		return ignoreIfCancelled(ctx, err)
 	}
 	defer func() { err = errors.Join(err, etcd.Close()) }()
 	c.Broker.Etcd.Endpoints = etcd.Endpoints()
@@ -64,8 +64,9 @@ func Dev(ctx context.Context, c Config, brokers int) (err error) {
 	return group.Wait()
 }
 
-// LogFolders returns where the logs at path are. That is the path itself, unless
-// it was given to Dev or is the folder that Dev made there.
+// LogFolders returns the paths to inspect in order to find all logs under path.
+// Normally the result is just path. If path is a data folder that Dev has used, or
+// is its "dev" subfolder, the result includes each dev broker's folder.
 func LogFolders(path string) []string {
 	if brokers := brokerDirs(path); len(brokers) > 0 && filepath.Base(path) == devDir {
 		return brokers
@@ -74,13 +75,13 @@ func LogFolders(path string) []string {
 	if entries, _ := os.ReadDir(path); len(entries) == 1 && len(brokers) > 0 {
 		return brokers
 	}
-	return append([]string{path}, brokers...) // since Serve may have run there too
+	return append([]string{path}, brokers...) // path itself may hold logs written by Serve
 }
 
 var brokerDirName = regexp.MustCompile(`^broker[0-9]+$`)
 
 func brokerDirs(root string) (dirs []string) {
-	entries, _ := os.ReadDir(root) // whoever reads the logs reports a bad path
+	entries, _ := os.ReadDir(root) // a bad path is reported later, when the logs are read
 	for _, entry := range entries {
 		if brokerDirName.MatchString(entry.Name()) {
 			dirs = append(dirs, filepath.Join(root, entry.Name()))

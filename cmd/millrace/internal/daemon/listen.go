@@ -6,8 +6,8 @@ import (
 	"net"
 )
 
-// listen binds count ports from c.Listen up, unless that would open a broker
-// to the network unasked.
+// listen binds count consecutive ports starting at c.Listen. It refuses an address
+// other than loopback unless tokens are configured or NoAuth is set.
 func listen(c Config, count int) ([]net.Listener, error) {
 	addr, err := net.ResolveTCPAddr("tcp", c.Listen)
 	if err != nil {
@@ -35,14 +35,16 @@ func listen(c Config, count int) ([]net.Listener, error) {
 	return listeners, nil
 }
 
-// closeAll takes listeners that a server may have closed already.
+// closeAll closes the listeners. It ignores errors, because an HTTP server may
+// have closed a listener already.
 func closeAll(listeners ...net.Listener) {
 	for _, listener := range listeners {
 		_ = listener.Close()
 	}
 }
 
-// localURL is where this machine reaches a listener.
+// localURL returns the URL at which programs on this machine can reach the
+// listener.
 func (c Config) localURL(listener net.Listener) string {
 	addr := *listener.Addr().(*net.TCPAddr)
 	if addr.IP.IsUnspecified() {

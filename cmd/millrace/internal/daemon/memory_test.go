@@ -21,7 +21,7 @@ func TestTheLowestCapOnTheCgroupIsFound(t *testing.T) {
 		for path, text := range c.files {
 			root[path] = &fstest.MapFile{Data: []byte(text)}
 		}
-		if got, capped := memoryCap(root); capped != (c.want != 0) || capped && got != c.want {
+		if got, capped := cgroupMemoryLimit(root); capped != (c.want != 0) || capped && got != c.want {
 			t.Errorf("%s: got %d, %t; want %d", name, got, capped, c.want)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-func TestProfilesStayOnThisMachine(t *testing.T) {
+func TestProfilesAreServedOnlyOnLoopback(t *testing.T) {
 	var log strings.Builder
 	logger := slog.New(slog.NewTextHandler(&log, nil))
 	for address, want := range map[string]string{":0": "beyond loopback", "0.0.0.0:0": "beyond loopback", "6060": "HOST:PORT"} {

@@ -8,14 +8,16 @@ import (
 )
 
 const (
-	// Long polls and streams rule out a timeout on a whole request or reply.
+	// The server has no timeout on a whole request or reply, because long polls and
+	// streams can last indefinitely.
 	readHeaderTimeout = 10 * time.Second
 	idleTimeout       = 2 * time.Minute
-	// deafTimeout closes an HTTP/2 connection that takes no bytes at all, which
-	// the deadlines of its streams cannot.
-	deafTimeout = time.Minute
+	// stalledWriteTimeout closes an HTTP/2 connection whose client has stopped
+	// reading altogether. The deadlines of individual streams cannot close it.
+	stalledWriteTimeout = time.Minute
 
-	// A cursor or a list of offsets in the URL grows with a topic's partitions.
+	// The header size limit grows with the maximum number of partitions, because a
+	// cursor or a list of offsets in the URL has an entry for each partition.
 	headerBytes, headerBytesPerPartition = 32 << 10, 32
 	frameBytes                           = 64 << 10
 )
@@ -29,11 +31,11 @@ func newServer(api http.Handler, c Config) *http.Server {
 		Handler:           api,
 		Protocols:         &protocols,
 		TLSConfig:         c.credentials.serverTLS(),
-		HTTP2:             &http.HTTP2Config{MaxReadFrameSize: frameBytes, WriteByteTimeout: deafTimeout},
+		HTTP2:             &http.HTTP2Config{MaxReadFrameSize: frameBytes, WriteByteTimeout: stalledWriteTimeout},
 		MaxHeaderBytes:    headerBytes + headerBytesPerPartition*c.Broker.MaxPartitions,
 		ReadHeaderTimeout: readHeaderTimeout,
 		IdleTimeout:       idleTimeout,
-		ConnState:         newConnections(c.capacity.connections).observe,
+		ConnState:         newConnLimiter(c.capacity.connections).observe,
 		ErrorLog:          slog.NewLogLogger(c.Logger.Handler(), slog.LevelWarn),
 	}
 }

@@ -18,11 +18,14 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-// Credentials are the files and the secret of a cluster with tokens and TLS.
+// Credentials holds the certificates and the admin token of a test cluster that
+// uses TLS and token authentication.
 type Credentials struct {
-	// Paths of PEM files. The certificate is for 127.0.0.1, as server or client.
+	// CA, Cert and Key are paths of PEM files. The certificate is valid for
+	// 127.0.0.1, both as a server and as a client certificate.
 	CA, Cert, Key string
-	// Tokens is the path of a file whose one token, Token, has admin:*.
+	// Tokens is the path of a token file. The file has a single token, with the
+	// grant admin:*, and Token is that token's secret.
 	Tokens, Token string
 	// Pool holds CA's certificate.
 	Pool *x509.CertPool
@@ -31,7 +34,8 @@ type Credentials struct {
 	authorityKey *ecdsa.PrivateKey
 }
 
-// NewCredentials makes an authority, a certificate and a token, with files in dir.
+// NewCredentials creates a certificate authority, a certificate signed by it and a
+// token, and writes their files to dir.
 func NewCredentials(ctx context.Context, dir string) (c *Credentials, err error) {
 	c = &Credentials{
 		CA: filepath.Join(dir, "ca.pem"), Cert: filepath.Join(dir, "cert.pem"), Key: filepath.Join(dir, "key.pem"),
@@ -50,7 +54,8 @@ func NewCredentials(ctx context.Context, dir string) (c *Credentials, err error)
 	return c, err
 }
 
-// Renew replaces Cert and Key.
+// Renew overwrites the files Cert and Key with a new certificate and key from the
+// same certificate authority.
 func (c *Credentials) Renew() error {
 	_, key, err := c.sign(&x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}, c.Cert)
 	if err != nil {
@@ -60,7 +65,8 @@ func (c *Credentials) Renew() error {
 	return errors.Join(err, writePEM(c.Key, "PRIVATE KEY", der))
 }
 
-// sign writes a certificate for a new key. The first one signs itself.
+// sign generates a key and writes a certificate for it to path. The certificate is
+// signed by c.authority, or is self-signed if there is no authority yet.
 func (c *Credentials) sign(template *x509.Certificate, path string) (*x509.Certificate, *ecdsa.PrivateKey, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
@@ -83,7 +89,8 @@ func writePEM(path, kind string, der []byte) error {
 	return os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600)
 }
 
-// Flags returns those of "serve" that use the credentials; none for nil.
+// Flags returns the "millrace serve" flags that make a broker use these
+// credentials. It returns no flags if c is nil.
 func (c *Credentials) Flags() []string {
 	if c == nil {
 		return nil
@@ -91,7 +98,8 @@ func (c *Credentials) Flags() []string {
 	return []string{"--tokens", c.Tokens, "--tls-cert", c.Cert, "--tls-key", c.Key, "--tls-ca", c.CA}
 }
 
-// Client returns how to call brokers that have the credentials, which may be nil.
+// Client returns the client configuration for brokers that were started with these
+// credentials. If c is nil, the configuration has no token and no CA.
 func (c *Credentials) Client(urls ...string) client.Config {
 	if c == nil {
 		return client.Config{URLs: urls}

@@ -6,12 +6,13 @@ import (
 	"os"
 )
 
-// authorities is a flag that names a file of certificates to trust.
-type authorities struct {
-	pool *x509.CertPool // nil stands for the system's
+// caFile is a flag value that names a PEM file of trusted CA certificates. The
+// file is read when the flag is parsed.
+type caFile struct {
+	pool *x509.CertPool // nil means the system's CA certificates
 }
 
-func (a *authorities) UnmarshalText(path []byte) error {
+func (a *caFile) UnmarshalText(path []byte) error {
 	if len(path) == 0 {
 		return nil
 	}

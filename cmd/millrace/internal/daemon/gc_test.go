@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-func TestCollectorFollowsTheHeap(t *testing.T) {
+func TestGCPercentFollowsTheHeapSize(t *testing.T) {
 	t.Setenv("GOGC", "")
-	paceCollector()
+	startGCTuning()
 	await := func(what string, holds func(percent uint64) bool) {
 		percent := []metrics.Sample{{Name: "/gc/gogc:percent"}}
 		for deadline := time.Now().Add(30 * time.Second); ; runtime.GC() {

@@ -21,18 +21,18 @@ import (
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 )
 
-// campaign is a series of runs, and their totals.
-type campaign struct {
+// series executes the runs of one faultcheck command, and adds up their results.
+type series struct {
 	options
 
 	mu             sync.Mutex
 	passed, failed int
 	faults         map[schedule.Kind]int
 	counts         history.Counts
-	recovery       time.Duration // the longest
+	recovery       time.Duration // the longest recovery stage of any run
 }
 
-func runCampaign(ctx context.Context, o options) (err error) {
+func runSeries(ctx context.Context, o options) (err error) {
 	if err := lab.Available(); err != nil {
 		return err
 	}
@@ -49,7 +49,7 @@ func runCampaign(ctx context.Context, o options) (err error) {
 			}
 		}
 	}
-	c := &campaign{options: o, faults: map[schedule.Kind]int{}}
+	c := &series{options: o, faults: map[schedule.Kind]int{}}
 	var runs errgroup.Group
 	runs.SetLimit(o.Parallel)
 	for i := 0; i < o.Runs && ctx.Err() == nil; i++ {
@@ -58,8 +58,9 @@ func runCampaign(ctx context.Context, o options) (err error) {
 	return errors.Join(runs.Wait(), c.summarize(), context.Cause(ctx))
 }
 
-// run reports one run, and keeps its files if it fails.
-func (c *campaign) run(ctx context.Context, seed uint64) (err error) {
+// run executes the run with the given seed and prints its result. The run's files
+// are kept if it fails, and deleted otherwise.
+func (c *series) run(ctx context.Context, seed uint64) (err error) {
 	o, began := c.options, time.Now()
 	o.Seed = seed
 	if o.Dir, err = os.MkdirTemp(c.Dir, fmt.Sprintf("faultcheck-seed%d-", seed)); err != nil {
@@ -88,7 +89,9 @@ func (c *campaign) run(ctx context.Context, seed uint64) (err error) {
 	return nil
 }
 
-func isolatedRun(ctx context.Context, o options) (v verdict, err error) {
+// isolatedRun executes one run in a child process that has its own namespaces, and
+// returns the result that the child writes to standard output.
+func isolatedRun(ctx context.Context, o options) (v result, err error) {
 	self, err := os.Executable()
 	if err != nil {
 		return v, err
@@ -99,18 +102,18 @@ func isolatedRun(ctx context.Context, o options) (v verdict, err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, o.timeLimit())
 	defer cancel()
-	var complaint strings.Builder
+	var stderr strings.Builder
 	cmd := exec.CommandContext(ctx, self, runArgument)
-	cmd.Stdin, cmd.Stderr, cmd.SysProcAttr = bytes.NewReader(input), &complaint, lab.Isolate()
+	cmd.Stdin, cmd.Stderr, cmd.SysProcAttr = bytes.NewReader(input), &stderr, lab.Isolate()
 	output, err := cmd.Output()
 	if err != nil {
-		return v, errors.Join(ctx.Err(), fmt.Errorf("%w: %s", err, &complaint))
+		return v, errors.Join(ctx.Err(), fmt.Errorf("%w: %s", err, &stderr))
 	}
 	err = json.Unmarshal(output, &v)
 	return v, err
 }
 
-func (c *campaign) add(v verdict) {
+func (c *series) add(v result) {
 	for _, kind := range v.Injected {
 		c.faults[kind]++
 	}
@@ -118,7 +121,7 @@ func (c *campaign) add(v verdict) {
 	c.recovery = max(c.recovery, v.Recovery)
 }
 
-func (c *campaign) summarize() error {
+func (c *series) summarize() error {
 	var total int
 	var byKind []string
 	for _, kind := range schedule.Kinds {
