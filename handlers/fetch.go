@@ -31,7 +31,9 @@ import (
 // @Param			format			query		string						false	"Overrides Accept"	Enums(json, ndjson, sse)
 // @Param			follow			query		bool						false	"Keep an NDJSON stream open for new records"
 // @Param			Last-Event-ID	header		string						false	"Where an event stream resumes"
+// @Param			Millrace-End-Marker	header	bool	false	"Ends a complete NDJSON stream with a line whose only field, end, is true"
 // @Success		200				{object}	openapi.PartitionRecords	"The records; a stream has one on each line or in each event"
+// @Header			200	{boolean}	Millrace-End-Marker	"True if the NDJSON stream is complete only with its end marker"
 // @Router			/v1/topics/{topic}/partitions/{partition}/records [get]
 func (s *Server) fetchPartition(w http.ResponseWriter, r *http.Request) (err error) {
 	q := queryOf(r)
@@ -60,7 +62,9 @@ func (s *Server) fetchPartition(w http.ResponseWriter, r *http.Request) (err err
 // @Param			format			query		string					false	"Overrides Accept"	Enums(json, ndjson, sse)
 // @Param			follow			query		bool					false	"Keep an NDJSON stream open for new records"
 // @Param			Last-Event-ID	header		string					false	"Where an event stream resumes"
+// @Param			Millrace-End-Marker	header	bool	false	"Ends a complete NDJSON stream with a line whose only field, end, is true"
 // @Success		200				{object}	openapi.TopicRecords	"The records; a stream has one on each line or in each event"
+// @Header			200	{boolean}	Millrace-End-Marker	"True if the NDJSON stream is complete only with its end marker"
 // @Router			/v1/topics/{topic}/records [get]
 func (s *Server) fetchTopic(w http.ResponseWriter, r *http.Request) (err error) {
 	q := queryOf(r)

@@ -34,7 +34,7 @@ var formatOfType = map[string]string{typeJSON: formatJSON, typeNDJSON: formatJSO
 // @Param			key_field		query		string					false	"Dotted path to the key in each value, such as user.id"
 // @Param			timestamp_field	query		string					false	"Dotted path to the timestamp in each value"
 // @Param			split			query		bool					false	"False keeps a body that is a single array as one record"
-// @Param			on_invalid		query		string					false	"skip stores the good lines and lists the others"	Enums(fail, skip)
+// @Param			on_invalid		query		string					false	"skip stores the good values and lists the others. Broken JSON is skipped only in a body with one value a line"	Enums(fail, skip)
 // @Param			Idempotency-Key	header		string					false	"Makes a retry write only what is missing"
 // @Success		200				{object}	openapi.ProduceReply	"Every record is fsynced on every in-sync replica"
 // @Router			/v1/topics/{topic}/values [post]

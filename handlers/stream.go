@@ -15,12 +15,34 @@ const (
 	idleInterval = 15 * time.Second
 	// maxOutage is how long a stream that has an end waits for a leader.
 	maxOutage = time.Minute
+
+	// endMarkerHeader is the request header that asks for endMarker, and the
+	// response header that promises it.
+	endMarkerHeader = "Millrace-End-Marker"
+	// endMarker is the last line of a complete NDJSON stream. A proxy that speaks
+	// HTTP/1.0 to the broker cannot tell a broken connection from the end of a
+	// reply, so only the body can show its client that nothing is missing.
+	endMarker = `{"end":true}` + "\n"
 )
 
 var errShuttingDown = apierr.New(apierr.LeaderUnavailable, "the broker is shutting down; try again, through any broker")
 
-// streamLines answers with one record a line.
+// wantsEndMarker reports whether the request asks for endMarker.
+func wantsEndMarker(r *http.Request) (bool, error) {
+	value := r.Header.Get(endMarkerHeader)
+	if value != "" && value != "true" && value != "false" {
+		return false, apierr.New(apierr.InvalidRequest, "the header %s must be true or false, not %.40q", endMarkerHeader, value)
+	}
+	return value == "true", nil
+}
+
+// streamLines answers with one record a line. If the request asks for
+// endMarker, a stream that is complete ends with that line.
 func (s *Server) streamLines(w http.ResponseWriter, r *http.Request, f *fetch) error {
+	marked, err := wantsEndMarker(r)
+	if err != nil {
+		return err
+	}
 	ctx, stop := s.untilDrained(r.Context())
 	defer stop()
 	rd, err := s.openReader(ctx, f)
@@ -32,6 +54,9 @@ func (s *Server) streamLines(w http.ResponseWriter, r *http.Request, f *fetch) e
 	}
 	out := s.newOutput(w, r, rd, ndjsonFraming, f.follow)
 	defer out.free()
+	if marked {
+		w.Header().Set(endMarkerHeader, "true")
+	}
 
 	lastProgress := time.Now()
 	err = pump(ctx, rd, out, func(result reader.Result) error {
@@ -48,6 +73,10 @@ func (s *Server) streamLines(w http.ResponseWriter, r *http.Request, f *fetch) e
 		if result, err = s.readOrWait(r.Context(), rd, out, f.wait); err == nil {
 			err = refusal(result, rd)
 		}
+	}
+	if err == nil && marked {
+		pending := out.pending()
+		*pending = append(*pending, endMarker...)
 	}
 	if err == nil {
 		err = out.finish()

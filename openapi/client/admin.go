@@ -73,11 +73,11 @@ func (c *Client) Ready(ctx context.Context, inSync bool) error {
 	defer cancel()
 	query := params{}
 	setNonZero(query, "in_sync", inSync)
-	body, err := c.open(ctx, c.urls[0], get("/readyz", query))
+	resp, err := c.open(ctx, c.urls[0], get("/readyz", query))
 	if err != nil {
 		return err
 	}
-	return body.Close()
+	return resp.Body.Close()
 }
 
 // list gathers the items of every page of a collection. It never returns nil

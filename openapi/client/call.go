@@ -39,6 +39,7 @@ type request struct {
 	contentType    string
 	body           []byte
 	idempotencyKey string
+	endMarker      bool          // asks the broker to mark the end of an NDJSON stream
 	idempotent     bool          // by its nature
 	hold           time.Duration // how long the broker may wait before it answers
 }
@@ -74,28 +75,34 @@ func call[Reply any](ctx context.Context, c *Client, r request) (reply Reply, er
 	err = c.retry(ctx, r, func(base string) error {
 		ctx, cancel := context.WithTimeout(ctx, r.hold+replyGrace)
 		defer cancel()
-		stream, err := c.open(ctx, base, r)
+		resp, err := c.open(ctx, base, r)
 		if err != nil {
 			return err
 		}
-		defer stream.Close() //nolint:errcheck // only read from
-		body, err := io.ReadAll(stream)
+		defer resp.Body.Close() //nolint:errcheck // only read from
+		body, err := io.ReadAll(resp.Body)
 		if err != nil {
 			return fmt.Errorf("%w: %w", errCutShort, err)
 		}
 		if _, none := any(reply).(struct{}); none && len(body) == 0 {
 			return nil
 		}
-		if err := json.Unmarshal(body, &reply, decoding); err != nil {
+		var decoded Reply
+		switch err := json.Unmarshal(body, &decoded, decoding); {
+		case errors.Is(err, io.ErrUnexpectedEOF): // a proxy passed on a broken reply as if it were complete
+			return fmt.Errorf("%w: %w", errCutShort, err)
+		case err != nil:
 			return fmt.Errorf("the reply to %s %s is no broker's: %w", r.method, r.path, err)
 		}
+		reply = decoded
 		return nil
 	})
 	return reply, err
 }
 
-// open makes one attempt at one broker, and returns the body of a success.
-func (c *Client) open(ctx context.Context, base string, r request) (io.ReadCloser, error) {
+// open makes one attempt at one broker, and returns the response if its status
+// is a success. The caller must close the response's body.
+func (c *Client) open(ctx context.Context, base string, r request) (*http.Response, error) {
 	req, err := http.NewRequestWithContext(ctx, r.method, base+r.path, bytes.NewReader(r.body))
 	if err != nil {
 		return nil, err
@@ -110,6 +117,9 @@ func (c *Client) open(ctx context.Context, base string, r request) (io.ReadClose
 		// attempt may have been written.
 		req.GetBody = nil
 	}
+	if r.endMarker {
+		req.Header.Set(endMarkerHeader, "true")
+	}
 	if c.token != "" {
 		req.Header.Set("Authorization", "Bearer "+c.token)
 	}
@@ -121,7 +131,7 @@ func (c *Client) open(ctx context.Context, base string, r request) (io.ReadClose
 		defer resp.Body.Close() //nolint:errcheck // only read from
 		return nil, readError(resp)
 	}
-	return resp.Body, nil
+	return resp, nil
 }
 
 // retry runs attempt until it succeeds or there is no sense in going on.

@@ -219,3 +219,45 @@ func TestFollowFromLatestMissesNothingWhenRepliesAreLost(t *testing.T) {
 		}
 	}
 }
+
+// The handlers in this test end their replies cleanly, as a proxy does that
+// cannot tell that its connection to the broker broke.
+func TestAStreamNeedsItsEndMarkerOnlyIfTheBrokerPromisedOne(t *testing.T) {
+	const record, marker = `{"value":{"end":true}}` + "\n", `{"end":true}` + "\n"
+	for _, c := range []struct {
+		promised, body string
+		records        int
+		fails          bool
+	}{
+		{"true", record + marker, 1, false},
+		{"true", marker, 0, false},
+		{"true", record, 1, true},
+		{"true", record + marker[:5], 1, true},
+		{"true", "", 0, true},
+		{"", record, 1, false},          // an older broker
+		{"", record + marker, 1, false}, // a proxy dropped the response header
+	} {
+		api := connect(t, client.Config{}, func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Millrace-End-Marker", c.promised)
+			_, _ = fmt.Fprint(w, c.body)
+		})
+		records, failed := 0, false
+		for _, err := range api.Stream(t.Context(), "t", nil, client.Query{}) {
+			if failed = err != nil; !failed {
+				records++
+			}
+		}
+		if records != c.records || failed != c.fails {
+			t.Errorf("%+v: got %d records, failed %v", c, records, failed)
+		}
+	}
+}
+
+func TestAJSONReplyThatAProxyEndsEarlyIsFetchedAgain(t *testing.T) {
+	broker := startBroker(t, 1)
+	truncated := func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, `{"records":[{"value":1}`) }
+	page, err := connect(t, client.Config{}, truncated, broker.ServeHTTP).FetchTopic(t.Context(), "t", client.Query{})
+	if err != nil || len(page.Records) != 0 {
+		t.Errorf("got %+v and %v, want the empty topic", page, err)
+	}
+}

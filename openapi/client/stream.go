@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"net/http"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -16,35 +17,58 @@ import (
 	"github.com/millrace-mq/millrace/openapi"
 )
 
+// endMarkerHeader asks a broker to end a complete NDJSON stream with the line
+// {"end":true}. A broker that will do so repeats the header in its response.
+const endMarkerHeader = "Millrace-End-Marker"
+
+// streamLine is one line of an NDJSON stream: a record or the end marker.
+type streamLine struct {
+	openapi.Record
+	End bool `json:"end"`
+}
+
 // Stream yields the records of one partition or, with nil, of the whole topic,
 // up to the end as it stood at the start, in constant memory. The query's Limit
-// and MaxBytes have no default. A stream that breaks ends with an error.
+// and MaxBytes have no default.
+//
+// A stream that breaks ends with an error, even if a proxy hides the break,
+// because Stream requires the broker's end marker. With an older broker that
+// offers no marker, Stream relies on HTTP to report a break.
 func (c *Client) Stream(ctx context.Context, topic string, partition *int, q Query) iter.Seq2[openapi.Record, error] {
 	return func(yield func(openapi.Record, error) bool) {
 		r := q.request(topic, partition)
 		setNonZero(r.query, "format", "ndjson")
-		var body io.ReadCloser
+		r.endMarker = true
+		var resp *http.Response
 		err := c.retry(ctx, r, func(base string) (err error) {
-			body, err = c.open(ctx, base, r)
+			resp, err = c.open(ctx, base, r) //nolint:bodyclose // closed below
 			return err
 		})
 		if err != nil {
 			yield(openapi.Record{}, err)
 			return
 		}
-		defer body.Close() //nolint:errcheck // only read from
-		decoder := jsontext.NewDecoder(bufio.NewReaderSize(body, 64<<10), decoding)
+		defer resp.Body.Close() //nolint:errcheck // only read from
+		decoder := jsontext.NewDecoder(bufio.NewReaderSize(resp.Body, 64<<10), decoding)
 		for {
-			var record openapi.Record
-			err := json.UnmarshalDecode(decoder, &record)
+			var line streamLine
+			err := json.UnmarshalDecode(decoder, &line)
 			if errors.Is(err, io.EOF) {
+				if resp.Header.Get(endMarkerHeader) == "true" {
+					yield(openapi.Record{}, fmt.Errorf("%w: the stream stopped before its end marker", errCutShort))
+				}
 				return
 			}
 			if err != nil {
 				yield(openapi.Record{}, fmt.Errorf("%w: %w", errCutShort, err))
 				return
 			}
-			if !yield(record, nil) {
+			if line.End {
+				// Reading up to EOF lets the transport reuse the connection.
+				_, _ = decoder.ReadToken()
+				return
+			}
+			if !yield(line.Record, nil) {
 				return
 			}
 		}

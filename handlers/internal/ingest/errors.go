@@ -1,9 +1,11 @@
 package ingest
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -17,9 +19,30 @@ const (
 		"Content-Type: application/x-ndjson; bare values go to POST /v1/topics/{topic}/values"
 	recordHint = `a record is {"key":"k","value":…}, and may have key_base64, value_base64, headers, timestamp ` +
 		"and partition; bare values go to POST /v1/topics/{topic}/values"
-	notJSONHint = "for plain text use format=lines, and for raw bytes format=binary"
-	notTextHint = "convert it to UTF-8, or use format=binary for raw bytes; format=json needs UTF-8 too"
+	otherFormatHint = "for plain text use format=lines, and for raw bytes format=binary"
+	compressedHint  = "the body looks compressed; name its compression in Content-Encoding, or use format=binary"
+	notTextHint     = "convert it to UTF-8, or use format=binary for raw bytes; format=json needs UTF-8 too"
 )
+
+// formStart matches the start of a URL-encoded or multipart form.
+var formStart = regexp.MustCompile(`^(?:[\w.%+\[\]-]+=\S*\s*$|--\S+\r\n(?i:content-))`)
+
+// notJSONHint says what a body that is not JSON looks like, and how to send it.
+func notJSONHint(body []byte) string {
+	switch {
+	case isCompressed(body):
+		return compressedHint
+	case formStart.Match(body[:min(len(body), 256)]):
+		return "the body looks like a form (name=value); send JSON instead, or store the form as text with format=lines"
+	}
+	return otherFormatHint
+}
+
+// isCompressed reports whether body starts with the magic number of gzip or
+// zstd. Neither is valid UTF-8, so no text is mistaken for compressed data.
+func isCompressed(body []byte) bool {
+	return bytes.HasPrefix(body, []byte("\x1f\x8b")) || bytes.HasPrefix(body, []byte("\x28\xb5\x2f\xfd"))
+}
 
 // envelopeDepth is how many levels surround a value in {"records":[{"value":…}]}.
 const envelopeDepth = 3
@@ -42,10 +65,12 @@ func (r *Request) locate(err error, subject string, offset int, hint string) err
 		return err
 	}
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		cause := syntaxCause(err)
 		if !errors.Is(err, io.ErrUnexpectedEOF) {
 			offset = int(syntax.ByteOffset)
+			cause += fmt.Sprintf(" (byte %d of the line)", offset-bytes.LastIndexByte(r.body[:offset], '\n'))
 		}
-		err = invalid("not valid JSON: %s; %s", syntaxCause(err), hint)
+		err = invalid("not valid JSON: %s; %s", cause, hint)
 		if strings.Count(string(syntax.JSONPointer), "/") > envelopeDepth+r.target.MaxDepth {
 			err = r.tooDeep()
 		}

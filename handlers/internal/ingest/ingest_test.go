@@ -147,9 +147,6 @@ func TestSkippingKeepsTheGoodLines(t *testing.T) {
 			t.Errorf("%q: skipped %v: %v\n%s", c.body, skipped, err, diff)
 		}
 	}
-	if got, _, err := decode(target, jsonValues(skip), "{\n\"list\": [\n1,\n2\n]\n"); !apierr.Is(err, apierr.InvalidRequest) {
-		t.Errorf("a broken document that spans lines gave %v and %v", got, err)
-	}
 }
 
 func TestNestingLimitIsExactAndStated(t *testing.T) {

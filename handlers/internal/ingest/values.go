@@ -40,7 +40,11 @@ func (r *Request) Binary(body []byte, o *Values) error {
 
 // TextLines makes a JSON string of each line that is not empty.
 func (r *Request) TextLines(body []byte, o *Values) error {
-	if !o.SkipInvalid && breaksAtCRAlone(body) {
+	if isCompressed(body) {
+		return invalid("line 1: not valid UTF-8 text; %s", compressedHint)
+	}
+	// Under SkipInvalid such a body counts as one line, unless all of it would then be skipped.
+	if breaksAtCRAlone(body) && (!o.SkipInvalid || !r.fitsOneRecord(body, o)) {
 		return invalid("line 1: the text has CR but no LF, so it could be one line or several; " +
 			"end each line with LF or CRLF, or use format=binary")
 	}
@@ -57,6 +61,16 @@ func (r *Request) TextLines(body []byte, o *Values) error {
 		offset += len(line)
 	}
 	return nil
+}
+
+// fitsOneRecord reports whether text could be stored as a single JSON string.
+func (r *Request) fitsOneRecord(text []byte, o *Values) bool {
+	if len(text) > r.target.MaxRecordBytes {
+		return false
+	}
+	var err error
+	r.value, err = jsontext.AppendQuote(r.value[:0], text)
+	return err == nil && len(o.Key)+len(r.value) <= r.target.MaxRecordBytes
 }
 
 func breaksAtCRAlone(text []byte) bool {
@@ -89,18 +103,17 @@ func (r *Request) JSONValues(body []byte, o *Values) error {
 		return r.addElements(o)
 	case err == nil:
 		return r.addSequence(body, 0, o)
-	case o.SkipInvalid && !isIndented(body):
-		return r.salvageLines(o)
 	default:
-		return r.locate(err, "", r.scanner.tokenAfter(r.scanner.offset), notJSONHint)
+		offset, hint := r.scanner.tokenAfter(r.scanner.offset), notJSONHint(body)
+		if o.SkipInvalid && !isCompressed(body) {
+			reason := r.checkOneValuePerLine(mayBeArray)
+			if reason == "" {
+				return r.salvageLines(o)
+			}
+			hint = "on_invalid=skip needs one value a line, but " + reason + "; " + hint
+		}
+		return r.locate(err, "", offset, hint)
 	}
-}
-
-// isIndented reports whether the body opens like a document printed over many
-// lines. Its lines are not values, even those that would parse as one.
-func isIndented(body []byte) bool {
-	first, _, _ := bytes.Cut(trimSpace(body), []byte{'\n'})
-	return len(first) > 0 && isContainer(first) && isBlank(first[1:])
 }
 
 // addSequence adds the values in part, which is found at base in the body.
@@ -110,7 +123,7 @@ func (r *Request) addSequence(part []byte, base int, o *Values) error {
 		start := s.offset
 		var v value
 		if err := s.readTop(&v); err != nil {
-			return r.locate(err, "", base+s.tokenAfter(start), notJSONHint)
+			return r.locate(err, "", base+s.tokenAfter(start), notJSONHint(r.body))
 		}
 		if err := r.addJSON(v, base+s.offset-len(v.text), o); err != nil {
 			return err
@@ -192,7 +205,7 @@ func (r *Request) reject(fault error, offset int, o *Values) error {
 	if o.SkipInvalid && code != apierr.Overloaded && code != apierr.RequestTooLarge {
 		return r.skip(code, offset)
 	}
-	return r.locate(fault, fmt.Sprintf("record %d", len(r.order)), offset, notJSONHint)
+	return r.locate(fault, fmt.Sprintf("record %d", len(r.order)), offset, "")
 }
 
 func (r *Request) skip(code apierr.Code, offset int) error {

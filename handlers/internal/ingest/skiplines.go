@@ -1,0 +1,139 @@
+package ingest
+
+import (
+	"bytes"
+	"fmt"
+)
+
+// checkOneValuePerLine decides whether a body with a JSON syntax error may be
+// read line by line. It returns "" if so, and otherwise the reason why not.
+//
+// A line that is valid JSON may still be a part of a value that spans several
+// lines, and such a part must never be stored. An unfinished line alone does
+// not prove that a value spans lines, because log lines are often truncated.
+// The body is therefore refused when a later line continues or closes a value.
+func (r *Request) checkOneValuePerLine(mayBeArray bool) (reason string) {
+	var (
+		layout       lineLayout
+		valid        int  // the number of lines that are valid JSON
+		firstIsValid bool // whether the first line that is not blank is valid JSON
+		first        = true
+		number       int
+	)
+	for line := range bytes.Lines(r.body) {
+		number++
+		if line = bytes.TrimRight(line, whiteSpace); len(line) == 0 {
+			continue
+		}
+		count, err := r.scanner.countValues(line)
+		if layout.continuesValue(line, err == nil) {
+			return fmt.Sprintf("line %d is a part of a longer value", number)
+		}
+		if err != nil && count > 0 && startsWithTwoValues(&r.scanner, line) {
+			return fmt.Sprintf("line %d holds several values", number)
+		}
+		if first && layout.unclosed && (mayBeArray || len(trimSpace(line)) == 1) {
+			return "the body is one value on several lines"
+		}
+		if err == nil {
+			valid++
+			firstIsValid = firstIsValid || first
+		}
+		first = false
+	}
+	switch {
+	case valid == 0:
+		return "no line is valid JSON"
+	case valid == 1 && firstIsValid && mayBeArray:
+		return "the body is one array with other text after it"
+	}
+	return ""
+}
+
+// startsWithTwoValues reports whether line starts with a whole object or array
+// that is followed by the start of another.
+func startsWithTwoValues(s *scanner, line []byte) bool {
+	var v value
+	s.reset(line)
+	return s.read(&v) == nil && isContainer(v.text) && (s.open('{') || s.open('['))
+}
+
+// lineLayout remembers what the invalid lines of a body have left unfinished.
+type lineLayout struct {
+	// unclosed is true once a line has left an object or array open.
+	unclosed bool
+	// inString is true if the latest line that left a value open ended inside a
+	// string. validSince is true if a valid line has followed that line.
+	inString, validSince bool
+	// expectedStart is set if the previous line stopped where a member or an
+	// element could follow. It holds that line's indentation and first byte. A
+	// next line that starts in the same way is taken as the next record.
+	expectedStart []byte
+}
+
+// continuesValue reports whether line belongs to a value that began on an
+// earlier line, or is an element of a list. The caller passes each line that is
+// not blank, in order and without trailing white space.
+func (l *lineLayout) continuesValue(line []byte, valid bool) bool {
+	if !bytes.HasPrefix(line, l.expectedStart) {
+		return true
+	}
+	l.expectedStart = nil
+	if valid {
+		l.validSince = true
+		return false
+	}
+	text := trimSpace(line)
+	b := countBrackets(text, false)
+	if text[0] == '}' || text[0] == ']' || l.unclosed && text[0] == ',' {
+		return true
+	}
+	if l.unclosed && b.closesOuter && (!l.inString || l.validSince) {
+		return true
+	}
+	if l.inString && l.validSince { // a string with raw line breaks may end on this line
+		if rest := countBrackets(text, true); !rest.inString && rest.closesOuter {
+			return true
+		}
+	}
+	last := text[len(text)-1]
+	if b.depth == 0 && !b.inString && last == ',' && isDelimited(text) && bytes.IndexByte([]byte(`}]"`), at(text, len(text)-2)) >= 0 {
+		return true
+	}
+	if b.depth > 0 {
+		l.unclosed, l.inString, l.validSince = true, b.inString, false
+		if !b.inString && bytes.IndexByte([]byte("{[,:"), last) >= 0 && isDelimited(text) {
+			l.expectedStart = line[:len(line)-len(text)+1]
+		}
+	}
+	return false
+}
+
+// brackets describes the brackets and braces of one line, outside its strings.
+type brackets struct {
+	depth       int  // how many the line leaves open
+	closesOuter bool // whether the line closes one that it did not open
+	inString    bool // whether the line ends inside a string
+}
+
+// countBrackets reads a line that need not be valid JSON. inString says whether
+// the line starts inside a string.
+func countBrackets(line []byte, inString bool) brackets {
+	b := brackets{inString: inString}
+	for i := 0; i < len(line); i++ {
+		switch c := line[i]; {
+		case c == '"':
+			b.inString = !b.inString
+		case b.inString && c == '\\':
+			i++
+		case b.inString:
+		case c == '{' || c == '[':
+			b.depth++
+		case (c == '}' || c == ']') && b.depth > 0:
+			b.depth--
+		case c == '}' || c == ']':
+			b.closesOuter = true
+		}
+	}
+	return b
+}
