@@ -7,24 +7,26 @@ import (
 
 // checkOneValuePerLine decides whether a body with a JSON syntax error may be
 // read line by line. It returns "" if so, and otherwise the reason why not.
+// The argument is Values.Split.
 //
 // A line that is valid JSON may still be a part of a value that spans several
 // lines, and such a part must never be stored. An unfinished line alone does
 // not prove that a value spans lines, because log lines are often truncated.
 // The body is therefore refused when a later line continues or closes a value.
-func (r *Request) checkOneValuePerLine(mayBeArray bool) (reason string) {
+func (r *Request) checkOneValuePerLine(split bool) (reason string) {
 	var (
-		layout       lineLayout
-		valid        int  // the number of lines that are valid JSON
-		firstIsValid bool // whether the first line that is not blank is valid JSON
-		first        = true
-		number       int
+		layout lineLayout
+		valid  int // the number of lines that are valid JSON
+		arrays int // the number of valid lines that are arrays
+		first  = true
+		number int
 	)
 	for line := range bytes.Lines(r.body) {
 		number++
 		if line = bytes.TrimRight(line, whiteSpace); len(line) == 0 {
 			continue
 		}
+		isArray := trimSpace(line)[0] == '['
 		count, err := r.scanner.countValues(line)
 		if layout.continuesValue(line, err == nil) {
 			return fmt.Sprintf("line %d is a part of a longer value", number)
@@ -32,20 +34,22 @@ func (r *Request) checkOneValuePerLine(mayBeArray bool) (reason string) {
 		if err != nil && count > 0 && startsWithTwoValues(&r.scanner, line) {
 			return fmt.Sprintf("line %d holds several values", number)
 		}
-		if first && layout.unclosed && (mayBeArray || len(trimSpace(line)) == 1) {
+		if first && layout.unclosed && (split && isArray || len(trimSpace(line)) == 1) {
 			return "the body is one value on several lines"
 		}
 		if err == nil {
 			valid++
-			firstIsValid = firstIsValid || first
+			if isArray {
+				arrays++
+			}
 		}
 		first = false
 	}
 	switch {
 	case valid == 0:
 		return "no line is valid JSON"
-	case valid == 1 && firstIsValid && mayBeArray:
-		return "the body is one array with other text after it"
+	case split && valid == 1 && arrays == 1:
+		return "the body is one array with other text around it"
 	}
 	return ""
 }

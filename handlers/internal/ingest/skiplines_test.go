@@ -41,8 +41,10 @@ func TestSkippingRefusesABodyWithoutOneValuePerLine(t *testing.T) {
 			}
 		}
 	}
-	if got, _, err := decode(roomy, jsonValues(Values{Split: true, SkipInvalid: true}), "[1,2]\n\x1a"); err == nil {
-		t.Errorf("an array with text after it was stored as %q", valuesOf(got))
+	for _, body := range []string{"[1,2]\n\x1a", "// note\n[1,2]", "```json\n[1,2]\n```"} {
+		if got, _, err := decode(roomy, jsonValues(Values{Split: true, SkipInvalid: true}), body); err == nil {
+			t.Errorf("%q was stored as %q", body, valuesOf(got))
+		}
 	}
 }
 

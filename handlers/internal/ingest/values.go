@@ -106,7 +106,7 @@ func (r *Request) JSONValues(body []byte, o *Values) error {
 	default:
 		offset, hint := r.scanner.tokenAfter(r.scanner.offset), notJSONHint(body)
 		if o.SkipInvalid && !isCompressed(body) {
-			reason := r.checkOneValuePerLine(mayBeArray)
+			reason := r.checkOneValuePerLine(o.Split)
 			if reason == "" {
 				return r.salvageLines(o)
 			}
