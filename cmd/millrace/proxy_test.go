@@ -80,7 +80,7 @@ func TestAnExportThatIsCutOffBehindNginxFails(t *testing.T) {
 	}
 	manual.NeedPrograms(t, "nginx", "curl")
 	broker := startBrokers(t, 1).Broker(1)
-	ctx, api := within(t, patience), connect(t, broker.URL)
+	ctx, api := within(t, testTimeout), connect(t, broker.URL)
 	_, err := api.CreateTopic(ctx, "orders", openapi.TopicSettings{})
 	must(t, err)
 	var head strings.Builder

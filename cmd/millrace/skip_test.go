@@ -12,7 +12,7 @@ import (
 
 func TestABodyThatCannotBeSplitIsRefusedUnderSkipAndByProduce(t *testing.T) {
 	broker := startBrokers(t, 1).Broker(1)
-	ctx, api := within(t, patience), connect(t, broker.URL)
+	ctx, api := within(t, testTimeout), connect(t, broker.URL)
 	_, err := api.CreateTopic(ctx, "logs", openapi.TopicSettings{})
 	must(t, err)
 	for body, want := range map[string]string{
