@@ -87,7 +87,7 @@ func (s *Server) produce(w http.ResponseWriter, r *http.Request, p *production) 
 	if err := lease.Hold(r.Context(), records.Size()); err != nil {
 		return err
 	}
-	outcomes, err := s.appendShares(r.Context(), t, p, records.Shares())
+	outcomes, err := s.appendShares(r.Context(), t, p, records.Batches())
 	if err == nil {
 		writeProduceReply(w, r, records, outcomes, p.detail)
 	}
@@ -145,7 +145,7 @@ func (s *Server) autoCreate(r *http.Request, p *production, body []byte) (cluste
 }
 
 // appendShares returns an outcome for each share, or a *produceError.
-func (s *Server) appendShares(ctx context.Context, t cluster.Topic, p *production, built []*ingest.Share) ([]cluster.Outcome, error) {
+func (s *Server) appendShares(ctx context.Context, t cluster.Topic, p *production, built []*ingest.PartitionBatch) ([]cluster.Outcome, error) {
 	if len(built) == 0 {
 		return nil, nil
 	}

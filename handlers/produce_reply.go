@@ -50,7 +50,7 @@ func writeProduceReply(w http.ResponseWriter, r *http.Request, records *ingest.R
 		Partitions: make([]openapi.AppendedRange, len(outcomes)),
 		Skipped:    records.Skipped(),
 	}
-	for i, share := range records.Shares() {
+	for i, share := range records.Batches() {
 		reply.Partitions[i] = openapi.AppendedRange{Partition: share.Partition, FirstOffset: outcomes[i].FirstOffset, Count: share.Count()}
 	}
 	if detail {

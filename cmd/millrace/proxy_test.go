@@ -141,7 +141,7 @@ func TestAnExportThatIsCutOffBehindNginxFails(t *testing.T) {
 	run("curl as documented", func(t *testing.T) {
 		block := manual.Blocks(t, "../../docs/api.md", "Checking that an export is complete", 1)[0]
 		block = strings.Replace(block, "localhost:8470", proxy, 1)
-		shell := terminal(t)
+		shell := newShell(t)
 		runBlock(t, shell, block)
 		export, err := os.ReadFile(filepath.Join(shell.Dir, "orders.ndjson"))
 		must(t, err)
@@ -153,7 +153,7 @@ func TestAnExportThatIsCutOffBehindNginxFails(t *testing.T) {
 			t.Errorf("the checked export has %d bytes, and the plain export %d: %v", len(export), len(plain), err)
 		}
 
-		shell, failed := terminal(t, "FILTER="+slowFilter), make(chan error, 1)
+		shell, failed := newShell(t, "FILTER="+slowFilter), make(chan error, 1)
 		go func() {
 			_, err := shell.Run(ctx, strings.Replace(block, "curl ", `curl -G --data-urlencode "filter=$FILTER" `, 1))
 			failed <- err

@@ -43,7 +43,7 @@ func (w workload) run(t testing.TB) {
 	if err := w.decode(r, w.body); err != nil || len(r.Order()) != bodyRecords {
 		t.Fatalf("%d records and %v", len(r.Order()), err)
 	}
-	for _, s := range r.Shares() {
+	for _, s := range r.Batches() {
 		s.Finish("")
 	}
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// The fuzz targets compare with encoding/json, which shares no code with this package.
+// The fuzz targets compare with encoding/json, which batches no code with this package.
 
 func requireClientError(t *testing.T, err error) {
 	t.Helper()

@@ -43,8 +43,8 @@ type Target struct {
 	MaxDepth       int
 }
 
-// Share is one partition's records, in request order.
-type Share struct {
+// PartitionBatch is one partition's records, in request order.
+type PartitionBatch struct {
 	Partition int
 	store.Builder
 	peakBytes int // the most that the builder has held in any request
@@ -55,10 +55,10 @@ type Share struct {
 // reference to the body.
 type Request struct {
 	target       Target
-	keyless      int      // the partition that Keyless picked, or AnyPartition
-	shares       []*Share // in use; those up to its capacity await reuse
-	shareOf      []*Share // by partition
-	order        []int32  // each record's partition
+	keyless      int               // the partition that Keyless picked, or AnyPartition
+	batches      []*PartitionBatch // in use; those up to its capacity await reuse
+	batchOf      []*PartitionBatch // by partition
+	order        []int32           // each record's partition
 	totalBytes   int
 	chargedBytes int
 	skipped      []openapi.SkippedLine
@@ -79,31 +79,31 @@ var requests = sync.Pool{New: func() any { return new(Request) }}
 func New(t Target) *Request {
 	r := requests.Get().(*Request)
 	r.target, r.keyless, r.chargedBytes = t, AnyPartition, chargeStep
-	r.shareOf = slices.Grow(r.shareOf[:0], t.Partitions)[:t.Partitions]
+	r.batchOf = slices.Grow(r.batchOf[:0], t.Partitions)[:t.Partitions]
 	return r
 }
 
 // Free recycles the request. Its batches must not be used afterwards.
 func (r *Request) Free() {
-	for _, s := range r.shares {
+	for _, s := range r.batches {
 		s.peakBytes = max(s.peakBytes, s.Size())
 		s.Reset()
-		r.shareOf[s.Partition] = nil
+		r.batchOf[s.Partition] = nil
 	}
 	keptBytes := cap(r.key) + cap(r.value) + cap(r.headers) + cap(r.text)
-	for _, s := range r.shares[:cap(r.shares)] {
+	for _, s := range r.batches[:cap(r.batches)] {
 		if s != nil {
 			keptBytes += s.peakBytes
 		}
 	}
 	if keptBytes <= memory.MaxPooledBytes {
-		r.shares, r.order, r.skipped, r.totalBytes = r.shares[:0], r.order[:0], nil, 0
+		r.batches, r.order, r.skipped, r.totalBytes = r.batches[:0], r.order[:0], nil, 0
 		requests.Put(r)
 	}
 }
 
 // Shares returns the partitions that got records, by number.
-func (r *Request) Shares() []*Share { return r.shares }
+func (r *Request) Batches() []*PartitionBatch { return r.batches }
 
 // Order returns each record's partition, in request order.
 func (r *Request) Order() []int32 { return r.order }
@@ -114,7 +114,7 @@ func (r *Request) Skipped() []openapi.SkippedLine { return r.skipped }
 // Size returns the bytes that the batches take.
 func (r *Request) Size() int {
 	n := 0
-	for _, s := range r.shares {
+	for _, s := range r.batches {
 		n += s.Size()
 	}
 	return n
@@ -128,7 +128,7 @@ func (r *Request) begin(body []byte) {
 func (r *Request) end() {
 	r.body, r.record = nil, store.Record{}
 	r.scanner.reset(nil)
-	slices.SortFunc(r.shares, func(a, b *Share) int { return cmp.Compare(a.Partition, b.Partition) })
+	slices.SortFunc(r.batches, func(a, b *PartitionBatch) int { return cmp.Compare(a.Partition, b.Partition) })
 }
 
 // add appends the record in hand to a partition, or for AnyPartition to the
@@ -156,7 +156,7 @@ func (r *Request) add(partition int) error {
 	if partition == AnyPartition {
 		partition = r.pickPartition()
 	}
-	r.share(partition).Add(&r.record)
+	r.batchFor(partition).Add(&r.record)
 	r.order = append(r.order, int32(partition))
 	return nil
 }
@@ -182,18 +182,18 @@ func (r *Request) pickPartition() int {
 	return r.keyless
 }
 
-func (r *Request) share(partition int) *Share {
-	if s := r.shareOf[partition]; s != nil {
+func (r *Request) batchFor(partition int) *PartitionBatch {
+	if s := r.batchOf[partition]; s != nil {
 		return s
 	}
-	n := len(r.shares)
-	r.shares = slices.Grow(r.shares, 1)[:n+1]
-	if r.shares[n] == nil {
-		r.shares[n] = new(Share)
+	n := len(r.batches)
+	r.batches = slices.Grow(r.batches, 1)[:n+1]
+	if r.batches[n] == nil {
+		r.batches[n] = new(PartitionBatch)
 	}
-	r.shares[n].Partition = partition
-	r.shareOf[partition] = r.shares[n]
-	return r.shares[n]
+	r.batches[n].Partition = partition
+	r.batchOf[partition] = r.batches[n]
+	return r.batches[n]
 }
 
 // lineCounter numbers lines in one pass over a body, as long as it is asked

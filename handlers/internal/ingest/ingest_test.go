@@ -45,16 +45,16 @@ func decode(t Target, d decoder, body string) ([]stored, []openapi.SkippedLine, 
 	if err := d(r, []byte(body)); err != nil {
 		return nil, nil, err
 	}
-	shares := map[int][]stored{}
-	for _, s := range r.Shares() {
+	batches := map[int][]stored{}
+	for _, s := range r.Batches() {
 		for rec := range s.Finish("").Records() {
-			shares[s.Partition] = append(shares[s.Partition],
+			batches[s.Partition] = append(batches[s.Partition],
 				stored{s.Partition, rec.KeyKind, rec.Binary, string(rec.Key), string(rec.Value), string(rec.Headers), rec.Timestamp})
 		}
 	}
 	var records []stored
 	for _, p := range r.Order() {
-		records, shares[int(p)] = append(records, shares[int(p)][0]), shares[int(p)][1:]
+		records, batches[int(p)] = append(records, batches[int(p)][0]), batches[int(p)][1:]
 	}
 	return records, r.Skipped(), nil
 }
