@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace-mq/millrace/cluster/internal/catalog"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/store"
@@ -102,4 +103,8 @@ func (c Config) withDefaults() Config {
 	c.MaxPartitions = cmp.Or(c.MaxPartitions, 1024)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	return c
+}
+
+func (c Config) topicDefaults() catalog.Defaults {
+	return catalog.Defaults{Partitions: c.DefaultPartitions, Replicas: c.DefaultReplicas, MaxRecordBytes: c.DefaultMaxRecordBytes, MaxPartitions: c.MaxPartitions}
 }

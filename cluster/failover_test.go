@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace-mq/millrace/cluster/internal/route"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
@@ -42,7 +43,7 @@ func (r *rig) awaitProgress(via int, t Topic) {
 	r.Helper()
 	bounds := r.nodes[via].Bounds(r.ctx(), t, []int{0})[0]
 	must(r.TB, bounds.Err)
-	if r.nodes[via].Await(r.ctx(), t, []Position{{0, bounds.End}}) == nil {
+	if r.nodes[via].Await(r.ctx(), t, []Position{{Partition: 0, Offset: bounds.End}}) == nil {
 		r.Fatal("no record arrived")
 	}
 }
@@ -199,7 +200,7 @@ func TestProduceAndFetchNeedNoEtcd(t *testing.T) {
 		n.toEtcd.cut()
 	}
 	for _, n := range r.nodes {
-		r.eventually("the lease is in doubt", func() bool { return n.checkConnected() != nil })
+		r.eventually("the lease is in doubt", func() bool { return n.member.CheckConnected() != nil })
 	}
 	r.produce(2, topic, "b")
 	r.expect(3, topic, "a", "b")
@@ -236,7 +237,7 @@ func TestReplacedLeaderNeitherAcknowledgesNorShowsItsEnd(t *testing.T) {
 	if bounds := old.Peek(r.ctx(), topic, []int{0})[0]; bounds.EndKnown {
 		t.Fatalf("the replaced leader shows %+v", bounds)
 	}
-	_, err := old.Read(r.within(lastRetryDelay), topic, query(0, 3), nil)
+	_, err := old.Read(r.within(route.MaxRetryDelay), topic, query(0, 3), nil)
 	wantCode(t, err, apierr.LeaderUnavailable)
 
 	old.toEtcd.heal()
@@ -272,7 +273,7 @@ func TestProduceThatMayHaveReachedALogIsNeverRejected(t *testing.T) {
 	r.nodes[1].loseReplies(1 << 30)
 	outcome := make(chan Outcome)
 	go func() { outcome <- r.try(2, topic, "", "a") }()
-	r.nodes[1].Await(r.ctx(), topic, []Position{{0, 0}})
+	r.nodes[1].Await(r.ctx(), topic, []Position{{Partition: 0, Offset: 0}})
 	r.stop(1) // so the last attempt finds no leader at all
 	if got := <-outcome; got.Err == nil || !got.Uncertain {
 		t.Fatalf("got %+v, want an uncertain failure", got)
@@ -312,7 +313,9 @@ func TestAwaitIsNotStalledByALeaderlessPartition(t *testing.T) {
 	topic := r.create("orders", 3, 1)
 	r.stop(3)
 	ready := make(chan []int)
-	go func() { ready <- r.nodes[2].Await(r.ctx(), topic, []Position{{0, 0}, {1, 0}, {2, 0}}) }()
+	go func() {
+		ready <- r.nodes[2].Await(r.ctx(), topic, []Position{{Partition: 0, Offset: 0}, {Partition: 1, Offset: 0}, {Partition: 2, Offset: 0}})
+	}()
 	r.produce(1, topic, "a")
 	if got := <-ready; !slices.Equal(got, []int{0}) {
 		t.Fatalf("partitions %v are ready, want [0]", got)

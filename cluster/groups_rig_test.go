@@ -36,7 +36,7 @@ type basket struct {
 func (b *basket) Begin(from []Mark, _ int) {
 	b.from, b.values = nil, nil
 	for _, m := range from {
-		b.from = append(b.from, Position{m.Partition, m.Offset})
+		b.from = append(b.from, Position{Partition: m.Partition, Offset: m.Offset})
 	}
 }
 

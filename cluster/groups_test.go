@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace-mq/millrace/cluster/internal/catalog"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
@@ -259,7 +260,7 @@ func TestGroupOnAThousandPartitionsKeepsToEtcdsLimits(t *testing.T) {
 	must(t, err)
 	_, err = r.nodes[1].cache.AwaitRevision(r.ctx(), revision)
 	must(t, err)
-	g := &groupRig{r, publicTopic(topic)}
+	g := &groupRig{r, catalog.TopicOf(topic)}
 	owned := func(member string) int { return len(g.poll(1, member, "").Partitions) }
 	g.same("shares", []int{owned("a"), owned("b"), owned("a"), owned("b")}, 1024, 0, 512, 512)
 	g.leave("a")

@@ -55,7 +55,7 @@ func ReadMetadata(r io.Reader) (Metadata, error) {
 	if err != nil {
 		return Metadata{}, err
 	}
-	return Metadata{file}, checkExport(file)
+	return Metadata{file}, backup.Check(file)
 }
 
 // Encode returns the export as versioned JSON. It holds no secret.

@@ -223,7 +223,7 @@ func values(batches []byte) (all []string) {
 }
 
 func query(partition int, offset int64) ReadQuery {
-	return ReadQuery{Position: Position{partition, offset}, MaxBytes: 1 << 20, Window: store.AllTime}
+	return ReadQuery{Position: Position{Partition: partition, Offset: offset}, MaxBytes: 1 << 20, Window: store.AllTime}
 }
 
 // readAll returns a partition's committed values.

@@ -79,7 +79,7 @@ func TestManyDeletionsDoNotHoldUpANewTopic(t *testing.T) {
 	r.eventually("every copy is dropped", func() bool { return len(r.nodes[1].Moves()) == 0 })
 
 	// Broker 2 is given a partition as it begins to delete.
-	urgent, err := r.nodes[1].Broker.config.newTopic("urgent", TopicSettings{Partitions: new(1), Replicas: new(1)})
+	urgent, err := r.nodes[1].Broker.config.topicDefaults().NewTopic("urgent", TopicSettings{Partitions: new(1), Replicas: new(1)})
 	must(t, err)
 	deleted, openedInTime := 0, make(chan bool, 1)
 	r.watchLog(2, func(message string) {

@@ -192,7 +192,10 @@ func TestTheNextControllerStartsAMoveThatWasWaiting(t *testing.T) {
 	r.kill(1)
 	// As if the broker that took the call had died between its two writes, or
 	// the partition had been placed while it ran.
-	must(t, r.nodes[2].setDraining(r.ctx(), 2, true))
+	draining := r.nodes[2].cache.View().Brokers[2]
+	draining.Draining = true
+	_, err := r.nodes[2].client.UpdateBroker(r.ctx(), 2, draining)
+	must(t, err)
 	r.awaitRest(topic, 3)
 	r.expect(2, topic, "a")
 }
@@ -264,7 +267,15 @@ func TestReplicasGoUpAndDownWhileWritesGoOn(t *testing.T) {
 
 	r.release()
 	r.awaitInSync()
-	r.eventually("all are seen", func() bool { _, err := hosts(r.nodes[1].cache.View(), meta.Topic{Replicas: 3}); return err == nil })
+	r.eventually("all are seen", func() bool {
+		view, hosts := r.nodes[1].cache.View(), 0
+		for id := range view.Live {
+			if !view.Brokers[id].Draining {
+				hosts++
+			}
+		}
+		return hosts >= 3
+	})
 	topic = r.setReplicas(topic, 3)
 	r.awaitRest(topic, 1, 2, 3)
 	r.awaitOnDisk(3, topic, "a", "b", "c", "d")

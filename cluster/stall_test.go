@@ -46,7 +46,7 @@ func TestALogThatHangsOnOpeningHoldsUpNoOtherRole(t *testing.T) {
 	r.start(2)
 	topic := r.create("orders", 1, 2)
 	must(t, os.WriteFile(r.folder(2, Topic{Name: "hung"}), nil, 0o600))
-	hung, err := r.nodes[1].Broker.config.newTopic("hung", TopicSettings{Replicas: new(1)})
+	hung, err := r.nodes[1].Broker.config.topicDefaults().NewTopic("hung", TopicSettings{Replicas: new(1)})
 	must(t, err)
 	_, err = r.nodes[1].client.CreateTopic(r.ctx(), hung, []meta.Partition{{Replicas: []int{2}, ISR: []int{2}}})
 	must(t, err)

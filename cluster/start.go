@@ -9,10 +9,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millrace-mq/millrace/cluster/internal/controller"
-	"github.com/millrace-mq/millrace/cluster/internal/group"
 	"github.com/millrace-mq/millrace/cluster/internal/member"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
+	"github.com/millrace-mq/millrace/cluster/internal/monitor"
 	"github.com/millrace-mq/millrace/cluster/internal/pause"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/cluster/internal/replica"
@@ -31,7 +30,7 @@ const (
 // Other brokers may call as soon as it returns, so the listener for
 // PeerHandler should be bound before.
 func Start(ctx context.Context, config Config) (*Broker, error) {
-	b := &Broker{config: config.withDefaults(), placing: make(chan struct{}, 1), instruments: newInstruments()}
+	b := &Broker{config: config.withDefaults()}
 	if err := b.start(ctx); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
@@ -43,7 +42,8 @@ func (b *Broker) start(ctx context.Context) error {
 	if err := c.check(); err != nil {
 		return err
 	}
-	dir, err := store.OpenDir(c.DataDir, store.Options{MinFreeBytes: c.MinFreeBytes, OnSync: b.observeSync, Logger: c.Logger})
+	instruments := monitor.NewInstruments()
+	dir, err := store.OpenDir(c.DataDir, store.Options{MinFreeBytes: c.MinFreeBytes, OnSync: instruments.ObserveSync, Logger: c.Logger})
 	if err != nil {
 		return err
 	}
@@ -59,7 +59,6 @@ func (b *Broker) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	b.clusterID = cluster.ID
 	if err := b.awaitRestore(ctx, dir); err != nil {
 		return err
 	}
@@ -78,7 +77,16 @@ func (b *Broker) start(ctx context.Context) error {
 		return err
 	}
 	b.runUntilClose(b.cache.Run)
-	return b.join(ctx, dir, cluster.PeerSecret)
+	if err := b.openReplicas(ctx, cluster.PeerSecret); err != nil {
+		return err
+	}
+	loops := b.wire(cluster, instruments)
+	b.onClose(b.leave)
+	if err := b.waitForEtcd(ctx, func() error { return b.member.Register(ctx) }); err != nil {
+		return err
+	}
+	b.runUntilClose(loops...)
+	return nil
 }
 
 func (b *Broker) connect(ctx context.Context) (err error) {
@@ -120,17 +128,18 @@ func (b *Broker) waitForEtcd(ctx context.Context, try func() error) error {
 	}
 }
 
-// join ends the previous process's registration, owns up to any lost data, and
-// only then registers: in between, nothing can be entrusted to this broker.
-func (b *Broker) join(ctx context.Context, dir *store.Dir, peerSecret string) error {
-	c := b.config
+// openReplicas ends the previous process's registration, takes the broker out of
+// the in-sync set of any partition whose data it has lost, and opens its logs.
+// The broker registers only afterwards, so it cannot be elected in between.
+func (b *Broker) openReplicas(ctx context.Context, peerSecret string) error {
+	c, dir := b.config, b.dir
 	b.member = member.New(member.Config{
 		ID: c.ID, TTL: c.LeaseTTL, Full: dir.Full, Client: b.client, Cache: b.cache, Logger: c.Logger,
 		Broker: c.record(dir),
 	})
 	b.peers = peer.NewClient(peerSecret, c.PeerTLS)
 	b.onClose(func() error { b.peers.Close(); return nil })
-	err := b.waitForEtcd(ctx, func() error {
+	return b.waitForEtcd(ctx, func() error {
 		newFolder, err := b.member.EndPreviousRegistration(ctx)
 		if err != nil {
 			return err
@@ -141,21 +150,6 @@ func (b *Broker) join(ctx context.Context, dir *store.Dir, peerSecret string) er
 		}, newFolder)
 		return err
 	})
-	if err != nil {
-		return err
-	}
-	b.peerHandler = peer.NewHandler(c.ID, peerSecret, b.replicas, b.replicas, &b.traffic)
-	unregistered := b.cache.View()
-	b.runUntilClose(func(ctx context.Context) { b.keepTally(ctx, unregistered) })
-
-	b.onClose(b.leave)
-	if err := b.waitForEtcd(ctx, func() error { return b.member.Register(ctx) }); err != nil {
-		return err
-	}
-	elections := &controller.Controller{ID: c.ID, Client: b.client, Cache: b.cache, Member: b.member, Node: b.replicas.Node, Logger: c.Logger}
-	b.groups = group.New(group.Config{Client: b.client, Cache: b.cache, Secret: peerSecret, Logger: c.Logger})
-	b.runUntilClose(b.member.Run, b.replicas.Run, elections.Run, b.groups.Run)
-	return nil
 }
 
 func (b *Broker) leave() error {

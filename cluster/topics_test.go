@@ -107,7 +107,7 @@ func TestDeletingATopicEndsItsCalls(t *testing.T) {
 		})
 		calls.Go(func() {
 			ctx := r.ctx()
-			for n.Await(ctx, topic, []Position{{0, 0}}) != nil && len(n.Topics()) > 0 {
+			for n.Await(ctx, topic, []Position{{Partition: 0, Offset: 0}}) != nil && len(n.Topics()) > 0 {
 				time.Sleep(time.Millisecond)
 			}
 			if ctx.Err() != nil {

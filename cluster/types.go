@@ -3,128 +3,135 @@ package cluster
 import (
 	"time"
 
-	"github.com/millrace-mq/millrace/cluster/internal/peer"
-	"github.com/millrace-mq/millrace/store"
+	"github.com/millrace-mq/millrace/cluster/internal/admin"
+	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/consumer"
+	"github.com/millrace-mq/millrace/cluster/internal/filter"
+	"github.com/millrace-mq/millrace/cluster/internal/group"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/monitor"
+	"github.com/millrace-mq/millrace/cluster/internal/reader"
+	"github.com/millrace-mq/millrace/cluster/internal/topicio"
+	"github.com/millrace-mq/millrace/cluster/internal/traffic"
 )
 
-// Topic is a topic as it stood when it was looked up. Calls that take one
-// match its ID, so they never touch a later topic of the same name.
-type Topic struct {
-	Name, ID       string
-	Partitions     int
-	Replicas       int
-	MinInSync      int
-	Retention      time.Duration // 0 keeps records forever
-	RetentionBytes int64         // per partition; 0 is no limit
-	SegmentBytes   int64
-	MaxRecordBytes int
-}
+// The types that a Broker's methods take and return. Each is documented in the
+// package that defines it.
 
-// TopicSettings are the fields to set on a topic. A nil field takes its
-// default in a new topic, and stays as it is in an existing one.
-type TopicSettings struct {
-	Partitions     *int
-	Replicas       *int
-	MinInSync      *int
-	Retention      *time.Duration
-	RetentionBytes *int64
-	SegmentBytes   *int64
-	MaxRecordBytes *int
-}
+// Topics.
+type (
+	// Topic is a topic as it was when it was looked up.
+	Topic = catalog.Topic
+	// TopicSettings are the fields to set on a topic.
+	TopicSettings = catalog.Settings
+)
 
-// Bounds are a partition's figures, as its leader reports them.
-type Bounds struct {
-	Start int64
-	// End is the offset after the last committed record. Unless EndKnown, as
-	// just after a leader change, the true end may be higher, so End must not
-	// be shown to clients.
-	End       int64
-	EndKnown  bool
-	SizeBytes int64
-	// LeaderEpoch is the epoch of the leader that reported them.
-	LeaderEpoch int32
-}
+// Appending to partitions, and reading their batches.
+type (
+	// Share is a partition batch: one partition's part of a produce request.
+	Share = topicio.PartitionBatch
+	// Outcome says whether a Share was written.
+	Outcome = topicio.Outcome
+	// Position is the next offset to read in a partition.
+	Position = topicio.Position
+	// ReadQuery asks for committed batches of one partition.
+	ReadQuery = topicio.ReadQuery
+	// Chunk is the answer to a ReadQuery.
+	Chunk = topicio.Chunk
+	// Bounds are a partition's start, end and size, as its leader reports them.
+	Bounds = topicio.Bounds
+	// PartitionBounds are one partition's Bounds, or the error that prevented getting them.
+	PartitionBounds = topicio.PartitionBounds
+	// Partition says which brokers hold and lead a partition.
+	Partition = topicio.Partition
+)
 
-// PartitionBounds are one partition's Bounds, or the reason for their absence.
-type PartitionBounds struct {
-	Partition int
-	Bounds
-	Err error
-}
+// Earliest is the offset that stands for the oldest record that a partition still holds.
+const Earliest = topicio.Earliest
 
-// Partition tells where a partition lives.
-type Partition struct {
-	Partition     int
-	Leader        int // 0 without one
-	LeaderEpoch   int32
-	Replicas, ISR []int
-	Bounds        *Bounds // nil if no leader answered
-}
+// Reading records from several partitions.
+type (
+	// Reader reads records from a set of partitions, fairly.
+	Reader = reader.Reader
+	// ReadOptions say which records a Reader delivers, and how many.
+	ReadOptions = reader.Options
+	// ReadResult says what one Reader.Read delivered and skipped, and which partitions failed.
+	ReadResult = reader.Result
+	// ReadFailure is the reason why one partition could not be read.
+	ReadFailure = reader.Failure
+	// SkippedRange is a range of offsets that retention removed before they were read.
+	SkippedRange = reader.SkippedRange
+	// Sink takes a Reader's records.
+	Sink = reader.Sink
+	// Filter is a compiled CEL expression that selects records.
+	Filter = filter.Filter
+)
 
-// Position is the next offset to read in a partition.
-type Position struct {
-	Partition int
-	Offset    int64
-}
+// ReadChunkBytes is the most that a Reader asks of one partition at a time.
+const ReadChunkBytes = reader.ChunkBytes
 
-// Earliest is the Offset of a ReadQuery that starts at the oldest record held.
-const Earliest = peer.Earliest
+// Consumer groups.
+type (
+	// PollRequest is one poll by a group's member.
+	PollRequest = group.Request
+	// PollReply is the reply to a poll, without its records.
+	PollReply = group.Reply
+	// PollSink takes the records of Broker.PollRecords.
+	PollSink = consumer.Sink
+	// Delivery reads the records of Broker.Poll.
+	Delivery = group.Delivery
+	// Mark is a position together with the leader epoch in which it was read.
+	Mark = meta.EpochPosition
+	// Group describes a consumer group.
+	Group = consumer.Group
+	// GroupPartition is a group's owner, committed offset and lag in one partition.
+	GroupPartition = consumer.GroupPartition
+	// Origin is a point in time from which to read all of a topic's partitions.
+	Origin = topicio.Origin
+	// Reset says to which offsets a group is to be moved.
+	Reset = topicio.Reset
+	// OffsetChange is what a Reset does to one partition.
+	OffsetChange = topicio.OffsetChange
+)
 
-// ReadQuery asks for committed records of one partition.
-type ReadQuery struct {
-	Position
-	// MaxBytes and MaxRecords end the read at the batch that reaches either.
-	MaxBytes, MaxRecords int
-	// RoomBytes, unless 0, is the most that may be read, even for one batch.
-	RoomBytes int
-	// Window skips batches with no timestamp inside it; store.AllTime skips none.
-	Window store.Window
-}
+// The origins that stand for the start and the end of each partition.
+const (
+	OriginEarliest = topicio.OriginEarliest
+	OriginLatest   = topicio.OriginLatest
+)
 
-// Chunk is the answer to a ReadQuery.
-type Chunk struct {
-	// Batches are whole and verified, for store.Batches. They may hold records
-	// before From and outside the query's Window.
-	Batches []byte
-	// From is where the read began, and Next is where to go on after Batches.
-	From, Next int64
-	// NeedBytes, unless 0, is the RoomBytes without which nothing could be read.
-	NeedBytes int
-	Bounds
-}
+// The range of a PollRequest's SessionTimeout, which the caller checks.
+const (
+	MinSessionTimeout = 2 * time.Second
+	MaxSessionTimeout = time.Hour
+)
 
-// Share is one partition's part of a produce request.
-type Share struct {
-	Partition int
-	Batch     store.Batch
-	// ExpectedOffset is the offset that the first record must get, or
-	// store.AnyOffset.
-	ExpectedOffset int64
-}
+// MaxPollPartitions is the most partitions that a poll's reply may cover.
+const MaxPollPartitions = group.MaxReplyPartitions
 
-// Outcome is the fate of a Share: written if Err is nil, else unknown if
-// Uncertain, else rejected and never readable.
-type Outcome struct {
-	FirstOffset int64
-	Err         error
-	Uncertain   bool
-}
+// Moving replicas.
+type (
+	// Move is one replica that is being added, moved or dropped.
+	Move = admin.Move
+	// Progress says how much of a moving replica has been copied.
+	Progress = admin.Progress
+	// LeaderChange is a change of a partition's preferred leader.
+	LeaderChange = admin.LeaderChange
+	// Plan lists the moves and leader changes that are not finished.
+	Plan = admin.Plan
+)
 
-// Status describes the whole cluster.
-type Status struct {
-	ID                        string
-	Controller                int // 0 without one
-	Brokers                   []BrokerStatus
-	OfflinePartitions         int
-	UnderReplicatedPartitions int
-	// ReadOnlyPartitions have a leader, but too few live in-sync replicas to take writes.
-	ReadOnlyPartitions int
-}
+// Monitoring.
+type (
+	// Status describes the whole cluster.
+	Status = monitor.Status
+	// BrokerStatus describes one broker.
+	BrokerStatus = monitor.BrokerStatus
+	// Rates are the whole cluster's recent traffic.
+	Rates = monitor.Rates
+	// Traffic counts the records and bytes that were produced and consumed.
+	Traffic = traffic.Counts
+)
 
-// BrokerStatus describes a known broker, and counts what it holds.
-type BrokerStatus struct {
-	ID                int
-	URL, Rack         string
-	Alive, Draining   bool
-	Leaders, Replicas int
-}
+// RecentSeconds is how many seconds Rates.Recent covers.
+const RecentSeconds = traffic.RecentSeconds

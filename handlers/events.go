@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/internal/cursor"
-	"github.com/millrace-mq/millrace/handlers/internal/reader"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
@@ -32,7 +32,7 @@ func (s *Server) streamEvents(w http.ResponseWriter, r *http.Request, f *fetch) 
 	}
 	events := eventStream{fetch: f, reader: rd, ids: cursor.For(f.topic)}
 	opening := string(events.appendID([]byte(retryField))) + "\n"
-	events.out = s.newOutput(w, r, rd, framing{contentType: typeEvents, opening: opening, after: "\n\n"}, true)
+	events.out = s.newOutput(w, r, f.topic, framing{contentType: typeEvents, opening: opening, after: "\n\n"}, true)
 	defer events.out.free()
 	events.out.label = events.label
 
@@ -64,7 +64,7 @@ func refuseEvents(w http.ResponseWriter, r *http.Request, err error) error {
 
 type eventStream struct {
 	fetch    *fetch
-	reader   *reader.Reader
+	reader   *cluster.Reader
 	ids      *cursor.Codec
 	out      *output
 	lastSent time.Time
@@ -90,10 +90,10 @@ func (e *eventStream) label(dst []byte) []byte {
 }
 
 // afterRead tells of skips and of the place reached, or keeps an idle stream open.
-func (e *eventStream) afterRead(result reader.Result) (err error) {
+func (e *eventStream) afterRead(result cluster.ReadResult) (err error) {
 	pending := e.out.pending()
 	for _, skipped := range result.Skipped {
-		if *pending, err = appendDocument(append(*pending, "event: skipped\ndata: "...), skipped); err != nil {
+		if *pending, err = appendDocument(append(*pending, "event: skipped\ndata: "...), skippedRange(skipped)); err != nil {
 			return err
 		}
 		*pending = append(*pending, "\n\n"...)

@@ -8,7 +8,6 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/internal/cursor"
-	"github.com/millrace-mq/millrace/handlers/internal/reader"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/store"
@@ -93,9 +92,9 @@ func (s *Server) getRecord(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	options := reader.Options{MaxRecords: 1, MaxBytes: math.MaxInt, Window: store.AllTime, Hold: holdTime, Strict: true}
-	rd := reader.New(s.broker, t, []cluster.Position{{Partition: partition, Offset: offset}}, options)
-	out := s.newOutput(w, r, rd, framing{contentType: typeJSON, after: "\n"}, false)
+	options := cluster.ReadOptions{MaxRecords: 1, MaxBytes: math.MaxInt, Window: store.AllTime, Hold: holdTime, Strict: true}
+	rd := s.broker.NewReader(t, []cluster.Position{{Partition: partition, Offset: offset}}, options)
+	out := s.newOutput(w, r, t, framing{contentType: typeJSON, after: "\n"}, false)
 	defer out.free()
 	result, err := rd.Read(r.Context(), out)
 	if err == nil {
@@ -124,7 +123,7 @@ func (s *Server) serveFetch(w http.ResponseWriter, r *http.Request, f *fetch) er
 	if err != nil {
 		return err
 	}
-	out := s.newOutput(w, r, rd, jsonFraming, false)
+	out := s.newOutput(w, r, f.topic, jsonFraming, false)
 	defer out.free()
 	result, err := s.readOrWait(r.Context(), rd, out, f.wait)
 	if err == nil {
@@ -138,7 +137,7 @@ func (s *Server) serveFetch(w http.ResponseWriter, r *http.Request, f *fetch) er
 }
 
 // readOrWait reads what is there or, for up to wait, the first that comes.
-func (s *Server) readOrWait(ctx context.Context, rd *reader.Reader, sink reader.Sink, wait time.Duration) (reader.Result, error) {
+func (s *Server) readOrWait(ctx context.Context, rd *cluster.Reader, sink cluster.Sink, wait time.Duration) (cluster.ReadResult, error) {
 	deadline := time.Now().Add(wait)
 	result, err := rd.Read(ctx, sink)
 	idle := func() bool { return err == nil && result.Empty() && refusal(result, rd) == nil }
@@ -158,7 +157,7 @@ func (s *Server) readOrWait(ctx context.Context, rd *reader.Reader, sink reader.
 // refusal returns the partition's failure that is to be the whole answer, if
 // any: an offset out of range or, with nothing else to tell, a lasting failure
 // or one that has left no partition readable.
-func refusal(result reader.Result, rd *reader.Reader) error {
+func refusal(result cluster.ReadResult, rd *cluster.Reader) error {
 	for _, f := range result.Failures {
 		hopeless := !f.Err.Code.Retryable() || len(result.Failures) == len(rd.Positions())
 		if result.Empty() && result.Unmatched == 0 && hopeless || f.Err.Code == apierr.OffsetOutOfRange && (result.Empty() || len(rd.Positions()) > 1) {
@@ -169,11 +168,11 @@ func refusal(result reader.Result, rd *reader.Reader) error {
 }
 
 // tail returns the reply's document, without its records.
-func (f *fetch) tail(rd *reader.Reader, result reader.Result) any {
+func (f *fetch) tail(rd *cluster.Reader, result cluster.ReadResult) any {
 	if f.reading.WholeTopic {
 		return openapi.TopicRecords{
 			NextCursor:   string(cursor.For(f.topic).Append(nil, f.placeOf(rd))),
-			Skipped:      result.Skipped,
+			Skipped:      convert(result.Skipped, skippedRange),
 			Errors:       convert(result.Failures, partitionError),
 			FilterErrors: f.filterErrors(),
 		}
@@ -182,6 +181,8 @@ func (f *fetch) tail(rd *reader.Reader, result reader.Result) any {
 	return openapi.PartitionRecords{NextOffset: rd.Positions()[0].Offset, StartOffset: bounds.Start, EndOffset: endOrNull(bounds), FilterErrors: f.filterErrors()}
 }
 
-func partitionError(f reader.Failure) openapi.PartitionError {
+func partitionError(f cluster.ReadFailure) openapi.PartitionError {
 	return openapi.PartitionError{Partition: f.Partition, Code: f.Err.Code, Message: f.Err.Message}
 }
+
+func skippedRange(s cluster.SkippedRange) openapi.SkippedRange { return openapi.SkippedRange(s) }

@@ -10,9 +10,7 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/internal/cursor"
-	"github.com/millrace-mq/millrace/handlers/internal/filter"
 	"github.com/millrace-mq/millrace/handlers/internal/query"
-	"github.com/millrace-mq/millrace/handlers/internal/reader"
 	"github.com/millrace-mq/millrace/handlers/internal/reply"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/store"
@@ -29,10 +27,10 @@ type fetch struct {
 	replyType string
 	follow    bool
 	wait      time.Duration
-	reading   reader.Options
+	reading   cluster.ReadOptions
 
-	expression *string        // the filter's text, if there is one,
-	filter     *filter.Filter // and what compileFilter has made of it
+	expression *string         // the filter's text, if there is one,
+	filter     *cluster.Filter // and what compileFilter has made of it
 
 	// Where to start: at the cursor if there is one, else at offsets for the
 	// partitions that it lists, and at offset for the others.
@@ -62,7 +60,7 @@ func (s *Server) fetchOf(r *http.Request, q *query.Query) *fetch {
 		maxRecords, maxBytes = int64(limits.FetchRecords), limits.FetchBytes
 		records, bytes = min(defaultFetchRecords, maxRecords), min(defaultFetchBytes, maxBytes)
 	}
-	f.reading = reader.Options{
+	f.reading = cluster.ReadOptions{
 		MaxRecords: int(q.Int("limit", records, 1, maxRecords)),
 		MaxBytes:   int(q.Int("max_bytes", bytes, 1, maxBytes)),
 		Window:     store.Window{Since: q.Time("since", store.AllTime.Since), Until: q.Time("until", store.AllTime.Until)},
@@ -86,7 +84,7 @@ func (s *Server) fetchOf(r *http.Request, q *query.Query) *fetch {
 
 func (f *fetch) compileFilter() (err error) {
 	if f.expression != nil {
-		f.filter, err = filter.Compile(*f.expression)
+		f.filter, err = cluster.CompileFilter(*f.expression)
 		f.reading.Filter = f.filter
 	}
 	return err
@@ -157,7 +155,7 @@ func offsetsOption(q *query.Query) map[int64]int64 {
 }
 
 // openReader returns a reader at the place where the fetch starts.
-func (s *Server) openReader(ctx context.Context, f *fetch) (*reader.Reader, error) {
+func (s *Server) openReader(ctx context.Context, f *fetch) (*cluster.Reader, error) {
 	// A client that names its offsets is told if they are gone, and NDJSON has no way to tell of a skip.
 	named := f.offsets != nil || !f.offset.fromEnd && f.offset != earliest
 	f.reading.Strict = f.replyType == typeNDJSON || named && f.cursor == ""
@@ -166,14 +164,15 @@ func (s *Server) openReader(ctx context.Context, f *fetch) (*reader.Reader, erro
 		if err != nil {
 			return nil, err
 		}
-		return reader.New(s.broker, f.topic, positions, f.reading), nil
+		return s.broker.NewReader(f.topic, positions, f.reading), nil
 	}
 	positions := []cluster.Position{{Partition: f.partition, Offset: f.offset.n}}
 	for p := 1; f.reading.WholeTopic && p < f.topic.Partitions; p++ {
 		positions = append(positions, cluster.Position{Partition: p, Offset: f.offset.n})
 	}
+	rd := s.broker.NewReader(f.topic, positions, f.reading)
 	if f.offset.fromEnd {
-		if err := reader.Rewind(ctx, s.broker, f.topic, positions, f.offset.n, holdTime); err != nil {
+		if err := rd.SeekFromEnd(ctx, f.offset.n); err != nil {
 			return nil, err
 		}
 	}
@@ -181,9 +180,9 @@ func (s *Server) openReader(ctx context.Context, f *fetch) (*reader.Reader, erro
 		if err := checkPartition(f.topic, partition); err != nil {
 			return nil, err
 		}
-		positions[partition].Offset = offset
+		rd.Positions()[partition].Offset = offset
 	}
-	return reader.New(s.broker, f.topic, positions, f.reading), nil
+	return rd, nil
 }
 
 // resume returns the cursor's positions, and takes over its turn and those
@@ -207,6 +206,6 @@ func (f *fetch) resume() ([]cluster.Position, error) {
 }
 
 // placeOf returns the cursor from which a later fetch carries on.
-func (f *fetch) placeOf(rd *reader.Reader) cursor.Cursor {
+func (f *fetch) placeOf(rd *cluster.Reader) cursor.Cursor {
 	return cursor.Cursor{Positions: rd.Positions(), Turn: rd.Turn(), Window: f.reading.Window}
 }

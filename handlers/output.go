@@ -6,7 +6,6 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/internal/memory"
-	"github.com/millrace-mq/millrace/handlers/internal/reader"
 	"github.com/millrace-mq/millrace/handlers/internal/render"
 	"github.com/millrace-mq/millrace/handlers/internal/reply"
 	"github.com/millrace-mq/millrace/store"
@@ -38,7 +37,7 @@ var (
 	ndjsonFraming = framing{contentType: typeNDJSON, after: "\n"}
 )
 
-// output is the reader.Sink that writes records to a client. It holds a buffer
+// output is the cluster.Sink that writes records to a client. It holds a buffer
 // only while it has something to send.
 type output struct {
 	framing
@@ -52,7 +51,8 @@ type output struct {
 	request  *http.Request
 	writer   reply.Writer
 	lease    memory.Lease
-	reader   *reader.Reader
+	topic    cluster.Topic
+	batches  *memory.Buffer // what a Reader reads into; nil between reads
 	buf      *memory.Buffer
 	renderer render.Records
 	records  int
@@ -62,24 +62,14 @@ type output struct {
 }
 
 // newOutput returns an output that has sent nothing, to be given back with free.
-func (s *Server) newOutput(w http.ResponseWriter, r *http.Request, rd *reader.Reader, f framing, live bool) *output {
+func (s *Server) newOutput(w http.ResponseWriter, r *http.Request, t cluster.Topic, f framing, live bool) *output {
 	header := w.Header()
 	header.Set("Cache-Control", "no-store")
 	if live {
 		header.Set("X-Accel-Buffering", "no") // or nginx holds records back
 	}
 	options := reply.Options{Status: http.StatusOK, ContentType: f.contentType, Live: live, Stall: readerStall}
-	o := &output{framing: f, broker: s.broker, request: r, writer: reply.New(w, r, options), lease: s.replyBudget.Lease()}
-	if rd != nil {
-		o.drawOn(rd)
-	}
-	return o
-}
-
-// drawOn names the reader, which shares the output's lease.
-func (o *output) drawOn(rd *reader.Reader) {
-	o.reader = rd
-	rd.ChargeTo(&o.lease)
+	return &output{framing: f, topic: t, broker: s.broker, request: r, writer: reply.New(w, r, options), lease: s.replyBudget.Lease()}
 }
 
 // pending returns the bytes that wait to be sent, to be appended to.
@@ -91,7 +81,7 @@ func (o *output) pending() *[]byte {
 	return &o.buf.B
 }
 
-// Put implements reader.Sink. A record's size is that of its JSON and one separator.
+// Put implements cluster.Sink. A record's size is that of its JSON and one separator.
 func (o *output) Put(partition int, r *store.Record, roomBytes int) (int, error) {
 	pending := o.pending()
 	dst := *pending
@@ -115,15 +105,15 @@ func (o *output) Put(partition int, r *store.Record, roomBytes int) (int, error)
 	o.pendingRecords, o.pendingBytes = o.pendingRecords+1, o.pendingBytes+size
 	switch {
 	case o.withheld && len(dst) > unbudgetedBytes:
-		return size, o.lease.Hold(o.request.Context(), len(dst)+o.reader.BufferedBytes())
+		return size, o.lease.Hold(o.request.Context(), len(dst)+o.batchBytes())
 	case len(dst) >= spillBytes:
 		return size, o.flush()
 	}
 	return size, nil
 }
 
-// discard drops records of which none has been sent.
-func (o *output) discard() {
+// Discard drops records of which none has been sent.
+func (o *output) Discard() {
 	o.free()
 	o.records, o.opening = 0, jsonFraming.opening
 }
@@ -149,28 +139,28 @@ func (o *output) finish() error { return o.send(o.writer.Finish) }
 // send charges the budget for as long as the client takes to read.
 func (o *output) send(write func([]byte) error) error {
 	pending := *o.pending()
-	defer o.freeBuffer()
-	if o.reader.BufferedBytes() == 0 { // or else the reader is still using the lease
+	defer o.freePending()
+	if o.batchBytes() == 0 { // or else the reader is still using the lease
 		defer o.lease.Release()
 	}
-	if held := len(pending) + o.reader.BufferedBytes(); o.err == nil && !o.withheld && held > unbudgetedBytes {
+	if held := len(pending) + o.batchBytes(); o.err == nil && !o.withheld && held > unbudgetedBytes {
 		o.err = o.lease.Hold(o.request.Context(), held)
 	}
 	if o.err == nil && write(pending) != nil {
 		o.err = errClientGone
 	}
 	if o.err == nil && o.pendingRecords > 0 {
-		o.broker.CountSent(o.reader.Topic(), o.pendingRecords, o.pendingBytes)
+		o.broker.CountSent(o.topic, o.pendingRecords, o.pendingBytes)
 	}
 	return o.err
 }
 
 func (o *output) free() {
-	o.freeBuffer()
+	o.freePending()
 	o.lease.Release()
 }
 
-func (o *output) freeBuffer() {
+func (o *output) freePending() {
 	o.pendingRecords, o.pendingBytes = 0, 0
 	if o.buf != nil {
 		o.buf.Free()

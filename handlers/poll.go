@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster"
-	"github.com/millrace-mq/millrace/handlers/internal/reader"
 	"github.com/millrace-mq/millrace/handlers/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -61,17 +60,17 @@ func (s *Server) poll(w http.ResponseWriter, r *http.Request, group string) erro
 	defer stop()
 	o.WaitOver = waitCtx.Done()
 
-	d := &delivery{broker: s.broker, topic: t, options: o.reading, out: s.newOutput(w, r, nil, jsonFraming, false)}
-	d.out.withheld = o.AutoAck
-	defer d.out.discard()
-	reply, err := s.broker.Poll(r.Context(), t, group, o.start, o.PollRequest, d)
+	out := s.newOutput(w, r, t, jsonFraming, false)
+	out.withheld = o.AutoAck
+	defer out.Discard()
+	reply, result, err := s.broker.PollRecords(r.Context(), t, group, o.start, o.PollRequest, o.reading, out)
 	if err == nil {
-		err = d.out.finishDocument(openapi.PollReply{
+		err = out.finishDocument(openapi.PollReply{
 			Member: o.Member, Partitions: reply.Partitions, Ack: reply.Ack, Rejected: reply.Rejected,
-			Skipped: d.result.Skipped, Errors: convert(d.result.Failures, partitionError),
+			Skipped: convert(result.Skipped, skippedRange), Errors: convert(result.Failures, partitionError),
 		})
 	}
-	return s.giveUp(d.out, err)
+	return s.giveUp(out, err)
 }
 
 // pollOptions are a poll's fields, checked and with their defaults.
@@ -79,14 +78,14 @@ type pollOptions struct {
 	cluster.PollRequest
 	start   cluster.Origin
 	wait    time.Duration
-	reading reader.Options
+	reading cluster.ReadOptions
 }
 
 func (l Limits) pollOptions(request openapi.PollRequest) (o pollOptions, err error) {
 	o.PollRequest = cluster.PollRequest{Member: cmp.Or(request.Member, openapi.DefaultName), Ack: request.Ack, AutoAck: request.AutoAck}
 	records, recordsErr := limitField("limit", request.Limit, defaultFetchRecords, l.FetchRecords)
 	bytes, bytesErr := limitField("max_bytes", request.MaxBytes, defaultFetchBytes, l.FetchBytes)
-	o.reading = reader.Options{MaxRecords: records, MaxBytes: int(bytes), Window: store.AllTime, Hold: pollHold}
+	o.reading = cluster.ReadOptions{MaxRecords: records, MaxBytes: int(bytes), Window: store.AllTime, Hold: pollHold}
 
 	var waitErr, timeoutErr, startErr error
 	o.wait, waitErr = durationField("wait", request.Wait, 0, l.Wait)

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/millrace-mq/millrace/handlers/internal/reader"
+	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
@@ -52,14 +52,14 @@ func (s *Server) streamLines(w http.ResponseWriter, r *http.Request, f *fetch) e
 	if err != nil {
 		return err
 	}
-	out := s.newOutput(w, r, rd, ndjsonFraming, f.follow)
+	out := s.newOutput(w, r, f.topic, ndjsonFraming, f.follow)
 	defer out.free()
 	if marked {
 		w.Header().Set(endMarkerHeader, "true")
 	}
 
 	lastProgress := time.Now()
-	err = pump(ctx, rd, out, func(result reader.Result) error {
+	err = pump(ctx, rd, out, func(result cluster.ReadResult) error {
 		if result.Records > 0 || result.Unmatched > 0 || len(result.Failures) == 0 {
 			lastProgress = time.Now()
 		} else if !f.follow && time.Since(lastProgress) > maxOutage {
@@ -69,7 +69,7 @@ func (s *Server) streamLines(w http.ResponseWriter, r *http.Request, f *fetch) e
 	})
 	if err == nil && out.records == 0 && f.wait > 0 {
 		rd.Resume()
-		var result reader.Result
+		var result cluster.ReadResult
 		if result, err = s.readOrWait(r.Context(), rd, out, f.wait); err == nil {
 			err = refusal(result, rd)
 		}
@@ -87,7 +87,7 @@ func (s *Server) streamLines(w http.ResponseWriter, r *http.Request, f *fetch) e
 // pump moves records to the client until the reader is done, leaving the last
 // of them pending. It calls each after every read, and at every idleInterval.
 // Nothing is sent before the first read has shown that the request is good.
-func pump(ctx context.Context, rd *reader.Reader, out *output, each func(reader.Result) error) error {
+func pump(ctx context.Context, rd *cluster.Reader, out *output, each func(cluster.ReadResult) error) error {
 	for {
 		result, err := rd.Read(ctx, out)
 		if err == nil && !out.writer.Started() {
@@ -117,7 +117,7 @@ func pump(ctx context.Context, rd *reader.Reader, out *output, each func(reader.
 	}
 }
 
-func lastingFailure(result reader.Result) error {
+func lastingFailure(result cluster.ReadResult) error {
 	for _, f := range result.Failures {
 		if !f.Err.Code.Retryable() {
 			return f.Err

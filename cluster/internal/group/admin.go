@@ -36,7 +36,7 @@ func (s *Service) Describe(ctx context.Context, ref Ref, partitions int) (Descri
 // Reset moves a group to the marks in one step, and ends the claims on their
 // partitions. It returns the offsets that they replace, or nil for a group that
 // did not exist: that is founded, with its other partitions at start.
-func (s *Service) Reset(ctx context.Context, ref Ref, to []Mark, start Locator, dryRun bool) (before []int64, err error) {
+func (s *Service) Reset(ctx context.Context, ref Ref, to []meta.EpochPosition, start Locator, dryRun bool) (before []int64, err error) {
 	err = s.update(ctx, ref, nil, func(ctx context.Context, g *meta.Group) (err error) {
 		before = nil
 		if g.Exists() {
@@ -52,7 +52,7 @@ func (s *Service) Reset(ctx context.Context, ref Ref, to []Mark, start Locator, 
 			change.PutStart(restart(g.Start, to))
 			_, err = change.Commit(ctx)
 		default:
-			_, err = s.found(ctx, ref, func(ctx context.Context) ([]Mark, error) {
+			_, err = s.found(ctx, ref, func(ctx context.Context) ([]meta.EpochPosition, error) {
 				marks, err := start(ctx)
 				return append(marks, to...), err
 			})

@@ -33,10 +33,10 @@ type Request struct {
 type Delivery interface {
 	// Begin drops what has been gathered, and goes on from the marks, which are
 	// in order of partition. The partition to serve first is turn.
-	Begin(from []Mark, turn int)
+	Begin(from []meta.EpochPosition, turn int)
 	// Read gathers what is there. It returns how far the reply reaches in each
 	// partition that it covers, at most MaxReplyPartitions, and the next turn.
-	Read(ctx context.Context) (reached []Mark, turn int, err error)
+	Read(ctx context.Context) (reached []meta.EpochPosition, turn int, err error)
 	// Await blocks until another Read is worth while, and returns false if ctx
 	// ends first or none ever will be.
 	Await(ctx context.Context) bool
@@ -62,7 +62,7 @@ type poll struct {
 	session  int64
 	rejected []int
 	state    *state
-	from     []Mark // where the delivery began
+	from     []meta.EpochPosition // where the delivery began
 }
 
 // Poll commits the request's ack, brings the member's partitions in line with
@@ -136,7 +136,7 @@ func (p *poll) begin() {
 }
 
 // marks returns the committed places in the member's partitions.
-func (p *poll) marks(s *state) (marks []Mark) {
+func (p *poll) marks(s *state) (marks []meta.EpochPosition) {
 	logs := logs{p.cache.View(), p.TopicID}
 	for _, partition := range s.owned(p.Member) {
 		marks = append(marks, logs.committed(s.Group, partition))
@@ -146,13 +146,13 @@ func (p *poll) marks(s *state) (marks []Mark) {
 
 // token returns the commit that takes the group from where the delivery began
 // to where it reached.
-func (p *poll) token(reached []Mark, turn int) token {
+func (p *poll) token(reached []meta.EpochPosition, turn int) token {
 	t := token{
 		topicID: p.TopicID, member: p.Member, founded: p.state.Start.CreateRevision, charterRevision: p.state.Start.Revision,
 		record: meta.Member{Session: p.session, Turn: turn, Revision: p.state.Members[p.Member].Revision},
 	}
 	for _, to := range reached {
-		i, _ := slices.BinarySearchFunc(p.from, to.Partition, func(m Mark, partition int) int { return m.Partition - partition })
+		i, _ := slices.BinarySearchFunc(p.from, to.Partition, func(m meta.EpochPosition, partition int) int { return m.Partition - partition })
 		claim := claimOf(p.state.Group, to.Partition)
 		// The older epoch, so that a loss accepted during the read lowers the offset too.
 		claim.Offset, claim.Epoch = to.Offset, min(to.Epoch, p.from[i].Epoch)

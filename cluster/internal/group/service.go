@@ -91,16 +91,8 @@ func (r Ref) errNotFound() error {
 	return apierr.New(apierr.GroupNotFound, "topic %q has no group %q; a group begins with its first poll", r.Topic, r.Group)
 }
 
-// Mark is a place in a partition: the next offset to read, as it was counted
-// under the leader of Epoch.
-type Mark struct {
-	Partition int
-	Offset    int64
-	Epoch     int32
-}
-
 // Locator finds the places at which a new group begins.
-type Locator func(context.Context) ([]Mark, error)
+type Locator func(context.Context) ([]meta.EpochPosition, error)
 
 // found makes a group that was absent. It may return metastore.ErrConflict.
 func (s *Service) found(ctx context.Context, ref Ref, locate Locator) (*meta.Group, error) {

@@ -73,18 +73,18 @@ type logs struct {
 // mark returns where a claim's offset stands now: lower, if an operator has
 // accepted the loss of records before it. The epoch is the view's, so a loss
 // that the view does not know yet will lower whatever is read from this mark.
-func (l logs) mark(partition int, claim meta.Claim) Mark {
+func (l logs) mark(partition int, claim meta.Claim) meta.EpochPosition {
 	p := l.view.Partition(meta.PartitionKey{TopicID: l.topicID, Index: partition})
-	return Mark{Partition: partition, Offset: p.OffsetAfterLosses(claim.Offset, claim.Epoch), Epoch: p.Epoch}
+	return meta.EpochPosition{Partition: partition, Offset: p.OffsetAfterLosses(claim.Offset, claim.Epoch), Epoch: p.Epoch}
 }
 
 // committed returns the place from which the group goes on in a partition.
-func (l logs) committed(g *meta.Group, partition int) Mark {
+func (l logs) committed(g *meta.Group, partition int) meta.EpochPosition {
 	return l.mark(partition, claimOf(g, partition))
 }
 
 // restart returns the charter with the group reset to the marks.
-func restart(charter meta.GroupStart, marks []Mark) meta.GroupStart {
+func restart(charter meta.GroupStart, marks []meta.EpochPosition) meta.GroupStart {
 	starts := slices.Clone(charter.Starts)
 	for _, m := range marks {
 		for len(starts) <= m.Partition {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
+	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
 const (
@@ -246,3 +247,11 @@ func (m *Member) ActiveRegistration(now time.Time) meta.Registration {
 
 // Connected reports whether the lease is known to be running.
 func (m *Member) Connected(now time.Time) bool { return m.ActiveRegistration(now) != 0 }
+
+// CheckConnected returns a MetadataUnavailable error unless the broker's lease is known to be running.
+func (m *Member) CheckConnected() error {
+	if !m.Connected(time.Now()) {
+		return apierr.New(apierr.MetadataUnavailable, "broker %d has lost touch with etcd", m.ID)
+	}
+	return nil
+}

@@ -211,3 +211,11 @@ type PartitionChange struct {
 	// Term, for a controller's change, must still be the controller's term.
 	Term int64
 }
+
+// EpochPosition is a place in a partition: the next offset to read, as it was counted
+// under the leader of Epoch.
+type EpochPosition struct {
+	Partition int
+	Offset    int64
+	Epoch     int32
+}

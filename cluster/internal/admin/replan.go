@@ -1,0 +1,70 @@
+package admin
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
+	"github.com/millrace-mq/millrace/cluster/internal/plan"
+)
+
+// replan writes the targets that decide returns, and asks it again if a
+// partition changed meanwhile. It returns all that was then left to do.
+func (u *Updater) replan(ctx context.Context, dryRun bool, decide func(plan.Cluster) ([]meta.TopicPartition, error)) (Plan, error) {
+	var pending pendingPartitions
+	err := u.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+		c := plan.Of(view)
+		if pending == nil {
+			pending = pendingPartitions{}
+			pending.note(c.Partitions...)
+		}
+		next, err := decide(c)
+		if err != nil || dryRun {
+			pending.note(next...)
+			return 0, err
+		}
+		changes := make([]meta.PartitionChange, len(next))
+		for i, p := range next {
+			changes[i] = meta.PartitionChange{Key: p.Key, Next: p.Partition}
+		}
+		revisions, err := u.client.ChangePartitions(ctx, changes...)
+		for i, revision := range revisions {
+			if revision != 0 {
+				pending.note(next[i])
+			}
+		}
+		if err == nil && slices.Contains(revisions, 0) {
+			err = metastore.ErrConflict
+		}
+		// The controller may have written the same, and that too must reach every broker.
+		return slices.Max(append(revisions, view.Revision)), err
+	})
+	return pending.plan(), err
+}
+
+// pendingPartitions holds the records of partitions that are not at rest.
+type pendingPartitions map[meta.PartitionKey]meta.TopicPartition
+
+func (pending pendingPartitions) note(partitions ...meta.TopicPartition) {
+	for _, p := range partitions {
+		if p.Moving() {
+			pending[p.Key] = p
+		} else {
+			delete(pending, p.Key)
+		}
+	}
+}
+
+func (pending pendingPartitions) plan() (all Plan) {
+	for _, p := range slices.SortedFunc(maps.Values(pending), plan.Order) {
+		for _, m := range p.Moves() {
+			all.Moves = append(all.Moves, Move{Topic: p.Topic.Name, Partition: p.Key.Index, From: m.From, To: m.To, key: p.Key})
+		}
+		if from, to := p.Replicas[0], p.Target[0]; from != to {
+			all.Leaders = append(all.Leaders, LeaderChange{p.Topic.Name, p.Key.Index, from, to})
+		}
+	}
+	return all
+}

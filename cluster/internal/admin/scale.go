@@ -1,0 +1,156 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
+	"github.com/millrace-mq/millrace/cluster/internal/plan"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+// Placement changes which brokers hold and lead partitions.
+type Placement struct{ updater *Updater }
+
+// NewPlacement returns a Placement.
+func NewPlacement(u *Updater) *Placement { return &Placement{updater: u} }
+
+// Rebalance sets moves going that even out replicas and leaders over the live
+// brokers, and returns them with any that were under way. A dry run changes nothing.
+func (a *Placement) Rebalance(ctx context.Context, dryRun bool) (Plan, error) {
+	return a.updater.replan(ctx, dryRun, func(c plan.Cluster) ([]meta.TopicPartition, error) { return plan.Rebalance(c), nil })
+}
+
+// CancelMoves turns every unfinished move back. So that they do not begin
+// again, it ends unfinished drains, and lowers the replicas of a topic that was
+// being raised to the fewest copies that a partition of it has.
+func (a *Placement) CancelMoves(ctx context.Context) error {
+	if err := a.updater.Update(ctx, a.withdrawCauses); err != nil {
+		return err
+	}
+	return a.turnBack(ctx, func(meta.TopicPartition) bool { return true })
+}
+
+func (a *Placement) turnBack(ctx context.Context, chosen func(meta.TopicPartition) bool) error {
+	_, err := a.updater.replan(ctx, false, func(c plan.Cluster) ([]meta.TopicPartition, error) { return plan.Cancel(c, chosen), nil })
+	return err
+}
+
+func (a *Placement) withdrawCauses(ctx context.Context, view *meta.View) (revision int64, err error) {
+	holders, fewest := map[int]bool{}, map[string]int{}
+	for p := range view.Partitions() {
+		origin := p.OriginalReplicas()
+		for _, id := range origin {
+			holders[id] = true
+		}
+		if n, seen := fewest[p.Topic.ID]; !seen || len(origin) < n {
+			fewest[p.Topic.ID] = len(origin)
+		}
+	}
+	for id, broker := range view.Brokers {
+		if broker.Draining && holders[id] {
+			broker.Draining = false
+			if revision, err = a.updater.client.UpdateBroker(ctx, id, broker); err != nil {
+				return 0, err
+			}
+		}
+	}
+	for _, topic := range view.Topics {
+		if n := fewest[topic.ID]; n < topic.Replicas {
+			topic.Replicas, topic.MinInSync = n, min(topic.MinInSync, n)
+			if revision, err = a.updater.client.UpdateTopic(ctx, topic, nil); err != nil {
+				return 0, err
+			}
+		}
+	}
+	return revision, nil
+}
+
+// Drain moves every replica off a broker, running or not, and keeps new ones
+// away from it. It returns the moves that leave it.
+func (a *Placement) Drain(ctx context.Context, id int, dryRun bool) ([]Move, error) {
+	// The targets come first. Were the controller to set them, a small partition
+	// could have moved before it was listed.
+	all, err := a.updater.replan(ctx, dryRun, func(c plan.Cluster) ([]meta.TopicPartition, error) {
+		broker, known := c.Brokers[id]
+		if !known {
+			return nil, errNoBroker(id)
+		}
+		broker.Draining = true
+		c.Brokers[id] = broker
+		changed := plan.Reconcile(c)
+		return changed, checkEmptied(id, c.Partitions, changed)
+	})
+	if err == nil && !dryRun {
+		err = a.setDraining(ctx, id, true)
+	}
+	return slices.DeleteFunc(all.Moves, func(m Move) bool { return m.From != id }), err
+}
+
+func checkEmptied(id int, partitions, changed []meta.TopicPartition) error {
+	destinations := map[meta.PartitionKey][]int{}
+	for _, p := range slices.Concat(partitions, changed) {
+		destinations[p.Key] = p.TargetReplicas()
+	}
+	for _, p := range partitions {
+		if slices.Contains(destinations[p.Key], id) {
+			return apierr.New(apierr.NotEnoughBrokers, "partition %d of topic %q has nowhere to go from broker %d: every other broker "+
+				"holds it already, or is down, full or draining; add a broker, or lower the topic's replicas", p.Key.Index, p.Topic.Name, id)
+		}
+	}
+	return nil
+}
+
+// StopDraining lets a broker take replicas again, and turns back the unfinished
+// moves that leave it.
+func (a *Placement) StopDraining(ctx context.Context, id int) error {
+	if err := a.setDraining(ctx, id, false); err != nil {
+		return err
+	}
+	return a.turnBack(ctx, func(p meta.TopicPartition) bool {
+		return slices.Contains(p.OriginalReplicas(), id) && !slices.Contains(p.Target, id)
+	})
+}
+
+func (a *Placement) setDraining(ctx context.Context, id int, draining bool) error {
+	return a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+		broker, known := view.Brokers[id]
+		if !known {
+			return 0, errNoBroker(id)
+		}
+		broker.Draining = draining
+		return a.updater.client.UpdateBroker(ctx, id, broker)
+	})
+}
+
+// Forget takes a stopped broker that holds nothing off the list of brokers.
+func (a *Placement) Forget(ctx context.Context, id int) error {
+	return a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+		broker, known := view.Brokers[id]
+		_, alive := view.Live[id]
+		held := 0
+		for p := range view.Partitions() {
+			if slices.Contains(p.Replicas, id) || slices.Contains(p.Target, id) {
+				held++
+			}
+		}
+		switch {
+		case !known:
+			return 0, errNoBroker(id)
+		case held > 0:
+			return 0, apierr.New(apierr.Conflict, "broker %d still holds or is to get %d replicas; drain it, and wait until it has none", id, held)
+		}
+		// etcd decides whether it is running: the view may not yet show that it has left.
+		revision, err := a.updater.client.ForgetBroker(ctx, id, broker)
+		if alive && errors.Is(err, metastore.ErrConflict) {
+			return 0, apierr.New(apierr.Conflict, "broker %d is running; stop it first", id)
+		}
+		return revision, err
+	})
+}
+
+func errNoBroker(id int) error {
+	return apierr.New(apierr.BrokerNotFound, "no broker %d; see GET /v1/cluster", id)
+}

@@ -1,0 +1,95 @@
+package admin
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/plan"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+// Topics creates, alters and deletes topics.
+type Topics struct {
+	updater  *Updater
+	defaults catalog.Defaults
+}
+
+// NewTopics returns a Topics that gives new topics the defaults.
+func NewTopics(u *Updater, defaults catalog.Defaults) *Topics {
+	return &Topics{updater: u, defaults: defaults}
+}
+
+// DefaultTopic returns the topic that CreateTopic would make with no settings.
+func (a *Topics) DefaultTopic(name string) (catalog.Topic, error) {
+	topic, err := a.defaults.NewTopic(name, catalog.Settings{})
+	return catalog.TopicOf(topic), err
+}
+
+// CreateTopic returns the new topic once it takes writes through any broker.
+func (a *Topics) CreateTopic(ctx context.Context, name string, settings catalog.Settings) (catalog.Topic, error) {
+	topic, err := a.defaults.NewTopic(name, settings)
+	if err != nil {
+		return catalog.Topic{}, err
+	}
+	err = a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+		switch existing, same := view.Topic(name); {
+		case same:
+			// Whoever is told so may use it next, so this waits like a creation.
+			return existing.Revision, apierr.New(apierr.TopicExists, "topic %q exists already", name)
+		case existing.Name != "":
+			return 0, apierr.New(apierr.TopicExists, "topic %q exists, and two names may not differ by letter case alone", existing.Name)
+		}
+		partitions, err := place(view, topic, topic.Partitions)
+		if err != nil {
+			return 0, err
+		}
+		return a.updater.client.CreateTopic(ctx, topic, partitions)
+	})
+	return catalog.TopicOf(topic), err
+}
+
+// AlterTopic changes a topic's settings, and returns once every live broker
+// goes by them. A change of replicas has by then been planned as moves.
+func (a *Topics) AlterTopic(ctx context.Context, name string, settings catalog.Settings) (catalog.Topic, error) {
+	var topic meta.Topic
+	err := a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+		old, err := a.updater.catalog.LookUp(view, name)
+		if err != nil {
+			return 0, err
+		}
+		if topic, err = a.defaults.Altered(old, settings); err != nil {
+			return 0, err
+		}
+		if topic.Replicas > old.Replicas {
+			if _, err := hosts(view, topic); err != nil {
+				return 0, err
+			}
+		}
+		added, err := place(view, topic, topic.Partitions-old.Partitions)
+		if err != nil {
+			return 0, err
+		}
+		return a.updater.client.UpdateTopic(ctx, topic, added)
+	})
+	if err == nil && settings.Replicas != nil {
+		if _, err := a.updater.replan(ctx, false, func(c plan.Cluster) ([]meta.TopicPartition, error) { return plan.Reconcile(c), nil }); err != nil {
+			a.updater.logger.Warn("a topic's moves are left for the controller to plan", "topic", name, "error", err)
+		}
+	}
+	return catalog.TopicOf(topic), err
+}
+
+// DeleteTopic deletes a topic with its records and its groups. A broker that
+// is down deletes its share when it returns.
+func (a *Topics) DeleteTopic(ctx context.Context, name string) error {
+	return a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+		topic, err := a.updater.catalog.LookUp(view, name)
+		if err != nil {
+			return 0, err
+		}
+		return a.updater.client.DeleteTopic(ctx, topic, slices.Sorted(maps.Keys(view.Brokers)))
+	})
+}

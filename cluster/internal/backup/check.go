@@ -1,0 +1,121 @@
+package backup
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+)
+
+// idPattern matches what meta.NewID makes.
+var idPattern = regexp.MustCompile(`^[0-9a-f]{16}$`)
+
+// Check refuses a file that no cluster could have written.
+func Check(f File) error {
+	switch {
+	case f.ExportedAt.IsZero():
+		return errors.New("exported_at is missing")
+	case len(f.Brokers) == 0:
+		return errors.New("brokers is missing or empty")
+	case f.Topics == nil:
+		return errors.New(`topics is missing; for none, write "topics": []`)
+	case slices.Min(slices.Collect(maps.Keys(f.Brokers))) < 1:
+		return errors.New("brokers: an id is a number from 1 up")
+	}
+	if err := checkID("cluster_id", f.ClusterID); err != nil {
+		return err
+	}
+	for id := range f.Deleted {
+		if err := checkID("a key of deleted_topics", id); err != nil {
+			return err
+		}
+	}
+	names, ids := map[string]bool{}, map[string]bool{}
+	for _, t := range f.Topics {
+		err := cmp.Or(catalog.CheckName("name", t.Name), checkID("id", t.ID), checkSavedTopic(t, f.Brokers))
+		if _, deleted := f.Deleted[t.ID]; deleted {
+			err = errors.New("its id is in deleted_topics too")
+		} else if names[strings.ToLower(t.Name)] || ids[t.ID] {
+			err = errors.New("an earlier topic has its name or its id")
+		}
+		if err != nil {
+			return fmt.Errorf("topic %q: %w", t.Name, err)
+		}
+		names[strings.ToLower(t.Name)], ids[t.ID] = true, true
+	}
+	return nil
+}
+
+func checkID(field, id string) error {
+	if !idPattern.MatchString(id) {
+		return fmt.Errorf("%s must be 16 hexadecimal digits, not %q", field, id)
+	}
+	return nil
+}
+
+func checkSavedTopic(t meta.SavedTopic, brokers map[int]meta.Broker) error {
+	switch {
+	case t.Partitions < 1 || len(t.Placement) != t.Partitions:
+		return fmt.Errorf("partitions is %d, and placement has %d", t.Partitions, len(t.Placement))
+	case t.RetentionMS < 0 || t.RetentionMS > math.MaxInt64/int64(time.Millisecond):
+		return fmt.Errorf("retention_ms of %d is out of range; 0 is for ever", t.RetentionMS)
+	}
+	if _, err := (catalog.Defaults{MaxPartitions: t.Partitions}).Apply(t.Topic, catalog.Settings{}); err != nil {
+		return err
+	}
+	if t.MinInSync < 0 || t.MinInSync > t.Replicas {
+		return fmt.Errorf("min_in_sync is %d, and replicas %d", t.MinInSync, t.Replicas)
+	}
+	for index, p := range t.Placement {
+		if err := checkPlacement(p, brokers); err != nil {
+			return fmt.Errorf("partition %d: %w", index, err)
+		}
+	}
+	for name, offsets := range t.Groups {
+		if err := catalog.CheckName("group", name); err != nil {
+			return err
+		}
+		if len(offsets) != t.Partitions || slices.Min(offsets) < 0 {
+			return fmt.Errorf("group %q needs an offset of 0 or more for each of the %d partitions", name, t.Partitions)
+		}
+	}
+	return nil
+}
+
+func checkPlacement(p meta.Placement, brokers map[int]meta.Broker) error {
+	replica := func(id int) bool { return slices.Contains(p.Replicas, id) }
+	known := func(id int) bool { _, ok := brokers[id]; return ok }
+	switch {
+	case len(p.Replicas) <= len(p.Adding):
+		return errors.New("it has no replicas, or only ones that are being added")
+	case p.Epoch < 0 || p.Epoch >= math.MaxInt32-EpochGap:
+		return fmt.Errorf("leader_epoch %d is out of range", p.Epoch)
+	case slices.ContainsFunc(p.Losses, func(l meta.Loss) bool { return l.Epoch > p.Epoch || l.Offset < 0 }):
+		return errors.New("a loss has a negative offset, or an epoch after leader_epoch")
+	}
+	return cmp.Or(
+		checkBrokers("replicas", p.Replicas, known, "is not in brokers"),
+		checkBrokers("isr", p.ISR, replica, "is not in replicas"),
+		checkBrokers("adding", p.Adding, replica, "is not in replicas"),
+		checkBrokers("target", p.Target, func(id int) bool { return id > 0 }, "is no id"),
+		checkBrokers("dropped", p.Dropped, func(id int) bool { return !replica(id) }, "is in replicas"))
+}
+
+func checkBrokers(field string, ids []int, fits func(int) bool, otherwise string) error {
+	for i, id := range ids {
+		if slices.Contains(ids[:i], id) {
+			return fmt.Errorf("%s has broker %d twice", field, id)
+		} else if !fits(id) {
+			return fmt.Errorf("%s has broker %d, which %s", field, id, otherwise)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,115 @@
+package catalog
+
+import (
+	"regexp"
+	"time"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+const (
+	maxNameLength       = 200
+	defaultRetention    = 168 * time.Hour
+	defaultSegmentBytes = 256 << 20
+	minSegmentBytes     = 4096
+	// maxSegmentBytes bounds the work of rebuilding or repairing one segment.
+	maxSegmentBytes = 2 << 30
+	// maxRecordBytes is what the largest fetch reply has room for.
+	maxRecordBytes = 64 << 20
+)
+
+// Settings are the fields to set on a topic. A nil field takes its
+// default in a new topic, and stays as it is in an existing one.
+type Settings struct {
+	Partitions     *int
+	Replicas       *int
+	MinInSync      *int
+	Retention      *time.Duration
+	RetentionBytes *int64
+	SegmentBytes   *int64
+	MaxRecordBytes *int
+}
+
+// Defaults are a broker's settings for new topics, and its limit on their partitions.
+type Defaults struct {
+	Partitions, Replicas, MaxRecordBytes int
+	MaxPartitions                        int
+}
+
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
+
+// CheckName holds a topic, group or member name to what is safe in a path, a
+// URL and an etcd key.
+func CheckName(field, name string) error {
+	switch {
+	case name == "" || len(name) > maxNameLength:
+		return invalid("%s must have 1 to %d characters, not %d", field, maxNameLength, len(name))
+	case !namePattern.MatchString(name):
+		return invalid("%s %q must start with a letter or digit, and may hold only A-Z a-z 0-9 . _ -", field, name)
+	}
+	return nil
+}
+
+func invalid(format string, args ...any) error {
+	return apierr.New(apierr.InvalidRequest, format, args...)
+}
+
+// NewTopic returns the record of a new topic, with defaults for the settings that are not given.
+func (d Defaults) NewTopic(name string, s Settings) (meta.Topic, error) {
+	if err := CheckName("name", name); err != nil {
+		return meta.Topic{}, err
+	}
+	return d.Apply(meta.Topic{
+		Name: name, ID: meta.NewID(),
+		Partitions: d.Partitions, Replicas: d.Replicas,
+		RetentionMS: defaultRetention.Milliseconds(), SegmentBytes: defaultSegmentBytes, MaxRecordBytes: d.MaxRecordBytes,
+	}, s)
+}
+
+// Altered returns the record of an existing topic with the settings applied.
+func (d Defaults) Altered(old meta.Topic, s Settings) (meta.Topic, error) {
+	if s.Partitions != nil && *s.Partitions < old.Partitions {
+		return old, invalid("partitions can only be raised; topic %q has %d", old.Name, old.Partitions)
+	}
+	d.MaxPartitions = max(d.MaxPartitions, old.Partitions) // a lowered limit leaves what exists alone
+	return d.Apply(old, s)
+}
+
+// Apply applies the settings to t and checks the result.
+func (d Defaults) Apply(t meta.Topic, s Settings) (meta.Topic, error) {
+	setIfGiven(&t.Partitions, s.Partitions)
+	setIfGiven(&t.Replicas, s.Replicas)
+	setIfGiven(&t.MinInSync, s.MinInSync)
+	setIfGiven(&t.RetentionBytes, s.RetentionBytes)
+	setIfGiven(&t.SegmentBytes, s.SegmentBytes)
+	setIfGiven(&t.MaxRecordBytes, s.MaxRecordBytes)
+	if s.Retention != nil {
+		t.RetentionMS = s.Retention.Milliseconds()
+	}
+	switch {
+	case t.Partitions < 1 || t.Partitions > d.MaxPartitions:
+		return t, invalid("partitions must be from 1 to %d, not %d", d.MaxPartitions, t.Partitions)
+	case t.Replicas < 1:
+		return t, invalid("replicas must be at least 1, not %d", t.Replicas)
+	case s.MinInSync != nil && (t.MinInSync < 1 || t.MinInSync > t.Replicas):
+		return t, invalid("min_in_sync must be from 1 to replicas, which is %d, not %d", t.Replicas, t.MinInSync)
+	case t.MinInSync > t.Replicas:
+		return t, invalid("replicas must be at least min_in_sync, which was set to %d, not %d; lower both together", t.MinInSync, t.Replicas)
+	case s.Retention != nil && *s.Retention != 0 && t.RetentionMS < 1:
+		return t, invalid(`retention must be at least 1ms, or "forever", not %s`, *s.Retention)
+	case t.RetentionBytes < 0:
+		return t, invalid("retention_bytes must be 0, for no limit, or more, not %d", t.RetentionBytes)
+	case t.SegmentBytes < minSegmentBytes || t.SegmentBytes > maxSegmentBytes:
+		return t, invalid("segment_bytes must be from %d to %d, not %d", minSegmentBytes, maxSegmentBytes, t.SegmentBytes)
+	case t.MaxRecordBytes < 1 || t.MaxRecordBytes > maxRecordBytes:
+		return t, invalid("max_record_bytes must be from 1 to %d, not %d", maxRecordBytes, t.MaxRecordBytes)
+	}
+	return t, nil
+}
+
+func setIfGiven[T any](field, given *T) {
+	if given != nil {
+		*field = *given
+	}
+}

@@ -1,0 +1,42 @@
+package consumer
+
+import (
+	"context"
+
+	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/group"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/topicio"
+)
+
+// ResetGroup moves a group's offsets in one step, founding the group if need
+// be. Outstanding acks go stale for the partitions that it names.
+func (s *Service) ResetGroup(ctx context.Context, t catalog.Topic, name string, r topicio.Reset) ([]topicio.OffsetChange, error) {
+	ref, err := groupRef(t, name)
+	if err != nil {
+		return nil, err
+	}
+	to, err := topicio.Locate(ctx, s.topics, t, r)
+	if err != nil {
+		return nil, err
+	}
+	before, err := s.groups.Reset(ctx, ref, to, s.locator(t, topicio.OriginEarliest), r.DryRun)
+	if err != nil {
+		return nil, err
+	}
+	changes := make([]topicio.OffsetChange, len(to))
+	for i, m := range to {
+		changes[i] = topicio.OffsetChange{Partition: m.Partition, After: m.Offset}
+		if before != nil {
+			changes[i].Before = &before[i]
+		}
+	}
+	return changes, nil
+}
+
+// locator returns the function that finds where a new group begins.
+func (s *Service) locator(t catalog.Topic, start topicio.Origin) group.Locator {
+	return func(ctx context.Context) ([]meta.EpochPosition, error) {
+		return topicio.LocateStart(ctx, s.topics, t, start)
+	}
+}

@@ -1,0 +1,206 @@
+package monitor
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/millrace-mq/millrace/cluster/internal/admin"
+	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/group"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
+	"github.com/millrace-mq/millrace/cluster/internal/peer"
+	"github.com/millrace-mq/millrace/cluster/internal/topicio"
+	"github.com/millrace-mq/millrace/cluster/internal/traffic"
+	"github.com/millrace-mq/millrace/store"
+)
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("millrace_"+name, help, labels, nil)
+}
+
+// Every broker reports these of the whole cluster, so they take max, not sum.
+var (
+	brokersDesc         = describe("cluster_brokers", "Known brokers, by whether they are alive.", "state")
+	offlineDesc         = describe("cluster_offline_partitions", "Partitions without a leader.")
+	readOnlyDesc        = describe("cluster_read_only_partitions", "Partitions with a leader, but too few live in-sync replicas to take writes.")
+	underReplicatedDesc = describe("cluster_under_replicated_partitions", "Partitions with a replica that is down or out of sync.")
+	movesDesc           = describe("cluster_moves", "Copies of partitions that are being added, moved or dropped.")
+)
+
+// These are a broker's own share.
+var (
+	brokerDesc     = describe("broker_info", "This broker's id and its cluster's.", "broker", "cluster_id")
+	controllerDesc = describe("controller", "Whether this broker is the controller.")
+	etcdDesc       = describe("etcd_connected", "Whether this broker's lease in etcd is running.")
+	diskFreeDesc   = describe("disk_free_bytes", "Free space on the data folder's file system.")
+	diskFullDesc   = describe("disk_full", "Whether this broker refuses writes for lack of space.")
+
+	recordsInDesc  = describe("produced_records_total", "Records that this broker has acknowledged to producers.", "topic")
+	bytesInDesc    = describe("produced_bytes_total", "Size as stored of the records that this broker has acknowledged.", "topic")
+	recordsOutDesc = describe("consumed_records_total", "Records that this broker has sent to readers.", "topic")
+	bytesOutDesc   = describe("consumed_bytes_total", "Size as JSON, before compression, of the records that this broker has sent.", "topic")
+
+	sizeDesc      = describe("replica_size_bytes", "Size of this broker's copy of a partition.", "topic", "partition")
+	startDesc     = describe("partition_start_offset", "Offset of the oldest record of a partition led here.", "topic", "partition")
+	endDesc       = describe("partition_end_offset", "Offset after the last committed record of a partition led here.", "topic", "partition")
+	inSyncDesc    = describe("partition_in_sync_replicas", "Live in-sync replicas of a partition led here.", "topic", "partition")
+	minInSyncDesc = describe("partition_min_in_sync_replicas", "In-sync replicas that a partition led here needs to take writes.", "topic", "partition")
+)
+
+// Instruments are the metrics that are kept up as things happen. The others
+// are worked out for each scrape, so a deleted topic leaves none behind.
+type Instruments struct {
+	syncs         prometheus.Histogram
+	leaderChanges prometheus.Counter
+}
+
+// NewInstruments returns Instruments that have counted nothing.
+func NewInstruments() Instruments {
+	return Instruments{
+		syncs: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: "millrace_fsync_duration_seconds", Help: "Time to write and sync appended batches, as leader or follower.",
+			Buckets: []float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10},
+		}),
+		leaderChanges: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "millrace_leader_changes_total", Help: "Times that an existing partition's leadership has passed to this broker.",
+		}),
+	}
+}
+
+// ObserveSync records how long one write and fsync took.
+func (i Instruments) ObserveSync(d time.Duration) { i.syncs.Observe(d.Seconds()) }
+
+// Sources are the parts of a broker that its metrics are read from.
+type Sources struct {
+	Instruments Instruments
+	Health      *Health
+	Dir         *store.Dir
+	// Local is this broker's own Node.
+	Local     peer.Node
+	Client    *metastore.Client
+	Groups    *group.Service
+	Placement *admin.Placement
+	Traffic   *traffic.Meter
+}
+
+// Exporter produces a broker's Prometheus metrics.
+type Exporter struct{ from Sources }
+
+// NewExporter returns an Exporter.
+func NewExporter(from Sources) *Exporter { return &Exporter{from: from} }
+
+// Metrics returns a collector for one scrape, which shows these topics, and the
+// groups of groupTopics. It calls no other broker, and answers without etcd.
+func (e *Exporter) Metrics(ctx context.Context, topics, groupTopics []catalog.Topic) prometheus.Collector {
+	return collector(func(out scrape) {
+		view := e.from.Health.cache.View()
+		e.collectBroker(out, view)
+		for _, t := range topics {
+			e.collectTraffic(out, t)
+			e.collectPartitions(ctx, out, view, t)
+		}
+		e.collectLag(ctx, out, view, groupTopics)
+	})
+}
+
+// collector describes nothing in advance, which would take a scrape of its own.
+type collector func(scrape)
+
+func (collector) Describe(chan<- *prometheus.Desc)       {}
+func (c collector) Collect(out chan<- prometheus.Metric) { c(out) }
+
+type scrape chan<- prometheus.Metric
+
+func (s scrape) gauge(d *prometheus.Desc, value int64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, float64(value), labels...)
+}
+
+func (s scrape) counter(d *prometheus.Desc, value int64, labels ...string) {
+	s <- prometheus.MustNewConstMetric(d, prometheus.CounterValue, float64(value), labels...)
+}
+
+func (s scrape) flag(d *prometheus.Desc, on bool) {
+	if on {
+		s.gauge(d, 1)
+	} else {
+		s.gauge(d, 0)
+	}
+}
+
+func (e *Exporter) collectBroker(out scrape, view *meta.View) {
+	out <- e.from.Instruments.syncs
+	out <- e.from.Instruments.leaderChanges
+	status, connected := e.from.Health.Status(), e.from.Health.member.CheckConnected() == nil
+	out.gauge(brokerDesc, 1, strconv.Itoa(e.from.Health.member.ID), e.from.Health.clusterID)
+	out.flag(etcdDesc, connected)
+	out.flag(controllerDesc, connected && status.Controller == e.from.Health.member.ID)
+	out.flag(diskFullDesc, e.from.Dir.Full())
+	if free, err := e.from.Dir.FreeBytes(); err == nil {
+		out.gauge(diskFreeDesc, free)
+	}
+	if connected { // or its view is old, and would drown those of the others
+		out.gauge(brokersDesc, int64(len(view.Live)), "alive")
+		out.gauge(brokersDesc, int64(len(view.Brokers)-len(view.Live)), "down")
+		out.gauge(offlineDesc, int64(status.OfflinePartitions))
+		out.gauge(readOnlyDesc, int64(status.ReadOnlyPartitions))
+		out.gauge(underReplicatedDesc, int64(status.UnderReplicatedPartitions))
+		out.gauge(movesDesc, int64(len(e.from.Placement.Moves())))
+	}
+}
+
+func (e *Exporter) collectTraffic(out scrape, t catalog.Topic) {
+	total := e.from.Traffic.Total(t.ID)
+	out.counter(recordsInDesc, total.RecordsIn, t.Name)
+	out.counter(bytesInDesc, total.BytesIn, t.Name)
+	out.counter(recordsOutDesc, total.RecordsOut, t.Name)
+	out.counter(bytesOutDesc, total.BytesOut, t.Name)
+}
+
+func (e *Exporter) collectPartitions(ctx context.Context, out scrape, view *meta.View, t catalog.Topic) {
+	for index := range t.Partitions {
+		key := meta.PartitionKey{TopicID: t.ID, Index: index}
+		if segments, err := e.from.Local.Segments(ctx, key); err == nil { // it is held here
+			var size int64
+			for _, s := range segments {
+				size += s.SizeBytes
+			}
+			out.gauge(sizeDesc, size, t.Name, strconv.Itoa(index))
+		}
+	}
+	topic, _ := view.Topic(t.Name)
+	for _, led := range e.ledHere(ctx, view, t) {
+		labels := []string{t.Name, strconv.Itoa(led.Partition)}
+		p := meta.TopicPartition{Topic: topic, Partition: view.Partition(meta.PartitionKey{TopicID: t.ID, Index: led.Partition})}
+		out.gauge(inSyncDesc, int64(view.LiveInSync(p.Partition)), labels...)
+		out.gauge(minInSyncDesc, int64(p.MinInSync()), labels...)
+		if led.Err == nil {
+			out.gauge(startDesc, led.Start, labels...)
+		}
+		if led.EndKnown {
+			out.gauge(endDesc, led.End, labels...)
+		}
+	}
+}
+
+// ledHere returns the bounds of those of a topic's partitions that this broker
+// leads or, with an error, is about to.
+func (e *Exporter) ledHere(ctx context.Context, view *meta.View, t catalog.Topic) (led []topicio.PartitionBounds) {
+	var q peer.BoundsQuery
+	for index := range t.Partitions {
+		if key := (meta.PartitionKey{TopicID: t.ID, Index: index}); view.Leader(view.Partition(key)) == e.from.Health.member.ID {
+			q.Positions = append(q.Positions, peer.Position{Key: key})
+		}
+	}
+	results, _ := e.from.Local.Bounds(ctx, q) // only a call to another broker fails as a whole
+	for i, result := range results {
+		led = append(led, topicio.PartitionBounds{Partition: q.Positions[i].Key.Index, Bounds: topicio.Bounds(result.Bounds)})
+		if result.Err != nil {
+			led[i].Err = result.Err
+		}
+	}
+	return led
+}

@@ -1,0 +1,101 @@
+// Package monitor reports on a broker and its cluster: status, readiness,
+// recent traffic and Prometheus metrics. It changes nothing.
+package monitor
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/millrace-mq/millrace/cluster/internal/member"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+// Health reports the state of the cluster and of this broker's replicas.
+type Health struct {
+	clusterID string
+	member    *member.Member
+	cache     *metastore.Cache
+	caughtUp  func(meta.PartitionKey) bool
+}
+
+// NewHealth returns a Health. caughtUp reports whether this broker's replica of
+// a partition has caught up with its leader since the broker started.
+func NewHealth(clusterID string, m *member.Member, cache *metastore.Cache, caughtUp func(meta.PartitionKey) bool) *Health {
+	return &Health{clusterID: clusterID, member: m, cache: cache, caughtUp: caughtUp}
+}
+
+// Status describes the whole cluster.
+type Status struct {
+	ID                        string
+	Controller                int // 0 without one
+	Brokers                   []BrokerStatus
+	OfflinePartitions         int
+	UnderReplicatedPartitions int
+	// ReadOnlyPartitions have a leader, but too few live in-sync replicas to take writes.
+	ReadOnlyPartitions int
+}
+
+// BrokerStatus describes a known broker, and counts what it holds.
+type BrokerStatus struct {
+	ID                int
+	URL, Rack         string
+	Alive, Draining   bool
+	Leaders, Replicas int
+}
+
+// Status describes the cluster as this broker sees it.
+func (h *Health) Status() Status {
+	view := h.cache.View()
+	status := Status{ID: h.clusterID, Controller: view.Controller.Broker}
+	leaders, replicas := map[int]int{}, map[int]int{}
+	for p := range view.Partitions() {
+		leader, working := view.Leader(p.Partition), view.LiveInSync(p.Partition)
+		leaders[leader]++
+		for _, id := range p.Replicas {
+			replicas[id]++
+		}
+		if working < len(p.OriginalReplicas()) {
+			status.UnderReplicatedPartitions++
+		}
+		if leader != 0 && working < p.MinInSync() {
+			status.ReadOnlyPartitions++
+		}
+	}
+	status.OfflinePartitions = leaders[0]
+	for _, id := range slices.Sorted(maps.Keys(view.Brokers)) {
+		_, alive := view.Live[id]
+		status.Brokers = append(status.Brokers, BrokerStatus{
+			ID: id, URL: view.Brokers[id].URL, Rack: view.Brokers[id].Rack,
+			Alive: alive, Draining: view.Brokers[id].Draining, Leaders: leaders[id], Replicas: replicas[id],
+		})
+	}
+	return status
+}
+
+// Ready returns nil while the broker is serving. With inSync, each of its
+// replicas must also have caught up, so that another broker can be stopped.
+// A copy that a move is filling does not count, since nothing rests on it yet.
+func (h *Health) Ready(inSync bool) error {
+	if h.member.Stopping() {
+		return apierr.New(apierr.LeaderUnavailable, "broker %d is shutting down", h.member.ID)
+	}
+	if !inSync {
+		return nil
+	}
+	if err := h.member.CheckConnected(); err != nil {
+		return err
+	}
+	view, behind := h.cache.View(), 0
+	for p := range view.Partitions() {
+		if slices.Contains(p.Replicas, h.member.ID) && !p.Bootstrapping(h.member.ID) &&
+			(!p.InSync(h.member.ID) || view.Leader(p.Partition) == 0 || !h.caughtUp(p.Key)) {
+			behind++
+		}
+	}
+	if behind > 0 {
+		return apierr.New(apierr.NotEnoughReplicas, "%d of broker %d's replicas have not caught up", behind, h.member.ID)
+	}
+	return nil
+}

@@ -1,0 +1,54 @@
+package reader
+
+import (
+	"context"
+
+	"github.com/millrace-mq/millrace/cluster/internal/topicio"
+)
+
+// SeekFromEnd moves each position to n records before its partition's end, or
+// to the start of a partition that has fewer. It waits for leaders as long as
+// Options.Hold.
+func (r *Reader) SeekFromEnd(ctx context.Context, n int64) error {
+	for _, b := range r.holdForBounds(ctx) {
+		if b.Err != nil {
+			return b.Err
+		}
+		r.positions[r.index(b.Partition)].Offset = max(b.End-n, b.Start)
+	}
+	return nil
+}
+
+// StopAtEnd limits the reader to the partitions and records that exist now.
+// It waits for leaders as long as Options.Hold.
+func (r *Reader) StopAtEnd(ctx context.Context) error {
+	r.options.WholeTopic = false
+	for _, b := range r.holdForBounds(ctx) {
+		if b.Err != nil {
+			return b.Err
+		}
+		r.lanes[r.index(b.Partition)] = lane{stop: b.End, bounds: b.Bounds}
+	}
+	return nil
+}
+
+// Resume lets the reader go past the end that StopAtEnd has set.
+func (r *Reader) Resume() {
+	for i := range r.lanes {
+		r.lanes[i].stop = noStop
+	}
+}
+
+func (r *Reader) holdForBounds(ctx context.Context) []topicio.PartitionBounds {
+	ctx, cancel := context.WithTimeout(ctx, r.options.Hold)
+	defer cancel()
+	return r.src.Bounds(ctx, r.topic, r.partitions())
+}
+
+func (r *Reader) partitions() []int {
+	partitions := make([]int, len(r.positions))
+	for i, p := range r.positions {
+		partitions[i] = p.Partition
+	}
+	return partitions
+}

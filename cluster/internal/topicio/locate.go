@@ -1,0 +1,137 @@
+package topicio
+
+import (
+	"context"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store"
+)
+
+const (
+	// locateTimeout bounds the wait for leaders while offsets are looked up.
+	locateTimeout   = 10 * time.Second
+	parallelLookups = 16
+)
+
+// Origin is a place in every partition of a topic: the first record stamped at
+// or after this time, in epoch milliseconds, or else the partition's end.
+type Origin int64
+
+// The origins that stand for a partition's two ends.
+const (
+	OriginEarliest Origin = math.MinInt64
+	OriginLatest   Origin = math.MaxInt64
+)
+
+// Reset says where to move a group.
+type Reset struct {
+	// Offsets moves just these partitions. If it is nil, all move to To.
+	Offsets map[int]int64
+	To      Origin
+	DryRun  bool
+}
+
+// OffsetChange is what a Reset does to one partition.
+type OffsetChange struct {
+	Partition int
+	Before    *int64 // nil in a group that did not exist
+	After     int64
+}
+
+// Locate returns the position that a reset means in each partition that it
+// moves. It needs the leaders of all those partitions.
+func Locate(ctx context.Context, c *Client, t catalog.Topic, r Reset) ([]meta.EpochPosition, error) {
+	if r.Offsets != nil {
+		return c.locate(ctx, t, slices.Sorted(maps.Keys(r.Offsets)), r.givenOffset)
+	}
+	return c.locate(ctx, t, catalog.AllPartitions(t), c.seeker(t, r.To))
+}
+
+// LocateStart returns the positions at which a new group or queue begins. For
+// OriginEarliest it leaves out the partitions that have no leader, so that the
+// caller can begin those at offset 0. Any other origin needs every leader.
+func LocateStart(ctx context.Context, c *Client, t catalog.Topic, start Origin) (positions []meta.EpochPosition, err error) {
+	if start != OriginEarliest {
+		return Locate(ctx, c, t, Reset{To: start})
+	}
+	for _, p := range c.Peek(ctx, t, catalog.AllPartitions(t)) {
+		if p.Err == nil {
+			positions = append(positions, meta.EpochPosition{Partition: p.Partition, Offset: p.Start, Epoch: p.LeaderEpoch})
+		}
+	}
+	return positions, nil
+}
+
+func (r Reset) givenOffset(_ context.Context, p PartitionBounds) (int64, error) {
+	offset := r.Offsets[p.Partition]
+	if offset < p.Start || offset > p.End {
+		failure := apierr.New(apierr.OffsetOutOfRange, "offsets has %d for partition %d, whose offsets run from %d to %d", offset, p.Partition, p.Start, p.End)
+		failure.Range = &apierr.Range{Start: p.Start, End: p.End}
+		return 0, failure
+	}
+	return offset, nil
+}
+
+// offsetPicker chooses an offset within a partition's bounds.
+type offsetPicker func(context.Context, PartitionBounds) (int64, error)
+
+func (c *Client) locate(ctx context.Context, t catalog.Topic, partitions []int, pick offsetPicker) ([]meta.EpochPosition, error) {
+	ctx, cancel := context.WithTimeout(ctx, locateTimeout)
+	defer cancel()
+	marks := make([]meta.EpochPosition, len(partitions))
+	var lookups errgroup.Group
+	lookups.SetLimit(parallelLookups)
+	for i, p := range c.Bounds(ctx, t, partitions) {
+		marks[i] = meta.EpochPosition{Partition: p.Partition, Epoch: p.LeaderEpoch}
+		lookups.Go(func() (err error) {
+			if err = p.Err; err == nil {
+				marks[i].Offset, err = pick(ctx, p)
+			}
+			return err
+		})
+	}
+	return marks, lookups.Wait()
+}
+
+func (c *Client) seeker(t catalog.Topic, origin Origin) offsetPicker {
+	return func(ctx context.Context, p PartitionBounds) (int64, error) {
+		switch origin {
+		case OriginEarliest:
+			return p.Start, nil
+		case OriginLatest:
+			return p.End, nil
+		}
+		return c.firstSince(ctx, t, p, int64(origin))
+	}
+}
+
+// firstSince returns the first offset stamped at or after a time, or else p.End.
+func (c *Client) firstSince(ctx context.Context, t catalog.Topic, p PartitionBounds, since int64) (int64, error) {
+	q := ReadQuery{Position: Position{p.Partition, Earliest}, MaxBytes: 1, Window: store.Window{Since: since, Until: math.MaxInt64}}
+	for q.Offset < p.End {
+		chunk, err := c.Read(ctx, t, q, nil)
+		if err != nil {
+			return 0, err
+		}
+		for batch := range store.Batches(chunk.Batches) {
+			for record := range batch.Records() {
+				if record.Offset >= chunk.From && record.Timestamp >= since {
+					return min(record.Offset, p.End), nil
+				}
+			}
+		}
+		if ctx.Err() != nil {
+			return 0, apierr.New(apierr.Timeout, "partition %d of topic %q could not be searched in time", p.Partition, t.Name)
+		}
+		q.Offset = chunk.Next
+	}
+	return p.End, nil
+}

@@ -1,0 +1,48 @@
+package cluster
+
+import (
+	"context"
+
+	"github.com/millrace-mq/millrace/cluster/internal/admin"
+	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/consumer"
+	"github.com/millrace-mq/millrace/cluster/internal/controller"
+	"github.com/millrace-mq/millrace/cluster/internal/group"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/monitor"
+	"github.com/millrace-mq/millrace/cluster/internal/peer"
+	"github.com/millrace-mq/millrace/cluster/internal/reader"
+	"github.com/millrace-mq/millrace/cluster/internal/route"
+	"github.com/millrace-mq/millrace/cluster/internal/topicio"
+	"github.com/millrace-mq/millrace/cluster/internal/traffic"
+)
+
+// wire builds the broker's parts on top of its replicas and its metadata. It
+// returns the loops to run once the broker has registered.
+func (b *Broker) wire(cluster meta.Cluster, instruments monitor.Instruments) []func(context.Context) {
+	c, node, meter := b.config, b.replicas.Node, new(traffic.Meter)
+	b.peerHandler = peer.NewHandler(c.ID, cluster.PeerSecret, b.replicas, b.replicas, meter)
+	b.catalog = &catalog.Catalog{View: b.cache.View, CheckConnected: b.member.CheckConnected}
+	b.topicClient = topicio.NewClient(route.Router{Self: c.ID, Cache: b.cache}, b.catalog, node, meter)
+
+	updater := admin.NewUpdater(b.client, b.cache, b.catalog, node, c.Logger)
+	b.topicAdmin, b.placement = admin.NewTopics(updater, c.topicDefaults()), admin.NewPlacement(updater)
+
+	groups := group.New(group.Config{Client: b.client, Cache: b.cache, Secret: cluster.PeerSecret, Logger: c.Logger})
+	b.consumerGroups = consumer.NewService(groups, b.client, b.topicClient, reader.NewSource(b.catalog, b.topicClient))
+
+	b.health = monitor.NewHealth(cluster.ID, b.member, b.cache, b.replicas.CaughtUp)
+	b.rateMeter = monitor.NewRateMeter(c.ID, b.cache, b.peers, meter)
+	b.exporter = monitor.NewExporter(monitor.Sources{
+		Instruments: instruments, Health: b.health, Dir: b.dir, Local: node(c.ID),
+		Client: b.client, Groups: groups, Placement: b.placement, Traffic: meter,
+	})
+
+	elections := &controller.Controller{ID: c.ID, Client: b.client, Cache: b.cache, Member: b.member, Node: node, Logger: c.Logger}
+	beforeRegistering := b.cache.View()
+	return []func(context.Context){
+		b.member.Run, b.replicas.Run, elections.Run, groups.Run,
+		func(ctx context.Context) { instruments.CountLeaderChanges(ctx, b.cache, beforeRegistering, c.ID) },
+		func(ctx context.Context) { monitor.SweepTraffic(ctx, meter, b.cache) },
+	}
+}
