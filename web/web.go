@@ -1,11 +1,12 @@
-// Package web holds the dashboard: plain ES modules and CSS, served as they are
-// written. "tsc -p web" checks their JSDoc types.
+// Package web embeds the dashboard, which is plain ES modules and CSS served
+// without a build step. "tsc -p web" checks their JSDoc types.
 //
-//   - It calls the public API only, by relative URLs.
-//   - Data enters the page through lib/dom.js alone, which parses no markup.
-//   - A record's value stays the text that the broker sent, so numbers keep their digits.
+//   - The dashboard calls only the public API, by relative URLs.
+//   - All data enters the page through lib/dom.js, which never parses markup.
+//   - A record's value is kept as the JSON text that the broker sent, so large numbers are not rounded.
 //
-// Under assets, imports run one way: main.js, screens, records, ui, api, lib.
+// Under assets, each of these imports only those after it: main.js, screens,
+// records, ui, api, lib.
 package web
 
 import "embed"

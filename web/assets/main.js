@@ -1,4 +1,4 @@
-// Finds out who the user is, and then shows the dashboard or asks for a token.
+// This entry module asks the broker who the user is, and then shows either the dashboard or the sign-in screen.
 
 import { codeOf, get } from "./api/client.js";
 import { session } from "./api/session.js";

@@ -1,13 +1,13 @@
-// Calls the broker that served the page.
+// This module sends API requests to the broker that served the page.
 
-import { childOf } from "../lib/lifetime.js";
+import { childController } from "../lib/lifetime.js";
 import { queryText } from "../lib/route.js";
 import { session, signOut } from "./session.js";
 
 /** @typedef {{query?: import("../lib/route.js").Query, body?: string, headers?: Record<string, string>, signal?: AbortSignal}} Options */
 
-/** Longer than the broker holds any call that the dashboard makes. */
-const PATIENCE_MS = 40_000;
+/** Requests are aborted after this time, which is longer than any wait that the dashboard asks the broker for. */
+const REQUEST_TIMEOUT_MS = 40_000;
 
 export class ApiError extends Error {
   /** @param {{code: string, message: string, retryable?: boolean, start_offset?: number, end_offset?: number}} detail */
@@ -18,7 +18,8 @@ export class ApiError extends Error {
 }
 
 /**
- * The API's code for an error, "unreachable" if there was no answer, or "".
+ * Returns the API's error code, which is "unreachable" if the broker did not answer. Returns "" if the error is not
+ * an ApiError.
  * @param {unknown} error
  */
 export const codeOf = (error) => (error instanceof ApiError ? error.detail.code : "");
@@ -30,15 +31,16 @@ export const codeOf = (error) => (error instanceof ApiError ? error.detail.code 
 export const urlOf = (path, query = {}) => new URL(path + queryText(query), location.origin + location.pathname).href;
 
 /**
- * Returns the reply's text.
+ * Sends a request with the session's token, and returns the text of the reply. Throws an ApiError if the call fails,
+ * and signs the user out if the broker rejects the token.
  * @param {string} method
  * @param {string} path
  * @param {Options} options
  */
 export async function request(method, path, { query, body, headers, signal } = {}) {
   const { token } = session;
-  const call = childOf(signal);
-  const timer = setTimeout(() => call.abort(), PATIENCE_MS);
+  const call = childController(signal);
+  const timer = setTimeout(() => call.abort(), REQUEST_TIMEOUT_MS);
   let response, text;
   try {
     if (token) headers = { ...headers, Authorization: `Bearer ${token}` };
@@ -52,7 +54,7 @@ export async function request(method, path, { query, body, headers, signal } = {
     call.abort();
   }
   if (response.ok) return text;
-  const error = refusalOf(response.status, text);
+  const error = parseError(response.status, text);
   if (codeOf(error) === "unauthorized" && token === session.token) signOut(error.message);
   throw error;
 }
@@ -61,7 +63,7 @@ export async function request(method, path, { query, body, headers, signal } = {
  * @param {number} status
  * @param {string} text
  */
-function refusalOf(status, text) {
+function parseError(status, text) {
   try {
     return new ApiError(JSON.parse(text).error);
   } catch {
@@ -86,7 +88,8 @@ export const send = async (method, path, document, signal) =>
   JSON.parse((await request(method, path, { body: document && JSON.stringify(document), signal })) || "null");
 
 /**
- * Reads every page of a collection, which is named by the end of its path.
+ * Fetches every page of a collection and returns all items. The last segment of the path must also be the name of the
+ * reply's array, as in "v1/topics".
  * @param {string} path
  * @param {AbortSignal} signal
  */

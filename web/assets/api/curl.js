@@ -1,9 +1,12 @@
-// Writes calls as commands for a POSIX shell. They name the token by a variable, and never hold it.
+// This module formats API calls as curl commands for a POSIX shell. The commands refer to $MILLRACE_TOKEN and never
+// contain the token itself.
 
 import { urlOf } from "./client.js";
 import { session } from "./session.js";
 
-/** Linux takes 128 KiB in one argument, and a character may need three bytes. */
+/**
+ * Longer bodies are piped to curl, because Linux limits one argument to 128 KiB and a character may take three bytes.
+ */
 const MAX_ARGUMENT = 40_000;
 
 /** @param {string} text */

@@ -1,4 +1,5 @@
-// Reads groups, and remembers their lag: the broker keeps no history of it.
+// This module fetches consumer groups and keeps a short history of their lag in the page, because the broker stores no
+// such history.
 
 import { sum } from "../lib/format.js";
 import { get, list } from "./client.js";
@@ -10,17 +11,23 @@ export const HISTORY_MS = 120_000;
 
 /** @type {Map<string, Point[]>} */
 const history = new Map();
-/** Lag that is not known just now: its past would pass for the present. */
+/**
+ * These are the history keys whose current lag is unknown. Their history is hidden, so that an old value is not
+ * mistaken for the current one.
+ */
 const unknown = new Set();
 
-/** @param {(string | number)[]} names nothing for the cluster, or a topic, a group and perhaps a partition */
+/**
+ * Returns the recent lag of the cluster, a group or one partition of a group, oldest first.
+ * @param {(string | number)[]} names none for the cluster; otherwise a topic, a group and optionally a partition
+ */
 export const lagHistory = (...names) => (unknown.has(names.join("/")) ? [] : history.get(names.join("/")) ?? []);
 
 /**
  * @param {number | null} value
  * @param {(string | number)[]} names
  */
-function note(value, ...names) {
+function recordLag(value, ...names) {
   const [key, time] = [names.join("/"), Date.now()];
   if (value === null) {
     unknown.add(key);
@@ -42,8 +49,8 @@ export async function listGroups(signal, topic) {
   /** @type {import("./types.js").GroupSummary[]} */
   const groups = await list(topic ? `${topicPath(topic)}/groups` : "v1/groups", signal);
   forgetOld();
-  for (const g of groups) note(g.lag, g.topic, g.group);
-  if (!topic) note(sum(groups, (g) => g.lag));
+  for (const g of groups) recordLag(g.lag, g.topic, g.group);
+  if (!topic) recordLag(sum(groups, (g) => g.lag));
   return groups;
 }
 
@@ -56,7 +63,7 @@ export async function getGroup(topic, name, signal) {
   /** @type {import("./types.js").Group} */
   const group = await get(groupPath(topic, name), signal);
   forgetOld();
-  note(group.lag, topic, name);
-  for (const p of group.partitions) note(p.lag, topic, name, p.partition);
+  recordLag(group.lag, topic, name);
+  for (const p of group.partitions) recordLag(p.lag, topic, name, p.partition);
   return group;
 }

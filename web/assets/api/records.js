@@ -1,4 +1,4 @@
-// Fetches records, and keeps each as the text that the broker sent.
+// This module fetches records, and keeps each record as the JSON text that the broker sent.
 
 import { items, members } from "../lib/json.js";
 import { request } from "./client.js";
@@ -7,7 +7,7 @@ import { recordsPath } from "./resources.js";
 /**
  * @typedef {object} StoredRecord
  * @property {string} id partition and offset, as in "0:41"
- * @property {string} text the whole record, which is one line of an export
+ * @property {string} text the whole record as JSON, which is also its line in a download
  * @property {number} partition
  * @property {number} offset
  * @property {number} timestamp
@@ -21,8 +21,8 @@ import { recordsPath } from "./resources.js";
 /**
  * @typedef {object} Fetched
  * @property {StoredRecord[]} records
- * @property {number} next_offset from one partition
- * @property {string} next_cursor from a whole topic
+ * @property {number} next_offset present when a single partition was fetched
+ * @property {string} next_cursor present when a whole topic was fetched
  * @property {number} [filter_errors]
  * @property {{partition: number, from: number, to: number}[]} [skipped]
  * @property {{partition: number, message: string}[]} [errors]
@@ -72,7 +72,7 @@ export async function getRecord(topic, id, signal) {
 }
 
 /**
- * The length of the records' text.
+ * Returns the total length of the records' JSON text, as an estimate of their size.
  * @param {StoredRecord[]} records
  */
-export const weightOf = (records) => records.reduce((total, record) => total + record.text.length, 0);
+export const textLengthOf = (records) => records.reduce((total, record) => total + record.text.length, 0);

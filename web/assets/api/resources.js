@@ -1,4 +1,4 @@
-// The API's paths, and the reads that several screens share.
+// This module builds the API's paths, and has the requests that several screens use.
 
 import { get, list } from "./client.js";
 
@@ -40,7 +40,7 @@ export const listPartitions = (topic, signal) => list(`${topicPath(topic)}/parti
 export const getRates = (signal, topic) => get("v1/rates", signal, { topic });
 
 /**
- * How many records a partition holds.
+ * Returns the number of records in a partition, or null if its offsets are unknown.
  * @param {Partition} p
  */
 export const recordsIn = (p) => (p.start_offset === null || p.end_offset === null ? null : p.end_offset - p.start_offset);

@@ -1,38 +1,44 @@
-// Who is signed in, and what they may do. The broker decides; this only spares people controls that it would refuse.
+// This module tracks the signed-in token and its grants. The broker enforces the grants; the dashboard checks them
+// only to disable controls that the broker would refuse.
 
 import { redraw } from "../lib/dom.js";
 
 /** @typedef {"read" | "write" | "admin"} Right */
 
-/** Clusters behind one proxy share an origin, and so its storage. */
+/**
+ * The key includes the path, because clusters behind one proxy have the same origin and so the same browser storage.
+ */
 const TOKEN_KEY = `millrace.token:${location.pathname}`;
 const LEVELS = { read: ["read", "consume", "admin"], write: ["write", "admin"], admin: ["admin"] };
 
 export const session = {
   token: sessionStorage.getItem(TOKEN_KEY) ?? localStorage.getItem(TOKEN_KEY) ?? "",
   /**
-   * Null while nobody is signed in.
+   * The token's name and grants, or null while nobody is signed in.
    * @type {import("./types.js").Identity | null}
    */
   identity: null,
-  /** Why the broker ended the last session. */
-  refusal: "",
+  /** The error that the sign-in screen shows: why the broker last rejected a token. */
+  signInError: "",
 };
 
-/** @param {boolean} beyondTab whether the token outlives this tab */
-export function keepToken(beyondTab) {
-  (beyondTab ? localStorage : sessionStorage).setItem(TOKEN_KEY, session.token);
+/**
+ * Saves the session's token in the browser's storage.
+ * @param {boolean} remember whether the token is kept after this tab is closed
+ */
+export function saveToken(remember) {
+  (remember ? localStorage : sessionStorage).setItem(TOKEN_KEY, session.token);
 }
 
-export function signOut(refusal = "") {
+export function signOut(signInError = "") {
   sessionStorage.removeItem(TOKEN_KEY);
   localStorage.removeItem(TOKEN_KEY);
-  Object.assign(session, { token: "", identity: null, refusal });
+  Object.assign(session, { token: "", identity: null, signInError });
   redraw();
 }
 
 /**
- * The topic patterns on which the token has the right.
+ * Returns the topic patterns on which the token has the given right.
  * @param {Right} right
  */
 export function patternsWith(right) {
@@ -48,8 +54,9 @@ export const may = (right, topic) =>
   patternsWith(right).some((pattern) => new RegExp(`^${pattern.replaceAll(".", "\\.").replaceAll("*", ".*")}$`).test(topic));
 
 /**
- * Why the token may not, or "" if it may.
+ * Returns a message that names the grant that the token lacks for this right and topic, or "" if the token has the
+ * right.
  * @param {Right} right
  * @param {string} topic
  */
-export const lacks = (right, topic) => (may(right, topic) ? "" : `Needs the grant ${right}:${topic}`);
+export const missingGrant = (right, topic) => (may(right, topic) ? "" : `Needs the grant ${right}:${topic}`);

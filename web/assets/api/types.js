@@ -1,4 +1,4 @@
-// The API's documents, as /openapi.json describes them.
+// These types mirror the API's JSON documents, as /openapi.json describes them.
 
 /** @typedef {{name: string | null, allow: string[]}} Identity */
 

@@ -1,4 +1,4 @@
-// Shows bytes, which travel as base64.
+// This module formats binary keys and values, which the API sends as base64.
 
 /** @param {string} base64 */
 function decode(base64) {
@@ -15,7 +15,7 @@ const PRINTABLE = HEX.map((_, byte) => String.fromCharCode(byte).replace(/[^ -~]
 export const byteCount = (base64) => (base64.length / 4) * 3 - (base64.slice(-2).split("=").length - 1);
 
 /**
- * The first bytes, as in "00 ff".
+ * Returns at most `most` leading bytes in hexadecimal, as in "00 ff".
  * @param {string} base64
  * @param {number} most
  */
@@ -26,7 +26,8 @@ export const hex = (base64, most) =>
 export const utf8 = (base64) => new TextDecoder().decode(decode(base64));
 
 /**
- * Lines of a position, 16 bytes, and those of them that are printable.
+ * Yields the lines of a hex dump. Each line has a byte position, 16 bytes in hexadecimal, and the same bytes as
+ * ASCII.
  * @param {string} base64
  */
 export function* hexDump(base64) {

@@ -1,13 +1,15 @@
-// Draws the page from a description of it, changing only what differs, so that focus, selection and scroll
-// positions outlive a refresh. Strings become text nodes and attribute values; nothing is parsed as markup.
+// This module is a small virtual DOM. It updates only the nodes that differ from the last draw, so focus, selection
+// and scroll positions survive a refresh. Strings become text nodes and attribute values, and are never parsed as
+// markup.
 
 /** @typedef {Tag | string | number | false | null | undefined | Children} Child */
 /** @typedef {Child[]} Children */
 /** @typedef {() => Child} View */
 
 /**
- * Attributes, and besides: `key` keeps an element's identity in a list, `on…` handles an event and then redraws,
- * `style` holds CSS properties, and `mounted` is called with a new element once it is in the page.
+ * Props are an element's attributes, with four special cases. `key` identifies the element among its siblings, `on…`
+ * is an event handler after which the page is redrawn, `style` holds CSS properties, and `mounted` is called with a
+ * new element once it is in the page.
  * @typedef {{[name: string]: unknown, key?: string | number, style?: Record<string, string>, mounted?: (element: any) => void}} Props
  */
 
@@ -27,7 +29,8 @@ export class Tag {
 }
 
 /**
- * Describes an element. An absent child keeps its place, so that its siblings keep their elements.
+ * Returns a Tag that describes an element. A child that is null, undefined or false becomes an empty text node, so
+ * its siblings keep their indexes and their DOM elements are reused.
  * @param {string} selector a tag name with classes, as in "button.primary"
  * @param {Props | Child} [first]
  * @param {Children} rest
@@ -51,7 +54,7 @@ function flatten(child, into = []) {
 }
 
 /**
- * What each element was last drawn from.
+ * Maps each DOM element to the Tag that it was last drawn from.
  * @type {WeakMap<EventTarget, Tag>}
  */
 const drawn = new WeakMap();
@@ -61,7 +64,7 @@ let draw = () => {};
 let scheduled = false;
 
 /**
- * Makes the view the content of the root, now and at each redraw.
+ * Makes `view` the content of `root`. The view is called for the next frame, and again after every `redraw`.
  * @param {Element} root
  * @param {View} view
  */
@@ -70,14 +73,14 @@ export function mount(root, view) {
     scheduled = false;
     const focused = document.activeElement;
     patchChildren(root, flatten(view()));
-    // An element loses the focus when it moves among its siblings.
+    // Restore the focus, which an element loses when it is moved among its siblings.
     if (focused instanceof HTMLElement && document.activeElement === document.body) focused.focus({ preventScroll: true });
     for (const task of afterDraw.splice(0)) task();
   };
   redraw();
 }
 
-/** Draws before the next frame, however often it is called until then. */
+/** Schedules a draw for the next animation frame. Several calls before that frame cause only one draw. */
 export function redraw() {
   if (!scheduled) requestAnimationFrame(() => draw());
   scheduled = true;
@@ -124,7 +127,7 @@ function patchElement(node, tag) {
   const element = fits ? /** @type {HTMLElement} */ (node) : create(tag);
   if (before === tag) return element;
   drawn.set(element, tag);
-  patchChildren(element, tag.children); // first, since a select's value needs its options
+  patchChildren(element, tag.children); // before the props, because a select's value needs its options
   const old = fits ? before.props : {};
   for (const name in { ...old, ...tag.props }) patchProp(element, name, old[name], tag.props[name]);
   return element;

@@ -1,4 +1,4 @@
-// Writes figures and times for people. What is not known is a dash.
+// This module formats numbers and times for display. An unknown value is shown as a dash.
 
 /** @typedef {number | null | undefined} Figure */
 
@@ -12,7 +12,7 @@ const short = new Intl.NumberFormat("en-US", { notation: "compact", maximumSigni
 export const count = (n) => (n == null ? UNKNOWN : whole.format(n));
 
 /**
- * As in "12.3K".
+ * Formats a number in compact form, as in "12.3K".
  * @param {Figure} n
  */
 export const brief = (n) => (n == null ? UNKNOWN : short.format(n));
@@ -26,7 +26,7 @@ export function bytes(n) {
 }
 
 /**
- * As in "3 brokers".
+ * Formats a count with the singular or plural form of a noun, as in "3 brokers".
  * @param {number} n
  * @param {string} one
  * @param {string} many
@@ -40,7 +40,8 @@ export const plural = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one
 export const shortened = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
 
 /**
- * Local time, as in "2026-01-02 15:04:05.000". One that no calendar has stays a number.
+ * Formats epoch milliseconds as local time, as in "2026-01-02 15:04:05.000". A timestamp outside the range of Date is
+ * returned as its digits.
  * @param {number} ms
  */
 export function dateTime(ms) {
@@ -52,13 +53,13 @@ export function dateTime(ms) {
 export const clock = (ms) => dateTime(ms).slice(-12, -4);
 
 /**
- * The value of a datetime-local input.
+ * Formats epoch milliseconds as the value of a datetime-local input.
  * @param {number} ms
  */
 export const inputTime = (ms) => dateTime(ms).replace(" ", "T").slice(0, -4);
 
 /**
- * Sorted numbers with runs joined, as in "0–3, 7".
+ * Formats sorted numbers, and shortens three or more consecutive numbers to a range, as in "0–3, 7".
  * @param {number[]} numbers
  */
 export function ranges(numbers) {
@@ -73,7 +74,7 @@ export function ranges(numbers) {
 }
 
 /**
- * The sum, unless a part of it is not known.
+ * Returns the sum of `figure` over the list, or null if the figure of any item is unknown.
  * @template T
  * @param {T[]} list
  * @param {(item: T) => Figure} figure

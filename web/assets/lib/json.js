@@ -1,10 +1,10 @@
-// Takes valid JSON text apart without turning it into values, since JSON.parse would round numbers, drop
-// repeated names, reorder keys and undo escapes.
+// This module splits valid JSON text into substrings without parsing the values. JSON.parse is unsuitable because it
+// rounds large numbers, drops repeated names, reorders keys and decodes escapes.
 
 /** @typedef {"name" | "string" | "number" | "literal" | "mark" | "space"} Kind */
 /** @typedef {{kind: Kind, text: string}} Piece */
 
-/** Deeper levels stay on one line, which bounds how much formatting can add. */
+/** Values nested deeper than this are printed on one line, which limits how much whitespace formatting can add. */
 const MAX_INDENT = 16;
 const WORD = /[^\s,:\]}]*/y;
 
@@ -18,7 +18,7 @@ function skipSpace(text, at) {
 }
 
 /**
- * Where the token that starts there ends.
+ * Returns the index just after the token that starts at index `at`.
  * @param {string} text
  * @param {number} at
  */
@@ -35,7 +35,7 @@ function tokenEnd(text, at) {
 }
 
 /**
- * Where the value that starts there ends.
+ * Returns the index just after the value that starts at index `at`, including any nested values.
  * @param {string} text
  * @param {number} at
  */
@@ -52,7 +52,8 @@ function valueEnd(text, at) {
 }
 
 /**
- * The text of an array's elements, or of an object's names and values in turn.
+ * Returns the JSON text of each element of an array. For an object, it returns the text of the names and values,
+ * alternating.
  * @param {string} text
  */
 export function items(text) {
@@ -68,7 +69,7 @@ export function items(text) {
 }
 
 /**
- * An object's names, each with the text of its value.
+ * Returns an object's members as pairs of the decoded name and the JSON text of the value.
  * @param {string} text
  */
 export function members(text) {
@@ -104,13 +105,13 @@ function kindOf(first, following) {
 }
 
 /**
- * The text without white space between its tokens.
+ * Returns the JSON text with the whitespace between its tokens removed.
  * @param {string} text
  */
 export const compact = (text) => Array.from(tokens(text), (token) => token.text).join("");
 
 /**
- * The tokens, with line breaks and indents between them.
+ * Yields the tokens of the JSON text, with line breaks and indentation inserted between them.
  * @param {string} text
  * @returns {Generator<Piece>}
  */

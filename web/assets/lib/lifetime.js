@@ -1,10 +1,10 @@
-// Work belongs to an AbortSignal, and ends with it.
+// This module has helpers for asynchronous work that is cancelled through an AbortSignal.
 
 /**
- * A controller that is also aborted with the parent.
+ * Returns an AbortController that is aborted automatically when the parent signal is.
  * @param {AbortSignal} [parent]
  */
-export function childOf(parent) {
+export function childController(parent) {
   const child = new AbortController();
   if (parent?.aborted) child.abort();
   parent?.addEventListener("abort", () => child.abort(), { signal: child.signal });
@@ -12,11 +12,13 @@ export function childOf(parent) {
 }
 
 /**
- * Returns a place for one thing at a time. Asked for another key, it ends the thing that it has and makes the next.
+ * Returns a function `(key, make)` that caches a single value. While the key stays the same, the function returns the
+ * cached value. When the key changes, it aborts the signal that it gave to the previous `make`, and calls `make` for
+ * a new value.
  * @param {AbortSignal} [parent]
  */
 export function slot(parent) {
-  /** @type {{key: string, life: AbortController, thing: any} | undefined} */
+  /** @type {{key: string, lifetime: AbortController, value: any} | undefined} */
   let held;
   /**
    * @template T
@@ -26,39 +28,40 @@ export function slot(parent) {
    */
   return (key, make) => {
     if (held?.key !== key) {
-      held?.life.abort();
-      const life = childOf(parent);
-      held = { key, life, thing: make(life.signal) };
+      held?.lifetime.abort();
+      const lifetime = childController(parent);
+      held = { key, lifetime, value: make(lifetime.signal) };
     }
-    return held.thing;
+    return held.value;
   };
 }
 
 /**
- * Resolves after the time, or as soon as the signal ends.
+ * Resolves after `ms` milliseconds, or as soon as the signal is aborted.
  * @param {number} ms
  * @param {AbortSignal} signal
  */
 export async function sleep(ms, signal) {
   if (signal.aborted) return;
-  const nap = childOf(signal);
-  const timer = setTimeout(() => nap.abort(), ms);
-  await new Promise((resolve) => nap.signal.addEventListener("abort", resolve));
+  const wakeUp = childController(signal);
+  const timer = setTimeout(() => wakeUp.abort(), ms);
+  await new Promise((resolve) => wakeUp.signal.addEventListener("abort", resolve));
   clearTimeout(timer);
 }
 
-/** Resolves once the tab is in view. */
+/** Resolves once the browser tab is visible. */
 export async function visible() {
   while (document.hidden) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
 }
 
 /**
- * Works through the items three at a time, which leaves half of a browser's connections to a host free.
+ * Calls `work` for each item, at most three at a time. Browsers allow six connections to a host, so this leaves three
+ * for other requests.
  * @template T
  * @param {T[]} items
  * @param {(item: T) => Promise<void>} work
  */
-export async function inTurns(items, work) {
+export async function forEachLimited(items, work) {
   const queue = items.values();
   const worker = async () => {
     for (const item of queue) await work(item);

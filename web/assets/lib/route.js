@@ -1,5 +1,5 @@
-// The page's state is in the URL's fragment, as in #/topics/orders/records?from=oldest, so that links work
-// under any path that a proxy adds.
+// This module keeps the page's state in the URL's fragment, as in #/topics/orders/records?from=oldest. Links therefore
+// work under any path prefix that a proxy adds.
 
 import { redraw } from "./dom.js";
 
@@ -12,14 +12,17 @@ function parts() {
   return { path, query: new URLSearchParams(query) };
 }
 
-/** The path's segments. Names need no escaping, so none is undone. */
+/**
+ * Returns the segments of the fragment's path. They are not URL-decoded, because topic and group names never need
+ * escaping.
+ */
 export const segments = () => parts().path.split("/").filter(Boolean);
 
 /** @param {string} name */
 export const param = (name) => parts().query.get(name) ?? "";
 
 /**
- * Leaves out what is empty.
+ * Returns a query string with its leading "?". Parameters that are null, undefined or "" are omitted.
  * @param {Query} query
  */
 export function queryText(query) {
@@ -34,7 +37,7 @@ export function queryText(query) {
 export const link = (path, query = {}) => `#/${path.join("/")}${queryText(query)}`;
 
 /**
- * A link to this screen with some parameters changed.
+ * Returns a link to the current screen with the given parameters changed.
  * @param {Query} changes
  */
 export const linkWith = (changes) => link(segments(), { ...Object.fromEntries(parts().query), ...changes });
@@ -45,7 +48,7 @@ export function go(href) {
 }
 
 /**
- * Changes parameters without a step in the browser's history.
+ * Changes parameters of the current URL without adding an entry to the browser's history.
  * @param {Query} changes
  */
 export function setParams(changes) {

@@ -1,4 +1,5 @@
-// Reads the figures that people type, and writes settings so that they read back the same.
+// This module parses the sizes and durations that users type, and formats settings so that they parse back to the same
+// value.
 
 import { BYTE_UNITS } from "./format.js";
 
@@ -9,7 +10,7 @@ export function parseWhole(text) {
 }
 
 /**
- * Takes "4096", "256 MiB" or "1.5 GB".
+ * Parses a size such as "4096", "256 MiB" or "1.5 GB" into bytes, and throws an error if the text is not a size.
  * @param {string} text
  */
 export function parseSize(text) {
@@ -20,7 +21,7 @@ export function parseSize(text) {
 }
 
 /**
- * A size in the largest unit that divides it.
+ * Formats a size without rounding, in the largest binary unit that divides it exactly.
  * @param {number} size
  */
 export function exactSize(size) {
@@ -30,7 +31,8 @@ export function exactSize(size) {
 }
 
 /**
- * Turns days into the API's hours, and leaves the rest to the broker.
+ * Converts a number of days, such as "7d", to hours, which the API accepts. Other text is returned unchanged, for the
+ * broker to validate.
  * @param {string} text
  */
 export const parseRetention = (text) => text.replace(/^(\d+) *d(ays?)?$/, (_, days) => `${days * 24}h`);

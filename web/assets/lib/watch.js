@@ -1,23 +1,26 @@
-// Keeps data fresh while its screen is open and the tab is in view.
+// This module loads data for screens, either once or repeatedly while the screen is open and the browser tab is
+// visible.
 
 import { redraw } from "./dom.js";
-import { childOf, sleep, visible } from "./lifetime.js";
+import { childController, sleep, visible } from "./lifetime.js";
 
 /**
  * @template T
- * @typedef {{value?: T, error?: Error}} Loaded The last value, and the error if the last try failed.
+ * @typedef {{value?: T, error?: Error}} Loaded The last value that loaded, and the error if the latest attempt failed.
  */
 
 const changes = new EventTarget();
 
-/** Has every watch load again at once, as after a change. */
+/** Makes every active `watch` reload immediately. Call it after changing something in the cluster. */
 export const refresh = () => changes.dispatchEvent(new Event("change"));
 
 /** @param {unknown} thrown */
 export const asError = (thrown) => (thrown instanceof Error ? thrown : new Error(String(thrown)));
 
 /**
- * Loads over and over, never twice at a time. Slow loads come less often, to spare a busy cluster.
+ * Calls `load` repeatedly until the signal is aborted, and returns an object that holds the latest result. Loads
+ * never overlap. The wait between them is `everyMs`, or up to 15 s after a slow load, to reduce the load on a busy
+ * cluster.
  * @template T
  * @param {AbortSignal} signal
  * @param {number} everyMs
@@ -28,10 +31,10 @@ export function watch(signal, everyMs, load) {
   const loaded = {};
   (async () => {
     while (!signal.aborted) {
-      const rest = childOf(signal);
+      const rest = childController(signal);
       changes.addEventListener("change", () => rest.abort(), { signal: rest.signal });
       const began = performance.now();
-      await settle(loaded, load);
+      await loadInto(loaded, load);
       await sleep(Math.max(everyMs, Math.min(3 * (performance.now() - began), 15_000)), rest.signal);
       rest.abort();
       await visible();
@@ -41,14 +44,14 @@ export function watch(signal, everyMs, load) {
 }
 
 /**
- * Loads one time.
+ * Calls `load` once, and returns an object that receives its value or its error.
  * @template T
  * @param {() => Promise<T>} load
  */
 export function once(load) {
   /** @type {Loaded<T>} */
   const loaded = {};
-  settle(loaded, load);
+  loadInto(loaded, load);
   return loaded;
 }
 
@@ -57,7 +60,7 @@ export function once(load) {
  * @param {Loaded<T>} loaded
  * @param {() => Promise<T>} load
  */
-async function settle(loaded, load) {
+async function loadInto(loaded, load) {
   try {
     loaded.value = await load();
     loaded.error = undefined;

@@ -1,4 +1,5 @@
-// A topic's Records tab: the toolbar, a search or a tail, and the open record.
+// This module is a topic's Records tab: the toolbar, the results of a search or a live tail, and the details of the
+// selected record.
 
 import { curl } from "../api/curl.js";
 import { recordsPath } from "../api/resources.js";
@@ -19,7 +20,7 @@ import { Tail } from "./tail.js";
 import { toolbar } from "./toolbar.js";
 
 /** @param {Search | Tail} source */
-function nothingYet(source) {
+function emptyListView(source) {
   const { topic, from, filter, partition } = source.query;
   if (source.error) return null;
   if (source instanceof Tail) {
@@ -63,14 +64,14 @@ export function recordsTab(signal) {
     const query = recordQuery(topic.name);
     const asked = JSON.stringify(query);
     const source = sources(`${asked} ${topic.id} ${searches}`,
-      (life) => (query.from === "live" ? new Tail(query, topic.partitions, life) : new Search(query, life)));
+      (lifetime) => (query.from === "live" ? new Tail(query, topic.partitions, lifetime) : new Search(query, lifetime)));
     const search = source instanceof Search ? source : null;
     const { records } = source;
     const openID = /^\d+:\d+$/.test(param("open")) ? param("open") : "";
     const detail = details(openID,
-      (life) => openID && recordDetail(topic, openID, records.find((r) => r.id === openID), closeRecord, life));
+      (lifetime) => openID && recordDetail(topic, openID, records.find((r) => r.id === openID), closeRecord, lifetime));
     const open = (/** @type {import("../api/records.js").StoredRecord} */ record) => {
-      if (!search) source.stop(); // or the row would scroll away
+      if (!search) source.stop(); // pause the tail, so that the selected row does not scroll away
       setParams({ open: record.id });
     };
     return [
@@ -83,10 +84,10 @@ export function recordsTab(signal) {
             source instanceof Search ? searchStatus(source, again) : tailStatus(source),
             h("div.actions",
               button("Download", () => downloadLines(`${topic.name}.ndjson`, records.map((r) => r.text)),
-                { icon: "download", kind: "quiet", refusal: records.length ? "" : "No records are listed" }),
+                { icon: "download", kind: "quiet", disabledReason: records.length ? "" : "No records are listed" }),
               button("Copy as curl", () => copy(curlOf(query, search?.pages[0] ?? []), "the command"),
                 { icon: "terminal", kind: "quiet" }))),
-          records.length > 0 ? recordList(records, openID, open) : nothingYet(source),
+          records.length > 0 ? recordList(records, openID, open) : emptyListView(source),
           search && (search.hasNext || search.pages.length > 1 || query.size > PAGE_SIZES[0]) && pageControls(search)),
         detail && detail()),
     ];

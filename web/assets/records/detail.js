@@ -1,9 +1,9 @@
-// One record in full, beside the list.
+// This module is the panel beside the record list that shows the selected record in full.
 
 import { curl } from "../api/curl.js";
 import { getRecord } from "../api/records.js";
 import { recordsPath } from "../api/resources.js";
-import { lacks } from "../api/session.js";
+import { missingGrant } from "../api/session.js";
 import { h } from "../lib/dom.js";
 import { dateTime, plural, shortened } from "../lib/format.js";
 import { members } from "../lib/json.js";
@@ -46,14 +46,14 @@ function contentOf(topic, record) {
     button("Copy record", () => copy(record.text, "the record"), { icon: "copy" }),
     button("Copy as curl", () => copy(curl(`${recordsPath(topic.name, record.partition)}/${record.offset}`), "the command"),
       { icon: "terminal" }),
-    button("Produce again", () => openProduce(topic, record), { icon: "send", refusal: lacks("write", topic.name) }));
+    button("Produce again", () => openProduce(topic, record), { icon: "send", disabledReason: missingGrant("write", topic.name) }));
   return () => h("div.detail-body", fields, value(), actions);
 }
 
 /**
  * @param {Topic} topic
  * @param {string} id
- * @param {StoredRecord | undefined} listed spares a fetch
+ * @param {StoredRecord | undefined} listed the record, if the list already has it; otherwise it is fetched
  * @param {() => void} close
  * @param {AbortSignal} signal
  */
@@ -63,7 +63,7 @@ export function recordDetail(topic, id, listed, close, signal) {
     : once(async () => contentOf(topic, await getRecord(topic.name, id, signal)));
   const [partition, offset] = id.split(":");
   const mounted = (/** @type {HTMLElement} */ panel) => {
-    // On a narrow screen the panel covers the list.
+    // On a narrow screen the panel covers the list, so move the focus into the panel.
     if (getComputedStyle(panel).position === "fixed") panel.querySelector("button")?.focus();
   };
   return () =>

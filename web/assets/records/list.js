@@ -1,4 +1,4 @@
-// The table of records, one line each.
+// This module renders the table of records, with one row per record.
 
 import { byteCount, hex } from "../lib/bytes.js";
 import { h } from "../lib/dom.js";
@@ -10,7 +10,7 @@ import { muted } from "../ui/parts.js";
 const PREVIEW_CHARS = 200;
 
 /**
- * A record's cells never change, so they are described once.
+ * Caches each record's table cells. The cells never change, so a redraw can skip them.
  * @type {WeakMap<StoredRecord, import("../lib/dom.js").Child>}
  */
 const cells = new WeakMap();
@@ -38,7 +38,8 @@ function cellsOf(r) {
 }
 
 /**
- * The arrow keys move between rows.
+ * Moves the focus between rows with the up and down arrow keys. If the focused record is open, the next record is
+ * opened too.
  * @param {KeyboardEvent} event
  */
 function onkeydown(event) {
@@ -56,7 +57,7 @@ function onkeydown(event) {
  * @param {(record: StoredRecord) => void} open
  */
 export function recordList(records, openID, open) {
-  // The list is one stop for the tab key.
+  // Only one row is reachable with the Tab key. The arrow keys reach the others.
   const tabStop = records.find((r) => r.id === openID) ?? records[0];
   const digits = String(Math.max(...records.map((r) => r.offset))).length;
   const row = (/** @type {StoredRecord} */ r) =>

@@ -1,4 +1,5 @@
-// The form that produces one record. Its body is put together as text, so that JSON goes out as it was typed.
+// This module is the dialog that produces one record. The request body is built by joining strings, so numbers and
+// escapes in the user's JSON are sent exactly as typed.
 
 import { request } from "../api/client.js";
 import { curl } from "../api/curl.js";
@@ -6,13 +7,13 @@ import { recordsPath } from "../api/resources.js";
 import { h } from "../lib/dom.js";
 import { compact } from "../lib/json.js";
 import { asError } from "../lib/watch.js";
-import { bound, field, partitionChoices, select } from "../ui/controls.js";
+import { bindField, field, partitionChoices, select } from "../ui/controls.js";
 import { openDialog } from "../ui/dialog.js";
 import { copy } from "../ui/export.js";
 
 /** @typedef {Record<"partition" | "keyKind" | "key" | "valueKind" | "value" | "headers", string>} Form */
 
-/** Tells who listens that a record has been produced from this page. */
+/** Emits a "record" event whenever this page has produced a record. */
 export const produced = new EventTarget();
 
 /**
@@ -29,7 +30,7 @@ function checkedJSON(text, what) {
 }
 
 /**
- * Tools wrap base64 in lines.
+ * Returns base64 text as a JSON string. Whitespace is removed, because many tools wrap base64 in lines.
  * @param {string} text
  */
 const base64 = (text) => JSON.stringify(text.replace(/\s/g, ""));
@@ -51,7 +52,7 @@ function bodyOf({ partition, keyKind, key, valueKind, value, headers }) {
 
 /**
  * @param {import("../api/types.js").Topic} topic
- * @param {import("../api/records.js").StoredRecord} [like] fills the form in
+ * @param {import("../api/records.js").StoredRecord} [like] a record to copy into the form
  */
 export function openProduce(topic, like) {
   /** @type {Form} */
@@ -64,15 +65,16 @@ export function openProduce(topic, like) {
     headers: like?.headers ?? "",
   };
   const path = recordsPath(topic.name, null);
-  // Sending the same record again after a failure must not store it twice.
+  // The idempotency key is reused while the body is unchanged, so a retry after a failure cannot store the record
+  // twice.
   let sent = { body: "", key: "" };
 
   async function submit() {
     const body = bodyOf(form);
     if (body !== sent.body) sent = { body, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
-    const [share] = JSON.parse(await request("POST", path, { body, headers: { "Idempotency-Key": sent.key } })).partitions;
+    const [stored] = JSON.parse(await request("POST", path, { body, headers: { "Idempotency-Key": sent.key } })).partitions;
     produced.dispatchEvent(new Event("record"));
-    return `Stored at offset ${share.first_offset} of partition ${share.partition}`;
+    return `Stored at offset ${stored.first_offset} of partition ${stored.partition}`;
   }
 
   openDialog(() => ({
@@ -83,14 +85,16 @@ export function openProduce(topic, like) {
     body: () => [
       h("div.fields.with-kind",
         field("Key",
-          h("input.mono", { ...bound(form, "key"), placeholder: form.keyKind === "text" && "none", disabled: form.keyKind === "empty" })),
-        field("Key as", select(bound(form, "keyKind"), [["text", "Text"], ["base64", "Base64"], ["empty", "Empty text"]]))),
-      field("Value", h("textarea.mono", { ...bound(form, "value"), rows: 8, placeholder: form.valueKind === "json" && '{"amount": 120}' })),
+          h("input.mono", { ...bindField(form, "key"), placeholder: form.keyKind === "text" && "none",
+            disabled: form.keyKind === "empty" })),
+        field("Key as", select(bindField(form, "keyKind"), [["text", "Text"], ["base64", "Base64"], ["empty", "Empty text"]]))),
+      field("Value", h("textarea.mono", { ...bindField(form, "value"), rows: 8,
+        placeholder: form.valueKind === "json" && '{"amount": 120}' })),
       h("div.fields",
-        field("Value as", select(bound(form, "valueKind"),
+        field("Value as", select(bindField(form, "valueKind"),
           [["json", "JSON"], ["text", "Text, stored as a JSON string"], ["base64", "Bytes, in base64"]])),
-        field("Partition", select(bound(form, "partition"), [["", "By key"], ...partitionChoices(topic.partitions)]))),
-      field("Headers", h("input.mono", { ...bound(form, "headers"), placeholder: '{"trace": "ab12"}' }),
+        field("Partition", select(bindField(form, "partition"), [["", "By key"], ...partitionChoices(topic.partitions)]))),
+      field("Headers", h("input.mono", { ...bindField(form, "headers"), placeholder: '{"trace": "ab12"}' }),
         "A JSON object of strings; optional"),
     ],
   }));

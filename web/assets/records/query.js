@@ -1,4 +1,4 @@
-// Which records the URL asks for.
+// This module turns the URL's parameters into a query for records.
 
 import { curl } from "../api/curl.js";
 import { recordsPath } from "../api/resources.js";
@@ -11,14 +11,15 @@ import { param } from "../lib/route.js";
  * @property {"newest" | "oldest" | "offset" | "time" | "live"} from
  * @property {number} at the offset, or the time in epoch milliseconds
  * @property {string} filter a CEL expression, or ""
- * @property {number} size records on a page
+ * @property {number} size the number of records on a page
  */
 
 export const PAGE_SIZES = [50, 200, 500];
 const ORIGINS = /** @type {const} */ (["oldest", "offset", "time", "live"]);
 
 /**
- * A filter for text anywhere in a record, whatever the case of its ASCII letters.
+ * Returns a CEL filter that matches records with the text in their key, value or headers, ignoring the case of ASCII
+ * letters.
  * @param {string} text
  */
 function containing(text) {
@@ -43,16 +44,16 @@ export function recordQuery(topic) {
 }
 
 /**
- * A command that streams what the query asks for, to the end and not just one page.
+ * Returns a curl command that streams all results of the query, not just one page.
  * @param {RecordQuery} q
- * @param {import("./lane.js").Lane[]} lanes those of its first page
+ * @param {import("./scan.js").PartitionScan[]} scans the scans of the search's first page
  */
-export function curlOf({ topic, partition, from, at, filter, size }, lanes) {
-  const offsets = lanes.map((lane) => `${lane.partition}:${lane.origin}`).join(",");
+export function curlOf({ topic, partition, from, at, filter, size }, scans) {
+  const offsets = scans.map((scan) => `${scan.partition}:${scan.origin}`).join(",");
   const start = {
     newest: { offset: filter ? "earliest" : -size },
     oldest: { offset: "earliest" },
-    offset: partition === null ? { offsets } : { offset: lanes[0]?.origin ?? at },
+    offset: partition === null ? { offsets } : { offset: scans[0]?.origin ?? at },
     time: { since: at },
     live: { offset: "latest", follow: true },
   }[from];

@@ -1,29 +1,30 @@
-// Finds a page of records across partitions: merged by time, each partition's in the order of its offsets.
-// The partitions' ends are taken once, so that paging neither skips nor repeats a record while more arrive.
+// This module searches partitions for one page of records at a time. Partitions are merged by timestamp, and each
+// partition's records stay in offset order. The end offsets are read once, at the start of the search, so paging
+// neither skips nor repeats a record while new records arrive.
 
 import { fetchRecords } from "../api/records.js";
 import { listPartitions } from "../api/resources.js";
 import { redraw } from "../lib/dom.js";
 import { ranges } from "../lib/format.js";
-import { childOf, inTurns } from "../lib/lifetime.js";
+import { childController, forEachLimited } from "../lib/lifetime.js";
 import { asError } from "../lib/watch.js";
-import { readBack, readOn } from "./lane.js";
+import { readBackward, readForward } from "./scan.js";
 
-/** @typedef {import("./lane.js").Lane} Lane */
+/** @typedef {import("./scan.js").PartitionScan} PartitionScan */
 
-/** A page ends early once it holds this much. */
+/** A page ends early, and a tail drops its oldest records, once the records' text reaches this size. */
 export const MAX_LIST_BYTES = 16 << 20;
 
 export class Search {
   /** @type {import("../api/records.js").StoredRecord[]} */
   records = [];
   /**
-   * The lanes of each page up to this one.
-   * @type {Lane[][]}
+   * The partition scans of every page from the first to the current page.
+   * @type {PartitionScan[][]}
    */
   pages = [];
   /**
-   * What the search had to leave out.
+   * Warnings about partitions and records that the search had to skip.
    * @type {Set<string>}
    */
   notes = new Set();
@@ -32,8 +33,8 @@ export class Search {
   /** @type {"running" | "stopped" | "done"} */
   state = "running";
   /**
-   * How many of each lane's records are on the page.
-   * @type {Map<Lane, number>}
+   * The number of records that each scan has contributed to the current page.
+   * @type {Map<PartitionScan, number>}
    */
   #taken = new Map();
   #full = false;
@@ -50,21 +51,22 @@ export class Search {
     this.resume();
   }
 
-  get lanes() {
+  get scans() {
     return this.pages.at(-1) ?? [];
   }
 
   get progress() {
-    const total = (/** @type {(lane: Lane) => number} */ figure) => this.lanes.reduce((before, lane) => before + Math.abs(figure(lane)), 0);
+    const total = (/** @type {(scan: PartitionScan) => number} */ figure) =>
+      this.scans.reduce((before, scan) => before + Math.abs(figure(scan)), 0);
     return {
-      searched: total((lane) => lane.position - lane.origin),
-      of: total((lane) => lane.bound - lane.origin),
-      filterErrors: total((lane) => lane.filterErrors),
+      searched: total((scan) => scan.position - scan.origin),
+      of: total((scan) => scan.bound - scan.origin),
+      filterErrors: total((scan) => scan.filterErrors),
     };
   }
 
   get hasNext() {
-    return this.state === "done" && this.lanes.some((lane) => this.#leftover(lane) || lane.position !== lane.bound);
+    return this.state === "done" && this.scans.some((scan) => this.#nextUnlisted(scan) || scan.position !== scan.bound);
   }
 
   stop() {
@@ -73,31 +75,31 @@ export class Search {
   }
 
   next() {
-    this.pages.push(this.lanes.map((lane) => {
-      const leftover = this.#leftover(lane);
-      return restart(lane, leftover ? leftover.offset + Number(this.backwards) : lane.position);
+    this.pages.push(this.scans.map((scan) => {
+      const leftover = this.#nextUnlisted(scan);
+      return newScan(scan, leftover ? leftover.offset + Number(this.backwards) : scan.position);
     }));
     this.resume();
   }
 
   previous() {
-    const [lanes] = this.pages.splice(-2);
-    this.pages.push(lanes.map((lane) => restart(lane, lane.origin)));
+    const [scans] = this.pages.splice(-2);
+    this.pages.push(scans.map((scan) => newScan(scan, scan.origin)));
     this.resume();
   }
 
   async resume() {
     this.#run.abort();
-    const run = (this.#run = childOf(this.signal));
-    const reading = { query: this.query, signal: run.signal, note: (/** @type {string} */ text) => void this.notes.add(text) };
+    const run = (this.#run = childController(this.signal));
+    const context = { query: this.query, signal: run.signal, warn: (/** @type {string} */ text) => void this.notes.add(text) };
     this.state = "running";
     this.error = undefined;
     try {
-      if (this.pages.length === 0) this.pages.push(await this.#firstLanes(run.signal));
-      for (let needy = this.#merge(); needy.length > 0; needy = this.#merge()) {
-        await inTurns(needy, async (lane) => {
-          await (this.backwards ? readBack : readOn)(lane, reading);
-          if (this.query.filter && lane.fruitful) this.#merge();
+      if (this.pages.length === 0) this.pages.push(await this.#firstScans(run.signal));
+      for (let toRead = this.#merge(); toRead.length > 0; toRead = this.#merge()) {
+        await forEachLimited(toRead, async (scan) => {
+          await (this.backwards ? readBackward : readForward)(scan, context);
+          if (this.query.filter && scan.lastReadMatched) this.#merge();
           redraw();
         });
       }
@@ -113,59 +115,64 @@ export class Search {
 
   /**
    * @param {AbortSignal} signal
-   * @returns {Promise<Lane[]>}
+   * @returns {Promise<PartitionScan[]>}
    */
-  async #firstLanes(signal) {
+  async #firstScans(signal) {
     const { topic, partition, from, at, filter, size } = this.query;
     const chosen = (await listPartitions(topic, signal)).filter((p) => partition === null || p.partition === partition);
     if (chosen.length === 0) throw new Error(`the topic has no partition ${partition}`);
     const readable = chosen.filter((p) => p.end_offset !== null);
     const offline = chosen.filter((p) => p.end_offset === null).map((p) => p.partition);
     if (offline.length > 0) this.notes.add(`these partitions have no leader just now, and are left out: ${ranges(offline)}`);
-    // Lanes add to the filter, so it is compiled alone first: an error then points into what was typed.
+    // Scans wrap the filter in a larger expression. Have the broker compile the filter by itself first, so that the
+    // position in an error message refers to the text that the user typed.
     if (filter && readable.length > 0) await fetchRecords(topic, readable[0].partition, { offset: "latest", limit: 1, filter }, signal);
     const want = Math.min(size, Math.ceil((2 * size) / readable.length)) + 1;
     return readable.map((p) => {
       const [start, end] = [Number(p.start_offset), Number(p.end_offset)];
       const origin = this.backwards ? end : from === "offset" ? Math.min(Math.max(at, start), end) : start;
-      return restart({ partition: p.partition, bound: this.backwards ? start : end, want }, origin);
+      return newScan({ partition: p.partition, bound: this.backwards ? start : end, want }, origin);
     });
   }
 
   /**
-   * The lane's first record that is not on the page.
-   * @param {Lane} lane
+   * Returns the first record that the scan has found but that is not on the current page, if there is one.
+   * @param {PartitionScan} scan
    */
-  #leftover(lane) {
-    return lane.found.at(this.#taken.get(lane) ?? 0);
+  #nextUnlisted(scan) {
+    return scan.found.at(this.#taken.get(scan) ?? 0);
   }
 
-  /** Fills the page from what has been found, and returns the lanes whose next records might belong on it. */
+  /**
+   * Rebuilds the page from the records found so far, and returns the scans that must read further because their next
+   * records might belong on the page.
+   */
   #merge() {
     const sign = this.backwards ? -1 : 1;
     this.records = [];
     this.#taken = new Map();
     this.#full = false;
-    for (let weight = 0; !this.#full; this.#full = this.records.length >= this.query.size || weight >= MAX_LIST_BYTES) {
+    for (let size = 0; !this.#full; this.#full = this.records.length >= this.query.size || size >= MAX_LIST_BYTES) {
       let best;
-      for (const lane of this.lanes) {
-        const record = this.#leftover(lane);
-        if (record && (!best || sign * record.timestamp < sign * best.record.timestamp)) best = { lane, record };
+      for (const scan of this.scans) {
+        const record = this.#nextUnlisted(scan);
+        if (record && (!best || sign * record.timestamp < sign * best.record.timestamp)) best = { scan, record };
       }
       if (!best) break;
       this.records.push(best.record);
-      this.#taken.set(best.lane, (this.#taken.get(best.lane) ?? 0) + 1);
-      weight += best.record.text.length;
+      this.#taken.set(best.scan, (this.#taken.get(best.scan) ?? 0) + 1);
+      size += best.record.text.length;
     }
-    // Once the page is full, a partition in which the filter finds nothing is not searched to its end.
-    return this.lanes.filter((lane) => lane.position !== lane.bound && !this.#leftover(lane) && (!this.#full || lane.fruitful));
+    // Once the page is full, a scan whose last read matched nothing stops, instead of searching its partition to the
+    // end.
+    return this.scans.filter((scan) => scan.position !== scan.bound && !this.#nextUnlisted(scan) && (!this.#full || scan.lastReadMatched));
   }
 }
 
 /**
- * @param {Pick<Lane, "partition" | "bound" | "want">} lane
+ * @param {Pick<PartitionScan, "partition" | "bound" | "want">} scan
  * @param {number} origin
- * @returns {Lane}
+ * @returns {PartitionScan}
  */
-const restart = ({ partition, bound, want }, origin) =>
-  ({ partition, bound, want, origin, position: origin, span: want, found: [], fruitful: true, filterErrors: 0 });
+const newScan = ({ partition, bound, want }, origin) =>
+  ({ partition, bound, want, origin, position: origin, span: want, found: [], lastReadMatched: true, filterErrors: 0 });

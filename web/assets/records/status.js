@@ -1,4 +1,4 @@
-// The line above the records: how the search or the tail stands, and its buttons.
+// This module renders the status line above the record list: the progress of the search or the tail, and its buttons.
 
 import { h } from "../lib/dom.js";
 import { count, plural } from "../lib/format.js";
@@ -7,7 +7,7 @@ import { meter, muted, status } from "../ui/parts.js";
 import { TAIL_RECORDS } from "./tail.js";
 
 /** @param {number} n */
-const unfit = (n) => n > 0 && `the filter could not be evaluated on ${count(n)}`;
+const filterErrorText = (n) => n > 0 && `the filter could not be evaluated on ${count(n)}`;
 
 /** @param {(string | false)[]} parts */
 const remarks = (...parts) => muted(parts.filter(Boolean).join(" · "));
@@ -29,7 +29,7 @@ export function searchStatus(search, again) {
     action,
     h("strong", filter ? plural(search.records.length, "match", "matches") : plural(search.records.length, "record")),
     search.state !== "done" && of > 0 && meter(searched / of, "Search"),
-    remarks(Boolean(filter) && `searched ${count(searched)} of ${plural(of, "record")}`, unfit(filterErrors)));
+    remarks(Boolean(filter) && `searched ${count(searched)} of ${plural(of, "record")}`, filterErrorText(filterErrors)));
 }
 
 /** @param {import("./tail.js").Tail} tail */
@@ -39,5 +39,5 @@ export function tailStatus(tail) {
     running ? button("Pause", () => tail.stop(), { icon: "pause" }) : button("Resume", () => tail.resume(), { icon: "play" }),
     !running ? status("plain", "Paused") : tail.error ? status("warn", "Reconnecting") : status("good", "Live"),
     remarks(`${count(tail.received)} received`, tail.received > TAIL_RECORDS && `showing the newest ${TAIL_RECORDS}`,
-      tail.jumped && "skipped ahead to keep up", unfit(tail.filterErrors)));
+      tail.jumped && "skipped ahead to keep up", filterErrorText(tail.filterErrors)));
 }

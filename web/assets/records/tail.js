@@ -1,10 +1,10 @@
-// Follows a topic by long polls, and keeps its newest records. The pace is the page's, not the producers':
-// a tail that has fallen behind jumps to the end.
+// This module follows a topic with long polls and keeps its newest records. It polls at a limited rate however fast
+// records arrive, so a tail that falls behind skips ahead to the end of the topic.
 
 import { ApiError } from "../api/client.js";
-import { fetchRecords, weightOf } from "../api/records.js";
+import { fetchRecords, textLengthOf } from "../api/records.js";
 import { redraw } from "../lib/dom.js";
-import { childOf, sleep, visible } from "../lib/lifetime.js";
+import { childController, sleep, visible } from "../lib/lifetime.js";
 import { asError } from "../lib/watch.js";
 import { MAX_LIST_BYTES } from "./search.js";
 
@@ -17,7 +17,7 @@ const POLL_LIMITS = { limit: 10_000, max_bytes: 4 << 20 };
 
 export class Tail {
   /**
-   * Newest first.
+   * The records to show, newest first.
    * @type {StoredRecord[]}
    */
   records = [];
@@ -31,10 +31,11 @@ export class Tail {
   filterErrors = 0;
   jumped = false;
   /**
-   * Where the next poll goes on; without it, near the end.
+   * The cursor or offset at which the next poll starts. If it is undefined, the next poll starts shortly before the
+   * end.
    * @type {import("../lib/route.js").Query | undefined}
    */
-  #place;
+  #next;
   #run = new AbortController();
 
   /**
@@ -55,7 +56,7 @@ export class Tail {
   }
 
   async resume() {
-    const { signal } = (this.#run = childOf(this.signal));
+    const { signal } = (this.#run = childController(this.signal));
     this.state = "running";
     while (!signal.aborted) {
       const began = performance.now();
@@ -75,14 +76,14 @@ export class Tail {
   #fail(error) {
     this.error = error;
     if (error instanceof ApiError && error.detail.retryable) return;
-    this.#place = undefined;
+    this.#next = undefined;
     this.stop();
   }
 
   /** @param {AbortSignal} signal */
   async #poll(signal) {
     const { topic, partition, filter } = this.query;
-    const place = this.#place;
+    const place = this.#next;
     const options = { ...(place ?? this.nearEnd), ...POLL_LIMITS, filter, wait: place && "10s" };
     const reply = await fetchRecords(topic, partition, options, signal);
     this.received += reply.records.length;
@@ -93,9 +94,9 @@ export class Tail {
         `retention removed offsets ${s.from} to ${s.to - 1} of partition ${s.partition} before they were read`),
     ]);
     this.records = withNewest(place ? this.records : [], reply.records);
-    this.#place = partition === null ? { cursor: reply.next_cursor } : { offset: reply.next_offset };
+    this.#next = partition === null ? { cursor: reply.next_cursor } : { offset: reply.next_offset };
     if (place && isFull(reply.records)) {
-      this.#place = undefined;
+      this.#next = undefined;
       this.jumped = true;
     }
   }
@@ -108,13 +109,14 @@ export class Tail {
 function withNewest(listed, arrived) {
   const fresh = [...arrived].sort((a, b) => a.timestamp - b.timestamp).reverse();
   const newest = [...fresh, ...listed].slice(0, TAIL_RECORDS);
-  while (newest.length > 1 && weightOf(newest) > MAX_LIST_BYTES) newest.pop();
+  while (newest.length > 1 && textLengthOf(newest) > MAX_LIST_BYTES) newest.pop();
   return newest;
 }
 
 /**
- * Whether a reply has reached its limits with more than the list can show.
+ * Reports whether a reply reached the poll's record or byte limit with more records than the list can show, which
+ * means that the tail has fallen behind.
  * @param {StoredRecord[]} records
  */
 const isFull = (records) =>
-  records.length === POLL_LIMITS.limit || (records.length > TAIL_RECORDS && weightOf(records) > 0.9 * POLL_LIMITS.max_bytes);
+  records.length === POLL_LIMITS.limit || (records.length > TAIL_RECORDS && textLengthOf(records) > 0.9 * POLL_LIMITS.max_bytes);

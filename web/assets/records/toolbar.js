@@ -1,9 +1,10 @@
-// The controls that choose which records are listed. Each choice is a step in the browser's history.
+// This module renders the controls that select which records are listed. Each change adds an entry to the browser's
+// history.
 
 import { h } from "../lib/dom.js";
 import { inputTime } from "../lib/format.js";
 import { go, linkWith, param } from "../lib/route.js";
-import { bound, partitionChoices, segmented, select, valueOf } from "../ui/controls.js";
+import { bindField, partitionChoices, segmented, select, valueOf } from "../ui/controls.js";
 
 /** @type {import("../ui/controls.js").Choices} */
 const ORIGINS = [["newest", "Newest"], ["oldest", "Oldest"], ["offset", "Offset"], ["time", "Time"], ["live", "Live"]];
@@ -36,16 +37,16 @@ export function toolbar(query, again) {
     h("form.toolbar", { role: "search", onsubmit },
       segmented("Start from", ORIGINS, from, startAt),
       from === "offset" &&
-        h("input.offset", { ...bound(draft, "at"), type: "number", min: 0, required: true, "aria-label": "First offset" }),
+        h("input.offset", { ...bindField(draft, "at"), type: "number", min: 0, required: true, "aria-label": "First offset" }),
       from === "time" &&
-        h("input", { ...bound(draft, "at"), type: "datetime-local", step: 1, required: true, "aria-label": "Earliest time" }),
+        h("input", { ...bindField(draft, "at"), type: "datetime-local", step: 1, required: true, "aria-label": "Earliest time" }),
       select({ "aria-label": "Partition", value: String(partition ?? ""),
         onchange: (/** @type {Event} */ event) => apply({ partition: valueOf(event) }) },
         [["", "All partitions"], ...partitionChoices(partitions)]),
       h("div.filter",
-        select({ ...bound(draft, "match"), "aria-label": "Kind of filter" }, [["", "Text"], ["cel", "CEL"]]),
+        select({ ...bindField(draft, "match"), "aria-label": "Kind of filter" }, [["", "Text"], ["cel", "CEL"]]),
         h("input", {
-          ...bound(draft, "q"),
+          ...bindField(draft, "q"),
           type: "search",
           "aria-label": "Filter",
           class: draft.match && "mono",

@@ -1,5 +1,5 @@
-// Shows a record's value. A long one starts as its beginning; in full it is plain text, in blocks that the
-// browser lays out only as they scroll into view.
+// This module renders a record's value. At first only the beginning of a long value is shown. The full value is shown
+// as plain text, split into blocks that the browser lays out only when they scroll into view.
 
 import { byteCount, hexDump, utf8 } from "../lib/bytes.js";
 import { h } from "../lib/dom.js";
@@ -16,7 +16,7 @@ const FIRST_CHARS = 10_000;
 const BLOCK_CHARS = 8_000;
 
 /**
- * The ways to show the value, of which the first is the default.
+ * Returns the formats in which the value can be shown, by their labels. The first format is the default.
  * @param {StoredRecord} record
  * @returns {Record<string, () => Iterable<Piece>>}
  */
@@ -39,19 +39,20 @@ function joined(pieces) {
 /** @param {Iterable<Piece>} pieces */
 function beginning(pieces) {
   const nodes = [];
-  let room = FIRST_CHARS;
+  let charsLeft = FIRST_CHARS;
   for (const piece of pieces) {
-    const text = textOf(piece).slice(0, room);
+    const text = textOf(piece).slice(0, charsLeft);
     const plain = typeof piece === "string" || piece.kind === "space" || piece.kind === "mark";
     nodes.push(plain ? text : h("span", { class: `json-${piece.kind}` }, text));
-    room -= textOf(piece).length;
-    if (room < 0) break;
+    charsLeft -= textOf(piece).length;
+    if (charsLeft < 0) break;
   }
-  return { nodes, cut: room < 0 };
+  return { nodes, cut: charsLeft < 0 };
 }
 
 /**
- * Cuts after a line, or else between characters.
+ * Splits text into blocks of at most BLOCK_CHARS. A block ends after a newline if it contains one, and never inside a
+ * surrogate pair.
  * @param {string} text
  */
 function blocks(text) {
@@ -75,19 +76,19 @@ export function valueView(record) {
    * @param {string} form
    * @param {boolean} whole
    */
-  function lay(form, whole) {
+  function render(form, whole) {
     const { nodes, cut } = whole ? blocks(joined(forms[form]())) : beginning(forms[form]());
     const text = h("pre.value", { class: form === "Hex" && "hex", tabindex: 0, role: "group", "aria-label": "Value" }, nodes);
     return { form, cut, text };
   }
-  let shown = lay(names[0], false);
+  let shown = render(names[0], false);
 
   return () => [
     h("div.value-head",
       h("h3", "Value"), muted(bytes(size)),
-      segmented("Show as", names.map((name) => [name, name]), shown.form, (form) => (shown = lay(form, false))),
+      segmented("Show as", names.map((name) => [name, name]), shown.form, (form) => (shown = render(form, false))),
       button("Copy value", () => copy(joined(forms[shown.form]()), "the value"), { icon: "copy", kind: "quiet", iconOnly: true })),
     shown.text,
-    shown.cut && h("div.rest", muted("This is the value's beginning."), button("Show all", () => (shown = lay(shown.form, true)))),
+    shown.cut && h("div.rest", muted("This is the value's beginning."), button("Show all", () => (shown = render(shown.form, true)))),
   ];
 }

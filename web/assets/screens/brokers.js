@@ -1,7 +1,7 @@
-// The brokers, and the moves of copies between them.
+// This screen lists the brokers and the replica moves in progress.
 
 import { list } from "../api/client.js";
-import { lacks } from "../api/session.js";
+import { missingGrant } from "../api/session.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, plural, UNKNOWN } from "../lib/format.js";
 import { watch } from "../lib/watch.js";
@@ -21,7 +21,7 @@ import { MOVE_COLUMNS, moveKey, openCancel, openDrain, openForget, openRebalance
  * @returns {import("../ui/table.js").Column<Broker>[]}
  */
 export function brokerColumns({ brokers, controller }) {
-  const share = (/** @type {"leaders" | "replicas"} */ what) => {
+  const gaugeCell = (/** @type {"leaders" | "replicas"} */ what) => {
     const most = Math.max(...brokers.map((b) => b[what]));
     return (/** @type {Broker} */ b) => gauge(count(b[what]), b[what] / most);
   };
@@ -30,18 +30,19 @@ export function brokerColumns({ brokers, controller }) {
     { title: "State", cell: brokerStatus },
     { title: "Address", class: "grow wide", cell: (b) => h("span.name.mono", b.url) },
     { title: "Rack", class: "wide", cell: (b) => b.rack || muted(UNKNOWN) },
-    { title: "Leaders", class: "num gauged wide", cell: share("leaders") },
-    { title: "Replicas", class: "num gauged", cell: share("replicas") },
+    { title: "Leaders", class: "num gauged wide", cell: gaugeCell("leaders") },
+    { title: "Replicas", class: "num gauged", cell: gaugeCell("replicas") },
   ];
 }
 
 /** @param {Broker} broker */
 function brokerTools(broker) {
-  const refusal = lacks("admin", "*");
-  const kept = broker.replicas > 0 ? "Drain the broker first" : broker.alive ? "Stop the broker first" : "";
+  const disabledReason = missingGrant("admin", "*");
+  const forgetBlocker = broker.replicas > 0 ? "Drain the broker first" : broker.alive ? "Stop the broker first" : "";
   return [
-    button(broker.draining ? "Undrain" : "Drain", () => (broker.draining ? openUndrain : openDrain)(broker), { kind: "quiet", refusal }),
-    button("Forget", () => openForget(broker), { kind: "quiet", refusal: refusal || kept }),
+    button(broker.draining ? "Undrain" : "Drain", () => (broker.draining ? openUndrain : openDrain)(broker),
+      { kind: "quiet", disabledReason }),
+    button("Forget", () => openForget(broker), { kind: "quiet", disabledReason: disabledReason || forgetBlocker }),
   ];
 }
 
@@ -67,16 +68,17 @@ function movesTable(rows) {
 export function brokersScreen(signal, cluster) {
   /** @type {import("../lib/watch.js").Loaded<Move[]>} */
   const moves = watch(signal, 1000, () => list("v1/cluster/moves", signal));
-  const refusal = lacks("admin", "*");
+  const disabledReason = missingGrant("admin", "*");
   /** @param {import("../api/types.js").Cluster} c */
   const brokersTable = (c) =>
     table({ rows: c.brokers, key: (b) => b.id, columns: [...brokerColumns(c), { title: "", class: "tools", cell: brokerTools }] });
   return () => {
     const left = moves.value?.length ?? 0;
     return [
-      pageHead({ title: "Brokers", actions: button("Rebalance", openRebalance, { icon: "balance", kind: "primary", refusal }) }),
+      pageHead({ title: "Brokers", actions: button("Rebalance", openRebalance, { icon: "balance", kind: "primary", disabledReason }) }),
       h("section.card", { "aria-label": "Brokers" }, whenLoaded(cluster, brokersTable)),
-      card("Moves", left > 0 && [muted(`${plural(left, "move")} to go`), button("Cancel moves", openCancel, { kind: "danger", refusal })],
+      card("Moves", left > 0 && [muted(`${plural(left, "move")} to go`),
+        button("Cancel moves", openCancel, { kind: "danger", disabledReason })],
         whenLoaded(moves, movesTable)),
     ];
   };

@@ -1,4 +1,4 @@
-// What surrounds every screen, and which screen the URL names.
+// This module renders the sidebar and the rest of the layout around every screen, and selects the screen from the URL.
 
 import { codeOf, get } from "../api/client.js";
 import { session, signOut } from "../api/session.js";
@@ -57,13 +57,13 @@ function sidebar(section, cluster, version) {
       h("div", h("span", { title: version && `Millrace ${version}` }, health && status(health.tone, health.word)), themeButton())));
 }
 
-/** A new screen is read from its start, as a new page would be. */
+/** Moves the focus and the scroll position to the top of the screen, as loading a new page would. */
 function focusScreen() {
   document.querySelector("main")?.focus({ preventScroll: true });
   scrollTo(0, 0);
 }
 
-/** @param {AbortSignal} signal ends with the session */
+/** @param {AbortSignal} signal is aborted when the user is signed out */
 export function frame(signal) {
   /** @type {LoadedCluster} */
   const cluster = watch(signal, 2000, () => get("v1/cluster", signal));
@@ -74,10 +74,10 @@ export function frame(signal) {
   return () => {
     const [section = "overview", ...names] = segments();
     const path = [section, ...names.slice(0, section === "topics" ? 1 : 2)]; // a topic's tabs share a screen
-    const screen = screens(path.join("/"), (life) => {
-      life.addEventListener("abort", closeDialog);
+    const screen = screens(path.join("/"), (lifetime) => {
+      lifetime.addEventListener("abort", closeDialog);
       document.title = `${path[2] ?? path[1] ?? section[0].toUpperCase() + section.slice(1)} · Millrace`;
-      return screenAt(path, life, cluster);
+      return screenAt(path, lifetime, cluster);
     });
     return [
       h("button.skip", { type: "button", onclick: focusScreen }, "Skip to the content"),

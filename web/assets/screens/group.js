@@ -1,9 +1,9 @@
-// One consumer group: its members, and its standing in each partition.
+// This screen shows one consumer group: its members, and its committed offset and lag in each partition.
 
 import { send } from "../api/client.js";
 import { getGroup, lagHistory } from "../api/lag.js";
 import { groupPath } from "../api/resources.js";
-import { lacks, may } from "../api/session.js";
+import { missingGrant, may } from "../api/session.js";
 import { h } from "../lib/dom.js";
 import { count, ranges, sum, UNKNOWN } from "../lib/format.js";
 import { go, link } from "../lib/route.js";
@@ -85,9 +85,9 @@ function partitionsTable({ topic, group, partitions }) {
  * @param {AbortSignal} signal
  */
 export function groupScreen(topic, name, signal) {
-  if (!may("read", topic)) return () => empty("lock", "This token may not read the topic's groups", `${lacks("read", topic)}.`);
+  if (!may("read", topic)) return () => empty("lock", "This token may not read the topic's groups", `${missingGrant("read", topic)}.`);
   const loaded = watch(signal, 2000, () => getGroup(topic, name, signal));
-  const refusal = lacks("admin", topic);
+  const disabledReason = missingGrant("admin", topic);
   return () => {
     const group = loaded.value;
     return [
@@ -96,8 +96,8 @@ export function groupScreen(topic, name, signal) {
         trail: [["Groups", link(["groups"])], [topic, link(["topics", topic, "groups"])]],
         beside: group && !loaded.error && groupStatus(group.members.length),
         actions: group && [
-          button("Delete group", () => openDelete(group), { icon: "trash", kind: "danger", refusal }),
-          button("Reset offsets", () => openReset(group), { icon: "rewind", kind: "primary", refusal }),
+          button("Delete group", () => openDelete(group), { icon: "trash", kind: "danger", disabledReason }),
+          button("Reset offsets", () => openReset(group), { icon: "rewind", kind: "primary", disabledReason }),
         ],
       }),
       whenLoaded(loaded, (g) => [

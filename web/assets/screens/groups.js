@@ -1,4 +1,4 @@
-// Lists of consumer groups: all of them, or one topic's.
+// This module lists consumer groups, either of the whole cluster or of one topic.
 
 import { curl } from "../api/curl.js";
 import { lagHistory, listGroups } from "../api/lag.js";
@@ -7,7 +7,7 @@ import { h } from "../lib/dom.js";
 import { count, plural } from "../lib/format.js";
 import { watch } from "../lib/watch.js";
 import { trend } from "../ui/chart.js";
-import { searchBox, searched } from "../ui/controls.js";
+import { filterBySearch, searchBox } from "../ui/controls.js";
 import { command } from "../ui/export.js";
 import { gauge, groupLink, pageHead, status, topicLink } from "../ui/parts.js";
 import { empty, whenLoaded } from "../ui/states.js";
@@ -20,7 +20,7 @@ export const groupStatus = (members) => (members > 0 ? status("good", plural(mem
 
 /**
  * @param {GroupSummary[]} groups
- * @returns {Record<"group" | "topic" | "members" | "lag" | "course", import("../ui/table.js").Column<GroupSummary>>}
+ * @returns {Record<"group" | "topic" | "members" | "lag" | "lagTrend", import("../ui/table.js").Column<GroupSummary>>}
  */
 export function groupColumns(groups) {
   const worst = groups.reduce((most, g) => Math.max(most, g.lag ?? 0), 0);
@@ -29,7 +29,7 @@ export function groupColumns(groups) {
     topic: { title: "Topic", class: "grow", cell: (g) => topicLink(g.topic), sort: (g) => g.topic },
     members: { title: "Members", class: "wide", cell: (g) => groupStatus(g.member_count), sort: (g) => g.member_count },
     lag: { title: "Lag", class: "num gauged", cell: (g) => gauge(count(g.lag), (g.lag ?? 0) / worst), sort: (g) => g.lag },
-    course: { title: "Trend", class: "narrow wide", cell: (g) => trend(lagHistory(g.topic, g.group)) },
+    lagTrend: { title: "Trend", class: "narrow wide", cell: (g) => trend(lagHistory(g.topic, g.group)) },
   };
 }
 
@@ -46,9 +46,9 @@ export function groupListing(signal, ofTopic) {
       return empty("groups", "No consumer groups", "A group begins with its first poll:",
         command(curl(`${groupPath(ofTopic ?? "orders", "billing")}/poll`, { body: '{"member":"worker-1"}' })));
     }
-    const rows = searched(all, (g) => `${g.group} ${g.topic}`);
-    const { group, topic, members, lag, course } = groupColumns(all);
-    const columns = [group, ...(ofTopic ? [] : [topic]), members, lag, course];
+    const rows = filterBySearch(all, (g) => `${g.group} ${g.topic}`);
+    const { group, topic, members, lag, lagTrend } = groupColumns(all);
+    const columns = [group, ...(ofTopic ? [] : [topic]), members, lag, lagTrend];
     return rows.length > 0
       ? table({ rows, columns, key: (g) => `${g.topic}/${g.group}` })
       : empty("search", "No group or topic has that in its name");

@@ -1,4 +1,4 @@
-// Puts the state of the cluster, a broker or a topic's partitions into words.
+// This module turns the state of the cluster, a broker or a topic's partitions into status labels.
 
 import { plural } from "../lib/format.js";
 import { status } from "../ui/parts.js";
@@ -19,7 +19,7 @@ const are = (n, one, state) => `${plural(n, one)} ${n === 1 ? "is" : "are"} ${st
  */
 export function healthOf(cluster) {
   const { brokers, controller, offline_partitions: offline, read_only_partitions: readOnly, under_replicated_partitions: behind } = cluster;
-  // A broker that holds nothing is missed by nobody.
+  // A stopped broker that has been fully drained does not count as down.
   const down = brokers.filter((b) => !b.alive && !(b.draining && b.replicas === 0)).map((b) => b.id);
   const faults = [
     down.length > 0 && (down.length === 1 ? `Broker ${down[0]} is down` : `Brokers ${down.join(", ")} are down`),
@@ -43,13 +43,13 @@ export function brokerStatus({ alive, draining, replicas }) {
 }
 
 /**
- * The worst state among some of a topic's partitions.
+ * Returns a status label for the worst state among the given partitions of a topic.
  * @param {Partition[]} partitions
  * @param {import("../api/types.js").Topic} topic
  * @param {Cluster | undefined} cluster
  */
 export function partitionsStatus(partitions, topic, cluster) {
-  const working = partitions.map((p) => workingCopies(p, cluster));
+  const working = partitions.map((p) => liveInSyncCount(p, cluster));
   /** @type {["bad" | "warn", string, number][]} */
   const states = [
     ["bad", "Offline", partitions.filter((p) => p.leader === null).length],
@@ -61,8 +61,9 @@ export function partitionsStatus(partitions, topic, cluster) {
 }
 
 /**
- * The in-sync set never shrinks below min_in_sync, so it may still name a broker that is down.
+ * Returns the number of in-sync replicas whose brokers are not known to be down. The in-sync set never shrinks below
+ * min_in_sync, so it can still list a broker that is down.
  * @param {Partition} partition
  * @param {Cluster | undefined} cluster
  */
-export const workingCopies = ({ isr }, cluster) => isr.filter((id) => !cluster?.brokers.some((b) => b.id === id && !b.alive)).length;
+export const liveInSyncCount = ({ isr }, cluster) => isr.filter((id) => !cluster?.brokers.some((b) => b.id === id && !b.alive)).length;

@@ -1,4 +1,4 @@
-// The first screen: health, traffic and lag at a glance.
+// This is the start screen, which summarizes the cluster's health, traffic and consumer lag.
 
 import { curl } from "../api/curl.js";
 import { lagHistory, listGroups } from "../api/lag.js";
@@ -21,8 +21,8 @@ import { rateStat, throughputCard } from "./traffic.js";
 
 const TOP = 5;
 
-/** What stands in for the topics while there are none. */
-export function firstTopic() {
+/** Returns the placeholder that is shown when there are no topics to list. */
+export function noTopicsView() {
   if (patternsWith("admin").length === 0) return empty("lock", "No topics to show", "This token's grants match no topic.");
   return empty("topics", "Create your first topic", "A topic is a named log that producers append to and consumers read.",
     [createTopicButton(), command(curl("v1/topics", { body: '{"name":"orders","partitions":3}' }))]);
@@ -47,10 +47,10 @@ function busiest({ topics }) {
 /** @param {import("../api/types.js").GroupSummary[]} groups */
 function furthestBehind(groups) {
   if (groups.length === 0) return empty("groups", "No consumer groups");
-  const { group, topic, lag, course } = groupColumns(groups);
+  const { group, topic, lag, lagTrend } = groupColumns(groups);
   const rows = [...groups].sort((a, b) => (b.lag ?? Infinity) - (a.lag ?? Infinity)).slice(0, TOP);
   return table({ rows, key: (g) => `${g.topic}/${g.group}`,
-    columns: [group, topic, lag, course].map((column) => ({ ...column, sort: undefined })) });
+    columns: [group, topic, lag, lagTrend].map((column) => ({ ...column, sort: undefined })) });
 }
 
 /** @param {string} screen */
@@ -82,7 +82,7 @@ export function overviewScreen(signal, cluster) {
             groups.value ? `in ${plural(groups.value.length, "group")}` : UNKNOWN],
         ]),
         topics.value?.length === 0
-          ? h("section.card", firstTopic())
+          ? h("section.card", noTopicsView())
           : h("div.pair",
             throughputCard(rates),
             card("Consumer lag", null, whenLoaded(groups, () => lagChart(lagHistory()))),

@@ -1,4 +1,5 @@
-// A topic's Partitions tab: the map of its copies over the brokers, and one partition's segments.
+// This module is a topic's Partitions tab: a table of which brokers hold each partition's replicas, and the segments
+// of a selected partition.
 
 import { list } from "../api/client.js";
 import { recordsIn, topicPath } from "../api/resources.js";
@@ -11,7 +12,7 @@ import { button } from "../ui/controls.js";
 import { card, gauge } from "../ui/parts.js";
 import { whenLoaded } from "../ui/states.js";
 import { table } from "../ui/table.js";
-import { partitionsStatus, workingCopies } from "./health.js";
+import { partitionsStatus, liveInSyncCount } from "./health.js";
 
 /** @typedef {import("../api/types.js").Partition} Partition */
 
@@ -19,10 +20,10 @@ const ROLES = { leader: "Leader", follower: "In sync", behind: "Out of sync", do
 const MARKS = { leader: "L", follower: "✓", behind: "!", down: "×" };
 
 /** @param {keyof typeof ROLES} role */
-const copyMark = (role) => h("span.copy", { class: role, role: "img", "aria-label": ROLES[role], title: ROLES[role] }, MARKS[role]);
+const replicaMark = (role) => h("span.copy", { class: role, role: "img", "aria-label": ROLES[role], title: ROLES[role] }, MARKS[role]);
 
 const LEGEND = h("div.map-legend",
-  Object.entries(ROLES).map(([role, text]) => h("span", copyMark(/** @type {keyof typeof ROLES} */ (role)), text)));
+  Object.entries(ROLES).map(([role, text]) => h("span", replicaMark(/** @type {keyof typeof ROLES} */ (role)), text)));
 
 /**
  * @param {import("../api/types.js").Broker} broker
@@ -32,7 +33,7 @@ const brokerColumn = ({ id, alive }) => ({
   title: `Broker ${id}`,
   class: "map",
   cell: (p) =>
-    p.replicas.includes(id) && copyMark(!alive ? "down" : p.leader === id ? "leader" : p.isr.includes(id) ? "follower" : "behind"),
+    p.replicas.includes(id) && replicaMark(!alive ? "down" : p.leader === id ? "leader" : p.isr.includes(id) ? "follower" : "behind"),
 });
 
 /**
@@ -71,7 +72,7 @@ export function partitionsTab(topic, signal, cluster) {
   return (/** @type {import("../api/types.js").Topic} */ settings, /** @type {Partition[]} */ partitions) => {
     const largest = Math.max(...partitions.map((p) => p.size_bytes ?? 0));
     const chosen = /^\d+$/.test(param("segments")) ? param("segments") : "";
-    const segments = opened(chosen, (life) => chosen && segmentsCard(topic, chosen, life));
+    const segments = opened(chosen, (lifetime) => chosen && segmentsCard(topic, chosen, lifetime));
     return [
       card("Partitions over brokers", LEGEND, table({
         rows: partitions,
@@ -84,7 +85,7 @@ export function partitionsTab(topic, signal, cluster) {
             sort: (p) => p.partition,
           },
           ...(cluster.value?.brokers ?? []).map(brokerColumn),
-          { title: "State", cell: (p) => partitionsStatus([p], settings, cluster.value), sort: (p) => workingCopies(p, cluster.value) },
+          { title: "State", cell: (p) => partitionsStatus([p], settings, cluster.value), sort: (p) => liveInSyncCount(p, cluster.value) },
           { title: "Start", class: "num", cell: (p) => p.start_offset ?? UNKNOWN },
           { title: "End", class: "num", cell: (p) => p.end_offset ?? UNKNOWN },
           { title: "Records", class: "num", cell: (p) => count(recordsIn(p)), sort: recordsIn },
@@ -99,7 +100,7 @@ export function partitionsTab(topic, signal, cluster) {
             class: "tools",
             cell: (p) =>
               button("Segments", () => setParams({ segments: p.partition }),
-                { kind: "quiet", refusal: p.leader === null ? "The partition has no leader" : "" }),
+                { kind: "quiet", disabledReason: p.leader === null ? "The partition has no leader" : "" }),
           },
         ],
       })),

@@ -1,4 +1,5 @@
-// The dialog that moves a group's offsets. It can be confirmed only while it shows the dry run of that very request.
+// This module is the dialog that resets a group's offsets. The user can confirm only while the dialog shows a dry run
+// of exactly the request that would be sent.
 
 import { send } from "../api/client.js";
 import { groupPath } from "../api/resources.js";
@@ -7,7 +8,7 @@ import { count, inputTime, plural, sum, UNKNOWN } from "../lib/format.js";
 import { sleep, slot } from "../lib/lifetime.js";
 import { parseWhole } from "../lib/units.js";
 import { once } from "../lib/watch.js";
-import { bound, field, partitionChoices, segmented, select } from "../ui/controls.js";
+import { bindField, field, partitionChoices, segmented, select } from "../ui/controls.js";
 import { openDialog } from "../ui/dialog.js";
 import { muted } from "../ui/parts.js";
 import { failure, loading, notice } from "../ui/states.js";
@@ -15,7 +16,7 @@ import { table } from "../ui/table.js";
 
 /** @typedef {import("../api/types.js").OffsetChange} OffsetChange */
 
-const TYPING_MS = 250;
+const DEBOUNCE_MS = 250;
 
 /** @param {OffsetChange} change */
 const distance = ({ before, after }) => after - (before ?? after);
@@ -55,9 +56,9 @@ export function openReset({ topic, group, members, partitions }) {
 
   openDialog((signal) => {
     const previews = slot(signal);
-    const preview = () => previews(JSON.stringify(form), (life) => once(async () => {
-      await sleep(TYPING_MS, life);
-      return /** @type {OffsetChange[]} */ ((await send("PUT", path, { ...wanted(), dry_run: true }, life)).partitions);
+    const preview = () => previews(JSON.stringify(form), (lifetime) => once(async () => {
+      await sleep(DEBOUNCE_MS, lifetime);
+      return /** @type {OffsetChange[]} */ ((await send("PUT", path, { ...wanted(), dry_run: true }, lifetime)).partitions);
     }));
     return {
       title: `Reset ${group}`,
@@ -68,10 +69,11 @@ export function openReset({ topic, group, members, partitions }) {
         return [
           segmented("Move to", [["earliest", "Oldest"], ["latest", "End"], ["time", "Time"], ["offset", "Offset"]], form.to,
             (to) => (form.to = to)),
-          form.to === "time" && field("First record at or after", h("input", { ...bound(form, "time"), type: "datetime-local", step: 1 })),
+          form.to === "time" &&
+            field("First record at or after", h("input", { ...bindField(form, "time"), type: "datetime-local", step: 1 })),
           form.to === "offset" && h("div.fields",
-            field("Partition", select(bound(form, "partition"), partitionChoices(partitions.length))),
-            field("Next offset to read", h("input", { ...bound(form, "offset"), inputmode: "numeric" }))),
+            field("Partition", select(bindField(form, "partition"), partitionChoices(partitions.length))),
+            field("Next offset to read", h("input", { ...bindField(form, "offset"), inputmode: "numeric" }))),
           h("div.preview", error ? failure(error) : value ? comparison(value) : loading()),
           members.length > 0 &&
             h("p.muted", "Live members go on from the new offsets. What they have not yet acknowledged no longer counts."),

@@ -1,4 +1,4 @@
-// The dialogs that change where copies live.
+// This module has the dialogs that rebalance the cluster, cancel moves, and drain or forget a broker.
 
 import { send } from "../api/client.js";
 import { h } from "../lib/dom.js";
@@ -16,7 +16,7 @@ import { table } from "../ui/table.js";
 export const moveKey = ({ topic, partition, from, to }) => `${topic}/${partition}/${from}/${to}`;
 
 /** @param {Move} move */
-function way({ from, to }) {
+function moveText({ from, to }) {
   if (from === null) return `add on ${to}`;
   return to === null ? `drop from ${from}` : `${from} → ${to}`;
 }
@@ -25,7 +25,7 @@ function way({ from, to }) {
 export const MOVE_COLUMNS = [
   { title: "Topic", class: "grow", cell: (m) => h("span.name", { title: m.topic }, m.topic) },
   { title: "Partition", class: "num", cell: (m) => m.partition },
-  { title: "Brokers", cell: way },
+  { title: "Brokers", cell: moveText },
 ];
 
 /** @param {Plan} plan */
@@ -46,7 +46,8 @@ function planView({ moves, leaders = [] }) {
 }
 
 /**
- * A change that can be confirmed once its dry run is shown.
+ * Opens a dialog that shows a dry run of a POST to `path`. The user can confirm the real request once the dry run has
+ * loaded.
  * @param {{title: string, confirm: string}} dialog
  * @param {string} text
  * @param {string} path

@@ -1,10 +1,10 @@
-// Asks for a token.
+// This screen asks the user for a token.
 
 import { get } from "../api/client.js";
-import { keepToken, session } from "../api/session.js";
+import { saveToken, session } from "../api/session.js";
 import { h, redraw } from "../lib/dom.js";
 import { asError } from "../lib/watch.js";
-import { bound, field } from "../ui/controls.js";
+import { bindField, field } from "../ui/controls.js";
 import { failure } from "../ui/states.js";
 
 export function signInScreen() {
@@ -21,11 +21,11 @@ export function signInScreen() {
       if (!/^[!-~]+$/.test(form.token.trim())) throw new Error("a token has only ASCII letters, digits and signs, and no spaces");
       session.token = form.token.trim();
       session.identity = await get("v1/whoami");
-      session.refusal = "";
-      keepToken(remember);
+      session.signInError = "";
+      saveToken(remember);
     } catch (thrown) {
       session.token = "";
-      session.refusal = asError(thrown).message;
+      session.signInError = asError(thrown).message;
     }
     busy = false;
     redraw();
@@ -36,11 +36,11 @@ export function signInScreen() {
       h("form.card", { onsubmit },
         h("img", { src: "assets/logo.svg", alt: "", width: 40, height: 40 }),
         h("h1", "Sign in to Millrace"),
-        field("Token", h("input.mono", { ...bound(form, "token"), type: "password", required: true, placeholder: "millrace_token_…",
+        field("Token", h("input.mono", { ...bindField(form, "token"), type: "password", required: true, placeholder: "millrace_token_…",
           mounted: (input) => input.focus() }),
           ["An operator makes one with ", h("code", "millrace token create"), "."]),
         h("label.check", h("input", { type: "checkbox", checked: remember, onchange: () => (remember = !remember) }),
           "Stay signed in on this browser"),
-        session.refusal && failure(new Error(session.refusal)),
+        session.signInError && failure(new Error(session.signInError)),
         h("button.primary", { type: "submit", "aria-busy": busy }, "Sign in")));
 }

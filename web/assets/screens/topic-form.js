@@ -1,4 +1,4 @@
-// The dialogs that create, change and delete a topic.
+// This module has the dialogs that create, change and delete a topic.
 
 import { send } from "../api/client.js";
 import { curl } from "../api/curl.js";
@@ -8,7 +8,7 @@ import { h } from "../lib/dom.js";
 import { go, link } from "../lib/route.js";
 import { exactSize, parseRetention, parseSize, parseWhole, retentionText } from "../lib/units.js";
 import { asError } from "../lib/watch.js";
-import { bound, button, field } from "../ui/controls.js";
+import { bindField, button, field } from "../ui/controls.js";
 import { openDialog } from "../ui/dialog.js";
 import { copy } from "../ui/export.js";
 import { notice } from "../ui/states.js";
@@ -70,7 +70,8 @@ export const SETTINGS = [
 const formOf = (topic) => Object.fromEntries(SETTINGS.map((s) => [s.name, topic ? s.text(topic) : ""]));
 
 /**
- * Only what was changed is sent, so that the rest keeps following the broker's defaults.
+ * Returns the parsed settings that the user changed. Unchanged settings are not sent, so they keep following the
+ * broker's defaults.
  * @param {Form} form
  * @param {Form} before
  */
@@ -90,11 +91,11 @@ function changesIn(form, before) {
  * @param {string} placeholder
  */
 const settingFields = (form, placeholder) =>
-  h("div.fields", SETTINGS.map((s) => field(s.label, h("input", { ...bound(form, s.name), placeholder }), s.hint)));
+  h("div.fields", SETTINGS.map((s) => field(s.label, h("input", { ...bindField(form, s.name), placeholder }), s.hint)));
 
 export const createTopicButton = () =>
   button("Create topic", openCreate,
-    { icon: "plus", kind: "primary", refusal: patternsWith("admin").length > 0 ? "" : "Needs an admin grant" });
+    { icon: "plus", kind: "primary", disabledReason: patternsWith("admin").length > 0 ? "" : "Needs an admin grant" });
 
 function openCreate() {
   /** @type {Form} */
@@ -106,7 +107,7 @@ function openCreate() {
     title: "Create a topic",
     confirm: "Create",
     aside: ["Copy as curl", () => copy(curl("v1/topics", { body: JSON.stringify(wanted()) }), "the command")],
-    body: () => [field("Name", h("input", { ...bound(form, "name"), required: true }), hint), settingFields(form, "default")],
+    body: () => [field("Name", h("input", { ...bindField(form, "name"), required: true }), hint), settingFields(form, "default")],
     async submit() {
       const { name } = await send("POST", "v1/topics", wanted());
       go(link(["topics", name]));
@@ -148,7 +149,7 @@ export function openDelete({ name }) {
     ready: () => form.confirmation.trim() === name,
     body: () => [
       h("p", "Its records and its groups' offsets are deleted for good."),
-      field("Type the topic's name to confirm", h("input", bound(form, "confirmation"))),
+      field("Type the topic's name to confirm", h("input", bindField(form, "confirmation"))),
     ],
     async submit() {
       await send("DELETE", topicPath(name));

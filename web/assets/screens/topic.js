@@ -1,8 +1,8 @@
-// One topic: its figures, and tabs for records, partitions, groups and settings.
+// This screen shows one topic: its headline numbers, and tabs for records, partitions, groups, traffic and settings.
 
 import { get } from "../api/client.js";
 import { getRates, listPartitions, recordsIn, topicPath } from "../api/resources.js";
-import { lacks, may } from "../api/session.js";
+import { missingGrant, may } from "../api/session.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, plural, sum } from "../lib/format.js";
 import { slot } from "../lib/lifetime.js";
@@ -25,12 +25,12 @@ import { rateStat, throughputCard } from "./traffic.js";
 
 /** @param {Topic} topic */
 function settingsTab(topic) {
-  const refusal = lacks("admin", topic.name);
+  const disabledReason = missingGrant("admin", topic.name);
   return [
-    card("Settings", button("Change", () => openEdit(topic), { icon: "edit", refusal }),
+    card("Settings", button("Change", () => openEdit(topic), { icon: "edit", disabledReason }),
       facts([...SETTINGS.map((s) => /** @type {[string, Child]} */ ([s.label, [h("span.setting", s.text(topic)), muted(s.hint)]])),
         ["ID", h("span.mono", topic.id)]])),
-    card("Delete this topic", button("Delete topic", () => openDelete(topic), { icon: "trash", kind: "danger", refusal }),
+    card("Delete this topic", button("Delete topic", () => openDelete(topic), { icon: "trash", kind: "danger", disabledReason }),
       h("p.note", "Deleting it removes its records from every broker, and its groups' offsets.")),
   ];
 }
@@ -41,20 +41,20 @@ function settingsTab(topic) {
  * @param {import("../lib/watch.js").Loaded<import("../api/types.js").Cluster>} cluster
  */
 export function topicScreen(name, signal, cluster) {
-  // One after the other, since a search may be using half of the connections.
+  // The two requests run in sequence, because a search may already be using half of the browser's connections.
   const loaded = watch(signal, 2000, async () => ({
     topic: /** @type {Topic} */ (await get(topicPath(name), signal)),
     partitions: await listPartitions(name, signal),
   }));
   const rates = watch(signal, 2000, () => getRates(signal, name));
   const tabs = slot(signal);
-  const unreadable = () => empty("lock", "This token may not read the topic", `${lacks("read", name)}.`);
+  const unreadable = () => empty("lock", "This token may not read the topic", `${missingGrant("read", name)}.`);
 
-  /** @type {Record<string, (life: AbortSignal) => (topic: Topic, partitions: import("../api/types.js").Partition[]) => Child>} */
+  /** @type {Record<string, (lifetime: AbortSignal) => (topic: Topic, partitions: import("../api/types.js").Partition[]) => Child>} */
   const makers = {
-    records: (life) => (may("read", name) ? recordsTab(life) : unreadable),
-    partitions: (life) => partitionsTab(name, life, cluster),
-    groups: (life) => (may("read", name) ? groupListing(life, name) : unreadable),
+    records: (lifetime) => (may("read", name) ? recordsTab(lifetime) : unreadable),
+    partitions: (lifetime) => partitionsTab(name, lifetime, cluster),
+    groups: (lifetime) => (may("read", name) ? groupListing(lifetime, name) : unreadable),
     traffic: () => () => throughputCard(rates),
     settings: () => settingsTab,
   };
@@ -68,7 +68,7 @@ export function topicScreen(name, signal, cluster) {
         trail: [["Topics", link(["topics"])]],
         beside: value && !loaded.error && partitionsStatus(value.partitions, value.topic, cluster.value),
         actions: value &&
-          button("Produce", () => openProduce(value.topic), { icon: "send", kind: "primary", refusal: lacks("write", name) }),
+          button("Produce", () => openProduce(value.topic), { icon: "send", kind: "primary", disabledReason: missingGrant("write", name) }),
       }),
       whenLoaded(loaded, ({ topic, partitions }) => [
         stats([

@@ -1,25 +1,25 @@
-// The list of topics.
+// This screen lists the topics.
 
 import { codeOf } from "../api/client.js";
 import { getRates, listPartitions, listTopics, recordsIn } from "../api/resources.js";
 import { h, redraw } from "../lib/dom.js";
 import { brief, bytes, count, sum, UNKNOWN } from "../lib/format.js";
-import { inTurns, sleep, slot } from "../lib/lifetime.js";
+import { forEachLimited, sleep, slot } from "../lib/lifetime.js";
 import { retentionText } from "../lib/units.js";
 import { watch } from "../lib/watch.js";
-import { searchBox, searched } from "../ui/controls.js";
+import { filterBySearch, searchBox } from "../ui/controls.js";
 import { badge, muted, pageHead, topicLink } from "../ui/parts.js";
 import { empty, whenLoaded } from "../ui/states.js";
 import { pageOf, table } from "../ui/table.js";
 import { partitionsStatus } from "./health.js";
-import { firstTopic } from "./overview.js";
+import { noTopicsView } from "./overview.js";
 import { createTopicButton } from "./topic-form.js";
 
 /** @typedef {import("../api/types.js").Partition} Partition */
 /** @typedef {import("../api/types.js").Topic} Topic */
 
-/** Typing a search changes the rows with each key. */
-const SETTLE_MS = 150;
+/** Partitions are loaded after this delay, because every keystroke in the search box changes which rows are shown. */
+const DEBOUNCE_MS = 150;
 
 /**
  * @param {AbortSignal} signal
@@ -29,7 +29,8 @@ export function topicsScreen(signal, cluster) {
   const topics = watch(signal, 5000, () => listTopics(signal));
   const rates = watch(signal, 2000, async () => new Map((await getRates(signal)).topics.map((t) => [t.topic, t])));
   /**
-   * By topic id. They take a call for each topic, so only the rows in view get them.
+   * The partitions of each topic, by topic id. Loading them takes one request per topic, so they are loaded only for
+   * the current page of the table.
    * @type {Map<string, Partition[]>}
    */
   const partitions = new Map();
@@ -37,13 +38,13 @@ export function topicsScreen(signal, cluster) {
 
   /**
    * @param {Topic[]} shown
-   * @param {AbortSignal} life
+   * @param {AbortSignal} lifetime
    */
-  async function loadPartitions(shown, life) {
-    await sleep(SETTLE_MS, life);
-    await inTurns(shown, async (topic) => {
+  async function loadPartitions(shown, lifetime) {
+    await sleep(DEBOUNCE_MS, lifetime);
+    await forEachLimited(shown, async (topic) => {
       try {
-        partitions.set(topic.id, await listPartitions(topic.name, life));
+        partitions.set(topic.id, await listPartitions(topic.name, lifetime));
       } catch (error) {
         if (codeOf(error)) partitions.delete(topic.id);
       }
@@ -58,11 +59,11 @@ export function topicsScreen(signal, cluster) {
   };
   /**
    * @param {string} title
-   * @param {"records_in" | "records_out"} way
+   * @param {"records_in" | "records_out"} direction
    * @returns {import("../ui/table.js").Column<Topic>}
    */
-  const rate = (title, way) => {
-    const sort = (/** @type {Topic} */ t) => rates.value && (rates.value.get(t.name)?.[way] ?? 0);
+  const rate = (title, direction) => {
+    const sort = (/** @type {Topic} */ t) => rates.value && (rates.value.get(t.name)?.[direction] ?? 0);
     return { title, class: "num wide", sort, cell: (t) => (sort(t) ? brief(sort(t)) : muted(brief(sort(t)))) };
   };
   /** @type {import("../ui/table.js").Column<Topic>[]} */
@@ -80,10 +81,10 @@ export function topicsScreen(signal, cluster) {
 
   /** @param {Topic[]} list */
   function listing(list) {
-    if (list.length === 0) return firstTopic();
-    const found = { columns, rows: searched(list, (t) => t.name), key: (/** @type {Topic} */ t) => t.id };
+    if (list.length === 0) return noTopicsView();
+    const found = { columns, rows: filterBySearch(list, (t) => t.name), key: (/** @type {Topic} */ t) => t.id };
     const { shown } = pageOf(found);
-    inView(shown.map((t) => t.id).sort().join(), (life) => watch(life, 5000, () => loadPartitions(shown, life)));
+    inView(shown.map((t) => t.id).sort().join(), (lifetime) => watch(lifetime, 5000, () => loadPartitions(shown, lifetime)));
     return shown.length > 0 ? table(found) : empty("search", "No topic's name has that in it");
   }
 

@@ -1,4 +1,4 @@
-// Throughput, of the cluster or of one topic.
+// This module shows the throughput of the cluster or of one topic.
 
 import { brief, bytes } from "../lib/format.js";
 import { param, setParams } from "../lib/route.js";
@@ -12,15 +12,15 @@ import { notice, whenLoaded } from "../ui/states.js";
 const RECENT_SECONDS = 10;
 
 /**
- * The recent rate of records one way, as a headline figure.
+ * Returns the recent produce ("in") or consume ("out") rate, as an entry for `stats`.
  * @param {Rates | undefined} rates
- * @param {"in" | "out"} way
+ * @param {"in" | "out"} direction
  * @returns {[string, string, string]}
  */
-export function rateStat(rates, way) {
+export function rateStat(rates, direction) {
   const average = (/** @type {"records" | "bytes"} */ what) =>
-    rates && rates.samples.slice(-RECENT_SECONDS).reduce((total, sample) => total + sample[`${what}_${way}`], 0) / RECENT_SECONDS;
-  return [way === "in" ? "Produced" : "Consumed", `${brief(average("records"))}/s`, `${bytes(average("bytes"))}/s`];
+    rates && rates.samples.slice(-RECENT_SECONDS).reduce((total, sample) => total + sample[`${what}_${direction}`], 0) / RECENT_SECONDS;
+  return [direction === "in" ? "Produced" : "Consumed", `${brief(average("records"))}/s`, `${bytes(average("bytes"))}/s`];
 }
 
 /** @param {import("../lib/watch.js").Loaded<Rates>} rates */
@@ -28,8 +28,8 @@ export function throughputCard(rates) {
   const what = param("rate") === "bytes" ? "bytes" : "records";
   return card("Throughput", segmented("Unit", [["records", "Records"], ["bytes", "Bytes"]], what, (rate) => setParams({ rate })),
     whenLoaded(rates, ({ samples, missing_brokers: missing }) => {
-      const points = (/** @type {"in" | "out"} */ way) =>
-        samples.map((sample) => ({ time: sample.timestamp, value: sample[`${what}_${way}`] }));
+      const points = (/** @type {"in" | "out"} */ direction) =>
+        samples.map((sample) => ({ time: sample.timestamp, value: sample[`${what}_${direction}`] }));
       return [
         chart("Throughput",
           [{ label: "Produced", color: "in", points: points("in") }, { label: "Consumed", color: "out", points: points("out") }],

@@ -1,4 +1,5 @@
-// Charts of the last two minutes. Their SVG stretches to any width, so its labels are HTML beside it.
+// This module draws charts of the last two minutes. The SVG is stretched to fit any width, which would distort text,
+// so the labels are HTML elements next to it.
 
 import { HISTORY_MS } from "../api/lag.js";
 import { h } from "../lib/dom.js";
@@ -11,15 +12,15 @@ import { empty } from "./states.js";
 const SPANS_MS = [10_000, 30_000, 60_000];
 const BOX = { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true };
 
-/** The chart under the pointer, and how far across it that is. */
-let pointed = { title: "", share: 0 };
+/** The title of the chart under the pointer, and the pointer's horizontal position in that chart, from 0 to 1. */
+let pointed = { title: "", fraction: 0 };
 
 /**
- * A round figure of at least the peak, whose half is round too.
+ * Returns the maximum for the y-axis: a round number that is at least `peak`, and whose half is also round.
  * @param {number} peak
  * @param {boolean} binary
  */
-function ceiling(peak, binary) {
+function axisMaximum(peak, binary) {
   if (peak <= 2) return 2;
   const unit = binary ? 1024 ** Math.floor(Math.log2(peak) / 10) : 1;
   const power = unit * 10 ** Math.floor(Math.log10(peak / unit));
@@ -43,22 +44,22 @@ const nearest = (points, time) => points.reduce((best, p) => (Math.abs(p.time - 
 /**
  * @param {string} title
  * @param {Series[]} series
- * @param {{binary?: boolean, unit?: string}} options `binary` counts bytes
+ * @param {{binary?: boolean, unit?: string}} options `binary` formats the values as sizes in bytes
  */
 export function chart(title, series, { binary = false, unit = "" } = {}) {
   const figure = binary ? bytes : brief;
   const drawn = series.filter((s) => s.points.length > 0);
   const all = drawn.flatMap((s) => s.points);
   const end = Math.max(0, ...all.map((p) => p.time));
-  const top = ceiling(Math.max(0, ...all.map((p) => p.value)), binary);
-  // Lag is known only since the page was opened, so its chart starts with a shorter span.
+  const top = axisMaximum(Math.max(0, ...all.map((p) => p.value)), binary);
+  // Use the shortest time span that fits the points, because the lag history starts only when the page is opened.
   const span = SPANS_MS.find((ms) => all.every((p) => end - p.time <= ms)) ?? HISTORY_MS;
   const x = (/** @type {number} */ time) => 100 - (100 * (end - time)) / span;
   const y = (/** @type {number} */ value) => 100 - (100 * value) / top;
-  const marked = pointed.title === title && all.length > 0 ? nearest(all, end - (1 - pointed.share) * span).time : null;
+  const marked = pointed.title === title && all.length > 0 ? nearest(all, end - (1 - pointed.fraction) * span).time : null;
   const onpointermove = (/** @type {PointerEvent} */ event) => {
     const box = /** @type {Element} */ (event.currentTarget).getBoundingClientRect();
-    pointed = { title, share: (event.clientX - box.left) / box.width };
+    pointed = { title, fraction: (event.clientX - box.left) / box.width };
   };
   return h("div.chart",
     h("div.legend",
@@ -66,7 +67,7 @@ export function chart(title, series, { binary = false, unit = "" } = {}) {
       h("span.muted", marked !== null && clock(marked))),
     h("div.y-axis", { "aria-hidden": true }, [top, top / 2, 0].map((value) => h("span", figure(value)))),
     h("div.plot", { role: "img", "aria-label": `${title}, over the last ${span / 1000} seconds`, onpointermove,
-      onpointerleave: () => (pointed = { title: "", share: 0 }) },
+      onpointerleave: () => (pointed = { title: "", fraction: 0 }) },
       h("svg", BOX, drawn.map(({ points, color }) => [
         h("path.area", { class: color, d: `${line(points, x, y)}V100H${x(points[0].time).toFixed(2)}z` }),
         h("path.line", { class: color, d: line(points, x, y) }),
@@ -82,7 +83,7 @@ export const lagChart = (points) =>
     : empty("info", "Not known just now", "A partition has no leader, or has just changed it.");
 
 /**
- * A lag's course as a small line, and how fast it has changed in the last half minute.
+ * Returns a sparkline of the lag history, with the lag's rate of change over the last 30 seconds.
  * @param {Point[]} points
  */
 export function trend(points) {

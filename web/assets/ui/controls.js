@@ -1,4 +1,4 @@
-// Buttons and the parts of forms.
+// This module has buttons and form controls.
 
 import { h } from "../lib/dom.js";
 import { param, setParams } from "../lib/route.js";
@@ -9,18 +9,19 @@ import { icon } from "./icons.js";
 /** @typedef {[value: string, label: string][]} Choices */
 
 /**
- * With a reason in `refusal` a button does nothing, but still takes the focus and tells why.
+ * Returns a button. If `disabledReason` is not empty, the button does nothing when clicked, but it can still be
+ * focused and shows the reason as its tooltip.
  * @param {string} label
  * @param {() => unknown} action
- * @param {{icon?: import("./icons.js").IconName, kind?: "primary" | "danger" | "quiet", iconOnly?: boolean, refusal?: string}} options
+ * @param {{icon?: import("./icons.js").IconName, kind?: "primary" | "danger" | "quiet", iconOnly?: boolean, disabledReason?: string}} options
  */
-export function button(label, action, { icon: name, kind, iconOnly, refusal } = {}) {
+export function button(label, action, { icon: name, kind, iconOnly, disabledReason } = {}) {
   const props = {
     type: "button",
     class: kind,
-    title: refusal || ((iconOnly || (name && kind === "quiet")) && label), // where the label may be hidden
-    "aria-disabled": refusal ? true : null,
-    onclick: () => refusal || action(),
+    title: disabledReason || ((iconOnly || (name && kind === "quiet")) && label), // icon and quiet buttons may hide their label
+    "aria-disabled": disabledReason ? true : null,
+    onclick: () => disabledReason || action(),
   };
   return iconOnly && name
     ? h("button.square", { ...props, "aria-label": label }, icon(name))
@@ -35,12 +36,12 @@ export function button(label, action, { icon: name, kind, iconOnly, refusal } = 
 export const field = (label, control, hint) => h("label.field", h("span.label", label), control, hint && h("span.hint", hint));
 
 /**
- * The props of a control whose text is a field of the form.
+ * Returns the props that bind a form control to `form[name]`: the control shows that value, and updates it on input.
  * @param {Record<string, string>} form
  * @param {string} name
  * @returns {Props}
  */
-export const bound = (form, name) => ({
+export const bindField = (form, name) => ({
   name,
   value: form[name],
   autocomplete: "off",
@@ -65,7 +66,7 @@ export const select = (props, choices) => h("select", props, choices.map(([value
 export const partitionChoices = (partitions) => Array.from({ length: partitions }, (_, p) => [String(p), `Partition ${p}`]);
 
 /**
- * A few choices side by side.
+ * Returns a segmented control: a row of buttons, of which the one for `current` is shown as pressed.
  * @param {string} label
  * @param {Choices} choices
  * @param {string} current
@@ -76,7 +77,7 @@ export const segmented = (label, choices, current, choose) =>
     choices.map(([value, text]) => h("button", { type: "button", "aria-pressed": value === current, onclick: () => choose(value) }, text)));
 
 /**
- * A box whose text is the URL's parameter "q".
+ * Returns a search box that stores its text in the URL's parameter "q".
  * @param {string} label
  */
 export function searchBox(label) {
@@ -86,12 +87,12 @@ export function searchBox(label) {
 }
 
 /**
- * The rows that the search box admits.
+ * Returns the rows whose text contains the search box's text, ignoring case.
  * @template T
  * @param {T[]} rows
  * @param {(row: T) => string} textOf
  */
-export function searched(rows, textOf) {
+export function filterBySearch(rows, textOf) {
   const wanted = param("q").trim().toLowerCase();
   return rows.filter((row) => textOf(row).toLowerCase().includes(wanted));
 }

@@ -1,4 +1,5 @@
-// One modal form at a time. It stays open, with the broker's message, if its action fails.
+// This module shows one modal dialog at a time. If the dialog's action fails, the dialog stays open and shows the
+// error.
 
 import { h, redraw } from "../lib/dom.js";
 import { asError, refresh } from "../lib/watch.js";
@@ -11,29 +12,29 @@ import { toast, toastView } from "./toast.js";
  * @property {string} title
  * @property {import("../lib/dom.js").View} body
  * @property {string} confirm the label of the button that submits
- * @property {() => Promise<string>} submit returns what to tell once it is done
+ * @property {() => Promise<string>} submit performs the action, and returns the message to show on success
  * @property {() => boolean} [ready] whether it can be submitted
  * @property {[label: string, action: () => unknown]} [aside] a second action, which leaves the dialog open
  * @property {string} [dismiss] the label of the button that closes it
  * @property {boolean} [danger]
  */
 
-/** @typedef {{dialog: Dialog, key: number, life: AbortController, busy: boolean, error?: Error, element?: HTMLDialogElement}} Opened */
+/** @typedef {{dialog: Dialog, key: number, lifetime: AbortController, busy: boolean, error?: Error, element?: HTMLDialogElement}} Opened */
 
 /** @type {Opened | undefined} */
 let opened;
 let openings = 0;
 
-/** @param {(signal: AbortSignal) => Dialog} make is given a signal that ends with the dialog */
+/** @param {(signal: AbortSignal) => Dialog} make builds the dialog; its signal is aborted when the dialog closes */
 export function openDialog(make) {
   closeDialog();
-  const life = new AbortController();
-  opened = { dialog: make(life.signal), key: openings++, life, busy: false };
+  const lifetime = new AbortController();
+  opened = { dialog: make(lifetime.signal), key: openings++, lifetime, busy: false };
 }
 
 export function closeDialog() {
-  opened?.life.abort();
-  opened?.element?.close(); // which gives the focus back
+  opened?.lifetime.abort();
+  opened?.element?.close(); // this returns the focus to where it was before the dialog opened
   opened = undefined;
   redraw();
 }
@@ -62,7 +63,7 @@ async function submit(o) {
   refresh();
 }
 
-/** The open dialog, and the toasts. */
+/** Renders the open dialog, if there is one, and the current toast. */
 export function overlayView() {
   const o = opened;
   if (!o) return toastView();

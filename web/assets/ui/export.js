@@ -1,4 +1,4 @@
-// Hands text to the user: on the clipboard, or as a file.
+// This module copies text to the clipboard, or saves it as a downloaded file.
 
 import { h } from "../lib/dom.js";
 import { button } from "./controls.js";
@@ -6,7 +6,7 @@ import { toast } from "./toast.js";
 
 /**
  * @param {string} text
- * @param {string} what names it in the confirmation
+ * @param {string} what describes the text in the confirmation, as in "Copied the record"
  */
 export async function copy(text, what) {
   try {
@@ -19,7 +19,8 @@ export async function copy(text, what) {
 }
 
 /**
- * A page served by plain HTTP from another machine has no navigator.clipboard.
+ * Copies text with execCommand. This fallback is needed because a page served over plain HTTP from another machine
+ * has no navigator.clipboard.
  * @param {string} text
  */
 function copyByEvent(text) {
@@ -44,7 +45,7 @@ export function downloadLines(name, lines) {
 }
 
 /**
- * A shell command with a button that copies it.
+ * Renders a shell command with a button that copies it.
  * @param {string} text
  */
 export const command = (text) =>

@@ -1,4 +1,4 @@
-// Icons, each one stroked path on a grid of 16.
+// This module has the icons. Each is a single stroked SVG path on a 16×16 grid.
 
 import { h } from "../lib/dom.js";
 

@@ -1,4 +1,4 @@
-// The parts that screens are laid out with.
+// This module has the small layout components that screens are built from.
 
 import { h } from "../lib/dom.js";
 import { link } from "../lib/route.js";
@@ -6,7 +6,7 @@ import { link } from "../lib/route.js";
 /** @typedef {import("../lib/dom.js").Child} Child */
 /** @typedef {"good" | "warn" | "bad" | "info" | "plain"} Tone */
 
-/** @param {{title: string, trail?: [string, string][], beside?: Child, actions?: Child}} heading `trail` has the labels and links above it */
+/** @param {{title: string, trail?: [string, string][], beside?: Child, actions?: Child}} heading `trail` is the breadcrumbs, as [label, link] */
 export const pageHead = ({ title, trail = [], beside, actions }) =>
   h("header.page-head",
     h("div.page-title", h("span.trail", trail.map(([label, href]) => h("a", { href }, label))), h("h1", title), beside),
@@ -27,7 +27,7 @@ export const card = (title, tools, ...content) =>
 export const badge = (tone, text) => h("span.badge", { class: tone }, text);
 
 /**
- * A state, told by a word as well as a colour.
+ * Renders a status label. The state is given as text as well as by colour.
  * @param {Tone} tone
  * @param {string} text
  */
@@ -37,7 +37,7 @@ export const status = (tone, text) => h("span.status", { class: tone }, text);
 export const muted = (text) => h("span.muted", text);
 
 /**
- * A row of headline figures.
+ * Renders a row of headline numbers, each with a label and an optional note.
  * @param {[label: string, figure: Child, note?: Child][]} figures
  */
 export const stats = (figures) =>
@@ -47,22 +47,22 @@ export const stats = (figures) =>
 export const facts = (pairs) => h("dl.facts", pairs.map(([label, value]) => h("div", h("dt", label), h("dd", value))));
 
 /**
- * A bar that is filled to a share from 0 to 1.
- * @param {number} share
- * @param {string} [label] makes it a progress bar
+ * Renders a bar that is filled to the given fraction, from 0 to 1.
+ * @param {number} fraction
+ * @param {string} [label] if given, screen readers announce the bar as a progress bar with this label
  */
-export function meter(share, label) {
-  const percent = Math.round(100 * Math.min(share || 0, 1));
+export function meter(fraction, label) {
+  const percent = Math.round(100 * Math.min(fraction || 0, 1));
   const role = label ? { role: "progressbar", "aria-label": label, "aria-valuenow": percent } : { "aria-hidden": true };
   return h("span.meter", role, h("span", { style: { width: `${percent}%` } }));
 }
 
 /**
- * A figure beside a bar that compares it with the largest of its kind.
+ * Renders a number next to a bar. `fraction` is the number divided by the largest number in its column.
  * @param {string} text
- * @param {number} share
+ * @param {number} fraction
  */
-export const gauge = (text, share) => h("span.gauge", h("span", text), meter(share));
+export const gauge = (text, fraction) => h("span.gauge", h("span", text), meter(fraction));
 
 /** @param {string} topic */
 export const topicLink = (topic) => h("a.name", { href: link(["topics", topic]), title: topic }, topic);

@@ -1,4 +1,4 @@
-// What is shown in place of content: loading, empty and failed.
+// This module renders notices, and the placeholders for content that is loading, is empty or failed to load.
 
 import { codeOf } from "../api/client.js";
 import { h } from "../lib/dom.js";
@@ -17,13 +17,14 @@ export const notice = (tone, ...content) =>
   h("div.notice", { class: tone, role: tone === "bad" ? "alert" : "status" }, icon(tone), h("div", content));
 
 /**
- * The broker's messages start in lower case.
+ * Capitalizes the first word of a message, because the broker's messages start in lower case.
  * @param {string} message
  */
 export const sentence = (message) => message.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1));
 
 /**
- * A message of several lines points at a spot, so it keeps its columns.
+ * Renders an error as a notice. Lines after the first are shown preformatted, because they mark a position in a
+ * filter and must stay aligned.
  * @param {Error} error
  */
 export function failure({ message }) {
@@ -42,7 +43,8 @@ export const empty = (name, title, text, action) => h("div.empty", icon(name), h
 export const loading = () => h("div.loading", { role: "status", "aria-label": "Loading" }, h("span"), h("span"), h("span"));
 
 /**
- * Leads back to a list, in place of the message's advice, which is for callers of the API.
+ * Renders a "Not found" placeholder with a link back to a list. The advice after the semicolon in the broker's
+ * message is removed, because it is meant for API callers.
  * @param {Error} error
  * @param {string} list
  */
@@ -50,7 +52,8 @@ const notFound = ({ message }, list) =>
   empty("search", "Not found", sentence(message.replace(/; .*/, ".")), h("a", { href: link([list]) }, `All ${list}`));
 
 /**
- * Shows data once it has loaded. After a failed refresh the last data stays, unless its subject is gone.
+ * Renders `view` once the data has loaded, and a placeholder until then. If a refresh fails, the previous data stays
+ * visible, unless the error says that the topic or group no longer exists.
  * @template T
  * @param {import("../lib/watch.js").Loaded<T>} loaded
  * @param {(value: T) => Child} view
@@ -61,6 +64,6 @@ export function whenLoaded({ value, error }, view) {
   if (value === undefined) {
     return error ? empty("bad", "Could not load this", sentence(error.message), button("Try again", refresh)) : loading();
   }
-  // The frame tells of a broker that does not answer, once for the whole page.
+  // An unreachable broker gets no warning here, because frame.js shows one for the whole page.
   return [error && code !== "unreachable" && notice("warn", `This may be out of date: ${error.message}`), view(value)];
 }

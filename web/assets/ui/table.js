@@ -1,4 +1,5 @@
-// Tables that sort and page, so that a list of any length costs the page 50 rows.
+// This module renders sortable tables. They are paged, so that at most 50 rows are in the DOM however long the list
+// is.
 
 import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
@@ -24,7 +25,7 @@ import { icon } from "./icons.js";
  * @property {Column<T>[]} columns
  * @property {T[]} rows
  * @property {(row: T) => string | number} key
- * @property {string} [name] sets its URL parameters apart from those of the screen's main table
+ * @property {string} [name] a prefix for the table's URL parameters, needed when a screen has several tables
  */
 
 const PAGE_ROWS = 50;
@@ -37,7 +38,7 @@ const collator = new Intl.Collator("en", { numeric: true });
 const paramName = (name, what) => (name ? `${name}-${what}` : what);
 
 /**
- * The rows on the page that the URL asks for.
+ * Returns the rows to show, sorted and paged according to the URL's parameters.
  * @template T
  * @param {Table<T>} t
  */
@@ -84,7 +85,7 @@ function heading({ title, sort, class: kind }, name) {
   if (!sort) return h("th", { class: kind, scope: "col" }, title);
   const order = param(paramName(name, "sort"));
   const [up, down] = [order === title, order === `-${title}`];
-  // Figures start with the largest.
+  // The first click sorts a numeric column in descending order.
   const next = up || (!down && kind?.includes("num")) ? `-${title}` : title;
   const onclick = () => setParams({ [paramName(name, "sort")]: next, [paramName(name, "page")]: "" });
   return h("th", { class: kind, scope: "col", "aria-sort": up ? "ascending" : down ? "descending" : null },
@@ -98,5 +99,5 @@ function heading({ title, sort, class: kind }, name) {
  */
 export const pager = (text, back, on) =>
   h("div.pager", h("span.muted", text),
-    button("Previous page", () => back && back(), { icon: "left", iconOnly: true, refusal: back ? "" : "This is the first page" }),
-    button("Next page", () => on && on(), { icon: "right", iconOnly: true, refusal: on ? "" : "There is no next page" }));
+    button("Previous page", () => back && back(), { icon: "left", iconOnly: true, disabledReason: back ? "" : "This is the first page" }),
+    button("Next page", () => on && on(), { icon: "right", iconOnly: true, disabledReason: on ? "" : "There is no next page" }));

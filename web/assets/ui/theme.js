@@ -1,4 +1,4 @@
-// Light or dark: the system's choice, unless the user has made one.
+// This module selects the light or dark theme. It follows the system's setting unless the user has chosen a theme.
 
 import { button } from "./controls.js";
 

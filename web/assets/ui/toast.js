@@ -1,4 +1,4 @@
-// Tells briefly that something was done.
+// This module shows toasts, which are short confirmations that disappear after a few seconds.
 
 import { h, redraw } from "../lib/dom.js";
 
@@ -13,5 +13,8 @@ export function toast(text) {
   redraw();
 }
 
-/** A modal dialog hides the rest of the page from screen readers, so it has a place for toasts of its own. */
+/**
+ * Renders the current toast. An open dialog includes this view, because a modal dialog hides the rest of the page from
+ * screen readers.
+ */
 export const toastView = () => h("div.toasts", { role: "status" }, message && h("div.toast", message));
