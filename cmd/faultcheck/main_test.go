@@ -16,10 +16,12 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/lab"
+	"github.com/millrace-mq/millrace/cmd/internal/manual"
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 )
 
-// asCommand makes the test binary act as faultcheck.
+// asCommand is the environment variable that makes the test binary run main
+// instead of the tests.
 const asCommand = "FAULTCHECK_TEST_AS_COMMAND"
 
 func TestMain(m *testing.M) {
@@ -51,7 +53,8 @@ func TestBadFlagsAreRefused(t *testing.T) {
 	}
 }
 
-// mutation breaks the broker by replacing the one occurrence of a text in a file.
+// mutation is a deliberate bug in the broker: text, which must occur exactly once
+// in file, is replaced when the broker is built.
 type mutation struct{ file, text, replacement string }
 
 func (m mutation) build(t *testing.T) (binary string) {
@@ -76,6 +79,7 @@ func (m mutation) build(t *testing.T) (binary string) {
 }
 
 func TestRuns(t *testing.T) {
+	manual.SkipIfShort(t, "injects faults into whole clusters for minutes")
 	if err := lab.Available(); err != nil && os.Getenv("CI") == "true" {
 		t.Fatal(err)
 	} else if err != nil {
@@ -96,7 +100,8 @@ func TestRuns(t *testing.T) {
 	}
 }
 
-// testPasses leaves the files of a failing run in the temporary folder.
+// testPasses checks that the unmodified broker passes a run with every kind of
+// fault. If the run fails, its files stay in the system's temporary folder.
 func testPasses(t *testing.T, etcd string) {
 	output, err := faultcheck("--etcd", etcd, "--faults", "17").CombinedOutput()
 	t.Logf("%s", output)
@@ -111,8 +116,9 @@ func testWithoutFsync(t *testing.T, etcd string) {
 	expectAnomaly(t, "lost", "--etcd", etcd, "--millrace", broken.build(t), "--only", "power-loss-all", "--faults", "2")
 }
 
-// testWithoutTruncation takes a seed that begins by isolating one broker, which
-// goes on appending while it is replaced.
+// testWithoutTruncation checks that a broker that never truncates is caught. With
+// this seed, the first fault isolates a leader, which keeps appending records
+// while a new leader is elected.
 func testWithoutTruncation(t *testing.T, etcd string) {
 	broken := mutation{"cluster/internal/replica/diverge.go", "case epoch != f.LastEpoch || end < f.End:", "case end < 0:"}
 	expectAnomaly(t, "replicas-differ", "--etcd", etcd, "--millrace", broken.build(t), "--only", "isolate", "--faults", "3", "--seed", "0")
@@ -144,22 +150,22 @@ func testInterrupt(t *testing.T, etcd string) {
 		}
 		return nil
 	})
-	during := mentions(dir)
+	during := usersOf(dir)
 	must(t, cmd.Process.Signal(syscall.SIGINT))
 	if err := cmd.Wait(); err == nil || started != nil || len(during) == 0 {
 		t.Fatalf("exit: %v; start: %v; in use meanwhile: %v", err, started, during)
 	}
 	must(t, testbed.Poll(ctx, func() error {
 		files, _ := filepath.Glob(filepath.Join(dir, "*"))
-		if left := slices.Concat(files, mentions(dir)); len(left) > 0 {
+		if left := slices.Concat(files, usersOf(dir)); len(left) > 0 {
 			return fmt.Errorf("left behind: %v", left)
 		}
 		return nil
 	}))
 }
 
-// mentions lists the processes and mounts that name a folder.
-func mentions(dir string) (paths []string) {
+// usersOf returns the /proc files of the processes and mounts that refer to dir.
+func usersOf(dir string) (paths []string) {
 	processes, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, path := range append(processes, "/proc/self/mounts") {
 		if content, _ := os.ReadFile(path); bytes.Contains(content, []byte(dir+"/")) {

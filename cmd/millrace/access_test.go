@@ -30,15 +30,17 @@ func newCredentials(t *testing.T) *testbed.Credentials {
 	return credentials
 }
 
-// outputOf runs millrace to its end, whatever its status.
+// outputOf runs millrace until it exits, and returns its combined output. It
+// ignores the exit status.
 func outputOf(t *testing.T, args ...string) string {
 	t.Helper()
 	output, _ := exec.CommandContext(within(t, testTimeout), millraceBinary(t), args...).CombinedOutput()
 	return strings.TrimSpace(string(output))
 }
 
-// askOnce makes a request on a new connection, with headers as name and value.
-func askOnce(t *testing.T, b *testbed.Broker, method, path string, headers ...string) (reply string, state *tls.ConnectionState) {
+// requestOnce makes a request on a new connection. headers alternates between
+// names and values. The reply is returned as "PROTOCOL STATUS BODY".
+func requestOnce(t *testing.T, b *testbed.Broker, method, path string, headers ...string) (reply string, state *tls.ConnectionState) {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), method, b.URL+path, nil)
 	must(t, err)
@@ -67,7 +69,7 @@ func TestSIGHUPRereadsTokensAndCertificateUnlessTheyAreBad(t *testing.T) {
 	b := startCluster(t, testbed.Options{Brokers: 1, Credentials: s}).Broker(1)
 	second := outputOf(t, "token", "create", "--tokens", s.Tokens, "--name", "second", "--allow", "read:*")
 	status := func(token string) (string, string) {
-		reply, state := askOnce(t, b, http.MethodGet, "/v1/topics", "Authorization", "Bearer "+token, "Host", "any.example")
+		reply, state := requestOnce(t, b, http.MethodGet, "/v1/topics", "Authorization", "Bearer "+token, "Host", "any.example")
 		return reply, state.PeerCertificates[0].SerialNumber.String()
 	}
 	reply, oldSerial := status(second)
@@ -121,8 +123,8 @@ func TestABrokerWarnsOfACertificateThatOthersWillRefuse(t *testing.T) {
 	awaitOutput(within(t, testTimeout), t, dev, "other brokers will refuse this one's certificate.*unknown authority")
 }
 
-// protectEtcd gives a cluster's etcd the user "broker", with a right to the
-// cluster's keys alone, and returns the peer secret.
+// protectEtcd turns on authentication in the cluster's etcd, with a user "broker"
+// who may access only the cluster's keys. It returns the cluster's peer secret.
 func protectEtcd(t *testing.T, c *testbed.Cluster, password string) (peerSecret string) {
 	s, ctx := c.Broker(1).Credentials, within(t, testTimeout)
 	config, err := transport.TLSInfo{TrustedCAFile: s.CA, CertFile: s.Cert, KeyFile: s.Key}.ClientConfig()
@@ -161,7 +163,7 @@ func TestEtcdTakesTLSAndAUserAndNoSecretIsEverShown(t *testing.T) {
 		must(t, b.Start())
 	}
 	must(t, c.AwaitInSync(ctx))
-	c.Etcd.Kill() // which makes it forget who has signed in
+	c.Etcd.Kill() // a restart invalidates the brokers' etcd auth tokens
 	must(t, c.Etcd.Start())
 	must(t, c.AwaitInSync(ctx))
 	api := connectWith(t, s.Client(b.URL))
@@ -190,7 +192,7 @@ func TestEtcdTakesTLSAndAUserAndNoSecretIsEverShown(t *testing.T) {
 		{"POST", "/internal/v1/read", "Authorization", "Bearer " + s.Token, " 401 "},
 		{"POST", "/internal/v1/read", "Millrace-Peer-Secret", peerSecret, " 404 "},
 	} {
-		reply, _ := askOnce(t, b, r.method, r.path, r.header, r.value)
+		reply, _ := requestOnce(t, b, r.method, r.path, r.header, r.value)
 		see(reply, r.want)
 	}
 	host, data := strings.TrimPrefix(b.URL, "https://"), filepath.Join(t.TempDir(), "data")

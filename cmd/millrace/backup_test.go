@@ -70,6 +70,7 @@ func expectContents(t *testing.T, url string, want clusterContents) {
 }
 
 func TestTheDocumentedBackupRestoresEverything(t *testing.T) {
+	manual.SkipIfShort(t, "stops and restores whole clusters")
 	needProgram(t, "tar", "seq", "sed")
 	backUp, restore := manual.Blocks(t, backupPage, "A cold backup", 2), manual.Blocks(t, backupPage, "Restoring it", 2)
 	for name, brokers := range map[string]int{"embedded": 1, "external": 3} {
@@ -128,6 +129,7 @@ func awaitBlock(t *testing.T, shell manual.Shell, block string, env ...string) {
 }
 
 func TestTheDocumentedGrowthKeepsEverything(t *testing.T) {
+	manual.SkipIfShort(t, "stops and restores whole clusters")
 	needProgram(t, "jq", "env", "seq", "sed")
 	t.Parallel()
 	steps, ctx := manual.Blocks(t, backupPage, "Growing from one broker to three", 3), within(t, testTimeout)

@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace-mq/millrace/cmd/internal/manual"
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -30,7 +31,8 @@ func dial(t *testing.T, b *testbed.Broker) net.Conn {
 	return conn
 }
 
-func TestConnectionsLeaveFilesForTheLogsAndRoomForHealthChecks(t *testing.T) {
+func TestConnectionLimitsReserveCapacityForLogsAndHealthChecks(t *testing.T) {
+	manual.SkipIfShort(t, "opens a thousand connections")
 	const files = 512
 	limited := filepath.Join(t.TempDir(), "limited")
 	must(t, os.WriteFile(limited, fmt.Appendf(nil, "#!/bin/sh\nulimit -n %d\nexec '%s' \"$@\"\n", files, millraceBinary(t)), 0o700))
@@ -47,7 +49,7 @@ func TestConnectionsLeaveFilesForTheLogsAndRoomForHealthChecks(t *testing.T) {
 	must(t, err)
 
 	for range files {
-		dial(t, b) // and say nothing
+		dial(t, b) // these connections never send a request
 	}
 	_, err = api.CreateTopic(ctx, "t", openapi.TopicSettings{Partitions: new(100)})
 	must(t, err)
@@ -80,7 +82,7 @@ func TestConnectionsLeaveFilesForTheLogsAndRoomForHealthChecks(t *testing.T) {
 	}
 }
 
-func TestClientsThatStandStillAreCutOff(t *testing.T) {
+func TestStalledClientsAreDisconnected(t *testing.T) {
 	if !*fullLimits {
 		t.Skip("takes over a minute; run it with -full-limits")
 	}
@@ -94,7 +96,7 @@ func TestClientsThatStandStillAreCutOff(t *testing.T) {
 	}
 	const host, halfBody, all = " HTTP/1.1\r\nHost: localhost\r\n", "Content-Length: 9999\r\n\r\n1", `{"limit":100000,"max_bytes":60000000}`
 	var clients sync.WaitGroup
-	for _, b := range c.Brokers { // of which one forwards
+	for _, b := range c.Brokers { // one broker leads the partition, and the other forwards
 		for name, sent := range map[string]string{
 			"half a header":                "GET /healthz" + host,
 			"a trickling body":             "POST /v1/topics/t/values" + host + halfBody,
@@ -107,7 +109,8 @@ func TestClientsThatStandStillAreCutOff(t *testing.T) {
 		} {
 			conn := dial(t, b)
 			clients.Go(func() {
-				// A byte now and then finds out, without reading, that the broker has hung up.
+				// Keep writing single bytes. A write fails once the broker has closed the
+				// connection, so the client can detect that without reading.
 				_, err := io.WriteString(conn, sent)
 				for ticks := time.Tick(250 * time.Millisecond); err == nil; err = errors.Join(err, ctx.Err()) {
 					<-ticks

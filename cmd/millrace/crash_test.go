@@ -4,11 +4,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace-mq/millrace/cmd/internal/manual"
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 	"github.com/millrace-mq/millrace/openapi"
 )
 
 func TestKillUnderLoadLosesNoAcknowledgedRecord(t *testing.T) {
+	manual.SkipIfShort(t, "kills and restarts a broker many times")
 	c := startBrokers(t, 1)
 	ctx := within(t, testTimeout+time.Duration(*killRounds)*10*time.Second)
 	api, broker := connect(t, c.URLs()...), c.Broker(1)

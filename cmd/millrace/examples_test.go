@@ -25,7 +25,8 @@ import (
 
 const examplesPage = "../../docs/examples.md"
 
-// terminal has millrace on its path, and an empty working folder.
+// newShell returns a shell that has millrace on its PATH and an empty working
+// folder.
 func newShell(t *testing.T, env ...string) manual.Shell {
 	path := "PATH=" + filepath.Dir(millraceBinary(t)) + string(os.PathListSeparator) + os.Getenv("PATH")
 	return manual.Shell{Dir: t.TempDir(), Env: append(env, path, "no_proxy=127.0.0.1")}
@@ -38,7 +39,8 @@ func runBlock(t *testing.T, shell manual.Shell, block string, env ...string) str
 	return output
 }
 
-// startBlock leaves a block of one command running until the test ends.
+// startBlock starts a code block that holds a single command, and kills the
+// command when the test ends.
 func startBlock(t *testing.T, shell manual.Shell, block string, env ...string) *testbed.Process {
 	t.Helper()
 	args := slices.Concat(shell.Env, env, []string{"sh", "-c", `cd "$0" && exec ` + block, shell.Dir})
@@ -58,7 +60,8 @@ func readTopic(ctx context.Context, t *testing.T, api *client.Client, topic stri
 	return records
 }
 
-// example is a broker with the page's topics, and a terminal with its helper.
+// example is the setup for docs/examples.md: a broker with the page's topics, and
+// a shell whose working folder has the page's api.py.
 type example struct {
 	*groupCluster
 	t     *testing.T
@@ -66,6 +69,7 @@ type example struct {
 }
 
 func newExample(t *testing.T) example {
+	manual.SkipIfShort(t, "runs and restarts Python programs")
 	needProgram(t, "python3", "env")
 	t.Parallel()
 	c := startGroupCluster(t, 1)
@@ -79,9 +83,10 @@ func (e example) save(name, text string) {
 	must(e.t, os.WriteFile(filepath.Join(e.shell.Dir, name), []byte(text), 0o600))
 }
 
-// through returns the variable that leads a program to the broker by way of a
-// proxy. Where tamper fails, the client gets no reply.
-func (e example) through(tamper func(*http.Response) error) string {
+// viaProxy starts a proxy to the broker, and returns the MILLRACE_URL setting that
+// points a program at it. The proxy passes each reply to tamper. If tamper returns
+// an error, the proxy drops the connection without replying.
+func (e example) viaProxy(tamper func(*http.Response) error) string {
 	target, err := url.Parse(e.Broker(1).URL)
 	must(e.t, err)
 	proxy := httptest.NewServer(&httputil.ReverseProxy{
@@ -94,12 +99,13 @@ func (e example) through(tamper func(*http.Response) error) string {
 	return "MILLRACE_URL=" + proxy.URL
 }
 
-// startBadly starts a program, loses the reply to its first write, and kills it
-// between its third write and the reply. It returns the program running again.
-func (e example) startBadly(block string) *testbed.Process {
+// startWithFailures starts a program and drops the reply to its first produce
+// request. It then kills the program after its third produce is stored but before
+// the reply arrives. It restarts the program and returns the process.
+func (e example) startWithFailures(block string) *testbed.Process {
 	var writes atomic.Int64
 	written := make(chan struct{})
-	p := startBlock(e.t, e.shell, block, e.through(func(reply *http.Response) error {
+	p := startBlock(e.t, e.shell, block, e.viaProxy(func(reply *http.Response) error {
 		if r := reply.Request; r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, "/records") {
 			switch writes.Add(1) {
 			case 1:
@@ -130,8 +136,9 @@ func (e example) awaitRecords(topic string, n int) {
 	}))
 }
 
-// accessLog has a request for each of the minutes after 2026-01-02T00:00:00Z.
-// Every third is for /a and the others for /b; every tenth fails.
+// accessLog returns an access log with one request for each minute in [from, to),
+// counted from 2026-01-02T00:00:00Z. Every third request is for /a and the others
+// are for /b. Every tenth has the status 404.
 func accessLog(from, to int) (text string) {
 	for m := from; m < to; m++ {
 		path, status := []string{"/a", "/b?q=1", "/b"}[(m+60)%3], 200
@@ -156,7 +163,7 @@ func TestTheAccessLogExamplesCountEachLineOnce(t *testing.T) {
 	e.save("web2-access.log", accessLog(0, 30))
 	startBlock(t, e.shell, ship("web2 1"))
 	startBlock(t, e.shell, ship("web2 1"))
-	web1 := e.startBadly(ship("web1 0"))
+	web1 := e.startWithFailures(ship("web1 0"))
 	e.awaitRecords("access", 1200+61)
 
 	web1.Kill()
@@ -172,7 +179,7 @@ func TestTheAccessLogExamplesCountEachLineOnce(t *testing.T) {
 
 	job := manual.Blocks(t, examplesPage, "Page views for a time range", 2)
 	e.save("views.sh", job[1])
-	_, err := e.shell.Run(e.ctx, job[0], e.through(func(reply *http.Response) error {
+	_, err := e.shell.Run(e.ctx, job[0], e.viaProxy(func(reply *http.Response) error {
 		reply.Body = http.MaxBytesReader(nil, reply.Body, 4096)
 		return nil
 	}))
@@ -193,7 +200,7 @@ func TestTheAlertsExampleFlagsEachTransactionOnce(t *testing.T) {
 		{"user":{"id":7},"amount":10000.000000000000001} {"user":{"id":"7"},"amount":20000} {"user":{"id":7},"amount":20000}
 		{"user":{"id":"ann"},"amount":3} {"user":{"id":90071992547409931},"amount":1e5} {"amount":"99999"}`)
 	runBlock(t, e.shell, "millrace produce transactions transactions.json --key-field user.id")
-	e.startBadly(worker[0])
+	e.startWithFailures(worker[0])
 	groupTopic{e.groupCluster, "transactions"}.awaitGroup("flagger", caughtUp)
 
 	got := map[string][]string{}

@@ -31,12 +31,13 @@ import (
 
 var fullLimits = flag.Bool("full-limits", false, "flood brokers at their default limits, in Docker containers with 1 GB each, and sit out the timeouts")
 
-// flood is three brokers under a steady load of small replicated writes, and
-// the size of what is thrown at them besides.
+// flood is a cluster of three brokers with a constant background load of small
+// replicated writes. clients and bodyBytes set the size of the bursts of requests
+// that the test adds to that load.
 type flood struct {
 	*loadedCluster
 	clients, bodyBytes int
-	image              string // of the containers, if any
+	image              string // the Docker image, if the brokers run in containers
 }
 
 func TestFloodsAreServedOrRefusedWhileReplicationGoesOn(t *testing.T) {
@@ -52,25 +53,25 @@ func TestFloodsAreServedOrRefusedWhileReplicationGoesOn(t *testing.T) {
 	must(t, err)
 	must(t, gzipEncoder.Close())
 
-	f.throw("large bodies", "POST "+values, body, 200, 429)
-	f.throw("gzip bodies", "POST "+values+" Content-Encoding:gzip", gzipped.Bytes(), 200, 429)
-	f.throw("zstd bodies", "POST "+values+" Content-Encoding:zstd", zstdEncoder.EncodeAll(body, nil), 200, 429)
-	f.throw("bodies that inflate past the limit", "POST "+values+" Content-Encoding:gzip", bytes.Repeat(gzipped.Bytes(), 16), 413, 429)
-	f.throw("small bodies that a key makes large", "POST "+values+"?key="+strings.Repeat("k", 1000), bytes.Repeat([]byte("1\n"), 3*f.bodyBytes/1000), 200, 429)
+	f.burst("large bodies", "POST "+values, body, 200, 429)
+	f.burst("gzip bodies", "POST "+values+" Content-Encoding:gzip", gzipped.Bytes(), 200, 429)
+	f.burst("zstd bodies", "POST "+values+" Content-Encoding:zstd", zstdEncoder.EncodeAll(body, nil), 200, 429)
+	f.burst("bodies that inflate past the limit", "POST "+values+" Content-Encoding:gzip", bytes.Repeat(gzipped.Bytes(), 16), 413, 429)
+	f.burst("small bodies that a key makes large", "POST "+values+"?key="+strings.Repeat("k", 1000), bytes.Repeat([]byte("1\n"), 3*f.bodyBytes/1000), 200, 429)
 	offsets := []byte(`{"ack":"x","offsets":{"0":0`)
 	for p := 1; len(offsets) < 250<<10; p++ {
 		offsets = fmt.Appendf(offsets, `,"%d":0`, p)
 	}
-	f.throw("large documents", "POST /v1/topics/flood/groups/g/ack", append(offsets, "}}"...), 404, 429)
-	f.throw("bodies over the limit", "POST "+values, append(body, line...), 413)
+	f.burst("large documents", "POST /v1/topics/flood/groups/g/ack", append(offsets, "}}"...), 404, 429)
+	f.burst("bodies over the limit", "POST "+values, append(body, line...), 413)
 
 	for p := range 3 {
 		_, err := f.api.ProduceValues(f.ctx, "large", body, client.ValuesOptions{ProduceOptions: client.ProduceOptions{Partition: &p}})
 		must(t, err)
 	}
 	const records = "/v1/topics/large/records"
-	f.throw("fetches of one record in a large batch", "GET "+records+"?limit=1", nil, 200, 429)
-	f.throw("large fetches", fmt.Sprintf("GET %s?limit=100000&max_bytes=%d Accept-Encoding:zstd", records, f.bodyBytes), nil, 200, 429)
+	f.burst("fetches of one record in a large batch", "GET "+records+"?limit=1", nil, 200, 429)
+	f.burst("large fetches", fmt.Sprintf("GET %s?limit=100000&max_bytes=%d Accept-Encoding:zstd", records, f.bodyBytes), nil, 200, 429)
 	f.neverRead("fetches", "GET "+records+"?limit=100000&max_bytes=60000000", "")
 	f.neverRead("streams", "GET "+records+"?format=ndjson", "")
 	f.neverRead("event streams", "GET "+records+"?format=sse", "")
@@ -86,7 +87,7 @@ func TestFloodsAreServedOrRefusedWhileReplicationGoesOn(t *testing.T) {
 		return status, err
 	})
 
-	// The budgets are whole again.
+	// Check that the brokers have released the memory reserved for the floods.
 	for _, b := range f.Brokers {
 		if page, err := connect(t, b.URL).FetchTopic(f.ctx, "large", client.Query{}); err != nil || len(page.Records) == 0 {
 			t.Errorf("a fetch through broker %d gave %d records and %v", b.ID, len(page.Records), err)
@@ -113,9 +114,10 @@ func startFlood(t *testing.T) *flood {
 	return f
 }
 
-// containerize returns a script that runs "millrace serve --id N" in the
-// container IMAGE-N, with 1 GB of memory and no swap. By default a container
-// would get no more CPU than a single thread outside it.
+// containerize returns a script that runs "millrace serve --id N" in the container
+// IMAGE-N, with 1 GB of memory and no swap. The script raises the container's CPU
+// shares, because by default the whole container would get no more CPU than a
+// single thread outside it.
 func containerize(t *testing.T, dir string) (image, script string) {
 	needProgram(t, "docker")
 	t.Setenv("CGO_ENABLED", "0")
@@ -160,8 +162,9 @@ func ask(ctx context.Context, b *testbed.Broker, call string, body []byte) (stat
 	return response.StatusCode, response.Body, nil
 }
 
-// throw has every client make a call at once, and read the reply.
-func (f *flood) throw(name, call string, body []byte, want ...int) {
+// burst makes the same call from every client at once, and reads the replies.
+// Every status must be one of want.
+func (f *flood) burst(name, call string, body []byte, want ...int) {
 	f.round(name, want, func(ctx context.Context, _ int) (int, error) {
 		status, reply, err := ask(ctx, f.Broker(1), call, body)
 		if err == nil {
@@ -171,8 +174,8 @@ func (f *flood) throw(name, call string, body []byte, want ...int) {
 	})
 }
 
-// neverRead has every client take a reply's status and no more. A # in the
-// call stands for the client's number.
+// neverRead makes a call from every client at once, and reads only the status and
+// headers of each reply. A # in the call is replaced by the client's number.
 func (f *flood) neverRead(name, call, body string) {
 	f.round("unread "+name, []int{200, 429}, func(ctx context.Context, i int) (int, error) {
 		status, _, err := ask(ctx, f.Broker(1), strings.ReplaceAll(call, "#", strconv.Itoa(i)), []byte(body))
@@ -180,8 +183,10 @@ func (f *flood) neverRead(name, call, body string) {
 	})
 }
 
-// round runs the clients against broker 1, which forwards for two partitions
-// of three. Their connections stay open until the steady load has moved on.
+// round runs attempt on every client at once, and fails the test on a status that
+// is not in want. The clients call broker 1, which forwards for two of the three
+// partitions. Their connections stay open until the background load has made
+// further progress.
 func (f *flood) round(name string, want []int, attempt func(ctx context.Context, client int) (status int, err error)) {
 	ctx, cancel := context.WithCancel(f.ctx)
 	defer cancel()

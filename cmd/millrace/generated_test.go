@@ -5,9 +5,12 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/millrace-mq/millrace/cmd/internal/manual"
 )
 
 func TestAClientGeneratedFromTheDescriptionWorks(t *testing.T) {
+	manual.SkipIfShort(t, "generates and compiles a client")
 	t.Parallel()
 	shell := newShell(t, "URL="+startBrokers(t, 1).Broker(1).URL, "GOWORK=off")
 	must(t, os.CopyFS(shell.Dir, os.DirFS("testdata/generated")))

@@ -19,9 +19,9 @@ const benchCalls = 200
 
 var ackField = regexp.MustCompile(`"ack":"([^"]+)"`)
 
-// BenchmarkGroup has each reader take records of 100 bytes from a partition of
-// its own, through a random broker: as a group's member, whose every poll
-// commits, or by plain fetch. Replies are not decoded.
+// BenchmarkGroup compares group polls, each of which commits, with plain fetches.
+// Each reader reads 100-byte records from its own partition, through random
+// brokers. Replies are not decoded.
 func BenchmarkGroup(b *testing.B) {
 	for _, brokers := range []int{1, 3} {
 		c := startGroupCluster(b, brokers)
@@ -34,7 +34,8 @@ func BenchmarkGroup(b *testing.B) {
 	}
 }
 
-// readers are a topic's settled members, with benchCalls batches in each partition.
+// readers are the members of a group whose assignment is stable, on a topic with
+// benchCalls batches in each partition.
 type readers struct {
 	groupTopic
 	web   *http.Client
@@ -44,7 +45,7 @@ type readers struct {
 
 func newReaders(g groupTopic, n, limit int) *readers {
 	r := &readers{groupTopic: g, web: &http.Client{Transport: &randomBrokerTransport{urls: g.URLs(), next: g.transport}}, limit: limit, acks: make([]string, n)}
-	for range 3 { // to join, to give up, and to claim
+	for range 3 { // to join, to release partitions, and to claim released ones
 		for i := range n {
 			r.acks[i] = g.poll(openapi.PollRequest{Member: fmt.Sprint(i), Ack: r.acks[i], SessionTimeout: "1h"}).Ack
 		}
@@ -102,7 +103,7 @@ func (r *readers) call(method, path, body string, reply *bytes.Buffer) error {
 	if err != nil {
 		return err
 	}
-	defer response.Body.Close() //nolint:errcheck // only read from
+	defer response.Body.Close() //nolint:errcheck // the body is only read
 	reply.Reset()
 	if _, err := reply.ReadFrom(response.Body); err != nil {
 		return err

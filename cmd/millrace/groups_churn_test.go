@@ -20,18 +20,18 @@ import (
 
 const churnKeys, churnWorkers, churnPartitions = 1000, 6, 12
 
-// churn is workers that come and go, and a ledger of what they handled. Record
-// n has the value n and the key n modulo churnKeys.
+// churn runs group members that keep joining and leaving, and counts the records
+// that they handle. Record n has the value n and the key n % churnKeys.
 type churn struct {
 	groupTopic
 	batchRecords int
 
 	mu sync.Mutex
-	// handled counts each record's deliveries, and unacknowledged those of them
-	// that were never committed.
+	// handled[n] is the number of deliveries of record n, and unacknowledged[n] is
+	// the number of those deliveries that were never committed.
 	handled, unacknowledged []int
 	distinct, joins, kills  int
-	disorder                error
+	orderErr                error
 }
 
 func startChurn(t *testing.T) *churn {
@@ -62,7 +62,7 @@ func (c *churn) handle(records []openapi.Record) {
 	for _, r := range records {
 		n := numberOf(r)
 		if n >= churnKeys && c.handled[n-churnKeys] == 0 {
-			c.disorder = fmt.Errorf("record %d came before record %d, which has its key", n, n-churnKeys)
+			c.orderErr = fmt.Errorf("record %d came before record %d, which has its key", n, n-churnKeys)
 		}
 		if c.handled[n]++; c.handled[n] == 1 {
 			c.distinct++
@@ -70,8 +70,9 @@ func (c *churn) handle(records []openapi.Record) {
 	}
 }
 
-// writeOff notes that a batch was not committed in some partitions.
-func (c *churn) writeOff(records []openapi.Record, partitions []int) {
+// markUnacknowledged records that the records in the given partitions were
+// delivered but not committed.
+func (c *churn) markUnacknowledged(records []openapi.Record, partitions []int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, r := range records {
@@ -81,8 +82,9 @@ func (c *churn) writeOff(records []openapi.Record, partitions []int) {
 	}
 }
 
-// live is one worker's life: some batches, and then a clean stop or a kill.
-func (c *churn) live(ctx context.Context, batches int, killed bool) error {
+// runWorker runs one member until it has handled the given number of batches. The
+// member then leaves the group or, if killed is true, stops without leaving.
+func (c *churn) runWorker(ctx context.Context, batches int, killed bool) error {
 	api, kill := c.connect()
 	options := client.ConsumeOptions{BatchRecords: c.batchRecords, Limit: batches * c.batchRecords}
 	if killed {
@@ -90,13 +92,13 @@ func (c *churn) live(ctx context.Context, batches int, killed bool) error {
 	}
 	var previous []openapi.Record
 	err := api.Consume(ctx, c.name, "g", options, func(reply openapi.PollReply) error {
-		if killed { // its short session may have run out
-			c.writeOff(previous, reply.Rejected)
+		if killed { // its short session may have expired, which rejects its ack
+			c.markUnacknowledged(previous, reply.Rejected)
 		}
 		c.handle(reply.Records)
 		if previous = reply.Records; killed && len(reply.Records) > 0 {
 			if batches--; batches == 0 {
-				c.writeOff(reply.Records, reply.Partitions)
+				c.markUnacknowledged(reply.Records, reply.Partitions)
 				kill()
 				return errKilled
 			}
@@ -113,8 +115,9 @@ func (c *churn) live(ctx context.Context, batches int, killed bool) error {
 	return err
 }
 
-// run has every record handled. Each worker whose number is a multiple of
-// killEvery, unless that is 0, is killed. It calls midway after a third.
+// run keeps starting workers until every record has been handled. A worker is
+// killed if its number is a multiple of killEvery; 0 kills none. run calls midway
+// once a third of the records have been handled.
 func (c *churn) run(killEvery int, midway func()) {
 	ctx, stop := context.WithCancel(c.ctx)
 	defer stop()
@@ -123,8 +126,8 @@ func (c *churn) run(killEvery int, midway func()) {
 	for slot := range churnWorkers {
 		workers.Go(func() (err error) {
 			random := rand.New(rand.NewPCG(1, uint64(slot)))
-			for life := slot; err == nil && failed.Err() == nil; life++ {
-				err = c.live(failed, 3+random.IntN(20), killEvery > 0 && life%killEvery == 0)
+			for worker := slot; err == nil && failed.Err() == nil; worker++ {
+				err = c.runWorker(failed, 3+random.IntN(20), killEvery > 0 && worker%killEvery == 0)
 			}
 			return err
 		})
@@ -136,7 +139,7 @@ func (c *churn) run(killEvery int, midway func()) {
 		c.awaitGroup("g", caughtUp)
 	}
 	stop()
-	must(c.t, errors.Join(workers.Wait(), progress, c.disorder))
+	must(c.t, errors.Join(workers.Wait(), progress, c.orderErr))
 
 	for n, times := range c.handled {
 		if times > 1+c.unacknowledged[n] {

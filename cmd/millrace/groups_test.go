@@ -116,7 +116,8 @@ func deadMemberDoesNotHoldUpAPoll(g groupTopic) {
 	g.report("a poll with wait=1s", time.Since(began), 1200*time.Millisecond)
 }
 
-// report logs a time, which must be within the limit in a full run.
+// report logs a duration. With -groups-full, it also fails the test if the
+// duration is over the limit.
 func (g groupTopic) report(what string, took, limit time.Duration) {
 	g.t.Helper()
 	g.t.Logf("%s: %v", what, took.Round(time.Millisecond))
@@ -154,7 +155,8 @@ func TestPartitionsFollowJoinsAndDeaths(t *testing.T) {
 			}
 			joined <- err
 		}()
-		// Records keep coming, since the others take those that come too early.
+		// Keep producing, because records that arrive before the new member owns a
+		// partition go to the other members.
 		for p := 0; len(joined) == 0; p = (p + 1) % 12 {
 			g.put(p, 1)
 		}
@@ -200,7 +202,7 @@ func TestIdleMembersWriteNothingAndARecordWakesOneInEachGroup(t *testing.T) {
 	etcd, err := clientv3.New(clientv3.Config{Endpoints: []string{g.EtcdURL}})
 	must(t, err)
 	defer func() { must(t, etcd.Close()) }()
-	writes := func() uint64 { // of any kind, grants of leases too
+	writes := func() uint64 { // counts every etcd write, including lease grants
 		status, err := etcd.Status(g.ctx, g.EtcdURL)
 		must(t, err)
 		return status.RaftIndex

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace-mq/millrace/cmd/internal/manual"
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/client"
@@ -19,6 +20,7 @@ func (g groupTopic) send(values string) {
 }
 
 func TestTheDocumentedWorkersRunAsPasted(t *testing.T) {
+	manual.SkipIfShort(t, "waits for retries and session timeouts")
 	page, err := os.ReadFile("../../docs/groups.md")
 	must(t, err)
 	for heading, w := range map[string]struct {
@@ -77,6 +79,7 @@ func TestConsumeLeavesItsGroupOnInterrupt(t *testing.T) {
 }
 
 func TestTheClientsLoopKeepsItsPartitionsThroughSlowWork(t *testing.T) {
+	manual.SkipIfShort(t, "waits for retries and session timeouts")
 	g := startGroupCluster(t, 1).topic(t, "orders", 1)
 	g.send("1")
 	options := client.ConsumeOptions{Member: "slow", SessionTimeout: 2 * time.Second, Limit: 1}

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace-mq/millrace/cmd/internal/manual"
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 	"github.com/millrace-mq/millrace/openapi/client"
 )
@@ -27,8 +28,16 @@ const testTimeout = 2 * time.Minute
 var (
 	binDir         string
 	millraceBinary = builtOnce(testbed.Millrace, "millrace")
-	etcdBinary     = builtOnce(testbed.Etcd, "etcd")
+	builtEtcd      = builtOnce(testbed.Etcd, "etcd")
 )
+
+// etcdBinary returns the path of an etcd server. Under -short it skips the test
+// instead, because tests with a separate etcd process take seconds each.
+func etcdBinary(t testing.TB) string {
+	t.Helper()
+	manual.SkipIfShort(t, "runs a separate etcd process")
+	return builtEtcd(t)
+}
 
 func TestMain(m *testing.M) {
 	var err error

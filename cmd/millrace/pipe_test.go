@@ -7,13 +7,15 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millrace-mq/millrace/cmd/internal/manual"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-// A line goes into "produce", whose input stays open, and must come out of
-// "consume --follow" before the next is written.
+// The test writes lines to the open standard input of "produce". Each line must be
+// printed by "consume --follow" before the next line is written.
 func TestAPipeIsFollowedThroughRestartsWithoutLossOrRepeats(t *testing.T) {
+	manual.SkipIfShort(t, "restarts a broker twice")
 	broker := startBrokers(t, 1).Broker(1)
 	ctx := within(t, testTimeout)
 	api := connect(t, broker.URL)

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millrace-mq/millrace/cmd/internal/manual"
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/client"
@@ -72,6 +73,7 @@ func TestASecondSignalEndsTheProcessAtOnce(t *testing.T) {
 }
 
 func TestDevClusterKeepsItsRecordsAcrossARestart(t *testing.T) {
+	manual.SkipIfShort(t, "starts a three-broker cluster twice")
 	data := t.TempDir()
 	args := []string{"dev", "--listen", "127.0.0.1:0", "--data", data}
 	for run := range 2 {

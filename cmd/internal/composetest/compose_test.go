@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/millrace-mq/millrace/cmd/internal/manual"
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/client"
@@ -83,6 +84,7 @@ func awaitHealthy(ctx context.Context, t *testing.T, container string) {
 }
 
 func TestTheComposeClusterSurvivesAStoppedBroker(t *testing.T) {
+	manual.SkipIfShort(t, "builds and runs Docker images")
 	command, project := findCompose(t), "millrace-test-"+strings.ToLower(rand.Text()[:8])
 	interfaces, err := testbed.LockInterfaces()
 	must(t, err)

@@ -30,6 +30,15 @@ func NeedPrograms(t testing.TB, names ...string) {
 	}
 }
 
+// SkipIfShort skips the test under "go test -short". reason says what makes the
+// test slow, as in "starts Chromium".
+func SkipIfShort(t testing.TB, reason string) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("skipped with -short, because it " + reason)
+	}
+}
+
 // Blocks returns the code blocks between the given heading of a page and the next
 // heading. It fails the test unless it finds exactly count blocks.
 func Blocks(t testing.TB, page, heading string, count int) (blocks []string) {

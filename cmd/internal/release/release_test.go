@@ -67,6 +67,7 @@ func checkInstalled(t *testing.T, binary, version, repository string) {
 const installPage = "../../../docs/install.md"
 
 func TestTheBinaryOfAnArchiveRunsTheReadme(t *testing.T) {
+	manual.SkipIfShort(t, "builds the binary from a fresh clone")
 	manual.NeedPrograms(t, "sha256sum", "install")
 	repository, version := taggedCopy(t)
 	// The test omits -trimpath, because that flag would recompile every dependency.
@@ -83,6 +84,7 @@ func TestTheBinaryOfAnArchiveRunsTheReadme(t *testing.T) {
 }
 
 func TestTheBinaryFromAGitURLRunsTheReadme(t *testing.T) {
+	manual.SkipIfShort(t, "builds the binary from a fresh clone")
 	repository, version := taggedCopy(t)
 	// Download the dependencies into the usual module cache. The install then needs
 	// no network, and reuses the packages already in the build cache.

@@ -57,7 +57,7 @@ func TestBrokerIsDrainedRefilledAndForgotten(t *testing.T) {
 		replicas("3", "3", "0")
 	}
 	drain()
-	is(p, "Drain the broker first", "user.refusal", "Forget")
+	awaitEqual(p, "Drain the broker first", "user.disabledReason", "Forget")
 	p.clickInRow("3", "Undrain")
 	p.click("Undrain")
 	p.click("Rebalance")
@@ -87,7 +87,7 @@ func TestMoveShowsItsProgressAndIsCancelled(t *testing.T) {
 	must(t, err)
 	p := s.visit("brokers")
 	p.sees("orders 0 add on")
-	is(p, true, `() => { const percent = document.querySelector("[role=progressbar]").ariaValueNow; return percent > 0 && percent < 100; }`)
+	awaitEqual(p, true, `() => { const percent = document.querySelector("[role=progressbar]").ariaValueNow; return percent > 0 && percent < 100; }`)
 	p.click("Cancel moves")
 	p.click("Cancel them")
 	p.sees("Nothing is moving")

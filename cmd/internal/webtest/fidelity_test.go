@@ -18,8 +18,9 @@ import (
 
 const markup = `<img src=x onerror=console.error(1)>`
 
-// delicate is a value that JSON.parse, a shell or innerHTML would each change.
-const delicate = `[90071992547409931,250118340.10,1e400,{"b":1,"a":2,"b":-0},"\u00e9\/\n","it's $(exit) ` + "`id`" + ` \\","` + markup + `"]`
+// trickyValue is a JSON value that JSON.parse, a shell and innerHTML would each
+// alter.
+const trickyValue = `[90071992547409931,250118340.10,1e400,{"b":1,"a":2,"b":-0},"\u00e9\/\n","it's $(exit) ` + "`id`" + ` \\","` + markup + `"]`
 
 // shell runs a copied command, and returns its output.
 func (s *site) shell(command string) string {
@@ -35,7 +36,8 @@ func (s *site) shell(command string) string {
 	return string(output)
 }
 
-// stored returns partition 0's record at an offset, without its place and time.
+// stored returns the record at an offset of partition 0, with its offset and
+// timestamp set to zero so that records can be compared.
 func (s *site) stored(offset int64) openapi.Record {
 	s.t.Helper()
 	reply, err := s.api.FetchPartition(s.t.Context(), "orders", 0, client.Query{Start: client.At(offset), Limit: 1})
@@ -53,7 +55,7 @@ func (p *page) downloaded(name string) string {
 	p.click("Download")
 	var content []byte
 	p.until(func() bool {
-		content, _ = os.ReadFile(filepath.Join(dir, name)) // it gets this name once it is complete
+		content, _ = os.ReadFile(filepath.Join(dir, name)) // Chromium gives the file this name only when it is complete
 		return len(content) > 0
 	})
 	return string(content)
@@ -68,28 +70,28 @@ func TestRecordsKeepTheirCharacters(t *testing.T) {
 	p.fill("Value", `1},{"value":2`)
 	p.click("Produce")
 	p.sees("The value must be JSON")
-	p.fill("Value", "\n"+strings.Replace(delicate, ",", " ,\n", 2))
+	p.fill("Value", "\n"+strings.Replace(trickyValue, ",", " ,\n", 2))
 	p.fill("Headers", `{"`+markup+`": "`+markup+`"}`)
 	s.shell(p.copied("Copy as curl"))
 	p.click("Produce")
-	p.lists(delicate, delicate)
+	p.lists(trickyValue, trickyValue)
 	p.shows("td.key", markup, markup)
 
 	p.click("Open record 1 of partition 0")
 	p.shows(".detail .facts .mono", markup, markup, markup)
 	p.shows(".json-number", "90071992547409931", "250118340.10", "1e400", "1", "2", "-0")
 	p.shows("main img")
-	equal(t, strings.Join(strings.Fields(p.copied("Copy value")), ""), strings.ReplaceAll(delicate, " ", ""))
+	equal(t, strings.Join(strings.Fields(p.copied("Copy value")), ""), strings.ReplaceAll(trickyValue, " ", ""))
 	p.click("Raw")
-	equal(t, p.copied("Copy value"), delicate)
+	equal(t, p.copied("Copy value"), trickyValue)
 	line := p.copied("Copy record")
-	equal(t, strings.Contains(line, `"value":`+delicate+`,`), true)
+	equal(t, strings.Contains(line, `"value":`+trickyValue+`,`), true)
 
 	p.click("Produce again")
 	p.click("Produce")
-	p.lists(delicate, delicate, delicate)
+	p.lists(trickyValue, trickyValue, trickyValue)
 	for offset := range int64(3) {
-		equal(t, s.stored(offset), openapi.Record{Key: new(markup), Value: json.RawMessage(delicate), Headers: map[string]string{markup: markup}})
+		equal(t, s.stored(offset), openapi.Record{Key: new(markup), Value: json.RawMessage(trickyValue), Headers: map[string]string{markup: markup}})
 	}
 
 	p.click("Oldest")
@@ -118,7 +120,7 @@ func TestRecordsKeepTheirCharacters(t *testing.T) {
 	t.Log("by plain HTTP from another machine, where a page has no navigator.clipboard")
 	p.load(strings.Replace(s.Broker(1).URL, "127.0.0.1", otherHost, 1) + "/#/topics/orders?open=0:1")
 	p.signIn(s.secrets["admin:*"])
-	is(p, false, "() => isSecureContext")
+	awaitEqual(p, false, "() => isSecureContext")
 	p.tabTo("Copy record")
 	p.press("\r")
 	p.sees("Copied the record")

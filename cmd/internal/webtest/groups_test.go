@@ -45,7 +45,7 @@ func TestGroupIsResetAfterAPreview(t *testing.T) {
 	p.set("Partition", "1")
 	p.fill("Next offset to read", "x")
 	p.sees(`"x" is not a whole number`)
-	p.call("user.refusal", "Reset")
+	p.call("user.disabledReason", "Reset")
 	p.fill("Next offset to read", "21")
 	p.sees("1 18 21 skips 3")
 	p.click("Reset")
@@ -54,7 +54,7 @@ func TestGroupIsResetAfterAPreview(t *testing.T) {
 
 	p.open("groups/orders/billing")
 	p.click("Delete group")
-	p.expect("status of 404") // a refresh may cross the deletion
+	p.expect("status of 404") // a refresh may run just after the deletion
 	p.click("Delete")
 	p.sees("No consumer groups")
 }

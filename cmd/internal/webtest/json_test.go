@@ -11,7 +11,7 @@ import (
 
 var jsonSeed = flag.Uint64("json-seed", 1, "seeds the JSON that the page's scanner is given")
 
-// jsonMaker makes random JSON with white space wherever it may stand.
+// jsonMaker generates random JSON, with random whitespace between the tokens.
 type jsonMaker struct{ *rand.Rand }
 
 func (m jsonMaker) pick(choices ...string) string { return choices[m.IntN(len(choices))] }
@@ -81,12 +81,12 @@ func TestScannerAgreesWithGo(t *testing.T) {
 	}`, texts), want)
 
 	t.Log("text that is cut short is refused, wherever the cut is")
-	is(p, []string{}, `async (texts) => {`+scanner+`
+	awaitEqual(p, []string{}, `async (texts) => {`+scanner+`
 		const cuts = texts.flatMap((text) => Array.from({ length: text.trimEnd().length }, (_, i) => text.slice(0, i)));
 		return cuts.filter((cut) => { try { return items(cut); } catch (error) { return !(error instanceof SyntaxError); } });
 	}`, texts[:200])
 
 	t.Log("formatting adds a bounded amount, however deep the nesting")
 	deep := strings.Repeat("[", 512) + strings.Repeat("1,", 1000) + "1" + strings.Repeat("]", 512)
-	is(p, true, `async (text) => {`+scanner+`return compact(formatted(text)) === text && formatted(text).length < 2 * text.length; }`, deep)
+	awaitEqual(p, true, `async (text) => {`+scanner+`return compact(formatted(text)) === text && formatted(text).length < 2 * text.length; }`, deep)
 }

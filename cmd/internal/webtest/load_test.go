@@ -19,8 +19,8 @@ import (
 
 var measure = flag.Bool("measure", false, "report how the page bears many topics, large records and a fast tail")
 
-// measure logs what some steps cost the page. A browser reports only the tasks
-// that take 50 ms or more.
+// measure runs steps, and logs the page's long tasks, element count and heap size.
+// The browser reports only tasks that take 50 ms or more.
 func (p *page) measure(name string, steps func()) {
 	p.t.Helper()
 	p.call(`() => {

@@ -1,11 +1,12 @@
-// Package webtest tries the dashboard in headless Chromium, against real
-// broker and etcd processes. It has tests only.
+// Package webtest tests the dashboard in headless Chromium, against real broker
+// and etcd processes. It contains only tests.
 package webtest
 
 import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -17,14 +18,16 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/millrace-mq/millrace/cmd/internal/manual"
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 	"github.com/millrace-mq/millrace/handlers/access"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-// patience bounds each wait. It is far above what any should take.
-const patience = time.Minute
+// waitTimeout limits each wait in a test. It is far longer than any wait should
+// take.
+const waitTimeout = time.Minute
 
 var binDir string
 
@@ -36,6 +39,10 @@ var build = sync.OnceValue(func() error {
 })
 
 func TestMain(m *testing.M) {
+	if flag.Parse(); testing.Short() {
+		m.Run() // every test skips, so there is no need to wait for the lock
+		return
+	}
 	interfaces, err := testbed.LockInterfaces()
 	if err == nil {
 		binDir, err = os.MkdirTemp("", "webtest")
@@ -64,7 +71,8 @@ func equal[T any](t *testing.T, got, want T) {
 	}
 }
 
-// program finds a program, without which the test is skipped, or fails in CI.
+// program returns the path of a program. If the program is missing, it skips the
+// test, or fails it when CI=true.
 func program(t *testing.T, name string) string {
 	t.Helper()
 	path, err := exec.LookPath(name)
@@ -75,17 +83,18 @@ func program(t *testing.T, name string) string {
 	return path
 }
 
-// site is a cluster, and a client that may do everything in it.
+// site is a cluster under test, with an API client that has admin rights.
 type site struct {
 	*testbed.Cluster
 	t   *testing.T
 	api *client.Client
-	// tokens is the path of their file, and secrets has each by its one grant.
+	// tokens is the path of the token file. Each token has a single grant, and
+	// secrets maps that grant to the token's secret.
 	tokens  string
 	secrets map[string]string
 }
 
-// grants each have a token on a site with access control.
+// grants lists the grants for which newSite creates a token.
 var grants = []string{"admin:*", "read:ord*", "write:orders"}
 
 // newSite starts three brokers that need tokens.
@@ -107,12 +116,13 @@ func newOpenSite(t *testing.T) *site {
 }
 
 func (s *site) start(o testbed.Options) *site {
+	manual.SkipIfShort(s.t, "starts brokers and Chromium")
 	program(s.t, "chromium")
 	s.t.Parallel()
 	must(s.t, build())
 	o.Millrace, o.Dir = filepath.Join(binDir, "millrace"), s.t.TempDir()
-	o.Flags = append([]string{"--lease-ttl", "30s"}, o.Flags...) // so that no broker of a busy machine is taken for dead
-	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
+	o.Flags = append([]string{"--lease-ttl", "30s"}, o.Flags...) // so that a slow machine does not expire a broker's lease
+	ctx, cancel := context.WithTimeout(s.t.Context(), waitTimeout)
 	defer cancel()
 	var err error
 	s.Cluster, err = testbed.Start(ctx, o)
@@ -123,7 +133,8 @@ func (s *site) start(o testbed.Options) *site {
 	return s
 }
 
-// visit opens a screen at broker 1, as one who may do everything.
+// visit opens a dashboard screen on broker 1 in a new browser. If the site has
+// tokens, it signs in with the admin token.
 func (s *site) visit(screen string) *page {
 	p := newPage(s.t)
 	p.load(s.Broker(1).URL + "/#/" + screen)
@@ -157,7 +168,8 @@ func numbered(from, to int) (records []openapi.NewRecord) {
 func timeOf(n int) int64   { return 1_700_000_000_000 + 1000*int64(n) }
 func valueOf(n int) string { return fmt.Sprintf(`{"n":%d}`, n) }
 
-// values returns those of count numbered records, from the first in steps.
+// values returns the values of count records made by numbered, for n = first,
+// first+step, and so on.
 func values(first, step, count int) []string {
 	texts := make([]string, count)
 	for i := range texts {

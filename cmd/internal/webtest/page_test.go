@@ -26,15 +26,16 @@ import (
 //go:embed testdata/user.js
 var userScript string
 
-// otherHost leads to loopback too, but a browser takes it for another machine.
+// otherHost is a name that the test browser resolves to loopback. Unlike
+// localhost, the browser does not treat it as a secure context.
 const otherHost = "millrace.test"
 
-// page is a browser's one tab. Anything on its console fails the test: an
-// exception, a violated policy, a failed request.
+// page is the single tab of a test browser. Any unexpected console message fails
+// the test, such as an exception, a CSP violation or a failed request.
 type page struct {
 	t   *testing.T
 	ctx context.Context
-	// expected are parts of the console messages that the test brings about.
+	// expected lists substrings of the console messages that the test allows.
 	expected atomic.Pointer[[]string]
 }
 
@@ -71,7 +72,8 @@ func newPage(t *testing.T) *page {
 	return p
 }
 
-// expect allows, from now on, the console messages that hold one of the parts.
+// expect allows console messages that contain one of the given substrings, from
+// now on. It replaces the previous list.
 func (p *page) expect(parts ...string) { p.expected.Store(&parts) }
 
 func command[P, R any](p *page, c cdp.Command[P, R], params P) R {
@@ -83,7 +85,7 @@ func command[P, R any](p *page, c cdp.Command[P, R], params P) R {
 
 func (p *page) do(steps ...chromedp.Action[chromedp.Void]) {
 	p.t.Helper()
-	ctx, cancel := context.WithTimeout(p.ctx, patience)
+	ctx, cancel := context.WithTimeout(p.ctx, waitTimeout)
 	defer cancel()
 	must(p.t, chromedp.Do(ctx, steps...))
 }
@@ -94,7 +96,7 @@ func await[T any](p *page, check func(T) error, function string, args ...any) (r
 	list, err := json.Marshal(append([]any{}, args...))
 	must(p.t, err)
 	call := chromedp.Evaluate[T](fmt.Sprintf("(async () => await (%s)(...%s) ?? true)()", function, list), chromedp.EvalAwaitPromise)
-	ctx, cancel := context.WithTimeout(p.ctx, patience)
+	ctx, cancel := context.WithTimeout(p.ctx, waitTimeout)
 	defer cancel()
 	err = testbed.Poll(ctx, func() (err error) {
 		if result, err = chromedp.Run(ctx, call); err != nil || check == nil {
@@ -115,8 +117,8 @@ func (p *page) call(function string, args ...any) {
 	await[any](p, nil, function, args...)
 }
 
-// is waits until a function in the page returns what is wanted.
-func is[T any](p *page, want T, function string, args ...any) {
+// awaitEqual calls a JavaScript function in the page until it returns want.
+func awaitEqual[T any](p *page, want T, function string, args ...any) {
 	p.t.Helper()
 	await(p, func(got T) error {
 		if diff := cmp.Diff(want, got); diff != "" {
@@ -128,7 +130,7 @@ func is[T any](p *page, want T, function string, args ...any) {
 
 func (p *page) load(url string) { p.t.Helper(); p.do(chromedp.Navigate(url)) }
 
-// open goes to a screen, as by a link.
+// open navigates to a screen by changing the URL's fragment, as a link would.
 func (p *page) open(screen string) {
 	p.t.Helper()
 	p.call("(screen) => { location.hash = `#/${screen}`; return user.drawn(); }", screen)
@@ -146,7 +148,7 @@ func (p *page) press(keys ...string) {
 	}
 }
 
-// fill types over a field's text.
+// fill replaces the text of the named field by typing into it.
 func (p *page) fill(name, text string) {
 	p.t.Helper()
 	p.call("user.enter", name)
@@ -156,13 +158,14 @@ func (p *page) fill(name, text string) {
 
 func (p *page) sees(text string) {
 	p.t.Helper()
-	is(p, true, "(text) => user.text().includes(text)", text)
+	awaitEqual(p, true, "(text) => user.text().includes(text)", text)
 }
 
-// shows waits until the elements that a selector picks have these texts.
+// shows waits until the elements that match the selector have exactly these texts.
+// With no texts, it waits until no element matches.
 func (p *page) shows(selector string, texts ...string) {
 	p.t.Helper()
-	is(p, append([]string{}, texts...), "user.texts", selector)
+	awaitEqual(p, append([]string{}, texts...), "user.texts", selector)
 }
 
 // lists waits until the listed records have these values.
@@ -208,7 +211,7 @@ func (p *page) tabTo(name string) {
 	}, "user.focused")
 }
 
-// until waits for something outside the page.
+// until waits until a Go condition holds. The condition need not involve the page.
 func (p *page) until(holds func() bool) {
 	p.t.Helper()
 	await(p, func(any) error {

@@ -24,11 +24,11 @@ func (p *page) filter(kind, text string) {
 
 func TestRecordsAreBrowsedFilteredAndTailed(t *testing.T) {
 	s := newSite(t)
-	s.createTopic("orders", 4, 3) // of which the last stays empty
+	s.createTopic("orders", 4, 3) // the fourth partition stays empty
 	s.produce("orders", numbered(0, 3000)...)
 	p := s.visit("topics/orders")
 	p.lists(values(2999, -1, 50)...)
-	s.produce("orders", numbered(3000, 3010)...) // which does not shift the pages
+	s.produce("orders", numbered(3000, 3010)...) // new records must not shift the pages
 	p.click("Next page")
 	p.lists(values(2949, -1, 50)...)
 	p.click("Previous page")
@@ -60,7 +60,7 @@ func TestRecordsAreBrowsedFilteredAndTailed(t *testing.T) {
 	p.lists(append(values(1239, -1, 10), valueOf(123))...)
 	p.expect("status of 400")
 	p.filter("cel", "value.n >> 1")
-	is(p, true, `() => /^ *value.n >> 1\n *\^/.test(user.texts("[role=alert] pre"))`)
+	awaitEqual(p, true, `() => /^ *value.n >> 1\n *\^/.test(user.texts("[role=alert] pre"))`)
 
 	p.open("topics/orders?from=live&match=cel&q=value.n>=3009")
 	p.lists(valueOf(3009))
@@ -74,7 +74,7 @@ func TestRecordsAreBrowsedFilteredAndTailed(t *testing.T) {
 	p.lists(values(3499, -1, 100)...)
 	p.sees("491 received")
 
-	// A tail that is far behind goes on at the end.
+	// A tail that has fallen far behind skips to the end.
 	p.open("topics/orders?from=live")
 	p.sees("39 received")
 	p.click("Pause")
@@ -103,7 +103,7 @@ func TestPagesHoldEachRecordOnceWhateverItsTime(t *testing.T) {
 				p.click("Next page")
 			}
 		}
-		p.call("user.refusal", "Next page")
+		p.call("user.disabledReason", "Next page")
 		equal(t, slices.Sorted(slices.Values(listed)), slices.Sorted(slices.Values(values(0, 1, 130))))
 	}
 }
@@ -148,14 +148,14 @@ func TestSearchStopsAndGoesOn(t *testing.T) {
 	p := newPage(t)
 	p.load(address + "#/topics/orders?q=needle")
 	p.lists("0")
-	is(p, true, `() => document.querySelector("[role=progressbar]").ariaValueNow < 100`)
+	awaitEqual(p, true, `() => document.querySelector("[role=progressbar]").ariaValueNow < 100`)
 	p.until(func() bool { return fetches.Load() >= 5 })
 	p.click("Stop")
 	p.click("Continue")
 	p.sees("Refresh 1 match searched 2,001 of 2,001 records")
 }
 
-func TestPollingEndsWithItsScreenAndRestsInAHiddenTab(t *testing.T) {
+func TestPollingStopsWithItsScreenAndPausesInAHiddenTab(t *testing.T) {
 	s := newOpenSite(t)
 	s.createTopic("orders", 3, 1)
 	var waiting, ended atomic.Int64
@@ -172,8 +172,8 @@ func TestPollingEndsWithItsScreenAndRestsInAHiddenTab(t *testing.T) {
 	p.open("brokers")
 	p.until(func() bool { return ended.Load() >= 1 })
 
-	// A headless tab is never hidden, so the page is told that it is.
-	is(p, []int{1, 2}, `async () => {
+	// A headless tab is never hidden, so the test overrides document.hidden.
+	awaitEqual(p, []int{1, 2}, `async () => {
 		const { watch, refresh } = await import("./assets/lib/watch.js");
 		const hide = (value) => Object.defineProperty(document, "hidden", { value, configurable: true }).dispatchEvent(new Event("visibilitychange"));
 		let loads = 0;

@@ -26,8 +26,9 @@ var (
 	chartTime     = flag.Duration("chart-time", 20*time.Second, "how long the charts fill before their picture is taken")
 )
 
-// shoot saves the screen in both themes, and at a phone's width, which it must not exceed.
-func (p *page) shoot(name string) {
+// screenshot saves pictures of the screen in both themes and at a phone's width.
+// It fails the test if the page is wider than the window.
+func (p *page) screenshot(name string) {
 	p.t.Helper()
 	p.shows(".loading, .toast")
 	for _, look := range []struct {
@@ -71,9 +72,10 @@ func orders(count int) []openapi.NewRecord {
 	return records
 }
 
-// trade gives the cluster topics with waves of traffic, and groups that trail
-// it. A call that fails, as when a broker dies, is just a dip in the charts.
-func (s *site) trade() {
+// startTraffic creates topics with producers of varying rate, and consumer groups
+// that lag behind them. Failed calls are ignored, so a killed broker only causes a
+// dip in the charts.
+func (s *site) startTraffic() {
 	for rank, topic := range []string{"page-views", "orders", "payments", "audit-log"} {
 		s.createTopic(topic, []int{6, 6, 3, 1}[rank], 2)
 		mean := 160 >> (2 * rank)
@@ -107,11 +109,11 @@ func TestScreenshots(t *testing.T) {
 	p.expect("status of")
 	p.load(s.Broker(1).URL)
 	p.sees("Sign in")
-	p.shoot("sign-in")
+	p.screenshot("sign-in")
 	p.signIn(s.secrets["admin:*"])
 	p.sees("Create your first topic")
-	p.shoot("first-topic")
-	s.trade()
+	p.screenshot("first-topic")
+	s.startTraffic()
 	time.Sleep(*chartTime)
 
 	for _, shot := range []struct{ name, screen, button, text string }{
@@ -141,7 +143,7 @@ func TestScreenshots(t *testing.T) {
 			p.click(shot.button)
 		}
 		p.sees(shot.text)
-		p.shoot(shot.name)
+		p.screenshot(shot.name)
 		if shot.button != "" {
 			p.click("Cancel")
 		}
@@ -150,27 +152,27 @@ func TestScreenshots(t *testing.T) {
 	p.open("topics/orders/records?match=cel&q=value.amount%20%3E%20890")
 	p.sees("Refresh")
 	p.call(`() => document.querySelector(".records tr:nth-child(4)").click()`)
-	p.shoot("record")
+	p.screenshot("record")
 	long := strings.Repeat("a-very-long-name.", 12)[:200]
 	s.createTopic(long, 1, 2)
 	p.open("topics/" + long)
-	p.shoot("long-name")
+	p.screenshot("long-name")
 	p.open("brokers")
 	p.clickInRow("2", "Drain")
-	p.shoot("drain")
+	p.screenshot("drain")
 	p.click("Drain")
 	p.sees("to go")
-	p.shoot("moves")
+	p.screenshot("moves")
 	p.click("Cancel moves")
-	p.shoot("cancel")
+	p.screenshot("cancel")
 	p.click("Cancel them")
 	p.click("Rebalance")
-	p.shoot("rebalance")
+	p.screenshot("rebalance")
 	p.click("Cancel")
 	s.Broker(3).Kill()
 	p.open("overview")
 	p.sees("Broker 3 is down")
-	p.shoot("broker-down")
+	p.screenshot("broker-down")
 	p.open("topics/orders/partitions")
-	p.shoot("partitions-degraded")
+	p.screenshot("partitions-degraded")
 }

@@ -31,14 +31,14 @@ func TestTopicIsCreatedChangedAndDeleted(t *testing.T) {
 
 	p.click("settings")
 	p.click("Change")
-	is(p, "1536 KiB", "user.value", "Segment size")
+	awaitEqual(p, "1536 KiB", "user.value", "Segment size")
 	p.fill("Partitions", "3")
 	p.sees("More partitions send keys to other partitions")
 	p.fill("Replicas", "3")
 	// A refresh leaves the open form as it is.
 	s.produce("orders", numbered(0, 2)...)
 	p.sees("Records 2")
-	is(p, "Replicas", "user.focused")
+	awaitEqual(p, "Replicas", "user.focused")
 	p.click("Save")
 	p.sees("3 replicas each")
 	topic, err := s.api.Topic(t.Context(), "orders")
@@ -62,14 +62,15 @@ func TestTopicIsCreatedChangedAndDeleted(t *testing.T) {
 	p.click("payments")
 	p.click("settings")
 	p.click("Delete topic")
-	p.call("user.refusal", "Delete")
+	p.call("user.disabledReason", "Delete")
 	p.fill("Type the topic's name to confirm", "payments")
-	p.expect("status of 404") // a refresh may cross the deletion
+	p.expect("status of 404") // a refresh may run just after the deletion
 	p.click("Delete")
 	p.shows("td .name", "orders")
 }
 
-// behindProxy returns the URL of a proxy that serves broker 1 below a path, and nothing elsewhere.
+// behindProxy starts a proxy that serves broker 1 only under a path prefix, and
+// returns the URL of that prefix. The proxy calls watch before each request.
 func (s *site) behindProxy(watch func(*http.Request)) string {
 	target, err := url.Parse(s.Broker(1).URL)
 	must(s.t, err)
@@ -102,7 +103,7 @@ func TestKeyboardAloneWorksBehindAProxyThatAddsAPath(t *testing.T) {
 		p.tabTo("Produce")
 		p.press(kb.Enter)
 		p.shows("dialog")
-		is(p, "Produce", "user.focused")
+		awaitEqual(p, "Produce", "user.focused")
 	}
 	p.lists("2", "1")
 	p.tabTo("Open record 1 of partition 0")
@@ -111,10 +112,10 @@ func TestKeyboardAloneWorksBehindAProxyThatAddsAPath(t *testing.T) {
 	p.press(kb.ArrowDown)
 	p.shows("pre.value", "1")
 	p.press(kb.Tab)
-	is(p, "Close", "user.focused")
+	awaitEqual(p, "Close", "user.focused")
 	p.press(kb.Escape)
 	p.shows("pre.value")
-	is(p, "Open record 0 of partition 0", "user.focused")
+	awaitEqual(p, "Open record 0 of partition 0", "user.focused")
 }
 
 func TestAMissingTopicLeadsBackToTheList(t *testing.T) {

@@ -14,10 +14,10 @@ func records(from int64, values ...string) []Record {
 	return slices.Collect(Write{Offset: from, Values: values}.records())
 }
 
-// sound is a history with nothing wrong: "a" and "b" are acknowledged on a
-// retry, "x" is rejected, "c" is stored although its reply was lost, "y" is
-// not, and "d" comes after healing.
-func sound() *History {
+// validHistory returns a history with no anomalies. "a" and "b" are acknowledged
+// on a retry, and "x" is rejected. The replies for "c" and "y" are lost, and only
+// "c" is stored. "d" is written after the faults have been healed.
+func validHistory() *History {
 	h := &History{
 		Partitions: 1,
 		Healed:     20 * time.Second,
@@ -44,7 +44,7 @@ func sound() *History {
 	return h
 }
 
-// onDisk gives all three replicas the values.
+// onDisk sets the contents of all three replicas to the values.
 func onDisk(h *History, values ...string) {
 	h.Replicas = []Replica{{Broker: 1}, {Broker: 2}, {Broker: 3}}
 	for i := range h.Replicas {
@@ -54,8 +54,9 @@ func onDisk(h *History, values ...string) {
 	}
 }
 
-// relog makes the files, the reader and the group agree on what follows "a" and "b".
-func relog(h *History, tail ...string) {
+// setTail sets the records that follow "a" and "b", consistently in the replicas'
+// files, the reader's fetch and the group's delivery.
+func setTail(h *History, tail ...string) {
 	onDisk(h, append([]string{"a", "b"}, tail...)...)
 	h.Reads[1].Records, h.Deliveries[1].Records = records(2, tail...), records(2, tail...)
 	h.Ends[1].Offset = int64(2 + len(tail))
@@ -70,7 +71,7 @@ func TestCheck(t *testing.T) {
 		{"nothing is wrong", func(*History) {}, nil},
 		{"an unknown write overtaken by its producer's next", func(h *History) {
 			h.Writes[5].Client, h.Writes[5].Request = "keyless", 3
-			relog(h, "c", "d", "y")
+			setTail(h, "c", "d", "y")
 		}, nil},
 		{"a retry rejected after an unknown attempt", func(h *History) {
 			h.Writes = append(h.Writes, Write{Call: at("keyless", 9), Request: 1, Values: []string{"c"}, Outcome: Rejected})
@@ -83,21 +84,21 @@ func TestCheck(t *testing.T) {
 		}, nil},
 
 		{"an acknowledged record is on no disk", func(h *History) { onDisk(h, "a", "b", "c") }, []Kind{Lost, ReplicasDiffer}},
-		{"an acknowledged record is overwritten", func(h *History) { relog(h, "c", "y") }, []Kind{Conflict, Lost, Unseen}},
+		{"an acknowledged record is overwritten", func(h *History) { setTail(h, "c", "y") }, []Kind{Conflict, Lost, Unseen}},
 		{"a reader never gets an acknowledged record", func(h *History) { h.Reads[1].Records = records(2, "c") }, []Kind{Unseen}},
 		{"the group never gets one", func(h *History) { h.Deliveries = h.Deliveries[:1] }, []Kind{Unseen}},
-		{"a retry under a key is stored again", func(h *History) { relog(h, "c", "d", "a", "b") }, []Kind{Duplicate}},
+		{"a retry under a key is stored again", func(h *History) { setTail(h, "c", "d", "a", "b") }, []Kind{Duplicate}},
 		{"a retry under a key gets other offsets", func(h *History) {
 			h.Writes = append(h.Writes, Write{Call: at("keyed", 24), Request: 1, Key: "k1", Values: []string{"d"}, Outcome: Written, Offset: 4})
-			relog(h, "c", "d", "d")
+			setTail(h, "c", "d", "d")
 		}, []Kind{Duplicate}},
-		{"a write that was sent once is stored twice", func(h *History) { relog(h, "c", "d", "c") }, []Kind{Duplicate}},
+		{"a write that was sent once is stored twice", func(h *History) { setTail(h, "c", "d", "c") }, []Kind{Duplicate}},
 		{"two values are read at one offset", func(h *History) { h.Reads[1].Records[0].Value = "y" }, []Kind{Conflict}},
-		{"a rejected record is read", func(h *History) { relog(h, "x", "d") }, []Kind{RejectedRead}},
-		{"a record comes from nowhere", func(h *History) { relog(h, "?", "d") }, []Kind{Phantom}},
+		{"a rejected record is read", func(h *History) { setTail(h, "x", "d") }, []Kind{RejectedRead}},
+		{"a record comes from nowhere", func(h *History) { setTail(h, "?", "d") }, []Kind{Phantom}},
 		{"a record comes before one acknowledged earlier", func(h *History) { h.Writes[3].Client, h.Writes[3].Request = "keyed", 2 }, []Kind{Reordered}},
-		{"a share is stored backwards", func(h *History) { h.Writes[3].Values = []string{"e", "c"}; relog(h, "c", "d", "e") }, []Kind{Reordered}},
-		{"a share is stored in part", func(h *History) { h.Writes[3].Values = []string{"c", "e"} }, []Kind{Reordered}},
+		{"a partition batch is stored backwards", func(h *History) { h.Writes[3].Values = []string{"e", "c"}; setTail(h, "c", "d", "e") }, []Kind{Reordered}},
+		{"a partition batch is stored in part", func(h *History) { h.Writes[3].Values = []string{"c", "e"} }, []Kind{Reordered}},
 		{"a reader skips", func(h *History) { h.Reads[1].Records = records(3, "d") }, []Kind{ReaderSkip}},
 		{"the group skips", func(h *History) { h.Deliveries[1].Records = records(3, "d") }, []Kind{GroupSkip}},
 		{"the group skips within a reply", func(h *History) {
@@ -117,7 +118,7 @@ func TestCheck(t *testing.T) {
 		{"nothing happens", func(h *History) { *h = History{Partitions: 1} }, []Kind{NoProgress, Vacuous}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			h := sound()
+			h := validHistory()
 			c.change(h)
 			var got []Kind
 			anomalies := Check(h)
@@ -132,7 +133,7 @@ func TestCheck(t *testing.T) {
 }
 
 func TestCountsAddUp(t *testing.T) {
-	counts := sound().Counts()
+	counts := validHistory().Counts()
 	counts.Add(counts)
 	if want := (Counts{Acknowledged: 6, Rejected: 2, Unknown: 8, Read: 8, Delivered: 8, Commits: 2}); counts != want {
 		t.Errorf("got %v, want %v", counts, want)

@@ -12,7 +12,8 @@ import (
 
 const firstSegment = "00000000000000000000.log"
 
-// segment returns a real log's file, with the batches "a", "b" and "c".
+// segment returns a segment file written by package store, with the records "a"
+// and "b" in one batch and "c" in another.
 func segment(t *testing.T) []byte {
 	t.Helper()
 	must := func(err error) {

@@ -22,7 +22,7 @@ func TestTheSeedAloneDecidesTheSchedule(t *testing.T) {
 	}
 }
 
-func TestEveryKindHasItsTurn(t *testing.T) {
+func TestEveryKindIsUsedBeforeAnyRepeats(t *testing.T) {
 	for seed := range uint64(100) {
 		var kinds []Kind
 		for _, f := range faultsOf(New(seed, len(Kinds), Kinds)) {
@@ -34,7 +34,7 @@ func TestEveryKindHasItsTurn(t *testing.T) {
 	}
 }
 
-func TestSchedulesStayWithinThePromise(t *testing.T) {
+func TestSchedulesHaveOnlySurvivableFaults(t *testing.T) {
 	for seed := range uint64(1000) {
 		for _, round := range New(seed, 20, Kinds) {
 			destroyed, targets := 0, map[int]bool{}

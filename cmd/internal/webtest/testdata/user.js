@@ -1,5 +1,5 @@
-// What the tests do in a page. Controls are found as a user finds them, by their words. Each function throws
-// while what it needs is not there, and is then tried again.
+// These helpers run in the page and act as a user would: they find controls by their visible or accessible names. Each
+// function throws an error while its control is missing, and the Go test then retries it.
 
 window.user = (() => {
   const front = () => document.querySelector("dialog[open]") ?? document.body;
@@ -15,7 +15,7 @@ window.user = (() => {
 
   return {
     drawn,
-    // With `first`, looks in the table row whose first word that is.
+    // Clicks the named button or link. If `first` is given, only the table row that starts with that text is searched.
     async click(name, first) {
       const row = first && [...front().querySelectorAll("tbody tr")].find((tr) => tr.cells[0].firstChild.textContent === first);
       const control = find("button, a", name, first ? row ?? document.createElement("tr") : front());
@@ -24,7 +24,7 @@ window.user = (() => {
       control.click();
       await drawn();
     },
-    refusal: (name) => find("button[aria-disabled=true]", name).title,
+    disabledReason: (name) => find("button[aria-disabled=true]", name).title,
     enter(name) {
       const input = find("input, textarea", name);
       input.focus();
