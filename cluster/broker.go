@@ -1,9 +1,8 @@
-// Package cluster is a broker and its place among others. A Broker's calls work
-// wherever the partition's leader is: they are forwarded, and held and retried
-// through a change of leader. A single broker is a cluster of one, on the same
-// code path.
+// Package cluster runs a broker as a member of a cluster. A Broker's methods work whichever
+// broker leads the partition: a call is forwarded to the leader, and it waits and is retried
+// while the leader changes. A single broker is a cluster of one, and runs the same code.
 //
-// Every error from a running Broker carries an *apierr.Error.
+// Every error that a running Broker returns is or wraps an *apierr.Error.
 package cluster
 
 import (
@@ -78,7 +77,8 @@ func (b *Broker) NewReader(t Topic, positions []Position, o ReadOptions) *Reader
 // CompileFilter compiles a CEL expression for ReadOptions.Filter.
 func CompileFilter(expression string) (*Filter, error) { return filter.Compile(expression) }
 
-// PeerHandler serves the other brokers, on every path under /internal/.
+// PeerHandler returns the HTTP handler for calls from other brokers. Mount it on every path
+// under /internal/.
 func (b *Broker) PeerHandler() http.Handler { return b.peerHandler }
 
 // Close leaves the cluster and closes the logs. Later calls do nothing.

@@ -15,55 +15,58 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// Config describes a broker. DataDir and Advertise are required; any other
-// field left at zero takes the default given with it.
+// Config describes a broker. DataDir and Advertise are required. Any other field that is left
+// at zero takes the default that its comment gives.
 type Config struct {
-	// ID tells this broker from the others on its etcd. Default 1.
+	// ID identifies the broker, and must be unique in the cluster. The default is 1.
 	ID int
 	// DataDir holds the logs, and the embedded etcd's files.
 	DataDir string
 	// Advertise is the base URL at which other brokers reach this one.
 	Advertise string
-	// PeerTLS is for calls to brokers that advertise an https URL. By default
-	// the system's authorities vouch for them.
+	// PeerTLS configures calls to brokers that advertise an https URL. By default their
+	// certificates are verified against the system's root certificates.
 	PeerTLS *tls.Config
-	// Rack names a failure domain; a partition's replicas are spread over racks.
+	// Rack names the broker's failure domain. A partition's replicas are spread across racks.
 	Rack string
-	// Etcd says where the metadata lives.
+	// Etcd selects the etcd that stores the cluster's metadata.
 	Etcd EtcdConfig
-	// LeaseTTL is how long a silent broker counts as alive, rounded up to
-	// whole seconds. Default 3 s.
+	// LeaseTTL is how long the broker still counts as alive after it last renewed its etcd
+	// lease. It is rounded up to whole seconds. The default is 3 s.
 	LeaseTTL time.Duration
-	// MaxLag is how long a follower may stay behind and still be in sync.
-	// Default 5 s.
+	// MaxLag is how long a follower may stay behind its leader before it is removed from the
+	// in-sync set. The default is 5 s.
 	MaxLag time.Duration
-	// MoveBytesPerSecond bounds what moves copy to this broker, and what they
-	// copy from it. Default none.
+	// MoveBytesPerSecond limits the rate at which replica moves copy data to this broker and,
+	// separately, from it. By default there is no limit.
 	MoveBytesPerSecond int64
-	// MinFreeBytes is the disk space below which writes are refused. Default none.
+	// MinFreeBytes is the free disk space below which writes are refused. By default no space
+	// is reserved.
 	MinFreeBytes int64
-	// DefaultPartitions is for topics that name no count. Default 1.
+	// DefaultPartitions is the number of partitions of a topic that is created without one.
+	// The default is 1.
 	DefaultPartitions int
-	// DefaultReplicas is for topics that name no count. Default 1 with etcd
-	// embedded, and 3 otherwise.
+	// DefaultReplicas is the number of replicas of a topic that is created without one. The
+	// default is 1 with the embedded etcd, and 3 otherwise.
 	DefaultReplicas int
-	// DefaultMaxRecordBytes is for topics that name no limit. Default 1 MiB.
+	// DefaultMaxRecordBytes is the record size limit of a topic that is created without one.
+	// The default is 1 MiB.
 	DefaultMaxRecordBytes int
-	// MaxPartitions bounds one topic. Default 1,024.
+	// MaxPartitions is the most partitions that one topic may have. The default is 1,024.
 	MaxPartitions int
-	// Logger defaults to one that discards.
+	// Logger receives the broker's log messages. By default they are discarded.
 	Logger *slog.Logger
 }
 
-// EtcdConfig names an external etcd or, without Endpoints, asks for the
-// embedded one.
+// EtcdConfig says how to reach an external etcd. If Endpoints is empty, the broker runs an
+// embedded etcd instead.
 type EtcdConfig struct {
 	Endpoints []string
-	// Prefix is where the cluster's keys live. Default "/millrace".
+	// Prefix is the start of all of the cluster's keys. The default is "/millrace".
 	Prefix         string
 	TLS            *tls.Config
 	User, Password string
-	// Listen also opens the embedded etcd at this loopback URL.
+	// Listen, if set, is a loopback URL at which the embedded etcd also accepts clients.
 	Listen string
 }
 
@@ -73,7 +76,7 @@ func (c EtcdConfig) options() metastore.Options {
 	return metastore.Options{Endpoints: c.Endpoints, Prefix: c.Prefix, TLS: c.TLS, User: c.User, Password: c.Password}
 }
 
-// record is how the broker appears in etcd.
+// record returns the record that describes this broker in etcd.
 func (c Config) record(dir *store.Dir) meta.Broker {
 	return meta.Broker{URL: strings.TrimRight(c.Advertise, "/"), Rack: c.Rack, FolderID: dir.Identity().FolderID}
 }

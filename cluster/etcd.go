@@ -8,13 +8,14 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/embedded"
 )
 
-// Etcd is a one-member etcd inside this process, for brokers on one machine
-// to share. A cluster that must survive the loss of a machine needs a real one.
+// Etcd is a single-member etcd that runs inside this process, and that brokers on the same
+// machine can share. A cluster that must survive the loss of a machine needs an etcd with
+// several members.
 type Etcd struct{ server *embedded.Server }
 
-// StartEtcd runs etcd on the files in dir, which the caller must have to
-// itself. It listens on a private socket, and also on listen if that is a
-// loopback URL. The logger may be nil.
+// StartEtcd runs etcd with its files in dir, which no other process may be using. It listens on
+// a private socket and, unless listen is empty, also on that loopback URL. The logger may be
+// nil.
 func StartEtcd(ctx context.Context, dir, listen string, logger *slog.Logger) (*Etcd, error) {
 	server, err := embedded.Start(ctx, dir, listen, cmp.Or(logger, slog.New(slog.DiscardHandler)))
 	if err != nil {

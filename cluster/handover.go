@@ -8,9 +8,9 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// HandOver moves the broker's duties to others, so that it can stop without a
-// pause in service. It returns once all have gone that can go. The broker must
-// go on serving meanwhile.
+// HandOver passes the broker's leaderships to other brokers and takes it out of the in-sync
+// sets, so that it can stop without interrupting service. It returns once nothing is left that
+// another broker could take over. The broker must keep serving until then.
 func (b *Broker) HandOver(ctx context.Context) error {
 	if err := b.member.AnnounceStop(ctx); err != nil {
 		return err

@@ -8,7 +8,8 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// checkFolder refuses a data folder that was used in another way.
+// checkFolder returns an error if the data folder belongs to another broker id, or if it
+// belongs to an external etcd and the configuration asks for the embedded one.
 func checkFolder(was store.Identity, c Config) error {
 	switch {
 	case was.ClusterID == "":
@@ -21,8 +22,9 @@ func checkFolder(was store.Identity, c Config) error {
 	return nil
 }
 
-// identify ties the data folder to the cluster in etcd, or checks that it is.
-// Against the wrong etcd, every log in the folder would look unwanted.
+// identify records the cluster's id in a new data folder, and checks that a used folder belongs
+// to the cluster in etcd. Without the check, a broker that was pointed at the wrong etcd would
+// take all of its logs for those of unknown topics.
 func (b *Broker) identify(ctx context.Context, dir *store.Dir) (cluster meta.Cluster, err error) {
 	c, was := b.config, dir.Identity()
 	err = b.waitForEtcd(ctx, func() (err error) {

@@ -8,8 +8,8 @@ import (
 	"testing"
 )
 
-// link is a loopback TCP proxy that a test can cut and heal. It keeps its
-// address while the process behind it comes and goes.
+// link is a loopback TCP proxy whose connections a test can cut and allow again. Its address
+// stays the same when the server behind it restarts.
 type link struct {
 	listener net.Listener
 	mu       sync.Mutex

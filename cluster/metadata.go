@@ -15,24 +15,25 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// restoreInterval is how often a broker looks whether a restore has ended.
+// restoreInterval is how often a starting broker checks whether a restore has finished.
 const restoreInterval = 200 * time.Millisecond
 
 // Metadata is an export of a cluster's topics, placement, brokers and group offsets.
 type Metadata struct{ file backup.File }
 
-// ExportMetadata reads an external etcd at one revision or, without
-// etcd.Endpoints, the one embedded in a stopped broker's data folder.
+// ExportMetadata exports the metadata from an external etcd, as of one revision. If
+// etcd.Endpoints is empty, it reads the embedded etcd in dataDir, whose broker must be stopped.
 func ExportMetadata(ctx context.Context, etcd EtcdConfig, dataDir string) (m Metadata, err error) {
 	if !etcd.external() {
-		// Opening the folder would make it a data folder, whatever it was.
+		// Check for the files first, because opening a folder would turn any folder into a
+		// data folder.
 		for _, mark := range []string{filepath.Join("etcd", "member"), "identity.json"} {
 			if _, err := os.Stat(filepath.Join(dataDir, mark)); err != nil {
 				return m, fmt.Errorf("%q is no data folder with etcd embedded; give --data or --etcd: %w", dataDir, err)
 			}
 		}
 	}
-	admit := func(folder store.Identity) error {
+	check := func(folder store.Identity) error {
 		switch {
 		case folder.ExternalEtcd:
 			return fmt.Errorf("the data folder %q has moved to an external etcd; give --etcd", dataDir)
@@ -41,7 +42,7 @@ func ExportMetadata(ctx context.Context, etcd EtcdConfig, dataDir string) (m Met
 		}
 		return nil
 	}
-	err = withEtcd(ctx, etcd, dataDir, admit, func(client *metastore.Client) (err error) {
+	err = withEtcd(ctx, etcd, dataDir, check, func(client *metastore.Client) (err error) {
 		m.file.ExportedAt = time.Now().UTC().Truncate(time.Millisecond)
 		m.file.Snapshot, err = client.Snapshot(ctx)
 		return err
@@ -61,7 +62,7 @@ func ReadMetadata(r io.Reader) (Metadata, error) {
 // Encode returns the export as versioned JSON. It holds no secret.
 func (m Metadata) Encode() ([]byte, error) { return m.file.Encode() }
 
-// String sums the export up in a line.
+// String returns a one-line summary of the export.
 func (m Metadata) String() string {
 	groups := 0
 	for _, t := range m.file.Topics {
@@ -71,10 +72,11 @@ func (m Metadata) String() string {
 		m.file.ClusterID, m.file.ExportedAt.UTC().Format(time.RFC3339), len(m.file.Brokers), len(m.file.Topics), groups)
 }
 
-// Import puts the export into an etcd, chosen as for ExportMetadata, that holds
-// no cluster. It takes effect once all of its brokers have started, and may be
-// repeated until then. Unless keepRetention is set, a topic's retention is lifted
-// if it is in doubt or would delete records at once.
+// Import stores the export in an etcd that holds no cluster. The etcd is chosen as for
+// ExportMetadata. The import takes effect once all of the exported brokers have started, and it
+// may be repeated until then. Unless keepRetention is set, the restore turns off a topic's
+// retention if the logs are newer than the export, or if retention would delete records at
+// once.
 func (m Metadata) Import(ctx context.Context, etcd EtcdConfig, dataDir string, keepRetention bool) error {
 	m.file.KeepRetention = keepRetention
 	text, err := m.file.Encode()
@@ -84,7 +86,7 @@ func (m Metadata) Import(ctx context.Context, etcd EtcdConfig, dataDir string, k
 	if n := len(m.file.Brokers); n > 1 && !etcd.external() {
 		return fmt.Errorf("the cluster has %d brokers, and an embedded etcd serves one; give --etcd", n)
 	}
-	admit := func(folder store.Identity) error {
+	check := func(folder store.Identity) error {
 		if folder.ClusterID != "" && folder.ClusterID != m.file.ClusterID {
 			return fmt.Errorf("the data folder %q belongs to cluster %s, and the export to %s", dataDir, folder.ClusterID, m.file.ClusterID)
 		}
@@ -93,7 +95,7 @@ func (m Metadata) Import(ctx context.Context, etcd EtcdConfig, dataDir string, k
 		}
 		return nil
 	}
-	err = withEtcd(ctx, etcd, dataDir, admit, func(client *metastore.Client) error { return client.Import(ctx, m.file.ClusterID, text) })
+	err = withEtcd(ctx, etcd, dataDir, check, func(client *metastore.Client) error { return client.Import(ctx, m.file.ClusterID, text) })
 	if err != nil || etcd.external() {
 		return err
 	}
@@ -104,9 +106,9 @@ func (m Metadata) Import(ctx context.Context, etcd EtcdConfig, dataDir string, k
 	})
 }
 
-// withEtcd calls use with a client. An embedded etcd runs only meanwhile, under
-// the data folder's lock and if admit has no objection to the folder.
-func withEtcd(ctx context.Context, c EtcdConfig, dataDir string, admit func(store.Identity) error, use func(*metastore.Client) error) error {
+// withEtcd calls use with a client of the configured etcd. For an embedded etcd, it locks the
+// data folder, returns the error of check if there is one, and runs etcd only during the call.
+func withEtcd(ctx context.Context, c EtcdConfig, dataDir string, check func(store.Identity) error, use func(*metastore.Client) error) error {
 	c = Config{Etcd: c}.withDefaults().Etcd
 	connected := func() error {
 		client, err := metastore.Connect(c.options())
@@ -119,7 +121,7 @@ func withEtcd(ctx context.Context, c EtcdConfig, dataDir string, admit func(stor
 		return connected()
 	}
 	return withFolder(dataDir, func(dir *store.Dir) error {
-		if err := admit(dir.Identity()); err != nil {
+		if err := check(dir.Identity()); err != nil {
 			return err
 		}
 		etcd, err := StartEtcd(ctx, filepath.Join(dataDir, "etcd"), "", nil)
@@ -139,8 +141,9 @@ func withFolder(path string, use func(*store.Dir) error) error {
 	return errors.Join(use(dir), dir.Close())
 }
 
-// awaitRestore returns once etcd holds no import, and does this broker's part
-// in one. That takes as long as the other brokers take to start.
+// awaitRestore takes part in the restore if etcd holds an imported export, and returns when the
+// restore has finished. That requires all of the exported brokers to start. Without an import
+// it returns at once.
 func (b *Broker) awaitRestore(ctx context.Context, dir *store.Dir) error {
 	c := b.config
 	restorer := backup.Restorer{
@@ -150,7 +153,8 @@ func (b *Broker) awaitRestore(ctx context.Context, dir *store.Dir) error {
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
 		defer cancel()
-		_ = restorer.Withdraw(ctx) // or else its lease runs out
+		// If this fails, the inventory disappears when its etcd lease expires.
+		_ = restorer.Withdraw(ctx)
 	}()
 	for done := false; ; {
 		err := b.waitForEtcd(ctx, func() (err error) {

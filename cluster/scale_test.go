@@ -14,122 +14,129 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// crawl is a limit under which a move copies one batch and then stands still.
-const crawl = 1
+// stalledRate is a move rate, in bytes per second, so low that a move copies one batch and then
+// makes no more progress.
+const stalledRate = 1
 
-// join starts further brokers, with a limit on what moves copy to and from them.
-func (r *rig) join(bytesPerSecond int64, ids ...int) {
-	r.Helper()
+// join adds brokers to the cluster and starts them, with the given MoveBytesPerSecond.
+func (tc *testCluster) join(bytesPerSecond int64, ids ...int) {
+	tc.Helper()
 	for _, id := range ids {
-		r.add(id)
-		r.nodes[id].config.MoveBytesPerSecond = bytesPerSecond
-		r.start(id)
+		tc.add(id)
+		tc.nodes[id].config.MoveBytesPerSecond = bytesPerSecond
+		tc.start(id)
 	}
-	r.awaitSeen(ids[len(ids)-1])
+	tc.awaitSeen(ids[len(ids)-1])
 }
 
-// newCrawlingRig starts brokers 1 to n, between which moves stand still until release.
-func newCrawlingRig(t *testing.T, n int) *rig {
+// newThrottledCluster starts brokers 1 to n with stalledRate, so that no move finishes until
+// unthrottle is called.
+func newThrottledCluster(t *testing.T, n int) *testCluster {
 	t.Helper()
 	t.Parallel()
-	r := startRig(t, 0, slog.NewTextHandler(t.Output(), nil))
+	tc := startTestCluster(t, 0, slog.NewTextHandler(t.Output(), nil))
 	for id := 1; id <= n; id++ {
-		r.join(crawl, id)
+		tc.join(stalledRate, id)
 	}
-	return r
+	return tc
 }
 
-// release restarts the brokers that are up, one by one, without a limit.
-func (r *rig) release() {
-	r.Helper()
-	for _, id := range r.up() {
-		r.stop(id)
-		r.nodes[id].config.MoveBytesPerSecond = 0
-		r.start(id)
+// unthrottle restarts the running brokers one at a time, with no limit on the move rate.
+func (tc *testCluster) unthrottle() {
+	tc.Helper()
+	for _, id := range tc.running() {
+		tc.stop(id)
+		tc.nodes[id].config.MoveBytesPerSecond = 0
+		tc.start(id)
 	}
 }
 
-// fill writes each value as a batch of its own.
-func (r *rig) fill(t Topic, values ...string) {
-	r.Helper()
+// produceEach produces each value to partition 0 as a separate batch.
+func (tc *testCluster) produceEach(t Topic, values ...string) {
+	tc.Helper()
 	for _, value := range values {
-		r.produce(r.up()[0], t, value)
+		tc.produce(tc.running()[0], t, value)
 	}
 }
 
-func (r *rig) drain(id int) {
-	r.Helper()
-	_, err := r.nodes[r.up()[0]].Drain(r.ctx(), id, false)
-	must(r.TB, err)
+func (tc *testCluster) drain(id int) {
+	tc.Helper()
+	_, err := tc.nodes[tc.running()[0]].Drain(tc.ctx(), id, false)
+	must(tc.TB, err)
 }
 
-// awaitCopying waits until there is just one move, and it is part of the way.
-func (r *rig) awaitCopying(from, to int) {
-	r.Helper()
-	b := r.nodes[r.up()[0]]
-	r.eventually(fmt.Sprintf("a copy is on its way from %d to %d", from, to), func() bool {
+// awaitCopying waits until the only move is between these brokers, and has copied some but not
+// all of its data.
+func (tc *testCluster) awaitCopying(from, to int) {
+	tc.Helper()
+	b := tc.nodes[tc.running()[0]]
+	tc.eventually(fmt.Sprintf("a copy is on its way from %d to %d", from, to), func() bool {
 		moves := b.Moves()
-		b.Measure(r.ctx(), moves)
+		b.Measure(tc.ctx(), moves)
 		return len(moves) == 1 && moves[0].From == from && moves[0].To == to && moves[0].Progress != nil &&
 			0 < moves[0].Progress.CopiedBytes && moves[0].Progress.CopiedBytes < moves[0].Progress.TotalBytes
 	})
 }
 
-// awaitRest waits until every broker sees partition 0 at rest on these replicas, in any order.
-func (r *rig) awaitRest(t Topic, replicas ...int) {
-	r.Helper()
-	for _, via := range r.up() {
-		r.eventually(fmt.Sprint("the partition is at rest on ", replicas), func() bool {
-			p := r.state(via, t)
+// awaitReplicas waits until every running broker sees that partition 0 is not moving and has
+// these replicas, which must be given in ascending order.
+func (tc *testCluster) awaitReplicas(t Topic, replicas ...int) {
+	tc.Helper()
+	for _, via := range tc.running() {
+		tc.eventually(fmt.Sprint("the partition has finished moving to ", replicas), func() bool {
+			p := tc.state(via, t)
 			return !p.Moving() && slices.Equal(slices.Sorted(slices.Values(p.Replicas)), replicas)
 		})
 	}
 }
 
-func (r *rig) awaitDeleted(id int, t Topic) {
-	r.Helper()
-	r.eventually(fmt.Sprint("broker ", id, " has deleted its copy"), func() bool {
-		_, err := os.Stat(r.folder(id, t))
-		return os.IsNotExist(err) && !slices.Contains(r.state(id, t).Dropped, id)
+func (tc *testCluster) awaitDeleted(id int, t Topic) {
+	tc.Helper()
+	tc.eventually(fmt.Sprint("broker ", id, " has deleted its copy"), func() bool {
+		_, err := os.Stat(tc.folder(id, t))
+		return os.IsNotExist(err) && !slices.Contains(tc.state(id, t).Dropped, id)
 	})
-	if aside := r.aside(id); len(aside) > 0 {
-		r.Fatalf("set aside %q", aside)
+	if aside := tc.setAsideFolders(id); len(aside) > 0 {
+		tc.Fatalf("set aside %q", aside)
 	}
 }
 
-func (r *rig) aside(id int) []string {
-	folders, err := filepath.Glob(filepath.Join(r.nodes[id].config.DataDir, "aside", "*"))
-	must(r.TB, err)
+func (tc *testCluster) setAsideFolders(id int) []string {
+	folders, err := filepath.Glob(filepath.Join(tc.nodes[id].config.DataDir, "aside", "*"))
+	must(tc.TB, err)
 	return folders
 }
 
-func (r *rig) awaitDead(id int) {
-	r.Helper()
-	for _, via := range r.up() {
-		r.eventually("the lease has ended", func() bool { return r.nodes[via].cache.View().Live[id].Registration == 0 })
+func (tc *testCluster) awaitDead(id int) {
+	tc.Helper()
+	for _, via := range tc.running() {
+		tc.eventually("the lease has ended", func() bool { return tc.nodes[via].cache.View().Live[id].Registration == 0 })
 	}
 }
 
 func TestASoleReplicaMovesAwayAndBackUnnoticed(t *testing.T) {
-	r := newRig(t, 2)
-	topic := r.create("orders", 1, 1)
+	skipIfShort(t)
+	tc := newTestCluster(t, 2)
+	topic := tc.create("orders", 1, 1)
 	moved := make(chan error, 1)
-	go func() { moved <- shuttle(r, topic, 6) }()
+	go func() { moved <- moveBackAndForth(tc, topic, 6) }()
 	var want []string
 	for len(moved) == 0 {
 		want = append(want, fmt.Sprint(len(want)))
-		// Through the leader itself, where no forwarding calls for a retry key.
-		r.produce(max(r.state(1, topic).Leader, 1), topic, want[len(want)-1])
+		// Produce through the leader itself. A forwarded batch always gets a retry key, and
+		// this checks that a local one does too.
+		tc.produce(max(tc.state(1, topic).Leader, 1), topic, want[len(want)-1])
 	}
 	must(t, <-moved)
-	r.expect(2, topic, want...)
-	r.awaitOnDisk(1, topic, want...)
-	r.awaitDeleted(2, topic)
+	tc.wantRecords(2, topic, want...)
+	tc.awaitOnDisk(1, topic, want...)
+	tc.awaitDeleted(2, topic)
 }
 
-// shuttle drains brokers 1 and 2 in turn.
-func shuttle(r *rig, t Topic, times int) error {
-	ctx, b := r.ctx(), r.nodes[1]
+// moveBackAndForth drains brokers 1 and 2 alternately, so that the topic's only replica moves
+// between them.
+func moveBackAndForth(tc *testCluster, t Topic, times int) error {
+	ctx, b := tc.ctx(), tc.nodes[1]
 	for i := range times {
 		from := i%2 + 1
 		if _, err := b.Drain(ctx, from, false); err != nil {
@@ -148,127 +155,133 @@ func shuttle(r *rig, t Topic, times int) error {
 	return nil
 }
 
-func TestAMoveSurvivesADeath(t *testing.T) {
+func TestMoveSurvivesABrokerCrash(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
-	// Broker 1 is the controller and holds nothing. The copy goes from 2, which leads, to 5.
+	// Broker 1 is the controller and holds no replica. The replica moves from broker 2, which
+	// is the leader, to broker 5.
 	for role, victim := range map[string]int{"controller": 1, "source": 2, "target": 5} {
 		t.Run(role, func(t *testing.T) {
-			r := newRig(t, 1)
-			r.eventually("broker 1 controls", func() bool { return r.nodes[1].Status().Controller == 1 })
-			r.drain(1)
-			r.join(0, 2, 3, 4)
-			topic := r.create("orders", 1, 3)
-			r.fill(topic, "a", "b", "c")
-			r.join(crawl, 5)
-			r.drain(2)
-			r.awaitCopying(2, 5)
+			tc := newTestCluster(t, 1)
+			tc.eventually("broker 1 controls", func() bool { return tc.nodes[1].Status().Controller == 1 })
+			tc.drain(1)
+			tc.join(0, 2, 3, 4)
+			topic := tc.create("orders", 1, 3)
+			tc.produceEach(topic, "a", "b", "c")
+			tc.join(stalledRate, 5)
+			tc.drain(2)
+			tc.awaitCopying(2, 5)
 
-			r.kill(victim)
-			r.awaitDead(victim)
-			r.produce(3, topic, "d")
+			tc.kill(victim)
+			tc.awaitDead(victim)
+			tc.produce(3, topic, "d")
 			if victim != 5 {
-				r.stop(5)
+				tc.stop(5)
 			}
-			r.nodes[5].config.MoveBytesPerSecond = 0
-			r.start(5)
-			r.awaitRest(topic, 3, 4, 5)
-			r.awaitOnDisk(5, topic, "a", "b", "c", "d")
-			r.expect(5, topic, "a", "b", "c", "d")
+			tc.nodes[5].config.MoveBytesPerSecond = 0
+			tc.start(5)
+			tc.awaitReplicas(topic, 3, 4, 5)
+			tc.awaitOnDisk(5, topic, "a", "b", "c", "d")
+			tc.wantRecords(5, topic, "a", "b", "c", "d")
 			if victim == 2 {
-				r.start(2)
+				tc.start(2)
 			}
-			r.awaitDeleted(2, topic)
+			tc.awaitDeleted(2, topic)
 		})
 	}
 }
 
 func TestTheNextControllerStartsAMoveThatWasWaiting(t *testing.T) {
-	r := newRig(t, 1)
-	r.eventually("broker 1 controls", func() bool { return r.nodes[1].Status().Controller == 1 })
-	r.drain(1)
-	r.join(0, 2, 3)
-	topic := r.create("orders", 1, 1)
-	r.fill(topic, "a")
-	r.kill(1)
-	// As if the broker that took the call had died between its two writes, or
-	// the partition had been placed while it ran.
-	draining := r.nodes[2].cache.View().Brokers[2]
+	skipIfShort(t)
+	tc := newTestCluster(t, 1)
+	tc.eventually("broker 1 controls", func() bool { return tc.nodes[1].Status().Controller == 1 })
+	tc.drain(1)
+	tc.join(0, 2, 3)
+	topic := tc.create("orders", 1, 1)
+	tc.produceEach(topic, "a")
+	tc.kill(1)
+	// Mark broker 2 as draining without planning its moves. That happens if the broker that
+	// handles Drain dies between its two writes, or if a partition is created during the call.
+	draining := tc.nodes[2].cache.View().Brokers[2]
 	draining.Draining = true
-	_, err := r.nodes[2].client.UpdateBroker(r.ctx(), 2, draining)
+	_, err := tc.nodes[2].client.UpdateBroker(tc.ctx(), 2, draining)
 	must(t, err)
-	r.awaitRest(topic, 3)
-	r.expect(2, topic, "a")
+	tc.awaitReplicas(topic, 3)
+	tc.wantRecords(2, topic, "a")
 }
 
 func TestAMoveToADeadBrokerGoesElsewhereOnceThatIsDrained(t *testing.T) {
-	r := newRig(t, 1)
-	topic := r.create("orders", 1, 1)
-	r.fill(topic, "a", "b", "c")
-	r.join(crawl, 2)
-	r.drain(1)
-	r.awaitCopying(1, 2)
-	r.kill(2)
-	r.join(0, 3)
-	r.drain(2)
-	r.awaitRest(topic, 3)
-	r.expect(1, topic, "a", "b", "c")
+	skipIfShort(t)
+	tc := newTestCluster(t, 1)
+	topic := tc.create("orders", 1, 1)
+	tc.produceEach(topic, "a", "b", "c")
+	tc.join(stalledRate, 2)
+	tc.drain(1)
+	tc.awaitCopying(1, 2)
+	tc.kill(2)
+	tc.join(0, 3)
+	tc.drain(2)
+	tc.awaitReplicas(topic, 3)
+	tc.wantRecords(1, topic, "a", "b", "c")
 }
 
-func TestAFillingCopyIsNoFaultAndCanBeTurnedBack(t *testing.T) {
+func TestMoveIsNotUnderReplicationAndCanBeCancelled(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
-	for name, cancel := range map[string]func(r *rig) error{
-		"cancel":        func(r *rig) error { return r.nodes[2].CancelMoves(r.ctx()) },
-		"stop draining": func(r *rig) error { return r.nodes[2].StopDraining(r.ctx(), 1) },
+	for name, cancel := range map[string]func(tc *testCluster) error{
+		"cancel":        func(tc *testCluster) error { return tc.nodes[2].CancelMoves(tc.ctx()) },
+		"stop draining": func(tc *testCluster) error { return tc.nodes[2].StopDraining(tc.ctx(), 1) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, 2)
-			topic := r.create("orders", 1, 2)
-			r.fill(topic, "a", "b", "c")
-			r.join(crawl, 3)
-			r.drain(1)
-			r.awaitCopying(1, 3)
-			r.fill(topic, "d")
-			r.awaitInSync()
-			if status := r.nodes[3].Status(); status.UnderReplicatedPartitions > 0 || !status.Brokers[0].Draining {
+			tc := newTestCluster(t, 2)
+			topic := tc.create("orders", 1, 2)
+			tc.produceEach(topic, "a", "b", "c")
+			tc.join(stalledRate, 3)
+			tc.drain(1)
+			tc.awaitCopying(1, 3)
+			tc.produceEach(topic, "d")
+			tc.awaitInSync()
+			if status := tc.nodes[3].Status(); status.UnderReplicatedPartitions > 0 || !status.Brokers[0].Draining {
 				t.Fatalf("the status is %+v", status)
 			}
 
-			must(t, cancel(r))
-			r.awaitRest(topic, 1, 2)
-			r.awaitDeleted(3, topic)
-			r.expect(3, topic, "a", "b", "c", "d")
-			if r.nodes[3].Status().Brokers[0].Draining {
+			must(t, cancel(tc))
+			tc.awaitReplicas(topic, 1, 2)
+			tc.awaitDeleted(3, topic)
+			tc.wantRecords(3, topic, "a", "b", "c", "d")
+			if tc.nodes[3].Status().Brokers[0].Draining {
 				t.Fatal("broker 1 is still draining")
 			}
 		})
 	}
 }
 
-func (r *rig) setReplicas(t Topic, replicas int) Topic {
-	r.Helper()
-	t, err := r.nodes[r.up()[0]].AlterTopic(r.ctx(), t.Name, TopicSettings{Replicas: &replicas})
-	must(r.TB, err)
+func (tc *testCluster) setReplicas(t Topic, replicas int) Topic {
+	tc.Helper()
+	t, err := tc.nodes[tc.running()[0]].AlterTopic(tc.ctx(), t.Name, TopicSettings{Replicas: &replicas})
+	must(tc.TB, err)
 	return t
 }
 
 func TestReplicasGoUpAndDownWhileWritesGoOn(t *testing.T) {
-	r := newCrawlingRig(t, 3)
-	topic := r.create("orders", 1, 1)
-	r.fill(topic, "a", "b", "c")
-	if topic = r.setReplicas(topic, 3); topic.MinInSync != 2 || len(r.nodes[3].Moves()) != 2 {
-		t.Fatalf("%+v has the moves %v", topic, r.nodes[3].Moves())
+	skipIfShort(t)
+	tc := newThrottledCluster(t, 3)
+	topic := tc.create("orders", 1, 1)
+	tc.produceEach(topic, "a", "b", "c")
+	if topic = tc.setReplicas(topic, 3); topic.MinInSync != 2 || len(tc.nodes[3].Moves()) != 2 {
+		t.Fatalf("%+v has the moves %v", topic, tc.nodes[3].Moves())
 	}
-	r.fill(topic, "d")
-	must(t, r.nodes[2].CancelMoves(r.ctx()))
-	r.awaitRest(topic, 1)
-	if now, err := r.nodes[3].Topic(topic.Name); err != nil || now.Replicas != 1 {
+	tc.produceEach(topic, "d")
+	must(t, tc.nodes[2].CancelMoves(tc.ctx()))
+	tc.awaitReplicas(topic, 1)
+	if now, err := tc.nodes[3].Topic(topic.Name); err != nil || now.Replicas != 1 {
 		t.Fatalf("after a cancel the topic is %+v (%v)", now, err)
 	}
 
-	r.release()
-	r.awaitInSync()
-	r.eventually("all are seen", func() bool {
-		view, hosts := r.nodes[1].cache.View(), 0
+	tc.unthrottle()
+	tc.awaitInSync()
+	tc.eventually("all are seen", func() bool {
+		view, hosts := tc.nodes[1].cache.View(), 0
 		for id := range view.Live {
 			if !view.Brokers[id].Draining {
 				hosts++
@@ -276,59 +289,62 @@ func TestReplicasGoUpAndDownWhileWritesGoOn(t *testing.T) {
 		}
 		return hosts >= 3
 	})
-	topic = r.setReplicas(topic, 3)
-	r.awaitRest(topic, 1, 2, 3)
-	r.awaitOnDisk(3, topic, "a", "b", "c", "d")
+	topic = tc.setReplicas(topic, 3)
+	tc.awaitReplicas(topic, 1, 2, 3)
+	tc.awaitOnDisk(3, topic, "a", "b", "c", "d")
 
-	r.stop(1)
-	r.awaitDead(1)
-	_, err := r.nodes[2].AlterTopic(r.ctx(), topic.Name, TopicSettings{MinInSync: new(2)})
+	tc.stop(1)
+	tc.awaitDead(1)
+	_, err := tc.nodes[2].AlterTopic(tc.ctx(), topic.Name, TopicSettings{MinInSync: new(2)})
 	must(t, err)
-	_, err = r.nodes[2].AlterTopic(r.ctx(), topic.Name, TopicSettings{Replicas: new(1)})
+	_, err = tc.nodes[2].AlterTopic(tc.ctx(), topic.Name, TopicSettings{Replicas: new(1)})
 	wantCode(t, err, apierr.InvalidRequest)
-	topic = r.setReplicas(topic, 2)
-	r.awaitRest(topic, 2, 3)
-	r.fill(topic, "e")
-	r.expect(3, topic, "a", "b", "c", "d", "e")
+	topic = tc.setReplicas(topic, 2)
+	tc.awaitReplicas(topic, 2, 3)
+	tc.produceEach(topic, "e")
+	tc.wantRecords(3, topic, "a", "b", "c", "d", "e")
 }
 
 func TestAForgottenBrokerIsNotWaitedForAndComesBackAsANewOne(t *testing.T) {
-	r := newRig(t, 3)
-	topic, doomed := r.create("orders", 1, 3), r.create("doomed", 1, 3)
-	r.fill(topic, "a")
-	b := r.nodes[1]
-	_, err := b.Drain(r.ctx(), 3, false)
+	skipIfShort(t)
+	tc := newTestCluster(t, 3)
+	topic, doomed := tc.create("orders", 1, 3), tc.create("doomed", 1, 3)
+	tc.produceEach(topic, "a")
+	b := tc.nodes[1]
+	_, err := b.Drain(tc.ctx(), 3, false)
 	wantCode(t, err, apierr.NotEnoughBrokers)
-	r.stop(3)
-	wantCode(t, b.Forget(r.ctx(), 3), apierr.Conflict)
-	must(t, b.DeleteTopic(r.ctx(), doomed.Name))
-	r.join(0, 4)
-	r.drain(3)
-	r.awaitRest(topic, 1, 2, 4)
+	tc.stop(3)
+	wantCode(t, b.Forget(tc.ctx(), 3), apierr.Conflict)
+	must(t, b.DeleteTopic(tc.ctx(), doomed.Name))
+	tc.join(0, 4)
+	tc.drain(3)
+	tc.awaitReplicas(topic, 1, 2, 4)
 
-	must(t, b.Forget(r.ctx(), 3))
-	wantCode(t, b.Forget(r.ctx(), 3), apierr.BrokerNotFound)
-	r.eventually("no order is left", func() bool { return len(b.cache.View().Deleted)+len(r.state(1, topic).Dropped) == 0 })
-	r.start(3)
-	if status := r.nodes[3].Status().Brokers[2]; status.Draining || status.Replicas > 0 || len(r.aside(3)) != 2 {
-		t.Fatalf("it is back as %+v, having set aside %q", status, r.aside(3))
+	must(t, b.Forget(tc.ctx(), 3))
+	wantCode(t, b.Forget(tc.ctx(), 3), apierr.BrokerNotFound)
+	tc.eventually("no order is left", func() bool { return len(b.cache.View().Deleted)+len(tc.state(1, topic).Dropped) == 0 })
+	tc.start(3)
+	if status := tc.nodes[3].Status().Brokers[2]; status.Draining || status.Replicas > 0 || len(tc.setAsideFolders(3)) != 2 {
+		t.Fatalf("it is back as %+v, having set aside %q", status, tc.setAsideFolders(3))
 	}
 }
 
 func TestMovesKeepToTheLimit(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	const limit, batches = 100_000, 10
 	for side, limits := range map[string][2]int64{"sender": {limit, 0}, "receiver": {0, limit}} {
 		t.Run(side, func(t *testing.T) {
-			r := newRig(t, 0)
-			r.join(limits[0], 1)
-			topic := r.create("orders", 1, 1)
-			r.fill(topic, slices.Repeat([]string{strings.Repeat("x", limit/batches)}, batches)...)
-			r.join(limits[1], 2)
+			tc := newTestCluster(t, 0)
+			tc.join(limits[0], 1)
+			topic := tc.create("orders", 1, 1)
+			tc.produceEach(topic, slices.Repeat([]string{strings.Repeat("x", limit/batches)}, batches)...)
+			tc.join(limits[1], 2)
 			began := time.Now()
-			r.drain(1)
-			r.awaitRest(topic, 2)
-			// The last slice is not waited for. A slow machine only adds to the time.
+			tc.drain(1)
+			tc.awaitReplicas(topic, 2)
+			// Allow less than a second, because no pause follows the last part of the copy.
+			// A slow machine can only make the move take longer.
 			if took := time.Since(began); took < 750*time.Millisecond {
 				t.Fatalf("a second's worth moved in %v", took)
 			}

@@ -9,7 +9,8 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// watchedLog shows a test each message, on the goroutine that logs it.
+// watchedLog is a log handler that passes each message to a test's callback, on the goroutine
+// that logs it.
 type watchedLog struct {
 	slog.Handler
 	see func(message string)
@@ -24,17 +25,18 @@ func (l watchedLog) WithAttrs(attrs []slog.Attr) slog.Handler {
 	return watchedLog{l.Handler.WithAttrs(attrs), l.see}
 }
 
-// watchLog takes effect when the broker next starts.
-func (r *rig) watchLog(id int, see func(message string)) {
-	r.nodes[id].config.Logger = slog.New(watchedLog{r.log, see}).With("broker", id)
+// watchLog makes a broker pass each of its log messages to see, from the next time it starts.
+func (tc *testCluster) watchLog(id int, see func(message string)) {
+	tc.nodes[id].config.Logger = slog.New(watchedLog{tc.log, see}).With("broker", id)
 }
 
 func TestALogThatHangsOnOpeningHoldsUpNoOtherRole(t *testing.T) {
-	r := newRig(t, 1)
+	tc := newTestCluster(t, 1)
 	stalled := make(chan struct{})
-	r.add(2)
-	// Holding up whoever reports a log that would not open stands in for a hung disk.
-	r.watchLog(2, func(message string) {
+	tc.add(2)
+	// Simulate a hung disk by blocking the goroutine that logs the failure to open a
+	// partition.
+	tc.watchLog(2, func(message string) {
 		if message == "cannot open a partition" {
 			select {
 			case stalled <- struct{}{}:
@@ -43,15 +45,15 @@ func TestALogThatHangsOnOpeningHoldsUpNoOtherRole(t *testing.T) {
 			<-t.Context().Done()
 		}
 	})
-	r.start(2)
-	topic := r.create("orders", 1, 2)
-	must(t, os.WriteFile(r.folder(2, Topic{Name: "hung"}), nil, 0o600))
-	hung, err := r.nodes[1].Broker.config.topicDefaults().NewTopic("hung", TopicSettings{Replicas: new(1)})
+	tc.start(2)
+	topic := tc.create("orders", 1, 2)
+	must(t, os.WriteFile(tc.folder(2, Topic{Name: "hung"}), nil, 0o600))
+	hung, err := tc.nodes[1].Broker.config.topicDefaults().NewTopic("hung", TopicSettings{Replicas: new(1)})
 	must(t, err)
-	_, err = r.nodes[1].client.CreateTopic(r.ctx(), hung, []meta.Partition{{Replicas: []int{2}, ISR: []int{2}}})
+	_, err = tc.nodes[1].client.CreateTopic(tc.ctx(), hung, []meta.Partition{{Replicas: []int{2}, ISR: []int{2}}})
 	must(t, err)
 	<-stalled
-	must(t, r.nodes[1].member.AnnounceStop(r.ctx()))
-	r.eventually("broker 2 is to lead", func() bool { return r.state(1, topic).Leader == 2 })
-	r.produce(1, topic, "a")
+	must(t, tc.nodes[1].member.AnnounceStop(tc.ctx()))
+	tc.eventually("broker 2 is to lead", func() bool { return tc.state(1, topic).Leader == 2 })
+	tc.produce(1, topic, "a")
 }

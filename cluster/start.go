@@ -22,13 +22,14 @@ import (
 const (
 	// etcdWait is how long a starting broker waits for etcd to answer, at each step.
 	etcdWait = 30 * time.Second
-	// leaveTimeout bounds the goodbye to etcd, which the lease makes optional.
+	// leaveTimeout limits how long a stopping broker tries to remove its keys from etcd. If it
+	// fails, the keys disappear when their etcd lease expires.
 	leaveTimeout = time.Second
 )
 
-// Start opens the data folder and joins the cluster; ctx covers only that.
-// Other brokers may call as soon as it returns, so the listener for
-// PeerHandler should be bound before.
+// Start opens the data folder and joins the cluster. ctx limits only the start, not the
+// broker's life. Other brokers may call this one as soon as Start returns, so bind the listener
+// for PeerHandler first.
 func Start(ctx context.Context, config Config) (*Broker, error) {
 	b := &Broker{config: config.withDefaults()}
 	if err := b.start(ctx); err != nil {
@@ -62,7 +63,8 @@ func (b *Broker) start(ctx context.Context) error {
 	if err := b.awaitRestore(ctx, dir); err != nil {
 		return err
 	}
-	// Only now, since a start that was refused must not tie the folder to an external etcd.
+	// This is recorded only after the checks above, because a refused start must not tie the
+	// folder to an external etcd.
 	if folder := dir.Identity(); c.Etcd.external() && !folder.ExternalEtcd {
 		folder.ExternalEtcd = true
 		if err := dir.SetIdentity(folder); err != nil {
@@ -110,7 +112,8 @@ func (b *Broker) connect(ctx context.Context) (err error) {
 	return err
 }
 
-// waitForEtcd repeats try while etcd, which may be starting too, does not answer.
+// waitForEtcd calls try again for as long as it fails because etcd is unavailable, up to
+// etcdWait. etcd may be starting at the same time as the broker.
 func (b *Broker) waitForEtcd(ctx context.Context, try func() error) error {
 	ctx, cancel := context.WithTimeout(ctx, etcdWait)
 	defer cancel()

@@ -28,19 +28,19 @@ func TestEmbeddedEtcdKeepsTopicsUnderALongPath(t *testing.T) {
 		}
 		topic, err := b.Topic("orders")
 		must(t, err)
-		if outcome := b.Produce(t.Context(), topic, []Share{share(0, "", "a")})[0]; outcome != (Outcome{FirstOffset: run}) {
+		if outcome := b.Produce(t.Context(), topic, []Share{partitionBatch(0, "", "a")})[0]; outcome != (Outcome{FirstOffset: run}) {
 			t.Fatalf("run %d: %+v", run, outcome)
 		}
 		must(t, b.Close())
 	}
 }
 
-func TestDataFolderRefusesTheWrongSetting(t *testing.T) {
-	r := newRig(t, 2)
-	topic := r.create("orders", 1, 1)
-	r.produce(1, topic, "a")
-	r.stop(1)
-	stranger, err := Start(r.ctx(), Config{DataDir: t.TempDir(), Advertise: "http://127.0.0.1:1", Etcd: EtcdConfig{Endpoints: []string{r.etcd}, Prefix: "/stranger"}})
+func TestDataFolderRefusesAConfigurationThatDoesNotMatch(t *testing.T) {
+	tc := newTestCluster(t, 2)
+	topic := tc.create("orders", 1, 1)
+	tc.produce(1, topic, "a")
+	tc.stop(1)
+	stranger, err := Start(tc.ctx(), Config{DataDir: t.TempDir(), Advertise: "http://127.0.0.1:1", Etcd: EtcdConfig{Endpoints: []string{tc.etcd}, Prefix: "/stranger"}})
 	must(t, err)
 	must(t, stranger.Close())
 
@@ -49,34 +49,34 @@ func TestDataFolderRefusesTheWrongSetting(t *testing.T) {
 		"start with --etcd":          func(c *Config) { c.Etcd = EtcdConfig{} },
 		"holds no cluster":           func(c *Config) { c.Etcd.Prefix = "/empty" },
 		"but etcd holds cluster":     func(c *Config) { c.Etcd.Prefix = "/stranger" },
-		"another process":            func(c *Config) { *c = r.nodes[2].config },
+		"another process":            func(c *Config) { *c = tc.nodes[2].config },
 		"id 2 is in use":             func(c *Config) { c.ID, c.DataDir, c.LeaseTTL = 2, t.TempDir(), 1 },
 		"only on a loopback URL":     func(c *Config) { c.DataDir, c.Etcd = t.TempDir(), EtcdConfig{Listen: "http://0.0.0.0:0"} },
 	} {
-		config := r.nodes[1].config
+		config := tc.nodes[1].config
 		change(&config)
-		if _, err := Start(r.ctx(), config); !strings.Contains(fmt.Sprint(err), want) {
+		if _, err := Start(tc.ctx(), config); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	r.start(1)
-	r.expect(2, topic, "a")
+	tc.start(1)
+	tc.wantRecords(2, topic, "a")
 }
 
 func TestFolderThatTheMetadataDoesNotKnowIsSetAsideWhole(t *testing.T) {
-	r := newRig(t, 1)
-	r.stop(1)
-	path := r.nodes[1].config.DataDir
+	tc := newTestCluster(t, 1)
+	tc.stop(1)
+	path := tc.nodes[1].config.DataDir
 	dir, err := store.OpenDir(path, store.Options{})
 	must(t, err)
 	log, err := dir.Open(store.PartitionID{Topic: "orders", TopicID: "0123456789abcdef"}, store.Policy{})
 	must(t, err)
-	_, err = log.Append(share(0, "", "precious").Batch, 1, store.AnyOffset)
+	_, err = log.Append(partitionBatch(0, "", "precious").Batch, 1, store.AnyOffset)
 	must(t, err)
 	must(t, dir.Close())
 
-	r.start(1)
-	r.expect(1, r.create("orders", 1, 1))
+	tc.start(1)
+	tc.wantRecords(1, tc.create("orders", 1, 1))
 	kept := false
 	must(t, filepath.WalkDir(path, func(file string, _ os.DirEntry, err error) error {
 		data, _ := os.ReadFile(file)
@@ -89,11 +89,12 @@ func TestFolderThatTheMetadataDoesNotKnowIsSetAsideWhole(t *testing.T) {
 }
 
 func TestStartOutlastsAnEtcdOutageThatBeginsHalfway(t *testing.T) {
-	r := newRig(t, 1)
-	topic := r.create("orders", 1, 1)
-	r.stop(1)
-	n := r.nodes[1]
-	must(t, os.RemoveAll(r.folder(1, topic)))
+	skipIfShort(t)
+	tc := newTestCluster(t, 1)
+	topic := tc.create("orders", 1, 1)
+	tc.stop(1)
+	n := tc.nodes[1]
+	must(t, os.RemoveAll(tc.folder(1, topic)))
 	var outage sync.Once
 	waited := false
 	n.config.Logger = slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
@@ -105,27 +106,28 @@ func TestStartOutlastsAnEtcdOutageThatBeginsHalfway(t *testing.T) {
 		}
 		return a
 	}}))
-	r.start(1)
+	tc.start(1)
 	if !waited {
 		t.Fatal("the outage was never met")
 	}
 }
 
-func TestIDIsNotCalledTakenWhileEtcdIsAway(t *testing.T) {
-	r := newRig(t, 1)
-	n := r.nodes[1]
+func TestIDIsNotReportedInUseWhileEtcdIsUnreachable(t *testing.T) {
+	skipIfShort(t)
+	tc := newTestCluster(t, 1)
+	n := tc.nodes[1]
 	successor := member.New(member.Config{ID: 1, TTL: time.Millisecond, Broker: meta.Broker{FolderID: "new"}, Client: n.client, Cache: n.cache})
 	n.toEtcd.cut()
-	_, err := successor.EndPreviousRegistration(r.ctx())
+	_, err := successor.EndPreviousRegistration(tc.ctx())
 	wantCode(t, err, apierr.MetadataUnavailable)
 }
 
 func TestRegisteringCanBeRepeatedAfterALostReply(t *testing.T) {
-	r := newRig(t, 1)
-	n := r.nodes[1]
+	tc := newTestCluster(t, 1)
+	n := tc.nodes[1]
 	m := member.New(member.Config{ID: 2, TTL: time.Minute, Full: func() bool { return false }, Client: n.client, Cache: n.cache})
-	must(t, m.Register(r.ctx()))
-	must(t, m.Register(r.ctx()))
+	must(t, m.Register(tc.ctx()))
+	must(t, m.Register(tc.ctx()))
 	if live := n.cache.View().Live[2].Registration; live != m.Registration() {
 		t.Fatalf("etcd has the registration %d, want %d", live, m.Registration())
 	}

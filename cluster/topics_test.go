@@ -14,48 +14,53 @@ import (
 )
 
 func TestTopicChangeShowsThroughEveryBrokerAtOnce(t *testing.T) {
-	r := newRig(t, 3)
-	r.create("orders", 150, 1) // more keys than one transaction takes
-	_, err := r.nodes[2].AlterTopic(r.ctx(), "orders", TopicSettings{Partitions: new(300)})
+	skipIfShort(t)
+	tc := newTestCluster(t, 3)
+	// 150 partitions need more keys than fit in one etcd transaction.
+	tc.create("orders", 150, 1)
+	_, err := tc.nodes[2].AlterTopic(tc.ctx(), "orders", TopicSettings{Partitions: new(300)})
 	must(t, err)
-	for id, n := range r.nodes {
+	for id, n := range tc.nodes {
 		topic, err := n.Topic("orders")
 		must(t, err)
 		if n.Status().Brokers[id-1].Leaders != 100 {
 			t.Fatalf("broker %d sees %+v, want 100 leaders each", id, n.Status())
 		}
-		for _, bounds := range n.Peek(r.ctx(), topic, []int{297, 298, 299}) {
+		for _, bounds := range n.Peek(tc.ctx(), topic, []int{297, 298, 299}) {
 			must(t, bounds.Err)
 		}
 	}
-	must(t, r.nodes[3].DeleteTopic(r.ctx(), "orders"))
-	for _, n := range r.nodes {
+	must(t, tc.nodes[3].DeleteTopic(tc.ctx(), "orders"))
+	for _, n := range tc.nodes {
 		_, err := n.Topic("orders")
 		wantCode(t, err, apierr.TopicNotFound)
 	}
 }
 
 func TestTopicChangeWaitsForABrokerThatIsBehind(t *testing.T) {
-	r := newRig(t, 2)
-	slow := r.nodes[2]
+	skipIfShort(t)
+	tc := newTestCluster(t, 2)
+	slow := tc.nodes[2]
 	slow.toEtcd.cut()
 	intercept := func(w http.ResponseWriter, req *http.Request, next http.Handler) {
-		slow.toEtcd.heal() // it catches up only once it is waited for
+		// The broker can reach etcd again only once another broker is waiting for it.
+		slow.toEtcd.heal()
 		next.ServeHTTP(w, req)
 	}
 	slow.intercept.Store(&intercept)
-	r.create("orders", 1, 1)
+	tc.create("orders", 1, 1)
 	_, err := slow.Topic("orders")
 	must(t, err)
 }
 
 func TestOneOfManyCreationsOfANameWins(t *testing.T) {
-	r := newRig(t, 3)
+	skipIfShort(t)
+	tc := newTestCluster(t, 3)
 	var created atomic.Int32
 	var calls sync.WaitGroup
 	for i, name := range []string{"logs", "Logs", "logs", "LOGS", "logs", "Logs"} {
 		calls.Go(func() {
-			_, err := r.nodes[i%3+1].CreateTopic(r.ctx(), name, TopicSettings{Partitions: new(70), Replicas: new(1)})
+			_, err := tc.nodes[i%3+1].CreateTopic(tc.ctx(), name, TopicSettings{Partitions: new(70), Replicas: new(1)})
 			if err == nil {
 				created.Add(1)
 			} else if !apierr.Is(err, apierr.TopicExists) {
@@ -67,46 +72,46 @@ func TestOneOfManyCreationsOfANameWins(t *testing.T) {
 	if created.Load() != 1 {
 		t.Fatalf("%d creations succeeded", created.Load())
 	}
-	r.eventually("the losers' keys are gone", func() bool { return len(r.nodes[1].cache.View().AbandonedTopics()) == 0 })
+	tc.eventually("the losers' keys are gone", func() bool { return len(tc.nodes[1].cache.View().AbandonedTopics()) == 0 })
 }
 
-func TestTopicMadeAnewWhileABrokerIsDownShowsNothingOld(t *testing.T) {
-	r := newRig(t, 3)
-	old := r.create("orders", 1, 3)
-	r.produce(1, old, "old")
-	r.stop(1)
-	must(t, r.nodes[2].DeleteTopic(r.ctx(), "orders"))
-	topic := r.create("orders", 1, 2)
-	r.produce(2, topic, "new")
-	wantCode(t, r.try(2, old, "", "late").Err, apierr.TopicReplaced)
-	if len(r.nodes[2].cache.View().Deleted) != 1 {
+func TestTopicRecreatedWhileABrokerIsDownHasNoOldRecords(t *testing.T) {
+	tc := newTestCluster(t, 3)
+	old := tc.create("orders", 1, 3)
+	tc.produce(1, old, "old")
+	tc.stop(1)
+	must(t, tc.nodes[2].DeleteTopic(tc.ctx(), "orders"))
+	topic := tc.create("orders", 1, 2)
+	tc.produce(2, topic, "new")
+	wantCode(t, tc.tryProduce(2, old, "", "late").Err, apierr.TopicReplaced)
+	if len(tc.nodes[2].cache.View().Deleted) != 1 {
 		t.Fatal("the order to delete is gone before broker 1 has carried it out")
 	}
 
-	r.start(1)
-	r.expect(1, topic, "new")
-	r.eventually("the order is carried out", func() bool { return len(r.nodes[2].cache.View().Deleted) == 0 })
-	if _, err := os.Stat(r.folder(1, old)); !os.IsNotExist(err) {
+	tc.start(1)
+	tc.wantRecords(1, topic, "new")
+	tc.eventually("the order is carried out", func() bool { return len(tc.nodes[2].cache.View().Deleted) == 0 })
+	if _, err := os.Stat(tc.folder(1, old)); !os.IsNotExist(err) {
 		t.Fatalf("the old folder: %v", err)
 	}
 }
 
 func TestDeletingATopicEndsItsCalls(t *testing.T) {
-	r := newRig(t, 3)
-	topic := r.create("orders", 1, 3)
+	tc := newTestCluster(t, 3)
+	topic := tc.create("orders", 1, 3)
 	var calls sync.WaitGroup
-	for id, n := range r.nodes {
+	for id, n := range tc.nodes {
 		calls.Go(func() {
 			var err error
 			for err == nil {
-				err = r.try(id, topic, "", "a").Err
+				err = tc.tryProduce(id, topic, "", "a").Err
 			}
 			if !apierr.Is(err, apierr.TopicNotFound) {
 				t.Errorf("producing through broker %d: %#v", id, apierr.From(err))
 			}
 		})
 		calls.Go(func() {
-			ctx := r.ctx()
+			ctx := tc.ctx()
 			for n.Await(ctx, topic, []Position{{Partition: 0, Offset: 0}}) != nil && len(n.Topics()) > 0 {
 				time.Sleep(time.Millisecond)
 			}
@@ -115,13 +120,13 @@ func TestDeletingATopicEndsItsCalls(t *testing.T) {
 			}
 		})
 	}
-	r.awaitProgress(1, topic)
-	must(t, r.nodes[2].DeleteTopic(r.ctx(), "orders"))
+	tc.awaitProgress(1, topic)
+	must(t, tc.nodes[2].DeleteTopic(tc.ctx(), "orders"))
 	calls.Wait()
 }
 
 func TestBadSettingsAreRefusedWithTheirCause(t *testing.T) {
-	r := newRig(t, 1)
+	tc := newTestCluster(t, 1)
 	one := new(1)
 	for _, c := range []struct {
 		name     string
@@ -140,14 +145,14 @@ func TestBadSettingsAreRefusedWithTheirCause(t *testing.T) {
 		{"t", TopicSettings{SegmentBytes: new(int64(4095))}, "segment_bytes must be from 4096"},
 		{"t", TopicSettings{MaxRecordBytes: new(0)}, "max_record_bytes"},
 	} {
-		if _, err := r.nodes[1].CreateTopic(r.ctx(), c.name, c.settings); !strings.Contains(fmt.Sprint(err), c.want) {
+		if _, err := tc.nodes[1].CreateTopic(tc.ctx(), c.name, c.settings); !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
 	}
-	if topics := r.nodes[1].Topics(); len(topics) != 0 {
+	if topics := tc.nodes[1].Topics(); len(topics) != 0 {
 		t.Fatalf("created %v", topics)
 	}
-	r.create("t", 2, 1)
-	_, err := r.nodes[1].AlterTopic(r.ctx(), "t", TopicSettings{Partitions: one})
+	tc.create("t", 2, 1)
+	_, err := tc.nodes[1].AlterTopic(tc.ctx(), "t", TopicSettings{Partitions: one})
 	wantCode(t, err, apierr.InvalidRequest)
 }
