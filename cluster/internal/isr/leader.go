@@ -94,7 +94,7 @@ func (l *Leader) Synced(end int64, now time.Time) {
 
 // Fetched records that a follower's log matches the leader's and is on disk
 // up to end. An unfit follower is damaged or cannot write, and confirms nothing.
-func (l *Leader) Fetched(id int, registration meta.Registration, end int64, unfit bool, w World) {
+func (l *Leader) Fetched(id int, registration meta.Registration, end int64, unfit bool, w ClusterState) {
 	f := l.followers[id]
 	if f == nil {
 		return
@@ -139,16 +139,16 @@ func (l *Leader) advance() {
 // End returns the leader's own synced end.
 func (l *Leader) End() int64 { return l.end }
 
-// Complete returns an offset that no committed record reaches. Earlier leaders
+// CommitBound returns an offset that no committed record reaches. Earlier leaders
 // may have committed anything below the epoch's start.
-func (l *Leader) Complete() int64 { return max(l.watermark, l.epochStart) }
+func (l *Leader) CommitBound() int64 { return max(l.watermark, l.epochStart) }
 
 // Watermark returns the offset below which every record is committed.
 func (l *Leader) Watermark() int64 { return l.watermark }
 
 // EndKnown reports whether the watermark is at least as high as any that
 // another leader, earlier or later, can have shown to a client.
-func (l *Leader) EndKnown(w World) bool {
+func (l *Leader) EndKnown(w ClusterState) bool {
 	if l.watermark < l.epochStart || (l.open != nil && l.open.next.Leader != l.state.Leader) {
 		return false
 	}
@@ -161,7 +161,7 @@ func (l *Leader) EndKnown(w World) bool {
 
 // Writable reports whether a new record could be committed: enough members
 // keep up, and any that do not can be dropped.
-func (l *Leader) Writable(w World) bool {
+func (l *Leader) Writable(w ClusterState) bool {
 	keepingUp := 0
 	for _, id := range l.state.ISR {
 		if id == l.state.Leader || l.keepsUp(id, w) {
@@ -172,7 +172,7 @@ func (l *Leader) Writable(w World) bool {
 }
 
 // keepsUp reports whether a follower can be expected to confirm new records.
-func (l *Leader) keepsUp(id int, w World) bool {
+func (l *Leader) keepsUp(id int, w ClusterState) bool {
 	f := l.followers[id]
 	live, alive := w.Live[id]
 	switch {
@@ -185,10 +185,10 @@ func (l *Leader) keepsUp(id int, w World) bool {
 }
 
 // silence returns how long a follower has gone unheard under this leadership.
-func (l *Leader) silence(id int, w World) time.Duration {
-	return min(w.Now.Sub(w.Contacts[id].Heard), w.Now.Sub(l.since))
+func (l *Leader) silence(id int, w ClusterState) time.Duration {
+	return min(w.Now.Sub(w.Contacts[id].LastHeard), w.Now.Sub(l.since))
 }
 
 // leased reports whether the registration under which this leader was elected
 // is known to be running, so that no failover can have replaced it.
-func (l *Leader) leased(w World) bool { return w.Lease == l.state.LeaderRegistration }
+func (l *Leader) leased(w ClusterState) bool { return w.Registration == l.state.LeaderRegistration }

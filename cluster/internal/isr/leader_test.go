@@ -15,7 +15,7 @@ const maxLag = 5 * time.Second
 type scene struct {
 	*testing.T
 	*Leader
-	w     World
+	w     ClusterState
 	topic meta.Topic
 	state meta.Partition
 	muted map[int]bool
@@ -23,7 +23,7 @@ type scene struct {
 
 func newScene(t *testing.T, isr []int, end, watermark int64, edits ...func(*meta.Partition)) *scene {
 	s := &scene{T: t, topic: meta.Topic{Replicas: 3}, muted: map[int]bool{}}
-	s.w = World{Now: time.Unix(1e9, 0), MaxLag: maxLag, LeaseTTL: 3 * time.Second, Lease: 1, Live: map[int]meta.Live{}, Contacts: map[int]Contact{}}
+	s.w = ClusterState{Now: time.Unix(1e9, 0), MaxLag: maxLag, LeaseTTL: 3 * time.Second, Registration: 1, Live: map[int]meta.Live{}, Contacts: map[int]Contact{}}
 	for id := 1; id <= 3; id++ {
 		s.w.Live[id] = meta.Live{Registration: meta.Registration(id), Revision: int64(100 + id)}
 	}
@@ -40,7 +40,7 @@ func (s *scene) wait(d time.Duration) {
 	s.w.Now = s.w.Now.Add(d)
 	for id := range s.w.Live {
 		if !s.muted[id] {
-			s.w.Contacts[id] = Contact{Heard: s.w.Now, Following: true, Reachable: true}
+			s.w.Contacts[id] = Contact{LastHeard: s.w.Now, Following: true, Reachable: true}
 		}
 	}
 }
@@ -182,7 +182,7 @@ func TestTimedOutJoinStaysOpenUntilTheRevisionMoves(t *testing.T) {
 	s := newScene(t, []int{1, 2}, 5, 5)
 	s.fetch(3, 5)
 	s.proposes(1, 1, 2, 3)
-	s.Failed()
+	s.ChangeFailed()
 	s.Update(s.state, s.topic, s.w.Now) // news of etcd, with the key as it was
 	s.write(9)
 	s.fetch(2, 9)
@@ -249,14 +249,14 @@ func TestNewLeadersEndIsUnknownUntilItsEpochsStartIsCommitted(t *testing.T) {
 
 func TestWithoutEtcdTheSetStandsAndALostMemberBlocksWrites(t *testing.T) {
 	s := newScene(t, []int{1, 2}, 0, 0)
-	s.w.Lease = 0
+	s.w.Registration = 0
 	s.fetch(3, 0)
 	s.write(5)
 	s.fetch(2, 5)
 	s.watermarkIs(5) // no join is opened that could not be closed
 
 	s = newScene(t, []int{1, 2, 3}, 0, 0)
-	s.w.Lease = 0
+	s.w.Registration = 0
 	s.writableIs(true)
 	s.muted[3] = true
 	s.wait(maxLag + 1)
@@ -293,7 +293,7 @@ func TestStoppingFollowerIsDroppedBeforeItGoes(t *testing.T) {
 func TestLeaderThatCannotWriteResigns(t *testing.T) {
 	s := newScene(t, []int{1, 2, 3}, 0, 0)
 	s.fetch(2, 0)
-	if change, _ := s.Review(s.w, Stuck); change.Next.Leader != 2 || change.Next.Resigned != 1 {
+	if change, _ := s.Review(s.w, Unwritable); change.Next.Leader != 2 || change.Next.Resigned != 1 {
 		t.Fatalf("proposed %+v, want a resignation to broker 2", change.Next)
 	}
 }
@@ -335,7 +335,7 @@ func TestLeadershipDoesNotReturnToABrokerThatCannotBeCalled(t *testing.T) {
 	s.fetch(2, 0)
 	s.fetch(3, 0)
 	s.wait(time.Hour)
-	s.w.Contacts[3] = Contact{Heard: s.w.Now, Following: true}
+	s.w.Contacts[3] = Contact{LastHeard: s.w.Now, Following: true}
 	s.proposesNothing()
 }
 
@@ -349,9 +349,9 @@ func TestLeaderDoesNotResignToAMemberWhoseLeaseMayBeAboutToEnd(t *testing.T) {
 
 func TestLeaderThatMayHaveBeenReplacedDoesNotShowItsEnd(t *testing.T) {
 	for name, doubt := range map[string]func(*scene){
-		"its lease is in doubt":   func(s *scene) { s.w.Lease, s.w.Contacts[2] = 0, Contact{Heard: s.w.Now} },
-		"it has registered again": func(s *scene) { s.w.Lease, s.w.Contacts[2] = 11, Contact{Heard: s.w.Now} },
-		"it is handing over":      func(s *scene) { s.Review(s.w, Stuck) },
+		"its lease is in doubt":   func(s *scene) { s.w.Registration, s.w.Contacts[2] = 0, Contact{LastHeard: s.w.Now} },
+		"it has registered again": func(s *scene) { s.w.Registration, s.w.Contacts[2] = 11, Contact{LastHeard: s.w.Now} },
+		"it is handing over":      func(s *scene) { s.Review(s.w, Unwritable) },
 	} {
 		s := newScene(t, []int{1, 2}, 5, 5)
 		s.fetch(2, 5)

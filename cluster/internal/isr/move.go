@@ -9,8 +9,8 @@ import (
 // finishMove brings a partition to rest once its target can stand alone. A
 // leader never drops its own copy: it hands over, and its successor, having
 // shown that it can lead, does the dropping.
-func (l *Leader) finishMove(w World, own Health) bool {
-	if !l.state.Moving() || own == Stuck {
+func (l *Leader) finishMove(w ClusterState, own Health) bool {
+	if !l.state.Moving() || own == Unwritable {
 		return false
 	}
 	if l.needsOrigin(own) || !l.targetStandsAlone(w) {
@@ -31,7 +31,7 @@ func (l *Leader) finishMove(w World, own Health) bool {
 
 // dropAbandoned ends the filling of copies that a later plan has no use for,
 // unless the partition is short of members that they could make up for.
-func (l *Leader) dropAbandoned(w World) bool {
+func (l *Leader) dropAbandoned(w ClusterState) bool {
 	abandoned := l.state.CancelledReplicas()
 	if len(abandoned) == 0 || !l.Writable(w) {
 		return false
@@ -51,7 +51,7 @@ func (l *Leader) needsOrigin(own Health) bool {
 
 // targetStandsAlone reports whether every new copy is sound, and enough of the
 // target is to take writes without the copies that are to go.
-func (l *Leader) targetStandsAlone(w World) bool {
+func (l *Leader) targetStandsAlone(w ClusterState) bool {
 	origin, sound := l.state.OriginalReplicas(), 0
 	for _, id := range l.state.Target {
 		switch {
@@ -67,9 +67,9 @@ func (l *Leader) targetStandsAlone(w World) bool {
 // sound reports whether a broker is a live member that has shown this leader,
 // since it last started, every record that can have been committed. A full one
 // counts only if writes have stopped anyway: finishing is then what makes room.
-func (l *Leader) sound(id int, w World) bool {
+func (l *Leader) sound(id int, w ClusterState) bool {
 	live, f := w.Live[id], l.followers[id]
-	if id != l.state.Leader && (!l.state.InSync(id) || f.registration != live.Registration || f.end < l.Complete()) {
+	if id != l.state.Leader && (!l.state.InSync(id) || f.registration != live.Registration || f.end < l.CommitBound()) {
 		return false
 	}
 	if live.Full && !live.Stopping {

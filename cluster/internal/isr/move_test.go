@@ -106,7 +106,7 @@ func TestAFailingLeaderDropsNothing(t *testing.T) {
 	s := newScene(t, []int{1, 2}, 10, 10) // nobody has fetched, so it cannot give way
 	s.topic.Replicas = 1
 	s.retarget(1)
-	if change, ok := s.Review(s.w, Stuck); ok {
+	if change, ok := s.Review(s.w, Unwritable); ok {
 		t.Fatalf("proposed %+v", change.Next)
 	}
 	s.proposes(1, 1)

@@ -22,39 +22,39 @@ type Health int
 const (
 	Healthy Health = iota
 	Damaged
-	Stuck
+	Unwritable
 )
 
 // Review returns the write, if any, that the driver should now try on the
 // partition's key; the caller fills in the change's Key. Unless the write is
 // applied, the driver must call Failed. The watermark may move.
-func (l *Leader) Review(w World, own Health) (meta.PartitionChange, bool) {
+func (l *Leader) Review(w ClusterState, own Health) (meta.PartitionChange, bool) {
 	l.stopAwaiting(w)
 	if l.open == nil && l.leased(w) {
 		l.decide(w, own)
 	}
-	if !l.Pending() {
+	if !l.HasUnsentChange() {
 		return meta.PartitionChange{}, false
 	}
 	l.open.sent = true
 	return l.open.change, true
 }
 
-// Pending reports whether a write is waiting for Review to hand it out.
-func (l *Leader) Pending() bool { return l.open != nil && !l.open.sent }
+// HasUnsentChange reports whether a write is waiting for Review to hand it out.
+func (l *Leader) HasUnsentChange() bool { return l.open != nil && !l.open.sent }
 
-// Failed records that the write last handed out was refused or timed out.
+// ChangeFailed records that the write last handed out was refused or timed out.
 // Since it may still be applied, it stays open until the key's revision has
 // moved, and the next write moves it by putting the old record back.
-func (l *Leader) Failed() {
+func (l *Leader) ChangeFailed() {
 	if l.open == nil || !l.open.sent {
 		return
 	}
 	l.open.change, l.open.sent = meta.PartitionChange{Next: l.state}, false
 }
 
-func (l *Leader) decide(w World, own Health) {
-	if l.giveWay(w, own == Stuck) || l.shrink(w) || l.finishMove(w, own) {
+func (l *Leader) decide(w ClusterState, own Health) {
+	if l.giveWay(w, own == Unwritable) || l.shrink(w) || l.finishMove(w, own) {
 		return
 	}
 	for _, id := range l.state.Replicas {
@@ -69,7 +69,7 @@ func (l *Leader) decide(w World, own Health) {
 
 // giveWay hands over if this leader is stopping, cannot write or cannot reach
 // its in-sync set, and another member may do better.
-func (l *Leader) giveWay(w World, stuck bool) bool {
+func (l *Leader) giveWay(w ClusterState, stuck bool) bool {
 	leaving := !w.Live[l.state.Leader].Available()
 	for _, id := range l.successors(w) {
 		// A broker that is silent because it is dead has lost its lease by then.
@@ -89,7 +89,7 @@ func (l *Leader) giveWay(w World, stuck bool) bool {
 
 // successors lists the replicas, first those that have not restarted since they
 // last fetched: the others may decline.
-func (l *Leader) successors(w World) []int {
+func (l *Leader) successors(w ClusterState) []int {
 	var steady, others []int
 	for _, id := range l.state.Replicas {
 		if f := l.followers[id]; f != nil && f.registration == w.Live[id].Registration {
@@ -102,21 +102,21 @@ func (l *Leader) successors(w World) []int {
 }
 
 // candidate reports whether a broker could take over at all.
-func (l *Leader) candidate(id int, w World) bool {
+func (l *Leader) candidate(id int, w ClusterState) bool {
 	return id != l.state.Leader && l.state.InSync(id) && w.Live[id].Available() && !l.followers[id].unfit
 }
 
 // fitToLead reports whether a candidate is keeping up, and has not restarted
 // since it last showed what it holds.
-func (l *Leader) fitToLead(id int, w World) bool {
+func (l *Leader) fitToLead(id int, w ClusterState) bool {
 	return l.candidate(id, w) && l.keepsUp(id, w) && l.followers[id].registration == w.Live[id].Registration
 }
 
-func (l *Leader) trusted(id int, w World) bool {
+func (l *Leader) trusted(id int, w ClusterState) bool {
 	return id != l.state.Resigned || w.Now.Sub(l.since) >= distrustTime
 }
 
-func (l *Leader) handOver(id int, resigned bool, w World) {
+func (l *Leader) handOver(id int, resigned bool, w ClusterState) {
 	next := l.state.WithLeader(id, w.Live[id].Registration)
 	if resigned {
 		next.Resigned = l.state.Leader
@@ -127,7 +127,7 @@ func (l *Leader) handOver(id int, resigned bool, w World) {
 // shrink drops members that are dead, slow or leaving, as far as the quorum
 // allows. Those that still confirm records go last and, among equals, those that
 // a move is to keep.
-func (l *Leader) shrink(w World) bool {
+func (l *Leader) shrink(w ClusterState) bool {
 	var behind, leaving []int
 	for _, id := range l.state.DepartingFirst() {
 		switch {

@@ -45,8 +45,8 @@ const (
 // broker certainly did not act on.
 var ErrNotDelivered = errors.New("the call was not delivered")
 
-// answer is the head of a call's reply.
-type answer[T any] struct {
+// callReply is the head of a call's reply.
+type callReply[T any] struct {
 	Result T             `json:"result"`
 	Err    *apierr.Error `json:"error,omitzero"`
 }
@@ -107,7 +107,7 @@ func (r Remote) Read(ctx context.Context, q ReadQuery, dst []byte) (Chunk, error
 		return Chunk{}, err
 	}
 	if _, err := splitBatches(batches[len(dst):]); err != nil {
-		return Chunk{}, r.unreachable(err)
+		return Chunk{}, r.errUnreachable(err)
 	}
 	chunk.Batches = batches
 	return chunk, nil
@@ -131,8 +131,8 @@ func (r Remote) Report(ctx context.Context, keys []meta.PartitionKey) (Reports, 
 	return reports, err
 }
 
-// Copy implements Node.
-func (r Remote) Copy(ctx context.Context, q CopyQuery) ([]byte, error) {
+// ReadForRepair implements Node.
+func (r Remote) ReadForRepair(ctx context.Context, q RepairQuery) ([]byte, error) {
 	_, batches, err := call[struct{}](ctx, r, callCopy, q, nil)
 	return batches, err
 }
@@ -166,9 +166,9 @@ func call[T any](ctx context.Context, r Remote, name string, query any, dst []by
 		return result, nil, err
 	}
 	defer func() { _ = reply.Close() }() // it was only read
-	var a answer[T]
+	var a callReply[T]
 	if dst, err = readFrame(reply, &a, dst); err != nil {
-		return result, nil, r.unreachable(err)
+		return result, nil, r.errUnreachable(err)
 	}
 	_, _ = io.Copy(io.Discard, reply) // reaching the end frees the connection for the next call
 	if a.Err != nil {
@@ -180,7 +180,7 @@ func call[T any](ctx context.Context, r Remote, name string, query any, dst []by
 func (r Remote) send(ctx context.Context, name string, body io.Reader, header http.Header, wantStatus int) (io.ReadCloser, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, r.url+pathPrefix+name, body)
 	if err != nil {
-		return nil, r.undelivered(err)
+		return nil, r.errUndelivered(err)
 	}
 	request.Header = header
 	header.Set(secretHeader, r.client.secret)
@@ -188,23 +188,23 @@ func (r Remote) send(ctx context.Context, name string, body io.Reader, header ht
 	reply, err := r.client.transport.RoundTrip(request)
 	_, distrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	if netErr, ok := errors.AsType[*net.OpError](err); distrusted || ok && netErr.Op == "dial" {
-		return nil, r.undelivered(err)
+		return nil, r.errUndelivered(err)
 	} else if err != nil {
-		return nil, r.unreachable(err)
+		return nil, r.errUnreachable(err)
 	}
 	if reply.StatusCode != wantStatus {
 		text, _ := io.ReadAll(io.LimitReader(reply.Body, 256))
-		return nil, r.unreachable(errors.Join(fmt.Errorf("%s %s", reply.Status, bytes.TrimSpace(text)), reply.Body.Close()))
+		return nil, r.errUnreachable(errors.Join(fmt.Errorf("%s %s", reply.Status, bytes.TrimSpace(text)), reply.Body.Close()))
 	}
 	return reply.Body, nil
 }
 
-func (r Remote) unreachable(cause error) error {
+func (r Remote) errUnreachable(cause error) error {
 	return apierr.New(apierr.LeaderUnavailable, "broker %d is not answering: %v", r.id, cause)
 }
 
-func (r Remote) undelivered(cause error) error {
-	return errors.Join(r.unreachable(cause), ErrNotDelivered)
+func (r Remote) errUndelivered(cause error) error {
+	return errors.Join(r.errUnreachable(cause), ErrNotDelivered)
 }
 
 // splitBatches verifies bytes that have crossed the network.

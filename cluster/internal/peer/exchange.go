@@ -15,18 +15,18 @@ import (
 )
 
 const (
-	protocol    = "millrace-replication/1"
-	helloHeader = "Millrace-Follower"
+	protocol        = "millrace-replication/1"
+	handshakeHeader = "Millrace-Follower"
 
-	// Heartbeat is the longest that either side of an exchange may leave
+	// HeartbeatInterval is the longest that either side of an exchange may leave
 	// between frames.
-	Heartbeat = 500 * time.Millisecond
+	HeartbeatInterval = 500 * time.Millisecond
 	// maxSilence ends an exchange whose other side has vanished.
-	maxSilence = 6 * Heartbeat
+	maxSilence = 6 * HeartbeatInterval
 )
 
-// Hello names the follower, and the process, behind an exchange.
-type Hello struct {
+// Handshake names the follower, and the process, behind an exchange.
+type Handshake struct {
 	Broker       int               `json:"broker"`
 	Registration meta.Registration `json:"registration"`
 }
@@ -47,44 +47,44 @@ type Fetch struct {
 	// Matched is whether the leader has told it, in this epoch, that its log
 	// matches. Until then a fetch is answered at once.
 	Matched bool `json:"matched,omitzero"`
-	// Unfit is whether its log is damaged or takes no writes.
-	Unfit bool `json:"unfit,omitzero"`
+	// Faulty is whether its log is damaged or takes no writes.
+	Faulty bool `json:"unfit,omitzero"`
 	// A copy that a move is filling takes its backlog SliceBytes at a time, and
 	// the next slice only after RestMS.
-	SliceBytes int   `json:"slice_bytes,omitzero"`
-	RestMS     int64 `json:"rest_ms,omitzero"`
+	MaxBacklogBytes int   `json:"slice_bytes,omitzero"`
+	DelayMS         int64 `json:"rest_ms,omitzero"`
 }
 
-// Verdict is a leader's finding on a Fetch.
-type Verdict string
+// FetchStatus is a leader's finding on a Fetch.
+type FetchStatus string
 
 // The verdicts.
 const (
 	// Match: the follower's log is a prefix of the leader's. The frame's
 	// payload continues it.
-	Match Verdict = "match"
+	Match FetchStatus = "match"
 	// Refused: the broker does not lead in that epoch, or cannot serve just now.
-	Refused Verdict = "refused"
+	Refused FetchStatus = "refused"
 	// Diverged: Epoch is the leader's largest that is not above the follower's
 	// last, and it ends at Offset.
-	Diverged Verdict = "diverged"
+	Diverged FetchStatus = "diverged"
 	// Restart: the logs have nothing in common; the leader's starts at Offset.
-	Restart Verdict = "restart"
+	Reset FetchStatus = "restart"
 )
 
-// Reply answers a Fetch. The zero Reply is the leader's heartbeat.
-type Reply struct {
-	Key     meta.PartitionKey `json:"key,omitzero"`
-	Seq     uint64            `json:"seq,omitzero"`
-	Verdict Verdict           `json:"verdict,omitzero"`
-	Epoch   int32             `json:"epoch,omitzero"`
-	Offset  int64             `json:"offset,omitzero"`
+// FetchReply answers a Fetch. The zero Reply is the leader's heartbeat.
+type FetchReply struct {
+	Key    meta.PartitionKey `json:"key,omitzero"`
+	Seq    uint64            `json:"seq,omitzero"`
+	Status FetchStatus       `json:"verdict,omitzero"`
+	Epoch  int32             `json:"epoch,omitzero"`
+	Offset int64             `json:"offset,omitzero"`
 	// Cause, with Refused, is a fault of the leader's that waiting may not cure.
 	Cause string `json:"cause,omitzero"`
 	// Watermark, with Match, is the leader's. Complete is an offset that no
 	// committed record reaches.
-	Watermark int64 `json:"watermark,omitzero"`
-	Complete  int64 `json:"complete,omitzero"`
+	Watermark   int64 `json:"watermark,omitzero"`
+	CommitBound int64 `json:"complete,omitzero"`
 	// BacklogBytes is how much of the payload counts against the limit on moves.
 	BacklogBytes int `json:"backlog_bytes,omitzero"`
 }
@@ -104,17 +104,17 @@ func newConn(stream io.ReadWriteCloser) *Conn {
 	c.Close = sync.OnceFunc(func() { _ = stream.Close() }) // nothing sent is counted on until it is answered
 	watchdog := time.AfterFunc(maxSilence, c.Close)
 	watchdog.Stop()
-	c.reader = bufio.NewReaderSize(watchedReader{stream, watchdog}, 64<<10)
+	c.reader = bufio.NewReaderSize(idleTimeoutReader{stream, watchdog}, 64<<10)
 	return c
 }
 
-// watchedReader runs a timer while it waits for bytes.
-type watchedReader struct {
+// idleTimeoutReader runs a timer while it waits for bytes.
+type idleTimeoutReader struct {
 	io.Reader
 	watchdog *time.Timer
 }
 
-func (r watchedReader) Read(p []byte) (int, error) {
+func (r idleTimeoutReader) Read(p []byte) (int, error) {
 	r.watchdog.Reset(maxSilence)
 	defer r.watchdog.Stop()
 	return r.Reader.Read(p)
@@ -130,14 +130,14 @@ func (c *Conn) Flush() error { return c.writer.Flush() }
 func (c *Conn) Receive(head any, dst []byte) ([]byte, error) { return readFrame(c.reader, head, dst) }
 
 // Follow opens an exchange with a leader.
-func (r Remote) Follow(ctx context.Context, hello Hello) (*Conn, error) {
+func (r Remote) Follow(ctx context.Context, hello Handshake) (*Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, maxSilence)
 	defer cancel()
 	greeting, err := json.Marshal(hello)
 	if err != nil {
 		return nil, err
 	}
-	header := http.Header{"Connection": {"Upgrade"}, "Upgrade": {protocol}, helloHeader: {string(greeting)}}
+	header := http.Header{"Connection": {"Upgrade"}, "Upgrade": {protocol}, handshakeHeader: {string(greeting)}}
 	stream, err := r.send(ctx, callReplicate, nil, header, http.StatusSwitchingProtocols)
 	if err != nil {
 		return nil, err
@@ -146,15 +146,15 @@ func (r Remote) Follow(ctx context.Context, hello Hello) (*Conn, error) {
 }
 
 func acceptFollower(w http.ResponseWriter, r *http.Request, feeder Feeder) {
-	var hello Hello
-	if err := json.Unmarshal([]byte(r.Header.Get(helloHeader)), &hello); err != nil || r.Header.Get("Upgrade") != protocol {
-		refuse(w, apierr.New(apierr.InvalidRequest, "replication needs an upgrade to %s and a %s header", protocol, helloHeader))
+	var hello Handshake
+	if err := json.Unmarshal([]byte(r.Header.Get(handshakeHeader)), &hello); err != nil || r.Header.Get("Upgrade") != protocol {
+		writeError(w, apierr.New(apierr.InvalidRequest, "replication needs an upgrade to %s and a %s header", protocol, handshakeHeader))
 		return
 	}
 	// The follower sends nothing until it is answered, so nothing is left buffered.
 	stream, _, err := http.NewResponseController(w).Hijack()
 	if err != nil {
-		refuse(w, apierr.New(apierr.InvalidRequest, "replication needs HTTP/1.1: %v", err))
+		writeError(w, apierr.New(apierr.InvalidRequest, "replication needs HTTP/1.1: %v", err))
 		return
 	}
 	conn := newConn(stream)

@@ -27,8 +27,8 @@ type Node interface {
 	Segments(ctx context.Context, key meta.PartitionKey) ([]store.Segment, error)
 	// Report tells what the broker holds of each partition, leader or not.
 	Report(ctx context.Context, keys []meta.PartitionKey) (Reports, error)
-	// Copy returns batches with which another replica repairs its damage.
-	Copy(ctx context.Context, q CopyQuery) ([]byte, error)
+	// ReadForRepair returns batches with which another replica repairs its damage.
+	ReadForRepair(ctx context.Context, q RepairQuery) ([]byte, error)
 	// Applied returns once the broker has acted on the metadata at revision.
 	Applied(ctx context.Context, revision int64) error
 }
@@ -125,9 +125,9 @@ type Report struct {
 	Damaged  bool `json:"damaged"`
 }
 
-// CopyQuery asks a replica whose log is known to match the leader's in Epoch
+// RepairQuery asks a replica whose log is known to match the leader's in Epoch
 // for batches from an offset on.
-type CopyQuery struct {
+type RepairQuery struct {
 	Position
 	Epoch int32 `json:"epoch"`
 }

@@ -70,13 +70,13 @@ func TestCallThatFindsNobodyIsKnownNotToBeDelivered(t *testing.T) {
 
 func FuzzReadFrame(f *testing.F) {
 	var seed bytes.Buffer
-	if err := writeFrame(&seed, Reply{Seq: 3, Verdict: Match, Watermark: 9}, []byte("batches")); err != nil {
+	if err := writeFrame(&seed, FetchReply{Seq: 3, Status: Match, Watermark: 9}, []byte("batches")); err != nil {
 		f.Fatal(err)
 	}
 	f.Add(seed.Bytes())
 	f.Add([]byte("\x00\x00\x00\x02\xff\xff\xff\xff{}"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		var head, again Reply
+		var head, again FetchReply
 		payload, err := readFrame(bytes.NewReader(data), &head, nil)
 		if err != nil {
 			return

@@ -20,7 +20,7 @@ import (
 
 // Feeder serves a follower's replication connection until it ends.
 type Feeder interface {
-	Feed(follower Hello, conn *Conn)
+	Feed(follower Handshake, conn *Conn)
 }
 
 type handler struct {
@@ -56,8 +56,8 @@ func NewHandler(id int, secret string, node Node, feeder Feeder, meter *traffic.
 		callReport: serve(func(ctx context.Context, keys []meta.PartitionKey, _ *Buffer) (Reports, error) {
 			return node.Report(ctx, keys)
 		}),
-		callCopy: serve(func(ctx context.Context, q CopyQuery, buffer *Buffer) (_ struct{}, err error) {
-			buffer.Bytes, err = node.Copy(ctx, q)
+		callCopy: serve(func(ctx context.Context, q RepairQuery, buffer *Buffer) (_ struct{}, err error) {
+			buffer.Bytes, err = node.ReadForRepair(ctx, q)
 			return struct{}{}, err
 		}),
 		callApplied: serve(func(ctx context.Context, revision int64, _ *Buffer) (struct{}, error) {
@@ -74,11 +74,11 @@ func (s *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	call := s.calls[strings.TrimPrefix(r.URL.Path, pathPrefix)]
 	switch {
 	case subtle.ConstantTimeCompare([]byte(r.Header.Get(secretHeader)), []byte(s.secret)) != 1:
-		refuse(w, apierr.New(apierr.Unauthorized, "routes under /internal/ are for this cluster's brokers"))
+		writeError(w, apierr.New(apierr.Unauthorized, "routes under /internal/ are for this cluster's brokers"))
 	case r.Header.Get(brokerHeader) != s.id:
-		refuse(w, apierr.New(apierr.BrokerNotFound, "this is broker %s; check each broker's --advertise", s.id))
+		writeError(w, apierr.New(apierr.BrokerNotFound, "this is broker %s; check each broker's --advertise", s.id))
 	case call == nil || r.Method != http.MethodPost:
-		refuse(w, apierr.New(apierr.NotFound, "no such call between brokers"))
+		writeError(w, apierr.New(apierr.NotFound, "no such call between brokers"))
 	default:
 		call(w, r)
 	}
@@ -93,20 +93,20 @@ func serve[Q, T any](f func(context.Context, Q, *Buffer) (T, error)) http.Handle
 		var query Q
 		var err error
 		if buffer.Bytes, err = readFrame(r.Body, &query, buffer.Bytes); err != nil {
-			refuse(w, apierr.New(apierr.InvalidRequest, "unreadable call: %v", err))
+			writeError(w, apierr.New(apierr.InvalidRequest, "unreadable call: %v", err))
 			return
 		}
 		// The server notices a caller that has gone only once the body is read to its end.
 		_, _ = io.Copy(io.Discard, r.Body)
 		result, err := f(r.Context(), query, buffer)
 		// A caller that has gone needs no reply, and one cut short retries.
-		_ = writeFrame(w, answer[T]{Result: result, Err: apierr.From(err)}, buffer.Bytes)
+		_ = writeFrame(w, callReply[T]{Result: result, Err: apierr.From(err)}, buffer.Bytes)
 	}
 }
 
-// refuse answers in the shape of the public API, since anyone may knock here.
+// writeError answers in the shape of the public API, since anyone may knock here.
 // A caller that stalls does not keep its connection.
-func refuse(w http.ResponseWriter, err *apierr.Error) {
+func writeError(w http.ResponseWriter, err *apierr.Error) {
 	conn, deadline := http.NewResponseController(w), time.Now().Add(maxSilence)
 	_ = errors.Join(conn.SetReadDeadline(deadline), conn.SetWriteDeadline(deadline.Add(maxSilence))) // they fail only once it is closed
 	w.Header().Set("Content-Type", "application/json")

@@ -11,7 +11,9 @@ import (
 // greeter is a Feeder that sends one frame.
 type greeter struct{}
 
-func (greeter) Feed(hello Hello, conn *Conn) { _ = errors.Join(conn.Send(hello, nil), conn.Flush()) }
+func (greeter) Feed(hello Handshake, conn *Conn) {
+	_ = errors.Join(conn.Send(hello, nil), conn.Flush())
+}
 
 func TestTLSNeedsAKnownAuthorityAndNeverTurnsToHTTP2(t *testing.T) {
 	node := &recorder{}
@@ -27,12 +29,12 @@ func TestTLSNeedsAKnownAuthorityAndNeverTurnsToHTTP2(t *testing.T) {
 	}
 
 	config.RootCAs.AddCert(server.Certificate())
-	conn, err := NewClient("secret", config).Remote(1, server.URL).Follow(t.Context(), Hello{Broker: 2})
+	conn, err := NewClient("secret", config).Remote(1, server.URL).Follow(t.Context(), Handshake{Broker: 2})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer conn.Close()
-	var hello Hello
+	var hello Handshake
 	if _, err := conn.Receive(&hello, nil); err != nil || hello.Broker != 2 {
 		t.Errorf("got %+v, %v", hello, err)
 	}

@@ -10,12 +10,14 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// append writes a batch as the leader, and waits until it is committed. A
-// duplicate is not written, but waits for its first copy just the same.
-func (r *Replica) append(ctx context.Context, batch store.Batch, expected int64) peer.AppendResult {
-	span, l, err := r.write(batch, expected)
+// append writes a batch as the leader, and waits until it is committed. If required is not
+// nil, the batch is written only under that leadership. A batch whose idempotency key is
+// already in the log is not written again, but append still waits for the original to be
+// committed.
+func (r *Replica) append(ctx context.Context, required *leadership, batch store.Batch, expected int64) peer.AppendResult {
+	span, l, err := r.write(required, batch, expected)
 	if err != nil {
-		return peer.AppendResult{Err: r.describe(err), Uncertain: errors.Is(err, store.ErrUncertain)}
+		return peer.AppendResult{Err: r.toAPIError(err), Uncertain: errors.Is(err, store.ErrUncertain)}
 	}
 	if err := r.awaitCommit(ctx, l, span.Next); err != nil {
 		return peer.AppendResult{Err: err, Uncertain: true}
@@ -23,15 +25,17 @@ func (r *Replica) append(ctx context.Context, batch store.Batch, expected int64)
 	return peer.AppendResult{FirstOffset: span.First}
 }
 
-// write returns where the batch lies, synced, in the log of leadership l.
-func (r *Replica) write(batch store.Batch, expected int64) (_ store.Span, l *leadership, _ error) {
+// write appends a batch to the log and syncs it. It returns the batch's offsets and the
+// leadership under which it was written. While the partition takes no writes, write succeeds
+// only for a batch whose idempotency key is already in the log.
+func (r *Replica) write(required *leadership, batch store.Batch, expected int64) (_ store.Span, l *leadership, _ error) {
 	r.gate.RLock()
 	defer r.gate.RUnlock()
-	l, writable := r.enterLog()
+	l, writable := r.beginAppend(required)
 	if l == nil {
 		return store.Span{}, nil, r.errNotLeader()
 	}
-	defer r.leaveLog(l)
+	defer r.endAppend(l)
 	if writable {
 		span, err := r.log.Append(batch, l.epoch, expected)
 		return span, l, err
@@ -43,52 +47,57 @@ func (r *Replica) write(batch store.Batch, expected int64) (_ store.Span, l *lea
 	return span, l, err
 }
 
-func (r *Replica) enterLog() (l *leadership, writable bool) {
+// beginAppend counts an append as in progress, and returns the current leadership. It returns
+// nil if the replica does not lead, or if required is set and is not the current leadership.
+func (r *Replica) beginAppend(required *leadership) (l *leadership, writable bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if l = r.leading; l == nil {
+	if l = r.leading; l == nil || (required != nil && l != required) {
 		return nil, false
 	}
-	if l.writers++; l.writers == 1 {
-		l.wroteAt = time.Now()
+	if l.activeAppends++; l.activeAppends == 1 {
+		l.lastProgress = time.Now()
 	}
 	return l, l.writable
 }
 
-func (r *Replica) leaveLog(l *leadership) {
+// endAppend counts an append as finished, and passes the log's new end to leadership l.
+func (r *Replica) endAppend(l *leadership) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	l.writers--
-	l.wroteAt = time.Now()
+	l.activeAppends--
+	l.lastProgress = time.Now()
 	if r.leading == l {
-		r.noteSynced(l.wroteAt)
+		r.recordSyncedEnd(l.lastProgress)
 	} else {
-		// The role has ended, but no other has begun: a sole replica can still commit.
-		l.Synced(r.log.State().End, l.wroteAt)
+		// The leadership has ended, but the caller holds the gate, so no other role has begun.
+		// If this is the only in-sync replica, the append can still be committed.
+		l.Synced(r.log.State().End, l.lastProgress)
 	}
 }
 
-// noteSynced passes the log's synced end on to the leadership and its
-// followers. It runs under mu, on a leader.
-func (r *Replica) noteSynced(now time.Time) {
+// recordSyncedEnd tells the leadership how far the log is synced, and answers the followers'
+// parked fetches if the log has grown. The caller must hold mu, and the replica must be
+// leading.
+func (r *Replica) recordSyncedEnd(now time.Time) {
 	if end := r.log.State().End; end > r.leading.End() {
 		r.leading.Synced(end, now)
-		r.leading.releaseFetches()
-		r.publish()
+		r.leading.answerParkedFetches()
+		r.publishWatermark()
 	}
 }
 
-// awaitCommit waits for l's own watermark to reach next. A later leadership's
-// would prove nothing, since the log may have been cut in between.
+// awaitCommit waits until the high watermark of leadership l reaches next. The watermark of a
+// later leadership would prove nothing, because the log may have been truncated in between.
 func (r *Replica) awaitCommit(ctx context.Context, l *leadership, next int64) *apierr.Error {
-	if done, err := r.committed(l, next); done {
+	if done, err := r.commitResult(l, next); done {
 		return err
 	}
 	changed := newSignal()
 	r.watch(changed)
 	defer r.unwatch(changed)
 	for {
-		if done, err := r.committed(l, next); done {
+		if done, err := r.commitResult(l, next); done {
 			return err
 		}
 		select {
@@ -99,7 +108,9 @@ func (r *Replica) awaitCommit(ctx context.Context, l *leadership, next int64) *a
 	}
 }
 
-func (r *Replica) committed(l *leadership, next int64) (done bool, err *apierr.Error) {
+// commitResult reports whether the wait for the offsets below next is over. If it is, err is
+// nil when leadership l has committed them, and otherwise says why waiting is pointless.
+func (r *Replica) commitResult(l *leadership, next int64) (done bool, err *apierr.Error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {

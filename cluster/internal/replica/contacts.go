@@ -10,15 +10,18 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// heardStep keeps a busy exchange from replacing the map on every frame.
-const heardStep = 100 * time.Millisecond
+// lastHeardResolution is the least time between two updates of a follower's LastHeard. Each
+// update copies the map, which would be too costly for every frame of a busy stream.
+const lastHeardResolution = 100 * time.Millisecond
 
-// contacts tracks how the other brokers have been in touch.
+// contacts records when each other broker was last heard from, and whether it is connected.
 type contacts struct {
-	mu sync.Mutex // orders updates
-	// byBroker is replaced, never changed, so that it can be handed out.
+	// mu serializes updates. Readers do not take it.
+	mu sync.Mutex
+	// byBroker points to a map that is never modified. An update stores a new map.
 	byBroker atomic.Pointer[map[int]isr.Contact]
-	// registrations belongs to the review loop.
+	// registrations holds each broker's last known registration. Only the reviewer's goroutine
+	// uses it.
 	registrations map[int]meta.Registration
 }
 
@@ -28,6 +31,7 @@ func newContacts() *contacts {
 	return c
 }
 
+// all returns the contacts by broker id. The caller must not modify the map.
 func (c *contacts) all() map[int]isr.Contact { return *c.byBroker.Load() }
 
 func (c *contacts) update(broker int, change func(*isr.Contact)) {
@@ -40,19 +44,20 @@ func (c *contacts) update(broker int, change func(*isr.Contact)) {
 	c.byBroker.Store(&all)
 }
 
-func (c *contacts) hear(broker int) {
-	if now, last := time.Now(), c.all()[broker]; !last.Following || now.Sub(last.Heard) >= heardStep {
-		c.update(broker, func(contact *isr.Contact) { contact.Heard, contact.Following = now, true })
+// recordFrame notes that a frame has just arrived from a follower.
+func (c *contacts) recordFrame(broker int) {
+	if now, last := time.Now(), c.all()[broker]; !last.Following || now.Sub(last.LastHeard) >= lastHeardResolution {
+		c.update(broker, func(contact *isr.Contact) { contact.LastHeard, contact.Following = now, true })
 	}
 }
 
-// noteRegistrations gives a broker that has just registered time to call,
-// instead of holding its predecessor's silence against it.
-func (c *contacts) noteRegistrations(live map[int]meta.Live) {
+// recordRegistrations treats each broker that has a new registration as heard from now. A
+// restarted broker thus has time to connect before it counts as silent.
+func (c *contacts) recordRegistrations(live map[int]meta.Live) {
 	for broker, l := range live {
 		if c.registrations[broker] != l.Registration {
 			c.registrations[broker] = l.Registration
-			c.update(broker, func(contact *isr.Contact) { contact.Heard = time.Now() })
+			c.update(broker, func(contact *isr.Contact) { contact.LastHeard = time.Now() })
 		}
 	}
 }

@@ -5,68 +5,75 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// Two logs that hold a batch of the same epoch at the same offset are equal up
-// to there, because an epoch has one leader, and a leader only appends. So
-// epochs tell where logs part. The watermark cannot: a follower learns it late,
-// and cutting back to it would drop committed records.
+// An epoch has only one leader, and a leader only appends. So if two logs hold a batch of the
+// same epoch at the same offset, they are equal up to that batch, and comparing epochs finds
+// where two logs diverge. The high watermark cannot be used for this: a follower learns it
+// late, so truncating to it would drop committed records.
 
-// compare is the leader's finding on where a follower's log ends.
-func compare(log *store.Log, f peer.Fetch) (peer.Reply, error) {
+// compareLogs compares the leader's log with the end of a follower's log, as the follower's
+// fetch describes it. The reply's status is Match, Diverged or Reset.
+func compareLogs(log *store.Log, f peer.Fetch) (peer.FetchReply, error) {
 	own := log.State()
-	restart := peer.Reply{Verdict: peer.Restart, Offset: own.Start}
+	reset := peer.FetchReply{Status: peer.Reset, Offset: own.Start}
 	if f.End < own.Start {
-		return restart, nil
+		return reset, nil
 	}
-	if f.LastEpoch == store.NoEpoch { // it holds no batch that could differ
+	// The follower has no batches, so none can differ from the leader's.
+	if f.LastEpoch == store.NoEpoch {
 		if f.End > own.End {
-			return restart, nil
+			return reset, nil
 		}
-		return peer.Reply{Verdict: peer.Match}, nil
+		return peer.FetchReply{Status: peer.Match}, nil
 	}
 	epoch, end, err := log.EpochEnd(f.LastEpoch)
 	switch {
 	case err != nil:
-		return peer.Reply{}, err
+		return peer.FetchReply{}, err
 	case epoch == store.NoEpoch:
-		return restart, nil
+		return reset, nil
 	case epoch != f.LastEpoch || end < f.End:
-		return peer.Reply{Verdict: peer.Diverged, Epoch: epoch, Offset: end}, nil
+		return peer.FetchReply{Status: peer.Diverged, Epoch: epoch, Offset: end}, nil
 	}
-	return peer.Reply{Verdict: peer.Match}, nil
+	return peer.FetchReply{Status: peer.Match}, nil
 }
 
-// cut is how a follower's log must change after a Diverged or Restart reply.
-type cut struct {
+// truncation is the change that a follower must make to its log after a Diverged or Reset
+// reply.
+type truncation struct {
+	// offset is where the log ends afterwards.
 	offset int64
-	empty  bool // drop what lies below offset too
+	// reset is whether the records below offset are dropped too, which leaves the log empty.
+	reset bool
 }
 
-func planCut(log *store.Log, reply peer.Reply) (cut, error) {
-	if reply.Verdict == peer.Restart {
-		return cut{offset: reply.Offset, empty: true}, nil
+// planTruncation works out the truncation that a reply asks for. After Diverged, the log ends
+// where the reply's epoch ends in the leader's log or in this one, whichever is lower.
+func planTruncation(log *store.Log, reply peer.FetchReply) (truncation, error) {
+	if reply.Status == peer.Reset {
+		return truncation{offset: reply.Offset, reset: true}, nil
 	}
 	epoch, end, err := log.EpochEnd(reply.Epoch)
 	if err != nil {
-		return cut{}, err
+		return truncation{}, err
 	}
 	start := log.State().Start
 	if epoch == store.NoEpoch {
 		end = start
 	}
 	offset := min(end, reply.Offset)
-	return cut{offset: offset, empty: offset <= start}, nil
+	return truncation{offset: offset, reset: offset <= start}, nil
 }
 
-func (c cut) apply(log *store.Log) error {
-	if c.empty {
-		return log.Reset(c.offset)
+func (t truncation) apply(log *store.Log) error {
+	if t.reset {
+		return log.Reset(t.offset)
 	}
-	return log.Truncate(c.offset)
+	return log.Truncate(t.offset)
 }
 
-// intactEnd moves end back over any damage that comes just before it. Damage
-// hides where an epoch ends, so a cut may take it although the leader has those
-// records, and nothing readable is lost by that.
+// intactEnd returns end or, if the offset just below end is damaged, the first offset of that
+// damage. Damage hides where an epoch ends, so a truncation may remove a damaged range even
+// though the leader has those records. That is safe, because the range was unreadable here.
 func intactEnd(log *store.Log, end int64) int64 {
 	for _, damage := range log.Damage() {
 		if damage.First < end && end <= damage.Next {

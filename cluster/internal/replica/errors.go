@@ -8,6 +8,7 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
+// name describes the partition for error messages.
 func (r *Replica) name() string {
 	return fmt.Sprintf("partition %d of topic %q", r.id.Partition, r.id.Topic)
 }
@@ -26,15 +27,15 @@ func (r *Replica) errOutOfRange(offset, start, end int64) *apierr.Error {
 	return err
 }
 
-// describe gives an error from the log its place in the catalogue.
-func (r *Replica) describe(err error) *apierr.Error {
+// toAPIError converts an error from the log to the API error that a client should see.
+func (r *Replica) toAPIError(err error) *apierr.Error {
 	if conflict, ok := errors.AsType[*store.OffsetConflictError](err); ok {
 		return apierr.New(apierr.OffsetConflict, "expected_offset does not hold: the next offset of %s is %d", r.name(), conflict.Next)
 	}
 	if corrupt, ok := errors.AsType[*store.CorruptError](err); ok {
-		described := apierr.New(apierr.CorruptRecord, "offsets %d to %d of %s are damaged on disk; reading can go on at %d", corrupt.From, corrupt.To-1, r.name(), corrupt.To)
-		described.Range = &apierr.Range{Start: corrupt.From, End: corrupt.To}
-		return described
+		apiErr := apierr.New(apierr.CorruptRecord, "offsets %d to %d of %s are damaged on disk; reading can go on at %d", corrupt.From, corrupt.To-1, r.name(), corrupt.To)
+		apiErr.Range = &apierr.Range{Start: corrupt.From, End: corrupt.To}
+		return apiErr
 	}
 	switch {
 	case errors.Is(err, store.ErrKeyMismatch):

@@ -10,39 +10,41 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// snapshot is a leader's state at one moment.
-type snapshot struct {
+// leaderSnapshot is a consistent copy of a leader's offsets and its partition's metadata.
+type leaderSnapshot struct {
 	peer.Bounds
 	state  meta.Partition
 	logEnd int64
 }
 
-// readable reports whether a read at offset has anything to say. Between the
-// watermark and the log's end it has not: those offsets may have been shown by
-// an earlier leader, and are about to be committed again.
-func (s snapshot) readable(offset int64) bool { return offset < s.End || offset > s.logEnd }
+// readable reports whether a read at offset would return records or an out-of-range error. It
+// is false from the high watermark up to the log's end, where a reader must wait: an earlier
+// leader may have shown those offsets, and this leader is about to commit them.
+func (s leaderSnapshot) readable(offset int64) bool { return offset < s.End || offset > s.logEnd }
 
-func (r *Replica) snapshot() (snapshot, error) {
-	world := r.host.world()
+// snapshot returns the leader's current state, or an error if the replica does not lead.
+func (r *Replica) snapshot() (leaderSnapshot, error) {
+	cluster := r.host.clusterState()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.leading == nil {
-		return snapshot{}, r.errNotLeader()
+		return leaderSnapshot{}, r.errNotLeader()
 	}
 	log := r.log.State()
-	return snapshot{state: r.state, logEnd: log.End, Bounds: peer.Bounds{
+	return leaderSnapshot{state: r.state, logEnd: log.End, Bounds: peer.Bounds{
 		Start:       log.Start,
 		End:         r.leading.Watermark(),
-		EndKnown:    r.leading.EndKnown(world),
+		EndKnown:    r.leading.EndKnown(cluster),
 		SizeBytes:   log.SizeBytes,
 		LeaderEpoch: r.leading.epoch,
 	}}, nil
 }
 
-// confirmFunc reports whether the leader in a partition's record still leads.
+// confirmFunc reports whether the leader named in a partition's metadata still leads it.
 type confirmFunc func(context.Context, meta.PartitionKey, meta.Partition) bool
 
-// read returns committed batches, as the leader.
+// read appends committed batches to dst. It fails if the replica does not lead. Before it
+// reports that an offset is past the log's end, it confirms the leadership with stillLeads.
 func (r *Replica) read(ctx context.Context, q peer.ReadQuery, dst []byte, stillLeads confirmFunc) (peer.Chunk, error) {
 	s, err := r.snapshot()
 	if err != nil {
@@ -54,7 +56,7 @@ func (r *Replica) read(ctx context.Context, q peer.ReadQuery, dst []byte, stillL
 	}
 	switch {
 	case from > s.logEnd && (!s.EndKnown || !stillLeads(ctx, r.key(), s.state)):
-		// A newer leader may well have that offset.
+		// This leader may have been replaced, and the new leader may have that offset.
 		return peer.Chunk{}, r.errNotLeader()
 	case from < s.Start || from > s.logEnd:
 		return peer.Chunk{}, r.errOutOfRange(from, s.Start, s.End)
@@ -68,19 +70,22 @@ func (r *Replica) read(ctx context.Context, q peer.ReadQuery, dst []byte, stillL
 	if room, ok := errors.AsType[*store.RoomError](err); ok {
 		return peer.Chunk{Batches: dst, From: from, Next: from, Bounds: s.Bounds, NeedBytes: room.NeedBytes}, nil
 	} else if errors.Is(err, store.ErrOutOfRange) {
-		return r.read(ctx, q, dst, stillLeads) // retention has just moved the start
+		// Retention has just removed the offset, so try again with the log's new start.
+		return r.read(ctx, q, dst, stillLeads)
 	} else if err != nil {
 		return peer.Chunk{}, r.readError(err, s.state)
 	}
 	return peer.Chunk{Batches: batches, From: from, Next: next, Bounds: s.Bounds}, nil
 }
 
-// readError hides damage from the client if another member can take over.
+// readError converts an error from reading the log. If the log is damaged and another in-sync
+// replica can take over as leader, the client gets a retryable error instead of
+// corrupt_record.
 func (r *Replica) readError(err error, state meta.Partition) error {
-	described := r.describe(err)
-	if described.Code == apierr.CorruptRecord && len(state.ISR) > 1 {
+	apiErr := r.toAPIError(err)
+	if apiErr.Code == apierr.CorruptRecord && len(state.ISR) > 1 {
 		r.host.reviewSoon()
 		return r.errNotLeader()
 	}
-	return described
+	return apiErr
 }

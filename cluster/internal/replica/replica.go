@@ -1,10 +1,18 @@
-// Package replica runs the partitions that one broker holds. A Replica joins
-// a log to its role, leader or follower; the Set opens and removes replicas as
-// the metadata says, moves batches between brokers, and writes to etcd what
-// package isr decides.
+// Package replica runs the partitions that one broker holds. A Replica combines a log with its
+// role, which is leader or follower. Set wires together the parts that act on all
+// replicas:
 //
-// Locks are taken in this order: Set.assigning, Replica.gate, Replica.mu, then
-// any other of the Set's. Only the gate is ever held across I/O.
+//   - registry holds the open replicas.
+//   - viewApplier opens and deletes logs as the metadata changes.
+//   - roleAssigner tells each replica whether to lead or follow.
+//   - fetchServer and fetchers are the leader's and the follower's sides of replication.
+//   - reviewer writes to etcd the changes that package isr decides on.
+//   - repairer replaces damaged batches with intact ones from other replicas.
+//   - localNode serves appends and reads.
+//   - leaderHooks runs Config.OnLead during each leadership.
+//
+// Locks are taken in this order: roleAssigner.mu, Replica.gate, Replica.mu, then any other
+// lock. Only the gate is ever held across I/O.
 package replica
 
 import (
@@ -14,74 +22,61 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/millrace-mq/millrace/cluster/internal/isr"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/store"
 )
 
-// host is what a Replica needs of the broker around it.
-type host interface {
-	// world returns the present, as package isr sees it.
-	world() isr.World
-	// reviewSoon asks for the replica's pending write to etcd to be made.
-	reviewSoon()
-	// refetch asks for the replica's next fetch to be sent to leader.
-	refetch(leader int, r *Replica)
-}
-
-// Replica is one broker's copy of one partition.
+// Replica is one partition's log on this broker, together with the role that the broker has
+// for it.
 type Replica struct {
-	self      int
-	id        store.PartitionID
-	log       *store.Log
-	host      host
-	logger    *slog.Logger
-	followLog rate.Sometimes
+	self   int
+	id     store.PartitionID
+	log    *store.Log
+	host   host
+	logger *slog.Logger
+	// followErrorLog limits how often a failure to follow the leader is logged.
+	followErrorLog rate.Sometimes
 
-	// gate keeps writes from outliving the role that they were made in. A
-	// leader's appends share it; a follower's writes and the start of a role
-	// hold it alone.
+	// gate keeps a new role from beginning while a write of the previous role is in progress.
+	// A leader's appends hold it for reading. A follower's writes and beginRole hold it
+	// exclusively.
 	gate sync.RWMutex
 
+	// mu guards the fields below.
 	mu    sync.Mutex
 	state meta.Partition
 	topic meta.Topic
-	// elected is whether state names this very process as the leader.
+	// elected is whether state names this process as the leader, and not an earlier process
+	// with the same broker id.
 	elected bool
-	// At most one of leading and following is set, and neither while the next
-	// role waits for the gate, as it has since switchingSince.
-	switchingSince time.Time
-	leading        *leadership
-	following      *followership
-	steady         bool   // see peer.Report
-	fetchSeq       uint64 // of the one fetch whose reply counts
-	// disputed is whether it holds committed records that its last leader lacked.
-	disputed bool
-	// watchers are signalled when the watermark, the role or writability changes.
+	// roleChangeStart is when the next role began to wait for the gate, or zero if none waits.
+	roleChangeStart time.Time
+	// At most one of leading and following is set. Neither is set while a role waits for the
+	// gate.
+	leading   *leadership
+	following *followerState
+	// caughtUp is the value of peer.Report.CaughtUp.
+	caughtUp bool
+	// fetchSeq is the sequence number of the latest fetch. Replies to other fetches are
+	// ignored.
+	fetchSeq uint64
+	// leaderLacksCommitted is whether the log holds committed records that its last leader
+	// lacked.
+	leaderLacksCommitted bool
+	// watchers are raised when the high watermark or the role changes, and when the partition
+	// starts or stops taking writes.
 	watchers map[signal]struct{}
 }
 
-// signal wakes one goroutine, and never blocks the sender.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-// newReplica wraps a log, which is fresh if it was made just now and so cannot
-// have lost anything.
+// newReplica returns a Replica that has no role yet. fresh means that the log was just created
+// for a new partition, so it cannot have lost records and counts as caught up.
 func newReplica(self int, id store.PartitionID, log *store.Log, fresh bool, h host, logger *slog.Logger) *Replica {
 	return &Replica{
-		self: self, id: id, log: log, host: h, steady: fresh,
-		logger:    logger.With("topic", id.Topic, "partition", id.Partition),
-		followLog: rate.Sometimes{Interval: complaintInterval},
-		watchers:  map[signal]struct{}{},
+		self: self, id: id, log: log, host: h, caughtUp: fresh,
+		logger:         logger.With("topic", id.Topic, "partition", id.Partition),
+		followErrorLog: rate.Sometimes{Interval: errorLogInterval},
+		watchers:       map[signal]struct{}{},
 	}
 }
 
@@ -89,6 +84,7 @@ func (r *Replica) key() meta.PartitionKey {
 	return meta.PartitionKey{TopicID: r.id.TopicID, Index: r.id.Partition}
 }
 
+// watch adds s to the replica's watchers, until unwatch removes it.
 func (r *Replica) watch(s signal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -101,20 +97,22 @@ func (r *Replica) unwatch(s signal) {
 	delete(r.watchers, s)
 }
 
-// notify runs under mu.
-func (r *Replica) notify() {
+// notifyWatchers raises every watcher's signal. The caller must hold mu.
+func (r *Replica) notifyWatchers() {
 	for s := range r.watchers {
 		s.raise()
 	}
 }
 
+// report describes the replica for peer.Node.Report. A replica whose role change is stuck is
+// reported as not open, so that the controller does not elect it.
 func (r *Replica) report() peer.Report {
-	world := r.host.world()
+	cluster := r.host.clusterState()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	log := r.log.State()
 	return peer.Report{
-		Open: !r.stuckSwitching(world), Epoch: r.state.Epoch, CaughtUp: r.steady,
+		Open: !r.roleChangeStuck(cluster), Epoch: r.state.Epoch, CaughtUp: r.caughtUp,
 		LastEpoch: log.LastEpoch, End: log.End, Committed: log.Committed, SizeBytes: log.SizeBytes, Damaged: log.Damaged,
 	}
 }

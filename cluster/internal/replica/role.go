@@ -7,127 +7,93 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// assign takes in the partition's record. The replica leads only if elected is
-// set too: being named as leader is not enough, since the name may date from
-// before a restart.
+// assign gives the replica its partition's latest metadata, and changes its role if the leader
+// or the epoch has changed. The replica leads only if elected is set. That state names this
+// broker as the leader is not enough, because the election may date from before a restart.
 //
-// A role ends at once, and the next begins when the last write of the old one
-// is out of the log. assign does not wait for that, since a sync can hang.
+// The old role ends immediately. The new role begins once the old role's writes have finished.
+// assign does not wait for those writes, because an fsync can hang.
 func (r *Replica) assign(state meta.Partition, topic meta.Topic, elected bool) {
-	world := r.host.world()
+	cluster := r.host.clusterState()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	sameRole := state.Epoch == r.state.Epoch && state.Leader == r.state.Leader && elected == r.elected
 	r.state, r.topic, r.elected = state, topic, elected
 	if sameRole {
 		if r.leading != nil {
-			r.leading.Update(state, topic, world.Now)
-			r.publish()
-			r.checkWritable(world)
+			r.leading.Update(state, topic, cluster.Now)
+			r.publishWatermark()
+			r.updateWritable(cluster)
 		}
 		return
 	}
 	r.endRole()
 	switch {
-	case !r.switchingSince.IsZero(): // the goroutine below will see the new record
-	case r.gate.TryLock(): // which cannot deadlock, though it is out of order
+	// A goroutine from an earlier call already waits for the gate, and will use the new state.
+	case !r.roleChangeStart.IsZero():
+	// This takes the gate after mu, against the lock order, but TryLock cannot deadlock.
+	case r.gate.TryLock():
 		r.beginRole()
 		r.gate.Unlock()
 	default:
-		r.switchingSince = world.Now
+		r.roleChangeStart = cluster.Now
 		go func() {
 			r.gate.Lock()
 			defer r.gate.Unlock()
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			r.switchingSince = time.Time{}
+			r.roleChangeStart = time.Time{}
 			r.beginRole()
 		}()
 	}
 }
 
-// retire ends the replica's role for good, before its log is closed.
+// retire ends the replica's role without starting another. Call it before the log is closed.
 func (r *Replica) retire() { r.assign(meta.Partition{}, meta.Topic{}, false) }
 
-// stuckSwitching reports whether a write of the last role has hung. It runs under mu.
-func (r *Replica) stuckSwitching(w isr.World) bool {
-	return !r.switchingSince.IsZero() && w.Now.Sub(r.switchingSince) > w.MaxLag
+// roleChangeStuck reports whether a hung write of the previous role has kept the next role
+// from beginning for longer than MaxLag. The caller must hold mu.
+func (r *Replica) roleChangeStuck(cluster isr.ClusterState) bool {
+	return !r.roleChangeStart.IsZero() && cluster.Now.Sub(r.roleChangeStart) > cluster.MaxLag
 }
 
-// declines reports whether the replica must leave the partition to an election.
-// A leader that resigns may not have heard from it since it restarted, and so
-// cannot know what it has lost. It runs under mu.
-func (r *Replica) declines() bool { return r.state.Resigned != 0 && !r.steady }
+// declinesLeadership reports whether the replica must refuse a leadership that a resigning
+// leader handed to it, so that the controller holds an election instead. It refuses if it has
+// not caught up since it restarted, because it may have lost records without the old leader
+// knowing. The caller must hold mu.
+func (r *Replica) declinesLeadership() bool { return r.state.Resigned != 0 && !r.caughtUp }
 
-// endRole runs under mu.
+// endRole stops leading or following, and wakes everything that waits on the role. The caller
+// must hold mu.
 func (r *Replica) endRole() {
 	if r.leading != nil {
-		r.leading.releaseFetches()
+		r.leading.answerParkedFetches()
+		r.leading.stopHook()
 	}
 	r.leading, r.following = nil, nil
 	r.fetchSeq++
-	r.notify()
+	r.notifyWatchers()
 }
 
-// beginRole runs under the gate and mu.
+// beginRole starts leading or following, as r.state requires. The caller must hold the gate
+// and mu.
 func (r *Replica) beginRole() {
 	switch leader := r.state.Leader; {
-	case r.elected && !r.declines():
-		log, world := r.log.State(), r.host.world()
+	case r.elected && !r.declinesLeadership():
+		log, cluster := r.log.State(), r.host.clusterState()
 		r.leading = &leadership{
-			Leader:   isr.New(r.state, r.topic, log.End, max(log.Committed, log.Start), world.Now),
-			epoch:    r.state.Epoch,
-			parked:   map[int]func(){},
-			backlogs: map[int]*backlog{},
+			Leader:        isr.New(r.state, r.topic, log.End, max(log.Committed, log.Start), cluster.Now),
+			epoch:         r.state.Epoch,
+			parkedFetches: map[int]func(){},
+			backlogs:      map[int]*backlog{},
 		}
-		r.steady = true
-		r.publish()
-		r.checkWritable(world)
+		r.caughtUp = true
+		r.publishWatermark()
+		r.updateWritable(cluster)
 		r.host.reviewSoon()
+		r.leading.stopHook = r.host.startHook(r, r.leading)
 	case leader != 0 && leader != r.self:
-		r.following = &followership{}
+		r.following = &followerState{}
 		r.host.refetch(leader, r)
 	}
-}
-
-// leadership is what a replica keeps while it leads in one epoch.
-type leadership struct {
-	*isr.Leader
-	epoch    int32
-	writable bool
-	// published is the watermark that the log and the watchers know of.
-	published int64
-	// parked holds each follower's unanswered fetch, as the call that answers it.
-	parked map[int]func()
-	// backlogs holds an entry for each follower that a move is filling.
-	backlogs map[int]*backlog
-	// writers counts appends inside the log, the last of which came out, or the
-	// first of which went in, at wroteAt.
-	writers int
-	wroteAt time.Time
-}
-
-// publish makes a moved watermark known. It runs under mu, on a leader.
-func (r *Replica) publish() {
-	if l := r.leading; l.Watermark() > l.published {
-		l.published = l.Watermark()
-		r.log.Commit(l.published)
-		l.releaseFetches()
-		r.notify()
-	}
-}
-
-// checkWritable runs under mu, on a leader.
-func (r *Replica) checkWritable(w isr.World) {
-	if writable := r.leading.Writable(w); writable != r.leading.writable {
-		r.leading.writable = writable
-		r.notify()
-	}
-}
-
-func (l *leadership) releaseFetches() {
-	for _, answer := range l.parked {
-		answer()
-	}
-	clear(l.parked)
 }

@@ -12,39 +12,39 @@ import (
 )
 
 func TestFollowerKeepsCommittedRecordsBeyondItsOwnWatermark(t *testing.T) {
-	s := newStage(t, t.TempDir())
+	s := newScenario(t, t.TempDir())
 	acknowledged := s.write(1, "", "a")
-	s.fetches(2, peer.Match)
-	s.fetches(3, peer.Match)
-	s.ask(2) // both confirm, and neither hears that it is committed
-	s.ask(3)
+	s.expectFetches(2, peer.Match)
+	s.expectFetches(3, peer.Match)
+	s.sendFetch(2) // both confirm, and neither hears that it is committed
+	s.sendFetch(3)
 	if !acknowledged() || s.replicas[3].log.State().Committed != 0 {
 		t.Fatal("the record should be acknowledged, with broker 3 unaware")
 	}
 	s.elect(2)
-	s.holds(3, "a")
-	s.fetches(3, peer.Match)
+	s.expectLog(3, "a")
+	s.expectFetches(3, peer.Match)
 	s.elect(3)
-	s.holds(3, "a")
+	s.expectLog(3, "a")
 }
 
 func TestOldLeadersTailIsCutWhereItsEpochEnded(t *testing.T) {
-	s := newStage(t, t.TempDir())
+	s := newScenario(t, t.TempDir())
 	s.write(1, "", "a")
 	s.catchUp(2, 3)
 	acknowledged := s.write(1, "", "x")
 	s.elect(2)
 	s.write(2, "", "b") // the logs are now equally long
-	s.fetches(1, peer.Diverged)
+	s.expectFetches(1, peer.Diverged)
 	s.catchUp(1, 3)
-	s.holds(1, "a b")
+	s.expectLog(1, "a b")
 	if acknowledged() {
 		t.Fatal("a record that was cut is acknowledged, because its offset has been committed")
 	}
 }
 
 func TestFollowerCutsToTheSmallerEndAndAsksAgain(t *testing.T) {
-	s := newStage(t, t.TempDir())
+	s := newScenario(t, t.TempDir())
 	s.write(1, "", "a")
 	s.catchUp(2, 3)
 	s.write(1, "", "b") // epoch 1, on broker 1 alone
@@ -56,23 +56,23 @@ func TestFollowerCutsToTheSmallerEndAndAsksAgain(t *testing.T) {
 	s.write(2, "", "y") // epoch 4
 	s.elect(1)
 	// The leader names epoch 3, which ends at 3; broker 2's own epoch 2 ends at 2.
-	s.fetches(2, peer.Diverged)
-	s.holds(2, "a x")
-	s.fetches(2, peer.Diverged)
-	s.holds(2, "a")
+	s.expectFetches(2, peer.Diverged)
+	s.expectLog(2, "a x")
+	s.expectFetches(2, peer.Diverged)
+	s.expectLog(2, "a")
 	s.catchUp(2)
-	s.holds(2, "a b c")
+	s.expectLog(2, "a b c")
 }
 
 func TestDivergentFetchIsNoProgress(t *testing.T) {
-	s := newStage(t, t.TempDir())
+	s := newScenario(t, t.TempDir())
 	s.write(1, "", "a")
 	s.catchUp(2, 3)
 	s.write(1, "", "x")
 	s.elect(2)
 	acknowledged := s.write(2, "", "b")
 	s.catchUp(3)
-	s.ask(1) // it ends at offset 2, as the leader does
+	s.sendFetch(1) // it ends at offset 2, as the leader does
 	if acknowledged() {
 		t.Fatal("acknowledged, though broker 1 holds another record there")
 	}
@@ -83,67 +83,67 @@ func TestDivergentFetchIsNoProgress(t *testing.T) {
 }
 
 func TestFetchInAnotherEpochIsRefused(t *testing.T) {
-	s := newStage(t, t.TempDir())
-	s.commit(s.record.WithLeader(1, 1))
-	s.tell(1)
-	s.fetches(2, peer.Refused)
-	s.commit(s.record.WithLeader(1, 1))
-	s.tell(2)
-	s.fetches(2, peer.Refused)
-	s.tell(1)
-	s.fetches(2, peer.Match)
+	s := newScenario(t, t.TempDir())
+	s.writeState(s.state.WithLeader(1, 1))
+	s.deliverState(1)
+	s.expectFetches(2, peer.Refused)
+	s.writeState(s.state.WithLeader(1, 1))
+	s.deliverState(2)
+	s.expectFetches(2, peer.Refused)
+	s.deliverState(1)
+	s.expectFetches(2, peer.Match)
 }
 
 func TestReplyFromAnEarlierEpochIsIgnored(t *testing.T) {
-	s := newStage(t, t.TempDir())
+	s := newScenario(t, t.TempDir())
 	s.write(1, "", "x")
-	reply, batches, _ := s.ask(3)
+	reply, batches, _ := s.sendFetch(3)
 	s.elect(2)
-	if superseded, _ := s.replicas[3].absorb(reply, batches); !superseded {
+	if superseded, _ := s.replicas[3].handleReply(reply, batches); !superseded {
 		t.Fatal("the old leader's reply was acted on")
 	}
-	s.holds(3, "")
+	s.expectLog(3, "")
 }
 
 func TestFollowerBelowTheLeadersStartResumesThere(t *testing.T) {
-	s := newStage(t, t.TempDir())
+	s := newScenario(t, t.TempDir())
 	s.write(1, "", "a")
 	s.catchUp(2, 3)
 	s.must(s.replicas[2].log.Reset(10)) // as if it had gone on, and retention after it
 	s.elect(2)
 	s.write(2, "", "k")
-	s.fetches(3, peer.Restart, peer.Match)
-	s.holds(3, "k")
+	s.expectFetches(3, peer.Reset, peer.Match)
+	s.expectLog(3, "k")
 	if start := s.replicas[3].log.State().Start; start != 10 {
 		t.Fatalf("the follower starts at %d, want 10", start)
 	}
 }
 
 func TestFollowerRefusesToCutCommittedRecordsUnlessLossWasAccepted(t *testing.T) {
-	s := newStage(t, t.TempDir())
+	s := newScenario(t, t.TempDir())
 	s.write(1, "", "a")
 	s.catchUp(2, 3)
 	s.write(1, "", "b")
 	s.catchUp(2, 3)
 	s.must(s.replicas[3].log.Truncate(1)) // its disk lied
 	s.elect(3)
-	s.fetches(2, peer.Diverged, "") // it has stopped
-	s.holds(2, "a b")
+	s.expectFetches(2, peer.Diverged, "") // it has stopped
+	s.expectLog(2, "a b")
 
-	s.commit(s.record.WithLeader(3, 3).WithLoss(1))
-	s.tell(2, 3)
+	s.writeState(s.state.WithLeader(3, 3).WithLoss(1))
+	s.deliverState(2, 3)
 	s.catchUp(2)
-	s.holds(2, "a")
+	s.expectLog(2, "a")
 }
 
 func TestDuplicateWaitsForItsFirstCopyToCommit(t *testing.T) {
-	s := newStage(t, t.TempDir())
+	s := newScenario(t, t.TempDir())
 	s.write(1, "key", "a")
-	s.fetches(2, peer.Match)
+	s.expectFetches(2, peer.Match)
 	s.elect(2)
 	gone, cancel := context.WithCancel(t.Context())
 	cancel()
-	retry := func() peer.AppendResult { return s.replicas[2].append(gone, batch("key", "a"), store.AnyOffset) }
+	retry := func() peer.AppendResult { return s.replicas[2].append(gone, nil, batch("key", "a"), store.AnyOffset) }
 	if got := retry(); got.Err == nil || !got.Uncertain {
 		t.Fatalf("got %+v while broker 3 lacks the record, want an uncertain failure", got)
 	}
@@ -151,36 +151,36 @@ func TestDuplicateWaitsForItsFirstCopyToCommit(t *testing.T) {
 	if got := retry(); got != (peer.AppendResult{}) {
 		t.Fatalf("got %+v, want offset 0", got)
 	}
-	s.holds(3, "a")
+	s.expectLog(3, "a")
 }
 
 func TestKeyOfACutBatchIsForgotten(t *testing.T) {
-	s := newStage(t, t.TempDir())
+	s := newScenario(t, t.TempDir())
 	s.write(1, "key", "a")
 	s.elect(2)
 	s.write(2, "", "b")
 	s.catchUp(1, 3)
 	s.elect(1)
 	s.write(1, "key", "a")
-	s.holds(1, "b a")
+	s.expectLog(1, "b a")
 }
 
 func TestDuplicateIsAnsweredWhileWritesAreRefused(t *testing.T) {
-	s := newStage(t, t.TempDir())
+	s := newScenario(t, t.TempDir())
 	s.write(1, "key", "a")
 	s.catchUp(2, 3)
-	s.commit(s.record.WithoutInSync(2).WithoutInSync(3))
-	s.tell(1)
-	if got := s.replicas[1].append(t.Context(), batch("key", "a"), 7); got != (peer.AppendResult{}) {
+	s.writeState(s.state.WithoutInSync(2).WithoutInSync(3))
+	s.deliverState(1)
+	if got := s.replicas[1].append(t.Context(), nil, batch("key", "a"), 7); got != (peer.AppendResult{}) {
 		t.Fatalf("got %+v, want offset 0", got)
 	}
-	if got := s.replicas[1].append(t.Context(), batch("", "b"), store.AnyOffset); got.Err == nil || got.Err.Code != apierr.NotEnoughReplicas || got.Uncertain {
+	if got := s.replicas[1].append(t.Context(), nil, batch("", "b"), store.AnyOffset); got.Err == nil || got.Err.Code != apierr.NotEnoughReplicas || got.Uncertain {
 		t.Fatalf("got %+v, want a certain not_enough_replicas", got)
 	}
 }
 
 func TestReadsShowOnlyCommittedRecords(t *testing.T) {
-	s := newStage(t, t.TempDir())
+	s := newScenario(t, t.TempDir())
 	s.write(1, "", "a")
 	s.catchUp(2, 3)
 	s.write(1, "", "b")
@@ -190,9 +190,9 @@ func TestReadsShowOnlyCommittedRecords(t *testing.T) {
 }
 
 func TestReadBetweenTheWatermarkAndTheLogsEndIsEmptyAndNotOutOfRange(t *testing.T) {
-	s := newStage(t, t.TempDir())
+	s := newScenario(t, t.TempDir())
 	s.write(1, "", "a", "b")
-	s.fetches(2, peer.Match)
+	s.expectFetches(2, peer.Match)
 	s.elect(2) // a client may have read both from broker 1
 	if chunk, err := s.read(2, 2, true); err != nil || len(chunk.Batches) > 0 || chunk.Next != 2 || chunk.Bounds.EndKnown {
 		t.Fatalf("got %+v, %v, want nothing yet and no end", chunk, err)
@@ -200,7 +200,7 @@ func TestReadBetweenTheWatermarkAndTheLogsEndIsEmptyAndNotOutOfRange(t *testing.
 }
 
 func TestLeaderConfirmsThatItLeadsBeforeItAnswersOutOfRange(t *testing.T) {
-	s := newStage(t, t.TempDir())
+	s := newScenario(t, t.TempDir())
 	for stillLeads, want := range map[bool]apierr.Code{true: apierr.OffsetOutOfRange, false: apierr.LeaderUnavailable} {
 		if _, err := s.read(1, 5, stillLeads); !apierr.Is(err, want) {
 			t.Errorf("got %v, want %s", err, want)
@@ -209,34 +209,34 @@ func TestLeaderConfirmsThatItLeadsBeforeItAnswersOutOfRange(t *testing.T) {
 }
 
 func TestNamedLeaderThatWasNotElectedInThisProcessDoesNotLead(t *testing.T) {
-	s := newStage(t, t.TempDir())
-	s.replicas[1].assign(s.record, meta.Topic{Replicas: 3}, false)
-	if got := s.replicas[1].append(t.Context(), batch("", "a"), store.AnyOffset); got.Err == nil || got.Uncertain {
+	s := newScenario(t, t.TempDir())
+	s.replicas[1].assign(s.state, meta.Topic{Replicas: 3}, false)
+	if got := s.replicas[1].append(t.Context(), nil, batch("", "a"), store.AnyOffset); got.Err == nil || got.Uncertain {
 		t.Fatalf("got %+v, want a rejection", got)
 	}
-	s.fetches(2, peer.Refused)
+	s.expectFetches(2, peer.Refused)
 }
 
 func TestDamagedLeaderAsksNobodyToCutAndLeavesTheInSyncSet(t *testing.T) {
 	folder := t.TempDir()
-	s := newStage(t, folder)
+	s := newScenario(t, folder)
 	s.write(1, "", "a")
 	s.catchUp(2, 3)
 	s.write(1, "", "precious")
-	s.fetches(2, peer.Match)
-	s.fetches(3, peer.Match)
+	s.expectFetches(2, peer.Match)
+	s.expectFetches(3, peer.Match)
 	s.elect(2)
 	s.write(2, "", "c")
-	s.spoil(folder, 2, "precious")
-	s.fetches(3, peer.Refused)
-	s.holds(3, "a precious")
+	s.corrupt(folder, 2, "precious")
+	s.expectFetches(3, peer.Refused)
+	s.expectLog(3, "a precious")
 	if change, ok := s.review(2); !ok || change.Next.Leader != 0 || change.Next.InSync(2) {
 		t.Fatalf("the damaged leader proposes %+v", change.Next)
 	}
 }
 
 func TestHungWriteDelaysOnlyTheNextRole(t *testing.T) {
-	s := newStage(t, t.TempDir())
+	s := newScenario(t, t.TempDir())
 	r := s.replicas[1]
 	r.gate.RLock() // as an append does, whose sync never returns
 	s.elect(2)
@@ -253,48 +253,48 @@ func TestHungWriteDelaysOnlyTheNextRole(t *testing.T) {
 	r.watch(begun)
 	r.gate.RUnlock()
 	<-begun
-	if l := r.leadership(); l.epoch != s.record.Epoch {
-		t.Fatalf("it leads in epoch %d, want %d", l.epoch, s.record.Epoch)
+	if l := r.leadership(); l.epoch != s.state.Epoch {
+		t.Fatalf("it leads in epoch %d, want %d", l.epoch, s.state.Epoch)
 	}
 }
 
 func TestFollowerCutsCommittedRecordsThatItCannotRead(t *testing.T) {
 	folder := t.TempDir()
-	s := newStage(t, folder)
+	s := newScenario(t, folder)
 	s.write(1, "", "a")
 	s.write(1, "", "precious")
 	s.catchUp(2, 3)
 	s.elect(1)
 	s.write(1, "", "x") // epoch 2, on broker 1 alone
 	s.elect(2)
-	s.spoil(folder, 1, "precious")
-	s.commit(s.record.WithoutInSync(1))
-	s.tell(1, 2, 3)
+	s.corrupt(folder, 1, "precious")
+	s.writeState(s.state.WithoutInSync(1))
+	s.deliverState(1, 2, 3)
 	// The damage hides where epoch 1 ends, so the cut falls below the watermark.
-	s.fetches(1, peer.Diverged)
+	s.expectFetches(1, peer.Diverged)
 	s.catchUp(1)
-	s.holds(1, "a precious")
+	s.expectLog(1, "a precious")
 }
 
 func TestRestartedMemberDeclinesWhatACutOffLeaderHandsIt(t *testing.T) {
-	s := newStage(t, t.TempDir())
+	s := newScenario(t, t.TempDir())
 	s.write(1, "", "a")
 	s.catchUp(2, 3)
 	old := s.replicas[2]
 	s.must(old.log.Truncate(0)) // damage that passed for a torn tail
 	s.replicas[2] = newReplica(2, old.id, old.log, false, old.host, old.logger)
 	handOver := func(to int) {
-		next := s.record.WithLeader(to, s.live[to].Registration)
+		next := s.state.WithLeader(to, s.live[to].Registration)
 		next.Resigned = 1
-		s.commit(next)
-		s.tell(1, 2, 3)
+		s.writeState(next)
+		s.deliverState(1, 2, 3)
 	}
 	handOver(2)
-	s.fetches(3, peer.Refused)
+	s.expectFetches(3, peer.Refused)
 	if change, ok := s.review(2); !ok || change.Next.Leader != 0 {
 		t.Fatalf("it proposes %+v, want an election", change.Next)
 	}
 	handOver(3)
 	s.catchUp(2)
-	s.holds(2, "a")
+	s.expectLog(2, "a")
 }

@@ -3,12 +3,9 @@ package replica
 import (
 	"context"
 	"log/slog"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
-	"github.com/millrace-mq/millrace/cluster/internal/isr"
 	"github.com/millrace-mq/millrace/cluster/internal/member"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
@@ -16,9 +13,12 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// Config is what a Set works with.
+// Config holds the settings and the parts of the broker that a Set needs.
 type Config struct {
-	ID     int
+	// ID is this broker's id.
+	ID int
+	// MaxLag is how long a follower may stay behind, or a write may hang, before that
+	// counts as a fault.
 	MaxLag time.Duration
 	Dir    *store.Dir
 	Client *metastore.Client
@@ -27,115 +27,114 @@ type Config struct {
 	Peers  *peer.Client
 	Logger *slog.Logger
 
-	// MoveBytesPerSecond bounds what moves copy to this broker, and what they copy
-	// from it, unless it is 0.
+	// MoveBytesPerSecond limits how fast moves copy data to this broker and, separately,
+	// how fast they copy data from it. Zero means no limit.
 	MoveBytesPerSecond int64
+
+	// OnLead, if it is set, is called on a new goroutine each time this broker begins to
+	// lead a partition. ctx ends as soon as that leadership ends, whether through a new
+	// epoch, a resignation, the replica's removal or shutdown. Set.Run waits for every call
+	// to return. OnLead should return at once for a partition that it has no work for.
+	//
+	// The call for a new leadership does not wait for the call for an earlier leadership
+	// of the same partition. The earlier call can no longer append or read by then.
+	OnLead func(ctx context.Context, l *Leader)
 }
 
-// Set is all the replicas of one broker. It is that broker's peer.Node.
+// Set runs all the replicas of one broker. It only wires the package's parts together,
+// and starts and stops them.
 type Set struct {
-	Config
-	feeds     feeds
-	contacts  *contacts
-	pullers   pullers
-	reviewDue signal
-	repairDue signal
-	// sending and receiving limit what moves copy from and to this broker.
-	sending, receiving throttle
-
-	// inherited are the partitions whose logs an earlier process made.
-	inherited map[meta.PartitionKey]bool
-
-	// assigning is held to give replicas their records or to retire them, and
-	// guards assigned, the revisions of the records that each last got.
-	assigning sync.Mutex
-	assigned  map[meta.PartitionKey]revisions
-
-	mu       sync.RWMutex
-	replicas map[meta.PartitionKey]*Replica
-	// applied is the revision of the last view acted on in full, and
-	// appliedMoved closes when it changes.
-	applied      int64
-	appliedMoved chan struct{}
+	*localNode
+	*fetchServer
+	replicas *registry
+	roles    *roleAssigner
+	applier  *viewApplier
+	fetchers *fetchers
+	reviewer *reviewer
+	repairer *repairer
+	hooks    *leaderHooks
 }
 
-// Open brings the data folder into line with the metadata and opens the logs.
-// Call it after the previous process's registration has ended and before this
-// one's begins. newFolder is whether the broker last ran on another folder.
+// Open checks the data folder against the metadata and opens the logs. Call it after the
+// previous process's registration has ended and before this process registers. newFolder
+// reports whether the broker last ran on a different data folder.
 func Open(ctx context.Context, c Config, newFolder bool) (*Set, error) {
-	s := &Set{
-		Config:       c,
-		feeds:        feeds{open: map[int]*feed{}},
-		contacts:     newContacts(),
-		pullers:      pullers{byLeader: map[int]*puller{}},
-		reviewDue:    newSignal(),
-		repairDue:    newSignal(),
-		sending:      throttle{bytesPerSecond: c.MoveBytesPerSecond},
-		receiving:    throttle{bytesPerSecond: c.MoveBytesPerSecond},
-		assigned:     map[meta.PartitionKey]revisions{},
-		inherited:    map[meta.PartitionKey]bool{},
-		replicas:     map[meta.PartitionKey]*Replica{},
-		appliedMoved: make(chan struct{}),
-	}
-	if err := s.takeStock(ctx, newFolder); err != nil {
+	check := startupCheck{self: c.ID, dir: c.Dir, client: c.Client, cache: c.Cache, logger: c.Logger}
+	preexisting, err := check.run(ctx, newFolder)
+	if err != nil {
 		return nil, err
 	}
-	s.openLogs(s.Cache.View())
+	s := newSet(c, preexisting)
+	s.applier.opener.openMissing(c.Cache.View())
 	return s, nil
 }
 
-// Run leads and follows until ctx ends, and then ends every role.
+// newSet builds the parts of a Set, each from the parts before it.
+func newSet(c Config, preexisting map[meta.PartitionKey]bool) *Set {
+	replicas, contacts, applied := newRegistry(), newContacts(), newAppliedRevision()
+	reviewDue, repairDue := newSignal(), newSignal()
+	remote := func(id int) peer.Remote { return c.Peers.Remote(id, c.Cache.View().Brokers[id].URL) }
+	observer := clusterObserver{maxLag: c.MaxLag, cache: c.Cache, member: c.Member, contacts: contacts}
+
+	node := &localNode{self: c.ID, replicas: replicas, applied: applied, client: c.Client, member: c.Member, remote: remote}
+	hooks := &leaderHooks{onLead: c.OnLead, stillLeads: node.stillLeads}
+	server := &fetchServer{
+		replicas: replicas, contacts: contacts, remote: remote, logger: c.Logger,
+		throttle: throttle{bytesPerSecond: c.MoveBytesPerSecond},
+		streams:  followerStreams{open: map[int]*followerStream{}},
+	}
+	fetchers := &fetchers{byLeader: map[int]*fetcher{}, config: fetcherConfig{
+		self: c.ID, replicas: replicas, member: c.Member, remote: remote, logger: c.Logger,
+		throttle: &throttle{bytesPerSecond: c.MoveBytesPerSecond},
+	}}
+	roles := &roleAssigner{
+		self: c.ID, replicas: replicas, fetchers: fetchers, reviewDue: reviewDue, cache: c.Cache, member: c.Member,
+		assigned: map[meta.PartitionKey]revisions{},
+	}
+	opener := &logOpener{
+		self: c.ID, replicas: replicas, dir: c.Dir, preexisting: preexisting, logger: c.Logger,
+		host: &brokerHost{clusterObserver: observer, reviewDue: reviewDue, fetchers: fetchers, leaderHooks: hooks},
+	}
+	deleter := &logDeleter{self: c.ID, replicas: replicas, roles: roles, dir: c.Dir, client: c.Client, logger: c.Logger}
+	return &Set{
+		localNode: node, fetchServer: server, replicas: replicas, roles: roles, fetchers: fetchers, hooks: hooks,
+		applier: &viewApplier{
+			opener: opener, deleter: deleter, roles: roles, applied: applied, client: c.Client, cache: c.Cache, logger: c.Logger,
+		},
+		reviewer: &reviewer{
+			replicas: replicas, observer: observer, fetchers: fetchers, due: reviewDue, repairDue: repairDue,
+			client: c.Client, logger: c.Logger,
+		},
+		repairer: &repairer{replicas: replicas, remote: remote, due: repairDue},
+	}
+}
+
+// remoteFunc returns a client for the other broker that has the given id.
+type remoteFunc func(id int) peer.Remote
+
+// Run leads and follows partitions until ctx ends. It then ends every role, and waits
+// for the calls of Config.OnLead to return.
 func (s *Set) Run(ctx context.Context) {
 	var loops sync.WaitGroup
-	loops.Go(func() { s.roleLoop(ctx) })
-	loops.Go(func() { s.applyLoop(ctx) })
-	loops.Go(func() { s.reviewLoop(ctx) })
-	loops.Go(func() { s.repairLoop(ctx) })
+	loops.Go(func() { s.roles.run(ctx) })
+	loops.Go(func() { s.applier.run(ctx) })
+	loops.Go(func() { s.reviewer.run(ctx) })
+	loops.Go(func() { s.repairer.run(ctx) })
 	loops.Wait()
-	s.pullers.running.Wait()
-	s.feeds.close()
-	for _, r := range s.all() {
+	s.fetchers.wait()
+	s.fetchServer.close()
+	for _, r := range s.replicas.all() {
 		r.retire()
 	}
+	s.hooks.wait()
 }
 
-// Node returns a broker of the cluster, which may be this one.
-func (s *Set) Node(id int) peer.Node {
-	if id == s.ID {
-		return s
-	}
-	return s.remote(id)
-}
+// Node returns the broker with the given id. Calls to this broker's own id skip the network.
+func (s *Set) Node(id int) peer.Node { return s.localNode.node(id) }
 
-func (s *Set) remote(id int) peer.Remote { return s.Peers.Remote(id, s.Cache.View().Brokers[id].URL) }
-
-// CaughtUp reports whether the replica has, since this process began, held
-// everything that its leader had committed.
+// CaughtUp reports whether this broker's replica of the partition has, at some time since
+// the process started, held every record that its leader had committed.
 func (s *Set) CaughtUp(key meta.PartitionKey) bool {
-	r := s.replica(key)
+	r := s.replicas.get(key)
 	return r != nil && r.report().CaughtUp
 }
-
-func (s *Set) replica(key meta.PartitionKey) *Replica {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return s.replicas[key]
-}
-
-func (s *Set) all() []*Replica {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	return slices.Collect(maps.Values(s.replicas))
-}
-
-func (s *Set) world() isr.World {
-	now := time.Now()
-	return isr.World{
-		Now: now, MaxLag: s.MaxLag, LeaseTTL: s.Member.TTL,
-		Live:     s.Cache.View().Live,
-		Contacts: s.contacts.all(),
-		Lease:    s.Member.ActiveRegistration(now),
-	}
-}
-
-func (s *Set) reviewSoon() { s.reviewDue.raise() }

@@ -18,14 +18,14 @@ import (
 // elected at any time. In half of the runs, copies also move away and back and,
 // in half, disks are wiped.
 type simulation struct {
-	*stage
-	written  int
-	awaiting []producer
-	// promised is what clients have been told is at each offset.
-	promised map[int64]string
-	// open are writes to etcd that timed out, and replies are fetch replies under way.
-	open    []meta.PartitionChange
-	replies []func()
+	*scenario
+	written        int
+	unacknowledged []producer
+	// visible is what clients have been told is at each offset.
+	visible map[int64]string
+	// timedOutChanges are writes to etcd that timed out, and replies are fetch replies under way.
+	timedOutChanges []meta.PartitionChange
+	delayedReplies  []func()
 }
 
 type producer struct {
@@ -45,13 +45,13 @@ func TestMain(m *testing.M) {
 func TestNoScheduleLosesAnAcknowledgedRecord(t *testing.T) {
 	newFolder := t.TempDir
 	rapid.Check(t, func(t *rapid.T) {
-		s := &simulation{stage: newStage(t, newFolder()), promised: map[int64]string{}}
+		s := &simulation{scenario: newScenario(t, newFolder()), visible: map[int64]string{}}
 		actions := []func(int){
 			s.produce, s.produce, s.roundTrip, s.roundTrip, s.roundTrip, s.roundTrip, s.slowRoundTrip, s.deliverReply,
-			s.propose, s.propose, s.applyOpenWrite, s.applyOpenWrite, s.learn, s.learn, s.learn, s.failOver, s.toggleStopping,
+			s.propose, s.propose, s.applyTimedOutChange, s.applyTimedOutChange, s.updateView, s.updateView, s.updateView, s.failOver, s.toggleStopping,
 		}
 		if rapid.Bool().Draw(t, "moves") {
-			actions = append(actions, s.retarget, s.advanceMove, s.advanceMove, s.advanceMove, s.roundTrip, s.roundTrip, s.propose, s.applyOpenWrite, s.learn)
+			actions = append(actions, s.retarget, s.advanceMove, s.advanceMove, s.advanceMove, s.roundTrip, s.roundTrip, s.propose, s.applyTimedOutChange, s.updateView)
 		}
 		if rapid.Bool().Draw(t, "wipes") {
 			actions = append(append(actions, actions...), s.wipe)
@@ -61,14 +61,14 @@ func TestNoScheduleLosesAnAcknowledgedRecord(t *testing.T) {
 			actions[(step>>40)%uint64(len(actions))](int((step>>20)%3) + 1)
 			s.check()
 		}
-		if s.record.Leader == 0 {
-			s.failOver(s.record.ISR[0])
+		if s.state.Leader == 0 {
+			s.failOver(s.state.ISR[0])
 		}
-		s.tell(1, 2, 3)
+		s.deliverState(1, 2, 3)
 		s.catchUp(1, 2, 3)
-		for _, id := range s.record.Replicas {
-			if !slices.Equal(s.values(id), s.values(s.record.Leader)) {
-				t.Fatalf("broker %d holds %q, and the leader %q", id, s.values(id), s.values(s.record.Leader))
+		for _, id := range s.state.Replicas {
+			if !slices.Equal(s.values(id), s.values(s.state.Leader)) {
+				t.Fatalf("broker %d holds %q, and the leader %q", id, s.values(id), s.values(s.state.Leader))
 			}
 		}
 	})
@@ -80,7 +80,7 @@ func (s *simulation) produce(id int) {
 		s.written++
 		p := producer{offset: r.log.State().End, value: fmt.Sprint("v", s.written)}
 		p.acknowledged = s.write(id, "", p.value)
-		s.awaiting = append(s.awaiting, p)
+		s.unacknowledged = append(s.unacknowledged, p)
 	}
 }
 
@@ -91,10 +91,10 @@ func (s *simulation) roundTrip(id int) {
 }
 
 func (s *simulation) slowRoundTrip(id int) {
-	if reply, batches, ok := s.ask(id); ok {
+	if reply, batches, ok := s.sendFetch(id); ok {
 		asker := s.replicas[id]
-		s.replies = append(s.replies, func() {
-			if _, err := asker.absorb(reply, batches); !errors.Is(err, errRefused) {
+		s.delayedReplies = append(s.delayedReplies, func() {
+			if _, err := asker.handleReply(reply, batches); !errors.Is(err, errRefused) {
 				s.must(err)
 			}
 		})
@@ -102,47 +102,47 @@ func (s *simulation) slowRoundTrip(id int) {
 }
 
 func (s *simulation) deliverReply(int) {
-	if len(s.replies) > 0 {
-		s.replies[0]()
-		s.replies = s.replies[1:]
+	if len(s.delayedReplies) > 0 {
+		s.delayedReplies[0]()
+		s.delayedReplies = s.delayedReplies[1:]
 	}
 }
 
 func (s *simulation) propose(id int) {
 	if change, ok := s.review(id); ok {
-		s.open = append(s.open, change)
+		s.timedOutChanges = append(s.timedOutChanges, change)
 		s.replicas[id].changeFailed()
 	}
 }
 
-func (s *simulation) applyOpenWrite(pick int) {
-	s.open = slices.DeleteFunc(s.open, func(c meta.PartitionChange) bool {
-		return c.Next.Revision != s.record.Revision || c.PromotesRevision != s.live[c.Promotes].Revision
+func (s *simulation) applyTimedOutChange(pick int) {
+	s.timedOutChanges = slices.DeleteFunc(s.timedOutChanges, func(c meta.PartitionChange) bool {
+		return c.Next.Revision != s.state.Revision || c.PromotesRevision != s.live[c.Promotes].Revision
 	})
-	if len(s.open) > 0 {
-		s.commit(s.open[pick%len(s.open)].Next)
+	if len(s.timedOutChanges) > 0 {
+		s.writeState(s.timedOutChanges[pick%len(s.timedOutChanges)].Next)
 	}
 }
 
-func (s *simulation) learn(id int) { s.tell(id) }
+func (s *simulation) updateView(id int) { s.deliverState(id) }
 
 func (s *simulation) failOver(id int) {
-	if s.record.InSync(id) {
-		s.commit(s.record.WithLeader(id, s.live[id].Registration))
+	if s.state.InSync(id) {
+		s.writeState(s.state.WithLeader(id, s.live[id].Registration))
 	}
 }
 
 // wipe restarts a broker on an empty disk, unless it is the last member.
 func (s *simulation) wipe(id int) {
-	if slices.Equal(s.record.ISR, []int{id}) {
+	if slices.Equal(s.state.ISR, []int{id}) {
 		return
 	}
-	if s.record.InSync(id) {
-		s.commit(s.record.WithoutInSync(id))
+	if s.state.InSync(id) {
+		s.writeState(s.state.WithoutInSync(id))
 	}
 	s.emptyLog(id)
 	s.live[id] = meta.Live{Registration: s.live[id].Registration + 10, Revision: s.live[id].Revision + 1}
-	s.tell(id)
+	s.deliverState(id)
 }
 
 func (s *simulation) toggleStopping(id int) {
@@ -154,27 +154,27 @@ func (s *simulation) toggleStopping(id int) {
 // retarget sends the partition to the other two brokers or, if it is there, to this one alone.
 func (s *simulation) retarget(id int) {
 	target := []int{id%3 + 1, (id+1)%3 + 1}
-	if slices.Equal(target, s.record.TargetReplicas()) {
+	if slices.Equal(target, s.state.TargetReplicas()) {
 		target = []int{id}
 	}
 	s.topic.Replicas = len(target)
-	s.commit(s.record.WithTarget(target))
+	s.writeState(s.state.WithTarget(target))
 }
 
 func (s *simulation) advanceMove(id int) {
 	switch {
-	case slices.Contains(s.record.Dropped, id):
-		s.deleteCopy(id)
-	case slices.Contains(s.record.Target, id) && !slices.Contains(s.record.Replicas, id):
-		s.commit(s.record.WithReplica(id))
+	case slices.Contains(s.state.Dropped, id):
+		s.deleteReplica(id)
+	case slices.Contains(s.state.Target, id) && !slices.Contains(s.state.Replicas, id):
+		s.writeState(s.state.WithReplica(id))
 	}
 }
 
 // check holds every broker that could be elected to every promise made.
 func (s *simulation) check() {
-	s.awaiting = slices.DeleteFunc(s.awaiting, func(p producer) bool {
+	s.unacknowledged = slices.DeleteFunc(s.unacknowledged, func(p producer) bool {
 		if p.acknowledged() {
-			s.promise(p.offset, p.value)
+			s.recordVisible(p.offset, p.value)
 		}
 		return p.acknowledged()
 	})
@@ -182,13 +182,13 @@ func (s *simulation) check() {
 		chunk, _ := s.read(id, 0, true)
 		for b := range store.Batches(chunk.Batches) {
 			for record := range b.Records() {
-				s.promise(record.Offset, string(record.Value))
+				s.recordVisible(record.Offset, string(record.Value))
 			}
 		}
 	}
-	for _, id := range s.record.ISR {
+	for _, id := range s.state.ISR {
 		held := s.values(id)
-		for offset, value := range s.promised {
+		for offset, value := range s.visible {
 			if offset >= int64(len(held)) || held[offset] != value {
 				s.Fatalf("broker %d is in sync with %q, but %s was promised at offset %d", id, held, value, offset)
 			}
@@ -196,9 +196,9 @@ func (s *simulation) check() {
 	}
 }
 
-func (s *simulation) promise(offset int64, value string) {
-	if earlier, ok := s.promised[offset]; ok && earlier != value {
+func (s *simulation) recordVisible(offset int64, value string) {
+	if earlier, ok := s.visible[offset]; ok && earlier != value {
 		s.Fatalf("offset %d was shown as %s and as %s", offset, earlier, value)
 	}
-	s.promised[offset] = value
+	s.visible[offset] = value
 }

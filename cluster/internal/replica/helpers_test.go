@@ -24,24 +24,25 @@ type tester interface {
 	Cleanup(func())
 }
 
-// stage plays one partition on brokers 1 to 3, with real logs and a quorum of
+// scenario plays one partition on brokers 1 to 3, with real logs and a quorum of
 // 2. Nothing happens by itself: a script delivers every record of etcd and
 // every fetch.
-type stage struct {
+type scenario struct {
 	tester
-	record   meta.Partition // as etcd has it
+	state    meta.Partition // as etcd has it
 	topic    meta.Topic
 	replicas map[int]*Replica
 	dirs     map[int]*store.Dir
 	now      time.Time
 	live     map[int]meta.Live
+	hooks    leaderHooks
 }
 
-func newStage(t tester, folder string) *stage {
-	s := &stage{tester: t, replicas: map[int]*Replica{}, dirs: map[int]*store.Dir{}, now: time.Now(), live: map[int]meta.Live{}}
+func newScenario(t tester, folder string) *scenario {
+	s := &scenario{tester: t, replicas: map[int]*Replica{}, dirs: map[int]*store.Dir{}, now: time.Now(), live: map[int]meta.Live{}}
 	s.topic = meta.Topic{Replicas: 3}
-	s.record = meta.Partition{Replicas: []int{1, 2, 3}, ISR: []int{1, 2, 3}}
-	for _, broker := range s.record.Replicas {
+	s.state = meta.Partition{Replicas: []int{1, 2, 3}, ISR: []int{1, 2, 3}}
+	for _, broker := range s.state.Replicas {
 		dir, err := store.OpenDir(filepath.Join(folder, strconv.Itoa(broker)), store.Options{})
 		s.must(err)
 		t.Cleanup(func() { s.must(dir.Close()) })
@@ -52,63 +53,65 @@ func newStage(t tester, folder string) *stage {
 	return s
 }
 
-var stageLog = store.PartitionID{Topic: "orders", TopicID: "0123456789abcdef"}
+var scenarioLogID = store.PartitionID{Topic: "orders", TopicID: "0123456789abcdef"}
 
-func (s *stage) openLog(broker int, fresh bool) {
-	log, err := s.dirs[broker].Open(stageLog, store.Policy{})
+func (s *scenario) openLog(broker int, fresh bool) {
+	log, err := s.dirs[broker].Open(scenarioLogID, store.Policy{})
 	s.must(err)
-	s.replicas[broker] = newReplica(broker, stageLog, log, fresh, stageHost{s, broker}, slog.New(slog.DiscardHandler))
+	s.replicas[broker] = newReplica(broker, scenarioLogID, log, fresh, scenarioHost{s, broker}, slog.New(slog.DiscardHandler))
 }
 
-func (s *stage) emptyLog(broker int) {
+func (s *scenario) emptyLog(broker int) {
 	s.replicas[broker].retire()
-	s.must(s.dirs[broker].Remove(stageLog))
+	s.must(s.dirs[broker].Remove(scenarioLogID))
 	s.openLog(broker, false)
 }
 
-// deleteCopy carries out an order, and leaves the broker an empty log for its next copy.
-func (s *stage) deleteCopy(broker int) {
+// deleteReplica carries out an order, and leaves the broker an empty log for its next copy.
+func (s *scenario) deleteReplica(broker int) {
 	s.emptyLog(broker)
-	s.commit(s.record.WithoutDropOrder(broker))
+	s.writeState(s.state.WithoutDropOrder(broker))
 }
 
-// stageHost is one broker's surroundings, in which everyone is in touch.
-type stageHost struct {
-	*stage
+// scenarioHost is one broker's surroundings, in which everyone is in touch.
+type scenarioHost struct {
+	*scenario
 	id int
 }
 
-func (h stageHost) world() isr.World {
-	near := isr.Contact{Heard: h.now, Following: true, Reachable: true}
+func (h scenarioHost) clusterState() isr.ClusterState {
+	near := isr.Contact{LastHeard: h.now, Following: true, Reachable: true}
 	contacts := map[int]isr.Contact{1: near, 2: near, 3: near}
-	return isr.World{Now: h.now, MaxLag: time.Hour, Live: h.live, Contacts: contacts, Lease: h.live[h.id].Registration}
+	return isr.ClusterState{Now: h.now, MaxLag: time.Hour, Live: h.live, Contacts: contacts, Registration: h.live[h.id].Registration}
 }
 
-func (stageHost) reviewSoon()           {}
-func (stageHost) refetch(int, *Replica) {}
+func (scenarioHost) reviewSoon()           {}
+func (scenarioHost) refetch(int, *Replica) {}
 
-func (s *stage) review(broker int) (meta.PartitionChange, bool) {
-	return s.replicas[broker].review(stageHost{s, broker}.world())
+func (h scenarioHost) startHook(r *Replica, l *leadership) func() { return h.hooks.startHook(r, l) }
+
+func (s *scenario) review(broker int) (meta.PartitionChange, bool) {
+	return s.replicas[broker].review(scenarioHost{s, broker}.clusterState())
 }
 
-func (s *stage) must(err error) {
+func (s *scenario) must(err error) {
 	s.Helper()
 	if err != nil {
 		s.Fatalf("%v", err)
 	}
 }
 
-// commit writes the record to etcd, and tells nobody.
-func (s *stage) commit(next meta.Partition) {
-	next.Revision = s.record.Revision + 1
-	s.record = next
+// writeState writes the record to etcd, and tells nobody.
+func (s *scenario) writeState(next meta.Partition) {
+	next.Revision = s.state.Revision + 1
+	s.state = next
 }
 
-// tell brings brokers' views up to date.
-func (s *stage) tell(brokers ...int) {
+// deliverState brings brokers' views up to date.
+func (s *scenario) deliverState(brokers ...int) {
 	for _, id := range brokers {
-		if slices.Contains(s.record.Replicas, id) {
-			s.replicas[id].assign(s.record, s.topic, s.record.Leader == id)
+		if slices.Contains(s.state.Replicas, id) {
+			s.replicas[id].assign(s.state, s.topic, s.state.Leader == id)
 		} else {
 			s.replicas[id].retire()
 		}
@@ -116,20 +119,20 @@ func (s *stage) tell(brokers ...int) {
 }
 
 // elect makes a leader, and tells everyone.
-func (s *stage) elect(leader int) {
-	s.commit(s.record.WithLeader(leader, s.live[leader].Registration))
-	s.tell(1, 2, 3)
+func (s *scenario) elect(leader int) {
+	s.writeState(s.state.WithLeader(leader, s.live[leader].Registration))
+	s.deliverState(1, 2, 3)
 }
 
 // write appends one batch on a broker that believes it leads. The result tells
 // whether the producer has been acknowledged by now.
-func (s *stage) write(broker int, key string, values ...string) (acknowledged func() bool) {
+func (s *scenario) write(broker int, key string, values ...string) (acknowledged func() bool) {
 	s.Helper()
 	r := s.replicas[broker]
-	span, l, err := r.write(batch(key, values...), store.AnyOffset)
+	span, l, err := r.write(nil, batch(key, values...), store.AnyOffset)
 	s.must(err)
 	return func() bool {
-		done, err := r.committed(l, span.Next)
+		done, err := r.commitResult(l, span.Next)
 		return done && err == nil
 	}
 }
@@ -142,35 +145,35 @@ func batch(key string, values ...string) store.Batch {
 	return builder.Finish(key)
 }
 
-// ask takes a follower's fetch to the broker that it believes to lead, and
+// sendFetch takes a follower's fetch to the broker that it believes to lead, and
 // returns the answer, if one is due at once.
-func (s *stage) ask(follower int) (reply peer.Reply, batches []byte, ok bool) {
+func (s *scenario) sendFetch(follower int) (reply peer.FetchReply, batches []byte, ok bool) {
 	r := s.replicas[follower]
 	f, following := r.nextFetch(context.Background(), r.state.Leader)
 	if !following {
 		return reply, nil, false
 	}
-	var due []owed
-	hello := peer.Hello{Broker: follower, Registration: s.live[follower].Registration}
-	s.replicas[r.state.Leader].admit(hello, f, func(o owed) { due = append(due, o) })
+	var due []pendingFetch
+	hello := peer.Handshake{Broker: follower, Registration: s.live[follower].Registration}
+	s.replicas[r.state.Leader].handleFetch(hello, f, func(p pendingFetch) { due = append(due, p) })
 	if len(due) == 0 {
 		return reply, nil, false
 	}
-	reply, batches = due[0].settle(nil, replyBytes)
+	reply, batches = due[0].buildReply(nil, maxReplyBytes)
 	return reply, batches, true
 }
 
 // fetch is one round trip. It returns the verdict, "" if the fetch was parked.
-func (s *stage) fetch(follower int) (peer.Verdict, error) {
-	reply, batches, ok := s.ask(follower)
+func (s *scenario) fetch(follower int) (peer.FetchStatus, error) {
+	reply, batches, ok := s.sendFetch(follower)
 	if !ok {
 		return "", nil
 	}
-	_, err := s.replicas[follower].absorb(reply, batches)
-	return reply.Verdict, err
+	_, err := s.replicas[follower].handleReply(reply, batches)
+	return reply.Status, err
 }
 
-func (s *stage) fetches(follower int, want ...peer.Verdict) {
+func (s *scenario) expectFetches(follower int, want ...peer.FetchStatus) {
 	s.Helper()
 	for _, verdict := range want {
 		if got, err := s.fetch(follower); got != verdict {
@@ -180,7 +183,7 @@ func (s *stage) fetches(follower int, want ...peer.Verdict) {
 }
 
 // catchUp lets followers fetch until nobody has anything to say.
-func (s *stage) catchUp(followers ...int) {
+func (s *scenario) catchUp(followers ...int) {
 	s.Helper()
 	for range 100 {
 		busy := false
@@ -197,7 +200,7 @@ func (s *stage) catchUp(followers ...int) {
 }
 
 // values returns a broker's whole log, committed or not.
-func (s *stage) values(broker int) (all []string) {
+func (s *scenario) values(broker int) (all []string) {
 	s.Helper()
 	log := s.replicas[broker].log
 	state := log.State()
@@ -211,8 +214,8 @@ func (s *stage) values(broker int) (all []string) {
 	return all
 }
 
-// spoil damages the record at offset 1 of a broker's log, and lets it notice.
-func (s *stage) spoil(folder string, broker int, value string) {
+// corrupt damages the record at offset 1 of a broker's log, and lets it notice.
+func (s *scenario) corrupt(folder string, broker int, value string) {
 	s.Helper()
 	path := filepath.Join(folder, strconv.Itoa(broker), "orders-0", "00000000000000000000.log")
 	data, err := os.ReadFile(path)
@@ -223,14 +226,14 @@ func (s *stage) spoil(folder string, broker int, value string) {
 	}
 }
 
-func (s *stage) holds(broker int, want string) {
+func (s *scenario) expectLog(broker int, want string) {
 	s.Helper()
 	if got := s.values(broker); !slices.Equal(got, strings.Fields(want)) {
 		s.Fatalf("broker %d holds %q, want %q", broker, got, want)
 	}
 }
 
-func (s *stage) read(broker int, offset int64, stillLeads bool) (peer.Chunk, error) {
+func (s *scenario) read(broker int, offset int64, stillLeads bool) (peer.Chunk, error) {
 	q := peer.ReadQuery{Position: peer.Position{Offset: offset}, MaxBytes: 1 << 20, Since: store.AllTime.Since, Until: store.AllTime.Until}
 	return s.replicas[broker].read(context.Background(), q, nil, func(context.Context, meta.PartitionKey, meta.Partition) bool { return stillLeads })
 }

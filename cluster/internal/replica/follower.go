@@ -1,0 +1,139 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/millrace-mq/millrace/cluster/internal/peer"
+)
+
+// followerState is what a replica keeps while it follows a leader in one epoch.
+type followerState struct {
+	// matched is whether the leader has confirmed that this log is a prefix of its own.
+	matched bool
+	// halted is set when the leader asks this replica to truncate committed records. The
+	// replica then sends no more fetches in this epoch.
+	halted bool
+	// reportedFaulty is the value of Faulty in the last fetch.
+	reportedFaulty bool
+}
+
+// errRefused means that a reply changed nothing, and that the fetch should be retried shortly.
+var errRefused = errors.New("the leader refused the fetch")
+
+// faulty reports whether a log with these faults must not count as confirming records.
+func faulty(damaged, failed bool) bool { return damaged || failed }
+
+// nextFetch returns the fetch to send to leader, or false if the replica does not follow that
+// broker. From then on the replica ignores replies to earlier fetches. For that reason it
+// returns false once ctx has ended: a stream that is closing must not invalidate the fetch
+// that its replacement has sent.
+func (r *Replica) nextFetch(ctx context.Context, leader int) (peer.Fetch, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f := r.following
+	if f == nil || f.halted || r.state.Leader != leader || ctx.Err() != nil {
+		return peer.Fetch{}, false
+	}
+	log := r.log.State()
+	r.fetchSeq++
+	f.reportedFaulty = faulty(log.Damaged, log.Failed)
+	return peer.Fetch{
+		Key: r.key(), Seq: r.fetchSeq, Epoch: r.state.Epoch,
+		End: log.End, LastEpoch: log.LastEpoch, Committed: log.Committed,
+		Matched: f.matched, Faulty: f.reportedFaulty,
+	}, true
+}
+
+// fetchIsStale reports whether the log has become faulty or healthy since the replica sent its
+// last fetch. If so, a new fetch must tell the leader, whose id is also returned.
+func (r *Replica) fetchIsStale() (leader int, stale bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.state.Leader, r.following != nil && r.following.reportedFaulty != faulty(r.log.Faults())
+}
+
+// handleReply appends to the log or truncates it, as the leader's reply says. A reply is
+// superseded, and ignored, if the role has changed or a newer fetch was sent. Otherwise the
+// caller must send another fetch: immediately on success, or after a delay on an error.
+func (r *Replica) handleReply(reply peer.FetchReply, batches []byte) (superseded bool, err error) {
+	r.gate.Lock()
+	defer r.gate.Unlock()
+	r.mu.Lock()
+	f, current := r.following, reply.Seq == r.fetchSeq
+	r.mu.Unlock()
+	if f == nil || !current {
+		return true, nil
+	}
+	switch reply.Status {
+	case peer.Match:
+		return false, r.appendFromLeader(f, reply, batches)
+	case peer.Diverged, peer.Reset:
+		return false, r.truncateToLeader(f, reply)
+	}
+	if reply.Cause != "" {
+		return false, fmt.Errorf("the leader cannot read what comes next: %s", reply.Cause)
+	}
+	return false, errRefused
+}
+
+// appendFromLeader stores the batches and the high watermark of a Match reply. The caller must
+// hold the gate.
+func (r *Replica) appendFromLeader(f *followerState, reply peer.FetchReply, batches []byte) error {
+	if len(batches) > 0 {
+		if err := r.log.Replicate(batches); err != nil {
+			return err
+		}
+	}
+	r.log.Commit(reply.Watermark)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f.matched, r.leaderLacksCommitted = true, false
+	r.caughtUp = r.caughtUp || r.log.State().End >= reply.CommitBound
+	return nil
+}
+
+// truncateToLeader truncates the log after a Diverged or Reset reply. The caller must hold the
+// gate.
+func (r *Replica) truncateToLeader(f *followerState, reply peer.FetchReply) error {
+	t, err := planTruncation(r.log, reply)
+	if err != nil {
+		return err
+	}
+	if err := r.checkTruncation(f, t); err != nil {
+		return err
+	}
+	r.logger.Info("cutting the log back to match the leader's", "from", r.log.State().End, "to", t.offset)
+	return t.apply(r.log)
+}
+
+// checkTruncation returns errRefused if the truncation is not safe. If it would remove intact
+// committed records and no operator has accepted that loss, the replica also stops following.
+func (r *Replica) checkTruncation(f *followerState, t truncation) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	log := r.log.State()
+	switch {
+	case t.offset < intactEnd(r.log, log.Committed) && !r.state.LostSince(log.LastEpoch):
+		f.halted, r.leaderLacksCommitted = true, true
+		r.logger.Error("the leader lacks committed records; replication has stopped, and this copy is kept",
+			"leader", r.state.Leader, "leader_has", t.offset, "committed", log.Committed)
+		return errRefused
+	case log.Damaged && r.state.InSync(r.self):
+		// Truncating inside a damaged range removes the whole range, and the log would then
+		// look healthy although it has lost records. The replica must leave the in-sync set
+		// first.
+		return errRefused
+	}
+	f.matched = false
+	return nil
+}
+
+// hasRecordsThatLeaderLacks reports whether the replica stopped following because its leader
+// lacked committed records, and has matched no leader since.
+func (r *Replica) hasRecordsThatLeaderLacks() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.leaderLacksCommitted
+}

@@ -1,0 +1,83 @@
+package replica
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/peer"
+	"github.com/millrace-mq/millrace/store"
+)
+
+// Leader gives Config.OnLead access to a partition for the length of one leadership. Once
+// that leadership has ended, Append and Read fail with apierr.LeaderUnavailable, even if the
+// same broker leads the partition again in a later epoch. It is safe for concurrent use.
+type Leader struct {
+	replica    *Replica
+	leadership *leadership
+	stillLeads confirmFunc
+}
+
+// Key identifies the partition.
+func (l *Leader) Key() meta.PartitionKey { return l.replica.key() }
+
+// Epoch returns the leader epoch of this leadership.
+func (l *Leader) Epoch() int32 { return l.leadership.epoch }
+
+// Append writes a batch to the partition, waits until the batch is committed, and returns
+// the offset of its first record. Every record at a lower offset is then committed too.
+//
+// The error's chain holds an *apierr.Error. If the chain also holds store.ErrUncertain, the
+// batch may be in the log and may still be committed, by this leader or by a later one.
+// Otherwise the batch was not written.
+func (l *Leader) Append(ctx context.Context, batch store.Batch) (firstOffset int64, err error) {
+	switch result := l.replica.append(ctx, l.leadership, batch, store.AnyOffset); {
+	case result.Err == nil:
+		return result.FirstOffset, nil
+	case result.Uncertain:
+		return 0, fmt.Errorf("%w: %w", result.Err, store.ErrUncertain)
+	default:
+		return 0, result.Err
+	}
+}
+
+// Read appends committed batches to dst, starting with the batch that holds offset from, which
+// may be peer.Earliest. It stops after the batch that reaches maxBytes. It does not wait for
+// records: at the high watermark it returns no batches.
+//
+// A new leader may hold records that its predecessor committed and that it cannot yet show.
+// A caller has therefore read everything only when the chunk's Bounds.EndKnown is set and
+// its Next has reached Bounds.End.
+func (l *Leader) Read(ctx context.Context, from int64, maxBytes int, dst []byte) (peer.Chunk, error) {
+	r := l.replica
+	chunk, err := r.read(ctx, peer.ReadQuery{
+		Position: peer.Position{Key: r.key(), Offset: from},
+		MaxBytes: maxBytes, Since: store.AllTime.Since, Until: store.AllTime.Until,
+	}, dst, l.stillLeads)
+	// A leadership never resumes, so if it is current now, it was current during the read.
+	if r.leadership() != l.leadership {
+		return peer.Chunk{}, r.errNotLeader()
+	}
+	return chunk, err
+}
+
+// leaderHooks runs Config.OnLead once for each leadership.
+type leaderHooks struct {
+	onLead     func(context.Context, *Leader) // may be nil
+	stillLeads confirmFunc
+	running    sync.WaitGroup
+}
+
+// startHook implements host.
+func (h *leaderHooks) startHook(r *Replica, l *leadership) (stop func()) {
+	if h.onLead == nil {
+		return func() {}
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	h.running.Go(func() { h.onLead(ctx, &Leader{replica: r, leadership: l, stillLeads: h.stillLeads}) })
+	return cancel
+}
+
+// wait blocks until every call of the hook has returned. Retire all the replicas first.
+func (h *leaderHooks) wait() { h.running.Wait() }

@@ -1,0 +1,176 @@
+package replica
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/millrace-mq/millrace/cluster/internal/member"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
+	"github.com/millrace-mq/millrace/cluster/internal/peer"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store"
+)
+
+const (
+	// maxBoundsWait is the longest that Bounds waits for records. It ends the wait of a
+	// remote caller that has disappeared without closing its connection.
+	maxBoundsWait = 30 * time.Second
+	// confirmTimeout bounds each of the two ways in which stillLeads confirms a leadership.
+	confirmTimeout = time.Second
+)
+
+// localNode implements peer.Node on this broker's own replicas.
+type localNode struct {
+	self     int
+	replicas *registry
+	applied  *appliedRevision
+	client   *metastore.Client
+	member   *member.Member
+	remote   remoteFunc
+}
+
+// node returns n itself for this broker's id, and a remote client for any other id.
+func (n *localNode) node(id int) peer.Node {
+	if id == n.self {
+		return n
+	}
+	return n.remote(id)
+}
+
+// replica returns the partition's replica, or a retryable error if none is open on this broker.
+func (n *localNode) replica(key meta.PartitionKey) (*Replica, error) {
+	if r := n.replicas.get(key); r != nil {
+		return r, nil
+	}
+	return nil, apierr.New(apierr.LeaderUnavailable, "broker %d has not opened partition %d", n.self, key.Index)
+}
+
+// Append implements peer.Node. Partitions are written in parallel.
+func (n *localNode) Append(ctx context.Context, batches []peer.PartitionBatch) ([]peer.AppendResult, error) {
+	results := make([]peer.AppendResult, len(batches))
+	if len(batches) == 1 {
+		results[0] = n.appendOne(ctx, batches[0])
+		return results, nil
+	}
+	var appends sync.WaitGroup
+	for i, batch := range batches {
+		appends.Go(func() { results[i] = n.appendOne(ctx, batch) })
+	}
+	appends.Wait()
+	return results, nil
+}
+
+func (n *localNode) appendOne(ctx context.Context, b peer.PartitionBatch) peer.AppendResult {
+	r, err := n.replica(b.Key)
+	if err != nil {
+		return peer.AppendResult{Err: apierr.From(err)}
+	}
+	return r.append(ctx, nil, b.Batch, b.ExpectedOffset)
+}
+
+// Read implements peer.Node.
+func (n *localNode) Read(ctx context.Context, q peer.ReadQuery, dst []byte) (peer.Chunk, error) {
+	r, err := n.replica(q.Key)
+	if err != nil {
+		return peer.Chunk{}, err
+	}
+	return r.read(ctx, q, dst, n.stillLeads)
+}
+
+// stillLeads reports whether the leader named in state is confirmed to lead in state's epoch.
+// It asks etcd. If etcd does not answer, it asks every member of the in-sync set for its epoch,
+// since a new leader would have to be one of them.
+func (n *localNode) stillLeads(ctx context.Context, key meta.PartitionKey, state meta.Partition) bool {
+	if n.member.Connected(time.Now()) {
+		ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
+		defer cancel()
+		if current, err := n.client.Partition(ctx, key); err == nil {
+			return current.Epoch == state.Epoch && current.Leader == state.Leader
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
+	defer cancel()
+	return !slices.ContainsFunc(state.ISR, func(id int) bool {
+		reports, err := n.node(id).Report(ctx, []meta.PartitionKey{key})
+		return err != nil || reports.Replicas[0].Epoch != state.Epoch
+	})
+}
+
+// Bounds implements peer.Node.
+func (n *localNode) Bounds(ctx context.Context, q peer.BoundsQuery) ([]peer.BoundsResult, error) {
+	results := make([]peer.BoundsResult, len(q.Positions))
+	if n.fillBounds(q.Positions, results) || !q.Await {
+		return results, nil
+	}
+	changed := newSignal()
+	for _, p := range q.Positions {
+		if r := n.replicas.get(p.Key); r != nil {
+			r.watch(changed)
+			defer r.unwatch(changed)
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, maxBoundsWait)
+	defer cancel()
+	for !n.fillBounds(q.Positions, results) && ctx.Err() == nil {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+	return results, nil
+}
+
+// fillBounds stores the current result for each position in results. It reports whether any
+// result is readable or is an error, either of which ends a caller's wait.
+func (n *localNode) fillBounds(positions []peer.Position, results []peer.BoundsResult) (ready bool) {
+	for i, p := range positions {
+		var current leaderSnapshot
+		r, err := n.replica(p.Key)
+		if err == nil {
+			current, err = r.snapshot()
+		}
+		results[i] = peer.BoundsResult{Bounds: current.Bounds, Readable: err == nil && current.readable(p.Offset), Err: apierr.From(err)}
+		ready = ready || err != nil || results[i].Readable
+	}
+	return ready
+}
+
+// Segments implements peer.Node.
+func (n *localNode) Segments(_ context.Context, key meta.PartitionKey) ([]store.Segment, error) {
+	r, err := n.replica(key)
+	if err != nil {
+		return nil, err
+	}
+	return r.log.Segments(), nil
+}
+
+// Report implements peer.Node.
+func (n *localNode) Report(_ context.Context, keys []meta.PartitionKey) (peer.Reports, error) {
+	reports := peer.Reports{Registration: n.member.Registration(), Replicas: make([]peer.Report, len(keys))}
+	for i, key := range keys {
+		if r := n.replicas.get(key); r != nil {
+			reports.Replicas[i] = r.report()
+		}
+	}
+	return reports, nil
+}
+
+// ReadForRepair implements peer.Node.
+func (n *localNode) ReadForRepair(_ context.Context, q peer.RepairQuery) ([]byte, error) {
+	r, err := n.replica(q.Key)
+	if err != nil {
+		return nil, err
+	}
+	return r.readForRepair(q)
+}
+
+// Applied implements peer.Node.
+func (n *localNode) Applied(ctx context.Context, revision int64) error {
+	if !n.applied.await(ctx, revision) {
+		return apierr.New(apierr.Timeout, "broker %d has not yet applied the change", n.self)
+	}
+	return nil
+}

@@ -1,0 +1,119 @@
+package replica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/pause"
+	"github.com/millrace-mq/millrace/cluster/internal/peer"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store"
+)
+
+const (
+	// repairInterval is the least time between two passes over the damaged logs.
+	repairInterval = time.Second
+	// repairFetchTimeout bounds one round of asking the other replicas for batches.
+	repairFetchTimeout = 10 * time.Second
+)
+
+// repairer replaces the damaged batches of this broker's logs, in place, with intact batches
+// from other replicas. Truncating at the damage and fetching again would be simpler. But that
+// would discard intact batches after the damage, which the other replicas may have lost.
+type repairer struct {
+	replicas *registry
+	remote   remoteFunc
+	// due is raised when a log is found to be damaged.
+	due signal
+}
+
+// run tries to repair every damaged log each time that due is raised, until ctx ends.
+func (p *repairer) run(ctx context.Context) {
+	for {
+		select {
+		case <-p.due:
+		case <-ctx.Done():
+			return
+		}
+		for _, r := range p.replicas.all() {
+			r.repair(ctx, p.remote)
+		}
+		if !pause.For(ctx, repairInterval) {
+			return
+		}
+	}
+}
+
+// matchesLeader returns the partition's metadata, and reports whether this log is known to be
+// the leader's log or a prefix of it in that epoch. Two such logs are equal at every offset
+// that both of them hold, so one can repair the other.
+func (r *Replica) matchesLeader() (_ meta.Partition, ok bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.state, r.leading != nil || (r.following != nil && r.following.matched)
+}
+
+func (r *Replica) matchesLeaderInEpoch(epoch int32) bool {
+	state, ok := r.matchesLeader()
+	return ok && state.Epoch == epoch
+}
+
+// repair tries once to replace each damaged range of the log with batches from other replicas.
+func (r *Replica) repair(ctx context.Context, remote remoteFunc) {
+	state, ok := r.matchesLeader()
+	if !ok || len(state.Replicas) == 1 {
+		return
+	}
+	for _, span := range r.log.Damage() {
+		err := r.log.Repair(span, func(from int64) ([]byte, error) { return r.fetchForRepair(ctx, state, from, remote) })
+		if err != nil {
+			r.logger.Debug("cannot repair damage yet", "from", span.First, "to", span.Next, "error", err)
+			continue
+		}
+		r.logger.Info("repaired damage from another replica", "from", span.First, "to", span.Next)
+	}
+}
+
+// fetchForRepair asks the other replicas in turn for batches that start at offset from, and
+// returns the first successful answer. It fails if the epoch changes meanwhile.
+func (r *Replica) fetchForRepair(ctx context.Context, state meta.Partition, from int64, remote remoteFunc) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, repairFetchTimeout)
+	defer cancel()
+	var failures error
+	for _, id := range state.Replicas {
+		if id == r.self {
+			continue
+		}
+		batches, err := remote(id).ReadForRepair(ctx, peer.RepairQuery{Position: peer.Position{Key: r.key(), Offset: from}, Epoch: state.Epoch})
+		switch {
+		case !r.matchesLeaderInEpoch(state.Epoch):
+			return nil, r.errNotLeader()
+		case err == nil:
+			return batches, nil
+		}
+		failures = errors.Join(failures, fmt.Errorf("broker %d: %w", id, err))
+	}
+	return nil, failures
+}
+
+// readForRepair reads batches that another replica needs to repair its log. It fails unless
+// this log matches the leader's in the query's epoch, both before and after the read.
+func (r *Replica) readForRepair(q peer.RepairQuery) ([]byte, error) {
+	if !r.matchesLeaderInEpoch(q.Epoch) {
+		return nil, r.errNotLeader()
+	}
+	log := r.log.State()
+	batches, _, err := r.log.Read(nil, store.Query{From: q.Offset, To: log.End, MaxBytes: maxReplyBytes, Window: store.AllTime})
+	switch {
+	case err != nil:
+		return nil, r.toAPIError(err)
+	case !r.matchesLeaderInEpoch(q.Epoch):
+		return nil, r.errNotLeader()
+	case len(batches) == 0:
+		return nil, apierr.New(apierr.OffsetOutOfRange, "this copy of %s ends at offset %d", r.name(), log.End)
+	}
+	return batches, nil
+}

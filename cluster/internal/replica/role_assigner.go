@@ -1,0 +1,90 @@
+package replica
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/millrace-mq/millrace/cluster/internal/member"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
+)
+
+// roleAssigner passes each partition's metadata to its open replica, which then leads or
+// follows accordingly. It also keeps one fetcher running for each broker that is followed.
+type roleAssigner struct {
+	self      int
+	replicas  *registry
+	fetchers  *fetchers
+	reviewDue signal
+	cache     *metastore.Cache
+	member    *member.Member
+
+	// mu is held while replicas are given their metadata or retired, and it guards assigned.
+	mu sync.Mutex
+	// assigned holds the revisions of the metadata that each replica was last given.
+	assigned map[meta.PartitionKey]revisions
+}
+
+// revisions are the etcd revisions of a topic's key and of one of its partitions' keys.
+type revisions struct{ topic, partition int64 }
+
+// run assigns roles after every change of the view, until ctx ends. Failover depends on this
+// loop, so it has its own goroutine, apart from the viewApplier's disk work, which can hang.
+func (a *roleAssigner) run(ctx context.Context) {
+	for {
+		_, replaced := a.cache.Watch()
+		a.assignAll(ctx)
+		select {
+		case <-replaced:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// elected reports whether this process was made the partition's leader. It is false if the
+// election chose an earlier process with the same broker id.
+func (a *roleAssigner) elected(p meta.Partition) bool {
+	return p.Leader == a.self && a.member.Owns(p.LeaderRegistration)
+}
+
+// assignAll gives every open replica its role in the newest view. The fetchers that it
+// starts stop when ctx ends.
+func (a *roleAssigner) assignAll(ctx context.Context) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	view, leaders := a.cache.View(), map[int]bool{}
+	for p := range view.Partitions() {
+		r := a.replicas.get(p.Key)
+		if r == nil {
+			continue
+		}
+		if !slices.Contains(p.Replicas, a.self) {
+			// A move has dropped this replica. It must not fetch in the next epoch.
+			r.retire()
+			continue
+		}
+		if leader := view.Leader(p.Partition); leader != 0 && leader != a.self {
+			leaders[leader] = true
+		}
+		if current := (revisions{p.Topic.Revision, p.Revision}); a.assigned[p.Key] != current {
+			a.assigned[p.Key] = current
+			r.log.SetPolicy(policy(p.Topic))
+			r.assign(p.Partition, p.Topic, a.elected(p.Partition))
+		}
+	}
+	a.fetchers.setLeaders(ctx, leaders)
+	a.reviewDue.raise()
+}
+
+// retire ends the role of the partition's replica, and removes the replica from the registry.
+func (a *roleAssigner) retire(key meta.PartitionKey) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if r := a.replicas.get(key); r != nil {
+		r.retire()
+	}
+	delete(a.assigned, key)
+	a.replicas.remove(key)
+}
