@@ -15,6 +15,7 @@ import (
 )
 
 const (
+	replicateRoute  = "replicate"
 	protocol        = "millrace-replication/1"
 	handshakeHeader = "Millrace-Follower"
 
@@ -138,7 +139,7 @@ func (r Remote) Follow(ctx context.Context, hello Handshake) (*Conn, error) {
 		return nil, err
 	}
 	header := http.Header{"Connection": {"Upgrade"}, "Upgrade": {protocol}, handshakeHeader: {string(greeting)}}
-	stream, err := r.send(ctx, callReplicate, nil, header, http.StatusSwitchingProtocols)
+	stream, err := r.send(ctx, replicateRoute, nil, header, http.StatusSwitchingProtocols)
 	if err != nil {
 		return nil, err
 	}

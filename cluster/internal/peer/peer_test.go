@@ -42,8 +42,8 @@ func TestEveryCallNeedsTheSecretAndTheRightBroker(t *testing.T) {
 		"unauthorized":     NewClient("wrong", nil).Remote(1, server.URL),
 		"this is broker 1": NewClient("secret", nil).Remote(2, server.URL),
 	} {
-		for name := range NewHandler(1, "", nil, nil, nil).(*handler).calls {
-			if _, _, err := call[struct{}](t.Context(), remote, name, 0, nil); err == nil || !strings.Contains(err.Error(), want) {
+		for name := range NewHandler(1, "", node, nil, nil).(*handler).routes {
+			if _, err := Method[int, struct{}](name).Call(t.Context(), remote, 0); err == nil || !strings.Contains(err.Error(), want) {
 				t.Errorf("%s: got %v, want %q", name, err, want)
 			}
 		}

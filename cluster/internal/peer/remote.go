@@ -1,0 +1,97 @@
+package peer
+
+import (
+	"context"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/traffic"
+	"github.com/millrace-mq/millrace/store"
+)
+
+// These are the methods that every broker serves. Their names are part of the wire format.
+const (
+	appendMethod   Method[[]PartitionBatch, []AppendResult]   = "append"
+	readMethod     Method[ReadQuery, Chunk]                   = "read"
+	boundsMethod   Method[BoundsQuery, []BoundsResult]        = "bounds"
+	segmentsMethod Method[meta.PartitionKey, []store.Segment] = "segments"
+	reportMethod   Method[[]meta.PartitionKey, Reports]       = "report"
+	repairMethod   Method[RepairQuery, struct{}]              = "copy"
+	appliedMethod  Method[int64, struct{}]                    = "applied"
+	trafficMethod  Method[traffic.Query, traffic.Report]      = "traffic"
+)
+
+// Remote implements Node by calling another broker. A call that fails in transit returns
+// apierr.LeaderUnavailable.
+type Remote struct {
+	client *Client
+	id     int
+	url    string
+}
+
+// Append implements Node.
+func (r Remote) Append(ctx context.Context, batches []PartitionBatch) ([]AppendResult, error) {
+	payload := make([][]byte, len(batches))
+	for i, b := range batches {
+		payload[i] = b.Batch
+	}
+	results, _, err := appendMethod.CallWithPayload(ctx, r, batches, nil, payload...)
+	return results, err
+}
+
+// Read implements Node.
+func (r Remote) Read(ctx context.Context, q ReadQuery, dst []byte) (Chunk, error) {
+	chunk, batches, err := readMethod.CallWithPayload(ctx, r, q, dst)
+	if err != nil {
+		return Chunk{}, err
+	}
+	if _, err := splitBatches(batches[len(dst):]); err != nil {
+		return Chunk{}, r.errUnreachable(err)
+	}
+	chunk.Batches = batches
+	return chunk, nil
+}
+
+// Bounds implements Node.
+func (r Remote) Bounds(ctx context.Context, q BoundsQuery) ([]BoundsResult, error) {
+	return boundsMethod.Call(ctx, r, q)
+}
+
+// Segments implements Node.
+func (r Remote) Segments(ctx context.Context, key meta.PartitionKey) ([]store.Segment, error) {
+	return segmentsMethod.Call(ctx, r, key)
+}
+
+// Report implements Node.
+func (r Remote) Report(ctx context.Context, keys []meta.PartitionKey) (Reports, error) {
+	return reportMethod.Call(ctx, r, keys)
+}
+
+// ReadForRepair implements Node.
+func (r Remote) ReadForRepair(ctx context.Context, q RepairQuery) ([]byte, error) {
+	_, batches, err := repairMethod.CallWithPayload(ctx, r, q, nil)
+	return batches, err
+}
+
+// Applied implements Node.
+func (r Remote) Applied(ctx context.Context, revision int64) error {
+	_, err := appliedMethod.Call(ctx, r, revision)
+	return err
+}
+
+// Traffic returns what the broker's own clients have produced and consumed.
+func (r Remote) Traffic(ctx context.Context, q traffic.Query) (traffic.Report, error) {
+	return trafficMethod.Call(ctx, r, q)
+}
+
+// splitBatches splits data into batches, and verifies the checksum of each.
+func splitBatches(data []byte) ([]store.Batch, error) {
+	var batches []store.Batch
+	for len(data) > 0 {
+		batch, rest, err := store.ParseBatch(data)
+		if err != nil {
+			return nil, err
+		}
+		batches, data = append(batches, batch), rest
+	}
+	return batches, nil
+}
