@@ -14,6 +14,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/admin"
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
 	"github.com/millrace-mq/millrace/cluster/internal/consumer"
+	"github.com/millrace-mq/millrace/cluster/internal/feature"
 	"github.com/millrace-mq/millrace/cluster/internal/filter"
 	"github.com/millrace-mq/millrace/cluster/internal/member"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
@@ -55,6 +56,7 @@ type Broker struct {
 	peers       *peer.Client
 	replicas    *replica.Set
 	catalog     *catalog.Catalog
+	features    *feature.Gate
 	peerHandler http.Handler
 
 	// closers undo the steps of Start. Close calls them in reverse order.

@@ -95,7 +95,7 @@ func (m Metadata) Import(ctx context.Context, etcd EtcdConfig, dataDir string, k
 		}
 		return nil
 	}
-	err = withEtcd(ctx, etcd, dataDir, check, func(client *metastore.Client) error { return client.Import(ctx, m.file.ClusterID, text) })
+	err = withEtcd(ctx, etcd, dataDir, check, func(client *metastore.Client) error { return client.Import(ctx, m.file.ClusterID, m.file.Level, text) })
 	if err != nil || etcd.external() {
 		return err
 	}

@@ -219,7 +219,7 @@ func TestABadExportIsRefusedWithItsCause(t *testing.T) {
 		{validExport, "[]", "not the JSON object"},
 		{validExport, `{"version": 1, "tokens": []}`, "not from millrace metadata export"},
 		{"[2]}}\n}", "[2", "line 7: the file is cut short"},
-		{`"version": 1`, `"version": 2, "more": 1`, `"version": 2`},
+		{`"version": 1`, `"version": 3, "more": 1`, `"version": 3`},
 		{"02T03", "02 03", "exported_at must be a time"},
 		{`"isr"`, `"in_sync"`, "line 6: unknown field /topics/0/placement/0/in_sync"},
 		{"[5]", `["5"]`, "/topics/0/groups/g/0 has the wrong type"},

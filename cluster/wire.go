@@ -7,6 +7,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
 	"github.com/millrace-mq/millrace/cluster/internal/consumer"
 	"github.com/millrace-mq/millrace/cluster/internal/controller"
+	"github.com/millrace-mq/millrace/cluster/internal/feature"
 	"github.com/millrace-mq/millrace/cluster/internal/group"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/monitor"
@@ -23,7 +24,8 @@ func (b *Broker) wire(cluster meta.Cluster, instruments monitor.Instruments) []f
 	c, node, meter := b.config, b.replicas.Node, new(traffic.Meter)
 	b.peerHandler = peer.NewHandler(c.ID, cluster.PeerSecret, b.replicas, b.replicas, meter)
 	b.catalog = &catalog.Catalog{View: b.cache.View, CheckConnected: b.member.CheckConnected}
-	b.topicClient = topicio.NewClient(route.Router{Self: c.ID, Cache: b.cache}, b.catalog, node, meter)
+	b.features = feature.NewGate(b.client, b.cache, c.Logger)
+	b.topicClient = topicio.NewClient(route.Router{Self: c.ID, Cache: b.cache}, b.catalog, node, meter, b.features)
 
 	updater := admin.NewUpdater(b.client, b.cache, b.catalog, node, c.Logger)
 	b.topicAdmin, b.placement = admin.NewTopics(updater, c.topicDefaults()), admin.NewPlacement(updater)

@@ -30,6 +30,7 @@ const (
 	StaleAck             Code = "stale_ack"
 	MemberExpired        Code = "member_expired"
 	MemberReplaced       Code = "member_replaced"
+	UpgradeNeeded        Code = "upgrade_needed"
 	Conflict             Code = "conflict"
 	RequestTooLarge      Code = "request_too_large"
 	RecordTooLarge       Code = "record_too_large"
@@ -60,7 +61,7 @@ func (c Code) Status() int {
 		return http.StatusNotFound
 	case MethodNotAllowed:
 		return http.StatusMethodNotAllowed
-	case TopicExists, TopicReplaced, OffsetConflict, StaleAck, MemberExpired, MemberReplaced, Conflict:
+	case TopicExists, TopicReplaced, OffsetConflict, StaleAck, MemberExpired, MemberReplaced, UpgradeNeeded, Conflict:
 		return http.StatusConflict
 	case RequestTooLarge, RecordTooLarge:
 		return http.StatusRequestEntityTooLarge

@@ -22,9 +22,8 @@ import (
 )
 
 const (
-	formatName    = "millrace-metadata"
-	formatVersion = 1
-	maxFileBytes  = 64 << 20
+	formatName   = "millrace-metadata"
+	maxFileBytes = 64 << 20
 )
 
 var errTooLarge = fmt.Errorf("a file of metadata is at most %d MiB", maxFileBytes>>20)
@@ -39,8 +38,9 @@ type File struct {
 }
 
 type header struct {
-	Format  string `json:"format"`
-	Version int    `json:"version"`
+	Format string `json:"format"`
+	// Version is the feature level of the exported cluster. A release refuses a file above the level that it supports.
+	Version meta.Level `json:"version"`
 }
 
 type document struct {
@@ -50,7 +50,7 @@ type document struct {
 
 // Encode returns the file's text.
 func (f File) Encode() ([]byte, error) {
-	text, err := json.Marshal(document{header{formatName, formatVersion}, f},
+	text, err := json.Marshal(document{header{formatName, f.Level}, f},
 		json.Deterministic(true), jsontext.WithIndent("\t"), jsontext.AllowInvalidUTF8(true))
 	if len(text) >= maxFileBytes {
 		return nil, errTooLarge
@@ -73,12 +73,13 @@ func Decode(r io.Reader) (File, error) {
 		return File{}, describe(err, text)
 	case d.Format != formatName:
 		return File{}, fmt.Errorf(`it lacks "format": %q, so it is not from millrace metadata export`, formatName)
-	case d.Version != formatVersion:
-		return File{}, fmt.Errorf(`it has "version": %d, and this version of Millrace reads %d`, d.Version, formatVersion)
+	case d.Version < meta.Level1 || d.Version > meta.SupportedLevel:
+		return File{}, fmt.Errorf(`it has "version": %d, and this version of Millrace reads versions 1 to %d`, d.Version, meta.SupportedLevel)
 	}
 	if err := json.Unmarshal(text, &d, json.RejectUnknownMembers(true)); err != nil {
 		return File{}, describe(err, text)
 	}
+	d.Level = d.Version
 	return d.File, nil
 }
 

@@ -13,6 +13,9 @@ type inventory struct {
 	Copies []logCopy   `json:"copies"`
 	// RestoredAt is that of the folder's identity.
 	RestoredAt int64 `json:"restored_at"`
+	// Level is the feature level that the folder's contents need, which is the folder's
+	// format. It is above the export's level if the cluster's was raised after the export.
+	Level meta.Level `json:"feature_level,omitzero"`
 }
 
 // logCopy is one broker's log of one partition.

@@ -104,7 +104,7 @@ func (r *Restorer) report(ctx context.Context, restore *metastore.Restore) error
 	if err != nil {
 		return err
 	}
-	if text, err = json.Marshal(inventory{r.Broker, copies, r.Dir.Identity().RestoredAt}, jsontext.AllowInvalidUTF8(true)); err != nil {
+	if text, err = json.Marshal(inventory{r.Broker, copies, r.Dir.Identity().RestoredAt, meta.Level(r.Dir.Format())}, jsontext.AllowInvalidUTF8(true)); err != nil {
 		return err
 	}
 	if r.lease, err = r.Client.Grant(ctx, inventoryTTL); err != nil {

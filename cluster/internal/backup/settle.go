@@ -39,6 +39,7 @@ func settle(f File, inventories map[int]inventory, now time.Time, logger *slog.L
 		s.otherFolder[id] = broker.FolderID != present.FolderID
 		broker.URL, broker.Rack, broker.FolderID = present.URL, present.Rack, present.FolderID
 		s.Brokers[id] = broker
+		s.Level = max(s.Level, inventories[id].Level)
 		for _, c := range inventories[id].Copies {
 			c.broker, c.recent = id, c.NewestAppend > s.ExportedAt.UnixMilli()
 			s.outdated = s.outdated || c.recent

@@ -195,7 +195,7 @@ func (m *Member) publish(ctx context.Context) error {
 }
 
 func (m *Member) record(r meta.Registration) meta.Live {
-	return meta.Live{FolderID: m.Broker.FolderID, Stopping: m.Stopping(), Full: m.Full(), Registration: r}
+	return meta.Live{FolderID: m.Broker.FolderID, Stopping: m.Stopping(), Full: m.Full(), Level: meta.SupportedLevel, Registration: r}
 }
 
 // AnnounceStop tells the cluster to move this broker's duties elsewhere.

@@ -47,6 +47,7 @@ type Editor struct {
 // Edit begins a new view as a copy of v.
 func Edit(v *View) *Editor {
 	return &Editor{copied: map[string]bool{}, next: &View{
+		Level:      max(v.Level, Level1),
 		Brokers:    clone(v.Brokers),
 		Live:       clone(v.Live),
 		Controller: v.Controller,
@@ -68,13 +69,18 @@ func clone[K comparable, V any](m map[K]V) map[K]V {
 // Apply takes in one key, given without the state prefix; kv is nil if the
 // key was deleted. Kinds that it does not know are passed over.
 func (e *Editor) Apply(key string, kv *Entry) error {
+	if key == LevelKey {
+		return e.setLevel(kv)
+	}
 	kind, name, _ := strings.Cut(key, "/")
 	var err error
 	switch v := e.next; kind {
 	case KindBrokers:
 		err = setByID(v.Brokers, name, kv, func(b *Broker) { b.Revision = kv.ModRevision })
 	case KindLive:
-		err = setByID(v.Live, name, kv, func(l *Live) { l.Registration, l.Revision = Registration(kv.Lease), kv.ModRevision })
+		err = setByID(v.Live, name, kv, func(l *Live) {
+			l.Level, l.Registration, l.Revision = max(l.Level, Level1), Registration(kv.Lease), kv.ModRevision
+		})
 	case KindController:
 		v.Controller = Controller{}
 		if kv != nil {
@@ -154,5 +160,6 @@ func (g *Group) Apply(key string, kv *Entry) error {
 // View returns the edited view as of the revision. The editor must not be used afterwards.
 func (e *Editor) View(revision int64) *View {
 	e.next.Revision = revision
+	e.next.markOutdated()
 	return e.next
 }

@@ -10,9 +10,10 @@ import (
 	"time"
 )
 
-// Cluster is written once, by the first broker.
+// Cluster identifies a cluster. The first broker writes it, and afterwards only Format changes.
 type Cluster struct {
-	Format     int    `json:"format"`
+	// Format is the cluster's feature level. A starting broker checks it before it reads any other key.
+	Format     Level  `json:"format"`
 	ID         string `json:"id"`
 	PeerSecret string `json:"peer_secret"`
 }
@@ -38,14 +39,19 @@ type Live struct {
 	FolderID string `json:"folder_id"`
 	Stopping bool   `json:"stopping,omitzero"`
 	Full     bool   `json:"full,omitzero"`
+	// Level is the highest feature level that the broker supports.
+	Level Level `json:"feature_level,omitzero"`
 
+	// Outdated means that Level is below the cluster's. A broker of an older release can
+	// register if it starts just as the level is raised, but it never finishes starting.
+	Outdated     bool         `json:"-"`
 	Registration Registration `json:"-"`
 	Revision     int64        `json:"-"`
 }
 
 // Available reports whether the broker is live and wants new duties. The zero
 // Live, which a lookup of a dead broker gives, is not.
-func (l Live) Available() bool { return l.Registration != 0 && !l.Stopping && !l.Full }
+func (l Live) Available() bool { return l.Registration != 0 && !l.Stopping && !l.Full && !l.Outdated }
 
 // Controller names the broker that elects leaders.
 type Controller struct {

@@ -4,6 +4,8 @@ package meta
 // nothing that lives on a lease or holds a revision: no leaders, no group
 // members or claims. Nor has it the peer secret.
 type Snapshot struct {
+	// Level is the cluster's feature level. An export stores it as its version.
+	Level     Level          `json:"-"`
 	ClusterID string         `json:"cluster_id"`
 	Brokers   map[int]Broker `json:"brokers"`
 	Topics    []SavedTopic   `json:"topics"`

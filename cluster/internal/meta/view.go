@@ -8,7 +8,9 @@ import (
 
 // View is the metadata as it stood at one revision. It never changes.
 type View struct {
-	Revision   int64
+	Revision int64
+	// Level is the cluster's feature level.
+	Level      Level
 	Brokers    map[int]Broker
 	Live       map[int]Live
 	Controller Controller

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"math"
 	"time"
 
@@ -22,19 +21,13 @@ var ErrExpired = errors.New("the lease has expired")
 func (c *Client) Cluster(ctx context.Context, found bool) (meta.Cluster, error) {
 	key := c.keys.cluster()
 	if found {
-		fresh := meta.Cluster{Format: formatVersion, ID: meta.NewID(), PeerSecret: rand.Text()}
-		if _, err := c.write(ctx, when(Unchanged(key, 0)), Put(key, fresh)); err != nil && !errors.Is(err, ErrConflict) {
+		fresh := meta.Cluster{Format: meta.SupportedLevel, ID: meta.NewID(), PeerSecret: rand.Text()}
+		if _, err := c.write(ctx, when(Unchanged(key, 0)), c.keys.putCluster(fresh)...); err != nil && !errors.Is(err, ErrConflict) {
 			return meta.Cluster{}, err
 		}
 	}
-	var cluster meta.Cluster
-	if _, err := c.get(ctx, key, &cluster); err != nil {
-		return meta.Cluster{}, err
-	}
-	if cluster.Format > formatVersion {
-		return meta.Cluster{}, fmt.Errorf("the metadata in etcd has format %d, and this version of Millrace reads up to %d", cluster.Format, formatVersion)
-	}
-	return cluster, nil
+	cluster, _, err := c.readCluster(ctx)
+	return cluster, err
 }
 
 // Grant starts a lease. etcd counts in whole seconds, so ttl is rounded up.
@@ -75,18 +68,25 @@ func (c *Client) Revoke(ctx context.Context, r meta.Registration) error {
 // Register makes a broker known and live; one that was draining still is. It
 // returns ErrConflict if the id is live already, or if its known data folder is
 // neither b's nor that of was, the broker's record as the caller last saw it.
+// It fails if this release does not support the cluster's feature level.
 func (c *Client) Register(ctx context.Context, id int, was, b meta.Broker, live meta.Live) (revision int64, err error) {
-	for tried := int64(-1); ; {
+	for tried := [2]int64{-1, -1}; ; {
+		_, clusterRevision, err := c.readCluster(ctx)
+		if err != nil {
+			return 0, err
+		}
 		var known meta.Broker
 		knownRevision, err := c.get(ctx, c.keys.broker(id), &known)
 		if err != nil {
 			return 0, err
 		}
-		if knownRevision == tried || known.FolderID != was.FolderID && known.FolderID != b.FolderID {
+		revisions := [2]int64{clusterRevision, knownRevision}
+		if revisions == tried || known.FolderID != was.FolderID && known.FolderID != b.FolderID {
 			return 0, ErrConflict
 		}
-		tried, b.Draining = knownRevision, known.Draining
-		revision, err = c.write(ctx, when(Unchanged(c.keys.live(id), 0), Unchanged(c.keys.broker(id), knownRevision)),
+		tried, b.Draining = revisions, known.Draining
+		revision, err = c.write(ctx,
+			when(Unchanged(c.keys.live(id), 0), Unchanged(c.keys.broker(id), knownRevision), Unchanged(c.keys.cluster(), clusterRevision)),
 			Put(c.keys.broker(id), b), c.putLive(id, live))
 		if !errors.Is(err, ErrConflict) {
 			return revision, err
@@ -131,6 +131,3 @@ func (c *Client) ForgetBroker(ctx context.Context, id int, b meta.Broker) (revis
 	key := c.keys.broker(id)
 	return c.write(ctx, when(Unchanged(key, b.Revision), Unchanged(c.keys.live(id), 0)), clientv3.OpDelete(key))
 }
-
-// formatVersion covers every key under the prefix.
-const formatVersion = 1

@@ -179,7 +179,7 @@ func TestDataIsDeletedOnlyOnAnOrderInEtcd(t *testing.T) {
 
 func TestNewerFormatIsRefused(t *testing.T) {
 	ctx, c := newClient(t)
-	must(c.write(ctx, nil, Put(c.keys.cluster(), meta.Cluster{Format: formatVersion + 1, ID: "future"})))
+	must(c.write(ctx, nil, Put(c.keys.cluster(), meta.Cluster{Format: meta.SupportedLevel + 1, ID: "future"})))
 	if cluster, err := c.Cluster(ctx, true); err == nil {
 		t.Fatalf("opened %+v", cluster)
 	}

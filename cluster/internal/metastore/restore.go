@@ -47,8 +47,8 @@ const chunkBytes = 512 << 10
 // Import leaves a cluster's exported file for its brokers to restore, under a
 // new peer secret. The prefix must be empty, or hold an import of the same
 // cluster that has not been restored yet, which this one replaces.
-func (c *Client) Import(ctx context.Context, clusterID string, file []byte) error {
-	fresh := meta.Cluster{Format: formatVersion, ID: clusterID, PeerSecret: rand.Text()}
+func (c *Client) Import(ctx context.Context, clusterID string, level meta.Level, file []byte) error {
+	fresh := meta.Cluster{Format: level, ID: clusterID, PeerSecret: rand.Text()}
 	empty := when(Unchanged(c.keys.cluster(), 0), noneUnder(c.keys.state()), noneUnder(c.keys.groups()), noneUnder(c.keys.restoring()))
 	if _, err := c.write(ctx, empty, Put(c.keys.cluster(), fresh), Put(c.keys.restore(), upload{})); err != nil && !errors.Is(err, ErrConflict) {
 		return err
@@ -64,8 +64,9 @@ func (c *Client) Import(ctx context.Context, clusterID string, file []byte) erro
 		return c.errOccupied(ctx, cluster.ID, clusterID)
 	}
 	// Inventories are made for one file, and the folders may have been replaced too.
+	cluster.Format = level
 	revision, err = c.write(ctx, when(Unchanged(c.keys.restore(), revision)),
-		Put(c.keys.restore(), upload{}), clientv3.OpDelete(c.keys.reporters(), clientv3.WithPrefix()))
+		Put(c.keys.cluster(), cluster), Put(c.keys.restore(), upload{}), clientv3.OpDelete(c.keys.reporters(), clientv3.WithPrefix()))
 	if err == nil {
 		_, err = c.upload(ctx, c.keys.restore(), file, when(Unchanged(c.keys.restore(), revision)), nil)
 	}
@@ -226,7 +227,14 @@ func (r *Restore) Finish(ctx context.Context, s meta.Snapshot, restoredAt, revis
 	if err != nil {
 		return err
 	}
-	_, err = c.writeAll(ctx, append(guard, Unchanged(c.keys.finisher(), begun)),
-		append(c.keys.puts(s), clientv3.OpDelete(c.keys.restoring(), clientv3.WithPrefix())))
+	cluster, _, err := c.readCluster(ctx)
+	if err != nil {
+		return err
+	}
+	cluster.Format, guard = max(s.Level, meta.Level1), append(guard, Unchanged(c.keys.finisher(), begun))
+	if _, err := c.writeAll(ctx, guard, c.keys.puts(s)); err != nil {
+		return err
+	}
+	_, err = c.write(ctx, guard, append(c.keys.putCluster(cluster), clientv3.OpDelete(c.keys.restoring(), clientv3.WithPrefix()))...)
 	return err
 }

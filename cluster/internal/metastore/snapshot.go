@@ -40,7 +40,7 @@ func (c *Client) Snapshot(ctx context.Context) (meta.Snapshot, error) {
 		return meta.Snapshot{}, err
 	}
 	view := state.View(reply.Header.Revision)
-	s := meta.Snapshot{ClusterID: cluster.ID, Brokers: view.Brokers, Deleted: view.Deleted}
+	s := meta.Snapshot{Level: view.Level, ClusterID: cluster.ID, Brokers: view.Brokers, Deleted: view.Deleted}
 	for _, name := range slices.Sorted(maps.Keys(view.Topics)) {
 		s.Topics = append(s.Topics, view.Save(view.Topics[name], groups[view.Topics[name].ID]))
 	}

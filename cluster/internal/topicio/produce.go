@@ -4,9 +4,11 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/feature"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/cluster/internal/route"
@@ -22,7 +24,17 @@ const retryWindow = time.Minute
 // order. A share without an error is fsynced on every in-sync replica. The
 // batches are not kept, but may be stamped with a retry key: sending one again
 // stores nothing, so each call needs batches of its own.
+//
+// Delivery times need feature level 2. If some batch has them and the cluster
+// cannot be raised to that level, no batch is written.
 func (c *Client) Produce(ctx context.Context, t catalog.Topic, shares []PartitionBatch) []Outcome {
+	if err := c.requireLevel(ctx, shares); err != nil {
+		outcomes := make([]Outcome, len(shares))
+		for i, share := range shares {
+			outcomes[i] = Outcome{Err: err, Uncertain: mayExistAlready(share, err)}
+		}
+		return outcomes
+	}
 	p := &production{
 		client: c, topic: t, shares: shares, started: time.Now(),
 		outcomes: make([]Outcome, len(shares)), keyed: make([]bool, len(shares)),
@@ -35,10 +47,7 @@ func (c *Client) Produce(ctx context.Context, t catalog.Topic, shares []Partitio
 	for i, e := range c.route(ctx, t, p.attempt, p.retry, partitions...) {
 		outcome := &p.outcomes[i]
 		outcome.Err = e.Err
-		// Under the client's key, an earlier request may have reached a log
-		// that this one could not look into.
-		unchecked := e.Err != nil && shares[i].Batch.HasClientKey() && apierr.From(e.Err).Code.Retryable()
-		outcome.Uncertain = e.Err != nil && (outcome.Uncertain || unchecked)
+		outcome.Uncertain = e.Err != nil && (outcome.Uncertain || mayExistAlready(shares[i], e.Err))
 		if e.Err == nil {
 			written.RecordsIn += int64(shares[i].Batch.Count())
 			written.BytesIn += int64(len(shares[i].Batch))
@@ -48,6 +57,20 @@ func (c *Client) Produce(ctx context.Context, t catalog.Topic, shares []Partitio
 		c.traffic.Add(t.ID, time.Now().Unix(), written)
 	}
 	return p.outcomes
+}
+
+// requireLevel makes sure that every broker can read the batches.
+func (c *Client) requireLevel(ctx context.Context, batches []PartitionBatch) error {
+	if !slices.ContainsFunc(batches, func(b PartitionBatch) bool { return b.Batch.HasDeliveryTimes() }) {
+		return nil
+	}
+	return c.features.Require(ctx, feature.Level2, "a record with a delivery time")
+}
+
+// mayExistAlready reports whether an earlier request with the same idempotency key
+// may have written the batch, to a log that this request could not check because of err.
+func mayExistAlready(b PartitionBatch, err error) bool {
+	return b.Batch.HasClientKey() && apierr.From(err).Code.Retryable()
 }
 
 // production is one call of Produce. Attempts at different leaders run at the

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/feature"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/cluster/internal/route"
@@ -16,15 +17,16 @@ import (
 
 // Client reaches the partitions of every topic from one broker. It is safe for concurrent use.
 type Client struct {
-	router  route.Router
-	catalog *catalog.Catalog
-	node    func(id int) peer.Node
-	traffic *traffic.Meter
+	router   route.Router
+	catalog  *catalog.Catalog
+	node     func(id int) peer.Node
+	traffic  *traffic.Meter
+	features *feature.Gate
 }
 
 // NewClient returns a Client that calls brokers through node, and counts produced records in meter.
-func NewClient(router route.Router, topics *catalog.Catalog, node func(id int) peer.Node, meter *traffic.Meter) *Client {
-	return &Client{router: router, catalog: topics, node: node, traffic: meter}
+func NewClient(router route.Router, topics *catalog.Catalog, node func(id int) peer.Node, meter *traffic.Meter, features *feature.Gate) *Client {
+	return &Client{router: router, catalog: topics, node: node, traffic: meter, features: features}
 }
 
 // route runs a call on some of a topic's partitions, and returns their outcomes in the same order.
