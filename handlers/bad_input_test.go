@@ -16,6 +16,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
@@ -59,7 +60,7 @@ func TestBadProduceNamesItsCauseAndWritesNothing(t *testing.T) {
 		{"/records", "", envelope(good) + strings.Repeat(" ", 10_000), apierr.RequestTooLarge, "10000 bytes"},
 		{"/records", asNDJSON, good + "\n\n{\"value\":\n", invalid, "line 3"},
 		{"/records", asNDJSON, good + "\n{\"event\":1}", invalid, `line 2|"event"|/values`},
-		{"/records", asBinary, envelope(good), apierr.UnsupportedMediaType, typeBinary + "|/values"},
+		{"/records", asBinary, envelope(good), apierr.UnsupportedMediaType, endpoint.TypeBinary + "|/values"},
 		{"/records", "Content-Encoding: br", envelope(good), apierr.UnsupportedMediaType, `"br"|gzip`},
 		{"/records", "Content-Encoding: gzip", envelope(good), invalid, "gzip"},
 		{"/records", "Idempotency-Key: " + strings.Repeat("k", 257), envelope(good), invalid, "Idempotency-Key|256"},
@@ -186,9 +187,9 @@ func FuzzDocument(f *testing.F) {
 	f.Add([]byte(`{"name":"orders","partitions":3,"retention":"1h","segment_bytes":null}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var got openapi.NewTopic
-		err := parseDocument(data, &got)
-		if err == nil {
-			_, err = topicSettings(got.TopicSettings)
+		err := endpoint.ParseDocument(data, &got)
+		if err == nil && got.Retention != nil {
+			_, err = endpoint.RetentionField(*got.Retention)
 		}
 		if err != nil && !apierr.Is(err, apierr.InvalidRequest) {
 			t.Fatal(err)

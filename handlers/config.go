@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/handlers/access"
+	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 )
 
 // Config describes a Server. The zero value is usable.
@@ -35,37 +36,8 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Limits bound requests. A field left at zero takes the default given with it.
-type Limits struct {
-	// RequestBytes bounds a body, as sent and inflated. Default 16 MiB.
-	RequestBytes int64
-	// RecordsPerRequest bounds a produce. Default 100,000.
-	RecordsPerRequest int
-	// JSONDepth bounds the nesting in a value. Default 512.
-	JSONDepth int
-	// FetchRecords is the highest limit of a fetch. Default 100,000.
-	FetchRecords int
-	// FetchBytes is the highest max_bytes of a fetch. Default 64 MiB.
-	FetchBytes int64
-	// Wait is the highest wait or timeout. Default 60 s.
-	Wait time.Duration
-	// InFlightBytes bounds the bodies in memory at once and, apart from them,
-	// the records on their way out. Default 256 MiB.
-	InFlightBytes int64
-	// Requests bounds those in progress at once, waiting ones and streams
-	// included, but not health checks. Default 12,288.
-	Requests int
-}
-
-const (
-	// holdTime is how long a call waits for a leader unless it says otherwise.
-	holdTime = 10 * time.Second
-	// adminTime is how long a change to the metadata may take.
-	adminTime = 30 * time.Second
-	// senderStall and readerStall are how long a client may stand still while
-	// it sends a body, and while it is sent one.
-	senderStall, readerStall = 20 * time.Second, 60 * time.Second
-)
+// Limits bound requests. A field left at zero takes its default.
+type Limits = endpoint.Limits
 
 func (c Config) withDefaults() Config {
 	l := &c.Limits

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"github.com/millrace-mq/millrace/handlers/internal/pages"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
@@ -20,7 +21,7 @@ func TestDashboardIsServedUnderItsPolicy(t *testing.T) {
 	g := newRig(t, dashboardWith("start()"))
 	page := g.get("/").is(http.StatusOK)
 	equal(t, page.body, "<title>Millrace</title>")
-	equal(t, page.header.Get("Content-Security-Policy"), dashboardPolicy)
+	equal(t, page.header.Get("Content-Security-Policy"), pages.DashboardPolicy)
 	equal(t, g.get("/assets/lib/main.js").is(http.StatusOK).header.Get("Content-Type"), "text/javascript; charset=utf-8")
 	for _, name := range []string{"", "lib", "lib/", "missing.js", "../index.html", "%2e%2e/index.html"} {
 		g.get("/assets/" + name).fails(apierr.NotFound)

@@ -1,9 +1,9 @@
 package handlers
 
 import (
-	"errors"
 	"net/http"
 
+	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/handlers/internal/timing"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -11,19 +11,16 @@ import (
 
 const retryAfterSeconds = "1"
 
-// handler either answers a request or, having sent nothing, returns an error.
-type handler func(w http.ResponseWriter, r *http.Request) error
-
 // handle answers for a handler that returns an error.
-func (s *Server) handle(h handler) http.HandlerFunc {
+func (s *Server) handle(h endpoint.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		timing.Routed(w, r)
 		err := h(w, r)
 		if err == nil {
 			return
 		}
-		s.logFailure(r, err)
-		failure := errorDocument(err)
+		s.env.LogFailure(r, err)
+		failure := endpoint.ErrorDocument(err)
 		if failure.Retryable {
 			w.Header().Set("Retry-After", retryAfterSeconds)
 		}
@@ -36,38 +33,8 @@ func (s *Server) handle(h handler) http.HandlerFunc {
 		} else if r.ProtoMajor == 1 && r.ContentLength < 0 { // net/http closes the connection if much of it is left
 			defer linger(w, r)
 		}
-		if err := writeDocument(w, r, failure.Code.Status(), openapi.ErrorReply{Error: failure}); err != nil {
-			s.abort(r, err)
+		if err := endpoint.WriteDocument(w, r, failure.Code.Status(), openapi.ErrorReply{Error: failure}); err != nil {
+			s.env.Abort(r, err)
 		}
 	}
-}
-
-// abort breaks off a reply that has begun, so that it does not look complete.
-// It does not return.
-func (s *Server) abort(r *http.Request, err error) {
-	s.logFailure(r, err)
-	panic(http.ErrAbortHandler)
-}
-
-// logFailure logs the failures that are neither passing nor the client's doing.
-func (s *Server) logFailure(r *http.Request, err error) {
-	code := apierr.From(err).Code
-	if code.Status() == http.StatusInternalServerError && r.Context().Err() == nil && !errors.Is(err, errClientGone) {
-		s.config.Logger.Error("request failed", "method", r.Method, "path", r.URL.Path, "code", code, "error", err)
-	}
-}
-
-func errorDocument(err error) openapi.Error {
-	cause := apierr.From(err)
-	failure := openapi.Error{Code: cause.Code, Message: cause.Message, Retryable: cause.Code.Retryable()}
-	if cause.Range != nil {
-		failure.StartOffset, failure.EndOffset = &cause.Range.Start, &cause.Range.End
-	}
-	if produce, ok := errors.AsType[*produceError](err); ok {
-		failure.Partitions = produce.outcomes
-	}
-	if stale, ok := errors.AsType[*staleAckError](err); ok {
-		failure.Rejected = stale.rejected
-	}
-	return failure
 }

@@ -15,6 +15,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
+	"github.com/millrace-mq/millrace/handlers/internal/output"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
@@ -64,7 +66,7 @@ func TestDefaultLimitsBoundAFetchButNotAStream(t *testing.T) {
 	equal(t, len(g.records(large+"/records")), 3)
 	equal(t, len(g.records(large+"/records?max_bytes=67108864")), 9)
 	equal(t, strings.Count(g.get(many+"/records?format=ndjson").body, "\n"), 700)
-	equal(t, strings.Count(g.get(large+"/records", "Accept: "+typeNDJSON).body, "\n"), 9)
+	equal(t, strings.Count(g.get(large+"/records", "Accept: "+endpoint.TypeNDJSON).body, "\n"), 9)
 	equal(t, strings.Count(g.get(many+"/records?format=ndjson&limit=600").body, "\n"), 600)
 }
 
@@ -222,7 +224,7 @@ func TestTopicDeletedUnderLoadGivesClearErrors(t *testing.T) {
 func TestLargeRepliesHonourAcceptEncoding(t *testing.T) {
 	g := newRig(t, Config{})
 	topic := g.topic()
-	g.put(topic, 0, "1 "+quoted(10_000)+" "+quoted(2*spillBytes))
+	g.put(topic, 0, "1 "+quoted(10_000)+" "+quoted(2*output.FlushBytes))
 	equal(t, g.get(topic+"/records?limit=1", "Accept-Encoding: gzip").header.Get("Content-Encoding"), "")
 	for _, query := range []string{"?limit=2", "?limit=3", "?format=ndjson"} {
 		plain := g.get(topic+"/records"+query, "Accept-Encoding: identity").body

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
+	"github.com/millrace-mq/millrace/handlers/internal/output"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
@@ -22,7 +24,7 @@ func acking(reply openapi.PollReply) string { return fmt.Sprintf(`"ack":%q`, rep
 
 func (g rig) committed(group string) []int64 {
 	g.Helper()
-	return convert(as[openapi.Group](g.get(group)).Partitions, func(p openapi.GroupPartition) int64 { return p.CommittedOffset })
+	return endpoint.Map(as[openapi.Group](g.get(group)).Partitions, func(p openapi.GroupPartition) int64 { return p.CommittedOffset })
 }
 
 func (g rig) reset(group, body string) answer {
@@ -131,7 +133,7 @@ func TestAutoAckCommitsALargeReplyBeforeItsFirstByte(t *testing.T) {
 	g := newRig(t, Config{})
 	topic := g.topic()
 	for range 24 {
-		g.put(topic, 0, quoted(2*spillBytes))
+		g.put(topic, 0, quoted(2*output.FlushBytes))
 	}
 	response := g.open(http.MethodPost, topic+"/poll", `{"auto_ack":true,"max_bytes":60000000}`, "Accept-Encoding: identity")
 	equal(t, g.committed(topic+"/groups/default"), []int64{24})

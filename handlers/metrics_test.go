@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/openapi"
 )
 
@@ -21,7 +22,7 @@ func (g rig) scrape(headers ...string) string {
 }
 
 func scrapeAll(rigs []rig) string {
-	return strings.Join(convert(rigs, func(g rig) string { return g.scrape() }), "")
+	return strings.Join(endpoint.Map(rigs, func(g rig) string { return g.scrape() }), "")
 }
 
 // sum adds up the samples of a metric whose lines have all the labels, given as name="value".

@@ -10,14 +10,15 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
 const (
-	asNDJSON = "Content-Type: " + typeNDJSON
-	asLines  = "Content-Type: " + typeText
-	asBinary = "Content-Type: " + typeBinary
+	asNDJSON = "Content-Type: " + endpoint.TypeNDJSON
+	asLines  = "Content-Type: " + endpoint.TypeText
+	asBinary = "Content-Type: " + endpoint.TypeBinary
 )
 
 func TestValuesComeBackWithTheSameCharacters(t *testing.T) {
@@ -26,7 +27,7 @@ func TestValuesComeBackWithTheSameCharacters(t *testing.T) {
 		`90071992547409931`, `250118340.10`, `1e400`, `-0.0`, `{"b":1,"a":2}`, `{"a":1,"a":2}`, `"\u00e9é\/<\ud83d"`,
 		`null`, `""`, `"null"`, `"dGVzdA=="`,
 	}
-	records := convert(values, func(v string) string { return `{"value":` + v + `}` })
+	records := endpoint.Map(values, func(v string) string { return `{"value":` + v + `}` })
 	for route, body := range map[string]string{"/records": envelope(records...), "/values": strings.Join(values, "\n")} {
 		topic := g.topic()
 		g.post(topic+route, body).is(http.StatusOK)
@@ -54,7 +55,7 @@ func TestOneFetchReturnsJSONAndBinaryRecords(t *testing.T) {
 func TestKeysLandWhereKafkaPutsThem(t *testing.T) {
 	g := newRig(t, Config{})
 	keys := []string{`21`, `"foobar"`, `"abc"`, `"kafka"`, `"1234"`, `"234"`, `""`}
-	records := convert(keys, func(key string) string { return `{"value":1,"key":` + key + `}` })
+	records := endpoint.Map(keys, func(key string) string { return `{"value":1,"key":` + key + `}` })
 	reply := as[openapi.ProduceReply](g.post(g.topic(`"partitions":12`)+"/records?detail=true", envelope(records...)))
 	equal(t, fmt.Sprint(reply.Records), "[{0 0} {6 0} {3 0} {4 0} {0 1} {2 0} {9 0}]")
 	equal(t, fmt.Sprint(reply.Count, reply.Partitions), "7 [{0 0 2} {2 0 1} {3 0 1} {4 0 1} {6 0 1} {9 0 1}]")

@@ -33,7 +33,7 @@ func newTrio(t *testing.T) (c trio) {
 	}
 	for _, g := range c.rigs {
 		g.eventually("all are live", func() bool {
-			brokers := g.server.broker.Status().Brokers
+			brokers := g.server.env.Broker.Status().Brokers
 			return len(brokers) == 3 && brokers[2].Alive
 		})
 	}
@@ -87,14 +87,4 @@ func TestRatesShowOnlyWhatTheTokenMaySee(t *testing.T) {
 		return sum[0] == 3 && sum[1] == 2
 	})
 	g.get("/v1/rates?topic="+path.Base(other), token).fails(apierr.Forbidden)
-}
-
-func TestBusiestTopicsComeFirstAsAverages(t *testing.T) {
-	recent := map[string]cluster.Traffic{"read": {RecordsOut: 30, BytesOut: 5}, "written": {RecordsIn: 25, BytesIn: 900}}
-	for i := range maxRatedTopics {
-		recent[fmt.Sprint(i)] = cluster.Traffic{RecordsIn: 1}
-	}
-	topics := busiest(recent)
-	equal(t, len(topics), maxRatedTopics)
-	equal(t, topics[:3], []openapi.TopicRate{{Topic: "read", RecordsOut: 3, BytesOut: 0.5}, {Topic: "written", RecordsIn: 2.5, BytesIn: 90}, {Topic: "0", RecordsIn: 0.1}})
 }

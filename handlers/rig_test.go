@@ -21,6 +21,7 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/handlers/internal/spec"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -188,7 +189,7 @@ func (g rig) checkAgainstSpec(method, path string, a answer) {
 	if a.status >= http.StatusBadRequest {
 		checkSchema(g.T, "ErrorReply", a.body)
 		failure := decode[openapi.ErrorReply](g.T, a.body).Error
-		if a.header.Get("Content-Type") != typeJSON || failure.Code.Status() != a.status || failure.Retryable != (a.header.Get("Retry-After") != "") {
+		if a.header.Get("Content-Type") != endpoint.TypeJSON || failure.Code.Status() != a.status || failure.Retryable != (a.header.Get("Retry-After") != "") {
 			g.Fatalf("status %d with %v and %s", a.status, a.header, a.body)
 		}
 		return
@@ -205,9 +206,9 @@ func (g rig) checkAgainstSpec(method, path string, a answer) {
 	switch media := response.Value.Content[mediaType]; {
 	case media == nil && a.body != "":
 		g.Fatalf("the description lacks %q for %s %s", mediaType, method, path)
-	case mediaType == typeJSON:
+	case mediaType == endpoint.TypeJSON:
 		checkSchema(g.T, strings.TrimPrefix(media.Schema.Ref, "#/components/schemas/"), a.body)
-	case mediaType == typeNDJSON:
+	case mediaType == endpoint.TypeNDJSON:
 		for line := range strings.Lines(a.body) {
 			checkSchema(g.T, "Record", line)
 		}
@@ -322,7 +323,7 @@ func (g rig) values(path string) string {
 }
 
 func valuesOf(records []openapi.Record) string {
-	return strings.Join(convert(records, func(r openapi.Record) string { return string(r.Value) }), " ")
+	return strings.Join(endpoint.Map(records, func(r openapi.Record) string { return string(r.Value) }), " ")
 }
 
 func envelope(records ...string) string { return `{"records":[` + strings.Join(records, ",") + `]}` }

@@ -10,6 +10,7 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 	"github.com/go-chi/chi/v5"
 
+	"github.com/millrace-mq/millrace/handlers/internal/pages"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
@@ -84,9 +85,9 @@ func TestDocsPageLoadsOnlyFromTheBroker(t *testing.T) {
 	equal(t, g.get("/").is(http.StatusFound).header.Get("Location"), "docs")
 	equal(t, g.get("/docs/").is(http.StatusFound).header.Get("Location"), "../docs")
 	page := g.get("/docs").is(http.StatusOK)
-	equal(t, page.header.Get("Content-Security-Policy"), docsPolicy)
+	equal(t, page.header.Get("Content-Security-Policy"), pages.DocsPolicy)
 	links := regexp.MustCompile(`(?:src|href)="([^"]*)"`).FindAllStringSubmatch(page.body, -1)
-	equal(t, len(links), len(docsFiles))
+	equal(t, len(links), 4)
 	for _, link := range links {
 		g.get("/" + link[1]).is(http.StatusOK)
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
@@ -24,7 +25,7 @@ func (g rig) stream(path string, headers ...string) *stream {
 	g.Helper()
 	response := g.open(http.MethodGet, path, "", append(headers, "Accept-Encoding: identity")...) //nolint:bodyclose // open closes it when the test ends
 	equal(g.T, response.StatusCode, http.StatusOK)
-	return &stream{t: g.T, lines: bufio.NewReader(response.Body), events: response.Header.Get("Content-Type") == typeEvents}
+	return &stream{t: g.T, lines: bufio.NewReader(response.Body), events: response.Header.Get("Content-Type") == endpoint.TypeEvents}
 }
 
 func (s *stream) line() string {
@@ -75,7 +76,7 @@ func TestValuePrintedOverSeveralLinesIsOneLineAndOneEvent(t *testing.T) {
 	g := newRig(t, Config{})
 	topic := g.topic()
 	g.put(topic, 0, "{\r\n  \"a b\": [\n    1\n  ]\n}")
-	for _, accept := range []string{typeNDJSON, typeEvents} {
+	for _, accept := range []string{endpoint.TypeNDJSON, endpoint.TypeEvents} {
 		equal(t, g.stream(topic+"/records", "Accept: "+accept).nextValue(), `{"a b":[1]}`)
 	}
 }
@@ -177,7 +178,7 @@ func TestDrainEndsWaitsAndStreams(t *testing.T) {
 	events.requireEnd(nil)
 
 	g.get(topic+"/records?format=ndjson&follow=true").fails(apierr.LeaderUnavailable, "shutting down")
-	if late := g.get(topic + "/records?format=sse&offset=latest").is(http.StatusOK); !strings.HasPrefix(late.body, retryField) {
+	if late := g.get(topic + "/records?format=sse&offset=latest").is(http.StatusOK); !strings.HasPrefix(late.body, "retry: 1000\n") {
 		t.Errorf("a passing failure gave %q", late.body)
 	}
 	g.put(topic, 0, "1")

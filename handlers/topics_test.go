@@ -133,7 +133,7 @@ func TestBrokerThatIsStoppingIsHealthyButNotReady(t *testing.T) {
 	t.Parallel()
 	g, _ := ownRig(t, cluster.Config{DataDir: t.TempDir()})
 	g.get("/readyz?in_sync=true").is(http.StatusOK)
-	if err := g.server.broker.HandOver(t.Context()); err != nil {
+	if err := g.server.env.Broker.HandOver(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	g.get("/healthz").is(http.StatusOK)

@@ -61,7 +61,7 @@ func runSwag() (string, error) {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	swag := exec.Command("go", "tool", "swag", "init", "--generalInfo", "doc.go", "--dir", ".,../openapi",
-		"--exclude", "internal,../openapi/client", "--requiredByDefault", "--outputTypes", "json", "--output", dir)
+		"--exclude", "internal/spec,../openapi/client", "--requiredByDefault", "--outputTypes", "json", "--output", dir)
 	if output, err := swag.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("swag: %w\n%s", err, output)
 	}

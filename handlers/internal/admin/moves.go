@@ -1,0 +1,190 @@
+package admin
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/handlers/access"
+	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+// Rebalance spreads replicas and leaders evenly over the live brokers.
+//
+// @ID				rebalance
+// @Tags			cluster
+// @Summary		Even out replicas and leaders
+// @Description	Moves as few copies as it can between the live brokers, while they go on serving.
+// @Param			request	body		openapi.MoveRequest	false	"Options"
+// @Success		200		{object}	openapi.MovePlan		"What a dry run would do"
+// @Success		202		{object}	openapi.MovePlan		"What has begun"
+// @Router			/v1/cluster/rebalance [post]
+func (a *API) Rebalance(w http.ResponseWriter, r *http.Request) error {
+	if err := endpoint.QueryOf(r).Err(); err != nil {
+		return err
+	}
+	var request openapi.MoveRequest
+	if err := a.ReadDocument(w, r, &request); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), endpoint.AdminTimeout)
+	defer cancel()
+	plan, err := a.Broker.Rebalance(ctx, request.DryRun)
+	if err != nil {
+		return err
+	}
+	return endpoint.WriteDocument(w, r, planStatus(request), openapi.MovePlan{
+		Moves:   a.moveDocuments(ctx, plan.Moves),
+		Leaders: endpoint.Map(plan.Leaders, func(c cluster.LeaderChange) openapi.LeaderChange { return openapi.LeaderChange(c) }),
+	})
+}
+
+// ListMoves lists the unfinished moves of the topics that the caller may see.
+//
+// @ID				listMoves
+// @Tags			cluster
+// @Summary		List the unfinished moves
+// @Description	By topic and partition. A page goes past its limit to keep a partition's moves together.
+// @Param			limit	query		int					false	"Most entries; default 1000"	minimum(1)
+// @Param			after	query		string				false	"The previous page's next"
+// @Success		200		{object}	openapi.MoveList	"One page"
+// @Router			/v1/cluster/moves [get]
+func (a *API) ListMoves(w http.ResponseWriter, r *http.Request) error {
+	q := endpoint.QueryOf(r)
+	size, after := endpoint.PageSize(q), q.String("after")
+	if err := q.Err(); err != nil {
+		return err
+	}
+	topic, number, _ := strings.Cut(after, "/")
+	partition, err := strconv.Atoi(number)
+	if err != nil && after != "" {
+		return apierr.New(apierr.InvalidRequest, `after must be a page's next, such as "orders/3", not %.220q`, after)
+	}
+	moves := slices.DeleteFunc(a.Broker.Moves(), func(m cluster.Move) bool {
+		return m.Topic < topic || m.Topic == topic && m.Partition <= partition || a.Authorize(r, access.See, m.Topic) != nil
+	})
+	var list openapi.MoveList
+	for i := size; i < len(moves); i++ {
+		if last := moves[i-1]; moves[i].Topic != last.Topic || moves[i].Partition != last.Partition {
+			moves, list.Next = moves[:i], last.Topic+"/"+strconv.Itoa(last.Partition)
+		}
+	}
+	list.Moves = a.moveDocuments(r.Context(), moves)
+	return endpoint.WriteDocument(w, r, http.StatusOK, list)
+}
+
+// CancelMoves cancels the unfinished moves.
+//
+// @ID				cancelMoves
+// @Tags			cluster
+// @Summary		Turn the unfinished moves back
+// @Description	This also ends unfinished drains, and takes back an unfinished raising of a topic's replicas.
+// @Success		204	"Cancelled"
+// @Router			/v1/cluster/moves [delete]
+func (a *API) CancelMoves(w http.ResponseWriter, r *http.Request) error {
+	if err := endpoint.QueryOf(r).Err(); err != nil {
+		return err
+	}
+	return changeCluster(w, r, a.Broker.CancelMoves)
+}
+
+// DrainBroker starts moving every replica off a broker.
+//
+// @ID				drainBroker
+// @Tags			cluster
+// @Summary		Move every replica off a broker
+// @Description	The broker may be running or not, and takes no new partitions. It is drained when its replicas is 0.
+// @Param			id		path		int					true	"Broker id"
+// @Param			request	body		openapi.MoveRequest	false	"Options"
+// @Success		200		{object}	openapi.MoveList	"What a dry run would do"
+// @Success		202		{object}	openapi.MoveList	"The moves that leave it"
+// @Router			/v1/brokers/{id}/drain [post]
+func (a *API) DrainBroker(w http.ResponseWriter, r *http.Request) error {
+	id, err := brokerOf(r)
+	if err != nil {
+		return err
+	}
+	var request openapi.MoveRequest
+	if err := a.ReadDocument(w, r, &request); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), endpoint.AdminTimeout)
+	defer cancel()
+	moves, err := a.Broker.Drain(ctx, id, request.DryRun)
+	if err != nil {
+		return err
+	}
+	return endpoint.WriteDocument(w, r, planStatus(request), openapi.MoveList{Moves: a.moveDocuments(ctx, moves)})
+}
+
+// StopDraining cancels a broker's drain.
+//
+// @ID				stopDraining
+// @Tags			cluster
+// @Summary		Let a draining broker keep and take replicas
+// @Description	The unfinished moves that leave it are turned back.
+// @Param			id	path	int	true	"Broker id"
+// @Success		204	"It is not draining"
+// @Router			/v1/brokers/{id}/drain [delete]
+func (a *API) StopDraining(w http.ResponseWriter, r *http.Request) error {
+	id, err := brokerOf(r)
+	if err != nil {
+		return err
+	}
+	return changeCluster(w, r, func(ctx context.Context) error { return a.Broker.StopDraining(ctx, id) })
+}
+
+// ForgetBroker removes a stopped broker from the cluster.
+//
+// @ID			forgetBroker
+// @Tags		cluster
+// @Summary	Forget a stopped broker that holds nothing
+// @Param		id	path	int	true	"Broker id"
+// @Success	204	"Forgotten"
+// @Router		/v1/brokers/{id} [delete]
+func (a *API) ForgetBroker(w http.ResponseWriter, r *http.Request) error {
+	id, err := brokerOf(r)
+	if err != nil {
+		return err
+	}
+	return changeCluster(w, r, func(ctx context.Context) error { return a.Broker.Forget(ctx, id) })
+}
+
+// brokerOf checks the query of a route that takes none, and returns its broker.
+func brokerOf(r *http.Request) (int, error) {
+	if err := endpoint.QueryOf(r).Err(); err != nil {
+		return 0, err
+	}
+	id, err := endpoint.PathNumber(r, "id")
+	return int(id), err
+}
+
+func planStatus(o openapi.MoveRequest) int {
+	if o.DryRun {
+		return http.StatusOK
+	}
+	return http.StatusAccepted
+}
+
+// changeCluster makes a change whose reply has no body.
+func changeCluster(w http.ResponseWriter, r *http.Request, change func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(r.Context(), endpoint.AdminTimeout)
+	defer cancel()
+	return endpoint.NoContent(w, change(ctx))
+}
+
+func (a *API) moveDocuments(ctx context.Context, moves []cluster.Move) []openapi.Move {
+	a.Broker.Measure(ctx, moves)
+	return endpoint.Map(moves, func(m cluster.Move) openapi.Move {
+		d := openapi.Move{Topic: m.Topic, Partition: m.Partition, From: brokerOrNull(m.From), To: brokerOrNull(m.To)}
+		if p := m.Progress; p != nil {
+			d.CopiedBytes, d.TotalBytes = &p.CopiedBytes, &p.TotalBytes
+		}
+		return d
+	})
+}

@@ -1,0 +1,126 @@
+package endpoint
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net/http"
+	"reflect"
+	"strings"
+	"sync"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/go-playground/validator/v10"
+
+	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/handlers/internal/body"
+	"github.com/millrace-mq/millrace/handlers/internal/memory"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+// maxDocumentBytes bounds a body that holds no records. Decoded, it may take
+// many times its size.
+const maxDocumentBytes = 256 << 10
+
+func ReadBody(w http.ResponseWriter, r *http.Request, maxBytes int64, lease *memory.Lease) (*memory.Buffer, error) {
+	return body.Read(w, r, body.Limits{MaxBytes: int(maxBytes), Stall: ReadStallTimeout}, lease)
+}
+
+// ReadDocument decodes and validates the body into the struct that v points to.
+func (e *Env) ReadDocument(w http.ResponseWriter, r *http.Request, v any) error {
+	if name := ContentType(r); !IsDocumentType(name) {
+		return apierr.New(apierr.UnsupportedMediaType, "Content-Type %.80q is not supported here; send %s", name, TypeJSON)
+	}
+	lease := e.RequestBudget.Lease()
+	defer lease.Release()
+	buf, err := ReadBody(w, r, min(e.Limits.RequestBytes, maxDocumentBytes), &lease)
+	if err != nil {
+		return err
+	}
+	defer buf.Free()
+	return ParseDocument(buf.B, v)
+}
+
+// TopicAndDocument returns the topic of a route that takes a body and no query.
+func (e *Env) TopicAndDocument(w http.ResponseWriter, r *http.Request, v any) (cluster.Topic, error) {
+	t, err := e.TopicOf(r, QueryOf(r))
+	if err == nil {
+		err = e.ReadDocument(w, r, v)
+	}
+	return t, err
+}
+
+// ParseDocument takes a blank body as {}.
+func ParseDocument(data []byte, v any) error {
+	text, err := body.Text(data)
+	if err != nil {
+		return err
+	}
+	if len(bytes.TrimSpace(text)) > 0 {
+		if err := json.Unmarshal(text, v, json.RejectUnknownMembers(true)); err != nil {
+			return apierr.New(apierr.InvalidRequest, "%s", describeDecodeError(err, text))
+		}
+	}
+	err = documentValidator().Struct(v)
+	if broken, ok := errors.AsType[validator.ValidationErrors](err); ok {
+		return apierr.New(apierr.InvalidRequest, "%s", describeBrokenRule(broken[0]))
+	}
+	return err
+}
+
+var documentValidator = sync.OnceValue(func() *validator.Validate {
+	v := validator.New(validator.WithRequiredStructEnabled())
+	v.RegisterTagNameFunc(func(f reflect.StructField) string {
+		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
+		return name
+	})
+	return v
+})
+
+func describeBrokenRule(rule validator.FieldError) string {
+	if rule.Tag() == "min" {
+		return fmt.Sprintf("%s must be at least %s", rule.Field(), rule.Param())
+	}
+	return fmt.Sprintf("%s is %s", rule.Field(), rule.Tag())
+}
+
+func describeDecodeError(err error, text []byte) string {
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		if errors.Is(err, jsontext.ErrDuplicateName) {
+			return fmt.Sprintf("field %.60q is given twice", syntax.JSONPointer.LastToken())
+		}
+		line := 1 + bytes.Count(text[:min(int(syntax.ByteOffset), len(text))], []byte{'\n'})
+		return fmt.Sprintf("line %d: not valid JSON: %v", line, syntax.Err)
+	}
+	mismatch, ok := errors.AsType[*json.SemanticError](err)
+	if !ok || mismatch.JSONPointer == "" {
+		return "the body must be a JSON object"
+	}
+	field := mismatch.JSONPointer.LastToken()
+	if errors.Is(err, json.ErrUnknownName) {
+		return fmt.Sprintf("unknown field %.60q", field)
+	}
+	return fmt.Sprintf("%.60s must be %s", field, describeType(field, mismatch.GoType))
+}
+
+func describeType(field string, t reflect.Type) string {
+	switch {
+	case field == "retention":
+		return retentionForm
+	case field == "wait" || field == "session_timeout":
+		return durationForm
+	case field == "start" || field == "to":
+		return originForm
+	case field == "offsets":
+		return offsetsForm
+	case t.Kind() == reflect.String:
+		return "a string"
+	case t.Kind() == reflect.Bool:
+		return "true or false"
+	case t.Kind() == reflect.Int || t.Kind() == reflect.Int64:
+		return "a whole number that fits in 64 bits"
+	default:
+		return "an object"
+	}
+}

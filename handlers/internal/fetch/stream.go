@@ -1,0 +1,128 @@
+package fetch
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/handlers/internal/output"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+const (
+	// idleInterval is how often a stream without records takes stock.
+	idleInterval = 15 * time.Second
+	// maxOutage is how long a stream that has an end waits for a leader.
+	maxOutage = time.Minute
+
+	// endMarkerHeader is the request header that asks for endMarker, and the
+	// response header that promises it.
+	endMarkerHeader = "Millrace-End-Marker"
+	// endMarker is the last line of a complete NDJSON stream. A proxy that speaks
+	// HTTP/1.0 to the broker cannot tell a broken connection from the end of a
+	// reply, so only the body can show its client that nothing is missing.
+	endMarker = `{"end":true}` + "\n"
+)
+
+var errShuttingDown = apierr.New(apierr.LeaderUnavailable, "the broker is shutting down; try again, through any broker")
+
+// wantsEndMarker reports whether the request asks for endMarker.
+func wantsEndMarker(r *http.Request) (bool, error) {
+	value := r.Header.Get(endMarkerHeader)
+	if value != "" && value != "true" && value != "false" {
+		return false, apierr.New(apierr.InvalidRequest, "the header %s must be true or false, not %.40q", endMarkerHeader, value)
+	}
+	return value == "true", nil
+}
+
+// streamLines answers with one record a line. If the request asks for
+// endMarker, a stream that is complete ends with that line.
+func (a *API) streamLines(w http.ResponseWriter, r *http.Request, f *fetch) error {
+	marked, err := wantsEndMarker(r)
+	if err != nil {
+		return err
+	}
+	ctx, stop := a.UntilStopping(r.Context())
+	defer stop()
+	rd, err := a.openReader(ctx, f)
+	if err == nil && !f.follow {
+		err = rd.StopAtEnd(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	out := output.New(a.Env, w, r, f.topic, output.NDJSON, f.follow)
+	defer out.Free()
+	if marked {
+		w.Header().Set(endMarkerHeader, "true")
+	}
+
+	lastProgress := time.Now()
+	err = pump(ctx, rd, out, func(result cluster.ReadResult) error {
+		if result.Records > 0 || result.Unmatched > 0 || len(result.Failures) == 0 {
+			lastProgress = time.Now()
+		} else if !f.follow && time.Since(lastProgress) > maxOutage {
+			return result.Failures[0].Err
+		}
+		return nil
+	})
+	if err == nil && out.Records() == 0 && f.wait > 0 {
+		rd.Resume()
+		var result cluster.ReadResult
+		if result, err = a.readOrWait(r.Context(), rd, out, f.wait); err == nil {
+			err = refusal(result, rd)
+		}
+	}
+	if err == nil && marked {
+		pending := out.Pending()
+		*pending = append(*pending, endMarker...)
+	}
+	if err == nil {
+		err = out.Finish()
+	}
+	return out.Fail(err)
+}
+
+// pump moves records to the client until the reader is done, leaving the last
+// of them pending. It calls each after every read, and at every idleInterval.
+// Nothing is sent before the first read has shown that the request is good.
+func pump(ctx context.Context, rd *cluster.Reader, out *output.Writer, each func(cluster.ReadResult) error) error {
+	for {
+		result, err := rd.Read(ctx, out)
+		if err == nil && !out.Started() {
+			err = refusal(result, rd)
+		}
+		if err == nil {
+			err = each(result)
+		}
+		if ctx.Err() != nil && (err != nil || !rd.Done()) {
+			return errShuttingDown // or the client has gone, and reads no error
+		}
+		if err != nil {
+			return err
+		}
+		failure := lastingFailure(result)
+		if failure == nil && rd.Done() {
+			return nil
+		}
+		if err := errors.Join(out.Flush(), failure); err != nil {
+			return err
+		}
+		if result.Records == 0 {
+			idleCtx, cancel := context.WithTimeout(ctx, idleInterval)
+			rd.Await(idleCtx)
+			cancel()
+		}
+	}
+}
+
+func lastingFailure(result cluster.ReadResult) error {
+	for _, f := range result.Failures {
+		if !f.Err.Code.Retryable() {
+			return f.Err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,91 @@
+package produce
+
+import (
+	"net/http"
+
+	"github.com/millrace-mq/millrace/handlers/internal/body"
+	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
+	"github.com/millrace-mq/millrace/handlers/internal/ingest"
+	"github.com/millrace-mq/millrace/handlers/internal/query"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+// ToTopic appends records to the partitions of a topic.
+//
+// @ID				produce
+// @Tags			produce
+// @Summary		Append records to a topic
+// @Description	The body is checked whole before anything is written, and each partition's share is appended atomically.
+// @Description	A record goes to its partition, else to the one that its key hashes to, else with the request's other keyless records.
+// @Accept			json,application/x-ndjson
+// @Param			topic			path		string					true	"Topic name"
+// @Param			records			body		openapi.ProduceRequest	true	"The records; as NDJSON, one a line"
+// @Param			timeout			query		string					false	"How long the broker holds and retries the request; default 10s"
+// @Param			detail			query		bool					false	"List each record's partition and offset"
+// @Param			Idempotency-Key	header		string					false	"Makes a retry write only what is missing"
+// @Success		200				{object}	openapi.ProduceReply	"Every record is fsynced on every in-sync replica"
+// @Router			/v1/topics/{topic}/records [post]
+func (a *API) ToTopic(w http.ResponseWriter, r *http.Request) error {
+	q := endpoint.QueryOf(r)
+	p := a.productionOf(r, q)
+	return a.produceRecords(w, r, q, &p)
+}
+
+// ToPartition appends records to one partition.
+//
+// @ID			produceToPartition
+// @Tags		produce
+// @Summary	Append records to one partition
+// @Accept		json,application/x-ndjson
+// @Param		topic			path		string					true	"Topic name"
+// @Param		partition		path		int						true	"Partition number"
+// @Param		records			body		openapi.ProduceRequest	true	"The records; as NDJSON, one a line"
+// @Param		timeout			query		string					false	"How long the broker holds and retries the request; default 10s"
+// @Param		detail			query		bool					false	"List each record's partition and offset"
+// @Param		expected_offset	query		int						false	"Append only if the first record gets this offset"	format(int64)
+// @Param		Idempotency-Key	header		string					false	"Makes a retry write only what is missing"
+// @Success	200				{object}	openapi.ProduceReply	"Every record is fsynced on every in-sync replica"
+// @Router		/v1/topics/{topic}/partitions/{partition}/records [post]
+func (a *API) ToPartition(w http.ResponseWriter, r *http.Request) error {
+	partition, err := endpoint.PathNumber(r, "partition")
+	if err != nil {
+		return err
+	}
+	q := endpoint.QueryOf(r)
+	p := a.productionOf(r, q)
+	p.partition, p.expectedOffset = int(partition), expectedOffset(q)
+	return a.produceRecords(w, r, q, &p)
+}
+
+func (a *API) produceRecords(w http.ResponseWriter, r *http.Request, q *query.Query, p *production) error {
+	if err := q.Err(); err != nil {
+		return err
+	}
+	switch name := endpoint.ContentType(r); {
+	case endpoint.IsDocumentType(name):
+		p.decode = decodeEnvelope
+	case name == endpoint.TypeNDJSON:
+		p.decode = decodeRecordLines
+	default:
+		return apierr.New(apierr.UnsupportedMediaType,
+			"Content-Type %.80q is not supported here; send %s or %s, or post other data to /v1/topics/{topic}/values",
+			name, endpoint.TypeJSON, endpoint.TypeNDJSON)
+	}
+	return a.produce(w, r, p)
+}
+
+var (
+	decodeEnvelope    = asText((*ingest.Request).Envelope)
+	decodeRecordLines = asText((*ingest.Request).RecordLines)
+)
+
+// asText makes a decoder heed a byte order mark.
+func asText(decode decoder) decoder {
+	return func(records *ingest.Request, data []byte) error {
+		text, err := body.Text(data)
+		if err != nil {
+			return err
+		}
+		return decode(records, text)
+	}
+}

@@ -1,0 +1,86 @@
+package produce
+
+import (
+	"cmp"
+	"math"
+	"net/http"
+	"unicode/utf8"
+
+	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
+	"github.com/millrace-mq/millrace/handlers/internal/ingest"
+	"github.com/millrace-mq/millrace/handlers/internal/query"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store"
+)
+
+// The formats of bare values.
+const formatJSON, formatLines, formatBinary = "json", "lines", "binary"
+
+var formatOfType = map[string]string{endpoint.TypeJSON: formatJSON, endpoint.TypeNDJSON: formatJSON, endpoint.TypeText: formatLines, endpoint.TypeBinary: formatBinary}
+
+// Values appends a record for each value in the body.
+//
+// @ID				produceValues
+// @Tags			produce
+// @Summary		Append bare values
+// @Description	For webhooks, log shippers and files. JSON gives a record for each top-level value, or for each element of a single array;
+// @Description	text gives one for each non-empty line; binary gives one for the whole body.
+// @Accept			json,application/x-ndjson,plain,octet-stream
+// @Param			topic			path		string					true	"Topic name"
+// @Param			values			body		object					true	"The values"
+// @Param			timeout			query		string					false	"How long the broker holds and retries the request; default 10s"
+// @Param			detail			query		bool					false	"List each record's partition and offset"
+// @Param			partition		query		int						false	"Partition for all of the records"
+// @Param			expected_offset	query		int						false	"With partition: append only if the first record gets this offset"	format(int64)
+// @Param			format			query		string					false	"Overrides what Content-Type implies"								Enums(json, lines, binary)
+// @Param			key				query		string					false	"Key for records that get none from key_field"
+// @Param			key_field		query		string					false	"Dotted path to the key in each value, such as user.id"
+// @Param			timestamp_field	query		string					false	"Dotted path to the timestamp in each value"
+// @Param			split			query		bool					false	"False keeps a body that is a single array as one record"
+// @Param			on_invalid		query		string					false	"skip stores the good values and lists the others. Broken JSON is skipped only in a body with one value a line"	Enums(fail, skip)
+// @Param			Idempotency-Key	header		string					false	"Makes a retry write only what is missing"
+// @Success		200				{object}	openapi.ProduceReply	"Every record is fsynced on every in-sync replica"
+// @Router			/v1/topics/{topic}/values [post]
+func (a *API) Values(w http.ResponseWriter, r *http.Request) error {
+	q, mediaType := endpoint.QueryOf(r), endpoint.ContentType(r)
+	p := a.productionOf(r, q)
+	p.partition, p.expectedOffset = int(q.Int("partition", ingest.AnyPartition, 0, math.MaxInt64)), expectedOffset(q)
+	if p.expectedOffset != store.AnyOffset && p.partition == ingest.AnyPartition {
+		q.Failf("expected_offset needs partition too")
+	}
+	format := cmp.Or(q.OneOf("format", formatJSON, formatLines, formatBinary), formatOfType[mediaType])
+	options := valueOptions(q)
+	options.Split = options.Split && mediaType != endpoint.TypeNDJSON
+	if (format == formatLines || format == formatBinary) && options.KeyField+options.TimestampField != "" {
+		q.Failf("key_field and timestamp_field need format=json, and this body's format is %s", format)
+	}
+	if err := q.Err(); err != nil {
+		return err
+	}
+	switch format {
+	case formatJSON:
+		p.decode = asText(func(records *ingest.Request, body []byte) error { return records.JSONValues(body, options) })
+	case formatLines:
+		p.decode = asText(func(records *ingest.Request, body []byte) error { return records.TextLines(body, options) })
+	case formatBinary:
+		p.decode = func(records *ingest.Request, body []byte) error { return records.Binary(body, options) }
+	default:
+		return apierr.New(apierr.UnsupportedMediaType,
+			"Content-Type %.80q implies no format; add format=json, format=lines or format=binary", mediaType)
+	}
+	return a.produce(w, r, &p)
+}
+
+func valueOptions(q *query.Query) *ingest.Values {
+	options := new(ingest.Values)
+	if key, given := q.Lookup("key"); given {
+		options.Key = append([]byte{}, key...)
+		if !utf8.ValidString(key) {
+			q.Failf("key is not valid UTF-8 text")
+		}
+	}
+	options.KeyField, options.TimestampField = q.String("key_field"), q.String("timestamp_field")
+	options.Split = q.Bool("split", true)
+	options.SkipInvalid = q.OneOf("on_invalid", "fail", "skip") == "skip"
+	return options
+}

@@ -1,0 +1,57 @@
+package handlers
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/millrace-mq/millrace/handlers/internal/memory"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+// exhaust takes all of a budget, its reserve too, until release is called.
+func (g rig) exhaust(b *memory.Budget) (release func()) {
+	limits := g.server.config.Limits
+	most, reserve := b.Lease(), b.Lease()
+	equal(g.T, most.Hold(g.Context(), int(limits.InFlightBytes-limits.RequestBytes)) == nil && reserve.Hold(g.Context(), 1) == nil, true)
+	return func() {
+		most.Release()
+		reserve.Release()
+	}
+}
+
+func TestWithoutRoomALargeBatchIsNotReadButASmallOneIs(t *testing.T) {
+	g := newRig(t, Config{})
+	topic := g.topic()
+	g.put(topic, 0, "1")
+	g.put(topic, 0, "2 "+strings.Repeat(quoted(1<<20)+" ", 5))
+	g.put(topic, 0, "3")
+	records := topic + "/partitions/0/records?limit=1&offset="
+
+	release := g.exhaust(g.server.env.ReplyBudget)
+	g.get(records + "1").fails(apierr.Overloaded)
+	equal(t, g.values(records+"7"), "3")
+	release()
+	equal(t, g.values(records+"1"), "2")
+}
+
+func TestRecordsAreChargedAsTheyGrowAndNeverSkippedForWantOfRoom(t *testing.T) {
+	g := newRig(t, Config{Limits: Limits{RequestBytes: 1 << 20, InFlightBytes: 2 << 20}})
+	topic := g.topic()
+	path, body := topic+"/values?on_invalid=skip&key="+strings.Repeat("k", 1000), strings.Repeat("1\n", 2000)
+	reserve := g.server.env.RequestBudget.Lease()
+	equal(t, reserve.Hold(t.Context(), 2<<20) == nil, true)
+	g.post(path, body).fails(apierr.Overloaded)
+	equal(t, g.values(topic+"/records"), "")
+	reserve.Release()
+	equal(t, g.post(path, body).is(http.StatusOK).body[:14], `{"count":2000,`)
+}
+
+func TestAnEventStreamOverTheRequestLimitIsToldToRetry(t *testing.T) {
+	g := newRig(t, Config{Limits: Limits{Requests: 1}})
+	events := rigOn(t, sharedBroker, Config{}).topic() + "/records?format=sse"
+	g.open(http.MethodGet, events, "") //nolint:bodyclose // open does, at the end
+	equal(t, g.get(events).is(http.StatusOK).body, "retry: 1000\n: overloaded\n\n")
+	g.get("/v1/topics").fails(apierr.Overloaded, "1 requests")
+	g.get("/healthz").is(http.StatusOK)
+}
