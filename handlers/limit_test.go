@@ -12,8 +12,8 @@ import (
 // exhaust takes all of a budget, its reserve too, until release is called.
 func (g rig) exhaust(b *memory.Budget) (release func()) {
 	limits := g.server.config.Limits
-	most, reserve := b.Lease(), b.Lease()
-	equal(g.T, most.Hold(g.Context(), int(limits.InFlightBytes-limits.RequestBytes)) == nil && reserve.Hold(g.Context(), 1) == nil, true)
+	most, reserve := b.NewReservation(), b.NewReservation()
+	equal(g.T, most.GrowTo(g.Context(), int(limits.InFlightBytes-limits.RequestBytes)) == nil && reserve.GrowTo(g.Context(), 1) == nil, true)
 	return func() {
 		most.Release()
 		reserve.Release()
@@ -39,8 +39,8 @@ func TestRecordsAreChargedAsTheyGrowAndNeverSkippedForWantOfRoom(t *testing.T) {
 	g := newRig(t, Config{Limits: Limits{RequestBytes: 1 << 20, InFlightBytes: 2 << 20}})
 	topic := g.topic()
 	path, body := topic+"/values?on_invalid=skip&key="+strings.Repeat("k", 1000), strings.Repeat("1\n", 2000)
-	reserve := g.server.env.RequestBudget.Lease()
-	equal(t, reserve.Hold(t.Context(), 2<<20) == nil, true)
+	reserve := g.server.env.RequestBudget.NewReservation()
+	equal(t, reserve.GrowTo(t.Context(), 2<<20) == nil, true)
 	g.post(path, body).fails(apierr.Overloaded)
 	equal(t, g.values(topic+"/records"), "")
 	reserve.Release()

@@ -29,14 +29,14 @@ type Limits struct {
 	Stall time.Duration
 }
 
-// Read returns the request's inflated body, charged to the lease. The caller
-// frees the buffer and releases the lease.
-func Read(w http.ResponseWriter, r *http.Request, limits Limits, lease *memory.Lease) (*memory.Buffer, error) {
+// Read returns the request's inflated body, charged to the reservation. The caller
+// frees the buffer and releases the reservation.
+func Read(w http.ResponseWriter, r *http.Request, limits Limits, reservation *memory.Reservation) (*memory.Buffer, error) {
 	inflate, err := inflaterFor(r.Header.Get("Content-Encoding"))
 	if err != nil {
 		return nil, err
 	}
-	f := filler{ctx: r.Context(), lease: lease, maxBytes: limits.MaxBytes}
+	f := filler{ctx: r.Context(), reservation: reservation, maxBytes: limits.MaxBytes}
 	if r.ContentLength > int64(limits.MaxBytes) {
 		return nil, f.tooLarge()
 	}
@@ -48,7 +48,7 @@ func Read(w http.ResponseWriter, r *http.Request, limits Limits, lease *memory.L
 	if apierr.Is(err, apierr.Overloaded) {
 		// Many clients read no reply until they have sent everything, and would
 		// see a broken connection in place of the refusal.
-		lease.Release()
+		reservation.Release()
 		_, _ = io.CopyN(io.Discard, sender, int64(limits.MaxBytes)+1)
 	}
 	if err != nil || inflate == nil || len(sent.B) == 0 {
@@ -59,16 +59,16 @@ func Read(w http.ResponseWriter, r *http.Request, limits Limits, lease *memory.L
 	return inflate(f, sent.B)
 }
 
-// filler makes buffers under a size limit and a lease.
+// filler makes buffers under a size limit and a reservation.
 type filler struct {
-	ctx       context.Context
-	lease     *memory.Lease
-	maxBytes  int
-	heldBytes int // by the request's other buffers
+	ctx         context.Context
+	reservation *memory.Reservation
+	maxBytes    int
+	heldBytes   int // by the request's other buffers
 }
 
 func (f filler) buffer(n int) (*memory.Buffer, error) {
-	if err := f.lease.Hold(f.ctx, f.heldBytes+memory.Capacity(n)); err != nil {
+	if err := f.reservation.GrowTo(f.ctx, f.heldBytes+memory.Capacity(n)); err != nil {
 		return nil, err
 	}
 	return memory.Sized(n), nil

@@ -49,9 +49,9 @@ func read(budget *memory.Budget, encoding string, sent []byte, announce bool) ([
 	if !announce {
 		r.ContentLength = -1
 	}
-	lease := budget.Lease()
-	defer lease.Release()
-	buf, err := Read(httptest.NewRecorder(), r, Limits{MaxBytes: maxBytes, Stall: time.Minute}, &lease)
+	reservation := budget.NewReservation()
+	defer reservation.Release()
+	buf, err := Read(httptest.NewRecorder(), r, Limits{MaxBytes: maxBytes, Stall: time.Minute}, &reservation)
 	if err != nil {
 		return nil, err
 	}
@@ -105,8 +105,8 @@ func TestBrokenCompressionIsRefused(t *testing.T) {
 
 func TestInflatedBytesAreChargedToTheBudget(t *testing.T) {
 	budget := memory.NewBudget(maxBytes, maxBytes)
-	other := budget.Lease()
-	if err := other.Hold(t.Context(), maxBytes); err != nil { // takes the reserve, and leaves half
+	other := budget.NewReservation()
+	if err := other.GrowTo(t.Context(), maxBytes); err != nil { // takes the reserve, and leaves half
 		t.Fatal(err)
 	}
 	for _, encoding := range encodings[1:] {
@@ -122,8 +122,8 @@ func TestSenderThatStallsOrTricklesIsCutOff(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			outcome := make(chan error, 1)
 			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				lease := roomyBudget().Lease()
-				_, err := Read(w, r, Limits{MaxBytes: maxBytes, Stall: stall}, &lease)
+				reservation := roomyBudget().NewReservation()
+				_, err := Read(w, r, Limits{MaxBytes: maxBytes, Stall: stall}, &reservation)
 				outcome <- err
 			}))
 			defer server.Close()

@@ -58,7 +58,7 @@ func inflateZstd(f filler, sent []byte) (*memory.Buffer, error) {
 	case zstdTurns <- struct{}{}:
 		defer func() { <-zstdTurns }()
 		return inflateWith(f, sent, "zstd", &zstdReaders)
-	case <-time.After(memory.Patience):
+	case <-time.After(memory.MaxWait):
 		return nil, apierr.New(apierr.Overloaded,
 			"the broker is at its limit of %d zstd bodies being inflated; try again shortly", maxZstdDecoders)
 	}

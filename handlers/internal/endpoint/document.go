@@ -23,8 +23,8 @@ import (
 // many times its size.
 const maxDocumentBytes = 256 << 10
 
-func ReadBody(w http.ResponseWriter, r *http.Request, maxBytes int64, lease *memory.Lease) (*memory.Buffer, error) {
-	return body.Read(w, r, body.Limits{MaxBytes: int(maxBytes), Stall: ReadStallTimeout}, lease)
+func ReadBody(w http.ResponseWriter, r *http.Request, maxBytes int64, reservation *memory.Reservation) (*memory.Buffer, error) {
+	return body.Read(w, r, body.Limits{MaxBytes: int(maxBytes), Stall: ReadStallTimeout}, reservation)
 }
 
 // ReadDocument decodes and validates the body into the struct that v points to.
@@ -32,9 +32,9 @@ func (e *Env) ReadDocument(w http.ResponseWriter, r *http.Request, v any) error 
 	if name := ContentType(r); !IsDocumentType(name) {
 		return apierr.New(apierr.UnsupportedMediaType, "Content-Type %.80q is not supported here; send %s", name, TypeJSON)
 	}
-	lease := e.RequestBudget.Lease()
-	defer lease.Release()
-	buf, err := ReadBody(w, r, min(e.Limits.RequestBytes, maxDocumentBytes), &lease)
+	reservation := e.RequestBudget.NewReservation()
+	defer reservation.Release()
+	buf, err := ReadBody(w, r, min(e.Limits.RequestBytes, maxDocumentBytes), &reservation)
 	if err != nil {
 		return err
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// Patience is how long a request waits for room before it is refused.
-const Patience = time.Second
+// MaxWait is how long a request waits for room before it is refused.
+const MaxWait = time.Second
 
 // Budget bounds the bytes that many requests hold at once.
 //
@@ -33,24 +33,24 @@ func NewBudget(limitBytes, requestBytes int64) *Budget {
 	return &Budget{limitBytes: limitBytes, freeBytes: limitBytes - min(requestBytes, limitBytes/2)}
 }
 
-// Lease is one request's part of a Budget. It is not safe for concurrent use.
-type Lease struct {
+// Reservation is one request's part of a Budget. It is not safe for concurrent use.
+type Reservation struct {
 	budget     *Budget
 	heldBytes  int64
 	hasReserve bool
 }
 
-// Lease returns a lease that holds nothing yet.
-func (b *Budget) Lease() Lease { return Lease{budget: b} }
+// NewReservation returns a reservation that holds nothing yet.
+func (b *Budget) NewReservation() Reservation { return Reservation{budget: b} }
 
-// Hold raises the lease to at least n bytes. Without room it waits briefly,
+// GrowTo raises the reservation to at least n bytes. Without room it waits briefly,
 // then fails as overloaded.
-func (l *Lease) Hold(ctx context.Context, n int) error {
+func (l *Reservation) GrowTo(ctx context.Context, n int) error {
 	released := l.try(int64(n))
 	if released == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, Patience)
+	ctx, cancel := context.WithTimeout(ctx, MaxWait)
 	defer cancel()
 	for ; released != nil; released = l.try(int64(n)) {
 		select {
@@ -63,9 +63,9 @@ func (l *Lease) Hold(ctx context.Context, n int) error {
 	return nil
 }
 
-// HoldIfAmple raises the lease to at least n bytes if that leaves half of the
+// GrowToIfHalfFree raises the reservation to at least n bytes if that leaves half of the
 // budget free. It is for memory that the request can do without.
-func (l *Lease) HoldIfAmple(n int) bool {
+func (l *Reservation) GrowToIfHalfFree(n int) bool {
 	b := l.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -78,9 +78,9 @@ func (l *Lease) HoldIfAmple(n int) bool {
 	return true
 }
 
-// try raises the lease and returns nil, or returns a channel that is closed
+// try raises the reservation and returns nil, or returns a channel that is closed
 // when trying again makes sense.
-func (l *Lease) try(n int64) <-chan struct{} {
+func (l *Reservation) try(n int64) <-chan struct{} {
 	if l.hasReserve || n <= l.heldBytes {
 		return nil
 	}
@@ -102,8 +102,8 @@ func (l *Lease) try(n int64) <-chan struct{} {
 	return nil
 }
 
-// Release gives everything back. The lease may be used again.
-func (l *Lease) Release() {
+// Release gives everything back. The reservation may be used again.
+func (l *Reservation) Release() {
 	if l.heldBytes == 0 && !l.hasReserve {
 		return
 	}
@@ -118,5 +118,5 @@ func (l *Lease) Release() {
 		close(b.released)
 		b.released = nil
 	}
-	*l = Lease{budget: b}
+	*l = Reservation{budget: b}
 }

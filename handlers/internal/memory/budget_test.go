@@ -9,13 +9,13 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-func mustHold(t *testing.T, b *Budget, n int) *Lease {
+func mustHold(t *testing.T, b *Budget, n int) *Reservation {
 	t.Helper()
-	lease := b.Lease()
-	if err := lease.Hold(t.Context(), n); err != nil {
+	reservation := b.NewReservation()
+	if err := reservation.GrowTo(t.Context(), n); err != nil {
 		t.Fatal(err)
 	}
-	return &lease
+	return &reservation
 }
 
 func TestFullBudgetWaitsBrieflyThenRefuses(t *testing.T) {
@@ -23,8 +23,8 @@ func TestFullBudgetWaitsBrieflyThenRefuses(t *testing.T) {
 		b := NewBudget(100, 20)
 		mustHold(t, b, 80)
 		mustHold(t, b, 20)
-		late, start := b.Lease(), time.Now()
-		if err := late.Hold(t.Context(), 1); !apierr.Is(err, apierr.Overloaded) || time.Since(start) != Patience {
+		late, start := b.NewReservation(), time.Now()
+		if err := late.GrowTo(t.Context(), 1); !apierr.Is(err, apierr.Overloaded) || time.Since(start) != MaxWait {
 			t.Fatalf("got %v after %s", err, time.Since(start))
 		}
 	})
@@ -35,7 +35,7 @@ func TestReleaseAdmitsAWaiter(t *testing.T) {
 		b := NewBudget(100, 20)
 		first := mustHold(t, b, 80)
 		mustHold(t, b, 20)
-		time.AfterFunc(Patience/2, first.Release)
+		time.AfterFunc(MaxWait/2, first.Release)
 		mustHold(t, b, 80)
 	})
 }
@@ -45,11 +45,11 @@ func TestRequestsThatOutgrowTheBudgetTogetherAllFinish(t *testing.T) {
 		b := NewBudget(100, 40)
 		var requests sync.WaitGroup
 		for range 6 {
-			lease := mustHold(t, b, 10)
+			reservation := mustHold(t, b, 10)
 			requests.Go(func() {
-				defer lease.Release()
+				defer reservation.Release()
 				time.Sleep(time.Millisecond) // until every request holds its first part
-				if err := lease.Hold(t.Context(), 40); err != nil {
+				if err := reservation.GrowTo(t.Context(), 40); err != nil {
 					t.Error(err)
 				}
 			})

@@ -20,7 +20,7 @@ const (
 // Buffer implements cluster.Sink.
 func (o *Writer) Buffer() []byte {
 	size := smallBufferBytes
-	if o.lease.HoldIfAmple(usualBufferBytes + renderedBytes) {
+	if o.reservation.GrowToIfHalfFree(usualBufferBytes + renderedBytes) {
 		size = usualBufferBytes
 	}
 	o.batches = memory.Sized(size)
@@ -29,7 +29,7 @@ func (o *Writer) Buffer() []byte {
 
 // GrowBuffer implements cluster.Sink. It waits briefly for the budget.
 func (o *Writer) GrowBuffer(ctx context.Context, n int) ([]byte, error) {
-	if err := o.lease.Hold(ctx, memory.Capacity(n)+renderedBytes); err != nil {
+	if err := o.reservation.GrowTo(ctx, memory.Capacity(n)+renderedBytes); err != nil {
 		return nil, err
 	}
 	o.batches.Free()
@@ -43,7 +43,7 @@ func (o *Writer) FreeBuffer(delivered bool) {
 	o.batches.Free()
 	o.batches = nil
 	if !delivered {
-		o.lease.Release()
+		o.reservation.Release()
 	}
 }
 

@@ -47,16 +47,16 @@ type Writer struct {
 	// as it grows, so that finish is never refused.
 	Withheld bool
 
-	env      *endpoint.Env
-	request  *http.Request
-	writer   reply.Writer
-	lease    memory.Lease
-	topic    cluster.Topic
-	batches  *memory.Buffer // what a Reader reads into; nil between reads
-	buf      *memory.Buffer
-	renderer render.Records
-	records  int
-	err      error // of the first send that failed
+	env         *endpoint.Env
+	request     *http.Request
+	writer      reply.Writer
+	reservation memory.Reservation
+	topic       cluster.Topic
+	batches     *memory.Buffer // what a Reader reads into; nil between reads
+	buf         *memory.Buffer
+	renderer    render.Records
+	records     int
+	err         error // of the first send that failed
 
 	pendingRecords, pendingBytes int // counted as traffic once they are sent
 }
@@ -69,7 +69,7 @@ func New(env *endpoint.Env, w http.ResponseWriter, r *http.Request, t cluster.To
 		header.Set("X-Accel-Buffering", "no") // or nginx holds records back
 	}
 	options := reply.Options{Status: http.StatusOK, ContentType: f.ContentType, Live: live, Stall: endpoint.WriteStallTimeout}
-	return &Writer{Format: f, topic: t, env: env, request: r, writer: reply.New(w, r, options), lease: env.ReplyBudget.Lease()}
+	return &Writer{Format: f, topic: t, env: env, request: r, writer: reply.New(w, r, options), reservation: env.ReplyBudget.NewReservation()}
 }
 
 // pending returns the bytes that wait to be sent, to be appended to.
@@ -105,7 +105,7 @@ func (o *Writer) Put(partition int, r *store.Record, roomBytes int) (int, error)
 	o.pendingRecords, o.pendingBytes = o.pendingRecords+1, o.pendingBytes+size
 	switch {
 	case o.Withheld && len(dst) > unbudgetedBytes:
-		return size, o.lease.Hold(o.request.Context(), len(dst)+o.batchBytes())
+		return size, o.reservation.GrowTo(o.request.Context(), len(dst)+o.batchBytes())
 	case len(dst) >= FlushBytes:
 		return size, o.Flush()
 	}
@@ -140,11 +140,11 @@ func (o *Writer) Finish() error { return o.send(o.writer.Finish) }
 func (o *Writer) send(write func([]byte) error) error {
 	pending := *o.Pending()
 	defer o.freePending()
-	if o.batchBytes() == 0 { // or else the reader is still using the lease
-		defer o.lease.Release()
+	if o.batchBytes() == 0 { // or else the reader is still using the reservation
+		defer o.reservation.Release()
 	}
 	if held := len(pending) + o.batchBytes(); o.err == nil && !o.Withheld && held > unbudgetedBytes {
-		o.err = o.lease.Hold(o.request.Context(), held)
+		o.err = o.reservation.GrowTo(o.request.Context(), held)
 	}
 	if o.err == nil && write(pending) != nil {
 		o.err = endpoint.ErrClientGone
@@ -157,7 +157,7 @@ func (o *Writer) send(write func([]byte) error) error {
 
 func (o *Writer) Free() {
 	o.freePending()
-	o.lease.Release()
+	o.reservation.Release()
 }
 
 func (o *Writer) freePending() {

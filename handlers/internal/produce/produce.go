@@ -76,13 +76,13 @@ func (a *API) produce(w http.ResponseWriter, r *http.Request, p *production) err
 	if err != nil && !create {
 		return err
 	}
-	lease := a.RequestBudget.Lease()
-	defer lease.Release()
-	buf, err := endpoint.ReadBody(w, r, a.Limits.RequestBytes, &lease)
+	reservation := a.RequestBudget.NewReservation()
+	defer reservation.Release()
+	buf, err := endpoint.ReadBody(w, r, a.Limits.RequestBytes, &reservation)
 	if err != nil {
 		return err
 	}
-	p.charge = func(totalBytes int) error { return lease.Hold(r.Context(), cap(buf.B)+totalBytes) }
+	p.charge = func(totalBytes int) error { return reservation.GrowTo(r.Context(), cap(buf.B)+totalBytes) }
 	if create {
 		if t, err = a.autoCreate(r, p, buf.B); err != nil {
 			return err
@@ -96,7 +96,7 @@ func (a *API) produce(w http.ResponseWriter, r *http.Request, p *production) err
 		return err
 	}
 	// The batches take the body's place in the budget.
-	if err := lease.Hold(r.Context(), records.Size()); err != nil {
+	if err := reservation.GrowTo(r.Context(), records.Size()); err != nil {
 		return err
 	}
 	outcomes, err := a.appendShares(r.Context(), t, p, records.Batches())
