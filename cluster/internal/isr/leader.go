@@ -139,6 +139,9 @@ func (l *Leader) advance() {
 // End returns the leader's own synced end.
 func (l *Leader) End() int64 { return l.end }
 
+// EpochStart returns the log's end at the moment when this leadership began.
+func (l *Leader) EpochStart() int64 { return l.epochStart }
+
 // CommitBound returns an offset that no committed record reaches. Earlier leaders
 // may have committed anything below the epoch's start.
 func (l *Leader) CommitBound() int64 { return max(l.watermark, l.epochStart) }

@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -78,6 +79,10 @@ type Topic struct {
 
 	Revision int64 `json:"-"`
 }
+
+// Internal reports whether the topic is one that the brokers keep for themselves, such as a
+// queue's log. Its name starts with an underscore, which no user's topic can.
+func (t Topic) Internal() bool { return strings.HasPrefix(t.Name, "_") }
 
 // EffectiveMinInSync returns the fewest copies that may stand behind an acknowledgement.
 func (t Topic) EffectiveMinInSync() int { return t.MinInSyncFor(t.Replicas) }

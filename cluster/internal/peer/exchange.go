@@ -86,6 +86,9 @@ type FetchReply struct {
 	// committed record reaches.
 	Watermark   int64 `json:"watermark,omitzero"`
 	CommitBound int64 `json:"complete,omitzero"`
+	// LogStart is the first offset in the leader's log. It is set only with Match, and only for
+	// an internal topic, whose followers drop their segments before it.
+	LogStart int64 `json:"log_start,omitzero"`
 	// BacklogBytes is how much of the payload counts against the limit on moves.
 	BacklogBytes int `json:"backlog_bytes,omitzero"`
 }

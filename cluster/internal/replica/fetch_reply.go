@@ -76,9 +76,10 @@ func (r *Replica) handleFetch(from peer.Handshake, f peer.Fetch, ready func(pend
 		r.host.reviewSoon()
 	}
 	pending.backlog, pending.throttleFrom, pending.delayed = r.planThrottling(from.Broker, f.End)
-	if f.Matched && f.End == l.End() && f.Committed >= l.Watermark() {
+	if f.Matched && f.End == l.End() && f.Committed >= l.Watermark() && !l.logStartUnsent[from.Broker] {
 		l.parkedFetches[from.Broker] = func() { ready(pending) }
 	} else {
+		delete(l.logStartUnsent, from.Broker)
 		ready(pending)
 	}
 }
@@ -118,5 +119,11 @@ func (r *Replica) readForFollower(p pendingFetch, maxBacklogBytes int, dst []byt
 		// empty log after an operator has accepted data loss.
 		return peer.FetchReply{Status: peer.Reset, Offset: log.Start}, dst
 	}
-	return peer.FetchReply{Status: peer.Match, Watermark: l.Watermark(), CommitBound: l.CommitBound(), BacklogBytes: backlogBytes}, batches
+	reply := peer.FetchReply{Status: peer.Match, Watermark: l.Watermark(), CommitBound: l.CommitBound(), BacklogBytes: backlogBytes}
+	if r.topic.Internal() {
+		// The start was read before CommitBound, so the snapshot that allowed it lies below
+		// that bound.
+		reply.LogStart = log.Start
+	}
+	return reply, batches
 }

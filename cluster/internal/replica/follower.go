@@ -12,6 +12,8 @@ import (
 type followerState struct {
 	// matched is whether the leader has confirmed that this log is a prefix of its own.
 	matched bool
+	// lastMatch is the leader's latest Match reply.
+	lastMatch peer.FetchReply
 	// halted is set when the leader asks this replica to truncate committed records. The
 	// replica then sends no more fetches in this epoch.
 	halted bool
@@ -78,8 +80,8 @@ func (r *Replica) handleReply(reply peer.FetchReply, batches []byte) (superseded
 	return false, errRefused
 }
 
-// appendFromLeader stores the batches and the high watermark of a Match reply. The caller must
-// hold the gate.
+// appendFromLeader stores the batches and the high watermark of a Match reply, and drops the
+// segments that the reply allows it to. The caller must hold the gate.
 func (r *Replica) appendFromLeader(f *followerState, reply peer.FetchReply, batches []byte) error {
 	if len(batches) > 0 {
 		if err := r.log.Replicate(batches); err != nil {
@@ -88,10 +90,10 @@ func (r *Replica) appendFromLeader(f *followerState, reply peer.FetchReply, batc
 	}
 	r.log.Commit(reply.Watermark)
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	f.matched, r.leaderLacksCommitted = true, false
+	f.matched, f.lastMatch, r.leaderLacksCommitted = true, reply, false
 	r.caughtUp = r.caughtUp || r.log.State().End >= reply.CommitBound
-	return nil
+	r.mu.Unlock()
+	return r.dropAsFollower(reply)
 }
 
 // truncateToLeader truncates the log after a Diverged or Reset reply. The caller must hold the

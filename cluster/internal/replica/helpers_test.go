@@ -214,14 +214,23 @@ func (s *scenario) values(broker int) (all []string) {
 	return all
 }
 
-// corrupt damages the record at offset 1 of a broker's log, and lets it notice.
+// corrupt damages the record that has the given value in a broker's files, and reads the
+// record so that the log notices.
 func (s *scenario) corrupt(folder string, broker int, value string) {
 	s.Helper()
-	path := filepath.Join(folder, strconv.Itoa(broker), "orders-0", "00000000000000000000.log")
-	data, err := os.ReadFile(path)
+	paths, err := filepath.Glob(filepath.Join(folder, strconv.Itoa(broker), "orders-0", "*.log"))
 	s.must(err)
-	s.must(os.WriteFile(path, bytes.Replace(data, []byte(value), []byte(strings.ToUpper(value)), 1), 0o600))
-	if _, _, err := s.replicas[broker].log.Read(nil, store.Query{From: 1, To: 2, Window: store.AllTime}); err == nil {
+	log := s.replicas[broker].log
+	for _, path := range paths {
+		data, err := os.ReadFile(path)
+		s.must(err)
+		s.must(os.WriteFile(path, bytes.Replace(data, []byte(value), []byte(strings.ToUpper(value)), 1), 0o600))
+	}
+	known := log.Damage()
+	for offset := log.State().Start; offset < log.State().End; offset++ {
+		_, _, _ = log.Read(nil, store.Query{From: offset, To: offset + 1, Window: store.AllTime})
+	}
+	if slices.Equal(log.Damage(), known) {
 		s.Fatalf("the damage went unnoticed")
 	}
 }

@@ -11,8 +11,9 @@ import (
 )
 
 // Leader gives Config.OnLead access to a partition for the length of one leadership. Once
-// that leadership has ended, Append and Read fail with apierr.LeaderUnavailable, even if the
-// same broker leads the partition again in a later epoch. It is safe for concurrent use.
+// that leadership has ended, every method that returns an error fails with
+// apierr.LeaderUnavailable, even if the same broker leads the partition again in a later epoch.
+// It is safe for concurrent use.
 type Leader struct {
 	replica    *Replica
 	leadership *leadership
@@ -25,8 +26,27 @@ func (l *Leader) Key() meta.PartitionKey { return l.replica.key() }
 // Epoch returns the leader epoch of this leadership.
 func (l *Leader) Epoch() int32 { return l.leadership.epoch }
 
+// EpochStart returns the log's end at the moment when this leadership began. Every record from
+// that offset on was appended under this leadership, so zero means that there is no earlier
+// record to read.
+func (l *Leader) EpochStart() int64 { return l.leadership.EpochStart() }
+
+// Bounds returns the log's start, high watermark and size. It does no I/O.
+func (l *Leader) Bounds() (peer.Bounds, error) {
+	s, err := l.replica.snapshot()
+	if l.replica.leadership() != l.leadership {
+		return peer.Bounds{}, l.replica.errNotLeader()
+	}
+	return s.Bounds, err
+}
+
 // Append writes a batch to the partition, waits until the batch is committed, and returns
 // the offset of its first record. Every record at a lower offset is then committed too.
+//
+// Append follows the same rules as a produce request on the leader. While fewer than
+// min_in_sync replicas keep up, it fails immediately with apierr.NotEnoughReplicas. If that
+// happens during the wait, the wait ends with the same error. ctx ends only the wait, with
+// apierr.Timeout. It neither prevents nor undoes the write.
 //
 // The error's chain holds an *apierr.Error. If the chain also holds store.ErrUncertain, the
 // batch may be in the log and may still be committed, by this leader or by a later one.
@@ -61,6 +81,15 @@ func (l *Leader) Read(ctx context.Context, from int64, maxBytes int, dst []byte)
 	}
 	return chunk, err
 }
+
+// DropBefore removes the whole segments that end at or below offset, so the log's start may
+// stay below offset. The followers then remove theirs, without DropBefore waiting for that.
+// It is only for internal topics, and fails with apierr.OffsetOutOfRange if offset is above
+// the high watermark.
+//
+// Whatever replaces the dropped records, such as a snapshot, must be committed in full before
+// the call. A replica's log may afterwards start at any batch up to offset.
+func (l *Leader) DropBefore(offset int64) error { return l.replica.dropAsLeader(l.leadership, offset) }
 
 // leaderHooks runs Config.OnLead once for each leadership.
 type leaderHooks struct {

@@ -147,3 +147,48 @@ func TestHookOfADeposedLeaderCommitsNothing(t *testing.T) {
 	s.catchUp(1, 3)
 	s.expectLog(1, "a")
 }
+
+func TestHookAppendFailsBelowMinInSync(t *testing.T) {
+	s := newScenario(t, t.TempDir())
+	l := s.leader(1)
+	wait := startAppend(t, l, "a")
+	s.writeState(s.state.WithoutInSync(2).WithoutInSync(3))
+	s.deliverState(1)
+	if _, err := wait(); !apierr.Is(err, apierr.NotEnoughReplicas) || !errors.Is(err, store.ErrUncertain) {
+		t.Fatalf("a waiting Append gave %v, want an uncertain not_enough_replicas", err)
+	}
+	if _, err := l.Append(t.Context(), batch("", "b")); !apierr.Is(err, apierr.NotEnoughReplicas) || errors.Is(err, store.ErrUncertain) {
+		t.Fatalf("a new Append gave %v, want a certain not_enough_replicas", err)
+	}
+	s.expectLog(1, "a")
+}
+
+func TestHookAppendWritesEvenIfItsContextHasEnded(t *testing.T) {
+	s := newScenario(t, t.TempDir())
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := s.leader(1).Append(ended, batch("", "a")); !apierr.Is(err, apierr.Timeout) || !errors.Is(err, store.ErrUncertain) {
+		t.Fatalf("Append gave %v, want an uncertain timeout", err)
+	}
+	s.catchUp(2, 3)
+	if bounds, err := s.leader(1).Bounds(); err != nil || bounds.End != 1 {
+		t.Fatalf("Bounds gave %+v, %v, want the record to be committed", bounds, err)
+	}
+}
+
+func TestEpochStartCountsInheritedRecordsThatAreNotYetCommitted(t *testing.T) {
+	s := newScenario(t, t.TempDir())
+	first := s.leader(1)
+	s.write(1, "", "a")
+	s.elect(1)
+	second := s.leader(1)
+	if first.EpochStart() != 0 || second.EpochStart() != 1 {
+		t.Fatalf("the epochs start at %d and %d, want 0 and 1", first.EpochStart(), second.EpochStart())
+	}
+	if bounds, err := second.Bounds(); err != nil || bounds.End != 0 || bounds.EndKnown {
+		t.Fatalf("Bounds gave %+v, %v, want an unknown end", bounds, err)
+	}
+	if _, err := first.Bounds(); !apierr.Is(err, apierr.LeaderUnavailable) {
+		t.Fatalf("in the earlier epoch, Bounds gave %v", err)
+	}
+}

@@ -18,6 +18,9 @@ type leadership struct {
 	// parkedFetches holds, by follower, the fetch that waits for new records or a new high
 	// watermark. Calling the function queues the fetch's reply.
 	parkedFetches map[int]func()
+	// logStartUnsent is true for each follower that has not sent a fetch since the log's start
+	// last moved. Its next fetch is not parked.
+	logStartUnsent map[int]bool
 	// backlogs holds an entry for each follower that a move's throttle applies to.
 	backlogs map[int]*backlog
 	// activeAppends is the number of appends that are being written to the log.

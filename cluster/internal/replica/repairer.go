@@ -20,12 +20,15 @@ const (
 	repairFetchTimeout = 10 * time.Second
 )
 
+// nodeFunc returns the broker that has the given id.
+type nodeFunc func(id int) peer.Node
+
 // repairer replaces the damaged batches of this broker's logs, in place, with intact batches
 // from other replicas. Truncating at the damage and fetching again would be simpler. But that
 // would discard intact batches after the damage, which the other replicas may have lost.
 type repairer struct {
 	replicas *registry
-	remote   remoteFunc
+	node     nodeFunc
 	// due is raised when a log is found to be damaged.
 	due signal
 }
@@ -39,7 +42,7 @@ func (p *repairer) run(ctx context.Context) {
 			return
 		}
 		for _, r := range p.replicas.all() {
-			r.repair(ctx, p.remote)
+			r.repair(ctx, p.node)
 		}
 		if !pause.For(ctx, repairInterval) {
 			return
@@ -62,24 +65,32 @@ func (r *Replica) matchesLeaderInEpoch(epoch int32) bool {
 }
 
 // repair tries once to replace each damaged range of the log with batches from other replicas.
-func (r *Replica) repair(ctx context.Context, remote remoteFunc) {
+func (r *Replica) repair(ctx context.Context, node nodeFunc) {
 	state, ok := r.matchesLeader()
 	if !ok || len(state.Replicas) == 1 {
 		return
 	}
 	for _, span := range r.log.Damage() {
-		err := r.log.Repair(span, func(from int64) ([]byte, error) { return r.fetchForRepair(ctx, state, from, remote) })
+		// The leader has dropped the offsets before its start. Failing to get those must not
+		// prevent the repair of the rest.
+		if start := r.lastMatch().LogStart; start < span.Next {
+			span.First = max(span.First, start)
+		}
+		err := r.log.Repair(span, func(from int64) ([]byte, error) { return r.fetchForRepair(ctx, state, from, node) })
 		if err != nil {
 			r.logger.Debug("cannot repair damage yet", "from", span.First, "to", span.Next, "error", err)
 			continue
 		}
 		r.logger.Info("repaired damage from another replica", "from", span.First, "to", span.Next)
+		if err := r.dropAfterRepair(); err != nil {
+			r.logger.Warn("cannot drop the segments before the leader's log start", "error", err)
+		}
 	}
 }
 
 // fetchForRepair asks the other replicas in turn for batches that start at offset from, and
 // returns the first successful answer. It fails if the epoch changes meanwhile.
-func (r *Replica) fetchForRepair(ctx context.Context, state meta.Partition, from int64, remote remoteFunc) ([]byte, error) {
+func (r *Replica) fetchForRepair(ctx context.Context, state meta.Partition, from int64, node nodeFunc) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, repairFetchTimeout)
 	defer cancel()
 	var failures error
@@ -87,7 +98,7 @@ func (r *Replica) fetchForRepair(ctx context.Context, state meta.Partition, from
 		if id == r.self {
 			continue
 		}
-		batches, err := remote(id).ReadForRepair(ctx, peer.RepairQuery{Position: peer.Position{Key: r.key(), Offset: from}, Epoch: state.Epoch})
+		batches, err := node(id).ReadForRepair(ctx, peer.RepairQuery{Position: peer.Position{Key: r.key(), Offset: from}, Epoch: state.Epoch})
 		switch {
 		case !r.matchesLeaderInEpoch(state.Epoch):
 			return nil, r.errNotLeader()

@@ -82,10 +82,11 @@ func (r *Replica) beginRole() {
 	case r.elected && !r.declinesLeadership():
 		log, cluster := r.log.State(), r.host.clusterState()
 		r.leading = &leadership{
-			Leader:        isr.New(r.state, r.topic, log.End, max(log.Committed, log.Start), cluster.Now),
-			epoch:         r.state.Epoch,
-			parkedFetches: map[int]func(){},
-			backlogs:      map[int]*backlog{},
+			Leader:         isr.New(r.state, r.topic, log.End, max(log.Committed, log.Start), cluster.Now),
+			epoch:          r.state.Epoch,
+			parkedFetches:  map[int]func(){},
+			logStartUnsent: map[int]bool{},
+			backlogs:       map[int]*backlog{},
 		}
 		r.caughtUp = true
 		r.publishWatermark()

@@ -105,7 +105,7 @@ func newSet(c Config, preexisting map[meta.PartitionKey]bool) *Set {
 			replicas: replicas, observer: observer, fetchers: fetchers, due: reviewDue, repairDue: repairDue,
 			client: c.Client, logger: c.Logger,
 		},
-		repairer: &repairer{replicas: replicas, remote: remote, due: repairDue},
+		repairer: &repairer{replicas: replicas, node: node.node, due: repairDue},
 	}
 }
 
