@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/millrace-mq/millrace/store/internal/vfs/memfs"
 )
 
 // load runs writers, readers and maintenance on a log until it is closed.
@@ -94,6 +96,26 @@ func TestRemovalUnderLoadAndRetentionGivesClearErrors(t *testing.T) {
 	holdings, err := d.Holdings()
 	must(t, errors.Join(err, d.Close()))
 	equal(t, "holdings", len(holdings), 0)
+}
+
+func TestClosedLogReportsTheWatermarkThatItStored(t *testing.T) {
+	r := newRig(t, Policy{})
+	for range 3 {
+		r.append(batchOf("", "v"))
+	}
+	r.log.Commit(1)
+	r.fs.SetHook(func(op memfs.Op) error {
+		if op.Name == "sync" && op.Path == checkpointPath {
+			r.log.Commit(2) // This call comes while the final checkpoint is being stored.
+		}
+		return nil
+	})
+	r.close()
+	r.log.Commit(3)
+	closed := r.log.State()
+	r.crash()
+	equal(t, "state after reopening", r.log.State(), closed)
+	equal(t, "committed", closed.Committed, 1)
 }
 
 func TestCutsUnderLoadLeaveAWholeLog(t *testing.T) {

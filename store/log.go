@@ -92,6 +92,7 @@ type Log struct {
 	indexPending bool  // some segment may have index entries to store
 	resetting    bool  // the segment files are void
 	failure      error // why the log takes no writes
+	closing      bool  // close has begun, so the high watermark is final
 	closed       bool
 }
 
@@ -129,11 +130,14 @@ func (l *Log) Faults() (damaged, failed bool) {
 }
 
 // Commit raises the high watermark, at most to End. It never waits for I/O: the next checkpoint
-// carries the value. Retention drops nothing at or past the watermark.
+// carries the value. Retention drops nothing at or past the watermark. Once the log has begun to
+// close, Commit does nothing, because no checkpoint would store the new value.
 func (l *Log) Commit(offset int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.committed = max(l.committed, min(offset, l.synced.offset))
+	if !l.closing {
+		l.committed = max(l.committed, min(offset, l.synced.offset))
+	}
 }
 
 // Segments describes the log's files, oldest first.

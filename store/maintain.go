@@ -191,6 +191,9 @@ func (l *Log) close(save bool) (err error) {
 	defer l.adminMu.Unlock()
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
+	l.mu.Lock()
+	l.closing = true
+	l.mu.Unlock()
 	if save {
 		err = errors.Join(l.recover(), l.flushIndexes(), l.saveCheckpoint(ifChanged))
 	}
