@@ -127,11 +127,10 @@ func (b Batch) SetRetryKey(key [16]byte) {
 // A malformed record, which no Builder writes, ends the sequence.
 func (b Batch) Records() iter.Seq[*Record] {
 	return func(yield func(*Record) bool) {
-		var r Record
-		base, appendTime := b.BaseOffset(), b.AppendTime()
+		r, base := Record{AppendTime: b.AppendTime()}, b.BaseOffset()
 		for body, at := frame.Frame(b).Body(), 0; at < len(body); {
 			var ok bool
-			if at, ok = r.decode(body, at, base, appendTime); !ok || !yield(&r) {
+			if at, ok = r.decode(body, at, base); !ok || !yield(&r) {
 				return
 			}
 		}

@@ -86,22 +86,23 @@ func appendField(buf, field []byte) []byte {
 }
 
 // decode fills r from the record at body[at], and returns where the next begins.
-func (r *Record) decode(body []byte, at int, base, appendTime int64) (next int, ok bool) {
+func (r *Record) decode(body []byte, at int, base int64) (next int, ok bool) {
 	attr := body[at]
 	delta, at := uvarintAt(body, at+1)
-	r.Offset, r.Timestamp = base+int64(delta), appendTime
+	r.Offset, r.Timestamp = base+int64(delta), r.AppendTime
 	r.KeyKind, r.Binary = KeyKind(attr&attrKeyKind), attr&attrBinary != 0
 	r.Key, r.Headers = nil, nil
-	if r.HasTimestamp = attr&attrTimestamp != 0; r.HasTimestamp {
-		var zigzag uint64
-		zigzag, at = uvarintAt(body, at)
-		r.Timestamp = decodeZigzag(zigzag)
-	}
-	r.DeliverAt, r.DelayMS, r.AppendTime = 0, 0, appendTime
-	if attr&(attrDeliverAt|attrDelay) != 0 {
+	r.HasTimestamp, r.DeliverAt, r.DelayMS = false, 0, 0
+	if attr&(attrTimestamp|attrDeliverAt|attrDelay) != 0 { // Most records have none of these, and need only this test.
 		var n uint64
-		n, at = uvarintAt(body, at)
-		r.setDeliveryTime(attr, n)
+		if attr&attrTimestamp != 0 {
+			n, at = uvarintAt(body, at)
+			r.Timestamp, r.HasTimestamp = decodeZigzag(n), true
+		}
+		if attr&(attrDeliverAt|attrDelay) != 0 {
+			n, at = uvarintAt(body, at)
+			r.setDeliveryTime(attr, n)
+		}
 	}
 	if r.KeyKind != NoKey {
 		size, start := uvarintAt(body, at)
