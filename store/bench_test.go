@@ -1,6 +1,8 @@
 package store
 
 import (
+	"encoding/json"
+	"fmt"
 	"math/rand/v2"
 	"runtime"
 	"sync"
@@ -83,6 +85,57 @@ func BenchmarkAppend(b *testing.B) {
 			reportRecords(b, c.records)
 		})
 	}
+}
+
+// BenchmarkAppendToTwelveLogs imitates keyed produce requests of 1,200 records. Each producer spends
+// CPU time on validating and encoding its records, and then appends to 12 logs in parallel. The
+// result depends on how well fsyncs overlap with each other and with that CPU work.
+func BenchmarkAppendToTwelveLogs(b *testing.B) {
+	const recordsPerLog = 100
+	for _, producers := range []int{1, 8} {
+		b.Run(fmt.Sprint("producers=", producers), func(b *testing.B) {
+			d, logs := openReal(b, b.TempDir()), make([]*Log, 12)
+			for n := range logs {
+				var err error
+				logs[n], err = d.Open(PartitionID{Topic: "keyed", TopicID: "id", Partition: n}, Policy{})
+				must(b, err)
+			}
+			b.ResetTimer()
+			var requests atomic.Int64
+			var running sync.WaitGroup
+			for range producers {
+				running.Go(func() {
+					for builders := make([]Builder, len(logs)); requests.Add(1) <= int64(b.N); {
+						produce(b, logs, builders, recordsPerLog)
+					}
+				})
+			}
+			running.Wait()
+			equal(b, "end", logs[0].State().End, int64(b.N*recordsPerLog))
+			reportRecords(b, len(logs)*recordsPerLog)
+		})
+	}
+}
+
+// produce builds one batch for each log, and then appends the batches in parallel.
+func produce(b *testing.B, logs []*Log, builders []Builder, recordsPerLog int) {
+	for i := range builders {
+		builders[i].Reset()
+		for range recordsPerLog {
+			if json.Valid(benchRecord.Value) {
+				builders[i].Add(&benchRecord)
+			}
+		}
+	}
+	var appends sync.WaitGroup
+	for i, l := range logs {
+		appends.Go(func() {
+			if _, err := l.Append(builders[i].Finish(""), 0, AnyOffset); err != nil {
+				b.Error(err)
+			}
+		})
+	}
+	appends.Wait()
 }
 
 // BenchmarkRead reads from random offsets of a log that is in the page cache.
