@@ -8,19 +8,19 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/frame"
 )
 
-// AnyOffset lets Append put a batch wherever the log ends.
+// AnyOffset, passed to Append as the expected offset, accepts whatever offset comes next.
 const AnyOffset int64 = -1
 
-// Append is the leader's write. It stamps b's header in place with its offsets, epoch and append
-// time, and returns once b is fsynced. Concurrent calls share writes and syncs. Unless expected
-// is AnyOffset, it is the offset that the first record must get.
+// Append writes a batch on the leader. It sets the offsets, the leader epoch and the append time in b's
+// header, in place, and returns once b is fsynced. Concurrent calls share writes and fsyncs. Unless
+// expected is AnyOffset, it is the offset that the first record must get.
 //
-// b's key is looked up before any other check: a duplicate writes nothing, and returns the first
-// copy's span once that copy is synced.
+// b's idempotency key is looked up before any other check. If b is a duplicate, Append writes nothing
+// and returns the offsets of the first copy once that copy is fsynced.
 //
-// After an error that matches ErrUncertain the batch may or may not be in the log. After any
-// other (ErrKeyMismatch, *OffsetConflictError, ErrFull, ErrFailed, ErrClosed, a malformed batch,
-// an epoch below the last) nothing was written.
+// After an error that matches ErrUncertain the batch may or may not be in the log. After any other
+// (ErrKeyMismatch, *OffsetConflictError, ErrFull, ErrFailed, ErrClosed, a malformed batch, an epoch
+// below the log's last epoch) nothing was written.
 func (l *Log) Append(b Batch, epoch int32, expected int64) (Span, error) {
 	f, err := frame.Parse(b)
 	if err == nil && len(f) != len(b) {
@@ -32,17 +32,17 @@ func (l *Log) Append(b Batch, epoch int32, expected int64) (Span, error) {
 	if err := l.raiseFormatFor(f); err != nil {
 		return Span{}, err
 	}
-	room := l.reserve.Claim(int64(len(f)))
-	if room {
+	hasSpace := l.reserve.Acquire(int64(len(f)))
+	if hasSpace {
 		defer l.reserve.Release(int64(len(f)))
 	}
 	if err := l.lockWithKeys(f); err != nil {
 		return Span{}, err
 	}
-	span, t, err := l.admit(f, epoch, expected, room)
+	span, pending, err := l.assignOffsets(f, epoch, expected, hasSpace)
 	l.mu.Unlock()
 	if err == nil {
-		err = l.await(t, span.Next)
+		err = l.awaitSync(pending, span.Next)
 	}
 	if err != nil {
 		return Span{}, err
@@ -50,24 +50,26 @@ func (l *Log) Append(b Batch, epoch int32, expected int64) (Span, error) {
 	return span, nil
 }
 
-// admit gives f its place in the log, or finds the place that it has. It needs mu.
-func (l *Log) admit(f frame.Frame, epoch int32, expected int64, room bool) (Span, ticket, error) {
+// assignOffsets gives f the log's next offsets and queues it for writing. If f is a duplicate, it
+// returns the offsets of the first copy instead. The caller must hold mu.
+func (l *Log) assignOffsets(f frame.Frame, epoch int32, expected int64, hasSpace bool) (Span, pendingWrite, error) {
 	now := l.now().UnixMilli()
 	if first, found := l.findKey(f, now); found {
 		if first.Fingerprint != f.Fingerprint() {
-			return Span{}, ticket{}, ErrKeyMismatch
+			return Span{}, pendingWrite{}, ErrKeyMismatch
 		}
-		return Span{first.First, first.Next}, l.ticketFor(first.Next), nil
+		return Span{first.First, first.Next}, l.pendingWriteFor(first.Next), nil
 	}
-	if err := l.checkWrite(epoch, expected, room); err != nil {
-		return Span{}, ticket{}, err
+	if err := l.checkWrite(epoch, expected, hasSpace); err != nil {
+		return Span{}, pendingWrite{}, err
 	}
 	f.Stamp(l.queued.offset, epoch, max(now, l.lastAppend))
 	return Span{f.Base(), f.Next()}, l.enqueue(f), nil
 }
 
-// checkWrite says why a batch of the epoch cannot go to the offset expected. It needs mu.
-func (l *Log) checkWrite(epoch int32, expected int64, room bool) error {
+// checkWrite returns an error if the log cannot accept a batch with this epoch at the expected offset.
+// hasSpace tells whether the disk has enough free space for the batch. The caller must hold mu.
+func (l *Log) checkWrite(epoch int32, expected int64, hasSpace bool) error {
 	switch {
 	case l.closed:
 		return ErrClosed
@@ -77,35 +79,36 @@ func (l *Log) checkWrite(epoch int32, expected int64, room bool) error {
 		return &OffsetConflictError{Next: l.queued.offset}
 	case epoch < max(l.queued.epoch, 0):
 		return fmt.Errorf("epoch %d is below the log's epoch %d", epoch, max(l.queued.epoch, 0))
-	case !room:
+	case !hasSpace:
 		return ErrFull
 	}
 	return nil
 }
 
-// Replicate is the follower's write. It checks that the batches are intact, go on from End without
-// a hole and never fall in epoch, stores them unchanged, and returns once they are fsynced. Errors
-// are as for Append; after ErrUncertain the log may hold the first few of the batches.
+// Replicate writes the leader's batches on a follower, unchanged, and returns once they are fsynced.
+// The batches must have valid checksums, their offsets must continue from End without a gap, and their
+// epochs must not decrease. Errors are as for Append. After ErrUncertain the log may hold the first few
+// of the batches.
 func (l *Log) Replicate(batches []byte) error {
-	frames, err := parseSeries(batches)
+	frames, err := parseConsecutiveBatches(batches)
 	if err != nil || len(frames) == 0 {
 		return err
 	}
 	if err := l.raiseFormatFor(frames...); err != nil {
 		return err
 	}
-	room := l.reserve.Claim(int64(len(batches)))
-	if room {
+	hasSpace := l.reserve.Acquire(int64(len(batches)))
+	if hasSpace {
 		defer l.reserve.Release(int64(len(batches)))
 	}
 	l.mu.Lock()
-	if err := l.checkWrite(frames[0].Epoch(), frames[0].Base(), room); err != nil {
+	if err := l.checkWrite(frames[0].Epoch(), frames[0].Base(), hasSpace); err != nil {
 		l.mu.Unlock()
 		return err
 	}
-	t := l.enqueue(frames...)
+	pending := l.enqueue(frames...)
 	l.mu.Unlock()
-	return l.await(t, frames[len(frames)-1].Next())
+	return l.awaitSync(pending, frames[len(frames)-1].Next())
 }
 
 // raiseFormatFor raises the data folder's format if one of the batches needs format 2. Its error
@@ -121,8 +124,9 @@ func (l *Log) raiseFormatFor(batches ...frame.Frame) error {
 	return err
 }
 
-// parseSeries splits data into batches that follow one another.
-func parseSeries(data []byte) ([]frame.Frame, error) {
+// parseConsecutiveBatches splits data into verified batches. It fails if their offsets are not
+// consecutive or their epochs decrease.
+func parseConsecutiveBatches(data []byte) ([]frame.Frame, error) {
 	var frames []frame.Frame
 	for len(data) > 0 {
 		f, err := frame.Parse(data)

@@ -10,23 +10,23 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/frame"
 )
 
-type outcome struct {
+type appendResult struct {
 	span Span
 	err  error
 }
 
-// appendLater appends in another goroutine.
-func (r *rig) appendLater(b Batch) <-chan outcome {
-	done := make(chan outcome, 1)
+// appendAsync appends b in another goroutine, and returns a channel that receives the result.
+func (r *fixture) appendAsync(b Batch) <-chan appendResult {
+	done := make(chan appendResult, 1)
 	go func() {
 		span, err := r.log.Append(b, 0, AnyOffset)
-		done <- outcome{span, err}
+		done <- appendResult{span, err}
 	}()
 	return done
 }
 
-// awaitQueued returns once the log has given out the offsets below next.
-func (r *rig) awaitQueued(next int64) {
+// awaitQueued blocks until the log has assigned all offsets below next.
+func (r *fixture) awaitQueued(next int64) {
 	r.t.Helper()
 	eventually(r.t, "the writes are queued", func() bool {
 		_, err := r.log.Append(batchOf("", "probe"), 0, 1<<40)
@@ -36,10 +36,10 @@ func (r *rig) awaitQueued(next int64) {
 }
 
 func TestNothingIsAcknowledgedOrVisibleBeforeItsSync(t *testing.T) {
-	r := newRig(t, Policy{})
-	reached, result := r.hold("sync")
+	r := newFixture(t, Policy{})
+	reached, result := r.pauseNext("sync")
 	b := batchOf("key", "v")
-	done := r.appendLater(b)
+	done := r.appendAsync(b)
 	select {
 	case <-reached:
 	case <-done:
@@ -53,21 +53,21 @@ func TestNothingIsAcknowledgedOrVisibleBeforeItsSync(t *testing.T) {
 	equal(t, "lookup", r.lookup(batchOf("key", "v")), Span{})
 
 	result <- nil
-	equal(t, "outcome", <-done, outcome{span: Span{0, 1}})
+	equal(t, "outcome", <-done, appendResult{span: Span{0, 1}})
 	r.crash()
 	r.expect([]Batch{b})
 }
 
 func TestWaitingAppendsShareOneWriteAndOneSync(t *testing.T) {
-	r := newRig(t, Policy{})
-	reached, result := r.hold("sync")
-	pending := []<-chan outcome{r.appendLater(batchOf("", "first"))}
+	r := newFixture(t, Policy{})
+	reached, result := r.pauseNext("sync")
+	pending := []<-chan appendResult{r.appendAsync(batchOf("", "first"))}
 	<-reached
 	for range 50 {
-		pending = append(pending, r.appendLater(batchOf("", "v")))
+		pending = append(pending, r.appendAsync(batchOf("", "v")))
 	}
 	r.awaitQueued(51)
-	ops := r.watch(func() {
+	ops := r.traceOps(func() {
 		result <- nil
 		for _, done := range pending {
 			must(t, (<-done).err)
@@ -79,7 +79,7 @@ func TestWaitingAppendsShareOneWriteAndOneSync(t *testing.T) {
 }
 
 func TestPowerLossJustAfterARollKeepsTheNewSegment(t *testing.T) {
-	r := newRig(t, Policy{SegmentBytes: 4096})
+	r := newFixture(t, Policy{SegmentBytes: 4096})
 	batches := r.fill(2, 3000)
 	r.crash()
 	equal(t, "segments", len(r.log.Segments()), 2)
@@ -87,24 +87,24 @@ func TestPowerLossJustAfterARollKeepsTheNewSegment(t *testing.T) {
 }
 
 func TestFailedSyncStopsWritesUntilTheLogHasRecovered(t *testing.T) {
-	r := newRig(t, Policy{})
+	r := newFixture(t, Policy{})
 	batches := r.fill(2, 100)
-	reached, result := r.hold("sync")
-	inFlight := r.appendLater(batchOf("key", "lost"))
+	reached, result := r.pauseNext("sync")
+	inFlight := r.appendAsync(batchOf("key", "lost"))
 	<-reached
-	behind := r.appendLater(batchOf("", "never written"))
+	behind := r.appendAsync(batchOf("", "never written"))
 	r.awaitQueued(6)
 	result <- syscall.EIO
 
 	wantError(t, (<-inFlight).err, ErrUncertain)
-	for _, err := range []error{(<-behind).err, (<-r.appendLater(batchOf("", "later"))).err} {
+	for _, err := range []error{(<-behind).err, (<-r.appendAsync(batchOf("", "later"))).err} {
 		wantError(t, err, ErrFailed)
 		equal(t, "uncertain", errors.Is(err, ErrUncertain), false)
 	}
 	equal(t, "failed", r.log.State().Failed, true)
 	r.expect(batches)
 
-	r.pass(time.Second)
+	r.advance(time.Second)
 	retry := batchOf("key", "lost")
 	equal(t, "the retry's span", r.append(retry), Span{4, 5})
 	r.crash()
@@ -112,10 +112,10 @@ func TestFailedSyncStopsWritesUntilTheLogHasRecovered(t *testing.T) {
 }
 
 func TestOpenRewritesWhatOnlyThePageCacheHolds(t *testing.T) {
-	r := newRig(t, Policy{})
-	r.failing("sync", ".log")
+	r := newFixture(t, Policy{})
+	r.failOperation("sync", ".log")
 	b := batchOf("", "in clean pages that the disk never got")
-	wantError(t, (<-r.appendLater(b)).err, ErrUncertain)
+	wantError(t, (<-r.appendAsync(b)).err, ErrUncertain)
 	r.fs.SetHook(nil)
 	r.fs.Kill()
 	r.open()
@@ -125,7 +125,7 @@ func TestOpenRewritesWhatOnlyThePageCacheHolds(t *testing.T) {
 }
 
 func TestRefusedWritesChangeNothing(t *testing.T) {
-	r := newRig(t, Policy{})
+	r := newFixture(t, Policy{})
 	first := batchOf("", "v")
 	_, err := r.log.Append(first, 5, 0)
 	must(t, err)
@@ -139,7 +139,7 @@ func TestRefusedWritesChangeNothing(t *testing.T) {
 		return err
 	}
 	replicateErr := func(batches ...Batch) error { return r.log.Replicate(join(batches)) }
-	ops := r.watch(func() {
+	ops := r.traceOps(func() {
 		wantMessage(t, appendErr(batchOf("", "v"), 5, 0), "next offset is 1")
 		wantMessage(t, appendErr(batchOf("", "v"), 4, AnyOffset), "below the log's epoch 5")
 		wantMessage(t, appendErr(batchOf(""), 5, AnyOffset), "out of range")
@@ -156,7 +156,7 @@ func TestRefusedWritesChangeNothing(t *testing.T) {
 }
 
 func TestAppendTimeNeverGoesBack(t *testing.T) {
-	r := newRig(t, Policy{})
+	r := newFixture(t, Policy{})
 	first := r.fill(1, 10)[0].AppendTime()
 	r.clock.Add(-time.Hour.Milliseconds())
 	equal(t, "after the clock went back", r.fill(1, 10)[0].AppendTime(), first)
@@ -165,14 +165,14 @@ func TestAppendTimeNeverGoesBack(t *testing.T) {
 }
 
 func TestWritesStopAtTheReserveAndResume(t *testing.T) {
-	r := unopenedRig(t, Policy{})
+	r := unopenedFixture(t, Policy{})
 	r.options.MinFreeBytes = 100_000
 	r.fs.SetFree(2_000_000)
 	r.open()
 	var batches []Batch
 	var err error
-	ops := r.watch(func() {
-		for err == nil { // Without any maintenance in between.
+	ops := r.traceOps(func() {
+		for err == nil { // No maintenance runs here, so the appends themselves must notice the full disk.
 			batches = append(batches, batchOf("", string(make([]byte, 1000))))
 			_, err = r.log.Append(batches[len(batches)-1], 0, AnyOffset)
 		}
@@ -199,13 +199,13 @@ func TestFullDiskLosesNothingAndWritesResume(t *testing.T) {
 		"during a roll":    {4096, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, Policy{SegmentBytes: c.segmentBytes})
+			r := newFixture(t, Policy{SegmentBytes: c.segmentBytes})
 			batches := r.fill(8, 3000)
-			r.fs.SetFree(c.free) // Another program takes the room.
-			err := (<-r.appendLater(batchOf("", string(make([]byte, 3000))))).err
+			r.fs.SetFree(c.free) // This simulates another program that fills the disk.
+			err := (<-r.appendAsync(batchOf("", string(make([]byte, 3000))))).err
 			wantError(t, err, ErrFull)
 			wantError(t, err, ErrUncertain)
-			wantError(t, (<-r.appendLater(batchOf("", "v"))).err, ErrFull)
+			wantError(t, (<-r.appendAsync(batchOf("", "v"))).err, ErrFull)
 			r.expect(batches)
 
 			r.fs.Kill()
@@ -213,7 +213,7 @@ func TestFullDiskLosesNothingAndWritesResume(t *testing.T) {
 			r.open()
 			r.expect(batches)
 			r.fs.SetFree(1 << 20)
-			r.pass(time.Second)
+			r.advance(time.Second)
 			batches = append(batches, r.fill(1, 3000)...)
 			r.crash()
 			r.expect(batches)

@@ -14,13 +14,14 @@ import (
 // MaxBatchBytes is the largest batch that the format allows.
 const MaxBatchBytes = frame.MaxBytes
 
-// Builder encodes records into a batch. The zero value is ready, and a reused one does not allocate.
+// Builder encodes records into a batch. The zero value is ready to use. A Builder that is reused does
+// not allocate once its buffer is large enough.
 type Builder struct {
-	buf      []byte // room for the header, then the records
+	buf      []byte // buf holds space for the header, followed by the encoded records.
 	contents frame.Contents
 }
 
-// Reset empties the builder and keeps its buffer, which ends the life of the last batch.
+// Reset empties the builder but keeps its buffer. The batch that Finish last returned becomes invalid.
 func (b *Builder) Reset() {
 	b.buf = append(b.buf[:0], make([]byte, frame.HeaderBytes)...)
 	b.contents = frame.Contents{MinTime: math.MaxInt64, MaxTime: math.MinInt64}
@@ -37,7 +38,7 @@ func (b *Builder) Add(r *Record) {
 	if r.HasTimestamp {
 		c.MinTime, c.MaxTime = min(c.MinTime, r.Timestamp), max(c.MaxTime, r.Timestamp)
 	} else {
-		c.TakesAppendTime = true
+		c.UsesAppendTime = true
 	}
 	if r.hasDeliveryTime() {
 		c.HasDeliveryTimes = true
@@ -50,15 +51,15 @@ func (b *Builder) Count() int { return b.contents.Count }
 // Size is the length in bytes of the batch that Finish would return.
 func (b *Builder) Size() int { return max(len(b.buf), frame.HeaderBytes) + frame.TrailerBytes }
 
-// Finish returns the batch, under idempotencyKey unless that is "". The batch aliases the
-// builder's buffer until the next Add or Reset. A log refuses a batch that has no records or is
-// larger than MaxBatchBytes.
+// Finish returns the batch, marked with idempotencyKey unless that is "". The batch shares the
+// builder's buffer, so it is valid only until the next Add or Reset. A log refuses a batch that has no
+// records or is larger than MaxBatchBytes.
 func (b *Builder) Finish(idempotencyKey string) Batch {
 	if b.buf == nil {
 		b.Reset()
 	}
 	b.buf = slices.Grow(b.buf, frame.TrailerBytes)
-	f := frame.Seal(b.buf, b.contents)
+	f := frame.Wrap(b.buf, b.contents)
 	if idempotencyKey != "" {
 		sum := sha256.Sum256([]byte(idempotencyKey))
 		f.SetClientKey(frame.Key(sum[:]), xxhash.Sum64(f.Body()))
@@ -66,12 +67,13 @@ func (b *Builder) Finish(idempotencyKey string) Batch {
 	return Batch(f)
 }
 
-// Batch is records in the form in which they are forwarded, stored and replicated.
-// Its methods need bytes that came from Finish, ParseBatch, Batches or a Log.
+// Batch is a sequence of encoded records with a header. The same bytes are forwarded, stored and
+// replicated. Its methods do no checks, so the bytes must come from Finish, ParseBatch, Batches or a
+// Log.
 type Batch []byte
 
 // ParseBatch checks the version, length and checksums of the batch at the start of data.
-// Both results alias data.
+// Both results share their memory with data.
 func ParseBatch(data []byte) (b Batch, rest []byte, err error) {
 	f, err := frame.Parse(data)
 	if err != nil {
@@ -80,7 +82,8 @@ func ParseBatch(data []byte) (b Batch, rest []byte, err error) {
 	return Batch(f), data[len(f):], nil
 }
 
-// Batches walks batches that are already verified, such as those from [Log.Read].
+// Batches iterates over the batches in data without checking their checksums. Use it only for bytes
+// that are already verified, such as those from [Log.Read].
 func Batches(data []byte) iter.Seq[Batch] {
 	return func(yield func(Batch) bool) {
 		for rest := data; len(rest) >= frame.MinBytes; {
@@ -96,7 +99,7 @@ func Batches(data []byte) iter.Seq[Batch] {
 // BaseOffset is the first record's offset.
 func (b Batch) BaseOffset() int64 { return frame.Frame(b).Base() }
 
-// NextOffset is the offset after the last record's.
+// NextOffset is the offset that follows the last record.
 func (b Batch) NextOffset() int64 { return frame.Frame(b).Next() }
 
 // Count is the number of records.
@@ -108,23 +111,24 @@ func (b Batch) LeaderEpoch() int32 { return frame.Frame(b).Epoch() }
 // AppendTime is when the leader appended the batch, in epoch milliseconds.
 func (b Batch) AppendTime() int64 { return frame.Frame(b).AppendTime() }
 
-// HasClientKey reports whether the batch was finished under an idempotency key.
+// HasClientKey reports whether the batch carries a client's idempotency key.
 func (b Batch) HasClientKey() bool { return frame.Frame(b).HasClientKey() }
 
 // HasDeliveryTimes reports whether some record in the batch has a delivery time or a delay.
 // Only a data folder of format 2 can hold such a batch, so a Log raises the format before writing it.
 func (b Batch) HasDeliveryTimes() bool { return frame.Frame(b).HasDeliveryTimes() }
 
-// SetRetryKey gives the batch a key that a broker made up for its own retries.
-// It does nothing if the batch has a key of either kind.
+// SetRetryKey marks the batch with a key that a broker generated, so that the leader recognises a
+// duplicate when that broker sends the batch again. It does nothing if the batch already has a client
+// key or a retry key.
 func (b Batch) SetRetryKey(key [16]byte) {
 	if f := frame.Frame(b); !f.HasKey() {
 		f.SetRetryKey(key)
 	}
 }
 
-// Records yields the records in order. The Record is reused and its slices alias b.
-// A malformed record, which no Builder writes, ends the sequence.
+// Records iterates over the records in order. The same Record is reused for each of them, and its
+// slices point into b. Iteration stops at a malformed record, which a Builder never writes.
 func (b Batch) Records() iter.Seq[*Record] {
 	return func(yield func(*Record) bool) {
 		r, base := Record{AppendTime: b.AppendTime()}, b.BaseOffset()

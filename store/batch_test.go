@@ -73,7 +73,7 @@ func TestStoredFormOfABatchIsFixed(t *testing.T) {
 		"21a9c1f5")
 }
 
-func TestParseBatchNoticesEveryFlippedBitAndEveryCut(t *testing.T) {
+func TestParseBatchDetectsEveryFlippedBitAndTruncation(t *testing.T) {
 	b := build(everyKindOfRecord)
 	for bit := range 8 * len(b) {
 		bad := slices.Clone(b)
@@ -86,7 +86,7 @@ func TestParseBatchNoticesEveryFlippedBitAndEveryCut(t *testing.T) {
 	}
 }
 
-func TestStampingAgainLeavesNoTrace(t *testing.T) {
+func TestSecondStampFullyReplacesTheFirst(t *testing.T) {
 	once, twice := batchOf("", "v"), batchOf("", "v")
 	frame.Frame(twice).Stamp(7, 1, 100)
 	frame.Frame(twice).Stamp(9, 2, 200)
@@ -128,8 +128,9 @@ func FuzzParseBatch(f *testing.F) {
 		if b, rest, err := ParseBatch(data); err == nil {
 			equal(t, "length", len(b)+len(rest), len(data))
 		}
-		// Checksums would keep the fuzzer out, so data is also tried as a sealed body.
-		b, _, err := ParseBatch(frame.Seal(append(make([]byte, frame.HeaderBytes), data...), frame.Contents{Count: 1}))
+		// Random bytes almost never have valid checksums, so data is also tested as the body of a valid
+		// batch.
+		b, _, err := ParseBatch(frame.Wrap(append(make([]byte, frame.HeaderBytes), data...), frame.Contents{Count: 1}))
 		must(t, err)
 		var records, again []Record
 		for r := range b.Records() {

@@ -68,7 +68,7 @@ func appendAll(b *testing.B, l *Log, n, records, writers int) {
 }
 
 func benchLog(b *testing.B) *Log {
-	l, err := openReal(b, b.TempDir()).Open(orders, Policy{})
+	l, err := openOnDisk(b, b.TempDir()).Open(orders, Policy{})
 	must(b, err)
 	return l
 }
@@ -94,7 +94,7 @@ func BenchmarkAppendToTwelveLogs(b *testing.B) {
 	const recordsPerLog = 100
 	for _, producers := range []int{1, 8} {
 		b.Run(fmt.Sprint("producers=", producers), func(b *testing.B) {
-			d, logs := openReal(b, b.TempDir()), make([]*Log, 12)
+			d, logs := openOnDisk(b, b.TempDir()), make([]*Log, 12)
 			for n := range logs {
 				var err error
 				logs[n], err = d.Open(PartitionID{Topic: "keyed", TopicID: "id", Partition: n}, Policy{})
@@ -165,7 +165,7 @@ func BenchmarkRead(b *testing.B) {
 func BenchmarkOpen(b *testing.B) {
 	path := b.TempDir()
 	openAll := func() *Dir {
-		d := openReal(b, path)
+		d := openOnDisk(b, path)
 		for n := range b.N {
 			_, err := d.Open(PartitionID{Topic: "many", TopicID: "id", Partition: n}, Policy{})
 			must(b, err)

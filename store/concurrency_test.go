@@ -16,14 +16,17 @@ import (
 type load struct {
 	log      *Log
 	appended atomic.Int64
-	values   sync.Map // by offset, as first seen by a writer or a reader
+	values   sync.Map // values maps each offset to the first value that a writer or reader saw there.
 	workers  sync.WaitGroup
 }
 
+// startLoad starts the workers. Set stable if the test never truncates the log, so that the value at an
+// offset must never change.
 func startLoad(t *testing.T, l *Log, stable bool) *load {
 	ld := &load{log: l}
 	for worker := range 6 {
-		ld.run(t, func(i int) error { return ld.write(worker/2, i, stable) }) // Pairs send the same keys.
+		// Each two workers send the same keys, to cause duplicates.
+		ld.run(t, func(i int) error { return ld.write(worker/2, i, stable) })
 	}
 	for range 2 {
 		ld.run(t, func(int) error { return ld.read(stable) })
@@ -41,7 +44,7 @@ func (ld *load) run(t *testing.T, step func(i int) error) {
 			switch err := step(i); {
 			case errors.Is(err, ErrClosed):
 				return
-			case err != nil && !errors.Is(err, ErrOutOfRange) && !errors.Is(err, errCut):
+			case err != nil && !errors.Is(err, ErrOutOfRange) && !errors.Is(err, errTruncated):
 				t.Error(err)
 				return
 			}
@@ -49,8 +52,9 @@ func (ld *load) run(t *testing.T, step func(i int) error) {
 	})
 }
 
-// note checks, if offsets are stable, that everyone sees the same value at an offset.
-func (ld *load) note(offset int64, value string, stable bool) error {
+// checkValue records the value at offset. If stable is set, it fails if another value was seen there
+// before.
+func (ld *load) checkValue(offset int64, value string, stable bool) error {
 	if seen, _ := ld.values.LoadOrStore(offset, value); stable && seen != value {
 		return fmt.Errorf("offset %d holds both %.9q and %.9q", offset, seen, value)
 	}
@@ -66,7 +70,7 @@ func (ld *load) write(sender, i int, stable bool) error {
 	}
 	ld.log.Commit(span.Next)
 	ld.appended.Add(1)
-	return ld.note(span.First, value, stable)
+	return ld.checkValue(span.First, value, stable)
 }
 
 func (ld *load) read(stable bool) error {
@@ -77,7 +81,7 @@ func (ld *load) read(stable bool) error {
 			if r.Offset != offset {
 				return fmt.Errorf("read offset %d in the place of %d", r.Offset, offset)
 			}
-			err = errors.Join(err, ld.note(offset, string(r.Value), stable))
+			err = errors.Join(err, ld.checkValue(offset, string(r.Value), stable))
 			offset++
 		}
 	}
@@ -99,7 +103,7 @@ func TestRemovalUnderLoadAndRetentionGivesClearErrors(t *testing.T) {
 }
 
 func TestClosedLogReportsTheWatermarkThatItStored(t *testing.T) {
-	r := newRig(t, Policy{})
+	r := newFixture(t, Policy{})
 	for range 3 {
 		r.append(batchOf("", "v"))
 	}
@@ -119,7 +123,7 @@ func TestClosedLogReportsTheWatermarkThatItStored(t *testing.T) {
 }
 
 func TestCutsUnderLoadLeaveAWholeLog(t *testing.T) {
-	r := newRig(t, Policy{SegmentBytes: 30_000})
+	r := newFixture(t, Policy{SegmentBytes: 30_000})
 	ld := startLoad(t, r.log, false)
 	for i := range int64(20) {
 		eventually(t, "more is appended", func() bool { return t.Failed() || ld.appended.Load() > 20*i })

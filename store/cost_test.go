@@ -9,22 +9,22 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/index"
 )
 
-func TestOpenReadsOnlyTheUncheckedTail(t *testing.T) {
-	r := newRig(t, Policy{SegmentBytes: 1 << 20})
+func TestOpenReadsOnlyTheUnindexedTail(t *testing.T) {
+	r := newFixture(t, Policy{SegmentBytes: 1 << 20})
 	batches := r.fill(1000, 5000)
-	r.pass(time.Second)
+	r.advance(time.Second)
 	tail := r.fill(3, 5000)
 	r.fs.PowerLoss(0)
-	ops := r.watch(r.open)
+	ops := r.traceOps(r.open)
 	_, logBytes := ops.total("read", ".log")
 	_, lastBytes := ops.total("read", r.files(".log")[4])
 	equal(t, "bytes read from sealed segments", logBytes-lastBytes, 0)
-	atMost(t, "bytes read from the last", lastBytes, 2*len(join(tail))+3*index.StretchBytes)
+	atMost(t, "bytes read from the last", lastBytes, 2*len(join(tail))+3*index.ChunkBytes)
 	r.expect(append(batches, tail...))
 }
 
 func TestIdleLogsCostNoIOAndNoGoroutine(t *testing.T) {
-	r := newRig(t, Policy{Retention: time.Hour})
+	r := newFixture(t, Policy{Retention: time.Hour})
 	before := runtime.NumGoroutine()
 	for n := range 200 {
 		l, err := r.dir.Open(PartitionID{Topic: "idle", TopicID: "id", Partition: n}, r.policy)
@@ -33,14 +33,14 @@ func TestIdleLogsCostNoIOAndNoGoroutine(t *testing.T) {
 		must(t, err)
 	}
 	atMost(t, "goroutines", runtime.NumGoroutine(), before)
-	r.pass(time.Second)
-	equal(t, "operations, measuring free space included", len(r.watch(func() { r.pass(time.Minute) })), 1)
+	r.advance(time.Second)
+	equal(t, "operations, measuring free space included", len(r.traceOps(func() { r.advance(time.Minute) })), 1)
 }
 
 func TestCreatingALogTakesFiveSyncs(t *testing.T) {
-	r := unopenedRig(t, Policy{})
+	r := unopenedFixture(t, Policy{})
 	must(t, r.tryOpenDir())
-	ops := r.watch(func() {
+	ops := r.traceOps(func() {
 		_, err := r.dir.Open(orders, Policy{})
 		must(t, err)
 	})
@@ -50,7 +50,7 @@ func TestCreatingALogTakesFiveSyncs(t *testing.T) {
 }
 
 func TestOpenFilesStayWithinTheBudget(t *testing.T) {
-	r := unopenedRig(t, Policy{SegmentBytes: 1})
+	r := unopenedFixture(t, Policy{SegmentBytes: 1})
 	r.options.maxOpenFiles = 4
 	must(t, r.tryOpenDir())
 	errs := make(chan error, 300)
@@ -65,7 +65,7 @@ func TestOpenFilesStayWithinTheBudget(t *testing.T) {
 		})
 	}
 	writers.Wait()
-	r.pass(time.Second)
+	r.advance(time.Second)
 	r.fs.PowerLoss(0)
 	must(t, r.tryOpenDir())
 	for n := range cap(errs) {
@@ -81,10 +81,14 @@ func TestOpenFilesStayWithinTheBudget(t *testing.T) {
 	atMost(t, "files open at once", peak, 4)
 }
 
-// timedRig holds 20,000 one-record batches whose timestamps are what stamp makes of their offsets.
-func timedRig(t *testing.T, stamp func(offset int) int64) *rig {
-	r := newRig(t, Policy{SegmentBytes: 8 << 20})
-	r.flood(20_000, func(i int) Batch {
+// timestampedFixture returns a log of 20,000 one-record batches. stamp gives the timestamp for each
+// offset.
+func timestampedFixture(t *testing.T, stamp func(offset int) int64) *fixture {
+	if testing.Short() {
+		t.Skip("this test writes a log of 20 MB")
+	}
+	r := newFixture(t, Policy{SegmentBytes: 8 << 20})
+	r.replicateMany(20_000, func(i int) Batch {
 		return build([]Record{{HasTimestamp: true, Timestamp: stamp(i), Value: make([]byte, 900)}})
 	})
 	r.restart()
@@ -92,31 +96,31 @@ func timedRig(t *testing.T, stamp func(offset int) int64) *rig {
 }
 
 func TestReadTakesOneReadOfTheIndexAndOneOfTheSegment(t *testing.T) {
-	r := timedRig(t, func(int) int64 { return 0 })
+	r := timestampedFixture(t, func(int) int64 { return 0 })
 	for _, from := range []int64{0, 1234, 7000, 12_345, 19_900} {
-		ops := r.watch(func() {
+		ops := r.traceOps(func() {
 			_, next, err := r.log.Read(nil, Query{From: from, To: 20_000, MaxBytes: 1 << 20, MaxRecords: 100, Window: AllTime})
-			equal(t, "read", outcome{Span{from, next}, err}, outcome{span: Span{from, from + 100}})
+			equal(t, "read", appendResult{Span{from, next}, err}, appendResult{span: Span{from, from + 100}})
 		})
 		reads, _ := ops.total("read", "")
 		_, size := ops.total("read", ".log")
 		atMost(t, "reads", reads, 2)
-		atMost(t, "bytes read", size, 100*1000+2*index.StretchBytes)
+		atMost(t, "bytes read", size, 100*1000+2*index.ChunkBytes)
 	}
 }
 
 func TestWindowIsFoundThroughTheIndex(t *testing.T) {
-	r := timedRig(t, func(offset int) int64 { return int64(offset) })
-	_, size := r.watch(func() {
+	r := timestampedFixture(t, func(offset int) int64 { return int64(offset) })
+	_, size := r.traceOps(func() {
 		data, next, err := r.log.Read(nil, Query{To: 20_000, MaxBytes: 1 << 20, Window: Window{12_000, 12_002}})
-		equal(t, "read", outcome{Span{Batch(data).BaseOffset(), next}, err}, outcome{span: Span{12_000, 20_000}})
+		equal(t, "read", appendResult{Span{Batch(data).BaseOffset(), next}, err}, appendResult{span: Span{12_000, 20_000}})
 		equal(t, "batches", len(spansOf(data)), 2)
 	}).total("read", ".log")
-	atMost(t, "bytes read", size, 3*index.StretchBytes)
+	atMost(t, "bytes read", size, 3*index.ChunkBytes)
 }
 
 func TestReadThatMatchesNothingIsBounded(t *testing.T) {
-	r := timedRig(t, func(offset int) int64 { return int64(offset % 2 * 10) })
+	r := timestampedFixture(t, func(offset int) int64 { return int64(offset % 2 * 10) })
 	data, next, err := r.log.Read(nil, Query{To: 20_000, MaxBytes: 1 << 20, Window: Window{4, 6}})
 	must(t, err)
 	if len(data) > 0 || next == 0 || next > 10_000 {
@@ -124,8 +128,8 @@ func TestReadThatMatchesNothingIsBounded(t *testing.T) {
 	}
 }
 
-func TestOffsetsAreFoundAmongRecordsOfVeryUnlikeSizes(t *testing.T) {
-	r := newRig(t, Policy{})
+func TestOffsetsAreFoundAmongRecordsOfVeryDifferentSizes(t *testing.T) {
+	r := newFixture(t, Policy{})
 	batches := r.fill(150, 17_000)
 	for range 3 {
 		batches = append(batches, build(make([]Record, 50_000)))

@@ -8,20 +8,21 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/segment"
 )
 
-// maxRescans bounds the rescans for one call, which on a failing disk might find news each time.
+// maxRescans limits the rescans in one call, because on a failing disk each might find new damage.
 const maxRescans = 16
 
-// Damage returns the offsets known to be unreadable, in order. Damage is found when the log is
-// opened or read. It survives a restart, and ends with Repair, Truncate, Reset or retention.
+// Damage returns the ranges of offsets that are known to be unreadable, in order. Damage is detected
+// when the log is opened or read, and is still reported after a restart. A range stays until Repair
+// restores it, or until Truncate, Reset or retention removes its offsets.
 func (l *Log) Damage() []Span {
 	var spans []Span
-	for _, d := range l.view().damage {
+	for _, d := range l.snapshot().damage {
 		spans = append(spans, Span{d.From, d.To})
 	}
 	return spans
 }
 
-// damageIn lists the segments' gaps, joining those that touch.
+// damageIn returns the damaged offset ranges of the segments, and merges ranges that are adjacent.
 func damageIn(segments []*segment.Segment) []CorruptError {
 	var damage []CorruptError
 	for _, s := range segments {
@@ -36,7 +37,7 @@ func damageIn(segments []*segment.Segment) []CorruptError {
 	return damage
 }
 
-func (v view) damageAt(offset int64) (CorruptError, bool) {
+func (v snapshot) damageAt(offset int64) (CorruptError, bool) {
 	for _, d := range v.damage {
 		if d.From <= offset && offset < d.To {
 			return d, true
@@ -45,16 +46,18 @@ func (v view) damageAt(offset int64) (CorruptError, bool) {
 	return CorruptError{}, false
 }
 
-// intactEnd moves end back over any damage that comes just before it.
-func (v view) intactEnd(end int64) int64 {
+// intactEnd returns end if the record before that offset is readable. Otherwise it returns the first
+// offset of the damaged range that contains that record.
+func (v snapshot) intactEnd(end int64) int64 {
 	if d, found := v.damageAt(end - 1); found {
 		return d.From
 	}
 	return end
 }
 
-// withRescans calls try, and again after a rescan whenever it names a segment that is at odds
-// with its index. The rescan either puts the index right or makes the damage known.
+// withRescans calls try. Whenever try returns a segment with index.ErrMismatch, withRescans rescans
+// that segment and calls try again. A rescan either corrects the index or records which offsets are
+// damaged.
 func withRescans(rescan func(*segment.Segment) error, try func() (*segment.Segment, error)) error {
 	for rescans := 0; ; rescans++ {
 		s, err := try()
@@ -73,41 +76,44 @@ func (l *Log) rescan(s *segment.Segment) error {
 	return l.rescanLocked(s)
 }
 
-// rescanLocked replaces s, if it is still in the log, by what its file really holds. Writes wait
-// only if s is the last segment. It needs adminMu.
+// rescanLocked rebuilds the index of s from its .log file and puts the result in the place of s. It
+// does nothing if s is no longer in the log. It blocks writes only if s is the active segment. The
+// caller must hold adminMu.
 func (l *Log) rescanLocked(s *segment.Segment) error {
-	if l.view().active() == s {
+	if l.snapshot().active() == s {
 		l.writeMu.Lock()
 		defer l.writeMu.Unlock()
 	}
-	v := l.view()
-	if !v.holds(s) {
+	v := l.snapshot()
+	if !v.contains(s) {
 		return nil
 	}
-	fresh, err := s.Rescan()
+	rebuilt, err := s.Rescan()
 	if err != nil {
 		return err
 	}
 	l.readMu.Lock()
-	l.replace(s, fresh)
+	l.replace(s, rebuilt)
 	l.readMu.Unlock()
 
 	l.logger.Warn("rebuilt an index that disagreed with its segment", "file", s.Path())
-	l.reportDamage(fresh)
-	// The read goes on regardless. Maintenance tries these again, and the next write the roll.
-	_ = errors.Join(l.saveCheckpoint(ifChanged), fresh.FlushIndex())
-	if v.active() == s && fresh.EndsInGap() {
-		_ = l.seal(fresh)
+	l.reportDamage(rebuilt)
+	// These errors must not fail the read that caused the rescan. Maintenance saves the checkpoint and
+	// the index again later, and the next write starts the new segment.
+	_ = errors.Join(l.saveCheckpoint(ifChanged), rebuilt.FlushIndex())
+	if v.active() == s && rebuilt.EndsInGap() {
+		_ = l.rollIfActive(rebuilt)
 	}
 	return nil
 }
 
-// replace puts fresh in the place of old. It needs adminMu and readMu.
-func (l *Log) replace(old, fresh *segment.Segment) {
+// replace swaps the segment old for rebuilt in the log's segment list. The caller must hold adminMu and
+// readMu.
+func (l *Log) replace(old, rebuilt *segment.Segment) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	segments := slices.Clone(l.segments)
-	segments[slices.Index(segments, old)] = fresh
+	segments[slices.Index(segments, old)] = rebuilt
 	l.setSegments(segments)
 }
 

@@ -14,10 +14,10 @@ import (
 
 const checkpointPath = logPath + "/checkpoint"
 
-// closedRig has three segments, at 0, 16 and 32, of eight batches of two records. The last batch
-// is in epoch 7.
-func closedRig(t *testing.T) (*rig, []Batch) {
-	r := newRig(t, Policy{SegmentBytes: 42_000})
+// closedFixture returns a closed log and its batches. It has three segments, at offsets 0, 16 and 32,
+// each with eight batches of two records. The last batch has leader epoch 7.
+func closedFixture(t *testing.T) (*fixture, []Batch) {
+	r := newFixture(t, Policy{SegmentBytes: 42_000})
 	batches := append(r.fill(23, 5000), batchOf("", "000023", strings.Repeat("x", 5000)))
 	_, err := r.log.Append(batches[23], 7, AnyOffset)
 	must(t, err)
@@ -25,8 +25,8 @@ func closedRig(t *testing.T) (*rig, []Batch) {
 	return r, batches
 }
 
-// closedRigBatchBytes is the size of each of closedRig's batches.
-const closedRigBatchBytes = 5101
+// closedFixtureBatchBytes is the size of each batch that closedFixture writes.
+const closedFixtureBatchBytes = 5101
 
 func zeroed(from, to int) func([]byte) []byte {
 	return func(data []byte) []byte {
@@ -35,7 +35,9 @@ func zeroed(from, to int) func([]byte) []byte {
 	}
 }
 
-func cutTo(size int) func([]byte) []byte { return func(data []byte) []byte { return data[:size] } }
+func truncatedTo(size int) func([]byte) []byte {
+	return func(data []byte) []byte { return data[:size] }
+}
 
 func scrambled(data []byte) []byte {
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
@@ -49,7 +51,7 @@ func without(batches []Batch, lost ...Span) []Batch {
 }
 
 func TestDamageIsKeptReportedAndRepaired(t *testing.T) {
-	const size = closedRigBatchBytes
+	const size = closedFixtureBatchBytes
 	for name, c := range map[string]struct {
 		segment int64
 		change  func([]byte) []byte
@@ -66,17 +68,17 @@ func TestDamageIsKeptReportedAndRepaired(t *testing.T) {
 		"two places":              {16, func(d []byte) []byte { return zeroed(0, 99)(zeroed(2*size, 3*size)(d)) }, []Span{{16, 18}, {20, 22}}, false},
 		"a batch written twice":   {16, func(d []byte) []byte { copy(d[size:], d[:size]); return d }, []Span{{18, 20}}, false},
 		"scrambled segment":       {16, scrambled, []Span{{16, 32}}, false},
-		"short sealed segment":    {16, cutTo(6*size + 100), []Span{{28, 32}}, true},
-		"short last segment":      {32, cutTo(6*size + 100), []Span{{44, 48}}, true},
-		"last batch gone whole":   {32, cutTo(7 * size), []Span{{46, 48}}, true},
-		"emptied last segment":    {32, cutTo(0), []Span{{32, 48}}, true},
+		"short sealed segment":    {16, truncatedTo(6*size + 100), []Span{{28, 32}}, true},
+		"short last segment":      {32, truncatedTo(6*size + 100), []Span{{44, 48}}, true},
+		"last batch gone whole":   {32, truncatedTo(7 * size), []Span{{46, 48}}, true},
+		"emptied last segment":    {32, truncatedTo(0), []Span{{32, 48}}, true},
 		"missing first segment":   {0, deleted, []Span{{0, 16}}, true},
 		"missing middle segment":  {16, deleted, []Span{{16, 32}}, true},
 		"missing last segment":    {32, deleted, []Span{{32, 48}}, true},
 		"junk after a sealed one": {16, func(d []byte) []byte { return append(d, "junk"...) }, nil, false},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r, batches := closedRig(t)
+			r, batches := closedFixture(t)
 			r.edit(segmentPath(c.segment), c.change)
 			damaged := r.readFile(segmentPath(c.segment))
 			r.expectFindings(c.lost)
@@ -107,11 +109,11 @@ func TestDamageIsKeptReportedAndRepaired(t *testing.T) {
 	}
 }
 
-// expectFindings checks that an offline inspection finds just these offsets lost.
-func (r *rig) expectFindings(lost []Span) {
+// expectFindings checks that an offline inspection reports exactly these offsets as lost.
+func (r *fixture) expectFindings(lost []Span) {
 	r.t.Helper()
 	in := inspection{fs: r.fs}
-	must(r.t, in.path(dataPath))
+	must(r.t, in.inspectPath(dataPath))
 	var found []Span
 	for _, f := range in.findings {
 		if f.From < f.To && !f.TornTail {
@@ -123,21 +125,21 @@ func (r *rig) expectFindings(lost []Span) {
 	}
 }
 
-func TestReadEndsBeforeDamageAndThenNamesIt(t *testing.T) {
-	r, _ := closedRig(t)
+func TestReadStopsBeforeDamageAndTheNextReadReportsIt(t *testing.T) {
+	r, _ := closedFixture(t)
 	r.open()
-	r.edit(segmentPath(16), flipped(2*closedRigBatchBytes+500))
+	r.edit(segmentPath(16), flipped(2*closedFixtureBatchBytes+500))
 	q := Query{From: 12, To: 48, MaxBytes: 1 << 20, Window: AllTime}
 	_, next, err := r.log.Read(nil, q)
-	equal(t, "first read", outcome{Span{12, next}, err}, outcome{span: Span{12, 20}})
+	equal(t, "first read", appendResult{Span{12, next}, err}, appendResult{span: Span{12, 20}})
 	q.From = 21
 	_, _, err = r.log.Read(nil, q)
 	corrupt, ok := errors.AsType[*CorruptError](err)
 	equal(t, "a CorruptError", ok, true)
-	equal(t, "error", *corrupt, CorruptError{From: 20, To: 22, File: segmentPath(16), Position: 2 * closedRigBatchBytes})
+	equal(t, "error", *corrupt, CorruptError{From: 20, To: 22, File: segmentPath(16), Position: 2 * closedFixtureBatchBytes})
 }
 
-func TestTornTailIsCut(t *testing.T) {
+func TestTornTailIsTruncated(t *testing.T) {
 	last := batchOf("", "never", "acknowledged")
 	frame.Frame(last).Stamp(4, 0, 0)
 	later := batchOf("", "landed out of order")
@@ -149,7 +151,7 @@ func TestTornTailIsCut(t *testing.T) {
 		tails = append(tails, last[:n], slices.Concat(last[:n], make([]byte, 200)))
 	}
 	try := func(tail []byte, keepCheckpoint bool) {
-		r := newRig(t, Policy{})
+		r := newFixture(t, Policy{})
 		batches := r.fill(2, 100)
 		r.fs.Kill()
 		r.edit(segmentPath(0), func(data []byte) []byte { return append(data, tail...) })
@@ -157,7 +159,7 @@ func TestTornTailIsCut(t *testing.T) {
 			r.edit(checkpointPath, deleted)
 		}
 		r.open()
-		if bytes.HasPrefix(tail, last) { // The zeros completed it.
+		if bytes.HasPrefix(tail, last) { // The batch's missing bytes were all zeros, so the padding made it valid.
 			batches = append(batches, last)
 		}
 		r.expect(batches)
@@ -171,9 +173,9 @@ func TestTornTailIsCut(t *testing.T) {
 }
 
 func TestWithoutACheckpointBadBytesBeforeGoodOnesAreDamage(t *testing.T) {
-	r, batches := closedRig(t)
-	r.edit(segmentPath(16), cutTo(7*closedRigBatchBytes+5))
-	r.edit(segmentPath(32), flipped(6*closedRigBatchBytes+1))
+	r, batches := closedFixture(t)
+	r.edit(segmentPath(16), truncatedTo(7*closedFixtureBatchBytes+5))
+	r.edit(segmentPath(32), flipped(6*closedFixtureBatchBytes+1))
 	for _, path := range append(r.files(".index"), checkpointPath) {
 		r.edit(path, deleted)
 	}
@@ -181,20 +183,20 @@ func TestWithoutACheckpointBadBytesBeforeGoodOnesAreDamage(t *testing.T) {
 	r.expect(without(batches, Span{30, 32}, Span{44, 46}), Span{30, 32}, Span{44, 46})
 }
 
-func TestAnySideFileMayBeLostOrWrong(t *testing.T) {
-	r, _ := closedRig(t)
-	sideFiles := append(r.files(".index"), checkpointPath)
-	anotherIndex := r.readFile(sideFiles[1])
+func TestLostOrCorruptIndexOrCheckpointIsRebuilt(t *testing.T) {
+	r, _ := closedFixture(t)
+	rebuildable := append(r.files(".index"), checkpointPath)
+	anotherIndex := r.readFile(rebuildable[1])
 	for name, change := range map[string]func([]byte) []byte{
-		"deleted": deleted, "emptied": cutTo(0), "scrambled": scrambled, "cut": cutTo(50), "one bit": flipped(17),
+		"deleted": deleted, "emptied": truncatedTo(0), "scrambled": scrambled, "truncated": truncatedTo(50), "one bit": flipped(17),
 		"doubled":           func(data []byte) []byte { return append(data, data...) },
 		"another segment's": func([]byte) []byte { return anotherIndex },
 	} {
 		t.Run(name, func(t *testing.T) {
-			for i := range len(sideFiles) + 1 {
-				r, batches := closedRig(t)
-				for j, path := range sideFiles {
-					if i == j || i == len(sideFiles) {
+			for i := range len(rebuildable) + 1 {
+				r, batches := closedFixture(t)
+				for j, path := range rebuildable {
+					if i == j || i == len(rebuildable) {
 						r.edit(path, change)
 					}
 				}
@@ -203,16 +205,16 @@ func TestAnySideFileMayBeLostOrWrong(t *testing.T) {
 				r.restart()
 				r.expect(batches)
 				r.close()
-				equal(t, "rebuilt", string(r.readFile(sideFiles[1])), string(anotherIndex))
+				equal(t, "rebuilt", string(r.readFile(rebuildable[1])), string(anotherIndex))
 			}
 		})
 	}
 }
 
-func TestIndexFromBeforeACutDoesNotCostRecords(t *testing.T) {
-	r := newRig(t, Policy{})
+func TestIndexFromBeforeATruncationLosesNoRecords(t *testing.T) {
+	r := newFixture(t, Policy{})
 	r.fill(4, 20_000)
-	r.pass(time.Second)
+	r.advance(time.Second)
 	path := r.files(".index")[0]
 	old := r.readFile(path)
 	must(t, r.log.Truncate(0))
@@ -239,7 +241,7 @@ func TestABatchInsideAValueIsNeverServed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			for after := range 2 {
-				r := newRig(t, Policy{})
+				r := newFixture(t, Policy{})
 				batches := append(r.fill(1, 100), build([]Record{{Value: []byte("1")}, {Binary: true, Value: inner}}))
 				r.append(batches[1])
 				batches = append(batches, r.fill(after, 100)...)
@@ -253,7 +255,7 @@ func TestABatchInsideAValueIsNeverServed(t *testing.T) {
 }
 
 func TestRepairTakesOnlyBatchesThatFit(t *testing.T) {
-	r, batches := closedRig(t)
+	r, batches := closedFixture(t)
 	r.edit(segmentPath(16), flipped(500))
 	r.open()
 	r.content()
@@ -277,8 +279,8 @@ func TestRepairTakesOnlyBatchesThatFit(t *testing.T) {
 	}
 }
 
-func TestLogGoesOnDuringARepairAndRegainsItsKeys(t *testing.T) {
-	r := newRig(t, Policy{})
+func TestLogAcceptsWritesDuringARepairAndRecoversItsKeys(t *testing.T) {
+	r := newFixture(t, Policy{})
 	batches := []Batch{batchOf("key", "v")}
 	r.append(batches[0])
 	batches = append(batches, r.fill(2, 100)...)
@@ -288,7 +290,7 @@ func TestLogGoesOnDuringARepairAndRegainsItsKeys(t *testing.T) {
 	equal(t, "the damaged key", r.lookup(batches[0]), Span{})
 	must(t, r.log.Repair(Span{0, 1}, func(from int64) ([]byte, error) {
 		batches = append(batches, r.fill(1, 100)...)
-		r.pass(time.Second)
+		r.advance(time.Second)
 		r.expect(batches[1:], Span{0, 1})
 		return fetchFrom(batches)(from)
 	}))
@@ -296,24 +298,24 @@ func TestLogGoesOnDuringARepairAndRegainsItsKeys(t *testing.T) {
 	equal(t, "the repaired key", r.lookup(batches[0]), Span{0, 1})
 }
 
-func TestDamageEndsWithItsOffsets(t *testing.T) {
+func TestDamageIsClearedWhenItsOffsetsAreRemoved(t *testing.T) {
 	for name, c := range map[string]struct {
-		event func(r *rig) error
+		event func(r *fixture) error
 		held  Span
 	}{
-		"cut inside it":     {func(r *rig) error { return r.log.Truncate(20) }, Span{0, 16}},
-		"cut just after it": {func(r *rig) error { return r.log.Truncate(33) }, Span{0, 16}},
-		"reset":             {func(r *rig) error { return r.log.Reset(48) }, Span{48, 48}},
-		"retention": {func(r *rig) error {
+		"truncate inside it":     {func(r *fixture) error { return r.log.Truncate(20) }, Span{0, 16}},
+		"truncate just after it": {func(r *fixture) error { return r.log.Truncate(33) }, Span{0, 16}},
+		"reset":                  {func(r *fixture) error { return r.log.Reset(48) }, Span{48, 48}},
+		"retention": {func(r *fixture) error {
 			r.log.SetPolicy(Policy{RetentionBytes: 1})
 			return r.log.maintain()
 		}, Span{32, 48}},
-		"cut during a repair": {func(r *rig) error {
+		"truncate during a repair": {func(r *fixture) error {
 			return r.log.Repair(Span{16, 32}, func(int64) ([]byte, error) { return nil, r.log.Truncate(16) })
 		}, Span{0, 16}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r, batches := closedRig(t)
+			r, batches := closedFixture(t)
 			r.edit(segmentPath(16), deleted)
 			r.open()
 			must(t, c.event(r))
@@ -326,21 +328,21 @@ func TestDamageEndsWithItsOffsets(t *testing.T) {
 	}
 }
 
-func TestDamageBetweenEpochsCountsTowardsTheLater(t *testing.T) {
-	r, _ := closedRig(t)
-	r.edit(segmentPath(32), cutTo(6*closedRigBatchBytes))
+func TestDamageBetweenEpochsBelongsToTheLaterEpoch(t *testing.T) {
+	r, _ := closedFixture(t)
+	r.edit(segmentPath(32), truncatedTo(6*closedFixtureBatchBytes))
 	r.open()
-	for epoch, want := range map[int32]tip{0: {44, 0}, 6: {44, 0}, 7: {48, 7}} {
+	for epoch, want := range map[int32]logEnd{0: {44, 0}, 6: {44, 0}, 7: {48, 7}} {
 		found, end, err := r.log.EpochEnd(epoch)
 		must(t, err)
-		equal(t, "epoch end", tip{end, found}, want)
+		equal(t, "epoch end", logEnd{end, found}, want)
 	}
 }
 
-func TestCheckpointFollowsWithinOneRoundOfMaintenance(t *testing.T) {
-	r := newRig(t, Policy{})
+func TestMaintenanceSavesTheCheckpoint(t *testing.T) {
+	r := newFixture(t, Policy{})
 	batches := r.fill(2, 100)
-	r.pass(time.Second)
+	r.advance(time.Second)
 	r.fs.PowerLoss(0)
 	r.edit(segmentPath(0), flipped(len(batches[0])+90))
 	r.open()
@@ -348,9 +350,9 @@ func TestCheckpointFollowsWithinOneRoundOfMaintenance(t *testing.T) {
 	equal(t, "committed", r.log.State().Committed, 4)
 }
 
-func TestNoCheckpointFromBeforeACutIsLeftToFallBackOn(t *testing.T) {
+func TestTruncateOverwritesBothCheckpointSlots(t *testing.T) {
 	for _, slot := range []int{0, 512} {
-		r, batches := closedRig(t)
+		r, batches := closedFixture(t)
 		r.open()
 		must(t, r.log.Truncate(4))
 		r.fs.PowerLoss(0)

@@ -53,10 +53,10 @@ func TestDeliveryTimeIsEncodedAndReadBack(t *testing.T) {
 }
 
 func TestRepeatWithTheSameDelayIsADuplicate(t *testing.T) {
-	r := newRig(t, Policy{})
+	r := newFixture(t, Policy{})
 	first := delayedBatch("key")
 	span := r.append(first)
-	r.pass(time.Minute)
+	r.advance(time.Minute)
 	equal(t, "span of the repeat", r.append(delayedBatch("key")), span)
 	_, err := r.log.Append(batchOf("key", "1"), 0, AnyOffset)
 	wantError(t, err, ErrKeyMismatch)
@@ -64,8 +64,8 @@ func TestRepeatWithTheSameDelayIsADuplicate(t *testing.T) {
 }
 
 func TestBatchWithADelayIsRefusedUntilTheFormatCanBeRaised(t *testing.T) {
-	r := newRig(t, Policy{})
-	r.failing("rename", identityName+".new")
+	r := newFixture(t, Policy{})
+	r.failOperation("rename", identityName+".new")
 	_, err := r.log.Append(delayedBatch(""), 0, AnyOffset)
 	wantError(t, err, ErrFailed)
 	wantError(t, r.log.Replicate(delayedBatch("")), ErrFailed)
@@ -78,7 +78,7 @@ func TestBatchWithADelayIsRefusedUntilTheFormatCanBeRaised(t *testing.T) {
 }
 
 func TestRepairRaisesTheFormatBeforeItWritesADelay(t *testing.T) {
-	r := newRig(t, Policy{})
+	r := newFixture(t, Policy{})
 	lost := batchOf("", "1")
 	r.append(lost)
 	rest := r.fill(1, 10)
@@ -90,7 +90,7 @@ func TestRepairRaisesTheFormatBeforeItWritesADelay(t *testing.T) {
 	frame.Frame(delayed).Stamp(0, 0, lost.AppendTime())
 	batches := append([]Batch{delayed}, rest...)
 
-	r.failing("rename", identityName+".new")
+	r.failOperation("rename", identityName+".new")
 	wantError(t, r.log.Repair(Span{0, 1}, fetchFrom(batches)), ErrFailed)
 	r.expect(rest, Span{0, 1})
 

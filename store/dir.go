@@ -22,8 +22,8 @@ import (
 const (
 	defaultMaxOpenFiles = 256
 	maintenanceInterval = time.Second
-	// maintenanceWorkers lets the fsyncs of a round overlap, so that checkpoints stay fresh when
-	// many logs are busy. The workers last for one round.
+	// maintenanceWorkers is the number of logs that are maintained in parallel. Their fsyncs overlap,
+	// so checkpoints stay recent even when many logs are busy.
 	maintenanceWorkers = 8
 
 	lockName = "lock"
@@ -31,37 +31,38 @@ const (
 
 // Options are the settings of a data folder.
 type Options struct {
-	MinFreeBytes int64        // writes are refused when they would leave less free; 0: no reserve
-	Logger       *slog.Logger // nil: nothing is logged
-	// OnSync, if set, is told how long each write and sync of appended batches took.
+	MinFreeBytes int64        // MinFreeBytes is the disk space to keep free. A write that would leave less is refused.
+	Logger       *slog.Logger // Logger receives the store's messages. If it is nil, nothing is logged.
+	// OnSync, if set, is called with the duration of each write and fsync of appended batches.
 	OnSync func(time.Duration)
 
-	maxOpenFiles int // shared by all logs; 0: defaultMaxOpenFiles
+	maxOpenFiles int // maxOpenFiles limits the open files of all logs together. 0 means defaultMaxOpenFiles.
 }
 
 // Dir is a locked data folder and the logs in it. It is safe for concurrent use.
 type Dir struct {
-	env
+	dirResources
 	path       string
 	lock       io.Closer
 	stop       chan struct{}
 	background sync.WaitGroup
 	format     atomic.Int32 // format is the format number in identity.json.
 
-	// The locks, in the order in which they are taken. A log's locks come after them all.
-	lifeMu     sync.RWMutex   // shared by calls that use the disk; exclusive for Close
-	closed     bool           // under lifeMu
-	stripes    [64]sync.Mutex // one of these is held to work on a partition's folder
-	identityMu sync.Mutex     // held to rewrite identity.json
-	mu         sync.Mutex     // guards the rest; never held during I/O
+	// Locks are taken in the order of the fields below, and before any lock of a Log.
+	lifeMu      sync.RWMutex   // Calls that use the disk hold lifeMu for reading. Close holds it for writing.
+	closed      bool           // closed is guarded by lifeMu.
+	folderLocks [64]sync.Mutex // Work on a partition's folder holds the lock that its name hashes to.
+	identityMu  sync.Mutex     // identityMu is held while identity.json is rewritten.
+	mu          sync.Mutex     // mu guards the fields below. It is never held during I/O.
 
-	identity Identity
-	made     map[string]string // the topic id of each folder name made here
-	logs     map[string]*Log   // the open logs by folder name
+	identity    Identity
+	recordedIDs map[string]string // recordedIDs is the content of holdings/, as a map from folder names to topic ids.
+	logs        map[string]*Log   // logs holds the open logs by folder name.
 }
 
-// OpenDir creates the data folder if need be, locks it and checks its format. It opens no log.
-// Names in it that are not the store's are left alone.
+// OpenDir creates the data folder if it is missing, locks it, checks its format and starts background
+// maintenance. It does not open any log. Files and folders that the store did not create are left
+// alone.
 func OpenDir(path string, o Options) (*Dir, error) {
 	d, err := openDir(vfs.OS, time.Now, path, o)
 	if err != nil {
@@ -82,7 +83,7 @@ func OpenDir(path string, o Options) (*Dir, error) {
 	return d, nil
 }
 
-// openDir leaves it to the caller to call maintain.
+// openDir is OpenDir with a given file system and clock, and without background maintenance.
 func openDir(fsys vfs.FS, now func() time.Time, path string, o Options) (*Dir, error) {
 	if path == "" || o.MinFreeBytes < 0 {
 		return nil, errors.New("a data folder needs a path, and a reserve that is not negative")
@@ -91,7 +92,7 @@ func openDir(fsys vfs.FS, now func() time.Time, path string, o Options) (*Dir, e
 	if err != nil {
 		return nil, err
 	}
-	d := &Dir{path: path, stop: make(chan struct{}), logs: map[string]*Log{}, env: env{
+	d := &Dir{path: path, stop: make(chan struct{}), logs: map[string]*Log{}, dirResources: dirResources{
 		disk:    disk.New(fsys, cmp.Or(o.maxOpenFiles, defaultMaxOpenFiles)),
 		reserve: reserve.New(o.MinFreeBytes, func() (int64, error) { return fsys.FreeBytes(path) }),
 		logger:  cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
@@ -114,6 +115,7 @@ func openDir(fsys vfs.FS, now func() time.Time, path string, o Options) (*Dir, e
 	return d, nil
 }
 
+// load reads the holdings and the identity, and finishes deletions that a crash interrupted.
 func (d *Dir) load() error {
 	entries, err := d.disk.List(d.path)
 	if err != nil {
@@ -122,12 +124,12 @@ func (d *Dir) load() error {
 	if err := d.loadHoldings(); err != nil {
 		return err
 	}
-	if err := d.loadIdentity(len(d.made) > 0 || len(partitionFolders(entries)) > 0); err != nil {
+	if err := d.loadIdentity(len(d.recordedIDs) > 0 || len(partitionFolders(entries)) > 0); err != nil {
 		return err
 	}
 	for _, e := range entries {
-		name, doomed := strings.CutSuffix(e.Name, doomedSuffix)
-		if _, ok := parseFolderName(name); ok && doomed && e.IsDir {
+		name, deleted := strings.CutSuffix(e.Name, deletedSuffix)
+		if _, ok := parseFolderName(name); ok && deleted && e.IsDir {
 			if err := d.disk.RemoveAll(filepath.Join(d.path, e.Name)); err != nil {
 				return err
 			}
@@ -136,14 +138,15 @@ func (d *Dir) load() error {
 	if err := d.disk.Mkdir(filepath.Join(d.path, holdingsName)); err != nil {
 		return err
 	}
-	// The last process may have died before syncing what has just been read.
+	// The previous process may have crashed before it synced the files that were just read, so sync
+	// them now.
 	return errors.Join(d.disk.SyncDir(filepath.Join(d.path, holdingsName)), d.disk.SyncDir(d.path), d.reserve.Measure())
 }
 
-// Full reports whether writes are being refused for want of space. It is cheap.
+// Full reports whether writes are being refused because the disk is low on space. It does no I/O.
 func (d *Dir) Full() bool { return d.reserve.Full() }
 
-// FreeBytes asks the disk how much room it has, the reserve included.
+// FreeBytes returns the disk's current free space, without subtracting Options.MinFreeBytes.
 func (d *Dir) FreeBytes() (int64, error) { return d.reserve.FreeBytes() }
 
 // eachLog calls do for every open log, a few at a time, and returns the errors.
@@ -154,10 +157,10 @@ func (d *Dir) eachLog(do func(*Log) error) []error {
 
 	errs := make([]error, len(logs))
 	var workers sync.WaitGroup
-	var taken atomic.Int64
+	var nextLog atomic.Int64
 	for range min(len(logs), maintenanceWorkers) {
 		workers.Go(func() {
-			for i := taken.Add(1) - 1; i < int64(len(logs)); i = taken.Add(1) - 1 {
+			for i := nextLog.Add(1) - 1; i < int64(len(logs)); i = nextLog.Add(1) - 1 {
 				errs[i] = do(logs[i])
 			}
 		})
@@ -166,7 +169,8 @@ func (d *Dir) eachLog(do func(*Log) error) []error {
 	return slices.DeleteFunc(errs, func(err error) bool { return err == nil })
 }
 
-// maintain does one round of the periodic work, and logs one line however many logs have trouble.
+// maintain runs one round of maintenance on every open log and measures the free space. It logs a
+// single warning for all the failures of the round.
 func (d *Dir) maintain() {
 	failures := d.eachLog((*Log).maintain)
 	if err := d.reserve.Measure(); err != nil {
@@ -177,7 +181,8 @@ func (d *Dir) maintain() {
 	}
 }
 
-// Close closes every log with a final checkpoint and unlocks the folder. It may be repeated.
+// Close saves a final checkpoint for every log, closes the logs and unlocks the folder. Further calls
+// do nothing.
 func (d *Dir) Close() error {
 	d.lifeMu.Lock()
 	defer d.lifeMu.Unlock()

@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-func openReal(t testing.TB, path string) *Dir {
+func openOnDisk(t testing.TB, path string) *Dir {
 	t.Helper()
 	d, err := OpenDir(path, Options{})
 	must(t, err)
@@ -18,15 +18,15 @@ func openReal(t testing.TB, path string) *Dir {
 
 func TestDataFolderIsLockedAndKeepsItsIdentity(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "new", "data")
-	d := openReal(t, path)
+	d := openOnDisk(t, path)
 	_, err := OpenDir(path, Options{})
 	wantMessage(t, err, "another process is using it")
 
 	want := Identity{FolderID: d.Identity().FolderID, ClusterID: "c1", BrokerID: 3, ExternalEtcd: true}
 	must(t, d.SetIdentity(Identity{ClusterID: "c1", BrokerID: 3, ExternalEtcd: true}))
 	must(t, d.Close())
-	equal(t, "identity", openReal(t, path).Identity(), want)
-	equal(t, "another folder has the same id", openReal(t, t.TempDir()).Identity().FolderID == want.FolderID, false)
+	equal(t, "identity", openOnDisk(t, path).Identity(), want)
+	equal(t, "another folder has the same id", openOnDisk(t, t.TempDir()).Identity().FolderID == want.FolderID, false)
 }
 
 func TestDataFolderOfUnknownOwnerOrFormatIsRefused(t *testing.T) {
@@ -37,10 +37,10 @@ func TestDataFolderOfUnknownOwnerOrFormatIsRefused(t *testing.T) {
 		"lacks its format":         []byte("{}"),
 		"it has format 3":          []byte(`{"format":3,"folder_id":{"shape":"changed"}}`),
 	} {
-		r := newRig(t, Policy{})
+		r := newFixture(t, Policy{})
 		r.close()
 		r.edit(dataPath+"/identity.json", func([]byte) []byte { return contents })
-		for range 2 { // The refusal leaves no lock, and repairs nothing.
+		for range 2 { // The second attempt shows that the first left no lock and changed nothing.
 			wantMessage(t, r.tryOpenDir(), message)
 		}
 	}
@@ -52,7 +52,7 @@ func TestOtherNamesAreLeftAlone(t *testing.T) {
 	for _, name := range others {
 		must(t, os.Mkdir(filepath.Join(path, name), 0o700))
 	}
-	holdings, err := openReal(t, path).Holdings()
+	holdings, err := openOnDisk(t, path).Holdings()
 	must(t, err)
 	equal(t, "holdings", len(holdings), 0)
 	for _, name := range others {
@@ -61,7 +61,7 @@ func TestOtherNamesAreLeftAlone(t *testing.T) {
 }
 
 func TestIDsThatCannotBeFileNamesAreRefused(t *testing.T) {
-	d := openReal(t, t.TempDir())
+	d := openOnDisk(t, t.TempDir())
 	for _, id := range []PartitionID{
 		{"..", "id", 0}, {"a/b", "id", 0}, {"", "id", 0}, {strings.Repeat("t", 201), "id", 0},
 		{"t", "", 0}, {"t", "../id", 0}, {"t", "id", -1}, {"t", "id", 1_000_000},
@@ -75,8 +75,8 @@ func TestIDsThatCannotBeFileNamesAreRefused(t *testing.T) {
 	must(t, errors.Join(err, d.Remove(longest)))
 }
 
-func TestTopicMadeAgainShowsNothingOfTheOld(t *testing.T) {
-	r := newRig(t, Policy{})
+func TestRecreatedTopicHasNoRecordsOfTheOldTopic(t *testing.T) {
+	r := newFixture(t, Policy{})
 	batches := r.fill(2, 10)
 	again := PartitionID{Topic: "orders", TopicID: "second"}
 	r.close()
@@ -96,7 +96,7 @@ func TestTopicMadeAgainShowsNothingOfTheOld(t *testing.T) {
 
 	r.fs.SetFree(0)
 	must(t, r.dir.Remove(orders))
-	wantError(t, (<-r.appendLater(batchOf("", "v"))).err, ErrClosed)
+	wantError(t, (<-r.appendAsync(batchOf("", "v"))).err, ErrClosed)
 	l, err := r.dir.Open(again, Policy{})
 	must(t, err)
 	equal(t, "state", l.State(), State{LastEpoch: NoEpoch})
@@ -106,7 +106,7 @@ func TestTopicMadeAgainShowsNothingOfTheOld(t *testing.T) {
 
 func TestLostPartitionIsReportedAsMissing(t *testing.T) {
 	for _, folderToo := range []bool{false, true} {
-		r := newRig(t, Policy{})
+		r := newFixture(t, Policy{})
 		r.fill(1, 10)
 		r.close()
 		for _, path := range r.files("") {
@@ -124,7 +124,7 @@ func TestLostPartitionIsReportedAsMissing(t *testing.T) {
 }
 
 func TestFolderOfUnknownTopicIsSetAsideAndNeverDeleted(t *testing.T) {
-	r := newRig(t, Policy{})
+	r := newFixture(t, Policy{})
 	for _, want := range []string{"/data/aside/orders-0.1", "/data/aside/orders-0.2"} {
 		batches := r.fill(1, 10)
 		r.close()
@@ -146,12 +146,12 @@ func TestFolderOfUnknownTopicIsSetAsideAndNeverDeleted(t *testing.T) {
 }
 
 func TestOneUnreadablePartitionDoesNotStopTheOthers(t *testing.T) {
-	r := newRig(t, Policy{})
+	r := newFixture(t, Policy{})
 	other := PartitionID{Topic: "other", TopicID: "id"}
 	_, err := r.dir.Open(other, Policy{})
 	must(t, err)
 	r.close()
-	r.failing("read", checkpointPath)
+	r.failOperation("read", checkpointPath)
 	wantMessage(t, r.tryOpen(), "orders-0")
 	r.expectHoldings(Holding{PartitionID: orders}, Holding{PartitionID: other})
 	_, err = r.dir.Open(other, Policy{})
@@ -159,7 +159,7 @@ func TestOneUnreadablePartitionDoesNotStopTheOthers(t *testing.T) {
 }
 
 func TestMaintenanceRunsByItself(t *testing.T) {
-	l, err := openReal(t, t.TempDir()).Open(orders, Policy{Retention: 1})
+	l, err := openOnDisk(t, t.TempDir()).Open(orders, Policy{Retention: 1})
 	must(t, err)
 	span, err := l.Append(batchOf("", "v"), 0, AnyOffset)
 	must(t, err)

@@ -1,13 +1,14 @@
-// Package store keeps partitions' logs on disk. It knows no HTTP and no etcd.
+// Package store keeps the logs of partitions on disk. It does not depend on HTTP or etcd.
 //
-// A [Dir] is a locked data folder, and a [Log] is one partition in it: a sequence of
-// checksummed batches in segment files. These hold at all times:
+// A [Dir] is a locked data folder, and a [Log] is one partition in it: a sequence of checksummed
+// batches in segment files. The package keeps these invariants:
 //
-//   - Only what is fsynced is acknowledged or readable.
-//   - The .log files are the truth; every other file of a partition can be rebuilt.
-//   - A torn tail is cut. Damage is kept, reported and read around, and its offsets are never
-//     given out again.
-//   - Memory, open files and the cost of opening a log do not grow with its records.
+//   - A record is acknowledged and becomes readable only after it is fsynced.
+//   - A partition's index and checkpoint files can be rebuilt from its .log files.
+//   - A torn tail, which is what a crash leaves of an unfinished write, is truncated on opening.
+//   - Damage, which is synced data that has become unreadable, stays in place and is reported. The
+//     other records remain readable, and the damaged offsets are never assigned again.
+//   - Memory, open files and the time to open a log do not grow with the number of its records.
 //
-// docs/storage.md describes the formats and the recovery.
+// docs/storage.md describes the file formats and recovery.
 package store

@@ -6,31 +6,33 @@ import (
 	"syscall"
 )
 
-// Errors to match with errors.Is. A write that fails has written nothing unless its error
-// matches ErrUncertain.
+// Match these errors with errors.Is. A write that fails has written nothing unless its error matches
+// ErrUncertain.
 var (
 	// ErrUncertain means that a write failed after its bytes may have reached the file.
 	ErrUncertain = errors.New("the write may or may not have been stored")
-	// ErrFull means that the disk is full, or down to the free-space reserve.
+	// ErrFull means that the disk is full, or that the write would leave less than
+	// Options.MinFreeBytes.
 	ErrFull = errors.New("the disk is full")
-	// ErrFailed means that the log takes no writes until it has recovered, which it does by itself.
+	// ErrFailed means that the log refuses writes after an I/O error. It recovers automatically.
 	ErrFailed = errors.New("the log is not taking writes")
 	// ErrClosed means that the log or its data folder has been closed or removed.
 	ErrClosed = errors.New("the log is closed")
-	// ErrKeyMismatch means that the log has other records under the batch's idempotency key.
+	// ErrKeyMismatch means that the batch's idempotency key was already used for different records.
 	ErrKeyMismatch = errors.New("the idempotency key was used for other records")
 	// ErrOutOfRange means that an offset is outside the log.
 	ErrOutOfRange = errors.New("the offset is out of range")
 )
 
-// OffsetConflictError means that a write was meant for another offset than the log's next.
+// OffsetConflictError means that the offset a write expected is not the log's next offset, Next.
 type OffsetConflictError struct{ Next int64 }
 
 func (e *OffsetConflictError) Error() string {
 	return fmt.Sprintf("the log's next offset is %d", e.Next)
 }
 
-// RoomError means that a read needs a Query.RoomBytes of at least NeedBytes.
+// RoomError means that a read returned nothing because Query.RoomBytes was too small. NeedBytes is the
+// value with which it can make progress.
 type RoomError struct{ NeedBytes int }
 
 func (e *RoomError) Error() string {
@@ -49,8 +51,8 @@ func (e *CorruptError) Error() string {
 	return fmt.Sprintf("offsets %d to %d are damaged, from byte %d of %s", e.From, e.To-1, e.Position, e.File)
 }
 
-// markFull makes an error of the operating system match ErrFull if it is for want of space.
-func markFull(err error) error {
+// wrapIfFull wraps err with ErrFull if it says that the disk or the quota is out of space.
+func wrapIfFull(err error) error {
 	if outOfSpace(err) && !errors.Is(err, ErrFull) {
 		return fmt.Errorf("%w: %w", ErrFull, err)
 	}

@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"syscall"
@@ -13,14 +14,14 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/vfs/memfs"
 )
 
-// content is what a log holds.
+// content is a log's start offset, readable batches and damaged ranges.
 type content struct {
 	start   int64
 	batches []Batch
 	damage  []Span
 }
 
-func (r *rig) content() content {
+func (r *fixture) content() content {
 	r.t.Helper()
 	data, damage := readAll(r.t, r.log)
 	return content{start: r.log.State().Start, batches: slices.Collect(Batches(data)), damage: damage}
@@ -30,7 +31,8 @@ func (c content) equals(o content) bool {
 	return c.start == o.start && bytes.Equal(join(c.batches), join(o.batches)) && slices.Equal(c.damage, o.damage)
 }
 
-// between reports whether c is a or b, or a prefix of one that takes in the other.
+// between reports whether c is a valid result of an interrupted change from a to b. That is the case if
+// c equals one of them, or if it extends the shorter one and is a prefix of the longer one.
 func (c content) between(a, b content) bool {
 	short, long, data := join(a.batches), join(b.batches), join(c.batches)
 	if len(short) > len(long) {
@@ -41,15 +43,16 @@ func (c content) between(a, b content) bool {
 	return partly || c.equals(a) || c.equals(b)
 }
 
-// faultCase is a change to a log of twelve batches in three segments.
+// faultCase is an operation to test under I/O errors, on a log of twelve batches in three segments.
+// prepare runs before any error is injected, and change is the operation itself.
 type faultCase struct {
-	prepare func(r *rig, batches []Batch)
-	change  func(r *rig, batches []Batch) error
+	prepare func(r *fixture, batches []Batch)
+	change  func(r *fixture, batches []Batch) error
 }
 
-func reopen(r *rig, _ []Batch) error { return r.tryOpen() }
+func reopen(r *fixture, _ []Batch) error { return r.tryOpen() }
 
-func damageFifth(r *rig, batches []Batch) {
+func damageFifthBatch(r *fixture, batches []Batch) {
 	r.close()
 	r.edit(segmentPath(batches[4].BaseOffset()), flipped(200))
 	r.open()
@@ -57,13 +60,13 @@ func damageFifth(r *rig, batches []Batch) {
 
 var faultCases = map[string]faultCase{
 	"append after a restart": {
-		prepare: func(r *rig, _ []Batch) { r.restart() },
-		change: func(r *rig, _ []Batch) error {
+		prepare: func(r *fixture, _ []Batch) { r.restart() },
+		change: func(r *fixture, _ []Batch) error {
 			_, err := r.log.Append(batchOf("key", "value"), 0, AnyOffset)
 			return err
 		},
 	},
-	"replicate across two rolls": {change: func(r *rig, _ []Batch) error {
+	"replicate across two rolls": {change: func(r *fixture, _ []Batch) error {
 		var series []Batch
 		for i := range int64(7) {
 			series = append(series, batchOf("", strings.Repeat("r", 9000)))
@@ -71,105 +74,110 @@ var faultCases = map[string]faultCase{
 		}
 		return r.log.Replicate(join(series))
 	}},
-	"append with a delay": {change: func(r *rig, _ []Batch) error {
+	"append with a delay": {change: func(r *fixture, _ []Batch) error {
 		_, err := r.log.Append(delayedBatch(""), 0, AnyOffset)
 		return err
 	}},
-	"replicate with a delay": {change: func(r *rig, _ []Batch) error {
+	"replicate with a delay": {change: func(r *fixture, _ []Batch) error {
 		series := []Batch{batchOf("", "v"), delayedBatch("")}
 		for i, b := range series {
 			frame.Frame(b).Stamp(24+int64(i), 1, r.clock.Load())
 		}
 		return r.log.Replicate(join(series))
 	}},
-	"drop before":    {change: func(r *rig, _ []Batch) error { return r.log.DropBefore(17) }},
-	"truncate":       {change: func(r *rig, _ []Batch) error { return r.log.Truncate(3) }},
-	"reset upward":   {change: func(r *rig, _ []Batch) error { return r.log.Reset(100) }},
-	"reset inward":   {change: func(r *rig, _ []Batch) error { return r.log.Reset(8) }},
-	"reset to start": {change: func(r *rig, _ []Batch) error { return r.log.Reset(0) }},
+	"drop before":         {change: func(r *fixture, _ []Batch) error { return r.log.DropBefore(17) }},
+	"truncate":            {change: func(r *fixture, _ []Batch) error { return r.log.Truncate(3) }},
+	"reset past the end":  {change: func(r *fixture, _ []Batch) error { return r.log.Reset(100) }},
+	"reset to the middle": {change: func(r *fixture, _ []Batch) error { return r.log.Reset(8) }},
+	"reset to start":      {change: func(r *fixture, _ []Batch) error { return r.log.Reset(0) }},
 	"checkpoint": {
-		prepare: func(r *rig, _ []Batch) { r.fill(5, 9000) },
-		change:  func(r *rig, _ []Batch) error { return r.log.maintain() },
+		prepare: func(r *fixture, _ []Batch) { r.fill(5, 9000) },
+		change:  func(r *fixture, _ []Batch) error { return r.log.maintain() },
 	},
-	"retention": {change: func(r *rig, _ []Batch) error {
+	"retention": {change: func(r *fixture, _ []Batch) error {
 		r.log.SetPolicy(Policy{RetentionBytes: 1})
 		defer r.log.SetPolicy(r.policy)
 		return r.log.maintain()
 	}},
-	"rescan": {prepare: damageFifth, change: func(r *rig, _ []Batch) error {
+	"rescan": {prepare: damageFifthBatch, change: func(r *fixture, _ []Batch) error {
 		_, _, err := r.log.Read(nil, Query{From: 10, To: 12, Window: AllTime})
 		return err
 	}},
 	"repair": {
-		prepare: func(r *rig, batches []Batch) { damageFifth(r, batches); r.content() },
-		change:  func(r *rig, batches []Batch) error { return r.log.Repair(Span{8, 10}, fetchFrom(batches)) },
+		prepare: func(r *fixture, batches []Batch) { damageFifthBatch(r, batches); r.content() },
+		change:  func(r *fixture, batches []Batch) error { return r.log.Repair(Span{8, 10}, fetchFrom(batches)) },
 	},
 	"close": {
-		prepare: func(r *rig, _ []Batch) { r.fill(5, 9000) },
-		change: func(r *rig, _ []Batch) error {
+		prepare: func(r *fixture, _ []Batch) { r.fill(5, 9000) },
+		change: func(r *fixture, _ []Batch) error {
 			defer func() { r.dir = nil }()
 			return r.dir.Close()
 		},
 	},
-	"open with a torn tail": {change: reopen, prepare: func(r *rig, _ []Batch) {
+	"open with a torn tail": {change: reopen, prepare: func(r *fixture, _ []Batch) {
 		r.fill(2, 9000)
 		r.fs.Kill()
 		r.edit(segmentPath(24), func(data []byte) []byte { return append(data, data[:500]...) })
 	}},
-	"open without side files": {change: reopen, prepare: func(r *rig, _ []Batch) {
+	"open without indexes and checkpoint": {change: reopen, prepare: func(r *fixture, _ []Batch) {
 		r.close()
 		for _, path := range append(r.files(".index"), logPath+"/checkpoint") {
 			r.edit(path, deleted)
 		}
 	}},
-	"open without the last segment": {change: reopen, prepare: func(r *rig, _ []Batch) {
+	"open without the last segment": {change: reopen, prepare: func(r *fixture, _ []Batch) {
 		r.close()
 		r.edit(segmentPath(16), deleted)
 	}},
 }
 
-func (c faultCase) rig(t *testing.T) (*rig, []Batch) {
-	r := newRig(t, Policy{SegmentBytes: 40_000})
+func (c faultCase) newFixture(t *testing.T) (*fixture, []Batch) {
+	r := newFixture(t, Policy{SegmentBytes: 40_000})
 	batches := r.fill(12, 9000)
-	r.pass(time.Second)
+	r.advance(time.Second)
 	if c.prepare != nil {
 		c.prepare(r, batches)
 	}
 	return r, batches
 }
 
-// failNth fails the nth file operation from now and, if sticky, all after it.
-func (r *rig) failNth(n int, sticky bool) {
+// failNth fails the nth file operation from now and, if failRest is set, all after it.
+func (r *fixture) failNth(n int, failRest bool) {
 	r.fs.SetHook(func(memfs.Op) error {
-		if n--; n == -1 || sticky && n < 0 {
+		if n--; n == -1 || failRest && n < 0 {
 			return syscall.EIO
 		}
 		return nil
 	})
 }
 
-// aftermaths are what may follow a failed operation.
-var aftermaths = map[string]func(r *rig){
-	"goes on": func(r *rig) {
+// recoveries lists the ways in which a test continues after an I/O error. Each leaves the log open.
+var recoveries = map[string]func(r *fixture){
+	"keep running": func(r *fixture) {
 		if r.dir == nil || r.log == nil {
 			r.fs.Kill()
 			r.open()
 		}
-		r.pass(time.Second)
+		r.advance(time.Second)
 	},
-	"is killed":       func(r *rig) { r.fs.Kill(); r.open() },
-	"loses all":       func(r *rig) { r.crash() },
-	"loses some":      func(r *rig) { r.fs.PowerLoss(1); r.open() },
-	"loses some more": func(r *rig) { r.fs.PowerLoss(2); r.open() },
+	"kill":                 func(r *fixture) { r.fs.Kill(); r.open() },
+	"power loss":           func(r *fixture) { r.crash() },
+	"partial power loss 1": func(r *fixture) { r.fs.PowerLoss(1); r.open() },
+	"partial power loss 2": func(r *fixture) { r.fs.PowerLoss(2); r.open() },
 }
 
-// eachFault calls try for each of count operations, failing alone or with all after it, and for
-// each aftermath.
-func eachFault(t *testing.T, count int, try func(t *testing.T, n int, sticky bool, aftermath func(*rig))) {
+// eachFault calls try for every combination of the file operation that fails (0 to count), whether all
+// later operations fail too, and the entry of recoveries that follows.
+// Under -short each fault is followed by only one of the recoveries, which take turns.
+func eachFault(t *testing.T, count int, try func(t *testing.T, n int, failRest bool, recovery func(*fixture))) {
+	names := slices.Sorted(maps.Keys(recoveries))
 	for n := range count + 1 {
-		for name, aftermath := range aftermaths {
-			for _, sticky := range []bool{false, true} {
-				t.Run(fmt.Sprintf("%d sticky=%t %s", n, sticky, name), func(t *testing.T) { try(t, n, sticky, aftermath) })
+		for i, failRest := range []bool{false, true} {
+			for j, name := range names {
+				if testing.Short() && j != (2*n+i)%len(names) {
+					continue
+				}
+				t.Run(fmt.Sprintf("%d failRest=%t %s", n, failRest, name), func(t *testing.T) { try(t, n, failRest, recoveries[name]) })
 			}
 		}
 	}
@@ -178,21 +186,21 @@ func eachFault(t *testing.T, count int, try func(t *testing.T, n int, sticky boo
 func TestEachFileOperationMayFail(t *testing.T) {
 	for name, c := range faultCases {
 		t.Run(name, func(t *testing.T) {
-			r, batches := c.rig(t)
+			r, batches := c.newFixture(t)
 			r.fs.Kill()
 			r.open()
 			before := r.content()
-			r, _ = c.rig(t)
-			ops := r.watch(func() { must(t, c.change(r, batches)) })
+			r, _ = c.newFixture(t)
+			ops := r.traceOps(func() { must(t, c.change(r, batches)) })
 			r.crash()
 			after := r.content()
 
-			eachFault(t, len(ops), func(t *testing.T, n int, sticky bool, aftermath func(*rig)) {
-				r, _ := c.rig(t)
-				r.failNth(n, sticky)
+			eachFault(t, len(ops), func(t *testing.T, n int, failRest bool, recovery func(*fixture)) {
+				r, _ := c.newFixture(t)
+				r.failNth(n, failRest)
 				err := c.change(r, batches)
 				r.fs.SetHook(nil)
-				aftermath(r)
+				recovery(r)
 				got := r.content()
 				if !got.equals(after) && (err == nil || !got.between(before, after)) {
 					t.Fatalf("after error %v the log holds %v with damage %v", err, spansOf(join(got.batches)), got.damage)
@@ -200,7 +208,8 @@ func TestEachFileOperationMayFail(t *testing.T) {
 				if slices.ContainsFunc(got.batches, Batch.HasDeliveryTimes) {
 					equal(t, "format", r.dir.Format(), 2)
 				}
-				// What is visible now, and what is acknowledged next, is there for good.
+				// The records that are readable now, and the next acknowledged one, must survive a
+				// power loss.
 				b := batchOf("", "next")
 				r.append(b)
 				r.crash()
@@ -211,13 +220,13 @@ func TestEachFileOperationMayFail(t *testing.T) {
 }
 
 func TestEachFileOperationOfCreationMayFail(t *testing.T) {
-	r := unopenedRig(t, Policy{})
-	eachFault(t, len(r.watch(r.open)), func(t *testing.T, n int, sticky bool, aftermath func(*rig)) {
-		r := unopenedRig(t, Policy{})
-		r.failNth(n, sticky)
+	r := unopenedFixture(t, Policy{})
+	eachFault(t, len(r.traceOps(r.open)), func(t *testing.T, n int, failRest bool, recovery func(*fixture)) {
+		r := unopenedFixture(t, Policy{})
+		r.failNth(n, failRest)
 		_ = r.tryOpen()
 		r.fs.SetHook(nil)
-		aftermath(r)
+		recovery(r)
 		batches, id := r.fill(1, 10), r.dir.Identity()
 		r.crash()
 		r.expect(batches)
@@ -226,15 +235,15 @@ func TestEachFileOperationOfCreationMayFail(t *testing.T) {
 }
 
 func TestRemovalLeavesAllOrNothingWhicheverOperationFails(t *testing.T) {
-	r, batches := faultCase{}.rig(t)
-	count := len(r.watch(func() { must(t, r.dir.Remove(orders)) }))
-	eachFault(t, count, func(t *testing.T, n int, sticky bool, aftermath func(*rig)) {
-		r, _ := faultCase{}.rig(t)
-		r.failNth(n, sticky)
+	r, batches := faultCase{}.newFixture(t)
+	count := len(r.traceOps(func() { must(t, r.dir.Remove(orders)) }))
+	eachFault(t, count, func(t *testing.T, n int, failRest bool, recovery func(*fixture)) {
+		r, _ := faultCase{}.newFixture(t)
+		r.failNth(n, failRest)
 		err := r.dir.Remove(orders)
 		r.fs.SetHook(nil)
 		r.log = nil
-		aftermath(r)
+		recovery(r)
 		if err == nil || r.log.State().End == 0 {
 			r.expect(nil)
 		} else {
@@ -250,7 +259,7 @@ func TestRemovalLeavesAllOrNothingWhicheverOperationFails(t *testing.T) {
 	})
 }
 
-func (r *rig) expectHoldings(want ...Holding) {
+func (r *fixture) expectHoldings(want ...Holding) {
 	r.t.Helper()
 	got, err := r.dir.Holdings()
 	must(r.t, err)

@@ -10,72 +10,79 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/segment"
 )
 
-// group is the batches that share one flush. It gathers members while the group before it is
-// being flushed, and its first member then flushes it for all.
-type group struct {
-	batches []frame.Frame // the members' own buffers
-	next    int64         // the offset after the last batch
+// flushGroup is a set of batches that are written and fsynced together (group commit). Writers join it
+// while the previous group is being flushed. The first writer to join then flushes it for all of them.
+type flushGroup struct {
+	batches []frame.Frame // batches points into the writers' buffers. Nothing is copied.
+	next    int64         // next is the offset after the last batch.
 	done    sync.WaitGroup
 
-	// The outcome, to be read after done: offsets below synced are stored, and err is for the rest.
+	// synced and err hold the result, and may be read once done.Wait has returned. Offsets below synced
+	// are stored, and the later ones failed with err.
 	synced int64
 	err    error
 }
 
-// ticket is a writer's place in a group. The zero ticket has nothing to wait for.
-type ticket struct {
-	group *group
-	first bool
+// pendingWrite tells a writer which flush group to wait for. The zero value means that the writer's
+// batches are already fsynced.
+type pendingWrite struct {
+	group *flushGroup
+	// mustFlush is true for the writer that created the group, which has to flush it.
+	mustFlush bool
 }
 
-// enqueue adds stamped batches to the waiting group. It needs mu.
-func (l *Log) enqueue(batches ...frame.Frame) ticket {
-	first := l.waiting == nil
-	if first {
-		l.waiting = new(group)
+// enqueue adds batches that already have their offsets to the next flush group. The caller must hold
+// mu.
+func (l *Log) enqueue(batches ...frame.Frame) pendingWrite {
+	mustFlush := l.waiting == nil
+	if mustFlush {
+		l.waiting = new(flushGroup)
 		l.waiting.done.Add(1)
 	}
 	for _, f := range batches {
-		l.queued, l.lastAppend = tip{f.Next(), f.Epoch()}, max(l.lastAppend, f.AppendTime())
+		l.queued, l.lastAppend = logEnd{f.Next(), f.Epoch()}, max(l.lastAppend, f.AppendTime())
 		l.keys.add(f)
 	}
 	l.waiting.batches, l.waiting.next = append(l.waiting.batches, batches...), l.queued.offset
-	return ticket{group: l.waiting, first: first}
+	return pendingWrite{group: l.waiting, mustFlush: mustFlush}
 }
 
-// ticketFor returns a ticket for a batch, ending at next, that is already enqueued. It needs mu.
-func (l *Log) ticketFor(next int64) ticket {
+// pendingWriteFor returns what a duplicate must wait for, given that its first copy was enqueued
+// earlier and ends at the offset next. The caller must hold mu.
+func (l *Log) pendingWriteFor(next int64) pendingWrite {
 	switch {
 	case next <= l.synced.offset:
-		return ticket{}
+		return pendingWrite{}
 	case l.flushing != nil && next <= l.flushing.next:
-		return ticket{group: l.flushing}
+		return pendingWrite{group: l.flushing}
 	}
-	return ticket{group: l.waiting}
+	return pendingWrite{group: l.waiting}
 }
 
-// await returns once the ticket's batches, which end at next, are synced or have failed.
-func (l *Log) await(t ticket, next int64) error {
-	if t.group == nil {
+// awaitSync blocks until the writer's batches, which end at the offset next, are fsynced or have
+// failed.
+func (l *Log) awaitSync(pending pendingWrite, next int64) error {
+	if pending.group == nil {
 		return nil
 	}
-	if t.first {
-		l.flush(t.group)
+	if pending.mustFlush {
+		l.flush(pending.group)
 	}
-	t.group.done.Wait()
-	if next <= t.group.synced {
+	pending.group.done.Wait()
+	if next <= pending.group.synced {
 		return nil
 	}
-	return t.group.err
+	return pending.group.err
 }
 
-func (l *Log) flush(g *group) {
+// flush waits for the previous flush to end, writes and fsyncs g, and then wakes g's writers.
+func (l *Log) flush(g *flushGroup) {
 	defer g.done.Done()
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
 
 	l.mu.Lock()
-	if l.waiting != g { // It was turned away, and has its error.
+	if l.waiting != g { // discardUnsynced has dropped the group and has already set g.err.
 		l.mu.Unlock()
 		return
 	}
@@ -84,19 +91,20 @@ func (l *Log) flush(g *group) {
 	l.mu.Unlock()
 
 	if err := l.write(g, segmentBytes); err != nil {
-		g.err = fmt.Errorf("%w: %w", ErrUncertain, markFull(err))
+		g.err = fmt.Errorf("%w: %w", ErrUncertain, wrapIfFull(err))
 		l.fail(err)
 	}
 }
 
-// write stores the group's batches, starting new segments as they fill. It needs writeMu.
-func (l *Log) write(g *group, segmentBytes int64) error {
-	if err := l.anchor(); err != nil {
+// write appends and fsyncs the group's batches, and starts a new segment whenever the active one is
+// full. The caller must hold writeMu.
+func (l *Log) write(g *flushGroup, segmentBytes int64) error {
+	if err := l.syncFolderOnce(); err != nil {
 		return err
 	}
 	for batches := g.batches; len(batches) > 0; {
-		active := l.view().active()
-		n := fitting(active, batches, segmentBytes)
+		active := l.snapshot().active()
+		n := countFitting(active, batches, segmentBytes)
 		if n == 0 {
 			if err := l.roll(); err != nil {
 				return err
@@ -114,7 +122,7 @@ func (l *Log) write(g *group, segmentBytes int64) error {
 		g.synced, batches = last.Next(), batches[n:]
 
 		l.mu.Lock()
-		l.synced, l.indexPending = tip{last.Next(), last.Epoch()}, true
+		l.synced, l.indexPending = logEnd{last.Next(), last.Epoch()}, true
 		if len(batches) == 0 {
 			l.flushing = nil
 		}
@@ -123,8 +131,9 @@ func (l *Log) write(g *group, segmentBytes int64) error {
 	return nil
 }
 
-// fitting is how many of the batches belong in s. An empty segment takes one of any size.
-func fitting(s *segment.Segment, batches []frame.Frame, segmentBytes int64) int {
+// countFitting returns how many of the batches can be appended to s without exceeding segmentBytes. An
+// empty segment accepts one batch of any size, and a segment that ends in damage accepts none.
+func countFitting(s *segment.Segment, batches []frame.Frame, segmentBytes int64) int {
 	size, empty := s.Size(), s.Next() == s.Base()
 	if !empty && s.EndsInGap() {
 		return 0
@@ -137,11 +146,11 @@ func fitting(s *segment.Segment, batches []frame.Frame, segmentBytes int64) int 
 	return len(batches)
 }
 
-// anchor runs before this process first changes the log. The last process may have died between
-// changing a name or the checkpoint and syncing it, and new records must not rest on that.
-// It needs writeMu.
-func (l *Log) anchor() error {
-	if l.anchored {
+// syncFolderOnce syncs the checkpoint, the log's folder and its parent, once, before this process first
+// changes the log. The previous process may have crashed before it synced them, and a power loss could
+// then lose the files that hold newly acknowledged records. The caller must hold writeMu.
+func (l *Log) syncFolderOnce() error {
+	if l.folderSynced {
 		return nil
 	}
 	if err := l.saveCheckpoint(always); err != nil {
@@ -152,17 +161,17 @@ func (l *Log) anchor() error {
 			return err
 		}
 	}
-	l.anchored = true
+	l.folderSynced = true
 	return nil
 }
 
-// roll durably starts a new segment after the last, which is synced and not empty.
-// It needs writeMu.
+// roll durably creates a new active segment. The current one must be fsynced and not empty. The caller
+// must hold writeMu.
 func (l *Log) roll() error {
-	if err := l.anchor(); err != nil {
+	if err := l.syncFolderOnce(); err != nil {
 		return err
 	}
-	sealed := l.view().active()
+	sealed := l.snapshot().active()
 	s := l.folder.New(sealed.Next())
 	if err := l.disk.Create(s.Path()); err != nil {
 		return err
@@ -178,12 +187,13 @@ func (l *Log) roll() error {
 	return nil
 }
 
-// seal rolls if s is still the last segment, not empty, and the log takes writes. It needs writeMu.
-func (l *Log) seal(s *segment.Segment) error {
+// rollIfActive starts a new segment if s is still the active segment and is not empty. If the log has
+// failed, it returns that failure instead. The caller must hold writeMu.
+func (l *Log) rollIfActive(s *segment.Segment) error {
 	l.mu.Lock()
-	due, failure := !l.closed && l.active() == s && s.Next() > s.Base(), l.failure
+	needed, failure := !l.closed && l.active() == s && s.Next() > s.Base(), l.failure
 	l.mu.Unlock()
-	if !due {
+	if !needed {
 		return nil
 	}
 	if failure != nil {
@@ -193,24 +203,24 @@ func (l *Log) seal(s *segment.Segment) error {
 	if err != nil {
 		l.fail(err)
 	}
-	return markFull(err)
+	return wrapIfFull(err)
 }
 
-// fail stops writes until conform has succeeded. It needs writeMu.
+// fail makes the log refuse writes until reconcile succeeds. The caller must hold writeMu.
 func (l *Log) fail(cause error) {
 	l.mu.Lock()
-	news := l.failure == nil
-	l.failure = fmt.Errorf("%w: %w", ErrFailed, markFull(cause))
-	l.rewind(l.failure)
+	firstFailure := l.failure == nil
+	l.failure = fmt.Errorf("%w: %w", ErrFailed, wrapIfFull(cause))
+	l.discardUnsynced(l.failure)
 	l.mu.Unlock()
-	if news {
+	if firstFailure {
 		l.logger.Error("a log stops taking writes until it has recovered", "folder", l.dir, "error", cause)
 	}
 }
 
-// rewind forgets every batch that is not synced; those still waiting get err.
-// It needs writeMu and mu.
-func (l *Log) rewind(err error) {
+// discardUnsynced drops every batch that is not yet fsynced, and fails the waiting writers with err.
+// The caller must hold writeMu and mu.
+func (l *Log) discardUnsynced(err error) {
 	if l.waiting != nil {
 		l.waiting.err = err
 	}

@@ -5,7 +5,7 @@ import (
 )
 
 func TestFolderKeepsFormatOneUntilItIsRaised(t *testing.T) {
-	r := newRig(t, Policy{})
+	r := newFixture(t, Policy{})
 	r.fill(2, 10)
 	must(t, r.dir.SetIdentity(Identity{ClusterID: "c1", BrokerID: 3}))
 	id := r.dir.Identity()
@@ -16,7 +16,7 @@ func TestFolderKeepsFormatOneUntilItIsRaised(t *testing.T) {
 	r.crash()
 	equal(t, "format after raising", r.dir.Format(), 2)
 	equal(t, "identity after raising", r.dir.Identity(), id)
-	equal(t, "file operations of a second call", len(r.watch(func() { must(t, r.dir.RaiseFormat()) })), 0)
+	equal(t, "file operations of a second call", len(r.traceOps(func() { must(t, r.dir.RaiseFormat()) })), 0)
 
 	must(t, r.dir.SetIdentity(Identity{ClusterID: "c1", BrokerID: 4}))
 	r.crash()
@@ -24,7 +24,7 @@ func TestFolderKeepsFormatOneUntilItIsRaised(t *testing.T) {
 }
 
 func TestClosedFolderIsNotRaised(t *testing.T) {
-	r := newRig(t, Policy{})
+	r := newFixture(t, Policy{})
 	r.close()
 	wantError(t, r.dir.RaiseFormat(), ErrClosed)
 	r.open()
@@ -32,16 +32,16 @@ func TestClosedFolderIsNotRaised(t *testing.T) {
 }
 
 func TestEachFileOperationOfRaiseFormatMayFail(t *testing.T) {
-	r := newRig(t, Policy{})
-	count := len(r.watch(func() { must(t, r.dir.RaiseFormat()) }))
-	eachFault(t, count, func(t *testing.T, n int, sticky bool, aftermath func(*rig)) {
-		r := newRig(t, Policy{})
+	r := newFixture(t, Policy{})
+	count := len(r.traceOps(func() { must(t, r.dir.RaiseFormat()) }))
+	eachFault(t, count, func(t *testing.T, n int, failRest bool, recovery func(*fixture)) {
+		r := newFixture(t, Policy{})
 		id := r.dir.Identity()
-		r.failNth(n, sticky)
+		r.failNth(n, failRest)
 		err := r.dir.RaiseFormat()
 		r.fs.SetHook(nil)
 		equal(t, "the format is raised", r.dir.Format() == 2, err == nil)
-		aftermath(r)
+		recovery(r)
 		if err != nil {
 			must(t, r.dir.RaiseFormat())
 		}

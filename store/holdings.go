@@ -15,21 +15,24 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/vfs"
 )
 
-// holdingsName is the folder that has an empty file, <topic>-<n>.<topic id>, for each partition
-// made here. It outlives the loss of anything in the partition's own folder, and names alone can
-// neither tear nor need free space to go.
+// holdingsName is the folder that lists the partitions created in this data folder, as empty files
+// named <topic>-<n>.<topic id>. The list shows that a partition existed even if its own folder is lost.
+// Empty files are used because a crash cannot leave one half written, and because they can be deleted
+// on a full disk.
 const holdingsName = "holdings"
 
-// PartitionID names a partition of one incarnation of a topic.
+// PartitionID identifies a partition. TopicID distinguishes a topic from a deleted one of the same
+// name.
 type PartitionID struct {
 	Topic, TopicID string
 	Partition      int
 }
 
-// Holding is a partition that a data folder has, or had. Its TopicID is "" if nothing tells it.
+// Holding is a partition that a data folder contains or has lost. Its TopicID is "" if neither the
+// checkpoint nor holdings/ records one.
 type Holding struct {
 	PartitionID
-	// Missing means that the partition was made here, and every trace of its log is gone.
+	// Missing is true if the partition was created in this data folder and all its files are gone.
 	Missing bool
 }
 
@@ -69,7 +72,7 @@ func parseFolderName(name string) (PartitionID, bool) {
 	return PartitionID{Topic: m[1], Partition: n}, err == nil
 }
 
-// check refuses an id that cannot be a file name. It allows an empty TopicID.
+// check returns an error if id cannot be used in a file name. It allows an empty TopicID.
 func (id PartitionID) check() error {
 	if _, ok := parseFolderName(id.folderName()); !ok || id.Partition < 0 {
 		return fmt.Errorf("topic %q, partition %d: a topic is 1 to %d of A-Z a-z 0-9 . _ - and starts with a "+
@@ -93,7 +96,7 @@ func partitionFolders(entries []vfs.Entry) []string {
 
 func (d *Dir) loadHoldings() error {
 	entries, err := d.disk.List(filepath.Join(d.path, holdingsName))
-	d.made = make(map[string]string, len(entries))
+	d.recordedIDs = make(map[string]string, len(entries))
 	for _, e := range entries {
 		m := holdingNamePattern.FindStringSubmatch(e.Name)
 		if m == nil {
@@ -101,22 +104,22 @@ func (d *Dir) loadHoldings() error {
 		}
 		id, ok := parseFolderName(m[1])
 		if id.TopicID = m[2]; ok && id.hasValidTopicID() {
-			d.made[m[1]] = id.TopicID
+			d.recordedIDs[m[1]] = id.TopicID
 		}
 	}
 	return err
 }
 
-// setMade durably notes the topic id under which a folder was made; "" forgets it.
-// It needs the folder's stripe.
-func (d *Dir) setMade(f folder, topicID string) error {
-	if f.made == topicID {
+// recordHolding durably records in holdings/ that the folder belongs to topicID. An empty topicID
+// removes the record. The caller must hold the folder's lock.
+func (d *Dir) recordHolding(f folderState, topicID string) error {
+	if f.recordedID == topicID {
 		return nil
 	}
 	dir, name := filepath.Join(d.path, holdingsName), filepath.Base(f.path)
 	var err error
 	if topicID == "" {
-		err = d.disk.Remove(filepath.Join(dir, name+"."+f.made))
+		err = d.disk.Remove(filepath.Join(dir, name+"."+f.recordedID))
 	} else {
 		err = d.disk.Create(filepath.Join(dir, name+"."+topicID))
 	}
@@ -128,49 +131,51 @@ func (d *Dir) setMade(f folder, topicID string) error {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.made[name] = topicID; topicID == "" {
-		delete(d.made, name)
+	if d.recordedIDs[name] = topicID; topicID == "" {
+		delete(d.recordedIDs, name)
 	}
 	return nil
 }
 
-// folder is what there is under one partition's name.
-type folder struct {
+// folderState describes what currently exists under one partition's folder name.
+type folderState struct {
 	path       string
-	made       string // the topic id under which it was made here, or ""
-	topicID    string // whose it is, or "" if nothing tells
-	hasLog     bool   // there is a segment or a checkpoint
-	log        *Log   // if it is open; then entries and checkpoint are not read
+	recordedID string // recordedID is the topic id that holdings/ lists for the folder, or "".
+	topicID    string // topicID is the id in the checkpoint, or else recordedID.
+	hasLog     bool   // hasLog is true if the folder has a segment or a checkpoint.
+	log        *Log   // log is set if the log is open. In that case entries and checkpoint are nil.
 	entries    []vfs.Entry
 	checkpoint *checkpoint.File
 }
 
-// examine needs the folder's stripe.
-func (d *Dir) examine(name string) (f folder, err error) {
+// readFolder returns the state of the partition folder with the given name. The caller must hold the
+// folder's lock.
+func (d *Dir) readFolder(name string) (f folderState, err error) {
 	d.mu.Lock()
-	f = folder{path: filepath.Join(d.path, name), made: d.made[name], topicID: d.made[name], log: d.logs[name]}
+	f = folderState{path: filepath.Join(d.path, name), recordedID: d.recordedIDs[name], topicID: d.recordedIDs[name], log: d.logs[name]}
 	d.mu.Unlock()
 	if f.log != nil {
 		f.hasLog = true
 		return f, nil
 	}
-	d.disk.Forget(f.path)
+	d.disk.CloseCached(f.path)
 	if f.entries, err = d.disk.List(f.path); err != nil {
 		return f, err
 	}
 	if f.checkpoint, err = checkpoint.Load(d.disk, f.path); err != nil {
 		return f, err
 	}
-	saved, checked := f.checkpoint.Saved()
-	if checked {
+	saved, hasCheckpoint := f.checkpoint.Saved()
+	if hasCheckpoint {
 		f.topicID = saved.TopicID
 	}
-	f.hasLog = checked || len(segment.Bases(f.entries)) > 0
+	f.hasLog = hasCheckpoint || len(segment.Bases(f.entries)) > 0
 	return f, nil
 }
 
-// Holdings lists the partitions by topic and number. A folder that was put in the place of one
-// made here gives two holdings: itself, and the missing one.
+// Holdings lists the data folder's partitions, sorted by topic and partition number. If a partition's
+// folder was replaced by one with another topic id, both are listed, and the original is marked
+// Missing.
 func (d *Dir) Holdings() ([]Holding, error) {
 	d.lifeMu.RLock()
 	defer d.lifeMu.RUnlock()
@@ -182,7 +187,7 @@ func (d *Dir) Holdings() ([]Holding, error) {
 		return nil, err
 	}
 	d.mu.Lock()
-	names := slices.AppendSeq(partitionFolders(entries), maps.Keys(d.made))
+	names := slices.AppendSeq(partitionFolders(entries), maps.Keys(d.recordedIDs))
 	d.mu.Unlock()
 	slices.Sort(names)
 
@@ -197,11 +202,12 @@ func (d *Dir) Holdings() ([]Holding, error) {
 }
 
 func (d *Dir) holdingsAt(name string) (holdings []Holding) {
-	stripe := d.stripe(name)
-	stripe.Lock()
-	f, err := d.examine(name)
-	stripe.Unlock()
-	// One unreadable folder must not hide the others. Opening it reports the error.
+	lock := d.folderLock(name)
+	lock.Lock()
+	f, err := d.readFolder(name)
+	lock.Unlock()
+	// An unreadable folder is listed as present, so that it does not fail the whole listing. Open
+	// reports its error.
 	present := f.hasLog || err != nil
 
 	id, _ := parseFolderName(name)
@@ -209,8 +215,8 @@ func (d *Dir) holdingsAt(name string) (holdings []Holding) {
 		id.TopicID = f.topicID
 		holdings = append(holdings, Holding{PartitionID: id})
 	}
-	if f.made != "" && (!present || f.made != f.topicID) {
-		id.TopicID = f.made
+	if f.recordedID != "" && (!present || f.recordedID != f.topicID) {
+		id.TopicID = f.recordedID
 		holdings = append(holdings, Holding{PartitionID: id, Missing: true})
 	}
 	return holdings

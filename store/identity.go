@@ -94,7 +94,7 @@ func (d *Dir) updateIdentityFile(change func(*identityFile)) error {
 	if change(&updated); updated == current {
 		return nil
 	}
-	return markFull(d.saveIdentityFile(updated))
+	return wrapIfFull(d.saveIdentityFile(updated))
 }
 
 // saveIdentityFile replaces identity.json atomically and durably, and then updates d's fields.

@@ -15,53 +15,55 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/vfs"
 )
 
-// Finding is a part of a segment file that holds no intact batch.
+// Finding describes a damaged or torn part of a segment file.
 type Finding struct {
 	File     string
 	Position int64
-	Bytes    int64 // 0 if the batches are missing altogether
-	From, To int64 // the offsets lost, To excluded; equal if there are none
-	// TornTail marks the remains of a write that was not known to be synced, which the next
-	// start drops. Anything else is damage.
+	Bytes    int64 // Bytes is the length of the bad part. It is 0 if the batches are missing from the file.
+	From, To int64 // The offsets [From, To) are lost. The range is empty if no record is lost.
+	// TornTail is true for the remains of an unfinished write, which the broker truncates when it next
+	// starts. Every other finding is damage.
 	TornTail bool
 	Cause    string
 }
 
-// Inspect checks every byte of the segments at path: a data folder, a partition's folder or one
-// .log file. It judges them as a broker would, but changes nothing and takes no lock. Unless visit
-// is nil it gets each intact batch, which is valid during the call; its error ends the inspection.
+// Inspect verifies every byte of the segments at path, which is a data folder, a partition's folder or
+// one .log file. It applies the same rules as recovery, but changes nothing and takes no lock. If visit
+// is not nil, it is called with each intact batch, which is valid only during the call. An error from
+// visit ends the inspection.
 func Inspect(path string, visit func(file string, position int64, b Batch) error) ([]Finding, error) {
 	in := inspection{fs: vfs.OS, visit: visit}
-	err := in.path(filepath.Clean(path))
+	err := in.inspectPath(filepath.Clean(path))
 	return in.findings, err
 }
 
+// inspection holds the state of one Inspect call.
 type inspection struct {
 	fs       vfs.FS
 	visit    func(file string, position int64, b Batch) error
 	findings []Finding
 }
 
-func (in *inspection) path(path string) error {
-	if _, err := in.fs.Size(path); err != nil {
+func (in *inspection) inspectPath(inspectPath string) error {
+	if _, err := in.fs.Size(inspectPath); err != nil {
 		return err
 	}
-	entries, err := in.fs.List(path)
+	entries, err := in.fs.List(inspectPath)
 	has := func(name string) bool { return slices.Contains(entries, vfs.Entry{Name: name}) }
 	switch {
-	case err != nil && filepath.Ext(path) == segment.LogSuffix:
-		return in.file(path)
+	case err != nil && filepath.Ext(inspectPath) == segment.LogSuffix:
+		return in.inspectFile(inspectPath)
 	case errors.Is(err, fs.ErrPermission):
 		return err
 	case has(checkpoint.Name) || len(segment.Bases(entries)) > 0:
-		return in.partition(path)
+		return in.inspectPartition(inspectPath)
 	case has(identityName) || len(partitionFolders(entries)) > 0:
-		return in.dataFolder(path, partitionFolders(entries))
+		return in.inspectDataFolder(inspectPath, partitionFolders(entries))
 	}
-	return fmt.Errorf("%s is not a data folder, a partition's folder or a %s file", path, segment.LogSuffix)
+	return fmt.Errorf("%s is not a data folder, a partition's folder or a %s file", inspectPath, segment.LogSuffix)
 }
 
-func (in *inspection) dataFolder(path string, partitions []string) error {
+func (in *inspection) inspectDataFolder(path string, partitions []string) error {
 	identity, err := in.readStart(filepath.Join(path, identityName), maxIdentityBytes)
 	if len(identity) > 0 {
 		_, err = parseIdentity(identity)
@@ -70,22 +72,23 @@ func (in *inspection) dataFolder(path string, partitions []string) error {
 		return fmt.Errorf("data folder %s: %w", path, err)
 	}
 	for _, name := range partitions {
-		if err := in.partition(filepath.Join(path, name)); err != nil {
+		if err := in.inspectPartition(filepath.Join(path, name)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// file inspects one segment, in the light of its folder if it is part of the log there.
-func (in *inspection) file(path string) error {
+// inspectFile inspects one segment file. If the file belongs to a log, the checkpoint and the other
+// segments in its folder tell which offsets it should hold.
+func (in *inspection) inspectFile(path string) error {
 	if base, _, ok := segment.ParseName(filepath.Base(path)); ok {
-		y, err := in.layout(filepath.Dir(path))
+		files, err := in.readLayout(filepath.Dir(path))
 		if err != nil {
 			return err
 		}
-		if i := slices.Index(y.bases, base); i >= 0 && !y.known.Resetting {
-			return in.segment(path, base, y.bounds(i))
+		if i := slices.Index(files.bases, base); i >= 0 && !files.saved.Resetting {
+			return in.inspectSegment(path, base, files.bounds(i))
 		}
 	}
 	start, err := in.readStart(path, frame.HeaderBytes)
@@ -96,33 +99,33 @@ func (in *inspection) file(path string) error {
 	if err != nil {
 		return fmt.Errorf("%s is not a segment: %w", path, err)
 	}
-	return in.segment(path, header.Base(), scan.Bounds{Limit: scan.Unknown, Synced: scan.Unknown})
+	return in.inspectSegment(path, header.Base(), scan.Bounds{Limit: scan.Unknown, Synced: scan.Unknown})
 }
 
-func (in *inspection) layout(dir string) (layout, error) {
+func (in *inspection) readLayout(dir string) (layout, error) {
 	entries, err := in.fs.List(dir)
 	if err != nil {
 		return layout{}, err
 	}
 	data, err := in.readStart(filepath.Join(dir, checkpoint.Name), checkpoint.FileBytes)
 	saved, sequence := checkpoint.Parse(data)
-	return layoutOf(entries, saved.Position, sequence > 0), err
+	return layoutOf(entries, saved.LogState, sequence > 0), err
 }
 
-func (in *inspection) partition(dir string) error {
-	y, err := in.layout(dir)
-	if err != nil || y.known.Resetting {
+func (in *inspection) inspectPartition(dir string) error {
+	files, err := in.readLayout(dir)
+	if err != nil || files.saved.Resetting {
 		return err
 	}
-	for i, base := range y.bases {
-		if err := in.segment(segment.Path(dir, base, segment.LogSuffix), base, y.bounds(i)); err != nil {
+	for i, base := range files.bases {
+		if err := in.inspectSegment(segment.Path(dir, base, segment.LogSuffix), base, files.bounds(i)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (in *inspection) segment(path string, base int64, b scan.Bounds) error {
+func (in *inspection) inspectSegment(path string, base int64, b scan.Bounds) error {
 	return in.withFile(path, func(f scan.File) error {
 		return scan.Walk(f, 0, base, b, func(p scan.Piece) error {
 			if p.Kind != scan.Batch {
@@ -149,7 +152,7 @@ func (in *inspection) readStart(path string, limit int64) (data []byte, err erro
 	return data, err
 }
 
-// withFile opens a file for reading only. A missing file is empty.
+// withFile opens a file read-only and passes it to use. A missing file is treated as empty.
 func (in *inspection) withFile(path string, use func(scan.File) error) error {
 	size, err := in.fs.Size(path)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -11,7 +11,7 @@ import (
 
 func TestInspectReportsWithoutChanging(t *testing.T) {
 	root := t.TempDir()
-	d := openReal(t, root)
+	d := openOnDisk(t, root)
 	l, err := d.Open(orders, Policy{})
 	must(t, err)
 	b := batchOf("", "a", "b")
@@ -29,7 +29,7 @@ func TestInspectReportsWithoutChanging(t *testing.T) {
 
 	size := int64(len(b))
 	for path, file := range map[string]string{root: file, filepath.Dir(file): file, file: file, copied: copied} {
-		var visited []Span // of a position and an offset
+		var visited []Span // Each Span holds a batch's byte position and its base offset.
 		findings, err := Inspect(path, func(_ string, position int64, b Batch) error {
 			visited = append(visited, Span{position, b.BaseOffset()})
 			return nil

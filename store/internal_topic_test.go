@@ -9,7 +9,7 @@ var queueLog = PartitionID{Topic: "_queue.0123456789abcdef", TopicID: "fedcba987
 
 func TestInternalTopicIsListedInspectedSetAsideAndRemoved(t *testing.T) {
 	path := t.TempDir()
-	d := openReal(t, path)
+	d := openOnDisk(t, path)
 	l, err := d.Open(queueLog, Policy{})
 	must(t, err)
 	_, err = l.Append(delayedBatch(""), 0, AnyOffset)
@@ -21,7 +21,7 @@ func TestInternalTopicIsListedInspectedSetAsideAndRemoved(t *testing.T) {
 	must(t, err)
 	equal(t, "batches and findings", [2]int{batches, len(findings)}, [2]int{1, 0})
 
-	r := &rig{t: t, dir: openReal(t, path)}
+	r := &fixture{t: t, dir: openOnDisk(t, path)}
 	r.expectHoldings(Holding{PartitionID: queueLog})
 	aside, err := r.dir.SetAside(queueLog)
 	must(t, err)
@@ -38,7 +38,7 @@ func TestLostPartitionIsReportedWhateverDotsAndHyphensItsNameHas(t *testing.T) {
 	for _, id := range []PartitionID{
 		queueLog, {"a-0.b", "c", 1}, {"a", "b-1", 0}, {"_a-0.b", "c.d", 1}, {"_a", "1.2", 0},
 	} {
-		r := unopenedRig(t, Policy{})
+		r := unopenedFixture(t, Policy{})
 		must(t, r.tryOpenDir())
 		_, err := r.dir.Open(id, Policy{})
 		must(t, err)
@@ -50,17 +50,17 @@ func TestLostPartitionIsReportedWhateverDotsAndHyphensItsNameHas(t *testing.T) {
 }
 
 func TestInternalTopicIsNeverInAFolderOfFormatOne(t *testing.T) {
-	r := newRig(t, Policy{})
-	count := len(r.watch(func() {
+	r := newFixture(t, Policy{})
+	count := len(r.traceOps(func() {
 		_, err := r.dir.Open(queueLog, Policy{})
 		must(t, err)
 	}))
-	eachFault(t, count, func(t *testing.T, n int, sticky bool, aftermath func(*rig)) {
-		r := newRig(t, Policy{})
-		r.failNth(n, sticky)
+	eachFault(t, count, func(t *testing.T, n int, failRest bool, recovery func(*fixture)) {
+		r := newFixture(t, Policy{})
+		r.failNth(n, failRest)
 		_, openErr := r.dir.Open(queueLog, Policy{})
 		r.fs.SetHook(nil)
-		aftermath(r)
+		recovery(r)
 		if _, err := r.fs.Size(filepath.Join(dataPath, queueLog.folderName())); err == nil || openErr == nil {
 			equal(t, "format", r.dir.Format(), 2)
 		}

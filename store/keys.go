@@ -11,37 +11,39 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/segment"
 )
 
-// How long keys are remembered, from their batch's append time.
+// Keys are remembered for this long after their batch's append time.
 const (
-	clientKeyLife = 10 * time.Minute
-	retryKeyLife  = 2 * time.Minute
+	clientKeyTTL = 10 * time.Minute
+	retryKeyTTL  = 2 * time.Minute
 )
 
-// keyTables keeps the two kinds of key apart, so that brokers' keys never evict clients'.
-// Whatever changes a log other than at its end replaces the tables, to be read again on need.
+// keyTables holds clients' idempotency keys and brokers' retry keys in separate tables, so that retry
+// keys never evict client keys. A truncation, a reset or a repair replaces the tables with empty ones,
+// which are loaded from the log when they are next needed.
 type keyTables struct{ client, retry keyTable }
 
 type keyTable struct {
 	keytable.Table
 	kind index.Flags
-	life time.Duration
-	// unreadBelow is the offset below which the log's keys are not in the table; 0 once they are.
-	unreadBelow int64
+	ttl  time.Duration
+	// The keys of batches below the offset unloadedBelow have not been loaded from the log yet. It is 0
+	// once the table is complete.
+	unloadedBelow int64
 }
 
-// newKeyTables returns tables that know nothing yet of the offsets [start, end).
+// newKeyTables returns empty tables for a log that holds the offsets [start, end).
 func newKeyTables(start, end int64) *keyTables {
 	if start == end {
 		end = 0
 	}
 	return &keyTables{
-		client: keyTable{kind: index.ClientKeys, life: clientKeyLife, unreadBelow: end},
-		retry:  keyTable{kind: index.RetryKeys, life: retryKeyLife, unreadBelow: end},
+		client: keyTable{kind: index.ClientKeys, ttl: clientKeyTTL, unloadedBelow: end},
+		retry:  keyTable{kind: index.RetryKeys, ttl: retryKeyTTL, unloadedBelow: end},
 	}
 }
 
-// of returns the table for f's key, or nil if it has none.
-func (k *keyTables) of(f frame.Frame) *keyTable {
+// tableFor returns the table for the kind of key that f has, or nil if f has no key.
+func (k *keyTables) tableFor(f frame.Frame) *keyTable {
 	switch {
 	case f.HasClientKey():
 		return &k.client
@@ -52,20 +54,21 @@ func (k *keyTables) of(f frame.Frame) *keyTable {
 }
 
 func (k *keyTables) add(f frame.Frame) {
-	if t := k.of(f); t != nil {
+	if t := k.tableFor(f); t != nil {
 		t.Add(keytable.EntryOf(f))
 	}
 }
 
 func (k *keyTables) expire(now, start int64) {
-	k.client.Expire(k.client.since(now), start)
-	k.retry.Expire(k.retry.since(now), start)
+	k.client.Expire(k.client.oldestAppendTime(now), start)
+	k.retry.Expire(k.retry.oldestAppendTime(now), start)
 }
 
-// since is the earliest append time that the table remembers.
-func (t *keyTable) since(now int64) int64 { return now - t.life.Milliseconds() }
+// oldestAppendTime returns the earliest append time of a batch whose key has not yet expired.
+func (t *keyTable) oldestAppendTime(now int64) int64 { return now - t.ttl.Milliseconds() }
 
-// Lookup finds a synced batch with b's key. The error is ErrKeyMismatch if that has other records.
+// Lookup returns the offsets of the fsynced batch that has the same key as b, if there is one. It
+// returns ErrKeyMismatch if that batch has different records.
 func (l *Log) Lookup(b Batch) (span Span, found bool, err error) {
 	f, err := frame.ParseHeader(b)
 	if err != nil {
@@ -85,17 +88,19 @@ func (l *Log) Lookup(b Batch) (span Span, found bool, err error) {
 	return Span{first.First, first.Next}, true, nil
 }
 
-// findKey returns the batch, synced or queued, that has f's key. It needs lockWithKeys.
+// findKey returns the synced or queued batch that has f's key. The caller must have locked mu with
+// lockWithKeys.
 func (l *Log) findKey(f frame.Frame, now int64) (keytable.Entry, bool) {
-	t := l.keys.of(f)
+	t := l.keys.tableFor(f)
 	if t == nil {
 		return keytable.Entry{}, false
 	}
 	e, found := t.Find(f.Key())
-	return e, found && e.AppendTime >= t.since(now) && e.First >= l.start()
+	return e, found && e.AppendTime >= t.oldestAppendTime(now) && e.First >= l.start()
 }
 
-// lockWithKeys locks mu at a moment when the table for f's key is complete, unless it fails.
+// lockWithKeys loads the table for f's key if necessary, and returns with mu locked. If it returns an
+// error, mu is not locked.
 func (l *Log) lockWithKeys(f frame.Frame) error {
 	for {
 		l.mu.Lock()
@@ -103,20 +108,21 @@ func (l *Log) lockWithKeys(f frame.Frame) error {
 			l.mu.Unlock()
 			return ErrClosed
 		}
-		t := l.keys.of(f)
-		if t == nil || t.unreadBelow == 0 {
+		t := l.keys.tableFor(f)
+		if t == nil || t.unloadedBelow == 0 {
 			return nil
 		}
 		l.mu.Unlock()
-		if err := l.readKeys(t); err != nil {
+		if err := l.loadKeys(t); err != nil {
 			return err
 		}
 	}
 }
 
-// rereadKeys replaces the tables after synced batches have appeared in the midst of the log.
-func (l *Log) rereadKeys() {
-	l.writeMu.Lock() // So every batch is either synced or waiting.
+// resetKeyTables makes the key tables load again, because a repair has restored batches whose keys they
+// lack.
+func (l *Log) resetKeyTables() {
+	l.writeMu.Lock() // With writeMu held no flush is running, so every batch is either synced or in l.waiting.
 	defer l.writeMu.Unlock()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -128,17 +134,18 @@ func (l *Log) rereadKeys() {
 	}
 }
 
-// readKeys completes t from the log. Reads, and writes that do not need t, go on meanwhile.
-func (l *Log) readKeys(t *keyTable) error {
+// loadKeys fills t with the keys in the log's batch headers. It does not block reads, or writes that do
+// not use t.
+func (l *Log) loadKeys(t *keyTable) error {
 	l.adminMu.Lock()
 	defer l.adminMu.Unlock()
-	below := t.unreadBelow // Only this function changes it.
+	below := t.unloadedBelow // No other function changes this field, so mu is not needed.
 	if below == 0 {
 		return nil
 	}
 	var older []keytable.Entry
 	err := withRescans(l.rescanLocked, func() (s *segment.Segment, err error) {
-		older, s, err = l.view().keysBelow(below, t.kind, t.since(l.now().UnixMilli()))
+		older, s, err = l.snapshot().keysBelow(below, t.kind, t.oldestAppendTime(l.now().UnixMilli()))
 		return s, err
 	})
 	if err != nil {
@@ -147,13 +154,14 @@ func (l *Log) readKeys(t *keyTable) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	t.AddOlder(older)
-	t.unreadBelow = 0
+	t.unloadedBelow = 0
 	return nil
 }
 
-// keysBelow returns, newest first, as many keyed batches below an offset as a table would hold.
-// With an error it returns the segment at fault.
-func (v view) keysBelow(below int64, kind index.Flags, since int64) ([]keytable.Entry, *segment.Segment, error) {
+// keysBelow returns, newest first, the keys of the given kind from batches that start before the offset
+// below and were appended at or after since. It returns at most keytable.MaxKeys. On an error it also
+// returns the segment that caused it.
+func (v snapshot) keysBelow(below int64, kind index.Flags, since int64) ([]keytable.Entry, *segment.Segment, error) {
 	if v.closed {
 		return nil, nil, ErrClosed
 	}

@@ -12,8 +12,8 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/keytable"
 )
 
-// lookup returns the zero Span if the key is not found.
-func (r *rig) lookup(b Batch) Span {
+// lookup returns the offsets stored under b's key, or the zero Span if the key is not found.
+func (r *fixture) lookup(b Batch) Span {
 	r.t.Helper()
 	span, found, err := r.log.Lookup(b)
 	must(r.t, err)
@@ -21,8 +21,8 @@ func (r *rig) lookup(b Batch) Span {
 	return span
 }
 
-// flood stores n batches in one write.
-func (r *rig) flood(n int, batch func(i int) Batch) {
+// replicateMany stores n one-record batches with a single Replicate call.
+func (r *fixture) replicateMany(n int, batch func(i int) Batch) {
 	r.t.Helper()
 	var data []byte
 	for i, end := 0, r.log.State().End; i < n; i++ {
@@ -33,12 +33,12 @@ func (r *rig) flood(n int, batch func(i int) Batch) {
 	must(r.t, r.log.Replicate(data))
 }
 
-func TestKeysLiveInTheLog(t *testing.T) {
-	for name, event := range map[string]func(r *rig){
-		"clean restart":     (*rig).restart,
-		"power loss":        (*rig).crash,
-		"cut after the key": func(r *rig) { must(r.t, r.log.Truncate(5)) },
-		"failover": func(r *rig) {
+func TestKeysSurviveRestartTruncationAndFailover(t *testing.T) {
+	for name, event := range map[string]func(r *fixture){
+		"clean restart":            (*fixture).restart,
+		"power loss":               (*fixture).crash,
+		"truncation after the key": func(r *fixture) { must(r.t, r.log.Truncate(5)) },
+		"failover": func(r *fixture) {
 			data, _ := readAll(r.t, r.log)
 			must(r.t, r.dir.Remove(orders))
 			r.restart()
@@ -46,7 +46,7 @@ func TestKeysLiveInTheLog(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, Policy{SegmentBytes: 4096})
+			r := newFixture(t, Policy{SegmentBytes: 4096})
 			r.fill(1, 3000)
 			r.append(batchOf("key", "a", "b"))
 			r.append(retryBatch(1, "c"))
@@ -55,7 +55,7 @@ func TestKeysLiveInTheLog(t *testing.T) {
 			end := r.log.State().End
 			equal(t, "client's duplicate", r.append(batchOf("key", "a", "b")), Span{2, 4})
 			equal(t, "broker's duplicate", r.append(retryBatch(1, "c")), Span{4, 5})
-			wantError(t, (<-r.appendLater(batchOf("key", "other"))).err, ErrKeyMismatch)
+			wantError(t, (<-r.appendAsync(batchOf("key", "other"))).err, ErrKeyMismatch)
 			_, _, err := r.log.Lookup(batchOf("key", "other"))
 			wantError(t, err, ErrKeyMismatch)
 			equal(t, "end", r.log.State().End, end)
@@ -63,15 +63,15 @@ func TestKeysLiveInTheLog(t *testing.T) {
 	}
 }
 
-func TestKeysEndWithTheirRecordsOrTheirTime(t *testing.T) {
-	for name, event := range map[string]func(r *rig){
-		"cut":         func(r *rig) { must(r.t, r.log.Truncate(0)) },
-		"reset":       func(r *rig) { must(r.t, r.log.Reset(0)) },
-		"retention":   func(r *rig) { r.log.SetPolicy(Policy{RetentionBytes: 1}); r.pass(0) },
-		"ten minutes": func(r *rig) { r.clock.Add(clientKeyLife.Milliseconds() + 1) },
+func TestKeysAreForgottenWhenTheyExpireOrTheirRecordsAreRemoved(t *testing.T) {
+	for name, event := range map[string]func(r *fixture){
+		"truncated":   func(r *fixture) { must(r.t, r.log.Truncate(0)) },
+		"reset":       func(r *fixture) { must(r.t, r.log.Reset(0)) },
+		"retention":   func(r *fixture) { r.log.SetPolicy(Policy{RetentionBytes: 1}); r.advance(0) },
+		"ten minutes": func(r *fixture) { r.clock.Add(clientKeyTTL.Milliseconds() + 1) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, Policy{SegmentBytes: 4096})
+			r := newFixture(t, Policy{SegmentBytes: 4096})
 			r.append(batchOf("key", "v"))
 			r.fill(2, 3000)
 			event(r)
@@ -82,33 +82,36 @@ func TestKeysEndWithTheirRecordsOrTheirTime(t *testing.T) {
 }
 
 func TestKeyIsLookedUpBeforeAnyOtherCheck(t *testing.T) {
-	r := newRig(t, Policy{})
+	r := newFixture(t, Policy{})
 	_, err := r.log.Append(batchOf("key", "v"), 3, 0)
 	must(t, err)
 	r.fs.SetFree(0)
-	r.pass(time.Second)
+	r.advance(time.Second)
 	span, err := r.log.Append(batchOf("key", "v"), 2, 0)
-	equal(t, "outcome on a full disk, in an old epoch, at a stale offset", outcome{span, err}, outcome{span: Span{0, 1}})
+	equal(t, "outcome on a full disk, in an old epoch, at a stale offset", appendResult{span, err}, appendResult{span: Span{0, 1}})
 }
 
-func TestDuplicateSharesTheFateOfAnUnsyncedFirstCopy(t *testing.T) {
+func TestDuplicateGetsTheResultOfAnUnsyncedFirstCopy(t *testing.T) {
 	for result, want := range map[error]error{nil: nil, syscall.EIO: ErrUncertain} {
-		r := newRig(t, Policy{})
-		reached, release := r.hold("sync")
-		first := r.appendLater(batchOf("key", "v"))
+		r := newFixture(t, Policy{})
+		reached, release := r.pauseNext("sync")
+		first := r.appendAsync(batchOf("key", "v"))
 		<-reached
 		r.log.mu.Lock()
-		span, place, err := r.log.admit(frame.Frame(batchOf("key", "v")), 0, AnyOffset, true)
+		span, pending, err := r.log.assignOffsets(frame.Frame(batchOf("key", "v")), 0, AnyOffset, true)
 		r.log.mu.Unlock()
-		equal(t, "the duplicate's place", outcome{span, err}, outcome{span: Span{0, 1}})
+		equal(t, "the duplicate's place", appendResult{span, err}, appendResult{span: Span{0, 1}})
 		release <- result
-		wantError(t, r.log.await(place, span.Next), want)
+		wantError(t, r.log.awaitSync(pending, span.Next), want)
 		wantError(t, (<-first).err, want)
 	}
 }
 
-func TestBrokersKeysNeverEvictClientsKeys(t *testing.T) {
-	r := newRig(t, Policy{})
+func TestRetryKeysNeverEvictClientKeys(t *testing.T) {
+	if testing.Short() {
+		t.Skip("this test writes 100,000 batches")
+	}
+	r := newFixture(t, Policy{})
 	retry := func(i int) Batch {
 		b, key := batchOf("", "v"), [16]byte{}
 		binary.LittleEndian.PutUint64(key[:], uint64(i))
@@ -116,7 +119,7 @@ func TestBrokersKeysNeverEvictClientsKeys(t *testing.T) {
 		return b
 	}
 	r.append(batchOf("key", "v"))
-	r.flood(keytable.MaxKeys+1, retry)
+	r.replicateMany(keytable.MaxKeys+1, retry)
 	for range 2 {
 		equal(t, "the client's key", r.lookup(batchOf("key", "v")), Span{0, 1})
 		equal(t, "the broker's oldest key", r.lookup(retry(0)), Span{})
@@ -125,13 +128,13 @@ func TestBrokersKeysNeverEvictClientsKeys(t *testing.T) {
 	}
 }
 
-func TestRebuildingKeysReadsOnlyRecentKeyedStretches(t *testing.T) {
-	r := newRig(t, Policy{SegmentBytes: 1 << 20})
-	r.flood(20_000, func(i int) Batch { return batchOf(strconv.Itoa(i), "old") })
-	r.pass(time.Hour)
+func TestLoadingKeysReadsOnlyRecentChunksThatHaveKeys(t *testing.T) {
+	r := newFixture(t, Policy{SegmentBytes: 1 << 20})
+	r.replicateMany(20_000, func(i int) Batch { return batchOf(strconv.Itoa(i), "old") })
+	r.advance(time.Hour)
 	want := r.append(batchOf("key", "v"))
-	r.flood(20_000, func(i int) Batch { return retryBatch(byte(i), fmt.Sprint(i)) })
+	r.replicateMany(20_000, func(i int) Batch { return retryBatch(byte(i), fmt.Sprint(i)) })
 	r.restart()
-	_, size := r.watch(func() { equal(t, "span", r.lookup(batchOf("key", "v")), want) }).total("read", ".log")
+	_, size := r.traceOps(func() { equal(t, "span", r.lookup(batchOf("key", "v")), want) }).total("read", ".log")
 	atMost(t, "bytes read", size, 20_000)
 }

@@ -21,88 +21,93 @@ const defaultSegmentBytes = 256 << 20
 
 // Policy says when a log starts a new segment and drops old ones.
 type Policy struct {
-	SegmentBytes   int64         // 0: 256 MiB
-	Retention      time.Duration // by append time; 0: forever
-	RetentionBytes int64         // 0: no limit
+	SegmentBytes int64         // SegmentBytes is the size at which a new segment starts. 0 means 256 MiB.
+	Retention    time.Duration // Retention is how long records are kept after their append time. 0 means forever.
+	// The oldest segment is deleted once the other segments hold at least RetentionBytes. 0 means no
+	// limit.
+	RetentionBytes int64
 }
 
-// Span is the offsets [First, Next).
+// Span is the range of offsets from First up to, but not including, Next.
 type Span struct{ First, Next int64 }
 
-// State is a log's figures at one moment.
+// State describes a log at one moment.
 type State struct {
-	Start     int64 // the first offset held
-	End       int64 // the offset after the last that is fsynced
-	Committed int64 // the high watermark, from Start to End
+	Start     int64 // Start is the first offset in the log.
+	End       int64 // End is the offset after the last fsynced record.
+	Committed int64 // Committed is the high watermark. It lies between Start and End.
 	SizeBytes int64
-	LastEpoch int32 // of the batch before End; NoEpoch if the log holds none
-	Damaged   bool  // Damage is not empty
-	Failed    bool  // a write or sync failed, and the log has not yet recovered
+	LastEpoch int32 // LastEpoch is the leader epoch of the last batch, or NoEpoch if the log is empty.
+	Damaged   bool  // Damaged is true if some offsets are known to be unreadable. See Log.Damage.
+	Failed    bool  // Failed is true if a write or fsync failed and the log has not yet recovered.
 }
 
 // Segment describes one of a log's files.
 type Segment struct {
 	BaseOffset int64
 	SizeBytes  int64
-	LastAppend int64 // epoch milliseconds; 0 if it holds no batch
+	LastAppend int64 // LastAppend is the latest append time in epoch milliseconds, or 0 if there is no batch.
 }
 
-// env is what the logs of a data folder share.
-type env struct {
+// dirResources holds what all the logs of a data folder share.
+type dirResources struct {
 	disk        *disk.Disk
 	reserve     *reserve.Reserve
 	logger      *slog.Logger
-	onSync      func(time.Duration) // may be nil
+	onSync      func(time.Duration) // onSync may be nil.
 	now         func() time.Time
 	raiseFormat func() error // raiseFormat is the data folder's RaiseFormat.
 }
 
 // Log is one partition's log. It is safe for concurrent use, and has no goroutine of its own.
 //
-// Memory leads and the files follow: a cut or a reset first changes the fields, and conform then
-// makes the folder match them. A log whose folder may not match takes no writes until it does.
+// Truncate and Reset update the fields in memory first, and reconcile then changes the files to match.
+// If that fails, the log refuses writes until a later reconcile succeeds.
 type Log struct {
-	*env
+	*dirResources
 	id     PartitionID
 	dir    string
 	folder *segment.Folder
 
-	// The locks, in the order in which they are taken.
-	repairMu     sync.Mutex   // one Repair at a time
-	adminMu      sync.Mutex   // held to replace or drop segments, or to write an index
-	writeMu      sync.Mutex   // held to write to the last segment or to add one
-	readMu       sync.RWMutex // shared by reads; exclusive while a segment leaves the list
+	// Locks are taken in the order of the fields below.
+	repairMu     sync.Mutex   // repairMu allows one Repair at a time.
+	adminMu      sync.Mutex   // adminMu is held to replace or drop segments, or to write an index.
+	writeMu      sync.Mutex   // writeMu is held to write to the active (last) segment or to add a segment.
+	readMu       sync.RWMutex // Reads hold readMu for reading. Removing or replacing a segment holds it for writing.
 	checkpointMu sync.Mutex
-	mu           sync.Mutex // guards the last group of fields; never held during I/O
+	mu           sync.Mutex // mu guards policy and the fields after it. It is never held during I/O.
 
-	checkpoint *checkpoint.File // under checkpointMu
-	anchored   bool             // under writeMu: this process has synced the folder and the checkpoint
+	checkpoint   *checkpoint.File // checkpoint is guarded by checkpointMu.
+	folderSynced bool             // folderSynced is set by syncFolderOnce and guarded by writeMu.
 
-	policy       Policy
-	segments     []*segment.Segment // never empty; elements are never overwritten
-	sealedBytes  int64              // the size of all segments but the last
-	damage       []CorruptError
-	synced       tip   // the end of what is fsynced
-	queued       tip   // the end of what has been given offsets
-	committed    int64 // the high watermark
-	lastAppend   int64 // the latest append time given out, in epoch milliseconds
-	waiting      *group
-	flushing     *group
+	policy Policy
+	// segments is never empty. Snapshots share it, so its elements are never overwritten.
+	segments    []*segment.Segment
+	sealedBytes int64 // sealedBytes is the total size of all segments except the active one.
+	damage      []CorruptError
+	synced      logEnd // synced is the end of the fsynced batches.
+	queued      logEnd // queued is the end of all batches that have offsets, fsynced or not.
+	committed   int64  // committed is the high watermark.
+	lastAppend  int64  // lastAppend is the latest append time assigned, in epoch milliseconds.
+	// waiting is the group that new writes join, and flushing is the one being written. Either may be
+	// nil.
+	waiting      *flushGroup
+	flushing     *flushGroup
 	keys         *keyTables
-	indexPending bool  // some segment may have index entries to store
-	resetting    bool  // the segment files are void
-	failure      error // why the log takes no writes
-	closing      bool  // close has begun, so the high watermark is final
+	indexPending bool  // indexPending is true if a segment may have index entries that are not on disk yet.
+	resetting    bool  // resetting is true while Reset has not yet deleted the old segment files.
+	failure      error // failure is the reason why the log refuses writes, or nil.
+	closing      bool  // closing is true once close has begun. The high watermark is then final.
 	closed       bool
 }
 
-// tip is where a log ends.
-type tip struct {
+// logEnd is the offset after a log's last batch, together with that batch's leader epoch.
+type logEnd struct {
 	offset int64
 	epoch  int32
 }
 
-// SetPolicy changes the policy. Retention follows it within about a second.
+// SetPolicy replaces the log's policy. New retention limits take effect within about a second.
 func (l *Log) SetPolicy(p Policy) {
 	if p.SegmentBytes <= 0 {
 		p.SegmentBytes = defaultSegmentBytes
@@ -112,7 +117,7 @@ func (l *Log) SetPolicy(p Policy) {
 	l.policy = p
 }
 
-// State returns the log's figures. It never waits for I/O.
+// State returns the log's current offsets, size and health. It never waits for I/O.
 func (l *Log) State() State {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -122,16 +127,18 @@ func (l *Log) State() State {
 	}
 }
 
-// Faults returns State's Damaged and Failed alone, for callers that ask of every log, often.
+// Faults returns only the Damaged and Failed fields of State. It is cheaper than State, for callers
+// that poll every log.
 func (l *Log) Faults() (damaged, failed bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return len(l.damage) > 0, l.failure != nil
 }
 
-// Commit raises the high watermark, at most to End. It never waits for I/O: the next checkpoint
-// carries the value. Retention drops nothing at or past the watermark. Once the log has begun to
-// close, Commit does nothing, because no checkpoint would store the new value.
+// Commit raises the high watermark to offset, or to End if that is lower. It never waits for I/O,
+// because the value is stored with the next checkpoint. Retention drops nothing at or past the high
+// watermark. Once the log has begun to close, Commit does nothing, because no checkpoint would store
+// the new value.
 func (l *Log) Commit(offset int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -142,7 +149,7 @@ func (l *Log) Commit(offset int64) {
 
 // Segments describes the log's files, oldest first.
 func (l *Log) Segments() []Segment {
-	segments := l.view().segments
+	segments := l.snapshot().segments
 	infos := make([]Segment, len(segments))
 	for i, s := range segments {
 		infos[i] = Segment{BaseOffset: s.Base(), SizeBytes: s.Size(), LastAppend: s.Summary().LastAppend}
@@ -150,13 +157,14 @@ func (l *Log) Segments() []Segment {
 	return infos
 }
 
-// start, active, sizeBytes and setSegments need mu.
+// Callers of start, active, sizeBytes and setSegments must hold mu.
 
 func (l *Log) start() int64             { return l.segments[0].Base() }
 func (l *Log) active() *segment.Segment { return l.segments[len(l.segments)-1] }
 func (l *Log) sizeBytes() int64         { return l.sealedBytes + l.active().Size() }
 
-// setSegments installs a list that no view shares, and all that follows from it.
+// setSegments replaces the segment list and recomputes the fields that are derived from it. The new
+// slice must not share memory with any snapshot.
 func (l *Log) setSegments(segments []*segment.Segment) {
 	l.segments, l.damage, l.indexPending = segments, damageIn(segments), true
 	l.sealedBytes = 0
@@ -165,30 +173,32 @@ func (l *Log) setSegments(segments []*segment.Segment) {
 	}
 }
 
-// view is a log as it stood at one moment. Its segments can be read for as long as readMu or
-// adminMu has been held since.
-type view struct {
+// snapshot is a log's segment list and end at one moment. To read the segments' files, a caller must
+// hold readMu or adminMu from before it takes the snapshot until it has finished reading.
+type snapshot struct {
 	segments []*segment.Segment
 	damage   []CorruptError
-	end      tip
+	end      logEnd
 	closed   bool
 }
 
-func (l *Log) view() view {
+func (l *Log) snapshot() snapshot {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return view{segments: l.segments, damage: l.damage, end: l.synced, closed: l.closed}
+	return snapshot{segments: l.segments, damage: l.damage, end: l.synced, closed: l.closed}
 }
 
-func (v view) start() int64             { return v.segments[0].Base() }
-func (v view) active() *segment.Segment { return v.segments[len(v.segments)-1] }
+func (v snapshot) start() int64             { return v.segments[0].Base() }
+func (v snapshot) active() *segment.Segment { return v.segments[len(v.segments)-1] }
 
-// locate returns the number of the segment that holds offset, which is not below the start.
-func (v view) locate(offset int64) int {
+// locate returns the position in v.segments of the segment that holds offset, or -1 if offset is below
+// the start.
+func (v snapshot) locate(offset int64) int {
 	return sort.Search(len(v.segments), func(i int) bool { return v.segments[i].Base() > offset }) - 1
 }
 
-func (v view) holds(s *segment.Segment) bool {
+// contains reports whether the log is open and s is one of its segments.
+func (v snapshot) contains(s *segment.Segment) bool {
 	return !v.closed && s.Base() >= v.start() && v.segments[v.locate(s.Base())] == s
 }
 

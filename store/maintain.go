@@ -7,8 +7,8 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/segment"
 )
 
-// maintain does a log's periodic work: recovery, retention, the indexes, the checkpoint and key
-// expiry. On an idle log it does no I/O.
+// maintain does a log's periodic work. It expires keys, recovers from a failure, applies retention, and
+// stores the indexes and the checkpoint. On an idle log it does no I/O.
 func (l *Log) maintain() error {
 	now := l.now().UnixMilli()
 	l.mu.Lock()
@@ -16,27 +16,28 @@ func (l *Log) maintain() error {
 	l.mu.Unlock()
 
 	var err error
-	if l.adminMu.TryLock() { // One busy log must not hold up the others.
-		if !l.view().closed {
-			err = l.tidy(now)
+	if l.adminMu.TryLock() { // A busy log is skipped, so that it does not delay the other logs.
+		if !l.snapshot().closed {
+			err = l.maintainFiles(now)
 		}
 		l.adminMu.Unlock()
 	}
 	return errors.Join(err, l.saveCheckpoint(ifChanged))
 }
 
-// tidy needs adminMu.
-func (l *Log) tidy(now int64) error {
+// maintainFiles recovers a failed log, applies retention and stores the indexes. The caller must hold
+// adminMu.
+func (l *Log) maintainFiles(now int64) error {
 	if err := l.recoverIfFailed(); err != nil {
 		return err
 	}
-	// Dropping comes first, since on a full disk it makes room for the rest.
+	// Expired segments are deleted first, because on a full disk that frees space for the later steps.
 	if err := l.dropExpired(now); err != nil {
 		return err
 	}
-	if s := l.overdue(now); s != nil {
+	if s := l.activeIfExpired(now); s != nil {
 		l.writeMu.Lock()
-		err := l.seal(s)
+		err := l.rollIfActive(s)
 		l.writeMu.Unlock()
 		if err = errors.Join(err, l.dropExpired(now)); err != nil {
 			return err
@@ -73,7 +74,7 @@ func (l *Log) DropBefore(offset int64) error {
 	if err := l.recoverIfFailed(); err != nil {
 		return err
 	}
-	return markFull(l.dropOldest(n))
+	return wrapIfFull(l.dropOldest(n))
 }
 
 // segmentsBefore returns the number of segments that DropBefore(offset) may remove, or 0 and ErrClosed.
@@ -83,27 +84,31 @@ func (l *Log) segmentsBefore(offset int64) (int, error) {
 	if l.closed {
 		return 0, ErrClosed
 	}
-	return max(0, view{segments: l.segments}.locate(min(offset, l.committed))), nil
+	return max(0, snapshot{segments: l.segments}.locate(min(offset, l.committed))), nil
 }
 
-// tooOld reports whether retention is over for what was appended at the given time. It needs mu.
-func (l *Log) tooOld(appendTime, now int64) bool {
+// pastRetention reports whether a batch with this append time is older than the retention. The caller
+// must hold mu.
+func (l *Log) pastRetention(appendTime, now int64) bool {
 	return l.policy.Retention > 0 && now-appendTime >= l.policy.Retention.Milliseconds()
 }
 
-// overdue returns the last segment if its first batch is past retention. Sealing it then lets an
-// idle log empty, and keeps a slow one from holding records for more than twice the retention.
-func (l *Log) overdue(now int64) *segment.Segment {
+// activeIfExpired returns the active segment if its first batch is older than the retention, and
+// otherwise nil. Retention never deletes the active segment, so the caller then starts a new one. This
+// lets an idle log become empty, and keeps a slow log from holding records for more than twice the
+// retention.
+func (l *Log) activeIfExpired(now int64) *segment.Segment {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if sum := l.active().Summary(); sum.Epoch != NoEpoch && l.tooOld(sum.FirstAppend, now) {
+	if sum := l.active().Summary(); sum.Epoch != NoEpoch && l.pastRetention(sum.FirstAppend, now) {
 		return l.active()
 	}
 	return nil
 }
 
-// expired is how many of the oldest segments retention drops. It needs mu.
-func (l *Log) expired(now int64) int {
+// countExpired returns how many of the oldest segments retention should delete. The caller must hold
+// mu.
+func (l *Log) countExpired(now int64) int {
 	n, size := 0, l.sizeBytes()
 	for i, s := range l.segments[:len(l.segments)-1] {
 		size -= s.Size()
@@ -111,10 +116,10 @@ func (l *Log) expired(now int64) int {
 		switch {
 		case s.Next() > l.committed:
 			return n
-		case tooLarge || l.tooOld(l.lastAppend, now):
+		case tooLarge || l.pastRetention(l.lastAppend, now):
 			n = i + 1
-		case s.EndsInGap(): // Its age is unknown, so it goes with the next one.
-		case l.tooOld(s.Summary().LastAppend, now):
+		case s.EndsInGap(): // Damage hides the age of this segment, so it is deleted only together with the next one.
+		case l.pastRetention(s.Summary().LastAppend, now):
 			n = i + 1
 		default:
 			return n
@@ -123,10 +128,11 @@ func (l *Log) expired(now int64) int {
 	return n
 }
 
-// dropExpired deletes the segments that retention drops, while writes go on. It needs adminMu.
+// dropExpired deletes the segments that are past retention, without blocking writes. The caller must
+// hold adminMu.
 func (l *Log) dropExpired(now int64) error {
 	l.mu.Lock()
-	n := l.expired(now)
+	n := l.countExpired(now)
 	l.mu.Unlock()
 	return l.dropOldest(n)
 }
@@ -149,11 +155,13 @@ func (l *Log) dropOldest(n int) error {
 	}
 	l.mu.Unlock()
 	l.readMu.Unlock()
-	return l.failOn(l.remove(dropped))
+	return l.failOn(l.deleteSegments(dropped))
 }
 
-func (l *Log) remove(dropped []*segment.Segment) error {
-	if err := l.saveCheckpoint(beforeCut); err != nil {
+// deleteSegments stores the log's new start offset, and then durably deletes the dropped segments'
+// files.
+func (l *Log) deleteSegments(dropped []*segment.Segment) error {
+	if err := l.saveCheckpoint(bothSlots); err != nil {
 		return err
 	}
 	for _, s := range dropped {
@@ -164,7 +172,7 @@ func (l *Log) remove(dropped []*segment.Segment) error {
 	return l.disk.SyncDir(l.dir)
 }
 
-// flushIndexes needs adminMu.
+// flushIndexes writes the index entries that are only in memory to disk. The caller must hold adminMu.
 func (l *Log) flushIndexes() error {
 	l.mu.Lock()
 	segments, pending := l.segments, l.indexPending
@@ -184,8 +192,9 @@ func (l *Log) flushIndexes() error {
 	return nil
 }
 
-// close waits for the reads and the flush in progress and turns away all else. If save is set,
-// it leaves the folder so that the next Open has the least to do.
+// close waits for the reads and the flush in progress, and fails all other calls with ErrClosed. If
+// save is set, it first stores the indexes and the checkpoint, so that the next Open scans as little as
+// possible.
 func (l *Log) close(save bool) (err error) {
 	l.adminMu.Lock()
 	defer l.adminMu.Unlock()
@@ -204,6 +213,6 @@ func (l *Log) close(save bool) (err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.closed = true
-	l.rewind(ErrClosed)
+	l.discardUnsynced(ErrClosed)
 	return err
 }

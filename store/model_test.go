@@ -17,9 +17,9 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/vfs/memfs"
 )
 
-// machine drives a log beside a model of it, which is a slice of batches.
+// machine applies each random operation both to a real log and to a model, which is a slice of batches.
 type machine struct {
-	*rig
+	*fixture
 	start   int64
 	batches []Batch
 	epoch   int32
@@ -37,7 +37,7 @@ func TestLogAgreesWithAModel(t *testing.T) {
 		}
 	}
 	rapid.Check(t, func(t *rapid.T) {
-		m := &machine{rig: unopenedRig(t, Policy{
+		m := &machine{fixture: unopenedFixture(t, Policy{
 			SegmentBytes:   rapid.SampledFrom([]int64{500, 4096, 100_000}).Draw(t, "segment bytes"),
 			Retention:      rapid.SampledFrom([]time.Duration{0, 15 * time.Minute}).Draw(t, "retention"),
 			RetentionBytes: rapid.SampledFrom([]int64{0, 60_000}).Draw(t, "retention bytes"),
@@ -48,7 +48,7 @@ func TestLogAgreesWithAModel(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"": m.check, "append": m.appendOne, "append again": m.appendOne, "replicate": m.replicate,
 			"commit": m.commit, "maintain": m.maintain, "truncate": m.truncate, "reset": m.reset,
-			"reopen": m.reopen, "interrupt": m.interrupt, "read": m.read, "epoch end": m.epochEnd, "rot": m.rot,
+			"reopen": m.reopen, "interrupt": m.interrupt, "read": m.read, "epoch end": m.epochEnd, "corrupt": m.corruptAndRepair,
 			"drop before": m.dropBefore,
 		})
 	})
@@ -104,11 +104,11 @@ func (m *machine) draw(t *rapid.T) Batch {
 	return b
 }
 
-// firstCopy is the batch that the log must remember under b's key.
+// firstCopy returns the earlier batch that the log must still remember for b's key, or nil.
 func (m *machine) firstCopy(b Batch) Batch {
-	life := map[bool]time.Duration{true: clientKeyLife, false: retryKeyLife}[b.HasClientKey()]
+	ttl := map[bool]time.Duration{true: clientKeyTTL, false: retryKeyTTL}[b.HasClientKey()]
 	for _, old := range slices.Backward(m.batches) {
-		if f := frame.Frame(old); f.HasKey() && f.Key() == frame.Frame(b).Key() && f.AppendTime() >= m.now().Add(-life).UnixMilli() {
+		if f := frame.Frame(old); f.HasKey() && f.Key() == frame.Frame(b).Key() && f.AppendTime() >= m.now().Add(-ttl).UnixMilli() {
 			return old
 		}
 	}
@@ -135,7 +135,7 @@ func (m *machine) appendOne(t *rapid.T) {
 	}
 }
 
-// drawSeries returns stamped batches that go on from the end.
+// drawSeries returns random batches whose offsets continue from the end of the log.
 func (m *machine) drawSeries(t *rapid.T) []Batch {
 	series, offset := make([]Batch, rapid.IntRange(1, 8).Draw(t, "batches")), m.end()
 	for i := range series {
@@ -160,7 +160,7 @@ func (m *machine) commit(t *rapid.T) {
 
 func (m *machine) maintain(t *rapid.T) {
 	committed := m.log.State().Committed
-	m.pass(rapid.SampledFrom([]time.Duration{time.Second, 90 * time.Second, 9 * time.Minute}).Draw(t, "time"))
+	m.advance(rapid.SampledFrom([]time.Duration{time.Second, 90 * time.Second, 9 * time.Minute}).Draw(t, "time"))
 	m.followRetention(t, committed)
 	if segments := m.log.Segments(); len(segments) > 1 && segments[1].BaseOffset <= committed {
 		size, limit := m.log.State().SizeBytes-segments[0].SizeBytes, m.policy.RetentionBytes
@@ -174,7 +174,8 @@ func (m *machine) pastRetention(appendTime int64) bool {
 	return m.policy.Retention > 0 && m.now().Sub(time.UnixMilli(appendTime)) >= m.policy.Retention
 }
 
-// followRetention drops from the model what the log has dropped, if the policy allows it.
+// followRetention removes from the model the batches that the log has dropped. It fails the test if the
+// policy did not allow dropping them.
 func (m *machine) followRetention(t *rapid.T, committed int64) {
 	for m.start < m.log.State().Start {
 		b, rest := m.batches[0], m.batches[1:]
@@ -197,18 +198,18 @@ func (m *machine) dropBefore(t *rapid.T) {
 	must(t, m.log.DropBefore(offset))
 }
 
-func (m *machine) cutAt(offset int64) {
+func (m *machine) truncateModel(offset int64) {
 	m.batches = slices.DeleteFunc(m.batches, func(b Batch) bool { return b.NextOffset() > offset })
 }
 
-func (m *machine) drawCut(t *rapid.T) int64 {
-	return m.end() + 1 - rapid.Int64Range(0, m.end()+1-m.start).Draw(t, "cut")
+func (m *machine) drawTruncation(t *rapid.T) int64 {
+	return m.end() + 1 - rapid.Int64Range(0, m.end()+1-m.start).Draw(t, "truncation")
 }
 
 func (m *machine) truncate(t *rapid.T) {
-	offset := m.drawCut(t)
+	offset := m.drawTruncation(t)
 	must(t, m.log.Truncate(offset))
-	m.cutAt(offset)
+	m.truncateModel(offset)
 }
 
 func (m *machine) reset(t *rapid.T) {
@@ -226,11 +227,11 @@ func (m *machine) reopen(t *rapid.T) {
 		equal(t, "committed", m.log.State().Committed, committed)
 		return
 	}
-	m.die(t)
+	m.crashOrKill(t)
 	atMost(t, "committed", int(m.log.State().Committed), int(committed))
 }
 
-func (m *machine) die(t *rapid.T) {
+func (m *machine) crashOrKill(t *rapid.T) {
 	m.fs.SetHook(nil)
 	if rapid.Bool().Draw(t, "power loss") {
 		m.fs.PowerLoss(rapid.Uint64().Draw(t, "seed"))
@@ -240,7 +241,8 @@ func (m *machine) die(t *rapid.T) {
 	m.open()
 }
 
-// interrupt dies in the middle of a change. A write may then be there in part, and a cut too.
+// interrupt crashes in the middle of a write, a truncation or maintenance. The operation may have taken
+// effect in part.
 func (m *machine) interrupt(t *rapid.T) {
 	left := rapid.IntRange(0, 25).Draw(t, "operations")
 	m.fs.SetHook(func(memfs.Op) error {
@@ -257,29 +259,31 @@ func (m *machine) interrupt(t *rapid.T) {
 			t.Fatalf("a write failed with %v", err)
 		}
 		floor = m.log.State().End
-		m.die(t)
+		m.crashOrKill(t)
 		atMost(t, "the synced end", int(floor), int(m.log.State().End))
 	case 1:
-		_ = m.log.Truncate(m.drawCut(t))
+		_ = m.log.Truncate(m.drawTruncation(t))
 		floor = m.log.State().End
-		m.die(t)
-		atMost(t, "the end of the cut", int(floor), int(m.log.State().End))
-		must(t, m.log.Truncate(m.log.State().End)) // Only a cut that has returned is durable.
+		m.crashOrKill(t)
+		atMost(t, "the end after the truncation", int(floor), int(m.log.State().End))
+		// A truncation is durable only after it has returned without an error.
+		must(t, m.log.Truncate(m.log.State().End))
 	case 2:
-		m.pass(9 * time.Minute)
-		m.die(t)
+		m.advance(9 * time.Minute)
+		m.crashOrKill(t)
 		equal(t, "end", m.log.State().End, floor)
 		m.followRetention(t, committed)
 	}
-	m.cutAt(m.log.State().End)
+	m.truncateModel(m.log.State().End)
 }
 
 func (m *machine) failedToRaiseFormat(err error) bool {
 	return errors.Is(err, ErrFailed) && m.deliveryTimes && m.dir.Format() == 1
 }
 
-// rot flips a bit of a file. Whatever that costs is found, and comes back from another replica.
-func (m *machine) rot(t *rapid.T) {
+// corruptAndRepair flips one bit in a file. It checks that at most one batch is lost, and repairs that
+// from the model.
+func (m *machine) corruptAndRepair(t *rapid.T) {
 	m.close()
 	path := rapid.SampledFrom(m.files("")).Draw(t, "file")
 	if size := len(m.readFile(path)); size > 0 {
@@ -306,7 +310,7 @@ func (m *machine) read(t *rapid.T) {
 		q.Window.Since = rapid.Int64Range(0, 22).Draw(t, "since")
 		q.Window.Until = q.Window.Since + rapid.SampledFrom([]int64{1, 5, 1 << 60}).Draw(t, "width")
 	}
-	want, wantNext := m.answer(q)
+	want, wantNext := m.expectedRead(q)
 	got, next, err := m.log.Read([]byte("kept"), q)
 	must(t, err)
 	if !bytes.Equal(got, append([]byte("kept"), want...)) || next != wantNext {
@@ -314,7 +318,7 @@ func (m *machine) read(t *rapid.T) {
 	}
 }
 
-func (m *machine) answer(q Query) (data []byte, next int64) {
+func (m *machine) expectedRead(q Query) (data []byte, next int64) {
 	to, records := min(q.To, m.end()), 0
 	for _, b := range m.batches {
 		var times []int64
@@ -334,13 +338,13 @@ func (m *machine) answer(q Query) (data []byte, next int64) {
 }
 
 func (m *machine) epochEnd(t *rapid.T) {
-	epoch, want := rapid.Int32Range(NoEpoch, m.epoch+1).Draw(t, "epoch"), tip{m.start, NoEpoch}
+	epoch, want := rapid.Int32Range(NoEpoch, m.epoch+1).Draw(t, "epoch"), logEnd{m.start, NoEpoch}
 	for _, b := range m.batches {
 		if b.LeaderEpoch() <= epoch {
-			want = tip{b.NextOffset(), b.LeaderEpoch()}
+			want = logEnd{b.NextOffset(), b.LeaderEpoch()}
 		}
 	}
 	found, end, err := m.log.EpochEnd(epoch)
 	must(t, err)
-	equal(t, "epoch end", tip{end, found}, want)
+	equal(t, "epoch end", logEnd{end, found}, want)
 }

@@ -11,80 +11,85 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/vfs"
 )
 
-// layout is what a partition's file names and checkpoint say of its log.
+// layout describes a log as far as its file names and its checkpoint tell, before any segment is read.
 type layout struct {
-	bases   []int64 // of the segments that belong to the log; never empty
-	known   checkpoint.Position
-	checked bool // there is a checkpoint, which known is
+	bases         []int64 // bases holds the base offsets of the log's segments. It is never empty.
+	saved         checkpoint.LogState
+	hasCheckpoint bool // hasCheckpoint is false if there is no usable checkpoint. saved then holds defaults.
 }
 
-func layoutOf(entries []vfs.Entry, known checkpoint.Position, checked bool) layout {
+func layoutOf(entries []vfs.Entry, saved checkpoint.LogState, hasCheckpoint bool) layout {
 	bases := segment.Bases(entries)
-	if !checked {
-		known = checkpoint.Position{End: scan.Unknown, LastEpoch: NoEpoch}
+	if !hasCheckpoint {
+		saved = checkpoint.LogState{End: scan.Unknown, LastEpoch: NoEpoch}
 		if len(bases) > 0 {
-			known.Start = bases[0]
+			saved.Start = bases[0]
 		}
 	}
-	// Segments below the start are left over from retention. The first may be missing.
-	bases = slices.DeleteFunc(bases, func(base int64) bool { return known.Resetting || base <= known.Start })
-	return layout{bases: slices.Insert(bases, 0, known.Start), known: known, checked: checked}
+	// Segments below the start offset are left over from an interrupted deletion, and are ignored. The
+	// segment at the start offset is always listed, even if its file is missing.
+	bases = slices.DeleteFunc(bases, func(base int64) bool { return saved.Resetting || base <= saved.Start })
+	return layout{bases: slices.Insert(bases, 0, saved.Start), saved: saved, hasCheckpoint: hasCheckpoint}
 }
 
-func (y layout) bounds(i int) scan.Bounds {
-	if i+1 < len(y.bases) {
-		return scan.Sealed(y.bases[i+1])
+// bounds returns which offsets segment i is known to have held.
+func (files layout) bounds(i int) scan.Bounds {
+	if i+1 < len(files.bases) {
+		return scan.Sealed(files.bases[i+1])
 	}
-	return scan.Bounds{Limit: scan.Unknown, Synced: y.known.End}
+	return scan.Bounds{Limit: scan.Unknown, Synced: files.saved.End}
 }
 
-func newLog(e *env, id PartitionID, f folder, p Policy) *Log {
-	l := &Log{env: e, id: id, dir: f.path, checkpoint: f.checkpoint}
+func newLog(e *dirResources, id PartitionID, f folderState, p Policy) *Log {
+	l := &Log{dirResources: e, id: id, dir: f.path, checkpoint: f.checkpoint}
 	l.folder = segment.NewFolder(e.disk, f.path, id.TopicID+"/"+strconv.Itoa(id.Partition))
 	l.SetPolicy(p)
 	return l
 }
 
-// adopt sets the state of a log that is not yet shared.
-func (l *Log) adopt(segments []*segment.Segment, known checkpoint.Position) {
+// initState sets the log's fields from its segments and its checkpoint. It takes no lock, because no
+// other goroutine has the log yet.
+func (l *Log) initState(segments []*segment.Segment, saved checkpoint.LogState) {
 	l.setSegments(segments)
-	l.synced = tip{l.active().Next(), lastEpoch(segments)}
-	if l.view().intactEnd(known.End) < known.End { // Only the checkpoint knows that batch's epoch.
-		l.synced.epoch = max(l.synced.epoch, known.LastEpoch)
+	l.synced = logEnd{l.active().Next(), lastEpoch(segments)}
+	// If the last synced batch is damaged, only the checkpoint still has its epoch.
+	if l.snapshot().intactEnd(saved.End) < saved.End {
+		l.synced.epoch = max(l.synced.epoch, saved.LastEpoch)
 	}
-	l.committed, l.lastAppend, l.resetting = max(known.Committed, l.start()), known.LastAppend, known.Resetting
+	l.committed, l.lastAppend, l.resetting = max(saved.Committed, l.start()), saved.LastAppend, saved.Resetting
 	for _, s := range segments {
 		l.lastAppend = max(l.lastAppend, s.Summary().LastAppend)
 	}
-	l.rewind(nil)
+	l.discardUnsynced(nil)
 }
 
-// create durably makes an empty log in a folder that holds no trace of one.
+// create durably creates an empty log in a folder that has no segment and no checkpoint.
 func (l *Log) create() error {
-	l.adopt([]*segment.Segment{l.folder.New(0)}, checkpoint.Position{})
+	l.initState([]*segment.Segment{l.folder.New(0)}, checkpoint.LogState{})
 	if err := l.disk.Mkdir(l.dir); err != nil {
 		return err
 	}
-	// The checkpoint names the topic, and so must be there before a segment is.
-	if err := l.anchor(); err != nil {
+	// The checkpoint records the topic id, so it must be durable before the first segment is created.
+	if err := l.syncFolderOnce(); err != nil {
 		return err
 	}
-	if err := l.conformNames(l.view(), true); err != nil {
+	if err := l.reconcileSegmentFiles(l.snapshot(), true); err != nil {
 		return err
 	}
 	return l.disk.SyncDir(l.dir)
 }
 
-// load recovers the log from its folder, reading only what the indexes do not cover. A log that
-// can be read but not tidied, as on a full disk, is loaded as failed.
+// load recovers the log from its folder, and scans only the bytes that the indexes do not cover. If the
+// files can be read but not cleaned up, as on a full disk, load succeeds and the log is marked as
+// failed.
 func (l *Log) load(entries []vfs.Entry) error {
-	saved, checked := l.checkpoint.Saved()
-	y := layoutOf(entries, saved.Position, checked && int(saved.Partition) == l.id.Partition)
-	segments, tornBytes, err := l.loadSegments(y)
+	state, hasCheckpoint := l.checkpoint.Saved()
+	files := layoutOf(entries, state.LogState, hasCheckpoint && int(state.Partition) == l.id.Partition)
+	segments, tornBytes, err := l.loadSegments(files)
 	if err != nil {
 		return err
 	}
-	l.adopt(segments, y.known)
+	l.initState(segments, files.saved)
 	active := l.active()
 	if tornBytes > 0 {
 		l.logger.Warn("dropping the torn tail of a log", "file", active.Path(), "position", active.Size(), "bytes", tornBytes)
@@ -92,25 +97,28 @@ func (l *Log) load(entries []vfs.Entry) error {
 	if err := l.removeRepairs(entries); err != nil {
 		return err
 	}
-	tidy := y.checked && !y.known.Resetting && tornBytes == 0 && !active.StaleIndex() &&
-		!l.view().hasStrays(entries) && len(segment.Bases(entries)) == len(segments)
-	// A failure of either marks the log as failed.
-	if !tidy {
-		_ = l.conform()
+	clean := files.hasCheckpoint && !files.saved.Resetting && tornBytes == 0 && !active.StaleIndex() &&
+		!l.snapshot().hasStrayFiles(entries) && len(segment.Bases(entries)) == len(segments)
+	// The errors below can be ignored, because both calls mark the log as failed, and maintenance then
+	// recovers it.
+	if !clean {
+		_ = l.reconcile()
 	}
 	if active.EndsInGap() {
-		_ = l.seal(active) // The new segment's name keeps the damaged offsets from being used again.
+		// The new segment's file name records the next offset, so the damaged offsets are never
+		// assigned again.
+		_ = l.rollIfActive(active)
 	}
 	return nil
 }
 
-func (l *Log) loadSegments(y layout) (segments []*segment.Segment, tornBytes int64, err error) {
-	if y.known.Resetting {
-		return []*segment.Segment{l.folder.New(y.known.Start)}, 0, nil
+func (l *Log) loadSegments(files layout) (segments []*segment.Segment, tornBytes int64, err error) {
+	if files.saved.Resetting {
+		return []*segment.Segment{l.folder.New(files.saved.Start)}, 0, nil
 	}
-	segments = make([]*segment.Segment, len(y.bases))
-	for i, base := range y.bases {
-		if segments[i], tornBytes, err = l.folder.Load(base, y.bounds(i)); err != nil {
+	segments = make([]*segment.Segment, len(files.bases))
+	for i, base := range files.bases {
+		if segments[i], tornBytes, err = l.folder.Load(base, files.bounds(i)); err != nil {
 			return nil, 0, err
 		}
 		l.reportDamage(segments[i])
@@ -118,7 +126,7 @@ func (l *Log) loadSegments(y layout) (segments []*segment.Segment, tornBytes int
 	return segments, tornBytes, nil
 }
 
-// removeRepairs deletes the copies that interrupted repairs left.
+// removeRepairs deletes the .repair files that interrupted repairs left behind.
 func (l *Log) removeRepairs(entries []vfs.Entry) error {
 	for _, e := range entries {
 		if _, suffix, ok := segment.ParseName(e.Name); ok && suffix == segment.RepairSuffix {

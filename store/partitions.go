@@ -11,16 +11,17 @@ import (
 )
 
 const (
-	asideName    = "aside"
-	doomedSuffix = ".deleted"
+	asideName     = "aside"
+	deletedSuffix = ".deleted"
 )
 
-func (d *Dir) stripe(name string) *sync.Mutex {
-	return &d.stripes[xxhash.Sum64String(name)%uint64(len(d.stripes))]
+// folderLock returns the lock for the partition folder with this name. Several folders share each lock.
+func (d *Dir) folderLock(name string) *sync.Mutex {
+	return &d.folderLocks[xxhash.Sum64String(name)%uint64(len(d.folderLocks))]
 }
 
-// withFolder calls do with sole use of the partition's folder.
-func (d *Dir) withFolder(id PartitionID, do func(folder) error) error {
+// withFolder locks the partition's folder, reads its state and passes that to do.
+func (d *Dir) withFolder(id PartitionID, do func(folderState) error) error {
 	if err := id.check(); err != nil {
 		return err
 	}
@@ -30,28 +31,29 @@ func (d *Dir) withFolder(id PartitionID, do func(folder) error) error {
 		return ErrClosed
 	}
 	name := id.folderName()
-	stripe := d.stripe(name)
-	stripe.Lock()
-	defer stripe.Unlock()
-	f, err := d.examine(name)
+	lock := d.folderLock(name)
+	lock.Lock()
+	defer lock.Unlock()
+	f, err := d.readFolder(name)
 	if err == nil {
 		err = do(f)
 	}
 	if err != nil {
-		return fmt.Errorf("partition %s: %w", name, markFull(err))
+		return fmt.Errorf("partition %s: %w", name, wrapIfFull(err))
 	}
 	return nil
 }
 
-// Open recovers a partition's log, or creates it if there is none; a Missing one starts again
-// empty, and is from then on no longer Missing. Open fails if the folder belongs to another topic
-// id. For a log that is open it sets the policy and returns the same Log. Calls for different
-// partitions run in parallel, and creation works below the free-space reserve.
+// Open recovers a partition's log, or creates it if there is none. A partition that Holdings reports as
+// Missing is created again, empty, and is then no longer Missing. Open fails if the folder belongs to
+// another topic id. If the log is already open, Open sets its policy and returns the same Log. Calls
+// for different partitions run in parallel, and a log can be created even when less than
+// Options.MinFreeBytes is free.
 //
 // If the topic's name starts with "_", Open first raises the data folder's format.
 func (d *Dir) Open(id PartitionID, p Policy) (*Log, error) {
 	var l *Log
-	err := d.withFolder(id, func(f folder) (err error) {
+	err := d.withFolder(id, func(f folderState) (err error) {
 		switch {
 		case id.TopicID == "":
 			return errors.New("the topic id is empty")
@@ -68,27 +70,28 @@ func (d *Dir) Open(id PartitionID, p Policy) (*Log, error) {
 	return l, err
 }
 
-func (d *Dir) open(f folder, id PartitionID, p Policy) (l *Log, err error) {
+func (d *Dir) open(f folderState, id PartitionID, p Policy) (l *Log, err error) {
 	if id.isInternal() {
 		if err := d.raiseFormatLocked(); err != nil {
 			return nil, err
 		}
 	}
-	if f.made != id.TopicID {
-		if err := d.setMade(f, ""); err != nil {
+	if f.recordedID != id.TopicID {
+		if err := d.recordHolding(f, ""); err != nil {
 			return nil, err
 		}
-		f.made = ""
+		f.recordedID = ""
 	}
-	if l = newLog(&d.env, id, f, p); f.hasLog {
+	if l = newLog(&d.dirResources, id, f, p); f.hasLog {
 		err = l.load(f.entries)
 	} else {
 		err = l.create()
 	}
-	if err == nil && f.made == "" {
-		// The log is durable before it is noted, or a crash could make it look lost.
-		if err = l.anchor(); err == nil {
-			err = d.setMade(f, id.TopicID)
+	if err == nil && f.recordedID == "" {
+		// The log must be durable before holdings/ lists it. Otherwise a crash could make it look
+		// Missing.
+		if err = l.syncFolderOnce(); err == nil {
+			err = d.recordHolding(f, id.TopicID)
 		}
 	}
 	if err != nil {
@@ -100,77 +103,81 @@ func (d *Dir) open(f folder, id PartitionID, p Policy) (l *Log, err error) {
 	return l, nil
 }
 
-// Remove closes the partition's log, deletes it and forgets the holding. It leaves alone a folder
-// that belongs to another topic id, or to none that is known. It works on a full disk and may be
-// repeated; after a crash the partition is whole, Missing or gone.
+// Remove closes the partition's log, deletes its folder and removes it from Holdings. It does not
+// delete a log whose topic id is different or unknown. It works on a full disk and is safe to repeat.
+// After a crash the partition is complete, Missing or gone.
 func (d *Dir) Remove(id PartitionID) error {
-	return d.withFolder(id, func(f folder) error {
-		if f.topicID == id.TopicID && id.TopicID != "" || !f.hasLog && f.made == "" {
-			_ = d.closeLog(f, false) // Without saving, it cannot fail.
+	return d.withFolder(id, func(f folderState) error {
+		if f.topicID == id.TopicID && id.TopicID != "" || !f.hasLog && f.recordedID == "" {
+			_ = d.closeLog(f, false) // closeLog cannot fail when it saves nothing.
 			if err := d.delete(f); err != nil {
 				return err
 			}
-			_ = d.reserve.Measure() // So that writes resume at once; maintenance reports an error.
+			// Measuring now lets writes resume at once. If it fails, maintenance measures again and
+			// logs the error.
+			_ = d.reserve.Measure()
 		}
-		if f.made != id.TopicID {
+		if f.recordedID != id.TopicID {
 			return nil
 		}
-		return d.setMade(f, "")
+		return d.recordHolding(f, "")
 	})
 }
 
-func (d *Dir) delete(f folder) error {
-	doomed := f.path + doomedSuffix
-	if err := d.disk.RemoveAll(doomed); err != nil {
+// delete durably deletes a partition's folder. It renames the folder first, so that a crash cannot
+// leave a partly deleted log under the partition's name.
+func (d *Dir) delete(f folderState) error {
+	deletedPath := f.path + deletedSuffix
+	if err := d.disk.RemoveAll(deletedPath); err != nil {
 		return err
 	}
-	switch err := d.disk.Rename(f.path, doomed); {
-	case outOfSpace(err): // Even a name can need room.
-		doomed = f.path
+	switch err := d.disk.Rename(f.path, deletedPath); {
+	case outOfSpace(err): // A rename can fail on a full disk. The folder is then deleted under its own name.
+		deletedPath = f.path
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return err
 	}
 	if err := d.disk.SyncDir(d.path); err != nil {
 		return err
 	}
-	if err := d.disk.RemoveAll(doomed); err != nil {
+	if err := d.disk.RemoveAll(deletedPath); err != nil {
 		return err
 	}
 	return d.disk.SyncDir(d.path)
 }
 
-// SetAside closes the partition's log, moves its folder under aside/ and forgets the holding.
-// id.TopicID must be what Holdings says. newPath is "" if there was no log to move.
+// SetAside closes the partition's log, moves its folder under aside/ and removes it from Holdings.
+// id.TopicID must be the id that Holdings reports. newPath is "" if there was no log to move.
 func (d *Dir) SetAside(id PartitionID) (newPath string, err error) {
-	err = d.withFolder(id, func(f folder) error {
+	err = d.withFolder(id, func(f folderState) error {
 		switch {
 		case f.hasLog && f.topicID == id.TopicID:
 			if newPath, err = d.moveAside(f); err != nil {
 				return err
 			}
-		case f.hasLog && f.made != id.TopicID:
+		case f.hasLog && f.recordedID != id.TopicID:
 			return fmt.Errorf("the folder belongs to topic id %q, not %q", f.topicID, id.TopicID)
 		}
-		if f.made != id.TopicID {
+		if f.recordedID != id.TopicID {
 			return nil
 		}
-		return d.setMade(f, "")
+		return d.recordHolding(f, "")
 	})
 	return newPath, err
 }
 
-func (d *Dir) moveAside(f folder) (string, error) {
+func (d *Dir) moveAside(f folderState) (string, error) {
 	aside := filepath.Join(d.path, asideName)
 	if err := errors.Join(d.closeLog(f, true), d.disk.Mkdir(aside), d.disk.SyncDir(d.path)); err != nil {
 		return "", err
 	}
 	for n := 1; ; n++ {
 		path := filepath.Join(aside, fmt.Sprintf("%s.%d", filepath.Base(f.path), n))
-		taken, err := d.disk.List(path)
+		entries, err := d.disk.List(path)
 		if err != nil {
 			return "", err
 		}
-		if len(taken) > 0 {
+		if len(entries) > 0 {
 			continue
 		}
 		if err := errors.Join(d.disk.Remove(path), d.disk.Rename(f.path, path), d.disk.SyncDir(aside)); err != nil {
@@ -180,7 +187,7 @@ func (d *Dir) moveAside(f folder) (string, error) {
 	}
 }
 
-func (d *Dir) closeLog(f folder, save bool) error {
+func (d *Dir) closeLog(f folderState, save bool) error {
 	if f.log == nil {
 		return nil
 	}

@@ -9,49 +9,53 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/segment"
 )
 
-// Window is the record timestamps from Since up to but not including Until, in epoch milliseconds.
+// Window selects the records whose timestamps are at least Since and below Until, in epoch
+// milliseconds.
 type Window struct{ Since, Until int64 }
 
-// AllTime is the Window that leaves nothing out.
+// AllTime is the Window that selects every record.
 var AllTime = Window{math.MinInt64, math.MaxInt64}
 
 // Query says what to read.
 type Query struct {
-	From, To   int64 // To is clamped to End
+	From, To   int64 // The read covers the offsets [From, To). If To is past End, End is used.
 	MaxBytes   int
-	MaxRecords int // counted from From; 0: no limit
+	MaxRecords int // MaxRecords limits the records, counted from From. 0 means no limit.
 	Window     Window
-	// RoomBytes, unless 0, is the most that the read may add to its buffer, even for one batch.
+	// RoomBytes is a hard limit on the bytes that the read adds to its buffer. Unlike MaxBytes, it also
+	// applies to the first batch. 0 means no limit.
 	RoomBytes int
 }
 
-// Read appends whole, verified batches to dst, starting with the one that holds q.From, and stops
-// after the batch that reaches MaxBytes or MaxRecords; so there is always a first batch, whatever
-// its size. Batches wholly outside the Window are skipped through the index. The work of one call
-// is bounded, so under a Window it may return no batch and yet next < To.
+// Read appends whole, verified batches to dst, starting with the one that holds q.From. It stops after
+// the batch that reaches MaxBytes or MaxRecords, so it returns the first batch whatever its size. The
+// index is used to skip batches that are entirely outside the Window. One call skips only a limited
+// amount, so with a Window it may return no batch although next is below To.
 //
-// next is the offset to go on from, and is To if nothing later can match.
-// The error is ErrOutOfRange if From is below Start or past End, and a *CorruptError if From is
-// in damage. Damage further on just ends the read early. So does want of RoomBytes, which
-// is a *RoomError if the read got nowhere.
+// next is the offset at which to continue. It is To if no later record can match.
+//
+// The error is ErrOutOfRange if From is below Start or past End, and a *CorruptError if the record at
+// From is damaged. If the read reaches damage later, or would exceed RoomBytes, it ends early without
+// an error. If RoomBytes allows no progress at all, the error is a *RoomError.
 func (l *Log) Read(dst []byte, q Query) (batches []byte, next int64, err error) {
 	err = withRescans(l.rescan, func() (s *segment.Segment, err error) {
 		l.readMu.RLock()
 		defer l.readMu.RUnlock()
-		batches, next, s, err = l.view().read(dst, q)
+		batches, next, s, err = l.snapshot().read(dst, q)
 		return s, err
 	})
 	return batches, next, err
 }
 
-// read returns an error only if it got nowhere, and then also the segment at fault.
-func (v view) read(dst []byte, q Query) (_ []byte, next int64, _ *segment.Segment, _ error) {
+// read implements Read. It returns an error only if it made no progress, and then also returns the
+// segment that caused the error.
+func (v snapshot) read(dst []byte, q Query) (_ []byte, next int64, _ *segment.Segment, _ error) {
 	if err := v.check(q.From); err != nil {
 		return dst, q.From, nil, err
 	}
 	c := segment.Cursor{
 		Offset: q.From, To: min(q.To, v.end.offset), Since: q.Window.Since, Until: q.Window.Until,
-		Bytes: max(int64(q.MaxBytes), 1), Records: math.MaxInt64, Room: int64(cmp.Or(q.RoomBytes, math.MaxInt)),
+		Bytes: max(int64(q.MaxBytes), 1), Records: math.MaxInt64, RoomBytes: int64(cmp.Or(q.RoomBytes, math.MaxInt)),
 	}
 	if q.MaxRecords > 0 {
 		c.Records = int64(q.MaxRecords)
@@ -72,14 +76,14 @@ func (v view) read(dst []byte, q Query) (_ []byte, next int64, _ *segment.Segmen
 		}
 		return dst, q.From, s, err
 	}
-	if c.Need > 0 && c.Offset == q.From {
-		return dst, q.From, nil, &RoomError{NeedBytes: int(c.Need)}
+	if c.NeedBytes > 0 && c.Offset == q.From {
+		return dst, q.From, nil, &RoomError{NeedBytes: int(c.NeedBytes)}
 	}
 	return dst, c.Offset, nil, nil
 }
 
-// check says why nothing can be done at offset.
-func (v view) check(offset int64) error {
+// check returns an error if the log is closed or offset is outside it.
+func (v snapshot) check(offset int64) error {
 	if v.closed {
 		return ErrClosed
 	}
@@ -89,24 +93,25 @@ func (v view) check(offset int64) error {
 	return nil
 }
 
-// EpochEnd returns the largest epoch, up to the given one, among the batches held, and the offset
-// at which it ends; or NoEpoch and Start if there is none. Damage between two epochs counts
-// towards the later one, so that a replica which cuts at the answer keeps nothing in doubt.
+// EpochEnd returns the log's largest leader epoch that is not above epoch, and the offset at which that
+// epoch ends. It returns NoEpoch and Start if there is no such epoch. Damaged offsets between two
+// epochs are counted as part of the later one, so a follower that truncates to the result keeps no
+// record whose epoch is uncertain.
 func (l *Log) EpochEnd(epoch int32) (found int32, end int64, err error) {
-	if v := l.view(); !v.closed && epoch >= v.end.epoch {
+	if v := l.snapshot(); !v.closed && epoch >= v.end.epoch {
 		return v.end.epoch, v.end.offset, nil
 	}
 	err = withRescans(l.rescan, func() (s *segment.Segment, err error) {
 		l.readMu.RLock()
 		defer l.readMu.RUnlock()
-		found, end, s, err = l.view().epochEnd(epoch)
+		found, end, s, err = l.snapshot().epochEnd(epoch)
 		return s, err
 	})
 	return found, end, err
 }
 
-// epochEnd returns, with an error, the segment at fault.
-func (v view) epochEnd(epoch int32) (found int32, end int64, _ *segment.Segment, _ error) {
+// epochEnd implements EpochEnd. On an error it also returns the segment that caused it.
+func (v snapshot) epochEnd(epoch int32) (found int32, end int64, _ *segment.Segment, _ error) {
 	if v.closed {
 		return NoEpoch, 0, nil, ErrClosed
 	}

@@ -5,10 +5,10 @@ import (
 	"math"
 )
 
-// KeyKind says whether a record has a key, and how the producer spelled it.
+// KeyKind says whether a record has a key, and whether the producer sent it as text or as binary data.
 type KeyKind uint8
 
-// The kinds of key.
+// These are the kinds of key.
 const (
 	NoKey KeyKind = iota
 	TextKey
@@ -17,14 +17,14 @@ const (
 
 // Record is one entry of a log.
 type Record struct {
-	Offset       int64 // set when read
-	Timestamp    int64 // epoch milliseconds; always set when read
-	HasTimestamp bool  // false: the record takes its batch's append time
+	Offset       int64 // Offset is set when the record is read.
+	Timestamp    int64 // Timestamp is in epoch milliseconds. It is always set when the record is read.
+	HasTimestamp bool  // If HasTimestamp is false, Timestamp is the batch's append time.
 	KeyKind      KeyKind
-	Key          []byte // raw bytes, unescaped
-	Binary       bool   // Value is raw bytes, not compact JSON text
+	Key          []byte // Key holds the key's raw bytes, without JSON escapes.
+	Binary       bool   // Binary is true if Value holds raw bytes, and false if it holds compact JSON.
 	Value        []byte
-	Headers      []byte // a compact JSON object, or empty
+	Headers      []byte // Headers is a compact JSON object, or is empty.
 
 	// DeliverAt is the time, in epoch milliseconds, before which queues do not deliver the record.
 	// It is 0 if the record has no such time.
@@ -41,7 +41,7 @@ type Record struct {
 // hasDeliveryTime reports whether appendRecord stores a delivery time or a delay for r.
 func (r *Record) hasDeliveryTime() bool { return r.DeliverAt != 0 || r.DelayMS > 0 }
 
-// Bits of the attribute byte that opens an encoded record.
+// These are the bits of the attribute byte, which is the first byte of an encoded record.
 const (
 	attrKeyKind   = 0b11
 	attrBinary    = 1 << 2
@@ -51,7 +51,8 @@ const (
 	attrDelay     = 1 << 6
 )
 
-// appendRecord encodes r as the record that is delta offsets into its batch.
+// appendRecord appends the encoding of r to buf. delta is the record's offset minus the batch's base
+// offset.
 func appendRecord(buf []byte, r *Record, delta int) []byte {
 	attrAt := len(buf)
 	attr := byte(r.KeyKind) & attrKeyKind
@@ -85,7 +86,8 @@ func appendField(buf, field []byte) []byte {
 	return append(binary.AppendUvarint(buf, uint64(len(field))), field...)
 }
 
-// decode fills r from the record at body[at], and returns where the next begins.
+// decode fills r from the record that starts at body[at], and returns the position of the next record.
+// r.AppendTime must already be set. ok is false if the record is malformed.
 func (r *Record) decode(body []byte, at int, base int64) (next int, ok bool) {
 	attr := body[at]
 	delta, at := uvarintAt(body, at+1)
@@ -93,7 +95,8 @@ func (r *Record) decode(body []byte, at int, base int64) (next int, ok bool) {
 	r.KeyKind, r.Binary = KeyKind(attr&attrKeyKind), attr&attrBinary != 0
 	r.Key, r.Headers = nil, nil
 	r.HasTimestamp, r.DeliverAt, r.DelayMS = false, 0, 0
-	if attr&(attrTimestamp|attrDeliverAt|attrDelay) != 0 { // Most records have none of these, and need only this test.
+	// Most records have none of these three fields, so a single test skips them all.
+	if attr&(attrTimestamp|attrDeliverAt|attrDelay) != 0 {
 		var n uint64
 		if attr&attrTimestamp != 0 {
 			n, at = uvarintAt(body, at)
@@ -106,14 +109,14 @@ func (r *Record) decode(body []byte, at int, base int64) (next int, ok bool) {
 	}
 	if r.KeyKind != NoKey {
 		size, start := uvarintAt(body, at)
-		r.Key, at = cut(body, start, size)
+		r.Key, at = fieldAt(body, start, size)
 	}
 	if attr&attrHeaders != 0 {
 		size, start := uvarintAt(body, at)
-		r.Headers, at = cut(body, start, size)
+		r.Headers, at = fieldAt(body, start, size)
 	}
 	size, start := uvarintAt(body, at)
-	r.Value, at = cut(body, start, size)
+	r.Value, at = fieldAt(body, start, size)
 	return at, at <= len(body)
 }
 
@@ -132,8 +135,9 @@ func (r *Record) setDeliveryTime(attr byte, n uint64) {
 
 func decodeZigzag(n uint64) int64 { return int64(n>>1) ^ -int64(n&1) }
 
-// uvarintAt and cut return the position after what they read. That lies
-// beyond data once any has failed, so a record needs only one check.
+// uvarintAt and fieldAt return a value and the position after it. On malformed input that position is
+// past the end of data, and it stays there in later calls. decode therefore checks for errors only
+// once, at the end.
 
 func uvarintAt(data []byte, at int) (n uint64, next int) {
 	if at < len(data) && data[at] < 0x80 {
@@ -148,7 +152,7 @@ func uvarintAt(data []byte, at int) (n uint64, next int) {
 	return 0, at + 1
 }
 
-func cut(data []byte, at int, size uint64) (field []byte, next int) {
+func fieldAt(data []byte, at int, size uint64) (field []byte, next int) {
 	if at > len(data) || size > uint64(len(data)-at) {
 		return nil, len(data) + 1
 	}

@@ -9,19 +9,19 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/segment"
 )
 
-// errSuperseded ends the repair of a segment that has left the log meanwhile.
-var errSuperseded = errors.New("the segment was replaced")
+// errSegmentGone stops the repair of a segment that was removed or replaced while the repair ran.
+var errSegmentGone = errors.New("the segment was replaced")
 
-// Repair fills all damage that overlaps s with another replica's batches. fetch returns whole
-// batches from an offset on, at least one; they may run past the damage. Each damaged segment is
-// copied and then replaced in one step, so a crash leaves it as it was or repaired, and the disk
-// needs room for the copy. Reads and writes go on meanwhile, and no lock of theirs is held
-// during fetch.
+// Repair restores every damaged range that overlaps s, with batches from another replica. fetch must
+// return at least one whole batch, starting at the given offset, and may return batches past the
+// damage. Each damaged segment is copied and then replaced by a rename, so a crash leaves it either
+// unchanged or repaired, and the disk needs space for the copy. Reads and writes continue during a
+// repair, and never wait for fetch.
 func (l *Log) Repair(s Span, fetch func(from int64) ([]byte, error)) error {
 	l.repairMu.Lock()
 	defer l.repairMu.Unlock()
 	for {
-		v := l.view()
+		v := l.snapshot()
 		if v.closed {
 			return ErrClosed
 		}
@@ -35,13 +35,13 @@ func (l *Log) Repair(s Span, fetch func(from int64) ([]byte, error)) error {
 			s.First = gap.Next
 		case errors.Is(err, index.ErrMismatch):
 			return errors.Join(err, l.rescan(damaged))
-		case !errors.Is(err, errSuperseded):
-			return fmt.Errorf("repair offsets %d to %d: %w", gap.Base, gap.Next-1, markFull(err))
+		case !errors.Is(err, errSegmentGone):
+			return fmt.Errorf("repair offsets %d to %d: %w", gap.Base, gap.Next-1, wrapIfFull(err))
 		}
 	}
 }
 
-func (v view) firstGapIn(span Span) (*segment.Segment, segment.Gap, bool) {
+func (v snapshot) firstGapIn(span Span) (*segment.Segment, segment.Gap, bool) {
 	for _, s := range v.segments {
 		for _, g := range s.Gaps() {
 			if max(g.Base, span.First) < min(g.Next, span.Next) {
@@ -52,9 +52,11 @@ func (v view) firstGapIn(span Span) (*segment.Segment, segment.Gap, bool) {
 	return nil, segment.Gap{}, false
 }
 
+// repairGap builds a copy of s in which gap is filled with fetched batches, and replaces s with that
+// copy.
 func (l *Log) repairGap(s *segment.Segment, gap segment.Gap, fetch func(int64) ([]byte, error)) error {
 	l.writeMu.Lock()
-	err := l.seal(s)
+	err := l.rollIfActive(s)
 	l.writeMu.Unlock()
 	if err != nil {
 		return err
@@ -64,10 +66,10 @@ func (l *Log) repairGap(s *segment.Segment, gap segment.Gap, fetch func(int64) (
 		return err
 	}
 	patch := s.Patch(gap, minEpoch, maxEpoch)
-	defer l.discard(patch)
+	defer l.discardPatch(patch)
 	for !patch.Done() {
 		var batches []byte
-		if from, needed := patch.Needs(); needed {
+		if from, needed := patch.OffsetToFetch(); needed {
 			if batches, err = fetch(from); err != nil {
 				return err
 			}
@@ -75,11 +77,11 @@ func (l *Log) repairGap(s *segment.Segment, gap segment.Gap, fetch func(int64) (
 				return err
 			}
 		}
-		if err := l.whileHolding(s, func() error { return l.step(patch, batches) }); err != nil {
+		if err := l.withSegment(s, func() error { return l.writePatchStep(patch, batches) }); err != nil {
 			return err
 		}
 	}
-	return l.whileHolding(s, func() error { return l.install(s, patch) })
+	return l.withSegment(s, func() error { return l.installPatch(s, patch) })
 }
 
 // validHeaders returns the batch headers in data, up to the first that fails its checks.
@@ -94,20 +96,20 @@ func validHeaders(data []byte) (headers []frame.Frame) {
 	return headers
 }
 
-// epochsAround returns the epochs of the intact batches on either side of a gap of s.
+// epochsAround returns the leader epochs of the intact batches just before and just after a gap in s.
 func (l *Log) epochsAround(s *segment.Segment, gap segment.Gap) (before, after int32, err error) {
-	v := l.view()
+	v := l.snapshot()
 	damage, found := v.damageAt(gap.Base)
-	if !found || !v.holds(s) {
-		return 0, 0, errSuperseded
+	if !found || !v.contains(s) {
+		return 0, 0, errSegmentGone
 	}
-	before = max(gap.SoFar.Epoch, lastEpoch(v.segments[:v.locate(s.Base())]))
+	before = max(gap.Cumulative.Epoch, lastEpoch(v.segments[:v.locate(s.Base())]))
 	next, _, err := l.Read(nil, Query{From: damage.To, To: v.end.offset, Window: AllTime})
 	if len(next) > 0 {
 		return before, Batch(next).LeaderEpoch(), nil
 	}
-	if !l.view().holds(s) {
-		return 0, 0, errSuperseded
+	if !l.snapshot().contains(s) {
+		return 0, 0, errSegmentGone
 	}
 	if _, damaged := errors.AsType[*CorruptError](err); damaged {
 		err = nil
@@ -115,27 +117,30 @@ func (l *Log) epochsAround(s *segment.Segment, gap segment.Gap) (before, after i
 	return before, v.end.epoch, err
 }
 
-// whileHolding calls do under adminMu, provided that s is still part of the log.
-func (l *Log) whileHolding(s *segment.Segment, do func() error) error {
+// withSegment calls do with adminMu held. It returns errSegmentGone instead if s is no longer in the
+// log.
+func (l *Log) withSegment(s *segment.Segment, do func() error) error {
 	l.adminMu.Lock()
 	defer l.adminMu.Unlock()
-	if !l.view().holds(s) {
-		return errSuperseded
+	if !l.snapshot().contains(s) {
+		return errSegmentGone
 	}
 	return do()
 }
 
-func (l *Log) step(patch *segment.Patch, batches []byte) error {
+// writePatchStep writes the next part of the repaired copy, or returns ErrFull if the disk is low on
+// space.
+func (l *Log) writePatchStep(patch *segment.Patch, batches []byte) error {
 	size := max(int64(len(batches)), segment.CopyBytes)
-	if !l.reserve.Claim(size) {
+	if !l.reserve.Acquire(size) {
 		return ErrFull
 	}
 	defer l.reserve.Release(size)
 	return patch.Step(batches)
 }
 
-// install puts a complete patch in the place of s. It needs adminMu.
-func (l *Log) install(s *segment.Segment, patch *segment.Patch) error {
+// installPatch replaces s with its finished, repaired copy. The caller must hold adminMu.
+func (l *Log) installPatch(s *segment.Segment, patch *segment.Patch) error {
 	repaired, err := patch.Result()
 	if err != nil {
 		return err
@@ -148,15 +153,15 @@ func (l *Log) install(s *segment.Segment, patch *segment.Patch) error {
 	if err != nil {
 		return err
 	}
-	l.rereadKeys()
+	l.resetKeyTables()
 	l.logger.Info("repaired a segment from another replica", "file", s.Path())
 	return l.failOn(l.disk.SyncDir(l.dir))
 }
 
-func (l *Log) discard(patch *segment.Patch) {
+func (l *Log) discardPatch(patch *segment.Patch) {
 	l.adminMu.Lock()
 	defer l.adminMu.Unlock()
-	if !l.view().closed { // Otherwise the folder may be another log's by now.
-		_ = patch.Discard() // The next Open removes it at the latest.
+	if !l.snapshot().closed { // Once the log is closed, its folder may belong to another log.
+		_ = patch.Discard() // If this fails, the next Open deletes the copy.
 	}
 }

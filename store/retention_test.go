@@ -5,10 +5,10 @@ import (
 	"time"
 )
 
-func TestOffsetsGoOnAfterRetentionRemovedEverything(t *testing.T) {
-	r := newRig(t, Policy{SegmentBytes: 4096, Retention: time.Hour})
+func TestOffsetsContinueAfterRetentionRemovedEverything(t *testing.T) {
+	r := newFixture(t, Policy{SegmentBytes: 4096, Retention: time.Hour})
 	r.fill(3, 3000)
-	r.pass(time.Hour)
+	r.advance(time.Hour)
 	want := State{Start: 6, End: 6, Committed: 6, LastEpoch: NoEpoch}
 	equal(t, "state", r.log.State(), want)
 	r.crash()
@@ -20,63 +20,63 @@ func TestOffsetsGoOnAfterRetentionRemovedEverything(t *testing.T) {
 	equal(t, "segment files", len(r.files(".log")), 1)
 }
 
-func TestRetentionGoesByAppendTime(t *testing.T) {
-	r := newRig(t, Policy{SegmentBytes: 1, Retention: time.Hour})
+func TestRetentionUsesAppendTime(t *testing.T) {
+	r := newFixture(t, Policy{SegmentBytes: 1, Retention: time.Hour})
 	for _, year := range []int{2100, 1970} {
 		stamp := time.Date(year, 1, 1, 0, 0, 0, 0, time.UTC).UnixMilli()
 		r.log.Commit(r.append(build([]Record{{HasTimestamp: true, Timestamp: stamp}})).Next)
-		r.pass(30 * time.Minute)
+		r.advance(30 * time.Minute)
 	}
 	equal(t, "start", r.log.State().Start, 1)
 }
 
 func TestRetentionStaysBelowTheHighWatermark(t *testing.T) {
-	r := newRig(t, Policy{SegmentBytes: 1, Retention: time.Hour, RetentionBytes: 1})
+	r := newFixture(t, Policy{SegmentBytes: 1, Retention: time.Hour, RetentionBytes: 1})
 	for range 3 {
 		r.append(batchOf("", "a", "b"))
 	}
 	for _, c := range []struct{ committed, start int64 }{{0, 0}, {3, 2}, {6, 6}} {
 		r.log.Commit(c.committed)
-		r.pass(2 * time.Hour)
+		r.advance(2 * time.Hour)
 		equal(t, "start", r.log.State().Start, c.start)
 	}
 }
 
 func TestRetentionBySizeKeepsAtLeastTheLimitAndWorksOnAFullDisk(t *testing.T) {
-	r := newRig(t, Policy{SegmentBytes: 4096, RetentionBytes: 7000})
+	r := newFixture(t, Policy{SegmentBytes: 4096, RetentionBytes: 7000})
 	batches := r.fill(10, 3000)
 	r.fs.SetFree(0)
-	r.pass(time.Second)
+	r.advance(time.Second)
 	r.expect(batches[7:])
 	equal(t, "full", r.dir.Full(), false)
 }
 
-func TestSlowTrickleStillExpires(t *testing.T) {
-	r := newRig(t, Policy{Retention: time.Hour})
+func TestRecordsOfASlowlyGrowingLogExpire(t *testing.T) {
+	r := newFixture(t, Policy{Retention: time.Hour})
 	for range 12 {
 		r.fill(1, 10)
-		r.pass(10 * time.Minute)
+		r.advance(10 * time.Minute)
 	}
 	equal(t, "start", r.log.State().Start, 12)
 }
 
 func TestDamageOfUnknownAgeDoesNotExpireEarly(t *testing.T) {
-	r, batches := closedRig(t)
+	r, batches := closedFixture(t)
 	r.edit(segmentPath(0), scrambled)
 	r.policy.Retention = time.Hour
 	r.open()
 	r.content()
-	r.pass(time.Minute)
+	r.advance(time.Minute)
 	r.expect(batches[8:], Span{0, 16})
-	r.pass(time.Hour)
+	r.advance(time.Hour)
 	equal(t, "start", r.log.State().Start, 32)
 }
 
 func TestRetentionLetsAReadInProgressFinish(t *testing.T) {
-	r := newRig(t, Policy{SegmentBytes: 4096, Retention: time.Hour})
+	r := newFixture(t, Policy{SegmentBytes: 4096, Retention: time.Hour})
 	batches := r.fill(3, 3000)
 	q := Query{To: 6, MaxBytes: 1 << 20, Window: AllTime}
-	reached, result := r.hold("read")
+	reached, result := r.pauseNext("read")
 	read, dropped := make(chan []byte), make(chan struct{})
 	go func() {
 		data, _, _ := r.log.Read(nil, q)
@@ -84,7 +84,7 @@ func TestRetentionLetsAReadInProgressFinish(t *testing.T) {
 	}()
 	<-reached
 	go func() {
-		r.pass(time.Hour)
+		r.advance(time.Hour)
 		close(dropped)
 	}()
 	eventually(t, "retention waits for the read or is over", func() bool {
@@ -102,7 +102,7 @@ func TestRetentionLetsAReadInProgressFinish(t *testing.T) {
 }
 
 func TestDropBeforeRemovesOnlyWholeCommittedSegments(t *testing.T) {
-	r := newRig(t, Policy{SegmentBytes: 1})
+	r := newFixture(t, Policy{SegmentBytes: 1})
 	for range 4 {
 		r.append(batchOf("", "a", "b"))
 	}
@@ -121,9 +121,9 @@ func TestDropBeforeRemovesOnlyWholeCommittedSegments(t *testing.T) {
 }
 
 func TestDropBeforeWithNothingToDropDoesNotWaitOrUseTheDisk(t *testing.T) {
-	r := newRig(t, Policy{SegmentBytes: 1})
+	r := newFixture(t, Policy{SegmentBytes: 1})
 	r.fill(2, 10)
 	r.log.adminMu.Lock()
 	defer r.log.adminMu.Unlock()
-	equal(t, "file operations", len(r.watch(func() { must(t, r.log.DropBefore(1)) })), 0)
+	equal(t, "file operations", len(r.traceOps(func() { must(t, r.log.DropBefore(1)) })), 0)
 }

@@ -6,8 +6,8 @@ import (
 	"testing"
 )
 
-func TestReadStaysWithinItsRoomOrSaysWhatItNeeds(t *testing.T) {
-	r := newRig(t, Policy{})
+func TestReadStaysWithinRoomBytesOrReportsTheSizeNeeded(t *testing.T) {
+	r := newFixture(t, Policy{})
 	large := batchOf("", strings.Repeat("x", 1<<20))
 	r.append(large)
 	q := Query{To: 1, MaxBytes: 1, RoomBytes: len(large) - 1, Window: AllTime}

@@ -7,38 +7,42 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/segment"
 )
 
-// errCut turns away writes that were queued behind a cut; their offsets are void.
-var errCut = fmt.Errorf("%w: it was cut back while the write waited", ErrFailed)
+// errTruncated fails the writes that were queued when the log was truncated or reset, because their
+// offsets are no longer valid.
+var errTruncated = fmt.Errorf("%w: it was truncated while the write waited", ErrFailed)
 
-// Truncate durably cuts the log back to the last intact batch that ends at or before offset, or
-// to Start if there is none. Committed comes down with it, and keys and damage past the cut are
-// forgotten. An offset below Start is ErrOutOfRange; use Reset. If the disk fails, the log may
-// already show the cut, and finishes it as it recovers.
+// Truncate durably removes everything after the last intact batch that ends at or before offset. If
+// there is no such batch, the log becomes empty at Start. Committed is lowered to the new End if it was
+// higher, and the keys and the damage in the removed part are forgotten. An offset below Start gives
+// ErrOutOfRange; use Reset for that. If the disk fails, the log may already show the new End, and
+// truncates its files as it recovers.
 func (l *Log) Truncate(offset int64) error {
 	l.adminMu.Lock()
 	defer l.adminMu.Unlock()
 	return withRescans(l.rescanLocked, func() (*segment.Segment, error) {
 		l.writeMu.Lock()
 		defer l.writeMu.Unlock()
-		v := l.view()
+		v := l.snapshot()
 		offset := min(offset, v.end.offset)
 		if err := v.check(offset); err != nil {
 			return nil, err
 		}
 		if v.intactEnd(offset) == v.end.offset {
-			// There is nothing to cut, but an earlier cut may have failed or died before its syncs.
-			return nil, l.conform()
+			// There is nothing to remove, but an earlier truncation may have failed or crashed before
+			// it synced the files.
+			return nil, l.reconcile()
 		}
 		kept, s, err := v.prefix(offset)
 		if err != nil {
 			return s, err
 		}
-		return nil, l.cut(kept, false)
+		return nil, l.truncateTo(kept, false)
 	})
 }
 
-// prefix returns the segments as they are to be after Truncate, or the segment at fault.
-func (v view) prefix(offset int64) ([]*segment.Segment, *segment.Segment, error) {
+// prefix returns the segments that remain after a truncation at offset. On an error it returns the
+// segment that caused it.
+func (v snapshot) prefix(offset int64) ([]*segment.Segment, *segment.Segment, error) {
 	for {
 		i := v.locate(offset)
 		last, err := v.segments[i].Prefix(offset)
@@ -51,9 +55,9 @@ func (v view) prefix(offset int64) ([]*segment.Segment, *segment.Segment, error)
 	}
 }
 
-// Reset durably empties the log, which goes on at offset, be that higher or lower than before.
-// Committed becomes offset. A crash leaves the log as it was or empty. If the disk fails, the log
-// already shows the reset, and finishes it as it recovers.
+// Reset durably empties the log and sets Start, End and Committed to offset, which may be higher or
+// lower than before. A crash leaves the log either unchanged or empty. If the disk fails, the log
+// already shows the reset, and deletes its files as it recovers.
 func (l *Log) Reset(offset int64) error {
 	if offset < 0 {
 		return fmt.Errorf("%w: %d is negative", ErrOutOfRange, offset)
@@ -62,22 +66,23 @@ func (l *Log) Reset(offset int64) error {
 	defer l.adminMu.Unlock()
 	l.writeMu.Lock()
 	defer l.writeMu.Unlock()
-	if l.view().closed {
+	if l.snapshot().closed {
 		return ErrClosed
 	}
-	return l.cut([]*segment.Segment{l.folder.New(offset)}, true)
+	return l.truncateTo([]*segment.Segment{l.folder.New(offset)}, true)
 }
 
-// cut makes segments the whole log, in memory and then on disk. It needs adminMu and writeMu.
-func (l *Log) cut(segments []*segment.Segment, reset bool) error {
+// truncateTo replaces the log's segments with the given ones, first in memory and then on disk. The
+// caller must hold adminMu and writeMu.
+func (l *Log) truncateTo(segments []*segment.Segment, reset bool) error {
 	l.readMu.Lock()
 	l.mu.Lock()
 	l.setSegments(segments)
-	l.synced = tip{l.active().Next(), lastEpoch(segments)}
+	l.synced = logEnd{l.active().Next(), lastEpoch(segments)}
 	l.committed = max(l.start(), min(l.committed, l.synced.offset))
 	l.resetting = l.resetting || reset
-	l.rewind(errCut)
+	l.discardUnsynced(errTruncated)
 	l.mu.Unlock()
 	l.readMu.Unlock()
-	return l.conform()
+	return l.reconcile()
 }

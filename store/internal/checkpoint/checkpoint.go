@@ -1,7 +1,9 @@
-// Package checkpoint keeps a partition's record of how far its log is known to be synced.
+// Package checkpoint stores a partition's checkpoint file, which records up to which offset its log is
+// known to be fsynced.
 //
-// The file has two slots that are overwritten in turn, so a torn write leaves the other slot and
-// a full disk does not stand in the way. The valid slot with the higher sequence number counts.
+// The file has two slots, which are overwritten alternately. A torn write therefore leaves the other
+// slot intact, and saving needs no new disk space. Readers use the valid slot with the higher sequence
+// number.
 package checkpoint
 
 import (
@@ -21,58 +23,61 @@ const (
 	Name = "checkpoint"
 	// FileBytes is the file's length.
 	FileBytes = 2 * slotBytes
-	// MaxTopicIDBytes is the longest topic id that fits.
+	// MaxTopicIDBytes is the length of the longest topic id that a slot can hold.
 	MaxTopicIDBytes = 64
 
-	slotBytes = 512 // a sector, the least that a disk writes whole
-	sumBytes  = 4
-	version   = 1
+	slotBytes     = 512 // A slot is one disk sector, which is the smallest unit that a disk writes atomically.
+	checksumBytes = 4
+	version       = 1
 )
 
-// State is what a checkpoint says.
+// State is the content of a checkpoint.
 type State struct {
 	TopicID string
-	Position
+	LogState
 }
 
-// Position is the fixed-size part of a State, in the order of its stored fields.
-type Position struct {
+// LogState is the fixed-size part of a State. The order of its fields is part of the file format.
+type LogState struct {
 	Start, End, Committed int64
-	LastAppend            int64 // epoch milliseconds
+	LastAppend            int64 // LastAppend is the latest append time, in epoch milliseconds.
 	LastEpoch             int32
 	Partition             int32
-	// Resetting means that whatever segments exist are void: the log is empty, at Start.
+	// Resetting means that the log is empty at Start, and that any segment files are left over and must
+	// be deleted.
 	Resetting bool
 }
 
-// slot is the stored form. It follows a checksum of the rest of its slotBytes.
+// slot is the layout of one slot on disk. It is preceded by a checksum of the slot's remaining bytes.
 type slot struct {
 	Version  uint32
 	Sequence uint64
-	Position
+	LogState
 	TopicID [MaxTopicIDBytes]byte
 }
 
 func encode(s State, sequence uint64) []byte {
-	stored := slot{Version: version, Sequence: sequence, Position: s.Position}
+	stored := slot{Version: version, Sequence: sequence, LogState: s.LogState}
 	copy(stored.TopicID[:], s.TopicID)
 	buf := make([]byte, slotBytes)
-	_, _ = binary.Encode(buf[sumBytes:], binary.LittleEndian, &stored) // A slot always fits.
-	binary.LittleEndian.PutUint32(buf, frame.Checksum(buf[sumBytes:]))
+	// Encode cannot fail, because buf is large enough.
+	_, _ = binary.Encode(buf[checksumBytes:], binary.LittleEndian, &stored)
+	binary.LittleEndian.PutUint32(buf, frame.Checksum(buf[checksumBytes:]))
 	return buf
 }
 
 func decode(buf []byte) (s slot, ok bool) {
-	_, err := binary.Decode(buf[sumBytes:], binary.LittleEndian, &s)
-	return s, err == nil && binary.LittleEndian.Uint32(buf) == frame.Checksum(buf[sumBytes:]) &&
+	_, err := binary.Decode(buf[checksumBytes:], binary.LittleEndian, &s)
+	return s, err == nil && binary.LittleEndian.Uint32(buf) == frame.Checksum(buf[checksumBytes:]) &&
 		s.Version == version && 0 <= s.Start && s.Start <= s.Committed && s.Committed <= s.End
 }
 
-// Parse returns the newest state in a file's contents. Its sequence number is 0 if there is none.
+// Parse returns the newest valid state in the contents of a checkpoint file. sequence is 0 if neither
+// slot is valid.
 func Parse(data []byte) (s State, sequence uint64) {
 	for at := 0; at+slotBytes <= min(len(data), FileBytes); at += slotBytes {
 		if found, ok := decode(data[at : at+slotBytes]); ok && found.Sequence > sequence {
-			s = State{TopicID: string(bytes.TrimRight(found.TopicID[:], "\x00")), Position: found.Position}
+			s = State{TopicID: string(bytes.TrimRight(found.TopicID[:], "\x00")), LogState: found.LogState}
 			sequence = found.Sequence
 		}
 	}
@@ -84,10 +89,11 @@ type File struct {
 	disk     *disk.Disk
 	path     string
 	saved    State
-	sequence uint64 // of saved; its parity picks the slot
+	sequence uint64 // sequence is the sequence number of saved. Even numbers use slot 0, and odd ones slot 1.
 }
 
-// Load reads the checkpoint in dir. One that is missing or scrambled is not an error.
+// Load reads the checkpoint in dir. A missing or corrupt checkpoint is not an error: Saved then reports
+// that there is none.
 func Load(d *disk.Disk, dir string) (*File, error) {
 	f := &File{disk: d, path: filepath.Join(dir, Name)}
 	data := make([]byte, FileBytes)
@@ -102,8 +108,9 @@ func Load(d *disk.Disk, dir string) (*File, error) {
 // Saved returns the state last loaded or saved, if there is one.
 func (f *File) Saved() (State, bool) { return f.saved, f.sequence > 0 }
 
-// Save durably records s, which must not take back anything that the last state promised: should
-// the new slot be lost, the older one counts again. After a first save the caller syncs the folder.
+// Save durably writes s to the older slot. If that slot is later lost, recovery uses the previous
+// state, so that state must still be true. Use Replace when it is not. After the first Save the caller
+// must sync the folder.
 func (f *File) Save(s State) error {
 	sequence := f.sequence + 1
 	data, position := encode(s, sequence), int64(sequence%2)*slotBytes
@@ -117,7 +124,7 @@ func (f *File) Save(s State) error {
 	return nil
 }
 
-// Replace durably records s and leaves no earlier state to fall back on.
+// Replace durably writes s to both slots, so that recovery cannot use an earlier state.
 func (f *File) Replace(s State) error {
 	if f.sequence > 0 {
 		if err := f.Save(s); err != nil {

@@ -12,7 +12,7 @@ import (
 )
 
 func stateAt(end int64) State {
-	return State{TopicID: "id", Position: Position{Start: 1, End: end, Committed: 2, LastAppend: 3, LastEpoch: 4, Partition: 5}}
+	return State{TopicID: "id", LogState: LogState{Start: 1, End: end, Committed: 2, LastAppend: 3, LastEpoch: 4, Partition: 5}}
 }
 
 func TestTornSaveLeavesTheStateBeforeIt(t *testing.T) {
@@ -27,7 +27,7 @@ func TestTornSaveLeavesTheStateBeforeIt(t *testing.T) {
 		if err := f.Save(stateAt(end)); err != nil {
 			t.Fatal(err)
 		}
-		// The write fails, and leaves its slot in ruins.
+		// Simulate a torn write: the save fails, and its slot is then corrupted.
 		fsys.SetHook(func(memfs.Op) error { return syscall.EIO })
 		if err := f.Save(stateAt(99)); err == nil {
 			t.Fatal("the save did not fail")
@@ -47,8 +47,9 @@ func FuzzParse(f *testing.F) {
 	f.Add(encode(stateAt(7), 1), true)
 	f.Fuzz(func(t *testing.T, data []byte, sign bool) {
 		data = bytes.Clone(data)
-		for at := 0; sign && at+slotBytes <= len(data); at += slotBytes { // Checksums would keep the fuzzer out.
-			binary.LittleEndian.PutUint32(data[at:], frame.Checksum(data[at+sumBytes:at+slotBytes]))
+		// Random bytes almost never have valid checksums, so set them.
+		for at := 0; sign && at+slotBytes <= len(data); at += slotBytes {
+			binary.LittleEndian.PutUint32(data[at:], frame.Checksum(data[at+checksumBytes:at+slotBytes]))
 		}
 		s, sequence := Parse(data)
 		if s.Start < 0 || s.Start > s.Committed || s.Committed > s.End {

@@ -8,38 +8,39 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/vfs"
 )
 
-// handle is an open file in the cache. Disk.mu guards pins and place.
+// handle is an open file in the cache. Disk.mu guards pins and element.
 type handle struct {
 	vfs.File
-	path  string
-	pins  int
-	place *list.Element // nil once the handle has left the cache
+	path    string
+	pins    int
+	element *list.Element // element is the handle's entry in Disk.recent, or nil once it has been evicted.
 }
 
-// pin returns the open file at path, which stays open until unpin.
+// pin returns the file at path, and opens it if it is not cached. The file stays open until unpin is
+// called.
 func (d *Disk) pin(path string, mode vfs.Mode) (*handle, error) {
 	d.mu.Lock()
 	if h := d.byPath[path]; h != nil {
 		h.pins++
-		d.recent.MoveToFront(h.place)
+		d.recent.MoveToFront(h.element)
 		d.mu.Unlock()
 		return h, nil
 	}
 	d.mu.Unlock()
 
-	d.takeSlot()
+	d.acquireDescriptor()
 	f, err := d.fs.Open(path, mode)
 	if err != nil {
-		d.returnSlot()
+		d.releaseDescriptor()
 		return nil, err
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if twin := d.byPath[path]; twin != nil {
-		d.evict(twin)
+	if duplicate := d.byPath[path]; duplicate != nil {
+		d.evict(duplicate)
 	}
 	h := &handle{File: f, path: path, pins: 1}
-	h.place = d.recent.PushFront(h)
+	h.element = d.recent.PushFront(h)
 	d.byPath[path] = h
 	return h, nil
 }
@@ -53,24 +54,25 @@ func (d *Disk) unpin(h *handle) {
 	}
 }
 
-// takeSlot waits until one more descriptor fits the budget, closing idle files to make room.
-func (d *Disk) takeSlot() {
+// acquireDescriptor blocks until one more file may be opened. It closes idle files to stay within the
+// limit.
+func (d *Disk) acquireDescriptor() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for d.slots == 0 {
+	for d.freeDescriptors == 0 {
 		if h := d.oldestIdle(); h != nil {
 			d.evict(h)
 		} else {
 			d.freed.Wait()
 		}
 	}
-	d.slots--
+	d.freeDescriptors--
 }
 
-func (d *Disk) returnSlot() {
+func (d *Disk) releaseDescriptor() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.slots++
+	d.freeDescriptors++
 	d.freed.Signal()
 }
 
@@ -84,21 +86,22 @@ func (d *Disk) oldestIdle() *handle {
 }
 
 func (d *Disk) evict(h *handle) {
-	d.recent.Remove(h.place)
+	d.recent.Remove(h.element)
 	delete(d.byPath, h.path)
-	h.place = nil
+	h.element = nil
 	d.closeIfUnused(h)
 }
 
 func (d *Disk) closeIfUnused(h *handle) {
-	if h.pins == 0 && h.place == nil {
-		_ = h.Close() // An unpinned file has no writes left that anyone counts on.
-		d.slots++
+	if h.pins == 0 && h.element == nil {
+		_ = h.Close() // The error does not matter, because every successful write was synced before unpin.
+		d.freeDescriptors++
 	}
 }
 
-// Forget closes the file at path, or every file under it, so that the next use opens it afresh.
-func (d *Disk) Forget(path string) {
+// CloseCached removes the file at path, or every file under that path, from the cache. The next use
+// opens the file again.
+func (d *Disk) CloseCached(path string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if h := d.byPath[path]; h != nil {

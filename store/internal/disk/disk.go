@@ -1,9 +1,9 @@
-// Package disk offers file operations by path, within a fixed budget of descriptors.
+// Package disk provides file operations by path, and limits the number of open file descriptors.
 //
-// Every write is synced through the descriptor that made it, before that descriptor can be
-// closed: the kernel may report a lost write to no other. A call holds one descriptor at most,
-// so waiting for the budget cannot deadlock. Callers keep a path out of use while they rename or
-// remove it.
+// Every write is synced through the descriptor that made it, before that descriptor can be closed,
+// because the kernel may not report a failed write on any other descriptor. A call holds at most one
+// descriptor, so waiting for a free one cannot deadlock. Callers must not use a path while they rename
+// or remove it.
 package disk
 
 import (
@@ -21,16 +21,16 @@ import (
 type Disk struct {
 	fs vfs.FS
 
-	mu     sync.Mutex
-	freed  sync.Cond // a slot was returned or a file became idle
-	slots  int       // descriptors left in the budget
-	byPath map[string]*handle
-	recent list.List // of *handle, the most recently used first
+	mu              sync.Mutex
+	freed           sync.Cond // freed is signalled when a descriptor is released or a file becomes idle.
+	freeDescriptors int       // freeDescriptors is how many more files may be opened.
+	byPath          map[string]*handle
+	recent          list.List // recent lists the cached handles, with the most recently used first.
 }
 
 // New returns a Disk that keeps at most maxOpenFiles open.
 func New(fsys vfs.FS, maxOpenFiles int) *Disk {
-	d := &Disk{fs: fsys, slots: maxOpenFiles, byPath: map[string]*handle{}}
+	d := &Disk{fs: fsys, freeDescriptors: maxOpenFiles, byPath: map[string]*handle{}}
 	d.freed.L = &d.mu
 	return d
 }
@@ -46,7 +46,7 @@ func (d *Disk) ReadAt(path string, buf []byte, position int64) error {
 	return err
 }
 
-// Update calls change on the file and syncs it. change must not use d.
+// Update calls change on the file and then syncs the file. change must not call methods of d.
 func (d *Disk) Update(path string, mode vfs.Mode, change func(vfs.File) error) error {
 	h, err := d.pin(path, mode)
 	if err != nil {
@@ -59,7 +59,7 @@ func (d *Disk) Update(path string, mode vfs.Mode, change func(vfs.File) error) e
 	return h.Sync()
 }
 
-// WriteAt writes and syncs data at position, making the file if need be.
+// WriteAt writes data at position and syncs the file. It creates the file if it is missing.
 func (d *Disk) WriteAt(path string, data []byte, position int64) error {
 	return d.Update(path, vfs.Create, func(f vfs.File) error {
 		_, err := f.WriteAt(data, position)
@@ -67,12 +67,12 @@ func (d *Disk) WriteAt(path string, data []byte, position int64) error {
 	})
 }
 
-// Truncate sets and syncs the file's size, making the file if need be.
+// Truncate sets the file's size and syncs the file. It creates the file if it is missing.
 func (d *Disk) Truncate(path string, size int64) error {
 	return d.Update(path, vfs.Create, func(f vfs.File) error { return f.Truncate(size) })
 }
 
-// Create makes an empty file unless there is one. The caller syncs the folder.
+// Create creates an empty file if none exists at path. The caller must sync the folder.
 func (d *Disk) Create(path string) error {
 	h, err := d.pin(path, vfs.Create)
 	if err == nil {
@@ -81,31 +81,32 @@ func (d *Disk) Create(path string) error {
 	return err
 }
 
-// Size is the file's length; a missing file is empty.
+// Size returns the file's length, or 0 if the file is missing.
 func (d *Disk) Size(path string) (int64, error) {
 	size, err := d.fs.Size(path)
 	return size, ignore(err, fs.ErrNotExist)
 }
 
-// List returns the folder's entries by name; a missing folder is empty.
+// List returns the folder's entries sorted by name, or none if the folder is missing.
 func (d *Disk) List(dir string) ([]vfs.Entry, error) {
-	d.takeSlot()
-	defer d.returnSlot()
+	d.acquireDescriptor()
+	defer d.releaseDescriptor()
 	entries, err := d.fs.List(dir)
 	return entries, ignore(err, fs.ErrNotExist)
 }
 
 // SyncDir makes the folder's entries durable.
 func (d *Disk) SyncDir(dir string) error {
-	d.takeSlot()
-	defer d.returnSlot()
+	d.acquireDescriptor()
+	defer d.releaseDescriptor()
 	return d.fs.SyncDir(dir)
 }
 
 // Mkdir makes the folder unless it exists. The caller syncs its parent.
 func (d *Disk) Mkdir(dir string) error { return ignore(d.fs.Mkdir(dir), fs.ErrExist) }
 
-// MkdirAll makes the folder and any missing parents. The caller calls SyncParents.
+// MkdirAll creates the folder and any missing parents. The caller must call SyncParents to make them
+// durable.
 func (d *Disk) MkdirAll(dir string) error {
 	parent := filepath.Dir(dir)
 	err := d.fs.Mkdir(dir)
@@ -117,8 +118,9 @@ func (d *Disk) MkdirAll(dir string) error {
 	return ignore(err, fs.ErrExist)
 }
 
-// SyncParents makes the way to an absolute path durable. It passes over folders that this process
-// cannot have changed: those it may not open, and those on file systems with nothing to sync.
+// SyncParents syncs every folder above an absolute path. It skips folders that this process cannot have
+// changed: those it may not open, and those on file systems that are read-only or do not support
+// syncing.
 func (d *Disk) SyncParents(path string) error {
 	for parent := filepath.Dir(path); parent != path; path, parent = parent, filepath.Dir(parent) {
 		if err := ignore(d.SyncDir(parent), fs.ErrPermission, syscall.EINVAL, syscall.EROFS, errors.ErrUnsupported); err != nil {
@@ -130,14 +132,14 @@ func (d *Disk) SyncParents(path string) error {
 
 // Rename moves a file or folder, replacing a file at to. The caller syncs the folders.
 func (d *Disk) Rename(from, to string) error {
-	d.Forget(from)
-	d.Forget(to)
+	d.CloseCached(from)
+	d.CloseCached(to)
 	return d.fs.Rename(from, to)
 }
 
 // Remove deletes a file or an empty folder, if it exists. The caller syncs the folder.
 func (d *Disk) Remove(path string) error {
-	d.Forget(path)
+	d.CloseCached(path)
 	return ignore(d.fs.Remove(path), fs.ErrNotExist)
 }
 
@@ -169,6 +171,7 @@ func (d *Disk) Close() {
 	}
 }
 
+// ignore returns nil if err matches one of the harmless errors, and otherwise returns err.
 func ignore(err error, harmless ...error) error {
 	for _, target := range harmless {
 		if errors.Is(err, target) {

@@ -1,8 +1,10 @@
-// Package frame is the envelope of a batch: a fixed header, an opaque body and a trailer.
+// Package frame encodes and checks the outer layout of a batch: a fixed-size header, a body that this
+// package does not interpret, and a trailer.
 //
-// The header's checksum covers the body's checksum, so a header can be trusted, and stamped,
-// without touching the body. The trailer repeats the length, which lets a scan of a damaged
-// file tell a real batch from one that is merely a record's value. docs/storage.md has the layout.
+// The header contains the body's checksum and has a checksum of its own, so it can be verified and
+// updated without reading the body. The trailer repeats the batch's length, which lets a scan of a
+// damaged file tell a real batch from one that is stored inside a record's value. docs/storage.md has
+// the layout.
 package frame
 
 import (
@@ -13,7 +15,7 @@ import (
 	"math"
 )
 
-// Sizes, in bytes.
+// These are the sizes of a batch and of its parts.
 const (
 	HeaderBytes  = 84
 	TrailerBytes = 4
@@ -21,7 +23,8 @@ const (
 	MaxBytes     = 256 << 20
 )
 
-// Magic stands MagicAt bytes into every header. It is not valid UTF-8, so text never holds it.
+// Magic is the marker at byte MagicAt of every header. It is not valid UTF-8, so it never occurs in
+// text.
 const (
 	Magic   = "\xfe\x4d"
 	MagicAt = 4
@@ -29,27 +32,28 @@ const (
 
 const version = 1
 
-// trailerMask keeps zeros, small numbers and text from reading as a trailer.
+// trailerMask is XORed with the length in the trailer, so that zeros, small numbers and text are not
+// mistaken for a trailer.
 const trailerMask = 0xf5c1a97e
 
-// Positions of the header's fields. The header's checksum is at 0.
+// These are the byte positions of the header's fields. The header's checksum is at position 0.
 const (
-	versionAt     = 6
-	flagsAt       = 7
-	sizeAt        = 8
-	bodySumAt     = 12
-	baseAt        = 16
-	countAt       = 24
-	lastDeltaAt   = 28
-	epochAt       = 32
-	appendTimeAt  = 36
-	minTimeAt     = 44
-	maxTimeAt     = 52
-	keyAt         = 60
-	fingerprintAt = 76
+	versionAt      = 6
+	flagsAt        = 7
+	sizeAt         = 8
+	bodyChecksumAt = 12
+	baseAt         = 16
+	countAt        = 24
+	lastDeltaAt    = 28
+	epochAt        = 32
+	appendTimeAt   = 36
+	minTimeAt      = 44
+	maxTimeAt      = 52
+	keyAt          = 60
+	fingerprintAt  = 76
 )
 
-// Flags. Bits 0 to 2 are kept for a compression codec.
+// These are the bits of the flags byte. Bits 0 to 2 are reserved for a compression codec.
 const (
 	flagClientKey     = 1 << 3
 	flagRetryKey      = 1 << 4
@@ -58,13 +62,13 @@ const (
 	knownFlags        = flagClientKey | flagRetryKey | flagAppendTime | flagDeliveryTimes
 )
 
-// Reasons for which bytes are not a batch.
+// Parse and ParseHeader return these errors for bytes that are not a valid batch.
 var (
-	ErrShort    = errors.New("the batch is cut short")
-	errNoHeader = errors.New("no batch header")
-	errHeader   = errors.New("the batch header's checksum does not match")
-	errBody     = errors.New("the batch body's checksum does not match")
-	errFields   = errors.New("the batch header's fields are out of range")
+	ErrShort          = errors.New("the batch is cut short")
+	errNoHeader       = errors.New("no batch header")
+	errHeaderChecksum = errors.New("the batch header's checksum does not match")
+	errBodyChecksum   = errors.New("the batch body's checksum does not match")
+	errFields         = errors.New("the batch header's fields are out of range")
 )
 
 var (
@@ -75,42 +79,46 @@ var (
 // Checksum is the CRC32C of data.
 func Checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
 
-// Frame is a batch's bytes. Methods that concern the header need only its first HeaderBytes.
+// Frame holds the bytes of a batch. Methods that use only header fields also work on just the first
+// HeaderBytes.
 type Frame []byte
 
-// Key is the hash of a client's idempotency key, or a key that a broker made up.
+// Key identifies a batch for duplicate detection. It is either the hash of a client's idempotency key,
+// or a retry key that a broker generated.
 type Key [16]byte
 
-// Contents describes the body that Seal wraps.
+// Contents describes the records in a batch's body, for Wrap to store in the header.
 type Contents struct {
 	Count int
-	// MinTime and MaxTime bound the records' own timestamps; MinTime > MaxTime if none has one.
+	// MinTime and MaxTime are the smallest and largest timestamps that producers set. If no record has
+	// one, MinTime is greater than MaxTime.
 	MinTime, MaxTime int64
-	// TakesAppendTime is set if some record has no timestamp of its own.
-	TakesAppendTime bool
+	// UsesAppendTime is set if some record has no timestamp of its own, and so gets the append time.
+	UsesAppendTime bool
 	// HasDeliveryTimes is set if some record has a delivery time or a delay.
 	HasDeliveryTimes bool
 }
 
-// Seal completes buf, which is HeaderBytes of any content followed by a body.
-func Seal(buf []byte, c Contents) Frame {
+// Wrap turns buf into a batch by filling in the header and appending the trailer. buf must consist of
+// HeaderBytes bytes of space, followed by the body.
+func Wrap(buf []byte, c Contents) Frame {
 	f := Frame(le.AppendUint32(buf, uint32(len(buf)+TrailerBytes)^trailerMask))
 	clear(f[:HeaderBytes])
 	copy(f[MagicAt:], Magic)
 	f[versionAt] = version
-	if c.TakesAppendTime {
+	if c.UsesAppendTime {
 		f[flagsAt] |= flagAppendTime
 	}
 	if c.HasDeliveryTimes {
 		f[flagsAt] |= flagDeliveryTimes
 	}
 	le.PutUint32(f[sizeAt:], uint32(len(f)))
-	le.PutUint32(f[bodySumAt:], Checksum(f[HeaderBytes:]))
+	le.PutUint32(f[bodyChecksumAt:], Checksum(f[HeaderBytes:]))
 	le.PutUint32(f[countAt:], uint32(c.Count))
 	le.PutUint32(f[lastDeltaAt:], uint32(c.Count-1))
 	le.PutUint64(f[minTimeAt:], uint64(c.MinTime))
 	le.PutUint64(f[maxTimeAt:], uint64(c.MaxTime))
-	f.sign()
+	f.updateChecksum()
 	return f
 }
 
@@ -124,7 +132,7 @@ func ParseHeader(data []byte) (Frame, error) {
 	case string(f[MagicAt:versionAt]) != Magic:
 		return nil, errNoHeader
 	case le.Uint32(f) != Checksum(f[MagicAt:]):
-		return nil, errHeader
+		return nil, errHeaderChecksum
 	case f[versionAt] != version || f[flagsAt]&^knownFlags != 0:
 		return nil, fmt.Errorf("batch format %d with flags %#x is not supported", f[versionAt], f[flagsAt])
 	case f.Size() < MinBytes || f.Size() > MaxBytes,
@@ -145,23 +153,23 @@ func Parse(data []byte) (Frame, error) {
 		return nil, ErrShort
 	}
 	f = data[:f.Size():f.Size()]
-	if le.Uint32(f[bodySumAt:]) != Checksum(f[HeaderBytes:]) || TrailerSize(f) != len(f) {
-		return nil, errBody
+	if le.Uint32(f[bodyChecksumAt:]) != Checksum(f[HeaderBytes:]) || TrailerSize(f) != len(f) {
+		return nil, errBodyChecksum
 	}
 	return f, nil
 }
 
-// TrailerSize is the batch length that the last TrailerBytes of data state.
+// TrailerSize decodes the last TrailerBytes of data as a trailer, and returns the batch length in it.
 func TrailerSize(data []byte) int {
 	return int(le.Uint32(data[len(data)-TrailerBytes:]) ^ trailerMask)
 }
 
-// Stamp sets the fields that the leader decides.
+// Stamp sets the header fields that the leader assigns, and updates the header's checksum.
 func (f Frame) Stamp(base int64, epoch int32, appendTime int64) {
 	le.PutUint64(f[baseAt:], uint64(base))
 	le.PutUint32(f[epochAt:], uint32(epoch))
 	le.PutUint64(f[appendTimeAt:], uint64(appendTime))
-	f.sign()
+	f.updateChecksum()
 }
 
 // SetClientKey marks the batch with a client's key and a fingerprint of its records.
@@ -170,24 +178,24 @@ func (f Frame) SetClientKey(key Key, fingerprint uint64) {
 	f.setKey(flagClientKey, key)
 }
 
-// SetRetryKey marks the batch with a key that a broker made up.
+// SetRetryKey marks the batch with a key that a broker generated for its own retries.
 func (f Frame) SetRetryKey(key Key) { f.setKey(flagRetryKey, key) }
 
 func (f Frame) setKey(flag byte, key Key) {
 	f[flagsAt] |= flag
 	copy(f[keyAt:], key[:])
-	f.sign()
+	f.updateChecksum()
 }
 
-func (f Frame) sign() { le.PutUint32(f, Checksum(f[MagicAt:HeaderBytes])) }
+func (f Frame) updateChecksum() { le.PutUint32(f, Checksum(f[MagicAt:HeaderBytes])) }
 
 // Size is the length of the whole batch in bytes.
 func (f Frame) Size() int { return int(le.Uint32(f[sizeAt:])) }
 
-// Base is the first offset.
+// Base is the offset of the first record.
 func (f Frame) Base() int64 { return int64(le.Uint64(f[baseAt:])) }
 
-// Next is the offset after the last.
+// Next is the offset after the last record.
 func (f Frame) Next() int64 { return f.Base() + int64(le.Uint32(f[lastDeltaAt:])) + 1 }
 
 // Count is the number of records.
@@ -199,8 +207,9 @@ func (f Frame) Epoch() int32 { return int32(le.Uint32(f[epochAt:])) }
 // AppendTime is when the leader appended the batch, in epoch milliseconds.
 func (f Frame) AppendTime() int64 { return int64(le.Uint64(f[appendTimeAt:])) }
 
-// Times returns the smallest and largest timestamp among the records. The header stores the
-// bounds of the records' own timestamps alone, so stamping a batch again leaves no trace.
+// Times returns the smallest and largest timestamp among the records. The header stores only the range
+// of the timestamps that producers set. The append time is included here, so that a second Stamp fully
+// replaces the first.
 func (f Frame) Times() (lo, hi int64) {
 	lo, hi = int64(le.Uint64(f[minTimeAt:])), int64(le.Uint64(f[maxTimeAt:]))
 	if f[flagsAt]&flagAppendTime != 0 {
@@ -215,16 +224,17 @@ func (f Frame) HasDeliveryTimes() bool { return f[flagsAt]&flagDeliveryTimes != 
 // HasClientKey reports whether Key is the hash of a client's idempotency key.
 func (f Frame) HasClientKey() bool { return f[flagsAt]&flagClientKey != 0 }
 
-// HasRetryKey reports whether Key is one that a broker made up.
+// HasRetryKey reports whether Key is a retry key that a broker generated.
 func (f Frame) HasRetryKey() bool { return f[flagsAt]&flagRetryKey != 0 }
 
 // HasKey reports whether the batch has a key of either kind.
 func (f Frame) HasKey() bool { return f.HasClientKey() || f.HasRetryKey() }
 
-// Key is the batch's key, or zero.
+// Key returns the batch's client key or retry key, or zero if it has neither.
 func (f Frame) Key() Key { return Key(f[keyAt:fingerprintAt]) }
 
-// Fingerprint is a hash of the records under a client's key, and zero otherwise.
+// Fingerprint is a hash of the records if the batch has a client key, and zero otherwise. It detects a
+// key that is reused for different records.
 func (f Frame) Fingerprint() uint64 { return le.Uint64(f[fingerprintAt:]) }
 
 // Body is the bytes between header and trailer.

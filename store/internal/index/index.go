@@ -1,7 +1,8 @@
-// Package index is a segment's sparse index: one entry for each stretch of batches.
+// Package index implements a segment's sparse index. It divides the segment into chunks, which are runs
+// of consecutive batches of about 16 KiB, and keeps one entry for each chunk.
 //
-// Entries cover the segment without holes and describe synced bytes only. The newest stay in
-// memory until Flush; the rest are read from the file when needed, each under its own checksum.
+// The entries cover the whole segment and describe only fsynced bytes. New entries stay in memory until
+// Flush. The others are read from the file when needed, and each has its own checksum.
 package index
 
 import (
@@ -15,42 +16,45 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/vfs"
 )
 
-// StretchBytes is the size at which a stretch ends. A batch that large is a stretch by itself,
-// and every batch starts within this many bytes of its stretch's start.
-const StretchBytes = 16 << 10
+// ChunkBytes is the size at which a chunk is complete. A batch of this size or more gets a chunk of its
+// own, and every batch starts within ChunkBytes of the start of its chunk.
+const ChunkBytes = 16 << 10
 
-// ErrMismatch means that a segment's files are not what its index says; a scan tells which is wrong.
+// ErrMismatch means that the index is invalid or does not match the .log file. Scanning the .log file
+// shows which of the two is wrong.
 var ErrMismatch = errors.New("the segment and its index disagree")
 
-// File says where an index is stored and whose it is.
+// File identifies an index file and the segment that it belongs to.
 type File struct {
 	Disk *disk.Disk
 	Path string
-	Base int64  // the segment's first offset
-	Seed uint32 // differs between partitions
+	Base int64  // Base is the segment's first offset.
+	Seed uint32 // Seed is mixed into the checksums, and differs between partitions.
 }
 
-// Index is one segment's index. One goroutine may add while another flushes and any number read.
+// Index is one segment's index. One goroutine may call Add while another calls Flush and any number
+// read.
 type Index struct {
 	file File
 
-	mu sync.Mutex // never held during I/O
+	mu sync.Mutex // mu guards the fields below. It is never held during I/O.
 	contents
-	stale bool // the file may hold more than the stored entries
+	stale bool // stale is true if the file may have outdated bytes after the stored entries.
 }
 
-// contents is a list of entries in three parts. A copy stays valid while the original grows.
+// contents lists an index's entries: first those in the file, then the complete ones in memory, and
+// then the one that is still growing. A copy of it stays valid while entries are added to the original.
 type contents struct {
-	stored  int     // how many are in the file
-	pending []Entry // the complete ones after those
-	last    Entry   // the last of all, or an empty one
-	growing bool    // last is incomplete, and so in neither of the other parts
+	stored  int     // stored is the number of entries in the file.
+	pending []Entry // pending holds the complete entries that are not in the file yet.
+	last    Entry   // last is the newest entry, or an empty entry if there is none.
+	growing bool    // growing is true if last is incomplete, and so is neither stored nor pending.
 }
 
-// New returns an empty index. If stale is set the file may exist, and the first Flush or Trim
-// empties it.
+// New returns an empty index. Set stale if an outdated file may exist. The first Flush or Trim then
+// empties that file.
 func New(f File, stale bool) *Index {
-	none := Entry{Base: f.Base, Next: f.Base, Times: noTimes, SoFar: Summary{Times: noTimes, Epoch: NoEpoch}}
+	none := Entry{Base: f.Base, Next: f.Base, Times: noTimes, Cumulative: Summary{Times: noTimes, Epoch: NoEpoch}}
 	return &Index{file: f, contents: contents{last: none}, stale: stale}
 }
 
@@ -69,7 +73,8 @@ func Load(f File) (*Index, error) {
 	return x, err
 }
 
-// Prefix returns a stale index with the first n of x's entries, to take the place of x.
+// Prefix returns a replacement for x that has only its first n entries. The result is stale, because
+// the file keeps the later entries until Trim or Flush.
 func (x *Index) Prefix(n int) (*Index, error) {
 	p := New(x.file, true)
 	if n == 0 {
@@ -84,62 +89,64 @@ func (x *Index) Prefix(n int) (*Index, error) {
 	return p, err
 }
 
-// Last returns the last entry, which is an empty one if there is none.
+// Last returns the last entry, or an empty entry if the index has none.
 func (x *Index) Last() Entry {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	return x.last
 }
 
-// Add notes the segment's next batches, of which it needs only the headers.
+// Add indexes the segment's next batches. It reads only their headers.
 func (x *Index) Add(batches ...frame.Frame) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	for _, f := range batches {
-		if !x.growing || f.Size() >= StretchBytes {
-			x.complete()
-			x.last, x.growing = x.last.successor(), true
+		if !x.growing || f.Size() >= ChunkBytes {
+			x.completeLast()
+			x.last, x.growing = x.last.nextEmpty(), true
 		}
 		x.last.addBatch(f)
-		if x.last.End-x.last.Position >= StretchBytes {
-			x.complete()
+		if x.last.End-x.last.Position >= ChunkBytes {
+			x.completeLast()
 		}
 	}
 }
 
-// AddGap notes that nothing is readable up to the offset next and the byte end.
+// AddGap adds an entry for a damaged range, which runs from the end of the index up to the offset next
+// and the byte position end.
 func (x *Index) AddGap(next, end int64) Entry {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.complete()
-	e := x.last.successor()
+	x.completeLast()
+	e := x.last.nextEmpty()
 	e.Next, e.End, e.Flags = next, end, Gap
-	e.SoFar.Flags |= Gap
+	e.Cumulative.Flags |= Gap
 	x.last, x.pending = e, append(x.pending, e)
 	return e
 }
 
-// Seal completes the last stretch, so that Flush stores it.
+// Seal marks the last chunk as complete, so that Flush stores its entry.
 func (x *Index) Seal() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.complete()
+	x.completeLast()
 }
 
-func (x *Index) complete() {
+func (x *Index) completeLast() {
 	if x.growing {
 		x.pending, x.growing = append(x.pending, x.last), false
 	}
 }
 
-// Stale reports whether the file needs a Trim before the segment may change.
+// Stale reports whether the file may contain outdated entries. If so, call Trim before changing the
+// segment.
 func (x *Index) Stale() bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	return x.stale
 }
 
-// Trim durably drops from the file whatever is not part of the index.
+// Trim durably removes outdated entries from the end of the file.
 func (x *Index) Trim() error { return x.store(0) }
 
 // Flush durably stores the complete entries. After a failure they stay in memory.
@@ -150,7 +157,7 @@ func (x *Index) Flush() error {
 	return x.store(n)
 }
 
-// store trims the file and moves n pending entries into it.
+// store removes outdated entries from the file, and then appends the first n pending entries to it.
 func (x *Index) store(n int) error {
 	x.mu.Lock()
 	stored, entries, stale := x.stored, x.pending[:n], x.stale
@@ -172,7 +179,7 @@ func (x *Index) store(n int) error {
 		_, err := f.WriteAt(buf, position)
 		return err
 	})
-	if err == nil && stored == 0 { // The file may be new.
+	if err == nil && stored == 0 { // The file may have just been created, so its name must be synced too.
 		err = x.file.Disk.SyncDir(filepath.Dir(x.file.Path))
 	}
 

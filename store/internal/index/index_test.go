@@ -12,12 +12,12 @@ import (
 
 func emptyFile() File { return File{Disk: disk.New(memfs.New(), 1), Path: "/index", Base: 10, Seed: 7} }
 
-// storedFile holds three entries.
+// storedFile returns an index file with three entries.
 func storedFile(t testing.TB) File {
 	f := emptyFile()
 	x := New(f, false)
 	for i := range int64(3) {
-		b := frame.Seal(make([]byte, StretchBytes), frame.Contents{Count: 1})
+		b := frame.Wrap(make([]byte, ChunkBytes), frame.Contents{Count: 1})
 		b.Stamp(f.Base+i, 0, 0)
 		x.Add(b)
 	}
@@ -52,9 +52,10 @@ func FuzzIndex(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte, offset int64, sign bool) {
 		file := emptyFile()
 		data = bytes.Clone(data)
-		for i := 0; sign && i < len(data)/EntryBytes; i++ { // Checksums would keep the fuzzer out.
+		// Random bytes almost never have valid checksums, so set them.
+		for i := 0; sign && i < len(data)/EntryBytes; i++ {
 			entry := data[i*EntryBytes:]
-			le.PutUint32(entry[sumAt:], checksum(entry, &file, i))
+			le.PutUint32(entry[checksumAt:], checksum(entry, &file, i))
 		}
 		if err := file.Disk.WriteAt(file.Path, data, 0); err != nil {
 			t.Fatal(err)

@@ -7,20 +7,21 @@ import (
 	"sync"
 )
 
-// blockEntries is how many entries one read of the file brings.
+// blockEntries is the number of entries that are read from the file at a time.
 const blockEntries = 64
 
-// Reader is a view of an index as it stood when the Reader was made. It is for one goroutine.
+// Reader reads the entries that an index had when the Reader was created. It is not safe for concurrent
+// use.
 type Reader struct {
 	index *Index
 	contents
-	first, count int // the stored entries that block holds
+	first, count int // block caches count stored entries, starting with entry number first.
 	block        [blockEntries * EntryBytes]byte
 }
 
 var readers = sync.Pool{New: func() any { return new(Reader) }}
 
-// Reader returns a view of x, which the caller closes.
+// Reader returns a Reader for the current entries of x. The caller must close it.
 func (x *Index) Reader() *Reader {
 	r := readers.Get().(*Reader)
 	x.mu.Lock()
@@ -29,7 +30,7 @@ func (x *Index) Reader() *Reader {
 	return r
 }
 
-// Close ends the use of r.
+// Close returns r to a pool. It must not be used afterwards.
 func (r *Reader) Close() {
 	r.index, r.pending = nil, nil
 	readers.Put(r)
@@ -79,8 +80,8 @@ func AsMismatch(err error) error {
 	return err
 }
 
-// Search returns the first i in [lo, hi) whose entry satisfies ok, or hi.
-// ok must hold for every entry after one for which it holds.
+// Search does a binary search, and returns the first i in [lo, hi) whose entry satisfies ok, or hi if
+// none does. If ok is true for an entry, it must be true for all later ones.
 func (r *Reader) Search(lo, hi int, ok func(Entry) bool) (int, error) {
 	for lo < hi {
 		mid := lo + (hi-lo)/2
@@ -97,7 +98,7 @@ func (r *Reader) Search(lo, hi int, ok func(Entry) bool) (int, error) {
 	return lo, nil
 }
 
-// Find returns the number of the entry that holds offset, or Len if it is past them all.
+// Find returns the number of the entry that holds offset, or Len if offset is past the last entry.
 func (r *Reader) Find(offset int64) (int, error) {
 	past := func(e Entry) bool { return e.Next > offset }
 	n := r.Len()
@@ -105,11 +106,12 @@ func (r *Reader) Find(offset int64) (int, error) {
 		return n, nil
 	}
 	if r.stored < n {
-		if e, _ := r.At(r.stored); e.Base <= offset { // In memory, so it cannot fail.
+		if e, _ := r.At(r.stored); e.Base <= offset { // This entry is in memory, so At cannot fail.
 			return r.Search(r.stored, n, past)
 		}
 	}
-	// Records are mostly of like size, so the block around a proportional guess usually has it.
+	// Records usually have similar sizes, so interpolating the offset gives a good guess. The entry is
+	// then usually in the block around the guess, which takes one read.
 	base := r.index.file.Base
 	guess := int(float64(n) * float64(offset-base) / float64(r.last.Next-base))
 	lo, hi := max(0, guess-blockEntries/2+1), min(n, guess+blockEntries/2-1)

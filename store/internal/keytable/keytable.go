@@ -1,5 +1,5 @@
-// Package keytable remembers where the newest batches with an idempotency key went.
-// A table is only a cache of the log's headers, and is bounded by age and by count.
+// Package keytable maps the idempotency keys of recent batches to their offsets. A table only caches
+// what the log's batch headers say, and is limited by age and by count.
 package keytable
 
 import (
@@ -11,7 +11,7 @@ import (
 // MaxKeys is the most keys that a table holds.
 const MaxKeys = 100_000
 
-// Entry is what is remembered of a batch.
+// Entry holds the key, the offsets and the append time of one batch.
 type Entry struct {
 	Key         frame.Key
 	Fingerprint uint64
@@ -19,31 +19,32 @@ type Entry struct {
 	AppendTime  int64
 }
 
-// EntryOf describes a stamped batch.
+// EntryOf returns the entry for a batch that already has its offsets.
 func EntryOf(f frame.Frame) Entry {
 	return Entry{Key: f.Key(), Fingerprint: f.Fingerprint(), First: f.Base(), Next: f.Next(), AppendTime: f.AppendTime()}
 }
 
 // Table maps keys to entries. The zero value is empty. It is not safe for concurrent use.
 type Table struct {
-	queue   []Entry           // in log order
-	dropped int               // entries that have left the front of queue
-	places  map[frame.Key]int // index in queue, plus dropped
+	queue   []Entry           // queue holds the entries in offset order.
+	dropped int               // dropped counts the entries that were removed from the front of queue.
+	indexes map[frame.Key]int // indexes maps a key to its index in queue plus dropped.
 }
 
-// Add remembers a batch that follows all others, evicting the oldest if the table is full.
+// Add adds a batch that is newer than all others in the table. If the table is full, it evicts the
+// oldest.
 func (t *Table) Add(e Entry) {
 	if len(t.queue) == MaxKeys {
 		t.dropOldest()
 	}
-	if t.places == nil {
-		t.places = map[frame.Key]int{}
+	if t.indexes == nil {
+		t.indexes = map[frame.Key]int{}
 	}
-	t.places[e.Key] = t.dropped + len(t.queue)
+	t.indexes[e.Key] = t.dropped + len(t.queue)
 	t.queue = append(t.queue, e)
 }
 
-// AddOlder remembers batches, given newest first, that precede all others.
+// AddOlder adds batches that are older than all others in the table. They must be given newest first.
 func (t *Table) AddOlder(older []Entry) {
 	newer := t.queue
 	*t = Table{}
@@ -57,26 +58,27 @@ func (t *Table) AddOlder(older []Entry) {
 
 // Find returns the newest batch with the key.
 func (t *Table) Find(key frame.Key) (Entry, bool) {
-	place, ok := t.places[key]
+	i, ok := t.indexes[key]
 	if !ok {
 		return Entry{}, false
 	}
-	return t.queue[place-t.dropped], true
+	return t.queue[i-t.dropped], true
 }
 
-// Expire forgets batches appended before since, and those below the offset start.
+// Expire removes the batches that were appended before the time since, or that begin below the offset
+// start.
 func (t *Table) Expire(since, start int64) {
 	for len(t.queue) > 0 && (t.queue[0].AppendTime < since || t.queue[0].First < start) {
 		t.dropOldest()
 	}
 	if len(t.queue) == 0 {
-		*t = Table{} // A map never shrinks by itself.
+		*t = Table{} // Go maps do not shrink, so replace the map to free its memory.
 	}
 }
 
 func (t *Table) dropOldest() {
-	if key := t.queue[0].Key; t.places[key] == t.dropped {
-		delete(t.places, key)
+	if key := t.queue[0].Key; t.indexes[key] == t.dropped {
+		delete(t.indexes, key)
 	}
 	t.queue = t.queue[1:]
 	t.dropped++

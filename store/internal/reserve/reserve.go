@@ -1,7 +1,8 @@
-// Package reserve keeps writers out of a disk's last free bytes without asking the disk each time.
+// Package reserve refuses writes that would leave too little free disk space, without measuring the
+// free space for every write.
 //
-// Each measurement grants half of the room above the reserve as credit, and the disk is measured
-// again when that is spent. The other half allows for other programs and for file system overhead.
+// After each measurement, writers may use half of the space above the minimum before the disk is
+// measured again. The other half is a margin for other programs and for file system overhead.
 package reserve
 
 import (
@@ -9,16 +10,17 @@ import (
 	"sync/atomic"
 )
 
-// Reserve guards one disk. It is safe for concurrent use.
+// Reserve keeps a minimum of free space on one disk. It is safe for concurrent use.
 type Reserve struct {
 	minFreeBytes int64
 	freeBytes    func() (int64, error)
 
-	full    atomic.Bool
-	claimed atomic.Int64 // bytes admitted that may not have reached the disk yet
+	full          atomic.Bool
+	inFlightBytes atomic.Int64 // inFlightBytes were granted to writers and may not be on the disk yet.
 
-	mu     sync.Mutex
-	credit int64
+	mu sync.Mutex
+	// budgetBytes is how much may be written before the free space is measured again.
+	budgetBytes int64
 }
 
 // New returns a Reserve that keeps minFreeBytes free. Call Measure before the first use.
@@ -26,31 +28,33 @@ func New(minFreeBytes int64, freeBytes func() (int64, error)) *Reserve {
 	return &Reserve{minFreeBytes: minFreeBytes, freeBytes: freeBytes}
 }
 
-// Full reports whether writes are being refused. Only Measure ends that.
+// Full reports whether writes are being refused. Once true, it stays true until Measure finds free
+// space.
 func (r *Reserve) Full() bool { return r.full.Load() }
 
-// FreeBytes asks the disk, and changes nothing.
+// FreeBytes returns the disk's current free space. It does not affect Full.
 func (r *Reserve) FreeBytes() (int64, error) { return r.freeBytes() }
 
-// Claim reports whether size bytes may be written. If so, the caller calls Release afterwards.
-func (r *Reserve) Claim(size int64) bool {
+// Acquire reports whether size bytes may be written. If it returns true, the caller must call Release
+// after the write.
+func (r *Reserve) Acquire(size int64) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.Full() && size > r.credit {
-		_ = r.measure(size) // The last verdict stands, and Measure's caller reports the error.
+	if !r.Full() && size > r.budgetBytes {
+		_ = r.measure(size) // If measuring fails, Full keeps its value. The periodic call to Measure reports the error.
 	}
 	if r.Full() {
 		return false
 	}
-	r.credit -= size
-	r.claimed.Add(size)
+	r.budgetBytes -= size
+	r.inFlightBytes.Add(size)
 	return true
 }
 
-// Release ends a claim, whether or not its bytes were written.
-func (r *Reserve) Release(size int64) { r.claimed.Add(-size) }
+// Release ends a successful Acquire, whether or not the bytes were written.
+func (r *Reserve) Release(size int64) { r.inFlightBytes.Add(-size) }
 
-// Measure asks the disk how much is free.
+// Measure reads the disk's free space and updates Full.
 func (r *Reserve) Measure() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -58,14 +62,15 @@ func (r *Reserve) Measure() error {
 }
 
 func (r *Reserve) measure(needBytes int64) error {
-	// Loaded first, so that a write which ends in between counts twice and not never.
-	claimed := r.claimed.Load()
+	// Load the counter before measuring. A write that finishes in between is then counted twice, which
+	// is safe, instead of being missed.
+	inFlight := r.inFlightBytes.Load()
 	free, err := r.freeBytes()
 	if err != nil {
 		return err
 	}
-	room := free - claimed - r.minFreeBytes
-	r.credit = room / 2
-	r.full.Store(free < r.minFreeBytes || room < needBytes)
+	available := free - inFlight - r.minFreeBytes
+	r.budgetBytes = available / 2
+	r.full.Store(free < r.minFreeBytes || available < needBytes)
 	return nil
 }

@@ -1,5 +1,6 @@
-// Package scan reads a segment file from front to back, trusting nothing, and divides it into
-// batches, damage and a torn tail. Recovery, index rebuilds and offline checks all decide by it.
+// Package scan reads a segment file from start to end, verifies every checksum, and divides the file
+// into intact batches, damaged ranges and a torn tail. Recovery, index rebuilds and offline checks all
+// use it, so they classify bytes in the same way.
 package scan
 
 import (
@@ -10,30 +11,30 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/frame"
 )
 
-// Kind is what a Piece of a file is.
+// Kind classifies a Piece.
 type Kind int
 
-// The kinds of piece.
+// These are the kinds of piece.
 const (
 	Batch  Kind = iota
-	Damage      // was once synced and is now unreadable or missing
-	Torn        // was never known to be synced; always the last piece
+	Damage      // Damage was fsynced earlier and is now unreadable or missing.
+	Torn        // Torn is an unfinished write that was never known to be fsynced. It is always last.
 )
 
-// Piece is the offsets [Base, Next) in the bytes [Position, End). Either range may be empty
-// unless it is a Batch.
+// Piece is a part of a segment file, which covers the offsets [Base, Next) and the bytes [Position,
+// End). Either range may be empty unless Kind is Batch.
 type Piece struct {
 	Kind          Kind
 	Base, Next    int64
 	Position, End int64
-	Frame         frame.Frame // of a Batch; valid during the visit
-	Cause         error       // of the other kinds
+	Frame         frame.Frame // Frame is set if Kind is Batch. It is valid only until visit returns.
+	Cause         error       // Cause says what is wrong if Kind is Damage or Torn.
 }
 
-// Unknown stands for an offset of Bounds that nothing tells.
+// Unknown is the value of a Bounds field whose offset is not known.
 const Unknown = -1
 
-// Bounds is what is known of a segment from outside its file.
+// Bounds holds what the checkpoint and the next segment's name tell about a segment's offsets.
 type Bounds struct {
 	// Limit is the next segment's base offset, or Unknown for the last segment.
 	Limit int64
@@ -41,10 +42,11 @@ type Bounds struct {
 	Synced int64
 }
 
-// Sealed is the Bounds of a segment that was synced whole before the one at limit was made.
+// Sealed returns the Bounds of a segment that is followed by one with the base offset limit. Such a
+// segment was completely fsynced before the next was created.
 func Sealed(limit int64) Bounds { return Bounds{Limit: limit, Synced: limit} }
 
-// File is the first Size bytes of a file.
+// File gives read access to the first Size bytes of a file.
 type File struct {
 	Size   int64
 	ReadAt func(buf []byte, position int64) error
@@ -53,14 +55,15 @@ type File struct {
 var errMissing = errors.New("the batches are missing: a segment file is short or gone")
 
 type scanner struct {
-	window
+	bufferedFile
 	bounds Bounds
-	runs   []run // from the first bad header on; nil until then
+	runs   []run // runs is nil until a damaged header makes nextRun compute it.
 }
 
-// Walk visits the pieces of f in order, from a batch boundary at position, which has offset.
+// Walk calls visit for each piece of f in order. It starts at position, where a batch with the base
+// offset offset is expected.
 func Walk(f File, position, offset int64, b Bounds, visit func(Piece) error) error {
-	s := scanner{window: window{file: f}, bounds: b}
+	s := scanner{bufferedFile: bufferedFile{file: f}, bounds: b}
 	for position < f.Size || offset < b.Synced {
 		p := s.piece(position, offset)
 		if s.err != nil {
@@ -74,7 +77,7 @@ func Walk(f File, position, offset int64, b Bounds, visit func(Piece) error) err
 	return nil
 }
 
-// piece returns the piece that starts at position, where offset is due.
+// piece classifies the bytes at position, where a batch with the base offset offset is expected.
 func (s *scanner) piece(position, offset int64) Piece {
 	p := Piece{Base: offset, Next: offset, Position: position, End: s.file.Size}
 	f, err := s.batchAt(position)
@@ -90,11 +93,13 @@ func (s *scanner) piece(position, offset int64) Piece {
 	}
 	last := s.bounds.Limit == Unknown
 	if last && s.bounds.Synced != Unknown && offset >= s.bounds.Synced {
-		p.Kind = Torn // Unsynced writes land in any order, so what follows proves nothing.
+		// Unsynced writes can reach the disk in any order, so intact batches after this point are part
+		// of the torn tail too.
+		p.Kind = Torn
 		return p
 	}
 	p.Kind = Damage
-	if end, next, ok := s.resume(position, offset); ok {
+	if end, next, ok := s.findNextIntact(position, offset); ok {
 		p.End, p.Next = end, next
 	} else if s.bounds.Synced == Unknown {
 		p.Kind = Torn

@@ -7,19 +7,20 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/frame"
 )
 
-// FuzzWalk overwrites a stretch of a segment and cuts its end. The pieces must still cover the file
-// and the offsets, and take in every batch that was left whole.
+// FuzzWalk overwrites part of a segment and truncates its end. The pieces must still cover all bytes
+// and all offsets, and must include every batch that was left intact.
 func FuzzWalk(f *testing.F) {
 	const batches, size = 6, frame.MinBytes + 12
 	var intact []byte
 	for i := range int64(batches) {
-		b := frame.Seal(make([]byte, size-frame.TrailerBytes), frame.Contents{Count: 1})
+		b := frame.Wrap(make([]byte, size-frame.TrailerBytes), frame.Contents{Count: 1})
 		b.Stamp(i, 0, 0)
 		intact = append(intact, b...)
 	}
 	f.Add([]byte("junk"), uint16(size+8), uint16(0))
 	f.Add(make([]byte, 150), uint16(size-20), uint16(30))
-	f.Add(bytes.Repeat([]byte("0"), 121), uint16(80), uint16(73)) // The file ends in a small number.
+	// The last bytes of this file must not be mistaken for a trailer.
+	f.Add(bytes.Repeat([]byte("0"), 121), uint16(80), uint16(73))
 	f.Fuzz(func(t *testing.T, junk []byte, at, cut uint16) {
 		data := bytes.Clone(intact)
 		copy(data[int(at)%len(data):], junk)

@@ -7,14 +7,15 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/index"
 )
 
-// headers returns the verified headers of a stretch's batches, without reading large bodies.
+// headers returns the verified headers of the batches in the chunk e. It does not read the bodies of
+// large batches.
 func (s *Segment) headers(e index.Entry) ([]frame.Frame, error) {
 	if e.Flags&index.Gap != 0 {
 		return nil, nil
 	}
 	size := int64(frame.HeaderBytes)
-	if e.Flags&index.Several != 0 {
-		size = min(size+index.StretchBytes, e.End-e.Position)
+	if e.Flags&index.MultipleBatches != 0 {
+		size = min(size+index.ChunkBytes, e.End-e.Position)
 	}
 	data := make([]byte, size)
 	if err := s.folder.disk.ReadAt(s.path, data, e.Position); err != nil {
@@ -30,14 +31,14 @@ func (s *Segment) headers(e index.Entry) ([]frame.Frame, error) {
 		headers = append(headers, f)
 		data, offset, position = data[min(f.Size(), len(data)):], f.Next(), position+int64(f.Size())
 	}
-	if offset != e.Next || position != e.End || headers[len(headers)-1].Epoch() != e.SoFar.Epoch {
+	if offset != e.Next || position != e.End || headers[len(headers)-1].Epoch() != e.Cumulative.Epoch {
 		return nil, index.ErrMismatch
 	}
 	return headers, nil
 }
 
-// Prefix returns the segment without the batch or gap that holds offset, and without all after it.
-// The files hold more than the result until its Trim.
+// Prefix returns a segment that has only the batches and gaps that end at or before offset. The files
+// are unchanged until Trim is called on the result.
 func (s *Segment) Prefix(offset int64) (*Segment, error) {
 	r := s.index.Reader()
 	defer r.Close()
@@ -54,17 +55,17 @@ func (s *Segment) Prefix(offset int64) (*Segment, error) {
 		return nil, err
 	}
 	x.Add(slices.DeleteFunc(headers, func(f frame.Frame) bool { return f.Next() > offset })...)
-	p := s.with(x)
+	p := s.withIndex(x)
 	p.gaps = slices.DeleteFunc(slices.Clone(s.gaps), func(g Gap) bool { return g.Next > offset })
 	return p, nil
 }
 
-// EpochEnd returns the largest epoch, up to the given one, of the segment's intact batches, and
-// where the first batch of a later epoch starts. The segment must have such a batch.
+// EpochEnd returns the segment's largest leader epoch that is not above epoch, and the base offset of
+// the first batch with a higher epoch. The segment must contain a batch with a higher epoch.
 func (s *Segment) EpochEnd(epoch int32) (found int32, end int64, err error) {
 	r := s.index.Reader()
 	defer r.Close()
-	i, err := r.Search(0, r.Len(), func(e index.Entry) bool { return e.SoFar.Epoch > epoch })
+	i, err := r.Search(0, r.Len(), func(e index.Entry) bool { return e.Cumulative.Epoch > epoch })
 	if err != nil {
 		return 0, 0, err
 	}
@@ -74,7 +75,7 @@ func (s *Segment) EpochEnd(epoch int32) (found int32, end int64, err error) {
 		if err != nil {
 			return 0, 0, err
 		}
-		found = before.SoFar.Epoch
+		found = before.Cumulative.Epoch
 	}
 	e, err := r.At(i)
 	if err != nil {
@@ -93,15 +94,15 @@ func (s *Segment) EpochEnd(epoch int32) (found int32, end int64, err error) {
 	return 0, 0, index.ErrMismatch
 }
 
-// Keys visits, newest first and while visit returns true, the headers of batches with one kind
-// of key. It stops at the first stretch that was appended wholly before since, and reads none
-// that has no such key.
+// Keys calls visit, newest first, with the header of each batch that has the given kind of key, until
+// visit returns false. It stops at the first chunk that was appended entirely before since, and does
+// not read chunks that have no such key.
 func (s *Segment) Keys(kind index.Flags, since int64, visit func(frame.Frame) bool) error {
 	r := s.index.Reader()
 	defer r.Close()
 	for i := r.Len() - 1; i >= 0; i-- {
 		e, err := r.At(i)
-		if err != nil || e.SoFar.Flags&kind == 0 || e.SoFar.LastAppend < since {
+		if err != nil || e.Cumulative.Flags&kind == 0 || e.Cumulative.LastAppend < since {
 			return err
 		}
 		if e.Flags&kind == 0 {

@@ -7,21 +7,22 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/scan"
 )
 
-// CopyBytes is how much is copied at a time.
+// CopyBytes is the most that one step of copying a segment reads and writes.
 const CopyBytes = 4 << 20
 
-// Load opens a segment, scanning only what its index does not cover, and makes sure that all of
-// it is on the disk. tornBytes is the length of the tail that is not part of it, and is left to Trim.
+// Load opens a segment and makes sure that all of it is on the disk. It scans only the bytes that the
+// index does not cover. tornBytes is the length of the torn tail, which stays in the file until Trim is
+// called.
 func (f *Folder) Load(base int64, b scan.Bounds) (s *Segment, tornBytes int64, err error) {
 	s = f.New(base)
 	size, err := f.disk.Size(s.path)
 	if err != nil {
 		return nil, 0, err
 	}
-	unproven, err := s.resume(size, b)
+	unsyncedFrom, err := s.loadIndexAndScanTail(size, b)
 	if errors.Is(err, index.ErrMismatch) {
-		s = s.unindexed()
-		unproven, err = s.scan(s.path, size, b)
+		s = s.withEmptyIndex()
+		unsyncedFrom, err = s.scan(s.path, size, b)
 	}
 	if err != nil {
 		return nil, 0, err
@@ -29,45 +30,49 @@ func (f *Folder) Load(base int64, b scan.Bounds) (s *Segment, tornBytes int64, e
 	if b.Limit != scan.Unknown {
 		s.Seal()
 	}
-	return s, size - s.Size(), s.rewrite(unproven)
+	return s, size - s.Size(), s.rewrite(unsyncedFrom)
 }
 
-// resume loads the index and scans on from its end. Damage is believed only from a whole scan:
-// the index may be what is wrong, or the files may have been put right since it was written.
-func (s *Segment) resume(size int64, b scan.Bounds) (unproven int64, err error) {
+// loadIndexAndScanTail loads the index and scans the bytes after its last entry. If an existing index
+// is involved in any sign of damage, it returns index.ErrMismatch so that the caller scans the whole
+// file. The index itself may be wrong, or the .log file may have been restored since the index was
+// written.
+func (s *Segment) loadIndexAndScanTail(size int64, b scan.Bounds) (unsyncedFrom int64, err error) {
 	if s.index, err = index.Load(s.indexFile()); err != nil {
 		return 0, err
 	}
 	last, sealed := s.index.Last(), b.Limit != scan.Unknown
-	if last.End > size || last.SoFar.Flags&index.Gap != 0 || sealed && last.Next > b.Limit {
+	if last.End > size || last.Cumulative.Flags&index.Gap != 0 || sealed && last.Next > b.Limit {
 		return 0, index.ErrMismatch
 	}
-	if !sealed && last.End > 0 { // A tail is about to be judged, and maybe cut, on this entry's word.
+	// The bytes after this entry may be truncated as a torn tail, so first check the entry against the
+	// .log file.
+	if !sealed && last.End > 0 {
 		if _, err := s.headers(last); err != nil {
 			return 0, err
 		}
 	}
-	unproven, err = s.scan(s.path, size, b)
+	unsyncedFrom, err = s.scan(s.path, size, b)
 	if err == nil && last.End > 0 && s.Summary().Flags&index.Gap != 0 {
 		err = index.ErrMismatch
 	}
-	return unproven, err
+	return unsyncedFrom, err
 }
 
-func (s *Segment) unindexed() *Segment {
-	return s.with(index.New(s.indexFile(), true))
+func (s *Segment) withEmptyIndex() *Segment {
+	return s.withIndex(index.New(s.indexFile(), true))
 }
 
-// scan indexes the first size bytes of the file at path, from where the index ends. It returns
-// the position from which nothing proves that they were synced.
-func (s *Segment) scan(path string, size int64, b scan.Bounds) (unproven int64, err error) {
+// scan indexes the file at path, from where the index ends up to the position size. It returns the
+// position from which the bytes are not known to have been fsynced.
+func (s *Segment) scan(path string, size int64, b scan.Bounds) (unsyncedFrom int64, err error) {
 	file := scan.File{Size: size, ReadAt: func(buf []byte, position int64) error {
 		return s.folder.disk.ReadAt(path, buf, position)
 	}}
-	unproven = s.Size()
+	unsyncedFrom = s.Size()
 	err = scan.Walk(file, s.Size(), s.Next(), b, func(p scan.Piece) error {
 		if p.Next <= b.Synced {
-			unproven = p.End
+			unsyncedFrom = p.End
 		}
 		switch p.Kind {
 		case scan.Batch:
@@ -80,23 +85,23 @@ func (s *Segment) scan(path string, size int64, b scan.Bounds) (unproven int64, 
 		}
 		return nil
 	})
-	return unproven, err
+	return unsyncedFrom, err
 }
 
-// Rescan returns a segment of the same offsets, indexed afresh from the .log file.
-// Nothing may be appended meanwhile.
+// Rescan returns a replacement for s that covers the same offsets, with an index rebuilt from the .log
+// file. The caller must prevent appends while it runs.
 func (s *Segment) Rescan() (*Segment, error) {
-	s.folder.disk.Forget(s.path)
-	s.folder.disk.Forget(s.indexFile().Path)
+	s.folder.disk.CloseCached(s.path)
+	s.folder.disk.CloseCached(s.indexFile().Path)
 	size, err := s.folder.disk.Size(s.path)
 	if err != nil {
 		return nil, err
 	}
-	return s.scanAnew(s.path, min(size, s.Size()))
+	return s.scanWithNewIndex(s.path, min(size, s.Size()))
 }
 
-func (s *Segment) scanAnew(path string, size int64) (*Segment, error) {
-	fresh := s.unindexed()
+func (s *Segment) scanWithNewIndex(path string, size int64) (*Segment, error) {
+	fresh := s.withEmptyIndex()
 	if _, err := fresh.scan(path, size, scan.Sealed(s.Next())); err != nil {
 		return nil, err
 	}
@@ -104,11 +109,12 @@ func (s *Segment) scanAnew(path string, size int64) (*Segment, error) {
 	return fresh, nil
 }
 
-// StaleIndex reports whether the segment needs a Trim before an Append.
+// StaleIndex reports whether the index file may contain outdated entries. If so, call Trim before
+// Append.
 func (s *Segment) StaleIndex() bool { return s.index.Stale() }
 
-// rewrite writes and syncs again the bytes from start on. That they can be read does not mean that
-// they are on the disk: after a failed fsync the kernel keeps the pages but counts them clean.
+// rewrite writes and syncs the bytes from start on again. Being readable does not prove that they are
+// on the disk, because after a failed fsync Linux keeps the pages in its cache and marks them clean.
 func (s *Segment) rewrite(start int64) error {
 	for position := start; position < s.Size(); position += CopyBytes {
 		if err := s.copyTo(s.path, position, position, min(CopyBytes, s.Size()-position)); err != nil {
@@ -118,7 +124,8 @@ func (s *Segment) rewrite(start int64) error {
 	return nil
 }
 
-// copyTo durably copies size bytes of the segment at from to the position to of the file at path.
+// copyTo reads size bytes at the position from in the segment, and durably writes them at the position
+// to in the file at path.
 func (s *Segment) copyTo(path string, to, from, size int64) error {
 	buf := make([]byte, size)
 	if err := s.folder.disk.ReadAt(s.path, buf, from); err != nil {

@@ -9,21 +9,22 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/vfs"
 )
 
-// The endings of a segment's files.
+// These are the suffixes of a segment's file names.
 const (
 	LogSuffix    = ".log"
 	IndexSuffix  = ".index"
-	RepairSuffix = ".repair" // a patched copy that is yet to replace the .log file
+	RepairSuffix = ".repair" // This is a repaired copy that has not yet replaced the .log file.
 )
 
 const nameDigits = 20
 
-// Path is the path of a file of the segment at base.
+// Path returns the path of the file with this suffix for the segment whose first offset is base.
 func Path(dir string, base int64, suffix string) string {
 	return filepath.Join(dir, fmt.Sprintf("%0*d%s", nameDigits, base, suffix))
 }
 
-// ParseName takes apart the name of a segment's file.
+// ParseName splits a segment's file name into its base offset and suffix. ok is false for any other
+// name.
 func ParseName(name string) (base int64, suffix string, ok bool) {
 	suffix = filepath.Ext(name)
 	digits := strings.TrimSuffix(name, suffix)

@@ -6,20 +6,21 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/frame"
 )
 
-// Patch is a copy of a sealed segment, in the making, with one gap filled from elsewhere.
-// It is built in short steps, between which the segment's owner is free to do other things.
+// Patch builds a copy of a sealed segment in which one gap is filled with batches from another replica.
+// It works in short steps, so that the caller can release its locks between them.
 type Patch struct {
 	segment *Segment
 	gap     Gap
 	path    string
-	read    int64 // how far the segment's bytes are dealt with
+	read    int64 // read is the position up to which the original has been copied or replaced.
 	written int64
-	offset  int64 // the next that the gap needs
-	// The epochs that the gap's next batch may have.
+	offset  int64 // offset is the first offset of the gap that is still missing.
+	// The next batch for the gap must have a leader epoch from minEpoch to maxEpoch.
 	minEpoch, maxEpoch int32
 }
 
-// Patch plans the repair of a gap, which lies between batches of the given epochs.
+// Patch starts the repair of g, without any I/O. minEpoch and maxEpoch are the leader epochs of the
+// batches before and after the gap.
 func (s *Segment) Patch(g Gap, minEpoch, maxEpoch int32) *Patch {
 	return &Patch{
 		segment: s, gap: g, path: Path(s.folder.dir, s.base, RepairSuffix),
@@ -27,8 +28,9 @@ func (s *Segment) Patch(g Gap, minEpoch, maxEpoch int32) *Patch {
 	}
 }
 
-// Needs returns the offset from which the next Step needs batches, if it needs any.
-func (p *Patch) Needs() (offset int64, ok bool) {
+// OffsetToFetch returns the offset from which the caller must fetch batches for the next Step. ok is
+// false if that Step only copies from the original.
+func (p *Patch) OffsetToFetch() (offset int64, ok bool) {
 	return p.offset, p.read == p.gap.Position && p.offset < p.gap.Next
 }
 
@@ -37,7 +39,7 @@ func (p *Patch) Done() bool { return p.offset == p.gap.Next && p.read == p.segme
 
 // Step durably writes the next part of the copy.
 func (p *Patch) Step(batches []byte) error {
-	if _, ok := p.Needs(); ok {
+	if _, ok := p.OffsetToFetch(); ok {
 		return p.fill(batches)
 	}
 	end := p.segment.Size()
@@ -50,6 +52,8 @@ func (p *Patch) Step(batches []byte) error {
 	return err
 }
 
+// fill checks that the fetched batches have the offsets and epochs that the gap needs, and appends them
+// to the copy. It ignores batches past the gap.
 func (p *Patch) fill(batches []byte) error {
 	size := 0
 	for more := true; more; more = size < len(batches) && p.offset < p.gap.Next {
@@ -70,15 +74,15 @@ func (p *Patch) fill(batches []byte) error {
 	return err
 }
 
-// Result scans the complete copy and returns the segment that it will be after Install.
+// Result indexes the finished copy, and returns the Segment to use after Install.
 func (p *Patch) Result() (*Segment, error) {
 	if err := p.segment.folder.disk.Truncate(p.path, p.written); err != nil {
 		return nil, err
 	}
-	return p.segment.scanAnew(p.path, p.written)
+	return p.segment.scanWithNewIndex(p.path, p.written)
 }
 
-// Install puts the copy in the segment's place. The caller syncs the folder.
+// Install renames the copy over the segment's .log file. The caller must sync the folder.
 func (p *Patch) Install(result *Segment) error {
 	if err := result.index.Trim(); err != nil {
 		return err
@@ -86,5 +90,5 @@ func (p *Patch) Install(result *Segment) error {
 	return p.segment.folder.disk.Rename(p.path, result.path)
 }
 
-// Discard removes what is left of the copy.
+// Discard deletes the copy if it has not been installed.
 func (p *Patch) Discard() error { return p.segment.folder.disk.Remove(p.path) }

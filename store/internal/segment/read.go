@@ -9,25 +9,25 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/index"
 )
 
-// ErrGap means that a read has arrived at known damage.
+// ErrGap means that a read has reached offsets that are known to be damaged.
 var ErrGap = errors.New("the offset is in a gap")
 
-// maxSkippedBytes bounds the index entries and batches that one read may look at in vain.
+// maxSkippedBytes limits the bytes of index entries and batches that one read may scan without a match.
 const maxSkippedBytes = 8 << 20
 
-// Cursor is a read in progress, which may pass through several segments.
+// Cursor holds the progress and the remaining limits of one read, which may span several segments.
 type Cursor struct {
-	Offset, To     int64 // the offsets still to go
-	Since, Until   int64 // the timestamps wanted
-	Bytes, Records int64 // how much more is wanted; both start above 0
-	Room           int64 // how much more the buffer may take
-	Need           int64 // the room that the next step lacked; 0 if it did not
+	Offset, To     int64 // The offsets [Offset, To) remain to be read.
+	Since, Until   int64 // Only batches that overlap the timestamps [Since, Until) are returned.
+	Bytes, Records int64 // The read ends when either drops to 0 or below. Both start above 0.
+	RoomBytes      int64 // RoomBytes is the hard limit on the bytes still to be added to the buffer.
+	NeedBytes      int64 // NeedBytes is the size of the next file read if it exceeded RoomBytes, or 0.
 	skippedBytes   int64
 }
 
 // Done reports whether the read is over.
 func (c *Cursor) Done() bool {
-	return c.Offset >= c.To || c.Bytes <= 0 || c.Records <= 0 || c.Need > 0 || c.skippedBytes >= maxSkippedBytes
+	return c.Offset >= c.To || c.Bytes <= 0 || c.Records <= 0 || c.NeedBytes > 0 || c.skippedBytes >= maxSkippedBytes
 }
 
 func (c *Cursor) advance(offset int64) { c.Offset = max(c.Offset, min(offset, c.To)) }
@@ -36,10 +36,10 @@ func (c *Cursor) wants(e index.Entry) bool {
 	return e.Flags&index.Gap == 0 && e.Times.Overlaps(c.Since, c.Until)
 }
 
-// Read appends verified batches to dst and advances c past them, until c is done or the segment
-// ends. With an error too, the result and c stand for what was read before it.
+// Read appends verified batches to dst and advances c past them, until c is done or the segment ends.
+// If it returns an error, the result and c still reflect the batches that were read before the error.
 func (s *Segment) Read(dst []byte, c *Cursor) ([]byte, error) {
-	if last := s.index.Last(); len(s.gaps) == 0 && !last.SoFar.Times.Overlaps(c.Since, c.Until) {
+	if last := s.index.Last(); len(s.gaps) == 0 && !last.Cumulative.Times.Overlaps(c.Since, c.Until) {
 		c.advance(last.Next)
 		return dst, nil
 	}
@@ -47,22 +47,24 @@ func (s *Segment) Read(dst []byte, c *Cursor) ([]byte, error) {
 	defer r.Close()
 	i, err := s.seek(r, c)
 	for err == nil && i < r.Len() && !c.Done() {
-		dst, i, err = s.step(dst, r, i, c)
+		dst, i, err = s.readChunks(dst, r, i, c)
 	}
 	return dst, err
 }
 
-// seek returns the first entry that c may want.
+// seek returns the number of the first index entry that may match c's offsets and timestamps.
 func (s *Segment) seek(r *index.Reader, c *Cursor) (int, error) {
 	i, _, err := find(r, c.Offset)
 	if err != nil || c.Since == math.MinInt64 || len(s.gaps) > 0 {
 		return i, err
 	}
-	return r.Search(i, r.Len(), func(e index.Entry) bool { return e.SoFar.Times.Max >= c.Since })
+	return r.Search(i, r.Len(), func(e index.Entry) bool { return e.Cumulative.Times.Max >= c.Since })
 }
 
-// step deals with entry i, and with as many after it as one read should cover.
-func (s *Segment) step(dst []byte, r *index.Reader, i int, c *Cursor) (_ []byte, next int, err error) {
+// readChunks skips the chunk of index entry i if c does not want it. Otherwise it reads that chunk,
+// together with as many following ones as c needs, in one file read. It returns the number of the next
+// entry.
+func (s *Segment) readChunks(dst []byte, r *index.Reader, i int, c *Cursor) (_ []byte, next int, err error) {
 	first, err := r.At(i)
 	if err != nil {
 		return dst, i, err
@@ -82,7 +84,7 @@ func (s *Segment) step(dst []byte, r *index.Reader, i int, c *Cursor) (_ []byte,
 	for i++; i < r.Len() && !c.coveredBy(run); i++ {
 		e, err := r.At(i)
 		if err != nil || !c.wants(e) || e.Position != run.End {
-			break // The next step deals with it.
+			break // The next call handles this entry, and reports the error if there was one.
 		}
 		run.Next, run.End = e.Next, e.End
 	}
@@ -90,20 +92,22 @@ func (s *Segment) step(dst []byte, r *index.Reader, i int, c *Cursor) (_ []byte,
 	return dst, i, err
 }
 
-// coveredBy reports whether run is enough to finish the read, if all its batches are wanted.
+// coveredBy reports whether the chunks in run are enough to reach one of c's limits, assuming that all
+// their batches match.
 func (c *Cursor) coveredBy(run index.Entry) bool {
 	size := run.End - run.Position
-	if c.Offset > run.Base && run.Flags&index.Several != 0 {
-		size -= index.StretchBytes // At most this much precedes the first batch wanted.
+	if c.Offset > run.Base && run.Flags&index.MultipleBatches != 0 {
+		size -= index.ChunkBytes // Up to this many bytes may come before the batch that holds c.Offset.
 	}
 	return run.Next >= c.To || run.Next-c.Offset >= c.Records || size >= c.Bytes
 }
 
-// readRun reads the bytes of run straight into dst, and closes up over batches that c does not want.
+// readRun reads the bytes of run directly into dst, verifies the batches, and removes those that c does
+// not want.
 func (s *Segment) readRun(dst []byte, run index.Entry, c *Cursor) ([]byte, error) {
 	size := int(run.End - run.Position)
-	if int64(size) > c.Room {
-		c.Need = int64(size)
+	if int64(size) > c.RoomBytes {
+		c.NeedBytes = int64(size)
 		return dst, nil
 	}
 	dst = slices.Grow(dst, size)
@@ -119,7 +123,7 @@ func (s *Segment) readRun(dst []byte, run index.Entry, c *Cursor) ([]byte, error
 		}
 		data, offset = data[len(f):], f.Next()
 		if c.take(f) {
-			dst = append(dst, f...) // Moves nothing unless a batch was left out.
+			dst = append(dst, f...) // f is already in the right place unless an earlier batch was skipped.
 		}
 	}
 	if len(data) == 0 && offset != run.Next {
@@ -134,7 +138,7 @@ func (c *Cursor) take(f frame.Frame) bool {
 	wanted := f.Next() > c.Offset && index.Times{Min: lo, Max: hi}.Overlaps(c.Since, c.Until)
 	if wanted {
 		c.Bytes -= int64(len(f))
-		c.Room -= int64(len(f))
+		c.RoomBytes -= int64(len(f))
 		c.Records -= f.Next() - c.Offset
 	} else {
 		c.skippedBytes += int64(len(f))

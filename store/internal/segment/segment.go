@@ -1,9 +1,9 @@
-// Package segment is one .log file with its index.
+// Package segment implements one segment of a log: a .log file and its index.
 //
-// A Segment only ever grows, and shows only synced batches. Whatever else changes one (a cut, a
-// rescan, a repair) returns a new Segment, and the owner sees to it that the old one is out of
-// use before the files change. One goroutine may append while another flushes and any number
-// read. A method that returns index.ErrMismatch is to be tried again on the result of Rescan.
+// A Segment only grows, and exposes only fsynced batches. A truncation, a rescan or a repair returns a
+// new Segment, and the caller must stop using the old one before the files change. One goroutine may
+// append while another flushes the index and any number read. If a method returns index.ErrMismatch,
+// call Rescan and retry on its result.
 package segment
 
 import (
@@ -17,7 +17,7 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/vfs"
 )
 
-// Segment is the batches from one base offset on.
+// Segment is a .log file and its index. It holds consecutive batches, starting at its base offset.
 type Segment struct {
 	folder *Folder
 	path   string
@@ -26,33 +26,34 @@ type Segment struct {
 	gaps   []Gap
 }
 
-// Gap is a stretch of offsets that cannot be read.
+// Gap is a range of offsets that cannot be read because their bytes are damaged or missing.
 type Gap struct {
 	index.Entry
 	Cause error
 }
 
-// Folder is a partition's folder.
+// Folder is a partition's folder. It creates and loads the segments in it.
 type Folder struct {
 	disk *disk.Disk
 	dir  string
 	seed uint32
 }
 
-// NewFolder returns the folder at dir. An index that was written for another owner is not valid in it.
-func NewFolder(d *disk.Disk, dir, owner string) *Folder {
-	return &Folder{disk: d, dir: dir, seed: frame.Checksum([]byte(owner))}
+// NewFolder returns the folder at dir. partition identifies the partition and is mixed into index
+// checksums, so that an index copied from another partition is rejected.
+func NewFolder(d *disk.Disk, dir, partition string) *Folder {
+	return &Folder{disk: d, dir: dir, seed: frame.Checksum([]byte(partition))}
 }
 
-// New returns an empty segment. It does not touch the disk, where there must be no index for it.
+// New returns an empty segment without doing any I/O. No index file may exist for this base offset.
 func (f *Folder) New(base int64) *Segment {
 	s := &Segment{folder: f, base: base, path: Path(f.dir, base, LogSuffix)}
 	s.index = index.New(s.indexFile(), false)
 	return s
 }
 
-// with returns a segment on the same files under another index.
-func (s *Segment) with(x *index.Index) *Segment {
+// withIndex returns a Segment for the same files that uses the index x.
+func (s *Segment) withIndex(x *index.Index) *Segment {
 	return &Segment{folder: s.folder, path: s.path, base: s.base, index: x}
 }
 
@@ -66,35 +67,36 @@ func (s *Segment) Path() string { return s.path }
 // Base is the first offset.
 func (s *Segment) Base() int64 { return s.base }
 
-// Next is the offset after the last, gaps included.
+// Next is the offset after the segment's last record, whether or not that record is damaged.
 func (s *Segment) Next() int64 { return s.index.Last().Next }
 
 // Size is the length in bytes.
 func (s *Segment) Size() int64 { return s.index.Last().End }
 
 // Summary describes the intact batches.
-func (s *Segment) Summary() index.Summary { return s.index.Last().SoFar }
+func (s *Segment) Summary() index.Summary { return s.index.Last().Cumulative }
 
 // Gaps returns the known damage in order. The caller must not change it.
 func (s *Segment) Gaps() []Gap { return s.gaps }
 
-// EndsInGap reports whether the last stretch is damage, after which nothing may be appended:
-// a scan could take the new bytes for the rest of a short batch.
+// EndsInGap reports whether the segment ends in damage. Nothing may be appended to such a segment,
+// because a later scan could mistake the new bytes for the rest of a truncated batch.
 func (s *Segment) EndsInGap() bool { return s.index.Last().Flags&index.Gap != 0 }
 
-// gatherBytes is the size up to which batches are copied together to share a write.
-const gatherBytes = 64 << 10
+// writeBufferBytes is the size of the buffer that combines small batches into one write.
+const writeBufferBytes = 64 << 10
 
-var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, gatherBytes) }}
+var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, writeBufferBytes) }}
 
-// Append writes and syncs stamped batches. After a failure, call Trim before the next Append.
+// Append writes and fsyncs batches that already have their offsets. After a failure, call Trim before
+// the next Append.
 func (s *Segment) Append(batches []frame.Frame) error {
 	err := s.folder.disk.Update(s.path, vfs.ReadWrite, func(f vfs.File) error {
 		w := writers.Get().(*bufio.Writer)
 		defer writers.Put(w)
 		w.Reset(io.NewOffsetWriter(f, s.Size()))
 		for _, b := range batches {
-			_, _ = w.Write(b) // The first error sticks, and Flush returns it.
+			_, _ = w.Write(b) // bufio.Writer keeps the first error, and Flush returns it.
 		}
 		return w.Flush()
 	})
@@ -104,14 +106,14 @@ func (s *Segment) Append(batches []frame.Frame) error {
 	return err
 }
 
-// Seal notes that nothing more will be appended.
+// Seal completes the last index entry. Call it when nothing more will be appended.
 func (s *Segment) Seal() { s.index.Seal() }
 
 // FlushIndex stores the index entries that are only in memory.
 func (s *Segment) FlushIndex() error { return s.index.Flush() }
 
-// Trim durably drops from the files whatever is not part of the segment. The index goes first,
-// so that it never describes bytes which are gone.
+// Trim durably truncates the files to what the Segment contains. It truncates the index first, so that
+// the index never describes bytes that are gone.
 func (s *Segment) Trim() error {
 	if err := s.index.Trim(); err != nil {
 		return err

@@ -11,7 +11,7 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// ErrLocked is Lock's answer when the lock is held.
+// ErrLocked is returned by Lock if the lock is already held.
 var ErrLocked = errors.New("another process is using it")
 
 // OS is the machine's file system.

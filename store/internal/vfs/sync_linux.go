@@ -6,8 +6,8 @@ import (
 	_ "unsafe" // for go:linkname
 )
 
-// Sync is fdatasync, which skips the modification time. Other systems use os.File's Sync,
-// which on macOS is F_FULLFSYNC.
+// Sync calls fdatasync, which unlike fsync does not wait for the modification time to be stored. Other
+// systems use os.File's Sync, which on macOS is F_FULLFSYNC.
 func (f osFile) Sync() error {
 	for {
 		switch errno := fdatasync(f.Fd()); errno {
@@ -20,9 +20,14 @@ func (f osFile) Sync() error {
 	}
 }
 
-// fdatasync tells the scheduler beforehand that the call will block. An ordinary system call
-// keeps its processor until the runtime notices, which takes longer than a fast disk does. So at
-// most GOMAXPROCS syncs would overlap and share a journal commit, with all other work waiting.
+// fdatasync makes the system call after telling the Go scheduler that it will block, so that other
+// goroutines get this thread's processor at once. With syscall.Fdatasync the thread keeps its processor
+// until the runtime notices the wait, which often takes longer than the sync itself. Only about
+// GOMAXPROCS syncs then run at a time, and no other Go code runs meanwhile.
+//
+// This is why the file uses go:linkname. On 2 busy cores, BenchmarkAppendToTwelveLogs in package store
+// appended about 22% fewer records per second with syscall.Fdatasync (medians of seven alternating
+// runs, with 1 producer and with 8).
 //
 //go:nosplit
 //go:norace
@@ -33,7 +38,7 @@ func fdatasync(fd uintptr) syscall.Errno {
 	return errno
 }
 
-// The runtime promises to keep these two for outside use; see go.dev/issue/67401.
+// The Go runtime keeps these two functions available to go:linkname. See go.dev/issue/67401.
 
 //go:linkname entersyscallblock runtime.entersyscallblock
 func entersyscallblock()

@@ -1,5 +1,6 @@
-// Package vfs is the store's only way to the file system, so that tests can put one that fails
-// and loses power in its place. Nothing is durable until Sync or SyncDir has returned nil.
+// Package vfs is the interface through which the store does all file access, so that tests can
+// substitute a file system that injects errors and power losses. Nothing is durable until Sync or
+// SyncDir has returned nil.
 package vfs
 
 import "io"
@@ -7,11 +8,11 @@ import "io"
 // Mode says how to open a file.
 type Mode int
 
-// The modes. None of them truncates.
+// These are the modes. None of them truncates an existing file.
 const (
 	ReadOnly Mode = iota
 	ReadWrite
-	Create // ReadWrite, making the file if it is missing
+	Create // Create is like ReadWrite, but creates the file if it is missing.
 )
 
 // File is an open file. Its methods are safe for concurrent use.
@@ -44,6 +45,7 @@ type FS interface {
 	// SyncDir makes the folder's entries durable.
 	SyncDir(dir string) error
 	FreeBytes(dir string) (int64, error)
-	// Lock takes an exclusive lock that ends with the process at the latest. It does not wait.
+	// Lock takes an exclusive lock, which is released by Close or when the process exits. If the lock
+	// is already held, it returns ErrLocked without waiting.
 	Lock(path string) (io.Closer, error)
 }

@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// Kill is the death of the process: its locks and descriptors end, and the page cache stays.
-// The caller must not use its open files again.
+// Kill simulates a crash of the process. Its locks and descriptors are released, and unsynced writes
+// stay in the page cache. The caller must not use its open files again.
 func (m *FS) Kill() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -15,8 +15,8 @@ func (m *FS) Kill() {
 	m.open = 0
 }
 
-// PowerLoss is Kill, and the loss of whatever unsynced state the seed picks; of all of it if the
-// seed is 0.
+// PowerLoss simulates a power failure. It calls Kill and then drops or tears unsynced changes, chosen
+// at random from seed. A seed of 0 drops all of them.
 func (m *FS) PowerLoss(seed uint64) {
 	m.Kill()
 	m.mu.Lock()
@@ -43,7 +43,8 @@ func (c change) persist() {
 	}
 }
 
-// restore puts back what is durable, with the writes that pick lets through in whole or part.
+// restore resets n and its children to their synced contents. It then lets pick decide whether each
+// unsynced write is dropped, applied in part or applied in full.
 func (n *node) restore(pick func(n int) int) {
 	n.entries = maps.Clone(n.durableEntries)
 	for _, name := range slices.Sorted(maps.Keys(n.entries)) {
@@ -53,9 +54,9 @@ func (n *node) restore(pick func(n int) int) {
 		switch tear := pick(len(w.data) + 1); pick(4) {
 		case 0:
 			continue
-		case 1: // Only the front reached the disk.
+		case 1: // Only the first part of the write reached the disk.
 			w.data = w.data[:tear]
-		case 2: // Only the back did.
+		case 2: // Only the last part of the write reached the disk.
 			w.position, w.data = w.position+tear, w.data[tear:]
 		}
 		n.durable = w.applyTo(n.durable)

@@ -7,11 +7,12 @@ import (
 	"syscall"
 )
 
-// write is data at a position or, if cut is set, a truncation there.
+// write is one unsynced change to a file. It stores data at position or, if truncate is set, truncates
+// the file there.
 type write struct {
 	position int
 	data     []byte
-	cut      bool
+	truncate bool
 }
 
 func (w write) applyTo(contents []byte) []byte {
@@ -19,7 +20,7 @@ func (w write) applyTo(contents []byte) []byte {
 	if end > len(contents) {
 		contents = append(contents, make([]byte, end-len(contents))...)
 	}
-	if w.cut {
+	if w.truncate {
 		return contents[:end]
 	}
 	copy(contents[w.position:], w.data)
@@ -78,7 +79,7 @@ func (f *file) WriteAt(data []byte, position int64) (n int, err error) {
 func (f *file) Truncate(size int64) error {
 	return f.do("truncate", 0, func(injected error) error {
 		if injected == nil {
-			f.change(write{position: int(size), cut: true})
+			f.change(write{position: int(size), truncate: true})
 		}
 		return injected
 	})
@@ -88,10 +89,10 @@ func (f *file) Sync() error {
 	return f.do("sync", 0, func(injected error) error {
 		n := f.node
 		if injected != nil {
-			n.dirty = slices.DeleteFunc(n.dirty, func(w write) bool { return !w.cut })
+			n.dirty = slices.DeleteFunc(n.dirty, func(w write) bool { return !w.truncate })
 			return injected
 		}
-		for _, w := range append(n.dirty, write{position: len(n.data), cut: true}) {
+		for _, w := range append(n.dirty, write{position: len(n.data), truncate: true}) {
 			n.durable = w.applyTo(n.durable)
 		}
 		n.dirty = nil

@@ -1,7 +1,7 @@
-// Package memfs is a file system in memory, for tests, that keeps no more promises than a real
-// one must. In a power loss any unsynced write may be kept, dropped or torn, and any unsynced
-// change to a folder kept or dropped. A failed fsync marks its pages clean without writing them,
-// as on Linux. Paths are absolute.
+// Package memfs is an in-memory file system for tests, which gives only the durability that a real file
+// system guarantees. In a power loss any unsynced write may be kept, dropped or torn, and any unsynced
+// change to a folder may be kept or dropped. As on Linux, a failed fsync marks its pages clean without
+// writing them. Paths must be absolute.
 package memfs
 
 import (
@@ -21,9 +21,9 @@ const unlimited = 1 << 60
 
 // Op is an operation that is about to happen.
 type Op struct {
-	Name  string // open, size, list, mkdir, remove, rename, syncdir, free, read, write, truncate or sync
+	Name  string // Name is open, size, list, mkdir, remove, rename, syncdir, free, read, write, truncate or sync.
 	Path  string
-	Bytes int // of a read or write
+	Bytes int // Bytes is the length of a read or a write.
 }
 
 // FS implements vfs.FS. It is safe for concurrent use.
@@ -32,22 +32,24 @@ type FS struct {
 
 	mu         sync.Mutex
 	root       *node
-	changes    []change // to folders, not yet synced
+	changes    []change // changes holds the changes to folders that are not yet synced.
 	capacity   int64
 	locks      map[string]bool
 	open, peak int
 }
 
-// node is a file, or a folder if it has entries.
+// node is a file or a folder. It is a folder if entries is not nil.
 type node struct {
 	entries, durableEntries map[string]*node
 	data, durable           []byte
 	dirty                   []write
 }
 
-// change is links that are made together. A link to nil removes the name.
+// change is a set of folder entries that are updated atomically, as in a rename.
 type change []link
 
+// link is the entry called name in the folder dir. If to is nil, the entry is absent or is being
+// removed.
 type link struct {
 	dir  *node
 	name string
@@ -59,18 +61,21 @@ func newFolder() *node { return &node{entries: map[string]*node{}, durableEntrie
 // New returns an empty file system of unlimited size.
 func New() *FS { return &FS{root: newFolder(), capacity: unlimited, locks: map[string]bool{}} }
 
-// SetHook has hook called before each operation, with no lock held; nil ends that. If hook returns
-// an error the operation fails with it, a write after storing its first half.
+// SetHook sets a function that is called before each operation, with no lock held. nil removes it. If
+// hook returns an error, the operation fails with that error. A write that fails in this way still
+// stores the first half of its data.
 func (m *FS) SetHook(hook func(Op) error) { m.hook.Store(&hook) }
 
-// SetFree sizes the disk so that it has this many bytes free. With none, no name can be made.
+// SetFree sets the disk's capacity so that this many bytes are free. With no free bytes, creating a
+// file or a folder fails too.
 func (m *FS) SetFree(bytes int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.capacity = m.root.used() + bytes
 }
 
-// OpenFiles returns how many files are open, and the most that ever were.
+// OpenFiles returns the number of files that are open now, and the highest number that were open at
+// once.
 func (m *FS) OpenFiles() (now, peak int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -92,7 +97,7 @@ func (m *FS) free() int64 {
 	return m.capacity - m.root.used()
 }
 
-// do runs an operation under the lock, telling it of the hook's error.
+// do calls the hook, and then calls run with the lock held and passes it the hook's error.
 func (m *FS) do(op Op, run func(injected error) error) error {
 	var err error
 	if hook := m.hook.Load(); hook != nil && *hook != nil {
@@ -106,8 +111,9 @@ func (m *FS) do(op Op, run func(injected error) error) error {
 	return nil
 }
 
-// at runs an operation, unless the hook fails it, on the name at path, whose folder must exist.
-func (m *FS) at(name, path string, run func(link) error) error {
+// withEntry calls run with the folder entry for path, unless the hook fails the operation. The parent
+// folder must exist, but the entry need not.
+func (m *FS) withEntry(name, path string, run func(link) error) error {
 	return m.do(Op{Name: name, Path: path}, func(injected error) error {
 		if injected != nil {
 			return injected
@@ -120,9 +126,9 @@ func (m *FS) at(name, path string, run func(link) error) error {
 	})
 }
 
-// on is like at, for a name that must exist.
-func (m *FS) on(name, path string, run func(link) error) error {
-	return m.at(name, path, func(l link) error {
+// withExistingEntry is like withEntry, but fails with ENOENT if nothing exists at path.
+func (m *FS) withExistingEntry(name, path string, run func(link) error) error {
+	return m.withEntry(name, path, func(l link) error {
 		if l.to == nil {
 			return syscall.ENOENT
 		}
@@ -163,7 +169,7 @@ func (m *FS) apply(c ...link) error {
 
 // Open implements vfs.FS.
 func (m *FS) Open(path string, mode vfs.Mode) (f vfs.File, err error) {
-	err = m.at("open", path, func(l link) error {
+	err = m.withEntry("open", path, func(l link) error {
 		if l.to == nil {
 			if mode != vfs.Create {
 				return syscall.ENOENT
@@ -182,7 +188,7 @@ func (m *FS) Open(path string, mode vfs.Mode) (f vfs.File, err error) {
 
 // Size implements vfs.FS.
 func (m *FS) Size(path string) (size int64, err error) {
-	err = m.on("size", path, func(l link) error {
+	err = m.withExistingEntry("size", path, func(l link) error {
 		size = int64(len(l.to.data))
 		return nil
 	})
@@ -191,7 +197,7 @@ func (m *FS) Size(path string) (size int64, err error) {
 
 // List implements vfs.FS.
 func (m *FS) List(dir string) (entries []vfs.Entry, err error) {
-	err = m.on("list", dir, func(l link) error {
+	err = m.withExistingEntry("list", dir, func(l link) error {
 		for _, name := range slices.Sorted(maps.Keys(l.to.entries)) {
 			entries = append(entries, vfs.Entry{Name: name, IsDir: l.to.entries[name].entries != nil})
 		}
@@ -202,7 +208,7 @@ func (m *FS) List(dir string) (entries []vfs.Entry, err error) {
 
 // Mkdir implements vfs.FS.
 func (m *FS) Mkdir(dir string) error {
-	return m.at("mkdir", dir, func(l link) error {
+	return m.withEntry("mkdir", dir, func(l link) error {
 		if l.to != nil {
 			return syscall.EEXIST
 		}
@@ -212,7 +218,7 @@ func (m *FS) Mkdir(dir string) error {
 
 // Remove implements vfs.FS.
 func (m *FS) Remove(path string) error {
-	return m.on("remove", path, func(l link) error {
+	return m.withExistingEntry("remove", path, func(l link) error {
 		if len(l.to.entries) > 0 {
 			return syscall.ENOTEMPTY
 		}
@@ -222,7 +228,7 @@ func (m *FS) Remove(path string) error {
 
 // Rename implements vfs.FS.
 func (m *FS) Rename(from, to string) error {
-	return m.on("rename", from, func(l link) error {
+	return m.withExistingEntry("rename", from, func(l link) error {
 		target, ok := m.resolve(to)
 		if !ok {
 			return syscall.ENOENT
@@ -236,7 +242,7 @@ func (m *FS) Rename(from, to string) error {
 
 // SyncDir implements vfs.FS.
 func (m *FS) SyncDir(dir string) error {
-	return m.on("syncdir", dir, func(folder link) error {
+	return m.withExistingEntry("syncdir", dir, func(folder link) error {
 		m.changes = slices.DeleteFunc(m.changes, func(c change) bool {
 			due := slices.ContainsFunc(c, func(l link) bool { return l.dir == folder.to })
 			if due {
@@ -250,7 +256,7 @@ func (m *FS) SyncDir(dir string) error {
 
 // FreeBytes implements vfs.FS.
 func (m *FS) FreeBytes(dir string) (free int64, err error) {
-	err = m.on("free", dir, func(link) error {
+	err = m.withExistingEntry("free", dir, func(link) error {
 		free = m.free()
 		return nil
 	})

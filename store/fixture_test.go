@@ -22,10 +22,11 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("os/signal.NotifyContext.func1")) // The fuzzer's own.
+	// The fuzzing engine starts the goroutine that is ignored here.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("os/signal.NotifyContext.func1"))
 }
 
-// tester is what testing.T and rapid.T share.
+// tester has the methods that testing.T and rapid.T have in common.
 type tester interface {
 	Helper()
 	Fatalf(format string, args ...any)
@@ -38,68 +39,69 @@ const (
 
 var orders = PartitionID{Topic: "orders", TopicID: "first", Partition: 0}
 
-// rig is one log on a file system that can fail, under a clock that the test moves.
-type rig struct {
+// fixture is one log on an in-memory file system that can inject errors, with a clock that the test
+// controls.
+type fixture struct {
 	t       tester
 	fs      *memfs.FS
-	clock   atomic.Int64 // epoch milliseconds
+	clock   atomic.Int64 // clock is the current time in epoch milliseconds.
 	options Options
 	policy  Policy
 	dir     *Dir
 	log     *Log
 }
 
-func newRig(t tester, p Policy) *rig {
+func newFixture(t tester, p Policy) *fixture {
 	t.Helper()
-	r := unopenedRig(t, p)
+	r := unopenedFixture(t, p)
 	r.open()
 	return r
 }
 
-func unopenedRig(t tester, p Policy) *rig {
-	r := &rig{t: t, fs: memfs.New(), policy: p}
+func unopenedFixture(t tester, p Policy) *fixture {
+	r := &fixture{t: t, fs: memfs.New(), policy: p}
 	r.clock.Store(1_800_000_000_000)
 	return r
 }
 
-func (r *rig) now() time.Time { return time.UnixMilli(r.clock.Load()) }
+func (r *fixture) now() time.Time { return time.UnixMilli(r.clock.Load()) }
 
-func (r *rig) tryOpenDir() (err error) {
+func (r *fixture) tryOpenDir() (err error) {
 	r.dir, err = openDir(r.fs, r.now, dataPath, r.options)
 	return err
 }
 
-func (r *rig) tryOpen() (err error) {
+func (r *fixture) tryOpen() (err error) {
 	if err = r.tryOpenDir(); err == nil {
 		r.log, err = r.dir.Open(orders, r.policy)
 	}
 	return err
 }
 
-func (r *rig) open()  { r.t.Helper(); must(r.t, r.tryOpen()) }
-func (r *rig) close() { r.t.Helper(); must(r.t, r.dir.Close()) }
+func (r *fixture) open()  { r.t.Helper(); must(r.t, r.tryOpen()) }
+func (r *fixture) close() { r.t.Helper(); must(r.t, r.dir.Close()) }
 
-func (r *rig) restart() {
+func (r *fixture) restart() {
 	r.t.Helper()
 	r.close()
 	r.open()
 }
 
-// crash loses all that is not synced, and opens the log again.
-func (r *rig) crash() {
+// crash simulates a power loss that drops everything unsynced, and then opens the log again.
+func (r *fixture) crash() {
 	r.t.Helper()
 	r.fs.SetHook(nil)
 	r.fs.PowerLoss(0)
 	r.open()
 }
 
-// pass moves the clock and does a round of maintenance.
-func (r *rig) pass(d time.Duration) {
+// advance moves the clock forward by d and runs one round of maintenance.
+func (r *fixture) advance(d time.Duration) {
 	r.clock.Add(d.Milliseconds())
 	r.dir.maintain()
 }
 
-func (r *rig) append(b Batch) Span {
+func (r *fixture) append(b Batch) Span {
 	r.t.Helper()
 	span, err := r.log.Append(b, max(0, r.log.State().LastEpoch), AnyOffset)
 	must(r.t, err)
@@ -107,7 +109,7 @@ func (r *rig) append(b Batch) Span {
 }
 
 // fill appends and commits n batches of two records and about size bytes, and returns them.
-func (r *rig) fill(n, size int) []Batch {
+func (r *fixture) fill(n, size int) []Batch {
 	r.t.Helper()
 	batches := make([]Batch, n)
 	for i := range batches {
@@ -117,8 +119,8 @@ func (r *rig) fill(n, size int) []Batch {
 	return batches
 }
 
-// failing makes every operation of that name fail on paths with the suffix.
-func (r *rig) failing(name, suffix string) {
+// failOperation makes every file operation with this name fail on paths that end in suffix.
+func (r *fixture) failOperation(name, suffix string) {
 	r.fs.SetHook(func(op memfs.Op) error {
 		if op.Name == name && strings.HasSuffix(op.Path, suffix) {
 			return syscall.EIO
@@ -127,8 +129,8 @@ func (r *rig) failing(name, suffix string) {
 	})
 }
 
-// watch returns the file operations that do causes.
-func (r *rig) watch(do func()) (ops trace) {
+// traceOps calls do and returns the file operations that it caused.
+func (r *fixture) traceOps(do func()) (ops trace) {
 	var mu sync.Mutex
 	r.fs.SetHook(func(op memfs.Op) error {
 		mu.Lock()
@@ -153,9 +155,9 @@ func (ops trace) total(name, suffix string) (calls, size int) {
 	return calls, size
 }
 
-// hold stops the next operation of that name on a .log file until it is sent its result.
-// reached is closed when the operation has begun.
-func (r *rig) hold(name string) (reached <-chan struct{}, result chan<- error) {
+// pauseNext blocks the next operation with this name on a .log file. reached is closed when the
+// operation begins. The operation then waits for a value on result, and fails if that is not nil.
+func (r *fixture) pauseNext(name string) (reached <-chan struct{}, result chan<- error) {
 	begun, outcome := make(chan struct{}), make(chan error)
 	var taken atomic.Bool
 	r.fs.SetHook(func(op memfs.Op) error {
@@ -170,7 +172,7 @@ func (r *rig) hold(name string) (reached <-chan struct{}, result chan<- error) {
 
 func segmentPath(base int64) string { return segment.Path(logPath, base, segment.LogSuffix) }
 
-func (r *rig) files(suffix string) (paths []string) {
+func (r *fixture) files(suffix string) (paths []string) {
 	r.t.Helper()
 	entries, err := r.fs.List(logPath)
 	must(r.t, err)
@@ -182,15 +184,16 @@ func (r *rig) files(suffix string) (paths []string) {
 	return paths
 }
 
-func (r *rig) readFile(path string) []byte {
+func (r *fixture) readFile(path string) []byte {
 	r.t.Helper()
 	data, err := (&inspection{fs: r.fs}).readStart(path, math.MaxInt64)
 	must(r.t, err)
 	return data
 }
 
-// edit durably replaces a file's contents, making it if need be. A result of nil deletes it.
-func (r *rig) edit(path string, change func([]byte) []byte) {
+// edit durably replaces a file's contents with the result of change, and creates the file if it is
+// missing. If change returns nil, edit deletes the file.
+func (r *fixture) edit(path string, change func([]byte) []byte) {
 	r.t.Helper()
 	if data := change(r.readFile(path)); data == nil {
 		must(r.t, r.fs.Remove(path))
@@ -228,7 +231,7 @@ func retryBatch(key byte, values ...string) Batch {
 
 func join(batches []Batch) []byte { return slices.Concat(batches...) }
 
-// readAll returns every batch that can be read, and the damage met on the way.
+// readAll returns every readable batch of the log, and the damaged ranges that the reads reported.
 func readAll(t tester, l *Log) (data []byte, damage []Span) {
 	t.Helper()
 	for state, next := l.State(), l.State().Start; next < state.End; {
@@ -242,8 +245,8 @@ func readAll(t tester, l *Log) (data []byte, damage []Span) {
 	return data, damage
 }
 
-// expect checks that the log holds just these batches, and this damage between them.
-func (r *rig) expect(batches []Batch, damage ...Span) {
+// expect checks that the log holds exactly these batches and exactly these damaged ranges.
+func (r *fixture) expect(batches []Batch, damage ...Span) {
 	r.t.Helper()
 	data, met := readAll(r.t, r.log)
 	if !slices.Equal(met, damage) || !slices.Equal(r.log.Damage(), damage) {
@@ -261,7 +264,7 @@ func spansOf(data []byte) (spans []Span) {
 	return spans
 }
 
-// fetchFrom plays a replica that holds the batches, and gives two at a time.
+// fetchFrom returns a fetch function for Repair that serves the given batches, two at a time.
 func fetchFrom(batches []Batch) func(int64) ([]byte, error) {
 	return func(from int64) ([]byte, error) {
 		i := slices.IndexFunc(batches, func(b Batch) bool { return b.NextOffset() > from })

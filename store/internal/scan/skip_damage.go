@@ -7,20 +7,23 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/frame"
 )
 
-// run is a maximal series of intact batches with consecutive offsets, in the bytes [start, end).
+// run is a longest possible sequence of intact batches with consecutive offsets. It occupies the bytes
+// [start, end).
 type run struct{ start, end int64 }
 
-// resume finds the first intact batch after the damage at position, where offset was due.
+// findNextIntact returns the position and base offset of the first intact batch after the damage at
+// position. offset is the offset that was expected at position.
 //
-// A record's value may itself be a valid batch, so the first thing that parses will not do.
-// Damaged batches whose extent is certain are stepped over; failing that, the runs decide.
-func (s *scanner) resume(position, offset int64) (at, base int64, ok bool) {
+// A record's value may itself contain a valid batch, so the first bytes that parse as a batch cannot be
+// trusted. A damaged batch whose length is known is skipped as a whole. Otherwise the search continues
+// at the next run that findRuns accepts.
+func (s *scanner) findNextIntact(position, offset int64) (at, base int64, ok bool) {
 	for at = position; at < s.file.Size; {
 		f, err := s.batchAt(at)
 		if err == nil && f.Base() > offset && f.Next() <= s.limit() {
 			return at, f.Base(), true
 		}
-		if size := s.extent(at); size > 0 {
+		if size := s.batchLength(at); size > 0 {
 			at += size
 		} else {
 			at = s.nextRun(at)
@@ -29,22 +32,23 @@ func (s *scanner) resume(position, offset int64) (at, base int64, ok bool) {
 	return 0, 0, false
 }
 
-// extent is the length of the batch at position, if its header is valid or its trailer agrees
-// with the header; otherwise 0.
-func (s *scanner) extent(position int64) int64 {
+// batchLength returns the length of the possibly damaged batch at position, if its header is valid or
+// its trailer states the same length as the header. Otherwise it returns 0.
+func (s *scanner) batchLength(position int64) int64 {
 	header := s.peek(position, frame.HeaderBytes)
 	if len(header) < frame.HeaderBytes {
 		return 0
 	}
 	size := int64(frame.Frame(header).Size())
-	if _, err := frame.ParseHeader(header); err == nil || s.sizeBefore(position+size) == size {
+	if _, err := frame.ParseHeader(header); err == nil || s.trailerLengthAt(position+size) == size {
 		return size
 	}
 	return 0
 }
 
-// sizeBefore is the length that a trailer ending at position states, or 0 if that is no length.
-func (s *scanner) sizeBefore(position int64) int64 {
+// trailerLengthAt returns the batch length in the trailer that ends at position, or 0 if those bytes
+// cannot be a trailer.
+func (s *scanner) trailerLengthAt(position int64) int64 {
 	if position < frame.MinBytes || position > s.file.Size {
 		return 0
 	}
@@ -66,13 +70,14 @@ func (s *scanner) nextRun(position int64) int64 {
 	return s.runs[0].start
 }
 
-// findRuns lists the runs from position on, and an empty one at the file's end. It leaves out
-// those inside a damaged batch, which that batch's trailer gives away by pointing back past them.
+// findRuns lists the runs from position on, followed by an empty run at the end of the file. It omits
+// runs that lie inside a damaged batch. It recognises them because that batch's trailer gives a length
+// that reaches back to before them.
 func (s *scanner) findRuns(position int64) []run {
 	var runs []run
 	for at := position; ; {
 		r := s.runFrom(at)
-		outer := r.start - s.sizeBefore(r.start)
+		outer := r.start - s.trailerLengthAt(r.start)
 		i, inRun := slices.BinarySearchFunc(runs, outer, compareRun)
 		if outer >= position && !inRun {
 			runs = runs[:i]
@@ -114,7 +119,8 @@ func (s *scanner) runFrom(position int64) run {
 	return run{s.file.Size, s.file.Size}
 }
 
-// nextMagic is the first place at or after position where a header could start, or the file's size.
+// nextMagic returns the first position, at or after the given one, where the magic bytes indicate a
+// possible header. It returns the file's size if there is none.
 func (s *scanner) nextMagic(position int64) int64 {
 	const stepBytes = 4096
 	for ; position < s.file.Size && s.err == nil; position += stepBytes {

@@ -8,17 +8,18 @@ import (
 
 const readAheadBytes = 256 << 10
 
-// window is a buffered view of a file. Its first read error sticks, and from then on the file
-// looks empty, so a result counts only if err is nil afterwards.
-type window struct {
+// bufferedFile reads a file through a buffer. After the first read error it keeps that error in err and
+// returns no more bytes, so callers must check err before they use a result.
+type bufferedFile struct {
 	file  File
 	start int64
 	buf   []byte
 	err   error
 }
 
-// peek returns size bytes from position, or fewer at the file's end, valid until the next call.
-func (w *window) peek(position int64, size int) []byte {
+// peek returns size bytes from position, or fewer at the end of the file. They are valid until the next
+// call.
+func (w *bufferedFile) peek(position int64, size int) []byte {
 	left := w.file.Size - position
 	if left <= 0 || w.err != nil {
 		return nil
@@ -35,7 +36,7 @@ func (w *window) peek(position int64, size int) []byte {
 }
 
 // batchAt returns the verified batch at position, valid until the next call.
-func (w *window) batchAt(position int64) (frame.Frame, error) {
+func (w *bufferedFile) batchAt(position int64) (frame.Frame, error) {
 	header, err := frame.ParseHeader(w.peek(position, frame.HeaderBytes))
 	if err != nil {
 		return nil, err

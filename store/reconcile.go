@@ -1,0 +1,144 @@
+package store
+
+import (
+	"path/filepath"
+	"slices"
+
+	"github.com/millrace-mq/millrace/store/internal/checkpoint"
+	"github.com/millrace-mq/millrace/store/internal/segment"
+	"github.com/millrace-mq/millrace/store/internal/vfs"
+)
+
+// saveMode tells saveCheckpoint when to write, and to how many of the checkpoint's two slots.
+type saveMode int
+
+const (
+	// ifChanged writes one slot, and only if the state differs from the stored one.
+	ifChanged saveMode = iota
+	// always writes one slot even if the state has not changed.
+	always
+	// bothSlots overwrites both slots. It is used before records are deleted, so that recovery cannot
+	// fall back on an older checkpoint that still lists those records.
+	bothSlots
+)
+
+// saveCheckpoint durably writes the log's current in-memory state to its checkpoint file.
+func (l *Log) saveCheckpoint(mode saveMode) error {
+	l.checkpointMu.Lock()
+	defer l.checkpointMu.Unlock()
+	l.mu.Lock()
+	closed := l.closed
+	state := checkpoint.State{TopicID: l.id.TopicID, LogState: checkpoint.LogState{
+		Start: l.start(), End: l.synced.offset, Committed: l.committed, LastAppend: l.lastAppend,
+		LastEpoch: l.synced.epoch, Partition: int32(l.id.Partition), Resetting: l.resetting,
+	}}
+	l.mu.Unlock()
+
+	saved, _ := l.checkpoint.Saved()
+	switch {
+	case closed || mode == ifChanged && state == saved:
+		return nil
+	case mode == bothSlots:
+		return l.checkpoint.Replace(state)
+	}
+	return l.checkpoint.Save(state)
+}
+
+// recover makes a failed log writable again. It does nothing if the log has not failed. The caller must
+// hold adminMu and writeMu.
+func (l *Log) recover() error {
+	if !l.State().Failed {
+		return nil
+	}
+	err := l.reconcile()
+	if err == nil {
+		l.logger.Info("a log has recovered and takes writes again", "folder", l.dir)
+	}
+	return err
+}
+
+// reconcile changes the log's files to match its in-memory state. It clears the log's failure if that
+// succeeds, and marks the log as failed otherwise. It removes every byte that no fsync confirmed,
+// because such bytes may exist only in the page cache. It is safe to repeat. The caller must hold
+// adminMu and writeMu.
+func (l *Log) reconcile() error {
+	if err := l.reconcileFiles(); err != nil {
+		l.fail(err)
+		return wrapIfFull(err)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.failure = nil
+	return nil
+}
+
+// reconcileFiles does the I/O of reconcile. It saves the checkpoint first, so that recovery after a
+// crash does not report the deleted records as damage.
+func (l *Log) reconcileFiles() error {
+	if err := l.saveCheckpoint(bothSlots); err != nil {
+		return err
+	}
+	v, resetting := l.snapshot(), l.resetting // resetting cannot change while adminMu is held.
+	if err := l.reconcileSegmentFiles(v, resetting); err != nil {
+		return err
+	}
+	if err := v.active().Trim(); err != nil {
+		return err
+	}
+	if err := l.disk.SyncDir(l.dir); err != nil || !resetting {
+		return err
+	}
+	l.mu.Lock()
+	l.resetting = false
+	l.mu.Unlock()
+	return l.saveCheckpoint(bothSlots)
+}
+
+// reconcileSegmentFiles deletes the files of the segments that are not in v, or of every segment if all
+// is set. It then creates an empty file for the first segment if that has none.
+func (l *Log) reconcileSegmentFiles(v snapshot, all bool) error {
+	entries, err := l.disk.List(l.dir)
+	if err != nil {
+		return err
+	}
+	for _, e := range slices.Backward(entries) {
+		base, _, ok := segment.ParseName(e.Name)
+		if !ok || !all && v.hasBase(base) {
+			continue
+		}
+		if err := l.disk.Remove(filepath.Join(l.dir, e.Name)); err != nil {
+			return err
+		}
+		// Segments at the end are deleted newest first, with a sync after each file. Otherwise a crash
+		// could leave a middle segment missing, which recovery would report as damage.
+		if !all && base > v.start() {
+			if err := l.disk.SyncDir(l.dir); err != nil {
+				return err
+			}
+		}
+	}
+	return l.disk.Create(v.segments[0].Path())
+}
+
+// hasBase reports whether one of v's segments starts at the offset base.
+func (v snapshot) hasBase(base int64) bool {
+	return base >= v.start() && v.segments[v.locate(base)].Base() == base
+}
+
+// hasStrayFiles reports whether a folder's listing has files of segments that are not in v.
+func (v snapshot) hasStrayFiles(entries []vfs.Entry) bool {
+	return slices.ContainsFunc(entries, func(e vfs.Entry) bool {
+		base, _, ok := segment.ParseName(e.Name)
+		return ok && !v.hasBase(base)
+	})
+}
+
+// failOn marks the log as failed unless err is nil, and returns err. The caller must not hold writeMu.
+func (l *Log) failOn(err error) error {
+	if err != nil {
+		l.writeMu.Lock()
+		defer l.writeMu.Unlock()
+		l.fail(err)
+	}
+	return err
+}
