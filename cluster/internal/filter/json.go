@@ -2,12 +2,12 @@ package filter
 
 import (
 	"bytes"
-	"iter"
 	"strconv"
 
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
-	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/millrace-mq/millrace/store/rawjson"
 )
 
 // The functions in this file work on JSON as it is stored: valid and compact.
@@ -21,14 +21,13 @@ func decode(text []byte, m *meter) ref.Val {
 	switch text[0] {
 	case '[':
 		var elements []ref.Val
-		for at := 1; at < len(text)-1; {
+		for element := range rawjson.Elements(text) {
 			m.charge(elementCost)
-			end := valueEnd(text, at)
-			elements, at = append(elements, decode(text[at:end], m)), end+1
+			elements = append(elements, decode(element, m))
 		}
 		return types.NewRefValList(types.DefaultTypeAdapter, elements)
 	case '"':
-		return types.String(unquote(text))
+		return types.String(rawjson.Unquote(text, new([]byte)))
 	case 't', 'f':
 		return types.Bool(text[0] == 't')
 	case 'n':
@@ -50,64 +49,4 @@ func decodeNumber(text []byte) ref.Val {
 	}
 	n, _ := strconv.ParseFloat(string(text), 64)
 	return types.Double(n)
-}
-
-// unquote returns a string's text, with U+FFFD for half a surrogate pair.
-func unquote(quoted []byte) []byte {
-	if bytes.IndexByte(quoted, '\\') < 0 {
-		return quoted[1 : len(quoted)-1]
-	}
-	text, _ := jsontext.AppendUnquote(nil, quoted)
-	return text
-}
-
-// members yields an object's names, unquoted, with their values.
-func members(text []byte) iter.Seq2[[]byte, []byte] {
-	return func(yield func(name, value []byte) bool) {
-		for at := 1; at < len(text)-1; {
-			colon := stringEnd(text, at)
-			end := valueEnd(text, colon+1)
-			if !yield(unquote(text[at:colon]), text[colon+1:end]) {
-				return
-			}
-			at = end + 1
-		}
-	}
-}
-
-// valueEnd returns the index after the value that begins at an index of a container.
-func valueEnd(container []byte, at int) int {
-	depth := 0
-	for {
-		switch container[at] {
-		case '"':
-			at = stringEnd(container, at)
-			continue
-		case '{', '[':
-			depth++
-		case '}', ']':
-			if depth--; depth < 0 {
-				return at
-			}
-		case ',':
-			if depth == 0 {
-				return at
-			}
-		}
-		at++
-	}
-}
-
-// stringEnd returns the index after the string that begins at an index.
-func stringEnd(text []byte, at int) int {
-	for {
-		at += 1 + bytes.IndexByte(text[at+1:], '"')
-		escaped := false
-		for i := at - 1; text[i] == '\\'; i-- {
-			escaped = !escaped
-		}
-		if !escaped {
-			return at + 1
-		}
-	}
 }

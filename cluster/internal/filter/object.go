@@ -6,6 +6,8 @@ import (
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
 	"cel.dev/cel-go/common/types/traits"
+
+	"github.com/millrace-mq/millrace/store/rawjson"
 )
 
 // object is a JSON object as a CEL map. The first few lookups scan its text
@@ -42,9 +44,9 @@ func (o *object) Find(key ref.Val) (ref.Val, bool) {
 		return o.asMap().Find(key)
 	}
 	o.meter.charge(len(o.text))
-	var last []byte
-	for candidate, value := range members(o.text) {
-		if string(candidate) == string(name) {
+	var last, scratch []byte
+	for candidate, value := range rawjson.Members(o.text) {
+		if string(rawjson.Unquote(candidate, &scratch)) == string(name) {
 			last = value
 		}
 	}
@@ -63,9 +65,10 @@ func (o *object) asMap() traits.Mapper {
 	}
 	o.meter.charge(len(o.text))
 	entries := map[ref.Val]ref.Val{}
-	for text, value := range members(o.text) {
+	var scratch []byte
+	for quoted, value := range rawjson.Members(o.text) {
 		o.meter.charge(4 * elementCost)
-		var name ref.Val = types.String(text)
+		var name ref.Val = types.String(rawjson.Unquote(quoted, &scratch))
 		if entries[name] == nil {
 			o.names = append(o.names, name)
 		}

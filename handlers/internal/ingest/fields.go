@@ -11,19 +11,20 @@ import (
 	"github.com/millrace-mq/millrace/handlers/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/store"
+	"github.com/millrace-mq/millrace/store/rawjson"
 )
 
 // The setters in this file fill the record in hand from JSON whose grammar
 // has been checked. name is what the client calls the field.
 
-func (r *Request) setValue(v []byte, t traits) error {
+func (r *Request) setValue(v []byte, t rawjson.Traits) error {
 	switch {
-	case t.nonASCII && !utf8.Valid(v):
+	case t.NonASCII && !utf8.Valid(v):
 		return errNotUTF8
-	case t.depth > r.target.MaxDepth:
+	case t.Depth > r.target.MaxDepth:
 		return r.tooDeep()
-	case t.spaced:
-		r.value = appendCompact(r.value[:0], v)
+	case t.Spaced:
+		r.value = rawjson.AppendCompact(r.value[:0], v)
 		v = r.value
 	}
 	r.record.Value = v
@@ -34,7 +35,7 @@ func (r *Request) setKey(name string, v []byte) error {
 	switch c := v[0]; {
 	case c == '"':
 		var ok bool
-		if v, ok = unquote(v, &r.key); !ok {
+		if v, ok = rawjson.UnquoteStrict(v, &r.key); !ok {
 			return invalid("%s is not valid UTF-8 text; bytes go in key_base64", name)
 		}
 	case c != '-' && (c < '0' || c > '9'):
@@ -47,7 +48,7 @@ func (r *Request) setKey(name string, v []byte) error {
 func (r *Request) setTimestamp(name string, v []byte) error {
 	text := v
 	if v[0] == '"' {
-		text, _ = unquote(v, &r.text)
+		text = rawjson.Unquote(v, &r.text)
 	}
 	ms, err := timetext.Millis(text)
 	if err != nil {
@@ -65,17 +66,15 @@ func (r *Request) setHeaders(v []byte) error {
 	if err := r.strict.check(v); err != nil {
 		return invalid("headers: %s", syntaxCause(err))
 	}
-	r.text = appendCompact(r.text[:0], v)
+	r.text = rawjson.AppendCompact(r.text[:0], v)
 	r.headers = r.headers[:0]
-	for v, i := r.text, 1; i < len(v) && v[i] == '"'; {
-		colon := closingQuote(v, i) + 1
-		end := memberEnd(v, colon+1)
-		if value := v[colon+1 : end]; value[0] == '"' {
-			r.headers = append(append(r.headers, ','), v[i:end]...)
+	for name, value := range rawjson.Members(r.text) {
+		if value[0] == '"' {
+			r.headers = append(append(r.headers, ','), name...)
+			r.headers = append(append(r.headers, ':'), value...)
 		} else if !isNull(value) {
-			return invalid("header %.60s must be a string, not %.40s", v[i:colon], value)
+			return invalid("header %.60s must be a string, not %.40s", name, value)
 		}
-		i = end + 1
 	}
 	if len(r.headers) > 0 {
 		r.headers[0] = '{'
@@ -105,7 +104,7 @@ func (r *Request) decodeBase64(dst []byte, name string, v []byte) ([]byte, error
 	if v[0] != '"' {
 		return dst, invalid("%s must be a string of base64, not %.40s", name, v)
 	}
-	text, _ := unquote(v, &r.text)
+	text := rawjson.Unquote(v, &r.text)
 	dst, err := base64.StdEncoding.AppendDecode(dst[:0], text)
 	if err != nil {
 		return dst, invalid("%s must be standard base64 with padding: %v", name, err)

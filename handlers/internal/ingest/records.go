@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/millrace-mq/millrace/store"
+	"github.com/millrace-mq/millrace/store/rawjson"
 )
 
 // Envelope decodes {"records":[…]}. A blank body has no records.
@@ -105,15 +106,14 @@ func (r *Request) readName() ([]byte, error) {
 	if name := quoted[1 : len(quoted)-1]; string(name) == "value" || string(name) == "key" {
 		return name, nil
 	}
-	name, _ := unquote(quoted, &r.text)
-	return name, nil
+	return rawjson.Unquote(quoted, &r.text), nil
 }
 
 // recordFields holds the JSON of a record's fields, nil for those not given.
 type recordFields struct {
 	key, keyBase64, value, valueBase64, headers, timestamp, partition, offset []byte
 
-	valueTraits traits
+	valueTraits rawjson.Traits
 }
 
 func (f *recordFields) named(name []byte) *[]byte {
@@ -192,7 +192,7 @@ func (r *Request) readFields(f *recordFields) error {
 			return err
 		}
 		if *field = v.text; field == &f.value {
-			f.valueTraits = v.traits
+			f.valueTraits = v.Traits
 		}
 	}
 }

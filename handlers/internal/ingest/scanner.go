@@ -7,6 +7,8 @@ import (
 	"io"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/millrace-mq/millrace/store/rawjson"
 )
 
 // scanner reads JSON in place: the values that it returns are slices of its
@@ -21,7 +23,7 @@ type scanner struct {
 // value is JSON whose grammar has been checked. Its text may not be UTF-8.
 type value struct {
 	text []byte
-	traits
+	rawjson.Traits
 }
 
 func (s *scanner) reset(input []byte) { *s = scanner{input: input} }
@@ -32,7 +34,13 @@ func (s *scanner) tokenAfter(offset int) int {
 }
 
 // peek returns the position of the next byte that is not white space.
-func (s *scanner) peek() int { return new(traits).spaceEnd(s.input, s.offset) }
+func (s *scanner) peek() int {
+	i := s.offset
+	for uint(i) < uint(len(s.input)) && s.input[i] <= ' ' && isSpace(s.input[i]) {
+		i++
+	}
+	return i
+}
 
 // atEnd reports whether only white space is left.
 func (s *scanner) atEnd() bool { return s.peek() == len(s.input) }
@@ -75,7 +83,7 @@ func (s *scanner) more(closer byte) (bool, error) {
 // name reads a member's name, which it returns in its quotes, and the colon.
 func (s *scanner) name() ([]byte, error) {
 	if start := s.peek(); at(s.input, start) == '"' {
-		if end := new(traits).stringEnd(s.input, start); end != malformed {
+		if end := new(rawjson.Traits).Scan(s.input, start, 0); end >= 0 {
 			if s.offset = end; s.take(':') {
 				return s.input[start:end], nil
 			}
@@ -87,12 +95,12 @@ func (s *scanner) name() ([]byte, error) {
 // read reads the next value into v.
 func (s *scanner) read(v *value) error {
 	start := s.peek()
-	v.traits = traits{depth: s.depth}
-	end := v.valueEnd(s.input, start, s.depth)
-	if end == malformed {
+	v.Traits = rawjson.Traits{Depth: s.depth}
+	end := v.Scan(s.input, start, s.depth)
+	if end < 0 {
 		return s.fault()
 	}
-	v.text, v.depth = s.input[start:end], v.depth-s.depth
+	v.text, v.Depth = s.input[start:end], v.Depth-s.depth
 	s.offset, s.opened = end, false
 	return nil
 }

@@ -171,7 +171,7 @@ func (r *Request) salvageLines(o *Values) error {
 // addJSON adds or rejects the value v, which is found at offset in the body.
 func (r *Request) addJSON(v value, offset int, o *Values) error {
 	r.startValue(o)
-	err := r.setValue(v.text, v.traits)
+	err := r.setValue(v.text, v.Traits)
 	if err == nil && o.KeyField != "" {
 		if key := lookup(r.record.Value, o.KeyField, &r.text); key != nil {
 			err = r.setKey(o.KeyField, key)

@@ -1,31 +1,38 @@
-package ingest
+package rawjson
 
 import (
 	"encoding/binary"
 	"math/bits"
 )
 
-// maxNesting is the deepest that any limit can let a value be. It is jsontext's.
+// maxNesting is the deepest nesting that Scan accepts. The jsontext library has
+// the same limit.
 const maxNesting = 10_000
 
-// malformed stands for a position, in results, where the grammar is broken.
+// malformed is returned in place of an index when the input is not valid JSON.
 const malformed = -1
 
-// traits are what a value's check finds out in passing, so that most values
-// need no second look.
-type traits struct {
-	depth    int
-	spaced   bool // white space stands between some of its tokens
-	nonASCII bool
+// Traits are facts that Scan collects about a value while it checks the value.
+// They save the caller a second pass over most values.
+type Traits struct {
+	// Depth is the deepest nesting of objects and arrays.
+	Depth int
+	// Spaced is true if there is white space between tokens.
+	Spaced bool
+	// NonASCII is true if a string has a byte above 0x7f.
+	NonASCII bool
 }
 
-// The functions in this file check the grammar of RFC 8259, and nothing more:
-// names may repeat, an escape may be a lone surrogate, and text need not be
-// UTF-8. Each takes the position at which something begins in b, and returns
-// the one after it, or malformed.
+// Each function in this file takes the index at which a token or value begins in
+// b. It returns the index after that token or value, or malformed.
 
-// valueEnd is for a value that lies inside depth levels.
-func (t *traits) valueEnd(b []byte, i, depth int) int {
+// Scan checks the JSON value that begins at b[i], and adds the value's traits to
+// t. It returns the index after the value, or -1 if no valid value begins there.
+// depth is the number of objects and arrays that enclose the value.
+//
+// Scan checks only the grammar of RFC 8259: names may repeat, an escape may be
+// half a surrogate pair, and strings need not be UTF-8.
+func (t *Traits) Scan(b []byte, i, depth int) int {
 	if i >= len(b) {
 		return malformed
 	}
@@ -45,16 +52,16 @@ func (t *traits) valueEnd(b []byte, i, depth int) int {
 	}
 }
 
-func (t *traits) containerEnd(b []byte, i, depth int) int {
-	if t.depth = max(t.depth, depth); depth > maxNesting {
+func (t *Traits) containerEnd(b []byte, i, depth int) int {
+	if t.Depth = max(t.Depth, depth); depth > maxNesting {
 		return malformed
 	}
-	named, closer := b[i] == '{', b[i]+2 // as } follows {, so ] follows [
+	isObject, closer := b[i] == '{', b[i]+2 // in ASCII, '{'+2 is '}' and '['+2 is ']'
 	if i = t.spaceEnd(b, i+1); at(b, i) == closer {
 		return i + 1
 	}
 	for {
-		if named {
+		if isObject {
 			if at(b, i) != '"' {
 				return malformed
 			}
@@ -63,7 +70,7 @@ func (t *traits) containerEnd(b []byte, i, depth int) int {
 			}
 			i = t.spaceEnd(b, i+1)
 		}
-		switch i = t.spaceEnd(b, t.valueEnd(b, i, depth)); at(b, i) {
+		switch i = t.spaceEnd(b, t.Scan(b, i, depth)); at(b, i) {
 		case ',':
 			i = t.spaceEnd(b, i+1)
 		case closer:
@@ -74,16 +81,16 @@ func (t *traits) containerEnd(b []byte, i, depth int) int {
 	}
 }
 
-// spaceEnd passes malformed on.
-func (t *traits) spaceEnd(b []byte, i int) int {
+// spaceEnd skips white space. If i is malformed, it returns malformed.
+func (t *Traits) spaceEnd(b []byte, i int) int {
 	for uint(i) < uint(len(b)) && b[i] <= ' ' && isSpace(b[i]) {
-		t.spaced = true
+		t.Spaced = true
 		i++
 	}
 	return i
 }
 
-func (t *traits) stringEnd(b []byte, i int) int {
+func (t *Traits) stringEnd(b []byte, i int) int {
 	for i++; i != malformed; {
 		i = t.plainEnd(b, i)
 		switch at(b, i) {
@@ -98,23 +105,25 @@ func (t *traits) stringEnd(b []byte, i int) int {
 	return malformed
 }
 
-// plainEnd finds the next quote, backslash or control character, eight bytes at a time.
-func (t *traits) plainEnd(b []byte, i int) int {
+// plainEnd returns the index of the next quote, backslash or control character, or
+// len(b) if there is none. It reads eight bytes at a time.
+func (t *Traits) plainEnd(b []byte, i int) int {
 	const ones, tops = 0x0101010101010101, 0x8080808080808080
 	for ; len(b)-i >= 8; i += 8 {
 		word := binary.LittleEndian.Uint64(b[i:])
-		// An ASCII byte borrows into its top bit only if it is below what is taken
-		// from it. A borrow may also mark later bytes, but never an earlier one.
+		// Subtracting n from an ASCII byte sets the byte's top bit only if the byte is
+		// less than n. The borrow may also set the top bit of later bytes, but never
+		// of an earlier byte, so the lowest bit in found marks the first match.
 		found := ((word - ones*' ') | ((word ^ ones*'"') - ones) | ((word ^ ones*'\\') - ones)) &^ word & tops
 		if word&tops&(found^(found-1)) != 0 {
-			t.nonASCII = true
+			t.NonASCII = true
 		}
 		if found != 0 {
 			return i + bits.TrailingZeros64(found)/8
 		}
 	}
 	for ; i < len(b) && b[i] >= ' ' && b[i] != '"' && b[i] != '\\'; i++ {
-		t.nonASCII = t.nonASCII || b[i] >= 0x80
+		t.NonASCII = t.NonASCII || b[i] >= 0x80
 	}
 	return i
 }
@@ -152,7 +161,7 @@ func numberEnd(b []byte, i int) int {
 	return i
 }
 
-// digitsEnd needs at least one digit.
+// digitsEnd skips a run of digits. It returns malformed if there is no digit.
 func digitsEnd(b []byte, i int) int {
 	if !isDigit(at(b, i)) {
 		return malformed
@@ -170,7 +179,8 @@ func literalEnd(b []byte, i int, literal string) int {
 	return malformed
 }
 
-// at returns b[i] or, outside b, a zero, which the grammar takes nowhere.
+// at returns b[i], or zero if i is out of range. A zero byte is valid nowhere in
+// JSON, so callers need no separate check for the end of the input.
 func at(b []byte, i int) byte {
 	if uint(i) < uint(len(b)) {
 		return b[i]
@@ -178,9 +188,12 @@ func at(b []byte, i int) byte {
 	return 0
 }
 
+func isSpace(c byte) bool { return c == ' ' || c == '\t' || c == '\r' || c == '\n' }
+
 func isDigit(c byte) bool { return c-'0' <= 9 }
 
 func isHex(c byte) bool { return isDigit(c) || lower(c)-'a' <= 'f'-'a' }
 
-// lower is right for letters, and makes a letter of nothing else.
+// lower converts an ASCII letter to lower case. It never turns another byte into a
+// letter.
 func lower(c byte) byte { return c | 0x20 }
