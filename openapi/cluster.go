@@ -10,22 +10,23 @@ type Cluster struct {
 	OfflinePartitions int `json:"offline_partitions"`
 	// Partitions with a leader, but too few live in-sync replicas to take writes.
 	ReadOnlyPartitions int `json:"read_only_partitions"`
-	// Partitions with a replica that is not in sync, not counting copies that a move is filling.
+	// Partitions with a replica that is not in sync. New replicas that a move is still copying do not count.
 	UnderReplicatedPartitions int `json:"under_replicated_partitions"`
 }
 
-// Broker describes a known broker, and counts what it holds.
+// Broker describes a broker of the cluster, with the number of partitions that it leads and
+// holds.
 type Broker struct {
 	ID int `json:"id"`
-	// Where other brokers reach it.
+	// The URL at which other brokers reach this broker.
 	URL   string `json:"url"`
 	Rack  string `json:"rack"`
 	Alive bool   `json:"alive"`
-	// Its replicas are being moved away, and it gets no new ones.
+	// True while the broker's replicas are being moved away. A draining broker gets no new replicas.
 	Draining bool `json:"draining"`
-	// Partitions that it leads.
+	// The number of partitions that the broker leads.
 	Leaders int `json:"leaders"`
-	// Partitions of which it holds a copy.
+	// The number of partitions of which the broker holds a replica.
 	Replicas int `json:"replicas"`
 }
 

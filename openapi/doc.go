@@ -1,8 +1,8 @@
-// Package openapi holds the documents that Millrace's HTTP API takes and
-// returns. The server's OpenAPI description is generated from them, so a
-// field's comment here is its description there.
+// Package openapi defines the JSON types of Millrace's HTTP requests and replies. The OpenAPI
+// description is generated from these types, so a field's comment here becomes its description
+// there.
 //
-// Times are epoch milliseconds, durations are Go duration strings, and an
-// offset that marks a position is always the next record to read. The package
-// depends on the standard library and the error catalogue alone.
+// Times are epoch milliseconds and durations are Go duration strings. An offset that marks a
+// position is always that of the next record to read. The package imports only the standard
+// library and apierr.
 package openapi

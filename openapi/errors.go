@@ -10,34 +10,34 @@ type ErrorReply struct {
 // Error says what went wrong.
 type Error struct {
 	Code apierr.Code `json:"code"`
-	// Names the field, record index or line at fault.
+	// Names the field, record index or line that caused the error.
 	Message string `json:"message"`
-	// The cause is passing. A produce is safe to retry only under an Idempotency-Key.
+	// True if the cause is temporary. A produce is safe to retry only under an Idempotency-Key.
 	Retryable bool `json:"retryable"`
 	// With offset_out_of_range, the partition's start; with corrupt_record, the first unreadable offset.
 	StartOffset *int64 `json:"start_offset,omitempty" format:"int64"`
 	// With offset_out_of_range, the partition's end; with corrupt_record, the next readable offset.
 	EndOffset *int64 `json:"end_offset,omitempty" format:"int64"`
-	// After a failed produce: what became of each partition's share. Without it, nothing was written.
+	// After a failed produce, the outcome for each partition. If it is absent, nothing was written.
 	Partitions []PartitionOutcome `json:"partitions,omitempty"`
 	// With stale_ack: the partitions that were not committed.
 	Rejected []int `json:"rejected,omitempty"`
 }
 
-// Outcome is what became of a partition's share of a produce request.
+// Outcome says whether the records that a produce request sent to one partition were stored.
 type Outcome string
 
 // The outcomes.
 const (
-	OutcomeWritten  Outcome = "written"  // committed
-	OutcomeRejected Outcome = "rejected" // never readable
-	OutcomeUnknown  Outcome = "unknown"  // may yet become readable
+	OutcomeWritten  Outcome = "written"  // The records are committed.
+	OutcomeRejected Outcome = "rejected" // The records will never be readable.
+	OutcomeUnknown  Outcome = "unknown"  // The records may still become readable.
 )
 
-// PartitionOutcome is what became of one partition's share of a failed produce.
+// PartitionOutcome is the outcome of a failed produce request for one partition.
 type PartitionOutcome struct {
 	Partition int     `json:"partition"`
 	Outcome   Outcome `json:"outcome"`
-	// Present if the share was written.
+	// The offset of the first record. Present only if the outcome is written.
 	FirstOffset *int64 `json:"first_offset,omitempty" format:"int64"`
 }

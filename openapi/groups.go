@@ -6,11 +6,11 @@ import (
 	"strconv"
 )
 
-// DefaultName is the group and the member of a poll that names none.
+// DefaultName is the group name and the member name that a poll uses if it gives none.
 const DefaultName = "default"
 
-// Origin is a place in every partition: "earliest", "latest", or a time in RFC
-// 3339 or epoch milliseconds.
+// Origin is a starting position that applies to every partition: "earliest", "latest", or a
+// time in RFC 3339 or epoch milliseconds.
 type Origin string
 
 // The origins that are not times.
@@ -19,7 +19,7 @@ const (
 	Latest   = "latest"
 )
 
-// UnmarshalJSON takes epoch milliseconds as a number too.
+// UnmarshalJSON accepts a string, or epoch milliseconds as a JSON number.
 func (o *Origin) UnmarshalJSON(data []byte) error {
 	if data[0] == '-' || '0' <= data[0] && data[0] <= '9' {
 		*o = Origin(data)
@@ -31,8 +31,8 @@ func (o *Origin) UnmarshalJSON(data []byte) error {
 // Offsets are the next offsets to read, by partition.
 type Offsets map[int]int64
 
-// UnmarshalJSON takes a null offset as absent, not as 0. It refuses partitions
-// such as "01", since one could then be given twice.
+// UnmarshalJSON treats a null offset as absent, not as 0. It rejects partition numbers such as
+// "01", because they would allow the same partition to be given twice.
 func (o *Offsets) UnmarshalJSON(data []byte) error {
 	var given map[string]*int64
 	if err := json.Unmarshal(data, &given); err != nil || given == nil {
@@ -55,13 +55,13 @@ func (o *Offsets) UnmarshalJSON(data []byte) error {
 type PollRequest struct {
 	// A name that no other process in the group uses. Default: "default".
 	Member string `json:"member,omitempty" example:"worker-1"`
-	// The previous reply's ack. A poll without one takes the member's name over.
+	// The ack of the previous reply. A poll without it replaces any other process that uses the member's name.
 	Ack string `json:"ack,omitempty"`
 	// How long to wait if there is nothing to return. Default: 0s.
 	Wait string `json:"wait,omitempty" example:"30s"`
-	// Most records. Default: 500.
+	// The largest number of records to return. Default: 500.
 	Limit *int `json:"limit,omitempty" validate:"omitnil,min=1" example:"500"`
-	// Most bytes of records, but at least one record. Default: 1 MiB.
+	// The largest total size of the records. The first record is returned even if it is larger. Default: 1 MiB.
 	MaxBytes *int64 `json:"max_bytes,omitempty" validate:"omitnil,min=1" format:"int64" example:"1048576"`
 	// How long the member keeps its partitions without a call, from 2s to 1h. Default: 30s.
 	SessionTimeout string `json:"session_timeout,omitempty" example:"30s"`
@@ -77,13 +77,13 @@ type PollReply struct {
 	Member  string   `json:"member"`
 	// The partitions that the member owns.
 	Partitions []int `json:"partitions"`
-	// Pass it to the next poll once the records are dealt with, also if there were none.
+	// Pass this to the next poll after processing the records, even if there were none.
 	Ack string `json:"ack"`
 	// Partitions for which the request's ack was stale; their records are delivered again.
 	Rejected []int `json:"rejected,omitempty"`
 	// Records that retention removed before the group read them.
 	Skipped []SkippedRange `json:"skipped,omitempty"`
-	// Partitions that could not be read; the group keeps its place in them.
+	// Partitions that could not be read. The group's position in them is unchanged.
 	Errors []PartitionError `json:"errors,omitempty"`
 }
 
@@ -100,7 +100,7 @@ type HeartbeatRequest struct {
 	Member string `json:"member,omitempty" example:"worker-1"`
 }
 
-// Group is a consumer group's members, and its standing in each partition.
+// Group describes a consumer group's members and its progress in each partition.
 type Group struct {
 	Group string `json:"group"`
 	Topic string `json:"topic"`
@@ -116,16 +116,16 @@ type GroupMember struct {
 	Partitions []int  `json:"partitions"`
 }
 
-// GroupPartition is a group's standing in one partition.
+// GroupPartition is a group's progress in one partition.
 type GroupPartition struct {
 	Partition int `json:"partition"`
-	// The owner; null without one.
+	// The member that reads the partition; null if there is none.
 	Member *string `json:"member" extensions:"x-nullable"`
 	// The next record that the group reads.
 	CommittedOffset int64 `json:"committed_offset" format:"int64"`
 	// Null without a leader, and just after a leader change.
 	EndOffset *int64 `json:"end_offset" format:"int64" extensions:"x-nullable"`
-	// Records that are held and not yet committed; null when end_offset is.
+	// The number of retained records that are not yet committed; null if end_offset is null.
 	Lag *int64 `json:"lag" format:"int64" extensions:"x-nullable"`
 }
 
@@ -141,7 +141,7 @@ type GroupSummary struct {
 // GroupList is one page of groups, by topic and then by name.
 type GroupList struct {
 	Groups []GroupSummary `json:"groups"`
-	// Present while there is more; pass it as "after".
+	// Present if there are more pages. Pass it as "after" to get the next page.
 	Next string `json:"next,omitempty"`
 }
 
@@ -151,7 +151,7 @@ type ResetRequest struct {
 	To Origin `json:"to,omitempty" swaggertype:"string" example:"earliest"`
 	// The next offset to read, by partition; the others stay as they are.
 	Offsets Offsets `json:"offsets,omitempty" swaggertype:"object,integer" extensions:"x-int64-values"`
-	// Tells what would change, and changes nothing.
+	// If true, the reply shows what would change, and nothing is changed.
 	DryRun bool `json:"dry_run,omitempty"`
 }
 

@@ -1,6 +1,6 @@
 package openapi
 
-// Identity is what the caller's token may do.
+// Identity describes the caller's token and what it may do.
 type Identity struct {
 	// The token's name; null when access control is off.
 	Name *string `json:"name" extensions:"x-nullable" example:"shipper"`

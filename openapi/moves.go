@@ -1,23 +1,23 @@
 package openapi
 
-// Move is one copy of one partition on its way between brokers.
+// Move is the transfer of one replica of a partition from one broker to another.
 type Move struct {
 	Topic     string `json:"topic"`
 	Partition int    `json:"partition"`
-	// The broker that gives its copy up; null when a copy is added.
+	// The broker that loses its replica; null if the move only adds a replica.
 	From *int `json:"from" format:"int64" extensions:"x-nullable"`
-	// The broker that gets a copy; null when one is dropped.
+	// The broker that gets a replica; null if the move only removes a replica.
 	To *int `json:"to" format:"int64" extensions:"x-nullable"`
-	// What the new copy holds so far; null if no leader answers.
+	// The bytes copied to the new replica so far; null if no leader answers.
 	CopiedBytes *int64 `json:"copied_bytes" format:"int64" extensions:"x-nullable"`
-	// What the leader holds, or 0 when a copy is dropped; null if no leader answers.
+	// The size of the leader's log, or 0 if the move only removes a replica; null if no leader answers.
 	TotalBytes *int64 `json:"total_bytes" format:"int64" extensions:"x-nullable"`
 }
 
 // MoveList is one page of moves, by topic and partition.
 type MoveList struct {
 	Moves []Move `json:"moves"`
-	// Present while there is more; pass it as "after".
+	// Present if there are more pages. Pass it as "after" to get the next page.
 	Next string `json:"next,omitempty"`
 }
 
@@ -35,7 +35,8 @@ type MoveRequest struct {
 	DryRun bool `json:"dry_run,omitempty"`
 }
 
-// MovePlan is what is left to do until the cluster is even, earlier moves included.
+// MovePlan lists the moves and leader changes that remain until the cluster is balanced,
+// including moves that were started earlier.
 type MovePlan struct {
 	Moves   []Move         `json:"moves"`
 	Leaders []LeaderChange `json:"leaders"`

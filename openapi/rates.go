@@ -3,11 +3,11 @@ package openapi
 // Rates is the whole cluster's recent traffic. Bytes in are sizes as stored,
 // and bytes out are sizes as JSON, before compression.
 type Rates struct {
-	// One for each of the last 120 whole seconds, oldest first.
+	// One sample for each of the last 120 whole seconds, oldest first.
 	Samples []RateSample `json:"samples"`
-	// The topics with traffic in the last 10 seconds: the 1,000 with the most records, busiest first.
+	// The topics that had traffic in the last 10 seconds, busiest first. At most 1,000 are listed.
 	Topics []TopicRate `json:"topics"`
-	// Brokers that are down or did not answer, and whose clients' traffic is left out.
+	// Brokers that are down or did not answer. The figures do not include their clients' traffic.
 	MissingBrokers []int `json:"missing_brokers"`
 }
 
@@ -21,7 +21,7 @@ type RateSample struct {
 	BytesOut   int64 `json:"bytes_out" format:"int64"`
 }
 
-// TopicRate is a topic's traffic per second, on average over the last 10.
+// TopicRate is a topic's traffic per second, averaged over the last 10 seconds.
 type TopicRate struct {
 	Topic      string  `json:"topic"`
 	RecordsIn  float64 `json:"records_in" format:"double"`

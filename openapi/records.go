@@ -12,10 +12,10 @@ type Record struct {
 	Offset    int64 `json:"offset" format:"int64"`
 	// Epoch milliseconds.
 	Timestamp int64 `json:"timestamp" format:"int64"`
-	// Null for a record without a key; left out beside key_base64.
+	// Null for a record without a key. Omitted if the record has key_base64.
 	Key       *string `json:"key" binding:"optional" extensions:"x-nullable"`
 	KeyBase64 []byte  `json:"key_base64,omitzero" binding:"optional" swaggertype:"string" format:"byte"`
-	// Any JSON, as it was sent but for white space between tokens.
+	// Any JSON value, exactly as it was sent except that white space between tokens is removed.
 	Value       json.RawMessage   `json:"value,omitempty" swaggertype:"object" extensions:"x-any"`
 	ValueBase64 []byte            `json:"value_base64,omitzero" binding:"optional" swaggertype:"string" format:"byte"`
 	Headers     map[string]string `json:"headers,omitempty"`
@@ -23,11 +23,11 @@ type Record struct {
 
 // NewRecord is a record to append. It needs either a value or a binary value.
 type NewRecord struct {
-	// Without one, the key picks the partition.
+	// The partition to store the record in. If it is omitted, the key picks the partition.
 	Partition *int `json:"partition,omitempty"`
-	// Epoch milliseconds; an RFC 3339 string is taken too. Default: the time of append.
+	// Epoch milliseconds, or an RFC 3339 string. Default: the time of append.
 	Timestamp *int64 `json:"timestamp,omitempty" format:"int64"`
-	// A number is taken too, as its digits.
+	// A string. A number is also accepted, and is stored as a string of its digits.
 	Key       *string `json:"key,omitempty"`
 	KeyBase64 []byte  `json:"key_base64,omitzero" binding:"optional" swaggertype:"string" format:"byte"`
 	// Any JSON, null included.
@@ -45,15 +45,15 @@ type ProduceRequest struct {
 // replica.
 type ProduceReply struct {
 	Count int `json:"count"`
-	// One entry for each partition written to, by number.
+	// One entry for each partition that received records, sorted by partition.
 	Partitions []AppendedRange `json:"partitions"`
-	// With detail=true: each record's place, in request order.
+	// With detail=true, each record's partition and offset, in request order.
 	Records []RecordPosition `json:"records,omitempty"`
-	// With on_invalid=skip: what was left out.
+	// With on_invalid=skip, the values that were skipped.
 	Skipped []SkippedLine `json:"skipped,omitempty"`
 }
 
-// AppendedRange is one partition's share of a produce request.
+// AppendedRange is the range of offsets that a produce request wrote to one partition.
 type AppendedRange struct {
 	Partition   int   `json:"partition"`
 	FirstOffset int64 `json:"first_offset" format:"int64"`
@@ -66,7 +66,7 @@ type RecordPosition struct {
 	Offset    int64 `json:"offset" format:"int64"`
 }
 
-// SkippedLine is an unreadable or oversized part of a body.
+// SkippedLine identifies a value that was skipped because it was invalid or too large.
 type SkippedLine struct {
 	// The line on which it starts, counted from 1.
 	Line int         `json:"line"`
@@ -76,26 +76,26 @@ type SkippedLine struct {
 // PartitionRecords is the reply to a fetch from one partition.
 type PartitionRecords struct {
 	Records []Record `json:"records"`
-	// Pass it as "offset" to go on.
+	// Pass this as "offset" to continue reading.
 	NextOffset int64 `json:"next_offset" format:"int64"`
-	// Offset of the oldest record held.
+	// The offset of the oldest retained record.
 	StartOffset int64 `json:"start_offset" format:"int64"`
 	// Offset after the last committed record; null just after a leader change.
 	EndOffset *int64 `json:"end_offset" format:"int64" extensions:"x-nullable"`
-	// With a filter: how many records were left out because it failed on them.
+	// With a filter, the number of records that were left out because the filter failed on them.
 	FilterErrors *int `json:"filter_errors,omitempty"`
 }
 
 // TopicRecords is the reply to a fetch from all of a topic's partitions.
 type TopicRecords struct {
 	Records []Record `json:"records"`
-	// Pass it as "cursor" to go on.
+	// Pass this as "cursor" to continue reading.
 	NextCursor string `json:"next_cursor"`
 	// Records that retention removed before they were read.
 	Skipped []SkippedRange `json:"skipped,omitempty"`
-	// Partitions that could not be read; the cursor keeps its place in them.
+	// Partitions that could not be read. The cursor's position in them is unchanged.
 	Errors []PartitionError `json:"errors,omitempty"`
-	// With a filter: how many records were left out because it failed on them.
+	// With a filter, the number of records that were left out because the filter failed on them.
 	FilterErrors *int `json:"filter_errors,omitempty"`
 }
 

@@ -6,12 +6,12 @@ const RetainForever = "forever"
 // Topic is a named set of partitions, and its settings.
 type Topic struct {
 	Name string `json:"name" example:"orders"`
-	// Made by the server; it differs when a name is reused.
+	// Assigned by the server. A new topic that reuses a name gets a different id.
 	ID         string `json:"id"`
 	Partitions int    `json:"partitions"`
 	// Copies kept of each partition.
 	Replicas int `json:"replicas"`
-	// Fewest copies behind an acknowledgement.
+	// The smallest number of in-sync replicas that must hold a record before it is acknowledged.
 	MinInSync int `json:"min_in_sync"`
 	// How long a record is kept after it was appended: a duration, or "forever".
 	Retention string `json:"retention" example:"168h"`
@@ -23,14 +23,14 @@ type Topic struct {
 	MaxRecordBytes int `json:"max_record_bytes"`
 }
 
-// TopicSettings are the fields to set on a topic. One that is left out takes
-// its default in a new topic, and stays as it is in an existing one.
+// TopicSettings are the settings to apply to a topic. An omitted setting gets its default in a
+// new topic, and is unchanged in an existing topic.
 type TopicSettings struct {
-	// It can only be raised, which sends keys to other partitions.
+	// The number of partitions. It can only be raised, and raising it changes which partition a key goes to.
 	Partitions *int `json:"partitions,omitempty" example:"3"`
 	// Copies kept of each partition; at most the number of live brokers that are not draining.
 	Replicas *int `json:"replicas,omitempty" example:"1"`
-	// Fewest copies behind an acknowledgement; a majority of replicas unless set.
+	// The smallest number of in-sync replicas that must hold a record before it is acknowledged. Default: a majority of replicas.
 	MinInSync *int `json:"min_in_sync,omitempty" example:"1"`
 	// How long a record is kept after it was appended: a duration, or "forever".
 	Retention *string `json:"retention,omitempty" example:"168h"`
@@ -52,12 +52,12 @@ type NewTopic struct {
 // TopicList is one page of topics, by name.
 type TopicList struct {
 	Topics []Topic `json:"topics"`
-	// Present while there is more; pass it as "after".
+	// Present if there are more pages. Pass it as "after" to get the next page.
 	Next string `json:"next,omitempty"`
 }
 
-// Partition tells where a partition lives and what it holds. The leader and
-// the figures are null while it has no leader.
+// Partition describes a partition's replicas, offsets and size. The leader, offsets and size
+// are null while the partition has no leader.
 type Partition struct {
 	Partition   int   `json:"partition"`
 	Leader      *int  `json:"leader" extensions:"x-nullable"`
@@ -66,7 +66,7 @@ type Partition struct {
 	Replicas []int `json:"replicas"`
 	// Replicas that hold every acknowledged record.
 	ISR []int `json:"isr"`
-	// Offset of the oldest record held.
+	// The offset of the oldest retained record.
 	StartOffset *int64 `json:"start_offset" format:"int64" extensions:"x-nullable"`
 	// Offset after the last committed record; also null just after a leader change.
 	EndOffset *int64 `json:"end_offset" format:"int64" extensions:"x-nullable"`
@@ -76,7 +76,7 @@ type Partition struct {
 // PartitionList is one page of a topic's partitions, by number.
 type PartitionList struct {
 	Partitions []Partition `json:"partitions"`
-	// Present while there is more; pass it as "after".
+	// Present if there are more pages. Pass it as "after" to get the next page.
 	Next string `json:"next,omitempty"`
 }
 
@@ -92,6 +92,6 @@ type Segment struct {
 // SegmentList is one page of a partition's segments, oldest first.
 type SegmentList struct {
 	Segments []Segment `json:"segments"`
-	// Present while there is more; pass it as "after".
+	// Present if there are more pages. Pass it as "after" to get the next page.
 	Next string `json:"next,omitempty"`
 }

@@ -1,5 +1,5 @@
-// Package apierr is the catalogue of errors that Millrace reports. A code's
-// HTTP status and whether its cause is passing stand here and nowhere else.
+// Package apierr lists the error codes that Millrace reports. It is the only place that
+// defines each code's HTTP status and whether the code is retryable.
 package apierr
 
 import (
@@ -11,7 +11,7 @@ import (
 // Code names a kind of failure. Codes are part of the API and never change.
 type Code string
 
-// The catalogue.
+// The error codes.
 const (
 	InvalidRequest       Code = "invalid_request"
 	InvalidFilter        Code = "invalid_filter"
@@ -48,7 +48,7 @@ const (
 	Timeout              Code = "timeout"
 )
 
-// Status returns the HTTP status that the code travels under.
+// Status returns the HTTP status of a reply with this code.
 func (c Code) Status() int {
 	switch c {
 	case InvalidRequest, InvalidFilter:
@@ -80,20 +80,19 @@ func (c Code) Status() int {
 	}
 }
 
-// Retryable reports whether the cause is passing, so that the same call may
-// succeed later.
+// Retryable reports whether the cause is temporary, so that the same call may succeed later.
 func (c Code) Retryable() bool {
 	status := c.Status()
 	return status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable
 }
 
-// Error is a failure with its place in the catalogue.
+// Error is an error with one of the codes in this package.
 type Error struct {
 	Code Code `json:"code"`
-	// Message names the cause and, where there is one, the way out.
+	// Message states the cause and, where possible, how to fix it.
 	Message string `json:"message"`
-	// Range is the partition's offsets for OffsetOutOfRange, and the
-	// unreadable offsets for CorruptRecord.
+	// Range holds the partition's valid offsets for OffsetOutOfRange, and the unreadable
+	// offsets for CorruptRecord.
 	Range *Range `json:"range,omitempty"`
 }
 

@@ -7,17 +7,17 @@ import (
 	"github.com/millrace-mq/millrace/openapi"
 )
 
-// CreateTopic returns once the topic takes writes.
+// CreateTopic creates a topic, and returns once the topic accepts writes.
 func (c *Client) CreateTopic(ctx context.Context, name string, s openapi.TopicSettings) (openapi.Topic, error) {
-	return submit[openapi.Topic](ctx, c, http.MethodPost, "/v1/topics", openapi.NewTopic{Name: name, TopicSettings: s})
+	return sendJSON[openapi.Topic](ctx, c, http.MethodPost, "/v1/topics", openapi.NewTopic{Name: name, TopicSettings: s})
 }
 
-// Topic looks a topic up.
+// Topic returns a topic's settings.
 func (c *Client) Topic(ctx context.Context, name string) (openapi.Topic, error) {
 	return call[openapi.Topic](ctx, c, get(topicPath(name), nil))
 }
 
-// Topics lists every topic, by name.
+// Topics lists every topic, sorted by name.
 func (c *Client) Topics(ctx context.Context) ([]openapi.Topic, error) {
 	return list(ctx, c, "/v1/topics", func(page openapi.TopicList) ([]openapi.Topic, string) {
 		return page.Topics, page.Next
@@ -26,7 +26,7 @@ func (c *Client) Topics(ctx context.Context) ([]openapi.Topic, error) {
 
 // AlterTopic changes the settings that are not nil.
 func (c *Client) AlterTopic(ctx context.Context, name string, s openapi.TopicSettings) (openapi.Topic, error) {
-	return submit[openapi.Topic](ctx, c, http.MethodPatch, topicPath(name), s)
+	return sendJSON[openapi.Topic](ctx, c, http.MethodPatch, topicPath(name), s)
 }
 
 // DeleteTopic deletes a topic and its records.
@@ -35,12 +35,12 @@ func (c *Client) DeleteTopic(ctx context.Context, name string) error {
 	return err
 }
 
-// Partition tells where a partition lives and what it holds.
+// Partition returns a partition's leader, replicas, offsets and size.
 func (c *Client) Partition(ctx context.Context, topic string, partition int) (openapi.Partition, error) {
 	return call[openapi.Partition](ctx, c, get(partitionPath(topic, partition), nil))
 }
 
-// Partitions lists all of a topic's partitions, by number.
+// Partitions lists all of a topic's partitions, sorted by number.
 func (c *Client) Partitions(ctx context.Context, topic string) ([]openapi.Partition, error) {
 	return list(ctx, c, topicPath(topic)+"/partitions", func(page openapi.PartitionList) ([]openapi.Partition, string) {
 		return page.Partitions, page.Next
@@ -57,7 +57,7 @@ func (c *Client) Segments(ctx context.Context, topic string, partition int) ([]o
 
 // ElectLeader makes a replica the partition's leader.
 func (c *Client) ElectLeader(ctx context.Context, topic string, partition int, e openapi.ElectRequest) (openapi.Partition, error) {
-	return submit[openapi.Partition](ctx, c, http.MethodPost, partitionPath(topic, partition)+"/elect", e)
+	return sendJSON[openapi.Partition](ctx, c, http.MethodPost, partitionPath(topic, partition)+"/elect", e)
 }
 
 // Cluster describes the brokers and the health of the partitions.
@@ -65,11 +65,10 @@ func (c *Client) Cluster(ctx context.Context) (openapi.Cluster, error) {
 	return call[openapi.Cluster](ctx, c, get("/v1/cluster", nil))
 }
 
-// Ready returns nil if the broker is serving and, with inSync, its replicas
-// have caught up. The question is about one broker, so it is put to the first
-// URL alone, once.
+// Ready returns nil if the broker at the first URL is serving. With inSync, that broker's
+// replicas must also have caught up. Ready does not retry and does not try the other URLs.
 func (c *Client) Ready(ctx context.Context, inSync bool) error {
-	ctx, cancel := context.WithTimeout(ctx, replyGrace)
+	ctx, cancel := context.WithTimeout(ctx, replyTimeoutMargin)
 	defer cancel()
 	query := params{}
 	setNonZero(query, "in_sync", inSync)
@@ -80,8 +79,8 @@ func (c *Client) Ready(ctx context.Context, inSync bool) error {
 	return resp.Body.Close()
 }
 
-// list gathers the items of every page of a collection. It never returns nil
-// without an error.
+// list fetches every page of a collection and returns all the items. An empty collection gives
+// an empty slice, not nil.
 func list[Page, Item any](ctx context.Context, c *Client, path string, split func(Page) (items []Item, next string)) ([]Item, error) {
 	all, query := []Item{}, params{}
 	for {

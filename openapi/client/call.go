@@ -17,19 +17,20 @@ import (
 )
 
 const (
-	// replyGrace is how long a broker may take beyond the time for which the
-	// request lets it wait. After that it counts as hung.
-	replyGrace = 30 * time.Second
+	// replyTimeoutMargin is added to the time for which a request allows the broker to wait.
+	// An attempt times out if the reply takes longer than the sum.
+	replyTimeoutMargin = 30 * time.Second
 
 	minBackoff = 25 * time.Millisecond
 	maxBackoff = time.Second
 )
 
 var (
-	errCutShort = errors.New("the reply was cut short")
+	errTruncatedReply = errors.New("the reply was cut short")
 
-	// decoding takes whatever a stored value may hold.
-	decoding = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	// decodeOptions accept duplicate names and invalid Unicode, which stored values may
+	// contain.
+	decodeOptions = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 )
 
 // request is one call, which may take several attempts.
@@ -40,19 +41,20 @@ type request struct {
 	body           []byte
 	idempotencyKey string
 	endMarker      bool          // asks the broker to mark the end of an NDJSON stream
-	idempotent     bool          // by its nature
-	hold           time.Duration // how long the broker may wait before it answers
+	idempotent     bool          // safe to repeat even without an idempotency key
+	brokerWait     time.Duration // how long the broker may wait before it answers
 }
 
 func get(path string, query params) request {
 	return request{method: http.MethodGet, path: path, query: query}
 }
 
-func (r request) repeatable() bool {
+func (r request) safeToRetry() bool {
 	return r.method == http.MethodGet || r.idempotent || r.idempotencyKey != ""
 }
 
-// encode leaves the escapes in values as they are, and keeps null, "" and {}.
+// encode returns the JSON of document. It uses encoding/json without HTML escaping, which
+// leaves the escapes in raw values unchanged and does not omit the values null, "" and {}.
 func encode(document any) ([]byte, error) {
 	var body bytes.Buffer
 	encoder := jsonv1.NewEncoder(&body)
@@ -61,8 +63,8 @@ func encode(document any) ([]byte, error) {
 	return body.Bytes(), err
 }
 
-// submit sends a JSON document and decodes the reply.
-func submit[Reply any](ctx context.Context, c *Client, method, path string, document any) (Reply, error) {
+// sendJSON sends a JSON document and decodes the reply.
+func sendJSON[Reply any](ctx context.Context, c *Client, method, path string, document any) (Reply, error) {
 	body, err := encode(document)
 	if err != nil {
 		return *new(Reply), err
@@ -73,7 +75,7 @@ func submit[Reply any](ctx context.Context, c *Client, method, path string, docu
 // call makes the request and decodes the reply, if it has a body.
 func call[Reply any](ctx context.Context, c *Client, r request) (reply Reply, err error) {
 	err = c.retry(ctx, r, func(base string) error {
-		ctx, cancel := context.WithTimeout(ctx, r.hold+replyGrace)
+		ctx, cancel := context.WithTimeout(ctx, r.brokerWait+replyTimeoutMargin)
 		defer cancel()
 		resp, err := c.open(ctx, base, r)
 		if err != nil {
@@ -82,15 +84,15 @@ func call[Reply any](ctx context.Context, c *Client, r request) (reply Reply, er
 		defer resp.Body.Close() //nolint:errcheck // only read from
 		body, err := io.ReadAll(resp.Body)
 		if err != nil {
-			return fmt.Errorf("%w: %w", errCutShort, err)
+			return fmt.Errorf("%w: %w", errTruncatedReply, err)
 		}
 		if _, none := any(reply).(struct{}); none && len(body) == 0 {
 			return nil
 		}
 		var decoded Reply
-		switch err := json.Unmarshal(body, &decoded, decoding); {
+		switch err := json.Unmarshal(body, &decoded, decodeOptions); {
 		case errors.Is(err, io.ErrUnexpectedEOF): // a proxy passed on a broken reply as if it were complete
-			return fmt.Errorf("%w: %w", errCutShort, err)
+			return fmt.Errorf("%w: %w", errTruncatedReply, err)
 		case err != nil:
 			return fmt.Errorf("the reply to %s %s is no broker's: %w", r.method, r.path, err)
 		}
@@ -113,8 +115,9 @@ func (c *Client) open(ctx context.Context, base string, r request) (*http.Respon
 	}
 	if r.idempotencyKey != "" {
 		req.Header.Set("Idempotency-Key", r.idempotencyKey)
-		// The transport would repeat a keyed request unseen, and hide that an
-		// attempt may have been written.
+		// With GetBody set, net/http may resend a request that has an idempotency key without
+		// telling the caller. The Client would then not know that an earlier attempt may have
+		// stored records.
 		req.GetBody = nil
 	}
 	if r.endMarker {
@@ -134,18 +137,19 @@ func (c *Client) open(ctx context.Context, base string, r request) (*http.Respon
 	return resp, nil
 }
 
-// retry runs attempt until it succeeds or there is no sense in going on.
+// retry calls attempt until it succeeds, fails in a way that must not be retried, or runs out
+// of time. If a failed produce may have stored records, the error matches ErrUncertain.
 func (c *Client) retry(ctx context.Context, r request, attempt func(base string) error) error {
 	var uncertain bool
-	err := c.rotate(ctx, func(base string) (again bool, err error) {
-		if err = attempt(base); !unsent(err) {
-			c.reached.Store(true)
+	err := c.tryEachURL(ctx, func(base string) (again bool, err error) {
+		if err = attempt(base); !wasNotSent(err) {
+			c.hasConnected.Store(true)
 		}
 		if err == nil {
 			return false, nil
 		}
 		uncertain = uncertain || (r.idempotencyKey != "" && mayHaveWritten(err))
-		return unsent(err) || (r.repeatable() && passing(err)), err
+		return wasNotSent(err) || (r.safeToRetry() && isTemporary(err)), err
 	})
 	if err != nil && uncertain {
 		return uncertainError{err}
@@ -153,10 +157,11 @@ func (c *Client) retry(ctx context.Context, r request, attempt func(base string)
 	return err
 }
 
-// rotate tries each URL in turn, with a growing pause after each round. Every
-// URL gets one try, however long that takes.
-func (c *Client) rotate(ctx context.Context, try func(base string) (again bool, err error)) error {
-	var giveUp time.Time
+// tryEachURL calls try with each URL in turn for as long as try asks for another attempt and
+// RetryFor has not passed. It sleeps for an increasing time after each round. Every URL is
+// tried at least once, even if that takes longer than RetryFor.
+func (c *Client) tryEachURL(ctx context.Context, try func(base string) (again bool, err error)) error {
+	var deadline time.Time
 	index, backoff := int(c.current.Load()), minBackoff
 	for tries := 1; ; tries++ {
 		again, err := try(c.urls[index])
@@ -166,16 +171,16 @@ func (c *Client) rotate(ctx context.Context, try func(base string) (again bool, 
 		index = (index + 1) % len(c.urls)
 		c.current.Store(int64(index))
 		if tries == 1 {
-			giveUp = time.Now().Add(c.retryFor)
+			deadline = time.Now().Add(c.retryFor)
 		}
 		switch {
 		case tries < len(c.urls):
-		case !c.reached.Load():
+		case !c.hasConnected.Load():
 			return fmt.Errorf("cannot reach a broker: %w", err)
-		case time.Now().After(giveUp):
+		case time.Now().After(deadline):
 			return err
 		case tries%len(c.urls) == 0:
-			if !pause(ctx, backoff/2+rand.N(backoff/2)) {
+			if !sleep(ctx, backoff/2+rand.N(backoff/2)) {
 				return err
 			}
 			backoff = min(2*backoff, maxBackoff)
@@ -183,8 +188,8 @@ func (c *Client) rotate(ctx context.Context, try func(base string) (again bool, 
 	}
 }
 
-// pause reports false if ctx ended first.
-func pause(ctx context.Context, d time.Duration) bool {
+// sleep waits for d. It returns false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):
 		return true

@@ -1,12 +1,11 @@
 // Package client is the Go client of Millrace's HTTP API.
 //
-// Any broker answers any call, so a Client stays with one URL until it fails
-// and then goes on to the next. Calls that are safe to repeat, which are reads,
-// every produce and a group member's calls, are retried through restarts and
-// leader changes. Other calls move on only from a broker that could not be
-// connected to. Values pass through as JSON text, so numbers keep their digits.
+// Any broker can answer any call, so a Client uses one URL until it fails and then switches to
+// the next. Reads, produces and a group member's calls are safe to repeat, so they are retried
+// through restarts and leader changes. Other calls are retried only if no connection could be
+// made. Values are passed as JSON text, so numbers keep all their digits.
 //
-// A refusal by a broker is an *Error, and apierr.Is tests its code.
+// An error reply from a broker is returned as an *Error. Use apierr.Is to test its code.
 package client
 
 import (
@@ -23,8 +22,8 @@ import (
 	"unicode"
 )
 
-// MaxRetryFor keeps a produce's retries well inside the ten minutes for which
-// a partition remembers its idempotency key.
+// MaxRetryFor is the largest value of Config.RetryFor. It is well below the ten minutes for
+// which a partition remembers an idempotency key, so a retry cannot store records twice.
 const MaxRetryFor = 5 * time.Minute
 
 // Config describes a Client. Only URLs is required.
@@ -33,16 +32,15 @@ type Config struct {
 	URLs []string
 	// Token is sent as a bearer token.
 	Token string
-	// RootCAs vouch for brokers at https URLs. Default: the system's. With an
-	// HTTPClient of your own, set them in its transport instead.
+	// RootCAs are the certificate authorities that are trusted for https URLs. The default is
+	// the system's. If you set HTTPClient, set them in its transport instead.
 	RootCAs *x509.CertPool
-	// RetryFor is how long a call goes on trying after its first failure, at
-	// most MaxRetryFor. Default 30 s; negative tries each URL once. Until the
-	// Client has connected once, a call ends as soon as every URL has
-	// refused the connection, since the URLs are then most likely wrong.
+	// RetryFor is how long a call is retried after its first failure, at most MaxRetryFor. The
+	// default is 30 s, and a negative value tries each URL once. If the Client has never
+	// connected, a call fails as soon as every URL has refused the connection, because the
+	// URLs are then probably wrong.
 	RetryFor time.Duration
-	// HTTPClient defaults to http.DefaultClient. Its Timeout, if it has one,
-	// cuts streams short too.
+	// HTTPClient defaults to http.DefaultClient. If it has a Timeout, that also ends streams.
 	HTTPClient *http.Client
 }
 
@@ -53,11 +51,11 @@ type Client struct {
 	retryFor time.Duration
 	http     *http.Client
 
-	current atomic.Int64 // index into urls
-	reached atomic.Bool  // some URL has taken a connection
+	current      atomic.Int64 // index into urls
+	hasConnected atomic.Bool  // whether any URL has ever accepted a connection
 }
 
-// New checks the configuration. It opens no connection.
+// New validates the configuration and returns a Client. It does not connect to a broker.
 func New(c Config) (*Client, error) {
 	if len(c.URLs) == 0 {
 		return nil, errors.New("no broker URL given")
@@ -91,11 +89,13 @@ func New(c Config) (*Client, error) {
 	}, nil
 }
 
-// baseURL checks a broker's URL. Its errors quote none that may hold a secret.
+// baseURL validates a broker's URL and removes any trailing slash. Its errors do not quote a
+// URL that may contain a secret.
 func baseURL(raw string) (string, error) {
 	u, err := url.Parse(strings.TrimSpace(raw))
 	if err == nil && u.Host != "" && u.RawQuery == "" && (u.Scheme == "http" || u.Scheme == "https") {
-		// net/http keeps a password out of its errors, but not a user name.
+		// A user name without a password is refused. It may be a token, and net/http hides
+		// only passwords in its errors.
 		if _, hasPassword := u.User.Password(); hasPassword || u.User == nil {
 			return strings.TrimRight(u.String(), "/"), nil
 		}
@@ -117,7 +117,7 @@ func partitionPath(topic string, partition int) string {
 // params are query parameters.
 type params url.Values
 
-// setNonZero adds a parameter, unless the zero value leaves it to the broker.
+// setNonZero sets a parameter unless value is zero, in which case the broker uses its default.
 func setNonZero[T comparable](p params, name string, value T) {
 	var zero T
 	if value != zero {
@@ -125,7 +125,7 @@ func setNonZero[T comparable](p params, name string, value T) {
 	}
 }
 
-// setOptional adds a parameter whose zero value has a meaning of its own.
+// setOptional sets a parameter unless value is nil. Use it when zero is a meaningful value.
 func setOptional[T any](p params, name string, value *T) {
 	if value != nil {
 		p[name] = []string{fmt.Sprint(*value)}

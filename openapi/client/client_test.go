@@ -43,7 +43,7 @@ func startBroker(t *testing.T, partitions int) http.Handler {
 	return server.Config.Handler
 }
 
-// connect gives each handler a URL of its own.
+// connect starts a server for each handler, and returns a Client with all their URLs.
 func connect(t *testing.T, config client.Config, servers ...http.HandlerFunc) *client.Client {
 	for _, handler := range servers {
 		server := httptest.NewServer(handler)
@@ -55,8 +55,9 @@ func connect(t *testing.T, config client.Config, servers ...http.HandlerFunc) *c
 	return api
 }
 
-// losingReplies carries each request out, and then drops the connection.
-func losingReplies(broker http.Handler) http.HandlerFunc {
+// dropReplies lets the broker handle each request, and then closes the connection without
+// replying.
+func dropReplies(broker http.Handler) http.HandlerFunc {
 	return func(_ http.ResponseWriter, r *http.Request) {
 		broker.ServeHTTP(httptest.NewRecorder(), r)
 		panic(http.ErrAbortHandler)
@@ -105,7 +106,7 @@ func TestRecordsComeBackAsTheyWereSent(t *testing.T) {
 func TestAProduceWhoseReplyIsLostIsStoredOnce(t *testing.T) {
 	broker := startBroker(t, 4)
 	badGateway := func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "<html>", http.StatusBadGateway) }
-	api := connect(t, client.Config{}, losingReplies(broker), badGateway, broker.ServeHTTP)
+	api := connect(t, client.Config{}, dropReplies(broker), badGateway, broker.ServeHTTP)
 	reply, err := api.ProduceValues(t.Context(), "t", []byte("1 2"), client.ValuesOptions{})
 	must(t, err)
 	page, err := api.FetchTopic(t.Context(), "t", client.Query{})
@@ -116,7 +117,7 @@ func TestAProduceWhoseReplyIsLostIsStoredOnce(t *testing.T) {
 
 func TestAnErrorSaysWhetherRecordsMayBeStored(t *testing.T) {
 	broker := startBroker(t, 1)
-	lossy := connect(t, client.Config{RetryFor: 50 * time.Millisecond}, losingReplies(broker))
+	lossy := connect(t, client.Config{RetryFor: 50 * time.Millisecond}, dropReplies(broker))
 	if _, err := lossy.ProduceValues(t.Context(), "t", []byte("1"), client.ValuesOptions{}); !errors.Is(err, client.ErrUncertain) {
 		t.Errorf("with every reply lost: got %v", err)
 	}
@@ -126,14 +127,14 @@ func TestAnErrorSaysWhetherRecordsMayBeStored(t *testing.T) {
 		t.Errorf("at a taken offset: got %v", err)
 	}
 	_, err = api.FetchPartition(t.Context(), "t", 0, client.Query{Start: client.At(5)})
-	if refusal, ok := errors.AsType[*client.Error](err); !ok || refusal.Code != apierr.OffsetOutOfRange || *refusal.EndOffset != 1 {
+	if brokerErr, ok := errors.AsType[*client.Error](err); !ok || brokerErr.Code != apierr.OffsetOutOfRange || *brokerErr.EndOffset != 1 {
 		t.Errorf("past the end: got %v", err)
 	}
 }
 
-func TestAChangeThatMayHaveArrivedIsNotRepeated(t *testing.T) {
+func TestANonIdempotentCallIsNotRetriedAfterALostReply(t *testing.T) {
 	broker := startBroker(t, 1)
-	api := connect(t, client.Config{}, losingReplies(broker), broker.ServeHTTP)
+	api := connect(t, client.Config{}, dropReplies(broker), broker.ServeHTTP)
 	if _, err := api.CreateTopic(t.Context(), "new", openapi.TopicSettings{}); err == nil || apierr.Is(err, apierr.TopicExists) {
 		t.Errorf("got %v, want the lost connection", err)
 	}
@@ -154,7 +155,7 @@ func TestListsFollowEveryPageAndCarryTheToken(t *testing.T) {
 	}
 }
 
-func TestAPartitionsOwnRoutes(t *testing.T) {
+func TestCallsOnASinglePartition(t *testing.T) {
 	api := connect(t, client.Config{}, startBroker(t, 2).ServeHTTP)
 	options := client.ValuesOptions{Format: client.FormatNDJSON, SkipInvalid: true, ProduceOptions: client.ProduceOptions{Partition: new(1), Detail: true}}
 	reply, err := api.ProduceValues(t.Context(), "t", []byte("[1]\noops\n[2]\n"), options)
@@ -197,7 +198,7 @@ func TestFollowFromLatestMissesNothingWhenRepliesAreLost(t *testing.T) {
 		var requests atomic.Int64
 		api := connect(t, client.Config{}, func(w http.ResponseWriter, r *http.Request) {
 			if requests.Add(1)%2 == 0 {
-				losingReplies(broker)(w, r)
+				dropReplies(broker)(w, r)
 			}
 			broker.ServeHTTP(w, r)
 		})

@@ -13,58 +13,60 @@ import (
 )
 
 const (
-	consumeWait           = 20 * time.Second
-	consumeBatch          = 500
-	consumeSessionTimeout = 30 * time.Second
-	// farewellTimeout bounds the last ack and the leaving together.
-	farewellTimeout = 10 * time.Second
+	pollWait              = 20 * time.Second
+	defaultBatchRecords   = 500
+	defaultSessionTimeout = 30 * time.Second
+	// leaveTimeout limits the total time for the last acknowledgement and for leaving the
+	// group.
+	leaveTimeout = 10 * time.Second
 )
 
 // ConsumeOptions describe a member of a group. The zero value is usable.
 type ConsumeOptions struct {
-	// Member must differ between processes. With a name that survives a
-	// restart, a crashed process gets its partitions back at once. Default: random.
+	// Member is the member's name, which must be unique among the group's processes. A crashed
+	// process that restarts under the same name gets its partitions back at once. The default
+	// is a random name.
 	Member string
 	// Start is where the group begins if it is new. Default: openapi.Earliest.
 	Start openapi.Origin
-	// BatchRecords bounds the records of one reply. Default 500.
+	// BatchRecords is the largest number of records in one reply. The default is 500.
 	BatchRecords int
 	// SessionTimeout is how long a crashed process keeps its partitions. Default 30 s.
 	SessionTimeout time.Duration
-	// Limit ends the loop after so many records. Default: no limit.
+	// Limit ends the loop after this many records. The default is no limit.
 	Limit int
-	// UntilIdle ends the loop at the first reply that has no record or skip.
+	// UntilIdle ends the loop at the first reply that has no records and no skipped ranges.
 	UntilIdle bool
 }
 
-// Consume calls handle with each reply of a group's polls, empty ones too, and
-// acknowledges a reply once handle has returned nil for it. It sends heartbeats
-// for as long as handle runs.
+// Consume polls a group in a loop and calls handle with each reply, including empty ones. It
+// acknowledges a reply after handle has returned nil for it, and sends heartbeats while handle
+// runs.
 //
-// The loop ends with nil when ctx ends or the options say so, and otherwise
-// with the first error of handle or of a poll. It then acknowledges what has
-// been handled and leaves the group, so a clean stop repeats no record.
+// Consume returns nil when ctx ends or when Limit or UntilIdle ends the loop. Otherwise it
+// returns the first error from handle or from a poll. Before it returns, it acknowledges the
+// handled records and leaves the group, so no record is repeated after a clean stop.
 func (c *Client) Consume(ctx context.Context, topic, group string, o ConsumeOptions, handle func(openapi.PollReply) error) error {
 	o.Member = cmp.Or(o.Member, "member-"+rand.Text()[:12])
-	o.BatchRecords = cmp.Or(o.BatchRecords, consumeBatch)
-	o.SessionTimeout = cmp.Or(o.SessionTimeout, consumeSessionTimeout)
+	o.BatchRecords = cmp.Or(o.BatchRecords, defaultBatchRecords)
+	o.SessionTimeout = cmp.Or(o.SessionTimeout, defaultSessionTimeout)
 	m := &member{client: c, topic: topic, group: group, ConsumeOptions: o}
 	err := m.run(ctx, handle)
-	if apierr.Is(err, apierr.MemberReplaced) { // leaving would turn the other process out
+	if apierr.Is(err, apierr.MemberReplaced) { // leaving would remove the process that now uses this name
 		return err
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
 	defer cancel()
 	return cmp.Or(err, m.leave(ctx))
 }
 
-// member is one run of Consume.
+// member holds the state of one call of Consume.
 type member struct {
 	ConsumeOptions
 	client       *Client
 	topic, group string
 
-	ack     string // of the last reply that was handled
+	ack     string // the ack token of the last reply that was handled
 	handled int
 }
 
@@ -76,7 +78,7 @@ func (m *member) run(ctx context.Context, handle func(openapi.PollReply) error) 
 		} else if err != nil {
 			return err
 		}
-		stop := m.keepAlive(ctx)
+		stop := m.startHeartbeats(ctx)
 		err = handle(reply)
 		stop()
 		if err != nil {
@@ -96,22 +98,22 @@ func (m *member) nextPoll() openapi.PollRequest {
 		p.Limit = new(min(m.BatchRecords, m.Limit-m.handled))
 	}
 	if !m.UntilIdle {
-		p.Wait = consumeWait.String()
+		p.Wait = pollWait.String()
 	}
 	return p
 }
 
-// keepAlive sends heartbeats until stop, even past the end of ctx: the work in
-// hand is still to be acknowledged.
-func (m *member) keepAlive(ctx context.Context) (stop func()) {
+// startHeartbeats sends heartbeats until stop is called. It continues after ctx ends, because
+// the member must keep its partitions until it has acknowledged the current records.
+func (m *member) startHeartbeats(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	var beating sync.WaitGroup
-	beating.Go(func() {
-		for pause(ctx, m.SessionTimeout/3) {
-			_ = m.client.Heartbeat(ctx, m.topic, m.group, m.Member) // the next poll joins again if need be
+	var heartbeats sync.WaitGroup
+	heartbeats.Go(func() {
+		for sleep(ctx, m.SessionTimeout/3) {
+			_ = m.client.Heartbeat(ctx, m.topic, m.group, m.Member) // if the member expires, the next poll rejoins
 		}
 	})
-	return func() { cancel(); beating.Wait() }
+	return func() { cancel(); heartbeats.Wait() }
 }
 
 func (m *member) leave(ctx context.Context) error {
@@ -120,7 +122,7 @@ func (m *member) leave(ctx context.Context) error {
 		switch ackErr = m.client.Ack(ctx, m.topic, m.group, openapi.AckRequest{Ack: m.ack}); {
 		case apierr.Is(ackErr, apierr.MemberReplaced):
 			return ackErr
-		case apierr.Is(ackErr, apierr.StaleAck): // as in a poll, the partitions' next owner goes on
+		case apierr.Is(ackErr, apierr.StaleAck): // not a failure: the partitions' new owner reads those records again
 			ackErr = nil
 		}
 	}

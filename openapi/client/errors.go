@@ -20,27 +20,26 @@ import (
 // of its records. After any other error, none were stored.
 var ErrUncertain = errors.New("records may have been stored")
 
-// Error is a broker's refusal.
+// Error is an error reply from a broker.
 type Error openapi.Error
 
 func (e *Error) Error() string { return e.Message }
 
-// Unwrap gives apierr.Is and apierr.From the code.
+// Unwrap returns an *apierr.Error, so that apierr.Is and apierr.From can read the code.
 func (e *Error) Unwrap() error { return &apierr.Error{Code: e.Code, Message: e.Message} }
 
-// uncertainError is its cause, and matches ErrUncertain as well.
+// uncertainError wraps an error so that it also matches ErrUncertain.
 type uncertainError struct{ error }
 
 func (e uncertainError) Unwrap() []error { return []error{e.error, ErrUncertain} }
 
-// foreignError is an error status from something other than a broker, such as
-// a proxy in front of one.
-type foreignError struct {
+// nonBrokerError is an error status from a server that is not a broker, such as a proxy.
+type nonBrokerError struct {
 	url    string
 	status int
 }
 
-func (e *foreignError) Error() string {
+func (e *nonBrokerError) Error() string {
 	text := fmt.Sprintf("%s answered %d %s, which is no broker's reply", e.url, e.status, http.StatusText(e.status))
 	if e.status == http.StatusBadRequest && strings.HasPrefix(e.url, "http:") {
 		text += "; a broker with TLS needs an https URL"
@@ -56,40 +55,40 @@ func readError(resp *http.Response) error {
 		return err
 	}
 	var reply openapi.ErrorReply
-	if json.Unmarshal(body, &reply, decoding) != nil || reply.Error.Code == "" {
-		return &foreignError{url: resp.Request.URL.Redacted(), status: resp.StatusCode}
+	if json.Unmarshal(body, &reply, decodeOptions) != nil || reply.Error.Code == "" {
+		return &nonBrokerError{url: resp.Request.URL.Redacted(), status: resp.StatusCode}
 	}
 	return (*Error)(&reply.Error)
 }
 
-// unsent reports whether the request never left this machine.
-func unsent(err error) bool {
+// wasNotSent reports whether the request failed before any of it was sent.
+func wasNotSent(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
-	_, distrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	return ok && op.Op == "dial" || distrusted || errors.Is(err, http.ErrSchemeMismatch)
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	return ok && op.Op == "dial" || untrusted || errors.Is(err, http.ErrSchemeMismatch)
 }
 
-// passing reports whether the same request may yet succeed.
-func passing(err error) bool {
-	if refusal, ok := errors.AsType[*Error](err); ok {
-		return refusal.Retryable
+// isTemporary reports whether the same request may succeed if it is retried.
+func isTemporary(err error) bool {
+	if brokerErr, ok := errors.AsType[*Error](err); ok {
+		return brokerErr.Retryable
 	}
-	if foreign, ok := errors.AsType[*foreignError](err); ok {
-		return foreign.status >= http.StatusInternalServerError || foreign.status == http.StatusTooManyRequests
+	if nonBroker, ok := errors.AsType[*nonBrokerError](err); ok {
+		return nonBroker.status >= http.StatusInternalServerError || nonBroker.status == http.StatusTooManyRequests
 	}
 	_, network := errors.AsType[net.Error](err)
-	return network || errors.Is(err, errCutShort)
+	return network || errors.Is(err, errTruncatedReply)
 }
 
-// mayHaveWritten reports whether a failed request may have reached a log.
+// mayHaveWritten reports whether a failed produce request may have stored records.
 func mayHaveWritten(err error) bool {
-	if refusal, ok := errors.AsType[*Error](err); ok {
-		return slices.ContainsFunc(refusal.Partitions, func(p openapi.PartitionOutcome) bool {
+	if brokerErr, ok := errors.AsType[*Error](err); ok {
+		return slices.ContainsFunc(brokerErr.Partitions, func(p openapi.PartitionOutcome) bool {
 			return p.Outcome != openapi.OutcomeRejected
 		})
 	}
-	if foreign, ok := errors.AsType[*foreignError](err); ok {
-		return foreign.status >= http.StatusInternalServerError
+	if nonBroker, ok := errors.AsType[*nonBrokerError](err); ok {
+		return nonBroker.status >= http.StatusInternalServerError
 	}
-	return !unsent(err)
+	return !wasNotSent(err)
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/millrace-mq/millrace/openapi"
 )
 
-// Start is where a read begins. The zero value is the oldest record held.
+// Start is where a read begins. The zero value starts at the oldest retained record.
 type Start struct{ param, value string }
 
 // Latest starts after the newest record.
@@ -24,7 +24,7 @@ func Last(n int64) Start {
 	return At(-n)
 }
 
-// At starts at an offset, in a read of one partition.
+// At starts at an offset. It applies only to a read of one partition.
 func At(offset int64) Start { return Start{"offset", strconv.FormatInt(offset, 10)} }
 
 // AtEach starts a read of a whole topic at an offset in each partition.
@@ -36,7 +36,7 @@ func AtEach(positions ...openapi.RecordPosition) Start {
 	return Start{"offsets", strings.Join(pairs, ",")}
 }
 
-// Cursor goes on from the NextCursor of an earlier read of a whole topic.
+// Cursor continues from the NextCursor of an earlier read of a whole topic.
 func Cursor(cursor string) Start { return Start{"cursor", cursor} }
 
 // Query selects records. A field left at zero takes the broker's default.
@@ -44,10 +44,11 @@ type Query struct {
 	Start Start
 	// Since and Until keep the records with Since <= timestamp < Until.
 	Since, Until time.Time
-	// Filter keeps the records of which this CEL expression is true. A reply may
-	// then have none although more follow, since the broker bounds its work.
+	// Filter keeps the records for which this CEL expression is true. The broker limits the
+	// work for each reply, so a reply may be empty even though later records match.
 	Filter string
-	// Limit and MaxBytes bound a reply, whose first record may be of any size.
+	// Limit and MaxBytes limit the records in a reply. The first record is returned even if it
+	// is larger than MaxBytes.
 	Limit    int
 	MaxBytes int64
 	// Wait is how long a fetch waits for a record when there is none.
@@ -67,7 +68,7 @@ func (q Query) request(topic string, partition *int) request {
 		}
 	}
 	r := get(recordsPath(topic, partition), query)
-	r.hold = q.Wait
+	r.brokerWait = q.Wait
 	return r
 }
 
@@ -76,7 +77,8 @@ func (c *Client) FetchPartition(ctx context.Context, topic string, partition int
 	return call[openapi.PartitionRecords](ctx, c, q.request(topic, &partition))
 }
 
-// FetchTopic reads committed records of all partitions fairly, each in order.
+// FetchTopic reads committed records from all partitions in turn. Each partition's records are
+// in order.
 func (c *Client) FetchTopic(ctx context.Context, topic string, q Query) (openapi.TopicRecords, error) {
 	return call[openapi.TopicRecords](ctx, c, q.request(topic, nil))
 }

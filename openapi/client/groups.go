@@ -13,26 +13,27 @@ func groupPath(topic, group string) string {
 	return topicPath(topic) + "/groups/" + url.PathEscape(group)
 }
 
-// Poll commits p.Ack and returns the member's next records. It is retried like
-// a read, so under AutoAck the records of a lost reply are never seen.
+// Poll commits p.Ack and returns the member's next records. It is retried if the reply is
+// lost. With AutoAck, the records in a lost reply are already committed and are not delivered
+// again.
 func (c *Client) Poll(ctx context.Context, topic, group string, p openapi.PollRequest) (openapi.PollReply, error) {
-	wait, _ := time.ParseDuration(p.Wait) // the broker judges the field
-	return resubmit[openapi.PollReply](ctx, c, groupPath(topic, group)+"/poll", p, wait)
+	wait, _ := time.ParseDuration(p.Wait) // the broker reports an invalid duration
+	return postIdempotent[openapi.PollReply](ctx, c, groupPath(topic, group)+"/poll", p, wait)
 }
 
 // Ack commits a poll's records without asking for more.
 func (c *Client) Ack(ctx context.Context, topic, group string, a openapi.AckRequest) error {
-	_, err := resubmit[struct{}](ctx, c, groupPath(topic, group)+"/ack", a, 0)
+	_, err := postIdempotent[struct{}](ctx, c, groupPath(topic, group)+"/ack", a, 0)
 	return err
 }
 
 // Heartbeat restarts a member's session timeout.
 func (c *Client) Heartbeat(ctx context.Context, topic, group, member string) error {
-	_, err := resubmit[struct{}](ctx, c, groupPath(topic, group)+"/heartbeat", openapi.HeartbeatRequest{Member: member}, 0)
+	_, err := postIdempotent[struct{}](ctx, c, groupPath(topic, group)+"/heartbeat", openapi.HeartbeatRequest{Member: member}, 0)
 	return err
 }
 
-// LeaveGroup frees a member's partitions at once.
+// LeaveGroup removes a member from a group, so that its partitions are reassigned at once.
 func (c *Client) LeaveGroup(ctx context.Context, topic, group, member string) error {
 	path := groupPath(topic, group) + "/members/" + url.PathEscape(member)
 	_, err := call[struct{}](ctx, c, request{method: http.MethodDelete, path: path, idempotent: true})
@@ -55,22 +56,22 @@ func (c *Client) Groups(ctx context.Context, topic string) ([]openapi.GroupSumma
 	})
 }
 
-// ResetGroup moves a group's offsets, also under live members.
+// ResetGroup changes a group's committed offsets. It works while the group has members.
 func (c *Client) ResetGroup(ctx context.Context, topic, group string, r openapi.ResetRequest) (openapi.ResetReply, error) {
-	return submit[openapi.ResetReply](ctx, c, http.MethodPut, groupPath(topic, group)+"/offsets", r)
+	return sendJSON[openapi.ResetReply](ctx, c, http.MethodPut, groupPath(topic, group)+"/offsets", r)
 }
 
-// DeleteGroup forgets a group and its offsets.
+// DeleteGroup deletes a group and its offsets.
 func (c *Client) DeleteGroup(ctx context.Context, topic, group string) error {
 	_, err := call[struct{}](ctx, c, request{method: http.MethodDelete, path: groupPath(topic, group)})
 	return err
 }
 
-// resubmit is submit for a POST that is safe to repeat.
-func resubmit[Reply any](ctx context.Context, c *Client, path string, document any, hold time.Duration) (Reply, error) {
+// postIdempotent is like sendJSON for a POST that is safe to retry.
+func postIdempotent[Reply any](ctx context.Context, c *Client, path string, document any, brokerWait time.Duration) (Reply, error) {
 	body, err := encode(document)
 	if err != nil {
 		return *new(Reply), err
 	}
-	return call[Reply](ctx, c, request{method: http.MethodPost, path: path, contentType: "application/json", body: body, idempotent: true, hold: hold})
+	return call[Reply](ctx, c, request{method: http.MethodPost, path: path, contentType: "application/json", body: body, idempotent: true, brokerWait: brokerWait})
 }

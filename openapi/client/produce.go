@@ -13,26 +13,26 @@ import (
 
 const ndjson = "application/x-ndjson"
 
-// ProduceOptions apply to every way of producing. The zero value is ready.
+// ProduceOptions apply to every produce method. The zero value is valid.
 type ProduceOptions struct {
-	// Partition takes all the records; without it, their keys decide.
+	// Partition is the partition for all the records. If it is nil, each record's key decides.
 	Partition *int
-	// ExpectedOffset appends only if the first record gets that offset. It
-	// needs Partition.
+	// ExpectedOffset makes the call fail unless the first record would get this offset. It
+	// requires Partition.
 	ExpectedOffset *int64
-	// IdempotencyKey makes a repeat of the call store nothing twice. Without
-	// one, a random key covers the Client's own retries.
+	// IdempotencyKey lets the caller repeat the call without storing records twice. If it is
+	// empty, the Client uses a random key, which protects only its own retries.
 	IdempotencyKey string
-	// Timeout is how long a broker holds each attempt. Default 10 s.
+	// Timeout is how long the broker may work on each attempt. The default is 10 s.
 	Timeout time.Duration
-	// Detail asks for each record's place in the reply.
+	// Detail adds each record's partition and offset to the reply.
 	Detail bool
 }
 
-// Format says how a body of bare values is cut into records.
+// Format says how a body of bare values is split into records.
 type Format string
 
-// The formats, named by the media types that they travel as.
+// The formats. Each value is the Content-Type that the request is sent with.
 const (
 	// FormatJSON is one record for each top-level value or, if the body is a single
 	// array, for each element.
@@ -45,7 +45,7 @@ const (
 	FormatBinary Format = "application/octet-stream"
 )
 
-// ValuesOptions say how bare values become records. The zero value is ready.
+// ValuesOptions say how bare values become records. The zero value is valid.
 type ValuesOptions struct {
 	ProduceOptions
 	// Format defaults to FormatJSON.
@@ -54,7 +54,7 @@ type ValuesOptions struct {
 	Key *string
 	// KeyField and TimestampField are paths into each value, such as "user.id".
 	KeyField, TimestampField string
-	// SkipInvalid stores the good lines, and lists the others in the reply.
+	// SkipInvalid stores the valid values and lists the invalid ones in the reply.
 	SkipInvalid bool
 }
 
@@ -71,13 +71,14 @@ func (c *Client) Produce(ctx context.Context, topic string, records []openapi.Ne
 	return c.produce(ctx, request{path: recordsPath(topic, o.Partition), query: params{}, contentType: string(FormatJSON), body: body}, o)
 }
 
-// ProduceNDJSON is Produce for records that are already encoded, one a line,
-// as a stream exports them.
+// ProduceNDJSON is like Produce for records that are already encoded as NDJSON, such as an
+// export.
 func (c *Client) ProduceNDJSON(ctx context.Context, topic string, body []byte, o ProduceOptions) (openapi.ProduceReply, error) {
 	return c.produce(ctx, request{path: recordsPath(topic, o.Partition), query: params{}, contentType: ndjson, body: body}, o)
 }
 
-// ProduceValues is Produce for a body of bare values.
+// ProduceValues is like Produce for a body that holds only values, without the other fields of
+// a record.
 func (c *Client) ProduceValues(ctx context.Context, topic string, body []byte, o ValuesOptions) (openapi.ProduceReply, error) {
 	query := params{}
 	setOptional(query, "partition", o.Partition)
@@ -98,11 +99,12 @@ func (c *Client) produce(ctx context.Context, r request, o ProduceOptions) (open
 	setOptional(r.query, "expected_offset", o.ExpectedOffset)
 	setNonZero(r.query, "timeout", o.Timeout)
 	setNonZero(r.query, "detail", o.Detail)
-	r.method, r.hold, r.idempotencyKey = http.MethodPost, o.Timeout, cmp.Or(o.IdempotencyKey, rand.Text())
+	r.method, r.brokerWait, r.idempotencyKey = http.MethodPost, o.Timeout, cmp.Or(o.IdempotencyKey, rand.Text())
 	return call[openapi.ProduceReply](ctx, c, r)
 }
 
-// recordsPath is the route of one partition's records or, with nil, the topic's.
+// recordsPath returns the path of a partition's records, or of the whole topic's if partition
+// is nil.
 func recordsPath(topic string, partition *int) string {
 	if partition == nil {
 		return topicPath(topic) + "/records"

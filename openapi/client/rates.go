@@ -6,7 +6,8 @@ import (
 	"github.com/millrace-mq/millrace/openapi"
 )
 
-// Rates returns the recent traffic on a topic or, with "", on all that the token may see.
+// Rates returns a topic's recent traffic. If topic is "", it covers all topics that the token
+// may see.
 func (c *Client) Rates(ctx context.Context, topic string) (openapi.Rates, error) {
 	query := params{}
 	setNonZero(query, "topic", topic)

@@ -27,13 +27,13 @@ type streamLine struct {
 	End bool `json:"end"`
 }
 
-// Stream yields the records of one partition or, with nil, of the whole topic,
-// up to the end as it stood at the start, in constant memory. The query's Limit
-// and MaxBytes have no default.
+// Stream yields the records of one partition, or of the whole topic if partition is nil. It
+// stops at the offsets that were the end when the call began, and uses constant memory. The
+// query's Limit and MaxBytes have no default.
 //
-// A stream that breaks ends with an error, even if a proxy hides the break,
-// because Stream requires the broker's end marker. With an older broker that
-// offers no marker, Stream relies on HTTP to report a break.
+// A stream that breaks ends with an error, even if a proxy hides the break, because Stream
+// requires the broker's end marker. With an older broker that offers no marker, Stream relies
+// on HTTP to report a break.
 func (c *Client) Stream(ctx context.Context, topic string, partition *int, q Query) iter.Seq2[openapi.Record, error] {
 	return func(yield func(openapi.Record, error) bool) {
 		r := q.request(topic, partition)
@@ -49,18 +49,18 @@ func (c *Client) Stream(ctx context.Context, topic string, partition *int, q Que
 			return
 		}
 		defer resp.Body.Close() //nolint:errcheck // only read from
-		decoder := jsontext.NewDecoder(bufio.NewReaderSize(resp.Body, 64<<10), decoding)
+		decoder := jsontext.NewDecoder(bufio.NewReaderSize(resp.Body, 64<<10), decodeOptions)
 		for {
 			var line streamLine
 			err := json.UnmarshalDecode(decoder, &line)
 			if errors.Is(err, io.EOF) {
 				if resp.Header.Get(endMarkerHeader) == "true" {
-					yield(openapi.Record{}, fmt.Errorf("%w: the stream stopped before its end marker", errCutShort))
+					yield(openapi.Record{}, fmt.Errorf("%w: the stream stopped before its end marker", errTruncatedReply))
 				}
 				return
 			}
 			if err != nil {
-				yield(openapi.Record{}, fmt.Errorf("%w: %w", errCutShort, err))
+				yield(openapi.Record{}, fmt.Errorf("%w: %w", errTruncatedReply, err))
 				return
 			}
 			if line.End {
@@ -75,34 +75,36 @@ func (c *Client) Stream(ctx context.Context, topic string, partition *int, q Que
 	}
 }
 
-// Follow yields the records of one partition or, with nil, of the whole topic
-// as they are committed, a page at a time. It keeps its own place, so it goes
-// on through broker restarts without a loss or a repeat. It ends with an error:
-// that of ctx, a lasting refusal, or an outage longer than RetryFor.
+// Follow yields pages of records as they are committed, from one partition, or from the whole
+// topic if partition is nil. It tracks its own position, so it continues through broker
+// restarts without losing or repeating records. It ends only with an error: when ctx ends,
+// when a broker returns an error that is not retryable, or when an outage lasts longer than
+// RetryFor.
 //
-// The query's Limit and MaxBytes bound each page, and a page may hold no
-// records. Only a whole topic's pages have more than Records and FilterErrors.
+// The query's Limit and MaxBytes apply to each page, and a page may be empty. A page from a
+// single partition sets only Records and FilterErrors.
 func (c *Client) Follow(ctx context.Context, topic string, partition *int, q Query) iter.Seq2[openapi.TopicRecords, error] {
 	return func(yield func(openapi.TopicRecords, error) bool) {
-		// The first fetch does not wait: it fixes where "latest" is, which a
-		// repeated long poll would work out anew, and later.
+		// The first fetch does not wait, so that "latest" becomes a fixed position at once. If
+		// a waiting fetch were retried, the broker would resolve "latest" again and skip the
+		// records that had arrived in between.
 		next := q
 		next.Wait = 0
 		for {
-			page, start, err := c.page(ctx, topic, partition, next)
+			page, start, err := c.fetchPage(ctx, topic, partition, next)
 			if !yield(page, err) || err != nil {
 				return
 			}
 			if len(page.Records) == 0 && len(page.Errors) > 0 {
-				pause(ctx, maxBackoff)
+				sleep(ctx, maxBackoff)
 			}
 			next.Start, next.Wait = start, cmp.Or(q.Wait, 10*time.Second)
 		}
 	}
 }
 
-// page fetches once, and returns where to go on.
-func (c *Client) page(ctx context.Context, topic string, partition *int, q Query) (openapi.TopicRecords, Start, error) {
+// fetchPage fetches one page and returns the position at which the next page starts.
+func (c *Client) fetchPage(ctx context.Context, topic string, partition *int, q Query) (openapi.TopicRecords, Start, error) {
 	if partition == nil {
 		page, err := c.FetchTopic(ctx, topic, q)
 		return page, Cursor(page.NextCursor), err

@@ -1,11 +1,13 @@
-// Package rawjson checks and walks JSON text in place, without decoding it and
-// without allocating. It serves the code that runs for every record, in produce
-// requests and in filters. Other code should use the jsontext library.
+// Package rawjson checks and walks JSON text in place, without decoding it and without
+// allocating. It serves the code that runs for every record, in produce requests and in
+// filters. Other code should use the jsontext library.
 //
-// Scan accepts any input. The other functions require JSON that Scan has
-// accepted, and may panic on anything else. Members and Elements also require
-// compact JSON, which has no white space between tokens. Record values and
-// headers are stored in that form.
+// This package is not a stable API and may change in any release. It is outside an internal
+// folder only because both handlers and cluster import it.
+//
+// Scan accepts any input. The other functions require JSON that Scan has accepted, and may
+// panic on anything else. Members and Elements also require compact JSON, which has no white
+// space between tokens. Record values and headers are stored in that form.
 package rawjson
 
 import (

@@ -24,14 +24,16 @@ const (
 	stringsVersion = 4
 )
 
-// language is what an expression may use.
+// language holds the variables and functions that an expression may use.
 type language struct {
 	*cel.Env
-	// implementations, by function name, pick an overload by their arguments.
+	// implementations maps a function's name to the implementation that selects the right
+	// overload from the types of its arguments.
 	implementations map[string]*functions.Overload
 }
 
-// loadLanguage waits for the first filter, so a broker without any pays nothing.
+// loadLanguage builds the CEL environment on first use, so a broker that never runs a filter
+// spends no time or memory on it.
 var loadLanguage = sync.OnceValues(func() (*language, error) {
 	env, err := cel.NewEnv(
 		cel.Variable("value", cel.DynType),
@@ -64,7 +66,8 @@ var loadLanguage = sync.OnceValues(func() (*language, error) {
 	return l, nil
 })
 
-// Compile returns the filter, or an apierr.InvalidFilter that shows the spot.
+// Compile compiles an expression. An invalid expression gives an apierr.InvalidFilter error
+// that shows the position of the mistake.
 func Compile(expression string) (*Filter, error) {
 	switch {
 	case len(expression) > maxExpressionBytes:
@@ -78,17 +81,17 @@ func Compile(expression string) (*Filter, error) {
 	if err != nil {
 		return nil, err
 	}
-	heavyWork <- struct{}{}
-	defer func() { <-heavyWork }()
+	expensiveWorkSlots <- struct{}{}
+	defer func() { <-expensiveWorkSlots }()
 
 	tree, issues := l.Parse(expression)
 	if issues.Err() == nil {
-		loosen(tree.NativeRep())
+		wrapInDyn(tree.NativeRep())
 		tree, issues = l.Check(tree)
 	}
 	if issues.Err() != nil {
 		first := issues.Errors()[0]
-		return nil, refuseAt(expression, first.Location.Line(), first.Location.Column(), explain(first.Message))
+		return nil, errorAt(expression, first.Location.Line(), first.Location.Column(), clarifyError(first.Message))
 	}
 	if kind := tree.OutputType().Kind(); kind != types.BoolKind && kind != types.DynKind {
 		return nil, apierr.New(apierr.InvalidFilter, "the filter must be true or false, as value.amount > 100 is, but this one is of type %.80s", tree.OutputType())
@@ -101,10 +104,11 @@ func Compile(expression string) (*Filter, error) {
 	return f, err
 }
 
-// loosen wraps parts of an expression in dyn(). Decimals and unsigned numbers
-// then pass the type check beside integers. Computed keys of maps and the ranges
-// of macros, as arguments of a call, are then paid for before cel-go hashes or measures them.
-func loosen(tree *ast.AST) {
+// wrapInDyn wraps parts of an expression in calls of dyn(), for two reasons. Wrapped decimals
+// and unsigned numbers pass the type check when they are mixed with integers. Wrapped map keys
+// and macro ranges become arguments of a call, so their cost is charged before cel-go hashes
+// or measures them.
+func wrapInDyn(tree *ast.AST) {
 	factory, id := ast.NewExprFactory(), ast.MaxID(tree)
 	wrap := func(e ast.Expr) {
 		id++
@@ -145,8 +149,9 @@ func loosen(tree *ast.AST) {
 	}))
 }
 
-// refuseAt quotes the expression around a line, from 1, and a column, from 0.
-func refuseAt(expression string, line, column int, message string) error {
+// errorAt returns an InvalidFilter error that quotes the expression and marks a position with
+// "^". Lines count from 1 and columns from 0.
+func errorAt(expression string, line, column int, message string) error {
 	const margin = 40
 	lines := strings.Split(expression, "\n")
 	if line < 1 || line > len(lines) {

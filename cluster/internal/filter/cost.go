@@ -12,55 +12,58 @@ import (
 	"cel.dev/cel-go/interpreter"
 )
 
-// Costs are in units of about a byte read or made, which is a few nanoseconds.
+// One unit of cost is roughly the work of reading or writing one byte, which takes a few
+// nanoseconds.
 const (
-	// One record may cost baseAllowance, and allowancePerByte for each of its bytes.
-	baseAllowance, allowancePerByte = 4 << 20, 16
+	// The cost limit for one record is baseCostLimit, plus costLimitPerByte for each byte of
+	// the record.
+	baseCostLimit, costLimitPerByte = 4 << 20, 16
 
 	nodeCost     = 16
 	elementCost  = 16
 	errorCost    = 64
-	timeZoneCost = 16 << 10 // its rules are read from a file
+	timeZoneCost = 16 << 10 // high because a time zone is loaded from a file
 
-	// heavyCost is where an evaluation needs a place in heavyWork.
-	heavyCost = 256 << 10
+	// An evaluation whose cost exceeds expensiveCost must hold one of expensiveWorkSlots.
+	expensiveCost = 256 << 10
 )
 
-// heavyWork admits one compilation or costly evaluation for each processor, so
-// the memory that they hold does not grow with the number of requests.
-var heavyWork = make(chan struct{}, runtime.GOMAXPROCS(0))
+// expensiveWorkSlots allows one compilation or expensive evaluation at a time for each
+// processor. This keeps their memory use from growing with the number of requests.
+var expensiveWorkSlots = make(chan struct{}, runtime.GOMAXPROCS(0))
 
-// meter counts what the evaluation of one record costs.
-type meter struct {
-	fixedCost        int // of going through the expression once
-	spent, allowance int
-	heavy            bool // it has a place in heavyWork
+// costMeter adds up the cost of evaluating the filter on one record.
+type costMeter struct {
+	fixedCost    int // the cost of visiting each node of the expression once
+	spent, limit int
+	holdsSlot    bool // whether the evaluation holds one of expensiveWorkSlots
 }
 
-func (m *meter) start(allowance int) { m.spent, m.allowance = m.fixedCost, allowance }
+func (m *costMeter) start(limit int) { m.spent, m.limit = m.fixedCost, limit }
 
-// charge comes before the work. Beyond the allowance it ends the evaluation, in
-// the way that cel-go provides, which no operator can absorb.
-func (m *meter) charge(cost int) {
-	if cost > m.allowance-m.spent {
+// charge adds the cost of work that is about to be done. If that would exceed the limit, it
+// stops the evaluation with the panic that cel-go uses for cancellation. An error value would
+// not be enough, because operators such as || can ignore errors.
+func (m *costMeter) charge(cost int) {
+	if cost > m.limit-m.spent {
 		panic(interpreter.EvalCancelledError{Cause: interpreter.CostLimitExceeded, Message: "the filter costs too much"})
 	}
-	if m.spent += cost; m.spent > heavyCost && !m.heavy {
-		heavyWork <- struct{}{}
-		m.heavy = true
+	if m.spent += cost; m.spent > expensiveCost && !m.holdsSlot {
+		expensiveWorkSlots <- struct{}{}
+		m.holdsSlot = true
 	}
 }
 
-func (m *meter) stop() (spent int) {
-	if m.heavy {
-		<-heavyWork
-		m.heavy = false
+func (m *costMeter) stop() (spent int) {
+	if m.holdsSlot {
+		<-expensiveWorkSlots
+		m.holdsSlot = false
 	}
 	return m.spent
 }
 
-// weigh charges for going through all of v.
-func (m *meter) weigh(v ref.Val) {
+// chargeForSize charges the cost of reading all of v, including nested values.
+func (m *costMeter) chargeForSize(v ref.Val) {
 	switch v := v.(type) {
 	case types.Int, types.Double, types.Bool:
 	case types.String, types.Bytes:
@@ -72,15 +75,16 @@ func (m *meter) weigh(v ref.Val) {
 		for it := v.Iterator(); it.HasNext() == types.True; {
 			element := it.Next()
 			m.charge(elementCost)
-			m.weigh(element)
+			m.chargeForSize(element)
 			if isMap {
-				m.weigh(entries.Get(element))
+				m.chargeForSize(entries.Get(element))
 			}
 		}
 	}
 }
 
-// length is the size of a string or of bytes, in bytes, and of a list, in elements.
+// length returns the number of bytes in a string or bytes value, or the number of elements in
+// a list. It returns 0 for other values.
 func length(v ref.Val) int {
 	switch v := v.(type) {
 	case types.String:
@@ -94,84 +98,89 @@ func length(v ref.Val) int {
 	return 0
 }
 
-// price charges for a call with these arguments.
-type price func(m *meter, args []ref.Val)
+// costFunc charges m for one call of a CEL function with the given arguments.
+type costFunc func(m *costMeter, args []ref.Val)
 
-func priceOf(function string) price {
+func costFuncFor(function string) costFunc {
 	switch function {
 	case operators.Add:
-		return priceAdd
+		return chargeAdd
 	case operators.Equals, operators.NotEquals:
-		return priceEquals
+		return chargeEquals
 	case operators.In:
-		return priceIn
+		return chargeIn
 	case overloads.Size:
-		return priceSize
+		return chargeSize
 	case overloads.StartsWith, overloads.EndsWith:
-		return func(m *meter, args []ref.Val) { m.weigh(args[1]) }
+		return func(m *costMeter, args []ref.Val) { m.chargeForSize(args[1]) }
 	case "indexOf", "lastIndexOf":
-		return linearPlus(func(args []ref.Val) int { return length(args[0]) * length(args[1]) / 4 })
+		return chargeLinearPlus(func(args []ref.Val) int { return length(args[0]) * length(args[1]) / 4 })
 	case "join":
-		return linearPlus(func(args []ref.Val) int { return length(args[0]) * length(args[len(args)-1]) * (len(args) - 1) })
+		return chargeLinearPlus(func(args []ref.Val) int { return length(args[0]) * length(args[len(args)-1]) * (len(args) - 1) })
 	case "replace":
-		return linearPlus(func(args []ref.Val) int { return occurrences(args) * length(args[2]) })
+		return chargeLinearPlus(func(args []ref.Val) int { return occurrences(args) * length(args[2]) })
 	case "split":
-		return linearPlus(func(args []ref.Val) int { return occurrences(args) * elementCost })
+		return chargeLinearPlus(func(args []ref.Val) int { return occurrences(args) * elementCost })
 	}
-	if strings.HasPrefix(function, "get") { // getHours and its like
-		return linearPlus(func(args []ref.Val) int { return timeZoneCost * (len(args) - 1) })
+	if strings.HasPrefix(function, "get") { // getHours and the other getters of a timestamp
+		return chargeLinearPlus(func(args []ref.Val) int { return timeZoneCost * (len(args) - 1) })
 	}
-	return linear
+	return chargeLinear
 }
 
-func linear(m *meter, args []ref.Val) {
+// chargeLinear charges for reading each argument once.
+func chargeLinear(m *costMeter, args []ref.Val) {
 	for _, arg := range args {
-		m.weigh(arg)
+		m.chargeForSize(arg)
 	}
 }
 
-func linearPlus(extra func(args []ref.Val) int) price {
-	return func(m *meter, args []ref.Val) {
-		linear(m, args)
+// chargeLinearPlus returns a costFunc that charges as chargeLinear does, plus the result of
+// extra.
+func chargeLinearPlus(extra func(args []ref.Val) int) costFunc {
+	return func(m *costMeter, args []ref.Val) {
+		chargeLinear(m, args)
 		m.charge(extra(args))
 	}
 }
 
-// occurrences counts the second argument in the first.
+// occurrences returns how often the second argument occurs in the first. Both are strings.
 func occurrences(args []ref.Val) int {
 	text, _ := args[0].(types.String)
 	part, _ := args[1].(types.String)
 	return strings.Count(string(text), string(part))
 }
 
-// priceAdd spares a list on the left that map and filter extend in place.
-func priceAdd(m *meter, args []ref.Val) {
+// chargeAdd charges for the + operator. The map and filter macros append to a mutable list
+// without copying it, so only the new elements are charged in that case.
+func chargeAdd(m *costMeter, args []ref.Val) {
 	switch args[0].(type) {
 	case traits.MutableLister:
 		m.charge(elementCost * length(args[1]))
 	case traits.Lister:
 		m.charge(elementCost * (length(args[0]) + length(args[1])))
 	default:
-		linear(m, args)
+		chargeLinear(m, args)
 	}
 }
 
-// priceEquals spares values of different types, which differ at a glance.
-func priceEquals(m *meter, args []ref.Val) {
+// chargeEquals charges for == and !=. Values of different types cost nothing, because their
+// contents are not read.
+func chargeEquals(m *costMeter, args []ref.Val) {
 	if args[0].Type() == args[1].Type() {
-		linear(m, args)
+		chargeLinear(m, args)
 	}
 }
 
-func priceIn(m *meter, args []ref.Val) {
+func chargeIn(m *costMeter, args []ref.Val) {
 	if _, isMap := args[1].(traits.Mapper); isMap {
 		args = args[:1]
 	}
-	linear(m, args)
+	chargeLinear(m, args)
 }
 
-func priceSize(m *meter, args []ref.Val) {
-	if text, ok := args[0].(types.String); ok { // its characters are counted
+func chargeSize(m *costMeter, args []ref.Val) {
+	if text, ok := args[0].(types.String); ok { // size() must read a string to count its characters
 		m.charge(len(text))
 	}
 }

@@ -5,13 +5,15 @@ import (
 	"strings"
 )
 
-// misplaced matches the parser's complaints about a token, which go on to list its grammar's symbols.
-var misplaced = regexp.MustCompile(`(?s)^Syntax error: (?:extraneous|mismatched) input '(.*?)' expecting `)
+// unexpectedTokenError matches the parser's errors about an unexpected token. Those errors go
+// on to list grammar symbols, which do not help a user.
+var unexpectedTokenError = regexp.MustCompile(`(?s)^Syntax error: (?:extraneous|mismatched) input '(.*?)' expecting `)
 
-// explain rewords those of cel-go's messages that leave a newcomer stuck.
-func explain(message string) string {
-	if found := misplaced.FindStringSubmatch(message); found != nil {
-		return unexpected(found[1])
+// clarifyError rewrites the cel-go error messages that are hard to understand for someone new
+// to CEL. It returns other messages unchanged.
+func clarifyError(message string) string {
+	if found := unexpectedTokenError.FindStringSubmatch(message); found != nil {
+		return unexpectedTokenMessage(found[1])
 	}
 	detail, syntax := strings.CutPrefix(message, "Syntax error: ")
 	unknown, lexical := strings.CutPrefix(detail, "token recognition error at: '")
@@ -23,7 +25,7 @@ func explain(message string) string {
 	case lexical && strings.IndexAny(unknown, `"'`) == 0:
 		return "this string has no closing quote, or a bad escape"
 	case lexical:
-		return unexpected(strings.TrimSpace(strings.TrimSuffix(unknown, "'")))
+		return unexpectedTokenMessage(strings.TrimSpace(strings.TrimSuffix(unknown, "'")))
 	case strings.HasPrefix(detail, "no viable alternative"):
 		return "a name or a value is missing here"
 	case syntax:
@@ -32,7 +34,7 @@ func explain(message string) string {
 	return message
 }
 
-func unexpected(token string) string {
+func unexpectedTokenMessage(token string) string {
 	switch strings.ToLower(token) {
 	case "<eof>":
 		return "the expression is unfinished"

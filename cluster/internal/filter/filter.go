@@ -1,10 +1,12 @@
-// Package filter picks records by a CEL expression.
+// Package filter selects records with a CEL expression.
 //
-// cel-go parses, checks and plans the expression. This package supplies the
-// variables, which are decoded only as far as they are looked into, and makes
-// the function calls itself, for two reasons: a JSON number is an integer in
-// one record and a decimal in the next, and a call has to be paid for before it
-// runs, whereas cel-go counts its cost once it has taken the time and memory.
+// cel-go parses, checks and plans the expression. This package supplies the variables, and
+// decodes only the parts of a record that the expression reads.
+//
+// It also replaces cel-go's function calls with its own, for two reasons. First, the same JSON
+// field can be an integer in one record and a decimal in the next, so operators must accept
+// mixed numbers. Second, the cost of a call must be checked before the call runs, and cel-go
+// counts the cost only afterwards.
 package filter
 
 import (
@@ -20,52 +22,54 @@ import (
 
 // Filter is a compiled expression. It is not safe for concurrent use.
 type Filter struct {
-	program cel.Program
-	record  record
-	meter   meter
-	errors  int
+	program   cel.Program
+	variables variables
+	meter     costMeter
+	errors    int
 }
 
-// Match reports whether the expression is true of r, and what it cost to find
-// out, in units of about a byte read. It keeps no part of r.
+// Match reports whether the expression is true for r. It also returns the cost of the
+// evaluation, in units of roughly one byte read. An evaluation that fails does not match, and
+// is counted in Errors. Match keeps no reference to r.
 func (f *Filter) Match(partition int, r *store.Record) (matches bool, cost int) {
-	f.record = record{Record: r, partition: partition, meter: &f.meter}
-	f.meter.start(baseAllowance + allowancePerByte*(len(r.Key)+len(r.Value)+len(r.Headers)))
-	result, _, _ := f.program.Eval(&f.record) // a failure's result is no boolean
-	f.record = record{}
-	verdict, ok := result.(types.Bool)
+	f.variables = variables{Record: r, partition: partition, meter: &f.meter}
+	f.meter.start(baseCostLimit + costLimitPerByte*(len(r.Key)+len(r.Value)+len(r.Headers)))
+	result, _, _ := f.program.Eval(&f.variables) // after an error, result is not a types.Bool
+	f.variables = variables{}
+	outcome, ok := result.(types.Bool)
 	if !ok {
 		f.errors++
 	}
-	return bool(verdict), f.meter.stop()
+	return bool(outcome), f.meter.stop()
 }
 
 // Errors returns the number of records on which the expression has failed.
 func (f *Filter) Errors() int { return f.errors }
 
-// record is the cel.Activation that decodes each variable on first use.
-type record struct {
+// variables supplies one record's CEL variables, and decodes each on first use. It implements
+// cel.Activation.
+type variables struct {
 	*store.Record
 	partition int
-	meter     *meter
+	meter     *costMeter
 
 	value, text, key, headers ref.Val
 }
 
 // Parent implements cel.Activation.
-func (*record) Parent() cel.Activation { return nil }
+func (*variables) Parent() cel.Activation { return nil }
 
 // ResolveName implements cel.Activation.
-func (r *record) ResolveName(name string) (any, bool) {
+func (r *variables) ResolveName(name string) (any, bool) {
 	switch name {
 	case "value":
-		return r.once(&r.value, (*record).decodeValue), true
+		return r.cached(&r.value, (*variables).decodeValue), true
 	case "text":
-		return r.once(&r.text, (*record).decodeText), true
+		return r.cached(&r.text, (*variables).decodeText), true
 	case "key":
-		return r.once(&r.key, (*record).decodeKey), true
+		return r.cached(&r.key, (*variables).decodeKey), true
 	case "headers":
-		return r.once(&r.headers, (*record).decodeHeaders), true
+		return r.cached(&r.headers, (*variables).decodeHeaders), true
 	case "timestamp":
 		return types.Int(r.Timestamp), true
 	case "partition":
@@ -76,21 +80,21 @@ func (r *record) ResolveName(name string) (any, bool) {
 	return nil, false
 }
 
-func (r *record) once(variable *ref.Val, decode func(*record) ref.Val) ref.Val {
+func (r *variables) cached(variable *ref.Val, decode func(*variables) ref.Val) ref.Val {
 	if *variable == nil {
 		*variable = decode(r)
 	}
 	return *variable
 }
 
-func (r *record) decodeValue() ref.Val {
+func (r *variables) decodeValue() ref.Val {
 	if r.Binary {
 		return types.Bytes(bytes.Clone(r.Value))
 	}
 	return decode(r.Value, r.meter)
 }
 
-func (r *record) decodeText() ref.Val {
+func (r *variables) decodeText() ref.Val {
 	r.meter.charge(len(r.Value))
 	if r.Binary {
 		return types.String(strings.ToValidUTF8(string(r.Value), "\uFFFD"))
@@ -98,7 +102,7 @@ func (r *record) decodeText() ref.Val {
 	return types.String(r.Value)
 }
 
-func (r *record) decodeKey() ref.Val {
+func (r *variables) decodeKey() ref.Val {
 	switch r.KeyKind {
 	case store.TextKey:
 		return types.String(r.Key)
@@ -110,7 +114,7 @@ func (r *record) decodeKey() ref.Val {
 
 var noHeaders = []byte("{}")
 
-func (r *record) decodeHeaders() ref.Val {
+func (r *variables) decodeHeaders() ref.Val {
 	if len(r.Headers) == 0 {
 		return decode(noHeaders, r.meter)
 	}

@@ -23,8 +23,8 @@ func orderRecord() *store.Record {
 	return &store.Record{Offset: 41, Timestamp: 1798200000000, KeyKind: store.TextKey, Key: []byte("u7"), Value: []byte(order), Headers: []byte(`{"trace-id":"ab12"}`)}
 }
 
-// verdict returns "true", "false" or "error".
-func verdict(t testing.TB, expression string, r *store.Record) string {
+// outcome evaluates the expression on r and returns "true", "false" or "error".
+func outcome(t testing.TB, expression string, r *store.Record) string {
 	t.Helper()
 	f, err := Compile(expression)
 	if err != nil {
@@ -40,7 +40,7 @@ func verdict(t testing.TB, expression string, r *store.Record) string {
 func expect(t *testing.T, want string, r *store.Record, expressions ...string) {
 	t.Helper()
 	for _, expression := range expressions {
-		if got := verdict(t, expression, r); got != want {
+		if got := outcome(t, expression, r); got != want {
 			t.Errorf("%.200s is %s, want %s", expression, got, want)
 		}
 	}
@@ -88,7 +88,7 @@ func TestNumbers(t *testing.T) {
 	expect(t, "error", orderRecord(), `value.id * value.id > 0`, `value.top + -1 > 0`, `-1 + value.top > 0`)
 }
 
-func TestBytesAndAbsentParts(t *testing.T) {
+func TestBinaryRecordsAndMissingFields(t *testing.T) {
 	expect(t, "true", &store.Record{Binary: true, Value: []byte("ok\xff{"), KeyKind: store.BinaryKey, Key: []byte{0, 255}},
 		`value == b"ok\xff{" && size(value) == 4 && type(value) == bytes`, `text == "ok\ufffd{"`, `key == b"\x00\xff"`, `headers == {}`)
 	expect(t, "true", &store.Record{Binary: true}, `value == b"" && text == ""`)
@@ -96,7 +96,7 @@ func TestBytesAndAbsentParts(t *testing.T) {
 	expect(t, "error", &store.Record{Binary: true, Value: []byte(`{"a":1}`)}, `value.a == 1`, `key.startsWith("u")`)
 }
 
-func TestRefusalsShowTheSpot(t *testing.T) {
+func TestCompileErrorsShowThePosition(t *testing.T) {
 	for expression, want := range map[string]string{
 		`value.a > > 1`:           "filter: unexpected '>'\nvalue.a > > 1\n          ^",
 		`value.a >`:               "filter: the expression is unfinished\n",
@@ -148,14 +148,15 @@ func largeRecord() *store.Record {
 	return &store.Record{Value: []byte(`{"limit":5,"text":"` + strings.Repeat("a", 900<<10) + `","items":[` + strings.Repeat(`{"n":1},`, 10_000) + `{"n":9}]}`)}
 }
 
-func TestPlainFiltersAffordALargeRecord(t *testing.T) {
+func TestSimpleFiltersStayWithinTheCostLimitOnALargeRecord(t *testing.T) {
 	expect(t, "true", largeRecord(),
 		`text.lowerAscii().contains('"n":9')`, `value.items.exists(i, i.n > value.limit)`, `text.matches('"n":[5-9]')`,
 		`value.items.map(i, i.n * 2).filter(n, n > 2) == [18]`)
 }
 
-// Each of these would take hours or terabytes.
-func TestCostlyFiltersAreStoppedBeforeTheWork(t *testing.T) {
+// Without the cost limit, each of these expressions would take hours or use terabytes of
+// memory.
+func TestExpensiveFiltersAreStoppedEarly(t *testing.T) {
 	expect(t, "error", largeRecord(),
 		`text.replace("", text) != ""`,
 		`text.replace("", text) != "" || true`,
@@ -171,7 +172,7 @@ func TestCostlyFiltersAreStoppedBeforeTheWork(t *testing.T) {
 		`2 in [value.items]`+strings.Repeat(`.map(l, l + l)`, 25)+`[0]`,
 		`"%s".format([text]`+strings.Repeat(`.map(l, [l, l])`, 12)+`) != ""`,
 	)
-	if len(heavyWork) != 0 {
+	if len(expensiveWorkSlots) != 0 {
 		t.Error("a place among the heavy work was not given back")
 	}
 }
@@ -199,7 +200,7 @@ func FuzzDecodeAgreesWithEncodingJSON(f *testing.F) {
 		if json.Unmarshal(data, &plain) != nil || text.Compact() != nil || strings.ToValidUTF8(string(text), "") != string(text) {
 			return
 		}
-		var m meter
+		var m costMeter
 		m.start(1 << 40)
 		defer m.stop()
 		want := types.DefaultTypeAdapter.NativeToValue(plain)
@@ -222,7 +223,7 @@ func FuzzExpression(f *testing.F) {
 			return
 		}
 		r := orderRecord()
-		if _, cost := filter.Match(0, r); cost <= 0 || cost > 2*baseAllowance || string(r.Value) != order {
+		if _, cost := filter.Match(0, r); cost <= 0 || cost > 2*baseCostLimit || string(r.Value) != order {
 			t.Errorf("it cost %d and left %s", cost, r.Value)
 		}
 	})

@@ -10,10 +10,11 @@ import (
 	"github.com/millrace-mq/millrace/store/rawjson"
 )
 
-// The functions in this file work on JSON as it is stored: valid and compact.
+// The functions in this file require valid, compact JSON, which is how records store it.
 
-// decode returns a JSON value as CEL sees it. Objects stay text until they are used.
-func decode(text []byte, m *meter) ref.Val {
+// decode converts JSON text to a CEL value. An object is not decoded until its members are
+// used.
+func decode(text []byte, m *costMeter) ref.Val {
 	if text[0] == '{' {
 		return &object{text: text, meter: m}
 	}
@@ -36,8 +37,8 @@ func decode(text []byte, m *meter) ref.Val {
 	return decodeNumber(text)
 }
 
-// decodeNumber keeps integers of 64 bits exact. Other numbers become the
-// nearest double, which is an infinity for 1e400.
+// decodeNumber converts a JSON number. An integer that fits in 64 bits stays exact. Any other
+// number becomes the nearest double, or infinity if it is too large, as 1e400 is.
 func decodeNumber(text []byte) ref.Val {
 	if !bytes.ContainsAny(text, ".eE") {
 		if n, err := strconv.ParseInt(string(text), 10, 64); err == nil {

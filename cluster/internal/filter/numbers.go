@@ -11,7 +11,8 @@ import (
 	"cel.dev/cel-go/common/types/traits"
 )
 
-// comparisons tell whether an operator holds of numbers in an order of -1, 0 or 1.
+// comparisons maps each comparison operator to a function that gives the operator's result.
+// The function's argument is the result of compare: -1, 0 or 1.
 var comparisons = map[string]func(order int) bool{
 	operators.Equals:        func(order int) bool { return order == 0 },
 	operators.NotEquals:     func(order int) bool { return order != 0 },
@@ -29,15 +30,16 @@ var arithmetic = map[string]func(a, b float64) float64{
 	operators.Modulo:   math.Mod,
 }
 
-// withNumbers extends an operator to numbers of different types. CEL refuses
-// them in arithmetic, and rounds an integer to compare it with a decimal.
-func withNumbers(name string, otherwise operation) operation {
+// withMixedNumbers makes the named operator accept numbers of different types, and calls
+// fallback for all other arguments. Standard CEL rejects mixed numbers in arithmetic, and
+// rounds an integer before it compares the integer with a decimal.
+func withMixedNumbers(name string, fallback operation) operation {
 	if holds := comparisons[name]; holds != nil {
 		return func(args []ref.Val) ref.Val {
 			if order, ok := compare(args[0], args[1]); ok {
 				return types.Bool(holds(order))
 			}
-			return otherwise(args)
+			return fallback(args)
 		}
 	}
 	if calculate := arithmetic[name]; calculate != nil {
@@ -48,10 +50,10 @@ func withNumbers(name string, otherwise operation) operation {
 			case !aOK || !bOK:
 			case left == types.DoubleType || right == types.DoubleType:
 				return types.Double(calculate(a, b))
-			case left != right: // an error unless the signed one is positive
+			case left != right: // an int and a uint; the conversion fails if the int is negative
 				args[0], args[1] = args[0].ConvertToType(types.UintType), args[1].ConvertToType(types.UintType)
 			}
-			return otherwise(args)
+			return fallback(args)
 		}
 	}
 	if name == operators.In {
@@ -60,10 +62,10 @@ func withNumbers(name string, otherwise operation) operation {
 			if _, isNumber := asFloat(args[0]); isList && isNumber {
 				return types.Bool(hasNumber(list, args[0]))
 			}
-			return otherwise(args)
+			return fallback(args)
 		}
 	}
-	return otherwise
+	return fallback
 }
 
 func hasNumber(list traits.Lister, n ref.Val) bool {
@@ -75,17 +77,19 @@ func hasNumber(list traits.Lister, n ref.Val) bool {
 	return false
 }
 
-// compare orders two numbers exactly. It fails on anything else, NaN included.
+// compare compares two numbers without rounding, and returns -1, 0 or 1. ok is false if either
+// value is NaN or not a number.
 func compare(left, right ref.Val) (order int, ok bool) {
 	a, aOK := asFloat(left)
 	b, bOK := asFloat(right)
 	switch {
 	case !aOK || !bOK || math.IsNaN(a) || math.IsNaN(b):
 		return 0, false
-	case a != b || math.Abs(a) < 1<<53: // rounding keeps an order, and spares small integers
+	case a != b || math.Abs(a) < 1<<53:
+		// Rounding to float64 never reverses an order, and is exact below 2^53.
 		return cmp.Compare(a, b), true
 	}
-	return exactly(left).Cmp(exactly(right)), true
+	return toBigFloat(left).Cmp(toBigFloat(right)), true
 }
 
 func asFloat(v ref.Val) (float64, bool) {
@@ -100,7 +104,7 @@ func asFloat(v ref.Val) (float64, bool) {
 	return 0, false
 }
 
-func exactly(number ref.Val) *big.Float {
+func toBigFloat(number ref.Val) *big.Float {
 	switch n := number.(type) {
 	case types.Int:
 		return new(big.Float).SetInt64(int64(n))

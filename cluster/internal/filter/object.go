@@ -10,22 +10,22 @@ import (
 	"github.com/millrace-mq/millrace/store/rawjson"
 )
 
-// object is a JSON object as a CEL map. The first few lookups scan its text
-// and decode one member each; anything more builds the map. Of members with
-// one name the last counts, as it does for most JSON parsers.
+// object presents a JSON object as a CEL map. Each of the first three lookups scans the text
+// and decodes only the member that it needs. Further lookups, and all other operations, decode
+// the whole object. If a name is repeated, the last member wins, as in most JSON parsers.
 type object struct {
 	text  []byte
-	meter *meter
+	meter *costMeter
 
-	lookups [3]lookup
+	lookups [3]cachedLookup
 	scans   int
-	whole   traits.Mapper
-	names   []ref.Val // of whole, in the order of the text
+	decoded traits.Mapper
+	names   []ref.Val // the keys of decoded, in the order in which they appear in text
 }
 
-type lookup struct {
+type cachedLookup struct {
 	name  types.String
-	value ref.Val // nil if there is none
+	value ref.Val // nil if the object has no such member
 }
 
 var _ traits.Mapper = (*object)(nil)
@@ -40,7 +40,7 @@ func (o *object) Find(key ref.Val) (ref.Val, bool) {
 			return l.value, l.value != nil
 		}
 	}
-	if o.whole != nil || o.scans == len(o.lookups) {
+	if o.decoded != nil || o.scans == len(o.lookups) {
 		return o.asMap().Find(key)
 	}
 	o.meter.charge(len(o.text))
@@ -50,7 +50,7 @@ func (o *object) Find(key ref.Val) (ref.Val, bool) {
 			last = value
 		}
 	}
-	l := lookup{name: name}
+	l := cachedLookup{name: name}
 	if last != nil {
 		l.value = decode(last, o.meter)
 	}
@@ -60,8 +60,8 @@ func (o *object) Find(key ref.Val) (ref.Val, bool) {
 }
 
 func (o *object) asMap() traits.Mapper {
-	if o.whole != nil {
-		return o.whole
+	if o.decoded != nil {
+		return o.decoded
 	}
 	o.meter.charge(len(o.text))
 	entries := map[ref.Val]ref.Val{}
@@ -74,8 +74,8 @@ func (o *object) asMap() traits.Mapper {
 		}
 		entries[name] = decode(value, o.meter)
 	}
-	o.whole = types.NewRefValMap(types.DefaultTypeAdapter, entries)
-	return o.whole
+	o.decoded = types.NewRefValMap(types.DefaultTypeAdapter, entries)
+	return o.decoded
 }
 
 func (o *object) Contains(key ref.Val) ref.Val {

@@ -15,7 +15,8 @@ import (
 	"cel.dev/cel-go/interpreter"
 )
 
-// maxPatternSize bounds a filter's regular expressions together, in instructions.
+// maxPatternSize limits the total size of a filter's regular expressions, counted in compiled
+// instructions.
 const maxPatternSize = 2000
 
 type (
@@ -23,58 +24,61 @@ type (
 	operation func(args []ref.Val) ref.Val
 )
 
-// planner puts metered nodes in the place of cel-go's calls and loop conditions.
+// planner replaces cel-go's function calls and loop conditions with nodes that charge their
+// cost to a costMeter.
 type planner struct {
 	language *language
 	tree     *cel.Ast
-	meter    *meter
-	// turnCosts are the prices of one turn of each loop, by its condition's id.
-	turnCosts   map[int64]int
-	patternSize int
+	meter    *costMeter
+	// iterationCosts holds the cost of one iteration of each loop, by the id of the loop's
+	// condition.
+	iterationCosts map[int64]int
+	patternSize    int
 }
 
-func newPlanner(l *language, tree *cel.Ast, m *meter) *planner {
-	p := &planner{language: l, tree: tree, meter: m, turnCosts: map[int64]int{}}
+func newPlanner(l *language, tree *cel.Ast, m *costMeter) *planner {
+	p := &planner{language: l, tree: tree, meter: m, iterationCosts: map[int64]int{}}
 	ast.PostOrderVisit(tree.NativeRep().Expr(), ast.NewExprVisitor(func(e ast.Expr) {
 		m.fixedCost += nodeCost
 		if e.Kind() == ast.ComprehensionKind {
 			loop := e.AsComprehension()
-			ast.PostOrderVisit(loop.LoopStep(), ast.NewExprVisitor(func(ast.Expr) { p.turnCosts[loop.LoopCondition().ID()] += nodeCost }))
+			ast.PostOrderVisit(loop.LoopStep(), ast.NewExprVisitor(func(ast.Expr) { p.iterationCosts[loop.LoopCondition().ID()] += nodeCost }))
 		}
 	}))
 	return p
 }
 
 func (p *planner) decorate(planned node) (node, error) {
-	if cost, ok := p.turnCosts[planned.ID()]; ok {
-		return &turn{planned, p.meter, cost}, nil
+	if cost, ok := p.iterationCosts[planned.ID()]; ok {
+		return &meteredLoopCondition{planned, p.meter, cost}, nil
 	}
 	original, ok := planned.(interpreter.InterpretableCall)
 	if !ok {
 		return planned, nil
 	}
 	name, args := original.Function(), original.Args()
-	c := &call{id: planned.ID(), meter: p.meter, args: args, values: make([]ref.Val, len(args)), price: priceOf(name)}
+	c := &meteredCall{id: planned.ID(), meter: p.meter, args: args, values: make([]ref.Val, len(args)), charge: costFuncFor(name)}
 	if name == overloads.Matches {
 		return c, p.planMatch(c)
 	}
-	if c.run = withNumbers(name, standard(name, p.language.implementations[name])); name == operators.Add {
+	if c.run = withMixedNumbers(name, standardFunction(name, p.language.implementations[name])); name == operators.Add {
 		c.run = withFlatLists(c.run)
 	}
 	return c, nil
 }
 
-// planMatch compiles a regular expression once, and prices it by its size.
-func (p *planner) planMatch(c *call) error {
+// planMatch prepares a call of matches(). It compiles the regular expression once, and makes
+// the cost of each call proportional to the expression's size.
+func (p *planner) planMatch(c *meteredCall) error {
 	refuse := func(message string) error {
 		place := p.tree.NativeRep().SourceInfo().GetStartLocation(c.args[1].ID())
-		return refuseAt(p.tree.Source().Content(), place.Line(), place.Column(), message)
+		return errorAt(p.tree.Source().Content(), place.Line(), place.Column(), message)
 	}
 	literal, ok := c.args[1].(interpreter.InterpretableConst)
 	if !ok {
 		return refuse("the pattern of matches must be a string in quotes")
 	}
-	text, _ := literal.Value().(types.String) // the type check has seen to that
+	text, _ := literal.Value().(types.String) // the type check guarantees a string
 	size, err := types.RegexProgramSize(string(text))
 	if err != nil {
 		return refuse(err.Error())
@@ -86,7 +90,7 @@ func (p *planner) planMatch(c *call) error {
 	if err != nil {
 		return refuse(err.Error())
 	}
-	c.price = func(m *meter, args []ref.Val) { m.charge(length(args[0]) * (1 + size/4)) }
+	c.charge = func(m *costMeter, args []ref.Val) { m.charge(length(args[0]) * (1 + size/4)) }
 	c.run = func(args []ref.Val) ref.Val {
 		if subject, ok := args[0].(types.String); ok {
 			return types.Bool(pattern.MatchString(string(subject)))
@@ -96,8 +100,8 @@ func (p *planner) planMatch(c *call) error {
 	return nil
 }
 
-// standard returns a function as CEL defines it.
-func standard(name string, f *functions.Overload) operation {
+// standardFunction returns the standard CEL implementation of the named function.
+func standardFunction(name string, f *functions.Overload) operation {
 	if name == operators.Equals || name == operators.NotEquals {
 		return func(args []ref.Val) ref.Val {
 			return types.Bool((types.Equal(args[0], args[1]) == types.True) == (name == operators.Equals))
@@ -120,8 +124,8 @@ func standard(name string, f *functions.Overload) operation {
 	}
 }
 
-// withFlatLists has + copy its lists. cel-go links them, so that each later use
-// of an element would cost as much as the chain is long.
+// withFlatLists makes the + operator copy two lists into a new one. cel-go only links the
+// lists, so after many additions every access to an element would follow a long chain.
 func withFlatLists(add operation) operation {
 	return func(args []ref.Val) ref.Val {
 		sum := add(args)
@@ -137,8 +141,8 @@ func withFlatLists(add operation) operation {
 	}
 }
 
-// lowerASCII is what a search in any case spends its time on. It works on
-// bytes, where cel-go's makes a copy of four bytes a character.
+// lowerASCII implements lowerAscii(), which takes most of the time in a case-insensitive
+// search. It works on bytes, which is faster than cel-go's conversion to runes.
 func lowerASCII(args []ref.Val) ref.Val {
 	text, ok := args[0].(types.String)
 	if !ok {
@@ -153,21 +157,24 @@ func lowerASCII(args []ref.Val) ref.Val {
 	return types.String(lower)
 }
 
-// call evaluates a function's arguments, pays for it, and only then runs it.
-type call struct {
+// meteredCall is a function call that evaluates its arguments, charges its cost, and only then
+// runs the function.
+type meteredCall struct {
 	id     int64
-	meter  *meter
+	meter  *costMeter
 	args   []node
-	values []ref.Val // of args, during Exec
-	price  price
+	values []ref.Val // the values of args, valid during Exec
+	charge costFunc
 	run    operation
 }
 
-func (c *call) ID() int64 { return c.id }
+func (c *meteredCall) ID() int64 { return c.id }
 
-func (c *call) Eval(vars cel.Activation) ref.Val { return interpreter.EvalActivation(vars, c.Exec) }
+func (c *meteredCall) Eval(vars cel.Activation) ref.Val {
+	return interpreter.EvalActivation(vars, c.Exec)
+}
 
-func (c *call) Exec(frame *interpreter.ExecutionFrame) ref.Val {
+func (c *meteredCall) Exec(frame *interpreter.ExecutionFrame) ref.Val {
 	defer clear(c.values)
 	for i, arg := range c.args {
 		if c.values[i] = arg.Exec(frame); types.IsError(c.values[i]) {
@@ -175,20 +182,22 @@ func (c *call) Exec(frame *interpreter.ExecutionFrame) ref.Val {
 			return c.values[i]
 		}
 	}
-	c.price(c.meter, c.values)
+	c.charge(c.meter, c.values)
 	return c.run(c.values)
 }
 
-// turn is a loop's condition, which pays for the turn that follows.
-type turn struct {
+// meteredLoopCondition is a loop condition that charges for each iteration before it runs.
+type meteredLoopCondition struct {
 	node
-	meter *meter
+	meter *costMeter
 	cost  int
 }
 
-func (t *turn) Eval(vars cel.Activation) ref.Val { return interpreter.EvalActivation(vars, t.Exec) }
+func (t *meteredLoopCondition) Eval(vars cel.Activation) ref.Val {
+	return interpreter.EvalActivation(vars, t.Exec)
+}
 
-func (t *turn) Exec(frame *interpreter.ExecutionFrame) ref.Val {
+func (t *meteredLoopCondition) Exec(frame *interpreter.ExecutionFrame) ref.Val {
 	t.meter.charge(t.cost)
 	return t.node.Exec(frame)
 }

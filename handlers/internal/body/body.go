@@ -1,6 +1,7 @@
-// Package body reads a request's body into memory and inflates it. A body is
-// bounded in size before and after inflating, is charged to a budget as its
-// bytes arrive, not as its sender announces them, and must keep arriving.
+// Package body reads a request's body into memory and decompresses it. The size limit applies
+// both before and after decompression. Memory is reserved as the bytes arrive, so a large
+// Content-Length alone reserves little. A sender that pauses too long or sends too slowly gets
+// a timeout.
 package body
 
 import (
@@ -21,99 +22,103 @@ const (
 	minBytesPerSecond = 8 << 10
 )
 
-// Limits bound one body.
+// Limits are the limits on one request body.
 type Limits struct {
-	// MaxBytes holds both as sent and inflated.
+	// MaxBytes is the largest body, both as sent and after decompression.
 	MaxBytes int
-	// Stall is how long a sender may pause, or fall behind the lowest rate.
+	// Stall is how long a sender may pause. It is also how far the sender may fall behind
+	// minBytesPerSecond.
 	Stall time.Duration
 }
 
-// Read returns the request's inflated body, charged to the reservation. The caller
-// frees the buffer and releases the reservation.
+// Read returns the request's decompressed body, and adds the memory that it uses to the given
+// reservation. The caller must free the buffer and release the reservation.
 func Read(w http.ResponseWriter, r *http.Request, limits Limits, reservation *memory.Reservation) (*memory.Buffer, error) {
-	inflate, err := inflaterFor(r.Header.Get("Content-Encoding"))
+	decompress, err := decompressFuncFor(r.Header.Get("Content-Encoding"))
 	if err != nil {
 		return nil, err
 	}
-	f := filler{ctx: r.Context(), reservation: reservation, maxBytes: limits.MaxBytes}
+	l := bufferLoader{ctx: r.Context(), reservation: reservation, maxBytes: limits.MaxBytes}
 	if r.ContentLength > int64(limits.MaxBytes) {
-		return nil, f.tooLarge()
+		return nil, l.tooLarge()
 	}
 	if r.ContentLength == 0 {
 		return memory.Sized(0), nil
 	}
-	sender := &pacedReader{body: r.Body, conn: *http.NewResponseController(w), stall: limits.Stall, start: time.Now()}
-	sent, err := f.fill(sender, int(r.ContentLength))
+	sender := &deadlineReader{body: r.Body, conn: *http.NewResponseController(w), stall: limits.Stall, start: time.Now()}
+	sent, err := l.readAll(sender, int(r.ContentLength))
 	if apierr.Is(err, apierr.Overloaded) {
-		// Many clients read no reply until they have sent everything, and would
-		// see a broken connection in place of the refusal.
+		// Read and discard the rest of the body. Many clients read the reply only after they
+		// have sent everything, and would otherwise see a broken connection instead of the
+		// error.
 		reservation.Release()
 		_, _ = io.CopyN(io.Discard, sender, int64(limits.MaxBytes)+1)
 	}
-	if err != nil || inflate == nil || len(sent.B) == 0 {
+	if err != nil || decompress == nil || len(sent.B) == 0 {
 		return sent, err
 	}
 	defer sent.Free()
-	f.heldBytes = cap(sent.B)
-	return inflate(f, sent.B)
+	l.otherBufferBytes = cap(sent.B)
+	return decompress(l, sent.B)
 }
 
-// filler makes buffers under a size limit and a reservation.
-type filler struct {
-	ctx         context.Context
-	reservation *memory.Reservation
-	maxBytes    int
-	heldBytes   int // by the request's other buffers
+// bufferLoader reads data into pooled buffers. It enforces the size limit, and reserves memory
+// for each buffer before it allocates the buffer.
+type bufferLoader struct {
+	ctx              context.Context
+	reservation      *memory.Reservation
+	maxBytes         int
+	otherBufferBytes int // the memory that the request's other buffers use
 }
 
-func (f filler) buffer(n int) (*memory.Buffer, error) {
-	if err := f.reservation.GrowTo(f.ctx, f.heldBytes+memory.Capacity(n)); err != nil {
+func (l bufferLoader) buffer(n int) (*memory.Buffer, error) {
+	if err := l.reservation.GrowTo(l.ctx, l.otherBufferBytes+memory.Capacity(n)); err != nil {
 		return nil, err
 	}
 	return memory.Sized(n), nil
 }
 
-// fill reads src to its end. size is its length, or negative if unknown.
-func (f filler) fill(src io.Reader, size int) (*memory.Buffer, error) {
-	// The spare byte leaves room for the read that finds the end, or the excess.
-	ceiling := f.maxBytes + 1
+// readAll reads src until EOF. size is the expected length, or negative if that is unknown.
+func (l bufferLoader) readAll(src io.Reader, size int) (*memory.Buffer, error) {
+	// The extra byte lets the last read either reach EOF or show that the body is too long.
+	maxBufferBytes := l.maxBytes + 1
 	if size >= 0 {
-		ceiling = size + 1
+		maxBufferBytes = size + 1
 	}
-	buf, err := f.buffer(min(firstBufferBytes, ceiling))
+	buf, err := l.buffer(min(firstBufferBytes, maxBufferBytes))
 	for err == nil {
 		var n int
 		n, err = src.Read(buf.B[len(buf.B):cap(buf.B)])
 		buf.B = buf.B[:len(buf.B)+n]
 		switch {
-		case len(buf.B) >= ceiling:
-			err = f.tooLarge()
+		case len(buf.B) >= maxBufferBytes:
+			err = l.tooLarge()
 		case errors.Is(err, io.EOF):
 			return buf, nil
 		case err == nil && len(buf.B) == cap(buf.B):
-			buf, err = f.grow(buf, min(growthFactor*len(buf.B), ceiling))
+			buf, err = l.grow(buf, min(growthFactor*len(buf.B), maxBufferBytes))
 		}
 	}
 	return nil, err
 }
 
-func (f filler) grow(old *memory.Buffer, n int) (*memory.Buffer, error) {
+func (l bufferLoader) grow(old *memory.Buffer, n int) (*memory.Buffer, error) {
 	defer old.Free()
-	buf, err := f.buffer(n)
+	buf, err := l.buffer(n)
 	if err == nil {
 		buf.B = append(buf.B, old.B...)
 	}
 	return buf, err
 }
 
-func (f filler) tooLarge() error {
+func (l bufferLoader) tooLarge() error {
 	return apierr.New(apierr.RequestTooLarge,
-		"the body is over the limit of %d bytes, counted after inflating; split it into several requests", f.maxBytes)
+		"the body is over the limit of %d bytes, counted after inflating; split it into several requests", l.maxBytes)
 }
 
-// pacedReader fails once its sender stalls or trickles.
-type pacedReader struct {
+// deadlineReader sets a deadline before each read. It returns a timeout if the sender pauses
+// too long or sends too slowly on average.
+type deadlineReader struct {
 	body      io.Reader
 	conn      http.ResponseController
 	stall     time.Duration
@@ -121,10 +126,10 @@ type pacedReader struct {
 	readBytes int
 }
 
-func (p *pacedReader) Read(dst []byte) (int, error) {
-	earned := time.Duration(p.readBytes/minBytesPerSecond) * time.Second
-	// Setting a deadline fails only on a closed connection, as the read then does.
-	_ = p.conn.SetReadDeadline(p.start.Add(min(earned, time.Since(p.start)) + p.stall))
+func (p *deadlineReader) Read(dst []byte) (int, error) {
+	allowedTime := time.Duration(p.readBytes/minBytesPerSecond) * time.Second
+	// The error is ignored: it occurs only on a closed connection, where the read fails too.
+	_ = p.conn.SetReadDeadline(p.start.Add(min(allowedTime, time.Since(p.start)) + p.stall))
 	n, err := p.body.Read(dst)
 	p.readBytes += n
 	switch {

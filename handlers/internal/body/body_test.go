@@ -22,7 +22,8 @@ const maxBytes = 1 << 20
 
 var encodings = []string{"", "gzip", "zstd"}
 
-// encode compresses as a stream, so the result does not announce its size.
+// encode compresses data as a stream, so the compressed header does not state the original
+// size.
 func encode(t testing.TB, encoding string, data []byte) []byte {
 	t.Helper()
 	var buf bytes.Buffer
@@ -43,10 +44,10 @@ func encode(t testing.TB, encoding string, data []byte) []byte {
 	return buf.Bytes()
 }
 
-func read(budget *memory.Budget, encoding string, sent []byte, announce bool) ([]byte, error) {
+func read(budget *memory.Budget, encoding string, sent []byte, withContentLength bool) ([]byte, error) {
 	r := httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(sent))
 	r.Header.Set("Content-Encoding", encoding)
-	if !announce {
+	if !withContentLength {
 		r.ContentLength = -1
 	}
 	reservation := budget.NewReservation()
@@ -59,7 +60,7 @@ func read(budget *memory.Budget, encoding string, sent []byte, announce bool) ([
 	return bytes.Clone(buf.B), nil
 }
 
-func roomyBudget() *memory.Budget { return memory.NewBudget(64*maxBytes, maxBytes) }
+func largeBudget() *memory.Budget { return memory.NewBudget(64*maxBytes, maxBytes) }
 
 func text(size int) []byte {
 	var data []byte
@@ -69,24 +70,24 @@ func text(size int) []byte {
 	return data[:size]
 }
 
-func TestSizeLimitHoldsAfterInflating(t *testing.T) {
+func TestSizeLimitAppliesAfterDecompression(t *testing.T) {
 	for _, size := range []int{0, 1, firstBufferBytes, firstBufferBytes + 1, 300_000, maxBytes, maxBytes + 1, 3 * maxBytes} {
 		data := text(size)
 		for _, encoding := range encodings {
-			for _, announce := range []bool{true, false} {
-				got, err := read(roomyBudget(), encoding, encode(t, encoding, data), announce)
+			for _, withContentLength := range []bool{true, false} {
+				got, err := read(largeBudget(), encoding, encode(t, encoding, data), withContentLength)
 				if size > maxBytes && !apierr.Is(err, apierr.RequestTooLarge) || size <= maxBytes && (err != nil || !bytes.Equal(got, data)) {
-					t.Errorf("%d bytes as %q, announced %v: got %d bytes and %v", size, encoding, announce, len(got), err)
+					t.Errorf("%d bytes as %q, announced %v: got %d bytes and %v", size, encoding, withContentLength, len(got), err)
 				}
 			}
 		}
 	}
 }
 
-func TestConcatenatedMembersAreOneBody(t *testing.T) {
+func TestConcatenatedCompressedStreamsAreOneBody(t *testing.T) {
 	for _, encoding := range encodings {
 		part := encode(t, encoding, text(100_000))
-		if got, err := read(roomyBudget(), encoding, bytes.Repeat(part, 3), true); err != nil || len(got) != 300_000 {
+		if got, err := read(largeBudget(), encoding, bytes.Repeat(part, 3), true); err != nil || len(got) != 300_000 {
 			t.Errorf("%q: got %d bytes and %v", encoding, len(got), err)
 		}
 	}
@@ -96,17 +97,17 @@ func TestBrokenCompressionIsRefused(t *testing.T) {
 	for _, encoding := range encodings[1:] {
 		whole := encode(t, encoding, text(5000))
 		for _, sent := range [][]byte{[]byte("plain text"), whole[:len(whole)/2], whole[:len(whole)-1]} {
-			if _, err := read(roomyBudget(), encoding, sent, true); !apierr.Is(err, apierr.InvalidRequest) || !strings.Contains(err.Error(), encoding) {
+			if _, err := read(largeBudget(), encoding, sent, true); !apierr.Is(err, apierr.InvalidRequest) || !strings.Contains(err.Error(), encoding) {
 				t.Errorf("%d bytes as %s: %v", len(sent), encoding, err)
 			}
 		}
 	}
 }
 
-func TestInflatedBytesAreChargedToTheBudget(t *testing.T) {
+func TestDecompressedBytesCountAgainstTheMemoryBudget(t *testing.T) {
 	budget := memory.NewBudget(maxBytes, maxBytes)
 	other := budget.NewReservation()
-	if err := other.GrowTo(t.Context(), maxBytes); err != nil { // takes the reserve, and leaves half
+	if err := other.GrowTo(t.Context(), maxBytes); err != nil { // takes the budget's reserve, which leaves half of the budget
 		t.Fatal(err)
 	}
 	for _, encoding := range encodings[1:] {
@@ -116,13 +117,13 @@ func TestInflatedBytesAreChargedToTheBudget(t *testing.T) {
 	}
 }
 
-func TestSenderThatStallsOrTricklesIsCutOff(t *testing.T) {
+func TestSenderThatPausesOrIsTooSlowTimesOut(t *testing.T) {
 	const stall = 100 * time.Millisecond
 	for name, pause := range map[string]time.Duration{"stalls": time.Hour, "trickles": stall / 10} {
 		t.Run(name, func(t *testing.T) {
 			outcome := make(chan error, 1)
 			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				reservation := roomyBudget().NewReservation()
+				reservation := largeBudget().NewReservation()
 				_, err := Read(w, r, Limits{MaxBytes: maxBytes, Stall: stall}, &reservation)
 				outcome <- err
 			}))
@@ -147,11 +148,11 @@ func TestSenderThatStallsOrTricklesIsCutOff(t *testing.T) {
 	}
 }
 
-func TestTextHeedsAByteOrderMark(t *testing.T) {
+func TestTextDecodesByItsByteOrderMark(t *testing.T) {
 	for sent, want := range map[string]string{
 		"é":                      "é",
 		"\xef\xbb\xbfé":          "é",
-		"\xef\xbb\xbf\xff":       "\xff", // left for the caller to refuse
+		"\xef\xbb\xbf\xff":       "\xff", // invalid UTF-8 is passed on, and the caller rejects it
 		"\xff\xfe\xe9\x00":       "é",
 		"\xfe\xff\x00\xe9":       "é",
 		"\U0001F600 has no mark": "\U0001F600 has no mark",
@@ -162,13 +163,13 @@ func TestTextHeedsAByteOrderMark(t *testing.T) {
 	}
 }
 
-func FuzzInflate(f *testing.F) {
+func FuzzDecompress(f *testing.F) {
 	for _, encoding := range encodings {
 		f.Add(encode(f, encoding, text(300)))
 	}
 	f.Fuzz(func(t *testing.T, sent []byte) {
 		for _, encoding := range encodings[1:] {
-			got, err := read(roomyBudget(), encoding, sent, true)
+			got, err := read(largeBudget(), encoding, sent, true)
 			if len(got) > maxBytes || err != nil && !apierr.Is(err, apierr.InvalidRequest) && !apierr.Is(err, apierr.RequestTooLarge) {
 				t.Fatalf("as %s: got %d bytes and %v", encoding, len(got), err)
 			}

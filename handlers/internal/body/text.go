@@ -5,13 +5,15 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// lowestMarkByte is the lowest byte that a byte order mark can begin with.
-const lowestMarkByte = 0xEF
+// lowestBOMByte is the lowest first byte of any byte order mark. A body that starts with a
+// lower byte has no mark.
+const lowestBOMByte = 0xEF
 
-// Text returns the body without its byte order mark, as UTF-8 if the mark
-// says UTF-16. It validates nothing, and copies only a body that may be marked.
+// Text removes the byte order mark from data, and converts data to UTF-8 if the mark says
+// UTF-16. It does not check that the text is valid. It copies data only if the first byte
+// could start a mark.
 func Text(data []byte) ([]byte, error) {
-	if len(data) == 0 || data[0] < lowestMarkByte {
+	if len(data) == 0 || data[0] < lowestBOMByte {
 		return data, nil
 	}
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)

@@ -36,7 +36,7 @@ func workloads() map[string]workload {
 }
 
 func (w workload) run(t testing.TB) {
-	target := roomy
+	target := largeLimits
 	target.Partitions = w.partitions
 	r := New(target)
 	defer r.Free()
@@ -50,7 +50,8 @@ func (w workload) run(t testing.TB) {
 
 func TestDecodingAllocatesNothingPerRecord(t *testing.T) {
 	for name, w := range workloads() {
-		// Not zero, since a pool may drop what it is given, and does under the race detector.
+		// The limit is not zero, because a sync.Pool may discard items, and does so under the
+		// race detector.
 		if allocs := testing.AllocsPerRun(10, func() { w.run(t) }); allocs > bodyRecords/4 {
 			t.Errorf("%s: %v allocations for %d records", name, allocs, bodyRecords)
 		}

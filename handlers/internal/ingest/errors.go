@@ -13,7 +13,7 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// Ways out, for a body that is not what its route or format takes.
+// These hints end an error message. They tell the client what to send instead.
 const (
 	envelopeHint = `the body must be {"records":[{"key":"k","value":…}]}, or one such record a line under ` +
 		"Content-Type: application/x-ndjson; bare values go to POST /v1/topics/{topic}/values"
@@ -57,11 +57,12 @@ func (r *Request) tooDeep() error {
 	return invalid("the value nests deeper than the limit of %d levels", r.target.MaxDepth)
 }
 
-// locate turns err into a catalogue error that begins with its place: the
-// subject, if any, and a line. That is the line of a syntax error, which also
-// gets the hint, and else the one at offset.
-func (r *Request) locate(err error, subject string, offset int, hint string) error {
-	if apierr.Is(err, apierr.Overloaded) { // no fault of the body's
+// withPosition returns err as an API error whose message starts with the position in the body,
+// such as "record 3 on line 4". subject names the record and may be empty. For a JSON syntax
+// error, the line comes from the error and hint is appended. For any other error, the line is
+// the one that contains the byte at offset.
+func (r *Request) withPosition(err error, subject string, offset int, hint string) error {
+	if apierr.Is(err, apierr.Overloaded) { // the body did not cause this error
 		return err
 	}
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
@@ -83,7 +84,7 @@ func (r *Request) locate(err error, subject string, offset int, hint string) err
 	return apierr.New(cause.Code, "%s: %s", place, cause.Message)
 }
 
-// syntaxCause returns a decoder's complaint without its position.
+// syntaxCause returns the message of a JSON decoder's error, without the position.
 func syntaxCause(err error) string {
 	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
 	switch {

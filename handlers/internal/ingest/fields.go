@@ -14,8 +14,8 @@ import (
 	"github.com/millrace-mq/millrace/store/rawjson"
 )
 
-// The setters in this file fill the record in hand from JSON whose grammar
-// has been checked. name is what the client calls the field.
+// The setters in this file fill r.record from JSON whose grammar has already been checked.
+// Their name parameter is the field's name as the client knows it, for error messages.
 
 func (r *Request) setValue(v []byte, t rawjson.Traits) error {
 	switch {
@@ -58,7 +58,8 @@ func (r *Request) setTimestamp(name string, v []byte) error {
 	return nil
 }
 
-// setHeaders keeps the members that are not null, as they were spelled.
+// setHeaders stores the headers as a compact JSON object. It drops headers that are null and
+// leaves the escapes in the others unchanged.
 func (r *Request) setHeaders(v []byte) error {
 	if v[0] != '{' {
 		return invalid("headers must be an object of strings, not %.40s", v)
@@ -84,7 +85,8 @@ func (r *Request) setHeaders(v []byte) error {
 	return nil
 }
 
-// strictChecker takes unique names and valid Unicode only.
+// strictChecker checks that JSON has no duplicate names and only valid Unicode. It reuses one
+// decoder, so that a check does not allocate.
 type strictChecker struct {
 	decoder jsontext.Decoder
 	source  bytes.Buffer
@@ -94,12 +96,12 @@ func (c *strictChecker) check(v []byte) error {
 	c.source = *bytes.NewBuffer(v)
 	c.decoder.Reset(&c.source)
 	_, err := c.decoder.ReadValue()
-	c.source = bytes.Buffer{} // lets go of v
+	c.source = bytes.Buffer{} // so that the pooled Request keeps no reference to the body
 	c.decoder.Reset(&c.source)
 	return err
 }
 
-// decodeBase64 returns the bytes that v spells, in dst's memory.
+// decodeBase64 decodes the JSON string v as base64. It overwrites dst and returns the result.
 func (r *Request) decodeBase64(dst []byte, name string, v []byte) ([]byte, error) {
 	if v[0] != '"' {
 		return dst, invalid("%s must be a string of base64, not %.40s", name, v)
@@ -112,8 +114,9 @@ func (r *Request) decodeBase64(dst []byte, name string, v []byte) ([]byte, error
 	return dst, nil
 }
 
-// partitionOf returns where a record goes whose partition field is v. A record
-// that was exported names where it came from, which a target's partition overrides.
+// partitionOf returns the partition for a record whose partition field is v. If the route
+// names a different partition, that is an error, unless the record comes from an export. An
+// exported record then goes to the route's partition.
 func (r *Request) partitionOf(v []byte, exported bool) (int, error) {
 	partition, err := strconv.Atoi(string(v))
 	switch fixed := r.target.Partition; {

@@ -15,7 +15,7 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// The fuzz targets compare with encoding/json, which batches no code with this package.
+// The fuzz targets compare this package with encoding/json, which shares no code with it.
 
 func requireClientError(t *testing.T, err error) {
 	t.Helper()
@@ -33,7 +33,7 @@ func compacted(t *testing.T, value []byte) string {
 	return buf.String()
 }
 
-func plainSequence(body string) ([]json.RawMessage, error) {
+func decodeWithEncodingJSON(body string) ([]json.RawMessage, error) {
 	var values []json.RawMessage
 	for d := json.NewDecoder(strings.NewReader(body)); ; {
 		var v json.RawMessage
@@ -53,7 +53,8 @@ func mustUnmarshal(t *testing.T, data []byte, v any) {
 	}
 }
 
-// compareRecords checks what was stored against a plain reading of what was sent.
+// compareRecords checks the stored records against what encoding/json reads from the sent
+// ones.
 func compareRecords(t *testing.T, sent []json.RawMessage, got []stored) {
 	t.Helper()
 	if len(sent) != len(got) {
@@ -81,7 +82,7 @@ func compareRecords(t *testing.T, sent []json.RawMessage, got []stored) {
 		if plain.Partition != nil {
 			want.Partition = *plain.Partition
 		} else if want.KeyKind != store.NoKey {
-			want.Partition = PartitionFor([]byte(want.Key), roomy.Partitions)
+			want.Partition = PartitionFor([]byte(want.Key), largeLimits.Partitions)
 		}
 		if diff := cmp.Diff(want, got[i]); diff != "" {
 			t.Fatal(diff)
@@ -112,7 +113,7 @@ const seedRecords = `{"key":"a\n","value":{"b": [1e400, "\u00e9"]},"headers":{"h
 func FuzzEnvelope(f *testing.F) {
 	f.Add(`{"records":[` + strings.ReplaceAll(seedRecords, "\n", ",") + `]}`)
 	f.Fuzz(func(t *testing.T, body string) {
-		got, _, err := decode(roomy, envelope, body)
+		got, _, err := decode(largeLimits, envelope, body)
 		if err != nil {
 			requireClientError(t, err)
 			return
@@ -128,12 +129,12 @@ func FuzzEnvelope(f *testing.F) {
 func FuzzRecordLines(f *testing.F) {
 	f.Add(seedRecords)
 	f.Fuzz(func(t *testing.T, body string) {
-		got, _, err := decode(roomy, recordLines, body)
+		got, _, err := decode(largeLimits, recordLines, body)
 		if err != nil {
 			requireClientError(t, err)
 			return
 		}
-		sent, err := plainSequence(body)
+		sent, err := decodeWithEncodingJSON(body)
 		if err != nil {
 			t.Fatalf("accepted despite %v", err)
 		}
@@ -145,25 +146,25 @@ func FuzzJSONValues(f *testing.F) {
 	f.Add(seedRecords, true)
 	f.Add(`[{"a":{"b":"k"}}, {"a.b": 1, "a":[{"b":"\""}]}]`, true)
 	f.Fuzz(func(t *testing.T, body string, split bool) {
-		salvaged, _, err := decode(roomy, jsonValues(Values{Split: split, KeyField: "a.b", TimestampField: "t", SkipInvalid: true}), body)
+		kept, _, err := decode(largeLimits, jsonValues(Values{Split: split, KeyField: "a.b", TimestampField: "t", SkipInvalid: true}), body)
 		if err != nil {
 			requireClientError(t, err)
 		}
-		for _, r := range salvaged {
+		for _, r := range kept {
 			if compacted(t, []byte(r.Value)) != r.Value || !utf8.ValidString(r.Key) {
 				t.Fatalf("salvaged %+v", r)
 			}
 		}
 
-		got, _, err := decode(roomy, jsonValues(Values{Split: split}), body)
+		got, _, err := decode(largeLimits, jsonValues(Values{Split: split}), body)
 		if err != nil {
 			requireClientError(t, err)
-			if json.Valid([]byte(body)) && utf8.ValidString(body) && len(body) <= 2*roomy.MaxDepth {
+			if json.Valid([]byte(body)) && utf8.ValidString(body) && len(body) <= 2*largeLimits.MaxDepth {
 				t.Fatalf("refused valid JSON: %v", err)
 			}
 			return
 		}
-		sent, err := plainSequence(body)
+		sent, err := decodeWithEncodingJSON(body)
 		if split && len(sent) == 1 && sent[0][0] == '[' {
 			mustUnmarshal(t, bytes.Clone(sent[0]), &sent)
 		}
@@ -180,8 +181,8 @@ func FuzzJSONValues(f *testing.F) {
 func FuzzTextLines(f *testing.F) {
 	f.Add("one\r\n\n\"two\"\x00é\rthree")
 	f.Fuzz(func(t *testing.T, body string) {
-		records, _, err := decode(roomy, textLines(Values{}), body)
-		if (err == nil) != (utf8.ValidString(body) && !breaksAtCRAlone([]byte(body))) {
+		records, _, err := decode(largeLimits, textLines(Values{}), body)
+		if (err == nil) != (utf8.ValidString(body) && !hasOnlyCRLineBreaks([]byte(body))) {
 			t.Fatalf("got %v", err)
 		}
 		var want, got []string

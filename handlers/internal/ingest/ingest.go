@@ -1,10 +1,10 @@
-// Package ingest turns the body of a produce request into one batch for each
-// partition. It scans tokens straight into batch bytes, with no reflection and
-// no allocation per record.
+// Package ingest turns the body of a produce request into one batch for each partition. It
+// copies JSON text directly into the batches, without reflection and without allocating for
+// each record.
 //
-// A JSON value is stored as it was sent, less the white space between its
-// tokens. Whatever is stored as text is valid UTF-8. Every error is an
-// *apierr.Error that names the record or line at fault.
+// A JSON value is stored as it was sent, except that white space between its tokens is
+// removed. Everything that is stored as text is valid UTF-8. Every error is an *apierr.Error
+// that names the record or line that caused it.
 package ingest
 
 import (
@@ -19,22 +19,25 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// AnyPartition leaves the choice of a partition to each record.
+// AnyPartition means that the request names no partition, so each record's own partition field
+// or key decides.
 const AnyPartition = -1
 
-const chargeStep = 64 << 10
+// reserveStepBytes is how much memory is reserved ahead of need, so that Target.Charge
+// is not called for every record.
+const reserveStepBytes = 64 << 10
 
 // Target says where records go and how large they may be.
 type Target struct {
-	// Partitions is the topic's count.
+	// Partitions is the number of partitions in the topic.
 	Partitions int
-	// Partition takes every record, unless it is AnyPartition.
+	// Partition is the partition for all records, or AnyPartition.
 	Partition int
 	// Keyless picks the partition for all records that have neither a key nor
 	// a partition. It is called at most once, and only if there is such a record.
 	Keyless func() int
-	// Charge, if set, is asked before the records grow to so many bytes, in
-	// steps. Its error ends the request.
+	// Charge, if set, reserves memory for the records before they grow to totalBytes. If it
+	// returns an error, decoding stops with that error.
 	Charge func(totalBytes int) error
 
 	MaxRecords     int
@@ -47,92 +50,94 @@ type Target struct {
 type PartitionBatch struct {
 	Partition int
 	store.Builder
-	peakBytes int // the most that the builder has held in any request
+	peakBytes int // the largest size that the builder has reached in any request
 }
 
-// Request collects the records of one produce request. Call one of its
-// decoding methods, once; after an error only Free is of use. It keeps no
-// reference to the body.
+// Request collects the records of one produce request. Call exactly one of its decoding
+// methods, once. If that method fails, only Free may be called. A Request keeps no reference
+// to the body after the method returns.
 type Request struct {
-	target       Target
-	keyless      int               // the partition that Keyless picked, or AnyPartition
-	batches      []*PartitionBatch // in use; those up to its capacity await reuse
-	batchOf      []*PartitionBatch // by partition
-	order        []int32           // each record's partition
-	totalBytes   int
-	chargedBytes int
-	skipped      []openapi.SkippedLine
+	target        Target
+	keyless       int               // the partition that Keyless picked, or AnyPartition
+	batches       []*PartitionBatch // the batches in use; the spare capacity holds batches for reuse
+	batchOf       []*PartitionBatch // indexed by partition number
+	order         []int32           // each record's partition
+	totalBytes    int
+	reservedBytes int
+	skipped       []openapi.SkippedLine
 
 	body    []byte
 	lines   lineCounter
 	scanner scanner
 	strict  strictChecker
 
-	// The record in hand, and room for its parts that are not slices of the body.
+	// record is the record being decoded. The byte slices are reusable buffers for those of
+	// its parts that cannot point into the body, such as a key with escapes.
 	record                    store.Record
 	key, value, headers, text []byte
 }
 
 var requests = sync.Pool{New: func() any { return new(Request) }}
 
-// New returns an empty request, to be given back with Free.
+// New returns an empty Request. The caller must call Free when it is done with the batches.
 func New(t Target) *Request {
 	r := requests.Get().(*Request)
-	r.target, r.keyless, r.chargedBytes = t, AnyPartition, chargeStep
+	r.target, r.keyless, r.reservedBytes = t, AnyPartition, reserveStepBytes
 	r.batchOf = slices.Grow(r.batchOf[:0], t.Partitions)[:t.Partitions]
 	return r
 }
 
-// Free recycles the request. Its batches must not be used afterwards.
+// Free returns the Request to a pool. Its batches must not be used afterwards.
 func (r *Request) Free() {
-	for _, s := range r.batches {
-		s.peakBytes = max(s.peakBytes, s.Size())
-		s.Reset()
-		r.batchOf[s.Partition] = nil
+	for _, batch := range r.batches {
+		batch.peakBytes = max(batch.peakBytes, batch.Size())
+		batch.Reset()
+		r.batchOf[batch.Partition] = nil
 	}
-	keptBytes := cap(r.key) + cap(r.value) + cap(r.headers) + cap(r.text)
-	for _, s := range r.batches[:cap(r.batches)] {
-		if s != nil {
-			keptBytes += s.peakBytes
+	retainedBytes := cap(r.key) + cap(r.value) + cap(r.headers) + cap(r.text)
+	for _, batch := range r.batches[:cap(r.batches)] {
+		if batch != nil {
+			retainedBytes += batch.peakBytes
 		}
 	}
-	if keptBytes <= memory.MaxPooledBytes {
+	if retainedBytes <= memory.MaxPooledBytes {
 		r.batches, r.order, r.skipped, r.totalBytes = r.batches[:0], r.order[:0], nil, 0
 		requests.Put(r)
 	}
 }
 
-// Shares returns the partitions that got records, by number.
+// Batches returns one batch for each partition that received records, sorted by partition.
 func (r *Request) Batches() []*PartitionBatch { return r.batches }
 
 // Order returns each record's partition, in request order.
 func (r *Request) Order() []int32 { return r.order }
 
-// Skipped returns what was left out under Values.SkipInvalid.
+// Skipped lists the values that were left out because of the SkipInvalid option.
 func (r *Request) Skipped() []openapi.SkippedLine { return r.skipped }
 
-// Size returns the bytes that the batches take.
+// Size returns the total size of the batches in bytes.
 func (r *Request) Size() int {
 	n := 0
-	for _, s := range r.batches {
-		n += s.Size()
+	for _, batch := range r.batches {
+		n += batch.Size()
 	}
 	return n
 }
 
-// begin takes up a body, until the matching call of end.
+// begin starts the decoding of body. The caller must call end afterwards.
 func (r *Request) begin(body []byte) {
 	r.body, r.lines = body, lineCounter{}
 }
 
+// end drops all references to the body and sorts the batches by partition.
 func (r *Request) end() {
 	r.body, r.record = nil, store.Record{}
 	r.scanner.reset(nil)
 	slices.SortFunc(r.batches, func(a, b *PartitionBatch) int { return cmp.Compare(a.Partition, b.Partition) })
 }
 
-// add appends the record in hand to a partition, or for AnyPartition to the
-// one that its key picks.
+// add checks the limits and appends r.record to the batch of a partition. If partition is
+// AnyPartition, the record's key picks the partition.
 func (r *Request) add(partition int) error {
 	size := len(r.record.Key) + len(r.record.Value) + len(r.record.Headers)
 	if size > r.target.MaxRecordBytes {
@@ -147,9 +152,9 @@ func (r *Request) add(partition int) error {
 			"with their keys and escapes the records are over the limit of %d bytes; split them into several requests",
 			r.target.MaxTotalBytes)
 	}
-	if r.totalBytes > r.chargedBytes && r.target.Charge != nil {
-		r.chargedBytes = r.totalBytes + chargeStep
-		if err := r.target.Charge(r.chargedBytes); err != nil {
+	if r.totalBytes > r.reservedBytes && r.target.Charge != nil {
+		r.reservedBytes = r.totalBytes + reserveStepBytes
+		if err := r.target.Charge(r.reservedBytes); err != nil {
 			return err
 		}
 	}
@@ -161,7 +166,8 @@ func (r *Request) add(partition int) error {
 	return nil
 }
 
-// checkCount fails if there is no room for one more record, kept or skipped.
+// checkCount returns an error if one more record would exceed MaxRecords. Skipped values count
+// as records.
 func (r *Request) checkCount() error {
 	if len(r.order)+len(r.skipped) < r.target.MaxRecords {
 		return nil
@@ -183,8 +189,8 @@ func (r *Request) pickPartition() int {
 }
 
 func (r *Request) batchFor(partition int) *PartitionBatch {
-	if s := r.batchOf[partition]; s != nil {
-		return s
+	if batch := r.batchOf[partition]; batch != nil {
+		return batch
 	}
 	n := len(r.batches)
 	r.batches = slices.Grow(r.batches, 1)[:n+1]
@@ -196,11 +202,12 @@ func (r *Request) batchFor(partition int) *PartitionBatch {
 	return r.batches[n]
 }
 
-// lineCounter numbers lines in one pass over a body, as long as it is asked
-// about rising offsets.
+// lineCounter caches the number of line breaks before an offset, so that lookups at increasing
+// offsets read the body only once.
 type lineCounter struct{ offset, breaks int }
 
-// lineAt returns the line of the body, from 1, that holds the byte at offset.
+// lineAt returns the number of the line that contains the body's byte at offset. The first
+// line is 1.
 func (r *Request) lineAt(offset int) int {
 	offset = min(offset, len(r.body))
 	if offset < r.lines.offset {

@@ -12,7 +12,7 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-var roomy = Target{
+var largeLimits = Target{
 	Partitions: 12, Partition: AnyPartition, Keyless: func() int { return 7 },
 	MaxRecords: 1 << 20, MaxRecordBytes: 1 << 20, MaxTotalBytes: 1 << 26, MaxDepth: 512,
 }
@@ -29,7 +29,7 @@ func textLines(o Values) decoder {
 	return func(r *Request, body []byte) error { return r.TextLines(body, &o) }
 }
 
-// stored is a record as its batch gives it back.
+// stored is a record as it is read back from its batch.
 type stored struct {
 	Partition           int
 	KeyKind             store.KeyKind
@@ -81,7 +81,7 @@ func TestRecordFields(t *testing.T) {
 		`{"value":1,"timestamp":"2026-12-25T12:00:00Z"}`:              {Partition: 7, Value: `1`, Timestamp: 1798200000000},
 	} {
 		for body, d := range map[string]decoder{record: recordLines, `{"records":[` + record + `]}`: envelope} {
-			got, _, err := decode(roomy, d, body)
+			got, _, err := decode(largeLimits, d, body)
 			if diff := cmp.Diff([]stored{want}, got); err != nil || diff != "" {
 				t.Errorf("%s: %v\n%s", body, err, diff)
 			}
@@ -104,7 +104,7 @@ func TestBareValuesAreSplit(t *testing.T) {
 		{jsonValues(Values{}), "[1, 2]", []string{`[1,2]`}},
 		{textLines(Values{}), "a\r\n\r\n \n\"b\"\t\n\n{}", []string{`"a"`, `" "`, `"\"b\"\t"`, `"{}"`}},
 	} {
-		got, _, err := decode(roomy, c.d, c.body)
+		got, _, err := decode(largeLimits, c.d, c.body)
 		if diff := cmp.Diff(c.want, valuesOf(got)); err != nil || diff != "" {
 			t.Errorf("%q: %v\n%s", c.body, err, diff)
 		}
@@ -122,15 +122,15 @@ func TestKeyFieldFollowsADottedPath(t *testing.T) {
 		`{}`:                                "default",
 		`"user"`:                            "default",
 	} {
-		got, _, err := decode(roomy, jsonValues(Values{KeyField: "user.id", Key: []byte("default")}), value)
+		got, _, err := decode(largeLimits, jsonValues(Values{KeyField: "user.id", Key: []byte("default")}), value)
 		if err != nil || got[0].Key != want {
 			t.Errorf("%s: got %+v and %v, want the key %q", value, got, err, want)
 		}
 	}
 }
 
-func TestSkippingKeepsTheGoodLines(t *testing.T) {
-	target := roomy
+func TestSkipInvalidStoresTheValidLines(t *testing.T) {
+	target := largeLimits
 	target.MaxRecordBytes = 20
 	skip, long := Values{Split: true, SkipInvalid: true}, `"`+strings.Repeat("x", 30)+`"`
 	for _, c := range []struct {
@@ -153,7 +153,7 @@ func TestNestingLimitIsExactAndStated(t *testing.T) {
 	for _, depth := range []int{512, 513, 20_000} {
 		value := strings.Repeat("[", depth) + strings.Repeat("]", depth)
 		for body, d := range map[string]decoder{value: jsonValues(Values{}), `{"records":[{"value":` + value + `}]}`: envelope} {
-			_, _, err := decode(roomy, d, body)
+			_, _, err := decode(largeLimits, d, body)
 			if depth == 512 && err != nil || depth > 512 && !strings.Contains(fmt.Sprint(err), "limit of 512 levels") {
 				t.Errorf("%d levels: %v", depth, err)
 			}
@@ -162,7 +162,7 @@ func TestNestingLimitIsExactAndStated(t *testing.T) {
 }
 
 func TestKeyCopiedIntoEveryRecordCountsTowardsTheTotal(t *testing.T) {
-	target := roomy
+	target := largeLimits
 	target.MaxTotalBytes = 1000
 	_, _, err := decode(target, textLines(Values{Key: make([]byte, 100), SkipInvalid: true}), strings.Repeat("a\n", 10))
 	if !apierr.Is(err, apierr.RequestTooLarge) {

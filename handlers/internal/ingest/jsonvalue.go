@@ -19,19 +19,19 @@ func isNull(v []byte) bool { return v[0] == 'n' }
 
 func isContainer(v []byte) bool { return v[0] == '{' || v[0] == '[' }
 
-func isDelimited(v []byte) bool { return v[0] == '"' || isContainer(v) }
+func isStringOrContainer(v []byte) bool { return v[0] == '"' || isContainer(v) }
 
-// at returns b[i], or zero if i is out of range.
-func at(b []byte, i int) byte {
+// byteAt returns b[i], or zero if i is out of range.
+func byteAt(b []byte, i int) byte {
 	if uint(i) < uint(len(b)) {
 		return b[i]
 	}
 	return 0
 }
 
-// lookup returns what a dotted path leads to in a compact value, or nil if
-// that is missing or null. A name may itself hold dots, as in {"log.level":1}.
-// Of several matches the last counts, as it does for most JSON parsers.
+// lookup returns the value at a dotted path such as "user.id" in the compact JSON v. It
+// returns nil if the value is missing or null. A member's name may itself contain dots, as in
+// {"log.level":1}. If several members match, the last one wins, as in most JSON parsers.
 func lookup(v []byte, path string, scratch *[]byte) (found []byte) {
 	if v[0] != '{' {
 		return nil

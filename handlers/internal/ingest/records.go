@@ -18,7 +18,7 @@ func (r *Request) Envelope(body []byte) error {
 	s.reset(body)
 	hasRecords, err := r.openEnvelope()
 	if err == nil && hasRecords {
-		if err := r.recordArray(); err != nil {
+		if err := r.readRecordArray(); err != nil {
 			return err
 		}
 	}
@@ -26,18 +26,19 @@ func (r *Request) Envelope(body []byte) error {
 		err = r.closeEnvelope()
 	}
 	if err != nil {
-		return r.locate(err, "", s.tokenAfter(s.offset), envelopeHint)
+		return r.withPosition(err, "", s.tokenAfter(s.offset), envelopeHint)
 	}
 	return nil
 }
 
-// openEnvelope reads up to the first record, or else up to the closing brace.
+// openEnvelope reads the body up to the first record. If the body has no array of records, it
+// stops before the closing brace and returns false.
 func (r *Request) openEnvelope() (hasRecords bool, err error) {
 	s := &r.scanner
 	if !s.open('{') {
 		return false, s.unexpected(invalid("not a JSON object; %s", envelopeHint))
 	}
-	if at(s.input, s.peek()) == '}' {
+	if byteAt(s.input, s.peek()) == '}' {
 		return false, nil
 	}
 	if name, err := r.readName(); err != nil {
@@ -45,7 +46,7 @@ func (r *Request) openEnvelope() (hasRecords bool, err error) {
 	} else if string(name) != "records" {
 		return false, invalid("unknown field %.60q; %s", name, envelopeHint)
 	}
-	if at(s.input, s.peek()) == 'n' {
+	if byteAt(s.input, s.peek()) == 'n' {
 		return false, s.read(new(value))
 	}
 	if !s.open('[') {
@@ -55,8 +56,8 @@ func (r *Request) openEnvelope() (hasRecords bool, err error) {
 }
 
 func (r *Request) closeEnvelope() error {
-	more, err := r.scanner.more('}')
-	if more {
+	hasNext, err := r.scanner.hasNext('}')
+	if hasNext {
 		var name []byte
 		if name, err = r.readName(); err == nil {
 			err = invalid("unexpected field %.60q after records; %s", name, envelopeHint)
@@ -68,30 +69,30 @@ func (r *Request) closeEnvelope() error {
 	return err
 }
 
-func (r *Request) recordArray() error {
+func (r *Request) readRecordArray() error {
 	for {
 		start := r.scanner.offset
-		more, err := r.scanner.more(']')
-		if more {
+		hasNext, err := r.scanner.hasNext(']')
+		if hasNext {
 			err = r.readRecord()
 		}
 		if err != nil {
-			return r.locate(err, fmt.Sprintf("records[%d]", len(r.order)), r.scanner.tokenAfter(start), envelopeHint)
+			return r.withPosition(err, fmt.Sprintf("records[%d]", len(r.order)), r.scanner.tokenAfter(start), envelopeHint)
 		}
-		if !more {
+		if !hasNext {
 			return nil
 		}
 	}
 }
 
-// RecordLines decodes one record a line.
+// RecordLines decodes NDJSON in which each line is a whole record.
 func (r *Request) RecordLines(body []byte) error {
 	r.begin(body)
 	defer r.end()
 	for r.scanner.reset(body); !r.scanner.atEnd(); {
 		start := r.scanner.offset
 		if err := r.readRecord(); err != nil {
-			return r.locate(err, fmt.Sprintf("record %d", len(r.order)), r.scanner.tokenAfter(start), recordHint)
+			return r.withPosition(err, fmt.Sprintf("record %d", len(r.order)), r.scanner.tokenAfter(start), recordHint)
 		}
 	}
 	return nil
@@ -109,14 +110,15 @@ func (r *Request) readName() ([]byte, error) {
 	return rawjson.Unquote(quoted, &r.text), nil
 }
 
-// recordFields holds the JSON of a record's fields, nil for those not given.
+// recordFields holds the JSON text of each field of a record. A field that the record lacks is
+// nil.
 type recordFields struct {
 	key, keyBase64, value, valueBase64, headers, timestamp, partition, offset []byte
 
 	valueTraits rawjson.Traits
 }
 
-func (f *recordFields) named(name []byte) *[]byte {
+func (f *recordFields) byName(name []byte) *[]byte {
 	switch string(name) {
 	case "key":
 		return &f.key
@@ -132,7 +134,7 @@ func (f *recordFields) named(name []byte) *[]byte {
 		return &f.timestamp
 	case "partition":
 		return &f.partition
-	case "offset": // as in an export; the record gets a new one
+	case "offset": // accepted so that an export can be produced again, but not stored
 		return &f.offset
 	default:
 		return nil
@@ -147,9 +149,9 @@ func (r *Request) readRecord() error {
 		return err
 	}
 	r.record = store.Record{}
-	err := r.takeValue(&f)
+	err := r.setValueFromFields(&f)
 	if err == nil {
-		err = r.takeKey(&f)
+		err = r.setKeyFromFields(&f)
 	}
 	if err == nil && isSet(f.headers) {
 		err = r.setHeaders(f.headers)
@@ -173,14 +175,14 @@ func (r *Request) readFields(f *recordFields) error {
 		return s.unexpected(invalid("not a JSON object; %s", recordHint))
 	}
 	for {
-		if more, err := s.more('}'); !more {
+		if hasNext, err := s.hasNext('}'); !hasNext {
 			return err
 		}
 		name, err := r.readName()
 		if err != nil {
 			return err
 		}
-		field := f.named(name)
+		field := f.byName(name)
 		if field == nil {
 			return invalid("unknown field %.60q; %s", name, recordHint)
 		}
@@ -197,7 +199,7 @@ func (r *Request) readFields(f *recordFields) error {
 	}
 }
 
-func (r *Request) takeValue(f *recordFields) (err error) {
+func (r *Request) setValueFromFields(f *recordFields) (err error) {
 	switch binary := isSet(f.valueBase64); {
 	case binary && isSet(f.value):
 		return invalid("give value or value_base64, not both")
@@ -212,7 +214,7 @@ func (r *Request) takeValue(f *recordFields) (err error) {
 	}
 }
 
-func (r *Request) takeKey(f *recordFields) (err error) {
+func (r *Request) setKeyFromFields(f *recordFields) (err error) {
 	switch binary := isSet(f.keyBase64); {
 	case binary && isSet(f.key):
 		return invalid("give key or key_base64, not both")

@@ -11,16 +11,16 @@ import (
 	"github.com/millrace-mq/millrace/store/rawjson"
 )
 
-// scanner reads JSON in place: the values that it returns are slices of its
-// input, and stay valid as it goes on.
+// scanner reads JSON without copying it. The values that it returns are slices of its input,
+// so they stay valid after later reads.
 type scanner struct {
 	input  []byte
-	offset int  // after the last token read
-	opened bool // that token opened an object or array
-	depth  int  // of the objects and arrays that are open
+	offset int  // the position after the last token that was read
+	opened bool // whether the last token opened an object or array
+	depth  int  // the number of objects and arrays that are open
 }
 
-// value is JSON whose grammar has been checked. Its text may not be UTF-8.
+// value is JSON text whose grammar has been checked. It may still contain invalid UTF-8.
 type value struct {
 	text []byte
 	rawjson.Traits
@@ -45,19 +45,19 @@ func (s *scanner) peek() int {
 // atEnd reports whether only white space is left.
 func (s *scanner) atEnd() bool { return s.peek() == len(s.input) }
 
-// take reads the delimiter if it comes next.
-func (s *scanner) take(delimiter byte) bool {
+// consume reads delimiter and returns true if it is the next token.
+func (s *scanner) consume(delimiter byte) bool {
 	i := s.peek()
-	if at(s.input, i) != delimiter {
+	if byteAt(s.input, i) != delimiter {
 		return false
 	}
 	s.offset, s.opened = i+1, false
 	return true
 }
 
-// open reads the opener of an object or array if it comes next.
+// open reads opener, which is '{' or '[', and returns true if it is the next token.
 func (s *scanner) open(opener byte) bool {
-	if !s.take(opener) {
+	if !s.consume(opener) {
 		return false
 	}
 	s.opened = true
@@ -65,31 +65,31 @@ func (s *scanner) open(opener byte) bool {
 	return true
 }
 
-// more reads up to the next member of the open object or array. If there is
-// none, it reads the closer and returns false.
-func (s *scanner) more(closer byte) (bool, error) {
+// hasNext reports whether the open object or array has another member, and reads the comma
+// before that member. If there is none, it reads closer, which is '}' or ']'.
+func (s *scanner) hasNext(closer byte) (bool, error) {
 	switch {
-	case !s.opened && s.take(','):
+	case !s.opened && s.consume(','):
 		return true, nil
-	case s.take(closer):
+	case s.consume(closer):
 		s.depth--
 		return false, nil
 	case s.opened:
 		return true, nil
 	}
-	return false, s.fault()
+	return false, s.syntaxError()
 }
 
-// name reads a member's name, which it returns in its quotes, and the colon.
+// name reads a member's name and the colon after it. The returned name includes its quotes.
 func (s *scanner) name() ([]byte, error) {
-	if start := s.peek(); at(s.input, start) == '"' {
+	if start := s.peek(); byteAt(s.input, start) == '"' {
 		if end := new(rawjson.Traits).Scan(s.input, start, 0); end >= 0 {
-			if s.offset = end; s.take(':') {
+			if s.offset = end; s.consume(':') {
 				return s.input[start:end], nil
 			}
 		}
 	}
-	return nil, s.fault()
+	return nil, s.syntaxError()
 }
 
 // read reads the next value into v.
@@ -98,49 +98,52 @@ func (s *scanner) read(v *value) error {
 	v.Traits = rawjson.Traits{Depth: s.depth}
 	end := v.Scan(s.input, start, s.depth)
 	if end < 0 {
-		return s.fault()
+		return s.syntaxError()
 	}
 	v.text, v.Depth = s.input[start:end], v.Depth-s.depth
 	s.offset, s.opened = end, false
 	return nil
 }
 
-var errRunTogether = errors.New("a number, true, false or null runs into other text")
+var errMissingSeparator = errors.New("a number, true, false or null runs into other text")
 
-// readTop reads the next value of a sequence. Unlike the grammar alone, it does
-// not take 2024-01-02 or 007 for several numbers.
-func (s *scanner) readTop(v *value) error {
+// readTopLevel reads the next value in a sequence of top-level values. A number or literal
+// must be followed by white space, so that text such as 2024-01-02 or 007 is an error and is
+// not read as several numbers.
+func (s *scanner) readTopLevel(v *value) error {
 	if err := s.read(v); err != nil {
 		return err
 	}
-	if s.offset < len(s.input) && !isDelimited(v.text) && !isSpace(s.input[s.offset]) {
-		return &jsontext.SyntacticError{ByteOffset: int64(s.offset), Err: errRunTogether}
+	if s.offset < len(s.input) && !isStringOrContainer(v.text) && !isSpace(s.input[s.offset]) {
+		return &jsontext.SyntacticError{ByteOffset: int64(s.offset), Err: errMissingSeparator}
 	}
 	return nil
 }
 
-// countValues returns how many values the input holds, up to any error.
+// countValues returns the number of top-level values in input. After a syntax error, it
+// returns the error and the number of values before it.
 func (s *scanner) countValues(input []byte) (n int, err error) {
 	for s.reset(input); !s.atEnd(); n++ {
-		if err := s.readTop(new(value)); err != nil {
+		if err := s.readTopLevel(new(value)); err != nil {
 			return n, err
 		}
 	}
 	return n, nil
 }
 
-// unexpected is for a next value of the wrong kind. It returns complaint, unless
-// what comes next is not even the start of a value.
-func (s *scanner) unexpected(complaint error) error {
+// unexpected returns the error for a next value that has the wrong type. That is wrongKind,
+// unless the input is not JSON at this position, in which case it is the syntax error.
+func (s *scanner) unexpected(wrongKind error) error {
 	if s.open('{') || s.open('[') {
-		return complaint
+		return wrongKind
 	}
-	return cmp.Or(s.read(new(value)), complaint)
+	return cmp.Or(s.read(new(value)), wrongKind)
 }
 
-// fault puts the input's first syntax error into words. The scanner only finds
-// that there is one: jsontext, which is slower, tells where and why.
-func (s *scanner) fault() error {
+// syntaxError describes the first syntax error in the input. The scanner only detects that
+// there is an error, so this method parses the input again with the slower jsontext library,
+// which gives the position and the cause.
+func (s *scanner) syntaxError() error {
 	d := jsontext.NewDecoder(bytes.NewBuffer(s.input), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	for {
 		if _, err := d.ReadValue(); errors.Is(err, io.EOF) {

@@ -7,7 +7,7 @@ import (
 
 // checkOneValuePerLine decides whether a body with a JSON syntax error may be
 // read line by line. It returns "" if so, and otherwise the reason why not.
-// The argument is Values.Split.
+// split is the value of the Split option.
 //
 // A line that is valid JSON may still be a part of a value that spans several
 // lines, and such a part must never be stored. An unfinished line alone does
@@ -101,12 +101,12 @@ func (l *lineLayout) continuesValue(line []byte, valid bool) bool {
 		}
 	}
 	last := text[len(text)-1]
-	if b.depth == 0 && !b.inString && last == ',' && isDelimited(text) && bytes.IndexByte([]byte(`}]"`), at(text, len(text)-2)) >= 0 {
+	if b.depth == 0 && !b.inString && last == ',' && isStringOrContainer(text) && bytes.IndexByte([]byte(`}]"`), byteAt(text, len(text)-2)) >= 0 {
 		return true
 	}
 	if b.depth > 0 {
 		l.unclosed, l.inString, l.validSince = true, b.inString, false
-		if !b.inString && bytes.IndexByte([]byte("{[,:"), last) >= 0 && isDelimited(text) {
+		if !b.inString && bytes.IndexByte([]byte("{[,:"), last) >= 0 && isStringOrContainer(text) {
 			l.expectedStart = line[:len(line)-len(text)+1]
 		}
 	}

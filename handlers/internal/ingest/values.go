@@ -12,15 +12,16 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// Values says how bare values become records.
+// Values holds the options for a body of bare values, which are values without the other
+// fields of a record.
 type Values struct {
-	// Key is for records that get none from KeyField; nil is no key.
+	// Key is the key of every record that gets none from KeyField. Nil means no key.
 	Key []byte
 	// KeyField and TimestampField are dotted paths into a JSON value, or "".
 	KeyField, TimestampField string
 	// Split makes a record of each element of a body that is a single array.
 	Split bool
-	// SkipInvalid leaves out what is unreadable or oversized, instead of failing.
+	// SkipInvalid skips values that are invalid or too large, instead of failing the request.
 	SkipInvalid bool
 }
 
@@ -28,12 +29,12 @@ type Values struct {
 func (r *Request) Binary(body []byte, o *Values) error {
 	r.begin(body)
 	defer r.end()
-	r.startValue(o)
+	r.resetRecord(o)
 	r.record.Binary, r.record.Value = true, body
 	if err := r.add(r.target.Partition); err != nil && !o.SkipInvalid {
 		return err
 	} else if err != nil {
-		return r.reject(err, 0, o)
+		return r.skipOrFail(err, 0, o)
 	}
 	return nil
 }
@@ -43,8 +44,9 @@ func (r *Request) TextLines(body []byte, o *Values) error {
 	if isCompressed(body) {
 		return invalid("line 1: not valid UTF-8 text; %s", compressedHint)
 	}
-	// Under SkipInvalid such a body counts as one line, unless all of it would then be skipped.
-	if breaksAtCRAlone(body) && (!o.SkipInvalid || !r.fitsOneRecord(body, o)) {
+	// Text whose only line breaks are CRs is ambiguous, so it is refused. Under SkipInvalid it
+	// is stored as one line instead, provided that it fits in a record.
+	if hasOnlyCRLineBreaks(body) && (!o.SkipInvalid || !r.fitsOneRecord(body, o)) {
 		return invalid("line 1: the text has CR but no LF, so it could be one line or several; " +
 			"end each line with LF or CRLF, or use format=binary")
 	}
@@ -54,7 +56,7 @@ func (r *Request) TextLines(body []byte, o *Values) error {
 	for line := range bytes.Lines(body) {
 		text := bytes.TrimSuffix(bytes.TrimSuffix(line, []byte{'\n'}), []byte{'\r'})
 		if err := r.addText(text, o); err != nil {
-			if err := r.reject(err, offset, o); err != nil {
+			if err := r.skipOrFail(err, offset, o); err != nil {
 				return err
 			}
 		}
@@ -73,7 +75,7 @@ func (r *Request) fitsOneRecord(text []byte, o *Values) bool {
 	return err == nil && len(o.Key)+len(r.value) <= r.target.MaxRecordBytes
 }
 
-func breaksAtCRAlone(text []byte) bool {
+func hasOnlyCRLineBreaks(text []byte) bool {
 	return bytes.IndexByte(text, '\n') < 0 && bytes.IndexByte(bytes.TrimSuffix(text, []byte{'\r'}), '\r') >= 0
 }
 
@@ -84,7 +86,7 @@ func (r *Request) addText(text []byte, o *Values) error {
 	if !utf8.Valid(text) {
 		return invalid("not valid UTF-8 text; %s", notTextHint)
 	}
-	r.startValue(o)
+	r.resetRecord(o)
 	r.value, _ = jsontext.AppendQuote(r.value[:0], text) // fails only on invalid UTF-8
 	r.record.Value = r.value
 	return r.add(r.target.Partition)
@@ -108,22 +110,22 @@ func (r *Request) JSONValues(body []byte, o *Values) error {
 		if o.SkipInvalid && !isCompressed(body) {
 			reason := r.checkOneValuePerLine(o.Split)
 			if reason == "" {
-				return r.salvageLines(o)
+				return r.addValidLines(o)
 			}
 			hint = "on_invalid=skip needs one value a line, but " + reason + "; " + hint
 		}
-		return r.locate(err, "", offset, hint)
+		return r.withPosition(err, "", offset, hint)
 	}
 }
 
-// addSequence adds the values in part, which is found at base in the body.
+// addSequence adds each top-level JSON value in part. base is the offset of part in the body.
 func (r *Request) addSequence(part []byte, base int, o *Values) error {
 	s := &r.scanner
 	for s.reset(part); !s.atEnd(); {
 		start := s.offset
 		var v value
-		if err := s.readTop(&v); err != nil {
-			return r.locate(err, "", base+s.tokenAfter(start), notJSONHint(r.body))
+		if err := s.readTopLevel(&v); err != nil {
+			return r.withPosition(err, "", base+s.tokenAfter(start), notJSONHint(r.body))
 		}
 		if err := r.addJSON(v, base+s.offset-len(v.text), o); err != nil {
 			return err
@@ -137,7 +139,7 @@ func (r *Request) addElements(o *Values) error {
 	s := &r.scanner
 	s.reset(r.body)
 	for s.open('['); ; {
-		if more, err := s.more(']'); !more {
+		if hasNext, err := s.hasNext(']'); !hasNext {
 			return err
 		}
 		var v value
@@ -150,8 +152,8 @@ func (r *Request) addElements(o *Values) error {
 	}
 }
 
-// salvageLines adds the lines that are JSON by themselves, and skips the rest.
-func (r *Request) salvageLines(o *Values) error {
+// addValidLines adds each line that is valid JSON on its own, and skips the other lines.
+func (r *Request) addValidLines(o *Values) error {
 	offset := 0
 	for line := range bytes.Lines(r.body) {
 		_, err := r.scanner.countValues(line)
@@ -168,9 +170,10 @@ func (r *Request) salvageLines(o *Values) error {
 	return nil
 }
 
-// addJSON adds or rejects the value v, which is found at offset in the body.
+// addJSON adds v as a record, or passes its error to skipOrFail. offset is the position of v
+// in the body.
 func (r *Request) addJSON(v value, offset int, o *Values) error {
-	r.startValue(o)
+	r.resetRecord(o)
 	err := r.setValue(v.text, v.Traits)
 	if err == nil && o.KeyField != "" {
 		if key := lookup(r.record.Value, o.KeyField, &r.text); key != nil {
@@ -186,26 +189,28 @@ func (r *Request) addJSON(v value, offset int, o *Values) error {
 		err = r.add(r.target.Partition)
 	}
 	if err != nil {
-		return r.reject(err, offset, o)
+		return r.skipOrFail(err, offset, o)
 	}
 	return nil
 }
 
-func (r *Request) startValue(o *Values) {
+// resetRecord clears r.record for the next bare value and gives it the request's key.
+func (r *Request) resetRecord(o *Values) {
 	r.record = store.Record{Key: o.Key}
 	if o.Key != nil {
 		r.record.KeyKind = store.TextKey
 	}
 }
 
-// reject skips the value at offset if the options and its fault allow that,
-// and otherwise returns the error that ends the request.
-func (r *Request) reject(fault error, offset int, o *Values) error {
-	code := apierr.From(fault).Code
+// skipOrFail handles a value that could not be added. Under SkipInvalid it lists the value as
+// skipped and returns nil, unless cause concerns the whole request. Otherwise it returns cause
+// with the value's position.
+func (r *Request) skipOrFail(cause error, offset int, o *Values) error {
+	code := apierr.From(cause).Code
 	if o.SkipInvalid && code != apierr.Overloaded && code != apierr.RequestTooLarge {
 		return r.skip(code, offset)
 	}
-	return r.locate(fault, fmt.Sprintf("record %d", len(r.order)), offset, "")
+	return r.withPosition(cause, fmt.Sprintf("record %d", len(r.order)), offset, "")
 }
 
 func (r *Request) skip(code apierr.Code, offset int) error {

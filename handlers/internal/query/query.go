@@ -1,6 +1,6 @@
-// Package query reads a request's query parameters strictly. A route takes
-// exactly the parameters that its handler asks for: after asking, Err reports
-// any other, as well as the first that was malformed.
+// Package query reads a request's query parameters and rejects unknown ones. A handler first
+// calls a getter for each parameter that its route accepts, and then calls Err. Err reports
+// any parameter that no getter read, or else the first malformed one.
 package query
 
 import (
@@ -16,12 +16,12 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// Query holds the parameters that nobody has asked for yet. A getter returns
-// its fallback for a parameter that is absent or malformed.
+// Query holds the parameters that no getter has read yet. A getter returns its fallback
+// argument if the parameter is absent or malformed.
 type Query struct {
-	unread url.Values
-	asked  []string
-	err    error
+	unread     url.Values
+	knownNames []string
+	err        error
 }
 
 // Parse reads a URL's raw query.
@@ -37,21 +37,21 @@ func Parse(raw string) Query {
 	return q
 }
 
-// Failf refuses the request, unless it has been refused already.
+// Failf records an error for Err to return. Only the first error is kept.
 func (q *Query) Failf(format string, args ...any) {
 	if q.err == nil {
 		q.err = apierr.New(apierr.InvalidRequest, format, args...)
 	}
 }
 
-// Err returns what is wrong with the parameters. Call it after the getters.
+// Err returns an error if a parameter is unknown or malformed. Call it after all the getters.
 func (q *Query) Err() error {
 	if len(q.unread) == 0 {
 		return q.err
 	}
 	known := "none"
-	if len(q.asked) > 0 {
-		known = strings.Join(q.asked, ", ")
+	if len(q.knownNames) > 0 {
+		known = strings.Join(q.knownNames, ", ")
 	}
 	return apierr.New(apierr.InvalidRequest, "unknown query parameter %.60q; this route takes %s",
 		slices.Min(slices.Collect(maps.Keys(q.unread))), known)
@@ -62,7 +62,7 @@ func (q *Query) Lookup(name string) (string, bool) {
 	if len(q.unread) == 0 {
 		return "", false
 	}
-	q.asked = append(q.asked, name)
+	q.knownNames = append(q.knownNames, name)
 	values, given := q.unread[name]
 	if !given {
 		return "", false
@@ -80,7 +80,8 @@ func (q *Query) String(name string) string {
 	return text
 }
 
-// OneOf returns a parameter that must be among the choices, or "".
+// OneOf returns a parameter that must be one of choices. It returns "" if the parameter is
+// absent or invalid.
 func (q *Query) OneOf(name string, choices ...string) string {
 	text, given := q.Lookup(name)
 	if given && !slices.Contains(choices, text) {
@@ -104,7 +105,7 @@ func (q *Query) Bool(name string, fallback bool) bool {
 	return value
 }
 
-// Int returns a whole number from lowest to highest.
+// Int returns a parameter that must be a whole number from lowest to highest, inclusive.
 func (q *Query) Int(name string, fallback, lowest, highest int64) int64 {
 	text, given := q.Lookup(name)
 	if !given {
@@ -122,7 +123,7 @@ func (q *Query) Int(name string, fallback, lowest, highest int64) int64 {
 	return fallback
 }
 
-// Duration returns a duration from lowest to highest.
+// Duration returns a parameter that must be a duration from lowest to highest, inclusive.
 func (q *Query) Duration(name string, fallback, lowest, highest time.Duration) time.Duration {
 	text, given := q.Lookup(name)
 	if !given {
@@ -140,7 +141,7 @@ func (q *Query) Duration(name string, fallback, lowest, highest time.Duration) t
 	return fallback
 }
 
-// Time returns a time in epoch milliseconds.
+// Time returns a parameter that must be a time, in epoch milliseconds.
 func (q *Query) Time(name string, fallback int64) int64 {
 	text, given := q.Lookup(name)
 	if !given {

@@ -8,40 +8,42 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// Records renders one record after another. The zero value is ready.
+// Records renders records as JSON. The zero value is ready to use.
 //
-// Neighbours in a log mostly differ in nothing but the offset's last digit, so
-// it keeps the text of the numbers and counts up in it.
+// Consecutive records usually have the same partition and timestamp, and offsets that differ
+// by one. Records therefore caches the text of these three fields and increments the offset's
+// digits in place, which is faster than formatting the numbers again.
 type Records struct {
-	// head is the text up to the key of the record that is expected next.
-	head              []byte
-	offsetEnd         int // in head
+	// prefix is the cached JSON text before the key. It is valid for a record with the
+	// partition, offset and timestamp below.
+	prefix            []byte
+	offsetEnd         int // the index in prefix after the offset's last digit
 	partition         int
 	offset, timestamp int64
 }
 
-// Append appends r as an openapi.Record.
+// Append appends r to dst as the JSON of an openapi.Record.
 func (e *Records) Append(dst []byte, partition int, r *store.Record) []byte {
-	if len(e.head) == 0 || r.Offset != e.offset || r.Timestamp != e.timestamp || partition != e.partition {
-		e.expect(partition, r.Offset, r.Timestamp)
+	if len(e.prefix) == 0 || r.Offset != e.offset || r.Timestamp != e.timestamp || partition != e.partition {
+		e.buildPrefix(partition, r.Offset, r.Timestamp)
 	}
-	dst = append(dst, e.head...)
-	e.countUp()
+	dst = append(dst, e.prefix...)
+	e.incrementOffset()
 
 	switch r.KeyKind {
 	case store.NoKey:
 		dst = append(dst, `,"key":null`...)
 	case store.TextKey:
-		if isPlain(r.Key) {
+		if needsNoEscapes(r.Key) {
 			dst = append(append(append(dst, `,"key":"`...), r.Key...), '"')
 		} else {
 			dst, _ = jsontext.AppendQuote(append(dst, `,"key":`...), r.Key) // a text key is valid UTF-8
 		}
 	case store.BinaryKey:
-		dst = binary(append(dst, `,"key_base64":`...), r.Key)
+		dst = appendBase64(append(dst, `,"key_base64":`...), r.Key)
 	}
 	if r.Binary {
-		dst = binary(append(dst, `,"value_base64":`...), r.Value)
+		dst = appendBase64(append(dst, `,"value_base64":`...), r.Value)
 	} else {
 		dst = append(append(dst, `,"value":`...), r.Value...)
 	}
@@ -51,24 +53,25 @@ func (e *Records) Append(dst []byte, partition int, r *store.Record) []byte {
 	return append(dst, '}')
 }
 
-func (e *Records) expect(partition int, offset, timestamp int64) {
+func (e *Records) buildPrefix(partition int, offset, timestamp int64) {
 	e.partition, e.offset, e.timestamp = partition, offset, timestamp
-	e.head = number(number(e.head[:0], `{"partition":`, partition), `,"offset":`, offset)
-	e.offsetEnd = len(e.head)
-	e.head = number(e.head, `,"timestamp":`, timestamp)
+	e.prefix = appendNumber(appendNumber(e.prefix[:0], `{"partition":`, partition), `,"offset":`, offset)
+	e.offsetEnd = len(e.prefix)
+	e.prefix = appendNumber(e.prefix, `,"timestamp":`, timestamp)
 }
 
-// countUp adds one to the offset, or empties head if that takes another digit.
-func (e *Records) countUp() {
+// incrementOffset adds one to the offset in the prefix. If the new offset needs another digit,
+// it empties the prefix, so that the next Append builds a new one.
+func (e *Records) incrementOffset() {
 	e.offset++
 	i := e.offsetEnd - 1
-	for ; e.head[i] == '9'; i-- {
-		e.head[i] = '0'
+	for ; e.prefix[i] == '9'; i-- {
+		e.prefix[i] = '0'
 	}
-	if e.head[i] == ':' {
-		e.head = e.head[:0]
+	if e.prefix[i] == ':' {
+		e.prefix = e.prefix[:0]
 	} else {
-		e.head[i]++
+		e.prefix[i]++
 	}
 }
 
@@ -80,8 +83,8 @@ var needsEscape = func() (table [256]byte) {
 	return table
 }()
 
-// isPlain reports whether text can stand in a JSON string as it is.
-func isPlain(text []byte) bool {
+// needsNoEscapes reports whether text can be put in a JSON string unchanged.
+func needsNoEscapes(text []byte) bool {
 	var escapes byte
 	for _, c := range text {
 		escapes |= needsEscape[c]
@@ -89,6 +92,6 @@ func isPlain(text []byte) bool {
 	return escapes == 0
 }
 
-func binary(dst, data []byte) []byte {
+func appendBase64(dst, data []byte) []byte {
 	return append(base64.StdEncoding.AppendEncode(append(dst, '"'), data), '"')
 }

@@ -1,6 +1,6 @@
-// Package render writes records and produce replies as JSON, by appending
-// straight from batch bytes: no reflection, and no allocation per record. Its
-// output is that of the types in package openapi, and never has a line break.
+// Package render writes records and produce replies as JSON, without reflection and without
+// allocating for each record. The output has the same form as the JSON of the types in package
+// openapi, and never contains a line break.
 package render
 
 import (
@@ -9,27 +9,27 @@ import (
 	"github.com/millrace-mq/millrace/openapi"
 )
 
-// ProduceReply appends the reply.
+// ProduceReply appends the JSON of reply to dst.
 func ProduceReply(dst []byte, reply *openapi.ProduceReply) []byte {
-	dst = append(number(dst, `{"count":`, reply.Count), `,"partitions":[`...)
+	dst = append(appendNumber(dst, `{"count":`, reply.Count), `,"partitions":[`...)
 	for _, p := range reply.Partitions {
-		dst = number(dst, `{"partition":`, p.Partition)
-		dst = number(dst, `,"first_offset":`, p.FirstOffset)
-		dst = append(number(dst, `,"count":`, p.Count), "},"...)
+		dst = appendNumber(dst, `{"partition":`, p.Partition)
+		dst = appendNumber(dst, `,"first_offset":`, p.FirstOffset)
+		dst = append(appendNumber(dst, `,"count":`, p.Count), "},"...)
 	}
 	dst = closeArray(dst)
 	if reply.Records != nil {
 		dst = append(dst, `,"records":[`...)
 		for _, r := range reply.Records {
-			dst = number(dst, `{"partition":`, r.Partition)
-			dst = append(number(dst, `,"offset":`, r.Offset), "},"...)
+			dst = appendNumber(dst, `{"partition":`, r.Partition)
+			dst = append(appendNumber(dst, `,"offset":`, r.Offset), "},"...)
 		}
 		dst = closeArray(dst)
 	}
 	if reply.Skipped != nil {
 		dst = append(dst, `,"skipped":[`...)
 		for _, s := range reply.Skipped {
-			dst = append(number(dst, `{"line":`, s.Line), `,"code":"`...)
+			dst = append(appendNumber(dst, `{"line":`, s.Line), `,"code":"`...)
 			dst = append(append(dst, s.Code...), `"},`...)
 		}
 		dst = closeArray(dst)
@@ -37,11 +37,13 @@ func ProduceReply(dst []byte, reply *openapi.ProduceReply) []byte {
 	return append(dst, '}')
 }
 
-func number[N int | int64](dst []byte, prefix string, n N) []byte {
+// appendNumber appends prefix and then n in decimal.
+func appendNumber[N int | int64](dst []byte, prefix string, n N) []byte {
 	return strconv.AppendInt(append(dst, prefix...), int64(n), 10)
 }
 
-// closeArray ends an array whose elements were each followed by a comma.
+// closeArray removes the comma after an array's last element, if there is one, and appends
+// "]".
 func closeArray(dst []byte) []byte {
 	if dst[len(dst)-1] == ',' {
 		dst = dst[:len(dst)-1]

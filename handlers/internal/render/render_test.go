@@ -12,7 +12,7 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-func TestRecordSpellsEachKindOfField(t *testing.T) {
+func TestAppendRendersEachKindOfField(t *testing.T) {
 	for want, r := range map[string]store.Record{
 		`"key":null,"value":1e400`:                        {Value: []byte(`1e400`)},
 		`"key":"","value":null`:                           {KeyKind: store.TextKey, Value: []byte(`null`)},
@@ -26,7 +26,7 @@ func TestRecordSpellsEachKindOfField(t *testing.T) {
 	}
 }
 
-func TestNumbersAreRightWhateverCameBefore(t *testing.T) {
+func TestCachedPrefixMatchesEveryRecord(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	var records Records
 	var r store.Record

@@ -15,8 +15,9 @@ type encoder interface {
 	Reset(dst io.Writer)
 }
 
-// encoders are by Content-Encoding, and set for speed and little memory.
-// Their constructors fail only on options that are out of range.
+// encoders holds a pool of encoders for each Content-Encoding. They are configured for speed
+// and low memory use. The constructors' errors are ignored because only invalid options cause
+// them.
 var encoders = map[string]*sync.Pool{
 	"gzip": {New: func() any {
 		e, _ := gzip.NewWriterLevel(nil, gzip.BestSpeed)
@@ -24,20 +25,21 @@ var encoders = map[string]*sync.Pool{
 	}},
 	"zstd": {New: func() any {
 		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
-			zstd.WithWindowSize(pieceBytes), zstd.WithLowerEncoderMem(true))
+			zstd.WithWindowSize(chunkBytes), zstd.WithLowerEncoderMem(true))
 		return e
 	}},
 }
 
-// compressorTurns bounds the encoders in use, which take a megabyte or so each
-// for as long as their clients take to read.
-var compressorTurns = make(chan struct{}, 64)
+// compressorSlots limits how many replies are compressed at once. Each encoder uses about a
+// megabyte until its client has read the whole reply.
+var compressorSlots = make(chan struct{}, 64)
 
-// takeCompressorTurn does not wait. The turn lasts until the request's ctx ends.
-func takeCompressorTurn(ctx context.Context) bool {
+// tryAcquireCompressorSlot takes a slot if one is free, and reports whether it did. The slot
+// is released when ctx ends.
+func tryAcquireCompressorSlot(ctx context.Context) bool {
 	select {
-	case compressorTurns <- struct{}{}:
-		context.AfterFunc(ctx, func() { <-compressorTurns })
+	case compressorSlots <- struct{}{}:
+		context.AfterFunc(ctx, func() { <-compressorSlots })
 		return true
 	default:
 		return false
@@ -46,20 +48,20 @@ func takeCompressorTurn(ctx context.Context) bool {
 
 type compressor struct {
 	encoder
-	home *sync.Pool
+	pool *sync.Pool
 }
 
 func newCompressor(encoding string, dst io.Writer) *compressor {
-	home := encoders[encoding]
-	c := &compressor{home.Get().(encoder), home}
+	pool := encoders[encoding]
+	c := &compressor{pool.Get().(encoder), pool}
 	c.Reset(dst)
 	return c
 }
 
-// finish ends the compressed data and recycles the encoder.
+// finish writes the end of the compressed data and returns the encoder to its pool.
 func (c *compressor) finish() error {
 	err := c.Close()
 	c.Reset(nil)
-	c.home.Put(c.encoder)
+	c.pool.Put(c.encoder)
 	return err
 }

@@ -6,9 +6,9 @@ import (
 	"strings"
 )
 
-// Preferred returns the offer that an Accept or Accept-Encoding header ranks
-// highest, the earlier offer among equals, or "" if it names none. Offers are
-// in lower case, and a wildcard names none of them.
+// Preferred returns the offer that an Accept or Accept-Encoding header gives the highest
+// weight. If weights are equal, the earlier offer wins. It returns "" if the header names no
+// offer. Offers must be in lower case, and wildcards in the header are ignored.
 func Preferred(header []string, offers ...string) string {
 	best, bestWeight := -1, 0.0
 	for _, line := range header {

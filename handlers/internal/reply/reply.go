@@ -1,6 +1,6 @@
-// Package reply writes a reply's body: compressed if it is large, the client
-// accepts that and an encoder is free, and under deadlines, so that a client
-// that stops reading is cut off.
+// Package reply writes the body of an HTTP reply. It compresses the body if the body is large,
+// the client accepts compression and an encoder is free. Every write has a deadline, so a
+// client that stops reading is disconnected.
 package reply
 
 import (
@@ -12,25 +12,25 @@ import (
 )
 
 const (
-	// minCompressBytes is the size from which compression pays.
+	// minCompressBytes is the size of the smallest body that is compressed.
 	minCompressBytes = 4 << 10
-	// pieceBytes is how much a client must take within Options.Stall.
-	pieceBytes = 256 << 10
+	// chunkBytes is how much of the body a client must read before each deadline.
+	chunkBytes = 256 << 10
 )
 
 // Options describe a reply.
 type Options struct {
 	Status      int
 	ContentType string
-	// Live marks a stream that may idle for long. It is never compressed, since
-	// it would hold on to its compressor.
+	// Live is true for a stream that may be idle for a long time. Such a stream is never
+	// compressed, because it would occupy an encoder for as long as it is open.
 	Live bool
-	// Stall is how long the client may take over each piece of the body.
+	// Stall is how long the client may take to read each chunk of the body.
 	Stall time.Duration
 }
 
-// Writer writes one reply. It sends nothing, not even the status, before its
-// first call.
+// Writer writes one reply. It sends the status and headers on the first call of Send or
+// Finish.
 type Writer struct {
 	w          http.ResponseWriter
 	r          *http.Request
@@ -47,7 +47,7 @@ func New(w http.ResponseWriter, r *http.Request, o Options) Writer {
 // Started reports whether the status has been sent.
 func (w *Writer) Started() bool { return w.body != nil }
 
-// Send writes a part of the body, and passes it on to the client at once.
+// Send writes a part of the body and flushes it to the client.
 func (w *Writer) Send(part []byte) error {
 	if !w.Started() {
 		w.start(!w.options.Live, -1)
@@ -61,7 +61,8 @@ func (w *Writer) Send(part []byte) error {
 		err = conn.Flush()
 	}
 	if err == nil {
-		// HTTP/2 ends a stream at its deadline even while nothing is being written.
+		// Clear the deadline, because HTTP/2 ends a stream at its write deadline even if no
+		// write is in progress.
 		_ = conn.SetWriteDeadline(time.Time{})
 	}
 	return err
@@ -79,14 +80,15 @@ func (w *Writer) Finish(part []byte) error {
 	return err
 }
 
-// start sends the header. size is the body's, or negative if unknown.
-func (w *Writer) start(large bool, size int) {
+// start sends the status and headers. size is the length of the body, or negative if that is
+// unknown.
+func (w *Writer) start(mayCompress bool, size int) {
 	header := w.w.Header()
 	header["Content-Type"] = []string{w.options.ContentType}
 	w.body = w.w
-	if large {
+	if mayCompress {
 		header.Add("Vary", "Accept-Encoding")
-		if encoding := Preferred(w.r.Header["Accept-Encoding"], "zstd", "gzip"); encoding != "" && takeCompressorTurn(w.r.Context()) {
+		if encoding := Preferred(w.r.Header["Accept-Encoding"], "zstd", "gzip"); encoding != "" && tryAcquireCompressorSlot(w.r.Context()) {
 			header.Set("Content-Encoding", encoding)
 			w.compressor = newCompressor(encoding, w.w)
 			w.body, size = w.compressor, -1
@@ -98,14 +100,15 @@ func (w *Writer) start(large bool, size int) {
 	w.w.WriteHeader(w.options.Status)
 }
 
-// write leaves a deadline set, for whatever is still buffered.
+// write writes part in chunks, each with a new deadline. The last deadline stays set, so it
+// also covers data that net/http has buffered and sends later.
 func (w *Writer) write(part []byte) error {
 	if len(part) == 0 {
 		w.extendDeadline()
 	}
-	for piece := range slices.Chunk(part, pieceBytes) {
+	for chunk := range slices.Chunk(part, chunkBytes) {
 		w.extendDeadline()
-		if _, err := w.body.Write(piece); err != nil {
+		if _, err := w.body.Write(chunk); err != nil {
 			return err
 		}
 	}
@@ -113,6 +116,6 @@ func (w *Writer) write(part []byte) error {
 }
 
 func (w *Writer) extendDeadline() {
-	// This fails only on a closed connection, as the write then does.
+	// The error is ignored: it occurs only on a closed connection, where the write fails too.
 	_ = http.NewResponseController(w.w).SetWriteDeadline(time.Now().Add(w.options.Stall))
 }

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-func TestPreferredFollowsWeightsThenTheOffers(t *testing.T) {
+func TestPreferredRanksByWeightThenByOfferOrder(t *testing.T) {
 	for header, want := range map[string]string{
 		"":                        "",
 		"*":                       "",
@@ -32,11 +32,11 @@ func liveWriter(w http.ResponseWriter, r *http.Request) Writer {
 	return New(w, r, Options{Status: http.StatusOK, ContentType: "text/plain", Live: true, Stall: stall})
 }
 
-func TestClientThatNeverReadsIsCutOff(t *testing.T) {
+func TestWriteToAClientThatNeverReadsTimesOut(t *testing.T) {
 	cutOff := make(chan struct{})
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		defer close(cutOff)
-		out, part := liveWriter(w, r), make([]byte, pieceBytes)
+		out, part := liveWriter(w, r), make([]byte, chunkBytes)
 		for out.Send(part) == nil {
 			continue
 		}

@@ -1,5 +1,5 @@
-// Package timetext reads times and durations as the API spells them. Its
-// errors read on from the name of the field at fault.
+// Package timetext parses times and durations in the forms that the API accepts. Its error
+// messages start with "must be", so that the caller can put the field's name in front.
 package timetext
 
 import (
@@ -8,8 +8,8 @@ import (
 	"time"
 )
 
-// The years 0000 to 9999, as in RFC 3339. The bound also catches microseconds
-// and nanoseconds that are sent for milliseconds.
+// These bounds are the years 0000 and 9999, the range of RFC 3339. They also reject a current
+// time that was sent in microseconds or nanoseconds by mistake.
 const minMillis, maxMillis = -62_167_219_200_000, 253_402_300_799_999
 
 var (
@@ -17,9 +17,10 @@ var (
 	errDuration = errors.New(`must be a duration with a unit of ms, s, m or h, such as "500ms", "30s" or "168h"`)
 )
 
-// Millis reads epoch milliseconds or an RFC 3339 time, without allocating. A
-// space may stand for the "T", and for the "+" that a query string turns into one,
-// and a zone may lack its colon.
+// Millis parses epoch milliseconds or an RFC 3339 time, and returns epoch milliseconds. It
+// does not allocate. It accepts a space in place of the "T", and a zone without a colon. It
+// also accepts a space in place of the zone's "+", because a query string decodes "+" as a
+// space.
 func Millis(text []byte) (int64, error) {
 	var ms int64
 	var ok bool
@@ -39,10 +40,10 @@ func parseInteger(text []byte) (int64, bool) {
 	return ms, err == nil
 }
 
-// parseRFC3339 applies the zone itself, since package time would allocate a
-// Location for it.
+// parseRFC3339 returns a time in epoch milliseconds. It subtracts the zone's offset itself,
+// because package time would allocate a Location for the zone.
 func parseRFC3339(text []byte) (int64, bool) {
-	local, east, ok := cutZone(text)
+	local, utcOffset, ok := cutZone(text)
 	if !ok {
 		return 0, false
 	}
@@ -52,14 +53,15 @@ func parseRFC3339(text []byte) (int64, bool) {
 	}
 	var t time.Time
 	err := t.UnmarshalText(utc)
-	return t.Add(-east).UnixMilli(), err == nil
+	return t.Add(-utcOffset).UnixMilli(), err == nil
 }
 
-func cutZone(text []byte) (local []byte, east time.Duration, ok bool) {
+// cutZone splits an RFC 3339 time into the local time and the zone's offset from UTC.
+func cutZone(text []byte) (local []byte, utcOffset time.Duration, ok bool) {
 	if last := text[len(text)-1]; last == 'Z' || last == 'z' {
 		return text[:len(text)-1], 0, true
 	}
-	sign := len(text) - len("+0000") // as strftime's %z writes it
+	sign := len(text) - len("+0000") // the index of the zone's sign if the zone has no colon
 	if text[len(text)-len(":00")] == ':' {
 		sign--
 	}
@@ -69,14 +71,14 @@ func cutZone(text []byte) (local []byte, east time.Duration, ok bool) {
 	if hoursErr != nil || minutesErr != nil || hours > 23 || minutes > 59 {
 		return nil, 0, false
 	}
-	east = time.Duration(hours)*time.Hour + time.Duration(minutes)*time.Minute
+	utcOffset = time.Duration(hours)*time.Hour + time.Duration(minutes)*time.Minute
 	if zone[0] == '-' {
-		return local, -east, true
+		return local, -utcOffset, true
 	}
-	return local, east, zone[0] == '+' || zone[0] == ' '
+	return local, utcOffset, zone[0] == '+' || zone[0] == ' '
 }
 
-// Duration reads a Go duration that has a unit and is not negative.
+// Duration parses a Go duration such as "30s". It rejects negative durations and a bare "0".
 func Duration(text string) (time.Duration, error) {
 	d, err := time.ParseDuration(text)
 	if err != nil || d < 0 || text[len(text)-1] == '0' {

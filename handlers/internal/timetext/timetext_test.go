@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-func TestMillisReadsEverySpelling(t *testing.T) {
+func TestMillisAcceptsEveryDocumentedForm(t *testing.T) {
 	const noon = 1798200000000
 	for text, want := range map[string]int64{
 		"1798200000000":                    noon,
@@ -30,7 +30,7 @@ func TestMillisReadsEverySpelling(t *testing.T) {
 	}
 }
 
-func TestMillisRefusesWhatIsAmbiguous(t *testing.T) {
+func TestMillisRejectsAmbiguousTimes(t *testing.T) {
 	for _, text := range []string{
 		"", "now", "1798200000.5", "1.7e12", "1798200000000000", "2026-12-25", "2026-12-25T12:00:00",
 		"2026-12-25T12:00:00.000", "2026-12-25T12:00:00+05", "2026-13-25T12:00:00Z", "12/25/2026 12:00:00Z",
@@ -59,7 +59,7 @@ func FuzzMillisAgreesWithPackageTime(f *testing.F) {
 			return
 		}
 		canonical := want.Format(time.RFC3339Nano) == text && want.Year() > 0 && want.Year() < 9999
-		if _, east := want.Zone(); err == nil && got != want.UnixMilli() || err != nil && canonical && max(east, -east) < 24*3600 {
+		if _, utcOffset := want.Zone(); err == nil && got != want.UnixMilli() || err != nil && canonical && max(utcOffset, -utcOffset) < 24*3600 {
 			t.Fatalf("got %d and %v, want %d", got, err, want.UnixMilli())
 		}
 	})

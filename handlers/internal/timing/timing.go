@@ -1,4 +1,5 @@
-// Package timing measures requests by route and status, without allocating.
+// Package timing records the duration of HTTP requests in a Prometheus histogram, by method,
+// route and status. It does not allocate for each request.
 package timing
 
 import (
@@ -11,11 +12,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
-// other labels the requests that reach no route, whose methods and paths are
-// the client's to choose.
-const other = "other"
+// unroutedLabel is the method and route label of a request that matches no route. The real
+// method and path are not used, because a client could then create any number of series.
+const unroutedLabel = "other"
 
-// Timer is the prometheus.Collector of the requests that it has served.
+// Timer measures request durations. It is a prometheus.Collector.
 type Timer struct {
 	*prometheus.HistogramVec
 
@@ -28,7 +29,7 @@ type labels struct {
 	status        int
 }
 
-// New returns a Timer that has seen no request.
+// New returns a Timer with an empty histogram.
 func New() *Timer {
 	return &Timer{series: map[labels]prometheus.Observer{}, HistogramVec: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "millrace_http_request_duration_seconds", Help: "Time from a client's request to the end of its reply, waiting and streaming included.",
@@ -36,39 +37,41 @@ func New() *Timer {
 	}, []string{"method", "route", "code"})}
 }
 
-// writer notes a reply's labels. It leaves all else to http.ResponseController.
-type writer struct {
+// labelRecorder wraps a ResponseWriter to record the request's labels. Flushing and deadlines
+// reach the wrapped writer through Unwrap and http.ResponseController.
+type labelRecorder struct {
 	http.ResponseWriter
 	labels
 }
 
-var writers = sync.Pool{New: func() any { return new(writer) }}
+var recorders = sync.Pool{New: func() any { return new(labelRecorder) }}
 
-func (w *writer) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w *labelRecorder) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
-func (w *writer) WriteHeader(status int) {
+func (w *labelRecorder) WriteHeader(status int) {
 	w.status = cmp.Or(w.status, status)
 	w.ResponseWriter.WriteHeader(status)
 }
 
-// Around measures the requests that next serves, aborted ones too.
+// Around returns a handler that calls next and records how long it took, even if next panics.
 func (t *Timer) Around(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(plain http.ResponseWriter, r *http.Request) {
-		w, start := writers.Get().(*writer), time.Now()
-		w.ResponseWriter, w.labels = plain, labels{method: other, route: other}
+		w, start := recorders.Get().(*labelRecorder), time.Now()
+		w.ResponseWriter, w.labels = plain, labels{method: unroutedLabel, route: unroutedLabel}
 		defer func() {
 			w.status = cmp.Or(w.status, http.StatusOK)
 			t.observer(w.labels).Observe(time.Since(start).Seconds())
 			w.ResponseWriter = nil
-			writers.Put(w)
+			recorders.Put(w)
 		}()
 		next.ServeHTTP(w, r)
 	})
 }
 
-// Routed labels a request with the pattern that the router has matched, if any.
+// Routed labels a request with its method and the route pattern that matched it. It does
+// nothing if no route matched.
 func Routed(w http.ResponseWriter, r *http.Request) {
-	if timed, ok := w.(*writer); ok && r.Pattern != "" {
+	if timed, ok := w.(*labelRecorder); ok && r.Pattern != "" {
 		timed.method, timed.route = r.Method, r.Pattern
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-func request() func() {
+func newTimedRequest() func() {
 	handler := New().Around(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		Routed(w, r)
 		w.WriteHeader(http.StatusOK)
@@ -16,13 +16,13 @@ func request() func() {
 }
 
 func TestTimingAllocatesNothing(t *testing.T) {
-	if n := testing.AllocsPerRun(1000, request()); n != 0 {
+	if n := testing.AllocsPerRun(1000, newTimedRequest()); n != 0 {
 		t.Errorf("%v allocations", n)
 	}
 }
 
 func BenchmarkTiming(b *testing.B) {
-	for serve := request(); b.Loop(); {
+	for serve := newTimedRequest(); b.Loop(); {
 		serve()
 	}
 }

@@ -45,7 +45,7 @@ func (c *consumeCmd) Validate() error {
 }
 
 func (c *consumeCmd) Run(ctx context.Context) error {
-	if err := c.needOnePartition(ctx); err != nil {
+	if err := c.resolvePartition(ctx); err != nil {
 		return err
 	}
 	c.out = bufio.NewWriterSize(os.Stdout, 64<<10)
@@ -63,24 +63,27 @@ func (c *consumeCmd) Run(ctx context.Context) error {
 	if flushErr := c.out.Flush(); err == nil {
 		return flushErr
 	}
-	return showSpot(err)
+	return reportFilterError(err)
 }
 
-// showSpot keeps the lines of a filter's error apart, since one points into another.
-func showSpot(err error) error {
-	refusal, ok := errors.AsType[*client.Error](err)
-	if !ok || refusal.Code != apierr.InvalidFilter {
+// reportFilterError prints all but the last line of an invalid filter's message, and returns
+// the last line as the error. Printed as one message, the line breaks would be escaped, and
+// the "^" would not line up with the expression above it. Other errors are returned unchanged.
+func reportFilterError(err error) error {
+	brokerErr, ok := errors.AsType[*client.Error](err)
+	if !ok || brokerErr.Code != apierr.InvalidFilter {
 		return err
 	}
-	lines := strings.Split(refusal.Message, "\n")
+	lines := strings.Split(brokerErr.Message, "\n")
 	for _, line := range lines[:len(lines)-1] {
 		report("%s", line)
 	}
 	return errors.New(lines[len(lines)-1])
 }
 
-// needOnePartition settles which partition a numeric offset belongs to.
-func (c *consumeCmd) needOnePartition(ctx context.Context) error {
+// resolvePartition handles a numeric --offset without --partition. It selects partition 0 if
+// that is the topic's only partition, and otherwise returns an error.
+func (c *consumeCmd) resolvePartition(ctx context.Context) error {
 	if !c.Offset.absolute || c.Partition != nil {
 		return nil
 	}
@@ -103,7 +106,7 @@ func (c *consumeCmd) stream(ctx context.Context, q client.Query) error {
 		if done, err := c.print(record); done || err != nil {
 			return err
 		}
-		if c.Filter != nil && stdoutIsTerminal { // the next match may be long in coming
+		if c.Filter != nil && stdoutIsTerminal { // show this match now, because the next one may take a long time
 			if err := c.out.Flush(); err != nil {
 				return err
 			}
@@ -135,21 +138,23 @@ func (c *consumeCmd) follow(ctx context.Context, q client.Query) error {
 	return nil
 }
 
-// reportGaps warns of what a page left out, and fails if waiting will not help.
+// reportGaps prints a warning for records that retention removed before they were read. It
+// returns an error if a partition failed for a reason that a retry cannot fix.
 func reportGaps(page openapi.TopicRecords) error {
-	for _, gone := range page.Skipped {
-		report("warning: retention removed offsets %d to %d of partition %d before they were read", gone.From, gone.To-1, gone.Partition)
+	for _, skipped := range page.Skipped {
+		report("warning: retention removed offsets %d to %d of partition %d before they were read", skipped.From, skipped.To-1, skipped.Partition)
 	}
-	for _, fault := range page.Errors {
-		if !fault.Code.Retryable() {
-			return fmt.Errorf("partition %d: %s", fault.Partition, fault.Message)
+	for _, partitionErr := range page.Errors {
+		if !partitionErr.Code.Retryable() {
+			return fmt.Errorf("partition %d: %s", partitionErr.Partition, partitionErr.Message)
 		}
 	}
 	return nil
 }
 
-// binaryKeyed leaves "key" out, as the API does: null would say that there is none.
-type binaryKeyed struct {
+// recordWithBinaryKey prints a record without the "key" field, as the API does for a binary
+// key. Printing "key":null would wrongly say that the record has no key.
+type recordWithBinaryKey struct {
 	openapi.Record
 	Key *string `json:"key,omitzero"`
 }
@@ -159,7 +164,7 @@ func (c *consumeCmd) print(record openapi.Record) (done bool, err error) {
 	binary := record.Value == nil
 	switch {
 	case c.JSON && record.KeyBase64 != nil:
-		err = printJSON(c.out, binaryKeyed{Record: record})
+		err = printJSON(c.out, recordWithBinaryKey{Record: record})
 	case c.JSON:
 		err = printJSON(c.out, record)
 	case binary && c.Raw && !stdoutIsTerminal:
@@ -175,7 +180,8 @@ func (c *consumeCmd) print(record openapi.Record) (done bool, err error) {
 
 func (c *consumeCmd) printValue(value []byte) (err error) {
 	if c.Raw && value[0] == '"' {
-		// The only fault is half a surrogate pair, which comes out as U+FFFD.
+		// The error is ignored: only half a surrogate pair can cause it, and that becomes
+		// U+FFFD.
 		value, _ = jsontext.AppendUnquote(nil, value)
 	}
 	if stdoutIsTerminal {

@@ -89,6 +89,6 @@ func sendFile(ctx context.Context, records *feed.Feed, path string, progress io.
 		name = path
 	}
 	info, err := file.Stat()
-	mayStall := err != nil || !info.Mode().IsRegular()
-	return records.Send(ctx, feed.Input{Name: name, Reader: io.TeeReader(file, progress), MayStall: mayStall})
+	mayBlock := err != nil || !info.Mode().IsRegular()
+	return records.Send(ctx, feed.Input{Name: name, Reader: io.TeeReader(file, progress), MayBlock: mayBlock})
 }

@@ -10,49 +10,51 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-// place is where a record starts in its input. Both numbers count from 1.
-type place struct {
+// position is where a record starts in its input. Lines and elements count from 1.
+type position struct {
 	line    int
-	element int // 0 outside an array that is being split
+	element int // the index in an array that is split into records, or 0 if there is no such array
 }
 
-func (p place) String() string {
+func (p position) String() string {
 	if p.element > 0 {
 		return fmt.Sprintf("line %d, element %d", p.line, p.element)
 	}
 	return fmt.Sprintf("line %d", p.line)
 }
 
-// batch is the body of one request. Its line n came from places[n-1].
+// batch is the body of one produce request. positions[n-1] is the input position of the body's
+// line n.
 type batch struct {
-	body   []byte
-	places []place
-	opened time.Time // when the first record was added
+	body         []byte
+	positions    []position
+	firstAddedAt time.Time // when the first record was added
 }
 
 var lineInMessage = regexp.MustCompile(`^(?:record \d+ on )?line (\d+)`)
 
-// locate makes a broker's refusal name the input's line, not the batch's.
-func (b *batch) locate(err error) error {
-	refusal, ok := errors.AsType[*client.Error](err)
+// withInputPosition rewrites a broker's error, which names a line of the batch, so that it
+// names the corresponding position in the input.
+func (b *batch) withInputPosition(err error) error {
+	brokerErr, ok := errors.AsType[*client.Error](err)
 	if !ok {
 		return err
 	}
-	if match := lineInMessage.FindStringSubmatch(refusal.Message); match != nil {
-		if n, _ := strconv.Atoi(match[1]); n >= 1 && n <= len(b.places) {
-			refusal.Message = b.places[n-1].String() + refusal.Message[len(match[0]):]
+	if match := lineInMessage.FindStringSubmatch(brokerErr.Message); match != nil {
+		if n, _ := strconv.Atoi(match[1]); n >= 1 && n <= len(b.positions) {
+			brokerErr.Message = b.positions[n-1].String() + brokerErr.Message[len(match[0]):]
 		}
 	}
 	return err
 }
 
-// batcher fills one batch while another is being posted.
+// batcher collects records into one batch while the previous batch is being posted.
 type batcher struct {
 	opts       Options
 	post       func(*batch) error
 	open, sent *batch
-	result     chan error // of the post in flight; nil without one
-	failure    error      // of sent; nothing is posted after it
+	result     chan error // receives the result of the post in progress; nil if there is none
+	failure    error      // the error from posting sent; once it is set, nothing more is posted
 	posts      int
 }
 
@@ -60,18 +62,20 @@ func newBatcher(o Options, post func(*batch) error) *batcher {
 	return &batcher{opts: o, post: post, open: &batch{}, sent: &batch{}}
 }
 
-// add copies one record, which has no line break inside unless it is binary.
-func (b *batcher) add(record []byte, at place) error {
-	if len(b.open.places) >= b.opts.BatchRecords || len(b.open.body)+len(record) >= b.opts.BatchBytes {
+// add copies a record into the open batch. If the batch is full, add posts it first. Except in
+// the binary format, the record must be a single line.
+func (b *batcher) add(record []byte, at position) error {
+	if len(b.open.positions) >= b.opts.BatchRecords || len(b.open.body)+len(record) >= b.opts.BatchBytes {
 		if err := b.flush(); err != nil {
 			return err
 		}
 	}
 	open := b.open
-	if len(open.places) == 0 {
-		open.opened = time.Now()
+	if len(open.positions) == 0 {
+		open.firstAddedAt = time.Now()
 		if b.opts.Format == Lines {
-			// The broker would take a line's first bytes for the mark.
+			// The broker removes a byte order mark from the start of a body. Adding one here
+			// protects a first line that itself starts with those bytes.
 			open.body = append(open.body, "\uFEFF"...)
 		}
 	}
@@ -79,20 +83,20 @@ func (b *batcher) add(record []byte, at place) error {
 	if b.opts.Format == JSON || b.opts.Format == Records {
 		open.body = append(open.body, '\n')
 	}
-	open.places = append(open.places, at)
+	open.positions = append(open.positions, at)
 	return nil
 }
 
-// flush starts to post the open batch, if it holds anything.
+// flush starts posting the open batch, unless the batch is empty.
 func (b *batcher) flush() error {
-	if len(b.open.places) == 0 {
+	if len(b.open.positions) == 0 {
 		return nil
 	}
 	return b.start()
 }
 
-// finish is the last flush. An empty input is posted too, so that a wrong
-// topic or option is reported for it.
+// finish posts the last batch. If the input was empty it posts an empty batch, so that the
+// broker still reports a wrong topic or option.
 func (b *batcher) finish() error {
 	if b.posts == 0 {
 		return b.start()
@@ -104,17 +108,18 @@ func (b *batcher) start() error {
 	if err := b.wait(); err != nil {
 		return err
 	}
-	// The HTTP transport may read a body after the call has returned, so each
-	// batch has a new one.
+	// Each batch gets a new body buffer, because the HTTP transport may still read the old one
+	// after the call has returned.
 	sent, result := b.open, make(chan error, 1)
-	b.open = &batch{body: make([]byte, 0, min(len(sent.body), b.opts.BatchBytes)), places: b.sent.places[:0]}
+	b.open = &batch{body: make([]byte, 0, min(len(sent.body), b.opts.BatchBytes)), positions: b.sent.positions[:0]}
 	b.sent, b.result = sent, result
 	b.posts++
 	go func() { result <- b.post(sent) }()
 	return nil
 }
 
-// wait returns once nothing is in flight, with the error of a post that failed.
+// wait waits for the post in progress, if there is one, and returns the error of any failed
+// post.
 func (b *batcher) wait() error {
 	if b.result != nil {
 		b.failure, b.result = <-b.result, nil

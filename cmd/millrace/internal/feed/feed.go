@@ -1,10 +1,9 @@
-// Package feed sends files and pipes of any length to a topic, in constant
-// memory.
+// Package feed sends files and pipes of any length to a topic, in constant memory.
 //
-// It only finds where each record starts and ends. What a record means is left
-// to the broker, so the result is that of posting the whole input at once. One
-// batch is in flight while the next is read, which keeps the order, and a batch
-// with a fault in it is not stored at all.
+// It only finds where each record starts and ends. The broker interprets the records, so the
+// result is the same as if the whole input were posted at once. Only one batch is posted at a
+// time, which keeps the records in order, and the next batch is read meanwhile. If a batch
+// contains an invalid record, none of that batch is stored.
 package feed
 
 import (
@@ -17,7 +16,7 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-// Format says how an input is cut into records.
+// Format says how an input is split into records.
 type Format string
 
 // The formats.
@@ -28,28 +27,29 @@ const (
 	Records Format = "records" // JSON values that are whole records
 )
 
-// Options say what is sent where. Every limit must be positive.
+// Options configure a Feed. Every limit must be positive.
 type Options struct {
 	Topic  string
 	Format Format
-	// Split takes an input that is a single JSON array as its elements.
+	// Split makes a record of each element if the input is a single JSON array.
 	Split bool
-	// Values holds the keys and partition. Its Format is not used.
+	// Values holds the options of each produce request, such as the key and the partition. Its
+	// Format field is ignored.
 	Values client.ValuesOptions
-	// A batch is sent before it would pass BatchBytes or BatchRecords.
+	// A batch is sent before it would exceed BatchBytes or BatchRecords.
 	BatchBytes, BatchRecords int
-	// MaxValueBytes bounds one value, as it stands in the input.
+	// MaxValueBytes is the largest size that one value may have in the input.
 	MaxValueBytes int
 }
 
 // Input is a file or a pipe.
 type Input struct {
-	// Name stands in errors.
+	// Name identifies the input in error messages.
 	Name   string
 	Reader io.Reader
-	// MayStall says that a read can block for long, as on a pipe, so that a
-	// batch must not wait to be full.
-	MayStall bool
+	// MayBlock is true if a read can block for a long time, as on a pipe. A batch is then sent
+	// after a short wait even if it is not full.
+	MayBlock bool
 }
 
 // Feed sends inputs to one topic, one after another.
@@ -71,11 +71,11 @@ func New(c *client.Client, o Options) *Feed {
 	return &Feed{client: c, opts: o}
 }
 
-// Stored counts the records that brokers have acknowledged.
+// Stored returns the number of records that brokers have acknowledged.
 func (f *Feed) Stored() int { return f.stored }
 
-// Send stores the input's records. An error names the input and the line at
-// fault, and says how far the records were stored.
+// Send stores the input's records. Its error names the input and the line that caused it, and
+// says which records were stored.
 func (f *Feed) Send(ctx context.Context, in Input) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -86,16 +86,16 @@ func (f *Feed) Send(ctx context.Context, in Input) error {
 		}
 		return err
 	})
-	reader := &patientReader{ctx: ctx, input: in, batches: batches}
+	reader := &lingerReader{ctx: ctx, input: in, batches: batches}
 	err := split(reader, f.opts, batches.add)
 	if err == nil {
 		err = batches.finish()
 	}
 	if failed := batches.wait(); failed != nil {
-		return f.explain(in, batches.sent.locate(failed), batches.sent)
+		return f.describeFailure(in, batches.sent.withInputPosition(failed), batches.sent)
 	}
 	if err != nil {
-		return f.explain(in, err, batches.open)
+		return f.describeFailure(in, err, batches.open)
 	}
 	return nil
 }
@@ -109,8 +109,9 @@ func (f *Feed) post(ctx context.Context, b *batch) (err error) {
 		reply, err = f.client.ProduceValues(ctx, f.opts.Topic, b.body, *values)
 	}
 	f.stored += reply.Count
-	// One request's keyless values share a partition, and so keep their order.
-	// The later batches follow the first for the same result.
+	// The broker puts one request's keyless values in one partition, which keeps them in
+	// order. Send the later batches to that same partition, so that the whole input stays in
+	// order.
 	keyless := f.opts.Format != Records && values.Key == nil && values.KeyField == ""
 	if keyless && len(reply.Partitions) > 0 {
 		values.Partition = &reply.Partitions[0].Partition
@@ -118,21 +119,21 @@ func (f *Feed) post(ctx context.Context, b *batch) (err error) {
 	return err
 }
 
-// explain adds what became of the records, given the first batch that was not
-// acknowledged.
-func (f *Feed) explain(in Input, cause error, first *batch) error {
+// describeFailure returns cause with the input's name and a note on which records were stored.
+// first is the first batch that was not acknowledged.
+func (f *Feed) describeFailure(in Input, cause error, first *batch) error {
 	outcome := Count(f.stored) + " stored"
 	switch {
-	case len(first.places) == 0:
+	case len(first.positions) == 0:
 	case errors.Is(cause, client.ErrUncertain):
-		outcome += fmt.Sprintf(", and perhaps some from %v to %v", first.places[0], first.places[len(first.places)-1])
+		outcome += fmt.Sprintf(", and perhaps some from %v to %v", first.positions[0], first.positions[len(first.positions)-1])
 	case f.stored > 0:
-		outcome += fmt.Sprintf(", and none from %v on", first.places[0])
+		outcome += fmt.Sprintf(", and none from %v on", first.positions[0])
 	}
 	return fmt.Errorf("%s: %w (%s)", in.Name, cause, outcome)
 }
 
-// Count words a number of records.
+// Count formats a number of records, as in "1 record" or "5 records".
 func Count(records int) string {
 	if records == 1 {
 		return "1 record"

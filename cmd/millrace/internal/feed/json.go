@@ -11,17 +11,17 @@ import (
 )
 
 var (
-	errTooLong     = errors.New("value too long")
-	errRunTogether = errors.New("a number, true, false or null runs into other text")
+	errTooLong          = errors.New("value too long")
+	errMissingSeparator = errors.New("a number, true, false or null runs into other text")
 )
 
-// splitJSON emits each top-level value, or each element of a lone array, on
-// one line.
-func splitJSON(r io.Reader, o Options, add emit) error {
+// splitJSON calls add for each top-level JSON value. With o.Split and an input that is a
+// single array, it calls add for each element instead. Each value is passed as one line.
+func splitJSON(r io.Reader, o Options, add emitFunc) error {
 	array := false
 	if o.Split {
 		var err error
-		if array, r, err = isLoneArray(r, o.MaxValueBytes); err != nil {
+		if array, r, err = isSingleArray(r, o.MaxValueBytes); err != nil {
 			return err
 		}
 	}
@@ -32,27 +32,28 @@ func splitJSON(r io.Reader, o Options, add emit) error {
 	return s.values(add)
 }
 
-// isLoneArray looks at the start of r, and returns a reader of all of it. An
-// array that is too long to be one value can only be meant as its elements.
-func isLoneArray(r io.Reader, limit int) (bool, io.Reader, error) {
+// isSingleArray reports whether the input is exactly one JSON array. It reads ahead, so it
+// also returns a reader that yields the whole input again. An array that is longer than limit
+// counts as single, because it is too long to be stored as one value.
+func isSingleArray(r io.Reader, limit int) (bool, io.Reader, error) {
 	var seen bytes.Buffer
 	s := newScanner(io.TeeReader(r, &seen), limit)
-	lone := s.decoder.PeekKind() == '['
-	if lone && s.decoder.SkipValue() == nil {
+	single := s.decoder.PeekKind() == '['
+	if single && s.decoder.SkipValue() == nil {
 		_, err := s.decoder.ReadToken()
-		lone = errors.Is(err, io.EOF)
+		single = errors.Is(err, io.EOF)
 	}
 	switch err := s.source.err; {
 	case errors.Is(err, io.EOF):
-		return lone, &seen, nil
+		return single, &seen, nil
 	case err == nil || errors.Is(err, errTooLong):
-		return lone, io.MultiReader(&seen, r), nil
+		return single, io.MultiReader(&seen, r), nil
 	default:
 		return false, nil, err
 	}
 }
 
-// scanner reads JSON values, and knows the lines that they are on.
+// scanner reads JSON values and tracks the line on which each starts.
 type scanner struct {
 	source  *lineReader
 	decoder *jsontext.Decoder
@@ -61,23 +62,23 @@ type scanner struct {
 }
 
 func newScanner(r io.Reader, limit int) *scanner {
-	source := &lineReader{reader: r, allowed: int64(limit)}
-	// Whether a value's text is sound is for the broker to say.
+	source := &lineReader{reader: r, maxOffset: int64(limit)}
+	// The broker checks names and UTF-8, so this decoder does not.
 	decoder := jsontext.NewDecoder(source, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	return &scanner{source: source, decoder: decoder, limit: limit}
 }
 
-func (s *scanner) values(add emit) error {
+func (s *scanner) values(add emitFunc) error {
 	for {
 		value, at, err := s.next()
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
-		if err == nil && s.runsOn(value) {
-			err = &jsontext.SyntacticError{ByteOffset: s.decoder.InputOffset(), Err: errRunTogether}
+		if err == nil && s.lacksSeparator(value) {
+			err = &jsontext.SyntacticError{ByteOffset: s.decoder.InputOffset(), Err: errMissingSeparator}
 		}
 		if err != nil {
-			return s.fault(err)
+			return s.describeError(err)
 		}
 		if err := add(value, at); err != nil {
 			return err
@@ -85,21 +86,22 @@ func (s *scanner) values(add emit) error {
 	}
 }
 
-// runsOn keeps 2026-01-31 or 007 from passing for several numbers.
-func (s *scanner) runsOn(value jsontext.Value) bool {
+// lacksSeparator reports whether value is a number or literal that is directly followed by
+// other text. Without this check, 2026-01-31 or 007 would be read as several numbers.
+func (s *scanner) lacksSeparator(value jsontext.Value) bool {
 	after := s.decoder.UnreadBuffer()
 	return len(after) > 0 && after[0] > ' ' && !strings.ContainsRune(`"[{`, rune(value[0]))
 }
 
-func (s *scanner) elements(add emit) error {
+func (s *scanner) elements(add emitFunc) error {
 	if _, err := s.decoder.ReadToken(); err != nil {
-		return s.fault(err)
+		return s.describeError(err)
 	}
 	for s.decoder.PeekKind() != ']' {
 		s.element++
 		value, at, err := s.next()
 		if err != nil {
-			return s.fault(err)
+			return s.describeError(err)
 		}
 		if err := add(value, at); err != nil {
 			return err
@@ -107,26 +109,26 @@ func (s *scanner) elements(add emit) error {
 	}
 	s.element = 0
 	if _, err := s.decoder.ReadToken(); err != nil {
-		return s.fault(err)
+		return s.describeError(err)
 	}
 	switch _, err := s.decoder.ReadToken(); {
 	case errors.Is(err, io.EOF):
 		return nil
 	case err != nil:
-		return s.fault(err)
+		return s.describeError(err)
 	}
-	return fmt.Errorf("%v: more follows an array that is longer than --max-value-bytes, %d", s.placeOf(s.decoder.InputOffset()), s.limit)
+	return fmt.Errorf("%v: more follows an array that is longer than --max-value-bytes, %d", s.positionOf(s.decoder.InputOffset()), s.limit)
 }
 
-// next returns a value that is good until the next call.
-func (s *scanner) next() (jsontext.Value, place, error) {
+// next returns the next value and its position. The value is valid until the next call.
+func (s *scanner) next() (jsontext.Value, position, error) {
 	value, err := s.decoder.ReadValue()
 	if err != nil {
-		return nil, place{}, err
+		return nil, position{}, err
 	}
 	end := s.decoder.InputOffset()
-	s.source.allowed = end + int64(s.limit)
-	at := s.placeOf(end - int64(len(value)))
+	s.source.maxOffset = end + int64(s.limit)
+	at := s.positionOf(end - int64(len(value)))
 	if bytes.IndexByte(value, '\n') >= 0 {
 		value = value.Clone()
 		err = value.Compact()
@@ -134,19 +136,19 @@ func (s *scanner) next() (jsontext.Value, place, error) {
 	return value, at, err
 }
 
-func (s *scanner) placeOf(offset int64) place {
-	return place{line: s.source.lineAt(offset), element: s.element}
+func (s *scanner) positionOf(offset int64) position {
+	return position{line: s.source.lineAt(offset), element: s.element}
 }
 
-// fault words a decoder's error for the user.
-func (s *scanner) fault(err error) error {
+// describeError turns a decoder's error into a message for the user that names the position.
+func (s *scanner) describeError(err error) error {
 	if errors.Is(err, errTooLong) {
 		unread := s.decoder.UnreadBuffer()
 		gap := len(unread) - len(bytes.TrimLeft(unread, ", \t\r\n"))
-		return tooLong(s.placeOf(s.decoder.InputOffset()+int64(gap)), s.limit)
+		return tooLong(s.positionOf(s.decoder.InputOffset()+int64(gap)), s.limit)
 	}
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
-		return fmt.Errorf("%v: not JSON: %w; for other input, give --format lines or --format binary", s.placeOf(syntax.ByteOffset), syntax.Err)
+		return fmt.Errorf("%v: not JSON: %w; for other input, give --format lines or --format binary", s.positionOf(syntax.ByteOffset), syntax.Err)
 	}
 	if s.source.err != nil {
 		return s.source.err
@@ -154,25 +156,25 @@ func (s *scanner) fault(err error) error {
 	return err
 }
 
-// lineReader notes where the lines break in what a decoder has read ahead, and
-// keeps it from reading ahead without bound.
+// lineReader is the decoder's input. It records the offsets of line breaks, so that offsets
+// can be turned into line numbers, and it limits how far the decoder reads ahead.
 type lineReader struct {
-	reader  io.Reader
-	allowed int64 // no read starts past this offset
-	offset  int64
-	passed  int     // line breaks before breaks[0]
-	breaks  []int64 // offsets of the others
-	err     error   // the first, which is repeated
+	reader        io.Reader
+	maxOffset     int64 // a read that starts after this offset fails with errTooLong
+	offset        int64
+	droppedBreaks int     // the number of line breaks that lineAt has removed from breaks
+	breaks        []int64 // the offsets of the remaining line breaks
+	err           error   // the first error, which every later Read returns too
 }
 
 func (r *lineReader) Read(p []byte) (n int, err error) {
-	if r.err == nil && r.offset > r.allowed {
+	if r.err == nil && r.offset > r.maxOffset {
 		r.err = errTooLong
 	}
 	if r.err != nil {
 		return 0, r.err
 	}
-	n, r.err = r.reader.Read(p[:min(int64(len(p)), r.allowed+1-r.offset)])
+	n, r.err = r.reader.Read(p[:min(int64(len(p)), r.maxOffset+1-r.offset)])
 	for line := range bytes.Lines(p[:n]) {
 		if r.offset += int64(len(line)); line[len(line)-1] == '\n' {
 			r.breaks = append(r.breaks, r.offset-1)
@@ -181,11 +183,12 @@ func (r *lineReader) Read(p []byte) (n int, err error) {
 	return n, r.err
 }
 
-// lineAt takes offsets that never go back.
+// lineAt returns the number of the line that contains offset. Successive calls must not pass a
+// smaller offset.
 func (r *lineReader) lineAt(offset int64) int {
 	for len(r.breaks) > 0 && r.breaks[0] < offset {
 		r.breaks = r.breaks[1:]
-		r.passed++
+		r.droppedBreaks++
 	}
-	return r.passed + 1
+	return r.droppedBreaks + 1
 }

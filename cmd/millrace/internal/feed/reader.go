@@ -5,23 +5,25 @@ import (
 	"time"
 )
 
-// linger is how long a record from a pipe waits for others to share its batch.
+// linger is the longest time that a record from a pipe waits for more records to join its
+// batch.
 const linger = 100 * time.Millisecond
 
-// patientReader reads an input until ctx ends, and sends the open batch off
-// when a pipe keeps it waiting.
-type patientReader struct {
+// lingerReader reads an input until ctx ends. While a read from a pipe is blocked, it posts
+// the open batch once that batch has waited for linger.
+type lingerReader struct {
 	ctx     context.Context
 	input   Input
 	batches *batcher
 }
 
-// Read may go on writing to p after it has returned an error.
-func (r *patientReader) Read(p []byte) (int, error) {
+// Read implements io.Reader. If it returns an error, a blocked read may still write to p
+// later, so the caller must not reuse p.
+func (r *lingerReader) Read(p []byte) (int, error) {
 	if err := context.Cause(r.ctx); err != nil {
 		return 0, err
 	}
-	if !r.input.MayStall {
+	if !r.input.MayBlock {
 		return r.input.Reader.Read(p)
 	}
 	type result struct {
@@ -34,8 +36,8 @@ func (r *patientReader) Read(p []byte) (int, error) {
 		done <- result{n, err}
 	}()
 	var due <-chan time.Time
-	if open := r.batches.open; len(open.places) > 0 {
-		due = time.After(linger - time.Since(open.opened))
+	if open := r.batches.open; len(open.positions) > 0 {
+		due = time.After(linger - time.Since(open.firstAddedAt))
 	}
 	for {
 		select {

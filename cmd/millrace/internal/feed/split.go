@@ -12,14 +12,14 @@ import (
 
 const readBytes = 64 << 10
 
-// emit takes one record, and does not keep it.
-type emit func(record []byte, at place) error
+// emitFunc receives one record and its position. It must not keep a reference to record.
+type emitFunc func(record []byte, at position) error
 
-func split(r io.Reader, o Options, add emit) error {
+func split(r io.Reader, o Options, add emitFunc) error {
 	if o.Format == Binary {
 		return splitBinary(r, o.MaxValueBytes, add)
 	}
-	text, err := asText(r)
+	text, err := asUTF8(r)
 	if err != nil {
 		return err
 	}
@@ -29,40 +29,42 @@ func split(r io.Reader, o Options, add emit) error {
 	return splitJSON(text, o, add)
 }
 
-// asText gives UTF-8, or converts from what a byte order mark says.
-func asText(r io.Reader) (io.Reader, error) {
+// asUTF8 returns a reader that removes the byte order mark from r, and converts r to UTF-8 if
+// the mark says UTF-16.
+func asUTF8(r io.Reader) (io.Reader, error) {
 	buffered := bufio.NewReaderSize(r, readBytes)
 	first, err := buffered.Peek(1)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	if len(first) == 0 || first[0] < 0x80 {
-		// BOMOverride would hold a pipe's first record until it had three bytes.
+		// An ASCII byte cannot start a mark. Skip BOMOverride, which waits for three bytes and
+		// so could delay a short first record from a pipe.
 		return buffered, nil
 	}
 	return transform.NewReader(buffered, unicode.BOMOverride(transform.Nop)), nil
 }
 
-func tooLong(at place, limit int) error {
+func tooLong(at position, limit int) error {
 	return fmt.Errorf("%v: the value is longer than --max-value-bytes, %d", at, limit)
 }
 
-func splitBinary(r io.Reader, limit int, add emit) error {
+func splitBinary(r io.Reader, limit int, add emitFunc) error {
 	value, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
 	if err != nil {
 		return err
 	}
 	if len(value) > limit {
-		return tooLong(place{line: 1}, limit)
+		return tooLong(position{line: 1}, limit)
 	}
-	return add(value, place{line: 1})
+	return add(value, position{line: 1})
 }
 
-// splitLines emits each line with its ending.
-func splitLines(r io.Reader, limit int, add emit) error {
+// splitLines calls add for each line, including its line ending.
+func splitLines(r io.Reader, limit int, add emitFunc) error {
 	lines := bufio.NewReaderSize(r, readBytes)
 	var line []byte
-	for at := (place{line: 1}); ; {
+	for at := (position{line: 1}); ; {
 		part, err := lines.ReadSlice('\n')
 		if line = append(line, part...); len(line) > limit {
 			return tooLong(at, limit)

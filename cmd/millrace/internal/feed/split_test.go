@@ -10,9 +10,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-// splitText describes each record, and then any error, as a line.
+// splitText splits the input and returns one string for each record. If splitting fails, the
+// last string is the error, after "! ".
 func splitText(r io.Reader, o Options) (got []string) {
-	err := split(r, o, func(record []byte, at place) error {
+	err := split(r, o, func(record []byte, at position) error {
 		got = append(got, fmt.Sprintf("%v: %s", at, record))
 		return nil
 	})
@@ -41,7 +42,7 @@ func TestSplitFindsEachRecordAndItsLine(t *testing.T) {
 		"UTF-16 with mark": {Lines, "\xff\xfea\x00\n\x00\xe9\x00", []string{"line 1: a\n", "line 2: é"}},
 		"lines":            {Lines, "a\r\n\nb", []string{"line 1: a\r\n", "line 2: \n", "line 3: b"}},
 		"binary":           {Binary, "\xff\xfe\n", []string{"line 1: \xff\xfe\n"}},
-		"a date":           {JSON, "2026-01-31", []string{"! line 1: not JSON: " + errRunTogether.Error()}},
+		"a date":           {JSON, "2026-01-31", []string{"! line 1: not JSON: " + errMissingSeparator.Error()}},
 		"a cut value":      {JSON, "1\n{\"a\":", []string{"line 1: 1", "! line 2: not JSON: unexpected EOF"}},
 		"a cut array":      {JSON, "[1,\n2", []string{"line 1, element 1: 1", "line 2, element 2: 2", "! line 2, element 3: not JSON: unexpected EOF"}},
 		"an array longer than a value": {JSON, "[" + long + "," + long + "]",
@@ -65,7 +66,7 @@ func TestSplitFindsEachRecordAndItsLine(t *testing.T) {
 	}
 }
 
-func TestAFailedReadIsNotTheEndOfTheInput(t *testing.T) {
+func TestAReadErrorIsNotTreatedAsEOF(t *testing.T) {
 	for _, format := range []Format{JSON, Lines, Binary} {
 		for _, before := range []string{"", "1\n", "[1]\n", "[1,"} {
 			r := io.MultiReader(strings.NewReader(before), iotest.ErrReader(io.ErrClosedPipe))

@@ -15,19 +15,20 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// inflater expands a body that has arrived whole, so that a slow sender never
-// ties up a decompressor.
-type inflater func(f filler, sent []byte) (*memory.Buffer, error)
+// decompressFunc decompresses a body that has already been read completely. Reading first
+// means that a slow sender never occupies a decompressor.
+type decompressFunc func(l bufferLoader, sent []byte) (*memory.Buffer, error)
 
-// inflaterFor returns nil for a body that is sent as it is.
-func inflaterFor(contentEncoding string) (inflater, error) {
+// decompressFuncFor returns the function for a Content-Encoding, or nil if the body is not
+// compressed.
+func decompressFuncFor(contentEncoding string) (decompressFunc, error) {
 	switch strings.ToLower(contentEncoding) {
 	case "", "identity":
 		return nil, nil
 	case "gzip", "x-gzip":
-		return inflateGzip, nil
+		return decompressGzip, nil
 	case "zstd":
-		return inflateZstd, nil
+		return decompressZstd, nil
 	default:
 		return nil, apierr.New(apierr.UnsupportedMediaType,
 			"Content-Encoding %.40q is not supported; use gzip, zstd or none", contentEncoding)
@@ -36,16 +37,16 @@ func inflaterFor(contentEncoding string) (inflater, error) {
 
 var gzipReaders = sync.Pool{New: func() any { return new(gzip.Reader) }}
 
-func inflateGzip(f filler, sent []byte) (*memory.Buffer, error) {
-	return inflateWith(f, sent, "gzip", &gzipReaders)
+func decompressGzip(l bufferLoader, sent []byte) (*memory.Buffer, error) {
+	return decompressWith(l, sent, "gzip", &gzipReaders)
 }
 
-// A zstd decoder allocates a window of the sender's choosing, which the budget
-// does not count. These bound the windows instead.
+// A zstd decoder allocates a window whose size the sender chooses, and the memory budget does
+// not count that window. These constants limit the size and the number of windows instead.
 const maxZstdWindowBytes, maxZstdDecoders = 16 << 20, 4
 
 var (
-	zstdTurns   = make(chan struct{}, maxZstdDecoders)
+	zstdSlots   = make(chan struct{}, maxZstdDecoders)
 	zstdReaders = sync.Pool{New: func() any {
 		// This fails only on options that are out of range.
 		d, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindowBytes))
@@ -53,11 +54,11 @@ var (
 	}}
 )
 
-func inflateZstd(f filler, sent []byte) (*memory.Buffer, error) {
+func decompressZstd(l bufferLoader, sent []byte) (*memory.Buffer, error) {
 	select {
-	case zstdTurns <- struct{}{}:
-		defer func() { <-zstdTurns }()
-		return inflateWith(f, sent, "zstd", &zstdReaders)
+	case zstdSlots <- struct{}{}:
+		defer func() { <-zstdSlots }()
+		return decompressWith(l, sent, "zstd", &zstdReaders)
 	case <-time.After(memory.MaxWait):
 		return nil, apierr.New(apierr.Overloaded,
 			"the broker is at its limit of %d zstd bodies being inflated; try again shortly", maxZstdDecoders)
@@ -69,11 +70,11 @@ type decompressor interface {
 	Reset(src io.Reader) error
 }
 
-func inflateWith(f filler, sent []byte, encoding string, decompressors *sync.Pool) (buf *memory.Buffer, err error) {
+func decompressWith(l bufferLoader, sent []byte, encoding string, decompressors *sync.Pool) (buf *memory.Buffer, err error) {
 	src := decompressors.Get().(decompressor)
 	defer decompressors.Put(src)
 	if err = src.Reset(bytes.NewReader(sent)); err == nil {
-		buf, err = f.fill(src, -1)
+		buf, err = l.readAll(src, -1)
 	}
 	switch _, known := errors.AsType[*apierr.Error](err); {
 	case err == nil || known:
