@@ -11,8 +11,8 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// Topic is a topic as it stood when it was looked up. Calls that take one
-// match its ID, so they never touch a later topic of the same name.
+// Topic is a topic as it was when it was looked up. Calls that take a Topic check its ID, so
+// they never act on a later topic of the same name.
 type Topic struct {
 	Name, ID       string
 	Partitions     int
@@ -24,7 +24,7 @@ type Topic struct {
 	MaxRecordBytes int
 }
 
-// TopicOf converts a topic's record in the metadata.
+// TopicOf converts a topic's metadata record to a Topic.
 func TopicOf(t meta.Topic) Topic {
 	return Topic{
 		Name: t.Name, ID: t.ID, Partitions: t.Partitions, Replicas: t.Replicas, MinInSync: t.EffectiveMinInSync(),
@@ -63,7 +63,7 @@ func (c *Catalog) Topic(name string) (Topic, error) {
 	return TopicOf(topic), err
 }
 
-// Topics returns every topic, by name.
+// Topics returns every topic, sorted by name.
 func (c *Catalog) Topics() []Topic {
 	view := c.View()
 	topics := make([]Topic, 0, len(view.Topics))

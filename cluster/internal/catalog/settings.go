@@ -15,7 +15,8 @@ const (
 	minSegmentBytes     = 4096
 	// maxSegmentBytes bounds the work of rebuilding or repairing one segment.
 	maxSegmentBytes = 2 << 30
-	// maxRecordBytes is what the largest fetch reply has room for.
+	// maxRecordBytes is the largest max_record_bytes that a topic may have. A larger record
+	// would not fit in a fetch reply.
 	maxRecordBytes = 64 << 20
 )
 
@@ -39,8 +40,8 @@ type Defaults struct {
 
 var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 
-// CheckName holds a topic, group or member name to what is safe in a path, a
-// URL and an etcd key.
+// CheckName returns an error unless a topic, group or member name is safe to use in a path, a
+// URL and an etcd key. The error calls the name field.
 func CheckName(field, name string) error {
 	switch {
 	case name == "" || len(name) > maxNameLength:
@@ -72,7 +73,8 @@ func (d Defaults) Altered(old meta.Topic, s Settings) (meta.Topic, error) {
 	if s.Partitions != nil && *s.Partitions < old.Partitions {
 		return old, invalid("partitions can only be raised; topic %q has %d", old.Name, old.Partitions)
 	}
-	d.MaxPartitions = max(d.MaxPartitions, old.Partitions) // a lowered limit leaves what exists alone
+	// A topic that already exceeds a lowered limit can still be altered.
+	d.MaxPartitions = max(d.MaxPartitions, old.Partitions)
 	return d.Apply(old, s)
 }
 

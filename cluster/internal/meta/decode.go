@@ -9,23 +9,24 @@ import (
 	"github.com/go-json-experiment/json"
 )
 
-// The kinds of key under <prefix>/state/, which every broker watches.
+// These are the kinds of key under <prefix>/state/, which every broker watches. Each comment
+// gives the rest of the key and the type of its value.
 const (
 	KindBrokers    = "brokers"    // /<id>: Broker
-	KindLive       = "live"       // /<id>: Live, on the broker's lease
-	KindController = "controller" // Controller, on the broker's lease
+	KindLive       = "live"       // /<id>: Live, attached to the broker's etcd lease
+	KindController = "controller" // Controller, attached to the broker's etcd lease
 	KindTopics     = "topics"     // /<name in lower case>: Topic
 	KindPartitions = "partitions" // /<topic id>/<index>: Partition
-	KindDrafts     = "drafts"     // /<topic id>: a creation under way, on a lease
+	KindDrafts     = "drafts"     // /<topic id>: marks a topic that is being created, attached to an etcd lease
 	KindDeleted    = "deleted"    // /<topic id>: Deletion
 )
 
-// The keys under <prefix>/groups/<topic id>/<group>/. Waiting polls watch the
-// keys under GroupMembership, which commits never write.
+// These are the keys under <prefix>/groups/<topic id>/<group>/. Waiting polls watch only the
+// keys under GroupMembership. Offset commits never write those keys, so they wake no poll.
 const (
 	GroupMembership = "roster/"
 	GroupStartKey   = GroupMembership + "charter" // GroupStart
-	GroupLive       = GroupMembership + "live/"   // <member>: LiveMember, on the member's lease
+	GroupLive       = GroupMembership + "live/"   // <member>: LiveMember, attached to the member's etcd lease
 	GroupMembers    = "members/"                  // <member>: Member
 	GroupClaims     = "claims/"                   // <partition>: Claim
 )
@@ -66,8 +67,8 @@ func clone[K comparable, V any](m map[K]V) map[K]V {
 	return maps.Clone(m)
 }
 
-// Apply takes in one key, given without the state prefix; kv is nil if the
-// key was deleted. Kinds that it does not know are passed over.
+// Apply updates the view with one changed key, given without the state prefix. kv is nil if the
+// key was deleted. Unknown kinds of key are ignored.
 func (e *Editor) Apply(key string, kv *Entry) error {
 	if key == LevelKey {
 		return e.setLevel(kv)
@@ -116,7 +117,8 @@ func (e *Editor) setPartition(name string, kv *Entry) error {
 	return err
 }
 
-// set decodes kv into m[key], letting stamp add what etcd knows of the key.
+// set decodes kv into m[key], or deletes the entry if kv is nil. It calls stamp on the decoded
+// value to fill in the fields that come from etcd, such as the revision.
 func set[K comparable, V any](m map[K]V, key K, kv *Entry, stamp func(*V)) error {
 	if kv == nil {
 		delete(m, key)
@@ -139,8 +141,8 @@ func setByID[V any](m map[int]V, name string, kv *Entry, stamp func(*V)) error {
 	return set(m, id, kv, stamp)
 }
 
-// Apply takes in one key, given without the group's prefix. Kinds that it does
-// not know are passed over.
+// Apply adds one key to the group, given without the group's prefix. Unknown kinds of key are
+// ignored.
 func (g *Group) Apply(key string, kv *Entry) error {
 	if key == GroupStartKey {
 		g.Start = GroupStart{CreateRevision: kv.CreateRevision, Revision: kv.ModRevision}

@@ -1,27 +1,30 @@
 package meta
 
-// GroupKey names a group for good, whatever becomes of its topic's name.
+// GroupKey identifies a group. It uses the topic's id, so it never matches a group of a later
+// topic with the same name.
 type GroupKey struct{ TopicID, Name string }
 
-// GroupStart says where a group begins in each partition. It is one record, so
-// that founding or resetting a group is atomic for any number of partitions.
+// GroupStart says at which offset a group begins in each partition. It is stored under one key,
+// so that creating or resetting a group is atomic for any number of partitions.
 type GroupStart struct {
 	Starts []StartOffset `json:"starts"`
 
-	// CreateRevision is the key's create revision, which tells the group from an
-	// earlier one of its name. It is 0 if there is no such group.
+	// CreateRevision is the key's create revision, which distinguishes the group from a
+	// deleted one of the same name. It is 0 if the group does not exist.
 	CreateRevision int64 `json:"-"`
 	Revision       int64 `json:"-"`
 }
 
-// StartOffset is where a group begins in a partition, as of its latest reset.
+// StartOffset is the offset that a group was given in a partition when it was created or last
+// reset. Resets counts how often that offset has been set.
 type StartOffset struct {
 	Offset int64 `json:"offset"`
 	Epoch  int32 `json:"leader_epoch,omitzero"`
 	Resets int64 `json:"resets,omitzero"`
 }
 
-// Partition returns a partition's Start. One added later starts at its beginning.
+// Partition returns a partition's StartOffset. A partition that was added to the topic later
+// starts at offset 0.
 func (c GroupStart) Partition(partition int) StartOffset {
 	if partition >= len(c.Starts) {
 		return StartOffset{}
@@ -29,18 +32,18 @@ func (c GroupStart) Partition(partition int) StartOffset {
 	return c.Starts[partition]
 }
 
-// Member says which process has a member's name. It outlives the Presence, as
-// the member's claims do.
+// Member records which client process is using a member name. Like the member's claims, it
+// remains after the LiveMember record has expired.
 type Member struct {
-	// Session is drawn anew whenever a process takes the name over.
+	// Session is a random number that changes whenever another process takes over the name.
 	Session int64 `json:"session"`
-	// Turn is the partition that the member's next reply serves first.
+	// Turn is the partition that the member's next poll reads first.
 	Turn int `json:"turn,omitzero"`
 
 	Revision int64 `json:"-"`
 }
 
-// LiveMember is a live member's record, which ends with its lease.
+// LiveMember marks a member as alive. etcd deletes it when the member's etcd lease expires.
 type LiveMember struct {
 	TimeoutMS int64 `json:"session_timeout_ms"`
 
@@ -48,15 +51,16 @@ type LiveMember struct {
 	Revision int64        `json:"-"`
 }
 
-// Claim holds a partition's latest owner and its committed offset.
+// Claim records the member that last claimed a partition, and the group's committed offset in
+// that partition.
 type Claim struct {
 	Member string `json:"member"`
-	// Number rises with each change of Member.
+	// Number increases each time that Member changes.
 	Number int64 `json:"number"`
-	// Released lets others claim the partition while Member is live.
+	// Released means that Member has given the partition up, so another member may claim it.
 	Released bool `json:"released,omitzero"`
-	// Offset was read in Epoch. It counts while Resets equals that of the
-	// partition's Start.
+	// Offset is the committed offset, and Epoch is the leader epoch in which it was read. They
+	// are valid only while Resets equals the Resets of the partition's StartOffset.
 	Offset int64 `json:"offset"`
 	Epoch  int32 `json:"leader_epoch"`
 	Resets int64 `json:"resets,omitzero"`
@@ -73,7 +77,7 @@ type Group struct {
 	Claims   map[int]Claim
 }
 
-// Exists reports whether the group had been founded and not deleted.
+// Exists reports whether the group had been created, and not deleted, at g.Revision.
 func (g *Group) Exists() bool { return g.Start.CreateRevision != 0 }
 
 // NewGroup returns a Group that has no records yet.

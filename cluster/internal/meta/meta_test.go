@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestOffsetsFallToTheLossesThatFollowedThem(t *testing.T) {
+func TestOffsetsAreLoweredByLaterLosses(t *testing.T) {
 	var p Partition
 	for offset := range int64(maxLosses + 5) {
 		p = p.WithLeader(1, 1).WithLoss(100 + offset)
@@ -21,7 +21,7 @@ func TestOffsetsFallToTheLossesThatFollowedThem(t *testing.T) {
 	}
 }
 
-func TestMovesPairWhatGoesWithWhatComes(t *testing.T) {
+func TestMovesPairRemovedReplicasWithAddedOnes(t *testing.T) {
 	p := Partition{Replicas: []int{1, 2, 3}}
 	for _, c := range []struct {
 		Partition

@@ -4,15 +4,15 @@ import (
 	"slices"
 )
 
-// Move is one copy of a partition on its way. From is 0 for a copy that is
-// added, and To for one that is dropped.
+// Move is the move of one replica between two brokers. From is 0 if the replica is only added,
+// and To is 0 if it is only removed.
 type Move struct{ From, To int }
 
-// Moving reports whether the partition is bound for other replicas, or for
-// another order of them.
+// Moving reports whether the partition's replicas, or their order, are being changed.
 func (p Partition) Moving() bool { return len(p.Target) > 0 }
 
-// TargetReplicas returns the replicas that the partition has once it is at rest.
+// TargetReplicas returns the replicas that the partition will have when its move, if any, has
+// finished.
 func (p Partition) TargetReplicas() []int {
 	if p.Moving() {
 		return p.Target
@@ -20,10 +20,12 @@ func (p Partition) TargetReplicas() []int {
 	return p.Replicas
 }
 
-// OriginalReplicas returns the replicas that the partition had when it was last at rest.
+// OriginalReplicas returns the replicas that the partition had before its current move, if any,
+// began.
 func (p Partition) OriginalReplicas() []int { return except(p.Replicas, p.Adding...) }
 
-// Bootstrapping reports whether the broker's copy is new, and not yet in sync.
+// Bootstrapping reports whether the broker's replica was added by the current move and is not
+// in sync yet.
 func (p Partition) Bootstrapping(broker int) bool {
 	return slices.Contains(p.Adding, broker) && !p.InSync(broker)
 }
@@ -38,7 +40,8 @@ func (p Partition) DepartingFirst() []int {
 	return append(departing, except(p.ISR, departing...)...)
 }
 
-// Moves pairs the copies that are to go with those that are to come.
+// Moves returns the partition's unfinished moves, by pairing each replica that is to be removed
+// with one that is to be added.
 func (p Partition) Moves() []Move {
 	if !p.Moving() {
 		return nil
@@ -54,7 +57,7 @@ func (p Partition) Moves() []Move {
 	return moves
 }
 
-// WithTarget returns p with a new destination. It neither adds nor drops a replica.
+// WithTarget returns p with a new Target. It does not add or remove a replica itself.
 func (p Partition) WithTarget(target []int) Partition {
 	if p.Target = target; len(p.Adding) == 0 && slices.Equal(target, p.Replicas) {
 		p.Target = nil
@@ -69,12 +72,13 @@ func (p Partition) WithReplica(broker int) Partition {
 	return p
 }
 
-// CancelledReplicas returns the new copies that are neither in sync nor wanted any more.
+// CancelledReplicas returns the replicas that a move added, but that are no longer in Target
+// and are not in sync.
 func (p Partition) CancelledReplicas() []int { return except(except(p.Adding, p.Target...), p.ISR...) }
 
-// WithoutReplicas returns p without some replicas, and with orders to delete them. That
-// begins a new epoch, so that nothing known of such a copy can be credited to a
-// later one on the same broker.
+// WithoutReplicas returns p without the replicas on these brokers, and lists the brokers in
+// Dropped so that they delete their data. It begins a new leader epoch, so that a removed
+// replica's progress is never mistaken for that of a later replica on the same broker.
 func (p Partition) WithoutReplicas(brokers []int) Partition {
 	if len(brokers) > 0 {
 		p.Replicas, p.ISR, p.Adding = except(p.Replicas, brokers...), except(p.ISR, brokers...), except(p.Adding, brokers...)
@@ -84,14 +88,14 @@ func (p Partition) WithoutReplicas(brokers []int) Partition {
 	return p
 }
 
-// WithMoveFinished returns p at rest on its target, dropping every other copy.
+// WithMoveFinished returns p with Target as its replicas, and with every other replica removed.
 func (p Partition) WithMoveFinished() Partition {
 	p = p.WithoutReplicas(except(p.Replicas, p.Target...))
 	p.Replicas, p.Target, p.Adding = p.Target, nil, nil
 	return p
 }
 
-// WithoutDropOrder returns p without its order to the broker.
+// WithoutDropOrder returns p with the broker removed from Dropped.
 func (p Partition) WithoutDropOrder(broker int) Partition {
 	p.Dropped = except(p.Dropped, broker)
 	return p

@@ -19,23 +19,25 @@ type Cluster struct {
 	PeerSecret string `json:"peer_secret"`
 }
 
-// Broker is a known broker, running or not.
+// Broker describes a broker that has joined the cluster, whether or not it is running.
 type Broker struct {
 	URL  string `json:"url"`
 	Rack string `json:"rack,omitzero"`
-	// FolderID names the data folder that the broker's in-sync replicas are in.
+	// FolderID identifies the data folder that holds the broker's in-sync replicas.
 	FolderID string `json:"folder_id"`
-	// Draining means that its replicas are to move away, and that it gets no new ones.
+	// Draining means that the broker's replicas are to move to other brokers, and that it gets
+	// no new ones.
 	Draining bool `json:"draining,omitzero"`
 
 	Revision int64 `json:"-"`
 }
 
-// Registration is the id of the lease under which a broker is live. A restart
-// or an expiry gives it another.
+// Registration is the id of the etcd lease under which a broker is registered as live. A broker
+// gets a new one when it restarts or when its etcd lease has expired.
 type Registration int64
 
-// Live is a running broker's record, which ends with its lease.
+// Live is the registration of a running broker. etcd deletes it when the broker's etcd lease
+// expires.
 type Live struct {
 	FolderID string `json:"folder_id"`
 	Stopping bool   `json:"stopping,omitzero"`
@@ -50,8 +52,8 @@ type Live struct {
 	Revision     int64        `json:"-"`
 }
 
-// Available reports whether the broker is live and wants new duties. The zero
-// Live, which a lookup of a dead broker gives, is not.
+// Available reports whether the broker is running and can take on leaderships and replicas. It
+// is false for the zero Live, which is what View.Live gives for a broker that is down.
 func (l Live) Available() bool { return l.Registration != 0 && !l.Stopping && !l.Full && !l.Outdated }
 
 // Controller names the broker that elects leaders.
@@ -59,18 +61,20 @@ type Controller struct {
 	Broker int `json:"broker"`
 
 	Registration Registration `json:"-"`
-	// Term is the key's create revision, which fences the controller's writes.
+	// Term is the key's create revision. The controller's writes are conditional on it, so
+	// those of a replaced controller fail.
 	Term int64 `json:"-"`
 }
 
-// Topic holds a topic's settings. Writing it commits the topic's creation or
-// growth; partition records beyond Partitions mean nothing.
+// Topic holds a topic's settings. Creating a topic or adding partitions takes effect when this
+// record is written. Partition records with an index of Partitions or more are ignored.
 type Topic struct {
 	Name       string `json:"name"`
 	ID         string `json:"id"`
 	Partitions int    `json:"partitions"`
 	Replicas   int    `json:"replicas"`
-	// MinInSync is 0 while it follows Replicas; see Quorum.
+	// MinInSync is 0 if it was never set, which means a majority of Replicas. See
+	// EffectiveMinInSync.
 	MinInSync      int   `json:"min_in_sync,omitzero"`
 	RetentionMS    int64 `json:"retention_ms"`
 	RetentionBytes int64 `json:"retention_bytes"`
@@ -84,11 +88,13 @@ type Topic struct {
 // queue's log. Its name starts with an underscore, which no user's topic can.
 func (t Topic) Internal() bool { return strings.HasPrefix(t.Name, "_") }
 
-// EffectiveMinInSync returns the fewest copies that may stand behind an acknowledgement.
+// EffectiveMinInSync returns the fewest in-sync replicas that must store a record before it is
+// acknowledged.
 func (t Topic) EffectiveMinInSync() int { return t.MinInSyncFor(t.Replicas) }
 
-// MinInSyncFor is Quorum for a partition with so many replicas at rest. One that
-// has yet to get the copies of a raised count is not held to them.
+// MinInSyncFor returns EffectiveMinInSync for a partition with this many replicas, not counting
+// those that a move is adding. After the topic's Replicas is raised, a partition therefore
+// keeps its old minimum until its move has finished.
 func (t Topic) MinInSyncFor(replicas int) int {
 	if t.MinInSync > 0 {
 		return min(t.MinInSync, replicas)
@@ -96,57 +102,62 @@ func (t Topic) MinInSyncFor(replicas int) int {
 	return min(t.Replicas, replicas)/2 + 1
 }
 
-// Retention returns how long records are kept, 0 for ever.
+// Retention returns how long records are kept. 0 means forever.
 func (t Topic) Retention() time.Duration { return time.Duration(t.RetentionMS) * time.Millisecond }
 
-// Deletion is the order to delete a topic's data. It stays until every broker
-// that was known at the time has carried it out.
+// Deletion tells brokers to delete a topic's data. It stays in etcd until every broker in
+// Pending, which starts as all known brokers, has done so.
 type Deletion struct {
 	Name    string `json:"name"`
 	Pending []int  `json:"pending"`
 }
 
-// PartitionKey names a partition for good, whatever becomes of its topic's name.
+// PartitionKey identifies a partition. It uses the topic's id, so it never matches a partition
+// of a later topic with the same name.
 type PartitionKey struct {
 	TopicID string `json:"topic_id"`
 	Index   int    `json:"index"`
 }
 
-// Partition tells where a partition lives and who leads it. Its slices are
-// shared between views, so they are replaced and never changed in place.
+// Partition says which brokers hold a partition and which one leads it. Its slices are shared
+// between views, so they must be replaced and never modified.
 type Partition struct {
-	// Replicas starts with the preferred leader.
+	// Replicas lists the brokers that hold the partition. The first is the preferred leader.
 	Replicas []int `json:"replicas"`
 	// ISR is the in-sync set: each member holds every committed record.
 	ISR []int `json:"isr"`
-	// Leader leads in Epoch under LeaderRegistration and no later one. It is 0
-	// after a leader has stepped down.
+	// Leader is the broker that leads in Epoch. It leads only while its registration is still
+	// LeaderRegistration, so a restart ends its leadership. Leader is 0 after it has stepped
+	// down.
 	Leader             int          `json:"leader"`
 	Epoch              int32        `json:"leader_epoch"`
 	LeaderRegistration Registration `json:"leader_registration"`
-	// Resigned is the previous leader, if it gave up because it could not work.
+	// Resigned is the previous leader, if it stepped down because it was unable to serve the
+	// partition.
 	Resigned int `json:"resigned,omitzero"`
 	// Losses are the elections that accepted data loss, oldest first.
 	Losses []Loss `json:"losses,omitempty"`
 
-	// Target is what Replicas is to become, and is empty at rest.
+	// Target is what Replicas will be when the current move has finished. It is empty if there
+	// is no move.
 	Target []int `json:"target,omitempty"`
-	// Adding are those of Replicas that have come since it was last at rest.
+	// Adding lists the members of Replicas that the current move has added.
 	Adding []int `json:"adding,omitempty"`
-	// Dropped orders former replicas to delete their copies. None of them becomes
-	// a replica again until it has, and has taken itself off this list.
+	// Dropped lists former replicas that must delete their data. Each broker removes itself
+	// from the list when it has done so, and cannot become a replica again before then.
 	Dropped []int `json:"dropped,omitempty"`
 
 	Revision int64 `json:"-"`
 }
 
-// Loss records that records from Offset on, written before Epoch, are gone.
+// Loss records an election that accepted data loss. The records from Offset on that were
+// written before Epoch are gone.
 type Loss struct {
 	Epoch  int32 `json:"leader_epoch"`
 	Offset int64 `json:"offset"`
 }
 
-// maxLosses bounds a partition's record.
+// maxLosses limits the length of Partition.Losses, and with it the size of the record in etcd.
 const maxLosses = 16
 
 // InSync reports whether the broker is in the in-sync set.
@@ -174,12 +185,13 @@ func (p Partition) WithoutInSync(broker int) Partition {
 	return p
 }
 
-// WithLoss returns p recording that its current epoch gives up what earlier
-// ones committed from offset on.
+// WithLoss returns p with a Loss added, which says that the records committed from offset on in
+// earlier epochs are gone.
 func (p Partition) WithLoss(offset int64) Partition {
 	p.Losses = append(slices.Clone(p.Losses), Loss{Epoch: p.Epoch, Offset: offset})
 	if len(p.Losses) > maxLosses {
-		// Merging errs towards replay, never towards a skip.
+		// Merge the two oldest losses and keep the lower offset. A consumer may then read
+		// records twice, but it never skips any.
 		p.Losses[1].Offset = min(p.Losses[0].Offset, p.Losses[1].Offset)
 		p.Losses = p.Losses[1:]
 	}
@@ -191,8 +203,9 @@ func (p Partition) LostSince(epoch int32) bool {
 	return len(p.Losses) > 0 && p.Losses[len(p.Losses)-1].Epoch > epoch
 }
 
-// OffsetAfterLosses returns an offset that was read in the epoch, lowered to where
-// any later loss began.
+// OffsetAfterLosses takes an offset that was read in the given epoch. If records before that
+// offset have been lost since, it returns the offset of the first lost record. Otherwise it
+// returns the offset unchanged.
 func (p Partition) OffsetAfterLosses(offset int64, epoch int32) int64 {
 	for _, loss := range p.Losses {
 		if loss.Epoch > epoch {
@@ -214,17 +227,18 @@ func NewID() string {
 type PartitionChange struct {
 	Key  PartitionKey
 	Next Partition
-	// Promotes is the broker, if any, that the change makes leader or takes into
-	// the in-sync set. Its live record must still have TrustsRevision, so that
-	// nothing learned of one process is credited to its successor.
+	// Promotes is the broker, if any, that the change makes leader or adds to the in-sync set.
+	// The change applies only if that broker's Live record still has PromotesRevision, so that
+	// a broker that has restarted is not promoted for the progress of its previous process.
 	Promotes         int
 	PromotesRevision int64
-	// Term, for a controller's change, must still be the controller's term.
+	// Term is set if the controller makes the change, which then applies only if this is still
+	// the current controller's term.
 	Term int64
 }
 
-// EpochPosition is a place in a partition: the next offset to read, as it was counted
-// under the leader of Epoch.
+// EpochPosition is the next offset to read in a partition, together with the leader epoch in
+// which that offset was obtained.
 type EpochPosition struct {
 	Partition int
 	Offset    int64

@@ -1,8 +1,8 @@
 package meta
 
-// Snapshot is the part of the metadata that means the same in any etcd. It has
-// nothing that lives on a lease or holds a revision: no leaders, no group
-// members or claims. Nor has it the peer secret.
+// Snapshot is the part of the metadata that can be exported and imported into another etcd. It
+// leaves out everything that depends on an etcd lease or revision, such as leaders, group
+// members and claims. It also leaves out the peer secret.
 type Snapshot struct {
 	// Level is the cluster's feature level. An export stores it as its version.
 	Level     Level          `json:"-"`
@@ -13,10 +13,10 @@ type Snapshot struct {
 	Deleted map[string]Deletion `json:"deleted_topics"`
 }
 
-// SavedTopic is a topic with all that is kept under its id.
+// SavedTopic is a topic in a Snapshot, with its partitions and its groups' offsets.
 type SavedTopic struct {
 	Topic
-	// Placement is by partition.
+	// Placement has one element for each partition.
 	Placement []Placement `json:"placement"`
 	// Groups has each group's committed offsets, by partition.
 	Groups map[string][]int64 `json:"groups"`
@@ -37,15 +37,17 @@ func (p Partition) placement() Placement {
 	return Placement{Replicas: p.Replicas, ISR: p.ISR, Epoch: p.Epoch, Losses: p.Losses, Target: p.Target, Adding: p.Adding, Dropped: p.Dropped}
 }
 
-// OriginalReplicas returns the replicas that the partition had when it was last at rest.
+// OriginalReplicas returns the replicas that the partition had before its current move, if any,
+// began.
 func (p Placement) OriginalReplicas() []int { return p.Partition().OriginalReplicas() }
 
-// Partition returns the record of a partition that is placed so and has no leader.
+// Partition converts p to a Partition that has no leader.
 func (p Placement) Partition() Partition {
 	return Partition{Replicas: p.Replicas, ISR: p.ISR, Epoch: p.Epoch, Losses: p.Losses, Target: p.Target, Adding: p.Adding, Dropped: p.Dropped}
 }
 
-// Save returns a topic as a Snapshot holds it, given its groups by name.
+// Save converts a topic and its groups, which are keyed by name, to the form that a Snapshot
+// stores.
 func (v *View) Save(topic Topic, groups map[string]*Group) SavedTopic {
 	saved := SavedTopic{Topic: topic, Groups: map[string][]int64{}}
 	for index := range topic.Partitions {

@@ -30,8 +30,8 @@ type TopicPartition struct {
 	Partition
 }
 
-// MinInSync returns the fewest copies that may stand behind an acknowledgement
-// in the partition.
+// MinInSync returns the fewest in-sync replicas that must store a record of the partition
+// before it is acknowledged.
 func (p TopicPartition) MinInSync() int { return p.Topic.MinInSyncFor(len(p.Replicas) - len(p.Adding)) }
 
 // Topic looks a topic up by its exact name.
@@ -40,7 +40,7 @@ func (v *View) Topic(name string) (Topic, bool) {
 	return topic, ok && topic.Name == name
 }
 
-// Partition returns a partition's record, or the zero one.
+// Partition returns a partition's record, or the zero Partition if there is none.
 func (v *View) Partition(key PartitionKey) Partition { return v.partitions[key.TopicID][key.Index] }
 
 // Partitions yields every partition of every topic.
@@ -79,8 +79,8 @@ func (v *View) LiveInSync(p Partition) (n int) {
 	return n
 }
 
-// AbandonedTopics returns the ids of topics whose creation stopped halfway and can
-// no longer commit.
+// AbandonedTopics returns the ids of topics whose creation was interrupted. They have partition
+// records, but no topic record and no broker that is still creating them.
 func (v *View) AbandonedTopics() []string {
 	unclaimed := maps.Clone(v.partitions)
 	for _, topic := range v.Topics {

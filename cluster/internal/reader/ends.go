@@ -6,11 +6,11 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/topicio"
 )
 
-// SeekFromEnd moves each position to n records before its partition's end, or
-// to the start of a partition that has fewer. It waits for leaders as long as
-// Options.Hold.
+// SeekFromEnd moves each position to n records before its partition's end, or to the start of a
+// partition that has fewer records. It waits up to Options.Hold for partitions that have no
+// leader.
 func (r *Reader) SeekFromEnd(ctx context.Context, n int64) error {
-	for _, b := range r.holdForBounds(ctx) {
+	for _, b := range r.waitForBounds(ctx) {
 		if b.Err != nil {
 			return b.Err
 		}
@@ -19,27 +19,27 @@ func (r *Reader) SeekFromEnd(ctx context.Context, n int64) error {
 	return nil
 }
 
-// StopAtEnd limits the reader to the partitions and records that exist now.
-// It waits for leaders as long as Options.Hold.
+// StopAtEnd limits the reader to the partitions and records that exist now. It waits up to
+// Options.Hold for partitions that have no leader.
 func (r *Reader) StopAtEnd(ctx context.Context) error {
 	r.options.WholeTopic = false
-	for _, b := range r.holdForBounds(ctx) {
+	for _, b := range r.waitForBounds(ctx) {
 		if b.Err != nil {
 			return b.Err
 		}
-		r.lanes[r.index(b.Partition)] = lane{stop: b.End, bounds: b.Bounds}
+		r.states[r.index(b.Partition)] = partitionState{stop: b.End, bounds: b.Bounds}
 	}
 	return nil
 }
 
 // Resume lets the reader go past the end that StopAtEnd has set.
 func (r *Reader) Resume() {
-	for i := range r.lanes {
-		r.lanes[i].stop = noStop
+	for i := range r.states {
+		r.states[i].stop = noStop
 	}
 }
 
-func (r *Reader) holdForBounds(ctx context.Context) []topicio.PartitionBounds {
+func (r *Reader) waitForBounds(ctx context.Context) []topicio.PartitionBounds {
 	ctx, cancel := context.WithTimeout(ctx, r.options.Hold)
 	defer cancel()
 	return r.src.Bounds(ctx, r.topic, r.partitions())

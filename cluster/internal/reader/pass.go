@@ -13,36 +13,40 @@ import (
 )
 
 const (
-	// maxWays is the most partitions among which the limits are split at a
-	// time. Every visit reads whole batches, so thinner slices would mostly
-	// read what they cannot deliver.
-	maxWays = 16
-	// ChunkBytes is the most that one visit asks for.
+	// maxSplit is the most partitions among which the remaining record and byte limits are
+	// divided at a time. Every visit reads whole batches, so with smaller parts most of what
+	// is read could not be delivered.
+	maxSplit = 16
+	// ChunkBytes is the most bytes that a Reader asks of one partition at a time.
 	ChunkBytes = 512 << 10
-	// maxWorkBytes bounds a pass, in which a visit counts as at least visitBytes.
-	maxWorkBytes, visitBytes = 128 << 20, 64 << 10
-	// A filtered visit asks for siftBytes, since the limits do not tell how much
-	// it takes to fill them. A unit of a filter's cost counts as siftWeight bytes.
-	siftBytes, siftWeight = 256 << 10, 4
-	// sharedHold is how long a partition may keep others waiting.
-	sharedHold = 2 * time.Second
+	// maxWorkBytes limits how many bytes one Read may examine. Each visit to a partition
+	// counts as at least minVisitBytes.
+	maxWorkBytes, minVisitBytes = 128 << 20, 64 << 10
+	// With a filter, each visit asks for filterChunkBytes, because the limits do not say how
+	// much must be read to find enough matches. Each unit of a filter's cost counts as
+	// filterCostWeight bytes against maxWorkBytes.
+	filterChunkBytes, filterCostWeight = 256 << 10, 4
+	// multiPartitionTimeout limits each read of one partition when the reader has several, so
+	// that a partition without a leader does not delay the others for long.
+	multiPartitionTimeout = 2 * time.Second
 )
 
-// pass is one Read: it visits the partitions that have something to say in
-// rotation, until each has reached the end that it first reported.
+// pass holds the state of one Read. It visits the partitions that have unread records in
+// rotation, until each has been read up to the end offset that it reported on its first visit.
 type pass struct {
 	*Reader
 	sink      Sink
 	buffer    []byte
 	result    Result
-	moved     bool
+	advanced  bool
 	workBytes int
 }
 
-// visit is a lane's place in the queue.
+// visit is an entry in the queue of partitions that a pass has yet to read. Its slot is the
+// partition's index in Reader.positions and Reader.states.
 type visit struct {
-	lane int
-	end  int64 // noStop before the first visit
+	slot int
+	end  int64 // the offset at which this pass stops, or noStop before the first visit
 }
 
 func (p *pass) run(ctx context.Context) error {
@@ -52,20 +56,20 @@ func (p *pass) run(ctx context.Context) error {
 	}
 	p.buffer = p.sink.Buffer()
 	defer func() { p.sink.FreeBuffer(p.result.Records > 0) }()
-	for ways := 0; err == nil && len(queue) > 0 && !p.full && p.workBytes < maxWorkBytes; ways-- {
-		if ways == 0 || ways > len(queue) {
-			ways = min(len(queue), maxWays)
+	for parts := 0; err == nil && len(queue) > 0 && !p.full && p.workBytes < maxWorkBytes; parts-- {
+		if parts == 0 || parts > len(queue) {
+			parts = min(len(queue), maxSplit)
 		}
-		queue, err = p.serve(ctx, queue[0], queue[1:], ways)
+		queue, err = p.serve(ctx, queue[0], queue[1:], parts)
 	}
 	return err
 }
 
 func (p *pass) firstQueue(ctx context.Context) ([]visit, error) {
 	switch {
-	case len(p.lanes) == 0:
+	case len(p.states) == 0:
 		return nil, nil
-	case len(p.lanes) == 1:
+	case len(p.states) == 1:
 		return []visit{{0, noStop}}, nil
 	case len(p.woken) > 0:
 		queue := make([]visit, len(p.woken))
@@ -76,14 +80,15 @@ func (p *pass) firstQueue(ctx context.Context) ([]visit, error) {
 	}
 	all := p.src.Peek(ctx, p.topic, p.partitions())
 	if !slices.ContainsFunc(all, func(b topicio.PartitionBounds) bool { return b.Err == nil }) {
-		all = p.holdForBounds(ctx)
+		all = p.waitForBounds(ctx)
 	}
-	return p.survey(ctx, all)
+	return p.planVisits(ctx, all)
 }
 
-// survey takes in partitions' figures, and queues those that need a visit.
-func (p *pass) survey(ctx context.Context, all []topicio.PartitionBounds) ([]visit, error) {
-	var doubtful, queue []visit
+// planVisits records the partitions' bounds and errors, and returns a queue of the partitions
+// that need to be read.
+func (p *pass) planVisits(ctx context.Context, all []topicio.PartitionBounds) ([]visit, error) {
+	var outOfRange, queue []visit
 	for _, b := range all {
 		i := p.index(b.Partition)
 		if b.Err != nil {
@@ -92,47 +97,50 @@ func (p *pass) survey(ctx context.Context, all []topicio.PartitionBounds) ([]vis
 			}
 			continue
 		}
-		p.lanes[i].bounds, p.lanes[i].failure = b.Bounds, nil
+		p.states[i].bounds, p.states[i].failure = b.Bounds, nil
 		offset := &p.positions[i].Offset
 		if *offset == topicio.Earliest {
 			*offset = b.Start
 		}
 		switch {
 		case *offset < b.Start || *offset > b.End:
-			doubtful = append(doubtful, visit{i, noStop})
+			outOfRange = append(outOfRange, visit{i, noStop})
 		case *offset < b.End && !p.finished(i):
 			queue = append(queue, visit{i, noStop})
 		}
 	}
-	// Positions that seem out of range go first, so that no limit hides them.
-	return append(p.inTurn(doubtful), p.inTurn(queue)...), nil
+	// Positions that appear to be out of range go first, so that they are reported even if the
+	// reply fills up.
+	return append(p.inTurn(outOfRange), p.inTurn(queue)...), nil
 }
 
-// inTurn sorts a queue by lane, beginning with the one whose turn it is.
+// inTurn sorts a queue by partition, starting at Options.Turn and wrapping around.
 func (p *pass) inTurn(queue []visit) []visit {
-	first, n := p.index(p.options.Turn), len(p.lanes)
-	slices.SortFunc(queue, func(a, b visit) int { return cmp.Compare((a.lane-first+n)%n, (b.lane-first+n)%n) })
+	first, n := p.index(p.options.Turn), len(p.states)
+	slices.SortFunc(queue, func(a, b visit) int { return cmp.Compare((a.slot-first+n)%n, (b.slot-first+n)%n) })
 	return queue
 }
 
-// fail notes a lane's failure, and returns it if it is not the lane's alone.
+// fail records an error against the partition at index i. If the error affects the whole Read,
+// because ctx has ended or the topic is gone, fail returns it instead.
 func (p *pass) fail(ctx context.Context, i int, err error) error {
 	failure := apierr.From(err)
 	if ctx.Err() != nil || failure.Code == apierr.TopicNotFound || failure.Code == apierr.TopicReplaced {
 		return err
 	}
 	if !p.finished(i) || failure.Code == apierr.OffsetOutOfRange {
-		p.lanes[i].failure = failure
+		p.states[i].failure = failure
 	}
 	return nil
 }
 
-// serve gives a lane one of so many equal parts of what the limits leave, and
-// returns the queue that is left.
-func (p *pass) serve(ctx context.Context, v visit, queue []visit, ways int) ([]visit, error) {
-	quota := max((p.options.MaxRecords-p.records)/ways, 1)
-	chunk, err := p.readChunk(ctx, v.lane, quota, min(max((p.options.MaxBytes-p.bytes)/ways, 1), ChunkBytes))
-	p.workBytes += max(len(chunk.Batches), visitBytes)
+// serve reads the partition of v and delivers its records, up to 1/parts of the remaining
+// record and byte limits. It returns the queue, with v at the back if the partition has more to
+// read.
+func (p *pass) serve(ctx context.Context, v visit, queue []visit, parts int) ([]visit, error) {
+	quota := max((p.options.MaxRecords-p.records)/parts, 1)
+	chunk, err := p.readChunk(ctx, v.slot, quota, min(max((p.options.MaxBytes-p.bytes)/parts, 1), ChunkBytes))
+	p.workBytes += max(len(chunk.Batches), minVisitBytes)
 	if err != nil {
 		return p.recoverFrom(ctx, v, queue, apierr.From(err))
 	}
@@ -140,35 +148,37 @@ func (p *pass) serve(ctx context.Context, v visit, queue []visit, ways int) ([]v
 		if p.buffer, err = p.sink.GrowBuffer(ctx, chunk.NeedBytes); err != nil {
 			return nil, p.endWithoutBuffer(err)
 		}
-		return p.serve(ctx, v, queue, ways)
+		return p.serve(ctx, v, queue, parts)
 	}
-	p.lanes[v.lane].bounds, p.lanes[v.lane].failure = chunk.Bounds, nil
-	position := &p.positions[v.lane]
+	p.states[v.slot].bounds, p.states[v.slot].failure = chunk.Bounds, nil
+	position := &p.positions[v.slot]
 	position.Offset = chunk.From
 
-	err = p.deliver(position, chunk, p.lanes[v.lane].stop, quota)
+	err = p.deliver(position, chunk, p.states[v.slot].stop, quota)
 	if position.Offset == chunk.From {
-		if p.full { // its record was too large to follow others, so it goes first next time
+		// If the next record was too large for the space left, serve this partition first
+		// next time.
+		if p.full {
 			p.options.Turn = position.Partition
 		}
 		return queue, err
 	}
-	p.moved, p.options.Turn = true, position.Partition+1
-	if v.end = min(v.end, chunk.End, p.lanes[v.lane].stop); position.Offset < v.end {
+	p.advanced, p.options.Turn = true, position.Partition+1
+	if v.end = min(v.end, chunk.End, p.states[v.slot].stop); position.Offset < v.end {
 		queue = append(queue, v)
 	}
 	return queue, err
 }
 
 func (p *pass) readChunk(ctx context.Context, i, maxRecords, maxBytes int) (topicio.Chunk, error) {
-	hold := p.options.Hold
-	if len(p.lanes) > 1 {
-		hold = sharedHold
+	timeout := p.options.Hold
+	if len(p.states) > 1 {
+		timeout = multiPartitionTimeout
 	}
-	ctx, cancel := context.WithTimeout(ctx, hold)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	if p.options.Filter != nil {
-		maxRecords, maxBytes = math.MaxInt32, siftBytes
+		maxRecords, maxBytes = math.MaxInt32, filterChunkBytes
 	}
 	q := topicio.ReadQuery{
 		Position: p.positions[i], MaxRecords: min(maxRecords, math.MaxInt32), MaxBytes: maxBytes,
@@ -177,30 +187,31 @@ func (p *pass) readChunk(ctx context.Context, i, maxRecords, maxBytes int) (topi
 	return p.src.Read(ctx, p.topic, q, p.buffer[:0])
 }
 
-// recoverFrom returns the queue with which to go on after a failed visit.
+// recoverFrom handles a failed visit, and returns the queue with which to continue.
 func (p *pass) recoverFrom(ctx context.Context, v visit, queue []visit, failure *apierr.Error) ([]visit, error) {
-	position := &p.positions[v.lane]
-	if held := failure.Range; failure.Code == apierr.OffsetOutOfRange && !p.options.Strict && held != nil && position.Offset < held.Start {
-		p.result.Skipped = append(p.result.Skipped, SkippedRange{Partition: position.Partition, From: position.Offset, To: held.Start})
-		position.Offset, p.moved, p.lanes[v.lane].failure = held.Start, true, nil
+	position := &p.positions[v.slot]
+	if available := failure.Range; failure.Code == apierr.OffsetOutOfRange && !p.options.Strict && available != nil && position.Offset < available.Start {
+		p.result.Skipped = append(p.result.Skipped, SkippedRange{Partition: position.Partition, From: position.Offset, To: available.Start})
+		position.Offset, p.advanced, p.states[v.slot].failure = available.Start, true, nil
 		if p.options.EndAtSkip {
 			return nil, nil
 		}
 		return append(queue, v), nil
 	}
-	if err := p.fail(ctx, v.lane, failure); err != nil || !failure.Code.Retryable() || len(queue) == 0 {
+	if err := p.fail(ctx, v.slot, failure); err != nil || !failure.Code.Retryable() || len(queue) == 0 {
 		return queue, err
 	}
-	// A leader is gone. Find its other partitions in one call, not by a wait for each.
+	// A leader is unavailable, and it may lead other queued partitions too. Find them with one
+	// Peek, so that the pass does not wait for each of them to time out.
 	partitions := make([]int, len(queue))
 	for i, v := range queue {
-		partitions[i] = p.positions[v.lane].Partition
+		partitions[i] = p.positions[v.slot].Partition
 	}
-	return p.survey(ctx, p.src.Peek(ctx, p.topic, partitions))
+	return p.planVisits(ctx, p.src.Peek(ctx, p.topic, partitions))
 }
 
-// deliver hands the sink up to quota of a chunk's records from the position
-// up to stop, and moves the position along.
+// deliver passes at most quota of a chunk's records to the sink, starting at the position and
+// ending before the offset stop. It advances the position past the records that it has handled.
 func (p *pass) deliver(position *topicio.Position, chunk topicio.Chunk, stop int64, quota int) error {
 	for batch := range store.Batches(chunk.Batches) {
 		for r := range batch.Records() {
@@ -208,7 +219,7 @@ func (p *pass) deliver(position *topicio.Position, chunk topicio.Chunk, stop int
 				continue
 			}
 			position.Offset = r.Offset + 1
-			if p.options.Filter != nil && !p.sift(position.Partition, r) {
+			if p.options.Filter != nil && !p.matchFilter(position.Partition, r) {
 				if p.workBytes >= maxWorkBytes {
 					return nil
 				}
@@ -227,10 +238,11 @@ func (p *pass) deliver(position *topicio.Position, chunk topicio.Chunk, stop int
 	return nil
 }
 
-// sift reports whether the filter matches, and counts its work.
-func (p *pass) sift(partition int, r *store.Record) bool {
+// matchFilter reports whether the record matches the filter, and adds the cost of the check to
+// workBytes.
+func (p *pass) matchFilter(partition int, r *store.Record) bool {
 	matches, cost := p.options.Filter.Match(partition, r)
-	p.workBytes += siftWeight * cost
+	p.workBytes += filterCostWeight * cost
 	if !matches {
 		p.result.Unmatched++
 	}

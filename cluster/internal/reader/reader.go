@@ -1,7 +1,8 @@
-// Package reader reads committed records from a set of a topic's partitions:
-// each in order, all of them fairly, and none held up by one that cannot be read.
+// Package reader reads committed records from a set of a topic's partitions. It reads each
+// partition in order and divides its limits fairly among them. A partition that cannot be read
+// does not block the others.
 //
-// A Reader alternates between Read, which takes what is there, and Await,
+// A caller alternates between Read, which delivers the records that are available, and Await,
 // which waits for more and holds no buffer:
 //
 //	result, err := r.Read(ctx, sink)
@@ -9,8 +10,8 @@
 //		result, err = r.Read(ctx, sink)
 //	}
 //
-// A position moves only past records that the sink took, that the window or
-// the filter leaves out, or that are reported as skipped.
+// A position advances only past records that the sink accepted, that the time window or the
+// filter excluded, or that are reported as skipped.
 package reader
 
 import (
@@ -39,9 +40,9 @@ type Source interface {
 
 // Sink takes a Reader's records, and provides the memory that they are read into.
 type Sink interface {
-	// Put takes the record if it fits in roomBytes, and returns its size; it
-	// returns 0 if it does not fit. The reader's position is already past the
-	// record, which is valid during the call only. An error ends the Read.
+	// Put accepts the record if it fits in roomBytes, and returns its size. It returns 0 if
+	// the record does not fit. During the call the reader's position is already past the
+	// record. The record must not be used after the call. An error ends the Read.
 	Put(partition int, r *store.Record, roomBytes int) (int, error)
 	// Buffer returns an empty buffer of any capacity above zero, without
 	// waiting. A Read calls it before it reads its first batch.
@@ -55,30 +56,34 @@ type Sink interface {
 
 // Filter picks the records that a Reader delivers.
 type Filter interface {
-	// Match also returns what it cost, in units of about a byte examined.
+	// Match reports whether the record is to be delivered. It also returns the cost of the
+	// check, where one unit is roughly one byte examined.
 	Match(partition int, r *store.Record) (matches bool, cost int)
 }
 
 // Options say what a Reader delivers.
 type Options struct {
-	// MaxRecords and MaxBytes bound the reader's whole life. The first record
-	// is delivered whatever its size.
+	// MaxRecords and MaxBytes limit the total that all Reads of the reader deliver. The first
+	// record is delivered even if it is larger than MaxBytes.
 	MaxRecords, MaxBytes int
-	// Window leaves out records with other timestamps; store.AllTime leaves out none.
+	// Window excludes records whose timestamp is outside it. store.AllTime excludes none.
 	Window store.Window
 	// Filter, if set, leaves out the records in the window that it does not match.
 	Filter Filter
 	// Hold is how long a Read waits for a leader when no partition has one.
 	Hold time.Duration
-	// Turn is the partition to serve first, or else the next higher one.
+	// Turn is the partition to read first. If the reader does not have that partition, it
+	// begins with the next higher one.
 	Turn int
-	// WholeTopic, for positions that start at partition 0, adds the topic's
-	// further partitions from their beginning, now and as they appear.
+	// WholeTopic makes the reader also read, from offset 0, every partition after the given
+	// ones, including partitions that are added later. The given positions must be for
+	// partitions 0, 1, 2 and so on.
 	WholeTopic bool
-	// Strict makes a position that retention has passed a Failure, not a skip.
+	// Strict reports a Failure when retention has removed the records at a position. Without
+	// it, the reader continues at the oldest record and reports a SkippedRange.
 	Strict bool
-	// EndAtSkip ends a Read at a skip, so that the caller can tell of it before
-	// the records that follow.
+	// EndAtSkip ends a Read as soon as it skips a range, so that the caller can report the
+	// skip before the records that follow it.
 	EndAtSkip bool
 }
 
@@ -88,11 +93,11 @@ type Result struct {
 	// Unmatched counts the records that the filter left out.
 	Unmatched int
 	Skipped   []SkippedRange
-	// Failures are the partitions whose latest attempt failed, by number.
+	// Failures lists the partitions whose most recent read failed, in order of partition.
 	Failures []Failure
 }
 
-// Empty reports whether the Read had neither records nor skips to tell of.
+// Empty reports whether the Read delivered no records and skipped no offsets.
 func (r Result) Empty() bool { return r.Records == 0 && len(r.Skipped) == 0 }
 
 // SkippedRange is a range of offsets, from From up to but not including To,
@@ -102,13 +107,13 @@ type SkippedRange struct {
 	From, To  int64
 }
 
-// Failure is why a partition could not be read. Its position stays put.
+// Failure says why a partition could not be read. The partition's position does not change.
 type Failure struct {
 	Partition int
 	Err       *apierr.Error
 }
 
-// Reader keeps a place in each of its partitions. It is not safe for
+// Reader reads from a set of partitions, and keeps its position in each. It is not safe for
 // concurrent use.
 type Reader struct {
 	src     Source
@@ -116,56 +121,57 @@ type Reader struct {
 	options Options // Turn and WholeTopic change as it reads
 
 	positions []topicio.Position
-	lanes     []lane // one for each position
+	states    []partitionState // states[i] belongs to positions[i]
 
 	records, bytes int  // delivered so far
 	full           bool // the next record would break a limit
 
-	awaited bool  // Await has returned true since the last Read,
-	woken   []int // naming these partitions
-	inVain  bool  // the last Read followed an Await, yet moved no position
-	sifting bool  // the last Read left records out, and more may lie behind them
+	awaited     bool  // Await has returned true since the last Read
+	woken       []int // the partitions that this Await found readable
+	noProgress  bool  // the last Read followed an Await, but advanced no position
+	filteredOut bool  // the filter excluded records in the last Read, so more may be unread
 }
 
-// lane is what is known of a partition.
-type lane struct {
-	stop    int64 // offsets from here on are not to be read
+// partitionState is what the reader knows about one of its partitions.
+type partitionState struct {
+	stop    int64 // the offset at which to stop reading, or noStop
 	bounds  topicio.Bounds
 	failure *apierr.Error
 }
 
 const noStop = math.MaxInt64
 
-// New returns a reader at the positions, which are sorted by partition and
-// become the reader's own. An offset may be topicio.Earliest.
+// New returns a reader at the positions, which must be sorted by partition. The reader keeps
+// and modifies the slice. An offset may be topicio.Earliest.
 func New(src Source, t catalog.Topic, positions []topicio.Position, o Options) *Reader {
-	r := &Reader{src: src, options: o, positions: positions, lanes: slices.Repeat([]lane{{stop: noStop}}, len(positions))}
-	r.adopt(t)
+	r := &Reader{src: src, options: o, positions: positions, states: slices.Repeat([]partitionState{{stop: noStop}}, len(positions))}
+	r.setTopic(t)
 	return r
 }
 
-func (r *Reader) adopt(t catalog.Topic) {
+func (r *Reader) setTopic(t catalog.Topic) {
 	r.topic = t
 	for p := len(r.positions); r.options.WholeTopic && p < t.Partitions; p++ {
 		r.positions = append(r.positions, topicio.Position{Partition: p})
-		r.lanes = append(r.lanes, lane{stop: noStop})
+		r.states = append(r.states, partitionState{stop: noStop})
 	}
 }
 
-// Positions returns the next offset to read in each partition. The slice is
-// the reader's own, and valid until it next reads. An offset is still
-// topicio.Earliest if it was so at first and the partition has never answered.
+// Positions returns the next offset to read in each partition. The slice belongs to the reader,
+// and is valid until the next Read. An offset that began as topicio.Earliest keeps that value
+// until the partition's leader has answered.
 func (r *Reader) Positions() []topicio.Position { return r.positions }
 
-// Turn returns the Options.Turn with which a later reader carries on fairly.
+// Turn returns the partition that is to be read next. Pass it as Options.Turn to a later
+// reader, so that the rotation among partitions continues.
 func (r *Reader) Turn() int { return r.options.Turn }
 
-// Bounds returns the figures that one of the reader's partitions last reported.
-func (r *Reader) Bounds(partition int) topicio.Bounds { return r.lanes[r.index(partition)].bounds }
+// Bounds returns the bounds that were last reported for one of the reader's partitions.
+func (r *Reader) Bounds(partition int) topicio.Bounds { return r.states[r.index(partition)].bounds }
 
 // Done reports whether a limit, or the end set by StopAtEnd, has been reached.
 func (r *Reader) Done() bool {
-	for i := range r.lanes {
+	for i := range r.states {
 		if !r.finished(i) {
 			return r.full
 		}
@@ -173,17 +179,19 @@ func (r *Reader) Done() bool {
 	return true
 }
 
-func (r *Reader) finished(i int) bool { return r.positions[i].Offset >= r.lanes[i].stop }
+func (r *Reader) finished(i int) bool { return r.positions[i].Offset >= r.states[i].stop }
 
-// index returns the lane of a partition, or else of the next higher one.
+// index returns the index of a partition in positions. If the reader does not have that
+// partition, it returns the index of the next higher one.
 func (r *Reader) index(partition int) int {
 	i, _ := slices.BinarySearchFunc(r.positions, partition, func(p topicio.Position, n int) int { return p.Partition - n })
 	return i
 }
 
-// Read hands the sink records that are committed now, up to the limits and a
-// bound on its own work. An error is the topic's, the sink's or that of ctx;
-// the result and the positions hold all the same.
+// Read passes committed records to the sink without waiting for new ones. It stops at the
+// limits in Options, or when it has examined maxWorkBytes. It returns an error if the topic is
+// gone, the sink fails or ctx ends; the result and the positions are valid even then. Errors of
+// single partitions are in Result.Failures.
 func (r *Reader) Read(ctx context.Context, sink Sink) (Result, error) {
 	t, err := r.src.Topic(r.topic.Name)
 	if err != nil {
@@ -192,13 +200,13 @@ func (r *Reader) Read(ctx context.Context, sink Sink) (Result, error) {
 	if t.ID != r.topic.ID {
 		return Result{}, apierr.New(apierr.TopicReplaced, "topic %q was deleted and made anew during the read", t.Name)
 	}
-	r.adopt(t)
+	r.setTopic(t)
 
 	p := pass{Reader: r, sink: sink}
 	err = p.run(ctx)
-	r.inVain, r.awaited, r.woken = r.awaited && !p.moved, false, nil
-	r.sifting = p.result.Unmatched > 0
-	for i, l := range r.lanes {
+	r.noProgress, r.awaited, r.woken = r.awaited && !p.advanced, false, nil
+	r.filteredOut = p.result.Unmatched > 0
+	for i, l := range r.states {
 		if l.failure != nil {
 			p.result.Failures = append(p.result.Failures, Failure{r.positions[i].Partition, l.failure})
 		}
@@ -206,22 +214,25 @@ func (r *Reader) Read(ctx context.Context, sink Sink) (Result, error) {
 	return p.result, err
 }
 
-// Await blocks until another Read is worth while. It returns false once ctx
-// has ended, and at once if every partition has finished or failed for good.
+// Await blocks until another Read may find records. It returns false when ctx ends. It returns
+// false at once if every partition has either reached the end set by StopAtEnd or failed with
+// an error that cannot be retried.
 func (r *Reader) Await(ctx context.Context) bool {
-	if r.sifting { // look at every partition, or a busy one would always be first to wake the reader
+	// Let the next Read check every partition. Otherwise a busy partition with no matches
+	// would always wake the reader first, and the others would never be read.
+	if r.filteredOut {
 		return ctx.Err() == nil
 	}
 	var from []topicio.Position
-	for i, l := range r.lanes {
+	for i, l := range r.states {
 		if !r.finished(i) && (l.failure == nil || l.failure.Code.Retryable()) {
 			from = append(from, r.positions[i])
 		}
 	}
-	if len(from) == 0 && len(r.lanes) > 0 {
+	if len(from) == 0 && len(r.states) > 0 {
 		return false
 	}
-	if r.inVain {
+	if r.noProgress {
 		select {
 		case <-time.After(retryPause):
 		case <-ctx.Done():

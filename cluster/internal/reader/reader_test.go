@@ -16,7 +16,8 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// collector is a Sink that notes "partition:offset", and sizes a record by its value.
+// collector is a Sink that lists each record as "partition:offset", and takes the length of its
+// value as its size.
 type collector struct{ taken []string }
 
 func (c *collector) Put(partition int, r *store.Record, roomBytes int) (int, error) {
@@ -51,7 +52,8 @@ func expectRead(t *testing.T, r *Reader, want string) Result {
 	return result
 }
 
-// expectPages reads a page with each of a series of readers, as a cursor does.
+// expectPages checks a series of pages. It reads each with a new reader that continues where
+// the last one stopped, as a client with a cursor does.
 func expectPages(t *testing.T, s *logSource, o Options, pages ...string) {
 	t.Helper()
 	r := s.open(o)
@@ -121,7 +123,7 @@ func TestLeaderLostDuringAReadCostsOneWait(t *testing.T) {
 			}
 		})
 		start := time.Now()
-		if result := expectRead(t, s.open(unlimited), "4:0"); len(result.Failures) != 4 || time.Since(start) != sharedHold {
+		if result := expectRead(t, s.open(unlimited), "4:0"); len(result.Failures) != 4 || time.Since(start) != multiPartitionTimeout {
 			t.Fatalf("%+v after %s", result, time.Since(start))
 		}
 	})

@@ -12,8 +12,8 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// logSource is a Source over real logs, whose partitions lose their leader or
-// their oldest records at the very moment that a test says.
+// logSource is a Source that reads real logs. A test can make a partition lose its leader or
+// its oldest records at any moment.
 type logSource struct {
 	t          *testing.T
 	dir        *store.Dir

@@ -21,19 +21,21 @@ const (
 	parallelLookups = 16
 )
 
-// Origin is a place in every partition of a topic: the first record stamped at
-// or after this time, in epoch milliseconds, or else the partition's end.
+// Origin selects an offset in every partition of a topic by time. It is a time in epoch
+// milliseconds, and selects the first record whose timestamp is at or after it, or the
+// partition's end if there is none.
 type Origin int64
 
-// The origins that stand for a partition's two ends.
+// These origins select the start and the end of each partition.
 const (
 	OriginEarliest Origin = math.MinInt64
 	OriginLatest   Origin = math.MaxInt64
 )
 
-// Reset says where to move a group.
+// Reset says to which offsets a consumer group is to be set.
 type Reset struct {
-	// Offsets moves just these partitions. If it is nil, all move to To.
+	// Offsets gives a new offset for each partition that is to change. If it is nil, every
+	// partition is set to the origin To.
 	Offsets map[int]int64
 	To      Origin
 	DryRun  bool
@@ -46,13 +48,13 @@ type OffsetChange struct {
 	After     int64
 }
 
-// Locate returns the position that a reset means in each partition that it
-// moves. It needs the leaders of all those partitions.
+// Locate returns the new position of each partition that the reset changes. It fails if any of
+// those partitions has no leader.
 func Locate(ctx context.Context, c *Client, t catalog.Topic, r Reset) ([]meta.EpochPosition, error) {
 	if r.Offsets != nil {
 		return c.locate(ctx, t, slices.Sorted(maps.Keys(r.Offsets)), r.givenOffset)
 	}
-	return c.locate(ctx, t, catalog.AllPartitions(t), c.seeker(t, r.To))
+	return c.locate(ctx, t, catalog.AllPartitions(t), c.originPicker(t, r.To))
 }
 
 // LocateStart returns the positions at which a new group or queue begins. For
@@ -86,22 +88,22 @@ type offsetPicker func(context.Context, PartitionBounds) (int64, error)
 func (c *Client) locate(ctx context.Context, t catalog.Topic, partitions []int, pick offsetPicker) ([]meta.EpochPosition, error) {
 	ctx, cancel := context.WithTimeout(ctx, locateTimeout)
 	defer cancel()
-	marks := make([]meta.EpochPosition, len(partitions))
+	positions := make([]meta.EpochPosition, len(partitions))
 	var lookups errgroup.Group
 	lookups.SetLimit(parallelLookups)
 	for i, p := range c.Bounds(ctx, t, partitions) {
-		marks[i] = meta.EpochPosition{Partition: p.Partition, Epoch: p.LeaderEpoch}
+		positions[i] = meta.EpochPosition{Partition: p.Partition, Epoch: p.LeaderEpoch}
 		lookups.Go(func() (err error) {
 			if err = p.Err; err == nil {
-				marks[i].Offset, err = pick(ctx, p)
+				positions[i].Offset, err = pick(ctx, p)
 			}
 			return err
 		})
 	}
-	return marks, lookups.Wait()
+	return positions, lookups.Wait()
 }
 
-func (c *Client) seeker(t catalog.Topic, origin Origin) offsetPicker {
+func (c *Client) originPicker(t catalog.Topic, origin Origin) offsetPicker {
 	return func(ctx context.Context, p PartitionBounds) (int64, error) {
 		switch origin {
 		case OriginEarliest:

@@ -16,41 +16,42 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// retryWindow is how long a share that may be in a log is still retried. It
-// lies well inside the time for which logs remember retry keys.
+// retryWindow is how long a batch is still retried after an attempt that may have written it.
+// It is much shorter than the time for which a log remembers retry keys, so a retry cannot
+// store a duplicate.
 const retryWindow = time.Minute
 
-// Produce appends each share to its partition and returns their outcomes, in
-// order. A share without an error is fsynced on every in-sync replica. The
-// batches are not kept, but may be stamped with a retry key: sending one again
-// stores nothing, so each call needs batches of its own.
+// Produce appends each batch to its partition and returns the outcomes in the same order. A
+// batch without an error has been fsynced on every in-sync replica. Produce does not keep the
+// batches, but it may write a retry key into them. A batch that is passed to Produce a second
+// time may therefore be dropped as a duplicate.
 //
 // Delivery times need feature level 2. If some batch has them and the cluster
 // cannot be raised to that level, no batch is written.
-func (c *Client) Produce(ctx context.Context, t catalog.Topic, shares []PartitionBatch) []Outcome {
-	if err := c.requireLevel(ctx, shares); err != nil {
-		outcomes := make([]Outcome, len(shares))
-		for i, share := range shares {
-			outcomes[i] = Outcome{Err: err, Uncertain: mayExistAlready(share, err)}
+func (c *Client) Produce(ctx context.Context, t catalog.Topic, batches []PartitionBatch) []Outcome {
+	if err := c.requireLevel(ctx, batches); err != nil {
+		outcomes := make([]Outcome, len(batches))
+		for i, part := range batches {
+			outcomes[i] = Outcome{Err: err, Uncertain: mayExistAlready(part, err)}
 		}
 		return outcomes
 	}
-	p := &production{
-		client: c, topic: t, shares: shares, started: time.Now(),
-		outcomes: make([]Outcome, len(shares)), keyed: make([]bool, len(shares)),
+	p := &produceCall{
+		client: c, topic: t, batches: batches, started: time.Now(),
+		outcomes: make([]Outcome, len(batches)), keyed: make([]bool, len(batches)),
 	}
-	partitions := make([]int, len(shares))
-	for i, share := range shares {
-		partitions[i] = share.Partition
+	partitions := make([]int, len(batches))
+	for i, part := range batches {
+		partitions[i] = part.Partition
 	}
 	var written traffic.Counts
-	for i, e := range c.route(ctx, t, p.attempt, p.retry, partitions...) {
+	for i, req := range c.route(ctx, t, p.attempt, p.retry, partitions...) {
 		outcome := &p.outcomes[i]
-		outcome.Err = e.Err
-		outcome.Uncertain = e.Err != nil && (outcome.Uncertain || mayExistAlready(shares[i], e.Err))
-		if e.Err == nil {
-			written.RecordsIn += int64(shares[i].Batch.Count())
-			written.BytesIn += int64(len(shares[i].Batch))
+		outcome.Err = req.Err
+		outcome.Uncertain = req.Err != nil && (outcome.Uncertain || mayExistAlready(batches[i], req.Err))
+		if req.Err == nil {
+			written.RecordsIn += int64(batches[i].Batch.Count())
+			written.BytesIn += int64(len(batches[i].Batch))
 		}
 	}
 	if written.RecordsIn > 0 {
@@ -73,53 +74,55 @@ func mayExistAlready(b PartitionBatch, err error) bool {
 	return b.Batch.HasClientKey() && apierr.From(err).Code.Retryable()
 }
 
-// production is one call of Produce. Attempts at different leaders run at the
-// same time, each on its own shares and outcomes.
-type production struct {
+// produceCall holds the state of one call of Produce. Attempts at different leaders run
+// concurrently, and each touches only the elements for its own batches.
+type produceCall struct {
 	client   *Client
 	topic    catalog.Topic
-	shares   []PartitionBatch
+	batches  []PartitionBatch
 	outcomes []Outcome
-	keyed    []bool // whether the share's batch carries a key
+	keyed    []bool // whether each batch carries a retry key or an idempotency key
 	started  time.Time
 }
 
-func (p *production) attempt(ctx context.Context, leader int, requests []*route.Request) {
-	shares := make([]peer.PartitionBatch, len(requests))
-	for i, e := range requests {
-		share := p.shares[e.Index]
-		if !p.keyed[e.Index] && (share.Batch.HasClientKey() || p.needsKey(leader)) {
-			p.keyed[e.Index] = true
+func (p *produceCall) attempt(ctx context.Context, leader int, requests []*route.Request) {
+	forLeader := make([]peer.PartitionBatch, len(requests))
+	for i, req := range requests {
+		part := p.batches[req.Index]
+		if !p.keyed[req.Index] && (part.Batch.HasClientKey() || p.needsKey(leader)) {
+			p.keyed[req.Index] = true
 			var key [16]byte
 			rand.Read(key[:])
-			share.Batch.SetRetryKey(key) // a client's key stays
+			part.Batch.SetRetryKey(key) // does nothing if the batch has the client's key
 		}
-		shares[i] = peer.PartitionBatch{Key: e.Key, Batch: share.Batch, ExpectedOffset: share.ExpectedOffset}
+		forLeader[i] = peer.PartitionBatch{Key: req.Key, Batch: part.Batch, ExpectedOffset: part.ExpectedOffset}
 	}
-	results, err := p.client.node(leader).Append(ctx, shares)
-	for i, e := range requests {
-		outcome := &p.outcomes[e.Index]
+	results, err := p.client.node(leader).Append(ctx, forLeader)
+	for i, req := range requests {
+		outcome := &p.outcomes[req.Index]
 		if err != nil {
-			e.Err = timedOutOr(ctx, err)
+			req.Err = timedOutOr(ctx, err)
 			outcome.Uncertain = outcome.Uncertain || !errors.Is(err, peer.ErrNotDelivered)
 			continue
 		}
-		e.Err, outcome.FirstOffset = orNil(results[i].Err), results[i].FirstOffset
+		req.Err, outcome.FirstOffset = orNil(results[i].Err), results[i].FirstOffset
 		outcome.Uncertain = outcome.Uncertain || results[i].Uncertain
 	}
 }
 
-// needsKey reports whether an attempt at this leader can be cut off halfway by
-// the network or by a change of leader. One that cannot saves the log a key.
-func (p *production) needsKey(leader int) bool {
-	return leader != p.client.router.Self || len(p.client.router.Cache.View().Brokers) > 1 // even a sole replica can move
+// needsKey reports whether an attempt at this leader could be interrupted by the network or by
+// a change of leader, so that a retry needs a key to avoid a duplicate. Omitting the key
+// otherwise saves the log from remembering it.
+func (p *produceCall) needsKey(leader int) bool {
+	// With more than one broker, even a partition's only replica can move to another broker.
+	return leader != p.client.router.Self || len(p.client.router.Cache.View().Brokers) > 1
 }
 
-func (p *production) retry(view *meta.View, e *route.Request) bool {
-	if p.outcomes[e.Index].Uncertain && (!p.keyed[e.Index] || time.Since(p.started) > retryWindow) {
+func (p *produceCall) retry(view *meta.View, req *route.Request) bool {
+	if p.outcomes[req.Index].Uncertain && (!p.keyed[req.Index] || time.Since(p.started) > retryWindow) {
 		return false
 	}
-	switch apierr.From(e.Err).Code {
+	switch apierr.From(req.Err).Code {
 	case apierr.LeaderUnavailable, apierr.NotEnoughReplicas:
 	case apierr.StorageFull:
 		if p.topic.Replicas == 1 {
@@ -128,18 +131,18 @@ func (p *production) retry(view *meta.View, e *route.Request) bool {
 	default:
 		return false
 	}
-	// Holding the request helps only if the brokers that are up can take it.
+	// A retry is useful only if enough of the replicas are running and able to take the write.
 	topic, _ := view.Topic(p.topic.Name)
-	partition, able := meta.TopicPartition{Topic: topic, Partition: view.Partition(e.Key)}, 0
+	partition, writable := meta.TopicPartition{Topic: topic, Partition: view.Partition(req.Key)}, 0
 	for _, id := range partition.Replicas {
 		if live, ok := view.Live[id]; ok && !live.Full && !partition.Bootstrapping(id) {
-			able++
+			writable++
 		}
 	}
-	return able >= partition.MinInSync()
+	return writable >= partition.MinInSync()
 }
 
-// timedOutOr names the deadline as the cause of a call that it cut short.
+// timedOutOr returns a Timeout error if the deadline of ctx has passed, and err otherwise.
 func timedOutOr(ctx context.Context, err error) error {
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return apierr.New(apierr.Timeout, "the partition's leader did not answer in time")

@@ -14,7 +14,7 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// PeekTimeout bounds a Peek.
+// PeekTimeout is the longest that Peek waits for the leaders' answers.
 const PeekTimeout = time.Second
 
 // Read appends one partition's committed batches to dst. It waits for a
@@ -22,9 +22,9 @@ const PeekTimeout = time.Second
 func (c *Client) Read(ctx context.Context, t catalog.Topic, q ReadQuery, dst []byte) (Chunk, error) {
 	var chunk peer.Chunk
 	attempt := func(ctx context.Context, leader int, requests []*route.Request) {
-		e := requests[0]
-		chunk, e.Err = c.node(leader).Read(ctx, peer.ReadQuery{
-			Position: peer.Position{Key: e.Key, Offset: q.Offset},
+		req := requests[0]
+		chunk, req.Err = c.node(leader).Read(ctx, peer.ReadQuery{
+			Position: peer.Position{Key: req.Key, Offset: q.Offset},
 			MaxBytes: q.MaxBytes, MaxRecords: q.MaxRecords, BufferBytes: q.RoomBytes, Since: q.Window.Since, Until: q.Window.Until,
 		}, dst)
 	}
@@ -34,53 +34,56 @@ func (c *Client) Read(ctx context.Context, t catalog.Topic, q ReadQuery, dst []b
 	return Chunk{Batches: chunk.Batches, From: chunk.From, Next: chunk.Next, NeedBytes: chunk.NeedBytes, Bounds: Bounds(chunk.Bounds)}, nil
 }
 
-// Bounds reports on each partition, in order. It waits, until ctx ends, for
-// leaders and for their ends to be known.
+// Bounds returns the bounds of each partition, in the given order. Until ctx ends, it waits for
+// each partition to have a leader that knows its end offset.
 func (c *Client) Bounds(ctx context.Context, t catalog.Topic, partitions []int) []PartitionBounds {
-	return c.measure(ctx, t, partitions, true)
+	return c.fetchBounds(ctx, t, partitions, true)
 }
 
-// Peek is like Bounds, but waits only for a hand-over.
+// Peek is like Bounds, but does not wait for a dead leader to be replaced or for an end offset
+// to be known. It waits only while a leadership is being handed over, and at most PeekTimeout.
 func (c *Client) Peek(ctx context.Context, t catalog.Topic, partitions []int) []PartitionBounds {
 	ctx, cancel := context.WithTimeout(ctx, PeekTimeout)
 	defer cancel()
-	return c.measure(ctx, t, partitions, false)
+	return c.fetchBounds(ctx, t, partitions, false)
 }
 
-func (c *Client) measure(ctx context.Context, t catalog.Topic, partitions []int, insist bool) []PartitionBounds {
+func (c *Client) fetchBounds(ctx context.Context, t catalog.Topic, partitions []int, wait bool) []PartitionBounds {
 	bounds, asked := make([]PartitionBounds, len(partitions)), make([]int, len(partitions))
 	attempt := func(ctx context.Context, leader int, requests []*route.Request) {
-		for _, e := range requests {
-			asked[e.Index] = leader
+		for _, req := range requests {
+			asked[req.Index] = leader
 		}
 		for i, result := range c.askBounds(ctx, leader, requests, nil) {
-			e := requests[i]
-			bounds[e.Index].Bounds = Bounds(result.Bounds)
-			if insist && e.Err == nil && !result.Bounds.EndKnown {
-				e.Err = apierr.New(apierr.LeaderUnavailable, "the end of partition %d of topic %q is not known until its in-sync replicas answer its new leader", e.Key.Index, t.Name)
+			req := requests[i]
+			bounds[req.Index].Bounds = Bounds(result.Bounds)
+			if wait && req.Err == nil && !result.Bounds.EndKnown {
+				req.Err = apierr.New(apierr.LeaderUnavailable, "the end of partition %d of topic %q is not known until its in-sync replicas answer its new leader", req.Key.Index, t.Name)
 			}
 		}
 	}
-	retry := func(view *meta.View, e *route.Request) bool {
-		// A hand-over takes a moment, and should go unnoticed. A dead leader is not waited for.
-		leader := e.Leader(view)
-		handingOver := leader != 0 && (leader != asked[e.Index] || !errors.Is(e.Err, peer.ErrNotDelivered))
-		return (insist || handingOver) && route.WhileLeaderUnavailable(view, e)
+	retry := func(view *meta.View, req *route.Request) bool {
+		// Retry during a hand-over, which is brief and should not be visible to clients.
+		// Unless wait is set, do not retry a leader that is dead or cannot be reached.
+		leader := req.Leader(view)
+		handingOver := leader != 0 && (leader != asked[req.Index] || !errors.Is(req.Err, peer.ErrNotDelivered))
+		return (wait || handingOver) && route.WhileLeaderUnavailable(view, req)
 	}
-	for i, e := range c.route(ctx, t, attempt, retry, partitions...) {
-		bounds[i].Partition, bounds[i].Err = partitions[i], e.Err
+	for i, req := range c.route(ctx, t, attempt, retry, partitions...) {
+		bounds[i].Partition, bounds[i].Err = partitions[i], req.Err
 	}
 	return bounds
 }
 
-// askBounds makes one call and sets each request's err. Given positions, by
-// request index, the leader holds its answer until there is news at one.
+// askBounds asks one leader for the bounds of the requests' partitions, and sets each request's
+// Err. If await is not nil, it holds a position for each Request.Index, and the leader delays
+// its answer until one of those positions is readable.
 func (c *Client) askBounds(ctx context.Context, leader int, requests []*route.Request, await []Position) []peer.BoundsResult {
 	query := peer.BoundsQuery{Positions: make([]peer.Position, len(requests)), Await: await != nil}
-	for i, e := range requests {
-		query.Positions[i].Key = e.Key
+	for i, req := range requests {
+		query.Positions[i].Key = req.Key
 		if query.Await {
-			query.Positions[i].Offset = await[e.Index].Offset
+			query.Positions[i].Offset = await[req.Index].Offset
 		}
 	}
 	results, err := c.node(leader).Bounds(ctx, query)
@@ -91,13 +94,13 @@ func (c *Client) askBounds(ctx context.Context, leader int, requests []*route.Re
 	return results
 }
 
-// errNoNews sends Await's requests round again.
-var errNoNews = apierr.New(apierr.Timeout, "no new records")
+// errNotReadable makes the router repeat a request of Await.
+var errNotReadable = apierr.New(apierr.Timeout, "no new records")
 
-// Await blocks until Read has something to say at one of the positions or
-// more, and returns their partitions. Partitions without a leader are waited
-// for, and do not stall the others. It returns nil when ctx ends, or when the
-// topic is deleted or grows, so that the caller looks it up again.
+// Await blocks until a Read at one or more of the positions would return records or an error,
+// and returns those partitions. It keeps waiting for partitions that have no leader, without
+// delaying the others. It returns nil when ctx ends, and also when the topic is deleted or
+// gains partitions, in which case the caller should look the topic up again.
 func (c *Client) Await(ctx context.Context, t catalog.Topic, from []Position) []int {
 	ctx, stop := c.router.Cache.Until(ctx, func(view *meta.View) bool {
 		now, err := c.catalog.Current(view, t)
@@ -111,7 +114,7 @@ func (c *Client) Await(ctx context.Context, t catalog.Topic, from []Position) []
 	}
 	attempt := func(ctx context.Context, leader int, requests []*route.Request) {
 		for i, result := range c.askBounds(ctx, leader, requests, from) {
-			requests[i].Err = errNoNews
+			requests[i].Err = errNotReadable
 			if readable[requests[i].Index] = result.Readable; result.Readable {
 				stop()
 			}
@@ -119,7 +122,8 @@ func (c *Client) Await(ctx context.Context, t catalog.Topic, from []Position) []
 	}
 	always := func(*meta.View, *route.Request) bool { return true }
 	c.route(ctx, t, attempt, always, partitions...)
-	<-ctx.Done() // with no positions at all, this is the wait
+	// If there are no positions, route has returned at once, so wait here.
+	<-ctx.Done()
 
 	var ready []int
 	for i, partition := range partitions {
@@ -139,8 +143,8 @@ func (c *Client) Segments(ctx context.Context, t catalog.Topic, partition int) (
 	return segments, err
 }
 
-// Partitions tells where each partition lives and, where its leader answers
-// promptly, what it holds.
+// Partitions returns each partition's leader and replicas. It includes the partition's bounds
+// if the leader answers within PeekTimeout.
 func (c *Client) Partitions(ctx context.Context, t catalog.Topic, partitions []int) ([]Partition, error) {
 	bounds, view := c.Peek(ctx, t, partitions), c.router.Cache.View()
 	if _, err := c.catalog.Current(view, t); err != nil {

@@ -46,7 +46,7 @@ func (c *Client) route(ctx context.Context, t catalog.Topic, attempt func(contex
 	return requests
 }
 
-// orNil keeps a nil *apierr.Error from becoming an error that is not nil.
+// orNil converts err to an error, so that a nil *apierr.Error becomes a nil error.
 func orNil(err *apierr.Error) error {
 	if err == nil {
 		return nil

@@ -5,12 +5,11 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// Bounds are a partition's figures, as its leader reports them.
+// Bounds are a partition's start offset, end offset and size, as its leader reports them.
 type Bounds struct {
 	Start int64
-	// End is the offset after the last committed record. Unless EndKnown, as
-	// just after a leader change, the true end may be higher, so End must not
-	// be shown to clients.
+	// End is the offset after the last committed record. If EndKnown is false, as it is just
+	// after a leader change, the true end may be higher, and End must not be shown to clients.
 	End       int64
 	EndKnown  bool
 	SizeBytes int64
@@ -18,17 +17,17 @@ type Bounds struct {
 	LeaderEpoch int32
 }
 
-// PartitionBounds are one partition's Bounds, or the reason for their absence.
+// PartitionBounds holds one partition's Bounds, or the error that prevented getting them.
 type PartitionBounds struct {
 	Partition int
 	Bounds
 	Err error
 }
 
-// Partition tells where a partition lives.
+// Partition says which brokers hold and lead a partition.
 type Partition struct {
 	Partition     int
-	Leader        int // 0 without one
+	Leader        int // 0 if the partition has no leader
 	LeaderEpoch   int32
 	Replicas, ISR []int
 	Bounds        *Bounds // nil if no leader answered
@@ -48,7 +47,8 @@ type ReadQuery struct {
 	Position
 	// MaxBytes and MaxRecords end the read at the batch that reaches either.
 	MaxBytes, MaxRecords int
-	// RoomBytes, unless 0, is the most that may be read, even for one batch.
+	// RoomBytes, unless 0, is a hard limit on the bytes returned. If the first batch is
+	// larger, nothing is read and Chunk.NeedBytes is set.
 	RoomBytes int
 	// Window skips batches with no timestamp inside it; store.AllTime skips none.
 	Window store.Window
@@ -56,12 +56,13 @@ type ReadQuery struct {
 
 // Chunk is the answer to a ReadQuery.
 type Chunk struct {
-	// Batches are whole and verified, for store.Batches. They may hold records
-	// before From and outside the query's Window.
+	// Batches holds whole batches whose checksums have been verified. Iterate over them with
+	// store.Batches. They may include records before From and outside the query's Window.
 	Batches []byte
-	// From is where the read began, and Next is where to go on after Batches.
+	// From is the offset at which the read began, and Next is the offset for the next read.
 	From, Next int64
-	// NeedBytes, unless 0, is the RoomBytes without which nothing could be read.
+	// NeedBytes, unless 0, means that nothing was read because the first batch needs a
+	// RoomBytes of at least this size.
 	NeedBytes int
 	Bounds
 }
@@ -75,8 +76,9 @@ type PartitionBatch struct {
 	ExpectedOffset int64
 }
 
-// Outcome is the fate of a PartitionBatch: written if Err is nil, else unknown if
-// Uncertain, else rejected and never readable.
+// Outcome says whether a PartitionBatch was written. If Err is nil, it was. If Err is set and
+// Uncertain is true, it may or may not have been. Otherwise it was rejected and will never be
+// readable.
 type Outcome struct {
 	FirstOffset int64
 	Err         error
