@@ -19,10 +19,11 @@ import (
 )
 
 const (
-	// changeTimeout bounds a change of the metadata, with the wait for its turn.
+	// changeTimeout limits how long a change of the metadata may take, including the wait for
+	// earlier changes.
 	changeTimeout = 30 * time.Second
-	// spreadTimeout bounds the wait for the brokers to apply a committed change.
-	spreadTimeout = 10 * time.Second
+	// propagationTimeout limits the wait for all brokers to apply a committed change.
+	propagationTimeout = 10 * time.Second
 )
 
 // Updater makes one broker's changes to the metadata, one at a time, so that
@@ -33,17 +34,18 @@ type Updater struct {
 	catalog *catalog.Catalog
 	node    func(id int) peer.Node
 	logger  *slog.Logger
-	// turn holds a value while a change is being written.
-	turn chan struct{}
+	// writing is a semaphore of size one, which is held while a change is being written.
+	writing chan struct{}
 }
 
 // NewUpdater returns an Updater that calls brokers through node.
 func NewUpdater(client *metastore.Client, cache *metastore.Cache, topics *catalog.Catalog, node func(id int) peer.Node, logger *slog.Logger) *Updater {
-	return &Updater{client: client, cache: cache, catalog: topics, node: node, logger: logger, turn: make(chan struct{}, 1)}
+	return &Updater{client: client, cache: cache, catalog: topics, node: node, logger: logger, writing: make(chan struct{}, 1)}
 }
 
-// Update calls write with a current view until it meets no conflict, and
-// then waits for every live broker to apply the revision that it wrote.
+// Update calls write with an up-to-date view, and again each time that write returns
+// metastore.ErrConflict. It then waits for every live broker to apply the revision that write
+// returned.
 func (u *Updater) Update(ctx context.Context, write func(context.Context, *meta.View) (revision int64, err error)) error {
 	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
@@ -53,7 +55,7 @@ func (u *Updater) Update(ctx context.Context, write func(context.Context, *meta.
 			continue
 		}
 		if revision != 0 {
-			u.spread(ctx, revision)
+			u.awaitPropagation(ctx, revision)
 		}
 		return err
 	}
@@ -64,8 +66,8 @@ func (u *Updater) tryChange(ctx context.Context, write func(context.Context, *me
 		return 0, err
 	}
 	select {
-	case u.turn <- struct{}{}:
-		defer func() { <-u.turn }()
+	case u.writing <- struct{}{}:
+		defer func() { <-u.writing }()
 	case <-ctx.Done():
 		return 0, apierr.New(apierr.Timeout, "too many changes of topics or brokers are under way")
 	}
@@ -76,10 +78,10 @@ func (u *Updater) tryChange(ctx context.Context, write func(context.Context, *me
 	return write(ctx, view)
 }
 
-// spread waits for each live broker to apply the metadata up to revision. The
-// change stands whether they do or not, so running out of time is no error.
-func (u *Updater) spread(ctx context.Context, revision int64) {
-	ctx, cancel := context.WithTimeout(ctx, spreadTimeout)
+// awaitPropagation waits for each live broker to apply the metadata up to revision. The change
+// is already committed, so a timeout is only logged.
+func (u *Updater) awaitPropagation(ctx context.Context, revision int64) {
+	ctx, cancel := context.WithTimeout(ctx, propagationTimeout)
 	defer cancel()
 	var calls sync.WaitGroup
 	for id := range u.cache.View().Live {
@@ -92,8 +94,8 @@ func (u *Updater) spread(ctx context.Context, revision int64) {
 	calls.Wait()
 }
 
-// awaitApplied is content with the broker's death, too: it reads the metadata
-// afresh before it serves again.
+// awaitApplied waits until the broker has applied the revision or is no longer live. A broker
+// that returns reads the current metadata before it serves again.
 func (u *Updater) awaitApplied(ctx context.Context, id int, revision int64) error {
 	dead := func(view *meta.View) bool { return view.Live[id].Registration == 0 }
 	callCtx, stop := u.cache.Until(ctx, dead)

@@ -10,10 +10,9 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// Elect makes a broker the partition's leader and its preferred one, so that
-// leadership stays there. A replica outside the in-sync set may lack
-// acknowledged records, as may a member that is damaged or has just restarted.
-// Those are elected only with acceptDataLoss.
+// Elect makes a broker the partition's leader, and also its preferred leader, so that the
+// leadership stays there. A replica may lack acknowledged records if it is outside the in-sync
+// set, is damaged or has just restarted. Such a replica is elected only with acceptDataLoss.
 func (a *Placement) Elect(ctx context.Context, t catalog.Topic, partition, broker int, acceptDataLoss bool) error {
 	if err := catalog.CheckPartition(t, partition); err != nil {
 		return err
@@ -62,17 +61,18 @@ func (a *Placement) electedRecord(ctx context.Context, view *meta.View, key meta
 	if !report.Open || reports.Registration != live.Registration {
 		return p, apierr.New(apierr.LeaderUnavailable, "broker %d has not opened partition %d; see its log", broker, key.Index)
 	}
-	doubtful := (report.Damaged || !report.CaughtUp) && len(p.ISR) > 1
-	if doubtful && !acceptDataLoss {
+	mayLackRecords := (report.Damaged || !report.CaughtUp) && len(p.ISR) > 1
+	if mayLackRecords && !acceptDataLoss {
 		return p, apierr.New(apierr.Conflict, "broker %d is damaged or has not caught up since it started, so it may lack acknowledged records; wait for its /readyz?in_sync=true", broker)
 	}
 
 	p.Epoch = max(p.Epoch, report.LastEpoch) // restored metadata may be older than the log
 	next := p.WithLeader(broker, live.Registration)
 	next.Replicas, next.Target = toFront(p.Replicas, broker), toFront(p.Target, broker)
-	if doubtful || !p.InSync(broker) {
+	if mayLackRecords || !p.InSync(broker) {
 		next.ISR = []int{broker}
-		// Past its watermark, its log may hold other records than were read there.
+		// Above its high watermark, this log may hold different records from those that
+		// consumers have read at the same offsets.
 		next = next.WithLoss(report.Committed)
 	}
 	return next, nil

@@ -10,19 +10,21 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/topicio"
 )
 
-// Move is one copy of a partition that is on its way, or waits for its turn.
+// Move is an unfinished move of one replica, which is either copying or waiting to start.
 type Move struct {
 	Topic     string
 	Partition int
-	// From is 0 for a copy that is added, and To for one that is dropped.
+	// From is 0 if the replica is only added, and To is 0 if it is only removed.
 	From, To int
-	// Progress is nil until Broker.Measure, and if no leader answered it.
+	// Progress is set by Placement.Measure. It stays nil if the partition's leader did not
+	// answer.
 	Progress *Progress
 
 	key meta.PartitionKey
 }
 
-// Progress compares a new copy with its leader's. A dropped copy's is zero.
+// Progress compares the size of a new replica with that of the leader's. It is zero for a
+// replica that is only removed.
 type Progress struct{ CopiedBytes, TotalBytes int64 }
 
 // LeaderChange is a change of a partition's preferred leader.
@@ -32,7 +34,7 @@ type LeaderChange struct {
 	From, To  int
 }
 
-// Plan is what is left to do, by topic and partition.
+// Plan lists the unfinished moves and leader changes, sorted by topic and partition.
 type Plan struct {
 	Moves   []Move
 	Leaders []LeaderChange
@@ -41,42 +43,42 @@ type Plan struct {
 // Moves lists the unfinished moves, by topic and partition.
 func (a *Placement) Moves() []Move {
 	pending := pendingPartitions{}
-	pending.note(slices.Collect(a.updater.cache.View().Partitions())...)
+	pending.update(slices.Collect(a.updater.cache.View().Partitions())...)
 	return pending.plan().Moves
 }
 
-// Measure sets each move's Progress, as far as the brokers answer promptly.
+// Measure sets the Progress of each move whose leader answers within topicio.PeekTimeout.
 func (a *Placement) Measure(ctx context.Context, moves []Move) {
-	view, questions := a.updater.cache.View(), map[int][]meta.PartitionKey{}
+	view, keysByBroker := a.updater.cache.View(), map[int][]meta.PartitionKey{}
 	for _, m := range moves {
 		for _, id := range []int{view.Leader(view.Partition(m.key)), m.To} {
 			if _, live := view.Live[id]; live {
-				questions[id] = append(questions[id], m.key)
+				keysByBroker[id] = append(keysByBroker[id], m.key)
 			}
 		}
 	}
-	reports := a.gatherReports(ctx, questions)
+	reports := a.gatherReports(ctx, keysByBroker)
 	for i, m := range moves {
 		p := view.Partition(m.key)
-		whole := reports[view.Leader(p)][m.key]
+		leader := reports[view.Leader(p)][m.key]
 		switch {
-		case !whole.Open:
+		case !leader.Open:
 		case m.To == 0:
 			moves[i].Progress = &Progress{}
 		case p.InSync(m.To):
-			moves[i].Progress = &Progress{whole.SizeBytes, whole.SizeBytes}
+			moves[i].Progress = &Progress{leader.SizeBytes, leader.SizeBytes}
 		default:
-			moves[i].Progress = &Progress{min(reports[m.To][m.key].SizeBytes, whole.SizeBytes), whole.SizeBytes}
+			moves[i].Progress = &Progress{min(reports[m.To][m.key].SizeBytes, leader.SizeBytes), leader.SizeBytes}
 		}
 	}
 }
 
-func (a *Placement) gatherReports(ctx context.Context, questions map[int][]meta.PartitionKey) map[int]map[meta.PartitionKey]peer.Report {
+func (a *Placement) gatherReports(ctx context.Context, keysByBroker map[int][]meta.PartitionKey) map[int]map[meta.PartitionKey]peer.Report {
 	ctx, cancel := context.WithTimeout(ctx, topicio.PeekTimeout)
 	defer cancel()
 	reports := map[int]map[meta.PartitionKey]peer.Report{}
 	var calls sync.WaitGroup
-	for id, keys := range questions {
+	for id, keys := range keysByBroker {
 		answers := map[meta.PartitionKey]peer.Report{}
 		reports[id] = answers
 		calls.Go(func() {

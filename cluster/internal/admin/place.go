@@ -9,31 +9,32 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// place lays new partitions out.
+// place chooses the brokers for count new partitions of the topic.
 func place(view *meta.View, topic meta.Topic, count int) ([]meta.Partition, error) {
 	if count == 0 {
 		return nil, nil
 	}
-	brokers, err := hosts(view, topic)
+	brokers, err := eligibleBrokers(view, topic)
 	if err != nil {
 		return nil, err
 	}
 	return controller.Place(view, brokers, topic, count), nil
 }
 
-// hosts returns the brokers that are up and not draining, leaving out those
-// that are stopping or full if the topic can do without them.
-func hosts(view *meta.View, topic meta.Topic) ([]int, error) {
+// eligibleBrokers returns the brokers that may get new replicas of the topic, which are those
+// that are live and not draining. It leaves out brokers that are stopping or full if enough
+// others remain.
+func eligibleBrokers(view *meta.View, topic meta.Topic) ([]int, error) {
 	live := slices.DeleteFunc(slices.Sorted(maps.Keys(view.Live)), func(id int) bool { return view.Brokers[id].Draining })
 	if len(live) < topic.Replicas {
-		aside := ""
+		qualifier := ""
 		if len(live) < len(view.Live) {
-			aside = ", not counting those that are draining"
+			qualifier = ", not counting those that are draining"
 		}
-		return nil, apierr.New(apierr.NotEnoughBrokers, "replicas is %d, but the number of live brokers is %d%s", topic.Replicas, len(live), aside)
+		return nil, apierr.New(apierr.NotEnoughBrokers, "replicas is %d, but the number of live brokers is %d%s", topic.Replicas, len(live), qualifier)
 	}
-	if willing := slices.DeleteFunc(slices.Clone(live), func(id int) bool { return !view.Live[id].Available() }); len(willing) >= topic.Replicas {
-		return willing, nil
+	if available := slices.DeleteFunc(slices.Clone(live), func(id int) bool { return !view.Live[id].Available() }); len(available) >= topic.Replicas {
+		return available, nil
 	}
 	return live, nil
 }

@@ -10,19 +10,20 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/plan"
 )
 
-// replan writes the targets that decide returns, and asks it again if a
-// partition changed meanwhile. It returns all that was then left to do.
+// replan writes the partition records that decide returns, and calls decide again if one of
+// those partitions has changed in the meantime. It returns all unfinished moves, including
+// those that were already under way.
 func (u *Updater) replan(ctx context.Context, dryRun bool, decide func(plan.Cluster) ([]meta.TopicPartition, error)) (Plan, error) {
 	var pending pendingPartitions
 	err := u.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		c := plan.Of(view)
 		if pending == nil {
 			pending = pendingPartitions{}
-			pending.note(c.Partitions...)
+			pending.update(c.Partitions...)
 		}
 		next, err := decide(c)
 		if err != nil || dryRun {
-			pending.note(next...)
+			pending.update(next...)
 			return 0, err
 		}
 		changes := make([]meta.PartitionChange, len(next))
@@ -32,22 +33,23 @@ func (u *Updater) replan(ctx context.Context, dryRun bool, decide func(plan.Clus
 		revisions, err := u.client.ChangePartitions(ctx, changes...)
 		for i, revision := range revisions {
 			if revision != 0 {
-				pending.note(next[i])
+				pending.update(next[i])
 			}
 		}
 		if err == nil && slices.Contains(revisions, 0) {
 			err = metastore.ErrConflict
 		}
-		// The controller may have written the same, and that too must reach every broker.
+		// Return at least the view's revision. The controller may already have written the
+		// same targets, and every broker must apply those too.
 		return slices.Max(append(revisions, view.Revision)), err
 	})
 	return pending.plan(), err
 }
 
-// pendingPartitions holds the records of partitions that are not at rest.
+// pendingPartitions holds the records of partitions that have an unfinished move.
 type pendingPartitions map[meta.PartitionKey]meta.TopicPartition
 
-func (pending pendingPartitions) note(partitions ...meta.TopicPartition) {
+func (pending pendingPartitions) update(partitions ...meta.TopicPartition) {
 	for _, p := range partitions {
 		if p.Moving() {
 			pending[p.Key] = p

@@ -17,28 +17,28 @@ type Placement struct{ updater *Updater }
 // NewPlacement returns a Placement.
 func NewPlacement(u *Updater) *Placement { return &Placement{updater: u} }
 
-// Rebalance sets moves going that even out replicas and leaders over the live
-// brokers, and returns them with any that were under way. A dry run changes nothing.
+// Rebalance starts moves that spread replicas and leaders evenly over the live brokers. It
+// returns them together with the moves that were already under way. A dry run changes nothing.
 func (a *Placement) Rebalance(ctx context.Context, dryRun bool) (Plan, error) {
 	return a.updater.replan(ctx, dryRun, func(c plan.Cluster) ([]meta.TopicPartition, error) { return plan.Rebalance(c), nil })
 }
 
-// CancelMoves turns every unfinished move back. So that they do not begin
-// again, it ends unfinished drains, and lowers the replicas of a topic that was
-// being raised to the fewest copies that a partition of it has.
+// CancelMoves cancels every unfinished move. To keep the moves from starting again, it also
+// ends unfinished drains, and lowers the replica count of a topic whose count was being raised
+// to the fewest replicas that any of its partitions has.
 func (a *Placement) CancelMoves(ctx context.Context) error {
-	if err := a.updater.Update(ctx, a.withdrawCauses); err != nil {
+	if err := a.updater.Update(ctx, a.stopDrainsAndReplicaIncreases); err != nil {
 		return err
 	}
-	return a.turnBack(ctx, func(meta.TopicPartition) bool { return true })
+	return a.cancelMovesOf(ctx, func(meta.TopicPartition) bool { return true })
 }
 
-func (a *Placement) turnBack(ctx context.Context, chosen func(meta.TopicPartition) bool) error {
+func (a *Placement) cancelMovesOf(ctx context.Context, chosen func(meta.TopicPartition) bool) error {
 	_, err := a.updater.replan(ctx, false, func(c plan.Cluster) ([]meta.TopicPartition, error) { return plan.Cancel(c, chosen), nil })
 	return err
 }
 
-func (a *Placement) withdrawCauses(ctx context.Context, view *meta.View) (revision int64, err error) {
+func (a *Placement) stopDrainsAndReplicaIncreases(ctx context.Context, view *meta.View) (revision int64, err error) {
 	holders, fewest := map[int]bool{}, map[string]int{}
 	for p := range view.Partitions() {
 		origin := p.OriginalReplicas()
@@ -68,11 +68,11 @@ func (a *Placement) withdrawCauses(ctx context.Context, view *meta.View) (revisi
 	return revision, nil
 }
 
-// Drain moves every replica off a broker, running or not, and keeps new ones
-// away from it. It returns the moves that leave it.
+// Drain moves every replica off a broker, whether or not it is running, and keeps new replicas
+// from being placed on it. It returns the moves away from that broker.
 func (a *Placement) Drain(ctx context.Context, id int, dryRun bool) ([]Move, error) {
-	// The targets come first. Were the controller to set them, a small partition
-	// could have moved before it was listed.
+	// Plan the moves before marking the broker as draining. Otherwise the controller would
+	// plan them, and a small partition could finish moving before it was listed in the result.
 	all, err := a.updater.replan(ctx, dryRun, func(c plan.Cluster) ([]meta.TopicPartition, error) {
 		broker, known := c.Brokers[id]
 		if !known {
@@ -81,7 +81,7 @@ func (a *Placement) Drain(ctx context.Context, id int, dryRun bool) ([]Move, err
 		broker.Draining = true
 		c.Brokers[id] = broker
 		changed := plan.Reconcile(c)
-		return changed, checkEmptied(id, c.Partitions, changed)
+		return changed, checkDrainable(id, c.Partitions, changed)
 	})
 	if err == nil && !dryRun {
 		err = a.setDraining(ctx, id, true)
@@ -89,7 +89,7 @@ func (a *Placement) Drain(ctx context.Context, id int, dryRun bool) ([]Move, err
 	return slices.DeleteFunc(all.Moves, func(m Move) bool { return m.From != id }), err
 }
 
-func checkEmptied(id int, partitions, changed []meta.TopicPartition) error {
+func checkDrainable(id int, partitions, changed []meta.TopicPartition) error {
 	destinations := map[meta.PartitionKey][]int{}
 	for _, p := range slices.Concat(partitions, changed) {
 		destinations[p.Key] = p.TargetReplicas()
@@ -103,13 +103,13 @@ func checkEmptied(id int, partitions, changed []meta.TopicPartition) error {
 	return nil
 }
 
-// StopDraining lets a broker take replicas again, and turns back the unfinished
-// moves that leave it.
+// StopDraining lets a broker take replicas again, and cancels the unfinished moves away from
+// it.
 func (a *Placement) StopDraining(ctx context.Context, id int) error {
 	if err := a.setDraining(ctx, id, false); err != nil {
 		return err
 	}
-	return a.turnBack(ctx, func(p meta.TopicPartition) bool {
+	return a.cancelMovesOf(ctx, func(p meta.TopicPartition) bool {
 		return slices.Contains(p.OriginalReplicas(), id) && !slices.Contains(p.Target, id)
 	})
 }
@@ -125,7 +125,8 @@ func (a *Placement) setDraining(ctx context.Context, id int, draining bool) erro
 	})
 }
 
-// Forget takes a stopped broker that holds nothing off the list of brokers.
+// Forget removes a broker from the cluster's metadata. The broker must be stopped and hold no
+// replicas.
 func (a *Placement) Forget(ctx context.Context, id int) error {
 	return a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		broker, known := view.Brokers[id]
@@ -142,7 +143,8 @@ func (a *Placement) Forget(ctx context.Context, id int) error {
 		case held > 0:
 			return 0, apierr.New(apierr.Conflict, "broker %d still holds or is to get %d replicas; drain it, and wait until it has none", id, held)
 		}
-		// etcd decides whether it is running: the view may not yet show that it has left.
+		// Let the etcd transaction check that the broker is not running, because the view may
+		// not show yet that it has stopped.
 		revision, err := a.updater.client.ForgetBroker(ctx, id, broker)
 		if alive && errors.Is(err, metastore.ErrConflict) {
 			return 0, apierr.New(apierr.Conflict, "broker %d is running; stop it first", id)

@@ -28,7 +28,7 @@ func (a *Topics) DefaultTopic(name string) (catalog.Topic, error) {
 	return catalog.TopicOf(topic), err
 }
 
-// CreateTopic returns the new topic once it takes writes through any broker.
+// CreateTopic creates a topic, and returns once every live broker accepts writes to it.
 func (a *Topics) CreateTopic(ctx context.Context, name string, settings catalog.Settings) (catalog.Topic, error) {
 	topic, err := a.defaults.NewTopic(name, settings)
 	if err != nil {
@@ -37,7 +37,8 @@ func (a *Topics) CreateTopic(ctx context.Context, name string, settings catalog.
 	err = a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		switch existing, same := view.Topic(name); {
 		case same:
-			// Whoever is told so may use it next, so this waits like a creation.
+			// A caller that gets TopicExists may use the topic at once. Return its revision,
+			// so that Update waits until every broker knows the topic.
 			return existing.Revision, apierr.New(apierr.TopicExists, "topic %q exists already", name)
 		case existing.Name != "":
 			return 0, apierr.New(apierr.TopicExists, "topic %q exists, and two names may not differ by letter case alone", existing.Name)
@@ -51,8 +52,8 @@ func (a *Topics) CreateTopic(ctx context.Context, name string, settings catalog.
 	return catalog.TopicOf(topic), err
 }
 
-// AlterTopic changes a topic's settings, and returns once every live broker
-// goes by them. A change of replicas has by then been planned as moves.
+// AlterTopic changes a topic's settings, and returns once every live broker has applied them.
+// If the replica count changed, the moves for that have been planned but may not have finished.
 func (a *Topics) AlterTopic(ctx context.Context, name string, settings catalog.Settings) (catalog.Topic, error) {
 	var topic meta.Topic
 	err := a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
@@ -64,7 +65,7 @@ func (a *Topics) AlterTopic(ctx context.Context, name string, settings catalog.S
 			return 0, err
 		}
 		if topic.Replicas > old.Replicas {
-			if _, err := hosts(view, topic); err != nil {
+			if _, err := eligibleBrokers(view, topic); err != nil {
 				return 0, err
 			}
 		}
@@ -82,8 +83,8 @@ func (a *Topics) AlterTopic(ctx context.Context, name string, settings catalog.S
 	return catalog.TopicOf(topic), err
 }
 
-// DeleteTopic deletes a topic with its records and its groups. A broker that
-// is down deletes its share when it returns.
+// DeleteTopic deletes a topic with its records and its groups. A broker that is down deletes
+// its replicas when it returns.
 func (a *Topics) DeleteTopic(ctx context.Context, name string) error {
 	return a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		topic, err := a.updater.catalog.LookUp(view, name)

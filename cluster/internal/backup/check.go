@@ -18,7 +18,7 @@ import (
 // idPattern matches what meta.NewID makes.
 var idPattern = regexp.MustCompile(`^[0-9a-f]{16}$`)
 
-// Check refuses a file that no cluster could have written.
+// Check returns an error if the file's contents are incomplete or inconsistent.
 func Check(f File) error {
 	switch {
 	case f.ExportedAt.IsZero():

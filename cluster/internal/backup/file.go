@@ -1,9 +1,9 @@
-// Package backup is the file of exported metadata, and how a cluster comes
-// back from one.
+// Package backup defines the file format of exported metadata, and restores a cluster from such
+// a file.
 //
-// The file and the data folders may be of different ages, so a restore takes
-// settings from the file and everything about records from the logs. No broker
-// joins until all have said what they hold; see settle.
+// The file may be older or newer than the data folders. A restore therefore takes settings from
+// the file, and everything about records from the logs. No broker joins until every broker has
+// reported which logs it holds. See reconcile.
 package backup
 
 import (
@@ -28,12 +28,12 @@ const (
 
 var errTooLarge = fmt.Errorf("a file of metadata is at most %d MiB", maxFileBytes>>20)
 
-// File is an export.
+// File is the contents of a metadata export.
 type File struct {
 	ExportedAt time.Time `json:"exported_at"`
 	meta.Snapshot
-	// KeepRetention is the importer's choice that retention apply as exported,
-	// whatever it deletes.
+	// KeepRetention is set at import to keep the exported retention settings, even if they
+	// delete records at once.
 	KeepRetention bool `json:"keep_retention,omitzero"`
 }
 
@@ -58,7 +58,8 @@ func (f File) Encode() ([]byte, error) {
 	return append(text, '\n'), err
 }
 
-// Decode reads a file's text. It checks the form, and not the sense.
+// Decode parses a file. It checks only the syntax and the version; call Check to validate the
+// contents.
 func Decode(r io.Reader) (File, error) {
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxFileBytes+1))
 	if err != nil {
@@ -83,7 +84,7 @@ func Decode(r io.Reader) (File, error) {
 	return d.File, nil
 }
 
-// describe gives a decoding error's line and cause.
+// describe turns a JSON decoding error into one that gives the line number and the cause.
 func describe(err error, text []byte) error {
 	offset, cause := int64(0), "it is not the JSON object that millrace metadata export writes"
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {

@@ -7,42 +7,44 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// inventory is what one broker has in its data folder.
+// inventory lists the logs in one broker's data folder.
 type inventory struct {
-	Broker meta.Broker `json:"broker"`
-	Copies []logCopy   `json:"copies"`
-	// RestoredAt is that of the folder's identity.
+	Broker meta.Broker  `json:"broker"`
+	Logs   []replicaLog `json:"copies"`
+	// RestoredAt is the time of the last restore that the data folder took part in, in epoch
+	// milliseconds.
 	RestoredAt int64 `json:"restored_at"`
 	// Level is the feature level that the folder's contents need, which is the folder's
 	// format. It is above the export's level if the cluster's was raised after the export.
 	Level meta.Level `json:"feature_level,omitzero"`
 }
 
-// logCopy is one broker's log of one partition.
-type logCopy struct {
+// replicaLog describes one broker's log of one partition.
+type replicaLog struct {
 	meta.PartitionKey
 	LastEpoch int32 `json:"last_epoch"`
 	End       int64 `json:"end"`
 	Committed int64 `json:"committed"`
 	Damaged   bool  `json:"damaged,omitzero"`
-	// LastEpochStart is the offset at which LastEpoch begins, and ExportedEnd
-	// that at which the epochs known to the file end.
+	// LastEpochStart is the offset at which LastEpoch begins. ExportedEnd is the offset after
+	// the last record whose leader epoch is not newer than the exported one.
 	LastEpochStart int64 `json:"last_epoch_start"`
 	ExportedEnd    int64 `json:"exported_end"`
-	// OldestAppend and NewestAppend are the last appends to the first and the
-	// last segment that have any, in epoch milliseconds, or 0.
+	// OldestAppend and NewestAppend are the times of the last append to the oldest and to the
+	// newest segment that is not empty, in epoch milliseconds. They are 0 for an empty log.
 	OldestAppend int64 `json:"oldest_append"`
 	NewestAppend int64 `json:"newest_append"`
 	// LaterBytes is the size of all segments but the first.
 	LaterBytes int64 `json:"later_bytes"`
 
 	broker int
-	// recent means that it was written to after the export, or made since.
+	// recent means that the log was written to after the export, or that its partition was
+	// added after it.
 	recent bool
 }
 
-// listCopies opens every log in the folder, with no retention.
-func listCopies(dir *store.Dir, f File) (copies []logCopy, err error) {
+// listLogs opens every log in the data folder, with retention turned off, and describes it.
+func listLogs(dir *store.Dir, f File) (logs []replicaLog, err error) {
 	holdings, err := dir.Holdings()
 	if err != nil {
 		return nil, err
@@ -59,22 +61,22 @@ func listCopies(dir *store.Dir, f File) (copies []logCopy, err error) {
 		if known := placements[h.TopicID]; h.Partition < len(known) {
 			exportedEpoch = known[h.Partition].Epoch
 		}
-		c, err := examine(dir, h.PartitionID, exportedEpoch)
+		c, err := describeLog(dir, h.PartitionID, exportedEpoch)
 		if err != nil {
-			return nil, fmt.Errorf("a restore must see every log, so mend %s-%d or move its folder away: %w", h.Topic, h.Partition, err)
+			return nil, fmt.Errorf("a restore must see every log, so repair %s-%d or move its folder away: %w", h.Topic, h.Partition, err)
 		}
-		copies = append(copies, c)
+		logs = append(logs, c)
 	}
-	return copies, nil
+	return logs, nil
 }
 
-func examine(dir *store.Dir, id store.PartitionID, exportedEpoch int32) (logCopy, error) {
+func describeLog(dir *store.Dir, id store.PartitionID, exportedEpoch int32) (replicaLog, error) {
 	log, err := dir.Open(id, store.Policy{})
 	if err != nil {
-		return logCopy{}, err
+		return replicaLog{}, err
 	}
 	state, segments := log.State(), log.Segments()
-	c := logCopy{
+	c := replicaLog{
 		PartitionKey: meta.PartitionKey{TopicID: id.TopicID, Index: id.Partition},
 		LastEpoch:    state.LastEpoch, End: state.End, Committed: state.Committed, Damaged: state.Damaged,
 		LaterBytes: state.SizeBytes - segments[0].SizeBytes,

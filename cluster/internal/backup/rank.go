@@ -8,56 +8,61 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// rank sorts copies, best first, and reports whether the first may lead. That
-// takes a member of the exported in-sync set, or a copy that went past the export.
+// rank sorts a partition's logs so that the best candidate for leader is first. It also reports
+// whether that log can be trusted to hold every committed record, which requires that some log
+// belongs to the exported in-sync set or was written after the export.
 //
-// A copy can have a high epoch and yet lack committed records, as that of a leader
-// that was cut off does. One outside the set comes before the members only if it
-// may have led since, its last epoch counted, or it has more committed than they hold.
-func rank(p meta.Placement, copies []logCopy) (ranked []logCopy, trusted bool) {
+// A log can have a high epoch and still lack committed records, as the log of a leader that was
+// cut off from its followers does. So a log outside the exported in-sync set can rank before
+// the set's members only in three cases: its last epoch is at least the exported one, a record
+// of its last epoch was committed, or it has committed more records than any member holds.
+func rank(p meta.Placement, logs []replicaLog) (ranked []replicaLog, trusted bool) {
 	membersEnd := int64(-1)
-	for _, c := range copies {
+	for _, c := range logs {
 		if slices.Contains(p.ISR, c.broker) {
 			membersEnd, trusted = max(membersEnd, c.End), true
 		}
 		trusted = trusted || c.recent || c.LastEpoch > p.Epoch
 	}
-	credible := func(c logCopy) bool {
-		return !c.cutOff(p, copies) &&
-			(slices.Contains(p.ISR, c.broker) || c.LastEpoch >= p.Epoch || c.confirmed() || c.Committed > membersEnd)
+	credible := func(c replicaLog) bool {
+		return !c.diverged(p, logs) &&
+			(slices.Contains(p.ISR, c.broker) || c.LastEpoch >= p.Epoch || c.lastEpochCommitted() || c.Committed > membersEnd)
 	}
-	ranked = slices.Clone(copies)
-	slices.SortStableFunc(ranked, func(a, b logCopy) int {
-		return cmp.Or(preferring(credible(a), credible(b)), fuller(a, b),
-			preferring(slices.Contains(p.Replicas, a.broker), slices.Contains(p.Replicas, b.broker)))
+	ranked = slices.Clone(logs)
+	slices.SortStableFunc(ranked, func(a, b replicaLog) int {
+		return cmp.Or(trueFirst(credible(a), credible(b)), compareProgress(a, b),
+			trueFirst(slices.Contains(p.Replicas, a.broker), slices.Contains(p.Replicas, b.broker)))
 	})
 	return ranked, trusted
 }
 
-// confirmed reports whether a record of the copy's last epoch was committed.
-func (c logCopy) confirmed() bool { return c.Committed > c.LastEpochStart }
+// lastEpochCommitted reports whether a record of the log's last epoch was committed.
+func (c replicaLog) lastEpochCommitted() bool { return c.Committed > c.LastEpochStart }
 
-// cutOff reports whether the copy's last epoch came to nothing: in its place,
-// another copy has committed records of an earlier one.
-func (c logCopy) cutOff(p meta.Placement, copies []logCopy) bool {
-	return !c.confirmed() && slices.ContainsFunc(copies, func(other logCopy) bool {
+// diverged reports whether the records of the log's last epoch were never committed, and
+// another log has committed records of an earlier epoch at the same offsets.
+func (c replicaLog) diverged(p meta.Placement, logs []replicaLog) bool {
+	return !c.lastEpochCommitted() && slices.ContainsFunc(logs, func(other replicaLog) bool {
 		committed := meta.Partition{Losses: p.Losses}.OffsetAfterLosses(other.Committed, other.LastEpoch)
 		return other.LastEpoch != store.NoEpoch && other.LastEpoch < c.LastEpoch && committed > c.LastEpochStart
 	})
 }
 
-// fuller orders the copy that went further first. Copies that tie have the same last record.
-func fuller(a, b logCopy) int {
+// compareProgress orders the more advanced log first, by last epoch and then by end offset.
+// Logs that compare equal end with the same record.
+func compareProgress(a, b replicaLog) int {
 	byEpoch := cmp.Compare(b.LastEpoch, a.LastEpoch)
-	byLength := cmp.Or(cmp.Compare(b.End, a.End), preferring(!a.Damaged, !b.Damaged))
+	byLength := cmp.Or(cmp.Compare(b.End, a.End), trueFirst(!a.Damaged, !b.Damaged))
 	if a.LastEpoch == store.NoEpoch || b.LastEpoch == store.NoEpoch {
-		return cmp.Or(byLength, byEpoch) // retention leaves an empty log its end, but no epoch
+		// A log that retention has emptied keeps its end offset but has no epoch, so compare
+		// lengths first.
+		return cmp.Or(byLength, byEpoch)
 	}
 	return cmp.Or(byEpoch, byLength)
 }
 
-// preferring orders true first.
-func preferring(a, b bool) int {
+// trueFirst compares two booleans so that true sorts before false.
+func trueFirst(a, b bool) int {
 	switch {
 	case a == b:
 		return 0

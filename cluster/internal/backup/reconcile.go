@@ -9,59 +9,60 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// EpochGap is how far a restore raises every leader epoch. Logs are compared by
-// epoch, so one that the restore did not see must share no later epoch with those
-// that it did, or their different records would pass for the same.
+// EpochGap is the amount by which a restore raises every leader epoch. Logs are compared by
+// epoch, and a log that the restore did not see may have used later epochs. Without the gap
+// those epochs would be used again, and different records would be taken for the same ones.
 const EpochGap = 100_000
 
-// settlement is a file beside what the brokers hold.
-type settlement struct {
+// reconciler holds an export together with the logs that the brokers have reported.
+type reconciler struct {
 	File
 	now    time.Time
 	logger *slog.Logger
-	// copies is by topic id, then partition.
-	copies map[string]map[int][]logCopy
-	// otherFolder has the brokers whose folder is not the one that the file knows.
+	// logs is keyed by topic id, and then by partition.
+	logs map[string]map[int][]replicaLog
+	// otherFolder marks the brokers whose data folder is not the one named in the export.
 	otherFolder map[int]bool
 	// outdated means that some log was written after the export.
 	outdated bool
 }
 
-// settle returns the metadata with which the brokers can start on what they
-// hold, and logs where that departs from the file, whose contents it takes over.
+// reconcile returns the exported metadata, adjusted to match the logs that the brokers hold,
+// and logs a warning for the differences. It modifies the contents of f.
 //
-// Under it no broker deletes or cuts a record on the word of an outdated file,
-// no epoch is used twice, and no group is ahead of its log.
-func settle(f File, inventories map[int]inventory, now time.Time, logger *slog.Logger) meta.Snapshot {
-	s := settlement{File: f, now: now, logger: logger, copies: map[string]map[int][]logCopy{}, otherFolder: map[int]bool{}}
+// With the result, an outdated export never makes a broker delete or truncate records, no
+// leader epoch is used twice, and no group's offset is past the end of its log.
+func reconcile(f File, inventories map[int]inventory, now time.Time, logger *slog.Logger) meta.Snapshot {
+	s := reconciler{File: f, now: now, logger: logger, logs: map[string]map[int][]replicaLog{}, otherFolder: map[int]bool{}}
 	for _, id := range slices.Sorted(maps.Keys(inventories)) {
 		broker, present := s.Brokers[id], inventories[id].Broker
 		s.otherFolder[id] = broker.FolderID != present.FolderID
 		broker.URL, broker.Rack, broker.FolderID = present.URL, present.Rack, present.FolderID
 		s.Brokers[id] = broker
 		s.Level = max(s.Level, inventories[id].Level)
-		for _, c := range inventories[id].Copies {
+		for _, c := range inventories[id].Logs {
 			c.broker, c.recent = id, c.NewestAppend > s.ExportedAt.UnixMilli()
 			s.outdated = s.outdated || c.recent
-			if s.copies[c.TopicID] == nil {
-				s.copies[c.TopicID] = map[int][]logCopy{}
+			if s.logs[c.TopicID] == nil {
+				s.logs[c.TopicID] = map[int][]replicaLog{}
 			}
-			s.copies[c.TopicID][c.Index] = append(s.copies[c.TopicID][c.Index], c)
+			s.logs[c.TopicID][c.Index] = append(s.logs[c.TopicID][c.Index], c)
 		}
 	}
-	if s.outdated = s.outdated || slices.ContainsFunc(s.Topics, s.wentOn); s.outdated {
+	if s.outdated = s.outdated || slices.ContainsFunc(s.Topics, s.changedSinceExport); s.outdated {
 		logger.Warn("the logs are newer than the export, so later changes of topics and groups are lost", "exported_at", s.ExportedAt)
 	}
 	for i := range s.Topics {
-		s.settleTopic(&s.Topics[i])
+		s.reconcileTopic(&s.Topics[i])
 	}
 	return s.Snapshot
 }
 
-// wentOn reports whether a log of the topic is of a partition or an epoch that the file lacks.
-func (s *settlement) wentOn(t meta.SavedTopic) bool {
-	for index, copies := range s.copies[t.ID] {
-		for _, c := range copies {
+// changedSinceExport reports whether a log of the topic has a partition or a leader epoch that
+// is newer than the export.
+func (s *reconciler) changedSinceExport(t meta.SavedTopic) bool {
+	for index, logs := range s.logs[t.ID] {
+		for _, c := range logs {
 			if index >= t.Partitions || c.LastEpoch > t.Placement[index].Epoch {
 				return true
 			}
@@ -70,28 +71,30 @@ func (s *settlement) wentOn(t meta.SavedTopic) bool {
 	return false
 }
 
-func (s *settlement) settleTopic(t *meta.SavedTopic) {
-	if (t.RetentionMS > 0 || t.RetentionBytes > 0) && !s.KeepRetention && (s.outdated || s.overdue(t.Topic)) {
+func (s *reconciler) reconcileTopic(t *meta.SavedTopic) {
+	if (t.RetentionMS > 0 || t.RetentionBytes > 0) && !s.KeepRetention && (s.outdated || s.retentionDue(t.Topic)) {
 		s.logger.Warn("retention is lifted, so that the restore deletes nothing; set it again with millrace topic alter",
 			"topic", t.Name, "retention", t.Retention(), "retention_bytes", t.RetentionBytes)
 		t.RetentionMS, t.RetentionBytes = 0, 0
 	}
-	for index, copies := range s.copies[t.ID] {
-		for i := range copies {
-			copies[i].recent = copies[i].recent || index >= t.Partitions
+	for index, logs := range s.logs[t.ID] {
+		for i := range logs {
+			logs[i].recent = logs[i].recent || index >= t.Partitions
 		}
-		for len(t.Placement) <= index { // added since the export
+		for len(t.Placement) <= index { // the partition was added after the export
 			t.Placement = append(t.Placement, meta.Placement{Replicas: t.Placement[0].OriginalReplicas()})
 		}
 	}
 	t.Partitions = len(t.Placement)
 	for index, p := range t.Placement {
 		p.ISR = slices.DeleteFunc(p.ISR, func(id int) bool { return s.otherFolder[id] })
-		next, end := place(p, s.copies[t.ID][index], s.outdated)
+		next, end := place(p, s.logs[t.ID][index], s.outdated)
 		next.Epoch += EpochGap
 		if t.Placement[index] = next; len(next.ISR) == 0 {
 			s.logger.Warn("no broker has a copy that was in sync, so the partition is offline", "topic", t.Name, "partition", index)
-			continue // the election that accepts the loss lowers its groups
+			// The groups' offsets are lowered later, when an operator elects a leader and
+			// accepts the loss.
+			continue
 		}
 		for name, offsets := range t.Groups {
 			if index < len(offsets) && offsets[index] > end {
@@ -103,10 +106,10 @@ func (s *settlement) settleTopic(t *meta.SavedTopic) {
 	}
 }
 
-// overdue reports whether the topic's retention would delete records at once.
-func (s *settlement) overdue(t meta.Topic) bool {
-	for _, copies := range s.copies[t.ID] {
-		for _, c := range copies {
+// retentionDue reports whether the topic's retention would delete records at once.
+func (s *reconciler) retentionDue(t meta.Topic) bool {
+	for _, logs := range s.logs[t.ID] {
+		for _, c := range logs {
 			tooOld := t.RetentionMS > 0 && c.OldestAppend > 0 && s.now.UnixMilli()-c.OldestAppend >= t.RetentionMS
 			if tooOld || t.RetentionBytes > 0 && c.LaterBytes >= t.RetentionBytes {
 				return true
@@ -116,10 +119,11 @@ func (s *settlement) overdue(t meta.Topic) bool {
 	return false
 }
 
-// place returns p with the fullest copies as its in-sync set, which is empty if
-// no copy can be trusted. No exported group can have read their records from end on.
-func place(p meta.Placement, copies []logCopy, outdated bool) (_ meta.Placement, end int64) {
-	ranked, trusted := rank(p, copies)
+// place returns p with the most advanced logs as its in-sync set, which is empty if no log can
+// be trusted. It also returns end, the highest offset that an exported group can have reached
+// in those logs.
+func place(p meta.Placement, logs []replicaLog, outdated bool) (_ meta.Placement, end int64) {
+	ranked, trusted := rank(p, logs)
 	next := p
 	next.ISR = []int{}
 	var order []int
@@ -127,15 +131,16 @@ func place(p meta.Placement, copies []logCopy, outdated bool) (_ meta.Placement,
 		order, next.Epoch = append(order, c.broker), max(next.Epoch, c.LastEpoch)
 	}
 	if outdated || !trusted || ranked[0].Damaged || !slices.Contains(p.Replicas, order[0]) {
-		// What the file would have moved or dropped may be needed now.
+		// Cancel the exported move and deletions, because the replicas that they would remove
+		// may be needed now.
 		next.Target, next.Adding, next.Dropped = nil, nil, nil
-		next.Replicas = choose(p.OriginalReplicas(), order)
+		next.Replicas = chooseReplicas(p.OriginalReplicas(), order)
 	}
 	if !trusted {
 		return next, 0
 	}
 	for _, c := range ranked {
-		if fuller(c, ranked[0]) == 0 && slices.Contains(next.Replicas, c.broker) {
+		if compareProgress(c, ranked[0]) == 0 && slices.Contains(next.Replicas, c.broker) {
 			next.ISR = append(next.ISR, c.broker)
 		}
 	}
@@ -143,9 +148,10 @@ func place(p meta.Placement, copies []logCopy, outdated bool) (_ meta.Placement,
 	return next, ranked[0].ExportedEnd
 }
 
-// choose returns as many brokers as are listed: the holders of copies as far as
-// they reach, and the listed after them. A listed broker keeps its place.
-func choose(listed, holders []int) []int {
+// chooseReplicas returns a replica list of the same length as listed. It prefers holders, the
+// brokers that have a log, in their given order. A holder that is not listed replaces a listed
+// broker that was not chosen. The other listed brokers keep their positions.
+func chooseReplicas(listed, holders []int) []int {
 	holders = holders[:min(len(holders), len(listed))]
 	chosen := slices.Clone(listed)
 	for _, id := range holders {

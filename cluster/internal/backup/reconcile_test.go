@@ -13,88 +13,88 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-func held(broker int, lastEpoch int32, end int64) logCopy {
-	return logCopy{broker: broker, LastEpoch: lastEpoch, End: end, Committed: end, ExportedEnd: end}
+func committedLog(broker int, lastEpoch int32, end int64) replicaLog {
+	return replicaLog{broker: broker, LastEpoch: lastEpoch, End: end, Committed: end, ExportedEnd: end}
 }
 
 func TestTheLogsDecideWhoIsInSync(t *testing.T) {
 	type ids = []int
-	atRest := meta.Placement{Replicas: ids{1, 2, 3}, ISR: ids{1, 2}, Epoch: 4}
+	notMoving := meta.Placement{Replicas: ids{1, 2, 3}, ISR: ids{1, 2}, Epoch: 4}
 	moving := meta.Placement{Replicas: ids{1, 2}, ISR: ids{1}, Epoch: 4, Target: ids{2}, Adding: ids{2}, Dropped: ids{3}}
 	for name, c := range map[string]struct {
 		exported meta.Placement
 		outdated bool
-		copies   []logCopy
+		logs     []replicaLog
 		want     meta.Placement
 	}{
-		"nothing has changed": {atRest, false, []logCopy{held(1, 4, 9), held(2, 4, 9), held(3, 4, 5)}, atRest},
-		"a member's folder is older": {atRest, false, []logCopy{held(1, 4, 7), held(2, 4, 9)},
+		"nothing has changed": {notMoving, false, []replicaLog{committedLog(1, 4, 9), committedLog(2, 4, 9), committedLog(3, 4, 5)}, notMoving},
+		"a member's folder is older": {notMoving, false, []replicaLog{committedLog(1, 4, 7), committedLog(2, 4, 9)},
 			meta.Placement{Replicas: ids{1, 2, 3}, ISR: ids{2}, Epoch: 4}},
-		"a cut-off leader's tail is passed over": {atRest, false,
-			[]logCopy{held(1, 2, 9), held(2, 2, 9), {broker: 3, LastEpoch: 3, LastEpochStart: 8, End: 12, Committed: 8}}, atRest},
-		"another has led since": {atRest, true, []logCopy{held(1, 4, 20), held(2, 4, 9), held(3, 7, 12)},
+		"a cut-off leader's tail is passed over": {notMoving, false,
+			[]replicaLog{committedLog(1, 2, 9), committedLog(2, 2, 9), {broker: 3, LastEpoch: 3, LastEpochStart: 8, End: 12, Committed: 8}}, notMoving},
+		"another has led since": {notMoving, true, []replicaLog{committedLog(1, 4, 20), committedLog(2, 4, 9), committedLog(3, 7, 12)},
 			meta.Placement{Replicas: ids{1, 2, 3}, ISR: ids{3}, Epoch: 7}},
-		"retention has emptied a copy": {atRest, false, []logCopy{held(1, 4, 5), held(2, store.NoEpoch, 9)},
+		"retention has emptied a copy": {notMoving, false, []replicaLog{committedLog(1, 4, 5), committedLog(2, store.NoEpoch, 9)},
 			meta.Placement{Replicas: ids{1, 2, 3}, ISR: ids{2}, Epoch: 4}},
-		"a damaged copy is not in sync": {atRest, false, []logCopy{{broker: 1, LastEpoch: 4, End: 9, Damaged: true}, held(2, 4, 9)},
+		"a damaged copy is not in sync": {notMoving, false, []replicaLog{{broker: 1, LastEpoch: 4, End: 9, Damaged: true}, committedLog(2, 4, 9)},
 			meta.Placement{Replicas: ids{1, 2, 3}, ISR: ids{2}, Epoch: 4}},
-		"a replica has moved since": {atRest, true, []logCopy{held(1, 5, 9), held(3, 5, 9), held(5, 5, 9)},
+		"a replica has moved since": {notMoving, true, []replicaLog{committedLog(1, 5, 9), committedLog(3, 5, 9), committedLog(5, 5, 9)},
 			meta.Placement{Replicas: ids{1, 5, 3}, ISR: ids{1, 3, 5}, Epoch: 5}},
-		"only a copy that was behind is left": {atRest, false, []logCopy{held(3, 4, 5)},
+		"only a copy that was behind is left": {notMoving, false, []replicaLog{committedLog(3, 4, 5)},
 			meta.Placement{Replicas: ids{1, 2, 3}, ISR: ids{}, Epoch: 4}},
-		"a move goes on": {moving, false, []logCopy{held(1, 4, 9), held(2, 4, 3), held(3, 3, 2)}, moving},
-		"a copy that was to be dropped has come back": {moving, true, []logCopy{held(3, 8, 30)},
+		"a move goes on": {moving, false, []replicaLog{committedLog(1, 4, 9), committedLog(2, 4, 3), committedLog(3, 3, 2)}, moving},
+		"a copy that was to be dropped has come back": {moving, true, []replicaLog{committedLog(3, 8, 30)},
 			meta.Placement{Replicas: ids{3}, ISR: ids{3}, Epoch: 8}},
 	} {
-		got, _ := place(c.exported, c.copies, c.outdated)
+		got, _ := place(c.exported, c.logs, c.outdated)
 		if diff := cmp.Diff(c.want, got); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", name, diff)
 		}
 	}
 }
 
-// Without a fork, every log is a prefix of the longest.
+// The generated logs never diverge, so each is a prefix of the longest.
 func TestAnOutdatedFileKeepsTheLongestLog(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		brokers := rapid.Permutation([]int{1, 2, 3, 4, 5})
 		replicas := brokers.Draw(t, "replicas")[:rapid.IntRange(1, 4).Draw(t, "count")]
 		p := meta.Placement{
 			Replicas: replicas, ISR: replicas[:rapid.IntRange(0, len(replicas)).Draw(t, "in sync")],
-			Adding: replicas[rapid.IntRange(1, len(replicas)).Draw(t, "at rest"):], Dropped: []int{6},
+			Adding: replicas[rapid.IntRange(1, len(replicas)).Draw(t, "original replicas"):], Dropped: []int{6},
 			Epoch: rapid.Int32Range(0, 5).Draw(t, "epoch"),
 		}
-		var copies []logCopy
+		var logs []replicaLog
 		var longest int64
 		for _, id := range brokers.Draw(t, "holders")[:rapid.IntRange(1, 5).Draw(t, "copies")] {
 			end := rapid.Int64Range(1, 20).Draw(t, "end")
-			copies, longest = append(copies, held(id, int32(end/4), end)), max(longest, end)
+			logs, longest = append(logs, committedLog(id, int32(end/4), end)), max(longest, end)
 		}
-		copies[0].recent = true
-		got, end := place(p, copies, true)
+		logs[0].recent = true
+		got, end := place(p, logs, true)
 		if end != longest || len(got.ISR) == 0 || got.Epoch < max(p.Epoch, int32(longest/4)) || got.Dropped != nil ||
 			len(slices.Compact(slices.Sorted(slices.Values(got.Replicas)))) != len(p.OriginalReplicas()) {
 			t.Fatalf("got %+v ending at %d", got, end)
 		}
 		for _, id := range got.ISR {
-			if !slices.Contains(got.Replicas, id) || !slices.ContainsFunc(copies, func(c logCopy) bool { return c.broker == id && c.End == longest }) {
+			if !slices.Contains(got.Replicas, id) || !slices.ContainsFunc(logs, func(c replicaLog) bool { return c.broker == id && c.End == longest }) {
 				t.Fatalf("broker %d is in sync in %+v", id, got)
 			}
 		}
 	})
 }
 
-func TestRetentionIsLiftedWhereItIsInDoubt(t *testing.T) {
+func TestRetentionIsTurnedOffIfItMightDeleteRecords(t *testing.T) {
 	exported := time.UnixMilli(1_000_000)
 	for name, c := range map[string]struct {
-		copy   logCopy
+		copy   replicaLog
 		keep   bool
 		lifted bool
 	}{
-		"nothing is due":          {copy: logCopy{OldestAppend: 999_000, NewestAppend: 999_000, LaterBytes: 99}},
-		"records are too old":     {copy: logCopy{OldestAppend: 900_000, NewestAppend: 999_000}, lifted: true},
-		"the log is too large":    {copy: logCopy{LaterBytes: 100}, lifted: true},
-		"the log is newer":        {copy: logCopy{OldestAppend: 1_000_001, NewestAppend: 1_000_001}, lifted: true},
-		"the importer knows best": {copy: logCopy{OldestAppend: 900_000, NewestAppend: 1_000_001}, keep: true},
+		"nothing is due":          {copy: replicaLog{OldestAppend: 999_000, NewestAppend: 999_000, LaterBytes: 99}},
+		"records are too old":     {copy: replicaLog{OldestAppend: 900_000, NewestAppend: 999_000}, lifted: true},
+		"the log is too large":    {copy: replicaLog{LaterBytes: 100}, lifted: true},
+		"the log is newer":        {copy: replicaLog{OldestAppend: 1_000_001, NewestAppend: 1_000_001}, lifted: true},
+		"the importer knows best": {copy: replicaLog{OldestAppend: 900_000, NewestAppend: 1_000_001}, keep: true},
 	} {
 		topic := meta.Topic{Partitions: 1, RetentionMS: 60_000, RetentionBytes: 100}
 		f := File{ExportedAt: exported, KeepRetention: c.keep, Snapshot: meta.Snapshot{
@@ -104,7 +104,7 @@ func TestRetentionIsLiftedWhereItIsInDoubt(t *testing.T) {
 		if c.lifted {
 			topic.RetentionMS, topic.RetentionBytes = 0, 0
 		}
-		got := settle(f, map[int]inventory{1: {Copies: []logCopy{c.copy}}}, exported.Add(time.Second), slog.New(slog.DiscardHandler))
+		got := reconcile(f, map[int]inventory{1: {Logs: []replicaLog{c.copy}}}, exported.Add(time.Second), slog.New(slog.DiscardHandler))
 		if got.Topics[0].Topic != topic {
 			t.Errorf("%s: got %+v", name, got.Topics[0].Topic)
 		}

@@ -21,7 +21,7 @@ import (
 // inventoryTTL is how long the inventory of a broker that has died still counts.
 const inventoryTTL = 20 * time.Second
 
-// Restorer is a starting broker's part in a restore.
+// Restorer carries out a starting broker's part of a restore.
 type Restorer struct {
 	ID     int
 	Broker meta.Broker
@@ -29,36 +29,39 @@ type Restorer struct {
 	Client *metastore.Client
 	Logger *slog.Logger
 
-	// file is that of the import whose revision is answered, and lease is what
-	// this broker's inventory for it lives on.
-	file     File
-	answered int64
-	lease    meta.Registration
+	// file is the imported export for which this broker has reported its inventory, and
+	// reportedFor is the revision of that import. The inventory is attached to the etcd lease
+	// in lease.
+	file        File
+	reportedFor int64
+	lease       meta.Registration
 	// awaited are the brokers last logged as missing.
 	awaited []int
 }
 
-// Step reports whether the broker may join: etcd holds no import, or no longer.
-// It is to be repeated until then, after an error too.
+// Step does the next part of the restore, and reports whether the broker may join the cluster,
+// which it may once etcd holds no pending import. Call it repeatedly until then, even after an
+// error.
 func (r *Restorer) Step(ctx context.Context) (done bool, err error) {
 	restore, err := r.Client.Restore(ctx)
 	if err != nil {
 		return false, err
 	} else if restore == nil {
-		return true, r.adopt(ctx)
+		return true, r.recordRestoreTime(ctx)
 	}
-	if restore.Revision != r.answered || !restore.Reported[r.ID] {
+	if restore.Revision != r.reportedFor || !restore.Reported[r.ID] {
 		err = r.report(ctx, restore)
 	} else if err = r.Client.Renew(ctx, r.lease); err == nil {
 		err = r.finishIfLast(ctx, restore)
 	}
 	if errors.Is(err, metastore.ErrConflict) || errors.Is(err, metastore.ErrExpired) {
-		return false, nil // the next step sees what has changed
+		return false, nil // the next Step reads the new state
 	}
 	return false, err
 }
 
-// Withdraw takes the broker's inventory back, since a stopped broker's folder may change.
+// Withdraw removes the broker's inventory from etcd, because the data folder may change while
+// the broker is stopped.
 func (r *Restorer) Withdraw(ctx context.Context) error {
 	if r.lease == 0 {
 		return nil
@@ -66,9 +69,10 @@ func (r *Restorer) Withdraw(ctx context.Context) error {
 	return r.Client.Revoke(ctx, r.lease)
 }
 
-// adopt ties the folder to the metadata in etcd, unless it has run under a later
-// restore. The etcd that it left then has the cluster's id, but not its epochs or orders.
-func (r *Restorer) adopt(ctx context.Context) error {
+// recordRestoreTime copies the time of the last restore from etcd to the data folder. It fails
+// if the folder has taken part in a later restore. That means that this is the etcd from before
+// that restore, which has the same cluster id but outdated epochs and deletions.
+func (r *Restorer) recordRestoreTime(ctx context.Context) error {
 	restoredAt, err := r.Client.RestoredAt(ctx)
 	if err != nil {
 		return err
@@ -83,16 +87,16 @@ func (r *Restorer) adopt(ctx context.Context) error {
 	return r.Dir.SetIdentity(folder)
 }
 
-// missing returns the brokers whose inventories are still to come.
+// missing returns the brokers that have not reported their inventory yet.
 func (r *Restorer) missing(restore *metastore.Restore) []int {
 	ids := slices.AppendSeq(slices.Collect(maps.Keys(r.file.Brokers)), maps.Keys(restore.Reported))
 	slices.Sort(ids)
 	return slices.DeleteFunc(slices.Compact(ids), func(id int) bool { return restore.Reported[id] })
 }
 
-// report puts this broker's inventory in the place of any earlier one.
+// report stores this broker's inventory in etcd, replacing any earlier one.
 func (r *Restorer) report(ctx context.Context, restore *metastore.Restore) error {
-	r.answered = 0
+	r.reportedFor = 0
 	text, err := restore.File(ctx)
 	if err != nil {
 		return err
@@ -100,11 +104,11 @@ func (r *Restorer) report(ctx context.Context, restore *metastore.Restore) error
 	if r.file, err = Decode(bytes.NewReader(text)); err != nil {
 		return fmt.Errorf("the import in etcd: %w", err)
 	}
-	copies, err := listCopies(r.Dir, r.file)
+	logs, err := listLogs(r.Dir, r.file)
 	if err != nil {
 		return err
 	}
-	if text, err = json.Marshal(inventory{r.Broker, copies, r.Dir.Identity().RestoredAt, meta.Level(r.Dir.Format())}, jsontext.AllowInvalidUTF8(true)); err != nil {
+	if text, err = json.Marshal(inventory{r.Broker, logs, r.Dir.Identity().RestoredAt, meta.Level(r.Dir.Format())}, jsontext.AllowInvalidUTF8(true)); err != nil {
 		return err
 	}
 	if r.lease, err = r.Client.Grant(ctx, inventoryTTL); err != nil {
@@ -113,20 +117,23 @@ func (r *Restorer) report(ctx context.Context, restore *metastore.Restore) error
 	if _, err := restore.Report(ctx, r.ID, text, r.lease); err != nil {
 		return err
 	}
-	r.answered = restore.Revision
+	r.reportedFor = restore.Revision
 	return nil
 }
 
-// finishIfLast writes the metadata if all have reported, and this broker last.
+// finishIfLast writes the restored metadata if every broker has reported its inventory and this
+// broker was the last to do so.
 func (r *Restorer) finishIfLast(ctx context.Context, restore *metastore.Restore) error {
 	awaited := r.missing(restore)
 	if len(awaited) > 0 && !slices.Equal(awaited, r.awaited) {
-		r.Logger.Warn("the restore waits for brokers to start; start one that is gone for good on an empty folder", "brokers", awaited)
+		r.Logger.Warn("the restore waits for brokers to start; start one that is permanently lost on an empty folder", "brokers", awaited)
 	}
 	if r.awaited = awaited; len(awaited) > 0 || restore.Last != r.ID {
 		return nil
 	}
-	r.answered = 0 // settle uses the file up, so a second try begins with a report
+	// reconcile modifies r.file, so a second attempt must report again, which decodes the file
+	// again.
+	r.reportedFor = 0
 	now := time.Now()
 	inventories, restoredAt := map[int]inventory{}, now.UnixMilli()
 	for id := range restore.Reported {
@@ -136,9 +143,11 @@ func (r *Restorer) finishIfLast(ctx context.Context, restore *metastore.Restore)
 		} else if err := json.Unmarshal(text, &held); err != nil {
 			return fmt.Errorf("the inventory of broker %d in etcd: %w", id, err)
 		}
-		inventories[id], restoredAt = held, max(restoredAt, held.RestoredAt+1) // whatever the clocks say
+		// The restore time must be later than every earlier one, even if this clock is
+		// behind.
+		inventories[id], restoredAt = held, max(restoredAt, held.RestoredAt+1)
 	}
-	if err := restore.Finish(ctx, settle(r.file, inventories, now, r.Logger), restoredAt, restore.LastRevision); err != nil {
+	if err := restore.Finish(ctx, reconcile(r.file, inventories, now, r.Logger), restoredAt, restore.LastRevision); err != nil {
 		return err
 	}
 	r.Logger.Info("restored the metadata", "exported_at", r.file.ExportedAt, "topics", len(r.file.Topics))

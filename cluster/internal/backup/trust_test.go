@@ -12,9 +12,9 @@ import (
 
 const exportedAt = 1_000_000
 
-// settled returns the topic of a file in which brokers 1 and 2 of 3 are in sync
-// in epoch 4, once the brokers have reported.
-func settled(inventories map[int]inventory) meta.SavedTopic {
+// reconciledTopic reconciles the inventories with an export of one partition, whose in-sync set
+// is brokers 1 and 2 of 3 in epoch 4, and returns the resulting topic.
+func reconciledTopic(inventories map[int]inventory) meta.SavedTopic {
 	f := File{ExportedAt: time.UnixMilli(exportedAt), Snapshot: meta.Snapshot{
 		Brokers: map[int]meta.Broker{1: {}, 2: {}, 3: {}},
 		Topics: []meta.SavedTopic{{
@@ -22,48 +22,48 @@ func settled(inventories map[int]inventory) meta.SavedTopic {
 			Placement: []meta.Placement{{Replicas: []int{1, 2, 3}, ISR: []int{1, 2}, Epoch: 4}},
 		}},
 	}}
-	return settle(f, inventories, f.ExportedAt, slog.New(slog.DiscardHandler)).Topics[0]
+	return reconcile(f, inventories, f.ExportedAt, slog.New(slog.DiscardHandler)).Topics[0]
 }
 
-func holding(copies ...logCopy) inventory { return inventory{Copies: copies} }
+func inventoryOf(logs ...replicaLog) inventory { return inventory{Logs: logs} }
 
 func TestOnlyACopyWithAllCommittedRecordsIsInSync(t *testing.T) {
-	behind := logCopy{LastEpoch: 4, End: 5, Committed: 5}
-	later := logCopy{LastEpoch: 4, End: 12, Committed: 12, NewestAppend: exportedAt + 1}
-	addedPartition := logCopy{PartitionKey: meta.PartitionKey{Index: 1}}
+	behind := replicaLog{LastEpoch: 4, End: 5, Committed: 5}
+	later := replicaLog{LastEpoch: 4, End: 12, Committed: 12, NewestAppend: exportedAt + 1}
+	addedPartition := replicaLog{PartitionKey: meta.PartitionKey{Index: 1}}
 	for name, c := range map[string]struct {
 		inventories map[int]inventory
 		want        []int
 	}{
-		"it was behind, and only another partition went on": {map[int]inventory{3: holding(behind, addedPartition)}, nil},
-		"it was behind, and has caught up since":            {map[int]inventory{3: holding(later)}, []int{3}},
+		"it was behind, and only another partition went on": {map[int]inventory{3: inventoryOf(behind, addedPartition)}, nil},
+		"it was behind, and has caught up since":            {map[int]inventory{3: inventoryOf(later)}, []int{3}},
 		"a member has had a new folder since": {map[int]inventory{
-			1: {Broker: meta.Broker{FolderID: "new"}, Copies: []logCopy{{LastEpoch: store.NoEpoch}}},
+			1: {Broker: meta.Broker{FolderID: "new"}, Logs: []replicaLog{{LastEpoch: store.NoEpoch}}},
 		}, nil},
 		"a leader was cut off after the export": {map[int]inventory{
-			1: holding(logCopy{LastEpoch: 5, LastEpochStart: 10, End: 11, Committed: 10}), 2: holding(later), 3: holding(later),
+			1: inventoryOf(replicaLog{LastEpoch: 5, LastEpochStart: 10, End: 11, Committed: 10}), 2: inventoryOf(later), 3: inventoryOf(later),
 		}, []int{2, 3}},
 		"a loss was accepted after the export": {map[int]inventory{
-			1: holding(later), 3: holding(logCopy{LastEpoch: 5, LastEpochStart: 5, End: 7, Committed: 7}),
+			1: inventoryOf(later), 3: inventoryOf(replicaLog{LastEpoch: 5, LastEpochStart: 5, End: 7, Committed: 7}),
 		}, []int{3}},
 		"a member's older folder has a tail that was cut since": {map[int]inventory{
-			1: holding(logCopy{LastEpoch: 2, End: 12, Committed: 8}), 3: holding(logCopy{LastEpoch: 3, LastEpochStart: 9, End: 11, Committed: 11}),
+			1: inventoryOf(replicaLog{LastEpoch: 2, End: 12, Committed: 8}), 3: inventoryOf(replicaLog{LastEpoch: 3, LastEpochStart: 9, End: 11, Committed: 11}),
 		}, []int{3}},
 		"an emptied copy is as long as two that differ": {map[int]inventory{
-			1: holding(logCopy{LastEpoch: store.NoEpoch, LastEpochStart: 9, End: 9, Committed: 9}),
-			2: holding(logCopy{LastEpoch: 3, End: 9, Committed: 7}),
-			3: holding(logCopy{LastEpoch: 4, LastEpochStart: 7, End: 9, Committed: 9}),
+			1: inventoryOf(replicaLog{LastEpoch: store.NoEpoch, LastEpochStart: 9, End: 9, Committed: 9}),
+			2: inventoryOf(replicaLog{LastEpoch: 3, End: 9, Committed: 7}),
+			3: inventoryOf(replicaLog{LastEpoch: 4, LastEpochStart: 7, End: 9, Committed: 9}),
 		}, []int{3}},
 	} {
-		if got := settled(c.inventories).Placement[0].ISR; !slices.Equal(got, c.want) {
+		if got := reconciledTopic(c.inventories).Placement[0].ISR; !slices.Equal(got, c.want) {
 			t.Errorf("%s: %v are in sync, want %v", name, got, c.want)
 		}
 	}
 }
 
 func TestATopicCreatedSinceShowsThatTheFileIsOutdated(t *testing.T) {
-	created := logCopy{PartitionKey: meta.PartitionKey{TopicID: "later"}, NewestAppend: exportedAt + 1}
-	if got := settled(map[int]inventory{1: holding(logCopy{}, created)}); got.RetentionMS != 0 {
+	created := replicaLog{PartitionKey: meta.PartitionKey{TopicID: "later"}, NewestAppend: exportedAt + 1}
+	if got := reconciledTopic(map[int]inventory{1: inventoryOf(replicaLog{}, created)}); got.RetentionMS != 0 {
 		t.Errorf("a retention of %d ms is kept", got.RetentionMS)
 	}
 }

@@ -12,8 +12,9 @@ import (
 
 const sweepInterval = time.Minute
 
-// takenOver counts the partitions that a broker has begun to lead, but for new ones.
-func takenOver(before, after *meta.View, broker int) (n int) {
+// countNewLeaderships counts the partitions that the broker leads in after but did not lead in
+// before. Partitions that were created in between do not count.
+func countNewLeaderships(before, after *meta.View, broker int) (n int) {
 	for p := range after.Partitions() {
 		if after.Leader(p.Partition) != broker {
 			continue
@@ -30,7 +31,7 @@ func takenOver(before, after *meta.View, broker int) (n int) {
 func (i Instruments) CountLeaderChanges(ctx context.Context, cache *metastore.Cache, seen *meta.View, broker int) {
 	for {
 		view, replaced := cache.Watch()
-		i.leaderChanges.Add(float64(takenOver(seen, view, broker)))
+		i.leaderChanges.Add(float64(countNewLeaderships(seen, view, broker)))
 		seen = view
 		select {
 		case <-ctx.Done():
@@ -40,7 +41,7 @@ func (i Instruments) CountLeaderChanges(ctx context.Context, cache *metastore.Ca
 	}
 }
 
-// SweepTraffic makes the meter forget idle and deleted topics, until ctx ends.
+// SweepTraffic periodically removes idle and deleted topics from the meter, until ctx ends.
 func SweepTraffic(ctx context.Context, meter *traffic.Meter, cache *metastore.Cache) {
 	topicExists := func(id string) bool { return cache.View().Partition(meta.PartitionKey{TopicID: id}).Revision != 0 }
 	for pause.For(ctx, sweepInterval) {

@@ -22,7 +22,8 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("millrace_"+name, help, labels, nil)
 }
 
-// Every broker reports these of the whole cluster, so they take max, not sum.
+// These metrics describe the whole cluster, and every broker reports them. Aggregate them with
+// max, not sum.
 var (
 	brokersDesc         = describe("cluster_brokers", "Known brokers, by whether they are alive.", "state")
 	offlineDesc         = describe("cluster_offline_partitions", "Partitions without a leader.")
@@ -31,7 +32,7 @@ var (
 	movesDesc           = describe("cluster_moves", "Copies of partitions that are being added, moved or dropped.")
 )
 
-// These are a broker's own share.
+// These metrics describe only the broker that reports them.
 var (
 	brokerDesc     = describe("broker_info", "This broker's id and its cluster's.", "broker", "cluster_id")
 	controllerDesc = describe("controller", "Whether this broker is the controller.")
@@ -51,8 +52,8 @@ var (
 	minInSyncDesc = describe("partition_min_in_sync_replicas", "In-sync replicas that a partition led here needs to take writes.", "topic", "partition")
 )
 
-// Instruments are the metrics that are kept up as things happen. The others
-// are worked out for each scrape, so a deleted topic leaves none behind.
+// Instruments are the metrics that are updated when an event happens. All other metrics are
+// computed for each scrape, so a deleted topic leaves no series behind.
 type Instruments struct {
 	syncs         prometheus.Histogram
 	leaderChanges prometheus.Counter
@@ -93,8 +94,9 @@ type Exporter struct{ from Sources }
 // NewExporter returns an Exporter.
 func NewExporter(from Sources) *Exporter { return &Exporter{from: from} }
 
-// Metrics returns a collector for one scrape, which shows these topics, and the
-// groups of groupTopics. It calls no other broker, and answers without etcd.
+// Metrics returns a collector for one scrape. It reports on the given topics, and on the groups
+// of groupTopics. It calls no other broker. If etcd is unreachable, it leaves out the groups'
+// lag and the cluster-wide metrics.
 func (e *Exporter) Metrics(ctx context.Context, topics, groupTopics []catalog.Topic) prometheus.Collector {
 	return collector(func(out scrape) {
 		view := e.from.Health.cache.View()
@@ -107,7 +109,8 @@ func (e *Exporter) Metrics(ctx context.Context, topics, groupTopics []catalog.To
 	})
 }
 
-// collector describes nothing in advance, which would take a scrape of its own.
+// collector is a prometheus.Collector whose Describe sends nothing, because listing the metrics
+// in advance would cost as much as a scrape.
 type collector func(scrape)
 
 func (collector) Describe(chan<- *prometheus.Desc)       {}
@@ -142,7 +145,9 @@ func (e *Exporter) collectBroker(out scrape, view *meta.View) {
 	if free, err := e.from.Dir.FreeBytes(); err == nil {
 		out.gauge(diskFreeDesc, free)
 	}
-	if connected { // or its view is old, and would drown those of the others
+	// A broker that is cut off from etcd has an outdated view. It omits the cluster-wide
+	// metrics, because its values could win the max over the correct ones.
+	if connected {
 		out.gauge(brokersDesc, int64(len(view.Live)), "alive")
 		out.gauge(brokersDesc, int64(len(view.Brokers)-len(view.Live)), "down")
 		out.gauge(offlineDesc, int64(status.OfflinePartitions))
@@ -163,7 +168,7 @@ func (e *Exporter) collectTraffic(out scrape, t catalog.Topic) {
 func (e *Exporter) collectPartitions(ctx context.Context, out scrape, view *meta.View, t catalog.Topic) {
 	for index := range t.Partitions {
 		key := meta.PartitionKey{TopicID: t.ID, Index: index}
-		if segments, err := e.from.Local.Segments(ctx, key); err == nil { // it is held here
+		if segments, err := e.from.Local.Segments(ctx, key); err == nil { // this broker holds a replica
 			var size int64
 			for _, s := range segments {
 				size += s.SizeBytes
@@ -186,8 +191,8 @@ func (e *Exporter) collectPartitions(ctx context.Context, out scrape, view *meta
 	}
 }
 
-// ledHere returns the bounds of those of a topic's partitions that this broker
-// leads or, with an error, is about to.
+// ledHere returns the bounds of the topic's partitions that this broker leads according to the
+// view. An element has Err set if the broker has not taken up that leadership yet.
 func (e *Exporter) ledHere(ctx context.Context, view *meta.View, t catalog.Topic) (led []topicio.PartitionBounds) {
 	var q peer.BoundsQuery
 	for index := range t.Partitions {
@@ -195,7 +200,7 @@ func (e *Exporter) ledHere(ctx context.Context, view *meta.View, t catalog.Topic
 			q.Positions = append(q.Positions, peer.Position{Key: key})
 		}
 	}
-	results, _ := e.from.Local.Bounds(ctx, q) // only a call to another broker fails as a whole
+	results, _ := e.from.Local.Bounds(ctx, q) // a local call reports errors only for single partitions
 	for i, result := range results {
 		led = append(led, topicio.PartitionBounds{Partition: q.Positions[i].Key.Index, Bounds: topicio.Bounds(result.Bounds)})
 		if result.Err != nil {

@@ -27,7 +27,8 @@ var (
 	lagCompleteDesc = describe("group_lag_complete", "Whether this scrape could work out all of this broker's share of the groups' lag.")
 )
 
-// collectLag reports lag in the partitions led here, so the brokers' figures add up.
+// collectLag reports each group's lag in the partitions that this broker leads. The sum over
+// all brokers is the group's total lag.
 func (e *Exporter) collectLag(ctx context.Context, out scrape, view *meta.View, topics []catalog.Topic) {
 	if e.from.Health.member.CheckConnected() != nil {
 		out.flag(lagCompleteDesc, false)
@@ -58,7 +59,7 @@ func (e *Exporter) collectTopicLag(ctx context.Context, out scrape, t catalog.To
 	}
 	for _, name := range names {
 		g, err := e.from.Groups.Describe(ctx, group.Ref{Topic: t.Name, TopicID: t.ID, Group: name}, t.Partitions)
-		if apierr.Is(err, apierr.GroupNotFound) { // deleted just now
+		if apierr.Is(err, apierr.GroupNotFound) { // the group was deleted after it was listed
 			continue
 		} else if err != nil {
 			return err

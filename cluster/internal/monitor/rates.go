@@ -12,18 +12,21 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/traffic"
 )
 
-// ratesTimeout is how long a broker that hangs can hold up Rates.
+// ratesTimeout is how long Rates waits for another broker to answer.
 const ratesTimeout = time.Second
 
 // Rates are the whole cluster's traffic. A record is counted by the broker
 // that its client called, so forwarding and replication add nothing.
 type Rates struct {
-	// Seconds are the last whole ones, oldest first, from Start on.
+	// Seconds holds the counts for each of the most recent complete seconds, oldest first. The
+	// first of them begins at Start.
 	Start   time.Time
 	Seconds []traffic.Counts
-	// Recent has the sums over the last RecentSeconds, by name, of topics with any.
+	// Recent holds each topic's totals over the last RecentSeconds, keyed by topic name.
+	// Topics without traffic are left out.
 	Recent map[string]traffic.Counts
-	// Missing are the brokers whose share is lacking, in order.
+	// Missing lists the brokers whose traffic is not included because they are down or did not
+	// answer, in order of id.
 	Missing []int
 }
 
@@ -40,7 +43,8 @@ func NewRateMeter(self int, cache *metastore.Cache, peers *peer.Client, meter *t
 	return &RateMeter{self: self, cache: cache, peers: peers, traffic: meter}
 }
 
-// CountSent notes records that have gone out to a client. Produce counts those that come in.
+// CountSent counts records that were sent to a client. Produced records are counted by
+// topicio.Client.Produce.
 func (m *RateMeter) CountSent(t catalog.Topic, records, bytes int) {
 	m.traffic.Add(t.ID, time.Now().Unix(), traffic.Counts{RecordsOut: int64(records), BytesOut: int64(bytes)})
 }

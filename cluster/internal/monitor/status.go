@@ -29,7 +29,7 @@ func NewHealth(clusterID string, m *member.Member, cache *metastore.Cache, caugh
 // Status describes the whole cluster.
 type Status struct {
 	ID                        string
-	Controller                int // 0 without one
+	Controller                int // 0 if there is no controller
 	Brokers                   []BrokerStatus
 	OfflinePartitions         int
 	UnderReplicatedPartitions int
@@ -37,7 +37,8 @@ type Status struct {
 	ReadOnlyPartitions int
 }
 
-// BrokerStatus describes a known broker, and counts what it holds.
+// BrokerStatus describes a known broker, with the number of partitions that it leads and of
+// replicas that it holds.
 type BrokerStatus struct {
 	ID                int
 	URL, Rack         string
@@ -74,9 +75,9 @@ func (h *Health) Status() Status {
 	return status
 }
 
-// Ready returns nil while the broker is serving. With inSync, each of its
-// replicas must also have caught up, so that another broker can be stopped.
-// A copy that a move is filling does not count, since nothing rests on it yet.
+// Ready returns nil while the broker is serving. With inSync, each of its replicas must also
+// have caught up, which makes it safe to stop another broker. A replica that a move is still
+// copying is ignored, because no acknowledgement depends on it yet.
 func (h *Health) Ready(inSync bool) error {
 	if h.member.Stopping() {
 		return apierr.New(apierr.LeaderUnavailable, "broker %d is shutting down", h.member.ID)
