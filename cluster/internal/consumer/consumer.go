@@ -1,5 +1,5 @@
-// Package consumer is the API of consumer groups. It joins the group protocol
-// of package group to the records and offsets of the group's topic.
+// Package consumer is the API of consumer groups. It combines package group, which assigns
+// partitions and stores offsets, with reading the records of the group's topic.
 package consumer
 
 import (
@@ -25,9 +25,10 @@ func NewService(groups *group.Service, client *metastore.Client, topics *topicio
 	return &Service{groups: groups, client: client, topics: topics, source: source}
 }
 
-// Poll commits the request's ack, joins the group, brings the member's
-// partitions in line with it, and has d read them from the committed offsets.
-// A group that does not exist begins at start.
+// Poll commits the request's ack, joins the member to the group, and claims or releases
+// partitions to match the group's assignment. It then calls d to read the member's partitions
+// from their committed offsets. If the group does not exist, Poll creates it at the origin
+// start.
 func (s *Service) Poll(ctx context.Context, t catalog.Topic, name string, start topicio.Origin, r group.Request, d group.Delivery) (group.Reply, error) {
 	ref, err := memberRef(t, name, r.Member)
 	if err != nil {
@@ -36,9 +37,9 @@ func (s *Service) Poll(ctx context.Context, t catalog.Topic, name string, start 
 	return s.groups.Poll(ctx, ref, r, s.locator(t, start), d)
 }
 
-// Ack commits a poll's token, but for the partitions that it returns: there
-// the token is stale. Unless offsets is nil, it commits only those partitions
-// and only that far.
+// Ack commits the offsets in a poll's ack token. It returns the partitions that it did not
+// commit because their claim has ended. If offsets is not nil, it commits only the partitions
+// in that map, and only up to the given offsets.
 func (s *Service) Ack(ctx context.Context, t catalog.Topic, name, ack string, offsets map[int]int64) (rejected []int, err error) {
 	ref, err := groupRef(t, name)
 	if err != nil {
@@ -56,7 +57,8 @@ func (s *Service) Heartbeat(ctx context.Context, t catalog.Topic, name, member s
 	return s.groups.Heartbeat(ctx, ref, member)
 }
 
-// LeaveGroup frees a member's partitions and ends its waiting poll.
+// LeaveGroup removes a member from the group, which frees its partitions and ends its waiting
+// poll.
 func (s *Service) LeaveGroup(ctx context.Context, t catalog.Topic, name, member string) error {
 	ref, err := memberRef(t, name, member)
 	if err != nil {
@@ -65,7 +67,7 @@ func (s *Service) LeaveGroup(ctx context.Context, t catalog.Topic, name, member 
 	return s.groups.Leave(ctx, ref, member)
 }
 
-// DeleteGroup forgets a group, with its members and offsets.
+// DeleteGroup deletes a group, with its members and offsets.
 func (s *Service) DeleteGroup(ctx context.Context, t catalog.Topic, name string) error {
 	ref, err := groupRef(t, name)
 	if err != nil {

@@ -20,9 +20,9 @@ type Sink interface {
 	Discard()
 }
 
-// PollRecords is Poll for a caller that only takes the records: the broker
-// reads them, within the limits of options, and hands them to sink. The result
-// lists the offsets that were skipped and the partitions that failed.
+// PollRecords is like Poll, but reads the records itself, within the limits of options, and
+// passes them to sink. The result lists the offsets that were skipped and the partitions that
+// failed.
 func (s *Service) PollRecords(ctx context.Context, t catalog.Topic, name string, start topicio.Origin, r group.Request, options reader.Options, sink Sink) (group.Reply, reader.Result, error) {
 	d := &delivery{Sink: sink, source: s.source, topic: t, options: options}
 	reply, err := s.Poll(ctx, t, name, start, r, d)
@@ -39,14 +39,14 @@ type delivery struct {
 	reader *reader.Reader
 
 	result reader.Result
-	// covered are the partitions whose records or skips the reply tells of.
-	covered []int
+	// inReply lists the partitions for which the reply has records or skipped ranges.
+	inReply []int
 }
 
 // Begin implements group.Delivery.
 func (d *delivery) Begin(from []meta.EpochPosition, turn int) {
 	d.Discard()
-	d.result, d.covered, d.options.Turn = reader.Result{}, nil, turn
+	d.result, d.inReply, d.options.Turn = reader.Result{}, nil, turn
 	positions := make([]topicio.Position, len(from))
 	for i, p := range from {
 		positions[i] = topicio.Position{Partition: p.Partition, Offset: p.Offset}
@@ -60,10 +60,11 @@ func (d *delivery) Read(ctx context.Context) (reached []meta.EpochPosition, turn
 	if d.result, err = rd.Read(ctx, d); err != nil {
 		return nil, 0, err
 	}
-	// A skip that finds no room is met again by a later poll.
-	d.result.Skipped = slices.DeleteFunc(d.result.Skipped, func(s reader.SkippedRange) bool { return !d.cover(s.Partition) })
+	// Drop the skipped ranges of partitions that do not fit in the reply. Their offsets are
+	// not committed, so a later poll reports them.
+	d.result.Skipped = slices.DeleteFunc(d.result.Skipped, func(s reader.SkippedRange) bool { return !d.addToReply(s.Partition) })
 	for _, p := range rd.Positions() {
-		if slices.Contains(d.covered, p.Partition) {
+		if slices.Contains(d.inReply, p.Partition) {
 			reached = append(reached, meta.EpochPosition{Partition: p.Partition, Offset: p.Offset, Epoch: rd.Bounds(p.Partition).LeaderEpoch})
 		}
 	}
@@ -73,28 +74,30 @@ func (d *delivery) Read(ctx context.Context) (reached []meta.EpochPosition, turn
 // Await implements group.Delivery.
 func (d *delivery) Await(ctx context.Context) bool { return d.reader.Await(ctx) }
 
-// Put implements reader.Sink. A record from one partition too many does not fit.
+// Put implements reader.Sink. It refuses a record whose partition would take the reply past
+// group.MaxReplyPartitions.
 func (d *delivery) Put(partition int, r *store.Record, roomBytes int) (int, error) {
-	before := len(d.covered)
-	if !d.cover(partition) {
+	before := len(d.inReply)
+	if !d.addToReply(partition) {
 		return 0, nil
 	}
 	size, err := d.Sink.Put(partition, r, roomBytes)
 	if size == 0 {
-		d.covered = d.covered[:before]
+		d.inReply = d.inReply[:before]
 	}
 	return size, err
 }
 
-// cover reports whether the reply has room for the partition, and takes it up.
-func (d *delivery) cover(partition int) bool {
-	n := len(d.covered)
+// addToReply adds the partition to inReply unless it is already there. It returns false if the
+// reply has no room for another partition.
+func (d *delivery) addToReply(partition int) bool {
+	n := len(d.inReply)
 	switch {
-	case n > 0 && d.covered[n-1] == partition || slices.Contains(d.covered, partition):
+	case n > 0 && d.inReply[n-1] == partition || slices.Contains(d.inReply, partition):
 		return true
 	case n == group.MaxReplyPartitions:
 		return false
 	}
-	d.covered = append(d.covered, partition)
+	d.inReply = append(d.inReply, partition)
 	return true
 }

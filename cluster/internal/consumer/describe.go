@@ -10,18 +10,18 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// Group is a consumer group as it stands.
+// Group describes a consumer group's members and progress.
 type Group struct {
 	Name, Topic string
-	// Members are the live ones, by name.
+	// Members lists the names of the live members, sorted.
 	Members    []string
 	Partitions []GroupPartition
 }
 
-// GroupPartition is a group's standing in one partition.
+// GroupPartition is a group's progress in one partition.
 type GroupPartition struct {
 	Partition int
-	Member    string // "" without an owner
+	Member    string // the member that holds the claim, or "" if none does
 	Committed int64
 	// End and Lag are nil while the partition's end is not known. Lag leaves
 	// out records that retention has removed.
@@ -45,8 +45,8 @@ func (s *Service) Group(ctx context.Context, t catalog.Topic, name string) (Grou
 	return s.describeGroup(ctx, t, name, s.topics.Peek(ctx, t, catalog.AllPartitions(t)))
 }
 
-// Groups yields those of a topic's groups whose names follow after, in order.
-// An error is the last thing that it yields.
+// Groups yields the topic's groups whose names sort later than after, in order of name. It
+// stops after it has yielded an error.
 func (s *Service) Groups(ctx context.Context, t catalog.Topic, after string) iter.Seq2[Group, error] {
 	return func(yield func(Group, error) bool) {
 		names, err := s.client.GroupNames(ctx, t.ID, after)
@@ -57,7 +57,7 @@ func (s *Service) Groups(ctx context.Context, t catalog.Topic, after string) ite
 		bounds := sync.OnceValue(func() []topicio.PartitionBounds { return s.topics.Peek(ctx, t, catalog.AllPartitions(t)) })
 		for _, name := range names {
 			g, err := s.describeGroup(ctx, t, name, bounds())
-			if apierr.Is(err, apierr.GroupNotFound) { // deleted just now
+			if apierr.Is(err, apierr.GroupNotFound) { // the group was deleted after it was listed
 				continue
 			}
 			if !yield(g, err) || err != nil {
@@ -78,12 +78,13 @@ func (s *Service) describeGroup(ctx context.Context, t catalog.Topic, name strin
 	}
 	g := Group{Name: name, Topic: t.Name, Members: d.Members, Partitions: make([]GroupPartition, t.Partitions)}
 	for p, log := range bounds {
-		standing := GroupPartition{Partition: p, Member: d.Owners[p], Committed: d.Offsets[p]}
+		progress := GroupPartition{Partition: p, Member: d.Holders[p], Committed: d.Offsets[p]}
 		if log.Err == nil && log.EndKnown {
-			end := max(log.End, standing.Committed) // which was read later
-			standing.End, standing.Lag = &end, new(end-max(standing.Committed, log.Start))
+			// The committed offset was read after the bounds, so it can be past their end.
+			end := max(log.End, progress.Committed)
+			progress.End, progress.Lag = &end, new(end-max(progress.Committed, log.Start))
 		}
-		g.Partitions[p] = standing
+		g.Partitions[p] = progress
 	}
 	return g, nil
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/topicio"
 )
 
-// ResetGroup moves a group's offsets in one step, founding the group if need
-// be. Outstanding acks go stale for the partitions that it names.
+// ResetGroup sets a group's offsets atomically, and creates the group if it does not exist.
+// Acks that were given out earlier are rejected for the partitions that it sets.
 func (s *Service) ResetGroup(ctx context.Context, t catalog.Topic, name string, r topicio.Reset) ([]topicio.OffsetChange, error) {
 	ref, err := groupRef(t, name)
 	if err != nil {

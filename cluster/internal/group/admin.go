@@ -8,16 +8,17 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// Description is a group as it stands.
+// Description lists a group's members, and its claims and committed offsets.
 type Description struct {
-	// Members are the live ones, by name.
+	// Members lists the names of the live members, sorted.
 	Members []string
-	// Owners, where "" is nobody, and Offsets are by partition.
-	Owners  []string
+	// Holders and Offsets are indexed by partition. Holders names the member that holds the
+	// partition's claim, or is "" if none does.
+	Holders []string
 	Offsets []int64
 }
 
-// Describe reads a group of a topic that has so many partitions.
+// Describe reads a group from etcd. partitions is the number of partitions in its topic.
 func (s *Service) Describe(ctx context.Context, ref Ref, partitions int) (Description, error) {
 	g, err := s.client.Group(ctx, ref.key())
 	if err != nil {
@@ -25,36 +26,36 @@ func (s *Service) Describe(ctx context.Context, ref Ref, partitions int) (Descri
 	} else if !g.Exists() {
 		return Description{}, ref.errNotFound()
 	}
-	d := Description{Members: slices.Sorted(maps.Keys(g.Live)), Owners: newState(g, partitions).owners}
-	logs := logs{s.cache.View(), ref.TopicID}
+	d := Description{Members: slices.Sorted(maps.Keys(g.Live)), Holders: newState(g, partitions).holders}
+	losses := lossAdjuster{s.cache.View(), ref.TopicID}
 	for p := range partitions {
-		d.Offsets = append(d.Offsets, logs.committed(g, p).Offset)
+		d.Offsets = append(d.Offsets, losses.committed(g, p).Offset)
 	}
 	return d, nil
 }
 
-// Reset moves a group to the marks in one step, and ends the claims on their
-// partitions. It returns the offsets that they replace, or nil for a group that
-// did not exist: that is founded, with its other partitions at start.
+// Reset atomically sets a group's offsets to the positions in to, and invalidates earlier acks
+// for those partitions. It returns the previous offsets. If the group does not exist, Reset
+// creates it, uses start for its other partitions and returns nil.
 func (s *Service) Reset(ctx context.Context, ref Ref, to []meta.EpochPosition, start Locator, dryRun bool) (before []int64, err error) {
 	err = s.update(ctx, ref, nil, func(ctx context.Context, g *meta.Group) (err error) {
 		before = nil
 		if g.Exists() {
-			logs := logs{s.cache.View(), ref.TopicID}
+			losses := lossAdjuster{s.cache.View(), ref.TopicID}
 			for _, m := range to {
-				before = append(before, logs.committed(g, m.Partition).Offset)
+				before = append(before, losses.committed(g, m.Partition).Offset)
 			}
 		}
 		switch {
 		case dryRun:
 		case g.Exists():
 			change := s.client.ChangeGroup(ref.key(), g.Start.Revision)
-			change.PutStart(restart(g.Start, to))
+			change.PutStart(withOffsets(g.Start, to))
 			_, err = change.Commit(ctx)
 		default:
-			_, err = s.found(ctx, ref, func(ctx context.Context) ([]meta.EpochPosition, error) {
-				marks, err := start(ctx)
-				return append(marks, to...), err
+			_, err = s.create(ctx, ref, func(ctx context.Context) ([]meta.EpochPosition, error) {
+				positions, err := start(ctx)
+				return append(positions, to...), err
 			})
 		}
 		return err
@@ -62,7 +63,7 @@ func (s *Service) Reset(ctx context.Context, ref Ref, to []meta.EpochPosition, s
 	return before, err
 }
 
-// Delete forgets a group. A member that polls again founds it anew.
+// Delete deletes a group. If a member polls again, the group is created again.
 func (s *Service) Delete(ctx context.Context, ref Ref) error {
 	existed, err := s.client.DeleteGroup(ctx, ref.key())
 	if err == nil && !existed {

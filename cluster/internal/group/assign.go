@@ -1,21 +1,21 @@
 package group
 
-// assign returns the member that should own each partition, given the members
-// in order of name and each partition's owner, "" for none. Shares differ by at
-// most one, and as few partitions as possible leave their owner.
+// assign returns the member that should hold each partition. members must be sorted by name,
+// and holders gives each partition's current member, or "" for none. The members' partition
+// counts differ by at most one, and as few partitions as possible change member.
 //
-// Carrying out any part of the result does not change it, so members that act
-// at different times, through different brokers, work towards the same end.
-func assign(members, owners []string) []string {
-	target := make([]string, len(owners))
+// The result stays the same while it is being carried out step by step. Members that act at
+// different times, through different brokers, therefore work towards the same assignment.
+func assign(members, holders []string) []string {
+	target := make([]string, len(holders))
 	if len(members) == 0 {
 		return target
 	}
-	room := shares(members, owners)
-	for p, owner := range owners {
-		if room[owner] > 0 {
-			target[p] = owner
-			room[owner]--
+	room := quotas(members, holders)
+	for p, holder := range holders {
+		if room[holder] > 0 {
+			target[p] = holder
+			room[holder]--
 		}
 	}
 	for p := range target {
@@ -31,27 +31,27 @@ func assign(members, owners []string) []string {
 	return target
 }
 
-// shares returns how many partitions each member gets. The larger shares go
-// first to members that would otherwise have to give a partition up.
-func shares(members, owners []string) map[string]int {
-	owned := make(map[string]int, len(members))
-	for _, owner := range owners {
-		owned[owner]++
+// quotas returns how many partitions each member gets. If the partitions do not divide evenly,
+// the extra ones go first to members that would otherwise have to give one up.
+func quotas(members, holders []string) map[string]int {
+	held := make(map[string]int, len(members))
+	for _, holder := range holders {
+		held[holder]++
 	}
-	even, spare := len(owners)/len(members), len(owners)%len(members)
-	share := make(map[string]int, len(members))
+	even, spare := len(holders)/len(members), len(holders)%len(members)
+	quota := make(map[string]int, len(members))
 	for _, member := range members {
-		share[member] = even
-		if spare > 0 && owned[member] > even {
-			share[member]++
+		quota[member] = even
+		if spare > 0 && held[member] > even {
+			quota[member]++
 			spare--
 		}
 	}
 	for _, member := range members {
-		if spare > 0 && share[member] == even {
-			share[member]++
+		if spare > 0 && quota[member] == even {
+			quota[member]++
 			spare--
 		}
 	}
-	return share
+	return quota
 }

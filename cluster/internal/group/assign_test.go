@@ -9,8 +9,9 @@ import (
 	"pgregory.net/rapid"
 )
 
-// drawGroup returns members in order, and an owner or "" for each partition.
-func drawGroup(t *rapid.T, maxMembers, maxPartitions int) (members, owners []string) {
+// drawGroup generates sorted member names, and the member that holds each partition, or "" for
+// none.
+func drawGroup(t *rapid.T, maxMembers, maxPartitions int) (members, holders []string) {
 	for i := range rapid.IntRange(1, maxMembers).Draw(t, "members") {
 		members = append(members, strconv.Itoa(i))
 	}
@@ -26,59 +27,60 @@ func isEven(members, target []string) bool {
 	for _, member := range target {
 		counts[member]++
 	}
-	shares := slices.Sorted(maps.Values(counts))
-	return len(counts) == len(members) && shares[len(shares)-1]-shares[0] <= 1
+	quotas := slices.Sorted(maps.Values(counts))
+	return len(counts) == len(members) && quotas[len(quotas)-1]-quotas[0] <= 1
 }
 
-func moves(owners, target []string) (n int) {
-	for p, owner := range owners {
-		if owner != "" && owner != target[p] {
+func moves(holders, target []string) (n int) {
+	for p, holder := range holders {
+		if holder != "" && holder != target[p] {
 			n++
 		}
 	}
 	return n
 }
 
-// fewestMoves tries every way to complete a target.
-func fewestMoves(members, owners, target []string) int {
-	fewest := len(owners)
-	if len(target) == len(owners) {
+// fewestMoves tries every way to complete target, and returns the fewest partitions that change
+// member in any even assignment.
+func fewestMoves(members, holders, target []string) int {
+	fewest := len(holders)
+	if len(target) == len(holders) {
 		if isEven(members, target) {
-			return moves(owners, target)
+			return moves(holders, target)
 		}
 		return fewest
 	}
 	for _, member := range members {
-		fewest = min(fewest, fewestMoves(members, owners, append(target, member)))
+		fewest = min(fewest, fewestMoves(members, holders, append(target, member)))
 	}
 	return fewest
 }
 
 func TestNoEvenAssignmentMakesFewerMoves(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		members, owners := drawGroup(t, 4, 7)
-		target := assign(members, owners)
-		if got, fewest := moves(owners, target), fewestMoves(members, owners, nil); !isEven(members, target) || got != fewest {
+		members, holders := drawGroup(t, 4, 7)
+		target := assign(members, holders)
+		if got, fewest := moves(holders, target), fewestMoves(members, holders, nil); !isEven(members, target) || got != fewest {
 			t.Fatalf("%q takes %d moves, and an even assignment takes %d", target, got, fewest)
 		}
 	})
 }
 
-func TestAssignmentIsEvenAndHoldsStillWhileItIsCarriedOut(t *testing.T) {
+func TestAssignmentIsEvenAndStableWhileItIsCarriedOut(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		members, owners := drawGroup(t, 30, 120)
-		target := assign(members, owners)
+		members, holders := drawGroup(t, 30, 120)
+		target := assign(members, holders)
 		if !isEven(members, target) {
 			t.Fatalf("%q is not even", target)
 		}
-		for _, p := range rapid.SliceOfN(rapid.IntRange(0, len(owners)-1), 0, 200).Draw(t, "steps") {
-			if owners[p] == "" {
-				owners[p] = target[p]
-			} else if owners[p] != target[p] {
-				owners[p] = ""
+		for _, p := range rapid.SliceOfN(rapid.IntRange(0, len(holders)-1), 0, 200).Draw(t, "steps") {
+			if holders[p] == "" {
+				holders[p] = target[p]
+			} else if holders[p] != target[p] {
+				holders[p] = ""
 			}
-			if now := assign(members, owners); !slices.Equal(now, target) {
-				t.Fatalf("with the owners %q the target went from %q to %q", owners, target, now)
+			if now := assign(members, holders); !slices.Equal(now, target) {
+				t.Fatalf("with the owners %q the target went from %q to %q", holders, target, now)
 			}
 		}
 	})

@@ -11,25 +11,27 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// Acknowledge commits a token, and returns the partitions for which it is stale.
-// Unless offsets is nil, it commits only those partitions and only that far.
+// Acknowledge commits the offsets in an ack token. It returns the partitions that it did not
+// commit because their claim has ended. If offsets is not nil, it commits only the partitions
+// in that map, and only up to the given offsets.
 func (s *Service) Acknowledge(ctx context.Context, ref Ref, ack string, offsets map[int]int64) (rejected []int, err error) {
-	t, err := s.sealer.open(ref, ack)
+	t, err := s.signer.verify(ref, ack)
 	if err == nil && offsets != nil {
-		t.entries, err = narrow(t.entries, offsets)
+		t.entries, err = limitEntries(t.entries, offsets)
 	}
 	if err != nil {
 		return nil, err
 	}
 	g, rejected, err := s.commit(ctx, ref, t)
 	if err == nil && isLive(g, t.member) {
-		s.keeper.touch(g.Live[t.member].Lease)
+		s.renewer.schedule(g.Live[t.member].Lease)
 	}
 	return rejected, err
 }
 
-// narrow cuts entries back to the offsets.
-func narrow(entries []entry, offsets map[int]int64) (kept []entry, err error) {
+// limitEntries returns the entries of the partitions in offsets, each ending at the given
+// offset. It fails if an offset is past what the token's reply delivered.
+func limitEntries(entries []entry, offsets map[int]int64) (kept []entry, err error) {
 	for _, p := range slices.Sorted(maps.Keys(offsets)) {
 		i := slices.IndexFunc(entries, func(e entry) bool { return e.partition == p })
 		if i < 0 {
@@ -49,8 +51,9 @@ func narrow(entries []entry, offsets map[int]int64) (kept []entry, err error) {
 	return kept, nil
 }
 
-// commit writes as much of a token as still holds, and returns the group after
-// that. It takes one transaction unless the token's records have changed.
+// commit writes the offsets of a token whose claims are still valid, and returns the resulting
+// group and the rejected partitions. It needs only one transaction, unless the group's keys
+// have changed since the token was made.
 func (s *Service) commit(ctx context.Context, ref Ref, t token) (after *meta.Group, rejected []int, err error) {
 	if len(t.entries) > 0 {
 		if after, err = s.write(ctx, ref, t); !errors.Is(err, metastore.ErrConflict) {
@@ -62,7 +65,7 @@ func (s *Service) commit(ctx context.Context, ref Ref, t token) (after *meta.Gro
 			return err
 		}
 		var rest token
-		rest, rejected = t.rebase(g, logs{s.cache.View(), ref.TopicID})
+		rest, rejected = t.rebase(g, lossAdjuster{s.cache.View(), ref.TopicID})
 		if after = g; len(rest.entries) > 0 {
 			after, err = s.write(ctx, ref, rest)
 		}
@@ -71,9 +74,10 @@ func (s *Service) commit(ctx context.Context, ref Ref, t token) (after *meta.Gro
 	return after, rejected, err
 }
 
-// write commits a token whole, or returns metastore.ErrConflict.
+// write commits all of a token in one transaction. It returns metastore.ErrConflict if one of
+// the keys has changed since the token was made.
 func (s *Service) write(ctx context.Context, ref Ref, t token) (*meta.Group, error) {
-	change := s.client.ChangeGroup(ref.key(), t.charterRevision)
+	change := s.client.ChangeGroup(ref.key(), t.startRevision)
 	change.PutMember(t.member, t.record)
 	for _, e := range t.entries {
 		change.PutClaim(e.partition, e.claim)
@@ -81,16 +85,17 @@ func (s *Service) write(ctx context.Context, ref Ref, t token) (*meta.Group, err
 	return change.CommitShared(ctx)
 }
 
-// rebase returns what is left of t to write over g: the entries whose claim
-// stands, and which move an offset forward. Those whose claim has ended are stale.
-func (t token) rebase(g *meta.Group, logs logs) (rest token, stale []int) {
+// rebase updates t to the current revisions of g. It keeps the entries whose claim is still
+// valid and that advance the committed offset. It returns the partitions whose claim has ended
+// as stale.
+func (t token) rebase(g *meta.Group, losses lossAdjuster) (rest token, stale []int) {
 	rest = t
-	rest.charterRevision, rest.record.Revision, rest.entries = g.Start.Revision, g.Members[t.member].Revision, nil
+	rest.startRevision, rest.record.Revision, rest.entries = g.Start.Revision, g.Members[t.member].Revision, nil
 	for _, e := range t.entries {
 		switch now := claimOf(g, e.partition); {
-		case g.Start.CreateRevision != t.founded || now.Number != e.claim.Number || now.Resets != e.claim.Resets:
+		case g.Start.CreateRevision != t.createRevision || now.Number != e.claim.Number || now.Resets != e.claim.Resets:
 			stale = append(stale, e.partition)
-		case logs.mark(e.partition, e.claim).Offset > logs.mark(e.partition, now).Offset:
+		case losses.position(e.partition, e.claim).Offset > losses.position(e.partition, now).Offset:
 			e.claim.Released, e.claim.Revision = now.Released, now.Revision
 			rest.entries = append(rest.entries, e)
 		}
@@ -98,7 +103,7 @@ func (t token) rebase(g *meta.Group, logs logs) (rest token, stale []int) {
 	return rest, stale
 }
 
-// checkSession fails if another process has taken the member's name over.
+// checkSession fails if another process has taken over the member's name.
 func checkSession(g *meta.Group, member string, session int64) error {
 	if record, known := g.Members[member]; known && record.Session != session {
 		return apierr.New(apierr.MemberReplaced,

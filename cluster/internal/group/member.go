@@ -13,10 +13,12 @@ import (
 
 const (
 	defaultSessionTimeout = 30 * time.Second
-	// movesPerChange leaves room for two comparisons a partition.
-	movesPerChange = 60
-	// sweptPerJoin is more than one, so that sweeping outruns joining.
-	sweptPerJoin = 16
+	// claimsPerTxn is the most claims that one etcd transaction changes. Each claim needs up
+	// to two comparisons, and etcd allows 128.
+	claimsPerTxn = 60
+	// removalsPerJoin is the most records of former members that one join deletes. It is more
+	// than one, so that they are deleted faster than joins create them.
+	removalsPerJoin = 16
 )
 
 // Heartbeat restarts a live member's session timeout.
@@ -25,15 +27,15 @@ func (s *Service) Heartbeat(ctx context.Context, ref Ref, member string) error {
 	if err != nil {
 		return err
 	}
-	if presence, live := g.Live[member]; live {
-		if err := s.client.Renew(ctx, presence.Lease); !errors.Is(err, metastore.ErrExpired) {
+	if liveRecord, live := g.Live[member]; live {
+		if err := s.client.Renew(ctx, liveRecord.Lease); !errors.Is(err, metastore.ErrExpired) {
 			return err
 		}
 	}
 	return apierr.New(apierr.MemberExpired, "%q is no longer a member of group %q; its next poll joins again", member, ref.Group)
 }
 
-// Leave frees a member's partitions and ends its waiting poll.
+// Leave removes a member from the group, which frees its partitions and ends its waiting poll.
 func (s *Service) Leave(ctx context.Context, ref Ref, member string) error {
 	switch g, err := s.client.Group(ctx, ref.key()); {
 	case err != nil:
@@ -47,52 +49,55 @@ func (s *Service) Leave(ctx context.Context, ref Ref, member string) error {
 	}
 }
 
-// arrive makes the poll's member live, has it give up what the target takes
-// away, and claims what is free for it.
-func (p *poll) arrive(ctx context.Context, g *meta.Group) (err error) {
+// joinAndClaim creates the group if necessary and makes the poll's member live. It then
+// releases the partitions that are now assigned to other members, and claims the free ones that
+// are assigned to this member.
+func (p *poll) joinAndClaim(ctx context.Context, g *meta.Group) (err error) {
 	if p.Ack != "" {
 		if err := checkSession(g, p.Member, p.session); err != nil {
 			return err
 		}
 	}
 	if !g.Exists() {
-		if g, err = p.found(ctx, p.Ref, p.start); err != nil {
+		if g, err = p.create(ctx, p.Ref, p.start); err != nil {
 			return err
 		}
 	}
 	if g, err = p.join(ctx, g); err != nil {
 		return err
 	}
-	return p.settle(ctx, g, true)
+	return p.syncClaims(ctx, g, true)
 }
 
-// join returns the group with the member live, under the poll's session and timeout.
+// join makes the member live with the poll's session and timeout, and returns the updated
+// group. It writes nothing if that is already so.
 func (p *poll) join(ctx context.Context, g *meta.Group) (_ *meta.Group, err error) {
 	record := g.Members[p.Member]
-	presence, live := g.Live[p.Member]
+	liveRecord, live := g.Live[p.Member]
 	timeout := cmp.Or(p.SessionTimeout, defaultSessionTimeout)
-	if live && record.Session == p.session && (p.SessionTimeout == 0 || presence.TimeoutMS == timeout.Milliseconds()) {
+	if live && record.Session == p.session && (p.SessionTimeout == 0 || liveRecord.TimeoutMS == timeout.Milliseconds()) {
 		return g, nil
 	}
 	if !live && len(g.Live) >= maxMembers {
 		return nil, p.errFull()
 	}
-	if presence.TimeoutMS != timeout.Milliseconds() {
-		// A lease that ends up with no key on it runs out by itself.
-		presence.TimeoutMS = timeout.Milliseconds()
-		if presence.Lease, err = p.client.Grant(ctx, timeout); err != nil {
+	if liveRecord.TimeoutMS != timeout.Milliseconds() {
+		// If the transaction below fails, this etcd lease is unused and expires by itself.
+		liveRecord.TimeoutMS = timeout.Milliseconds()
+		if liveRecord.Lease, err = p.client.Grant(ctx, timeout); err != nil {
 			return nil, err
 		}
 	}
 	record.Session = p.session
 	change := p.client.ChangeGroup(p.key(), g.Start.Revision)
 	change.PutMember(p.Member, record)
-	change.PutLiveMember(p.Member, presence)
-	for _, name := range forgettable(g, p.Member) {
+	change.PutLiveMember(p.Member, liveRecord)
+	for _, name := range removableMembers(g, p.Member) {
 		change.DeleteMember(name, g.Members[name])
 	}
-	if g, err = change.Commit(ctx); err == nil && !live && len(g.Live) > maxMembers { // others joined meanwhile
-		return nil, cmp.Or(p.client.Revoke(ctx, presence.Lease), p.errFull())
+	// Other members may have joined concurrently and taken the group past its limit.
+	if g, err = change.Commit(ctx); err == nil && !live && len(g.Live) > maxMembers {
+		return nil, cmp.Or(p.client.Revoke(ctx, liveRecord.Lease), p.errFull())
 	}
 	return g, err
 }
@@ -101,60 +106,65 @@ func (p *poll) errFull() error {
 	return apierr.New(apierr.Conflict, "group %q has %d members, which is the limit", p.Group, maxMembers)
 }
 
-// forgettable returns some of the members that are gone, and whose tokens can
-// commit nothing any more.
-func forgettable(g *meta.Group, joining string) (names []string) {
+// removableMembers returns up to removalsPerJoin members whose records can be deleted. They are
+// no longer live and no claim names them, so their tokens cannot commit anything.
+func removableMembers(g *meta.Group, joining string) (names []string) {
 	needed := map[string]bool{joining: true}
 	for _, claim := range g.Claims {
 		needed[claim.Member] = true
 	}
 	for name := range g.Members {
-		if !needed[name] && !isLive(g, name) && len(names) < sweptPerJoin {
+		if !needed[name] && !isLive(g, name) && len(names) < removalsPerJoin {
 			names = append(names, name)
 		}
 	}
 	return names
 }
 
-// settle adopts g and moves it towards the target, as far as the member can.
-// Only a poll that has just arrived may release: one that has waited may have
-// been abandoned by a client that is now at work on another's records.
-func (p *poll) settle(ctx context.Context, g *meta.Group, release bool) error {
+// syncClaims sets p.state from g, and claims the free partitions that are assigned to the
+// member. With release, it also releases those that are assigned to other members. Only a poll
+// that has just arrived may release. A poll that has been waiting may have been abandoned by
+// its client, which may now be processing records from a later poll.
+func (p *poll) syncClaims(ctx context.Context, g *meta.Group, release bool) error {
 	for {
 		topic, err := p.topic(p.cache.View())
 		if err != nil {
 			return err
 		}
 		p.state = newState(g, topic.Partitions)
-		moves := p.state.claimable(p.Member)
+		changes := p.state.claimable(p.Member)
 		if release {
-			moves = append(p.state.surplus(p.Member), moves...)
+			changes = append(p.state.toRelease(p.Member), changes...)
 		}
-		if len(moves) == 0 {
+		if len(changes) == 0 {
 			return nil
 		}
-		if g, err = p.move(ctx, moves[:min(len(moves), movesPerChange)]); err != nil {
+		if g, err = p.changeClaims(ctx, changes[:min(len(changes), claimsPerTxn)]); err != nil {
 			return err
 		}
 	}
 }
 
-// move releases those of the partitions that the member owns, and claims the others.
-func (p *poll) move(ctx context.Context, partitions []int) (*meta.Group, error) {
+// changeClaims releases each of the partitions that the member holds, and claims each of the
+// others, in one transaction.
+func (p *poll) changeClaims(ctx context.Context, partitions []int) (*meta.Group, error) {
 	s := p.state
 	change := p.client.ChangeGroup(p.key(), s.Start.Revision)
 	change.ExpectMember(p.Member, s.Members[p.Member])
-	change.PutLiveMember(p.Member, s.Live[p.Member]) // which tells the waiting polls
+	// Rewriting this key wakes the group's waiting polls, which watch it.
+	change.PutLiveMember(p.Member, s.Live[p.Member])
 	for _, partition := range partitions {
 		claim := claimOf(s.Group, partition)
 		if claim.Member != p.Member {
 			if claim.Member != "" && !claim.Released {
-				change.ExpectAbsent(claim.Member) // joining again would give it back its claims
+				// The previous holder must still be absent, because it gets its claims back
+				// if it joins again.
+				change.ExpectAbsent(claim.Member)
 			}
 			claim.Member = p.Member
 			claim.Number++
 		}
-		claim.Released = s.owners[partition] == p.Member
+		claim.Released = s.holders[partition] == p.Member
 		change.PutClaim(partition, claim)
 	}
 	return change.Commit(ctx)

@@ -16,11 +16,11 @@ import (
 // Request is one poll.
 type Request struct {
 	Member string
-	// Ack is the previous reply's token. Without one, the poll takes the
-	// member's name over.
+	// Ack is the token from the previous reply. A poll without one starts a new session, which
+	// replaces any other process that uses the same member name.
 	Ack string
-	// SessionTimeout, if 0, stays as it is for a live member that sends an Ack,
-	// and is 30 s otherwise.
+	// SessionTimeout is how long the member stays in the group without a poll or a heartbeat.
+	// If it is 0, a live member that sends an Ack keeps its timeout, and any other gets 30 s.
 	SessionTimeout time.Duration
 	// AutoAck commits the reply's records before the poll returns.
 	AutoAck bool
@@ -31,27 +31,29 @@ type Request struct {
 // Delivery gathers the records of a poll's reply. Its methods are called one at
 // a time. Under AutoAck it must send nothing before the poll returns.
 type Delivery interface {
-	// Begin drops what has been gathered, and goes on from the marks, which are
-	// in order of partition. The partition to serve first is turn.
+	// Begin discards the records gathered so far, and sets the positions to read from, which
+	// are sorted by partition. turn is the partition to read first.
 	Begin(from []meta.EpochPosition, turn int)
-	// Read gathers what is there. It returns how far the reply reaches in each
-	// partition that it covers, at most MaxReplyPartitions, and the next turn.
+	// Read gathers the available records without waiting. It returns the next position in each
+	// partition that the reply includes, of which there may be at most MaxReplyPartitions. It
+	// also returns the partition that the next poll should read first.
 	Read(ctx context.Context) (reached []meta.EpochPosition, turn int, err error)
-	// Await blocks until another Read is worth while, and returns false if ctx
-	// ends first or none ever will be.
+	// Await blocks until another Read may find records. It returns false if ctx ends first, or
+	// if no Read will ever find any.
 	Await(ctx context.Context) bool
 }
 
-// Reply is what a poll says beside its records.
+// Reply is the reply to a poll, without its records.
 type Reply struct {
-	// Partitions are those that the member owns.
+	// Partitions lists the partitions that the member holds.
 	Partitions []int
-	// Rejected are those for which the request's Ack was stale.
+	// Rejected lists the partitions for which the request's Ack was not committed, because
+	// their claim had ended.
 	Rejected []int
 	Ack      string
 }
 
-// poll is a Request under way.
+// poll holds the state of one call of Poll.
 type poll struct {
 	*Service
 	Ref
@@ -62,34 +64,35 @@ type poll struct {
 	session  int64
 	rejected []int
 	state    *state
-	from     []meta.EpochPosition // where the delivery began
+	from     []meta.EpochPosition // the positions that were last passed to delivery.Begin
 }
 
-// Poll commits the request's ack, brings the member's partitions in line with
-// the group, and has the delivery read them from the committed offsets.
+// Poll commits the request's ack, and claims or releases partitions to match the group's
+// assignment. It then calls d to read the member's partitions from their committed offsets.
 func (s *Service) Poll(ctx context.Context, ref Ref, r Request, start Locator, d Delivery) (Reply, error) {
 	p := &poll{Service: s, Ref: ref, Request: r, start: start, delivery: d, session: rand.Int64()}
 	g, err := p.acknowledge(ctx)
 	if err != nil {
 		return Reply{}, err
 	}
-	if err := s.update(ctx, ref, g, p.arrive); err != nil {
+	if err := s.update(ctx, ref, g, p.joinAndClaim); err != nil {
 		return Reply{}, err
 	}
-	defer s.keeper.hold(p.state.Live[p.Member])()
+	defer s.renewer.keepAlive(p.state.Live[p.Member])()
 	t, err := p.serve(ctx)
 	if err != nil {
 		return Reply{}, err
 	}
-	return Reply{Partitions: p.state.owned(p.Member), Rejected: p.rejected, Ack: s.sealer.seal(ref, t)}, nil
+	return Reply{Partitions: p.state.heldBy(p.Member), Rejected: p.rejected, Ack: s.signer.sign(ref, t)}, nil
 }
 
-// acknowledge returns the group after the commit, or nil without an ack.
+// acknowledge commits the request's ack and returns the resulting group. It returns nil if the
+// request has no ack.
 func (p *poll) acknowledge(ctx context.Context) (g *meta.Group, err error) {
 	if p.Ack == "" {
 		return nil, nil
 	}
-	t, err := p.sealer.open(p.Ref, p.Ack)
+	t, err := p.signer.verify(p.Ref, p.Ack)
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +104,8 @@ func (p *poll) acknowledge(ctx context.Context) (g *meta.Group, err error) {
 	return g, err
 }
 
-// serve reads and waits until there is a reply, and returns its token.
+// serve reads records, and waits for them if there are none, until the poll can reply. It
+// returns the reply's token.
 func (p *poll) serve(ctx context.Context) (token, error) {
 	p.begin()
 	for {
@@ -110,60 +114,64 @@ func (p *poll) serve(ctx context.Context) (token, error) {
 			return token{}, err
 		}
 		if len(reached) > 0 {
-			if t, err := p.conclude(ctx, p.token(reached, turn)); !errors.Is(err, metastore.ErrConflict) {
+			if t, err := p.autoAck(ctx, p.token(reached, turn)); !errors.Is(err, metastore.ErrConflict) {
 				return t, err
 			}
-			p.begin() // the records may have gone out in another reply
+			// The automatic commit failed, so another poll may have delivered these records.
+			// Read again.
+			p.begin()
 		} else if !p.wait(ctx) {
 			return p.token(nil, turn), nil
 		}
-		// Only etcd can tell whether the member still owns what woke it.
+		// Read the group from etcd again, because the member may have lost a partition in the
+		// meantime.
 		if err := p.update(ctx, p.Ref, nil, p.refresh); err != nil {
 			return token{}, err
 		}
-		if p.dismissed(p.state) {
+		if p.mustReturnEmpty(p.state) {
 			return p.token(nil, turn), nil
 		}
-		if !slices.Equal(p.marks(p.state), p.from) {
+		if !slices.Equal(p.positions(p.state), p.from) {
 			p.begin()
 		}
 	}
 }
 
 func (p *poll) begin() {
-	p.from = p.marks(p.state)
+	p.from = p.positions(p.state)
 	p.delivery.Begin(p.from, p.state.Members[p.Member].Turn)
 }
 
-// marks returns the committed places in the member's partitions.
-func (p *poll) marks(s *state) (marks []meta.EpochPosition) {
-	logs := logs{p.cache.View(), p.TopicID}
-	for _, partition := range s.owned(p.Member) {
-		marks = append(marks, logs.committed(s.Group, partition))
+// positions returns the committed position of each partition that the member holds.
+func (p *poll) positions(s *state) (positions []meta.EpochPosition) {
+	losses := lossAdjuster{p.cache.View(), p.TopicID}
+	for _, partition := range s.heldBy(p.Member) {
+		positions = append(positions, losses.committed(s.Group, partition))
 	}
-	return marks
+	return positions
 }
 
-// token returns the commit that takes the group from where the delivery began
-// to where it reached.
+// token returns the token that commits the offsets in reached.
 func (p *poll) token(reached []meta.EpochPosition, turn int) token {
 	t := token{
-		topicID: p.TopicID, member: p.Member, founded: p.state.Start.CreateRevision, charterRevision: p.state.Start.Revision,
+		topicID: p.TopicID, member: p.Member, createRevision: p.state.Start.CreateRevision, startRevision: p.state.Start.Revision,
 		record: meta.Member{Session: p.session, Turn: turn, Revision: p.state.Members[p.Member].Revision},
 	}
 	for _, to := range reached {
 		i, _ := slices.BinarySearchFunc(p.from, to.Partition, func(m meta.EpochPosition, partition int) int { return m.Partition - partition })
 		claim := claimOf(p.state.Group, to.Partition)
-		// The older epoch, so that a loss accepted during the read lowers the offset too.
+		// Keep the older epoch, so that a data loss that was accepted during the read also
+		// lowers this offset.
 		claim.Offset, claim.Epoch = to.Offset, min(to.Epoch, p.from[i].Epoch)
 		t.entries = append(t.entries, entry{partition: to.Partition, from: p.from[i].Offset, claim: claim})
 	}
 	return t
 }
 
-// conclude returns the token to reply with. Under AutoAck it commits first, or
-// returns metastore.ErrConflict if an offset that it read from may have moved.
-func (p *poll) conclude(ctx context.Context, t token) (token, error) {
+// autoAck returns the token to put in the reply. If the request has AutoAck, it first commits
+// the token, and returns metastore.ErrConflict if the committed offsets may have changed since
+// the read began.
+func (p *poll) autoAck(ctx context.Context, t token) (token, error) {
 	if !p.AutoAck {
 		return t, nil
 	}
@@ -176,17 +184,18 @@ func (p *poll) refresh(ctx context.Context, g *meta.Group) error {
 	if err := checkSession(g, p.Member, p.session); err != nil {
 		return err
 	}
-	return p.settle(ctx, g, false)
+	return p.syncClaims(ctx, g, false)
 }
 
-// dismissed reports whether the poll must return empty: its member is gone, or
-// has to come back with a new poll and give a partition up.
-func (p *poll) dismissed(s *state) bool {
-	return !isLive(s.Group, p.Member) || len(s.surplus(p.Member)) > 0
+// mustReturnEmpty reports whether the poll must return without records. That is so if its
+// member has left or expired, or if the member must release a partition, which only a new poll
+// may do.
+func (p *poll) mustReturnEmpty(s *state) bool {
+	return !isLive(s.Group, p.Member) || len(s.toRelease(p.Member)) > 0
 }
 
-// wait returns true at records or at a change that concerns the member, and
-// false once the wait is over.
+// wait blocks until records are available or the group changes in a way that affects the
+// member, and then returns true. It returns false when the poll's waiting time is over.
 func (p *poll) wait(ctx context.Context) bool {
 	select {
 	case <-p.WaitOver:
@@ -217,7 +226,7 @@ func (p *poll) awaitChange(ctx context.Context) bool {
 		if s == nil || s.Revision <= p.state.Revision {
 			s = p.state
 		}
-		if p.concerned(s) {
+		if p.affectedBy(s) {
 			return true
 		}
 		select {
@@ -233,10 +242,11 @@ func (p *poll) awaitChange(ctx context.Context) bool {
 	}
 }
 
-// concerned reports whether the poll has anything to do in the state.
-func (p *poll) concerned(s *state) bool {
+// affectedBy reports whether the waiting poll must act on the group state s or on a change of
+// its topic.
+func (p *poll) affectedBy(s *state) bool {
 	topic, err := p.topic(p.cache.View())
-	return err != nil || topic.Partitions != len(p.state.owners) ||
-		s.Members[p.Member].Session != p.session || p.dismissed(s) ||
-		len(s.claimable(p.Member)) > 0 || !slices.Equal(p.marks(s), p.from)
+	return err != nil || topic.Partitions != len(p.state.holders) ||
+		s.Members[p.Member].Session != p.session || p.mustReturnEmpty(s) ||
+		len(s.claimable(p.Member)) > 0 || !slices.Equal(p.positions(s), p.from)
 }

@@ -13,16 +13,17 @@ import (
 )
 
 const (
-	// renewalGap is the least time between two rounds of renewals.
+	// renewalGap is the minimum time between two rounds of etcd lease renewals.
 	renewalGap = 50 * time.Millisecond
-	// roundTimeout keeps an outage's backlog from delaying later renewals.
+	// roundTimeout limits one round, so that renewals that piled up during an etcd outage do
+	// not delay later ones.
 	roundTimeout     = 3 * time.Second
 	parallelRenewals = 16
 )
 
-// keeper renews members' leases off the polls' path, and once for all the
-// polls that a busy member makes within renewalGap.
-type keeper struct {
+// renewer renews members' etcd leases in the background, so that polls do not wait for it. All
+// polls that a member makes within renewalGap share one renewal.
+type renewer struct {
 	client *metastore.Client
 	wake   chan struct{}
 
@@ -30,30 +31,31 @@ type keeper struct {
 	due map[meta.Registration]struct{}
 }
 
-func newKeeper(client *metastore.Client) *keeper {
-	return &keeper{client: client, wake: make(chan struct{}, 1), due: map[meta.Registration]struct{}{}}
+func newRenewer(client *metastore.Client) *renewer {
+	return &renewer{client: client, wake: make(chan struct{}, 1), due: map[meta.Registration]struct{}{}}
 }
 
-// touch has the lease renewed in the next round.
-func (k *keeper) touch(lease meta.Registration) {
-	k.mu.Lock()
-	k.due[lease] = struct{}{}
-	k.mu.Unlock()
+// schedule queues the etcd lease for renewal in the next round.
+func (r *renewer) schedule(lease meta.Registration) {
+	r.mu.Lock()
+	r.due[lease] = struct{}{}
+	r.mu.Unlock()
 	select {
-	case k.wake <- struct{}{}:
+	case r.wake <- struct{}{}:
 	default:
 	}
 }
 
-// hold keeps a member alive until release, from when its timeout runs.
-func (k *keeper) hold(p meta.LiveMember) (release func()) {
-	k.touch(p.Lease)
+// keepAlive keeps renewing a member's etcd lease until release is called. The member's session
+// timeout runs from then.
+func (r *renewer) keepAlive(p meta.LiveMember) (release func()) {
+	r.schedule(p.Lease)
 	released := make(chan struct{})
 	go func() {
 		for ticks := time.Tick(time.Duration(p.TimeoutMS) * time.Millisecond / 3); ; {
 			select {
 			case <-ticks:
-				k.touch(p.Lease)
+				r.schedule(p.Lease)
 			case <-released:
 				return
 			}
@@ -61,15 +63,15 @@ func (k *keeper) hold(p meta.LiveMember) (release func()) {
 	}()
 	return func() {
 		close(released)
-		k.touch(p.Lease)
+		r.schedule(p.Lease)
 	}
 }
 
-func (k *keeper) run(ctx context.Context) {
+func (r *renewer) run(ctx context.Context) {
 	for {
 		select {
-		case <-k.wake:
-			k.renewDue(ctx)
+		case <-r.wake:
+			r.renewDue(ctx)
 			pause.For(ctx, renewalGap)
 		case <-ctx.Done():
 			return
@@ -77,18 +79,19 @@ func (k *keeper) run(ctx context.Context) {
 	}
 }
 
-func (k *keeper) renewDue(ctx context.Context) {
-	k.mu.Lock()
-	due := k.due
-	k.due = map[meta.Registration]struct{}{}
-	k.mu.Unlock()
+func (r *renewer) renewDue(ctx context.Context) {
+	r.mu.Lock()
+	due := r.due
+	r.due = map[meta.Registration]struct{}{}
+	r.mu.Unlock()
 
 	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
 	defer cancel()
 	var renewals errgroup.Group
 	renewals.SetLimit(parallelRenewals)
 	for lease := range due {
-		renewals.Go(func() error { return k.client.Renew(ctx, lease) })
+		renewals.Go(func() error { return r.client.Renew(ctx, lease) })
 	}
-	_ = renewals.Wait() // at worst a member expires, and its next poll joins again
+	// Ignore errors. At worst a member expires, and its next poll joins the group again.
+	_ = renewals.Wait()
 }

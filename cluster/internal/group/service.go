@@ -1,14 +1,15 @@
-// Package group shares a topic's partitions among the members of a consumer
-// group, and remembers how far the group got. There is no coordinator: all
-// state is in etcd, and any broker takes any call.
+// Package group divides a topic's partitions among the members of a consumer group, and stores
+// the group's committed offsets. There is no coordinator. All state is in etcd, and any broker
+// can handle any call.
 //
-//   - A partition has one owner at a time. It passes on only when its owner
-//     arrives with a new poll, leaves or expires.
-//   - A commit compares the claim under which its records were read. A new
-//     owner, a reset and the group's deletion each end the claim.
-//   - A token commits just the records of its reply, and cannot be forged.
-//   - Each step is one transaction that leaves a valid group, so a broker may
-//     die between any two.
+//   - One member at a time holds the claim on a partition. Another member can
+//     claim it only after the holder has released it in a new poll, has left or
+//     has expired.
+//   - A commit succeeds only if the claim under which its records were read is
+//     still valid. A new holder, a reset and the group's deletion each end it.
+//   - An ack token commits only the records of its reply, and cannot be forged.
+//   - Each step is one etcd transaction that leaves the group valid, so a broker
+//     may die between any two steps.
 //   - A poll that carries a token and has nothing to commit writes nothing.
 package group
 
@@ -24,21 +25,24 @@ import (
 )
 
 const (
-	// MaxReplyPartitions lets a reply's commit fit in one transaction.
+	// MaxReplyPartitions is the most partitions that one reply may include, so that its commit
+	// fits in one etcd transaction.
 	MaxReplyPartitions = 100
 
 	maxMembers        = 1024
 	maxGroupsPerTopic = 10_000
 
-	// stepTimeout bounds a step's retries, with its wait for leaders.
+	// stepTimeout limits one call of Service.update, including its retries and any wait for
+	// partition leaders.
 	stepTimeout = 15 * time.Second
 )
 
-// Config is what a Service works with.
+// Config holds the dependencies of a Service.
 type Config struct {
 	Client *metastore.Client
 	Cache  *metastore.Cache
-	// Secret is the same on every broker, and unknown to clients.
+	// Secret is used to sign ack tokens. It must be the same on every broker, and unknown to
+	// clients.
 	Secret string
 	Logger *slog.Logger
 }
@@ -47,26 +51,25 @@ type Config struct {
 type Service struct {
 	client  *metastore.Client
 	cache   *metastore.Cache
-	sealer  sealer
-	keeper  *keeper
+	signer  signer
+	renewer *renewer
 	watches *watches
 }
 
-// New returns a Service, which needs Run to be running.
+// New returns a Service. The caller must also call Run.
 func New(c Config) *Service {
 	return &Service{
 		client:  c.Client,
 		cache:   c.Cache,
-		sealer:  newSealer(c.Secret),
-		keeper:  newKeeper(c.Client),
+		signer:  newSigner(c.Secret),
+		renewer: newRenewer(c.Client),
 		watches: newWatches(c),
 	}
 }
 
-// Run renews members' leases until ctx ends, and then ends every watch and
-// waiting poll.
+// Run renews members' etcd leases until ctx ends, and then ends every watch and waiting poll.
 func (s *Service) Run(ctx context.Context) {
-	s.keeper.run(ctx)
+	s.renewer.run(ctx)
 	s.watches.close()
 }
 
@@ -91,11 +94,12 @@ func (r Ref) errNotFound() error {
 	return apierr.New(apierr.GroupNotFound, "topic %q has no group %q; a group begins with its first poll", r.Topic, r.Group)
 }
 
-// Locator finds the places at which a new group begins.
+// Locator returns the positions at which a new group begins.
 type Locator func(context.Context) ([]meta.EpochPosition, error)
 
-// found makes a group that was absent. It may return metastore.ErrConflict.
-func (s *Service) found(ctx context.Context, ref Ref, locate Locator) (*meta.Group, error) {
+// create creates a group. It returns metastore.ErrConflict if the group was created
+// concurrently or its topic changed.
+func (s *Service) create(ctx context.Context, ref Ref, locate Locator) (*meta.Group, error) {
 	groups, err := s.client.CountGroups(ctx, ref.TopicID)
 	if err != nil {
 		return nil, err
@@ -110,15 +114,15 @@ func (s *Service) found(ctx context.Context, ref Ref, locate Locator) (*meta.Gro
 	if err != nil {
 		return nil, err
 	}
-	marks, err := locate(ctx)
+	positions, err := locate(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return s.client.CreateGroup(ctx, topic, ref.Group, restart(meta.GroupStart{}, marks))
+	return s.client.CreateGroup(ctx, topic, ref.Group, withOffsets(meta.GroupStart{}, positions))
 }
 
-// update calls step with a group as etcd has it, and again after each
-// conflict. The first call gets g, unless that is nil.
+// update reads the group from etcd and calls step with it, and repeats both while step returns
+// metastore.ErrConflict. If g is not nil, the first call uses g and skips the read.
 func (s *Service) update(ctx context.Context, ref Ref, g *meta.Group, step func(context.Context, *meta.Group) error) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()

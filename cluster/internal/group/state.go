@@ -7,22 +7,23 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// state is a group's records with what follows from them. It never changes.
+// state is a group's records together with the assignment that is computed from them. It is
+// immutable.
 type state struct {
 	*meta.Group
-	// owners and target name, by partition, the member that has it and the one
-	// that should; "" is nobody.
-	owners, target []string
+	// holders and target are indexed by partition. holders names the member that holds the
+	// partition now, and target the member that should. "" means no member.
+	holders, target []string
 }
 
 func newState(g *meta.Group, partitions int) *state {
-	owners := make([]string, partitions)
-	for p := range owners {
+	holders := make([]string, partitions)
+	for p := range holders {
 		if claim := g.Claims[p]; !claim.Released && isLive(g, claim.Member) {
-			owners[p] = claim.Member
+			holders[p] = claim.Member
 		}
 	}
-	return &state{Group: g, owners: owners, target: assign(slices.Sorted(maps.Keys(g.Live)), owners)}
+	return &state{Group: g, holders: holders, target: assign(slices.Sorted(maps.Keys(g.Live)), holders)}
 }
 
 func isLive(g *meta.Group, member string) bool {
@@ -30,23 +31,24 @@ func isLive(g *meta.Group, member string) bool {
 	return live
 }
 
-// owned returns the partitions that the member has.
-func (s *state) owned(member string) []int {
-	return s.where(func(p int) bool { return s.owners[p] == member })
+// heldBy returns the partitions that the member holds.
+func (s *state) heldBy(member string) []int {
+	return s.where(func(p int) bool { return s.holders[p] == member })
 }
 
-// surplus returns the partitions that the member has to give up.
-func (s *state) surplus(member string) []int {
-	return s.where(func(p int) bool { return s.owners[p] == member && s.target[p] != member })
+// toRelease returns the partitions that the member holds but that are assigned to another
+// member.
+func (s *state) toRelease(member string) []int {
+	return s.where(func(p int) bool { return s.holders[p] == member && s.target[p] != member })
 }
 
-// claimable returns the free partitions that are meant for the member.
+// claimable returns the partitions that are assigned to the member and that no member holds.
 func (s *state) claimable(member string) []int {
-	return s.where(func(p int) bool { return s.owners[p] == "" && s.target[p] == member })
+	return s.where(func(p int) bool { return s.holders[p] == "" && s.target[p] == member })
 }
 
 func (s *state) where(match func(partition int) bool) (partitions []int) {
-	for p := range s.owners {
+	for p := range s.holders {
 		if match(p) {
 			partitions = append(partitions, p)
 		}
@@ -54,8 +56,8 @@ func (s *state) where(match func(partition int) bool) (partitions []int) {
 	return partitions
 }
 
-// claimOf returns a partition's claim, with the offset that the group started
-// at or was reset to unless there has been a commit since.
+// claimOf returns a partition's claim. If nothing has been committed since the group was
+// created or last reset, the claim has the group's start offset.
 func claimOf(g *meta.Group, partition int) meta.Claim {
 	claim, claimed := g.Claims[partition]
 	if start := g.Start.Partition(partition); !claimed || claim.Resets != start.Resets {
@@ -64,29 +66,30 @@ func claimOf(g *meta.Group, partition int) meta.Claim {
 	return claim
 }
 
-// logs tells what has become of a topic's partitions, as far as a view knows.
-type logs struct {
+// lossAdjuster lowers a group's offsets to account for the data losses that a view records for
+// the group's topic.
+type lossAdjuster struct {
 	view    *meta.View
 	topicID string
 }
 
-// mark returns where a claim's offset stands now: lower, if an operator has
-// accepted the loss of records before it. The epoch is the view's, so a loss
-// that the view does not know yet will lower whatever is read from this mark.
-func (l logs) mark(partition int, claim meta.Claim) meta.EpochPosition {
+// position returns a claim's offset, lowered if an operator has accepted the loss of records
+// before it. The result has the view's leader epoch, so a loss that the view does not show yet
+// will still lower any offset that is read from this position.
+func (l lossAdjuster) position(partition int, claim meta.Claim) meta.EpochPosition {
 	p := l.view.Partition(meta.PartitionKey{TopicID: l.topicID, Index: partition})
 	return meta.EpochPosition{Partition: partition, Offset: p.OffsetAfterLosses(claim.Offset, claim.Epoch), Epoch: p.Epoch}
 }
 
-// committed returns the place from which the group goes on in a partition.
-func (l logs) committed(g *meta.Group, partition int) meta.EpochPosition {
-	return l.mark(partition, claimOf(g, partition))
+// committed returns the position from which the group continues in a partition.
+func (l lossAdjuster) committed(g *meta.Group, partition int) meta.EpochPosition {
+	return l.position(partition, claimOf(g, partition))
 }
 
-// restart returns the charter with the group reset to the marks.
-func restart(charter meta.GroupStart, marks []meta.EpochPosition) meta.GroupStart {
-	starts := slices.Clone(charter.Starts)
-	for _, m := range marks {
+// withOffsets returns start with the given partitions reset to the positions.
+func withOffsets(start meta.GroupStart, positions []meta.EpochPosition) meta.GroupStart {
+	starts := slices.Clone(start.Starts)
+	for _, m := range positions {
 		for len(starts) <= m.Partition {
 			starts = append(starts, meta.StartOffset{})
 		}

@@ -14,27 +14,29 @@ import (
 const (
 	tokenVersion = 1
 	macBytes     = 16
-	// The numbers in a token: so many at its head, then so many for each entry.
+	// An encoded token has headNumbers integers in its header, and entryNumbers for each
+	// entry.
 	headNumbers, entryNumbers = 5, 7
 )
 
-// token is the commit that acknowledges one reply. It holds the records to
-// write and the revisions to compare, so that committing needs no read first.
+// token is the decoded form of an ack, which commits the records of one reply. It holds the
+// values to write to etcd and the revisions to compare, so that a commit needs no read first.
 //
-// It travels as unpadded URL base64 of these bytes:
+// Clients receive it as unpadded URL base64 of these bytes:
 //
 //	version  1 byte
 //	names    the topic's id and the member, each closed by "/"
 //	varints  the head's numbers, then each entry's
 //	MAC      16 bytes of HMAC-SHA-256 over the topic's name, the group and the above
 type token struct {
-	topicID, member          string
-	founded, charterRevision int64
-	record                   meta.Member
-	entries                  []entry
+	topicID, member               string
+	createRevision, startRevision int64
+	record                        meta.Member
+	entries                       []entry
 }
 
-// entry covers a partition's offsets from from up to claim.Offset.
+// entry is one partition's part of a token. The reply delivered the offsets in [from,
+// claim.Offset).
 type entry struct {
 	partition int
 	from      int64
@@ -42,7 +44,7 @@ type entry struct {
 }
 
 func (t token) encode() []byte {
-	numbers := []int64{t.founded, t.charterRevision, t.record.Session, int64(t.record.Turn), t.record.Revision}
+	numbers := []int64{t.createRevision, t.startRevision, t.record.Session, int64(t.record.Turn), t.record.Revision}
 	for _, e := range t.entries {
 		numbers = append(numbers, int64(e.partition), e.from, e.claim.Offset-e.from, int64(e.claim.Epoch), e.claim.Number, e.claim.Resets, e.claim.Revision)
 	}
@@ -66,7 +68,7 @@ func decodeToken(raw []byte) (t token, ok bool) {
 		return t, false
 	}
 	t = token{
-		topicID: parts[0], member: parts[1], founded: n[0], charterRevision: n[1],
+		topicID: parts[0], member: parts[1], createRevision: n[0], startRevision: n[1],
 		record: meta.Member{Session: n[2], Turn: int(n[3]), Revision: n[4]},
 	}
 	for n = n[headNumbers:]; len(n) > 0; n = n[entryNumbers:] {
@@ -88,29 +90,29 @@ func varints(raw []byte) (numbers []int64, ok bool) {
 	return numbers, true
 }
 
-// sealer is the key under which tokens are signed.
-type sealer []byte
+// signer is the HMAC key that signs and verifies tokens.
+type signer []byte
 
-func newSealer(secret string) sealer {
+func newSigner(secret string) signer {
 	key := hmac.New(sha256.New, []byte(secret))
 	key.Write([]byte("group tokens"))
 	return key.Sum(nil)
 }
 
-func (s sealer) mac(ref Ref, raw []byte) []byte {
+func (s signer) mac(ref Ref, raw []byte) []byte {
 	mac := hmac.New(sha256.New, s)
 	mac.Write([]byte(ref.Topic + "/" + ref.Group + "/"))
 	mac.Write(raw)
 	return mac.Sum(nil)[:macBytes]
 }
 
-func (s sealer) seal(ref Ref, t token) string {
+func (s signer) sign(ref Ref, t token) string {
 	raw := t.encode()
 	return base64.RawURLEncoding.EncodeToString(append(raw, s.mac(ref, raw)...))
 }
 
-// open returns a token that was given out by this very group.
-func (s sealer) open(ref Ref, text string) (token, error) {
+// verify checks that text is a token that was issued for this group, and decodes it.
+func (s signer) verify(ref Ref, text string) (token, error) {
 	raw, err := base64.RawURLEncoding.Strict().DecodeString(text)
 	body := len(raw) - macBytes
 	if err != nil || body < 0 || !hmac.Equal(raw[body:], s.mac(ref, raw[:body])) {

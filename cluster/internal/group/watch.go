@@ -10,13 +10,14 @@ import (
 )
 
 const (
-	// watchLinger carries a watch over from one waiting poll to the next.
+	// watchLinger is how long an unused watch keeps running, so that the next waiting poll can
+	// reuse it.
 	watchLinger = 10 * time.Second
 	rereadDelay = 250 * time.Millisecond
 )
 
-// watches follows the groups that have polls waiting at this broker, with one
-// etcd watch for each group however many they are.
+// watches follows the groups that have polls waiting at this broker. All polls of a group share
+// one etcd watch.
 type watches struct {
 	Config
 	ctx     context.Context
@@ -27,12 +28,13 @@ type watches struct {
 	byRef map[Ref]*watch
 }
 
-// watch publishes a group's state after each change to its roster.
+// watch publishes a group's state after each change to its members, their claims or its start
+// offsets.
 type watch struct {
 	current atomic.Pointer[published]
 	stop    func()
 
-	// Guarded by watches.mu.
+	// users and expiry are guarded by watches.mu.
 	users  int
 	expiry *time.Timer
 }
@@ -65,7 +67,7 @@ func (ws *watches) acquire(ref Ref) (_ *watch, release func()) {
 	}
 }
 
-// start needs mu held.
+// start starts a watch of the group. The caller must hold ws.mu.
 func (ws *watches) start(ref Ref) *watch {
 	ctx, stop := context.WithCancel(ws.ctx)
 	w := &watch{stop: stop}
@@ -84,13 +86,15 @@ func (ws *watches) start(ref Ref) *watch {
 	return w
 }
 
-// follow reads the group again after each change, and after whatever breaks
-// the watch, compaction included.
+// follow publishes the group's state until ctx ends. It reads the group again after each
+// change, and after any failure of the etcd watch, including a compaction.
 func (ws *watches) follow(ctx context.Context, ref Ref, w *watch) {
 	for ctx.Err() == nil {
 		g, err := ws.Client.Group(ctx, ref.key())
 		if err == nil {
-			topic, _ := ref.topic(ws.Cache.View()) // the polls notice a deletion for themselves
+			// Ignore the error, because each poll checks for itself whether the topic was
+			// deleted.
+			topic, _ := ref.topic(ws.Cache.View())
 			close(w.current.Swap(&published{newState(g, topic.Partitions), make(chan struct{})}).replaced)
 			err = ws.Client.AwaitMembership(ctx, ref.key(), g.Revision)
 		}
