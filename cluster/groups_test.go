@@ -18,8 +18,8 @@ func TestPartitionIsReassignedOnlyWhenItsMemberPollsAgain(t *testing.T) {
 	a := tc.poll(1, "a", "")
 	_, joining := tc.startWaitingPoll(2, PollRequest{Member: "b"})
 	tc.produceTo(1, 1, "next")
-	if owner := tc.describe(2).Partitions[1].Member; owner != "a" {
-		t.Fatalf("%q has the partition that a is at work on", owner)
+	if holder := tc.describe(2).Partitions[1].Member; holder != "a" {
+		t.Fatalf("%q has the partition that a is still processing", holder)
 	}
 	tc.wantInts("a's partitions", tc.poll(2, "a", a.Ack).Partitions, 0)
 	tc.wantValues(joining(), "next")
@@ -35,9 +35,9 @@ func TestWaitingPollReturnsEmptyWhenItMustReleaseAPartition(t *testing.T) {
 
 func TestCommitComparesTheClaim(t *testing.T) {
 	endings := map[string]func(*groupCluster){
-		"a new owner":          func(tc *groupCluster) { tc.leave("a"); tc.poll(1, "b", "") },
-		"a new owner and back": func(tc *groupCluster) { tc.leave("a"); tc.poll(1, "b", ""); tc.leave("b") },
-		"a reset":              (*groupCluster).rewind,
+		"a new holder":          func(tc *groupCluster) { tc.leave("a"); tc.poll(1, "b", "") },
+		"a new holder and back": func(tc *groupCluster) { tc.leave("a"); tc.poll(1, "b", ""); tc.leave("b") },
+		"a reset":               (*groupCluster).rewind,
 		"the group's being remade": func(tc *groupCluster) {
 			must(tc.TB, tc.nodes[1].DeleteGroup(tc.ctx(), tc.topic, "g"))
 			tc.poll(1, "b", "")

@@ -48,6 +48,7 @@ func TestReplicaThatLostItsDataNeverLeadsBeforeItIsFilled(t *testing.T) {
 }
 
 func TestDamagedLeaderResignsAndIsRepaired(t *testing.T) {
+	skipIfShort(t)
 	tc := newTestCluster(t, 3)
 	topic := tc.create("orders", 1, 3)
 	want := []string{"first", "second", "third"}

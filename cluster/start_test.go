@@ -36,6 +36,7 @@ func TestEmbeddedEtcdKeepsTopicsUnderALongPath(t *testing.T) {
 }
 
 func TestDataFolderRefusesAConfigurationThatDoesNotMatch(t *testing.T) {
+	skipIfShort(t)
 	tc := newTestCluster(t, 2)
 	topic := tc.create("orders", 1, 1)
 	tc.produce(1, topic, "a")

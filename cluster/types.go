@@ -84,7 +84,7 @@ type (
 	Mark = meta.EpochPosition
 	// Group describes a consumer group.
 	Group = consumer.Group
-	// GroupPartition is a group's owner, committed offset and lag in one partition.
+	// GroupPartition is a group's member, committed offset and lag in one partition.
 	GroupPartition = consumer.GroupPartition
 	// Origin is a point in time from which to read all of a topic's partitions.
 	Origin = topicio.Origin
