@@ -1,7 +1,7 @@
-// Peerbench measures Millrace beside Redis Streams, NATS JetStream and a bare
-// HTTP handler, on Linux. docs/performance.md gives the method.
+// Peerbench compares Millrace with Redis Streams, NATS JetStream and a minimal HTTP handler, on
+// Linux. docs/performance.md describes the method.
 //
-// It is a module of its own, so that the peers stay out of Millrace's. Run it
+// It is a separate module, so that Millrace does not depend on the other systems' code. Run it
 // from its folder:
 //
 //	go -C cmd/peerbench run .
@@ -65,7 +65,7 @@ func parse(args []string) (*options, error) {
 	flags.StringVar(&o.ProfileDir, "profile", "", "`folder` for Millrace's CPU profiles, one for each round of a comparison")
 	flags.StringVar(&o.chart, "chart", "", "SVG `file` to write")
 	flags.StringVar(&o.page, "page", "", "Markdown `file` to put the report in, with the chart beside it")
-	_ = flags.Parse(args) // it exits on a failure
+	_ = flags.Parse(args) // flag.ExitOnError exits instead of returning an error
 	wanted := strings.Split(*chosen, ",")
 	for _, name := range wanted {
 		if !slices.Contains(names, name) {
@@ -86,8 +86,8 @@ func parse(args []string) (*options, error) {
 	return o, nil
 }
 
-// run goes on after a workload fails, and prints what the others measured. A
-// missed target is a result, not a failure.
+// run runs the workloads and prints the report. If a workload fails, it still runs the others
+// and prints their results. A missed target is reported but is not an error.
 func (o *options) run(ctx context.Context, out io.Writer) (err error) {
 	if err := o.checkOutputs(); err != nil {
 		return err
@@ -115,7 +115,7 @@ func (o *options) run(ctx context.Context, out io.Writer) (err error) {
 	return o.writeOutputs()
 }
 
-// checkOutputs finds a wrong path before the run instead of after it.
+// checkOutputs checks the output paths, so that a wrong one is found before the run starts.
 func (o *options) checkOutputs() (err error) {
 	if o.page != "" {
 		_, err = report.OpenPage(o.page)

@@ -14,10 +14,11 @@ import (
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/suite"
 )
 
-// repository is Millrace's module, seen from this one.
+// repository is the path of Millrace's module, relative to this one.
 const repository = "../.."
 
-// prepare builds the servers that the run needs, and notes its conditions.
+// prepare builds the servers that the run needs, and records the command, hardware and versions
+// in the report.
 func (o *options) prepare(ctx context.Context) (err error) {
 	if o.Dir, err = filepath.Abs(o.Dir); err != nil {
 		return err
@@ -55,7 +56,8 @@ func (o *options) prepare(ctx context.Context) (err error) {
 	return err
 }
 
-// versions also finds Redis.
+// versions returns the versions of Go and of the other servers. It also sets o.Redis to the
+// path of redis-server.
 func (o *options) versions(ctx context.Context) (text string, err error) {
 	if !o.Peers {
 		return runtime.Version(), nil

@@ -1,5 +1,6 @@
-// Floor is the least that a durable JSON-over-HTTP log can do: check the body,
-// append it to one file, and share one fdatasync among those who wait.
+// Floor is the benchmark's baseline. It does the least that a durable JSON-over-HTTP log can:
+// it validates the body, appends it to one file, and shares one fdatasync among all waiting
+// requests.
 //
 // Usage: floor HOST:PORT FILE
 package main
@@ -40,10 +41,10 @@ func main() {
 	log.Fatal(server.ListenAndServe())
 }
 
-// journal holds one request's body a line.
+// journal is an append-only file with one request body on each line.
 type journal struct {
 	file *os.File
-	due  chan struct{} // holds a token while pending is not empty
+	due  chan struct{} // signals the flush loop that pending is not empty
 
 	mu      sync.Mutex
 	pending []byte
@@ -88,7 +89,7 @@ func (j *journal) flush() {
 	}
 }
 
-// count answers with the number of records in the file.
+// count replies with the number of records in the file.
 func (j *journal) count(w http.ResponseWriter, _ *http.Request) {
 	lines, records := bufio.NewScanner(io.NewSectionReader(j.file, 0, math.MaxInt64)), 0
 	lines.Buffer(nil, 2*maxBodyBytes)
@@ -99,5 +100,5 @@ func (j *journal) count(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
-	_, _ = fmt.Fprint(w, records) // the caller notices a broken reply
+	_, _ = fmt.Fprint(w, records) // if the write fails, the client reports it
 }

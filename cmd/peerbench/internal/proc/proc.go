@@ -1,5 +1,5 @@
-// Package proc runs servers on loopback, and reads what they use from Linux's
-// /proc. No server outlives its context or the benchmark.
+// Package proc runs servers on the loopback interface, and reads their resource use from
+// Linux's /proc. A server is killed when its context ends or the benchmark exits.
 package proc
 
 import (
@@ -31,7 +31,8 @@ func Start(ctx context.Context, logPath string, command ...string) (*Process, er
 	defer log.Close() //nolint:errcheck // only the child writes to it
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	cmd.Stdout, cmd.Stderr = log, log
-	cmd.Env = []string{} // no MILLRACE_, ETCD_ or GO variable may change a default
+	// Pass no environment, so that no MILLRACE_, ETCD_ or GO variable changes a default.
+	cmd.Env = []string{}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := cmd.Start(); err != nil {
 		return nil, err
@@ -44,7 +45,7 @@ func Start(ctx context.Context, logPath string, command ...string) (*Process, er
 	return p, nil
 }
 
-// Await calls check until it passes, and gives up at once if the process ends.
+// Await calls check until it returns nil. It fails if the process exits or startTimeout passes.
 func (p *Process) Await(check func() error) error {
 	deadline := time.After(startTimeout)
 	for {
@@ -62,7 +63,7 @@ func (p *Process) Await(check func() error) error {
 	}
 }
 
-// Stop asks for a clean exit, and waits for it.
+// Stop sends SIGTERM, and waits for the process to exit successfully.
 func (p *Process) Stop() error {
 	if err := p.cmd.Process.Signal(syscall.SIGTERM); err != nil {
 		return p.failure(err.Error())
@@ -73,9 +74,9 @@ func (p *Process) Stop() error {
 	return nil
 }
 
-// Kill returns once the process is gone.
+// Kill sends SIGKILL, and waits for the process to exit.
 func (p *Process) Kill() {
-	_ = p.cmd.Process.Kill() // it may be gone already
+	_ = p.cmd.Process.Kill() // it may have exited already
 	<-p.exited
 }
 

@@ -13,20 +13,20 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ResidentBytes is the memory that the process has now, its program included.
+// ResidentBytes returns the process's resident memory, including its executable.
 func (p *Process) ResidentBytes() (float64, error) { return p.statusBytes("VmRSS") }
 
-// PeakBytes is the highest that ResidentBytes has been.
+// PeakBytes returns the highest resident memory that the process has had.
 func (p *Process) PeakBytes() (float64, error) { return p.statusBytes("VmHWM") }
 
 func (p *Process) statusBytes(name string) (float64, error) {
 	return kibField(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid), name)
 }
 
-// CoreShare watches the process for a while, and returns how much of one core
+// CPUUsage measures the process for the given time, and returns the fraction of one core that
 // it used.
-func (p *Process) CoreShare(watch time.Duration) (float64, error) {
-	// The id of a process's CPU clock, as clock_getcpuclockid(3) makes it.
+func (p *Process) CPUUsage(watch time.Duration) (float64, error) {
+	// Compute the id of the process's CPU clock, as clock_getcpuclockid(3) does.
 	clock := ^int32(p.cmd.Process.Pid)<<3 | 2
 	var before, after unix.Timespec
 	err, start := unix.ClockGettime(clock, &before), time.Now()
@@ -35,11 +35,10 @@ func (p *Process) CoreShare(watch time.Duration) (float64, error) {
 	return float64(after.Nano()-before.Nano()) / float64(time.Since(start)), err
 }
 
-// Settle waits, for a few seconds at most, until the process has next to
-// nothing to do.
-func (p *Process) Settle() error {
+// AwaitIdle waits, for at most five seconds, until the process uses less than 5% of a core.
+func (p *Process) AwaitIdle() error {
 	for range 25 {
-		if share, err := p.CoreShare(200 * time.Millisecond); err != nil || share < 0.05 {
+		if usage, err := p.CPUUsage(200 * time.Millisecond); err != nil || usage < 0.05 {
 			return err
 		}
 	}
@@ -71,7 +70,7 @@ func Hardware(dir string) (string, error) {
 		return "", err
 	}
 	model, err := field("/proc/cpuinfo", "model name")
-	if err != nil { // not every architecture names it
+	if err != nil { // some architectures have no model name
 		model = runtime.GOARCH
 	}
 	sync, err := syncTime(dir)
@@ -111,7 +110,7 @@ func field(path, name string) (string, error) {
 	return "", fmt.Errorf("%s has no %s", path, name)
 }
 
-// kibField gives a field that is in KiB as bytes.
+// kibField reads a field that is given in KiB, and returns it in bytes.
 func kibField(path, name string) (float64, error) {
 	value, err := field(path, name)
 	if err != nil {

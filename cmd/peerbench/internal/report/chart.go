@@ -8,7 +8,7 @@ import (
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
 
-// The chart's measures, in pixels.
+// These are the chart's dimensions, in pixels.
 const (
 	chartWidth = 760
 	margin     = 16

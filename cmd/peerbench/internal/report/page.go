@@ -12,10 +12,10 @@ const (
 	pageEnd   = "<!-- peerbench: end -->"
 )
 
-// Page is a Markdown file with a marked place for a report.
+// Page is a Markdown file in which two marker comments enclose the report.
 type Page struct{ path, before, after string }
 
-// OpenPage fails unless the file has both marks.
+// OpenPage reads a page. It fails unless the file has both markers.
 func OpenPage(path string) (Page, error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
@@ -29,8 +29,8 @@ func OpenPage(path string) (Page, error) {
 	return Page{path, before, after}, nil
 }
 
-// Write replaces what is between the marks. The chart goes beside the page,
-// under its name.
+// Write replaces the text between the markers with the report. It saves the chart under the
+// page's name with the extension .svg.
 func (p Page) Write(r Report) error {
 	chart := strings.TrimSuffix(p.path, filepath.Ext(p.path)) + ".svg"
 	if err := os.WriteFile(chart, []byte(r.Chart()), 0o644); err != nil {

@@ -1,5 +1,5 @@
-// Package report turns figures into Markdown tables and a chart. Every figure
-// shown is the median of its rounds, and every verdict follows from those.
+// Package report formats measurements as Markdown tables and a chart. Every figure is the
+// median of its rounds, and the medians decide whether a target is met.
 package report
 
 import (
@@ -10,28 +10,29 @@ import (
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
 
-// OurFetch is the side that a group's polls are compared with.
+// OurFetch is Millrace read with plain fetches, which is the baseline for group polls.
 const OurFetch side.Name = "our fetch"
 
 // Rounds are the measurements of one figure.
 type Rounds []float64
 
-// Median needs at least one round.
+// Median returns the median of the rounds, of which there must be at least one.
 func (r Rounds) Median() float64 {
 	sorted := slices.Sorted(slices.Values(r))
 	return (sorted[len(r)/2] + sorted[(len(r)-1)/2]) / 2
 }
 
-// Target is a multiple of another side's figure.
+// Target is a goal for Millrace's figure: Times multiplied by the figure of the side Of.
 type Target struct {
 	Times float64
 	Of    side.Name
 }
 
-// Comparison is one workload on several sides.
+// Comparison holds the results of one workload on several sides, that is, systems under test.
 type Comparison struct {
 	Title string
-	// Latency figures are milliseconds, and others are records a second.
+	// Latency means that the figures are in milliseconds. Otherwise they are in records a
+	// second.
 	Latency   bool
 	Must, Aim Target
 	// Sides are in the order shown, Millrace first.
@@ -39,7 +40,7 @@ type Comparison struct {
 	Figures map[side.Name]Rounds
 }
 
-// Check is one limit on growth.
+// Check is the result of testing one limit on resource use or on its growth.
 type Check struct {
 	Subject, Measure, Figures, Limit string
 	Holds                            bool
@@ -55,7 +56,7 @@ type Report struct {
 
 var columns = []side.Name{side.Millrace, side.Redis, side.JetStream, side.JetStreamSync, side.Floor}
 
-// Markdown is the conditions and the tables.
+// Markdown returns the report's conditions and tables as Markdown.
 func (r Report) Markdown() string {
 	var text strings.Builder
 	row := func(cells ...string) { text.WriteString("| " + strings.Join(cells, " | ") + " |\n") }
@@ -123,7 +124,8 @@ func (c Comparison) verdict(t Target) string {
 	return target + ": " + verdictWord(c.ratio(t.Of) >= t.Times)
 }
 
-// spread is the widest ratio between two rounds of one side.
+// spread returns the largest ratio between two rounds of the same side, which shows how noisy
+// the run was.
 func (c Comparison) spread() string {
 	widest := 1.0
 	for _, rounds := range c.Figures {
@@ -139,7 +141,7 @@ func verdictWord(met bool) string {
 	return "**missed**"
 }
 
-// Rate shortens a number of records a second.
+// Rate formats a number of records a second in thousands or millions.
 func Rate(perSecond float64) string {
 	if perSecond >= 1e6 {
 		return fmt.Sprintf("%.2f M", perSecond/1e6)

@@ -14,49 +14,49 @@ const Topic = "bench"
 
 const topicPath = "/v1/topics/" + Topic
 
-// wire is a TCP connection with buffers that are used again and again.
-type wire struct {
+// bufferedConn is a TCP connection with reusable read and write buffers.
+type bufferedConn struct {
 	net.Conn
 	in  *bufio.Reader
 	out []byte
 }
 
-func dial(addr string) (wire, error) {
+func dial(addr string) (bufferedConn, error) {
 	conn, err := net.Dial("tcp", addr)
 	if err != nil {
-		return wire{}, err
+		return bufferedConn{}, err
 	}
-	return wire{Conn: conn, in: bufio.NewReaderSize(conn, 64<<10)}, nil
+	return bufferedConn{Conn: conn, in: bufio.NewReaderSize(conn, 64<<10)}, nil
 }
 
-// flush sends out in one write.
-func (w *wire) flush() error {
+// flush sends the contents of w.out in one write.
+func (w *bufferedConn) flush() error {
 	_, err := w.Write(w.out)
 	w.out = w.out[:0]
 	return err
 }
 
-// Conn is an HTTP/1.1 connection. Like the one to Redis, it has no pool and no
-// goroutines of its own.
+// Conn is an HTTP/1.1 connection. Like redisConn, it has no pool and starts no goroutines.
 type Conn struct {
-	wire
+	bufferedConn
 	body  []byte
 	reply bytes.Buffer
 }
 
 func dialHTTP(addr string) (*Conn, error) {
 	w, err := dial(addr)
-	return &Conn{wire: w}, err
+	return &Conn{bufferedConn: w}, err
 }
 
-// Ask sends a request, and does not wait for its reply.
-func (c *Conn) Ask(method, path string, body []byte) error {
+// WriteRequest sends a request, and does not wait for its reply.
+func (c *Conn) WriteRequest(method, path string, body []byte) error {
 	const head = "%s %s HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
 	c.out = append(fmt.Appendf(c.out, head, method, path, len(body)), body...)
 	return c.flush()
 }
 
-// copyReply fails unless the reply is a success.
+// copyReply copies the body of the next reply to the writer. It fails unless the status is a
+// success.
 func (c *Conn) copyReply(to io.Writer) error {
 	reply, err := http.ReadResponse(c.in, nil)
 	if err != nil {
@@ -64,29 +64,29 @@ func (c *Conn) copyReply(to io.Writer) error {
 	}
 	defer reply.Body.Close() //nolint:errcheck // it is read to its end
 	if reply.StatusCode >= http.StatusMultipleChoices {
-		message, _ := io.ReadAll(reply.Body) // the status says enough without it
+		message, _ := io.ReadAll(reply.Body) // if the body cannot be read, the status is still reported
 		return fmt.Errorf("%s: %s", reply.Status, bytes.TrimSpace(message))
 	}
 	_, err = io.Copy(to, reply.Body)
 	return err
 }
 
-// Answer returns the body of the next reply, which the next call overwrites.
-func (c *Conn) Answer() ([]byte, error) {
+// ReadReply returns the body of the next reply. The next call overwrites those bytes.
+func (c *Conn) ReadReply() ([]byte, error) {
 	c.reply.Reset()
 	err := c.copyReply(&c.reply)
 	return c.reply.Bytes(), err
 }
 
-// Call is Ask and Answer.
+// Call sends a request and returns the body of its reply.
 func (c *Conn) Call(method, path string, body []byte) ([]byte, error) {
-	if err := c.Ask(method, path, body); err != nil {
+	if err := c.WriteRequest(method, path, body); err != nil {
 		return nil, err
 	}
-	return c.Answer()
+	return c.ReadReply()
 }
 
-// Send lets the keys pick the partitions.
+// Send produces the records to Topic, where their keys select the partitions.
 func (c *Conn) Send(records []Record) error { return c.post(topicPath+"/records", records) }
 
 // SendTo writes to one partition of any topic.
@@ -107,14 +107,14 @@ func (c *Conn) post(path string, records []Record) error {
 	return err
 }
 
-// once makes one call on a connection of its own.
-func once(addr, method, path, body string, reply io.Writer) error {
+// callOnce makes one call on a new connection, and then closes it.
+func callOnce(addr, method, path, body string, reply io.Writer) error {
 	c, err := dialHTTP(addr)
 	if err != nil {
 		return err
 	}
 	defer c.Close() //nolint:errcheck // the reply is the outcome
-	if err := c.Ask(method, path, []byte(body)); err != nil {
+	if err := c.WriteRequest(method, path, []byte(body)); err != nil {
 		return err
 	}
 	return c.copyReply(reply)

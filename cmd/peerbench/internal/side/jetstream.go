@@ -18,7 +18,7 @@ import (
 type jetStream struct {
 	servers
 	ctx     context.Context
-	addr    string // of the leader of the first stream
+	addr    string // the address of the first stream's leader
 	streams []string
 	fsync   bool
 }
@@ -43,7 +43,8 @@ func startJetStream(ctx context.Context, s Setup, fsync bool) (_ System, err err
 	return j, j.servers[0].Await(func() error { return j.create(s.Replicas) })
 }
 
-// config names a server after its address, so that a leader's name says where it is.
+// config returns a server's configuration file. The server is named after its address, so that
+// a stream leader's name can be dialled.
 func (j *jetStream) config(dir, addr, route string, routes []string) []byte {
 	var sync string
 	if j.fsync {
@@ -62,7 +63,7 @@ func (j *jetStream) create(replicas int) error {
 		return err
 	}
 	defer api.Conn().Close()
-	// A cluster that has no leader yet does not answer.
+	// Set a timeout, because a cluster that has no leader yet does not answer.
 	ctx, cancel := context.WithTimeout(j.ctx, time.Duration(len(j.streams))*time.Second)
 	defer cancel()
 	for _, name := range j.streams {
@@ -101,7 +102,8 @@ func (j *jetStream) Reader(tail bool) (Reader, error) {
 func (j *jetStream) Count() (total int64, err error) {
 	for _, stream := range j.streams {
 		records, err := j.readBack(stream)
-		if errors.Is(err, jetstream.ErrNoHeartbeat) { // in a cluster, a consumer now and then falls silent
+		// In a cluster, a consumer sometimes stops receiving messages, so try once more.
+		if errors.Is(err, jetstream.ErrNoHeartbeat) {
 			records, err = j.readBack(stream)
 		}
 		if err != nil {
@@ -122,29 +124,31 @@ func (j *jetStream) readBack(stream string) (records int, err error) {
 	return records, errors.Join(err, c.Close())
 }
 
-// consumer pulls ahead of its reader, acknowledges nothing, and keeps its state
-// in memory.
+// consumer is a JetStream pull consumer that prefetches messages, sends no acknowledgements and
+// keeps its state in memory.
 type consumer struct {
 	conn     *nats.Conn
 	messages jetstream.MessagesContext
 	batch    int
 }
 
-// consume also returns how many messages the stream holds.
+// consume creates a consumer of the stream. It also returns how many messages the stream holds.
 func (j *jetStream) consume(stream string) (c *consumer, held int, err error) {
 	api, err := j.connect()
 	if err != nil {
 		return nil, 0, err
 	}
 	c = &consumer{conn: api.Conn(), batch: BatchRecords}
-	// The stream's leader is asked, since the consumer may sit on a replica that trails it.
+	// Get the message count from the stream's leader, because the consumer may be on a replica
+	// that is behind.
 	source, err := api.Stream(j.ctx, stream)
 	var pull jetstream.Consumer
 	if err == nil {
 		pull, err = source.CreateConsumer(j.ctx, jetstream.ConsumerConfig{AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1})
 	}
 	if err == nil {
-		// It asks again once half have arrived, so each pull is for one batch.
+		// The client pulls again when half of these messages have arrived, so each pull asks
+		// for one batch.
 		c.messages, err = pull.Messages(jetstream.PullMaxMessages(2 * BatchRecords))
 	}
 	if err != nil {

@@ -11,8 +11,8 @@ import (
 
 const ackTimeout = 2 * time.Minute
 
-// publisher sends each stream's share of a request as one of JetStream's own
-// batches, which has one acknowledgement. A message is the value alone.
+// publisher sends each stream's part of a request as one JetStream batch, which gets a single
+// acknowledgement. Each message holds only a record's value.
 type publisher struct {
 	conn    *nats.Conn
 	inbox   string
@@ -20,8 +20,8 @@ type publisher struct {
 	streams []string
 	fsync   bool
 
-	shares  [][]Record
-	batches int // sent so far
+	byStream [][]Record
+	batches  int // the number of batches sent so far
 }
 
 func (j *jetStream) Producer() (Producer, error) {
@@ -29,7 +29,7 @@ func (j *jetStream) Producer() (Producer, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &publisher{conn: api.Conn(), inbox: nats.NewInbox(), streams: j.streams, fsync: j.fsync, shares: make([][]Record, len(j.streams))}
+	p := &publisher{conn: api.Conn(), inbox: nats.NewInbox(), streams: j.streams, fsync: j.fsync, byStream: make([][]Record, len(j.streams))}
 	if p.replies, err = p.conn.SubscribeSync(p.inbox + ".>"); err != nil {
 		p.conn.Close()
 		return nil, err
@@ -39,38 +39,38 @@ func (j *jetStream) Producer() (Producer, error) {
 
 func (p *publisher) Send(records []Record) error {
 	for _, r := range records {
-		i := r.ID % len(p.shares)
-		p.shares[i] = append(p.shares[i], r)
+		i := r.ID % len(p.byStream)
+		p.byStream[i] = append(p.byStream[i], r)
 	}
-	for i, share := range p.shares {
-		if err := p.publish(p.streams[i], share); err != nil {
+	for i, records := range p.byStream {
+		if err := p.publish(p.streams[i], records); err != nil {
 			return err
 		}
-		p.shares[i] = share[:0]
+		p.byStream[i] = records[:0]
 	}
 	return p.awaitAcks(len(records))
 }
 
-func (p *publisher) publish(stream string, share []Record) error {
+func (p *publisher) publish(stream string, records []Record) error {
 	p.batches++
 	id := p.inbox[len(nats.InboxPrefix):] + strconv.Itoa(p.batches)
 	switch {
-	case len(share) == 1:
-		return p.conn.PublishRequest(stream, p.inbox+"."+id, share[0].Value)
+	case len(records) == 1:
+		return p.conn.PublishRequest(stream, p.inbox+"."+id, records[0].Value)
 	case p.fsync:
-		return p.publishAtomic(stream, id, share)
+		return p.publishAtomic(stream, id, records)
 	default:
-		return p.publishFast(stream, id, share)
+		return p.publishFast(stream, id, records)
 	}
 }
 
-// publishAtomic sends the only kind of batch that shares one fsync.
-func (p *publisher) publishAtomic(stream, id string, share []Record) error {
+// publishAtomic sends an atomic batch, which is the only kind whose messages share one fsync.
+func (p *publisher) publishAtomic(stream, id string, records []Record) error {
 	message := &nats.Msg{Subject: stream, Header: nats.Header{"Nats-Batch-Id": {id}}}
-	for i, r := range share {
+	for i, r := range records {
 		message.Data = r.Value
 		message.Header.Set("Nats-Batch-Sequence", strconv.Itoa(i+1))
-		if i == len(share)-1 {
+		if i == len(records)-1 {
 			message.Reply = p.inbox + "." + id
 			message.Header.Set("Nats-Batch-Commit", "1")
 		}
@@ -81,17 +81,17 @@ func (p *publisher) publishAtomic(stream, id string, share []Record) error {
 	return nil
 }
 
-// publishFast sends a fast-ingest batch, whose reply subjects give each message's
-// place: INBOX.ID.FLOW.fail.SEQUENCE.OPERATION.$FI.
-func (p *publisher) publishFast(stream, id string, share []Record) error {
+// publishFast sends a fast-ingest batch. Each message's reply subject gives its position in the
+// batch, in the form INBOX.ID.FLOW.fail.SEQUENCE.OPERATION.$FI.
+func (p *publisher) publishFast(stream, id string, records []Record) error {
 	const start, more, commit = ".0.$FI", ".1.$FI", ".2.$FI"
 	prefix := fmt.Sprintf("%s.%s.%d.fail.", p.inbox, id, BatchRecords)
-	for i, r := range share {
+	for i, r := range records {
 		operation := more
 		switch i {
 		case 0:
 			operation = start
-		case len(share) - 1:
+		case len(records) - 1:
 			operation = commit
 		}
 		if err := p.conn.PublishRequest(stream, prefix+strconv.Itoa(i+1)+operation, r.Value); err != nil {
@@ -108,7 +108,7 @@ func (p *publisher) awaitAcks(records int) error {
 			return err
 		}
 		var reply struct {
-			Type  string          `json:"type"` // set on flow control, and on a batch's faults
+			Type  string          `json:"type"` // set only in flow control messages and batch errors
 			Count int             `json:"count"`
 			Error json.RawMessage `json:"error"`
 		}

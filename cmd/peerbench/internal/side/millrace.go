@@ -17,7 +17,7 @@ import (
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/proc"
 )
 
-// Broker is a "millrace serve" with its defaults, and its profiles on.
+// Broker is a "millrace serve" process with default settings and profiling enabled.
 type Broker struct {
 	*proc.Process
 	// Ready is how long it took from exec until /readyz passed.
@@ -25,15 +25,15 @@ type Broker struct {
 	addr, pprof string
 }
 
-// BrokerSetup describes a broker, on a new folder or on one that it had before.
+// BrokerSetup describes a broker to start. Its data folder may be new or already used.
 type BrokerSetup struct {
 	Program, Dir string
 	Flags        []string
-	// OpenFiles is its ulimit -n; 0 leaves that alone.
+	// OpenFiles, unless 0, is the broker's limit on open files (ulimit -n).
 	OpenFiles int
 }
 
-// StartBroker returns once the broker serves all that it holds.
+// StartBroker starts a broker, and returns once all of its replicas are in sync.
 func StartBroker(ctx context.Context, s BrokerSetup) (*Broker, error) {
 	addrs, err := proc.FreeAddrs(2)
 	if err != nil {
@@ -57,7 +57,7 @@ func StartBroker(ctx context.Context, s BrokerSetup) (*Broker, error) {
 }
 
 func (b *Broker) awaitInSync() error {
-	return b.Await(func() error { return once(b.addr, http.MethodGet, "/readyz?in_sync=true", "", io.Discard) })
+	return b.Await(func() error { return callOnce(b.addr, http.MethodGet, "/readyz?in_sync=true", "", io.Discard) })
 }
 
 // Dial opens a connection.
@@ -69,10 +69,10 @@ func (b *Broker) Producer() (Producer, error) { return b.Dial() }
 // Create makes a topic.
 func (b *Broker) Create(topic string, partitions, replicas int) error {
 	settings := fmt.Sprintf(`{"name":%q,"partitions":%d,"replicas":%d}`, topic, partitions, replicas)
-	return once(b.addr, http.MethodPost, "/v1/topics", settings, io.Discard)
+	return callOnce(b.addr, http.MethodPost, "/v1/topics", settings, io.Discard)
 }
 
-// Partition is what the benchmark needs to know of one.
+// Partition holds the fields of a partition's description that the benchmark uses.
 type Partition struct {
 	Leader    int   `json:"leader"`
 	ISR       []int `json:"isr"`
@@ -82,20 +82,20 @@ type Partition struct {
 // FirstPartition describes partition 0 of Topic.
 func (b *Broker) FirstPartition() (p Partition, err error) {
 	var reply bytes.Buffer
-	if err := once(b.addr, http.MethodGet, topicPath+"/partitions/0", "", &reply); err != nil {
+	if err := callOnce(b.addr, http.MethodGet, topicPath+"/partitions/0", "", &reply); err != nil {
 		return p, err
 	}
 	err = json.Unmarshal(reply.Bytes(), &p)
 	return p, err
 }
 
-// Count reads Topic back.
+// Count reads all of Topic, and returns the number of records.
 func (b *Broker) Count() (int64, error) { return b.CountTopic(Topic) }
 
-// CountTopic reads any topic back.
+// CountTopic reads all of a topic, and returns the number of records.
 func (b *Broker) CountTopic(topic string) (int64, error) {
 	var lines lineCounter
-	err := once(b.addr, http.MethodGet, "/v1/topics/"+topic+"/records?format=ndjson", "", &lines)
+	err := callOnce(b.addr, http.MethodGet, "/v1/topics/"+topic+"/records?format=ndjson", "", &lines)
 	return int64(lines), err
 }
 
@@ -106,17 +106,18 @@ func (c *lineCounter) Write(text []byte) (int, error) {
 	return len(text), nil
 }
 
-// Profile writes a CPU profile of the next seconds.
+// Profile writes a CPU profile that covers the given number of seconds from now.
 func (b *Broker) Profile(seconds int, to io.Writer) error {
-	return once(b.pprof, http.MethodGet, fmt.Sprint("/debug/pprof/profile?seconds=", seconds), "", to)
+	return callOnce(b.pprof, http.MethodGet, fmt.Sprint("/debug/pprof/profile?seconds=", seconds), "", to)
 }
 
-// HeapBytes is the live heap, after two collections: the second empties pools.
+// HeapBytes returns the size of the live heap. It forces two garbage collections, because a
+// sync.Pool is emptied only by the second.
 func (b *Broker) HeapBytes() (heap float64, err error) {
 	var profile strings.Builder
 	for range 2 {
 		profile.Reset()
-		if err := once(b.pprof, http.MethodGet, "/debug/pprof/heap?gc=1&debug=1", "", &profile); err != nil {
+		if err := callOnce(b.pprof, http.MethodGet, "/debug/pprof/heap?gc=1&debug=1", "", &profile); err != nil {
 			return 0, err
 		}
 	}
@@ -131,7 +132,8 @@ type Cluster struct {
 	all servers
 }
 
-// StartMillrace embeds etcd in a single broker, and runs it apart for several.
+// StartMillrace starts a cluster with one topic. A single broker embeds etcd, and several share
+// a separate etcd process.
 func StartMillrace(ctx context.Context, s Setup) (_ *Cluster, err error) {
 	c := &Cluster{}
 	defer c.all.killOnError(&err)
@@ -150,7 +152,8 @@ func StartMillrace(ctx context.Context, s Setup) (_ *Cluster, err error) {
 		}
 		c.all = append(c.all, brokers[i].Process)
 	}
-	last := brokers[len(brokers)-1] // it has seen every other register
+	// Use the last broker, because it started after all the others had registered.
+	last := brokers[len(brokers)-1]
 	if err := last.Create(Topic, s.Partitions, s.Replicas); err != nil {
 		return nil, err
 	}
@@ -164,7 +167,7 @@ func StartMillrace(ctx context.Context, s Setup) (_ *Cluster, err error) {
 	})
 }
 
-// startEtcd returns the flags that point a broker at it.
+// startEtcd starts etcd, and returns the flags that make a broker use it.
 func (c *Cluster) startEtcd(ctx context.Context, s Setup) (flags []string, err error) {
 	addrs, err := proc.FreeAddrs(2)
 	if err != nil {
@@ -177,7 +180,7 @@ func (c *Cluster) startEtcd(ctx context.Context, s Setup) (flags []string, err e
 	if err != nil {
 		return nil, err
 	}
-	return []string{"--etcd", clients}, etcd.Await(func() error { return once(addrs[0], http.MethodGet, "/health", "", io.Discard) })
+	return []string{"--etcd", clients}, etcd.Await(func() error { return callOnce(addrs[0], http.MethodGet, "/health", "", io.Discard) })
 }
 
 // Kill ends every broker, and etcd.

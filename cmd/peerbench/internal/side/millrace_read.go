@@ -7,16 +7,18 @@ import (
 	"net/http"
 )
 
-// CountRecords counts the records of a reply by their braces: one opens the reply,
-// and two each record. A search for longer text would cost as much as the broker's work.
+// CountRecords counts the records of a reply by counting opening braces, of which the reply has
+// one and each record has two. Searching for longer text would take as much CPU as the broker
+// does.
 func CountRecords(reply []byte) int { return bytes.Count(reply, []byte{'{'}) / 2 }
 
-// FetchPath is the route that reads a partition of Topic, or waits to.
+// FetchPath returns the URL path that fetches from a partition of Topic, and waits if there are
+// no records.
 func FetchPath(partition int, offset int64) string {
 	return fmt.Sprintf("%s/partitions/%d/records?offset=%d&limit=%d&wait=60s", topicPath, partition, offset, BatchRecords)
 }
 
-// Fetch counts the records of one fetch.
+// Fetch makes one fetch request, and returns the number of records in its reply.
 func (c *Conn) Fetch(partition int, offset int64) (int, error) {
 	reply, err := c.Call(http.MethodGet, FetchPath(partition, offset), nil)
 	return CountRecords(reply), err
@@ -27,7 +29,7 @@ type fetcher struct {
 	offset int64
 }
 
-// Reader needs no other request to tail.
+// Reader ignores its tail argument, because every fetch waits for records.
 func (b *Broker) Reader(bool) (Reader, error) {
 	c, err := b.Dial()
 	return &fetcher{Conn: c}, err
@@ -47,20 +49,20 @@ func (f *fetcher) Next(visit func([]byte)) (int, error) {
 type Member struct {
 	*Conn
 	name string
-	// The last reply, without its records.
+	// last holds the most recent reply, without its records.
 	last struct {
 		Ack        string `json:"ack"`
 		Partitions []int  `json:"partitions"`
 	}
 }
 
-// Member joins with its first poll.
+// Member opens a connection for a group member, which joins the group with its first Poll.
 func (b *Broker) Member(name string) (*Member, error) {
 	c, err := b.Dial()
 	return &Member{Conn: c, name: name}, err
 }
 
-// Partitions is how many the member owned at its last poll.
+// Partitions returns how many partitions the member held at its last poll.
 func (m *Member) Partitions() int { return len(m.last.Partitions) }
 
 // Poll acknowledges the last reply, and counts the records of the next.

@@ -17,8 +17,8 @@ type redis struct {
 	streams []string
 }
 
-// startRedis syncs before every reply. Snapshots and rewrites of the file are
-// off, since they would only take time from the load.
+// startRedis starts Redis with an fsync before every reply. Snapshots and rewrites of the
+// append-only file are turned off, because they would only slow it down.
 func startRedis(ctx context.Context, s Setup) (_ System, err error) {
 	addrs, err := proc.FreeAddrs(1)
 	if err != nil {
@@ -26,7 +26,7 @@ func startRedis(ctx context.Context, s Setup) (_ System, err error) {
 	}
 	r := &redis{addr: addrs[0], streams: streamNames(s.Partitions)}
 	defer r.killOnError(&err)
-	host, port, _ := net.SplitHostPort(r.addr) // a listener made it
+	host, port, _ := net.SplitHostPort(r.addr) // an address from FreeAddrs is always valid
 	server, err := r.start(ctx, filepath.Join(s.Dir, "redis.log"), s.Redis, "--bind", host, "--port", port, "--dir", s.Dir,
 		"--appendonly", "yes", "--appendfsync", "always", "--save", "", "--auto-aof-rewrite-percentage", "0")
 	if err != nil {
@@ -37,7 +37,7 @@ func startRedis(ctx context.Context, s Setup) (_ System, err error) {
 
 func (r *redis) dial(stream string, tail bool) (*redisConn, error) {
 	w, err := dial(r.addr)
-	return &redisConn{wire: w, streams: r.streams, stream: stream, tail: tail, lastID: []byte("0-0")}, err
+	return &redisConn{bufferedConn: w, streams: r.streams, stream: stream, tail: tail, lastID: []byte("0-0")}, err
 }
 
 func (r *redis) Producer() (Producer, error) { return r.dial("", false) }
@@ -60,13 +60,13 @@ func (r *redis) Count() (total int64, err error) {
 	return total, nil
 }
 
-// redisConn speaks RESP2 itself, since a general client would allocate for each
-// entry and so take the cores from Redis.
+// redisConn implements the RESP2 protocol directly, because a general client would allocate for
+// each entry and take CPU time from Redis.
 type redisConn struct {
-	wire
-	streams []string // that it writes to
+	bufferedConn
+	streams []string // the streams that Send writes to
 
-	stream string // that it reads
+	stream string // the stream that Next reads
 	tail   bool
 	lastID []byte
 }
@@ -98,7 +98,7 @@ func (c *redisConn) Next(visit func([]byte)) (records int, err error) {
 		return 0, err
 	}
 	err = c.walk(1, func(text []byte) {
-		switch first := text[0]; { // keys and streams start with a letter
+		switch first := text[0]; { // values start with a brace, entry IDs with a digit, keys and streams with a letter
 		case first == '{':
 			records++
 			visit(text)
@@ -114,7 +114,7 @@ func appendBulk[T string | []byte](out []byte, text T) []byte {
 	return append(append(append(out, "\r\n"...), text...), "\r\n"...)
 }
 
-// walk reads replies made of arrays and strings, and shows visit each string.
+// walk reads replies that consist of arrays and strings, and calls visit with each string.
 func (c *redisConn) walk(replies int, visit func([]byte)) error {
 	for left := replies; left > 0; left-- {
 		line, err := c.in.ReadSlice('\n')
@@ -134,7 +134,7 @@ func (c *redisConn) walk(replies int, visit func([]byte)) error {
 				return err
 			}
 			visit(text[:size])
-			_, _ = c.in.Discard(len(text)) // it is in the buffer
+			_, _ = c.in.Discard(len(text)) // cannot fail after the Peek
 		default:
 			return fmt.Errorf("redis answered %s", bytes.TrimSpace(line))
 		}

@@ -1,8 +1,9 @@
-// Package side starts each system under test, and is its client.
+// Package side starts the systems under test, which the benchmark calls sides, and has a client
+// for each.
 //
-// The clients share the cores with the servers, so they all do the same, and as
-// little as their protocol allows: frame ready-made keys and values on sending,
-// and find and count the records of a reply without decoding them.
+// The clients share the CPU cores with the servers, so each does as little as its protocol
+// allows. It sends keys and values that were prepared in advance, and counts the records of a
+// reply without decoding them.
 package side
 
 import (
@@ -16,7 +17,7 @@ import (
 // Name is a side's heading in the report.
 type Name string
 
-// The sides.
+// These are the systems under test.
 const (
 	Millrace      Name = "Millrace"
 	Redis         Name = "Redis"
@@ -34,10 +35,10 @@ type Programs struct{ Millrace, Etcd, Redis, NATS, Floor string }
 // Setup describes a system with one empty topic.
 type Setup struct {
 	Programs
-	// Dir takes all its files.
+	// Dir is the folder for all of the system's files.
 	Dir        string
 	Partitions int
-	// Replicas is also the number of servers.
+	// Replicas is the number of replicas of each partition, and also the number of servers.
 	Replicas int
 }
 
@@ -45,36 +46,37 @@ type Setup struct {
 type System interface {
 	// Producer opens a connection.
 	Producer() (Producer, error)
-	// Count reads everything back.
+	// Count reads all records back, and returns how many there are.
 	Count() (int64, error)
 	// Kill ends the servers, and leaves their files.
 	Kill()
 }
 
-// Source is a System that has readers.
+// Source is a System whose records can be read with a Reader.
 type Source interface {
 	System
-	// Reader opens a connection at the start of partition 0. One that tails waits
-	// for each record; any other is only used while a whole batch is left.
+	// Reader opens a connection that reads from the start of partition 0. With tail, it waits
+	// for new records. Without tail, it may be used only while a whole batch is left to read.
 	Reader(tail bool) (Reader, error)
 }
 
-// Producer writes to the topic, for one goroutine.
+// Producer writes to the topic. It is not safe for concurrent use.
 type Producer interface {
 	// Send returns once every record is acknowledged.
 	Send([]Record) error
 	io.Closer
 }
 
-// Reader reads in order, for one goroutine.
+// Reader reads records in order. It is not safe for concurrent use.
 type Reader interface {
-	// Next counts the next records. It shows visit bytes that hold their values.
+	// Next reads the next records and returns how many there were. It calls visit with bytes
+	// that contain their values.
 	Next(visit func([]byte)) (records int, err error)
 	io.Closer
 }
 
-// Start returns once the topic takes writes. The end of ctx kills the servers,
-// which fails every call in progress.
+// Start starts a side, and returns once its topic accepts writes. When ctx ends the servers are
+// killed, which fails every call in progress.
 func Start(ctx context.Context, name Name, s Setup) (System, error) {
 	switch name {
 	case Millrace:
@@ -95,7 +97,7 @@ type Record struct {
 	Key, Value []byte
 }
 
-// FirstID is the ID of the first of any Records.
+// FirstID is the ID of the first record that Records returns.
 const FirstID = 1_000_000
 
 // Records makes n records, whose IDs count up.
@@ -111,7 +113,8 @@ func Records(n int) []Record {
 	return records
 }
 
-// streamNames are the streams that stand for partitions on a side without them.
+// streamNames returns the name of one stream for each partition, for the sides that have no
+// partitions.
 func streamNames(partitions int) []string {
 	names := make([]string, partitions)
 	for i := range names {
@@ -137,7 +140,7 @@ func (s *servers) Kill() {
 	}
 }
 
-// killOnError is deferred by a function that starts servers.
+// killOnError kills the servers if *err is set. A function that starts servers defers it.
 func (s *servers) killOnError(err *error) {
 	if *err != nil {
 		s.Kill()

@@ -10,16 +10,16 @@ import (
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
 
-// unit shows a figure.
+// unit formats a figure with its unit.
 type unit func(float64) string
 
 func inMs(seconds float64) string    { return fmt.Sprintf("%.0f ms", seconds*1e3) }
 func inKB(bytes float64) string      { return fmt.Sprintf("%.1f KB", bytes/1e3) }
 func inMB(bytes float64) string      { return fmt.Sprintf("%.1f MB", bytes/1e6) }
-func inPercent(share float64) string { return fmt.Sprintf("%.1f%%", share*100) }
+func inPercent(usage float64) string { return fmt.Sprintf("%.1f%%", usage*100) }
 func perSecond(rate float64) string  { return report.Rate(rate) + " records/s" }
 
-// growth is the same figures at a small size and at a large one.
+// growth holds the same measurements taken at a small size and at a large one.
 type growth struct {
 	suite   *Suite
 	subject string
@@ -29,7 +29,8 @@ type growth struct {
 // sample is one round's figures, by the name of the measure.
 type sample map[string]float64
 
-// grow measures size 0 and size 1 in turn, round after round.
+// grow measures the small size (0) and the large size (1) alternately, for the given number of
+// rounds.
 func (s *Suite) grow(subject string, rounds int, measure func(size int) (sample, error)) (growth, error) {
 	g := growth{suite: s, subject: subject, figures: [2]map[string]report.Rounds{{}, {}}}
 	for round := range rounds {
@@ -51,13 +52,13 @@ func (g growth) medians(measure string) (small, large float64) {
 	return g.figures[0][measure].Median(), g.figures[1][measure].Median()
 }
 
-// risesAtMost checks a figure that is better low.
+// risesAtMost checks that a figure is at most factor times higher at the large size.
 func (g growth) risesAtMost(measure string, show unit, factor float64) {
 	small, large := g.medians(measure)
 	g.check(measure, show, fmt.Sprintf("Rises at most %.3g ×", factor), large <= small*factor)
 }
 
-// fallsAtMost checks a figure that is better high.
+// fallsAtMost checks that a figure is at most factor times lower at the large size.
 func (g growth) fallsAtMost(measure string, show unit, factor float64) {
 	small, large := g.medians(measure)
 	g.check(measure, show, fmt.Sprintf("Falls at most %.3g ×", factor), small <= large*factor)
@@ -74,12 +75,12 @@ func (g growth) check(measure string, show unit, limit string, holds bool) {
 	g.suite.Report.Checks = append(g.suite.Report.Checks, report.Check{Subject: g.subject, Measure: measure, Figures: figures, Limit: limit, Holds: holds})
 }
 
-// brokerIn describes the nth broker of a folder.
+// brokerIn returns the setup of broker n, with its data folder under dir.
 func (s *Suite) brokerIn(dir string, n int) side.BrokerSetup {
 	return side.BrokerSetup{Program: s.Millrace, Dir: filepath.Join(dir, fmt.Sprint("broker", n))}
 }
 
-// withBroker starts a broker for use, and then stops it cleanly.
+// withBroker starts a broker, calls use with it, and then stops it cleanly.
 func withBroker(ctx context.Context, setup side.BrokerSetup, use func(*side.Broker) error) error {
 	b, err := side.StartBroker(ctx, setup)
 	if err != nil {
@@ -97,9 +98,9 @@ func (s *Suite) withNewBroker(ctx context.Context, use func(*side.Broker) error)
 	return s.inFolder(func(dir string) error { return withBroker(ctx, s.brokerIn(dir, 0), use) })
 }
 
-// idleBytes is a broker's memory once it has nothing to do.
+// idleBytes waits until a broker is idle, and returns its resident memory.
 func idleBytes(b *side.Broker) (float64, error) {
-	if err := b.Settle(); err != nil {
+	if err := b.AwaitIdle(); err != nil {
 		return 0, err
 	}
 	return b.ResidentBytes()

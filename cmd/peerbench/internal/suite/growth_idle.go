@@ -17,8 +17,8 @@ const (
 	waiterMemory = "Memory for each"
 )
 
-// growPartitions gives one broker one topic and another ten, with a record in
-// every partition.
+// growPartitions compares a broker that has one topic with a broker that has ten. Every
+// partition holds one record.
 func (s *Suite) growPartitions(ctx context.Context) error {
 	const openFiles, maxPerTopic = 1024, 1024
 	perTopic, topics := min(s.scaled(500), maxPerTopic), []int{1, 10}
@@ -72,7 +72,8 @@ func seed(b *side.Broker, topics, partitions int) error {
 	return nil
 }
 
-// measureIdle reads every partition first, so that nothing is left to be opened later.
+// measureIdle measures a broker's start-up time, and its memory and CPU use when idle. It reads
+// every partition first, so that all logs are open.
 func (s *Suite) measureIdle(b *side.Broker, topics, partitions int) (sample, error) {
 	for n := range topics {
 		if err := checkCount(int64(partitions), func() (int64, error) { return b.CountTopic(nthTopic(n)) }); err != nil {
@@ -83,8 +84,8 @@ func (s *Suite) measureIdle(b *side.Broker, topics, partitions int) (sample, err
 	if err != nil {
 		return nil, err
 	}
-	share, err := b.CoreShare(s.Window)
-	return sample{startUp: b.Ready.Seconds(), idleMemory: memory, idleCPU: share}, err
+	usage, err := b.CPUUsage(s.Window)
+	return sample{startUp: b.Ready.Seconds(), idleMemory: memory, idleCPU: usage}, err
 }
 
 func (s *Suite) growWaiters(ctx context.Context) error {
@@ -103,7 +104,9 @@ func (s *Suite) growWaiters(ctx context.Context) error {
 	return err
 }
 
-// bytesPerWaiter ends by writing one record, which every fetch must return.
+// bytesPerWaiter starts count waiting fetches, and returns the memory that the broker uses for
+// each. To check that they were really waiting, it then writes one record, which every fetch
+// must return.
 func bytesPerWaiter(b *side.Broker, count int) (float64, error) {
 	if err := b.Create(side.Topic, 1, 1); err != nil {
 		return 0, err
@@ -119,7 +122,7 @@ func bytesPerWaiter(b *side.Broker, count int) (float64, error) {
 	defer conns.close()
 	writer, waiters := conns[0], conns[1:]
 	for _, c := range waiters {
-		if err := c.Ask(http.MethodGet, side.FetchPath(0, 0), nil); err != nil {
+		if err := c.WriteRequest(http.MethodGet, side.FetchPath(0, 0), nil); err != nil {
 			return 0, err
 		}
 	}
@@ -128,14 +131,15 @@ func bytesPerWaiter(b *side.Broker, count int) (float64, error) {
 		return 0, err
 	}
 	for _, c := range waiters {
-		if err := checkCount(1, func() (int64, error) { reply, err := c.Answer(); return int64(side.CountRecords(reply)), err }); err != nil {
+		if err := checkCount(1, func() (int64, error) { reply, err := c.ReadReply(); return int64(side.CountRecords(reply)), err }); err != nil {
 			return 0, err
 		}
 	}
 	return (after - before) / float64(count), nil
 }
 
-// footprint reports the peak of the workloads before it, if there were any.
+// footprint reports a new broker's start-up time and idle memory, and the peak memory of any
+// workloads that ran before it.
 func (s *Suite) footprint(ctx context.Context) error {
 	var ready, memory report.Rounds
 	for range s.Rounds {

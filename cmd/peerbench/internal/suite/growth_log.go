@@ -16,11 +16,12 @@ const (
 	liveHeap    = "Live heap"
 )
 
-// logRounds multiplies the rounds. Each is over in under a second, and varies by
-// as much as the limit allows, whatever the log's size.
+// logRounds multiplies the number of rounds for the log-size workload. Its rounds take under a
+// second each, and their noise is as large as the growth limit, so the median needs more of
+// them.
 const logRounds = 5
 
-// bigLog is a broker's folder with one partition.
+// bigLog is a broker's data folder that holds one large partition.
 type bigLog struct {
 	side.BrokerSetup
 	records int64
@@ -63,7 +64,7 @@ func (s *Suite) fillLog(b *side.Broker, l *bigLog, sizeBytes int64) error {
 			return err
 		}
 		if p.SizeBytes >= sizeBytes {
-			return s.notePeak(b)
+			return s.recordPeakMemory(b)
 		}
 		filled, err := fill(b, s.scaled(500))
 		if err != nil {
@@ -73,8 +74,9 @@ func (s *Suite) fillLog(b *side.Broker, l *bigLog, sizeBytes int64) error {
 	}
 }
 
-// measureLog starts with none of the log in the page cache, and fetches too
-// little of it for the smaller log to gain by being cached sooner.
+// measureLog measures start-up, random fetches, appends and heap size. It starts with none of
+// the log in the page cache, and fetches so little that the smaller log gains nothing from
+// caching.
 func (s *Suite) measureLog(ctx context.Context, l *bigLog) (got sample, err error) {
 	if err := proc.Evict(l.Dir); err != nil {
 		return nil, err

@@ -15,10 +15,10 @@ import (
 )
 
 const (
-	// interval lies between the due times of two records.
+	// interval is the time between the scheduled sends of two records.
 	interval = time.Millisecond
-	// latencyWindows stretches a round, since within one window two or three
-	// stalls of the machine would decide the 99th percentile.
+	// latencyWindows is the length of a latency round, in multiples of Suite.Window. In a
+	// single window, two or three stalls of the machine would determine the 99th percentile.
 	latencyWindows = 4
 )
 
@@ -29,12 +29,13 @@ func (s *Suite) produceToFetch(ctx context.Context) error {
 		Sides:   []side.Name{side.Millrace, side.Redis, side.JetStream, side.JetStreamSync},
 		Must:    report.Target{Times: 1.5, Of: side.JetStreamSync},
 		Aim:     report.Target{Times: 1, Of: side.JetStreamSync},
-	}, onePartition, s.trailing)
+	}, onePartition, s.latencyTrial)
 }
 
-// trailing times each record from when it was due until the reader has it, so a
-// stall is charged to every record that it holds up.
-func (s *Suite) trailing(name side.Name, running side.System) (float64, int64, error) {
+// latencyTrial returns the 99th percentile of the time from a record's scheduled send until the
+// reader has it. Measuring from the schedule makes a stall count for every record that it
+// delays.
+func (s *Suite) latencyTrial(name side.Name, running side.System) (float64, int64, error) {
 	producers, err := open(batchConnections, running.Producer)
 	if err != nil {
 		return 0, 0, err
@@ -63,7 +64,7 @@ func (s *Suite) trailing(name side.Name, running side.System) (float64, int64, e
 	return measured[(len(measured)*99+99)/100-1].Seconds() * 1e3, int64(len(records)), nil
 }
 
-// sendOnTime gives each record, once it is due, to a connection that is free.
+// sendOnTime sends each record at its scheduled time, on any connection that is free.
 func sendOnTime(producers pool[side.Producer], start time.Time, records []side.Record) error {
 	due := make(chan int, len(records))
 	go func() {
@@ -79,20 +80,21 @@ func sendOnTime(producers pool[side.Producer], start time.Time, records []side.R
 	return err
 }
 
-// sleepUntil asks the kernel, since Go's timers can be a millisecond late.
+// sleepUntil sleeps with nanosleep(2), because Go's timers can be a millisecond late.
 func sleepUntil(t time.Time) {
 	for left := time.Until(t); left > 0; left = time.Until(t) {
-		_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(left))), nil) // a signal ends it early
+		_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(left))), nil) // if a signal interrupts it, the loop sleeps again
 	}
 }
 
-// receive fills latencies in, by the IDs in the values.
+// receive reads the records and stores the latency of each, at the index given by the ID in its
+// value.
 func receive(reader side.Reader, start time.Time, latencies []time.Duration) error {
 	visit := func(text []byte) {
 		now := time.Since(start)
 		for _, value := range bytes.Split(text, []byte(`{"id":`))[1:] {
 			digits, _, _ := bytes.Cut(value, []byte{','})
-			id, _ := strconv.Atoi(string(digits)) // a bad one leaves its record missing
+			id, _ := strconv.Atoi(string(digits)) // a record with a bad ID is reported as missing below
 			if i := id - side.FirstID; 0 <= i && i < len(latencies) {
 				latencies[i] = now - time.Duration(i)*interval
 			}

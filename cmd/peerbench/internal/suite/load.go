@@ -10,13 +10,13 @@ import (
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
 
-// batchConnections send the requests of 1,000 records.
+// batchConnections is the number of connections that send produce requests.
 const batchConnections = 8
 
-// batch is what those requests hold.
+// batch holds the 1,000 records of one produce request.
 var batch = side.Records(side.BatchRecords)
 
-// pool is a load's connections.
+// pool holds the connections that a workload uses.
 type pool[C io.Closer] []C
 
 func open[C io.Closer](n int, dial func() (C, error)) (p pool[C], err error) {
@@ -33,20 +33,22 @@ func open[C io.Closer](n int, dial func() (C, error)) (p pool[C], err error) {
 
 func (p pool[C]) close() {
 	for _, c := range p {
-		_ = c.Close() // every reply that counts has been read
+		_ = c.Close() // all measured replies have already been read
 	}
 }
 
-// tally is the records that a load moved, until its last reply.
-type tally struct {
+// throughput is the number of records that were sent or read, and the time until the last
+// reply.
+type throughput struct {
 	records int64
 	elapsed time.Duration
 }
 
-func (t tally) rate() float64 { return float64(t.records) / t.elapsed.Seconds() }
+func (t throughput) rate() float64 { return float64(t.records) / t.elapsed.Seconds() }
 
-// drive has each connection make one request after another while more is true.
-func (p pool[C]) drive(more func(connection int) bool, request func(connection int) (records int, err error)) (tally, error) {
+// drive calls request in a loop on each connection, concurrently, for as long as more returns
+// true for that connection.
+func (p pool[C]) drive(more func(connection int) bool, request func(connection int) (records int, err error)) (throughput, error) {
 	var total atomic.Int64
 	var connections errgroup.Group
 	start := time.Now()
@@ -63,26 +65,26 @@ func (p pool[C]) drive(more func(connection int) bool, request func(connection i
 		})
 	}
 	err := connections.Wait()
-	return tally{total.Load(), time.Since(start)}, err
+	return throughput{total.Load(), time.Since(start)}, err
 }
 
-// during is true for a while from now.
+// during returns a condition for drive that is true until d has passed.
 func during(d time.Duration) func(int) bool {
 	end := time.Now().Add(d)
 	return func(int) bool { return time.Now().Before(end) }
 }
 
-// times is true for the first n calls.
+// times returns a condition for drive that is true for its first n calls.
 func times(n int) func(int) bool {
 	var calls atomic.Int64
 	return func(int) bool { return calls.Add(1) <= int64(n) }
 }
 
-// fill appends a number of whole batches.
-func fill(running side.System, batches int) (tally, error) {
+// fill produces the given number of batches.
+func fill(running side.System, batches int) (throughput, error) {
 	producers, err := open(batchConnections, running.Producer)
 	if err != nil {
-		return tally{}, err
+		return throughput{}, err
 	}
 	defer producers.close()
 	return producers.drive(times(batches), func(i int) (int, error) { return len(batch), producers[i].Send(batch) })

@@ -15,7 +15,7 @@ func (s *Suite) produceBatches(ctx context.Context) error {
 		Sides: []side.Name{side.Millrace, side.Redis, side.JetStream, side.JetStreamSync, side.Floor},
 		Must:  report.Target{Times: 3, Of: side.Redis},
 		Aim:   report.Target{Times: 6, Of: side.Redis},
-	}, onePartition, s.producing(batchConnections, batch))
+	}, onePartition, s.produceTrial(batchConnections, batch))
 }
 
 func (s *Suite) produceKeyed(ctx context.Context) error {
@@ -24,7 +24,7 @@ func (s *Suite) produceKeyed(ctx context.Context) error {
 		Sides: []side.Name{side.Millrace, side.Redis, side.JetStream, side.JetStreamSync},
 		Must:  report.Target{Times: 1.5, Of: side.Redis},
 		Aim:   report.Target{Times: 4, Of: side.Redis},
-	}, side.Setup{Partitions: 12, Replicas: 1}, s.producing(batchConnections, batch))
+	}, side.Setup{Partitions: 12, Replicas: 1}, s.produceTrial(batchConnections, batch))
 }
 
 func (s *Suite) produceSingles(ctx context.Context) error {
@@ -33,7 +33,7 @@ func (s *Suite) produceSingles(ctx context.Context) error {
 		Sides: []side.Name{side.Millrace, side.Redis, side.JetStream, side.JetStreamSync, side.Floor},
 		Must:  report.Target{Times: 0.7, Of: side.Floor},
 		Aim:   report.Target{Times: 1, Of: side.Redis},
-	}, onePartition, s.producing(64, batch[:1]))
+	}, onePartition, s.produceTrial(64, batch[:1]))
 }
 
 func (s *Suite) produceReplicated(ctx context.Context) error {
@@ -42,11 +42,12 @@ func (s *Suite) produceReplicated(ctx context.Context) error {
 		Sides: []side.Name{side.Millrace, side.JetStream},
 		Must:  report.Target{Times: 3, Of: side.JetStream},
 		Aim:   report.Target{Times: 10, Of: side.JetStream},
-	}, side.Setup{Partitions: 1, Replicas: 3}, s.producing(batchConnections, batch))
+	}, side.Setup{Partitions: 1, Replicas: 3}, s.produceTrial(batchConnections, batch))
 }
 
-// producing sends the same request over and over.
-func (s *Suite) producing(connections int, records []side.Record) trial {
+// produceTrial returns a trial that sends the same produce request repeatedly on each
+// connection.
+func (s *Suite) produceTrial(connections int, records []side.Record) trial {
 	return func(name side.Name, running side.System) (float64, int64, error) {
 		producers, err := open(connections, running.Producer)
 		if err != nil {
@@ -58,7 +59,7 @@ func (s *Suite) producing(connections int, records []side.Record) trial {
 		if err != nil {
 			return 0, 0, err
 		}
-		var measured tally
+		var measured throughput
 		err = s.profiled(name, running, func() (err error) {
 			measured, err = producers.drive(during(s.Window), send)
 			return err

@@ -19,7 +19,7 @@ func (s *Suite) fetchBatches(ctx context.Context) error {
 		Sides: []side.Name{side.Millrace, side.Redis, side.JetStream},
 		Must:  report.Target{Times: 2, Of: side.Redis},
 		Aim:   report.Target{Times: 5, Of: side.Redis},
-	}, onePartition, s.fetching)
+	}, onePartition, s.fetchTrial)
 }
 
 func (s *Suite) pollGroup(ctx context.Context) error {
@@ -29,12 +29,12 @@ func (s *Suite) pollGroup(ctx context.Context) error {
 		Must:  report.Target{Times: 0.5, Of: report.OurFetch},
 		Aim:   report.Target{Times: 0.9, Of: report.OurFetch},
 	}, side.Setup{Partitions: readConnections, Replicas: 1}, func(name side.Name, running side.System) (float64, int64, error) {
-		return s.draining(name, running.(*side.Cluster))
+		return s.groupTrial(name, running.(*side.Cluster))
 	})
 }
 
-// fetching has each connection read the whole partition, again and again.
-func (s *Suite) fetching(name side.Name, running side.System) (float64, int64, error) {
+// fetchTrial has each connection read the whole partition repeatedly.
+func (s *Suite) fetchTrial(name side.Name, running side.System) (float64, int64, error) {
 	filled, err := fill(running, s.scaled(300))
 	if err != nil {
 		return 0, 0, err
@@ -62,7 +62,7 @@ func (s *Suite) fetching(name side.Name, running side.System) (float64, int64, e
 	if _, err := readers.drive(during(s.warmUp()), next); err != nil {
 		return 0, 0, err
 	}
-	var measured tally
+	var measured throughput
 	err = s.profiled(name, running, func() (err error) {
 		measured, err = readers.drive(during(s.Window), next)
 		return err
@@ -77,9 +77,9 @@ func checkNotEmpty(records int) error {
 	return nil
 }
 
-// draining times four connections that read a partition each, once: as members
-// of a group or, for report.OurFetch, with plain fetches.
-func (s *Suite) draining(name side.Name, cluster *side.Cluster) (float64, int64, error) {
+// groupTrial measures four connections that each read one partition once. They poll as members
+// of a group or, for report.OurFetch, use plain fetches.
+func (s *Suite) groupTrial(name side.Name, cluster *side.Cluster) (float64, int64, error) {
 	joined := 0
 	members, err := open(readConnections, func() (*side.Member, error) { joined++; return cluster.Member(fmt.Sprint("m", joined)) })
 	if err != nil {
@@ -90,7 +90,7 @@ func (s *Suite) draining(name side.Name, cluster *side.Cluster) (float64, int64,
 		return 0, 0, err
 	}
 	each, moved := int64(s.scaled(1000)*len(batch)), make([]int64, len(members))
-	pass := func(request func(i int) (int, error)) (tally, error) {
+	pass := func(request func(i int) (int, error)) (throughput, error) {
 		clear(moved)
 		return members.drive(func(i int) bool { return moved[i] < each }, func(i int) (int, error) {
 			records, err := request(i)
@@ -106,7 +106,7 @@ func (s *Suite) draining(name side.Name, cluster *side.Cluster) (float64, int64,
 	if name == report.OurFetch {
 		read = func(i int) (int, error) { return members[i].Fetch(i, moved[i]) }
 	}
-	var measured tally
+	var measured throughput
 	err = s.profiled(name, cluster, func() (err error) {
 		measured, err = pass(read)
 		return err

@@ -1,7 +1,8 @@
 // Package suite holds the workloads and their targets.
 //
-// Each round of a comparison starts its side afresh in an empty folder, with no
-// other side running. A figure counts only if what was acknowledged is read back.
+// Each round of a comparison starts its side, the system under test, in an empty folder and
+// with no other side running. A figure is accepted only if every acknowledged record can be
+// read back.
 package suite
 
 import (
@@ -23,31 +24,31 @@ import (
 // Suite runs workloads, one at a time, and gathers their figures.
 type Suite struct {
 	side.Programs
-	// Dir takes all data, which is deleted as the run goes on.
+	// Dir is the folder for the servers' data, which is deleted after each round.
 	Dir    string
 	Rounds int
 	// Window is how long a round is measured for.
 	Window time.Duration
 	// Scale multiplies every amount of data, partitions and waiting fetches.
 	Scale float64
-	// Peers is false to run Millrace alone.
+	// Peers says whether to run the other systems as well as Millrace.
 	Peers bool
-	// ProfileDir, if set, takes Millrace's CPU profile from each round of a comparison.
+	// ProfileDir, if set, receives Millrace's CPU profile from each round of a comparison.
 	ProfileDir string
 
 	Report report.Report
 
-	workload  string  // the one running
-	peakBytes float64 // of any broker under load so far
+	workload  string  // the name of the running workload
+	peakBytes float64 // the highest resident memory of any broker under load so far
 }
 
-// Workload is a row of the report, or several.
+// Workload is a named benchmark that adds one or more rows to the report.
 type Workload struct {
 	Name string
 	run  func(*Suite, context.Context) error
 }
 
-// Workloads are in the order in which they run.
+// Workloads lists all workloads, in the order in which they run.
 var Workloads = []Workload{
 	{"produce", (*Suite).produceBatches},
 	{"keyed", (*Suite).produceKeyed},
@@ -62,7 +63,7 @@ var Workloads = []Workload{
 	{"footprint", (*Suite).footprint},
 }
 
-// Run adds a workload's figures to the report.
+// Run runs a workload and adds its figures to the report.
 func (s *Suite) Run(ctx context.Context, w Workload) error {
 	limit := time.Duration(s.Rounds) * (20*s.Window + time.Duration(max(1, s.Scale)*float64(5*time.Minute)))
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("not over after %v", limit))
@@ -79,7 +80,8 @@ func (s *Suite) scaled(amount int) int { return max(1, int(float64(amount)*s.Sca
 // trial measures a side once, and says how many records were acknowledged.
 type trial func(side.Name, side.System) (figure float64, written int64, err error)
 
-// compare runs the rounds. The sides take turns, and so does the side that goes first.
+// compare runs every round on each side in turn, and adds the comparison to the report. A
+// different side goes first in each round.
 func (s *Suite) compare(ctx context.Context, c report.Comparison, shape side.Setup, measure trial) error {
 	if !s.Peers {
 		c.Sides = slices.DeleteFunc(c.Sides, func(name side.Name) bool { return system(name) != side.Millrace })
@@ -88,7 +90,7 @@ func (s *Suite) compare(ctx context.Context, c report.Comparison, shape side.Set
 	for round := range s.Rounds {
 		for turn := range c.Sides {
 			name := c.Sides[(round+turn)%len(c.Sides)]
-			figure, err := s.try(ctx, name, shape, measure)
+			figure, err := s.runTrial(ctx, name, shape, measure)
 			if err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}
@@ -100,7 +102,7 @@ func (s *Suite) compare(ctx context.Context, c report.Comparison, shape side.Set
 	return nil
 }
 
-// system is what runs for a side.
+// system returns the system to start for a side.
 func system(name side.Name) side.Name {
 	if name == report.OurFetch {
 		return side.Millrace
@@ -108,7 +110,7 @@ func system(name side.Name) side.Name {
 	return name
 }
 
-func (s *Suite) try(ctx context.Context, name side.Name, shape side.Setup, measure trial) (figure float64, err error) {
+func (s *Suite) runTrial(ctx context.Context, name side.Name, shape side.Setup, measure trial) (figure float64, err error) {
 	err = s.inFolder(func(dir string) error {
 		shape.Programs, shape.Dir = s.Programs, dir
 		running, err := side.Start(ctx, system(name), shape)
@@ -124,15 +126,15 @@ func (s *Suite) try(ctx context.Context, name side.Name, shape side.Setup, measu
 			return err
 		}
 		if cluster, ours := running.(*side.Cluster); ours {
-			return s.notePeak(cluster.Broker)
+			return s.recordPeakMemory(cluster.Broker)
 		}
 		return nil
 	})
 	return figure, err
 }
 
-// inFolder lends a new folder. The disk has finished with it on return, so that
-// one side does not pay for the writes of the one before.
+// inFolder calls use with a new temporary folder, and then deletes it. It syncs the disk before
+// it returns, so that one side's writes do not slow down the next.
 func (s *Suite) inFolder(use func(dir string) error) error {
 	dir, err := os.MkdirTemp(s.Dir, "data")
 	if err != nil {
@@ -142,7 +144,7 @@ func (s *Suite) inFolder(use func(dir string) error) error {
 	return errors.Join(use(dir), os.RemoveAll(dir))
 }
 
-func (s *Suite) notePeak(b *side.Broker) error {
+func (s *Suite) recordPeakMemory(b *side.Broker) error {
 	peak, err := b.PeakBytes()
 	s.peakBytes = max(s.peakBytes, peak)
 	return err
@@ -156,7 +158,8 @@ func checkCount(written int64, count func() (int64, error)) error {
 	return err
 }
 
-// profiled runs the measured part of a trial, under the profiler if that is asked for.
+// profiled runs the measured part of a trial, and takes a CPU profile of Millrace if ProfileDir
+// is set.
 func (s *Suite) profiled(name side.Name, running side.System, measured func() error) error {
 	if s.ProfileDir == "" || name != side.Millrace {
 		return measured()
