@@ -8,7 +8,7 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/frame"
 )
 
-// AnyOffset, passed to Append as the expected offset, accepts whatever offset comes next.
+// AnyOffset tells Append to accept whatever offset comes next, instead of expecting a specific one.
 const AnyOffset int64 = -1
 
 // Append writes a batch on the leader. It sets the offsets, the leader epoch and the append time in b's

@@ -102,7 +102,7 @@ func (d *Disk) SyncDir(dir string) error {
 	return d.fs.SyncDir(dir)
 }
 
-// Mkdir makes the folder unless it exists. The caller syncs its parent.
+// Mkdir makes the folder unless it exists. The caller must sync its parent.
 func (d *Disk) Mkdir(dir string) error { return ignore(d.fs.Mkdir(dir), fs.ErrExist) }
 
 // MkdirAll creates the folder and any missing parents. The caller must call SyncParents to make them
@@ -130,21 +130,21 @@ func (d *Disk) SyncParents(path string) error {
 	return nil
 }
 
-// Rename moves a file or folder, replacing a file at to. The caller syncs the folders.
+// Rename moves a file or folder, replacing a file at to. The caller must sync the folders.
 func (d *Disk) Rename(from, to string) error {
 	d.CloseCached(from)
 	d.CloseCached(to)
 	return d.fs.Rename(from, to)
 }
 
-// Remove deletes a file or an empty folder, if it exists. The caller syncs the folder.
+// Remove deletes a file or an empty folder, if it exists. The caller must sync the folder.
 func (d *Disk) Remove(path string) error {
 	d.CloseCached(path)
 	return ignore(d.fs.Remove(path), fs.ErrNotExist)
 }
 
 // RemoveAll deletes a folder, if it exists, with all that is in it. It does not follow a
-// symbolic link inside the folder. The caller syncs its parent.
+// symbolic link inside the folder. The caller must sync its parent.
 func (d *Disk) RemoveAll(dir string) error {
 	entries, err := d.List(dir)
 	if err != nil {

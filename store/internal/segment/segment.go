@@ -121,7 +121,7 @@ func (s *Segment) Trim() error {
 	return s.folder.disk.Truncate(s.path, s.Size())
 }
 
-// Remove deletes the files. The caller syncs the folder.
+// Remove deletes the files. The caller must sync the folder.
 func (s *Segment) Remove() error {
 	if err := s.folder.disk.Remove(s.indexFile().Path); err != nil {
 		return err
