@@ -41,7 +41,7 @@ type Defaults struct {
 var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 
 // CheckName returns an error unless a topic, group or member name is safe to use in a path, a
-// URL and an etcd key. The error calls the name field.
+// URL and an etcd key. field is the name of the request field, for the error message.
 func CheckName(field, name string) error {
 	switch {
 	case name == "" || len(name) > maxNameLength:

@@ -12,8 +12,8 @@ import (
 
 const sweepInterval = time.Minute
 
-// countNewLeaderships counts the partitions that the broker leads in after but did not lead in
-// before. Partitions that were created in between do not count.
+// countNewLeaderships compares two views, and counts the partitions that the broker leads in
+// the later view but did not lead in the earlier one. New partitions do not count.
 func countNewLeaderships(before, after *meta.View, broker int) (n int) {
 	for p := range after.Partitions() {
 		if after.Leader(p.Partition) != broker {
