@@ -22,14 +22,14 @@ import (
 )
 
 func TestBadProduceNamesItsCauseAndWritesNothing(t *testing.T) {
-	g := newRig(t, Config{Limits: Limits{RequestBytes: 10_000, RecordsPerRequest: 100, JSONDepth: 4}})
+	g := newTestServer(t, Config{Limits: Limits{RequestBytes: 10_000, RecordsPerRequest: 100, JSONDepth: 4}})
 	topic := g.topic(`"partitions":2`, `"max_record_bytes":100`)
 	const good, invalid = `{"value":1}`, apierr.InvalidRequest
 	second := func(record string) string { return envelope(good, record) }
 	for _, c := range []struct {
 		route, header, body string
 		code                apierr.Code
-		cause               string // phrases, separated by |
+		cause               string // The error message must contain each of these phrases, which are separated by |.
 	}{
 		{"/records", "", `{"event":"x"}`, invalid, `"event"|{"records":[|/values`},
 		{"/records", "", `[{"value":1}]`, invalid, `{"records":[|/values`},
@@ -88,7 +88,7 @@ func TestBadProduceNamesItsCauseAndWritesNothing(t *testing.T) {
 		{"/values?partition=2", "", "1", apierr.PartitionNotFound, "0 to 1"},
 		{"/values?expected_offset=0", "", "1", invalid, "needs partition"},
 	} {
-		g.run(c.cause, func(g rig) {
+		g.run(c.cause, func(g testServer) {
 			headers := slices.DeleteFunc([]string{c.header}, func(h string) bool { return h == "" })
 			g.post(topic+c.route, c.body, headers...).fails(c.code, strings.Split(c.cause, "|")...)
 			equal(g.T, g.values(topic+"/records"), "")
@@ -97,7 +97,7 @@ func TestBadProduceNamesItsCauseAndWritesNothing(t *testing.T) {
 }
 
 func TestBadFetchNamesItsCause(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic(`"partitions":2`)
 	cursor := as[openapi.TopicRecords](g.get(topic + "/records")).NextCursor
 	for path, cause := range map[string]string{
@@ -120,7 +120,7 @@ func TestBadFetchNamesItsCause(t *testing.T) {
 		"/partitions/0/records/latest":         "offset in the path",
 		"/partitions/-1/records?format=ndjson": "partition in the path",
 	} {
-		g.run(cause, func(g rig) { g.get(topic+path).fails(apierr.InvalidRequest, cause) })
+		g.run(cause, func(g testServer) { g.get(topic+path).fails(apierr.InvalidRequest, cause) })
 	}
 	g.get(topic+"/records?offsets=2:0").fails(apierr.PartitionNotFound, "0 to 1")
 	g.get(topic+"/partitions/2/records").fails(apierr.PartitionNotFound, "0 to 1")
@@ -141,7 +141,7 @@ func compress(t *testing.T, encoding string, data []byte) string {
 }
 
 func TestCompressedBodyIsTakenUnlessItInflatesPastTheLimit(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic()
 	for _, encoding := range []string{"gzip", "zstd"} {
 		header := "Content-Encoding: " + encoding
@@ -155,8 +155,8 @@ func TestCompressedBodyIsTakenUnlessItInflatesPastTheLimit(t *testing.T) {
 	equal(t, g.values(topic+"/records"), `"gzip" "zstd"`)
 }
 
-func TestFullBudgetRefusesRequestsUntilItsHoldersLeave(t *testing.T) {
-	g := newRig(t, Config{Limits: Limits{InFlightBytes: 64 << 10}})
+func TestFullBudgetRefusesRequestsUntilMemoryIsReleased(t *testing.T) {
+	g := newTestServer(t, Config{Limits: Limits{InFlightBytes: 64 << 10}})
 	topic := g.topic()
 	var senders []net.Conn
 	for range 2 {
@@ -169,7 +169,7 @@ func TestFullBudgetRefusesRequestsUntilItsHoldersLeave(t *testing.T) {
 		}
 		senders = append(senders, conn)
 	}
-	var last answer
+	var last testReply
 	g.eventually("the budget is full", func() bool {
 		last = g.post(topic+"/values", "[]")
 		return last.status != http.StatusOK
@@ -209,7 +209,7 @@ func FuzzQuery(f *testing.F) {
 		f.Fatal(err)
 	}
 	server := New(sharedBroker, Config{})
-	server.Drain() // so that nothing waits
+	server.Drain() // After Drain, a fuzzed wait parameter cannot make the test wait.
 	f.Fuzz(func(t *testing.T, query string) {
 		for route, method := range map[string]string{"/records": http.MethodGet, "/partitions/1/records": http.MethodGet, "/partitions": http.MethodGet, "/values": http.MethodPost} {
 			r, w := httptest.NewRequest(method, "/", nil), httptest.NewRecorder()

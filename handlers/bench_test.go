@@ -9,18 +9,18 @@ import (
 	"time"
 )
 
-// discarder is a client that takes a reply at no cost, and notes its size.
-type discarder struct {
+// discardWriter is an http.ResponseWriter that counts the bytes of a reply and discards them.
+type discardWriter struct {
 	header http.Header
 	bytes  int
 }
 
-func (d *discarder) Header() http.Header              { return d.header }
-func (d *discarder) WriteHeader(int)                  { clear(d.header) }
-func (d *discarder) Write(p []byte) (int, error)      { d.bytes += len(p); return len(p), nil }
-func (d *discarder) SetWriteDeadline(time.Time) error { return nil }
+func (d *discardWriter) Header() http.Header              { return d.header }
+func (d *discardWriter) WriteHeader(int)                  { clear(d.header) }
+func (d *discardWriter) Write(p []byte) (int, error)      { d.bytes += len(p); return len(p), nil }
+func (d *discardWriter) SetWriteDeadline(time.Time) error { return nil }
 
-// BenchmarkFetch is a fetch's whole way but for the network.
+// BenchmarkFetch measures a whole fetch request, without the network.
 func BenchmarkFetch(b *testing.B) {
 	const records = 1000
 	server, topic := New(sharedBroker, Config{}), fmt.Sprint("bench", topicCount.Add(1))
@@ -35,7 +35,7 @@ func BenchmarkFetch(b *testing.B) {
 		server.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, post[0], strings.NewReader(post[1])))
 	}
 	request := httptest.NewRequest(http.MethodGet, "/v1/topics/"+topic+"/partitions/0/records?limit=1000", nil)
-	client := &discarder{header: http.Header{}}
+	client := &discardWriter{header: http.Header{}}
 	b.ReportAllocs()
 	for b.Loop() {
 		client.bytes = 0

@@ -10,29 +10,30 @@ import (
 	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 )
 
-// Config describes a Server. The zero value is usable.
+// Config configures a Server. The zero value is usable.
 type Config struct {
 	Limits Limits
-	// Tokens, if set, closes all routes but the health checks and the static
-	// pages to callers without a fitting token.
+	// Tokens, if set, makes every route except the health checks and the static pages require
+	// a token that grants access to it.
 	Tokens *access.Keyring
-	// AutoCreateTopics makes a produce to an unknown topic create it. The right
-	// to write to that name is enough.
+	// AutoCreateTopics makes a produce request create its topic if that does not exist. The
+	// caller needs only the right to write to a topic of that name.
 	AutoCreateTopics bool
-	// CheckHost refuses a Host other than localhost, an IP literal or one of
-	// AllowHosts. That keeps web pages from reaching a broker on loopback
-	// through a DNS name of their own.
+	// CheckHost refuses requests whose Host header is not localhost, an IP address or one of
+	// AllowHosts. This prevents DNS rebinding, in which a web page reaches a broker on
+	// loopback through a DNS name that the page's author controls.
 	CheckHost  bool
 	AllowHosts []string
-	// CORSOrigins are the other origins whose pages may read and write, each as
-	// scheme://host[:port], or "*" for all.
+	// CORSOrigins lists the other origins whose web pages may call the API. Each entry is
+	// scheme://host[:port], or "*" for all origins.
 	CORSOrigins []string
-	// Dashboard, if set, holds the index.html served at / and the folder
-	// served at /assets/. Without it, / leads to /docs.
+	// Dashboard, if set, holds the index.html that is served at / and the folder that is
+	// served at /assets/. Without it, / redirects to /docs.
 	Dashboard fs.FS
 	// Version is reported by the health checks.
 	Version string
-	// Logger gets the failures that are the broker's own. Default: discard.
+	// Logger receives the request failures that are the broker's fault. By default they are
+	// discarded.
 	Logger *slog.Logger
 }
 

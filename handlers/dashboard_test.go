@@ -17,8 +17,8 @@ func dashboardWith(script string) Config {
 	}}
 }
 
-func TestDashboardIsServedUnderItsPolicy(t *testing.T) {
-	g := newRig(t, dashboardWith("start()"))
+func TestDashboardIsServedWithItsContentSecurityPolicy(t *testing.T) {
+	g := newTestServer(t, dashboardWith("start()"))
 	page := g.get("/").is(http.StatusOK)
 	equal(t, page.body, "<title>Millrace</title>")
 	equal(t, page.header.Get("Content-Security-Policy"), pages.DashboardPolicy)
@@ -29,17 +29,17 @@ func TestDashboardIsServedUnderItsPolicy(t *testing.T) {
 }
 
 func TestDashboardFileIsSentAgainOnlyOnceItHasChanged(t *testing.T) {
-	g := newRig(t, dashboardWith("start()"))
+	g := newTestServer(t, dashboardWith("start()"))
 	cached := "If-None-Match: " + g.get("/assets/lib/main.js").header.Get("ETag")
 	equal(t, g.get("/assets/lib/main.js", cached).is(http.StatusNotModified).header.Get("Cache-Control"), "no-cache")
-	upgraded := rigOn(t, sharedBroker, dashboardWith("begin()"))
+	upgraded := testServerOn(t, sharedBroker, dashboardWith("begin()"))
 	equal(t, upgraded.get("/assets/lib/main.js", cached).is(http.StatusOK).body, "begin()")
 }
 
 func TestWhoAmINamesTheTokenAndItsGrants(t *testing.T) {
-	g := newLockedRig(t, Config{})
+	g := newServerWithTokens(t, Config{})
 	name, secret := g.create("write:logs-*", "read:orders")
 	g.reload()
 	equal(t, as[openapi.Identity](g.get("/v1/whoami", bearer+secret)), openapi.Identity{Name: &name, Allow: []string{"write:logs-*", "read:orders"}})
-	equal(t, as[openapi.Identity](g.free.get("/v1/whoami")), openapi.Identity{Allow: []string{"admin:*"}})
+	equal(t, as[openapi.Identity](g.withoutTokens.get("/v1/whoami")), openapi.Identity{Allow: []string{"admin:*"}})
 }

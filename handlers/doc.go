@@ -1,13 +1,15 @@
-// Package handlers serves Millrace's HTTP API: HTTP and JSON in, a call on
-// package cluster, HTTP and JSON out. These hold on every route:
+// Package handlers serves Millrace's HTTP API. This package has the configuration,
+// the middleware and the route table. The endpoints are in the packages admin,
+// produce, fetch, groups, monitoring and pages under internal, and they do their
+// work by calling package cluster. The following holds on every route:
 //
-//   - A caller's token is checked before anything is looked up or read.
-//   - A request is checked whole before anything is written.
-//   - Every failure is a JSON error from the catalogue. A stream that fails
-//     after its status was sent is aborted, so that it never looks complete.
-//   - Bodies and replies are charged to a memory budget and move under
-//     deadlines, so no client holds memory or a goroutine by standing still.
-//   - Records are neither reflected upon nor allocated one by one.
+//   - The caller's token is checked before anything is looked up or read.
+//   - The whole request is checked before anything is written.
+//   - Every failure is a JSON error with a code from package apierr. A stream that
+//     fails after its status was sent is aborted, so that it never looks complete.
+//   - Request bodies and replies reserve their memory in a budget and have
+//     deadlines, so a stalled client cannot hold memory or a goroutine forever.
+//   - Records are processed without reflection and without an allocation per record.
 //
 // The annotations on the handlers are the source of /openapi.json; run
 // "go generate" after changing them or the types in package openapi.

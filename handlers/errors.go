@@ -11,7 +11,8 @@ import (
 
 const retryAfterSeconds = "1"
 
-// handle answers for a handler that returns an error.
+// handle adapts an endpoint's handler to net/http. If the handler returns an error, handle
+// sends it to the client as a JSON error reply.
 func (s *Server) handle(h endpoint.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		timing.Routed(w, r)
@@ -25,13 +26,15 @@ func (s *Server) handle(h endpoint.Handler) http.HandlerFunc {
 			w.Header().Set("Retry-After", retryAfterSeconds)
 		}
 		if failure.Code == apierr.Unauthorized || failure.Code == apierr.Forbidden {
-			dismiss(w, r)
+			shortenReadDeadline(w, r)
 		}
 		if r.ProtoMajor == 1 && r.ContentLength > maxUnreadBytes {
 			w.Header().Set("Connection", "close")
-			defer linger(w, r)
-		} else if r.ProtoMajor == 1 && r.ContentLength < 0 { // net/http closes the connection if much of it is left
-			defer linger(w, r)
+			defer flushAndDiscardBody(w, r)
+			// The body's length is unknown. net/http closes the connection by itself if much of it
+			// is unread.
+		} else if r.ProtoMajor == 1 && r.ContentLength < 0 {
+			defer flushAndDiscardBody(w, r)
 		}
 		if err := endpoint.WriteDocument(w, r, failure.Code.Status(), openapi.ErrorReply{Error: failure}); err != nil {
 			s.env.Abort(r, err)

@@ -9,9 +9,9 @@ import (
 	"time"
 )
 
-func TestRefusalReachesAClientThatSendsAllBeforeItReads(t *testing.T) {
-	g := newRig(t, Config{})
-	body := strings.Repeat(" ", 17<<20) // over the limit, and more than a connection buffers
+func TestErrorReachesAClientThatSendsItsWholeBodyBeforeReading(t *testing.T) {
+	g := newTestServer(t, Config{})
+	body := strings.Repeat(" ", 17<<20) // This is over the size limit, and more than the socket buffers hold.
 	for topic, status := range map[string]int{g.topic(): http.StatusRequestEntityTooLarge, "/v1/topics/absent": http.StatusNotFound} {
 		request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, g.web.URL+topic+"/values", strings.NewReader(body))
 		if err != nil {
@@ -21,7 +21,8 @@ func TestRefusalReachesAClientThatSendsAllBeforeItReads(t *testing.T) {
 	}
 }
 
-// statusAfterSending reads nothing until the whole request has been written.
+// statusAfterSending writes the whole request before it reads anything, and returns the
+// reply's status.
 func statusAfterSending(t *testing.T, request *http.Request) int {
 	t.Helper()
 	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", request.URL.Host)
@@ -29,7 +30,7 @@ func statusAfterSending(t *testing.T, request *http.Request) int {
 		t.Fatal(err)
 	}
 	defer func() { _ = conn.Close() }()
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(testTimeout))
 	if err := request.Write(conn); err != nil {
 		t.Fatal(err)
 	}

@@ -21,8 +21,8 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-func TestFetchStartsAndStopsWhereItIsTold(t *testing.T) {
-	g := newRig(t, Config{})
+func TestFetchHonoursOffsetAndLimit(t *testing.T) {
+	g := newTestServer(t, Config{})
 	topic := g.topic()
 	g.put(topic, 0, "0 1 2 3 4 5 6 7 8 9")
 	for _, c := range []struct {
@@ -51,14 +51,14 @@ func TestFetchStartsAndStopsWhereItIsTold(t *testing.T) {
 }
 
 func TestFirstRecordIsReturnedWhateverItsSize(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic()
 	g.put(topic, 0, quoted(5000)+" 2")
 	equal(t, g.values(topic+"/partitions/0/records?max_bytes=10"), quoted(5000))
 }
 
 func TestDefaultLimitsBoundAFetchButNotAStream(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	many, large := g.topic(), g.topic()
 	g.put(many, 0, strings.Repeat("1 ", 700))
 	g.put(large, 0, strings.Repeat(quoted(300_000)+" ", 9))
@@ -71,7 +71,7 @@ func TestDefaultLimitsBoundAFetchButNotAStream(t *testing.T) {
 }
 
 func TestSinceAndUntilSelectByTimestamp(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic(`"partitions":2`)
 	for partition := range 2 {
 		for _, batch := range []string{`{"t":1000} {"t":3000}`, `{"t":9000}`, `{"t":2000} {"t":4000}`} {
@@ -83,11 +83,12 @@ func TestSinceAndUntilSelectByTimestamp(t *testing.T) {
 	equal(t, as[openapi.PartitionRecords](g.get(topic+"/partitions/0/records?since=10000")).NextOffset, 5)
 
 	first := as[openapi.TopicRecords](g.get(topic + "/records?since=9000&limit=1"))
-	equal(t, g.values(topic+"/records?cursor="+first.NextCursor), `{"t":9000}`) // the cursor remembers since
+	// The cursor carries the since parameter.
+	equal(t, g.values(topic+"/records?cursor="+first.NextCursor), `{"t":9000}`)
 }
 
 func TestWaitingFetchAnswersWhenARecordArrives(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	for _, route := range []string{"/partitions/1/records?wait=60s", "/records?wait=60s"} {
 		topic := g.topic(`"partitions":2`)
 		a := g.whileWaiting(topic+route, func() { g.put(topic, 1, "7") })
@@ -99,7 +100,7 @@ func TestWaitingFetchAnswersWhenARecordArrives(t *testing.T) {
 }
 
 func TestWaitingFetchSeesChangesToItsTopic(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic()
 	grown := g.whileWaiting(topic+"/records?wait=60s", func() {
 		g.call(http.MethodPatch, topic, `{"partitions":2}`).is(http.StatusOK)
@@ -112,7 +113,7 @@ func TestWaitingFetchSeesChangesToItsTopic(t *testing.T) {
 }
 
 func TestCursorReadsEveryRecordOnceAndFairly(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic(`"partitions":3`)
 	g.put(topic, 0, "10 11 12 13")
 	g.put(topic, 1, "20")
@@ -133,12 +134,12 @@ func TestCursorReadsEveryRecordOnceAndFairly(t *testing.T) {
 	g.call(http.MethodPatch, topic, `{"partitions":4}`).is(http.StatusOK)
 	g.put(topic, 3, "40")
 	equal(t, next(), "40")
-	g.remake(topic)
+	g.recreateTopic(topic)
 	g.get(topic + "/records?cursor=" + cursor).fails(apierr.TopicReplaced)
 }
 
 func TestReadersLearnWhatRetentionRemoved(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic, cursor, start := g.expiredTopic()
 
 	page := as[openapi.PartitionRecords](g.get(topic + "/partitions/0/records?offset=earliest"))
@@ -157,7 +158,7 @@ func TestReadersLearnWhatRetentionRemoved(t *testing.T) {
 }
 
 func TestRecordStampedInTheFarFutureStillExpires(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic(`"retention":"1ms"`)
 	g.post(topic+"/records", envelope(`{"value":1,"timestamp":"2100-01-01T00:00:00Z"}`)).is(http.StatusOK)
 	g.eventually("it has expired", func() bool { return g.values(topic+"/records") == "" })
@@ -167,7 +168,7 @@ func TestRecordStampedInTheFarFutureStillExpires(t *testing.T) {
 func TestDamageIsReportedAndTheRestIsServed(t *testing.T) {
 	t.Parallel()
 	config := cluster.Config{DataDir: t.TempDir()}
-	g, stop := ownRig(t, config)
+	g, stop := testServerWithOwnBroker(t, config)
 	topic := g.namedTopic("t", `"partitions":2`)
 	for _, value := range []string{`"before"`, `"damaged"`, `"after"`} {
 		g.put(topic, 0, value)
@@ -183,7 +184,7 @@ func TestDamageIsReportedAndTheRestIsServed(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	g, _ = ownRig(t, config)
+	g, _ = testServerWithOwnBroker(t, config)
 	equal(t, g.values(topic+"/partitions/0/records"), `"before"`)
 	failure := g.get(topic + "/partitions/0/records?offset=1").fails(apierr.CorruptRecord)
 	equal(t, []any{failure.StartOffset, failure.EndOffset}, []any{1, 2})
@@ -199,13 +200,13 @@ func TestDamageIsReportedAndTheRestIsServed(t *testing.T) {
 }
 
 func TestTopicDeletedUnderLoadGivesClearErrors(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic(`"partitions":3`)
 	var clients sync.WaitGroup
 	for range 4 {
-		for _, call := range []func() answer{
-			func() answer { return g.post(topic+"/values", "1 2 3") },
-			func() answer { return g.get(topic + "/records?offset=-1") },
+		for _, call := range []func() testReply{
+			func() testReply { return g.post(topic+"/values", "1 2 3") },
+			func() testReply { return g.get(topic + "/records?offset=-1") },
 		} {
 			clients.Go(func() {
 				a := call()
@@ -222,7 +223,7 @@ func TestTopicDeletedUnderLoadGivesClearErrors(t *testing.T) {
 }
 
 func TestLargeRepliesHonourAcceptEncoding(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic()
 	g.put(topic, 0, "1 "+quoted(10_000)+" "+quoted(2*output.FlushBytes))
 	equal(t, g.get(topic+"/records?limit=1", "Accept-Encoding: gzip").header.Get("Content-Encoding"), "")

@@ -22,8 +22,8 @@ func startEtcd(t *testing.T) (endpoints []string) {
 	return etcd.Endpoints()
 }
 
-// joinCluster starts a broker that its peers reach through a Server, and
-// returns it with a function that stops it.
+// joinCluster starts a broker with a Server through which other brokers can reach it. It
+// returns the broker and a function that stops it.
 func joinCluster(t *testing.T, id int, etcd []string) (*cluster.Broker, func()) {
 	t.Helper()
 	web := httptest.NewUnstartedServer(nil)
@@ -51,7 +51,7 @@ func TestPartitionWithoutALeaderDoesNotStallTheOthers(t *testing.T) {
 	etcd := startEtcd(t)
 	first, _ := joinCluster(t, 1, etcd)
 	_, stopSecond := joinCluster(t, 2, etcd)
-	g := rigOn(t, first, Config{})
+	g := testServerOn(t, first, Config{})
 	g.eventually("both are live", func() bool {
 		brokers := first.Status().Brokers
 		return len(brokers) == 2 && brokers[1].Alive
@@ -71,7 +71,7 @@ func TestPartitionWithoutALeaderDoesNotStallTheOthers(t *testing.T) {
 		p := as[openapi.Partition](g.get(fmt.Sprintf("%s/partitions/%d", topic, remote)))
 		return p.Leader == nil && p.EndOffset == nil
 	})
-	page := as[openapi.TopicRecords](rigOn(t, first, Config{}).whileWaiting(topic+"/records?wait=60s&cursor="+cursor, func() { g.put(topic, local, `"local"`) }))
+	page := as[openapi.TopicRecords](testServerOn(t, first, Config{}).whileWaiting(topic+"/records?wait=60s&cursor="+cursor, func() { g.put(topic, local, `"local"`) }))
 	equal(t, []any{valuesOf(page.Records), len(page.Errors), page.Errors[0].Partition}, []any{`"local"`, 1, remote})
 	equal(t, following.nextValue(), `"local"`)
 

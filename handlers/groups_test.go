@@ -14,32 +14,34 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// poll polls the group at a path with the fields, given as JSON members.
-func (g rig) poll(group string, fields ...string) openapi.PollReply {
+// poll sends a poll to the group, which is given as a URL path. Each field is a JSON member
+// such as `"limit":1`.
+func (g testServer) poll(group string, fields ...string) openapi.PollReply {
 	g.Helper()
 	return as[openapi.PollReply](g.post(group+"/poll", "{"+strings.Join(fields, ",")+"}"))
 }
 
-func acking(reply openapi.PollReply) string { return fmt.Sprintf(`"ack":%q`, reply.Ack) }
+// ackField returns the JSON member that acknowledges the reply in the next request.
+func ackField(reply openapi.PollReply) string { return fmt.Sprintf(`"ack":%q`, reply.Ack) }
 
-func (g rig) committed(group string) []int64 {
+func (g testServer) committed(group string) []int64 {
 	g.Helper()
 	return endpoint.Map(as[openapi.Group](g.get(group)).Partitions, func(p openapi.GroupPartition) int64 { return p.CommittedOffset })
 }
 
-func (g rig) reset(group, body string) answer {
+func (g testServer) reset(group, body string) testReply {
 	g.Helper()
 	return g.call(http.MethodPut, group+"/offsets", body)
 }
 
 func TestPollWithNoBodyUsesTheDefaultGroupAndMember(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic(`"partitions":2`)
 	g.put(topic, 1, "1 2 3")
 	first := as[openapi.PollReply](g.post(topic+"/poll", ""))
 	equal(t, []any{first.Member, first.Partitions, valuesOf(first.Records)}, []any{"default", []int{0, 1}, "1 2 3"})
 
-	empty := g.poll(topic+"/groups/default", acking(first))
+	empty := g.poll(topic+"/groups/default", ackField(first))
 	if len(empty.Records) > 0 || empty.Ack == "" {
 		t.Fatalf("after the ack comes %+v", empty)
 	}
@@ -50,8 +52,8 @@ func TestPollWithNoBodyUsesTheDefaultGroupAndMember(t *testing.T) {
 		`{"partition":1,"member":"default","committed_offset":3,"end_offset":3,"lag":0}]}`+"\n")
 }
 
-func TestGroupBeginsWhereItsFirstPollSays(t *testing.T) {
-	g := newRig(t, Config{})
+func TestGroupStartsAtTheStartFieldOfItsFirstPoll(t *testing.T) {
+	g := newTestServer(t, Config{})
 	topic := g.topic()
 	g.post(topic+"/records", envelope(`{"value":1,"timestamp":1000}`, `{"value":2,"timestamp":2000}`, `{"value":3,"timestamp":1500}`)).is(http.StatusOK)
 	for i, c := range [][2]string{
@@ -68,33 +70,33 @@ func TestGroupBeginsWhereItsFirstPollSays(t *testing.T) {
 }
 
 func TestAckCoversOnlyTheRecordsThatFitInTheReply(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic(`"partitions":2`)
 	g.put(topic, 0, "1 2 "+quoted(5000))
 	g.put(topic, 1, quoted(5000))
 	var sizes []int
-	for reply := g.poll(topic, `"max_bytes":1000`); len(reply.Records) > 0; reply = g.poll(topic, `"max_bytes":1000`, acking(reply)) {
+	for reply := g.poll(topic, `"max_bytes":1000`); len(reply.Records) > 0; reply = g.poll(topic, `"max_bytes":1000`, ackField(reply)) {
 		sizes = append(sizes, len(reply.Records))
 	}
 	equal(t, sizes, []int{2, 1, 1})
 }
 
 func TestBusyPartitionsDoNotStarveOthersAcrossPolls(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic(`"partitions":3`)
 	for p := range 3 {
 		g.put(topic, p, strings.Repeat(fmt.Sprint(p, " "), 10))
 	}
 	styles := map[string]func(group string, last openapi.PollReply) openapi.PollReply{
 		"ack-in-poll": func(group string, last openapi.PollReply) openapi.PollReply {
-			return g.poll(group, `"limit":1`, acking(last))
+			return g.poll(group, `"limit":1`, ackField(last))
 		},
 		"auto-ack": func(group string, _ openapi.PollReply) openapi.PollReply {
 			return g.poll(group, `"limit":1,"auto_ack":true`)
 		},
 		"ack-apart": func(group string, _ openapi.PollReply) openapi.PollReply {
 			reply := g.poll(group, `"limit":1`)
-			g.post(group+"/ack", "{"+acking(reply)+"}").is(http.StatusNoContent)
+			g.post(group+"/ack", "{"+ackField(reply)+"}").is(http.StatusNoContent)
 			return reply
 		},
 	}
@@ -110,7 +112,7 @@ func TestBusyPartitionsDoNotStarveOthersAcrossPolls(t *testing.T) {
 }
 
 func TestReplyCoversAtMostAHundredPartitionsAndTheRestComeNext(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	const partitions = 130
 	topic := g.topic(fmt.Sprint(`"partitions":`, partitions))
 	var records []string
@@ -120,7 +122,7 @@ func TestReplyCoversAtMostAHundredPartitionsAndTheRestComeNext(t *testing.T) {
 	var reply openapi.PollReply
 	for _, first := range []int{0, 100, 70} {
 		g.post(topic+"/records", envelope(records...)).is(http.StatusOK)
-		reply = g.poll(topic, `"limit":10000`, acking(reply))
+		reply = g.poll(topic, `"limit":10000`, ackField(reply))
 		covered := map[int]bool{}
 		for _, r := range reply.Records {
 			covered[r.Partition] = true
@@ -130,7 +132,7 @@ func TestReplyCoversAtMostAHundredPartitionsAndTheRestComeNext(t *testing.T) {
 }
 
 func TestAutoAckCommitsALargeReplyBeforeItsFirstByte(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic()
 	for range 24 {
 		g.put(topic, 0, quoted(2*output.FlushBytes))
@@ -140,8 +142,8 @@ func TestAutoAckCommitsALargeReplyBeforeItsFirstByte(t *testing.T) {
 	equal(t, response.Body.Close(), nil)
 }
 
-func TestPollTellsOfRecordsThatRetentionRemoved(t *testing.T) {
-	g := newRig(t, Config{})
+func TestPollReportsRecordsThatRetentionRemoved(t *testing.T) {
+	g := newTestServer(t, Config{})
 	topic := g.topic(`"segment_bytes":4096`)
 	reply := g.poll(topic)
 	g.put(topic, 0, quoted(5000))
@@ -150,14 +152,14 @@ func TestPollTellsOfRecordsThatRetentionRemoved(t *testing.T) {
 		return *as[openapi.Partition](g.get(topic + "/partitions/0")).StartOffset == 1
 	})
 	equal(t, *as[openapi.Group](g.get(topic + "/groups/default")).Lag, 0)
-	reply = g.poll(topic, acking(reply))
+	reply = g.poll(topic, ackField(reply))
 	equal(t, reply.Skipped, []openapi.SkippedRange{{Partition: 0, From: 0, To: 1}})
-	equal(t, g.poll(topic, acking(reply)).Skipped, nil)
+	equal(t, g.poll(topic, ackField(reply)).Skipped, nil)
 	equal(t, g.poll(topic+"/groups/new").Skipped, nil)
 }
 
-func TestResetTellsOffsetsBeforeAndAfter(t *testing.T) {
-	g := newRig(t, Config{})
+func TestResetReportsOffsetsBeforeAndAfter(t *testing.T) {
+	g := newTestServer(t, Config{})
 	topic := g.topic(`"partitions":2`)
 	group := topic + "/groups/g"
 	g.put(topic, 0, "1 2 3")
@@ -176,21 +178,21 @@ func TestResetTellsOffsetsBeforeAndAfter(t *testing.T) {
 }
 
 func TestStaleAckListsWhatWasRejectedAndCommitsTheRest(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic(`"partitions":2`)
 	group := topic + "/groups/g"
 	g.put(topic, 0, "1")
 	g.put(topic, 1, "2")
 	reply := g.poll(group)
 	g.reset(group, `{"offsets":{"1":0}}`).is(http.StatusOK)
-	equal(t, g.post(group+"/ack", "{"+acking(reply)+"}").fails(apierr.StaleAck).Rejected, []int{1})
+	equal(t, g.post(group+"/ack", "{"+ackField(reply)+"}").fails(apierr.StaleAck).Rejected, []int{1})
 	equal(t, g.committed(group), []int64{1, 0})
-	reply = g.poll(group, acking(reply))
+	reply = g.poll(group, ackField(reply))
 	equal(t, []any{reply.Rejected, valuesOf(reply.Records)}, []any{[]int{1}, "2"})
 }
 
 func TestHeartbeatLeaveAndDelete(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	group := g.topic() + "/groups/g"
 	g.poll(group)
 	g.post(group+"/heartbeat", "").is(http.StatusNoContent)
@@ -206,7 +208,7 @@ func TestHeartbeatLeaveAndDelete(t *testing.T) {
 
 func TestGroupsAreListedInPages(t *testing.T) {
 	t.Parallel()
-	g, _ := ownRig(t, cluster.Config{DataDir: t.TempDir()})
+	g, _ := testServerWithOwnBroker(t, cluster.Config{DataDir: t.TempDir()})
 	equal(t, g.get("/v1/groups").body, `{"groups":[]}`+"\n")
 	for _, topic := range []string{"a", "a-1", "none", "z"} {
 		g.put(g.namedTopic(topic), 0, "1 2")
@@ -226,24 +228,24 @@ func TestGroupsAreListedInPages(t *testing.T) {
 }
 
 func TestDrainEndsAWaitingPoll(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic()
 	go func() {
 		g.eventually("the poll has arrived", func() bool { return g.serving.Load() > 0 })
 		g.server.Drain()
 	}()
-	g.web.Client().Timeout = patience
+	g.web.Client().Timeout = testTimeout
 	if reply := g.poll(topic, `"wait":"60s"`); reply.Ack == "" {
 		t.Fatalf("%+v", reply)
 	}
 }
 
 func TestBadGroupRequestsNameTheirFault(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic(`"partitions":2`)
 	group := topic + "/groups/g"
 	g.put(topic, 0, "1")
-	ack := acking(g.poll(group))
+	ack := ackField(g.poll(group))
 	for _, c := range []struct {
 		route, body, word string
 		code              apierr.Code
@@ -278,7 +280,7 @@ func TestBadGroupRequestsNameTheirFault(t *testing.T) {
 	g.reset(group, `{"to":"latest","offsets":{"0":0}}`).fails(apierr.InvalidRequest, "either")
 	equal(t, g.committed(group), []int64{0, 0})
 
-	g.remake(topic)
+	g.recreateTopic(topic)
 	g.get(group).fails(apierr.GroupNotFound)
 	g.post(group+"/poll", "{"+ack+"}").fails(apierr.TopicReplaced)
 }

@@ -11,18 +11,20 @@ import (
 )
 
 const (
-	// dismissalGrace is how long a client that was turned away may go on sending.
-	dismissalGrace = 2 * time.Second
-	// maxUnreadBytes is how much of a body net/http reads for a handler that did not.
+	// unreadBodyTimeout is how long a client may keep sending a body that the server is not
+	// going to use.
+	unreadBodyTimeout = 2 * time.Second
+	// maxUnreadBytes is how much of an unread body net/http discards in order to reuse the
+	// connection. If more is left, it closes the connection.
 	maxUnreadBytes = 256 << 10
 )
 
-// admit bounds the requests in progress. Health checks are not counted, so that
-// a broker that is merely busy is not taken for dead.
-func (s *Server) admit(next http.Handler) http.Handler {
+// limitRequests refuses requests while the limit on requests in progress is reached. Health
+// checks are exempt, so that a busy broker is not mistaken for a dead one.
+func (s *Server) limitRequests(next http.Handler) http.Handler {
 	limit := int64(s.config.Limits.Requests)
 	refuse := s.handle(func(w http.ResponseWriter, r *http.Request) error {
-		dismiss(w, r)
+		shortenReadDeadline(w, r)
 		err := apierr.New(apierr.Overloaded, "the broker is at its limit of %d requests in progress; try again shortly", limit)
 		if fetch.ReplyType(r, endpoint.QueryOf(r)) == endpoint.TypeEvents {
 			return fetch.RefuseEvents(w, r, err)
@@ -31,7 +33,7 @@ func (s *Server) admit(next http.Handler) http.Handler {
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/healthz" || r.URL.Path == "/readyz" {
-			dismiss(w, r)
+			shortenReadDeadline(w, r)
 			next.ServeHTTP(w, r)
 			return
 		}
@@ -44,17 +46,20 @@ func (s *Server) admit(next http.Handler) http.Handler {
 	})
 }
 
-// dismiss keeps a body that will not be read from holding its connection.
-func dismiss(w http.ResponseWriter, r *http.Request) {
+// shortenReadDeadline is called for a request whose body will not be used. It stops a client
+// from keeping the connection open by sending that body slowly.
+func shortenReadDeadline(w http.ResponseWriter, r *http.Request) {
 	if r.ContentLength != 0 {
-		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(dismissalGrace)) // it fails only on a closed connection
+		// This fails only on a closed connection.
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(unreadBodyTimeout))
 	}
 }
 
-// linger sends a refusal on its way and then takes the rest of the body. Closing
-// on a client that is still sending would show it a reset in place of the reply.
-func linger(w http.ResponseWriter, r *http.Request) {
+// flushAndDiscardBody sends the error reply and then reads the rest of the request body. If
+// the server closed the connection while the client was still sending, the client would see a
+// connection reset instead of the reply.
+func flushAndDiscardBody(w http.ResponseWriter, r *http.Request) {
 	if http.NewResponseController(w).Flush() == nil {
-		_, _ = io.Copy(io.Discard, r.Body) // it ends at the request's read deadline, if not before
+		_, _ = io.Copy(io.Discard, r.Body) // The request's read deadline limits how long this takes.
 	}
 }

@@ -16,13 +16,13 @@ import (
 	"github.com/millrace-mq/millrace/openapi"
 )
 
-func (g rig) scrape(headers ...string) string {
+func (g testServer) scrape(headers ...string) string {
 	g.Helper()
 	return g.get("/metrics", headers...).is(http.StatusOK).body
 }
 
-func scrapeAll(rigs []rig) string {
-	return strings.Join(endpoint.Map(rigs, func(g rig) string { return g.scrape() }), "")
+func scrapeAll(servers []testServer) string {
+	return strings.Join(endpoint.Map(servers, func(g testServer) string { return g.scrape() }), "")
 }
 
 // sum adds up the samples of a metric whose lines have all the labels, given as name="value".
@@ -48,8 +48,9 @@ func promtool(t *testing.T, input string, args ...string) {
 	}
 }
 
-// namesIn returns the metrics that a file names, with histograms' series under their own name.
-func namesIn(t *testing.T, file string) []string {
+// metricNamesInFile returns the names of the metrics that a file mentions. The _bucket, _count
+// and _sum series of a histogram count as one metric.
+func metricNamesInFile(t *testing.T, file string) []string {
 	data, err := os.ReadFile(file)
 	if err != nil {
 		t.Fatal(err)
@@ -69,43 +70,43 @@ func TestAlertRulesFireWhenTheyShould(t *testing.T) {
 }
 
 func TestMetricsOfThreeBrokersAddUpThroughFailures(t *testing.T) {
-	c := newTrio(t)
-	g := c.rigs[0]
+	c := startThreeBrokers(t)
+	g := c.servers[0]
 	topic := g.topic(`"partitions":3`, `"replicas":3`)
-	for partition, through := range c.rigs {
+	for partition, through := range c.servers {
 		through.put(topic, partition, "1 2 3 4")
 	}
 	g.post(topic+"/groups/workers/poll", `{"limit":5,"auto_ack":true}`).is(http.StatusOK)
 	sent := float64(12 - *as[openapi.Group](g.get(topic + "/groups/workers")).Lag)
-	expect := func(rigs []rig, want map[string]float64) {
+	expect := func(servers []testServer, want map[string]float64) {
 		t.Helper()
 		for metric, value := range want {
-			g.eventually(fmt.Sprint(metric, " adds up to ", value), func() bool { return sum(scrapeAll(rigs), metric) == value })
+			g.eventually(fmt.Sprint(metric, " adds up to ", value), func() bool { return sum(scrapeAll(servers), metric) == value })
 		}
 	}
-	expect(c.rigs[:], map[string]float64{
+	expect(c.servers[:], map[string]float64{
 		"produced_records_total": 12, "consumed_records_total": sent, "group_lag_records": 12 - sent, "group_lag_complete": 3, "controller": 1,
 		"partition_end_offset": 12, "partition_in_sync_replicas": 9, "fsync_duration_seconds_count": 9,
-		"replica_size_bytes": 3 * sum(scrapeAll(c.rigs[:]), "produced_bytes_total"), "cluster_under_replicated_partitions": 0, "leader_changes_total": 0,
+		"replica_size_bytes": 3 * sum(scrapeAll(c.servers[:]), "produced_bytes_total"), "cluster_under_replicated_partitions": 0, "leader_changes_total": 0,
 	})
 
 	names := metricNames(g.scrape())
-	equal(t, namesIn(t, "../docs/monitoring.md"), names)
-	for _, name := range namesIn(t, "../docs/alerts.yml") {
+	equal(t, metricNamesInFile(t, "../docs/monitoring.md"), names)
+	for _, name := range metricNamesInFile(t, "../docs/alerts.yml") {
 		if !slices.Contains(names, name) {
 			t.Errorf("an alert rule names %s, which no scrape has", name)
 		}
 	}
-	g.run("promtool", func(g rig) {
-		for _, broker := range c.rigs {
+	g.run("promtool", func(g testServer) {
+		for _, broker := range c.servers {
 			promtool(g.T, broker.scrape(), "check", "metrics")
 		}
 	})
 
 	g.topic(`"partitions":3`, `"replicas":1`)
 	c.stops[2]()
-	expect(c.rigs[:2], map[string]float64{"leader_changes_total": 1, "group_lag_records": 12 - sent, "partition_end_offset": 12})
-	expect(c.rigs[:1], map[string]float64{"cluster_offline_partitions": 1, "cluster_under_replicated_partitions": 4})
+	expect(c.servers[:2], map[string]float64{"leader_changes_total": 1, "group_lag_records": 12 - sent, "partition_end_offset": 12})
+	expect(c.servers[:1], map[string]float64{"cluster_offline_partitions": 1, "cluster_under_replicated_partitions": 4})
 	equal(t, sum(g.scrape(), "cluster_brokers", `state="down"`), 1)
 
 	c.stopEtcd()
@@ -114,25 +115,25 @@ func TestMetricsOfThreeBrokersAddUpThroughFailures(t *testing.T) {
 }
 
 func TestMetricsShowOnlyExistingTopicsThatTheTokenMaySee(t *testing.T) {
-	g := newLockedRig(t, Config{})
-	read, written, other := g.free.topic(), g.free.topic(), g.free.topic()
+	g := newServerWithTokens(t, Config{})
+	read, written, other := g.withoutTokens.topic(), g.withoutTokens.topic(), g.withoutTokens.topic()
 	for _, topic := range []string{read, written, other} {
-		g.free.put(topic, 0, "1")
-		g.free.post(topic+"/poll", "").is(http.StatusOK)
+		g.withoutTokens.put(topic, 0, "1")
+		g.withoutTokens.post(topic+"/poll", "").is(http.StatusOK)
 	}
 	token := bearer + g.secret("read:"+path.Base(read), "write:"+path.Base(written))
 	g.eventually("the lag is known", func() bool { return sum(g.scrape(token), "group_lag_complete") == 1 })
 	scrape := g.scrape(token)
 	equal(t, []float64{sum(scrape, "produced_records_total"), sum(scrape, "partition_end_offset"), sum(scrape, "group_lag_records")}, []float64{2, 2, 1})
 
-	g.free.call(http.MethodDelete, written, "").is(http.StatusNoContent)
-	g.free.remake(read)
+	g.withoutTokens.call(http.MethodDelete, written, "").is(http.StatusNoContent)
+	g.withoutTokens.recreateTopic(read)
 	scrape = g.scrape(token)
 	equal(t, []any{strings.Contains(scrape, strconv.Quote(path.Base(written))), sum(scrape, "produced_records_total")}, []any{false, 0})
 }
 
-func TestRequestsAreLabelledByPatternAndNeverByWhatClientsChoose(t *testing.T) {
-	g := newRig(t, Config{})
+func TestRequestMetricsUseRoutePatternsAsLabelsAndNeverClientInput(t *testing.T) {
+	g := newTestServer(t, Config{})
 	topic := g.topic()
 	g.get(topic)
 	g.get("/v1/topics/secret")

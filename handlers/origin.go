@@ -12,19 +12,22 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-const preflightSeconds = 600
+// preflightMaxAgeSeconds is how long a browser may cache the answer to a CORS preflight
+// request.
+const preflightMaxAgeSeconds = 600
 
-// guard keeps web pages from using a broker through their visitor's browser,
-// unless their origin is allowed.
-func (s *Server) guard(next http.Handler) http.Handler {
+// checkOrigin refuses requests with an unexpected Host header, and requests from web pages
+// whose origin is not allowed. This stops a web page from using a broker through its visitor's
+// browser.
+func (s *Server) checkOrigin(next http.Handler) http.Handler {
 	var crossOrigin http.CrossOriginProtection
-	guarded := s.handle(func(w http.ResponseWriter, r *http.Request) error {
+	checked := s.handle(func(w http.ResponseWriter, r *http.Request) error {
 		if s.config.CheckHost && !s.allowsHost(r.Host) {
 			return apierr.New(apierr.Forbidden,
 				"this broker does not answer to the host %.100q; use localhost or an IP address, or start it with --allow-host", r.Host)
 		}
 		origin := r.Header.Get("Origin")
-		if crossOrigin.Check(asWrite(r, origin)) != nil && !s.allowsOrigin(r, origin) {
+		if crossOrigin.Check(treatAsWrite(r, origin)) != nil && !s.allowsOrigin(r, origin) {
 			return apierr.New(apierr.Forbidden,
 				"pages from the origin %.100q may not use this broker; start it with --cors-origin to allow that", origin)
 		}
@@ -32,20 +35,21 @@ func (s *Server) guard(next http.Handler) http.Handler {
 		return nil
 	})
 	if len(s.config.CORSOrigins) == 0 {
-		return guarded
+		return checked
 	}
 	return cors.Handler(cors.Options{
 		AllowOriginFunc: s.allowsOrigin,
 		AllowedMethods:  methods,
 		AllowedHeaders:  []string{"*"},
 		ExposedHeaders:  []string{"Retry-After"},
-		MaxAge:          preflightSeconds,
-	})(guarded)
+		MaxAge:          preflightMaxAgeSeconds,
+	})(checked)
 }
 
-// asWrite makes a script's read, which carries an origin, subject to the check
-// for writes. Following a link carries none.
-func asWrite(r *http.Request, origin string) *http.Request {
+// treatAsWrite returns the request as a POST if it has an Origin header, because
+// http.CrossOriginProtection lets every GET pass. Reads by a script have that header and are
+// therefore checked. Following a link sends no Origin, and stays allowed.
+func treatAsWrite(r *http.Request, origin string) *http.Request {
 	if origin == "" {
 		return r
 	}

@@ -8,18 +8,18 @@ import (
 )
 
 func TestOnlyKnownHostsAreAnswered(t *testing.T) {
-	g := newRig(t, Config{CheckHost: true, AllowHosts: []string{"Broker.example"}})
+	g := newTestServer(t, Config{CheckHost: true, AllowHosts: []string{"Broker.example"}})
 	for _, host := range []string{"localhost", "LOCALHOST.:8470", "127.0.0.1:8470", "[::1]:8470", "broker.example:80"} {
 		g.get("/v1/cluster", "Host: "+host).is(http.StatusOK)
 	}
 	for _, host := range []string{"other.example", "localhost.other.example:8470", "127.0.0.1.other.example"} {
 		g.get("/v1/cluster", "Host: "+host).fails(apierr.Forbidden, host, "--allow-host")
 	}
-	rigOn(t, sharedBroker, Config{}).get("/v1/cluster", "Host: other.example").is(http.StatusOK)
+	testServerOn(t, sharedBroker, Config{}).get("/v1/cluster", "Host: other.example").is(http.StatusOK)
 }
 
 func TestOtherOriginsNeitherWriteNorRead(t *testing.T) {
-	g := newRig(t, Config{CORSOrigins: []string{"https://app.example"}})
+	g := newTestServer(t, Config{CORSOrigins: []string{"https://app.example"}})
 	topic := g.topic()
 	for _, headers := range [][]string{
 		{"Origin: https://other.example", "Sec-Fetch-Site: cross-site"},
@@ -33,14 +33,15 @@ func TestOtherOriginsNeitherWriteNorRead(t *testing.T) {
 		equal(t, read.header.Get("Access-Control-Allow-Origin"), "")
 	}
 	g.post(topic+"/values", "2", "Origin: "+g.web.URL, "Sec-Fetch-Site: same-origin").is(http.StatusOK)
-	g.get("/docs", "Sec-Fetch-Site: cross-site").is(http.StatusOK) // a link from elsewhere
+	// This is what a browser sends when it follows a link from another site.
+	g.get("/docs", "Sec-Fetch-Site: cross-site").is(http.StatusOK)
 	equal(t, g.values(topic+"/records"), "2")
 }
 
 func TestAllowedOriginGetsCORSHeadersOnErrorsToo(t *testing.T) {
-	g := newRig(t, Config{CORSOrigins: []string{"https://app.example/"}})
+	g := newTestServer(t, Config{CORSOrigins: []string{"https://app.example/"}})
 	topic, origin := g.topic(), "Origin: https://app.example"
-	for _, a := range []answer{
+	for _, a := range []testReply{
 		g.call(http.MethodOptions, topic+"/values", "", origin, "Access-Control-Request-Method: POST", "Access-Control-Request-Headers: idempotency-key").is(http.StatusOK),
 		g.post(topic+"/values", "1", origin, "Sec-Fetch-Site: cross-site").is(http.StatusOK),
 		g.get("/nowhere", origin).is(http.StatusNotFound),

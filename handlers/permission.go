@@ -12,32 +12,38 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// permission is what a route asks of its callers when tokens are on. The zero
-// value admits nobody.
+// permission is what a route requires of its callers when the server has tokens. The zero
+// value allows nobody.
 type permission struct {
 	right access.Right
 	scope scope
-	// tokenInQuery admits TokenParameter if the reply is an event stream.
+	// tokenInQuery allows the token in the query string if the reply is an event stream.
 	tokenInQuery bool
 }
 
-// scope is where a token must have a permission's right.
+// scope says on which topics a token must have a permission's right.
 type scope int
 
 const (
+	// routeTopic requires the right on the topic that the path names.
 	routeTopic scope = iota
-	someTopic        // the handler picks the topics, with authorize or VisibleTopics
+	// someTopic requires the right on at least one topic. The handler then checks each topic
+	// that it uses, with Env.Authorize or Env.VisibleTopics.
+	someTopic
+	// allTopics requires a grant with the pattern "*".
 	allTopics
+	// noToken requires no token at all.
 	noToken
 )
 
+// These are the permissions that the route table uses.
 var (
 	anyone       = permission{scope: noToken}
 	anyToken     = permission{right: access.See, scope: someTopic}
 	mayCreate    = permission{right: access.Admin, scope: someTopic}
 	maySee       = permission{right: access.See}
 	mayRead      = permission{right: access.Read}
-	mayFollow    = permission{right: access.Read, tokenInQuery: true}
+	mayStream    = permission{right: access.Read, tokenInQuery: true}
 	mayConsume   = permission{right: access.Consume}
 	mayWrite     = permission{right: access.Write}
 	mayAdmin     = permission{right: access.Admin}
@@ -46,8 +52,8 @@ var (
 
 var errRevoked = apierr.New(apierr.Unauthorized, "the token was revoked or changed during this request")
 
-// require runs h for callers that have the permission. It looks at nothing but
-// the request, so a refusal does not tell whether a topic exists.
+// require wraps h so that it runs only for callers that have the permission. The check uses
+// only the request and the token, so a refusal does not reveal whether a topic exists.
 func (s *Server) require(p permission, h endpoint.Handler) endpoint.Handler {
 	if s.config.Tokens == nil || p.scope == noToken {
 		return h
@@ -67,12 +73,13 @@ func (s *Server) require(p permission, h endpoint.Handler) endpoint.Handler {
 			err = h(w, r)
 		}
 		if apierr.Is(err, apierr.Unauthorized) {
-			challenge(w, r)
+			offerAuthSchemes(w, r)
 		}
 		return err
 	}
 }
 
+// authenticate returns the key of the token that the request carries.
 func (s *Server) authenticate(r *http.Request, p permission) (*access.Key, error) {
 	secret, inQuery := headerSecret(r), false
 	if secret == "" {
@@ -94,6 +101,7 @@ func (s *Server) authenticate(r *http.Request, p permission) (*access.Key, error
 	return key, nil
 }
 
+// headerSecret returns the Bearer token or the Basic password of the request, or "".
 func headerSecret(r *http.Request) string {
 	if scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 		return strings.TrimSpace(secret)
@@ -102,15 +110,17 @@ func headerSecret(r *http.Request) string {
 	return password
 }
 
-// challenge offers Basic to webhooks, some of which send a password only once
-// asked, but not to browsers, which would open a dialogue.
-func challenge(w http.ResponseWriter, r *http.Request) {
+// offerAuthSchemes sets WWW-Authenticate on a 401 reply. It offers Basic to webhook senders,
+// because some of them send their password only after being asked for it. It does not offer
+// Basic to browsers, which would open a login dialog.
+func offerAuthSchemes(w http.ResponseWriter, r *http.Request) {
 	w.Header().Add("WWW-Authenticate", `Bearer realm="millrace"`)
 	if r.Method == http.MethodPost && r.Header.Get("Origin") == "" {
 		w.Header().Add("WWW-Authenticate", `Basic realm="millrace"`)
 	}
 }
 
+// check returns a forbidden error unless the key has the permission.
 func (p permission) check(key *access.Key, r *http.Request) error {
 	switch {
 	case p.scope == routeTopic:
@@ -123,7 +133,8 @@ func (p permission) check(key *access.Key, r *http.Request) error {
 	return nil
 }
 
-// untilRevoked runs a handler that may wait or stream, and ends it with its token.
+// untilRevoked runs a handler that may wait or stream, and cancels the request if the caller's
+// token is revoked in the meantime.
 func untilRevoked(key *access.Key, h endpoint.Handler, w http.ResponseWriter, r *http.Request) error {
 	ctx, cancel := context.WithCancelCause(r.Context())
 	defer cancel(nil)

@@ -18,26 +18,27 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// lockedRig is a rig with tokens on, beside one on the same broker without.
-type lockedRig struct {
-	rig
-	free rig
-	file string
+// serverWithTokens is a test server that requires tokens. Its field withoutTokens is a second
+// server on the same broker that requires none.
+type serverWithTokens struct {
+	testServer
+	withoutTokens testServer
+	file          string
 }
 
-func newLockedRig(t *testing.T, c Config) lockedRig {
-	g := lockedRig{free: newRig(t, Config{}), file: filepath.Join(t.TempDir(), "tokens.json")}
+func newServerWithTokens(t *testing.T, c Config) serverWithTokens {
+	g := serverWithTokens{withoutTokens: newTestServer(t, Config{}), file: filepath.Join(t.TempDir(), "tokens.json")}
 	g.T = t
 	g.create("read:nothing")
 	var err error
 	if c.Tokens, err = access.Open(g.file); err != nil {
 		t.Fatal(err)
 	}
-	g.rig = rigOn(t, sharedBroker, c)
+	g.testServer = testServerOn(t, sharedBroker, c)
 	return g
 }
 
-func (g lockedRig) create(grants ...string) (name, secret string) {
+func (g serverWithTokens) create(grants ...string) (name, secret string) {
 	token := access.Token{Name: freshName(), Allow: make([]access.Grant, len(grants))}
 	for i, text := range grants {
 		equal(g.T, token.Allow[i].UnmarshalText([]byte(text)) == nil, true)
@@ -49,13 +50,13 @@ func (g lockedRig) create(grants ...string) (name, secret string) {
 	return token.Name, secret
 }
 
-func (g lockedRig) reload() {
+func (g serverWithTokens) reload() {
 	if _, err := g.server.config.Tokens.Reload(); err != nil {
 		g.Fatal(err)
 	}
 }
 
-func (g lockedRig) secret(grants ...string) string {
+func (g serverWithTokens) secret(grants ...string) string {
 	_, secret := g.create(grants...)
 	g.reload()
 	return secret
@@ -63,9 +64,9 @@ func (g lockedRig) secret(grants ...string) string {
 
 const bearer = "Authorization: Bearer "
 
-// admitted lists, for every route, the grants that may call it for the topic
-// "walk-1". It is written apart from the router, from the documentation.
-func admitted() map[string]string {
+// allowedGrants lists, for every route, the grants that may call it for the topic "walk-1".
+// The list follows the documentation, and is deliberately not derived from the route table.
+func allowedGrants() map[string]string {
 	const (
 		admin   = "admin:* admin:walk-* "
 		consume = admin + "consume:walk-* "
@@ -94,22 +95,23 @@ func admitted() map[string]string {
 	return table
 }
 
-func TestEveryRouteAdmitsExactlyItsGrants(t *testing.T) {
-	g := newLockedRig(t, Config{})
+func TestEveryRouteAllowsExactlyItsGrants(t *testing.T) {
+	g := newServerWithTokens(t, Config{})
 	headers := map[string]string{"none": "Accept: */*", "wrong": bearer + "wrong"}
 	for _, grant := range []string{"read:walk-*", "consume:walk-*", "write:walk-*", "admin:walk-*", "admin:other", "admin:*"} {
 		headers[grant] = bearer + g.secret(grant)
 	}
 	err := chi.Walk(g.routes, func(method, route string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
-		grants := strings.Fields(admitted()[strings.Replace(method, "HEAD", "GET", 1)+" "+route])
+		grants := strings.Fields(allowedGrants()[strings.Replace(method, "HEAD", "GET", 1)+" "+route])
 		if len(grants) == 0 {
-			t.Errorf("%s %s is new: add it to admitted, and to docs/security.md", method, route)
+			t.Errorf("%s %s is new: add it to allowedGrants, and to docs/security.md", method, route)
 		}
 		if item := loadSpec().Paths.Value(route); item != nil && method != http.MethodHead {
 			security := item.GetOperation(method).Security
 			equal(t, security != nil && len(*security) == 0, slices.Contains(grants, "none"))
 		}
-		// The topic never exists, so each 403 also comes before a 404.
+		// The topic does not exist, so this also checks that a 403 takes precedence over a
+		// 404.
 		path := regexp.MustCompile(`{\w+}`).ReplaceAllString(strings.Replace(route, "{topic}", "walk-1", 1), "0")
 		for caller, header := range headers {
 			want := http.StatusForbidden
@@ -131,14 +133,14 @@ func TestEveryRouteAdmitsExactlyItsGrants(t *testing.T) {
 	g.get("/nowhere", headers["read:walk-*"]).fails(apierr.NotFound)
 }
 
-func TestARouteWithoutAPermissionAdmitsNobody(t *testing.T) {
-	g := newLockedRig(t, Config{})
+func TestARouteWithoutAPermissionAllowsNobody(t *testing.T) {
+	g := newServerWithTokens(t, Config{})
 	key := g.server.config.Tokens.Find(g.secret("admin:*"))
 	equal(t, apierr.Is(permission{}.check(key, httptest.NewRequest(http.MethodGet, "/", nil)), apierr.Forbidden), true)
 }
 
 func TestARefusalIsTheSameWhetherOrNotTheTopicExists(t *testing.T) {
-	g, name := newLockedRig(t, Config{}), freshName()
+	g, name := newServerWithTokens(t, Config{}), freshName()
 	outsider := bearer + g.secret("admin:other")
 	refusals := func() []string {
 		return []string{
@@ -148,14 +150,14 @@ func TestARefusalIsTheSameWhetherOrNotTheTopicExists(t *testing.T) {
 		}
 	}
 	before := refusals()
-	g.free.namedTopic(name)
+	g.withoutTokens.namedTopic(name)
 	equal(t, refusals(), before)
 }
 
 func TestListsPageThroughWhatTheTokenMaySee(t *testing.T) {
-	g, prefix := newLockedRig(t, Config{}), freshName()
+	g, prefix := newServerWithTokens(t, Config{}), freshName()
 	for _, suffix := range []string{"a-hidden", "b-read", "c-hidden", "d-write", "e-read", "f-hidden"} {
-		g.free.post(g.free.namedTopic(prefix+suffix)+"/poll", "").is(http.StatusOK)
+		g.withoutTokens.post(g.withoutTokens.namedTopic(prefix+suffix)+"/poll", "").is(http.StatusOK)
 	}
 	caller := bearer + g.secret("read:"+prefix+"*-read", "write:"+prefix+"d-*")
 	var topics, groups []string
@@ -172,25 +174,25 @@ func TestListsPageThroughWhatTheTokenMaySee(t *testing.T) {
 }
 
 func TestAWriterCreatesTopicsWithinItsPatternByBasicPassword(t *testing.T) {
-	g, name := newLockedRig(t, Config{AutoCreateTopics: true}), freshName()
+	g, name := newServerWithTokens(t, Config{AutoCreateTopics: true}), freshName()
 	basic := "Authorization: Basic " + base64.StdEncoding.EncodeToString([]byte("anyone:"+g.secret("write:"+name)))
 	asked := g.post("/v1/topics/"+name+"/values", "1").is(http.StatusUnauthorized)
 	equal(t, asked.header.Values("WWW-Authenticate"), []string{`Bearer realm="millrace"`, `Basic realm="millrace"`})
 	g.post("/v1/topics/"+name+"/values", "2", basic).is(http.StatusOK)
 	g.post("/v1/topics/"+name+"x/values", "3", basic).fails(apierr.Forbidden, "write or admin")
-	equal(t, g.free.values("/v1/topics/"+name+"/records"), "2")
-	g.free.get("/v1/topics/" + name + "x").fails(apierr.TopicNotFound)
+	equal(t, g.withoutTokens.values("/v1/topics/"+name+"/records"), "2")
+	g.withoutTokens.get("/v1/topics/" + name + "x").fails(apierr.TopicNotFound)
 }
 
 func TestOnlyEventStreamsTakeAReadOnlyTokenInTheURL(t *testing.T) {
-	g := newLockedRig(t, Config{})
-	topic := g.free.topic()
-	g.free.put(topic, 0, `"seen"`)
+	g := newServerWithTokens(t, Config{})
+	topic := g.withoutTokens.topic()
+	g.withoutTokens.put(topic, 0, `"seen"`)
 	events, reader := topic+"/records?format=sse&limit=1&access_token=", g.secret("read:*")
-	for _, a := range []answer{
+	for _, a := range []testReply{
 		g.get(events + reader),
 		g.get(topic+"/partitions/0/records?limit=1&access_token="+reader, "Accept: text/event-stream"),
-		g.free.get(events + "ignored"),
+		g.withoutTokens.get(events + "ignored"),
 	} {
 		equal(t, strings.Contains(a.is(http.StatusOK).body, `"seen"`), true)
 	}
@@ -204,19 +206,19 @@ func TestOnlyEventStreamsTakeAReadOnlyTokenInTheURL(t *testing.T) {
 }
 
 func TestRevokingATokenEndsItsStreamsAndWaits(t *testing.T) {
-	g := newLockedRig(t, Config{})
-	topic := g.free.topic()
+	g := newServerWithTokens(t, Config{})
+	topic := g.withoutTokens.topic()
 	name, secret := g.create("consume:*")
 	other := bearer + g.secret("read:*")
 	follow := func(format, header string) io.Reader {
-		return g.open(http.MethodGet, topic+"/records?follow=true&limit=1&format="+format, "", header).Body //nolint:bodyclose // open does, at the end
+		return g.open(http.MethodGet, topic+"/records?follow=true&limit=1&format="+format, "", header).Body //nolint:bodyclose // open closes it when the test ends
 	}
 	lines, events, unaffected := follow("ndjson", bearer+secret), follow("sse", bearer+secret), follow("ndjson", other)
-	fetched, polled := make(chan answer, 1), make(chan answer, 1)
+	fetched, polled := make(chan testReply, 1), make(chan testReply, 1)
 	go func() { fetched <- g.get(topic+"/records?wait=60s", bearer+secret) }()
 	go func() { polled <- g.post(topic+"/poll", `{"wait":"60s"}`, bearer+secret) }()
 	g.eventually("the poll has joined", func() bool {
-		return g.serving.Load() == 5 && strings.Contains(g.free.get(topic+"/groups").body, `"member_count":1`)
+		return g.serving.Load() == 5 && strings.Contains(g.withoutTokens.get(topic+"/groups").body, `"member_count":1`)
 	})
 
 	equal(t, access.Revoke(g.Context(), g.file, name) == nil, true)
@@ -225,24 +227,24 @@ func TestRevokingATokenEndsItsStreamsAndWaits(t *testing.T) {
 	_, linesErr := io.ReadAll(lines)
 	_, eventsErr := io.ReadAll(events)
 	equal(t, []bool{linesErr != nil, eventsErr != nil}, []bool{true, false})
-	for _, a := range []answer{<-fetched, <-polled} {
-		if a.status != http.StatusOK { // the revocation may have come before the wait
+	for _, a := range []testReply{<-fetched, <-polled} {
+		if a.status != http.StatusOK { // The token may have been revoked before the request began to wait.
 			a.fails(apierr.Unauthorized)
 		}
 	}
 	g.get(topic+"/records", bearer+secret).fails(apierr.Unauthorized, "revoked")
 
-	g.free.put(topic, 0, `"later"`)
+	g.withoutTokens.put(topic, 0, `"later"`)
 	rest, err := io.ReadAll(unaffected)
 	equal(t, err == nil && strings.Contains(string(rest), `"later"`), true)
 }
 
-func TestPreflightsNeedNoTokenAndATokenOpensNoOtherOrigin(t *testing.T) {
-	g := newLockedRig(t, Config{CORSOrigins: []string{"https://app.example"}})
+func TestPreflightsNeedNoTokenAndATokenDoesNotBypassTheOriginCheck(t *testing.T) {
+	g := newServerWithTokens(t, Config{CORSOrigins: []string{"https://app.example"}})
 	caller, origin := bearer+g.secret("read:*"), "Origin: https://app.example"
 	preflight := g.call(http.MethodOptions, "/v1/topics", "", origin, "Access-Control-Request-Method: GET", "Access-Control-Request-Headers: authorization")
 	equal(t, strings.ToLower(preflight.is(http.StatusOK).header.Get("Access-Control-Allow-Headers")), "authorization")
-	for status, a := range map[int]answer{
+	for status, a := range map[int]testReply{
 		http.StatusOK:           g.get("/v1/topics", origin, caller),
 		http.StatusUnauthorized: g.post("/v1/topics", "", origin),
 		http.StatusForbidden:    g.post("/v1/topics", "", origin, caller),

@@ -22,7 +22,7 @@ const (
 )
 
 func TestValuesComeBackWithTheSameCharacters(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	values := []string{
 		`90071992547409931`, `250118340.10`, `1e400`, `-0.0`, `{"b":1,"a":2}`, `{"a":1,"a":2}`, `"\u00e9é\/<\ud83d"`,
 		`null`, `""`, `"null"`, `"dGVzdA=="`,
@@ -36,7 +36,7 @@ func TestValuesComeBackWithTheSameCharacters(t *testing.T) {
 }
 
 func TestOneFetchReturnsJSONAndBinaryRecords(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic, before := g.topic(), time.Now().UnixMilli()
 	g.post(topic+"/records", envelope(
 		`{"key":42,"value":{"a": 1},"headers":{"trace":"ab12"},"timestamp":1}`,
@@ -53,7 +53,7 @@ func TestOneFetchReturnsJSONAndBinaryRecords(t *testing.T) {
 }
 
 func TestKeysLandWhereKafkaPutsThem(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	keys := []string{`21`, `"foobar"`, `"abc"`, `"kafka"`, `"1234"`, `"234"`, `""`}
 	records := endpoint.Map(keys, func(key string) string { return `{"value":1,"key":` + key + `}` })
 	reply := as[openapi.ProduceReply](g.post(g.topic(`"partitions":12`)+"/records?detail=true", envelope(records...)))
@@ -62,7 +62,7 @@ func TestKeysLandWhereKafkaPutsThem(t *testing.T) {
 }
 
 func TestKeylessRecordsStayTogetherAndRotate(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic(`"partitions":3`)
 	var partitions []int
 	for range 3 {
@@ -73,10 +73,10 @@ func TestKeylessRecordsStayTogetherAndRotate(t *testing.T) {
 	equal(t, slices.Sorted(slices.Values(partitions)), []int{0, 1, 2})
 }
 
-func TestRequestWithoutRecordsCountsNone(t *testing.T) {
-	g := newRig(t, Config{})
+func TestProduceWithoutRecordsReportsACountOfZero(t *testing.T) {
+	g := newTestServer(t, Config{})
 	topic := g.topic()
-	for _, a := range []answer{
+	for _, a := range []testReply{
 		g.post(topic+"/records", envelope()), g.post(topic+"/records", ""), g.post(topic+"/records", `{"records":null}`),
 		g.post(topic+"/records", "\n", asNDJSON), g.post(topic+"/values", "[]"), g.post(topic+"/values", "\r\n", asLines),
 	} {
@@ -84,8 +84,8 @@ func TestRequestWithoutRecordsCountsNone(t *testing.T) {
 	}
 }
 
-func TestFileAsPeopleSaveItGivesTheSameRecords(t *testing.T) {
-	g := newRig(t, Config{})
+func TestFileEncodingAndLineEndingsDoNotChangeTheRecords(t *testing.T) {
+	g := newTestServer(t, Config{})
 	for _, c := range []struct{ route, header, first, second, want string }{
 		{"/records", asNDJSON, `{"value":1}`, `{"value":"é"}`, `1 "é"`},
 		{"/values", asNDJSON, `[1]`, `"é"`, `[1] "é"`},
@@ -105,7 +105,7 @@ func TestFileAsPeopleSaveItGivesTheSameRecords(t *testing.T) {
 }
 
 func TestExportIsValidInput(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	source, twin, narrow := g.topic(`"partitions":2`), g.topic(`"partitions":2`), g.topic()
 	g.post(source+"/records", envelope(`{"value":null,"partition":0}`, `{"key_base64":"AA==","value_base64":"","headers":{"a":"b"},"partition":1}`)).is(http.StatusOK)
 	export := g.get(source + "/records?format=ndjson").body
@@ -115,7 +115,7 @@ func TestExportIsValidInput(t *testing.T) {
 }
 
 func TestBareValuesFollowTheirFormatAndOptions(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	for _, c := range []struct{ query, header, body, want string }{
 		{"", "Content-Type: application/x-www-form-urlencoded", `[1, {"a": 2}]`, `1 {"a":2}`},
 		{"", "Content-Type: application/cloudevents+json", `{"a":1}`, `{"a":1}`},
@@ -137,7 +137,7 @@ func TestBareValuesFollowTheirFormatAndOptions(t *testing.T) {
 }
 
 func TestSkippingStoresTheGoodLinesAndListsTheOthers(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic(`"max_record_bytes":20`)
 	reply := as[openapi.ProduceReply](g.post(topic+"/values?on_invalid=skip", "1\n{broken\n"+quoted(21)+"\n"+quoted(20), asNDJSON))
 	equal(t, fmt.Sprint(reply.Count, reply.Skipped), "2 [{2 invalid_request} {3 record_too_large}]")
@@ -145,7 +145,7 @@ func TestSkippingStoresTheGoodLinesAndListsTheOthers(t *testing.T) {
 }
 
 func TestExpectedOffsetGuardsAnAppend(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic()
 	route, body := topic+"/partitions/0/records?expected_offset=", envelope(`{"value":1}`)
 	first := g.post(route+"0", body, "Idempotency-Key: a").is(http.StatusOK)
@@ -159,9 +159,9 @@ func TestExpectedOffsetGuardsAnAppend(t *testing.T) {
 func TestRetryAcrossARestartWritesNothingTwice(t *testing.T) {
 	t.Parallel()
 	config := cluster.Config{DataDir: t.TempDir()}
-	g, stop := ownRig(t, config)
+	g, stop := testServerWithOwnBroker(t, config)
 	topic := g.topic(`"partitions":5`)
-	send := func(g rig) string {
+	send := func(g testServer) string {
 		body := envelope(`{"key":"a","value":1}`, `{"key":"b","value":2}`, `{"value":3}`)
 		return g.post(topic+"/records?detail=true", body, "Idempotency-Key: k").is(http.StatusOK).body
 	}
@@ -170,14 +170,14 @@ func TestRetryAcrossARestartWritesNothingTwice(t *testing.T) {
 	page := as[openapi.TopicRecords](g.get(topic + "/records?limit=1"))
 	stop()
 
-	g, _ = ownRig(t, config)
+	g, _ = testServerWithOwnBroker(t, config)
 	equal(t, send(g), first)
 	equal(t, len(g.records(topic+"/records")), 3)
 	equal(t, len(g.records(topic+"/records?cursor="+page.NextCursor)), 2)
 }
 
-func TestFailedProduceTellsEachPartitionsOutcome(t *testing.T) {
-	g := newRig(t, Config{})
+func TestFailedProduceReportsEachPartitionsOutcome(t *testing.T) {
+	g := newTestServer(t, Config{})
 	topic := g.topic(`"partitions":2`)
 	g.post(topic+"/records", envelope(`{"partition":1,"value":1}`), "Idempotency-Key: k").is(http.StatusOK)
 	failure := g.post(topic+"/records", envelope(`{"partition":1,"value":2}`, `{"partition":0,"value":3}`), "Idempotency-Key: k").fails(apierr.IdempotencyMismatch)
@@ -190,13 +190,13 @@ func TestFailedProduceTellsEachPartitionsOutcome(t *testing.T) {
 func TestFullDiskRefusesWritesButNotReadsOrDeletion(t *testing.T) {
 	t.Parallel()
 	config := cluster.Config{DataDir: t.TempDir()}
-	g, stop := ownRig(t, config)
+	g, stop := testServerWithOwnBroker(t, config)
 	topic := g.topic()
 	g.put(topic, 0, "1")
 	stop()
 
 	config.MinFreeBytes = math.MaxInt64
-	g, _ = ownRig(t, config)
+	g, _ = testServerWithOwnBroker(t, config)
 	equal(t, g.values(topic+"/records"), "1")
 	failure := g.post(topic+"/values?timeout=2s", "2").fails(apierr.StorageFull)
 	equal(t, failure.Partitions, []openapi.PartitionOutcome{{Outcome: openapi.OutcomeRejected}})
@@ -204,9 +204,9 @@ func TestFullDiskRefusesWritesButNotReadsOrDeletion(t *testing.T) {
 }
 
 func TestProduceCreatesATopicOnlyIfAskedAndOnlyForAGoodBody(t *testing.T) {
-	g := newRig(t, Config{AutoCreateTopics: true})
+	g := newTestServer(t, Config{AutoCreateTopics: true})
 	topic := "/v1/topics/" + freshName()
-	rigOn(t, sharedBroker, Config{}).post(topic+"/values", "1").fails(apierr.TopicNotFound, "POST /v1/topics")
+	testServerOn(t, sharedBroker, Config{}).post(topic+"/values", "1").fails(apierr.TopicNotFound, "POST /v1/topics")
 	g.post(topic+"/values", "{").fails(apierr.InvalidRequest)
 	g.post(topic+"/values?partition=1", "1").fails(apierr.PartitionNotFound)
 	g.post(topic+"/records", envelope(`{"partition":1,"value":1}`)).fails(apierr.PartitionNotFound)

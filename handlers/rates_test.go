@@ -12,14 +12,15 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// trio is three brokers, each with a rig and a way to stop it.
-type trio struct {
-	rigs     [3]rig
+// threeBrokers is a cluster of three brokers, each with a test server and a function that
+// stops it.
+type threeBrokers struct {
+	servers  [3]testServer
 	stops    [3]func()
 	stopEtcd func()
 }
 
-func newTrio(t *testing.T) (c trio) {
+func startThreeBrokers(t *testing.T) (c threeBrokers) {
 	t.Parallel()
 	etcd, err := cluster.StartEtcd(t.Context(), t.TempDir(), "", nil)
 	if err != nil {
@@ -27,11 +28,11 @@ func newTrio(t *testing.T) (c trio) {
 	}
 	c.stopEtcd = sync.OnceFunc(func() { _ = etcd.Close() })
 	t.Cleanup(c.stopEtcd)
-	for i := range c.rigs {
+	for i := range c.servers {
 		b, stop := joinCluster(t, i+1, etcd.Endpoints())
-		c.rigs[i], c.stops[i] = rigOn(t, b, Config{Version: "v1.2.3"}), stop
+		c.servers[i], c.stops[i] = testServerOn(t, b, Config{Version: "v1.2.3"}), stop
 	}
-	for _, g := range c.rigs {
+	for _, g := range c.servers {
 		g.eventually("all are live", func() bool {
 			brokers := g.server.env.Broker.Status().Brokers
 			return len(brokers) == 3 && brokers[2].Alive
@@ -49,16 +50,16 @@ func totals(rates openapi.Rates) (sum [4]int64) {
 }
 
 func TestRatesCountEachRecordOnceAndNameMissingBrokers(t *testing.T) {
-	c := newTrio(t)
-	first := c.rigs[0]
+	c := startThreeBrokers(t)
+	first := c.servers[0]
 	topic, idle := first.topic(`"replicas":3`), first.topic()
-	for _, g := range c.rigs {
+	for _, g := range c.servers {
 		g.put(topic, 0, "1 2")
 	}
 	first.post(topic+"/partitions/0/records?expected_offset=0", envelope(`{"value":1}`)).fails(apierr.OffsetConflict)
 	export := first.get(topic + "/records?format=ndjson").body
 	stored := *as[openapi.Partition](first.get(topic + "/partitions/0")).SizeBytes
-	for _, g := range c.rigs {
+	for _, g := range c.servers {
 		g.eventually("the second is over", func() bool {
 			return totals(as[openapi.Rates](g.get("/v1/rates"))) == [4]int64{6, 6, stored, int64(len(export))}
 		})
@@ -76,11 +77,11 @@ func TestRatesCountEachRecordOnceAndNameMissingBrokers(t *testing.T) {
 }
 
 func TestRatesShowOnlyWhatTheTokenMaySee(t *testing.T) {
-	g := newLockedRig(t, Config{})
-	mine, other := g.free.topic(), g.free.topic()
+	g := newServerWithTokens(t, Config{})
+	mine, other := g.withoutTokens.topic(), g.withoutTokens.topic()
 	token := bearer + g.secret("consume:"+path.Base(mine))
-	g.free.put(other, 0, "1")
-	g.free.put(mine, 0, "1 2 3")
+	g.withoutTokens.put(other, 0, "1")
+	g.withoutTokens.put(mine, 0, "1 2 3")
 	g.post(mine+"/poll", `{"limit":2}`, token).is(http.StatusOK)
 	g.eventually("the second is over", func() bool {
 		sum := totals(as[openapi.Rates](g.get("/v1/rates", token)))

@@ -17,14 +17,14 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// methods are those that some route takes.
+// methods lists every HTTP method that at least one route accepts.
 var methods = []string{http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}
 
-// route is a row of the one table through which a client's request can reach
-// a handler, so that none is served without a permission.
+// route is one row of the route table. Clients can reach a handler only through that table, so
+// every handler has a permission.
 type route struct {
 	method, pattern string
-	needs           permission
+	permission      permission
 	serve           endpoint.Handler
 }
 
@@ -54,8 +54,8 @@ func (s *Server) table() []route {
 		{http.MethodPost, topic + "/records", mayWrite, produceAPI.ToTopic},
 		{http.MethodPost, topic + "/values", mayWrite, produceAPI.Values},
 		{http.MethodPost, partition + "/records", mayWrite, produceAPI.ToPartition},
-		{http.MethodGet, topic + "/records", mayFollow, fetchAPI.FromTopic},
-		{http.MethodGet, partition + "/records", mayFollow, fetchAPI.FromPartition},
+		{http.MethodGet, topic + "/records", mayStream, fetchAPI.FromTopic},
+		{http.MethodGet, partition + "/records", mayStream, fetchAPI.FromPartition},
 		{http.MethodGet, partition + "/records/{offset}", mayRead, fetchAPI.GetRecord},
 
 		{http.MethodPost, topic + "/poll", mayConsume, groupsAPI.PollDefault},
@@ -93,12 +93,13 @@ func (s *Server) table() []route {
 	}
 }
 
+// routes builds the router from the route table.
 func (s *Server) routes() *chi.Mux {
 	mux := chi.NewRouter()
 	for _, r := range s.table() {
-		serve := s.handle(s.require(r.needs, r.serve))
+		serve := s.handle(s.require(r.permission, r.serve))
 		mux.Method(r.method, r.pattern, serve)
-		if r.needs == anyone {
+		if r.permission == anyone {
 			mux.Head(r.pattern, serve)
 		}
 	}
@@ -107,6 +108,8 @@ func (s *Server) routes() *chi.Mux {
 	return mux
 }
 
+// wrongMethod returns the handler for a known path that was called with the wrong method. Its
+// reply lists the methods that the path accepts.
 func wrongMethod(mux *chi.Mux) endpoint.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		var allowed []string

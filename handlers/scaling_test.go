@@ -15,7 +15,7 @@ func TestScalingRoutes(t *testing.T) {
 	t.Parallel()
 	etcd := startEtcd(t)
 	first, _ := joinCluster(t, 1, etcd)
-	g := rigOn(t, first, Config{})
+	g := testServerOn(t, first, Config{})
 	topic := g.topic(`"partitions":2`)
 	g.put(topic, 0, `"a"`)
 	g.put(topic, 1, `"b"`)
@@ -38,7 +38,7 @@ func TestScalingRoutes(t *testing.T) {
 	g.post("/v1/brokers/2/drain", "").is(http.StatusAccepted)
 	g.eventually("it is back", func() bool { return broker(2).Replicas == 0 })
 	g.call(http.MethodDelete, "/v1/cluster/moves", "").is(http.StatusNoContent)
-	equal(t, broker(2).Draining, true) // a finished drain stands
+	equal(t, broker(2).Draining, true) // A broker stays marked as draining after its drain has finished.
 	g.call(http.MethodDelete, "/v1/brokers/2", "").fails(apierr.Conflict, "running")
 	g.call(http.MethodDelete, "/v1/brokers/2/drain", "").is(http.StatusNoContent)
 
@@ -55,14 +55,14 @@ func TestScalingRoutes(t *testing.T) {
 	g.get("/v1/cluster/moves?after=orders").fails(apierr.InvalidRequest, "after")
 	g.call(http.MethodDelete, "/v1/brokers/2", "").fails(apierr.Conflict, "2 replicas")
 
-	locked := lockedRig{rig: g, file: filepath.Join(t.TempDir(), "tokens.json")}
+	locked := serverWithTokens{testServer: g, file: filepath.Join(t.TempDir(), "tokens.json")}
 	_, insider := locked.create("read:" + move.Topic)
 	_, outsider := locked.create("admin:other")
 	tokens, err := access.Open(locked.file)
 	if err != nil {
 		t.Fatal(err)
 	}
-	g = rigOn(t, first, Config{Tokens: tokens})
+	g = testServerOn(t, first, Config{Tokens: tokens})
 	for secret, visible := range map[string]int{insider: 2, outsider: 0} {
 		equal(t, len(as[openapi.MoveList](g.get("/v1/cluster/moves", bearer+secret)).Moves), visible)
 	}

@@ -26,8 +26,9 @@ type Server struct {
 	timer      *timing.Timer
 }
 
-// New returns the handler for all of a broker's routes. Those under /internal/
-// go to its PeerHandler, outside every check and budget for clients.
+// New returns the handler for all of a broker's routes. Requests under /internal/ come from
+// other brokers. They go to the broker's PeerHandler and skip the checks and limits that apply
+// to clients.
 func New(b *cluster.Broker, c Config) *Server {
 	c = c.withDefaults()
 	stopping, stop := context.WithCancel(context.Background())
@@ -41,7 +42,7 @@ func New(b *cluster.Broker, c Config) *Server {
 		Stopping:      stopping,
 	}
 	s := &Server{config: c, env: env, stop: stop, peers: b.PeerHandler(), timer: timing.New()}
-	s.clients = s.timer.Around(s.guard(s.admit(s.routes())))
+	s.clients = s.timer.Around(s.checkOrigin(s.limitRequests(s.routes())))
 	return s
 }
 
@@ -54,14 +55,15 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if r.ContentLength != 0 {
-		// The server waits for a body even if the handler answers without it.
+		// net/http reads the body even if the handler answers without it, so every body needs
+		// a deadline.
 		_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(endpoint.ReadStallTimeout))
 	}
 	w.Header()["X-Content-Type-Options"] = noSniff
 	s.clients.ServeHTTP(w, r)
 }
 
-// Drain ends the requests that would keep http.Server.Shutdown waiting, now
-// and from now on: a waiting fetch answers with what it has, an event stream
-// closes so that its client reconnects, and an unfinished NDJSON stream aborts.
+// Drain ends the current and future requests that would keep http.Server.Shutdown waiting. A
+// waiting fetch answers with the records it has, an event stream closes so that its client
+// reconnects, and an unfinished NDJSON stream is aborted.
 func (s *Server) Drain() { s.stop() }

@@ -14,8 +14,8 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-func TestDescriptionListsExactlyTheRoutes(t *testing.T) {
-	g := newRig(t, Config{})
+func TestSpecListsExactlyTheRoutes(t *testing.T) {
+	g := newTestServer(t, Config{})
 	var served, described []string
 	err := chi.Walk(g.routes, func(method, route string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
 		if isPage := route == "/" || route == "/assets/*" || route == "/openapi.json" || strings.HasPrefix(route, "/docs"); !isPage && method != http.MethodHead {
@@ -39,7 +39,7 @@ func TestDescriptionListsExactlyTheRoutes(t *testing.T) {
 }
 
 func TestEveryRouteTakesExactlyItsDescribedParameters(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	for route, item := range loadSpec().Paths.Map() {
 		for method, operation := range item.Operations() {
 			var described []string
@@ -59,7 +59,7 @@ func TestEveryRouteTakesExactlyItsDescribedParameters(t *testing.T) {
 	}
 }
 
-func TestDescriptionSuitsClientGenerators(t *testing.T) {
+func TestSpecSuitsClientGenerators(t *testing.T) {
 	t.Parallel()
 	doc := loadSpec()
 	if err := doc.Validate(t.Context()); err != nil {
@@ -81,7 +81,7 @@ func TestDescriptionSuitsClientGenerators(t *testing.T) {
 }
 
 func TestDocsPageLoadsOnlyFromTheBroker(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	equal(t, g.get("/").is(http.StatusFound).header.Get("Location"), "docs")
 	equal(t, g.get("/docs/").is(http.StatusFound).header.Get("Location"), "../docs")
 	page := g.get("/docs").is(http.StatusOK)

@@ -13,7 +13,7 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// stream reads NDJSON or, as an EventSource does, events.
+// stream reads an NDJSON stream, or reads server-sent events the way an EventSource does.
 type stream struct {
 	t      *testing.T
 	lines  *bufio.Reader
@@ -21,7 +21,7 @@ type stream struct {
 	lastID string
 }
 
-func (g rig) stream(path string, headers ...string) *stream {
+func (g testServer) stream(path string, headers ...string) *stream {
 	g.Helper()
 	response := g.open(http.MethodGet, path, "", append(headers, "Accept-Encoding: identity")...) //nolint:bodyclose // open closes it when the test ends
 	equal(g.T, response.StatusCode, http.StatusOK)
@@ -37,7 +37,7 @@ func (s *stream) line() string {
 	return strings.TrimSuffix(line, "\n")
 }
 
-// block reads up to a blank line, and returns the data, if any.
+// block reads one server-sent event, up to its blank line, and returns its data field or "".
 func (s *stream) block() (data string) {
 	s.t.Helper()
 	for line := s.line(); line != ""; line = s.line() {
@@ -64,7 +64,8 @@ func (s *stream) nextValue() string {
 	return string(decode[openapi.Record](s.t, record).Value)
 }
 
-// requireEnd reads on to the end, which is clean if want is nil.
+// requireEnd reads the rest of the stream and checks that it ends with the error want. A nil
+// want means a normal end.
 func (s *stream) requireEnd(want error) {
 	s.t.Helper()
 	if _, err := io.Copy(io.Discard, s.lines); !errors.Is(err, want) {
@@ -73,7 +74,7 @@ func (s *stream) requireEnd(want error) {
 }
 
 func TestValuePrintedOverSeveralLinesIsOneLineAndOneEvent(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic()
 	g.put(topic, 0, "{\r\n  \"a b\": [\n    1\n  ]\n}")
 	for _, accept := range []string{endpoint.TypeNDJSON, endpoint.TypeEvents} {
@@ -81,11 +82,11 @@ func TestValuePrintedOverSeveralLinesIsOneLineAndOneEvent(t *testing.T) {
 	}
 }
 
-func TestExportStopsAtTheEndAsItStoodAtTheStart(t *testing.T) {
-	g := newRig(t, Config{})
+func TestExportLeavesOutRecordsAppendedAfterItStarted(t *testing.T) {
+	g := newTestServer(t, Config{})
 	topic, value := g.topic(`"partitions":2`), quoted(1<<20)
 	for partition := range 2 {
-		g.put(topic, partition, strings.Repeat(value+" ", 12)) // more than a connection buffers
+		g.put(topic, partition, strings.Repeat(value+" ", 12)) // This is more than the socket buffers hold.
 	}
 	export := g.stream(topic + "/records?format=ndjson")
 	g.put(topic, 0, `"late"`)
@@ -95,7 +96,7 @@ func TestExportStopsAtTheEndAsItStoodAtTheStart(t *testing.T) {
 }
 
 func TestFollowingCarriesOnThroughElectionsAndAddedPartitions(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	for _, query := range []string{"format=ndjson&follow=true", "format=sse"} {
 		topic := g.topic()
 		g.put(topic, 0, "0")
@@ -112,7 +113,7 @@ func TestFollowingCarriesOnThroughElectionsAndAddedPartitions(t *testing.T) {
 }
 
 func TestEventStreamResumesWithoutLoss(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic(`"partitions":2`)
 	for _, route := range []string{"/records", "/partitions/1/records"} {
 		path := topic + route + "?format=sse&offset=latest"
@@ -127,8 +128,8 @@ func TestEventStreamResumesWithoutLoss(t *testing.T) {
 	}
 }
 
-func TestEventStreamOfAWideTopicHasAnIDAfterEachRun(t *testing.T) {
-	g := newRig(t, Config{})
+func TestEventStreamOfManyPartitionsHasAnIDAfterEachRead(t *testing.T) {
+	g := newTestServer(t, Config{})
 	topic := g.topic(`"partitions":33`)
 	g.put(topic, 32, "1 2")
 	s := g.stream(topic + "/records?format=sse")
@@ -137,8 +138,8 @@ func TestEventStreamOfAWideTopicHasAnIDAfterEachRun(t *testing.T) {
 	equal(t, g.stream(topic+"/records?format=sse", "Last-Event-ID: "+s.lastID).nextValue(), "3")
 }
 
-func TestEventStreamOfAWideTopicResumesInsideARun(t *testing.T) {
-	g := newRig(t, Config{})
+func TestEventStreamOfManyPartitionsResumesInTheMiddleOfARead(t *testing.T) {
+	g := newTestServer(t, Config{})
 	topic := g.topic(`"partitions":65`)
 	g.put(topic, 64, "1 2 3 4 5 6 7 8 9")
 	s := g.stream(topic + "/records?format=sse")
@@ -148,8 +149,8 @@ func TestEventStreamOfAWideTopicResumesInsideARun(t *testing.T) {
 	equal(t, g.stream(topic+"/records?format=sse", "Last-Event-ID: "+s.lastID).nextValue(), "7")
 }
 
-func TestEventStreamTellsOfASkipBeforeAnIDPassesIt(t *testing.T) {
-	g := newRig(t, Config{})
+func TestEventStreamReportsSkippedOffsetsBeforeAnIDBeyondThem(t *testing.T) {
+	g := newTestServer(t, Config{})
 	topic, cursor, _ := g.expiredTopic()
 	s := g.stream(topic+"/records?format=sse", "Last-Event-ID: "+cursor)
 	equal(t, []string{s.block(), s.block(), s.lastID}, []string{"", `{"partition":0,"from":0,"to":4}`, cursor})
@@ -157,7 +158,7 @@ func TestEventStreamTellsOfASkipBeforeAnIDPassesIt(t *testing.T) {
 }
 
 func TestDeletedTopicAbortsNDJSONAndEndsEvents(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic()
 	lines, events := g.stream(topic+"/records?format=ndjson&follow=true"), g.stream(topic+"/records?format=sse")
 	g.call(http.MethodDelete, topic, "").is(http.StatusNoContent)
@@ -167,11 +168,11 @@ func TestDeletedTopicAbortsNDJSONAndEndsEvents(t *testing.T) {
 }
 
 func TestDrainEndsWaitsAndStreams(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic()
 	equal(t, as[openapi.PartitionRecords](g.whileWaiting(topic+"/partitions/0/records?wait=60s", g.server.Drain)).NextOffset, 0)
 
-	g = rigOn(t, sharedBroker, Config{})
+	g = testServerOn(t, sharedBroker, Config{})
 	lines, events := g.stream(topic+"/records?format=ndjson&follow=true"), g.stream(topic+"/records?format=sse")
 	g.server.Drain()
 	lines.requireEnd(io.ErrUnexpectedEOF)
@@ -186,7 +187,7 @@ func TestDrainEndsWaitsAndStreams(t *testing.T) {
 }
 
 func TestClientThatLeavesEndsItsStream(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	response := g.open(http.MethodGet, g.topic()+"/records?format=ndjson&follow=true", "")
 	_ = response.Body.Close()
 	g.eventually("the handler has returned", func() bool { return g.serving.Load() == 0 })

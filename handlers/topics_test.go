@@ -11,7 +11,7 @@ import (
 )
 
 func TestTopicIsCreatedChangedAndDeleted(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	topic := g.topic(`"replicas":null`)
 	read := g.get(topic)
 	got := as[openapi.Topic](read)
@@ -30,7 +30,7 @@ func TestTopicIsCreatedChangedAndDeleted(t *testing.T) {
 	}
 
 	g.put(topic, 0, "1")
-	g.remake(topic)
+	g.recreateTopic(topic)
 	equal(t, g.values(topic+"/records"), "")
 	g.call(http.MethodPatch, topic, read.body).fails(apierr.TopicReplaced)
 	g.call(http.MethodDelete, topic, "").is(http.StatusNoContent)
@@ -39,7 +39,7 @@ func TestTopicIsCreatedChangedAndDeleted(t *testing.T) {
 }
 
 func TestDocumentsAreReadUnderEveryTypeThatClientsSend(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	for _, mediaType := range []string{"", "application/json; charset=utf-8", "application/merge-patch+json", "application/x-www-form-urlencoded", "TEXT/PLAIN"} {
 		name, header := freshName(), "Content-Type: "+mediaType
 		g.post("/v1/topics", "\ufeff"+`{"name":"`+name+`"}`+"\r\n", header).is(http.StatusCreated)
@@ -50,7 +50,7 @@ func TestDocumentsAreReadUnderEveryTypeThatClientsSend(t *testing.T) {
 
 func TestBadTopicsAreRefusedWithTheReason(t *testing.T) {
 	t.Parallel()
-	g, _ := ownRig(t, cluster.Config{DataDir: t.TempDir()})
+	g, _ := testServerWithOwnBroker(t, cluster.Config{DataDir: t.TempDir()})
 	g.namedTopic("logs")
 	for body, cause := range map[string]string{
 		`{"name":".."}`:  "start with a letter or digit",
@@ -75,7 +75,7 @@ func TestBadTopicsAreRefusedWithTheReason(t *testing.T) {
 		`{"name":"a","retention_bytes":-1}`:    "retention_bytes",
 		`{"name":"a","max_record_bytes":1e99}`: "max_record_bytes",
 	} {
-		g.run(cause, func(g rig) { g.post("/v1/topics", body).fails(apierr.InvalidRequest, cause) })
+		g.run(cause, func(g testServer) { g.post("/v1/topics", body).fails(apierr.InvalidRequest, cause) })
 	}
 	g.post("/v1/topics", `{"name":"logs"}`).fails(apierr.TopicExists, `"logs"`)
 	g.post("/v1/topics", `{"name":"Logs"}`).fails(apierr.TopicExists, "case")
@@ -86,7 +86,7 @@ func TestBadTopicsAreRefusedWithTheReason(t *testing.T) {
 
 func TestCollectionsArePaged(t *testing.T) {
 	t.Parallel()
-	g, _ := ownRig(t, cluster.Config{DataDir: t.TempDir()})
+	g, _ := testServerWithOwnBroker(t, cluster.Config{DataDir: t.TempDir()})
 	equal(t, g.get("/v1/topics").body, `{"topics":[]}`+"\n")
 	g.namedTopic("c")
 	g.namedTopic("a")
@@ -110,7 +110,7 @@ func TestCollectionsArePaged(t *testing.T) {
 }
 
 func TestClusterAndPartitionsDescribeThemselves(t *testing.T) {
-	g := newRig(t, Config{Version: "1.2.3"})
+	g := newTestServer(t, Config{Version: "1.2.3"})
 	topic := g.topic()
 	g.put(topic, 0, "1 2")
 	p := as[openapi.Partition](g.get(topic + "/partitions/0"))
@@ -131,7 +131,7 @@ func TestClusterAndPartitionsDescribeThemselves(t *testing.T) {
 
 func TestBrokerThatIsStoppingIsHealthyButNotReady(t *testing.T) {
 	t.Parallel()
-	g, _ := ownRig(t, cluster.Config{DataDir: t.TempDir()})
+	g, _ := testServerWithOwnBroker(t, cluster.Config{DataDir: t.TempDir()})
 	g.get("/readyz?in_sync=true").is(http.StatusOK)
 	if err := g.server.env.Broker.HandOver(t.Context()); err != nil {
 		t.Fatal(err)
@@ -141,7 +141,7 @@ func TestBrokerThatIsStoppingIsHealthyButNotReady(t *testing.T) {
 }
 
 func TestUnknownRoutesAndMethodsAreJSONErrors(t *testing.T) {
-	g := newRig(t, Config{})
+	g := newTestServer(t, Config{})
 	g.get("/v2/topics").fails(apierr.NotFound, "/v2/topics")
 	g.call("BREW", "/nowhere", "").fails(apierr.NotFound)
 	g.get("/v1/topics/a%2Fb%FF").fails(apierr.TopicNotFound, "a/b")

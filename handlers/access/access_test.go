@@ -58,7 +58,7 @@ func FuzzGrantMatchesAsAShellPatternDoes(f *testing.F) {
 	})
 }
 
-func TestABadGrantIsRefusedWithItsForm(t *testing.T) {
+func TestABadGrantIsRefusedWithTheExpectedSyntax(t *testing.T) {
 	for _, text := range []string{"", "read", "read:", ":x", "READ:x", "all:*", "read: x", "read:a/b", "read:a?", "read:**", "read:-a", "read:x\n", "read:" + strings.Repeat("a", 201)} {
 		if err := new(Grant).UnmarshalText([]byte(text)); err == nil || !strings.Contains(err.Error(), "give ") {
 			t.Errorf("%q: got %v", text, err)
@@ -117,7 +117,7 @@ func FuzzFileReadsBackAsItWasParsed(f *testing.F) {
 	})
 }
 
-func TestChangesAtOnceAllLandInAPrivateFileOfHashes(t *testing.T) {
+func TestConcurrentChangesAreAllSavedInAPrivateFileWithoutSecrets(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "tokens.json")
 	secrets, failures := make([]string, 16), make([]error, 16)
 	var creators sync.WaitGroup

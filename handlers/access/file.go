@@ -19,10 +19,10 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// lockWait is how long a change waits for another to finish.
+// lockWait is how long a change to the token file waits for another change to finish.
 const lockWait = 30 * time.Second
 
-// List returns a file's tokens in the order in which they were made.
+// List returns the tokens in a file, in the order in which they were created.
 func List(path string) ([]Token, error) {
 	entries, err := read(path)
 	tokens := make([]Token, len(entries))
@@ -32,8 +32,8 @@ func List(path string) ([]Token, error) {
 	return tokens, err
 }
 
-// Create adds a token to a file, which it makes if need be, and returns the
-// token's secret once the file is durable.
+// Create adds a token to a file, and creates the file if it does not exist. It returns the
+// token's secret after the file has been synced to disk.
 func Create(ctx context.Context, path string, t Token) (secret string, err error) {
 	if err := checkName(t.Name); err != nil {
 		return "", err
@@ -84,8 +84,8 @@ func read(path string) ([]entry, error) {
 	return entries, nil
 }
 
-// change edits a file under a lock on its folder, which unlike the file is
-// never replaced. A file that is absent has no entries.
+// change reads the token file, applies edit and writes the result. A missing file counts as
+// empty. The lock is taken on the folder, because the file itself is replaced by every change.
 func change(ctx context.Context, path string, edit func([]entry) ([]entry, error)) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
@@ -112,7 +112,8 @@ func change(ctx context.Context, path string, edit func([]entry) ([]entry, error
 	return replace(path, text)
 }
 
-// replace durably puts a file of mode 0600 in the place of another.
+// replace atomically and durably replaces the file at path with one that holds text and has
+// mode 0600.
 func replace(path string, text []byte) error {
 	temp, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
 	if err != nil {
@@ -132,7 +133,8 @@ func replace(path string, text []byte) error {
 	return errors.Join(folder.Sync(), folder.Close())
 }
 
-// keepOwner lets root change a file without taking it from the broker's user.
+// keepOwner gives the new file the owner of the old one when root makes the change, so that
+// the broker's user can still read it.
 func keepOwner(temp *os.File, path string) error {
 	if old, err := os.Stat(path); err == nil && os.Geteuid() == 0 {
 		owner := old.Sys().(*syscall.Stat_t)

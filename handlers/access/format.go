@@ -18,7 +18,7 @@ const (
 
 var nameForm = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,199}$`)
 
-// document is the file's content.
+// document is the JSON content of a token file.
 type document struct {
 	Version int     `json:"version"`
 	Tokens  []entry `json:"tokens"`
@@ -38,7 +38,8 @@ func format(entries []entry) ([]byte, error) {
 }
 
 func parse(text []byte) ([]entry, error) {
-	// The version is read first, since a later one may have other fields.
+	// The version is read first, because a file of a later version may have fields that this
+	// build does not know.
 	var head struct {
 		Version int `json:"version"`
 	}
@@ -58,7 +59,8 @@ func parse(text []byte) ([]entry, error) {
 	return d.Tokens, check(d.Tokens)
 }
 
-// describe gives a decoding error's line and cause, without the text at fault.
+// describe returns an error with the line and cause of a decoding error. It does not quote the
+// faulty text, which might be a secret.
 func describe(err error, text []byte) error {
 	offset, cause := int64(0), `the file must be a JSON object such as {"version": 1, "tokens": []}`
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
@@ -67,13 +69,16 @@ func describe(err error, text []byte) error {
 		offset, cause = mismatch.ByteOffset, fmt.Sprintf("%s has the wrong type", mismatch.JSONPointer)
 		if errors.Is(err, json.ErrUnknownName) {
 			cause = "unknown field; the file has version and tokens, and a token has name, allow and sha256"
-		} else if mismatch.Err != nil && mismatch.JSONKind == '"' { // a grant's or a hash's own complaint
+			// The error comes from the UnmarshalText method of Grant or digest.
+		} else if mismatch.Err != nil && mismatch.JSONKind == '"' {
 			cause = mismatch.Err.Error()
 		}
 	}
 	return fmt.Errorf("line %d: %s", 1+bytes.Count(text[:min(int(offset), len(text))], []byte{'\n'}), cause)
 }
 
+// check returns an error if an entry is incomplete, or if two entries have the same name or
+// secret.
 func check(entries []entry) error {
 	names, digests := map[string]bool{}, map[digest]string{}
 	for i, e := range entries {

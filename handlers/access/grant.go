@@ -1,10 +1,10 @@
-// Package access keeps the tokens that a broker accepts, and says what each
-// allows. It knows no HTTP.
+// Package access stores the tokens that a broker accepts, and decides what each one allows. It
+// does not depend on HTTP.
 //
-//   - A secret is shown once, when it is made. The file holds its SHA-256 only,
-//     which is enough for a secret of 130 random bits.
-//   - The file is replaced whole, so a reader never sees half of a change.
-//   - A file with any fault is refused whole.
+//   - A secret is shown only once, when it is created. The token file holds only
+//     its SHA-256 hash. A slower hash is not needed, since a secret has 130 random bits.
+//   - The file is replaced atomically, so a reader never sees a partial change.
+//   - If any part of a file is invalid, none of its tokens is accepted.
 //   - No error quotes a secret, or a field that might hold one by mistake.
 package access
 
@@ -17,17 +17,18 @@ import (
 // Right is something that a token may do to a topic.
 type Right uint8
 
-// The rights. A grant gives several.
+// These are the rights. One grant gives several of them.
 const (
-	// See is knowing that the topic exists, and how it is set up.
+	// See allows seeing that the topic exists, and reading its settings.
 	See Right = 1 << iota
-	// Read is fetching its records, and looking at its groups.
+	// Read allows fetching the topic's records and describing its groups.
 	Read
-	// Consume is taking part in its groups.
+	// Consume allows being a member of the topic's groups.
 	Consume
-	// Write is producing to it.
+	// Write allows producing to the topic.
 	Write
-	// Admin is creating, changing and deleting it, and resetting and deleting its groups.
+	// Admin allows creating, changing and deleting the topic, and resetting and deleting its
+	// groups.
 	Admin
 )
 
@@ -38,7 +39,7 @@ var rightsOfLevel = map[string]Right{
 	"admin":   See | Read | Consume | Write | Admin,
 }
 
-// patternForm is that of a topic's name, with stars.
+// patternForm matches a valid topic pattern, which is a topic name that may contain stars.
 var patternForm = regexp.MustCompile(`^[A-Za-z0-9*][A-Za-z0-9._*-]{0,199}$`)
 
 // Grant gives rights on the topics that match a pattern. Its text is a level
@@ -47,7 +48,8 @@ var patternForm = regexp.MustCompile(`^[A-Za-z0-9*][A-Za-z0-9._*-]{0,199}$`)
 type Grant struct {
 	text   string
 	rights Right
-	parts  []string // of the pattern, around its stars
+	// parts is the pattern, split at its stars.
+	parts []string
 }
 
 // UnmarshalText implements encoding.TextUnmarshaler.

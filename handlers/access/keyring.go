@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 )
 
-// Keyring is a file's tokens as they were last read. It is safe for
+// Keyring holds the tokens of a token file as of the last time it was read. It is safe for
 // concurrent use.
 type Keyring struct {
 	path      string
@@ -15,15 +15,16 @@ type Keyring struct {
 	keys      atomic.Pointer[map[digest]*Key]
 }
 
-// Key is a token in a Keyring. It does not change.
+// Key is a token in a Keyring. It is immutable: a reload that changes the token makes a new
+// Key.
 type Key struct {
 	Token
 	valid  context.Context
 	revoke context.CancelFunc
 }
 
-// OnRevoke has f called, in a goroutine of its own, once a reload has removed
-// the token or changed its grants. Calling stop calls that off.
+// OnRevoke calls f in a new goroutine when a reload removes the token or changes its grants.
+// Calling stop cancels that.
 func (k *Key) OnRevoke(f func()) (stop func() bool) { return context.AfterFunc(k.valid, f) }
 
 // Open reads a file of tokens.
@@ -36,8 +37,8 @@ func Open(path string) (*Keyring, error) {
 	return k, nil
 }
 
-// Reload reads the file again, and returns how many tokens it has. After an
-// error the tokens are as they were.
+// Reload reads the file again and returns the number of tokens in it. If it fails, the
+// previous tokens stay in use.
 func (k *Keyring) Reload() (tokens int, err error) {
 	k.reloading.Lock()
 	defer k.reloading.Unlock()
@@ -63,6 +64,6 @@ func (k *Keyring) Reload() (tokens int, err error) {
 	return len(after), nil
 }
 
-// Find returns the secret's token, or nil. It compares hashes, so its timing
-// tells nothing about a secret.
+// Find returns the key that has this secret, or nil. It compares hashes, so the time that it
+// takes reveals nothing about the stored secrets.
 func (k *Keyring) Find(secret string) *Key { return (*k.keys.Load())[digestOf(secret)] }

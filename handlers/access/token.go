@@ -7,18 +7,18 @@ import (
 	"slices"
 )
 
-// secretPrefix lets people and secret scanners tell what a secret is for.
+// secretPrefix starts every secret, so that people and secret scanners can recognise one.
 const secretPrefix = "millrace_token_"
 
-// Token is what the holder of a secret may do.
+// Token says what the holder of a secret may do.
 type Token struct {
-	// Name is for people, and differs between a file's tokens.
+	// Name identifies the token to people. It is unique within a token file.
 	Name  string  `json:"name"`
 	Allow []Grant `json:"allow"`
 }
 
-// Allows reports whether the token has the right on the topic. The topic "*"
-// stands for all topics, since no pattern but "*" matches it.
+// Allows reports whether the token has the right on the topic. Pass "*" as the topic to ask
+// about all topics; only the pattern "*" matches it.
 func (t *Token) Allows(right Right, topic string) bool {
 	return slices.ContainsFunc(t.Allow, func(g Grant) bool { return g.rights&right != 0 && g.matches(topic) })
 }
@@ -28,12 +28,12 @@ func (t *Token) AllowsSome(rights Right) bool {
 	return slices.ContainsFunc(t.Allow, func(g Grant) bool { return g.rights&rights != 0 })
 }
 
-// digest is a secret's SHA-256, written in hexadecimal.
+// digest is the SHA-256 hash of a secret. The token file holds it in hexadecimal.
 type digest [sha256.Size]byte
 
 func digestOf(secret string) digest {
-	var room [64]byte // keeps a secret of the usual length off the heap
-	return sha256.Sum256(append(room[:0], secret...))
+	var buf [64]byte // Copying into this array avoids an allocation for a secret of the usual length.
+	return sha256.Sum256(append(buf[:0], secret...))
 }
 
 func (d digest) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, d[:]), nil }

@@ -155,7 +155,7 @@ func (a *API) ForgetBroker(w http.ResponseWriter, r *http.Request) error {
 	return changeCluster(w, r, func(ctx context.Context) error { return a.Broker.Forget(ctx, id) })
 }
 
-// brokerOf checks the query of a route that takes none, and returns its broker.
+// brokerOf returns the broker id in the path. It refuses a request that has query parameters.
 func brokerOf(r *http.Request) (int, error) {
 	if err := endpoint.QueryOf(r).Err(); err != nil {
 		return 0, err
@@ -164,6 +164,7 @@ func brokerOf(r *http.Request) (int, error) {
 	return int(id), err
 }
 
+// planStatus returns 200 for a dry run, and 202 for a request that has started moves.
 func planStatus(o openapi.MoveRequest) int {
 	if o.DryRun {
 		return http.StatusOK
@@ -171,13 +172,14 @@ func planStatus(o openapi.MoveRequest) int {
 	return http.StatusAccepted
 }
 
-// changeCluster makes a change whose reply has no body.
+// changeCluster calls change with a timeout, and answers with status 204 if it succeeds.
 func changeCluster(w http.ResponseWriter, r *http.Request, change func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(r.Context(), endpoint.AdminTimeout)
 	defer cancel()
 	return endpoint.NoContent(w, change(ctx))
 }
 
+// moveDocuments looks up the progress of the moves and returns them in the API's form.
 func (a *API) moveDocuments(ctx context.Context, moves []cluster.Move) []openapi.Move {
 	a.Broker.Measure(ctx, moves)
 	return endpoint.Map(moves, func(m cluster.Move) openapi.Move {

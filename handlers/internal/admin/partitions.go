@@ -146,6 +146,7 @@ func partitionDocument(p cluster.Partition) openapi.Partition {
 	return d
 }
 
+// brokerOrNull returns nil for the id 0, which means no broker.
 func brokerOrNull(id int) *int {
 	if id == 0 {
 		return nil

@@ -84,8 +84,8 @@ func (a *API) GetTopic(w http.ResponseWriter, r *http.Request) error {
 	return endpoint.WriteDocument(w, r, http.StatusOK, topicDocument(t))
 }
 
-// topicChange also takes a topic's name and id, so that a topic can be read,
-// edited and sent back.
+// topicChange is the body of a request to change a topic. It also accepts the topic's name and
+// id, so that a client can read a topic, edit it and send it back.
 type topicChange struct {
 	Name string `json:"name"`
 	ID   string `json:"id"`
@@ -174,7 +174,8 @@ func topicDocument(t cluster.Topic) openapi.Topic {
 	}
 }
 
-// retentionText spells a week as "168h", not as "168h0m0s".
+// retentionText formats a retention without trailing zero units: a week is "168h", not
+// "168h0m0s".
 func retentionText(d time.Duration) string {
 	switch {
 	case d == 0:

@@ -1,12 +1,13 @@
-// Package cursor encodes a reader's place as an opaque, URL-safe token. A
-// token holds all that is needed to go on, so any broker takes it at any time.
+// Package cursor encodes a reader's positions as an opaque, URL-safe token. The token holds
+// everything that is needed to continue reading, so any broker accepts it at any time.
 //
-// It is unpadded URL base64 of these bytes:
+// A token is the unpadded URL-safe base64 encoding of these bytes:
 //
 //	version   1 byte
 //	topic     8 bytes: FNV-1a of the topic's id
-//	varints   turn, since and until (each XOR its open bound), the first
-//	          partition, then each partition's offset less the one before
+//	varints   Turn; since and until, each XORed with its value in store.AllTime
+//	          so that no limit is 0; the first partition; then for each
+//	          partition its offset minus the previous partition's offset
 //	checksum  4 bytes: CRC-32 of the topic's name and all of the above
 package cursor
 
@@ -28,18 +29,19 @@ const (
 	fixedVarints  = 4
 )
 
-// Cursor is a place in a topic.
+// Cursor says where a read of a topic continues.
 type Cursor struct {
-	// Positions are those of one or more consecutive partitions.
+	// Positions has the next offset of each of one or more consecutive partitions.
 	Positions []cluster.Position
-	// Turn is the partition to be served first.
+	// Turn is the partition that the next read starts with.
 	Turn int
-	// Window belongs to the place: a partition that has not had its turn yet
-	// still stands before records that the window leaves out.
+	// Window is the time range that the read was limited to. The cursor must keep it, because
+	// a partition that has not been read yet is still positioned before records that are
+	// outside the range.
 	Window store.Window
 }
 
-// Codec writes and reads one topic's tokens. It is not safe for concurrent use.
+// Codec encodes and parses the tokens of one topic. It is not safe for concurrent use.
 type Codec struct {
 	topic   cluster.Topic
 	idHash  uint64
@@ -47,7 +49,7 @@ type Codec struct {
 	raw     []byte
 }
 
-// For returns the topic's codec.
+// For returns a codec for the topic.
 func For(t cluster.Topic) *Codec {
 	h := fnv.New64a()
 	h.Write([]byte(t.ID))
@@ -70,16 +72,17 @@ func (c *Codec) Append(dst []byte, cur Cursor) []byte {
 	return base64.RawURLEncoding.AppendEncode(dst, c.raw)
 }
 
-// Parse reads a token. Its partitions all exist in the topic.
+// Parse decodes a token. It refuses a token that is damaged or belongs to another topic, so
+// every partition in the result exists.
 func (c *Codec) Parse(token string) (Cursor, error) {
 	raw, err := base64.RawURLEncoding.DecodeString(token)
 	if err != nil || len(raw) < headerBytes+checksumBytes {
-		return Cursor{}, c.foreign()
+		return Cursor{}, c.invalidError()
 	}
 	raw, checksum := raw[:len(raw)-checksumBytes], raw[len(raw)-checksumBytes:]
 	switch {
 	case binary.BigEndian.Uint32(checksum) != c.checksum(raw):
-		return Cursor{}, c.foreign()
+		return Cursor{}, c.invalidError()
 	case raw[0] != version:
 		return Cursor{}, apierr.New(apierr.InvalidRequest, "the cursor has version %d, and this broker reads version %d", raw[0], version)
 	case binary.BigEndian.Uint64(raw[1:]) != c.idHash:
@@ -88,7 +91,7 @@ func (c *Codec) Parse(token string) (Cursor, error) {
 	}
 	cur, ok := c.parseVarints(raw[headerBytes:])
 	if !ok {
-		return Cursor{}, c.foreign()
+		return Cursor{}, c.invalidError()
 	}
 	return cur, nil
 }
@@ -123,7 +126,8 @@ func (c *Codec) parseVarints(raw []byte) (Cursor, bool) {
 
 func (c *Codec) checksum(raw []byte) uint32 { return crc32.Update(c.nameCRC, crc32.IEEETable, raw) }
 
-func (c *Codec) foreign() error {
+// invalidError returns the error for a token that is damaged or belongs to another topic.
+func (c *Codec) invalidError() error {
 	return apierr.New(apierr.InvalidRequest,
 		"the cursor is cut short, altered or not from topic %q; pass it on exactly as it was given out", c.topic.Name)
 }

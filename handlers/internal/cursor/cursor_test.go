@@ -15,7 +15,7 @@ import (
 
 var orders = cluster.Topic{Name: "orders", ID: "first", Partitions: 1024}
 
-func at(first int, offsets ...int64) Cursor {
+func cursorAt(first int, offsets ...int64) Cursor {
 	c := Cursor{Window: store.AllTime}
 	for i, offset := range offsets {
 		c.Positions = append(c.Positions, cluster.Position{Partition: first + i, Offset: offset})
@@ -26,9 +26,9 @@ func at(first int, offsets ...int64) Cursor {
 func token(c Cursor) string { return string(For(orders).Append(nil, c)) }
 
 func TestCursorMakesTheRoundTrip(t *testing.T) {
-	windowed := at(0, 5, 1<<62, 0)
+	windowed := cursorAt(0, 5, 1<<62, 0)
 	windowed.Turn, windowed.Window = 2, store.Window{Since: -5, Until: 1798200000000}
-	for _, want := range []Cursor{at(0, 0), at(1023, 41), at(0, cluster.Earliest, 9), windowed} {
+	for _, want := range []Cursor{cursorAt(0, 0), cursorAt(1023, 41), cursorAt(0, cluster.Earliest, 9), windowed} {
 		got, err := For(orders).Parse(token(want))
 		if diff := cmp.Diff(want, got); err != nil || diff != "" {
 			t.Errorf("%v\n%s", err, diff)
@@ -36,12 +36,12 @@ func TestCursorMakesTheRoundTrip(t *testing.T) {
 	}
 }
 
-func TestCursorOfABusyWideTopicFitsInAURL(t *testing.T) {
+func TestCursorWithManyPartitionsAndLargeOffsetsFitsInAURL(t *testing.T) {
 	offsets := make([]int64, orders.Partitions)
 	for i := range offsets {
 		offsets[i] = 5_000_000_000 + int64(i%2)*100_000_000
 	}
-	if got := token(at(0, offsets...)); len(got) > 6000 || url.QueryEscape(got) != got {
+	if got := token(cursorAt(0, offsets...)); len(got) > 6000 || url.QueryEscape(got) != got {
 		t.Errorf("%d characters: %s", len(got), got)
 	}
 }
@@ -51,14 +51,14 @@ func TestCursorIsBoundToItsTopic(t *testing.T) {
 		apierr.TopicReplaced:  {Name: "orders", ID: "second", Partitions: 1},
 		apierr.InvalidRequest: {Name: "logs", ID: "third", Partitions: 3},
 	} {
-		if _, err := For(topic).Parse(token(at(0, 1, 2, 3))); !apierr.Is(err, want) {
+		if _, err := For(topic).Parse(token(cursorAt(0, 1, 2, 3))); !apierr.Is(err, want) {
 			t.Errorf("%v: got %v, want %s", topic, err, want)
 		}
 	}
 }
 
 func TestCursorThatIsCutOrAlteredIsRefused(t *testing.T) {
-	whole := token(at(0, 41, 9, 300))
+	whole := token(cursorAt(0, 41, 9, 300))
 	for i := range len(whole) - 1 {
 		for _, damaged := range []string{whole[:i], whole[:i] + "_" + whole[i+1:]} {
 			if _, err := For(orders).Parse(damaged); damaged != whole && !apierr.Is(err, apierr.InvalidRequest) {
@@ -68,7 +68,8 @@ func TestCursorThatIsCutOrAlteredIsRefused(t *testing.T) {
 	}
 }
 
-// FuzzParse seals its input, so that it gets past the checksum.
+// FuzzParse appends a valid checksum to its input, so that the code after the checksum test is
+// fuzzed too.
 func FuzzParse(f *testing.F) {
 	f.Add([]byte{0, 0, 0, 0, 82, 63})
 	f.Fuzz(func(t *testing.T, varints []byte) {

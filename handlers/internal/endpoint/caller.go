@@ -10,9 +10,12 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// TokenParameter carries the token of an EventSource, which cannot set headers.
+// TokenParameter is the query parameter that carries the token of a browser's EventSource,
+// which cannot set headers.
 const TokenParameter = "access_token"
 
+// GrantsWith names the grants that include each right. Error messages put the word "grant"
+// after it.
 var GrantsWith = map[access.Right]string{
 	access.See:     "a",
 	access.Read:    "a read, consume or admin",
@@ -21,11 +24,15 @@ var GrantsWith = map[access.Right]string{
 	access.Admin:   "an admin",
 }
 
-// callerKey is the context key of the *access.Key on routes of scope someTopic.
+// callerKey is the context key under which WithCaller stores the caller's *access.Key.
 type callerKey struct{}
 
+// Caller returns the key that WithCaller attached to the request, and panics if there is none.
+// The router attaches it when the server has tokens and the route leaves it to its handler to
+// check the topics.
 func Caller(r *http.Request) *access.Key { return r.Context().Value(callerKey{}).(*access.Key) }
 
+// CheckRight returns a forbidden error unless the key has the right on the topic.
 func CheckRight(key *access.Key, right access.Right, topic string) error {
 	if key.Allows(right, topic) {
 		return nil
@@ -33,7 +40,8 @@ func CheckRight(key *access.Key, right access.Right, topic string) error {
 	return apierr.New(apierr.Forbidden, "token %q needs %s grant on the topic %.200q", key.Name, GrantsWith[right], topic)
 }
 
-// Authorize checks a topic that a route of scope someTopic has picked.
+// Authorize returns a forbidden error unless the caller has the right on the topic. It is for
+// routes whose path names no topic; the router checks the others.
 func (e *Env) Authorize(r *http.Request, right access.Right, topic string) error {
 	if e.Tokens == nil {
 		return nil
@@ -41,8 +49,8 @@ func (e *Env) Authorize(r *http.Request, right access.Right, topic string) error
 	return CheckRight(Caller(r), right, topic)
 }
 
-// VisibleTopics returns, on a route of scope someTopic, the topics on which the
-// caller has the right, by name.
+// VisibleTopics returns the topics on which the caller has the right, sorted by name. Like
+// Authorize, it is for routes whose path names no topic.
 func (e *Env) VisibleTopics(r *http.Request, right access.Right) []cluster.Topic {
 	topics := e.Broker.Topics()
 	if e.Tokens == nil {

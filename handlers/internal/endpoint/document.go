@@ -19,15 +19,18 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// maxDocumentBytes bounds a body that holds no records. Decoded, it may take
-// many times its size.
+// maxDocumentBytes limits the size of a request body that holds no records. The limit is low
+// because decoded JSON can take many times the memory of its text.
 const maxDocumentBytes = 256 << 10
 
+// ReadBody reads and decompresses a request body of up to maxBytes, and adds its memory to the
+// reservation. The caller must free the buffer.
 func ReadBody(w http.ResponseWriter, r *http.Request, maxBytes int64, reservation *memory.Reservation) (*memory.Buffer, error) {
 	return body.Read(w, r, body.Limits{MaxBytes: int(maxBytes), Stall: ReadStallTimeout}, reservation)
 }
 
-// ReadDocument decodes and validates the body into the struct that v points to.
+// ReadDocument decodes the JSON body into the struct that v points to, and checks the struct's
+// validate tags.
 func (e *Env) ReadDocument(w http.ResponseWriter, r *http.Request, v any) error {
 	if name := ContentType(r); !IsDocumentType(name) {
 		return apierr.New(apierr.UnsupportedMediaType, "Content-Type %.80q is not supported here; send %s", name, TypeJSON)
@@ -42,7 +45,8 @@ func (e *Env) ReadDocument(w http.ResponseWriter, r *http.Request, v any) error 
 	return ParseDocument(buf.B, v)
 }
 
-// TopicAndDocument returns the topic of a route that takes a body and no query.
+// TopicAndDocument returns the topic that the path names, and reads the body into v with
+// ReadDocument. It refuses a request that has query parameters.
 func (e *Env) TopicAndDocument(w http.ResponseWriter, r *http.Request, v any) (cluster.Topic, error) {
 	t, err := e.TopicOf(r, QueryOf(r))
 	if err == nil {
@@ -51,7 +55,8 @@ func (e *Env) TopicAndDocument(w http.ResponseWriter, r *http.Request, v any) (c
 	return t, err
 }
 
-// ParseDocument takes a blank body as {}.
+// ParseDocument decodes JSON into the struct that v points to, and checks the struct's
+// validate tags. It refuses unknown fields, and treats a blank body as {}.
 func ParseDocument(data []byte, v any) error {
 	text, err := body.Text(data)
 	if err != nil {
@@ -85,6 +90,7 @@ func describeBrokenRule(rule validator.FieldError) string {
 	return fmt.Sprintf("%s is %s", rule.Field(), rule.Tag())
 }
 
+// describeDecodeError turns an error of the JSON decoder into a message for the client.
 func describeDecodeError(err error, text []byte) string {
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		if errors.Is(err, jsontext.ErrDuplicateName) {
@@ -104,6 +110,7 @@ func describeDecodeError(err error, text []byte) string {
 	return fmt.Sprintf("%.60s must be %s", field, describeType(field, mismatch.GoType))
 }
 
+// describeType says what kind of value a field accepts.
 func describeType(field string, t reflect.Type) string {
 	switch {
 	case field == "retention":

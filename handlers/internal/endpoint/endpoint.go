@@ -33,11 +33,12 @@ type Env struct {
 	Stopping context.Context
 }
 
-// UntilStopping returns a context that also ends with Drain.
+// UntilStopping returns a context that ends when ctx does or when the server begins to shut
+// down.
 func (e *Env) UntilStopping(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	if e.Stopping.Err() != nil {
-		cancel() // at once, which AfterFunc would not
+		cancel() // AfterFunc would cancel it only later, in another goroutine.
 	}
 	forget := context.AfterFunc(e.Stopping, cancel)
 	return ctx, func() {

@@ -19,6 +19,7 @@ type DetailedError interface {
 	AddDetails(document *openapi.Error)
 }
 
+// ErrorDocument returns the error as clients receive it.
 func ErrorDocument(err error) openapi.Error {
 	cause := apierr.From(err)
 	failure := openapi.Error{Code: cause.Code, Message: cause.Message, Retryable: cause.Code.Retryable()}
@@ -31,14 +32,15 @@ func ErrorDocument(err error) openapi.Error {
 	return failure
 }
 
-// Abort breaks off a reply that has begun, so that it does not look complete.
-// It does not return.
+// Abort logs err and breaks off a reply that has already begun, so that the client cannot
+// mistake it for a complete one. It panics with http.ErrAbortHandler.
 func (e *Env) Abort(r *http.Request, err error) {
 	e.LogFailure(r, err)
 	panic(http.ErrAbortHandler)
 }
 
-// LogFailure logs the failures that are neither passing nor the client's doing.
+// LogFailure logs err if it is an internal error (status 500) and the client is still
+// connected. Other errors are temporary or are the client's fault.
 func (e *Env) LogFailure(r *http.Request, err error) {
 	code := apierr.From(err).Code
 	if code.Status() == http.StatusInternalServerError && r.Context().Err() == nil && !errors.Is(err, ErrClientGone) {

@@ -19,6 +19,9 @@ const (
 	offsetsForm   = `an object from partition numbers to offsets, such as {"0":5}`
 )
 
+// LimitField returns the value of an optional field whose maximum depends on the server's
+// configuration. If the field is absent it returns fallback, capped at highest. The field's
+// minimum is left to its validate tag.
 func LimitField[N int | int64](name string, given *N, fallback, highest N) (N, error) {
 	switch {
 	case given == nil:
@@ -29,7 +32,8 @@ func LimitField[N int | int64](name string, given *N, fallback, highest N) (N, e
 	return *given, nil
 }
 
-// DurationField returns 0 for a field that is absent.
+// DurationField parses a field that holds a duration from lowest to highest. It returns 0 if
+// the field is absent.
 func DurationField(name, text string, lowest, highest time.Duration) (time.Duration, error) {
 	if text == "" {
 		return 0, nil
@@ -44,6 +48,8 @@ func DurationField(name, text string, lowest, highest time.Duration) (time.Durat
 	return d, nil
 }
 
+// OriginField parses a field that says where in a topic to start: "earliest", "latest" or a
+// time.
 func OriginField(name string, origin openapi.Origin) (cluster.Origin, error) {
 	switch origin {
 	case openapi.Earliest:
@@ -58,6 +64,8 @@ func OriginField(name string, origin openapi.Origin) (cluster.Origin, error) {
 	return cluster.Origin(ms), nil
 }
 
+// CheckOffsets returns an error if offsets names a partition that the topic does not have.
+// Negative numbers are left to the field's validate tag.
 func CheckOffsets(t cluster.Topic, offsets map[int]int64) error {
 	for _, p := range slices.Sorted(maps.Keys(offsets)) {
 		if p < 0 || offsets[p] < 0 {

@@ -4,25 +4,28 @@ import (
 	"time"
 )
 
-// Limits bound requests. A field left at zero takes the default given with it.
+// Limits bound requests. A field left at zero takes the default that its comment gives.
 type Limits struct {
-	// RequestBytes bounds a body, as sent and inflated. Default 16 MiB.
+	// RequestBytes limits the size of a request body, both before and after decompression. The
+	// default is 16 MiB.
 	RequestBytes int64
-	// RecordsPerRequest bounds a produce. Default 100,000.
+	// RecordsPerRequest limits the records in one produce request. The default is 100,000.
 	RecordsPerRequest int
-	// JSONDepth bounds the nesting in a value. Default 512.
+	// JSONDepth limits how deeply a record's value may be nested. The default is 512.
 	JSONDepth int
-	// FetchRecords is the highest limit of a fetch. Default 100,000.
+	// FetchRecords is the highest value that a fetch may give as limit. The default is
+	// 100,000.
 	FetchRecords int
-	// FetchBytes is the highest max_bytes of a fetch. Default 64 MiB.
+	// FetchBytes is the highest value that a fetch may give as max_bytes. The default is 64
+	// MiB.
 	FetchBytes int64
-	// Wait is the highest wait or timeout. Default 60 s.
+	// Wait is the longest wait or timeout that a request may ask for. The default is 60 s.
 	Wait time.Duration
-	// InFlightBytes bounds the bodies in memory at once and, apart from them,
-	// the records on their way out. Default 256 MiB.
+	// InFlightBytes limits the memory that all request bodies take together. Replies have a
+	// separate budget of the same size. The default is 256 MiB.
 	InFlightBytes int64
-	// Requests bounds those in progress at once, waiting ones and streams
-	// included, but not health checks. Default 12,288.
+	// Requests limits the requests in progress at one time. Waiting requests and streams
+	// count, and health checks do not. The default is 12,288.
 	Requests int
 }
 

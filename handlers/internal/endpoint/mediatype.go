@@ -5,6 +5,7 @@ import (
 	"strings"
 )
 
+// These are the media types of request and reply bodies.
 const (
 	TypeJSON   = "application/json"
 	TypeNDJSON = "application/x-ndjson"
@@ -13,8 +14,9 @@ const (
 	TypeBinary = "application/octet-stream"
 )
 
-// ContentType returns a body's media type. All that stands for JSON, curl's
-// default type and none included, becomes TypeJSON, and likewise TypeNDJSON.
+// ContentType returns the media type of the request body, without parameters. It returns
+// TypeJSON for a missing type, for curl's default type and for any +json type, and TypeNDJSON
+// for the other names of NDJSON.
 func ContentType(r *http.Request) string {
 	name, _, _ := strings.Cut(r.Header.Get("Content-Type"), ";")
 	switch name = strings.ToLower(strings.TrimSpace(name)); {
@@ -27,6 +29,6 @@ func ContentType(r *http.Request) string {
 	}
 }
 
-// IsDocumentType reports whether a body of this ContentType is read as one
-// JSON document. A browser's fetch sends any string as text.
+// IsDocumentType reports whether a body with this result of ContentType is read as one JSON
+// document. Plain text counts, because a browser's fetch labels any string body as text.
 func IsDocumentType(name string) bool { return name == TypeJSON || name == TypeText }

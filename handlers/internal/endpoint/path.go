@@ -12,16 +12,17 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// PathValue returns a parameter of the route, unescaped.
+// PathValue returns a parameter of the route's path, unescaped.
 func PathValue(r *http.Request, name string) string {
 	value := chi.URLParam(r, name)
-	if r.URL.RawPath != "" { // which chi then routes by
-		value, _ = url.PathUnescape(value) // a RawPath is validly escaped
+	if r.URL.RawPath != "" { // chi matched the escaped path, so the value is still escaped.
+		value, _ = url.PathUnescape(value) // net/url has already checked the escapes.
 	}
 	return value
 }
 
-// PathNumber returns a parameter of the route that is a partition, an offset or a broker.
+// PathNumber returns a path parameter that must be a whole number of at least 0, such as a
+// partition, an offset or a broker id.
 func PathNumber(r *http.Request, name string) (int64, error) {
 	text := PathValue(r, name)
 	n, err := strconv.ParseInt(text, 10, 64)
@@ -31,13 +32,14 @@ func PathNumber(r *http.Request, name string) (int64, error) {
 	return n, nil
 }
 
+// QueryOf parses the request's query string.
 func QueryOf(r *http.Request) *query.Query {
 	q := query.Parse(r.URL.RawQuery)
 	return &q
 }
 
-// TopicOf checks the query, whose parameters have all been asked for, and
-// returns the route's topic.
+// TopicOf returns the topic that the path names. It first returns any error in the query, so
+// the caller must already have read all the parameters that it accepts.
 func (e *Env) TopicOf(r *http.Request, q *query.Query) (cluster.Topic, error) {
 	if err := q.Err(); err != nil {
 		return cluster.Topic{}, err
@@ -45,7 +47,7 @@ func (e *Env) TopicOf(r *http.Request, q *query.Query) (cluster.Topic, error) {
 	return e.Broker.Topic(PathValue(r, "topic"))
 }
 
-// PartitionOf is TopicOf for a route that also names a partition.
+// PartitionOf is like TopicOf, and also returns the partition that the path names.
 func (e *Env) PartitionOf(r *http.Request, q *query.Query) (cluster.Topic, int, error) {
 	t, err := e.TopicOf(r, q)
 	if err != nil {
@@ -58,6 +60,8 @@ func (e *Env) PartitionOf(r *http.Request, q *query.Query) (cluster.Topic, int, 
 	return t, int(partition), CheckPartition(t, partition)
 }
 
+// CheckPartition returns a partition_not_found error if the number is beyond the topic's last
+// partition.
 func CheckPartition(t cluster.Topic, partition int64) error {
 	if partition >= int64(t.Partitions) {
 		return apierr.New(apierr.PartitionNotFound,
@@ -66,6 +70,7 @@ func CheckPartition(t cluster.Topic, partition int64) error {
 	return nil
 }
 
+// NoRoute is the Handler for paths that do not exist.
 func NoRoute(_ http.ResponseWriter, r *http.Request) error {
 	return apierr.New(apierr.NotFound, "no route %.200q; /docs lists the routes", r.URL.Path)
 }

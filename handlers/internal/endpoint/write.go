@@ -11,7 +11,7 @@ import (
 	"github.com/millrace-mq/millrace/handlers/internal/reply"
 )
 
-// WriteDocument answers with v as JSON.
+// WriteDocument sends v as a JSON reply.
 func WriteDocument(w http.ResponseWriter, r *http.Request, status int, v any) error {
 	data, err := AppendDocument(nil, v)
 	if err == nil {
@@ -20,20 +20,22 @@ func WriteDocument(w http.ResponseWriter, r *http.Request, status int, v any) er
 	return err
 }
 
-// AppendDocument appends v as JSON. Messages quote what clients sent, so
-// invalid UTF-8 is replaced, not refused.
+// AppendDocument appends v to dst as JSON. It replaces invalid UTF-8 instead of failing,
+// because error messages quote what clients sent.
 func AppendDocument(dst []byte, v any) ([]byte, error) {
 	buf := bytes.NewBuffer(dst)
 	err := json.MarshalWrite(buf, v, jsontext.AllowInvalidUTF8(true))
 	return buf.Bytes(), err
 }
 
+// WriteBody sends a complete reply, and compresses it if it is large and the client accepts
+// that.
 func WriteBody(w http.ResponseWriter, r *http.Request, status int, contentType string, data []byte) {
 	out := reply.New(w, r, reply.Options{Status: status, ContentType: contentType, Stall: WriteStallTimeout})
-	_ = out.Finish(data) // only the client's going away fails it, which leaves nobody to tell
+	_ = out.Finish(data) // This fails only if the client is gone, so there is nobody to report it to.
 }
 
-// NoContent answers for a call that has succeeded and has nothing to tell.
+// NoContent sends status 204 if err is nil, and otherwise returns err.
 func NoContent(w http.ResponseWriter, err error) error {
 	if err == nil {
 		w.WriteHeader(http.StatusNoContent)
@@ -41,7 +43,7 @@ func NoContent(w http.ResponseWriter, err error) error {
 	return err
 }
 
-// Map maps items to their documents. The result is never nil.
+// Map returns the result of calling document on each item. The result is never nil.
 func Map[T, D any](items []T, document func(T) D) []D {
 	documents := make([]D, len(items))
 	for i, item := range items {
@@ -50,6 +52,7 @@ func Map[T, D any](items []T, document func(T) D) []D {
 	return documents
 }
 
+// EndOrNull returns a partition's end offset, or nil if that is not known.
 func EndOrNull(b cluster.Bounds) *int64 {
 	if !b.EndKnown {
 		return nil

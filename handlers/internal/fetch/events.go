@@ -15,34 +15,40 @@ import (
 const (
 	// retryField tells an EventSource to reconnect after a second.
 	retryField = "retry: 1000\n"
-	// partitionsPerEvent spaces ids out, since an id grows with the partitions:
-	// there is one event from id to id for each so many of them.
+	// partitionsPerEvent limits how many bytes of a stream are event ids. An id holds an
+	// offset for every partition, so with up to 32 partitions every event has an id, with up
+	// to 64 every second event has one, and so on.
 	partitionsPerEvent = 32
-	// siftInterval spaces the ids that tell how far a filter has got without a match.
-	siftInterval = time.Second
+	// progressInterval is the least time between two ids that are sent only to report that the
+	// filter has passed over records.
+	progressInterval = time.Second
 )
 
-// streamEvents follows the log as server-sent events, whose ids are cursors.
-func (a *API) streamEvents(w http.ResponseWriter, r *http.Request, f *fetch) error {
+// streamEvents sends records as server-sent events, and keeps waiting for new ones. The id of
+// an event is a cursor from which the client can resume.
+func (a *API) streamEvents(w http.ResponseWriter, r *http.Request, f *request) error {
 	ctx, stop := a.UntilStopping(r.Context())
 	defer stop()
 	f.cursor = cmp.Or(r.Header.Get("Last-Event-ID"), f.cursor)
-	f.reading.EndAtSkip = true // or a client could resume past a skip that it has not heard of
+	// A read must end at skipped offsets, so that the client is told of them before it gets an
+	// id beyond them.
+	f.readOptions.EndAtSkip = true
 	rd, err := a.openReader(ctx, f)
 	if err != nil {
 		return RefuseEvents(w, r, err)
 	}
-	events := eventStream{fetch: f, reader: rd, ids: cursor.For(f.topic)}
+	events := eventStream{request: f, reader: rd, ids: cursor.For(f.topic)}
 	opening := string(events.appendID([]byte(retryField))) + "\n"
 	events.out = output.New(a.Env, w, r, f.topic, output.Format{ContentType: endpoint.TypeEvents, Opening: opening, After: "\n\n"}, true)
 	defer events.out.Free()
-	events.out.Label = events.label
+	events.out.Label = events.appendEventPrefix
 
-	err = pump(ctx, rd, events.out, events.afterRead)
+	err = copyRecords(ctx, rd, events.out, events.afterRead)
 	if err != nil && !events.out.Started() && !apierr.From(err).Code.Retryable() {
 		return err
 	}
-	// The client reconnects whatever the cause, and is then told of one that lasts.
+	// The stream ends normally even after an error. The client reconnects, and gets an error
+	// reply then if the cause is permanent.
 	if err != nil {
 		a.LogFailure(r, err)
 	}
@@ -52,8 +58,9 @@ func (a *API) streamEvents(w http.ResponseWriter, r *http.Request, f *fetch) err
 	return nil
 }
 
-// RefuseEvents answers a passing failure with an empty stream, since an
-// EventSource gives up on any error status. It returns any other failure.
+// RefuseEvents answers a retryable error with an empty event stream, because an EventSource
+// reconnects after an empty stream but gives up after an error status. It returns any other
+// error unchanged.
 func RefuseEvents(w http.ResponseWriter, r *http.Request, err error) error {
 	code := apierr.From(err).Code
 	if !code.Retryable() {
@@ -64,34 +71,40 @@ func RefuseEvents(w http.ResponseWriter, r *http.Request, err error) error {
 	return nil
 }
 
+// eventStream is the state of one reply of server-sent events.
 type eventStream struct {
-	fetch    *fetch
+	request  *request
 	reader   *cluster.Reader
 	ids      *cursor.Codec
 	out      *output.Writer
 	lastSent time.Time
-	idOwed   bool // the filter has left out records since the last id that afterRead sent
+	// progressUnsent is true if the filter has passed over records since afterRead last sent
+	// an id.
+	progressUnsent bool
 }
 
-// appendID appends the field that lets a client resume where the reader is.
+// appendID appends an id field with a cursor for the reader's current positions.
 func (e *eventStream) appendID(dst []byte) []byte {
-	return append(e.ids.Append(append(dst, "id: "...), e.fetch.placeOf(e.reader)), '\n')
+	return append(e.ids.Append(append(dst, "id: "...), e.request.cursorOf(e.reader)), '\n')
 }
 
-// eventsPerID is 1 if every record's event has an id.
+// eventsPerID returns n if every nth record's event has an id.
 func (e *eventStream) eventsPerID() int {
 	return (len(e.reader.Positions()) + partitionsPerEvent - 1) / partitionsPerEvent
 }
 
-// label opens the next record's event, with an id if one is due.
-func (e *eventStream) label(dst []byte) []byte {
+// appendEventPrefix appends the start of the next record's event, including an id if that
+// event gets one.
+func (e *eventStream) appendEventPrefix(dst []byte) []byte {
 	if (e.out.Records()+1)%e.eventsPerID() == 0 {
 		dst = e.appendID(dst)
 	}
 	return append(dst, "data: "...)
 }
 
-// afterRead tells of skips and of the place reached, or keeps an idle stream open.
+// afterRead adds what follows the records of one read: an event for each range of skipped
+// offsets, an id if the client needs a new one, and a comment line to keep an idle connection
+// open.
 func (e *eventStream) afterRead(result cluster.ReadResult) (err error) {
 	pending := e.out.Pending()
 	for _, skipped := range result.Skipped {
@@ -100,9 +113,9 @@ func (e *eventStream) afterRead(result cluster.ReadResult) (err error) {
 		}
 		*pending = append(*pending, "\n\n"...)
 	}
-	e.idOwed = e.idOwed || result.Unmatched > 0
-	if len(result.Skipped) > 0 || result.Records > 0 && e.eventsPerID() > 1 || e.idOwed && time.Since(e.lastSent) >= siftInterval {
-		*pending, e.idOwed = append(e.appendID(*pending), '\n'), false
+	e.progressUnsent = e.progressUnsent || result.Unmatched > 0
+	if len(result.Skipped) > 0 || result.Records > 0 && e.eventsPerID() > 1 || e.progressUnsent && time.Since(e.lastSent) >= progressInterval {
+		*pending, e.progressUnsent = append(e.appendID(*pending), '\n'), false
 	}
 	if len(*pending) == 0 && time.Since(e.lastSent) >= idleInterval {
 		*pending = append(*pending, ": idle\n\n"...)

@@ -46,7 +46,7 @@ type API struct{ *endpoint.Env }
 // @Router			/v1/topics/{topic}/partitions/{partition}/records [get]
 func (a *API) FromPartition(w http.ResponseWriter, r *http.Request) (err error) {
 	q := endpoint.QueryOf(r)
-	f := a.fetchOf(r, q)
+	f := a.parseRequest(r, q)
 	if f.topic, f.partition, err = a.PartitionOf(r, q); err != nil {
 		return err
 	}
@@ -79,7 +79,7 @@ func (a *API) FromPartition(w http.ResponseWriter, r *http.Request) (err error) 
 // @Router			/v1/topics/{topic}/records [get]
 func (a *API) FromTopic(w http.ResponseWriter, r *http.Request) (err error) {
 	q := endpoint.QueryOf(r)
-	f := a.fetchOf(r, q)
+	f := a.parseRequest(r, q)
 	f.readTopicOptions(q)
 	if f.topic, err = a.TopicOf(r, q); err != nil {
 		return err
@@ -112,7 +112,7 @@ func (a *API) GetRecord(w http.ResponseWriter, r *http.Request) error {
 	defer out.Free()
 	result, err := rd.Read(r.Context(), out)
 	if err == nil {
-		err = refusal(result, rd)
+		err = requestFailure(result, rd)
 	}
 	if apierr.Is(err, apierr.OffsetOutOfRange) || err == nil && result.Records == 0 {
 		return apierr.New(apierr.RecordNotFound, "partition %d of topic %q holds no record at offset %d", partition, t.Name, offset)
@@ -123,7 +123,8 @@ func (a *API) GetRecord(w http.ResponseWriter, r *http.Request) error {
 	return out.Fail(err)
 }
 
-func (a *API) serveFetch(w http.ResponseWriter, r *http.Request, f *fetch) error {
+// serveFetch answers a fetch in the format that the client asked for.
+func (a *API) serveFetch(w http.ResponseWriter, r *http.Request, f *request) error {
 	if err := f.compileFilter(); err != nil {
 		return err
 	}
@@ -141,20 +142,22 @@ func (a *API) serveFetch(w http.ResponseWriter, r *http.Request, f *fetch) error
 	defer out.Free()
 	result, err := a.readOrWait(r.Context(), rd, out, f.wait)
 	if err == nil {
-		err = refusal(result, rd)
+		err = requestFailure(result, rd)
 	}
-	// Records that have gone out are good. The next fetch meets the failure again.
+	// If records have already been sent, the reply is completed normally. They are valid, and
+	// the client's next fetch runs into the same error.
 	if err != nil && !out.Started() {
 		return err
 	}
-	return out.Fail(out.FinishDocument(f.tail(rd, result)))
+	return out.Fail(out.FinishDocument(f.replyDocument(rd, result)))
 }
 
-// readOrWait reads what is there or, for up to wait, the first that comes.
+// readOrWait reads the records that are available. If there are none, it waits up to wait for
+// the first ones to arrive.
 func (a *API) readOrWait(ctx context.Context, rd *cluster.Reader, sink cluster.Sink, wait time.Duration) (cluster.ReadResult, error) {
 	deadline := time.Now().Add(wait)
 	result, err := rd.Read(ctx, sink)
-	idle := func() bool { return err == nil && result.Empty() && refusal(result, rd) == nil }
+	idle := func() bool { return err == nil && result.Empty() && requestFailure(result, rd) == nil }
 	if wait == 0 || !idle() {
 		return result, err
 	}
@@ -168,24 +171,27 @@ func (a *API) readOrWait(ctx context.Context, rd *cluster.Reader, sink cluster.S
 	return result, err
 }
 
-// refusal returns the partition's failure that is to be the whole answer, if
-// any: an offset out of range or, with nothing else to tell, a lasting failure
-// or one that has left no partition readable.
-func refusal(result cluster.ReadResult, rd *cluster.Reader) error {
+// requestFailure returns the error of a partition if it should fail the whole request, and
+// otherwise nil. An offset out of range does so, unless the only partition has returned
+// something. Any other error does so only if the read made no progress, and either the error
+// is permanent or every partition failed.
+func requestFailure(result cluster.ReadResult, rd *cluster.Reader) error {
 	for _, f := range result.Failures {
-		hopeless := !f.Err.Code.Retryable() || len(result.Failures) == len(rd.Positions())
-		if result.Empty() && result.Unmatched == 0 && hopeless || f.Err.Code == apierr.OffsetOutOfRange && (result.Empty() || len(rd.Positions()) > 1) {
+		noProgress := result.Empty() && result.Unmatched == 0
+		allFailed := len(result.Failures) == len(rd.Positions())
+		badOffset := f.Err.Code == apierr.OffsetOutOfRange && (result.Empty() || len(rd.Positions()) > 1)
+		if badOffset || noProgress && (allFailed || !f.Err.Code.Retryable()) {
 			return f.Err
 		}
 	}
 	return nil
 }
 
-// tail returns the reply's document, without its records.
-func (f *fetch) tail(rd *cluster.Reader, result cluster.ReadResult) any {
-	if f.reading.WholeTopic {
+// replyDocument returns the JSON reply with every field filled in except the records.
+func (f *request) replyDocument(rd *cluster.Reader, result cluster.ReadResult) any {
+	if f.readOptions.WholeTopic {
 		return openapi.TopicRecords{
-			NextCursor:   string(cursor.For(f.topic).Append(nil, f.placeOf(rd))),
+			NextCursor:   string(cursor.For(f.topic).Append(nil, f.cursorOf(rd))),
 			Skipped:      endpoint.Map(result.Skipped, output.SkippedRange),
 			Errors:       endpoint.Map(result.Failures, output.PartitionError),
 			FilterErrors: f.filterErrors(),

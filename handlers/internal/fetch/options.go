@@ -19,26 +19,30 @@ import (
 
 var typeOfFormat = map[string]string{"json": endpoint.TypeJSON, "ndjson": endpoint.TypeNDJSON, "sse": endpoint.TypeEvents}
 
-// fetch is a request on one of the two routes that list records.
-type fetch struct {
-	topic     cluster.Topic
-	partition int // unless reading.WholeTopic
-	replyType string
-	follow    bool
-	wait      time.Duration
-	reading   cluster.ReadOptions
+// request holds the options of a fetch from one partition or from a whole topic.
+type request struct {
+	topic cluster.Topic
+	// partition is the partition to read. It is 0 for a fetch from a whole topic.
+	partition   int
+	replyType   string
+	follow      bool
+	wait        time.Duration
+	readOptions cluster.ReadOptions
 
-	expression *string         // the filter's text, if there is one,
-	filter     *cluster.Filter // and what compileFilter has made of it
+	// expression is the text of the filter, or nil if there is no filter.
+	expression *string
+	// filter is the compiled expression. compileFilter sets it.
+	filter *cluster.Filter
 
-	// Where to start: at the cursor if there is one, else at offsets for the
-	// partitions that it lists, and at offset for the others.
+	// The fetch starts at cursor if that is set. Otherwise the partitions listed in offsets
+	// start there, and all others start at offset.
 	cursor  string
 	offsets map[int64]int64
 	offset  startOffset
 }
 
-// startOffset is an offset, cluster.Earliest, or a count back from the end.
+// startOffset says where a fetch starts. If fromEnd is set, that is n records before the end.
+// Otherwise n is an offset or cluster.Earliest.
 type startOffset struct {
 	n       int64
 	fromEnd bool
@@ -46,12 +50,13 @@ type startOffset struct {
 
 var earliest = startOffset{n: cluster.Earliest}
 
-// fetchOf reads the options that both routes take.
-func (a *API) fetchOf(r *http.Request, q *query.Query) *fetch {
+// parseRequest reads the options that both fetch routes accept. It reports bad options through
+// q.
+func (a *API) parseRequest(r *http.Request, q *query.Query) *request {
 	limits := &a.Limits
-	f := &fetch{offset: offsetOption(q), replyType: ReplyType(r, q)}
+	f := &request{offset: offsetOption(q), replyType: ReplyType(r, q)}
 	if f.replyType == endpoint.TypeEvents {
-		q.String(endpoint.TokenParameter) // it has been checked, if tokens are on
+		q.String(endpoint.TokenParameter) // This only marks the parameter as known. The router checks the token.
 	}
 	maxRecords, maxBytes := int64(math.MaxInt64), int64(math.MaxInt64)
 	records, bytes := maxRecords, maxBytes
@@ -59,13 +64,13 @@ func (a *API) fetchOf(r *http.Request, q *query.Query) *fetch {
 		maxRecords, maxBytes = int64(limits.FetchRecords), limits.FetchBytes
 		records, bytes = min(endpoint.DefaultFetchRecords, maxRecords), min(endpoint.DefaultFetchBytes, maxBytes)
 	}
-	f.reading = cluster.ReadOptions{
+	f.readOptions = cluster.ReadOptions{
 		MaxRecords: int(q.Int("limit", records, 1, maxRecords)),
 		MaxBytes:   int(q.Int("max_bytes", bytes, 1, maxBytes)),
 		Window:     store.Window{Since: q.Time("since", store.AllTime.Since), Until: q.Time("until", store.AllTime.Until)},
 		Hold:       endpoint.LeaderWait,
 	}
-	if window := f.reading.Window; window.Since > window.Until {
+	if window := f.readOptions.Window; window.Since > window.Until {
 		q.Failf("since (%d) is later than until (%d)", window.Since, window.Until)
 	}
 	if text, given := q.Lookup("filter"); given {
@@ -81,22 +86,25 @@ func (a *API) fetchOf(r *http.Request, q *query.Query) *fetch {
 	return f
 }
 
-func (f *fetch) compileFilter() (err error) {
+func (f *request) compileFilter() (err error) {
 	if f.expression != nil {
 		f.filter, err = cluster.CompileFilter(*f.expression)
-		f.reading.Filter = f.filter
+		f.readOptions.Filter = f.filter
 	}
 	return err
 }
 
-// filterErrors returns nil for a fetch without a filter.
-func (f *fetch) filterErrors() *int {
+// filterErrors returns the number of records on which the filter failed, or nil if there is no
+// filter.
+func (f *request) filterErrors() *int {
 	if f.filter == nil {
 		return nil
 	}
 	return new(f.filter.Errors())
 }
 
+// ReplyType returns the media type that a fetch asks for. The format parameter takes
+// precedence over the Accept header.
 func ReplyType(r *http.Request, q *query.Query) string {
 	if format := q.OneOf("format", "json", "ndjson", "sse"); format != "" {
 		return typeOfFormat[format]
@@ -104,7 +112,7 @@ func ReplyType(r *http.Request, q *query.Query) string {
 	return reply.Preferred(r.Header["Accept"], endpoint.TypeJSON, endpoint.TypeNDJSON, endpoint.TypeEvents)
 }
 
-func (f *fetch) isStream() bool {
+func (f *request) isStream() bool {
 	return f.replyType == endpoint.TypeNDJSON || f.replyType == endpoint.TypeEvents
 }
 
@@ -124,9 +132,9 @@ func offsetOption(q *query.Query) startOffset {
 	}
 }
 
-// readTopicOptions reads the options that only the route for a whole topic takes.
-func (f *fetch) readTopicOptions(q *query.Query) {
-	f.reading.WholeTopic = true
+// readTopicOptions reads the options that only the route for a whole topic accepts.
+func (f *request) readTopicOptions(q *query.Query) {
+	f.readOptions.WholeTopic = true
 	f.cursor, f.offsets = q.String("cursor"), offsetsOption(q)
 	if !f.offset.fromEnd && f.offset != earliest {
 		q.Failf("an offset belongs to one partition; here use earliest, latest or -N, or offsets=0:%d", f.offset.n)
@@ -155,23 +163,25 @@ func offsetsOption(q *query.Query) map[int64]int64 {
 	return offsets
 }
 
-// openReader returns a reader at the place where the fetch starts.
-func (a *API) openReader(ctx context.Context, f *fetch) (*cluster.Reader, error) {
-	// A client that names its offsets is told if they are gone, and NDJSON has no way to tell of a skip.
-	named := f.offsets != nil || !f.offset.fromEnd && f.offset != earliest
-	f.reading.Strict = f.replyType == endpoint.TypeNDJSON || named && f.cursor == ""
+// openReader returns a reader that is positioned where the fetch starts.
+func (a *API) openReader(ctx context.Context, f *request) (*cluster.Reader, error) {
+	// A strict reader fails when its offsets have been removed, instead of skipping them. That
+	// is right if the client asked for those exact offsets, and for NDJSON, which cannot
+	// report skipped offsets.
+	explicitOffsets := f.offsets != nil || !f.offset.fromEnd && f.offset != earliest
+	f.readOptions.Strict = f.replyType == endpoint.TypeNDJSON || explicitOffsets && f.cursor == ""
 	if f.cursor != "" {
 		positions, err := f.resume()
 		if err != nil {
 			return nil, err
 		}
-		return a.Broker.NewReader(f.topic, positions, f.reading), nil
+		return a.Broker.NewReader(f.topic, positions, f.readOptions), nil
 	}
 	positions := []cluster.Position{{Partition: f.partition, Offset: f.offset.n}}
-	for p := 1; f.reading.WholeTopic && p < f.topic.Partitions; p++ {
+	for p := 1; f.readOptions.WholeTopic && p < f.topic.Partitions; p++ {
 		positions = append(positions, cluster.Position{Partition: p, Offset: f.offset.n})
 	}
-	rd := a.Broker.NewReader(f.topic, positions, f.reading)
+	rd := a.Broker.NewReader(f.topic, positions, f.readOptions)
 	if f.offset.fromEnd {
 		if err := rd.SeekFromEnd(ctx, f.offset.n); err != nil {
 			return nil, err
@@ -186,27 +196,27 @@ func (a *API) openReader(ctx context.Context, f *fetch) (*cluster.Reader, error)
 	return rd, nil
 }
 
-// resume returns the cursor's positions, and takes over its turn and those
-// bounds of its window that the request does not set.
-func (f *fetch) resume() ([]cluster.Position, error) {
+// resume parses the request's cursor and returns its positions. From the cursor it also takes
+// the partition to read first, and since and until unless the request sets them.
+func (f *request) resume() ([]cluster.Position, error) {
 	c, err := cursor.For(f.topic).Parse(f.cursor)
 	if err != nil {
 		return nil, err
 	}
-	if c.Positions[0].Partition != f.partition || !f.reading.WholeTopic && len(c.Positions) > 1 {
+	if c.Positions[0].Partition != f.partition || !f.readOptions.WholeTopic && len(c.Positions) > 1 {
 		return nil, apierr.New(apierr.InvalidRequest, "the cursor was given out by another route of topic %q", f.topic.Name)
 	}
-	f.reading.Turn = c.Turn
-	if f.reading.Window.Since == store.AllTime.Since {
-		f.reading.Window.Since = c.Window.Since
+	f.readOptions.Turn = c.Turn
+	if f.readOptions.Window.Since == store.AllTime.Since {
+		f.readOptions.Window.Since = c.Window.Since
 	}
-	if f.reading.Window.Until == store.AllTime.Until {
-		f.reading.Window.Until = c.Window.Until
+	if f.readOptions.Window.Until == store.AllTime.Until {
+		f.readOptions.Window.Until = c.Window.Until
 	}
 	return c.Positions, nil
 }
 
-// placeOf returns the cursor from which a later fetch carries on.
-func (f *fetch) placeOf(rd *cluster.Reader) cursor.Cursor {
-	return cursor.Cursor{Positions: rd.Positions(), Turn: rd.Turn(), Window: f.reading.Window}
+// cursorOf returns the cursor with which a later fetch continues from the reader's positions.
+func (f *request) cursorOf(rd *cluster.Reader) cursor.Cursor {
+	return cursor.Cursor{Positions: rd.Positions(), Turn: rd.Turn(), Window: f.readOptions.Window}
 }

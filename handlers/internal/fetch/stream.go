@@ -12,9 +12,11 @@ import (
 )
 
 const (
-	// idleInterval is how often a stream without records takes stock.
+	// idleInterval is how long a stream waits for records before it wakes up to check its
+	// partitions and, for an event stream, to send a keep-alive comment.
 	idleInterval = 15 * time.Second
-	// maxOutage is how long a stream that has an end waits for a leader.
+	// maxOutage is how long an NDJSON stream without follow may make no progress because
+	// partitions are unavailable, before it fails.
 	maxOutage = time.Minute
 
 	// endMarkerHeader is the request header that asks for endMarker, and the
@@ -37,9 +39,9 @@ func wantsEndMarker(r *http.Request) (bool, error) {
 	return value == "true", nil
 }
 
-// streamLines answers with one record a line. If the request asks for
-// endMarker, a stream that is complete ends with that line.
-func (a *API) streamLines(w http.ResponseWriter, r *http.Request, f *fetch) error {
+// streamLines sends the records as NDJSON, one on each line. If the request asks for
+// endMarker, a complete stream ends with that line.
+func (a *API) streamLines(w http.ResponseWriter, r *http.Request, f *request) error {
 	marked, err := wantsEndMarker(r)
 	if err != nil {
 		return err
@@ -60,7 +62,7 @@ func (a *API) streamLines(w http.ResponseWriter, r *http.Request, f *fetch) erro
 	}
 
 	lastProgress := time.Now()
-	err = pump(ctx, rd, out, func(result cluster.ReadResult) error {
+	err = copyRecords(ctx, rd, out, func(result cluster.ReadResult) error {
 		if result.Records > 0 || result.Unmatched > 0 || len(result.Failures) == 0 {
 			lastProgress = time.Now()
 		} else if !f.follow && time.Since(lastProgress) > maxOutage {
@@ -72,7 +74,7 @@ func (a *API) streamLines(w http.ResponseWriter, r *http.Request, f *fetch) erro
 		rd.Resume()
 		var result cluster.ReadResult
 		if result, err = a.readOrWait(r.Context(), rd, out, f.wait); err == nil {
-			err = refusal(result, rd)
+			err = requestFailure(result, rd)
 		}
 	}
 	if err == nil && marked {
@@ -85,25 +87,26 @@ func (a *API) streamLines(w http.ResponseWriter, r *http.Request, f *fetch) erro
 	return out.Fail(err)
 }
 
-// pump moves records to the client until the reader is done, leaving the last
-// of them pending. It calls each after every read, and at every idleInterval.
-// Nothing is sent before the first read has shown that the request is good.
-func pump(ctx context.Context, rd *cluster.Reader, out *output.Writer, each func(cluster.ReadResult) error) error {
+// copyRecords reads records and sends them to the client until the reader is done. The records
+// of the last read stay in out's buffer for the caller to finish. It calls afterRead after
+// every read, and reads at least once per idleInterval. Nothing is sent before the first read
+// succeeds, so a bad request still gets an error status.
+func copyRecords(ctx context.Context, rd *cluster.Reader, out *output.Writer, afterRead func(cluster.ReadResult) error) error {
 	for {
 		result, err := rd.Read(ctx, out)
 		if err == nil && !out.Started() {
-			err = refusal(result, rd)
+			err = requestFailure(result, rd)
 		}
 		if err == nil {
-			err = each(result)
+			err = afterRead(result)
 		}
 		if ctx.Err() != nil && (err != nil || !rd.Done()) {
-			return errShuttingDown // or the client has gone, and reads no error
+			return errShuttingDown // The other possible cause is that the client left, and then nobody sees the error.
 		}
 		if err != nil {
 			return err
 		}
-		failure := lastingFailure(result)
+		failure := permanentFailure(result)
 		if failure == nil && rd.Done() {
 			return nil
 		}
@@ -118,7 +121,8 @@ func pump(ctx context.Context, rd *cluster.Reader, out *output.Writer, each func
 	}
 }
 
-func lastingFailure(result cluster.ReadResult) error {
+// permanentFailure returns the first error in result that is not retryable, or nil.
+func permanentFailure(result cluster.ReadResult) error {
 	for _, f := range result.Failures {
 		if !f.Err.Code.Retryable() {
 			return f.Err

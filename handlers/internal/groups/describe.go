@@ -82,8 +82,9 @@ func (a *API) ListTopicGroups(w http.ResponseWriter, r *http.Request) error {
 	return endpoint.WriteDocument(w, r, http.StatusOK, list)
 }
 
-// groupPage lists up to size of the sorted topics' groups, from the one that
-// follows afterGroup in afterTopic. Next is the last one's name.
+// groupPage lists up to size groups of the topics, which must be sorted by name. It starts
+// after the group afterGroup of the topic afterTopic. If more groups follow, list.Next is the
+// name of the last group listed.
 func (a *API) groupPage(ctx context.Context, topics []cluster.Topic, afterTopic, afterGroup string, size int) (list openapi.GroupList, err error) {
 	ctx, cancel := context.WithTimeout(ctx, endpoint.AdminTimeout)
 	defer cancel()
@@ -112,12 +113,12 @@ func groupDocument(g cluster.Group) openapi.Group {
 	d := openapi.Group{Group: g.Name, Topic: g.Topic, Lag: g.Lag()}
 	owned := map[string][]int{}
 	for _, p := range g.Partitions {
-		standing := openapi.GroupPartition{Partition: p.Partition, CommittedOffset: p.Committed, EndOffset: p.End, Lag: p.Lag}
+		partition := openapi.GroupPartition{Partition: p.Partition, CommittedOffset: p.Committed, EndOffset: p.End, Lag: p.Lag}
 		if p.Member != "" {
-			standing.Member = &p.Member
+			partition.Member = &p.Member
 			owned[p.Member] = append(owned[p.Member], p.Partition)
 		}
-		d.Partitions = append(d.Partitions, standing)
+		d.Partitions = append(d.Partitions, partition)
 	}
 	d.Members = endpoint.Map(g.Members, func(name string) openapi.GroupMember {
 		return openapi.GroupMember{Member: name, Partitions: owned[name]}

@@ -42,7 +42,8 @@ func (a *API) Ack(w http.ResponseWriter, r *http.Request) error {
 	return endpoint.NoContent(w, err)
 }
 
-// staleAckError is an error that lists the partitions not committed.
+// staleAckError is the error of an ack that was rejected for some partitions. It lists those
+// partitions.
 type staleAckError struct {
 	error
 	rejected []int

@@ -13,11 +13,10 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-const (
-	// pollHold is how long a read waits for a leader when none of the member's
-	// partitions has one. The poll's own wait goes on from there.
-	pollHold = time.Second
-)
+// pollLeaderWait is how long one read of a poll waits for a leader when none of the
+// member's partitions has one. After that the poll keeps waiting only if its wait field
+// allows.
+const pollLeaderWait = time.Second
 
 // PollGroup polls as a member of the group that the path names.
 //
@@ -64,7 +63,7 @@ func (a *API) poll(w http.ResponseWriter, r *http.Request, group string) error {
 	out := output.New(a.Env, w, r, t, output.JSON, false)
 	out.Withheld = o.AutoAck
 	defer out.Discard()
-	reply, result, err := a.Broker.PollRecords(r.Context(), t, group, o.start, o.PollRequest, o.reading, out)
+	reply, result, err := a.Broker.PollRecords(r.Context(), t, group, o.start, o.PollRequest, o.readOptions, out)
 	if err == nil {
 		err = out.FinishDocument(openapi.PollReply{
 			Member: o.Member, Partitions: reply.Partitions, Ack: reply.Ack, Rejected: reply.Rejected,
@@ -74,19 +73,20 @@ func (a *API) poll(w http.ResponseWriter, r *http.Request, group string) error {
 	return out.Fail(err)
 }
 
-// pollOptions are a poll's fields, checked and with their defaults.
+// pollOptions holds the fields of a poll request after they have been checked and defaults
+// have been applied.
 type pollOptions struct {
 	cluster.PollRequest
-	start   cluster.Origin
-	wait    time.Duration
-	reading cluster.ReadOptions
+	start       cluster.Origin
+	wait        time.Duration
+	readOptions cluster.ReadOptions
 }
 
 func pollOptionsOf(request openapi.PollRequest, l endpoint.Limits) (o pollOptions, err error) {
 	o.PollRequest = cluster.PollRequest{Member: cmp.Or(request.Member, openapi.DefaultName), Ack: request.Ack, AutoAck: request.AutoAck}
 	records, recordsErr := endpoint.LimitField("limit", request.Limit, endpoint.DefaultFetchRecords, l.FetchRecords)
 	bytes, bytesErr := endpoint.LimitField("max_bytes", request.MaxBytes, endpoint.DefaultFetchBytes, l.FetchBytes)
-	o.reading = cluster.ReadOptions{MaxRecords: records, MaxBytes: int(bytes), Window: store.AllTime, Hold: pollHold}
+	o.readOptions = cluster.ReadOptions{MaxRecords: records, MaxBytes: int(bytes), Window: store.AllTime, Hold: pollLeaderWait}
 
 	var waitErr, timeoutErr, startErr error
 	o.wait, waitErr = endpoint.DurationField("wait", request.Wait, 0, l.Wait)

@@ -1,4 +1,4 @@
-// Package memory bounds and recycles the buffers that requests hold.
+// Package memory limits how much memory requests use, and reuses their buffers.
 package memory
 
 import (
@@ -9,90 +9,96 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// MaxWait is how long a request waits for room before it is refused.
+// MaxWait is how long a request waits for memory before it is refused.
 const MaxWait = time.Second
 
-// Budget bounds the bytes that many requests hold at once.
+// Budget limits the memory that all requests hold together.
 //
-// Requests grow as their bytes arrive, so they could fill the budget with
-// halves and all wait for one another. A reserve prevents that: it belongs to
-// one request at a time, which never waits again and so finishes.
+// A request reserves more memory as its bytes arrive. Many half-received requests could
+// therefore fill the budget and all wait for one another. To prevent that deadlock, part of
+// the budget is set aside as the overflow. One request at a time may take the overflow, and
+// that request never waits for memory again, so it can finish.
 type Budget struct {
 	limitBytes int64
 
-	mu           sync.Mutex
-	freeBytes    int64 // outside the reserve
-	reserveTaken bool
-	released     chan struct{} // closed at the next release; nil while nobody waits
+	mu sync.Mutex
+	// freeBytes does not include the overflow.
+	freeBytes     int64
+	overflowTaken bool
+	// released is closed the next time a reservation is released. It is nil while no request
+	// waits.
+	released chan struct{}
 }
 
-// NewBudget returns a budget of limitBytes for requests of up to
-// requestBytes. It is exceeded only by the one request that holds the
-// reserve, and only if that needs more than requestBytes or half the limit.
+// NewBudget returns a budget of limitBytes for requests of up to requestBytes each. The
+// overflow is requestBytes or half of the limit, whichever is less. Memory use exceeds the
+// limit only if the request that holds the overflow needs more than that.
 func NewBudget(limitBytes, requestBytes int64) *Budget {
 	return &Budget{limitBytes: limitBytes, freeBytes: limitBytes - min(requestBytes, limitBytes/2)}
 }
 
-// Reservation is one request's part of a Budget. It is not safe for concurrent use.
+// Reservation is the memory that one request holds in a Budget. It is not safe for concurrent
+// use.
 type Reservation struct {
-	budget     *Budget
-	heldBytes  int64
-	hasReserve bool
+	budget      *Budget
+	heldBytes   int64
+	hasOverflow bool
 }
 
-// NewReservation returns a reservation that holds nothing yet.
+// NewReservation returns an empty reservation.
 func (b *Budget) NewReservation() Reservation { return Reservation{budget: b} }
 
-// GrowTo raises the reservation to at least n bytes. Without room it waits briefly,
-// then fails as overloaded.
-func (l *Reservation) GrowTo(ctx context.Context, n int) error {
-	released := l.try(int64(n))
+// GrowTo makes the reservation at least n bytes. If the budget has no room, it waits up to
+// MaxWait and then returns an overloaded error.
+func (r *Reservation) GrowTo(ctx context.Context, n int) error {
+	released := r.tryGrowTo(int64(n))
 	if released == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, MaxWait)
 	defer cancel()
-	for ; released != nil; released = l.try(int64(n)) {
+	for ; released != nil; released = r.tryGrowTo(int64(n)) {
 		select {
 		case <-released:
 		case <-ctx.Done():
 			return apierr.New(apierr.Overloaded,
-				"the broker is at its limit of %d bytes in flight; try again shortly", l.budget.limitBytes)
+				"the broker is at its limit of %d bytes in flight; try again shortly", r.budget.limitBytes)
 		}
 	}
 	return nil
 }
 
-// GrowToIfHalfFree raises the reservation to at least n bytes if that leaves half of the
-// budget free. It is for memory that the request can do without.
-func (l *Reservation) GrowToIfHalfFree(n int) bool {
-	b := l.budget
+// GrowToIfHalfFree makes the reservation at least n bytes if half of the budget is still free
+// afterwards, and reports whether it did. It never waits. It is for memory that only makes a
+// request faster.
+func (r *Reservation) GrowToIfHalfFree(n int) bool {
+	b := r.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	more := max(int64(n)-l.heldBytes, 0)
+	more := max(int64(n)-r.heldBytes, 0)
 	if b.freeBytes-more < b.limitBytes/2 {
 		return false
 	}
 	b.freeBytes -= more
-	l.heldBytes += more
+	r.heldBytes += more
 	return true
 }
 
-// try raises the reservation and returns nil, or returns a channel that is closed
-// when trying again makes sense.
-func (l *Reservation) try(n int64) <-chan struct{} {
-	if l.hasReserve || n <= l.heldBytes {
+// tryGrowTo makes the reservation at least n bytes and returns nil. If there is no room, it
+// returns a channel that is closed when some memory has been released.
+func (r *Reservation) tryGrowTo(n int64) <-chan struct{} {
+	if r.hasOverflow || n <= r.heldBytes {
 		return nil
 	}
-	b := l.budget
+	b := r.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	switch more := n - l.heldBytes; {
+	switch more := n - r.heldBytes; {
 	case more <= b.freeBytes:
 		b.freeBytes -= more
-		l.heldBytes = n
-	case !b.reserveTaken:
-		b.reserveTaken, l.hasReserve = true, true
+		r.heldBytes = n
+	case !b.overflowTaken:
+		b.overflowTaken, r.hasOverflow = true, true
 	default:
 		if b.released == nil {
 			b.released = make(chan struct{})
@@ -102,21 +108,22 @@ func (l *Reservation) try(n int64) <-chan struct{} {
 	return nil
 }
 
-// Release gives everything back. The reservation may be used again.
-func (l *Reservation) Release() {
-	if l.heldBytes == 0 && !l.hasReserve {
+// Release returns all of the reservation's memory to the budget. The reservation may be used
+// again.
+func (r *Reservation) Release() {
+	if r.heldBytes == 0 && !r.hasOverflow {
 		return
 	}
-	b := l.budget
+	b := r.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.freeBytes += l.heldBytes
-	if l.hasReserve {
-		b.reserveTaken = false
+	b.freeBytes += r.heldBytes
+	if r.hasOverflow {
+		b.overflowTaken = false
 	}
 	if b.released != nil {
 		close(b.released)
 		b.released = nil
 	}
-	*l = Reservation{budget: b}
+	*r = Reservation{budget: b}
 }

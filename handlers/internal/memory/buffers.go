@@ -5,28 +5,30 @@ import (
 	"sync"
 )
 
-// MaxPooledBytes is the largest buffer worth keeping for another request.
+// MaxPooledBytes is the capacity of the largest buffer that is kept for reuse.
 const MaxPooledBytes = 1 << maxClass
 
-// Sized buffers come in powers of two between these exponents.
+// The capacity of a pooled buffer from Sized is a power of two, from 1<<minClass to
+// 1<<maxClass.
 const minClass, maxClass = 10, 22
 
-// Buffer is a recycled byte slice. B may be replaced, as append does.
+// Buffer is a reusable byte slice. The caller may assign another slice to B, for example the
+// result of append.
 type Buffer struct {
 	B    []byte
-	home *sync.Pool
+	pool *sync.Pool
 }
 
-// Free recycles the buffer, whose bytes must not be used afterwards.
+// Free returns the buffer to its pool. Its bytes must not be used afterwards.
 func (b *Buffer) Free() {
-	if b.home != nil && cap(b.B) <= MaxPooledBytes {
+	if b.pool != nil && cap(b.B) <= MaxPooledBytes {
 		b.B = b.B[:0]
-		b.home.Put(b)
+		b.pool.Put(b)
 	}
 }
 
-// Pool recycles buffers that keep whatever size their last use gave them.
-// The zero value is ready.
+// Pool reuses buffers of any size. A buffer keeps the capacity to which its last user grew it.
+// The zero value is ready to use.
 type Pool struct{ buffers sync.Pool }
 
 // Get returns an empty buffer.
@@ -34,13 +36,14 @@ func (p *Pool) Get() *Buffer {
 	if b, ok := p.buffers.Get().(*Buffer); ok {
 		return b
 	}
-	return &Buffer{home: &p.buffers}
+	return &Buffer{pool: &p.buffers}
 }
 
+// classes has one pool for each capacity, indexed by the result of class.
 var classes [maxClass + 1]Pool
 
-// Sized returns an empty buffer with a capacity of Capacity(n), which the
-// caller must not outgrow.
+// Sized returns an empty buffer with a capacity of Capacity(n). The caller must not append
+// beyond that capacity.
 func Sized(n int) *Buffer {
 	if n > MaxPooledBytes {
 		return &Buffer{B: make([]byte, 0, n)}
@@ -52,7 +55,7 @@ func Sized(n int) *Buffer {
 	return b
 }
 
-// Capacity returns the bytes that Sized(n) takes.
+// Capacity returns the capacity of the buffer that Sized(n) returns.
 func Capacity(n int) int {
 	if n > MaxPooledBytes {
 		return n
@@ -60,4 +63,5 @@ func Capacity(n int) int {
 	return 1 << class(n)
 }
 
+// class returns the exponent of the smallest pooled capacity that holds n bytes.
 func class(n int) int { return bits.Len(uint(max(n, 1<<minClass) - 1)) }

@@ -28,7 +28,8 @@ func (a *API) GetMetrics(w http.ResponseWriter, r *http.Request) error {
 	if err := endpoint.QueryOf(r).Err(); err != nil {
 		return err
 	}
-	// The registry is this scrape's own, since what it shows depends on the token.
+	// Each scrape builds its own registry, because the topics that it shows depend on the
+	// caller's token.
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		a.Broker.Metrics(r.Context(), a.VisibleTopics(r, access.See), a.VisibleTopics(r, access.Read)),

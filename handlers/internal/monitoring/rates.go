@@ -12,7 +12,8 @@ import (
 	"github.com/millrace-mq/millrace/openapi"
 )
 
-const maxRatedTopics = 1000
+// maxListedTopics limits the topics that a reply lists with rates of their own.
+const maxListedTopics = 1000
 
 // GetRates returns the cluster's recent traffic.
 //
@@ -24,12 +25,12 @@ const maxRatedTopics = 1000
 // @Success		200		{object}	openapi.Rates	"Records and bytes, in and out"
 // @Router			/v1/rates [get]
 func (a *API) GetRates(w http.ResponseWriter, r *http.Request) error {
-	topics, err := a.ratedTopics(r)
+	topics, err := a.requestedTopics(r)
 	if err != nil {
 		return err
 	}
 	rates := a.Broker.Rates(r.Context(), topics)
-	reply := openapi.Rates{Topics: busiest(rates.Recent), MissingBrokers: rates.Missing}
+	reply := openapi.Rates{Topics: busiestTopics(rates.Recent), MissingBrokers: rates.Missing}
 	for i, c := range rates.Seconds {
 		reply.Samples = append(reply.Samples, openapi.RateSample{
 			Timestamp: rates.Start.Add(time.Duration(i) * time.Second).UnixMilli(),
@@ -39,7 +40,9 @@ func (a *API) GetRates(w http.ResponseWriter, r *http.Request) error {
 	return endpoint.WriteDocument(w, r, http.StatusOK, reply)
 }
 
-func (a *API) ratedTopics(r *http.Request) ([]cluster.Topic, error) {
+// requestedTopics returns the topic that the query names, or else all topics that the caller
+// may see.
+func (a *API) requestedTopics(r *http.Request) ([]cluster.Topic, error) {
 	q := endpoint.QueryOf(r)
 	name, given := q.Lookup("topic")
 	if err := q.Err(); err != nil {
@@ -55,7 +58,9 @@ func (a *API) ratedTopics(r *http.Request) ([]cluster.Topic, error) {
 	return []cluster.Topic{t}, err
 }
 
-func busiest(recent map[string]cluster.Traffic) (topics []openapi.TopicRate) {
+// busiestTopics returns the average rates per second of up to maxListedTopics topics, those
+// with the most records first.
+func busiestTopics(recent map[string]cluster.Traffic) (topics []openapi.TopicRate) {
 	perSecond := func(n int64) float64 { return float64(n) / cluster.RecentSeconds }
 	for name, c := range recent {
 		topics = append(topics, openapi.TopicRate{
@@ -66,5 +71,5 @@ func busiest(recent map[string]cluster.Traffic) (topics []openapi.TopicRate) {
 	slices.SortFunc(topics, func(a, b openapi.TopicRate) int {
 		return cmp.Or(cmp.Compare(b.RecordsIn+b.RecordsOut, a.RecordsIn+a.RecordsOut), cmp.Compare(a.Topic, b.Topic))
 	})
-	return topics[:min(len(topics), maxRatedTopics)]
+	return topics[:min(len(topics), maxListedTopics)]
 }

@@ -8,12 +8,14 @@ import (
 )
 
 const (
-	// smallBufferBytes is the size of a read buffer that is not charged to the
-	// budget, so that readers at the end of a log go on when the budget is used up.
+	// smallBufferBytes is the size of a read buffer that needs no reservation. It lets
+	// consumers of small batches continue while the budget is used up.
 	smallBufferBytes = 32 << 10
-	// usualBufferBytes holds a whole chunk, unless its batches are unusually large.
+	// usualBufferBytes is the size of a read buffer while the budget has room. It holds
+	// everything that one read of a partition returns, unless the batches are unusually large.
 	usualBufferBytes = 2 * cluster.ReadChunkBytes
-	// renderedBytes is charged on top of a read buffer, for the JSON that is gathered before it is sent.
+	// renderedBytes is reserved in addition to a read buffer, for the JSON that is waiting to
+	// be sent.
 	renderedBytes = 512 << 10
 )
 
@@ -27,7 +29,8 @@ func (o *Writer) Buffer() []byte {
 	return o.batches.B
 }
 
-// GrowBuffer implements cluster.Sink. It waits briefly for the budget.
+// GrowBuffer implements cluster.Sink. If the budget is used up, it waits briefly and then
+// fails.
 func (o *Writer) GrowBuffer(ctx context.Context, n int) ([]byte, error) {
 	if err := o.reservation.GrowTo(ctx, memory.Capacity(n)+renderedBytes); err != nil {
 		return nil, err

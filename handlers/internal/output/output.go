@@ -15,36 +15,41 @@ import (
 )
 
 const (
-	// FlushBytes is how much of a reply is gathered before it is sent on, so
-	// that a reply of any length takes constant memory.
+	// FlushBytes is how much of a reply is buffered before it is sent, so that a reply of any
+	// length takes constant memory.
 	FlushBytes = 256 << 10
-	// unbudgetedBytes is what a reply may hold without being charged for it.
-	unbudgetedBytes = 64 << 10
+	// maxUnreservedBytes is how much memory a reply may use without reserving it in the
+	// budget.
+	maxUnreservedBytes = 64 << 10
 )
 
 var replyBuffers memory.Pool
 
-// Format is how a format sets records apart.
+// Format says what is written around the records of a reply.
 type Format struct {
 	ContentType string
-	Opening     string // before everything else
-	Commas      bool   // between two records
-	After       string // each record
+	// Opening is written once, at the start of the reply.
+	Opening string
+	// Commas puts a comma between records.
+	Commas bool
+	// After is written after each record.
+	After string
 }
 
+// These are the formats of a JSON document that starts with its records, and of one record on each line.
 var (
 	JSON   = Format{ContentType: endpoint.TypeJSON, Opening: `{"records":[`, Commas: true}
 	NDJSON = Format{ContentType: endpoint.TypeNDJSON, After: "\n"}
 )
 
-// Writer is the cluster.Sink that writes records to a client. It holds a buffer
-// only while it has something to send.
+// Writer is a cluster.Sink that renders records as JSON and sends them to a client. It holds a
+// buffer only while it has something to send. It is not safe for concurrent use.
 type Writer struct {
 	Format
-	// label, if set, appends what is to precede each record.
+	// Label, if set, is called before each record to append a prefix for it.
 	Label func(dst []byte) []byte
-	// withheld keeps the whole reply in memory until finish. It is charged for
-	// as it grows, so that finish is never refused.
+	// Withheld keeps the whole reply in memory until Finish. The memory is reserved as the
+	// reply grows, so Finish cannot fail because the budget is used up.
 	Withheld bool
 
 	env         *endpoint.Env
@@ -52,27 +57,35 @@ type Writer struct {
 	writer      reply.Writer
 	reservation memory.Reservation
 	topic       cluster.Topic
-	batches     *memory.Buffer // what a Reader reads into; nil between reads
-	buf         *memory.Buffer
-	renderer    render.Records
-	records     int
-	err         error // of the first send that failed
+	// batches is the buffer that a cluster.Reader reads batches into. It is nil between reads.
+	batches *memory.Buffer
+	// buf holds the bytes that have not been sent yet. It is nil if there are none.
+	buf      *memory.Buffer
+	renderer render.Records
+	records  int
+	// err is the error of the first send that failed.
+	err error
 
-	pendingRecords, pendingBytes int // counted as traffic once they are sent
+	// pendingRecords and pendingBytes count the records in buf. They are added to the topic's
+	// traffic once they have been sent.
+	pendingRecords, pendingBytes int
 }
 
-// New returns an output that has sent nothing, to be given back with free.
+// New returns a Writer for a reply with records of topic t. Set live for a stream that may be
+// idle for a long time. Nothing is sent yet. The caller must call Free or Discard when it is
+// done.
 func New(env *endpoint.Env, w http.ResponseWriter, r *http.Request, t cluster.Topic, f Format, live bool) *Writer {
 	header := w.Header()
 	header.Set("Cache-Control", "no-store")
 	if live {
-		header.Set("X-Accel-Buffering", "no") // or nginx holds records back
+		header.Set("X-Accel-Buffering", "no") // Otherwise nginx would buffer the stream.
 	}
 	options := reply.Options{Status: http.StatusOK, ContentType: f.ContentType, Live: live, Stall: endpoint.WriteStallTimeout}
 	return &Writer{Format: f, topic: t, env: env, request: r, writer: reply.New(w, r, options), reservation: env.ReplyBudget.NewReservation()}
 }
 
-// pending returns the bytes that wait to be sent, to be appended to.
+// Pending returns the buffer of bytes that have not been sent yet. The caller may append to
+// it.
 func (o *Writer) Pending() *[]byte {
 	if o.buf == nil {
 		o.buf = replyBuffers.Get()
@@ -81,7 +94,8 @@ func (o *Writer) Pending() *[]byte {
 	return &o.buf.B
 }
 
-// Put implements cluster.Sink. A record's size is that of its JSON and one separator.
+// Put implements cluster.Sink. The size of a record is the length of its JSON plus one byte
+// for a separator.
 func (o *Writer) Put(partition int, r *store.Record, roomBytes int) (int, error) {
 	pending := o.Pending()
 	dst := *pending
@@ -104,7 +118,7 @@ func (o *Writer) Put(partition int, r *store.Record, roomBytes int) (int, error)
 	o.records++
 	o.pendingRecords, o.pendingBytes = o.pendingRecords+1, o.pendingBytes+size
 	switch {
-	case o.Withheld && len(dst) > unbudgetedBytes:
+	case o.Withheld && len(dst) > maxUnreservedBytes:
 		return size, o.reservation.GrowTo(o.request.Context(), len(dst)+o.batchBytes())
 	case len(dst) >= FlushBytes:
 		return size, o.Flush()
@@ -112,14 +126,16 @@ func (o *Writer) Put(partition int, r *store.Record, roomBytes int) (int, error)
 	return size, nil
 }
 
-// Discard drops records of which none has been sent.
+// Discard drops the buffered records and starts the JSON reply again. It is only useful before
+// anything has been sent.
 func (o *Writer) Discard() {
 	o.Free()
 	o.records, o.Opening = 0, JSON.Opening
 }
 
-// finishDocument ends a JSON reply with the other fields of a document that
-// begins with its records.
+// FinishDocument ends a reply in the JSON format. rest is the reply's document, whose first
+// field must be an empty list named records. Its other fields are written after the records
+// that were put.
 func (o *Writer) FinishDocument(rest any) error {
 	document, err := endpoint.AppendDocument(nil, rest)
 	if err != nil {
@@ -130,20 +146,21 @@ func (o *Writer) FinishDocument(rest any) error {
 	return o.Finish()
 }
 
-// flush sends what is pending, with more to follow.
+// Flush sends the buffered bytes and leaves the reply open.
 func (o *Writer) Flush() error { return o.send(o.writer.Send) }
 
-// finish sends what is pending as the end of the reply.
+// Finish sends the buffered bytes and ends the reply.
 func (o *Writer) Finish() error { return o.send(o.writer.Finish) }
 
-// send charges the budget for as long as the client takes to read.
+// send passes the buffered bytes to write. Their memory stays reserved for as long as the
+// client takes to receive them.
 func (o *Writer) send(write func([]byte) error) error {
 	pending := *o.Pending()
 	defer o.freePending()
-	if o.batchBytes() == 0 { // or else the reader is still using the reservation
+	if o.batchBytes() == 0 { // During a read, the reservation must stay because it also covers the read buffer.
 		defer o.reservation.Release()
 	}
-	if held := len(pending) + o.batchBytes(); o.err == nil && !o.Withheld && held > unbudgetedBytes {
+	if held := len(pending) + o.batchBytes(); o.err == nil && !o.Withheld && held > maxUnreservedBytes {
 		o.err = o.reservation.GrowTo(o.request.Context(), held)
 	}
 	if o.err == nil && write(pending) != nil {
@@ -155,6 +172,7 @@ func (o *Writer) send(write func([]byte) error) error {
 	return o.err
 }
 
+// Free releases the Writer's buffer and its memory reservation.
 func (o *Writer) Free() {
 	o.freePending()
 	o.reservation.Release()
@@ -168,8 +186,9 @@ func (o *Writer) freePending() {
 	}
 }
 
-// Fail ends a reply that cannot be completed: with the error if nothing has
-// been sent, and else by aborting it.
+// Fail ends a reply that failed with err. If nothing has been sent, it returns err so that the
+// client gets an error reply. Otherwise it aborts the reply and does not return. If err is
+// nil, it only returns nil.
 func (o *Writer) Fail(err error) error {
 	if err != nil && o.Started() {
 		o.env.Abort(o.request, err)
@@ -183,8 +202,10 @@ func (o *Writer) Started() bool { return o.writer.Started() }
 // Records returns the number of records that have been put into the reply.
 func (o *Writer) Records() int { return o.records }
 
+// PartitionError returns the API's form of a partition that could not be read.
 func PartitionError(f cluster.ReadFailure) openapi.PartitionError {
 	return openapi.PartitionError{Partition: f.Partition, Code: f.Err.Code, Message: f.Err.Message}
 }
 
+// SkippedRange returns the API's form of a range of offsets that a read skipped.
 func SkippedRange(s cluster.SkippedRange) openapi.SkippedRange { return openapi.SkippedRange(s) }

@@ -21,12 +21,14 @@ type API struct {
 	Files fs.FS
 }
 
-// DashboardPolicy lets the page load from and call this broker only, with no
-// inline script or style, and no way to turn text into markup.
+// DashboardPolicy is the dashboard's Content-Security-Policy. The page may load from and call
+// only this broker, may have no inline scripts or styles, and may not assign strings to
+// innerHTML or similar properties.
 const DashboardPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-// dashboardTypes does not come from package mime, which asks the host's tables.
+// dashboardTypes maps file extensions to media types. Package mime is not used, because its
+// answers depend on the host's configuration.
 var dashboardTypes = map[string]string{
 	".html": "text/html; charset=utf-8",
 	".css":  "text/css; charset=utf-8",
@@ -47,7 +49,8 @@ func (a *API) Asset(w http.ResponseWriter, r *http.Request) error {
 	switch name := endpoint.PathValue(r, "*"); {
 	case a.Files == nil:
 		return endpoint.NoRoute(w, r)
-	case name == "access.json": // so that the page can ask for a token without first being refused
+	// This tells the page whether to ask the user for a token before its first API call.
+	case name == "access.json":
 		w.Header().Set("Cache-Control", "no-store")
 		return endpoint.WriteDocument(w, r, http.StatusOK, map[string]bool{"tokens": a.Tokens != nil})
 	default:
@@ -55,15 +58,15 @@ func (a *API) Asset(w http.ResponseWriter, r *http.Request) error {
 	}
 }
 
-// serveDashboardFile has browsers ask again at each use, so that an upgraded
-// broker's modules never meet an older one's.
+// serveDashboardFile serves a file with an ETag, and makes browsers revalidate it on every
+// use. After an upgrade, a browser therefore never mixes cached old scripts with new ones.
 func (a *API) serveDashboardFile(w http.ResponseWriter, r *http.Request, name string) error {
 	content, err := fs.ReadFile(a.Files, name)
 	if err != nil {
 		return endpoint.NoRoute(w, r)
 	}
 	tag := fmt.Sprintf(`"%016x"`, xxhash.Sum64(content))
-	w.Header().Set("ETag", "W/"+tag) // weak, since the body may be compressed
+	w.Header().Set("ETag", "W/"+tag) // The tag is weak because the body may be compressed.
 	w.Header().Set("Cache-Control", "no-cache")
 	w.Header().Set("Content-Security-Policy", DashboardPolicy)
 	if strings.Contains(r.Header.Get("If-None-Match"), tag) {

@@ -11,11 +11,11 @@ import (
 	"github.com/millrace-mq/millrace/handlers/internal/spec"
 )
 
-// DocsPolicy lets the page load from and call this broker only. Swagger UI
-// sets inline styles, and has its icons in data URLs.
+// DocsPolicy is the Content-Security-Policy of /docs. The page may load from and call only
+// this broker. Inline styles and data URLs are allowed because Swagger UI needs them.
 const DocsPolicy = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'"
 
-// docsFiles are all that the page loads.
+// docsFiles lists every file that the page at /docs loads.
 var docsFiles = map[string]struct {
 	from        fs.FS
 	contentType string
@@ -47,7 +47,7 @@ func DocsFile(w http.ResponseWriter, r *http.Request) error {
 	return serveFile(w, r, file.from, name, file.contentType)
 }
 
-// fileContents has one copy of each embedded file, by name, for all who read it.
+// fileContents caches the embedded files by name, so that requests do not each make a copy.
 var fileContents sync.Map
 
 func serveFile(w http.ResponseWriter, r *http.Request, from fs.FS, name, contentType string) error {
@@ -63,8 +63,8 @@ func serveFile(w http.ResponseWriter, r *http.Request, from fs.FS, name, content
 	return nil
 }
 
-// RedirectTo keeps its target relative, as http.Redirect would not, so that it
-// also holds behind a proxy that adds a path.
+// RedirectTo returns a handler that redirects to a relative URL. http.Redirect would make the
+// URL absolute, which breaks behind a proxy that adds a path prefix.
 func RedirectTo(target string) endpoint.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		w.Header().Set("Location", target)

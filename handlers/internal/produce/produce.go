@@ -24,34 +24,38 @@ type API struct {
 	// AutoCreateTopics makes a produce request create its topic if that does not exist.
 	AutoCreateTopics bool
 
-	rotation rotation
+	roundRobin roundRobin
 }
 
 const (
 	maxIdempotencyKeyBytes = 256
-	// maxGrowth is how many times the size limit of a body its records may take,
-	// once keys have been copied into them and text has been escaped.
+	// maxGrowth limits the encoded records of a request to this many times the size limit of a
+	// body. Records can be larger than the body, because keys are copied into them and text is
+	// escaped.
 	maxGrowth = 4
 )
 
-// decoder turns a body of some format into records.
+// decoder parses a request body in one format and adds its records to records.
 type decoder func(records *ingest.Request, body []byte) error
 
-// production is a produce request whose options have been read.
-type production struct {
-	partition      int // or ingest.AnyPartition
+// request holds the options of a produce request.
+type request struct {
+	// partition is the partition for all of the records, or ingest.AnyPartition.
+	partition      int
 	expectedOffset int64
 	timeout        time.Duration
 	detail         bool
 	idempotencyKey string
 	decode         decoder
-	charge         func(totalBytes int) error // for the records, beside the body
+	// reserve reserves memory for totalBytes of encoded records, in addition to the body.
+	reserve func(totalBytes int) error
 }
 
-// productionOf reads the options that all produce routes take.
-func (a *API) productionOf(r *http.Request, q *query.Query) production {
+// parseRequest reads the options that all produce routes accept. It reports bad options
+// through q.
+func (a *API) parseRequest(r *http.Request, q *query.Query) request {
 	maxWait := a.Limits.Wait
-	p := production{
+	p := request{
 		partition:      ingest.AnyPartition,
 		expectedOffset: store.AnyOffset,
 		timeout:        q.Duration("timeout", min(endpoint.LeaderWait, maxWait), time.Millisecond, maxWait),
@@ -69,8 +73,8 @@ func expectedOffset(q *query.Query) int64 {
 	return q.Int("expected_offset", store.AnyOffset, 0, math.MaxInt64)
 }
 
-// produce checks a request whole, then appends it.
-func (a *API) produce(w http.ResponseWriter, r *http.Request, p *production) error {
+// produce reads the body and checks all of its records, then appends them and sends the reply.
+func (a *API) produce(w http.ResponseWriter, r *http.Request, p *request) error {
 	t, err := a.Broker.Topic(endpoint.PathValue(r, "topic"))
 	create := a.AutoCreateTopics && apierr.Is(err, apierr.TopicNotFound)
 	if err != nil && !create {
@@ -82,7 +86,7 @@ func (a *API) produce(w http.ResponseWriter, r *http.Request, p *production) err
 	if err != nil {
 		return err
 	}
-	p.charge = func(totalBytes int) error { return reservation.GrowTo(r.Context(), cap(buf.B)+totalBytes) }
+	p.reserve = func(totalBytes int) error { return reservation.GrowTo(r.Context(), cap(buf.B)+totalBytes) }
 	if create {
 		if t, err = a.autoCreate(r, p, buf.B); err != nil {
 			return err
@@ -95,36 +99,40 @@ func (a *API) produce(w http.ResponseWriter, r *http.Request, p *production) err
 	if err != nil {
 		return err
 	}
-	// The batches take the body's place in the budget.
+	// The body has been freed, so the reservation now only has to cover the batches.
 	if err := reservation.GrowTo(r.Context(), records.Size()); err != nil {
 		return err
 	}
-	outcomes, err := a.appendShares(r.Context(), t, p, records.Batches())
+	outcomes, err := a.appendBatches(r.Context(), t, p, records.Batches())
 	if err == nil {
 		writeProduceReply(w, r, records, outcomes, p.detail)
 	}
 	return err
 }
 
-func (p *production) decodeFor(t cluster.Topic, records *ingest.Request, body []byte) error {
+// decodeFor checks that the topic has the requested partition, and decodes the body into
+// records.
+func (p *request) decodeFor(t cluster.Topic, records *ingest.Request, body []byte) error {
 	if err := endpoint.CheckPartition(t, int64(p.partition)); err != nil {
 		return err
 	}
 	return p.decode(records, body)
 }
 
-func (a *API) targetOf(t cluster.Topic, p *production) ingest.Target {
+// targetOf tells package ingest how to choose partitions for the records, and which limits
+// apply.
+func (a *API) targetOf(t cluster.Topic, p *request) ingest.Target {
 	limits, key := &a.Limits, p.idempotencyKey
 	return ingest.Target{
 		Partitions: t.Partitions,
 		Partition:  p.partition,
 		Keyless: func() int {
-			if key != "" { // a retry must pick the same partition, through any broker
+			if key != "" { // A retry must pick the same partition, whichever broker receives it.
 				return ingest.PartitionFor([]byte(key), t.Partitions)
 			}
-			return a.rotation.next(t.ID, t.Partitions)
+			return a.roundRobin.next(t.ID, t.Partitions)
 		},
-		Charge:         p.charge,
+		Charge:         p.reserve,
 		MaxRecords:     limits.RecordsPerRequest,
 		MaxRecordBytes: t.MaxRecordBytes,
 		MaxTotalBytes:  int(min(maxGrowth*limits.RequestBytes, store.MaxBatchBytes/2)),
@@ -132,8 +140,9 @@ func (a *API) targetOf(t cluster.Topic, p *production) ingest.Target {
 	}
 }
 
-// autoCreate makes the route's topic, unless that would refuse the records.
-func (a *API) autoCreate(r *http.Request, p *production, body []byte) (cluster.Topic, error) {
+// autoCreate creates the topic that the path names. It first decodes the body against the
+// default settings, so that an invalid request creates no topic.
+func (a *API) autoCreate(r *http.Request, p *request, body []byte) (cluster.Topic, error) {
 	name := endpoint.PathValue(r, "topic")
 	t, err := a.Broker.DefaultTopic(name)
 	if err != nil {
@@ -148,7 +157,8 @@ func (a *API) autoCreate(r *http.Request, p *production, body []byte) (cluster.T
 	defer cancel()
 	t, err = a.Broker.CreateTopic(ctx, name, cluster.TopicSettings{})
 	if apierr.Is(err, apierr.TopicExists) {
-		// Either another request was first, or the name differs from a topic's by case alone.
+		// Either another request created the topic first, or a topic exists whose name differs
+		// only in case.
 		if t, lookupErr := a.Broker.Topic(name); lookupErr == nil {
 			return t, nil
 		}
@@ -156,26 +166,28 @@ func (a *API) autoCreate(r *http.Request, p *production, body []byte) (cluster.T
 	return t, err
 }
 
-// appendShares returns an outcome for each share, or a *produceError.
-func (a *API) appendShares(ctx context.Context, t cluster.Topic, p *production, built []*ingest.PartitionBatch) ([]cluster.Outcome, error) {
+// appendBatches appends each partition batch and returns their outcomes. If any of them fails,
+// the error is a *produceError.
+func (a *API) appendBatches(ctx context.Context, t cluster.Topic, p *request, built []*ingest.PartitionBatch) ([]cluster.Outcome, error) {
 	if len(built) == 0 {
 		return nil, nil
 	}
-	shares := make([]cluster.Share, len(built))
-	for i, share := range built {
-		shares[i] = cluster.Share{Partition: share.Partition, Batch: share.Finish(p.idempotencyKey), ExpectedOffset: p.expectedOffset}
+	batches := make([]cluster.Share, len(built))
+	for i, batch := range built {
+		batches[i] = cluster.Share{Partition: batch.Partition, Batch: batch.Finish(p.idempotencyKey), ExpectedOffset: p.expectedOffset}
 	}
 	ctx, cancel := context.WithTimeout(ctx, p.timeout)
 	defer cancel()
-	outcomes := a.Broker.Produce(ctx, t, shares)
-	return outcomes, produceFailure(shares, outcomes)
+	outcomes := a.Broker.Produce(ctx, t, batches)
+	return outcomes, produceFailure(batches, outcomes)
 }
 
-// rotation spreads keyless requests over each topic's partitions. Its size is
-// fixed: the few topics that share a counter merely rotate less evenly.
-type rotation [1024]atomic.Uint32
+// roundRobin picks the partition for records without a key, moving to the topic's next
+// partition with each request. Topics are hashed to a fixed number of counters. Two topics
+// that get the same counter are only spread less evenly.
+type roundRobin [1024]atomic.Uint32
 
-func (r *rotation) next(topicID string, partitions int) int {
+func (r *roundRobin) next(topicID string, partitions int) int {
 	counter := &r[crc32.ChecksumIEEE([]byte(topicID))%uint32(len(r))]
 	return int(counter.Add(1) % uint32(partitions))
 }

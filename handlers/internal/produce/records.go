@@ -27,7 +27,7 @@ import (
 // @Router			/v1/topics/{topic}/records [post]
 func (a *API) ToTopic(w http.ResponseWriter, r *http.Request) error {
 	q := endpoint.QueryOf(r)
-	p := a.productionOf(r, q)
+	p := a.parseRequest(r, q)
 	return a.produceRecords(w, r, q, &p)
 }
 
@@ -52,12 +52,12 @@ func (a *API) ToPartition(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	q := endpoint.QueryOf(r)
-	p := a.productionOf(r, q)
+	p := a.parseRequest(r, q)
 	p.partition, p.expectedOffset = int(partition), expectedOffset(q)
 	return a.produceRecords(w, r, q, &p)
 }
 
-func (a *API) produceRecords(w http.ResponseWriter, r *http.Request, q *query.Query, p *production) error {
+func (a *API) produceRecords(w http.ResponseWriter, r *http.Request, q *query.Query, p *request) error {
 	if err := q.Err(); err != nil {
 		return err
 	}
@@ -79,7 +79,8 @@ var (
 	decodeRecordLines = asText((*ingest.Request).RecordLines)
 )
 
-// asText makes a decoder heed a byte order mark.
+// asText wraps a decoder of a text format so that it handles a byte order mark at the start of
+// the body.
 func asText(decode decoder) decoder {
 	return func(records *ingest.Request, data []byte) error {
 		text, err := body.Text(data)

@@ -14,7 +14,8 @@ import (
 
 var replyBuffers memory.Pool
 
-// produceError is a produce of which at least one share failed.
+// produceError is the error of a produce request in which at least one partition batch failed.
+// It lists the outcome for every partition.
 type produceError struct {
 	cause    *apierr.Error
 	outcomes []openapi.PartitionOutcome
@@ -26,9 +27,10 @@ func (e *produceError) Unwrap() error { return e.cause }
 // AddDetails implements endpoint.DetailedError.
 func (e *produceError) AddDetails(document *openapi.Error) { document.Partitions = e.outcomes }
 
-// produceFailure returns nil if every share was written. Of several causes it
-// reports a lasting one, since no retry could then succeed.
-func produceFailure(shares []cluster.Share, outcomes []cluster.Outcome) error {
+// produceFailure returns nil if every partition batch was written, and otherwise a
+// *produceError. If there are several causes it prefers one that is not retryable, because
+// retrying the request could then never succeed.
+func produceFailure(batches []cluster.Share, outcomes []cluster.Outcome) error {
 	var cause *apierr.Error
 	for _, o := range outcomes {
 		if err := apierr.From(o.Err); err != nil && (cause == nil || cause.Code.Retryable() && !err.Code.Retryable()) {
@@ -40,13 +42,13 @@ func produceFailure(shares []cluster.Share, outcomes []cluster.Outcome) error {
 	}
 	failure := &produceError{cause: cause}
 	for i, o := range outcomes {
-		fate := openapi.PartitionOutcome{Partition: shares[i].Partition, Outcome: openapi.OutcomeRejected}
+		outcome := openapi.PartitionOutcome{Partition: batches[i].Partition, Outcome: openapi.OutcomeRejected}
 		if o.Err == nil {
-			fate.Outcome, fate.FirstOffset = openapi.OutcomeWritten, &outcomes[i].FirstOffset
+			outcome.Outcome, outcome.FirstOffset = openapi.OutcomeWritten, &outcomes[i].FirstOffset
 		} else if o.Uncertain {
-			fate.Outcome = openapi.OutcomeUnknown
+			outcome.Outcome = openapi.OutcomeUnknown
 		}
-		failure.outcomes = append(failure.outcomes, fate)
+		failure.outcomes = append(failure.outcomes, outcome)
 	}
 	return failure
 }
@@ -57,8 +59,8 @@ func writeProduceReply(w http.ResponseWriter, r *http.Request, records *ingest.R
 		Partitions: make([]openapi.AppendedRange, len(outcomes)),
 		Skipped:    records.Skipped(),
 	}
-	for i, share := range records.Batches() {
-		reply.Partitions[i] = openapi.AppendedRange{Partition: share.Partition, FirstOffset: outcomes[i].FirstOffset, Count: share.Count()}
+	for i, batch := range records.Batches() {
+		reply.Partitions[i] = openapi.AppendedRange{Partition: batch.Partition, FirstOffset: outcomes[i].FirstOffset, Count: batch.Count()}
 	}
 	if detail {
 		reply.Records = recordPositions(records.Order(), reply.Partitions)
@@ -69,11 +71,12 @@ func writeProduceReply(w http.ResponseWriter, r *http.Request, records *ingest.R
 	endpoint.WriteBody(w, r, http.StatusOK, endpoint.TypeJSON, buf.B)
 }
 
-// recordPositions returns the place of each record, given its partition.
-func recordPositions(order []int32, shares []openapi.AppendedRange) []openapi.RecordPosition {
-	next := make(map[int]int64, len(shares))
-	for _, share := range shares {
-		next[share.Partition] = share.FirstOffset
+// recordPositions returns the partition and offset of each record. order has each record's
+// partition, in the order of the request.
+func recordPositions(order []int32, ranges []openapi.AppendedRange) []openapi.RecordPosition {
+	next := make(map[int]int64, len(ranges))
+	for _, appended := range ranges {
+		next[appended.Partition] = appended.FirstOffset
 	}
 	return endpoint.Map(order, func(p int32) openapi.RecordPosition {
 		position := openapi.RecordPosition{Partition: int(p), Offset: next[int(p)]}

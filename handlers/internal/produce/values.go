@@ -13,7 +13,8 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// The formats of bare values.
+// These are the formats of a body that holds only values, without the fields of a record
+// around them.
 const formatJSON, formatLines, formatBinary = "json", "lines", "binary"
 
 var formatOfType = map[string]string{endpoint.TypeJSON: formatJSON, endpoint.TypeNDJSON: formatJSON, endpoint.TypeText: formatLines, endpoint.TypeBinary: formatBinary}
@@ -43,7 +44,7 @@ var formatOfType = map[string]string{endpoint.TypeJSON: formatJSON, endpoint.Typ
 // @Router			/v1/topics/{topic}/values [post]
 func (a *API) Values(w http.ResponseWriter, r *http.Request) error {
 	q, mediaType := endpoint.QueryOf(r), endpoint.ContentType(r)
-	p := a.productionOf(r, q)
+	p := a.parseRequest(r, q)
 	p.partition, p.expectedOffset = int(q.Int("partition", ingest.AnyPartition, 0, math.MaxInt64)), expectedOffset(q)
 	if p.expectedOffset != store.AnyOffset && p.partition == ingest.AnyPartition {
 		q.Failf("expected_offset needs partition too")

@@ -1,6 +1,6 @@
-// Package spec embeds the API's OpenAPI 3 description, which the command in
-// gen writes, and the page that shows it. It has no dependencies, so the
-// generator's stay out of the broker.
+// Package spec embeds the API's OpenAPI 3 description and the page that displays it. The
+// command in the folder gen generates the description. That command is a separate package so
+// that its dependencies are not linked into the broker.
 package spec
 
 import "embed"

@@ -1,7 +1,6 @@
-// Command gen writes the API's description. It has swag read the annotations
-// in package handlers, from whose folder it runs, converts the result to
-// OpenAPI 3, and mends what swag cannot express. Its output depends on the
-// source alone.
+// Command gen generates the API's OpenAPI description. It must run in the folder handlers. It
+// has swag read the annotations in that folder and below, converts the result to OpenAPI 3,
+// and adds what swag cannot express. The same source always gives the same output.
 package main
 
 import (
@@ -31,7 +30,8 @@ func generate() error {
 	if err != nil {
 		return err
 	}
-	// Schemas are named after their Go types; clients have no use for the packages.
+	// swag puts the Go package into each schema's name. Clients do not need it, so it is
+	// removed.
 	swagger = strings.NewReplacer(`"openapi.`, `"`, `/openapi.`, `/`, `"apierr.`, `"Error`, `/apierr.`, `/Error`).Replace(swagger)
 	var v2 openapi2.T
 	if err := json.Unmarshal([]byte(swagger), &v2); err != nil {
@@ -42,7 +42,7 @@ func generate() error {
 	if err != nil {
 		return err
 	}
-	mend(doc)
+	fixDocument(doc)
 	describeSecurity(doc)
 	if err := doc.Validate(context.Background()); err != nil {
 		return err
@@ -69,7 +69,8 @@ func runSwag() (string, error) {
 	return string(data), err
 }
 
-// inheritMediaTypes applies the document's defaults, as the conversion does not.
+// inheritMediaTypes copies the document's default media types to each operation that has none,
+// because the conversion to OpenAPI 3 does not.
 func inheritMediaTypes(doc *openapi2.T) {
 	for _, path := range doc.Paths {
 		for _, operation := range path.Operations() {

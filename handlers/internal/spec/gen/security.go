@@ -6,7 +6,8 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 )
 
-// describeSecurity adds the ways to send a token. Swagger 2 has no bearer scheme.
+// describeSecurity adds the ways to send a token. They cannot be annotations, because Swagger
+// 2 has no bearer scheme.
 func describeSecurity(doc *openapi3.T) {
 	doc.Components.SecuritySchemes = openapi3.SecuritySchemes{
 		"bearer": {Value: &openapi3.SecurityScheme{Type: "http", Scheme: "bearer",

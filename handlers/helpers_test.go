@@ -27,8 +27,8 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// patience bounds every wait for something that is bound to happen.
-const patience = 30 * time.Second
+// testTimeout is how long a test waits for something that must happen before it fails.
+const testTimeout = 30 * time.Second
 
 var (
 	sharedBroker *cluster.Broker
@@ -51,14 +51,14 @@ func TestMain(m *testing.M) {
 }
 
 func startBroker(c cluster.Config) (*cluster.Broker, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 	defer cancel()
 	c.Advertise = "http://127.0.0.1:0" // a lone broker has no peers to call it
 	return cluster.Start(ctx, c)
 }
 
-// loadSpec returns the description with its objects closed, so that a field
-// which it lacks fails a reply.
+// loadSpec returns the OpenAPI description with additional properties forbidden, so that a
+// reply with an undocumented field fails validation.
 var loadSpec = sync.OnceValue(func() *openapi3.T {
 	data, err := fs.ReadFile(spec.Files, "openapi.json")
 	if err != nil {
@@ -76,24 +76,24 @@ var loadSpec = sync.OnceValue(func() *openapi3.T {
 	return doc
 })
 
-// rig is a Server on a real broker, and a client that holds every reply
-// against the description.
-type rig struct {
+// testServer is a Server on a real broker, together with a client that validates replies
+// against the OpenAPI description.
+type testServer struct {
 	*testing.T
 	server  *Server
 	web     *httptest.Server
 	routes  *chi.Mux
-	serving *atomic.Int64 // requests in progress
+	serving *atomic.Int64 // The number of requests in progress.
 }
 
-func newRig(t *testing.T, c Config) rig {
+func newTestServer(t *testing.T, c Config) testServer {
 	t.Helper()
 	t.Parallel()
-	return rigOn(t, sharedBroker, c)
+	return testServerOn(t, sharedBroker, c)
 }
 
-func rigOn(t *testing.T, b *cluster.Broker, c Config) rig {
-	g := rig{T: t, server: New(b, c), serving: new(atomic.Int64)}
+func testServerOn(t *testing.T, b *cluster.Broker, c Config) testServer {
+	g := testServer{T: t, server: New(b, c), serving: new(atomic.Int64)}
 	g.routes = g.server.routes()
 	g.web = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		g.serving.Add(1)
@@ -101,15 +101,16 @@ func rigOn(t *testing.T, b *cluster.Broker, c Config) rig {
 		g.server.ServeHTTP(w, r)
 	}))
 	client := g.web.Client()
-	client.Timeout = 2 * patience
+	client.Timeout = 2 * testTimeout
 	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	t.Cleanup(g.web.Close)
 	t.Cleanup(g.server.Drain)
 	return g
 }
 
-// ownRig returns a rig on a broker of its own, and a function that stops that.
-func ownRig(t *testing.T, c cluster.Config) (rig, func()) {
+// testServerWithOwnBroker starts a broker for this test alone. It returns a test server on it
+// and a function that stops the broker.
+func testServerWithOwnBroker(t *testing.T, c cluster.Config) (testServer, func()) {
 	t.Helper()
 	b, err := startBroker(c)
 	if err != nil {
@@ -121,10 +122,10 @@ func ownRig(t *testing.T, c cluster.Config) (rig, func()) {
 		}
 	})
 	t.Cleanup(stop)
-	return rigOn(t, b, Config{}), stop
+	return testServerOn(t, b, Config{}), stop
 }
 
-func (g rig) run(name string, test func(g rig)) {
+func (g testServer) run(name string, test func(g testServer)) {
 	g.Run(name, func(t *testing.T) {
 		g.T = t
 		test(g)
@@ -132,7 +133,7 @@ func (g rig) run(name string, test func(g rig)) {
 }
 
 // open sends a request with headers given as "Name: value".
-func (g rig) open(method, path, body string, headers ...string) *http.Response {
+func (g testServer) open(method, path, body string, headers ...string) *http.Response {
 	g.Helper()
 	request, err := http.NewRequestWithContext(g.Context(), method, g.web.URL+path, strings.NewReader(body))
 	if err != nil {
@@ -151,15 +152,15 @@ func (g rig) open(method, path, body string, headers ...string) *http.Response {
 	return response
 }
 
-// answer is a whole reply.
-type answer struct {
+// testReply is an HTTP reply whose body has been read completely.
+type testReply struct {
 	t      *testing.T
 	status int
 	header http.Header
 	body   string
 }
 
-func (g rig) call(method, path, body string, headers ...string) answer {
+func (g testServer) call(method, path, body string, headers ...string) testReply {
 	g.Helper()
 	response := g.open(method, path, body, headers...)
 	defer func() { _ = response.Body.Close() }()
@@ -167,24 +168,24 @@ func (g rig) call(method, path, body string, headers ...string) answer {
 	if err != nil {
 		g.Fatal(err)
 	}
-	a := answer{g.T, response.StatusCode, response.Header, string(data)}
+	a := testReply{g.T, response.StatusCode, response.Header, string(data)}
 	if method != http.MethodHead && response.Header.Get("Content-Encoding") == "" {
 		g.checkAgainstSpec(method, response.Request.URL.EscapedPath(), a)
 	}
 	return a
 }
 
-func (g rig) get(path string, headers ...string) answer {
+func (g testServer) get(path string, headers ...string) testReply {
 	g.Helper()
 	return g.call(http.MethodGet, path, "", headers...)
 }
 
-func (g rig) post(path, body string, headers ...string) answer {
+func (g testServer) post(path, body string, headers ...string) testReply {
 	g.Helper()
 	return g.call(http.MethodPost, path, body, headers...)
 }
 
-func (g rig) checkAgainstSpec(method, path string, a answer) {
+func (g testServer) checkAgainstSpec(method, path string, a testReply) {
 	g.Helper()
 	if a.status >= http.StatusBadRequest {
 		checkSchema(g.T, "ErrorReply", a.body)
@@ -196,7 +197,7 @@ func (g rig) checkAgainstSpec(method, path string, a answer) {
 	}
 	route := loadSpec().Paths.Value(g.routes.Find(chi.NewRouteContext(), method, path))
 	if route == nil {
-		return // a page or a preflight
+		return // Static pages and CORS preflights are not in the description.
 	}
 	response := route.GetOperation(method).Responses.Status(a.status)
 	if response == nil {
@@ -218,7 +219,7 @@ func (g rig) checkAgainstSpec(method, path string, a answer) {
 func checkSchema(t *testing.T, name, document string) {
 	t.Helper()
 	var value any
-	// A number too large for a float64 is good JSON, and fails only this decoder.
+	// 1e400 is valid JSON, but this decoder refuses it because it overflows a float64.
 	if err := json.Unmarshal([]byte(strings.ReplaceAll(document, "1e400", "1")), &value); err != nil {
 		t.Fatalf("%v in %.300s", err, document)
 	}
@@ -235,8 +236,8 @@ func decode[T any](t *testing.T, document string) (v T) {
 	return v
 }
 
-// is requires a status.
-func (a answer) is(status int) answer {
+// is fails the test unless the reply has the status.
+func (a testReply) is(status int) testReply {
 	a.t.Helper()
 	if a.status != status {
 		a.t.Fatalf("status %d, want %d: %.300s", a.status, status, a.body)
@@ -244,8 +245,9 @@ func (a answer) is(status int) answer {
 	return a
 }
 
-// fails requires an error with the code, whose message has all the words.
-func (a answer) fails(code apierr.Code, words ...string) openapi.Error {
+// fails checks that the reply is an error with the code, and that its message contains all the
+// words.
+func (a testReply) fails(code apierr.Code, words ...string) openapi.Error {
 	a.t.Helper()
 	failure := decode[openapi.ErrorReply](a.t, a.is(code.Status()).body).Error
 	equal(a.t, failure.Code, code)
@@ -257,13 +259,14 @@ func (a answer) fails(code apierr.Code, words ...string) openapi.Error {
 	return failure
 }
 
-// as requires a 200, and decodes it.
-func as[T any](a answer) T {
+// as checks that the reply has status 200, and decodes its body as a T.
+func as[T any](a testReply) T {
 	a.t.Helper()
 	return decode[T](a.t, a.is(http.StatusOK).body)
 }
 
-// equal compares by JSON, so that pointers and empty lists read as clients see them.
+// equal compares the JSON encodings of got and want, so that it follows pointers and
+// distinguishes null from an empty list as a client would.
 func equal[T any](t *testing.T, got, want T) {
 	t.Helper()
 	gotJSON, _ := json.Marshal(got)
@@ -273,11 +276,11 @@ func equal[T any](t *testing.T, got, want T) {
 	}
 }
 
-func (g rig) eventually(what string, holds func() bool) {
+func (g testServer) eventually(what string, holds func() bool) {
 	g.Helper()
 	ticker := time.NewTicker(5 * time.Millisecond)
 	defer ticker.Stop()
-	for deadline := time.Now().Add(patience); !holds(); <-ticker.C {
+	for deadline := time.Now().Add(testTimeout); !holds(); <-ticker.C {
 		if time.Now().After(deadline) {
 			g.Fatalf("gave up waiting until %s", what)
 		}
@@ -287,37 +290,37 @@ func (g rig) eventually(what string, holds func() bool) {
 func freshName() string { return fmt.Sprintf("t%d", topicCount.Add(1)) }
 
 // topic creates a topic with the settings, given as JSON members, and returns its path.
-func (g rig) topic(settings ...string) string {
+func (g testServer) topic(settings ...string) string {
 	g.Helper()
 	return g.namedTopic(freshName(), settings...)
 }
 
-func (g rig) namedTopic(name string, settings ...string) string {
+func (g testServer) namedTopic(name string, settings ...string) string {
 	g.Helper()
 	g.post("/v1/topics", "{"+strings.Join(append(settings, fmt.Sprintf(`"name":%q`, name)), ",")+"}").is(http.StatusCreated)
 	return "/v1/topics/" + name
 }
 
-// remake deletes the topic and creates another of the same name.
-func (g rig) remake(topic string) {
+// recreateTopic deletes the topic and creates another with the same name.
+func (g testServer) recreateTopic(topic string) {
 	g.Helper()
 	g.call(http.MethodDelete, topic, "").is(http.StatusNoContent)
 	g.namedTopic(strings.TrimPrefix(topic, "/v1/topics/"))
 }
 
 // put appends JSON values, separated by spaces, to a partition as one batch.
-func (g rig) put(topic string, partition int, values string) {
+func (g testServer) put(topic string, partition int, values string) {
 	g.Helper()
 	g.post(fmt.Sprintf("%s/values?partition=%d", topic, partition), values).is(http.StatusOK)
 }
 
-func (g rig) records(path string) []openapi.Record {
+func (g testServer) records(path string) []openapi.Record {
 	g.Helper()
 	return as[openapi.TopicRecords](g.get(path)).Records
 }
 
 // values returns the JSON values that a fetch gives, separated by spaces.
-func (g rig) values(path string) string {
+func (g testServer) values(path string) string {
 	g.Helper()
 	return valuesOf(g.records(path))
 }
@@ -330,9 +333,10 @@ func envelope(records ...string) string { return `{"records":[` + strings.Join(r
 
 func quoted(size int) string { return `"` + strings.Repeat("x", size-2) + `"` }
 
-// expiredTopic returns a topic from whose partition 0 retention has removed
-// the start, a cursor that it has passed, and the new start.
-func (g rig) expiredTopic() (topic, cursor string, start int64) {
+// expiredTopic returns a topic whose first records in partition 0 have been removed by
+// retention. It also returns a cursor that points at the removed records, and the partition's
+// new start offset.
+func (g testServer) expiredTopic() (topic, cursor string, start int64) {
 	g.Helper()
 	topic = g.topic(`"segment_bytes":4096`)
 	cursor = as[openapi.TopicRecords](g.get(topic + "/records")).NextCursor
@@ -348,11 +352,12 @@ func (g rig) expiredTopic() (topic, cursor string, start int64) {
 	return topic, cursor, 4
 }
 
-// whileWaiting makes a GET that waits, calls act once the server has it, and returns its answer.
-func (g rig) whileWaiting(path string, act func()) answer {
+// whileWaiting sends a GET request that waits for records, calls act once the server has
+// received it, and returns the reply.
+func (g testServer) whileWaiting(path string, act func()) testReply {
 	g.Helper()
 	g.eventually("the server is idle", func() bool { return g.serving.Load() == 0 })
-	answered := make(chan answer, 1)
+	answered := make(chan testReply, 1)
 	go func() {
 		defer close(answered)
 		answered <- g.get(path)
@@ -364,8 +369,8 @@ func (g rig) whileWaiting(path string, act func()) answer {
 		if ok {
 			return a
 		}
-	case <-time.After(patience):
+	case <-time.After(testTimeout):
 	}
 	g.Fatal("no answer to the waiting fetch")
-	return answer{}
+	return testReply{}
 }

@@ -10,24 +10,26 @@ import (
 
 const (
 	typeJSON = "application/json"
-	// noPointer has oapi-codegen use a type's own nil for an absent field.
+	// noPointer is the extension that tells oapi-codegen not to wrap an optional field in a
+	// pointer. It is for types that can be nil themselves.
 	noPointer = "x-go-type-skip-optional-pointer"
 )
 
-// mend makes the description one from which working clients can be generated.
-func mend(doc *openapi3.T) {
+// fixDocument corrects the converted description so that client generators produce working
+// code from it.
+func fixDocument(doc *openapi3.T) {
 	for _, schema := range doc.Components.Schemas {
-		mendSchema(schema.Value)
+		fixSchema(schema.Value)
 	}
 	openEnum(doc.Components.Schemas["ErrorCode"].Value)
 	for _, path := range doc.Paths.Map() {
 		for _, operation := range path.Operations() {
-			mendOperation(operation)
+			fixOperation(operation)
 		}
 	}
 }
 
-func mendSchema(s *openapi3.Schema) {
+func fixSchema(s *openapi3.Schema) {
 	for name, property := range s.Properties {
 		if _, marked := property.Value.Extensions["x-any"]; marked {
 			property.Value = anyJSON(property.Value.Description)
@@ -39,20 +41,20 @@ func mendSchema(s *openapi3.Schema) {
 			property.Value.Extensions = map[string]any{noPointer: true}
 		}
 	}
-	s.Extensions = nil // hints for Go's names
+	s.Extensions = nil // These only say how Go names things, which clients do not need.
 }
 
-// anyJSON returns a schema without a type, which unlike "object" takes all JSON.
-// Go clients get it as text: decoding would round numbers, and could not tell
-// null from no value.
+// anyJSON returns a schema that accepts any JSON value. Generated Go clients get the value as
+// a json.RawMessage, because decoding it would round large numbers and would not distinguish
+// null from a missing value.
 func anyJSON(description string) *openapi3.Schema {
 	return &openapi3.Schema{Description: description, Nullable: true, Extensions: map[string]any{
 		"x-go-type": "json.RawMessage", noPointer: true, "x-omitempty": true,
 	}}
 }
 
-// openEnum moves an enum's values to its description, so that a client does
-// not fail to parse a value that is newer than itself.
+// openEnum replaces an enum with a description that lists its values, so that generated
+// clients can still parse a value that is added later.
 func openEnum(s *openapi3.Schema) {
 	values := make([]string, len(s.Enum))
 	for i, value := range s.Enum {
@@ -61,14 +63,14 @@ func openEnum(s *openapi3.Schema) {
 	s.Enum, s.Description = nil, "One of "+strings.Join(values, ", ")+". More may be added."
 }
 
-func mendOperation(operation *openapi3.Operation) {
+func fixOperation(operation *openapi3.Operation) {
 	operation.Extensions = nil
 	if body := operation.RequestBody; body != nil {
 		body.Value.Extensions = nil
-		mendContent(body.Value.Content)
+		fixContent(body.Value.Content)
 	}
 	for _, response := range operation.Responses.Map() {
-		mendContent(response.Value.Content)
+		fixContent(response.Value.Content)
 	}
 	failure := openapi3.NewResponse().
 		WithDescription("An error. Statuses 429 and 503 are passing, and come with Retry-After.").
@@ -76,8 +78,9 @@ func mendOperation(operation *openapi3.Operation) {
 	operation.Responses.Set("default", &openapi3.ResponseRef{Value: failure})
 }
 
-// mendContent undoes Swagger 2's one schema for all of a body's media types.
-func mendContent(content openapi3.Content) {
+// fixContent gives each media type of a body a schema that fits it. Swagger 2 can only give
+// all of them the same schema.
+func fixContent(content openapi3.Content) {
 	for name, media := range content {
 		switch {
 		case name == "application/octet-stream":
