@@ -70,6 +70,9 @@ func TestAlertRulesFireWhenTheyShould(t *testing.T) {
 }
 
 func TestMetricsOfThreeBrokersAddUpThroughFailures(t *testing.T) {
+	if testing.Short() {
+		t.Skip("stopping etcd under running brokers takes about 10 seconds")
+	}
 	c := startThreeBrokers(t)
 	g := c.servers[0]
 	topic := g.topic(`"partitions":3`, `"replicas":3`)
