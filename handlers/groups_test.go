@@ -276,6 +276,7 @@ func TestBadGroupRequestsNameTheirFault(t *testing.T) {
 	} {
 		g.post(topic+"/groups/"+c.route, c.body).fails(cmp.Or(c.code, apierr.InvalidRequest), c.word)
 	}
+	g.reset(group, `{"offsets":{"-1":0}}`).fails(apierr.InvalidRequest, "at least 0, not -1")
 	g.reset(group, ``).fails(apierr.InvalidRequest, "either")
 	g.reset(group, `{"to":"latest","offsets":{"0":0}}`).fails(apierr.InvalidRequest, "either")
 	equal(t, g.committed(group), []int64{0, 0})

@@ -91,7 +91,7 @@ type PollReply struct {
 type AckRequest struct {
 	Ack string `json:"ack" validate:"required"`
 	// Commits only these partitions, each up to the next offset to read given here.
-	Offsets Offsets `json:"offsets,omitzero" binding:"optional" swaggertype:"object,integer" extensions:"x-int64-values"`
+	Offsets Offsets `json:"offsets,omitzero" binding:"optional" validate:"dive,keys,min=0,endkeys,min=0" swaggertype:"object,integer" extensions:"x-int64-values"`
 }
 
 // HeartbeatRequest keeps a member alive.
@@ -150,7 +150,7 @@ type ResetRequest struct {
 	// For every partition: earliest, latest, or a time.
 	To Origin `json:"to,omitempty" swaggertype:"string" example:"earliest"`
 	// The next offset to read, by partition; the others stay as they are.
-	Offsets Offsets `json:"offsets,omitempty" swaggertype:"object,integer" extensions:"x-int64-values"`
+	Offsets Offsets `json:"offsets,omitempty" validate:"dive,keys,min=0,endkeys,min=0" swaggertype:"object,integer" extensions:"x-int64-values"`
 	// If true, the reply shows what would change, and nothing is changed.
 	DryRun bool `json:"dry_run,omitempty"`
 }

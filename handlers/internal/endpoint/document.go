@@ -6,12 +6,9 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
-	"strings"
-	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/go-playground/validator/v10"
 
 	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/internal/body"
@@ -67,27 +64,7 @@ func ParseDocument(data []byte, v any) error {
 			return apierr.New(apierr.InvalidRequest, "%s", describeDecodeError(err, text))
 		}
 	}
-	err = documentValidator().Struct(v)
-	if broken, ok := errors.AsType[validator.ValidationErrors](err); ok {
-		return apierr.New(apierr.InvalidRequest, "%s", describeBrokenRule(broken[0]))
-	}
-	return err
-}
-
-var documentValidator = sync.OnceValue(func() *validator.Validate {
-	v := validator.New(validator.WithRequiredStructEnabled())
-	v.RegisterTagNameFunc(func(f reflect.StructField) string {
-		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
-		return name
-	})
-	return v
-})
-
-func describeBrokenRule(rule validator.FieldError) string {
-	if rule.Tag() == "min" {
-		return fmt.Sprintf("%s must be at least %s", rule.Field(), rule.Param())
-	}
-	return fmt.Sprintf("%s is %s", rule.Field(), rule.Tag())
+	return validate(v)
 }
 
 // describeDecodeError turns an error of the JSON decoder into a message for the client.

@@ -68,9 +68,6 @@ func OriginField(name string, origin openapi.Origin) (cluster.Origin, error) {
 // Negative numbers are left to the field's validate tag.
 func CheckOffsets(t cluster.Topic, offsets map[int]int64) error {
 	for _, p := range slices.Sorted(maps.Keys(offsets)) {
-		if p < 0 || offsets[p] < 0 {
-			return apierr.New(apierr.InvalidRequest, `offsets takes partitions and offsets of at least 0, not "%d":%d`, p, offsets[p])
-		}
 		if err := CheckPartition(t, int64(p)); err != nil {
 			return err
 		}
