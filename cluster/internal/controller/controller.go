@@ -1,9 +1,9 @@
-// Package controller places partitions and elects their leaders. Both choices
-// are pure functions; a Controller runs on every broker, and drives elections
-// and the start of moves on whichever of them holds the controller key.
+// Package controller places new partitions and elects leaders. Both choices are pure functions. A
+// Controller runs on every broker, but only the one that holds the controller key in etcd holds
+// elections and starts moves.
 //
-// A controller may have been replaced without knowing it, so each of its
-// writes compares its term as well as the record that it changes.
+// A controller may have been replaced without knowing it. Each of its writes to a partition
+// therefore checks the controller's term as well as the partition's revision.
 package controller
 
 import (
@@ -18,9 +18,11 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 )
 
+// retryDelay is the wait before unfinished work is tried again.
 const retryDelay = 100 * time.Millisecond
 
-// Controller is one broker's candidacy, and its work when it wins.
+// Controller campaigns for the controller key on behalf of one broker, and does the controller's
+// work while it holds that key.
 type Controller struct {
 	ID     int
 	Client *metastore.Client
@@ -29,13 +31,15 @@ type Controller struct {
 	Node   func(id int) peer.Node
 	Logger *slog.Logger
 
-	// waiting holds when a member first answered for each leaderless partition.
-	waiting map[meta.PartitionKey]time.Time
-	// cutOffSince is when elections began to fail for want of an answer.
-	cutOffSince time.Time
+	// firstReportAt holds, for each leaderless partition, when a member of its in-sync set first
+	// answered a request for its report.
+	firstReportAt map[meta.PartitionKey]time.Time
+	// unreachableSince is when elections began to stall because live brokers did not answer, or
+	// zero.
+	unreachableSince time.Time
 }
 
-// Run campaigns, and controls when it can, until ctx ends.
+// Run reacts to every change of the metadata until ctx ends.
 func (c *Controller) Run(ctx context.Context) {
 	for {
 		view, replaced := c.Cache.Watch()
@@ -55,7 +59,8 @@ func (c *Controller) Run(ctx context.Context) {
 	}
 }
 
-// step reports whether nothing is left to do until the view changes.
+// step campaigns if there is no controller, and does the controller's work if this broker is the
+// controller. done is true if nothing is left to do until the view changes.
 func (c *Controller) step(ctx context.Context, view *meta.View) (done bool, err error) {
 	self := view.Live[c.ID]
 	switch {
@@ -65,7 +70,7 @@ func (c *Controller) step(ctx context.Context, view *meta.View) (done bool, err 
 		err := c.Client.Campaign(ctx, c.ID, self.Registration)
 		return err == nil, err
 	case view.Controller.Registration != self.Registration:
-		c.waiting, c.cutOffSince = nil, time.Time{}
+		c.firstReportAt, c.unreachableSince = nil, time.Time{}
 		return true, nil
 	}
 	for _, topicID := range view.AbandonedTopics() {
@@ -76,6 +81,6 @@ func (c *Controller) step(ctx context.Context, view *meta.View) (done bool, err 
 	if done, err = c.holdElections(ctx, view); err != nil {
 		return false, err
 	}
-	err = errors.Join(c.steerMoves(ctx, view), c.excuseForgotten(ctx, view))
+	err = errors.Join(c.advanceMoves(ctx, view), c.cancelForgottenDeletions(ctx, view))
 	return done && err == nil, err
 }

@@ -8,17 +8,16 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// restartWait is how long an election waits for absent members when all that
-// are present have restarted.
+// restartWait is how long an election waits for the missing members of the in-sync set, if all
+// the members that answered have restarted.
 const restartWait = 10 * time.Second
 
-// elect picks p's leader from its in-sync set, given the reports of the
-// members that answered and how long the first of them has been waiting. It
-// returns 0 if there is no choice yet.
+// elect picks p's leader from its in-sync set, or returns 0 if none can be chosen yet. reports
+// holds the answers of the members, and waited is the time since the first answer.
 //
-// Every member should hold every committed record. But a disk can lose what it
-// claimed to have synced, which shows only across a restart: so a member that
-// stayed up is preferred, and among those that did not, the longest log.
+// Every member should hold every committed record. But a faulty disk can lose synced writes, and
+// that shows only after a restart. So elect prefers a member that has stayed up or has caught up
+// since, and otherwise the member with the most recent log.
 func elect(p meta.Partition, reports map[int]peer.Report, waited time.Duration) int {
 	best := 0
 	for _, id := range p.Replicas {
@@ -26,7 +25,7 @@ func elect(p meta.Partition, reports map[int]peer.Report, waited time.Duration) 
 		if !p.InSync(id) || !report.Open || (report.Damaged && len(p.ISR) > 1) {
 			continue
 		}
-		if best == 0 || better(report, reports[best]) {
+		if best == 0 || betterLeader(report, reports[best]) {
 			best = id
 		}
 	}
@@ -36,12 +35,15 @@ func elect(p meta.Partition, reports map[int]peer.Report, waited time.Duration) 
 	return best
 }
 
-func better(a, b peer.Report) bool {
+// betterLeader reports whether the replica that reported a should be elected rather than the one
+// that reported b.
+func betterLeader(a, b peer.Report) bool {
 	switch {
 	case a.CaughtUp != b.CaughtUp:
 		return a.CaughtUp
 	case a.LastEpoch == b.LastEpoch, a.LastEpoch == store.NoEpoch, b.LastEpoch == store.NoEpoch:
-		return a.End > b.End // retention leaves an empty log its end, but no epoch
+		// A log that retention has emptied has no epoch, so only its end can be compared.
+		return a.End > b.End
 	}
 	return a.LastEpoch > b.LastEpoch
 }

@@ -24,18 +24,18 @@ func TestElect(t *testing.T) {
 		waited  time.Duration
 		want    int
 	}{
-		"the preferred of equals":            {all, reports{2: up(1, 5), 3: up(1, 5)}, 0, 2},
-		"never from outside the set":         {[]int{1, 2}, reports{3: up(1, 5)}, time.Hour, 0},
-		"one that stayed up":                 {all, reports{1: restarted(1, 9), 3: up(1, 5)}, 0, 3},
-		"all restarted, so wait":             {all, reports{1: restarted(1, 5), 2: restarted(1, 6)}, restartWait - 1, 0},
-		"all restarted, and waited enough":   {all, reports{1: restarted(1, 5), 2: restarted(1, 6)}, restartWait, 2},
-		"all restarted and present":          {all, reports{1: restarted(1, 5), 2: restarted(1, 6), 3: restarted(1, 7)}, 0, 3},
-		"the epoch counts before the end":    {[]int{1, 2}, reports{1: restarted(1, 9), 2: restarted(2, 6)}, 0, 2},
-		"a log emptied by retention":         {[]int{1, 2}, reports{1: restarted(1, 5), 2: restarted(store.NoEpoch, 6)}, 0, 2},
-		"not a damaged one":                  {[]int{1, 2}, reports{1: damaged, 2: restarted(1, 5)}, 0, 2},
-		"not a damaged one, however long":    {[]int{1, 2}, reports{1: damaged}, time.Hour, 0},
-		"a damaged one that is the last":     {[]int{1}, reports{1: damaged}, 0, 1},
-		"not one that cannot open its files": {[]int{1}, reports{1: {}}, time.Hour, 0},
+		"replica order breaks a tie":                     {all, reports{2: up(1, 5), 3: up(1, 5)}, 0, 2},
+		"never a replica that is out of sync":            {[]int{1, 2}, reports{3: up(1, 5)}, time.Hour, 0},
+		"a member that did not restart wins":             {all, reports{1: restarted(1, 9), 3: up(1, 5)}, 0, 3},
+		"all restarted, so wait":                         {all, reports{1: restarted(1, 5), 2: restarted(1, 6)}, restartWait - 1, 0},
+		"all restarted, and waited enough":               {all, reports{1: restarted(1, 5), 2: restarted(1, 6)}, restartWait, 2},
+		"all restarted and present":                      {all, reports{1: restarted(1, 5), 2: restarted(1, 6), 3: restarted(1, 7)}, 0, 3},
+		"the epoch counts before the end":                {[]int{1, 2}, reports{1: restarted(1, 9), 2: restarted(2, 6)}, 0, 2},
+		"a log emptied by retention":                     {[]int{1, 2}, reports{1: restarted(1, 5), 2: restarted(store.NoEpoch, 6)}, 0, 2},
+		"never a damaged member":                         {[]int{1, 2}, reports{1: damaged, 2: restarted(1, 5)}, 0, 2},
+		"never a damaged member, even after a long wait": {[]int{1, 2}, reports{1: damaged}, time.Hour, 0},
+		"a damaged member if it is the only one":         {[]int{1}, reports{1: damaged}, 0, 1},
+		"never a member that cannot open its log":        {[]int{1}, reports{1: {}}, time.Hour, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if got := elect(meta.Partition{Replicas: all, ISR: c.isr}, c.reports, c.waited); got != c.want {
@@ -51,10 +51,10 @@ func TestElectionIsFencedByTheTermAndTheLeadersRegistration(t *testing.T) {
 	reports := map[meta.PartitionKey]map[int]peer.Report{p.Key: {2: {Open: true}}}
 	var c Controller
 	start := time.Unix(1e9, 0)
-	if changes := c.decide(view, []meta.TopicPartition{p}, reports, start); len(changes) > 0 {
+	if changes := c.chooseLeaders(view, []meta.TopicPartition{p}, reports, start); len(changes) > 0 {
 		t.Fatalf("elected %+v without waiting", changes)
 	}
-	got := c.decide(view, []meta.TopicPartition{p}, reports, start.Add(restartWait))[0]
+	got := c.chooseLeaders(view, []meta.TopicPartition{p}, reports, start.Add(restartWait))[0]
 	if got.Term != 40 || got.Promotes != 2 || got.PromotesRevision != 50 || got.Next.Revision != 30 || got.Next.Epoch != 4 || got.Next.LeaderRegistration != 22 {
 		t.Fatalf("the election is %+v", got)
 	}

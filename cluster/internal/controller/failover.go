@@ -11,14 +11,18 @@ import (
 )
 
 const (
+	// reportTimeout is how long an election waits for the brokers' reports.
 	reportTimeout = 500 * time.Millisecond
-	// patience is how long a controller tries to reach a live broker that an
-	// election needs, before it lets another controller try.
-	patience = 5 * time.Second
-	// standBack gives the other brokers time to take over from it.
-	standBack = time.Second
+	// resignAfter is how long a controller tries to reach a live broker that an election needs.
+	// It then resigns, so that another broker can try.
+	resignAfter = 5 * time.Second
+	// campaignDelay is how long a controller that has resigned waits before it campaigns again,
+	// so that another broker wins.
+	campaignDelay = time.Second
 )
 
+// holdElections tries to elect a leader for every partition that has none. done is false if it
+// should be called again soon, even if the view does not change.
 func (c *Controller) holdElections(ctx context.Context, view *meta.View) (done bool, err error) {
 	var leaderless []meta.TopicPartition
 	for p := range view.Partitions() {
@@ -26,8 +30,8 @@ func (c *Controller) holdElections(ctx context.Context, view *meta.View) (done b
 			leaderless = append(leaderless, p)
 		}
 	}
-	reports, unanswered := c.canvass(ctx, view, leaderless)
-	changes := c.decide(view, leaderless, reports, time.Now())
+	reports, unanswered := c.collectReports(ctx, view, leaderless)
+	changes := c.chooseLeaders(view, leaderless, reports, time.Now())
 	revisions, err := c.Client.ChangePartitions(ctx, changes...)
 	if err != nil {
 		return false, err
@@ -41,22 +45,22 @@ func (c *Controller) holdElections(ctx context.Context, view *meta.View) (done b
 	if elected > 0 {
 		c.Logger.Info("elected leaders", "partitions", elected, "still_leaderless", len(leaderless)-elected)
 	}
-	if err := c.checkReach(ctx, view, unanswered && len(changes) == 0); err != nil {
+	if err := c.resignIfCutOff(ctx, view, unanswered && len(changes) == 0); err != nil {
 		return false, err
 	}
-	return !unanswered && len(c.waiting) == 0, nil
+	return !unanswered && len(c.firstReportAt) == 0, nil
 }
 
-// canvass asks each live member of the partitions' in-sync sets what it
-// holds, in one call a broker.
-func (c *Controller) canvass(ctx context.Context, view *meta.View, partitions []meta.TopicPartition) (reports map[meta.PartitionKey]map[int]peer.Report, unanswered bool) {
-	questions := map[int][]meta.PartitionKey{}
+// collectReports asks the live members of the partitions' in-sync sets for the state of their
+// logs, with one call to each broker. unanswered is true if any of those calls failed.
+func (c *Controller) collectReports(ctx context.Context, view *meta.View, partitions []meta.TopicPartition) (reports map[meta.PartitionKey]map[int]peer.Report, unanswered bool) {
+	keysByBroker := map[int][]meta.PartitionKey{}
 	reports = map[meta.PartitionKey]map[int]peer.Report{}
 	for _, p := range partitions {
 		reports[p.Key] = map[int]peer.Report{}
 		for _, id := range p.ISR {
 			if _, live := view.Live[id]; live {
-				questions[id] = append(questions[id], p.Key)
+				keysByBroker[id] = append(keysByBroker[id], p.Key)
 			}
 		}
 	}
@@ -64,7 +68,7 @@ func (c *Controller) canvass(ctx context.Context, view *meta.View, partitions []
 	defer cancel()
 	var mu sync.Mutex
 	var calls sync.WaitGroup
-	for id, keys := range questions {
+	for id, keys := range keysByBroker {
 		calls.Go(func() {
 			answer, err := c.Node(id).Report(ctx, keys)
 			mu.Lock()
@@ -82,19 +86,20 @@ func (c *Controller) canvass(ctx context.Context, view *meta.View, partitions []
 	return reports, unanswered
 }
 
-// decide returns the elections that can be held, and notes which must wait.
-func (c *Controller) decide(view *meta.View, partitions []meta.TopicPartition, reports map[meta.PartitionKey]map[int]peer.Report, now time.Time) []meta.PartitionChange {
+// chooseLeaders returns a change for each partition whose leader can be chosen now. It also
+// updates firstReportAt.
+func (c *Controller) chooseLeaders(view *meta.View, partitions []meta.TopicPartition, reports map[meta.PartitionKey]map[int]peer.Report, now time.Time) []meta.PartitionChange {
 	var changes []meta.PartitionChange
-	waiting := map[meta.PartitionKey]time.Time{}
+	firstReportAt := map[meta.PartitionKey]time.Time{}
 	for _, p := range partitions {
 		if len(reports[p.Key]) == 0 {
 			continue
 		}
-		since, ok := c.waiting[p.Key]
+		since, ok := c.firstReportAt[p.Key]
 		if !ok {
 			since = now
 		}
-		waiting[p.Key] = since
+		firstReportAt[p.Key] = since
 		if leader := elect(p.Partition, reports[p.Key], now.Sub(since)); leader != 0 {
 			live := view.Live[leader]
 			changes = append(changes, meta.PartitionChange{
@@ -103,25 +108,25 @@ func (c *Controller) decide(view *meta.View, partitions []meta.TopicPartition, r
 			})
 		}
 	}
-	c.waiting = waiting
+	c.firstReportAt = firstReportAt
 	return changes
 }
 
-// checkReach gives up the controller key once elections have been stuck for
-// some time on brokers that this one cannot reach.
-func (c *Controller) checkReach(ctx context.Context, view *meta.View, stuck bool) error {
+// resignIfCutOff gives up the controller key once elections have been stuck for resignAfter
+// because this broker cannot reach the candidates.
+func (c *Controller) resignIfCutOff(ctx context.Context, view *meta.View, stuck bool) error {
 	switch {
 	case !stuck:
-		c.cutOffSince = time.Time{}
-	case c.cutOffSince.IsZero():
-		c.cutOffSince = time.Now()
-	case time.Since(c.cutOffSince) > patience && len(c.waiting) == 0:
+		c.unreachableSince = time.Time{}
+	case c.unreachableSince.IsZero():
+		c.unreachableSince = time.Now()
+	case time.Since(c.unreachableSince) > resignAfter && len(c.firstReportAt) == 0:
 		c.Logger.Warn("the controller cannot reach the brokers that could lead, and steps down")
 		if err := c.Client.Resign(ctx, view.Controller.Term); err != nil {
 			return err
 		}
-		c.cutOffSince = time.Time{}
-		pause.For(ctx, standBack)
+		c.unreachableSince = time.Time{}
+		pause.For(ctx, campaignDelay)
 	}
 	return nil
 }

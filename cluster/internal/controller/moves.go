@@ -8,15 +8,17 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/plan"
 )
 
-// steerMoves keeps no state of its own, so any controller goes on where the
-// last one stopped. Each write brings a new view, and with it the next step.
-func (c *Controller) steerMoves(ctx context.Context, view *meta.View) error {
-	var astray, moving bool
+// advanceMoves takes the first of these steps that has work to do: withdrawing orders to
+// forgotten brokers, setting targets for partitions that need them, and adding the new replicas
+// of moves. Each write produces a new view, which triggers the next step. All the state is in
+// etcd, so a new controller continues where the last one stopped.
+func (c *Controller) advanceMoves(ctx context.Context, view *meta.View) error {
+	var needsReconcile, moving bool
 	for p := range view.Partitions() {
-		astray, moving = astray || plan.NeedsReconcile(p, view.Brokers), moving || p.Moving()
+		needsReconcile, moving = needsReconcile || plan.NeedsReconcile(p, view.Brokers), moving || p.Moving()
 	}
-	next := ordersToForgotten(view)
-	if len(next) == 0 && astray {
+	next := withoutForgottenDropOrders(view)
+	if len(next) == 0 && needsReconcile {
 		next = plan.Reconcile(plan.Of(view))
 	}
 	if len(next) == 0 && moving {
@@ -30,22 +32,23 @@ func (c *Controller) steerMoves(ctx context.Context, view *meta.View) error {
 	return err
 }
 
-// ordersToForgotten returns, without those orders, the partitions that wait for
-// a forgotten broker to delete its copy.
-func ordersToForgotten(view *meta.View) (discharged []meta.TopicPartition) {
+// withoutForgottenDropOrders finds the partitions that wait for a forgotten broker to delete its
+// replica. It returns each of them with one such order removed.
+func withoutForgottenDropOrders(view *meta.View) (changed []meta.TopicPartition) {
 	for p := range view.Partitions() {
-		if ids := forgotten(view, p.Dropped); len(ids) > 0 {
+		if ids := forgottenBrokers(view, p.Dropped); len(ids) > 0 {
 			p.Partition = p.WithoutDropOrder(ids[0])
-			discharged = append(discharged, p)
+			changed = append(changed, p)
 		}
 	}
-	return discharged
+	return changed
 }
 
-// excuseForgotten keeps deleted topics from waiting for forgotten brokers.
-func (c *Controller) excuseForgotten(ctx context.Context, view *meta.View) error {
+// cancelForgottenDeletions removes forgotten brokers from the deletion orders of topics, so that
+// a deletion does not wait for them forever.
+func (c *Controller) cancelForgottenDeletions(ctx context.Context, view *meta.View) error {
 	for topicID, order := range view.Deleted {
-		for _, id := range forgotten(view, order.Pending) {
+		for _, id := range forgottenBrokers(view, order.Pending) {
 			if err := c.Client.DeleteTopicData(ctx, topicID, id, func() error { return nil }); err != nil {
 				return err
 			}
@@ -54,7 +57,8 @@ func (c *Controller) excuseForgotten(ctx context.Context, view *meta.View) error
 	return nil
 }
 
-func forgotten(view *meta.View, ids []int) []int {
+// forgottenBrokers returns those of ids that an operator has removed from the cluster.
+func forgottenBrokers(view *meta.View, ids []int) []int {
 	return slices.DeleteFunc(slices.Clone(ids), func(id int) bool {
 		_, known := view.Brokers[id]
 		return known

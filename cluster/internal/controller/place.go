@@ -7,15 +7,14 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// Place lays out count new partitions of a topic over the brokers, of which
-// there must be at least topic.Replicas. A partition's replicas go to as many
-// racks as there are. Within that, the topic's own leaders and replicas are
-// spread evenly, since its partitions are busy together, and what does not
-// divide goes to the brokers that hold least.
+// Place assigns count new partitions of a topic to the brokers, of which there must be at least
+// topic.Replicas. Each partition's replicas are spread over as many racks as possible. Within
+// that rule, the topic's own leaders and replicas are spread evenly, because its partitions tend
+// to be busy at the same time. Any remainder goes to the brokers that hold the least overall.
 func Place(view *meta.View, brokers []int, topic meta.Topic, count int) []meta.Partition {
-	loads := map[int]*load{}
+	loads := map[int]*brokerLoad{}
 	for _, id := range brokers {
-		loads[id] = &load{id: id, rack: view.Brokers[id].Rack, seconds: map[int]int{}}
+		loads[id] = &brokerLoad{id: id, rack: view.Brokers[id].Rack, successorCounts: map[int]int{}}
 	}
 	for p := range view.Partitions() {
 		for rank, id := range p.Replicas {
@@ -25,24 +24,25 @@ func Place(view *meta.View, brokers []int, topic meta.Topic, count int) []meta.P
 		}
 	}
 	partitions := make([]meta.Partition, count)
-	for i, replicas := range layOut(slices.Collect(maps.Values(loads)), count, topic.Replicas) {
+	for i, replicas := range assignReplicas(slices.Collect(maps.Values(loads)), count, topic.Replicas) {
 		p := meta.Partition{Replicas: replicas, ISR: slices.Sorted(slices.Values(replicas))}
 		partitions[i] = p.WithLeader(replicas[0], view.Live[replicas[0]].Registration)
 	}
 	return partitions
 }
 
-// load is what one broker holds, of the topic being placed and in all.
-type load struct {
+// brokerLoad counts one broker's leaders and replicas, both for the topic being placed and for
+// all topics.
+type brokerLoad struct {
 	id         int
 	rack       string
 	topic, all struct{ leaders, replicas int }
-	// seconds counts how often each other broker is next in line after this
-	// one, so that a failure's leaderships do not all fall on one survivor.
-	seconds map[int]int
+	// successorCounts holds, for each other broker, how many of this broker's partitions it would
+	// take over. Keeping these even spreads the load if this broker fails.
+	successorCounts map[int]int
 }
 
-func (l *load) add(leader, ofTopic bool) {
+func (l *brokerLoad) add(leader, ofTopic bool) {
 	leaders := 0
 	if leader {
 		leaders = 1
@@ -53,86 +53,92 @@ func (l *load) add(leader, ofTopic bool) {
 	}
 }
 
-func layOut(loads []*load, count, replicas int) [][]int {
-	// All leaders are chosen first, so that followers can fill in around them.
-	chosen := make([][]*load, count)
+// assignReplicas returns the broker ids for each of count partitions, with the leader first.
+func assignReplicas(loads []*brokerLoad, count, replicas int) [][]int {
+	// All the leaders are chosen first, so that the choice of followers can even out the totals.
+	chosen := make([][]*brokerLoad, count)
 	for i := range chosen {
-		leader := least(loads, func(l *load) []int { return []int{l.topic.leaders, l.all.leaders, l.all.replicas} })
+		leader := lowestRanked(loads, func(l *brokerLoad) []int { return []int{l.topic.leaders, l.all.leaders, l.all.replicas} })
 		leader.add(true, true)
-		chosen[i] = []*load{leader}
+		chosen[i] = []*brokerLoad{leader}
 	}
 	layout := make([][]int, count)
-	for i, holders := range chosen {
-		for len(holders) < replicas {
-			follower := nextFollower(loads, holders)
+	for i, replicaSet := range chosen {
+		for len(replicaSet) < replicas {
+			follower := nextFollower(loads, replicaSet)
 			follower.add(false, true)
-			holders = append(holders, follower)
+			replicaSet = append(replicaSet, follower)
 		}
-		chosen[i] = holders
+		chosen[i] = replicaSet
 	}
-	level(loads, chosen)
-	for i, holders := range chosen {
-		layout[i] = lineUp(holders)
+	evenOutFollowers(loads, chosen)
+	for i, replicaSet := range chosen {
+		layout[i] = successionOrder(replicaSet)
 	}
 	return layout
 }
 
-func nextFollower(loads, holders []*load) *load {
-	return least(loads, func(l *load) []int {
-		return []int{crowding(l, holders), l.topic.replicas, l.all.replicas}
+// nextFollower returns the best broker to add to replicaSet.
+func nextFollower(loads, replicaSet []*brokerLoad) *brokerLoad {
+	return lowestRanked(loads, func(l *brokerLoad) []int {
+		return []int{rackPenalty(l, replicaSet), l.topic.replicas, l.all.replicas}
 	})
 }
 
-// crowding grows with the holders in l's rack, and is largest if l is one.
-func crowding(l *load, holders []*load) int {
-	if slices.Contains(holders, l) {
-		return len(holders) + 1
+// rackPenalty returns how many brokers of replicaSet are in l's rack. If l is itself in
+// replicaSet, the result is higher than for any broker that is not.
+func rackPenalty(l *brokerLoad, replicaSet []*brokerLoad) int {
+	if slices.Contains(replicaSet, l) {
+		return len(replicaSet) + 1
 	}
 	n := 0
-	for _, holder := range holders {
-		if holder.rack == l.rack {
+	for _, other := range replicaSet {
+		if other.rack == l.rack {
 			n++
 		}
 	}
 	return n
 }
 
-// level mends what choosing one at a time leaves uneven, as when the emptiest
-// broker leads the last partition and so cannot follow it.
-func level(loads []*load, chosen [][]*load) {
+// evenOutFollowers moves followers from brokers with many of the topic's replicas to brokers with
+// few. Choosing one follower at a time can leave the counts uneven, for example when the emptiest
+// broker leads the last partition and so cannot also follow it.
+func evenOutFollowers(loads []*brokerLoad, chosen [][]*brokerLoad) {
 	for moved := true; moved; {
 		moved = false
-		for _, holders := range chosen {
-			for rank := 1; rank < len(holders); rank++ {
-				from, others := holders[rank], slices.Delete(slices.Clone(holders), rank, rank+1)
+		for _, replicaSet := range chosen {
+			for rank := 1; rank < len(replicaSet); rank++ {
+				from, others := replicaSet[rank], slices.Delete(slices.Clone(replicaSet), rank, rank+1)
 				to := nextFollower(loads, others)
 				if to.topic.replicas+1 < from.topic.replicas {
 					from.topic.replicas, from.all.replicas = from.topic.replicas-1, from.all.replicas-1
 					to.add(false, true)
-					holders[rank], moved = to, true
+					replicaSet[rank], moved = to, true
 				}
 			}
 		}
 	}
 }
 
-// lineUp returns the holders' ids in order of succession.
-func lineUp(holders []*load) []int {
-	if leader, followers := holders[0], holders[1:]; len(followers) > 0 {
-		second := slices.Index(followers, least(followers, func(l *load) []int { return []int{leader.seconds[l.id]} }))
-		followers[0], followers[second] = followers[second], followers[0]
-		leader.seconds[followers[0].id]++
+// successionOrder returns the ids of replicaSet with the leader first. The second is the follower
+// that so far would take over the fewest of that leader's partitions.
+func successionOrder(replicaSet []*brokerLoad) []int {
+	if leader, followers := replicaSet[0], replicaSet[1:]; len(followers) > 0 {
+		successor := slices.Index(followers, lowestRanked(followers, func(l *brokerLoad) []int { return []int{leader.successorCounts[l.id]} }))
+		followers[0], followers[successor] = followers[successor], followers[0]
+		leader.successorCounts[followers[0].id]++
 	}
-	ids := make([]int, len(holders))
-	for i, holder := range holders {
-		ids[i] = holder.id
+	ids := make([]int, len(replicaSet))
+	for i, other := range replicaSet {
+		ids[i] = other.id
 	}
 	return ids
 }
 
-// least returns the load with the lowest rank, and of those the lowest id.
-func least(loads []*load, rank func(*load) []int) *load {
-	return slices.MinFunc(loads, func(a, b *load) int {
+// lowestRanked returns the broker with the lowest rank. Ranks are compared element by element,
+// and the lower id wins a tie.
+func lowestRanked(loads []*brokerLoad, rank func(*brokerLoad) []int) *brokerLoad {
+	return slices.MinFunc(loads, func(a, b *brokerLoad) int {
 		return slices.Compare(append(rank(a), a.id), append(rank(b), b.id))
 	})
 }

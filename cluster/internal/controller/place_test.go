@@ -19,8 +19,8 @@ func placeOn(racks []string, partitions, replicas int) []meta.Partition {
 
 func spread(counts []int) int { return slices.Max(counts) - slices.Min(counts) }
 
-// checkPlacement wants leaders and replicas even to within one, and each
-// partition on as many racks as it can be.
+// checkPlacement checks that the brokers' counts of leaders and of replicas differ by at most
+// one, and that each partition is on as many racks as possible.
 func checkPlacement(t *testing.T, racks []string, partitions, replicas int) {
 	t.Helper()
 	leaders, held := make([]int, len(racks)), make([]int, len(racks))
@@ -55,7 +55,7 @@ func TestPlacementIsEvenOverBrokersAndRacks(t *testing.T) {
 	}
 }
 
-func TestRacksCountBeforeEvenness(t *testing.T) {
+func TestSpreadingOverRacksTakesPriorityOverEvenCounts(t *testing.T) {
 	for _, p := range placeOn([]string{"a", "a", "a", "b"}, 12, 2) {
 		if !p.InSync(4) {
 			t.Fatalf("%v are all in one rack", p.Replicas)

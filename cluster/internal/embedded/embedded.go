@@ -1,5 +1,5 @@
-// Package embedded runs a one-member etcd inside the process, reachable over a
-// private Unix socket. It has no peer listener and no gateway.
+// Package embedded runs a one-member etcd inside the process. Clients reach it over a private
+// Unix socket. It does not listen for etcd peers, and has no HTTP gateway.
 package embedded
 
 import (
@@ -23,29 +23,31 @@ const socketName = "etcd.sock"
 
 // Server is a running etcd.
 type Server struct {
-	etcd      *embed.Etcd
-	link      string
-	endpoints []string
-	mute      func()
+	etcd *embed.Etcd
+	// socketLink is the path of a symbolic link to the temporary folder that holds the socket.
+	socketLink string
+	endpoints  []string
+	muteLogs   func()
 
-	closing sync.RWMutex          // shared by calls on kv
-	kv      etcdserverpb.KVServer // nil once closed
+	// kv is etcd's own handler for transactions, which Shortcut calls. It is nil after Close.
+	kvMu sync.RWMutex
+	kv   etcdserverpb.KVServer // nil once closed
 }
 
-// Start runs etcd on the files in dir and returns once it serves. A non-empty
-// listen is a loopback URL to open beside the socket.
+// Start runs etcd on the files in dir, and returns once it is ready for clients. If listen is not
+// empty, etcd also listens on that URL, which must be a loopback address.
 func Start(ctx context.Context, dir, listen string, logger *slog.Logger) (*Server, error) {
 	urls, err := loopbackURLs(listen)
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{link: filepath.Join(dir, "socket")}
+	s := &Server{socketLink: filepath.Join(dir, "socket")}
 	socket, err := s.makeSocketDir()
 	if err != nil {
 		return nil, fmt.Errorf("embedded etcd: %w", err)
 	}
 	var zapLogger *zap.Logger
-	zapLogger, s.mute = bridgeLogs(logger)
+	zapLogger, s.muteLogs = newEtcdLogger(logger)
 	s.etcd, err = embed.StartEtcd(config(dir, append(urls, socket), zapLogger))
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("embedded etcd: %w", err), s.removeSocketDir())
@@ -67,16 +69,17 @@ func Start(ctx context.Context, dir, listen string, logger *slog.Logger) (*Serve
 	return nil, errors.Join(fmt.Errorf("embedded etcd: %w", err), s.Close())
 }
 
-// Endpoints returns where clients reach the server: the loopback URL if one
-// was asked for, else the socket.
+// Endpoints returns the address for clients. That is the loopback URL if Start was given one, and
+// otherwise the socket.
 func (s *Server) Endpoints() []string { return s.endpoints }
 
 // Close stops the server.
 func (s *Server) Close() error {
-	s.closing.Lock()
+	s.kvMu.Lock()
 	s.kv = nil
-	s.closing.Unlock()
-	s.mute() // etcd logs the closing of its own listeners as errors
+	s.kvMu.Unlock()
+	// etcd would log the closing of its own listeners as errors.
+	s.muteLogs()
 	s.etcd.Close()
 	return s.removeSocketDir()
 }
@@ -90,9 +93,9 @@ func config(dir string, urls []url.URL, logger *zap.Logger) *embed.Config {
 	c.ListenClientUrls, c.AdvertiseClientUrls = urls, urls
 	c.EnableGRPCGateway = false
 	c.ZapLoggerBuilder = embed.NewZapLoggerBuilder(logger)
-	// A lone member has nobody to wait for before it elects itself.
+	// The only member has no other to wait for, so short timeouts just speed up its start.
 	c.TickMs, c.ElectionMs = 10, 100
-	// etcd keeps all history by default, and stops taking writes at 2 GiB.
+	// By default etcd keeps all history, and would stop taking writes once that reached 2 GiB.
 	c.AutoCompactionMode, c.AutoCompactionRetention = embed.CompactorModePeriodic, "1m"
 	return c
 }
@@ -109,25 +112,27 @@ func loopbackURLs(listen string) ([]url.URL, error) {
 	return []url.URL{*u}, nil
 }
 
-// makeSocketDir puts the socket in the temporary folder, since socket paths
-// are limited to about 100 bytes and data paths are not. A link in the data
-// folder lets the next start clear up after a crash.
+// makeSocketDir creates a private folder for the socket, and returns the socket's URL. The folder
+// is under the system's temporary folder, because a socket's path is limited to about 100 bytes
+// and the data folder's path may be longer. A link to it in the data folder lets the next start
+// remove it after a crash.
 func (s *Server) makeSocketDir() (url.URL, error) {
-	if err := errors.Join(os.MkdirAll(filepath.Dir(s.link), 0o700), s.removeSocketDir()); err != nil {
+	if err := errors.Join(os.MkdirAll(filepath.Dir(s.socketLink), 0o700), s.removeSocketDir()); err != nil {
 		return url.URL{}, err
 	}
 	dir, err := os.MkdirTemp("", "millrace-")
 	if err != nil {
 		return url.URL{}, err
 	}
-	return url.URL{Scheme: "unix", Path: filepath.Join(dir, socketName)}, os.Symlink(dir, s.link)
+	return url.URL{Scheme: "unix", Path: filepath.Join(dir, socketName)}, os.Symlink(dir, s.socketLink)
 }
 
 func (s *Server) removeSocketDir() error {
-	if dir, err := os.Readlink(s.link); err == nil {
-		// Either may be gone already, or belong to another machine.
+	if dir, err := os.Readlink(s.socketLink); err == nil {
+		// Errors are ignored. The socket may be gone already, or the data folder may have been
+		// copied from another machine.
 		_ = os.Remove(filepath.Join(dir, socketName))
 		_ = os.Remove(dir)
 	}
-	return os.RemoveAll(s.link)
+	return os.RemoveAll(s.socketLink)
 }

@@ -8,9 +8,9 @@ import (
 	"go.uber.org/zap/zapcore"
 )
 
-// bridgeLogs returns a logger for etcd that passes its errors on to the
-// broker's log, and a function that silences all but fatal ones.
-func bridgeLogs(logger *slog.Logger) (_ *zap.Logger, mute func()) {
+// newEtcdLogger returns a logger for etcd that forwards its errors to the broker's log. After
+// muteLogs is called, it forwards only panics and fatal errors.
+func newEtcdLogger(logger *slog.Logger) (_ *zap.Logger, muteLogs func()) {
 	level := zap.NewAtomicLevelAt(zap.ErrorLevel)
 	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{MessageKey: "msg", ConsoleSeparator: " "})
 	core := zapcore.NewCore(encoder, zapcore.AddSync(logWriter{logger}), level)
@@ -20,7 +20,7 @@ func bridgeLogs(logger *slog.Logger) (_ *zap.Logger, mute func()) {
 type logWriter struct{ logger *slog.Logger }
 
 func (w logWriter) Write(line []byte) (int, error) {
-	// A new etcd may try this before its first commit, and then simply tries again.
+	// A new etcd can log this harmless error before its first commit. It retries by itself.
 	if text := strings.TrimSpace(string(line)); !strings.HasPrefix(text, "failed to update storage version") {
 		w.logger.Error("embedded etcd failed", "error", text)
 	}

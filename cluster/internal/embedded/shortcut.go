@@ -8,17 +8,17 @@ import (
 	"google.golang.org/grpc"
 )
 
-// Shortcut is an interceptor for a client of this server. It hands transactions
-// straight to the server's own handler, with its limits and its quota, since the
-// trip through the socket costs more than a group's commit does. Watches and
-// leases need the server's interceptors, and go the ordinary way.
+// Shortcut is a gRPC interceptor for a client of this server in the same process. It passes
+// transactions directly to the server's handler, which still enforces its limits and its quota.
+// This saves the round trip through the socket, which costs more than a group's commit itself.
+// All other calls use the socket, because watches and leases need the server's own interceptors.
 func (s *Server) Shortcut(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 	txn, ok := request.(*etcdserverpb.TxnRequest)
 	if !ok {
 		return invoke(ctx, method, request, reply, conn, options...)
 	}
-	s.closing.RLock()
-	defer s.closing.RUnlock()
+	s.kvMu.RLock()
+	defer s.kvMu.RUnlock()
 	if s.kv == nil {
 		return rpctypes.ErrGRPCStopped
 	}

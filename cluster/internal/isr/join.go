@@ -7,41 +7,48 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// A follower that is further away than the members, or any follower of a leader
-// that commits alone, finds under steady load that the watermark has moved on by
-// the time of each fetch. So once it trails by no more than joinTime, it is
-// awaited: the watermark stops at what it owes, for joinTime at most.
-const joinTime = time.Second
+// maxJoinWait is the longest that the high watermark waits for a follower to join the in-sync
+// set. Under steady load, a follower with a slow connection may find at every fetch that the
+// watermark has moved on, and so never join. The same is true of any follower if the leader is
+// the only member. So once a follower is less than maxJoinWait behind, the watermark stops at
+// that follower's catchUpEnd.
+const maxJoinWait = time.Second
 
-func (f *follower) prompt(w ClusterState) bool { return w.Now.Sub(f.owingSince) <= joinTime }
+// withinJoinWait reports whether the follower is at most maxJoinWait behind the leader.
+func (f *follower) withinJoinWait(cluster ClusterState) bool {
+	return cluster.Now.Sub(f.catchUpSince) <= maxJoinWait
+}
 
 // AwaitsJoin reports whether writes wait for a follower that is about to join.
-func (l *Leader) AwaitsJoin(id int) bool { return l.followers[id] != nil && l.followers[id].awaited }
+func (l *Leader) AwaitsJoin(id int) bool { return l.followers[id] != nil && l.followers[id].joining }
 
-// stopAwaiting lets the watermark pass the followers that have taken too long.
-func (l *Leader) stopAwaiting(w ClusterState) {
+// expireJoinWaits lets the high watermark pass the joining followers that have taken longer than
+// maxJoinWait.
+func (l *Leader) expireJoinWaits(cluster ClusterState) {
 	for _, f := range l.followers {
-		if f.awaited && !f.prompt(w) {
-			f.awaited = false
-			l.advance()
+		if f.joining && !f.withinJoinWait(cluster) {
+			f.joining = false
+			l.advanceWatermark()
 		}
 	}
 }
 
-// eligible reports whether a follower lacks only records to join the in-sync set.
-func (l *Leader) eligible(id int, w ClusterState) bool {
-	f, live := l.followers[id], w.Live[id]
-	return f != nil && !l.state.InSync(id) && l.leased(w) && !f.unfit && f.registration == live.Registration && live.Available()
+// mayJoin reports whether a follower meets every condition for joining the in-sync set, apart
+// from having caught up.
+func (l *Leader) mayJoin(id int, cluster ClusterState) bool {
+	f, live := l.followers[id], cluster.Live[id]
+	return f != nil && !l.state.InSync(id) && l.stillRegistered(cluster) && !f.faulty && f.registration == live.Registration && live.Available()
 }
 
-// admit opens a follower's joining, if a fetch under its present registration
-// has shown that it holds every record that any leader can have committed.
-func (l *Leader) admit(id int, w ClusterState) {
-	if l.open != nil || !l.eligible(id, w) || l.followers[id].end < l.CommitBound() || !l.keepsUp(id, w) {
+// proposeJoin proposes to add a follower to the in-sync set. It does so only if a fetch from the
+// follower's current process has shown that it holds every record that any leader can have
+// committed.
+func (l *Leader) proposeJoin(id int, cluster ClusterState) {
+	if l.pending != nil || !l.mayJoin(id, cluster) || l.followers[id].end < l.CommitBound() || !l.keepsUp(id, cluster) {
 		return
 	}
 	next := l.state
 	next.ISR = append(slices.Clone(next.ISR), id)
 	slices.Sort(next.ISR)
-	l.propose(meta.PartitionChange{Next: next, Promotes: id, PromotesRevision: w.Live[id].Revision})
+	l.propose(meta.PartitionChange{Next: next, Promotes: id, PromotesRevision: cluster.Live[id].Revision})
 }

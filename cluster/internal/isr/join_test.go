@@ -5,41 +5,43 @@ import (
 	"time"
 )
 
-// trail is a round trip of broker 2's, during which the leader syncs 10 more records.
-func (s *scene) trail(took time.Duration) {
+// fetchWhileLeaderWrites plays one round trip of broker 2, during which the leader syncs 10 more
+// records.
+func (s *scenario) fetchWhileLeaderWrites(took time.Duration) {
 	sent := s.End()
 	s.write(sent + 10)
-	s.wait(took)
+	s.advanceClock(took)
 	s.fetch(2, sent)
 }
 
-// newBusyScene has a leader that commits alone, and so never waits for anyone.
-func newBusyScene(t *testing.T) *scene {
-	s := newScene(t, []int{1}, 10, 10)
+// newSoloLeaderScenario returns a scenario in which the leader is the only in-sync replica, and
+// commits without waiting for a follower.
+func newSoloLeaderScenario(t *testing.T) *scenario {
+	s := newScenario(t, []int{1}, 10, 10)
 	s.topic.MinInSync = 1
-	s.Update(s.state, s.topic, s.w.Now)
+	s.Update(s.state, s.topic, s.cluster.Now)
 	s.fetch(2, 0)
 	return s
 }
 
 func TestAFollowerThatIsAlwaysOneRoundTripBehindJoins(t *testing.T) {
-	s := newBusyScene(t)
-	s.trail(time.Millisecond)
-	s.trail(time.Millisecond)
-	s.proposes(1, 1, 2)
-	s.watermarkIs(20)
+	s := newSoloLeaderScenario(t)
+	s.fetchWhileLeaderWrites(time.Millisecond)
+	s.fetchWhileLeaderWrites(time.Millisecond)
+	s.expectProposal(1, 1, 2)
+	s.expectWatermark(20)
 }
 
 func TestWritesWaitOnlyBrieflyForAFollowerToJoin(t *testing.T) {
-	s := newBusyScene(t)
-	s.trail(2 * time.Second)
+	s := newSoloLeaderScenario(t)
+	s.fetchWhileLeaderWrites(2 * time.Second)
 	s.write(30)
-	s.watermarkIs(30) // it is too far behind to wait for
+	s.expectWatermark(30) // Broker 2 is too far behind for the watermark to wait for it.
 
-	s.trail(time.Millisecond)
+	s.fetchWhileLeaderWrites(time.Millisecond)
 	s.write(50)
-	s.watermarkIs(40)
-	s.wait(2 * time.Second)
-	s.proposesNothing()
-	s.watermarkIs(50)
+	s.expectWatermark(40)
+	s.advanceClock(2 * time.Second)
+	s.expectNoProposal()
+	s.expectWatermark(50)
 }

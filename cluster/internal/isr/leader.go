@@ -1,10 +1,9 @@
-// Package isr decides, for one partition in one leader epoch, what is
-// committed, who is in sync, and when the leader should give way. It does no
-// I/O and reads no clock: events and time go in, and changes for etcd come out.
+// Package isr makes a leader's decisions for one partition in one leader epoch: which records are
+// committed, which replicas are in sync, and when to hand the leadership over. It does no I/O and
+// reads no clock. Events and the time go in, and changes for etcd come out.
 //
-// The invariant is that every broker that etcd lists in the in-sync set, or
-// might come to list through a write that is still open, has fsynced every
-// record below the watermark.
+// The invariant is that every broker in the in-sync set has fsynced every record below the high
+// watermark. This also holds for every broker that a pending write to etcd might add to the set.
 package isr
 
 import (
@@ -17,181 +16,207 @@ import (
 // Leader is one broker's leadership of one partition in one epoch. It is not
 // safe for concurrent use.
 type Leader struct {
-	state  meta.Partition
-	topic  meta.Topic
-	quorum int
-	since  time.Time
+	// state and topic are the metadata as last read from etcd.
+	state meta.Partition
+	topic meta.Topic
+	// minInSync is the smallest in-sync set that may commit records.
+	minInSync int
+	// startedAt is when this leadership began.
+	startedAt time.Time
 
-	epochStart int64 // the log's end when the epoch began
-	end        int64 // the leader's own synced end
-	watermark  int64
+	// epochStart is where the log ended when this leadership began.
+	epochStart int64
+	// end is the offset up to which the leader's own log is synced.
+	end int64
+	// watermark is the high watermark.
+	watermark int64
 
 	followers map[int]*follower
-	open      *proposal
+	// pending is the write to etcd whose outcome is not yet known, or nil.
+	pending *proposal
 }
 
-// unknown is a follower's end until a fetch in this epoch vouches for it.
-const unknown = -1
+// unknownEnd is a follower's end until it has sent a fetch in this epoch, and while its log is
+// faulty.
+const unknownEnd = -1
 
+// follower is what the leader knows about one follower.
 type follower struct {
-	end          int64
-	registration meta.Registration // under which end was reported
-	unfit        bool
-	// The follower owes the log up to target, and has since owingSince. Judging
-	// lag by this and not by the newest end lets it trail a busy leader.
-	target     int64
-	owingSince time.Time
-	// awaited is set while the watermark waits at target for it to join.
-	awaited bool
-	// inSyncSince is when this leader first saw it in the in-sync set.
+	// end is the offset up to which the follower has confirmed that its log is synced.
+	end int64
+	// registration identifies the follower's process that reported end.
+	registration meta.Registration
+	// faulty is whether the follower's log is damaged or cannot be written.
+	faulty bool
+	// catchUpEnd is the offset that the follower must reach next. It is where the leader's log
+	// ended at the time catchUpSince. Lag is measured from that time, so a follower stays in sync
+	// with a busy leader even if it never reaches the newest end.
+	catchUpEnd   int64
+	catchUpSince time.Time
+	// joining is set while the high watermark is held at catchUpEnd, so that the follower can
+	// join the in-sync set.
+	joining bool
+	// inSyncSince is when this leader first saw the follower in the in-sync set.
 	inSyncSince time.Time
 }
 
-// proposal is a write to the partition's key that etcd may yet apply.
+// proposal is a write to the partition's key that etcd may still apply.
 type proposal struct {
-	next   meta.Partition       // what it would bring about
-	change meta.PartitionChange // the write itself or, once it has failed, the one that closes it
-	sent   bool
+	// next is the partition's state if the proposal is applied.
+	next meta.Partition
+	// change is the write to send. After a failure it is replaced by a write of the old state,
+	// which makes sure that the failed write can no longer be applied.
+	change meta.PartitionChange
+	// sent is whether Review has returned change to its caller.
+	sent bool
 }
 
-// New begins a leadership over a log that is synced up to end and known to be
-// committed up to watermark.
+// New begins a leadership of a log that is synced up to end, and is known to be committed up to
+// watermark.
 func New(state meta.Partition, topic meta.Topic, end, watermark int64, now time.Time) *Leader {
-	l := &Leader{since: now, epochStart: end, end: end, watermark: watermark, followers: map[int]*follower{}}
+	l := &Leader{startedAt: now, epochStart: end, end: end, watermark: watermark, followers: map[int]*follower{}}
 	l.Update(state, topic, now)
 	return l
 }
 
-// Update takes in the partition's record, in the same epoch, as etcd has it.
+// Update gives the leader newer metadata from etcd. The leader epoch must be unchanged.
 func (l *Leader) Update(state meta.Partition, topic meta.Topic, now time.Time) {
-	// Only a moved revision proves that a write can no longer be applied.
-	if l.open != nil && state.Revision != l.open.change.Next.Revision {
-		l.open = nil
+	// A pending write is finished only once the key's revision has changed. Until then etcd may
+	// still apply it.
+	if l.pending != nil && state.Revision != l.pending.change.Next.Revision {
+		l.pending = nil
 	}
 	for _, id := range state.Replicas {
 		if id == state.Leader {
 			continue
 		}
 		if l.followers[id] == nil {
-			l.followers[id] = &follower{end: unknown, target: l.end, owingSince: now}
+			l.followers[id] = &follower{end: unknownEnd, catchUpEnd: l.end, catchUpSince: now}
 		}
 		if state.InSync(id) && !l.state.InSync(id) {
 			l.followers[id].inSyncSince = now
 		}
 	}
-	l.state, l.topic, l.quorum = state, topic, meta.TopicPartition{Topic: topic, Partition: state}.MinInSync()
-	l.advance()
+	l.state, l.topic, l.minInSync = state, topic, meta.TopicPartition{Topic: topic, Partition: state}.MinInSync()
+	l.advanceWatermark()
 }
 
 // Synced records that the leader's own log is on disk up to end.
 func (l *Leader) Synced(end int64, now time.Time) {
 	l.end = max(l.end, end)
 	for _, f := range l.followers {
-		l.charge(f, now)
+		l.renewCatchUpEnd(f, now)
 	}
-	l.advance()
+	l.advanceWatermark()
 }
 
-// Fetched records that a follower's log matches the leader's and is on disk
-// up to end. An unfit follower is damaged or cannot write, and confirms nothing.
-func (l *Leader) Fetched(id int, registration meta.Registration, end int64, unfit bool, w ClusterState) {
+// Fetched records that a follower's log matches the leader's and is on disk up to end. faulty
+// means that the log is damaged or cannot be written. Such a fetch confirms no records.
+func (l *Leader) Fetched(id int, registration meta.Registration, end int64, faulty bool, cluster ClusterState) {
 	f := l.followers[id]
 	if f == nil {
 		return
 	}
-	near := f.end != unknown && (f.awaited || end >= f.target) && f.prompt(w)
-	f.end, f.registration, f.unfit = end, registration, unfit
-	if unfit {
-		f.end = unknown
+	nearlyCaughtUp := f.end != unknownEnd && (f.joining || end >= f.catchUpEnd) && f.withinJoinWait(cluster)
+	f.end, f.registration, f.faulty = end, registration, faulty
+	if faulty {
+		f.end = unknownEnd
 	}
-	f.awaited = near && l.eligible(id, w)
-	l.charge(f, w.Now)
-	// Under load a follower is level with the watermark only for a moment, so
-	// its joining is opened here and now, which holds the watermark to it.
-	l.admit(id, w)
-	l.advance()
+	f.joining = nearlyCaughtUp && l.mayJoin(id, cluster)
+	l.renewCatchUpEnd(f, cluster.Now)
+	// Under load a follower reaches the high watermark only for a moment. Its join is therefore
+	// proposed before the watermark advances, and from then on the watermark waits for it.
+	l.proposeJoin(id, cluster)
+	l.advanceWatermark()
 }
 
-// charge gives a follower that has met its target the next one.
-func (l *Leader) charge(f *follower, now time.Time) {
-	if f.end >= f.target {
-		f.target, f.owingSince = l.end, now
+// renewCatchUpEnd moves a follower's catchUpEnd to the leader's current end, if the follower has
+// reached the previous one.
+func (l *Leader) renewCatchUpEnd(f *follower, now time.Time) {
+	if f.end >= f.catchUpEnd {
+		f.catchUpEnd, f.catchUpSince = l.end, now
 	}
 }
 
-// advance moves the watermark to the least end among the members, counting
-// those of an open change too, but not past what an awaited follower owes.
-func (l *Leader) advance() {
-	if len(l.state.ISR) < l.quorum {
+// advanceWatermark raises the high watermark to the lowest end in the in-sync set, which here
+// includes any follower that the pending write would add. The watermark does not pass the
+// catchUpEnd of a joining follower, and does not move while the set is smaller than minInSync.
+func (l *Leader) advanceWatermark() {
+	if len(l.state.ISR) < l.minInSync {
 		return
 	}
 	least := l.end
 	for id, f := range l.followers {
-		if l.state.InSync(id) || (l.open != nil && l.open.next.InSync(id)) {
+		if l.state.InSync(id) || (l.pending != nil && l.pending.next.InSync(id)) {
 			least = min(least, f.end)
-		} else if f.awaited {
-			least = min(least, f.target)
+		} else if f.joining {
+			least = min(least, f.catchUpEnd)
 		}
 	}
 	l.watermark = max(l.watermark, least)
 }
 
-// End returns the leader's own synced end.
+// End returns the offset up to which the leader's own log is synced.
 func (l *Leader) End() int64 { return l.end }
 
 // EpochStart returns the log's end at the moment when this leadership began.
 func (l *Leader) EpochStart() int64 { return l.epochStart }
 
-// CommitBound returns an offset that no committed record reaches. Earlier leaders
-// may have committed anything below the epoch's start.
+// CommitBound returns an offset that is above every committed record. It can exceed the high
+// watermark, because earlier leaders may have committed any record that this leader inherited.
 func (l *Leader) CommitBound() int64 { return max(l.watermark, l.epochStart) }
 
 // Watermark returns the offset below which every record is committed.
 func (l *Leader) Watermark() int64 { return l.watermark }
 
-// EndKnown reports whether the watermark is at least as high as any that
-// another leader, earlier or later, can have shown to a client.
-func (l *Leader) EndKnown(w ClusterState) bool {
-	if l.watermark < l.epochStart || (l.open != nil && l.open.next.Leader != l.state.Leader) {
+// EndKnown reports whether the high watermark can be shown as the partition's end. That requires
+// that no other leader, earlier or later, can have shown a client a higher one.
+func (l *Leader) EndKnown(cluster ClusterState) bool {
+	if l.watermark < l.epochStart || (l.pending != nil && l.pending.next.Leader != l.state.Leader) {
 		return false
 	}
-	// With its lease in doubt, a leader may have been replaced by any member
-	// that has stopped calling.
-	return l.leased(w) || !slices.ContainsFunc(l.state.ISR, func(id int) bool {
-		return id != l.state.Leader && w.quiet(id)
+	// If this broker's etcd lease may have expired, any in-sync follower that has stopped
+	// fetching may be the new leader.
+	return l.stillRegistered(cluster) || !slices.ContainsFunc(l.state.ISR, func(id int) bool {
+		return id != l.state.Leader && cluster.stoppedFetching(id)
 	})
 }
 
-// Writable reports whether a new record could be committed: enough members
-// keep up, and any that do not can be dropped.
-func (l *Leader) Writable(w ClusterState) bool {
+// Writable reports whether a new record could be committed. At least minInSync members must keep
+// up. If any other member does not, the leader must still be registered, so that it can remove
+// that member from the in-sync set.
+func (l *Leader) Writable(cluster ClusterState) bool {
 	keepingUp := 0
 	for _, id := range l.state.ISR {
-		if id == l.state.Leader || l.keepsUp(id, w) {
+		if id == l.state.Leader || l.keepsUp(id, cluster) {
 			keepingUp++
 		}
 	}
-	return keepingUp >= l.quorum && (l.leased(w) || keepingUp == len(l.state.ISR))
+	return keepingUp >= l.minInSync && (l.stillRegistered(cluster) || keepingUp == len(l.state.ISR))
 }
 
 // keepsUp reports whether a follower can be expected to confirm new records.
-func (l *Leader) keepsUp(id int, w ClusterState) bool {
+func (l *Leader) keepsUp(id int, cluster ClusterState) bool {
 	f := l.followers[id]
-	live, alive := w.Live[id]
+	live, alive := cluster.Live[id]
 	switch {
-	case f.unfit, live.Full, !alive && w.quiet(id), l.silence(id, w) > w.MaxLag:
+	case f.faulty, live.Full, !alive && cluster.stoppedFetching(id), l.timeSinceHeard(id, cluster) > cluster.MaxLag:
 		return false
-	case f.end != unknown && f.end < l.watermark:
-		return false // it has lost records that it once confirmed
+	case f.end != unknownEnd && f.end < l.watermark:
+		// The follower has lost records that it had confirmed.
+		return false
 	}
-	return f.end >= f.target || w.Now.Sub(f.owingSince) <= w.MaxLag
+	return f.end >= f.catchUpEnd || cluster.Now.Sub(f.catchUpSince) <= cluster.MaxLag
 }
 
-// silence returns how long a follower has gone unheard under this leadership.
-func (l *Leader) silence(id int, w ClusterState) time.Duration {
-	return min(w.Now.Sub(w.Contacts[id].LastHeard), w.Now.Sub(l.since))
+// timeSinceHeard returns how long ago the follower was last heard from. Time before this
+// leadership began does not count.
+func (l *Leader) timeSinceHeard(id int, cluster ClusterState) time.Duration {
+	return min(cluster.Now.Sub(cluster.Contacts[id].LastHeard), cluster.Now.Sub(l.startedAt))
 }
 
-// leased reports whether the registration under which this leader was elected
-// is known to be running, so that no failover can have replaced it.
-func (l *Leader) leased(w ClusterState) bool { return w.Registration == l.state.LeaderRegistration }
+// stillRegistered reports whether this broker is certain that it still has the registration under
+// which it was elected. If so, no failover can have replaced it.
+func (l *Leader) stillRegistered(cluster ClusterState) bool {
+	return cluster.Registration == l.state.LeaderRegistration
+}

@@ -6,20 +6,21 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// finishMove brings a partition to rest once its target can stand alone. A
-// leader never drops its own copy: it hands over, and its successor, having
-// shown that it can lead, does the dropping.
-func (l *Leader) finishMove(w ClusterState, own Health) bool {
-	if !l.state.Moving() || own == Unwritable {
+// finishMove proposes the last step of a move, once the target replicas are ready. It reports
+// whether it proposed a change. A leader never drops its own replica. It hands over instead, and
+// the new leader drops the old replica, so that nothing is deleted until another broker has shown
+// that it can lead.
+func (l *Leader) finishMove(cluster ClusterState, health Health) bool {
+	if !l.state.Moving() || health == Unwritable {
 		return false
 	}
-	if l.needsOrigin(own) || !l.targetStandsAlone(w) {
-		return l.dropAbandoned(w)
+	if l.needsOriginalReplicas(health) || !l.targetIsReady(cluster) {
+		return l.dropCancelledReplicas(cluster)
 	}
 	staying := slices.Contains(l.state.Target, l.state.Leader)
 	for rank, id := range l.state.Target {
-		if (rank == 0 || !staying) && l.fitToLead(id, w) && l.trusted(id, w) && w.Contacts[id].Reachable {
-			l.handOver(id, false, w)
+		if (rank == 0 || !staying) && l.readyToLead(id, cluster) && l.pastResignedBackoff(id, cluster) && cluster.Contacts[id].Reachable {
+			l.handOver(id, false, cluster)
 			return true
 		}
 	}
@@ -29,57 +30,60 @@ func (l *Leader) finishMove(w ClusterState, own Health) bool {
 	return staying
 }
 
-// dropAbandoned ends the filling of copies that a later plan has no use for,
-// unless the partition is short of members that they could make up for.
-func (l *Leader) dropAbandoned(w ClusterState) bool {
-	abandoned := l.state.CancelledReplicas()
-	if len(abandoned) == 0 || !l.Writable(w) {
+// dropCancelledReplicas proposes to drop the new replicas that are still bootstrapping and that
+// the target no longer includes. It keeps them while the partition takes no writes, because they
+// may be needed to reach min_in_sync.
+func (l *Leader) dropCancelledReplicas(cluster ClusterState) bool {
+	cancelled := l.state.CancelledReplicas()
+	if len(cancelled) == 0 || !l.Writable(cluster) {
 		return false
 	}
-	l.propose(meta.PartitionChange{Next: l.state.WithoutReplicas(abandoned)})
+	l.propose(meta.PartitionChange{Next: l.state.WithoutReplicas(cancelled)})
 	return true
 }
 
-// needsOrigin reports whether the target would drop an old copy that must stay:
-// one that may be the last with what this leader has damaged, or one that the
-// topic asks for, its replicas having been raised since the plan was made.
-func (l *Leader) needsOrigin(own Health) bool {
-	origin, target := l.state.OriginalReplicas(), l.state.Target
-	drops := slices.ContainsFunc(origin, func(id int) bool { return !slices.Contains(target, id) })
-	return drops && own == Damaged || len(target) < min(len(origin), l.topic.Replicas)
+// needsOriginalReplicas reports whether finishing the move would drop a replica that must stay.
+// There are two such cases. If the leader's log is damaged, the old replica may have the last
+// intact copy of those records. And if the topic's replica count was raised after the move was
+// planned, the target is too small.
+func (l *Leader) needsOriginalReplicas(health Health) bool {
+	original, target := l.state.OriginalReplicas(), l.state.Target
+	drops := slices.ContainsFunc(original, func(id int) bool { return !slices.Contains(target, id) })
+	return drops && health == Damaged || len(target) < min(len(original), l.topic.Replicas)
 }
 
-// targetStandsAlone reports whether every new copy is sound, and enough of the
-// target is to take writes without the copies that are to go.
-func (l *Leader) targetStandsAlone(w ClusterState) bool {
-	origin, sound := l.state.OriginalReplicas(), 0
+// targetIsReady reports whether every new replica is ready, and whether enough of the target's
+// replicas are ready to take writes without those that the move will drop.
+func (l *Leader) targetIsReady(cluster ClusterState) bool {
+	original, ready := l.state.OriginalReplicas(), 0
 	for _, id := range l.state.Target {
 		switch {
-		case l.sound(id, w):
-			sound++
-		case !slices.Contains(origin, id):
+		case l.replicaIsReady(id, cluster):
+			ready++
+		case !slices.Contains(original, id):
 			return false
 		}
 	}
-	return sound >= l.topic.MinInSyncFor(len(l.state.Target))
+	return ready >= l.topic.MinInSyncFor(len(l.state.Target))
 }
 
-// sound reports whether a broker is a live member that has shown this leader,
-// since it last started, every record that can have been committed. A full one
-// counts only if writes have stopped anyway: finishing is then what makes room.
-func (l *Leader) sound(id int, w ClusterState) bool {
-	live, f := w.Live[id], l.followers[id]
+// replicaIsReady reports whether a broker is a live member of the in-sync set that has confirmed,
+// since it last started, every record that can have been committed. A broker with a full disk
+// counts only if writes have stopped anyway, because finishing the move is then what frees space.
+func (l *Leader) replicaIsReady(id int, cluster ClusterState) bool {
+	live, f := cluster.Live[id], l.followers[id]
 	if id != l.state.Leader && (!l.state.InSync(id) || f.registration != live.Registration || f.end < l.CommitBound()) {
 		return false
 	}
 	if live.Full && !live.Stopping {
-		return w.Live[l.state.Leader].Full || !l.Writable(w)
+		return cluster.Live[l.state.Leader].Full || !l.Writable(cluster)
 	}
-	return live.Available() && (id == l.state.Leader || l.keepsUp(id, w))
+	return live.Available() && (id == l.state.Leader || l.keepsUp(id, cluster))
 }
 
-// preferred returns the replica that should lead.
-func (l *Leader) preferred() int {
+// preferredLeader returns the replica that should lead. That is the target's first broker or, if
+// that one has no replica yet, the first of the current replicas.
+func (l *Leader) preferredLeader() int {
 	if first := l.state.TargetReplicas()[0]; slices.Contains(l.state.Replicas, first) {
 		return first
 	}

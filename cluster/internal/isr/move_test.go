@@ -7,167 +7,168 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// newMove is a scene in which broker 4 has been added for a target. The log
-// has 10 records, which brokers 2 and 3 hold.
-func newMove(t *testing.T, target ...int) *scene {
-	s := newScene(t, []int{1, 2, 3}, 10, 10, func(p *meta.Partition) { *p = p.WithTarget(target).WithReplica(4) })
-	s.w.Live[4] = meta.Live{Registration: 4, Revision: 104}
-	s.wait(0)
+// newMoveScenario returns a scenario in which a move to the given target has added an empty
+// replica on broker 4. Brokers 1 to 3 hold 10 records.
+func newMoveScenario(t *testing.T, target ...int) *scenario {
+	s := newScenario(t, []int{1, 2, 3}, 10, 10, func(p *meta.Partition) { *p = p.WithTarget(target).WithReplica(4) })
+	s.cluster.Live[4] = meta.Live{Registration: 4, Revision: 104}
+	s.advanceClock(0)
 	s.fetch(2, 10)
 	s.fetch(3, 10)
 	return s
 }
 
-func (s *scene) fill() {
+// bootstrapBroker4 lets broker 4 catch up and join the in-sync set.
+func (s *scenario) bootstrapBroker4() {
 	s.Helper()
 	s.fetch(4, 10)
-	s.etcdApplies(s.proposes(1, 1, 2, 3, 4))
+	s.applyInEtcd(s.expectProposal(1, 1, 2, 3, 4))
 }
 
-// retarget is a cancel, or another plan.
-func (s *scene) retarget(target ...int) {
-	s.etcdApplies(meta.PartitionChange{Next: s.state.WithTarget(target)})
+// setTarget changes the move's target, as a cancel or a new plan would.
+func (s *scenario) setTarget(target ...int) {
+	s.applyInEtcd(meta.PartitionChange{Next: s.state.WithTarget(target)})
 }
 
-func TestTheOldCopyStaysUntilTheNewOneIsInSync(t *testing.T) {
-	s := newMove(t, 1, 2, 4)
+func TestTheOldReplicaStaysUntilTheNewOneIsInSync(t *testing.T) {
+	s := newMoveScenario(t, 1, 2, 4)
 	s.fetch(4, 9)
-	s.proposesNothing()
-	s.fill()
-	next := s.proposes(1, 1, 2, 4).Next
+	s.expectNoProposal()
+	s.bootstrapBroker4()
+	next := s.expectProposal(1, 1, 2, 4).Next
 	if !slices.Equal(next.Replicas, []int{1, 2, 4}) || !slices.Equal(next.Dropped, []int{3}) || next.Moving() {
 		t.Fatalf("the move ends in %+v", next)
 	}
 }
 
-func TestANewCopyThatHasRestartedMustShowWhatItHolds(t *testing.T) {
-	s := newMove(t, 1, 2, 4)
-	s.fill()
-	s.mark(4, func(l *meta.Live) { l.Registration = 44 })
-	s.proposesNothing()
+func TestAMoveWaitsForARestartedNewReplicaToFetchAgain(t *testing.T) {
+	s := newMoveScenario(t, 1, 2, 4)
+	s.bootstrapBroker4()
+	s.editLive(4, func(l *meta.Live) { l.Registration = 44 })
+	s.expectNoProposal()
 	s.fetch(4, 10)
-	s.proposes(1, 1, 2, 4)
+	s.expectProposal(1, 1, 2, 4)
 }
 
-func TestALeaderHandsOverAndLeavesItsOwnCopyToItsSuccessor(t *testing.T) {
-	s := newMove(t, 4, 2, 3)
-	s.fill()
-	clear(s.w.Contacts)
-	s.proposesNothing() // while clients' requests could not be forwarded to them
-	s.wait(0)
-	if next := s.proposes(4, 1, 2, 3, 4).Next; !slices.Contains(next.Replicas, 1) {
+func TestALeaderHandsOverInsteadOfDroppingItsOwnReplica(t *testing.T) {
+	s := newMoveScenario(t, 4, 2, 3)
+	s.bootstrapBroker4()
+	clear(s.cluster.Contacts)
+	s.expectNoProposal() // No follower answers calls, so requests could not be forwarded to a new leader.
+	s.advanceClock(0)
+	if next := s.expectProposal(4, 1, 2, 3, 4).Next; !slices.Contains(next.Replicas, 1) {
 		t.Fatalf("handed over as %+v", next)
 	}
 }
 
 func TestFinishingKeepsMinInSyncLiveMembers(t *testing.T) {
-	s := newMove(t, 1, 2, 4)
+	s := newMoveScenario(t, 1, 2, 4)
 	s.topic.MinInSync = 3
-	s.fill()
-	s.die(2)
-	s.etcdApplies(s.proposes(1, 1, 3, 4))
-	s.proposesNothing()
-	s.writableIs(true)
+	s.bootstrapBroker4()
+	s.kill(2)
+	s.applyInEtcd(s.expectProposal(1, 1, 3, 4))
+	s.expectNoProposal()
+	s.expectWritable(true)
 }
 
-func TestCancellingKeepsANewCopyThatTheQuorumRestsOn(t *testing.T) {
-	s := newMove(t, 1, 2, 4)
-	s.fill()
-	s.retarget(1, 2, 3)
-	s.die(2)
-	s.die(3)
-	s.etcdApplies(s.proposes(1, 1, 4))
-	s.proposesNothing()
+func TestCancellingKeepsANewReplicaThatMinInSyncNeeds(t *testing.T) {
+	s := newMoveScenario(t, 1, 2, 4)
+	s.bootstrapBroker4()
+	s.setTarget(1, 2, 3)
+	s.kill(2)
+	s.kill(3)
+	s.applyInEtcd(s.expectProposal(1, 1, 4))
+	s.expectNoProposal()
 
-	s.w.Live[3] = meta.Live{Registration: 33}
-	s.wait(0)
+	s.cluster.Live[3] = meta.Live{Registration: 33}
+	s.advanceClock(0)
 	s.fetch(3, 10)
-	s.etcdApplies(s.proposes(1, 1, 3, 4))
-	s.proposes(1, 1, 3)
+	s.applyInEtcd(s.expectProposal(1, 1, 3, 4))
+	s.expectProposal(1, 1, 3)
 }
 
-func TestACopyThatIsNoLongerWantedStopsFillingUnlessItIsNeeded(t *testing.T) {
-	s := newMove(t, 1, 2, 4)
-	s.retarget(1, 2, 5)
-	s.die(2)
-	s.die(3)
-	s.etcdApplies(s.proposes(1, 1, 2))
-	s.proposesNothing()
+func TestACancelledReplicaIsDroppedOnlyWhileWritesArePossible(t *testing.T) {
+	s := newMoveScenario(t, 1, 2, 4)
+	s.setTarget(1, 2, 5)
+	s.kill(2)
+	s.kill(3)
+	s.applyInEtcd(s.expectProposal(1, 1, 2))
+	s.expectNoProposal()
 
-	s.w.Live[2] = meta.Live{Registration: 22}
-	s.wait(0)
+	s.cluster.Live[2] = meta.Live{Registration: 22}
+	s.advanceClock(0)
 	s.fetch(2, 10)
-	if next := s.proposes(1, 1, 2).Next; !slices.Equal(next.Dropped, []int{4}) || !slices.Equal(next.Moves(), []meta.Move{{From: 3, To: 5}}) {
+	if next := s.expectProposal(1, 1, 2).Next; !slices.Equal(next.Dropped, []int{4}) || !slices.Equal(next.Moves(), []meta.Move{{From: 3, To: 5}}) {
 		t.Fatalf("proposed %+v", next)
 	}
 }
 
 func TestAFailingLeaderDropsNothing(t *testing.T) {
-	s := newScene(t, []int{1, 2}, 10, 10) // nobody has fetched, so it cannot give way
+	s := newScenario(t, []int{1, 2}, 10, 10) // No follower has fetched, so the leader cannot hand over.
 	s.topic.Replicas = 1
-	s.retarget(1)
-	if change, ok := s.Review(s.w, Unwritable); ok {
+	s.setTarget(1)
+	if change, ok := s.Review(s.cluster, Unwritable); ok {
 		t.Fatalf("proposed %+v", change.Next)
 	}
-	s.proposes(1, 1)
+	s.expectProposal(1, 1)
 }
 
-func TestRaisingReplicasDoesNotBlockWritesWhileCopiesFill(t *testing.T) {
+func TestRaisingReplicasDoesNotBlockWritesWhileReplicasBootstrap(t *testing.T) {
 	for _, topic := range []meta.Topic{{Replicas: 3}, {Replicas: 3, MinInSync: 2}} {
-		s := newScene(t, []int{1}, 10, 10)
+		s := newScenario(t, []int{1}, 10, 10)
 		s.topic, s.state.Replicas = topic, []int{1}
-		s.etcdApplies(meta.PartitionChange{Next: s.state.WithTarget([]int{1, 2, 3}).WithReplica(2).WithReplica(3)})
-		s.writableIs(true)
+		s.applyInEtcd(meta.PartitionChange{Next: s.state.WithTarget([]int{1, 2, 3}).WithReplica(2).WithReplica(3)})
+		s.expectWritable(true)
 		s.write(12)
-		s.watermarkIs(12)
+		s.expectWatermark(12)
 
 		s.fetch(2, 12)
-		s.etcdApplies(s.proposes(1, 1, 2))
+		s.applyInEtcd(s.expectProposal(1, 1, 2))
 		s.fetch(3, 12)
-		s.etcdApplies(s.proposes(1, 1, 2, 3))
-		s.etcdApplies(s.proposes(1, 1, 2, 3))
-		s.die(2)
-		s.die(3)
-		s.writableIs(false)
+		s.applyInEtcd(s.expectProposal(1, 1, 2, 3))
+		s.applyInEtcd(s.expectProposal(1, 1, 2, 3))
+		s.kill(2)
+		s.kill(3)
+		s.expectWritable(false)
 	}
 }
 
-func TestATargetThatTheTopicHasOutgrownDropsNothing(t *testing.T) {
-	s := newScene(t, []int{1, 2, 3}, 10, 10)
+func TestATargetSmallerThanTheReplicaCountDropsNothing(t *testing.T) {
+	s := newScenario(t, []int{1, 2, 3}, 10, 10)
 	s.fetch(2, 10)
 	s.fetch(3, 10)
-	s.retarget(1) // planned while replicas was 1, and it is 3 again
-	s.proposesNothing()
+	s.setTarget(1) // This was planned when the topic had 1 replica, but it now has 3 again.
+	s.expectNoProposal()
 }
 
 func TestAMoveFinishesAmongFullBrokersUnlessThatWouldStopWrites(t *testing.T) {
 	full := func(l *meta.Live) { l.Full = true }
-	s := newMove(t, 1, 2, 4)
+	s := newMoveScenario(t, 1, 2, 4)
 	s.topic.MinInSync = 3
-	s.fill()
-	s.mark(3, full)
-	s.mark(2, full)
-	s.etcdApplies(s.proposes(1, 1, 2, 4)) // of the two, the one that is to stay stays
-	if next := s.proposes(1, 1, 2, 4).Next; !slices.Equal(next.Dropped, []int{3}) {
+	s.bootstrapBroker4()
+	s.editLive(3, full)
+	s.editLive(2, full)
+	s.applyInEtcd(s.expectProposal(1, 1, 2, 4)) // Of the two full brokers, the one in the target stays in sync.
+	if next := s.expectProposal(1, 1, 2, 4).Next; !slices.Equal(next.Dropped, []int{3}) {
 		t.Fatalf("proposed %+v", next)
 	}
 
-	s = newScene(t, []int{1, 2}, 10, 10)
+	s = newScenario(t, []int{1, 2}, 10, 10)
 	s.topic.Replicas = 2
 	s.fetch(2, 10)
-	s.retarget(1, 2)
-	s.mark(1, full)
-	s.mark(2, full)
-	if next := s.proposes(1, 1, 2).Next; !slices.Equal(next.Dropped, []int{3}) {
+	s.setTarget(1, 2)
+	s.editLive(1, full)
+	s.editLive(2, full)
+	if next := s.expectProposal(1, 1, 2).Next; !slices.Equal(next.Dropped, []int{3}) {
 		t.Fatalf("proposed %+v", next)
 	}
 
-	s = newScene(t, []int{1, 2, 3}, 10, 10)
+	s = newScenario(t, []int{1, 2, 3}, 10, 10)
 	s.topic.Replicas = 2
 	s.fetch(2, 10)
 	s.fetch(3, 10)
-	s.retarget(1, 2)
-	s.mark(2, full)
-	s.etcdApplies(s.proposes(1, 1, 3))
-	s.proposesNothing()
+	s.setTarget(1, 2)
+	s.editLive(2, full)
+	s.applyInEtcd(s.expectProposal(1, 1, 3))
+	s.expectNoProposal()
 }

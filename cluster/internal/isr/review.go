@@ -7,78 +7,82 @@ import (
 )
 
 const (
-	// settleTime is how long the preferred replica must have been in sync
-	// before leadership returns to it.
-	settleTime = 2 * time.Second
-	// distrustTime is how long a broker that resigned is not handed the
-	// partition again, so that a lasting fault does not make leadership flap.
-	distrustTime = time.Minute
+	// preferredLeaderDelay is how long the preferred replica must have been in sync before the
+	// leadership returns to it.
+	preferredLeaderDelay = 2 * time.Second
+	// resignedBackoff is how long a broker that resigned because of a fault is not handed the
+	// partition again. It keeps a lasting fault from moving the leadership back and forth.
+	resignedBackoff = time.Minute
 )
 
 // Health is the state of the leader's own log.
 type Health int
 
-// A damaged log takes writes, and a stuck one does not.
+// A Damaged log has unreadable records but still takes writes. An Unwritable log has failed or hangs.
 const (
 	Healthy Health = iota
 	Damaged
 	Unwritable
 )
 
-// Review returns the write, if any, that the driver should now try on the
-// partition's key; the caller fills in the change's Key. Unless the write is
-// applied, the driver must call Failed. The watermark may move.
-func (l *Leader) Review(w ClusterState, own Health) (meta.PartitionChange, bool) {
-	l.stopAwaiting(w)
-	if l.open == nil && l.leased(w) {
-		l.decide(w, own)
+// Review returns the write, if any, that the caller should now try on the partition's key in
+// etcd. The caller fills in the change's Key, and must call ChangeFailed unless the write is
+// applied. Review may advance the high watermark.
+func (l *Leader) Review(cluster ClusterState, health Health) (meta.PartitionChange, bool) {
+	l.expireJoinWaits(cluster)
+	if l.pending == nil && l.stillRegistered(cluster) {
+		l.proposeNextChange(cluster, health)
 	}
 	if !l.HasUnsentChange() {
 		return meta.PartitionChange{}, false
 	}
-	l.open.sent = true
-	return l.open.change, true
+	l.pending.sent = true
+	return l.pending.change, true
 }
 
-// HasUnsentChange reports whether a write is waiting for Review to hand it out.
-func (l *Leader) HasUnsentChange() bool { return l.open != nil && !l.open.sent }
+// HasUnsentChange reports whether a proposed write is waiting for the next call of Review.
+func (l *Leader) HasUnsentChange() bool { return l.pending != nil && !l.pending.sent }
 
-// ChangeFailed records that the write last handed out was refused or timed out.
-// Since it may still be applied, it stays open until the key's revision has
-// moved, and the next write moves it by putting the old record back.
+// ChangeFailed records that the write that Review last returned was refused or timed out. etcd
+// may still apply that write, so it stays pending until the key's revision changes. To force such
+// a change, the next Review returns a write of the old state.
 func (l *Leader) ChangeFailed() {
-	if l.open == nil || !l.open.sent {
+	if l.pending == nil || !l.pending.sent {
 		return
 	}
-	l.open.change, l.open.sent = meta.PartitionChange{Next: l.state}, false
+	l.pending.change, l.pending.sent = meta.PartitionChange{Next: l.state}, false
 }
 
-func (l *Leader) decide(w ClusterState, own Health) {
-	if l.giveWay(w, own == Unwritable) || l.shrink(w) || l.finishMove(w, own) {
+// proposeNextChange proposes at most one change. In order of priority, these are: handing over
+// because this leader cannot go on, shrinking the in-sync set, finishing a move, adding a
+// follower to the in-sync set, and handing over to the preferred leader.
+func (l *Leader) proposeNextChange(cluster ClusterState, health Health) {
+	if l.handOverIfNeeded(cluster, health == Unwritable) || l.shrinkISR(cluster) || l.finishMove(cluster, health) {
 		return
 	}
 	for _, id := range l.state.Replicas {
-		l.admit(id, w)
+		l.proposeJoin(id, cluster)
 	}
-	preferred := l.preferred()
-	if l.open == nil && l.fitToLead(preferred, w) && l.trusted(preferred, w) &&
-		w.Contacts[preferred].Reachable && w.Now.Sub(l.followers[preferred].inSyncSince) >= settleTime {
-		l.handOver(preferred, false, w)
+	preferred := l.preferredLeader()
+	if l.pending == nil && l.readyToLead(preferred, cluster) && l.pastResignedBackoff(preferred, cluster) &&
+		cluster.Contacts[preferred].Reachable && cluster.Now.Sub(l.followers[preferred].inSyncSince) >= preferredLeaderDelay {
+		l.handOver(preferred, false, cluster)
 	}
 }
 
-// giveWay hands over if this leader is stopping, cannot write or cannot reach
-// its in-sync set, and another member may do better.
-func (l *Leader) giveWay(w ClusterState, stuck bool) bool {
-	leaving := !w.Live[l.state.Leader].Available()
-	for _, id := range l.successors(w) {
-		// A broker that is silent because it is dead has lost its lease by then.
-		cutOff := l.candidate(id, w) && l.silence(id, w) > max(w.MaxLag, w.LeaseTTL+time.Second) && !l.Writable(w)
+// handOverIfNeeded proposes a hand-over if this broker is stopping or full, cannot write its log,
+// or is cut off from its in-sync set. It reports whether it found a member to hand over to.
+func (l *Leader) handOverIfNeeded(cluster ClusterState, unwritable bool) bool {
+	leaving := !cluster.Live[l.state.Leader].Available()
+	for _, id := range l.successors(cluster) {
+		// A dead broker's etcd lease would have expired after this long. So a broker that is
+		// still registered is running, and this leader is cut off from it.
+		cutOff := l.canTakeOver(id, cluster) && l.timeSinceHeard(id, cluster) > max(cluster.MaxLag, cluster.LeaseTTL+time.Second) && !l.Writable(cluster)
 		switch {
-		case leaving && l.fitToLead(id, w):
-			l.handOver(id, false, w)
-		case (cutOff || stuck && l.fitToLead(id, w)) && l.trusted(id, w):
-			l.handOver(id, true, w)
+		case leaving && l.readyToLead(id, cluster):
+			l.handOver(id, false, cluster)
+		case (cutOff || unwritable && l.readyToLead(id, cluster)) && l.pastResignedBackoff(id, cluster):
+			l.handOver(id, true, cluster)
 		default:
 			continue
 		}
@@ -87,60 +91,65 @@ func (l *Leader) giveWay(w ClusterState, stuck bool) bool {
 	return false
 }
 
-// successors lists the replicas, first those that have not restarted since they
-// last fetched: the others may decline.
-func (l *Leader) successors(w ClusterState) []int {
-	var steady, others []int
+// successors returns the replicas in the order in which they are considered for a hand-over.
+// Those that have restarted since their last fetch come last, because they may decline.
+func (l *Leader) successors(cluster ClusterState) []int {
+	var notRestarted, restarted []int
 	for _, id := range l.state.Replicas {
-		if f := l.followers[id]; f != nil && f.registration == w.Live[id].Registration {
-			steady = append(steady, id)
+		if f := l.followers[id]; f != nil && f.registration == cluster.Live[id].Registration {
+			notRestarted = append(notRestarted, id)
 		} else {
-			others = append(others, id)
+			restarted = append(restarted, id)
 		}
 	}
-	return append(steady, others...)
+	return append(notRestarted, restarted...)
 }
 
-// candidate reports whether a broker could take over at all.
-func (l *Leader) candidate(id int, w ClusterState) bool {
-	return id != l.state.Leader && l.state.InSync(id) && w.Live[id].Available() && !l.followers[id].unfit
+// canTakeOver reports whether a broker is an in-sync follower that is available and whose log is
+// not faulty.
+func (l *Leader) canTakeOver(id int, cluster ClusterState) bool {
+	return id != l.state.Leader && l.state.InSync(id) && cluster.Live[id].Available() && !l.followers[id].faulty
 }
 
-// fitToLead reports whether a candidate is keeping up, and has not restarted
-// since it last showed what it holds.
-func (l *Leader) fitToLead(id int, w ClusterState) bool {
-	return l.candidate(id, w) && l.keepsUp(id, w) && l.followers[id].registration == w.Live[id].Registration
+// readyToLead reports whether a broker can take over, keeps up, and has not restarted since its
+// last fetch.
+func (l *Leader) readyToLead(id int, cluster ClusterState) bool {
+	return l.canTakeOver(id, cluster) && l.keepsUp(id, cluster) && l.followers[id].registration == cluster.Live[id].Registration
 }
 
-func (l *Leader) trusted(id int, w ClusterState) bool {
-	return id != l.state.Resigned || w.Now.Sub(l.since) >= distrustTime
+// pastResignedBackoff returns false for a broker that resigned to this leader less than
+// resignedBackoff ago, and true for any other.
+func (l *Leader) pastResignedBackoff(id int, cluster ClusterState) bool {
+	return id != l.state.Resigned || cluster.Now.Sub(l.startedAt) >= resignedBackoff
 }
 
-func (l *Leader) handOver(id int, resigned bool, w ClusterState) {
-	next := l.state.WithLeader(id, w.Live[id].Registration)
+// handOver proposes to make another broker the leader. resigned marks a hand-over that a fault on
+// this broker caused.
+func (l *Leader) handOver(id int, resigned bool, cluster ClusterState) {
+	next := l.state.WithLeader(id, cluster.Live[id].Registration)
 	if resigned {
 		next.Resigned = l.state.Leader
 	}
-	l.propose(meta.PartitionChange{Next: next, Promotes: id, PromotesRevision: w.Live[id].Revision})
+	l.propose(meta.PartitionChange{Next: next, Promotes: id, PromotesRevision: cluster.Live[id].Revision})
 }
 
-// shrink drops members that are dead, slow or leaving, as far as the quorum
-// allows. Those that still confirm records go last and, among equals, those that
-// a move is to keep.
-func (l *Leader) shrink(w ClusterState) bool {
+// shrinkISR proposes to remove the members that do not keep up or are stopping, but leaves at
+// least minInSync members. Those that do not keep up are removed first. Within each group, the
+// replicas that a move will drop come first. It reports whether it proposed a change.
+func (l *Leader) shrinkISR(cluster ClusterState) bool {
 	var behind, leaving []int
 	for _, id := range l.state.DepartingFirst() {
 		switch {
 		case id == l.state.Leader:
-		case !l.keepsUp(id, w):
+		case !l.keepsUp(id, cluster):
 			behind = append(behind, id)
-		case !w.Live[id].Available():
+		case !cluster.Live[id].Available():
 			leaving = append(leaving, id)
 		}
 	}
 	next := l.state
 	for _, id := range append(behind, leaving...) {
-		if len(next.ISR) > l.quorum {
+		if len(next.ISR) > l.minInSync {
 			next = next.WithoutInSync(id)
 		}
 	}
@@ -152,5 +161,5 @@ func (l *Leader) shrink(w ClusterState) bool {
 }
 
 func (l *Leader) propose(change meta.PartitionChange) {
-	l.open = &proposal{change: change, next: change.Next}
+	l.pending = &proposal{change: change, next: change.Next}
 }

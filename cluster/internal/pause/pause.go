@@ -1,4 +1,4 @@
-// Package pause is the wait between two tries of anything, which ends with its context.
+// Package pause provides sleeps that end early when their context ends, for use between retries.
 package pause
 
 import (
@@ -6,13 +6,13 @@ import (
 	"time"
 )
 
-// For waits out d, and reports whether ctx is still running.
+// For sleeps for d or until ctx ends. It returns false if ctx has ended.
 func For(ctx context.Context, d time.Duration) bool { return ForOrUntil(ctx, d, nil) }
 
-// ForOrUntil is For, cut short when news closes.
-func ForOrUntil(ctx context.Context, d time.Duration, news <-chan struct{}) bool {
+// ForOrUntil is like For, but also returns early when it can receive from wake.
+func ForOrUntil(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
 	select {
-	case <-news:
+	case <-wake:
 	case <-time.After(d):
 	case <-ctx.Done():
 	}

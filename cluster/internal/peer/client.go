@@ -18,11 +18,11 @@ import (
 const (
 	pathPrefix   = "/internal/v1/"
 	secretHeader = "Millrace-Peer-Secret"
-	// brokerHeader names the broker that a call is meant for, which may not be
-	// the one that has its address by now.
+	// brokerHeader holds the id of the broker that a call is meant for. A different broker that
+	// has since taken over the address rejects the call.
 	brokerHeader = "Millrace-Broker"
 
-	dialTimeout, handshakeTimeout = time.Second, 5 * time.Second
+	dialTimeout, tlsHandshakeTimeout = time.Second, 5 * time.Second
 )
 
 // ErrNotDelivered is in the chain of an error from a call that the other
@@ -35,9 +35,10 @@ type Client struct {
 	transport *http.Transport
 }
 
-// NewClient returns a Client that shows the peer secret. tlsConfig may be nil.
+// NewClient returns a Client that sends the cluster's peer secret with every call. tlsConfig may
+// be nil.
 func NewClient(secret string, tlsConfig *tls.Config) *Client {
-	// Replication upgrades its connection, which HTTP/2 cannot.
+	// A replication stream is an upgraded connection, which only HTTP/1.1 supports.
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
 	if tlsConfig = tlsConfig.Clone(); tlsConfig != nil {
@@ -47,17 +48,17 @@ func NewClient(secret string, tlsConfig *tls.Config) *Client {
 		DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
 		Protocols:           &protocols,
 		TLSClientConfig:     tlsConfig,
-		TLSHandshakeTimeout: handshakeTimeout,
+		TLSHandshakeTimeout: tlsHandshakeTimeout,
 		MaxIdleConnsPerHost: 128,
 		IdleConnTimeout:     20 * time.Second,
 		DisableCompression:  true,
 	}}
 }
 
-// Close drops the idle connections.
+// Close closes the idle connections.
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
-// Remote returns the broker with this id at this base URL.
+// Remote returns a handle for calling the broker that has the given id and base URL.
 func (c *Client) Remote(id int, url string) Remote { return Remote{c, id, url} }
 
 // send posts body to the named route, and returns the response's body if it has wantStatus.
@@ -70,8 +71,8 @@ func (r Remote) send(ctx context.Context, name string, body io.Reader, header ht
 	header.Set(secretHeader, r.client.secret)
 	header.Set(brokerHeader, strconv.Itoa(r.id))
 	reply, err := r.client.transport.RoundTrip(request)
-	_, distrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	if netErr, ok := errors.AsType[*net.OpError](err); distrusted || ok && netErr.Op == "dial" {
+	_, untrustedCert := errors.AsType[*tls.CertificateVerificationError](err)
+	if netErr, ok := errors.AsType[*net.OpError](err); untrustedCert || ok && netErr.Op == "dial" {
 		return nil, r.errUndelivered(err)
 	} else if err != nil {
 		return nil, r.errUnreachable(err)
@@ -87,6 +88,7 @@ func (r Remote) errUnreachable(cause error) error {
 	return apierr.New(apierr.LeaderUnavailable, "broker %d is not answering: %v", r.id, cause)
 }
 
+// errUndelivered is like errUnreachable, for a call that certainly never arrived.
 func (r Remote) errUndelivered(cause error) error {
 	return errors.Join(r.errUnreachable(cause), ErrNotDelivered)
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// A frame is a JSON head followed by raw batch bytes, so that records cross
-// the wire as they are stored:
+// A frame is a JSON head followed by a payload of raw bytes, so that batches are sent exactly as
+// they are stored. The lengths are big-endian:
 //
 //	head length u32 | payload length u32 | head | payload
 const (
@@ -20,7 +20,7 @@ const (
 	maxPayloadBytes  = 1 << 30
 )
 
-// appendHead appends the part of a frame that comes before its payload.
+// appendHead appends the two lengths and the JSON head of a frame to dst.
 func appendHead(dst []byte, head any, payloadBytes int) ([]byte, error) {
 	encoded, err := json.Marshal(head, jsontext.AllowInvalidUTF8(true))
 	if err != nil {
@@ -66,13 +66,13 @@ func readFrame(r io.Reader, head any, dst []byte) ([]byte, error) {
 	return readMore(r, withHead[:len(dst)], int(payloadBytes))
 }
 
-// readMore appends n bytes from r to dst. It grows dst in steps, so that a
-// length costs no memory until its bytes arrive.
+// readMore appends n bytes from r to dst. It grows dst in steps, so that a frame that claims a
+// large length uses little memory until its bytes really arrive.
 func readMore(r io.Reader, dst []byte, n int) ([]byte, error) {
 	for n > 0 {
-		step, held := min(n, max(4<<20, len(dst))), len(dst)
-		dst = slices.Grow(dst, step)[:held+step]
-		if _, err := io.ReadFull(r, dst[held:]); err != nil {
+		step, filled := min(n, max(4<<20, len(dst))), len(dst)
+		dst = slices.Grow(dst, step)[:filled+step]
+		if _, err := io.ReadFull(r, dst[filled:]); err != nil {
 			return nil, err
 		}
 		n -= step

@@ -14,7 +14,7 @@ const halve Method[int, int] = "halve"
 // serveRoute starts a broker that serves one extra route, and returns a client for it.
 func serveRoute(t *testing.T, route Route) Remote {
 	t.Helper()
-	server := httptest.NewServer(NewHandler(1, "secret", &recorder{}, nil, nil, route))
+	server := httptest.NewServer(NewHandler(1, "secret", &countingNode{}, nil, nil, route))
 	t.Cleanup(server.Close)
 	return NewClient("secret", nil).Remote(1, server.URL)
 }

@@ -1,8 +1,8 @@
-// Package peer carries calls and replication between brokers, under
-// /internal/ on the clients' port and guarded by the cluster's peer secret.
+// Package peer carries calls and replication between brokers. Both use the routes under
+// /internal/ on the clients' port, and both require the cluster's peer secret.
 //
-// A call is one HTTP request to a Node. Replication is one upgraded connection
-// from each follower to each of its leaders, whatever the number of partitions.
+// A call is one HTTP request, and is declared as a Method. A replication stream is one upgraded
+// connection from a follower to a leader, shared by all the partitions that it follows there.
 package peer
 
 import (
@@ -13,42 +13,44 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// Node is what one broker does for the partitions that it holds. Callers use
-// their own broker and the others alike through it. A broker that is asked to
-// act as the leader and is not answers apierr.LeaderUnavailable.
+// Node gives access to the replicas on one broker, which may be this broker or another one.
+// Append, Read and Bounds need the partition's leader, and report apierr.LeaderUnavailable on any
+// other broker.
 type Node interface {
-	// Append writes each share and waits for it to be committed.
-	Append(ctx context.Context, shares []PartitionBatch) ([]AppendResult, error)
+	// Append writes each batch to its partition, and waits until it is committed. The results are
+	// in the order of the batches.
+	Append(ctx context.Context, batches []PartitionBatch) ([]AppendResult, error)
 	// Read appends committed batches to dst.
 	Read(ctx context.Context, q ReadQuery, dst []byte) (Chunk, error)
-	// Bounds reports on each position's partition, in order.
+	// Bounds returns the start and end of each position's partition, in the order asked.
 	Bounds(ctx context.Context, q BoundsQuery) ([]BoundsResult, error)
-	// Segments lists a led partition's segments.
+	// Segments lists the segments of the broker's replica of a partition.
 	Segments(ctx context.Context, key meta.PartitionKey) ([]store.Segment, error)
-	// Report tells what the broker holds of each partition, leader or not.
+	// Report describes the broker's replica of each partition, whether it leads or follows.
 	Report(ctx context.Context, keys []meta.PartitionKey) (Reports, error)
-	// ReadForRepair returns batches with which another replica repairs its damage.
+	// ReadForRepair returns batches that another replica needs to replace its damaged ones.
 	ReadForRepair(ctx context.Context, q RepairQuery) ([]byte, error)
-	// Applied returns once the broker has acted on the metadata at revision.
+	// Applied waits until the broker has acted on the metadata up to the given etcd revision.
 	Applied(ctx context.Context, revision int64) error
 }
 
 // PartitionBatch is a batch for one partition.
 type PartitionBatch struct {
-	Key            meta.PartitionKey `json:"key"`
-	ExpectedOffset int64             `json:"expected_offset"`
-	Batch          store.Batch       `json:"-"`
+	Key meta.PartitionKey `json:"key"`
+	// ExpectedOffset is the offset that the first record must get, or store.AnyOffset.
+	ExpectedOffset int64       `json:"expected_offset"`
+	Batch          store.Batch `json:"-"`
 }
 
-// AppendResult is a Share's fate. With an error, Uncertain means that the batch
-// may be in the log all the same.
+// AppendResult is the outcome of appending one PartitionBatch. If Err is set, Uncertain means
+// that the batch may be in the log nevertheless.
 type AppendResult struct {
 	FirstOffset int64         `json:"first_offset"`
 	Err         *apierr.Error `json:"error,omitzero"`
 	Uncertain   bool          `json:"uncertain,omitzero"`
 }
 
-// Earliest stands for the log's start, as an offset to read from.
+// Earliest is the offset to read from in order to begin at the log's start.
 const Earliest int64 = -1
 
 // Position is an offset in a partition.
@@ -60,14 +62,18 @@ type Position struct {
 // ReadQuery asks for committed batches.
 type ReadQuery struct {
 	Position
-	MaxBytes    int   `json:"max_bytes"`
-	MaxRecords  int   `json:"max_records"`
-	BufferBytes int   `json:"room_bytes,omitzero"`
-	Since       int64 `json:"since"`
-	Until       int64 `json:"until"`
+	MaxBytes   int `json:"max_bytes"`
+	MaxRecords int `json:"max_records"`
+	// BufferBytes, unless it is zero, is the memory that the caller has for the batches. See
+	// Chunk.NeedBytes.
+	BufferBytes int `json:"room_bytes,omitzero"`
+	// Since and Until limit the read to a range of time, as in store.Window.
+	Since int64 `json:"since"`
+	Until int64 `json:"until"`
 }
 
-// Bounds are a leader's figures for a partition.
+// Bounds describes a partition's log as its leader sees it. End is the high watermark. EndKnown
+// is false while another leader may have shown clients a higher End.
 type Bounds struct {
 	Start       int64 `json:"start"`
 	End         int64 `json:"end"`
@@ -76,21 +82,22 @@ type Bounds struct {
 	LeaderEpoch int32 `json:"leader_epoch"`
 }
 
-// Chunk answers a ReadQuery.
+// Chunk is the result of a ReadQuery. From is the offset at which the read began, and Next is the
+// offset from which to continue.
 type Chunk struct {
 	Batches []byte `json:"-"`
 	From    int64  `json:"from"`
 	Next    int64  `json:"next"`
 	Bounds  Bounds `json:"bounds"`
-	// NeedBytes is the RoomBytes without which nothing could be read.
+	// NeedBytes is set if the query's BufferBytes was too small to read anything. It is the size
+	// that would be enough.
 	NeedBytes int `json:"need_bytes,omitzero"`
 }
 
-// BoundsQuery asks after several partitions of one leader.
+// BoundsQuery asks one leader for the Bounds of several partitions.
 type BoundsQuery struct {
 	Positions []Position `json:"positions"`
-	// Await holds the answer until some result is Readable or an error, or
-	// until some seconds have passed.
+	// Await delays the answer until a result is Readable or is an error, for at most 30 seconds.
 	Await bool `json:"await,omitzero"`
 }
 
@@ -103,30 +110,31 @@ type BoundsResult struct {
 	Err      *apierr.Error `json:"error,omitzero"`
 }
 
-// Reports are one process's account of its replicas, in the order asked.
+// Reports describes a broker's replicas, in the order asked. Registration identifies the process
+// that answered.
 type Reports struct {
 	Registration meta.Registration `json:"registration"`
 	Replicas     []Report          `json:"replicas"`
 }
 
-// Report is the state of one replica; it is zero if the replica is not open.
+// Report is the state of one replica. It is the zero value if the replica is not open.
 type Report struct {
 	Open bool `json:"open"`
 	// Epoch is the newest leader epoch that the broker has acted on.
 	Epoch int32 `json:"epoch"`
-	// LastEpoch and End tell how far its log goes.
+	// LastEpoch is the epoch of the log's last batch, and End is the offset after that batch.
 	LastEpoch int32 `json:"last_epoch"`
 	End       int64 `json:"end"`
 	Committed int64 `json:"committed"`
 	SizeBytes int64 `json:"size_bytes"`
-	// CaughtUp is whether the log has been seen to be complete since the broker
-	// last started, so that no crash can have taken anything from it.
+	// CaughtUp is whether the log has held every committed record at some time since the broker
+	// last started. If so, it cannot have lost records in a crash.
 	CaughtUp bool `json:"steady"`
 	Damaged  bool `json:"damaged"`
 }
 
-// RepairQuery asks a replica whose log is known to match the leader's in Epoch
-// for batches from an offset on.
+// RepairQuery asks for the batches from an offset on. A replica answers only if its log is known
+// to match the leader's in Epoch.
 type RepairQuery struct {
 	Position
 	Epoch int32 `json:"epoch"`

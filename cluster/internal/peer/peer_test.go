@@ -11,26 +11,26 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// recorder is a Node that only takes appends.
-type recorder struct {
+// countingNode is a Node that counts appended batches, and implements nothing else.
+type countingNode struct {
 	Node
-	shares int
+	batches int
 }
 
-func (r *recorder) Append(_ context.Context, shares []PartitionBatch) ([]AppendResult, error) {
-	r.shares += len(shares)
-	return make([]AppendResult, len(shares)), nil
+func (r *countingNode) Append(_ context.Context, batches []PartitionBatch) ([]AppendResult, error) {
+	r.batches += len(batches)
+	return make([]AppendResult, len(batches)), nil
 }
 
-func serveNode(t *testing.T) (*recorder, *httptest.Server) {
+func serveNode(t *testing.T) (*countingNode, *httptest.Server) {
 	t.Helper()
-	node := &recorder{}
+	node := &countingNode{}
 	server := httptest.NewServer(NewHandler(1, "secret", node, nil, nil))
 	t.Cleanup(server.Close)
 	return node, server
 }
 
-func oneShare() []PartitionBatch {
+func oneBatch() []PartitionBatch {
 	var builder store.Builder
 	builder.Add(&store.Record{Value: []byte("1")})
 	return []PartitionBatch{{Batch: builder.Finish("")}}
@@ -48,22 +48,22 @@ func TestEveryCallNeedsTheSecretAndTheRightBroker(t *testing.T) {
 			}
 		}
 	}
-	if _, err := NewClient("secret", nil).Remote(1, server.URL).Append(t.Context(), oneShare()); err != nil || node.shares != 1 {
-		t.Fatalf("with both: %v, and %d shares arrived", err, node.shares)
+	if _, err := NewClient("secret", nil).Remote(1, server.URL).Append(t.Context(), oneBatch()); err != nil || node.batches != 1 {
+		t.Fatalf("with both: %v, and %d batches arrived", err, node.batches)
 	}
 }
 
 func TestBatchDamagedOnTheWayIsNotAppended(t *testing.T) {
 	node, server := serveNode(t)
-	shares := oneShare()
-	shares[0].Batch[len(shares[0].Batch)-1] ^= 1
-	if _, err := NewClient("secret", nil).Remote(1, server.URL).Append(t.Context(), shares); err == nil || node.shares > 0 {
-		t.Fatalf("got %v, and %d shares arrived", err, node.shares)
+	batches := oneBatch()
+	batches[0].Batch[len(batches[0].Batch)-1] ^= 1
+	if _, err := NewClient("secret", nil).Remote(1, server.URL).Append(t.Context(), batches); err == nil || node.batches > 0 {
+		t.Fatalf("got %v, and %d batches arrived", err, node.batches)
 	}
 }
 
-func TestCallThatFindsNobodyIsKnownNotToBeDelivered(t *testing.T) {
-	if _, err := NewClient("secret", nil).Remote(1, "http://127.0.0.1:0").Append(t.Context(), oneShare()); !errors.Is(err, ErrNotDelivered) {
+func TestFailedDialIsKnownNotToBeDelivered(t *testing.T) {
+	if _, err := NewClient("secret", nil).Remote(1, "http://127.0.0.1:0").Append(t.Context(), oneBatch()); !errors.Is(err, ErrNotDelivered) {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -93,9 +93,9 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // writeError rejects a request with an error in the public API's format, because any client can
 // reach these routes. It sets deadlines so that a stalled caller cannot keep its connection open.
 func writeError(w http.ResponseWriter, err *apierr.Error) {
-	conn, deadline := http.NewResponseController(w), time.Now().Add(maxSilence)
+	conn, deadline := http.NewResponseController(w), time.Now().Add(idleTimeout)
 	// Setting a deadline fails only if the connection is already closed.
-	_ = errors.Join(conn.SetReadDeadline(deadline), conn.SetWriteDeadline(deadline.Add(maxSilence)))
+	_ = errors.Join(conn.SetReadDeadline(deadline), conn.SetWriteDeadline(deadline.Add(idleTimeout)))
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(err.Code.Status())
 	_ = json.MarshalWrite(w, map[string]any{"error": map[string]any{"code": err.Code, "message": err.Message, "retryable": false}}, json.Deterministic(true))

@@ -8,24 +8,24 @@ import (
 	"testing"
 )
 
-// greeter is a Feeder that sends one frame.
-type greeter struct{}
+// echoFeeder is a Feeder that sends the follower's handshake back to it.
+type echoFeeder struct{}
 
-func (greeter) Feed(hello Handshake, conn *Conn) {
-	_ = errors.Join(conn.Send(hello, nil), conn.Flush())
+func (echoFeeder) Feed(handshake Handshake, conn *Conn) {
+	_ = errors.Join(conn.Send(handshake, nil), conn.Flush())
 }
 
-func TestTLSNeedsAKnownAuthorityAndNeverTurnsToHTTP2(t *testing.T) {
-	node := &recorder{}
-	server := httptest.NewUnstartedServer(NewHandler(1, "secret", node, greeter{}, nil))
+func TestTLSNeedsAKnownAuthorityAndNeverUsesHTTP2(t *testing.T) {
+	node := &countingNode{}
+	server := httptest.NewUnstartedServer(NewHandler(1, "secret", node, echoFeeder{}, nil))
 	server.EnableHTTP2, server.TLS = true, &tls.Config{NextProtos: []string{"h2", "http/1.1"}}
 	server.StartTLS()
 	defer server.Close()
 	config := &tls.Config{RootCAs: x509.NewCertPool(), NextProtos: []string{"h2", "http/1.1"}}
 
-	_, err := NewClient("secret", config).Remote(1, server.URL).Append(t.Context(), oneShare())
-	if !errors.Is(err, ErrNotDelivered) || node.shares > 0 {
-		t.Fatalf("with an unknown authority: %v, and %d shares arrived", err, node.shares)
+	_, err := NewClient("secret", config).Remote(1, server.URL).Append(t.Context(), oneBatch())
+	if !errors.Is(err, ErrNotDelivered) || node.batches > 0 {
+		t.Fatalf("with an unknown authority: %v, and %d batches arrived", err, node.batches)
 	}
 
 	config.RootCAs.AddCert(server.Certificate())
@@ -34,8 +34,8 @@ func TestTLSNeedsAKnownAuthorityAndNeverTurnsToHTTP2(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer conn.Close()
-	var hello Handshake
-	if _, err := conn.Receive(&hello, nil); err != nil || hello.Broker != 2 {
-		t.Errorf("got %+v, %v", hello, err)
+	var handshake Handshake
+	if _, err := conn.Receive(&handshake, nil); err != nil || handshake.Broker != 2 {
+		t.Errorf("got %+v, %v", handshake, err)
 	}
 }

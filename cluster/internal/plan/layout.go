@@ -11,36 +11,43 @@ import (
 type layout struct {
 	cluster    Cluster
 	partitions []*partition
-	topics     int
-	brokers    map[int]*broker
-	// pool is the live brokers that are not draining, by id.
-	pool []*broker
+	// topics is the number of topics.
+	topics  int
+	brokers map[int]*broker
+	// usable holds the live brokers that are not draining, sorted by id.
+	usable []*broker
 }
 
-// partition has its record as it stands, and the holders that are planned.
+// partition combines a partition's current metadata with the brokers that are planned for it.
 type partition struct {
 	meta.TopicPartition
-	topic int // numbers the topics from 0
-	// holders starts with the preferred leader.
-	holders []*broker
+	// topic is the index of the partition's topic in the brokers' byTopic and held slices.
+	topic int
+	// planned holds the brokers that are to have a replica. The first is the preferred leader.
+	planned []*broker
 }
 
-// duty is what is evened out: holding a copy, or being the preferred leader.
-type duty int
+// measure selects what is counted and balanced across brokers: replicas or preferred leaders.
+type measure int
 
 const (
-	copies duty = iota
-	leaders
+	replicaCount measure = iota
+	leaderCount
 )
 
+// broker holds what the plan so far places on one broker.
 type broker struct {
 	id   int
 	rack string
-	// pooled is whether it is in the pool, and open whether it takes more, too.
-	pooled, open bool
-	total        [2]int         // by duty
-	byTopic      [][2]int       // by topic, then duty
-	held         [][]*partition // by topic
+	// usable is whether the broker is live and not draining. acceptsMore is whether it is also
+	// neither full nor stopping.
+	usable, acceptsMore bool
+	// total is indexed by measure.
+	total [2]int
+	// byTopic is indexed by topic, and then by measure.
+	byTopic [][2]int
+	// held lists the partitions that are planned on this broker, by topic.
+	held [][]*partition
 }
 
 func newLayout(c Cluster) *layout {
@@ -54,14 +61,14 @@ func newLayout(c Cluster) *layout {
 	}
 	l.topics = len(topics)
 	for _, id := range slices.Sorted(maps.Keys(c.Live)) {
-		if !unwanted(id, c.Brokers) {
+		if !drainingOrUnknown(id, c.Brokers) {
 			b := l.broker(id)
-			b.pooled, b.open = true, c.Live[id].Available()
-			l.pool = append(l.pool, b)
+			b.usable, b.acceptsMore = true, c.Live[id].Available()
+			l.usable = append(l.usable, b)
 		}
 	}
 	for _, p := range l.partitions {
-		l.place(p, p.TargetReplicas())
+		l.setPlannedIDs(p, p.TargetReplicas())
 	}
 	return l
 }
@@ -73,64 +80,65 @@ func (l *layout) broker(id int) *broker {
 	return l.brokers[id]
 }
 
-func (l *layout) place(p *partition, ids []int) {
-	holders := make([]*broker, len(ids))
+func (l *layout) setPlannedIDs(p *partition, ids []int) {
+	planned := make([]*broker, len(ids))
 	for i, id := range ids {
-		holders[i] = l.broker(id)
+		planned[i] = l.broker(id)
 	}
-	p.assign(holders)
+	p.setPlanned(planned)
 }
 
-// assign replaces the holders, and keeps the brokers' counts.
-func (p *partition) assign(holders []*broker) {
-	for _, b := range p.holders {
+// setPlanned replaces the partition's planned brokers, and updates those brokers' counts.
+func (p *partition) setPlanned(planned []*broker) {
+	for _, b := range p.planned {
 		b.held[p.topic] = slices.DeleteFunc(b.held[p.topic], func(held *partition) bool { return held == p })
 	}
-	p.count(-1)
-	p.holders = holders
-	p.count(+1)
-	for _, b := range p.holders {
+	p.addToCounts(-1)
+	p.planned = planned
+	p.addToCounts(+1)
+	for _, b := range p.planned {
 		b.held[p.topic] = append(b.held[p.topic], p)
 	}
 }
 
-func (p *partition) count(n int) {
-	for rank, b := range p.holders {
-		b.total[copies] += n
-		b.byTopic[p.topic][copies] += n
+// addToCounts adds n to the counts of each of the partition's planned brokers.
+func (p *partition) addToCounts(n int) {
+	for rank, b := range p.planned {
+		b.total[replicaCount] += n
+		b.byTopic[p.topic][replicaCount] += n
 		if rank == 0 {
-			b.total[leaders] += n
-			b.byTopic[p.topic][leaders] += n
+			b.total[leaderCount] += n
+			b.byTopic[p.topic][leaderCount] += n
 		}
 	}
 }
 
-// pass gives from's place among the holders to another broker. If that is a
-// holder too, they change places.
-func (p *partition) pass(from, to *broker) {
-	holders := slices.Clone(p.holders)
-	if rank := slices.Index(holders, to); rank >= 0 {
-		holders[rank] = from
+// transfer puts broker to in the position that broker from has among the planned brokers. If to
+// is already planned, the two swap positions.
+func (p *partition) transfer(from, to *broker) {
+	planned := slices.Clone(p.planned)
+	if rank := slices.Index(planned, to); rank >= 0 {
+		planned[rank] = from
 	}
-	holders[slices.Index(p.holders, from)] = to
-	p.assign(holders)
+	planned[slices.Index(p.planned, from)] = to
+	p.setPlanned(planned)
 }
 
-func (p *partition) heldBy(b *broker) bool { return slices.Contains(p.holders, b) }
+func (p *partition) plannedOn(b *broker) bool { return slices.Contains(p.planned, b) }
 
-// crowding counts the holders in b's rack, apart from one.
-func (p *partition) crowding(b, apart *broker) (n int) {
-	for _, holder := range p.holders {
-		if holder != apart && holder.rack == b.rack {
+// replicasInRack counts the planned brokers that are in b's rack, without counting except.
+func (p *partition) replicasInRack(b, except *broker) (n int) {
+	for _, other := range p.planned {
+		if other != except && other.rack == b.rack {
 			n++
 		}
 	}
 	return n
 }
 
-// effort ranks what it takes for b to have a whole copy: nothing, catching up,
-// or a move.
-func (p *partition) effort(b *broker) int {
+// copyCost ranks how much copying b needs to have a complete replica. It is 0 if b is in sync, 1
+// if b must catch up, and 2 if b has no replica.
+func (p *partition) copyCost(b *broker) int {
 	switch {
 	case p.InSync(b.id):
 		return 0
@@ -141,13 +149,15 @@ func (p *partition) effort(b *broker) int {
 }
 
 func (p *partition) target() []int {
-	ids := make([]int, len(p.holders))
-	for i, b := range p.holders {
+	ids := make([]int, len(p.planned))
+	for i, b := range p.planned {
 		ids[i] = b.id
 	}
 	return ids
 }
 
+// changes returns the partitions whose planned brokers differ from their current target, each
+// with its new target.
 func (l *layout) changes() (changed []meta.TopicPartition) {
 	for _, p := range l.partitions {
 		if target := p.target(); !slices.Equal(target, p.TargetReplicas()) {

@@ -1,10 +1,9 @@
-// Package plan decides where partitions should be, and which of their new
-// copies may begin to fill. Its functions are pure, and return the records that
-// differ from the cluster's.
+// Package plan decides which brokers each partition should be on, and which new replicas may
+// start copying. Its functions are pure, and return only the partitions that they change.
 //
-// A plan only sets targets, and starts from those already set, so planning
-// again after half of a plan was written gives the other half. No replica is
-// dropped here: that is for the partition's leader to do, in package isr.
+// A plan only sets targets, and it starts from the targets that are already set. So if half of a
+// plan was written to etcd, planning again produces the other half. This package never drops a
+// replica. The partition's leader does that, in package isr.
 package plan
 
 import (
@@ -15,15 +14,16 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// Cluster is what a plan goes by.
+// Cluster is the input of a plan.
 type Cluster struct {
 	Brokers map[int]meta.Broker
 	Live    map[int]meta.Live
-	// Partitions are in order of topic name and index.
+	// Partitions must be sorted by Order.
 	Partitions []meta.TopicPartition
 }
 
-// Of returns a view's Cluster, which the caller may edit to see what would happen.
+// Of returns the Cluster that a view describes. The caller may change its Brokers and Partitions
+// to plan for a hypothetical cluster.
 func Of(view *meta.View) Cluster {
 	topics := slices.SortedFunc(maps.Values(view.Topics), func(a, b meta.Topic) int { return cmp.Compare(a.Name, b.Name) })
 	count := 0
@@ -39,51 +39,51 @@ func Order(a, b meta.TopicPartition) int {
 	return cmp.Or(cmp.Compare(a.Topic.Name, b.Topic.Name), cmp.Compare(a.Key.Index, b.Key.Index))
 }
 
-// NeedsReconcile reports whether the partition is bound for another number of replicas
-// than its topic asks for, or for a broker that is draining or unknown.
+// NeedsReconcile reports whether the partition's target has a different number of replicas than
+// its topic asks for, or includes a broker that is draining or unknown.
 func NeedsReconcile(p meta.TopicPartition, brokers map[int]meta.Broker) bool {
 	return len(p.TargetReplicas()) != p.Topic.Replicas ||
-		slices.ContainsFunc(p.TargetReplicas(), func(id int) bool { return unwanted(id, brokers) })
+		slices.ContainsFunc(p.TargetReplicas(), func(id int) bool { return drainingOrUnknown(id, brokers) })
 }
 
-func unwanted(id int, brokers map[int]meta.Broker) bool {
+func drainingOrUnknown(id int, brokers map[int]meta.Broker) bool {
 	b, known := brokers[id]
 	return !known || b.Draining
 }
 
-// Reconcile finds targets for the partitions that are Astray, as far as there are
-// brokers for them, and leaves all others alone.
+// Reconcile sets new targets for the partitions for which NeedsReconcile is true, as far as there
+// are brokers to take them. It leaves all other partitions alone.
 func Reconcile(c Cluster) []meta.TopicPartition {
 	return Cancel(c, func(meta.TopicPartition) bool { return false })
 }
 
-// Cancel turns the chosen partitions back to where they were last at rest, and
-// then does what Mend does.
+// Cancel sets the target of each chosen partition to the replicas that it had before its move
+// began, and then does what Reconcile does.
 func Cancel(c Cluster, chosen func(meta.TopicPartition) bool) []meta.TopicPartition {
 	l := newLayout(c)
 	for _, p := range l.partitions {
 		if p.Moving() && chosen(p.TopicPartition) {
-			l.place(p, p.OriginalReplicas())
+			l.setPlannedIDs(p, p.OriginalReplicas())
 		}
 	}
-	l.mend()
+	l.reconcile()
 	return l.changes()
 }
 
-// Rebalance spreads each partition over as many racks as it can have, and then
-// evens out replicas and preferred leaders over the live brokers. What a dead
-// broker holds stays there, unless it is draining.
+// Rebalance spreads each partition over as many racks as possible, and then evens out the
+// replicas and the preferred leaders over the live brokers. A dead broker keeps its replicas,
+// unless it is draining.
 func Rebalance(c Cluster) []meta.TopicPartition {
 	l := newLayout(c)
-	l.mend()
+	l.reconcile()
 	for _, p := range l.partitions {
 		l.spreadOverRacks(p)
 	}
 	anywhere := func(*partition, *broker, *broker) bool { return true }
-	l.level(copies, anywhere)
-	l.level(leaders, anywhere)
+	l.balance(replicaCount, anywhere)
+	l.balance(leaderCount, anywhere)
 	for l.swapForLeaders() {
-		l.level(leaders, anywhere)
+		l.balance(leaderCount, anywhere)
 	}
 	return l.changes()
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// TestMain seeds the properties; -rapid.seed=0 draws a new seed for each run.
+// TestMain fixes the seed of the property tests. Pass -rapid.seed=0 to use a random seed.
 func TestMain(m *testing.M) {
 	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "300")); err != nil {
 		panic(err)
@@ -21,7 +21,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-// brokersIn returns a cluster with a live broker, counting from 1, for each rack named.
+// brokersIn returns a cluster that has one live broker for each rack given. The ids start at 1.
 func brokersIn(racks ...string) Cluster {
 	c := Cluster{Brokers: map[int]meta.Broker{}, Live: map[int]meta.Live{}}
 	for i, rack := range racks {
@@ -32,8 +32,9 @@ func brokersIn(racks ...string) Cluster {
 
 func brokers(n int) Cluster { return brokersIn(make([]string, n)...) }
 
-// with adds a topic whose partitions are at rest and in sync on the replicas given.
-func (c Cluster) with(layout ...[]int) Cluster {
+// withTopic adds a topic that has one partition for each list of replicas. All the replicas are
+// in sync, and none is moving.
+func (c Cluster) withTopic(layout ...[]int) Cluster {
 	name := fmt.Sprintf("t%05d", len(c.Partitions))
 	topic := meta.Topic{Name: name, ID: name, Partitions: len(layout), Replicas: len(layout[0])}
 	for i, replicas := range layout {
@@ -43,7 +44,7 @@ func (c Cluster) with(layout ...[]int) Cluster {
 	return c
 }
 
-// roundRobin lays partitions out over the first brokers.
+// roundRobin returns lists of replicas that rotate over the brokers with ids 1 to brokers.
 func roundRobin(partitions, replicas, brokers int) (layout [][]int) {
 	for i := range partitions {
 		var ids []int
@@ -55,8 +56,8 @@ func roundRobin(partitions, replicas, brokers int) (layout [][]int) {
 	return layout
 }
 
-// after returns the cluster with the changes written.
-func (c Cluster) after(changes []meta.TopicPartition) Cluster {
+// withChanges returns the cluster as it is once the changes have been written.
+func (c Cluster) withChanges(changes []meta.TopicPartition) Cluster {
 	c.Partitions = slices.Clone(c.Partitions)
 	for _, p := range changes {
 		i, _ := slices.BinarySearchFunc(c.Partitions, p, Order)
@@ -67,7 +68,8 @@ func (c Cluster) after(changes []meta.TopicPartition) Cluster {
 
 func (c Cluster) drain(id int) { c.Brokers[id] = meta.Broker{Rack: c.Brokers[id].Rack, Draining: true} }
 
-// totals counts the live brokers' copies and leaderships at their destinations.
+// totals returns how many replicas and leaderships the targets give to each live broker that is
+// not draining.
 func (c Cluster) totals() (held, led []int) {
 	for _, id := range slices.Sorted(maps.Keys(c.Live)) {
 		if c.Brokers[id].Draining {
@@ -100,7 +102,8 @@ func (c Cluster) racksOf(ids []int) int {
 
 func spread(counts []int) int { return slices.Max(counts) - slices.Min(counts) }
 
-// fewestMoves is the least that can bring the counts to within one of each other.
+// fewestMoves returns the smallest number of moves that brings the counts to within one of each
+// other.
 func fewestMoves(held []int) int {
 	total, above, below := 0, 0, 0
 	for _, n := range held {
@@ -112,8 +115,9 @@ func fewestMoves(held []int) int {
 	return max(above, below)
 }
 
-// scatter adds topics with these numbers of replicas, anywhere on the first brokers.
-func scatter(t *rapid.T, c Cluster, replicas *rapid.Generator[int]) Cluster {
+// withRandomTopics adds topics that are placed at random on a random number of the brokers. Each
+// topic's replica count is drawn from replicas.
+func withRandomTopics(t *rapid.T, c Cluster, replicas *rapid.Generator[int]) Cluster {
 	for range rapid.IntRange(1, 6).Draw(t, "topics") {
 		n := replicas.Draw(t, "replicas")
 		ids := slices.Sorted(maps.Keys(c.Brokers))[:rapid.IntRange(n, len(c.Brokers)).Draw(t, "brokers in use")]
@@ -121,7 +125,7 @@ func scatter(t *rapid.T, c Cluster, replicas *rapid.Generator[int]) Cluster {
 		for range rapid.IntRange(1, 12).Draw(t, "partitions") {
 			layout = append(layout, rapid.Permutation(ids).Draw(t, "holders")[:n])
 		}
-		c = c.with(layout...)
+		c = c.withTopic(layout...)
 	}
 	return c
 }
@@ -129,7 +133,7 @@ func scatter(t *rapid.T, c Cluster, replicas *rapid.Generator[int]) Cluster {
 func checkTargets(t *rapid.T, c Cluster) {
 	for _, p := range c.Partitions {
 		if distinct := slices.Compact(slices.Sorted(slices.Values(p.TargetReplicas()))); len(distinct) != p.Topic.Replicas || NeedsReconcile(p, c.Brokers) {
-			t.Fatalf("%v is bound for %v, and has %d replicas", p.Key, p.TargetReplicas(), p.Topic.Replicas)
+			t.Fatalf("%v has the target %v, and has %d replicas", p.Key, p.TargetReplicas(), p.Topic.Replicas)
 		}
 	}
 }
@@ -143,8 +147,8 @@ func checkEven(t *rapid.T, c Cluster) {
 func TestRebalanceIsEvenToWithinOneAndThenHasNothingToDo(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		n := rapid.IntRange(1, 8).Draw(t, "brokers")
-		c := scatter(t, brokers(n), rapid.IntRange(1, min(n, 4)))
-		c = c.after(Rebalance(c))
+		c := withRandomTopics(t, brokers(n), rapid.IntRange(1, min(n, 4)))
+		c = c.withChanges(Rebalance(c))
 		checkTargets(t, c)
 		checkEven(t, c)
 		if again := Rebalance(c); len(again) > 0 {
@@ -156,27 +160,27 @@ func TestRebalanceIsEvenToWithinOneAndThenHasNothingToDo(t *testing.T) {
 func TestRebalanceMakesTheFewestMoves(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		n := rapid.IntRange(1, 8).Draw(t, "brokers")
-		c := scatter(t, brokers(n), rapid.Just(rapid.IntRange(1, min(n, 4)).Draw(t, "replicas")))
+		c := withRandomTopics(t, brokers(n), rapid.Just(rapid.IntRange(1, min(n, 4)).Draw(t, "replicas")))
 		held, _ := c.totals()
-		if moves := c.after(Rebalance(c)).moves(); len(moves) != fewestMoves(held) {
+		if moves := c.withChanges(Rebalance(c)).moves(); len(moves) != fewestMoves(held) {
 			t.Fatalf("brokers that hold %v take %d moves, not %v", held, fewestMoves(held), moves)
 		}
 	})
 }
 
-func TestRebalancePutsRacksFirstAndIsEvenOverEqualOnes(t *testing.T) {
+func TestRebalancePutsRacksFirstAndIsEvenOverRacksOfEqualSize(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		racks := rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b", "c", "d"}), 1, 9).Draw(t, "racks")
 		equal := rapid.Bool().Draw(t, "equal racks")
 		if equal {
 			racks = slices.Repeat(slices.Compact(slices.Sorted(slices.Values(racks))), rapid.IntRange(1, 3).Draw(t, "rack size"))
 		}
-		c := scatter(t, brokersIn(racks...), rapid.Just(rapid.IntRange(1, min(len(racks), 4)).Draw(t, "replicas")))
-		c = c.after(Rebalance(c))
+		c := withRandomTopics(t, brokersIn(racks...), rapid.Just(rapid.IntRange(1, min(len(racks), 4)).Draw(t, "replicas")))
+		c = c.withChanges(Rebalance(c))
 		checkTargets(t, c)
 		for _, p := range c.Partitions {
 			if c.racksOf(p.TargetReplicas()) != min(p.Topic.Replicas, c.racksOf(slices.Collect(maps.Keys(c.Brokers)))) {
-				t.Fatalf("%v is bound for %v", p.Key, p.TargetReplicas())
+				t.Fatalf("%v has the target %v", p.Key, p.TargetReplicas())
 			}
 		}
 		if equal {
@@ -189,8 +193,8 @@ func TestRebalancePutsRacksFirstAndIsEvenOverEqualOnes(t *testing.T) {
 }
 
 func TestNewBrokersGetTheirShareOfEachTopic(t *testing.T) {
-	c := brokers(5).with(roundRobin(30, 3, 3)...).with(roundRobin(15, 2, 3)...).with(roundRobin(15, 1, 3)...)
-	c = c.after(Rebalance(c))
+	c := brokers(5).withTopic(roundRobin(30, 3, 3)...).withTopic(roundRobin(15, 2, 3)...).withTopic(roundRobin(15, 1, 3)...)
+	c = c.withChanges(Rebalance(c))
 	for _, topic := range [][]meta.TopicPartition{c.Partitions[:30], c.Partitions[30:45], c.Partitions[45:]} {
 		c.Partitions = topic
 		if held, led := c.totals(); spread(held) > 2 || spread(led) > 2 {
@@ -200,10 +204,10 @@ func TestNewBrokersGetTheirShareOfEachTopic(t *testing.T) {
 }
 
 func TestRebalanceLeavesDeadBrokersAloneAndGivesFullOnesNothing(t *testing.T) {
-	c := brokers(5).with(roundRobin(12, 2, 3)...)
+	c := brokers(5).withTopic(roundRobin(12, 2, 3)...)
 	delete(c.Live, 1)
 	c.Live[5] = meta.Live{Registration: 5, Full: true}
-	moves := c.after(Rebalance(c)).moves()
+	moves := c.withChanges(Rebalance(c)).moves()
 	if len(moves) != 5 || slices.ContainsFunc(moves, func(m meta.Move) bool { return m.From == 1 || m.To != 4 }) {
 		t.Fatalf("the moves are %v", moves)
 	}
@@ -212,13 +216,13 @@ func TestRebalanceLeavesDeadBrokersAloneAndGivesFullOnesNothing(t *testing.T) {
 func TestADrainMovesJustWhatTheBrokerHolds(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		n := rapid.IntRange(2, 8).Draw(t, "brokers")
-		c := scatter(t, brokers(n), rapid.IntRange(1, min(n-1, 4)))
+		c := withRandomTopics(t, brokers(n), rapid.IntRange(1, min(n-1, 4)))
 		id := rapid.IntRange(1, n).Draw(t, "drained")
 		held, _ := c.totals()
 		if c.drain(id); rapid.Bool().Draw(t, "dead") {
 			delete(c.Live, id)
 		}
-		c = c.after(Reconcile(c))
+		c = c.withChanges(Reconcile(c))
 		checkTargets(t, c)
 		if moves := c.moves(); len(moves) != held[id-1] || slices.ContainsFunc(moves, func(m meta.Move) bool { return m.From != id }) {
 			t.Fatalf("broker %d holds %d, and the moves are %v", id, held[id-1], moves)
@@ -227,9 +231,9 @@ func TestADrainMovesJustWhatTheBrokerHolds(t *testing.T) {
 }
 
 func TestADrainKeepsCopiesInTheirRacks(t *testing.T) {
-	c := brokersIn("a", "b", "a", "b").with([]int{1, 2}, []int{2, 1}, []int{3, 2})
+	c := brokersIn("a", "b", "a", "b").withTopic([]int{1, 2}, []int{2, 1}, []int{3, 2})
 	c.drain(1)
-	if moves := c.after(Reconcile(c)).moves(); !slices.Equal(moves, []meta.Move{{From: 1, To: 3}, {From: 1, To: 3}}) {
+	if moves := c.withChanges(Reconcile(c)).moves(); !slices.Equal(moves, []meta.Move{{From: 1, To: 3}, {From: 1, To: 3}}) {
 		t.Fatalf("the moves are %v", moves)
 	}
 }
@@ -238,11 +242,11 @@ func TestAChangeOfReplicasOnlyAddsOrOnlyDrops(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		n := rapid.IntRange(1, 7).Draw(t, "brokers")
 		was, now := rapid.IntRange(1, n).Draw(t, "was"), rapid.IntRange(1, n).Draw(t, "now")
-		c := brokers(n).with(roundRobin(n*rapid.IntRange(1, 4).Draw(t, "rounds"), was, n)...)
+		c := brokers(n).withTopic(roundRobin(n*rapid.IntRange(1, 4).Draw(t, "rounds"), was, n)...)
 		for i := range c.Partitions {
 			c.Partitions[i].Topic.Replicas = now
 		}
-		c = c.after(Reconcile(c))
+		c = c.withChanges(Reconcile(c))
 		checkTargets(t, c)
 		checkEven(t, c)
 		for _, m := range c.moves() {
@@ -253,27 +257,27 @@ func TestAChangeOfReplicasOnlyAddsOrOnlyDrops(t *testing.T) {
 	})
 }
 
-func TestLoweringReplicasKeepsTheCopiesThatAreWhole(t *testing.T) {
-	c := brokers(3).with(roundRobin(6, 3, 3)...)
+func TestLoweringReplicasKeepsTheReplicasThatAreInSync(t *testing.T) {
+	c := brokers(3).withTopic(roundRobin(6, 3, 3)...)
 	delete(c.Live, 1)
 	for i := range c.Partitions {
 		c.Partitions[i].Topic.Replicas, c.Partitions[i].ISR = 1, []int{1, 3}
 	}
-	for _, p := range c.after(Reconcile(c)).Partitions {
+	for _, p := range c.withChanges(Reconcile(c)).Partitions {
 		if !slices.Equal(p.Target, []int{3}) {
-			t.Fatalf("%v is bound for %v", p.Key, p.Target)
+			t.Fatalf("%v has the target %v", p.Key, p.Target)
 		}
 	}
 }
 
-func TestCancelTurnsEveryPartitionBack(t *testing.T) {
+func TestCancelRestoresEveryPartitionsOriginalReplicas(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		before := scatter(t, brokers(6), rapid.IntRange(1, 3))
-		c := before.after(Rebalance(before))
+		before := withRandomTopics(t, brokers(6), rapid.IntRange(1, 3))
+		c := before.withChanges(Rebalance(before))
 		if rapid.Bool().Draw(t, "started") {
-			c = c.after(Start(c))
+			c = c.withChanges(Start(c))
 		}
-		for i, p := range c.after(Cancel(c, func(meta.TopicPartition) bool { return true })).Partitions {
+		for i, p := range c.withChanges(Cancel(c, func(meta.TopicPartition) bool { return true })).Partitions {
 			if !slices.Equal(p.TargetReplicas(), before.Partitions[i].Replicas) || !slices.Equal(p.Replicas, c.Partitions[i].Replicas) {
 				t.Fatalf("%+v was on %v", p.Partition, before.Partitions[i].Replicas)
 			}
@@ -281,23 +285,23 @@ func TestCancelTurnsEveryPartitionBack(t *testing.T) {
 	})
 }
 
-func TestOnlySoManyCopiesFillOnABrokerAtOnce(t *testing.T) {
-	c := brokers(2).with(roundRobin(3*MaxFilling, 1, 1)...)
+func TestBootstrappingReplicasPerBrokerAreLimited(t *testing.T) {
+	c := brokers(2).withTopic(roundRobin(3*MaxBootstrapping, 1, 1)...)
 	c.drain(1)
-	c = c.after(Reconcile(c))
+	c = c.withChanges(Reconcile(c))
 	started := Start(c)
-	if c = c.after(started); len(started) != MaxFilling || len(Start(c)) > 0 {
+	if c = c.withChanges(started); len(started) != MaxBootstrapping || len(Start(c)) > 0 {
 		t.Fatalf("%d copies start, and then %d", len(started), len(Start(c)))
 	}
 	c.Partitions[0].ISR = []int{1, 2}
 	c.Partitions[1].Partition = c.Partitions[1].WithoutLeader()
 	if more := Start(c); len(more) != 2 {
-		t.Fatalf("%d copies start in place of one that is full and one that has no leader", len(more))
+		t.Fatalf("%d copies start in place of one that has caught up and one that has no leader", len(more))
 	}
 }
 
 func TestABrokerRejoinsOnlyOnceItsOldCopyIsDeleted(t *testing.T) {
-	c := brokers(2).with([]int{1})
+	c := brokers(2).withTopic([]int{1})
 	p := &c.Partitions[0]
 	p.Target, p.Dropped = []int{2}, []int{2}
 	if started := Start(c); len(started) > 0 {
@@ -312,7 +316,7 @@ func TestABrokerRejoinsOnlyOnceItsOldCopyIsDeleted(t *testing.T) {
 func BenchmarkRebalanceOf10000Partitions(b *testing.B) {
 	c := brokers(10)
 	for range 100 {
-		c = c.with(roundRobin(100, 3, 5)...)
+		c = c.withTopic(roundRobin(100, 3, 5)...)
 	}
 	for b.Loop() {
 		Rebalance(c)

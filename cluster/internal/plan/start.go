@@ -6,34 +6,36 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// MaxFilling is how many copies may fill on one broker at a time. A few finish
-// early, and free their sources' disks, where many would all finish last.
-const MaxFilling = 8
+// MaxBootstrapping is the most new replicas that may be copying to one broker at a time. With a
+// small number, some moves finish early and free space on their old brokers. Without a limit,
+// they would share the bandwidth and all finish late.
+const MaxBootstrapping = 8
 
-// Start adds the replicas that targets call for, as far as their brokers are
-// ready for them. A broker that has yet to delete its last copy of a partition
-// is not: that folder must be neither trusted, nor deleted once it is in use.
+// Start adds the replicas that the partitions' targets call for, on the brokers that are ready
+// for them. A broker that still has to delete an earlier replica of the partition is not ready.
+// Otherwise it might reuse that outdated folder, or delete the folder while the new replica is
+// using it.
 func Start(c Cluster) (changed []meta.TopicPartition) {
-	// Nothing flows from a partition without a leader, so it takes up no turn.
-	var flowing []*meta.TopicPartition
+	// A partition without a leader copies nothing, so it does not count against MaxBootstrapping.
+	var active []*meta.TopicPartition
 	for i := range c.Partitions {
 		if p := &c.Partitions[i]; p.Moving() && p.Leader != 0 && c.Live[p.Leader].Registration == p.LeaderRegistration {
-			flowing = append(flowing, p)
+			active = append(active, p)
 		}
 	}
-	filling := map[int]int{}
-	for _, p := range flowing {
+	bootstrapping := map[int]int{}
+	for _, p := range active {
 		for _, id := range p.Target {
-			filling[id] += oneIf(p.Bootstrapping(id))
+			bootstrapping[id] += oneIf(p.Bootstrapping(id))
 		}
 	}
-	for _, p := range flowing {
+	for _, p := range active {
 		next := *p
 		for _, id := range p.Target {
-			ready := c.Live[id].Available() && !unwanted(id, c.Brokers) && filling[id] < MaxFilling
+			ready := c.Live[id].Available() && !drainingOrUnknown(id, c.Brokers) && bootstrapping[id] < MaxBootstrapping
 			if ready && !slices.Contains(p.Replicas, id) && !slices.Contains(p.Dropped, id) {
 				next.Partition = next.WithReplica(id)
-				filling[id]++
+				bootstrapping[id]++
 			}
 		}
 		if len(next.Replicas) > len(p.Replicas) {

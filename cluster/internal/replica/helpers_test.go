@@ -24,12 +24,12 @@ type tester interface {
 	Cleanup(func())
 }
 
-// scenario plays one partition on brokers 1 to 3, with real logs and a quorum of
-// 2. Nothing happens by itself: a script delivers every record of etcd and
-// every fetch.
+// scenario runs one partition on brokers 1 to 3, with real logs and min_in_sync 2. Nothing runs
+// in the background. The test delivers every metadata change and every fetch itself.
 type scenario struct {
 	tester
-	state    meta.Partition // as etcd has it
+	// state is the partition's metadata in etcd. A broker sees it only after deliverState.
+	state    meta.Partition
 	topic    meta.Topic
 	replicas map[int]*Replica
 	dirs     map[int]*store.Dir
@@ -61,27 +61,29 @@ func (s *scenario) openLog(broker int, fresh bool) {
 	s.replicas[broker] = newReplica(broker, scenarioLogID, log, fresh, scenarioHost{s, broker}, slog.New(slog.DiscardHandler))
 }
 
+// emptyLog replaces a broker's replica with an empty one that has no role.
 func (s *scenario) emptyLog(broker int) {
 	s.replicas[broker].retire()
 	s.must(s.dirs[broker].Remove(scenarioLogID))
 	s.openLog(broker, false)
 }
 
-// deleteReplica carries out an order, and leaves the broker an empty log for its next copy.
+// deleteReplica carries out a broker's order to drop its replica. It leaves an empty log, in case
+// a later move adds the broker again.
 func (s *scenario) deleteReplica(broker int) {
 	s.emptyLog(broker)
 	s.writeState(s.state.WithoutDropOrder(broker))
 }
 
-// scenarioHost is one broker's surroundings, in which everyone is in touch.
+// scenarioHost is the host of one broker's replica. It reports every broker as connected.
 type scenarioHost struct {
 	*scenario
 	id int
 }
 
 func (h scenarioHost) clusterState() isr.ClusterState {
-	near := isr.Contact{LastHeard: h.now, Following: true, Reachable: true}
-	contacts := map[int]isr.Contact{1: near, 2: near, 3: near}
+	connected := isr.Contact{LastHeard: h.now, Following: true, Reachable: true}
+	contacts := map[int]isr.Contact{1: connected, 2: connected, 3: connected}
 	return isr.ClusterState{Now: h.now, MaxLag: time.Hour, Live: h.live, Contacts: contacts, Registration: h.live[h.id].Registration}
 }
 
@@ -101,13 +103,13 @@ func (s *scenario) must(err error) {
 	}
 }
 
-// writeState writes the record to etcd, and tells nobody.
+// writeState changes the partition's metadata in etcd, without telling any broker.
 func (s *scenario) writeState(next meta.Partition) {
 	next.Revision = s.state.Revision + 1
 	s.state = next
 }
 
-// deliverState brings brokers' views up to date.
+// deliverState gives the current metadata to the given brokers.
 func (s *scenario) deliverState(brokers ...int) {
 	for _, id := range brokers {
 		if slices.Contains(s.state.Replicas, id) {
@@ -118,14 +120,14 @@ func (s *scenario) deliverState(brokers ...int) {
 	}
 }
 
-// elect makes a leader, and tells everyone.
+// elect makes a broker the leader in a new epoch, and tells every broker.
 func (s *scenario) elect(leader int) {
 	s.writeState(s.state.WithLeader(leader, s.live[leader].Registration))
 	s.deliverState(1, 2, 3)
 }
 
-// write appends one batch on a broker that believes it leads. The result tells
-// whether the producer has been acknowledged by now.
+// write appends one batch on a broker that believes that it leads. The returned function reports
+// whether the batch has been acknowledged yet.
 func (s *scenario) write(broker int, key string, values ...string) (acknowledged func() bool) {
 	s.Helper()
 	r := s.replicas[broker]
@@ -145,8 +147,9 @@ func batch(key string, values ...string) store.Batch {
 	return builder.Finish(key)
 }
 
-// sendFetch takes a follower's fetch to the broker that it believes to lead, and
-// returns the answer, if one is due at once.
+// sendFetch delivers a follower's fetch to the broker that the follower believes to be the
+// leader. It returns the reply without delivering it. ok is false if the fetch was parked, or if
+// the broker does not follow.
 func (s *scenario) sendFetch(follower int) (reply peer.FetchReply, batches []byte, ok bool) {
 	r := s.replicas[follower]
 	f, following := r.nextFetch(context.Background(), r.state.Leader)
@@ -154,8 +157,8 @@ func (s *scenario) sendFetch(follower int) (reply peer.FetchReply, batches []byt
 		return reply, nil, false
 	}
 	var due []pendingFetch
-	hello := peer.Handshake{Broker: follower, Registration: s.live[follower].Registration}
-	s.replicas[r.state.Leader].handleFetch(hello, f, func(p pendingFetch) { due = append(due, p) })
+	handshake := peer.Handshake{Broker: follower, Registration: s.live[follower].Registration}
+	s.replicas[r.state.Leader].handleFetch(handshake, f, func(p pendingFetch) { due = append(due, p) })
 	if len(due) == 0 {
 		return reply, nil, false
 	}
@@ -163,7 +166,8 @@ func (s *scenario) sendFetch(follower int) (reply peer.FetchReply, batches []byt
 	return reply, batches, true
 }
 
-// fetch is one round trip. It returns the verdict, "" if the fetch was parked.
+// fetch delivers a fetch and its reply. It returns the reply's status, or "" if there was no
+// reply.
 func (s *scenario) fetch(follower int) (peer.FetchStatus, error) {
 	reply, batches, ok := s.sendFetch(follower)
 	if !ok {
@@ -175,22 +179,22 @@ func (s *scenario) fetch(follower int) (peer.FetchStatus, error) {
 
 func (s *scenario) expectFetches(follower int, want ...peer.FetchStatus) {
 	s.Helper()
-	for _, verdict := range want {
-		if got, err := s.fetch(follower); got != verdict {
-			s.Fatalf("broker %d's fetch got %q (%v), want %q", follower, got, err, verdict)
+	for _, status := range want {
+		if got, err := s.fetch(follower); got != status {
+			s.Fatalf("broker %d's fetch got %q (%v), want %q", follower, got, err, status)
 		}
 	}
 }
 
-// catchUp lets followers fetch until nobody has anything to say.
+// catchUp lets the followers fetch until none of them gets a reply.
 func (s *scenario) catchUp(followers ...int) {
 	s.Helper()
 	for range 100 {
 		busy := false
 		for _, id := range followers {
-			verdict, err := s.fetch(id)
+			status, err := s.fetch(id)
 			s.must(err)
-			busy = busy || verdict != ""
+			busy = busy || status != ""
 		}
 		if !busy {
 			return

@@ -10,23 +10,23 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 )
 
-// dropThird leaves a stage with two replicas, and broker 3 with an empty log.
-// Broker 1 is not told.
-func (s *scenario) dropThird() {
+// dropBroker3 finishes a move that drops broker 3's replica, and empties that log. No broker is
+// told of the change.
+func (s *scenario) dropBroker3() {
 	s.Helper()
 	s.writeState(s.state.WithTarget([]int{1, 2}).WithMoveFinished())
 	s.deleteReplica(3)
 }
 
-func (s *scenario) addThird() { s.writeState(s.state.WithTarget([]int{1, 2, 3}).WithReplica(3)) }
+func (s *scenario) addBroker3() { s.writeState(s.state.WithTarget([]int{1, 2, 3}).WithReplica(3)) }
 
-func TestWhatADeletedCopyHeldIsNotCreditedToTheNext(t *testing.T) {
+func TestAReplicaThatIsDroppedAndAddedAgainMustCatchUpAgain(t *testing.T) {
 	s := newScenario(t, t.TempDir())
 	s.write(1, "", "a")
 	s.catchUp(2, 3)
-	s.dropThird()
-	s.addThird()
-	s.deliverState(1, 2, 3) // the leader never sees a record without broker 3
+	s.dropBroker3()
+	s.addBroker3()
+	s.deliverState(1, 2, 3) // The leader never sees the state in which broker 3 was dropped.
 	s.catchUp(2)
 	if change, ok := s.review(1); ok {
 		t.Fatalf("proposed %+v, and broker 3 is empty", change.Next)
@@ -38,22 +38,23 @@ func TestWhatADeletedCopyHeldIsNotCreditedToTheNext(t *testing.T) {
 	s.expectLog(3, "a")
 }
 
-func TestANewCopyThatHearsOfItsMoveFirstAsksAgain(t *testing.T) {
+func TestANewReplicaThatSeesItsMoveBeforeTheLeaderFetchesAgain(t *testing.T) {
 	s := newScenario(t, t.TempDir())
-	s.dropThird()
+	s.dropBroker3()
 	s.deliverState(1, 2)
-	s.addThird()
+	s.addBroker3()
 	s.deliverState(3)
 	s.expectFetches(3, peer.Refused)
 	s.deliverState(1)
 	s.expectFetches(3, peer.Match)
 }
 
-// newBootstrapScenario is a stage on which broker 3 is to copy a backlog of so many batches.
+// newBootstrapScenario returns a scenario in which a move has added broker 3, which has the given
+// number of batches to copy.
 func newBootstrapScenario(t *testing.T, batches int) *scenario {
 	s := newScenario(t, t.TempDir())
-	s.dropThird()
-	s.addThird()
+	s.dropBroker3()
+	s.addBroker3()
 	s.deliverState(1, 2, 3)
 	s.writeBatches(batches)
 	return s
@@ -66,10 +67,12 @@ func (s *scenario) writeBatches(n int) {
 	s.catchUp(2)
 }
 
-// throttledFetch is broker 3's round trip under a limit of one batch a reply.
-func (s *scenario) throttledFetch() (waited bool, chargedBytes int) {
+// throttledFetch plays one round trip of broker 3, with a throttle that allows one batch of
+// backlog in each reply.
+func (s *scenario) throttledFetch() (waited bool, backlogBytes int) {
 	s.Helper()
-	s.now = s.now.Add(time.Minute) // too slow to be awaited
+	// Broker 3 is so slow that the high watermark does not wait for it to join.
+	s.now = s.now.Add(time.Minute)
 	r := s.replicas[3]
 	f, _ := r.nextFetch(context.Background(), 1)
 	var due pendingFetch
@@ -80,49 +83,52 @@ func (s *scenario) throttledFetch() (waited bool, chargedBytes int) {
 	return due.delayed, reply.BacklogBytes
 }
 
-func TestACopyGainsAtTheLimitHoweverFastRecordsArrive(t *testing.T) {
+func TestThrottleAppliesToTheBacklogAndNotToNewRecords(t *testing.T) {
 	const backlog = 5
 	s := newBootstrapScenario(t, backlog)
 	for round := range backlog {
-		if waited, charged := s.throttledFetch(); !waited || charged != len(batch("", "value")) {
-			t.Fatalf("round %d waited: %t, and was charged %d bytes", round, waited, charged)
+		if waited, backlogBytes := s.throttledFetch(); !waited || backlogBytes != len(batch("", "value")) {
+			t.Fatalf("round %d waited: %t, and %d bytes counted against the throttle", round, waited, backlogBytes)
 		}
 		if behind := len(s.values(1)) - len(s.values(3)); behind != backlog-round-1 {
 			t.Fatalf("after round %d the copy is %d behind", round, behind)
 		}
 		s.writeBatches(3)
 	}
-	if waited, charged := s.throttledFetch(); waited || charged > 0 || !slices.Equal(s.values(3), s.values(1)) {
-		t.Fatalf("a copy without a backlog waited: %t, and was charged %d bytes", waited, charged)
+	if waited, backlogBytes := s.throttledFetch(); waited || backlogBytes > 0 || !slices.Equal(s.values(3), s.values(1)) {
+		t.Fatalf("a copy without a backlog waited: %t, and %d bytes counted against the throttle", waited, backlogBytes)
 	}
 }
 
-func TestACopyThatWritesWaitForIsNeverHeldBack(t *testing.T) {
+func TestAReplicaThatWritesWaitForIsNotThrottled(t *testing.T) {
 	s := newBootstrapScenario(t, 1)
 	s.throttledFetch()
-	s.replicas[1].leading.backlogs[3].minLag = 1 // as if the watermark had run ahead during that reply
+	// Pretend that the high watermark advanced while that reply was on its way.
+	s.replicas[1].leading.backlogs[3].minLag = 1
 	s.write(1, "", "new")
-	if waited, charged := s.throttledFetch(); waited || charged > 0 {
-		t.Fatalf("the fetch that opens its joining waited: %t, and was charged %d bytes", waited, charged)
+	if waited, backlogBytes := s.throttledFetch(); waited || backlogBytes > 0 {
+		t.Fatalf("the fetch that led to its join waited: %t, and %d bytes counted against the throttle", waited, backlogBytes)
 	}
 
-	// A member can be behind a new leader's start.
+	// An in-sync follower is not throttled either, although it can lack records that a new leader
+	// inherited.
 	s = newBootstrapScenario(t, 1)
 	s.catchUp(3)
 	change, _ := s.review(1)
 	s.writeState(change.Next)
 	s.write(1, "", "new")
 	s.elect(1)
-	if waited, charged := s.throttledFetch(); waited || charged > 0 {
-		t.Fatalf("a member waited: %t, and was charged %d bytes", waited, charged)
+	if waited, backlogBytes := s.throttledFetch(); waited || backlogBytes > 0 {
+		t.Fatalf("a member waited: %t, and %d bytes counted against the throttle", waited, backlogBytes)
 	}
 	s.expectLog(3, strings.Join(s.values(1), " "))
 }
 
-func TestAnAwaitedCopyIsNeverHeldBack(t *testing.T) {
+func TestAReplicaThatIsAboutToJoinIsNotThrottled(t *testing.T) {
 	s := newBootstrapScenario(t, 2)
 	s.throttledFetch()
-	s.now = time.Time{} // whatever it owes, it has not owed it for long
+	// Setting the clock back makes broker 3 look less than a second behind.
+	s.now = time.Time{}
 	s.throttledFetch()
 	s.writeBatches(1)
 	s.replicas[1].leading.backlogs[3].minLag = 1
@@ -136,8 +142,8 @@ func TestAReplicaThatIsNotMovingCatchesUpAtFullSpeed(t *testing.T) {
 	s.writeState(s.state.WithoutInSync(3))
 	s.deliverState(1, 2, 3)
 	s.writeBatches(3)
-	if waited, charged := s.throttledFetch(); waited || charged > 0 {
-		t.Fatalf("it waited: %t, and was charged %d bytes", waited, charged)
+	if waited, backlogBytes := s.throttledFetch(); waited || backlogBytes > 0 {
+		t.Fatalf("it waited: %t, and %d bytes counted against the throttle", waited, backlogBytes)
 	}
 	s.expectLog(3, "value value value")
 }
@@ -148,21 +154,21 @@ func TestAThrottleKeepsNoCreditFromIdleTime(t *testing.T) {
 		limited.record(500, now)
 		limited.record(1000, now)
 		unlimited.record(1000, now)
-		if rest := limited.delay(now.Add(time.Second)); rest != 500*time.Millisecond || unlimited.delay(now) != 0 {
-			t.Fatalf("the rests are %v and %v", rest, unlimited.delay(now))
+		if delay := limited.delay(now.Add(time.Second)); delay != 500*time.Millisecond || unlimited.delay(now) != 0 {
+			t.Fatalf("the delays are %v and %v", delay, unlimited.delay(now))
 		}
 		now = now.Add(time.Hour)
 	}
 }
 
-func TestADamagedLeaderKeepsTheCopiesThatCouldRepairIt(t *testing.T) {
+func TestADamagedLeaderKeepsTheReplicasThatCouldRepairIt(t *testing.T) {
 	folder := t.TempDir()
 	s := newScenario(t, folder)
 	for _, value := range []string{"first", "second", "third"} {
 		s.write(1, "", value)
 	}
 	s.catchUp(2, 3)
-	s.dropThird()
+	s.dropBroker3()
 	s.topic.Replicas = 1
 	s.writeState(s.state.WithoutInSync(2).WithTarget([]int{1}))
 	s.deliverState(1)
@@ -171,7 +177,7 @@ func TestADamagedLeaderKeepsTheCopiesThatCouldRepairIt(t *testing.T) {
 		t.Fatalf("proposed %+v, and only broker 2 has the second record", change.Next)
 	}
 
-	// A cancel is still the way out of a move that the damage holds up.
+	// A move that the damage blocks can still be cancelled.
 	s.topic.Replicas = 2
 	s.writeState(s.state.WithReplica(3).WithTarget([]int{1, 2}))
 	s.topic.MinInSync = 1

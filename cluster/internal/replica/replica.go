@@ -9,7 +9,7 @@
 //   - reviewer writes to etcd the changes that package isr decides on.
 //   - repairer replaces damaged batches with intact ones from other replicas.
 //   - localNode serves appends and reads.
-//   - leaderHooks runs Config.OnLead during each leadership.
+//   - leaderHooks runs Config.OnLead during each leadership, and gives it a Leader.
 //
 // Locks are taken in this order: roleAssigner.mu, Replica.gate, Replica.mu, then any other
 // lock. Only the gate is ever held across I/O.

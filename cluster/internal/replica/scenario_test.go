@@ -16,7 +16,7 @@ func TestFollowerKeepsCommittedRecordsBeyondItsOwnWatermark(t *testing.T) {
 	acknowledged := s.write(1, "", "a")
 	s.expectFetches(2, peer.Match)
 	s.expectFetches(3, peer.Match)
-	s.sendFetch(2) // both confirm, and neither hears that it is committed
+	s.sendFetch(2) // Both followers confirm the record, but neither learns that it is committed.
 	s.sendFetch(3)
 	if !acknowledged() || s.replicas[3].log.State().Committed != 0 {
 		t.Fatal("the record should be acknowledged, with broker 3 unaware")
@@ -28,13 +28,13 @@ func TestFollowerKeepsCommittedRecordsBeyondItsOwnWatermark(t *testing.T) {
 	s.expectLog(3, "a")
 }
 
-func TestOldLeadersTailIsCutWhereItsEpochEnded(t *testing.T) {
+func TestOldLeadersLogIsTruncatedWhereItsEpochEnded(t *testing.T) {
 	s := newScenario(t, t.TempDir())
 	s.write(1, "", "a")
 	s.catchUp(2, 3)
 	acknowledged := s.write(1, "", "x")
 	s.elect(2)
-	s.write(2, "", "b") // the logs are now equally long
+	s.write(2, "", "b") // The logs of brokers 1 and 2 are now equally long.
 	s.expectFetches(1, peer.Diverged)
 	s.catchUp(1, 3)
 	s.expectLog(1, "a b")
@@ -43,17 +43,17 @@ func TestOldLeadersTailIsCutWhereItsEpochEnded(t *testing.T) {
 	}
 }
 
-func TestFollowerCutsToTheSmallerEndAndAsksAgain(t *testing.T) {
+func TestFollowerTruncatesToTheSmallerEndAndAsksAgain(t *testing.T) {
 	s := newScenario(t, t.TempDir())
 	s.write(1, "", "a")
 	s.catchUp(2, 3)
-	s.write(1, "", "b") // epoch 1, on broker 1 alone
+	s.write(1, "", "b") // Only broker 1 has this record of epoch 1.
 	s.elect(2)
-	s.write(2, "", "x") // epoch 2, on broker 2 alone
+	s.write(2, "", "x") // Only broker 2 has this record of epoch 2.
 	s.elect(1)
-	s.write(1, "", "c") // epoch 3
+	s.write(1, "", "c") // This is in epoch 3.
 	s.elect(2)
-	s.write(2, "", "y") // epoch 4
+	s.write(2, "", "y") // This is in epoch 4.
 	s.elect(1)
 	// The leader names epoch 3, which ends at 3; broker 2's own epoch 2 ends at 2.
 	s.expectFetches(2, peer.Diverged)
@@ -64,7 +64,7 @@ func TestFollowerCutsToTheSmallerEndAndAsksAgain(t *testing.T) {
 	s.expectLog(2, "a b c")
 }
 
-func TestDivergentFetchIsNoProgress(t *testing.T) {
+func TestDivergentFetchConfirmsNoRecords(t *testing.T) {
 	s := newScenario(t, t.TempDir())
 	s.write(1, "", "a")
 	s.catchUp(2, 3)
@@ -72,7 +72,7 @@ func TestDivergentFetchIsNoProgress(t *testing.T) {
 	s.elect(2)
 	acknowledged := s.write(2, "", "b")
 	s.catchUp(3)
-	s.sendFetch(1) // it ends at offset 2, as the leader does
+	s.sendFetch(1) // Broker 1's log ends at offset 2, like the leader's.
 	if acknowledged() {
 		t.Fatal("acknowledged, though broker 1 holds another record there")
 	}
@@ -109,7 +109,7 @@ func TestFollowerBelowTheLeadersStartResumesThere(t *testing.T) {
 	s := newScenario(t, t.TempDir())
 	s.write(1, "", "a")
 	s.catchUp(2, 3)
-	s.must(s.replicas[2].log.Reset(10)) // as if it had gone on, and retention after it
+	s.must(s.replicas[2].log.Reset(10)) // Pretend that the log grew to offset 10, and that retention emptied it.
 	s.elect(2)
 	s.write(2, "", "k")
 	s.expectFetches(3, peer.Reset, peer.Match)
@@ -119,15 +119,15 @@ func TestFollowerBelowTheLeadersStartResumesThere(t *testing.T) {
 	}
 }
 
-func TestFollowerRefusesToCutCommittedRecordsUnlessLossWasAccepted(t *testing.T) {
+func TestFollowerRefusesToTruncateCommittedRecordsUnlessLossWasAccepted(t *testing.T) {
 	s := newScenario(t, t.TempDir())
 	s.write(1, "", "a")
 	s.catchUp(2, 3)
 	s.write(1, "", "b")
 	s.catchUp(2, 3)
-	s.must(s.replicas[3].log.Truncate(1)) // its disk lied
+	s.must(s.replicas[3].log.Truncate(1)) // Broker 3's disk loses a synced write.
 	s.elect(3)
-	s.expectFetches(2, peer.Diverged, "") // it has stopped
+	s.expectFetches(2, peer.Diverged, "") // Broker 2 has stopped following.
 	s.expectLog(2, "a b")
 
 	s.writeState(s.state.WithLeader(3, 3).WithLoss(1))
@@ -141,9 +141,9 @@ func TestDuplicateWaitsForItsFirstCopyToCommit(t *testing.T) {
 	s.write(1, "key", "a")
 	s.expectFetches(2, peer.Match)
 	s.elect(2)
-	gone, cancel := context.WithCancel(t.Context())
+	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	retry := func() peer.AppendResult { return s.replicas[2].append(gone, nil, batch("key", "a"), store.AnyOffset) }
+	retry := func() peer.AppendResult { return s.replicas[2].append(ended, nil, batch("key", "a"), store.AnyOffset) }
 	if got := retry(); got.Err == nil || !got.Uncertain {
 		t.Fatalf("got %+v while broker 3 lacks the record, want an uncertain failure", got)
 	}
@@ -154,7 +154,7 @@ func TestDuplicateWaitsForItsFirstCopyToCommit(t *testing.T) {
 	s.expectLog(3, "a")
 }
 
-func TestKeyOfACutBatchIsForgotten(t *testing.T) {
+func TestIdempotencyKeyOfATruncatedBatchIsForgotten(t *testing.T) {
 	s := newScenario(t, t.TempDir())
 	s.write(1, "key", "a")
 	s.elect(2)
@@ -193,7 +193,7 @@ func TestReadBetweenTheWatermarkAndTheLogsEndIsEmptyAndNotOutOfRange(t *testing.
 	s := newScenario(t, t.TempDir())
 	s.write(1, "", "a", "b")
 	s.expectFetches(2, peer.Match)
-	s.elect(2) // a client may have read both from broker 1
+	s.elect(2) // A client may already have read both records from broker 1.
 	if chunk, err := s.read(2, 2, true); err != nil || len(chunk.Batches) > 0 || chunk.Next != 2 || chunk.Bounds.EndKnown {
 		t.Fatalf("got %+v, %v, want nothing yet and no end", chunk, err)
 	}
@@ -217,7 +217,7 @@ func TestNamedLeaderThatWasNotElectedInThisProcessDoesNotLead(t *testing.T) {
 	s.expectFetches(2, peer.Refused)
 }
 
-func TestDamagedLeaderAsksNobodyToCutAndLeavesTheInSyncSet(t *testing.T) {
+func TestDamagedLeaderAsksNoFollowerToTruncateAndLeavesTheInSyncSet(t *testing.T) {
 	folder := t.TempDir()
 	s := newScenario(t, folder)
 	s.write(1, "", "a")
@@ -238,7 +238,7 @@ func TestDamagedLeaderAsksNobodyToCutAndLeavesTheInSyncSet(t *testing.T) {
 func TestHungWriteDelaysOnlyTheNextRole(t *testing.T) {
 	s := newScenario(t, t.TempDir())
 	r := s.replicas[1]
-	r.gate.RLock() // as an append does, whose sync never returns
+	r.gate.RLock() // This stands for an append whose fsync hangs.
 	s.elect(2)
 	s.elect(1)
 	if r.leadership() != nil {
@@ -246,7 +246,7 @@ func TestHungWriteDelaysOnlyTheNextRole(t *testing.T) {
 	}
 	s.now = s.now.Add(2 * time.Hour)
 	if change, ok := s.review(1); !ok || change.Next.Leader != 0 || r.report().Open {
-		t.Fatalf("it proposes %+v and reports %+v, want it to step down and stand aside", change.Next, r.report())
+		t.Fatalf("it proposes %+v and reports %+v, want it to step down and to report itself as not open", change.Next, r.report())
 	}
 
 	begun := newSignal()
@@ -258,30 +258,30 @@ func TestHungWriteDelaysOnlyTheNextRole(t *testing.T) {
 	}
 }
 
-func TestFollowerCutsCommittedRecordsThatItCannotRead(t *testing.T) {
+func TestFollowerTruncatesCommittedRecordsThatItCannotRead(t *testing.T) {
 	folder := t.TempDir()
 	s := newScenario(t, folder)
 	s.write(1, "", "a")
 	s.write(1, "", "precious")
 	s.catchUp(2, 3)
 	s.elect(1)
-	s.write(1, "", "x") // epoch 2, on broker 1 alone
+	s.write(1, "", "x") // Only broker 1 has this record of epoch 2.
 	s.elect(2)
 	s.corrupt(folder, 1, "precious")
 	s.writeState(s.state.WithoutInSync(1))
 	s.deliverState(1, 2, 3)
-	// The damage hides where epoch 1 ends, so the cut falls below the watermark.
+	// The damage hides where epoch 1 ends, so the log is truncated below its high watermark.
 	s.expectFetches(1, peer.Diverged)
 	s.catchUp(1)
 	s.expectLog(1, "a precious")
 }
 
-func TestRestartedMemberDeclinesWhatACutOffLeaderHandsIt(t *testing.T) {
+func TestRestartedMemberDeclinesAHandOverFromAResigningLeader(t *testing.T) {
 	s := newScenario(t, t.TempDir())
 	s.write(1, "", "a")
 	s.catchUp(2, 3)
 	old := s.replicas[2]
-	s.must(old.log.Truncate(0)) // damage that passed for a torn tail
+	s.must(old.log.Truncate(0)) // Recovery mistook damage for an unfinished write, and removed it.
 	s.replicas[2] = newReplica(2, old.id, old.log, false, old.host, old.logger)
 	handOver := func(to int) {
 		next := s.state.WithLeader(to, s.live[to].Registration)

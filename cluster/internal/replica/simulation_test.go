@@ -13,19 +13,20 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// simulation drives a stage at random: views, fetch replies and writes to etcd
-// arrive late or never, brokers come and go, and any in-sync member may be
-// elected at any time. In half of the runs, copies also move away and back and,
-// in half, disks are wiped.
+// simulation drives a scenario at random. Views, fetch replies and writes to etcd arrive late or
+// never, brokers stop and return, and any in-sync member may be elected at any time. Half of the
+// runs also move replicas, and half of them also wipe disks.
 type simulation struct {
 	*scenario
 	written        int
 	unacknowledged []producer
 	// visible is what clients have been told is at each offset.
 	visible map[int64]string
-	// timedOutChanges are writes to etcd that timed out, and replies are fetch replies under way.
+	// timedOutChanges are writes to etcd that timed out and may still be applied.
 	timedOutChanges []meta.PartitionChange
-	delayedReplies  []func()
+	// delayedReplies holds a function for each fetch reply in transit. Calling it delivers the
+	// reply.
+	delayedReplies []func()
 }
 
 type producer struct {
@@ -34,7 +35,7 @@ type producer struct {
 	acknowledged func() bool
 }
 
-// TestMain seeds the simulation; -rapid.seed=0 draws a new seed for each run.
+// TestMain fixes the simulation's seed. Pass -rapid.seed=0 to use a random seed.
 func TestMain(m *testing.M) {
 	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "60")); err != nil {
 		panic(err)
@@ -57,7 +58,8 @@ func TestNoScheduleLosesAnAcknowledgedRecord(t *testing.T) {
 			actions = append(append(actions, actions...), s.wipe)
 		}
 		for _, step := range rapid.SliceOfN(rapid.Uint64(), 150, 300).Draw(t, "steps") {
-			step *= 0x9e3779b97f4a7c15 // rapid favours small numbers
+			// rapid favours small numbers, so spread them over the whole range.
+			step *= 0x9e3779b97f4a7c15
 			actions[(step>>40)%uint64(len(actions))](int((step>>20)%3) + 1)
 			s.check()
 		}
@@ -92,9 +94,9 @@ func (s *simulation) roundTrip(id int) {
 
 func (s *simulation) slowRoundTrip(id int) {
 	if reply, batches, ok := s.sendFetch(id); ok {
-		asker := s.replicas[id]
+		follower := s.replicas[id]
 		s.delayedReplies = append(s.delayedReplies, func() {
-			if _, err := asker.handleReply(reply, batches); !errors.Is(err, errRefused) {
+			if _, err := follower.handleReply(reply, batches); !errors.Is(err, errRefused) {
 				s.must(err)
 			}
 		})
@@ -132,7 +134,7 @@ func (s *simulation) failOver(id int) {
 	}
 }
 
-// wipe restarts a broker on an empty disk, unless it is the last member.
+// wipe restarts a broker on an empty disk, unless it is the only in-sync replica.
 func (s *simulation) wipe(id int) {
 	if slices.Equal(s.state.ISR, []int{id}) {
 		return
@@ -151,7 +153,8 @@ func (s *simulation) toggleStopping(id int) {
 	s.live[id] = live
 }
 
-// retarget sends the partition to the other two brokers or, if it is there, to this one alone.
+// retarget starts a move to the two brokers other than id. If those are already the target, it
+// starts a move to id alone.
 func (s *simulation) retarget(id int) {
 	target := []int{id%3 + 1, (id+1)%3 + 1}
 	if slices.Equal(target, s.state.TargetReplicas()) {
@@ -170,7 +173,8 @@ func (s *simulation) advanceMove(id int) {
 	}
 }
 
-// check holds every broker that could be elected to every promise made.
+// check verifies that every in-sync replica holds every record that was acknowledged or read, at
+// the same offset.
 func (s *simulation) check() {
 	s.unacknowledged = slices.DeleteFunc(s.unacknowledged, func(p producer) bool {
 		if p.acknowledged() {

@@ -1,6 +1,6 @@
-// Package traffic counts the records that a broker's own clients send and
-// receive, by topic: in all, and for each of the last seconds. It runs no timer,
-// and keeps nothing for a second without traffic.
+// Package traffic counts, by topic, the records that a broker's own clients produce and consume.
+// It keeps a running total and a count for each recent second. It runs no timer, and stores
+// nothing for a second without traffic.
 package traffic
 
 import (
@@ -11,13 +11,14 @@ import (
 const (
 	// HistorySeconds is how many whole seconds a Report covers.
 	HistorySeconds = 120
-	// RecentSeconds is how many of them its figures by topic cover.
+	// RecentSeconds is how many seconds Report.Recent covers.
 	RecentSeconds = 10
-	// keptSeconds allows for the running second, and for a caller whose clock is behind.
+	// keptSeconds is how much history a Meter keeps. The extra seconds allow for the current
+	// second, and for a caller whose clock is behind.
 	keptSeconds = HistorySeconds + 8
 )
 
-// Counts are amounts of traffic.
+// Counts holds the records and bytes that were produced (in) and consumed (out).
 type Counts struct {
 	RecordsIn  int64 `json:"records_in,omitzero"`
 	BytesIn    int64 `json:"bytes_in,omitzero"`
@@ -29,30 +30,33 @@ func (c Counts) plus(other Counts) Counts {
 	return Counts{c.RecordsIn + other.RecordsIn, c.BytesIn + other.BytesIn, c.RecordsOut + other.RecordsOut, c.BytesOut + other.BytesOut}
 }
 
-// Meter is one broker's counts. Its zero value is ready, for concurrent use.
-// Times are epoch seconds.
+// Meter counts one broker's traffic. The zero value is ready to use, and is safe for concurrent
+// use. All times are Unix times in seconds.
 type Meter struct {
-	topics sync.Map // of *tally, by topic id
+	// topics maps a topic id to its *topicCounts.
+	topics sync.Map
 }
 
-type tally struct {
-	mu      sync.Mutex
-	total   Counts
-	seconds []second // in the order counted, which is not always that of the clock
+type topicCounts struct {
+	mu    sync.Mutex
+	total Counts
+	// seconds is in the order in which its entries were added, which is not always the order of
+	// their times.
+	seconds []secondCounts
 }
 
-type second struct {
+type secondCounts struct {
 	at int64
 	Counts
 }
 
-// Add counts traffic.
+// Add adds c to the topic's total, and to its count for the second now.
 func (m *Meter) Add(topicID string, now int64, c Counts) {
 	entry, ok := m.topics.Load(topicID)
 	if !ok {
-		entry, _ = m.topics.LoadOrStore(topicID, new(tally))
+		entry, _ = m.topics.LoadOrStore(topicID, new(topicCounts))
 	}
-	t := entry.(*tally)
+	t := entry.(*topicCounts)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.total = t.total.plus(c)
@@ -62,13 +66,14 @@ func (m *Meter) Add(topicID string, now int64, c Counts) {
 			return
 		}
 	}
-	t.age(now)
-	t.seconds = append(t.seconds, second{now, c})
+	t.dropStaleSeconds(now)
+	t.seconds = append(t.seconds, secondCounts{now, c})
 }
 
-// age drops the seconds that are far from now, on either side, since a clock may be set back.
-func (t *tally) age(now int64) {
-	t.seconds = slices.DeleteFunc(t.seconds, func(s second) bool { return max(now-s.at, s.at-now) >= keptSeconds })
+// dropStaleSeconds removes the seconds that are keptSeconds or more away from now. That includes
+// seconds in the future, which exist if the clock was set back.
+func (t *topicCounts) dropStaleSeconds(now int64) {
+	t.seconds = slices.DeleteFunc(t.seconds, func(s secondCounts) bool { return max(now-s.at, s.at-now) >= keptSeconds })
 	if len(t.seconds) == 0 {
 		t.seconds = nil
 	}
@@ -80,32 +85,32 @@ func (m *Meter) Total(topicID string) Counts {
 	if !ok {
 		return Counts{}
 	}
-	t := entry.(*tally)
+	t := entry.(*topicCounts)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.total
 }
 
-// Sweep frees the history of idle topics, and forgets those that no longer exist.
+// Sweep frees the stale history of every topic, and removes the topics that no longer exist.
 func (m *Meter) Sweep(now int64, exists func(topicID string) bool) {
-	m.each(func(id string, t *tally) {
-		if t.age(now); !exists(id) {
+	m.forEachTopic(func(id string, t *topicCounts) {
+		if t.dropStaleSeconds(now); !exists(id) {
 			m.topics.Delete(id)
 		}
 	})
 }
 
-// each visits every tally under its lock.
-func (m *Meter) each(visit func(topicID string, t *tally)) {
+// forEachTopic calls visit for each topic, while it holds that topic's lock.
+func (m *Meter) forEachTopic(visit func(topicID string, t *topicCounts)) {
 	for id, entry := range m.topics.Range {
-		t := entry.(*tally)
+		t := entry.(*topicCounts)
 		t.mu.Lock()
 		visit(id.(string), t)
 		t.mu.Unlock()
 	}
 }
 
-// Query asks for the seconds before End, of some topics.
+// Query asks for the traffic of the given topics in the HistorySeconds seconds before End.
 type Query struct {
 	End      int64    `json:"end"`
 	TopicIDs []string `json:"topic_ids"`
@@ -113,9 +118,10 @@ type Query struct {
 
 // Report answers a Query.
 type Report struct {
-	// Seconds are the sums over the topics, oldest first.
+	// Seconds holds the sum over all the topics for each second, oldest first.
 	Seconds [HistorySeconds]Counts `json:"seconds"`
-	// Recent has the sums over the last RecentSeconds, by id, of topics with any.
+	// Recent holds each topic's sum over the last RecentSeconds, by topic id. A topic without
+	// traffic in that time is left out.
 	Recent map[string]Counts `json:"recent"`
 }
 
@@ -126,7 +132,7 @@ func (m *Meter) Report(q Query) *Report {
 		wanted[id] = true
 	}
 	r := &Report{Recent: map[string]Counts{}}
-	m.each(func(id string, t *tally) {
+	m.forEachTopic(func(id string, t *topicCounts) {
 		if !wanted[id] {
 			return
 		}

@@ -8,7 +8,7 @@ import (
 
 func TestReportCoversWholeSecondsOfTheTopicsAskedFor(t *testing.T) {
 	var m Meter
-	for at, records := range map[int64]int64{879: 1, 880: 2, 989: 4, 990: 8, 999: 16, 1000: 32} { // in any order
+	for at, records := range map[int64]int64{879: 1, 880: 2, 989: 4, 990: 8, 999: 16, 1000: 32} { // A map gives them in random order.
 		m.Add("a", at, Counts{RecordsIn: records})
 		m.Add("a", at, Counts{BytesOut: records})
 		m.Add("hidden", at, Counts{RecordsIn: 100})
@@ -27,15 +27,15 @@ func TestReportCoversWholeSecondsOfTheTopicsAskedFor(t *testing.T) {
 	}
 }
 
-func TestMemoryFollowsRecentTraffic(t *testing.T) {
+func TestMemoryIsKeptOnlyForRecentTraffic(t *testing.T) {
 	var m Meter
 	held := func() (seconds int) {
-		m.each(func(_ string, t *tally) { seconds += cap(t.seconds) })
+		m.forEachTopic(func(_ string, t *topicCounts) { seconds += cap(t.seconds) })
 		return seconds
 	}
 	for at := range int64(5000) {
 		m.Add("a", at, Counts{RecordsIn: 1})
-		m.Add("deleted", 5000-at, Counts{RecordsIn: 1}) // by a clock that runs backwards
+		m.Add("deleted", 5000-at, Counts{RecordsIn: 1}) // This topic's clock runs backwards.
 	}
 	if held() > 4*keptSeconds {
 		t.Errorf("there is room for %d seconds", held())
