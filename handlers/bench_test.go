@@ -45,3 +45,17 @@ func BenchmarkFetch(b *testing.B) {
 	}
 	b.ReportMetric(float64(b.N*records)/b.Elapsed().Seconds(), "records/s")
 }
+
+// BenchmarkProduce measures a whole produce request with one record, without the network.
+func BenchmarkProduce(b *testing.B) {
+	server, topic := New(sharedBroker, Config{}), freshName()
+	server.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/v1/topics", strings.NewReader(`{"name":"`+topic+`"}`)))
+	b.ReportAllocs()
+	for b.Loop() {
+		reply := httptest.NewRecorder()
+		server.ServeHTTP(reply, httptest.NewRequest(http.MethodPost, "/v1/topics/"+topic+"/records", strings.NewReader(`{"records":[{"value":1}]}`)))
+		if reply.Code != http.StatusOK {
+			b.Fatal(reply.Body)
+		}
+	}
+}
