@@ -180,7 +180,7 @@ func TestDrainEndsWaitsAndStreams(t *testing.T) {
 
 	g.get(topic+"/records?format=ndjson&follow=true").fails(apierr.LeaderUnavailable, "shutting down")
 	if late := g.get(topic + "/records?format=sse&offset=latest").is(http.StatusOK); !strings.HasPrefix(late.body, "retry: 1000\n") {
-		t.Errorf("a passing failure gave %q", late.body)
+		t.Errorf("a retryable failure gave %q", late.body)
 	}
 	g.put(topic, 0, "1")
 	equal(t, g.values(topic+"/records?wait=60s"), "1")

@@ -40,7 +40,8 @@ const (
 	// WriteStallTimeout is how long a client may pause while it receives a reply.
 	WriteStallTimeout = 60 * time.Second
 
-	// DefaultFetchRecords and DefaultFetchBytes bound a reply with records when
-	// the request sets no limit or max_bytes.
-	DefaultFetchRecords, DefaultFetchBytes = 500, 1 << 20
+	// DefaultFetchRecords limits the records in a reply if the request gives no limit.
+	DefaultFetchRecords = 500
+	// DefaultFetchBytes limits the bytes of records in a reply if the request gives no max_bytes.
+	DefaultFetchBytes = 1 << 20
 )

@@ -1,5 +1,5 @@
 // Package output writes records into an HTTP reply as they are read. A reply of
-// any length takes constant memory, which is charged to the server's reply budget.
+// any length takes constant memory, which it reserves in the server's reply budget.
 package output
 
 import (
