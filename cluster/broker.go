@@ -22,6 +22,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/cluster/internal/reader"
 	"github.com/millrace-mq/millrace/cluster/internal/replica"
+	"github.com/millrace-mq/millrace/cluster/internal/restorecheck"
 	"github.com/millrace-mq/millrace/cluster/internal/topicio"
 	"github.com/millrace-mq/millrace/store"
 )
@@ -52,6 +53,7 @@ type Broker struct {
 	dir         *store.Dir
 	client      *metastore.Client
 	cache       *metastore.Cache
+	recorder    *restorecheck.Recorder
 	member      *member.Member
 	peers       *peer.Client
 	replicas    *replica.Set

@@ -10,11 +10,13 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/member"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/monitor"
 	"github.com/millrace-mq/millrace/cluster/internal/pause"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/cluster/internal/replica"
+	"github.com/millrace-mq/millrace/cluster/internal/restorecheck"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/store"
 )
@@ -63,6 +65,17 @@ func (b *Broker) start(ctx context.Context) error {
 	if err := b.awaitRestore(ctx, dir); err != nil {
 		return err
 	}
+	b.client.UseCounter(dir.Identity().FolderID, dir.MetadataMark().Counter)
+	err = b.waitForEtcd(ctx, func() (err error) {
+		b.cache, err = metastore.NewCache(ctx, b.client, c.Logger)
+		return err
+	})
+	if b.client.Outdated() != nil {
+		b.startOutdated(cluster, instruments)
+		return nil
+	} else if err != nil {
+		return err
+	}
 	// This is recorded only after the checks above, because a refused start must not tie the
 	// folder to an external etcd.
 	if folder := dir.Identity(); c.Etcd.external() && !folder.ExternalEtcd {
@@ -70,13 +83,6 @@ func (b *Broker) start(ctx context.Context) error {
 		if err := dir.SetIdentity(folder); err != nil {
 			return err
 		}
-	}
-	err = b.waitForEtcd(ctx, func() (err error) {
-		b.cache, err = metastore.NewCache(ctx, b.client, c.Logger)
-		return err
-	})
-	if err != nil {
-		return err
 	}
 	b.runUntilClose(b.cache.Run)
 	if err := b.openReplicas(ctx, cluster.PeerSecret); err != nil {
@@ -89,6 +95,15 @@ func (b *Broker) start(ctx context.Context) error {
 	}
 	b.runUntilClose(loops...)
 	return nil
+}
+
+// startOutdated finishes the start of a broker whose etcd holds older metadata than the data
+// folder has used. The broker opens no log and does not register. It keeps running only so that
+// its health checks, its metrics and its replies can report the cause.
+func (b *Broker) startOutdated(cluster meta.Cluster, instruments monitor.Instruments) {
+	b.cache = metastore.NewEmptyCache(b.client, b.config.Logger)
+	b.replicas = replica.NewEmpty(b.prepareReplicas(cluster.PeerSecret))
+	b.runUntilClose(b.wire(cluster, instruments)...)
 }
 
 func (b *Broker) connect(ctx context.Context) (err error) {
@@ -119,7 +134,7 @@ func (b *Broker) waitForEtcd(ctx context.Context, try func() error) error {
 	defer cancel()
 	for {
 		err := try()
-		if !apierr.Is(err, apierr.MetadataUnavailable) {
+		if !apierr.Is(err, apierr.MetadataUnavailable) || b.client != nil && b.client.Outdated() != nil {
 			return err
 		}
 		if ctx.Err() == nil {
@@ -135,24 +150,31 @@ func (b *Broker) waitForEtcd(ctx context.Context, try func() error) error {
 // the in-sync set of any partition whose data it has lost, and opens its logs.
 // The broker registers only afterwards, so it cannot be elected in between.
 func (b *Broker) openReplicas(ctx context.Context, peerSecret string) error {
+	config := b.prepareReplicas(peerSecret)
+	return b.waitForEtcd(ctx, func() error {
+		newFolder, err := b.member.EndPreviousRegistration(ctx)
+		if err != nil {
+			return err
+		}
+		b.replicas, err = replica.Open(ctx, config, newFolder)
+		return err
+	})
+}
+
+// prepareReplicas builds the parts that the replicas depend on, and returns their configuration.
+func (b *Broker) prepareReplicas(peerSecret string) replica.Config {
 	c, dir := b.config, b.dir
+	b.recorder = restorecheck.NewRecorder(b.client, b.cache, dir, c.Logger)
 	b.member = member.New(member.Config{
 		ID: c.ID, TTL: c.LeaseTTL, Full: dir.Full, Client: b.client, Cache: b.cache, Logger: c.Logger,
 		Broker: c.record(dir),
 	})
 	b.peers = peer.NewClient(peerSecret, c.PeerTLS)
 	b.onClose(func() error { b.peers.Close(); return nil })
-	return b.waitForEtcd(ctx, func() error {
-		newFolder, err := b.member.EndPreviousRegistration(ctx)
-		if err != nil {
-			return err
-		}
-		b.replicas, err = replica.Open(ctx, replica.Config{
-			ID: c.ID, MaxLag: c.MaxLag, MoveBytesPerSecond: c.MoveBytesPerSecond, Dir: dir,
-			Client: b.client, Cache: b.cache, Member: b.member, Peers: b.peers, Logger: c.Logger,
-		}, newFolder)
-		return err
-	})
+	return replica.Config{
+		ID: c.ID, MaxLag: c.MaxLag, MoveBytesPerSecond: c.MoveBytesPerSecond, Dir: dir,
+		Client: b.client, Cache: b.cache, Recorder: b.recorder, Member: b.member, Peers: b.peers, Logger: c.Logger,
+	}
 }
 
 func (b *Broker) leave() error {
@@ -166,10 +188,18 @@ func (b *Broker) leave() error {
 
 func (b *Broker) onClose(closer func() error) { b.closers = append(b.closers, closer) }
 
-// runUntilClose starts loops that Close cancels and waits for.
+// runUntilClose starts loops that Close cancels and waits for. They are also cancelled if the
+// metadata in etcd turns out to be outdated.
 func (b *Broker) runUntilClose(loops ...func(context.Context)) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
+	running.Go(func() {
+		select {
+		case <-b.client.OutdatedDetected():
+			cancel()
+		case <-ctx.Done():
+		}
+	})
 	for _, loop := range loops {
 		running.Go(func() { loop(ctx) })
 	}

@@ -23,7 +23,7 @@ import (
 func (b *Broker) wire(cluster meta.Cluster, instruments monitor.Instruments) []func(context.Context) {
 	c, node, meter := b.config, b.replicas.Node, new(traffic.Meter)
 	b.peerHandler = peer.NewHandler(c.ID, cluster.PeerSecret, b.replicas, b.replicas, meter)
-	b.catalog = &catalog.Catalog{View: b.cache.View, CheckConnected: b.member.CheckConnected}
+	b.catalog = &catalog.Catalog{View: b.cache.View, CheckConnected: b.member.CheckConnected, Outdated: b.client.Outdated}
 	b.features = feature.NewGate(b.client, b.cache, c.Logger)
 	b.topicClient = topicio.NewClient(route.Router{Self: c.ID, Cache: b.cache}, b.catalog, node, meter, b.features)
 
@@ -43,7 +43,7 @@ func (b *Broker) wire(cluster meta.Cluster, instruments monitor.Instruments) []f
 	elections := &controller.Controller{ID: c.ID, Client: b.client, Cache: b.cache, Member: b.member, Node: node, Logger: c.Logger}
 	beforeRegistering := b.cache.View()
 	return []func(context.Context){
-		b.member.Run, b.replicas.Run, elections.Run, groups.Run,
+		b.member.Run, b.recorder.Run, b.replicas.Run, elections.Run, groups.Run,
 		func(ctx context.Context) { instruments.CountLeaderChanges(ctx, b.cache, beforeRegistering, c.ID) },
 		func(ctx context.Context) { monitor.SweepTraffic(ctx, meter, b.cache) },
 	}

@@ -52,6 +52,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has lost touch with etcd."
 
+      - alert: MillraceMetadataOutdated
+        expr: millrace_metadata_outdated == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has stopped serving, because etcd holds older metadata than it has used. See docs/backup.md."
+
       - alert: MillraceLeadersFlapping
         expr: sum by (job) (increase(millrace_leader_changes_total[10m])) > 0
         for: 30m

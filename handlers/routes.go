@@ -97,6 +97,9 @@ func (s *Server) table() []route {
 func (s *Server) routes() *chi.Mux {
 	mux := chi.NewRouter()
 	for _, r := range s.table() {
+		if strings.HasPrefix(r.pattern, "/v1/") {
+			r.serve = s.refuseIfOutdated(r.serve)
+		}
 		serve := s.handle(s.require(r.permission, r.serve))
 		mux.Method(r.method, r.pattern, serve)
 		if r.permission == anyone {
@@ -106,6 +109,17 @@ func (s *Server) routes() *chi.Mux {
 	mux.NotFound(s.handle(s.require(anyToken, endpoint.NoRoute)))
 	mux.MethodNotAllowed(s.handle(s.require(anyToken, wrongMethod(mux))))
 	return mux
+}
+
+// refuseIfOutdated wraps a handler so that it is not called once the broker has found that etcd
+// was restored from an older snapshot. Even a list of topics would mislead then.
+func (s *Server) refuseIfOutdated(h endpoint.Handler) endpoint.Handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		if err := s.env.Broker.MetadataOutdated(); err != nil {
+			return err
+		}
+		return h(w, r)
+	}
 }
 
 // wrongMethod returns the handler for a known path that was called with the wrong method. Its

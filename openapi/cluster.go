@@ -39,6 +39,9 @@ type ElectRequest struct {
 
 // Health is the reply of a health check that passed.
 type Health struct {
+	// It is "ok", or "metadata_outdated" if the broker serves nothing because etcd holds older metadata than it has used.
 	Status  string `json:"status" example:"ok"`
 	Version string `json:"version"`
+	// The cause and how to recover, unless the status is "ok".
+	Reason string `json:"reason,omitempty"`
 }

@@ -55,9 +55,10 @@ type Dir struct {
 	identityMu  sync.Mutex     // identityMu is held while identity.json is rewritten.
 	mu          sync.Mutex     // mu guards the fields below. It is never held during I/O.
 
-	identity    Identity
-	recordedIDs map[string]string // recordedIDs is the content of holdings/, as a map from folder names to topic ids.
-	logs        map[string]*Log   // logs holds the open logs by folder name.
+	identity     Identity
+	metadataMark MetadataMark
+	recordedIDs  map[string]string // recordedIDs is the content of holdings/, as a map from folder names to topic ids.
+	logs         map[string]*Log   // logs holds the open logs by folder name.
 }
 
 // OpenDir creates the data folder if it is missing, locks it, checks its format and starts background

@@ -35,10 +35,21 @@ type Identity struct {
 	RestoredAt int64 `json:"restored_at,omitzero"`
 }
 
-// identityFile is the content of identity.json.
+// MetadataMark records how new the metadata was that a data folder was last used with. It lets a
+// broker notice that etcd was restored from an older snapshot.
+type MetadataMark struct {
+	// Counter is the highest value of the folder's counter that etcd is known to have committed.
+	Counter int64 `json:"counter"`
+	// Outdated is true if the etcd that the broker last saw had lost writes.
+	Outdated bool `json:"outdated,omitzero"`
+}
+
+// identityFile is the content of identity.json. Releases that do not know Metadata ignore it,
+// and drop it when they rewrite the file.
 type identityFile struct {
 	Format int `json:"format"`
 	Identity
+	Metadata MetadataMark `json:"metadata,omitzero"`
 }
 
 // Identity returns the folder's identity.
@@ -49,15 +60,33 @@ func (d *Dir) Identity() Identity {
 }
 
 // SetIdentity durably replaces the folder's identity and leaves its format unchanged. If
-// id.FolderID is empty, the current FolderID is kept. RestoredAt never decreases.
+// id.FolderID is empty, the current FolderID is kept. RestoredAt never decreases. When it
+// increases, the MetadataMark is cleared, because imported metadata has no counters.
 func (d *Dir) SetIdentity(id Identity) error {
 	d.lifeMu.RLock()
 	defer d.lifeMu.RUnlock()
 	return d.updateIdentityFile(func(f *identityFile) {
 		id.FolderID = cmp.Or(id.FolderID, f.FolderID)
 		id.RestoredAt = max(id.RestoredAt, f.RestoredAt)
+		if id.RestoredAt > f.RestoredAt {
+			f.Metadata = MetadataMark{}
+		}
 		f.Identity = id
 	})
+}
+
+// MetadataMark returns what SetMetadataMark last stored, or the zero value.
+func (d *Dir) MetadataMark() MetadataMark {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.metadataMark
+}
+
+// SetMetadataMark durably replaces the folder's MetadataMark. It does no I/O if the mark is unchanged.
+func (d *Dir) SetMetadataMark(mark MetadataMark) error {
+	d.lifeMu.RLock()
+	defer d.lifeMu.RUnlock()
+	return d.updateIdentityFile(func(f *identityFile) { f.Metadata = mark })
 }
 
 // Format returns the folder's format: 1 until RaiseFormat has succeeded, and 2 from then on.
@@ -89,7 +118,7 @@ func (d *Dir) updateIdentityFile(change func(*identityFile)) error {
 	}
 	d.identityMu.Lock()
 	defer d.identityMu.Unlock()
-	current := identityFile{Format: d.Format(), Identity: d.Identity()}
+	current := identityFile{Format: d.Format(), Identity: d.Identity(), Metadata: d.MetadataMark()}
 	updated := current
 	if change(&updated); updated == current {
 		return nil
@@ -127,7 +156,7 @@ func (d *Dir) saveIdentityFile(content identityFile) error {
 func (d *Dir) setIdentityFields(content identityFile) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.identity = content.Identity
+	d.identity, d.metadataMark = content.Identity, content.Metadata
 	d.format.Store(int32(content.Format))
 }
 

@@ -17,6 +17,9 @@ type inventory struct {
 	// Level is the feature level that the folder's contents need, which is the folder's
 	// format. It is above the export's level if the cluster's was raised after the export.
 	Level meta.Level `json:"feature_level,omitzero"`
+	// SawOutdated is true if the broker has found that etcd was restored from an older snapshot.
+	// An export from that etcd is older than the logs, however recently it was made.
+	SawOutdated bool `json:"saw_outdated,omitzero"`
 }
 
 // replicaLog describes one broker's log of one partition.

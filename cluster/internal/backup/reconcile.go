@@ -23,7 +23,7 @@ type reconciler struct {
 	logs map[string]map[int][]replicaLog
 	// otherFolder marks the brokers whose data folder is not the one named in the export.
 	otherFolder map[int]bool
-	// outdated means that some log was written after the export.
+	// outdated means that some log was written after the export, or that a broker saw etcd lose writes.
 	outdated bool
 }
 
@@ -39,6 +39,7 @@ func reconcile(f File, inventories map[int]inventory, now time.Time, logger *slo
 		s.otherFolder[id] = broker.FolderID != present.FolderID
 		broker.URL, broker.Rack, broker.FolderID = present.URL, present.Rack, present.FolderID
 		s.Brokers[id] = broker
+		s.outdated = s.outdated || inventories[id].SawOutdated
 		s.Level = max(s.Level, inventories[id].Level)
 		for _, c := range inventories[id].Logs {
 			c.broker, c.recent = id, c.NewestAppend > s.ExportedAt.UnixMilli()

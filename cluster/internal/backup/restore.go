@@ -108,7 +108,8 @@ func (r *Restorer) report(ctx context.Context, restore *metastore.Restore) error
 	if err != nil {
 		return err
 	}
-	if text, err = json.Marshal(inventory{r.Broker, logs, r.Dir.Identity().RestoredAt, meta.Level(r.Dir.Format())}, jsontext.AllowInvalidUTF8(true)); err != nil {
+	held := inventory{r.Broker, logs, r.Dir.Identity().RestoredAt, meta.Level(r.Dir.Format()), r.Dir.MetadataMark().Outdated}
+	if text, err = json.Marshal(held, jsontext.AllowInvalidUTF8(true)); err != nil {
 		return err
 	}
 	if r.lease, err = r.Client.Grant(ctx, inventoryTTL); err != nil {

@@ -55,6 +55,8 @@ type Catalog struct {
 	View func() *meta.View
 	// CheckConnected returns an error while that view may be out of date.
 	CheckConnected func() error
+	// Outdated returns an error once etcd is known to have lost writes. No topic is served then.
+	Outdated func() error
 }
 
 // Topic looks a topic up in the broker's view of the metadata.
@@ -76,6 +78,9 @@ func (c *Catalog) Topics() []Topic {
 
 // LookUp returns the view's record of the topic that has the name.
 func (c *Catalog) LookUp(view *meta.View, name string) (meta.Topic, error) {
+	if err := c.Outdated(); err != nil {
+		return meta.Topic{}, err
+	}
 	topic, ok := view.Topic(name)
 	if ok {
 		return topic, nil

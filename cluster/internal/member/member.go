@@ -250,6 +250,9 @@ func (m *Member) Connected(now time.Time) bool { return m.ActiveRegistration(now
 
 // CheckConnected returns a MetadataUnavailable error unless the broker's lease is known to be running.
 func (m *Member) CheckConnected() error {
+	if err := m.Client.Outdated(); err != nil {
+		return err
+	}
 	if !m.Connected(time.Now()) {
 		return apierr.New(apierr.MetadataUnavailable, "broker %d has lost touch with etcd", m.ID)
 	}

@@ -3,6 +3,7 @@ package meta
 import (
 	"iter"
 	"maps"
+	"reflect"
 	"strings"
 )
 
@@ -33,6 +34,14 @@ type TopicPartition struct {
 // MinInSync returns the fewest in-sync replicas that must store a record of the partition
 // before it is acknowledged.
 func (p TopicPartition) MinInSync() int { return p.Topic.MinInSyncFor(len(p.Replicas) - len(p.Adding)) }
+
+// SameState reports whether two views hold the same records. Their revisions may differ, because
+// etcd's revision also counts writes to keys that are not in a view.
+func (v *View) SameState(other *View) bool {
+	a, b := *v, *other
+	a.Revision, b.Revision = 0, 0
+	return reflect.DeepEqual(a, b)
+}
 
 // Topic looks a topic up by its exact name.
 func (v *View) Topic(name string) (Topic, bool) {

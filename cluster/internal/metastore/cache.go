@@ -36,9 +36,19 @@ func NewCache(ctx context.Context, client *Client, logger *slog.Logger) (*Cache,
 	if err != nil {
 		return nil, err
 	}
+	return newCache(client, view, logger), nil
+}
+
+// NewEmptyCache returns a Cache whose view has no brokers and no topics. It is for a broker that
+// found the metadata outdated when it started.
+func NewEmptyCache(client *Client, logger *slog.Logger) *Cache {
+	return newCache(client, &meta.View{}, logger)
+}
+
+func newCache(client *Client, view *meta.View, logger *slog.Logger) *Cache {
 	c := &Cache{client: client, logger: logger}
 	c.current.Store(&published{view, make(chan struct{})})
-	return c, nil
+	return c
 }
 
 // View returns the newest view.
@@ -75,7 +85,7 @@ func (c *Cache) AwaitRevision(ctx context.Context, revision int64) (*meta.View, 
 // It goes by the newest of them and not by etcd's own revision, which also
 // counts keys that the view never hears of.
 func (c *Cache) Sync(ctx context.Context) (*meta.View, error) {
-	reply, err := c.client.Txn(ctx, nil, clientv3.OpGet(c.client.keys.state(), append(clientv3.WithLastRev(), clientv3.WithKeysOnly())...))
+	reply, err := c.client.read(ctx, clientv3.OpGet(c.client.keys.state(), append(clientv3.WithLastRev(), clientv3.WithKeysOnly())...))
 	if err != nil {
 		return nil, err
 	}
@@ -98,47 +108,47 @@ func (c *Cache) Until(ctx context.Context, ended func(*meta.View) bool) (_ conte
 	return ctx, func() { cancel(); watcher.Wait() }
 }
 
-// Run follows etcd until ctx ends. Whatever breaks a watch, compaction
-// included, it lists again.
+// Run keeps the view current until ctx ends. Whenever the watch breaks, it opens a new one and
+// lists the metadata again.
 func (c *Cache) Run(ctx context.Context) {
-	for err := c.follow(ctx); ctx.Err() == nil; {
+	for {
+		err := c.follow(ctx)
+		if ctx.Err() != nil || c.client.Outdated() != nil {
+			return
+		}
 		c.logger.Warn("cannot follow etcd; serving from the last metadata seen", "error", err)
 		if !pause.For(ctx, relistDelay) {
 			return
 		}
-		var view *meta.View
-		if view, err = c.client.List(ctx); err == nil {
-			c.publish(view)
-			err = c.follow(ctx)
-		}
 	}
 }
 
+// follow publishes views until its watch breaks. It lists the metadata after it has opened the
+// watch, and the list checks the counter, so no event from a restored etcd reaches a view.
 func (c *Cache) follow(ctx context.Context) error {
-	// Without WithRequireLeader, a watch on a cut-off etcd member stays silent.
-	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	prefix := c.client.keys.state()
-	for reply := range c.client.etcd.Watch(ctx, prefix, clientv3.WithPrefix(), clientv3.WithRev(c.View().Revision+1)) {
-		if err := reply.Err(); err != nil {
+	watch, err := c.client.watchState(ctx)
+	if err != nil {
+		return err
+	}
+	view, err := c.client.List(ctx)
+	if err != nil {
+		return err
+	}
+	switch last := c.View(); {
+	case view.Revision < last.Revision && !view.SameState(last):
+		// This catches the loss of a change for which the counter had not been advanced yet.
+		return c.client.markOutdated("etcd's revision", view.Revision, last.Revision)
+	case view.Revision < watch.openedAt:
+		return errors.New("the etcd members disagree about the revision; check that they all belong to one cluster")
+	}
+	for {
+		c.publish(view)
+		if view, err = watch.next(view); err != nil {
 			return err
 		}
-		if len(reply.Events) == 0 {
-			continue
-		}
-		e := meta.Edit(c.View())
-		for _, event := range reply.Events {
-			kv := entry(event.Kv)
-			if event.Type == clientv3.EventTypeDelete {
-				kv = nil
-			}
-			if err := e.Apply(strings.TrimPrefix(string(event.Kv.Key), prefix), kv); err != nil {
-				return err
-			}
-		}
-		c.publish(e.View(reply.Events[len(reply.Events)-1].Kv.ModRevision))
 	}
-	return errors.New("the watch ended")
 }
 
 func (c *Cache) publish(view *meta.View) {
@@ -148,7 +158,7 @@ func (c *Cache) publish(view *meta.View) {
 // List reads a View straight from etcd.
 func (c *Client) List(ctx context.Context) (*meta.View, error) {
 	prefix := c.keys.state()
-	reply, err := c.Txn(ctx, nil, clientv3.OpGet(prefix, clientv3.WithPrefix()))
+	reply, err := c.read(ctx, clientv3.OpGet(prefix, clientv3.WithPrefix()))
 	if err != nil {
 		return nil, err
 	}

@@ -52,8 +52,9 @@ type Options struct {
 
 // Client reads and writes one cluster's keys.
 type Client struct {
-	etcd *clientv3.Client
-	keys keys
+	etcd    *clientv3.Client
+	keys    keys
+	counter counter
 
 	queuesMu sync.Mutex
 	queues   map[meta.GroupKey]*queue
@@ -86,7 +87,10 @@ func Connect(o Options) (*Client, error) {
 	} else if err != nil {
 		return nil, unavailable(err)
 	}
-	return &Client{etcd: etcd, keys: keys(strings.TrimRight(o.Prefix, "/")), queues: map[meta.GroupKey]*queue{}}, nil
+	return &Client{
+		etcd: etcd, keys: keys(strings.TrimRight(o.Prefix, "/")),
+		counter: counter{detected: make(chan struct{})}, queues: map[meta.GroupKey]*queue{},
+	}, nil
 }
 
 // Close ends the connection.
@@ -94,6 +98,9 @@ func (c *Client) Close() error { return c.etcd.Close() }
 
 // Txn runs ops if every comparison holds, and returns ErrConflict otherwise.
 func (c *Client) Txn(ctx context.Context, compare []clientv3.Cmp, ops ...clientv3.Op) (*clientv3.TxnResponse, error) {
+	if err := c.Outdated(); err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	var cause error
@@ -130,7 +137,7 @@ func (c *Client) write(ctx context.Context, compare []clientv3.Cmp, ops ...clien
 
 // get decodes a key's current value and returns its revision, 0 if it is absent.
 func (c *Client) get(ctx context.Context, key string, value any) (revision int64, err error) {
-	reply, err := c.Txn(ctx, nil, clientv3.OpGet(key))
+	reply, err := c.read(ctx, clientv3.OpGet(key))
 	if err != nil {
 		return 0, err
 	}

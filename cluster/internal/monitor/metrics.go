@@ -37,6 +37,7 @@ var (
 	brokerDesc     = describe("broker_info", "This broker's id and its cluster's.", "broker", "cluster_id")
 	controllerDesc = describe("controller", "Whether this broker is the controller.")
 	etcdDesc       = describe("etcd_connected", "Whether this broker's lease in etcd is running.")
+	outdatedDesc   = describe("metadata_outdated", "Whether this broker has stopped serving because etcd holds older metadata than it has used.")
 	diskFreeDesc   = describe("disk_free_bytes", "Free space on the data folder's file system.")
 	diskFullDesc   = describe("disk_full", "Whether this broker refuses writes for lack of space.")
 
@@ -140,6 +141,7 @@ func (e *Exporter) collectBroker(out scrape, view *meta.View) {
 	status, connected := e.from.Health.Status(), e.from.Health.member.CheckConnected() == nil
 	out.gauge(brokerDesc, 1, strconv.Itoa(e.from.Health.member.ID), e.from.Health.clusterID)
 	out.flag(etcdDesc, connected)
+	out.flag(outdatedDesc, e.from.Health.MetadataOutdated() != nil)
 	out.flag(controllerDesc, connected && status.Controller == e.from.Health.member.ID)
 	out.flag(diskFullDesc, e.from.Dir.Full())
 	if free, err := e.from.Dir.FreeBytes(); err == nil {

@@ -75,10 +75,18 @@ func (h *Health) Status() Status {
 	return status
 }
 
+// MetadataOutdated returns nil unless etcd holds older metadata than the broker has used, as it
+// does after a restore from a snapshot. The broker then serves nothing and deletes nothing until
+// it is restarted, and the error says how to recover.
+func (h *Health) MetadataOutdated() error { return h.member.Client.Outdated() }
+
 // Ready returns nil while the broker is serving. With inSync, each of its replicas must also
 // have caught up, which makes it safe to stop another broker. A replica that a move is still
 // copying is ignored, because no acknowledgement depends on it yet.
 func (h *Health) Ready(inSync bool) error {
+	if err := h.MetadataOutdated(); err != nil {
+		return err
+	}
 	if h.member.Stopping() {
 		return apierr.New(apierr.LeaderUnavailable, "broker %d is shutting down", h.member.ID)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
+	"github.com/millrace-mq/millrace/cluster/internal/restorecheck"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/store"
 )
@@ -28,6 +29,7 @@ type localNode struct {
 	replicas *registry
 	applied  *appliedRevision
 	client   *metastore.Client
+	recorder *restorecheck.Recorder
 	member   *member.Member
 	remote   remoteFunc
 }
@@ -172,5 +174,5 @@ func (n *localNode) Applied(ctx context.Context, revision int64) error {
 	if !n.applied.await(ctx, revision) {
 		return apierr.New(apierr.Timeout, "broker %d has not yet applied the change", n.self)
 	}
-	return nil
+	return n.recorder.Record(ctx)
 }

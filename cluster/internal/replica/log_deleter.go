@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
+	"github.com/millrace-mq/millrace/cluster/internal/restorecheck"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/store"
 )
@@ -24,6 +25,7 @@ type logDeleter struct {
 	roles    *roleAssigner
 	dir      *store.Dir
 	client   *metastore.Client
+	recorder *restorecheck.Recorder
 	logger   *slog.Logger
 }
 
@@ -46,7 +48,8 @@ func (d *logDeleter) deleteTopics(ctx context.Context, view *meta.View) (complet
 				d.roles.retire(r.key())
 			}
 		}
-		if err := d.client.DeleteTopicData(ctx, topicID, d.self, func() error { return d.removeTopicLogs(topicID) }); err != nil {
+		remove := d.afterRecording(ctx, func() error { return d.removeTopicLogs(topicID) })
+		if err := d.client.DeleteTopicData(ctx, topicID, d.self, remove); err != nil {
 			d.logger.Warn("cannot yet delete a topic's data", "topic", order.Name, "error", err)
 			complete = false
 		}
@@ -62,7 +65,7 @@ func (d *logDeleter) deleteDroppedReplicas(ctx context.Context, view *meta.View)
 			continue
 		}
 		found := false
-		err := d.client.DropReplica(ctx, p.Key, d.self, func() error { found = true; return d.removeReplica(p) })
+		err := d.client.DropReplica(ctx, p.Key, d.self, d.afterRecording(ctx, func() error { found = true; return d.removeReplica(p) }))
 		if err != nil {
 			d.logger.Warn("cannot yet delete a copy that has moved away", "topic", p.Topic.Name, "partition", p.Key.Index, "error", err)
 			complete = false
@@ -76,6 +79,17 @@ func (d *logDeleter) deleteDroppedReplicas(ctx context.Context, view *meta.View)
 		}
 	}
 	return complete
+}
+
+// afterRecording returns a function that calls remove once the view with the order has been
+// recorded. The broker will then notice if etcd is restored to a time when the logs still existed.
+func (d *logDeleter) afterRecording(ctx context.Context, remove func() error) func() error {
+	return func() error {
+		if err := d.recorder.Record(ctx); err != nil {
+			return err
+		}
+		return remove()
+	}
 }
 
 // removeReplica retires a replica that a move has dropped, and deletes its log. If the log

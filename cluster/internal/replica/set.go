@@ -10,6 +10,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
+	"github.com/millrace-mq/millrace/cluster/internal/restorecheck"
 	"github.com/millrace-mq/millrace/store"
 )
 
@@ -26,6 +27,8 @@ type Config struct {
 	Member *member.Member
 	Peers  *peer.Client
 	Logger *slog.Logger
+	// Recorder is called before a change of the metadata is confirmed or makes this broker delete a log.
+	Recorder *restorecheck.Recorder
 
 	// MoveBytesPerSecond limits how fast moves copy data to this broker and, separately,
 	// how fast they copy data from it. Zero means no limit.
@@ -69,6 +72,10 @@ func Open(ctx context.Context, c Config, newFolder bool) (*Set, error) {
 	return s, nil
 }
 
+// NewEmpty returns a Set that leaves the data folder untouched. It is for a broker that must not
+// serve, whose Config.Cache has an empty view.
+func NewEmpty(c Config) *Set { return newSet(c, nil) }
+
 // newSet builds the parts of a Set, each from the parts before it.
 func newSet(c Config, preexisting map[meta.PartitionKey]bool) *Set {
 	replicas, contacts, applied := newRegistry(), newContacts(), newAppliedRevision()
@@ -76,7 +83,7 @@ func newSet(c Config, preexisting map[meta.PartitionKey]bool) *Set {
 	remote := func(id int) peer.Remote { return c.Peers.Remote(id, c.Cache.View().Brokers[id].URL) }
 	observer := clusterObserver{maxLag: c.MaxLag, cache: c.Cache, member: c.Member, contacts: contacts}
 
-	node := &localNode{self: c.ID, replicas: replicas, applied: applied, client: c.Client, member: c.Member, remote: remote}
+	node := &localNode{self: c.ID, replicas: replicas, applied: applied, recorder: c.Recorder, client: c.Client, member: c.Member, remote: remote}
 	hooks := &leaderHooks{onLead: c.OnLead, stillLeads: node.stillLeads}
 	server := &fetchServer{
 		replicas: replicas, contacts: contacts, remote: remote, logger: c.Logger,
@@ -95,7 +102,7 @@ func newSet(c Config, preexisting map[meta.PartitionKey]bool) *Set {
 		self: c.ID, replicas: replicas, dir: c.Dir, preexisting: preexisting, logger: c.Logger,
 		host: &brokerHost{clusterObserver: observer, reviewDue: reviewDue, fetchers: fetchers, leaderHooks: hooks},
 	}
-	deleter := &logDeleter{self: c.ID, replicas: replicas, roles: roles, dir: c.Dir, client: c.Client, logger: c.Logger}
+	deleter := &logDeleter{self: c.ID, replicas: replicas, roles: roles, dir: c.Dir, client: c.Client, recorder: c.Recorder, logger: c.Logger}
 	return &Set{
 		localNode: node, fetchServer: server, replicas: replicas, roles: roles, fetchers: fetchers, hooks: hooks,
 		applier: &viewApplier{
@@ -112,8 +119,8 @@ func newSet(c Config, preexisting map[meta.PartitionKey]bool) *Set {
 // remoteFunc returns a client for the other broker that has the given id.
 type remoteFunc func(id int) peer.Remote
 
-// Run leads and follows partitions until ctx ends. It then ends every role, and waits
-// for the calls of Config.OnLead to return.
+// Run leads and follows partitions until ctx ends. It then ends every role, turns retention
+// off, and waits for the calls of Config.OnLead to return.
 func (s *Set) Run(ctx context.Context) {
 	var loops sync.WaitGroup
 	loops.Go(func() { s.roles.run(ctx) })
@@ -125,6 +132,7 @@ func (s *Set) Run(ctx context.Context) {
 	s.fetchServer.close()
 	for _, r := range s.replicas.all() {
 		r.retire()
+		r.log.SetPolicy(store.Policy{})
 	}
 	s.hooks.wait()
 }

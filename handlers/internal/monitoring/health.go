@@ -56,5 +56,10 @@ func (a *API) Ready(w http.ResponseWriter, r *http.Request) error {
 }
 
 func (a *API) writeHealth(w http.ResponseWriter, r *http.Request) error {
-	return endpoint.WriteDocument(w, r, http.StatusOK, openapi.Health{Status: "ok", Version: a.Version})
+	health := openapi.Health{Status: "ok", Version: a.Version}
+	// The status code stays 200, because a supervisor that restarted the broker would not cure this.
+	if err := a.Broker.MetadataOutdated(); err != nil {
+		health.Status, health.Reason = "metadata_outdated", err.Error()
+	}
+	return endpoint.WriteDocument(w, r, http.StatusOK, health)
 }
