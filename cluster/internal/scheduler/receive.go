@@ -1,0 +1,109 @@
+package scheduler
+
+import "slices"
+
+// Request asks for leases.
+type Request struct {
+	// Key identifies the receive, and must not be empty. A later request with the
+	// same Key is a repeat for as long as any of the receive's leases lasts.
+	Key string `json:"key"`
+	// Caller identifies one request of a client, however often brokers retry it.
+	Caller string `json:"caller"`
+	// Limit and MaxBytes bound the reply. Its first record may be of any size.
+	Limit    int   `json:"limit"`
+	MaxBytes int64 `json:"max_bytes"`
+	LeaseMS  int64 `json:"lease_ms"`
+}
+
+// Receipt identifies one lease on one record.
+type Receipt struct {
+	ID
+	// Lease is the number of the receive that made the lease.
+	Lease int64 `json:"lease"`
+}
+
+// Lease is a record that a worker holds.
+type Lease struct {
+	Receipt
+	// Attempt counts the record's deliveries, from 1.
+	Attempt int   `json:"attempt"`
+	End     int64 `json:"end"`
+}
+
+func (r *record) lease() Lease {
+	return Lease{Receipt: Receipt{ID: r.id(), Lease: r.receive.number}, Attempt: int(r.attempts), End: r.leaseEnd}
+}
+
+// room returns how many records a request can get without exceeding a limit on their number.
+func (s *Scheduler) room(q Request) int { return min(q.Limit, s.Settings.MaxInFlight-s.leased.Len()) }
+
+// CanFill reports whether opening more records would add nothing to the reply to a request.
+func (s *Scheduler) CanFill(q Request) bool {
+	first := s.ready.first()
+	return s.ready.Len() >= s.room(q) || s.readyBytes >= q.MaxBytes || first != nil && first.alone
+}
+
+// Repeat returns the leases that an earlier request with the same key got and still holds.
+func (s *Scheduler) Repeat(q Request) []Lease {
+	earlier := s.receives[q.Key]
+	if earlier == nil {
+		return nil
+	}
+	if earlier.caller != q.Caller {
+		earlier.caller = ""
+	}
+	var leases []Lease
+	for _, r := range s.leasedTo(earlier) {
+		leases = append(leases, r.lease())
+	}
+	return leases
+}
+
+func (s *Scheduler) leasedTo(to *receive) []*record {
+	var records []*record
+	for _, r := range s.leased.records {
+		if r.receive == to {
+			records = append(records, r)
+		}
+	}
+	slices.SortFunc(records, byDue)
+	return records
+}
+
+// Receive leases the ready records that have been due the longest, or answers a repeat.
+// A record whose last lease ran out is leased alone, so that a record that crashes
+// workers does not use up the attempts of others.
+func (s *Scheduler) Receive(q Request, now int64) []Lease {
+	if leases := s.Repeat(q); leases != nil {
+		return leases
+	}
+	count := min(s.room(q), s.ready.Len())
+	if count <= 0 {
+		return nil
+	}
+	s.emit(&entry{kind: kindReceive, lease: s.nextLease, text: q.Key, time: now + q.LeaseMS, length: q.LeaseMS}, nil)
+	leases, bytes := make([]Lease, 0, count), int64(0)
+	for len(leases) < count {
+		r := s.ready.first()
+		if bytes += int64(r.sizeBytes); len(leases) > 0 && (r.alone || bytes > q.MaxBytes) {
+			break
+		}
+		s.emit(&entry{kind: kindLease}, r)
+		r.receive.caller = q.Caller
+		if leases = append(leases, r.lease()); r.alone {
+			break
+		}
+	}
+	return leases
+}
+
+// Abandon releases the leases of a request whose reply was not sent. It does nothing if
+// another caller may have been given the same leases. No other caller can know a key
+// that equals the request's Caller.
+func (s *Scheduler) Abandon(q Request) {
+	if abandoned := s.receives[q.Key]; abandoned != nil && (abandoned.caller == q.Caller || q.Key == q.Caller) {
+		for _, r := range s.leasedTo(abandoned) {
+			s.emit(&entry{kind: kindRelease}, r)
+		}
+	}
+}
