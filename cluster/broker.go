@@ -20,6 +20,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/monitor"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
+	"github.com/millrace-mq/millrace/cluster/internal/queue"
 	"github.com/millrace-mq/millrace/cluster/internal/reader"
 	"github.com/millrace-mq/millrace/cluster/internal/replica"
 	"github.com/millrace-mq/millrace/cluster/internal/restorecheck"
@@ -59,6 +60,8 @@ type Broker struct {
 	replicas    *replica.Set
 	catalog     *catalog.Catalog
 	features    *feature.Gate
+	queues      *Queues
+	queueOwners *queue.Owners
 	peerHandler http.Handler
 
 	// closers undo the steps of Start. Close calls them in reverse order.

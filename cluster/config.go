@@ -54,6 +54,14 @@ type Config struct {
 	DefaultMaxRecordBytes int
 	// MaxPartitions is the most partitions that one topic may have. The default is 1,024.
 	MaxPartitions int
+	// MaxQueues is the most queues that one topic may have. The default is 1,000.
+	MaxQueues int
+	// MaxOpenPerQueue is the most records that one queue may have read and not yet finished.
+	// The default is 1,000,000.
+	MaxOpenPerQueue int64
+	// MaxOpenPerBroker is the same limit for all the queues that this broker owns together.
+	// The default is 5,000,000.
+	MaxOpenPerBroker int64
 	// Logger receives the broker's log messages. By default they are discarded.
 	Logger *slog.Logger
 }
@@ -104,6 +112,9 @@ func (c Config) withDefaults() Config {
 	c.DefaultReplicas = cmp.Or(c.DefaultReplicas, replicas)
 	c.DefaultMaxRecordBytes = cmp.Or(c.DefaultMaxRecordBytes, 1<<20)
 	c.MaxPartitions = cmp.Or(c.MaxPartitions, 1024)
+	c.MaxQueues = cmp.Or(c.MaxQueues, 1000)
+	c.MaxOpenPerQueue = cmp.Or(c.MaxOpenPerQueue, 1_000_000)
+	c.MaxOpenPerBroker = cmp.Or(c.MaxOpenPerBroker, 5_000_000)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
 	return c
 }

@@ -174,6 +174,8 @@ func (b *Broker) prepareReplicas(peerSecret string) replica.Config {
 	return replica.Config{
 		ID: c.ID, MaxLag: c.MaxLag, MoveBytesPerSecond: c.MoveBytesPerSecond, Dir: dir,
 		Client: b.client, Cache: b.cache, Recorder: b.recorder, Member: b.member, Peers: b.peers, Logger: c.Logger,
+		// The hook first runs after wire has set queueOwners.
+		OnLead: func(ctx context.Context, l *replica.Leader) { b.queueOwners.Lead(ctx, l) },
 	}
 }
 

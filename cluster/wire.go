@@ -12,6 +12,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/monitor"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
+	"github.com/millrace-mq/millrace/cluster/internal/queue"
 	"github.com/millrace-mq/millrace/cluster/internal/reader"
 	"github.com/millrace-mq/millrace/cluster/internal/route"
 	"github.com/millrace-mq/millrace/cluster/internal/topicio"
@@ -22,16 +23,26 @@ import (
 // returns the loops to run once the broker has registered.
 func (b *Broker) wire(cluster meta.Cluster, instruments monitor.Instruments) []func(context.Context) {
 	c, node, meter := b.config, b.replicas.Node, new(traffic.Meter)
-	b.peerHandler = peer.NewHandler(c.ID, cluster.PeerSecret, b.replicas, b.replicas, meter)
 	b.catalog = &catalog.Catalog{View: b.cache.View, CheckConnected: b.member.CheckConnected, Outdated: b.client.Outdated}
 	b.features = feature.NewGate(b.client, b.cache, c.Logger)
-	b.topicClient = topicio.NewClient(route.Router{Self: c.ID, Cache: b.cache}, b.catalog, node, meter, b.features)
+	router := route.Router{Self: c.ID, Cache: b.cache}
+	b.topicClient = topicio.NewClient(router, b.catalog, node, meter, b.features)
 
 	updater := admin.NewUpdater(b.client, b.cache, b.catalog, node, c.Logger)
 	b.topicAdmin, b.placement = admin.NewTopics(updater, c.topicDefaults()), admin.NewPlacement(updater)
 
+	source := reader.NewSource(b.catalog, b.topicClient)
+	b.queueOwners = queue.NewOwners(queue.Config{
+		Cache: b.cache, Source: source, MaxOpenPerQueue: c.MaxOpenPerQueue, MaxOpenPerBroker: c.MaxOpenPerBroker, Logger: c.Logger,
+	})
+	b.queues = &Queues{
+		queueAdmin:  admin.NewQueues(updater, b.features, b.topicClient, c.MaxQueues),
+		queueClient: queue.NewClient(router, b.catalog, b.topicClient, b.peers, b.queueOwners),
+	}
+	b.peerHandler = peer.NewHandler(c.ID, cluster.PeerSecret, b.replicas, b.replicas, meter, b.queueOwners.Routes()...)
+
 	groups := group.New(group.Config{Client: b.client, Cache: b.cache, Secret: cluster.PeerSecret, Logger: c.Logger})
-	b.consumerGroups = consumer.NewService(groups, b.client, b.topicClient, reader.NewSource(b.catalog, b.topicClient))
+	b.consumerGroups = consumer.NewService(groups, b.client, b.topicClient, source)
 
 	b.health = monitor.NewHealth(cluster.ID, b.member, b.cache, b.replicas.CaughtUp)
 	b.rateMeter = monitor.NewRateMeter(c.ID, b.cache, b.peers, meter)

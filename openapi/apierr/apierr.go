@@ -21,6 +21,7 @@ const (
 	PartitionNotFound    Code = "partition_not_found"
 	RecordNotFound       Code = "record_not_found"
 	GroupNotFound        Code = "group_not_found"
+	QueueNotFound        Code = "queue_not_found"
 	BrokerNotFound       Code = "broker_not_found"
 	NotFound             Code = "not_found"
 	MethodNotAllowed     Code = "method_not_allowed"
@@ -28,6 +29,7 @@ const (
 	TopicReplaced        Code = "topic_replaced"
 	OffsetConflict       Code = "offset_conflict"
 	StaleAck             Code = "stale_ack"
+	StaleReceipt         Code = "stale_receipt"
 	MemberExpired        Code = "member_expired"
 	MemberReplaced       Code = "member_replaced"
 	UpgradeNeeded        Code = "upgrade_needed"
@@ -57,11 +59,11 @@ func (c Code) Status() int {
 		return http.StatusUnauthorized
 	case Forbidden:
 		return http.StatusForbidden
-	case TopicNotFound, PartitionNotFound, RecordNotFound, GroupNotFound, BrokerNotFound, NotFound:
+	case TopicNotFound, PartitionNotFound, RecordNotFound, GroupNotFound, QueueNotFound, BrokerNotFound, NotFound:
 		return http.StatusNotFound
 	case MethodNotAllowed:
 		return http.StatusMethodNotAllowed
-	case TopicExists, TopicReplaced, OffsetConflict, StaleAck, MemberExpired, MemberReplaced, UpgradeNeeded, Conflict:
+	case TopicExists, TopicReplaced, OffsetConflict, StaleAck, StaleReceipt, MemberExpired, MemberReplaced, UpgradeNeeded, Conflict:
 		return http.StatusConflict
 	case RequestTooLarge, RecordTooLarge:
 		return http.StatusRequestEntityTooLarge

@@ -17,29 +17,37 @@ func (a *Placement) Elect(ctx context.Context, t catalog.Topic, partition, broke
 	if err := catalog.CheckPartition(t, partition); err != nil {
 		return err
 	}
-	key := meta.PartitionKey{TopicID: t.ID, Index: partition}
-	return a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
-		if _, err := a.updater.catalog.Current(view, t); err != nil {
-			return 0, err
-		}
-		next, err := a.electedRecord(ctx, view, key, broker, acceptDataLoss)
+	return a.updater.elect(ctx, partition, broker, acceptDataLoss, func(view *meta.View) (meta.Topic, error) {
+		return a.updater.catalog.Current(view, t)
+	})
+}
+
+// elect holds an election in a partition of the topic that lookUp finds.
+func (u *Updater) elect(ctx context.Context, partition, broker int, acceptDataLoss bool, lookUp func(*meta.View) (meta.Topic, error)) error {
+	return u.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+		t, err := lookUp(view)
 		if err != nil {
 			return 0, err
 		}
-		revisions, err := a.updater.client.ChangePartitions(ctx, meta.PartitionChange{Key: key, Next: next, Promotes: broker, PromotesRevision: view.Live[broker].Revision})
+		key := meta.PartitionKey{TopicID: t.ID, Index: partition}
+		next, err := u.electedRecord(ctx, view, key, t.DescribePartition(partition), broker, acceptDataLoss)
+		if err != nil {
+			return 0, err
+		}
+		revisions, err := u.client.ChangePartitions(ctx, meta.PartitionChange{Key: key, Next: next, Promotes: broker, PromotesRevision: view.Live[broker].Revision})
 		if err != nil {
 			return 0, err
 		} else if revisions[0] == 0 {
 			return 0, metastore.ErrConflict
 		}
 		if next.LostSince(next.Epoch - 1) {
-			a.updater.logger.Warn("an operator accepted data loss", "topic", t.Name, "partition", partition, "leader", broker)
+			u.logger.Warn("an operator accepted data loss", "topic", t.Name, "partition", partition, "leader", broker)
 		}
 		return revisions[0], nil
 	})
 }
 
-func (a *Placement) electedRecord(ctx context.Context, view *meta.View, key meta.PartitionKey, broker int, acceptDataLoss bool) (meta.Partition, error) {
+func (u *Updater) electedRecord(ctx context.Context, view *meta.View, key meta.PartitionKey, name string, broker int, acceptDataLoss bool) (meta.Partition, error) {
 	p := view.Partition(key)
 	_, known := view.Brokers[broker]
 	live, alive := view.Live[broker]
@@ -47,19 +55,19 @@ func (a *Placement) electedRecord(ctx context.Context, view *meta.View, key meta
 	case !known:
 		return p, errNoBroker(broker)
 	case !slices.Contains(p.Replicas, broker):
-		return p, apierr.New(apierr.Conflict, "broker %d holds no replica of partition %d; its replicas are on %v", broker, key.Index, p.Replicas)
+		return p, apierr.New(apierr.Conflict, "broker %d holds no replica of %s; its replicas are on %v", broker, name, p.Replicas)
 	case !alive:
 		return p, apierr.New(apierr.Conflict, "broker %d is not running", broker)
 	case !p.InSync(broker) && !acceptDataLoss:
 		return p, apierr.New(apierr.Conflict, `broker %d is outside the in-sync set %v, so it may lack acknowledged records; to elect it all the same, send "accept_data_loss":true`, broker, p.ISR)
 	}
-	reports, err := a.updater.node(broker).Report(ctx, []meta.PartitionKey{key})
+	reports, err := u.node(broker).Report(ctx, []meta.PartitionKey{key})
 	if err != nil {
 		return p, err
 	}
 	report := reports.Replicas[0]
 	if !report.Open || reports.Registration != live.Registration {
-		return p, apierr.New(apierr.LeaderUnavailable, "broker %d has not opened partition %d; see its log", broker, key.Index)
+		return p, apierr.New(apierr.LeaderUnavailable, "broker %d has not opened %s; see its log", broker, name)
 	}
 	mayLackRecords := (report.Damaged || !report.CaughtUp) && len(p.ISR) > 1
 	if mayLackRecords && !acceptDataLoss {

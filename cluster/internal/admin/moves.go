@@ -12,7 +12,9 @@ import (
 
 // Move is an unfinished move of one replica, which is either copying or waiting to start.
 type Move struct {
-	Topic     string
+	Topic string
+	// Queue is set if this concerns the log of one of the topic's queues. Partition is then 0.
+	Queue     string
 	Partition int
 	// From is 0 if the replica is only added, and To is 0 if it is only removed.
 	From, To int
@@ -29,7 +31,9 @@ type Progress struct{ CopiedBytes, TotalBytes int64 }
 
 // LeaderChange is a change of a partition's preferred leader.
 type LeaderChange struct {
-	Topic     string
+	Topic string
+	// Queue is set if this concerns the log of one of the topic's queues. Partition is then 0.
+	Queue     string
 	Partition int
 	From, To  int
 }

@@ -62,10 +62,10 @@ func (pending pendingPartitions) update(partitions ...meta.TopicPartition) {
 func (pending pendingPartitions) plan() (all Plan) {
 	for _, p := range slices.SortedFunc(maps.Values(pending), plan.Order) {
 		for _, m := range p.Moves() {
-			all.Moves = append(all.Moves, Move{Topic: p.Topic.Name, Partition: p.Key.Index, From: m.From, To: m.To, key: p.Key})
+			all.Moves = append(all.Moves, Move{Topic: p.Topic.UserName(), Queue: p.Topic.Queue, Partition: p.Key.Index, From: m.From, To: m.To, key: p.Key})
 		}
 		if from, to := p.Replicas[0], p.Target[0]; from != to {
-			all.Leaders = append(all.Leaders, LeaderChange{p.Topic.Name, p.Key.Index, from, to})
+			all.Leaders = append(all.Leaders, LeaderChange{Topic: p.Topic.UserName(), Queue: p.Topic.Queue, Partition: p.Key.Index, From: from, To: to})
 		}
 	}
 	return all

@@ -45,8 +45,9 @@ func (a *Placement) stopDrainsAndReplicaIncreases(ctx context.Context, view *met
 		for _, id := range origin {
 			holders[id] = true
 		}
-		if n, seen := fewest[p.Topic.ID]; !seen || len(origin) < n {
-			fewest[p.Topic.ID] = len(origin)
+		topicID := meta.UserTopicID(p.Topic.ID)
+		if n, seen := fewest[topicID]; !seen || len(origin) < n {
+			fewest[topicID] = len(origin)
 		}
 	}
 	for id, broker := range view.Brokers {
@@ -96,8 +97,8 @@ func checkDrainable(id int, partitions, changed []meta.TopicPartition) error {
 	}
 	for _, p := range partitions {
 		if slices.Contains(destinations[p.Key], id) {
-			return apierr.New(apierr.NotEnoughBrokers, "partition %d of topic %q has nowhere to go from broker %d: every other broker "+
-				"holds it already, or is down, full or draining; add a broker, or lower the topic's replicas", p.Key.Index, p.Topic.Name, id)
+			return apierr.New(apierr.NotEnoughBrokers, "%s has nowhere to go from broker %d: every other broker "+
+				"holds it already, or is down, full or draining; add a broker, or lower the topic's replicas", p.Topic.DescribePartition(p.Key.Index), id)
 		}
 	}
 	return nil

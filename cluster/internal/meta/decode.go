@@ -3,6 +3,7 @@ package meta
 import (
 	"fmt"
 	"maps"
+	"path"
 	"strconv"
 	"strings"
 
@@ -19,6 +20,7 @@ const (
 	KindPartitions = "partitions" // /<topic id>/<index>: Partition
 	KindDrafts     = "drafts"     // /<topic id>: marks a topic that is being created, attached to an etcd lease
 	KindDeleted    = "deleted"    // /<topic id>: Deletion
+	KindQueues     = "queues"     // /<topic id>/<name>: Queue
 )
 
 // These are the keys under <prefix>/groups/<topic id>/<group>/. Waiting polls watch only the
@@ -56,6 +58,7 @@ func Edit(v *View) *Editor {
 		Deleted:    clone(v.Deleted),
 		partitions: clone(v.partitions),
 		drafts:     clone(v.drafts),
+		queues:     clone(v.queues),
 	}}
 }
 
@@ -91,7 +94,13 @@ func (e *Editor) Apply(key string, kv *Entry) error {
 	case KindTopics:
 		err = set(v.Topics, name, kv, func(t *Topic) { t.Revision = kv.ModRevision })
 	case KindPartitions:
-		err = e.setPartition(name, kv)
+		err = editInTopic(e, v.partitions, key, func(partitions map[int]Partition, index string) error {
+			return setByID(partitions, index, kv, func(p *Partition) { p.Revision = kv.ModRevision })
+		})
+	case KindQueues:
+		err = editInTopic(e, v.queues, key, func(queues map[string]Queue, name string) error {
+			return set(queues, name, kv, func(q *Queue) { q.Revision = kv.ModRevision })
+		})
 	case KindDrafts:
 		err = set(v.drafts, name, kv, func(*struct{}) {})
 	case KindDeleted:
@@ -103,16 +112,19 @@ func (e *Editor) Apply(key string, kv *Entry) error {
 	return nil
 }
 
-func (e *Editor) setPartition(name string, kv *Entry) error {
-	topicID, index, _ := strings.Cut(name, "/")
-	partitions := e.next.partitions[topicID]
-	if !e.copied[topicID] || partitions == nil {
-		partitions, e.copied[topicID] = clone(partitions), true
-		e.next.partitions[topicID] = partitions
+// editInTopic handles a key of the form <kind>/<topic id>/<name>. It calls edit with the name
+// and with a map of the topic's records of that kind that no earlier view shares.
+func editInTopic[K comparable, V any](e *Editor, byTopic map[string]map[K]V, key string, edit func(map[K]V, string) error) error {
+	folder, name := path.Split(key)
+	topicID := path.Base(folder)
+	records := byTopic[topicID]
+	if !e.copied[folder] || records == nil {
+		records, e.copied[folder] = clone(records), true
+		byTopic[topicID] = records
 	}
-	err := setByID(partitions, index, kv, func(p *Partition) { p.Revision = kv.ModRevision })
-	if len(partitions) == 0 {
-		delete(e.next.partitions, topicID)
+	err := edit(records, name)
+	if len(records) == 0 {
+		delete(byTopic, topicID)
 	}
 	return err
 }

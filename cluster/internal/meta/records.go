@@ -82,6 +82,9 @@ type Topic struct {
 	MaxRecordBytes int   `json:"max_record_bytes"`
 
 	Revision int64 `json:"-"`
+	// Queue and QueueTopic are set in the internal topic of a queue's log. They name the queue and its topic.
+	Queue      string `json:"-"`
+	QueueTopic string `json:"-"`
 }
 
 // Internal reports whether the topic is one that the brokers keep for themselves, such as a
@@ -203,6 +206,14 @@ func (p Partition) LostSince(epoch int32) bool {
 	return len(p.Losses) > 0 && p.Losses[len(p.Losses)-1].Epoch > epoch
 }
 
+// NewestLossEpoch returns the epoch in which the latest loss was recorded, or 0 if there was none.
+func (p Partition) NewestLossEpoch() int32 {
+	if len(p.Losses) == 0 {
+		return 0
+	}
+	return p.Losses[len(p.Losses)-1].Epoch
+}
+
 // OffsetAfterLosses takes an offset that was read in the given epoch. If records before that
 // offset have been lost since, it returns the offset of the first lost record. Otherwise it
 // returns the offset unchanged.
@@ -240,7 +251,7 @@ type PartitionChange struct {
 // EpochPosition is the next offset to read in a partition, together with the leader epoch in
 // which that offset was obtained.
 type EpochPosition struct {
-	Partition int
-	Offset    int64
-	Epoch     int32
+	Partition int   `json:"partition"`
+	Offset    int64 `json:"offset"`
+	Epoch     int32 `json:"leader_epoch"`
 }

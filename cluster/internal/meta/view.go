@@ -22,6 +22,7 @@ type View struct {
 
 	partitions map[string]map[int]Partition // by topic id, then index
 	drafts     map[string]struct{}
+	queues     map[string]map[string]Queue // by topic id, then name
 }
 
 // TopicPartition is a partition with its topic.
@@ -52,8 +53,8 @@ func (v *View) Topic(name string) (Topic, bool) {
 // Partition returns a partition's record, or the zero Partition if there is none.
 func (v *View) Partition(key PartitionKey) Partition { return v.partitions[key.TopicID][key.Index] }
 
-// Partitions yields every partition of every topic.
-func (v *View) Partitions() iter.Seq[TopicPartition] { return v.PartitionsOf(maps.Values(v.Topics)) }
+// Partitions yields every partition of every topic, and every queue's log.
+func (v *View) Partitions() iter.Seq[TopicPartition] { return v.PartitionsOf(v.TopicsWithLogs()) }
 
 // PartitionsOf yields the partitions of these topics, in order.
 func (v *View) PartitionsOf(topics iter.Seq[Topic]) iter.Seq[TopicPartition] {
@@ -78,6 +79,18 @@ func (v *View) Leader(p Partition) int {
 	return p.Leader
 }
 
+// CanTakeWrites reports whether enough of the partition's replicas are on live brokers that
+// have disk space for it to take writes, now or as soon as those replicas are in sync.
+func (v *View) CanTakeWrites(p TopicPartition) bool {
+	able := 0
+	for _, id := range p.Replicas {
+		if live, ok := v.Live[id]; ok && !live.Full && !p.Bootstrapping(id) {
+			able++
+		}
+	}
+	return able >= p.MinInSync()
+}
+
 // LiveInSync counts the members of p's in-sync set that are live.
 func (v *View) LiveInSync(p Partition) (n int) {
 	for _, id := range p.ISR {
@@ -92,7 +105,7 @@ func (v *View) LiveInSync(p Partition) (n int) {
 // records, but no topic record and no broker that is still creating them.
 func (v *View) AbandonedTopics() []string {
 	unclaimed := maps.Clone(v.partitions)
-	for _, topic := range v.Topics {
+	for topic := range v.TopicsWithLogs() {
 		delete(unclaimed, topic.ID)
 	}
 	var ids []string

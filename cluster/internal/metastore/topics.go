@@ -53,13 +53,15 @@ func (c *Client) commitTopic(ctx context.Context, guard []clientv3.Cmp, topic me
 	return revision, nil
 }
 
-// DeleteTopic removes the topic that had topic.Revision, with its partitions
-// and groups, and orders the brokers to delete its data.
+// DeleteTopic removes the topic that had topic.Revision, with its partitions,
+// queues and groups, and orders the brokers to delete its data.
 func (c *Client) DeleteTopic(ctx context.Context, topic meta.Topic, brokers []int) (revision int64, err error) {
 	key := c.keys.topic(topic.Name)
 	return c.write(ctx, when(Unchanged(key, topic.Revision)),
 		clientv3.OpDelete(key),
 		clientv3.OpDelete(c.keys.partitions(topic.ID), clientv3.WithPrefix()),
+		clientv3.OpDelete(c.keys.queues(topic.ID), clientv3.WithPrefix()),
+		clientv3.OpDelete(c.keys.queueLogs(topic.ID), clientv3.WithPrefix()),
 		clientv3.OpDelete(c.keys.groups()+topic.ID+"/", clientv3.WithPrefix()),
 		Put(c.keys.deleted(topic.ID), meta.Deletion{Name: topic.Name, Pending: brokers}))
 }

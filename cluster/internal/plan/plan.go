@@ -25,7 +25,7 @@ type Cluster struct {
 // Of returns the Cluster that a view describes. The caller may change its Brokers and Partitions
 // to plan for a hypothetical cluster.
 func Of(view *meta.View) Cluster {
-	topics := slices.SortedFunc(maps.Values(view.Topics), func(a, b meta.Topic) int { return cmp.Compare(a.Name, b.Name) })
+	topics := slices.SortedFunc(view.TopicsWithLogs(), func(a, b meta.Topic) int { return cmp.Compare(a.Name, b.Name) })
 	count := 0
 	for _, topic := range topics {
 		count += topic.Partitions

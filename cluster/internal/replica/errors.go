@@ -4,12 +4,16 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/store"
 )
 
 // name describes the partition for error messages.
 func (r *Replica) name() string {
+	if meta.UserTopicID(r.id.TopicID) != r.id.TopicID {
+		return "the queue's log"
+	}
 	return fmt.Sprintf("partition %d of topic %q", r.id.Partition, r.id.Topic)
 }
 

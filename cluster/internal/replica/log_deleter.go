@@ -44,7 +44,7 @@ func (d *logDeleter) deleteTopics(ctx context.Context, view *meta.View) (complet
 			continue
 		}
 		for _, r := range d.replicas.all() {
-			if r.id.TopicID == topicID {
+			if meta.DeletionCovers(topicID, r.id.TopicID) {
 				d.roles.retire(r.key())
 			}
 		}
@@ -108,11 +108,11 @@ func (d *logDeleter) removeReplica(p meta.TopicPartition) error {
 	return d.dir.Remove(logID(p))
 }
 
-// removeTopicLogs deletes every log of a topic from the data folder, whether it is open or not.
+// removeTopicLogs deletes every log of a topic and of its queues from the data folder, whether it is open or not.
 func (d *logDeleter) removeTopicLogs(topicID string) error {
 	holdings, err := d.dir.Holdings()
 	for _, h := range holdings {
-		if h.TopicID == topicID {
+		if meta.DeletionCovers(topicID, h.TopicID) {
 			err = errors.Join(err, d.dir.Remove(h.PartitionID))
 		}
 	}

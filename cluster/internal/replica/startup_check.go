@@ -73,7 +73,7 @@ func (c startupCheck) leaveInSyncSets(ctx context.Context, view *meta.View, lost
 // data folder's entry for it is removed.
 func (c startupCheck) setAsideIfUnknown(view *meta.View, h store.Holding) error {
 	p := view.Partition(meta.PartitionKey{TopicID: h.TopicID, Index: h.Partition})
-	deletionOrdered := slices.Contains(p.Dropped, c.self) || slices.Contains(view.Deleted[h.TopicID].Pending, c.self)
+	deletionOrdered := slices.Contains(p.Dropped, c.self) || view.DeletionPending(h.TopicID, c.self)
 	// The orders for a broker that was removed from the cluster are about to be withdrawn,
 	// so they do not count.
 	_, known := view.Brokers[c.self]

@@ -54,7 +54,7 @@ func (s *Scheduler) OldestDue() (oldest int64) {
 }
 
 // State selects the records that List yields.
-type State string
+type State = string
 
 // The states that can be listed.
 const (

@@ -107,3 +107,6 @@ func (s *Scheduler) Abandon(q Request) {
 		}
 	}
 }
+
+// CanLease reports whether the queue is running and has fewer than MaxInFlight leases.
+func (s *Scheduler) CanLease() bool { return s.leased.Len() < s.Settings.MaxInFlight }

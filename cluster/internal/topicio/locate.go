@@ -32,6 +32,17 @@ const (
 	OriginLatest   Origin = math.MaxInt64
 )
 
+// String returns "earliest", "latest" or the time in RFC 3339.
+func (o Origin) String() string {
+	switch o {
+	case OriginEarliest:
+		return "earliest"
+	case OriginLatest:
+		return "latest"
+	}
+	return time.UnixMilli(int64(o)).UTC().Format(time.RFC3339Nano)
+}
+
 // Reset says to which offsets a consumer group is to be set.
 type Reset struct {
 	// Offsets gives a new offset for each partition that is to change. If it is nil, every

@@ -133,13 +133,7 @@ func (p *produceCall) retry(view *meta.View, req *route.Request) bool {
 	}
 	// A retry is useful only if enough of the replicas are running and able to take the write.
 	topic, _ := view.Topic(p.topic.Name)
-	partition, writable := meta.TopicPartition{Topic: topic, Partition: view.Partition(req.Key)}, 0
-	for _, id := range partition.Replicas {
-		if live, ok := view.Live[id]; ok && !live.Full && !partition.Bootstrapping(id) {
-			writable++
-		}
-	}
-	return writable >= partition.MinInSync()
+	return view.CanTakeWrites(meta.TopicPartition{Topic: topic, Partition: view.Partition(req.Key)})
 }
 
 // timedOutOr returns a Timeout error if the deadline of ctx has passed, and err otherwise.

@@ -1,0 +1,137 @@
+package admin
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/feature"
+	"github.com/millrace-mq/millrace/cluster/internal/filter"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/topicio"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+// Queues creates, alters and deletes work queues. Each call returns once every live broker has applied the change.
+type Queues struct {
+	updater     *Updater
+	features    *feature.Gate
+	topics      *topicio.Client
+	maxPerTopic int
+}
+
+// NewQueues returns a Queues that allows each topic at most maxPerTopic queues.
+func NewQueues(u *Updater, features *feature.Gate, topics *topicio.Client, maxPerTopic int) *Queues {
+	return &Queues{updater: u, features: features, topics: topics, maxPerTopic: maxPerTopic}
+}
+
+// PutQueue creates a queue that begins at start, or replaces the settings of the queue
+// that has the name. Settings that are not given take their defaults, except that an
+// existing queue keeps its ordering.
+func (a *Queues) PutQueue(ctx context.Context, t catalog.Topic, name string, start topicio.Origin, s catalog.QueueSettings) (created bool, err error) {
+	if err := catalog.CheckName("queue", name); err != nil {
+		return false, err
+	}
+	q, err := applySettings(catalog.WithDefaultSettings(meta.Queue{Name: name, ID: meta.NewID(), Ordered: true, Start: start.String()}), s)
+	if err != nil {
+		return false, err
+	}
+	if _, exists := a.updater.cache.View().Queue(t.ID, name); !exists {
+		// Finding a time in a long log is slow, so it is done before other changes are made to wait.
+		if q.Starts, err = a.locate(ctx, t, start); err != nil {
+			return false, err
+		}
+	}
+	err = a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+		topic, err := a.updater.catalog.Current(view, t)
+		if err != nil {
+			return 0, err
+		}
+		old, exists := view.Queue(topic.ID, name)
+		if created = !exists; exists {
+			return a.update(ctx, topic, old, catalog.WithDefaultSettings(old), s)
+		}
+		if q.Starts == nil { // The queue has been deleted since the check above.
+			if q.Starts, err = a.locate(ctx, t, start); err != nil {
+				return 0, err
+			}
+		}
+		return a.create(ctx, view, topic, q)
+	})
+	return created, err
+}
+
+// locate returns a new queue's Starts, which are not nil.
+func (a *Queues) locate(ctx context.Context, t catalog.Topic, start topicio.Origin) ([]meta.EpochPosition, error) {
+	starts, err := topicio.LocateStart(ctx, a.topics, t, start)
+	return append([]meta.EpochPosition{}, slices.DeleteFunc(starts, func(p meta.EpochPosition) bool { return p.Offset == 0 })...), err
+}
+
+func (a *Queues) create(ctx context.Context, view *meta.View, topic meta.Topic, q meta.Queue) (revision int64, err error) {
+	if count := len(view.Queues(topic.ID)); count >= a.maxPerTopic {
+		return 0, apierr.New(apierr.Conflict, "topic %q has %d queues, and --max-queues allows no more", topic.Name, count)
+	}
+	// Passing the gate cannot be undone, so it waits until nothing else can refuse the queue.
+	// The exception is a broker that is down, for which the gate's error says more.
+	log, placeErr := place(view, q.LogTopic(topic), 1)
+	if placeErr == nil || len(view.BrokersBelow(feature.Level2)) > 0 {
+		if err := a.features.Require(ctx, feature.Level2, "a queue"); err != nil {
+			return 0, err
+		}
+	}
+	if placeErr != nil {
+		return 0, placeErr
+	}
+	return a.updater.client.CreateQueue(ctx, view, topic, q, log[0])
+}
+
+// AlterQueue changes the settings that are given, and leaves the others as they are.
+func (a *Queues) AlterQueue(ctx context.Context, t catalog.Topic, name string, s catalog.QueueSettings) error {
+	return a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+		topic, old, err := a.updater.catalog.LookUpQueue(view, t, name)
+		if err != nil {
+			return 0, err
+		}
+		return a.update(ctx, topic, old, old, s)
+	})
+}
+
+// update replaces the record old with the result of applying the settings to base.
+func (a *Queues) update(ctx context.Context, topic meta.Topic, old, base meta.Queue, s catalog.QueueSettings) (revision int64, err error) {
+	q, err := applySettings(base, s)
+	if err != nil {
+		return 0, err
+	}
+	if q.Ordered != old.Ordered {
+		return 0, apierr.New(apierr.Conflict, "the ordering of queue %q is fixed at creation; create another queue instead", q.Name)
+	}
+	return a.updater.client.UpdateQueue(ctx, topic.ID, q)
+}
+
+func applySettings(q meta.Queue, s catalog.QueueSettings) (meta.Queue, error) {
+	q, err := s.Apply(q)
+	if err == nil && q.Filter != "" {
+		_, err = filter.Compile(q.Filter)
+	}
+	return q, err
+}
+
+// DeleteQueue deletes a queue and its log. The records stay in the topic.
+func (a *Queues) DeleteQueue(ctx context.Context, t catalog.Topic, name string) error {
+	return a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+		topic, q, err := a.updater.catalog.LookUpQueue(view, t, name)
+		if err != nil {
+			return 0, err
+		}
+		return a.updater.client.DeleteQueue(ctx, topic, q, slices.Sorted(maps.Keys(view.Brokers)))
+	})
+}
+
+// ElectQueueOwner is Placement.Elect for a queue's log.
+func (a *Queues) ElectQueueOwner(ctx context.Context, t catalog.Topic, name string, broker int, acceptDataLoss bool) error {
+	return a.updater.elect(ctx, 0, broker, acceptDataLoss, func(view *meta.View) (meta.Topic, error) {
+		topic, q, err := a.updater.catalog.LookUpQueue(view, t, name)
+		return q.LogTopic(topic), err
+	})
+}

@@ -1,0 +1,139 @@
+package queue
+
+import (
+	"context"
+	"math"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/peer"
+	"github.com/millrace-mq/millrace/cluster/internal/reader"
+	"github.com/millrace-mq/millrace/cluster/internal/scheduler"
+	"github.com/millrace-mq/millrace/cluster/internal/topicio"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store"
+)
+
+// Counts say how much work a queue has.
+type Counts struct {
+	scheduler.Counts
+	// Unread counts the topic's records that the queue has not read yet, except in the partitions in Failures.
+	Unread int64 `json:"unread"`
+	// OldestDue is when the oldest record that is due and not finished became due, or 0 if there is none.
+	OldestDue int64 `json:"oldest_due"`
+	// Stalled says that the queue has stopped reading its topic, because of a limit on open records.
+	Stalled  bool             `json:"stalled"`
+	Failures []reader.Failure `json:"failures"`
+}
+
+// Backlog returns the number of records that are unread, ready, or behind another record with their key.
+func (c *Counts) Backlog() int64 { return c.Unread + c.Available }
+
+// checkRetention asks for the bounds of the topic's partitions, and counts the records that
+// retention has removed as expired. It then runs next in the loop, unless that is nil.
+func (o *owner) checkRetention(ctx context.Context, next func(*loop)) ([]topicio.PartitionBounds, error) {
+	topic, _, err := o.lookUp(o.Cache.View())
+	if err != nil {
+		return nil, err
+	}
+	t := catalog.TopicOf(topic)
+	bounds := o.Source.Peek(ctx, t, catalog.AllPartitions(t))
+	return bounds, o.do(ctx, func(l *loop) {
+		for _, b := range bounds {
+			if b.Err == nil {
+				l.expire(b.Partition, b.Start, b.LeaderEpoch)
+			}
+		}
+		if next != nil {
+			next(l)
+		}
+	})
+}
+
+func (o *owner) counts(ctx context.Context, _ struct{}) (Counts, error) {
+	var c Counts
+	var topic catalog.Topic
+	var positions []meta.EpochPosition
+	bounds, err := o.checkRetention(ctx, func(l *loop) {
+		c, topic = Counts{Counts: l.scheduler.Counts(), OldestDue: l.scheduler.OldestDue(), Stalled: l.stalled()}, l.topic
+		for p := range topic.Partitions {
+			positions = append(positions, l.scheduler.Position(p))
+		}
+	})
+	if err != nil {
+		return Counts{}, err
+	}
+	var behind []meta.EpochPosition
+	for _, b := range bounds[:min(len(bounds), len(positions))] {
+		if b.Err != nil {
+			c.Failures = append(c.Failures, reader.Failure{Partition: b.Partition, Err: apierr.From(b.Err)})
+		} else if at := positions[b.Partition]; at.Offset < b.End {
+			c.Unread, behind = c.Unread+b.End-at.Offset, append(behind, at)
+		}
+	}
+	if due := o.unread.oldest(ctx, o.Source, topic, behind); due <= time.Now().UnixMilli() && (c.OldestDue == 0 || due < c.OldestDue) {
+		c.OldestDue = due
+	}
+	return c, nil
+}
+
+// unreadTimes remembers when the first unread records of each partition are due, so that a
+// queue that does not move is not read again for every look at its counts.
+type unreadTimes struct {
+	mu  sync.Mutex
+	due map[meta.EpochPosition]int64
+}
+
+// oldest returns the earliest due time in the first batch after each position, or
+// math.MaxInt64. It leaves out the partitions that cannot be read promptly.
+func (u *unreadTimes) oldest(ctx context.Context, source reader.Source, t catalog.Topic, positions []meta.EpochPosition) int64 {
+	ctx, cancel := context.WithTimeout(ctx, topicio.PeekTimeout)
+	defer cancel()
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	times := make([]int64, len(positions))
+	var reads errgroup.Group
+	reads.SetLimit(parallelRereads)
+	for i, at := range positions {
+		if times[i] = u.due[at]; times[i] == 0 {
+			reads.Go(func() error {
+				times[i] = firstDue(ctx, source, t, at)
+				return nil
+			})
+		}
+	}
+	_ = reads.Wait() // The goroutines return nil.
+	oldest := int64(math.MaxInt64)
+	u.due = map[meta.EpochPosition]int64{}
+	for i, due := range times {
+		if due != 0 {
+			u.due[positions[i]], oldest = due, min(oldest, due)
+		}
+	}
+	return oldest
+}
+
+// firstDue returns the earliest due time among the records of one batch, from a position on.
+// It returns 0 if the batch cannot be read.
+func firstDue(ctx context.Context, source reader.Source, t catalog.Topic, at meta.EpochPosition) (first int64) {
+	buffer := peer.NewBuffer()
+	defer buffer.Release()
+	position := topicio.Position{Partition: at.Partition, Offset: at.Offset}
+	chunk, err := source.Read(ctx, t, topicio.ReadQuery{Position: position, MaxRecords: 1, MaxBytes: 1, Window: store.AllTime}, buffer.Bytes)
+	if err != nil {
+		return 0
+	}
+	buffer.Bytes = chunk.Batches
+	for batch := range store.Batches(chunk.Batches) {
+		for r := range batch.Records() {
+			if due := max(r.AppendTime, r.DeliverAt); r.Offset >= at.Offset && (first == 0 || due < first) {
+				first = due
+			}
+		}
+	}
+	return first
+}

@@ -1,0 +1,260 @@
+package queue
+
+import (
+	"container/list"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/filter"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/scheduler"
+)
+
+const (
+	// A round takes no more calls once it has this many, or this many bytes of entries.
+	maxCallsPerRound, maxRoundBytes = 4096, 1 << 20
+	// A commit that takes slowCommit or longer has kept workers from extending their leases.
+	slowCommit = time.Second
+	// idleTime is how long after the last receive a queue frees the records that it has read ahead.
+	idleTime = 10 * time.Second
+	// stalledRetry is how often a stalled queue checks whether the broker's other queues have made room.
+	stalledRetry = time.Second
+	// maxSleep bounds the effect of a change of the system's clock on the loop's timer.
+	maxSleep = time.Minute
+)
+
+// loop is the state of a queue from one load of its log until a write fails or the
+// leadership ends. Only the goroutine of run may use it.
+type loop struct {
+	*owner
+	scheduler *scheduler.Scheduler
+	// now is the time of the current round, in epoch milliseconds.
+	now int64
+
+	view         *meta.View
+	viewReplaced <-chan struct{}
+	topic        catalog.Topic
+	queue        meta.Queue
+
+	// receivers holds the waiting receives in order of arrival, and impatient those of them whose wait is over.
+	receivers   list.List
+	impatient   []*receiver
+	lastArrival int64
+
+	readAhead readAhead
+	values    valueCache
+	// results carries the results of the goroutines in background, of which there are at most two.
+	results    chan func()
+	background sync.WaitGroup
+
+	// replies are told the outcome of the round's commit. mustWrite makes the round commit even without entries.
+	replies   []chan<- error
+	mustWrite bool
+	// reportedOpen is this queue's part of Owners.openRecords.
+	reportedOpen int64
+}
+
+func newLoop(ctx context.Context, o *owner) (*loop, error) {
+	_, q, err := o.lookUp(o.Cache.View())
+	if err != nil {
+		return nil, err
+	}
+	s, err := o.log.load(ctx, q.Starts)
+	if err != nil {
+		return nil, err
+	}
+	s.Resume(o.log.leader.Epoch(), time.Now().UnixMilli())
+	return &loop{owner: o, scheduler: s, results: make(chan func(), 2)}, nil
+}
+
+// run does one round after another. It returns the error that ended it, after failing every unanswered call with it.
+func (l *loop) run(ctx context.Context) (err error) {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for err == nil {
+		var first call
+		var result func()
+		select {
+		case first = <-l.calls:
+		case result = <-l.results:
+		case <-l.viewReplaced:
+		case <-timer.C:
+		case <-ctx.Done():
+		}
+		err = l.round(ctx, first, result)
+		timer.Reset(l.untilNextRound())
+	}
+	for l.receivers.Len() > 0 {
+		l.answer(l.receivers.Front().Value.(*receiver), nil)
+	}
+	l.reply(err)
+	l.restartReading()
+	l.background.Wait()
+	l.openRecords.Add(-l.reportedOpen)
+	return err
+}
+
+// round begins with the call or the result that woke the loop. Either may be empty.
+func (l *loop) round(ctx context.Context, first call, result func()) error {
+	l.now = time.Now().UnixMilli()
+	if err := l.followView(ctx); err != nil {
+		if first.refused != nil {
+			first.refused <- err
+		}
+		return err
+	}
+	if result != nil {
+		result()
+	}
+	if first.run != nil {
+		first.run(l)
+	}
+	l.takeWaitingWork()
+	// Leases end only now, so that an extension that waited for the previous commit is not too late.
+	l.scheduler.Advance(l.now)
+	l.serveReceivers()
+	l.readIfNeeded(ctx)
+	if l.receivers.Len() == 0 && l.lastArrival != 0 && l.now-l.lastArrival >= idleTime.Milliseconds() {
+		l.restartReading()
+		l.lastArrival = 0
+	}
+	open := l.scheduler.OpenRecords()
+	l.openRecords.Add(open - l.reportedOpen)
+	l.reportedOpen = open
+	return l.commit(ctx)
+}
+
+// takeWaitingWork runs the calls and results that have already arrived.
+func (l *loop) takeWaitingWork() {
+	for n := 0; n < maxCallsPerRound && l.scheduler.PendingBytes() < maxRoundBytes; n++ {
+		select {
+		case result := <-l.results:
+			result()
+		default:
+		}
+		select {
+		case c := <-l.calls:
+			c.run(l)
+		default:
+			return
+		}
+	}
+}
+
+func (l *loop) commit(ctx context.Context) error {
+	started := time.Now()
+	if entries := l.scheduler.TakeEntries(); len(entries) > 0 || l.mustWrite {
+		if err := l.log.append(ctx, keyEntries, entries); err != nil {
+			return err
+		}
+	}
+	l.mustWrite = false
+	l.reply(nil)
+	if l.log.needsSnapshot() {
+		if err := l.log.writeSnapshot(ctx, l.scheduler); err != nil {
+			return err
+		}
+	}
+	if time.Since(started) >= slowCommit {
+		l.scheduler.GrantGrace(time.Now().UnixMilli())
+	}
+	return nil
+}
+
+func (l *loop) reply(err error) {
+	for _, done := range l.replies {
+		done <- err
+	}
+	clear(l.replies)
+	l.replies = l.replies[:0]
+}
+
+// untilNextRound returns how long the loop may sleep if nothing wakes it.
+func (l *loop) untilNextRound() time.Duration {
+	next := min(l.scheduler.NextDeadline(), l.now+maxSleep.Milliseconds())
+	if l.receivers.Len() == 0 && l.lastArrival != 0 {
+		next = min(next, l.lastArrival+idleTime.Milliseconds())
+	} else if l.receivers.Len() > 0 && l.stalled() {
+		next = min(next, l.now+stalledRetry.Milliseconds())
+	}
+	return time.Until(time.UnixMilli(next))
+}
+
+// stalled reports whether the queue or the broker has as many open records as it may.
+func (l *loop) stalled() bool {
+	open := l.scheduler.OpenRecords()
+	return open >= l.MaxOpenPerQueue || l.openRecords.Load()+open-l.reportedOpen >= l.MaxOpenPerBroker
+}
+
+// followView applies any change of the queue's settings or of its topic's partitions.
+func (l *loop) followView(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return errNotOwner
+	}
+	view, replaced := l.Cache.Watch()
+	if view == l.view {
+		return nil
+	}
+	topic, q, err := l.lookUp(view)
+	if err != nil {
+		return err
+	}
+	if q.Filter != l.queue.Filter {
+		l.restartReading()
+		if l.readAhead.filter = nil; q.Filter != "" {
+			if l.readAhead.filter, err = filter.Compile(q.Filter); err != nil {
+				return err
+			}
+		}
+	}
+	l.view, l.viewReplaced, l.topic, l.queue = view, replaced, catalog.TopicOf(topic), q
+	l.scheduler.Settings = scheduler.Settings{MaxAttempts: q.MaxAttempts, BackoffMinMS: q.BackoffMinMS, BackoffMaxMS: q.BackoffMaxMS}
+	if !q.Paused {
+		l.scheduler.Settings.MaxInFlight = q.MaxInFlight
+	}
+	l.followPartitions()
+	return nil
+}
+
+// followPartitions holds back the records of partitions that have no leader, and moves
+// the queue back to where any loss of data began that it has not yet seen.
+func (l *loop) followPartitions() {
+	for index := range l.topic.Partitions {
+		p := l.partition(index)
+		l.scheduler.SetHold(index, l.view.Leader(p) == 0)
+		at := l.scheduler.Position(index)
+		if at.Epoch >= p.NewestLossEpoch() {
+			continue
+		}
+		l.restartReading()
+		to := meta.EpochPosition{Partition: index, Offset: p.OffsetAfterLosses(at.Offset, at.Epoch), Epoch: p.NewestLossEpoch()}
+		if to.Offset == at.Offset {
+			l.scheduler.PassOver(to, 0)
+			continue
+		}
+		l.logger.Warn("the topic has lost records that the queue had read, so the queue moves back", "partition", index, "from", at.Offset, "to", to.Offset)
+		l.scheduler.Rewind(to)
+	}
+}
+
+func (l *loop) partition(index int) meta.Partition {
+	return l.view.Partition(meta.PartitionKey{TopicID: l.topic.ID, Index: index})
+}
+
+// offsetsAgree reports whether offsets from the leaders of two epochs name the same records.
+// That needs p to be at least as new as both epochs, and to record no loss since the older one.
+func offsetsAgree(p meta.Partition, a, b int32) bool {
+	return max(a, b) <= p.Epoch && p.NewestLossEpoch() <= min(a, b)
+}
+
+// expire applies the start offset that a partition's leader reported in the given epoch.
+func (l *loop) expire(partition int, start int64, epoch int32) {
+	if !offsetsAgree(l.partition(partition), epoch, epoch) {
+		return
+	}
+	if count := l.scheduler.Expire(partition, start); count > 0 {
+		l.logger.Warn("retention has removed records that the queue had not finished", "partition", partition, "count", count)
+	}
+}

@@ -1,0 +1,97 @@
+package queue
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
+	"github.com/millrace-mq/millrace/cluster/internal/reader"
+	"github.com/millrace-mq/millrace/cluster/internal/replica"
+)
+
+// Config is what a broker's queues need.
+type Config struct {
+	Cache *metastore.Cache
+	// Source reads the queues' topics.
+	Source reader.Source
+	// MaxOpenPerQueue and MaxOpenPerBroker limit the open records. At a limit, a queue stops reading its topic.
+	MaxOpenPerQueue, MaxOpenPerBroker int64
+	Logger                            *slog.Logger
+}
+
+// Owners runs the queues whose logs one broker leads. It is safe for concurrent use.
+type Owners struct {
+	Config
+	// openRecords is the total over all those queues, as of the end of each one's latest round.
+	openRecords atomic.Int64
+
+	mu    sync.RWMutex
+	byLog map[meta.PartitionKey]*owner
+}
+
+// NewOwners returns an Owners that runs no queue yet.
+func NewOwners(c Config) *Owners { return &Owners{Config: c, byLog: map[meta.PartitionKey]*owner{}} }
+
+// Lead is the hook for replica.Config.OnLead. If the partition is a queue's log, Lead runs that queue until ctx ends.
+func (s *Owners) Lead(ctx context.Context, leader *replica.Leader) {
+	key := leader.Key()
+	topicName, queueName, found := findQueue(s.Cache.View(), key)
+	if !found {
+		return
+	}
+	o := newOwner(ctx, s, leader, topicName, queueName)
+	s.mu.Lock()
+	// The hooks of two leaderships can start in either order. Only the later one's ctx is still live.
+	if ctx.Err() == nil {
+		s.byLog[key] = o
+	}
+	s.mu.Unlock()
+
+	o.run(ctx)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.byLog[key] == o {
+		delete(s.byLog, key)
+	}
+}
+
+func findQueue(view *meta.View, log meta.PartitionKey) (topicName, queueName string, found bool) {
+	topicID := meta.UserTopicID(log.TopicID)
+	if topicID == log.TopicID {
+		return "", "", false
+	}
+	for _, topic := range view.Topics {
+		if topic.ID != topicID {
+			continue
+		}
+		for _, q := range view.Queues(topicID) {
+			if q.LogKey(topicID) == log {
+				return topic.Name, q.Name, true
+			}
+		}
+	}
+	return "", "", false
+}
+
+func (s *Owners) owner(log meta.PartitionKey) (*owner, error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if o := s.byLog[log]; o != nil {
+		return o, nil
+	}
+	return nil, errNotOwner
+}
+
+// A broker divides valueMemoryBytes among its queues, for the records that they have read
+// and not yet delivered. Each queue's share stays between the two other figures.
+const valueMemoryBytes, minShareBytes, maxShareBytes = 256 << 20, 256 << 10, 16 << 20
+
+func (s *Owners) memoryShareBytes() int {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return min(max(valueMemoryBytes/max(len(s.byLog), 1), minShareBytes), maxShareBytes)
+}

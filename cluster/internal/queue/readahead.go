@@ -1,0 +1,174 @@
+package queue
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/millrace-mq/millrace/cluster/internal/filter"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/pause"
+	"github.com/millrace-mq/millrace/cluster/internal/reader"
+	"github.com/millrace-mq/millrace/cluster/internal/scheduler"
+	"github.com/millrace-mq/millrace/cluster/internal/topicio"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+// After a read in which a partition failed, the next read comes no sooner than
+// minFailurePause and, while receives wait, no later than maxFailurePause.
+const minFailurePause, maxFailurePause = 50 * time.Millisecond, time.Second
+
+// readAhead holds the records that have been read from the topic and not yet opened.
+// Reads are numbered from 1.
+type readAhead struct {
+	filter *filter.Filter
+	pages  []*page
+	// positions are where the next read begins. The scheduler has those of any further partitions.
+	positions []topicio.Position
+	turn      int
+
+	// started counts the reads. lastUsedUp is the latest read whose page has been used up,
+	// and lastAtEnd is the latest of those that reached the end of every readable partition.
+	started, lastUsedUp, lastAtEnd int64
+	// failures lists the partitions that the latest read could not read.
+	failures []reader.Failure
+	// atEnd is the latest read's reader if that read reached the end, until more records may have arrived.
+	atEnd *reader.Reader
+
+	reading, watching bool
+	// ctx ends the current read and watch when their results are no longer wanted.
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+// restartReading drops everything that was read ahead, so that the next read begins at the scheduler's positions.
+func (l *loop) restartReading() {
+	a := &l.readAhead
+	if a.cancel != nil {
+		a.cancel()
+	}
+	a.pages, a.positions, a.atEnd, a.lastAtEnd, a.ctx, a.cancel = nil, nil, nil, 0, nil, nil
+	l.values = valueCache{}
+}
+
+// readIfNeeded starts a read if receives need one or soon will. If they wait at the
+// end of the topic, it starts watching for new records instead.
+func (l *loop) readIfNeeded(ctx context.Context) {
+	a := &l.readAhead
+	if a.reading || !l.scheduler.CanLease() || l.stalled() {
+		return
+	}
+	if a.ctx == nil {
+		a.ctx, a.cancel = context.WithCancel(ctx)
+	}
+	last := l.receivers.Back()
+	switch {
+	case len(a.pages) == 1 && a.atEnd == nil && a.pages[0].halfUsed():
+		l.startRead(a.ctx)
+	case len(a.pages) > 0 || last == nil:
+	case a.atEnd == nil || a.lastAtEnd <= last.Value.(*receiver).readsBefore:
+		l.startRead(a.ctx)
+	case !a.watching:
+		l.startWatch(a.ctx, a.atEnd, len(a.failures) > 0)
+	}
+}
+
+func (l *loop) startRead(ctx context.Context) {
+	a := &l.readAhead
+	for p := len(a.positions); p < l.topic.Partitions; p++ {
+		a.positions = append(a.positions, topicio.Position{Partition: p, Offset: l.scheduler.Position(p).Offset})
+	}
+	a.reading = true
+	a.started++
+	share := l.memoryShareBytes()
+	l.values.generationBytes = share / 2
+	p := &page{number: a.started, ordered: l.queue.Ordered, filter: a.filter}
+	rd := reader.New(l.Source, l.topic, slices.Clone(a.positions), p.readOptions(share/8, a.turn))
+	l.background.Go(func() {
+		p.read(ctx, rd)
+		l.results <- func() {
+			if a.reading = false; ctx.Err() == nil {
+				l.addPage(p, rd)
+			}
+		}
+	})
+}
+
+// startWatch waits in the background until a reader at the end of the topic has more to read.
+func (l *loop) startWatch(ctx context.Context, rd *reader.Reader, failing bool) {
+	a := &l.readAhead
+	a.watching = true
+	l.background.Go(func() {
+		ctx := ctx
+		if failing {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, maxFailurePause)
+			defer cancel()
+			pause.For(ctx, minFailurePause)
+		}
+		if !rd.Await(ctx) {
+			<-ctx.Done() // No partition can be read at all.
+		}
+		l.results <- func() { a.watching, a.atEnd = false, nil }
+	})
+}
+
+// addPage takes in the result of a read.
+func (l *loop) addPage(p *page, rd *reader.Reader) {
+	a := &l.readAhead
+	a.failures, a.turn, p.atEnd = p.result.Failures, rd.Turn(), true
+	for i, reached := range rd.Positions() {
+		bounds := rd.Bounds(i)
+		if reached != a.positions[i] && !offsetsAgree(l.partition(i), bounds.LeaderEpoch, bounds.LeaderEpoch) {
+			// This broker or the partition's leader has not yet seen the latest election, which may have lost records.
+			p.items = slices.DeleteFunc(p.items, func(it item) bool { return it.partition == i })
+			a.failures = append(a.failures, reader.Failure{Partition: i, Err: apierr.New(apierr.LeaderUnavailable, "partition %d is changing leaders", i)})
+			continue
+		}
+		if reached != a.positions[i] {
+			p.endPartition(reached, bounds.LeaderEpoch)
+			a.positions[i] = reached
+		}
+		if reached.Offset < bounds.End && !slices.ContainsFunc(a.failures, func(f reader.Failure) bool { return f.Partition == i }) {
+			p.atEnd = false
+		}
+	}
+	for _, skipped := range p.result.Skipped {
+		l.expire(skipped.Partition, skipped.To, rd.Bounds(skipped.Partition).LeaderEpoch)
+	}
+	if a.pages, a.atEnd = append(a.pages, p), nil; p.atEnd {
+		a.atEnd = rd
+	}
+}
+
+// openNext hands the scheduler the next item that was read ahead, and reports false if there is none.
+func (l *loop) openNext() bool {
+	a := &l.readAhead
+	if len(a.pages) == 0 {
+		return false
+	}
+	p := a.pages[0]
+	if p.used == len(p.items) {
+		if a.pages, a.lastUsedUp = slices.Delete(a.pages, 0, 1), p.number; p.atEnd {
+			a.lastAtEnd = p.number
+		}
+		return true
+	}
+	it := &p.items[p.used]
+	p.used++
+	if it.Offset < l.scheduler.Position(it.partition).Offset {
+		return true // Retention removed it after it was read, and it has been counted as expired.
+	}
+	l.scheduler.PassOver(meta.EpochPosition{Partition: it.partition, Offset: it.Offset, Epoch: p.epochs[it.partition]}, it.filterErrors)
+	if it.sizeBytes == 0 {
+		return true
+	}
+	id := scheduler.ID{Partition: it.partition, Offset: it.Offset}
+	due := l.scheduler.Open(scheduler.Record{ID: id, Key: it.keyHash, AppendTime: it.AppendTime, DeliverAt: it.DeliverAt, SizeBytes: it.sizeBytes}, l.now)
+	if due {
+		l.values.put(id, &it.Record, it.sizeBytes)
+	} else {
+		l.values.pass(it.sizeBytes)
+	}
+	return true
+}

@@ -1,0 +1,204 @@
+package queue
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"slices"
+	"time"
+
+	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/reader"
+	"github.com/millrace-mq/millrace/cluster/internal/scheduler"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store"
+)
+
+// ReceiveRequest asks for records. The caller checks its limits.
+type ReceiveRequest struct {
+	// Ack lists receipts to acknowledge first.
+	Ack      []string
+	Limit    int
+	MaxBytes int64
+	// Lease is 0 for the queue's own setting.
+	Lease time.Duration
+	// Wait is how long to wait if there are no records. The end of EndWait cuts it short.
+	Wait    time.Duration
+	EndWait context.Context
+	// IdempotencyKey, unless it is empty, makes a repeated request return the same leases.
+	IdempotencyKey string
+}
+
+// Received is the reply to a receive. Leases and Records correspond by index.
+type Received struct {
+	Leases  []scheduler.Lease
+	Records []*store.Record
+	// Stale lists the receipts in the request's Ack that were stale.
+	Stale []string
+	// Failures lists the partitions that could not be read.
+	Failures []reader.Failure
+
+	receipts receiptCodec
+}
+
+// AppendReceipt appends the receipt of the record at an index.
+func (r *Received) AppendReceipt(dst []byte, index int) []byte {
+	return r.receipts.append(dst, r.Leases[index].Receipt)
+}
+
+// Receive acknowledges the request's receipts, leases records and passes them to send.
+// If send fails, or ctx ends first, the leases are released and no attempt is counted.
+func (c *Client) Receive(ctx context.Context, t catalog.Topic, name string, r ReceiveRequest, send func(*Received) error) error {
+	to, err := c.target(t, name)
+	if err != nil {
+		return err
+	}
+	// Every receive has a key, so that a retry at a new owner gets the leases that the old one committed.
+	caller := rand.Text()
+	q := receiveQuery{Request: scheduler.Request{Key: caller, Caller: caller, Limit: r.Limit, MaxBytes: r.MaxBytes, LeaseMS: r.Lease.Milliseconds()}}
+	if r.IdempotencyKey != "" {
+		sum := sha256.Sum256([]byte(r.IdempotencyKey))
+		q.Key = hex.EncodeToString(sum[:16])
+	}
+	if q.Ack, err = to.receipts.parseAll("ack", r.Ack); err != nil {
+		return err
+	}
+	reply, err := c.receiveUntil(ctx, to, q, time.Now().Add(r.Wait), r.EndWait)
+	if ctx.Err() != nil {
+		err = errTimeout
+	} else if err != nil {
+		return err
+	} else {
+		err = send(&Received{Leases: reply.Leases, Records: reply.Records, Stale: pick(r.Ack, reply.Stale), Failures: reply.Failures, receipts: to.receipts})
+	}
+	if err != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), promptTimeout)
+		defer cancel()
+		_, _ = abandonMethod.call(ctx, c, to, q.Request) // If this fails too, the leases run out by themselves.
+	}
+	return err
+}
+
+func (c *Client) receiveUntil(ctx context.Context, to target, q receiveQuery, waitEnd time.Time, endWait context.Context) (receiveReply, error) {
+	attempt := func(ctx context.Context, waitEnd time.Time) (receiveReply, error) {
+		ctx, cancel := context.WithDeadline(ctx, waitEnd.Add(callTimeout))
+		defer cancel()
+		return receiveMethod.callWith(ctx, c, to, retryThroughFailover, func() receiveQuery {
+			q.WaitMS = (time.Until(waitEnd) + time.Millisecond - 1).Milliseconds()
+			return q
+		})
+	}
+	if time.Until(waitEnd) <= 0 {
+		return attempt(ctx, waitEnd)
+	}
+	waitCtx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(endWait, cancel)()
+	reply, err := attempt(waitCtx, waitEnd)
+	if err != nil && ctx.Err() == nil && endWait.Err() != nil {
+		return attempt(ctx, time.Now())
+	}
+	return reply, err
+}
+
+type receiveQuery struct {
+	scheduler.Request
+	Ack    []scheduler.Receipt `json:"ack"`
+	WaitMS int64               `json:"wait_ms"`
+}
+
+type receiveReply struct {
+	Leases []scheduler.Lease `json:"leases"`
+	// Stale has indexes into the query's Ack.
+	Stale    []int            `json:"stale"`
+	Failures []reader.Failure `json:"failures"`
+	recordList
+}
+
+// extraReceives is how often a receive whose wait is over tries again, because none of its records could be read.
+const extraReceives = 2
+
+// receive serves a receive at the owner.
+func (o *owner) receive(ctx context.Context, q receiveQuery) (receiveReply, error) {
+	waitEnd := time.Now().Add(time.Duration(q.WaitMS) * time.Millisecond)
+	var unreadable []reader.Failure
+	for tries := 0; ; tries++ {
+		r := &receiver{ctx: ctx, query: q, done: make(chan error, 1)}
+		if err := o.awaitLeases(ctx, r); err != nil {
+			return receiveReply{}, err
+		}
+		causes := o.reread(ctx, r.topic, r.view, func(i int) scheduler.ID { return r.reply.Leases[i].ID }, r.reply.Records)
+		for i, cause := range causes {
+			if cause.Code != apierr.OffsetOutOfRange {
+				unreadable = withFailure(unreadable, r.reply.Leases[i].Partition, cause)
+			}
+		}
+		if err := o.putBack(ctx, &r.reply, causes); err != nil {
+			return receiveReply{}, err
+		}
+		if q.WaitMS = time.Until(waitEnd).Milliseconds(); len(causes) == 0 || len(r.reply.Leases) > 0 || q.WaitMS <= 0 && tries >= extraReceives {
+			for _, f := range unreadable {
+				r.reply.Failures = withFailure(r.reply.Failures, f.Partition, f.Err)
+			}
+			return r.reply, nil
+		}
+	}
+}
+
+// awaitLeases hands a receiver to the loop, and returns once the loop has answered it.
+func (o *owner) awaitLeases(ctx context.Context, r *receiver) error {
+	if err := o.submit(ctx, call{refused: r.done, run: func(l *loop) { l.addReceiver(r) }}); err != nil {
+		return err
+	}
+	var waitOver <-chan time.Time
+	if r.query.WaitMS > 0 {
+		waitOver = time.After(time.Duration(r.query.WaitMS) * time.Millisecond)
+	}
+	// Where a submit below fails, the next select returns for the same reason.
+	for {
+		select {
+		case err := <-r.done:
+			return err
+		case <-waitOver:
+			_ = o.submit(ctx, call{run: func(l *loop) { l.endWait(r) }})
+		case <-o.stopped:
+			return errNotOwner
+		case <-ctx.Done():
+			select {
+			case o.calls <- call{run: func(l *loop) { l.removeReceiver(r) }}:
+			default: // The loop is busy. It drops the receiver when that is first in line.
+			}
+			return errTimeout
+		}
+	}
+}
+
+// A record that cannot be read is tried again after a delay, which is longer if the cause is damage.
+const unreadableDelay, damagedDelay = time.Second, 30 * time.Second
+
+// putBack releases the leases on the records that could not be read, and removes them from the reply.
+func (o *owner) putBack(ctx context.Context, reply *receiveReply, causes map[int]*apierr.Error) error {
+	if len(causes) == 0 {
+		return nil
+	}
+	leases := slices.Clone(reply.Leases)
+	reply.Leases = keepReadable(reply.Leases, &reply.recordList)
+	err := o.do(ctx, func(l *loop) {
+		for i, cause := range causes {
+			delay := unreadableDelay
+			if cause.Code == apierr.CorruptRecord {
+				delay = damagedDelay
+			}
+			l.scheduler.Release(leases[i].Receipt, delay.Milliseconds(), l.now)
+		}
+	})
+	if err == nil {
+		_, err = o.checkRetention(ctx, nil)
+	}
+	return err
+}
+
+func (o *owner) abandon(ctx context.Context, q scheduler.Request) (struct{}, error) {
+	return struct{}{}, o.do(ctx, func(l *loop) { l.scheduler.Abandon(q) })
+}

@@ -1,0 +1,125 @@
+package queue
+
+import (
+	"container/list"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/scheduler"
+	"github.com/millrace-mq/millrace/store"
+)
+
+// A receive normally gets its reply once it is full or the topic has been read to its end.
+// While the queue is reading through records that it cannot hand out, such as delayed or
+// unmatched ones, a receive takes what there is after partialReplyTime. It goes away
+// empty after emptyReplyTime, if its own wait is over by then.
+const partialReplyTime, emptyReplyTime = 250 * time.Millisecond, 5 * time.Second
+
+// receiver is a receive that the loop has not answered yet.
+type receiver struct {
+	ctx   context.Context
+	query receiveQuery
+	// done is sent the outcome once. Until then, the fields below belong to the loop.
+	done chan error
+
+	// loop and place are nil once the receiver has left loop.receivers.
+	loop      *loop
+	place     *list.Element
+	arrivedAt int64
+	// readsBefore is the number of reads of the topic that began before the receiver arrived.
+	// Only a later read is sure to see every record that its caller knows of.
+	readsBefore int64
+
+	// reply has a nil record for each value that the loop did not have in memory.
+	reply receiveReply
+	topic catalog.Topic
+	view  *meta.View
+}
+
+// addReceiver applies a receive's acks, and puts the receive in line unless it is a repeat.
+func (l *loop) addReceiver(r *receiver) {
+	for i, receipt := range r.query.Ack {
+		if l.mustWrite = true; l.scheduler.Ack(receipt) {
+			r.reply.Stale = append(r.reply.Stale, i)
+		}
+	}
+	r.loop, r.place, r.arrivedAt, r.readsBefore = l, l.receivers.PushBack(r), l.now, l.readAhead.started
+	l.lastArrival = l.now
+	if leases := l.scheduler.Repeat(r.query.Request); leases != nil {
+		l.answer(r, leases)
+	} else if r.query.WaitMS <= 0 {
+		l.endWait(r)
+	}
+}
+
+// endWait lets a receiver be answered with no records.
+func (l *loop) endWait(r *receiver) {
+	if r.loop == l {
+		l.impatient = append(l.impatient, r)
+	}
+}
+
+func (l *loop) removeReceiver(r *receiver) {
+	if r.loop == l {
+		l.receivers.Remove(r.place)
+		r.loop, r.place = nil, nil
+	}
+}
+
+// serveReceivers leases records to the receivers in order of arrival, and then answers
+// those whose wait is over and for whom there is nothing.
+func (l *loop) serveReceivers() {
+	for l.receivers.Len() > 0 && l.serveFirst(l.receivers.Front().Value.(*receiver)) {
+		continue
+	}
+	l.impatient = slices.DeleteFunc(l.impatient, func(r *receiver) bool {
+		if r.loop != nil && (!l.scheduler.CanLease() || l.hasReadEnough(r, emptyReplyTime)) {
+			l.answer(r, nil)
+		}
+		return r.loop == nil
+	})
+}
+
+// serveFirst tries to answer the receiver that has waited longest, and reports whether it has left the line.
+func (l *loop) serveFirst(r *receiver) bool {
+	if r.ctx.Err() != nil {
+		l.removeReceiver(r)
+		return true
+	}
+	request := r.query.Request
+	if request.LeaseMS == 0 {
+		request.LeaseMS = l.queue.LeaseMS
+	}
+	for !l.scheduler.CanFill(request) && !l.stalled() && l.openNext() {
+		continue
+	}
+	if !l.scheduler.CanFill(request) && !l.hasReadEnough(r, partialReplyTime) {
+		return false
+	}
+	leases := l.scheduler.Receive(request, l.now)
+	if leases != nil {
+		l.answer(r, leases)
+	}
+	return leases != nil
+}
+
+// hasReadEnough reports whether a receiver should stop waiting for further reads of the topic.
+func (l *loop) hasReadEnough(r *receiver, patience time.Duration) bool {
+	a := &l.readAhead
+	return a.lastAtEnd > r.readsBefore || l.stalled() || a.lastUsedUp > r.readsBefore && l.now-r.arrivedAt >= patience.Milliseconds()
+}
+
+// answer takes a receiver out of line. It gets its reply after the round's commit.
+func (l *loop) answer(r *receiver, leases []scheduler.Lease) {
+	l.removeReceiver(r)
+	r.topic, r.view = l.topic, l.view
+	r.reply.Leases, r.reply.Failures = leases, l.readAhead.failures
+	r.reply.Records = make([]*store.Record, len(leases))
+	for i, lease := range leases {
+		r.reply.Records[i], l.mustWrite = l.values.take(lease.ID), true
+	}
+	l.replies = append(l.replies, r.done)
+}
