@@ -27,6 +27,8 @@
 //	@tag.description	Append records
 //	@tag.name			fetch
 //	@tag.description	Read or stream records, from any position
+//	@tag.name			queues
+//	@tag.description	Hand records to workers one by one, with leases, retries and dead records
 //	@tag.name			groups
 //	@tag.description	Share a topic among workers, and remember how far they got
 //	@tag.name			cluster

@@ -14,6 +14,7 @@ import (
 	"github.com/millrace-mq/millrace/handlers/internal/monitoring"
 	"github.com/millrace-mq/millrace/handlers/internal/pages"
 	"github.com/millrace-mq/millrace/handlers/internal/produce"
+	"github.com/millrace-mq/millrace/handlers/internal/queues"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
@@ -34,11 +35,13 @@ func (s *Server) table() []route {
 		topic     = "/v1/topics/{topic}"
 		partition = topic + "/partitions/{partition}"
 		group     = topic + "/groups/{group}"
+		queue     = topic + "/queues/{queue}"
 	)
 	adminAPI := &admin.API{Env: s.env}
 	produceAPI := &produce.API{Env: s.env, AutoCreateTopics: s.config.AutoCreateTopics}
 	fetchAPI := &fetch.API{Env: s.env}
 	groupsAPI := &groups.API{Env: s.env}
+	queuesAPI := &queues.API{Env: s.env}
 	monitoringAPI := &monitoring.API{Env: s.env, Version: s.config.Version, Timer: s.timer, InProgress: s.inProgress.Load}
 	pagesAPI := &pages.API{Env: s.env, Files: s.config.Dashboard}
 	return []route{
@@ -68,6 +71,24 @@ func (s *Server) table() []route {
 		{http.MethodGet, group, mayRead, groupsAPI.GetGroup},
 		{http.MethodPut, group + "/offsets", mayAdmin, groupsAPI.ResetGroup},
 		{http.MethodDelete, group, mayAdmin, groupsAPI.DeleteGroup},
+
+		{http.MethodPut, queue, mayAdmin, queuesAPI.Put},
+		{http.MethodPatch, queue, mayAdmin, queuesAPI.Alter},
+		{http.MethodDelete, queue, mayAdmin, queuesAPI.Delete},
+		{http.MethodGet, queue, mayRead, queuesAPI.Get},
+		{http.MethodGet, "/v1/queues", anyToken, queuesAPI.List},
+		{http.MethodGet, topic + "/queues", mayRead, queuesAPI.ListInTopic},
+		{http.MethodPost, queue + "/receive", mayConsume, queuesAPI.Receive},
+		{http.MethodPost, queue + "/ack", mayConsume, queuesAPI.Ack},
+		{http.MethodPost, queue + "/retry", mayConsume, queuesAPI.Retry},
+		{http.MethodPost, queue + "/release", mayConsume, queuesAPI.Release},
+		{http.MethodPost, queue + "/extend", mayConsume, queuesAPI.Extend},
+		{http.MethodPost, queue + "/reject", mayConsume, queuesAPI.Reject},
+		{http.MethodGet, queue + "/records", mayRead, queuesAPI.ListRecords},
+		{http.MethodPost, queue + "/redrive", mayAdmin, queuesAPI.Redrive},
+		{http.MethodPost, queue + "/discard", mayAdmin, queuesAPI.Discard},
+		{http.MethodPut, queue + "/offsets", mayAdmin, queuesAPI.Reset},
+		{http.MethodPost, queue + "/elect", mayAdmin, queuesAPI.Elect},
 
 		{http.MethodGet, "/v1/whoami", anyToken, adminAPI.WhoAmI},
 		{http.MethodGet, "/v1/cluster", anyToken, adminAPI.GetCluster},

@@ -22,6 +22,8 @@ type Error struct {
 	Partitions []PartitionOutcome `json:"partitions,omitempty"`
 	// With stale_ack: the partitions that were not committed.
 	Rejected []int `json:"rejected,omitempty"`
+	// With stale_receipt: the receipts that had no effect.
+	Stale []string `json:"stale,omitempty"`
 }
 
 // Outcome says whether the records that a produce request sent to one partition were stored.

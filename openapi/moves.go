@@ -2,7 +2,9 @@ package openapi
 
 // Move is the transfer of one replica of a partition from one broker to another.
 type Move struct {
-	Topic     string `json:"topic"`
+	Topic string `json:"topic"`
+	// Present if this concerns the log of one of the topic's queues. The partition is then 0.
+	Queue     string `json:"queue,omitempty"`
 	Partition int    `json:"partition"`
 	// The broker that loses its replica; null if the move only adds a replica.
 	From *int `json:"from" format:"int64" extensions:"x-nullable"`
@@ -23,7 +25,9 @@ type MoveList struct {
 
 // LeaderChange is a change of a partition's preferred leader.
 type LeaderChange struct {
-	Topic     string `json:"topic"`
+	Topic string `json:"topic"`
+	// Present if this concerns the log of one of the topic's queues. The partition is then 0.
+	Queue     string `json:"queue,omitempty"`
 	Partition int    `json:"partition"`
 	From      int    `json:"from" format:"int64"`
 	To        int    `json:"to" format:"int64"`

@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
@@ -23,6 +24,19 @@ type Description struct {
 	// Counts is nil if the owner did not answer promptly. Err then says why.
 	Counts *Counts
 	Err    *apierr.Error
+}
+
+// State returns one of the queue states that package openapi defines.
+func (d Description) State() string {
+	switch {
+	case d.Counts == nil:
+		return openapi.QueueOffline
+	case d.Settings.Paused:
+		return openapi.QueuePaused
+	case d.Counts.Stalled:
+		return openapi.QueueStalled
+	}
+	return openapi.QueueRunning
 }
 
 // Describe describes one queue.

@@ -91,8 +91,8 @@ type RecordsQuery struct {
 type RecordsPage struct {
 	Statuses []scheduler.Status `json:"statuses"`
 	recordList
-	// Next is the From of the next page, or nil if this is the last.
-	Next *scheduler.ID `json:"next"`
+	// Last is set if more pages follow. The next one begins just after it.
+	Last *scheduler.ID `json:"last"`
 	// Failures lists the partitions whose records are left out because they could not be read.
 	Failures []reader.Failure `json:"failures"`
 }
@@ -115,7 +115,7 @@ func (o *owner) list(ctx context.Context, q RecordsQuery) (RecordsPage, error) {
 		bytes := 0
 		for status := range l.scheduler.List(q.State, q.From) {
 			if bytes += status.SizeBytes + len(status.Error); len(page.Statuses) == q.Limit || len(page.Statuses) > 0 && bytes > q.MaxBytes {
-				page.Next = &status.ID
+				page.Last = new(page.Statuses[len(page.Statuses)-1].ID)
 				break
 			}
 			page.Statuses = append(page.Statuses, status)

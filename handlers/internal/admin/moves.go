@@ -183,7 +183,7 @@ func changeCluster(w http.ResponseWriter, r *http.Request, change func(context.C
 func (a *API) moveDocuments(ctx context.Context, moves []cluster.Move) []openapi.Move {
 	a.Broker.Measure(ctx, moves)
 	return endpoint.Map(moves, func(m cluster.Move) openapi.Move {
-		d := openapi.Move{Topic: m.Topic, Partition: m.Partition, From: brokerOrNull(m.From), To: brokerOrNull(m.To)}
+		d := openapi.Move{Topic: m.Topic, Queue: m.Queue, Partition: m.Partition, From: brokerOrNull(m.From), To: brokerOrNull(m.To)}
 		if p := m.Progress; p != nil {
 			d.CopiedBytes, d.TotalBytes = &p.CopiedBytes, &p.TotalBytes
 		}

@@ -3,12 +3,12 @@ package admin
 import (
 	"context"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/access"
 	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
+	"github.com/millrace-mq/millrace/handlers/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
@@ -174,17 +174,9 @@ func topicDocument(t cluster.Topic) openapi.Topic {
 	}
 }
 
-// retentionText formats a retention without trailing zero units: a week is "168h", not
-// "168h0m0s".
 func retentionText(d time.Duration) string {
-	switch {
-	case d == 0:
+	if d == 0 {
 		return openapi.RetainForever
-	case d%time.Hour == 0:
-		return strings.TrimSuffix(d.String(), "0m0s")
-	case d%time.Minute == 0:
-		return strings.TrimSuffix(d.String(), "0s")
-	default:
-		return d.String()
 	}
+	return timetext.FormatDuration(d)
 }

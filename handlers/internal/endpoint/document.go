@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
+	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -29,12 +31,17 @@ func ReadBody(w http.ResponseWriter, r *http.Request, maxBytes int64, reservatio
 // ReadDocument decodes the JSON body into the struct that v points to, and checks the struct's
 // validate tags.
 func (e *Env) ReadDocument(w http.ResponseWriter, r *http.Request, v any) error {
+	return e.ReadDocumentUpTo(w, r, maxDocumentBytes, v)
+}
+
+// ReadDocumentUpTo is ReadDocument with another limit on the body's size.
+func (e *Env) ReadDocumentUpTo(w http.ResponseWriter, r *http.Request, maxBytes int64, v any) error {
 	if name := ContentType(r); !IsDocumentType(name) {
 		return apierr.New(apierr.UnsupportedMediaType, "Content-Type %.80q is not supported here; send %s", name, TypeJSON)
 	}
 	reservation := e.RequestBudget.NewReservation()
 	defer reservation.Release()
-	buf, err := ReadBody(w, r, min(e.Limits.RequestBytes, maxDocumentBytes), &reservation)
+	buf, err := ReadBody(w, r, min(e.Limits.RequestBytes, maxBytes), &reservation)
 	if err != nil {
 		return err
 	}
@@ -84,7 +91,11 @@ func describeDecodeError(err error, text []byte) string {
 	if errors.Is(err, json.ErrUnknownName) {
 		return fmt.Sprintf("unknown field %.60q", field)
 	}
-	return fmt.Sprintf("%.60s must be %s", field, describeType(field, mismatch.GoType))
+	name := field
+	if list := mismatch.JSONPointer.Parent().LastToken(); list != "" && strings.Trim(field, "0123456789") == "" {
+		name = list + "[" + field + "]"
+	}
+	return fmt.Sprintf("%.60s must be %s", name, describeType(field, mismatch.GoType))
 }
 
 // describeType says what kind of value a field accepts.
@@ -92,7 +103,7 @@ func describeType(field string, t reflect.Type) string {
 	switch {
 	case field == "retention":
 		return retentionForm
-	case field == "wait" || field == "session_timeout":
+	case slices.Contains([]string{"wait", "session_timeout", "lease", "delay", "backoff_min", "backoff_max"}, field):
 		return durationForm
 	case field == "start" || field == "to":
 		return originForm
@@ -104,6 +115,8 @@ func describeType(field string, t reflect.Type) string {
 		return "true or false"
 	case t.Kind() == reflect.Int || t.Kind() == reflect.Int64:
 		return "a whole number that fits in 64 bits"
+	case t.Kind() == reflect.Slice:
+		return "a list"
 	default:
 		return "an object"
 	}

@@ -1,11 +1,14 @@
 package endpoint
 
 import (
+	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/handlers/internal/query"
 	"github.com/millrace-mq/millrace/handlers/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -38,14 +41,51 @@ func DurationField(name, text string, lowest, highest time.Duration) (time.Durat
 	if text == "" {
 		return 0, nil
 	}
+	return parseDuration(name, text, lowest, highest)
+}
+
+// OptionalDuration is like DurationField, for a field in which 0 differs from an absent value.
+// It returns nil if text is nil.
+func OptionalDuration(name string, text *string, lowest, highest time.Duration) (*time.Duration, error) {
+	if text == nil {
+		return nil, nil
+	}
+	d, err := parseDuration(name, *text, lowest, highest)
+	return &d, err
+}
+
+func parseDuration(name, text string, lowest, highest time.Duration) (time.Duration, error) {
 	d, err := timetext.Duration(text)
 	switch {
 	case err != nil:
 		return 0, apierr.New(apierr.InvalidRequest, "%s must be %s, not %.40q", name, durationForm, text)
 	case d < lowest || d > highest:
-		return 0, apierr.New(apierr.InvalidRequest, "%s must be from %s to %gs, not %.40q", name, lowest, highest.Seconds(), text)
+		return 0, apierr.New(apierr.InvalidRequest, "%s must be from %s to %s, not %.40q", name, lowest, limitText(highest), text)
 	}
 	return d, nil
+}
+
+// limitText writes limits of up to an hour in seconds, as their flags do.
+func limitText(d time.Duration) string {
+	if d > time.Hour {
+		return timetext.FormatDuration(d)
+	}
+	return fmt.Sprintf("%gs", d.Seconds())
+}
+
+const maxIdempotencyKeyBytes = 256
+
+// IdempotencyKey returns the request's Idempotency-Key, or "" if it has none. A malformed
+// header is reported through q.
+func IdempotencyKey(r *http.Request, q *query.Query) string {
+	keys := r.Header["Idempotency-Key"]
+	if keys == nil {
+		return ""
+	}
+	if len(keys) > 1 || keys[0] == "" || len(keys[0]) > maxIdempotencyKeyBytes {
+		q.Failf("give one Idempotency-Key of 1 to %d bytes", maxIdempotencyKeyBytes)
+	}
+	return keys[0]
 }
 
 // OriginField parses a field that says where in a topic to start: "earliest", "latest" or a
@@ -82,19 +122,4 @@ func RetentionField(text string) (time.Duration, error) {
 		return 0, apierr.New(apierr.InvalidRequest, "retention must be %s, not %.40q", retentionForm, text)
 	}
 	return retention, nil
-}
-
-// ResetOf checks a request to move a consumer's offsets in the topic. The
-// request must give either a place for all partitions or offsets by partition.
-func ResetOf(t cluster.Topic, request openapi.ResetRequest) (reset cluster.Reset, err error) {
-	reset.DryRun = request.DryRun
-	switch {
-	case (request.To == "") == (len(request.Offsets) == 0):
-		err = apierr.New(apierr.InvalidRequest, `give either to, as in {"to":"earliest"}, or offsets, as in {"offsets":{"0":5}}`)
-	case request.To == "":
-		reset.Offsets, err = request.Offsets, CheckOffsets(t, request.Offsets)
-	default:
-		reset.To, err = OriginField("to", request.To)
-	}
-	return reset, err
 }

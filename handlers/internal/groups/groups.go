@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"net/http"
 
-	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -103,23 +102,7 @@ func (a *API) LeaveGroup(w http.ResponseWriter, r *http.Request) error {
 // @Success		200		{object}	openapi.ResetReply		"Each partition's offset before and after"
 // @Router			/v1/topics/{topic}/groups/{group}/offsets [put]
 func (a *API) ResetGroup(w http.ResponseWriter, r *http.Request) error {
-	var request openapi.ResetRequest
-	t, err := a.TopicAndDocument(w, r, &request)
-	if err != nil {
-		return err
-	}
-	reset, err := endpoint.ResetOf(t, request)
-	if err != nil {
-		return err
-	}
-	changes, err := a.Broker.ResetGroup(r.Context(), t, endpoint.PathValue(r, "group"), reset)
-	if err != nil {
-		return err
-	}
-	return endpoint.WriteDocument(w, r, http.StatusOK, openapi.ResetReply{
-		DryRun:     request.DryRun,
-		Partitions: endpoint.Map(changes, func(c cluster.OffsetChange) openapi.OffsetChange { return openapi.OffsetChange(c) }),
-	})
+	return a.ServeReset(w, r, endpoint.PathValue(r, "group"), a.Broker.ResetGroup)
 }
 
 // DeleteGroup deletes a group and its offsets.

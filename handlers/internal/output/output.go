@@ -48,6 +48,9 @@ type Writer struct {
 	Format
 	// Label, if set, is called before each record to append a prefix for it.
 	Label func(dst []byte) []byte
+	// MoreFields, if set, is called with each record's index in the reply. It appends further
+	// fields to the record's JSON object, each after a comma.
+	MoreFields func(dst []byte, index int) []byte
 	// Withheld keeps the whole reply in memory until Finish. The memory is reserved as the
 	// reply grows, so Finish cannot fail because the budget is used up.
 	Withheld bool
@@ -107,6 +110,9 @@ func (o *Writer) Put(partition int, r *store.Record, roomBytes int) (int, error)
 	}
 	start := len(dst)
 	dst = o.renderer.Append(dst, partition, r)
+	if o.MoreFields != nil {
+		dst = append(o.MoreFields(dst[:len(dst)-len("}")], o.records), '}')
+	}
 	size := len(dst) - start + 1
 	if size > roomBytes {
 		return 0, nil

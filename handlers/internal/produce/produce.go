@@ -28,7 +28,6 @@ type API struct {
 }
 
 const (
-	maxIdempotencyKeyBytes = 256
 	// maxGrowth limits the encoded records of a request to this many times the size limit of a
 	// body. Records can be larger than the body, because keys are copied into them and text is
 	// escaped.
@@ -61,11 +60,7 @@ func (a *API) parseRequest(r *http.Request, q *query.Query) request {
 		timeout:        q.Duration("timeout", min(endpoint.LeaderWait, maxWait), time.Millisecond, maxWait),
 		detail:         q.Bool("detail", false),
 	}
-	if keys := r.Header["Idempotency-Key"]; keys != nil {
-		if p.idempotencyKey = keys[0]; len(keys) > 1 || keys[0] == "" || len(keys[0]) > maxIdempotencyKeyBytes {
-			q.Failf("give one Idempotency-Key of 1 to %d bytes", maxIdempotencyKeyBytes)
-		}
-	}
+	p.idempotencyKey = endpoint.IdempotencyKey(r, q)
 	return p
 }
 

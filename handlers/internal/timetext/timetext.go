@@ -5,6 +5,7 @@ package timetext
 import (
 	"errors"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -85,4 +86,15 @@ func Duration(text string) (time.Duration, error) {
 		return 0, errDuration
 	}
 	return d, nil
+}
+
+// FormatDuration formats a duration without trailing zero units: a week is "168h", not "168h0m0s".
+func FormatDuration(d time.Duration) string {
+	switch {
+	case d == 0 || d%time.Minute != 0:
+		return d.String()
+	case d%time.Hour == 0:
+		return strings.TrimSuffix(d.String(), "0m0s")
+	}
+	return strings.TrimSuffix(d.String(), "0s")
 }

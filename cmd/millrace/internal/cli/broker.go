@@ -36,6 +36,9 @@ type brokerFlags struct {
 	MaxRequestRecords count     `group:"Limits" default:"100000" help:"Most records in a request."`
 	MaxJSONDepth      count     `group:"Limits" default:"512" help:"Deepest nesting in a value."`
 	MaxPartitions     count     `group:"Limits" default:"1024" help:"Most partitions in a topic."`
+	MaxQueues         count     `group:"Limits" default:"1000" help:"Most queues on a topic."`
+	MaxOpenPerQueue   count     `group:"Limits" default:"1000000" help:"Most records that a queue has read and not finished."`
+	MaxOpenPerBroker  count     `group:"Limits" default:"5000000" help:"The same for all the queues that this broker owns."`
 	MaxFetchRecords   count     `group:"Limits" default:"100000" help:"Highest limit that a fetch may ask for."`
 	MaxFetchBytes     sizeLimit `group:"Limits" default:"64MiB" help:"Highest max_bytes that a fetch may ask for."`
 	MaxWait           period    `group:"Limits" default:"60s" help:"Longest wait or timeout that a request may ask for."`
@@ -63,6 +66,9 @@ func (f *brokerFlags) config() daemon.Config {
 			DefaultReplicas:       int(f.DefaultReplicas),
 			DefaultMaxRecordBytes: int(f.MaxRecordBytes),
 			MaxPartitions:         int(f.MaxPartitions),
+			MaxQueues:             int(f.MaxQueues),
+			MaxOpenPerQueue:       int64(f.MaxOpenPerQueue),
+			MaxOpenPerBroker:      int64(f.MaxOpenPerBroker),
 		},
 		API: handlers.Config{
 			AutoCreateTopics: f.AutoCreateTopics,
