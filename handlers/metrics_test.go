@@ -110,6 +110,7 @@ func TestMetricsOfThreeBrokersAddUpThroughFailures(t *testing.T) {
 	c.stops[2]()
 	expect(c.servers[:2], map[string]float64{"leader_changes_total": 1, "group_lag_records": 12 - sent, "partition_end_offset": 12})
 	expect(c.servers[:1], map[string]float64{"cluster_offline_partitions": 1, "cluster_under_replicated_partitions": 4})
+	expect(c.servers[:1], map[string]float64{"cluster_feature_level": 2, "broker_feature_level": 2})
 	equal(t, sum(g.scrape(), "cluster_brokers", `state="down"`), 1)
 
 	c.stopEtcd()

@@ -12,6 +12,8 @@ type Cluster struct {
 	ReadOnlyPartitions int `json:"read_only_partitions"`
 	// Partitions with a replica that is not in sync. New replicas that a move is still copying do not count.
 	UnderReplicatedPartitions int `json:"under_replicated_partitions"`
+	// The feature level that a broker must support to join. The first use of a newer feature raises it.
+	FeatureLevel int `json:"feature_level" example:"2"`
 }
 
 // Broker describes a broker of the cluster, with the number of partitions that it leads and
@@ -28,6 +30,8 @@ type Broker struct {
 	Leaders int `json:"leaders"`
 	// The number of partitions of which the broker holds a replica.
 	Replicas int `json:"replicas"`
+	// The highest feature level that it supports; absent while it is down.
+	FeatureLevel int `json:"feature_level,omitempty" example:"2"`
 }
 
 // ElectRequest names a partition's next leader. The reply is the Partition.

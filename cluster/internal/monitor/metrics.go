@@ -30,16 +30,18 @@ var (
 	readOnlyDesc        = describe("cluster_read_only_partitions", "Partitions with a leader, but too few live in-sync replicas to take writes.")
 	underReplicatedDesc = describe("cluster_under_replicated_partitions", "Partitions with a replica that is down or out of sync.")
 	movesDesc           = describe("cluster_moves", "Copies of partitions that are being added, moved or dropped.")
+	clusterLevelDesc    = describe("cluster_feature_level", "The cluster's feature level, which a broker must support to join.")
 )
 
 // These metrics describe only the broker that reports them.
 var (
-	brokerDesc     = describe("broker_info", "This broker's id and its cluster's.", "broker", "cluster_id")
-	controllerDesc = describe("controller", "Whether this broker is the controller.")
-	etcdDesc       = describe("etcd_connected", "Whether this broker's lease in etcd is running.")
-	outdatedDesc   = describe("metadata_outdated", "Whether this broker has stopped serving because etcd holds older metadata than it has used.")
-	diskFreeDesc   = describe("disk_free_bytes", "Free space on the data folder's file system.")
-	diskFullDesc   = describe("disk_full", "Whether this broker refuses writes for lack of space.")
+	brokerDesc      = describe("broker_info", "This broker's id and its cluster's.", "broker", "cluster_id")
+	controllerDesc  = describe("controller", "Whether this broker is the controller.")
+	etcdDesc        = describe("etcd_connected", "Whether this broker's lease in etcd is running.")
+	outdatedDesc    = describe("metadata_outdated", "Whether this broker has stopped serving because etcd holds older metadata than it has used.")
+	diskFreeDesc    = describe("disk_free_bytes", "Free space on the data folder's file system.")
+	diskFullDesc    = describe("disk_full", "Whether this broker refuses writes for lack of space.")
+	brokerLevelDesc = describe("broker_feature_level", "The highest feature level that this broker supports.")
 
 	recordsInDesc  = describe("produced_records_total", "Records that this broker has acknowledged to producers.", "topic")
 	bytesInDesc    = describe("produced_bytes_total", "Size as stored of the records that this broker has acknowledged.", "topic")
@@ -140,6 +142,7 @@ func (e *Exporter) collectBroker(out scrape, view *meta.View) {
 	out <- e.from.Instruments.leaderChanges
 	status, connected := e.from.Health.Status(), e.from.Health.member.CheckConnected() == nil
 	out.gauge(brokerDesc, 1, strconv.Itoa(e.from.Health.member.ID), e.from.Health.clusterID)
+	out.gauge(brokerLevelDesc, int64(meta.SupportedLevel))
 	out.flag(etcdDesc, connected)
 	out.flag(outdatedDesc, e.from.Health.MetadataOutdated() != nil)
 	out.flag(controllerDesc, connected && status.Controller == e.from.Health.member.ID)
@@ -152,6 +155,7 @@ func (e *Exporter) collectBroker(out scrape, view *meta.View) {
 	if connected {
 		out.gauge(brokersDesc, int64(len(view.Live)), "alive")
 		out.gauge(brokersDesc, int64(len(view.Brokers)-len(view.Live)), "down")
+		out.gauge(clusterLevelDesc, int64(status.FeatureLevel))
 		out.gauge(offlineDesc, int64(status.OfflinePartitions))
 		out.gauge(readOnlyDesc, int64(status.ReadOnlyPartitions))
 		out.gauge(underReplicatedDesc, int64(status.UnderReplicatedPartitions))

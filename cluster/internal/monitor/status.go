@@ -35,6 +35,8 @@ type Status struct {
 	UnderReplicatedPartitions int
 	// ReadOnlyPartitions have a leader, but too few live in-sync replicas to take writes.
 	ReadOnlyPartitions int
+	// FeatureLevel is the cluster's feature level. A broker must support it to join.
+	FeatureLevel int
 }
 
 // BrokerStatus describes a known broker, with the number of partitions that it leads and of
@@ -44,12 +46,14 @@ type BrokerStatus struct {
 	URL, Rack         string
 	Alive, Draining   bool
 	Leaders, Replicas int
+	// FeatureLevel is the highest feature level that the broker supports, or 0 if it is down.
+	FeatureLevel int
 }
 
 // Status describes the cluster as this broker sees it.
 func (h *Health) Status() Status {
 	view := h.cache.View()
-	status := Status{ID: h.clusterID, Controller: view.Controller.Broker}
+	status := Status{ID: h.clusterID, Controller: view.Controller.Broker, FeatureLevel: int(view.Level)}
 	leaders, replicas := map[int]int{}, map[int]int{}
 	for p := range view.Partitions() {
 		leader, working := view.Leader(p.Partition), view.LiveInSync(p.Partition)
@@ -66,10 +70,11 @@ func (h *Health) Status() Status {
 	}
 	status.OfflinePartitions = leaders[0]
 	for _, id := range slices.Sorted(maps.Keys(view.Brokers)) {
-		_, alive := view.Live[id]
+		live, alive := view.Live[id]
 		status.Brokers = append(status.Brokers, BrokerStatus{
 			ID: id, URL: view.Brokers[id].URL, Rack: view.Brokers[id].Rack,
 			Alive: alive, Draining: view.Brokers[id].Draining, Leaders: leaders[id], Replicas: replicas[id],
+			FeatureLevel: int(live.Level),
 		})
 	}
 	return status

@@ -27,5 +27,6 @@ func (a *API) GetCluster(w http.ResponseWriter, r *http.Request) error {
 		OfflinePartitions:         status.OfflinePartitions,
 		ReadOnlyPartitions:        status.ReadOnlyPartitions,
 		UnderReplicatedPartitions: status.UnderReplicatedPartitions,
+		FeatureLevel:              status.FeatureLevel,
 	})
 }

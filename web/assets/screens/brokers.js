@@ -46,6 +46,15 @@ function brokerTools(broker) {
   ];
 }
 
+/**
+ * These columns appear on this screen, but not in the overview's table of brokers.
+ * @type {import("../ui/table.js").Column<Broker>[]}
+ */
+const DETAIL_COLUMNS = [
+  { title: "Feature level", class: "num wide", cell: (b) => b.feature_level ?? muted(UNKNOWN) },
+  { title: "", class: "tools", cell: brokerTools },
+];
+
 /** @param {Move} move */
 function progress({ to, copied_bytes: copied, total_bytes: total }) {
   if (to === null) return muted("nothing to copy");
@@ -71,11 +80,13 @@ export function brokersScreen(signal, cluster) {
   const disabledReason = missingGrant("admin", "*");
   /** @param {import("../api/types.js").Cluster} c */
   const brokersTable = (c) =>
-    table({ rows: c.brokers, key: (b) => b.id, columns: [...brokerColumns(c), { title: "", class: "tools", cell: brokerTools }] });
+    table({ rows: c.brokers, key: (b) => b.id, columns: [...brokerColumns(c), ...DETAIL_COLUMNS] });
   return () => {
     const left = moves.value?.length ?? 0;
+    const level = cluster.value?.feature_level;
     return [
-      pageHead({ title: "Brokers", actions: button("Rebalance", openRebalance, { icon: "balance", kind: "primary", disabledReason }) }),
+      pageHead({ title: "Brokers", beside: level !== undefined && badge("plain", `feature level ${level}`),
+        actions: button("Rebalance", openRebalance, { icon: "balance", kind: "primary", disabledReason }) }),
       h("section.card", { "aria-label": "Brokers" }, whenLoaded(cluster, brokersTable)),
       card("Moves", left > 0 && [muted(`${plural(left, "move")} to go`),
         button("Cancel moves", openCancel, { kind: "danger", disabledReason })],

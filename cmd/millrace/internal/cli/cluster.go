@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"strconv"
 
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/client"
@@ -24,14 +25,24 @@ func (c *clusterStatusCmd) Run(ctx context.Context) error {
 		return err
 	}
 	return c.show(status, func(t *table) {
-		t.row("CLUSTER", "CONTROLLER", "OFFLINE PARTITIONS", "READ-ONLY", "UNDER-REPLICATED")
-		t.row(status.ID, orDash(status.Controller), status.OfflinePartitions, status.ReadOnlyPartitions, status.UnderReplicatedPartitions)
+		t.row("CLUSTER", "CONTROLLER", "OFFLINE PARTITIONS", "READ-ONLY", "UNDER-REPLICATED", "FEATURE LEVEL")
+		t.row(status.ID, orDash(status.Controller), status.OfflinePartitions, status.ReadOnlyPartitions, status.UnderReplicatedPartitions,
+			featureLevel(status.FeatureLevel))
 		t.row()
-		t.row("BROKER", "URL", "RACK", "STATE", "LEADERS", "REPLICAS")
+		t.row("BROKER", "URL", "RACK", "STATE", "LEADERS", "REPLICAS", "FEATURE LEVEL")
 		for _, b := range status.Brokers {
-			t.row(b.ID, b.URL, cmp.Or(b.Rack, "-"), brokerState(b), b.Leaders, b.Replicas)
+			t.row(b.ID, b.URL, cmp.Or(b.Rack, "-"), brokerState(b), b.Leaders, b.Replicas, featureLevel(b.FeatureLevel))
 		}
 	})
+}
+
+// featureLevel returns a dash for 0, which means that the level is unknown: the
+// broker is down, or the reply came from a release that reports no levels.
+func featureLevel(level int) string {
+	if level == 0 {
+		return "-"
+	}
+	return strconv.Itoa(level)
 }
 
 func brokerState(b openapi.Broker) string {
