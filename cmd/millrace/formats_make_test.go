@@ -71,7 +71,9 @@ func TestMakeFormatsSample(t *testing.T) {
 		}
 		return nil
 	}))
-	s.Holdings = readContents(t, api)
+	status, err := api.Cluster(ctx)
+	must(t, err)
+	s.Holdings, s.FeatureLevel = readContents(t, api), status.FeatureLevel
 
 	etcd, err := clientv3.New(clientv3.Config{Endpoints: []string{etcdURL}})
 	must(t, err)

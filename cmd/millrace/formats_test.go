@@ -43,6 +43,8 @@ var keyedRecords = []openapi.NewRecord{
 type sample struct {
 	Secret, Cursor, Ack string
 	Holdings            clusterContents
+	// FeatureLevel is the cluster's level. A sample from level 1 does not state it.
+	FeatureLevel int
 }
 
 // opened is a sample with a copy of its data folder.
@@ -65,13 +67,25 @@ func TestEverySampleOfStoredFormatsOpens(t *testing.T) {
 		} {
 			t.Run(dir.Name()+"/"+name, func(t *testing.T) {
 				t.Parallel()
-				o := opened{T: t, dir: filepath.Join(samplesDir, dir.Name()), data: t.TempDir()}
+				o := opened{T: t, dir: filepath.Join(samplesDir, dir.Name()), data: t.TempDir(), sample: sample{FeatureLevel: 1}}
 				o.decode("sample.json", &o.sample)
 				o.unpack()
+				format := o.folderFormat()
 				check(o)
+				if now := o.folderFormat(); now != format {
+					t.Errorf("opening the data folder changed its format from %d to %d", format, now)
+				}
 			})
 		}
 	}
+}
+
+func (o opened) folderFormat() int {
+	text, err := os.ReadFile(filepath.Join(o.data, "identity.json"))
+	must(o, err)
+	var identity struct{ Format int }
+	must(o, json.Unmarshal(text, &identity))
+	return identity.Format
 }
 
 func (o opened) onEmbeddedEtcd() {
@@ -146,6 +160,9 @@ func (o opened) checkContents(api *client.Client) {
 	got := readContents(o.T, api)
 	if diff := cmp.Diff(o.Holdings, got); diff != "" || len(got.Records["orders"]) != sampleOrders || len(got.Records["audit"]) != len(keyedRecords) {
 		o.Fatalf("-want +got:\n%s", diff)
+	}
+	if status, err := api.Cluster(within(o, testTimeout)); err != nil || status.FeatureLevel != o.FeatureLevel {
+		o.Errorf("got feature level %d, %v, want the sample's level, %d", status.FeatureLevel, err, o.FeatureLevel)
 	}
 	for want, query := range map[int]client.Query{
 		sampleOrders - sampleCursorAt: {Start: client.Cursor(o.Cursor)},

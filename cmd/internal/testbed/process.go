@@ -31,6 +31,9 @@ func NewProcess(logPath, binary string, args ...string) *Process {
 	return &Process{logPath: logPath, binary: binary, args: args}
 }
 
+// SetBinary changes the program that the next Start runs.
+func (p *Process) SetBinary(path string) { p.binary = path }
+
 // Start starts the program, and does not wait for it to be ready. The program
 // inherits the caller's environment, except for variables that begin with
 // MILLRACE_ or ETCD_.

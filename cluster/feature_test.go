@@ -1,0 +1,98 @@
+package cluster
+
+import (
+	"log/slog"
+	"testing"
+
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store"
+)
+
+// newUpgradedCluster starts brokers 1 to n in a cluster that the first release founded.
+func newUpgradedCluster(t *testing.T, n int) *testCluster {
+	t.Parallel()
+	tc := startTestCluster(t, 0, slog.NewTextHandler(t.Output(), nil))
+	client, err := metastore.Connect(tc.etcdAt("").options())
+	must(t, err)
+	_, err = client.Txn(tc.ctx(), nil, metastore.Put("/millrace/cluster", meta.Cluster{Format: 1, ID: meta.NewID(), PeerSecret: "secret"}))
+	must(t, err)
+	must(t, client.Close())
+	for id := 1; id <= n; id++ {
+		tc.add(id)
+		tc.start(id)
+	}
+	return tc
+}
+
+func delayedBatch(partition int) Share {
+	var builder store.Builder
+	builder.Add(&store.Record{Value: []byte(`"delayed"`), DelayMS: 1000})
+	return Share{Partition: partition, Batch: builder.Finish(""), ExpectedOffset: store.AnyOffset}
+}
+
+func (tc *testCluster) wantFeatureLevel(via, want int) {
+	tc.Helper()
+	if got := tc.nodes[via].Status().FeatureLevel; got != want {
+		tc.Fatalf("broker %d sees feature level %d, want %d", via, got, want)
+	}
+}
+
+func TestANewClusterStartsAtTheNewestFeatureLevel(t *testing.T) {
+	newTestCluster(t, 1).wantFeatureLevel(1, 2)
+}
+
+func TestDeliveryTimesWaitForEveryBroker(t *testing.T) {
+	tc := newUpgradedCluster(t, 2)
+	tc.stop(2)
+	tc.eventually("broker 2 is down", func() bool { return !tc.nodes[1].Status().Brokers[1].Alive })
+	topic := tc.create("orders", 2, 1)
+	produce := func() []Outcome {
+		return tc.nodes[1].Produce(tc.ctx(), topic, []Share{partitionBatch(0, "key", "plain"), delayedBatch(1)})
+	}
+	for _, outcome := range produce() {
+		if wantCode(t, outcome.Err, apierr.UpgradeNeeded); outcome.Uncertain {
+			t.Error("the outcome is unknown, want rejected")
+		}
+	}
+	tc.produce(1, topic, "first")
+	tc.wantRecords(1, topic, "first")
+	tc.wantFeatureLevel(1, 1)
+
+	tc.start(2)
+	for partition, outcome := range produce() {
+		if want := int64(1 - partition); outcome.Err != nil || outcome.FirstOffset != want {
+			t.Errorf("partition %d: got %+v, want offset %d", partition, outcome, want)
+		}
+	}
+	tc.wantFeatureLevel(1, 2)
+}
+
+func TestARestoreKeepsTheFeatureLevel(t *testing.T) {
+	skipIfShort(t)
+	for name, c := range map[string]struct {
+		prepare func(*testCluster) Metadata
+		want    int
+	}{
+		"level 1": {(*testCluster).export, 1},
+		"level 2": {func(tc *testCluster) Metadata {
+			must(tc.TB, tc.nodes[1].features.Require(tc.ctx(), meta.Level2, "a test"))
+			return tc.export()
+		}, 2},
+		"raised after the export": {func(tc *testCluster) Metadata {
+			topic, outdated := tc.create("orders", 1, 1), tc.export()
+			must(tc.TB, tc.nodes[1].Produce(tc.ctx(), topic, []Share{delayedBatch(0)})[0].Err)
+			return outdated
+		}, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tc := newUpgradedCluster(t, 1)
+			tc.restore(c.prepare(tc))
+			tc.wantFeatureLevel(1, c.want)
+			if cluster, err := tc.nodes[1].client.Cluster(tc.ctx(), false); err != nil || int(cluster.Format) != c.want {
+				t.Errorf("got the format %d, %v, want %d", cluster.Format, err, c.want)
+			}
+		})
+	}
+}
