@@ -96,3 +96,17 @@ func TestARestoreKeepsTheFeatureLevel(t *testing.T) {
 		})
 	}
 }
+
+// A broker of the first release can register just after the level was raised, but it never serves.
+func TestABrokerBelowTheClustersLevelGetsNoReplicas(t *testing.T) {
+	tc := newTestCluster(t, 1)
+	n := tc.nodes[1]
+	registration, err := n.client.Grant(tc.ctx(), waitTimeout)
+	must(t, err)
+	revision, err := n.client.Register(tc.ctx(), 2, meta.Broker{}, meta.Broker{}, meta.Live{Registration: registration})
+	must(t, err)
+	_, err = n.cache.AwaitRevision(tc.ctx(), revision)
+	must(t, err)
+	_, err = n.CreateTopic(tc.ctx(), "orders", TopicSettings{Replicas: new(2)})
+	wantCode(t, err, apierr.NotEnoughBrokers)
+}

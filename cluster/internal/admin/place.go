@@ -25,10 +25,11 @@ func place(view *meta.View, topic meta.Topic, count int) ([]meta.Partition, erro
 // that are live and not draining. It leaves out brokers that are stopping or full if enough
 // others remain.
 func eligibleBrokers(view *meta.View, topic meta.Topic) ([]int, error) {
-	live := slices.DeleteFunc(slices.Sorted(maps.Keys(view.Live)), func(id int) bool { return view.Brokers[id].Draining })
+	running := slices.DeleteFunc(slices.Sorted(maps.Keys(view.Live)), func(id int) bool { return view.Live[id].Outdated })
+	live := slices.DeleteFunc(slices.Clone(running), func(id int) bool { return view.Brokers[id].Draining })
 	if len(live) < topic.Replicas {
 		qualifier := ""
-		if len(live) < len(view.Live) {
+		if len(live) < len(running) {
 			qualifier = ", not counting those that are draining"
 		}
 		return nil, apierr.New(apierr.NotEnoughBrokers, "replicas is %d, but the number of live brokers is %d%s", topic.Replicas, len(live), qualifier)
