@@ -129,8 +129,8 @@ func successionOrder(replicaSet []*brokerLoad) []int {
 		leader.successorCounts[followers[0].id]++
 	}
 	ids := make([]int, len(replicaSet))
-	for i, other := range replicaSet {
-		ids[i] = other.id
+	for i, l := range replicaSet {
+		ids[i] = l.id
 	}
 	return ids
 }

@@ -31,7 +31,8 @@ type Server struct {
 
 	// kv is etcd's own handler for transactions, which Shortcut calls. It is nil after Close.
 	kvMu sync.RWMutex
-	kv   etcdserverpb.KVServer // nil once closed
+	// kv is etcd's own handler for transactions, which Shortcut calls. It is nil after Close.
+	kv etcdserverpb.KVServer
 }
 
 // Start runs etcd on the files in dir, and returns once it is ready for clients. If listen is not

@@ -28,13 +28,13 @@ func (s *scenario) setSegmentBytes(bytes int64, brokers ...int) {
 	}
 }
 
-// leader returns what Config.OnLead would be given for the broker's current leadership.
-func (s *scenario) leader(broker int) *Leader {
-	return &Leader{replica: s.replicas[broker], leadership: s.replicas[broker].leadership()}
+// hookLeader returns what Config.OnLead would be given for broker 1's current leadership.
+func (s *scenario) hookLeader() *Leader {
+	return &Leader{replica: s.replicas[1], leadership: s.replicas[1].leadership()}
 }
 
-func (s *scenario) removeFromISR(broker int) {
-	s.writeState(s.state.WithoutInSync(broker))
+func (s *scenario) removeBroker3FromISR() {
+	s.writeState(s.state.WithoutInSync(3))
 	s.deliverState(1, 2, 3)
 }
 
@@ -46,7 +46,7 @@ func (s *scenario) snapshotAndDrop(followers ...int) {
 	s.write(1, "", "snap")
 	s.write(1, "", "shot")
 	s.catchUp(followers...)
-	s.must(s.leader(1).DropBefore(start))
+	s.must(s.hookLeader().DropBefore(start))
 	s.expectLog(1, "snap shot")
 }
 
@@ -70,27 +70,27 @@ func (s *scenario) repair(broker int) {
 	})
 }
 
-func (s *scenario) expectJoin(follower int, want bool) {
+func (s *scenario) expectBroker3Joins(want bool) {
 	s.Helper()
-	if change, ok := s.review(1); (ok && change.Next.InSync(follower)) != want {
-		s.Fatalf("the leader proposes %+v (%t), want broker %d to join: %t", change.Next, ok, follower, want)
+	if change, ok := s.review(1); (ok && change.Next.InSync(3)) != want {
+		s.Fatalf("the leader proposes %+v (%t), want broker 3 to join: %t", change.Next, ok, want)
 	}
 }
 
 func TestDropBeforeNeedsTheLeadershipACommittedOffsetAndAnInternalTopic(t *testing.T) {
 	s := newInternalScenario(t, t.TempDir())
-	earlier := s.leader(1)
+	earlier := s.hookLeader()
 	s.elect(1)
 	if err := earlier.DropBefore(1); !apierr.Is(err, apierr.LeaderUnavailable) {
 		t.Errorf("an earlier leadership got %v", err)
 	}
 	s.write(1, "", "uncommitted")
-	if err := s.leader(1).DropBefore(3); !apierr.Is(err, apierr.OffsetOutOfRange) {
+	if err := s.hookLeader().DropBefore(3); !apierr.Is(err, apierr.OffsetOutOfRange) {
 		t.Errorf("an uncommitted offset gave %v", err)
 	}
 	s.topic.Name = "orders"
 	s.deliverState(1)
-	if err := s.leader(1).DropBefore(1); err == nil {
+	if err := s.hookLeader().DropBefore(1); err == nil {
 		t.Error("an ordinary topic gave no error")
 	}
 	s.expectLog(1, "a old uncommitted")
@@ -106,7 +106,7 @@ func TestFollowersOfAnIdlePartitionDropAfterTheLeader(t *testing.T) {
 	s.replicas[1].handleFetch(peer.Handshake{Broker: 2, Registration: 2}, f, func(p pendingFetch) { answered = append(answered, p) })
 	delete(s.replicas[1].leading.parkedFetches, 3)
 
-	s.must(s.leader(1).DropBefore(2))
+	s.must(s.hookLeader().DropBefore(2))
 	if len(answered) != 1 {
 		t.Fatalf("the parked fetch was answered %d times", len(answered))
 	}
@@ -132,11 +132,11 @@ func TestFollowerKeepsOldRecordsUntilItHasTheWholeSnapshot(t *testing.T) {
 	s.write(1, "", "b")
 	s.write(1, "", "c")
 	s.catchUp(2, 3)
-	s.removeFromISR(3)
+	s.removeBroker3FromISR()
 	s.write(1, "", "snap")
 	s.write(1, "", "shot")
 	s.catchUp(2)
-	s.must(s.leader(1).DropBefore(3))
+	s.must(s.hookLeader().DropBefore(3))
 
 	reply, batches, _ := s.sendFetch(3)
 	first, _, err := store.ParseBatch(batches)
@@ -152,7 +152,7 @@ func TestFollowerKeepsOldRecordsUntilItHasTheWholeSnapshot(t *testing.T) {
 func TestFollowerBeforeTheLeadersStartJoinsOnlyWithTheWholeSnapshot(t *testing.T) {
 	for _, empty := range []bool{false, true} {
 		s := newInternalScenario(t, t.TempDir())
-		s.removeFromISR(3)
+		s.removeBroker3FromISR()
 		if empty {
 			s.emptyLog(3)
 			s.deliverState(3)
@@ -163,9 +163,9 @@ func TestFollowerBeforeTheLeadersStartJoinsOnlyWithTheWholeSnapshot(t *testing.T
 		s.expectFetches(3, peer.Reset)
 		s.fetchOneBatch(3)
 		s.fetchOneBatch(3) // This fetch reports half of the snapshot, and receives the rest.
-		s.expectJoin(3, false)
+		s.expectBroker3Joins(false)
 		s.catchUp(3)
-		s.expectJoin(3, true)
+		s.expectBroker3Joins(true)
 		s.expectLog(3, "snap shot")
 	}
 }
@@ -174,7 +174,7 @@ func TestDroppingClearsDamageThatTheLeaderCanNoLongerRepair(t *testing.T) {
 	folder := t.TempDir()
 	s := newInternalScenario(t, folder)
 	s.corrupt(folder, 3, "old")
-	s.removeFromISR(3)
+	s.removeBroker3FromISR()
 	s.snapshotAndDrop(2, 3)
 	s.catchUp(2)
 	s.repair(3)
@@ -183,7 +183,7 @@ func TestDroppingClearsDamageThatTheLeaderCanNoLongerRepair(t *testing.T) {
 	}
 	s.catchUp(3)
 	s.expectLog(3, "snap shot")
-	s.expectJoin(3, true)
+	s.expectBroker3Joins(true)
 }
 
 func TestFollowerWithADamagedSnapshotDropsOnlyAfterItsRepair(t *testing.T) {
@@ -192,7 +192,7 @@ func TestFollowerWithADamagedSnapshotDropsOnlyAfterItsRepair(t *testing.T) {
 	s.snapshotAndDrop(2, 3)
 	s.corrupt(folder, 3, "old")
 	s.corrupt(folder, 3, "snap")
-	s.removeFromISR(3)
+	s.removeBroker3FromISR()
 	s.catchUp(2, 3)
 	if start := s.replicas[3].log.State().Start; start != 0 {
 		t.Fatalf("broker 3 dropped up to offset %d while its snapshot was damaged", start)
@@ -200,7 +200,7 @@ func TestFollowerWithADamagedSnapshotDropsOnlyAfterItsRepair(t *testing.T) {
 	s.repair(3)
 	s.expectLog(3, "snap shot")
 	s.catchUp(3)
-	s.expectJoin(3, true)
+	s.expectBroker3Joins(true)
 }
 
 func TestDamageInASegmentThatSpansTheLeadersStartLastsUntilTheNextDrop(t *testing.T) {
@@ -209,13 +209,13 @@ func TestDamageInASegmentThatSpansTheLeadersStartLastsUntilTheNextDrop(t *testin
 	s.setSegmentBytes(1<<20, 3)
 	s.snapshotAndDrop(2, 3)
 	s.corrupt(folder, 3, "old")
-	s.removeFromISR(3)
+	s.removeBroker3FromISR()
 	s.catchUp(3)
-	s.expectJoin(3, false)
+	s.expectBroker3Joins(false)
 
 	s.setSegmentBytes(1, 3)
 	s.snapshotAndDrop(2, 3)
 	s.catchUp(3)
 	s.expectLog(3, "snap shot")
-	s.expectJoin(3, true)
+	s.expectBroker3Joins(true)
 }

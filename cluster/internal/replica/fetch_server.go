@@ -46,8 +46,8 @@ func (s *fetchServer) Feed(follower peer.Handshake, conn *peer.Conn) {
 	s.logger.Debug("a follower's replication stream ended", "follower", follower.Broker, "error", group.Wait())
 }
 
-// close ends every follower's stream, waits for their goroutines, and refuses new streams.
-func (s *fetchServer) close() { s.streams.close() }
+// closeStreams ends every follower's stream, waits for their goroutines, and refuses new streams.
+func (s *fetchServer) closeStreams() { s.streams.close() }
 
 // probe calls the follower every probeInterval until ctx ends, and records whether it answered.
 // Leadership is handed over for the sake of balance only to a follower that answers calls.

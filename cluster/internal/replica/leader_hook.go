@@ -93,7 +93,8 @@ func (l *Leader) DropBefore(offset int64) error { return l.replica.dropAsLeader(
 
 // leaderHooks runs Config.OnLead once for each leadership.
 type leaderHooks struct {
-	onLead     func(context.Context, *Leader) // may be nil
+	// onLead is Config.OnLead, and may be nil.
+	onLead     func(context.Context, *Leader)
 	stillLeads confirmFunc
 	running    sync.WaitGroup
 }

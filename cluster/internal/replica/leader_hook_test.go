@@ -150,7 +150,7 @@ func TestHookOfADeposedLeaderCommitsNothing(t *testing.T) {
 
 func TestHookAppendFailsBelowMinInSync(t *testing.T) {
 	s := newScenario(t, t.TempDir())
-	l := s.leader(1)
+	l := s.hookLeader()
 	wait := startAppend(t, l, "a")
 	s.writeState(s.state.WithoutInSync(2).WithoutInSync(3))
 	s.deliverState(1)
@@ -167,21 +167,21 @@ func TestHookAppendWritesEvenIfItsContextHasEnded(t *testing.T) {
 	s := newScenario(t, t.TempDir())
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := s.leader(1).Append(ended, batch("", "a")); !apierr.Is(err, apierr.Timeout) || !errors.Is(err, store.ErrUncertain) {
+	if _, err := s.hookLeader().Append(ended, batch("", "a")); !apierr.Is(err, apierr.Timeout) || !errors.Is(err, store.ErrUncertain) {
 		t.Fatalf("Append gave %v, want an uncertain timeout", err)
 	}
 	s.catchUp(2, 3)
-	if bounds, err := s.leader(1).Bounds(); err != nil || bounds.End != 1 {
+	if bounds, err := s.hookLeader().Bounds(); err != nil || bounds.End != 1 {
 		t.Fatalf("Bounds gave %+v, %v, want the record to be committed", bounds, err)
 	}
 }
 
 func TestEpochStartCountsInheritedRecordsThatAreNotYetCommitted(t *testing.T) {
 	s := newScenario(t, t.TempDir())
-	first := s.leader(1)
+	first := s.hookLeader()
 	s.write(1, "", "a")
 	s.elect(1)
-	second := s.leader(1)
+	second := s.hookLeader()
 	if first.EpochStart() != 0 || second.EpochStart() != 1 {
 		t.Fatalf("the epochs start at %d and %d, want 0 and 1", first.EpochStart(), second.EpochStart())
 	}

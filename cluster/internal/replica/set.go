@@ -129,7 +129,7 @@ func (s *Set) Run(ctx context.Context) {
 	loops.Go(func() { s.repairer.run(ctx) })
 	loops.Wait()
 	s.fetchers.wait()
-	s.fetchServer.close()
+	s.closeStreams()
 	for _, r := range s.replicas.all() {
 		r.retire()
 		r.log.SetPolicy(store.Policy{})
@@ -138,7 +138,7 @@ func (s *Set) Run(ctx context.Context) {
 }
 
 // Node returns the broker with the given id. Calls to this broker's own id skip the network.
-func (s *Set) Node(id int) peer.Node { return s.localNode.node(id) }
+func (s *Set) Node(id int) peer.Node { return s.node(id) }
 
 // CaughtUp reports whether this broker's replica of the partition has, at some time since
 // the process started, held every record that its leader had committed.
