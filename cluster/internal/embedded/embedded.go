@@ -29,7 +29,7 @@ type Server struct {
 	endpoints  []string
 	muteLogs   func()
 
-	// kv is etcd's own handler for transactions, which Shortcut calls. It is nil after Close.
+	// kvMu is held for reading during each call on kv, so that Close waits for those calls.
 	kvMu sync.RWMutex
 	// kv is etcd's own handler for transactions, which Shortcut calls. It is nil after Close.
 	kv etcdserverpb.KVServer
