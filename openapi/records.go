@@ -12,6 +12,8 @@ type Record struct {
 	Offset    int64 `json:"offset" format:"int64"`
 	// Epoch milliseconds.
 	Timestamp int64 `json:"timestamp" format:"int64"`
+	// The time, in epoch milliseconds, before which queues do not deliver the record. For a record produced with a delay, it is the time of append plus the delay. Omitted if the record has no delivery time.
+	DeliverAt *int64 `json:"deliver_at,omitempty" format:"int64"`
 	// Null for a record without a key. Omitted if the record has key_base64.
 	Key       *string `json:"key" binding:"optional" extensions:"x-nullable"`
 	KeyBase64 []byte  `json:"key_base64,omitzero" binding:"optional" swaggertype:"string" format:"byte"`
@@ -27,6 +29,10 @@ type NewRecord struct {
 	Partition *int `json:"partition,omitempty"`
 	// Epoch milliseconds, or an RFC 3339 string. Default: the time of append.
 	Timestamp *int64 `json:"timestamp,omitempty" format:"int64"`
+	// Queues hold the record for this long after it is appended, for example "30s". At most half of the topic's retention. Not allowed together with deliver_at.
+	Delay string `json:"delay,omitempty"`
+	// Queues hold the record until this time, given as epoch milliseconds or an RFC 3339 string. A time in the past means now. At most half of the topic's retention from now.
+	DeliverAt *int64 `json:"deliver_at,omitempty" format:"int64"`
 	// A string. A number is also accepted, and is stored as a string of its digits.
 	Key       *string `json:"key,omitempty"`
 	KeyBase64 []byte  `json:"key_base64,omitzero" binding:"optional" swaggertype:"string" format:"byte"`

@@ -27,6 +27,11 @@ type ProduceOptions struct {
 	Timeout time.Duration
 	// Detail adds each record's partition and offset to the reply.
 	Detail bool
+	// Delay makes queues hold the records for this long after they are appended, and
+	// DeliverAt makes queues hold them until that time. Set at most one of the two. They
+	// apply to the records that have no Delay or DeliverAt of their own.
+	Delay     time.Duration
+	DeliverAt time.Time
 }
 
 // Format says how a body of bare values is split into records.
@@ -99,6 +104,10 @@ func (c *Client) produce(ctx context.Context, r request, o ProduceOptions) (open
 	setOptional(r.query, "expected_offset", o.ExpectedOffset)
 	setNonZero(r.query, "timeout", o.Timeout)
 	setNonZero(r.query, "detail", o.Detail)
+	setNonZero(r.query, "delay", o.Delay)
+	if !o.DeliverAt.IsZero() {
+		setOptional(r.query, "deliver_at", new(o.DeliverAt.UnixMilli()))
+	}
 	r.method, r.brokerWait, r.idempotencyKey = http.MethodPost, o.Timeout, cmp.Or(o.IdempotencyKey, rand.Text())
 	return call[openapi.ProduceReply](ctx, c, r)
 }

@@ -41,6 +41,7 @@ var loadLanguage = sync.OnceValues(func() (*language, error) {
 		cel.Variable("key", cel.DynType),
 		cel.Variable("headers", cel.MapType(cel.StringType, cel.StringType)),
 		cel.Variable("timestamp", cel.IntType),
+		cel.Variable("deliver_at", cel.IntType),
 		cel.Variable("partition", cel.IntType),
 		cel.Variable("offset", cel.IntType),
 		ext.Strings(ext.StringsVersion(stringsVersion)),

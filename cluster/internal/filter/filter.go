@@ -72,6 +72,8 @@ func (r *variables) ResolveName(name string) (any, bool) {
 		return r.cached(&r.headers, (*variables).decodeHeaders), true
 	case "timestamp":
 		return types.Int(r.Timestamp), true
+	case "deliver_at":
+		return types.Int(r.DeliverAt), true
 	case "partition":
 		return types.Int(r.partition), true
 	case "offset":

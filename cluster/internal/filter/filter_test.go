@@ -64,6 +64,8 @@ func TestVariables(t *testing.T) {
 		`timestamp(timestamp / 1000).getFullYear("+01:00") == 2026`, `"%s".format([key]) == "u7"`, `{key: 1}[key] == 1`,
 		`value.user.tags + ['c'] + value.none == ['a', 'b', 'c']`, `value.missing > 1 || value.paid`, `"@AZ[É".lowerAscii() == "@az[É"`,
 	)
+	expect(t, "true", orderRecord(), `deliver_at == 0`)
+	expect(t, "true", &store.Record{Timestamp: 5, DeliverAt: 35, Value: []byte("1")}, `deliver_at - timestamp == 30`)
 	expect(t, "false", orderRecord(), `key == 7`, `value.amount == "120"`, `value.missing > 1 && !value.paid`)
 	expect(t, "error", orderRecord(),
 		`value.missing > 1`, `value.amount`, `value.user > 1`, `value.items[2].n == 1`, `value.amount / 0 == 1`,

@@ -46,16 +46,21 @@ func (r *Request) setKey(name string, v []byte) error {
 }
 
 func (r *Request) setTimestamp(name string, v []byte) error {
-	text := v
-	if v[0] == '"' {
-		text = rawjson.Unquote(v, &r.text)
-	}
-	ms, err := timetext.Millis(text)
+	ms, err := timetext.Millis(r.unquoteIfString(v))
 	if err != nil {
 		return invalid("%s %v, not %.40s", name, err, v)
 	}
 	r.record.Timestamp, r.record.HasTimestamp = ms, true
 	return nil
+}
+
+// unquoteIfString returns the text of v if v is a JSON string, and otherwise v itself. The
+// result is valid until r.text is next used.
+func (r *Request) unquoteIfString(v []byte) []byte {
+	if v[0] == '"' {
+		return rawjson.Unquote(v, &r.text)
+	}
+	return v
 }
 
 // setHeaders stores the headers as a compact JSON object. It drops headers that are null and

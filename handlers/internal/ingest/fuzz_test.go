@@ -7,6 +7,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"time"
 	"unicode/utf8"
 
 	"github.com/google/go-cmp/cmp"
@@ -67,9 +68,19 @@ func compareRecords(t *testing.T, sent []json.RawMessage, got []stored) {
 			ValueBase64 []byte `json:"value_base64"`
 			Headers     map[string]*string
 			Partition   *int
+			Delay       string
+			DeliverAt   any `json:"deliver_at"`
 		}
 		mustUnmarshal(t, text, &plain)
 		want := stored{Partition: 7, Binary: plain.ValueBase64 != nil, Value: string(plain.ValueBase64), Headers: got[i].Headers, Timestamp: got[i].Timestamp}
+		if delay, err := time.ParseDuration(plain.Delay); err == nil {
+			want.DelayMS = int64((delay + time.Millisecond - 1) / time.Millisecond)
+			want.DeliverAt = want.DelayMS
+		} else if ms, ok := plain.DeliverAt.(float64); ok {
+			want.DeliverAt = int64(ms)
+		} else if plain.DeliverAt != nil { // package timetext has its own fuzz target for times as strings
+			want.DeliverAt = got[i].DeliverAt
+		}
 		if !want.Binary {
 			want.Value = compacted(t, plain.Value)
 		}
@@ -107,8 +118,8 @@ func compareHeaders(t *testing.T, sent map[string]*string, stored string) {
 	}
 }
 
-const seedRecords = `{"key":"a\n","value":{"b": [1e400, "\u00e9"]},"headers":{"h":"v","n":null},"timestamp":5}` + "\n" +
-	`{"key_base64":"AP8=","value_base64":"dGVzdA==","partition":2,"offset":1}` + "\n" + `{"key":42,"value":null}`
+const seedRecords = `{"key":"a\n","value":{"b": [1e400, "\u00e9"]},"headers":{"h":"v","n":null},"timestamp":5,"delay":"1.5s"}` + "\n" +
+	`{"key_base64":"AP8=","value_base64":"dGVzdA==","partition":2,"offset":1,"deliver_at":1700000000000}` + "\n" + `{"key":42,"value":null}`
 
 func FuzzEnvelope(f *testing.F) {
 	f.Add(`{"records":[` + strings.ReplaceAll(seedRecords, "\n", ",") + `]}`)

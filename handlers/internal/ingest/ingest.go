@@ -1,6 +1,6 @@
 // Package ingest turns the body of a produce request into one batch for each partition. It
-// copies JSON text directly into the batches, without reflection and without allocating for
-// each record.
+// copies JSON text directly into the batches, without reflection. It allocates nothing for
+// each record, except to parse a record's own delay.
 //
 // A JSON value is stored as it was sent, except that white space between its tokens is
 // removed. Everything that is stored as text is valid UTF-8. Every error is an *apierr.Error
@@ -12,6 +12,7 @@ import (
 	"cmp"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/millrace-mq/millrace/handlers/internal/memory"
 	"github.com/millrace-mq/millrace/openapi"
@@ -39,6 +40,11 @@ type Target struct {
 	// Charge, if set, reserves memory for the records before they grow to totalBytes. If it
 	// returns an error, decoding stops with that error.
 	Charge func(totalBytes int) error
+	// Delivery applies to the records that have neither delay nor deliver_at. It must
+	// have passed Delivery.Check.
+	Delivery Delivery
+	// Retention is the topic's retention, or 0 for forever. It limits the records' delays.
+	Retention time.Duration
 
 	MaxRecords     int
 	MaxRecordBytes int
@@ -58,6 +64,7 @@ type PartitionBatch struct {
 // to the body after the method returns.
 type Request struct {
 	target        Target
+	delayMS       int64             // the delay of target.Delivery, converted once for all records
 	keyless       int               // the partition that Keyless picked, or AnyPartition
 	batches       []*PartitionBatch // the batches in use; the spare capacity holds batches for reuse
 	batchOf       []*PartitionBatch // indexed by partition number
@@ -83,6 +90,7 @@ var requests = sync.Pool{New: func() any { return new(Request) }}
 func New(t Target) *Request {
 	r := requests.Get().(*Request)
 	r.target, r.keyless, r.reservedBytes = t, AnyPartition, reserveStepBytes
+	r.delayMS = t.Delivery.delayMS()
 	r.batchOf = slices.Grow(r.batchOf[:0], t.Partitions)[:t.Partitions]
 	return r
 }
@@ -127,6 +135,7 @@ func (r *Request) Size() int {
 // begin starts the decoding of body. The caller must call end afterwards.
 func (r *Request) begin(body []byte) {
 	r.body, r.lines = body, lineCounter{}
+	r.useRequestDelivery()
 }
 
 // end drops all references to the body and sorts the batches by partition.

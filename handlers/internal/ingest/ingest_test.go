@@ -36,6 +36,7 @@ type stored struct {
 	Binary              bool
 	Key, Value, Headers string
 	Timestamp           int64
+	DelayMS, DeliverAt  int64 // the append time is 0, so a delay also appears as DeliverAt
 }
 
 // decode returns the records in request order.
@@ -49,7 +50,7 @@ func decode(t Target, d decoder, body string) ([]stored, []openapi.SkippedLine, 
 	for _, s := range r.Batches() {
 		for rec := range s.Finish("").Records() {
 			batches[s.Partition] = append(batches[s.Partition],
-				stored{s.Partition, rec.KeyKind, rec.Binary, string(rec.Key), string(rec.Value), string(rec.Headers), rec.Timestamp})
+				stored{s.Partition, rec.KeyKind, rec.Binary, string(rec.Key), string(rec.Value), string(rec.Headers), rec.Timestamp, rec.DelayMS, rec.DeliverAt})
 		}
 	}
 	var records []stored
@@ -126,6 +127,13 @@ func TestKeyFieldFollowsADottedPath(t *testing.T) {
 		if err != nil || got[0].Key != want {
 			t.Errorf("%s: got %+v and %v, want the key %q", value, got, err, want)
 		}
+	}
+}
+
+func TestABareValueInheritsNoKeyOrTimestampFromThePreviousOne(t *testing.T) {
+	got, _, err := decode(largeLimits, jsonValues(Values{KeyField: "k", TimestampField: "t"}), `{"k":"a","t":5} {}`)
+	if err != nil || got[0].Timestamp != 5 || got[1] != (stored{Partition: 7, Value: `{}`}) {
+		t.Errorf("got %+v and %v", got, err)
 	}
 }
 

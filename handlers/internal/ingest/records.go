@@ -100,12 +100,16 @@ func (r *Request) RecordLines(body []byte) error {
 
 // readName returns a member's name, which is valid until r.text is next used.
 func (r *Request) readName() ([]byte, error) {
+	// Nearly every record has these two names, so they are matched without scanning.
+	if name := r.scanner.consumeName(`"value":`); name != nil {
+		return name, nil
+	}
+	if name := r.scanner.consumeName(`"key":`); name != nil {
+		return name, nil
+	}
 	quoted, err := r.scanner.name()
 	if err != nil {
 		return nil, err
-	}
-	if name := quoted[1 : len(quoted)-1]; string(name) == "value" || string(name) == "key" {
-		return name, nil
 	}
 	return rawjson.Unquote(quoted, &r.text), nil
 }
@@ -113,7 +117,7 @@ func (r *Request) readName() ([]byte, error) {
 // recordFields holds the JSON text of each field of a record. A field that the record lacks is
 // nil.
 type recordFields struct {
-	key, keyBase64, value, valueBase64, headers, timestamp, partition, offset []byte
+	key, keyBase64, value, valueBase64, headers, timestamp, partition, offset, delay, deliverAt []byte
 
 	valueTraits rawjson.Traits
 }
@@ -134,6 +138,10 @@ func (f *recordFields) byName(name []byte) *[]byte {
 		return &f.timestamp
 	case "partition":
 		return &f.partition
+	case "delay":
+		return &f.delay
+	case "deliver_at":
+		return &f.deliverAt
 	case "offset": // accepted so that an export can be produced again, but not stored
 		return &f.offset
 	default:
@@ -149,6 +157,7 @@ func (r *Request) readRecord() error {
 		return err
 	}
 	r.record = store.Record{}
+	r.useRequestDelivery()
 	err := r.setValueFromFields(&f)
 	if err == nil {
 		err = r.setKeyFromFields(&f)
@@ -158,6 +167,9 @@ func (r *Request) readRecord() error {
 	}
 	if err == nil && isSet(f.timestamp) {
 		err = r.setTimestamp("timestamp", f.timestamp)
+	}
+	if err == nil && (isSet(f.delay) || isSet(f.deliverAt)) {
+		err = r.setDeliveryFromFields(&f)
 	}
 	partition := r.target.Partition
 	if err == nil && isSet(f.partition) {

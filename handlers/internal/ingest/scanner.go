@@ -92,6 +92,17 @@ func (s *scanner) name() ([]byte, error) {
 	return nil, s.syntaxError()
 }
 
+// consumeName reads token, which is a quoted name and a colon, if the input continues with
+// exactly that text. It returns the name without quotes, or nil if it read nothing.
+func (s *scanner) consumeName(token string) []byte {
+	rest := s.input[s.offset:]
+	if len(rest) < len(token) || string(rest[:len(token)]) != token {
+		return nil
+	}
+	s.offset, s.opened = s.offset+len(token), false
+	return rest[1 : len(token)-len(`":`)]
+}
+
 // read reads the next value into v.
 func (s *scanner) read(v *value) error {
 	start := s.peek()

@@ -194,9 +194,11 @@ func (r *Request) addJSON(v value, offset int, o *Values) error {
 	return nil
 }
 
-// resetRecord clears r.record for the next bare value and gives it the request's key.
+// resetRecord prepares r.record for the next bare value. It restores the request's key and
+// removes the timestamp, which are the only fields besides the value that a bare value can
+// set.
 func (r *Request) resetRecord(o *Values) {
-	r.record = store.Record{Key: o.Key}
+	r.record.KeyKind, r.record.Key, r.record.HasTimestamp = store.NoKey, o.Key, false
 	if o.Key != nil {
 		r.record.KeyKind = store.TextKey
 	}

@@ -44,6 +44,7 @@ type request struct {
 	expectedOffset int64
 	timeout        time.Duration
 	detail         bool
+	delivery       ingest.Delivery
 	idempotencyKey string
 	decode         decoder
 	// reserve reserves memory for totalBytes of encoded records, in addition to the body.
@@ -59,6 +60,7 @@ func (a *API) parseRequest(r *http.Request, q *query.Query) request {
 		expectedOffset: store.AnyOffset,
 		timeout:        q.Duration("timeout", min(endpoint.LeaderWait, maxWait), time.Millisecond, maxWait),
 		detail:         q.Bool("detail", false),
+		delivery:       ingest.DeliveryFromQuery(q),
 	}
 	p.idempotencyKey = endpoint.IdempotencyKey(r, q)
 	return p
@@ -105,10 +107,13 @@ func (a *API) produce(w http.ResponseWriter, r *http.Request, p *request) error 
 	return err
 }
 
-// decodeFor checks that the topic has the requested partition, and decodes the body into
-// records.
+// decodeFor checks that the topic has the requested partition and allows the requested
+// delivery time, and decodes the body into records.
 func (p *request) decodeFor(t cluster.Topic, records *ingest.Request, body []byte) error {
 	if err := endpoint.CheckPartition(t, int64(p.partition)); err != nil {
+		return err
+	}
+	if err := p.delivery.Check(t.Retention); err != nil {
 		return err
 	}
 	return p.decode(records, body)
@@ -128,6 +133,8 @@ func (a *API) targetOf(t cluster.Topic, p *request) ingest.Target {
 			return a.roundRobin.next(t.ID, t.Partitions)
 		},
 		Charge:         p.reserve,
+		Delivery:       p.delivery,
+		Retention:      t.Retention,
 		MaxRecords:     limits.RecordsPerRequest,
 		MaxRecordBytes: t.MaxRecordBytes,
 		MaxTotalBytes:  int(min(maxGrowth*limits.RequestBytes, store.MaxBatchBytes/2)),

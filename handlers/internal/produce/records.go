@@ -22,8 +22,11 @@ import (
 // @Param			records			body		openapi.ProduceRequest	true	"The records; as NDJSON, one a line"
 // @Param			timeout			query		string					false	"How long the broker holds and retries the request; default 10s"
 // @Param			detail			query		bool					false	"List each record's partition and offset"
+// @Param			delay			query		string					false	"Queues hold the records for this long after the append, for example 30s. It applies to records without their own delay or deliver_at"
+// @Param			deliver_at		query		string					false	"Queues hold the records until this time, in epoch milliseconds or RFC 3339. Give either this or delay"
 // @Param			Idempotency-Key	header		string					false	"Makes a retry write only what is missing"
 // @Success		200				{object}	openapi.ProduceReply	"Every record is fsynced on every in-sync replica"
+// @Failure		409				{object}	openapi.ErrorReply		"For example upgrade_needed, if a record has a delivery time and some broker has not been upgraded"
 // @Router			/v1/topics/{topic}/records [post]
 func (a *API) ToTopic(w http.ResponseWriter, r *http.Request) error {
 	q := endpoint.QueryOf(r)
@@ -42,9 +45,12 @@ func (a *API) ToTopic(w http.ResponseWriter, r *http.Request) error {
 // @Param		records			body		openapi.ProduceRequest	true	"The records; as NDJSON, one a line"
 // @Param		timeout			query		string					false	"How long the broker holds and retries the request; default 10s"
 // @Param		detail			query		bool					false	"List each record's partition and offset"
+// @Param		delay			query		string					false	"Queues hold the records for this long after the append, for example 30s. It applies to records without their own delay or deliver_at"
+// @Param		deliver_at		query		string					false	"Queues hold the records until this time, in epoch milliseconds or RFC 3339. Give either this or delay"
 // @Param		expected_offset	query		int						false	"Append only if the first record gets this offset"	format(int64)
 // @Param		Idempotency-Key	header		string					false	"Makes a retry write only what is missing"
 // @Success	200				{object}	openapi.ProduceReply	"Every record is fsynced on every in-sync replica"
+// @Failure	409				{object}	openapi.ErrorReply		"For example upgrade_needed, if a record has a delivery time and some broker has not been upgraded"
 // @Router		/v1/topics/{topic}/partitions/{partition}/records [post]
 func (a *API) ToPartition(w http.ResponseWriter, r *http.Request) error {
 	partition, err := endpoint.PathNumber(r, "partition")

@@ -31,6 +31,8 @@ var formatOfType = map[string]string{endpoint.TypeJSON: formatJSON, endpoint.Typ
 // @Param			values			body		object					true	"The values"
 // @Param			timeout			query		string					false	"How long the broker holds and retries the request; default 10s"
 // @Param			detail			query		bool					false	"List each record's partition and offset"
+// @Param			delay			query		string					false	"Queues hold the records for this long after the append, for example 30s. It applies to records without their own delay or deliver_at"
+// @Param			deliver_at		query		string					false	"Queues hold the records until this time, in epoch milliseconds or RFC 3339. Give either this or delay"
 // @Param			partition		query		int						false	"Partition for all of the records"
 // @Param			expected_offset	query		int						false	"With partition: append only if the first record gets this offset"	format(int64)
 // @Param			format			query		string					false	"Overrides what Content-Type implies"								Enums(json, lines, binary)
@@ -41,6 +43,7 @@ var formatOfType = map[string]string{endpoint.TypeJSON: formatJSON, endpoint.Typ
 // @Param			on_invalid		query		string					false	"skip stores the good values and lists the others. Broken JSON is skipped only in a body with one value a line"	Enums(fail, skip)
 // @Param			Idempotency-Key	header		string					false	"Makes a retry write only what is missing"
 // @Success		200				{object}	openapi.ProduceReply	"Every record is fsynced on every in-sync replica"
+// @Failure		409				{object}	openapi.ErrorReply		"For example upgrade_needed, if a record has a delivery time and some broker has not been upgraded"
 // @Router			/v1/topics/{topic}/values [post]
 func (a *API) Values(w http.ResponseWriter, r *http.Request) error {
 	q, mediaType := endpoint.QueryOf(r), endpoint.ContentType(r)

@@ -14,8 +14,8 @@ import (
 // by one. Records therefore caches the text of these three fields and increments the offset's
 // digits in place, which is faster than formatting the numbers again.
 type Records struct {
-	// prefix is the cached JSON text before the key. It is valid for a record with the
-	// partition, offset and timestamp below.
+	// prefix is the cached JSON text up to the end of the timestamp. It is valid for a record
+	// with the partition, offset and timestamp below.
 	prefix            []byte
 	offsetEnd         int // the index in prefix after the offset's last digit
 	partition         int
@@ -29,6 +29,9 @@ func (e *Records) Append(dst []byte, partition int, r *store.Record) []byte {
 	}
 	dst = append(dst, e.prefix...)
 	e.incrementOffset()
+	if r.DeliverAt != 0 {
+		dst = appendNumber(dst, `,"deliver_at":`, r.DeliverAt)
+	}
 
 	switch r.KeyKind {
 	case store.NoKey:

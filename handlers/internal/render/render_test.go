@@ -15,6 +15,7 @@ import (
 func TestAppendRendersEachKindOfField(t *testing.T) {
 	for want, r := range map[string]store.Record{
 		`"key":null,"value":1e400`:                        {Value: []byte(`1e400`)},
+		`"deliver_at":1798200030000,"key":null,"value":1`: {DeliverAt: 1798200030000, DelayMS: 30000, Value: []byte(`1`)},
 		`"key":"","value":null`:                           {KeyKind: store.TextKey, Value: []byte(`null`)},
 		`"key":"a\"\n<é","value":{},"headers":{"h":"\n"}`: {KeyKind: store.TextKey, Key: []byte("a\"\n<é"), Value: []byte(`{}`), Headers: []byte(`{"h":"\n"}`)},
 		`"key_base64":"/w==","value_base64":""`:           {KeyKind: store.BinaryKey, Key: []byte{0xff}, Binary: true},

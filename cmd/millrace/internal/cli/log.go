@@ -131,6 +131,9 @@ func dumpText(out io.Writer, file string, position int64, b store.Batch) error {
 	}
 	for r := range b.Records() {
 		line := fmt.Sprintf("  %d %s", r.Offset, timeText(r.Timestamp))
+		if r.DeliverAt != 0 {
+			line += " deliver at " + timeText(r.DeliverAt)
+		}
 		if r.KeyKind != store.NoKey {
 			line += fmt.Sprintf(" key %q", r.Key)
 		}
@@ -161,6 +164,7 @@ type dumpedRecord struct {
 	LeaderEpoch int32           `json:"leader_epoch"`
 	Offset      int64           `json:"offset"`
 	Timestamp   int64           `json:"timestamp"`
+	DeliverAt   int64           `json:"deliver_at,omitzero"`
 	Key         *string         `json:"key"`
 	KeyBase64   []byte          `json:"key_base64,omitzero"`
 	Value       json.RawMessage `json:"value,omitempty"`
@@ -170,7 +174,7 @@ type dumpedRecord struct {
 
 func dumpJSON(out io.Writer, file string, position int64, b store.Batch) error {
 	for r := range b.Records() {
-		d := dumpedRecord{File: file, Position: position, LeaderEpoch: b.LeaderEpoch(), Offset: r.Offset, Timestamp: r.Timestamp, Headers: r.Headers}
+		d := dumpedRecord{File: file, Position: position, LeaderEpoch: b.LeaderEpoch(), Offset: r.Offset, Timestamp: r.Timestamp, DeliverAt: r.DeliverAt, Headers: r.Headers}
 		switch r.KeyKind {
 		case store.TextKey:
 			d.Key = new(string(r.Key))

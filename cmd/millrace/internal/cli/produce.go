@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 
 	"github.com/millrace-mq/millrace/cmd/millrace/internal/feed"
 	"github.com/millrace-mq/millrace/openapi/client"
@@ -17,12 +18,14 @@ type produceCmd struct {
 	topicArg
 	Files []string `arg:"" optional:"" name:"file" help:"Files to send, in order. Default, and -: standard input."`
 
-	Format         feed.Format `default:"json" enum:"json,lines,binary,records" help:"json: a record for each JSON value; lines: for each line; binary: for each file; records: whole records, as consume --json prints them."`
-	NoSplit        bool        `help:"Keep an input that is a single JSON array as one record."`
-	Key            *string     `placeholder:"KEY" help:"Key of every record."`
-	KeyField       string      `placeholder:"PATH" help:"Field of each value that is its key, such as user.id."`
-	TimestampField string      `placeholder:"PATH" help:"Field of each value that is its timestamp."`
-	Partition      *int        `placeholder:"N" help:"Partition of every record."`
+	Format         feed.Format  `default:"json" enum:"json,lines,binary,records" help:"json: a record for each JSON value; lines: for each line; binary: for each file; records: whole records, as consume --json prints them."`
+	NoSplit        bool         `help:"Keep an input that is a single JSON array as one record."`
+	Key            *string      `placeholder:"KEY" help:"Key of every record."`
+	KeyField       string       `placeholder:"PATH" help:"Field of each value that is its key, such as user.id."`
+	TimestampField string       `placeholder:"PATH" help:"Field of each value that is its timestamp."`
+	Partition      *int         `placeholder:"N" help:"Partition of every record."`
+	Delay          period       `placeholder:"DURATION" help:"Queues hold each record for this long after it is stored."`
+	DeliverAt      absoluteTime `placeholder:"TIME" help:"Queues hold each record until this time: RFC 3339 or epoch milliseconds."`
 
 	BatchBytes    sizeLimit `default:"1MiB" help:"Size at which a batch is sent."`
 	BatchRecords  count     `default:"10000" help:"Most records in a batch."`
@@ -35,6 +38,8 @@ func (c *produceCmd) Validate() error {
 	switch {
 	case c.Key != nil && c.KeyField != "":
 		return errors.New("give --key or --key-field, not both")
+	case c.Delay != 0 && !time.Time(c.DeliverAt).IsZero():
+		return errors.New("give --delay or --deliver-at, not both")
 	case c.Format == feed.Records && (c.Key != nil || fields):
 		return errors.New("--format records takes keys and timestamps from the records")
 	case c.Format != feed.JSON && fields:
@@ -56,7 +61,7 @@ func (c *produceCmd) Run(ctx context.Context) error {
 		Format: c.Format,
 		Split:  !c.NoSplit,
 		Values: client.ValuesOptions{
-			ProduceOptions: client.ProduceOptions{Partition: c.Partition},
+			ProduceOptions: client.ProduceOptions{Partition: c.Partition, Delay: time.Duration(c.Delay), DeliverAt: time.Time(c.DeliverAt)},
 			Key:            c.Key,
 			KeyField:       c.KeyField,
 			TimestampField: c.TimestampField,

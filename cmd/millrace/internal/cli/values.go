@@ -62,18 +62,28 @@ func (p *period) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// absoluteTime is a flag value for a time in RFC 3339 or in milliseconds since the Unix epoch.
+type absoluteTime time.Time
+
+func (a *absoluteTime) UnmarshalText(text []byte) error {
+	if t, err := time.Parse(time.RFC3339, string(text)); err == nil {
+		*a = absoluteTime(t)
+	} else if ms, err := strconv.ParseInt(string(text), 10, 64); err == nil {
+		*a = absoluteTime(time.UnixMilli(ms))
+	} else {
+		return fmt.Errorf("%q is not a time such as 2026-01-31T09:00:00Z, or epoch milliseconds", text)
+	}
+	return nil
+}
+
 // moment is a flag value for a point in time. It accepts RFC 3339, milliseconds
 // since the Unix epoch, or a duration such as 15m, which means that long ago.
 type moment time.Time
 
 func (m *moment) UnmarshalText(text []byte) error {
-	if t, err := time.Parse(time.RFC3339, string(text)); err == nil {
-		*m = moment(t)
-	} else if ms, err := strconv.ParseInt(string(text), 10, 64); err == nil {
-		*m = moment(time.UnixMilli(ms))
-	} else if ago, err := time.ParseDuration(string(text)); err == nil && ago > 0 {
+	if ago, err := time.ParseDuration(string(text)); err == nil && ago > 0 {
 		*m = moment(time.Now().Add(-ago))
-	} else {
+	} else if (*absoluteTime)(m).UnmarshalText(text) != nil {
 		return fmt.Errorf("%q is not a time such as 2026-01-31T09:00:00Z, epoch milliseconds, or a duration ago such as 15m", text)
 	}
 	return nil
