@@ -15,7 +15,7 @@ const retryAfterSeconds = "1"
 // sends it to the client as a JSON error reply.
 func (s *Server) handle(h endpoint.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		timing.Routed(w, r)
+		timing.SetRouteLabels(w, r)
 		err := h(w, r)
 		if err == nil {
 			return

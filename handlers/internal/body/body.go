@@ -26,9 +26,9 @@ const (
 type Limits struct {
 	// MaxBytes is the largest body, both as sent and after decompression.
 	MaxBytes int
-	// Stall is how long a sender may pause. It is also how far the sender may fall behind
-	// minBytesPerSecond.
-	Stall time.Duration
+	// StallTimeout is how long a sender may pause. It is also how far the sender may fall
+	// behind minBytesPerSecond.
+	StallTimeout time.Duration
 }
 
 // Read returns the request's decompressed body, and adds the memory that it uses to the given
@@ -45,7 +45,7 @@ func Read(w http.ResponseWriter, r *http.Request, limits Limits, reservation *me
 	if r.ContentLength == 0 {
 		return memory.Sized(0), nil
 	}
-	sender := &deadlineReader{body: r.Body, conn: *http.NewResponseController(w), stall: limits.Stall, start: time.Now()}
+	sender := &deadlineReader{body: r.Body, conn: *http.NewResponseController(w), stall: limits.StallTimeout, start: time.Now()}
 	sent, err := l.readAll(sender, int(r.ContentLength))
 	if apierr.Is(err, apierr.Overloaded) {
 		// Read and discard the rest of the body. Many clients read the reply only after they

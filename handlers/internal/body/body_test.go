@@ -52,7 +52,7 @@ func read(budget *memory.Budget, encoding string, sent []byte, withContentLength
 	}
 	reservation := budget.NewReservation()
 	defer reservation.Release()
-	buf, err := Read(httptest.NewRecorder(), r, Limits{MaxBytes: maxBytes, Stall: time.Minute}, &reservation)
+	buf, err := Read(httptest.NewRecorder(), r, Limits{MaxBytes: maxBytes, StallTimeout: time.Minute}, &reservation)
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +124,7 @@ func TestSenderThatPausesOrIsTooSlowTimesOut(t *testing.T) {
 			outcome := make(chan error, 1)
 			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 				reservation := largeBudget().NewReservation()
-				_, err := Read(w, r, Limits{MaxBytes: maxBytes, Stall: stall}, &reservation)
+				_, err := Read(w, r, Limits{MaxBytes: maxBytes, StallTimeout: stall}, &reservation)
 				outcome <- err
 			}))
 			defer server.Close()

@@ -25,7 +25,7 @@ const maxDocumentBytes = 256 << 10
 // ReadBody reads and decompresses a request body of up to maxBytes, and adds its memory to the
 // reservation. The caller must free the buffer.
 func ReadBody(w http.ResponseWriter, r *http.Request, maxBytes int64, reservation *memory.Reservation) (*memory.Buffer, error) {
-	return body.Read(w, r, body.Limits{MaxBytes: int(maxBytes), Stall: ReadStallTimeout}, reservation)
+	return body.Read(w, r, body.Limits{MaxBytes: int(maxBytes), StallTimeout: ReadStallTimeout}, reservation)
 }
 
 // ReadDocument decodes the JSON body into the struct that v points to, and checks the struct's

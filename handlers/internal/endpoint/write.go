@@ -31,7 +31,7 @@ func AppendDocument(dst []byte, v any) ([]byte, error) {
 // WriteBody sends a complete reply, and compresses it if it is large and the client accepts
 // that.
 func WriteBody(w http.ResponseWriter, r *http.Request, status int, contentType string, data []byte) {
-	out := reply.New(w, r, reply.Options{Status: status, ContentType: contentType, Stall: WriteStallTimeout})
+	out := reply.New(w, r, reply.Options{Status: status, ContentType: contentType, StallTimeout: WriteStallTimeout})
 	_ = out.Finish(data) // This fails only if the client is gone, so there is nobody to report it to.
 }
 

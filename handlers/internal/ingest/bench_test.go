@@ -29,9 +29,9 @@ func workloads() map[string]workload {
 		"envelope":     {1, envelope, body(`{"records":[`, record, ",", "]}")},
 		"keyed":        {12, envelope, body(`{"records":[`, record, ",", "]}")},
 		"every-field":  {12, recordLines, body("", fullRecord, "\n", "")},
-		"values":       {1, jsonValues(Values{}), body("", value, "\n", "")},
-		"values-keyed": {12, jsonValues(Values{KeyField: "path", TimestampField: "id", Split: true}), body("[", value, ",", "]")},
-		"lines":        {1, textLines(Values{}), body("", value, "\n", "")},
+		"values":       {1, jsonValues(ValueOptions{}), body("", value, "\n", "")},
+		"values-keyed": {12, jsonValues(ValueOptions{KeyField: "path", TimestampField: "id", Split: true}), body("[", value, ",", "]")},
+		"lines":        {1, textLines(ValueOptions{}), body("", value, "\n", "")},
 	}
 }
 
@@ -40,8 +40,8 @@ func (w workload) run(t testing.TB) {
 	target.Partitions = w.partitions
 	r := New(target)
 	defer r.Free()
-	if err := w.decode(r, w.body); err != nil || len(r.Order()) != bodyRecords {
-		t.Fatalf("%d records and %v", len(r.Order()), err)
+	if err := w.decode(r, w.body); err != nil || len(r.RecordPartitions()) != bodyRecords {
+		t.Fatalf("%d records and %v", len(r.RecordPartitions()), err)
 	}
 	for _, s := range r.Batches() {
 		s.Finish("")

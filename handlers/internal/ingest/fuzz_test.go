@@ -157,7 +157,7 @@ func FuzzJSONValues(f *testing.F) {
 	f.Add(seedRecords, true)
 	f.Add(`[{"a":{"b":"k"}}, {"a.b": 1, "a":[{"b":"\""}]}]`, true)
 	f.Fuzz(func(t *testing.T, body string, split bool) {
-		kept, _, err := decode(largeLimits, jsonValues(Values{Split: split, KeyField: "a.b", TimestampField: "t", SkipInvalid: true}), body)
+		kept, _, err := decode(largeLimits, jsonValues(ValueOptions{Split: split, KeyField: "a.b", TimestampField: "t", SkipInvalid: true}), body)
 		if err != nil {
 			requireClientError(t, err)
 		}
@@ -167,7 +167,7 @@ func FuzzJSONValues(f *testing.F) {
 			}
 		}
 
-		got, _, err := decode(largeLimits, jsonValues(Values{Split: split}), body)
+		got, _, err := decode(largeLimits, jsonValues(ValueOptions{Split: split}), body)
 		if err != nil {
 			requireClientError(t, err)
 			if json.Valid([]byte(body)) && utf8.ValidString(body) && len(body) <= 2*largeLimits.MaxDepth {
@@ -192,7 +192,7 @@ func FuzzJSONValues(f *testing.F) {
 func FuzzTextLines(f *testing.F) {
 	f.Add("one\r\n\n\"two\"\x00é\rthree")
 	f.Fuzz(func(t *testing.T, body string) {
-		records, _, err := decode(largeLimits, textLines(Values{}), body)
+		records, _, err := decode(largeLimits, textLines(ValueOptions{}), body)
 		if (err == nil) != (utf8.ValidString(body) && !hasOnlyCRLineBreaks([]byte(body))) {
 			t.Fatalf("got %v", err)
 		}

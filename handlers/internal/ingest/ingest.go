@@ -24,7 +24,7 @@ import (
 // or key decides.
 const AnyPartition = -1
 
-// reserveStepBytes is how much memory is reserved ahead of need, so that Target.Charge
+// reserveStepBytes is how much memory is reserved ahead of need, so that Target.ReserveMemory
 // is not called for every record.
 const reserveStepBytes = 64 << 10
 
@@ -34,12 +34,12 @@ type Target struct {
 	Partitions int
 	// Partition is the partition for all records, or AnyPartition.
 	Partition int
-	// Keyless picks the partition for all records that have neither a key nor
-	// a partition. It is called at most once, and only if there is such a record.
-	Keyless func() int
-	// Charge, if set, reserves memory for the records before they grow to totalBytes. If it
+	// PickKeylessPartition picks the partition for all records that have neither a key nor a
+	// partition. It is called at most once, and only if there is such a record.
+	PickKeylessPartition func() int
+	// ReserveMemory, if set, reserves memory for the records before they grow to totalBytes. If it
 	// returns an error, decoding stops with that error.
-	Charge func(totalBytes int) error
+	ReserveMemory func(totalBytes int) error
 	// Delivery applies to the records that have neither delay nor deliver_at. It must
 	// have passed Delivery.Check.
 	Delivery Delivery
@@ -63,15 +63,15 @@ type PartitionBatch struct {
 // methods, once. If that method fails, only Free may be called. A Request keeps no reference
 // to the body after the method returns.
 type Request struct {
-	target        Target
-	delayMS       int64             // the delay of target.Delivery, converted once for all records
-	keyless       int               // the partition that Keyless picked, or AnyPartition
-	batches       []*PartitionBatch // the batches in use; the spare capacity holds batches for reuse
-	batchOf       []*PartitionBatch // indexed by partition number
-	order         []int32           // each record's partition
-	totalBytes    int
-	reservedBytes int
-	skipped       []openapi.SkippedLine
+	target           Target
+	delayMS          int64             // the delay of target.Delivery, converted once for all records
+	keyless          int               // the partition that PickKeylessPartition picked, or AnyPartition
+	batches          []*PartitionBatch // the batches in use; the spare capacity holds batches for reuse
+	batchOf          []*PartitionBatch // indexed by partition number
+	recordPartitions []int32           // each record's partition
+	totalBytes       int
+	reservedBytes    int
+	skipped          []openapi.SkippedLine
 
 	body    []byte
 	lines   lineCounter
@@ -109,7 +109,7 @@ func (r *Request) Free() {
 		}
 	}
 	if retainedBytes <= memory.MaxPooledBytes {
-		r.batches, r.order, r.skipped, r.totalBytes = r.batches[:0], r.order[:0], nil, 0
+		r.batches, r.recordPartitions, r.skipped, r.totalBytes = r.batches[:0], r.recordPartitions[:0], nil, 0
 		requests.Put(r)
 	}
 }
@@ -117,8 +117,8 @@ func (r *Request) Free() {
 // Batches returns one batch for each partition that received records, sorted by partition.
 func (r *Request) Batches() []*PartitionBatch { return r.batches }
 
-// Order returns each record's partition, in request order.
-func (r *Request) Order() []int32 { return r.order }
+// RecordPartitions returns each record's partition, in request order.
+func (r *Request) RecordPartitions() []int32 { return r.recordPartitions }
 
 // Skipped lists the values that were left out because of the SkipInvalid option.
 func (r *Request) Skipped() []openapi.SkippedLine { return r.skipped }
@@ -161,9 +161,9 @@ func (r *Request) add(partition int) error {
 			"with their keys and escapes the records are over the limit of %d bytes; split them into several requests",
 			r.target.MaxTotalBytes)
 	}
-	if r.totalBytes > r.reservedBytes && r.target.Charge != nil {
+	if r.totalBytes > r.reservedBytes && r.target.ReserveMemory != nil {
 		r.reservedBytes = r.totalBytes + reserveStepBytes
-		if err := r.target.Charge(r.reservedBytes); err != nil {
+		if err := r.target.ReserveMemory(r.reservedBytes); err != nil {
 			return err
 		}
 	}
@@ -171,14 +171,14 @@ func (r *Request) add(partition int) error {
 		partition = r.pickPartition()
 	}
 	r.batchFor(partition).Add(&r.record)
-	r.order = append(r.order, int32(partition))
+	r.recordPartitions = append(r.recordPartitions, int32(partition))
 	return nil
 }
 
 // checkCount returns an error if one more record would exceed MaxRecords. Skipped values count
 // as records.
 func (r *Request) checkCount() error {
-	if len(r.order)+len(r.skipped) < r.target.MaxRecords {
+	if len(r.recordPartitions)+len(r.skipped) < r.target.MaxRecords {
 		return nil
 	}
 	return apierr.New(apierr.RequestTooLarge,
@@ -192,7 +192,7 @@ func (r *Request) pickPartition() int {
 	case r.record.KeyKind != store.NoKey:
 		return PartitionFor(r.record.Key, r.target.Partitions)
 	case r.keyless == AnyPartition:
-		r.keyless = r.target.Keyless()
+		r.keyless = r.target.PickKeylessPartition()
 	}
 	return r.keyless
 }

@@ -13,20 +13,20 @@ import (
 )
 
 var largeLimits = Target{
-	Partitions: 12, Partition: AnyPartition, Keyless: func() int { return 7 },
+	Partitions: 12, Partition: AnyPartition, PickKeylessPartition: func() int { return 7 },
 	MaxRecords: 1 << 20, MaxRecordBytes: 1 << 20, MaxTotalBytes: 1 << 26, MaxDepth: 512,
 }
 
 type decoder func(r *Request, body []byte) error
 
-var envelope, recordLines decoder = (*Request).Envelope, (*Request).RecordLines
+var envelope, recordLines decoder = (*Request).DecodeEnvelope, (*Request).DecodeRecordLines
 
-func jsonValues(o Values) decoder {
-	return func(r *Request, body []byte) error { return r.JSONValues(body, &o) }
+func jsonValues(o ValueOptions) decoder {
+	return func(r *Request, body []byte) error { return r.DecodeJSONValues(body, &o) }
 }
 
-func textLines(o Values) decoder {
-	return func(r *Request, body []byte) error { return r.TextLines(body, &o) }
+func textLines(o ValueOptions) decoder {
+	return func(r *Request, body []byte) error { return r.DecodeTextLines(body, &o) }
 }
 
 // stored is a record as it is read back from its batch.
@@ -54,7 +54,7 @@ func decode(t Target, d decoder, body string) ([]stored, []openapi.SkippedLine, 
 		}
 	}
 	var records []stored
-	for _, p := range r.Order() {
+	for _, p := range r.RecordPartitions() {
 		records, batches[int(p)] = append(records, batches[int(p)][0]), batches[int(p)][1:]
 	}
 	return records, r.Skipped(), nil
@@ -91,7 +91,7 @@ func TestRecordFields(t *testing.T) {
 }
 
 func TestBareValuesAreSplit(t *testing.T) {
-	split := jsonValues(Values{Split: true})
+	split := jsonValues(ValueOptions{Split: true})
 	for _, c := range []struct {
 		d    decoder
 		body string
@@ -102,8 +102,8 @@ func TestBareValuesAreSplit(t *testing.T) {
 		{split, "[1, [2, 3]]\n", []string{`1`, `[2,3]`}},
 		{split, "[1]\n[2]", []string{`[1]`, `[2]`}},
 		{split, "{\n \"a\": 1\n}{\"b\":2} 3\r\n\r\nnull", []string{`{"a":1}`, `{"b":2}`, `3`, `null`}},
-		{jsonValues(Values{}), "[1, 2]", []string{`[1,2]`}},
-		{textLines(Values{}), "a\r\n\r\n \n\"b\"\t\n\n{}", []string{`"a"`, `" "`, `"\"b\"\t"`, `"{}"`}},
+		{jsonValues(ValueOptions{}), "[1, 2]", []string{`[1,2]`}},
+		{textLines(ValueOptions{}), "a\r\n\r\n \n\"b\"\t\n\n{}", []string{`"a"`, `" "`, `"\"b\"\t"`, `"{}"`}},
 	} {
 		got, _, err := decode(largeLimits, c.d, c.body)
 		if diff := cmp.Diff(c.want, valuesOf(got)); err != nil || diff != "" {
@@ -123,7 +123,7 @@ func TestKeyFieldFollowsADottedPath(t *testing.T) {
 		`{}`:                                "default",
 		`"user"`:                            "default",
 	} {
-		got, _, err := decode(largeLimits, jsonValues(Values{KeyField: "user.id", Key: []byte("default")}), value)
+		got, _, err := decode(largeLimits, jsonValues(ValueOptions{KeyField: "user.id", Key: []byte("default")}), value)
 		if err != nil || got[0].Key != want {
 			t.Errorf("%s: got %+v and %v, want the key %q", value, got, err, want)
 		}
@@ -131,7 +131,7 @@ func TestKeyFieldFollowsADottedPath(t *testing.T) {
 }
 
 func TestABareValueInheritsNoKeyOrTimestampFromThePreviousOne(t *testing.T) {
-	got, _, err := decode(largeLimits, jsonValues(Values{KeyField: "k", TimestampField: "t"}), `{"k":"a","t":5} {}`)
+	got, _, err := decode(largeLimits, jsonValues(ValueOptions{KeyField: "k", TimestampField: "t"}), `{"k":"a","t":5} {}`)
 	if err != nil || got[0].Timestamp != 5 || got[1] != (stored{Partition: 7, Value: `{}`}) {
 		t.Errorf("got %+v and %v", got, err)
 	}
@@ -140,7 +140,7 @@ func TestABareValueInheritsNoKeyOrTimestampFromThePreviousOne(t *testing.T) {
 func TestSkipInvalidStoresTheValidLines(t *testing.T) {
 	target := largeLimits
 	target.MaxRecordBytes = 20
-	skip, long := Values{Split: true, SkipInvalid: true}, `"`+strings.Repeat("x", 30)+`"`
+	skip, long := ValueOptions{Split: true, SkipInvalid: true}, `"`+strings.Repeat("x", 30)+`"`
 	for _, c := range []struct {
 		d             decoder
 		body, skipped string
@@ -160,7 +160,7 @@ func TestSkipInvalidStoresTheValidLines(t *testing.T) {
 func TestNestingLimitIsExactAndStated(t *testing.T) {
 	for _, depth := range []int{512, 513, 20_000} {
 		value := strings.Repeat("[", depth) + strings.Repeat("]", depth)
-		for body, d := range map[string]decoder{value: jsonValues(Values{}), `{"records":[{"value":` + value + `}]}`: envelope} {
+		for body, d := range map[string]decoder{value: jsonValues(ValueOptions{}), `{"records":[{"value":` + value + `}]}`: envelope} {
 			_, _, err := decode(largeLimits, d, body)
 			if depth == 512 && err != nil || depth > 512 && !strings.Contains(fmt.Sprint(err), "limit of 512 levels") {
 				t.Errorf("%d levels: %v", depth, err)
@@ -172,7 +172,7 @@ func TestNestingLimitIsExactAndStated(t *testing.T) {
 func TestKeyCopiedIntoEveryRecordCountsTowardsTheTotal(t *testing.T) {
 	target := largeLimits
 	target.MaxTotalBytes = 1000
-	_, _, err := decode(target, textLines(Values{Key: make([]byte, 100), SkipInvalid: true}), strings.Repeat("a\n", 10))
+	_, _, err := decode(target, textLines(ValueOptions{Key: make([]byte, 100), SkipInvalid: true}), strings.Repeat("a\n", 10))
 	if !apierr.Is(err, apierr.RequestTooLarge) {
 		t.Fatal(err)
 	}

@@ -7,8 +7,9 @@ import (
 	"github.com/millrace-mq/millrace/store/rawjson"
 )
 
-// Envelope decodes {"records":[…]}. A blank body has no records.
-func (r *Request) Envelope(body []byte) error {
+// DecodeEnvelope decodes a body of the form {"records":[…]}, which this package calls an
+// envelope. A blank body has no records.
+func (r *Request) DecodeEnvelope(body []byte) error {
 	r.begin(body)
 	defer r.end()
 	if isBlank(body) {
@@ -77,7 +78,7 @@ func (r *Request) readRecordArray() error {
 			err = r.readRecord()
 		}
 		if err != nil {
-			return r.withPosition(err, fmt.Sprintf("records[%d]", len(r.order)), r.scanner.tokenAfter(start), envelopeHint)
+			return r.withPosition(err, fmt.Sprintf("records[%d]", len(r.recordPartitions)), r.scanner.tokenAfter(start), envelopeHint)
 		}
 		if !hasNext {
 			return nil
@@ -85,14 +86,14 @@ func (r *Request) readRecordArray() error {
 	}
 }
 
-// RecordLines decodes NDJSON in which each line is a whole record.
-func (r *Request) RecordLines(body []byte) error {
+// DecodeRecordLines decodes NDJSON in which each line is a whole record.
+func (r *Request) DecodeRecordLines(body []byte) error {
 	r.begin(body)
 	defer r.end()
 	for r.scanner.reset(body); !r.scanner.atEnd(); {
 		start := r.scanner.offset
 		if err := r.readRecord(); err != nil {
-			return r.withPosition(err, fmt.Sprintf("record %d", len(r.order)), r.scanner.tokenAfter(start), recordHint)
+			return r.withPosition(err, fmt.Sprintf("record %d", len(r.recordPartitions)), r.scanner.tokenAfter(start), recordHint)
 		}
 	}
 	return nil

@@ -35,14 +35,14 @@ func TestSkippingRefusesABodyWithoutOneValuePerLine(t *testing.T) {
 		"\x1f\x8b\x08\n7\n":                                  "Content-Encoding",
 	} {
 		for _, split := range []bool{true, false} {
-			got, _, err := decode(largeLimits, jsonValues(Values{Split: split, SkipInvalid: true}), body)
+			got, _, err := decode(largeLimits, jsonValues(ValueOptions{Split: split, SkipInvalid: true}), body)
 			if !apierr.Is(err, apierr.InvalidRequest) || !strings.Contains(err.Error(), want) {
 				t.Errorf("%q, split %v: got %q and %v, want an error with %q", body, split, valuesOf(got), err, want)
 			}
 		}
 	}
 	for _, body := range []string{"[1,2]\n\x1a", "// note\n[1,2]", "```json\n[1,2]\n```"} {
-		if got, _, err := decode(largeLimits, jsonValues(Values{Split: true, SkipInvalid: true}), body); err == nil {
+		if got, _, err := decode(largeLimits, jsonValues(ValueOptions{Split: true, SkipInvalid: true}), body); err == nil {
 			t.Errorf("%q was stored as %q", body, valuesOf(got))
 		}
 	}
@@ -52,7 +52,7 @@ func TestSkippingRefusesTextThatCannotBeSplitIntoLines(t *testing.T) {
 	target := largeLimits
 	target.MaxRecordBytes = 20
 	for _, body := range []string{"\x1f\x8b\x08\nabc\n", "\x28\xb5\x2f\xfd\nabc\n", strings.Repeat("line\r", 10)} {
-		if got, _, err := decode(target, textLines(Values{SkipInvalid: true}), body); !apierr.Is(err, apierr.InvalidRequest) {
+		if got, _, err := decode(target, textLines(ValueOptions{SkipInvalid: true}), body); !apierr.Is(err, apierr.InvalidRequest) {
 			t.Errorf("%q: got %q and %v", body, valuesOf(got), err)
 		}
 	}
@@ -66,7 +66,7 @@ func TestSkippingLeavesOutOnlyTheInvalidLines(t *testing.T) {
 		invalidLines = append(invalidLines, nestedValue[:end])
 	}
 	for _, line := range invalidLines {
-		got, skipped, err := decode(largeLimits, jsonValues(Values{Split: true, SkipInvalid: true}), "{\"n\":1}\n"+line+"\n{\"n\":2}\n")
+		got, skipped, err := decode(largeLimits, jsonValues(ValueOptions{Split: true, SkipInvalid: true}), "{\"n\":1}\n"+line+"\n{\"n\":2}\n")
 		if err != nil || fmt.Sprint(valuesOf(got)) != `[{"n":1} {"n":2}]` || len(skipped) != 1+strings.Count(line, "\n") {
 			t.Errorf("%q: stored %q, skipped %v: %v", line, valuesOf(got), skipped, err)
 		}
@@ -86,7 +86,7 @@ func TestSkippingStoresNoPartOfADamagedMultilineValue(t *testing.T) {
 				if json.Valid([]byte(damaged)) {
 					continue
 				}
-				got, _, _ := decode(largeLimits, jsonValues(Values{SkipInvalid: true}), before+"\n"+damaged)
+				got, _, _ := decode(largeLimits, jsonValues(ValueOptions{SkipInvalid: true}), before+"\n"+damaged)
 				if slices.ContainsFunc(got, func(r stored) bool { return r.Value != before }) {
 					t.Errorf("%q: stored %q", damaged, valuesOf(got))
 				}

@@ -12,9 +12,9 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// Values holds the options for a body of bare values, which are values without the other
+// ValueOptions holds the options for a body of bare values, which are values without the other
 // fields of a record.
-type Values struct {
+type ValueOptions struct {
 	// Key is the key of every record that gets none from KeyField. Nil means no key.
 	Key []byte
 	// KeyField and TimestampField are dotted paths into a JSON value, or "".
@@ -25,8 +25,8 @@ type Values struct {
 	SkipInvalid bool
 }
 
-// Binary makes one record of the whole body.
-func (r *Request) Binary(body []byte, o *Values) error {
+// DecodeBinary makes one record of the whole body.
+func (r *Request) DecodeBinary(body []byte, o *ValueOptions) error {
 	r.begin(body)
 	defer r.end()
 	r.resetRecord(o)
@@ -39,8 +39,8 @@ func (r *Request) Binary(body []byte, o *Values) error {
 	return nil
 }
 
-// TextLines makes a JSON string of each line that is not empty.
-func (r *Request) TextLines(body []byte, o *Values) error {
+// DecodeTextLines makes a JSON string of each line that is not empty.
+func (r *Request) DecodeTextLines(body []byte, o *ValueOptions) error {
 	if isCompressed(body) {
 		return invalid("line 1: not valid UTF-8 text; %s", compressedHint)
 	}
@@ -66,7 +66,7 @@ func (r *Request) TextLines(body []byte, o *Values) error {
 }
 
 // fitsOneRecord reports whether text could be stored as a single JSON string.
-func (r *Request) fitsOneRecord(text []byte, o *Values) bool {
+func (r *Request) fitsOneRecord(text []byte, o *ValueOptions) bool {
 	if len(text) > r.target.MaxRecordBytes {
 		return false
 	}
@@ -79,7 +79,7 @@ func hasOnlyCRLineBreaks(text []byte) bool {
 	return bytes.IndexByte(text, '\n') < 0 && bytes.IndexByte(bytes.TrimSuffix(text, []byte{'\r'}), '\r') >= 0
 }
 
-func (r *Request) addText(text []byte, o *Values) error {
+func (r *Request) addText(text []byte, o *ValueOptions) error {
 	if len(text) == 0 {
 		return nil
 	}
@@ -92,8 +92,8 @@ func (r *Request) addText(text []byte, o *Values) error {
 	return r.add(r.target.Partition)
 }
 
-// JSONValues makes a record of each top-level JSON value.
-func (r *Request) JSONValues(body []byte, o *Values) error {
+// DecodeJSONValues makes a record of each top-level JSON value.
+func (r *Request) DecodeJSONValues(body []byte, o *ValueOptions) error {
 	r.begin(body)
 	defer r.end()
 	mayBeArray := o.Split && bytes.HasPrefix(trimSpace(body), []byte{'['})
@@ -119,7 +119,7 @@ func (r *Request) JSONValues(body []byte, o *Values) error {
 }
 
 // addSequence adds each top-level JSON value in part. base is the offset of part in the body.
-func (r *Request) addSequence(part []byte, base int, o *Values) error {
+func (r *Request) addSequence(part []byte, base int, o *ValueOptions) error {
 	s := &r.scanner
 	for s.reset(part); !s.atEnd(); {
 		start := s.offset
@@ -135,7 +135,7 @@ func (r *Request) addSequence(part []byte, base int, o *Values) error {
 }
 
 // addElements adds the elements of a body that is known to be one array.
-func (r *Request) addElements(o *Values) error {
+func (r *Request) addElements(o *ValueOptions) error {
 	s := &r.scanner
 	s.reset(r.body)
 	for s.open('['); ; {
@@ -153,7 +153,7 @@ func (r *Request) addElements(o *Values) error {
 }
 
 // addValidLines adds each line that is valid JSON on its own, and skips the other lines.
-func (r *Request) addValidLines(o *Values) error {
+func (r *Request) addValidLines(o *ValueOptions) error {
 	offset := 0
 	for line := range bytes.Lines(r.body) {
 		_, err := r.scanner.countValues(line)
@@ -172,7 +172,7 @@ func (r *Request) addValidLines(o *Values) error {
 
 // addJSON adds v as a record, or passes its error to skipOrFail. offset is the position of v
 // in the body.
-func (r *Request) addJSON(v value, offset int, o *Values) error {
+func (r *Request) addJSON(v value, offset int, o *ValueOptions) error {
 	r.resetRecord(o)
 	err := r.setValue(v.text, v.Traits)
 	if err == nil && o.KeyField != "" {
@@ -197,7 +197,7 @@ func (r *Request) addJSON(v value, offset int, o *Values) error {
 // resetRecord prepares r.record for the next bare value. It restores the request's key and
 // removes the timestamp, which are the only fields besides the value that a bare value can
 // set.
-func (r *Request) resetRecord(o *Values) {
+func (r *Request) resetRecord(o *ValueOptions) {
 	r.record.KeyKind, r.record.Key, r.record.HasTimestamp = store.NoKey, o.Key, false
 	if o.Key != nil {
 		r.record.KeyKind = store.TextKey
@@ -207,12 +207,12 @@ func (r *Request) resetRecord(o *Values) {
 // skipOrFail handles a value that could not be added. Under SkipInvalid it lists the value as
 // skipped and returns nil, unless cause concerns the whole request. Otherwise it returns cause
 // with the value's position.
-func (r *Request) skipOrFail(cause error, offset int, o *Values) error {
+func (r *Request) skipOrFail(cause error, offset int, o *ValueOptions) error {
 	code := apierr.From(cause).Code
 	if o.SkipInvalid && code != apierr.Overloaded && code != apierr.RequestTooLarge {
 		return r.skip(code, offset)
 	}
-	return r.withPosition(cause, fmt.Sprintf("record %d", len(r.order)), offset, "")
+	return r.withPosition(cause, fmt.Sprintf("record %d", len(r.recordPartitions)), offset, "")
 }
 
 func (r *Request) skip(code apierr.Code, offset int) error {

@@ -83,7 +83,7 @@ func New(env *endpoint.Env, w http.ResponseWriter, r *http.Request, t cluster.To
 	if live {
 		header.Set("X-Accel-Buffering", "no") // Otherwise nginx would buffer the stream.
 	}
-	options := reply.Options{Status: http.StatusOK, ContentType: f.ContentType, Live: live, Stall: endpoint.WriteStallTimeout}
+	options := reply.Options{Status: http.StatusOK, ContentType: f.ContentType, Live: live, StallTimeout: endpoint.WriteStallTimeout}
 	return &Writer{Format: f, topic: t, env: env, request: r, writer: reply.New(w, r, options), reservation: env.ReplyBudget.NewReservation()}
 }
 

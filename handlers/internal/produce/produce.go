@@ -126,13 +126,13 @@ func (a *API) targetOf(t cluster.Topic, p *request) ingest.Target {
 	return ingest.Target{
 		Partitions: t.Partitions,
 		Partition:  p.partition,
-		Keyless: func() int {
+		PickKeylessPartition: func() int {
 			if key != "" { // A retry must pick the same partition, whichever broker receives it.
 				return ingest.PartitionFor([]byte(key), t.Partitions)
 			}
 			return a.roundRobin.next(t.ID, t.Partitions)
 		},
-		Charge:         p.reserve,
+		ReserveMemory:  p.reserve,
 		Delivery:       p.delivery,
 		Retention:      t.Retention,
 		MaxRecords:     limits.RecordsPerRequest,

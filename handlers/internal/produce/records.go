@@ -81,8 +81,8 @@ func (a *API) produceRecords(w http.ResponseWriter, r *http.Request, q *query.Qu
 }
 
 var (
-	decodeEnvelope    = asText((*ingest.Request).Envelope)
-	decodeRecordLines = asText((*ingest.Request).RecordLines)
+	decodeEnvelope    = asText((*ingest.Request).DecodeEnvelope)
+	decodeRecordLines = asText((*ingest.Request).DecodeRecordLines)
 )
 
 // asText wraps a decoder of a text format so that it handles a byte order mark at the start of

@@ -55,7 +55,7 @@ func produceFailure(batches []cluster.Share, outcomes []cluster.Outcome) error {
 
 func writeProduceReply(w http.ResponseWriter, r *http.Request, records *ingest.Request, outcomes []cluster.Outcome, detail bool) {
 	reply := openapi.ProduceReply{
-		Count:      len(records.Order()),
+		Count:      len(records.RecordPartitions()),
 		Partitions: make([]openapi.AppendedRange, len(outcomes)),
 		Skipped:    records.Skipped(),
 	}
@@ -63,7 +63,7 @@ func writeProduceReply(w http.ResponseWriter, r *http.Request, records *ingest.R
 		reply.Partitions[i] = openapi.AppendedRange{Partition: batch.Partition, FirstOffset: outcomes[i].FirstOffset, Count: batch.Count()}
 	}
 	if detail {
-		reply.Records = recordPositions(records.Order(), reply.Partitions)
+		reply.Records = recordPositions(records.RecordPartitions(), reply.Partitions)
 	}
 	buf := replyBuffers.Get()
 	defer buf.Free()

@@ -63,11 +63,11 @@ func (a *API) Values(w http.ResponseWriter, r *http.Request) error {
 	}
 	switch format {
 	case formatJSON:
-		p.decode = asText(func(records *ingest.Request, body []byte) error { return records.JSONValues(body, options) })
+		p.decode = asText(func(records *ingest.Request, body []byte) error { return records.DecodeJSONValues(body, options) })
 	case formatLines:
-		p.decode = asText(func(records *ingest.Request, body []byte) error { return records.TextLines(body, options) })
+		p.decode = asText(func(records *ingest.Request, body []byte) error { return records.DecodeTextLines(body, options) })
 	case formatBinary:
-		p.decode = func(records *ingest.Request, body []byte) error { return records.Binary(body, options) }
+		p.decode = func(records *ingest.Request, body []byte) error { return records.DecodeBinary(body, options) }
 	default:
 		return apierr.New(apierr.UnsupportedMediaType,
 			"Content-Type %.80q implies no format; add format=json, format=lines or format=binary", mediaType)
@@ -75,8 +75,8 @@ func (a *API) Values(w http.ResponseWriter, r *http.Request) error {
 	return a.produce(w, r, &p)
 }
 
-func valueOptions(q *query.Query) *ingest.Values {
-	options := new(ingest.Values)
+func valueOptions(q *query.Query) *ingest.ValueOptions {
+	options := new(ingest.ValueOptions)
 	if key, given := q.Lookup("key"); given {
 		options.Key = append([]byte{}, key...)
 		if !utf8.ValidString(key) {

@@ -25,8 +25,8 @@ type Options struct {
 	// Live is true for a stream that may be idle for a long time. Such a stream is never
 	// compressed, because it would occupy an encoder for as long as it is open.
 	Live bool
-	// Stall is how long the client may take to read each chunk of the body.
-	Stall time.Duration
+	// StallTimeout is how long the client may take to read each chunk of the body.
+	StallTimeout time.Duration
 }
 
 // Writer writes one reply. It sends the status and headers on the first call of Send or
@@ -117,5 +117,5 @@ func (w *Writer) write(part []byte) error {
 
 func (w *Writer) extendDeadline() {
 	// The error is ignored: it occurs only on a closed connection, where the write fails too.
-	_ = http.NewResponseController(w.w).SetWriteDeadline(time.Now().Add(w.options.Stall))
+	_ = http.NewResponseController(w.w).SetWriteDeadline(time.Now().Add(w.options.StallTimeout))
 }

@@ -29,7 +29,7 @@ func TestPreferredRanksByWeightThenByOfferOrder(t *testing.T) {
 const stall = 100 * time.Millisecond
 
 func liveWriter(w http.ResponseWriter, r *http.Request) Writer {
-	return New(w, r, Options{Status: http.StatusOK, ContentType: "text/plain", Live: true, Stall: stall})
+	return New(w, r, Options{Status: http.StatusOK, ContentType: "text/plain", Live: true, StallTimeout: stall})
 }
 
 func TestWriteToAClientThatNeverReadsTimesOut(t *testing.T) {

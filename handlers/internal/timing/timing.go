@@ -53,8 +53,8 @@ func (w *labelRecorder) WriteHeader(status int) {
 	w.ResponseWriter.WriteHeader(status)
 }
 
-// Around returns a handler that calls next and records how long it took, even if next panics.
-func (t *Timer) Around(next http.Handler) http.Handler {
+// Middleware returns a handler that calls next and records how long it took, even if next panics.
+func (t *Timer) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(plain http.ResponseWriter, r *http.Request) {
 		w, start := recorders.Get().(*labelRecorder), time.Now()
 		w.ResponseWriter, w.labels = plain, labels{method: unroutedLabel, route: unroutedLabel}
@@ -68,9 +68,9 @@ func (t *Timer) Around(next http.Handler) http.Handler {
 	})
 }
 
-// Routed labels a request with its method and the route pattern that matched it. It does
+// SetRouteLabels labels a request with its method and the route pattern that matched it. It does
 // nothing if no route matched.
-func Routed(w http.ResponseWriter, r *http.Request) {
+func SetRouteLabels(w http.ResponseWriter, r *http.Request) {
 	if timed, ok := w.(*labelRecorder); ok && r.Pattern != "" {
 		timed.method, timed.route = r.Method, r.Pattern
 	}

@@ -7,8 +7,8 @@ import (
 )
 
 func newTimedRequest() func() {
-	handler := New().Around(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		Routed(w, r)
+	handler := New().Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		SetRouteLabels(w, r)
 		w.WriteHeader(http.StatusOK)
 	}))
 	w, r := httptest.NewRecorder(), &http.Request{Method: http.MethodPost, Pattern: "/v1/topics/{topic}/records"}
