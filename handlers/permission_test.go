@@ -76,17 +76,27 @@ func allowedGrants() map[string]string {
 		open    = all + "none wrong"
 
 		topic, partition, group = "/v1/topics/{topic}", "/v1/topics/{topic}/partitions/{partition}", "/v1/topics/{topic}/groups/{group}"
+		queue                   = "/v1/topics/{topic}/queues/{queue}"
 	)
 	table := map[string]string{}
 	for grants, routes := range map[string][]string{
-		"admin:*":              {"POST " + partition + "/elect", "POST /v1/cluster/rebalance", "DELETE /v1/cluster/moves", "POST /v1/brokers/{id}/drain", "DELETE /v1/brokers/{id}/drain", "DELETE /v1/brokers/{id}"},
-		admin:                  {"POST /v1/topics", "PATCH " + topic, "DELETE " + topic, "PUT " + group + "/offsets", "DELETE " + group},
+		"admin:*": {"POST " + partition + "/elect", "POST /v1/cluster/rebalance", "DELETE /v1/cluster/moves", "POST /v1/brokers/{id}/drain", "DELETE /v1/brokers/{id}/drain", "DELETE /v1/brokers/{id}"},
+		admin: {
+			"POST /v1/topics", "PATCH " + topic, "DELETE " + topic, "PUT " + group + "/offsets", "DELETE " + group,
+			"PUT " + queue, "PATCH " + queue, "DELETE " + queue, "POST " + queue + "/redrive", "POST " + queue + "/discard", "PUT " + queue + "/offsets", "POST " + queue + "/elect",
+		},
 		admin + "write:walk-*": {"POST " + topic + "/records", "POST " + topic + "/values", "POST " + partition + "/records"},
-		consume:                {"POST " + topic + "/poll", "POST " + group + "/poll", "POST " + group + "/ack", "POST " + group + "/heartbeat", "DELETE " + group + "/members/{member}"},
-		read:                   {"GET " + topic + "/records", "GET " + partition + "/records", "GET " + partition + "/records/{offset}", "GET " + topic + "/groups", "GET " + group},
-		see:                    {"GET " + topic, "GET " + topic + "/partitions", "GET " + partition, "GET " + partition + "/segments"},
-		all:                    {"GET /v1/topics", "GET /v1/groups", "GET /v1/cluster", "GET /v1/cluster/moves", "GET /v1/rates", "GET /v1/whoami", "GET /metrics"},
-		open:                   {"GET /healthz", "GET /readyz", "GET /openapi.json", "GET /", "GET /docs", "GET /docs/", "GET /docs/{file}", "GET /assets/*"},
+		consume: {
+			"POST " + topic + "/poll", "POST " + group + "/poll", "POST " + group + "/ack", "POST " + group + "/heartbeat", "DELETE " + group + "/members/{member}",
+			"POST " + queue + "/receive", "POST " + queue + "/ack", "POST " + queue + "/retry", "POST " + queue + "/release", "POST " + queue + "/extend", "POST " + queue + "/reject",
+		},
+		read: {
+			"GET " + topic + "/records", "GET " + partition + "/records", "GET " + partition + "/records/{offset}", "GET " + topic + "/groups", "GET " + group,
+			"GET " + topic + "/queues", "GET " + queue, "GET " + queue + "/records",
+		},
+		see:  {"GET " + topic, "GET " + topic + "/partitions", "GET " + partition, "GET " + partition + "/segments"},
+		all:  {"GET /v1/topics", "GET /v1/groups", "GET /v1/queues", "GET /v1/cluster", "GET /v1/cluster/moves", "GET /v1/rates", "GET /v1/whoami", "GET /metrics"},
+		open: {"GET /healthz", "GET /readyz", "GET /openapi.json", "GET /", "GET /docs", "GET /docs/", "GET /docs/{file}", "GET /assets/*"},
 	} {
 		for _, route := range routes {
 			table[route] = grants
