@@ -47,14 +47,15 @@ func startRestoreTrial(t *testing.T) *restoreTrial {
 	must(t, err)
 	runBlock(t, shell, `
 		millrace topic alter orders --retention-bytes 0
-		seq 1000 | millrace produce orders --batch-records 100
+		seq -f '"%050g"' 1000 | millrace produce orders --batch-records 100
 		millrace topic create later --partitions 1 --replicas 3
 		echo 12345 | millrace produce later`)
 	must(t, r.Broker(1).Stop(r.ctx))
 	must(t, r.Broker(1).Start())
 	must(t, r.AwaitInSync(r.ctx))
 	r.segments, err = filepath.Glob(filepath.Join(dir, "broker*", "*", "*.log"))
-	if err != nil || len(r.segments) < 3*3 {
+	// With fewer segments on each broker, the old retention might have nothing to delete.
+	if err != nil || len(r.segments) < 3*5 {
 		t.Fatalf("the brokers have the segments %q (%v)", r.segments, err)
 	}
 	return r
@@ -173,6 +174,7 @@ func (r *restoreTrial) recoverWithImport() {
 
 func TestBrokersNoticeARestoredEtcdAndDeleteNothing(t *testing.T) {
 	manual.SkipIfShort(t, "restores etcd under several clusters")
+	manual.NeedPrograms(t, "seq")
 	for name, c := range map[string]struct {
 		restart, passRevision, useImport bool
 		bump                             uint64
