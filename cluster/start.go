@@ -70,7 +70,7 @@ func (b *Broker) start(ctx context.Context) error {
 		b.cache, err = metastore.NewCache(ctx, b.client, c.Logger)
 		return err
 	})
-	if b.client.Outdated() != nil {
+	if err != nil && errors.Is(err, b.client.Outdated()) {
 		b.startOutdated(cluster, instruments)
 		return nil
 	} else if err != nil {

@@ -1,6 +1,5 @@
-// Package member keeps one broker registered in etcd: it holds the lease,
-// registers again when the lease has run out, and publishes whether the broker
-// is stopping or out of disk space.
+// Package member keeps one broker registered in etcd. It renews the etcd lease, registers again
+// when the lease has expired, and publishes whether the broker is stopping or out of disk space.
 package member
 
 import (
@@ -17,10 +16,12 @@ import (
 )
 
 const (
-	// renewalsPerTTL leaves room for several renewals in a row to fail.
+	// renewalsPerTTL is high enough for several renewals in a row to fail before the lease
+	// expires.
 	renewalsPerTTL = 6
-	// vacancyStep is how often a wait for a predecessor checks that etcd answers.
-	vacancyStep = 500 * time.Millisecond
+	// expiryCheckInterval is how often a broker that waits for an earlier registration to expire
+	// checks that etcd still answers.
+	expiryCheckInterval = 500 * time.Millisecond
 )
 
 // Config describes the broker.
@@ -28,38 +29,42 @@ type Config struct {
 	ID     int
 	Broker meta.Broker
 	TTL    time.Duration
-	// Full reports whether the broker's disk is out of room.
+	// Full reports whether the broker's disk is out of space.
 	Full   func() bool
 	Client *metastore.Client
 	Cache  *metastore.Cache
 	Logger *slog.Logger
 }
 
-// Member is one process's membership.
+// Member holds the registration of one broker process. It is safe for concurrent use.
 type Member struct {
 	Config
-	// predecessor is the broker's record as the previous process left it.
-	predecessor meta.Broker
+	// previous is the broker's record as the previous process left it.
+	previous meta.Broker
 
-	writing sync.Mutex // orders writes of the live record
-	// attempted is the lease of the latest Register, whatever came of it. It needs writing.
-	attempted meta.Registration
+	// writeMu is held while the live record is written, and it guards lastAttempt.
+	writeMu sync.Mutex
+	// lastAttempt is the etcd lease of the latest call of Register, whether or not that call
+	// succeeded.
+	lastAttempt meta.Registration
 
 	mu        sync.RWMutex
 	current   meta.Registration
-	held      map[meta.Registration]bool
-	renewedAt time.Time // when the last successful renewal was sent
+	owned     map[meta.Registration]bool
+	renewedAt time.Time // renewedAt is when the last successful renewal was sent.
 	stopping  bool
 }
 
 // New returns a Member that is not yet registered.
-func New(c Config) *Member { return &Member{Config: c, held: map[meta.Registration]bool{}} }
+func New(c Config) *Member { return &Member{Config: c, owned: map[meta.Registration]bool{}} }
 
-// EndPreviousRegistration ends the registration of the broker's previous process, so that
-// nothing more can be credited to it, and reports whether that process used
-// another data folder. The caller holds the data folder's lock, which proves
-// that a registration made from this folder has no process behind it. One made
-// from elsewhere may have, so it is given time to expire and never revoked.
+// EndPreviousRegistration ends the registration of the broker's previous process, so that the
+// cluster can no longer elect that process or add it to an in-sync set. It reports whether that
+// process used another data folder.
+//
+// The caller holds the data folder's lock, so a process that registered from this folder has
+// ended, and its lease is revoked. A process that registered from another folder may still be
+// running, so its lease is never revoked, only given time to expire.
 func (m *Member) EndPreviousRegistration(ctx context.Context) (otherFolder bool, err error) {
 	old, wasLive := m.Cache.View().Live[m.ID]
 	if wasLive && old.FolderID == m.Broker.FolderID {
@@ -67,19 +72,19 @@ func (m *Member) EndPreviousRegistration(ctx context.Context) (otherFolder bool,
 			return false, err
 		}
 	}
-	view, err := m.awaitVacancy(ctx)
+	view, err := m.awaitUnregistered(ctx)
 	if err != nil {
 		return false, err
 	}
-	m.predecessor = view.Brokers[m.ID]
-	return m.predecessor.FolderID != m.Broker.FolderID, nil
+	m.previous = view.Brokers[m.ID]
+	return m.previous.FolderID != m.Broker.FolderID, nil
 }
 
-// awaitVacancy waits until the id is not registered. No lease expires while
-// etcd is away, so only the time in which it answers counts.
-func (m *Member) awaitVacancy(ctx context.Context) (*meta.View, error) {
-	for waited := time.Duration(0); waited < 2*m.TTL+2*time.Second; waited += vacancyStep {
-		step, cancel := context.WithTimeout(ctx, vacancyStep)
+// awaitUnregistered waits until no process is registered under the broker's id. Leases do not
+// expire while etcd is down, so the time limit only counts time in which etcd answers.
+func (m *Member) awaitUnregistered(ctx context.Context) (*meta.View, error) {
+	for waited := time.Duration(0); waited < 2*m.TTL+2*time.Second; waited += expiryCheckInterval {
+		step, cancel := context.WithTimeout(ctx, expiryCheckInterval)
 		view, err := m.Cache.Await(step, func(v *meta.View) bool { return v.Live[m.ID].Registration == 0 })
 		cancel()
 		if err == nil {
@@ -89,24 +94,25 @@ func (m *Member) awaitVacancy(ctx context.Context) (*meta.View, error) {
 			return nil, err
 		}
 	}
-	return nil, m.errTaken()
+	return nil, m.errIDUnavailable()
 }
 
-func (m *Member) errTaken() error {
+func (m *Member) errIDUnavailable() error {
 	other, known := m.Cache.View().Brokers[m.ID]
-	if !known && m.predecessor.FolderID != "" {
+	if !known && m.previous.FolderID != "" {
 		return fmt.Errorf("the cluster has forgotten broker %d; restart it to join as a new broker", m.ID)
 	}
 	return fmt.Errorf("broker id %d is in use by %s; give each broker its own --id", m.ID, other.URL)
 }
 
-// Register makes the broker live under a new lease. It may be repeated: it first
-// ends the attempt before, which may have been applied although it failed.
+// Register registers the broker under a new etcd lease. It can be called again after an error. It
+// first revokes the previous attempt's lease, because that attempt may have been committed even
+// though it returned an error.
 func (m *Member) Register(ctx context.Context) error {
-	m.writing.Lock()
-	defer m.writing.Unlock()
-	if m.attempted != 0 {
-		if err := m.Client.Revoke(ctx, m.attempted); err != nil {
+	m.writeMu.Lock()
+	defer m.writeMu.Unlock()
+	if m.lastAttempt != 0 {
+		if err := m.Client.Revoke(ctx, m.lastAttempt); err != nil {
 			return err
 		}
 	}
@@ -115,25 +121,26 @@ func (m *Member) Register(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	m.attempted = registration
+	m.lastAttempt = registration
 	m.mu.Lock()
-	m.held[registration] = true // from here on: the write may commit even if it fails
+	m.owned[registration] = true // This is set first, because the write may commit even if it returns an error.
 	m.mu.Unlock()
 
-	revision, err := m.Client.Register(ctx, m.ID, m.predecessor, m.Broker, m.record(registration))
+	revision, err := m.Client.Register(ctx, m.ID, m.previous, m.Broker, m.liveRecord(registration))
 	if errors.Is(err, metastore.ErrConflict) {
-		return m.errTaken()
+		return m.errIDUnavailable()
 	} else if err != nil {
 		return err
 	}
-	m.predecessor = m.Broker
+	m.previous = m.Broker
 	m.mu.Lock()
 	m.current, m.renewedAt = registration, sent
 	m.mu.Unlock()
-	return m.seen(ctx, revision)
+	return m.awaitView(ctx, revision)
 }
 
-func (m *Member) seen(ctx context.Context, revision int64) error {
+// awaitView waits, for at most one TTL, until the view includes the write made at revision.
+func (m *Member) awaitView(ctx context.Context, revision int64) error {
 	ctx, cancel := context.WithTimeout(ctx, m.TTL)
 	defer cancel()
 	_, err := m.Cache.AwaitRevision(ctx, revision)
@@ -176,14 +183,14 @@ func (m *Member) renew(ctx context.Context) error {
 	m.mu.Lock()
 	m.renewedAt = sent
 	m.mu.Unlock()
-	return m.publish(renewCtx)
+	return m.updateLiveRecord(renewCtx)
 }
 
-// publish writes the live record if etcd's differs from it.
-func (m *Member) publish(ctx context.Context) error {
-	m.writing.Lock()
-	defer m.writing.Unlock()
-	want, have := m.record(m.Registration()), m.Cache.View().Live[m.ID]
+// updateLiveRecord writes the broker's live record if its stopping or full state has changed.
+func (m *Member) updateLiveRecord(ctx context.Context) error {
+	m.writeMu.Lock()
+	defer m.writeMu.Unlock()
+	want, have := m.liveRecord(m.Registration()), m.Cache.View().Live[m.ID]
 	if want.Stopping == have.Stopping && want.Full == have.Full {
 		return nil
 	}
@@ -191,25 +198,26 @@ func (m *Member) publish(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return m.seen(ctx, revision)
+	return m.awaitView(ctx, revision)
 }
 
-func (m *Member) record(r meta.Registration) meta.Live {
+func (m *Member) liveRecord(r meta.Registration) meta.Live {
 	return meta.Live{FolderID: m.Broker.FolderID, Stopping: m.Stopping(), Full: m.Full(), Level: meta.SupportedLevel, Registration: r}
 }
 
-// AnnounceStop tells the cluster to move this broker's duties elsewhere.
+// AnnounceStop marks the broker as stopping, so that the cluster moves its leaderships to other
+// brokers.
 func (m *Member) AnnounceStop(ctx context.Context) error {
 	m.mu.Lock()
 	m.stopping = true
 	m.mu.Unlock()
-	return m.publish(ctx)
+	return m.updateLiveRecord(ctx)
 }
 
 // Leave ends the registration. Call it once Run has returned.
 func (m *Member) Leave(ctx context.Context) error {
 	if !m.Connected(time.Now()) {
-		return nil // the lease has run out, or will have before etcd answers
+		return nil // The lease has expired, or will expire before etcd answers.
 	}
 	return m.Client.Revoke(ctx, m.Registration())
 }
@@ -221,7 +229,7 @@ func (m *Member) Stopping() bool {
 	return m.stopping
 }
 
-// Registration returns the newest registration, 0 before the first.
+// Registration returns the newest registration, or 0 if the broker has not registered yet.
 func (m *Member) Registration() meta.Registration {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -232,10 +240,11 @@ func (m *Member) Registration() meta.Registration {
 func (m *Member) Owns(r meta.Registration) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	return m.held[r]
+	return m.owned[r]
 }
 
-// ActiveRegistration returns the registration if it is known to be running, else 0.
+// ActiveRegistration returns the newest registration if its lease cannot have expired by now, and
+// 0 otherwise.
 func (m *Member) ActiveRegistration(now time.Time) meta.Registration {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
@@ -245,10 +254,11 @@ func (m *Member) ActiveRegistration(now time.Time) meta.Registration {
 	return m.current
 }
 
-// Connected reports whether the lease is known to be running.
+// Connected reports whether the broker's etcd lease is known not to have expired.
 func (m *Member) Connected(now time.Time) bool { return m.ActiveRegistration(now) != 0 }
 
-// CheckConnected returns a MetadataUnavailable error unless the broker's lease is known to be running.
+// CheckConnected returns a MetadataUnavailable error if the broker's etcd lease may have expired,
+// or if the metadata in etcd is outdated.
 func (m *Member) CheckConnected() error {
 	if err := m.Client.Outdated(); err != nil {
 		return err

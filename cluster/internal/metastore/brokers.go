@@ -13,14 +13,14 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// ErrExpired means that a lease has run out or was revoked.
+// ErrExpired means that an etcd lease has expired or was revoked.
 var ErrExpired = errors.New("the lease has expired")
 
-// Cluster returns the cluster's record. If there is none it founds the
-// cluster when told to, and otherwise returns the zero record.
-func (c *Client) Cluster(ctx context.Context, found bool) (meta.Cluster, error) {
+// Cluster returns the cluster's record. If there is none, it creates a new cluster if create is
+// true, and otherwise returns the zero record.
+func (c *Client) Cluster(ctx context.Context, create bool) (meta.Cluster, error) {
 	key := c.keys.cluster()
-	if found {
+	if create {
 		fresh := meta.Cluster{Format: meta.SupportedLevel, ID: meta.NewID(), PeerSecret: rand.Text()}
 		if _, err := c.write(ctx, when(Unchanged(key, 0)), c.keys.putCluster(fresh)...); err != nil && !errors.Is(err, ErrConflict) {
 			return meta.Cluster{}, err
@@ -30,7 +30,7 @@ func (c *Client) Cluster(ctx context.Context, found bool) (meta.Cluster, error) 
 	return cluster, err
 }
 
-// Grant starts a lease. etcd counts in whole seconds, so ttl is rounded up.
+// Grant creates an etcd lease. etcd counts in whole seconds, so ttl is rounded up.
 func (c *Client) Grant(ctx context.Context, ttl time.Duration) (meta.Registration, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -41,7 +41,7 @@ func (c *Client) Grant(ctx context.Context, ttl time.Duration) (meta.Registratio
 	return meta.Registration(lease.ID), nil
 }
 
-// Renew restarts a lease's time, or returns ErrExpired.
+// Renew extends an etcd lease by its full TTL, or returns ErrExpired.
 func (c *Client) Renew(ctx context.Context, r meta.Registration) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -55,7 +55,8 @@ func (c *Client) Renew(ctx context.Context, r meta.Registration) error {
 	return nil
 }
 
-// Revoke ends a lease, if it has not ended, and with it the keys on it.
+// Revoke ends an etcd lease, which deletes the keys that are attached to it. It returns nil if the
+// lease has already ended.
 func (c *Client) Revoke(ctx context.Context, r meta.Registration) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
@@ -65,10 +66,12 @@ func (c *Client) Revoke(ctx context.Context, r meta.Registration) error {
 	return nil
 }
 
-// Register makes a broker known and live; one that was draining still is. It
-// returns ErrConflict if the id is live already, or if its known data folder is
-// neither b's nor that of was, the broker's record as the caller last saw it.
-// It fails if this release does not support the cluster's feature level.
+// Register writes a broker's record and its live record. A broker that was draining keeps
+// draining. was is the broker's record as the caller last saw it.
+//
+// Register returns ErrConflict if the id is already live, or if the data folder that etcd has for
+// the id is neither b's nor was's. It also fails if this release does not support the cluster's
+// feature level.
 func (c *Client) Register(ctx context.Context, id int, was, b meta.Broker, live meta.Live) (revision int64, err error) {
 	for tried := [2]int64{-1, -1}; ; {
 		_, clusterRevision, err := c.readCluster(ctx)
@@ -121,12 +124,14 @@ func (c *Client) inTerm(term int64) clientv3.Cmp {
 	return clientv3.Compare(clientv3.CreateRevision(c.keys.controller()), "=", term)
 }
 
-// UpdateBroker replaces the record that had b.Revision.
+// UpdateBroker replaces a broker's record, or returns ErrConflict if the record's revision is no
+// longer b.Revision.
 func (c *Client) UpdateBroker(ctx context.Context, id int, b meta.Broker) (revision int64, err error) {
 	return c.write(ctx, when(Unchanged(c.keys.broker(id), b.Revision)), Put(c.keys.broker(id), b))
 }
 
-// ForgetBroker removes the record that had b.Revision, unless the broker is live.
+// ForgetBroker removes a broker's record. It returns ErrConflict if the broker is live, or if the
+// record's revision is no longer b.Revision.
 func (c *Client) ForgetBroker(ctx context.Context, id int, b meta.Broker) (revision int64, err error) {
 	key := c.keys.broker(id)
 	return c.write(ctx, when(Unchanged(key, b.Revision), Unchanged(c.keys.live(id), 0)), clientv3.OpDelete(key))

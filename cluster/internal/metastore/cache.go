@@ -17,8 +17,8 @@ import (
 
 const relistDelay = 250 * time.Millisecond
 
-// Cache holds the newest View that this broker has seen. While etcd is away
-// it goes on giving the last one.
+// Cache holds the newest View that this broker has seen. While etcd is unavailable, it keeps
+// returning that view. It is safe for concurrent use.
 type Cache struct {
 	client  *Client
 	logger  *slog.Logger
@@ -30,7 +30,7 @@ type published struct {
 	replaced chan struct{}
 }
 
-// NewCache lists the metadata. Run keeps it current.
+// NewCache reads the first view from etcd. Call Run to keep the view current.
 func NewCache(ctx context.Context, client *Client, logger *slog.Logger) (*Cache, error) {
 	view, err := client.List(ctx)
 	if err != nil {
@@ -61,7 +61,8 @@ func (c *Cache) Watch() (*meta.View, <-chan struct{}) {
 	return p.view, p.replaced
 }
 
-// Await returns the first view, from the newest on, that satisfies ok.
+// Await returns the current view if ok accepts it, and otherwise waits for a later view that ok
+// accepts. It may skip views. It fails only if ctx ends.
 func (c *Cache) Await(ctx context.Context, ok func(*meta.View) bool) (*meta.View, error) {
 	for {
 		view, replaced := c.Watch()
@@ -81,9 +82,9 @@ func (c *Cache) AwaitRevision(ctx context.Context, revision int64) (*meta.View, 
 	return c.Await(ctx, func(v *meta.View) bool { return v.Revision >= revision })
 }
 
-// Sync returns a view with every record that etcd held when it was called.
-// It goes by the newest of them and not by etcd's own revision, which also
-// counts keys that the view never hears of.
+// Sync returns a view with every record that etcd held when Sync was called. It waits for the
+// revision of the newest record. It cannot wait for etcd's own revision, because that also counts
+// writes to keys that are not in the view.
 func (c *Cache) Sync(ctx context.Context) (*meta.View, error) {
 	reply, err := c.client.read(ctx, clientv3.OpGet(c.client.keys.state(), append(clientv3.WithLastRev(), clientv3.WithKeysOnly())...))
 	if err != nil {
@@ -103,7 +104,7 @@ func (c *Cache) Until(ctx context.Context, ended func(*meta.View) bool) (_ conte
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
 		defer cancel()
-		_, _ = c.Await(ctx, ended) // which fails only by ctx's end
+		_, _ = c.Await(ctx, ended) // Await fails only if ctx has ended.
 	})
 	return ctx, func() { cancel(); watcher.Wait() }
 }
@@ -155,7 +156,7 @@ func (c *Cache) publish(view *meta.View) {
 	close(c.current.Swap(&published{view, make(chan struct{})}).replaced)
 }
 
-// List reads a View straight from etcd.
+// List reads a View directly from etcd.
 func (c *Client) List(ctx context.Context) (*meta.View, error) {
 	prefix := c.keys.state()
 	reply, err := c.read(ctx, clientv3.OpGet(prefix, clientv3.WithPrefix()))

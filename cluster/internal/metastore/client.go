@@ -32,8 +32,8 @@ import (
 const (
 	// callTimeout is the deadline of every call to etcd.
 	callTimeout = 3 * time.Second
-	// chunkOps keeps a transaction, with those nested in it, inside etcd's
-	// default limit of 128 operations.
+	// chunkOps is the most operations that are put in one transaction. It leaves room for nested
+	// transactions within etcd's default limit of 128 operations.
 	chunkOps = 64
 )
 
@@ -46,7 +46,8 @@ type Options struct {
 	Prefix         string
 	TLS            *tls.Config
 	User, Password string
-	// Shortcut, if set, sees each call last, and may answer it.
+	// Shortcut, if set, is the last interceptor of each call. It may answer the call itself
+	// instead of sending it, as the embedded etcd does.
 	Shortcut grpc.UnaryClientInterceptor
 }
 
@@ -60,9 +61,9 @@ type Client struct {
 	queues   map[meta.GroupKey]*queue
 }
 
-// Connect returns a client, which reconnects by itself.
+// Connect returns a client that reconnects automatically.
 func Connect(o Options) (*Client, error) {
-	reconnect := backoff.DefaultConfig // whose delay grows to two minutes
+	reconnect := backoff.DefaultConfig // The default delay grows to two minutes, which is too long.
 	reconnect.BaseDelay, reconnect.MaxDelay = 50*time.Millisecond, 500*time.Millisecond
 	interceptors := []grpc.UnaryClientInterceptor{keepCause}
 	if o.Shortcut != nil {
@@ -116,8 +117,8 @@ func (c *Client) Txn(ctx context.Context, compare []clientv3.Cmp, ops ...clientv
 
 type causeKey struct{}
 
-// keepCause saves gRPC's own error, which names a refused connection or a bad
-// certificate, before etcd's client turns it into a bare deadline.
+// keepCause saves gRPC's error, which names the cause, such as a refused connection or a bad
+// certificate. etcd's client would report only that the deadline has passed.
 func keepCause(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 	err := invoke(ctx, method, request, reply, conn, options...)
 	if cause, ok := ctx.Value(causeKey{}).(*error); ok {
@@ -135,7 +136,7 @@ func (c *Client) write(ctx context.Context, compare []clientv3.Cmp, ops ...clien
 	return reply.Header.Revision, nil
 }
 
-// get decodes a key's current value and returns its revision, 0 if it is absent.
+// get decodes a key's current value and returns the key's revision, or 0 if the key is absent.
 func (c *Client) get(ctx context.Context, key string, value any) (revision int64, err error) {
 	reply, err := c.read(ctx, clientv3.OpGet(key))
 	if err != nil {
@@ -155,12 +156,13 @@ func (c *Client) get(ctx context.Context, key string, value any) (revision int64
 func Put(key string, record any, options ...clientv3.OpOption) clientv3.Op {
 	value, err := json.Marshal(record, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
 	if err != nil {
-		panic(err) // records are structs of strings and numbers
+		panic(err) // Records are structs of strings and numbers, which always encode.
 	}
 	return clientv3.OpPut(key, string(value), options...)
 }
 
-// Unchanged compares a key's revision; 0 stands for an absent key.
+// Unchanged returns a comparison that holds if the key was last modified at revision. With
+// revision 0, it holds if the key is absent.
 func Unchanged(key string, revision int64) clientv3.Cmp {
 	return clientv3.Compare(clientv3.ModRevision(key), "=", revision)
 }

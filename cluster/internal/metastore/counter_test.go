@@ -24,7 +24,10 @@ func TestNoOrderIsCarriedOutOnceTheCounterHasGoneBack(t *testing.T) {
 		"delete a topic": func(b *Client) error { return b.DeleteTopicData(ctx, deleted.ID, 1, remove) },
 		"drop a replica": func(b *Client) error { return b.DropReplica(ctx, moved, 1, remove) },
 		"advance":        func(b *Client) error { return b.AdvanceCounter(ctx) },
-		"register":       func(b *Client) error { _, err := b.Register(ctx, 1, meta.Broker{}, meta.Broker{}, meta.Live{}); return err },
+		"register": func(b *Client) error {
+			_, err := b.Register(ctx, 1, meta.Broker{}, meta.Broker{}, meta.Live{})
+			return err
+		},
 	} {
 		broker := must(Connect(Options{Endpoints: c.etcd.Endpoints(), Prefix: "/test"}))
 		broker.UseCounter("folder", 5)

@@ -21,12 +21,12 @@ func (k keys) groupIndex(topicID string) string {
 	return k.group(meta.GroupKey{TopicID: topicID, Name: groupIndex})
 }
 
-// Group reads a group straight from etcd.
+// Group reads a group directly from etcd.
 func (c *Client) Group(ctx context.Context, key meta.GroupKey) (*meta.Group, error) {
 	return c.changeGroup(ctx, key, nil, nil)
 }
 
-// changeGroup runs a transaction, which also reads the group that it leaves.
+// changeGroup runs a transaction, and returns the group as it is after the transaction.
 func (c *Client) changeGroup(ctx context.Context, key meta.GroupKey, compare []clientv3.Cmp, ops []clientv3.Op) (*meta.Group, error) {
 	reply, err := c.Txn(ctx, compare, append(ops, c.readGroup(key))...)
 	if err != nil {
@@ -51,8 +51,8 @@ func (c *Client) groupIn(key meta.GroupKey, reply *clientv3.TxnResponse) (*meta.
 	return g, nil
 }
 
-// AwaitMembership returns nil once a group's charter, or the presence of one of
-// its members, has been written or deleted after the revision.
+// AwaitMembership returns nil once a group's start record, or the live record of one of its
+// members, has been written or deleted after the revision.
 func (c *Client) AwaitMembership(ctx context.Context, key meta.GroupKey, revision int64) error {
 	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
 	defer cancel()
@@ -64,7 +64,8 @@ func (c *Client) AwaitMembership(ctx context.Context, key meta.GroupKey, revisio
 	return errors.New("the watch ended")
 }
 
-// GroupNames returns those of a topic's groups whose names follow after, in order.
+// GroupNames returns the sorted names of a topic's groups, beginning with the first name that is
+// greater than after.
 func (c *Client) GroupNames(ctx context.Context, topicID, after string) (names []string, err error) {
 	index := c.keys.groupIndex(topicID)
 	reply, err := c.Txn(ctx, nil, clientv3.OpGet(index+after+"\x00", clientv3.WithRange(clientv3.GetPrefixRangeEnd(index)), clientv3.WithKeysOnly()))

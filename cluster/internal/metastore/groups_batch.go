@@ -11,29 +11,31 @@ import (
 )
 
 const (
-	// batchChanges is the most changes in one transaction. etcd counts them, and
-	// the read of the group, against the 128 operations of each.
+	// batchChanges is the most changes in one transaction. etcd subtracts their number, and one
+	// for the read of the group, from the 128 operations that each change may have.
 	batchChanges = 16
-	// muster is the longest that a batch waits for the writers of the one before it.
-	muster = time.Millisecond
-	// restAfterMuster is how many batches go at once after one has waited in vain.
-	restAfterMuster = 16
+	// batchLinger is the longest that a batch waits for more changes from the callers of the
+	// previous batch.
+	batchLinger = time.Millisecond
+	// batchesWithoutLinger is how many batches are sent without waiting after one such wait has
+	// timed out.
+	batchesWithoutLinger = 16
 )
 
-// batch is changes to one group that share a transaction, each under its own
-// comparisons. It gathers while the batch before it is in etcd.
+// batch is a set of changes to one group that share a transaction, each with its own comparisons.
+// It collects changes while etcd is committing the previous batch.
 type batch struct {
 	changes []*GroupChange
 	done    chan struct{}
 
-	// The outcome, to be read after done.
+	// These fields hold the outcome. They may be read once done is closed.
 	applied []bool
 	after   *meta.Group
 	err     error
 }
 
-// queue is the batches of one group that wait for their turn. It exists while
-// a goroutine runs drain on it, and Client.queuesMu guards it.
+// queue holds the batches of one group that have not been sent yet. It exists while a goroutine
+// runs commitQueued on it, and Client.queuesMu guards it.
 type queue struct {
 	batches []*batch
 	// filled is signalled when the first batch reaches expected changes.
@@ -41,39 +43,39 @@ type queue struct {
 	filled   chan struct{}
 }
 
-// CommitShared is Commit for frequent changes, which share one write to etcd's log
-// and one read of the group. The change may have up to 127-batchChanges operations,
-// may write nothing that it does not compare, and must leave the roster alone. The
-// group that it returns is shared too, and may include the others' changes.
+// CommitShared is like Commit, but concurrent changes share one write to etcd's log and one read
+// of the group. The change may have up to 127-batchChanges operations, must compare every key that
+// it writes, and must not write keys under meta.GroupMembership. The returned group is shared with
+// the other callers, and may include their changes.
 func (c *GroupChange) CommitShared(ctx context.Context) (*meta.Group, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	b, place := c.client.enqueue(ctx, c)
-	return b.await(ctx, place)
+	b, index := c.client.enqueue(ctx, c)
+	return b.await(ctx, index)
 }
 
-func (b *batch) await(ctx context.Context, place int) (*meta.Group, error) {
+func (b *batch) await(ctx context.Context, index int) (*meta.Group, error) {
 	select {
 	case <-b.done:
 	case <-ctx.Done():
 		return nil, unavailable(ctx.Err())
 	}
-	if b.err == nil && !b.applied[place] {
+	if b.err == nil && !b.applied[index] {
 		return nil, ErrConflict
 	}
 	return b.after, b.err
 }
 
-func (c *Client) enqueue(ctx context.Context, change *GroupChange) (_ *batch, place int) {
+func (c *Client) enqueue(ctx context.Context, change *GroupChange) (_ *batch, index int) {
 	c.queuesMu.Lock()
 	defer c.queuesMu.Unlock()
 	q := c.queues[change.key]
 	if q == nil {
 		q = &queue{filled: make(chan struct{}, 1)}
 		c.queues[change.key] = q
-		go c.drain(context.WithoutCancel(ctx), change.key, q)
+		go c.commitQueued(context.WithoutCancel(ctx), change.key, q)
 	}
-	if n := len(q.batches); n == 0 || !q.batches[n-1].takes(change) {
+	if n := len(q.batches); n == 0 || !q.batches[n-1].accepts(change) {
 		q.batches = append(q.batches, &batch{done: make(chan struct{})})
 	}
 	b := q.batches[len(q.batches)-1]
@@ -85,37 +87,38 @@ func (c *Client) enqueue(ctx context.Context, change *GroupChange) (_ *batch, pl
 	return b, len(b.changes) - 1
 }
 
-// takes keeps apart changes that write the same key: etcd makes all of a
-// transaction's comparisons before any of its writes.
-func (b *batch) takes(change *GroupChange) bool {
+// accepts reports whether the change can join the batch. Two changes that write the same key
+// cannot share a batch, because etcd evaluates all of a transaction's comparisons before any of
+// its writes.
+func (b *batch) accepts(change *GroupChange) bool {
 	return len(b.changes) < batchChanges && !slices.ContainsFunc(b.changes, change.overlaps)
 }
 
-// drain commits a group's batches in turn, until none is left.
+// commitQueued commits a group's batches one after another, until none is left.
 //
-// Members that poll in a tight loop would fall into two halves, each waiting
-// out the other's sync. So the next batch waits a moment for the writers of the
-// last, for as long as they keep coming back that soon.
-func (c *Client) drain(ctx context.Context, key meta.GroupKey, q *queue) {
-	resting := 0
+// Members that poll in a tight loop would split into two sets, each of which waits for the other's
+// fsync. To prevent that, the next batch waits briefly for the callers of the previous batch, as
+// long as they keep returning within batchLinger.
+func (c *Client) commitQueued(ctx context.Context, key meta.GroupKey, q *queue) {
+	skipLinger := 0
 	for b := c.dequeue(key, q); b != nil; b = c.dequeue(key, q) {
 		c.commitBatch(ctx, key, b)
-		if resting = max(resting-1, 0); c.publish(q, b, resting == 0) {
+		if skipLinger = max(skipLinger-1, 0); c.finishBatch(q, b, skipLinger == 0) {
 			select {
 			case <-q.filled:
-			case <-time.After(muster):
-				resting = restAfterMuster
+			case <-time.After(batchLinger):
+				skipLinger = batchesWithoutLinger
 			}
 		}
 	}
 }
 
-// dequeue returns the next batch or, having removed the queue, nil.
+// dequeue returns the next batch. If there is none, it removes the queue and returns nil.
 func (c *Client) dequeue(key meta.GroupKey, q *queue) (b *batch) {
 	c.queuesMu.Lock()
 	defer c.queuesMu.Unlock()
 	if q.expected = 0; len(q.filled) > 0 {
-		<-q.filled // it came too late
+		<-q.filled // This signal arrived after the wait had timed out.
 	}
 	if len(q.batches) == 0 {
 		delete(c.queues, key)
@@ -140,10 +143,10 @@ func (c *Client) commitBatch(ctx context.Context, key meta.GroupKey, b *batch) {
 	b.after, b.err = c.groupIn(key, reply)
 }
 
-// publish makes a batch's outcome known, and reports whether its writers are
-// now expected back. A failure is also that of all who wait, so that an outage
-// leaves no backlog.
-func (c *Client) publish(q *queue, b *batch, mayExpect bool) (expecting bool) {
+// finishBatch wakes a batch's callers, and reports whether the next batch should wait for them to
+// return. If the batch failed, every queued batch fails with it, so that an outage leaves no
+// backlog.
+func (c *Client) finishBatch(q *queue, b *batch, mayExpect bool) (expecting bool) {
 	c.queuesMu.Lock()
 	defer c.queuesMu.Unlock()
 	close(b.done)

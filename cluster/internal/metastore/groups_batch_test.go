@@ -14,8 +14,8 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// gatedGroup is a group whose client's transactions, once it is founded, each
-// wait for a value on gate, and fail with it unless it is nil.
+// gatedGroup is a group whose client holds back each transaction after the group's creation until
+// a value arrives on gate. If that value is an error, the transaction fails with it.
 type gatedGroup struct {
 	*Client
 	key     meta.GroupKey
@@ -49,7 +49,8 @@ func newGatedGroup(t *testing.T) *gatedGroup {
 	return g
 }
 
-// claim queues the first claim of so many partitions, and returns the wait for its outcome.
+// claim queues a change that claims the given partitions, and returns a function that waits for
+// its outcome.
 func (g *gatedGroup) claim(member string, first, partitions int) func() (*meta.Group, error) {
 	change := g.ChangeGroup(g.key, g.charter)
 	change.PutMember(member, meta.Member{})
@@ -60,8 +61,8 @@ func (g *gatedGroup) claim(member string, first, partitions int) func() (*meta.G
 	return func() (*meta.Group, error) { return b.await(context.Background(), place) }
 }
 
-// first is claim for a change that is alone in its transaction, which it returns
-// once that is at the gate.
+// first is like claim for a change that is alone in its transaction. It returns once that
+// transaction is waiting at the gate.
 func (g *gatedGroup) first(partitions int) func() (*meta.Group, error) {
 	wait := g.claim("a", 0, partitions)
 	<-g.arrived
@@ -124,7 +125,7 @@ func TestWritersInALoopAllGetTheirOutcomes(t *testing.T) {
 	for p := range 2 * batchChanges {
 		writers.Go(func() {
 			var claim meta.Claim
-			for range 1 + p { // so that batches wait in vain for those who have finished
+			for range 1 + p { // Writers finish at different times, so some batches wait until they time out.
 				claim.Offset++
 				change := c.ChangeGroup(key, charter)
 				change.PutClaim(p, claim)

@@ -13,12 +13,12 @@ import (
 
 // CreateGroup writes a group's first record. It returns ErrConflict if the
 // group exists, or if the topic's record no longer has topic.Revision.
-func (c *Client) CreateGroup(ctx context.Context, topic meta.Topic, name string, charter meta.GroupStart) (*meta.Group, error) {
+func (c *Client) CreateGroup(ctx context.Context, topic meta.Topic, name string, start meta.GroupStart) (*meta.Group, error) {
 	key := meta.GroupKey{TopicID: topic.ID, Name: name}
-	charterKey := c.keys.group(key) + meta.GroupStartKey
+	startKey := c.keys.group(key) + meta.GroupStartKey
 	return c.changeGroup(ctx, key,
-		when(Unchanged(c.keys.topic(topic.Name), topic.Revision), Unchanged(charterKey, 0)),
-		[]clientv3.Op{Put(charterKey, charter), Put(c.keys.groupIndex(topic.ID)+name, struct{}{})})
+		when(Unchanged(c.keys.topic(topic.Name), topic.Revision), Unchanged(startKey, 0)),
+		[]clientv3.Op{Put(startKey, start), Put(c.keys.groupIndex(topic.ID)+name, struct{}{})})
 }
 
 // DeleteGroup removes all of a group's records, and reports whether it had any.
@@ -32,10 +32,10 @@ func (c *Client) DeleteGroup(ctx context.Context, key meta.GroupKey) (existed bo
 	return reply.Responses[0].GetResponseDeleteRange().Deleted > 0, nil
 }
 
-// GroupChange is one transaction on a group that exists. It compares the
-// charter, which goes with the topic, so it leaves no record behind a deleted
-// one. Each record that it writes must still have the Revision given in it.
-// The caller keeps it within etcd's 128 comparisons and 128 operations.
+// GroupChange is one transaction on an existing group. It compares the group's start record, which
+// is deleted with the topic, so it never writes records for a deleted topic. Each record that it
+// writes must still have the Revision that the caller gives in it. The caller must stay within
+// etcd's limits of 128 comparisons and 128 operations.
 type GroupChange struct {
 	client  *Client
 	key     meta.GroupKey
@@ -44,14 +44,15 @@ type GroupChange struct {
 	ops     []clientv3.Op
 }
 
-// ChangeGroup begins a change that needs the charter to have the revision.
-func (c *Client) ChangeGroup(key meta.GroupKey, charterRevision int64) *GroupChange {
+// ChangeGroup begins a change that commits only if the group's start record still has
+// startRevision.
+func (c *Client) ChangeGroup(key meta.GroupKey, startRevision int64) *GroupChange {
 	change := &GroupChange{client: c, key: key, prefix: c.keys.group(key)}
-	change.expect(meta.GroupStartKey, charterRevision)
+	change.expect(meta.GroupStartKey, startRevision)
 	return change
 }
 
-// Commit returns the group as the change leaves it, or ErrConflict.
+// Commit applies the change and returns the group as it is afterwards, or returns ErrConflict.
 func (c *GroupChange) Commit(ctx context.Context) (*meta.Group, error) {
 	return c.client.changeGroup(ctx, c.key, c.compare, c.ops)
 }
@@ -63,9 +64,9 @@ func (c *GroupChange) overlaps(other *GroupChange) bool {
 	})
 }
 
-// PutStart replaces the charter.
-func (c *GroupChange) PutStart(charter meta.GroupStart) {
-	c.ops = append(c.ops, Put(c.prefix+meta.GroupStartKey, charter))
+// PutStart replaces the group's start record.
+func (c *GroupChange) PutStart(start meta.GroupStart) {
+	c.ops = append(c.ops, Put(c.prefix+meta.GroupStartKey, start))
 }
 
 // PutMember replaces a member's record.
@@ -73,7 +74,7 @@ func (c *GroupChange) PutMember(name string, m meta.Member) {
 	c.put(meta.GroupMembers+name, m.Revision, m)
 }
 
-// ExpectMember needs a member's record to be unchanged.
+// ExpectMember makes the change conflict if a member's record has changed.
 func (c *GroupChange) ExpectMember(name string, m meta.Member) {
 	c.expect(meta.GroupMembers+name, m.Revision)
 }
@@ -84,12 +85,13 @@ func (c *GroupChange) DeleteMember(name string, m meta.Member) {
 	c.ops = append(c.ops, clientv3.OpDelete(c.prefix+meta.GroupMembers+name))
 }
 
-// PutLiveMember replaces a member's presence, which ends every AwaitRoster.
+// PutLiveMember replaces a member's live record, which makes every AwaitMembership for the group
+// return.
 func (c *GroupChange) PutLiveMember(name string, p meta.LiveMember) {
 	c.put(meta.GroupLive+name, p.Revision, p, clientv3.WithLease(clientv3.LeaseID(p.Lease)))
 }
 
-// ExpectAbsent needs a member not to be live.
+// ExpectAbsent makes the change conflict if the member is live.
 func (c *GroupChange) ExpectAbsent(name string) { c.expect(meta.GroupLive+name, 0) }
 
 // PutClaim replaces a partition's claim.

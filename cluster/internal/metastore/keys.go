@@ -7,13 +7,14 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// keys is the cluster's prefix, without a closing slash.
+// keys builds the names of a cluster's keys. Its value is the cluster's prefix, without a trailing
+// slash.
 type keys string
 
 func (k keys) cluster() string { return string(k) + "/cluster" }
 func (k keys) state() string   { return string(k) + "/state/" }
 
-// groups lies outside state, so that commits do not wake every broker.
+// groups is outside state, so that a commit does not give every broker a new view.
 func (k keys) groups() string { return string(k) + "/groups/" }
 
 func (k keys) broker(id int) string          { return k.state() + meta.KindBrokers + "/" + strconv.Itoa(id) }
@@ -22,8 +23,8 @@ func (k keys) controller() string            { return k.state() + meta.KindContr
 func (k keys) draft(topicID string) string   { return k.state() + meta.KindDrafts + "/" + topicID }
 func (k keys) deleted(topicID string) string { return k.state() + meta.KindDeleted + "/" + topicID }
 
-// topic folds case, so that two names that would share a folder on a
-// case-insensitive disk compete for one key.
+// topic uses the name in lower case, so two topics cannot differ only in case. They would share a
+// folder on a case-insensitive disk.
 func (k keys) topic(name string) string {
 	return k.state() + meta.KindTopics + "/" + strings.ToLower(name)
 }

@@ -123,7 +123,7 @@ func TestLargeChangesKeepToEtcdsLimits(t *testing.T) {
 	}
 }
 
-func TestCacheListsAgainAfterCompaction(t *testing.T) {
+func TestCacheCatchesUpWithChangesThatWereCompacted(t *testing.T) {
 	ctx, c := newClient(t)
 	doomed := create(ctx, c, "doomed", 1)
 	cache := must(NewCache(ctx, c, discard))

@@ -41,7 +41,7 @@ func TestOnlyABrokerThatIsNotLiveIsForgotten(t *testing.T) {
 	}
 	must(c.ForgetBroker(ctx, 1, broker))
 
-	// A process that was only paused has not taken stock of its folder since.
+	// A process that was only paused has not compared its folder with the metadata since.
 	was := meta.Broker{FolderID: "folder"}
 	if _, err := c.Register(ctx, 1, was, was, meta.Live{Registration: must(c.Grant(ctx, time.Minute))}); !errors.Is(err, ErrConflict) {
 		t.Fatalf("registering again without a restart gave %v", err)

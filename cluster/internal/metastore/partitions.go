@@ -10,9 +10,9 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// ChangePartitions tries each change on its own, several to a transaction.
-// It returns the revision at which each was applied, or 0 where it was not.
-// After an error, those at 0 may still be applied.
+// ChangePartitions applies each change whose comparisons hold, independently of the others. It
+// returns the revision at which each change was applied, or 0 for a change that was not. After an
+// error, a change with revision 0 may still be applied later.
 func (c *Client) ChangePartitions(ctx context.Context, changes ...meta.PartitionChange) (revisions []int64, err error) {
 	revisions = make([]int64, len(changes))
 	done := 0
@@ -47,7 +47,7 @@ func (c *Client) changeOp(change meta.PartitionChange) clientv3.Op {
 	return clientv3.OpTxn(compare, []clientv3.Op{Put(key, change.Next)}, nil)
 }
 
-// Partition reads a partition's record straight from etcd.
+// Partition reads a partition's record directly from etcd.
 func (c *Client) Partition(ctx context.Context, key meta.PartitionKey) (p meta.Partition, err error) {
 	p.Revision, err = c.get(ctx, c.keys.partition(key), &p)
 	return p, err

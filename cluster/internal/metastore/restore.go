@@ -14,29 +14,30 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// An import writes no metadata. It leaves its file under <prefix>/restore/, and
-// each broker that starts adds an inventory of its data folder, which counts for
-// as long as it runs. The broker whose inventory is the last writes the metadata
-// and removes all this. No broker joins before then.
+// An import does not write the metadata itself. It stores its file under <prefix>/restore/, and
+// each broker that starts adds an inventory of its data folder, which lasts while that broker
+// runs. The broker that adds the last inventory writes the metadata and removes these keys. No
+// broker joins the cluster before then.
 func (k keys) restoring() string { return string(k) + "/restore/" }
 
 func (k keys) restore() string   { return k.restoring() + "file" }     // upload
 func (k keys) reporters() string { return k.restoring() + "brokers/" } // <id>: upload, on a lease
 func (k keys) finisher() string  { return k.restoring() + "finisher" } // its revision fences Finish
 
-// restored outlasts the restore.
+// restored is the key that holds the time of the last restore. It stays after the restore has
+// finished.
 func (k keys) restored() string { return string(k) + "/restored" } // restored
 
 type restored struct {
 	At int64 `json:"restored_at"`
 }
 
-// parts is where the bytes of the upload at key are, in numbered pieces.
+// parts is the prefix of the numbered keys that hold the bytes of the upload at key.
 func (k keys) parts(key string) string {
 	return k.restoring() + "parts/" + key[len(k.restoring()):] + "/"
 }
 
-// upload is the record of bytes that may be too many for one transaction.
+// upload is the record of a value that may be too large for one transaction.
 type upload struct {
 	Complete bool `json:"complete"`
 }
@@ -63,7 +64,8 @@ func (c *Client) Import(ctx context.Context, clusterID string, level meta.Level,
 	} else if revision == 0 || cluster.ID != clusterID {
 		return c.errOccupied(ctx, cluster.ID, clusterID)
 	}
-	// Inventories are made for one file, and the folders may have been replaced too.
+	// Earlier inventories are deleted, because they were made for another file and the data
+	// folders may have been replaced since.
 	cluster.Format = level
 	revision, err = c.write(ctx, when(Unchanged(c.keys.restore(), revision)),
 		Put(c.keys.cluster(), cluster), Put(c.keys.restore(), upload{}), clientv3.OpDelete(c.keys.reporters(), clientv3.WithPrefix()))
@@ -95,8 +97,8 @@ func (c *Client) errOccupied(ctx context.Context, held, wanted string) error {
 	return fmt.Errorf("etcd holds %s under %q; import needs an empty etcd or an unused --etcd-prefix", what, c.keys)
 }
 
-// upload replaces the bytes at key, provided that first holds when it begins
-// and always throughout. It returns the revision that completes them.
+// upload replaces the bytes at key. The comparisons in first must hold for its first transaction,
+// and those in always for every transaction. It returns the revision of the last transaction.
 func (c *Client) upload(ctx context.Context, key string, data []byte, first, always []clientv3.Cmp, options ...clientv3.OpOption) (revision int64, err error) {
 	parts := c.keys.parts(key)
 	begun, err := c.write(ctx, slices.Concat(first, always), Put(key, upload{}, options...), clientv3.OpDelete(parts, clientv3.WithPrefix()))
@@ -137,15 +139,15 @@ func (c *Client) download(ctx context.Context, key string, guard []clientv3.Cmp)
 	return data, nil
 }
 
-// Restore is an import that awaits the brokers, as it stood when it was read.
-// Its methods return ErrConflict once it has been finished or replaced.
+// Restore is the state of an import that is waiting for the brokers, at the time when it was read.
+// Its methods return ErrConflict once the import has been finished or replaced.
 type Restore struct {
 	// Reported has each broker that has begun an inventory, and whether that is complete.
 	Reported map[int]bool
 	// Last is the broker that reported last, at LastRevision.
 	Last         int
 	LastRevision int64
-	// Revision differs between imports.
+	// Revision identifies the import. A repeated import has a different one.
 	Revision int64
 
 	client *Client
@@ -182,14 +184,16 @@ func (c *Client) Restore(ctx context.Context) (*Restore, error) {
 	return r, nil
 }
 
-// RestoredAt returns what Finish was given, or 0 if the metadata is not from an import.
+// RestoredAt returns the time that was passed to Finish, or 0 if the metadata is not from an
+// import.
 func (c *Client) RestoredAt(ctx context.Context) (int64, error) {
 	var record restored
 	_, err := c.get(ctx, c.keys.restored(), &record)
 	return record.At, err
 }
 
-func (r *Restore) stands() []clientv3.Cmp {
+// sameImport returns comparisons that hold until this import is finished or replaced.
+func (r *Restore) sameImport() []clientv3.Cmp {
 	return when(Unchanged(r.client.keys.restore(), r.Revision))
 }
 
@@ -199,29 +203,32 @@ func (r *Restore) reporter(broker int) string {
 
 // File returns what was imported.
 func (r *Restore) File(ctx context.Context) ([]byte, error) {
-	return r.client.download(ctx, r.client.keys.restore(), r.stands())
+	return r.client.download(ctx, r.client.keys.restore(), r.sameImport())
 }
 
-// Report replaces a broker's inventory with one that ends with the lease, and
-// returns the revision of that.
+// Report replaces a broker's inventory with one that is attached to the etcd lease, and returns
+// the revision of the write.
 func (r *Restore) Report(ctx context.Context, broker int, inventory []byte, lease meta.Registration) (revision int64, err error) {
-	return r.client.upload(ctx, r.reporter(broker), inventory, nil, r.stands(), clientv3.WithLease(clientv3.LeaseID(lease)))
+	return r.client.upload(ctx, r.reporter(broker), inventory, nil, r.sameImport(), clientv3.WithLease(clientv3.LeaseID(lease)))
 }
 
-// latest holds while no inventory has been touched after the revision.
-func (r *Restore) latest(revision int64) []clientv3.Cmp {
-	return append(r.stands(), clientv3.Compare(clientv3.ModRevision(r.client.keys.reporters()), "<", revision+1).WithPrefix())
+// noReportAfter returns comparisons that hold while no inventory has been written after the
+// revision.
+func (r *Restore) noReportAfter(revision int64) []clientv3.Cmp {
+	return append(r.sameImport(), clientv3.Compare(clientv3.ModRevision(r.client.keys.reporters()), "<", revision+1).WithPrefix())
 }
 
-// Inventory returns a broker's, to the broker that reported last, at revision.
+// Inventory returns a broker's inventory. The broker that reported last calls it with the revision
+// of its report, and gets ErrConflict if another broker has reported since.
 func (r *Restore) Inventory(ctx context.Context, broker int, revision int64) ([]byte, error) {
-	return r.client.download(ctx, r.reporter(broker), r.latest(revision))
+	return r.client.download(ctx, r.reporter(broker), r.noReportAfter(revision))
 }
 
-// Finish makes s the metadata and ends the restore, for the broker that
-// reported last, at revision. It first ends any earlier attempt, and clears what that left.
+// Finish writes s as the metadata and ends the restore. The broker that reported last calls it
+// with the revision of its report. Finish first makes any earlier attempt fail, and deletes what
+// that attempt wrote.
 func (r *Restore) Finish(ctx context.Context, s meta.Snapshot, restoredAt, revision int64) error {
-	c, guard := r.client, r.latest(revision)
+	c, guard := r.client, r.noReportAfter(revision)
 	begun, err := c.write(ctx, guard, Put(c.keys.finisher(), struct{}{}), Put(c.keys.restored(), restored{restoredAt}),
 		clientv3.OpDelete(c.keys.state(), clientv3.WithPrefix()), clientv3.OpDelete(c.keys.groups(), clientv3.WithPrefix()))
 	if err != nil {

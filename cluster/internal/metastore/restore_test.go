@@ -16,7 +16,8 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// failingKV passes so many transactions on, and then gives them an ended context.
+// failingKV lets a given number of transactions through, and makes later ones fail with a
+// cancelled context.
 type failingKV struct {
 	clientv3.KV
 	left int
@@ -31,8 +32,8 @@ func (f *failingKV) Txn(ctx context.Context) clientv3.Txn {
 	return f.KV.Txn(ctx)
 }
 
-// interrupting has do fail at each of its transactions in turn, with a call of
-// check after each failure, until it succeeds.
+// interrupting calls do repeatedly, making its first transaction fail, then its second, and so on
+// until it succeeds. It calls check after each failure.
 func interrupting(c *Client, do func() error, check func()) {
 	whole := c.etcd.KV
 	for n := 0; ; n++ {

@@ -69,7 +69,7 @@ func (c *Client) decodeGroups(kvs []*mvccpb.KeyValue) (map[string]map[string]*me
 	return groups, nil
 }
 
-// puts returns the writes that make s the metadata of an empty prefix.
+// puts returns the operations that write the snapshot into an empty prefix.
 func (k keys) puts(s meta.Snapshot) (ops []clientv3.Op) {
 	for id, broker := range s.Brokers {
 		ops = append(ops, Put(k.broker(id), broker))
@@ -83,11 +83,11 @@ func (k keys) puts(s meta.Snapshot) (ops []clientv3.Op) {
 			ops = append(ops, Put(k.partition(meta.PartitionKey{TopicID: topic.ID, Index: index}), p.Partition()))
 		}
 		for name, offsets := range topic.Groups {
-			var charter meta.GroupStart
+			var start meta.GroupStart
 			for index, offset := range offsets {
-				charter.Starts = append(charter.Starts, meta.StartOffset{Offset: offset, Epoch: topic.Placement[index].Epoch})
+				start.Starts = append(start.Starts, meta.StartOffset{Offset: offset, Epoch: topic.Placement[index].Epoch})
 			}
-			ops = append(ops, Put(k.group(meta.GroupKey{TopicID: topic.ID, Name: name})+meta.GroupStartKey, charter), Put(k.groupIndex(topic.ID)+name, struct{}{}))
+			ops = append(ops, Put(k.group(meta.GroupKey{TopicID: topic.ID, Name: name})+meta.GroupStartKey, start), Put(k.groupIndex(topic.ID)+name, struct{}{}))
 		}
 	}
 	return ops

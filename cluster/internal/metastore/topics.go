@@ -14,15 +14,15 @@ import (
 // draftTTL is how long a creation may take before its keys count as abandoned.
 const draftTTL = time.Minute
 
-// CreateTopic writes the partitions, in chunks, and then commits the topic by
-// its own key. It returns ErrConflict if the name is taken in any letter case.
+// CreateTopic writes the partitions in several transactions, and then writes the topic's key,
+// which makes the topic exist. It returns ErrConflict if the name is taken in any letter case.
 func (c *Client) CreateTopic(ctx context.Context, topic meta.Topic, partitions []meta.Partition) (revision int64, err error) {
 	lease, err := c.Grant(ctx, draftTTL)
 	if err != nil {
 		return 0, err
 	}
-	// Ending the draft also closes a commit that timed out and is still open.
-	// Should this fail too, the lease runs out by itself.
+	// Revoking the lease deletes the draft, so a write of the topic that timed out can no longer
+	// commit. If the revocation fails too, the lease expires.
 	defer func() { _ = c.Revoke(context.WithoutCancel(ctx), lease) }()
 
 	draft, free := c.keys.draft(topic.ID), Unchanged(c.keys.topic(topic.Name), 0)
@@ -91,7 +91,7 @@ func (c *Client) DeleteTopicData(ctx context.Context, topicID string, broker int
 	}
 }
 
-// DiscardAbandonedTopic removes the partitions of a topic that View.Abandoned named.
+// DiscardAbandonedTopic removes the partitions of a topic that View.AbandonedTopics returned.
 func (c *Client) DiscardAbandonedTopic(ctx context.Context, topicID string, term int64) error {
 	_, err := c.write(ctx, when(c.inTerm(term)), clientv3.OpDelete(c.keys.partitions(topicID), clientv3.WithPrefix()))
 	return err
