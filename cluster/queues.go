@@ -8,7 +8,7 @@ import (
 )
 
 type (
-	queueAdmin  = admin.Queues // PutQueue, AlterQueue, DeleteQueue, ElectQueueOwner
+	queueAdmin  = admin.Queues // CreateQueue, PutQueue, AlterQueue, DeleteQueue, ElectQueueOwner
 	queueClient = queue.Client // Receive, Report, Describe, List, Records, ChangeDead, Reset
 )
 

@@ -26,6 +26,7 @@ const (
 	NotFound             Code = "not_found"
 	MethodNotAllowed     Code = "method_not_allowed"
 	TopicExists          Code = "topic_exists"
+	QueueExists          Code = "queue_exists"
 	TopicReplaced        Code = "topic_replaced"
 	OffsetConflict       Code = "offset_conflict"
 	StaleAck             Code = "stale_ack"
@@ -63,7 +64,7 @@ func (c Code) Status() int {
 		return http.StatusNotFound
 	case MethodNotAllowed:
 		return http.StatusMethodNotAllowed
-	case TopicExists, TopicReplaced, OffsetConflict, StaleAck, StaleReceipt, MemberExpired, MemberReplaced, UpgradeNeeded, Conflict:
+	case TopicExists, QueueExists, TopicReplaced, OffsetConflict, StaleAck, StaleReceipt, MemberExpired, MemberReplaced, UpgradeNeeded, Conflict:
 		return http.StatusConflict
 	case RequestTooLarge, RecordTooLarge:
 		return http.StatusRequestEntityTooLarge

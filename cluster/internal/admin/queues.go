@@ -30,6 +30,16 @@ func NewQueues(u *Updater, features *feature.Gate, topics *topicio.Client, maxPe
 // that has the name. Settings that are not given take their defaults, except that an
 // existing queue keeps its ordering.
 func (a *Queues) PutQueue(ctx context.Context, t catalog.Topic, name string, start topicio.Origin, s catalog.QueueSettings) (created bool, err error) {
+	return a.put(ctx, t, name, start, s, true)
+}
+
+// CreateQueue is like PutQueue, but returns QueueExists instead of replacing a queue's settings.
+func (a *Queues) CreateQueue(ctx context.Context, t catalog.Topic, name string, start topicio.Origin, s catalog.QueueSettings) error {
+	_, err := a.put(ctx, t, name, start, s, false)
+	return err
+}
+
+func (a *Queues) put(ctx context.Context, t catalog.Topic, name string, start topicio.Origin, s catalog.QueueSettings, replace bool) (created bool, err error) {
 	if err := catalog.CheckName("queue", name); err != nil {
 		return false, err
 	}
@@ -49,6 +59,10 @@ func (a *Queues) PutQueue(ctx context.Context, t catalog.Topic, name string, sta
 			return 0, err
 		}
 		old, exists := view.Queue(topic.ID, name)
+		if exists && !replace {
+			// The caller may use the queue at once, so every broker must have seen it.
+			return old.Revision, apierr.New(apierr.QueueExists, "topic %q has a queue %q already", topic.Name, name)
+		}
 		if created = !exists; exists {
 			return a.update(ctx, topic, old, catalog.WithDefaultSettings(old), s)
 		}

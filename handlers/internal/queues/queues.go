@@ -12,6 +12,7 @@ import (
 	"github.com/millrace-mq/millrace/handlers/access"
 	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/handlers/internal/output"
+	"github.com/millrace-mq/millrace/handlers/internal/query"
 	"github.com/millrace-mq/millrace/handlers/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi"
 )
@@ -29,18 +30,26 @@ func queueName(r *http.Request) string { return endpoint.PathValue(r, "queue") }
 // @Description	Settings that are left out take their defaults, except that an existing queue keeps its ordering.
 // @Param			topic		path		string					true	"Topic name"
 // @Param			queue		path		string					true	"Queue name"
+// @Param			create_only	query		bool					false	"Fail with queue_exists instead of replacing settings"
 // @Param			settings	body		openapi.QueueSettings	false	"Every field is optional"
 // @Success		200			{object}	openapi.Queue			"The queue existed"
 // @Success		201			{object}	openapi.Queue			"The queue is new"
 // @Router			/v1/topics/{topic}/queues/{queue} [put]
 func (a *API) Put(w http.ResponseWriter, r *http.Request) error {
-	t, settings, start, err := a.readSettings(w, r)
+	q := endpoint.QueryOf(r)
+	createOnly := q.Bool("create_only", false)
+	t, settings, start, err := a.readSettings(w, r, q)
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), endpoint.AdminTimeout)
 	defer cancel()
-	created, err := a.Broker.Queues().PutQueue(ctx, t, queueName(r), start, settings)
+	created := true
+	if createOnly {
+		err = a.Broker.Queues().CreateQueue(ctx, t, queueName(r), start, settings)
+	} else {
+		created, err = a.Broker.Queues().PutQueue(ctx, t, queueName(r), start, settings)
+	}
 	switch {
 	case err != nil:
 		return err
@@ -61,7 +70,7 @@ func (a *API) Put(w http.ResponseWriter, r *http.Request) error {
 // @Success	200			{object}	openapi.Queue			"The queue"
 // @Router		/v1/topics/{topic}/queues/{queue} [patch]
 func (a *API) Alter(w http.ResponseWriter, r *http.Request) error {
-	t, settings, _, err := a.readSettings(w, r)
+	t, settings, _, err := a.readSettings(w, r, endpoint.QueryOf(r))
 	if err != nil {
 		return err
 	}
@@ -72,12 +81,15 @@ func (a *API) Alter(w http.ResponseWriter, r *http.Request) error {
 }
 
 // readSettings accepts and ignores a queue's read-only fields, so that the reply to a GET can be edited and sent back.
-func (a *API) readSettings(w http.ResponseWriter, r *http.Request) (t cluster.Topic, s cluster.QueueSettings, start cluster.Origin, err error) {
+func (a *API) readSettings(w http.ResponseWriter, r *http.Request, q *query.Query) (t cluster.Topic, s cluster.QueueSettings, start cluster.Origin, err error) {
 	var given struct {
 		openapi.QueueSettings
 		openapi.QueueStatus
 	}
-	if t, err = a.TopicAndDocument(w, r, &given); err != nil {
+	if t, err = a.TopicOf(r, q); err != nil {
+		return t, s, 0, err
+	}
+	if err = a.ReadDocument(w, r, &given); err != nil {
 		return t, s, 0, err
 	}
 	s = cluster.QueueSettings{MaxAttempts: given.MaxAttempts, Filter: given.Filter, MaxInFlight: given.MaxInFlight, Paused: given.Paused}
