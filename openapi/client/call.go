@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	jsonv1 "encoding/json"
 	"errors"
@@ -43,6 +44,7 @@ type request struct {
 	endMarker      bool          // asks the broker to mark the end of an NDJSON stream
 	idempotent     bool          // safe to repeat even without an idempotency key
 	brokerWait     time.Duration // how long the broker may wait before it answers
+	replyTimeout   time.Duration // replaces replyTimeoutMargin unless it is 0
 }
 
 func get(path string, query params) request {
@@ -52,6 +54,10 @@ func get(path string, query params) request {
 func (r request) safeToRetry() bool {
 	return r.method == http.MethodGet || r.idempotent || r.idempotencyKey != ""
 }
+
+// isProduce reports whether the request stores records. Only such a request depends on its
+// idempotency key to be safe to repeat.
+func (r request) isProduce() bool { return r.idempotencyKey != "" && !r.idempotent }
 
 // encode returns the JSON of document. It uses encoding/json without HTML escaping, which
 // leaves the escapes in raw values unchanged and does not omit the values null, "" and {}.
@@ -65,17 +71,22 @@ func encode(document any) ([]byte, error) {
 
 // sendJSON sends a JSON document and decodes the reply.
 func sendJSON[Reply any](ctx context.Context, c *Client, method, path string, document any) (Reply, error) {
-	body, err := encode(document)
-	if err != nil {
-		return *new(Reply), err
+	return callJSON[Reply](ctx, c, request{method: method, path: path}, document)
+}
+
+// callJSON is like call, with document as the request's body.
+func callJSON[Reply any](ctx context.Context, c *Client, r request, document any) (reply Reply, err error) {
+	r.contentType = "application/json"
+	if r.body, err = encode(document); err != nil {
+		return reply, err
 	}
-	return call[Reply](ctx, c, request{method: method, path: path, contentType: "application/json", body: body})
+	return call[Reply](ctx, c, r)
 }
 
 // call makes the request and decodes the reply, if it has a body.
 func call[Reply any](ctx context.Context, c *Client, r request) (reply Reply, err error) {
 	err = c.retry(ctx, r, func(base string) error {
-		ctx, cancel := context.WithTimeout(ctx, r.brokerWait+replyTimeoutMargin)
+		ctx, cancel := context.WithTimeout(ctx, r.brokerWait+cmp.Or(r.replyTimeout, replyTimeoutMargin))
 		defer cancel()
 		resp, err := c.open(ctx, base, r)
 		if err != nil {
@@ -148,7 +159,7 @@ func (c *Client) retry(ctx context.Context, r request, attempt func(base string)
 		if err == nil {
 			return false, nil
 		}
-		uncertain = uncertain || (r.idempotencyKey != "" && mayHaveWritten(err))
+		uncertain = uncertain || (r.isProduce() && mayHaveWritten(err))
 		return wasNotSent(err) || (r.safeToRetry() && isTemporary(err)), err
 	})
 	if err != nil && uncertain {

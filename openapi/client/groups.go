@@ -69,9 +69,5 @@ func (c *Client) DeleteGroup(ctx context.Context, topic, group string) error {
 
 // postIdempotent is like sendJSON for a POST that is safe to retry.
 func postIdempotent[Reply any](ctx context.Context, c *Client, path string, document any, brokerWait time.Duration) (Reply, error) {
-	body, err := encode(document)
-	if err != nil {
-		return *new(Reply), err
-	}
-	return call[Reply](ctx, c, request{method: http.MethodPost, path: path, contentType: "application/json", body: body, idempotent: true, brokerWait: brokerWait})
+	return callJSON[Reply](ctx, c, request{method: http.MethodPost, path: path, idempotent: true, brokerWait: brokerWait}, document)
 }
