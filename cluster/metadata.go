@@ -18,7 +18,7 @@ import (
 // restoreInterval is how often a starting broker checks whether a restore has finished.
 const restoreInterval = 200 * time.Millisecond
 
-// Metadata is an export of a cluster's topics, placement, brokers and group offsets.
+// Metadata is an export of a cluster's topics, placement, brokers, group offsets and queue settings.
 type Metadata struct{ file backup.File }
 
 // ExportMetadata exports the metadata from an external etcd, as of one revision. If
@@ -64,12 +64,15 @@ func (m Metadata) Encode() ([]byte, error) { return m.file.Encode() }
 
 // String returns a one-line summary of the export.
 func (m Metadata) String() string {
-	groups := 0
+	groups, queues := 0, 0
 	for _, t := range m.file.Topics {
-		groups += len(t.Groups)
+		groups, queues = groups+len(t.Groups), queues+len(t.Queues)
 	}
-	return fmt.Sprintf("cluster %s as of %s (brokers: %d, topics: %d, groups: %d)",
-		m.file.ClusterID, m.file.ExportedAt.UTC().Format(time.RFC3339), len(m.file.Brokers), len(m.file.Topics), groups)
+	counts := fmt.Sprintf("brokers: %d, topics: %d, groups: %d", len(m.file.Brokers), len(m.file.Topics), groups)
+	if queues > 0 {
+		counts += fmt.Sprintf(", queues: %d", queues)
+	}
+	return fmt.Sprintf("cluster %s as of %s (%s)", m.file.ClusterID, m.file.ExportedAt.UTC().Format(time.RFC3339), counts)
 }
 
 // Import stores the export in an etcd that holds no cluster. The etcd is chosen as for

@@ -244,6 +244,7 @@ func TestABadExportIsRefusedWithItsCause(t *testing.T) {
 
 func FuzzReadMetadata(f *testing.F) {
 	f.Add(validExport)
+	f.Add(validExportWithQueue)
 	f.Fuzz(func(t *testing.T, text string) {
 		m, err := ReadMetadata(strings.NewReader(text))
 		if err != nil {

@@ -34,7 +34,12 @@ func Check(f File) error {
 		return err
 	}
 	for id := range f.Deleted {
-		if err := checkID("a key of deleted_topics", id); err != nil {
+		topicID, queueID, isQueue := strings.Cut(id, ".")
+		err := checkID("a key of deleted_topics", topicID)
+		if isQueue && err == nil {
+			err = cmp.Or(checkID("the queue id in a key of deleted_topics", queueID), checkQueuesAllowed(f))
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -51,7 +56,7 @@ func Check(f File) error {
 		}
 		names[strings.ToLower(t.Name)], ids[t.ID] = true, true
 	}
-	return nil
+	return checkQueues(f)
 }
 
 func checkID(field, id string) error {
@@ -100,6 +105,8 @@ func checkPlacement(p meta.Placement, brokers map[int]meta.Broker) error {
 		return fmt.Errorf("leader_epoch %d is out of range", p.Epoch)
 	case slices.ContainsFunc(p.Losses, func(l meta.Loss) bool { return l.Epoch > p.Epoch || l.Offset < 0 }):
 		return errors.New("a loss has a negative offset, or an epoch after leader_epoch")
+	case !slices.IsSortedFunc(p.Losses, func(a, b meta.Loss) int { return cmp.Compare(a.Epoch, b.Epoch) }):
+		return errors.New("losses must be in order of leader_epoch")
 	}
 	return cmp.Or(
 		checkBrokers("replicas", p.Replicas, known, "is not in brokers"),

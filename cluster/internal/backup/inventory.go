@@ -2,6 +2,7 @@ package backup
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/store"
@@ -39,11 +40,20 @@ type replicaLog struct {
 	NewestAppend int64 `json:"newest_append"`
 	// LaterBytes is the size of all segments but the first.
 	LaterBytes int64 `json:"later_bytes"`
+	// LaterEpochs has the start of each of the log's epochs that is newer than the exported one,
+	// oldest first. It is filled in only if the topic has queues.
+	LaterEpochs []epochStart `json:"later_epochs,omitempty"`
 
 	broker int
 	// recent means that the log was written to after the export, or that its partition was
 	// added after it.
 	recent bool
+}
+
+// epochStart is the offset of a log's first record in a leader epoch.
+type epochStart struct {
+	Epoch  int32 `json:"leader_epoch"`
+	Offset int64 `json:"offset"`
 }
 
 // listLogs opens every log in the data folder, with retention turned off, and describes it.
@@ -52,19 +62,19 @@ func listLogs(dir *store.Dir, f File) (logs []replicaLog, err error) {
 	if err != nil {
 		return nil, err
 	}
-	placements := map[string][]meta.Placement{}
+	topics := map[string]meta.SavedTopic{}
 	for _, t := range f.Topics {
-		placements[t.ID] = t.Placement
+		topics[t.ID] = t
 	}
 	for _, h := range holdings {
 		if h.Missing || h.TopicID == "" {
 			continue
 		}
 		var exportedEpoch int32
-		if known := placements[h.TopicID]; h.Partition < len(known) {
+		if known := topics[h.TopicID].Placement; h.Partition < len(known) {
 			exportedEpoch = known[h.Partition].Epoch
 		}
-		c, err := describeLog(dir, h.PartitionID, exportedEpoch)
+		c, err := describeLog(dir, h.PartitionID, exportedEpoch, len(topics[h.TopicID].Queues) > 0)
 		if err != nil {
 			return nil, fmt.Errorf("a restore must see every log, so repair %s-%d or move its folder away: %w", h.Topic, h.Partition, err)
 		}
@@ -73,7 +83,7 @@ func listLogs(dir *store.Dir, f File) (logs []replicaLog, err error) {
 	return logs, nil
 }
 
-func describeLog(dir *store.Dir, id store.PartitionID, exportedEpoch int32) (replicaLog, error) {
+func describeLog(dir *store.Dir, id store.PartitionID, exportedEpoch int32, hasQueues bool) (replicaLog, error) {
 	log, err := dir.Open(id, store.Policy{})
 	if err != nil {
 		return replicaLog{}, err
@@ -93,6 +103,14 @@ func describeLog(dir *store.Dir, id store.PartitionID, exportedEpoch int32) (rep
 	if _, c.LastEpochStart, err = log.EpochEnd(state.LastEpoch - 1); err != nil {
 		return c, err
 	}
+	for epoch := state.LastEpoch; hasQueues && epoch > exportedEpoch; {
+		start := epochStart{Epoch: epoch}
+		if epoch, start.Offset, err = log.EpochEnd(epoch - 1); err != nil {
+			return c, err
+		}
+		c.LaterEpochs = append(c.LaterEpochs, start)
+	}
+	slices.Reverse(c.LaterEpochs)
 	_, c.ExportedEnd, err = log.EpochEnd(exportedEpoch)
 	return c, err
 }

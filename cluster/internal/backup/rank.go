@@ -43,7 +43,7 @@ func (c replicaLog) lastEpochCommitted() bool { return c.Committed > c.LastEpoch
 // another log has committed records of an earlier epoch at the same offsets.
 func (c replicaLog) diverged(p meta.Placement, logs []replicaLog) bool {
 	return !c.lastEpochCommitted() && slices.ContainsFunc(logs, func(other replicaLog) bool {
-		committed := meta.Partition{Losses: p.Losses}.OffsetAfterLosses(other.Committed, other.LastEpoch)
+		committed := p.Partition().WithoutRestoreLosses().OffsetAfterLosses(other.Committed, other.LastEpoch)
 		return other.LastEpoch != store.NoEpoch && other.LastEpoch < c.LastEpoch && committed > c.LastEpochStart
 	})
 }

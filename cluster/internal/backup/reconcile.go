@@ -31,7 +31,8 @@ type reconciler struct {
 // and logs a warning for the differences. It modifies the contents of f.
 //
 // With the result, an outdated export never makes a broker delete or truncate records, no
-// leader epoch is used twice, and no group's offset is past the end of its log.
+// leader epoch is used twice, no group's offset is past the end of its log, and no queue passes
+// over a record that it has not read.
 func reconcile(f File, inventories map[int]inventory, now time.Time, logger *slog.Logger) meta.Snapshot {
 	s := reconciler{File: f, now: now, logger: logger, logs: map[string]map[int][]replicaLog{}, otherFolder: map[int]bool{}}
 	for _, id := range slices.Sorted(maps.Keys(inventories)) {
@@ -59,9 +60,14 @@ func reconcile(f File, inventories map[int]inventory, now time.Time, logger *slo
 	return s.Snapshot
 }
 
-// changedSinceExport reports whether a log of the topic has a partition or a leader epoch that
-// is newer than the export.
+// changedSinceExport reports whether a log of the topic or of its queues has a partition or a
+// leader epoch that is newer than the export.
 func (s *reconciler) changedSinceExport(t meta.SavedTopic) bool {
+	for _, q := range t.Queues {
+		if slices.ContainsFunc(s.queueLogs(t.ID, q), func(c replicaLog) bool { return c.LastEpoch > q.Log.Epoch }) {
+			return true
+		}
+	}
 	for index, logs := range s.logs[t.ID] {
 		for _, c := range logs {
 			if index >= t.Partitions || c.LastEpoch > t.Placement[index].Epoch {
@@ -87,15 +93,20 @@ func (s *reconciler) reconcileTopic(t *meta.SavedTopic) {
 		}
 	}
 	t.Partitions = len(t.Placement)
+	queuesEpoch := s.reconcileQueues(t)
 	for index, p := range t.Placement {
-		p.ISR = slices.DeleteFunc(p.ISR, func(id int) bool { return s.otherFolder[id] })
+		p = s.withoutReplacedFolders(p)
 		next, end := place(p, s.logs[t.ID][index], s.outdated)
-		next.Epoch += EpochGap
+		next.Epoch = max(next.Epoch, queuesEpoch) + EpochGap
 		if t.Placement[index] = next; len(next.ISR) == 0 {
 			s.logger.Warn("no broker has a copy that was in sync, so the partition is offline", "topic", t.Name, "partition", index)
-			// The groups' offsets are lowered later, when an operator elects a leader and
+			// The groups and queues move back later, when an operator elects a leader and
 			// accepts the loss.
 			continue
+		}
+		if len(t.Queues) > 0 {
+			ranked, _ := rank(p, s.logs[t.ID][index])
+			t.Placement[index] = withLossesForQueues(next, ranked)
 		}
 		for name, offsets := range t.Groups {
 			if index < len(offsets) && offsets[index] > end {
@@ -105,6 +116,12 @@ func (s *reconciler) reconcileTopic(t *meta.SavedTopic) {
 			}
 		}
 	}
+}
+
+// withoutReplacedFolders returns p without the in-sync replicas whose data folder is not the exported one.
+func (s *reconciler) withoutReplacedFolders(p meta.Placement) meta.Placement {
+	p.ISR = slices.DeleteFunc(p.ISR, func(id int) bool { return s.otherFolder[id] })
+	return p
 }
 
 // retentionDue reports whether the topic's retention would delete records at once.

@@ -38,3 +38,28 @@ func TestMovesPairRemovedReplicasWithAddedOnes(t *testing.T) {
 		}
 	}
 }
+
+func TestLossesOfARestoreNeverCountAsAcceptedOnes(t *testing.T) {
+	placement := Partition{Epoch: 3}.WithLoss(7).placement()
+	for epoch := range int32(maxRestoreLosses + 5) {
+		placement = placement.WithRestoreLoss(10+epoch, 20+int64(epoch))
+	}
+	p := placement.Partition()
+	if len(p.Losses) != 1+maxRestoreLosses || !p.LostSince(2) || p.LostSince(3) || p.OffsetAfterLosses(500, 3) != 20 {
+		t.Fatalf("after many restores the losses are %v", p.Losses)
+	}
+	// A group's epoch is never below that of the last restore, so only these losses may lower it.
+	for p.Epoch = 100; p.Epoch < 100+2*maxLosses; p.Epoch++ {
+		p = p.WithLoss(400)
+	}
+	if len(p.Losses) != maxLosses+maxRestoreLosses || !p.LostSince(99) {
+		t.Fatalf("after many elections the losses are %v", p.Losses)
+	}
+	restoredOnly := Placement{Epoch: 10}.WithRestoreLoss(10, 20).Partition()
+	for range 2 * maxLosses {
+		restoredOnly = restoredOnly.WithLeader(1, 1).WithLoss(400)
+	}
+	if got := restoredOnly.OffsetAfterLosses(500, 10); got != 400 {
+		t.Fatalf("a group is lowered to %d, want 400", got)
+	}
+}

@@ -138,7 +138,7 @@ type Partition struct {
 	// Resigned is the previous leader, if it stepped down because it was unable to serve the
 	// partition.
 	Resigned int `json:"resigned,omitzero"`
-	// Losses are the elections that accepted data loss, oldest first.
+	// Losses are the points from which offsets may have been used again, oldest first.
 	Losses []Loss `json:"losses,omitempty"`
 
 	// Target is what Replicas will be when the current move has finished. It is empty if there
@@ -152,16 +152,6 @@ type Partition struct {
 
 	Revision int64 `json:"-"`
 }
-
-// Loss records an election that accepted data loss. The records from Offset on that were
-// written before Epoch are gone.
-type Loss struct {
-	Epoch  int32 `json:"leader_epoch"`
-	Offset int64 `json:"offset"`
-}
-
-// maxLosses limits the length of Partition.Losses, and with it the size of the record in etcd.
-const maxLosses = 16
 
 // InSync reports whether the broker is in the in-sync set.
 func (p Partition) InSync(broker int) bool { return slices.Contains(p.ISR, broker) }
@@ -186,44 +176,6 @@ func (p Partition) WithoutInSync(broker int) Partition {
 		return p.WithoutLeader()
 	}
 	return p
-}
-
-// WithLoss returns p with a Loss added, which says that the records committed from offset on in
-// earlier epochs are gone.
-func (p Partition) WithLoss(offset int64) Partition {
-	p.Losses = append(slices.Clone(p.Losses), Loss{Epoch: p.Epoch, Offset: offset})
-	if len(p.Losses) > maxLosses {
-		// Merge the two oldest losses and keep the lower offset. A consumer may then read
-		// records twice, but it never skips any.
-		p.Losses[1].Offset = min(p.Losses[0].Offset, p.Losses[1].Offset)
-		p.Losses = p.Losses[1:]
-	}
-	return p
-}
-
-// LostSince reports whether an operator accepted data loss after the epoch.
-func (p Partition) LostSince(epoch int32) bool {
-	return len(p.Losses) > 0 && p.Losses[len(p.Losses)-1].Epoch > epoch
-}
-
-// NewestLossEpoch returns the epoch in which the latest loss was recorded, or 0 if there was none.
-func (p Partition) NewestLossEpoch() int32 {
-	if len(p.Losses) == 0 {
-		return 0
-	}
-	return p.Losses[len(p.Losses)-1].Epoch
-}
-
-// OffsetAfterLosses takes an offset that was read in the given epoch. If records before that
-// offset have been lost since, it returns the offset of the first lost record. Otherwise it
-// returns the offset unchanged.
-func (p Partition) OffsetAfterLosses(offset int64, epoch int32) int64 {
-	for _, loss := range p.Losses {
-		if loss.Epoch > epoch {
-			offset = min(offset, loss.Offset)
-		}
-	}
-	return offset
 }
 
 // NewID returns a random id for a cluster or a topic.

@@ -9,17 +9,25 @@ type Snapshot struct {
 	ClusterID string         `json:"cluster_id"`
 	Brokers   map[int]Broker `json:"brokers"`
 	Topics    []SavedTopic   `json:"topics"`
-	// Deleted is keyed by topic id.
+	// Deleted is keyed by the id of a topic, or of the internal topic of a queue's log.
 	Deleted map[string]Deletion `json:"deleted_topics"`
 }
 
-// SavedTopic is a topic in a Snapshot, with its partitions and its groups' offsets.
+// SavedTopic is a topic in a Snapshot, with its partitions, its groups' offsets and its queues.
 type SavedTopic struct {
 	Topic
 	// Placement has one element for each partition.
 	Placement []Placement `json:"placement"`
 	// Groups has each group's committed offsets, by partition.
 	Groups map[string][]int64 `json:"groups"`
+	// Queues is sorted by name. It is left out if empty, so that a Level1 export has no new field.
+	Queues []SavedQueue `json:"queues,omitempty"`
+}
+
+// SavedQueue is a queue in a Snapshot. Its positions, leases and dead records are in its log.
+type SavedQueue struct {
+	Queue
+	Log Placement `json:"log"`
 }
 
 // Placement is a Partition without its leader.
@@ -60,6 +68,9 @@ func (v *View) Save(topic Topic, groups map[string]*Group) SavedTopic {
 			}
 			saved.Groups[name] = append(saved.Groups[name], p.OffsetAfterLosses(at.Offset, at.Epoch))
 		}
+	}
+	for _, q := range v.Queues(topic.ID) {
+		saved.Queues = append(saved.Queues, SavedQueue{Queue: q, Log: v.Partition(q.LogKey(topic.ID)).placement()})
 	}
 	return saved
 }

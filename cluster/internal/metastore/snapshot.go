@@ -82,6 +82,9 @@ func (k keys) puts(s meta.Snapshot) (ops []clientv3.Op) {
 		for index, p := range topic.Placement {
 			ops = append(ops, Put(k.partition(meta.PartitionKey{TopicID: topic.ID, Index: index}), p.Partition()))
 		}
+		for _, q := range topic.Queues {
+			ops = append(ops, Put(k.queues(topic.ID)+q.Name, q.Queue), Put(k.partition(q.LogKey(topic.ID)), q.Log.Partition()))
+		}
 		for name, offsets := range topic.Groups {
 			var start meta.GroupStart
 			for index, offset := range offsets {
