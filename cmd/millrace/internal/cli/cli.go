@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -36,6 +37,8 @@ type commands struct {
 	Produce  produceCmd  `cmd:"" help:"Send files or standard input to a topic."`
 	Consume  consumeCmd  `cmd:"" help:"Print a topic's records."`
 	Group    groupCmd    `cmd:"" help:"Manage consumer groups."`
+	Queue    queueCmd    `cmd:"" help:"Manage work queues."`
+	Work     workCmd     `cmd:"" help:"Run a command for each record of a work queue."`
 	Bench    benchCmd    `cmd:"" help:"Measure a cluster under load, on a topic of its own."`
 	Cluster  clusterCmd  `cmd:"" help:"Check the cluster, and add and remove brokers."`
 	Ready    readyCmd    `cmd:"" help:"Exit with 0 if a broker is serving."`
@@ -47,13 +50,15 @@ type commands struct {
 
 // Main runs the command that args name, and returns the exit status.
 func Main(args []string) int {
+	ignoreRecordVariables()
 	command, err := newParser(&commands{}).Parse(normalizeArgs(args))
 	if err != nil {
 		report("%v (see --help)", err)
 		return exitUsage
 	}
-	command.BindTo(signalContext(), (*context.Context)(nil))
-	if err := command.Run(); err != nil {
+	var second secondSignal
+	command.BindTo(signalContext(&second), (*context.Context)(nil))
+	if err := command.Run(&second); err != nil {
 		report("%v", err)
 		if apierr.Is(err, apierr.Unauthorized) {
 			report("commands take a token's secret from MILLRACE_TOKEN or --token")
@@ -87,15 +92,23 @@ func newParser(c *commands) *kong.Kong {
 	)
 }
 
+// secondSignal lets a command clean up before a second signal ends the process.
+type secondSignal struct{ cleanup atomic.Pointer[func()] }
+
+func (s *secondSignal) beforeExit(cleanup func()) { s.cleanup.Store(&cleanup) }
+
 // signalContext returns a context that is cancelled by the first SIGINT or
-// SIGTERM. A second signal exits the process immediately.
-func signalContext() context.Context {
+// SIGTERM. A second signal exits the process, as soon as any cleanup has returned.
+func signalContext(second *secondSignal) context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	go func() {
 		cancel(fmt.Errorf("stopped by signal: %v", <-signals))
 		<-signals
+		if cleanup := second.cleanup.Load(); cleanup != nil {
+			(*cleanup)()
+		}
 		os.Exit(exitFailure)
 	}()
 	return ctx

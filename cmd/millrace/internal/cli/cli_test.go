@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/millrace-mq/millrace/openapi"
 )
 
 // parseServe parses the serve command with the given flags, and with a config file
@@ -101,6 +103,14 @@ func TestEveryFlagHasItsVariableAndItsDocumentation(t *testing.T) {
 	})
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestMovesNameTheQueueWhoseLogMoves(t *testing.T) {
+	var cells table
+	cells.moves([]openapi.Move{{Topic: "jobs", Partition: 3}, {Topic: "jobs", Queue: "mail"}})
+	if got := cells.text.String(); !strings.Contains(got, "jobs\t3\t") || !strings.Contains(got, "jobs\tqueue mail\t") {
+		t.Errorf("got %q", got)
 	}
 }
 

@@ -178,12 +178,18 @@ func (c *consumeCmd) print(record openapi.Record) (done bool, err error) {
 	return c.printed == c.Limit, err
 }
 
-func (c *consumeCmd) printValue(value []byte) (err error) {
-	if c.Raw && value[0] == '"' {
+// valueText returns a JSON value's text or, with raw, a string without its quotes and escapes.
+func valueText(value []byte, raw bool) []byte {
+	if raw && value[0] == '"' {
 		// The error is ignored: only half a surrogate pair can cause it, and that becomes
 		// U+FFFD.
 		value, _ = jsontext.AppendUnquote(nil, value)
 	}
+	return value
+}
+
+func (c *consumeCmd) printValue(value []byte) (err error) {
+	value = valueText(value, c.Raw)
 	if stdoutIsTerminal {
 		value = []byte(printable(string(value)))
 	}

@@ -76,18 +76,30 @@ func (c *groupDescribeCmd) Run(ctx context.Context) error {
 	})
 }
 
-type groupResetCmd struct {
-	groupArgs
+// resetFlags are the flags of the commands that move a group's or a queue's offsets.
+type resetFlags struct {
 	To      origin  `placeholder:"PLACE" help:"For every partition: earliest, latest, RFC 3339, epoch milliseconds, or a duration ago."`
 	Offsets offsets `placeholder:"P:N,..." help:"The next offset to read in some partitions, such as 0:41,2:9."`
 	DryRun  bool    `help:"Show what would change, and change nothing."`
 }
 
-func (c *groupResetCmd) Run(ctx context.Context) error {
-	if (c.To == "") == (c.Offsets == nil) {
-		return errors.New("give either --to or --offsets")
+func (f resetFlags) request() (openapi.ResetRequest, error) {
+	if (f.To == "") == (f.Offsets == nil) {
+		return openapi.ResetRequest{}, errors.New("give either --to or --offsets")
 	}
-	reset := openapi.ResetRequest{To: openapi.Origin(c.To), Offsets: openapi.Offsets(c.Offsets), DryRun: c.DryRun}
+	return openapi.ResetRequest{To: openapi.Origin(f.To), Offsets: openapi.Offsets(f.Offsets), DryRun: f.DryRun}, nil
+}
+
+type groupResetCmd struct {
+	groupArgs
+	resetFlags
+}
+
+func (c *groupResetCmd) Run(ctx context.Context) error {
+	reset, err := c.request()
+	if err != nil {
+		return err
+	}
 	reply, err := c.client.ResetGroup(ctx, c.Topic, c.Group, reset)
 	if err != nil {
 		return err
@@ -96,10 +108,14 @@ func (c *groupResetCmd) Run(ctx context.Context) error {
 	if reply.Partitions[0].Before == nil {
 		report("warning: topic %q had no group %q", c.Topic, c.Group)
 	}
-	if c.DryRun {
+	return c.showReset(reply, c.DryRun)
+}
+
+func (r *remote) showReset(reply openapi.ResetReply, dryRun bool) error {
+	if dryRun {
 		report(dryRunNote)
 	}
-	return c.show(reply, func(t *table) {
+	return r.show(reply, func(t *table) {
 		t.row("PARTITION", "BEFORE", "AFTER")
 		for _, p := range reply.Partitions {
 			t.row(p.Partition, orDash(p.Before), p.After)

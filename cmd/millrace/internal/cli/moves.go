@@ -28,8 +28,16 @@ func (t *table) moves(moves []openapi.Move) {
 		if m.TotalBytes != nil && m.To != nil {
 			copied, total = bytesCell(*m.CopiedBytes), bytesCell(*m.TotalBytes)
 		}
-		t.row(m.Topic, m.Partition, orDash(m.From), orDash(m.To), copied, total)
+		t.row(m.Topic, partitionCell(m.Partition, m.Queue), orDash(m.From), orDash(m.To), copied, total)
 	}
+}
+
+// partitionCell returns a partition's number or, for the log of a queue, the queue's name.
+func partitionCell(partition int, queue string) any {
+	if queue != "" {
+		return "queue " + queue
+	}
+	return partition
 }
 
 func everyMove(openapi.Move) bool { return true }

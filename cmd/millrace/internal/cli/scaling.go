@@ -39,7 +39,7 @@ func (c *rebalanceCmd) Run(ctx context.Context) error {
 			t.row("TOPIC", "PARTITION", "LEADER", "NEW LEADER")
 		}
 		for _, l := range plan.Leaders {
-			t.row(l.Topic, l.Partition, l.From, l.To)
+			t.row(l.Topic, partitionCell(l.Partition, l.Queue), l.From, l.To)
 		}
 	})
 	if err != nil || !c.shouldWait() {

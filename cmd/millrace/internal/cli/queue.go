@@ -1,0 +1,204 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+)
+
+type queueCmd struct {
+	Create   queueCreateCmd   `cmd:"" help:"Create a work queue on a topic."`
+	List     queueListCmd     `cmd:"" help:"List the queues, with their counts."`
+	Describe queueDescribeCmd `cmd:"" help:"Show a queue's counts, settings and owner."`
+	Alter    queueAlterCmd    `cmd:"" help:"Change a queue's settings, or pause or resume it."`
+	Dead     queueDeadCmd     `cmd:"" help:"List a queue's dead records, with their errors."`
+	Redrive  queueRedriveCmd  `cmd:"" help:"Deliver dead records again, with no attempts used."`
+	Discard  queueDiscardCmd  `cmd:"" help:"Forget dead records."`
+	Reset    queueResetCmd    `cmd:"" help:"Move a queue's offsets, and forget its leased, waiting and dead records."`
+	Delete   queueDeleteCmd   `cmd:"" help:"Delete a queue. The records stay in the topic."`
+}
+
+// queueArgs holds the leading arguments, the topic and the queue name, of the
+// commands that act on a single queue.
+type queueArgs struct {
+	topicArg
+	Queue string `arg:"" help:"Name of the queue."`
+}
+
+// Validate is called by kong once the arguments are set.
+func (a *queueArgs) Validate() error {
+	if a.Topic != "" && a.Queue == "" {
+		return errors.New("the queue's name is missing")
+	}
+	return a.topicArg.Validate()
+}
+
+// queueFlags are the flags for the settings that can change after a queue is created. A nil
+// field is not sent. The broker validates the values and supplies the defaults.
+type queueFlags struct {
+	Lease       *string `placeholder:"DURATION" help:"How long a worker has for a record."`
+	MaxAttempts *int    `placeholder:"N" help:"Failed deliveries after which a record is dead; 0 is no limit."`
+	BackoffMin  *string `placeholder:"DURATION" help:"Wait after a record's first failure. It doubles with each failure."`
+	BackoffMax  *string `placeholder:"DURATION" help:"Where the doubling of the wait stops."`
+	Filter      *string `placeholder:"CEL" help:"Only records of which this is true. An empty filter removes it."`
+	MaxInFlight *int    `placeholder:"N" help:"Most records leased at once."`
+	Pause       bool    `help:"Hand out no records until the queue is resumed."`
+}
+
+func (f queueFlags) settings() openapi.QueueSettings {
+	s := openapi.QueueSettings{
+		Lease:       f.Lease,
+		MaxAttempts: f.MaxAttempts,
+		BackoffMin:  f.BackoffMin,
+		BackoffMax:  f.BackoffMax,
+		Filter:      f.Filter,
+		MaxInFlight: f.MaxInFlight,
+	}
+	if f.Pause {
+		s.Paused = new(true)
+	}
+	return s
+}
+
+// queues adds a heading, and a row with the counts of each queue.
+func (t *table) queues(queues ...openapi.Queue) {
+	t.row("TOPIC", "QUEUE", "STATE", "BACKLOG", "LEASED", "WAITING", "DEAD", "DONE", "OLDEST DUE")
+	for _, q := range queues {
+		t.row(q.Topic, q.Queue, q.State, orDash(q.Backlog), orDash(q.Leased), orDash(q.Waiting), orDash(q.Dead), orDash(q.Done), agoCell(q.OldestDue))
+	}
+}
+
+// agoCell says how long ago a time in epoch milliseconds was, or returns "-" for nil.
+func agoCell(epochMS *int64) string {
+	if epochMS == nil {
+		return "-"
+	}
+	return max(time.Since(time.UnixMilli(*epochMS)), 0).Round(time.Second).String() + " ago"
+}
+
+// showQueue prints everything that is known about one queue.
+func (r *remote) showQueue(q openapi.Queue) error {
+	reportQueueProblems(q)
+	return r.show(q, func(t *table) {
+		t.queues(q)
+		t.row()
+		t.row("LEASE", "MAX ATTEMPTS", "BACKOFF MIN", "BACKOFF MAX", "ORDERING", "MAX IN FLIGHT", "FILTER")
+		var attempts any = q.MaxAttempts
+		if q.MaxAttempts == 0 {
+			attempts = "no limit"
+		}
+		t.row(q.Lease, attempts, q.BackoffMin, q.BackoffMax, q.Ordering, q.MaxInFlight, cmp.Or(q.Filter, "-"))
+		t.row()
+		t.row("OWNER", "REPLICAS", "IN SYNC", "EXPIRED", "FILTER ERRORS")
+		t.row(orDash(q.Owner), idsCell(q.Replicas), idsCell(q.ISR), orDash(q.Expired), orDash(q.FilterErrors))
+	})
+}
+
+// reportQueueProblems prints a warning for each reason why a queue's counts are incomplete.
+func reportQueueProblems(q openapi.Queue) {
+	if q.Reason != "" {
+		report("warning: queue %q of topic %q is %s: %s", q.Queue, q.Topic, q.State, q.Reason)
+	}
+	for _, e := range q.Errors {
+		report("warning: the backlog of queue %q of topic %q leaves out partition %d: %s", q.Queue, q.Topic, e.Partition, e.Message)
+	}
+}
+
+type queueCreateCmd struct {
+	queueFlags
+	Ordering string `default:"key" enum:"key,none" help:"key: records with the same key are delivered one at a time, in order; none: no record waits for another."`
+	Start    origin `placeholder:"PLACE" help:"Where to begin: earliest (the default), latest, RFC 3339, epoch milliseconds, or a duration ago."`
+	queueArgs
+}
+
+func (c *queueCreateCmd) Run(ctx context.Context) error {
+	settings := c.settings()
+	settings.Ordering, settings.Start = c.Ordering, openapi.Origin(c.Start)
+	q, err := c.client.CreateQueue(ctx, c.Topic, c.Queue, settings)
+	if apierr.Is(err, apierr.QueueExists) {
+		return fmt.Errorf("%w; to change its settings, use millrace queue alter", err)
+	} else if err != nil {
+		return reportFilterError(err)
+	}
+	return c.showQueue(q)
+}
+
+type queueListCmd struct {
+	Topic string `arg:"" optional:"" help:"List only this topic's queues."`
+	remote
+}
+
+func (c *queueListCmd) Run(ctx context.Context) error {
+	queues, err := c.client.Queues(ctx, c.Topic)
+	if err != nil {
+		return err
+	}
+	for _, q := range queues {
+		reportQueueProblems(q)
+	}
+	return c.show(openapi.QueueList{Queues: queues}, func(t *table) { t.queues(queues...) })
+}
+
+type queueDescribeCmd struct{ queueArgs }
+
+func (c *queueDescribeCmd) Run(ctx context.Context) error {
+	q, err := c.client.Queue(ctx, c.Topic, c.Queue)
+	if err != nil {
+		return err
+	}
+	return c.showQueue(q)
+}
+
+type queueAlterCmd struct {
+	queueFlags
+	Resume bool `help:"Hand out records again after --pause."`
+	queueArgs
+}
+
+func (c *queueAlterCmd) Run(ctx context.Context) error {
+	settings := c.settings()
+	switch {
+	case c.Pause && c.Resume:
+		return errors.New("give --pause or --resume, not both")
+	case c.Resume:
+		settings.Paused = new(false)
+	case c.queueFlags == queueFlags{}:
+		return errors.New("name a setting to change, such as --lease 5m or --pause")
+	}
+	q, err := c.client.AlterQueue(ctx, c.Topic, c.Queue, settings)
+	if err != nil {
+		return reportFilterError(err)
+	}
+	return c.showQueue(q)
+}
+
+type queueResetCmd struct {
+	queueArgs
+	resetFlags
+}
+
+func (c *queueResetCmd) Run(ctx context.Context) error {
+	reset, err := c.request()
+	if err != nil {
+		return err
+	}
+	reply, err := c.client.ResetQueue(ctx, c.Topic, c.Queue, reset)
+	if err != nil {
+		return err
+	}
+	return c.showReset(reply, c.DryRun)
+}
+
+type queueDeleteCmd struct{ queueArgs }
+
+func (c *queueDeleteCmd) Run(ctx context.Context) error {
+	if err := c.client.DeleteQueue(ctx, c.Topic, c.Queue); err != nil {
+		return err
+	}
+	return c.show(map[string]string{"deleted": c.Queue}, func(t *table) { t.row("deleted queue " + c.Queue) })
+}

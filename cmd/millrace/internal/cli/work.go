@@ -1,0 +1,139 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"time"
+	"unicode/utf8"
+
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/openapi/client"
+)
+
+const (
+	// maxErrorBytes is how much of a failed attempt's error a queue keeps.
+	maxErrorBytes = 1024
+	// killDelay is the time between SIGTERM and SIGKILL for a command that must stop. It also
+	// limits the wait for a finished command's child processes to close standard error.
+	killDelay = 2 * time.Second
+)
+
+var (
+	errSecondSignal = errors.New("stopped by a second signal")
+	errCannotRun    = errors.New("cannot run the command")
+)
+
+type workCmd struct {
+	queueArgs
+	Command     []string `arg:"" help:"After --: the program to run for each record, and its arguments. No shell is used."`
+	Concurrency count    `default:"1" help:"How many commands run at once."`
+	Create      bool     `help:"Create the queue, with the default settings, if it does not exist."`
+	Lease       period   `placeholder:"DURATION" help:"How soon a killed worker's records are delivered again. Default: the queue's lease."`
+	Raw         bool     `help:"Give the command strings without quotes."`
+}
+
+func (c *workCmd) Run(signalled context.Context, second *secondSignal) error {
+	if _, err := exec.LookPath(c.Command[0]); err != nil {
+		return fmt.Errorf("%w: %w", errCannotRun, err)
+	}
+	// The end of ctx stops the taking of records, and the end of running stops the commands.
+	ctx, stopTaking := context.WithCancelCause(signalled)
+	defer stopTaking(nil)
+	running, stopCommands := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer stopCommands(nil)
+	context.AfterFunc(signalled, func() { report("taking no more records; a second signal stops the commands that are still running") })
+	second.beforeExit(func() {
+		stopCommands(errSecondSignal)
+		time.Sleep(2 * killDelay) // Run usually returns earlier, which also ends the process.
+	})
+
+	options := client.WorkOptions{
+		Concurrency: int(c.Concurrency), Lease: time.Duration(c.Lease), Create: c.Create,
+		OnError: func(err error) { report("warning: %v", err) },
+	}
+	err := c.client.Work(ctx, c.Topic, c.Queue, options, func(leased context.Context, record openapi.LeasedRecord) error {
+		ctx, cancel := context.WithCancelCause(running)
+		defer cancel(nil)
+		defer context.AfterFunc(leased, func() { cancel(context.Cause(leased)) })()
+		err := c.runCommand(ctx, record)
+		if errors.Is(err, errCannotRun) { // Going on would use up the attempts of every record.
+			stopTaking(err)
+		}
+		return err
+	})
+	switch cause := context.Cause(ctx); {
+	case errors.Is(cause, errCannotRun):
+		return cause
+	case apierr.Is(err, apierr.QueueNotFound) && !c.Create:
+		return fmt.Errorf("%w; --create creates a missing queue", err)
+	}
+	return cmp.Or(context.Cause(running), err)
+}
+
+// runCommand runs the command for one record, and returns the attempt's error. If ctx ends, the
+// command and its child processes are stopped.
+func (c *workCmd) runCommand(ctx context.Context, record openapi.LeasedRecord) error {
+	var stderr stderrTail
+	cmd := exec.CommandContext(ctx, c.Command[0], c.Command[1:]...)
+	cmd.Env = commandEnvironment(c.Topic, c.Queue, record)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(c.input(record.Record)), os.Stdout, &stderr
+	// In a session of its own, the command does not get the terminal's Ctrl-C.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
+	cmd.WaitDelay = killDelay
+
+	err := cmd.Run()
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		if cmd.Process != nil {
+			_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // fails if every process has ended
+		}
+		return client.RetryAfter(context.Cause(ctx), 0)
+	case errors.Is(err, exec.ErrWaitDelay): // The command succeeded, but left a child process running.
+		return nil
+	case errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOEXEC):
+		return fmt.Errorf("%w: %w; if it is a script, check its #! line", errCannotRun, err)
+	}
+	report("partition %d, offset %d: attempt %d failed: %v", record.Partition, record.Offset, record.Attempt, err)
+	return errors.New(cmp.Or(stderr.text(), err.Error()))
+}
+
+// input returns a command's standard input: the bytes of a binary value, or the line that the
+// consume command prints for a JSON value.
+func (c *workCmd) input(record openapi.Record) []byte {
+	if record.Value == nil {
+		return record.ValueBase64
+	}
+	return append(valueText(record.Value, c.Raw), '\n')
+}
+
+// stderrTail copies what is written to it to standard error, and keeps the end.
+type stderrTail struct{ end []byte }
+
+func (t *stderrTail) Write(data []byte) (int, error) {
+	_, _ = os.Stderr.Write(data) // a full disk under the worker's log must not fail the command
+	t.end = append(t.end, data...)
+	t.end = t.end[max(0, len(t.end)-2*maxErrorBytes):] // with room for what text trims
+	return len(data), nil
+}
+
+// text returns the end as valid UTF-8 of at most maxErrorBytes, so the queue cuts nothing off it.
+func (t *stderrTail) text() string {
+	text := strings.TrimSpace(strings.ToValidUTF8(string(t.end), "\uFFFD"))
+	start := max(0, len(text)-maxErrorBytes)
+	for start < len(text) && !utf8.RuneStart(text[start]) {
+		start++
+	}
+	return text[start:]
+}
