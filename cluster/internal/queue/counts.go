@@ -2,20 +2,14 @@ package queue
 
 import (
 	"context"
-	"math"
-	"sync"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
-	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/cluster/internal/reader"
 	"github.com/millrace-mq/millrace/cluster/internal/scheduler"
 	"github.com/millrace-mq/millrace/cluster/internal/topicio"
 	"github.com/millrace-mq/millrace/openapi/apierr"
-	"github.com/millrace-mq/millrace/store"
 )
 
 // Counts say how much work a queue has.
@@ -79,61 +73,4 @@ func (o *owner) counts(ctx context.Context, _ struct{}) (Counts, error) {
 		c.OldestDue = due
 	}
 	return c, nil
-}
-
-// unreadTimes remembers when the first unread records of each partition are due, so that a
-// queue that does not move is not read again for every look at its counts.
-type unreadTimes struct {
-	mu  sync.Mutex
-	due map[meta.EpochPosition]int64
-}
-
-// oldest returns the earliest due time in the first batch after each position, or
-// math.MaxInt64. It leaves out the partitions that cannot be read promptly.
-func (u *unreadTimes) oldest(ctx context.Context, source reader.Source, t catalog.Topic, positions []meta.EpochPosition) int64 {
-	ctx, cancel := context.WithTimeout(ctx, topicio.PeekTimeout)
-	defer cancel()
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	times := make([]int64, len(positions))
-	var reads errgroup.Group
-	reads.SetLimit(parallelRereads)
-	for i, at := range positions {
-		if times[i] = u.due[at]; times[i] == 0 {
-			reads.Go(func() error {
-				times[i] = firstDue(ctx, source, t, at)
-				return nil
-			})
-		}
-	}
-	_ = reads.Wait() // The goroutines return nil.
-	oldest := int64(math.MaxInt64)
-	u.due = map[meta.EpochPosition]int64{}
-	for i, due := range times {
-		if due != 0 {
-			u.due[positions[i]], oldest = due, min(oldest, due)
-		}
-	}
-	return oldest
-}
-
-// firstDue returns the earliest due time among the records of one batch, from a position on.
-// It returns 0 if the batch cannot be read.
-func firstDue(ctx context.Context, source reader.Source, t catalog.Topic, at meta.EpochPosition) (first int64) {
-	buffer := peer.NewBuffer()
-	defer buffer.Release()
-	position := topicio.Position{Partition: at.Partition, Offset: at.Offset}
-	chunk, err := source.Read(ctx, t, topicio.ReadQuery{Position: position, MaxRecords: 1, MaxBytes: 1, Window: store.AllTime}, buffer.Bytes)
-	if err != nil {
-		return 0
-	}
-	buffer.Bytes = chunk.Batches
-	for batch := range store.Batches(chunk.Batches) {
-		for r := range batch.Records() {
-			if due := max(r.AppendTime, r.DeliverAt); r.Offset >= at.Offset && (first == 0 || due < first) {
-				first = due
-			}
-		}
-	}
-	return first
 }
