@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -84,18 +85,41 @@ func describeDecodeError(err error, text []byte) string {
 		return fmt.Sprintf("line %d: not valid JSON: %v", line, syntax.Err)
 	}
 	mismatch, ok := errors.AsType[*json.SemanticError](err)
-	if !ok || mismatch.JSONPointer == "" {
+	if !ok {
 		return "the body must be a JSON object"
+	}
+	if mismatch.JSONPointer == "" {
+		return "the body must be a JSON object" + listFields(mismatch.GoType)
 	}
 	field := mismatch.JSONPointer.LastToken()
 	if errors.Is(err, json.ErrUnknownName) {
-		return fmt.Sprintf("unknown field %.60q", field)
+		return fmt.Sprintf("unknown field %.60q", field) + listFields(mismatch.GoType)
 	}
 	name := field
 	if list := mismatch.JSONPointer.Parent().LastToken(); list != "" && strings.Trim(field, "0123456789") == "" {
 		name = list + "[" + field + "]"
 	}
 	return fmt.Sprintf("%.60s must be %s", name, describeType(field, mismatch.GoType))
+}
+
+// listFields returns the end of a message, which names the JSON fields that a struct accepts. It
+// leaves out the fields of an embedded struct that has the tag readonly:"true".
+func listFields(t reflect.Type) string {
+	if t == nil || t.Kind() != reflect.Struct {
+		return ""
+	}
+	var names []string
+	for _, f := range reflect.VisibleFields(t) {
+		if name := jsonName(f); name != "" && t.Field(f.Index[0]).Tag.Get("readonly") == "" {
+			names = append(names, strconv.Quote(name))
+		}
+	}
+	return "; the object takes " + strings.Join(names, ", ")
+}
+
+func jsonName(f reflect.StructField) string {
+	name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
+	return name
 }
 
 // describeType says what kind of value a field accepts.

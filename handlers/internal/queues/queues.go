@@ -84,7 +84,7 @@ func (a *API) Alter(w http.ResponseWriter, r *http.Request) error {
 func (a *API) readSettings(w http.ResponseWriter, r *http.Request, q *query.Query) (t cluster.Topic, s cluster.QueueSettings, start cluster.Origin, err error) {
 	var given struct {
 		openapi.QueueSettings
-		openapi.QueueStatus
+		openapi.QueueStatus `readonly:"true"`
 	}
 	if t, err = a.TopicOf(r, q); err != nil {
 		return t, s, 0, err
