@@ -1,8 +1,12 @@
 package handlers
 
 import (
+	"context"
 	"fmt"
+	"log"
 	"net/http/httptest"
+	"path/filepath"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -26,25 +30,55 @@ func startEtcd(t *testing.T) (endpoints []string) {
 // returns the broker and a function that stops it.
 func joinCluster(t *testing.T, id int, etcd []string) (*cluster.Broker, func()) {
 	t.Helper()
-	web := httptest.NewUnstartedServer(nil)
-	b, err := cluster.Start(t.Context(), cluster.Config{
-		ID: id, DataDir: t.TempDir(), Advertise: "http://" + web.Listener.Addr().String(),
-		Etcd: cluster.EtcdConfig{Endpoints: etcd}, DefaultReplicas: 1, LeaseTTL: 10 * time.Second,
-	})
+	b, closeBroker, err := startClusterBroker(id, t.TempDir(), etcd)
 	if err != nil {
 		t.Fatal(err)
 	}
-	web.Config.Handler = New(b, Config{})
-	web.Start()
 	stop := sync.OnceFunc(func() {
-		if err := b.Close(); err != nil {
+		if err := closeBroker(); err != nil {
 			t.Error(err)
 		}
-		web.Close()
 	})
 	t.Cleanup(stop)
 	return b, stop
 }
+
+func startClusterBroker(id int, dir string, etcd []string) (_ *cluster.Broker, stop func() error, _ error) {
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
+	defer cancel()
+	web := httptest.NewUnstartedServer(nil)
+	b, err := cluster.Start(ctx, cluster.Config{
+		ID: id, DataDir: dir, Advertise: "http://" + web.Listener.Addr().String(),
+		Etcd: cluster.EtcdConfig{Endpoints: etcd}, DefaultReplicas: 1, LeaseTTL: 10 * time.Second,
+	})
+	if err != nil {
+		web.Close()
+		return nil, nil, err
+	}
+	web.Config.Handler = New(b, Config{})
+	web.Start()
+	return b, func() error {
+		defer web.Close()
+		return b.Close()
+	}, nil
+}
+
+// sharedPair returns brokers 1 and 2 of a cluster that tests share. It starts them on first use.
+var sharedPair = sync.OnceValue(func() (pair [2]*cluster.Broker) {
+	etcd, err := cluster.StartEtcd(context.Background(), filepath.Join(sharedDir, "etcd"), "", nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	atExit = append(atExit, etcd.Close)
+	for i := range pair {
+		var stop func() error
+		if pair[i], stop, err = startClusterBroker(i+1, filepath.Join(sharedDir, strconv.Itoa(i+1)), etcd.Endpoints()); err != nil {
+			log.Fatal(err)
+		}
+		atExit = append(atExit, stop)
+	}
+	return pair
+})
 
 func TestPartitionWithoutALeaderDoesNotStallTheOthers(t *testing.T) {
 	t.Parallel()

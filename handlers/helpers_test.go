@@ -1,16 +1,18 @@
 package handlers
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"io"
 	"io/fs"
+	"iter"
 	"log"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -33,19 +35,26 @@ const testTimeout = 30 * time.Second
 var (
 	sharedBroker *cluster.Broker
 	topicCount   atomic.Int64
+	// sharedDir holds the data of the brokers that tests share.
+	sharedDir string
+	// atExit lists what TestMain calls after the tests, in reverse order.
+	atExit []func() error
 )
 
 func TestMain(m *testing.M) {
-	dir, err := os.MkdirTemp("", "handlers")
-	if err == nil {
-		sharedBroker, err = startBroker(cluster.Config{DataDir: dir})
+	var err error
+	if sharedDir, err = os.MkdirTemp("", "handlers"); err == nil {
+		sharedBroker, err = startBroker(cluster.Config{DataDir: filepath.Join(sharedDir, "lone")})
 	}
 	if err != nil {
 		log.Fatal(err)
 	}
+	atExit = append(atExit, func() error { return os.RemoveAll(sharedDir) }, sharedBroker.Close)
 	code := m.Run()
-	if err := cmp.Or(sharedBroker.Close(), os.RemoveAll(dir)); err != nil {
-		log.Fatal(err)
+	for _, stop := range slices.Backward(atExit) {
+		if err := stop(); err != nil {
+			log.Fatal(err)
+		}
 	}
 	os.Exit(code)
 }
@@ -283,6 +292,16 @@ func (g testServer) eventually(what string, holds func() bool) {
 	for deadline := time.Now().Add(testTimeout); !holds(); <-ticker.C {
 		if time.Now().After(deadline) {
 			g.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+// pagesOf yields each page of a list. The path must already have a query.
+func pagesOf[T any](g testServer, path string, next func(T) string, headers ...string) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		page := as[T](g.get(path, headers...))
+		for yield(page) && next(page) != "" {
+			page = as[T](g.get(path+"&after="+next(page), headers...))
 		}
 	}
 }

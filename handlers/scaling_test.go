@@ -1,12 +1,14 @@
 package handlers
 
 import (
+	"fmt"
 	"net/http"
 	"path"
 	"path/filepath"
 	"testing"
 
 	"github.com/millrace-mq/millrace/handlers/access"
+	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
@@ -65,5 +67,38 @@ func TestScalingRoutes(t *testing.T) {
 	g = testServerOn(t, first, Config{Tokens: tokens})
 	for secret, visible := range map[string]int{insider: 2, outsider: 0} {
 		equal(t, len(as[openapi.MoveList](g.get("/v1/cluster/moves", bearer+secret)).Moves), visible)
+	}
+}
+
+func TestMovesOfQueueLogsAreListedAfterTheirTopicsPartitions(t *testing.T) {
+	t.Parallel()
+	etcd := startEtcd(t)
+	_, stopFirst := joinCluster(t, 1, etcd)
+	second, _ := joinCluster(t, 2, etcd)
+	g := testServerOn(t, second, Config{})
+	// Everything is placed on broker 1, which then stops, so that no move can finish.
+	g.post("/v1/brokers/2/drain", "").is(http.StatusAccepted)
+	var want []string
+	for _, name := range []string{"Z", "a", "a-b"} {
+		topic := g.namedTopic(name, `"partitions":2`)
+		want = append(want, name+" 0 ", name+" 1 ")
+		for _, queue := range []string{"0", "mail", "sms"} {
+			g.call(http.MethodPut, topic+"/queues/"+queue, "").is(http.StatusCreated)
+			want = append(want, name+" 0 "+queue)
+		}
+	}
+	g.call(http.MethodDelete, "/v1/brokers/2/drain", "").is(http.StatusNoContent)
+	stopFirst()
+	places := func(moves []openapi.Move) []string {
+		return endpoint.Map(moves, func(m openapi.Move) string { return fmt.Sprint(m.Topic, " ", m.Partition, " ", m.Queue) })
+	}
+	equal(t, places(decode[openapi.MoveList](t, g.post("/v1/brokers/1/drain", "").is(http.StatusAccepted).body).Moves), want)
+	for _, limit := range []int{1, 2, 100} {
+		var got []string
+		for page := range pagesOf(g, fmt.Sprint("/v1/cluster/moves?limit=", limit), func(l openapi.MoveList) string { return l.Next }) {
+			equal(t, len(page.Moves), min(limit, len(want)-len(got)))
+			got = append(got, places(page.Moves)...)
+		}
+		equal(t, got, want)
 	}
 }

@@ -16,7 +16,7 @@ type Move struct {
 	TotalBytes *int64 `json:"total_bytes" format:"int64" extensions:"x-nullable"`
 }
 
-// MoveList is one page of moves, by topic and partition.
+// MoveList is one page of moves, by topic and partition. The logs of a topic's queues follow its partitions.
 type MoveList struct {
 	Moves []Move `json:"moves"`
 	// Present if there are more pages. Pass it as "after" to get the next page.

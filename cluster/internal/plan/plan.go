@@ -25,7 +25,7 @@ type Cluster struct {
 // Of returns the Cluster that a view describes. The caller may change its Brokers and Partitions
 // to plan for a hypothetical cluster.
 func Of(view *meta.View) Cluster {
-	topics := slices.SortedFunc(view.TopicsWithLogs(), func(a, b meta.Topic) int { return cmp.Compare(a.Name, b.Name) })
+	topics := slices.SortedFunc(view.TopicsWithLogs(), compareTopics)
 	count := 0
 	for _, topic := range topics {
 		count += topic.Partitions
@@ -34,9 +34,14 @@ func Of(view *meta.View) Cluster {
 	return Cluster{Brokers: maps.Clone(view.Brokers), Live: view.Live, Partitions: partitions}
 }
 
-// Order compares partitions by topic name and index.
+// Order compares partitions by topic name and index. The logs of a topic's queues follow the
+// topic's own partitions, in order of queue name.
 func Order(a, b meta.TopicPartition) int {
-	return cmp.Or(cmp.Compare(a.Topic.Name, b.Topic.Name), cmp.Compare(a.Key.Index, b.Key.Index))
+	return cmp.Or(compareTopics(a.Topic, b.Topic), cmp.Compare(a.Key.Index, b.Key.Index))
+}
+
+func compareTopics(a, b meta.Topic) int {
+	return cmp.Or(cmp.Compare(a.UserName(), b.UserName()), cmp.Compare(a.Queue, b.Queue))
 }
 
 // NeedsReconcile reports whether the partition's target has a different number of replicas than

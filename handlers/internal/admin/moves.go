@@ -1,8 +1,10 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"net/http"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -49,7 +51,7 @@ func (a *API) Rebalance(w http.ResponseWriter, r *http.Request) error {
 // @ID				listMoves
 // @Tags			cluster
 // @Summary		List the unfinished moves
-// @Description	By topic and partition. A page goes past its limit to keep a partition's moves together.
+// @Description	By topic and partition, with the logs of a topic's queues after its partitions. A page goes past its limit to keep a partition's moves together.
 // @Param			limit	query		int					false	"Most entries; default 1000"	minimum(1)
 // @Param			after	query		string				false	"The previous page's next"
 // @Success		200		{object}	openapi.MoveList	"One page"
@@ -60,22 +62,38 @@ func (a *API) ListMoves(w http.ResponseWriter, r *http.Request) error {
 	if err := q.Err(); err != nil {
 		return err
 	}
-	topic, number, _ := strings.Cut(after, "/")
-	partition, err := strconv.Atoi(number)
-	if err != nil && after != "" {
-		return apierr.New(apierr.InvalidRequest, `after must be a page's next, such as "orders/3", not %.220q`, after)
+	previous, err := parseMovePlace(after)
+	if err != nil {
+		return err
 	}
 	moves := slices.DeleteFunc(a.Broker.Moves(), func(m cluster.Move) bool {
-		return m.Topic < topic || m.Topic == topic && m.Partition <= partition || a.Authorize(r, access.See, m.Topic) != nil
+		return compareMoves(m, previous) <= 0 || a.Authorize(r, access.See, m.Topic) != nil
 	})
 	var list openapi.MoveList
 	for i := size; i < len(moves); i++ {
-		if last := moves[i-1]; moves[i].Topic != last.Topic || moves[i].Partition != last.Partition {
-			moves, list.Next = moves[:i], last.Topic+"/"+strconv.Itoa(last.Partition)
+		if last := moves[i-1]; compareMoves(moves[i], last) != 0 {
+			moves, list.Next = moves[:i], path.Join(last.Topic, strconv.Itoa(last.Partition), last.Queue)
 		}
 	}
 	list.Moves = a.moveDocuments(r.Context(), moves)
 	return endpoint.WriteDocument(w, r, http.StatusOK, list)
+}
+
+// compareMoves is the order in which the cluster lists moves. The moves of one partition are equal.
+func compareMoves(a, b cluster.Move) int {
+	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Queue, b.Queue), cmp.Compare(a.Partition, b.Partition))
+}
+
+// parseMovePlace parses a page's next, which is "topic/partition", or "topic/0/queue" for a
+// queue's log. Empty text gives a place before every move.
+func parseMovePlace(text string) (m cluster.Move, err error) {
+	topic, rest, _ := strings.Cut(text, "/")
+	number, queue, _ := strings.Cut(rest, "/")
+	partition, err := strconv.Atoi(number)
+	if err != nil && text != "" {
+		return m, apierr.New(apierr.InvalidRequest, `after must be a page's next, such as "orders/3", not %.220q`, text)
+	}
+	return cluster.Move{Topic: topic, Queue: queue, Partition: partition}, nil
 }
 
 // CancelMoves cancels the unfinished moves.
