@@ -2,6 +2,7 @@ package main_test
 
 import (
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"net"
@@ -10,9 +11,11 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/client"
@@ -46,7 +49,10 @@ func TestMakeFormatsSample(t *testing.T) {
 	runBlock(t, shell, `
 		seq 100 499 | sed 's/.*/{"id":&,"at":1700000&000,"note":"order number &"}/' |
 			millrace produce orders --key-field id --timestamp-field at --batch-records 40
-		millrace group reset orders billing --offsets 0:10,1:20`)
+		millrace group reset orders billing --offsets 0:10,1:20
+		millrace topic create scheduled --retention forever
+		echo '"after a delay"' | millrace produce scheduled --delay 1h
+		echo '"at a time"' | millrace produce scheduled --deliver-at "$SOON"`, "SOON="+time.Now().Add(time.Hour).Format(time.RFC3339))
 
 	s := sample{Secret: strings.TrimSpace(runBlock(t, shell, "millrace token create --tokens tokens.json --name keeper --allow 'admin:*'"))}
 	runBlock(t, shell, "millrace token create --tokens tokens.json --name shipper --allow 'write:logs-*' --allow consume:orders")
@@ -66,7 +72,7 @@ func TestMakeFormatsSample(t *testing.T) {
 	runBlock(t, shell, "millrace topic delete doomed & millrace topic alter orders --replicas 2 --min-in-sync 1 --no-wait; wait $!")
 	second.Kill()
 	must(t, testbed.Poll(ctx, func() error {
-		if cluster, err := api.Cluster(ctx); err != nil || cluster.Brokers[1].Alive {
+		if status, err := api.Cluster(ctx); err != nil || status.Brokers[1].Alive {
 			return fmt.Errorf("broker 2 is still registered: %w", err)
 		}
 		return nil
@@ -75,18 +81,8 @@ func TestMakeFormatsSample(t *testing.T) {
 	must(t, err)
 	s.Holdings, s.FeatureLevel = readContents(t, api), status.FeatureLevel
 
-	etcd, err := clientv3.New(clientv3.Config{Endpoints: []string{etcdURL}})
-	must(t, err)
-	listed, err := etcd.Get(ctx, "/millrace/", clientv3.WithPrefix())
-	must(t, err)
-	must(t, etcd.Close())
-	keys := map[string]string{}
-	for _, kv := range listed.Kvs {
-		if kv.Lease == 0 {
-			keys[string(kv.Key)] = string(kv.Value)
-		}
-	}
 	must(t, first.Stop(ctx))
+	keys := readEmbeddedKeys(t, first.DataDir)
 
 	runBlock(t, shell, `
 		millrace metadata export metadata.json --data "$DATA"
@@ -99,4 +95,24 @@ func TestMakeFormatsSample(t *testing.T) {
 	must(t, err)
 	must(t, os.WriteFile(filepath.Join(shell.Dir, "sample.json"), append(sampleText, '\n'), 0o644))
 	must(t, os.CopyFS(out, os.DirFS(shell.Dir)))
+}
+
+// readEmbeddedKeys returns the keys without a lease from the embedded etcd of a
+// stopped broker. Keys read while the broker runs could be older than its data
+// folder, and a broker refuses to serve from such keys.
+func readEmbeddedKeys(t *testing.T, dataDir string) map[string]string {
+	ctx := within(t, testTimeout)
+	server, err := cluster.StartEtcd(ctx, filepath.Join(dataDir, "etcd"), "", nil)
+	must(t, err)
+	etcd, err := clientv3.New(clientv3.Config{Endpoints: server.Endpoints()})
+	must(t, err)
+	listed, err := etcd.Get(ctx, "/millrace/", clientv3.WithPrefix())
+	must(t, errors.Join(err, etcd.Close(), server.Close()))
+	keys := map[string]string{}
+	for _, kv := range listed.Kvs {
+		if kv.Lease == 0 {
+			keys[string(kv.Key)] = string(kv.Value)
+		}
+	}
+	return keys
 }

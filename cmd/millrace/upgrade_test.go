@@ -4,10 +4,15 @@ import (
 	"fmt"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
@@ -81,6 +86,60 @@ func (c *loadedCluster) checkEveryPairOfBrokers(topic string, creator *testbed.B
 
 // refusalOfLevel2 is what the last release says of a cluster at feature level 2.
 const refusalOfLevel2 = "the metadata in etcd has format 2, and this version of Millrace reads up to 1"
+
+func TestANewFeatureWaitsForEveryBrokerAndThenKeepsTheLastReleaseOut(t *testing.T) {
+	old, ctx := lastReleaseBinary(t), within(t, testTimeout)
+	c := startCluster(t, testbed.Options{Millrace: old, Brokers: 2})
+	first, second := c.Broker(1), c.Broker(2)
+	api := connect(t, first.URL)
+	_, err := api.CreateTopic(ctx, "jobs", openapi.TopicSettings{Replicas: new(2)})
+	must(t, err)
+	produceDelayed := func() error {
+		_, err := api.ProduceValues(ctx, "jobs", []byte("1"), client.ValuesOptions{ProduceOptions: client.ProduceOptions{Delay: time.Second}})
+		return err
+	}
+	wantRefusal := func(reason string) {
+		t.Helper()
+		if err := produceDelayed(); !apierr.Is(err, apierr.UpgradeNeeded) || !strings.Contains(err.Error(), reason) {
+			t.Fatalf("got %v, want %s because %s", err, apierr.UpgradeNeeded, reason)
+		}
+	}
+
+	must(t, first.Stop(ctx))
+	startWith(t, first, millraceBinary(t))
+	wantRefusal("broker 2 supports only level 1")
+	awaitFeatureLevels(t, first.URL, 1, 2, 1)
+	must(t, second.Stop(ctx))
+	awaitFeatureLevels(t, first.URL, 1, 2, 0)
+	wantRefusal("broker 2 is down")
+
+	startWith(t, second, millraceBinary(t))
+	must(t, produceDelayed())
+	awaitFeatureLevels(t, second.URL, 2, 2, 2)
+	if records := readTopic(ctx, t, api, "jobs"); len(records) != 1 {
+		t.Errorf("got %+v, want only the accepted record", records)
+	}
+
+	must(t, second.Stop(ctx))
+	wantOldBrokerToExit := func(pattern, id, data string) {
+		t.Helper()
+		wantExit(t, pattern, old, "serve", "--listen", "127.0.0.1:0", "--etcd", c.EtcdURL, "--id", id, "--data", data)
+	}
+	wantOldBrokerToExit("it has format 2", "2", second.DataDir)
+	wantOldBrokerToExit(refusalOfLevel2, "2", t.TempDir())
+
+	// Putting format 1 back lets an old broker pass its one check of the format, as
+	// it does if it makes that check just before the level is raised.
+	etcd, err := clientv3.New(clientv3.Config{Endpoints: []string{c.EtcdURL}})
+	must(t, err)
+	defer func() { must(t, etcd.Close()) }()
+	record, err := etcd.Get(ctx, "/millrace/cluster")
+	must(t, err)
+	_, err = etcd.Put(ctx, "/millrace/cluster", strings.Replace(string(record.Kvs[0].Value), `"format":2`, `"format":1`, 1))
+	must(t, err)
+	wantOldBrokerToExit(`etcd key "brokers/feature-level"`, "3", t.TempDir())
+	awaitFeatureLevels(t, first.URL, 2, 2, 0)
+}
 
 func TestTheLastReleaseRefusesANewClusterOnAnEmbeddedEtcd(t *testing.T) {
 	old := lastReleaseBinary(t)
