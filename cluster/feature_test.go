@@ -32,15 +32,15 @@ func delayedBatch(partition int) Share {
 	return Share{Partition: partition, Batch: builder.Finish(""), ExpectedOffset: store.AnyOffset}
 }
 
-func (tc *testCluster) wantFeatureLevel(via, want int) {
+func (tc *testCluster) wantFeatureLevel(want int) {
 	tc.Helper()
-	if got := tc.nodes[via].Status().FeatureLevel; got != want {
-		tc.Fatalf("broker %d sees feature level %d, want %d", via, got, want)
+	if got := tc.nodes[1].Status().FeatureLevel; got != want {
+		tc.Fatalf("broker 1 sees feature level %d, want %d", got, want)
 	}
 }
 
 func TestANewClusterStartsAtTheNewestFeatureLevel(t *testing.T) {
-	newTestCluster(t, 1).wantFeatureLevel(1, 2)
+	newTestCluster(t, 1).wantFeatureLevel(2)
 }
 
 func TestDeliveryTimesWaitForEveryBroker(t *testing.T) {
@@ -58,7 +58,7 @@ func TestDeliveryTimesWaitForEveryBroker(t *testing.T) {
 	}
 	tc.produce(1, topic, "first")
 	tc.wantRecords(1, topic, "first")
-	tc.wantFeatureLevel(1, 1)
+	tc.wantFeatureLevel(1)
 
 	tc.start(2)
 	for partition, outcome := range produce() {
@@ -66,7 +66,7 @@ func TestDeliveryTimesWaitForEveryBroker(t *testing.T) {
 			t.Errorf("partition %d: got %+v, want offset %d", partition, outcome, want)
 		}
 	}
-	tc.wantFeatureLevel(1, 2)
+	tc.wantFeatureLevel(2)
 }
 
 func TestARestoreKeepsTheFeatureLevel(t *testing.T) {
@@ -89,7 +89,7 @@ func TestARestoreKeepsTheFeatureLevel(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			tc := newUpgradedCluster(t, 1)
 			tc.restore(c.prepare(tc))
-			tc.wantFeatureLevel(1, c.want)
+			tc.wantFeatureLevel(c.want)
 			if cluster, err := tc.nodes[1].client.Cluster(tc.ctx(), false); err != nil || int(cluster.Format) != c.want {
 				t.Errorf("got the format %d, %v, want %d", cluster.Format, err, c.want)
 			}
