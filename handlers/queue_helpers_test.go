@@ -171,12 +171,12 @@ func (q testQueue) hold(n int) leases {
 
 // startWaiting starts a receive with a long wait, and returns a function that returns its reply.
 // It returns once the receive is in line, which it can tell because the receive acknowledges held.
-func (q testQueue) startWaiting(held openapi.LeasedRecord) func() testReply {
+func (q testQueue) startWaiting(held openapi.LeasedRecord, headers ...string) func() testReply {
 	q.Helper()
 	answered := make(chan testReply, 1)
 	q.untilOneMoreIsDone(func() {
 		defer close(answered)
-		answered <- q.post(q.path+"/receive", waitingReceive(held))
+		answered <- q.post(q.path+"/receive", waitingReceive(held), headers...)
 	})
 	return func() testReply {
 		q.Helper()

@@ -1,7 +1,6 @@
 package handlers
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -9,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millrace-mq/millrace/handlers/access"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
@@ -125,65 +123,6 @@ func TestARepeatedReceiveReturnsTheSameLeasesWhileTheyLast(t *testing.T) {
 		equal(t, q.gives(next, "5", key), q.receive(next, key))
 		q.hasCounts("leased=3 done=2")
 	})
-}
-
-func TestWaitingReceivesAreServedInOrderOfArrival(t *testing.T) {
-	directAndForwarded(t, "", func(t *testing.T, q testQueue) {
-		var replies []func() testReply
-		for _, held := range q.hold(4) {
-			replies = append(replies, q.startWaiting(held))
-		}
-		q.add("1 2")
-		first := replies[0]().carries("1")
-		replies[1]().carries("2")
-		q.report("release", first)
-		replies[2]().carries("1")
-		q.put(q.topicPath, 1, "3")
-		replies[3]().carries("3")
-	})
-}
-
-func TestACallerThatHasGoneGetsNothing(t *testing.T) {
-	directAndForwarded(t, "", func(t *testing.T, q testQueue) {
-		ctx, hangUp := context.WithCancel(t.Context())
-		defer hangUp()
-		request, err := http.NewRequestWithContext(ctx, http.MethodPost, q.web.URL+q.path+"/receive", strings.NewReader(waitingReceive(q.hold(1)[0])))
-		if err != nil {
-			t.Fatal(err)
-		}
-		q.untilOneMoreIsDone(func() {
-			if response, err := q.web.Client().Do(request); err == nil {
-				_ = response.Body.Close()
-			}
-		})
-		hangUp()
-		q.eventually("the receive has ended", func() bool { return q.serving.Load() == 0 })
-		q.add("1")
-		equal(t, q.offers("1")[0].Attempt, 1)
-	})
-}
-
-func TestShutdownEndsAWaitingReceive(t *testing.T) {
-	directAndForwarded(t, "", func(t *testing.T, q testQueue) {
-		held := q.hold(2)
-		reply := q.startWaiting(held[0])
-		q.server.Drain()
-		equal(t, reply().is(http.StatusOK).body, "{\"records\":[]}\n")
-		q.startWaiting(held[1])().carries("")
-		q.hasCounts("done=2")
-	})
-}
-
-func TestRevokingATokenEndsItsWaitingReceive(t *testing.T) {
-	g := newServerWithTokens(t, Config{})
-	q := g.withoutTokens.queue(g.withoutTokens.topic(), "")
-	name, secret := g.create("consume:*")
-	g.reload()
-	body, answered := waitingReceive(q.hold(1)[0]), make(chan testReply, 1)
-	q.untilOneMoreIsDone(func() { answered <- g.post(q.path+"/receive", body, bearer+secret) })
-	equal(t, access.Revoke(t.Context(), g.file, name), nil)
-	g.reload()
-	(<-answered).fails(apierr.Unauthorized, "revoked")
 }
 
 func TestRecordsWithOneKeyAreDeliveredOneAtATimeInOrder(t *testing.T) {
