@@ -87,25 +87,30 @@ func (s Shell) Run(ctx context.Context, block string, env ...string) (output str
 	return string(text), err
 }
 
-// CheckQuickStart runs the README's block of curl commands against the broker at
-// url, which must have no topics. It fails the test unless the output contains the
-// record that the commands produce.
-func CheckQuickStart(ctx context.Context, t testing.TB, readme, url string) {
+// CurlShell returns a Shell in which curl reaches the broker at url under the name
+// localhost:8470, and fails on an HTTP error status. Commands from the docs can then run unchanged.
+func CurlShell(t testing.TB, url string) Shell {
 	t.Helper()
-	// A .curlrc file redirects localhost:8470 to this broker, and makes curl fail on
-	// an HTTP error status, so the commands can run unchanged.
 	home := t.TempDir()
 	settings := fmt.Sprintf("connect-to = localhost:8470:%s\nnoproxy = *\nfail-with-body\nsilent\nshow-error\n", strings.TrimPrefix(url, "http://"))
 	if err := os.WriteFile(filepath.Join(home, ".curlrc"), []byte(settings), 0o600); err != nil {
 		t.Fatal(err)
 	}
+	return Shell{Dir: home, Env: []string{"CURL_HOME=" + home}}
+}
+
+// CheckQuickStart runs the README's block of curl commands against the broker at
+// url, which must have no topics. It fails the test unless the record that the
+// commands produce is both received from the queue and fetched.
+func CheckQuickStart(ctx context.Context, t testing.TB, readme, url string) {
+	t.Helper()
 	text, err := os.ReadFile(readme)
 	block := regexp.MustCompile("(?s)```sh\n(curl .*?)```").FindSubmatch(text)
 	if block == nil {
 		t.Fatalf("%s has no sh block that starts with curl: %v", readme, err)
 	}
-	output, err := Shell{Dir: home}.Run(ctx, string(block[1]), "CURL_HOME="+home)
-	if want := `"key":"u7","value":{"amount":120}`; err != nil || !strings.Contains(output, want) {
-		t.Errorf("got %v and\n%s\nwant a record with %s", err, output, want)
+	output, err := CurlShell(t, url).Run(ctx, string(block[1]))
+	if want := `"key":"u7","value":{"amount":120}`; err != nil || !strings.Contains(output, want+`,"receipt":`) || !strings.Contains(output, want+"}") {
+		t.Errorf("got %v and\n%s\nwant a leased and a fetched record with %s", err, output, want)
 	}
 }
