@@ -48,7 +48,7 @@ func (b *Broker) wire(cluster meta.Cluster, instruments monitor.Instruments) []f
 	b.rateMeter = monitor.NewRateMeter(c.ID, b.cache, b.peers, meter)
 	b.exporter = monitor.NewExporter(monitor.Sources{
 		Instruments: instruments, Health: b.health, Dir: b.dir, Local: node(c.ID),
-		Client: b.client, Groups: groups, Placement: b.placement, Traffic: meter,
+		Client: b.client, Groups: groups, Queues: b.queues.queueClient, Placement: b.placement, Traffic: meter,
 	})
 
 	elections := &controller.Controller{ID: c.ID, Client: b.client, Cache: b.cache, Member: b.member, Node: node, Logger: c.Logger}

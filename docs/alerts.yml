@@ -110,3 +110,50 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot work out its share of the groups' lag, so the sums are too low."
+
+      # A queue's series move between brokers with its owner, so these rules take the max over all brokers.
+      - alert: MillraceQueueOffline
+        expr: max by (job, topic, queue) (millrace_queue_offline) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Queue {{ $labels.queue }} of {{ $labels.topic }} has no owner that answers, so its workers get nothing."
+
+      - alert: MillraceQueueWritesRefused
+        expr: max by (job, topic, queue) (millrace_queue_in_sync_replicas < millrace_queue_min_in_sync_replicas)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The log of queue {{ $labels.queue }} of {{ $labels.topic }} is below min_in_sync, so receives and outcomes fail."
+
+      # increase() would miss records that expire just as the queue moves, because the new owner's series starts with them.
+      - alert: MillraceQueueRecordsExpired
+        expr: >
+          max by (job, topic, queue) (millrace_queue_expired_records_total)
+          - min by (job, topic, queue) (min_over_time(millrace_queue_expired_records_total[1h])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Records that retention removed in the last hour before queue {{ $labels.queue }} of {{ $labels.topic }} finished them: {{ $value }}."
+
+      - alert: MillraceQueueBacklogOld
+        expr: >
+          max by (job, topic, queue) (millrace_queue_oldest_due_age_seconds) > 900
+          unless max by (job, topic, queue) (millrace_queue_paused) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A record in queue {{ $labels.queue }} of {{ $labels.topic }} has been due for {{ $value | humanizeDuration }}."
+
+      - alert: MillraceQueueStalled
+        expr: max by (job, topic, queue) (millrace_queue_stalled) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Queue {{ $labels.queue }} of {{ $labels.topic }} is at a limit on open records, and reads no new ones."
+
+      - alert: MillraceQueueDeadRecords
+        expr: max by (job, topic, queue) (millrace_queue_dead_records) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Dead records in queue {{ $labels.queue }} of {{ $labels.topic }}: {{ $value }}. Redrive or discard them."

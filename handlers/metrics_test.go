@@ -93,7 +93,12 @@ func TestMetricsOfThreeBrokersAddUpThroughFailures(t *testing.T) {
 		"replica_size_bytes": 3 * sum(scrapeAll(c.servers[:]), "produced_bytes_total"), "cluster_under_replicated_partitions": 0, "leader_changes_total": 0,
 	})
 
-	names := metricNames(g.scrape())
+	g.call(http.MethodPut, topic+"/queues/mail", "").is(http.StatusCreated)
+	g.post(topic+"/queues/mail/receive", `{"limit":1,"wait":"20s","lease":"1h"}`).is(http.StatusOK)
+	expect(c.servers[:], map[string]float64{"queue_backlog_records": 11, "queue_leased_records": 1, "queue_in_sync_replicas": 3, "queue_offline": 0})
+	equal(t, strings.Contains(scrapeAll(c.servers[:]), "_queue."), false)
+
+	names := metricNames(scrapeAll(c.servers[:]))
 	equal(t, metricNamesInFile(t, "../docs/monitoring.md"), names)
 	for _, name := range metricNamesInFile(t, "../docs/alerts.yml") {
 		if !slices.Contains(names, name) {
@@ -106,6 +111,7 @@ func TestMetricsOfThreeBrokersAddUpThroughFailures(t *testing.T) {
 		}
 	})
 
+	g.call(http.MethodDelete, topic+"/queues/mail", "").is(http.StatusNoContent)
 	g.topic(`"partitions":3`, `"replicas":1`)
 	c.stops[2]()
 	expect(c.servers[:2], map[string]float64{"leader_changes_total": 1, "group_lag_records": 12 - sent, "partition_end_offset": 12})
@@ -124,11 +130,13 @@ func TestMetricsShowOnlyExistingTopicsThatTheTokenMaySee(t *testing.T) {
 	for _, topic := range []string{read, written, other} {
 		g.withoutTokens.put(topic, 0, "1")
 		g.withoutTokens.post(topic+"/poll", "").is(http.StatusOK)
+		g.withoutTokens.call(http.MethodPut, topic+"/queues/mail", `{"paused":true}`).is(http.StatusCreated)
 	}
 	token := bearer + g.secret("read:"+path.Base(read), "write:"+path.Base(written))
 	g.eventually("the lag is known", func() bool { return sum(g.scrape(token), "group_lag_complete") == 1 })
 	scrape := g.scrape(token)
 	equal(t, []float64{sum(scrape, "produced_records_total"), sum(scrape, "partition_end_offset"), sum(scrape, "group_lag_records")}, []float64{2, 2, 1})
+	equal(t, []float64{sum(scrape, "queue_paused"), sum(scrape, "queue_min_in_sync_replicas")}, []float64{1, 1})
 
 	g.withoutTokens.call(http.MethodDelete, written, "").is(http.StatusNoContent)
 	g.withoutTokens.recreateTopic(read)

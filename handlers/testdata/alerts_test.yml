@@ -22,10 +22,20 @@ tests:
       - {series: 'millrace_group_lag_records{instance="a",topic="t",group="g"}', values: 6000x60}
       - {series: 'millrace_group_lag_records{instance="b",topic="t",group="g"}', values: 6000+1x60}
       - {series: millrace_group_lag_complete, values: 0x60}
+      - {series: 'millrace_queue_offline{instance="a",topic="t",queue="down"}', values: 1x60}
+      - {series: 'millrace_queue_in_sync_replicas{instance="a",topic="t",queue="q"}', values: 1x60}
+      - {series: 'millrace_queue_min_in_sync_replicas{instance="a",topic="t",queue="q"}', values: 2x60}
+      - {series: 'millrace_queue_stalled{instance="a",topic="t",queue="q"}', values: 1x60}
+      - {series: 'millrace_queue_dead_records{instance="a",topic="t",queue="q"}', values: 3x60}
+      - {series: 'millrace_queue_paused{instance="a",topic="t",queue="q"}', values: 0x60}
+      - {series: 'millrace_queue_oldest_due_age_seconds{instance="a",topic="t",queue="q"}', values: 0+60x60}
+      # The records expire just as the queue moves to another broker.
+      - {series: 'millrace_queue_expired_records_total{instance="a",topic="t",queue="q"}', values: 0x30 stale}
+      - {series: 'millrace_queue_expired_records_total{instance="b",topic="t",queue="q"}', values: _x31 5x30}
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 60m
-        exp_samples: [{value: 14}]
+        exp_samples: [{value: 20}]
 
   # One failover, a group that is catching up, and clients' own mistakes.
   - interval: 1m
@@ -49,6 +59,18 @@ tests:
       - {series: 'millrace_http_request_duration_seconds_count{code="503"}', values: 0+1x60}
       - {series: 'millrace_group_lag_records{topic="t",group="g"}', values: 90000-100x60}
       - {series: millrace_group_lag_complete, values: 1x60}
+      # A paused queue fails over, with a total of expired records from long ago.
+      - {series: 'millrace_queue_offline{instance="b",topic="t",queue="q"}', values: _x21 1 0x40}
+      - {series: 'millrace_queue_in_sync_replicas{instance="b",topic="t",queue="q"}', values: _x22 2x40}
+      - {series: 'millrace_queue_min_in_sync_replicas{instance="b",topic="t",queue="q"}', values: _x22 2x40}
+      - {series: 'millrace_queue_expired_records_total{instance="a",topic="t",queue="q"}', values: 7x20 stale}
+      - {series: 'millrace_queue_expired_records_total{instance="b",topic="t",queue="q"}', values: _x22 7x40}
+      - {series: 'millrace_queue_paused{instance="a",topic="t",queue="q"}', values: 1x20 stale}
+      - {series: 'millrace_queue_paused{instance="b",topic="t",queue="q"}', values: _x22 1x40}
+      - {series: 'millrace_queue_oldest_due_age_seconds{instance="a",topic="t",queue="q"}', values: 1000+60x20 stale}
+      - {series: 'millrace_queue_oldest_due_age_seconds{instance="b",topic="t",queue="q"}', values: _x22 2320+60x40}
+      - {series: 'millrace_queue_stalled{instance="b",topic="t",queue="q"}', values: _x22 0x40}
+      - {series: 'millrace_queue_dead_records{instance="b",topic="t",queue="q"}', values: _x22 0x10 1x2 0x30}
     promql_expr_test:
       - expr: count_over_time(ALERTS{alertstate="firing"}[1h])
         eval_time: 60m

@@ -3,6 +3,7 @@ package monitor
 import (
 	"context"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -13,6 +14,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
+	"github.com/millrace-mq/millrace/cluster/internal/queue"
 	"github.com/millrace-mq/millrace/cluster/internal/topicio"
 	"github.com/millrace-mq/millrace/cluster/internal/traffic"
 	"github.com/millrace-mq/millrace/store"
@@ -87,6 +89,7 @@ type Sources struct {
 	Local     peer.Node
 	Client    *metastore.Client
 	Groups    *group.Service
+	Queues    *queue.Client
 	Placement *admin.Placement
 	Traffic   *traffic.Meter
 }
@@ -98,8 +101,8 @@ type Exporter struct{ from Sources }
 func NewExporter(from Sources) *Exporter { return &Exporter{from: from} }
 
 // Metrics returns a collector for one scrape. It reports on the given topics, and on the groups
-// of groupTopics. It calls no other broker. If etcd is unreachable, it leaves out the groups'
-// lag and the cluster-wide metrics.
+// and queues of groupTopics. It calls other brokers only for the backlog of the queues that this
+// one owns. If etcd is unreachable, it leaves out the groups' lag and the cluster-wide metrics.
 func (e *Exporter) Metrics(ctx context.Context, topics, groupTopics []catalog.Topic) prometheus.Collector {
 	return collector(func(out scrape) {
 		view := e.from.Health.cache.View()
@@ -108,7 +111,14 @@ func (e *Exporter) Metrics(ctx context.Context, topics, groupTopics []catalog.To
 			e.collectTraffic(out, t)
 			e.collectPartitions(ctx, out, view, t)
 		}
+		for _, t := range groupTopics {
+			e.collectQueueLogs(ctx, out, view, t)
+		}
+		// Both of these may wait for their timeouts, so they run at the same time.
+		var queues sync.WaitGroup
+		queues.Go(func() { e.collectQueues(ctx, out, view, groupTopics) })
 		e.collectLag(ctx, out, view, groupTopics)
+		queues.Wait()
 	})
 }
 
@@ -129,11 +139,11 @@ func (s scrape) counter(d *prometheus.Desc, value int64, labels ...string) {
 	s <- prometheus.MustNewConstMetric(d, prometheus.CounterValue, float64(value), labels...)
 }
 
-func (s scrape) flag(d *prometheus.Desc, on bool) {
+func (s scrape) flag(d *prometheus.Desc, on bool, labels ...string) {
 	if on {
-		s.gauge(d, 1)
+		s.gauge(d, 1, labels...)
 	} else {
-		s.gauge(d, 0)
+		s.gauge(d, 0, labels...)
 	}
 }
 
@@ -174,11 +184,7 @@ func (e *Exporter) collectTraffic(out scrape, t catalog.Topic) {
 func (e *Exporter) collectPartitions(ctx context.Context, out scrape, view *meta.View, t catalog.Topic) {
 	for index := range t.Partitions {
 		key := meta.PartitionKey{TopicID: t.ID, Index: index}
-		if segments, err := e.from.Local.Segments(ctx, key); err == nil { // this broker holds a replica
-			var size int64
-			for _, s := range segments {
-				size += s.SizeBytes
-			}
+		if size, held := e.replicaSize(ctx, key); held {
 			out.gauge(sizeDesc, size, t.Name, strconv.Itoa(index))
 		}
 	}
@@ -195,6 +201,15 @@ func (e *Exporter) collectPartitions(ctx context.Context, out scrape, view *meta
 			out.gauge(endDesc, led.End, labels...)
 		}
 	}
+}
+
+// replicaSize returns the size of this broker's replica of a partition, if it holds one.
+func (e *Exporter) replicaSize(ctx context.Context, key meta.PartitionKey) (bytes int64, held bool) {
+	segments, err := e.from.Local.Segments(ctx, key)
+	for _, s := range segments {
+		bytes += s.SizeBytes
+	}
+	return bytes, err == nil
 }
 
 // ledHere returns the bounds of the topic's partitions that this broker leads according to the

@@ -26,7 +26,7 @@ func NewHealth(clusterID string, m *member.Member, cache *metastore.Cache, caugh
 	return &Health{clusterID: clusterID, member: m, cache: cache, caughtUp: caughtUp}
 }
 
-// Status describes the whole cluster.
+// Status describes the whole cluster. Each queue's log counts as a partition.
 type Status struct {
 	ID                        string
 	Controller                int // 0 if there is no controller

@@ -29,14 +29,26 @@ func (c *Counts) Backlog() int64 { return c.Unread + c.Available }
 
 // checkRetention asks for the bounds of the topic's partitions, and counts the records that
 // retention has removed as expired. It then runs next in the loop, unless that is nil.
-func (o *owner) checkRetention(ctx context.Context, next func(*loop)) ([]topicio.PartitionBounds, error) {
+func (o *owner) checkRetention(ctx context.Context, next func(*loop)) error {
+	bounds, err := o.topicBounds(ctx)
+	if err != nil {
+		return err
+	}
+	return o.applyRetention(ctx, bounds, next)
+}
+
+func (o *owner) topicBounds(ctx context.Context) ([]topicio.PartitionBounds, error) {
 	topic, _, err := o.lookUp(o.Cache.View())
 	if err != nil {
 		return nil, err
 	}
 	t := catalog.TopicOf(topic)
-	bounds := o.Source.Peek(ctx, t, catalog.AllPartitions(t))
-	return bounds, o.do(ctx, func(l *loop) {
+	return o.Source.Peek(ctx, t, catalog.AllPartitions(t)), nil
+}
+
+// applyRetention is checkRetention for a caller that has the bounds already.
+func (o *owner) applyRetention(ctx context.Context, bounds []topicio.PartitionBounds, next func(*loop)) error {
+	return o.do(ctx, func(l *loop) {
 		for _, b := range bounds {
 			if b.Err == nil {
 				l.expire(b.Partition, b.Start, b.LeaderEpoch)
@@ -49,10 +61,19 @@ func (o *owner) checkRetention(ctx context.Context, next func(*loop)) ([]topicio
 }
 
 func (o *owner) counts(ctx context.Context, _ struct{}) (Counts, error) {
+	bounds, err := o.topicBounds(ctx)
+	if err != nil {
+		return Counts{}, err
+	}
+	return o.countsWithin(ctx, bounds)
+}
+
+// countsWithin returns the queue's counts, given the bounds of its topic's partitions.
+func (o *owner) countsWithin(ctx context.Context, bounds []topicio.PartitionBounds) (Counts, error) {
 	var c Counts
 	var topic catalog.Topic
 	var positions []meta.EpochPosition
-	bounds, err := o.checkRetention(ctx, func(l *loop) {
+	err := o.applyRetention(ctx, bounds, func(l *loop) {
 		c, topic = Counts{Counts: l.scheduler.Counts(), OldestDue: l.scheduler.OldestDue(), Stalled: l.stalled()}, l.topic
 		for p := range topic.Partitions {
 			positions = append(positions, l.scheduler.Position(p))
@@ -69,7 +90,7 @@ func (o *owner) counts(ctx context.Context, _ struct{}) (Counts, error) {
 			c.Unread, behind = c.Unread+b.End-at.Offset, append(behind, at)
 		}
 	}
-	if due := o.unread.oldest(ctx, o.Source, topic, behind); due <= time.Now().UnixMilli() && (c.OldestDue == 0 || due < c.OldestDue) {
+	if due := o.unread.oldest(ctx, o.Owners, topic, behind); due <= time.Now().UnixMilli() && (c.OldestDue == 0 || due < c.OldestDue) {
 		c.OldestDue = due
 	}
 	return c, nil

@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/topicio"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
@@ -57,12 +58,33 @@ func (c *Client) List(ctx context.Context, topics []catalog.Topic, afterTopic, a
 	return c.describeAll(ctx, targets[:min(limit, len(targets))]), len(targets) > limit
 }
 
-// ListOwned describes the queues that this broker owns, in order of topic and name.
-func (c *Client) ListOwned(ctx context.Context) []Description {
+// ListOwned describes those of the topics' queues that this broker owns, in no particular order.
+// It looks up a topic's bounds once for all of its queues, and asks all queues at the same time.
+// So neither a queue nor a partition's leader that hangs keeps the other queues from answering.
+func (c *Client) ListOwned(ctx context.Context, topics []catalog.Topic) []Description {
+	ctx, cancel := context.WithTimeout(ctx, promptTimeout)
+	defer cancel()
 	view := c.router.Cache.View()
-	return c.describeAll(ctx, slices.DeleteFunc(c.targetsIn(c.catalog.Topics()), func(to target) bool {
-		return view.Leader(view.Partition(to.log)) != c.router.Self
-	}))
+	owned := slices.DeleteFunc(c.targetsIn(topics), func(to target) bool { return view.Leader(view.Partition(to.log)) != c.router.Self })
+	descriptions, peeks := make([]Description, len(owned)), map[string]func() []topicio.PartitionBounds{}
+	var calls sync.WaitGroup
+	for i, to := range owned {
+		peek := peeks[to.topic.ID]
+		if peek == nil {
+			peek = sync.OnceValue(func() []topicio.PartitionBounds { return c.topics.Peek(ctx, to.topic, catalog.AllPartitions(to.topic)) })
+			peeks[to.topic.ID] = peek
+		}
+		calls.Go(func() {
+			var counts Counts
+			o, err := c.local.owner(to.log)
+			if err == nil {
+				counts, err = o.countsWithin(ctx, peek())
+			}
+			descriptions[i] = to.description(view, counts, err)
+		})
+	}
+	calls.Wait()
+	return descriptions
 }
 
 func (c *Client) targetsIn(topics []catalog.Topic) (targets []target) {
@@ -100,7 +122,11 @@ func (c *Client) describeAll(ctx context.Context, targets []target) []Descriptio
 
 func (c *Client) describe(ctx context.Context, to target) Description {
 	counts, err := countsMethod.callWith(ctx, c, to, retryThroughHandOver, func() struct{} { return struct{}{} })
-	view := c.router.Cache.View()
+	return to.description(c.router.Cache.View(), counts, err)
+}
+
+// description describes the queue with its owner's answer, which is either counts or err.
+func (to target) description(view *meta.View, counts Counts, err error) Description {
 	log := view.Partition(to.log)
 	d := Description{Topic: to.topic.Name, Settings: to.queue, Owner: view.Leader(log), Replicas: log.Replicas, ISR: log.ISR, Err: apierr.From(err)}
 	if err == nil {

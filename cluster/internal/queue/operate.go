@@ -110,7 +110,7 @@ func (o *owner) list(ctx context.Context, q RecordsQuery) (RecordsPage, error) {
 	var page RecordsPage
 	var topic catalog.Topic
 	var view *meta.View
-	_, err := o.checkRetention(ctx, func(l *loop) {
+	err := o.checkRetention(ctx, func(l *loop) {
 		topic, view = l.topic, l.view
 		bytes := 0
 		for status := range l.scheduler.List(q.State, q.From) {

@@ -56,7 +56,7 @@ func (o *owner) run(ctx context.Context) {
 	defer background.Wait()
 	background.Go(func() {
 		for pause.For(ctx, retentionCheckInterval) {
-			_, _ = o.checkRetention(ctx, nil) // It fails only if the queue cannot run, which is logged below.
+			_ = o.checkRetention(ctx, nil) // It fails only if the queue cannot run, which is logged below.
 		}
 	})
 	for delay := firstReloadDelay; ; delay = min(2*delay, maxReloadDelay) {

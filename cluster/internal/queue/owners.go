@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/reader"
@@ -27,13 +29,17 @@ type Owners struct {
 	Config
 	// openRecords is the total over all those queues, as of the end of each one's latest round.
 	openRecords atomic.Int64
+	// dueScans enforces parallelDueScans.
+	dueScans *semaphore.Weighted
 
 	mu    sync.RWMutex
 	byLog map[meta.PartitionKey]*owner
 }
 
 // NewOwners returns an Owners that runs no queue yet.
-func NewOwners(c Config) *Owners { return &Owners{Config: c, byLog: map[meta.PartitionKey]*owner{}} }
+func NewOwners(c Config) *Owners {
+	return &Owners{Config: c, dueScans: semaphore.NewWeighted(parallelDueScans), byLog: map[meta.PartitionKey]*owner{}}
+}
 
 // Lead is the hook for replica.Config.OnLead. If the partition is a queue's log, Lead runs that queue until ctx ends.
 func (s *Owners) Lead(ctx context.Context, leader *replica.Leader) {

@@ -194,7 +194,7 @@ func (o *owner) putBack(ctx context.Context, reply *receiveReply, causes map[int
 		}
 	})
 	if err == nil {
-		_, err = o.checkRetention(ctx, nil)
+		err = o.checkRetention(ctx, nil)
 	}
 	return err
 }

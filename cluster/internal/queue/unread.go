@@ -18,6 +18,9 @@ import (
 // maxScanReads is the most reads of one partition that one look at the counts makes.
 const maxScanReads = 8
 
+// parallelDueScans is the most scans that a broker's queues advance at a time. Each holds a read buffer.
+const parallelDueScans = 32
+
 // unreadTimes finds the earliest due time among the records that a queue has not read. It keeps
 // its scans, so that a queue that does not move is not read again for every look at its counts.
 type unreadTimes struct {
@@ -28,7 +31,7 @@ type unreadTimes struct {
 // oldest returns the earliest due time that it has found after the positions, or math.MaxInt64.
 // A partition that begins with many delayed records, or that cannot be read promptly, may need
 // several calls.
-func (u *unreadTimes) oldest(ctx context.Context, source reader.Source, t catalog.Topic, positions []meta.EpochPosition) int64 {
+func (u *unreadTimes) oldest(ctx context.Context, owners *Owners, t catalog.Topic, positions []meta.EpochPosition) int64 {
 	ctx, cancel := context.WithTimeout(ctx, topicio.PeekTimeout)
 	defer cancel()
 	u.mu.Lock()
@@ -43,7 +46,10 @@ func (u *unreadTimes) oldest(ctx context.Context, source reader.Source, t catalo
 		}
 		if scans[at] = scan; !scan.finished() {
 			reads.Go(func() error {
-				scan.advance(ctx, source, t)
+				if owners.dueScans.Acquire(ctx, 1) == nil {
+					defer owners.dueScans.Release(1)
+					scan.advance(ctx, owners.Source, t)
+				}
 				return nil
 			})
 		}

@@ -20,7 +20,7 @@ const typeMetrics = "text/plain; version=0.0.4; charset=utf-8"
 // @ID				getMetrics
 // @Tags			cluster
 // @Summary		Get this broker's metrics for Prometheus
-// @Description	Shows the topics that the token may see, and the groups of those that it may read.
+// @Description	Shows the topics that the token may see, and the groups and queues of those that it may read.
 // @Produce		plain
 // @Success		200	{string}	string	"Prometheus's text format"
 // @Router			/metrics [get]

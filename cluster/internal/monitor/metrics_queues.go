@@ -1,0 +1,94 @@
+package monitor
+
+import (
+	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/queue"
+)
+
+func describeQueue(name, help string) *prometheus.Desc {
+	return describe("queue_"+name, help, "topic", "queue")
+}
+
+// A queue's owner reports these metrics, except where the help says otherwise. The totals are
+// stored in the queue's log, so they go on at the next owner. Aggregate them with max, not sum.
+var (
+	queueBacklogDesc = describeQueue("backlog_records", "Records that are unread, ready, or behind another record with their key.")
+	queueLeasedDesc  = describeQueue("leased_records", "Records that workers hold.")
+	queueWaitingDesc = describeQueue("waiting_records", "Records that are delayed or backing off.")
+	queueDeadDesc    = describeQueue("dead_records", "Dead records that have been neither redriven nor discarded.")
+	queueAgeDesc     = describeQueue("oldest_due_age_seconds", "Time since the oldest record that is due and not finished became due, or 0.")
+	queueStalledDesc = describeQueue("stalled", "Whether the queue has stopped reading its topic because of a limit on open records.")
+	queuePausedDesc  = describeQueue("paused", "Whether the queue is paused.")
+	queueOfflineDesc = describeQueue("offline", "Whether the queue's owner did not answer. Every broker reports 1 for a queue that has no owner.")
+
+	queueDoneDesc         = describeQueue("done_records_total", "Records that workers have acknowledged.")
+	queueExpiredDesc      = describeQueue("expired_records_total", "Records that retention removed before they were done.")
+	queueFilterErrorsDesc = describeQueue("filter_errors_total", "Records that were passed over because the filter could not be evaluated.")
+
+	queueInSyncDesc    = describeQueue("in_sync_replicas", "Live in-sync replicas of the queue's log.")
+	queueMinInSyncDesc = describeQueue("min_in_sync_replicas", "In-sync replicas that the queue's log needs to take receives and outcomes.")
+	queueLogSizeDesc   = describeQueue("log_size_bytes", "Size of this broker's copy of the queue's log, whether or not it is the owner.")
+)
+
+// collectQueueLogs reports what the view and the data folder say about a topic's queues.
+func (e *Exporter) collectQueueLogs(ctx context.Context, out scrape, view *meta.View, t catalog.Topic) {
+	topic, _ := view.Topic(t.Name)
+	for _, q := range view.Queues(t.ID) {
+		key := q.LogKey(t.ID)
+		if size, held := e.replicaSize(ctx, key); held {
+			out.gauge(queueLogSizeDesc, size, t.Name, q.Name)
+		}
+		log := meta.TopicPartition{Topic: q.LogTopic(topic), Partition: view.Partition(key)}
+		if view.Leader(log.Partition) == e.from.Health.member.ID {
+			out.gauge(queueInSyncDesc, int64(view.LiveInSync(log.Partition)), t.Name, q.Name)
+			out.gauge(queueMinInSyncDesc, int64(log.MinInSync()), t.Name, q.Name)
+		}
+	}
+}
+
+// collectQueues reports the queues that this broker owns, and those that have no owner.
+func (e *Exporter) collectQueues(ctx context.Context, out scrape, view *meta.View, topics []catalog.Topic) {
+	// ListOwned may use a newer view, and a scrape fails if it has a series twice.
+	reported := map[[2]string]bool{}
+	for _, d := range e.from.Queues.ListOwned(ctx, topics) {
+		collectOwnedQueue(out, d)
+		reported[[2]string{d.Topic, d.Settings.Name}] = true
+	}
+	if e.from.Health.member.CheckConnected() != nil {
+		return // The view is outdated, so the other queues may have owners by now.
+	}
+	for _, t := range topics {
+		for _, q := range view.Queues(t.ID) {
+			if view.Leader(view.Partition(q.LogKey(t.ID))) == 0 && !reported[[2]string{t.Name, q.Name}] {
+				out.flag(queueOfflineDesc, true, t.Name, q.Name)
+			}
+		}
+	}
+}
+
+func collectOwnedQueue(out scrape, d queue.Description) {
+	labels, c := []string{d.Topic, d.Settings.Name}, d.Counts
+	out.flag(queuePausedDesc, d.Settings.Paused, labels...)
+	if out.flag(queueOfflineDesc, c == nil, labels...); c == nil {
+		return
+	}
+	var age time.Duration
+	if c.OldestDue != 0 {
+		age = max(time.Since(time.UnixMilli(c.OldestDue)), 0)
+	}
+	out <- prometheus.MustNewConstMetric(queueAgeDesc, prometheus.GaugeValue, age.Seconds(), labels...)
+	out.gauge(queueBacklogDesc, c.Backlog(), labels...)
+	out.gauge(queueLeasedDesc, c.Leased, labels...)
+	out.gauge(queueWaitingDesc, c.Waiting, labels...)
+	out.gauge(queueDeadDesc, c.Dead, labels...)
+	out.flag(queueStalledDesc, c.Stalled, labels...)
+	out.counter(queueDoneDesc, c.Done, labels...)
+	out.counter(queueExpiredDesc, c.Expired, labels...)
+	out.counter(queueFilterErrorsDesc, c.FilterErrors, labels...)
+}
