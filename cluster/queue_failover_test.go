@@ -35,7 +35,7 @@ func TestLeasesOutcomesAndKeyOrderSurviveTheOwnersDeath(t *testing.T) {
 		t.Fatalf("the repeat has the receipt %s, want %s", repeat.receipts[0], l.receipts[3])
 	}
 	f.wantReceive(1, ReceiveRequest{Limit: 100, Ack: l.receipts[3:]}, "k=2#1")
-	if c := f.counts(1); c.Done != 2 || c.Dead != 1 || c.Leased != 2 {
+	if c := f.counts(3); c.Done != 2 || c.Dead != 1 || c.Leased != 2 {
 		t.Fatalf("the counts are %+v", c)
 	}
 }

@@ -58,7 +58,7 @@ func TestMakeFormatsSample(t *testing.T) {
 	runBlock(t, shell, "millrace token create --tokens tokens.json --name shipper --allow 'write:logs-*' --allow consume:orders")
 	page, err := api.FetchTopic(ctx, "orders", client.Query{Limit: sampleCursorAt})
 	must(t, err)
-	s.Cursor = page.NextCursor
+	s.Cursor, s.Receipt = page.NextCursor, addSampleQueue(t, api)
 	for range 2 { // one commit, and one left open
 		reply, err := api.Poll(ctx, "orders", "billing", openapi.PollRequest{Member: "worker", Ack: s.Ack, Limit: new(sampleAckCovers)})
 		must(t, err)

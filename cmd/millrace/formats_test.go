@@ -45,6 +45,8 @@ type sample struct {
 	Holdings            clusterContents
 	// FeatureLevel is the cluster's level. A sample from level 1 does not state it.
 	FeatureLevel int
+	// Receipt is a lease in the queue of a sample from level 2 on.
+	Receipt string
 }
 
 // opened is a sample with a copy of its data folder.
@@ -164,6 +166,7 @@ func (o opened) checkContents(api *client.Client) {
 	if status, err := api.Cluster(within(o, testTimeout)); err != nil || status.FeatureLevel != o.FeatureLevel {
 		o.Errorf("got feature level %d, %v, want the sample's level, %d", status.FeatureLevel, err, o.FeatureLevel)
 	}
+	o.checkQueue(api)
 	for want, query := range map[int]client.Query{
 		sampleOrders - sampleCursorAt: {Start: client.Cursor(o.Cursor)},
 		7:                             {Since: time.UnixMilli(1700000300000), Until: time.UnixMilli(1700000307000)},
