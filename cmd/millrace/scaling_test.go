@@ -29,7 +29,7 @@ func TestAClusterGrowsAndShrinksUnderLoad(t *testing.T) {
 	c.load = c.startLoad(loadTopic, 10, 3)
 	sole := c.startLoad("sole", 4, 1)
 	group := c.startGroup(3)
-	c.measure("at rest", c.awaitWrites)
+	c.measure("before any move", c.awaitWrites)
 
 	for range 2 {
 		b, err := c.Add()

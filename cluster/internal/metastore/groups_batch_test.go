@@ -18,10 +18,10 @@ import (
 // a value arrives on gate. If that value is an error, the transaction fails with it.
 type gatedGroup struct {
 	*Client
-	key     meta.GroupKey
-	charter int64
-	gate    chan error
-	arrived chan struct{}
+	key           meta.GroupKey
+	startRevision int64
+	gate          chan error
+	arrived       chan struct{}
 }
 
 func newGatedGroup(t *testing.T) *gatedGroup {
@@ -44,7 +44,7 @@ func newGatedGroup(t *testing.T) *gatedGroup {
 		}
 	})
 	topic := create(t.Context(), g.Client, "orders", 1)
-	g.key, g.charter = meta.GroupKey{TopicID: topic.ID, Name: "g"}, must(g.CreateGroup(t.Context(), topic, "g", meta.GroupStart{})).Start.Revision
+	g.key, g.startRevision = meta.GroupKey{TopicID: topic.ID, Name: "g"}, must(g.CreateGroup(t.Context(), topic, "g", meta.GroupStart{})).Start.Revision
 	founded.Store(true)
 	return g
 }
@@ -52,7 +52,7 @@ func newGatedGroup(t *testing.T) *gatedGroup {
 // claim queues a change that claims the given partitions, and returns a function that waits for
 // its outcome.
 func (g *gatedGroup) claim(member string, first, partitions int) func() (*meta.Group, error) {
-	change := g.ChangeGroup(g.key, g.charter)
+	change := g.ChangeGroup(g.key, g.startRevision)
 	change.PutMember(member, meta.Member{})
 	for p := range partitions {
 		change.PutClaim(first+p, meta.Claim{Member: member})
@@ -120,14 +120,14 @@ func TestFailedCommitLeavesNoBacklog(t *testing.T) {
 func TestWritersInALoopAllGetTheirOutcomes(t *testing.T) {
 	ctx, c := newClient(t)
 	topic := create(ctx, c, "orders", 1)
-	key, charter := meta.GroupKey{TopicID: topic.ID, Name: "g"}, must(c.CreateGroup(ctx, topic, "g", meta.GroupStart{})).Start.Revision
+	key, startRevision := meta.GroupKey{TopicID: topic.ID, Name: "g"}, must(c.CreateGroup(ctx, topic, "g", meta.GroupStart{})).Start.Revision
 	var writers sync.WaitGroup
 	for p := range 2 * batchChanges {
 		writers.Go(func() {
 			var claim meta.Claim
 			for range 1 + p { // Writers finish at different times, so some batches wait until they time out.
 				claim.Offset++
-				change := c.ChangeGroup(key, charter)
+				change := c.ChangeGroup(key, startRevision)
 				change.PutClaim(p, claim)
 				claim = must(change.CommitShared(ctx)).Claims[p]
 			}

@@ -52,7 +52,7 @@ type Call struct {
 	Retry func(*meta.View, *Request) bool
 }
 
-// Run returns when each request has succeeded or failed for good, or when ctx
+// Run returns when each request has succeeded or failed and will not be retried, or when ctx
 // ends. Requests that have the same leader share an attempt, and one leader
 // never delays another's requests. A request whose Err is already set is skipped.
 func (r Router) Run(ctx context.Context, call Call, requests []Request) {
