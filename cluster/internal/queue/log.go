@@ -93,7 +93,8 @@ func (g *queueLog) load(ctx context.Context, starts []meta.EpochPosition) (*sche
 		return nil, apierr.New(apierr.CorruptRecord, "the queue's log is damaged, so its state is unknown; unless another replica repairs it, "+
 			"delete the queue and create it again: %v", h.damage)
 	case !h.complete:
-		// Only an election that accepted data loss, or a restore, gives a partly copied log a leader.
+		// The log has neither offset 0 nor a complete snapshot, so it was only partly copied. Such a
+		// replica becomes the leader only after a restore, or an election that accepted data loss.
 		g.logger.Warn("the queue's log has no snapshot, so the queue starts again from where it was created")
 		s := scheduler.New(starts)
 		return s, g.writeSnapshot(ctx, s)
