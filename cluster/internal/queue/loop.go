@@ -30,7 +30,7 @@ const (
 type loop struct {
 	*owner
 	scheduler *scheduler.Scheduler
-	// now is the time of the current round, in epoch milliseconds.
+	// now is when the current round took its latest call or result, in epoch milliseconds.
 	now int64
 
 	view         *meta.View
@@ -126,16 +126,20 @@ func (l *loop) round(ctx context.Context, first call, result func()) error {
 	return l.commit(ctx)
 }
 
-// takeWaitingWork runs the calls and results that have already arrived.
+// takeWaitingWork runs the calls and results that have already arrived. It reads the clock
+// for each, because one may have arrived after the round began, and a lease or a delay must
+// not count from a time before its request.
 func (l *loop) takeWaitingWork() {
 	for n := 0; n < maxCallsPerRound && l.scheduler.PendingBytes() < maxRoundBytes; n++ {
 		select {
 		case result := <-l.results:
+			l.now = time.Now().UnixMilli()
 			result()
 		default:
 		}
 		select {
 		case c := <-l.calls:
+			l.now = time.Now().UnixMilli()
 			c.run(l)
 		default:
 			return
