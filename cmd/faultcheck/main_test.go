@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -57,21 +58,25 @@ func TestBadFlagsAreRefused(t *testing.T) {
 // in file, is replaced when the broker is built.
 type mutation struct{ file, text, replacement string }
 
-func (m mutation) build(t *testing.T) (binary string) {
+// buildWith builds a broker that has the mutations, each of which must be in another file.
+func buildWith(t *testing.T, mutations ...mutation) (binary string) {
 	t.Helper()
-	path, err := filepath.Abs(filepath.Join("..", "..", m.file))
-	must(t, err)
-	source, err := os.ReadFile(path)
-	must(t, err)
-	if n := bytes.Count(source, []byte(m.text)); n != 1 {
-		t.Fatalf("%s has %q %d times; bring the mutation up to date", m.file, m.text, n)
+	dir, mutants := t.TempDir(), map[string]string{}
+	for i, m := range mutations {
+		path, err := filepath.Abs(filepath.Join("..", "..", m.file))
+		must(t, err)
+		source, err := os.ReadFile(path)
+		must(t, err)
+		if n := bytes.Count(source, []byte(m.text)); n != 1 {
+			t.Fatalf("%s has %q %d times; bring the mutation up to date", m.file, m.text, n)
+		}
+		mutants[path] = filepath.Join(dir, fmt.Sprintf("mutant%d.go", i))
+		must(t, os.WriteFile(mutants[path], bytes.Replace(source, []byte(m.text), []byte(m.replacement), 1), 0o600))
 	}
-	dir := t.TempDir()
-	mutant, overlay, binary := filepath.Join(dir, "mutant.go"), filepath.Join(dir, "overlay.json"), filepath.Join(dir, "millrace")
-	replacements, err := json.Marshal(map[string]any{"Replace": map[string]string{path: mutant}})
+	overlay, binary := filepath.Join(dir, "overlay.json"), filepath.Join(dir, "millrace")
+	replacements, err := json.Marshal(map[string]any{"Replace": mutants})
 	must(t, err)
 	must(t, os.WriteFile(overlay, replacements, 0o600))
-	must(t, os.WriteFile(mutant, bytes.Replace(source, []byte(m.text), []byte(m.replacement), 1), 0o600))
 	if output, err := exec.Command("go", "build", "-overlay", overlay, "-o", binary, testbed.Millrace).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
@@ -91,6 +96,7 @@ func TestRuns(t *testing.T) {
 		"the broker passes under every kind of fault": testPasses,
 		"a broker without fsync is caught":            testWithoutFsync,
 		"a broker without epoch truncation is caught": testWithoutTruncation,
+		"a broker with a faulty queue is caught":      testFaultyQueue,
 		"an interrupt leaves nothing behind":          testInterrupt,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -113,7 +119,7 @@ func testPasses(t *testing.T, etcd string) {
 
 func testWithoutFsync(t *testing.T, etcd string) {
 	broken := mutation{"store/internal/disk/disk.go", "return h.Sync()", `if filepath.Ext(path) == ".log" { return nil }; return h.Sync()`}
-	expectAnomaly(t, "lost", "--etcd", etcd, "--millrace", broken.build(t), "--only", "power-loss-all", "--faults", "2")
+	expectAnomalies(t, []string{"lost"}, "--etcd", etcd, "--millrace", buildWith(t, broken), "--only", "power-loss-all", "--faults", "2")
 }
 
 // testWithoutTruncation checks that a broker that never truncates is caught. With
@@ -121,16 +127,38 @@ func testWithoutFsync(t *testing.T, etcd string) {
 // while a new leader is elected.
 func testWithoutTruncation(t *testing.T, etcd string) {
 	broken := mutation{"cluster/internal/replica/diverge.go", "case epoch != f.LastEpoch || end < f.End:", "case end < 0:"}
-	expectAnomaly(t, "replicas-differ", "--etcd", etcd, "--millrace", broken.build(t), "--only", "isolate", "--faults", "3", "--seed", "0")
+	expectAnomalies(t, []string{"replicas-differ"}, "--etcd", etcd, "--millrace", buildWith(t, broken), "--only", "isolate", "--faults", "3", "--seed", "0")
 }
 
-func expectAnomaly(t *testing.T, kind string, args ...string) {
+// queueMutations has a bug for each anomaly of the queue.
+var queueMutations = map[string]mutation{
+	// The queue passes over one record in a hundred.
+	"queue-lost": {"cluster/internal/queue/readahead.go", "if it.sizeBytes == 0 {", "if it.sizeBytes == 0 || it.Offset%100 == 7 {"},
+	// Some acks are confirmed but not applied.
+	"after-ack": {"cluster/internal/scheduler/outcome.go", "s.emit(&entry{kind: kindDone}, r)", "if r.offset%10 != 0 || r.attempts > 1 { s.emit(&entry{kind: kindDone}, r) }"},
+	// Leases end half a second too soon.
+	"double-lease": {"cluster/internal/scheduler/scheduler.go", "r.leaseEnd > now {", "r.leaseEnd-500 > now {"},
+	// A record joins its key's line in second place.
+	"key-order": {"cluster/internal/scheduler/line.go", "s.lines[r.key] = r", `if last != nil && last.nextInLine != last { last = last.nextInLine } else { s.lines[r.key] = r }`},
+	// Delayed records are due half a second too soon.
+	"early": {"cluster/internal/scheduler/topic.go", "if r.DeliverAt > now {", "if r.DeliverAt -= 500; r.DeliverAt > now {"},
+}
+
+// testFaultyQueue puts all the queue's mutations into one broker, because each build and run is slow.
+func testFaultyQueue(t *testing.T, etcd string) {
+	broken := buildWith(t, slices.Collect(maps.Values(queueMutations))...)
+	expectAnomalies(t, slices.Collect(maps.Keys(queueMutations)), "--etcd", etcd, "--millrace", broken, "--only", "cut-etcd", "--faults", "4")
+}
+
+func expectAnomalies(t *testing.T, kinds []string, args ...string) {
 	t.Helper()
 	output, err := faultcheck(append(args, "--patience", "15s", "--dir", t.TempDir())...).CombinedOutput()
 	t.Logf("%s", output)
 	kept := regexp.MustCompile(`its files are in (.*)`).FindSubmatch(output)
-	if err == nil || kept == nil || !bytes.Contains(output, fmt.Appendf(nil, "\n  %s (", kind)) {
-		t.Fatalf("want a failure with the anomaly %q", kind)
+	for _, kind := range kinds {
+		if err == nil || kept == nil || !bytes.Contains(output, fmt.Appendf(nil, "\n  %s (", kind)) {
+			t.Fatalf("want a failure with the anomaly %q", kind)
+		}
 	}
 	for _, name := range []string{"history.json", "schedule.json", "faults.log", "broker1.log", "etcd1.log", "broker1/identity.json"} {
 		_, err := os.Stat(filepath.Join(string(kept[1]), name))

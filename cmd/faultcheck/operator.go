@@ -89,7 +89,8 @@ func (o *operator) reconcile(ctx context.Context, api *client.Client) error {
 }
 
 // checkMovesDone returns nil if the broker behind api reports that no move is
-// unfinished and that every broker again has a replica of each partition.
+// unfinished and that every broker again has a replica of each partition
+// and of the queue's log.
 func (o *operator) checkMovesDone(ctx context.Context, api *client.Client) error {
 	if o.cancel.Load() || o.rebalance.Load() {
 		return errors.New("the calls that end a move have not succeeded")
@@ -99,7 +100,7 @@ func (o *operator) checkMovesDone(ctx context.Context, api *client.Client) error
 		return err
 	}
 	for _, b := range status.Brokers {
-		if b.Draining || b.Replicas != workload.Partitions {
+		if b.Draining || b.Replicas != workload.Partitions+1 {
 			return fmt.Errorf("a move has left %+v", b)
 		}
 	}

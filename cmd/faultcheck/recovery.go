@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/history"
@@ -54,16 +55,23 @@ func (r *run) inSync(ctx context.Context) error {
 }
 
 // awaitRepair waits until a broker whose data was destroyed again holds every
-// acknowledged record. It reads the broker's files, rather than trusting the
-// status that the broker reports.
+// acknowledged record, and the queue's log as far as any broker holds it now. It
+// reads the broker's files, rather than trusting the status that the broker reports.
 func (r *run) awaitRepair(broker int) error {
-	ends := r.load.Acknowledged()
+	ends, queueEnd := r.load.Acknowledged(), slices.Max(r.queueLogEnds())
 	return r.await(fmt.Sprintf("the repair of broker %d", broker), func(ctx context.Context) error {
 		for _, replica := range r.replicas() {
 			if replica.Broker == broker && int64(len(replica.Records)) < ends[replica.Partition] {
 				return errors.Join(fmt.Errorf("partition %d has %d of %d records. %s",
 					replica.Partition, len(replica.Records), ends[replica.Partition], replica.Flaw), r.scrub(ctx, replica))
 			}
+		}
+		if replica := r.queueReplicas()[broker-1]; replica.End() < queueEnd {
+			err := fmt.Errorf("the queue's log ends at offset %d of %d. %s", replica.End(), queueEnd, replica.Flaw)
+			if replica.Flaw != "" { // A new owner reads its whole log, and so finds the damage.
+				err = errors.Join(err, r.load.ElectOwner(ctx, broker))
+			}
+			return err
 		}
 		return r.inSync(ctx)
 	})
@@ -85,7 +93,7 @@ func (r *run) scrub(ctx context.Context, replica history.Replica) error {
 }
 
 // drain waits until the cluster is fully in service, stops the producers, and
-// waits until the readers, the group and the replicas have caught up.
+// waits until the readers, the group, the queue and the replicas have caught up.
 func (r *run) drain() error {
 	if err := r.awaitService(); err != nil {
 		return err
@@ -93,7 +101,24 @@ func (r *run) drain() error {
 	if err := r.await("the producers to finish", r.load.Drain); err != nil {
 		return err
 	}
+	if err := r.await("the queue to drain", r.drainQueue); err != nil {
+		return err
+	}
 	return r.await("readers and replicas to catch up", func(ctx context.Context) error {
 		return errors.Join(r.load.CaughtUp(), r.inSync(ctx))
 	})
+}
+
+// drainQueue returns nil once the queue has no unfinished record. It then sets
+// queueLogEnd to an offset that a majority held before a later write was committed.
+func (r *run) drainQueue(ctx context.Context) error {
+	if err := r.load.QueueDrained(ctx); err != nil {
+		return err
+	}
+	end := r.queueLogEnds()[schedule.Members/2]
+	if err := r.load.CommitToQueueLog(ctx); err != nil {
+		return err
+	}
+	r.queueLogEnd = end
+	return nil
 }

@@ -17,7 +17,11 @@ import (
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/workload"
 )
 
-const startTimeout = time.Minute
+const (
+	startTimeout = time.Minute
+	// electTimeout is short, so that a round does not wait for the cluster to recover.
+	electTimeout = 300 * time.Millisecond
+)
 
 // result is the outcome of one run. The run's process sends it to the parent
 // process as JSON.
@@ -37,20 +41,23 @@ type run struct {
 	load     *workload.Workload
 	operator operator
 	journal  *log.Logger
+	// queueLogEnd is an offset of the queue's log that every replica has committed.
+	queueLogEnd int64
 }
 
 // timeLimit returns an upper bound on the duration of a run, assuming that every
 // stage of recovery takes the whole of --patience.
 func (o *options) timeLimit() time.Duration {
-	const faultLimit, finalStages = 15 * time.Second, 6
+	const faultLimit, finalStages = 15 * time.Second, 7
 	return 2*startTimeout + time.Duration(o.Faults)*(faultLimit+o.Patience) + finalStages*o.Patience
 }
 
 // moveBytesPerSecond returns the brokers' throttle for moves. The throttle is
 // proportional to the amount that a run writes, so that a move lasts a few
-// seconds: long enough to overlap other faults, and well below --patience.
+// seconds: long enough to overlap other faults, and well below --patience. The
+// constant part is for the queue's log, which can briefly reach 4 MiB in any run.
 func (o *options) moveBytesPerSecond() int {
-	return 1024 + int(float64(o.Faults)*400/o.Interval.Seconds())
+	return 200<<10 + int(float64(o.Faults)*400/o.Interval.Seconds())
 }
 
 // executeRun is the main function of a run's child process. It reads options from
@@ -66,7 +73,7 @@ func executeRun(in io.Reader, out io.Writer) error {
 	}
 	healed, err := r.runSchedule()
 	h := r.load.Stop()
-	h.Healed = healed
+	h.Healed, h.Queue.LogEnd = healed, r.queueLogEnd
 	if stall, ok := errors.AsType[*stallError](err); ok {
 		h.Stalls = append(h.Stalls, stall.Error())
 	} else if err != nil {
@@ -128,6 +135,13 @@ func (r *run) runSchedule() (healed time.Duration, err error) {
 }
 
 func (r *run) runRound(round schedule.Round) error {
+	// Three rounds in four aim their first fault at the queue's owner. Moving the owner,
+	// rather than the fault, leaves the schedule as the seed made it.
+	if first := round.Faults[0]; first.Dice>>32%4 != 0 {
+		ctx, cancel := context.WithTimeout(context.Background(), electTimeout)
+		r.logf("elect broker %d as the queue's owner: error %v", first.Broker, r.load.ElectOwner(ctx, first.Broker))
+		cancel()
+	}
 	time.Sleep(round.Rest)
 	var elapsed time.Duration
 	for _, step := range round.Steps() {
@@ -166,28 +180,15 @@ func (r *run) check(h *history.History) (err error) {
 	if h.Crashes, err = r.lab.Stop(); err != nil {
 		return err
 	}
-	h.Replicas = r.replicas()
+	h.Replicas, h.Queue.Replicas = r.replicas(), r.queueReplicas()
+	if h.Damage, err = r.verifyLogs(); err != nil {
+		return err
+	}
 	r.Counts, r.Anomalies = h.Counts(), history.Check(h)
 	if len(r.Anomalies) == 0 {
 		return nil
 	}
 	return errors.Join(r.save("history.json", h), r.lab.KeepData())
-}
-
-// replicas reads what the brokers' files hold now.
-func (r *run) replicas() (all []history.Replica) {
-	for broker := 1; broker <= schedule.Members; broker++ {
-		for partition := range workload.Partitions {
-			folder := filepath.Join(r.lab.DataDir(broker), fmt.Sprintf("%s-%d", workload.Topic, partition))
-			records, flaw := history.ReadLog(os.DirFS(folder))
-			replica := history.Replica{Broker: broker, Partition: partition, Records: records}
-			if flaw != nil {
-				replica.Flaw = flaw.Error()
-			}
-			all = append(all, replica)
-		}
-	}
-	return all
 }
 
 func (r *run) save(name string, document any) error {

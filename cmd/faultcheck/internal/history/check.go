@@ -22,6 +22,12 @@ const (
 	GroupRewind    Kind = "group-rewind"    // the group received records below a confirmed commit
 	EndWentBack    Kind = "end-went-back"   // a broker reported an end offset below one known to be committed
 	ReplicasDiffer Kind = "replicas-differ" // a replica lacks, or differs in, committed records
+	Damaged        Kind = "damaged"         // a data folder fails "millrace log verify"
+	QueueLost      Kind = "queue-lost"      // no worker finished an acknowledged record
+	AfterAck       Kind = "after-ack"       // the queue delivered a record after confirming its ack
+	DoubleLease    Kind = "double-lease"    // two leases were live at once on a record or a key
+	KeyOrder       Kind = "key-order"       // a record was delivered before an earlier one with its key had left the line
+	Early          Kind = "early"           // a record was delivered before its time
 	NoProgress     Kind = "no-progress"     // the cluster did not recover
 	Crash          Kind = "crash"           // a process exited without being told to
 	Vacuous        Kind = "vacuous"         // too few operations succeeded for the run to prove anything
@@ -39,7 +45,7 @@ func (a Anomaly) String() string { return fmt.Sprintf("%s (%d): %s", a.Kind, a.C
 
 // Check returns the anomalies in a history, at most one for each Kind.
 func Check(h *History) []Anomaly {
-	ch := &checker{History: h}
+	ch := &checker{History: h, jobs: h.Queue.jobs()}
 	for partition := range h.Partitions {
 		p := newPartition(ch, partition)
 		p.checkObservations()
@@ -50,6 +56,12 @@ func Check(h *History) []Anomaly {
 		p.checkEnds()
 		p.checkReplicas()
 		p.checkProgress()
+		p.checkQueue()
+	}
+	ch.checkAcks()
+	ch.checkQueueLog()
+	for _, damage := range h.Damage {
+		ch.report(Damaged, "%s", damage)
 	}
 	for _, stall := range h.Stalls {
 		ch.report(NoProgress, "%s", stall)
@@ -63,6 +75,7 @@ func Check(h *History) []Anomaly {
 
 type checker struct {
 	*History
+	jobs      map[string]*job
 	anomalies []Anomaly
 }
 
@@ -88,6 +101,7 @@ func (ch *checker) checkNotVacuous() {
 	require("record was fetched", slices.ContainsFunc(ch.Reads, gotRecords))
 	require("record was delivered to the group", slices.ContainsFunc(ch.Deliveries, gotRecords))
 	require("group commit", slices.ContainsFunc(ch.Commits, func(c Commit) bool { return early(c.Call) && c.Confirmed }))
+	require("ack to the queue", slices.ContainsFunc(ch.Queue.Reports, func(r Report) bool { return early(r.Call) && r.Action == Ack && r.Error == "" }))
 	require("end offset", slices.ContainsFunc(ch.Ends, func(e End) bool { return early(e.Call) }))
 }
 

@@ -26,8 +26,8 @@ func (r Replica) holds(record Record) bool {
 }
 
 // forEachObservation calls visit for every observation of a committed record: in
-// an acknowledged write, in a fetch or poll reply, or in a replica's files. source
-// describes where the record was observed.
+// an acknowledged write, in a fetch, poll or receive reply, or in a replica's files.
+// source describes where the record was observed.
 func (p *partition) forEachObservation(visit func(r Record, source fmt.Stringer)) {
 	for _, w := range p.written {
 		for record := range w.records() {
@@ -37,6 +37,13 @@ func (p *partition) forEachObservation(visit func(r Record, source fmt.Stringer)
 	for _, read := range slices.Concat(p.reads, p.deliveries) {
 		for _, record := range read.Records {
 			visit(record, read.Call)
+		}
+	}
+	for _, receive := range p.checker.Queue.Receives {
+		for _, l := range receive.Leases {
+			if l.Partition == p.number {
+				visit(l.Record, receive.Call)
+			}
 		}
 	}
 	for _, replica := range p.replicas {

@@ -16,7 +16,8 @@ func records(from int64, values ...string) []Record {
 
 // validHistory returns a history with no anomalies. "a" and "b" are acknowledged
 // on a retry, and "x" is rejected. The replies for "c" and "y" are lost, and only
-// "c" is stored. "d" is written after the faults have been healed.
+// "c" is stored. "d" is written after the faults have been healed. The queue's
+// workers finish all four records.
 func validHistory() *History {
 	h := &History{
 		Partitions: 1,
@@ -41,6 +42,8 @@ func validHistory() *History {
 		Commits: []Commit{{Call: at("member0", 8), Next: 2, Confirmed: true}},
 	}
 	onDisk(h, "a", "b", "c", "d")
+	script{h}.finish("a1", 9)
+	script{h}.finishRest()
 	return h
 }
 
@@ -55,11 +58,17 @@ func onDisk(h *History, values ...string) {
 }
 
 // setTail sets the records that follow "a" and "b", consistently in the replicas'
-// files, the reader's fetch and the group's delivery.
+// files, the reader's fetch, the group's delivery and the queue's.
 func setTail(h *History, tail ...string) {
 	onDisk(h, append([]string{"a", "b"}, tail...)...)
 	h.Reads[1].Records, h.Deliveries[1].Records = records(2, tail...), records(2, tail...)
 	h.Ends[1].Offset = int64(2 + len(tail))
+	h.Queue.Receives, h.Queue.Reports = h.Queue.Receives[:2], h.Queue.Reports[:2]
+	for i, record := range records(2, tail...) {
+		if !slices.Contains(append([]string{"a", "b"}, tail[:i]...), record.Value) {
+			script{h}.finish(record.Value+"1", 200).Leases[0].Record = record
+		}
+	}
 }
 
 func TestCheck(t *testing.T) {
@@ -84,7 +93,7 @@ func TestCheck(t *testing.T) {
 		}, nil},
 
 		{"an acknowledged record is on no disk", func(h *History) { onDisk(h, "a", "b", "c") }, []Kind{Lost, ReplicasDiffer}},
-		{"an acknowledged record is overwritten", func(h *History) { setTail(h, "c", "y") }, []Kind{Conflict, Lost, Unseen}},
+		{"an acknowledged record is overwritten", func(h *History) { setTail(h, "c", "y") }, []Kind{Conflict, Lost, Unseen, QueueLost}},
 		{"a reader never gets an acknowledged record", func(h *History) { h.Reads[1].Records = records(2, "c") }, []Kind{Unseen}},
 		{"the group never gets one", func(h *History) { h.Deliveries = h.Deliveries[:1] }, []Kind{Unseen}},
 		{"a retry under a key is stored again", func(h *History) { setTail(h, "c", "d", "a", "b") }, []Kind{Duplicate}},
@@ -93,7 +102,7 @@ func TestCheck(t *testing.T) {
 			setTail(h, "c", "d", "d")
 		}, []Kind{Duplicate}},
 		{"a write that was sent once is stored twice", func(h *History) { setTail(h, "c", "d", "c") }, []Kind{Duplicate}},
-		{"two values are read at one offset", func(h *History) { h.Reads[1].Records[0].Value = "y" }, []Kind{Conflict}},
+		{"two values are read at one offset", func(h *History) { h.Reads[1].Records[0].Value = "y" }, []Kind{Conflict, QueueLost}},
 		{"a rejected record is read", func(h *History) { setTail(h, "x", "d") }, []Kind{RejectedRead}},
 		{"a record comes from nowhere", func(h *History) { setTail(h, "?", "d") }, []Kind{Phantom}},
 		{"a record comes before one acknowledged earlier", func(h *History) { h.Writes[3].Client, h.Writes[3].Request = "keyed", 2 }, []Kind{Reordered}},
@@ -109,33 +118,44 @@ func TestCheck(t *testing.T) {
 		{"the end goes back", func(h *History) { h.Ends = append(h.Ends, End{Call: at("other", 7), Offset: 2}) }, []Kind{EndWentBack}},
 		{"the end is below an acknowledgement", func(h *History) { h.Ends[1].Offset = 3 }, []Kind{EndWentBack}},
 		{"a replica is short", func(h *History) { h.Replicas[2].Records = h.Replicas[2].Records[:1] }, []Kind{ReplicasDiffer}},
-		{"a replica has another value", func(h *History) { h.Replicas[2].Records[2].Value = "y" }, []Kind{Conflict, ReplicasDiffer}},
+		{"a replica has another value", func(h *History) { h.Replicas[2].Records[2].Value = "y" }, []Kind{Conflict, ReplicasDiffer, QueueLost}},
 		{"a replica has other bytes", func(h *History) { h.Replicas[2].Records[2].Checksum++ }, []Kind{ReplicasDiffer}},
 		{"no write succeeds after healing", func(h *History) { h.Healed = time.Minute }, []Kind{NoProgress}},
 		{"recovery stalls", func(h *History) { h.Stalls = []string{"broker 2 is not in sync"} }, []Kind{NoProgress}},
 		{"a broker exits", func(h *History) { h.Crashes = []string{"broker2"} }, []Kind{Crash}},
+		{"a data folder is damaged", func(h *History) { h.Damage = []string{"broker 2"} }, []Kind{Damaged}},
+		{"the queue confirms no ack before healing", func(h *History) { h.Queue.Reports[0].Error = "timeout" }, []Kind{Vacuous}},
 		{"the group never commits", func(h *History) { h.Commits[0].Confirmed = false }, []Kind{Vacuous}},
 		{"nothing happens", func(h *History) { *h = History{Partitions: 1} }, []Kind{NoProgress, Vacuous}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			h := validHistory()
 			c.change(h)
-			var got []Kind
-			anomalies := Check(h)
-			for _, a := range anomalies {
-				got = append(got, a.Kind)
-			}
-			if !slices.Equal(got, c.want) {
-				t.Errorf("got %v, want the kinds %v", anomalies, c.want)
-			}
+			expectKinds(t, h, c.want)
 		})
 	}
 }
 
+func expectKinds(t *testing.T, h *History, want []Kind) {
+	t.Helper()
+	var got []Kind
+	anomalies := Check(h)
+	for _, a := range anomalies {
+		got = append(got, a.Kind)
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %v, want the kinds %v", anomalies, want)
+	}
+}
+
 func TestCountsAddUp(t *testing.T) {
-	counts := validHistory().Counts()
+	h := validHistory()
+	h.Queue.Reports[1].Stale, h.Queue.Deaths = h.Queue.Reports[1].Receipts, []Death{{Value: "a"}, {Value: "a"}}
+	h.Queue.Owners, h.Queue.Replicas = []int{1, 2, 1}, []Replica{{Start: 7}, {Start: 7}}
+	counts := h.Counts()
 	counts.Add(counts)
-	if want := (Counts{Acknowledged: 6, Rejected: 2, Unknown: 8, Read: 8, Delivered: 8, Commits: 2}); counts != want {
+	queue := QueueCounts{Receives: 8, Leased: 8, Acks: 6, Stale: 2, Dead: 2, OwnerChanges: 4, CutLogs: 2}
+	if want := (Counts{Acknowledged: 6, Rejected: 2, Unknown: 8, Read: 8, Delivered: 8, Commits: 2, Queue: queue}); counts != want {
 		t.Errorf("got %v, want %v", counts, want)
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io/fs"
+	"strconv"
+	"strings"
 )
 
 // These are the byte positions and sizes in version 1 of the batch format, taken
@@ -18,25 +20,51 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
+// These are the bits of a record's attributes that the workload and the queue use.
+const (
+	textKeyBit      = 1 << 0
+	binaryValueBit  = 1 << 2
+	deliveryTimeBit = 1 << 5
+	delayBit        = 1 << 6
+)
+
 // ReadLog returns the records in a partition's folder, starting at offset 0. If it
 // meets corruption, a gap or a read error, it returns the records before that
-// point together with the error. Each record must be a JSON string with no key,
-// headers or timestamp.
+// point together with the error. Each value must be a JSON string or binary, and no
+// record may have a binary key, headers or a timestamp.
 func ReadLog(folder fs.FS) (records []Stored, flaw error) {
 	names, err := fs.Glob(folder, "*.log")
 	if err != nil {
 		return nil, err
 	}
+	return readSegments(folder, names, 0)
+}
+
+// ReadCutLog is like ReadLog, for a log whose oldest segments may have been dropped.
+// start is the offset of the first record.
+func ReadCutLog(folder fs.FS) (start int64, records []Stored, flaw error) {
+	names, err := fs.Glob(folder, "*.log")
+	if err != nil || len(names) == 0 {
+		return 0, nil, err
+	}
+	if start, err = strconv.ParseInt(strings.TrimSuffix(names[0], ".log"), 10, 64); err != nil {
+		return 0, nil, err
+	}
+	records, flaw = readSegments(folder, names, int(start))
+	return start, records, flaw
+}
+
+func readSegments(folder fs.FS, names []string, start int) (records []Stored, flaw error) {
 	for _, name := range names {
 		data, err := fs.ReadFile(folder, name)
 		if err != nil {
 			return records, err
 		}
-		if name != fmt.Sprintf("%020d.log", len(records)) {
-			return records, fmt.Errorf("%s comes after %d records", name, len(records))
+		if end := start + len(records); name != fmt.Sprintf("%020d.log", end) {
+			return records, fmt.Errorf("%s comes where offset %d is due", name, end)
 		}
 		for position := 0; position < len(data); {
-			batch, length, err := readBatch(data[position:], len(records))
+			batch, length, err := readBatch(data[position:], start+len(records))
 			if err != nil {
 				return records, fmt.Errorf("%s, byte %d: %w", name, position, err)
 			}
@@ -75,16 +103,45 @@ func readBatch(data []byte, offset int) (records []Stored, length int, err error
 }
 
 func readRecord(body []byte, delta uint32) (value string, rest []byte, err error) {
-	prefix := binary.AppendUvarint([]byte{0}, uint64(delta)) // no attributes
-	if len(body) < len(prefix) || string(body[:len(prefix)]) != string(prefix) {
-		return "", nil, fmt.Errorf("record %d is not a bare value", delta)
+	r := &fieldReader{rest: body}
+	attributes := r.number() // one byte whose top bit is clear, so it reads as a uvarint
+	if attributes&^(textKeyBit|binaryValueBit|deliveryTimeBit|delayBit) != 0 || r.number() != uint64(delta) {
+		return "", nil, fmt.Errorf("record %d has unexpected attributes or another offset", delta)
 	}
-	body = body[len(prefix):]
-	size, n := binary.Uvarint(body)
-	if n <= 0 || size > uint64(len(body)-n) {
+	if attributes&(deliveryTimeBit|delayBit) != 0 {
+		r.number()
+	}
+	var key []byte
+	if attributes&textKeyBit != 0 {
+		key = r.bytes()
+	}
+	switch content := r.bytes(); {
+	case r.failed:
 		return "", nil, fmt.Errorf("record %d runs past its batch", delta)
+	case attributes&binaryValueBit != 0:
+		return string(key), r.rest, nil
+	default:
+		err = json.Unmarshal(content, &value)
+		return value, r.rest, err
 	}
-	body = body[n:]
-	err = json.Unmarshal(body[:size], &value)
-	return value, body[size:], err
+}
+
+// fieldReader reads the fields of a record. It sets failed if one is cut short.
+type fieldReader struct {
+	rest   []byte
+	failed bool
+}
+
+func (r *fieldReader) number() uint64 {
+	value, n := binary.Uvarint(r.rest)
+	r.rest, r.failed = r.rest[max(n, 0):], r.failed || n <= 0
+	return value
+}
+
+func (r *fieldReader) bytes() (field []byte) {
+	size := r.number()
+	if r.failed = r.failed || size > uint64(len(r.rest)); !r.failed {
+		field, r.rest = r.rest[:size], r.rest[size:]
+	}
+	return field
 }

@@ -13,7 +13,8 @@ import (
 const firstSegment = "00000000000000000000.log"
 
 // segment returns a segment file written by package store, with the records "a"
-// and "b" in one batch and "c" in another.
+// and "b" in one batch and "c" in another. "b" has a key and a delivery time, and "c"
+// is the key of a binary value.
 func segment(t *testing.T) []byte {
 	t.Helper()
 	must := func(err error) {
@@ -27,10 +28,13 @@ func segment(t *testing.T) []byte {
 	must(err)
 	log, err := dir.Open(store.PartitionID{Topic: "t", TopicID: "id"}, store.Policy{SegmentBytes: 1 << 20})
 	must(err)
-	for _, values := range [][]string{{`"a"`, `"b"`}, {`"c"`}} {
+	for _, records := range [][]store.Record{
+		{{Value: []byte(`"a"`)}, {KeyKind: store.TextKey, Key: []byte("k"), DeliverAt: 1 << 40, Value: []byte(`"b"`)}},
+		{{KeyKind: store.TextKey, Key: []byte("c"), Binary: true, Value: []byte{0xff}}},
+	} {
 		var batch store.Builder
-		for _, value := range values {
-			batch.Add(&store.Record{Value: []byte(value)})
+		for _, record := range records {
+			batch.Add(&record)
 		}
 		_, err := log.Append(batch.Finish(""), 1, store.AnyOffset)
 		must(err)
@@ -59,5 +63,17 @@ func TestReadLogStopsAtAnyDamage(t *testing.T) {
 		if got, flaw := ReadLog(fstest.MapFS{firstSegment: {Data: intact[:position]}, "00000000000000000003.log": {}}); flaw == nil || len(got) > 2 {
 			t.Errorf("cut at byte %d: got %v, %v", position, got, flaw)
 		}
+	}
+}
+
+func TestReadCutLogStartsAtTheFirstSegment(t *testing.T) {
+	whole := segment(t)
+	_, length, _ := readBatch(whole, 0)
+	cut := fstest.MapFS{"00000000000000000002.log": {Data: whole[length:]}}
+	if start, got, flaw := ReadCutLog(cut); flaw != nil || start != 2 || len(got) != 1 || got[0].Value != "c" {
+		t.Errorf("got %d, %v, %v", start, got, flaw)
+	}
+	if got, flaw := ReadLog(cut); flaw == nil {
+		t.Errorf("ReadLog accepted a log without its beginning: %v", got)
 	}
 }

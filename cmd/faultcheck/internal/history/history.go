@@ -7,10 +7,7 @@
 // itself: even the segment files are parsed from their documented format.
 package history
 
-import (
-	"fmt"
-	"time"
-)
+import "time"
 
 // History holds the events of one run on one topic. The topic starts empty and
 // never deletes records, and every record that is sent has a unique value.
@@ -25,6 +22,7 @@ type History struct {
 	Deliveries []Read // poll replies of the run's single group, which is never reset
 	Commits    []Commit
 	Replicas   []Replica
+	Queue      Queue
 
 	// Healed is the time at which the last fault ended.
 	Healed time.Duration
@@ -33,6 +31,9 @@ type History struct {
 	Stalls []string
 	// Crashes describes the processes that exited without being told to.
 	Crashes []string
+	// Damage holds the output of "millrace log verify" for each data folder that
+	// failed it at the end of the run.
+	Damage []string
 }
 
 // Call is one HTTP request. If the request took effect, it did so after Sent. If
@@ -105,58 +106,23 @@ type Commit struct {
 	Confirmed bool
 }
 
-// Replica holds the records in one broker's files for one partition, from offset 0
-// on. If the files could not be read to their end, Flaw says why, and Records
-// stops at that point.
+// Replica holds the records in one broker's files for one partition, from the offset
+// Start on. Only a queue's log starts above 0. If the files could not be read to their
+// end, Flaw says why, and Records stops at that point.
 type Replica struct {
 	Broker, Partition int
+	Start             int64
 	Records           []Stored
 	Flaw              string `json:",omitempty"`
 }
 
-// Stored is a record value read from a segment file. Checksum is the header
-// checksum of the record's batch, which covers every byte of the batch.
+// End returns the offset after the replica's last readable record.
+func (r Replica) End() int64 { return r.Start + int64(len(r.Records)) }
+
+// Stored is a record value read from a segment file. For a binary value, as in a
+// queue's log, Value is the record's key instead. Checksum is the header checksum of
+// the record's batch, which covers every byte of the batch.
 type Stored struct {
 	Value    string
 	Checksum uint32
-}
-
-// Counts says how much a run has tested. Commits is the number of confirmed group
-// commits, and the other fields are numbers of records.
-type Counts struct {
-	Acknowledged, Rejected, Unknown, Read, Delivered, Commits int
-}
-
-// Add adds another run's counts.
-func (c *Counts) Add(o Counts) {
-	*c = Counts{
-		c.Acknowledged + o.Acknowledged, c.Rejected + o.Rejected, c.Unknown + o.Unknown,
-		c.Read + o.Read, c.Delivered + o.Delivered, c.Commits + o.Commits,
-	}
-}
-
-func (c Counts) String() string {
-	return fmt.Sprintf("records %d acknowledged, %d rejected, %d unknown, %d read, %d delivered; %d group commits",
-		c.Acknowledged, c.Rejected, c.Unknown, c.Read, c.Delivered, c.Commits)
-}
-
-// Counts returns the totals of the history. A record is counted once for each
-// attempt to write it, and once for each time that it is read.
-func (h *History) Counts() (c Counts) {
-	byOutcome := map[Outcome]*int{Written: &c.Acknowledged, Rejected: &c.Rejected, Unknown: &c.Unknown}
-	for _, w := range h.Writes {
-		*byOutcome[w.Outcome] += len(w.Values)
-	}
-	for _, r := range h.Reads {
-		c.Read += len(r.Records)
-	}
-	for _, d := range h.Deliveries {
-		c.Delivered += len(d.Records)
-	}
-	for _, commit := range h.Commits {
-		if commit.Confirmed {
-			c.Commits++
-		}
-	}
-	return c
 }

@@ -19,6 +19,19 @@ const (
 	// broker for. It is below callTimeout, so that most failures arrive as an error
 	// reply that states the outcome, rather than as a client-side timeout.
 	maxProduceTimeout = time.Second
+
+	recordKeys = 12
+	maxDelay   = 3 * time.Second
+)
+
+// A queue writes a snapshot and cuts its log after 4 MiB of entries. To get there, the
+// bulk producer now and then sends bulkRecords records, and the workers fail
+// failuresPerBulk attempts at them with a long error. That is just enough for one cut,
+// so the log is small most of the time, and a throttled move can copy it.
+const (
+	bulkProducer                 = "bulk"
+	bulkRecords, failuresPerBulk = 1200, 4000
+	firstBulkPause, bulkPause    = 5 * time.Second, 20 * time.Second
 )
 
 // request is one produce request. batches holds its values for each partition.
@@ -26,6 +39,14 @@ type request struct {
 	number  int
 	key     string // "" for none
 	batches [Partitions][]string
+	records []openapi.NewRecord
+}
+
+// add adds a record with the given value, and returns it.
+func (r *request) add(partition int, value string) *openapi.NewRecord {
+	r.batches[partition] = append(r.batches[partition], value)
+	r.records = append(r.records, openapi.NewRecord{Partition: &partition, Value: strconv.AppendQuote(nil, value)})
+	return &r.records[len(r.records)-1]
 }
 
 // produce sends requests one at a time until the workload stops producing. If
@@ -38,33 +59,64 @@ func (a *actor) produce(ctx context.Context, keyed bool) {
 			if a.oneIn(4) {
 				partition = a.rng.IntN(Partitions)
 			}
-			r.batches[partition] = append(r.batches[partition], fmt.Sprintf("%s-%d-%d", a.name, number, i))
+			value := fmt.Sprintf("%s-%d-%d", a.name, number, i)
+			a.addKeyAndDelay(r.add(partition, value), value)
 		}
 		if keyed {
 			r.key = fmt.Sprintf("%s-%d", a.name, number)
 		}
-		for a.attempt(ctx, r) != nil && keyed {
-			if !a.sleep(ctx, a.interval) {
-				return
-			}
+		a.send(ctx, r)
+	}
+}
+
+// addKeyAndDelay gives one record in three a key, and one in eight a delay or a
+// delivery time. It adds these to the history.
+func (a *actor) addKeyAndDelay(r *openapi.NewRecord, value string) {
+	job := history.Job{NotBefore: a.Now(), Delayed: a.oneIn(8)}
+	if a.oneIn(3) {
+		job.Key = fmt.Sprint("k", a.rng.IntN(recordKeys))
+		r.Key = &job.Key
+	}
+	if delay := time.Millisecond + a.randomMillis(maxDelay); job.Delayed && a.oneIn(2) {
+		r.Delay = delay.String()
+		job.NotBefore += delay
+	} else if job.Delayed {
+		r.DeliverAt = new(time.Now().Add(delay).UnixMilli())
+		job.NotBefore = a.sinceBegan(r.DeliverAt)
+	}
+	if job.Delayed || job.Key != "" {
+		a.record(func(h *history.History) { h.Queue.Jobs[value] = job })
+	}
+}
+
+// produceBulk sends a request of bulkRecords now and then, until the workload stops producing.
+func (a *actor) produceBulk(ctx context.Context) {
+	for number, pause := 0, firstBulkPause; wait(a.producing, pause/2) && a.sleep(a.producing, pause/2); number, pause = number+1, bulkPause {
+		r := request{number: number, key: fmt.Sprintf("%s-%d", a.name, number)}
+		for i := range bulkRecords {
+			r.add(i%Partitions, fmt.Sprintf("%s-%d", r.key, i))
 		}
+		a.bulkFailures.Store(failuresPerBulk)
+		a.send(ctx, r)
+	}
+}
+
+// send makes one attempt at a request. If the request has an idempotency key, send
+// repeats it until it is acknowledged or ctx ends.
+func (a *actor) send(ctx context.Context, r request) {
+	for a.attempt(ctx, r) != nil && r.key != "" && a.sleep(ctx, a.interval) {
+		continue
 	}
 }
 
 func (a *actor) attempt(ctx context.Context, r request) (err error) {
-	var records []openapi.NewRecord
-	for partition, values := range r.batches {
-		for _, value := range values {
-			records = append(records, openapi.NewRecord{Partition: &partition, Value: strconv.AppendQuote(nil, value)})
-		}
-	}
 	clients := a.keyed
 	if r.key == "" {
 		clients = a.keyless
 	}
 	options := client.ProduceOptions{IdempotencyKey: r.key, Timeout: maxProduceTimeout >> a.rng.IntN(4)}
 	var reply openapi.ProduceReply
-	call := a.call(clients, func(api *client.Client) { reply, err = api.Produce(ctx, Topic, records, options) })
+	call := a.call(clients, func(api *client.Client) { reply, err = api.Produce(ctx, Topic, r.records, options) })
 	for partition, values := range r.batches {
 		if len(values) == 0 {
 			continue

@@ -2,7 +2,9 @@ package workload
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/history"
@@ -10,13 +12,13 @@ import (
 
 // CheckProgress returns nil if the whole workload has made progress in calls sent
 // after since: every producer has had a write acknowledged, every partition has
-// accepted a write, and the group has committed.
+// accepted a write, the group has committed, and the queue has confirmed an ack.
 func (w *Workload) CheckProgress(since time.Duration) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	producers, partitions, committed := map[string]bool{}, map[int]bool{}, false
 	for _, write := range w.history.Writes {
-		if write.Sent > since && write.Outcome == history.Written {
+		if write.Sent > since && write.Outcome == history.Written && write.Client != bulkProducer {
 			producers[write.Client], partitions[write.Partition] = true, true
 		}
 	}
@@ -25,6 +27,9 @@ func (w *Workload) CheckProgress(since time.Duration) error {
 	}
 	if len(producers) < 2*producersOfEachKind || len(partitions) < Partitions || !committed {
 		return fmt.Errorf("writes succeed for the producers %v and the partitions %v; the group commits: %t", producers, partitions, committed)
+	}
+	if !slices.ContainsFunc(w.history.Queue.Reports, func(r history.Report) bool { return r.Sent > since && r.Action == history.Ack && r.Error == "" }) {
+		return errors.New("the queue confirms no ack")
 	}
 	return nil
 }

@@ -132,9 +132,11 @@ func splitByPartition(call history.Call, records []openapi.Record) (reads []hist
 		if i < 0 {
 			i, reads = len(reads), append(reads, history.Read{Call: call, Partition: r.Partition})
 		}
-		reads[i].Records = append(reads[i].Records, history.Record{Offset: r.Offset, Value: strings.Trim(string(r.Value), `"`)})
+		reads[i].Records = append(reads[i].Records, history.Record{Offset: r.Offset, Value: valueOf(r)})
 	}
 	return reads
 }
 
 func end(read history.Read) int64 { return read.Records[len(read.Records)-1].Offset + 1 }
+
+func valueOf(r openapi.Record) string { return strings.Trim(string(r.Value), `"`) }

@@ -1,6 +1,7 @@
-// Package workload runs the clients of a fault test: producers, readers and the
-// members of a consumer group. Each call is a single attempt through a random
-// broker, and is added to the history with its start and end times.
+// Package workload runs the clients of a fault test: producers, readers, the
+// members of a consumer group and the workers of a queue. Each call is a single
+// attempt through a random broker, and is added to the history with its start and
+// end times.
 package workload
 
 import (
@@ -10,6 +11,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/history"
@@ -34,6 +36,7 @@ const (
 
 	producersOfEachKind = 3
 	members             = 3
+	workers             = 5
 )
 
 // Workload is a set of running clients. Start, Drain, Read, CaughtUp and Stop must
@@ -42,8 +45,11 @@ type Workload struct {
 	// keyed and keyless each hold one client per broker. The keyless clients send no
 	// idempotency key.
 	keyed, keyless []*client.Client
-	seed           uint64
-	interval       time.Duration
+	// urls and http are for the calls to the queue.
+	urls     []string
+	http     *http.Client
+	seed     uint64
+	interval time.Duration
 
 	extraReader        *actor // makes the fetches of Read, under the first reader's name
 	readers            []string
@@ -53,19 +59,25 @@ type Workload struct {
 	producing          context.Context
 	stopProducing      context.CancelFunc
 
+	// bulkFailures is how many more attempts at bulk records the workers should fail.
+	bulkFailures atomic.Int64
+
 	mu      sync.Mutex
 	history *history.History
 }
 
-// Start creates the topic and starts the clients. Each client waits for interval,
-// on average, between calls, or twice that between long polls. ctx limits only the
-// start-up; the clients run until Stop is called.
+// Start creates the topic and the queue, and starts the clients. Each client waits
+// for interval, on average, between calls, or twice that between long polls. ctx
+// limits only the start-up; the clients run until Stop is called.
 func Start(ctx context.Context, urls []string, seed uint64, interval time.Duration) (*Workload, error) {
-	w := &Workload{
-		seed: seed, interval: interval,
-		history: &history.History{Began: time.Now(), Partitions: Partitions},
-	}
 	transport := &http.Transport{MaxIdleConnsPerHost: 16}
+	w := &Workload{
+		urls: urls, http: &http.Client{Transport: transport, Timeout: callTimeout}, seed: seed, interval: interval,
+		history: &history.History{
+			Began: time.Now(), Partitions: Partitions,
+			Queue: history.Queue{MaxAttempts: maxAttempts, Jobs: map[string]history.Job{}},
+		},
+	}
 	var err error
 	if w.keyed, err = connect(urls, transport); err != nil {
 		return nil, err
@@ -75,6 +87,9 @@ func Start(ctx context.Context, urls []string, seed uint64, interval time.Durati
 	}
 	if err := testbed.Poll(ctx, func() error { return w.createTopic(ctx) }); err != nil {
 		return nil, fmt.Errorf("creating the topic: %w", err)
+	}
+	if err := testbed.Poll(ctx, func() error { return w.createQueue(ctx) }); err != nil {
+		return nil, fmt.Errorf("creating the queue: %w", err)
 	}
 	w.running, w.stop = context.WithCancel(context.WithoutCancel(ctx))
 	w.producing, w.stopProducing = context.WithCancel(w.running)
@@ -106,6 +121,13 @@ func (w *Workload) startClients(ctx context.Context) {
 		member := w.newActor(fmt.Sprint("member", i))
 		w.clients.Go(func() { member.consume(ctx) })
 	}
+	for i := range workers {
+		worker := &worker{actor: w.newActor(fmt.Sprint("worker", i))}
+		w.clients.Go(func() { worker.work(ctx) })
+	}
+	w.producers.Go(func() { w.newActor(bulkProducer).produceBulk(ctx) })
+	w.clients.Go(func() { w.newActor("redriver").redrive(ctx) })
+	w.clients.Go(func() { w.newActor("watcher").watchOwner(ctx) })
 }
 
 func (w *Workload) startReader(ctx context.Context, name string, read func(*actor, context.Context)) {
@@ -161,8 +183,8 @@ func (w *Workload) record(change func(*history.History)) {
 	change(w.history)
 }
 
-// actor is one simulated client: a producer, a reader or a group member. Each
-// actor is used by a single goroutine.
+// actor is one simulated client: a producer, a reader, a group member or a
+// client of the queue. Each actor is used by a single goroutine.
 type actor struct {
 	*Workload
 	name string
@@ -181,11 +203,21 @@ func (a *actor) call(clients []*client.Client, request func(*client.Client)) his
 // sleep waits for a random time whose mean is about. It returns false if ctx has
 // ended.
 func (a *actor) sleep(ctx context.Context, about time.Duration) bool {
+	return wait(ctx, time.Duration(a.rng.Int64N(int64(2*about))))
+}
+
+// wait waits for d. It returns false if ctx has ended.
+func wait(ctx context.Context, d time.Duration) bool {
 	select {
-	case <-time.After(time.Duration(a.rng.Int64N(int64(2 * about)))):
+	case <-time.After(d):
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil
 }
 
 func (a *actor) oneIn(n int) bool { return a.rng.IntN(n) == 0 }
+
+// randomMillis returns a whole number of milliseconds below limit.
+func (a *actor) randomMillis(limit time.Duration) time.Duration {
+	return time.Duration(a.rng.Int64N(limit.Milliseconds())) * time.Millisecond
+}

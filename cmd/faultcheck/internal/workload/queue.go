@@ -1,0 +1,153 @@
+package workload
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/history"
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/client"
+)
+
+const (
+	queuePath   = "/v1/topics/" + Topic + "/queues/work"
+	maxAttempts = 5
+)
+
+// queueCall is one request to a route of the queue.
+type queueCall struct {
+	method, route  string
+	idempotencyKey string
+	body, reply    any // either may be nil
+}
+
+// callQueue makes a single attempt at a call through one broker. It does not use the
+// Go client, because the workers must choose which receives share an idempotency key,
+// and which have none. An error reply is returned as a *client.Error.
+func (w *Workload) callQueue(ctx context.Context, broker int, c queueCall) error {
+	var body bytes.Buffer
+	if c.body != nil {
+		if err := json.NewEncoder(&body).Encode(c.body); err != nil {
+			return err
+		}
+	}
+	req, err := http.NewRequestWithContext(ctx, c.method, w.urls[broker-1]+queuePath+c.route, &body)
+	if err != nil {
+		return err
+	}
+	req.Header.Set("Content-Type", "application/json")
+	if c.idempotencyKey != "" {
+		req.Header.Set("Idempotency-Key", c.idempotencyKey)
+		req.GetBody = nil // Otherwise net/http may repeat the request by itself.
+	}
+	resp, err := w.http.Do(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close() //nolint:errcheck // only read from
+	text, err := io.ReadAll(resp.Body)
+	switch {
+	case err != nil:
+		return err
+	case resp.StatusCode >= http.StatusMultipleChoices:
+		var reply struct{ Error client.Error }
+		if err := json.Unmarshal(text, &reply); err != nil {
+			return fmt.Errorf("%s: %w", resp.Status, err)
+		}
+		return &reply.Error
+	case c.reply == nil:
+		return nil
+	}
+	return json.Unmarshal(text, c.reply)
+}
+
+// callAnyBroker is callQueue through a random broker. It also returns the call's times.
+func (a *actor) callAnyBroker(ctx context.Context, c queueCall) (history.Call, error) {
+	broker, sent := 1+a.rng.IntN(len(a.urls)), a.Now()
+	err := a.callQueue(ctx, broker, c)
+	return history.Call{Client: a.name, Broker: broker, Sent: sent, Done: a.Now()}, err
+}
+
+func (w *Workload) createQueue(ctx context.Context) error {
+	settings := openapi.QueueSettings{MaxAttempts: new(maxAttempts), BackoffMin: new("50ms"), BackoffMax: new("200ms")}
+	return w.callQueue(ctx, 1, queueCall{method: http.MethodPut, body: settings})
+}
+
+// ElectOwner asks a broker to make itself the queue's owner.
+func (w *Workload) ElectOwner(ctx context.Context, broker int) error {
+	return w.callQueue(ctx, broker, queueCall{method: http.MethodPost, route: "/elect", body: openapi.ElectRequest{Broker: broker}})
+}
+
+// watchOwner notes every change of the queue's owner that it sees, until ctx ends.
+func (a *actor) watchOwner(ctx context.Context) {
+	for last := 0; a.sleep(ctx, longPoll); {
+		var q openapi.Queue
+		if _, err := a.callAnyBroker(ctx, queueCall{method: http.MethodGet, reply: &q}); err == nil && q.State == openapi.QueueRunning && q.Owner != nil && *q.Owner != last {
+			last = *q.Owner
+			a.record(func(h *history.History) { h.Queue.Owners = append(h.Queue.Owners, last) })
+		}
+	}
+}
+
+// redrive keeps listing the dead records and redriving them, until ctx ends.
+func (a *actor) redrive(ctx context.Context) {
+	for a.sleep(ctx, 2*longPoll) {
+		var dead openapi.QueueRecordList
+		if _, err := a.callAnyBroker(ctx, queueCall{method: http.MethodGet, route: "/records?state=dead", reply: &dead}); err != nil || len(dead.Records) == 0 {
+			continue
+		}
+		var selection openapi.DeadSelection
+		for _, r := range dead.Records {
+			selection.Records = append(selection.Records, openapi.RecordPosition{Partition: r.Partition, Offset: r.Offset})
+			death := history.Death{Value: valueOf(r.Record), At: a.sinceBegan(r.FailedAt)}
+			a.record(func(h *history.History) { h.Queue.Deaths = append(h.Queue.Deaths, death) })
+		}
+		_, _ = a.callAnyBroker(ctx, queueCall{method: http.MethodPost, route: "/redrive", body: selection}) // After a failure, the records are listed again.
+	}
+}
+
+// sinceBegan converts a broker's time in epoch milliseconds to the history's form. It returns 0 for nil.
+func (w *Workload) sinceBegan(epochMillis *int64) time.Duration {
+	if epochMillis == nil {
+		return 0
+	}
+	return time.UnixMilli(*epochMillis).Sub(w.history.Began)
+}
+
+// QueueDrained returns nil if the queue reports that it has no unfinished record.
+func (w *Workload) QueueDrained(ctx context.Context) error {
+	var q openapi.Queue
+	switch err := w.callQueue(ctx, 1, queueCall{method: http.MethodGet, reply: &q}); {
+	case err != nil:
+		return err
+	case q.Backlog == nil || len(q.Errors) > 0:
+		return fmt.Errorf("the queue is %s: %s %v", q.State, q.Reason, q.Errors)
+	case *q.Backlog+*q.Leased+*q.Waiting+*q.Dead > 0:
+		return fmt.Errorf("the queue has a backlog of %d, and %d leased, %d waiting and %d dead records", *q.Backlog, *q.Leased, *q.Waiting, *q.Dead)
+	}
+	return nil
+}
+
+// CommitToQueueLog makes the queue's owner commit a write that changes nothing, by
+// repeating an ack. Whatever the log held before is then committed too.
+func (w *Workload) CommitToQueueLog(ctx context.Context) error {
+	var receipts []string
+	w.record(func(h *history.History) {
+		for _, r := range h.Queue.Reports {
+			if r.Action == history.Ack && r.Error == "" && len(r.Stale) == 0 {
+				receipts = r.Receipts
+				return
+			}
+		}
+	})
+	if receipts == nil {
+		return errors.New("no ack has succeeded")
+	}
+	return w.callQueue(ctx, 1, queueCall{method: http.MethodPost, route: "/ack", body: openapi.Receipts{Receipts: receipts}})
+}

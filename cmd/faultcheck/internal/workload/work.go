@@ -1,0 +1,214 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/history"
+	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/openapi/client"
+)
+
+const (
+	maxReceiveRecords = 100
+	maxRetryDelay     = 800 * time.Millisecond
+	// receiveAttempts is how often a worker tries a receive that has an idempotency key.
+	receiveAttempts = 4
+)
+
+// longError is the longest error that a queue keeps.
+var longError = strings.Repeat("x", 1024)
+
+// worker is an actor that takes records from the queue.
+type worker struct {
+	*actor
+	receives int
+	// acks holds the receipts that the next receive acknowledges.
+	acks []string
+	// late holds the leases that the worker reports on after they have ended.
+	late []history.Lease
+}
+
+// work receives records and reports on them until ctx ends. Once the producers have
+// stopped, it acknowledges every record, so that the queue drains.
+func (w *worker) work(ctx context.Context) {
+	for ctx.Err() == nil {
+		w.reportLate(ctx)
+		limit, length := 1+w.rng.IntN(maxReceiveRecords), time.Duration(1+w.rng.IntN(3))*time.Second
+		leases := w.receive(ctx, limit, length)
+		if w.producing.Err() != nil && len(leases) > 0 {
+			w.acks = receiptsOf(leases)
+			continue
+		}
+		// The worker does not rest while it has a backlog to clear: after a full reply, or
+		// one of the single records that an outage leaves behind by letting leases run out.
+		if len(leases) < limit && (len(leases) != 1 || leases[0].Attempt == 1) {
+			w.sleep(ctx, w.interval)
+		}
+		if len(leases) > 0 && w.oneIn(30) {
+			w.holdBeyondLease(ctx, leases, length)
+		}
+		w.reportAll(ctx, w.failBulk(ctx, leases))
+	}
+}
+
+// receive returns the leases of one receive. Half of the receives have an idempotency
+// key. Those are repeated after a failure, and sometimes after a success too.
+func (w *worker) receive(ctx context.Context, limit int, length time.Duration) (leases []history.Lease) {
+	request := openapi.ReceiveRequest{Limit: &limit, Wait: longPoll.String(), Lease: length.String(), Ack: w.acks}
+	var key string
+	if w.acks, w.receives = nil, w.receives+1; w.oneIn(2) {
+		key = fmt.Sprintf("%s-%d", w.name, w.receives)
+	}
+	for range receiveAttempts {
+		var reply openapi.ReceiveReply
+		call, err := w.callAnyBroker(ctx, queueCall{method: http.MethodPost, route: "/receive", idempotencyKey: key, body: request, reply: &reply})
+		w.recordReport(history.Report{Call: call, Action: history.Ack, Receipts: request.Ack, Stale: reply.Stale}, err)
+		if err == nil {
+			for _, l := range w.recordReceive(call, key, reply) {
+				if !slices.ContainsFunc(leases, func(held history.Lease) bool { return held.Receipt == l.Receipt }) {
+					leases = append(leases, l)
+				}
+			}
+		}
+		if key == "" || (err == nil && !w.oneIn(5)) || !w.sleep(ctx, w.interval) {
+			break
+		}
+	}
+	return leases
+}
+
+func (w *worker) recordReceive(call history.Call, key string, reply openapi.ReceiveReply) (leases []history.Lease) {
+	for _, r := range reply.Records {
+		leases = append(leases, history.Lease{
+			Partition: r.Partition, Record: history.Record{Offset: r.Offset, Value: valueOf(r.Record)},
+			Receipt: r.Receipt, Attempt: r.Attempt, Expires: w.sinceBegan(&r.LeaseExpires), Due: w.sinceBegan(r.DeliverAt),
+		})
+	}
+	if len(leases) > 0 {
+		w.record(func(h *history.History) {
+			h.Queue.Receives = append(h.Queue.Receives, history.Receive{Call: call, Key: key, Leases: leases})
+		})
+	}
+	return leases
+}
+
+// holdBeyondLease extends leases halfway through, and then keeps them past their first end.
+func (w *worker) holdBeyondLease(ctx context.Context, leases []history.Lease, length time.Duration) {
+	if wait(ctx, length/2) {
+		_ = w.report(ctx, history.Extend, leases, length, "")
+		wait(ctx, length*3/4)
+	}
+}
+
+// failBulk retries the bulk records among the leases with a long error, for as long as
+// bulkFailures lasts. It returns the other leases.
+func (w *worker) failBulk(ctx context.Context, leases []history.Lease) (others []history.Lease) {
+	var failed []history.Lease
+	for _, l := range leases {
+		if strings.HasPrefix(l.Value, bulkProducer) && l.Attempt < maxAttempts && w.bulkFailures.Load() > int64(len(failed)) {
+			failed = append(failed, l)
+		} else {
+			others = append(others, l)
+		}
+	}
+	w.bulkFailures.Add(-int64(len(failed)))
+	if w.report(ctx, history.Retry, failed, 0, longError) != nil {
+		w.bulkFailures.Add(int64(len(failed)))
+	}
+	return others
+}
+
+// reportAll picks an action for each lease at random, and reports them.
+func (w *worker) reportAll(ctx context.Context, leases []history.Lease) {
+	byAction := map[history.Action][]history.Lease{}
+	for _, l := range leases {
+		action := history.Ack
+		switch percent := w.rng.IntN(100); {
+		case percent < 2:
+			w.late = append(w.late, l)
+			continue
+		case percent < 4:
+			action = history.Reject
+		case percent < 8:
+			action = history.Release
+		case percent < 16:
+			action = history.Retry
+		}
+		byAction[action] = append(byAction[action], l)
+		if action != history.Ack && w.oneIn(3) {
+			l.Expires = 0 // A second report that follows at once often finds the record leased again.
+			w.late = append(w.late, l)
+		}
+	}
+	_ = w.report(ctx, history.Reject, byAction[history.Reject], 0, "rejected")
+	_ = w.report(ctx, history.Release, byAction[history.Release], 0, "")
+	_ = w.report(ctx, history.Retry, byAction[history.Retry], w.randomMillis(maxRetryDelay), "failed")
+	if w.oneIn(2) {
+		w.acks = receiptsOf(byAction[history.Ack])
+	} else if w.report(ctx, history.Ack, byAction[history.Ack], 0, "") != nil {
+		w.acks = receiptsOf(byAction[history.Ack])
+	}
+}
+
+// reportLate reports on some of the leases that have ended, mostly with an ack. By
+// then the record may be waiting, leased to another worker, dead or done.
+func (w *worker) reportLate(ctx context.Context) {
+	var due []history.Lease
+	w.late = slices.DeleteFunc(w.late, func(l history.Lease) bool {
+		if w.Now() < l.Expires || w.oneIn(2) {
+			return false
+		}
+		due = append(due, l)
+		return true
+	})
+	actions := []history.Action{history.Ack, history.Ack, history.Ack, history.Retry, history.Release, history.Reject}
+	_ = w.report(ctx, actions[w.rng.IntN(len(actions))], due, 0, "late")
+}
+
+// report makes one attempt at an action, unless there are no leases, and adds it to
+// the history. length is the delay of a retry or the lease of an extension.
+func (w *worker) report(ctx context.Context, action history.Action, leases []history.Lease, length time.Duration, errorText string) error {
+	if len(leases) == 0 {
+		return nil
+	}
+	r := history.Report{Action: action, Receipts: receiptsOf(leases), Length: length}
+	var body any = openapi.Receipts{Receipts: r.Receipts}
+	switch action {
+	case history.Retry:
+		body = openapi.RetryRequest{Receipts: r.Receipts, Delay: length.String(), Error: errorText}
+	case history.Extend:
+		body = openapi.ExtendRequest{Receipts: r.Receipts, Lease: length.String()}
+	case history.Reject:
+		body = openapi.RejectRequest{Receipts: r.Receipts, Error: errorText}
+	}
+	var err error
+	r.Call, err = w.callAnyBroker(ctx, queueCall{method: http.MethodPost, route: "/" + string(action), body: body})
+	if apiErr, ok := errors.AsType[*client.Error](err); ok && apiErr.Code == apierr.StaleReceipt {
+		r.Stale, err = apiErr.Stale, nil
+	}
+	w.recordReport(r, err)
+	return err
+}
+
+func (w *worker) recordReport(r history.Report, err error) {
+	if err != nil {
+		r.Error = err.Error()
+	}
+	if len(r.Receipts) > 0 {
+		w.record(func(h *history.History) { h.Queue.Reports = append(h.Queue.Reports, r) })
+	}
+}
+
+func receiptsOf(leases []history.Lease) (receipts []string) {
+	for _, l := range leases {
+		receipts = append(receipts, l.Receipt)
+	}
+	return receipts
+}
