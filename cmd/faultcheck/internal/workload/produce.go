@@ -30,7 +30,7 @@ const (
 // so the log is small most of the time, and a throttled move can copy it.
 const (
 	bulkProducer                 = "bulk"
-	bulkRecords, failuresPerBulk = 1200, 4000
+	bulkRecords, failuresPerBulk = 300, 4000
 	firstBulkPause, bulkPause    = 5 * time.Second, 20 * time.Second
 )
 

@@ -97,9 +97,9 @@ func (a *actor) watchOwner(ctx context.Context) {
 
 // redrive keeps listing the dead records and redriving them, until ctx ends.
 func (a *actor) redrive(ctx context.Context) {
-	for a.sleep(ctx, 2*longPoll) {
+	for a.sleep(ctx, longPoll) {
 		var dead openapi.QueueRecordList
-		if _, err := a.callAnyBroker(ctx, queueCall{method: http.MethodGet, route: "/records?state=dead", reply: &dead}); err != nil || len(dead.Records) == 0 {
+		if _, err := a.callAnyBroker(ctx, queueCall{method: http.MethodGet, route: "/records?state=dead&limit=1000", reply: &dead}); err != nil || len(dead.Records) == 0 {
 			continue
 		}
 		var selection openapi.DeadSelection

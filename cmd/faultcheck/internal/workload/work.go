@@ -31,7 +31,7 @@ type worker struct {
 	receives int
 	// acks holds the receipts that the next receive acknowledges.
 	acks []string
-	// late holds the leases that the worker reports on after they have ended.
+	// late holds the leases that the worker lets run out, and reports on afterwards.
 	late []history.Lease
 }
 
@@ -39,20 +39,20 @@ type worker struct {
 // stopped, it acknowledges every record, so that the queue drains.
 func (w *worker) work(ctx context.Context) {
 	for ctx.Err() == nil {
-		w.reportLate(ctx)
+		w.reportLate(ctx, w.takeExpired())
 		limit, length := 1+w.rng.IntN(maxReceiveRecords), time.Duration(1+w.rng.IntN(3))*time.Second
 		leases := w.receive(ctx, limit, length)
 		if w.producing.Err() != nil && len(leases) > 0 {
 			w.acks = receiptsOf(leases)
 			continue
 		}
+		w.reportLate(ctx, w.supersededBy(leases))
 		// The worker does not rest while it has a backlog to clear: after a full reply, or
 		// one of the single records that an outage leaves behind by letting leases run out.
 		if len(leases) < limit && (len(leases) != 1 || leases[0].Attempt == 1) {
-			w.sleep(ctx, w.interval)
-		}
-		if len(leases) > 0 && w.oneIn(30) {
-			w.holdBeyondLease(ctx, leases, length)
+			if w.sleep(ctx, w.interval); len(leases) > 0 && w.oneIn(20) {
+				w.holdBeyondLease(ctx, leases, length)
+			}
 		}
 		w.reportAll(ctx, w.failBulk(ctx, leases))
 	}
@@ -108,11 +108,11 @@ func (w *worker) holdBeyondLease(ctx context.Context, leases []history.Lease, le
 }
 
 // failBulk retries the bulk records among the leases with a long error, for as long as
-// bulkFailures lasts. It returns the other leases.
+// bulkFailures lasts, so they die and are redriven several times. It returns the other leases.
 func (w *worker) failBulk(ctx context.Context, leases []history.Lease) (others []history.Lease) {
 	var failed []history.Lease
 	for _, l := range leases {
-		if strings.HasPrefix(l.Value, bulkProducer) && l.Attempt < maxAttempts && w.bulkFailures.Load() > int64(len(failed)) {
+		if isBulk(l) && w.bulkFailures.Load() > int64(len(failed)) {
 			failed = append(failed, l)
 		} else {
 			others = append(others, l)
@@ -142,10 +142,6 @@ func (w *worker) reportAll(ctx context.Context, leases []history.Lease) {
 			action = history.Retry
 		}
 		byAction[action] = append(byAction[action], l)
-		if action != history.Ack && w.oneIn(3) {
-			l.Expires = 0 // A second report that follows at once often finds the record leased again.
-			w.late = append(w.late, l)
-		}
 	}
 	_ = w.report(ctx, history.Reject, byAction[history.Reject], 0, "rejected")
 	_ = w.report(ctx, history.Release, byAction[history.Release], 0, "")
@@ -157,19 +153,33 @@ func (w *worker) reportAll(ctx context.Context, leases []history.Lease) {
 	}
 }
 
-// reportLate reports on some of the leases that have ended, mostly with an ack. By
-// then the record may be waiting, leased to another worker, dead or done.
-func (w *worker) reportLate(ctx context.Context) {
-	var due []history.Lease
+// takeExpired removes some of the leases that have run out from late, and returns them.
+func (w *worker) takeExpired() (expired []history.Lease) {
 	w.late = slices.DeleteFunc(w.late, func(l history.Lease) bool {
 		if w.Now() < l.Expires || w.oneIn(2) {
 			return false
 		}
-		due = append(due, l)
+		expired = append(expired, l)
 		return true
 	})
+	return expired
+}
+
+// supersededBy returns some of the earlier leases, of any worker, on the records that
+// are now leased again. A report on one of them is sure to meet a newer lease.
+func (w *worker) supersededBy(leases []history.Lease) (earlier []history.Lease) {
+	for _, l := range leases {
+		if previous, ok := w.latestLeases.Swap(l.Value, l); ok && !isBulk(l) && w.oneIn(2) {
+			earlier = append(earlier, previous.(history.Lease))
+		}
+	}
+	return earlier
+}
+
+// reportLate reports on leases that have ended, mostly with an ack.
+func (w *worker) reportLate(ctx context.Context, leases []history.Lease) {
 	actions := []history.Action{history.Ack, history.Ack, history.Ack, history.Retry, history.Release, history.Reject}
-	_ = w.report(ctx, actions[w.rng.IntN(len(actions))], due, 0, "late")
+	_ = w.report(ctx, actions[w.rng.IntN(len(actions))], leases, 0, "late")
 }
 
 // report makes one attempt at an action, unless there are no leases, and adds it to
@@ -212,3 +222,5 @@ func receiptsOf(leases []history.Lease) (receipts []string) {
 	}
 	return receipts
 }
+
+func isBulk(l history.Lease) bool { return strings.HasPrefix(l.Value, bulkProducer) }

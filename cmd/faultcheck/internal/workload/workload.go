@@ -36,7 +36,7 @@ const (
 
 	producersOfEachKind = 3
 	members             = 3
-	workers             = 5
+	workers             = 8
 )
 
 // Workload is a set of running clients. Start, Drain, Read, CaughtUp and Stop must
@@ -61,6 +61,8 @@ type Workload struct {
 
 	// bulkFailures is how many more attempts at bulk records the workers should fail.
 	bulkFailures atomic.Int64
+	// latestLeases maps a record's value to the history.Lease that a worker got for it last.
+	latestLeases sync.Map
 
 	mu      sync.Mutex
 	history *history.History
