@@ -15,7 +15,9 @@ import (
 	"io"
 	"log"
 	"os"
+	"os/exec"
 	"os/signal"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -50,13 +52,14 @@ func main() {
 }
 
 func parse(args []string) (*options, error) {
-	o := &options{command: strings.Join(append([]string{"go -C cmd/peerbench run ."}, args...), " ")}
+	o := &options{command: "go -C cmd/peerbench run ."}
 	var names []string
 	for _, w := range suite.Workloads {
 		names = append(names, w.Name)
 	}
 	flags := flag.NewFlagSet("peerbench", flag.ExitOnError)
-	chosen := flags.String("run", strings.Join(names, ","), "workloads to run, separated by commas")
+	chosen := flags.String("run", strings.Join(names, ","), "workloads to run, separated by commas; * in a name stands for any text")
+	flags.StringVar(&o.Baseline, "baseline", "", "an older Millrace `binary` to run in the same rounds")
 	flags.IntVar(&o.Rounds, "rounds", 3, "rounds to take the median of")
 	flags.DurationVar(&o.Window, "window", 1500*time.Millisecond, "how long a round is measured for")
 	flags.Float64Var(&o.Scale, "scale", 1, "multiplies the amounts of data, partitions and waiting fetches")
@@ -66,13 +69,29 @@ func parse(args []string) (*options, error) {
 	flags.StringVar(&o.chart, "chart", "", "SVG `file` to write")
 	flags.StringVar(&o.page, "page", "", "Markdown `file` to put the report in, with the chart beside it")
 	_ = flags.Parse(args) // flag.ExitOnError exits instead of returning an error
-	wanted := strings.Split(*chosen, ",")
-	for _, name := range wanted {
-		if !slices.Contains(names, name) {
-			return nil, fmt.Errorf("-run: %q is not one of %s", name, strings.Join(names, ", "))
+	flags.Visit(func(f *flag.Flag) {
+		if f.Name != "baseline" { // the page shows the command, and has nothing of the baseline
+			o.command += fmt.Sprintf(" -%s=%s", f.Name, f.Value)
 		}
+	})
+	var wanted []string
+	for pattern := range strings.SplitSeq(*chosen, ",") {
+		matches := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+			matched, _ := path.Match(pattern, name) // a malformed pattern matches nothing
+			return !matched
+		})
+		if len(matches) == 0 {
+			return nil, fmt.Errorf("-run: %q is not one of %s", pattern, strings.Join(names, ", "))
+		}
+		wanted = append(wanted, matches...)
 	}
 	o.workloads = slices.DeleteFunc(slices.Clone(suite.Workloads), func(w suite.Workload) bool { return !slices.Contains(wanted, w.Name) })
+	if o.Baseline != "" {
+		var err error
+		if o.Baseline, err = exec.LookPath(o.Baseline); err != nil {
+			return nil, fmt.Errorf("-baseline: %w", err)
+		}
+	}
 	switch {
 	case flags.NArg() > 0:
 		return nil, fmt.Errorf("unexpected %q; -run picks workloads", flags.Arg(0))
@@ -87,7 +106,7 @@ func parse(args []string) (*options, error) {
 }
 
 // run runs the workloads and prints the report. If a workload fails, it still runs the others
-// and prints their results. A missed target is reported but is not an error.
+// and prints their results.
 func (o *options) run(ctx context.Context, out io.Writer) (err error) {
 	if err := o.checkOutputs(); err != nil {
 		return err
@@ -99,6 +118,9 @@ func (o *options) run(ctx context.Context, out io.Writer) (err error) {
 	if err := o.prepare(ctx); err != nil {
 		return err
 	}
+	if err := o.CheckBaseline(ctx); err != nil {
+		return fmt.Errorf("-baseline: %w", err)
+	}
 	var failures []error
 	for _, w := range o.workloads {
 		if err := o.Run(ctx, w); ctx.Err() != nil {
@@ -108,7 +130,7 @@ func (o *options) run(ctx context.Context, out io.Writer) (err error) {
 			failures = append(failures, err)
 		}
 	}
-	_, err = io.WriteString(out, o.Report.Markdown())
+	_, err = io.WriteString(out, o.Report.Markdown()+o.Report.BaselineMarkdown())
 	if err := errors.Join(append(failures, err, context.Cause(ctx))...); err != nil {
 		return err
 	}

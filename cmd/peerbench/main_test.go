@@ -22,7 +22,7 @@ func TestEveryWorkloadRunsOnEverySideAndCleansUp(t *testing.T) {
 	must(t, o.run(t.Context(), &printed))
 
 	table := printed.String()
-	if len(o.Report.Comparisons) != 7 || len(o.Report.Checks) != 12 || strings.Contains(table, "not run") {
+	if len(o.Report.Comparisons) != 12 || len(o.Report.Measurements) != 28 {
 		t.Errorf("rows are missing from\n%s", table)
 	}
 	written, err := os.ReadFile(page)
@@ -35,16 +35,37 @@ func TestEveryWorkloadRunsOnEverySideAndCleansUp(t *testing.T) {
 	var chart struct {
 		Rects []struct{} `xml:"rect"`
 	}
-	if must(t, xml.Unmarshal(svg, &chart)); len(chart.Rects) != 1+25 {
-		t.Errorf("the chart has %d rectangles, want a background and a bar for each of 25 figures", len(chart.Rects))
+	if must(t, xml.Unmarshal(svg, &chart)); len(chart.Rects) != 1+38 {
+		t.Errorf("the chart has %d rectangles, want a background and a bar for each of 38 figures", len(chart.Rects))
 	}
 	if left, err := os.ReadDir(data); err != nil || len(left) > 0 {
 		t.Errorf("left behind: %v, %v", left, err)
 	}
 }
 
+func TestTheBaselineIsPrintedAndStaysOutOfThePage(t *testing.T) {
+	out := t.TempDir()
+	page, binary := filepath.Join(out, "page.md"), filepath.Join(out, "older")
+	must(t, os.WriteFile(page, []byte("<!-- peerbench: begin --><!-- peerbench: end -->"), 0o600))
+	must(t, exec.CommandContext(t.Context(), "go", "-C", repository, "build", "-o", binary, "./cmd/millrace").Run())
+	o, err := parse([]string{"-run", "queue,foot*", "-baseline", binary, "-peers=false", "-rounds", "1", "-window", "20ms", "-scale", "0.002", "-dir", t.TempDir(), "-page", page})
+	must(t, err)
+	var printed strings.Builder
+	must(t, o.run(t.Context(), &printed))
+
+	if len(o.Report.Changes) != 3 || !strings.Contains(printed.String(), "| Beside the baseline |") {
+		t.Errorf("want the queue's rate, start-up and memory beside the baseline in\n%s", &printed)
+	}
+	for _, path := range []string{page, filepath.Join(out, "page.svg")} {
+		written, err := os.ReadFile(path)
+		if must(t, err); strings.Contains(string(written), "| Baseline") || strings.Contains(string(written), ">Baseline") || strings.Contains(string(written), binary) {
+			t.Errorf("%s shows the baseline:\n%s", path, written)
+		}
+	}
+}
+
 func TestAWrongFlagIsNamed(t *testing.T) {
-	for args, want := range map[string]string{"-run fetch,fast": `"fast"`, "-rounds 0": "-rounds", "-scale NaN": "-scale", "-window 0": "-window", "fetch": "-run"} {
+	for args, want := range map[string]string{"-run fetch,fast": `"fast"`, "-rounds 0": "-rounds", "-scale NaN": "-scale", "-window 0": "-window", "fetch": "-run", "-run [": `"["`, "-baseline ./missing": "-baseline"} {
 		if _, err := parse(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", args, err, want)
 		}

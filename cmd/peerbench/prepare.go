@@ -24,7 +24,7 @@ func (o *options) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	log.Print("building")
-	replicated := slices.ContainsFunc(o.workloads, func(w suite.Workload) bool { return w.Name == "replicated" })
+	replicated := slices.ContainsFunc(o.workloads, func(w suite.Workload) bool { return w.NeedsEtcd })
 	for _, p := range []struct {
 		path                *string
 		name, module, entry string

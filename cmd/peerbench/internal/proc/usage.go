@@ -59,6 +59,23 @@ func Evict(dir string) error {
 	})
 }
 
+// DiskBytes returns the disk space of the files in the folders of dir whose names match a
+// pattern. It fails if there are no such files.
+func DiskBytes(dir, pattern string) (bytes float64, err error) {
+	paths, err := fs.Glob(os.DirFS(dir), pattern+"/*")
+	if err == nil && len(paths) == 0 {
+		return 0, fmt.Errorf("%s has no files under %s", dir, pattern)
+	}
+	for _, path := range paths {
+		var file unix.Stat_t
+		if err := unix.Stat(filepath.Join(dir, path), &file); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return 0, err
+		}
+		bytes += float64(file.Blocks) * 512
+	}
+	return bytes, err
+}
+
 // Hardware describes the machine, and the disk that holds dir.
 func Hardware(dir string) (string, error) {
 	memory, err := kibField("/proc/meminfo", "MemTotal")

@@ -1,5 +1,5 @@
 // Package report formats measurements as Markdown tables and a chart. Every figure is the
-// median of its rounds, and the medians decide whether a target is met.
+// median of its rounds.
 package report
 
 import (
@@ -10,9 +10,6 @@ import (
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
 
-// OurFetch is Millrace read with plain fetches, which is the baseline for group polls.
-const OurFetch side.Name = "our fetch"
-
 // Rounds are the measurements of one figure.
 type Rounds []float64
 
@@ -22,64 +19,65 @@ func (r Rounds) Median() float64 {
 	return (sorted[len(r)/2] + sorted[(len(r)-1)/2]) / 2
 }
 
-// Target is a goal for Millrace's figure: Times multiplied by the figure of the side Of.
-type Target struct {
-	Times float64
-	Of    side.Name
-}
-
 // Comparison holds the results of one workload on several sides, that is, systems under test.
 type Comparison struct {
 	Title string
-	// Latency means that the figures are in milliseconds. Otherwise they are in records a
-	// second.
-	Latency   bool
-	Must, Aim Target
-	// Sides are in the order shown, Millrace first.
+	// Latency means that the figures are in seconds. Otherwise they are in records a second.
+	Latency bool
+	// Sides are in the order shown, Millrace first. One of them may be Millrace under another
+	// load, with a name that says which.
 	Sides   []side.Name
 	Figures map[side.Name]Rounds
 }
 
-// Check is the result of testing one limit on resource use or on its growth.
-type Check struct {
-	Subject, Measure, Figures, Limit string
-	Holds                            bool
+// Measurement is a figure of Millrace alone, at one size or at a small and a large one.
+type Measurement struct {
+	Subject, Measure string
+	Unit             Unit
+	Sizes            []Rounds
 }
 
 // Report is the outcome of a run.
 type Report struct {
 	// Conditions are sentences on the command, the hardware and the versions.
-	Conditions  []string
-	Comparisons []Comparison
-	Checks      []Check
+	Conditions   []string
+	Comparisons  []Comparison
+	Measurements []Measurement
+	// Changes appear only in BaselineMarkdown.
+	Changes []Change
 }
 
 var columns = []side.Name{side.Millrace, side.Redis, side.JetStream, side.JetStreamSync, side.Floor}
 
+// table builds Markdown text with tables in it.
+type table struct{ strings.Builder }
+
+func (t *table) row(cells ...string) { t.WriteString("| " + strings.Join(cells, " | ") + " |\n") }
+
+func (t *table) heading(cells ...string) {
+	t.WriteString("\n")
+	t.row(cells...)
+	t.WriteString(strings.Repeat("|---", len(cells)) + "|\n")
+}
+
 // Markdown returns the report's conditions and tables as Markdown.
 func (r Report) Markdown() string {
-	var text strings.Builder
-	row := func(cells ...string) { text.WriteString("| " + strings.Join(cells, " | ") + " |\n") }
-	heading := func(cells ...string) {
-		text.WriteString("\n")
-		row(cells...)
-		text.WriteString(strings.Repeat("|---", len(cells)) + "|\n")
-	}
-	text.WriteString(strings.Join(r.Conditions, "\n") + "\n")
+	var t table
+	t.WriteString(strings.Join(r.Conditions, "\n") + "\n")
 	if len(r.Comparisons) > 0 {
-		text.WriteString("\nRates are records a second. In brackets is Millrace's figure divided by that side's.\n")
-		heading(slices.Concat([]string{"Workload"}, cells(func(n side.Name) string { return string(n) }), []string{"Must reach", "Aim", "Spread"})...)
+		t.WriteString("\nRates are records a second. In brackets is Millrace's figure divided by that side's.\n")
+		t.heading(slices.Concat([]string{"Workload"}, cells(func(n side.Name) string { return string(n) }), []string{"Millrace under another load", "Spread"})...)
 	}
 	for _, c := range r.Comparisons {
-		row(slices.Concat([]string{c.Title}, cells(c.cell), []string{c.verdict(c.Must), c.verdict(c.Aim), c.spread()})...)
+		t.row(slices.Concat([]string{c.Title}, cells(c.cell), []string{c.otherLoad(), c.spread()})...)
 	}
-	if len(r.Checks) > 0 {
-		heading("Growth", "Measure", "Figures", "Must hold")
+	if len(r.Measurements) > 0 {
+		t.heading("Millrace alone", "Measure", "Figures")
 	}
-	for _, c := range r.Checks {
-		row(c.Subject, c.Measure, c.Figures, c.Limit+": "+verdictWord(c.Holds))
+	for _, m := range r.Measurements {
+		t.row(m.Subject, m.Measure, m.figures())
 	}
-	return text.String()
+	return t.String()
 }
 
 func cells(cell func(side.Name) string) (row []string) {
@@ -89,39 +87,34 @@ func cells(cell func(side.Name) string) (row []string) {
 	return row
 }
 
-func (c Comparison) ratio(to side.Name) float64 {
-	return c.Figures[side.Millrace].Median() / c.Figures[to].Median()
+// Unit returns the unit of the comparison's figures.
+func (c Comparison) Unit() Unit {
+	if c.Latency {
+		return Latency
+	}
+	return Unit{Format: rate, higherIsBetter: true}
 }
 
-func (c Comparison) figure(name side.Name) string {
-	if c.Latency {
-		return fmt.Sprintf("%.2f ms", c.Figures[name].Median())
-	}
-	return Rate(c.Figures[name].Median())
-}
+func (c Comparison) figure(name side.Name) string { return c.Unit().Format(c.Figures[name].Median()) }
 
 func (c Comparison) cell(name side.Name) string {
 	switch {
 	case len(c.Figures[name]) == 0:
-		return "–"
+		return noFigure
 	case name == side.Millrace:
 		return "**" + c.figure(name) + "**"
 	}
-	return fmt.Sprintf("%s (%.2f ×)", c.figure(name), c.ratio(name))
+	return fmt.Sprintf("%s (%s)", c.figure(name), ratio(c.Figures[side.Millrace].Median(), c.Figures[name].Median()))
 }
 
-func (c Comparison) verdict(t Target) string {
-	target := fmt.Sprintf("%g × %s", t.Times, t.Of)
-	if len(c.Figures[t.Of]) == 0 {
-		return target + ": not run"
+// otherLoad returns the cell of the side that has no column of its own.
+func (c Comparison) otherLoad() string {
+	for _, name := range c.Sides {
+		if !slices.Contains(columns, name) {
+			return fmt.Sprintf("%s: %s", name, c.cell(name))
+		}
 	}
-	if !slices.Contains(columns, t.Of) {
-		target += " of " + c.cell(t.Of)
-	}
-	if c.Latency {
-		return "At most " + target + ": " + verdictWord(c.ratio(t.Of) <= t.Times)
-	}
-	return target + ": " + verdictWord(c.ratio(t.Of) >= t.Times)
+	return noFigure
 }
 
 // spread returns the largest ratio between two rounds of the same side, which shows how noisy
@@ -134,17 +127,15 @@ func (c Comparison) spread() string {
 	return fmt.Sprintf("%.2f ×", widest)
 }
 
-func verdictWord(met bool) string {
-	if met {
-		return "met"
+func (m Measurement) figures() string {
+	small := m.Sizes[0].Median()
+	if len(m.Sizes) == 1 {
+		return m.Unit.Format(small)
 	}
-	return "**missed**"
-}
-
-// Rate formats a number of records a second in thousands or millions.
-func Rate(perSecond float64) string {
-	if perSecond >= 1e6 {
-		return fmt.Sprintf("%.2f M", perSecond/1e6)
+	large := m.Sizes[1].Median()
+	text := m.Unit.Format(small) + ", then " + m.Unit.Format(large)
+	if small > 0 {
+		text += " (" + ratio(large, small) + ")"
 	}
-	return fmt.Sprintf("%.1f K", perSecond/1e3)
+	return text
 }

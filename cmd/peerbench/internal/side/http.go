@@ -3,16 +3,21 @@ package side
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"time"
 )
 
 // Topic is the topic that Millrace starts with.
 const Topic = "bench"
 
 const topicPath = "/v1/topics/" + Topic
+
+// ErrNotFound is wrapped by the error for a reply with the status 404.
+var ErrNotFound = errors.New("404 Not Found")
 
 // bufferedConn is a TCP connection with reusable read and write buffers.
 type bufferedConn struct {
@@ -65,6 +70,9 @@ func (c *Conn) copyReply(to io.Writer) error {
 	defer reply.Body.Close() //nolint:errcheck // it is read to its end
 	if reply.StatusCode >= http.StatusMultipleChoices {
 		message, _ := io.ReadAll(reply.Body) // if the body cannot be read, the status is still reported
+		if reply.StatusCode == http.StatusNotFound {
+			return fmt.Errorf("%w: %s", ErrNotFound, bytes.TrimSpace(message))
+		}
 		return fmt.Errorf("%s: %s", reply.Status, bytes.TrimSpace(message))
 	}
 	_, err = io.Copy(to, reply.Body)
@@ -88,6 +96,11 @@ func (c *Conn) Call(method, path string, body []byte) ([]byte, error) {
 
 // Send produces the records to Topic, where their keys select the partitions.
 func (c *Conn) Send(records []Record) error { return c.post(topicPath+"/records", records) }
+
+// SendDelayed is like Send, but queues hold the records for the given time.
+func (c *Conn) SendDelayed(records []Record, delay time.Duration) error {
+	return c.post(topicPath+"/records?delay="+delay.String(), records)
+}
 
 // SendTo writes to one partition of any topic.
 func (c *Conn) SendTo(topic string, partition int, records []Record) error {

@@ -40,7 +40,11 @@ func startJetStream(ctx context.Context, s Setup, fsync bool) (_ System, err err
 			return nil, err
 		}
 	}
-	return j, j.servers[0].Await(func() error { return j.create(s.Replicas) })
+	err = j.servers[0].Await(func() error { return j.create(s.Replicas) })
+	if err == nil && s.Queue != "" {
+		err = j.createConsumer()
+	}
+	return j, err
 }
 
 // config returns a server's configuration file. The server is named after its address, so that

@@ -21,7 +21,9 @@ import (
 type Broker struct {
 	*proc.Process
 	// Ready is how long it took from exec until /readyz passed.
-	Ready       time.Duration
+	Ready time.Duration
+	// Dir is the data folder.
+	Dir         string
 	addr, pprof string
 }
 
@@ -39,7 +41,7 @@ func StartBroker(ctx context.Context, s BrokerSetup) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{addr: addrs[0], pprof: addrs[1]}
+	b := &Broker{Dir: s.Dir, addr: addrs[0], pprof: addrs[1]}
 	command := append([]string{s.Program, "serve", "--listen", b.addr, "--pprof", b.pprof, "--data", s.Dir}, s.Flags...)
 	if s.OpenFiles > 0 {
 		command = append([]string{"/bin/sh", "-c", `ulimit -n "$0" && exec "$@"`, strconv.Itoa(s.OpenFiles)}, command...)
@@ -126,15 +128,17 @@ func (b *Broker) HeapBytes() (heap float64, err error) {
 	return heap, err
 }
 
-// Cluster is Millrace as a System. Calls go to the leader of partition 0.
+// Cluster is Millrace as a System. Calls go to the owner of its queue or, without a queue, to the
+// leader of partition 0.
 type Cluster struct {
 	*Broker
-	all servers
+	brokers []*Broker // in order of id, from 1
+	all     servers
 }
 
-// StartMillrace starts a cluster with one topic. A single broker embeds etcd, and several share
+// startMillrace starts a cluster with one topic. A single broker embeds etcd, and several share
 // a separate etcd process.
-func StartMillrace(ctx context.Context, s Setup) (_ *Cluster, err error) {
+func startMillrace(ctx context.Context, program string, s Setup) (_ *Cluster, err error) {
 	c := &Cluster{}
 	defer c.all.killOnError(&err)
 	var flags []string
@@ -144,9 +148,10 @@ func StartMillrace(ctx context.Context, s Setup) (_ *Cluster, err error) {
 		}
 	}
 	brokers := make([]*Broker, s.Replicas)
+	c.brokers = brokers
 	for i := range brokers {
 		id := strconv.Itoa(i + 1)
-		setup := BrokerSetup{Program: s.Millrace, Dir: filepath.Join(s.Dir, "broker"+id), Flags: slices.Concat(flags, []string{"--id", id})}
+		setup := BrokerSetup{Program: program, Dir: filepath.Join(s.Dir, "broker"+id), Flags: slices.Concat(flags, []string{"--id", id})}
 		if brokers[i], err = StartBroker(ctx, setup); err != nil {
 			return nil, err
 		}
@@ -157,7 +162,7 @@ func StartMillrace(ctx context.Context, s Setup) (_ *Cluster, err error) {
 	if err := last.Create(Topic, s.Partitions, s.Replicas); err != nil {
 		return nil, err
 	}
-	return c, last.Await(func() error {
+	err = last.Await(func() error {
 		p, err := last.FirstPartition()
 		if err != nil || p.Leader == 0 || len(p.ISR) < s.Replicas {
 			return errors.Join(fmt.Errorf("the partition is %+v", p), err)
@@ -165,6 +170,10 @@ func StartMillrace(ctx context.Context, s Setup) (_ *Cluster, err error) {
 		c.Broker = brokers[p.Leader-1]
 		return nil
 	})
+	if err == nil && s.Queue != "" {
+		err = c.startQueue(s.Queue)
+	}
+	return c, err
 }
 
 // startEtcd starts etcd, and returns the flags that make a broker use it.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"path/filepath"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/proc"
 )
@@ -15,6 +16,8 @@ type redis struct {
 	servers
 	addr    string
 	streams []string
+	// acknowledged is the sum of the replies to XACK.
+	acknowledged atomic.Int64
 }
 
 // startRedis starts Redis with an fsync before every reply. Snapshots and rewrites of the
@@ -32,7 +35,11 @@ func startRedis(ctx context.Context, s Setup) (_ System, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return r, server.Await(func() error { _, err := r.Count(); return err })
+	err = server.Await(func() error { _, err := r.Count(); return err })
+	if err == nil && s.Queue != "" {
+		err = r.createGroup()
+	}
+	return r, err
 }
 
 func (r *redis) dial(stream string, tail bool) (*redisConn, error) {
@@ -90,23 +97,44 @@ func (c *redisConn) Next(visit func([]byte)) (records int, err error) {
 	if c.tail {
 		command = []string{"XREAD", "COUNT", count, "BLOCK", "0", "STREAMS", c.stream, string(c.lastID)}
 	}
-	c.out = fmt.Appendf(c.out, "*%d\r\n", len(command))
-	for _, word := range command {
-		c.out = appendBulk(c.out, word)
-	}
+	c.out = appendCommand(c.out, command...)
 	if err := c.flush(); err != nil {
 		return 0, err
 	}
 	err = c.walk(1, func(text []byte) {
-		switch first := text[0]; { // values start with a brace, entry IDs with a digit, keys and streams with a letter
-		case first == '{':
+		switch {
+		case isValue(text):
 			records++
 			visit(text)
-		case first <= '9':
+		case isEntryID(text):
 			c.lastID = append(c.lastID[:0], text...)
 		}
 	})
 	return records, err
+}
+
+// The strings of a reply differ in their first byte. Values start with a brace, entry IDs with a
+// digit, and keys and streams with a letter.
+func isValue(text []byte) bool   { return text[0] == '{' }
+func isEntryID(text []byte) bool { return text[0] <= '9' }
+
+func appendCommand(out []byte, words ...string) []byte {
+	out = fmt.Appendf(out, "*%d\r\n", len(words))
+	for _, word := range words {
+		out = appendBulk(out, word)
+	}
+	return out
+}
+
+// number returns the number in a line of a reply. The -1 of a null array counts as 0.
+func number(line []byte) (n int) {
+	if line[1] == '-' {
+		return 0
+	}
+	for _, digit := range line[1 : len(line)-2] {
+		n = n*10 + int(digit-'0')
+	}
+	return n
 }
 
 func appendBulk[T string | []byte](out []byte, text T) []byte {
@@ -121,11 +149,8 @@ func (c *redisConn) walk(replies int, visit func([]byte)) error {
 		if err != nil {
 			return err
 		}
-		size := 0
-		for _, digit := range line[1 : len(line)-2] {
-			size = size*10 + int(digit-'0')
-		}
-		switch line[0] {
+		switch size := number(line); line[0] {
+		case '+': // a status such as OK
 		case '*':
 			left += size
 		case '$':

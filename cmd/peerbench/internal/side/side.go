@@ -20,6 +20,7 @@ type Name string
 // These are the systems under test.
 const (
 	Millrace      Name = "Millrace"
+	Baseline      Name = "Baseline" // an older Millrace binary
 	Redis         Name = "Redis"
 	JetStream     Name = "JetStream"
 	JetStreamSync Name = "JetStream with fsync"
@@ -30,7 +31,24 @@ const (
 const BatchRecords = 1000
 
 // Programs are the paths of the servers.
-type Programs struct{ Millrace, Etcd, Redis, NATS, Floor string }
+type Programs struct{ Millrace, Baseline, Etcd, Redis, NATS, Floor string }
+
+// Broker returns the path of a build of Millrace, which is Millrace or Baseline.
+func (p Programs) Broker(build Name) string {
+	if build == Baseline {
+		return p.Baseline
+	}
+	return p.Millrace
+}
+
+// Ordering is a queue's setting of that name. Only Millrace has ordered queues.
+type Ordering string
+
+// These are the orderings.
+const (
+	Unordered Ordering = "none"
+	Ordered   Ordering = "key"
+)
 
 // Setup describes a system with one empty topic.
 type Setup struct {
@@ -40,6 +58,8 @@ type Setup struct {
 	Partitions int
 	// Replicas is the number of replicas of each partition, and also the number of servers.
 	Replicas int
+	// Queue, unless it is empty, adds a queue of the topic, which makes the side a QueueSystem.
+	Queue Ordering
 }
 
 // System is a running side.
@@ -58,6 +78,24 @@ type Source interface {
 	// Reader opens a connection that reads from the start of partition 0. With tail, it waits
 	// for new records. Without tail, it may be used only while a whole batch is left to read.
 	Reader(tail bool) (Reader, error)
+}
+
+// QueueSystem is a System whose records are handed to workers.
+type QueueSystem interface {
+	System
+	// Worker opens a connection that receives up to limit records at a time.
+	Worker(limit int) (Worker, error)
+	// Done returns how many different records have been acknowledged.
+	Done() (int64, error)
+}
+
+// Worker receives from a queue. Its Next also acknowledges the records of the call before, in the
+// same round trip. Next may be used only while limit records are left that no other worker is
+// asking for.
+type Worker interface {
+	Reader
+	// Ack acknowledges the records of the last Next, and waits for the server to confirm that.
+	Ack() error
 }
 
 // Producer writes to the topic. It is not safe for concurrent use.
@@ -79,8 +117,8 @@ type Reader interface {
 // killed, which fails every call in progress.
 func Start(ctx context.Context, name Name, s Setup) (System, error) {
 	switch name {
-	case Millrace:
-		return StartMillrace(ctx, s)
+	case Millrace, Baseline:
+		return startMillrace(ctx, s.Broker(name), s)
 	case Redis:
 		return startRedis(ctx, s)
 	case Floor:
@@ -90,7 +128,7 @@ func Start(ctx context.Context, name Name, s Setup) (System, error) {
 	}
 }
 
-// Record has a 10-byte key and a JSON value of about 100 bytes.
+// Record has a key of about 10 bytes and a JSON value of about 100 bytes.
 type Record struct {
 	// ID is the value's first field.
 	ID         int
@@ -100,13 +138,13 @@ type Record struct {
 // FirstID is the ID of the first record that Records returns.
 const FirstID = 1_000_000
 
-// Records makes n records, whose IDs count up.
+// Records makes n records, whose IDs count up and whose keys all differ.
 func Records(n int) []Record {
 	records := make([]Record, n)
 	for i := range records {
 		records[i] = Record{
 			ID:    FirstID + i,
-			Key:   fmt.Appendf(nil, "user-%05d", i%100_000),
+			Key:   fmt.Appendf(nil, "user-%05d", i),
 			Value: fmt.Appendf(nil, `{"id":%d,"path":"/products/%06d","status":200,"ms":12.5,"agent":"xxxxxxxxxxxxxxxxxxxxxxx"}`, FirstID+i, i),
 		}
 	}

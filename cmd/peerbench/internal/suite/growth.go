@@ -5,79 +5,71 @@ import (
 	"fmt"
 	"log"
 	"path/filepath"
+	"strings"
 
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/report"
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
 
-// unit formats a figure with its unit.
-type unit func(float64) string
-
-func inMs(seconds float64) string    { return fmt.Sprintf("%.0f ms", seconds*1e3) }
-func inKB(bytes float64) string      { return fmt.Sprintf("%.1f KB", bytes/1e3) }
-func inMB(bytes float64) string      { return fmt.Sprintf("%.1f MB", bytes/1e6) }
-func inPercent(usage float64) string { return fmt.Sprintf("%.1f%%", usage*100) }
-func perSecond(rate float64) string  { return report.Rate(rate) + " records/s" }
-
-// growth holds the same measurements taken at a small size and at a large one.
-type growth struct {
-	suite   *Suite
-	subject string
-	figures [2]map[string]report.Rounds
+// measure is the name and unit of a figure.
+type measure struct {
+	name string
+	unit report.Unit
 }
 
-// sample is one round's figures, by the name of the measure.
-type sample map[string]float64
+// sample is one round's figures, in the order of the workload's measures.
+type sample []float64
 
 // grow measures the small size (0) and the large size (1) alternately, for the given number of
-// rounds.
-func (s *Suite) grow(subject string, rounds int, measure func(size int) (sample, error)) (growth, error) {
-	g := growth{suite: s, subject: subject, figures: [2]map[string]report.Rounds{{}, {}}}
+// rounds, and adds a row for each measure to the report.
+func (s *Suite) grow(subject string, rounds int, measures []measure, take func(build side.Name, size int) (sample, error)) error {
+	return s.measureSizes(subject, []string{" (small)", " (large)"}, rounds, measures, take)
+}
+
+// repeat is like grow for a workload that has one size.
+func (s *Suite) repeat(subject string, rounds int, measures []measure, take func(build side.Name) (sample, error)) error {
+	return s.measureSizes(subject, []string{""}, rounds, measures, func(build side.Name, _ int) (sample, error) { return take(build) })
+}
+
+// measureSizes has each build in turn take a sample of each size, in every round. The labels tell
+// the sizes apart in the log and beside the baseline.
+func (s *Suite) measureSizes(subject string, labels []string, rounds int, measures []measure, take func(side.Name, int) (sample, error)) error {
+	type series struct {
+		build         side.Name
+		size, measure int
+	}
+	figures := map[series]report.Rounds{}
 	for round := range rounds {
-		for size, figures := range g.figures {
-			got, err := measure(size)
-			if err != nil {
-				return g, err
-			}
-			log.Printf("%s, round %d: %s %v", s.workload, round+1, []string{"small", "large"}[size], got)
-			for name, figure := range got {
-				figures[name] = append(figures[name], figure)
+		for size, label := range labels {
+			for _, build := range s.buildsInTurn(round) {
+				got, err := take(build, size)
+				if err != nil {
+					return fmt.Errorf("%s%s: %w", build, label, err)
+				}
+				shown := make([]string, len(measures))
+				for i, m := range measures {
+					key := series{build, size, i}
+					figures[key], shown[i] = append(figures[key], got[i]), m.unit.Format(got[i])
+				}
+				log.Printf("%s, round %d: %s%s %s", s.workload.Name, round+1, build, label, strings.Join(shown, ", "))
 			}
 		}
 	}
-	return g, nil
+	for i, m := range measures {
+		row := report.Measurement{Subject: subject, Measure: m.name, Unit: m.unit}
+		for size, label := range labels {
+			now, baseline := figures[series{side.Millrace, size, i}], figures[series{side.Baseline, size, i}]
+			row.Sizes = append(row.Sizes, now)
+			s.addChange(report.Change{Title: subject + label + ": " + m.name, Unit: m.unit, Now: now, Baseline: baseline})
+		}
+		s.Report.Measurements = append(s.Report.Measurements, row)
+	}
+	return nil
 }
 
-func (g growth) medians(measure string) (small, large float64) {
-	return g.figures[0][measure].Median(), g.figures[1][measure].Median()
-}
-
-// risesAtMost checks that a figure is at most factor times higher at the large size.
-func (g growth) risesAtMost(measure string, show unit, factor float64) {
-	small, large := g.medians(measure)
-	g.check(measure, show, fmt.Sprintf("Rises at most %.3g ×", factor), large <= small*factor)
-}
-
-// fallsAtMost checks that a figure is at most factor times lower at the large size.
-func (g growth) fallsAtMost(measure string, show unit, factor float64) {
-	small, large := g.medians(measure)
-	g.check(measure, show, fmt.Sprintf("Falls at most %.3g ×", factor), small <= large*factor)
-}
-
-func (g growth) staysUnder(measure string, show unit, limit float64) {
-	small, large := g.medians(measure)
-	g.check(measure, show, "Under "+show(limit), max(small, large) < limit)
-}
-
-func (g growth) check(measure string, show unit, limit string, holds bool) {
-	small, large := g.medians(measure)
-	figures := fmt.Sprintf("%s, then %s (%.2f ×)", show(small), show(large), large/small)
-	g.suite.Report.Checks = append(g.suite.Report.Checks, report.Check{Subject: g.subject, Measure: measure, Figures: figures, Limit: limit, Holds: holds})
-}
-
-// brokerIn returns the setup of broker n, with its data folder under dir.
-func (s *Suite) brokerIn(dir string, n int) side.BrokerSetup {
-	return side.BrokerSetup{Program: s.Millrace, Dir: filepath.Join(dir, fmt.Sprint("broker", n))}
+// brokerIn returns the setup of a build's broker n, with its data folder under dir.
+func (s *Suite) brokerIn(dir string, build side.Name, n int) side.BrokerSetup {
+	return side.BrokerSetup{Program: s.Broker(build), Dir: filepath.Join(dir, fmt.Sprintf("%s%d", build, n))}
 }
 
 // withBroker starts a broker, calls use with it, and then stops it cleanly.
@@ -94,8 +86,8 @@ func withBroker(ctx context.Context, setup side.BrokerSetup, use func(*side.Brok
 }
 
 // withNewBroker is withBroker on an empty folder that is then deleted.
-func (s *Suite) withNewBroker(ctx context.Context, use func(*side.Broker) error) error {
-	return s.inFolder(func(dir string) error { return withBroker(ctx, s.brokerIn(dir, 0), use) })
+func (s *Suite) withNewBroker(ctx context.Context, build side.Name, use func(*side.Broker) error) error {
+	return s.inFolder(func(dir string) error { return withBroker(ctx, s.brokerIn(dir, build, 0), use) })
 }
 
 // idleBytes waits until a broker is idle, and returns its resident memory.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"sync/atomic"
 
@@ -11,10 +12,10 @@ import (
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
 
-const (
-	idleMemory   = "Memory when idle"
-	idleCPU      = "Share of a core when idle"
-	waiterMemory = "Memory for each"
+var (
+	idleMemory   = measure{"Memory when idle", report.MB}
+	idleCPU      = measure{"Share of a core when idle", report.Percent}
+	waiterMemory = measure{"Memory for each", report.KB}
 )
 
 // growPartitions compares a broker that has one topic with a broker that has ten. Every
@@ -23,29 +24,26 @@ func (s *Suite) growPartitions(ctx context.Context) error {
 	const openFiles, maxPerTopic = 1024, 1024
 	perTopic, topics := min(s.scaled(500), maxPerTopic), []int{1, 10}
 	return s.inFolder(func(dir string) error {
-		setups := []side.BrokerSetup{s.brokerIn(dir, 0), s.brokerIn(dir, 1)}
-		for i := range setups {
-			setups[i].OpenFiles = openFiles
-			if err := withBroker(ctx, setups[i], func(b *side.Broker) error { return seed(b, topics[i], perTopic) }); err != nil {
-				return err
+		setup := func(build side.Name, size int) side.BrokerSetup {
+			setup := s.brokerIn(dir, build, size)
+			setup.OpenFiles = openFiles
+			return setup
+		}
+		for _, build := range s.builds() {
+			for size, count := range topics {
+				if err := withBroker(ctx, setup(build, size), func(b *side.Broker) error { return seed(b, count, perTopic) }); err != nil {
+					return err
+				}
 			}
 		}
 		subject := fmt.Sprintf("%d, then %d partitions, under `ulimit -n %d`", perTopic, 10*perTopic, openFiles)
-		g, err := s.grow(subject, s.Rounds, func(size int) (got sample, err error) {
-			err = withBroker(ctx, setups[size], func(b *side.Broker) (err error) {
+		return s.grow(subject, s.Rounds, []measure{startUp, idleMemory, idleCPU}, func(build side.Name, size int) (got sample, err error) {
+			err = withBroker(ctx, setup(build, size), func(b *side.Broker) (err error) {
 				got, err = s.measureIdle(b, topics[size], perTopic)
 				return err
 			})
 			return got, err
 		})
-		if err != nil {
-			return err
-		}
-		g.risesAtMost(startUp, inMs, 10)
-		g.risesAtMost(idleMemory, inMB, 10)
-		g.staysUnder(idleMemory, inMB, 500e6)
-		g.staysUnder(idleCPU, inPercent, 0.05)
-		return nil
 	})
 }
 
@@ -85,53 +83,63 @@ func (s *Suite) measureIdle(b *side.Broker, topics, partitions int) (sample, err
 		return nil, err
 	}
 	usage, err := b.CPUUsage(s.Window)
-	return sample{startUp: b.Ready.Seconds(), idleMemory: memory, idleCPU: usage}, err
+	return sample{b.Ready.Seconds(), memory, usage}, err
 }
 
 func (s *Suite) growWaiters(ctx context.Context) error {
 	counts := []int{s.scaled(1000), 10 * s.scaled(1000)}
-	g, err := s.grow(fmt.Sprintf("%d, then %d waiting fetches", counts[0], counts[1]), s.Rounds, func(size int) (sample, error) {
-		var each float64
-		err := s.withNewBroker(ctx, func(b *side.Broker) (err error) {
-			each, err = bytesPerWaiter(b, counts[size])
-			return err
+	subject := fmt.Sprintf("%d, then %d waiting fetches", counts[0], counts[1])
+	return s.grow(subject, s.Rounds, []measure{waiterMemory}, func(build side.Name, size int) (sample, error) {
+		return s.withCluster(ctx, build, onePartition, func(c *side.Cluster) (sample, error) {
+			each, err := bytesPerWaiter(c.Broker, counts[size], waitingLoad[*side.Conn]{
+				dial:    c.Dial,
+				request: func(c *side.Conn) error { return c.WriteRequest(http.MethodGet, side.FetchPath(0, 0), nil) },
+				reply:   func(c *side.Conn) (int, error) { reply, err := c.ReadReply(); return side.CountRecords(reply), err },
+				records: batch[:1],
+			})
+			return sample{each}, err
 		})
-		return sample{waiterMemory: each}, err
 	})
-	if err == nil {
-		g.staysUnder(waiterMemory, inKB, 64e3)
-	}
-	return err
 }
 
-// bytesPerWaiter starts count waiting fetches, and returns the memory that the broker uses for
-// each. To check that they were really waiting, it then writes one record, which every fetch
-// must return.
-func bytesPerWaiter(b *side.Broker, count int) (float64, error) {
-	if err := b.Create(side.Topic, 1, 1); err != nil {
+// waitingLoad is a kind of request that waits for records.
+type waitingLoad[C io.Closer] struct {
+	dial    func() (C, error)
+	request func(C) error
+	reply   func(C) (records int, err error)
+	// records are enough to give every waiting request one.
+	records []side.Record
+}
+
+// bytesPerWaiter starts count waiting requests, and returns the memory that the broker uses for
+// each. To check that they were really waiting, it then writes records, of which every request
+// must return one.
+func bytesPerWaiter[C io.Closer](b *side.Broker, count int, load waitingLoad[C]) (float64, error) {
+	writer, err := b.Dial()
+	if err != nil {
 		return 0, err
 	}
+	defer writer.Close() //nolint:errcheck // its reply has been read
 	before, err := idleBytes(b)
 	if err != nil {
 		return 0, err
 	}
-	conns, err := open(count+1, b.Dial)
+	waiters, err := open(count, load.dial)
 	if err != nil {
 		return 0, err
 	}
-	defer conns.close()
-	writer, waiters := conns[0], conns[1:]
+	defer waiters.close()
 	for _, c := range waiters {
-		if err := c.WriteRequest(http.MethodGet, side.FetchPath(0, 0), nil); err != nil {
+		if err := load.request(c); err != nil {
 			return 0, err
 		}
 	}
 	after, err := idleBytes(b)
-	if err := errors.Join(err, writer.Send(batch[:1])); err != nil {
+	if err := errors.Join(err, writer.Send(load.records)); err != nil {
 		return 0, err
 	}
 	for _, c := range waiters {
-		if err := checkCount(1, func() (int64, error) { reply, err := c.ReadReply(); return int64(side.CountRecords(reply)), err }); err != nil {
+		if err := checkCount(1, func() (int64, error) { records, err := load.reply(c); return int64(records), err }); err != nil {
 			return 0, err
 		}
 	}
@@ -141,24 +149,19 @@ func bytesPerWaiter(b *side.Broker, count int) (float64, error) {
 // footprint reports a new broker's start-up time and idle memory, and the peak memory of any
 // workloads that ran before it.
 func (s *Suite) footprint(ctx context.Context) error {
-	var ready, memory report.Rounds
-	for range s.Rounds {
-		err := s.withNewBroker(ctx, func(b *side.Broker) error {
+	const subject = "One broker"
+	err := s.repeat(subject, s.Rounds, []measure{{"Start-up on an empty folder", report.Ms}, idleMemory}, func(build side.Name) (got sample, err error) {
+		err = s.withNewBroker(ctx, build, func(b *side.Broker) error {
 			idle, err := idleBytes(b)
-			ready, memory = append(ready, b.Ready.Seconds()), append(memory, idle)
+			got = sample{b.Ready.Seconds(), idle}
 			return err
 		})
-		if err != nil {
-			return err
-		}
+		return got, err
+	})
+	if err == nil && s.peakBytes > 0 {
+		s.Report.Measurements = append(s.Report.Measurements, report.Measurement{
+			Subject: subject, Measure: "Peak memory in any workload", Unit: report.MB, Sizes: []report.Rounds{{s.peakBytes}},
+		})
 	}
-	under := func(measure string, show unit, figure, limit float64) {
-		s.Report.Checks = append(s.Report.Checks, report.Check{Subject: "One broker", Measure: measure, Figures: show(figure), Limit: "Under " + show(limit), Holds: figure < limit})
-	}
-	under("Start-up on an empty folder", inMs, ready.Median(), 1)
-	under(idleMemory, inMB, memory.Median(), 100e6)
-	if s.peakBytes > 0 {
-		under("Peak memory in any workload", inMB, s.peakBytes, 400e6)
-	}
-	return nil
+	return err
 }

@@ -4,52 +4,56 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/proc"
+	"github.com/millrace-mq/millrace/cmd/peerbench/internal/report"
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
 
-const (
-	startUp     = "Start-up"
-	appendRate  = "Append"
-	randomFetch = "Random fetch"
-	liveHeap    = "Live heap"
+var (
+	startUp     = measure{"Start-up", report.Ms}
+	appendRate  = measure{"Append", report.PerSecond}
+	randomFetch = measure{"Random fetch", report.PerSecond}
+	liveHeap    = measure{"Live heap", report.MB}
 )
 
 // logRounds multiplies the number of rounds for the log-size workload. Its rounds take under a
-// second each, and their noise is as large as the growth limit, so the median needs more of
-// them.
+// second each, and they are noisy, so the median needs more of them.
 const logRounds = 5
 
 // bigLog is a broker's data folder that holds one large partition.
 type bigLog struct {
 	side.BrokerSetup
+	build   side.Name
 	records int64
 }
 
 func (s *Suite) growLog(ctx context.Context) error {
 	return s.inFolder(func(dir string) error {
 		small := int64(s.scaled(1e9))
-		logs := []*bigLog{{BrokerSetup: s.brokerIn(dir, 0)}, {BrokerSetup: s.brokerIn(dir, 1)}}
-		for i, size := range []int64{small, 10 * small} {
-			if err := withBroker(ctx, logs[i].BrokerSetup, func(b *side.Broker) error { return s.fillLog(b, logs[i], size) }); err != nil {
-				return err
+		logs := map[side.Name][]*bigLog{}
+		for _, build := range s.builds() {
+			for size, sizeBytes := range []int64{small, 10 * small} {
+				l := &bigLog{BrokerSetup: s.brokerIn(dir, build, size), build: build}
+				if err := withBroker(ctx, l.BrokerSetup, func(b *side.Broker) error { return s.fillLog(b, l, sizeBytes) }); err != nil {
+					return err
+				}
+				logs[build] = append(logs[build], l)
 			}
 		}
 		subject := fmt.Sprintf("A partition of %.3g GB, then %.3g GB, not cached", float64(small)/1e9, float64(small)/1e8)
-		g, err := s.grow(subject, logRounds*s.Rounds, func(size int) (sample, error) { return s.measureLog(ctx, logs[size]) })
+		err := s.grow(subject, logRounds*s.Rounds, []measure{appendRate, randomFetch, startUp, liveHeap}, func(build side.Name, size int) (sample, error) {
+			return s.measureLog(ctx, logs[build][size])
+		})
 		if err != nil {
 			return err
 		}
-		for _, l := range logs {
+		for _, l := range slices.Concat(logs[side.Millrace], logs[side.Baseline]) {
 			if err := withBroker(ctx, l.BrokerSetup, func(b *side.Broker) error { return checkCount(l.records, b.Count) }); err != nil {
 				return err
 			}
 		}
-		g.fallsAtMost(appendRate, perSecond, 1.3)
-		g.fallsAtMost(randomFetch, perSecond, 1.3)
-		g.risesAtMost(startUp, inMs, 1.3)
-		g.risesAtMost(liveHeap, inMB, 1.3)
 		return nil
 	})
 }
@@ -64,7 +68,7 @@ func (s *Suite) fillLog(b *side.Broker, l *bigLog, sizeBytes int64) error {
 			return err
 		}
 		if p.SizeBytes >= sizeBytes {
-			return s.recordPeakMemory(b)
+			return s.recordPeakMemory(l.build, b)
 		}
 		filled, err := fill(b, s.scaled(500))
 		if err != nil {
@@ -99,7 +103,7 @@ func (s *Suite) measureLog(ctx context.Context, l *bigLog) (got sample, err erro
 		}
 		l.records += appended.records
 		heap, err := b.HeapBytes()
-		got = sample{startUp: b.Ready.Seconds(), randomFetch: fetched.rate(), appendRate: appended.rate(), liveHeap: heap}
+		got = sample{appended.rate(), fetched.rate(), b.Ready.Seconds(), heap}
 		return err
 	})
 	return got, err

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"iter"
 	"slices"
 	"strconv"
 	"time"
@@ -26,33 +27,35 @@ func (s *Suite) produceToFetch(ctx context.Context) error {
 	return s.compare(ctx, report.Comparison{
 		Title:   "Produce to a waiting fetch: 1,000 records/s, p99",
 		Latency: true,
-		Sides:   []side.Name{side.Millrace, side.Redis, side.JetStream, side.JetStreamSync},
-		Must:    report.Target{Times: 1.5, Of: side.JetStreamSync},
-		Aim:     report.Target{Times: 1, Of: side.JetStreamSync},
+		Sides:   []side.Name{side.Redis, side.JetStream, side.JetStreamSync},
 	}, onePartition, s.latencyTrial)
 }
 
-// latencyTrial returns the 99th percentile of the time from a record's scheduled send until the
-// reader has it. Measuring from the schedule makes a stall count for every record that it
-// delays.
 func (s *Suite) latencyTrial(name side.Name, running side.System) (float64, int64, error) {
-	producers, err := open(batchConnections, running.Producer)
-	if err != nil {
-		return 0, 0, err
-	}
-	defer producers.close()
 	reader, err := running.(side.Source).Reader(true)
 	if err != nil {
 		return 0, 0, err
 	}
 	defer reader.Close() //nolint:errcheck // every reply that counts has been read
+	return s.measureLatency(name, running, reader)
+}
+
+// measureLatency returns the 99th percentile of the time from a record's scheduled send until the
+// reader has it, and the number of records. Measuring from the schedule makes a stall count for
+// every record that it delays.
+func (s *Suite) measureLatency(name side.Name, running side.System, reader side.Reader) (float64, int64, error) {
+	producers, err := open(batchConnections, running.Producer)
+	if err != nil {
+		return 0, 0, err
+	}
+	defer producers.close()
 	unmeasured := int(latencyWindows * s.warmUp() / interval)
 	records := side.Records(unmeasured + int(latencyWindows*s.Window/interval))
 	latencies := make([]time.Duration, len(records))
 	err = s.profiled(name, running, func() error {
 		start, received := time.Now(), make(chan error, 1)
 		go func() { received <- receive(reader, start, latencies) }()
-		if err := sendOnTime(producers, start, records); err != nil {
+		if err := sendOnTime(producers, start, interval, records); err != nil {
 			return err
 		}
 		return <-received
@@ -60,12 +63,16 @@ func (s *Suite) latencyTrial(name side.Name, running side.System) (float64, int6
 	if err != nil {
 		return 0, 0, err
 	}
-	measured := slices.Sorted(slices.Values(latencies[unmeasured:]))
-	return measured[(len(measured)*99+99)/100-1].Seconds() * 1e3, int64(len(records)), nil
+	return percentile(latencies[unmeasured:], 99).Seconds(), int64(len(records)), nil
+}
+
+// percentile returns the shortest of the times that at least p percent of them do not exceed.
+func percentile(times []time.Duration, p int) time.Duration {
+	return slices.Sorted(slices.Values(times))[(len(times)*p+99)/100-1]
 }
 
 // sendOnTime sends each record at its scheduled time, on any connection that is free.
-func sendOnTime(producers pool[side.Producer], start time.Time, records []side.Record) error {
+func sendOnTime(producers pool[side.Producer], start time.Time, interval time.Duration, records []side.Record) error {
 	due := make(chan int, len(records))
 	go func() {
 		for i := range records {
@@ -92,10 +99,8 @@ func sleepUntil(t time.Time) {
 func receive(reader side.Reader, start time.Time, latencies []time.Duration) error {
 	visit := func(text []byte) {
 		now := time.Since(start)
-		for _, value := range bytes.Split(text, []byte(`{"id":`))[1:] {
-			digits, _, _ := bytes.Cut(value, []byte{','})
-			id, _ := strconv.Atoi(string(digits)) // a record with a bad ID is reported as missing below
-			if i := id - side.FirstID; 0 <= i && i < len(latencies) {
+		for i := range indexesIn(text) {
+			if i < len(latencies) {
 				latencies[i] = now - time.Duration(i)*interval
 			}
 		}
@@ -111,4 +116,17 @@ func receive(reader side.Reader, start time.Time, latencies []time.Duration) err
 		return fmt.Errorf("record %d never arrived", missing)
 	}
 	return nil
+}
+
+// indexesIn yields, for each value in the text, its index among the records of side.Records. It
+// skips a value with a bad ID, whose record is then reported as missing.
+func indexesIn(text []byte) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for _, value := range bytes.Split(text, []byte(`{"id":`))[1:] {
+			digits, _, _ := bytes.Cut(value, []byte{','})
+			if id, err := strconv.Atoi(string(digits)); err == nil && id >= side.FirstID && !yield(id-side.FirstID) {
+				return
+			}
+		}
+	}
 }

@@ -82,10 +82,20 @@ func times(n int) func(int) bool {
 
 // fill produces the given number of batches.
 func fill(running side.System, batches int) (throughput, error) {
+	return fillWith(running, batch, batches)
+}
+
+// fillWith produces the given number of batches. It takes them from records, which must hold
+// whole batches, and starts again at the end.
+func fillWith(running side.System, records []side.Record, batches int) (throughput, error) {
 	producers, err := open(batchConnections, running.Producer)
 	if err != nil {
 		return throughput{}, err
 	}
 	defer producers.close()
-	return producers.drive(times(batches), func(i int) (int, error) { return len(batch), producers[i].Send(batch) })
+	var taken atomic.Int64
+	return producers.drive(times(batches), func(i int) (int, error) {
+		first := int(taken.Add(1)-1) * side.BatchRecords % len(records)
+		return side.BatchRecords, producers[i].Send(records[first : first+side.BatchRecords])
+	})
 }

@@ -12,36 +12,28 @@ var onePartition = side.Setup{Partitions: 1, Replicas: 1}
 func (s *Suite) produceBatches(ctx context.Context) error {
 	return s.compare(ctx, report.Comparison{
 		Title: "Produce: 1,000 a request, 8 connections, 1 partition",
-		Sides: []side.Name{side.Millrace, side.Redis, side.JetStream, side.JetStreamSync, side.Floor},
-		Must:  report.Target{Times: 3, Of: side.Redis},
-		Aim:   report.Target{Times: 6, Of: side.Redis},
+		Sides: []side.Name{side.Redis, side.JetStream, side.JetStreamSync, side.Floor},
 	}, onePartition, s.produceTrial(batchConnections, batch))
 }
 
 func (s *Suite) produceKeyed(ctx context.Context) error {
 	return s.compare(ctx, report.Comparison{
 		Title: "Produce: 1,000 a request, keyed over 12 partitions",
-		Sides: []side.Name{side.Millrace, side.Redis, side.JetStream, side.JetStreamSync},
-		Must:  report.Target{Times: 1.5, Of: side.Redis},
-		Aim:   report.Target{Times: 4, Of: side.Redis},
+		Sides: []side.Name{side.Redis, side.JetStream, side.JetStreamSync},
 	}, side.Setup{Partitions: 12, Replicas: 1}, s.produceTrial(batchConnections, batch))
 }
 
 func (s *Suite) produceSingles(ctx context.Context) error {
 	return s.compare(ctx, report.Comparison{
 		Title: "Produce: 1 a request, 64 connections",
-		Sides: []side.Name{side.Millrace, side.Redis, side.JetStream, side.JetStreamSync, side.Floor},
-		Must:  report.Target{Times: 0.7, Of: side.Floor},
-		Aim:   report.Target{Times: 1, Of: side.Redis},
+		Sides: []side.Name{side.Redis, side.JetStream, side.JetStreamSync, side.Floor},
 	}, onePartition, s.produceTrial(64, batch[:1]))
 }
 
 func (s *Suite) produceReplicated(ctx context.Context) error {
 	return s.compare(ctx, report.Comparison{
 		Title: "Produce: 3 brokers, 3 replicas, 1,000 a request",
-		Sides: []side.Name{side.Millrace, side.JetStream},
-		Must:  report.Target{Times: 3, Of: side.JetStream},
-		Aim:   report.Target{Times: 10, Of: side.JetStream},
+		Sides: []side.Name{side.JetStream},
 	}, side.Setup{Partitions: 1, Replicas: 3}, s.produceTrial(batchConnections, batch))
 }
 

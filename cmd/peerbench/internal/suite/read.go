@@ -16,21 +16,19 @@ const readConnections = 4
 func (s *Suite) fetchBatches(ctx context.Context) error {
 	return s.compare(ctx, report.Comparison{
 		Title: "Fetch: 1,000 a request, 4 connections",
-		Sides: []side.Name{side.Millrace, side.Redis, side.JetStream},
-		Must:  report.Target{Times: 2, Of: side.Redis},
-		Aim:   report.Target{Times: 5, Of: side.Redis},
+		Sides: []side.Name{side.Redis, side.JetStream},
 	}, onePartition, s.fetchTrial)
 }
 
+// plainFetch is the side that reads a group's records with fetches.
+const plainFetch side.Name = "Fetch"
+
 func (s *Suite) pollGroup(ctx context.Context) error {
-	return s.compare(ctx, report.Comparison{
-		Title: "Group poll with ack: 1,000 a poll, 4 members",
-		Sides: []side.Name{side.Millrace, report.OurFetch},
-		Must:  report.Target{Times: 0.5, Of: report.OurFetch},
-		Aim:   report.Target{Times: 0.9, Of: report.OurFetch},
-	}, side.Setup{Partitions: readConnections, Replicas: 1}, func(name side.Name, running side.System) (float64, int64, error) {
+	shape := side.Setup{Partitions: readConnections, Replicas: 1}
+	measure := func(name side.Name, running side.System) (float64, int64, error) {
 		return s.groupTrial(name, running.(*side.Cluster))
-	})
+	}
+	return s.compare(ctx, report.Comparison{Title: "Group poll with ack: 1,000 a poll, 4 members"}, shape, measure, otherLoad(plainFetch, shape, measure))
 }
 
 // fetchTrial has each connection read the whole partition repeatedly.
@@ -78,7 +76,7 @@ func checkNotEmpty(records int) error {
 }
 
 // groupTrial measures four connections that each read one partition once. They poll as members
-// of a group or, for report.OurFetch, use plain fetches.
+// of a group or, for plainFetch, use plain fetches.
 func (s *Suite) groupTrial(name side.Name, cluster *side.Cluster) (float64, int64, error) {
 	joined := 0
 	members, err := open(readConnections, func() (*side.Member, error) { joined++; return cluster.Member(fmt.Sprint("m", joined)) })
@@ -103,7 +101,7 @@ func (s *Suite) groupTrial(name side.Name, cluster *side.Cluster) (float64, int6
 		return 0, 0, err
 	}
 	read := func(i int) (int, error) { return members[i].Poll() }
-	if name == report.OurFetch {
+	if name == plainFetch {
 		read = func(i int) (int, error) { return members[i].Fetch(i, moved[i]) }
 	}
 	var measured throughput

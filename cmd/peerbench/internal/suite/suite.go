@@ -1,4 +1,4 @@
-// Package suite holds the workloads and their targets.
+// Package suite holds the workloads.
 //
 // Each round of a comparison starts its side, the system under test, in an empty folder and
 // with no other side running. A figure is accepted only if every acknowledged record can be
@@ -10,9 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"os"
-	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -38,37 +36,53 @@ type Suite struct {
 
 	Report report.Report
 
-	workload  string  // the name of the running workload
-	peakBytes float64 // the highest resident memory of any broker under load so far
+	workload          Workload // the one that is running
+	baselineHasQueues bool
+	peakBytes         float64 // the highest resident memory of any broker under load so far
 }
 
 // Workload is a named benchmark that adds one or more rows to the report.
 type Workload struct {
 	Name string
-	run  func(*Suite, context.Context) error
+	// NeedsEtcd says that the workload starts several brokers, and so an etcd process.
+	NeedsEtcd bool
+	queues    bool
+	run       func(*Suite, context.Context) error
 }
 
 // Workloads lists all workloads, in the order in which they run.
 var Workloads = []Workload{
-	{"produce", (*Suite).produceBatches},
-	{"keyed", (*Suite).produceKeyed},
-	{"single", (*Suite).produceSingles},
-	{"fetch", (*Suite).fetchBatches},
-	{"group", (*Suite).pollGroup},
-	{"replicated", (*Suite).produceReplicated},
-	{"latency", (*Suite).produceToFetch},
-	{"log-size", (*Suite).growLog},
-	{"partitions", (*Suite).growPartitions},
-	{"waiters", (*Suite).growWaiters},
-	{"footprint", (*Suite).footprint},
+	{Name: "produce", run: (*Suite).produceBatches},
+	{Name: "keyed", run: (*Suite).produceKeyed},
+	{Name: "single", run: (*Suite).produceSingles},
+	{Name: "fetch", run: (*Suite).fetchBatches},
+	{Name: "group", run: (*Suite).pollGroup},
+	{Name: "replicated", run: (*Suite).produceReplicated, NeedsEtcd: true},
+	{Name: "latency", run: (*Suite).produceToFetch},
+	{Name: "queue", run: (*Suite).queueBatches, queues: true},
+	{Name: "queue-single", run: (*Suite).queueSingles, queues: true},
+	{Name: "queue-replicated", run: (*Suite).queueReplicated, queues: true, NeedsEtcd: true},
+	{Name: "queue-ordered", run: (*Suite).queueOrdered, queues: true},
+	{Name: "queue-latency", run: (*Suite).produceToReceive, queues: true},
+	{Name: "log-size", run: (*Suite).growLog},
+	{Name: "partitions", run: (*Suite).growPartitions},
+	{Name: "waiters", run: (*Suite).growWaiters},
+	{Name: "backlog", run: (*Suite).growBacklog, queues: true},
+	{Name: "open-records", run: (*Suite).growOpenRecords, queues: true, NeedsEtcd: true},
+	{Name: "idle-queues", run: (*Suite).growIdleQueues, queues: true},
+	{Name: "waiting-receives", run: (*Suite).growWaitingReceives, queues: true},
+	{Name: "jobs", run: (*Suite).mixedJobs, queues: true},
+	{Name: "held-record", run: (*Suite).holdOneRecord, queues: true},
+	{Name: "delayed", run: (*Suite).growDelayed, queues: true},
+	{Name: "footprint", run: (*Suite).footprint},
 }
 
 // Run runs a workload and adds its figures to the report.
 func (s *Suite) Run(ctx context.Context, w Workload) error {
-	limit := time.Duration(s.Rounds) * (20*s.Window + time.Duration(max(1, s.Scale)*float64(5*time.Minute)))
+	limit := time.Duration(s.Rounds) * (100*s.Window + time.Duration(max(1, s.Scale)*float64(5*time.Minute)))
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("not over after %v", limit))
 	defer cancel()
-	s.workload = w.Name
+	s.workload = w
 	if err := w.run(s, ctx); err != nil {
 		return fmt.Errorf("%s: %w", w.Name, cmp.Or(context.Cause(ctx), err))
 	}
@@ -76,62 +90,6 @@ func (s *Suite) Run(ctx context.Context, w Workload) error {
 }
 
 func (s *Suite) scaled(amount int) int { return max(1, int(float64(amount)*s.Scale)) }
-
-// trial measures a side once, and says how many records were acknowledged.
-type trial func(side.Name, side.System) (figure float64, written int64, err error)
-
-// compare runs every round on each side in turn, and adds the comparison to the report. A
-// different side goes first in each round.
-func (s *Suite) compare(ctx context.Context, c report.Comparison, shape side.Setup, measure trial) error {
-	if !s.Peers {
-		c.Sides = slices.DeleteFunc(c.Sides, func(name side.Name) bool { return system(name) != side.Millrace })
-	}
-	c.Figures = map[side.Name]report.Rounds{}
-	for round := range s.Rounds {
-		for turn := range c.Sides {
-			name := c.Sides[(round+turn)%len(c.Sides)]
-			figure, err := s.runTrial(ctx, name, shape, measure)
-			if err != nil {
-				return fmt.Errorf("%s: %w", name, err)
-			}
-			log.Printf("%s, round %d: %s %.2f", s.workload, round+1, name, figure)
-			c.Figures[name] = append(c.Figures[name], figure)
-		}
-	}
-	s.Report.Comparisons = append(s.Report.Comparisons, c)
-	return nil
-}
-
-// system returns the system to start for a side.
-func system(name side.Name) side.Name {
-	if name == report.OurFetch {
-		return side.Millrace
-	}
-	return name
-}
-
-func (s *Suite) runTrial(ctx context.Context, name side.Name, shape side.Setup, measure trial) (figure float64, err error) {
-	err = s.inFolder(func(dir string) error {
-		shape.Programs, shape.Dir = s.Programs, dir
-		running, err := side.Start(ctx, system(name), shape)
-		if err != nil {
-			return err
-		}
-		defer running.Kill()
-		var written int64
-		if figure, written, err = measure(name, running); err != nil {
-			return err
-		}
-		if err := checkCount(written, running.Count); err != nil {
-			return err
-		}
-		if cluster, ours := running.(*side.Cluster); ours {
-			return s.recordPeakMemory(cluster.Broker)
-		}
-		return nil
-	})
-	return figure, err
-}
 
 // inFolder calls use with a new temporary folder, and then deletes it. It syncs the disk before
 // it returns, so that one side's writes do not slow down the next.
@@ -144,7 +102,11 @@ func (s *Suite) inFolder(use func(dir string) error) error {
 	return errors.Join(use(dir), os.RemoveAll(dir))
 }
 
-func (s *Suite) recordPeakMemory(b *side.Broker) error {
+// recordPeakMemory notes a broker's peak memory, unless it is the baseline's.
+func (s *Suite) recordPeakMemory(build side.Name, b *side.Broker) error {
+	if build == side.Baseline {
+		return nil
+	}
 	peak, err := b.PeakBytes()
 	s.peakBytes = max(s.peakBytes, peak)
 	return err
@@ -164,7 +126,7 @@ func (s *Suite) profiled(name side.Name, running side.System, measured func() er
 	if s.ProfileDir == "" || name != side.Millrace {
 		return measured()
 	}
-	file, err := os.CreateTemp(s.ProfileDir, s.workload+"-*.prof")
+	file, err := os.CreateTemp(s.ProfileDir, s.workload.Name+"-*.prof")
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,43 @@
+package report
+
+import "fmt"
+
+// Unit says how to show a figure, and in which direction it improves.
+type Unit struct {
+	Format         func(float64) string
+	higherIsBetter bool
+}
+
+// The figures of these units are in records a second, seconds, bytes, fractions or records.
+var (
+	PerSecond = Unit{Format: func(r float64) string { return rate(r) + " records/s" }, higherIsBetter: true}
+	Latency   = scaledUnit("%.2f ms", 1e3)
+	Ms        = scaledUnit("%.0f ms", 1e3)
+	Bytes     = scaledUnit("%.0f bytes", 1)
+	KB        = scaledUnit("%.1f KB", 1e-3)
+	MB        = scaledUnit("%.1f MB", 1e-6)
+	Percent   = scaledUnit("%.1f%%", 100)
+	Count     = scaledUnit("%.0f", 1)
+)
+
+func scaledUnit(format string, factor float64) Unit {
+	return Unit{Format: func(figure float64) string { return fmt.Sprintf(format, figure*factor) }}
+}
+
+// rate formats a number of records a second in thousands or millions.
+func rate(perSecond float64) string {
+	if perSecond >= 1e6 {
+		return fmt.Sprintf("%.2f M", perSecond/1e6)
+	}
+	return fmt.Sprintf("%.1f K", perSecond/1e3)
+}
+
+// noFigure fills a cell that has nothing to show.
+const noFigure = "–"
+
+func ratio(figure, to float64) string {
+	if to <= 0 {
+		return noFigure
+	}
+	return fmt.Sprintf("%.2f ×", figure/to)
+}

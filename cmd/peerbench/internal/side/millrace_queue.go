@@ -1,0 +1,178 @@
+package side
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+)
+
+// Queue is the name of the queue that a Setup asks for.
+const Queue = "bench"
+
+const (
+	queuesPath   = topicPath + "/queues/"
+	receiptField = `,"receipt":"`
+	receiptBytes = 36
+)
+
+// CreateQueue makes a queue of Topic, with settings given as a JSON object.
+func (b *Broker) CreateQueue(name, settings string) error {
+	return callOnce(b.addr, http.MethodPut, queuesPath+name, settings, io.Discard)
+}
+
+// QueueStatus holds the fields of a queue's description that the benchmark uses.
+type QueueStatus struct {
+	QueueCounts
+	Owner int    `json:"owner"`
+	ISR   []int  `json:"isr"`
+	State string `json:"state"`
+}
+
+// QueueCounts says how many of a queue's records are in each state.
+type QueueCounts struct {
+	Backlog int64 `json:"backlog"`
+	Leased  int64 `json:"leased"`
+	Waiting int64 `json:"waiting"`
+	Dead    int64 `json:"dead"`
+	Done    int64 `json:"done"`
+}
+
+// QueueStatus waits until Queue has an owner that answers, and describes it.
+func (b *Broker) QueueStatus() (status QueueStatus, err error) {
+	err = b.Await(func() error {
+		var reply bytes.Buffer
+		if err := callOnce(b.addr, http.MethodGet, queuesPath+Queue, "", &reply); err != nil {
+			return err
+		}
+		if err := json.Unmarshal(reply.Bytes(), &status); err != nil || status.State != "offline" {
+			return err
+		}
+		return fmt.Errorf("the queue is offline: %s", &reply)
+	})
+	return status, err
+}
+
+// Done returns the total that Queue reports under that name.
+func (b *Broker) Done() (int64, error) {
+	status, err := b.QueueStatus()
+	return status.Done, err
+}
+
+// startQueue creates Queue, waits until all of its replicas are in sync, and directs the
+// cluster's calls to its owner.
+func (c *Cluster) startQueue(ordering Ordering) error {
+	if err := c.CreateQueue(Queue, fmt.Sprintf(`{"ordering":%q}`, ordering)); err != nil {
+		return err
+	}
+	return c.Await(func() error {
+		status, err := c.QueueStatus()
+		if err != nil {
+			return err
+		}
+		if status.Owner == 0 || len(status.ISR) < len(c.brokers) {
+			return fmt.Errorf("the queue is %+v", status)
+		}
+		c.Broker = c.brokers[status.Owner-1]
+		return nil
+	})
+}
+
+// AlterQueue changes those settings of Queue that the JSON object gives.
+func (b *Broker) AlterQueue(settings string) error {
+	return callOnce(b.addr, http.MethodPatch, queuesPath+Queue, settings, io.Discard)
+}
+
+// NextBroker returns the broker that follows the one with the given id, and its own id.
+func (c *Cluster) NextBroker(id int) (next *Broker, nextID int) {
+	i := id % len(c.brokers)
+	return c.brokers[i], i + 1
+}
+
+// ElectOwner makes the broker with the given id the owner of Queue.
+func (b *Broker) ElectOwner(id int) error {
+	return callOnce(b.addr, http.MethodPost, queuesPath+Queue+"/elect", fmt.Sprintf(`{"broker":%d}`, id), io.Discard)
+}
+
+// Receiver is a Worker of a Millrace queue.
+type Receiver struct {
+	*Conn
+	receivePath, ackPath, fields string
+	// Receipts lists the receipts that the next call acknowledges, as JSON strings that each
+	// have a comma after them.
+	Receipts []byte
+}
+
+// Receiver opens a connection to a queue. Every receive's body begins with the given fields,
+// such as `"limit":1,"wait":"1s"`.
+func (b *Broker) Receiver(queue, fields string) (*Receiver, error) {
+	c, err := b.Dial()
+	return &Receiver{Conn: c, receivePath: queuesPath + queue + "/receive", ackPath: queuesPath + queue + "/ack", fields: fields}, err
+}
+
+// Worker opens a connection to Queue.
+func (b *Broker) Worker(limit int) (Worker, error) {
+	return b.Receiver(Queue, fmt.Sprintf(`"limit":%d`, limit))
+}
+
+// Next makes one receive, which acknowledges the records of the one before.
+func (r *Receiver) Next(visit func([]byte)) (int, error) {
+	if err := r.Request(); err != nil {
+		return 0, err
+	}
+	records, err := r.Reply()
+	if err == nil {
+		visit(r.reply.Bytes())
+	}
+	return records, err
+}
+
+// Request sends a receive, and does not wait for its reply.
+func (r *Receiver) Request() error {
+	r.body = append(append(append(r.body[:0], '{'), r.fields...), `,"ack":[`...)
+	return r.WriteRequest(http.MethodPost, r.receivePath, r.finishBody())
+}
+
+// finishBody moves the receipts to the end of the request's body, and returns that body.
+func (r *Receiver) finishBody() []byte {
+	r.body = append(append(r.body, bytes.TrimSuffix(r.Receipts, []byte{','})...), "]}"...)
+	r.Receipts = r.Receipts[:0]
+	return r.body
+}
+
+// Reply reads the reply to a receive, keeps its receipts and returns their number. It looks for
+// a receipt only after each closing brace, because every value ends with one.
+func (r *Receiver) Reply() (records int, err error) {
+	rest, err := r.ReadReply()
+	if err != nil {
+		return 0, err
+	}
+	for unsearched := rest; ; {
+		brace := bytes.IndexByte(unsearched, '}')
+		if brace < 0 {
+			break
+		}
+		unsearched = unsearched[brace+1:]
+		if end := len(receiptField) + receiptBytes + 1; len(unsearched) > end && bytes.HasPrefix(unsearched, []byte(receiptField)) {
+			r.Receipts = append(append(r.Receipts, unsearched[len(receiptField)-1:end]...), ',')
+			rest, records = unsearched[end:], records+1
+		}
+	}
+	for _, unexpected := range []string{`"stale"`, `"errors"`, `"receipt"`} {
+		if bytes.Contains(rest, []byte(unexpected)) {
+			return 0, fmt.Errorf("a receive's reply has an unexpected %s: %.300s", unexpected, rest)
+		}
+	}
+	return records, nil
+}
+
+// Ack acknowledges the records of the last receive.
+func (r *Receiver) Ack() error {
+	if len(r.Receipts) == 0 {
+		return nil
+	}
+	r.body = append(r.body[:0], `{"receipts":[`...)
+	_, err := r.Call(http.MethodPost, r.ackPath, r.finishBody())
+	return err
+}

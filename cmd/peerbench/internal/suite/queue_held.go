@@ -1,0 +1,50 @@
+package suite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/millrace-mq/millrace/cmd/peerbench/internal/proc"
+	"github.com/millrace-mq/millrace/cmd/peerbench/internal/report"
+	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
+)
+
+// holdOneRecord measures whether a record that stays leased makes the queue keep anything of the
+// records that finish after it.
+func (s *Suite) holdOneRecord(ctx context.Context) error {
+	subject := fmt.Sprintf("One record leased for an hour while %d finish", s.scaled(1000)*side.BatchRecords)
+	measures := []measure{{"Live heap before", report.MB}, {"Live heap after", report.MB}, {"The queue's log on disk", report.MB}}
+	return s.repeat(subject, s.Rounds, measures, func(build side.Name) (sample, error) {
+		return s.withCluster(ctx, build, orderedQueue, s.measureHeldRecord)
+	})
+}
+
+func (s *Suite) measureHeldRecord(c *side.Cluster) (got sample, err error) {
+	holder, err := c.Receiver(side.Queue, `"lease":"1h"`)
+	if err != nil {
+		return nil, err
+	}
+	defer holder.Close() //nolint:errcheck // every reply has been read
+	if err := holder.Send([]side.Record{{Key: []byte("held"), Value: batch[0].Value}}); err != nil {
+		return nil, err
+	}
+	if err := receiveExactly(holder, 1); err != nil {
+		return nil, err
+	}
+	// The first pass fills the broker's buffers and caches, so that they count as heap before.
+	var done int64
+	for _, batches := range []int{s.scaled(100), s.scaled(1000)} {
+		worked, err := batchWorkers.fillAndWork(c, batches)
+		if err != nil {
+			return nil, err
+		}
+		heap, err := c.HeapBytes()
+		if err != nil {
+			return nil, err
+		}
+		done, got = done+worked.records, append(got, heap)
+	}
+	disk, err := proc.DiskBytes(c.Dir, "_queue.*")
+	return append(got, disk), errors.Join(err, checkQueue(c.Broker, side.QueueCounts{Leased: 1, Done: done}), holder.Ack(), checkDone(c, done+1))
+}
