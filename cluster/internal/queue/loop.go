@@ -42,6 +42,10 @@ type loop struct {
 	receivers   list.List
 	impatient   []*receiver
 	lastArrival int64
+	// receiversByKey counts the waiting receives that have each key.
+	receiversByKey map[string]int
+	// unreachable holds the partitions whose leaders have not answered this broker since a read failed.
+	unreachable map[int]bool
 
 	readAhead readAhead
 	values    valueCache
@@ -66,7 +70,7 @@ func newLoop(ctx context.Context, o *owner) (*loop, error) {
 		return nil, err
 	}
 	s.Resume(o.log.leader.Epoch(), time.Now().UnixMilli())
-	return &loop{owner: o, scheduler: s, results: make(chan func(), 2)}, nil
+	return &loop{owner: o, scheduler: s, receiversByKey: map[string]int{}, unreachable: map[int]bool{}, results: make(chan func(), 2)}, nil
 }
 
 // run does one round after another. It returns the error that ended it, after failing every unanswered call with it.
@@ -227,7 +231,7 @@ func (l *loop) followView(ctx context.Context) error {
 func (l *loop) followPartitions() {
 	for index := range l.topic.Partitions {
 		p := l.partition(index)
-		l.scheduler.SetHold(index, l.view.Leader(p) == 0)
+		l.updateHold(index)
 		at := l.scheduler.Position(index)
 		if at.Epoch >= p.NewestLossEpoch() {
 			continue
@@ -240,6 +244,21 @@ func (l *loop) followPartitions() {
 		}
 		l.logger.Warn("the topic has lost records that the queue had read, so the queue moves back", "partition", index, "from", at.Offset, "to", to.Offset)
 		l.scheduler.Rewind(to)
+	}
+}
+
+// updateHold keeps a partition's records from being leased for as long as they cannot be read.
+func (l *loop) updateHold(index int) {
+	l.scheduler.SetHold(index, l.unreachable[index] || l.view.Leader(l.partition(index)) == 0)
+}
+
+// markUnreachable holds a partition's records back until a read of the topic reaches its leader.
+// Otherwise they would fill one receive after another, each of which would wait for that leader.
+func (l *loop) markUnreachable(index int) {
+	if !l.unreachable[index] {
+		l.unreachable[index] = true
+		l.updateHold(index)
+		l.restartReading() // The watch for new records would not notice that the leader is back.
 	}
 }
 

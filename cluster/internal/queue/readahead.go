@@ -129,8 +129,13 @@ func (l *loop) addPage(p *page, rd *reader.Reader) {
 			p.endPartition(reached, bounds.LeaderEpoch)
 			a.positions[i] = reached
 		}
-		if reached.Offset < bounds.End && !slices.ContainsFunc(a.failures, func(f reader.Failure) bool { return f.Partition == i }) {
+		failure := slices.IndexFunc(a.failures, func(f reader.Failure) bool { return f.Partition == i })
+		if reached.Offset < bounds.End && failure < 0 {
 			p.atEnd = false
+		}
+		if l.unreachable[i] && (failure < 0 || a.failures[failure].Err.Code != apierr.LeaderUnavailable) {
+			delete(l.unreachable, i)
+			l.updateHold(i)
 		}
 	}
 	for _, skipped := range p.result.Skipped {

@@ -134,10 +134,11 @@ func (o *owner) receive(ctx context.Context, q receiveQuery) (receiveReply, erro
 				unreadable = withFailure(unreadable, r.reply.Leases[i].Partition, cause)
 			}
 		}
-		if err := o.putBack(ctx, &r.reply, causes); err != nil {
+		released, err := o.putBack(ctx, q.Request, &r.reply, causes)
+		if err != nil {
 			return receiveReply{}, err
 		}
-		if q.WaitMS = time.Until(waitEnd).Milliseconds(); len(causes) == 0 || len(r.reply.Leases) > 0 || q.WaitMS <= 0 && tries >= extraReceives {
+		if q.WaitMS = time.Until(waitEnd).Milliseconds(); !released || len(r.reply.Leases) > 0 || q.WaitMS <= 0 && tries >= extraReceives {
 			for _, f := range unreadable {
 				r.reply.Failures = withFailure(r.reply.Failures, f.Partition, f.Err)
 			}
@@ -177,28 +178,48 @@ func (o *owner) awaitLeases(ctx context.Context, r *receiver) error {
 // A record that cannot be read is tried again after a delay, which is longer if the cause is damage.
 const unreadableDelay, damagedDelay = time.Second, 30 * time.Second
 
-// putBack releases the leases on the records that could not be read, and removes them from the reply.
-func (o *owner) putBack(ctx context.Context, reply *receiveReply, causes map[int]*apierr.Error) error {
+// putBack removes the records that could not be read from the reply, and reports whether it has
+// released their leases. It keeps leases that another caller has too, who may be working on them.
+func (o *owner) putBack(ctx context.Context, q scheduler.Request, reply *receiveReply, causes map[int]*apierr.Error) (released bool, _ error) {
 	if len(causes) == 0 {
-		return nil
+		return false, nil
 	}
 	leases := slices.Clone(reply.Leases)
 	reply.Leases = keepReadable(reply.Leases, &reply.recordList)
-	err := o.do(ctx, func(l *loop) {
+	released, err := change(ctx, o, func(l *loop) bool {
+		if l.scheduler.Shared(q) {
+			return false
+		}
 		for i, cause := range causes {
 			delay := unreadableDelay
 			if cause.Code == apierr.CorruptRecord {
 				delay = damagedDelay
+			} else if cause.Code == apierr.LeaderUnavailable {
+				l.markUnreachable(leases[i].Partition)
 			}
 			l.scheduler.Release(leases[i].Receipt, delay.Milliseconds(), l.now)
 		}
+		return true
 	})
-	if err == nil {
-		err = o.checkRetention(ctx, nil)
+	// Asking for the partitions' bounds can be slow, so it is done only if retention may be the cause.
+	for _, cause := range causes {
+		if err == nil && cause.Code == apierr.OffsetOutOfRange {
+			err = o.checkRetention(ctx, nil)
+			break
+		}
 	}
-	return err
+	return released, err
 }
 
+// abandon releases the leases of a receive whose caller has gone. It also ends the receive
+// if that is still waiting, because a forwarding broker's disconnect may not have arrived yet.
 func (o *owner) abandon(ctx context.Context, q scheduler.Request) (struct{}, error) {
-	return struct{}{}, o.do(ctx, func(l *loop) { l.scheduler.Abandon(q) })
+	return struct{}{}, o.do(ctx, func(l *loop) {
+		for _, r := range l.waitingWithKey(q.Key) {
+			if r.query.Caller == q.Caller {
+				l.answer(r, nil)
+			}
+		}
+		l.scheduler.Abandon(q)
+	})
 }

@@ -48,6 +48,7 @@ func (l *loop) addReceiver(r *receiver) {
 	}
 	r.loop, r.place, r.arrivedAt, r.readsBefore = l, l.receivers.PushBack(r), l.now, l.readAhead.started
 	l.lastArrival = l.now
+	l.receiversByKey[r.query.Key]++
 	if leases := l.scheduler.Repeat(r.query.Request); leases != nil {
 		l.answer(r, leases)
 	} else if r.query.WaitMS <= 0 {
@@ -66,7 +67,20 @@ func (l *loop) removeReceiver(r *receiver) {
 	if r.loop == l {
 		l.receivers.Remove(r.place)
 		r.loop, r.place = nil, nil
+		if l.receiversByKey[r.query.Key]--; l.receiversByKey[r.query.Key] == 0 {
+			delete(l.receiversByKey, r.query.Key)
+		}
 	}
+}
+
+// waitingWithKey returns the receivers in line whose requests have the key.
+func (l *loop) waitingWithKey(key string) (found []*receiver) {
+	for place, count := l.receivers.Front(), l.receiversByKey[key]; len(found) < count; place = place.Next() {
+		if r := place.Value.(*receiver); r.query.Key == key {
+			found = append(found, r)
+		}
+	}
+	return found
 }
 
 // serveReceivers leases records to the receivers in order of arrival, and then answers
@@ -100,10 +114,15 @@ func (l *loop) serveFirst(r *receiver) bool {
 		return false
 	}
 	leases := l.scheduler.Receive(request, l.now)
-	if leases != nil {
-		l.answer(r, leases)
+	if leases == nil {
+		return false
 	}
-	return leases != nil
+	l.answer(r, leases)
+	// A repeat that is already waiting may be the only one whose reply arrives.
+	for _, repeat := range l.waitingWithKey(request.Key) {
+		l.answer(repeat, l.scheduler.Repeat(repeat.query.Request))
+	}
+	return true
 }
 
 // hasReadEnough reports whether a receiver should stop waiting for further reads of the topic.

@@ -37,8 +37,11 @@ func (r *record) lease() Lease {
 // room returns how many records a request can get without exceeding a limit on their number.
 func (s *Scheduler) room(q Request) int { return min(q.Limit, s.Settings.MaxInFlight-s.leased.Len()) }
 
-// CanFill reports whether opening more records would add nothing to the reply to a request.
+// CanFill reports whether a request should be answered without opening more records.
 func (s *Scheduler) CanFill(q Request) bool {
+	if s.unreadWanted > 0 && s.CanLease() {
+		return false
+	}
 	first := s.ready.first()
 	return s.ready.Len() >= s.room(q) || s.readyBytes >= q.MaxBytes || first != nil && first.alone
 }
@@ -94,14 +97,34 @@ func (s *Scheduler) Receive(q Request, now int64) []Lease {
 			break
 		}
 	}
+	s.countReply(leases)
 	return leases
 }
 
-// Abandon releases the leases of a request whose reply was not sent. It does nothing if
-// another caller may have been given the same leases. No other caller can know a key
-// that equals the request's Caller.
+// maxRetriedInARow is the number of replies that retries may fill before unread records get a turn.
+const maxRetriedInARow = 4
+
+// countReply keeps retries from shutting out the unread records. Records that fail again and
+// again could otherwise fill every reply, and the queue would never have a reason to read on.
+func (s *Scheduler) countReply(leases []Lease) {
+	s.unreadWanted = 0
+	if leases[0].Attempt == 1 {
+		s.retriedInARow = 0
+	} else if s.retriedInARow++; s.retriedInARow == maxRetriedInARow {
+		s.retriedInARow, s.unreadWanted = 0, len(leases)
+	}
+}
+
+// Shared reports whether another caller may have been given the request's leases too. That
+// cannot be so if the request's Key is its Caller, because nobody else knows that key.
+func (s *Scheduler) Shared(q Request) bool {
+	earlier := s.receives[q.Key]
+	return earlier != nil && earlier.caller != q.Caller && q.Key != q.Caller
+}
+
+// Abandon releases the leases of a request whose reply was not sent, unless they are Shared.
 func (s *Scheduler) Abandon(q Request) {
-	if abandoned := s.receives[q.Key]; abandoned != nil && (abandoned.caller == q.Caller || q.Key == q.Caller) {
+	if abandoned := s.receives[q.Key]; abandoned != nil && !s.Shared(q) {
 		for _, r := range s.leasedTo(abandoned) {
 			s.emit(&entry{kind: kindRelease}, r)
 		}

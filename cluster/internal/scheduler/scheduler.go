@@ -71,6 +71,9 @@ type Scheduler struct {
 	nextLease int64
 	// peakOpen is the most records that were open since the containers were last shrunk.
 	peakOpen int64
+	// retriedInARow counts the latest replies that began with a record that had failed before.
+	// unreadWanted is the number of records to read and make ready before the next reply.
+	retriedInARow, unreadWanted int
 
 	// leasing is the latest kindReceive entry. It applies to the kindLease entries that follow it.
 	leasing entry

@@ -37,7 +37,10 @@ func (s *Scheduler) Open(r Record, now int64) (due bool) {
 	if r.DeliverAt > now {
 		e.due, e.state = r.DeliverAt, int64(delayed)
 	}
-	s.emit(&e, nil)
+	readyBefore := s.ready.Len()
+	if s.emit(&e, nil); s.unreadWanted > 0 && s.ready.Len() > readyBefore {
+		s.unreadWanted--
+	}
 	return r.DeliverAt <= now
 }
 
