@@ -72,13 +72,13 @@ func (q operatedQueue) finish(values ...string) {
 	q.report(queue.Ack, 0, q.take(values...)...)
 }
 
-// awaitCounts waits until the queue has an owner that reports these counts.
-func (q operatedQueue) awaitCounts(backlog, leased, dead, done int64) {
+// awaitCounts waits until the queue has an owner that reports these counts and no backlog.
+func (q operatedQueue) awaitCounts(leased, dead, done int64) {
 	q.Helper()
 	q.eventually("the queue has the expected counts", func() bool {
 		d, err := q.client().Describe(q.ctx(), q.parent, q.name)
 		c := d.Counts
-		return err == nil && c != nil && len(c.Failures) == 0 && c.Backlog() == backlog && c.Leased == leased && c.Dead == dead && c.Done == done
+		return err == nil && c != nil && len(c.Failures) == 0 && c.Backlog() == 0 && c.Leased == leased && c.Dead == dead && c.Done == done
 	})
 }
 

@@ -61,7 +61,7 @@ func TestOrdinaryRestoreKeepsAllOfAQueuesState(t *testing.T) {
 	again := tc.export()
 	tc.replaceEtcd()
 	tc.restore(again)
-	q.awaitCounts(0, 1, 1, 3)
+	q.awaitCounts(1, 1, 3)
 	q.report(queue.Extend, 0, held...)
 	tc.produceEach(topic, "f")
 	q.finish("f")
@@ -97,7 +97,7 @@ func TestRestoreOfAnOlderTopicMakesNoQueueSkip(t *testing.T) {
 	q.take("x", "y", "z")
 	q.report(queue.Extend, 0, held[0])
 	q.report(queue.Ack, 1, held[1])
-	q.awaitCounts(0, 4, 0, 2)
+	q.awaitCounts(4, 0, 2)
 }
 
 func TestRestoreOfAnOlderQueueLogDeliversAgainFromThere(t *testing.T) {
@@ -117,7 +117,7 @@ func TestRestoreOfAnOlderQueueLogDeliversAgainFromThere(t *testing.T) {
 	tc.restore(tc.export())
 	q.take("b", "c")
 	q.report(queue.Extend, 1, forgotten...)
-	q.awaitCounts(0, 2, 0, 1)
+	q.awaitCounts(2, 0, 1)
 }
 
 func TestAQueueWhoseLogIsGoneIsOfflineUntilAnElection(t *testing.T) {

@@ -38,7 +38,7 @@ func (q operatedQueue) workInBackground(via int) (stop func()) {
 		q.Helper()
 		stopping.Store(true)
 		must(q.TB, <-failure)
-		q.awaitCounts(0, 1, 0, done)
+		q.awaitCounts(1, 0, done)
 		q.report(queue.Extend, 0, held...)
 	}
 }
@@ -136,7 +136,7 @@ func TestTheMoveOfAQueuesLogCanBeCancelled(t *testing.T) {
 	tc.awaitReplicas(q.hidden, owner)
 	tc.awaitDeleted(3-owner, q.hidden)
 	q.report(queue.Extend, 0, held...)
-	q.awaitCounts(0, 1, 0, 3)
+	q.awaitCounts(1, 0, 3)
 }
 
 func TestABrokerThatWasDownDeletesTheLogsOfDeletedQueues(t *testing.T) {
