@@ -54,6 +54,7 @@ func TestGroupReadsRecordsWrittenAtOffsetsThatARestoreRolledBack(t *testing.T) {
 	tc.nodes[1].config.Etcd.Prefix = "/newer"
 	must(t, m.Import(tc.ctx(), tc.etcdAt("/newer"), "", false))
 	tc.start(1)
+	tc.awaitInSync()
 	tc.wantValues(tc.poll(1, "w", ""), "d e f")
 }
 
