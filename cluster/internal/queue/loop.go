@@ -15,8 +15,10 @@ import (
 const (
 	// A round takes no more calls once it has this many, or this many bytes of entries.
 	maxCallsPerRound, maxRoundBytes = 4096, 1 << 20
-	// A commit that takes slowCommit or longer has kept workers from extending their leases.
-	slowCommit = time.Second
+	// Leases get a grace period after a commit that takes slowCommit or longer. That happens at most once
+	// in graceInterval, or no lease would ever end on a slow disk. After a verySlowCommit it always happens.
+	slowCommit, verySlowCommit = time.Second, callTimeout / 2
+	graceInterval              = 2 * scheduler.GraceMS * time.Millisecond
 	// idleTime is how long after the last receive a queue frees the records that it has read ahead.
 	idleTime = 10 * time.Second
 	// stalledRetry is how often a stalled queue checks whether the broker's other queues have made room.
@@ -53,11 +55,13 @@ type loop struct {
 	results    chan func()
 	background sync.WaitGroup
 
-	// replies are told the outcome of the round's commit. mustWrite makes the round commit even without entries.
+	// Each channel in replies is sent the result of the round's commit. mustWrite makes the round commit even without entries.
 	replies   []chan<- error
 	mustWrite bool
-	// reportedOpen is this queue's part of Owners.openRecords.
-	reportedOpen int64
+	// lastGrace is when a slow commit last gave the leases a grace period.
+	lastGrace time.Time
+	// reportedOpen is this queue's part of Owners.openRecords. openElsewhere is the rest, as of the round's beginning.
+	reportedOpen, openElsewhere int64
 }
 
 func newLoop(ctx context.Context, o *owner) (*loop, error) {
@@ -102,7 +106,7 @@ func (l *loop) run(ctx context.Context) (err error) {
 
 // round begins with the call or the result that woke the loop. Either may be empty.
 func (l *loop) round(ctx context.Context, first call, result func()) error {
-	l.now = time.Now().UnixMilli()
+	l.beginRound()
 	if err := l.followView(ctx); err != nil {
 		if first.refused != nil {
 			first.refused <- err
@@ -116,7 +120,7 @@ func (l *loop) round(ctx context.Context, first call, result func()) error {
 		first.run(l)
 	}
 	l.takeWaitingWork()
-	// Leases end only now, so that an extension that waited for the previous commit is not too late.
+	// Leases end only after the calls have run, so that an extension that had to wait for the previous commit still counts.
 	l.scheduler.Advance(l.now)
 	l.serveReceivers()
 	l.readIfNeeded(ctx)
@@ -128,6 +132,11 @@ func (l *loop) round(ctx context.Context, first call, result func()) error {
 	l.openRecords.Add(open - l.reportedOpen)
 	l.reportedOpen = open
 	return l.commit(ctx)
+}
+
+// beginRound reads the values that change outside the loop, so that all of a round's decisions agree on them.
+func (l *loop) beginRound() {
+	l.now, l.openElsewhere = time.Now().UnixMilli(), l.openRecords.Load()-l.reportedOpen
 }
 
 // takeWaitingWork runs the calls and results that have already arrived. It reads the clock
@@ -165,10 +174,17 @@ func (l *loop) commit(ctx context.Context) error {
 			return err
 		}
 	}
-	if time.Since(started) >= slowCommit {
-		l.scheduler.GrantGrace(time.Now().UnixMilli())
-	}
+	finished := time.Now()
+	l.graceAfterCommit(finished.Sub(started), finished)
 	return nil
+}
+
+// graceAfterCommit gives workers more time if a commit has kept them from extending their leases.
+func (l *loop) graceAfterCommit(took time.Duration, now time.Time) {
+	if took >= verySlowCommit || took >= slowCommit && now.Sub(l.lastGrace) >= graceInterval {
+		l.scheduler.GrantGrace(now.UnixMilli())
+		l.lastGrace = now
+	}
 }
 
 func (l *loop) reply(err error) {
@@ -193,7 +209,7 @@ func (l *loop) untilNextRound() time.Duration {
 // stalled reports whether the queue or the broker has as many open records as it may.
 func (l *loop) stalled() bool {
 	open := l.scheduler.OpenRecords()
-	return open >= l.MaxOpenPerQueue || l.openRecords.Load()+open-l.reportedOpen >= l.MaxOpenPerBroker
+	return open >= l.MaxOpenPerQueue || open+l.openElsewhere >= l.MaxOpenPerBroker
 }
 
 // followView applies any change of the queue's settings or of its topic's partitions.
@@ -217,6 +233,10 @@ func (l *loop) followView(ctx context.Context) error {
 			}
 		}
 	}
+	if topic.Partitions != l.topic.Partitions {
+		// A read that began just after the topic grew lacks the new partitions, and so would the watch that follows it.
+		l.restartReading()
+	}
 	l.view, l.viewReplaced, l.topic, l.queue = view, replaced, catalog.TopicOf(topic), q
 	l.scheduler.Settings = scheduler.Settings{MaxAttempts: q.MaxAttempts, BackoffMinMS: q.BackoffMinMS, BackoffMaxMS: q.BackoffMaxMS}
 	if !q.Paused {
@@ -226,8 +246,8 @@ func (l *loop) followView(ctx context.Context) error {
 	return nil
 }
 
-// followPartitions holds back the records of partitions that have no leader, and moves
-// the queue back to where any loss of data began that it has not yet seen.
+// followPartitions holds back the records of partitions that have no leader. If a partition has
+// lost records that the queue had read, it moves the queue back to the first of them.
 func (l *loop) followPartitions() {
 	for index := range l.topic.Partitions {
 		p := l.partition(index)
@@ -266,8 +286,9 @@ func (l *loop) partition(index int) meta.Partition {
 	return l.view.Partition(meta.PartitionKey{TopicID: l.topic.ID, Index: index})
 }
 
-// offsetsAgree reports whether offsets from the leaders of two epochs name the same records.
-// That needs p to be at least as new as both epochs, and to record no loss since the older one.
+// offsetsAgree reports whether an offset names the same record in the leader epochs a and b. That
+// is certain only if p is at least as new as both, and lists no loss of data since the older one.
+// With a equal to b, it reports whether offsets from that epoch are still valid.
 func offsetsAgree(p meta.Partition, a, b int32) bool {
 	return max(a, b) <= p.Epoch && p.NewestLossEpoch() <= min(a, b)
 }

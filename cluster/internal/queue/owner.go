@@ -136,9 +136,9 @@ func (o *owner) do(ctx context.Context, f func(*loop)) error {
 	}
 }
 
-// change is like do, but it writes to the log even if f changes nothing. Without that
-// write, an owner that has been replaced could confirm, for example, the ack of a
-// record that only its successor knows.
+// change is like do, but it writes to the log even if f changes nothing. The write proves that
+// this broker is still the owner. An owner that has been replaced could otherwise confirm an ack
+// that it has not recorded, such as one for a lease that its successor made.
 func change[T any](ctx context.Context, o *owner, f func(*loop) T) (result T, _ error) {
 	var fromLoop T
 	err := o.do(ctx, func(l *loop) { fromLoop, l.mustWrite = f(l), true })

@@ -23,7 +23,7 @@ const minFailurePause, maxFailurePause = 50 * time.Millisecond, time.Second
 type readAhead struct {
 	filter *filter.Filter
 	pages  []*page
-	// positions are where the next read begins. The scheduler has those of any further partitions.
+	// positions are where the next read begins. A partition that is not listed yet begins at the scheduler's position.
 	positions []topicio.Position
 	turn      int
 
@@ -32,7 +32,7 @@ type readAhead struct {
 	started, lastUsedUp, lastAtEnd int64
 	// failures lists the partitions that the latest read could not read.
 	failures []reader.Failure
-	// atEnd is the latest read's reader if that read reached the end, until more records may have arrived.
+	// atEnd is the latest read's reader if that read reached the end. It becomes nil when more records may have arrived.
 	atEnd *reader.Reader
 
 	reading, watching bool
@@ -65,7 +65,7 @@ func (l *loop) readIfNeeded(ctx context.Context) {
 	switch {
 	case len(a.pages) == 1 && a.atEnd == nil && a.pages[0].halfUsed():
 		l.startRead(a.ctx)
-	case len(a.pages) > 0 || last == nil:
+	case len(a.pages) > 0 || last == nil: // Records are still to be opened, or no receive is waiting.
 	case a.atEnd == nil || a.lastAtEnd <= last.Value.(*receiver).readsBefore:
 		l.startRead(a.ctx)
 	case !a.watching:

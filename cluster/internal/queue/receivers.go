@@ -12,10 +12,10 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// A receive normally gets its reply once it is full or the topic has been read to its end.
-// While the queue is reading through records that it cannot hand out, such as delayed or
-// unmatched ones, a receive takes what there is after partialReplyTime. It goes away
-// empty after emptyReplyTime, if its own wait is over by then.
+// A receive is normally answered once its reply is full or the topic has been read to its end.
+// That can take long if the topic has many records that cannot be handed out, such as delayed or
+// unmatched ones. So after partialReplyTime a receive gets whichever records are ready. If there
+// are none, it gets an empty reply after emptyReplyTime, or when its own wait ends if that is later.
 const partialReplyTime, emptyReplyTime = 250 * time.Millisecond, 5 * time.Second
 
 // receiver is a receive that the loop has not answered yet.
@@ -30,7 +30,7 @@ type receiver struct {
 	place     *list.Element
 	arrivedAt int64
 	// readsBefore is the number of reads of the topic that began before the receiver arrived.
-	// Only a later read is sure to see every record that its caller knows of.
+	// Only a later read is sure to see every record that was produced before the receive.
 	readsBefore int64
 
 	// reply has a nil record for each value that the loop did not have in memory.

@@ -38,8 +38,9 @@ func (c *copier) copy(r *store.Record) store.Record {
 }
 
 // valueCache keeps open records from the time they are read until their first delivery.
-// A cached record keeps its whole page in memory. So the cache forgets by how much has
-// been read since, and keeps the records of at most the last two generations of generationBytes.
+// A cached record keeps its whole page in memory, so a limit on the cached records' own size would
+// not bound the memory. Instead the cache starts a new generation whenever generationBytes have
+// been read, and keeps only the records of the current and the previous generation.
 type valueCache struct {
 	current, previous             map[scheduler.ID]*store.Record
 	currentBytes, generationBytes int
@@ -52,7 +53,7 @@ func (c *valueCache) put(id scheduler.ID, r *store.Record, sizeBytes int) {
 	c.current[id] = r
 }
 
-// pass counts a record that has been read.
+// pass counts a record that has been read towards the current generation, without caching it.
 func (c *valueCache) pass(sizeBytes int) {
 	if c.currentBytes += sizeBytes; c.currentBytes > c.generationBytes {
 		c.previous, c.current, c.currentBytes = c.current, nil, sizeBytes
@@ -84,8 +85,9 @@ type missing struct {
 	index int
 }
 
-// reread reads the records that are nil from the topic. The scheduler knew their ids when
-// view was current. It returns the cause for each record that is still nil, by index.
+// reread fills the nil elements of records from the topic, and returns the cause for each one that
+// stays nil, by index. view must be the view that the loop had when it chose the records. It
+// shows whether their offsets may have been reused since, after a loss of data.
 func (s *Owners) reread(ctx context.Context, t catalog.Topic, view *meta.View, id func(index int) scheduler.ID, records []*store.Record) map[int]*apierr.Error {
 	if !slices.Contains(records, nil) {
 		return nil
