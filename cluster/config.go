@@ -80,16 +80,16 @@ type EtcdConfig struct {
 
 func (c EtcdConfig) external() bool { return len(c.Endpoints) > 0 }
 
-func (c EtcdConfig) options() metastore.Options {
+func (c EtcdConfig) clientOptions() metastore.Options {
 	return metastore.Options{Endpoints: c.Endpoints, Prefix: c.Prefix, TLS: c.TLS, User: c.User, Password: c.Password}
 }
 
-// record returns the record that describes this broker in etcd.
-func (c Config) record(dir *store.Dir) meta.Broker {
+// brokerRecord returns the record that describes this broker in etcd.
+func (c Config) brokerRecord(dir *store.Dir) meta.Broker {
 	return meta.Broker{URL: strings.TrimRight(c.Advertise, "/"), Rack: c.Rack, FolderID: dir.Identity().FolderID}
 }
 
-func (c Config) check() error {
+func (c Config) validate() error {
 	if c.ID < 1 {
 		return fmt.Errorf("a broker's id is a number from 1 up, not %d", c.ID)
 	}

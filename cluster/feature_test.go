@@ -14,7 +14,7 @@ import (
 func newUpgradedCluster(t *testing.T, n int) *testCluster {
 	t.Parallel()
 	tc := startTestCluster(t, 0, slog.NewTextHandler(t.Output(), nil))
-	client, err := metastore.Connect(tc.etcdAt("").options())
+	client, err := metastore.Connect(tc.etcdAt("").clientOptions())
 	must(t, err)
 	_, err = client.Txn(tc.ctx(), nil, metastore.Put("/millrace/cluster", meta.Cluster{Format: 1, ID: meta.NewID(), PeerSecret: "secret"}))
 	must(t, err)
@@ -101,7 +101,7 @@ func TestARestoreKeepsTheFeatureLevel(t *testing.T) {
 func TestABrokerBelowTheClustersLevelGetsNoReplicas(t *testing.T) {
 	tc := newTestCluster(t, 1)
 	n := tc.nodes[1]
-	registration, err := n.client.Grant(tc.ctx(), waitTimeout)
+	registration, err := n.client.GrantLease(tc.ctx(), waitTimeout)
 	must(t, err)
 	revision, err := n.client.Register(tc.ctx(), 2, meta.Broker{}, meta.Broker{}, meta.Live{Registration: registration})
 	must(t, err)

@@ -8,9 +8,9 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// checkFolder returns an error if the data folder belongs to another broker id, or if it
+// checkFolderIdentity returns an error if the data folder belongs to another broker id, or if it
 // belongs to an external etcd and the configuration asks for the embedded one.
-func checkFolder(was store.Identity, c Config) error {
+func checkFolderIdentity(was store.Identity, c Config) error {
 	switch {
 	case was.ClusterID == "":
 		return nil
@@ -22,10 +22,10 @@ func checkFolder(was store.Identity, c Config) error {
 	return nil
 }
 
-// identify records the cluster's id in a new data folder, and checks that a used folder belongs
-// to the cluster in etcd. Without the check, a broker that was pointed at the wrong etcd would
-// take all of its logs for those of unknown topics.
-func (b *Broker) identify(ctx context.Context, dir *store.Dir) (cluster meta.Cluster, err error) {
+// recordOrCheckClusterID records the cluster's id in a new data folder, and checks that a used
+// folder belongs to the cluster in etcd. Without the check, a broker that was pointed at the wrong
+// etcd would take all of its logs for those of unknown topics.
+func (b *Broker) recordOrCheckClusterID(ctx context.Context, dir *store.Dir) (cluster meta.Cluster, err error) {
 	c, was := b.config, dir.Identity()
 	err = b.waitForEtcd(ctx, func() (err error) {
 		cluster, err = b.client.Cluster(ctx, was.ClusterID == "")

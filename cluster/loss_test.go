@@ -154,7 +154,7 @@ func TestElectingAMemberThatMayHaveLostItsTailRecordsTheLoss(t *testing.T) {
 	tc.stop(2, 1)
 	tc.start(2)
 	must(t, tc.nodes[2].Elect(tc.ctx(), topic, 0, 2, true))
-	if p := tc.state(2, topic); !p.LostSince(p.Epoch-1) || p.InSync(1) {
+	if p := tc.state(2, topic); !p.LostDataSinceEpoch(p.Epoch-1) || p.InSync(1) {
 		t.Fatalf("the partition is %+v, so broker 1 could refuse to follow", p)
 	}
 }

@@ -102,7 +102,7 @@ func (m Metadata) Import(ctx context.Context, etcd EtcdConfig, dataDir string, k
 	if err != nil || etcd.external() {
 		return err
 	}
-	return withFolder(dataDir, func(dir *store.Dir) error {
+	return withDataFolder(dataDir, func(dir *store.Dir) error {
 		folder := dir.Identity()
 		folder.ExternalEtcd = false
 		return dir.SetIdentity(folder)
@@ -114,7 +114,7 @@ func (m Metadata) Import(ctx context.Context, etcd EtcdConfig, dataDir string, k
 func withEtcd(ctx context.Context, c EtcdConfig, dataDir string, check func(store.Identity) error, use func(*metastore.Client) error) error {
 	c = Config{Etcd: c}.withDefaults().Etcd
 	connected := func() error {
-		client, err := metastore.Connect(c.options())
+		client, err := metastore.Connect(c.clientOptions())
 		if err != nil {
 			return err
 		}
@@ -123,7 +123,7 @@ func withEtcd(ctx context.Context, c EtcdConfig, dataDir string, check func(stor
 	if c.external() {
 		return connected()
 	}
-	return withFolder(dataDir, func(dir *store.Dir) error {
+	return withDataFolder(dataDir, func(dir *store.Dir) error {
 		if err := check(dir.Identity()); err != nil {
 			return err
 		}
@@ -136,7 +136,7 @@ func withEtcd(ctx context.Context, c EtcdConfig, dataDir string, check func(stor
 	})
 }
 
-func withFolder(path string, use func(*store.Dir) error) error {
+func withDataFolder(path string, use func(*store.Dir) error) error {
 	dir, err := store.OpenDir(path, store.Options{})
 	if err != nil {
 		return err
@@ -151,7 +151,7 @@ func (b *Broker) awaitRestore(ctx context.Context, dir *store.Dir) error {
 	c := b.config
 	restorer := backup.Restorer{
 		ID: c.ID, Dir: dir, Client: b.client, Logger: c.Logger,
-		Broker: c.record(dir),
+		Broker: c.brokerRecord(dir),
 	}
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)

@@ -73,7 +73,7 @@ func TestOrdinaryRestoreKeepsAllOfAQueuesState(t *testing.T) {
 	if aside := tc.setAsideFolders(2); len(aside) != 1 || !strings.Contains(aside[0], later.hidden.Name) {
 		t.Errorf("set aside %q, want the log of the queue that the export lacks", aside)
 	}
-	if p := tc.state(1, topic); p.LostSince(0) {
+	if p := tc.state(1, topic); p.LostDataSinceEpoch(0) {
 		t.Errorf("the restore counts as accepted data loss: %+v", p)
 	}
 }

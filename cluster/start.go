@@ -42,7 +42,7 @@ func Start(ctx context.Context, config Config) (*Broker, error) {
 
 func (b *Broker) start(ctx context.Context) error {
 	c := b.config
-	if err := c.check(); err != nil {
+	if err := c.validate(); err != nil {
 		return err
 	}
 	instruments := monitor.NewInstruments()
@@ -52,13 +52,13 @@ func (b *Broker) start(ctx context.Context) error {
 	}
 	b.dir = dir
 	b.onClose(dir.Close)
-	if err := checkFolder(dir.Identity(), c); err != nil {
+	if err := checkFolderIdentity(dir.Identity(), c); err != nil {
 		return err
 	}
-	if err := b.connect(ctx); err != nil {
+	if err := b.connectToEtcd(ctx); err != nil {
 		return err
 	}
-	cluster, err := b.identify(ctx, dir)
+	cluster, err := b.recordOrCheckClusterID(ctx, dir)
 	if err != nil {
 		return err
 	}
@@ -71,13 +71,13 @@ func (b *Broker) start(ctx context.Context) error {
 		return err
 	})
 	if err != nil && errors.Is(err, b.client.Outdated()) {
-		b.startOutdated(cluster, instruments)
+		b.startWithOutdatedMetadata(cluster, instruments)
 		return nil
 	} else if err != nil {
 		return err
 	}
-	// This is recorded only after the checks above, because a refused start must not tie the
-	// folder to an external etcd.
+	// That the data folder uses an external etcd is recorded only after the checks above, because a
+	// refused start must not tie the folder to an external etcd.
 	if folder := dir.Identity(); c.Etcd.external() && !folder.ExternalEtcd {
 		folder.ExternalEtcd = true
 		if err := dir.SetIdentity(folder); err != nil {
@@ -88,8 +88,8 @@ func (b *Broker) start(ctx context.Context) error {
 	if err := b.openReplicas(ctx, cluster.PeerSecret); err != nil {
 		return err
 	}
-	loops := b.wire(cluster, instruments)
-	b.onClose(b.leave)
+	loops := b.wireComponents(cluster, instruments)
+	b.onClose(b.leaveCluster)
 	if err := b.waitForEtcd(ctx, func() error { return b.member.Register(ctx) }); err != nil {
 		return err
 	}
@@ -97,18 +97,18 @@ func (b *Broker) start(ctx context.Context) error {
 	return nil
 }
 
-// startOutdated finishes the start of a broker whose etcd holds older metadata than the data
-// folder has used. The broker opens no log and does not register. It keeps running only so that
-// its health checks, its metrics and its replies can report the cause.
-func (b *Broker) startOutdated(cluster meta.Cluster, instruments monitor.Instruments) {
+// startWithOutdatedMetadata finishes the start of a broker whose etcd holds older metadata than the
+// data folder has used. The broker opens no log and does not register. It keeps running only so
+// that its health checks, its metrics and its replies can report the cause.
+func (b *Broker) startWithOutdatedMetadata(cluster meta.Cluster, instruments monitor.Instruments) {
 	b.cache = metastore.NewEmptyCache(b.client, b.config.Logger)
 	b.replicas = replica.NewEmpty(b.prepareReplicas(cluster.PeerSecret))
-	b.runUntilClose(b.wire(cluster, instruments)...)
+	b.runUntilClose(b.wireComponents(cluster, instruments)...)
 }
 
-func (b *Broker) connect(ctx context.Context) (err error) {
+func (b *Broker) connectToEtcd(ctx context.Context) (err error) {
 	c := b.config.Etcd
-	options := c.options()
+	options := c.clientOptions()
 	if !c.external() {
 		etcd, err := StartEtcd(ctx, filepath.Join(b.config.DataDir, "etcd"), c.Listen, b.config.Logger)
 		if err != nil {
@@ -167,19 +167,20 @@ func (b *Broker) prepareReplicas(peerSecret string) replica.Config {
 	b.recorder = restorecheck.NewRecorder(b.client, b.cache, dir, c.Logger)
 	b.member = member.New(member.Config{
 		ID: c.ID, TTL: c.LeaseTTL, Full: dir.Full, Client: b.client, Cache: b.cache, Logger: c.Logger,
-		Broker: c.record(dir),
+		Broker: c.brokerRecord(dir),
 	})
 	b.peers = peer.NewClient(peerSecret, c.PeerTLS)
 	b.onClose(func() error { b.peers.Close(); return nil })
 	return replica.Config{
 		ID: c.ID, MaxLag: c.MaxLag, MoveBytesPerSecond: c.MoveBytesPerSecond, Dir: dir,
 		Client: b.client, Cache: b.cache, Recorder: b.recorder, Member: b.member, Peers: b.peers, Logger: c.Logger,
-		// The hook first runs after wire has set queueOwners.
+		// b.queueOwners is still nil here. wireComponents sets it before any replica leads, and so
+		// before OnLead is first called.
 		OnLead: func(ctx context.Context, l *replica.Leader) { b.queueOwners.Lead(ctx, l) },
 	}
 }
 
-func (b *Broker) leave() error {
+func (b *Broker) leaveCluster() error {
 	ctx, cancel := context.WithTimeout(context.Background(), leaveTimeout)
 	defer cancel()
 	if err := b.member.Leave(ctx); err != nil {

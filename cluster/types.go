@@ -18,7 +18,7 @@ import (
 // The types that a Broker's methods take and return. Each is documented in the
 // package that defines it.
 
-// Topics.
+// These types describe topics.
 type (
 	// Topic is a topic as it was when it was looked up.
 	Topic = catalog.Topic
@@ -26,7 +26,7 @@ type (
 	TopicSettings = catalog.Settings
 )
 
-// Appending to partitions, and reading their batches.
+// These types are for appending to partitions and reading their batches.
 type (
 	// Share is a partition batch: one partition's part of a produce request.
 	Share = topicio.PartitionBatch
@@ -49,7 +49,7 @@ type (
 // Earliest is the offset that stands for the oldest record that a partition still holds.
 const Earliest = topicio.Earliest
 
-// Reading records from several partitions.
+// These types are for reading records from several partitions.
 type (
 	// Reader reads records from a set of partitions, fairly.
 	Reader = reader.Reader
@@ -70,7 +70,7 @@ type (
 // ReadChunkBytes is the most that a Reader asks of one partition at a time.
 const ReadChunkBytes = reader.ChunkBytes
 
-// Consumer groups.
+// These types are for consumer groups.
 type (
 	// PollRequest is one poll by a group's member.
 	PollRequest = group.Request
@@ -109,7 +109,7 @@ const (
 // MaxPollPartitions is the most partitions that a poll's reply may cover.
 const MaxPollPartitions = group.MaxReplyPartitions
 
-// Moving replicas.
+// These types describe moves of replicas between brokers.
 type (
 	// Move is one replica that is being added, moved or dropped.
 	Move = admin.Move
@@ -121,7 +121,7 @@ type (
 	Plan = admin.Plan
 )
 
-// Monitoring.
+// These types report the cluster's health and traffic.
 type (
 	// Status describes the whole cluster.
 	Status = monitor.Status

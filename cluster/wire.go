@@ -19,9 +19,9 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/traffic"
 )
 
-// wire builds the broker's parts on top of its replicas and its metadata. It
+// wireComponents builds the broker's parts on top of its replicas and its metadata. It
 // returns the loops to run once the broker has registered.
-func (b *Broker) wire(cluster meta.Cluster, instruments monitor.Instruments) []func(context.Context) {
+func (b *Broker) wireComponents(cluster meta.Cluster, instruments monitor.Instruments) []func(context.Context) {
 	c, node, meter := b.config, b.replicas.Node, new(traffic.Meter)
 	b.catalog = &catalog.Catalog{View: b.cache.View, CheckConnected: b.member.CheckConnected, Outdated: b.client.Outdated}
 	b.features = feature.NewGate(b.client, b.cache, c.Logger)

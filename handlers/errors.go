@@ -11,9 +11,9 @@ import (
 
 const retryAfterSeconds = "1"
 
-// handle adapts an endpoint's handler to net/http. If the handler returns an error, handle
+// toHTTPHandler adapts an endpoint's handler to net/http. If the handler returns an error, handle
 // sends it to the client as a JSON error reply.
-func (s *Server) handle(h endpoint.Handler) http.HandlerFunc {
+func (s *Server) toHTTPHandler(h endpoint.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		timing.SetRouteLabels(w, r)
 		err := h(w, r)

@@ -103,7 +103,7 @@ func newTestServer(t *testing.T, c Config) testServer {
 
 func testServerOn(t *testing.T, b *cluster.Broker, c Config) testServer {
 	g := testServer{T: t, server: New(b, c), serving: new(atomic.Int64)}
-	g.routes = g.server.routes()
+	g.routes = g.server.newRouter()
 	g.web = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		g.serving.Add(1)
 		defer g.serving.Add(-1)

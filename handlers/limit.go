@@ -23,11 +23,11 @@ const (
 // checks are exempt, so that a busy broker is not mistaken for a dead one.
 func (s *Server) limitRequests(next http.Handler) http.Handler {
 	limit := int64(s.config.Limits.Requests)
-	refuse := s.handle(func(w http.ResponseWriter, r *http.Request) error {
+	refuse := s.toHTTPHandler(func(w http.ResponseWriter, r *http.Request) error {
 		shortenReadDeadline(w, r)
 		err := apierr.New(apierr.Overloaded, "the broker is at its limit of %d requests in progress; try again shortly", limit)
 		if fetch.ReplyType(r, endpoint.QueryOf(r)) == endpoint.TypeEvents {
-			return fetch.RefuseEvents(w, r, err)
+			return fetch.EmptyStreamIfRetryable(w, r, err)
 		}
 		return err
 	})

@@ -21,13 +21,13 @@ const preflightMaxAgeSeconds = 600
 // browser.
 func (s *Server) checkOrigin(next http.Handler) http.Handler {
 	var crossOrigin http.CrossOriginProtection
-	checked := s.handle(func(w http.ResponseWriter, r *http.Request) error {
+	checked := s.toHTTPHandler(func(w http.ResponseWriter, r *http.Request) error {
 		if s.config.CheckHost && !s.allowsHost(r.Host) {
 			return apierr.New(apierr.Forbidden,
 				"this broker does not answer to the host %.100q; use localhost or an IP address, or start it with --allow-host", r.Host)
 		}
 		origin := r.Header.Get("Origin")
-		if crossOrigin.Check(treatAsWrite(r, origin)) != nil && !s.allowsOrigin(r, origin) {
+		if crossOrigin.Check(asPostIfOriginSet(r, origin)) != nil && !s.allowsOrigin(r, origin) {
 			return apierr.New(apierr.Forbidden,
 				"pages from the origin %.100q may not use this broker; start it with --cors-origin to allow that", origin)
 		}
@@ -46,10 +46,10 @@ func (s *Server) checkOrigin(next http.Handler) http.Handler {
 	})(checked)
 }
 
-// treatAsWrite returns the request as a POST if it has an Origin header, because
+// asPostIfOriginSet returns the request as a POST if it has an Origin header, because
 // http.CrossOriginProtection lets every GET pass. Reads by a script have that header and are
 // therefore checked. Following a link sends no Origin, and stays allowed.
-func treatAsWrite(r *http.Request, origin string) *http.Request {
+func asPostIfOriginSet(r *http.Request, origin string) *http.Request {
 	if origin == "" {
 		return r
 	}

@@ -16,17 +16,17 @@ import (
 // value allows nobody.
 type permission struct {
 	right access.Right
-	scope scope
+	scope topicScope
 	// tokenInQuery allows the token in the query string if the reply is an event stream.
 	tokenInQuery bool
 }
 
-// scope says on which topics a token must have a permission's right.
-type scope int
+// topicScope says on which topics a token must have a permission's right.
+type topicScope int
 
 const (
 	// routeTopic requires the right on the topic that the path names.
-	routeTopic scope = iota
+	routeTopic topicScope = iota
 	// someTopic requires the right on at least one topic. The handler then checks each topic
 	// that it uses, with Env.Authorize or Env.VisibleTopics.
 	someTopic
@@ -52,9 +52,9 @@ var (
 
 var errRevoked = apierr.New(apierr.Unauthorized, "the token was revoked or changed during this request")
 
-// require wraps h so that it runs only for callers that have the permission. The check uses
+// requirePermission wraps h so that it runs only for callers that have the permission. The check uses
 // only the request and the token, so a refusal does not reveal whether a topic exists.
-func (s *Server) require(p permission, h endpoint.Handler) endpoint.Handler {
+func (s *Server) requirePermission(p permission, h endpoint.Handler) endpoint.Handler {
 	if s.config.Tokens == nil || p.scope == noToken {
 		return h
 	}
@@ -68,7 +68,7 @@ func (s *Server) require(p permission, h endpoint.Handler) endpoint.Handler {
 		case p.scope == someTopic:
 			err = h(w, endpoint.WithCaller(r, key))
 		case p.right == access.Read || p.right == access.Consume:
-			err = untilRevoked(key, h, w, r)
+			err = runUntilTokenRevoked(key, h, w, r)
 		default:
 			err = h(w, r)
 		}
@@ -81,7 +81,7 @@ func (s *Server) require(p permission, h endpoint.Handler) endpoint.Handler {
 
 // authenticate returns the key of the token that the request carries.
 func (s *Server) authenticate(r *http.Request, p permission) (*access.Key, error) {
-	secret, inQuery := headerSecret(r), false
+	secret, inQuery := secretFromAuthHeader(r), false
 	if secret == "" {
 		q := endpoint.QueryOf(r)
 		if secret, inQuery = q.Lookup(endpoint.TokenParameter); inQuery && (!p.tokenInQuery || fetch.ReplyType(r, q) != endpoint.TypeEvents) {
@@ -101,8 +101,8 @@ func (s *Server) authenticate(r *http.Request, p permission) (*access.Key, error
 	return key, nil
 }
 
-// headerSecret returns the Bearer token or the Basic password of the request, or "".
-func headerSecret(r *http.Request) string {
+// secretFromAuthHeader returns the Bearer token or the Basic password of the request, or "".
+func secretFromAuthHeader(r *http.Request) string {
 	if scheme, secret, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 		return strings.TrimSpace(secret)
 	}
@@ -120,7 +120,7 @@ func offerAuthSchemes(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// check returns a forbidden error unless the key has the permission.
+// check returns a forbidden error unless the caller's access token has the permission.
 func (p permission) check(key *access.Key, r *http.Request) error {
 	switch {
 	case p.scope == routeTopic:
@@ -133,9 +133,9 @@ func (p permission) check(key *access.Key, r *http.Request) error {
 	return nil
 }
 
-// untilRevoked runs a handler that may wait or stream, and cancels the request if the caller's
-// token is revoked in the meantime.
-func untilRevoked(key *access.Key, h endpoint.Handler, w http.ResponseWriter, r *http.Request) error {
+// runUntilTokenRevoked runs a handler that may wait or stream, and cancels the request if the
+// caller's token is revoked in the meantime.
+func runUntilTokenRevoked(key *access.Key, h endpoint.Handler, w http.ResponseWriter, r *http.Request) error {
 	ctx, cancel := context.WithCancelCause(r.Context())
 	defer cancel(nil)
 	stop := key.OnRevoke(func() { cancel(errRevoked) })

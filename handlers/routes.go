@@ -29,8 +29,8 @@ type route struct {
 	serve           endpoint.Handler
 }
 
-// table returns every route that clients can call.
-func (s *Server) table() []route {
+// routeTable returns every route that clients can call.
+func (s *Server) routeTable() []route {
 	const (
 		topic     = "/v1/topics/{topic}"
 		partition = topic + "/partitions/{partition}"
@@ -114,27 +114,27 @@ func (s *Server) table() []route {
 	}
 }
 
-// routes builds the router from the route table.
-func (s *Server) routes() *chi.Mux {
+// newRouter builds the router from the route table.
+func (s *Server) newRouter() *chi.Mux {
 	mux := chi.NewRouter()
-	for _, r := range s.table() {
+	for _, r := range s.routeTable() {
 		if strings.HasPrefix(r.pattern, "/v1/") {
-			r.serve = s.refuseIfOutdated(r.serve)
+			r.serve = s.refuseIfMetadataOutdated(r.serve)
 		}
-		serve := s.handle(s.require(r.permission, r.serve))
+		serve := s.toHTTPHandler(s.requirePermission(r.permission, r.serve))
 		mux.Method(r.method, r.pattern, serve)
 		if r.permission == anyone {
 			mux.Head(r.pattern, serve)
 		}
 	}
-	mux.NotFound(s.handle(s.require(anyToken, endpoint.NoRoute)))
-	mux.MethodNotAllowed(s.handle(s.require(anyToken, wrongMethod(mux))))
+	mux.NotFound(s.toHTTPHandler(s.requirePermission(anyToken, endpoint.NoRoute)))
+	mux.MethodNotAllowed(s.toHTTPHandler(s.requirePermission(anyToken, methodNotAllowedHandler(mux))))
 	return mux
 }
 
-// refuseIfOutdated wraps a handler so that it is not called once the broker has found that etcd
-// was restored from an older snapshot. Even a list of topics would mislead then.
-func (s *Server) refuseIfOutdated(h endpoint.Handler) endpoint.Handler {
+// refuseIfMetadataOutdated wraps a handler so that it is not called once the broker has found that
+// etcd was restored from an older snapshot. Even a list of topics would mislead then.
+func (s *Server) refuseIfMetadataOutdated(h endpoint.Handler) endpoint.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		if err := s.env.Broker.MetadataOutdated(); err != nil {
 			return err
@@ -143,9 +143,9 @@ func (s *Server) refuseIfOutdated(h endpoint.Handler) endpoint.Handler {
 	}
 }
 
-// wrongMethod returns the handler for a known path that was called with the wrong method. Its
-// reply lists the methods that the path accepts.
-func wrongMethod(mux *chi.Mux) endpoint.Handler {
+// methodNotAllowedHandler returns the handler for a known path that was called with the wrong
+// method. Its reply lists the methods that the path accepts.
+func methodNotAllowedHandler(mux *chi.Mux) endpoint.Handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		var allowed []string
 		for _, method := range methods {

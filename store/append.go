@@ -36,7 +36,7 @@ func (l *Log) Append(b Batch, epoch int32, expected int64) (Span, error) {
 	if hasSpace {
 		defer l.reserve.Release(int64(len(f)))
 	}
-	if err := l.lockWithKeys(f); err != nil {
+	if err := l.lockWithKeyTableLoaded(f); err != nil {
 		return Span{}, err
 	}
 	span, pending, err := l.assignOffsets(f, epoch, expected, hasSpace)
@@ -54,7 +54,7 @@ func (l *Log) Append(b Batch, epoch int32, expected int64) (Span, error) {
 // returns the offsets of the first copy instead. The caller must hold mu.
 func (l *Log) assignOffsets(f frame.Frame, epoch int32, expected int64, hasSpace bool) (Span, pendingWrite, error) {
 	now := l.now().UnixMilli()
-	if first, found := l.findKey(f, now); found {
+	if first, found := l.findBatchWithSameKey(f, now); found {
 		if first.Fingerprint != f.Fingerprint() {
 			return Span{}, pendingWrite{}, ErrKeyMismatch
 		}
@@ -63,8 +63,8 @@ func (l *Log) assignOffsets(f frame.Frame, epoch int32, expected int64, hasSpace
 	if err := l.checkWrite(epoch, expected, hasSpace); err != nil {
 		return Span{}, pendingWrite{}, err
 	}
-	f.Stamp(l.queued.offset, epoch, max(now, l.lastAppend))
-	return Span{f.Base(), f.Next()}, l.enqueue(f), nil
+	f.SetLeaderFields(l.queued.offset, epoch, max(now, l.lastAppend))
+	return Span{f.BaseOffset(), f.NextOffset()}, l.enqueue(f), nil
 }
 
 // checkWrite returns an error if the log cannot accept a batch with this epoch at the expected offset.
@@ -102,13 +102,13 @@ func (l *Log) Replicate(batches []byte) error {
 		defer l.reserve.Release(int64(len(batches)))
 	}
 	l.mu.Lock()
-	if err := l.checkWrite(frames[0].Epoch(), frames[0].Base(), hasSpace); err != nil {
+	if err := l.checkWrite(frames[0].Epoch(), frames[0].BaseOffset(), hasSpace); err != nil {
 		l.mu.Unlock()
 		return err
 	}
 	pending := l.enqueue(frames...)
 	l.mu.Unlock()
-	return l.awaitSync(pending, frames[len(frames)-1].Next())
+	return l.awaitSync(pending, frames[len(frames)-1].NextOffset())
 }
 
 // raiseFormatFor raises the data folder's format if one of the batches needs format 2. Its error
@@ -133,9 +133,9 @@ func parseConsecutiveBatches(data []byte) ([]frame.Frame, error) {
 		if err != nil {
 			return nil, fmt.Errorf("replicate: batch %d: %w", len(frames), err)
 		}
-		if n := len(frames); n > 0 && (f.Base() != frames[n-1].Next() || f.Epoch() < frames[n-1].Epoch()) {
+		if n := len(frames); n > 0 && (f.BaseOffset() != frames[n-1].NextOffset() || f.Epoch() < frames[n-1].Epoch()) {
 			return nil, fmt.Errorf("replicate: offset %d in epoch %d cannot follow offset %d in epoch %d",
-				f.Base(), f.Epoch(), frames[n-1].Next()-1, frames[n-1].Epoch())
+				f.BaseOffset(), f.Epoch(), frames[n-1].NextOffset()-1, frames[n-1].Epoch())
 		}
 		frames, data = append(frames, f), data[len(f):]
 	}

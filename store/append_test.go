@@ -131,7 +131,7 @@ func TestRefusedWritesChangeNothing(t *testing.T) {
 	must(t, err)
 	stamped := func(offset int64, epoch int32) Batch {
 		b := batchOf("", "v")
-		frame.Frame(b).Stamp(offset, epoch, 0)
+		frame.Frame(b).SetLeaderFields(offset, epoch, 0)
 		return b
 	}
 	appendErr := func(b Batch, epoch int32, expected int64) error {

@@ -18,13 +18,13 @@ const MaxBatchBytes = frame.MaxBytes
 // not allocate once its buffer is large enough.
 type Builder struct {
 	buf      []byte // buf holds space for the header, followed by the encoded records.
-	contents frame.Contents
+	contents frame.BodySummary
 }
 
 // Reset empties the builder but keeps its buffer. The batch that Finish last returned becomes invalid.
 func (b *Builder) Reset() {
 	b.buf = append(b.buf[:0], make([]byte, frame.HeaderBytes)...)
-	b.contents = frame.Contents{MinTime: math.MaxInt64, MaxTime: math.MinInt64}
+	b.contents = frame.BodySummary{MinTime: math.MaxInt64, MaxTime: math.MinInt64}
 }
 
 // Add copies r into the batch. It ignores r.Offset and r.AppendTime.
@@ -62,7 +62,7 @@ func (b *Builder) Finish(idempotencyKey string) Batch {
 	f := frame.Wrap(b.buf, b.contents)
 	if idempotencyKey != "" {
 		sum := sha256.Sum256([]byte(idempotencyKey))
-		f.SetClientKey(frame.Key(sum[:]), xxhash.Sum64(f.Body()))
+		f.SetClientKey(frame.DeduplicationKey(sum[:]), xxhash.Sum64(f.Body()))
 	}
 	return Batch(f)
 }
@@ -97,10 +97,10 @@ func Batches(data []byte) iter.Seq[Batch] {
 }
 
 // BaseOffset is the first record's offset.
-func (b Batch) BaseOffset() int64 { return frame.Frame(b).Base() }
+func (b Batch) BaseOffset() int64 { return frame.Frame(b).BaseOffset() }
 
 // NextOffset is the offset that follows the last record.
-func (b Batch) NextOffset() int64 { return frame.Frame(b).Next() }
+func (b Batch) NextOffset() int64 { return frame.Frame(b).NextOffset() }
 
 // Count is the number of records.
 func (b Batch) Count() int { return frame.Frame(b).Count() }

@@ -37,7 +37,7 @@ func build(records []Record) Batch {
 
 func TestRecordsComeBackAsAdded(t *testing.T) {
 	b := build(everyKindOfRecord)
-	frame.Frame(b).Stamp(40, 3, 1234)
+	frame.Frame(b).SetLeaderFields(40, 3, 1234)
 	parsed, rest, err := ParseBatch(append(b, "rest"...))
 	must(t, err)
 	equal(t, "rest", string(rest), "rest")
@@ -63,7 +63,7 @@ func TestStoredFormOfABatchIsFixed(t *testing.T) {
 	var builder Builder
 	builder.Add(&Record{KeyKind: TextKey, Key: []byte("k"), Value: []byte("1"), HasTimestamp: true, Timestamp: 5})
 	b := builder.Finish("key")
-	frame.Frame(b).Stamp(2, 3, 4)
+	frame.Frame(b).SetLeaderFields(2, 3, 4)
 	equal(t, "bytes", fmt.Sprintf("%x", []byte(b)), ""+
 		"021bed6d"+"fe4d"+"01"+"08"+"5f000000"+"e5ecd553"+ // checksum, magic, version, flags, length, body's checksum
 		"0200000000000000"+"01000000"+"00000000"+"03000000"+ // base offset, count, last delta, epoch
@@ -88,9 +88,9 @@ func TestParseBatchDetectsEveryFlippedBitAndTruncation(t *testing.T) {
 
 func TestSecondStampFullyReplacesTheFirst(t *testing.T) {
 	once, twice := batchOf("", "v"), batchOf("", "v")
-	frame.Frame(twice).Stamp(7, 1, 100)
-	frame.Frame(twice).Stamp(9, 2, 200)
-	frame.Frame(once).Stamp(9, 2, 200)
+	frame.Frame(twice).SetLeaderFields(7, 1, 100)
+	frame.Frame(twice).SetLeaderFields(9, 2, 200)
+	frame.Frame(once).SetLeaderFields(9, 2, 200)
 	equal(t, "bytes", string(twice), string(once))
 }
 
@@ -130,7 +130,7 @@ func FuzzParseBatch(f *testing.F) {
 		}
 		// Random bytes almost never have valid checksums, so data is also tested as the body of a valid
 		// batch.
-		b, _, err := ParseBatch(frame.Wrap(append(make([]byte, frame.HeaderBytes), data...), frame.Contents{Count: 1}))
+		b, _, err := ParseBatch(frame.Wrap(append(make([]byte, frame.HeaderBytes), data...), frame.BodySummary{Count: 1}))
 		must(t, err)
 		var records, again []Record
 		for r := range b.Records() {

@@ -37,7 +37,7 @@ func damageIn(segments []*segment.Segment) []CorruptError {
 	return damage
 }
 
-func (v snapshot) damageAt(offset int64) (CorruptError, bool) {
+func (v logSnapshot) damageAt(offset int64) (CorruptError, bool) {
 	for _, d := range v.damage {
 		if d.From <= offset && offset < d.To {
 			return d, true
@@ -46,9 +46,9 @@ func (v snapshot) damageAt(offset int64) (CorruptError, bool) {
 	return CorruptError{}, false
 }
 
-// intactEnd returns end if the record before that offset is readable. Otherwise it returns the first
-// offset of the damaged range that contains that record.
-func (v snapshot) intactEnd(end int64) int64 {
+// endBeforeDamage returns end if the record before that offset is readable. Otherwise it returns
+// the first offset of the damaged range that contains that record.
+func (v logSnapshot) endBeforeDamage(end int64) int64 {
 	if d, found := v.damageAt(end - 1); found {
 		return d.From
 	}
@@ -93,7 +93,7 @@ func (l *Log) rescanLocked(s *segment.Segment) error {
 		return err
 	}
 	l.readMu.Lock()
-	l.replace(s, rebuilt)
+	l.replaceSegment(s, rebuilt)
 	l.readMu.Unlock()
 
 	l.logger.Warn("rebuilt an index that disagreed with its segment", "file", s.Path())
@@ -107,9 +107,9 @@ func (l *Log) rescanLocked(s *segment.Segment) error {
 	return nil
 }
 
-// replace swaps the segment old for rebuilt in the log's segment list. The caller must hold adminMu and
-// readMu.
-func (l *Log) replace(old, rebuilt *segment.Segment) {
+// replaceSegment swaps the segment old for rebuilt in the log's segment list. The caller must hold
+// adminMu and readMu.
+func (l *Log) replaceSegment(old, rebuilt *segment.Segment) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	segments := slices.Clone(l.segments)

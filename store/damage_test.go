@@ -141,9 +141,9 @@ func TestReadStopsBeforeDamageAndTheNextReadReportsIt(t *testing.T) {
 
 func TestTornTailIsTruncated(t *testing.T) {
 	last := batchOf("", "never", "acknowledged")
-	frame.Frame(last).Stamp(4, 0, 0)
+	frame.Frame(last).SetLeaderFields(4, 0, 0)
 	later := batchOf("", "landed out of order")
-	frame.Frame(later).Stamp(6, 0, 0)
+	frame.Frame(later).SetLeaderFields(6, 0, 0)
 	huge := slices.Clone(last)
 	copy(huge[8:], "\xff\xff\xff\x7f")
 	tails := [][]byte{make([]byte, 5000), huge, scrambled(make([]byte, 300))}
@@ -227,7 +227,7 @@ func TestIndexFromBeforeATruncationLosesNoRecords(t *testing.T) {
 
 func TestABatchInsideAValueIsNeverServed(t *testing.T) {
 	inner := batchOf("", "forged")
-	frame.Frame(inner).Stamp(3, 0, 0)
+	frame.Frame(inner).SetLeaderFields(3, 0, 0)
 	for name, c := range map[string]struct {
 		change func(start int) func([]byte) []byte
 		lost   Span
@@ -260,7 +260,7 @@ func TestRepairTakesOnlyBatchesThatFit(t *testing.T) {
 	r.open()
 	r.content()
 	restamped := func(b Batch, offset int64, epoch int32) []byte {
-		frame.Frame(b).Stamp(offset, epoch, 0)
+		frame.Frame(b).SetLeaderFields(offset, epoch, 0)
 		return b
 	}
 	for _, c := range []struct {

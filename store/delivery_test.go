@@ -35,7 +35,7 @@ func TestDeliveryTimeIsEncodedAndReadBack(t *testing.T) {
 			var builder Builder
 			builder.Add(&Record{DeliverAt: c.deliverAt, DelayMS: c.delay})
 			size, b := builder.Size(), builder.Finish("")
-			frame.Frame(b).Stamp(0, 0, appendTime)
+			frame.Frame(b).SetLeaderFields(0, 0, appendTime)
 			equal(t, "size", size, len(b))
 			equal(t, "body", fmt.Sprintf("%x", frame.Frame(b).Body()), c.wantBody)
 			equal(t, "flag", b.HasDeliveryTimes(), c.wantDeliverAt != 0)
@@ -87,7 +87,7 @@ func TestRepairRaisesTheFormatBeforeItWritesADelay(t *testing.T) {
 	r.open()
 	r.expect(rest, Span{0, 1})
 	delayed := delayedBatch("")
-	frame.Frame(delayed).Stamp(0, 0, lost.AppendTime())
+	frame.Frame(delayed).SetLeaderFields(0, 0, lost.AppendTime())
 	batches := append([]Batch{delayed}, rest...)
 
 	r.failOperation("rename", identityName+".new")

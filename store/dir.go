@@ -116,7 +116,8 @@ func openDir(fsys vfs.FS, now func() time.Time, path string, o Options) (*Dir, e
 	return d, nil
 }
 
-// load reads the holdings and the identity, and finishes deletions that a crash interrupted.
+// load reads the list of partitions in holdings/ and the identity file, and finishes deletions that
+// a crash interrupted.
 func (d *Dir) load() error {
 	entries, err := d.disk.List(d.path)
 	if err != nil {

@@ -53,12 +53,12 @@ func (e *CorruptError) Error() string {
 
 // wrapIfFull wraps err with ErrFull if it says that the disk or the quota is out of space.
 func wrapIfFull(err error) error {
-	if outOfSpace(err) && !errors.Is(err, ErrFull) {
+	if isOutOfSpace(err) && !errors.Is(err, ErrFull) {
 		return fmt.Errorf("%w: %w", ErrFull, err)
 	}
 	return err
 }
 
-func outOfSpace(err error) bool {
+func isOutOfSpace(err error) bool {
 	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }

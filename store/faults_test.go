@@ -70,7 +70,7 @@ var faultCases = map[string]faultCase{
 		var series []Batch
 		for i := range int64(7) {
 			series = append(series, batchOf("", strings.Repeat("r", 9000)))
-			frame.Frame(series[i]).Stamp(24+i, 1, r.clock.Load())
+			frame.Frame(series[i]).SetLeaderFields(24+i, 1, r.clock.Load())
 		}
 		return r.log.Replicate(join(series))
 	}},
@@ -81,7 +81,7 @@ var faultCases = map[string]faultCase{
 	"replicate with a delay": {change: func(r *fixture, _ []Batch) error {
 		series := []Batch{batchOf("", "v"), delayedBatch("")}
 		for i, b := range series {
-			frame.Frame(b).Stamp(24+int64(i), 1, r.clock.Load())
+			frame.Frame(b).SetLeaderFields(24+int64(i), 1, r.clock.Load())
 		}
 		return r.log.Replicate(join(series))
 	}},

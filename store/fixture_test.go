@@ -186,7 +186,7 @@ func (r *fixture) files(suffix string) (paths []string) {
 
 func (r *fixture) readFile(path string) []byte {
 	r.t.Helper()
-	data, err := (&inspection{fs: r.fs}).readStart(path, math.MaxInt64)
+	data, err := (&inspection{fs: r.fs}).readFileStart(path, math.MaxInt64)
 	must(r.t, err)
 	return data
 }

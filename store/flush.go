@@ -40,15 +40,15 @@ func (l *Log) enqueue(batches ...frame.Frame) pendingWrite {
 		l.waiting.done.Add(1)
 	}
 	for _, f := range batches {
-		l.queued, l.lastAppend = logEnd{f.Next(), f.Epoch()}, max(l.lastAppend, f.AppendTime())
+		l.queued, l.lastAppend = logEnd{f.NextOffset(), f.Epoch()}, max(l.lastAppend, f.AppendTime())
 		l.keys.add(f)
 	}
 	l.waiting.batches, l.waiting.next = append(l.waiting.batches, batches...), l.queued.offset
 	return pendingWrite{group: l.waiting, mustFlush: mustFlush}
 }
 
-// pendingWriteFor returns what a duplicate must wait for, given that its first copy was enqueued
-// earlier and ends at the offset next. The caller must hold mu.
+// pendingWriteFor returns the flush that the writer of a duplicate batch must wait for. The first
+// copy of the batch was enqueued earlier, and ends at the offset next. The caller must hold mu.
 func (l *Log) pendingWriteFor(next int64) pendingWrite {
 	switch {
 	case next <= l.synced.offset:
@@ -90,23 +90,23 @@ func (l *Log) flush(g *flushGroup) {
 	segmentBytes := l.policy.SegmentBytes
 	l.mu.Unlock()
 
-	if err := l.write(g, segmentBytes); err != nil {
+	if err := l.writeFlushGroup(g, segmentBytes); err != nil {
 		g.err = fmt.Errorf("%w: %w", ErrUncertain, wrapIfFull(err))
-		l.fail(err)
+		l.markFailed(err)
 	}
 }
 
-// write appends and fsyncs the group's batches, and starts a new segment whenever the active one is
-// full. The caller must hold writeMu.
-func (l *Log) write(g *flushGroup, segmentBytes int64) error {
+// writeFlushGroup appends and fsyncs the group's batches, and starts a new segment whenever the
+// active one is full. The caller must hold writeMu.
+func (l *Log) writeFlushGroup(g *flushGroup, segmentBytes int64) error {
 	if err := l.syncFolderOnce(); err != nil {
 		return err
 	}
 	for batches := g.batches; len(batches) > 0; {
 		active := l.snapshot().active()
-		n := countFitting(active, batches, segmentBytes)
+		n := countBatchesThatFit(active, batches, segmentBytes)
 		if n == 0 {
-			if err := l.roll(); err != nil {
+			if err := l.rollSegment(); err != nil {
 				return err
 			}
 			continue
@@ -119,10 +119,10 @@ func (l *Log) write(g *flushGroup, segmentBytes int64) error {
 			l.onSync(time.Since(started))
 		}
 		last := batches[n-1]
-		g.synced, batches = last.Next(), batches[n:]
+		g.synced, batches = last.NextOffset(), batches[n:]
 
 		l.mu.Lock()
-		l.synced, l.indexPending = logEnd{last.Next(), last.Epoch()}, true
+		l.synced, l.indexPending = logEnd{last.NextOffset(), last.Epoch()}, true
 		if len(batches) == 0 {
 			l.flushing = nil
 		}
@@ -131,9 +131,10 @@ func (l *Log) write(g *flushGroup, segmentBytes int64) error {
 	return nil
 }
 
-// countFitting returns how many of the batches can be appended to s without exceeding segmentBytes. An
-// empty segment accepts one batch of any size, and a segment that ends in damage accepts none.
-func countFitting(s *segment.Segment, batches []frame.Frame, segmentBytes int64) int {
+// countBatchesThatFit returns how many of the batches can be appended to s without exceeding
+// segmentBytes. An empty segment accepts one batch of any size, and a segment that ends in damage
+// accepts none.
+func countBatchesThatFit(s *segment.Segment, batches []frame.Frame, segmentBytes int64) int {
 	size, empty := s.Size(), s.Next() == s.Base()
 	if !empty && s.EndsInGap() {
 		return 0
@@ -165,9 +166,9 @@ func (l *Log) syncFolderOnce() error {
 	return nil
 }
 
-// roll durably creates a new active segment. The current one must be fsynced and not empty. The caller
-// must hold writeMu.
-func (l *Log) roll() error {
+// rollSegment durably creates a new active segment. The current one must be fsynced and not empty.
+// The caller must hold writeMu.
+func (l *Log) rollSegment() error {
 	if err := l.syncFolderOnce(); err != nil {
 		return err
 	}
@@ -191,7 +192,7 @@ func (l *Log) roll() error {
 // failed, it returns that failure instead. The caller must hold writeMu.
 func (l *Log) rollIfActive(s *segment.Segment) error {
 	l.mu.Lock()
-	needed, failure := !l.closed && l.active() == s && s.Next() > s.Base(), l.failure
+	needed, failure := !l.closed && l.activeSegment() == s && s.Next() > s.Base(), l.failure
 	l.mu.Unlock()
 	if !needed {
 		return nil
@@ -199,15 +200,15 @@ func (l *Log) rollIfActive(s *segment.Segment) error {
 	if failure != nil {
 		return failure
 	}
-	err := l.roll()
+	err := l.rollSegment()
 	if err != nil {
-		l.fail(err)
+		l.markFailed(err)
 	}
 	return wrapIfFull(err)
 }
 
-// fail makes the log refuse writes until reconcile succeeds. The caller must hold writeMu.
-func (l *Log) fail(cause error) {
+// markFailed makes the log refuse writes until reconcile succeeds. The caller must hold writeMu.
+func (l *Log) markFailed(cause error) {
 	l.mu.Lock()
 	firstFailure := l.failure == nil
 	l.failure = fmt.Errorf("%w: %w", ErrFailed, wrapIfFull(cause))
@@ -225,5 +226,5 @@ func (l *Log) discardUnsynced(err error) {
 		l.waiting.err = err
 	}
 	l.waiting, l.flushing, l.queued = nil, nil, l.synced
-	l.keys = newKeyTables(l.start(), l.synced.offset)
+	l.keys = newKeyTables(l.startOffset(), l.synced.offset)
 }

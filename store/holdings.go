@@ -45,8 +45,9 @@ const (
 var (
 	folderNamePattern = regexp.MustCompile(`^([A-Za-z0-9_][A-Za-z0-9._-]*)-(0|[1-9][0-9]{0,5})$`)
 	topicIDPattern    = regexp.MustCompile(`^[A-Za-z0-9_-]+$`)
-	// An internal topic's id may also be two parts joined by a dot. The parts have no hyphen, so
-	// that there is only one way to split the name of a file in holdings/.
+	// An internal topic's id may also be two parts joined by a dot, as the id of a queue's log is.
+	// The parts have no hyphen, so that there is only one way to split the name of a file in
+	// holdings/.
 	twoPartIDPattern = regexp.MustCompile(`^[A-Za-z0-9_]+\.[A-Za-z0-9_]+$`)
 	// holdingNamePattern splits the name of a file in holdings/ into a folder name and a topic id.
 	holdingNamePattern = regexp.MustCompile(`^(.+-[0-9]+)\.(.+)$`)
@@ -72,8 +73,8 @@ func parseFolderName(name string) (PartitionID, bool) {
 	return PartitionID{Topic: m[1], Partition: n}, err == nil
 }
 
-// check returns an error if id cannot be used in a file name. It allows an empty TopicID.
-func (id PartitionID) check() error {
+// validate returns an error if id cannot be used in a file name. It allows an empty TopicID.
+func (id PartitionID) validate() error {
 	if _, ok := parseFolderName(id.folderName()); !ok || id.Partition < 0 {
 		return fmt.Errorf("topic %q, partition %d: a topic is 1 to %d of A-Z a-z 0-9 . _ - and starts with a "+
 			"letter, a digit or _, and a partition is 0 to 999999", id.Topic, id.Partition, maxTopicBytes)
@@ -112,7 +113,7 @@ func (d *Dir) loadHoldings() error {
 
 // recordHolding durably records in holdings/ that the folder belongs to topicID. An empty topicID
 // removes the record. The caller must hold the folder's lock.
-func (d *Dir) recordHolding(f folderState, topicID string) error {
+func (d *Dir) recordHolding(f partitionFolderState, topicID string) error {
 	if f.recordedID == topicID {
 		return nil
 	}
@@ -137,8 +138,8 @@ func (d *Dir) recordHolding(f folderState, topicID string) error {
 	return nil
 }
 
-// folderState describes what currently exists under one partition's folder name.
-type folderState struct {
+// partitionFolderState describes what currently exists under one partition's folder name.
+type partitionFolderState struct {
 	path       string
 	recordedID string // recordedID is the topic id that holdings/ lists for the folder, or "".
 	topicID    string // topicID is the id in the checkpoint, or else recordedID.
@@ -150,9 +151,9 @@ type folderState struct {
 
 // readFolder returns the state of the partition folder with the given name. The caller must hold the
 // folder's lock.
-func (d *Dir) readFolder(name string) (f folderState, err error) {
+func (d *Dir) readFolder(name string) (f partitionFolderState, err error) {
 	d.mu.Lock()
-	f = folderState{path: filepath.Join(d.path, name), recordedID: d.recordedIDs[name], topicID: d.recordedIDs[name], log: d.logs[name]}
+	f = partitionFolderState{path: filepath.Join(d.path, name), recordedID: d.recordedIDs[name], topicID: d.recordedIDs[name], log: d.logs[name]}
 	d.mu.Unlock()
 	if f.log != nil {
 		f.hasLog = true
@@ -169,7 +170,7 @@ func (d *Dir) readFolder(name string) (f folderState, err error) {
 	if hasCheckpoint {
 		f.topicID = saved.TopicID
 	}
-	f.hasLog = hasCheckpoint || len(segment.Bases(f.entries)) > 0
+	f.hasLog = hasCheckpoint || len(segment.BaseOffsets(f.entries)) > 0
 	return f, nil
 }
 

@@ -38,7 +38,9 @@ type Identity struct {
 // MetadataMark records how new the metadata was that a data folder was last used with. It lets a
 // broker notice that etcd was restored from an older snapshot.
 type MetadataMark struct {
-	// Counter is the highest value of the folder's counter that etcd is known to have committed.
+	// Counter is the highest value that etcd is known to have committed for this folder's counter,
+	// which the broker raises after each change of the metadata. A lower value in etcd means that
+	// etcd has lost writes.
 	Counter int64 `json:"counter"`
 	// Outdated is true if the etcd that the broker last saw had lost writes.
 	Outdated bool `json:"outdated,omitzero"`

@@ -55,7 +55,7 @@ func (in *inspection) inspectPath(inspectPath string) error {
 		return in.inspectFile(inspectPath)
 	case errors.Is(err, fs.ErrPermission):
 		return err
-	case has(checkpoint.Name) || len(segment.Bases(entries)) > 0:
+	case has(checkpoint.Name) || len(segment.BaseOffsets(entries)) > 0:
 		return in.inspectPartition(inspectPath)
 	case has(identityName) || len(partitionFolders(entries)) > 0:
 		return in.inspectDataFolder(inspectPath, partitionFolders(entries))
@@ -64,7 +64,7 @@ func (in *inspection) inspectPath(inspectPath string) error {
 }
 
 func (in *inspection) inspectDataFolder(path string, partitions []string) error {
-	identity, err := in.readStart(filepath.Join(path, identityName), maxIdentityBytes)
+	identity, err := in.readFileStart(filepath.Join(path, identityName), maxIdentityBytes)
 	if len(identity) > 0 {
 		_, err = parseIdentity(identity)
 	}
@@ -88,10 +88,10 @@ func (in *inspection) inspectFile(path string) error {
 			return err
 		}
 		if i := slices.Index(files.bases, base); i >= 0 && !files.saved.Resetting {
-			return in.inspectSegment(path, base, files.bounds(i))
+			return in.inspectSegment(path, base, files.segmentBounds(i))
 		}
 	}
-	start, err := in.readStart(path, frame.HeaderBytes)
+	start, err := in.readFileStart(path, frame.HeaderBytes)
 	if err != nil {
 		return err
 	}
@@ -99,15 +99,15 @@ func (in *inspection) inspectFile(path string) error {
 	if err != nil {
 		return fmt.Errorf("%s is not a segment: %w", path, err)
 	}
-	return in.inspectSegment(path, header.Base(), scan.Bounds{Limit: scan.Unknown, Synced: scan.Unknown})
+	return in.inspectSegment(path, header.BaseOffset(), scan.KnownOffsets{Limit: scan.Unknown, Synced: scan.Unknown})
 }
 
-func (in *inspection) readLayout(dir string) (layout, error) {
+func (in *inspection) readLayout(dir string) (logLayout, error) {
 	entries, err := in.fs.List(dir)
 	if err != nil {
-		return layout{}, err
+		return logLayout{}, err
 	}
-	data, err := in.readStart(filepath.Join(dir, checkpoint.Name), checkpoint.FileBytes)
+	data, err := in.readFileStart(filepath.Join(dir, checkpoint.Name), checkpoint.FileBytes)
 	saved, sequence := checkpoint.Parse(data)
 	return layoutOf(entries, saved.LogState, sequence > 0), err
 }
@@ -118,14 +118,14 @@ func (in *inspection) inspectPartition(dir string) error {
 		return err
 	}
 	for i, base := range files.bases {
-		if err := in.inspectSegment(segment.Path(dir, base, segment.LogSuffix), base, files.bounds(i)); err != nil {
+		if err := in.inspectSegment(segment.Path(dir, base, segment.LogSuffix), base, files.segmentBounds(i)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (in *inspection) inspectSegment(path string, base int64, b scan.Bounds) error {
+func (in *inspection) inspectSegment(path string, base int64, b scan.KnownOffsets) error {
 	return in.withFile(path, func(f scan.File) error {
 		return scan.Walk(f, 0, base, b, func(p scan.Piece) error {
 			if p.Kind != scan.Batch {
@@ -141,8 +141,8 @@ func (in *inspection) inspectSegment(path string, base int64, b scan.Bounds) err
 	})
 }
 
-// readStart returns up to limit bytes from the start of a file.
-func (in *inspection) readStart(path string, limit int64) (data []byte, err error) {
+// readFileStart returns up to limit bytes from the start of a file.
+func (in *inspection) readFileStart(path string, limit int64) (data []byte, err error) {
 	err = in.withFile(path, func(f scan.File) error {
 		if data = make([]byte, min(f.Size, limit)); len(data) == 0 {
 			return nil

@@ -27,7 +27,7 @@ func (r *fixture) replicateMany(n int, batch func(i int) Batch) {
 	var data []byte
 	for i, end := 0, r.log.State().End; i < n; i++ {
 		b := batch(i)
-		frame.Frame(b).Stamp(end+int64(i), 0, r.clock.Load())
+		frame.Frame(b).SetLeaderFields(end+int64(i), 0, r.clock.Load())
 		data = append(data, b...)
 	}
 	must(r.t, r.log.Replicate(data))

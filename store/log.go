@@ -89,11 +89,11 @@ type Log struct {
 	queued      logEnd // queued is the end of all batches that have offsets, fsynced or not.
 	committed   int64  // committed is the high watermark.
 	lastAppend  int64  // lastAppend is the latest append time assigned, in epoch milliseconds.
-	// waiting is the group that new writes join, and flushing is the one being written. Either may be
-	// nil.
+	// waiting is the flush group that new writes join, and flushing is the one being written.
+	// Either may be nil.
 	waiting      *flushGroup
 	flushing     *flushGroup
-	keys         *keyTables
+	keys         *idempotencyKeyTables
 	indexPending bool  // indexPending is true if a segment may have index entries that are not on disk yet.
 	resetting    bool  // resetting is true while Reset has not yet deleted the old segment files.
 	failure      error // failure is the reason why the log refuses writes, or nil.
@@ -122,7 +122,7 @@ func (l *Log) State() State {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return State{
-		Start: l.start(), End: l.synced.offset, Committed: l.committed, SizeBytes: l.sizeBytes(),
+		Start: l.startOffset(), End: l.synced.offset, Committed: l.committed, SizeBytes: l.sizeBytes(),
 		LastEpoch: l.synced.epoch, Damaged: len(l.damage) > 0, Failed: l.failure != nil,
 	}
 }
@@ -157,11 +157,11 @@ func (l *Log) Segments() []Segment {
 	return infos
 }
 
-// Callers of start, active, sizeBytes and setSegments must hold mu.
+// Callers of startOffset, activeSegment, sizeBytes and setSegments must hold mu.
 
-func (l *Log) start() int64             { return l.segments[0].Base() }
-func (l *Log) active() *segment.Segment { return l.segments[len(l.segments)-1] }
-func (l *Log) sizeBytes() int64         { return l.sealedBytes + l.active().Size() }
+func (l *Log) startOffset() int64              { return l.segments[0].Base() }
+func (l *Log) activeSegment() *segment.Segment { return l.segments[len(l.segments)-1] }
+func (l *Log) sizeBytes() int64                { return l.sealedBytes + l.activeSegment().Size() }
 
 // setSegments replaces the segment list and recomputes the fields that are derived from it. The new
 // slice must not share memory with any snapshot.
@@ -173,33 +173,33 @@ func (l *Log) setSegments(segments []*segment.Segment) {
 	}
 }
 
-// snapshot is a log's segment list and end at one moment. To read the segments' files, a caller must
-// hold readMu or adminMu from before it takes the snapshot until it has finished reading.
-type snapshot struct {
+// logSnapshot is a log's segment list and end at one moment. To read the segments' files, a caller
+// must hold readMu or adminMu from before it takes the snapshot until it has finished reading.
+type logSnapshot struct {
 	segments []*segment.Segment
 	damage   []CorruptError
 	end      logEnd
 	closed   bool
 }
 
-func (l *Log) snapshot() snapshot {
+func (l *Log) snapshot() logSnapshot {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return snapshot{segments: l.segments, damage: l.damage, end: l.synced, closed: l.closed}
+	return logSnapshot{segments: l.segments, damage: l.damage, end: l.synced, closed: l.closed}
 }
 
-func (v snapshot) start() int64             { return v.segments[0].Base() }
-func (v snapshot) active() *segment.Segment { return v.segments[len(v.segments)-1] }
+func (v logSnapshot) start() int64             { return v.segments[0].Base() }
+func (v logSnapshot) active() *segment.Segment { return v.segments[len(v.segments)-1] }
 
-// locate returns the position in v.segments of the segment that holds offset, or -1 if offset is below
-// the start.
-func (v snapshot) locate(offset int64) int {
+// segmentIndexOf returns the index in v.segments of the segment that holds offset, or -1 if offset
+// is below the start.
+func (v logSnapshot) segmentIndexOf(offset int64) int {
 	return sort.Search(len(v.segments), func(i int) bool { return v.segments[i].Base() > offset }) - 1
 }
 
 // contains reports whether the log is open and s is one of its segments.
-func (v snapshot) contains(s *segment.Segment) bool {
-	return !v.closed && s.Base() >= v.start() && v.segments[v.locate(s.Base())] == s
+func (v logSnapshot) contains(s *segment.Segment) bool {
+	return !v.closed && s.Base() >= v.start() && v.segments[v.segmentIndexOf(s.Base())] == s
 }
 
 // lastEpoch is the epoch of the last intact batch.

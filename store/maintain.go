@@ -7,12 +7,12 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/segment"
 )
 
-// maintain does a log's periodic work. It expires keys, recovers from a failure, applies retention, and
-// stores the indexes and the checkpoint. On an idle log it does no I/O.
+// maintain does a log's periodic work. It expires idempotency keys, recovers from a failure,
+// applies retention, and stores the indexes and the checkpoint. On an idle log it does no I/O.
 func (l *Log) maintain() error {
 	now := l.now().UnixMilli()
 	l.mu.Lock()
-	l.keys.expire(now, l.start())
+	l.keys.expire(now, l.startOffset())
 	l.mu.Unlock()
 
 	var err error
@@ -32,14 +32,14 @@ func (l *Log) maintainFiles(now int64) error {
 		return err
 	}
 	// Expired segments are deleted first, because on a full disk that frees space for the later steps.
-	if err := l.dropExpired(now); err != nil {
+	if err := l.dropExpiredSegments(now); err != nil {
 		return err
 	}
-	if s := l.activeIfExpired(now); s != nil {
+	if s := l.activeSegmentIfExpired(now); s != nil {
 		l.writeMu.Lock()
 		err := l.rollIfActive(s)
 		l.writeMu.Unlock()
-		if err = errors.Join(err, l.dropExpired(now)); err != nil {
+		if err = errors.Join(err, l.dropExpiredSegments(now)); err != nil {
 			return err
 		}
 	}
@@ -62,29 +62,30 @@ func (l *Log) recoverIfFailed() error {
 // below offset. If there is nothing to remove, DropBefore does no I/O and waits for none.
 // If the disk fails, the log may already show the new Start, and deletes the files as it recovers.
 func (l *Log) DropBefore(offset int64) error {
-	if n, err := l.segmentsBefore(offset); n == 0 {
+	if n, err := l.countSegmentsBefore(offset); n == 0 {
 		return err
 	}
 	l.adminMu.Lock()
 	defer l.adminMu.Unlock()
-	n, err := l.segmentsBefore(offset) // The log may have changed during the wait for adminMu.
+	n, err := l.countSegmentsBefore(offset) // The log may have changed during the wait for adminMu.
 	if n == 0 {
 		return err
 	}
 	if err := l.recoverIfFailed(); err != nil {
 		return err
 	}
-	return wrapIfFull(l.dropOldest(n))
+	return wrapIfFull(l.dropOldestSegments(n))
 }
 
-// segmentsBefore returns the number of segments that DropBefore(offset) may remove, or 0 and ErrClosed.
-func (l *Log) segmentsBefore(offset int64) (int, error) {
+// countSegmentsBefore returns the number of segments that DropBefore(offset) may remove, or 0 and
+// ErrClosed.
+func (l *Log) countSegmentsBefore(offset int64) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.closed {
 		return 0, ErrClosed
 	}
-	return max(0, snapshot{segments: l.segments}.locate(min(offset, l.committed))), nil
+	return max(0, logSnapshot{segments: l.segments}.segmentIndexOf(min(offset, l.committed))), nil
 }
 
 // pastRetention reports whether a batch with this append time is older than the retention. The caller
@@ -93,22 +94,22 @@ func (l *Log) pastRetention(appendTime, now int64) bool {
 	return l.policy.Retention > 0 && now-appendTime >= l.policy.Retention.Milliseconds()
 }
 
-// activeIfExpired returns the active segment if its first batch is older than the retention, and
-// otherwise nil. Retention never deletes the active segment, so the caller then starts a new one. This
-// lets an idle log become empty, and keeps a slow log from holding records for more than twice the
-// retention.
-func (l *Log) activeIfExpired(now int64) *segment.Segment {
+// activeSegmentIfExpired returns the active segment if its first batch is older than the retention,
+// and otherwise nil. Retention never deletes the active segment, so the caller then starts a new
+// one. This lets an idle log become empty, and keeps a slow log from holding records for more than
+// twice the retention.
+func (l *Log) activeSegmentIfExpired(now int64) *segment.Segment {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if sum := l.active().Summary(); sum.Epoch != NoEpoch && l.pastRetention(sum.FirstAppend, now) {
-		return l.active()
+	if sum := l.activeSegment().Summary(); sum.Epoch != NoEpoch && l.pastRetention(sum.FirstAppend, now) {
+		return l.activeSegment()
 	}
 	return nil
 }
 
-// countExpired returns how many of the oldest segments retention should delete. The caller must hold
-// mu.
-func (l *Log) countExpired(now int64) int {
+// countExpiredSegments returns how many of the oldest segments retention should delete. The caller
+// must hold mu.
+func (l *Log) countExpiredSegments(now int64) int {
 	n, size := 0, l.sizeBytes()
 	for i, s := range l.segments[:len(l.segments)-1] {
 		size -= s.Size()
@@ -128,18 +129,18 @@ func (l *Log) countExpired(now int64) int {
 	return n
 }
 
-// dropExpired deletes the segments that are past retention, without blocking writes. The caller must
-// hold adminMu.
-func (l *Log) dropExpired(now int64) error {
+// dropExpiredSegments deletes the segments that are past retention, without blocking writes. The
+// caller must hold adminMu.
+func (l *Log) dropExpiredSegments(now int64) error {
 	l.mu.Lock()
-	n := l.countExpired(now)
+	n := l.countExpiredSegments(now)
 	l.mu.Unlock()
-	return l.dropOldest(n)
+	return l.dropOldestSegments(n)
 }
 
-// dropOldest removes the n oldest segments from the log and deletes their files, while writes go on.
-// The caller must hold adminMu.
-func (l *Log) dropOldest(n int) error {
+// dropOldestSegments removes the n oldest segments from the log and deletes their files, while
+// writes go on. The caller must hold adminMu.
+func (l *Log) dropOldestSegments(n int) error {
 	if n == 0 {
 		return nil
 	}
@@ -147,7 +148,7 @@ func (l *Log) dropOldest(n int) error {
 	l.mu.Lock()
 	dropped := l.segments[:n]
 	l.setSegments(slices.Clone(l.segments[n:]))
-	if l.start() == l.synced.offset {
+	if l.startOffset() == l.synced.offset {
 		l.synced.epoch = NoEpoch
 		if l.queued.offset == l.synced.offset {
 			l.queued = l.synced
@@ -155,7 +156,7 @@ func (l *Log) dropOldest(n int) error {
 	}
 	l.mu.Unlock()
 	l.readMu.Unlock()
-	return l.failOn(l.deleteSegments(dropped))
+	return l.markFailedIfError(l.deleteSegments(dropped))
 }
 
 // deleteSegments stores the log's new start offset, and then durably deletes the dropped segments'

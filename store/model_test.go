@@ -140,7 +140,7 @@ func (m *machine) drawSeries(t *rapid.T) []Batch {
 	series, offset := make([]Batch, rapid.IntRange(1, 8).Draw(t, "batches")), m.end()
 	for i := range series {
 		series[i] = m.draw(t)
-		frame.Frame(series[i]).Stamp(offset, m.epoch, m.clock.Load())
+		frame.Frame(series[i]).SetLeaderFields(offset, m.epoch, m.clock.Load())
 		offset = series[i].NextOffset()
 	}
 	return series

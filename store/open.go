@@ -11,15 +11,16 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/vfs"
 )
 
-// layout describes a log as far as its file names and its checkpoint tell, before any segment is read.
-type layout struct {
+// logLayout describes a log as far as its file names and its checkpoint tell, before any segment is
+// read.
+type logLayout struct {
 	bases         []int64 // bases holds the base offsets of the log's segments. It is never empty.
 	saved         checkpoint.LogState
 	hasCheckpoint bool // hasCheckpoint is false if there is no usable checkpoint. saved then holds defaults.
 }
 
-func layoutOf(entries []vfs.Entry, saved checkpoint.LogState, hasCheckpoint bool) layout {
-	bases := segment.Bases(entries)
+func layoutOf(entries []vfs.Entry, saved checkpoint.LogState, hasCheckpoint bool) logLayout {
+	bases := segment.BaseOffsets(entries)
 	if !hasCheckpoint {
 		saved = checkpoint.LogState{End: scan.Unknown, LastEpoch: NoEpoch}
 		if len(bases) > 0 {
@@ -29,18 +30,19 @@ func layoutOf(entries []vfs.Entry, saved checkpoint.LogState, hasCheckpoint bool
 	// Segments below the start offset are left over from an interrupted deletion, and are ignored. The
 	// segment at the start offset is always listed, even if its file is missing.
 	bases = slices.DeleteFunc(bases, func(base int64) bool { return saved.Resetting || base <= saved.Start })
-	return layout{bases: slices.Insert(bases, 0, saved.Start), saved: saved, hasCheckpoint: hasCheckpoint}
+	return logLayout{bases: slices.Insert(bases, 0, saved.Start), saved: saved, hasCheckpoint: hasCheckpoint}
 }
 
-// bounds returns which offsets segment i is known to have held.
-func (files layout) bounds(i int) scan.Bounds {
+// segmentBounds returns what the checkpoint and the next segment's name tell about the offsets of
+// segment i.
+func (files logLayout) segmentBounds(i int) scan.KnownOffsets {
 	if i+1 < len(files.bases) {
-		return scan.Sealed(files.bases[i+1])
+		return scan.SealedAt(files.bases[i+1])
 	}
-	return scan.Bounds{Limit: scan.Unknown, Synced: files.saved.End}
+	return scan.KnownOffsets{Limit: scan.Unknown, Synced: files.saved.End}
 }
 
-func newLog(e *dirResources, id PartitionID, f folderState, p Policy) *Log {
+func newLog(e *dirResources, id PartitionID, f partitionFolderState, p Policy) *Log {
 	l := &Log{dirResources: e, id: id, dir: f.path, checkpoint: f.checkpoint}
 	l.folder = segment.NewFolder(e.disk, f.path, id.TopicID+"/"+strconv.Itoa(id.Partition))
 	l.SetPolicy(p)
@@ -51,12 +53,12 @@ func newLog(e *dirResources, id PartitionID, f folderState, p Policy) *Log {
 // other goroutine has the log yet.
 func (l *Log) initState(segments []*segment.Segment, saved checkpoint.LogState) {
 	l.setSegments(segments)
-	l.synced = logEnd{l.active().Next(), lastEpoch(segments)}
+	l.synced = logEnd{l.activeSegment().Next(), lastEpoch(segments)}
 	// If the last synced batch is damaged, only the checkpoint still has its epoch.
-	if l.snapshot().intactEnd(saved.End) < saved.End {
+	if l.snapshot().endBeforeDamage(saved.End) < saved.End {
 		l.synced.epoch = max(l.synced.epoch, saved.LastEpoch)
 	}
-	l.committed, l.lastAppend, l.resetting = max(saved.Committed, l.start()), saved.LastAppend, saved.Resetting
+	l.committed, l.lastAppend, l.resetting = max(saved.Committed, l.startOffset()), saved.LastAppend, saved.Resetting
 	for _, s := range segments {
 		l.lastAppend = max(l.lastAppend, s.Summary().LastAppend)
 	}
@@ -90,15 +92,15 @@ func (l *Log) load(entries []vfs.Entry) error {
 		return err
 	}
 	l.initState(segments, files.saved)
-	active := l.active()
+	active := l.activeSegment()
 	if tornBytes > 0 {
 		l.logger.Warn("dropping the torn tail of a log", "file", active.Path(), "position", active.Size(), "bytes", tornBytes)
 	}
-	if err := l.removeRepairs(entries); err != nil {
+	if err := l.removeRepairFiles(entries); err != nil {
 		return err
 	}
 	clean := files.hasCheckpoint && !files.saved.Resetting && tornBytes == 0 && !active.StaleIndex() &&
-		!l.snapshot().hasStrayFiles(entries) && len(segment.Bases(entries)) == len(segments)
+		!l.snapshot().hasStrayFiles(entries) && len(segment.BaseOffsets(entries)) == len(segments)
 	// The errors below can be ignored, because both calls mark the log as failed, and maintenance then
 	// recovers it.
 	if !clean {
@@ -112,13 +114,13 @@ func (l *Log) load(entries []vfs.Entry) error {
 	return nil
 }
 
-func (l *Log) loadSegments(files layout) (segments []*segment.Segment, tornBytes int64, err error) {
+func (l *Log) loadSegments(files logLayout) (segments []*segment.Segment, tornBytes int64, err error) {
 	if files.saved.Resetting {
 		return []*segment.Segment{l.folder.New(files.saved.Start)}, 0, nil
 	}
 	segments = make([]*segment.Segment, len(files.bases))
 	for i, base := range files.bases {
-		if segments[i], tornBytes, err = l.folder.Load(base, files.bounds(i)); err != nil {
+		if segments[i], tornBytes, err = l.folder.Load(base, files.segmentBounds(i)); err != nil {
 			return nil, 0, err
 		}
 		l.reportDamage(segments[i])
@@ -126,8 +128,8 @@ func (l *Log) loadSegments(files layout) (segments []*segment.Segment, tornBytes
 	return segments, tornBytes, nil
 }
 
-// removeRepairs deletes the .repair files that interrupted repairs left behind.
-func (l *Log) removeRepairs(entries []vfs.Entry) error {
+// removeRepairFiles deletes the .repair files that interrupted repairs left behind.
+func (l *Log) removeRepairFiles(entries []vfs.Entry) error {
 	for _, e := range entries {
 		if _, suffix, ok := segment.ParseName(e.Name); ok && suffix == segment.RepairSuffix {
 			if err := l.disk.Remove(filepath.Join(l.dir, e.Name)); err != nil {

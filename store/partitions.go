@@ -21,8 +21,8 @@ func (d *Dir) folderLock(name string) *sync.Mutex {
 }
 
 // withFolder locks the partition's folder, reads its state and passes that to do.
-func (d *Dir) withFolder(id PartitionID, do func(folderState) error) error {
-	if err := id.check(); err != nil {
+func (d *Dir) withFolder(id PartitionID, do func(partitionFolderState) error) error {
+	if err := id.validate(); err != nil {
 		return err
 	}
 	d.lifeMu.RLock()
@@ -53,7 +53,7 @@ func (d *Dir) withFolder(id PartitionID, do func(folderState) error) error {
 // If the topic's name starts with "_", Open first raises the data folder's format.
 func (d *Dir) Open(id PartitionID, p Policy) (*Log, error) {
 	var l *Log
-	err := d.withFolder(id, func(f folderState) (err error) {
+	err := d.withFolder(id, func(f partitionFolderState) (err error) {
 		switch {
 		case id.TopicID == "":
 			return errors.New("the topic id is empty")
@@ -70,7 +70,7 @@ func (d *Dir) Open(id PartitionID, p Policy) (*Log, error) {
 	return l, err
 }
 
-func (d *Dir) open(f folderState, id PartitionID, p Policy) (l *Log, err error) {
+func (d *Dir) open(f partitionFolderState, id PartitionID, p Policy) (l *Log, err error) {
 	if id.isInternal() {
 		if err := d.raiseFormatLocked(); err != nil {
 			return nil, err
@@ -107,10 +107,10 @@ func (d *Dir) open(f folderState, id PartitionID, p Policy) (l *Log, err error) 
 // delete a log whose topic id is different or unknown. It works on a full disk and is safe to repeat.
 // After a crash the partition is complete, Missing or gone.
 func (d *Dir) Remove(id PartitionID) error {
-	return d.withFolder(id, func(f folderState) error {
+	return d.withFolder(id, func(f partitionFolderState) error {
 		if f.topicID == id.TopicID && id.TopicID != "" || !f.hasLog && f.recordedID == "" {
 			_ = d.closeLog(f, false) // closeLog cannot fail when it saves nothing.
-			if err := d.delete(f); err != nil {
+			if err := d.deletePartitionFolder(f); err != nil {
 				return err
 			}
 			// Measuring now lets writes resume at once. If it fails, maintenance measures again and
@@ -124,15 +124,15 @@ func (d *Dir) Remove(id PartitionID) error {
 	})
 }
 
-// delete durably deletes a partition's folder. It renames the folder first, so that a crash cannot
-// leave a partly deleted log under the partition's name.
-func (d *Dir) delete(f folderState) error {
+// deletePartitionFolder durably deletes a partition's folder. It renames the folder first, so that
+// a crash cannot leave a partly deleted log under the partition's name.
+func (d *Dir) deletePartitionFolder(f partitionFolderState) error {
 	deletedPath := f.path + deletedSuffix
 	if err := d.disk.RemoveAll(deletedPath); err != nil {
 		return err
 	}
 	switch err := d.disk.Rename(f.path, deletedPath); {
-	case outOfSpace(err): // A rename can fail on a full disk. The folder is then deleted under its own name.
+	case isOutOfSpace(err): // A rename can fail on a full disk. The folder is then deleted under its own name.
 		deletedPath = f.path
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return err
@@ -149,7 +149,7 @@ func (d *Dir) delete(f folderState) error {
 // SetAside closes the partition's log, moves its folder under aside/ and removes it from Holdings.
 // id.TopicID must be the id that Holdings reports. newPath is "" if there was no log to move.
 func (d *Dir) SetAside(id PartitionID) (newPath string, err error) {
-	err = d.withFolder(id, func(f folderState) error {
+	err = d.withFolder(id, func(f partitionFolderState) error {
 		switch {
 		case f.hasLog && f.topicID == id.TopicID:
 			if newPath, err = d.moveAside(f); err != nil {
@@ -166,7 +166,7 @@ func (d *Dir) SetAside(id PartitionID) (newPath string, err error) {
 	return newPath, err
 }
 
-func (d *Dir) moveAside(f folderState) (string, error) {
+func (d *Dir) moveAside(f partitionFolderState) (string, error) {
 	aside := filepath.Join(d.path, asideName)
 	if err := errors.Join(d.closeLog(f, true), d.disk.Mkdir(aside), d.disk.SyncDir(d.path)); err != nil {
 		return "", err
@@ -187,7 +187,7 @@ func (d *Dir) moveAside(f folderState) (string, error) {
 	}
 }
 
-func (d *Dir) closeLog(f folderState, save bool) error {
+func (d *Dir) closeLog(f partitionFolderState, save bool) error {
 	if f.log == nil {
 		return nil
 	}

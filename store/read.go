@@ -16,7 +16,7 @@ type Window struct{ Since, Until int64 }
 // AllTime is the Window that selects every record.
 var AllTime = Window{math.MinInt64, math.MaxInt64}
 
-// Query says what to read.
+// Query says at which offset a read of a log begins, and how much it may return.
 type Query struct {
 	From, To   int64 // The read covers the offsets [From, To). If To is past End, End is used.
 	MaxBytes   int
@@ -49,8 +49,8 @@ func (l *Log) Read(dst []byte, q Query) (batches []byte, next int64, err error) 
 
 // read implements Read. It returns an error only if it made no progress, and then also returns the
 // segment that caused the error.
-func (v snapshot) read(dst []byte, q Query) (_ []byte, next int64, _ *segment.Segment, _ error) {
-	if err := v.check(q.From); err != nil {
+func (v logSnapshot) read(dst []byte, q Query) (_ []byte, next int64, _ *segment.Segment, _ error) {
+	if err := v.checkReadable(q.From); err != nil {
 		return dst, q.From, nil, err
 	}
 	c := segment.Cursor{
@@ -60,7 +60,7 @@ func (v snapshot) read(dst []byte, q Query) (_ []byte, next int64, _ *segment.Se
 	if q.MaxRecords > 0 {
 		c.Records = int64(q.MaxRecords)
 	}
-	for _, s := range v.segments[v.locate(q.From):] {
+	for _, s := range v.segments[v.segmentIndexOf(q.From):] {
 		if c.Done() {
 			break
 		}
@@ -82,8 +82,8 @@ func (v snapshot) read(dst []byte, q Query) (_ []byte, next int64, _ *segment.Se
 	return dst, c.Offset, nil, nil
 }
 
-// check returns an error if the log is closed or offset is outside it.
-func (v snapshot) check(offset int64) error {
+// checkReadable returns an error if the log is closed or offset is outside it.
+func (v logSnapshot) checkReadable(offset int64) error {
 	if v.closed {
 		return ErrClosed
 	}
@@ -111,7 +111,7 @@ func (l *Log) EpochEnd(epoch int32) (found int32, end int64, err error) {
 }
 
 // epochEnd implements EpochEnd. On an error it also returns the segment that caused it.
-func (v snapshot) epochEnd(epoch int32) (found int32, end int64, _ *segment.Segment, _ error) {
+func (v logSnapshot) epochEnd(epoch int32) (found int32, end int64, _ *segment.Segment, _ error) {
 	if v.closed {
 		return NoEpoch, 0, nil, ErrClosed
 	}
@@ -131,5 +131,5 @@ func (v snapshot) epochEnd(epoch int32) (found int32, end int64, _ *segment.Segm
 	if found == NoEpoch {
 		return NoEpoch, v.start(), nil, nil
 	}
-	return found, v.intactEnd(end), nil, nil
+	return found, v.endBeforeDamage(end), nil, nil
 }

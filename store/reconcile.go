@@ -9,12 +9,13 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/vfs"
 )
 
-// saveMode tells saveCheckpoint when to write, and to how many of the checkpoint's two slots.
-type saveMode int
+// checkpointSaveMode tells saveCheckpoint when to write, and to how many of the checkpoint's two
+// slots.
+type checkpointSaveMode int
 
 const (
 	// ifChanged writes one slot, and only if the state differs from the stored one.
-	ifChanged saveMode = iota
+	ifChanged checkpointSaveMode = iota
 	// always writes one slot even if the state has not changed.
 	always
 	// bothSlots overwrites both slots. It is used before records are deleted, so that recovery cannot
@@ -23,13 +24,13 @@ const (
 )
 
 // saveCheckpoint durably writes the log's current in-memory state to its checkpoint file.
-func (l *Log) saveCheckpoint(mode saveMode) error {
+func (l *Log) saveCheckpoint(mode checkpointSaveMode) error {
 	l.checkpointMu.Lock()
 	defer l.checkpointMu.Unlock()
 	l.mu.Lock()
 	closed := l.closed
 	state := checkpoint.State{TopicID: l.id.TopicID, LogState: checkpoint.LogState{
-		Start: l.start(), End: l.synced.offset, Committed: l.committed, LastAppend: l.lastAppend,
+		Start: l.startOffset(), End: l.synced.offset, Committed: l.committed, LastAppend: l.lastAppend,
 		LastEpoch: l.synced.epoch, Partition: int32(l.id.Partition), Resetting: l.resetting,
 	}}
 	l.mu.Unlock()
@@ -63,7 +64,7 @@ func (l *Log) recover() error {
 // adminMu and writeMu.
 func (l *Log) reconcile() error {
 	if err := l.reconcileFiles(); err != nil {
-		l.fail(err)
+		l.markFailed(err)
 		return wrapIfFull(err)
 	}
 	l.mu.Lock()
@@ -96,14 +97,14 @@ func (l *Log) reconcileFiles() error {
 
 // reconcileSegmentFiles deletes the files of the segments that are not in v, or of every segment if all
 // is set. It then creates an empty file for the first segment if that has none.
-func (l *Log) reconcileSegmentFiles(v snapshot, all bool) error {
+func (l *Log) reconcileSegmentFiles(v logSnapshot, all bool) error {
 	entries, err := l.disk.List(l.dir)
 	if err != nil {
 		return err
 	}
 	for _, e := range slices.Backward(entries) {
 		base, _, ok := segment.ParseName(e.Name)
-		if !ok || !all && v.hasBase(base) {
+		if !ok || !all && v.hasSegmentAt(base) {
 			continue
 		}
 		if err := l.disk.Remove(filepath.Join(l.dir, e.Name)); err != nil {
@@ -120,25 +121,26 @@ func (l *Log) reconcileSegmentFiles(v snapshot, all bool) error {
 	return l.disk.Create(v.segments[0].Path())
 }
 
-// hasBase reports whether one of v's segments starts at the offset base.
-func (v snapshot) hasBase(base int64) bool {
-	return base >= v.start() && v.segments[v.locate(base)].Base() == base
+// hasSegmentAt reports whether one of v's segments starts at the offset base.
+func (v logSnapshot) hasSegmentAt(base int64) bool {
+	return base >= v.start() && v.segments[v.segmentIndexOf(base)].Base() == base
 }
 
 // hasStrayFiles reports whether a folder's listing has files of segments that are not in v.
-func (v snapshot) hasStrayFiles(entries []vfs.Entry) bool {
+func (v logSnapshot) hasStrayFiles(entries []vfs.Entry) bool {
 	return slices.ContainsFunc(entries, func(e vfs.Entry) bool {
 		base, _, ok := segment.ParseName(e.Name)
-		return ok && !v.hasBase(base)
+		return ok && !v.hasSegmentAt(base)
 	})
 }
 
-// failOn marks the log as failed unless err is nil, and returns err. The caller must not hold writeMu.
-func (l *Log) failOn(err error) error {
+// markFailedIfError marks the log as failed unless err is nil, and returns err. The caller must not
+// hold writeMu.
+func (l *Log) markFailedIfError(err error) error {
 	if err != nil {
 		l.writeMu.Lock()
 		defer l.writeMu.Unlock()
-		l.fail(err)
+		l.markFailed(err)
 	}
 	return err
 }

@@ -8,7 +8,7 @@ import (
 // KeyKind says whether a record has a key, and whether the producer sent it as text or as binary data.
 type KeyKind uint8
 
-// These are the kinds of key.
+// A record has no key, a key that was sent as text, or a key that was sent as binary data.
 const (
 	NoKey KeyKind = iota
 	TextKey
@@ -95,7 +95,7 @@ func (r *Record) decode(body []byte, at int, base int64) (next int, ok bool) {
 	r.KeyKind, r.Binary = KeyKind(attr&attrKeyKind), attr&attrBinary != 0
 	r.Key, r.Headers = nil, nil
 	r.HasTimestamp, r.DeliverAt, r.DelayMS = false, 0, 0
-	// Most records have none of these three fields, so a single test skips them all.
+	// Most records have no timestamp, delivery time or delay, so a single test skips them all.
 	if attr&(attrTimestamp|attrDeliverAt|attrDelay) != 0 {
 		var n uint64
 		if attr&attrTimestamp != 0 {

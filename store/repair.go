@@ -41,7 +41,7 @@ func (l *Log) Repair(s Span, fetch func(from int64) ([]byte, error)) error {
 	}
 }
 
-func (v snapshot) firstGapIn(span Span) (*segment.Segment, segment.Gap, bool) {
+func (v logSnapshot) firstGapIn(span Span) (*segment.Segment, segment.Gap, bool) {
 	for _, s := range v.segments {
 		for _, g := range s.Gaps() {
 			if max(g.Base, span.First) < min(g.Next, span.Next) {
@@ -65,7 +65,7 @@ func (l *Log) repairGap(s *segment.Segment, gap segment.Gap, fetch func(int64) (
 	if err != nil {
 		return err
 	}
-	patch := s.Patch(gap, minEpoch, maxEpoch)
+	patch := s.StartPatch(gap, minEpoch, maxEpoch)
 	defer l.discardPatch(patch)
 	for !patch.Done() {
 		var batches []byte
@@ -77,11 +77,11 @@ func (l *Log) repairGap(s *segment.Segment, gap segment.Gap, fetch func(int64) (
 				return err
 			}
 		}
-		if err := l.withSegment(s, func() error { return l.writePatchStep(patch, batches) }); err != nil {
+		if err := l.withSegmentIfPresent(s, func() error { return l.writePatchStep(patch, batches) }); err != nil {
 			return err
 		}
 	}
-	return l.withSegment(s, func() error { return l.installPatch(s, patch) })
+	return l.withSegmentIfPresent(s, func() error { return l.installPatch(s, patch) })
 }
 
 // validHeaders returns the batch headers in data, up to the first that fails its checks.
@@ -103,7 +103,7 @@ func (l *Log) epochsAround(s *segment.Segment, gap segment.Gap) (before, after i
 	if !found || !v.contains(s) {
 		return 0, 0, errSegmentGone
 	}
-	before = max(gap.Cumulative.Epoch, lastEpoch(v.segments[:v.locate(s.Base())]))
+	before = max(gap.Cumulative.Epoch, lastEpoch(v.segments[:v.segmentIndexOf(s.Base())]))
 	next, _, err := l.Read(nil, Query{From: damage.To, To: v.end.offset, Window: AllTime})
 	if len(next) > 0 {
 		return before, Batch(next).LeaderEpoch(), nil
@@ -117,9 +117,9 @@ func (l *Log) epochsAround(s *segment.Segment, gap segment.Gap) (before, after i
 	return before, v.end.epoch, err
 }
 
-// withSegment calls do with adminMu held. It returns errSegmentGone instead if s is no longer in the
-// log.
-func (l *Log) withSegment(s *segment.Segment, do func() error) error {
+// withSegmentIfPresent calls do with adminMu held. It returns errSegmentGone instead if s is no
+// longer in the log.
+func (l *Log) withSegmentIfPresent(s *segment.Segment, do func() error) error {
 	l.adminMu.Lock()
 	defer l.adminMu.Unlock()
 	if !l.snapshot().contains(s) {
@@ -147,7 +147,7 @@ func (l *Log) installPatch(s *segment.Segment, patch *segment.Patch) error {
 	}
 	l.readMu.Lock()
 	if err = patch.Install(repaired); err == nil {
-		l.replace(s, repaired)
+		l.replaceSegment(s, repaired)
 	}
 	l.readMu.Unlock()
 	if err != nil {
@@ -155,7 +155,7 @@ func (l *Log) installPatch(s *segment.Segment, patch *segment.Patch) error {
 	}
 	l.resetKeyTables()
 	l.logger.Info("repaired a segment from another replica", "file", s.Path())
-	return l.failOn(l.disk.SyncDir(l.dir))
+	return l.markFailedIfError(l.disk.SyncDir(l.dir))
 }
 
 func (l *Log) discardPatch(patch *segment.Patch) {

@@ -24,15 +24,15 @@ func (l *Log) Truncate(offset int64) error {
 		defer l.writeMu.Unlock()
 		v := l.snapshot()
 		offset := min(offset, v.end.offset)
-		if err := v.check(offset); err != nil {
+		if err := v.checkReadable(offset); err != nil {
 			return nil, err
 		}
-		if v.intactEnd(offset) == v.end.offset {
+		if v.endBeforeDamage(offset) == v.end.offset {
 			// There is nothing to remove, but an earlier truncation may have failed or crashed before
 			// it synced the files.
 			return nil, l.reconcile()
 		}
-		kept, s, err := v.prefix(offset)
+		kept, s, err := v.segmentsAfterTruncation(offset)
 		if err != nil {
 			return s, err
 		}
@@ -40,16 +40,16 @@ func (l *Log) Truncate(offset int64) error {
 	})
 }
 
-// prefix returns the segments that remain after a truncation at offset. On an error it returns the
-// segment that caused it.
-func (v snapshot) prefix(offset int64) ([]*segment.Segment, *segment.Segment, error) {
+// segmentsAfterTruncation returns the segments that remain after a truncation at offset. On an
+// error it returns the segment that caused it.
+func (v logSnapshot) segmentsAfterTruncation(offset int64) ([]*segment.Segment, *segment.Segment, error) {
 	for {
-		i := v.locate(offset)
+		i := v.segmentIndexOf(offset)
 		last, err := v.segments[i].Prefix(offset)
 		if err != nil {
 			return nil, v.segments[i], err
 		}
-		if offset = v.intactEnd(last.Next()); offset == last.Next() {
+		if offset = v.endBeforeDamage(last.Next()); offset == last.Next() {
 			return append(slices.Clone(v.segments[:i]), last), nil, nil
 		}
 	}
@@ -78,8 +78,8 @@ func (l *Log) truncateTo(segments []*segment.Segment, reset bool) error {
 	l.readMu.Lock()
 	l.mu.Lock()
 	l.setSegments(segments)
-	l.synced = logEnd{l.active().Next(), lastEpoch(segments)}
-	l.committed = max(l.start(), min(l.committed, l.synced.offset))
+	l.synced = logEnd{l.activeSegment().Next(), lastEpoch(segments)}
+	l.committed = max(l.startOffset(), min(l.committed, l.synced.offset))
 	l.resetting = l.resetting || reset
 	l.discardUnsynced(errTruncated)
 	l.mu.Unlock()

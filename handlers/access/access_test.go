@@ -94,7 +94,7 @@ func TestABadFileIsRefusedWithItsCauseAndNoSecret(t *testing.T) {
 		{`"` + someHash + `"`, `null`, "needs the sha256"},
 		{`}]}`, `},{"name":"b","allow":["admin:*"],"sha256":"` + someHash + `"}]}`, "same secret"},
 	} {
-		_, err := parse([]byte(strings.Replace(goodFile, c.old, c.new, 1)))
+		_, err := parseTokenFile([]byte(strings.Replace(goodFile, c.old, c.new, 1)))
 		if err == nil || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), secret) {
 			t.Errorf("%s: got %v, want %s", c.new, err, c.want)
 		}
@@ -105,13 +105,13 @@ func FuzzFileReadsBackAsItWasParsed(f *testing.F) {
 	f.Add([]byte(goodFile))
 	f.Add([]byte(`{"version":1,"tokens":[]}`))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		entries, err := parse(text)
+		entries, err := parseTokenFile(text)
 		if err != nil {
 			return
 		}
-		text, err = format(entries)
+		text, err = encodeTokenFile(entries)
 		must(t, err)
-		if again, err := parse(text); err != nil || !reflect.DeepEqual(again, entries) {
+		if again, err := parseTokenFile(text); err != nil || !reflect.DeepEqual(again, entries) {
 			t.Errorf("got %v, %v; want %v", again, err, entries)
 		}
 	})

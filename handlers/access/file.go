@@ -24,7 +24,7 @@ const lockWait = 30 * time.Second
 
 // List returns the tokens in a file, in the order in which they were created.
 func List(path string) ([]Token, error) {
-	entries, err := read(path)
+	entries, err := readTokenFile(path)
 	tokens := make([]Token, len(entries))
 	for i, e := range entries {
 		tokens[i] = e.Token
@@ -39,9 +39,9 @@ func Create(ctx context.Context, path string, t Token) (secret string, err error
 		return "", err
 	}
 	secret = secretPrefix + rand.Text()
-	err = change(ctx, path, func(entries []entry) ([]entry, error) {
-		entries = append(entries, entry{t, digestOf(secret)})
-		return entries, check(entries)
+	err = editTokenFile(ctx, path, func(entries []tokenEntry) ([]tokenEntry, error) {
+		entries = append(entries, tokenEntry{t, digestOf(secret)})
+		return entries, validateEntries(entries)
 	})
 	if err != nil {
 		return "", err
@@ -55,8 +55,8 @@ func Revoke(ctx context.Context, path, name string) error {
 	if err := cmp.Or(checkName(name), missing); err != nil {
 		return err
 	}
-	return change(ctx, path, func(entries []entry) ([]entry, error) {
-		i := slices.IndexFunc(entries, func(e entry) bool { return e.Name == name })
+	return editTokenFile(ctx, path, func(entries []tokenEntry) ([]tokenEntry, error) {
+		i := slices.IndexFunc(entries, func(e tokenEntry) bool { return e.Name == name })
 		if i < 0 {
 			return nil, fmt.Errorf("%s has no token named %q", path, name)
 		}
@@ -64,7 +64,7 @@ func Revoke(ctx context.Context, path, name string) error {
 	})
 }
 
-func read(path string) ([]entry, error) {
+func readTokenFile(path string) ([]tokenEntry, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -77,16 +77,16 @@ func read(path string) ([]entry, error) {
 	if len(text) > maxFileBytes {
 		return nil, fmt.Errorf("%s: a file of tokens is at most %d bytes", path, maxFileBytes)
 	}
-	entries, err := parse(text)
+	entries, err := parseTokenFile(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return entries, nil
 }
 
-// change reads the token file, applies edit and writes the result. A missing file counts as
+// editTokenFile reads the token file, applies edit and writes the result. A missing file counts as
 // empty. The lock is taken on the folder, because the file itself is replaced by every change.
-func change(ctx context.Context, path string, edit func([]entry) ([]entry, error)) error {
+func editTokenFile(ctx context.Context, path string, edit func([]tokenEntry) ([]tokenEntry, error)) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
@@ -98,29 +98,29 @@ func change(ctx context.Context, path string, edit func([]entry) ([]entry, error
 	}
 	defer lock.Close() //nolint:errcheck // nothing was written through it
 
-	entries, err := read(path)
+	entries, err := readTokenFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	if entries, err = edit(entries); err != nil {
 		return err
 	}
-	text, err := format(entries)
+	text, err := encodeTokenFile(entries)
 	if err != nil {
 		return err
 	}
-	return replace(path, text)
+	return replaceFileAtomically(path, text)
 }
 
-// replace atomically and durably replaces the file at path with one that holds text and has
-// mode 0600.
-func replace(path string, text []byte) error {
+// replaceFileAtomically atomically and durably replaces the file at path with one that holds text
+// and has mode 0600.
+func replaceFileAtomically(path string, text []byte) error {
 	temp, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
 	if err != nil {
 		return err
 	}
 	_, err = temp.Write(text)
-	if err = errors.Join(err, keepOwner(temp, path), temp.Sync(), temp.Close()); err == nil {
+	if err = errors.Join(err, keepFileOwner(temp, path), temp.Sync(), temp.Close()); err == nil {
 		err = os.Rename(temp.Name(), path)
 	}
 	if err != nil {
@@ -133,9 +133,9 @@ func replace(path string, text []byte) error {
 	return errors.Join(folder.Sync(), folder.Close())
 }
 
-// keepOwner gives the new file the owner of the old one when root makes the change, so that
+// keepFileOwner gives the new file the owner of the old one when root makes the change, so that
 // the broker's user can still read it.
-func keepOwner(temp *os.File, path string) error {
+func keepFileOwner(temp *os.File, path string) error {
 	if old, err := os.Stat(path); err == nil && os.Geteuid() == 0 {
 		owner := old.Sys().(*syscall.Stat_t)
 		return temp.Chown(int(owner.Uid), int(owner.Gid))

@@ -18,50 +18,50 @@ const (
 
 var nameForm = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,199}$`)
 
-// document is the JSON content of a token file.
-type document struct {
-	Version int     `json:"version"`
-	Tokens  []entry `json:"tokens"`
+// tokenFile is the JSON content of a token file.
+type tokenFile struct {
+	Version int          `json:"version"`
+	Tokens  []tokenEntry `json:"tokens"`
 }
 
-type entry struct {
+type tokenEntry struct {
 	Token
-	SHA256 digest `json:"sha256"`
+	SHA256 secretDigest `json:"sha256"`
 }
 
-func format(entries []entry) ([]byte, error) {
-	text, err := json.Marshal(document{formatVersion, entries}, jsontext.WithIndent("  "))
+func encodeTokenFile(entries []tokenEntry) ([]byte, error) {
+	text, err := json.Marshal(tokenFile{formatVersion, entries}, jsontext.WithIndent("  "))
 	if len(text) >= maxFileBytes {
 		return nil, fmt.Errorf("a file of tokens is at most %d bytes", maxFileBytes)
 	}
 	return append(text, '\n'), err
 }
 
-func parse(text []byte) ([]entry, error) {
+func parseTokenFile(text []byte) ([]tokenEntry, error) {
 	// The version is read first, because a file of a later version may have fields that this
 	// build does not know.
 	var head struct {
 		Version int `json:"version"`
 	}
 	if err := json.Unmarshal(text, &head); err != nil {
-		return nil, describe(err, text)
+		return nil, describeDecodeError(err, text)
 	}
 	if head.Version != formatVersion {
 		return nil, fmt.Errorf(`this build reads files with "version": %d, not %d`, formatVersion, head.Version)
 	}
-	var d document
+	var d tokenFile
 	if err := json.Unmarshal(text, &d, json.RejectUnknownMembers(true)); err != nil {
-		return nil, describe(err, text)
+		return nil, describeDecodeError(err, text)
 	}
 	if d.Tokens == nil {
 		return nil, errors.New(`"tokens" is missing; for none, write "tokens": []`)
 	}
-	return d.Tokens, check(d.Tokens)
+	return d.Tokens, validateEntries(d.Tokens)
 }
 
-// describe returns an error with the line and cause of a decoding error. It does not quote the
-// faulty text, which might be a secret.
-func describe(err error, text []byte) error {
+// describeDecodeError returns an error with the line and cause of a decoding error. It does not
+// quote the faulty text, which might be a secret.
+func describeDecodeError(err error, text []byte) error {
 	offset, cause := int64(0), `the file must be a JSON object such as {"version": 1, "tokens": []}`
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		offset, cause = syntax.ByteOffset, fmt.Sprintf("not valid JSON: %v", syntax.Err)
@@ -77,10 +77,10 @@ func describe(err error, text []byte) error {
 	return fmt.Errorf("line %d: %s", 1+bytes.Count(text[:min(int(offset), len(text))], []byte{'\n'}), cause)
 }
 
-// check returns an error if an entry is incomplete, or if two entries have the same name or
+// validateEntries returns an error if an entry is incomplete, or if two entries have the same name or
 // secret.
-func check(entries []entry) error {
-	names, digests := map[string]bool{}, map[digest]string{}
+func validateEntries(entries []tokenEntry) error {
+	names, digests := map[string]bool{}, map[secretDigest]string{}
 	for i, e := range entries {
 		if err := checkName(e.Name); err != nil {
 			return fmt.Errorf("token %d: %w", i+1, err)
@@ -88,7 +88,7 @@ func check(entries []entry) error {
 		switch {
 		case names[e.Name]:
 			return fmt.Errorf("there is already a token named %q", e.Name)
-		case e.SHA256 == digest{} || e.SHA256 == digestOf(""):
+		case e.SHA256 == secretDigest{} || e.SHA256 == digestOf(""):
 			return fmt.Errorf("token %q needs the sha256 of a secret", e.Name)
 		case digests[e.SHA256] != "":
 			return fmt.Errorf("tokens %q and %q have the same secret", digests[e.SHA256], e.Name)

@@ -12,7 +12,7 @@ import (
 type Keyring struct {
 	path      string
 	reloading sync.Mutex
-	keys      atomic.Pointer[map[digest]*Key]
+	keys      atomic.Pointer[map[secretDigest]*Key]
 }
 
 // Key is a token in a Keyring. It is immutable: a reload that changes the token makes a new
@@ -30,7 +30,7 @@ func (k *Key) OnRevoke(f func()) (stop func() bool) { return context.AfterFunc(k
 // Open reads a file of tokens.
 func Open(path string) (*Keyring, error) {
 	k := &Keyring{path: path}
-	k.keys.Store(&map[digest]*Key{})
+	k.keys.Store(&map[secretDigest]*Key{})
 	if _, err := k.Reload(); err != nil {
 		return nil, err
 	}
@@ -42,11 +42,11 @@ func Open(path string) (*Keyring, error) {
 func (k *Keyring) Reload() (tokens int, err error) {
 	k.reloading.Lock()
 	defer k.reloading.Unlock()
-	entries, err := read(k.path)
+	entries, err := readTokenFile(k.path)
 	if err != nil {
 		return 0, err
 	}
-	before, after := *k.keys.Load(), make(map[digest]*Key, len(entries))
+	before, after := *k.keys.Load(), make(map[secretDigest]*Key, len(entries))
 	for _, e := range entries {
 		key := before[e.SHA256]
 		if key == nil || key.Name != e.Name || !slices.EqualFunc(key.Allow, e.Allow, func(a, b Grant) bool { return a.text == b.text }) {

@@ -28,21 +28,21 @@ func (t *Token) AllowsSome(rights Right) bool {
 	return slices.ContainsFunc(t.Allow, func(g Grant) bool { return g.rights&rights != 0 })
 }
 
-// digest is the SHA-256 hash of a secret. The token file holds it in hexadecimal.
-type digest [sha256.Size]byte
+// secretDigest is the SHA-256 hash of a secret. The token file holds it in hexadecimal.
+type secretDigest [sha256.Size]byte
 
-func digestOf(secret string) digest {
+func digestOf(secret string) secretDigest {
 	var buf [64]byte // Copying into this array avoids an allocation for a secret of the usual length.
 	return sha256.Sum256(append(buf[:0], secret...))
 }
 
-func (d digest) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, d[:]), nil }
+func (d secretDigest) MarshalText() ([]byte, error) { return hex.AppendEncode(nil, d[:]), nil }
 
-func (d *digest) UnmarshalText(text []byte) error {
+func (d *secretDigest) UnmarshalText(text []byte) error {
 	decoded, err := hex.AppendDecode(nil, text)
 	if err != nil || len(decoded) != len(d) {
 		return errors.New("sha256 must be the 64 hexadecimal digits of a secret's hash, never the secret itself")
 	}
-	*d = digest(decoded)
+	*d = secretDigest(decoded)
 	return nil
 }

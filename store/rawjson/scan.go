@@ -57,20 +57,20 @@ func (t *Traits) containerEnd(b []byte, i, depth int) int {
 		return malformed
 	}
 	isObject, closer := b[i] == '{', b[i]+2 // in ASCII, '{'+2 is '}' and '['+2 is ']'
-	if i = t.spaceEnd(b, i+1); at(b, i) == closer {
+	if i = t.spaceEnd(b, i+1); byteAt(b, i) == closer {
 		return i + 1
 	}
 	for {
 		if isObject {
-			if at(b, i) != '"' {
+			if byteAt(b, i) != '"' {
 				return malformed
 			}
-			if i = t.spaceEnd(b, t.stringEnd(b, i)); at(b, i) != ':' {
+			if i = t.spaceEnd(b, t.stringEnd(b, i)); byteAt(b, i) != ':' {
 				return malformed
 			}
 			i = t.spaceEnd(b, i+1)
 		}
-		switch i = t.spaceEnd(b, t.Scan(b, i, depth)); at(b, i) {
+		switch i = t.spaceEnd(b, t.Scan(b, i, depth)); byteAt(b, i) {
 		case ',':
 			i = t.spaceEnd(b, i+1)
 		case closer:
@@ -92,8 +92,8 @@ func (t *Traits) spaceEnd(b []byte, i int) int {
 
 func (t *Traits) stringEnd(b []byte, i int) int {
 	for i++; i != malformed; {
-		i = t.plainEnd(b, i)
-		switch at(b, i) {
+		i = t.plainTextEnd(b, i)
+		switch byteAt(b, i) {
 		case '"':
 			return i + 1
 		case '\\':
@@ -105,9 +105,9 @@ func (t *Traits) stringEnd(b []byte, i int) int {
 	return malformed
 }
 
-// plainEnd returns the index of the next quote, backslash or control character, or
+// plainTextEnd returns the index of the next quote, backslash or control character, or
 // len(b) if there is none. It reads eight bytes at a time.
-func (t *Traits) plainEnd(b []byte, i int) int {
+func (t *Traits) plainTextEnd(b []byte, i int) int {
 	const ones, tops = 0x0101010101010101, 0x8080808080808080
 	for ; len(b)-i >= 8; i += 8 {
 		word := binary.LittleEndian.Uint64(b[i:])
@@ -129,11 +129,11 @@ func (t *Traits) plainEnd(b []byte, i int) int {
 }
 
 func escapeEnd(b []byte, i int) int {
-	switch at(b, i+1) {
+	switch byteAt(b, i+1) {
 	case '"', '\\', '/', 'b', 'f', 'n', 'r', 't':
 		return i + 2
 	case 'u':
-		if isHex(at(b, i+2)) && isHex(at(b, i+3)) && isHex(at(b, i+4)) && isHex(at(b, i+5)) {
+		if isHex(byteAt(b, i+2)) && isHex(byteAt(b, i+3)) && isHex(byteAt(b, i+4)) && isHex(byteAt(b, i+5)) {
 			return i + 6
 		}
 	}
@@ -144,16 +144,16 @@ func numberEnd(b []byte, i int) int {
 	if b[i] == '-' {
 		i++
 	}
-	if at(b, i) == '0' {
+	if byteAt(b, i) == '0' {
 		i++
 	} else {
 		i = digitsEnd(b, i)
 	}
-	if at(b, i) == '.' {
+	if byteAt(b, i) == '.' {
 		i = digitsEnd(b, i+1)
 	}
-	if lower(at(b, i)) == 'e' {
-		if i++; at(b, i) == '+' || at(b, i) == '-' {
+	if lowerASCII(byteAt(b, i)) == 'e' {
+		if i++; byteAt(b, i) == '+' || byteAt(b, i) == '-' {
 			i++
 		}
 		i = digitsEnd(b, i)
@@ -163,10 +163,10 @@ func numberEnd(b []byte, i int) int {
 
 // digitsEnd skips a run of digits. It returns malformed if there is no digit.
 func digitsEnd(b []byte, i int) int {
-	if !isDigit(at(b, i)) {
+	if !isDigit(byteAt(b, i)) {
 		return malformed
 	}
-	for i++; isDigit(at(b, i)); {
+	for i++; isDigit(byteAt(b, i)); {
 		i++
 	}
 	return i
@@ -179,9 +179,9 @@ func literalEnd(b []byte, i int, literal string) int {
 	return malformed
 }
 
-// at returns b[i], or zero if i is out of range. A zero byte is valid nowhere in
+// byteAt returns b[i], or zero if i is out of range. A zero byte is valid nowhere in
 // JSON, so callers need no separate check for the end of the input.
-func at(b []byte, i int) byte {
+func byteAt(b []byte, i int) byte {
 	if uint(i) < uint(len(b)) {
 		return b[i]
 	}
@@ -192,8 +192,8 @@ func isSpace(c byte) bool { return c == ' ' || c == '\t' || c == '\r' || c == '\
 
 func isDigit(c byte) bool { return c-'0' <= 9 }
 
-func isHex(c byte) bool { return isDigit(c) || lower(c)-'a' <= 'f'-'a' }
+func isHex(c byte) bool { return isDigit(c) || lowerASCII(c)-'a' <= 'f'-'a' }
 
-// lower converts an ASCII letter to lower case. It never turns another byte into a
+// lowerASCII converts an ASCII letter to lower case. It never turns another byte into a
 // letter.
-func lower(c byte) byte { return c | 0x20 }
+func lowerASCII(c byte) byte { return c | 0x20 }

@@ -89,7 +89,7 @@ func TestGrammarWithEveryByteInEveryPlace(t *testing.T) {
 	}
 }
 
-// plainEnd reads eight bytes at once. This test checks that no byte changes the
+// plainTextEnd reads eight bytes at once. This test checks that no byte changes the
 // result for another byte of the same eight.
 func TestGrammarOfStringsOfBorderlineBytes(t *testing.T) {
 	const borderline = "\x00\x1f !\"#[\\]n\x7f\x80\x9f\xa0\xa2\xdc\xff"

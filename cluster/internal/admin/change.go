@@ -98,7 +98,7 @@ func (u *Updater) awaitPropagation(ctx context.Context, revision int64) {
 // that returns reads the current metadata before it serves again.
 func (u *Updater) awaitApplied(ctx context.Context, id int, revision int64) error {
 	dead := func(view *meta.View) bool { return view.Live[id].Registration == 0 }
-	callCtx, stop := u.cache.Until(ctx, dead)
+	callCtx, stop := u.cache.ContextUntil(ctx, dead)
 	defer stop()
 	for {
 		err := u.node(id).Applied(callCtx, revision)

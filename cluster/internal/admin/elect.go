@@ -18,7 +18,7 @@ func (a *Placement) Elect(ctx context.Context, t catalog.Topic, partition, broke
 		return err
 	}
 	return a.updater.elect(ctx, partition, broker, acceptDataLoss, func(view *meta.View) (meta.Topic, error) {
-		return a.updater.catalog.Current(view, t)
+		return a.updater.catalog.LookUpSameTopic(view, t)
 	})
 }
 
@@ -40,7 +40,7 @@ func (u *Updater) elect(ctx context.Context, partition, broker int, acceptDataLo
 		} else if revisions[0] == 0 {
 			return 0, metastore.ErrConflict
 		}
-		if next.LostSince(next.Epoch - 1) {
+		if next.LostDataSinceEpoch(next.Epoch - 1) {
 			u.logger.Warn("an operator accepted data loss", "topic", t.Name, "partition", partition, "leader", broker)
 		}
 		return revisions[0], nil
@@ -76,18 +76,19 @@ func (u *Updater) electedRecord(ctx context.Context, view *meta.View, key meta.P
 
 	p.Epoch = max(p.Epoch, report.LastEpoch) // restored metadata may be older than the log
 	next := p.WithLeader(broker, live.Registration)
-	next.Replicas, next.Target = toFront(p.Replicas, broker), toFront(p.Target, broker)
+	next.Replicas, next.Target = withBrokerFirst(p.Replicas, broker), withBrokerFirst(p.Target, broker)
 	if mayLackRecords || !p.InSync(broker) {
 		next.ISR = []int{broker}
-		// Above its high watermark, this log may hold different records from those that
-		// consumers have read at the same offsets.
+		// Above its high watermark, this log may hold different records from those that consumers
+		// have read at the same offsets. Record a loss from there on, so that they read those
+		// offsets again.
 		next = next.WithLoss(report.Committed)
 	}
 	return next, nil
 }
 
-// toFront returns ids with the broker first, if it is among them.
-func toFront(ids []int, broker int) []int {
+// withBrokerFirst returns ids with the broker first, if it is among them.
+func withBrokerFirst(ids []int, broker int) []int {
 	i := slices.Index(ids, broker)
 	if i < 0 {
 		return ids

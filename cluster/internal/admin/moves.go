@@ -46,9 +46,9 @@ type Plan struct {
 
 // Moves lists the unfinished moves, by topic and partition.
 func (a *Placement) Moves() []Move {
-	pending := pendingPartitions{}
+	pending := movingPartitions{}
 	pending.update(slices.Collect(a.updater.cache.View().Partitions())...)
-	return pending.plan().Moves
+	return pending.toPlan().Moves
 }
 
 // Measure sets the Progress of each move whose leader answers within topicio.PeekTimeout.
@@ -77,13 +77,13 @@ func (a *Placement) Measure(ctx context.Context, moves []Move) {
 	}
 }
 
-func (a *Placement) gatherReports(ctx context.Context, keysByBroker map[int][]meta.PartitionKey) map[int]map[meta.PartitionKey]peer.Report {
+func (a *Placement) gatherReports(ctx context.Context, keysByBroker map[int][]meta.PartitionKey) map[int]map[meta.PartitionKey]peer.ReplicaReport {
 	ctx, cancel := context.WithTimeout(ctx, topicio.PeekTimeout)
 	defer cancel()
-	reports := map[int]map[meta.PartitionKey]peer.Report{}
+	reports := map[int]map[meta.PartitionKey]peer.ReplicaReport{}
 	var calls sync.WaitGroup
 	for id, keys := range keysByBroker {
-		answers := map[meta.PartitionKey]peer.Report{}
+		answers := map[meta.PartitionKey]peer.ReplicaReport{}
 		reports[id] = answers
 		calls.Go(func() {
 			if reply, err := a.updater.node(id).Report(ctx, keys); err == nil {

@@ -9,8 +9,8 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// place chooses the brokers for count new partitions of the topic.
-func place(view *meta.View, topic meta.Topic, count int) ([]meta.Partition, error) {
+// placeNewPartitions chooses the brokers for count new partitions of the topic.
+func placeNewPartitions(view *meta.View, topic meta.Topic, count int) ([]meta.Partition, error) {
 	if count == 0 {
 		return nil, nil
 	}

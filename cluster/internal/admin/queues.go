@@ -30,16 +30,16 @@ func NewQueues(u *Updater, features *feature.Gate, topics *topicio.Client, maxPe
 // that has the name. Settings that are not given take their defaults, except that an
 // existing queue keeps its ordering.
 func (a *Queues) PutQueue(ctx context.Context, t catalog.Topic, name string, start topicio.Origin, s catalog.QueueSettings) (created bool, err error) {
-	return a.put(ctx, t, name, start, s, true)
+	return a.createOrReplace(ctx, t, name, start, s, true)
 }
 
 // CreateQueue is like PutQueue, but returns QueueExists instead of replacing a queue's settings.
 func (a *Queues) CreateQueue(ctx context.Context, t catalog.Topic, name string, start topicio.Origin, s catalog.QueueSettings) error {
-	_, err := a.put(ctx, t, name, start, s, false)
+	_, err := a.createOrReplace(ctx, t, name, start, s, false)
 	return err
 }
 
-func (a *Queues) put(ctx context.Context, t catalog.Topic, name string, start topicio.Origin, s catalog.QueueSettings, replace bool) (created bool, err error) {
+func (a *Queues) createOrReplace(ctx context.Context, t catalog.Topic, name string, start topicio.Origin, s catalog.QueueSettings, replace bool) (created bool, err error) {
 	if err := catalog.CheckName("queue", name); err != nil {
 		return false, err
 	}
@@ -48,13 +48,14 @@ func (a *Queues) put(ctx context.Context, t catalog.Topic, name string, start to
 		return false, err
 	}
 	if _, exists := a.updater.cache.View().Queue(t.ID, name); !exists {
-		// Finding a time in a long log is slow, so it is done before other changes are made to wait.
-		if q.Starts, err = a.locate(ctx, t, start); err != nil {
+		// Finding the offsets for a start time is slow in a long log. It is therefore done here,
+		// before Update makes this broker's other changes of the metadata wait.
+		if q.Starts, err = a.locateStartOffsets(ctx, t, start); err != nil {
 			return false, err
 		}
 	}
 	err = a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
-		topic, err := a.updater.catalog.Current(view, t)
+		topic, err := a.updater.catalog.LookUpSameTopic(view, t)
 		if err != nil {
 			return 0, err
 		}
@@ -67,7 +68,7 @@ func (a *Queues) put(ctx context.Context, t catalog.Topic, name string, start to
 			return a.update(ctx, topic, old, catalog.WithDefaultSettings(old), s)
 		}
 		if q.Starts == nil { // The queue has been deleted since the check above.
-			if q.Starts, err = a.locate(ctx, t, start); err != nil {
+			if q.Starts, err = a.locateStartOffsets(ctx, t, start); err != nil {
 				return 0, err
 			}
 		}
@@ -76,8 +77,9 @@ func (a *Queues) put(ctx context.Context, t catalog.Topic, name string, start to
 	return created, err
 }
 
-// locate returns a new queue's Starts, which are not nil.
-func (a *Queues) locate(ctx context.Context, t catalog.Topic, start topicio.Origin) ([]meta.EpochPosition, error) {
+// locateStartOffsets returns the offsets in the topic at which a new queue begins to read. The
+// result is never nil.
+func (a *Queues) locateStartOffsets(ctx context.Context, t catalog.Topic, start topicio.Origin) ([]meta.EpochPosition, error) {
 	starts, err := topicio.LocateStart(ctx, a.topics, t, start)
 	return append([]meta.EpochPosition{}, slices.DeleteFunc(starts, func(p meta.EpochPosition) bool { return p.Offset == 0 })...), err
 }
@@ -86,10 +88,11 @@ func (a *Queues) create(ctx context.Context, view *meta.View, topic meta.Topic, 
 	if count := len(view.Queues(topic.ID)); count >= a.maxPerTopic {
 		return 0, apierr.New(apierr.Conflict, "topic %q has %d queues, and --max-queues allows no more", topic.Name, count)
 	}
-	// Passing the gate cannot be undone, so it waits until nothing else can refuse the queue.
-	// The exception is a broker that is down, for which the gate's error says more.
-	log, placeErr := place(view, q.LogTopic(topic), 1)
-	if placeErr == nil || len(view.BrokersBelow(feature.Level2)) > 0 {
+	// Raising the cluster's feature level cannot be undone, so it is done only once nothing else
+	// can refuse the queue. The exception is a placement that failed because a broker is down,
+	// since the feature gate's error explains that case better.
+	log, placeErr := placeNewPartitions(view, q.LogTopic(topic), 1)
+	if placeErr == nil || len(view.BrokersDownOrBelowLevel(feature.Level2)) > 0 {
 		if err := a.features.Require(ctx, feature.Level2, "a queue"); err != nil {
 			return 0, err
 		}
@@ -142,7 +145,8 @@ func (a *Queues) DeleteQueue(ctx context.Context, t catalog.Topic, name string) 
 	})
 }
 
-// ElectQueueOwner is Placement.Elect for a queue's log.
+// ElectQueueOwner makes a broker the leader of a queue's log, and so the queue's owner. It follows
+// the rules of Placement.Elect.
 func (a *Queues) ElectQueueOwner(ctx context.Context, t catalog.Topic, name string, broker int, acceptDataLoss bool) error {
 	return a.updater.elect(ctx, 0, broker, acceptDataLoss, func(view *meta.View) (meta.Topic, error) {
 		topic, q, err := a.updater.catalog.LookUpQueue(view, t, name)

@@ -10,15 +10,15 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/plan"
 )
 
-// replan writes the partition records that decide returns, and calls decide again if one of
-// those partitions has changed in the meantime. It returns all unfinished moves, including
-// those that were already under way.
-func (u *Updater) replan(ctx context.Context, dryRun bool, decide func(plan.Cluster) ([]meta.TopicPartition, error)) (Plan, error) {
-	var pending pendingPartitions
+// writeNewPlacement writes the partition records that decide returns, and calls decide again if one
+// of those partitions has changed in the meantime. It returns all unfinished moves, including those
+// that were already under way.
+func (u *Updater) writeNewPlacement(ctx context.Context, dryRun bool, decide func(plan.Cluster) ([]meta.TopicPartition, error)) (Plan, error) {
+	var pending movingPartitions
 	err := u.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
-		c := plan.Of(view)
+		c := plan.ClusterOf(view)
 		if pending == nil {
-			pending = pendingPartitions{}
+			pending = movingPartitions{}
 			pending.update(c.Partitions...)
 		}
 		next, err := decide(c)
@@ -43,13 +43,13 @@ func (u *Updater) replan(ctx context.Context, dryRun bool, decide func(plan.Clus
 		// same targets, and every broker must apply those too.
 		return slices.Max(append(revisions, view.Revision)), err
 	})
-	return pending.plan(), err
+	return pending.toPlan(), err
 }
 
-// pendingPartitions holds the records of partitions that have an unfinished move.
-type pendingPartitions map[meta.PartitionKey]meta.TopicPartition
+// movingPartitions holds the records of partitions that have an unfinished move.
+type movingPartitions map[meta.PartitionKey]meta.TopicPartition
 
-func (pending pendingPartitions) update(partitions ...meta.TopicPartition) {
+func (pending movingPartitions) update(partitions ...meta.TopicPartition) {
 	for _, p := range partitions {
 		if p.Moving() {
 			pending[p.Key] = p
@@ -59,13 +59,13 @@ func (pending pendingPartitions) update(partitions ...meta.TopicPartition) {
 	}
 }
 
-func (pending pendingPartitions) plan() (all Plan) {
-	for _, p := range slices.SortedFunc(maps.Values(pending), plan.Order) {
+func (pending movingPartitions) toPlan() (all Plan) {
+	for _, p := range slices.SortedFunc(maps.Values(pending), plan.ComparePartitions) {
 		for _, m := range p.Moves() {
-			all.Moves = append(all.Moves, Move{Topic: p.Topic.UserName(), Queue: p.Topic.Queue, Partition: p.Key.Index, From: m.From, To: m.To, key: p.Key})
+			all.Moves = append(all.Moves, Move{Topic: p.Topic.UserVisibleName(), Queue: p.Topic.Queue, Partition: p.Key.Index, From: m.From, To: m.To, key: p.Key})
 		}
 		if from, to := p.Replicas[0], p.Target[0]; from != to {
-			all.Leaders = append(all.Leaders, LeaderChange{Topic: p.Topic.UserName(), Queue: p.Topic.Queue, Partition: p.Key.Index, From: from, To: to})
+			all.Leaders = append(all.Leaders, LeaderChange{Topic: p.Topic.UserVisibleName(), Queue: p.Topic.Queue, Partition: p.Key.Index, From: from, To: to})
 		}
 	}
 	return all

@@ -14,13 +14,13 @@ import (
 // Placement changes which brokers hold and lead partitions.
 type Placement struct{ updater *Updater }
 
-// NewPlacement returns a Placement.
+// NewPlacement returns a Placement that writes its changes to etcd through u.
 func NewPlacement(u *Updater) *Placement { return &Placement{updater: u} }
 
 // Rebalance starts moves that spread replicas and leaders evenly over the live brokers. It
 // returns them together with the moves that were already under way. A dry run changes nothing.
 func (a *Placement) Rebalance(ctx context.Context, dryRun bool) (Plan, error) {
-	return a.updater.replan(ctx, dryRun, func(c plan.Cluster) ([]meta.TopicPartition, error) { return plan.Rebalance(c), nil })
+	return a.updater.writeNewPlacement(ctx, dryRun, func(c plan.Cluster) ([]meta.TopicPartition, error) { return plan.Rebalance(c), nil })
 }
 
 // CancelMoves cancels every unfinished move. To keep the moves from starting again, it also
@@ -34,7 +34,7 @@ func (a *Placement) CancelMoves(ctx context.Context) error {
 }
 
 func (a *Placement) cancelMovesOf(ctx context.Context, chosen func(meta.TopicPartition) bool) error {
-	_, err := a.updater.replan(ctx, false, func(c plan.Cluster) ([]meta.TopicPartition, error) { return plan.Cancel(c, chosen), nil })
+	_, err := a.updater.writeNewPlacement(ctx, false, func(c plan.Cluster) ([]meta.TopicPartition, error) { return plan.CancelMoves(c, chosen), nil })
 	return err
 }
 
@@ -74,7 +74,7 @@ func (a *Placement) stopDrainsAndReplicaIncreases(ctx context.Context, view *met
 func (a *Placement) Drain(ctx context.Context, id int, dryRun bool) ([]Move, error) {
 	// Plan the moves before marking the broker as draining. Otherwise the controller would
 	// plan them, and a small partition could finish moving before it was listed in the result.
-	all, err := a.updater.replan(ctx, dryRun, func(c plan.Cluster) ([]meta.TopicPartition, error) {
+	all, err := a.updater.writeNewPlacement(ctx, dryRun, func(c plan.Cluster) ([]meta.TopicPartition, error) {
 		broker, known := c.Brokers[id]
 		if !known {
 			return nil, errNoBroker(id)

@@ -43,7 +43,7 @@ func (a *Topics) CreateTopic(ctx context.Context, name string, settings catalog.
 		case existing.Name != "":
 			return 0, apierr.New(apierr.TopicExists, "topic %q exists, and two names may not differ by letter case alone", existing.Name)
 		}
-		partitions, err := place(view, topic, topic.Partitions)
+		partitions, err := placeNewPartitions(view, topic, topic.Partitions)
 		if err != nil {
 			return 0, err
 		}
@@ -69,14 +69,14 @@ func (a *Topics) AlterTopic(ctx context.Context, name string, settings catalog.S
 				return 0, err
 			}
 		}
-		added, err := place(view, topic, topic.Partitions-old.Partitions)
+		added, err := placeNewPartitions(view, topic, topic.Partitions-old.Partitions)
 		if err != nil {
 			return 0, err
 		}
 		return a.updater.client.UpdateTopic(ctx, topic, added)
 	})
 	if err == nil && settings.Replicas != nil {
-		if _, err := a.updater.replan(ctx, false, func(c plan.Cluster) ([]meta.TopicPartition, error) { return plan.Reconcile(c), nil }); err != nil {
+		if _, err := a.updater.writeNewPlacement(ctx, false, func(c plan.Cluster) ([]meta.TopicPartition, error) { return plan.Reconcile(c), nil }); err != nil {
 			a.updater.logger.Warn("a topic's moves are left for the controller to plan", "topic", name, "error", err)
 		}
 	}

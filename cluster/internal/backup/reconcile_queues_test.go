@@ -45,7 +45,7 @@ func TestAQueueMovesBackOnlyToWhereTheRestoredLogMayDiffer(t *testing.T) {
 		}
 		topic := reconcile(f, inventories, f.ExportedAt, slog.New(slog.DiscardHandler)).Topics[0]
 		p := topic.Placement[0].Partition()
-		if got := p.OffsetAfterLosses(c.offset, c.epoch); got != c.want || p.NewestLossEpoch() != p.Epoch || p.LostSince(4) {
+		if got := p.OffsetAfterLosses(c.offset, c.epoch); got != c.want || p.NewestLossEpoch() != p.Epoch || p.LostDataSinceEpoch(4) {
 			t.Errorf("%s: the queue is at %d, want %d; the losses are %v", name, got, c.want, p.Losses)
 		}
 		if log := topic.Queues[0].Log; log.Epoch != c.queueEpoch+EpochGap || len(log.ISR) != 1 {

@@ -43,7 +43,7 @@ type Restorer struct {
 // which it may once etcd holds no pending import. Call it repeatedly until then, even after an
 // error.
 func (r *Restorer) Step(ctx context.Context) (done bool, err error) {
-	restore, err := r.Client.Restore(ctx)
+	restore, err := r.Client.PendingRestore(ctx)
 	if err != nil {
 		return false, err
 	} else if restore == nil {
@@ -51,7 +51,7 @@ func (r *Restorer) Step(ctx context.Context) (done bool, err error) {
 	}
 	if restore.Revision != r.reportedFor || !restore.Reported[r.ID] {
 		err = r.report(ctx, restore)
-	} else if err = r.Client.Renew(ctx, r.lease); err == nil {
+	} else if err = r.Client.RenewLease(ctx, r.lease); err == nil {
 		err = r.finishIfLast(ctx, restore)
 	}
 	if errors.Is(err, metastore.ErrConflict) || errors.Is(err, metastore.ErrExpired) {
@@ -66,7 +66,7 @@ func (r *Restorer) Withdraw(ctx context.Context) error {
 	if r.lease == 0 {
 		return nil
 	}
-	return r.Client.Revoke(ctx, r.lease)
+	return r.Client.RevokeLease(ctx, r.lease)
 }
 
 // recordRestoreTime copies the time of the last restore from etcd to the data folder. It fails
@@ -112,10 +112,10 @@ func (r *Restorer) report(ctx context.Context, restore *metastore.Restore) error
 	if text, err = json.Marshal(held, jsontext.AllowInvalidUTF8(true)); err != nil {
 		return err
 	}
-	if r.lease, err = r.Client.Grant(ctx, inventoryTTL); err != nil {
+	if r.lease, err = r.Client.GrantLease(ctx, inventoryTTL); err != nil {
 		return err
 	}
-	if _, err := restore.Report(ctx, r.ID, text, r.lease); err != nil {
+	if _, err := restore.ReportInventory(ctx, r.ID, text, r.lease); err != nil {
 		return err
 	}
 	r.reportedFor = restore.Revision

@@ -95,9 +95,9 @@ func (c *Catalog) LookUp(view *meta.View, name string) (meta.Topic, error) {
 	return meta.Topic{}, apierr.New(apierr.TopicNotFound, "no topic %q; create it with POST /v1/topics", name)
 }
 
-// Current returns the view's record of t. It fails if t has been deleted, even
+// LookUpSameTopic returns the view's record of t. It fails if t has been deleted, even
 // if a newer topic has the same name.
-func (c *Catalog) Current(view *meta.View, t Topic) (meta.Topic, error) {
+func (c *Catalog) LookUpSameTopic(view *meta.View, t Topic) (meta.Topic, error) {
 	topic, err := c.LookUp(view, t.Name)
 	if err == nil && topic.ID != t.ID {
 		return meta.Topic{}, apierr.New(apierr.TopicReplaced, "topic %q was deleted and made anew", t.Name)

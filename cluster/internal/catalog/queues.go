@@ -47,7 +47,8 @@ func (s QueueSettings) Apply(q meta.Queue) (meta.Queue, error) {
 	setIfGiven(&q.MaxInFlight, s.MaxInFlight)
 	setIfGiven(&q.Paused, s.Paused)
 
-	// If only one end of the backoff is given, the other end moves with it where it must.
+	// If only the minimum or only the maximum backoff is given, the other is adjusted so that the
+	// minimum does not exceed the maximum.
 	if s.BackoffMin != nil && s.BackoffMax == nil {
 		q.BackoffMaxMS = max(q.BackoffMaxMS, q.BackoffMinMS)
 	} else if s.BackoffMax != nil && s.BackoffMin == nil {
@@ -56,15 +57,15 @@ func (s QueueSettings) Apply(q meta.Queue) (meta.Queue, error) {
 	duration := func(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }
 	switch {
 	case q.LeaseMS < MinLease.Milliseconds() || q.LeaseMS > MaxLease.Milliseconds():
-		return q, invalid("lease must be from 1s to 12h, not %s", duration(q.LeaseMS))
+		return q, errInvalidSetting("lease must be from 1s to 12h, not %s", duration(q.LeaseMS))
 	case q.MaxAttempts < 0 || q.MaxAttempts > maxAttempts:
-		return q, invalid("max_attempts must be from 1 to %d, or 0 for no limit, not %d", maxAttempts, q.MaxAttempts)
+		return q, errInvalidSetting("max_attempts must be from 1 to %d, or 0 for no limit, not %d", maxAttempts, q.MaxAttempts)
 	case q.BackoffMinMS < 0 || q.BackoffMinMS > q.BackoffMaxMS:
-		return q, invalid("backoff_min must be from 0s to backoff_max, which is %s, not %s", duration(q.BackoffMaxMS), duration(q.BackoffMinMS))
+		return q, errInvalidSetting("backoff_min must be from 0s to backoff_max, which is %s, not %s", duration(q.BackoffMaxMS), duration(q.BackoffMinMS))
 	case q.BackoffMaxMS > MaxBackoff.Milliseconds():
-		return q, invalid("backoff_min and backoff_max must be at most 168h, not %s", duration(q.BackoffMaxMS))
+		return q, errInvalidSetting("backoff_min and backoff_max must be at most 168h, not %s", duration(q.BackoffMaxMS))
 	case q.MaxInFlight < 1 || q.MaxInFlight > maxInFlight:
-		return q, invalid("max_in_flight must be from 1 to %d, not %d", maxInFlight, q.MaxInFlight)
+		return q, errInvalidSetting("max_in_flight must be from 1 to %d, not %d", maxInFlight, q.MaxInFlight)
 	}
 	return q, nil
 }
@@ -77,7 +78,7 @@ func setMillisIfGiven(field *int64, given *time.Duration) {
 
 // LookUpQueue returns the view's records of a topic and of one of its queues.
 func (c *Catalog) LookUpQueue(view *meta.View, t Topic, name string) (meta.Topic, meta.Queue, error) {
-	topic, err := c.Current(view, t)
+	topic, err := c.LookUpSameTopic(view, t)
 	if err != nil {
 		return topic, meta.Queue{}, err
 	}

@@ -45,14 +45,14 @@ var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 func CheckName(field, name string) error {
 	switch {
 	case name == "" || len(name) > maxNameLength:
-		return invalid("%s must have 1 to %d characters, not %d", field, maxNameLength, len(name))
+		return errInvalidSetting("%s must have 1 to %d characters, not %d", field, maxNameLength, len(name))
 	case !namePattern.MatchString(name):
-		return invalid("%s %q must start with a letter or digit, and may hold only A-Z a-z 0-9 . _ -", field, name)
+		return errInvalidSetting("%s %q must start with a letter or digit, and may hold only A-Z a-z 0-9 . _ -", field, name)
 	}
 	return nil
 }
 
-func invalid(format string, args ...any) error {
+func errInvalidSetting(format string, args ...any) error {
 	return apierr.New(apierr.InvalidRequest, format, args...)
 }
 
@@ -71,7 +71,7 @@ func (d Defaults) NewTopic(name string, s Settings) (meta.Topic, error) {
 // Altered returns the record of an existing topic with the settings applied.
 func (d Defaults) Altered(old meta.Topic, s Settings) (meta.Topic, error) {
 	if s.Partitions != nil && *s.Partitions < old.Partitions {
-		return old, invalid("partitions can only be raised; topic %q has %d", old.Name, old.Partitions)
+		return old, errInvalidSetting("partitions can only be raised; topic %q has %d", old.Name, old.Partitions)
 	}
 	// A topic that already exceeds a lowered limit can still be altered.
 	d.MaxPartitions = max(d.MaxPartitions, old.Partitions)
@@ -91,21 +91,21 @@ func (d Defaults) Apply(t meta.Topic, s Settings) (meta.Topic, error) {
 	}
 	switch {
 	case t.Partitions < 1 || t.Partitions > d.MaxPartitions:
-		return t, invalid("partitions must be from 1 to %d, not %d", d.MaxPartitions, t.Partitions)
+		return t, errInvalidSetting("partitions must be from 1 to %d, not %d", d.MaxPartitions, t.Partitions)
 	case t.Replicas < 1:
-		return t, invalid("replicas must be at least 1, not %d", t.Replicas)
+		return t, errInvalidSetting("replicas must be at least 1, not %d", t.Replicas)
 	case s.MinInSync != nil && (t.MinInSync < 1 || t.MinInSync > t.Replicas):
-		return t, invalid("min_in_sync must be from 1 to replicas, which is %d, not %d", t.Replicas, t.MinInSync)
+		return t, errInvalidSetting("min_in_sync must be from 1 to replicas, which is %d, not %d", t.Replicas, t.MinInSync)
 	case t.MinInSync > t.Replicas:
-		return t, invalid("replicas must be at least min_in_sync, which was set to %d, not %d; lower both together", t.MinInSync, t.Replicas)
+		return t, errInvalidSetting("replicas must be at least min_in_sync, which was set to %d, not %d; lower both together", t.MinInSync, t.Replicas)
 	case s.Retention != nil && *s.Retention != 0 && t.RetentionMS < 1:
-		return t, invalid(`retention must be at least 1ms, or "forever", not %s`, *s.Retention)
+		return t, errInvalidSetting(`retention must be at least 1ms, or "forever", not %s`, *s.Retention)
 	case t.RetentionBytes < 0:
-		return t, invalid("retention_bytes must be 0, for no limit, or more, not %d", t.RetentionBytes)
+		return t, errInvalidSetting("retention_bytes must be 0, for no limit, or more, not %d", t.RetentionBytes)
 	case t.SegmentBytes < minSegmentBytes || t.SegmentBytes > maxSegmentBytes:
-		return t, invalid("segment_bytes must be from %d to %d, not %d", minSegmentBytes, maxSegmentBytes, t.SegmentBytes)
+		return t, errInvalidSetting("segment_bytes must be from %d to %d, not %d", minSegmentBytes, maxSegmentBytes, t.SegmentBytes)
 	case t.MaxRecordBytes < 1 || t.MaxRecordBytes > maxRecordBytes:
-		return t, invalid("max_record_bytes must be from 1 to %d, not %d", maxRecordBytes, t.MaxRecordBytes)
+		return t, errInvalidSetting("max_record_bytes must be from 1 to %d, not %d", maxRecordBytes, t.MaxRecordBytes)
 	}
 	return t, nil
 }

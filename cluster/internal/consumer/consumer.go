@@ -34,7 +34,7 @@ func (s *Service) Poll(ctx context.Context, t catalog.Topic, name string, start 
 	if err != nil {
 		return group.Reply{}, err
 	}
-	return s.groups.Poll(ctx, ref, r, s.locator(t, start), d)
+	return s.groups.Poll(ctx, ref, r, s.startOffsetLocator(t, start), d)
 }
 
 // Ack commits the offsets in a poll's ack token. It returns the partitions that it did not

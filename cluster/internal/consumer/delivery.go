@@ -24,13 +24,13 @@ type Sink interface {
 // passes them to sink. The result lists the offsets that were skipped and the partitions that
 // failed.
 func (s *Service) PollRecords(ctx context.Context, t catalog.Topic, name string, start topicio.Origin, r group.Request, options reader.Options, sink Sink) (group.Reply, reader.Result, error) {
-	d := &delivery{Sink: sink, source: s.source, topic: t, options: options}
+	d := &sinkDelivery{Sink: sink, source: s.source, topic: t, options: options}
 	reply, err := s.Poll(ctx, t, name, start, r, d)
 	return reply, d.result, err
 }
 
-// delivery is the group.Delivery that reads a poll's records into a Sink.
-type delivery struct {
+// sinkDelivery is the group.Delivery that reads a poll's records into a Sink.
+type sinkDelivery struct {
 	Sink
 	source  reader.Source
 	topic   catalog.Topic
@@ -44,7 +44,7 @@ type delivery struct {
 }
 
 // Begin implements group.Delivery.
-func (d *delivery) Begin(from []meta.EpochPosition, turn int) {
+func (d *sinkDelivery) Begin(from []meta.EpochPosition, turn int) {
 	d.Discard()
 	d.result, d.inReply, d.options.Turn = reader.Result{}, nil, turn
 	positions := make([]topicio.Position, len(from))
@@ -55,7 +55,7 @@ func (d *delivery) Begin(from []meta.EpochPosition, turn int) {
 }
 
 // Read implements group.Delivery.
-func (d *delivery) Read(ctx context.Context) (reached []meta.EpochPosition, turn int, err error) {
+func (d *sinkDelivery) Read(ctx context.Context) (reached []meta.EpochPosition, turn int, err error) {
 	rd := d.reader
 	if d.result, err = rd.Read(ctx, d); err != nil {
 		return nil, 0, err
@@ -72,11 +72,11 @@ func (d *delivery) Read(ctx context.Context) (reached []meta.EpochPosition, turn
 }
 
 // Await implements group.Delivery.
-func (d *delivery) Await(ctx context.Context) bool { return d.reader.Await(ctx) }
+func (d *sinkDelivery) Await(ctx context.Context) bool { return d.reader.Await(ctx) }
 
 // Put implements reader.Sink. It refuses a record whose partition would take the reply past
 // group.MaxReplyPartitions.
-func (d *delivery) Put(partition int, r *store.Record, roomBytes int) (int, error) {
+func (d *sinkDelivery) Put(partition int, r *store.Record, roomBytes int) (int, error) {
 	before := len(d.inReply)
 	if !d.addToReply(partition) {
 		return 0, nil
@@ -90,7 +90,7 @@ func (d *delivery) Put(partition int, r *store.Record, roomBytes int) (int, erro
 
 // addToReply adds the partition to inReply unless it is already there. It returns false if the
 // reply has no room for another partition.
-func (d *delivery) addToReply(partition int) bool {
+func (d *sinkDelivery) addToReply(partition int) bool {
 	n := len(d.inReply)
 	switch {
 	case n > 0 && d.inReply[n-1] == partition || slices.Contains(d.inReply, partition):

@@ -80,7 +80,8 @@ func (s *Service) describeGroup(ctx context.Context, t catalog.Topic, name strin
 	for p, log := range bounds {
 		progress := GroupPartition{Partition: p, Member: d.Holders[p], Committed: d.Offsets[p]}
 		if log.Err == nil && log.EndKnown {
-			// The committed offset was read after the bounds, so it can be past their end.
+			// The committed offset was read later than the partition's end offset, so it can be the
+			// higher of the two. Taking the maximum keeps the lag from being negative.
 			end := max(log.End, progress.Committed)
 			progress.End, progress.Lag = &end, new(end-max(progress.Committed, log.Start))
 		}

@@ -20,7 +20,7 @@ func (s *Service) ResetGroup(ctx context.Context, t catalog.Topic, name string, 
 	if err != nil {
 		return nil, err
 	}
-	before, err := s.groups.Reset(ctx, ref, to, s.locator(t, topicio.OriginEarliest), r.DryRun)
+	before, err := s.groups.Reset(ctx, ref, to, s.startOffsetLocator(t, topicio.OriginEarliest), r.DryRun)
 	if err != nil {
 		return nil, err
 	}
@@ -34,8 +34,8 @@ func (s *Service) ResetGroup(ctx context.Context, t catalog.Topic, name string, 
 	return changes, nil
 }
 
-// locator returns the function that finds where a new group begins.
-func (s *Service) locator(t catalog.Topic, start topicio.Origin) group.Locator {
+// startOffsetLocator returns the function that finds where a new group begins.
+func (s *Service) startOffsetLocator(t catalog.Topic, start topicio.Origin) group.StartLocator {
 	return func(ctx context.Context) ([]meta.EpochPosition, error) {
 		return topicio.LocateStart(ctx, s.topics, t, start)
 	}

@@ -44,7 +44,7 @@ func (c *Controller) Run(ctx context.Context) {
 	for {
 		view, replaced := c.Cache.Watch()
 		var retry <-chan time.Time
-		if done, err := c.step(ctx, view); !done {
+		if done, err := c.campaignOrDoWork(ctx, view); !done {
 			retry = time.After(retryDelay)
 			if err != nil && !errors.Is(err, metastore.ErrConflict) && ctx.Err() == nil {
 				c.Logger.Warn("the controller's work is delayed", "error", err)
@@ -59,15 +59,15 @@ func (c *Controller) Run(ctx context.Context) {
 	}
 }
 
-// step campaigns if there is no controller, and does the controller's work if this broker is the
-// controller. done is true if nothing is left to do until the view changes.
-func (c *Controller) step(ctx context.Context, view *meta.View) (done bool, err error) {
+// campaignOrDoWork campaigns if there is no controller, and does the controller's work if this
+// broker is the controller. done is true if nothing is left to do until the view changes.
+func (c *Controller) campaignOrDoWork(ctx context.Context, view *meta.View) (done bool, err error) {
 	self := view.Live[c.ID]
 	switch {
-	case !c.Member.Owns(self.Registration):
+	case !c.Member.OwnsRegistration(self.Registration):
 		return true, nil
 	case view.Controller.Term == 0:
-		err := c.Client.Campaign(ctx, c.ID, self.Registration)
+		err := c.Client.CampaignForController(ctx, c.ID, self.Registration)
 		return err == nil, err
 	case view.Controller.Registration != self.Registration:
 		c.firstReportAt, c.unreachableSince = nil, time.Time{}

@@ -10,12 +10,14 @@ import (
 )
 
 func TestElect(t *testing.T) {
-	up := func(epoch int32, end int64) peer.Report {
-		return peer.Report{Open: true, CaughtUp: true, LastEpoch: epoch, End: end}
+	up := func(epoch int32, end int64) peer.ReplicaReport {
+		return peer.ReplicaReport{Open: true, CaughtUp: true, LastEpoch: epoch, End: end}
 	}
-	restarted := func(epoch int32, end int64) peer.Report { return peer.Report{Open: true, LastEpoch: epoch, End: end} }
-	damaged := peer.Report{Open: true, CaughtUp: true, LastEpoch: 9, End: 99, Damaged: true}
-	type reports = map[int]peer.Report
+	restarted := func(epoch int32, end int64) peer.ReplicaReport {
+		return peer.ReplicaReport{Open: true, LastEpoch: epoch, End: end}
+	}
+	damaged := peer.ReplicaReport{Open: true, CaughtUp: true, LastEpoch: 9, End: 99, Damaged: true}
+	type reports = map[int]peer.ReplicaReport
 	all := []int{1, 2, 3}
 
 	for name, c := range map[string]struct {
@@ -38,7 +40,7 @@ func TestElect(t *testing.T) {
 		"never a member that cannot open its log":        {[]int{1}, reports{1: {}}, time.Hour, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if got := elect(meta.Partition{Replicas: all, ISR: c.isr}, c.reports, c.waited); got != c.want {
+			if got := chooseLeaderFromISR(meta.Partition{Replicas: all, ISR: c.isr}, c.reports, c.waited); got != c.want {
 				t.Fatalf("elected %d, want %d", got, c.want)
 			}
 		})
@@ -48,7 +50,7 @@ func TestElect(t *testing.T) {
 func TestElectionIsFencedByTheTermAndTheLeadersRegistration(t *testing.T) {
 	view := &meta.View{Controller: meta.Controller{Term: 40}, Live: map[int]meta.Live{2: {Registration: 22, Revision: 50}}}
 	p := meta.TopicPartition{Partition: meta.Partition{Replicas: []int{1, 2}, ISR: []int{1, 2}, Leader: 1, Epoch: 3, Revision: 30}}
-	reports := map[meta.PartitionKey]map[int]peer.Report{p.Key: {2: {Open: true}}}
+	reports := map[meta.PartitionKey]map[int]peer.ReplicaReport{p.Key: {2: {Open: true}}}
 	var c Controller
 	start := time.Unix(1e9, 0)
 	if changes := c.chooseLeaders(view, []meta.TopicPartition{p}, reports, start); len(changes) > 0 {

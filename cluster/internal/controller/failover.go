@@ -30,7 +30,7 @@ func (c *Controller) holdElections(ctx context.Context, view *meta.View) (done b
 			leaderless = append(leaderless, p)
 		}
 	}
-	reports, unanswered := c.collectReports(ctx, view, leaderless)
+	reports, unanswered := c.collectReplicaReports(ctx, view, leaderless)
 	changes := c.chooseLeaders(view, leaderless, reports, time.Now())
 	revisions, err := c.Client.ChangePartitions(ctx, changes...)
 	if err != nil {
@@ -51,13 +51,13 @@ func (c *Controller) holdElections(ctx context.Context, view *meta.View) (done b
 	return !unanswered && len(c.firstReportAt) == 0, nil
 }
 
-// collectReports asks the live members of the partitions' in-sync sets for the state of their
+// collectReplicaReports asks the live members of the partitions' in-sync sets for the state of their
 // logs, with one call to each broker. unanswered is true if any of those calls failed.
-func (c *Controller) collectReports(ctx context.Context, view *meta.View, partitions []meta.TopicPartition) (reports map[meta.PartitionKey]map[int]peer.Report, unanswered bool) {
+func (c *Controller) collectReplicaReports(ctx context.Context, view *meta.View, partitions []meta.TopicPartition) (reports map[meta.PartitionKey]map[int]peer.ReplicaReport, unanswered bool) {
 	keysByBroker := map[int][]meta.PartitionKey{}
-	reports = map[meta.PartitionKey]map[int]peer.Report{}
+	reports = map[meta.PartitionKey]map[int]peer.ReplicaReport{}
 	for _, p := range partitions {
-		reports[p.Key] = map[int]peer.Report{}
+		reports[p.Key] = map[int]peer.ReplicaReport{}
 		for _, id := range p.ISR {
 			if _, live := view.Live[id]; live {
 				keysByBroker[id] = append(keysByBroker[id], p.Key)
@@ -88,7 +88,7 @@ func (c *Controller) collectReports(ctx context.Context, view *meta.View, partit
 
 // chooseLeaders returns a change for each partition whose leader can be chosen now. It also
 // updates firstReportAt.
-func (c *Controller) chooseLeaders(view *meta.View, partitions []meta.TopicPartition, reports map[meta.PartitionKey]map[int]peer.Report, now time.Time) []meta.PartitionChange {
+func (c *Controller) chooseLeaders(view *meta.View, partitions []meta.TopicPartition, reports map[meta.PartitionKey]map[int]peer.ReplicaReport, now time.Time) []meta.PartitionChange {
 	var changes []meta.PartitionChange
 	firstReportAt := map[meta.PartitionKey]time.Time{}
 	for _, p := range partitions {
@@ -100,7 +100,7 @@ func (c *Controller) chooseLeaders(view *meta.View, partitions []meta.TopicParti
 			since = now
 		}
 		firstReportAt[p.Key] = since
-		if leader := elect(p.Partition, reports[p.Key], now.Sub(since)); leader != 0 {
+		if leader := chooseLeaderFromISR(p.Partition, reports[p.Key], now.Sub(since)); leader != 0 {
 			live := view.Live[leader]
 			changes = append(changes, meta.PartitionChange{
 				Key: p.Key, Next: p.WithLeader(leader, live.Registration),
@@ -122,7 +122,7 @@ func (c *Controller) resignIfCutOff(ctx context.Context, view *meta.View, stuck 
 		c.unreachableSince = time.Now()
 	case time.Since(c.unreachableSince) > resignAfter && len(c.firstReportAt) == 0:
 		c.Logger.Warn("the controller cannot reach the brokers that could lead, and steps down")
-		if err := c.Client.Resign(ctx, view.Controller.Term); err != nil {
+		if err := c.Client.ResignAsController(ctx, view.Controller.Term); err != nil {
 			return err
 		}
 		c.unreachableSince = time.Time{}

@@ -19,10 +19,10 @@ func (c *Controller) advanceMoves(ctx context.Context, view *meta.View) error {
 	}
 	next := withoutForgottenDropOrders(view)
 	if len(next) == 0 && needsReconcile {
-		next = plan.Reconcile(plan.Of(view))
+		next = plan.Reconcile(plan.ClusterOf(view))
 	}
 	if len(next) == 0 && moving {
-		next = plan.Start(plan.Of(view))
+		next = plan.StartMoves(plan.ClusterOf(view))
 	}
 	changes := make([]meta.PartitionChange, len(next))
 	for i, p := range next {

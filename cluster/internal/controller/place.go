@@ -73,7 +73,7 @@ func assignReplicas(loads []*brokerLoad, count, replicas int) [][]int {
 	}
 	evenOutFollowers(loads, chosen)
 	for i, replicaSet := range chosen {
-		layout[i] = successionOrder(replicaSet)
+		layout[i] = idsInFailoverOrder(replicaSet)
 	}
 	return layout
 }
@@ -120,9 +120,9 @@ func evenOutFollowers(loads []*brokerLoad, chosen [][]*brokerLoad) {
 	}
 }
 
-// successionOrder returns the ids of replicaSet with the leader first. The second is the follower
+// idsInFailoverOrder returns the ids of replicaSet with the leader first. The second is the follower
 // that so far would take over the fewest of that leader's partitions.
-func successionOrder(replicaSet []*brokerLoad) []int {
+func idsInFailoverOrder(replicaSet []*brokerLoad) []int {
 	if leader, followers := replicaSet[0], replicaSet[1:]; len(followers) > 0 {
 		successor := slices.Index(followers, lowestRanked(followers, func(l *brokerLoad) []int { return []int{leader.successorCounts[l.id]} }))
 		followers[0], followers[successor] = followers[successor], followers[0]

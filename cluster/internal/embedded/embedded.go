@@ -49,7 +49,7 @@ func Start(ctx context.Context, dir, listen string, logger *slog.Logger) (*Serve
 	}
 	var zapLogger *zap.Logger
 	zapLogger, s.muteLogs = newEtcdLogger(logger)
-	s.etcd, err = embed.StartEtcd(config(dir, append(urls, socket), zapLogger))
+	s.etcd, err = embed.StartEtcd(newEtcdConfig(dir, append(urls, socket), zapLogger))
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("embedded etcd: %w", err), s.removeSocketDir())
 	}
@@ -85,7 +85,7 @@ func (s *Server) Close() error {
 	return s.removeSocketDir()
 }
 
-func config(dir string, urls []url.URL, logger *zap.Logger) *embed.Config {
+func newEtcdConfig(dir string, urls []url.URL, logger *zap.Logger) *embed.Config {
 	c := embed.NewConfig()
 	c.Name = "millrace"
 	c.Dir = dir

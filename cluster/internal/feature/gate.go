@@ -54,17 +54,17 @@ func (g *Gate) Require(ctx context.Context, level Level, what string) error {
 	if g.cache.View().Level >= level {
 		return nil
 	}
-	return g.raise(ctx, level, what)
+	return g.raiseClusterLevel(ctx, level, what)
 }
 
-func (g *Gate) raise(ctx context.Context, level Level, what string) error {
+func (g *Gate) raiseClusterLevel(ctx context.Context, level Level, what string) error {
 	ctx, cancel := context.WithTimeout(ctx, raiseTimeout)
 	defer cancel()
 	// The cached view may not show the last upgraded broker yet.
 	view, err := g.cache.Sync(ctx)
 	for err == nil && view.Level < level {
-		if len(view.BrokersBelow(level)) > 0 {
-			return upgradeNeeded(view, level, what)
+		if len(view.BrokersDownOrBelowLevel(level)) > 0 {
+			return errUpgradeNeeded(view, level, what)
 		}
 		var revision int64
 		switch revision, err = g.client.RaiseLevel(ctx, view, level); {
@@ -80,10 +80,10 @@ func (g *Gate) raise(ctx context.Context, level Level, what string) error {
 	return err
 }
 
-// upgradeNeeded returns the error that names each broker that keeps the cluster below the level.
-func upgradeNeeded(view *meta.View, level Level, what string) error {
+// errUpgradeNeeded returns the error that names each broker that keeps the cluster below the level.
+func errUpgradeNeeded(view *meta.View, level Level, what string) error {
 	var reasons []string
-	for _, id := range view.BrokersBelow(level) {
+	for _, id := range view.BrokersDownOrBelowLevel(level) {
 		if live, ok := view.Live[id]; ok {
 			reasons = append(reasons, fmt.Sprintf("broker %d supports only level %d", id, live.Level))
 		} else {

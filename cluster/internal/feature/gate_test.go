@@ -53,13 +53,13 @@ func newFixture(t *testing.T) fixture {
 
 // register makes a broker live. A level of 0 is left out of the record, as the first release does.
 func (f fixture) register(id int, level Level) meta.Registration {
-	live := meta.Live{Level: level, Registration: must(f.client.Grant(f.ctx, time.Minute))}
+	live := meta.Live{Level: level, Registration: must(f.client.GrantLease(f.ctx, time.Minute))}
 	must(f.client.Register(f.ctx, id, meta.Broker{}, meta.Broker{}, live))
 	return live.Registration
 }
 
 func (f fixture) revoke(r meta.Registration) {
-	if err := f.client.Revoke(f.ctx, r); err != nil {
+	if err := f.client.RevokeLease(f.ctx, r); err != nil {
 		f.Fatal(err)
 	}
 }
@@ -67,7 +67,7 @@ func (f fixture) revoke(r meta.Registration) {
 // wantLevel checks both keys that hold the level, and that the cluster's identity is unchanged.
 func (f fixture) wantLevel(want Level) {
 	f.Helper()
-	cluster, view := must(f.client.Cluster(f.ctx, false)), must(f.client.List(f.ctx))
+	cluster, view := must(f.client.Cluster(f.ctx, false)), must(f.client.ReadView(f.ctx))
 	if cluster != (meta.Cluster{Format: want, ID: "c1", PeerSecret: "secret"}) || view.Level != want {
 		f.Fatalf("got the record %+v and a view at level %d, want level %d", cluster, view.Level, want)
 	}
@@ -127,7 +127,7 @@ func TestTheLevelIsNotRaisedFromAnOutdatedView(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
 			registration := f.register(1, Level2)
-			view := must(f.client.List(f.ctx))
+			view := must(f.client.ReadView(f.ctx))
 			change(f, registration)
 			if _, err := f.client.RaiseLevel(f.ctx, view, Level2); !errors.Is(err, metastore.ErrConflict) {
 				t.Errorf("got %v, want a conflict", err)
@@ -167,7 +167,7 @@ func TestThisReleaseRefusesAClusterAtALaterLevel(t *testing.T) {
 	f := newFixture(t)
 	must(f.client.RaiseLevel(f.ctx, f.cache.View(), meta.SupportedLevel+1))
 	_, onOpen := f.client.Cluster(f.ctx, true)
-	_, onList := f.client.List(f.ctx)
+	_, onList := f.client.ReadView(f.ctx)
 	_, onRegister := f.client.Register(f.ctx, 1, meta.Broker{}, meta.Broker{}, meta.Live{Level: meta.SupportedLevel})
 	for step, err := range map[string]error{"opening": onOpen, "listing": onList, "registering": onRegister} {
 		if err == nil || !strings.Contains(err.Error(), "the cluster is at feature level 3, and this version of Millrace supports levels up to 2") {

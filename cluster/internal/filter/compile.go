@@ -24,8 +24,8 @@ const (
 	stringsVersion = 4
 )
 
-// language holds the variables and functions that an expression may use.
-type language struct {
+// celEnvironment holds the variables and functions that an expression may use.
+type celEnvironment struct {
 	*cel.Env
 	// implementations maps a function's name to the implementation that selects the right
 	// overload from the types of its arguments.
@@ -34,7 +34,7 @@ type language struct {
 
 // loadLanguage builds the CEL environment on first use, so a broker that never runs a filter
 // spends no time or memory on it.
-var loadLanguage = sync.OnceValues(func() (*language, error) {
+var loadLanguage = sync.OnceValues(func() (*celEnvironment, error) {
 	env, err := cel.NewEnv(
 		cel.Variable("value", cel.DynType),
 		cel.Variable("text", cel.StringType),
@@ -52,7 +52,7 @@ var loadLanguage = sync.OnceValues(func() (*language, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &language{env, map[string]*functions.Overload{}}
+	l := &celEnvironment{env, map[string]*functions.Overload{}}
 	for name, function := range env.Functions() {
 		bindings, err := function.Bindings()
 		if err != nil {
@@ -92,7 +92,7 @@ func Compile(expression string) (*Filter, error) {
 	}
 	if issues.Err() != nil {
 		first := issues.Errors()[0]
-		return nil, errorAt(expression, first.Location.Line(), first.Location.Column(), clarifyError(first.Message))
+		return nil, errInvalidFilterAt(expression, first.Location.Line(), first.Location.Column(), clarifyError(first.Message))
 	}
 	if kind := tree.OutputType().Kind(); kind != types.BoolKind && kind != types.DynKind {
 		return nil, apierr.New(apierr.InvalidFilter, "the filter must be true or false, as value.amount > 100 is, but this one is of type %.80s", tree.OutputType())
@@ -150,9 +150,9 @@ func wrapInDyn(tree *ast.AST) {
 	}))
 }
 
-// errorAt returns an InvalidFilter error that quotes the expression and marks a position with
-// "^". Lines count from 1 and columns from 0.
-func errorAt(expression string, line, column int, message string) error {
+// errInvalidFilterAt returns an InvalidFilter error that quotes the expression and marks a position
+// with "^". Lines count from 1 and columns from 0.
+func errInvalidFilterAt(expression string, line, column int, message string) error {
 	const margin = 40
 	lines := strings.Split(expression, "\n")
 	if line < 1 || line > len(lines) {

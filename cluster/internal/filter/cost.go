@@ -68,7 +68,7 @@ func (m *costMeter) chargeForSize(v ref.Val) {
 	case types.Int, types.Double, types.Bool:
 	case types.String, types.Bytes:
 		m.charge(length(v))
-	case *object:
+	case *jsonObject:
 		m.charge(len(v.text))
 	case traits.Iterable:
 		entries, isMap := v.(traits.Mapper)
@@ -118,9 +118,9 @@ func costFuncFor(function string) costFunc {
 	case "join":
 		return chargeLinearPlus(func(args []ref.Val) int { return length(args[0]) * length(args[len(args)-1]) * (len(args) - 1) })
 	case "replace":
-		return chargeLinearPlus(func(args []ref.Val) int { return occurrences(args) * length(args[2]) })
+		return chargeLinearPlus(func(args []ref.Val) int { return countSubstrings(args) * length(args[2]) })
 	case "split":
-		return chargeLinearPlus(func(args []ref.Val) int { return occurrences(args) * elementCost })
+		return chargeLinearPlus(func(args []ref.Val) int { return countSubstrings(args) * elementCost })
 	}
 	if strings.HasPrefix(function, "get") { // getHours and the other getters of a timestamp
 		return chargeLinearPlus(func(args []ref.Val) int { return timeZoneCost * (len(args) - 1) })
@@ -144,8 +144,8 @@ func chargeLinearPlus(extra func(args []ref.Val) int) costFunc {
 	}
 }
 
-// occurrences returns how often the second argument occurs in the first. Both are strings.
-func occurrences(args []ref.Val) int {
+// countSubstrings returns how often the second argument occurs in the first. Both are strings.
+func countSubstrings(args []ref.Val) int {
 	text, _ := args[0].(types.String)
 	part, _ := args[1].(types.String)
 	return strings.Count(string(text), string(part))

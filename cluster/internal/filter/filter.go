@@ -23,7 +23,7 @@ import (
 // Filter is a compiled expression. It is not safe for concurrent use.
 type Filter struct {
 	program   cel.Program
-	variables variables
+	variables recordVariables
 	meter     costMeter
 	errors    int
 }
@@ -32,10 +32,10 @@ type Filter struct {
 // evaluation, in units of roughly one byte read. An evaluation that fails does not match, and
 // is counted in Errors. Match keeps no reference to r.
 func (f *Filter) Match(partition int, r *store.Record) (matches bool, cost int) {
-	f.variables = variables{Record: r, partition: partition, meter: &f.meter}
+	f.variables = recordVariables{Record: r, partition: partition, meter: &f.meter}
 	f.meter.start(baseCostLimit + costLimitPerByte*(len(r.Key)+len(r.Value)+len(r.Headers)))
 	result, _, _ := f.program.Eval(&f.variables) // after an error, result is not a types.Bool
-	f.variables = variables{}
+	f.variables = recordVariables{}
 	outcome, ok := result.(types.Bool)
 	if !ok {
 		f.errors++
@@ -46,9 +46,9 @@ func (f *Filter) Match(partition int, r *store.Record) (matches bool, cost int) 
 // Errors returns the number of records on which the expression has failed.
 func (f *Filter) Errors() int { return f.errors }
 
-// variables supplies one record's CEL variables, and decodes each on first use. It implements
+// recordVariables supplies one record's CEL variables, and decodes each on first use. It implements
 // cel.Activation.
-type variables struct {
+type recordVariables struct {
 	*store.Record
 	partition int
 	meter     *costMeter
@@ -57,19 +57,19 @@ type variables struct {
 }
 
 // Parent implements cel.Activation.
-func (*variables) Parent() cel.Activation { return nil }
+func (*recordVariables) Parent() cel.Activation { return nil }
 
 // ResolveName implements cel.Activation.
-func (r *variables) ResolveName(name string) (any, bool) {
+func (r *recordVariables) ResolveName(name string) (any, bool) {
 	switch name {
 	case "value":
-		return r.cached(&r.value, (*variables).decodeValue), true
+		return r.decodeOnce(&r.value, (*recordVariables).decodeValue), true
 	case "text":
-		return r.cached(&r.text, (*variables).decodeText), true
+		return r.decodeOnce(&r.text, (*recordVariables).decodeText), true
 	case "key":
-		return r.cached(&r.key, (*variables).decodeKey), true
+		return r.decodeOnce(&r.key, (*recordVariables).decodeKey), true
 	case "headers":
-		return r.cached(&r.headers, (*variables).decodeHeaders), true
+		return r.decodeOnce(&r.headers, (*recordVariables).decodeHeaders), true
 	case "timestamp":
 		return types.Int(r.Timestamp), true
 	case "deliver_at":
@@ -82,21 +82,21 @@ func (r *variables) ResolveName(name string) (any, bool) {
 	return nil, false
 }
 
-func (r *variables) cached(variable *ref.Val, decode func(*variables) ref.Val) ref.Val {
+func (r *recordVariables) decodeOnce(variable *ref.Val, decode func(*recordVariables) ref.Val) ref.Val {
 	if *variable == nil {
 		*variable = decode(r)
 	}
 	return *variable
 }
 
-func (r *variables) decodeValue() ref.Val {
+func (r *recordVariables) decodeValue() ref.Val {
 	if r.Binary {
 		return types.Bytes(bytes.Clone(r.Value))
 	}
-	return decode(r.Value, r.meter)
+	return jsonToCEL(r.Value, r.meter)
 }
 
-func (r *variables) decodeText() ref.Val {
+func (r *recordVariables) decodeText() ref.Val {
 	r.meter.charge(len(r.Value))
 	if r.Binary {
 		return types.String(strings.ToValidUTF8(string(r.Value), "\uFFFD"))
@@ -104,7 +104,7 @@ func (r *variables) decodeText() ref.Val {
 	return types.String(r.Value)
 }
 
-func (r *variables) decodeKey() ref.Val {
+func (r *recordVariables) decodeKey() ref.Val {
 	switch r.KeyKind {
 	case store.TextKey:
 		return types.String(r.Key)
@@ -116,9 +116,9 @@ func (r *variables) decodeKey() ref.Val {
 
 var noHeaders = []byte("{}")
 
-func (r *variables) decodeHeaders() ref.Val {
+func (r *recordVariables) decodeHeaders() ref.Val {
 	if len(r.Headers) == 0 {
-		return decode(noHeaders, r.meter)
+		return jsonToCEL(noHeaders, r.meter)
 	}
-	return decode(r.Headers, r.meter)
+	return jsonToCEL(r.Headers, r.meter)
 }

@@ -206,7 +206,7 @@ func FuzzDecodeAgreesWithEncodingJSON(f *testing.F) {
 		m.start(1 << 40)
 		defer m.stop()
 		want := types.DefaultTypeAdapter.NativeToValue(plain)
-		if types.Equal(decode(text, &m), want) != types.True || types.Equal(want, decode(text, &m)) != types.True {
+		if types.Equal(jsonToCEL(text, &m), want) != types.True || types.Equal(want, jsonToCEL(text, &m)) != types.True {
 			t.Errorf("%s is not decoded as %v", text, plain)
 		}
 	})

@@ -12,11 +12,11 @@ import (
 
 // The functions in this file require valid, compact JSON, which is how records store it.
 
-// decode converts JSON text to a CEL value. An object is not decoded until its members are
+// jsonToCEL converts JSON text to a CEL value. An object is not decoded until its members are
 // used.
-func decode(text []byte, m *costMeter) ref.Val {
+func jsonToCEL(text []byte, m *costMeter) ref.Val {
 	if text[0] == '{' {
-		return &object{text: text, meter: m}
+		return &jsonObject{text: text, meter: m}
 	}
 	m.charge(len(text))
 	switch text[0] {
@@ -24,7 +24,7 @@ func decode(text []byte, m *costMeter) ref.Val {
 		var elements []ref.Val
 		for element := range rawjson.Elements(text) {
 			m.charge(elementCost)
-			elements = append(elements, decode(element, m))
+			elements = append(elements, jsonToCEL(element, m))
 		}
 		return types.NewRefValList(types.DefaultTypeAdapter, elements)
 	case '"':

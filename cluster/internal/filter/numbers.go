@@ -12,7 +12,7 @@ import (
 )
 
 // comparisons maps each comparison operator to a function that gives the operator's result.
-// The function's argument is the result of compare: -1, 0 or 1.
+// The function's argument is the result of compareNumbers: -1, 0 or 1.
 var comparisons = map[string]func(order int) bool{
 	operators.Equals:        func(order int) bool { return order == 0 },
 	operators.NotEquals:     func(order int) bool { return order != 0 },
@@ -36,7 +36,7 @@ var arithmetic = map[string]func(a, b float64) float64{
 func withMixedNumbers(name string, fallback operation) operation {
 	if holds := comparisons[name]; holds != nil {
 		return func(args []ref.Val) ref.Val {
-			if order, ok := compare(args[0], args[1]); ok {
+			if order, ok := compareNumbers(args[0], args[1]); ok {
 				return types.Bool(holds(order))
 			}
 			return fallback(args)
@@ -70,16 +70,16 @@ func withMixedNumbers(name string, fallback operation) operation {
 
 func hasNumber(list traits.Lister, n ref.Val) bool {
 	for it := list.Iterator(); it.HasNext() == types.True; {
-		if order, ok := compare(n, it.Next()); ok && order == 0 {
+		if order, ok := compareNumbers(n, it.Next()); ok && order == 0 {
 			return true
 		}
 	}
 	return false
 }
 
-// compare compares two numbers without rounding, and returns -1, 0 or 1. ok is false if either
+// compareNumbers compares two numbers without rounding, and returns -1, 0 or 1. ok is false if either
 // value is NaN or not a number.
-func compare(left, right ref.Val) (order int, ok bool) {
+func compareNumbers(left, right ref.Val) (order int, ok bool) {
 	a, aOK := asFloat(left)
 	b, bOK := asFloat(right)
 	switch {

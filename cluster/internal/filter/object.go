@@ -10,10 +10,10 @@ import (
 	"github.com/millrace-mq/millrace/store/rawjson"
 )
 
-// object presents a JSON object as a CEL map. Each of the first three lookups scans the text
+// jsonObject presents a JSON object as a CEL map. Each of the first three lookups scans the text
 // and decodes only the member that it needs. Further lookups, and all other operations, decode
 // the whole object. If a name is repeated, the last member wins, as in most JSON parsers.
-type object struct {
+type jsonObject struct {
 	text  []byte
 	meter *costMeter
 
@@ -28,9 +28,9 @@ type cachedLookup struct {
 	value ref.Val // nil if the object has no such member
 }
 
-var _ traits.Mapper = (*object)(nil)
+var _ traits.Mapper = (*jsonObject)(nil)
 
-func (o *object) Find(key ref.Val) (ref.Val, bool) {
+func (o *jsonObject) Find(key ref.Val) (ref.Val, bool) {
 	name, ok := key.(types.String)
 	if !ok {
 		return nil, false
@@ -52,14 +52,14 @@ func (o *object) Find(key ref.Val) (ref.Val, bool) {
 	}
 	l := cachedLookup{name: name}
 	if last != nil {
-		l.value = decode(last, o.meter)
+		l.value = jsonToCEL(last, o.meter)
 	}
 	o.lookups[o.scans] = l
 	o.scans++
 	return l.value, l.value != nil
 }
 
-func (o *object) asMap() traits.Mapper {
+func (o *jsonObject) asMap() traits.Mapper {
 	if o.decoded != nil {
 		return o.decoded
 	}
@@ -72,30 +72,32 @@ func (o *object) asMap() traits.Mapper {
 		if entries[name] == nil {
 			o.names = append(o.names, name)
 		}
-		entries[name] = decode(value, o.meter)
+		entries[name] = jsonToCEL(value, o.meter)
 	}
 	o.decoded = types.NewRefValMap(types.DefaultTypeAdapter, entries)
 	return o.decoded
 }
 
-func (o *object) Contains(key ref.Val) ref.Val {
+func (o *jsonObject) Contains(key ref.Val) ref.Val {
 	_, found := o.Find(key)
 	return types.Bool(found)
 }
 
-func (o *object) Iterator() traits.Iterator {
+func (o *jsonObject) Iterator() traits.Iterator {
 	o.asMap()
 	return types.NewRefValList(types.DefaultTypeAdapter, o.names).Iterator()
 }
 
-func (o *object) Get(key ref.Val) ref.Val                     { return o.asMap().Get(key) }
-func (o *object) Size() ref.Val                               { return o.asMap().Size() }
-func (o *object) ConvertToNative(t reflect.Type) (any, error) { return o.asMap().ConvertToNative(t) }
-func (o *object) ConvertToType(t ref.Type) ref.Val            { return o.asMap().ConvertToType(t) }
-func (o *object) Value() any                                  { return o.asMap().Value() }
-func (o *object) Type() ref.Type                              { return types.MapType }
+func (o *jsonObject) Get(key ref.Val) ref.Val { return o.asMap().Get(key) }
+func (o *jsonObject) Size() ref.Val           { return o.asMap().Size() }
+func (o *jsonObject) ConvertToNative(t reflect.Type) (any, error) {
+	return o.asMap().ConvertToNative(t)
+}
+func (o *jsonObject) ConvertToType(t ref.Type) ref.Val { return o.asMap().ConvertToType(t) }
+func (o *jsonObject) Value() any                       { return o.asMap().Value() }
+func (o *jsonObject) Type() ref.Type                   { return types.MapType }
 
-func (o *object) Equal(other ref.Val) ref.Val {
+func (o *jsonObject) Equal(other ref.Val) ref.Val {
 	if other.Type() != types.MapType {
 		return types.False
 	}

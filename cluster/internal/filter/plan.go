@@ -24,10 +24,10 @@ type (
 	operation func(args []ref.Val) ref.Val
 )
 
-// planner replaces cel-go's function calls and loop conditions with nodes that charge their
+// meteringPlanner replaces cel-go's function calls and loop conditions with nodes that charge their
 // cost to a costMeter.
-type planner struct {
-	language *language
+type meteringPlanner struct {
+	language *celEnvironment
 	tree     *cel.Ast
 	meter    *costMeter
 	// iterationCosts holds the cost of one iteration of each loop, by the id of the loop's
@@ -36,8 +36,8 @@ type planner struct {
 	patternSize    int
 }
 
-func newPlanner(l *language, tree *cel.Ast, m *costMeter) *planner {
-	p := &planner{language: l, tree: tree, meter: m, iterationCosts: map[int64]int{}}
+func newPlanner(l *celEnvironment, tree *cel.Ast, m *costMeter) *meteringPlanner {
+	p := &meteringPlanner{language: l, tree: tree, meter: m, iterationCosts: map[int64]int{}}
 	ast.PostOrderVisit(tree.NativeRep().Expr(), ast.NewExprVisitor(func(e ast.Expr) {
 		m.fixedCost += nodeCost
 		if e.Kind() == ast.ComprehensionKind {
@@ -48,7 +48,7 @@ func newPlanner(l *language, tree *cel.Ast, m *costMeter) *planner {
 	return p
 }
 
-func (p *planner) decorate(planned node) (node, error) {
+func (p *meteringPlanner) decorate(planned node) (node, error) {
 	if cost, ok := p.iterationCosts[planned.ID()]; ok {
 		return &meteredLoopCondition{planned, p.meter, cost}, nil
 	}
@@ -59,20 +59,20 @@ func (p *planner) decorate(planned node) (node, error) {
 	name, args := original.Function(), original.Args()
 	c := &meteredCall{id: planned.ID(), meter: p.meter, args: args, values: make([]ref.Val, len(args)), charge: costFuncFor(name)}
 	if name == overloads.Matches {
-		return c, p.planMatch(c)
+		return c, p.planRegexpMatch(c)
 	}
 	if c.run = withMixedNumbers(name, standardFunction(name, p.language.implementations[name])); name == operators.Add {
-		c.run = withFlatLists(c.run)
+		c.run = withCopyingListConcat(c.run)
 	}
 	return c, nil
 }
 
-// planMatch prepares a call of matches(). It compiles the regular expression once, and makes
+// planRegexpMatch prepares a call of matches(). It compiles the regular expression once, and makes
 // the cost of each call proportional to the expression's size.
-func (p *planner) planMatch(c *meteredCall) error {
+func (p *meteringPlanner) planRegexpMatch(c *meteredCall) error {
 	refuse := func(message string) error {
 		place := p.tree.NativeRep().SourceInfo().GetStartLocation(c.args[1].ID())
-		return errorAt(p.tree.Source().Content(), place.Line(), place.Column(), message)
+		return errInvalidFilterAt(p.tree.Source().Content(), place.Line(), place.Column(), message)
 	}
 	literal, ok := c.args[1].(interpreter.InterpretableConst)
 	if !ok {
@@ -124,9 +124,9 @@ func standardFunction(name string, f *functions.Overload) operation {
 	}
 }
 
-// withFlatLists makes the + operator copy two lists into a new one. cel-go only links the
+// withCopyingListConcat makes the + operator copy two lists into a new one. cel-go only links the
 // lists, so after many additions every access to an element would follow a long chain.
-func withFlatLists(add operation) operation {
+func withCopyingListConcat(add operation) operation {
 	return func(args []ref.Val) ref.Val {
 		sum := add(args)
 		list, isList := sum.(traits.Lister)

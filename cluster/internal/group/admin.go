@@ -20,16 +20,16 @@ type Description struct {
 
 // Describe reads a group from etcd. partitions is the number of partitions in its topic.
 func (s *Service) Describe(ctx context.Context, ref Ref, partitions int) (Description, error) {
-	g, err := s.client.Group(ctx, ref.key())
+	g, err := s.client.Group(ctx, ref.groupKey())
 	if err != nil {
 		return Description{}, err
 	} else if !g.Exists() {
 		return Description{}, ref.errNotFound()
 	}
-	d := Description{Members: slices.Sorted(maps.Keys(g.Live)), Holders: newState(g, partitions).holders}
-	losses := lossAdjuster{s.cache.View(), ref.TopicID}
+	d := Description{Members: slices.Sorted(maps.Keys(g.Live)), Holders: newGroupState(g, partitions).holders}
+	losses := dataLossAdjuster{s.cache.View(), ref.TopicID}
 	for p := range partitions {
-		d.Offsets = append(d.Offsets, losses.committed(g, p).Offset)
+		d.Offsets = append(d.Offsets, losses.committedPosition(g, p).Offset)
 	}
 	return d, nil
 }
@@ -37,19 +37,19 @@ func (s *Service) Describe(ctx context.Context, ref Ref, partitions int) (Descri
 // Reset atomically sets a group's offsets to the positions in to, and invalidates earlier acks
 // for those partitions. It returns the previous offsets. If the group does not exist, Reset
 // creates it, uses start for its other partitions and returns nil.
-func (s *Service) Reset(ctx context.Context, ref Ref, to []meta.EpochPosition, start Locator, dryRun bool) (before []int64, err error) {
-	err = s.update(ctx, ref, nil, func(ctx context.Context, g *meta.Group) (err error) {
+func (s *Service) Reset(ctx context.Context, ref Ref, to []meta.EpochPosition, start StartLocator, dryRun bool) (before []int64, err error) {
+	err = s.updateWithRetries(ctx, ref, nil, func(ctx context.Context, g *meta.Group) (err error) {
 		before = nil
 		if g.Exists() {
-			losses := lossAdjuster{s.cache.View(), ref.TopicID}
+			losses := dataLossAdjuster{s.cache.View(), ref.TopicID}
 			for _, m := range to {
-				before = append(before, losses.committed(g, m.Partition).Offset)
+				before = append(before, losses.committedPosition(g, m.Partition).Offset)
 			}
 		}
 		switch {
 		case dryRun:
 		case g.Exists():
-			change := s.client.ChangeGroup(ref.key(), g.Start.Revision)
+			change := s.client.ChangeGroup(ref.groupKey(), g.Start.Revision)
 			change.PutStart(withOffsets(g.Start, to))
 			_, err = change.Commit(ctx)
 		default:
@@ -65,7 +65,7 @@ func (s *Service) Reset(ctx context.Context, ref Ref, to []meta.EpochPosition, s
 
 // Delete deletes a group. If a member polls again, the group is created again.
 func (s *Service) Delete(ctx context.Context, ref Ref) error {
-	existed, err := s.client.DeleteGroup(ctx, ref.key())
+	existed, err := s.client.DeleteGroup(ctx, ref.groupKey())
 	if err == nil && !existed {
 		return ref.errNotFound()
 	}

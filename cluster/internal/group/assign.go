@@ -1,17 +1,17 @@
 package group
 
-// assign returns the member that should hold each partition. members must be sorted by name,
-// and holders gives each partition's current member, or "" for none. The members' partition
+// assignPartitions returns the member that should hold each partition. members must be sorted by
+// name, and holders gives each partition's current member, or "" for none. The members' partition
 // counts differ by at most one, and as few partitions as possible change member.
 //
 // The result stays the same while it is being carried out step by step. Members that act at
 // different times, through different brokers, therefore work towards the same assignment.
-func assign(members, holders []string) []string {
+func assignPartitions(members, holders []string) []string {
 	target := make([]string, len(holders))
 	if len(members) == 0 {
 		return target
 	}
-	room := quotas(members, holders)
+	room := partitionsPerMember(members, holders)
 	for p, holder := range holders {
 		if room[holder] > 0 {
 			target[p] = holder
@@ -31,9 +31,9 @@ func assign(members, holders []string) []string {
 	return target
 }
 
-// quotas returns how many partitions each member gets. If the partitions do not divide evenly,
-// the extra ones go first to members that would otherwise have to give one up.
-func quotas(members, holders []string) map[string]int {
+// partitionsPerMember returns how many partitions each member gets. If the partitions do not divide
+// evenly, the extra ones go first to members that would otherwise have to give one up.
+func partitionsPerMember(members, holders []string) map[string]int {
 	held := make(map[string]int, len(members))
 	for _, holder := range holders {
 		held[holder]++

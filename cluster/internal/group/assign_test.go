@@ -59,7 +59,7 @@ func fewestMoves(members, holders, target []string) int {
 func TestNoEvenAssignmentMakesFewerMoves(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		members, holders := drawGroup(t, 4, 7)
-		target := assign(members, holders)
+		target := assignPartitions(members, holders)
 		if got, fewest := moves(holders, target), fewestMoves(members, holders, nil); !isEven(members, target) || got != fewest {
 			t.Fatalf("%q takes %d moves, and an even assignment takes %d", target, got, fewest)
 		}
@@ -69,7 +69,7 @@ func TestNoEvenAssignmentMakesFewerMoves(t *testing.T) {
 func TestAssignmentIsEvenAndStableWhileItIsCarriedOut(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		members, holders := drawGroup(t, 30, 120)
-		target := assign(members, holders)
+		target := assignPartitions(members, holders)
 		if !isEven(members, target) {
 			t.Fatalf("%q is not even", target)
 		}
@@ -79,7 +79,7 @@ func TestAssignmentIsEvenAndStableWhileItIsCarriedOut(t *testing.T) {
 			} else if holders[p] != target[p] {
 				holders[p] = ""
 			}
-			if now := assign(members, holders); !slices.Equal(now, target) {
+			if now := assignPartitions(members, holders); !slices.Equal(now, target) {
 				t.Fatalf("with the owners %q the target went from %q to %q", holders, target, now)
 			}
 		}

@@ -17,7 +17,7 @@ import (
 func (s *Service) Acknowledge(ctx context.Context, ref Ref, ack string, offsets map[int]int64) (rejected []int, err error) {
 	t, err := s.signer.verify(ref, ack)
 	if err == nil && offsets != nil {
-		t.entries, err = limitEntries(t.entries, offsets)
+		t.entries, err = limitEntriesToOffsets(t.entries, offsets)
 	}
 	if err != nil {
 		return nil, err
@@ -29,11 +29,11 @@ func (s *Service) Acknowledge(ctx context.Context, ref Ref, ack string, offsets 
 	return rejected, err
 }
 
-// limitEntries returns the entries of the partitions in offsets, each ending at the given
+// limitEntriesToOffsets returns the entries of the partitions in offsets, each ending at the given
 // offset. It fails if an offset is past what the token's reply delivered.
-func limitEntries(entries []entry, offsets map[int]int64) (kept []entry, err error) {
+func limitEntriesToOffsets(entries []ackEntry, offsets map[int]int64) (kept []ackEntry, err error) {
 	for _, p := range slices.Sorted(maps.Keys(offsets)) {
-		i := slices.IndexFunc(entries, func(e entry) bool { return e.partition == p })
+		i := slices.IndexFunc(entries, func(e ackEntry) bool { return e.partition == p })
 		if i < 0 {
 			return nil, apierr.New(apierr.OffsetOutOfRange, "offsets names partition %d, of which this ack's reply delivered nothing", p)
 		}
@@ -54,48 +54,48 @@ func limitEntries(entries []entry, offsets map[int]int64) (kept []entry, err err
 // commit writes the offsets of a token whose claims are still valid, and returns the resulting
 // group and the rejected partitions. It needs only one transaction, unless the group's keys
 // have changed since the token was made.
-func (s *Service) commit(ctx context.Context, ref Ref, t token) (after *meta.Group, rejected []int, err error) {
+func (s *Service) commit(ctx context.Context, ref Ref, t ackToken) (after *meta.Group, rejected []int, err error) {
 	if len(t.entries) > 0 {
-		if after, err = s.write(ctx, ref, t); !errors.Is(err, metastore.ErrConflict) {
+		if after, err = s.commitInOneTxn(ctx, ref, t); !errors.Is(err, metastore.ErrConflict) {
 			return after, nil, err
 		}
 	}
-	err = s.update(ctx, ref, nil, func(ctx context.Context, g *meta.Group) (err error) {
-		if err := checkSession(g, t.member, t.record.Session); err != nil {
+	err = s.updateWithRetries(ctx, ref, nil, func(ctx context.Context, g *meta.Group) (err error) {
+		if err := checkSessionNotReplaced(g, t.member, t.record.Session); err != nil {
 			return err
 		}
-		var rest token
-		rest, rejected = t.rebase(g, lossAdjuster{s.cache.View(), ref.TopicID})
+		var rest ackToken
+		rest, rejected = t.updateToCurrentClaims(g, dataLossAdjuster{s.cache.View(), ref.TopicID})
 		if after = g; len(rest.entries) > 0 {
-			after, err = s.write(ctx, ref, rest)
+			after, err = s.commitInOneTxn(ctx, ref, rest)
 		}
 		return err
 	})
 	return after, rejected, err
 }
 
-// write commits all of a token in one transaction. It returns metastore.ErrConflict if one of
-// the keys has changed since the token was made.
-func (s *Service) write(ctx context.Context, ref Ref, t token) (*meta.Group, error) {
-	change := s.client.ChangeGroup(ref.key(), t.startRevision)
+// commitInOneTxn writes all of an ack token's offsets in one etcd transaction. It returns
+// metastore.ErrConflict if one of the group's etcd keys has changed since the token was made.
+func (s *Service) commitInOneTxn(ctx context.Context, ref Ref, t ackToken) (*meta.Group, error) {
+	change := s.client.ChangeGroup(ref.groupKey(), t.startRevision)
 	change.PutMember(t.member, t.record)
 	for _, e := range t.entries {
 		change.PutClaim(e.partition, e.claim)
 	}
-	return change.CommitShared(ctx)
+	return change.CommitBatched(ctx)
 }
 
-// rebase updates t to the current revisions of g. It keeps the entries whose claim is still
-// valid and that advance the committed offset. It returns the partitions whose claim has ended
-// as stale.
-func (t token) rebase(g *meta.Group, losses lossAdjuster) (rest token, stale []int) {
+// updateToCurrentClaims updates t to the current revisions of g. It keeps the entries whose claim
+// is still valid and that advance the committed offset. It returns the partitions whose claim has
+// ended as stale.
+func (t ackToken) updateToCurrentClaims(g *meta.Group, losses dataLossAdjuster) (rest ackToken, stale []int) {
 	rest = t
 	rest.startRevision, rest.record.Revision, rest.entries = g.Start.Revision, g.Members[t.member].Revision, nil
 	for _, e := range t.entries {
 		switch now := claimOf(g, e.partition); {
 		case g.Start.CreateRevision != t.createRevision || now.Number != e.claim.Number || now.Resets != e.claim.Resets:
 			stale = append(stale, e.partition)
-		case losses.position(e.partition, e.claim).Offset > losses.position(e.partition, now).Offset:
+		case losses.positionAfterLosses(e.partition, e.claim).Offset > losses.positionAfterLosses(e.partition, now).Offset:
 			e.claim.Released, e.claim.Revision = now.Released, now.Revision
 			rest.entries = append(rest.entries, e)
 		}
@@ -103,8 +103,8 @@ func (t token) rebase(g *meta.Group, losses lossAdjuster) (rest token, stale []i
 	return rest, stale
 }
 
-// checkSession fails if another process has taken over the member's name.
-func checkSession(g *meta.Group, member string, session int64) error {
+// checkSessionNotReplaced fails if another process has taken over the member's name.
+func checkSessionNotReplaced(g *meta.Group, member string, session int64) error {
 	if record, known := g.Members[member]; known && record.Session != session {
 		return apierr.New(apierr.MemberReplaced,
 			"a poll without an ack has taken over the name %q; give each process a member name of its own", member)

@@ -23,12 +23,12 @@ const (
 
 // Heartbeat restarts a live member's session timeout.
 func (s *Service) Heartbeat(ctx context.Context, ref Ref, member string) error {
-	g, err := s.client.Group(ctx, ref.key())
+	g, err := s.client.Group(ctx, ref.groupKey())
 	if err != nil {
 		return err
 	}
 	if liveRecord, live := g.Live[member]; live {
-		if err := s.client.Renew(ctx, liveRecord.Lease); !errors.Is(err, metastore.ErrExpired) {
+		if err := s.client.RenewLease(ctx, liveRecord.Lease); !errors.Is(err, metastore.ErrExpired) {
 			return err
 		}
 	}
@@ -37,7 +37,7 @@ func (s *Service) Heartbeat(ctx context.Context, ref Ref, member string) error {
 
 // Leave removes a member from the group, which frees its partitions and ends its waiting poll.
 func (s *Service) Leave(ctx context.Context, ref Ref, member string) error {
-	switch g, err := s.client.Group(ctx, ref.key()); {
+	switch g, err := s.client.Group(ctx, ref.groupKey()); {
 	case err != nil:
 		return err
 	case !g.Exists():
@@ -45,7 +45,7 @@ func (s *Service) Leave(ctx context.Context, ref Ref, member string) error {
 	case !isLive(g, member):
 		return nil
 	default:
-		return s.client.Revoke(ctx, g.Live[member].Lease)
+		return s.client.RevokeLease(ctx, g.Live[member].Lease)
 	}
 }
 
@@ -54,7 +54,7 @@ func (s *Service) Leave(ctx context.Context, ref Ref, member string) error {
 // are assigned to this member.
 func (p *poll) joinAndClaim(ctx context.Context, g *meta.Group) (err error) {
 	if p.Ack != "" {
-		if err := checkSession(g, p.Member, p.session); err != nil {
+		if err := checkSessionNotReplaced(g, p.Member, p.session); err != nil {
 			return err
 		}
 	}
@@ -84,12 +84,12 @@ func (p *poll) join(ctx context.Context, g *meta.Group) (_ *meta.Group, err erro
 	if liveRecord.TimeoutMS != timeout.Milliseconds() {
 		// If the transaction below fails, this etcd lease is unused and expires by itself.
 		liveRecord.TimeoutMS = timeout.Milliseconds()
-		if liveRecord.Lease, err = p.client.Grant(ctx, timeout); err != nil {
+		if liveRecord.Lease, err = p.client.GrantLease(ctx, timeout); err != nil {
 			return nil, err
 		}
 	}
 	record.Session = p.session
-	change := p.client.ChangeGroup(p.key(), g.Start.Revision)
+	change := p.client.ChangeGroup(p.groupKey(), g.Start.Revision)
 	change.PutMember(p.Member, record)
 	change.PutLiveMember(p.Member, liveRecord)
 	for _, name := range removableMembers(g, p.Member) {
@@ -97,7 +97,7 @@ func (p *poll) join(ctx context.Context, g *meta.Group) (_ *meta.Group, err erro
 	}
 	// Other members may have joined concurrently and taken the group past its limit.
 	if g, err = change.Commit(ctx); err == nil && !live && len(g.Live) > maxMembers {
-		return nil, cmp.Or(p.client.Revoke(ctx, liveRecord.Lease), p.errFull())
+		return nil, cmp.Or(p.client.RevokeLease(ctx, liveRecord.Lease), p.errFull())
 	}
 	return g, err
 }
@@ -131,10 +131,10 @@ func (p *poll) syncClaims(ctx context.Context, g *meta.Group, release bool) erro
 		if err != nil {
 			return err
 		}
-		p.state = newState(g, topic.Partitions)
-		changes := p.state.claimable(p.Member)
+		p.state = newGroupState(g, topic.Partitions)
+		changes := p.state.claimablePartitions(p.Member)
 		if release {
-			changes = append(p.state.toRelease(p.Member), changes...)
+			changes = append(p.state.partitionsToRelease(p.Member), changes...)
 		}
 		if len(changes) == 0 {
 			return nil
@@ -149,9 +149,10 @@ func (p *poll) syncClaims(ctx context.Context, g *meta.Group, release bool) erro
 // others, in one transaction.
 func (p *poll) changeClaims(ctx context.Context, partitions []int) (*meta.Group, error) {
 	s := p.state
-	change := p.client.ChangeGroup(p.key(), s.Start.Revision)
-	change.ExpectMember(p.Member, s.Members[p.Member])
-	// Rewriting this key wakes the group's waiting polls, which watch it.
+	change := p.client.ChangeGroup(p.groupKey(), s.Start.Revision)
+	change.ExpectMemberUnchanged(p.Member, s.Members[p.Member])
+	// Rewriting the member's live record wakes the group's waiting polls, because they watch that
+	// etcd key.
 	change.PutLiveMember(p.Member, s.Live[p.Member])
 	for _, partition := range partitions {
 		claim := claimOf(s.Group, partition)
@@ -159,7 +160,7 @@ func (p *poll) changeClaims(ctx context.Context, partitions []int) (*meta.Group,
 			if claim.Member != "" && !claim.Released {
 				// The previous holder must still be absent, because it gets its claims back
 				// if it joins again.
-				change.ExpectAbsent(claim.Member)
+				change.ExpectMemberNotLive(claim.Member)
 			}
 			claim.Member = p.Member
 			claim.Number++

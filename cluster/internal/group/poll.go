@@ -58,32 +58,32 @@ type poll struct {
 	*Service
 	Ref
 	Request
-	start    Locator
+	start    StartLocator
 	delivery Delivery
 
 	session  int64
 	rejected []int
-	state    *state
+	state    *groupState
 	from     []meta.EpochPosition // the positions that were last passed to delivery.Begin
 }
 
 // Poll commits the request's ack, and claims or releases partitions to match the group's
 // assignment. It then calls d to read the member's partitions from their committed offsets.
-func (s *Service) Poll(ctx context.Context, ref Ref, r Request, start Locator, d Delivery) (Reply, error) {
+func (s *Service) Poll(ctx context.Context, ref Ref, r Request, start StartLocator, d Delivery) (Reply, error) {
 	p := &poll{Service: s, Ref: ref, Request: r, start: start, delivery: d, session: rand.Int64()}
 	g, err := p.acknowledge(ctx)
 	if err != nil {
 		return Reply{}, err
 	}
-	if err := s.update(ctx, ref, g, p.joinAndClaim); err != nil {
+	if err := s.updateWithRetries(ctx, ref, g, p.joinAndClaim); err != nil {
 		return Reply{}, err
 	}
 	defer s.renewer.keepAlive(p.state.Live[p.Member])()
-	t, err := p.serve(ctx)
+	t, err := p.readOrWait(ctx)
 	if err != nil {
 		return Reply{}, err
 	}
-	return Reply{Partitions: p.state.heldBy(p.Member), Rejected: p.rejected, Ack: s.signer.sign(ref, t)}, nil
+	return Reply{Partitions: p.state.partitionsHeldBy(p.Member), Rejected: p.rejected, Ack: s.signer.sign(ref, t)}, nil
 }
 
 // acknowledge commits the request's ack and returns the resulting group. It returns nil if the
@@ -104,66 +104,66 @@ func (p *poll) acknowledge(ctx context.Context) (g *meta.Group, err error) {
 	return g, err
 }
 
-// serve reads records, and waits for them if there are none, until the poll can reply. It
+// readOrWait reads records, and waits for them if there are none, until the poll can reply. It
 // returns the reply's token.
-func (p *poll) serve(ctx context.Context) (token, error) {
-	p.begin()
+func (p *poll) readOrWait(ctx context.Context) (ackToken, error) {
+	p.beginDelivery()
 	for {
 		reached, turn, err := p.delivery.Read(ctx)
 		if err != nil {
-			return token{}, err
+			return ackToken{}, err
 		}
 		if len(reached) > 0 {
-			if t, err := p.autoAck(ctx, p.token(reached, turn)); !errors.Is(err, metastore.ErrConflict) {
+			if t, err := p.autoAck(ctx, p.ackTokenFor(reached, turn)); !errors.Is(err, metastore.ErrConflict) {
 				return t, err
 			}
 			// The automatic commit failed, so another poll may have delivered these records.
 			// Read again.
-			p.begin()
-		} else if !p.wait(ctx) {
-			return p.token(nil, turn), nil
+			p.beginDelivery()
+		} else if !p.awaitRecordsOrChange(ctx) {
+			return p.ackTokenFor(nil, turn), nil
 		}
 		// Read the group from etcd again, because the member may have lost a partition in the
 		// meantime.
-		if err := p.update(ctx, p.Ref, nil, p.refresh); err != nil {
-			return token{}, err
+		if err := p.updateWithRetries(ctx, p.Ref, nil, p.refreshClaims); err != nil {
+			return ackToken{}, err
 		}
 		if p.mustReturnEmpty(p.state) {
-			return p.token(nil, turn), nil
+			return p.ackTokenFor(nil, turn), nil
 		}
-		if !slices.Equal(p.positions(p.state), p.from) {
-			p.begin()
+		if !slices.Equal(p.committedPositions(p.state), p.from) {
+			p.beginDelivery()
 		}
 	}
 }
 
-func (p *poll) begin() {
-	p.from = p.positions(p.state)
+func (p *poll) beginDelivery() {
+	p.from = p.committedPositions(p.state)
 	p.delivery.Begin(p.from, p.state.Members[p.Member].Turn)
 }
 
-// positions returns the committed position of each partition that the member holds.
-func (p *poll) positions(s *state) (positions []meta.EpochPosition) {
-	losses := lossAdjuster{p.cache.View(), p.TopicID}
-	for _, partition := range s.heldBy(p.Member) {
-		positions = append(positions, losses.committed(s.Group, partition))
+// committedPositions returns the committed position of each partition that the member holds.
+func (p *poll) committedPositions(s *groupState) (committedPositions []meta.EpochPosition) {
+	losses := dataLossAdjuster{p.cache.View(), p.TopicID}
+	for _, partition := range s.partitionsHeldBy(p.Member) {
+		committedPositions = append(committedPositions, losses.committedPosition(s.Group, partition))
 	}
-	return positions
+	return committedPositions
 }
 
-// token returns the token that commits the offsets in reached.
-func (p *poll) token(reached []meta.EpochPosition, turn int) token {
-	t := token{
+// ackTokenFor returns the token that commits the offsets in reached.
+func (p *poll) ackTokenFor(reached []meta.EpochPosition, turn int) ackToken {
+	t := ackToken{
 		topicID: p.TopicID, member: p.Member, createRevision: p.state.Start.CreateRevision, startRevision: p.state.Start.Revision,
 		record: meta.Member{Session: p.session, Turn: turn, Revision: p.state.Members[p.Member].Revision},
 	}
 	for _, to := range reached {
 		i, _ := slices.BinarySearchFunc(p.from, to.Partition, func(m meta.EpochPosition, partition int) int { return m.Partition - partition })
 		claim := claimOf(p.state.Group, to.Partition)
-		// Keep the older epoch, so that a data loss that was accepted during the read also
-		// lowers this offset.
+		// Keep the leader epoch from before the read. If an operator accepted data loss during the
+		// read, that loss is then newer than this offset, and lowers it too.
 		claim.Offset, claim.Epoch = to.Offset, min(to.Epoch, p.from[i].Epoch)
-		t.entries = append(t.entries, entry{partition: to.Partition, from: p.from[i].Offset, claim: claim})
+		t.entries = append(t.entries, ackEntry{partition: to.Partition, from: p.from[i].Offset, claim: claim})
 	}
 	return t
 }
@@ -171,17 +171,17 @@ func (p *poll) token(reached []meta.EpochPosition, turn int) token {
 // autoAck returns the token to put in the reply. If the request has AutoAck, it first commits
 // the token, and returns metastore.ErrConflict if the committed offsets may have changed since
 // the read began.
-func (p *poll) autoAck(ctx context.Context, t token) (token, error) {
+func (p *poll) autoAck(ctx context.Context, t ackToken) (ackToken, error) {
 	if !p.AutoAck {
 		return t, nil
 	}
-	_, err := p.write(ctx, p.Ref, t)
+	_, err := p.commitInOneTxn(ctx, p.Ref, t)
 	t.entries = nil
 	return t, err
 }
 
-func (p *poll) refresh(ctx context.Context, g *meta.Group) error {
-	if err := checkSession(g, p.Member, p.session); err != nil {
+func (p *poll) refreshClaims(ctx context.Context, g *meta.Group) error {
+	if err := checkSessionNotReplaced(g, p.Member, p.session); err != nil {
 		return err
 	}
 	return p.syncClaims(ctx, g, false)
@@ -190,13 +190,13 @@ func (p *poll) refresh(ctx context.Context, g *meta.Group) error {
 // mustReturnEmpty reports whether the poll must return without records. That is so if its
 // member has left or expired, or if the member must release a partition, which only a new poll
 // may do.
-func (p *poll) mustReturnEmpty(s *state) bool {
-	return !isLive(s.Group, p.Member) || len(s.toRelease(p.Member)) > 0
+func (p *poll) mustReturnEmpty(s *groupState) bool {
+	return !isLive(s.Group, p.Member) || len(s.partitionsToRelease(p.Member)) > 0
 }
 
-// wait blocks until records are available or the group changes in a way that affects the
-// member, and then returns true. It returns false when the poll's waiting time is over.
-func (p *poll) wait(ctx context.Context) bool {
+// awaitRecordsOrChange blocks until records are available or the group changes in a way that
+// affects the member, and then returns true. It returns false when the poll's waiting time is over.
+func (p *poll) awaitRecordsOrChange(ctx context.Context) bool {
 	select {
 	case <-p.WaitOver:
 		return false
@@ -244,9 +244,9 @@ func (p *poll) awaitChange(ctx context.Context) bool {
 
 // affectedBy reports whether the waiting poll must act on the group state s or on a change of
 // its topic.
-func (p *poll) affectedBy(s *state) bool {
+func (p *poll) affectedBy(s *groupState) bool {
 	topic, err := p.topic(p.cache.View())
 	return err != nil || topic.Partitions != len(p.state.holders) ||
 		s.Members[p.Member].Session != p.session || p.mustReturnEmpty(s) ||
-		len(s.claimable(p.Member)) > 0 || !slices.Equal(p.positions(s), p.from)
+		len(s.claimablePartitions(p.Member)) > 0 || !slices.Equal(p.committedPositions(s), p.from)
 }

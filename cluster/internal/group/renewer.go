@@ -21,9 +21,9 @@ const (
 	parallelRenewals = 16
 )
 
-// renewer renews members' etcd leases in the background, so that polls do not wait for it. All
-// polls that a member makes within renewalGap share one renewal.
-type renewer struct {
+// etcdLeaseRenewer renews members' etcd leases in the background, so that polls do not wait for it.
+// All polls that a member makes within renewalGap share one renewal.
+type etcdLeaseRenewer struct {
 	client *metastore.Client
 	wake   chan struct{}
 
@@ -31,12 +31,12 @@ type renewer struct {
 	due map[meta.Registration]struct{}
 }
 
-func newRenewer(client *metastore.Client) *renewer {
-	return &renewer{client: client, wake: make(chan struct{}, 1), due: map[meta.Registration]struct{}{}}
+func newRenewer(client *metastore.Client) *etcdLeaseRenewer {
+	return &etcdLeaseRenewer{client: client, wake: make(chan struct{}, 1), due: map[meta.Registration]struct{}{}}
 }
 
 // schedule queues the etcd lease for renewal in the next round.
-func (r *renewer) schedule(lease meta.Registration) {
+func (r *etcdLeaseRenewer) schedule(lease meta.Registration) {
 	r.mu.Lock()
 	r.due[lease] = struct{}{}
 	r.mu.Unlock()
@@ -48,7 +48,7 @@ func (r *renewer) schedule(lease meta.Registration) {
 
 // keepAlive keeps renewing a member's etcd lease until release is called. The member's session
 // timeout runs from then.
-func (r *renewer) keepAlive(p meta.LiveMember) (release func()) {
+func (r *etcdLeaseRenewer) keepAlive(p meta.LiveMember) (release func()) {
 	r.schedule(p.Lease)
 	released := make(chan struct{})
 	go func() {
@@ -67,7 +67,7 @@ func (r *renewer) keepAlive(p meta.LiveMember) (release func()) {
 	}
 }
 
-func (r *renewer) run(ctx context.Context) {
+func (r *etcdLeaseRenewer) run(ctx context.Context) {
 	for {
 		select {
 		case <-r.wake:
@@ -79,7 +79,7 @@ func (r *renewer) run(ctx context.Context) {
 	}
 }
 
-func (r *renewer) renewDue(ctx context.Context) {
+func (r *etcdLeaseRenewer) renewDue(ctx context.Context) {
 	r.mu.Lock()
 	due := r.due
 	r.due = map[meta.Registration]struct{}{}
@@ -90,7 +90,7 @@ func (r *renewer) renewDue(ctx context.Context) {
 	var renewals errgroup.Group
 	renewals.SetLimit(parallelRenewals)
 	for lease := range due {
-		renewals.Go(func() error { return r.client.Renew(ctx, lease) })
+		renewals.Go(func() error { return r.client.RenewLease(ctx, lease) })
 	}
 	// Ignore errors. At worst a member expires, and its next poll joins the group again.
 	_ = renewals.Wait()

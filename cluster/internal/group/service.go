@@ -32,8 +32,8 @@ const (
 	maxMembers        = 1024
 	maxGroupsPerTopic = 10_000
 
-	// stepTimeout limits one call of Service.update, including its retries and any wait for
-	// partition leaders.
+	// stepTimeout limits one call of Service.updateWithRetries, including its retries and any wait
+	// for partition leaders.
 	stepTimeout = 15 * time.Second
 )
 
@@ -51,9 +51,9 @@ type Config struct {
 type Service struct {
 	client  *metastore.Client
 	cache   *metastore.Cache
-	signer  signer
-	renewer *renewer
-	watches *watches
+	signer  ackSigner
+	renewer *etcdLeaseRenewer
+	watches *groupWatches
 }
 
 // New returns a Service. The caller must also call Run.
@@ -76,7 +76,7 @@ func (s *Service) Run(ctx context.Context) {
 // Ref names a group.
 type Ref struct{ Topic, TopicID, Group string }
 
-func (r Ref) key() meta.GroupKey { return meta.GroupKey{TopicID: r.TopicID, Name: r.Group} }
+func (r Ref) groupKey() meta.GroupKey { return meta.GroupKey{TopicID: r.TopicID, Name: r.Group} }
 
 // topic returns the view's record of the group's topic.
 func (r Ref) topic(view *meta.View) (meta.Topic, error) {
@@ -94,12 +94,12 @@ func (r Ref) errNotFound() error {
 	return apierr.New(apierr.GroupNotFound, "topic %q has no group %q; a group begins with its first poll", r.Topic, r.Group)
 }
 
-// Locator returns the positions at which a new group begins.
-type Locator func(context.Context) ([]meta.EpochPosition, error)
+// StartLocator returns the positions at which a new group begins.
+type StartLocator func(context.Context) ([]meta.EpochPosition, error)
 
 // create creates a group. It returns metastore.ErrConflict if the group was created
 // concurrently or its topic changed.
-func (s *Service) create(ctx context.Context, ref Ref, locate Locator) (*meta.Group, error) {
+func (s *Service) create(ctx context.Context, ref Ref, locate StartLocator) (*meta.Group, error) {
 	groups, err := s.client.CountGroups(ctx, ref.TopicID)
 	if err != nil {
 		return nil, err
@@ -121,14 +121,14 @@ func (s *Service) create(ctx context.Context, ref Ref, locate Locator) (*meta.Gr
 	return s.client.CreateGroup(ctx, topic, ref.Group, withOffsets(meta.GroupStart{}, positions))
 }
 
-// update reads the group from etcd and calls step with it, and repeats both while step returns
-// metastore.ErrConflict. If g is not nil, the first call uses g and skips the read.
-func (s *Service) update(ctx context.Context, ref Ref, g *meta.Group, step func(context.Context, *meta.Group) error) (err error) {
+// updateWithRetries reads the group from etcd and calls step with it, and repeats both while step
+// returns metastore.ErrConflict. If g is not nil, the first call uses g and skips the read.
+func (s *Service) updateWithRetries(ctx context.Context, ref Ref, g *meta.Group, step func(context.Context, *meta.Group) error) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	for ; ; g = nil {
 		if g == nil {
-			if g, err = s.client.Group(ctx, ref.key()); err != nil {
+			if g, err = s.client.Group(ctx, ref.groupKey()); err != nil {
 				return err
 			}
 		}

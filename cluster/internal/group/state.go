@@ -7,23 +7,23 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// state is a group's records together with the assignment that is computed from them. It is
-// immutable.
-type state struct {
+// groupState is a group's data from etcd, together with the assignment of partitions to members
+// that is computed from them. It is immutable.
+type groupState struct {
 	*meta.Group
 	// holders and target are indexed by partition. holders names the member that holds the
 	// partition now, and target the member that should. "" means no member.
 	holders, target []string
 }
 
-func newState(g *meta.Group, partitions int) *state {
+func newGroupState(g *meta.Group, partitions int) *groupState {
 	holders := make([]string, partitions)
 	for p := range holders {
 		if claim := g.Claims[p]; !claim.Released && isLive(g, claim.Member) {
 			holders[p] = claim.Member
 		}
 	}
-	return &state{Group: g, holders: holders, target: assign(slices.Sorted(maps.Keys(g.Live)), holders)}
+	return &groupState{Group: g, holders: holders, target: assignPartitions(slices.Sorted(maps.Keys(g.Live)), holders)}
 }
 
 func isLive(g *meta.Group, member string) bool {
@@ -31,23 +31,24 @@ func isLive(g *meta.Group, member string) bool {
 	return live
 }
 
-// heldBy returns the partitions that the member holds.
-func (s *state) heldBy(member string) []int {
-	return s.where(func(p int) bool { return s.holders[p] == member })
+// partitionsHeldBy returns the partitions that the member holds.
+func (s *groupState) partitionsHeldBy(member string) []int {
+	return s.partitionsWhere(func(p int) bool { return s.holders[p] == member })
 }
 
-// toRelease returns the partitions that the member holds but that are assigned to another
+// partitionsToRelease returns the partitions that the member holds but that are assigned to another
 // member.
-func (s *state) toRelease(member string) []int {
-	return s.where(func(p int) bool { return s.holders[p] == member && s.target[p] != member })
+func (s *groupState) partitionsToRelease(member string) []int {
+	return s.partitionsWhere(func(p int) bool { return s.holders[p] == member && s.target[p] != member })
 }
 
-// claimable returns the partitions that are assigned to the member and that no member holds.
-func (s *state) claimable(member string) []int {
-	return s.where(func(p int) bool { return s.holders[p] == "" && s.target[p] == member })
+// claimablePartitions returns the partitions that are assigned to the member and that no member
+// holds.
+func (s *groupState) claimablePartitions(member string) []int {
+	return s.partitionsWhere(func(p int) bool { return s.holders[p] == "" && s.target[p] == member })
 }
 
-func (s *state) where(match func(partition int) bool) (partitions []int) {
+func (s *groupState) partitionsWhere(match func(partition int) bool) (partitions []int) {
 	for p := range s.holders {
 		if match(p) {
 			partitions = append(partitions, p)
@@ -66,24 +67,24 @@ func claimOf(g *meta.Group, partition int) meta.Claim {
 	return claim
 }
 
-// lossAdjuster lowers a group's offsets to account for the data losses that a view records for
+// dataLossAdjuster lowers a group's offsets to account for the data losses that a view records for
 // the group's topic.
-type lossAdjuster struct {
+type dataLossAdjuster struct {
 	view    *meta.View
 	topicID string
 }
 
-// position returns a claim's offset, lowered if an operator has accepted the loss of records
-// before it. The result has the view's leader epoch, so a loss that the view does not show yet
-// will still lower any offset that is read from this position.
-func (l lossAdjuster) position(partition int, claim meta.Claim) meta.EpochPosition {
+// positionAfterLosses returns a claim's offset, lowered if an operator has accepted the loss of
+// records before it. The result has the view's leader epoch, so a loss that the view does not show
+// yet will still lower any offset that is read from this position.
+func (l dataLossAdjuster) positionAfterLosses(partition int, claim meta.Claim) meta.EpochPosition {
 	p := l.view.Partition(meta.PartitionKey{TopicID: l.topicID, Index: partition})
 	return meta.EpochPosition{Partition: partition, Offset: p.OffsetAfterLosses(claim.Offset, claim.Epoch), Epoch: p.Epoch}
 }
 
-// committed returns the position from which the group continues in a partition.
-func (l lossAdjuster) committed(g *meta.Group, partition int) meta.EpochPosition {
-	return l.position(partition, claimOf(g, partition))
+// committedPosition returns the position from which the group continues in a partition.
+func (l dataLossAdjuster) committedPosition(g *meta.Group, partition int) meta.EpochPosition {
+	return l.positionAfterLosses(partition, claimOf(g, partition))
 }
 
 // withOffsets returns start with the given partitions reset to the positions.

@@ -14,12 +14,12 @@ import (
 const (
 	tokenVersion = 1
 	macBytes     = 16
-	// An encoded token has headNumbers integers in its header, and entryNumbers for each
-	// entry.
+	// An encoded ack token has headNumbers integers in its header, and entryNumbers for each
+	// partition.
 	headNumbers, entryNumbers = 5, 7
 )
 
-// token is the decoded form of an ack, which commits the records of one reply. It holds the
+// ackToken is the decoded form of an ack, which commits the records of one reply. It holds the
 // values to write to etcd and the revisions to compare, so that a commit needs no read first.
 //
 // Clients receive it as unpadded URL base64 of these bytes:
@@ -28,22 +28,22 @@ const (
 //	names    the topic's id and the member, each closed by "/"
 //	varints  the head's numbers, then each entry's
 //	MAC      16 bytes of HMAC-SHA-256 over the topic's name, the group and the above
-type token struct {
+type ackToken struct {
 	topicID, member               string
 	createRevision, startRevision int64
 	record                        meta.Member
-	entries                       []entry
+	entries                       []ackEntry
 }
 
-// entry is one partition's part of a token. The reply delivered the offsets in [from,
+// ackEntry is one partition's part of a token. The reply delivered the offsets in [from,
 // claim.Offset).
-type entry struct {
+type ackEntry struct {
 	partition int
 	from      int64
 	claim     meta.Claim
 }
 
-func (t token) encode() []byte {
+func (t ackToken) encode() []byte {
 	numbers := []int64{t.createRevision, t.startRevision, t.record.Session, int64(t.record.Turn), t.record.Revision}
 	for _, e := range t.entries {
 		numbers = append(numbers, int64(e.partition), e.from, e.claim.Offset-e.from, int64(e.claim.Epoch), e.claim.Number, e.claim.Resets, e.claim.Revision)
@@ -55,7 +55,7 @@ func (t token) encode() []byte {
 	return raw
 }
 
-func decodeToken(raw []byte) (t token, ok bool) {
+func decodeToken(raw []byte) (t ackToken, ok bool) {
 	if len(raw) == 0 || raw[0] != tokenVersion {
 		return t, false
 	}
@@ -67,12 +67,12 @@ func decodeToken(raw []byte) (t token, ok bool) {
 	if !ok || len(n) < headNumbers || (len(n)-headNumbers)%entryNumbers != 0 {
 		return t, false
 	}
-	t = token{
+	t = ackToken{
 		topicID: parts[0], member: parts[1], createRevision: n[0], startRevision: n[1],
 		record: meta.Member{Session: n[2], Turn: int(n[3]), Revision: n[4]},
 	}
 	for n = n[headNumbers:]; len(n) > 0; n = n[entryNumbers:] {
-		t.entries = append(t.entries, entry{partition: int(n[0]), from: n[1], claim: meta.Claim{
+		t.entries = append(t.entries, ackEntry{partition: int(n[0]), from: n[1], claim: meta.Claim{
 			Member: t.member, Offset: n[1] + n[2], Epoch: int32(n[3]), Number: n[4], Resets: n[5], Revision: n[6],
 		}})
 	}
@@ -90,40 +90,40 @@ func varints(raw []byte) (numbers []int64, ok bool) {
 	return numbers, true
 }
 
-// signer is the HMAC key that signs and verifies tokens.
-type signer []byte
+// ackSigner is the HMAC key that signs and verifies tokens.
+type ackSigner []byte
 
-func newSigner(secret string) signer {
+func newSigner(secret string) ackSigner {
 	key := hmac.New(sha256.New, []byte(secret))
 	key.Write([]byte("group tokens"))
 	return key.Sum(nil)
 }
 
-func (s signer) mac(ref Ref, raw []byte) []byte {
+func (s ackSigner) mac(ref Ref, raw []byte) []byte {
 	mac := hmac.New(sha256.New, s)
 	mac.Write([]byte(ref.Topic + "/" + ref.Group + "/"))
 	mac.Write(raw)
 	return mac.Sum(nil)[:macBytes]
 }
 
-func (s signer) sign(ref Ref, t token) string {
+func (s ackSigner) sign(ref Ref, t ackToken) string {
 	raw := t.encode()
 	return base64.RawURLEncoding.EncodeToString(append(raw, s.mac(ref, raw)...))
 }
 
 // verify checks that text is a token that was issued for this group, and decodes it.
-func (s signer) verify(ref Ref, text string) (token, error) {
+func (s ackSigner) verify(ref Ref, text string) (ackToken, error) {
 	raw, err := base64.RawURLEncoding.Strict().DecodeString(text)
 	body := len(raw) - macBytes
 	if err != nil || body < 0 || !hmac.Equal(raw[body:], s.mac(ref, raw[:body])) {
-		return token{}, apierr.New(apierr.InvalidRequest,
+		return ackToken{}, apierr.New(apierr.InvalidRequest,
 			"ack is cut short, altered, older than an import of the metadata, or not from group %q of topic %q; pass it on exactly as a poll gave it out", ref.Group, ref.Topic)
 	}
 	switch t, ok := decodeToken(raw[:body]); {
 	case !ok:
-		return token{}, apierr.New(apierr.InvalidRequest, "ack comes from a broker of another version; poll without it")
+		return ackToken{}, apierr.New(apierr.InvalidRequest, "ack comes from a broker of another version; poll without it")
 	case t.topicID != ref.TopicID:
-		return token{}, apierr.New(apierr.TopicReplaced, "topic %q was deleted and made anew since this ack was given out; poll without it", ref.Topic)
+		return ackToken{}, apierr.New(apierr.TopicReplaced, "topic %q was deleted and made anew since this ack was given out; poll without it", ref.Topic)
 	default:
 		return t, nil
 	}

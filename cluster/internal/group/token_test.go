@@ -12,9 +12,9 @@ import (
 
 var (
 	sampleRef   = Ref{Topic: "orders", TopicID: "id", Group: "billing"}
-	sampleToken = token{
+	sampleToken = ackToken{
 		topicID: "id", member: "w", createRevision: 7, startRevision: 9, record: meta.Member{Session: 1 << 62, Turn: 3, Revision: 11},
-		entries: []entry{{partition: 2, from: 1 << 40, claim: meta.Claim{Member: "w", Number: 4, Offset: 1<<40 + 500, Epoch: 5, Resets: 1, Revision: 12}}},
+		entries: []ackEntry{{partition: 2, from: 1 << 40, claim: meta.Claim{Member: "w", Number: 4, Offset: 1<<40 + 500, Epoch: 5, Resets: 1, Revision: 12}}},
 	}
 )
 
@@ -24,7 +24,7 @@ func TestTokenIsValidOnlyUnchangedAndInItsOwnGroup(t *testing.T) {
 	if got, err := s.verify(sampleRef, text); err != nil || !reflect.DeepEqual(got, sampleToken) {
 		t.Fatalf("got %+v, %v", got, err)
 	}
-	refused := func(s signer, ref Ref, text string, code apierr.Code) {
+	refused := func(s ackSigner, ref Ref, text string, code apierr.Code) {
 		t.Helper()
 		if _, err := s.verify(ref, text); !apierr.Is(err, code) {
 			t.Errorf("%q in %v: got %v, want %s", text, ref, err, code)
@@ -46,7 +46,7 @@ func TestTokenIsValidOnlyUnchangedAndInItsOwnGroup(t *testing.T) {
 func FuzzToken(f *testing.F) {
 	s := newSigner("secret")
 	f.Add(sampleToken.encode())
-	f.Add(token{topicID: "id"}.encode())
+	f.Add(ackToken{topicID: "id"}.encode())
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		if _, err := s.verify(sampleRef, base64.RawURLEncoding.EncodeToString(raw)); err == nil {
 			t.Fatal("an unsigned token opens")

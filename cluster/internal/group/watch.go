@@ -16,22 +16,22 @@ const (
 	rereadDelay = 250 * time.Millisecond
 )
 
-// watches follows the groups that have polls waiting at this broker. All polls of a group share
+// groupWatches follows the groups that have polls waiting at this broker. All polls of a group share
 // one etcd watch.
-type watches struct {
+type groupWatches struct {
 	Config
 	ctx     context.Context
 	cancel  func()
 	running sync.WaitGroup
 
 	mu    sync.Mutex
-	byRef map[Ref]*watch
+	byRef map[Ref]*groupWatch
 }
 
-// watch publishes a group's state after each change to its members, their claims or its start
+// groupWatch publishes a group's state after each change to its members, their claims or its start
 // offsets.
-type watch struct {
-	current atomic.Pointer[published]
+type groupWatch struct {
+	current atomic.Pointer[publishedState]
 	stop    func()
 
 	// users and expiry are guarded by watches.mu.
@@ -39,18 +39,18 @@ type watch struct {
 	expiry *time.Timer
 }
 
-type published struct {
-	state    *state
+type publishedState struct {
+	state    *groupState
 	replaced chan struct{}
 }
 
-func newWatches(c Config) *watches {
+func newWatches(c Config) *groupWatches {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &watches{Config: c, ctx: ctx, cancel: cancel, byRef: map[Ref]*watch{}}
+	return &groupWatches{Config: c, ctx: ctx, cancel: cancel, byRef: map[Ref]*groupWatch{}}
 }
 
 // acquire returns the group's watch, which runs at least until release.
-func (ws *watches) acquire(ref Ref) (_ *watch, release func()) {
+func (ws *groupWatches) acquire(ref Ref) (_ *groupWatch, release func()) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	w := ws.byRef[ref]
@@ -68,10 +68,10 @@ func (ws *watches) acquire(ref Ref) (_ *watch, release func()) {
 }
 
 // start starts a watch of the group. The caller must hold ws.mu.
-func (ws *watches) start(ref Ref) *watch {
+func (ws *groupWatches) start(ref Ref) *groupWatch {
 	ctx, stop := context.WithCancel(ws.ctx)
-	w := &watch{stop: stop}
-	w.current.Store(&published{replaced: make(chan struct{})})
+	w := &groupWatch{stop: stop}
+	w.current.Store(&publishedState{replaced: make(chan struct{})})
 	w.expiry = time.AfterFunc(watchLinger, func() {
 		ws.mu.Lock()
 		defer ws.mu.Unlock()
@@ -81,22 +81,22 @@ func (ws *watches) start(ref Ref) *watch {
 		}
 	})
 	if ctx.Err() == nil {
-		ws.running.Go(func() { ws.follow(ctx, ref, w) })
+		ws.running.Go(func() { ws.publishChanges(ctx, ref, w) })
 	}
 	return w
 }
 
-// follow publishes the group's state until ctx ends. It reads the group again after each
+// publishChanges publishes the group's state until ctx ends. It reads the group again after each
 // change, and after any failure of the etcd watch, including a compaction.
-func (ws *watches) follow(ctx context.Context, ref Ref, w *watch) {
+func (ws *groupWatches) publishChanges(ctx context.Context, ref Ref, w *groupWatch) {
 	for ctx.Err() == nil {
-		g, err := ws.Client.Group(ctx, ref.key())
+		g, err := ws.Client.Group(ctx, ref.groupKey())
 		if err == nil {
 			// Ignore the error, because each poll checks for itself whether the topic was
 			// deleted.
 			topic, _ := ref.topic(ws.Cache.View())
-			close(w.current.Swap(&published{newState(g, topic.Partitions), make(chan struct{})}).replaced)
-			err = ws.Client.AwaitMembership(ctx, ref.key(), g.Revision)
+			close(w.current.Swap(&publishedState{newGroupState(g, topic.Partitions), make(chan struct{})}).replaced)
+			err = ws.Client.AwaitMembershipChange(ctx, ref.groupKey(), g.Revision)
 		}
 		if err != nil && ctx.Err() == nil {
 			ws.Logger.Debug("cannot follow a group", "topic", ref.Topic, "group", ref.Group, "error", err)
@@ -107,14 +107,14 @@ func (ws *watches) follow(ctx context.Context, ref Ref, w *watch) {
 
 // latest returns the newest state, nil before the first, and a channel that
 // closes when there is a newer one.
-func (w *watch) latest() (*state, <-chan struct{}) {
+func (w *groupWatch) latest() (*groupState, <-chan struct{}) {
 	p := w.current.Load()
 	return p.state, p.replaced
 }
 
-func (ws *watches) closed() <-chan struct{} { return ws.ctx.Done() }
+func (ws *groupWatches) closed() <-chan struct{} { return ws.ctx.Done() }
 
-func (ws *watches) close() {
+func (ws *groupWatches) close() {
 	ws.mu.Lock()
 	ws.cancel()
 	ws.mu.Unlock()

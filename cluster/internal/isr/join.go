@@ -11,16 +11,18 @@ import (
 // set. Under steady load, a follower with a slow connection may find at every fetch that the
 // watermark has moved on, and so never join. The same is true of any follower if the leader is
 // the only member. So once a follower is less than maxJoinWait behind, the watermark stops at
-// that follower's catchUpEnd.
+// the offset that this follower must reach next, its catchUpEnd.
 const maxJoinWait = time.Second
 
 // withinJoinWait reports whether the follower is at most maxJoinWait behind the leader.
-func (f *follower) withinJoinWait(cluster ClusterState) bool {
+func (f *followerProgress) withinJoinWait(cluster ClusterState) bool {
 	return cluster.Now.Sub(f.catchUpSince) <= maxJoinWait
 }
 
-// AwaitsJoin reports whether writes wait for a follower that is about to join.
-func (l *Leader) AwaitsJoin(id int) bool { return l.followers[id] != nil && l.followers[id].joining }
+// WritesWaitForJoin reports whether writes wait for a follower that is about to join.
+func (l *Leader) WritesWaitForJoin(id int) bool {
+	return l.followers[id] != nil && l.followers[id].joining
+}
 
 // expireJoinWaits lets the high watermark pass the joining followers that have taken longer than
 // maxJoinWait.
@@ -33,9 +35,9 @@ func (l *Leader) expireJoinWaits(cluster ClusterState) {
 	}
 }
 
-// mayJoin reports whether a follower meets every condition for joining the in-sync set, apart
+// mayJoinISR reports whether a follower meets every condition for joining the in-sync set, apart
 // from having caught up.
-func (l *Leader) mayJoin(id int, cluster ClusterState) bool {
+func (l *Leader) mayJoinISR(id int, cluster ClusterState) bool {
 	f, live := l.followers[id], cluster.Live[id]
 	return f != nil && !l.state.InSync(id) && l.stillRegistered(cluster) && !f.faulty && f.registration == live.Registration && live.Available()
 }
@@ -44,7 +46,7 @@ func (l *Leader) mayJoin(id int, cluster ClusterState) bool {
 // follower's current process has shown that it holds every record that any leader can have
 // committed.
 func (l *Leader) proposeJoin(id int, cluster ClusterState) {
-	if l.pending != nil || !l.mayJoin(id, cluster) || l.followers[id].end < l.CommitBound() || !l.keepsUp(id, cluster) {
+	if l.pending != nil || !l.mayJoinISR(id, cluster) || l.followers[id].end < l.CommitBound() || !l.followerKeepsUp(id, cluster) {
 		return
 	}
 	next := l.state

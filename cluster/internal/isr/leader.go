@@ -31,17 +31,17 @@ type Leader struct {
 	// watermark is the high watermark.
 	watermark int64
 
-	followers map[int]*follower
+	followers map[int]*followerProgress
 	// pending is the write to etcd whose outcome is not yet known, or nil.
-	pending *proposal
+	pending *pendingChange
 }
 
 // unknownEnd is a follower's end until it has sent a fetch in this epoch, and while its log is
 // faulty.
 const unknownEnd = -1
 
-// follower is what the leader knows about one follower.
-type follower struct {
+// followerProgress is what the leader knows about one follower.
+type followerProgress struct {
 	// end is the offset up to which the follower has confirmed that its log is synced.
 	end int64
 	// registration identifies the follower's process that reported end.
@@ -60,29 +60,29 @@ type follower struct {
 	inSyncSince time.Time
 }
 
-// proposal is a write to the partition's key that etcd may still apply.
-type proposal struct {
+// pendingChange is a write to the partition's key that etcd may still apply.
+type pendingChange struct {
 	// next is the partition's state if the proposal is applied.
 	next meta.Partition
 	// change is the write to send. After a failure it is replaced by a write of the old state,
 	// which makes sure that the failed write can no longer be applied.
 	change meta.PartitionChange
-	// sent is whether Review has returned change to its caller.
+	// sent is whether NextChangeToWrite has returned change to its caller.
 	sent bool
 }
 
 // New begins a leadership of a log that is synced up to end, and is known to be committed up to
 // watermark.
 func New(state meta.Partition, topic meta.Topic, end, watermark int64, now time.Time) *Leader {
-	l := &Leader{startedAt: now, epochStart: end, end: end, watermark: watermark, followers: map[int]*follower{}}
+	l := &Leader{startedAt: now, epochStart: end, end: end, watermark: watermark, followers: map[int]*followerProgress{}}
 	l.Update(state, topic, now)
 	return l
 }
 
 // Update gives the leader newer metadata from etcd. The leader epoch must be unchanged.
 func (l *Leader) Update(state meta.Partition, topic meta.Topic, now time.Time) {
-	// A pending write is finished only once the key's revision has changed. Until then etcd may
-	// still apply it.
+	// A pending write to the partition's etcd key is finished only once that key's revision has
+	// changed. Until then etcd may still apply it.
 	if l.pending != nil && state.Revision != l.pending.change.Next.Revision {
 		l.pending = nil
 	}
@@ -91,7 +91,7 @@ func (l *Leader) Update(state meta.Partition, topic meta.Topic, now time.Time) {
 			continue
 		}
 		if l.followers[id] == nil {
-			l.followers[id] = &follower{end: unknownEnd, catchUpEnd: l.end, catchUpSince: now}
+			l.followers[id] = &followerProgress{end: unknownEnd, catchUpEnd: l.end, catchUpSince: now}
 		}
 		if state.InSync(id) && !l.state.InSync(id) {
 			l.followers[id].inSyncSince = now
@@ -101,18 +101,18 @@ func (l *Leader) Update(state meta.Partition, topic meta.Topic, now time.Time) {
 	l.advanceWatermark()
 }
 
-// Synced records that the leader's own log is on disk up to end.
-func (l *Leader) Synced(end int64, now time.Time) {
+// RecordOwnSync records that the leader's own log is on disk up to end.
+func (l *Leader) RecordOwnSync(end int64, now time.Time) {
 	l.end = max(l.end, end)
 	for _, f := range l.followers {
-		l.renewCatchUpEnd(f, now)
+		l.advanceCatchUpEnd(f, now)
 	}
 	l.advanceWatermark()
 }
 
-// Fetched records that a follower's log matches the leader's and is on disk up to end. faulty
+// RecordFetch records that a follower's log matches the leader's and is on disk up to end. faulty
 // means that the log is damaged or cannot be written. Such a fetch confirms no records.
-func (l *Leader) Fetched(id int, registration meta.Registration, end int64, faulty bool, cluster ClusterState) {
+func (l *Leader) RecordFetch(id int, registration meta.Registration, end int64, faulty bool, cluster ClusterState) {
 	f := l.followers[id]
 	if f == nil {
 		return
@@ -122,17 +122,17 @@ func (l *Leader) Fetched(id int, registration meta.Registration, end int64, faul
 	if faulty {
 		f.end = unknownEnd
 	}
-	f.joining = nearlyCaughtUp && l.mayJoin(id, cluster)
-	l.renewCatchUpEnd(f, cluster.Now)
+	f.joining = nearlyCaughtUp && l.mayJoinISR(id, cluster)
+	l.advanceCatchUpEnd(f, cluster.Now)
 	// Under load a follower reaches the high watermark only for a moment. Its join is therefore
 	// proposed before the watermark advances, and from then on the watermark waits for it.
 	l.proposeJoin(id, cluster)
 	l.advanceWatermark()
 }
 
-// renewCatchUpEnd moves a follower's catchUpEnd to the leader's current end, if the follower has
+// advanceCatchUpEnd moves a follower's catchUpEnd to the leader's current end, if the follower has
 // reached the previous one.
-func (l *Leader) renewCatchUpEnd(f *follower, now time.Time) {
+func (l *Leader) advanceCatchUpEnd(f *followerProgress, now time.Time) {
 	if f.end >= f.catchUpEnd {
 		f.catchUpEnd, f.catchUpSince = l.end, now
 	}
@@ -188,15 +188,15 @@ func (l *Leader) EndKnown(cluster ClusterState) bool {
 func (l *Leader) Writable(cluster ClusterState) bool {
 	keepingUp := 0
 	for _, id := range l.state.ISR {
-		if id == l.state.Leader || l.keepsUp(id, cluster) {
+		if id == l.state.Leader || l.followerKeepsUp(id, cluster) {
 			keepingUp++
 		}
 	}
 	return keepingUp >= l.minInSync && (l.stillRegistered(cluster) || keepingUp == len(l.state.ISR))
 }
 
-// keepsUp reports whether a follower can be expected to confirm new records.
-func (l *Leader) keepsUp(id int, cluster ClusterState) bool {
+// followerKeepsUp reports whether a follower can be expected to confirm new records.
+func (l *Leader) followerKeepsUp(id int, cluster ClusterState) bool {
 	f := l.followers[id]
 	live, alive := cluster.Live[id]
 	switch {

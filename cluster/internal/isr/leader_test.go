@@ -46,10 +46,10 @@ func (s *scenario) advanceClock(d time.Duration) {
 	}
 }
 
-func (s *scenario) write(end int64) { s.Synced(end, s.cluster.Now) }
+func (s *scenario) write(end int64) { s.RecordOwnSync(end, s.cluster.Now) }
 
 func (s *scenario) fetch(id int, end int64) {
-	s.Fetched(id, s.cluster.Live[id].Registration, end, false, s.cluster)
+	s.RecordFetch(id, s.cluster.Live[id].Registration, end, false, s.cluster)
 }
 
 func (s *scenario) kill(id int) {
@@ -66,7 +66,7 @@ func (s *scenario) editLive(id int, edit func(*meta.Live)) {
 // expectProposal fails the test unless Review proposes the given leader and in-sync set.
 func (s *scenario) expectProposal(leader int, isr ...int) meta.PartitionChange {
 	s.Helper()
-	change, ok := s.Review(s.cluster, Healthy)
+	change, ok := s.NextChangeToWrite(s.cluster, Healthy)
 	if !ok || change.Next.Leader != leader || !slices.Equal(change.Next.ISR, isr) {
 		s.Fatalf("proposed %+v (%v), want leader %d and in-sync set %v", change.Next, ok, leader, isr)
 	}
@@ -75,7 +75,7 @@ func (s *scenario) expectProposal(leader int, isr ...int) meta.PartitionChange {
 
 func (s *scenario) expectNoProposal() {
 	s.Helper()
-	if change, ok := s.Review(s.cluster, Healthy); ok {
+	if change, ok := s.NextChangeToWrite(s.cluster, Healthy); ok {
 		s.Fatalf("proposed %+v, want nothing", change.Next)
 	}
 }
@@ -214,7 +214,7 @@ func TestJoinerMustReachTheWatermarkAndTheEpochsStart(t *testing.T) {
 func TestJoinIsTiedToTheRegistrationThatFetched(t *testing.T) {
 	s := newScenario(t, []int{1, 2}, 5, 5)
 	s.editLive(3, func(l *meta.Live) { l.Registration, l.Revision = 33, 133 })
-	s.Fetched(3, 3, 5, false, s.cluster) // Broker 3 sent this before a restart, which may have emptied its disk.
+	s.RecordFetch(3, 3, 5, false, s.cluster) // Broker 3 sent this before a restart, which may have emptied its disk.
 	s.expectNoProposal()
 	s.fetch(3, 5)
 	if join := s.expectProposal(1, 1, 2, 3); join.Promotes != 3 || join.PromotesRevision != 133 {
@@ -226,7 +226,7 @@ func TestDamagedFollowerConfirmsNothing(t *testing.T) {
 	s := newScenario(t, []int{1, 2, 3}, 0, 0)
 	s.write(5)
 	s.fetch(2, 5)
-	s.Fetched(3, 3, 5, true, s.cluster)
+	s.RecordFetch(3, 3, 5, true, s.cluster)
 	s.expectWatermark(0)
 	s.applyInEtcd(s.expectProposal(1, 1, 2))
 	s.expectNoProposal()
@@ -296,7 +296,7 @@ func TestStoppingFollowerIsDroppedBeforeItExits(t *testing.T) {
 func TestLeaderThatCannotWriteResigns(t *testing.T) {
 	s := newScenario(t, []int{1, 2, 3}, 0, 0)
 	s.fetch(2, 0)
-	if change, _ := s.Review(s.cluster, Unwritable); change.Next.Leader != 2 || change.Next.Resigned != 1 {
+	if change, _ := s.NextChangeToWrite(s.cluster, Unwritable); change.Next.Leader != 2 || change.Next.Resigned != 1 {
 		t.Fatalf("proposed %+v, want a resignation to broker 2", change.Next)
 	}
 }
@@ -358,7 +358,7 @@ func TestLeaderThatMayHaveBeenReplacedDoesNotShowItsEnd(t *testing.T) {
 		"it has registered again": func(s *scenario) {
 			s.cluster.Registration, s.cluster.Contacts[2] = 11, Contact{LastHeard: s.cluster.Now}
 		},
-		"it is handing over": func(s *scenario) { s.Review(s.cluster, Unwritable) },
+		"it is handing over": func(s *scenario) { s.NextChangeToWrite(s.cluster, Unwritable) },
 	} {
 		s := newScenario(t, []int{1, 2}, 5, 5)
 		s.fetch(2, 5)

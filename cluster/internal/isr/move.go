@@ -10,7 +10,7 @@ import (
 // whether it proposed a change. A leader never drops its own replica. It hands over instead, and
 // the new leader drops the old replica, so that nothing is deleted until another broker has shown
 // that it can lead.
-func (l *Leader) finishMove(cluster ClusterState, health Health) bool {
+func (l *Leader) finishMove(cluster ClusterState, health LogHealth) bool {
 	if !l.state.Moving() || health == Unwritable {
 		return false
 	}
@@ -46,7 +46,7 @@ func (l *Leader) dropCancelledReplicas(cluster ClusterState) bool {
 // There are two such cases. If the leader's log is damaged, the old replica may have the last
 // intact copy of those records. And if the topic's replica count was raised after the move was
 // planned, the target is too small.
-func (l *Leader) needsOriginalReplicas(health Health) bool {
+func (l *Leader) needsOriginalReplicas(health LogHealth) bool {
 	original, target := l.state.OriginalReplicas(), l.state.Target
 	drops := slices.ContainsFunc(original, func(id int) bool { return !slices.Contains(target, id) })
 	return drops && health == Damaged || len(target) < min(len(original), l.topic.Replicas)
@@ -78,7 +78,7 @@ func (l *Leader) replicaIsReady(id int, cluster ClusterState) bool {
 	if live.Full && !live.Stopping {
 		return cluster.Live[l.state.Leader].Full || !l.Writable(cluster)
 	}
-	return live.Available() && (id == l.state.Leader || l.keepsUp(id, cluster))
+	return live.Available() && (id == l.state.Leader || l.followerKeepsUp(id, cluster))
 }
 
 // preferredLeader returns the replica that should lead. That is the target's first broker or, if

@@ -107,7 +107,7 @@ func TestAFailingLeaderDropsNothing(t *testing.T) {
 	s := newScenario(t, []int{1, 2}, 10, 10) // No follower has fetched, so the leader cannot hand over.
 	s.topic.Replicas = 1
 	s.setTarget(1)
-	if change, ok := s.Review(s.cluster, Unwritable); ok {
+	if change, ok := s.NextChangeToWrite(s.cluster, Unwritable); ok {
 		t.Fatalf("proposed %+v", change.Next)
 	}
 	s.expectProposal(1, 1)

@@ -15,20 +15,20 @@ const (
 	resignedBackoff = time.Minute
 )
 
-// Health is the state of the leader's own log.
-type Health int
+// LogHealth is the state of the leader's own log.
+type LogHealth int
 
 // A Damaged log has unreadable records but still takes writes. An Unwritable log has failed or hangs.
 const (
-	Healthy Health = iota
+	Healthy LogHealth = iota
 	Damaged
 	Unwritable
 )
 
-// Review returns the write, if any, that the caller should now try on the partition's key in
-// etcd. The caller fills in the change's Key, and must call ChangeFailed unless the write is
-// applied. Review may advance the high watermark.
-func (l *Leader) Review(cluster ClusterState, health Health) (meta.PartitionChange, bool) {
+// NextChangeToWrite returns the write, if any, that the caller should now try on the partition's
+// key in etcd. The caller fills in the change's Key, and must call ChangeFailed unless the write is
+// applied. The call may advance the high watermark.
+func (l *Leader) NextChangeToWrite(cluster ClusterState, health LogHealth) (meta.PartitionChange, bool) {
 	l.expireJoinWaits(cluster)
 	if l.pending == nil && l.stillRegistered(cluster) {
 		l.proposeNextChange(cluster, health)
@@ -40,12 +40,12 @@ func (l *Leader) Review(cluster ClusterState, health Health) (meta.PartitionChan
 	return l.pending.change, true
 }
 
-// HasUnsentChange reports whether a proposed write is waiting for the next call of Review.
+// HasUnsentChange reports whether a proposed write is waiting for the next call of NextChangeToWrite.
 func (l *Leader) HasUnsentChange() bool { return l.pending != nil && !l.pending.sent }
 
-// ChangeFailed records that the write that Review last returned was refused or timed out. etcd
-// may still apply that write, so it stays pending until the key's revision changes. To force such
-// a change, the next Review returns a write of the old state.
+// ChangeFailed records that the write that NextChangeToWrite last returned was refused or timed
+// out. etcd may still apply that write, so it stays pending until the revision of the partition's
+// etcd key changes. To force such a change, the next write stores the partition's old record again.
 func (l *Leader) ChangeFailed() {
 	if l.pending == nil || !l.pending.sent {
 		return
@@ -56,7 +56,7 @@ func (l *Leader) ChangeFailed() {
 // proposeNextChange proposes at most one change. In order of priority, these are: handing over
 // because this leader cannot go on, shrinking the in-sync set, finishing a move, adding a
 // follower to the in-sync set, and handing over to the preferred leader.
-func (l *Leader) proposeNextChange(cluster ClusterState, health Health) {
+func (l *Leader) proposeNextChange(cluster ClusterState, health LogHealth) {
 	if l.handOverIfNeeded(cluster, health == Unwritable) || l.shrinkISR(cluster) || l.finishMove(cluster, health) {
 		return
 	}
@@ -74,9 +74,10 @@ func (l *Leader) proposeNextChange(cluster ClusterState, health Health) {
 // or is cut off from its in-sync set. It reports whether it found a member to hand over to.
 func (l *Leader) handOverIfNeeded(cluster ClusterState, unwritable bool) bool {
 	leaving := !cluster.Live[l.state.Leader].Available()
-	for _, id := range l.successors(cluster) {
-		// A dead broker's etcd lease would have expired after this long. So a broker that is
-		// still registered is running, and this leader is cut off from it.
+	for _, id := range l.handOverCandidates(cluster) {
+		// If the follower had died, its etcd lease would have expired after this long a silence. So
+		// a silent follower that is still registered is running, and it is this leader that is cut
+		// off.
 		cutOff := l.canTakeOver(id, cluster) && l.timeSinceHeard(id, cluster) > max(cluster.MaxLag, cluster.LeaseTTL+time.Second) && !l.Writable(cluster)
 		switch {
 		case leaving && l.readyToLead(id, cluster):
@@ -91,9 +92,9 @@ func (l *Leader) handOverIfNeeded(cluster ClusterState, unwritable bool) bool {
 	return false
 }
 
-// successors returns the replicas in the order in which they are considered for a hand-over.
+// handOverCandidates returns the replicas in the order in which they are considered for a hand-over.
 // Those that have restarted since their last fetch come last, because they may decline.
-func (l *Leader) successors(cluster ClusterState) []int {
+func (l *Leader) handOverCandidates(cluster ClusterState) []int {
 	var notRestarted, restarted []int
 	for _, id := range l.state.Replicas {
 		if f := l.followers[id]; f != nil && f.registration == cluster.Live[id].Registration {
@@ -114,7 +115,7 @@ func (l *Leader) canTakeOver(id int, cluster ClusterState) bool {
 // readyToLead reports whether a broker can take over, keeps up, and has not restarted since its
 // last fetch.
 func (l *Leader) readyToLead(id int, cluster ClusterState) bool {
-	return l.canTakeOver(id, cluster) && l.keepsUp(id, cluster) && l.followers[id].registration == cluster.Live[id].Registration
+	return l.canTakeOver(id, cluster) && l.followerKeepsUp(id, cluster) && l.followers[id].registration == cluster.Live[id].Registration
 }
 
 // pastResignedBackoff returns false for a broker that resigned to this leader less than
@@ -138,10 +139,10 @@ func (l *Leader) handOver(id int, resigned bool, cluster ClusterState) {
 // replicas that a move will drop come first. It reports whether it proposed a change.
 func (l *Leader) shrinkISR(cluster ClusterState) bool {
 	var behind, leaving []int
-	for _, id := range l.state.DepartingFirst() {
+	for _, id := range l.state.ISRWithDepartingFirst() {
 		switch {
 		case id == l.state.Leader:
-		case !l.keepsUp(id, cluster):
+		case !l.followerKeepsUp(id, cluster):
 			behind = append(behind, id)
 		case !cluster.Live[id].Available():
 			leaving = append(leaving, id)
@@ -150,7 +151,7 @@ func (l *Leader) shrinkISR(cluster ClusterState) bool {
 	next := l.state
 	for _, id := range append(behind, leaving...) {
 		if len(next.ISR) > l.minInSync {
-			next = next.WithoutInSync(id)
+			next = next.WithoutISRMember(id)
 		}
 	}
 	if len(next.ISR) == len(l.state.ISR) {
@@ -161,5 +162,5 @@ func (l *Leader) shrinkISR(cluster ClusterState) bool {
 }
 
 func (l *Leader) propose(change meta.PartitionChange) {
-	l.pending = &proposal{change: change, next: change.Next}
+	l.pending = &pendingChange{change: change, next: change.Next}
 }

@@ -68,7 +68,7 @@ func New(c Config) *Member { return &Member{Config: c, owned: map[meta.Registrat
 func (m *Member) EndPreviousRegistration(ctx context.Context) (otherFolder bool, err error) {
 	old, wasLive := m.Cache.View().Live[m.ID]
 	if wasLive && old.FolderID == m.Broker.FolderID {
-		if err := m.Client.Revoke(ctx, old.Registration); err != nil {
+		if err := m.Client.RevokeLease(ctx, old.Registration); err != nil {
 			return false, err
 		}
 	}
@@ -112,12 +112,12 @@ func (m *Member) Register(ctx context.Context) error {
 	m.writeMu.Lock()
 	defer m.writeMu.Unlock()
 	if m.lastAttempt != 0 {
-		if err := m.Client.Revoke(ctx, m.lastAttempt); err != nil {
+		if err := m.Client.RevokeLease(ctx, m.lastAttempt); err != nil {
 			return err
 		}
 	}
 	sent := time.Now()
-	registration, err := m.Client.Grant(ctx, m.TTL)
+	registration, err := m.Client.GrantLease(ctx, m.TTL)
 	if err != nil {
 		return err
 	}
@@ -136,11 +136,11 @@ func (m *Member) Register(ctx context.Context) error {
 	m.mu.Lock()
 	m.current, m.renewedAt = registration, sent
 	m.mu.Unlock()
-	return m.awaitView(ctx, revision)
+	return m.awaitRevisionInView(ctx, revision)
 }
 
-// awaitView waits, for at most one TTL, until the view includes the write made at revision.
-func (m *Member) awaitView(ctx context.Context, revision int64) error {
+// awaitRevisionInView waits, for at most one TTL, until the view includes the write made at revision.
+func (m *Member) awaitRevisionInView(ctx context.Context, revision int64) error {
 	ctx, cancel := context.WithTimeout(ctx, m.TTL)
 	defer cancel()
 	_, err := m.Cache.AwaitRevision(ctx, revision)
@@ -157,7 +157,7 @@ func (m *Member) Run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		err := m.renew(ctx)
+		err := m.renewOrRegisterAgain(ctx)
 		switch {
 		case err != nil && healthy && ctx.Err() == nil:
 			m.Logger.Warn("cannot renew the registration in etcd", "error", err)
@@ -168,12 +168,12 @@ func (m *Member) Run(ctx context.Context) {
 	}
 }
 
-func (m *Member) renew(ctx context.Context) error {
+func (m *Member) renewOrRegisterAgain(ctx context.Context) error {
 	sent := time.Now()
 	// A short deadline lets the next renewal try another etcd member in time.
 	renewCtx, cancel := context.WithTimeout(ctx, m.TTL/3)
 	defer cancel()
-	err := m.Client.Renew(renewCtx, m.Registration())
+	err := m.Client.RenewLease(renewCtx, m.Registration())
 	if errors.Is(err, metastore.ErrExpired) {
 		m.Logger.Warn("the lease ran out; registering again")
 		return m.Register(ctx)
@@ -198,7 +198,7 @@ func (m *Member) updateLiveRecord(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return m.awaitView(ctx, revision)
+	return m.awaitRevisionInView(ctx, revision)
 }
 
 func (m *Member) liveRecord(r meta.Registration) meta.Live {
@@ -219,7 +219,7 @@ func (m *Member) Leave(ctx context.Context) error {
 	if !m.Connected(time.Now()) {
 		return nil // The lease has expired, or will expire before etcd answers.
 	}
-	return m.Client.Revoke(ctx, m.Registration())
+	return m.Client.RevokeLease(ctx, m.Registration())
 }
 
 // Stopping reports whether AnnounceStop was called.
@@ -236,8 +236,8 @@ func (m *Member) Registration() meta.Registration {
 	return m.current
 }
 
-// Owns reports whether this process made the registration.
-func (m *Member) Owns(r meta.Registration) bool {
+// OwnsRegistration reports whether this process made the registration.
+func (m *Member) OwnsRegistration(r meta.Registration) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.owned[r]

@@ -10,8 +10,8 @@ import (
 	"github.com/go-json-experiment/json"
 )
 
-// These are the kinds of key under <prefix>/state/, which every broker watches. Each comment
-// gives the rest of the key and the type of its value.
+// These are the kinds of etcd key under <prefix>/state/, which every broker watches. The comment on
+// each gives the rest of the key and the type of its value.
 const (
 	KindBrokers    = "brokers"    // /<id>: Broker
 	KindLive       = "live"       // /<id>: Live, attached to the broker's etcd lease
@@ -33,23 +33,23 @@ const (
 	GroupClaims     = "claims/"                   // <partition>: Claim
 )
 
-// Entry is the value of one key, with what etcd records about the key.
-type Entry struct {
+// EtcdValue is the value of one etcd key, with the key's revisions and its etcd lease.
+type EtcdValue struct {
 	Value                       []byte
 	Lease                       int64
 	CreateRevision, ModRevision int64
 }
 
-// Editor builds the next View, copying a topic's partitions only if it
+// ViewEditor builds the next View, copying a topic's partitions only if it
 // changes them.
-type Editor struct {
+type ViewEditor struct {
 	next   *View
 	copied map[string]bool
 }
 
 // Edit begins a new view as a copy of v.
-func Edit(v *View) *Editor {
-	return &Editor{copied: map[string]bool{}, next: &View{
+func Edit(v *View) *ViewEditor {
+	return &ViewEditor{copied: map[string]bool{}, next: &View{
 		Level:      max(v.Level, Level1),
 		Brokers:    clone(v.Brokers),
 		Live:       clone(v.Live),
@@ -72,7 +72,7 @@ func clone[K comparable, V any](m map[K]V) map[K]V {
 
 // Apply updates the view with one changed key, given without the state prefix. kv is nil if the
 // key was deleted. Unknown kinds of key are ignored.
-func (e *Editor) Apply(key string, kv *Entry) error {
+func (e *ViewEditor) Apply(key string, kv *EtcdValue) error {
 	if key == LevelKey {
 		return e.setLevel(kv)
 	}
@@ -80,9 +80,9 @@ func (e *Editor) Apply(key string, kv *Entry) error {
 	var err error
 	switch v := e.next; kind {
 	case KindBrokers:
-		err = setByID(v.Brokers, name, kv, func(b *Broker) { b.Revision = kv.ModRevision })
+		err = decodeOrDeleteByID(v.Brokers, name, kv, func(b *Broker) { b.Revision = kv.ModRevision })
 	case KindLive:
-		err = setByID(v.Live, name, kv, func(l *Live) {
+		err = decodeOrDeleteByID(v.Live, name, kv, func(l *Live) {
 			l.Level, l.Registration, l.Revision = max(l.Level, Level1), Registration(kv.Lease), kv.ModRevision
 		})
 	case KindController:
@@ -92,19 +92,19 @@ func (e *Editor) Apply(key string, kv *Entry) error {
 			err = json.Unmarshal(kv.Value, &v.Controller)
 		}
 	case KindTopics:
-		err = set(v.Topics, name, kv, func(t *Topic) { t.Revision = kv.ModRevision })
+		err = decodeOrDelete(v.Topics, name, kv, func(t *Topic) { t.Revision = kv.ModRevision })
 	case KindPartitions:
-		err = editInTopic(e, v.partitions, key, func(partitions map[int]Partition, index string) error {
-			return setByID(partitions, index, kv, func(p *Partition) { p.Revision = kv.ModRevision })
+		err = editPerTopicRecord(e, v.partitions, key, func(partitions map[int]Partition, index string) error {
+			return decodeOrDeleteByID(partitions, index, kv, func(p *Partition) { p.Revision = kv.ModRevision })
 		})
 	case KindQueues:
-		err = editInTopic(e, v.queues, key, func(queues map[string]Queue, name string) error {
-			return set(queues, name, kv, func(q *Queue) { q.Revision = kv.ModRevision })
+		err = editPerTopicRecord(e, v.queues, key, func(queues map[string]Queue, name string) error {
+			return decodeOrDelete(queues, name, kv, func(q *Queue) { q.Revision = kv.ModRevision })
 		})
 	case KindDrafts:
-		err = set(v.drafts, name, kv, func(*struct{}) {})
+		err = decodeOrDelete(v.drafts, name, kv, func(*struct{}) {})
 	case KindDeleted:
-		err = set(v.Deleted, name, kv, func(*Deletion) {})
+		err = decodeOrDelete(v.Deleted, name, kv, func(*Deletion) {})
 	}
 	if err != nil {
 		return fmt.Errorf("etcd key %q: %w", key, err)
@@ -112,9 +112,9 @@ func (e *Editor) Apply(key string, kv *Entry) error {
 	return nil
 }
 
-// editInTopic handles a key of the form <kind>/<topic id>/<name>. It calls edit with the name
+// editPerTopicRecord handles a key of the form <kind>/<topic id>/<name>. It calls edit with the name
 // and with a map of the topic's records of that kind that no earlier view shares.
-func editInTopic[K comparable, V any](e *Editor, byTopic map[string]map[K]V, key string, edit func(map[K]V, string) error) error {
+func editPerTopicRecord[K comparable, V any](e *ViewEditor, byTopic map[string]map[K]V, key string, edit func(map[K]V, string) error) error {
 	folder, name := path.Split(key)
 	topicID := path.Base(folder)
 	records := byTopic[topicID]
@@ -129,9 +129,9 @@ func editInTopic[K comparable, V any](e *Editor, byTopic map[string]map[K]V, key
 	return err
 }
 
-// set decodes kv into m[key], or deletes the entry if kv is nil. It calls stamp on the decoded
-// value to fill in the fields that come from etcd, such as the revision.
-func set[K comparable, V any](m map[K]V, key K, kv *Entry, stamp func(*V)) error {
+// decodeOrDelete decodes kv into m[key], or deletes the entry if kv is nil. It calls stamp on the
+// decoded value to fill in the fields that come from etcd, such as the revision.
+func decodeOrDelete[K comparable, V any](m map[K]V, key K, kv *EtcdValue, stamp func(*V)) error {
 	if kv == nil {
 		delete(m, key)
 		return nil
@@ -145,35 +145,35 @@ func set[K comparable, V any](m map[K]V, key K, kv *Entry, stamp func(*V)) error
 	return nil
 }
 
-func setByID[V any](m map[int]V, name string, kv *Entry, stamp func(*V)) error {
+func decodeOrDeleteByID[V any](m map[int]V, name string, kv *EtcdValue, stamp func(*V)) error {
 	id, err := strconv.Atoi(name)
 	if err != nil {
 		return err
 	}
-	return set(m, id, kv, stamp)
+	return decodeOrDelete(m, id, kv, stamp)
 }
 
 // Apply adds one key to the group, given without the group's prefix. Unknown kinds of key are
 // ignored.
-func (g *Group) Apply(key string, kv *Entry) error {
+func (g *Group) Apply(key string, kv *EtcdValue) error {
 	if key == GroupStartKey {
 		g.Start = GroupStart{CreateRevision: kv.CreateRevision, Revision: kv.ModRevision}
 		return json.Unmarshal(kv.Value, &g.Start)
 	}
 	switch cut := strings.LastIndexByte(key, '/') + 1; key[:cut] {
 	case GroupLive:
-		return set(g.Live, key[cut:], kv, func(p *LiveMember) { p.Lease, p.Revision = Registration(kv.Lease), kv.ModRevision })
+		return decodeOrDelete(g.Live, key[cut:], kv, func(p *LiveMember) { p.Lease, p.Revision = Registration(kv.Lease), kv.ModRevision })
 	case GroupMembers:
-		return set(g.Members, key[cut:], kv, func(m *Member) { m.Revision = kv.ModRevision })
+		return decodeOrDelete(g.Members, key[cut:], kv, func(m *Member) { m.Revision = kv.ModRevision })
 	case GroupClaims:
-		return setByID(g.Claims, key[cut:], kv, func(c *Claim) { c.Revision = kv.ModRevision })
+		return decodeOrDeleteByID(g.Claims, key[cut:], kv, func(c *Claim) { c.Revision = kv.ModRevision })
 	}
 	return nil
 }
 
 // View returns the edited view as of the revision. The editor must not be used afterwards.
-func (e *Editor) View(revision int64) *View {
+func (e *ViewEditor) View(revision int64) *View {
 	e.next.Revision = revision
-	e.next.markOutdated()
+	e.next.markBrokersBelowClusterLevel()
 	return e.next
 }

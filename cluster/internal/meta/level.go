@@ -43,15 +43,15 @@ func (l Level) CheckSupported() error {
 	return nil
 }
 
-// BrokersBelow returns the ids, in order, of the known brokers that are down or
+// BrokersDownOrBelowLevel returns the ids, in order, of the known brokers that are down or
 // that do not support the level.
-func (v *View) BrokersBelow(level Level) []int {
+func (v *View) BrokersDownOrBelowLevel(level Level) []int {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(v.Brokers)), func(id int) bool { return v.Live[id].Level >= level })
 }
 
 // setLevel applies a change of LevelKey. It fails on a level that this release
 // does not support, so that no view ever holds records of such a level.
-func (e *Editor) setLevel(kv *Entry) error {
+func (e *ViewEditor) setLevel(kv *EtcdValue) error {
 	record := ClusterLevel{Level: Level1}
 	if kv != nil {
 		if err := json.Unmarshal(kv.Value, &record); err != nil {
@@ -62,8 +62,9 @@ func (e *Editor) setLevel(kv *Entry) error {
 	return record.Level.CheckSupported()
 }
 
-// markOutdated sets Outdated on the registrations below the cluster's level.
-func (v *View) markOutdated() {
+// markBrokersBelowClusterLevel sets Outdated on each live broker whose feature level is below the
+// cluster's.
+func (v *View) markBrokersBelowClusterLevel() {
 	for id, live := range v.Live {
 		live.Outdated = live.Level < v.Level
 		v.Live[id] = live

@@ -55,8 +55,8 @@ func (p Partition) WithoutRestoreLosses() Partition {
 	return p
 }
 
-// LostSince reports whether an operator accepted data loss after the epoch.
-func (p Partition) LostSince(epoch int32) bool {
+// LostDataSinceEpoch reports whether an operator accepted data loss after the epoch.
+func (p Partition) LostDataSinceEpoch(epoch int32) bool {
 	return slices.ContainsFunc(p.Losses, func(loss Loss) bool { return !loss.Restore && loss.Epoch > epoch })
 }
 

@@ -45,14 +45,14 @@ func TestLossesOfARestoreNeverCountAsAcceptedOnes(t *testing.T) {
 		placement = placement.WithRestoreLoss(10+epoch, 20+int64(epoch))
 	}
 	p := placement.Partition()
-	if len(p.Losses) != 1+maxRestoreLosses || !p.LostSince(2) || p.LostSince(3) || p.OffsetAfterLosses(500, 3) != 20 {
+	if len(p.Losses) != 1+maxRestoreLosses || !p.LostDataSinceEpoch(2) || p.LostDataSinceEpoch(3) || p.OffsetAfterLosses(500, 3) != 20 {
 		t.Fatalf("after many restores the losses are %v", p.Losses)
 	}
 	// A group's epoch is never below that of the last restore, so only these losses may lower it.
 	for p.Epoch = 100; p.Epoch < 100+2*maxLosses; p.Epoch++ {
 		p = p.WithLoss(400)
 	}
-	if len(p.Losses) != maxLosses+maxRestoreLosses || !p.LostSince(99) {
+	if len(p.Losses) != maxLosses+maxRestoreLosses || !p.LostDataSinceEpoch(99) {
 		t.Fatalf("after many elections the losses are %v", p.Losses)
 	}
 	restoredOnly := Placement{Epoch: 10}.WithRestoreLoss(10, 20).Partition()

@@ -22,7 +22,7 @@ func (p Partition) TargetReplicas() []int {
 
 // OriginalReplicas returns the replicas that the partition had before its current move, if any,
 // began.
-func (p Partition) OriginalReplicas() []int { return except(p.Replicas, p.Adding...) }
+func (p Partition) OriginalReplicas() []int { return idsExcept(p.Replicas, p.Adding...) }
 
 // Bootstrapping reports whether the broker's replica was added by the current move and is not
 // in sync yet.
@@ -30,14 +30,14 @@ func (p Partition) Bootstrapping(broker int) bool {
 	return slices.Contains(p.Adding, broker) && !p.InSync(broker)
 }
 
-// DepartingFirst returns the in-sync set, starting with the members that a move
+// ISRWithDepartingFirst returns the in-sync set, starting with the members that a move
 // is to drop. The caller must not change it.
-func (p Partition) DepartingFirst() []int {
+func (p Partition) ISRWithDepartingFirst() []int {
 	if !p.Moving() {
 		return p.ISR
 	}
-	departing := except(p.ISR, p.Target...)
-	return append(departing, except(p.ISR, departing...)...)
+	departing := idsExcept(p.ISR, p.Target...)
+	return append(departing, idsExcept(p.ISR, departing...)...)
 }
 
 // Moves returns the partition's unfinished moves, by pairing each replica that is to be removed
@@ -46,7 +46,7 @@ func (p Partition) Moves() []Move {
 	if !p.Moving() {
 		return nil
 	}
-	from, to := except(p.Replicas, p.Target...), except(p.Target, p.OriginalReplicas()...)
+	from, to := idsExcept(p.Replicas, p.Target...), idsExcept(p.Target, p.OriginalReplicas()...)
 	moves := make([]Move, max(len(from), len(to)))
 	for i, id := range from {
 		moves[i].From = id
@@ -74,14 +74,16 @@ func (p Partition) WithReplica(broker int) Partition {
 
 // CancelledReplicas returns the replicas that a move added, but that are no longer in Target
 // and are not in sync.
-func (p Partition) CancelledReplicas() []int { return except(except(p.Adding, p.Target...), p.ISR...) }
+func (p Partition) CancelledReplicas() []int {
+	return idsExcept(idsExcept(p.Adding, p.Target...), p.ISR...)
+}
 
 // WithoutReplicas returns p without the replicas on these brokers, and lists the brokers in
 // Dropped so that they delete their data. It begins a new leader epoch, so that a removed
 // replica's progress is never mistaken for that of a later replica on the same broker.
 func (p Partition) WithoutReplicas(brokers []int) Partition {
 	if len(brokers) > 0 {
-		p.Replicas, p.ISR, p.Adding = except(p.Replicas, brokers...), except(p.ISR, brokers...), except(p.Adding, brokers...)
+		p.Replicas, p.ISR, p.Adding = idsExcept(p.Replicas, brokers...), idsExcept(p.ISR, brokers...), idsExcept(p.Adding, brokers...)
 		p.Dropped = slices.Concat(p.Dropped, brokers)
 		p.Epoch++
 	}
@@ -90,18 +92,19 @@ func (p Partition) WithoutReplicas(brokers []int) Partition {
 
 // WithMoveFinished returns p with Target as its replicas, and with every other replica removed.
 func (p Partition) WithMoveFinished() Partition {
-	p = p.WithoutReplicas(except(p.Replicas, p.Target...))
+	p = p.WithoutReplicas(idsExcept(p.Replicas, p.Target...))
 	p.Replicas, p.Target, p.Adding = p.Target, nil, nil
 	return p
 }
 
-// WithoutDropOrder returns p with the broker removed from Dropped.
+// WithoutDropOrder returns p with the broker removed from Dropped, the list of former replicas that
+// must still delete their data.
 func (p Partition) WithoutDropOrder(broker int) Partition {
-	p.Dropped = except(p.Dropped, broker)
+	p.Dropped = idsExcept(p.Dropped, broker)
 	return p
 }
 
-// except returns a copy of ids without the unwanted ones.
-func except(ids []int, unwanted ...int) []int {
+// idsExcept returns a copy of ids without the unwanted ones.
+func idsExcept(ids []int, unwanted ...int) []int {
 	return slices.DeleteFunc(slices.Clone(ids), func(id int) bool { return slices.Contains(unwanted, id) })
 }

@@ -24,13 +24,15 @@ type Queue struct {
 
 	// Start is where the queue was asked to begin: "earliest", "latest" or an RFC 3339 time.
 	Start string `json:"start"`
-	// Starts has the position that Start meant in each partition, unless that was offset 0.
+	// Starts holds the offset at which the queue began in each partition, as worked out from Start.
+	// Partitions that began at offset 0 are left out.
 	Starts []EpochPosition `json:"starts,omitempty"`
 
 	Revision int64 `json:"-"`
 }
 
-// queueSegmentBytes is small because a queue's log is cut by whole segments.
+// queueSegmentBytes is the segment size of a queue's log. It is small because old entries can only
+// be deleted a whole segment at a time.
 const queueSegmentBytes = 4 << 20
 
 // LogKey returns the key of the queue's log, given the id of the queue's topic.
@@ -54,8 +56,9 @@ func UserTopicID(id string) string {
 	return topicID
 }
 
-// UserName returns the name by which users know the topic. For a queue's log, that is the name of the queue's topic.
-func (t Topic) UserName() string {
+// UserVisibleName returns the name by which users know the topic. For a queue's log, that is the
+// name of the queue's topic.
+func (t Topic) UserVisibleName() string {
 	if t.Queue != "" {
 		return t.QueueTopic
 	}
@@ -86,8 +89,8 @@ func (v *View) Queues(topicID string) []Queue {
 	return queues
 }
 
-// TopicsWithLogs yields every topic, and the internal topic of every queue.
-func (v *View) TopicsWithLogs() iter.Seq[Topic] {
+// TopicsAndQueueLogs yields every topic, and the internal topic of every queue.
+func (v *View) TopicsAndQueueLogs() iter.Seq[Topic] {
 	return func(yield func(Topic) bool) {
 		for _, topic := range v.Topics {
 			if !yield(topic) {

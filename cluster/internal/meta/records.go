@@ -138,7 +138,8 @@ type Partition struct {
 	// Resigned is the previous leader, if it stepped down because it was unable to serve the
 	// partition.
 	Resigned int `json:"resigned,omitzero"`
-	// Losses are the points from which offsets may have been used again, oldest first.
+	// Losses lists, oldest first, the offsets from which records may have been lost, so that the
+	// same offsets may now hold other records.
 	Losses []Loss `json:"losses,omitempty"`
 
 	// Target is what Replicas will be when the current move has finished. It is empty if there
@@ -163,15 +164,15 @@ func (p Partition) WithLeader(broker int, registration Registration) Partition {
 	return p
 }
 
-// WithoutLeader returns p awaiting an election.
+// WithoutLeader returns p with no leader, so that the controller elects one.
 func (p Partition) WithoutLeader() Partition {
 	p.Leader, p.LeaderRegistration = 0, 0
 	return p
 }
 
-// WithoutInSync returns p with the broker neither in sync nor leading.
-func (p Partition) WithoutInSync(broker int) Partition {
-	p.ISR = except(p.ISR, broker)
+// WithoutISRMember returns p with the broker neither in sync nor leading.
+func (p Partition) WithoutISRMember(broker int) Partition {
+	p.ISR = idsExcept(p.ISR, broker)
 	if p.Leader == broker {
 		return p.WithoutLeader()
 	}

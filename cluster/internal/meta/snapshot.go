@@ -54,9 +54,9 @@ func (p Placement) Partition() Partition {
 	return Partition{Replicas: p.Replicas, ISR: p.ISR, Epoch: p.Epoch, Losses: p.Losses, Target: p.Target, Adding: p.Adding, Dropped: p.Dropped}
 }
 
-// Save converts a topic and its groups, which are keyed by name, to the form that a Snapshot
+// ExportTopic converts a topic and its groups, which are keyed by name, to the form that a Snapshot
 // stores.
-func (v *View) Save(topic Topic, groups map[string]*Group) SavedTopic {
+func (v *View) ExportTopic(topic Topic, groups map[string]*Group) SavedTopic {
 	saved := SavedTopic{Topic: topic, Groups: map[string][]int64{}}
 	for index := range topic.Partitions {
 		p := v.Partition(PartitionKey{topic.ID, index})

@@ -36,9 +36,9 @@ type TopicPartition struct {
 // before it is acknowledged.
 func (p TopicPartition) MinInSync() int { return p.Topic.MinInSyncFor(len(p.Replicas) - len(p.Adding)) }
 
-// SameState reports whether two views hold the same records. Their revisions may differ, because
+// SameRecords reports whether two views hold the same records. Their revisions may differ, because
 // etcd's revision also counts writes to keys that are not in a view.
-func (v *View) SameState(other *View) bool {
+func (v *View) SameRecords(other *View) bool {
 	a, b := *v, *other
 	a.Revision, b.Revision = 0, 0
 	return reflect.DeepEqual(a, b)
@@ -54,7 +54,7 @@ func (v *View) Topic(name string) (Topic, bool) {
 func (v *View) Partition(key PartitionKey) Partition { return v.partitions[key.TopicID][key.Index] }
 
 // Partitions yields every partition of every topic, and every queue's log.
-func (v *View) Partitions() iter.Seq[TopicPartition] { return v.PartitionsOf(v.TopicsWithLogs()) }
+func (v *View) Partitions() iter.Seq[TopicPartition] { return v.PartitionsOf(v.TopicsAndQueueLogs()) }
 
 // PartitionsOf yields the partitions of these topics, in order.
 func (v *View) PartitionsOf(topics iter.Seq[Topic]) iter.Seq[TopicPartition] {
@@ -91,8 +91,8 @@ func (v *View) CanTakeWrites(p TopicPartition) bool {
 	return able >= p.MinInSync()
 }
 
-// LiveInSync counts the members of p's in-sync set that are live.
-func (v *View) LiveInSync(p Partition) (n int) {
+// CountLiveInSync counts the members of p's in-sync set that are live.
+func (v *View) CountLiveInSync(p Partition) (n int) {
 	for _, id := range p.ISR {
 		if _, live := v.Live[id]; live {
 			n++
@@ -105,7 +105,7 @@ func (v *View) LiveInSync(p Partition) (n int) {
 // records, but no topic record and no broker that is still creating them.
 func (v *View) AbandonedTopics() []string {
 	unclaimed := maps.Clone(v.partitions)
-	for topic := range v.TopicsWithLogs() {
+	for topic := range v.TopicsAndQueueLogs() {
 		delete(unclaimed, topic.ID)
 	}
 	var ids []string

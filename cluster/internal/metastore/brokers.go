@@ -22,7 +22,7 @@ func (c *Client) Cluster(ctx context.Context, create bool) (meta.Cluster, error)
 	key := c.keys.cluster()
 	if create {
 		fresh := meta.Cluster{Format: meta.SupportedLevel, ID: meta.NewID(), PeerSecret: rand.Text()}
-		if _, err := c.write(ctx, when(Unchanged(key, 0)), c.keys.putCluster(fresh)...); err != nil && !errors.Is(err, ErrConflict) {
+		if _, err := c.write(ctx, conditions(Unchanged(key, 0)), c.keys.putCluster(fresh)...); err != nil && !errors.Is(err, ErrConflict) {
 			return meta.Cluster{}, err
 		}
 	}
@@ -30,19 +30,19 @@ func (c *Client) Cluster(ctx context.Context, create bool) (meta.Cluster, error)
 	return cluster, err
 }
 
-// Grant creates an etcd lease. etcd counts in whole seconds, so ttl is rounded up.
-func (c *Client) Grant(ctx context.Context, ttl time.Duration) (meta.Registration, error) {
+// GrantLease creates an etcd lease. etcd counts in whole seconds, so ttl is rounded up.
+func (c *Client) GrantLease(ctx context.Context, ttl time.Duration) (meta.Registration, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	lease, err := c.etcd.Grant(ctx, int64(math.Ceil(ttl.Seconds())))
 	if err != nil {
-		return 0, unavailable(err)
+		return 0, errEtcdUnavailable(err)
 	}
 	return meta.Registration(lease.ID), nil
 }
 
-// Renew extends an etcd lease by its full TTL, or returns ErrExpired.
-func (c *Client) Renew(ctx context.Context, r meta.Registration) error {
+// RenewLease extends an etcd lease by its full TTL, or returns ErrExpired.
+func (c *Client) RenewLease(ctx context.Context, r meta.Registration) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	_, err := c.etcd.KeepAliveOnce(ctx, clientv3.LeaseID(r))
@@ -50,18 +50,18 @@ func (c *Client) Renew(ctx context.Context, r meta.Registration) error {
 	case errors.Is(err, rpctypes.ErrLeaseNotFound):
 		return ErrExpired
 	case err != nil:
-		return unavailable(err)
+		return errEtcdUnavailable(err)
 	}
 	return nil
 }
 
-// Revoke ends an etcd lease, which deletes the keys that are attached to it. It returns nil if the
-// lease has already ended.
-func (c *Client) Revoke(ctx context.Context, r meta.Registration) error {
+// RevokeLease ends an etcd lease, which deletes the keys that are attached to it. It returns nil if
+// the lease has already ended.
+func (c *Client) RevokeLease(ctx context.Context, r meta.Registration) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	if _, err := c.etcd.Revoke(ctx, clientv3.LeaseID(r)); err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
-		return unavailable(err)
+		return errEtcdUnavailable(err)
 	}
 	return nil
 }
@@ -89,7 +89,7 @@ func (c *Client) Register(ctx context.Context, id int, was, b meta.Broker, live 
 		}
 		tried, b.Draining = revisions, known.Draining
 		revision, err = c.write(ctx,
-			when(Unchanged(c.keys.live(id), 0), Unchanged(c.keys.broker(id), knownRevision), Unchanged(c.keys.cluster(), clusterRevision)),
+			conditions(Unchanged(c.keys.liveBroker(id), 0), Unchanged(c.keys.broker(id), knownRevision), Unchanged(c.keys.cluster(), clusterRevision)),
 			Put(c.keys.broker(id), b), c.putLive(id, live))
 		if !errors.Is(err, ErrConflict) {
 			return revision, err
@@ -99,40 +99,40 @@ func (c *Client) Register(ctx context.Context, id int, was, b meta.Broker, live 
 
 // UpdateLive rewrites a broker's live record, under the same registration.
 func (c *Client) UpdateLive(ctx context.Context, id int, live meta.Live) (revision int64, err error) {
-	held := clientv3.Compare(clientv3.LeaseValue(c.keys.live(id)), "=", int64(live.Registration))
-	return c.write(ctx, when(held), c.putLive(id, live))
+	held := clientv3.Compare(clientv3.LeaseValue(c.keys.liveBroker(id)), "=", int64(live.Registration))
+	return c.write(ctx, conditions(held), c.putLive(id, live))
 }
 
 func (c *Client) putLive(id int, live meta.Live) clientv3.Op {
-	return Put(c.keys.live(id), live, clientv3.WithLease(clientv3.LeaseID(live.Registration)))
+	return Put(c.keys.liveBroker(id), live, clientv3.WithLease(clientv3.LeaseID(live.Registration)))
 }
 
-// Campaign makes the broker the controller, unless there is one.
-func (c *Client) Campaign(ctx context.Context, id int, r meta.Registration) error {
+// CampaignForController makes the broker the controller, unless there is one.
+func (c *Client) CampaignForController(ctx context.Context, id int, r meta.Registration) error {
 	key := c.keys.controller()
-	_, err := c.write(ctx, when(Unchanged(key, 0)), Put(key, meta.Controller{Broker: id}, clientv3.WithLease(clientv3.LeaseID(r))))
+	_, err := c.write(ctx, conditions(Unchanged(key, 0)), Put(key, meta.Controller{Broker: id}, clientv3.WithLease(clientv3.LeaseID(r))))
 	return err
 }
 
-// Resign ends a controller's term.
-func (c *Client) Resign(ctx context.Context, term int64) error {
-	_, err := c.write(ctx, when(c.inTerm(term)), clientv3.OpDelete(c.keys.controller()))
+// ResignAsController ends a controller's term.
+func (c *Client) ResignAsController(ctx context.Context, term int64) error {
+	_, err := c.write(ctx, conditions(c.controllerTermIs(term)), clientv3.OpDelete(c.keys.controller()))
 	return err
 }
 
-func (c *Client) inTerm(term int64) clientv3.Cmp {
+func (c *Client) controllerTermIs(term int64) clientv3.Cmp {
 	return clientv3.Compare(clientv3.CreateRevision(c.keys.controller()), "=", term)
 }
 
 // UpdateBroker replaces a broker's record, or returns ErrConflict if the record's revision is no
 // longer b.Revision.
 func (c *Client) UpdateBroker(ctx context.Context, id int, b meta.Broker) (revision int64, err error) {
-	return c.write(ctx, when(Unchanged(c.keys.broker(id), b.Revision)), Put(c.keys.broker(id), b))
+	return c.write(ctx, conditions(Unchanged(c.keys.broker(id), b.Revision)), Put(c.keys.broker(id), b))
 }
 
 // ForgetBroker removes a broker's record. It returns ErrConflict if the broker is live, or if the
 // record's revision is no longer b.Revision.
 func (c *Client) ForgetBroker(ctx context.Context, id int, b meta.Broker) (revision int64, err error) {
 	key := c.keys.broker(id)
-	return c.write(ctx, when(Unchanged(key, b.Revision), Unchanged(c.keys.live(id), 0)), clientv3.OpDelete(key))
+	return c.write(ctx, conditions(Unchanged(key, b.Revision), Unchanged(c.keys.liveBroker(id), 0)), clientv3.OpDelete(key))
 }

@@ -22,17 +22,17 @@ const relistDelay = 250 * time.Millisecond
 type Cache struct {
 	client  *Client
 	logger  *slog.Logger
-	current atomic.Pointer[published]
+	current atomic.Pointer[publishedView]
 }
 
-type published struct {
+type publishedView struct {
 	view     *meta.View
 	replaced chan struct{}
 }
 
 // NewCache reads the first view from etcd. Call Run to keep the view current.
 func NewCache(ctx context.Context, client *Client, logger *slog.Logger) (*Cache, error) {
-	view, err := client.List(ctx)
+	view, err := client.ReadView(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +47,7 @@ func NewEmptyCache(client *Client, logger *slog.Logger) *Cache {
 
 func newCache(client *Client, view *meta.View, logger *slog.Logger) *Cache {
 	c := &Cache{client: client, logger: logger}
-	c.current.Store(&published{view, make(chan struct{})})
+	c.current.Store(&publishedView{view, make(chan struct{})})
 	return c
 }
 
@@ -72,7 +72,7 @@ func (c *Cache) Await(ctx context.Context, ok func(*meta.View) bool) (*meta.View
 		select {
 		case <-replaced:
 		case <-ctx.Done():
-			return nil, unavailable(ctx.Err())
+			return nil, errEtcdUnavailable(ctx.Err())
 		}
 	}
 }
@@ -86,7 +86,7 @@ func (c *Cache) AwaitRevision(ctx context.Context, revision int64) (*meta.View, 
 // revision of the newest record. It cannot wait for etcd's own revision, because that also counts
 // writes to keys that are not in the view.
 func (c *Cache) Sync(ctx context.Context) (*meta.View, error) {
-	reply, err := c.client.read(ctx, clientv3.OpGet(c.client.keys.state(), append(clientv3.WithLastRev(), clientv3.WithKeysOnly())...))
+	reply, err := c.client.readWithCounterCheck(ctx, clientv3.OpGet(c.client.keys.statePrefix(), append(clientv3.WithLastRev(), clientv3.WithKeysOnly())...))
 	if err != nil {
 		return nil, err
 	}
@@ -97,9 +97,9 @@ func (c *Cache) Sync(ctx context.Context) (*meta.View, error) {
 	return c.AwaitRevision(ctx, newest)
 }
 
-// Until returns a context that ends with ctx, or at the first view that
+// ContextUntil returns a context that ends with ctx, or at the first view that
 // satisfies ended. The caller must call stop.
-func (c *Cache) Until(ctx context.Context, ended func(*meta.View) bool) (_ context.Context, stop func()) {
+func (c *Cache) ContextUntil(ctx context.Context, ended func(*meta.View) bool) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
@@ -113,7 +113,7 @@ func (c *Cache) Until(ctx context.Context, ended func(*meta.View) bool) (_ conte
 // lists the metadata again.
 func (c *Cache) Run(ctx context.Context) {
 	for {
-		err := c.follow(ctx)
+		err := c.watchAndPublish(ctx)
 		if ctx.Err() != nil || c.client.Outdated() != nil {
 			return
 		}
@@ -124,22 +124,24 @@ func (c *Cache) Run(ctx context.Context) {
 	}
 }
 
-// follow publishes views until its watch breaks. It lists the metadata after it has opened the
-// watch, and the list checks the counter, so no event from a restored etcd reaches a view.
-func (c *Cache) follow(ctx context.Context) error {
+// watchAndPublish publishes views until its watch breaks. It lists the metadata after it has opened
+// the watch, and the list checks the counter, so no event from a restored etcd reaches a view.
+func (c *Cache) watchAndPublish(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	watch, err := c.client.watchState(ctx)
 	if err != nil {
 		return err
 	}
-	view, err := c.client.List(ctx)
+	view, err := c.client.ReadView(ctx)
 	if err != nil {
 		return err
 	}
 	switch last := c.View(); {
-	case view.Revision < last.Revision && !view.SameState(last):
-		// This catches the loss of a change for which the counter had not been advanced yet.
+	case view.Revision < last.Revision && !view.SameRecords(last):
+		// The metadata just read is older than the last view and differs, so etcd has lost writes.
+		// This catches the loss of a change so recent that the broker's counter in etcd does not
+		// reflect it yet.
 		return c.client.markOutdated("etcd's revision", view.Revision, last.Revision)
 	case view.Revision < watch.openedAt:
 		return errors.New("the etcd members disagree about the revision; check that they all belong to one cluster")
@@ -153,19 +155,19 @@ func (c *Cache) follow(ctx context.Context) error {
 }
 
 func (c *Cache) publish(view *meta.View) {
-	close(c.current.Swap(&published{view, make(chan struct{})}).replaced)
+	close(c.current.Swap(&publishedView{view, make(chan struct{})}).replaced)
 }
 
-// List reads a View directly from etcd.
-func (c *Client) List(ctx context.Context) (*meta.View, error) {
-	prefix := c.keys.state()
-	reply, err := c.read(ctx, clientv3.OpGet(prefix, clientv3.WithPrefix()))
+// ReadView reads a View directly from etcd.
+func (c *Client) ReadView(ctx context.Context) (*meta.View, error) {
+	prefix := c.keys.statePrefix()
+	reply, err := c.readWithCounterCheck(ctx, clientv3.OpGet(prefix, clientv3.WithPrefix()))
 	if err != nil {
 		return nil, err
 	}
 	e := meta.Edit(&meta.View{})
 	for _, kv := range reply.Responses[0].GetResponseRange().Kvs {
-		if err := e.Apply(strings.TrimPrefix(string(kv.Key), prefix), entry(kv)); err != nil {
+		if err := e.Apply(strings.TrimPrefix(string(kv.Key), prefix), toEtcdValue(kv)); err != nil {
 			return nil, err
 		}
 	}

@@ -54,18 +54,18 @@ type Options struct {
 // Client reads and writes one cluster's keys.
 type Client struct {
 	etcd    *clientv3.Client
-	keys    keys
-	counter counter
+	keys    etcdKeys
+	counter lostWriteCounter
 
 	queuesMu sync.Mutex
-	queues   map[meta.GroupKey]*queue
+	queues   map[meta.GroupKey]*batchQueue
 }
 
 // Connect returns a client that reconnects automatically.
 func Connect(o Options) (*Client, error) {
 	reconnect := backoff.DefaultConfig // The default delay grows to two minutes, which is too long.
 	reconnect.BaseDelay, reconnect.MaxDelay = 50*time.Millisecond, 500*time.Millisecond
-	interceptors := []grpc.UnaryClientInterceptor{keepCause}
+	interceptors := []grpc.UnaryClientInterceptor{saveGRPCError}
 	if o.Shortcut != nil {
 		interceptors = append(interceptors, o.Shortcut)
 	}
@@ -86,11 +86,11 @@ func Connect(o Options) (*Client, error) {
 	if errors.Is(err, rpctypes.ErrAuthFailed) {
 		return nil, fmt.Errorf("etcd refuses the user %q: %w", o.User, err)
 	} else if err != nil {
-		return nil, unavailable(err)
+		return nil, errEtcdUnavailable(err)
 	}
 	return &Client{
-		etcd: etcd, keys: keys(strings.TrimRight(o.Prefix, "/")),
-		counter: counter{detected: make(chan struct{})}, queues: map[meta.GroupKey]*queue{},
+		etcd: etcd, keys: etcdKeys(strings.TrimRight(o.Prefix, "/")),
+		counter: lostWriteCounter{detected: make(chan struct{})}, queues: map[meta.GroupKey]*batchQueue{},
 	}, nil
 }
 
@@ -105,9 +105,9 @@ func (c *Client) Txn(ctx context.Context, compare []clientv3.Cmp, ops ...clientv
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	var cause error
-	reply, err := c.etcd.Txn(context.WithValue(ctx, causeKey{}, &cause)).If(compare...).Then(ops...).Commit()
+	reply, err := c.etcd.Txn(context.WithValue(ctx, grpcErrorContextKey{}, &cause)).If(compare...).Then(ops...).Commit()
 	if err != nil {
-		return nil, unavailable(cmp.Or(cause, err))
+		return nil, errEtcdUnavailable(cmp.Or(cause, err))
 	}
 	if !reply.Succeeded {
 		return nil, ErrConflict
@@ -115,13 +115,13 @@ func (c *Client) Txn(ctx context.Context, compare []clientv3.Cmp, ops ...clientv
 	return reply, nil
 }
 
-type causeKey struct{}
+type grpcErrorContextKey struct{}
 
-// keepCause saves gRPC's error, which names the cause, such as a refused connection or a bad
+// saveGRPCError saves gRPC's error, which names the cause, such as a refused connection or a bad
 // certificate. etcd's client would report only that the deadline has passed.
-func keepCause(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+func saveGRPCError(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 	err := invoke(ctx, method, request, reply, conn, options...)
-	if cause, ok := ctx.Value(causeKey{}).(*error); ok {
+	if cause, ok := ctx.Value(grpcErrorContextKey{}).(*error); ok {
 		*cause = err
 	}
 	return err
@@ -138,7 +138,7 @@ func (c *Client) write(ctx context.Context, compare []clientv3.Cmp, ops ...clien
 
 // get decodes a key's current value and returns the key's revision, or 0 if the key is absent.
 func (c *Client) get(ctx context.Context, key string, value any) (revision int64, err error) {
-	reply, err := c.read(ctx, clientv3.OpGet(key))
+	reply, err := c.readWithCounterCheck(ctx, clientv3.OpGet(key))
 	if err != nil {
 		return 0, err
 	}
@@ -167,12 +167,12 @@ func Unchanged(key string, revision int64) clientv3.Cmp {
 	return clientv3.Compare(clientv3.ModRevision(key), "=", revision)
 }
 
-func when(compare ...clientv3.Cmp) []clientv3.Cmp { return compare }
+func conditions(compare ...clientv3.Cmp) []clientv3.Cmp { return compare }
 
-func unavailable(cause error) error {
+func errEtcdUnavailable(cause error) error {
 	return apierr.New(apierr.MetadataUnavailable, "etcd is not answering: %v", cause)
 }
 
-func entry(kv *mvccpb.KeyValue) *meta.Entry {
-	return &meta.Entry{Value: kv.Value, Lease: kv.Lease, CreateRevision: kv.CreateRevision, ModRevision: kv.ModRevision}
+func toEtcdValue(kv *mvccpb.KeyValue) *meta.EtcdValue {
+	return &meta.EtcdValue{Value: kv.Value, Lease: kv.Lease, CreateRevision: kv.CreateRevision, ModRevision: kv.ModRevision}
 }

@@ -15,17 +15,18 @@ import (
 
 // counter is the key of a data folder's counter. It is outside state/, so that advancing the
 // counter does not produce a new view.
-func (k keys) counter(folderID string) string { return string(k) + "/counters/" + folderID }
+func (k etcdKeys) counter(folderID string) string { return string(k) + "/counters/" + folderID }
 
-// counter is a number in etcd that only its broker writes and that only rises. If etcd returns a
-// lower number than it once committed, it has lost writes, and its metadata is outdated.
+// lostWriteCounter is a number in etcd that only its broker writes and that only rises. If etcd
+// returns a lower number than it once committed, it has lost writes, and its metadata is outdated.
 // Package restorecheck decides when to advance the counter.
-type counter struct {
-	// key is "" until UseCounter is called.
+type lostWriteCounter struct {
+	// key is the counter's etcd key. It is "" until UseCounter is called.
 	key string
 	// committed is the highest value that etcd is known to have committed.
 	committed atomic.Int64
-	// outdated is set once, and detected is closed at that moment.
+	// outdated holds the error once etcd is found to have lost writes, and detected is closed at
+	// that moment.
 	outdated atomic.Pointer[apierr.Error]
 	detected chan struct{}
 }
@@ -44,7 +45,7 @@ func (c *Client) Counter() int64 { return c.counter.committed.Load() }
 // CheckCounter reads the counter from etcd. It returns the error of Outdated if the counter has
 // gone back.
 func (c *Client) CheckCounter(ctx context.Context) error {
-	_, err := c.read(ctx)
+	_, err := c.readWithCounterCheck(ctx)
 	return err
 }
 
@@ -55,13 +56,14 @@ func (c *Client) AdvanceCounter(ctx context.Context) error {
 		if err := c.CheckCounter(ctx); err != nil {
 			return err
 		}
-		// The value is compared, because a restored etcd gives out the same revisions again.
+		// The transaction compares the counter's value and not its revision, because an etcd that
+		// was restored from a snapshot gives out the same revisions again.
 		key, value := c.counter.key, c.Counter()
 		same := clientv3.Compare(clientv3.Value(key), "=", strconv.FormatInt(value, 10))
 		if value == 0 {
 			same = Unchanged(key, 0)
 		}
-		_, err := c.write(ctx, when(same), Put(key, value+1))
+		_, err := c.write(ctx, conditions(same), Put(key, value+1))
 		if err == nil {
 			c.counter.raise(value + 1)
 		}
@@ -97,14 +99,15 @@ func (c *Client) markOutdated(what string, found, seen int64) error {
 	return c.Outdated()
 }
 
-// read runs read operations and checks the counter in the same transaction, so it never returns
-// data from an etcd whose counter has gone back. The transaction is linearizable, so even a
-// member that lags behind answers with every write that was committed before the call.
-func (c *Client) read(ctx context.Context, ops ...clientv3.Op) (*clientv3.TxnResponse, error) {
+// readWithCounterCheck runs read operations and checks the counter in the same transaction, so it
+// never returns data from an etcd whose counter has gone back. The transaction is linearizable, so
+// even a member that lags behind answers with every write that was committed before the call.
+func (c *Client) readWithCounterCheck(ctx context.Context, ops ...clientv3.Op) (*clientv3.TxnResponse, error) {
 	if c.counter.key == "" {
 		return c.Txn(ctx, nil, ops...)
 	}
-	// This is loaded first, because a write that commits during the read may be missing from it.
+	// The committed value is loaded before the read. If it were loaded afterwards, it could include
+	// a write that the read did not see, and that would look like a lost write.
 	committed := c.Counter()
 	reply, err := c.Txn(ctx, nil, append(ops, clientv3.OpGet(c.counter.key))...)
 	if err != nil {
@@ -135,7 +138,7 @@ func decodeCounter(kvs []*mvccpb.KeyValue) (int64, error) {
 	return value, nil
 }
 
-func (c *counter) raise(value int64) {
+func (c *lostWriteCounter) raise(value int64) {
 	for {
 		old := c.committed.Load()
 		if value <= old || c.committed.CompareAndSwap(old, value) {

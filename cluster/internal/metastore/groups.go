@@ -15,9 +15,11 @@ import (
 // can have this name.
 const groupIndex = "_index"
 
-func (k keys) group(key meta.GroupKey) string { return k.groups() + key.TopicID + "/" + key.Name + "/" }
+func (k etcdKeys) group(key meta.GroupKey) string {
+	return k.groupsPrefix() + key.TopicID + "/" + key.Name + "/"
+}
 
-func (k keys) groupIndex(topicID string) string {
+func (k etcdKeys) groupIndex(topicID string) string {
 	return k.group(meta.GroupKey{TopicID: topicID, Name: groupIndex})
 }
 
@@ -39,21 +41,21 @@ func (c *Client) readGroup(key meta.GroupKey) clientv3.Op {
 	return clientv3.OpGet(c.keys.group(key), clientv3.WithPrefix())
 }
 
-// groupIn decodes the reply to a transaction that ends with readGroup.
+// decodeGroupReply decodes the reply to a transaction that ends with readGroup.
 func (c *Client) groupIn(key meta.GroupKey, reply *clientv3.TxnResponse) (*meta.Group, error) {
 	prefix := c.keys.group(key)
 	g := meta.NewGroup(reply.Header.Revision)
 	for _, kv := range reply.Responses[len(reply.Responses)-1].GetResponseRange().Kvs {
-		if err := g.Apply(string(kv.Key[len(prefix):]), entry(kv)); err != nil {
+		if err := g.Apply(string(kv.Key[len(prefix):]), toEtcdValue(kv)); err != nil {
 			return nil, fmt.Errorf("etcd key %q: %w", kv.Key, err)
 		}
 	}
 	return g, nil
 }
 
-// AwaitMembership returns nil once a group's start record, or the live record of one of its
+// AwaitMembershipChange returns nil once a group's start record, or the live record of one of its
 // members, has been written or deleted after the revision.
-func (c *Client) AwaitMembership(ctx context.Context, key meta.GroupKey, revision int64) error {
+func (c *Client) AwaitMembershipChange(ctx context.Context, key meta.GroupKey, revision int64) error {
 	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
 	defer cancel()
 	for reply := range c.etcd.Watch(ctx, c.keys.group(key)+meta.GroupMembership, clientv3.WithPrefix(), clientv3.WithRev(revision+1)) {

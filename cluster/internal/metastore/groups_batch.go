@@ -22,9 +22,9 @@ const (
 	batchesWithoutLinger = 16
 )
 
-// batch is a set of changes to one group that share a transaction, each with its own comparisons.
-// It collects changes while etcd is committing the previous batch.
-type batch struct {
+// changeBatch is a set of changes to one group that share a transaction, each with its own
+// comparisons. It collects changes while etcd is committing the previous batch.
+type changeBatch struct {
 	changes []*GroupChange
 	done    chan struct{}
 
@@ -34,31 +34,32 @@ type batch struct {
 	err     error
 }
 
-// queue holds the batches of one group that have not been sent yet. It exists while a goroutine
+// batchQueue holds the batches of one group that have not been sent yet. It exists while a goroutine
 // runs commitQueued on it, and Client.queuesMu guards it.
-type queue struct {
-	batches []*batch
-	// filled is signalled when the first batch reaches expected changes.
+type batchQueue struct {
+	batches []*changeBatch
+	// filled is signalled when the first queued batch holds as many changes as the field expected
+	// says.
 	expected int
 	filled   chan struct{}
 }
 
-// CommitShared is like Commit, but concurrent changes share one write to etcd's log and one read
+// CommitBatched is like Commit, but concurrent changes share one write to etcd's log and one read
 // of the group. The change may have up to 127-batchChanges operations, must compare every key that
 // it writes, and must not write keys under meta.GroupMembership. The returned group is shared with
 // the other callers, and may include their changes.
-func (c *GroupChange) CommitShared(ctx context.Context) (*meta.Group, error) {
+func (c *GroupChange) CommitBatched(ctx context.Context) (*meta.Group, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	b, index := c.client.enqueue(ctx, c)
 	return b.await(ctx, index)
 }
 
-func (b *batch) await(ctx context.Context, index int) (*meta.Group, error) {
+func (b *changeBatch) await(ctx context.Context, index int) (*meta.Group, error) {
 	select {
 	case <-b.done:
 	case <-ctx.Done():
-		return nil, unavailable(ctx.Err())
+		return nil, errEtcdUnavailable(ctx.Err())
 	}
 	if b.err == nil && !b.applied[index] {
 		return nil, ErrConflict
@@ -66,17 +67,17 @@ func (b *batch) await(ctx context.Context, index int) (*meta.Group, error) {
 	return b.after, b.err
 }
 
-func (c *Client) enqueue(ctx context.Context, change *GroupChange) (_ *batch, index int) {
+func (c *Client) enqueue(ctx context.Context, change *GroupChange) (_ *changeBatch, index int) {
 	c.queuesMu.Lock()
 	defer c.queuesMu.Unlock()
 	q := c.queues[change.key]
 	if q == nil {
-		q = &queue{filled: make(chan struct{}, 1)}
+		q = &batchQueue{filled: make(chan struct{}, 1)}
 		c.queues[change.key] = q
 		go c.commitQueued(context.WithoutCancel(ctx), change.key, q)
 	}
 	if n := len(q.batches); n == 0 || !q.batches[n-1].accepts(change) {
-		q.batches = append(q.batches, &batch{done: make(chan struct{})})
+		q.batches = append(q.batches, &changeBatch{done: make(chan struct{})})
 	}
 	b := q.batches[len(q.batches)-1]
 	b.changes = append(b.changes, change)
@@ -90,8 +91,8 @@ func (c *Client) enqueue(ctx context.Context, change *GroupChange) (_ *batch, in
 // accepts reports whether the change can join the batch. Two changes that write the same key
 // cannot share a batch, because etcd evaluates all of a transaction's comparisons before any of
 // its writes.
-func (b *batch) accepts(change *GroupChange) bool {
-	return len(b.changes) < batchChanges && !slices.ContainsFunc(b.changes, change.overlaps)
+func (b *changeBatch) accepts(change *GroupChange) bool {
+	return len(b.changes) < batchChanges && !slices.ContainsFunc(b.changes, change.writesSameKeyAs)
 }
 
 // commitQueued commits a group's batches one after another, until none is left.
@@ -99,7 +100,7 @@ func (b *batch) accepts(change *GroupChange) bool {
 // Members that poll in a tight loop would split into two sets, each of which waits for the other's
 // fsync. To prevent that, the next batch waits briefly for the callers of the previous batch, as
 // long as they keep returning within batchLinger.
-func (c *Client) commitQueued(ctx context.Context, key meta.GroupKey, q *queue) {
+func (c *Client) commitQueued(ctx context.Context, key meta.GroupKey, q *batchQueue) {
 	skipLinger := 0
 	for b := c.dequeue(key, q); b != nil; b = c.dequeue(key, q) {
 		c.commitBatch(ctx, key, b)
@@ -114,7 +115,7 @@ func (c *Client) commitQueued(ctx context.Context, key meta.GroupKey, q *queue) 
 }
 
 // dequeue returns the next batch. If there is none, it removes the queue and returns nil.
-func (c *Client) dequeue(key meta.GroupKey, q *queue) (b *batch) {
+func (c *Client) dequeue(key meta.GroupKey, q *batchQueue) (b *changeBatch) {
 	c.queuesMu.Lock()
 	defer c.queuesMu.Unlock()
 	if q.expected = 0; len(q.filled) > 0 {
@@ -128,7 +129,7 @@ func (c *Client) dequeue(key meta.GroupKey, q *queue) (b *batch) {
 	return b
 }
 
-func (c *Client) commitBatch(ctx context.Context, key meta.GroupKey, b *batch) {
+func (c *Client) commitBatch(ctx context.Context, key meta.GroupKey, b *changeBatch) {
 	ops := make([]clientv3.Op, len(b.changes), len(b.changes)+1)
 	for i, change := range b.changes {
 		ops[i] = clientv3.OpTxn(change.compare, change.ops, nil)
@@ -146,7 +147,7 @@ func (c *Client) commitBatch(ctx context.Context, key meta.GroupKey, b *batch) {
 // finishBatch wakes a batch's callers, and reports whether the next batch should wait for them to
 // return. If the batch failed, every queued batch fails with it, so that an outage leaves no
 // backlog.
-func (c *Client) finishBatch(q *queue, b *batch, mayExpect bool) (expecting bool) {
+func (c *Client) finishBatch(q *batchQueue, b *changeBatch, mayExpect bool) (expecting bool) {
 	c.queuesMu.Lock()
 	defer c.queuesMu.Unlock()
 	close(b.done)

@@ -129,7 +129,7 @@ func TestWritersInALoopAllGetTheirOutcomes(t *testing.T) {
 				claim.Offset++
 				change := c.ChangeGroup(key, startRevision)
 				change.PutClaim(p, claim)
-				claim = must(change.CommitShared(ctx)).Claims[p]
+				claim = must(change.CommitBatched(ctx)).Claims[p]
 			}
 		})
 	}

@@ -17,7 +17,7 @@ func (c *Client) CreateGroup(ctx context.Context, topic meta.Topic, name string,
 	key := meta.GroupKey{TopicID: topic.ID, Name: name}
 	startKey := c.keys.group(key) + meta.GroupStartKey
 	return c.changeGroup(ctx, key,
-		when(Unchanged(c.keys.topic(topic.Name), topic.Revision), Unchanged(startKey, 0)),
+		conditions(Unchanged(c.keys.topic(topic.Name), topic.Revision), Unchanged(startKey, 0)),
 		[]clientv3.Op{Put(startKey, start), Put(c.keys.groupIndex(topic.ID)+name, struct{}{})})
 }
 
@@ -57,8 +57,8 @@ func (c *GroupChange) Commit(ctx context.Context) (*meta.Group, error) {
 	return c.client.changeGroup(ctx, c.key, c.compare, c.ops)
 }
 
-// overlaps reports whether the two changes write a key in common.
-func (c *GroupChange) overlaps(other *GroupChange) bool {
+// writesSameKeyAs reports whether the two changes write a key in common.
+func (c *GroupChange) writesSameKeyAs(other *GroupChange) bool {
 	return slices.ContainsFunc(c.ops, func(op clientv3.Op) bool {
 		return slices.ContainsFunc(other.ops, func(o clientv3.Op) bool { return bytes.Equal(op.KeyBytes(), o.KeyBytes()) })
 	})
@@ -74,25 +74,25 @@ func (c *GroupChange) PutMember(name string, m meta.Member) {
 	c.put(meta.GroupMembers+name, m.Revision, m)
 }
 
-// ExpectMember makes the change conflict if a member's record has changed.
-func (c *GroupChange) ExpectMember(name string, m meta.Member) {
+// ExpectMemberUnchanged makes the change conflict if a member's record has changed.
+func (c *GroupChange) ExpectMemberUnchanged(name string, m meta.Member) {
 	c.expect(meta.GroupMembers+name, m.Revision)
 }
 
 // DeleteMember removes a member's record.
 func (c *GroupChange) DeleteMember(name string, m meta.Member) {
-	c.ExpectMember(name, m)
+	c.ExpectMemberUnchanged(name, m)
 	c.ops = append(c.ops, clientv3.OpDelete(c.prefix+meta.GroupMembers+name))
 }
 
-// PutLiveMember replaces a member's live record, which makes every AwaitMembership for the group
-// return.
+// PutLiveMember replaces a member's live record, which makes every AwaitMembershipChange for the
+// group return.
 func (c *GroupChange) PutLiveMember(name string, p meta.LiveMember) {
 	c.put(meta.GroupLive+name, p.Revision, p, clientv3.WithLease(clientv3.LeaseID(p.Lease)))
 }
 
-// ExpectAbsent makes the change conflict if the member is live.
-func (c *GroupChange) ExpectAbsent(name string) { c.expect(meta.GroupLive+name, 0) }
+// ExpectMemberNotLive makes the change conflict if the member is live.
+func (c *GroupChange) ExpectMemberNotLive(name string) { c.expect(meta.GroupLive+name, 0) }
 
 // PutClaim replaces a partition's claim.
 func (c *GroupChange) PutClaim(partition int, claim meta.Claim) {

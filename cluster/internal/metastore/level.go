@@ -20,12 +20,12 @@ func (c *Client) RaiseLevel(ctx context.Context, view *meta.View, level meta.Lev
 		return 0, err
 	}
 	unchangedUnder := func(kind string) clientv3.Cmp {
-		return clientv3.Compare(clientv3.ModRevision(c.keys.state()+kind+"/"), "<", view.Revision+1).WithPrefix()
+		return clientv3.Compare(clientv3.ModRevision(c.keys.statePrefix()+kind+"/"), "<", view.Revision+1).WithPrefix()
 	}
-	compare := when(Unchanged(c.keys.cluster(), clusterRevision), unchangedUnder(meta.KindBrokers), unchangedUnder(meta.KindLive))
+	compare := conditions(Unchanged(c.keys.cluster(), clusterRevision), unchangedUnder(meta.KindBrokers), unchangedUnder(meta.KindLive))
 	// A comparison over a prefix does not notice a deleted key, so each registration needs its own.
 	for id, live := range view.Live {
-		compare = append(compare, Unchanged(c.keys.live(id), live.Revision))
+		compare = append(compare, Unchanged(c.keys.liveBroker(id), live.Revision))
 	}
 	cluster.Format = level
 	return c.write(ctx, compare, c.keys.putCluster(cluster)...)
@@ -42,8 +42,8 @@ func (c *Client) readCluster(ctx context.Context) (cluster meta.Cluster, revisio
 
 // putCluster returns the writes that store the cluster's record and its feature
 // level. They must be part of one transaction, so that the two always agree.
-func (k keys) putCluster(cluster meta.Cluster) []clientv3.Op {
-	levelKey := k.state() + meta.LevelKey
+func (k etcdKeys) putCluster(cluster meta.Cluster) []clientv3.Op {
+	levelKey := k.statePrefix() + meta.LevelKey
 	if cluster.Format <= meta.Level1 {
 		return []clientv3.Op{Put(k.cluster(), cluster), clientv3.OpDelete(levelKey)}
 	}

@@ -48,7 +48,7 @@ func create(ctx context.Context, c *Client, name string, partitions int) meta.To
 }
 
 func register(ctx context.Context, c *Client, id int) meta.Live {
-	live := meta.Live{Registration: must(c.Grant(ctx, time.Minute))}
+	live := meta.Live{Registration: must(c.GrantLease(ctx, time.Minute))}
 	live.Revision = must(c.Register(ctx, id, meta.Broker{}, meta.Broker{}, live))
 	return live
 }
@@ -62,16 +62,16 @@ func TestReplacedControllerCannotWrite(t *testing.T) {
 	key := meta.PartitionKey{TopicID: create(ctx, c, "orders", 1).ID}
 	term := func(id int) int64 {
 		live := register(ctx, c, id)
-		if err := c.Campaign(ctx, id, live.Registration); err != nil {
+		if err := c.CampaignForController(ctx, id, live.Registration); err != nil {
 			t.Fatal(err)
 		}
-		return must(c.List(ctx)).Controller.Term
+		return must(c.ReadView(ctx)).Controller.Term
 	}
 	old := term(1)
-	if err := c.Campaign(ctx, 3, register(ctx, c, 3).Registration); !errors.Is(err, ErrConflict) {
+	if err := c.CampaignForController(ctx, 3, register(ctx, c, 3).Registration); !errors.Is(err, ErrConflict) {
 		t.Fatalf("a second controller's campaign: %v", err)
 	}
-	if err := c.Revoke(ctx, must(c.List(ctx)).Controller.Registration); err != nil {
+	if err := c.RevokeLease(ctx, must(c.ReadView(ctx)).Controller.Registration); err != nil {
 		t.Fatal(err)
 	}
 	current := term(2)
@@ -96,7 +96,7 @@ func TestChangeThatTrustsAnEndedRegistrationIsRefused(t *testing.T) {
 	ctx, c := newClient(t)
 	key := meta.PartitionKey{TopicID: create(ctx, c, "orders", 1).ID}
 	before := register(ctx, c, 2)
-	if err := c.Revoke(ctx, before.Registration); err != nil {
+	if err := c.RevokeLease(ctx, before.Registration); err != nil {
 		t.Fatal(err)
 	}
 	after := register(ctx, c, 2)
@@ -113,7 +113,7 @@ func TestLargeChangesKeepToEtcdsLimits(t *testing.T) {
 	ctx, c := newClient(t)
 	create(ctx, c, "orders", 1024)
 	var changes []meta.PartitionChange
-	for p := range must(c.List(ctx)).Partitions() {
+	for p := range must(c.ReadView(ctx)).Partitions() {
 		changes = append(changes, meta.PartitionChange{Key: p.Key, Next: p.WithLeader(2, 2)})
 	}
 	changes[100].Next.Revision--
@@ -146,15 +146,15 @@ func TestCacheCatchesUpWithChangesThatWereCompacted(t *testing.T) {
 func TestHalfCreatedTopicIsInvisibleAndDiscarded(t *testing.T) {
 	ctx, c := newClient(t)
 	create(ctx, c, "whole", 2)
-	lease := must(c.Grant(ctx, time.Minute))
-	must(c.write(ctx, nil, Put(c.keys.draft("half"), struct{}{}, clientv3.WithLease(clientv3.LeaseID(lease))), Put(c.keys.partition(meta.PartitionKey{TopicID: "half", Index: 0}), meta.Partition{})))
-	if view := must(c.List(ctx)); len(slices.Collect(view.Partitions())) != 2 || view.AbandonedTopics() != nil {
+	lease := must(c.GrantLease(ctx, time.Minute))
+	must(c.write(ctx, nil, Put(c.keys.topicDraft("half"), struct{}{}, clientv3.WithLease(clientv3.LeaseID(lease))), Put(c.keys.partition(meta.PartitionKey{TopicID: "half", Index: 0}), meta.Partition{})))
+	if view := must(c.ReadView(ctx)); len(slices.Collect(view.Partitions())) != 2 || view.AbandonedTopics() != nil {
 		t.Fatal("a creation under way should be neither visible nor abandoned")
 	}
-	if err := c.Revoke(ctx, lease); err != nil || !slices.Equal(must(c.List(ctx)).AbandonedTopics(), []string{"half"}) {
+	if err := c.RevokeLease(ctx, lease); err != nil || !slices.Equal(must(c.ReadView(ctx)).AbandonedTopics(), []string{"half"}) {
 		t.Fatalf("not abandoned once its draft has ended (%v)", err)
 	}
-	if err := c.DiscardAbandonedTopic(ctx, "half", 0); err != nil || must(c.List(ctx)).AbandonedTopics() != nil {
+	if err := c.DiscardAbandonedTopic(ctx, "half", 0); err != nil || must(c.ReadView(ctx)).AbandonedTopics() != nil {
 		t.Fatalf("not discarded (%v)", err)
 	}
 }
@@ -172,7 +172,7 @@ func TestDataIsDeletedOnlyOnAnOrderInEtcd(t *testing.T) {
 		t.Fatal("deleted without an order")
 	}
 	must(c.DeleteTopic(ctx, topic, []int{1, 2}))
-	if !removes(1) || len(must(c.List(ctx)).Deleted) != 1 || !removes(2) || len(must(c.List(ctx)).Deleted) != 0 {
+	if !removes(1) || len(must(c.ReadView(ctx)).Deleted) != 1 || !removes(2) || len(must(c.ReadView(ctx)).Deleted) != 0 {
 		t.Fatal("the order should last until both brokers have carried it out")
 	}
 }
@@ -188,7 +188,7 @@ func TestNewerFormatIsRefused(t *testing.T) {
 func TestUnreachableEtcdIsReportedWithTheCause(t *testing.T) {
 	client := must(Connect(Options{Endpoints: []string{"unix://" + filepath.Join(t.TempDir(), "absent")}}))
 	defer func() { _ = client.Close() }()
-	if _, err := client.List(t.Context()); !apierr.Is(err, apierr.MetadataUnavailable) || !strings.Contains(err.Error(), "dial unix") {
+	if _, err := client.ReadView(t.Context()); !apierr.Is(err, apierr.MetadataUnavailable) || !strings.Contains(err.Error(), "dial unix") {
 		t.Fatalf("got %v", err)
 	}
 }

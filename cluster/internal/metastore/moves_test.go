@@ -32,18 +32,18 @@ func TestAMovedCopyIsDeletedOnlyOnAnOrderInEtcd(t *testing.T) {
 func TestOnlyABrokerThatIsNotLiveIsForgotten(t *testing.T) {
 	ctx, c := newClient(t)
 	live := register(ctx, c, 1)
-	broker := must(c.List(ctx)).Brokers[1]
+	broker := must(c.ReadView(ctx)).Brokers[1]
 	if _, err := c.ForgetBroker(ctx, 1, broker); !errors.Is(err, ErrConflict) {
 		t.Fatalf("forgetting a live broker gave %v", err)
 	}
-	if err := c.Revoke(ctx, live.Registration); err != nil {
+	if err := c.RevokeLease(ctx, live.Registration); err != nil {
 		t.Fatal(err)
 	}
 	must(c.ForgetBroker(ctx, 1, broker))
 
 	// A process that was only paused has not compared its folder with the metadata since.
 	was := meta.Broker{FolderID: "folder"}
-	if _, err := c.Register(ctx, 1, was, was, meta.Live{Registration: must(c.Grant(ctx, time.Minute))}); !errors.Is(err, ErrConflict) {
+	if _, err := c.Register(ctx, 1, was, was, meta.Live{Registration: must(c.GrantLease(ctx, time.Minute))}); !errors.Is(err, ErrConflict) {
 		t.Fatalf("registering again without a restart gave %v", err)
 	}
 }

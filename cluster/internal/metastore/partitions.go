@@ -37,12 +37,12 @@ func (c *Client) ChangePartitions(ctx context.Context, changes ...meta.Partition
 
 func (c *Client) changeOp(change meta.PartitionChange) clientv3.Op {
 	key := c.keys.partition(change.Key)
-	compare := when(Unchanged(key, change.Next.Revision))
+	compare := conditions(Unchanged(key, change.Next.Revision))
 	if change.Promotes != 0 {
-		compare = append(compare, Unchanged(c.keys.live(change.Promotes), change.PromotesRevision))
+		compare = append(compare, Unchanged(c.keys.liveBroker(change.Promotes), change.PromotesRevision))
 	}
 	if change.Term != 0 {
-		compare = append(compare, c.inTerm(change.Term))
+		compare = append(compare, c.controllerTermIs(change.Term))
 	}
 	return clientv3.OpTxn(compare, []clientv3.Op{Put(key, change.Next)}, nil)
 }
@@ -65,7 +65,7 @@ func (c *Client) DropReplica(ctx context.Context, key meta.PartitionKey, broker 
 			return err
 		}
 		name := c.keys.partition(key)
-		if _, err := c.write(ctx, when(Unchanged(name, p.Revision)), Put(name, p.WithoutDropOrder(broker))); !errors.Is(err, ErrConflict) {
+		if _, err := c.write(ctx, conditions(Unchanged(name, p.Revision)), Put(name, p.WithoutDropOrder(broker))); !errors.Is(err, ErrConflict) {
 			return err
 		}
 	}

@@ -18,27 +18,27 @@ import (
 // each broker that starts adds an inventory of its data folder, which lasts while that broker
 // runs. The broker that adds the last inventory writes the metadata and removes these keys. No
 // broker joins the cluster before then.
-func (k keys) restoring() string { return string(k) + "/restore/" }
+func (k etcdKeys) restorePrefix() string { return string(k) + "/restore/" }
 
-func (k keys) restore() string   { return k.restoring() + "file" }     // upload
-func (k keys) reporters() string { return k.restoring() + "brokers/" } // <id>: upload, on a lease
-func (k keys) finisher() string  { return k.restoring() + "finisher" } // its revision fences Finish
+func (k etcdKeys) importedFile() string      { return k.restorePrefix() + "file" }     // upload
+func (k etcdKeys) inventoriesPrefix() string { return k.restorePrefix() + "brokers/" } // <id>: upload, on a lease
+func (k etcdKeys) restoreFinisher() string   { return k.restorePrefix() + "finisher" } // its revision fences Finish
 
-// restored is the key that holds the time of the last restore. It stays after the restore has
+// lastRestoreTime is the key that holds the time of the last restore. It stays after the restore has
 // finished.
-func (k keys) restored() string { return string(k) + "/restored" } // restored
+func (k etcdKeys) lastRestoreTime() string { return string(k) + "/restored" } // restored
 
-type restored struct {
+type restoreTimeRecord struct {
 	At int64 `json:"restored_at"`
 }
 
-// parts is the prefix of the numbered keys that hold the bytes of the upload at key.
-func (k keys) parts(key string) string {
-	return k.restoring() + "parts/" + key[len(k.restoring()):] + "/"
+// uploadPartsPrefix is the prefix of the numbered keys that hold the bytes of the upload at key.
+func (k etcdKeys) uploadPartsPrefix(key string) string {
+	return k.restorePrefix() + "parts/" + key[len(k.restorePrefix()):] + "/"
 }
 
-// upload is the record of a value that may be too large for one transaction.
-type upload struct {
+// uploadRecord is the record of a value that may be too large for one transaction.
+type uploadRecord struct {
 	Complete bool `json:"complete"`
 }
 
@@ -50,27 +50,27 @@ const chunkBytes = 512 << 10
 // cluster that has not been restored yet, which this one replaces.
 func (c *Client) Import(ctx context.Context, clusterID string, level meta.Level, file []byte) error {
 	fresh := meta.Cluster{Format: level, ID: clusterID, PeerSecret: rand.Text()}
-	empty := when(Unchanged(c.keys.cluster(), 0), noneUnder(c.keys.state()), noneUnder(c.keys.groups()), noneUnder(c.keys.restoring()))
-	if _, err := c.write(ctx, empty, Put(c.keys.cluster(), fresh), Put(c.keys.restore(), upload{})); err != nil && !errors.Is(err, ErrConflict) {
+	empty := conditions(Unchanged(c.keys.cluster(), 0), noKeysUnder(c.keys.statePrefix()), noKeysUnder(c.keys.groupsPrefix()), noKeysUnder(c.keys.restorePrefix()))
+	if _, err := c.write(ctx, empty, Put(c.keys.cluster(), fresh), Put(c.keys.importedFile(), uploadRecord{})); err != nil && !errors.Is(err, ErrConflict) {
 		return err
 	}
 	cluster, err := c.Cluster(ctx, false)
 	if err != nil {
 		return err
 	}
-	revision, err := c.get(ctx, c.keys.restore(), &upload{})
+	revision, err := c.get(ctx, c.keys.importedFile(), &uploadRecord{})
 	if err != nil {
 		return err
 	} else if revision == 0 || cluster.ID != clusterID {
-		return c.errOccupied(ctx, cluster.ID, clusterID)
+		return c.errPrefixInUse(ctx, cluster.ID, clusterID)
 	}
 	// Earlier inventories are deleted, because they were made for another file and the data
 	// folders may have been replaced since.
 	cluster.Format = level
-	revision, err = c.write(ctx, when(Unchanged(c.keys.restore(), revision)),
-		Put(c.keys.cluster(), cluster), Put(c.keys.restore(), upload{}), clientv3.OpDelete(c.keys.reporters(), clientv3.WithPrefix()))
+	revision, err = c.write(ctx, conditions(Unchanged(c.keys.importedFile(), revision)),
+		Put(c.keys.cluster(), cluster), Put(c.keys.importedFile(), uploadRecord{}), clientv3.OpDelete(c.keys.inventoriesPrefix(), clientv3.WithPrefix()))
 	if err == nil {
-		_, err = c.upload(ctx, c.keys.restore(), file, when(Unchanged(c.keys.restore(), revision)), nil)
+		_, err = c.putLargeValue(ctx, c.keys.importedFile(), file, conditions(Unchanged(c.keys.importedFile(), revision)), nil)
 	}
 	if errors.Is(err, ErrConflict) {
 		return fmt.Errorf("another import or a broker changed the keys under %q meanwhile", c.keys)
@@ -78,10 +78,10 @@ func (c *Client) Import(ctx context.Context, clusterID string, level meta.Level,
 	return err
 }
 
-func noneUnder(prefix string) clientv3.Cmp { return Unchanged(prefix, 0).WithPrefix() }
+func noKeysUnder(prefix string) clientv3.Cmp { return Unchanged(prefix, 0).WithPrefix() }
 
-func (c *Client) errOccupied(ctx context.Context, held, wanted string) error {
-	view, err := c.List(ctx)
+func (c *Client) errPrefixInUse(ctx context.Context, held, wanted string) error {
+	view, err := c.ReadView(ctx)
 	if err != nil {
 		return err
 	}
@@ -97,11 +97,12 @@ func (c *Client) errOccupied(ctx context.Context, held, wanted string) error {
 	return fmt.Errorf("etcd holds %s under %q; import needs an empty etcd or an unused --etcd-prefix", what, c.keys)
 }
 
-// upload replaces the bytes at key. The comparisons in first must hold for its first transaction,
-// and those in always for every transaction. It returns the revision of the last transaction.
-func (c *Client) upload(ctx context.Context, key string, data []byte, first, always []clientv3.Cmp, options ...clientv3.OpOption) (revision int64, err error) {
-	parts := c.keys.parts(key)
-	begun, err := c.write(ctx, slices.Concat(first, always), Put(key, upload{}, options...), clientv3.OpDelete(parts, clientv3.WithPrefix()))
+// putLargeValue replaces the bytes at key. The comparisons in first must hold for its first
+// transaction, and those in always for every transaction. It returns the revision of the last
+// transaction.
+func (c *Client) putLargeValue(ctx context.Context, key string, data []byte, first, always []clientv3.Cmp, options ...clientv3.OpOption) (revision int64, err error) {
+	parts := c.keys.uploadPartsPrefix(key)
+	begun, err := c.write(ctx, slices.Concat(first, always), Put(key, uploadRecord{}, options...), clientv3.OpDelete(parts, clientv3.WithPrefix()))
 	if err != nil {
 		return 0, err
 	}
@@ -109,7 +110,7 @@ func (c *Client) upload(ctx context.Context, key string, data []byte, first, alw
 	for part := range slices.Chunk(data, chunkBytes) {
 		ops = append(ops, clientv3.OpPut(fmt.Sprintf("%s%06d", parts, len(ops)), string(part)))
 	}
-	return c.writeAll(ctx, append(when(Unchanged(key, begun)), always...), append(ops, Put(key, upload{Complete: true}, options...)))
+	return c.writeAll(ctx, append(conditions(Unchanged(key, begun)), always...), append(ops, Put(key, uploadRecord{Complete: true}, options...)))
 }
 
 // writeAll runs ops in order, in as many transactions as etcd's limits need.
@@ -127,9 +128,9 @@ func (c *Client) writeAll(ctx context.Context, guard []clientv3.Cmp, ops []clien
 	return revision, nil
 }
 
-// download returns the bytes at key, or ErrConflict unless guard holds.
-func (c *Client) download(ctx context.Context, key string, guard []clientv3.Cmp) (data []byte, err error) {
-	reply, err := c.Txn(ctx, guard, clientv3.OpGet(c.keys.parts(key), clientv3.WithPrefix()))
+// getLargeValue returns the bytes at key, or ErrConflict unless guard holds.
+func (c *Client) getLargeValue(ctx context.Context, key string, guard []clientv3.Cmp) (data []byte, err error) {
+	reply, err := c.Txn(ctx, guard, clientv3.OpGet(c.keys.uploadPartsPrefix(key), clientv3.WithPrefix()))
 	if err != nil {
 		return nil, err
 	}
@@ -153,15 +154,15 @@ type Restore struct {
 	client *Client
 }
 
-// Restore returns the import that awaits the brokers, or nil.
-func (c *Client) Restore(ctx context.Context) (*Restore, error) {
-	reply, err := c.Txn(ctx, nil, clientv3.OpGet(c.keys.restore()), clientv3.OpGet(c.keys.reporters(), clientv3.WithPrefix()))
+// PendingRestore returns the import that awaits the brokers, or nil.
+func (c *Client) PendingRestore(ctx context.Context) (*Restore, error) {
+	reply, err := c.Txn(ctx, nil, clientv3.OpGet(c.keys.importedFile()), clientv3.OpGet(c.keys.inventoriesPrefix(), clientv3.WithPrefix()))
 	if err != nil {
 		return nil, err
 	}
 	r := &Restore{client: c, Reported: map[int]bool{}}
 	for _, kv := range reply.Responses[0].GetResponseRange().Kvs {
-		var file upload
+		var file uploadRecord
 		if json.Unmarshal(kv.Value, &file) != nil || !file.Complete {
 			return nil, fmt.Errorf("etcd holds an unfinished import under %q; run millrace metadata import again", c.keys)
 		}
@@ -171,8 +172,8 @@ func (c *Client) Restore(ctx context.Context) (*Restore, error) {
 		return nil, nil
 	}
 	for _, kv := range reply.Responses[1].GetResponseRange().Kvs {
-		var inventory upload
-		id, err := strconv.Atoi(string(kv.Key[len(c.keys.reporters()):]))
+		var inventory uploadRecord
+		id, err := strconv.Atoi(string(kv.Key[len(c.keys.inventoriesPrefix()):]))
 		if err := errors.Join(err, json.Unmarshal(kv.Value, &inventory)); err != nil {
 			return nil, fmt.Errorf("etcd key %q: %w", kv.Key, err)
 		}
@@ -187,41 +188,41 @@ func (c *Client) Restore(ctx context.Context) (*Restore, error) {
 // RestoredAt returns the time that was passed to Finish, or 0 if the metadata is not from an
 // import.
 func (c *Client) RestoredAt(ctx context.Context) (int64, error) {
-	var record restored
-	_, err := c.get(ctx, c.keys.restored(), &record)
+	var record restoreTimeRecord
+	_, err := c.get(ctx, c.keys.lastRestoreTime(), &record)
 	return record.At, err
 }
 
-// sameImport returns comparisons that hold until this import is finished or replaced.
-func (r *Restore) sameImport() []clientv3.Cmp {
-	return when(Unchanged(r.client.keys.restore(), r.Revision))
+// importUnchanged returns comparisons that hold until this import is finished or replaced.
+func (r *Restore) importUnchanged() []clientv3.Cmp {
+	return conditions(Unchanged(r.client.keys.importedFile(), r.Revision))
 }
 
-func (r *Restore) reporter(broker int) string {
-	return r.client.keys.reporters() + strconv.Itoa(broker)
+func (r *Restore) inventoryKey(broker int) string {
+	return r.client.keys.inventoriesPrefix() + strconv.Itoa(broker)
 }
 
-// File returns what was imported.
+// File returns the contents of the imported metadata file.
 func (r *Restore) File(ctx context.Context) ([]byte, error) {
-	return r.client.download(ctx, r.client.keys.restore(), r.sameImport())
+	return r.client.getLargeValue(ctx, r.client.keys.importedFile(), r.importUnchanged())
 }
 
-// Report replaces a broker's inventory with one that is attached to the etcd lease, and returns
-// the revision of the write.
-func (r *Restore) Report(ctx context.Context, broker int, inventory []byte, lease meta.Registration) (revision int64, err error) {
-	return r.client.upload(ctx, r.reporter(broker), inventory, nil, r.sameImport(), clientv3.WithLease(clientv3.LeaseID(lease)))
+// ReportInventory replaces a broker's inventory with one that is attached to the etcd lease, and
+// returns the revision of the write.
+func (r *Restore) ReportInventory(ctx context.Context, broker int, inventory []byte, lease meta.Registration) (revision int64, err error) {
+	return r.client.putLargeValue(ctx, r.inventoryKey(broker), inventory, nil, r.importUnchanged(), clientv3.WithLease(clientv3.LeaseID(lease)))
 }
 
 // noReportAfter returns comparisons that hold while no inventory has been written after the
 // revision.
 func (r *Restore) noReportAfter(revision int64) []clientv3.Cmp {
-	return append(r.sameImport(), clientv3.Compare(clientv3.ModRevision(r.client.keys.reporters()), "<", revision+1).WithPrefix())
+	return append(r.importUnchanged(), clientv3.Compare(clientv3.ModRevision(r.client.keys.inventoriesPrefix()), "<", revision+1).WithPrefix())
 }
 
 // Inventory returns a broker's inventory. The broker that reported last calls it with the revision
 // of its report, and gets ErrConflict if another broker has reported since.
 func (r *Restore) Inventory(ctx context.Context, broker int, revision int64) ([]byte, error) {
-	return r.client.download(ctx, r.reporter(broker), r.noReportAfter(revision))
+	return r.client.getLargeValue(ctx, r.inventoryKey(broker), r.noReportAfter(revision))
 }
 
 // Finish writes s as the metadata and ends the restore. The broker that reported last calls it
@@ -229,8 +230,8 @@ func (r *Restore) Inventory(ctx context.Context, broker int, revision int64) ([]
 // that attempt wrote.
 func (r *Restore) Finish(ctx context.Context, s meta.Snapshot, restoredAt, revision int64) error {
 	c, guard := r.client, r.noReportAfter(revision)
-	begun, err := c.write(ctx, guard, Put(c.keys.finisher(), struct{}{}), Put(c.keys.restored(), restored{restoredAt}),
-		clientv3.OpDelete(c.keys.state(), clientv3.WithPrefix()), clientv3.OpDelete(c.keys.groups(), clientv3.WithPrefix()))
+	begun, err := c.write(ctx, guard, Put(c.keys.restoreFinisher(), struct{}{}), Put(c.keys.lastRestoreTime(), restoreTimeRecord{restoredAt}),
+		clientv3.OpDelete(c.keys.statePrefix(), clientv3.WithPrefix()), clientv3.OpDelete(c.keys.groupsPrefix(), clientv3.WithPrefix()))
 	if err != nil {
 		return err
 	}
@@ -238,10 +239,10 @@ func (r *Restore) Finish(ctx context.Context, s meta.Snapshot, restoredAt, revis
 	if err != nil {
 		return err
 	}
-	cluster.Format, guard = max(s.Level, meta.Level1), append(guard, Unchanged(c.keys.finisher(), begun))
-	if _, err := c.writeAll(ctx, guard, c.keys.puts(s)); err != nil {
+	cluster.Format, guard = max(s.Level, meta.Level1), append(guard, Unchanged(c.keys.restoreFinisher(), begun))
+	if _, err := c.writeAll(ctx, guard, c.keys.snapshotPuts(s)); err != nil {
 		return err
 	}
-	_, err = c.write(ctx, guard, append(c.keys.putCluster(cluster), clientv3.OpDelete(c.keys.restoring(), clientv3.WithPrefix()))...)
+	_, err = c.write(ctx, guard, append(c.keys.putCluster(cluster), clientv3.OpDelete(c.keys.restorePrefix(), clientv3.WithPrefix()))...)
 	return err
 }

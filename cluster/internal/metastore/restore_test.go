@@ -50,12 +50,12 @@ func TestAnInterruptedImportStartsNoBrokerAndMayBeRepeated(t *testing.T) {
 	ctx, c := newClient(t)
 	file := bytes.Repeat([]byte("0123456"), 300_000) // more than one transaction holds
 	interrupting(c, func() error { return c.Import(ctx, "c1", meta.Level1, file) }, func() {
-		_, err := c.Restore(ctx)
+		_, err := c.PendingRestore(ctx)
 		if must(c.Cluster(ctx, false)).ID != "" && (err == nil || !strings.Contains(err.Error(), "unfinished import")) {
 			t.Fatalf("a broker would get %v", err)
 		}
 	})
-	if !bytes.Equal(must(must(c.Restore(ctx)).File(ctx)), file) {
+	if !bytes.Equal(must(must(c.PendingRestore(ctx)).File(ctx)), file) {
 		t.Error("the file has changed")
 	}
 }
@@ -66,11 +66,11 @@ func TestARepeatedImportForgetsTheInventories(t *testing.T) {
 		if err := c.Import(ctx, "c1", meta.Level1, nil); err != nil {
 			t.Fatal(err)
 		}
-		restore := must(c.Restore(ctx))
+		restore := must(c.PendingRestore(ctx))
 		if len(restore.Reported) > 0 {
 			t.Fatalf("%v count as having reported", restore.Reported)
 		}
-		must(restore.Report(ctx, 1, nil, 0))
+		must(restore.ReportInventory(ctx, 1, nil, 0))
 	}
 }
 
@@ -89,13 +89,13 @@ func TestARestoreEndsOnlyWithAllOfTheMetadata(t *testing.T) {
 	if err := c.Import(ctx, "c1", meta.Level1, nil); err != nil {
 		t.Fatal(err)
 	}
-	restore := must(c.Restore(ctx))
-	overtaken, revision := must(restore.Report(ctx, 2, nil, 0)), must(restore.Report(ctx, 1, nil, 0))
+	restore := must(c.PendingRestore(ctx))
+	overtaken, revision := must(restore.ReportInventory(ctx, 2, nil, 0)), must(restore.ReportInventory(ctx, 1, nil, 0))
 	if err := restore.Finish(ctx, want, 1, overtaken); !errors.Is(err, ErrConflict) {
 		t.Fatalf("an earlier reporter got %v", err)
 	}
 	interrupting(c, func() error { return restore.Finish(ctx, want, 1, revision) }, func() {
-		if must(c.Restore(ctx)) == nil {
+		if must(c.PendingRestore(ctx)) == nil {
 			t.Fatal("the restore has ended halfway")
 		}
 	})

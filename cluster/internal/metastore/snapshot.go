@@ -22,8 +22,8 @@ func (c *Client) Snapshot(ctx context.Context) (meta.Snapshot, error) {
 	} else if cluster.ID == "" {
 		return meta.Snapshot{}, fmt.Errorf("etcd holds no cluster under %q; check --etcd-prefix", c.keys)
 	}
-	reply, err := c.Txn(ctx, when(Unchanged(c.keys.restore(), 0)),
-		clientv3.OpGet(c.keys.state(), clientv3.WithPrefix()), clientv3.OpGet(c.keys.groups(), clientv3.WithPrefix()))
+	reply, err := c.Txn(ctx, conditions(Unchanged(c.keys.importedFile(), 0)),
+		clientv3.OpGet(c.keys.statePrefix(), clientv3.WithPrefix()), clientv3.OpGet(c.keys.groupsPrefix(), clientv3.WithPrefix()))
 	if errors.Is(err, ErrConflict) {
 		return meta.Snapshot{}, fmt.Errorf("etcd holds an import under %q that the brokers have not taken up yet", c.keys)
 	} else if err != nil {
@@ -31,7 +31,7 @@ func (c *Client) Snapshot(ctx context.Context) (meta.Snapshot, error) {
 	}
 	state := meta.Edit(&meta.View{})
 	for _, kv := range reply.Responses[0].GetResponseRange().Kvs {
-		if err := state.Apply(string(kv.Key[len(c.keys.state()):]), entry(kv)); err != nil {
+		if err := state.Apply(string(kv.Key[len(c.keys.statePrefix()):]), toEtcdValue(kv)); err != nil {
 			return meta.Snapshot{}, err
 		}
 	}
@@ -42,7 +42,7 @@ func (c *Client) Snapshot(ctx context.Context) (meta.Snapshot, error) {
 	view := state.View(reply.Header.Revision)
 	s := meta.Snapshot{Level: view.Level, ClusterID: cluster.ID, Brokers: view.Brokers, Deleted: view.Deleted}
 	for _, name := range slices.Sorted(maps.Keys(view.Topics)) {
-		s.Topics = append(s.Topics, view.Save(view.Topics[name], groups[view.Topics[name].ID]))
+		s.Topics = append(s.Topics, view.ExportTopic(view.Topics[name], groups[view.Topics[name].ID]))
 	}
 	return s, nil
 }
@@ -51,7 +51,7 @@ func (c *Client) Snapshot(ctx context.Context) (meta.Snapshot, error) {
 func (c *Client) decodeGroups(kvs []*mvccpb.KeyValue) (map[string]map[string]*meta.Group, error) {
 	groups := map[string]map[string]*meta.Group{}
 	for _, kv := range kvs {
-		topicID, rest, _ := strings.Cut(string(kv.Key[len(c.keys.groups()):]), "/")
+		topicID, rest, _ := strings.Cut(string(kv.Key[len(c.keys.groupsPrefix()):]), "/")
 		name, key, _ := strings.Cut(rest, "/")
 		if name == groupIndex {
 			continue
@@ -62,20 +62,20 @@ func (c *Client) decodeGroups(kvs []*mvccpb.KeyValue) (map[string]map[string]*me
 		if groups[topicID][name] == nil {
 			groups[topicID][name] = meta.NewGroup(0)
 		}
-		if err := groups[topicID][name].Apply(key, entry(kv)); err != nil {
+		if err := groups[topicID][name].Apply(key, toEtcdValue(kv)); err != nil {
 			return nil, fmt.Errorf("etcd key %q: %w", kv.Key, err)
 		}
 	}
 	return groups, nil
 }
 
-// puts returns the operations that write the snapshot into an empty prefix.
-func (k keys) puts(s meta.Snapshot) (ops []clientv3.Op) {
+// snapshotPuts returns the operations that write the snapshot into an empty prefix.
+func (k etcdKeys) snapshotPuts(s meta.Snapshot) (ops []clientv3.Op) {
 	for id, broker := range s.Brokers {
 		ops = append(ops, Put(k.broker(id), broker))
 	}
 	for topicID, order := range s.Deleted {
-		ops = append(ops, Put(k.deleted(topicID), order))
+		ops = append(ops, Put(k.topicDeletion(topicID), order))
 	}
 	for _, topic := range s.Topics {
 		ops = append(ops, Put(k.topic(topic.Name), topic.Topic))

@@ -35,7 +35,7 @@ func (c *Client) watchState(ctx context.Context) (*stateWatch, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &stateWatch{stream: stream, prefix: c.keys.state()}
+	w := &stateWatch{stream: stream, prefix: c.keys.statePrefix()}
 	create := &etcdserverpb.WatchCreateRequest{Key: []byte(w.prefix), RangeEnd: []byte(clientv3.GetPrefixRangeEnd(w.prefix))}
 	err = stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{CreateRequest: create}})
 	if err != nil {
@@ -74,7 +74,7 @@ func (w *stateWatch) next(view *meta.View) (*meta.View, error) {
 	}
 	editor := meta.Edit(view)
 	for _, event := range events {
-		kv := entry(event.Kv)
+		kv := toEtcdValue(event.Kv)
 		if event.Type == clientv3.EventTypeDelete {
 			kv = nil
 		}

@@ -192,7 +192,7 @@ func (e *Exporter) collectPartitions(ctx context.Context, out scrape, view *meta
 	for _, led := range e.ledHere(ctx, view, t) {
 		labels := []string{t.Name, strconv.Itoa(led.Partition)}
 		p := meta.TopicPartition{Topic: topic, Partition: view.Partition(meta.PartitionKey{TopicID: t.ID, Index: led.Partition})}
-		out.gauge(inSyncDesc, int64(view.LiveInSync(p.Partition)), labels...)
+		out.gauge(inSyncDesc, int64(view.CountLiveInSync(p.Partition)), labels...)
 		out.gauge(minInSyncDesc, int64(p.MinInSync()), labels...)
 		if led.Err == nil {
 			out.gauge(startDesc, led.Start, labels...)
@@ -218,7 +218,7 @@ func (e *Exporter) ledHere(ctx context.Context, view *meta.View, t catalog.Topic
 	var q peer.BoundsQuery
 	for index := range t.Partitions {
 		if key := (meta.PartitionKey{TopicID: t.ID, Index: index}); view.Leader(view.Partition(key)) == e.from.Health.member.ID {
-			q.Positions = append(q.Positions, peer.Position{Key: key})
+			q.Positions = append(q.Positions, peer.PartitionOffset{Key: key})
 		}
 	}
 	results, _ := e.from.Local.Bounds(ctx, q) // a local call reports errors only for single partitions

@@ -46,7 +46,7 @@ func (e *Exporter) collectQueueLogs(ctx context.Context, out scrape, view *meta.
 		}
 		log := meta.TopicPartition{Topic: q.LogTopic(topic), Partition: view.Partition(key)}
 		if view.Leader(log.Partition) == e.from.Health.member.ID {
-			out.gauge(queueInSyncDesc, int64(view.LiveInSync(log.Partition)), t.Name, q.Name)
+			out.gauge(queueInSyncDesc, int64(view.CountLiveInSync(log.Partition)), t.Name, q.Name)
 			out.gauge(queueMinInSyncDesc, int64(log.MinInSync()), t.Name, q.Name)
 		}
 	}

@@ -56,7 +56,7 @@ func (h *Health) Status() Status {
 	status := Status{ID: h.clusterID, Controller: view.Controller.Broker, FeatureLevel: int(view.Level)}
 	leaders, replicas := map[int]int{}, map[int]int{}
 	for p := range view.Partitions() {
-		leader, working := view.Leader(p.Partition), view.LiveInSync(p.Partition)
+		leader, working := view.Leader(p.Partition), view.CountLiveInSync(p.Partition)
 		leaders[leader]++
 		for _, id := range p.Replicas {
 			replicas[id]++

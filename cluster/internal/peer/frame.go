@@ -20,8 +20,8 @@ const (
 	maxPayloadBytes  = 1 << 30
 )
 
-// appendHead appends the two lengths and the JSON head of a frame to dst.
-func appendHead(dst []byte, head any, payloadBytes int) ([]byte, error) {
+// appendFrameHead appends the two lengths and the JSON head of a frame to dst.
+func appendFrameHead(dst []byte, head any, payloadBytes int) ([]byte, error) {
 	encoded, err := json.Marshal(head, jsontext.AllowInvalidUTF8(true))
 	if err != nil {
 		return nil, err
@@ -35,7 +35,7 @@ func appendHead(dst []byte, head any, payloadBytes int) ([]byte, error) {
 }
 
 func writeFrame(w io.Writer, head any, payload []byte) error {
-	encoded, err := appendHead(nil, head, len(payload))
+	encoded, err := appendFrameHead(nil, head, len(payload))
 	if err != nil {
 		return err
 	}
@@ -56,19 +56,19 @@ func readFrame(r io.Reader, head any, dst []byte) ([]byte, error) {
 	if err := checkFrameSize(int64(headBytes), int64(payloadBytes)); err != nil {
 		return nil, err
 	}
-	withHead, err := readMore(r, dst, int(headBytes))
+	withHead, err := readGrowing(r, dst, int(headBytes))
 	if err != nil {
 		return nil, err
 	}
 	if err := json.Unmarshal(withHead[len(dst):], head); err != nil {
 		return nil, err
 	}
-	return readMore(r, withHead[:len(dst)], int(payloadBytes))
+	return readGrowing(r, withHead[:len(dst)], int(payloadBytes))
 }
 
-// readMore appends n bytes from r to dst. It grows dst in steps, so that a frame that claims a
+// readGrowing appends n bytes from r to dst. It grows dst in steps, so that a frame that claims a
 // large length uses little memory until its bytes really arrive.
-func readMore(r io.Reader, dst []byte, n int) ([]byte, error) {
+func readGrowing(r io.Reader, dst []byte, n int) ([]byte, error) {
 	for n > 0 {
 		step, filled := min(n, max(4<<20, len(dst))), len(dst)
 		dst = slices.Grow(dst, step)[:filled+step]

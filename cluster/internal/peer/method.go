@@ -49,7 +49,7 @@ func (m Method[Q, T]) CallWithPayload(ctx context.Context, r Remote, query Q, ds
 	for _, part := range payload {
 		size += len(part)
 	}
-	head, err := appendHead(nil, query, size)
+	head, err := appendFrameHead(nil, query, size)
 	if err != nil {
 		return result, nil, err
 	}

@@ -21,13 +21,13 @@ type Node interface {
 	// in the order of the batches.
 	Append(ctx context.Context, batches []PartitionBatch) ([]AppendResult, error)
 	// Read appends committed batches to dst.
-	Read(ctx context.Context, q ReadQuery, dst []byte) (Chunk, error)
-	// Bounds returns the start and end of each position's partition, in the order asked.
+	Read(ctx context.Context, q ReadQuery, dst []byte) (ReadResult, error)
+	// Bounds returns the start and end of each of the query's partitions, in the order asked.
 	Bounds(ctx context.Context, q BoundsQuery) ([]BoundsResult, error)
 	// Segments lists the segments of the broker's replica of a partition.
 	Segments(ctx context.Context, key meta.PartitionKey) ([]store.Segment, error)
 	// Report describes the broker's replica of each partition, whether it leads or follows.
-	Report(ctx context.Context, keys []meta.PartitionKey) (Reports, error)
+	Report(ctx context.Context, keys []meta.PartitionKey) (ReplicaReports, error)
 	// ReadForRepair returns batches that another replica needs to replace its damaged ones.
 	ReadForRepair(ctx context.Context, q RepairQuery) ([]byte, error)
 	// Applied waits until the broker has acted on the metadata up to the given etcd revision.
@@ -53,19 +53,19 @@ type AppendResult struct {
 // Earliest is the offset to read from in order to begin at the log's start.
 const Earliest int64 = -1
 
-// Position is an offset in a partition.
-type Position struct {
+// PartitionOffset names a partition and an offset in it.
+type PartitionOffset struct {
 	Key    meta.PartitionKey `json:"key"`
 	Offset int64             `json:"offset"`
 }
 
 // ReadQuery asks for committed batches.
 type ReadQuery struct {
-	Position
+	PartitionOffset
 	MaxBytes   int `json:"max_bytes"`
 	MaxRecords int `json:"max_records"`
 	// BufferBytes, unless it is zero, is the memory that the caller has for the batches. See
-	// Chunk.NeedBytes.
+	// ReadResult.NeedBytes.
 	BufferBytes int `json:"room_bytes,omitzero"`
 	// Since and Until limit the read to a range of time, as in store.Window.
 	Since int64 `json:"since"`
@@ -82,9 +82,9 @@ type Bounds struct {
 	LeaderEpoch int32 `json:"leader_epoch"`
 }
 
-// Chunk is the result of a ReadQuery. From is the offset at which the read began, and Next is the
-// offset from which to continue.
-type Chunk struct {
+// ReadResult is the result of a ReadQuery. From is the offset at which the read began, and Next is
+// the offset from which to continue.
+type ReadResult struct {
 	Batches []byte `json:"-"`
 	From    int64  `json:"from"`
 	Next    int64  `json:"next"`
@@ -96,7 +96,7 @@ type Chunk struct {
 
 // BoundsQuery asks one leader for the Bounds of several partitions.
 type BoundsQuery struct {
-	Positions []Position `json:"positions"`
+	Positions []PartitionOffset `json:"positions"`
 	// Await delays the answer until a result is Readable or is an error, for at most 30 seconds.
 	Await bool `json:"await,omitzero"`
 }
@@ -104,21 +104,21 @@ type BoundsQuery struct {
 // BoundsResult is one partition's part of the answer to a BoundsQuery.
 type BoundsResult struct {
 	Bounds Bounds `json:"bounds"`
-	// Readable is whether a read at the position would find records, or find
+	// Readable is whether a read at the queried offset would find records, or find
 	// that it is out of range.
 	Readable bool          `json:"readable,omitzero"`
 	Err      *apierr.Error `json:"error,omitzero"`
 }
 
-// Reports describes a broker's replicas, in the order asked. Registration identifies the process
-// that answered.
-type Reports struct {
+// ReplicaReports describes a broker's replicas, in the order asked. Registration identifies the
+// process that answered.
+type ReplicaReports struct {
 	Registration meta.Registration `json:"registration"`
-	Replicas     []Report          `json:"replicas"`
+	Replicas     []ReplicaReport   `json:"replicas"`
 }
 
-// Report is the state of one replica. It is the zero value if the replica is not open.
-type Report struct {
+// ReplicaReport is the state of one replica. It is the zero value if the replica is not open.
+type ReplicaReport struct {
 	Open bool `json:"open"`
 	// Epoch is the newest leader epoch that the broker has acted on.
 	Epoch int32 `json:"epoch"`
@@ -136,6 +136,6 @@ type Report struct {
 // RepairQuery asks for the batches from an offset on. A replica answers only if its log is known
 // to match the leader's in Epoch.
 type RepairQuery struct {
-	Position
+	PartitionOffset
 	Epoch int32 `json:"epoch"`
 }

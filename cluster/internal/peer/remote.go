@@ -10,14 +10,14 @@ import (
 
 // These are the methods that every broker serves. Their names are part of the wire format.
 const (
-	appendMethod   Method[[]PartitionBatch, []AppendResult]   = "append"
-	readMethod     Method[ReadQuery, Chunk]                   = "read"
-	boundsMethod   Method[BoundsQuery, []BoundsResult]        = "bounds"
-	segmentsMethod Method[meta.PartitionKey, []store.Segment] = "segments"
-	reportMethod   Method[[]meta.PartitionKey, Reports]       = "report"
-	repairMethod   Method[RepairQuery, struct{}]              = "copy"
-	appliedMethod  Method[int64, struct{}]                    = "applied"
-	trafficMethod  Method[traffic.Query, traffic.Report]      = "traffic"
+	appendMethod   Method[[]PartitionBatch, []AppendResult]    = "append"
+	readMethod     Method[ReadQuery, ReadResult]               = "read"
+	boundsMethod   Method[BoundsQuery, []BoundsResult]         = "bounds"
+	segmentsMethod Method[meta.PartitionKey, []store.Segment]  = "segments"
+	reportMethod   Method[[]meta.PartitionKey, ReplicaReports] = "report"
+	repairMethod   Method[RepairQuery, struct{}]               = "copy"
+	appliedMethod  Method[int64, struct{}]                     = "applied"
+	trafficMethod  Method[traffic.Query, traffic.Report]       = "traffic"
 )
 
 // Remote implements Node by calling another broker. A call that fails in transit returns
@@ -39,13 +39,13 @@ func (r Remote) Append(ctx context.Context, batches []PartitionBatch) ([]AppendR
 }
 
 // Read implements Node.
-func (r Remote) Read(ctx context.Context, q ReadQuery, dst []byte) (Chunk, error) {
+func (r Remote) Read(ctx context.Context, q ReadQuery, dst []byte) (ReadResult, error) {
 	chunk, batches, err := readMethod.CallWithPayload(ctx, r, q, dst)
 	if err != nil {
-		return Chunk{}, err
+		return ReadResult{}, err
 	}
 	if _, err := splitBatches(batches[len(dst):]); err != nil {
-		return Chunk{}, r.errUnreachable(err)
+		return ReadResult{}, r.errUnreachable(err)
 	}
 	chunk.Batches = batches
 	return chunk, nil
@@ -62,7 +62,7 @@ func (r Remote) Segments(ctx context.Context, key meta.PartitionKey) ([]store.Se
 }
 
 // Report implements Node.
-func (r Remote) Report(ctx context.Context, keys []meta.PartitionKey) (Reports, error) {
+func (r Remote) Report(ctx context.Context, keys []meta.PartitionKey) (ReplicaReports, error) {
 	return reportMethod.Call(ctx, r, keys)
 }
 

@@ -16,10 +16,10 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// Feeder is the leader's side of replication.
-type Feeder interface {
+// FetchServer is the leader's side of replication.
+type FetchServer interface {
 	// Feed answers a follower's fetches on conn, and returns when the stream ends.
-	Feed(follower Handshake, conn *Conn)
+	Feed(follower FollowerHandshake, conn *ReplicationConn)
 }
 
 type handler struct {
@@ -30,7 +30,7 @@ type handler struct {
 // NewHandler returns the handler for /internal/ on the broker that has the given id. It serves
 // node's methods, replication streams, the meter's reports and the extra routes, but only to
 // callers that present the secret. It panics if two routes have the same name.
-func NewHandler(id int, secret string, node Node, feeder Feeder, meter *traffic.Meter, extra ...Route) http.Handler {
+func NewHandler(id int, secret string, node Node, feeder FetchServer, meter *traffic.Meter, extra ...Route) http.Handler {
 	h := &handler{id: strconv.Itoa(id), secret: secret, routes: map[string]http.HandlerFunc{}}
 	for _, route := range slices.Concat(nodeRoutes(node), extra, []Route{
 		trafficMethod.Handle(func(_ context.Context, q traffic.Query) (traffic.Report, error) { return *meter.Report(q), nil }),
@@ -58,7 +58,7 @@ func nodeRoutes(node Node) []Route {
 			}
 			return node.Append(ctx, batches)
 		}),
-		readMethod.HandleWithPayload(func(ctx context.Context, q ReadQuery, payload *Buffer) (Chunk, error) {
+		readMethod.HandleWithPayload(func(ctx context.Context, q ReadQuery, payload *Buffer) (ReadResult, error) {
 			chunk, err := node.Read(ctx, q, payload.Bytes)
 			payload.Bytes = chunk.Batches
 			return chunk, err

@@ -26,8 +26,8 @@ const (
 	idleTimeout = 6 * HeartbeatInterval
 )
 
-// Handshake identifies the follower that opens a replication stream, and its current process.
-type Handshake struct {
+// FollowerHandshake identifies the follower that opens a replication stream, and its current process.
+type FollowerHandshake struct {
 	Broker       int               `json:"broker"`
 	Registration meta.Registration `json:"registration"`
 }
@@ -100,9 +100,9 @@ type FetchReply struct {
 	BacklogBytes int `json:"backlog_bytes,omitzero"`
 }
 
-// Conn is one end of a replication stream. One goroutine may send while another receives. It
-// closes itself if a Receive gets no bytes for idleTimeout.
-type Conn struct {
+// ReplicationConn is one end of a replication stream. One goroutine may send while another
+// receives. It closes itself if a Receive gets no bytes for idleTimeout.
+type ReplicationConn struct {
 	reader *bufio.Reader
 	writer *bufio.Writer
 	// Close ends the stream, and makes any Send or Receive in progress fail. It may be called
@@ -110,8 +110,8 @@ type Conn struct {
 	Close func()
 }
 
-func newConn(stream io.ReadWriteCloser) *Conn {
-	c := &Conn{writer: bufio.NewWriterSize(stream, 64<<10)}
+func newConn(stream io.ReadWriteCloser) *ReplicationConn {
+	c := &ReplicationConn{writer: bufio.NewWriterSize(stream, 64<<10)}
 	// An error from Close does not matter, because neither side assumes that a frame has arrived
 	// until it is answered.
 	c.Close = sync.OnceFunc(func() { _ = stream.Close() })
@@ -135,16 +135,20 @@ func (r idleTimeoutReader) Read(p []byte) (int, error) {
 }
 
 // Send writes a frame to the connection's buffer. Call Flush to make sure that it is sent.
-func (c *Conn) Send(head any, payload []byte) error { return writeFrame(c.writer, head, payload) }
+func (c *ReplicationConn) Send(head any, payload []byte) error {
+	return writeFrame(c.writer, head, payload)
+}
 
 // Flush sends what is buffered.
-func (c *Conn) Flush() error { return c.writer.Flush() }
+func (c *ReplicationConn) Flush() error { return c.writer.Flush() }
 
 // Receive decodes the next frame's head and appends its payload to dst.
-func (c *Conn) Receive(head any, dst []byte) ([]byte, error) { return readFrame(c.reader, head, dst) }
+func (c *ReplicationConn) Receive(head any, dst []byte) ([]byte, error) {
+	return readFrame(c.reader, head, dst)
+}
 
-// Follow opens a replication stream to a leader.
-func (r Remote) Follow(ctx context.Context, handshake Handshake) (*Conn, error) {
+// OpenReplicationStream opens a replication stream to a leader.
+func (r Remote) OpenReplicationStream(ctx context.Context, handshake FollowerHandshake) (*ReplicationConn, error) {
 	ctx, cancel := context.WithTimeout(ctx, idleTimeout)
 	defer cancel()
 	encoded, err := json.Marshal(handshake)
@@ -162,8 +166,8 @@ func (r Remote) Follow(ctx context.Context, handshake Handshake) (*Conn, error) 
 
 // acceptFollower upgrades a follower's request to a replication stream, and passes that to
 // feeder.
-func acceptFollower(w http.ResponseWriter, r *http.Request, feeder Feeder) {
-	var handshake Handshake
+func acceptFollower(w http.ResponseWriter, r *http.Request, feeder FetchServer) {
+	var handshake FollowerHandshake
 	if err := json.Unmarshal([]byte(r.Header.Get(handshakeHeader)), &handshake); err != nil || r.Header.Get("Upgrade") != protocol {
 		writeError(w, apierr.New(apierr.InvalidRequest, "replication needs an upgrade to %s and a %s header", protocol, handshakeHeader))
 		return

@@ -11,7 +11,7 @@ import (
 // echoFeeder is a Feeder that sends the follower's handshake back to it.
 type echoFeeder struct{}
 
-func (echoFeeder) Feed(handshake Handshake, conn *Conn) {
+func (echoFeeder) Feed(handshake FollowerHandshake, conn *ReplicationConn) {
 	_ = errors.Join(conn.Send(handshake, nil), conn.Flush())
 }
 
@@ -29,12 +29,12 @@ func TestTLSNeedsAKnownAuthorityAndNeverUsesHTTP2(t *testing.T) {
 	}
 
 	config.RootCAs.AddCert(server.Certificate())
-	conn, err := NewClient("secret", config).Remote(1, server.URL).Follow(t.Context(), Handshake{Broker: 2})
+	conn, err := NewClient("secret", config).Remote(1, server.URL).OpenReplicationStream(t.Context(), FollowerHandshake{Broker: 2})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer conn.Close()
-	var handshake Handshake
+	var handshake FollowerHandshake
 	if _, err := conn.Receive(&handshake, nil); err != nil || handshake.Broker != 2 {
 		t.Errorf("got %+v, %v", handshake, err)
 	}

@@ -11,35 +11,35 @@ const maxCandidates = 64
 
 // transferFilter reports whether p's replica or leadership may be transferred between the two
 // brokers.
-type transferFilter func(p *partition, from, to *broker) bool
+type transferFilter func(p *plannedPartition, from, to *plannedBroker) bool
 
 // balance transfers replicas or leaderships, as m selects, from the brokers with the most to
 // those with the fewest. It stops when the counts differ by at most one, or when no transfer is
 // possible. If no transfer needs an intermediate broker, the number of transfers is the minimum,
 // because no broker both gives and receives.
-func (l *layout) balance(m measure, allowed transferFilter) {
+func (l *plannedLayout) balance(m balanceMetric, allowed transferFilter) {
 	for sources := slices.Clone(l.usable); len(sources) > 0; {
-		from := slices.MaxFunc(sources, byTotal(m))
+		from := slices.MaxFunc(sources, compareByTotal(m))
 		if !l.transferOneFrom(m, from, allowed) {
-			sources = slices.DeleteFunc(sources, func(b *broker) bool { return b == from })
+			sources = slices.DeleteFunc(sources, func(b *plannedBroker) bool { return b == from })
 		}
 	}
 }
 
-func byTotal(m measure) func(a, b *broker) int {
-	return func(a, b *broker) int { return cmp.Compare(a.total[m], b.total[m]) }
+func compareByTotal(m balanceMetric) func(a, b *plannedBroker) int {
+	return func(a, b *plannedBroker) int { return cmp.Compare(a.total[m], b.total[m]) }
 }
 
 // transferOneFrom lowers from's count by one, and raises that of a broker that has at least two
 // fewer. If no direct transfer is possible, a breadth-first search finds the shortest chain of
 // brokers that each receive one and give one. It reports whether it succeeded.
-func (l *layout) transferOneFrom(m measure, from *broker, allowed transferFilter) bool {
-	destinations := slices.SortedStableFunc(slices.Values(l.usable), byTotal(m))
+func (l *plannedLayout) transferOneFrom(m balanceMetric, from *plannedBroker, allowed transferFilter) bool {
+	destinations := slices.SortedStableFunc(slices.Values(l.usable), compareByTotal(m))
 	if destinations[0].total[m]+1 >= from.total[m] {
 		return false
 	}
-	sourceOf := map[*broker]*broker{from: nil}
-	for queue := []*broker{from}; len(queue) > 0; queue = queue[1:] {
+	sourceOf := map[*plannedBroker]*plannedBroker{from: nil}
+	for queue := []*plannedBroker{from}; len(queue) > 0; queue = queue[1:] {
 		for _, to := range destinations {
 			if _, reached := sourceOf[to]; reached || bestTransfer(m, queue[0], to, allowed) == nil {
 				continue
@@ -55,7 +55,7 @@ func (l *layout) transferOneFrom(m measure, from *broker, allowed transferFilter
 
 // transferAlongChain makes the transfers of the chain that ends at last, working backwards.
 // sourceOf maps each broker to the one that it receives from.
-func transferAlongChain(m measure, sourceOf map[*broker]*broker, last *broker, allowed transferFilter) bool {
+func transferAlongChain(m balanceMetric, sourceOf map[*plannedBroker]*plannedBroker, last *plannedBroker, allowed transferFilter) bool {
 	for to := last; sourceOf[to] != nil; to = sourceOf[to] {
 		p := bestTransfer(m, sourceOf[to], to, allowed)
 		if p == nil {
@@ -69,7 +69,7 @@ func transferAlongChain(m measure, sourceOf map[*broker]*broker, last *broker, a
 // bestTransfer returns the best partition whose replica or leadership can be transferred between
 // the two brokers, or nil if there is none. It prefers the topic that is most uneven between
 // them, and then the lowest transferCost.
-func bestTransfer(m measure, from, to *broker, allowed transferFilter) (best *partition) {
+func bestTransfer(m balanceMetric, from, to *plannedBroker, allowed transferFilter) (best *plannedPartition) {
 	if !to.acceptsMore {
 		return nil
 	}
@@ -92,8 +92,9 @@ func bestTransfer(m measure, from, to *broker, allowed transferFilter) (best *pa
 	return best
 }
 
-// transferCost ranks the partitions that could be transferred. Lower is better.
-func (p *partition) transferCost(m measure, from, to *broker) int {
+// transferCost ranks p among the partitions whose replica or leadership could go from one broker to
+// another. The lowest cost is chosen.
+func (p *plannedPartition) transferCost(m balanceMetric, from, to *plannedBroker) int {
 	if m == leaderCount {
 		// Prefer a partition whose preferred leader the plan changes anyway.
 		return oneIf(p.Replicas[0] == from.id)
@@ -106,23 +107,23 @@ func (p *partition) transferCost(m measure, from, to *broker) int {
 }
 
 // canTransfer reports whether a transfer is valid. A leadership can go only to another planned
-// broker. A replica can go only to a broker that has none, and whose rack has no more of the
-// partition's other replicas than from's rack has.
-func (p *partition) canTransfer(m measure, from, to *broker) bool {
+// plannedBroker. A replica can go only to a broker that has none, and whose rack has no more of the
+// plannedPartition's other replicas than from's rack has.
+func (p *plannedPartition) canTransfer(m balanceMetric, from, to *plannedBroker) bool {
 	if m == leaderCount {
 		return p.planned[0] == from && p.plannedOn(to)
 	}
 	return !p.plannedOn(to) && p.replicasInRack(to, from) <= p.replicasInRack(from, from)
 }
 
-// swapForLeaders takes one step towards even leader counts where reordering replicas cannot, for
-// example when one broker holds many partitions that have a single replica. It moves a leader's
-// replica to a broker that leads few partitions and, if the replica counts require it, moves a
-// follower's replica the other way. It reports whether it changed anything.
-func (l *layout) swapForLeaders() bool {
-	leading := func(p *partition, from, _ *broker) bool { return p.planned[0] == from }
-	following := func(p *partition, from, _ *broker) bool { return p.planned[0] != from }
-	ranked := slices.SortedStableFunc(slices.Values(l.usable), byTotal(leaderCount))
+// swapReplicasToEvenLeaders takes one step towards even leader counts where reordering replicas
+// cannot, for example when one broker holds many partitions that have a single replica. It moves a
+// leader's replica to a broker that leads few partitions and, if the replica counts require it,
+// moves a follower's replica the other way. It reports whether it changed anything.
+func (l *plannedLayout) swapReplicasToEvenLeaders() bool {
+	leading := func(p *plannedPartition, from, _ *plannedBroker) bool { return p.planned[0] == from }
+	following := func(p *plannedPartition, from, _ *plannedBroker) bool { return p.planned[0] != from }
+	ranked := slices.SortedStableFunc(slices.Values(l.usable), compareByTotal(leaderCount))
 	for _, busiest := range slices.Backward(ranked) {
 		for _, idlest := range ranked {
 			if idlest.total[leaderCount]+1 >= busiest.total[leaderCount] {

@@ -14,18 +14,18 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// Cluster is the input of a plan.
+// Cluster holds the brokers and the partitions for which moves are planned.
 type Cluster struct {
 	Brokers map[int]meta.Broker
 	Live    map[int]meta.Live
-	// Partitions must be sorted by Order.
+	// Partitions must be sorted by ComparePartitions.
 	Partitions []meta.TopicPartition
 }
 
-// Of returns the Cluster that a view describes. The caller may change its Brokers and Partitions
-// to plan for a hypothetical cluster.
-func Of(view *meta.View) Cluster {
-	topics := slices.SortedFunc(view.TopicsWithLogs(), compareTopics)
+// ClusterOf returns the Cluster that a view describes. The caller may change its Brokers and
+// Partitions to plan for a hypothetical cluster.
+func ClusterOf(view *meta.View) Cluster {
+	topics := slices.SortedFunc(view.TopicsAndQueueLogs(), compareTopics)
 	count := 0
 	for _, topic := range topics {
 		count += topic.Partitions
@@ -34,18 +34,19 @@ func Of(view *meta.View) Cluster {
 	return Cluster{Brokers: maps.Clone(view.Brokers), Live: view.Live, Partitions: partitions}
 }
 
-// Order compares partitions by topic name and index. The logs of a topic's queues follow the
-// topic's own partitions, in order of queue name.
-func Order(a, b meta.TopicPartition) int {
+// ComparePartitions compares partitions by topic name and index. The logs of a topic's queues
+// follow the topic's own partitions, in order of queue name.
+func ComparePartitions(a, b meta.TopicPartition) int {
 	return cmp.Or(compareTopics(a.Topic, b.Topic), cmp.Compare(a.Key.Index, b.Key.Index))
 }
 
 func compareTopics(a, b meta.Topic) int {
-	return cmp.Or(cmp.Compare(a.UserName(), b.UserName()), cmp.Compare(a.Queue, b.Queue))
+	return cmp.Or(cmp.Compare(a.UserVisibleName(), b.UserVisibleName()), cmp.Compare(a.Queue, b.Queue))
 }
 
-// NeedsReconcile reports whether the partition's target has a different number of replicas than
-// its topic asks for, or includes a broker that is draining or unknown.
+// NeedsReconcile reports whether the partition's target, which is its replica list once any move
+// has finished, has a different number of replicas than its topic asks for, or includes a broker
+// that is draining or unknown.
 func NeedsReconcile(p meta.TopicPartition, brokers map[int]meta.Broker) bool {
 	return len(p.TargetReplicas()) != p.Topic.Replicas ||
 		slices.ContainsFunc(p.TargetReplicas(), func(id int) bool { return drainingOrUnknown(id, brokers) })
@@ -59,12 +60,12 @@ func drainingOrUnknown(id int, brokers map[int]meta.Broker) bool {
 // Reconcile sets new targets for the partitions for which NeedsReconcile is true, as far as there
 // are brokers to take them. It leaves all other partitions alone.
 func Reconcile(c Cluster) []meta.TopicPartition {
-	return Cancel(c, func(meta.TopicPartition) bool { return false })
+	return CancelMoves(c, func(meta.TopicPartition) bool { return false })
 }
 
-// Cancel sets the target of each chosen partition to the replicas that it had before its move
+// CancelMoves sets the target of each chosen partition to the replicas that it had before its move
 // began, and then does what Reconcile does.
-func Cancel(c Cluster, chosen func(meta.TopicPartition) bool) []meta.TopicPartition {
+func CancelMoves(c Cluster, chosen func(meta.TopicPartition) bool) []meta.TopicPartition {
 	l := newLayout(c)
 	for _, p := range l.partitions {
 		if p.Moving() && chosen(p.TopicPartition) {
@@ -72,7 +73,7 @@ func Cancel(c Cluster, chosen func(meta.TopicPartition) bool) []meta.TopicPartit
 		}
 	}
 	l.reconcile()
-	return l.changes()
+	return l.changedPartitions()
 }
 
 // Rebalance spreads each partition over as many racks as possible, and then evens out the
@@ -84,11 +85,11 @@ func Rebalance(c Cluster) []meta.TopicPartition {
 	for _, p := range l.partitions {
 		l.spreadOverRacks(p)
 	}
-	anywhere := func(*partition, *broker, *broker) bool { return true }
+	anywhere := func(*plannedPartition, *plannedBroker, *plannedBroker) bool { return true }
 	l.balance(replicaCount, anywhere)
 	l.balance(leaderCount, anywhere)
-	for l.swapForLeaders() {
+	for l.swapReplicasToEvenLeaders() {
 		l.balance(leaderCount, anywhere)
 	}
-	return l.changes()
+	return l.changedPartitions()
 }

@@ -60,7 +60,7 @@ func roundRobin(partitions, replicas, brokers int) (layout [][]int) {
 func (c Cluster) withChanges(changes []meta.TopicPartition) Cluster {
 	c.Partitions = slices.Clone(c.Partitions)
 	for _, p := range changes {
-		i, _ := slices.BinarySearchFunc(c.Partitions, p, Order)
+		i, _ := slices.BinarySearchFunc(c.Partitions, p, ComparePartitions)
 		c.Partitions[i] = p
 	}
 	return c
@@ -275,9 +275,9 @@ func TestCancelRestoresEveryPartitionsOriginalReplicas(t *testing.T) {
 		before := withRandomTopics(t, brokers(6), rapid.IntRange(1, 3))
 		c := before.withChanges(Rebalance(before))
 		if rapid.Bool().Draw(t, "started") {
-			c = c.withChanges(Start(c))
+			c = c.withChanges(StartMoves(c))
 		}
-		for i, p := range c.withChanges(Cancel(c, func(meta.TopicPartition) bool { return true })).Partitions {
+		for i, p := range c.withChanges(CancelMoves(c, func(meta.TopicPartition) bool { return true })).Partitions {
 			if !slices.Equal(p.TargetReplicas(), before.Partitions[i].Replicas) || !slices.Equal(p.Replicas, c.Partitions[i].Replicas) {
 				t.Fatalf("%+v was on %v", p.Partition, before.Partitions[i].Replicas)
 			}
@@ -289,13 +289,13 @@ func TestBootstrappingReplicasPerBrokerAreLimited(t *testing.T) {
 	c := brokers(2).withTopic(roundRobin(3*MaxBootstrapping, 1, 1)...)
 	c.drain(1)
 	c = c.withChanges(Reconcile(c))
-	started := Start(c)
-	if c = c.withChanges(started); len(started) != MaxBootstrapping || len(Start(c)) > 0 {
-		t.Fatalf("%d copies start, and then %d", len(started), len(Start(c)))
+	started := StartMoves(c)
+	if c = c.withChanges(started); len(started) != MaxBootstrapping || len(StartMoves(c)) > 0 {
+		t.Fatalf("%d copies start, and then %d", len(started), len(StartMoves(c)))
 	}
 	c.Partitions[0].ISR = []int{1, 2}
 	c.Partitions[1].Partition = c.Partitions[1].WithoutLeader()
-	if more := Start(c); len(more) != 2 {
+	if more := StartMoves(c); len(more) != 2 {
 		t.Fatalf("%d copies start in place of one that has caught up and one that has no leader", len(more))
 	}
 }
@@ -304,11 +304,11 @@ func TestABrokerRejoinsOnlyOnceItsOldCopyIsDeleted(t *testing.T) {
 	c := brokers(2).withTopic([]int{1})
 	p := &c.Partitions[0]
 	p.Target, p.Dropped = []int{2}, []int{2}
-	if started := Start(c); len(started) > 0 {
+	if started := StartMoves(c); len(started) > 0 {
 		t.Fatalf("%+v has a replica that is about to be deleted", started[0].Partition)
 	}
 	p.Partition = p.WithoutDropOrder(2)
-	if started := Start(c); len(started) != 1 || !started[0].Bootstrapping(2) {
+	if started := StartMoves(c); len(started) != 1 || !started[0].Bootstrapping(2) {
 		t.Fatalf("started %+v", started)
 	}
 }

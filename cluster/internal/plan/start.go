@@ -11,11 +11,11 @@ import (
 // they would share the bandwidth and all finish late.
 const MaxBootstrapping = 8
 
-// Start adds the replicas that the partitions' targets call for, on the brokers that are ready
+// StartMoves adds the replicas that the partitions' targets call for, on the brokers that are ready
 // for them. A broker that still has to delete an earlier replica of the partition is not ready.
 // Otherwise it might reuse that outdated folder, or delete the folder while the new replica is
 // using it.
-func Start(c Cluster) (changed []meta.TopicPartition) {
+func StartMoves(c Cluster) (changed []meta.TopicPartition) {
 	// A partition without a leader copies nothing, so it does not count against MaxBootstrapping.
 	var active []*meta.TopicPartition
 	for i := range c.Partitions {

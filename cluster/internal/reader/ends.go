@@ -14,7 +14,7 @@ func (r *Reader) SeekFromEnd(ctx context.Context, n int64) error {
 		if b.Err != nil {
 			return b.Err
 		}
-		r.positions[r.index(b.Partition)].Offset = max(b.End-n, b.Start)
+		r.positions[r.indexOfPartition(b.Partition)].Offset = max(b.End-n, b.Start)
 	}
 	return nil
 }
@@ -27,7 +27,7 @@ func (r *Reader) StopAtEnd(ctx context.Context) error {
 		if b.Err != nil {
 			return b.Err
 		}
-		r.states[r.index(b.Partition)] = partitionState{stop: b.End, bounds: b.Bounds}
+		r.states[r.indexOfPartition(b.Partition)] = partitionState{stop: b.End, bounds: b.Bounds}
 	}
 	return nil
 }
@@ -42,10 +42,10 @@ func (r *Reader) Resume() {
 func (r *Reader) waitForBounds(ctx context.Context) []topicio.PartitionBounds {
 	ctx, cancel := context.WithTimeout(ctx, r.options.Hold)
 	defer cancel()
-	return r.src.Bounds(ctx, r.topic, r.partitions())
+	return r.src.Bounds(ctx, r.topic, r.partitionNumbers())
 }
 
-func (r *Reader) partitions() []int {
+func (r *Reader) partitionNumbers() []int {
 	partitions := make([]int, len(r.positions))
 	for i, p := range r.positions {
 		partitions[i] = p.Partition

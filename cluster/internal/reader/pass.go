@@ -31,9 +31,9 @@ const (
 	multiPartitionTimeout = 2 * time.Second
 )
 
-// pass holds the state of one Read. It visits the partitions that have unread records in
+// readPass holds the state of one Read. It visits the partitions that have unread records in
 // rotation, until each has been read up to the end offset that it reported on its first visit.
-type pass struct {
+type readPass struct {
 	*Reader
 	sink      Sink
 	buffer    []byte
@@ -42,15 +42,15 @@ type pass struct {
 	workBytes int
 }
 
-// visit is an entry in the queue of partitions that a pass has yet to read. Its slot is the
+// partitionVisit is an entry in the queue of partitions that a pass has yet to read. Its slot is the
 // partition's index in Reader.positions and Reader.states.
-type visit struct {
+type partitionVisit struct {
 	slot int
 	end  int64 // the offset at which this pass stops, or noStop before the first visit
 }
 
-func (p *pass) run(ctx context.Context) error {
-	queue, err := p.firstQueue(ctx)
+func (p *readPass) run(ctx context.Context) error {
+	queue, err := p.initialVisits(ctx)
 	if len(queue) == 0 {
 		return err
 	}
@@ -60,25 +60,25 @@ func (p *pass) run(ctx context.Context) error {
 		if parts == 0 || parts > len(queue) {
 			parts = min(len(queue), maxSplit)
 		}
-		queue, err = p.serve(ctx, queue[0], queue[1:], parts)
+		queue, err = p.visitPartition(ctx, queue[0], queue[1:], parts)
 	}
 	return err
 }
 
-func (p *pass) firstQueue(ctx context.Context) ([]visit, error) {
+func (p *readPass) initialVisits(ctx context.Context) ([]partitionVisit, error) {
 	switch {
 	case len(p.states) == 0:
 		return nil, nil
 	case len(p.states) == 1:
-		return []visit{{0, noStop}}, nil
+		return []partitionVisit{{0, noStop}}, nil
 	case len(p.woken) > 0:
-		queue := make([]visit, len(p.woken))
+		queue := make([]partitionVisit, len(p.woken))
 		for i, partition := range p.woken {
-			queue[i] = visit{p.index(partition), noStop}
+			queue[i] = partitionVisit{p.indexOfPartition(partition), noStop}
 		}
-		return p.inTurn(queue), nil
+		return p.sortFromTurn(queue), nil
 	}
-	all := p.src.Peek(ctx, p.topic, p.partitions())
+	all := p.src.Peek(ctx, p.topic, p.partitionNumbers())
 	if !slices.ContainsFunc(all, func(b topicio.PartitionBounds) bool { return b.Err == nil }) {
 		all = p.waitForBounds(ctx)
 	}
@@ -87,12 +87,12 @@ func (p *pass) firstQueue(ctx context.Context) ([]visit, error) {
 
 // planVisits records the partitions' bounds and errors, and returns a queue of the partitions
 // that need to be read.
-func (p *pass) planVisits(ctx context.Context, all []topicio.PartitionBounds) ([]visit, error) {
-	var outOfRange, queue []visit
+func (p *readPass) planVisits(ctx context.Context, all []topicio.PartitionBounds) ([]partitionVisit, error) {
+	var outOfRange, queue []partitionVisit
 	for _, b := range all {
-		i := p.index(b.Partition)
+		i := p.indexOfPartition(b.Partition)
 		if b.Err != nil {
-			if err := p.fail(ctx, i, b.Err); err != nil {
+			if err := p.recordFailure(ctx, i, b.Err); err != nil {
 				return nil, err
 			}
 			continue
@@ -104,26 +104,27 @@ func (p *pass) planVisits(ctx context.Context, all []topicio.PartitionBounds) ([
 		}
 		switch {
 		case *offset < b.Start || *offset > b.End:
-			outOfRange = append(outOfRange, visit{i, noStop})
+			outOfRange = append(outOfRange, partitionVisit{i, noStop})
 		case *offset < b.End && !p.finished(i):
-			queue = append(queue, visit{i, noStop})
+			queue = append(queue, partitionVisit{i, noStop})
 		}
 	}
 	// Positions that appear to be out of range go first, so that they are reported even if the
 	// reply fills up.
-	return append(p.inTurn(outOfRange), p.inTurn(queue)...), nil
+	return append(p.sortFromTurn(outOfRange), p.sortFromTurn(queue)...), nil
 }
 
-// inTurn sorts a queue by partition, starting at Options.Turn and wrapping around.
-func (p *pass) inTurn(queue []visit) []visit {
-	first, n := p.index(p.options.Turn), len(p.states)
-	slices.SortFunc(queue, func(a, b visit) int { return cmp.Compare((a.slot-first+n)%n, (b.slot-first+n)%n) })
+// sortFromTurn sorts the visits by partition, starting at the partition Options.Turn and wrapping
+// around.
+func (p *readPass) sortFromTurn(queue []partitionVisit) []partitionVisit {
+	first, n := p.indexOfPartition(p.options.Turn), len(p.states)
+	slices.SortFunc(queue, func(a, b partitionVisit) int { return cmp.Compare((a.slot-first+n)%n, (b.slot-first+n)%n) })
 	return queue
 }
 
-// fail records an error against the partition at index i. If the error affects the whole Read,
-// because ctx has ended or the topic is gone, fail returns it instead.
-func (p *pass) fail(ctx context.Context, i int, err error) error {
+// recordFailure records an error against the partition at index i. If the error affects the whole
+// Read, because ctx has ended or the topic is gone, fail returns it instead.
+func (p *readPass) recordFailure(ctx context.Context, i int, err error) error {
 	failure := apierr.From(err)
 	if ctx.Err() != nil || failure.Code == apierr.TopicNotFound || failure.Code == apierr.TopicReplaced {
 		return err
@@ -134,21 +135,21 @@ func (p *pass) fail(ctx context.Context, i int, err error) error {
 	return nil
 }
 
-// serve reads the partition of v and delivers its records, up to 1/parts of the remaining
+// visitPartition reads the partition of v and delivers its records, up to 1/parts of the remaining
 // record and byte limits. It returns the queue, with v at the back if the partition has more to
 // read.
-func (p *pass) serve(ctx context.Context, v visit, queue []visit, parts int) ([]visit, error) {
+func (p *readPass) visitPartition(ctx context.Context, v partitionVisit, queue []partitionVisit, parts int) ([]partitionVisit, error) {
 	quota := max((p.options.MaxRecords-p.records)/parts, 1)
 	chunk, err := p.readChunk(ctx, v.slot, quota, min(max((p.options.MaxBytes-p.bytes)/parts, 1), ChunkBytes))
 	p.workBytes += max(len(chunk.Batches), minVisitBytes)
 	if err != nil {
-		return p.recoverFrom(ctx, v, queue, apierr.From(err))
+		return p.handleFailedVisit(ctx, v, queue, apierr.From(err))
 	}
 	if chunk.NeedBytes > 0 {
 		if p.buffer, err = p.sink.GrowBuffer(ctx, chunk.NeedBytes); err != nil {
 			return nil, p.endWithoutBuffer(err)
 		}
-		return p.serve(ctx, v, queue, parts)
+		return p.visitPartition(ctx, v, queue, parts)
 	}
 	p.states[v.slot].bounds, p.states[v.slot].failure = chunk.Bounds, nil
 	position := &p.positions[v.slot]
@@ -170,7 +171,7 @@ func (p *pass) serve(ctx context.Context, v visit, queue []visit, parts int) ([]
 	return queue, err
 }
 
-func (p *pass) readChunk(ctx context.Context, i, maxRecords, maxBytes int) (topicio.Chunk, error) {
+func (p *readPass) readChunk(ctx context.Context, i, maxRecords, maxBytes int) (topicio.Chunk, error) {
 	timeout := p.options.Hold
 	if len(p.states) > 1 {
 		timeout = multiPartitionTimeout
@@ -187,8 +188,8 @@ func (p *pass) readChunk(ctx context.Context, i, maxRecords, maxBytes int) (topi
 	return p.src.Read(ctx, p.topic, q, p.buffer[:0])
 }
 
-// recoverFrom handles a failed visit, and returns the queue with which to continue.
-func (p *pass) recoverFrom(ctx context.Context, v visit, queue []visit, failure *apierr.Error) ([]visit, error) {
+// handleFailedVisit handles a failed visit, and returns the queue with which to continue.
+func (p *readPass) handleFailedVisit(ctx context.Context, v partitionVisit, queue []partitionVisit, failure *apierr.Error) ([]partitionVisit, error) {
 	position := &p.positions[v.slot]
 	if available := failure.Range; failure.Code == apierr.OffsetOutOfRange && !p.options.Strict && available != nil && position.Offset < available.Start {
 		p.result.Skipped = append(p.result.Skipped, SkippedRange{Partition: position.Partition, From: position.Offset, To: available.Start})
@@ -198,7 +199,7 @@ func (p *pass) recoverFrom(ctx context.Context, v visit, queue []visit, failure 
 		}
 		return append(queue, v), nil
 	}
-	if err := p.fail(ctx, v.slot, failure); err != nil || !failure.Code.Retryable() || len(queue) == 0 {
+	if err := p.recordFailure(ctx, v.slot, failure); err != nil || !failure.Code.Retryable() || len(queue) == 0 {
 		return queue, err
 	}
 	// A leader is unavailable, and it may lead other queued partitions too. Find them with one
@@ -212,7 +213,7 @@ func (p *pass) recoverFrom(ctx context.Context, v visit, queue []visit, failure 
 
 // deliver passes at most quota of a chunk's records to the sink, starting at the position and
 // ending before the offset stop. It advances the position past the records that it has handled.
-func (p *pass) deliver(position *topicio.Position, chunk topicio.Chunk, stop int64, quota int) error {
+func (p *readPass) deliver(position *topicio.Position, chunk topicio.Chunk, stop int64, quota int) error {
 	for batch := range store.Batches(chunk.Batches) {
 		for r := range batch.Records() {
 			if r.Offset < position.Offset || r.Offset >= stop || !p.inWindow(r) {
@@ -225,7 +226,7 @@ func (p *pass) deliver(position *topicio.Position, chunk topicio.Chunk, stop int
 				}
 				continue
 			}
-			taken, err := p.put(position.Partition, r)
+			taken, err := p.putInSink(position.Partition, r)
 			if !taken {
 				position.Offset = r.Offset
 			}
@@ -240,7 +241,7 @@ func (p *pass) deliver(position *topicio.Position, chunk topicio.Chunk, stop int
 
 // matchFilter reports whether the record matches the filter, and adds the cost of the check to
 // workBytes.
-func (p *pass) matchFilter(partition int, r *store.Record) bool {
+func (p *readPass) matchFilter(partition int, r *store.Record) bool {
 	matches, cost := p.options.Filter.Match(partition, r)
 	p.workBytes += filterCostWeight * cost
 	if !matches {
@@ -249,11 +250,11 @@ func (p *pass) matchFilter(partition int, r *store.Record) bool {
 	return matches
 }
 
-func (p *pass) inWindow(r *store.Record) bool {
+func (p *readPass) inWindow(r *store.Record) bool {
 	return p.options.Window.Since <= r.Timestamp && r.Timestamp < p.options.Window.Until
 }
 
-func (p *pass) put(partition int, r *store.Record) (taken bool, err error) {
+func (p *readPass) putInSink(partition int, r *store.Record) (taken bool, err error) {
 	roomBytes := p.options.MaxBytes - p.bytes
 	if p.records == 0 {
 		roomBytes = math.MaxInt
@@ -270,7 +271,7 @@ func (p *pass) put(partition int, r *store.Record) (taken bool, err error) {
 
 // endWithoutBuffer ends the pass because the sink could not provide a larger
 // buffer. That is an error only for a reader that has delivered nothing yet.
-func (p *pass) endWithoutBuffer(err error) error {
+func (p *readPass) endWithoutBuffer(err error) error {
 	if p.workBytes = math.MaxInt; p.records > 0 {
 		return nil
 	}

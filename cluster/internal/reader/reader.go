@@ -167,7 +167,9 @@ func (r *Reader) Positions() []topicio.Position { return r.positions }
 func (r *Reader) Turn() int { return r.options.Turn }
 
 // Bounds returns the bounds that were last reported for one of the reader's partitions.
-func (r *Reader) Bounds(partition int) topicio.Bounds { return r.states[r.index(partition)].bounds }
+func (r *Reader) Bounds(partition int) topicio.Bounds {
+	return r.states[r.indexOfPartition(partition)].bounds
+}
 
 // Done reports whether a limit, or the end set by StopAtEnd, has been reached.
 func (r *Reader) Done() bool {
@@ -181,9 +183,9 @@ func (r *Reader) Done() bool {
 
 func (r *Reader) finished(i int) bool { return r.positions[i].Offset >= r.states[i].stop }
 
-// index returns the index of a partition in positions. If the reader does not have that
+// indexOfPartition returns the index of a partition in positions. If the reader does not have that
 // partition, it returns the index of the next higher one.
-func (r *Reader) index(partition int) int {
+func (r *Reader) indexOfPartition(partition int) int {
 	i, _ := slices.BinarySearchFunc(r.positions, partition, func(p topicio.Position, n int) int { return p.Partition - n })
 	return i
 }
@@ -202,7 +204,7 @@ func (r *Reader) Read(ctx context.Context, sink Sink) (Result, error) {
 	}
 	r.setTopic(t)
 
-	p := pass{Reader: r, sink: sink}
+	p := readPass{Reader: r, sink: sink}
 	err = p.run(ctx)
 	r.noProgress, r.awaited, r.woken = r.awaited && !p.advanced, false, nil
 	r.filteredOut = p.result.Unmatched > 0

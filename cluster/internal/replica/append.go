@@ -70,9 +70,10 @@ func (r *Replica) endAppend(l *leadership) {
 	if r.leading == l {
 		r.recordSyncedEnd(l.lastProgress)
 	} else {
-		// The leadership has ended, but the caller holds the gate, so no other role has begun.
-		// If this is the only in-sync replica, the append can still be committed.
-		l.Synced(r.log.State().End, l.lastProgress)
+		// The leadership has ended, but the caller holds r.gate, the lock that a role change must
+		// take, so no other role has begun. If this is the only in-sync replica, the append can
+		// still be committed.
+		l.RecordOwnSync(r.log.State().End, l.lastProgress)
 	}
 }
 
@@ -81,7 +82,7 @@ func (r *Replica) endAppend(l *leadership) {
 // leading.
 func (r *Replica) recordSyncedEnd(now time.Time) {
 	if end := r.log.State().End; end > r.leading.End() {
-		r.leading.Synced(end, now)
+		r.leading.RecordOwnSync(end, now)
 		r.leading.answerParkedFetches()
 		r.publishWatermark()
 	}

@@ -14,8 +14,8 @@ import (
 // update copies the map, which would be too costly for every frame of a busy stream.
 const lastHeardResolution = 100 * time.Millisecond
 
-// contacts records when each other broker was last heard from, and whether it is connected.
-type contacts struct {
+// brokerContacts records when each other broker was last heard from, and whether it is connected.
+type brokerContacts struct {
 	// mu serializes updates. Readers do not take it.
 	mu sync.Mutex
 	// byBroker points to a map that is never modified. An update stores a new map.
@@ -25,16 +25,16 @@ type contacts struct {
 	registrations map[int]meta.Registration
 }
 
-func newContacts() *contacts {
-	c := &contacts{registrations: map[int]meta.Registration{}}
+func newContacts() *brokerContacts {
+	c := &brokerContacts{registrations: map[int]meta.Registration{}}
 	c.byBroker.Store(&map[int]isr.Contact{})
 	return c
 }
 
 // all returns the contacts by broker id. The caller must not modify the map.
-func (c *contacts) all() map[int]isr.Contact { return *c.byBroker.Load() }
+func (c *brokerContacts) all() map[int]isr.Contact { return *c.byBroker.Load() }
 
-func (c *contacts) update(broker int, change func(*isr.Contact)) {
+func (c *brokerContacts) update(broker int, change func(*isr.Contact)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	all := maps.Clone(c.all())
@@ -45,7 +45,7 @@ func (c *contacts) update(broker int, change func(*isr.Contact)) {
 }
 
 // recordFrame notes that a frame has just arrived from a follower.
-func (c *contacts) recordFrame(broker int) {
+func (c *brokerContacts) recordFrame(broker int) {
 	if now, last := time.Now(), c.all()[broker]; !last.Following || now.Sub(last.LastHeard) >= lastHeardResolution {
 		c.update(broker, func(contact *isr.Contact) { contact.LastHeard, contact.Following = now, true })
 	}
@@ -53,7 +53,7 @@ func (c *contacts) recordFrame(broker int) {
 
 // recordRegistrations treats each broker that has a new registration as heard from now. A
 // restarted broker thus has time to connect before it counts as silent.
-func (c *contacts) recordRegistrations(live map[int]meta.Live) {
+func (c *brokerContacts) recordRegistrations(live map[int]meta.Live) {
 	for broker, l := range live {
 		if c.registrations[broker] != l.Registration {
 			c.registrations[broker] = l.Registration

@@ -71,10 +71,10 @@ func (t truncation) apply(log *store.Log) error {
 	return log.Truncate(t.offset)
 }
 
-// intactEnd returns end or, if the offset just below end is damaged, the first offset of that
+// endBeforeDamage returns end or, if the offset just below end is damaged, the first offset of that
 // damage. Damage hides where an epoch ends, so a truncation may remove a damaged range even
 // though the leader has those records. That is safe, because the range was unreadable here.
-func intactEnd(log *store.Log, end int64) int64 {
+func endBeforeDamage(log *store.Log, end int64) int64 {
 	for _, damage := range log.Damage() {
 		if damage.First < end && end <= damage.Next {
 			return damage.First

@@ -13,17 +13,18 @@ import (
 // start, and a follower drops its own segments before that offset once it holds the snapshot.
 // A follower therefore never removes old records before it has what replaces them.
 
-// dropAsLeader removes the segments that end at or below offset, provided that l is still the
+// dropSegmentsAsLeader removes the segments that end at or below offset, provided that l is still the
 // current leadership and has committed every record below offset.
-func (r *Replica) dropAsLeader(l *leadership, offset int64) error {
+func (r *Replica) dropSegmentsAsLeader(l *leadership, offset int64) error {
 	r.gate.RLock()
 	defer r.gate.RUnlock()
-	if err := r.checkDrop(l, offset); err != nil {
+	if err := r.checkCanDropSegments(l, offset); err != nil {
 		return err
 	}
 	before := r.log.State().Start
 	err := r.log.DropBefore(offset)
-	// The start can have moved even if the disk failed.
+	// The log's start offset can have advanced even if deleting the files failed, so the followers
+	// are told in either case.
 	if r.log.State().Start > before {
 		r.announceLogStart(l)
 	}
@@ -33,7 +34,7 @@ func (r *Replica) dropAsLeader(l *leadership, offset int64) error {
 	return nil
 }
 
-func (r *Replica) checkDrop(l *leadership, offset int64) error {
+func (r *Replica) checkCanDropSegments(l *leadership, offset int64) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
@@ -59,13 +60,13 @@ func (r *Replica) announceLogStart(l *leadership) {
 	l.answerParkedFetches()
 }
 
-// dropAsFollower removes the segments before the leader's log start, as given in a Match reply
-// whose batches are already stored. It does nothing unless the log holds, undamaged, every
+// dropSegmentsAsFollower removes the segments before the leader's log start, as given in a Match
+// reply whose batches are already stored. It does nothing unless the log holds, undamaged, every
 // record from that start up to the reply's CommitBound. The caller must hold the gate.
 //
 // The reply's high watermark would not be a safe bound. A leader that has just restarted can
 // have a watermark that lies before the snapshot.
-func (r *Replica) dropAsFollower(reply peer.FetchReply) error {
+func (r *Replica) dropSegmentsAsFollower(reply peer.FetchReply) error {
 	if reply.LogStart == 0 || r.log.State().End < reply.CommitBound {
 		return nil
 	}
@@ -75,21 +76,22 @@ func (r *Replica) dropAsFollower(reply peer.FetchReply) error {
 	return r.log.DropBefore(reply.LogStart)
 }
 
-// dropAfterRepair retries the drop that the leader's last reply allowed, in case damage had
+// dropSegmentsAfterRepair retries the drop that the leader's last reply allowed, in case damage had
 // prevented it. An idle partition gets no further reply that would do so.
-func (r *Replica) dropAfterRepair() error {
-	// A leader returns here, because waiting for the gate would hold up its appends.
-	if r.lastMatch().LogStart == 0 {
+func (r *Replica) dropSegmentsAfterRepair() error {
+	// A leader has no such reply and returns here, before it takes r.gate. Waiting for that lock
+	// would hold up its appends.
+	if r.lastMatchReply().LogStart == 0 {
 		return nil
 	}
 	r.gate.Lock()
 	defer r.gate.Unlock()
-	return r.dropAsFollower(r.lastMatch())
+	return r.dropSegmentsAsFollower(r.lastMatchReply())
 }
 
-// lastMatch returns the last Match reply from the current leader, or the zero reply if the
+// lastMatchReply returns the last Match reply from the current leader, or the zero reply if the
 // replica is not a follower whose log matches.
-func (r *Replica) lastMatch() peer.FetchReply {
+func (r *Replica) lastMatchReply() peer.FetchReply {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.following == nil || !r.following.matched {

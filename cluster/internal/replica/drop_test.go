@@ -34,7 +34,7 @@ func (s *scenario) hookLeader() *Leader {
 }
 
 func (s *scenario) removeBroker3FromISR() {
-	s.writeState(s.state.WithoutInSync(3))
+	s.writeState(s.state.WithoutISRMember(3))
 	s.deliverState(1, 2, 3)
 }
 
@@ -103,7 +103,7 @@ func TestFollowersOfAnIdlePartitionDropAfterTheLeader(t *testing.T) {
 	// Broker 2's fetch is parked when the leader drops, and broker 3's is still on its way.
 	var answered []pendingFetch
 	f, _ := s.replicas[2].nextFetch(context.Background(), 1)
-	s.replicas[1].handleFetch(peer.Handshake{Broker: 2, Registration: 2}, f, func(p pendingFetch) { answered = append(answered, p) })
+	s.replicas[1].handleFetch(peer.FollowerHandshake{Broker: 2, Registration: 2}, f, func(p pendingFetch) { answered = append(answered, p) })
 	delete(s.replicas[1].leading.parkedFetches, 3)
 
 	s.must(s.hookLeader().DropBefore(2))

@@ -14,14 +14,16 @@ const maxReplyBytes = 1 << 20
 // pendingFetch is a follower's fetch that the leader has received and not yet answered.
 type pendingFetch struct {
 	fetch peer.Fetch
-	// comparison is the result of compareLogs, or a refusal.
+	// comparison says whether the follower's log matches the leader's, or that the fetch is
+	// refused.
 	comparison peer.FetchReply
 	// If the logs match, the reply's batches are read from replica, provided that leadership
 	// has not ended by then.
 	replica    *Replica
 	leadership *leadership
-	// These three fields are the results of Replica.planThrottling.
-	backlog      *backlog
+	// These three fields say how the reply is throttled if the follower is a move's new replica.
+	// Replica.planThrottling sets them.
+	backlog      *moveBacklog
 	throttleFrom int64
 	delayed      bool
 }
@@ -36,7 +38,7 @@ func refusedFetch(f peer.Fetch) pendingFetch {
 //
 // A fetch counts as the follower's progress only if it is for the current epoch and the logs
 // match.
-func (r *Replica) handleFetch(from peer.Handshake, f peer.Fetch, ready func(pendingFetch)) {
+func (r *Replica) handleFetch(from peer.FollowerHandshake, f peer.Fetch, ready func(pendingFetch)) {
 	l := r.leadership()
 	if l == nil || l.epoch != f.Epoch {
 		ready(refusedFetch(f))
@@ -69,7 +71,7 @@ func (r *Replica) handleFetch(from peer.Handshake, f peer.Fetch, ready func(pend
 		return
 	}
 	r.recordSyncedEnd(cluster.Now)
-	l.Fetched(from.Broker, from.Registration, f.End, f.Faulty, cluster)
+	l.RecordFetch(from.Broker, from.Registration, f.End, f.Faulty, cluster)
 	r.publishWatermark()
 	r.updateWritable(cluster)
 	if l.HasUnsentChange() {
@@ -121,8 +123,9 @@ func (r *Replica) readForFollower(p pendingFetch, maxBacklogBytes int, dst []byt
 	}
 	reply := peer.FetchReply{Status: peer.Match, Watermark: l.Watermark(), CommitBound: l.CommitBound(), BacklogBytes: backlogBytes}
 	if r.topic.Internal() {
-		// The start was read before CommitBound, so the snapshot that allowed it lies below
-		// that bound.
+		// A queue's log drops old segments only after the snapshot that replaces them is committed.
+		// The start offset was read before CommitBound, so a follower that reaches CommitBound
+		// holds that snapshot.
 		reply.LogStart = log.Start
 	}
 	return reply, batches

@@ -18,17 +18,17 @@ const probeInterval = 2 * time.Second
 // fetchServer is the leader's side of replication. It receives the fetches of the brokers
 // that follow this one, and sends the replies.
 type fetchServer struct {
-	replicas *registry
-	contacts *contacts
+	replicas *replicaRegistry
+	contacts *brokerContacts
 	remote   remoteFunc
 	logger   *slog.Logger
 	streams  followerStreams
-	// throttle limits the bytes that this broker sends for moves.
-	throttle throttle
+	// moveThrottle limits the bytes that this broker sends for moves.
+	throttle moveThrottle
 }
 
-// Feed implements peer.Feeder.
-func (s *fetchServer) Feed(follower peer.Handshake, conn *peer.Conn) {
+// Feed implements peer.FetchServer.
+func (s *fetchServer) Feed(follower peer.FollowerHandshake, conn *peer.ReplicationConn) {
 	finished, ok := s.streams.replace(follower.Broker, conn)
 	if !ok {
 		return
@@ -42,16 +42,17 @@ func (s *fetchServer) Feed(follower peer.Handshake, conn *peer.Conn) {
 	group.Go(func() error {
 		return ready.sendLoop(ctx, conn, func(fetches []pendingFetch) error { return s.sendReplies(conn, fetches) })
 	})
-	group.Go(func() error { return s.probe(ctx, follower.Broker) })
+	group.Go(func() error { return s.probeFollower(ctx, follower.Broker) })
 	s.logger.Debug("a follower's replication stream ended", "follower", follower.Broker, "error", group.Wait())
 }
 
 // closeStreams ends every follower's stream, waits for their goroutines, and refuses new streams.
 func (s *fetchServer) closeStreams() { s.streams.close() }
 
-// probe calls the follower every probeInterval until ctx ends, and records whether it answered.
-// Leadership is handed over for the sake of balance only to a follower that answers calls.
-func (s *fetchServer) probe(ctx context.Context, follower int) error {
+// probeFollower calls the follower every probeInterval until ctx ends, and records whether it
+// answered. Leadership is handed over for the sake of balance only to a follower that answers
+// calls.
+func (s *fetchServer) probeFollower(ctx context.Context, follower int) error {
 	for ctx.Err() == nil {
 		round, cancel := context.WithTimeout(ctx, probeInterval)
 		_, err := s.remote(follower).Report(round, nil)
@@ -64,7 +65,7 @@ func (s *fetchServer) probe(ctx context.Context, follower int) error {
 
 // receiveFetches passes each fetch from the follower to its replica, until the connection
 // fails. A fetch is pushed to ready when its reply should be sent.
-func (s *fetchServer) receiveFetches(follower peer.Handshake, conn *peer.Conn, ready *sendQueue[pendingFetch]) error {
+func (s *fetchServer) receiveFetches(follower peer.FollowerHandshake, conn *peer.ReplicationConn, ready *sendQueue[pendingFetch]) error {
 	answer := func(p pendingFetch) {
 		if !p.delayed {
 			ready.push(p)
@@ -90,7 +91,7 @@ func (s *fetchServer) receiveFetches(follower peer.Handshake, conn *peer.Conn, r
 }
 
 // sendReplies sends a reply to each fetch, or a heartbeat if there are no fetches.
-func (s *fetchServer) sendReplies(conn *peer.Conn, fetches []pendingFetch) error {
+func (s *fetchServer) sendReplies(conn *peer.ReplicationConn, fetches []pendingFetch) error {
 	if len(fetches) == 0 {
 		return conn.Send(peer.FetchReply{}, nil)
 	}
@@ -99,7 +100,7 @@ func (s *fetchServer) sendReplies(conn *peer.Conn, fetches []pendingFetch) error
 	for _, p := range fetches {
 		var reply peer.FetchReply
 		reply, buffer.Bytes = p.buildReply(buffer.Bytes[:0], s.throttle.bytesPerReply())
-		s.throttle.record(reply.BacklogBytes, time.Now())
+		s.throttle.recordTransfer(reply.BacklogBytes, time.Now())
 		if err := conn.Send(reply, buffer.Bytes); err != nil {
 			return err
 		}
@@ -116,7 +117,7 @@ type followerStreams struct {
 }
 
 type followerStream struct {
-	conn *peer.Conn
+	conn *peer.ReplicationConn
 	// done is closed when the goroutines that serve conn have returned.
 	done chan struct{}
 }
@@ -124,7 +125,7 @@ type followerStream struct {
 // replace makes conn the follower's only stream. It closes the previous stream and waits for
 // it, so that a late fetch from that stream cannot overwrite a newer fetch. The caller must call
 // finished when it stops serving conn. After close, replace does nothing and ok is false.
-func (f *followerStreams) replace(follower int, conn *peer.Conn) (finished func(), ok bool) {
+func (f *followerStreams) replace(follower int, conn *peer.ReplicationConn) (finished func(), ok bool) {
 	next := &followerStream{conn: conn, done: make(chan struct{})}
 	f.mu.Lock()
 	if f.open == nil {

@@ -64,11 +64,11 @@ func (f *fetcher) run(ctx context.Context) {
 
 // runStream connects to the leader and replicates until the stream fails or ctx ends.
 func (f *fetcher) runStream(ctx context.Context) error {
-	handshake := peer.Handshake{Broker: f.self, Registration: f.member.Registration()}
+	handshake := peer.FollowerHandshake{Broker: f.self, Registration: f.member.Registration()}
 	if handshake.Registration == 0 {
 		return errRegistrationChanged
 	}
-	conn, err := f.remote(f.leader).Follow(ctx, handshake)
+	conn, err := f.remote(f.leader).OpenReplicationStream(ctx, handshake)
 	if err != nil {
 		return err
 	}
@@ -91,7 +91,7 @@ func (f *fetcher) runStream(ctx context.Context) error {
 
 // sendFetches sends a fetch for each of the replicas that follows this fetcher's leader. If
 // there are none, it sends an empty list, which is the follower's heartbeat.
-func (f *fetcher) sendFetches(ctx context.Context, conn *peer.Conn, replicas []*Replica) error {
+func (f *fetcher) sendFetches(ctx context.Context, conn *peer.ReplicationConn, replicas []*Replica) error {
 	var fetches []peer.Fetch
 	for _, r := range replicas {
 		if fetch, ok := r.nextFetch(ctx, f.leader); ok {
@@ -114,7 +114,7 @@ func (f *fetcher) sendFetches(ctx context.Context, conn *peer.Conn, replicas []*
 
 // receiveReplies handles the leader's replies, up to parallelWrites at a time, until the
 // connection fails.
-func (f *fetcher) receiveReplies(conn *peer.Conn) error {
+func (f *fetcher) receiveReplies(conn *peer.ReplicationConn) error {
 	var writes sync.WaitGroup
 	defer writes.Wait()
 	slots := make(chan struct{}, parallelWrites)
@@ -140,7 +140,7 @@ func (f *fetcher) handleReply(reply peer.FetchReply, batches []byte) {
 	if r == nil {
 		return // The reply is a heartbeat, or its replica has been removed.
 	}
-	f.throttle.record(reply.BacklogBytes, time.Now())
+	f.throttle.recordTransfer(reply.BacklogBytes, time.Now())
 	superseded, err := r.handleReply(reply, batches)
 	fetchAgain := func() { f.ready.push(r) }
 	switch {

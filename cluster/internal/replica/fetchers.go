@@ -13,12 +13,12 @@ import (
 // fetcherConfig is what all the fetchers of a broker share.
 type fetcherConfig struct {
 	self     int
-	replicas *registry
+	replicas *replicaRegistry
 	member   *member.Member
 	remote   remoteFunc
 	logger   *slog.Logger
-	// throttle limits the bytes that this broker receives for moves.
-	throttle *throttle
+	// moveThrottle limits the bytes that this broker receives for moves.
+	throttle *moveThrottle
 }
 
 // fetchers is the follower's side of replication. It runs one fetcher for each broker that

@@ -12,20 +12,21 @@ import (
 type followerState struct {
 	// matched is whether the leader has confirmed that this log is a prefix of its own.
 	matched bool
-	// lastMatch is the leader's latest Match reply.
+	// lastMatchReply is the leader's latest Match reply.
 	lastMatch peer.FetchReply
 	// halted is set when the leader asks this replica to truncate committed records. The
 	// replica then sends no more fetches in this epoch.
 	halted bool
-	// reportedFaulty is the value of Faulty in the last fetch.
+	// reportedFaulty is whether the last fetch told the leader that this log is damaged or cannot
+	// be written.
 	reportedFaulty bool
 }
 
 // errRefused means that a reply changed nothing, and that the fetch should be retried shortly.
 var errRefused = errors.New("the leader refused the fetch")
 
-// faulty reports whether a log with these faults must not count as confirming records.
-func faulty(damaged, failed bool) bool { return damaged || failed }
+// logIsFaulty reports whether a log with these faults must not count as confirming records.
+func logIsFaulty(damaged, failed bool) bool { return damaged || failed }
 
 // nextFetch returns the fetch to send to leader, or false if the replica does not follow that
 // broker. From then on the replica ignores replies to earlier fetches. For that reason it
@@ -40,20 +41,20 @@ func (r *Replica) nextFetch(ctx context.Context, leader int) (peer.Fetch, bool) 
 	}
 	log := r.log.State()
 	r.fetchSeq++
-	f.reportedFaulty = faulty(log.Damaged, log.Failed)
+	f.reportedFaulty = logIsFaulty(log.Damaged, log.Failed)
 	return peer.Fetch{
-		Key: r.key(), Seq: r.fetchSeq, Epoch: r.state.Epoch,
+		Key: r.partitionKey(), Seq: r.fetchSeq, Epoch: r.state.Epoch,
 		End: log.End, LastEpoch: log.LastEpoch, Committed: log.Committed,
 		Matched: f.matched, Faulty: f.reportedFaulty,
 	}, true
 }
 
-// fetchIsStale reports whether the log has become faulty or healthy since the replica sent its
-// last fetch. If so, a new fetch must tell the leader, whose id is also returned.
-func (r *Replica) fetchIsStale() (leader int, stale bool) {
+// healthChangedSinceFetch reports whether the log has become faulty or healthy since the replica
+// sent its last fetch. If so, a new fetch must tell the leader, whose id is also returned.
+func (r *Replica) healthChangedSinceFetch() (leader int, stale bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.state.Leader, r.following != nil && r.following.reportedFaulty != faulty(r.log.Faults())
+	return r.state.Leader, r.following != nil && r.following.reportedFaulty != logIsFaulty(r.log.Faults())
 }
 
 // handleReply appends to the log or truncates it, as the leader's reply says. A reply is
@@ -93,7 +94,7 @@ func (r *Replica) appendFromLeader(f *followerState, reply peer.FetchReply, batc
 	f.matched, f.lastMatch, r.leaderLacksCommitted = true, reply, false
 	r.caughtUp = r.caughtUp || r.log.State().End >= reply.CommitBound
 	r.mu.Unlock()
-	return r.dropAsFollower(reply)
+	return r.dropSegmentsAsFollower(reply)
 }
 
 // truncateToLeader truncates the log after a Diverged or Reset reply. The caller must hold the
@@ -117,7 +118,7 @@ func (r *Replica) checkTruncation(f *followerState, t truncation) error {
 	defer r.mu.Unlock()
 	log := r.log.State()
 	switch {
-	case t.offset < intactEnd(r.log, log.Committed) && !r.state.LostSince(log.LastEpoch):
+	case t.offset < endBeforeDamage(r.log, log.Committed) && !r.state.LostDataSinceEpoch(log.LastEpoch):
 		f.halted, r.leaderLacksCommitted = true, true
 		r.logger.Error("the leader lacks committed records; replication has stopped, and this copy is kept",
 			"leader", r.state.Leader, "leader_has", t.offset, "committed", log.Committed)

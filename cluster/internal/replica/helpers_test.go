@@ -93,7 +93,7 @@ func (scenarioHost) refetch(int, *Replica) {}
 func (h scenarioHost) startHook(r *Replica, l *leadership) func() { return h.hooks.startHook(r, l) }
 
 func (s *scenario) review(broker int) (meta.PartitionChange, bool) {
-	return s.replicas[broker].review(scenarioHost{s, broker}.clusterState())
+	return s.replicas[broker].proposeMetadataChange(scenarioHost{s, broker}.clusterState())
 }
 
 func (s *scenario) must(err error) {
@@ -113,7 +113,7 @@ func (s *scenario) writeState(next meta.Partition) {
 func (s *scenario) deliverState(brokers ...int) {
 	for _, id := range brokers {
 		if slices.Contains(s.state.Replicas, id) {
-			s.replicas[id].assign(s.state, s.topic, s.state.Leader == id)
+			s.replicas[id].assignRole(s.state, s.topic, s.state.Leader == id)
 		} else {
 			s.replicas[id].retire()
 		}
@@ -157,7 +157,7 @@ func (s *scenario) sendFetch(follower int) (reply peer.FetchReply, batches []byt
 		return reply, nil, false
 	}
 	var due []pendingFetch
-	handshake := peer.Handshake{Broker: follower, Registration: s.live[follower].Registration}
+	handshake := peer.FollowerHandshake{Broker: follower, Registration: s.live[follower].Registration}
 	s.replicas[r.state.Leader].handleFetch(handshake, f, func(p pendingFetch) { due = append(due, p) })
 	if len(due) == 0 {
 		return reply, nil, false
@@ -246,7 +246,7 @@ func (s *scenario) expectLog(broker int, want string) {
 	}
 }
 
-func (s *scenario) read(broker int, offset int64, stillLeads bool) (peer.Chunk, error) {
-	q := peer.ReadQuery{Position: peer.Position{Offset: offset}, MaxBytes: 1 << 20, Since: store.AllTime.Since, Until: store.AllTime.Until}
+func (s *scenario) read(broker int, offset int64, stillLeads bool) (peer.ReadResult, error) {
+	q := peer.ReadQuery{PartitionOffset: peer.PartitionOffset{Offset: offset}, MaxBytes: 1 << 20, Since: store.AllTime.Since, Until: store.AllTime.Until}
 	return s.replicas[broker].read(context.Background(), q, nil, func(context.Context, meta.PartitionKey, meta.Partition) bool { return stillLeads })
 }

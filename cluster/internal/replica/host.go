@@ -8,12 +8,12 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 )
 
-// host is what a Replica needs from the broker that runs it. A Replica may call these
+// replicaHost is what a Replica needs from the broker that runs it. A Replica may call these
 // methods while it holds its locks, so they must not block or call back into it.
-type host interface {
+type replicaHost interface {
 	// clusterState returns the current time and the state of the other brokers.
 	clusterState() isr.ClusterState
-	// reviewSoon wakes the reviewer, which writes the replicas' proposed changes to etcd.
+	// reviewSoon wakes the isrReviewer, which writes the replicas' proposed changes to etcd.
 	reviewSoon()
 	// refetch queues the replica's next fetch for sending to the given leader.
 	refetch(leader int, r *Replica)
@@ -27,7 +27,7 @@ type brokerHost struct {
 	clusterObserver
 	*leaderHooks
 	fetchers  *fetchers
-	reviewDue signal
+	reviewDue wakeSignal
 }
 
 func (h *brokerHost) reviewSoon() { h.reviewDue.raise() }
@@ -40,7 +40,7 @@ type clusterObserver struct {
 	maxLag   time.Duration
 	cache    *metastore.Cache
 	member   *member.Member
-	contacts *contacts
+	contacts *brokerContacts
 }
 
 func (o *clusterObserver) clusterState() isr.ClusterState {

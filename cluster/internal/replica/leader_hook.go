@@ -17,11 +17,11 @@ import (
 type Leader struct {
 	replica    *Replica
 	leadership *leadership
-	stillLeads confirmFunc
+	stillLeads stillLeadsFunc
 }
 
 // Key identifies the partition.
-func (l *Leader) Key() meta.PartitionKey { return l.replica.key() }
+func (l *Leader) Key() meta.PartitionKey { return l.replica.partitionKey() }
 
 // Epoch returns the leader epoch of this leadership.
 func (l *Leader) Epoch() int32 { return l.leadership.epoch }
@@ -69,15 +69,15 @@ func (l *Leader) Append(ctx context.Context, batch store.Batch) (firstOffset int
 // A new leader may hold records that its predecessor committed and that it cannot yet show.
 // A caller has therefore read everything only when the chunk's Bounds.EndKnown is set and
 // its Next has reached Bounds.End.
-func (l *Leader) Read(ctx context.Context, from int64, maxBytes int, dst []byte) (peer.Chunk, error) {
+func (l *Leader) Read(ctx context.Context, from int64, maxBytes int, dst []byte) (peer.ReadResult, error) {
 	r := l.replica
 	chunk, err := r.read(ctx, peer.ReadQuery{
-		Position: peer.Position{Key: r.key(), Offset: from},
-		MaxBytes: maxBytes, Since: store.AllTime.Since, Until: store.AllTime.Until,
+		PartitionOffset: peer.PartitionOffset{Key: r.partitionKey(), Offset: from},
+		MaxBytes:        maxBytes, Since: store.AllTime.Since, Until: store.AllTime.Until,
 	}, dst, l.stillLeads)
 	// A leadership never resumes, so if it is current now, it was current during the read.
 	if r.leadership() != l.leadership {
-		return peer.Chunk{}, r.errNotLeader()
+		return peer.ReadResult{}, r.errNotLeader()
 	}
 	return chunk, err
 }
@@ -89,13 +89,15 @@ func (l *Leader) Read(ctx context.Context, from int64, maxBytes int, dst []byte)
 //
 // Whatever replaces the dropped records, such as a snapshot, must be committed in full before
 // the call. A replica's log may afterwards start at any batch up to offset.
-func (l *Leader) DropBefore(offset int64) error { return l.replica.dropAsLeader(l.leadership, offset) }
+func (l *Leader) DropBefore(offset int64) error {
+	return l.replica.dropSegmentsAsLeader(l.leadership, offset)
+}
 
 // leaderHooks runs Config.OnLead once for each leadership.
 type leaderHooks struct {
 	// onLead is Config.OnLead, and may be nil.
 	onLead     func(context.Context, *Leader)
-	stillLeads confirmFunc
+	stillLeads stillLeadsFunc
 	running    sync.WaitGroup
 }
 

@@ -66,7 +66,7 @@ func TestHookAppendsAndReadsOnlyCommittedRecords(t *testing.T) {
 	calls := s.recordHookCalls()
 	s.elect(2)
 	l := <-calls
-	if l.Key() != s.replicas[2].key() || l.Epoch() != s.state.Epoch {
+	if l.Key() != s.replicas[2].partitionKey() || l.Epoch() != s.state.Epoch {
 		t.Fatalf("the hook got partition %v in epoch %d", l.Key(), l.Epoch())
 	}
 
@@ -99,7 +99,7 @@ func TestHookContextEndsWithTheLeadership(t *testing.T) {
 			calls := s.recordHookCalls()
 			s.elect(1)
 			l := <-calls
-			s.writeState(s.state.WithoutInSync(3))
+			s.writeState(s.state.WithoutISRMember(3))
 			s.deliverState(1)
 			if l.ctx.Err() != nil {
 				t.Fatal("a change of the in-sync set ended the context")
@@ -152,7 +152,7 @@ func TestHookAppendFailsBelowMinInSync(t *testing.T) {
 	s := newScenario(t, t.TempDir())
 	l := s.hookLeader()
 	wait := startAppend(t, l, "a")
-	s.writeState(s.state.WithoutInSync(2).WithoutInSync(3))
+	s.writeState(s.state.WithoutISRMember(2).WithoutISRMember(3))
 	s.deliverState(1)
 	if _, err := wait(); !apierr.Is(err, apierr.NotEnoughReplicas) || !errors.Is(err, store.ErrUncertain) {
 		t.Fatalf("a waiting Append gave %v, want an uncertain not_enough_replicas", err)

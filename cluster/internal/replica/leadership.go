@@ -22,7 +22,7 @@ type leadership struct {
 	// last moved. Its next fetch is not parked.
 	logStartUnsent map[int]bool
 	// backlogs holds an entry for each follower that a move's throttle applies to.
-	backlogs map[int]*backlog
+	backlogs map[int]*moveBacklog
 	// activeAppends is the number of appends that are being written to the log.
 	activeAppends int
 	// lastProgress is when an append last finished, or began while no other was active. It is
@@ -66,10 +66,10 @@ func (r *Replica) leadership() *leadership {
 	return r.leading
 }
 
-// review returns the change, if any, that the replica proposes to its partition's metadata. A
-// damaged replica leaves the in-sync set, unless it is the last member. An elected replica
-// that cannot lead steps down. A leader proposes whatever package isr decides.
-func (r *Replica) review(cluster isr.ClusterState) (change meta.PartitionChange, ok bool) {
+// proposeMetadataChange returns the change, if any, that the replica proposes to its partition's
+// metadata. A damaged replica leaves the in-sync set, unless it is the last member. An elected
+// replica that cannot lead steps down. A leader proposes whatever package isr decides.
+func (r *Replica) proposeMetadataChange(cluster isr.ClusterState) (change meta.PartitionChange, ok bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	damaged, failed := r.log.Faults()
@@ -79,20 +79,20 @@ func (r *Replica) review(cluster isr.ClusterState) (change meta.PartitionChange,
 	}
 	switch {
 	case damaged && r.state.InSync(r.self) && len(r.state.ISR) > 1:
-		change, ok = meta.PartitionChange{Next: r.state.WithoutInSync(r.self)}, cluster.Registration != 0
+		change, ok = meta.PartitionChange{Next: r.state.WithoutISRMember(r.self)}, cluster.Registration != 0
 	case r.elected && (r.roleChangeStuck(cluster) || r.declinesLeadership()):
 		change, ok = meta.PartitionChange{Next: r.state.WithoutLeader()}, cluster.Registration != 0
 	case l != nil:
-		change, ok = l.Review(cluster, l.health(damaged, failed, cluster))
+		change, ok = l.NextChangeToWrite(cluster, l.logHealth(damaged, failed, cluster))
 		r.publishWatermark()
 	}
-	change.Key = r.key()
+	change.Key = r.partitionKey()
 	return change, ok
 }
 
-// health classifies the leader's own log. A log whose appends have made no progress for MaxLag
+// logHealth classifies the leader's own log. A log whose appends have made no progress for MaxLag
 // counts as unwritable.
-func (l *leadership) health(damaged, failed bool, cluster isr.ClusterState) isr.Health {
+func (l *leadership) logHealth(damaged, failed bool, cluster isr.ClusterState) isr.LogHealth {
 	switch hung := l.activeAppends > 0 && cluster.Now.Sub(l.lastProgress) > cluster.MaxLag; {
 	case failed, hung:
 		return isr.Unwritable

@@ -26,7 +26,7 @@ const (
 // localNode implements peer.Node on this broker's own replicas.
 type localNode struct {
 	self     int
-	replicas *registry
+	replicas *replicaRegistry
 	applied  *appliedRevision
 	client   *metastore.Client
 	recorder *restorecheck.Recorder
@@ -74,10 +74,10 @@ func (n *localNode) appendOne(ctx context.Context, b peer.PartitionBatch) peer.A
 }
 
 // Read implements peer.Node.
-func (n *localNode) Read(ctx context.Context, q peer.ReadQuery, dst []byte) (peer.Chunk, error) {
+func (n *localNode) Read(ctx context.Context, q peer.ReadQuery, dst []byte) (peer.ReadResult, error) {
 	r, err := n.replica(q.Key)
 	if err != nil {
-		return peer.Chunk{}, err
+		return peer.ReadResult{}, err
 	}
 	return r.read(ctx, q, dst, n.stillLeads)
 }
@@ -125,16 +125,16 @@ func (n *localNode) Bounds(ctx context.Context, q peer.BoundsQuery) ([]peer.Boun
 	return results, nil
 }
 
-// fillBounds stores the current result for each position in results. It reports whether any
-// result is readable or is an error, either of which ends a caller's wait.
-func (n *localNode) fillBounds(positions []peer.Position, results []peer.BoundsResult) (ready bool) {
+// fillBounds stores the current result for each partition and offset in results. It reports whether
+// any result is readable or is an error, either of which ends a caller's wait.
+func (n *localNode) fillBounds(positions []peer.PartitionOffset, results []peer.BoundsResult) (ready bool) {
 	for i, p := range positions {
 		var current leaderSnapshot
 		r, err := n.replica(p.Key)
 		if err == nil {
 			current, err = r.snapshot()
 		}
-		results[i] = peer.BoundsResult{Bounds: current.Bounds, Readable: err == nil && current.readable(p.Offset), Err: apierr.From(err)}
+		results[i] = peer.BoundsResult{Bounds: current.Bounds, Readable: err == nil && current.readWouldAnswer(p.Offset), Err: apierr.From(err)}
 		ready = ready || err != nil || results[i].Readable
 	}
 	return ready
@@ -150,8 +150,8 @@ func (n *localNode) Segments(_ context.Context, key meta.PartitionKey) ([]store.
 }
 
 // Report implements peer.Node.
-func (n *localNode) Report(_ context.Context, keys []meta.PartitionKey) (peer.Reports, error) {
-	reports := peer.Reports{Registration: n.member.Registration(), Replicas: make([]peer.Report, len(keys))}
+func (n *localNode) Report(_ context.Context, keys []meta.PartitionKey) (peer.ReplicaReports, error) {
+	reports := peer.ReplicaReports{Registration: n.member.Registration(), Replicas: make([]peer.ReplicaReport, len(keys))}
 	for i, key := range keys {
 		if r := n.replicas.get(key); r != nil {
 			reports.Replicas[i] = r.report()

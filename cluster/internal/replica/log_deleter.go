@@ -21,7 +21,7 @@ const dropsPerPass = 16
 // on an order in etcd, which is written when a topic is deleted or a move drops a replica.
 type logDeleter struct {
 	self     int
-	replicas *registry
+	replicas *replicaRegistry
 	roles    *roleAssigner
 	dir      *store.Dir
 	client   *metastore.Client
@@ -29,9 +29,9 @@ type logDeleter struct {
 	logger   *slog.Logger
 }
 
-// deleteOrdered carries out the view's deletion orders for this broker, and reports whether
+// applyDeletionOrders carries out the view's deletion orders for this broker, and reports whether
 // it finished all of them.
-func (d *logDeleter) deleteOrdered(ctx context.Context, view *meta.View) (complete bool) {
+func (d *logDeleter) applyDeletionOrders(ctx context.Context, view *meta.View) (complete bool) {
 	topicsDone := d.deleteTopics(ctx, view)
 	replicasDone := d.deleteDroppedReplicas(ctx, view)
 	return topicsDone && replicasDone
@@ -45,10 +45,10 @@ func (d *logDeleter) deleteTopics(ctx context.Context, view *meta.View) (complet
 		}
 		for _, r := range d.replicas.all() {
 			if meta.DeletionCovers(topicID, r.id.TopicID) {
-				d.roles.retire(r.key())
+				d.roles.retire(r.partitionKey())
 			}
 		}
-		remove := d.afterRecording(ctx, func() error { return d.removeTopicLogs(topicID) })
+		remove := d.afterRestoreCheckRecord(ctx, func() error { return d.removeTopicLogs(topicID) })
 		if err := d.client.DeleteTopicData(ctx, topicID, d.self, remove); err != nil {
 			d.logger.Warn("cannot yet delete a topic's data", "topic", order.Name, "error", err)
 			complete = false
@@ -65,7 +65,7 @@ func (d *logDeleter) deleteDroppedReplicas(ctx context.Context, view *meta.View)
 			continue
 		}
 		found := false
-		err := d.client.DropReplica(ctx, p.Key, d.self, d.afterRecording(ctx, func() error { found = true; return d.removeReplica(p) }))
+		err := d.client.DropReplica(ctx, p.Key, d.self, d.afterRestoreCheckRecord(ctx, func() error { found = true; return d.removeReplica(p) }))
 		if err != nil {
 			d.logger.Warn("cannot yet delete a copy that has moved away", "topic", p.Topic.Name, "partition", p.Key.Index, "error", err)
 			complete = false
@@ -81,9 +81,10 @@ func (d *logDeleter) deleteDroppedReplicas(ctx context.Context, view *meta.View)
 	return complete
 }
 
-// afterRecording returns a function that calls remove once the view with the order has been
-// recorded. The broker will then notice if etcd is restored to a time when the logs still existed.
-func (d *logDeleter) afterRecording(ctx context.Context, remove func() error) func() error {
+// afterRestoreCheckRecord returns a function that first has package restorecheck record the current
+// view, and then calls remove. The broker will thus notice if etcd is later restored to a time when
+// the deleted logs still existed.
+func (d *logDeleter) afterRestoreCheckRecord(ctx context.Context, remove func() error) func() error {
 	return func() error {
 		if err := d.recorder.Record(ctx); err != nil {
 			return err

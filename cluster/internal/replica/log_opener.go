@@ -16,8 +16,8 @@ const parallelOpens = 8
 // logOpener opens or creates the logs of the partitions that are placed on this broker.
 type logOpener struct {
 	self     int
-	replicas *registry
-	host     host
+	replicas *replicaRegistry
+	host     replicaHost
 	dir      *store.Dir
 	logger   *slog.Logger
 	// preexisting holds the partitions whose logs an earlier process created.
@@ -54,7 +54,7 @@ func (o *logOpener) openMissing(view *meta.View) (unopened []meta.TopicPartition
 // open opens one partition's log and adds its replica to the registry. It logs a failure.
 func (o *logOpener) open(p meta.TopicPartition) (ok bool) {
 	id := logID(p)
-	log, err := o.dir.Open(id, policy(p.Topic))
+	log, err := o.dir.Open(id, storePolicyOf(p.Topic))
 	if err != nil {
 		o.logger.Error("cannot open a partition", "topic", id.Topic, "partition", id.Partition, "error", err)
 		return false
@@ -69,7 +69,7 @@ func logID(p meta.TopicPartition) store.PartitionID {
 	return store.PartitionID{Topic: p.Topic.Name, TopicID: p.Topic.ID, Partition: p.Key.Index}
 }
 
-// policy returns a topic's segment size and retention settings in the store's form.
-func policy(t meta.Topic) store.Policy {
+// storePolicyOf returns a topic's segment size and retention settings in the store's form.
+func storePolicyOf(t meta.Topic) store.Policy {
 	return store.Policy{SegmentBytes: t.SegmentBytes, Retention: t.Retention(), RetentionBytes: t.RetentionBytes}
 }

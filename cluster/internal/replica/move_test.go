@@ -76,7 +76,7 @@ func (s *scenario) throttledFetch() (waited bool, backlogBytes int) {
 	r := s.replicas[3]
 	f, _ := r.nextFetch(context.Background(), 1)
 	var due pendingFetch
-	s.replicas[1].handleFetch(peer.Handshake{Broker: 3, Registration: s.live[3].Registration}, f, func(p pendingFetch) { due = p })
+	s.replicas[1].handleFetch(peer.FollowerHandshake{Broker: 3, Registration: s.live[3].Registration}, f, func(p pendingFetch) { due = p })
 	reply, batches := due.buildReply(nil, 1)
 	_, err := r.handleReply(reply, batches)
 	s.must(err)
@@ -132,14 +132,14 @@ func TestAReplicaThatIsAboutToJoinIsNotThrottled(t *testing.T) {
 	s.throttledFetch()
 	s.writeBatches(1)
 	s.replicas[1].leading.backlogs[3].minLag = 1
-	if waited, _ := s.throttledFetch(); waited || !s.replicas[1].leading.AwaitsJoin(3) {
+	if waited, _ := s.throttledFetch(); waited || !s.replicas[1].leading.WritesWaitForJoin(3) {
 		t.Fatalf("the fetch of a copy that is about to join waited: %t", waited)
 	}
 }
 
 func TestAReplicaThatIsNotMovingCatchesUpAtFullSpeed(t *testing.T) {
 	s := newScenario(t, t.TempDir())
-	s.writeState(s.state.WithoutInSync(3))
+	s.writeState(s.state.WithoutISRMember(3))
 	s.deliverState(1, 2, 3)
 	s.writeBatches(3)
 	if waited, backlogBytes := s.throttledFetch(); waited || backlogBytes > 0 {
@@ -149,11 +149,11 @@ func TestAReplicaThatIsNotMovingCatchesUpAtFullSpeed(t *testing.T) {
 }
 
 func TestAThrottleKeepsNoCreditFromIdleTime(t *testing.T) {
-	limited, unlimited, now := throttle{bytesPerSecond: 1000}, throttle{}, time.Unix(1e9, 0)
+	limited, unlimited, now := moveThrottle{bytesPerSecond: 1000}, moveThrottle{}, time.Unix(1e9, 0)
 	for range 2 {
-		limited.record(500, now)
-		limited.record(1000, now)
-		unlimited.record(1000, now)
+		limited.recordTransfer(500, now)
+		limited.recordTransfer(1000, now)
+		unlimited.recordTransfer(1000, now)
 		if delay := limited.delay(now.Add(time.Second)); delay != 500*time.Millisecond || unlimited.delay(now) != 0 {
 			t.Fatalf("the delays are %v and %v", delay, unlimited.delay(now))
 		}
@@ -170,7 +170,7 @@ func TestADamagedLeaderKeepsTheReplicasThatCouldRepairIt(t *testing.T) {
 	s.catchUp(2, 3)
 	s.dropBroker3()
 	s.topic.Replicas = 1
-	s.writeState(s.state.WithoutInSync(2).WithTarget([]int{1}))
+	s.writeState(s.state.WithoutISRMember(2).WithTarget([]int{1}))
 	s.deliverState(1)
 	s.corrupt(folder, 1, "second")
 	if change, ok := s.review(1); ok {

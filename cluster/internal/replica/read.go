@@ -17,10 +17,12 @@ type leaderSnapshot struct {
 	logEnd int64
 }
 
-// readable reports whether a read at offset would return records or an out-of-range error. It
+// readWouldAnswer reports whether a read at offset would return records or an out-of-range error. It
 // is false from the high watermark up to the log's end, where a reader must wait: an earlier
 // leader may have shown those offsets, and this leader is about to commit them.
-func (s leaderSnapshot) readable(offset int64) bool { return offset < s.End || offset > s.logEnd }
+func (s leaderSnapshot) readWouldAnswer(offset int64) bool {
+	return offset < s.End || offset > s.logEnd
+}
 
 // snapshot returns the leader's current state, or an error if the replica does not lead.
 func (r *Replica) snapshot() (leaderSnapshot, error) {
@@ -40,42 +42,42 @@ func (r *Replica) snapshot() (leaderSnapshot, error) {
 	}}, nil
 }
 
-// confirmFunc reports whether the leader named in a partition's metadata still leads it.
-type confirmFunc func(context.Context, meta.PartitionKey, meta.Partition) bool
+// stillLeadsFunc reports whether the leader named in a partition's metadata still leads it.
+type stillLeadsFunc func(context.Context, meta.PartitionKey, meta.Partition) bool
 
 // read appends committed batches to dst. It fails if the replica does not lead. Before it
 // reports that an offset is past the log's end, it confirms the leadership with stillLeads.
-func (r *Replica) read(ctx context.Context, q peer.ReadQuery, dst []byte, stillLeads confirmFunc) (peer.Chunk, error) {
+func (r *Replica) read(ctx context.Context, q peer.ReadQuery, dst []byte, stillLeads stillLeadsFunc) (peer.ReadResult, error) {
 	s, err := r.snapshot()
 	if err != nil {
-		return peer.Chunk{}, err
+		return peer.ReadResult{}, err
 	}
 	from := q.Offset
 	if from == peer.Earliest {
 		from = s.Start
 	}
 	switch {
-	case from > s.logEnd && (!s.EndKnown || !stillLeads(ctx, r.key(), s.state)):
+	case from > s.logEnd && (!s.EndKnown || !stillLeads(ctx, r.partitionKey(), s.state)):
 		// This leader may have been replaced, and the new leader may have that offset.
-		return peer.Chunk{}, r.errNotLeader()
+		return peer.ReadResult{}, r.errNotLeader()
 	case from < s.Start || from > s.logEnd:
-		return peer.Chunk{}, r.errOutOfRange(from, s.Start, s.End)
+		return peer.ReadResult{}, r.errOutOfRange(from, s.Start, s.End)
 	case from >= s.End:
-		return peer.Chunk{Batches: dst, From: from, Next: from, Bounds: s.Bounds}, nil
+		return peer.ReadResult{Batches: dst, From: from, Next: from, Bounds: s.Bounds}, nil
 	}
 	batches, next, err := r.log.Read(dst, store.Query{
 		From: from, To: s.End, MaxBytes: q.MaxBytes, MaxRecords: q.MaxRecords, RoomBytes: q.BufferBytes,
 		Window: store.Window{Since: q.Since, Until: q.Until},
 	})
 	if room, ok := errors.AsType[*store.RoomError](err); ok {
-		return peer.Chunk{Batches: dst, From: from, Next: from, Bounds: s.Bounds, NeedBytes: room.NeedBytes}, nil
+		return peer.ReadResult{Batches: dst, From: from, Next: from, Bounds: s.Bounds, NeedBytes: room.NeedBytes}, nil
 	} else if errors.Is(err, store.ErrOutOfRange) {
 		// Retention has just removed the offset, so try again with the log's new start.
 		return r.read(ctx, q, dst, stillLeads)
 	} else if err != nil {
-		return peer.Chunk{}, r.readError(err, s.state)
+		return peer.ReadResult{}, r.readError(err, s.state)
 	}
-	return peer.Chunk{Batches: batches, From: from, Next: next, Bounds: s.Bounds}, nil
+	return peer.ReadResult{Batches: batches, From: from, Next: next, Bounds: s.Bounds}, nil
 }
 
 // readError converts an error from reading the log. If the log is damaged and another in-sync

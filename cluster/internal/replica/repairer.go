@@ -27,10 +27,10 @@ type nodeFunc func(id int) peer.Node
 // from other replicas. Truncating at the damage and fetching again would be simpler. But that
 // would discard intact batches after the damage, which the other replicas may have lost.
 type repairer struct {
-	replicas *registry
+	replicas *replicaRegistry
 	node     nodeFunc
 	// due is raised when a log is found to be damaged.
-	due signal
+	due wakeSignal
 }
 
 // run tries to repair every damaged log each time that due is raised, until ctx ends.
@@ -73,7 +73,7 @@ func (r *Replica) repair(ctx context.Context, node nodeFunc) {
 	for _, span := range r.log.Damage() {
 		// The leader has dropped the offsets before its start. Failing to get those must not
 		// prevent the repair of the rest.
-		if start := r.lastMatch().LogStart; start < span.Next {
+		if start := r.lastMatchReply().LogStart; start < span.Next {
 			span.First = max(span.First, start)
 		}
 		err := r.log.Repair(span, func(from int64) ([]byte, error) { return r.fetchForRepair(ctx, state, from, node) })
@@ -82,7 +82,7 @@ func (r *Replica) repair(ctx context.Context, node nodeFunc) {
 			continue
 		}
 		r.logger.Info("repaired damage from another replica", "from", span.First, "to", span.Next)
-		if err := r.dropAfterRepair(); err != nil {
+		if err := r.dropSegmentsAfterRepair(); err != nil {
 			r.logger.Warn("cannot drop the segments before the leader's log start", "error", err)
 		}
 	}
@@ -98,7 +98,7 @@ func (r *Replica) fetchForRepair(ctx context.Context, state meta.Partition, from
 		if id == r.self {
 			continue
 		}
-		batches, err := node(id).ReadForRepair(ctx, peer.RepairQuery{Position: peer.Position{Key: r.key(), Offset: from}, Epoch: state.Epoch})
+		batches, err := node(id).ReadForRepair(ctx, peer.RepairQuery{PartitionOffset: peer.PartitionOffset{Key: r.partitionKey(), Offset: from}, Epoch: state.Epoch})
 		switch {
 		case !r.matchesLeaderInEpoch(state.Epoch):
 			return nil, r.errNotLeader()

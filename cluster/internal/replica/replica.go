@@ -2,7 +2,7 @@
 // role, which is leader or follower. Set wires together the parts that act on all
 // replicas:
 //
-//   - registry holds the open replicas.
+//   - replicaRegistry holds the open replicas.
 //   - viewApplier opens and deletes logs as the metadata changes.
 //   - roleAssigner tells each replica whether to lead or follow.
 //   - fetchServer and fetchers are the leader's and the follower's sides of replication.
@@ -33,7 +33,7 @@ type Replica struct {
 	self   int
 	id     store.PartitionID
 	log    *store.Log
-	host   host
+	host   replicaHost
 	logger *slog.Logger
 	// followErrorLog limits how often a failure to follow the leader is logged.
 	followErrorLog rate.Sometimes
@@ -47,16 +47,16 @@ type Replica struct {
 	mu    sync.Mutex
 	state meta.Partition
 	topic meta.Topic
-	// elected is whether state names this process as the leader, and not an earlier process
-	// with the same broker id.
+	// elected is whether the partition's metadata names this process as the leader, and not an
+	// earlier process with the same broker id.
 	elected bool
 	// roleChangeStart is when the next role began to wait for the gate, or zero if none waits.
 	roleChangeStart time.Time
-	// At most one of leading and following is set. Neither is set while a role waits for the
-	// gate.
+	// At most one of leading and following is set. Neither is set while a role waits to lock gate.
 	leading   *leadership
 	following *followerState
-	// caughtUp is the value of peer.Report.CaughtUp.
+	// caughtUp is whether the log has held every committed record at some time since this process
+	// started.
 	caughtUp bool
 	// fetchSeq is the sequence number of the latest fetch. Replies to other fetches are
 	// ignored.
@@ -66,32 +66,32 @@ type Replica struct {
 	leaderLacksCommitted bool
 	// watchers are raised when the high watermark or the role changes, and when the partition
 	// starts or stops taking writes.
-	watchers map[signal]struct{}
+	watchers map[wakeSignal]struct{}
 }
 
 // newReplica returns a Replica that has no role yet. fresh means that the log was just created
 // for a new partition, so it cannot have lost records and counts as caught up.
-func newReplica(self int, id store.PartitionID, log *store.Log, fresh bool, h host, logger *slog.Logger) *Replica {
+func newReplica(self int, id store.PartitionID, log *store.Log, fresh bool, h replicaHost, logger *slog.Logger) *Replica {
 	return &Replica{
 		self: self, id: id, log: log, host: h, caughtUp: fresh,
 		logger:         logger.With("topic", id.Topic, "partition", id.Partition),
 		followErrorLog: rate.Sometimes{Interval: errorLogInterval},
-		watchers:       map[signal]struct{}{},
+		watchers:       map[wakeSignal]struct{}{},
 	}
 }
 
-func (r *Replica) key() meta.PartitionKey {
+func (r *Replica) partitionKey() meta.PartitionKey {
 	return meta.PartitionKey{TopicID: r.id.TopicID, Index: r.id.Partition}
 }
 
 // watch adds s to the replica's watchers, until unwatch removes it.
-func (r *Replica) watch(s signal) {
+func (r *Replica) watch(s wakeSignal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.watchers[s] = struct{}{}
 }
 
-func (r *Replica) unwatch(s signal) {
+func (r *Replica) unwatch(s wakeSignal) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	delete(r.watchers, s)
@@ -106,12 +106,12 @@ func (r *Replica) notifyWatchers() {
 
 // report describes the replica for peer.Node.Report. A replica whose role change is stuck is
 // reported as not open, so that the controller does not elect it.
-func (r *Replica) report() peer.Report {
+func (r *Replica) report() peer.ReplicaReport {
 	cluster := r.host.clusterState()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	log := r.log.State()
-	return peer.Report{
+	return peer.ReplicaReport{
 		Open: !r.roleChangeStuck(cluster), Epoch: r.state.Epoch, CaughtUp: r.caughtUp,
 		LastEpoch: log.LastEpoch, End: log.End, Committed: log.Committed, SizeBytes: log.SizeBytes, Damaged: log.Damaged,
 	}

@@ -18,23 +18,23 @@ const (
 	reviewDelay = 5 * time.Millisecond
 )
 
-// reviewer asks each replica whether its partition's in-sync set or leader should change, and
+// isrReviewer asks each replica whether its partition's in-sync set or leader should change, and
 // writes those changes to etcd. It does so from one goroutine, so each partition has at most
 // one such write in progress.
-type reviewer struct {
-	replicas *registry
+type isrReviewer struct {
+	replicas *replicaRegistry
 	observer clusterObserver
 	fetchers *fetchers
 	// due requests a review before the next tick.
-	due signal
+	due wakeSignal
 	// repairDue wakes the repairer.
-	repairDue signal
+	repairDue wakeSignal
 	client    *metastore.Client
 	logger    *slog.Logger
 }
 
 // run reviews the replicas at every tick and on every request, until ctx ends.
-func (v *reviewer) run(ctx context.Context) {
+func (v *isrReviewer) run(ctx context.Context) {
 	ticker := time.NewTicker(reviewInterval)
 	defer ticker.Stop()
 	for {
@@ -51,19 +51,19 @@ func (v *reviewer) run(ctx context.Context) {
 
 // reviewAll writes the changes that the replicas propose. On the same pass it replaces fetches
 // that misreport a log's health, and wakes the repairer if a log is damaged.
-func (v *reviewer) reviewAll(ctx context.Context) {
+func (v *isrReviewer) reviewAll(ctx context.Context) {
 	v.observer.recordRegistrations()
 	cluster := v.observer.clusterState()
 	var changes []meta.PartitionChange
 	var proposers []*Replica
 	for _, r := range v.replicas.all() {
-		if leader, stale := r.fetchIsStale(); stale {
+		if leader, stale := r.healthChangedSinceFetch(); stale {
 			v.fetchers.refetch(leader, r)
 		}
 		if damaged, _ := r.log.Faults(); damaged {
 			v.repairDue.raise()
 		}
-		if change, ok := r.review(cluster); ok {
+		if change, ok := r.proposeMetadataChange(cluster); ok {
 			changes, proposers = append(changes, change), append(proposers, r)
 		}
 	}

@@ -7,13 +7,13 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// assign gives the replica its partition's latest metadata, and changes its role if the leader
+// assignRole gives the replica its partition's latest metadata, and changes its role if the leader
 // or the epoch has changed. The replica leads only if elected is set. That state names this
 // broker as the leader is not enough, because the election may date from before a restart.
 //
 // The old role ends immediately. The new role begins once the old role's writes have finished.
 // assign does not wait for those writes, because an fsync can hang.
-func (r *Replica) assign(state meta.Partition, topic meta.Topic, elected bool) {
+func (r *Replica) assignRole(state meta.Partition, topic meta.Topic, elected bool) {
 	cluster := r.host.clusterState()
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -29,7 +29,8 @@ func (r *Replica) assign(state meta.Partition, topic meta.Topic, elected bool) {
 	}
 	r.endRole()
 	switch {
-	// A goroutine from an earlier call already waits for the gate, and will use the new state.
+	// A goroutine from an earlier call is already waiting to lock r.gate and begin the next role.
+	// It will use the metadata that was just stored.
 	case !r.roleChangeStart.IsZero():
 	// This takes the gate after mu, against the lock order, but TryLock cannot deadlock.
 	case r.gate.TryLock():
@@ -49,7 +50,7 @@ func (r *Replica) assign(state meta.Partition, topic meta.Topic, elected bool) {
 }
 
 // retire ends the replica's role without starting another. Call it before the log is closed.
-func (r *Replica) retire() { r.assign(meta.Partition{}, meta.Topic{}, false) }
+func (r *Replica) retire() { r.assignRole(meta.Partition{}, meta.Topic{}, false) }
 
 // roleChangeStuck reports whether a hung write of the previous role has kept the next role
 // from beginning for longer than MaxLag. The caller must hold mu.
@@ -86,7 +87,7 @@ func (r *Replica) beginRole() {
 			epoch:          r.state.Epoch,
 			parkedFetches:  map[int]func(){},
 			logStartUnsent: map[int]bool{},
-			backlogs:       map[int]*backlog{},
+			backlogs:       map[int]*moveBacklog{},
 		}
 		r.caughtUp = true
 		r.publishWatermark()

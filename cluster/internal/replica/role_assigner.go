@@ -14,20 +14,20 @@ import (
 // follows accordingly. It also keeps one fetcher running for each broker that is followed.
 type roleAssigner struct {
 	self      int
-	replicas  *registry
+	replicas  *replicaRegistry
 	fetchers  *fetchers
-	reviewDue signal
+	reviewDue wakeSignal
 	cache     *metastore.Cache
 	member    *member.Member
 
 	// mu is held while replicas are given their metadata or retired, and it guards assigned.
 	mu sync.Mutex
 	// assigned holds the revisions of the metadata that each replica was last given.
-	assigned map[meta.PartitionKey]revisions
+	assigned map[meta.PartitionKey]metadataRevisions
 }
 
-// revisions are the etcd revisions of a topic's key and of one of its partitions' keys.
-type revisions struct{ topic, partition int64 }
+// metadataRevisions are the etcd revisions of a topic's key and of one of its partitions' keys.
+type metadataRevisions struct{ topic, partition int64 }
 
 // run assigns roles after every change of the view, until ctx ends. Failover depends on this
 // loop, so it has its own goroutine, apart from the viewApplier's disk work, which can hang.
@@ -43,10 +43,10 @@ func (a *roleAssigner) run(ctx context.Context) {
 	}
 }
 
-// elected reports whether this process was made the partition's leader. It is false if the
+// thisProcessElected reports whether this process was made the partition's leader. It is false if the
 // election chose an earlier process with the same broker id.
-func (a *roleAssigner) elected(p meta.Partition) bool {
-	return p.Leader == a.self && a.member.Owns(p.LeaderRegistration)
+func (a *roleAssigner) thisProcessElected(p meta.Partition) bool {
+	return p.Leader == a.self && a.member.OwnsRegistration(p.LeaderRegistration)
 }
 
 // assignAll gives every open replica its role in the newest view. The fetchers that it
@@ -68,10 +68,10 @@ func (a *roleAssigner) assignAll(ctx context.Context) {
 		if leader := view.Leader(p.Partition); leader != 0 && leader != a.self {
 			leaders[leader] = true
 		}
-		if current := (revisions{p.Topic.Revision, p.Revision}); a.assigned[p.Key] != current {
+		if current := (metadataRevisions{p.Topic.Revision, p.Revision}); a.assigned[p.Key] != current {
 			a.assigned[p.Key] = current
-			r.log.SetPolicy(policy(p.Topic))
-			r.assign(p.Partition, p.Topic, a.elected(p.Partition))
+			r.log.SetPolicy(storePolicyOf(p.Topic))
+			r.assignRole(p.Partition, p.Topic, a.thisProcessElected(p.Partition))
 		}
 	}
 	a.fetchers.setLeaders(ctx, leaders)

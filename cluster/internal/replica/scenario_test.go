@@ -169,7 +169,7 @@ func TestDuplicateIsAnsweredWhileWritesAreRefused(t *testing.T) {
 	s := newScenario(t, t.TempDir())
 	s.write(1, "key", "a")
 	s.catchUp(2, 3)
-	s.writeState(s.state.WithoutInSync(2).WithoutInSync(3))
+	s.writeState(s.state.WithoutISRMember(2).WithoutISRMember(3))
 	s.deliverState(1)
 	if got := s.replicas[1].append(t.Context(), nil, batch("key", "a"), 7); got != (peer.AppendResult{}) {
 		t.Fatalf("got %+v, want offset 0", got)
@@ -210,7 +210,7 @@ func TestLeaderConfirmsThatItLeadsBeforeItAnswersOutOfRange(t *testing.T) {
 
 func TestNamedLeaderThatWasNotElectedInThisProcessDoesNotLead(t *testing.T) {
 	s := newScenario(t, t.TempDir())
-	s.replicas[1].assign(s.state, meta.Topic{Replicas: 3}, false)
+	s.replicas[1].assignRole(s.state, meta.Topic{Replicas: 3}, false)
 	if got := s.replicas[1].append(t.Context(), nil, batch("", "a"), store.AnyOffset); got.Err == nil || got.Uncertain {
 		t.Fatalf("got %+v, want a rejection", got)
 	}
@@ -268,7 +268,7 @@ func TestFollowerTruncatesCommittedRecordsThatItCannotRead(t *testing.T) {
 	s.write(1, "", "x") // Only broker 1 has this record of epoch 2.
 	s.elect(2)
 	s.corrupt(folder, 1, "precious")
-	s.writeState(s.state.WithoutInSync(1))
+	s.writeState(s.state.WithoutISRMember(1))
 	s.deliverState(1, 2, 3)
 	// The damage hides where epoch 1 ends, so the log is truncated below its high watermark.
 	s.expectFetches(1, peer.Diverged)

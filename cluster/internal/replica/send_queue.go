@@ -11,7 +11,7 @@ import (
 // sendQueue holds the items that wait for the sending goroutine of a replication stream. It
 // needs no size limit, because each partition has only one fetch in progress at a time.
 type sendQueue[T any] struct {
-	pushed signal
+	pushed wakeSignal
 	mu     sync.Mutex
 	items  []T
 }
@@ -37,7 +37,7 @@ func (q *sendQueue[T]) takeAll() []T {
 // sendLoop calls send with the queued items whenever there are any, and flushes conn. It also
 // calls send at every heartbeat interval, even with no items. It returns when ctx ends or
 // sending fails.
-func (q *sendQueue[T]) sendLoop(ctx context.Context, conn *peer.Conn, send func([]T) error) error {
+func (q *sendQueue[T]) sendLoop(ctx context.Context, conn *peer.ReplicationConn, send func([]T) error) error {
 	heartbeat := time.NewTicker(peer.HeartbeatInterval)
 	defer heartbeat.Stop()
 	for {

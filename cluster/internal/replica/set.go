@@ -49,11 +49,11 @@ type Config struct {
 type Set struct {
 	*localNode
 	*fetchServer
-	replicas *registry
+	replicas *replicaRegistry
 	roles    *roleAssigner
 	applier  *viewApplier
 	fetchers *fetchers
-	reviewer *reviewer
+	reviewer *isrReviewer
 	repairer *repairer
 	hooks    *leaderHooks
 }
@@ -62,7 +62,7 @@ type Set struct {
 // previous process's registration has ended and before this process registers. newFolder
 // reports whether the broker last ran on a different data folder.
 func Open(ctx context.Context, c Config, newFolder bool) (*Set, error) {
-	check := startupCheck{self: c.ID, dir: c.Dir, client: c.Client, cache: c.Cache, logger: c.Logger}
+	check := dataFolderCheck{self: c.ID, dir: c.Dir, client: c.Client, cache: c.Cache, logger: c.Logger}
 	preexisting, err := check.run(ctx, newFolder)
 	if err != nil {
 		return nil, err
@@ -87,16 +87,16 @@ func newSet(c Config, preexisting map[meta.PartitionKey]bool) *Set {
 	hooks := &leaderHooks{onLead: c.OnLead, stillLeads: node.stillLeads}
 	server := &fetchServer{
 		replicas: replicas, contacts: contacts, remote: remote, logger: c.Logger,
-		throttle: throttle{bytesPerSecond: c.MoveBytesPerSecond},
+		throttle: moveThrottle{bytesPerSecond: c.MoveBytesPerSecond},
 		streams:  followerStreams{open: map[int]*followerStream{}},
 	}
 	fetchers := &fetchers{byLeader: map[int]*fetcher{}, config: fetcherConfig{
 		self: c.ID, replicas: replicas, member: c.Member, remote: remote, logger: c.Logger,
-		throttle: &throttle{bytesPerSecond: c.MoveBytesPerSecond},
+		throttle: &moveThrottle{bytesPerSecond: c.MoveBytesPerSecond},
 	}}
 	roles := &roleAssigner{
 		self: c.ID, replicas: replicas, fetchers: fetchers, reviewDue: reviewDue, cache: c.Cache, member: c.Member,
-		assigned: map[meta.PartitionKey]revisions{},
+		assigned: map[meta.PartitionKey]metadataRevisions{},
 	}
 	opener := &logOpener{
 		self: c.ID, replicas: replicas, dir: c.Dir, preexisting: preexisting, logger: c.Logger,
@@ -108,7 +108,7 @@ func newSet(c Config, preexisting map[meta.PartitionKey]bool) *Set {
 		applier: &viewApplier{
 			opener: opener, deleter: deleter, roles: roles, applied: applied, client: c.Client, cache: c.Cache, logger: c.Logger,
 		},
-		reviewer: &reviewer{
+		reviewer: &isrReviewer{
 			replicas: replicas, observer: observer, fetchers: fetchers, due: reviewDue, repairDue: repairDue,
 			client: c.Client, logger: c.Logger,
 		},

@@ -1,12 +1,12 @@
 package replica
 
-// signal wakes the one goroutine that receives from it. Raising it never blocks, and several
+// wakeSignal wakes the one goroutine that receives from it. Raising it never blocks, and several
 // raises before a receive wake the goroutine once.
-type signal chan struct{}
+type wakeSignal chan struct{}
 
-func newSignal() signal { return make(signal, 1) }
+func newSignal() wakeSignal { return make(wakeSignal, 1) }
 
-func (s signal) raise() {
+func (s wakeSignal) raise() {
 	select {
 	case s <- struct{}{}:
 	default:

@@ -140,7 +140,7 @@ func (s *simulation) wipe(id int) {
 		return
 	}
 	if s.state.InSync(id) {
-		s.writeState(s.state.WithoutInSync(id))
+		s.writeState(s.state.WithoutISRMember(id))
 	}
 	s.emptyLog(id)
 	s.live[id] = meta.Live{Registration: s.live[id].Registration + 10, Revision: s.live[id].Revision + 1}

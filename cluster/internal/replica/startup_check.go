@@ -11,8 +11,8 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// startupCheck compares the data folder with the metadata when the broker starts.
-type startupCheck struct {
+// dataFolderCheck compares the data folder with the metadata when the broker starts.
+type dataFolderCheck struct {
 	self   int
 	dir    *store.Dir
 	client *metastore.Client
@@ -26,7 +26,7 @@ type startupCheck struct {
 //
 // It must finish before any log is created. Otherwise a crash in between would leave a new,
 // empty log that etcd still lists as in sync.
-func (c startupCheck) run(ctx context.Context, newFolder bool) (preexisting map[meta.PartitionKey]bool, _ error) {
+func (c dataFolderCheck) run(ctx context.Context, newFolder bool) (preexisting map[meta.PartitionKey]bool, _ error) {
 	holdings, err := c.dir.Holdings()
 	if err != nil {
 		return nil, err
@@ -45,13 +45,13 @@ func (c startupCheck) run(ctx context.Context, newFolder bool) (preexisting map[
 
 // leaveInSyncSets removes this broker from the in-sync set of each partition for which lost
 // returns true. It returns once a view shows the broker in none of those sets.
-func (c startupCheck) leaveInSyncSets(ctx context.Context, view *meta.View, lost func(meta.PartitionKey) bool) error {
+func (c dataFolderCheck) leaveInSyncSets(ctx context.Context, view *meta.View, lost func(meta.PartitionKey) bool) error {
 	for {
 		var changes []meta.PartitionChange
 		for p := range view.Partitions() {
 			if p.InSync(c.self) && lost(p.Key) {
 				c.logger.Warn("this broker's copy is gone, so it leaves the in-sync set", "topic", p.Topic.Name, "partition", p.Key.Index)
-				changes = append(changes, meta.PartitionChange{Key: p.Key, Next: p.WithoutInSync(c.self)})
+				changes = append(changes, meta.PartitionChange{Key: p.Key, Next: p.WithoutISRMember(c.self)})
 			}
 		}
 		if len(changes) == 0 {
@@ -71,11 +71,11 @@ func (c startupCheck) leaveInSyncSets(ctx context.Context, view *meta.View, lost
 // setAsideIfUnknown renames a partition's folder aside, unless the view places the partition
 // on this broker or orders this broker to delete it. If the folder is already gone, only the
 // data folder's entry for it is removed.
-func (c startupCheck) setAsideIfUnknown(view *meta.View, h store.Holding) error {
+func (c dataFolderCheck) setAsideIfUnknown(view *meta.View, h store.Holding) error {
 	p := view.Partition(meta.PartitionKey{TopicID: h.TopicID, Index: h.Partition})
 	deletionOrdered := slices.Contains(p.Dropped, c.self) || view.DeletionPending(h.TopicID, c.self)
-	// The orders for a broker that was removed from the cluster are about to be withdrawn,
-	// so they do not count.
+	// If this broker was removed from the cluster, the controller is about to withdraw the orders
+	// that tell it to delete logs. Those orders are therefore ignored.
 	_, known := view.Brokers[c.self]
 	switch {
 	case slices.Contains(p.Replicas, c.self), deletionOrdered && known:

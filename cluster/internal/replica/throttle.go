@@ -17,9 +17,9 @@ import (
 // throttled bytes is spread.
 const throttledRepliesPerSecond = 10
 
-// throttle limits the rate at which one broker sends, or receives, bytes for moves. Idle time
+// moveThrottle limits the rate at which one broker sends, or receives, bytes for moves. Idle time
 // earns no credit for a later burst.
-type throttle struct {
+type moveThrottle struct {
 	// bytesPerSecond is the limit. Zero means no limit.
 	bytesPerSecond int64
 
@@ -28,8 +28,8 @@ type throttle struct {
 	nextAllowed time.Time
 }
 
-// record counts bytes that were transferred at time now against the limit.
-func (t *throttle) record(bytes int, now time.Time) {
+// recordTransfer counts bytes that were transferred at time now against the limit.
+func (t *moveThrottle) recordTransfer(bytes int, now time.Time) {
 	if bytes == 0 || t.bytesPerSecond == 0 {
 		return
 	}
@@ -42,22 +42,22 @@ func (t *throttle) record(bytes int, now time.Time) {
 }
 
 // delay returns how long to wait before transferring more bytes.
-func (t *throttle) delay(now time.Time) time.Duration {
+func (t *moveThrottle) delay(now time.Time) time.Duration {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return max(0, t.nextAllowed.Sub(now))
 }
 
 // bytesPerReply returns how many bytes of backlog one reply should carry.
-func (t *throttle) bytesPerReply() int {
+func (t *moveThrottle) bytesPerReply() int {
 	if t.bytesPerSecond == 0 {
 		return maxReplyBytes
 	}
 	return int(min(t.bytesPerSecond/throttledRepliesPerSecond+1, maxReplyBytes))
 }
 
-// backlog is the leader's record of how far behind a move's new replica is.
-type backlog struct {
+// moveBacklog is the leader's record of how far behind a move's new replica is.
+type moveBacklog struct {
 	// minLag is the smallest number of offsets by which the follower has trailed the leader's
 	// CommitBound. Batches that only bring its lag back down to minLag are not throttled.
 	minLag int64
@@ -79,15 +79,15 @@ func (r *Replica) bootstrapping() bool {
 //
 // Only a move's new replica is throttled, and only while no write waits for it. Delaying a
 // follower that is in sync, or is about to join the in-sync set, would delay every write.
-func (r *Replica) planThrottling(follower int, end int64) (_ *backlog, throttleFrom int64, delayed bool) {
+func (r *Replica) planThrottling(follower int, end int64) (_ *moveBacklog, throttleFrom int64, delayed bool) {
 	l := r.leading
-	if !r.state.Bootstrapping(follower) || end >= l.CommitBound() || l.AwaitsJoin(follower) {
+	if !r.state.Bootstrapping(follower) || end >= l.CommitBound() || l.WritesWaitForJoin(follower) {
 		delete(l.backlogs, follower)
 		return nil, 0, false
 	}
 	b := l.backlogs[follower]
 	if b == nil {
-		b = &backlog{minLag: l.CommitBound() - end}
+		b = &moveBacklog{minLag: l.CommitBound() - end}
 		l.backlogs[follower] = b
 	}
 	if b.minLag <= 0 {

@@ -45,7 +45,7 @@ func (a *viewApplier) run(ctx context.Context) {
 // apply deletes logs, opens logs and assigns roles as the view requires, and reports whether
 // all of that succeeded. A failure for one partition does not hold up the others.
 func (a *viewApplier) apply(ctx context.Context, view *meta.View) (complete bool) {
-	deleted := a.deleter.deleteOrdered(ctx, view)
+	deleted := a.deleter.applyDeletionOrders(ctx, view)
 	unopened := a.opener.openMissing(view)
 	a.roles.assignAll(ctx)
 	a.stepDown(ctx, unopened)
@@ -58,7 +58,7 @@ func (a *viewApplier) apply(ctx context.Context, view *meta.View) (complete bool
 func (a *viewApplier) stepDown(ctx context.Context, unopened []meta.TopicPartition) {
 	var changes []meta.PartitionChange
 	for _, p := range unopened {
-		if a.roles.elected(p.Partition) {
+		if a.roles.thisProcessElected(p.Partition) {
 			changes = append(changes, meta.PartitionChange{Key: p.Key, Next: p.WithoutLeader()})
 		}
 	}

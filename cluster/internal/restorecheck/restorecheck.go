@@ -63,18 +63,18 @@ func (r *Recorder) Record(ctx context.Context) error {
 		return apierr.New(apierr.Timeout, "the broker has not yet recorded the latest change of the metadata")
 	}
 	view := r.cache.View()
-	if r.recorded == nil || !view.SameState(r.recorded) {
+	if r.recorded == nil || !view.SameRecords(r.recorded) {
 		if err := r.client.AdvanceCounter(ctx); err != nil {
 			return err
 		}
 	}
 	r.recorded = view
-	r.save()
+	r.saveCounter()
 	return nil
 }
 
-// save writes the counter to the data folder if it has changed. The caller must hold turn.
-func (r *Recorder) save() {
+// saveCounter writes the counter to the data folder if it has changed. The caller must hold turn.
+func (r *Recorder) saveCounter() {
 	err := r.dir.SetMetadataMark(store.MetadataMark{Counter: r.client.Counter(), Outdated: r.client.Outdated() != nil})
 	if err != nil && !r.saveFailed {
 		r.logger.Warn("cannot store the metadata counter in the data folder, so a restore of etcd may go unnoticed after a restart", "error", err)
@@ -104,7 +104,7 @@ func (r *Recorder) Run(ctx context.Context) {
 	if err := r.client.Outdated(); err != nil {
 		r.turn <- struct{}{}
 		defer func() { <-r.turn }()
-		r.save()
+		r.saveCounter()
 		r.logger.Error("the metadata in etcd is outdated", "error", err)
 	}
 }

@@ -38,7 +38,8 @@ type Request struct {
 	Err error
 }
 
-// Call says what to do at the leaders.
+// Call holds the functions with which Router.Run calls the partitions' leaders and decides whether
+// to retry.
 type Call struct {
 	// Check returns an error once the topic or queue that the partitions belong
 	// to is gone. All unfinished requests then fail with that error.
@@ -78,16 +79,16 @@ func (r Router) retryUntilDone(ctx context.Context, call Call, requests []*Reque
 			return
 		}
 		r.attempt(ctx, call, leader, requests)
-		requests = r.toRetry(call, requests)
+		requests = r.requestsToRetry(call, requests)
 		if len(requests) == 0 || !pause.ForOrUntil(ctx, delay, replaced) {
 			return
 		}
 	}
 }
 
-// toRetry returns the requests that get another attempt. If their topic or
+// requestsToRetry returns the requests that get another attempt. If their topic or
 // queue was deleted during the attempt, the deletion becomes their error.
-func (r Router) toRetry(call Call, requests []*Request) []*Request {
+func (r Router) requestsToRetry(call Call, requests []*Request) []*Request {
 	requests = slices.DeleteFunc(requests, func(q *Request) bool { return q.Err == nil })
 	view := r.Cache.View()
 	if err := call.Check(view); err != nil {
@@ -121,7 +122,7 @@ func (r Router) attempt(ctx context.Context, call Call, leader int, requests []*
 		call.Attempt(ctx, leader, requests)
 	default:
 		// A leader that has vanished never answers, so the attempt is cancelled when its leadership ends.
-		ctx, stop := r.Cache.Until(ctx, func(view *meta.View) bool { return !allLedBy(view, leader, requests) })
+		ctx, stop := r.Cache.ContextUntil(ctx, func(view *meta.View) bool { return !allLedBy(view, leader, requests) })
 		defer stop()
 		call.Attempt(ctx, leader, requests)
 	}
@@ -141,7 +142,8 @@ func SetErr(requests []*Request, err error) {
 	}
 }
 
-// WhileLeaderUnavailable is the Call.Retry that retries only when the leader was missing or did not answer.
-func WhileLeaderUnavailable(_ *meta.View, q *Request) bool {
+// RetryIfLeaderUnavailable is the Call.Retry that retries only when the leader was missing or did
+// not answer.
+func RetryIfLeaderUnavailable(_ *meta.View, q *Request) bool {
 	return apierr.Is(q.Err, apierr.LeaderUnavailable)
 }

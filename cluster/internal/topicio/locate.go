@@ -63,7 +63,7 @@ type OffsetChange struct {
 // those partitions has no leader.
 func Locate(ctx context.Context, c *Client, t catalog.Topic, r Reset) ([]meta.EpochPosition, error) {
 	if r.Offsets != nil {
-		return c.locate(ctx, t, slices.Sorted(maps.Keys(r.Offsets)), r.givenOffset)
+		return c.locate(ctx, t, slices.Sorted(maps.Keys(r.Offsets)), r.pickGivenOffset)
 	}
 	return c.locate(ctx, t, catalog.AllPartitions(t), c.originPicker(t, r.To))
 }
@@ -83,7 +83,7 @@ func LocateStart(ctx context.Context, c *Client, t catalog.Topic, start Origin) 
 	return positions, nil
 }
 
-func (r Reset) givenOffset(_ context.Context, p PartitionBounds) (int64, error) {
+func (r Reset) pickGivenOffset(_ context.Context, p PartitionBounds) (int64, error) {
 	offset := r.Offsets[p.Partition]
 	if offset < p.Start || offset > p.End {
 		failure := apierr.New(apierr.OffsetOutOfRange, "offsets has %d for partition %d, whose offsets run from %d to %d", offset, p.Partition, p.Start, p.End)
@@ -122,12 +122,12 @@ func (c *Client) originPicker(t catalog.Topic, origin Origin) offsetPicker {
 		case OriginLatest:
 			return p.End, nil
 		}
-		return c.firstSince(ctx, t, p, int64(origin))
+		return c.firstOffsetSince(ctx, t, p, int64(origin))
 	}
 }
 
-// firstSince returns the first offset stamped at or after a time, or else p.End.
-func (c *Client) firstSince(ctx context.Context, t catalog.Topic, p PartitionBounds, since int64) (int64, error) {
+// firstOffsetSince returns the first offset stamped at or after a time, or else p.End.
+func (c *Client) firstOffsetSince(ctx context.Context, t catalog.Topic, p PartitionBounds, since int64) (int64, error) {
 	q := ReadQuery{Position: Position{p.Partition, Earliest}, MaxBytes: 1, Window: store.Window{Since: since, Until: math.MaxInt64}}
 	for q.Offset < p.End {
 		chunk, err := c.Read(ctx, t, q, nil)

@@ -29,10 +29,10 @@ const retryWindow = time.Minute
 // Delivery times need feature level 2. If some batch has them and the cluster
 // cannot be raised to that level, no batch is written.
 func (c *Client) Produce(ctx context.Context, t catalog.Topic, batches []PartitionBatch) []Outcome {
-	if err := c.requireLevel(ctx, batches); err != nil {
+	if err := c.requireFeatureLevel(ctx, batches); err != nil {
 		outcomes := make([]Outcome, len(batches))
 		for i, part := range batches {
-			outcomes[i] = Outcome{Err: err, Uncertain: mayExistAlready(part, err)}
+			outcomes[i] = Outcome{Err: err, Uncertain: mayHaveBeenWrittenBefore(part, err)}
 		}
 		return outcomes
 	}
@@ -45,10 +45,10 @@ func (c *Client) Produce(ctx context.Context, t catalog.Topic, batches []Partiti
 		partitions[i] = part.Partition
 	}
 	var written traffic.Counts
-	for i, req := range c.route(ctx, t, p.attempt, p.retry, partitions...) {
+	for i, req := range c.route(ctx, t, p.attempt, p.shouldRetry, partitions...) {
 		outcome := &p.outcomes[i]
 		outcome.Err = req.Err
-		outcome.Uncertain = req.Err != nil && (outcome.Uncertain || mayExistAlready(batches[i], req.Err))
+		outcome.Uncertain = req.Err != nil && (outcome.Uncertain || mayHaveBeenWrittenBefore(batches[i], req.Err))
 		if req.Err == nil {
 			written.RecordsIn += int64(batches[i].Batch.Count())
 			written.BytesIn += int64(len(batches[i].Batch))
@@ -60,17 +60,17 @@ func (c *Client) Produce(ctx context.Context, t catalog.Topic, batches []Partiti
 	return p.outcomes
 }
 
-// requireLevel makes sure that every broker can read the batches.
-func (c *Client) requireLevel(ctx context.Context, batches []PartitionBatch) error {
+// requireFeatureLevel makes sure that every broker can read the batches.
+func (c *Client) requireFeatureLevel(ctx context.Context, batches []PartitionBatch) error {
 	if !slices.ContainsFunc(batches, func(b PartitionBatch) bool { return b.Batch.HasDeliveryTimes() }) {
 		return nil
 	}
 	return c.features.Require(ctx, feature.Level2, "a record with a delivery time")
 }
 
-// mayExistAlready reports whether an earlier request with the same idempotency key
+// mayHaveBeenWrittenBefore reports whether an earlier request with the same idempotency key
 // may have written the batch, to a log that this request could not check because of err.
-func mayExistAlready(b PartitionBatch, err error) bool {
+func mayHaveBeenWrittenBefore(b PartitionBatch, err error) bool {
 	return b.Batch.HasClientKey() && apierr.From(err).Code.Retryable()
 }
 
@@ -89,7 +89,7 @@ func (p *produceCall) attempt(ctx context.Context, leader int, requests []*route
 	forLeader := make([]peer.PartitionBatch, len(requests))
 	for i, req := range requests {
 		part := p.batches[req.Index]
-		if !p.keyed[req.Index] && (part.Batch.HasClientKey() || p.needsKey(leader)) {
+		if !p.keyed[req.Index] && (part.Batch.HasClientKey() || p.needsRetryKey(leader)) {
 			p.keyed[req.Index] = true
 			var key [16]byte
 			rand.Read(key[:])
@@ -101,24 +101,24 @@ func (p *produceCall) attempt(ctx context.Context, leader int, requests []*route
 	for i, req := range requests {
 		outcome := &p.outcomes[req.Index]
 		if err != nil {
-			req.Err = timedOutOr(ctx, err)
+			req.Err = timeoutErrorOr(ctx, err)
 			outcome.Uncertain = outcome.Uncertain || !errors.Is(err, peer.ErrNotDelivered)
 			continue
 		}
-		req.Err, outcome.FirstOffset = orNil(results[i].Err), results[i].FirstOffset
+		req.Err, outcome.FirstOffset = errorOrNil(results[i].Err), results[i].FirstOffset
 		outcome.Uncertain = outcome.Uncertain || results[i].Uncertain
 	}
 }
 
-// needsKey reports whether an attempt at this leader could be interrupted by the network or by
-// a change of leader, so that a retry needs a key to avoid a duplicate. Omitting the key
+// needsRetryKey reports whether an attempt at this leader could be interrupted by the network or by
+// a change of leader, so that a retry needs a retry key to avoid a duplicate. Omitting the key
 // otherwise saves the log from remembering it.
-func (p *produceCall) needsKey(leader int) bool {
+func (p *produceCall) needsRetryKey(leader int) bool {
 	// With more than one broker, even a partition's only replica can move to another broker.
 	return leader != p.client.router.Self || len(p.client.router.Cache.View().Brokers) > 1
 }
 
-func (p *produceCall) retry(view *meta.View, req *route.Request) bool {
+func (p *produceCall) shouldRetry(view *meta.View, req *route.Request) bool {
 	if p.outcomes[req.Index].Uncertain && (!p.keyed[req.Index] || time.Since(p.started) > retryWindow) {
 		return false
 	}
@@ -136,8 +136,8 @@ func (p *produceCall) retry(view *meta.View, req *route.Request) bool {
 	return view.CanTakeWrites(meta.TopicPartition{Topic: topic, Partition: view.Partition(req.Key)})
 }
 
-// timedOutOr returns a Timeout error if the deadline of ctx has passed, and err otherwise.
-func timedOutOr(ctx context.Context, err error) error {
+// timeoutErrorOr returns a Timeout error if the deadline of ctx has passed, and err otherwise.
+func timeoutErrorOr(ctx context.Context, err error) error {
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return apierr.New(apierr.Timeout, "the partition's leader did not answer in time")
 	}

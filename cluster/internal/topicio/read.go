@@ -20,15 +20,15 @@ const PeekTimeout = time.Second
 // Read appends one partition's committed batches to dst. It waits for a
 // leader until ctx ends, but never for records.
 func (c *Client) Read(ctx context.Context, t catalog.Topic, q ReadQuery, dst []byte) (Chunk, error) {
-	var chunk peer.Chunk
+	var chunk peer.ReadResult
 	attempt := func(ctx context.Context, leader int, requests []*route.Request) {
 		req := requests[0]
 		chunk, req.Err = c.node(leader).Read(ctx, peer.ReadQuery{
-			Position: peer.Position{Key: req.Key, Offset: q.Offset},
-			MaxBytes: q.MaxBytes, MaxRecords: q.MaxRecords, BufferBytes: q.RoomBytes, Since: q.Window.Since, Until: q.Window.Until,
+			PartitionOffset: peer.PartitionOffset{Key: req.Key, Offset: q.Offset},
+			MaxBytes:        q.MaxBytes, MaxRecords: q.MaxRecords, BufferBytes: q.RoomBytes, Since: q.Window.Since, Until: q.Window.Until,
 		}, dst)
 	}
-	if err := c.route(ctx, t, attempt, route.WhileLeaderUnavailable, q.Partition)[0].Err; err != nil {
+	if err := c.route(ctx, t, attempt, route.RetryIfLeaderUnavailable, q.Partition)[0].Err; err != nil {
 		return Chunk{}, err
 	}
 	return Chunk{Batches: chunk.Batches, From: chunk.From, Next: chunk.Next, NeedBytes: chunk.NeedBytes, Bounds: Bounds(chunk.Bounds)}, nil
@@ -54,7 +54,7 @@ func (c *Client) fetchBounds(ctx context.Context, t catalog.Topic, partitions []
 		for _, req := range requests {
 			asked[req.Index] = leader
 		}
-		for i, result := range c.askBounds(ctx, leader, requests, nil) {
+		for i, result := range c.askLeaderForBounds(ctx, leader, requests, nil) {
 			req := requests[i]
 			bounds[req.Index].Bounds = Bounds(result.Bounds)
 			if wait && req.Err == nil && !result.Bounds.EndKnown {
@@ -67,7 +67,7 @@ func (c *Client) fetchBounds(ctx context.Context, t catalog.Topic, partitions []
 		// Unless wait is set, do not retry a leader that is dead or cannot be reached.
 		leader := req.Leader(view)
 		handingOver := leader != 0 && (leader != asked[req.Index] || !errors.Is(req.Err, peer.ErrNotDelivered))
-		return (wait || handingOver) && route.WhileLeaderUnavailable(view, req)
+		return (wait || handingOver) && route.RetryIfLeaderUnavailable(view, req)
 	}
 	for i, req := range c.route(ctx, t, attempt, retry, partitions...) {
 		bounds[i].Partition, bounds[i].Err = partitions[i], req.Err
@@ -75,11 +75,11 @@ func (c *Client) fetchBounds(ctx context.Context, t catalog.Topic, partitions []
 	return bounds
 }
 
-// askBounds asks one leader for the bounds of the requests' partitions, and sets each request's
-// Err. If await is not nil, it holds a position for each Request.Index, and the leader delays
-// its answer until one of those positions is readable.
-func (c *Client) askBounds(ctx context.Context, leader int, requests []*route.Request, await []Position) []peer.BoundsResult {
-	query := peer.BoundsQuery{Positions: make([]peer.Position, len(requests)), Await: await != nil}
+// askLeaderForBounds asks one leader for the bounds of the requests' partitions, and sets each
+// request's Err. If await is not nil, it holds a position for each Request.Index, and the leader
+// delays its answer until one of those positions is readable.
+func (c *Client) askLeaderForBounds(ctx context.Context, leader int, requests []*route.Request, await []Position) []peer.BoundsResult {
+	query := peer.BoundsQuery{Positions: make([]peer.PartitionOffset, len(requests)), Await: await != nil}
 	for i, req := range requests {
 		query.Positions[i].Key = req.Key
 		if query.Await {
@@ -89,7 +89,7 @@ func (c *Client) askBounds(ctx context.Context, leader int, requests []*route.Re
 	results, err := c.node(leader).Bounds(ctx, query)
 	route.SetErr(requests, err)
 	for i, result := range results {
-		requests[i].Err = orNil(result.Err)
+		requests[i].Err = errorOrNil(result.Err)
 	}
 	return results
 }
@@ -102,8 +102,8 @@ var errNotReadable = apierr.New(apierr.Timeout, "no new records")
 // delaying the others. It returns nil when ctx ends, and also when the topic is deleted or
 // gains partitions, in which case the caller should look the topic up again.
 func (c *Client) Await(ctx context.Context, t catalog.Topic, from []Position) []int {
-	ctx, stop := c.router.Cache.Until(ctx, func(view *meta.View) bool {
-		now, err := c.catalog.Current(view, t)
+	ctx, stop := c.router.Cache.ContextUntil(ctx, func(view *meta.View) bool {
+		now, err := c.catalog.LookUpSameTopic(view, t)
 		return err != nil || now.Partitions != t.Partitions
 	})
 	defer stop()
@@ -113,7 +113,7 @@ func (c *Client) Await(ctx context.Context, t catalog.Topic, from []Position) []
 		partitions[i] = position.Partition
 	}
 	attempt := func(ctx context.Context, leader int, requests []*route.Request) {
-		for i, result := range c.askBounds(ctx, leader, requests, from) {
+		for i, result := range c.askLeaderForBounds(ctx, leader, requests, from) {
 			requests[i].Err = errNotReadable
 			if readable[requests[i].Index] = result.Readable; result.Readable {
 				stop()
@@ -139,7 +139,7 @@ func (c *Client) Segments(ctx context.Context, t catalog.Topic, partition int) (
 	attempt := func(ctx context.Context, leader int, requests []*route.Request) {
 		segments, requests[0].Err = c.node(leader).Segments(ctx, requests[0].Key)
 	}
-	err = c.route(ctx, t, attempt, route.WhileLeaderUnavailable, partition)[0].Err
+	err = c.route(ctx, t, attempt, route.RetryIfLeaderUnavailable, partition)[0].Err
 	return segments, err
 }
 
@@ -147,7 +147,7 @@ func (c *Client) Segments(ctx context.Context, t catalog.Topic, partition int) (
 // if the leader answers within PeekTimeout.
 func (c *Client) Partitions(ctx context.Context, t catalog.Topic, partitions []int) ([]Partition, error) {
 	bounds, view := c.Peek(ctx, t, partitions), c.router.Cache.View()
-	if _, err := c.catalog.Current(view, t); err != nil {
+	if _, err := c.catalog.LookUpSameTopic(view, t); err != nil {
 		return nil, err
 	}
 	described := make([]Partition, len(partitions))

@@ -37,7 +37,7 @@ func (c *Client) route(ctx context.Context, t catalog.Topic, attempt func(contex
 	}
 	c.router.Run(ctx, route.Call{
 		Check: func(view *meta.View) error {
-			_, err := c.catalog.Current(view, t)
+			_, err := c.catalog.LookUpSameTopic(view, t)
 			return err
 		},
 		Name:    func(key meta.PartitionKey) string { return fmt.Sprintf("partition %d of topic %q", key.Index, t.Name) },
@@ -46,8 +46,8 @@ func (c *Client) route(ctx context.Context, t catalog.Topic, attempt func(contex
 	return requests
 }
 
-// orNil converts err to an error, so that a nil *apierr.Error becomes a nil error.
-func orNil(err *apierr.Error) error {
+// errorOrNil converts err to an error, so that a nil *apierr.Error becomes a nil error.
+func errorOrNil(err *apierr.Error) error {
 	if err == nil {
 		return nil
 	}

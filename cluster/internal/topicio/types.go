@@ -13,7 +13,7 @@ type Bounds struct {
 	End       int64
 	EndKnown  bool
 	SizeBytes int64
-	// LeaderEpoch is the epoch of the leader that reported them.
+	// LeaderEpoch is the epoch of the leader that reported these bounds.
 	LeaderEpoch int32
 }
 

@@ -40,7 +40,7 @@ func (a *API) Rebalance(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return endpoint.WriteDocument(w, r, planStatus(request), openapi.MovePlan{
+	return endpoint.WriteDocument(w, r, httpStatusForPlan(request), openapi.MovePlan{
 		Moves:   a.moveDocuments(ctx, plan.Moves),
 		Leaders: endpoint.Map(plan.Leaders, func(c cluster.LeaderChange) openapi.LeaderChange { return openapi.LeaderChange(c) }),
 	})
@@ -62,7 +62,7 @@ func (a *API) ListMoves(w http.ResponseWriter, r *http.Request) error {
 	if err := q.Err(); err != nil {
 		return err
 	}
-	previous, err := parseMovePlace(after)
+	previous, err := parseMovesPageCursor(after)
 	if err != nil {
 		return err
 	}
@@ -84,9 +84,9 @@ func compareMoves(a, b cluster.Move) int {
 	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Queue, b.Queue), cmp.Compare(a.Partition, b.Partition))
 }
 
-// parseMovePlace parses a page's next, which is "topic/partition", or "topic/0/queue" for a
+// parseMovesPageCursor parses a page's next, which is "topic/partition", or "topic/0/queue" for a
 // queue's log. Empty text gives a place before every move.
-func parseMovePlace(text string) (m cluster.Move, err error) {
+func parseMovesPageCursor(text string) (m cluster.Move, err error) {
 	topic, rest, _ := strings.Cut(text, "/")
 	number, queue, _ := strings.Cut(rest, "/")
 	partition, err := strconv.Atoi(number)
@@ -108,7 +108,7 @@ func (a *API) CancelMoves(w http.ResponseWriter, r *http.Request) error {
 	if err := endpoint.QueryOf(r).Err(); err != nil {
 		return err
 	}
-	return changeCluster(w, r, a.Broker.CancelMoves)
+	return serveClusterChange(w, r, a.Broker.CancelMoves)
 }
 
 // DrainBroker starts moving every replica off a broker.
@@ -123,7 +123,7 @@ func (a *API) CancelMoves(w http.ResponseWriter, r *http.Request) error {
 // @Success		202		{object}	openapi.MoveList	"The moves that leave it"
 // @Router			/v1/brokers/{id}/drain [post]
 func (a *API) DrainBroker(w http.ResponseWriter, r *http.Request) error {
-	id, err := brokerOf(r)
+	id, err := brokerIDFromPath(r)
 	if err != nil {
 		return err
 	}
@@ -137,7 +137,7 @@ func (a *API) DrainBroker(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return endpoint.WriteDocument(w, r, planStatus(request), openapi.MoveList{Moves: a.moveDocuments(ctx, moves)})
+	return endpoint.WriteDocument(w, r, httpStatusForPlan(request), openapi.MoveList{Moves: a.moveDocuments(ctx, moves)})
 }
 
 // StopDraining cancels a broker's drain.
@@ -150,11 +150,11 @@ func (a *API) DrainBroker(w http.ResponseWriter, r *http.Request) error {
 // @Success		204	"It is not draining"
 // @Router			/v1/brokers/{id}/drain [delete]
 func (a *API) StopDraining(w http.ResponseWriter, r *http.Request) error {
-	id, err := brokerOf(r)
+	id, err := brokerIDFromPath(r)
 	if err != nil {
 		return err
 	}
-	return changeCluster(w, r, func(ctx context.Context) error { return a.Broker.StopDraining(ctx, id) })
+	return serveClusterChange(w, r, func(ctx context.Context) error { return a.Broker.StopDraining(ctx, id) })
 }
 
 // ForgetBroker removes a stopped broker from the cluster.
@@ -166,15 +166,15 @@ func (a *API) StopDraining(w http.ResponseWriter, r *http.Request) error {
 // @Success	204	"Forgotten"
 // @Router		/v1/brokers/{id} [delete]
 func (a *API) ForgetBroker(w http.ResponseWriter, r *http.Request) error {
-	id, err := brokerOf(r)
+	id, err := brokerIDFromPath(r)
 	if err != nil {
 		return err
 	}
-	return changeCluster(w, r, func(ctx context.Context) error { return a.Broker.Forget(ctx, id) })
+	return serveClusterChange(w, r, func(ctx context.Context) error { return a.Broker.Forget(ctx, id) })
 }
 
-// brokerOf returns the broker id in the path. It refuses a request that has query parameters.
-func brokerOf(r *http.Request) (int, error) {
+// brokerIDFromPath returns the broker id in the path. It refuses a request that has query parameters.
+func brokerIDFromPath(r *http.Request) (int, error) {
 	if err := endpoint.QueryOf(r).Err(); err != nil {
 		return 0, err
 	}
@@ -182,16 +182,16 @@ func brokerOf(r *http.Request) (int, error) {
 	return int(id), err
 }
 
-// planStatus returns 200 for a dry run, and 202 for a request that has started moves.
-func planStatus(o openapi.MoveRequest) int {
+// httpStatusForPlan returns 200 for a dry run, and 202 for a request that has started moves.
+func httpStatusForPlan(o openapi.MoveRequest) int {
 	if o.DryRun {
 		return http.StatusOK
 	}
 	return http.StatusAccepted
 }
 
-// changeCluster calls change with a timeout, and answers with status 204 if it succeeds.
-func changeCluster(w http.ResponseWriter, r *http.Request, change func(context.Context) error) error {
+// serveClusterChange calls change with a timeout, and answers with status 204 if it succeeds.
+func serveClusterChange(w http.ResponseWriter, r *http.Request, change func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(r.Context(), endpoint.AdminTimeout)
 	defer cancel()
 	return endpoint.NoContent(w, change(ctx))

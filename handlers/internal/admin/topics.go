@@ -140,7 +140,7 @@ func (a *API) DeleteTopic(w http.ResponseWriter, r *http.Request) error {
 	if err := endpoint.QueryOf(r).Err(); err != nil {
 		return err
 	}
-	return changeCluster(w, r, func(ctx context.Context) error { return a.Broker.DeleteTopic(ctx, endpoint.PathValue(r, "topic")) })
+	return serveClusterChange(w, r, func(ctx context.Context) error { return a.Broker.DeleteTopic(ctx, endpoint.PathValue(r, "topic")) })
 }
 
 func topicSettings(d openapi.TopicSettings) (cluster.TopicSettings, error) {

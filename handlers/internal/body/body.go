@@ -40,10 +40,10 @@ func Read(w http.ResponseWriter, r *http.Request, limits Limits, reservation *me
 	}
 	l := bufferLoader{ctx: r.Context(), reservation: reservation, maxBytes: limits.MaxBytes}
 	if r.ContentLength > int64(limits.MaxBytes) {
-		return nil, l.tooLarge()
+		return nil, l.errTooLarge()
 	}
 	if r.ContentLength == 0 {
-		return memory.Sized(0), nil
+		return memory.GetSized(0), nil
 	}
 	sender := &deadlineReader{body: r.Body, conn: *http.NewResponseController(w), stall: limits.StallTimeout, start: time.Now()}
 	sent, err := l.readAll(sender, int(r.ContentLength))
@@ -75,7 +75,7 @@ func (l bufferLoader) buffer(n int) (*memory.Buffer, error) {
 	if err := l.reservation.GrowTo(l.ctx, l.otherBufferBytes+memory.Capacity(n)); err != nil {
 		return nil, err
 	}
-	return memory.Sized(n), nil
+	return memory.GetSized(n), nil
 }
 
 // readAll reads src until EOF. size is the expected length, or negative if that is unknown.
@@ -92,7 +92,7 @@ func (l bufferLoader) readAll(src io.Reader, size int) (*memory.Buffer, error) {
 		buf.B = buf.B[:len(buf.B)+n]
 		switch {
 		case len(buf.B) >= maxBufferBytes:
-			err = l.tooLarge()
+			err = l.errTooLarge()
 		case errors.Is(err, io.EOF):
 			return buf, nil
 		case err == nil && len(buf.B) == cap(buf.B):
@@ -111,7 +111,7 @@ func (l bufferLoader) grow(old *memory.Buffer, n int) (*memory.Buffer, error) {
 	return buf, err
 }
 
-func (l bufferLoader) tooLarge() error {
+func (l bufferLoader) errTooLarge() error {
 	return apierr.New(apierr.RequestTooLarge,
 		"the body is over the limit of %d bytes, counted after inflating; split it into several requests", l.maxBytes)
 }

@@ -157,7 +157,7 @@ func TestTextDecodesByItsByteOrderMark(t *testing.T) {
 		"\xfe\xff\x00\xe9":       "é",
 		"\U0001F600 has no mark": "\U0001F600 has no mark",
 	} {
-		if got, err := Text([]byte(sent)); err != nil || string(got) != want {
+		if got, err := DecodeByteOrderMark([]byte(sent)); err != nil || string(got) != want {
 			t.Errorf("%q: got %q and %v", sent, got, err)
 		}
 	}

@@ -9,10 +9,10 @@ import (
 // lower byte has no mark.
 const lowestBOMByte = 0xEF
 
-// Text removes the byte order mark from data, and converts data to UTF-8 if the mark says
-// UTF-16. It does not check that the text is valid. It copies data only if the first byte
+// DecodeByteOrderMark removes the byte order mark from data, and converts data to UTF-8 if the mark
+// says UTF-16. It does not check that the text is valid. It copies data only if the first byte
 // could start a mark.
-func Text(data []byte) ([]byte, error) {
+func DecodeByteOrderMark(data []byte) ([]byte, error) {
 	if len(data) == 0 || data[0] < lowestBOMByte {
 		return data, nil
 	}

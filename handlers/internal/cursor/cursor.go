@@ -49,8 +49,8 @@ type Codec struct {
 	raw     []byte
 }
 
-// For returns a codec for the topic.
-func For(t cluster.Topic) *Codec {
+// NewCodec returns a codec for the topic.
+func NewCodec(t cluster.Topic) *Codec {
 	h := fnv.New64a()
 	h.Write([]byte(t.ID))
 	return &Codec{topic: t, idHash: h.Sum64(), nameCRC: crc32.ChecksumIEEE([]byte(t.Name))}

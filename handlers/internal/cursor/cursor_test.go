@@ -23,13 +23,13 @@ func cursorAt(first int, offsets ...int64) Cursor {
 	return c
 }
 
-func token(c Cursor) string { return string(For(orders).Append(nil, c)) }
+func token(c Cursor) string { return string(NewCodec(orders).Append(nil, c)) }
 
 func TestCursorMakesTheRoundTrip(t *testing.T) {
 	windowed := cursorAt(0, 5, 1<<62, 0)
 	windowed.Turn, windowed.Window = 2, store.Window{Since: -5, Until: 1798200000000}
 	for _, want := range []Cursor{cursorAt(0, 0), cursorAt(1023, 41), cursorAt(0, cluster.Earliest, 9), windowed} {
-		got, err := For(orders).Parse(token(want))
+		got, err := NewCodec(orders).Parse(token(want))
 		if diff := cmp.Diff(want, got); err != nil || diff != "" {
 			t.Errorf("%v\n%s", err, diff)
 		}
@@ -51,7 +51,7 @@ func TestCursorIsBoundToItsTopic(t *testing.T) {
 		apierr.TopicReplaced:  {Name: "orders", ID: "second", Partitions: 1},
 		apierr.InvalidRequest: {Name: "logs", ID: "third", Partitions: 3},
 	} {
-		if _, err := For(topic).Parse(token(cursorAt(0, 1, 2, 3))); !apierr.Is(err, want) {
+		if _, err := NewCodec(topic).Parse(token(cursorAt(0, 1, 2, 3))); !apierr.Is(err, want) {
 			t.Errorf("%v: got %v, want %s", topic, err, want)
 		}
 	}
@@ -61,7 +61,7 @@ func TestCursorThatIsCutOrAlteredIsRefused(t *testing.T) {
 	whole := token(cursorAt(0, 41, 9, 300))
 	for i := range len(whole) - 1 {
 		for _, damaged := range []string{whole[:i], whole[:i] + "_" + whole[i+1:]} {
-			if _, err := For(orders).Parse(damaged); damaged != whole && !apierr.Is(err, apierr.InvalidRequest) {
+			if _, err := NewCodec(orders).Parse(damaged); damaged != whole && !apierr.Is(err, apierr.InvalidRequest) {
 				t.Errorf("%q: %v", damaged, err)
 			}
 		}
@@ -73,7 +73,7 @@ func TestCursorThatIsCutOrAlteredIsRefused(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add([]byte{0, 0, 0, 0, 82, 63})
 	f.Fuzz(func(t *testing.T, varints []byte) {
-		codec := For(orders)
+		codec := NewCodec(orders)
 		raw := append(binary.BigEndian.AppendUint64([]byte{version}, codec.idHash), varints...)
 		c, err := codec.Parse(base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(raw, codec.checksum(raw))))
 		if err != nil {

@@ -24,15 +24,15 @@ var GrantsWith = map[access.Right]string{
 	access.Admin:   "an admin",
 }
 
-// callerKey is the context key under which WithCaller stores the caller's *access.Key.
-type callerKey struct{}
+// callerContextKey is the context key under which WithCaller stores the caller's *access.Key.
+type callerContextKey struct{}
 
-// Caller returns the key that WithCaller attached to the request, and panics if there is none.
-// The router attaches it when the server has tokens and the route leaves it to its handler to
+// Caller returns the access token that WithCaller attached to the request, and panics if there is
+// none. The router attaches it when the server has tokens and the route leaves it to its handler to
 // check the topics.
-func Caller(r *http.Request) *access.Key { return r.Context().Value(callerKey{}).(*access.Key) }
+func Caller(r *http.Request) *access.Key { return r.Context().Value(callerContextKey{}).(*access.Key) }
 
-// CheckRight returns a forbidden error unless the key has the right on the topic.
+// CheckRight returns a forbidden error unless the access token has the right on the topic.
 func CheckRight(key *access.Key, right access.Right, topic string) error {
 	if key.Allows(right, topic) {
 		return nil
@@ -60,8 +60,8 @@ func (e *Env) VisibleTopics(r *http.Request, right access.Right) []cluster.Topic
 	return slices.DeleteFunc(topics, func(t cluster.Topic) bool { return !key.Allows(right, t.Name) })
 }
 
-// WithCaller returns the request with the caller's key attached, for Caller,
+// WithCaller returns the request with the caller's access token attached, for Caller,
 // Authorize and VisibleTopics.
 func WithCaller(r *http.Request, key *access.Key) *http.Request {
-	return r.WithContext(context.WithValue(r.Context(), callerKey{}, key))
+	return r.WithContext(context.WithValue(r.Context(), callerContextKey{}, key))
 }

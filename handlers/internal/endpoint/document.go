@@ -50,9 +50,9 @@ func (e *Env) ReadDocumentUpTo(w http.ResponseWriter, r *http.Request, maxBytes 
 	return ParseDocument(buf.B, v)
 }
 
-// TopicAndDocument returns the topic that the path names, and reads the body into v with
+// ReadTopicAndDocument returns the topic that the path names, and reads the body into v with
 // ReadDocument. It refuses a request that has query parameters.
-func (e *Env) TopicAndDocument(w http.ResponseWriter, r *http.Request, v any) (cluster.Topic, error) {
+func (e *Env) ReadTopicAndDocument(w http.ResponseWriter, r *http.Request, v any) (cluster.Topic, error) {
 	t, err := e.TopicOf(r, QueryOf(r))
 	if err == nil {
 		err = e.ReadDocument(w, r, v)
@@ -63,7 +63,7 @@ func (e *Env) TopicAndDocument(w http.ResponseWriter, r *http.Request, v any) (c
 // ParseDocument decodes JSON into the struct that v points to, and checks the struct's
 // validate tags. It refuses unknown fields, and treats a blank body as {}.
 func ParseDocument(data []byte, v any) error {
-	text, err := body.Text(data)
+	text, err := body.DecodeByteOrderMark(data)
 	if err != nil {
 		return err
 	}
@@ -89,11 +89,11 @@ func describeDecodeError(err error, text []byte) string {
 		return "the body must be a JSON object"
 	}
 	if mismatch.JSONPointer == "" {
-		return "the body must be a JSON object" + listFields(mismatch.GoType)
+		return "the body must be a JSON object" + acceptedFieldsHint(mismatch.GoType)
 	}
 	field := mismatch.JSONPointer.LastToken()
 	if errors.Is(err, json.ErrUnknownName) {
-		return fmt.Sprintf("unknown field %.60q", field) + listFields(mismatch.GoType)
+		return fmt.Sprintf("unknown field %.60q", field) + acceptedFieldsHint(mismatch.GoType)
 	}
 	name := field
 	if list := mismatch.JSONPointer.Parent().LastToken(); list != "" && strings.Trim(field, "0123456789") == "" {
@@ -102,9 +102,9 @@ func describeDecodeError(err error, text []byte) string {
 	return fmt.Sprintf("%.60s must be %s", name, describeType(field, mismatch.GoType))
 }
 
-// listFields returns the end of a message, which names the JSON fields that a struct accepts. It
-// leaves out the fields of an embedded struct that has the tag readonly:"true".
-func listFields(t reflect.Type) string {
+// acceptedFieldsHint returns the end of a message, which names the JSON fields that a struct
+// accepts. It leaves out the fields of an embedded struct that has the tag readonly:"true".
+func acceptedFieldsHint(t reflect.Type) string {
 	if t == nil || t.Kind() != reflect.Struct {
 		return ""
 	}

@@ -55,18 +55,19 @@ func OptionalDuration(name string, text *string, lowest, highest time.Duration) 
 }
 
 func parseDuration(name, text string, lowest, highest time.Duration) (time.Duration, error) {
-	d, err := timetext.Duration(text)
+	d, err := timetext.ParseDuration(text)
 	switch {
 	case err != nil:
 		return 0, apierr.New(apierr.InvalidRequest, "%s must be %s, not %.40q", name, durationForm, text)
 	case d < lowest || d > highest:
-		return 0, apierr.New(apierr.InvalidRequest, "%s must be from %s to %s, not %.40q", name, lowest, limitText(highest), text)
+		return 0, apierr.New(apierr.InvalidRequest, "%s must be from %s to %s, not %.40q", name, lowest, formatDurationLimit(highest), text)
 	}
 	return d, nil
 }
 
-// limitText writes limits of up to an hour in seconds, as their flags do.
-func limitText(d time.Duration) string {
+// formatDurationLimit formats a duration for an error message. It writes up to an hour in seconds,
+// as the broker's flags do.
+func formatDurationLimit(d time.Duration) string {
 	if d > time.Hour {
 		return timetext.FormatDuration(d)
 	}
@@ -97,7 +98,7 @@ func OriginField(name string, origin openapi.Origin) (cluster.Origin, error) {
 	case openapi.Latest:
 		return cluster.OriginLatest, nil
 	}
-	ms, err := timetext.Millis([]byte(origin))
+	ms, err := timetext.ParseEpochMillis([]byte(origin))
 	if err != nil {
 		return 0, apierr.New(apierr.InvalidRequest, "%s must be %s, not %.40q", name, originForm, origin)
 	}
@@ -117,7 +118,7 @@ func CheckOffsets(t cluster.Topic, offsets map[int]int64) error {
 
 // RetentionField parses a retention, and returns 0 for "forever".
 func RetentionField(text string) (time.Duration, error) {
-	retention, _ := timetext.Duration(text) // Text that is not a duration gives 0.
+	retention, _ := timetext.ParseDuration(text) // Text that is not a duration gives 0.
 	if retention == 0 && text != openapi.RetainForever {
 		return 0, apierr.New(apierr.InvalidRequest, "retention must be %s, not %.40q", retentionForm, text)
 	}

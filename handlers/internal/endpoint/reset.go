@@ -14,11 +14,11 @@ func (e *Env) ServeReset(w http.ResponseWriter, r *http.Request, name string,
 	move func(context.Context, cluster.Topic, string, cluster.Reset) ([]cluster.OffsetChange, error),
 ) error {
 	var request openapi.ResetRequest
-	t, err := e.TopicAndDocument(w, r, &request)
+	t, err := e.ReadTopicAndDocument(w, r, &request)
 	if err != nil {
 		return err
 	}
-	reset, err := resetOf(t, request)
+	reset, err := parseResetRequest(t, request)
 	if err != nil {
 		return err
 	}
@@ -32,9 +32,9 @@ func (e *Env) ServeReset(w http.ResponseWriter, r *http.Request, name string,
 	})
 }
 
-// resetOf checks a request to move a consumer's offsets in the topic. The
+// parseResetRequest checks a request to move a consumer's offsets in the topic. The
 // request must give either a place for all partitions or offsets by partition.
-func resetOf(t cluster.Topic, request openapi.ResetRequest) (reset cluster.Reset, err error) {
+func parseResetRequest(t cluster.Topic, request openapi.ResetRequest) (reset cluster.Reset, err error) {
 	reset.DryRun = request.DryRun
 	switch {
 	case (request.To == "") == (len(request.Offsets) == 0):

@@ -35,15 +35,15 @@ func (a *API) streamEvents(w http.ResponseWriter, r *http.Request, f *request) e
 	f.readOptions.EndAtSkip = true
 	rd, err := a.openReader(ctx, f)
 	if err != nil {
-		return RefuseEvents(w, r, err)
+		return EmptyStreamIfRetryable(w, r, err)
 	}
-	events := eventStream{request: f, reader: rd, ids: cursor.For(f.topic)}
+	events := eventStream{request: f, reader: rd, ids: cursor.NewCodec(f.topic)}
 	opening := string(events.appendID([]byte(retryField))) + "\n"
 	events.out = output.New(a.Env, w, r, f.topic, output.Format{ContentType: endpoint.TypeEvents, Opening: opening, After: "\n\n"}, true)
 	defer events.out.Free()
 	events.out.Label = events.appendEventPrefix
 
-	err = copyRecords(ctx, rd, events.out, events.afterRead)
+	err = copyRecords(ctx, rd, events.out, events.appendEventsAfterRead)
 	if err != nil && !events.out.Started() && !apierr.From(err).Code.Retryable() {
 		return err
 	}
@@ -53,15 +53,15 @@ func (a *API) streamEvents(w http.ResponseWriter, r *http.Request, f *request) e
 		a.LogFailure(r, err)
 	}
 	if err := events.out.Finish(); err != nil {
-		return RefuseEvents(w, r, events.out.Fail(err))
+		return EmptyStreamIfRetryable(w, r, events.out.Fail(err))
 	}
 	return nil
 }
 
-// RefuseEvents answers a retryable error with an empty event stream, because an EventSource
+// EmptyStreamIfRetryable answers a retryable error with an empty event stream, because an EventSource
 // reconnects after an empty stream but gives up after an error status. It returns any other
 // error unchanged.
-func RefuseEvents(w http.ResponseWriter, r *http.Request, err error) error {
+func EmptyStreamIfRetryable(w http.ResponseWriter, r *http.Request, err error) error {
 	code := apierr.From(err).Code
 	if !code.Retryable() {
 		return err
@@ -78,8 +78,8 @@ type eventStream struct {
 	ids      *cursor.Codec
 	out      *output.Writer
 	lastSent time.Time
-	// progressUnsent is true if the filter has passed over records since afterRead last sent
-	// an id.
+	// progressUnsent is true if the filter has passed over records since appendEventsAfterRead last
+	// sent an id.
 	progressUnsent bool
 }
 
@@ -102,10 +102,10 @@ func (e *eventStream) appendEventPrefix(dst []byte) []byte {
 	return append(dst, "data: "...)
 }
 
-// afterRead adds what follows the records of one read: an event for each range of skipped
+// appendEventsAfterRead adds what follows the records of one read: an event for each range of skipped
 // offsets, an id if the client needs a new one, and a comment line to keep an idle connection
 // open.
-func (e *eventStream) afterRead(result cluster.ReadResult) (err error) {
+func (e *eventStream) appendEventsAfterRead(result cluster.ReadResult) (err error) {
 	pending := e.out.Pending()
 	for _, skipped := range result.Skipped {
 		if *pending, err = endpoint.AppendDocument(append(*pending, "event: skipped\ndata: "...), output.SkippedRange(skipped)); err != nil {

@@ -112,7 +112,7 @@ func (a *API) GetRecord(w http.ResponseWriter, r *http.Request) error {
 	defer out.Free()
 	result, err := rd.Read(r.Context(), out)
 	if err == nil {
-		err = requestFailure(result, rd)
+		err = errorForWholeRequest(result, rd)
 	}
 	if apierr.Is(err, apierr.OffsetOutOfRange) || err == nil && result.Records == 0 {
 		return apierr.New(apierr.RecordNotFound, "partition %d of topic %q holds no record at offset %d", partition, t.Name, offset)
@@ -130,7 +130,7 @@ func (a *API) serveFetch(w http.ResponseWriter, r *http.Request, f *request) err
 	}
 	switch f.replyType {
 	case endpoint.TypeNDJSON:
-		return a.streamLines(w, r, f)
+		return a.streamNDJSON(w, r, f)
 	case endpoint.TypeEvents:
 		return a.streamEvents(w, r, f)
 	}
@@ -142,7 +142,7 @@ func (a *API) serveFetch(w http.ResponseWriter, r *http.Request, f *request) err
 	defer out.Free()
 	result, err := a.readOrWait(r.Context(), rd, out, f.wait)
 	if err == nil {
-		err = requestFailure(result, rd)
+		err = errorForWholeRequest(result, rd)
 	}
 	// If records have already been sent, the reply is completed normally. They are valid, and
 	// the client's next fetch runs into the same error.
@@ -157,7 +157,7 @@ func (a *API) serveFetch(w http.ResponseWriter, r *http.Request, f *request) err
 func (a *API) readOrWait(ctx context.Context, rd *cluster.Reader, sink cluster.Sink, wait time.Duration) (cluster.ReadResult, error) {
 	deadline := time.Now().Add(wait)
 	result, err := rd.Read(ctx, sink)
-	idle := func() bool { return err == nil && result.Empty() && requestFailure(result, rd) == nil }
+	idle := func() bool { return err == nil && result.Empty() && errorForWholeRequest(result, rd) == nil }
 	if wait == 0 || !idle() {
 		return result, err
 	}
@@ -171,11 +171,11 @@ func (a *API) readOrWait(ctx context.Context, rd *cluster.Reader, sink cluster.S
 	return result, err
 }
 
-// requestFailure returns the error of a partition if it should fail the whole request, and
+// errorForWholeRequest returns the error of a partition if it should fail the whole request, and
 // otherwise nil. An offset out of range does so, unless the only partition has returned
 // something. Any other error does so only if the read made no progress, and either the error
 // is permanent or every partition failed.
-func requestFailure(result cluster.ReadResult, rd *cluster.Reader) error {
+func errorForWholeRequest(result cluster.ReadResult, rd *cluster.Reader) error {
 	for _, f := range result.Failures {
 		noProgress := result.Empty() && result.Unmatched == 0
 		allFailed := len(result.Failures) == len(rd.Positions())
@@ -191,7 +191,7 @@ func requestFailure(result cluster.ReadResult, rd *cluster.Reader) error {
 func (f *request) replyDocument(rd *cluster.Reader, result cluster.ReadResult) any {
 	if f.readOptions.WholeTopic {
 		return openapi.TopicRecords{
-			NextCursor:   string(cursor.For(f.topic).Append(nil, f.cursorOf(rd))),
+			NextCursor:   string(cursor.NewCodec(f.topic).Append(nil, f.cursorOf(rd))),
 			Skipped:      endpoint.Map(result.Skipped, output.SkippedRange),
 			Errors:       endpoint.Map(result.Failures, output.PartitionError),
 			FilterErrors: f.filterErrors(),

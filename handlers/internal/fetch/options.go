@@ -109,7 +109,7 @@ func ReplyType(r *http.Request, q *query.Query) string {
 	if format := q.OneOf("format", "json", "ndjson", "sse"); format != "" {
 		return typeOfFormat[format]
 	}
-	return reply.Preferred(r.Header["Accept"], endpoint.TypeJSON, endpoint.TypeNDJSON, endpoint.TypeEvents)
+	return reply.PreferredOffer(r.Header["Accept"], endpoint.TypeJSON, endpoint.TypeNDJSON, endpoint.TypeEvents)
 }
 
 func (f *request) isStream() bool {
@@ -171,7 +171,7 @@ func (a *API) openReader(ctx context.Context, f *request) (*cluster.Reader, erro
 	explicitOffsets := f.offsets != nil || !f.offset.fromEnd && f.offset != earliest
 	f.readOptions.Strict = f.replyType == endpoint.TypeNDJSON || explicitOffsets && f.cursor == ""
 	if f.cursor != "" {
-		positions, err := f.resume()
+		positions, err := f.positionsFromCursor()
 		if err != nil {
 			return nil, err
 		}
@@ -196,10 +196,11 @@ func (a *API) openReader(ctx context.Context, f *request) (*cluster.Reader, erro
 	return rd, nil
 }
 
-// resume parses the request's cursor and returns its positions. From the cursor it also takes
-// the partition to read first, and since and until unless the request sets them.
-func (f *request) resume() ([]cluster.Position, error) {
-	c, err := cursor.For(f.topic).Parse(f.cursor)
+// positionsFromCursor parses the request's cursor and returns the next offset to read in each
+// partition. From the cursor it also takes the partition to read first, and since and until unless
+// the request sets them.
+func (f *request) positionsFromCursor() ([]cluster.Position, error) {
+	c, err := cursor.NewCodec(f.topic).Parse(f.cursor)
 	if err != nil {
 		return nil, err
 	}

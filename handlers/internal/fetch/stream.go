@@ -39,9 +39,9 @@ func wantsEndMarker(r *http.Request) (bool, error) {
 	return value == "true", nil
 }
 
-// streamLines sends the records as NDJSON, one on each line. If the request asks for
+// streamNDJSON sends the records as NDJSON, one on each line. If the request asks for
 // endMarker, a complete stream ends with that line.
-func (a *API) streamLines(w http.ResponseWriter, r *http.Request, f *request) error {
+func (a *API) streamNDJSON(w http.ResponseWriter, r *http.Request, f *request) error {
 	marked, err := wantsEndMarker(r)
 	if err != nil {
 		return err
@@ -74,7 +74,7 @@ func (a *API) streamLines(w http.ResponseWriter, r *http.Request, f *request) er
 		rd.Resume()
 		var result cluster.ReadResult
 		if result, err = a.readOrWait(r.Context(), rd, out, f.wait); err == nil {
-			err = requestFailure(result, rd)
+			err = errorForWholeRequest(result, rd)
 		}
 	}
 	if err == nil && marked {
@@ -87,15 +87,15 @@ func (a *API) streamLines(w http.ResponseWriter, r *http.Request, f *request) er
 	return out.Fail(err)
 }
 
-// copyRecords reads records and sends them to the client until the reader is done. The records
-// of the last read stay in out's buffer for the caller to finish. It calls afterRead after
+// copyRecords reads records and sends them to the client until the reader is done. The records of
+// the last read stay in out's buffer for the caller to finish. It calls appendEventsAfterRead after
 // every read, and reads at least once per idleInterval. Nothing is sent before the first read
 // succeeds, so a bad request still gets an error status.
 func copyRecords(ctx context.Context, rd *cluster.Reader, out *output.Writer, afterRead func(cluster.ReadResult) error) error {
 	for {
 		result, err := rd.Read(ctx, out)
 		if err == nil && !out.Started() {
-			err = requestFailure(result, rd)
+			err = errorForWholeRequest(result, rd)
 		}
 		if err == nil {
 			err = afterRead(result)

@@ -26,7 +26,7 @@ type API struct{ *endpoint.Env }
 // @Router			/v1/topics/{topic}/groups/{group}/ack [post]
 func (a *API) Ack(w http.ResponseWriter, r *http.Request) error {
 	var request openapi.AckRequest
-	t, err := a.TopicAndDocument(w, r, &request)
+	t, err := a.ReadTopicAndDocument(w, r, &request)
 	if err != nil {
 		return err
 	}
@@ -65,7 +65,7 @@ func (e *staleAckError) AddDetails(document *openapi.Error) { document.Rejected 
 // @Router		/v1/topics/{topic}/groups/{group}/heartbeat [post]
 func (a *API) Heartbeat(w http.ResponseWriter, r *http.Request) error {
 	var request openapi.HeartbeatRequest
-	t, err := a.TopicAndDocument(w, r, &request)
+	t, err := a.ReadTopicAndDocument(w, r, &request)
 	if err != nil {
 		return err
 	}

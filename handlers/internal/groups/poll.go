@@ -48,7 +48,7 @@ func (a *API) PollDefault(w http.ResponseWriter, r *http.Request) error {
 
 func (a *API) poll(w http.ResponseWriter, r *http.Request, group string) error {
 	var request openapi.PollRequest
-	t, err := a.TopicAndDocument(w, r, &request)
+	t, err := a.ReadTopicAndDocument(w, r, &request)
 	if err != nil {
 		return err
 	}

@@ -56,11 +56,11 @@ func (d Delivery) Check(retention time.Duration) error {
 	}
 	switch {
 	case wait > maxDelay:
-		return invalid("the delivery time is more than 10 years away, which is the limit for delay and deliver_at")
+		return errInvalid("the delivery time is more than 10 years away, which is the limit for delay and deliver_at")
 	case retention > 0 && wait > retention/2:
 		// Rounding up keeps the suggested retention long enough.
 		wait = (wait + time.Millisecond - 1).Truncate(time.Millisecond)
-		return invalid("%s %v, which is more than half of the topic's retention of %v; raise the topic's retention to at least %v",
+		return errInvalid("%s %v, which is more than half of the topic's retention of %v; raise the topic's retention to at least %v",
 			subject, wait, retention, 2*wait)
 	}
 	return nil
@@ -69,28 +69,28 @@ func (d Delivery) Check(retention time.Duration) error {
 // delayMS returns the delay in milliseconds. It rounds up, so that no record is early.
 func (d Delivery) delayMS() int64 { return (d.delay + time.Millisecond - 1).Milliseconds() }
 
-var errDelayAndDeliverAt = invalid("give delay or deliver_at, not both")
+var errDelayAndDeliverAt = errInvalid("give delay or deliver_at, not both")
 
 func parseDelay(text []byte) (Delivery, error) {
-	delay, err := timetext.Duration(string(text))
+	delay, err := timetext.ParseDuration(string(text))
 	switch {
 	case err != nil && bytes.HasPrefix(text, []byte("-")):
-		return Delivery{}, invalid("delay must not be negative, as %.40q is", text)
+		return Delivery{}, errInvalid("delay must not be negative, as %.40q is", text)
 	case err != nil:
-		return Delivery{}, invalid("delay %v, not %.40q", err, text)
+		return Delivery{}, errInvalid("delay %v, not %.40q", err, text)
 	}
 	return Delivery{delay: delay}, nil
 }
 
 func parseDeliverAt(text []byte) (Delivery, error) {
-	ms, err := timetext.Millis(text)
+	ms, err := timetext.ParseEpochMillis(text)
 	switch {
 	case err != nil:
-		return Delivery{}, invalid("deliver_at %v, not %.40q", err, text)
+		return Delivery{}, errInvalid("deliver_at %v, not %.40q", err, text)
 	case ms < 0:
-		return Delivery{}, invalid("deliver_at must not be negative or before 1970, as %.40q is", text)
+		return Delivery{}, errInvalid("deliver_at must not be negative or before 1970, as %.40q is", text)
 	case minEpochSeconds <= ms && ms <= maxEpochSeconds:
-		return Delivery{}, invalid("deliver_at %.40q is in 1970, so it looks like epoch seconds; give epoch milliseconds", text)
+		return Delivery{}, errInvalid("deliver_at %.40q is in 1970, so it looks like epoch seconds; give epoch milliseconds", text)
 	}
 	return Delivery{deliverAt: ms}, nil
 }
@@ -105,9 +105,9 @@ func (r *Request) useRequestDelivery() {
 func (r *Request) setDeliveryFromFields(f *recordFields) (err error) {
 	var d Delivery
 	switch {
-	case isSet(f.delay) && isSet(f.deliverAt):
+	case isPresentAndNotNull(f.delay) && isPresentAndNotNull(f.deliverAt):
 		return errDelayAndDeliverAt
-	case isSet(f.delay):
+	case isPresentAndNotNull(f.delay):
 		d, err = parseDelay(r.unquoteIfString(f.delay))
 	default:
 		d, err = parseDeliverAt(r.unquoteIfString(f.deliverAt))

@@ -47,17 +47,17 @@ func isCompressed(body []byte) bool {
 // envelopeDepth is how many levels surround a value in {"records":[{"value":…}]}.
 const envelopeDepth = 3
 
-var errNotUTF8 = invalid("the value is not valid UTF-8; convert it, or send its bytes as value_base64 or with format=binary")
+var errNotUTF8 = errInvalid("the value is not valid UTF-8; convert it, or send its bytes as value_base64 or with format=binary")
 
-func invalid(format string, args ...any) error {
+func errInvalid(format string, args ...any) error {
 	return apierr.New(apierr.InvalidRequest, format, args...)
 }
 
-func (r *Request) tooDeep() error {
-	return invalid("the value nests deeper than the limit of %d levels", r.target.MaxDepth)
+func (r *Request) errTooDeep() error {
+	return errInvalid("the value nests deeper than the limit of %d levels", r.target.MaxDepth)
 }
 
-// withPosition returns err as an API error whose message starts with the position in the body,
+// withBodyLocation returns err as an API error whose message starts with the position in the body,
 // such as "record 3 on line 4". subject names the record and may be empty. For a JSON syntax
 // error, the line comes from the error and hint is appended. For any other error, the line is
 // the one that contains the byte at offset.
@@ -71,9 +71,9 @@ func (r *Request) withPosition(err error, subject string, offset int, hint strin
 			offset = int(syntax.ByteOffset)
 			cause += fmt.Sprintf(" (byte %d of the line)", offset-bytes.LastIndexByte(r.body[:offset], '\n'))
 		}
-		err = invalid("not valid JSON: %s; %s", cause, hint)
+		err = errInvalid("not valid JSON: %s; %s", cause, hint)
 		if strings.Count(string(syntax.JSONPointer), "/") > envelopeDepth+r.target.MaxDepth {
-			err = r.tooDeep()
+			err = r.errTooDeep()
 		}
 	}
 	place := fmt.Sprintf("line %d", r.lineAt(offset))

@@ -22,7 +22,7 @@ func (r *Request) setValue(v []byte, t rawjson.Traits) error {
 	case t.NonASCII && !utf8.Valid(v):
 		return errNotUTF8
 	case t.Depth > r.target.MaxDepth:
-		return r.tooDeep()
+		return r.errTooDeep()
 	case t.Spaced:
 		r.value = rawjson.AppendCompact(r.value[:0], v)
 		v = r.value
@@ -36,19 +36,19 @@ func (r *Request) setKey(name string, v []byte) error {
 	case c == '"':
 		var ok bool
 		if v, ok = rawjson.UnquoteStrict(v, &r.key); !ok {
-			return invalid("%s is not valid UTF-8 text; bytes go in key_base64", name)
+			return errInvalid("%s is not valid UTF-8 text; bytes go in key_base64", name)
 		}
 	case c != '-' && (c < '0' || c > '9'):
-		return invalid("%s must be a string or a number to serve as a key, not %.40s", name, v)
+		return errInvalid("%s must be a string or a number to serve as a key, not %.40s", name, v)
 	}
 	r.record.KeyKind, r.record.Key = store.TextKey, v
 	return nil
 }
 
 func (r *Request) setTimestamp(name string, v []byte) error {
-	ms, err := timetext.Millis(r.unquoteIfString(v))
+	ms, err := timetext.ParseEpochMillis(r.unquoteIfString(v))
 	if err != nil {
-		return invalid("%s %v, not %.40s", name, err, v)
+		return errInvalid("%s %v, not %.40s", name, err, v)
 	}
 	r.record.Timestamp, r.record.HasTimestamp = ms, true
 	return nil
@@ -67,10 +67,10 @@ func (r *Request) unquoteIfString(v []byte) []byte {
 // leaves the escapes in the others unchanged.
 func (r *Request) setHeaders(v []byte) error {
 	if v[0] != '{' {
-		return invalid("headers must be an object of strings, not %.40s", v)
+		return errInvalid("headers must be an object of strings, not %.40s", v)
 	}
 	if err := r.strict.check(v); err != nil {
-		return invalid("headers: %s", syntaxCause(err))
+		return errInvalid("headers: %s", syntaxCause(err))
 	}
 	r.text = rawjson.AppendCompact(r.text[:0], v)
 	r.headers = r.headers[:0]
@@ -79,7 +79,7 @@ func (r *Request) setHeaders(v []byte) error {
 			r.headers = append(append(r.headers, ','), name...)
 			r.headers = append(append(r.headers, ':'), value...)
 		} else if !isNull(value) {
-			return invalid("header %.60s must be a string, not %.40s", name, value)
+			return errInvalid("header %.60s must be a string, not %.40s", name, value)
 		}
 	}
 	if len(r.headers) > 0 {
@@ -90,14 +90,14 @@ func (r *Request) setHeaders(v []byte) error {
 	return nil
 }
 
-// strictChecker checks that JSON has no duplicate names and only valid Unicode. It reuses one
+// strictJSONChecker checks that JSON has no duplicate names and only valid Unicode. It reuses one
 // decoder, so that a check does not allocate.
-type strictChecker struct {
+type strictJSONChecker struct {
 	decoder jsontext.Decoder
 	source  bytes.Buffer
 }
 
-func (c *strictChecker) check(v []byte) error {
+func (c *strictJSONChecker) check(v []byte) error {
 	c.source = *bytes.NewBuffer(v)
 	c.decoder.Reset(&c.source)
 	_, err := c.decoder.ReadValue()
@@ -109,12 +109,12 @@ func (c *strictChecker) check(v []byte) error {
 // decodeBase64 decodes the JSON string v as base64. It overwrites dst and returns the result.
 func (r *Request) decodeBase64(dst []byte, name string, v []byte) ([]byte, error) {
 	if v[0] != '"' {
-		return dst, invalid("%s must be a string of base64, not %.40s", name, v)
+		return dst, errInvalid("%s must be a string of base64, not %.40s", name, v)
 	}
 	text := rawjson.Unquote(v, &r.text)
 	dst, err := base64.StdEncoding.AppendDecode(dst[:0], text)
 	if err != nil {
-		return dst, invalid("%s must be standard base64 with padding: %v", name, err)
+		return dst, errInvalid("%s must be standard base64 with padding: %v", name, err)
 	}
 	return dst, nil
 }
@@ -126,9 +126,9 @@ func (r *Request) partitionOf(v []byte, exported bool) (int, error) {
 	partition, err := strconv.Atoi(string(v))
 	switch fixed := r.target.Partition; {
 	case err != nil || partition < 0:
-		return 0, invalid("partition must be a whole number of at least 0, not %.40s", v)
+		return 0, errInvalid("partition must be a whole number of at least 0, not %.40s", v)
 	case fixed != AnyPartition && fixed != partition && !exported:
-		return 0, invalid("partition is %d, but the route names partition %d", partition, fixed)
+		return 0, errInvalid("partition is %d, but the route names partition %d", partition, fixed)
 	case fixed != AnyPartition:
 		return fixed, nil
 	case partition >= r.target.Partitions:

@@ -86,7 +86,7 @@ func compareRecords(t *testing.T, sent []json.RawMessage, got []stored) {
 		}
 		if plain.KeyBase64 != nil {
 			want.KeyKind, want.Key = store.BinaryKey, string(plain.KeyBase64)
-		} else if isSet(plain.Key) {
+		} else if isPresentAndNotNull(plain.Key) {
 			want.KeyKind, want.Key = store.TextKey, string(plain.Key)
 			_ = json.Unmarshal(plain.Key, &want.Key) // a number stays as its digits
 		}

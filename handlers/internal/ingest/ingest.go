@@ -75,8 +75,8 @@ type Request struct {
 
 	body    []byte
 	lines   lineCounter
-	scanner scanner
-	strict  strictChecker
+	scanner jsonScanner
+	strict  strictJSONChecker
 
 	// record is the record being decoded. The byte slices are reusable buffers for those of
 	// its parts that cannot point into the body, such as a key with escapes.
@@ -132,28 +132,28 @@ func (r *Request) Size() int {
 	return n
 }
 
-// begin starts the decoding of body. The caller must call end afterwards.
-func (r *Request) begin(body []byte) {
+// beginDecoding starts the decoding of body. The caller must call endDecoding afterwards.
+func (r *Request) beginDecoding(body []byte) {
 	r.body, r.lines = body, lineCounter{}
 	r.useRequestDelivery()
 }
 
-// end drops all references to the body and sorts the batches by partition.
-func (r *Request) end() {
+// endDecoding drops all references to the body and sorts the batches by partition.
+func (r *Request) endDecoding() {
 	r.body, r.record = nil, store.Record{}
 	r.scanner.reset(nil)
 	slices.SortFunc(r.batches, func(a, b *PartitionBatch) int { return cmp.Compare(a.Partition, b.Partition) })
 }
 
-// add checks the limits and appends r.record to the batch of a partition. If partition is
-// AnyPartition, the record's key picks the partition.
-func (r *Request) add(partition int) error {
+// addRecordToBatch checks the limits and appends r.record to the batch of a partition. If partition
+// is AnyPartition, the record's key picks the partition.
+func (r *Request) addRecordToBatch(partition int) error {
 	size := len(r.record.Key) + len(r.record.Value) + len(r.record.Headers)
 	if size > r.target.MaxRecordBytes {
 		return apierr.New(apierr.RecordTooLarge,
 			"the record takes %d bytes, over the topic's max_record_bytes of %d", size, r.target.MaxRecordBytes)
 	}
-	if err := r.checkCount(); err != nil {
+	if err := r.checkRecordCount(); err != nil {
 		return err
 	}
 	if r.totalBytes += size; r.totalBytes > r.target.MaxTotalBytes {
@@ -175,9 +175,9 @@ func (r *Request) add(partition int) error {
 	return nil
 }
 
-// checkCount returns an error if one more record would exceed MaxRecords. Skipped values count
+// checkRecordCount returns an error if one more record would exceed MaxRecords. Skipped values count
 // as records.
-func (r *Request) checkCount() error {
+func (r *Request) checkRecordCount() error {
 	if len(r.recordPartitions)+len(r.skipped) < r.target.MaxRecords {
 		return nil
 	}

@@ -29,10 +29,10 @@ func byteAt(b []byte, i int) byte {
 	return 0
 }
 
-// lookup returns the value at a dotted path such as "user.id" in the compact JSON v. It
+// valueAtDottedPath returns the value at a dotted path such as "user.id" in the compact JSON v. It
 // returns nil if the value is missing or null. A member's name may itself contain dots, as in
 // {"log.level":1}. If several members match, the last one wins, as in most JSON parsers.
-func lookup(v []byte, path string, scratch *[]byte) (found []byte) {
+func valueAtDottedPath(v []byte, path string, scratch *[]byte) (found []byte) {
 	if v[0] != '{' {
 		return nil
 	}
@@ -41,7 +41,7 @@ func lookup(v []byte, path string, scratch *[]byte) (found []byte) {
 		if n := len(name); path == string(name) {
 			found = member
 		} else if n < len(path) && path[n] == '.' && path[:n] == string(name) {
-			if inner := lookup(member, path[n+1:], scratch); inner != nil {
+			if inner := valueAtDottedPath(member, path[n+1:], scratch); inner != nil {
 				found = inner
 			}
 		}

@@ -10,8 +10,8 @@ import (
 // DecodeEnvelope decodes a body of the form {"records":[…]}, which this package calls an
 // envelope. A blank body has no records.
 func (r *Request) DecodeEnvelope(body []byte) error {
-	r.begin(body)
-	defer r.end()
+	r.beginDecoding(body)
+	defer r.endDecoding()
 	if isBlank(body) {
 		return nil
 	}
@@ -36,22 +36,22 @@ func (r *Request) DecodeEnvelope(body []byte) error {
 // stops before the closing brace and returns false.
 func (r *Request) openEnvelope() (hasRecords bool, err error) {
 	s := &r.scanner
-	if !s.open('{') {
-		return false, s.unexpected(invalid("not a JSON object; %s", envelopeHint))
+	if !s.consumeOpener('{') {
+		return false, s.wrongTypeOrSyntaxError(errInvalid("not a JSON object; %s", envelopeHint))
 	}
 	if byteAt(s.input, s.peek()) == '}' {
 		return false, nil
 	}
-	if name, err := r.readName(); err != nil {
+	if name, err := r.readFieldName(); err != nil {
 		return false, err
 	} else if string(name) != "records" {
-		return false, invalid("unknown field %.60q; %s", name, envelopeHint)
+		return false, errInvalid("unknown field %.60q; %s", name, envelopeHint)
 	}
 	if byteAt(s.input, s.peek()) == 'n' {
-		return false, s.read(new(value))
+		return false, s.read(new(jsonValue))
 	}
-	if !s.open('[') {
-		return false, s.unexpected(invalid("records is not an array; %s", envelopeHint))
+	if !s.consumeOpener('[') {
+		return false, s.wrongTypeOrSyntaxError(errInvalid("records is not an array; %s", envelopeHint))
 	}
 	return true, nil
 }
@@ -60,12 +60,12 @@ func (r *Request) closeEnvelope() error {
 	hasNext, err := r.scanner.hasNext('}')
 	if hasNext {
 		var name []byte
-		if name, err = r.readName(); err == nil {
-			err = invalid("unexpected field %.60q after records; %s", name, envelopeHint)
+		if name, err = r.readFieldName(); err == nil {
+			err = errInvalid("unexpected field %.60q after records; %s", name, envelopeHint)
 		}
 	}
 	if err == nil && !r.scanner.atEnd() {
-		err = invalid("there is more after the closing brace; %s", envelopeHint)
+		err = errInvalid("there is more after the closing brace; %s", envelopeHint)
 	}
 	return err
 }
@@ -88,8 +88,8 @@ func (r *Request) readRecordArray() error {
 
 // DecodeRecordLines decodes NDJSON in which each line is a whole record.
 func (r *Request) DecodeRecordLines(body []byte) error {
-	r.begin(body)
-	defer r.end()
+	r.beginDecoding(body)
+	defer r.endDecoding()
 	for r.scanner.reset(body); !r.scanner.atEnd(); {
 		start := r.scanner.offset
 		if err := r.readRecord(); err != nil {
@@ -99,16 +99,16 @@ func (r *Request) DecodeRecordLines(body []byte) error {
 	return nil
 }
 
-// readName returns a member's name, which is valid until r.text is next used.
-func (r *Request) readName() ([]byte, error) {
-	// Nearly every record has these two names, so they are matched without scanning.
+// readFieldName returns a member's name, which is valid until r.text is next used.
+func (r *Request) readFieldName() ([]byte, error) {
+	// Most records have the fields "key" and "value", so they are matched without scanning.
 	if name := r.scanner.consumeName(`"value":`); name != nil {
 		return name, nil
 	}
 	if name := r.scanner.consumeName(`"key":`); name != nil {
 		return name, nil
 	}
-	quoted, err := r.scanner.name()
+	quoted, err := r.scanner.readMemberName()
 	if err != nil {
 		return nil, err
 	}
@@ -150,7 +150,7 @@ func (f *recordFields) byName(name []byte) *[]byte {
 	}
 }
 
-func isSet(field []byte) bool { return field != nil && !isNull(field) }
+func isPresentAndNotNull(field []byte) bool { return field != nil && !isNull(field) }
 
 func (r *Request) readRecord() error {
 	var f recordFields
@@ -163,46 +163,46 @@ func (r *Request) readRecord() error {
 	if err == nil {
 		err = r.setKeyFromFields(&f)
 	}
-	if err == nil && isSet(f.headers) {
+	if err == nil && isPresentAndNotNull(f.headers) {
 		err = r.setHeaders(f.headers)
 	}
-	if err == nil && isSet(f.timestamp) {
+	if err == nil && isPresentAndNotNull(f.timestamp) {
 		err = r.setTimestamp("timestamp", f.timestamp)
 	}
-	if err == nil && (isSet(f.delay) || isSet(f.deliverAt)) {
+	if err == nil && (isPresentAndNotNull(f.delay) || isPresentAndNotNull(f.deliverAt)) {
 		err = r.setDeliveryFromFields(&f)
 	}
 	partition := r.target.Partition
-	if err == nil && isSet(f.partition) {
-		partition, err = r.partitionOf(f.partition, isSet(f.offset))
+	if err == nil && isPresentAndNotNull(f.partition) {
+		partition, err = r.partitionOf(f.partition, isPresentAndNotNull(f.offset))
 	}
 	if err != nil {
 		return err
 	}
-	return r.add(partition)
+	return r.addRecordToBatch(partition)
 }
 
 func (r *Request) readFields(f *recordFields) error {
 	s := &r.scanner
-	if !s.open('{') {
-		return s.unexpected(invalid("not a JSON object; %s", recordHint))
+	if !s.consumeOpener('{') {
+		return s.wrongTypeOrSyntaxError(errInvalid("not a JSON object; %s", recordHint))
 	}
 	for {
 		if hasNext, err := s.hasNext('}'); !hasNext {
 			return err
 		}
-		name, err := r.readName()
+		name, err := r.readFieldName()
 		if err != nil {
 			return err
 		}
 		field := f.byName(name)
 		if field == nil {
-			return invalid("unknown field %.60q; %s", name, recordHint)
+			return errInvalid("unknown field %.60q; %s", name, recordHint)
 		}
 		if *field != nil {
-			return invalid("field %q is given twice", name)
+			return errInvalid("field %q is given twice", name)
 		}
-		var v value
+		var v jsonValue
 		if err := s.read(&v); err != nil {
 			return err
 		}
@@ -213,29 +213,29 @@ func (r *Request) readFields(f *recordFields) error {
 }
 
 func (r *Request) setValueFromFields(f *recordFields) (err error) {
-	switch binary := isSet(f.valueBase64); {
-	case binary && isSet(f.value):
-		return invalid("give value or value_base64, not both")
+	switch binary := isPresentAndNotNull(f.valueBase64); {
+	case binary && isPresentAndNotNull(f.value):
+		return errInvalid("give value or value_base64, not both")
 	case binary:
 		r.value, err = r.decodeBase64(r.value, "value_base64", f.valueBase64)
 		r.record.Binary, r.record.Value = true, r.value
 		return err
 	case f.value == nil:
-		return invalid("a record needs value or value_base64")
+		return errInvalid("a record needs value or value_base64")
 	default:
 		return r.setValue(f.value, f.valueTraits)
 	}
 }
 
 func (r *Request) setKeyFromFields(f *recordFields) (err error) {
-	switch binary := isSet(f.keyBase64); {
-	case binary && isSet(f.key):
-		return invalid("give key or key_base64, not both")
+	switch binary := isPresentAndNotNull(f.keyBase64); {
+	case binary && isPresentAndNotNull(f.key):
+		return errInvalid("give key or key_base64, not both")
 	case binary:
 		r.key, err = r.decodeBase64(r.key, "key_base64", f.keyBase64)
 		r.record.KeyKind, r.record.Key = store.BinaryKey, r.key
 		return err
-	case isSet(f.key):
+	case isPresentAndNotNull(f.key):
 		return r.setKey("key", f.key)
 	default:
 		return nil

@@ -11,30 +11,30 @@ import (
 	"github.com/millrace-mq/millrace/store/rawjson"
 )
 
-// scanner reads JSON without copying it. The values that it returns are slices of its input,
+// jsonScanner reads JSON without copying it. The values that it returns are slices of its input,
 // so they stay valid after later reads.
-type scanner struct {
+type jsonScanner struct {
 	input  []byte
 	offset int  // the position after the last token that was read
 	opened bool // whether the last token opened an object or array
 	depth  int  // the number of objects and arrays that are open
 }
 
-// value is JSON text whose grammar has been checked. It may still contain invalid UTF-8.
-type value struct {
+// jsonValue is JSON text whose grammar has been checked. It may still contain invalid UTF-8.
+type jsonValue struct {
 	text []byte
 	rawjson.Traits
 }
 
-func (s *scanner) reset(input []byte) { *s = scanner{input: input} }
+func (s *jsonScanner) reset(input []byte) { *s = jsonScanner{input: input} }
 
 // tokenAfter returns the position of the first token from offset on.
-func (s *scanner) tokenAfter(offset int) int {
+func (s *jsonScanner) tokenAfter(offset int) int {
 	return len(s.input) - len(bytes.TrimLeft(s.input[offset:], whiteSpace+","))
 }
 
 // peek returns the position of the next byte that is not white space.
-func (s *scanner) peek() int {
+func (s *jsonScanner) peek() int {
 	i := s.offset
 	for uint(i) < uint(len(s.input)) && s.input[i] <= ' ' && isSpace(s.input[i]) {
 		i++
@@ -43,10 +43,10 @@ func (s *scanner) peek() int {
 }
 
 // atEnd reports whether only white space is left.
-func (s *scanner) atEnd() bool { return s.peek() == len(s.input) }
+func (s *jsonScanner) atEnd() bool { return s.peek() == len(s.input) }
 
 // consume reads delimiter and returns true if it is the next token.
-func (s *scanner) consume(delimiter byte) bool {
+func (s *jsonScanner) consume(delimiter byte) bool {
 	i := s.peek()
 	if byteAt(s.input, i) != delimiter {
 		return false
@@ -55,8 +55,8 @@ func (s *scanner) consume(delimiter byte) bool {
 	return true
 }
 
-// open reads opener, which is '{' or '[', and returns true if it is the next token.
-func (s *scanner) open(opener byte) bool {
+// consumeOpener reads opener, which is '{' or '[', and returns true if it is the next token.
+func (s *jsonScanner) consumeOpener(opener byte) bool {
 	if !s.consume(opener) {
 		return false
 	}
@@ -67,7 +67,7 @@ func (s *scanner) open(opener byte) bool {
 
 // hasNext reports whether the open object or array has another member, and reads the comma
 // before that member. If there is none, it reads closer, which is '}' or ']'.
-func (s *scanner) hasNext(closer byte) (bool, error) {
+func (s *jsonScanner) hasNext(closer byte) (bool, error) {
 	switch {
 	case !s.opened && s.consume(','):
 		return true, nil
@@ -80,8 +80,8 @@ func (s *scanner) hasNext(closer byte) (bool, error) {
 	return false, s.syntaxError()
 }
 
-// name reads a member's name and the colon after it. The returned name includes its quotes.
-func (s *scanner) name() ([]byte, error) {
+// readMemberName reads a member's name and the colon after it. The returned name includes its quotes.
+func (s *jsonScanner) readMemberName() ([]byte, error) {
 	if start := s.peek(); byteAt(s.input, start) == '"' {
 		if end := new(rawjson.Traits).Scan(s.input, start, 0); end >= 0 {
 			if s.offset = end; s.consume(':') {
@@ -94,7 +94,7 @@ func (s *scanner) name() ([]byte, error) {
 
 // consumeName reads token, which is a quoted name and a colon, if the input continues with
 // exactly that text. It returns the name without quotes, or nil if it read nothing.
-func (s *scanner) consumeName(token string) []byte {
+func (s *jsonScanner) consumeName(token string) []byte {
 	rest := s.input[s.offset:]
 	if len(rest) < len(token) || string(rest[:len(token)]) != token {
 		return nil
@@ -104,7 +104,7 @@ func (s *scanner) consumeName(token string) []byte {
 }
 
 // read reads the next value into v.
-func (s *scanner) read(v *value) error {
+func (s *jsonScanner) read(v *jsonValue) error {
 	start := s.peek()
 	v.Traits = rawjson.Traits{Depth: s.depth}
 	end := v.Scan(s.input, start, s.depth)
@@ -121,7 +121,7 @@ var errMissingSeparator = errors.New("a number, true, false or null runs into ot
 // readTopLevel reads the next value in a sequence of top-level values. A number or literal
 // must be followed by white space, so that text such as 2024-01-02 or 007 is an error and is
 // not read as several numbers.
-func (s *scanner) readTopLevel(v *value) error {
+func (s *jsonScanner) readTopLevel(v *jsonValue) error {
 	if err := s.read(v); err != nil {
 		return err
 	}
@@ -133,28 +133,28 @@ func (s *scanner) readTopLevel(v *value) error {
 
 // countValues returns the number of top-level values in input. After a syntax error, it
 // returns the error and the number of values before it.
-func (s *scanner) countValues(input []byte) (n int, err error) {
+func (s *jsonScanner) countValues(input []byte) (n int, err error) {
 	for s.reset(input); !s.atEnd(); n++ {
-		if err := s.readTopLevel(new(value)); err != nil {
+		if err := s.readTopLevel(new(jsonValue)); err != nil {
 			return n, err
 		}
 	}
 	return n, nil
 }
 
-// unexpected returns the error for a next value that has the wrong type. That is wrongKind,
-// unless the input is not JSON at this position, in which case it is the syntax error.
-func (s *scanner) unexpected(wrongKind error) error {
-	if s.open('{') || s.open('[') {
+// wrongTypeOrSyntaxError returns the error for a next value that has the wrong type. That is
+// wrongKind, unless the input is not JSON at this position, in which case it is the syntax error.
+func (s *jsonScanner) wrongTypeOrSyntaxError(wrongKind error) error {
+	if s.consumeOpener('{') || s.consumeOpener('[') {
 		return wrongKind
 	}
-	return cmp.Or(s.read(new(value)), wrongKind)
+	return cmp.Or(s.read(new(jsonValue)), wrongKind)
 }
 
 // syntaxError describes the first syntax error in the input. The scanner only detects that
 // there is an error, so this method parses the input again with the slower jsontext library,
 // which gives the position and the cause.
-func (s *scanner) syntaxError() error {
+func (s *jsonScanner) syntaxError() error {
 	d := jsontext.NewDecoder(bytes.NewBuffer(s.input), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	for {
 		if _, err := d.ReadValue(); errors.Is(err, io.EOF) {

@@ -15,7 +15,7 @@ import (
 // The body is therefore refused when a later line continues or closes a value.
 func (r *Request) checkOneValuePerLine(split bool) (reason string) {
 	var (
-		layout lineLayout
+		layout multilineDetector
 		valid  int // the number of lines that are valid JSON
 		arrays int // the number of valid lines that are arrays
 		first  = true
@@ -56,14 +56,14 @@ func (r *Request) checkOneValuePerLine(split bool) (reason string) {
 
 // startsWithTwoValues reports whether line starts with a whole object or array
 // that is followed by the start of another.
-func startsWithTwoValues(s *scanner, line []byte) bool {
-	var v value
+func startsWithTwoValues(s *jsonScanner, line []byte) bool {
+	var v jsonValue
 	s.reset(line)
-	return s.read(&v) == nil && isContainer(v.text) && (s.open('{') || s.open('['))
+	return s.read(&v) == nil && isContainer(v.text) && (s.consumeOpener('{') || s.consumeOpener('['))
 }
 
-// lineLayout remembers what the invalid lines of a body have left unfinished.
-type lineLayout struct {
+// multilineDetector remembers what the invalid lines of a body have left unfinished.
+type multilineDetector struct {
 	// unclosed is true once a line has left an object or array open.
 	unclosed bool
 	// inString is true if the latest line that left a value open ended inside a
@@ -78,7 +78,7 @@ type lineLayout struct {
 // continuesValue reports whether line belongs to a value that began on an
 // earlier line, or is an element of a list. The caller passes each line that is
 // not blank, in order and without trailing white space.
-func (l *lineLayout) continuesValue(line []byte, valid bool) bool {
+func (l *multilineDetector) continuesValue(line []byte, valid bool) bool {
 	if !bytes.HasPrefix(line, l.expectedStart) {
 		return true
 	}
@@ -113,8 +113,8 @@ func (l *lineLayout) continuesValue(line []byte, valid bool) bool {
 	return false
 }
 
-// brackets describes the brackets and braces of one line, outside its strings.
-type brackets struct {
+// bracketCounts describes the brackets and braces of one line, outside its strings.
+type bracketCounts struct {
 	depth       int  // how many the line leaves open
 	closesOuter bool // whether the line closes one that it did not open
 	inString    bool // whether the line ends inside a string
@@ -122,8 +122,8 @@ type brackets struct {
 
 // countBrackets reads a line that need not be valid JSON. inString says whether
 // the line starts inside a string.
-func countBrackets(line []byte, inString bool) brackets {
-	b := brackets{inString: inString}
+func countBrackets(line []byte, inString bool) bracketCounts {
+	b := bracketCounts{inString: inString}
 	for i := 0; i < len(line); i++ {
 		switch c := line[i]; {
 		case c == '"':

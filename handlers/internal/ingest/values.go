@@ -27,11 +27,11 @@ type ValueOptions struct {
 
 // DecodeBinary makes one record of the whole body.
 func (r *Request) DecodeBinary(body []byte, o *ValueOptions) error {
-	r.begin(body)
-	defer r.end()
+	r.beginDecoding(body)
+	defer r.endDecoding()
 	r.resetRecord(o)
 	r.record.Binary, r.record.Value = true, body
-	if err := r.add(r.target.Partition); err != nil && !o.SkipInvalid {
+	if err := r.addRecordToBatch(r.target.Partition); err != nil && !o.SkipInvalid {
 		return err
 	} else if err != nil {
 		return r.skipOrFail(err, 0, o)
@@ -42,16 +42,16 @@ func (r *Request) DecodeBinary(body []byte, o *ValueOptions) error {
 // DecodeTextLines makes a JSON string of each line that is not empty.
 func (r *Request) DecodeTextLines(body []byte, o *ValueOptions) error {
 	if isCompressed(body) {
-		return invalid("line 1: not valid UTF-8 text; %s", compressedHint)
+		return errInvalid("line 1: not valid UTF-8 text; %s", compressedHint)
 	}
 	// Text whose only line breaks are CRs is ambiguous, so it is refused. Under SkipInvalid it
 	// is stored as one line instead, provided that it fits in a record.
 	if hasOnlyCRLineBreaks(body) && (!o.SkipInvalid || !r.fitsOneRecord(body, o)) {
-		return invalid("line 1: the text has CR but no LF, so it could be one line or several; " +
+		return errInvalid("line 1: the text has CR but no LF, so it could be one line or several; " +
 			"end each line with LF or CRLF, or use format=binary")
 	}
-	r.begin(body)
-	defer r.end()
+	r.beginDecoding(body)
+	defer r.endDecoding()
 	offset := 0
 	for line := range bytes.Lines(body) {
 		text := bytes.TrimSuffix(bytes.TrimSuffix(line, []byte{'\n'}), []byte{'\r'})
@@ -84,27 +84,27 @@ func (r *Request) addText(text []byte, o *ValueOptions) error {
 		return nil
 	}
 	if !utf8.Valid(text) {
-		return invalid("not valid UTF-8 text; %s", notTextHint)
+		return errInvalid("not valid UTF-8 text; %s", notTextHint)
 	}
 	r.resetRecord(o)
 	r.value, _ = jsontext.AppendQuote(r.value[:0], text) // fails only on invalid UTF-8
 	r.record.Value = r.value
-	return r.add(r.target.Partition)
+	return r.addRecordToBatch(r.target.Partition)
 }
 
 // DecodeJSONValues makes a record of each top-level JSON value.
 func (r *Request) DecodeJSONValues(body []byte, o *ValueOptions) error {
-	r.begin(body)
-	defer r.end()
+	r.beginDecoding(body)
+	defer r.endDecoding()
 	mayBeArray := o.Split && bytes.HasPrefix(trimSpace(body), []byte{'['})
 	if !mayBeArray && !o.SkipInvalid {
-		return r.addSequence(body, 0, o)
+		return r.addTopLevelValues(body, 0, o)
 	}
 	switch count, err := r.scanner.countValues(body); {
 	case err == nil && count == 1 && mayBeArray:
 		return r.addElements(o)
 	case err == nil:
-		return r.addSequence(body, 0, o)
+		return r.addTopLevelValues(body, 0, o)
 	default:
 		offset, hint := r.scanner.tokenAfter(r.scanner.offset), notJSONHint(body)
 		if o.SkipInvalid && !isCompressed(body) {
@@ -118,12 +118,12 @@ func (r *Request) DecodeJSONValues(body []byte, o *ValueOptions) error {
 	}
 }
 
-// addSequence adds each top-level JSON value in part. base is the offset of part in the body.
-func (r *Request) addSequence(part []byte, base int, o *ValueOptions) error {
+// addTopLevelValues adds each top-level JSON value in part. base is the offset of part in the body.
+func (r *Request) addTopLevelValues(part []byte, base int, o *ValueOptions) error {
 	s := &r.scanner
 	for s.reset(part); !s.atEnd(); {
 		start := s.offset
-		var v value
+		var v jsonValue
 		if err := s.readTopLevel(&v); err != nil {
 			return r.withPosition(err, "", base+s.tokenAfter(start), notJSONHint(r.body))
 		}
@@ -138,11 +138,11 @@ func (r *Request) addSequence(part []byte, base int, o *ValueOptions) error {
 func (r *Request) addElements(o *ValueOptions) error {
 	s := &r.scanner
 	s.reset(r.body)
-	for s.open('['); ; {
+	for s.consumeOpener('['); ; {
 		if hasNext, err := s.hasNext(']'); !hasNext {
 			return err
 		}
-		var v value
+		var v jsonValue
 		if err := s.read(&v); err != nil {
 			return err
 		}
@@ -158,7 +158,7 @@ func (r *Request) addValidLines(o *ValueOptions) error {
 	for line := range bytes.Lines(r.body) {
 		_, err := r.scanner.countValues(line)
 		if err == nil {
-			err = r.addSequence(line, offset, o)
+			err = r.addTopLevelValues(line, offset, o)
 		} else {
 			err = r.skip(apierr.InvalidRequest, offset)
 		}
@@ -172,21 +172,21 @@ func (r *Request) addValidLines(o *ValueOptions) error {
 
 // addJSON adds v as a record, or passes its error to skipOrFail. offset is the position of v
 // in the body.
-func (r *Request) addJSON(v value, offset int, o *ValueOptions) error {
+func (r *Request) addJSON(v jsonValue, offset int, o *ValueOptions) error {
 	r.resetRecord(o)
 	err := r.setValue(v.text, v.Traits)
 	if err == nil && o.KeyField != "" {
-		if key := lookup(r.record.Value, o.KeyField, &r.text); key != nil {
+		if key := valueAtDottedPath(r.record.Value, o.KeyField, &r.text); key != nil {
 			err = r.setKey(o.KeyField, key)
 		}
 	}
 	if err == nil && o.TimestampField != "" {
-		if timestamp := lookup(r.record.Value, o.TimestampField, &r.text); timestamp != nil {
+		if timestamp := valueAtDottedPath(r.record.Value, o.TimestampField, &r.text); timestamp != nil {
 			err = r.setTimestamp(o.TimestampField, timestamp)
 		}
 	}
 	if err == nil {
-		err = r.add(r.target.Partition)
+		err = r.addRecordToBatch(r.target.Partition)
 	}
 	if err != nil {
 		return r.skipOrFail(err, offset, o)
@@ -216,7 +216,7 @@ func (r *Request) skipOrFail(cause error, offset int, o *ValueOptions) error {
 }
 
 func (r *Request) skip(code apierr.Code, offset int) error {
-	err := r.checkCount()
+	err := r.checkRecordCount()
 	if err == nil {
 		r.skipped = append(r.skipped, openapi.SkippedLine{Line: r.lineAt(offset), Code: code})
 	}

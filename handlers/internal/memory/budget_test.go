@@ -63,7 +63,7 @@ func TestRequestsThatOutgrowTheBudgetTogetherAllFinish(t *testing.T) {
 
 func TestSizedBuffersHaveThePredictedCapacity(t *testing.T) {
 	for _, n := range []int{0, 1, 1024, 1025, MaxPooledBytes, MaxPooledBytes + 1} {
-		buf := Sized(n)
+		buf := GetSized(n)
 		if len(buf.B) != 0 || cap(buf.B) != Capacity(n) || cap(buf.B) < n {
 			t.Errorf("Sized(%d) has length %d and capacity %d", n, len(buf.B), cap(buf.B))
 		}

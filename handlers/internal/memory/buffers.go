@@ -8,7 +8,7 @@ import (
 // MaxPooledBytes is the capacity of the largest buffer that is kept for reuse.
 const MaxPooledBytes = 1 << maxClass
 
-// The capacity of a pooled buffer from Sized is a power of two, from 1<<minClass to
+// The capacity of a pooled buffer from GetSized is a power of two, from 1<<minClass to
 // 1<<maxClass.
 const minClass, maxClass = 10, 22
 
@@ -39,29 +39,29 @@ func (p *Pool) Get() *Buffer {
 	return &Buffer{pool: &p.buffers}
 }
 
-// classes has one pool for each capacity, indexed by the result of class.
+// classes has one pool for each capacity, indexed by the result of sizeClass.
 var classes [maxClass + 1]Pool
 
-// Sized returns an empty buffer with a capacity of Capacity(n). The caller must not append
+// GetSized returns an empty buffer with a capacity of Capacity(n). The caller must not append
 // beyond that capacity.
-func Sized(n int) *Buffer {
+func GetSized(n int) *Buffer {
 	if n > MaxPooledBytes {
 		return &Buffer{B: make([]byte, 0, n)}
 	}
-	b := classes[class(n)].Get()
+	b := classes[sizeClass(n)].Get()
 	if b.B == nil {
 		b.B = make([]byte, 0, Capacity(n))
 	}
 	return b
 }
 
-// Capacity returns the capacity of the buffer that Sized(n) returns.
+// Capacity returns the capacity of the buffer that GetSized(n) returns.
 func Capacity(n int) int {
 	if n > MaxPooledBytes {
 		return n
 	}
-	return 1 << class(n)
+	return 1 << sizeClass(n)
 }
 
-// class returns the exponent of the smallest pooled capacity that holds n bytes.
-func class(n int) int { return bits.Len(uint(max(n, 1<<minClass) - 1)) }
+// sizeClass returns the exponent of the smallest pooled capacity that holds n bytes.
+func sizeClass(n int) int { return bits.Len(uint(max(n, 1<<minClass) - 1)) }

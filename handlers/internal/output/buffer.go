@@ -25,7 +25,7 @@ func (o *Writer) Buffer() []byte {
 	if o.reservation.GrowToIfHalfFree(usualBufferBytes + renderedBytes) {
 		size = usualBufferBytes
 	}
-	o.batches = memory.Sized(size)
+	o.batches = memory.GetSized(size)
 	return o.batches.B
 }
 
@@ -36,7 +36,7 @@ func (o *Writer) GrowBuffer(ctx context.Context, n int) ([]byte, error) {
 		return nil, err
 	}
 	o.batches.Free()
-	o.batches = memory.Sized(n)
+	o.batches = memory.GetSized(n)
 	return o.batches.B, nil
 }
 
@@ -50,8 +50,8 @@ func (o *Writer) FreeBuffer(delivered bool) {
 	}
 }
 
-// batchBytes returns the size of the read buffer, which is 0 between reads.
-func (o *Writer) batchBytes() int {
+// readBufferBytes returns the size of the read buffer, which is 0 between reads.
+func (o *Writer) readBufferBytes() int {
 	if o.batches == nil {
 		return 0
 	}

@@ -125,7 +125,7 @@ func (o *Writer) Put(partition int, r *store.Record, roomBytes int) (int, error)
 	o.pendingRecords, o.pendingBytes = o.pendingRecords+1, o.pendingBytes+size
 	switch {
 	case o.Withheld && len(dst) > maxUnreservedBytes:
-		return size, o.reservation.GrowTo(o.request.Context(), len(dst)+o.batchBytes())
+		return size, o.reservation.GrowTo(o.request.Context(), len(dst)+o.readBufferBytes())
 	case len(dst) >= FlushBytes:
 		return size, o.Flush()
 	}
@@ -163,10 +163,10 @@ func (o *Writer) Finish() error { return o.send(o.writer.Finish) }
 func (o *Writer) send(write func([]byte) error) error {
 	pending := *o.Pending()
 	defer o.freePending()
-	if o.batchBytes() == 0 { // During a read, the reservation must stay because it also covers the read buffer.
+	if o.readBufferBytes() == 0 { // During a read, the reservation must stay because it also covers the read buffer.
 		defer o.reservation.Release()
 	}
-	if held := len(pending) + o.batchBytes(); o.err == nil && !o.Withheld && held > maxUnreservedBytes {
+	if held := len(pending) + o.readBufferBytes(); o.err == nil && !o.Withheld && held > maxUnreservedBytes {
 		o.err = o.reservation.GrowTo(o.request.Context(), held)
 	}
 	if o.err == nil && write(pending) != nil {

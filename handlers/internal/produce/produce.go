@@ -24,7 +24,7 @@ type API struct {
 	// AutoCreateTopics makes a produce request create its topic if that does not exist.
 	AutoCreateTopics bool
 
-	roundRobin roundRobin
+	roundRobin keylessRoundRobin
 }
 
 const (
@@ -85,13 +85,13 @@ func (a *API) produce(w http.ResponseWriter, r *http.Request, p *request) error 
 	}
 	p.reserve = func(totalBytes int) error { return reservation.GrowTo(r.Context(), cap(buf.B)+totalBytes) }
 	if create {
-		if t, err = a.autoCreate(r, p, buf.B); err != nil {
+		if t, err = a.autoCreateTopic(r, p, buf.B); err != nil {
 			return err
 		}
 	}
-	records := ingest.New(a.targetOf(t, p))
+	records := ingest.New(a.ingestTargetFor(t, p))
 	defer records.Free()
-	err = p.decodeFor(t, records, buf.B)
+	err = p.decodeForTopic(t, records, buf.B)
 	buf.Free()
 	if err != nil {
 		return err
@@ -107,9 +107,9 @@ func (a *API) produce(w http.ResponseWriter, r *http.Request, p *request) error 
 	return err
 }
 
-// decodeFor checks that the topic has the requested partition and allows the requested
+// decodeForTopic checks that the topic has the requested partition and allows the requested
 // delivery time, and decodes the body into records.
-func (p *request) decodeFor(t cluster.Topic, records *ingest.Request, body []byte) error {
+func (p *request) decodeForTopic(t cluster.Topic, records *ingest.Request, body []byte) error {
 	if err := endpoint.CheckPartition(t, int64(p.partition)); err != nil {
 		return err
 	}
@@ -119,9 +119,9 @@ func (p *request) decodeFor(t cluster.Topic, records *ingest.Request, body []byt
 	return p.decode(records, body)
 }
 
-// targetOf tells package ingest how to choose partitions for the records, and which limits
+// ingestTargetFor tells package ingest how to choose partitions for the records, and which limits
 // apply.
-func (a *API) targetOf(t cluster.Topic, p *request) ingest.Target {
+func (a *API) ingestTargetFor(t cluster.Topic, p *request) ingest.Target {
 	limits, key := &a.Limits, p.idempotencyKey
 	return ingest.Target{
 		Partitions: t.Partitions,
@@ -142,17 +142,17 @@ func (a *API) targetOf(t cluster.Topic, p *request) ingest.Target {
 	}
 }
 
-// autoCreate creates the topic that the path names. It first decodes the body against the
+// autoCreateTopic creates the topic that the path names. It first decodes the body against the
 // default settings, so that an invalid request creates no topic.
-func (a *API) autoCreate(r *http.Request, p *request, body []byte) (cluster.Topic, error) {
+func (a *API) autoCreateTopic(r *http.Request, p *request, body []byte) (cluster.Topic, error) {
 	name := endpoint.PathValue(r, "topic")
 	t, err := a.Broker.DefaultTopic(name)
 	if err != nil {
 		return t, err
 	}
-	trial := ingest.New(a.targetOf(t, p))
+	trial := ingest.New(a.ingestTargetFor(t, p))
 	defer trial.Free()
-	if err := p.decodeFor(t, trial, body); err != nil {
+	if err := p.decodeForTopic(t, trial, body); err != nil {
 		return t, err
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), endpoint.AdminTimeout)
@@ -184,12 +184,12 @@ func (a *API) appendBatches(ctx context.Context, t cluster.Topic, p *request, bu
 	return outcomes, produceFailure(batches, outcomes)
 }
 
-// roundRobin picks the partition for records without a key, moving to the topic's next
+// keylessRoundRobin picks the partition for records without a key, moving to the topic's next
 // partition with each request. Topics are hashed to a fixed number of counters. Two topics
 // that get the same counter are only spread less evenly.
-type roundRobin [1024]atomic.Uint32
+type keylessRoundRobin [1024]atomic.Uint32
 
-func (r *roundRobin) next(topicID string, partitions int) int {
+func (r *keylessRoundRobin) next(topicID string, partitions int) int {
 	counter := &r[crc32.ChecksumIEEE([]byte(topicID))%uint32(len(r))]
 	return int(counter.Add(1) % uint32(partitions))
 }

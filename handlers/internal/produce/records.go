@@ -81,15 +81,15 @@ func (a *API) produceRecords(w http.ResponseWriter, r *http.Request, q *query.Qu
 }
 
 var (
-	decodeEnvelope    = asText((*ingest.Request).DecodeEnvelope)
-	decodeRecordLines = asText((*ingest.Request).DecodeRecordLines)
+	decodeEnvelope    = withByteOrderMarkHandling((*ingest.Request).DecodeEnvelope)
+	decodeRecordLines = withByteOrderMarkHandling((*ingest.Request).DecodeRecordLines)
 )
 
-// asText wraps a decoder of a text format so that it handles a byte order mark at the start of
-// the body.
-func asText(decode decoder) decoder {
+// withByteOrderMarkHandling wraps a decoder of a text format so that it handles a byte order mark
+// at the start of the body.
+func withByteOrderMarkHandling(decode decoder) decoder {
 	return func(records *ingest.Request, data []byte) error {
-		text, err := body.Text(data)
+		text, err := body.DecodeByteOrderMark(data)
 		if err != nil {
 			return err
 		}

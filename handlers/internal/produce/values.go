@@ -63,9 +63,9 @@ func (a *API) Values(w http.ResponseWriter, r *http.Request) error {
 	}
 	switch format {
 	case formatJSON:
-		p.decode = asText(func(records *ingest.Request, body []byte) error { return records.DecodeJSONValues(body, options) })
+		p.decode = withByteOrderMarkHandling(func(records *ingest.Request, body []byte) error { return records.DecodeJSONValues(body, options) })
 	case formatLines:
-		p.decode = asText(func(records *ingest.Request, body []byte) error { return records.DecodeTextLines(body, options) })
+		p.decode = withByteOrderMarkHandling(func(records *ingest.Request, body []byte) error { return records.DecodeTextLines(body, options) })
 	case formatBinary:
 		p.decode = func(records *ingest.Request, body []byte) error { return records.DecodeBinary(body, options) }
 	default:

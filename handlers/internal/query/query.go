@@ -129,7 +129,7 @@ func (q *Query) Duration(name string, fallback, lowest, highest time.Duration) t
 	if !given {
 		return fallback
 	}
-	d, err := timetext.Duration(text)
+	d, err := timetext.ParseDuration(text)
 	switch {
 	case err != nil:
 		q.Failf("%s %v, not %.40q", name, err, text)
@@ -147,7 +147,7 @@ func (q *Query) Time(name string, fallback int64) int64 {
 	if !given {
 		return fallback
 	}
-	ms, err := timetext.Millis([]byte(text))
+	ms, err := timetext.ParseEpochMillis([]byte(text))
 	if err != nil {
 		q.Failf("%s %v, not %.40q", name, err, text)
 		return fallback

@@ -66,7 +66,7 @@ func (a *API) ListRecords(w http.ResponseWriter, r *http.Request) error {
 		return dst
 	}
 	for i, status := range page.Statuses {
-		if err := put(out, status.ID, page.Records[i]); err != nil {
+		if err := writeRecord(out, status.ID, page.Records[i]); err != nil {
 			return err
 		}
 	}
@@ -77,7 +77,8 @@ func (a *API) ListRecords(w http.ResponseWriter, r *http.Request) error {
 	return out.Fail(out.FinishDocument(list))
 }
 
-// pageStart returns the place just after the record that the parameter "after" names.
+// pageStart returns the partition and offset at which a page of records begins, which is just after
+// the record that the parameter "after" names.
 func pageStart(q *query.Query) cluster.RecordID {
 	after := q.String("after")
 	if after == "" {
@@ -104,7 +105,7 @@ func pageStart(q *query.Query) cluster.RecordID {
 // @Success		200			{object}	openapi.CountReply		"How many of them were dead"
 // @Router			/v1/topics/{topic}/queues/{queue}/redrive [post]
 func (a *API) Redrive(w http.ResponseWriter, r *http.Request) error {
-	return a.changeDead(w, r, cluster.DeadChange{})
+	return a.redriveOrDiscard(w, r, cluster.DeadChange{})
 }
 
 // Discard forgets dead records.
@@ -119,11 +120,11 @@ func (a *API) Redrive(w http.ResponseWriter, r *http.Request) error {
 // @Success		200			{object}	openapi.CountReply		"How many of them were dead"
 // @Router			/v1/topics/{topic}/queues/{queue}/discard [post]
 func (a *API) Discard(w http.ResponseWriter, r *http.Request) error {
-	return a.changeDead(w, r, cluster.DeadChange{Discard: true})
+	return a.redriveOrDiscard(w, r, cluster.DeadChange{Discard: true})
 }
 
-// deadSelection is openapi.DeadSelection in a form that tells a missing number from 0.
-type deadSelection struct {
+// deadRecordSelection is openapi.DeadSelection in a form that tells a missing number from 0.
+type deadRecordSelection struct {
 	Records []struct {
 		Partition *int   `json:"partition" validate:"required,min=0"`
 		Offset    *int64 `json:"offset" validate:"required,min=0"`
@@ -131,9 +132,9 @@ type deadSelection struct {
 	All bool `json:"all"`
 }
 
-func (a *API) changeDead(w http.ResponseWriter, r *http.Request, change cluster.DeadChange) error {
-	var given deadSelection
-	t, err := a.topicAndList(w, r, &given)
+func (a *API) redriveOrDiscard(w http.ResponseWriter, r *http.Request, change cluster.DeadChange) error {
+	var given deadRecordSelection
+	t, err := a.readTopicAndLargeDocument(w, r, &given)
 	if err != nil {
 		return err
 	}
@@ -181,7 +182,7 @@ func (a *API) Reset(w http.ResponseWriter, r *http.Request) error {
 // @Router			/v1/topics/{topic}/queues/{queue}/elect [post]
 func (a *API) Elect(w http.ResponseWriter, r *http.Request) error {
 	var request openapi.ElectRequest
-	t, err := a.TopicAndDocument(w, r, &request)
+	t, err := a.ReadTopicAndDocument(w, r, &request)
 	if err != nil {
 		return err
 	}

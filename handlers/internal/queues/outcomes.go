@@ -22,7 +22,7 @@ import (
 // @Router			/v1/topics/{topic}/queues/{queue}/ack [post]
 func (a *API) Ack(w http.ResponseWriter, r *http.Request) error {
 	var given openapi.Receipts
-	return a.report(w, r, &given, func() (cluster.QueueOutcome, error) {
+	return a.serveOutcome(w, r, &given, func() (cluster.QueueOutcome, error) {
 		return cluster.QueueOutcome{Kind: "ack", Receipts: given.Receipts}, nil
 	})
 }
@@ -40,7 +40,7 @@ func (a *API) Ack(w http.ResponseWriter, r *http.Request) error {
 // @Router			/v1/topics/{topic}/queues/{queue}/retry [post]
 func (a *API) Retry(w http.ResponseWriter, r *http.Request) error {
 	var given openapi.RetryRequest
-	return a.report(w, r, &given, func() (o cluster.QueueOutcome, err error) {
+	return a.serveOutcome(w, r, &given, func() (o cluster.QueueOutcome, err error) {
 		o = cluster.QueueOutcome{Kind: "retry", Receipts: given.Receipts, Error: given.Error}
 		if given.Delay != "" {
 			o.Delay, err = endpoint.OptionalDuration("delay", &given.Delay, 0, cluster.MaxRetryDelay)
@@ -62,7 +62,7 @@ func (a *API) Retry(w http.ResponseWriter, r *http.Request) error {
 // @Router			/v1/topics/{topic}/queues/{queue}/release [post]
 func (a *API) Release(w http.ResponseWriter, r *http.Request) error {
 	var given openapi.Receipts
-	return a.report(w, r, &given, func() (cluster.QueueOutcome, error) {
+	return a.serveOutcome(w, r, &given, func() (cluster.QueueOutcome, error) {
 		return cluster.QueueOutcome{Kind: "release", Receipts: given.Receipts}, nil
 	})
 }
@@ -80,7 +80,7 @@ func (a *API) Release(w http.ResponseWriter, r *http.Request) error {
 // @Router			/v1/topics/{topic}/queues/{queue}/extend [post]
 func (a *API) Extend(w http.ResponseWriter, r *http.Request) error {
 	var given openapi.ExtendRequest
-	return a.report(w, r, &given, func() (cluster.QueueOutcome, error) {
+	return a.serveOutcome(w, r, &given, func() (cluster.QueueOutcome, error) {
 		lease, err := endpoint.DurationField("lease", given.Lease, cluster.MinLease, cluster.MaxLease)
 		return cluster.QueueOutcome{Kind: "extend", Receipts: given.Receipts, Lease: lease}, err
 	})
@@ -99,14 +99,14 @@ func (a *API) Extend(w http.ResponseWriter, r *http.Request) error {
 // @Router			/v1/topics/{topic}/queues/{queue}/reject [post]
 func (a *API) Reject(w http.ResponseWriter, r *http.Request) error {
 	var given openapi.RejectRequest
-	return a.report(w, r, &given, func() (cluster.QueueOutcome, error) {
+	return a.serveOutcome(w, r, &given, func() (cluster.QueueOutcome, error) {
 		return cluster.QueueOutcome{Kind: "reject", Receipts: given.Receipts, Error: given.Error}, nil
 	})
 }
 
-// report reads the body into document, and commits the outcome that convert then makes of it.
-func (a *API) report(w http.ResponseWriter, r *http.Request, document any, convert func() (cluster.QueueOutcome, error)) error {
-	t, err := a.topicAndList(w, r, document)
+// serveOutcome reads the body into document, and commits the outcome that convert then makes of it.
+func (a *API) serveOutcome(w http.ResponseWriter, r *http.Request, document any, convert func() (cluster.QueueOutcome, error)) error {
+	t, err := a.readTopicAndLargeDocument(w, r, document)
 	if err != nil {
 		return err
 	}
@@ -123,8 +123,8 @@ func (a *API) report(w http.ResponseWriter, r *http.Request, document any, conve
 	return endpoint.NoContent(w, err)
 }
 
-// topicAndList is TopicAndDocument for a body that may list many receipts or records.
-func (a *API) topicAndList(w http.ResponseWriter, r *http.Request, document any) (cluster.Topic, error) {
+// readTopicAndLargeDocument is TopicAndDocument for a body that may list many receipts or records.
+func (a *API) readTopicAndLargeDocument(w http.ResponseWriter, r *http.Request, document any) (cluster.Topic, error) {
 	t, err := a.TopicOf(r, endpoint.QueryOf(r))
 	if err == nil {
 		err = a.ReadDocumentUpTo(w, r, maxListBytes, document)

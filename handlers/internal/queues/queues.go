@@ -163,7 +163,7 @@ func (a *API) List(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	afterTopic, afterQueue, _ := strings.Cut(after, "/")
-	list := a.page(r.Context(), a.VisibleTopics(r, access.Read), afterTopic, afterQueue, size)
+	list := a.listQueuesPage(r.Context(), a.VisibleTopics(r, access.Read), afterTopic, afterQueue, size)
 	if list.Next != "" {
 		list.Next = list.Queues[size-1].Topic + "/" + list.Next
 	}
@@ -187,11 +187,11 @@ func (a *API) ListInTopic(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return endpoint.WriteDocument(w, r, http.StatusOK, a.page(r.Context(), []cluster.Topic{t}, t.Name, after, size))
+	return endpoint.WriteDocument(w, r, http.StatusOK, a.listQueuesPage(r.Context(), []cluster.Topic{t}, t.Name, after, size))
 }
 
-// page returns one page of the topics' queues. Its Next is the last queue's name.
-func (a *API) page(ctx context.Context, topics []cluster.Topic, afterTopic, afterQueue string, size int) openapi.QueueList {
+// listQueuesPage returns one page of the topics' queues. Its Next is the last queue's name.
+func (a *API) listQueuesPage(ctx context.Context, topics []cluster.Topic, afterTopic, afterQueue string, size int) openapi.QueueList {
 	queues, more := a.Broker.Queues().List(ctx, topics, afterTopic, afterQueue, size)
 	list := openapi.QueueList{Queues: endpoint.Map(queues, queueDocument)}
 	if more {

@@ -57,7 +57,8 @@ func (a *API) Receive(w http.ResponseWriter, r *http.Request) error {
 	}))
 }
 
-// newOutput returns a writer that sends nothing before the whole reply has its memory reserved.
+// newWithheldWriter returns a writer that sends nothing before the whole reply has its memory
+// reserved.
 func (a *API) newOutput(w http.ResponseWriter, r *http.Request, t cluster.Topic) *output.Writer {
 	out := output.New(a.Env, w, r, t, output.JSON, false)
 	out.Withheld = true
@@ -76,14 +77,14 @@ func writeReceived(out *output.Writer, received *cluster.Received) error {
 		return append(appendNumber(dst, `","attempt":`, int64(lease.Attempt)), expires...)
 	}
 	for i, lease := range received.Leases {
-		if err := put(out, lease.ID, received.Records[i]); err != nil {
+		if err := writeRecord(out, lease.ID, received.Records[i]); err != nil {
 			return err
 		}
 	}
 	return out.FinishDocument(openapi.ReceiveReply{Stale: received.Stale, Errors: endpoint.Map(received.Failures, output.PartitionError)})
 }
 
-func put(out *output.Writer, id cluster.RecordID, record *store.Record) error {
+func writeRecord(out *output.Writer, id cluster.RecordID, record *store.Record) error {
 	record.Offset = id.Offset
 	_, err := out.Put(id.Partition, record, math.MaxInt)
 	return err

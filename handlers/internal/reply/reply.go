@@ -88,7 +88,7 @@ func (w *Writer) start(mayCompress bool, size int) {
 	w.body = w.w
 	if mayCompress {
 		header.Add("Vary", "Accept-Encoding")
-		if encoding := Preferred(w.r.Header["Accept-Encoding"], "zstd", "gzip"); encoding != "" && tryAcquireCompressorSlot(w.r.Context()) {
+		if encoding := PreferredOffer(w.r.Header["Accept-Encoding"], "zstd", "gzip"); encoding != "" && tryAcquireCompressorSlot(w.r.Context()) {
 			header.Set("Content-Encoding", encoding)
 			w.compressor = newCompressor(encoding, w.w)
 			w.body, size = w.compressor, -1

@@ -20,7 +20,7 @@ func TestPreferredRanksByWeightThenByOfferOrder(t *testing.T) {
 		"zstd; q=0, gzip;q=0.1":   "gzip",
 		"gzip;q=0":                "",
 	} {
-		if got := Preferred([]string{header}, "zstd", "gzip"); got != want {
+		if got := PreferredOffer([]string{header}, "zstd", "gzip"); got != want {
 			t.Errorf("%q: got %q, want %q", header, got, want)
 		}
 	}

@@ -18,11 +18,11 @@ var (
 	errDuration = errors.New(`must be a duration with a unit of ms, s, m or h, such as "500ms", "30s" or "168h"`)
 )
 
-// Millis parses epoch milliseconds or an RFC 3339 time, and returns epoch milliseconds. It
+// ParseEpochMillis parses epoch milliseconds or an RFC 3339 time, and returns epoch milliseconds. It
 // does not allocate. It accepts a space in place of the "T", and a zone without a colon. It
 // also accepts a space in place of the zone's "+", because a query string decodes "+" as a
 // space.
-func Millis(text []byte) (int64, error) {
+func ParseEpochMillis(text []byte) (int64, error) {
 	var ms int64
 	var ok bool
 	if len(text) > len(time.DateTime) && text[4] == '-' {
@@ -79,8 +79,8 @@ func cutZone(text []byte) (local []byte, utcOffset time.Duration, ok bool) {
 	return local, utcOffset, zone[0] == '+' || zone[0] == ' '
 }
 
-// Duration parses a Go duration such as "30s". It rejects negative durations and a bare "0".
-func Duration(text string) (time.Duration, error) {
+// ParseDuration parses a Go duration such as "30s". It rejects negative durations and a bare "0".
+func ParseDuration(text string) (time.Duration, error) {
 	d, err := time.ParseDuration(text)
 	if err != nil || d < 0 || text[len(text)-1] == '0' {
 		return 0, errDuration

@@ -21,10 +21,10 @@ func TestMillisAcceptsEveryDocumentedForm(t *testing.T) {
 		"2026-12-25T04:00:00.000000-08:00": noon,
 	} {
 		data := []byte(text)
-		if got, err := Millis(data); err != nil || got != want {
+		if got, err := ParseEpochMillis(data); err != nil || got != want {
 			t.Errorf("%s: got %d and %v", text, got, err)
 		}
-		if allocs := testing.AllocsPerRun(10, func() { _, _ = Millis(data) }); allocs > 0 {
+		if allocs := testing.AllocsPerRun(10, func() { _, _ = ParseEpochMillis(data) }); allocs > 0 {
 			t.Errorf("%s: %v allocations", text, allocs)
 		}
 	}
@@ -35,7 +35,7 @@ func TestMillisRejectsAmbiguousTimes(t *testing.T) {
 		"", "now", "1798200000.5", "1.7e12", "1798200000000000", "2026-12-25", "2026-12-25T12:00:00",
 		"2026-12-25T12:00:00.000", "2026-12-25T12:00:00+05", "2026-13-25T12:00:00Z", "12/25/2026 12:00:00Z",
 	} {
-		if got, err := Millis([]byte(text)); err == nil {
+		if got, err := ParseEpochMillis([]byte(text)); err == nil {
 			t.Errorf("%q gave %d", text, got)
 		}
 	}
@@ -43,7 +43,7 @@ func TestMillisRejectsAmbiguousTimes(t *testing.T) {
 
 func TestDurationNeedsAUnit(t *testing.T) {
 	for text, ok := range map[string]bool{"500ms": true, "0s": true, "1h30m": true, "0": false, "30": false, "7d": false, "-1s": false, "": false} {
-		if _, err := Duration(text); (err == nil) != ok {
+		if _, err := ParseDuration(text); (err == nil) != ok {
 			t.Errorf("%q: %v", text, err)
 		}
 	}
@@ -53,7 +53,7 @@ func FuzzMillisAgreesWithPackageTime(f *testing.F) {
 	f.Add("2026-12-25T17:30:00.25+05:30")
 	f.Add("1798200000000")
 	f.Fuzz(func(t *testing.T, text string) {
-		got, err := Millis([]byte(text))
+		got, err := ParseEpochMillis([]byte(text))
 		want, parseErr := time.Parse(time.RFC3339Nano, text)
 		if parseErr != nil {
 			return

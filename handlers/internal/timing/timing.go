@@ -21,17 +21,17 @@ type Timer struct {
 	*prometheus.HistogramVec
 
 	mu     sync.RWMutex
-	series map[labels]prometheus.Observer
+	series map[requestLabels]prometheus.Observer
 }
 
-type labels struct {
+type requestLabels struct {
 	method, route string
 	status        int
 }
 
 // New returns a Timer with an empty histogram.
 func New() *Timer {
-	return &Timer{series: map[labels]prometheus.Observer{}, HistogramVec: prometheus.NewHistogramVec(prometheus.HistogramOpts{
+	return &Timer{series: map[requestLabels]prometheus.Observer{}, HistogramVec: prometheus.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "millrace_http_request_duration_seconds", Help: "Time from a client's request to the end of its reply, waiting and streaming included.",
 		Buckets: []float64{.0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10, 60},
 	}, []string{"method", "route", "code"})}
@@ -41,7 +41,7 @@ func New() *Timer {
 // reach the wrapped writer through Unwrap and http.ResponseController.
 type labelRecorder struct {
 	http.ResponseWriter
-	labels
+	requestLabels
 }
 
 var recorders = sync.Pool{New: func() any { return new(labelRecorder) }}
@@ -57,10 +57,10 @@ func (w *labelRecorder) WriteHeader(status int) {
 func (t *Timer) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(plain http.ResponseWriter, r *http.Request) {
 		w, start := recorders.Get().(*labelRecorder), time.Now()
-		w.ResponseWriter, w.labels = plain, labels{method: unroutedLabel, route: unroutedLabel}
+		w.ResponseWriter, w.requestLabels = plain, requestLabels{method: unroutedLabel, route: unroutedLabel}
 		defer func() {
 			w.status = cmp.Or(w.status, http.StatusOK)
-			t.observer(w.labels).Observe(time.Since(start).Seconds())
+			t.histogramFor(w.requestLabels).Observe(time.Since(start).Seconds())
 			w.ResponseWriter = nil
 			recorders.Put(w)
 		}()
@@ -76,7 +76,7 @@ func SetRouteLabels(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (t *Timer) observer(l labels) prometheus.Observer {
+func (t *Timer) histogramFor(l requestLabels) prometheus.Observer {
 	t.mu.RLock()
 	o := t.series[l]
 	t.mu.RUnlock()

@@ -31,7 +31,8 @@ const (
 	version       = 1
 )
 
-// State is the content of a checkpoint.
+// State is the content of a checkpoint file: the topic's id, and the offsets of the log when it was
+// saved.
 type State struct {
 	TopicID string
 	LogState

@@ -8,8 +8,8 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/vfs"
 )
 
-// handle is an open file in the cache. Disk.mu guards pins and element.
-type handle struct {
+// cachedFile is an open file in the cache. Disk.mu guards pins and element.
+type cachedFile struct {
 	vfs.File
 	path    string
 	pins    int
@@ -18,7 +18,7 @@ type handle struct {
 
 // pin returns the file at path, and opens it if it is not cached. The file stays open until unpin is
 // called.
-func (d *Disk) pin(path string, mode vfs.Mode) (*handle, error) {
+func (d *Disk) pin(path string, mode vfs.Mode) (*cachedFile, error) {
 	d.mu.Lock()
 	if h := d.byPath[path]; h != nil {
 		h.pins++
@@ -39,13 +39,13 @@ func (d *Disk) pin(path string, mode vfs.Mode) (*handle, error) {
 	if duplicate := d.byPath[path]; duplicate != nil {
 		d.evict(duplicate)
 	}
-	h := &handle{File: f, path: path, pins: 1}
+	h := &cachedFile{File: f, path: path, pins: 1}
 	h.element = d.recent.PushFront(h)
 	d.byPath[path] = h
 	return h, nil
 }
 
-func (d *Disk) unpin(h *handle) {
+func (d *Disk) unpin(h *cachedFile) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if h.pins--; h.pins == 0 {
@@ -76,23 +76,23 @@ func (d *Disk) releaseDescriptor() {
 	d.freed.Signal()
 }
 
-func (d *Disk) oldestIdle() *handle {
+func (d *Disk) oldestIdle() *cachedFile {
 	for e := d.recent.Back(); e != nil; e = e.Prev() {
-		if h := e.Value.(*handle); h.pins == 0 {
+		if h := e.Value.(*cachedFile); h.pins == 0 {
 			return h
 		}
 	}
 	return nil
 }
 
-func (d *Disk) evict(h *handle) {
+func (d *Disk) evict(h *cachedFile) {
 	d.recent.Remove(h.element)
 	delete(d.byPath, h.path)
 	h.element = nil
 	d.closeIfUnused(h)
 }
 
-func (d *Disk) closeIfUnused(h *handle) {
+func (d *Disk) closeIfUnused(h *cachedFile) {
 	if h.pins == 0 && h.element == nil {
 		_ = h.Close() // The error does not matter, because every successful write was synced before unpin.
 		d.freeDescriptors++

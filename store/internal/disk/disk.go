@@ -24,13 +24,13 @@ type Disk struct {
 	mu              sync.Mutex
 	freed           sync.Cond // freed is signalled when a descriptor is released or a file becomes idle.
 	freeDescriptors int       // freeDescriptors is how many more files may be opened.
-	byPath          map[string]*handle
+	byPath          map[string]*cachedFile
 	recent          list.List // recent lists the cached handles, with the most recently used first.
 }
 
 // New returns a Disk that keeps at most maxOpenFiles open.
 func New(fsys vfs.FS, maxOpenFiles int) *Disk {
-	d := &Disk{fs: fsys, freeDescriptors: maxOpenFiles, byPath: map[string]*handle{}}
+	d := &Disk{fs: fsys, freeDescriptors: maxOpenFiles, byPath: map[string]*cachedFile{}}
 	d.freed.L = &d.mu
 	return d
 }
@@ -84,7 +84,7 @@ func (d *Disk) Create(path string) error {
 // Size returns the file's length, or 0 if the file is missing.
 func (d *Disk) Size(path string) (int64, error) {
 	size, err := d.fs.Size(path)
-	return size, ignore(err, fs.ErrNotExist)
+	return size, ignoreErrors(err, fs.ErrNotExist)
 }
 
 // List returns the folder's entries sorted by name, or none if the folder is missing.
@@ -92,7 +92,7 @@ func (d *Disk) List(dir string) ([]vfs.Entry, error) {
 	d.acquireDescriptor()
 	defer d.releaseDescriptor()
 	entries, err := d.fs.List(dir)
-	return entries, ignore(err, fs.ErrNotExist)
+	return entries, ignoreErrors(err, fs.ErrNotExist)
 }
 
 // SyncDir makes the folder's entries durable.
@@ -103,7 +103,7 @@ func (d *Disk) SyncDir(dir string) error {
 }
 
 // Mkdir makes the folder unless it exists. The caller must sync its parent.
-func (d *Disk) Mkdir(dir string) error { return ignore(d.fs.Mkdir(dir), fs.ErrExist) }
+func (d *Disk) Mkdir(dir string) error { return ignoreErrors(d.fs.Mkdir(dir), fs.ErrExist) }
 
 // MkdirAll creates the folder and any missing parents. The caller must call SyncParents to make them
 // durable.
@@ -115,7 +115,7 @@ func (d *Disk) MkdirAll(dir string) error {
 			err = d.fs.Mkdir(dir)
 		}
 	}
-	return ignore(err, fs.ErrExist)
+	return ignoreErrors(err, fs.ErrExist)
 }
 
 // SyncParents syncs every folder above an absolute path. It skips folders that this process cannot have
@@ -123,7 +123,7 @@ func (d *Disk) MkdirAll(dir string) error {
 // syncing.
 func (d *Disk) SyncParents(path string) error {
 	for parent := filepath.Dir(path); parent != path; path, parent = parent, filepath.Dir(parent) {
-		if err := ignore(d.SyncDir(parent), fs.ErrPermission, syscall.EINVAL, syscall.EROFS, errors.ErrUnsupported); err != nil {
+		if err := ignoreErrors(d.SyncDir(parent), fs.ErrPermission, syscall.EINVAL, syscall.EROFS, errors.ErrUnsupported); err != nil {
 			return err
 		}
 	}
@@ -140,7 +140,7 @@ func (d *Disk) Rename(from, to string) error {
 // Remove deletes a file or an empty folder, if it exists. The caller must sync the folder.
 func (d *Disk) Remove(path string) error {
 	d.CloseCached(path)
-	return ignore(d.fs.Remove(path), fs.ErrNotExist)
+	return ignoreErrors(d.fs.Remove(path), fs.ErrNotExist)
 }
 
 // RemoveAll deletes a folder, if it exists, with all that is in it. It does not follow a
@@ -171,8 +171,8 @@ func (d *Disk) Close() {
 	}
 }
 
-// ignore returns nil if err matches one of the harmless errors, and otherwise returns err.
-func ignore(err error, harmless ...error) error {
+// ignoreErrors returns nil if err matches one of the harmless errors, and otherwise returns err.
+func ignoreErrors(err error, harmless ...error) error {
 	for _, target := range harmless {
 		if errors.Is(err, target) {
 			return nil

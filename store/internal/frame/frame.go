@@ -83,12 +83,12 @@ func Checksum(data []byte) uint32 { return crc32.Checksum(data, castagnoli) }
 // HeaderBytes.
 type Frame []byte
 
-// Key identifies a batch for duplicate detection. It is either the hash of a client's idempotency key,
-// or a retry key that a broker generated.
-type Key [16]byte
+// DeduplicationKey identifies a batch for duplicate detection. It is either the hash of a client's
+// idempotency key, or a retry key that a broker generated.
+type DeduplicationKey [16]byte
 
-// Contents describes the records in a batch's body, for Wrap to store in the header.
-type Contents struct {
+// BodySummary describes the records in a batch's body, for Wrap to store in the header.
+type BodySummary struct {
 	Count int
 	// MinTime and MaxTime are the smallest and largest timestamps that producers set. If no record has
 	// one, MinTime is greater than MaxTime.
@@ -101,7 +101,7 @@ type Contents struct {
 
 // Wrap turns buf into a batch by filling in the header and appending the trailer. buf must consist of
 // HeaderBytes bytes of space, followed by the body.
-func Wrap(buf []byte, c Contents) Frame {
+func Wrap(buf []byte, c BodySummary) Frame {
 	f := Frame(le.AppendUint32(buf, uint32(len(buf)+TrailerBytes)^trailerMask))
 	clear(f[:HeaderBytes])
 	copy(f[MagicAt:], Magic)
@@ -136,8 +136,8 @@ func ParseHeader(data []byte) (Frame, error) {
 	case f[versionAt] != version || f[flagsAt]&^knownFlags != 0:
 		return nil, fmt.Errorf("batch format %d with flags %#x is not supported", f[versionAt], f[flagsAt])
 	case f.Size() < MinBytes || f.Size() > MaxBytes,
-		f.Base() < 0 || f.Base() > math.MaxInt64/2,
-		f.Count() < 1 || int64(f.Count()) > f.Next()-f.Base():
+		f.BaseOffset() < 0 || f.BaseOffset() > math.MaxInt64/2,
+		f.Count() < 1 || int64(f.Count()) > f.NextOffset()-f.BaseOffset():
 		return nil, errFields
 	}
 	return f, nil
@@ -153,19 +153,20 @@ func Parse(data []byte) (Frame, error) {
 		return nil, ErrShort
 	}
 	f = data[:f.Size():f.Size()]
-	if le.Uint32(f[bodyChecksumAt:]) != Checksum(f[HeaderBytes:]) || TrailerSize(f) != len(f) {
+	if le.Uint32(f[bodyChecksumAt:]) != Checksum(f[HeaderBytes:]) || BatchSizeInTrailer(f) != len(f) {
 		return nil, errBodyChecksum
 	}
 	return f, nil
 }
 
-// TrailerSize decodes the last TrailerBytes of data as a trailer, and returns the batch length in it.
-func TrailerSize(data []byte) int {
+// BatchSizeInTrailer decodes the last TrailerBytes of data as a trailer, and returns the batch
+// length in it.
+func BatchSizeInTrailer(data []byte) int {
 	return int(le.Uint32(data[len(data)-TrailerBytes:]) ^ trailerMask)
 }
 
-// Stamp sets the header fields that the leader assigns, and updates the header's checksum.
-func (f Frame) Stamp(base int64, epoch int32, appendTime int64) {
+// SetLeaderFields sets the header fields that the leader assigns, and updates the header's checksum.
+func (f Frame) SetLeaderFields(base int64, epoch int32, appendTime int64) {
 	le.PutUint64(f[baseAt:], uint64(base))
 	le.PutUint32(f[epochAt:], uint32(epoch))
 	le.PutUint64(f[appendTimeAt:], uint64(appendTime))
@@ -173,15 +174,15 @@ func (f Frame) Stamp(base int64, epoch int32, appendTime int64) {
 }
 
 // SetClientKey marks the batch with a client's key and a fingerprint of its records.
-func (f Frame) SetClientKey(key Key, fingerprint uint64) {
+func (f Frame) SetClientKey(key DeduplicationKey, fingerprint uint64) {
 	le.PutUint64(f[fingerprintAt:], fingerprint)
 	f.setKey(flagClientKey, key)
 }
 
 // SetRetryKey marks the batch with a key that a broker generated for its own retries.
-func (f Frame) SetRetryKey(key Key) { f.setKey(flagRetryKey, key) }
+func (f Frame) SetRetryKey(key DeduplicationKey) { f.setKey(flagRetryKey, key) }
 
-func (f Frame) setKey(flag byte, key Key) {
+func (f Frame) setKey(flag byte, key DeduplicationKey) {
 	f[flagsAt] |= flag
 	copy(f[keyAt:], key[:])
 	f.updateChecksum()
@@ -192,11 +193,11 @@ func (f Frame) updateChecksum() { le.PutUint32(f, Checksum(f[MagicAt:HeaderBytes
 // Size is the length of the whole batch in bytes.
 func (f Frame) Size() int { return int(le.Uint32(f[sizeAt:])) }
 
-// Base is the offset of the first record.
-func (f Frame) Base() int64 { return int64(le.Uint64(f[baseAt:])) }
+// BaseOffset is the offset of the first record.
+func (f Frame) BaseOffset() int64 { return int64(le.Uint64(f[baseAt:])) }
 
-// Next is the offset after the last record.
-func (f Frame) Next() int64 { return f.Base() + int64(le.Uint32(f[lastDeltaAt:])) + 1 }
+// NextOffset is the offset after the last record.
+func (f Frame) NextOffset() int64 { return f.BaseOffset() + int64(le.Uint32(f[lastDeltaAt:])) + 1 }
 
 // Count is the number of records.
 func (f Frame) Count() int { return int(le.Uint32(f[countAt:])) }
@@ -207,10 +208,10 @@ func (f Frame) Epoch() int32 { return int32(le.Uint32(f[epochAt:])) }
 // AppendTime is when the leader appended the batch, in epoch milliseconds.
 func (f Frame) AppendTime() int64 { return int64(le.Uint64(f[appendTimeAt:])) }
 
-// Times returns the smallest and largest timestamp among the records. The header stores only the range
-// of the timestamps that producers set. The append time is included here, so that a second Stamp fully
-// replaces the first.
-func (f Frame) Times() (lo, hi int64) {
+// TimestampRange returns the smallest and largest timestamp among the records. The header stores
+// only the range of the timestamps that producers set. The append time is included here, so that a
+// second SetLeaderFields fully replaces the first.
+func (f Frame) TimestampRange() (lo, hi int64) {
 	lo, hi = int64(le.Uint64(f[minTimeAt:])), int64(le.Uint64(f[maxTimeAt:]))
 	if f[flagsAt]&flagAppendTime != 0 {
 		return min(lo, f.AppendTime()), max(hi, f.AppendTime())
@@ -227,11 +228,11 @@ func (f Frame) HasClientKey() bool { return f[flagsAt]&flagClientKey != 0 }
 // HasRetryKey reports whether Key is a retry key that a broker generated.
 func (f Frame) HasRetryKey() bool { return f[flagsAt]&flagRetryKey != 0 }
 
-// HasKey reports whether the batch has a key of either kind.
+// HasKey reports whether the batch has a client's idempotency key or a broker's retry key.
 func (f Frame) HasKey() bool { return f.HasClientKey() || f.HasRetryKey() }
 
-// Key returns the batch's client key or retry key, or zero if it has neither.
-func (f Frame) Key() Key { return Key(f[keyAt:fingerprintAt]) }
+// DeduplicationKey returns the batch's client key or retry key, or zero if it has neither.
+func (f Frame) Key() DeduplicationKey { return DeduplicationKey(f[keyAt:fingerprintAt]) }
 
 // Fingerprint is a hash of the records if the batch has a client key, and zero otherwise. It detects a
 // key that is reused for different records.

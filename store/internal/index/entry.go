@@ -10,19 +10,20 @@ import (
 // NoEpoch is the epoch of a segment that has no intact batch.
 const NoEpoch = -1
 
-// Flags describe the batches in a chunk.
-type Flags uint8
+// ChunkFlags describe the batches in a chunk, which is the part of a segment that one index entry
+// covers.
+type ChunkFlags uint8
 
-// These are the bits of Flags.
+// Each of these bits states one fact about the batches that an index entry covers.
 const (
-	ClientKeys      Flags = 1 << iota // Some batch has a client's idempotency key.
-	RetryKeys                         // Some batch has a broker's retry key.
-	MultipleBatches                   // The chunk has more than one batch.
-	Gap                               // The chunk has no batch, because its bytes are damaged or missing.
+	ClientKeys      ChunkFlags = 1 << iota // Some batch has a client's idempotency key.
+	RetryKeys                              // Some batch has a broker's retry key.
+	MultipleBatches                        // The chunk has more than one batch.
+	Gap                                    // The chunk has no batch, because its bytes are damaged or missing.
 )
 
 // KeyFlag returns ClientKeys or RetryKeys for the kind of key that f has, or 0 if f has no key.
-func KeyFlag(f frame.Frame) Flags {
+func KeyFlag(f frame.Frame) ChunkFlags {
 	switch {
 	case f.HasClientKey():
 		return ClientKeys
@@ -32,26 +33,28 @@ func KeyFlag(f frame.Frame) Flags {
 	return 0
 }
 
-// Times is the range of timestamps from Min to Max, both included. It is empty if Min > Max.
-type Times struct{ Min, Max int64 }
+// TimeRange is the range of timestamps from Min to Max, both included. It is empty if Min > Max.
+type TimeRange struct{ Min, Max int64 }
 
-var noTimes = Times{math.MaxInt64, math.MinInt64}
+var noTimes = TimeRange{math.MaxInt64, math.MinInt64}
 
 // Overlaps reports whether t overlaps the range [since, until). An until of math.MaxInt64 means no
 // upper limit.
-func (t Times) Overlaps(since, until int64) bool {
+func (t TimeRange) Overlaps(since, until int64) bool {
 	return t.Max >= since && (t.Min < until || until == math.MaxInt64)
 }
 
-func (t Times) union(o Times) Times { return Times{min(t.Min, o.Min), max(t.Max, o.Max)} }
+func (t TimeRange) union(o TimeRange) TimeRange {
+	return TimeRange{min(t.Min, o.Min), max(t.Max, o.Max)}
+}
 
 // Entry describes one chunk of a segment, which holds the offsets [Base, Next) in the bytes [Position,
 // End).
 type Entry struct {
 	Base, Next    int64
 	Position, End int64
-	Times         Times
-	Flags         Flags
+	Times         TimeRange
+	Flags         ChunkFlags
 	// Cumulative summarises this chunk and all earlier ones, so in the last entry it describes the
 	// whole segment.
 	Cumulative Summary
@@ -59,14 +62,14 @@ type Entry struct {
 
 // Summary describes the intact batches from the start of a segment up to some position.
 type Summary struct {
-	Times                   Times
+	Times                   TimeRange
 	FirstAppend, LastAppend int64
 	Epoch                   int32 // Epoch is the leader epoch of the last batch.
-	Flags                   Flags
+	Flags                   ChunkFlags
 }
 
-// nextEmpty returns the entry for an empty chunk that starts where e ends.
-func (e *Entry) nextEmpty() Entry {
+// nextEmptyEntry returns the entry for an empty chunk that starts where e ends.
+func (e *Entry) nextEmptyEntry() Entry {
 	return Entry{Base: e.Next, Next: e.Next, Position: e.End, End: e.End, Times: noTimes, Cumulative: e.Cumulative}
 }
 
@@ -76,9 +79,9 @@ func (e *Entry) addBatch(f frame.Frame) {
 	if !e.empty() {
 		e.Flags |= MultipleBatches
 	}
-	lo, hi := f.Times()
-	e.Next, e.End = f.Next(), e.End+int64(f.Size())
-	e.Times = e.Times.union(Times{lo, hi})
+	lo, hi := f.TimestampRange()
+	e.Next, e.End = f.NextOffset(), e.End+int64(f.Size())
+	e.Times = e.Times.union(TimeRange{lo, hi})
 	e.Flags |= KeyFlag(f)
 
 	s := &e.Cumulative
@@ -105,7 +108,7 @@ const (
 
 var le = binary.LittleEndian
 
-func (e *Entry) numbers() [10]*int64 {
+func (e *Entry) int64Fields() [10]*int64 {
 	s := &e.Cumulative
 	return [...]*int64{
 		&e.Base, &e.Next, &e.Position, &e.End, &e.Times.Min, &e.Times.Max,
@@ -122,7 +125,7 @@ func checksum(buf []byte, f *File, i int) uint32 {
 
 // encode writes e to buf as entry i of the index file f. buf must be zeroed.
 func (e *Entry) encode(buf []byte, f *File, i int) {
-	for j, n := range e.numbers() {
+	for j, n := range e.int64Fields() {
 		le.PutUint64(buf[8*j:], uint64(*n))
 	}
 	le.PutUint32(buf[epochAt:], uint32(e.Cumulative.Epoch))
@@ -133,11 +136,11 @@ func (e *Entry) encode(buf []byte, f *File, i int) {
 
 // decode reads entry i of a segment from buf, and reports whether it is valid.
 func (e *Entry) decode(buf []byte, f *File, i int) bool {
-	for j, n := range e.numbers() {
+	for j, n := range e.int64Fields() {
 		*n = int64(le.Uint64(buf[8*j:]))
 	}
 	e.Cumulative.Epoch = int32(le.Uint32(buf[epochAt:]))
-	e.Flags, e.Cumulative.Flags = Flags(buf[flagsAt]), Flags(buf[cumulativeFlagsAt])
+	e.Flags, e.Cumulative.Flags = ChunkFlags(buf[flagsAt]), ChunkFlags(buf[cumulativeFlagsAt])
 	return le.Uint32(buf[checksumAt:]) == checksum(buf, f, i) && le.Uint16(buf[versionAt:]) == version &&
 		f.Base <= e.Base && e.Base <= e.Next && 0 <= e.Position && e.Position <= e.End &&
 		(e.Flags&Gap != 0 || e.Base < e.Next && e.End-e.Position <= frame.MaxBytes)

@@ -38,13 +38,13 @@ type Index struct {
 	file File
 
 	mu sync.Mutex // mu guards the fields below. It is never held during I/O.
-	contents
+	entryList
 	stale bool // stale is true if the file may have outdated bytes after the stored entries.
 }
 
-// contents lists an index's entries: first those in the file, then the complete ones in memory, and
+// entryList lists an index's entries: first those in the file, then the complete ones in memory, and
 // then the one that is still growing. A copy of it stays valid while entries are added to the original.
-type contents struct {
+type entryList struct {
 	stored  int     // stored is the number of entries in the file.
 	pending []Entry // pending holds the complete entries that are not in the file yet.
 	last    Entry   // last is the newest entry, or an empty entry if there is none.
@@ -55,7 +55,7 @@ type contents struct {
 // empties that file.
 func New(f File, stale bool) *Index {
 	none := Entry{Base: f.Base, Next: f.Base, Times: noTimes, Cumulative: Summary{Times: noTimes, Epoch: NoEpoch}}
-	return &Index{file: f, contents: contents{last: none}, stale: stale}
+	return &Index{file: f, entryList: entryList{last: none}, stale: stale}
 }
 
 // Load opens an index, reading only its last entry.
@@ -102,12 +102,12 @@ func (x *Index) Add(batches ...frame.Frame) {
 	defer x.mu.Unlock()
 	for _, f := range batches {
 		if !x.growing || f.Size() >= ChunkBytes {
-			x.completeLast()
-			x.last, x.growing = x.last.nextEmpty(), true
+			x.completeLastChunk()
+			x.last, x.growing = x.last.nextEmptyEntry(), true
 		}
 		x.last.addBatch(f)
 		if x.last.End-x.last.Position >= ChunkBytes {
-			x.completeLast()
+			x.completeLastChunk()
 		}
 	}
 }
@@ -117,48 +117,50 @@ func (x *Index) Add(batches ...frame.Frame) {
 func (x *Index) AddGap(next, end int64) Entry {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.completeLast()
-	e := x.last.nextEmpty()
+	x.completeLastChunk()
+	e := x.last.nextEmptyEntry()
 	e.Next, e.End, e.Flags = next, end, Gap
 	e.Cumulative.Flags |= Gap
 	x.last, x.pending = e, append(x.pending, e)
 	return e
 }
 
-// Seal marks the last chunk as complete, so that Flush stores its entry.
+// Seal marks the index's last entry as complete although its part of the segment is not full, so
+// that Flush stores it.
 func (x *Index) Seal() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.completeLast()
+	x.completeLastChunk()
 }
 
-func (x *Index) completeLast() {
+func (x *Index) completeLastChunk() {
 	if x.growing {
 		x.pending, x.growing = append(x.pending, x.last), false
 	}
 }
 
-// Stale reports whether the file may contain outdated entries. If so, call Trim before changing the
-// segment.
-func (x *Index) Stale() bool {
+// HasStaleEntries reports whether the file may contain outdated entries. If so, call Trim before
+// changing the segment.
+func (x *Index) HasStaleEntries() bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	return x.stale
 }
 
 // Trim durably removes outdated entries from the end of the file.
-func (x *Index) Trim() error { return x.store(0) }
+func (x *Index) Trim() error { return x.writeEntries(0) }
 
 // Flush durably stores the complete entries. After a failure they stay in memory.
 func (x *Index) Flush() error {
 	x.mu.Lock()
 	n := len(x.pending)
 	x.mu.Unlock()
-	return x.store(n)
+	return x.writeEntries(n)
 }
 
-// store removes outdated entries from the file, and then appends the first n pending entries to it.
-func (x *Index) store(n int) error {
+// writeEntries removes outdated entries from the file, and then appends the first n pending entries
+// to it.
+func (x *Index) writeEntries(n int) error {
 	x.mu.Lock()
 	stored, entries, stale := x.stored, x.pending[:n], x.stale
 	x.mu.Unlock()

@@ -17,8 +17,8 @@ func storedFile(t testing.TB) File {
 	f := emptyFile()
 	x := New(f, false)
 	for i := range int64(3) {
-		b := frame.Wrap(make([]byte, ChunkBytes), frame.Contents{Count: 1})
-		b.Stamp(f.Base+i, 0, 0)
+		b := frame.Wrap(make([]byte, ChunkBytes), frame.BodySummary{Count: 1})
+		b.SetLeaderFields(f.Base+i, 0, 0)
 		x.Add(b)
 	}
 	if err := x.Flush(); err != nil {

@@ -14,7 +14,7 @@ const blockEntries = 64
 // use.
 type Reader struct {
 	index *Index
-	contents
+	entryList
 	first, count int // block caches count stored entries, starting with entry number first.
 	block        [blockEntries * EntryBytes]byte
 }
@@ -26,7 +26,7 @@ func (x *Index) Reader() *Reader {
 	r := readers.Get().(*Reader)
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	r.index, r.contents, r.count = x, x.contents, 0
+	r.index, r.entryList, r.count = x, x.entryList, 0
 	return r
 }
 

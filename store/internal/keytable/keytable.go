@@ -11,9 +11,9 @@ import (
 // MaxKeys is the most keys that a table holds.
 const MaxKeys = 100_000
 
-// Entry holds the key, the offsets and the append time of one batch.
+// Entry holds the idempotency key, the offsets and the append time of one batch.
 type Entry struct {
-	Key         frame.Key
+	Key         frame.DeduplicationKey
 	Fingerprint uint64
 	First, Next int64
 	AppendTime  int64
@@ -21,14 +21,15 @@ type Entry struct {
 
 // EntryOf returns the entry for a batch that already has its offsets.
 func EntryOf(f frame.Frame) Entry {
-	return Entry{Key: f.Key(), Fingerprint: f.Fingerprint(), First: f.Base(), Next: f.Next(), AppendTime: f.AppendTime()}
+	return Entry{Key: f.Key(), Fingerprint: f.Fingerprint(), First: f.BaseOffset(), Next: f.NextOffset(), AppendTime: f.AppendTime()}
 }
 
-// Table maps keys to entries. The zero value is empty. It is not safe for concurrent use.
+// Table maps idempotency keys to the batches that carried them. The zero value is empty. It is not
+// safe for concurrent use.
 type Table struct {
-	queue   []Entry           // queue holds the entries in offset order.
-	dropped int               // dropped counts the entries that were removed from the front of queue.
-	indexes map[frame.Key]int // indexes maps a key to its index in queue plus dropped.
+	queue   []Entry                        // queue holds the entries in offset order.
+	dropped int                            // dropped counts the entries that were removed from the front of queue.
+	indexes map[frame.DeduplicationKey]int // indexes maps a key to its index in queue plus dropped.
 }
 
 // Add adds a batch that is newer than all others in the table. If the table is full, it evicts the
@@ -38,7 +39,7 @@ func (t *Table) Add(e Entry) {
 		t.dropOldest()
 	}
 	if t.indexes == nil {
-		t.indexes = map[frame.Key]int{}
+		t.indexes = map[frame.DeduplicationKey]int{}
 	}
 	t.indexes[e.Key] = t.dropped + len(t.queue)
 	t.queue = append(t.queue, e)
@@ -57,7 +58,7 @@ func (t *Table) AddOlder(older []Entry) {
 }
 
 // Find returns the newest batch with the key.
-func (t *Table) Find(key frame.Key) (Entry, bool) {
+func (t *Table) Find(key frame.DeduplicationKey) (Entry, bool) {
 	i, ok := t.indexes[key]
 	if !ok {
 		return Entry{}, false

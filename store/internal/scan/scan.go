@@ -11,10 +11,10 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/frame"
 )
 
-// Kind classifies a Piece.
+// Kind says whether a Piece of a segment file is an intact batch, damage or a torn tail.
 type Kind int
 
-// These are the kinds of piece.
+// A piece of a segment file is an intact batch, a damaged range or a torn tail.
 const (
 	Batch  Kind = iota
 	Damage      // Damage was fsynced earlier and is now unreadable or missing.
@@ -31,20 +31,20 @@ type Piece struct {
 	Cause         error       // Cause says what is wrong if Kind is Damage or Torn.
 }
 
-// Unknown is the value of a Bounds field whose offset is not known.
+// Unknown is the value of a KnownOffsets field whose offset is not known.
 const Unknown = -1
 
-// Bounds holds what the checkpoint and the next segment's name tell about a segment's offsets.
-type Bounds struct {
+// KnownOffsets holds what the checkpoint and the next segment's name tell about a segment's offsets.
+type KnownOffsets struct {
 	// Limit is the next segment's base offset, or Unknown for the last segment.
 	Limit int64
 	// Synced is the offset below which everything was synced, or Unknown without a checkpoint.
 	Synced int64
 }
 
-// Sealed returns the Bounds of a segment that is followed by one with the base offset limit. Such a
-// segment was completely fsynced before the next was created.
-func Sealed(limit int64) Bounds { return Bounds{Limit: limit, Synced: limit} }
+// SealedAt returns the KnownOffsets of a segment that is followed by one with the base offset
+// limit. Such a segment was completely fsynced before the next was created.
+func SealedAt(limit int64) KnownOffsets { return KnownOffsets{Limit: limit, Synced: limit} }
 
 // File gives read access to the first Size bytes of a file.
 type File struct {
@@ -56,16 +56,16 @@ var errMissing = errors.New("the batches are missing: a segment file is short or
 
 type scanner struct {
 	bufferedFile
-	bounds Bounds
-	runs   []run // runs is nil until a damaged header makes nextRun compute it.
+	bounds KnownOffsets
+	runs   []batchRun // runs is nil until a damaged header makes nextRun compute it.
 }
 
 // Walk calls visit for each piece of f in order. It starts at position, where a batch with the base
 // offset offset is expected.
-func Walk(f File, position, offset int64, b Bounds, visit func(Piece) error) error {
+func Walk(f File, position, offset int64, b KnownOffsets, visit func(Piece) error) error {
 	s := scanner{bufferedFile: bufferedFile{file: f}, bounds: b}
 	for position < f.Size || offset < b.Synced {
-		p := s.piece(position, offset)
+		p := s.classifyPieceAt(position, offset)
 		if s.err != nil {
 			return s.err
 		}
@@ -77,15 +77,16 @@ func Walk(f File, position, offset int64, b Bounds, visit func(Piece) error) err
 	return nil
 }
 
-// piece classifies the bytes at position, where a batch with the base offset offset is expected.
-func (s *scanner) piece(position, offset int64) Piece {
+// classifyPieceAt classifies the bytes at position, where a batch with the base offset offset is
+// expected.
+func (s *scanner) classifyPieceAt(position, offset int64) Piece {
 	p := Piece{Base: offset, Next: offset, Position: position, End: s.file.Size}
 	f, err := s.batchAt(position)
-	if err == nil && (f.Base() != offset || f.Next() > s.limit()) {
-		err = fmt.Errorf("a batch of offsets %d to %d is out of place", f.Base(), f.Next()-1)
+	if err == nil && (f.BaseOffset() != offset || f.NextOffset() > s.offsetLimit()) {
+		err = fmt.Errorf("a batch of offsets %d to %d is out of place", f.BaseOffset(), f.NextOffset()-1)
 	}
 	if err == nil {
-		p.Frame, p.Next, p.End = f, f.Next(), position+int64(len(f))
+		p.Frame, p.Next, p.End = f, f.NextOffset(), position+int64(len(f))
 		return p
 	}
 	if p.Cause = err; position == s.file.Size {
@@ -109,7 +110,7 @@ func (s *scanner) piece(position, offset int64) Piece {
 	return p
 }
 
-func (s *scanner) limit() int64 {
+func (s *scanner) offsetLimit() int64 {
 	if s.bounds.Limit == Unknown {
 		return math.MaxInt64
 	}

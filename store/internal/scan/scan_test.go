@@ -13,8 +13,8 @@ func FuzzWalk(f *testing.F) {
 	const batches, size = 6, frame.MinBytes + 12
 	var intact []byte
 	for i := range int64(batches) {
-		b := frame.Wrap(make([]byte, size-frame.TrailerBytes), frame.Contents{Count: 1})
-		b.Stamp(i, 0, 0)
+		b := frame.Wrap(make([]byte, size-frame.TrailerBytes), frame.BodySummary{Count: 1})
+		b.SetLeaderFields(i, 0, 0)
 		intact = append(intact, b...)
 	}
 	f.Add([]byte("junk"), uint16(size+8), uint16(0))
@@ -31,7 +31,7 @@ func FuzzWalk(f *testing.F) {
 		}}
 		var last Piece
 		var served [batches]bool
-		err := Walk(file, 0, 0, Sealed(batches), func(p Piece) error {
+		err := Walk(file, 0, 0, SealedAt(batches), func(p Piece) error {
 			if p.Position != last.End || p.Base != last.Next || p.End < p.Position || p.Next < p.Base || p.Kind == Torn {
 				t.Fatalf("%+v follows %+v", p, last)
 			}

@@ -7,9 +7,9 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/frame"
 )
 
-// run is a longest possible sequence of intact batches with consecutive offsets. It occupies the bytes
-// [start, end).
-type run struct{ start, end int64 }
+// batchRun is a longest possible sequence of intact batches with consecutive offsets. It occupies
+// the bytes [start, end).
+type batchRun struct{ start, end int64 }
 
 // findNextIntact returns the position and base offset of the first intact batch after the damage at
 // position. offset is the offset that was expected at position.
@@ -20,8 +20,8 @@ type run struct{ start, end int64 }
 func (s *scanner) findNextIntact(position, offset int64) (at, base int64, ok bool) {
 	for at = position; at < s.file.Size; {
 		f, err := s.batchAt(at)
-		if err == nil && f.Base() > offset && f.Next() <= s.limit() {
-			return at, f.Base(), true
+		if err == nil && f.BaseOffset() > offset && f.NextOffset() <= s.offsetLimit() {
+			return at, f.BaseOffset(), true
 		}
 		if size := s.batchLength(at); size > 0 {
 			at += size
@@ -53,13 +53,14 @@ func (s *scanner) trailerLengthAt(position int64) int64 {
 		return 0
 	}
 	trailer := s.peek(position-frame.TrailerBytes, frame.TrailerBytes)
-	if len(trailer) < frame.TrailerBytes || frame.TrailerSize(trailer) < frame.MinBytes {
+	if len(trailer) < frame.TrailerBytes || frame.BatchSizeInTrailer(trailer) < frame.MinBytes {
 		return 0
 	}
-	return int64(frame.TrailerSize(trailer))
+	return int64(frame.BatchSizeInTrailer(trailer))
 }
 
-// nextRun is the start of the first run after position, or the file's size.
+// nextRun returns the byte position at which the first run of intact batches after position starts,
+// or the file's size if there is none.
 func (s *scanner) nextRun(position int64) int64 {
 	if s.runs == nil {
 		s.runs = s.findRuns(position)
@@ -70,11 +71,11 @@ func (s *scanner) nextRun(position int64) int64 {
 	return s.runs[0].start
 }
 
-// findRuns lists the runs from position on, followed by an empty run at the end of the file. It omits
-// runs that lie inside a damaged batch. It recognises them because that batch's trailer gives a length
-// that reaches back to before them.
-func (s *scanner) findRuns(position int64) []run {
-	var runs []run
+// findRuns lists the runs of intact batches from position on, followed by an empty run at the end
+// of the file. It omits runs that lie inside a damaged batch. It recognises them because that
+// batch's trailer gives a length that reaches back to before them.
+func (s *scanner) findRuns(position int64) []batchRun {
+	var runs []batchRun
 	for at := position; ; {
 		r := s.runFrom(at)
 		outer := r.start - s.trailerLengthAt(r.start)
@@ -90,7 +91,7 @@ func (s *scanner) findRuns(position int64) []run {
 	}
 }
 
-func compareRun(r run, position int64) int {
+func compareRun(r batchRun, position int64) int {
 	switch {
 	case r.end <= position:
 		return -1
@@ -100,15 +101,16 @@ func compareRun(r run, position int64) int {
 	return 0
 }
 
-// runFrom returns the first run at or after position, or an empty one at the file's end.
-func (s *scanner) runFrom(position int64) run {
-	for at := s.nextMagic(position); at < s.file.Size; at = s.nextMagic(at + 1) {
-		r := run{at, at}
+// runFrom returns the first run of intact batches at or after position, or an empty one at the
+// file's end.
+func (s *scanner) runFrom(position int64) batchRun {
+	for at := s.nextPossibleHeader(position); at < s.file.Size; at = s.nextPossibleHeader(at + 1) {
+		r := batchRun{at, at}
 		f, err := s.batchAt(at)
 		for err == nil {
 			r.end += int64(len(f))
-			next := f.Next()
-			if f, err = s.batchAt(r.end); err == nil && f.Base() != next {
+			next := f.NextOffset()
+			if f, err = s.batchAt(r.end); err == nil && f.BaseOffset() != next {
 				break
 			}
 		}
@@ -116,12 +118,12 @@ func (s *scanner) runFrom(position int64) run {
 			return r
 		}
 	}
-	return run{s.file.Size, s.file.Size}
+	return batchRun{s.file.Size, s.file.Size}
 }
 
-// nextMagic returns the first position, at or after the given one, where the magic bytes indicate a
-// possible header. It returns the file's size if there is none.
-func (s *scanner) nextMagic(position int64) int64 {
+// nextPossibleHeader returns the first position, at or after the given one, where the magic bytes
+// indicate a possible header. It returns the file's size if there is none.
+func (s *scanner) nextPossibleHeader(position int64) int64 {
 	const stepBytes = 4096
 	for ; position < s.file.Size && s.err == nil; position += stepBytes {
 		chunk := s.peek(position+frame.MagicAt, stepBytes+len(frame.Magic)-1)

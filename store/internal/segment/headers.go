@@ -7,9 +7,9 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/index"
 )
 
-// headers returns the verified headers of the batches in the chunk e. It does not read the bodies of
-// large batches.
-func (s *Segment) headers(e index.Entry) ([]frame.Frame, error) {
+// batchHeadersIn returns the verified headers of the batches in the chunk e. It does not read the
+// bodies of large batches.
+func (s *Segment) batchHeadersIn(e index.Entry) ([]frame.Frame, error) {
 	if e.Flags&index.Gap != 0 {
 		return nil, nil
 	}
@@ -25,11 +25,11 @@ func (s *Segment) headers(e index.Entry) ([]frame.Frame, error) {
 	offset, position := e.Base, e.Position
 	for offset < e.Next {
 		f, err := frame.ParseHeader(data)
-		if err != nil || f.Base() != offset {
+		if err != nil || f.BaseOffset() != offset {
 			return nil, index.ErrMismatch
 		}
 		headers = append(headers, f)
-		data, offset, position = data[min(f.Size(), len(data)):], f.Next(), position+int64(f.Size())
+		data, offset, position = data[min(f.Size(), len(data)):], f.NextOffset(), position+int64(f.Size())
 	}
 	if offset != e.Next || position != e.End || headers[len(headers)-1].Epoch() != e.Cumulative.Epoch {
 		return nil, index.ErrMismatch
@@ -42,11 +42,11 @@ func (s *Segment) headers(e index.Entry) ([]frame.Frame, error) {
 func (s *Segment) Prefix(offset int64) (*Segment, error) {
 	r := s.index.Reader()
 	defer r.Close()
-	i, e, err := find(r, offset)
+	i, e, err := findIndexEntry(r, offset)
 	if err != nil || i == r.Len() {
 		return s, err
 	}
-	headers, err := s.headers(e)
+	headers, err := s.batchHeadersIn(e)
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func (s *Segment) Prefix(offset int64) (*Segment, error) {
 	if err != nil {
 		return nil, err
 	}
-	x.Add(slices.DeleteFunc(headers, func(f frame.Frame) bool { return f.Next() > offset })...)
+	x.Add(slices.DeleteFunc(headers, func(f frame.Frame) bool { return f.NextOffset() > offset })...)
 	p := s.withIndex(x)
 	p.gaps = slices.DeleteFunc(slices.Clone(s.gaps), func(g Gap) bool { return g.Next > offset })
 	return p, nil
@@ -81,23 +81,23 @@ func (s *Segment) EpochEnd(epoch int32) (found int32, end int64, err error) {
 	if err != nil {
 		return 0, 0, err
 	}
-	headers, err := s.headers(e)
+	headers, err := s.batchHeadersIn(e)
 	if err != nil {
 		return 0, 0, err
 	}
 	for _, f := range headers {
 		if f.Epoch() > epoch {
-			return found, f.Base(), nil
+			return found, f.BaseOffset(), nil
 		}
 		found = f.Epoch()
 	}
 	return 0, 0, index.ErrMismatch
 }
 
-// Keys calls visit, newest first, with the header of each batch that has the given kind of key, until
-// visit returns false. It stops at the first chunk that was appended entirely before since, and does
-// not read chunks that have no such key.
-func (s *Segment) Keys(kind index.Flags, since int64, visit func(frame.Frame) bool) error {
+// VisitKeyedBatches calls visit, newest first, with the header of each batch that has the given
+// kind of key, until visit returns false. It stops at the first chunk that was appended entirely
+// before since, and does not read chunks that have no such key.
+func (s *Segment) VisitKeyedBatches(kind index.ChunkFlags, since int64, visit func(frame.Frame) bool) error {
 	r := s.index.Reader()
 	defer r.Close()
 	for i := r.Len() - 1; i >= 0; i-- {
@@ -108,7 +108,7 @@ func (s *Segment) Keys(kind index.Flags, since int64, visit func(frame.Frame) bo
 		if e.Flags&kind == 0 {
 			continue
 		}
-		headers, err := s.headers(e)
+		headers, err := s.batchHeadersIn(e)
 		if err != nil {
 			return err
 		}

@@ -13,7 +13,7 @@ const CopyBytes = 4 << 20
 // Load opens a segment and makes sure that all of it is on the disk. It scans only the bytes that the
 // index does not cover. tornBytes is the length of the torn tail, which stays in the file until Trim is
 // called.
-func (f *Folder) Load(base int64, b scan.Bounds) (s *Segment, tornBytes int64, err error) {
+func (f *Folder) Load(base int64, b scan.KnownOffsets) (s *Segment, tornBytes int64, err error) {
 	s = f.New(base)
 	size, err := f.disk.Size(s.path)
 	if err != nil {
@@ -30,14 +30,14 @@ func (f *Folder) Load(base int64, b scan.Bounds) (s *Segment, tornBytes int64, e
 	if b.Limit != scan.Unknown {
 		s.Seal()
 	}
-	return s, size - s.Size(), s.rewrite(unsyncedFrom)
+	return s, size - s.Size(), s.rewriteAndSyncFrom(unsyncedFrom)
 }
 
 // loadIndexAndScanTail loads the index and scans the bytes after its last entry. If an existing index
 // is involved in any sign of damage, it returns index.ErrMismatch so that the caller scans the whole
 // file. The index itself may be wrong, or the .log file may have been restored since the index was
 // written.
-func (s *Segment) loadIndexAndScanTail(size int64, b scan.Bounds) (unsyncedFrom int64, err error) {
+func (s *Segment) loadIndexAndScanTail(size int64, b scan.KnownOffsets) (unsyncedFrom int64, err error) {
 	if s.index, err = index.Load(s.indexFile()); err != nil {
 		return 0, err
 	}
@@ -48,7 +48,7 @@ func (s *Segment) loadIndexAndScanTail(size int64, b scan.Bounds) (unsyncedFrom 
 	// The bytes after this entry may be truncated as a torn tail, so first check the entry against the
 	// .log file.
 	if !sealed && last.End > 0 {
-		if _, err := s.headers(last); err != nil {
+		if _, err := s.batchHeadersIn(last); err != nil {
 			return 0, err
 		}
 	}
@@ -65,7 +65,7 @@ func (s *Segment) withEmptyIndex() *Segment {
 
 // scan indexes the file at path, from where the index ends up to the position size. It returns the
 // position from which the bytes are not known to have been fsynced.
-func (s *Segment) scan(path string, size int64, b scan.Bounds) (unsyncedFrom int64, err error) {
+func (s *Segment) scan(path string, size int64, b scan.KnownOffsets) (unsyncedFrom int64, err error) {
 	file := scan.File{Size: size, ReadAt: func(buf []byte, position int64) error {
 		return s.folder.disk.ReadAt(path, buf, position)
 	}}
@@ -102,7 +102,7 @@ func (s *Segment) Rescan() (*Segment, error) {
 
 func (s *Segment) scanWithNewIndex(path string, size int64) (*Segment, error) {
 	fresh := s.withEmptyIndex()
-	if _, err := fresh.scan(path, size, scan.Sealed(s.Next())); err != nil {
+	if _, err := fresh.scan(path, size, scan.SealedAt(s.Next())); err != nil {
 		return nil, err
 	}
 	fresh.Seal()
@@ -111,11 +111,12 @@ func (s *Segment) scanWithNewIndex(path string, size int64) (*Segment, error) {
 
 // StaleIndex reports whether the index file may contain outdated entries. If so, call Trim before
 // Append.
-func (s *Segment) StaleIndex() bool { return s.index.Stale() }
+func (s *Segment) StaleIndex() bool { return s.index.HasStaleEntries() }
 
-// rewrite writes and syncs the bytes from start on again. Being readable does not prove that they are
-// on the disk, because after a failed fsync Linux keeps the pages in its cache and marks them clean.
-func (s *Segment) rewrite(start int64) error {
+// rewriteAndSyncFrom writes and syncs the bytes from start on again. Being readable does not prove
+// that they are on the disk, because after a failed fsync Linux keeps the pages in its cache and
+// marks them clean.
+func (s *Segment) rewriteAndSyncFrom(start int64) error {
 	for position := start; position < s.Size(); position += CopyBytes {
 		if err := s.copyTo(s.path, position, position, min(CopyBytes, s.Size()-position)); err != nil {
 			return err

@@ -33,8 +33,8 @@ func ParseName(name string) (base int64, suffix string, ok bool) {
 	return int64(n), suffix, err == nil && known && len(digits) == nameDigits
 }
 
-// Bases returns, in order, the base offsets of the .log files in a folder's listing.
-func Bases(entries []vfs.Entry) []int64 {
+// BaseOffsets returns, in order, the base offsets of the .log files in a folder's listing.
+func BaseOffsets(entries []vfs.Entry) []int64 {
 	var bases []int64
 	for _, e := range entries {
 		if base, suffix, ok := ParseName(e.Name); ok && suffix == LogSuffix {

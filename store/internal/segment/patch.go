@@ -19,9 +19,9 @@ type Patch struct {
 	minEpoch, maxEpoch int32
 }
 
-// Patch starts the repair of g, without any I/O. minEpoch and maxEpoch are the leader epochs of the
-// batches before and after the gap.
-func (s *Segment) Patch(g Gap, minEpoch, maxEpoch int32) *Patch {
+// StartPatch starts the repair of the damaged range g, without any I/O. minEpoch and maxEpoch are
+// the leader epochs of the batches before and after the gap.
+func (s *Segment) StartPatch(g Gap, minEpoch, maxEpoch int32) *Patch {
 	return &Patch{
 		segment: s, gap: g, path: Path(s.folder.dir, s.base, RepairSuffix),
 		offset: g.Base, minEpoch: minEpoch, maxEpoch: maxEpoch,
@@ -40,7 +40,7 @@ func (p *Patch) Done() bool { return p.offset == p.gap.Next && p.read == p.segme
 // Step durably writes the next part of the copy.
 func (p *Patch) Step(batches []byte) error {
 	if _, ok := p.OffsetToFetch(); ok {
-		return p.fill(batches)
+		return p.fillGap(batches)
 	}
 	end := p.segment.Size()
 	if p.offset < p.gap.Next {
@@ -52,20 +52,20 @@ func (p *Patch) Step(batches []byte) error {
 	return err
 }
 
-// fill checks that the fetched batches have the offsets and epochs that the gap needs, and appends them
-// to the copy. It ignores batches past the gap.
-func (p *Patch) fill(batches []byte) error {
+// fillGap checks that the fetched batches have the offsets and epochs that the gap needs, and
+// appends them to the copy. It ignores batches past the gap.
+func (p *Patch) fillGap(batches []byte) error {
 	size := 0
 	for more := true; more; more = size < len(batches) && p.offset < p.gap.Next {
 		f, err := frame.Parse(batches[size:])
 		if err != nil {
 			return fmt.Errorf("the other replica's copy of offset %d: %w", p.offset, err)
 		}
-		if f.Base() != p.offset || f.Next() > p.gap.Next || f.Epoch() < p.minEpoch || f.Epoch() > p.maxEpoch {
+		if f.BaseOffset() != p.offset || f.NextOffset() > p.gap.Next || f.Epoch() < p.minEpoch || f.Epoch() > p.maxEpoch {
 			return fmt.Errorf("the other replica's log differs: its batch of offsets %d to %d in epoch %d does not fit at offset %d",
-				f.Base(), f.Next()-1, f.Epoch(), p.offset)
+				f.BaseOffset(), f.NextOffset()-1, f.Epoch(), p.offset)
 		}
-		size, p.offset, p.minEpoch = size+len(f), f.Next(), f.Epoch()
+		size, p.offset, p.minEpoch = size+len(f), f.NextOffset(), f.Epoch()
 	}
 	err := p.segment.folder.disk.WriteAt(p.path, batches[:size], p.written)
 	if p.written += int64(size); p.offset == p.gap.Next {

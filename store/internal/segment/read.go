@@ -54,7 +54,7 @@ func (s *Segment) Read(dst []byte, c *Cursor) ([]byte, error) {
 
 // seek returns the number of the first index entry that may match c's offsets and timestamps.
 func (s *Segment) seek(r *index.Reader, c *Cursor) (int, error) {
-	i, _, err := find(r, c.Offset)
+	i, _, err := findIndexEntry(r, c.Offset)
 	if err != nil || c.Since == math.MinInt64 || len(s.gaps) > 0 {
 		return i, err
 	}
@@ -81,20 +81,20 @@ func (s *Segment) readChunks(dst []byte, r *index.Reader, i int, c *Cursor) (_ [
 		return dst, i + 1, nil
 	}
 	run := first
-	for i++; i < r.Len() && !c.coveredBy(run); i++ {
+	for i++; i < r.Len() && !c.limitReachedBy(run); i++ {
 		e, err := r.At(i)
 		if err != nil || !c.wants(e) || e.Position != run.End {
 			break // The next call handles this entry, and reports the error if there was one.
 		}
 		run.Next, run.End = e.Next, e.End
 	}
-	dst, err = s.readRun(dst, run, c)
+	dst, err = s.readAndVerifyChunks(dst, run, c)
 	return dst, i, err
 }
 
-// coveredBy reports whether the chunks in run are enough to reach one of c's limits, assuming that all
-// their batches match.
-func (c *Cursor) coveredBy(run index.Entry) bool {
+// limitReachedBy reports whether the consecutive batches that run describes are enough to reach the
+// read's limit on bytes, records or offsets, assuming that all of them match.
+func (c *Cursor) limitReachedBy(run index.Entry) bool {
 	size := run.End - run.Position
 	if c.Offset > run.Base && run.Flags&index.MultipleBatches != 0 {
 		size -= index.ChunkBytes // Up to this many bytes may come before the batch that holds c.Offset.
@@ -102,9 +102,9 @@ func (c *Cursor) coveredBy(run index.Entry) bool {
 	return run.Next >= c.To || run.Next-c.Offset >= c.Records || size >= c.Bytes
 }
 
-// readRun reads the bytes of run directly into dst, verifies the batches, and removes those that c does
-// not want.
-func (s *Segment) readRun(dst []byte, run index.Entry, c *Cursor) ([]byte, error) {
+// readAndVerifyChunks reads the bytes of run directly into dst, verifies the batches, and removes
+// those that c does not want.
+func (s *Segment) readAndVerifyChunks(dst []byte, run index.Entry, c *Cursor) ([]byte, error) {
 	size := int(run.End - run.Position)
 	if int64(size) > c.RoomBytes {
 		c.NeedBytes = int64(size)
@@ -118,11 +118,11 @@ func (s *Segment) readRun(dst []byte, run index.Entry, c *Cursor) ([]byte, error
 	offset := run.Base
 	for len(data) > 0 && !c.Done() {
 		f, err := frame.Parse(data)
-		if err != nil || f.Base() != offset || f.Next() > run.Next {
+		if err != nil || f.BaseOffset() != offset || f.NextOffset() > run.Next {
 			return dst, index.ErrMismatch
 		}
-		data, offset = data[len(f):], f.Next()
-		if c.take(f) {
+		data, offset = data[len(f):], f.NextOffset()
+		if c.advanceAndSelect(f) {
 			dst = append(dst, f...) // f is already in the right place unless an earlier batch was skipped.
 		}
 	}
@@ -132,23 +132,24 @@ func (s *Segment) readRun(dst []byte, run index.Entry, c *Cursor) ([]byte, error
 	return dst, nil
 }
 
-// take advances c past the batch and reports whether it belongs in the result.
-func (c *Cursor) take(f frame.Frame) bool {
-	lo, hi := f.Times()
-	wanted := f.Next() > c.Offset && index.Times{Min: lo, Max: hi}.Overlaps(c.Since, c.Until)
+// advanceAndSelect advances c past the batch and reports whether it belongs in the result.
+func (c *Cursor) advanceAndSelect(f frame.Frame) bool {
+	lo, hi := f.TimestampRange()
+	wanted := f.NextOffset() > c.Offset && index.TimeRange{Min: lo, Max: hi}.Overlaps(c.Since, c.Until)
 	if wanted {
 		c.Bytes -= int64(len(f))
 		c.RoomBytes -= int64(len(f))
-		c.Records -= f.Next() - c.Offset
+		c.Records -= f.NextOffset() - c.Offset
 	} else {
 		c.skippedBytes += int64(len(f))
 	}
-	c.advance(f.Next())
+	c.advance(f.NextOffset())
 	return wanted
 }
 
-// find returns the entry that holds offset and its number, which is r.Len() if there is none.
-func find(r *index.Reader, offset int64) (i int, e index.Entry, err error) {
+// findIndexEntry returns the entry that holds offset and its number, which is r.Len() if there is
+// none.
+func findIndexEntry(r *index.Reader, offset int64) (i int, e index.Entry, err error) {
 	if i, err = r.Find(offset); err != nil || i == r.Len() {
 		return i, e, err
 	}

@@ -64,16 +64,16 @@ func (s *Segment) indexFile() index.File {
 // Path is the path of the .log file.
 func (s *Segment) Path() string { return s.path }
 
-// Base is the first offset.
+// Base is the offset of the segment's first record.
 func (s *Segment) Base() int64 { return s.base }
 
 // Next is the offset after the segment's last record, whether or not that record is damaged.
 func (s *Segment) Next() int64 { return s.index.Last().Next }
 
-// Size is the length in bytes.
+// Size is the length of the segment's .log file in bytes.
 func (s *Segment) Size() int64 { return s.index.Last().End }
 
-// Summary describes the intact batches.
+// Summary returns what the index knows about all of the segment's intact batches together.
 func (s *Segment) Summary() index.Summary { return s.index.Last().Cumulative }
 
 // Gaps returns the known damage in order. The caller must not change it.

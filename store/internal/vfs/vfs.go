@@ -8,7 +8,8 @@ import "io"
 // Mode says how to open a file.
 type Mode int
 
-// These are the modes. None of them truncates an existing file.
+// A file is opened for reading only, or for reading and writing. No mode truncates an existing
+// file.
 const (
 	ReadOnly Mode = iota
 	ReadWrite

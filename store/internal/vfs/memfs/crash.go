@@ -34,21 +34,21 @@ func (m *FS) PowerLoss(seed uint64) {
 		}
 	}
 	m.changes = nil
-	m.root.restore(pick)
+	m.root.revertUnsynced(pick)
 }
 
-func (c change) persist() {
+func (c folderChange) persist() {
 	for _, l := range c {
 		l.applyTo(l.dir.durableEntries)
 	}
 }
 
-// restore resets n and its children to their synced contents. It then lets pick decide whether each
-// unsynced write is dropped, applied in part or applied in full.
-func (n *node) restore(pick func(n int) int) {
+// revertUnsynced resets n and its children to their synced contents. It then lets pick decide
+// whether each unsynced write is dropped, applied in part or applied in full.
+func (n *node) revertUnsynced(pick func(n int) int) {
 	n.entries = maps.Clone(n.durableEntries)
 	for _, name := range slices.Sorted(maps.Keys(n.entries)) {
-		n.entries[name].restore(pick)
+		n.entries[name].revertUnsynced(pick)
 	}
 	for _, w := range n.dirty {
 		switch tear := pick(len(w.data) + 1); pick(4) {

@@ -7,15 +7,15 @@ import (
 	"syscall"
 )
 
-// write is one unsynced change to a file. It stores data at position or, if truncate is set, truncates
-// the file there.
-type write struct {
+// unsyncedWrite is one unsynced change to a file. It stores data at position or, if truncate is
+// set, truncates the file there.
+type unsyncedWrite struct {
 	position int
 	data     []byte
 	truncate bool
 }
 
-func (w write) applyTo(contents []byte) []byte {
+func (w unsyncedWrite) applyTo(contents []byte) []byte {
 	end := w.position + len(w.data)
 	if end > len(contents) {
 		contents = append(contents, make([]byte, end-len(contents))...)
@@ -35,7 +35,7 @@ type file struct {
 }
 
 func (f *file) do(name string, bytes int, run func(injected error) error) error {
-	return f.fs.do(Op{Name: name, Path: f.path, Bytes: bytes}, func(injected error) error {
+	return f.fs.runWithHook(Op{Name: name, Path: f.path, Bytes: bytes}, func(injected error) error {
 		if f.closed {
 			return fs.ErrClosed
 		}
@@ -43,7 +43,7 @@ func (f *file) do(name string, bytes int, run func(injected error) error) error 
 	})
 }
 
-func (f *file) change(w write) {
+func (f *file) change(w unsyncedWrite) {
 	f.node.data, f.node.dirty = w.applyTo(f.node.data), append(f.node.dirty, w)
 }
 
@@ -69,7 +69,7 @@ func (f *file) WriteAt(data []byte, position int64) (n int, err error) {
 			n, failure = max(0, n-int(short)), syscall.ENOSPC
 		}
 		if n > 0 {
-			f.change(write{position: int(position), data: slices.Clone(data[:n])})
+			f.change(unsyncedWrite{position: int(position), data: slices.Clone(data[:n])})
 		}
 		return failure
 	})
@@ -79,7 +79,7 @@ func (f *file) WriteAt(data []byte, position int64) (n int, err error) {
 func (f *file) Truncate(size int64) error {
 	return f.do("truncate", 0, func(injected error) error {
 		if injected == nil {
-			f.change(write{position: int(size), truncate: true})
+			f.change(unsyncedWrite{position: int(size), truncate: true})
 		}
 		return injected
 	})
@@ -89,10 +89,10 @@ func (f *file) Sync() error {
 	return f.do("sync", 0, func(injected error) error {
 		n := f.node
 		if injected != nil {
-			n.dirty = slices.DeleteFunc(n.dirty, func(w write) bool { return !w.truncate })
+			n.dirty = slices.DeleteFunc(n.dirty, func(w unsyncedWrite) bool { return !w.truncate })
 			return injected
 		}
-		for _, w := range append(n.dirty, write{position: len(n.data), truncate: true}) {
+		for _, w := range append(n.dirty, unsyncedWrite{position: len(n.data), truncate: true}) {
 			n.durable = w.applyTo(n.durable)
 		}
 		n.dirty = nil

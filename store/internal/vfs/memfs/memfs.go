@@ -19,7 +19,8 @@ import (
 
 const unlimited = 1 << 60
 
-// Op is an operation that is about to happen.
+// Op describes a file system operation that is about to happen. It is passed to the hook of
+// SetHook.
 type Op struct {
 	Name  string // Name is open, size, list, mkdir, remove, rename, syncdir, free, read, write, truncate or sync.
 	Path  string
@@ -32,7 +33,7 @@ type FS struct {
 
 	mu         sync.Mutex
 	root       *node
-	changes    []change // changes holds the changes to folders that are not yet synced.
+	changes    []folderChange // changes holds the changes to folders that are not yet synced.
 	capacity   int64
 	locks      map[string]bool
 	open, peak int
@@ -42,15 +43,15 @@ type FS struct {
 type node struct {
 	entries, durableEntries map[string]*node
 	data, durable           []byte
-	dirty                   []write
+	dirty                   []unsyncedWrite
 }
 
-// change is a set of folder entries that are updated atomically, as in a rename.
-type change []link
+// folderChange is a set of folder entries that are updated atomically, as in a rename.
+type folderChange []folderEntry
 
-// link is the entry called name in the folder dir. If to is nil, the entry is absent or is being
-// removed.
-type link struct {
+// folderEntry is the entry called name in the folder dir. If to is nil, the entry is absent or is
+// being removed.
+type folderEntry struct {
 	dir  *node
 	name string
 	to   *node
@@ -71,7 +72,7 @@ func (m *FS) SetHook(hook func(Op) error) { m.hook.Store(&hook) }
 func (m *FS) SetFree(bytes int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.capacity = m.root.used() + bytes
+	m.capacity = m.root.usedBytes() + bytes
 }
 
 // OpenFiles returns the number of files that are open now, and the highest number that were open at
@@ -82,10 +83,10 @@ func (m *FS) OpenFiles() (now, peak int) {
 	return m.open, m.peak
 }
 
-func (n *node) used() int64 {
+func (n *node) usedBytes() int64 {
 	size := int64(len(n.data))
 	for _, child := range n.entries {
-		size += child.used()
+		size += child.usedBytes()
 	}
 	return size
 }
@@ -94,11 +95,11 @@ func (m *FS) free() int64 {
 	if m.capacity == unlimited {
 		return unlimited
 	}
-	return m.capacity - m.root.used()
+	return m.capacity - m.root.usedBytes()
 }
 
-// do calls the hook, and then calls run with the lock held and passes it the hook's error.
-func (m *FS) do(op Op, run func(injected error) error) error {
+// runWithHook calls the hook, and then calls run with the lock held and passes it the hook's error.
+func (m *FS) runWithHook(op Op, run func(injected error) error) error {
 	var err error
 	if hook := m.hook.Load(); hook != nil && *hook != nil {
 		err = (*hook)(op)
@@ -113,8 +114,8 @@ func (m *FS) do(op Op, run func(injected error) error) error {
 
 // withEntry calls run with the folder entry for path, unless the hook fails the operation. The parent
 // folder must exist, but the entry need not.
-func (m *FS) withEntry(name, path string, run func(link) error) error {
-	return m.do(Op{Name: name, Path: path}, func(injected error) error {
+func (m *FS) withEntry(name, path string, run func(folderEntry) error) error {
+	return m.runWithHook(Op{Name: name, Path: path}, func(injected error) error {
 		if injected != nil {
 			return injected
 		}
@@ -127,8 +128,8 @@ func (m *FS) withEntry(name, path string, run func(link) error) error {
 }
 
 // withExistingEntry is like withEntry, but fails with ENOENT if nothing exists at path.
-func (m *FS) withExistingEntry(name, path string, run func(link) error) error {
-	return m.withEntry(name, path, func(l link) error {
+func (m *FS) withExistingEntry(name, path string, run func(folderEntry) error) error {
+	return m.withEntry(name, path, func(l folderEntry) error {
 		if l.to == nil {
 			return syscall.ENOENT
 		}
@@ -136,25 +137,25 @@ func (m *FS) withExistingEntry(name, path string, run func(link) error) error {
 	})
 }
 
-func (m *FS) resolve(path string) (link, bool) {
+func (m *FS) resolve(path string) (folderEntry, bool) {
 	if path == "/" {
-		return link{to: m.root}, true
+		return folderEntry{to: m.root}, true
 	}
 	parent, ok := m.resolve(filepath.Dir(path))
 	if !ok || parent.to == nil || parent.to.entries == nil {
-		return link{}, false
+		return folderEntry{}, false
 	}
 	name := filepath.Base(path)
-	return link{dir: parent.to, name: name, to: parent.to.entries[name]}, true
+	return folderEntry{dir: parent.to, name: name, to: parent.to.entries[name]}, true
 }
 
-func (l link) applyTo(entries map[string]*node) {
+func (l folderEntry) applyTo(entries map[string]*node) {
 	if entries[l.name] = l.to; l.to == nil {
 		delete(entries, l.name)
 	}
 }
 
-func (m *FS) apply(c ...link) error {
+func (m *FS) apply(c ...folderEntry) error {
 	for _, l := range c {
 		if l.to != nil && l.dir.entries[l.name] == nil && m.free() <= 0 {
 			return syscall.ENOSPC
@@ -169,7 +170,7 @@ func (m *FS) apply(c ...link) error {
 
 // Open implements vfs.FS.
 func (m *FS) Open(path string, mode vfs.Mode) (f vfs.File, err error) {
-	err = m.withEntry("open", path, func(l link) error {
+	err = m.withEntry("open", path, func(l folderEntry) error {
 		if l.to == nil {
 			if mode != vfs.Create {
 				return syscall.ENOENT
@@ -188,7 +189,7 @@ func (m *FS) Open(path string, mode vfs.Mode) (f vfs.File, err error) {
 
 // Size implements vfs.FS.
 func (m *FS) Size(path string) (size int64, err error) {
-	err = m.withExistingEntry("size", path, func(l link) error {
+	err = m.withExistingEntry("size", path, func(l folderEntry) error {
 		size = int64(len(l.to.data))
 		return nil
 	})
@@ -197,7 +198,7 @@ func (m *FS) Size(path string) (size int64, err error) {
 
 // List implements vfs.FS.
 func (m *FS) List(dir string) (entries []vfs.Entry, err error) {
-	err = m.withExistingEntry("list", dir, func(l link) error {
+	err = m.withExistingEntry("list", dir, func(l folderEntry) error {
 		for _, name := range slices.Sorted(maps.Keys(l.to.entries)) {
 			entries = append(entries, vfs.Entry{Name: name, IsDir: l.to.entries[name].entries != nil})
 		}
@@ -208,27 +209,27 @@ func (m *FS) List(dir string) (entries []vfs.Entry, err error) {
 
 // Mkdir implements vfs.FS.
 func (m *FS) Mkdir(dir string) error {
-	return m.withEntry("mkdir", dir, func(l link) error {
+	return m.withEntry("mkdir", dir, func(l folderEntry) error {
 		if l.to != nil {
 			return syscall.EEXIST
 		}
-		return m.apply(link{l.dir, l.name, newFolder()})
+		return m.apply(folderEntry{l.dir, l.name, newFolder()})
 	})
 }
 
 // Remove implements vfs.FS.
 func (m *FS) Remove(path string) error {
-	return m.withExistingEntry("remove", path, func(l link) error {
+	return m.withExistingEntry("remove", path, func(l folderEntry) error {
 		if len(l.to.entries) > 0 {
 			return syscall.ENOTEMPTY
 		}
-		return m.apply(link{l.dir, l.name, nil})
+		return m.apply(folderEntry{l.dir, l.name, nil})
 	})
 }
 
 // Rename implements vfs.FS.
 func (m *FS) Rename(from, to string) error {
-	return m.withExistingEntry("rename", from, func(l link) error {
+	return m.withExistingEntry("rename", from, func(l folderEntry) error {
 		target, ok := m.resolve(to)
 		if !ok {
 			return syscall.ENOENT
@@ -236,15 +237,15 @@ func (m *FS) Rename(from, to string) error {
 		if target.to != nil && target.to.entries != nil {
 			return syscall.EEXIST
 		}
-		return m.apply(link{l.dir, l.name, nil}, link{target.dir, target.name, l.to})
+		return m.apply(folderEntry{l.dir, l.name, nil}, folderEntry{target.dir, target.name, l.to})
 	})
 }
 
 // SyncDir implements vfs.FS.
 func (m *FS) SyncDir(dir string) error {
-	return m.withExistingEntry("syncdir", dir, func(folder link) error {
-		m.changes = slices.DeleteFunc(m.changes, func(c change) bool {
-			due := slices.ContainsFunc(c, func(l link) bool { return l.dir == folder.to })
+	return m.withExistingEntry("syncdir", dir, func(folder folderEntry) error {
+		m.changes = slices.DeleteFunc(m.changes, func(c folderChange) bool {
+			due := slices.ContainsFunc(c, func(l folderEntry) bool { return l.dir == folder.to })
 			if due {
 				c.persist()
 			}
@@ -256,7 +257,7 @@ func (m *FS) SyncDir(dir string) error {
 
 // FreeBytes implements vfs.FS.
 func (m *FS) FreeBytes(dir string) (free int64, err error) {
-	err = m.withExistingEntry("free", dir, func(link) error {
+	err = m.withExistingEntry("free", dir, func(folderEntry) error {
 		free = m.free()
 		return nil
 	})
