@@ -30,7 +30,7 @@ type Broker struct {
 	Leaders int `json:"leaders"`
 	// The number of partitions of which the broker holds a replica.
 	Replicas int `json:"replicas"`
-	// The highest feature level that it supports; absent while it is down.
+	// The highest feature level that the broker supports; absent while the broker is down.
 	FeatureLevel int `json:"feature_level,omitempty" example:"2"`
 }
 
@@ -43,7 +43,7 @@ type ElectRequest struct {
 
 // Health is the reply of a health check that passed.
 type Health struct {
-	// It is "ok", or "metadata_outdated" if the broker serves nothing because etcd holds older metadata than it has used.
+	// The status is "ok", or "metadata_outdated" if the broker serves nothing because etcd holds older metadata than it has used.
 	Status  string `json:"status" example:"ok"`
 	Version string `json:"version"`
 	// The cause and how to recover, unless the status is "ok".

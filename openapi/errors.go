@@ -29,7 +29,7 @@ type Error struct {
 // Outcome says whether the records that a produce request sent to one partition were stored.
 type Outcome string
 
-// The outcomes.
+// A failed produce request has one of these outcomes for each partition.
 const (
 	OutcomeWritten  Outcome = "written"  // The records are committed.
 	OutcomeRejected Outcome = "rejected" // The records will never be readable.

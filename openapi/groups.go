@@ -13,7 +13,7 @@ const DefaultName = "default"
 // time in RFC 3339 or epoch milliseconds.
 type Origin string
 
-// The origins that are not times.
+// These origins start at each partition's oldest retained record, or after its newest record.
 const (
 	Earliest = "earliest"
 	Latest   = "latest"
@@ -55,7 +55,7 @@ func (o *Offsets) UnmarshalJSON(data []byte) error {
 type PollRequest struct {
 	// A name that no other process in the group uses. Default: "default".
 	Member string `json:"member,omitempty" example:"worker-1"`
-	// The ack of the previous reply. A poll without it replaces any other process that uses the member's name.
+	// The "ack" token from the previous poll's reply, whose records this poll commits. A poll without it replaces any other process that uses the member's name.
 	Ack string `json:"ack,omitempty"`
 	// How long to wait if there is nothing to return. Default: 0s.
 	Wait string `json:"wait,omitempty" example:"30s"`
@@ -96,7 +96,7 @@ type AckRequest struct {
 
 // HeartbeatRequest keeps a member alive.
 type HeartbeatRequest struct {
-	// Default: "default".
+	// The name of the member. Default: "default".
 	Member string `json:"member,omitempty" example:"worker-1"`
 }
 
@@ -123,7 +123,7 @@ type GroupPartition struct {
 	Member *string `json:"member" extensions:"x-nullable"`
 	// The next record that the group reads.
 	CommittedOffset int64 `json:"committed_offset" format:"int64"`
-	// Null without a leader, and just after a leader change.
+	// The offset after the partition's last committed record. Null without a leader, and just after a leader change.
 	EndOffset *int64 `json:"end_offset" format:"int64" extensions:"x-nullable"`
 	// The number of retained records that are not yet committed; null if end_offset is null.
 	Lag *int64 `json:"lag" format:"int64" extensions:"x-nullable"`
@@ -147,9 +147,9 @@ type GroupList struct {
 
 // ResetRequest moves a group's offsets. It needs either "to" or "offsets".
 type ResetRequest struct {
-	// For every partition: earliest, latest, or a time.
+	// Where to move the offset of every partition: earliest, latest, or a time.
 	To Origin `json:"to,omitempty" swaggertype:"string" example:"earliest"`
-	// The next offset to read, by partition; the others stay as they are.
+	// The next offset to read, by partition. Partitions that are not listed keep their offsets.
 	Offsets Offsets `json:"offsets,omitempty" validate:"dive,keys,min=0,endkeys,min=0" swaggertype:"object,integer" extensions:"x-int64-values"`
 	// If true, the reply shows what would change, and nothing is changed.
 	DryRun bool `json:"dry_run,omitempty"`
@@ -164,7 +164,7 @@ type ResetReply struct {
 // OffsetChange is one partition's committed offset before and after a reset.
 type OffsetChange struct {
 	Partition int `json:"partition"`
-	// Null in a group that did not exist.
+	// The committed offset before the reset; null if the group did not exist.
 	Before *int64 `json:"before" format:"int64" extensions:"x-nullable"`
 	After  int64  `json:"after" format:"int64"`
 }

@@ -3,7 +3,7 @@ package openapi
 // Move is the transfer of one replica of a partition from one broker to another.
 type Move struct {
 	Topic string `json:"topic"`
-	// Present if this concerns the log of one of the topic's queues. The partition is then 0.
+	// The name of a queue, if this entry is about that queue's log rather than a partition of the topic. The partition is then 0.
 	Queue     string `json:"queue,omitempty"`
 	Partition int    `json:"partition"`
 	// The broker that loses its replica; null if the move only adds a replica.
@@ -26,7 +26,7 @@ type MoveList struct {
 // LeaderChange is a change of a partition's preferred leader.
 type LeaderChange struct {
 	Topic string `json:"topic"`
-	// Present if this concerns the log of one of the topic's queues. The partition is then 0.
+	// The name of a queue, if this entry is about that queue's log rather than a partition of the topic. The partition is then 0.
 	Queue     string `json:"queue,omitempty"`
 	Partition int    `json:"partition"`
 	From      int    `json:"from" format:"int64"`
@@ -35,7 +35,7 @@ type LeaderChange struct {
 
 // MoveRequest asks for a rebalance or a drain.
 type MoveRequest struct {
-	// Returns the plan and changes nothing.
+	// If true, the reply shows the planned moves, and none is started.
 	DryRun bool `json:"dry_run,omitempty"`
 }
 

@@ -1,6 +1,6 @@
 package openapi
 
-// The values of a queue's ordering.
+// These are the values of a queue's "ordering" setting.
 const (
 	OrderingKey  = "key"
 	OrderingNone = "none"
@@ -9,13 +9,13 @@ const (
 // QueueSettings creates or changes a queue. A PUT gives the fields that are left out their
 // defaults, and a PATCH leaves them as they are. The read-only fields of a Queue are ignored.
 type QueueSettings struct {
-	// How long a worker has for a record, from 1s to 12h. Default: 30s.
+	// How long a worker may hold a record before it is delivered again, from 1s to 12h. Default: 30s.
 	Lease *string `json:"lease,omitzero" binding:"optional" example:"30s"`
 	// After this many failed deliveries a record is dead. 0 means no limit. Default: 20.
 	MaxAttempts *int `json:"max_attempts,omitzero" binding:"optional" example:"20"`
 	// The wait after a record's first failure. It doubles with each failure, and up to 20% is added at random. Default: 1s.
 	BackoffMin *string `json:"backoff_min,omitzero" binding:"optional" example:"1s"`
-	// Where the doubling stops, at most 168h. Default: 5m.
+	// The longest wait between two attempts, at most 168h. Default: 5m.
 	BackoffMax *string `json:"backoff_max,omitzero" binding:"optional" example:"5m"`
 	// With "key", records that have the same key and partition are delivered one at a time, in order.
 	// With "none", no record waits for another. Fixed at creation. Default: "key".
@@ -24,13 +24,13 @@ type QueueSettings struct {
 	Filter *string `json:"filter,omitzero" binding:"optional" example:""`
 	// Where a new queue begins: earliest (default), latest, or a time. An existing queue ignores it.
 	Start Origin `json:"start,omitempty" swaggertype:"string" example:"earliest"`
-	// The most records that are leased at once, up to 1,000,000. Default: 10,000.
+	// The largest number of records that may be leased at once, up to 1,000,000. Default: 10,000.
 	MaxInFlight *int `json:"max_in_flight,omitzero" binding:"optional" example:"10000"`
-	// A paused queue hands out nothing, but still accepts outcomes. Default: false.
+	// A paused queue hands out nothing, but workers can still report on the records that they hold. Default: false.
 	Paused *bool `json:"paused,omitzero" binding:"optional" example:"false"`
 }
 
-// The values of a queue's state.
+// These are the values of the "state" field in a queue's status.
 const (
 	QueueRunning = "running"
 	QueuePaused  = "paused"
@@ -60,19 +60,19 @@ type QueueStatus struct {
 	Owner *int `json:"owner" extensions:"x-nullable"`
 	// The brokers that hold a copy of the queue's log.
 	Replicas []int `json:"replicas"`
-	// Those of them that are in sync.
+	// The brokers whose copy of the queue's log is in sync.
 	ISR []int `json:"isr"`
 	// One of running, paused, stalled (at a limit on open records) and offline. More may be added.
 	State string `json:"state" example:"running"`
 	// Why the queue is offline.
 	Reason string `json:"reason,omitempty"`
-	// Records that are unread, ready, or behind another record with their key.
+	// The number of records that are not yet read, are ready for a worker, or wait for an earlier record with the same key.
 	Backlog *int64 `json:"backlog" format:"int64" extensions:"x-nullable"`
-	// Records that workers hold.
+	// The number of records that are leased to workers.
 	Leased *int64 `json:"leased" format:"int64" extensions:"x-nullable"`
-	// Records that are delayed or wait for their next attempt.
+	// The number of records that are delayed or wait for their next attempt.
 	Waiting *int64 `json:"waiting" format:"int64" extensions:"x-nullable"`
-	// Records that were rejected or have used up their attempts.
+	// The number of records that were rejected or have used up their attempts.
 	Dead *int64 `json:"dead" format:"int64" extensions:"x-nullable"`
 	// Records acknowledged since the queue was created.
 	Done *int64 `json:"done" format:"int64" extensions:"x-nullable"`
@@ -95,22 +95,22 @@ type QueueList struct {
 
 // ReceiveRequest asks a queue for records. Every field is optional.
 type ReceiveRequest struct {
-	// The most records, up to 10,000. Default: 1.
+	// The largest number of records to lease, up to 10,000. Default: 1.
 	Limit *int `json:"limit,omitempty" validate:"omitnil,min=1,max=10000" example:"1"`
-	// The most bytes of records, but at least one record. Default: 4 MiB.
+	// The largest total size of the records. The first record is returned even if it is larger. Default: 4 MiB.
 	MaxBytes *int64 `json:"max_bytes,omitempty" validate:"omitnil,min=1" format:"int64" example:"4194304"`
 	// How long to wait if there is nothing to return. Default: 0s.
 	Wait string `json:"wait,omitempty" example:"30s"`
 	// How long the worker has for these records, from 1s to 12h. Default: the queue's lease.
 	Lease string `json:"lease,omitempty" example:"30s"`
-	// Receipts to acknowledge first.
+	// Receipts of finished records, which are acknowledged before new records are leased.
 	Ack []string `json:"ack,omitempty" validate:"max=10000"`
 }
 
 // ReceiveReply holds the records that are now leased to the caller.
 type ReceiveReply struct {
 	Records []LeasedRecord `json:"records"`
-	// The receipts in the request's ack that were stale.
+	// The receipts in the request's "ack" that had no effect, because their leases were no longer valid.
 	Stale []string `json:"stale,omitempty"`
 	// Partitions that could not be read. Their records are delivered later.
 	Errors []PartitionError `json:"errors,omitempty"`
@@ -121,7 +121,7 @@ type LeasedRecord struct {
 	Record
 	// Names this lease in an ack, retry, release, extend or reject.
 	Receipt string `json:"receipt"`
-	// The number of this delivery, from 1.
+	// How many times the record has been delivered, including this time.
 	Attempt int `json:"attempt"`
 	// When the lease ends, in epoch milliseconds.
 	LeaseExpires int64 `json:"lease_expires" format:"int64"`
@@ -132,23 +132,24 @@ type Receipts struct {
 	Receipts []string `json:"receipts" validate:"required,max=10000"`
 }
 
-// RetryRequest reports that attempts have failed.
+// RetryRequest reports that processing leased records has failed, so the queue should retry
+// them.
 type RetryRequest struct {
 	Receipts []string `json:"receipts" validate:"required,max=10000"`
-	// How long until the records return, up to 168h. Default: the queue's backoff.
+	// How long until the records are delivered again, up to 168h. Default: the queue's backoff.
 	Delay string `json:"delay,omitempty" example:"10s"`
 	// What went wrong. It is cut to 1,024 bytes.
 	Error string `json:"error,omitempty"`
 }
 
-// ExtendRequest asks for more time.
+// ExtendRequest extends leases, so that a worker has more time for their records.
 type ExtendRequest struct {
 	Receipts []string `json:"receipts" validate:"required,max=10000"`
-	// The leases now end this long from now, from 1s to 12h. Default: the queue's lease.
+	// The new length of the leases, counted from this request, from 1s to 12h. Default: the queue's lease.
 	Lease string `json:"lease,omitempty" example:"30s"`
 }
 
-// RejectRequest makes records dead at once.
+// RejectRequest marks leased records as dead at once, so the queue does not retry them.
 type RejectRequest struct {
 	Receipts []string `json:"receipts" validate:"required,max=10000"`
 	// What went wrong. It is cut to 1,024 bytes.
@@ -171,7 +172,7 @@ type QueueRecord struct {
 	Attempt int `json:"attempt"`
 	// The error of the latest failed attempt; null if no attempt has failed.
 	Error *string `json:"error" extensions:"x-nullable"`
-	// When that attempt failed, in epoch milliseconds.
+	// When the latest failed attempt ended, in epoch milliseconds.
 	FailedAt *int64 `json:"failed_at" format:"int64" extensions:"x-nullable"`
 	// For a leased record: when the lease ends, in epoch milliseconds.
 	LeaseExpires int64 `json:"lease_expires,omitempty" format:"int64"`
@@ -179,9 +180,10 @@ type QueueRecord struct {
 	Due int64 `json:"due,omitempty" format:"int64"`
 }
 
-// DeadSelection picks dead records. It needs either "records" or "all".
+// DeadSelection picks the dead records to redrive or discard. It needs either "records" or
+// "all".
 type DeadSelection struct {
-	// Records that are not dead are left alone.
+	// The partition and offset of each record. Listed records that are not dead are ignored.
 	Records []RecordPosition `json:"records,omitempty" validate:"max=10000"`
 	All     bool             `json:"all,omitempty"`
 }

@@ -10,7 +10,7 @@ import (
 type Record struct {
 	Partition int   `json:"partition"`
 	Offset    int64 `json:"offset" format:"int64"`
-	// Epoch milliseconds.
+	// The record's timestamp, in epoch milliseconds.
 	Timestamp int64 `json:"timestamp" format:"int64"`
 	// The time, in epoch milliseconds, before which queues do not deliver the record. For a record produced with a delay, it is the time of append plus the delay. Omitted if the record has no delivery time.
 	DeliverAt *int64 `json:"deliver_at,omitempty" format:"int64"`
@@ -27,16 +27,16 @@ type Record struct {
 type NewRecord struct {
 	// The partition to store the record in. If it is omitted, the key picks the partition.
 	Partition *int `json:"partition,omitempty"`
-	// Epoch milliseconds, or an RFC 3339 string. Default: the time of append.
+	// The record's timestamp, as epoch milliseconds or an RFC 3339 string. Default: the time of append.
 	Timestamp *int64 `json:"timestamp,omitempty" format:"int64"`
 	// Queues hold the record for this long after it is appended, for example "30s". At most half of the topic's retention. Not allowed together with deliver_at.
 	Delay string `json:"delay,omitempty"`
 	// Queues hold the record until this time, given as epoch milliseconds or an RFC 3339 string. A time in the past means now. At most half of the topic's retention from now.
 	DeliverAt *int64 `json:"deliver_at,omitempty" format:"int64"`
-	// A string. A number is also accepted, and is stored as a string of its digits.
+	// The record's key, as a string. A number is also accepted, and is stored as a string of its digits.
 	Key       *string `json:"key,omitempty"`
 	KeyBase64 []byte  `json:"key_base64,omitzero" binding:"optional" swaggertype:"string" format:"byte"`
-	// Any JSON, null included.
+	// The record's value, which may be any JSON value, including null.
 	Value       json.RawMessage   `json:"value,omitempty" swaggertype:"object" extensions:"x-any"`
 	ValueBase64 []byte            `json:"value_base64,omitzero" binding:"optional" swaggertype:"string" format:"byte"`
 	Headers     map[string]string `json:"headers,omitempty"`
@@ -74,7 +74,7 @@ type RecordPosition struct {
 
 // SkippedLine identifies a value that was skipped because it was invalid or too large.
 type SkippedLine struct {
-	// The line on which it starts, counted from 1.
+	// The line of the request body on which the value starts, counted from 1.
 	Line int         `json:"line"`
 	Code apierr.Code `json:"code"`
 }

@@ -15,11 +15,11 @@ type Topic struct {
 	MinInSync int `json:"min_in_sync"`
 	// How long a record is kept after it was appended: a duration, or "forever".
 	Retention string `json:"retention" example:"168h"`
-	// Bytes kept in each partition; 0 is no limit.
+	// The size above which a partition's oldest segments are deleted; 0 means no limit.
 	RetentionBytes int64 `json:"retention_bytes" format:"int64"`
 	// Size at which a partition starts a new segment file.
 	SegmentBytes int64 `json:"segment_bytes" format:"int64"`
-	// Largest record: key, value and headers together.
+	// The largest size of one record in bytes, counting its key, value and headers.
 	MaxRecordBytes int `json:"max_record_bytes"`
 }
 
@@ -34,17 +34,17 @@ type TopicSettings struct {
 	MinInSync *int `json:"min_in_sync,omitempty" example:"1"`
 	// How long a record is kept after it was appended: a duration, or "forever".
 	Retention *string `json:"retention,omitempty" example:"168h"`
-	// Bytes kept in each partition; 0 is no limit.
+	// The size above which a partition's oldest segments are deleted; 0 means no limit.
 	RetentionBytes *int64 `json:"retention_bytes,omitempty" format:"int64"`
 	// Size at which a partition starts a new segment file; at least 4096.
 	SegmentBytes *int64 `json:"segment_bytes,omitempty" format:"int64" example:"268435456"`
-	// Largest record: key, value and headers together.
+	// The largest size of one record in bytes, counting its key, value and headers.
 	MaxRecordBytes *int `json:"max_record_bytes,omitempty" example:"1048576"`
 }
 
 // NewTopic asks for a topic to be created.
 type NewTopic struct {
-	// 1 to 200 of A-Z a-z 0-9 . _ - starting with a letter or digit.
+	// The topic's name: 1 to 200 characters from A-Z a-z 0-9 . _ - that start with a letter or digit.
 	Name string `json:"name" validate:"required" example:"orders"`
 	TopicSettings
 }
@@ -82,10 +82,10 @@ type PartitionList struct {
 
 // Segment is one file of a partition's log.
 type Segment struct {
-	// Offset of its first record.
+	// The offset of the segment's first record.
 	BaseOffset int64 `json:"base_offset" format:"int64"`
 	SizeBytes  int64 `json:"size_bytes" format:"int64"`
-	// Time of its last append, in epoch milliseconds.
+	// The time of the last append to the segment, in epoch milliseconds.
 	LastAppend int64 `json:"last_append" format:"int64"`
 }
 

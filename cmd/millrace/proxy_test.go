@@ -100,27 +100,8 @@ func TestAnExportThatIsCutOffBehindNginxFails(t *testing.T) {
 		t.Run(name, test)
 	}
 
-	consumeThrough := func(t *testing.T, proxy string) {
-		whole, err := exec.CommandContext(ctx, millraceBinary(t), "consume", "orders", "--url", proxy).Output()
-		if lines := strings.Count(string(whole), "\n"); err != nil || lines != headRecords+fillerRecords+1 {
-			t.Fatalf("a whole export gave %d lines and %v", lines, err)
-		}
-		consume := exec.CommandContext(ctx, millraceBinary(t), "consume", "orders", "--filter", slowFilter, "--url", proxy)
-		var stderr strings.Builder
-		consume.Stderr = &stderr
-		stdout, err := consume.StdoutPipe()
-		must(t, err)
-		must(t, consume.Start())
-		lines := 0
-		for scanner := bufio.NewScanner(stdout); scanner.Scan(); lines++ {
-			broker.Kill()
-		}
-		if err := consume.Wait(); err == nil || !strings.Contains(stderr.String(), "cut short") {
-			t.Errorf("after %d of %d records: got exit error %v and message %q", lines, headRecords+1, err, &stderr)
-		}
-	}
-	run("consume with gzip", func(t *testing.T) { consumeThrough(t, proxy) })
-	run("consume without gzip", func(t *testing.T) { consumeThrough(t, proxy+"/plain") })
+	run("consume with gzip", func(t *testing.T) { checkConsumeReportsCut(ctx, t, broker, proxy) })
+	run("consume without gzip", func(t *testing.T) { checkConsumeReportsCut(ctx, t, broker, proxy+"/plain") })
 
 	for name, transport := range map[string]*http.Transport{"client with gzip": {}, "client without gzip": {DisableCompression: true}} {
 		run(name, func(t *testing.T) {
@@ -169,4 +150,27 @@ func TestAnExportThatIsCutOffBehindNginxFails(t *testing.T) {
 			t.Error("the command took a cut export for a whole one")
 		}
 	})
+}
+
+// checkConsumeReportsCut checks that "millrace consume" exports every record through the proxy,
+// and that it fails if the broker is killed during the export.
+func checkConsumeReportsCut(ctx context.Context, t *testing.T, broker *testbed.Broker, proxy string) {
+	t.Helper()
+	whole, err := exec.CommandContext(ctx, millraceBinary(t), "consume", "orders", "--url", proxy).Output()
+	if lines := strings.Count(string(whole), "\n"); err != nil || lines != headRecords+fillerRecords+1 {
+		t.Fatalf("a whole export gave %d lines and %v", lines, err)
+	}
+	consume := exec.CommandContext(ctx, millraceBinary(t), "consume", "orders", "--filter", slowFilter, "--url", proxy)
+	var stderr strings.Builder
+	consume.Stderr = &stderr
+	stdout, err := consume.StdoutPipe()
+	must(t, err)
+	must(t, consume.Start())
+	lines := 0
+	for scanner := bufio.NewScanner(stdout); scanner.Scan(); lines++ {
+		broker.Kill()
+	}
+	if err := consume.Wait(); err == nil || !strings.Contains(stderr.String(), "cut short") {
+		t.Errorf("after %d of %d records: got exit error %v and message %q", lines, headRecords+1, err, &stderr)
+	}
 }

@@ -11,7 +11,7 @@ import (
 // Code names a kind of failure. Codes are part of the API and never change.
 type Code string
 
-// The error codes.
+// These are all the codes that an error reply can have.
 const (
 	InvalidRequest       Code = "invalid_request"
 	InvalidFilter        Code = "invalid_filter"

@@ -14,12 +14,12 @@ func (c *Client) CreateTopic(ctx context.Context, name string, s openapi.TopicSe
 
 // Topic returns a topic's settings.
 func (c *Client) Topic(ctx context.Context, name string) (openapi.Topic, error) {
-	return call[openapi.Topic](ctx, c, get(topicPath(name), nil))
+	return call[openapi.Topic](ctx, c, newGetRequest(topicPath(name), nil))
 }
 
 // Topics lists every topic, sorted by name.
 func (c *Client) Topics(ctx context.Context) ([]openapi.Topic, error) {
-	return list(ctx, c, "/v1/topics", func(page openapi.TopicList) ([]openapi.Topic, string) {
+	return listAllPages(ctx, c, "/v1/topics", func(page openapi.TopicList) ([]openapi.Topic, string) {
 		return page.Topics, page.Next
 	})
 }
@@ -37,12 +37,12 @@ func (c *Client) DeleteTopic(ctx context.Context, name string) error {
 
 // Partition returns a partition's leader, replicas, offsets and size.
 func (c *Client) Partition(ctx context.Context, topic string, partition int) (openapi.Partition, error) {
-	return call[openapi.Partition](ctx, c, get(partitionPath(topic, partition), nil))
+	return call[openapi.Partition](ctx, c, newGetRequest(partitionPath(topic, partition), nil))
 }
 
 // Partitions lists all of a topic's partitions, sorted by number.
 func (c *Client) Partitions(ctx context.Context, topic string) ([]openapi.Partition, error) {
-	return list(ctx, c, topicPath(topic)+"/partitions", func(page openapi.PartitionList) ([]openapi.Partition, string) {
+	return listAllPages(ctx, c, topicPath(topic)+"/partitions", func(page openapi.PartitionList) ([]openapi.Partition, string) {
 		return page.Partitions, page.Next
 	})
 }
@@ -50,7 +50,7 @@ func (c *Client) Partitions(ctx context.Context, topic string) ([]openapi.Partit
 // Segments lists the files of the leader's copy of a partition, oldest first.
 func (c *Client) Segments(ctx context.Context, topic string, partition int) ([]openapi.Segment, error) {
 	path := partitionPath(topic, partition) + "/segments"
-	return list(ctx, c, path, func(page openapi.SegmentList) ([]openapi.Segment, string) {
+	return listAllPages(ctx, c, path, func(page openapi.SegmentList) ([]openapi.Segment, string) {
 		return page.Segments, page.Next
 	})
 }
@@ -62,7 +62,7 @@ func (c *Client) ElectLeader(ctx context.Context, topic string, partition int, e
 
 // Cluster describes the brokers and the health of the partitions.
 func (c *Client) Cluster(ctx context.Context) (openapi.Cluster, error) {
-	return call[openapi.Cluster](ctx, c, get("/v1/cluster", nil))
+	return call[openapi.Cluster](ctx, c, newGetRequest("/v1/cluster", nil))
 }
 
 // Ready returns nil if the broker at the first URL is serving. With inSync, that broker's
@@ -70,21 +70,21 @@ func (c *Client) Cluster(ctx context.Context) (openapi.Cluster, error) {
 func (c *Client) Ready(ctx context.Context, inSync bool) error {
 	ctx, cancel := context.WithTimeout(ctx, replyTimeoutMargin)
 	defer cancel()
-	query := params{}
+	query := queryParams{}
 	setNonZero(query, "in_sync", inSync)
-	resp, err := c.open(ctx, c.urls[0], get("/readyz", query))
+	resp, err := c.sendOnce(ctx, c.urls[0], newGetRequest("/readyz", query))
 	if err != nil {
 		return err
 	}
 	return resp.Body.Close()
 }
 
-// list fetches every page of a collection and returns all the items. An empty collection gives
+// listAllPages fetches every page of a collection and returns all the items. An empty collection gives
 // an empty slice, not nil.
-func list[Page, Item any](ctx context.Context, c *Client, path string, split func(Page) (items []Item, next string)) ([]Item, error) {
-	all, query := []Item{}, params{}
+func listAllPages[Page, Item any](ctx context.Context, c *Client, path string, split func(Page) (items []Item, next string)) ([]Item, error) {
+	all, query := []Item{}, queryParams{}
 	for {
-		page, err := call[Page](ctx, c, get(path, query))
+		page, err := call[Page](ctx, c, newGetRequest(path, query))
 		if err != nil {
 			return nil, err
 		}

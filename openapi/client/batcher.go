@@ -11,34 +11,36 @@ import (
 
 var errStaleReceipt = &Error{Code: apierr.StaleReceipt, Message: "the lease has ended, or the queue was reset"}
 
-// batcher sends the receipts of concurrent callers in one request. It never waits for a batch to
+// receiptBatcher sends the receipts of concurrent callers in one request. It never waits for a batch to
 // fill: a request carries the receipts that arrived while the previous one was in flight.
-type batcher struct {
-	calls chan batchedCall
-	// stop cancels the request in flight and waits for it. No call of do may be running.
+type receiptBatcher struct {
+	calls chan pendingReceipt
+	// stop cancels the request in flight and waits for it to end. It must not be called while a
+	// call of sendReceipt is running.
 	stop func()
 }
 
-type batchedCall struct {
+type pendingReceipt struct {
 	receipt string
 	result  chan error
 }
 
-func startBatcher(ctx context.Context, send func(ctx context.Context, receipts []string) error) *batcher {
+func startReceiptBatcher(ctx context.Context, send func(ctx context.Context, receipts []string) error) *receiptBatcher {
 	ctx, cancel := context.WithCancel(ctx)
-	calls := make(chan batchedCall)
+	calls := make(chan pendingReceipt)
 	var sender sync.WaitGroup
 	sender.Go(func() {
 		for first := range calls {
-			sendBatch(ctx, appendWaiting([]batchedCall{first}, calls), send)
+			sendReceiptBatch(ctx, appendPendingReceipts([]pendingReceipt{first}, calls), send)
 		}
 	})
-	return &batcher{calls: calls, stop: func() { cancel(); close(calls); sender.Wait() }}
+	return &receiptBatcher{calls: calls, stop: func() { cancel(); close(calls); sender.Wait() }}
 }
 
-// do sends a receipt and returns its result. Another caller's stale receipt is not an error.
-func (b *batcher) do(ctx context.Context, receipt string) error {
-	call := batchedCall{receipt: receipt, result: make(chan error, 1)}
+// sendReceipt sends a receipt in the next batch and waits for the reply. If only other receipts in that
+// batch were stale, it returns nil.
+func (b *receiptBatcher) sendReceipt(ctx context.Context, receipt string) error {
+	call := pendingReceipt{receipt: receipt, result: make(chan error, 1)}
 	select {
 	case b.calls <- call:
 	case <-ctx.Done():
@@ -52,8 +54,8 @@ func (b *batcher) do(ctx context.Context, receipt string) error {
 	}
 }
 
-// appendWaiting adds the calls that are already waiting to a batch.
-func appendWaiting(batch []batchedCall, calls <-chan batchedCall) []batchedCall {
+// appendPendingReceipts adds the calls that are already waiting to a batch.
+func appendPendingReceipts(batch []pendingReceipt, calls <-chan pendingReceipt) []pendingReceipt {
 	for len(batch) < maxReceipts {
 		select {
 		case call, open := <-calls:
@@ -68,7 +70,7 @@ func appendWaiting(batch []batchedCall, calls <-chan batchedCall) []batchedCall 
 	return batch
 }
 
-func sendBatch(ctx context.Context, batch []batchedCall, send func(context.Context, []string) error) {
+func sendReceiptBatch(ctx context.Context, batch []pendingReceipt, send func(context.Context, []string) error) {
 	receipts := make([]string, len(batch))
 	for i, call := range batch {
 		receipts[i] = call.receipt

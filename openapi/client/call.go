@@ -34,20 +34,20 @@ var (
 	decodeOptions = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 )
 
-// request is one call, which may take several attempts.
+// request describes one API call, which may take several attempts.
 type request struct {
 	method, path   string
-	query          params
+	query          queryParams
 	contentType    string
 	body           []byte
 	idempotencyKey string
 	endMarker      bool          // asks the broker to mark the end of an NDJSON stream
 	idempotent     bool          // safe to repeat even without an idempotency key
 	brokerWait     time.Duration // how long the broker may wait before it answers
-	replyTimeout   time.Duration // replaces replyTimeoutMargin unless it is 0
+	replyTimeout   time.Duration // the time allowed for a reply beyond brokerWait; 0 means replyTimeoutMargin
 }
 
-func get(path string, query params) request {
+func newGetRequest(path string, query queryParams) request {
 	return request{method: http.MethodGet, path: path, query: query}
 }
 
@@ -59,9 +59,9 @@ func (r request) safeToRetry() bool {
 // idempotency key to be safe to repeat.
 func (r request) isProduce() bool { return r.idempotencyKey != "" && !r.idempotent }
 
-// encode returns the JSON of document. It uses encoding/json without HTML escaping, which
+// encodeJSON returns the JSON of document. It uses encoding/json without HTML escaping, which
 // leaves the escapes in raw values unchanged and does not omit the values null, "" and {}.
-func encode(document any) ([]byte, error) {
+func encodeJSON(document any) ([]byte, error) {
 	var body bytes.Buffer
 	encoder := jsonv1.NewEncoder(&body)
 	encoder.SetEscapeHTML(false)
@@ -77,7 +77,7 @@ func sendJSON[Reply any](ctx context.Context, c *Client, method, path string, do
 // callJSON is like call, with document as the request's body.
 func callJSON[Reply any](ctx context.Context, c *Client, r request, document any) (reply Reply, err error) {
 	r.contentType = "application/json"
-	if r.body, err = encode(document); err != nil {
+	if r.body, err = encodeJSON(document); err != nil {
 		return reply, err
 	}
 	return call[Reply](ctx, c, r)
@@ -88,11 +88,11 @@ func call[Reply any](ctx context.Context, c *Client, r request) (reply Reply, er
 	err = c.retry(ctx, r, func(base string) error {
 		ctx, cancel := context.WithTimeout(ctx, r.brokerWait+cmp.Or(r.replyTimeout, replyTimeoutMargin))
 		defer cancel()
-		resp, err := c.open(ctx, base, r)
+		resp, err := c.sendOnce(ctx, base, r)
 		if err != nil {
 			return err
 		}
-		defer resp.Body.Close() //nolint:errcheck // only read from
+		defer resp.Body.Close() //nolint:errcheck // a failed close cannot lose data that was only read
 		body, err := io.ReadAll(resp.Body)
 		if err != nil {
 			return fmt.Errorf("%w: %w", errTruncatedReply, err)
@@ -113,9 +113,9 @@ func call[Reply any](ctx context.Context, c *Client, r request) (reply Reply, er
 	return reply, err
 }
 
-// open makes one attempt at one broker, and returns the response if its status
+// sendOnce makes one attempt at one broker, and returns the response if its status
 // is a success. The caller must close the response's body.
-func (c *Client) open(ctx context.Context, base string, r request) (*http.Response, error) {
+func (c *Client) sendOnce(ctx context.Context, base string, r request) (*http.Response, error) {
 	req, err := http.NewRequestWithContext(ctx, r.method, base+r.path, bytes.NewReader(r.body))
 	if err != nil {
 		return nil, err
@@ -142,8 +142,8 @@ func (c *Client) open(ctx context.Context, base string, r request) (*http.Respon
 		return nil, err
 	}
 	if resp.StatusCode >= http.StatusMultipleChoices {
-		defer resp.Body.Close() //nolint:errcheck // only read from
-		return nil, readError(resp)
+		defer resp.Body.Close() //nolint:errcheck // a failed close cannot lose data that was only read
+		return nil, errorFromResponse(resp)
 	}
 	return resp, nil
 }

@@ -51,7 +51,7 @@ type Client struct {
 	retryFor time.Duration
 	http     *http.Client
 
-	current      atomic.Int64 // index into urls
+	current      atomic.Int64 // the index in urls of the broker that calls try first
 	hasConnected atomic.Bool  // whether any URL has ever accepted a connection
 }
 
@@ -77,7 +77,7 @@ func New(c Config) (*Client, error) {
 	urls := make([]string, len(c.URLs))
 	for i, raw := range c.URLs {
 		var err error
-		if urls[i], err = baseURL(raw); err != nil {
+		if urls[i], err = parseBrokerURL(raw); err != nil {
 			return nil, err
 		}
 	}
@@ -89,9 +89,9 @@ func New(c Config) (*Client, error) {
 	}, nil
 }
 
-// baseURL validates a broker's URL and removes any trailing slash. Its errors do not quote a
+// parseBrokerURL validates a broker's URL and removes any trailing slash. Its errors do not quote a
 // URL that may contain a secret.
-func baseURL(raw string) (string, error) {
+func parseBrokerURL(raw string) (string, error) {
 	u, err := url.Parse(strings.TrimSpace(raw))
 	if err == nil && u.Host != "" && u.RawQuery == "" && (u.Scheme == "http" || u.Scheme == "https") {
 		// A user name without a password is refused. It may be a token, and net/http hides
@@ -114,11 +114,11 @@ func partitionPath(topic string, partition int) string {
 	return fmt.Sprintf("%s/partitions/%d", topicPath(topic), partition)
 }
 
-// params are query parameters.
-type params url.Values
+// queryParams holds the query parameters of a request's URL.
+type queryParams url.Values
 
 // setNonZero sets a parameter unless value is zero, in which case the broker uses its default.
-func setNonZero[T comparable](p params, name string, value T) {
+func setNonZero[T comparable](p queryParams, name string, value T) {
 	var zero T
 	if value != zero {
 		p[name] = []string{fmt.Sprint(value)}
@@ -126,7 +126,7 @@ func setNonZero[T comparable](p params, name string, value T) {
 }
 
 // setOptional sets a parameter unless value is nil. Use it when zero is a meaningful value.
-func setOptional[T any](p params, name string, value *T) {
+func setOptional[T any](p queryParams, name string, value *T) {
 	if value != nil {
 		p[name] = []string{fmt.Sprint(*value)}
 	}

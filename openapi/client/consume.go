@@ -50,18 +50,18 @@ func (c *Client) Consume(ctx context.Context, topic, group string, o ConsumeOpti
 	o.Member = cmp.Or(o.Member, "member-"+rand.Text()[:12])
 	o.BatchRecords = cmp.Or(o.BatchRecords, defaultBatchRecords)
 	o.SessionTimeout = cmp.Or(o.SessionTimeout, defaultSessionTimeout)
-	m := &member{client: c, topic: topic, group: group, ConsumeOptions: o}
-	err := m.run(ctx, handle)
+	m := &groupConsumer{client: c, topic: topic, group: group, ConsumeOptions: o}
+	err := m.pollLoop(ctx, handle)
 	if apierr.Is(err, apierr.MemberReplaced) { // leaving would remove the process that now uses this name
 		return err
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
 	defer cancel()
-	return cmp.Or(err, m.leave(ctx))
+	return cmp.Or(err, m.ackAndLeave(ctx))
 }
 
-// member holds the state of one call of Consume.
-type member struct {
+// groupConsumer holds the state of one call of Consume.
+type groupConsumer struct {
 	ConsumeOptions
 	client       *Client
 	topic, group string
@@ -70,9 +70,9 @@ type member struct {
 	handled int
 }
 
-func (m *member) run(ctx context.Context, handle func(openapi.PollReply) error) error {
+func (m *groupConsumer) pollLoop(ctx context.Context, handle func(openapi.PollReply) error) error {
 	for m.Limit == 0 || m.handled < m.Limit {
-		reply, err := m.client.Poll(ctx, m.topic, m.group, m.nextPoll())
+		reply, err := m.client.Poll(ctx, m.topic, m.group, m.nextPollRequest())
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // the end of ctx is the ordinary way to stop
 		} else if err != nil {
@@ -92,7 +92,7 @@ func (m *member) run(ctx context.Context, handle func(openapi.PollReply) error) 
 	return nil
 }
 
-func (m *member) nextPoll() openapi.PollRequest {
+func (m *groupConsumer) nextPollRequest() openapi.PollRequest {
 	p := openapi.PollRequest{Member: m.Member, Ack: m.ack, Start: m.Start, Limit: &m.BatchRecords, SessionTimeout: m.SessionTimeout.String()}
 	if m.Limit > 0 {
 		p.Limit = new(min(m.BatchRecords, m.Limit-m.handled))
@@ -105,7 +105,7 @@ func (m *member) nextPoll() openapi.PollRequest {
 
 // startHeartbeats sends heartbeats until stop is called. It continues after ctx ends, because
 // the member must keep its partitions until it has acknowledged the current records.
-func (m *member) startHeartbeats(ctx context.Context) (stop func()) {
+func (m *groupConsumer) startHeartbeats(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var heartbeats sync.WaitGroup
 	heartbeats.Go(func() {
@@ -116,7 +116,7 @@ func (m *member) startHeartbeats(ctx context.Context) (stop func()) {
 	return func() { cancel(); heartbeats.Wait() }
 }
 
-func (m *member) leave(ctx context.Context) error {
+func (m *groupConsumer) ackAndLeave(ctx context.Context) error {
 	var ackErr error
 	if m.ack != "" {
 		switch ackErr = m.client.Ack(ctx, m.topic, m.group, openapi.AckRequest{Ack: m.ack}); {

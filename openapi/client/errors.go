@@ -47,8 +47,8 @@ func (e *nonBrokerError) Error() string {
 	return text
 }
 
-// readError turns a reply with an error status into an error.
-func readError(resp *http.Response) error {
+// errorFromResponse turns a reply with an error status into an error.
+func errorFromResponse(resp *http.Response) error {
 	const maxErrorBytes = 1 << 20
 	body, err := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
 	if err != nil {

@@ -55,8 +55,8 @@ type Query struct {
 	Wait time.Duration
 }
 
-func (q Query) request(topic string, partition *int) request {
-	query := params{}
+func (q Query) fetchRequest(topic string, partition *int) request {
+	query := queryParams{}
 	setNonZero(query, q.Start.param, q.Start.value)
 	setNonZero(query, "filter", q.Filter)
 	setNonZero(query, "limit", q.Limit)
@@ -67,18 +67,18 @@ func (q Query) request(topic string, partition *int) request {
 			setOptional(query, name, new(t.UnixMilli()))
 		}
 	}
-	r := get(recordsPath(topic, partition), query)
+	r := newGetRequest(recordsPath(topic, partition), query)
 	r.brokerWait = q.Wait
 	return r
 }
 
 // FetchPartition reads committed records of one partition.
 func (c *Client) FetchPartition(ctx context.Context, topic string, partition int, q Query) (openapi.PartitionRecords, error) {
-	return call[openapi.PartitionRecords](ctx, c, q.request(topic, &partition))
+	return call[openapi.PartitionRecords](ctx, c, q.fetchRequest(topic, &partition))
 }
 
 // FetchTopic reads committed records from all partitions in turn. Each partition's records are
 // in order.
 func (c *Client) FetchTopic(ctx context.Context, topic string, q Query) (openapi.TopicRecords, error) {
-	return call[openapi.TopicRecords](ctx, c, q.request(topic, nil))
+	return call[openapi.TopicRecords](ctx, c, q.fetchRequest(topic, nil))
 }

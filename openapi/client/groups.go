@@ -42,7 +42,7 @@ func (c *Client) LeaveGroup(ctx context.Context, topic, group, member string) er
 
 // Group describes a group's members, offsets and lag.
 func (c *Client) Group(ctx context.Context, topic, group string) (openapi.Group, error) {
-	return call[openapi.Group](ctx, c, get(groupPath(topic, group), nil))
+	return call[openapi.Group](ctx, c, newGetRequest(groupPath(topic, group), nil))
 }
 
 // Groups lists a topic's groups or, if topic is "", those of all topics.
@@ -51,7 +51,7 @@ func (c *Client) Groups(ctx context.Context, topic string) ([]openapi.GroupSumma
 	if topic != "" {
 		path = topicPath(topic) + "/groups"
 	}
-	return list(ctx, c, path, func(page openapi.GroupList) ([]openapi.GroupSummary, string) {
+	return listAllPages(ctx, c, path, func(page openapi.GroupList) ([]openapi.GroupSummary, string) {
 		return page.Groups, page.Next
 	})
 }

@@ -37,27 +37,28 @@ type ProduceOptions struct {
 // Format says how a body of bare values is split into records.
 type Format string
 
-// The formats. Each value is the Content-Type that the request is sent with.
+// Each format's value is the Content-Type that the request is sent with.
 const (
-	// FormatJSON is one record for each top-level value or, if the body is a single
+	// FormatJSON makes one record for each top-level value or, if the body is a single
 	// array, for each element.
 	FormatJSON Format = "application/json"
-	// FormatNDJSON is one record for each top-level value, arrays included.
+	// FormatNDJSON makes one record for each top-level value, arrays included.
 	FormatNDJSON Format = ndjson
-	// FormatLines is one string for each line that is not empty.
+	// FormatLines makes a record with a string value for each line that is not empty.
 	FormatLines Format = "text/plain"
-	// FormatBinary is one record, byte for byte.
+	// FormatBinary stores the whole body as one record, byte for byte.
 	FormatBinary Format = "application/octet-stream"
 )
 
 // ValuesOptions say how bare values become records. The zero value is valid.
 type ValuesOptions struct {
 	ProduceOptions
-	// Format defaults to FormatJSON.
+	// Format says how the body is split into records. The default is FormatJSON.
 	Format Format
-	// Key is every record's key.
+	// Key, if it is set, becomes the key of every record.
 	Key *string
-	// KeyField and TimestampField are paths into each value, such as "user.id".
+	// KeyField and TimestampField name the fields of each value that supply the record's key and
+	// timestamp. Each is a path such as "user.id".
 	KeyField, TimestampField string
 	// SkipInvalid stores the valid values and lists the invalid ones in the reply.
 	SkipInvalid bool
@@ -69,23 +70,23 @@ func (c *Client) Produce(ctx context.Context, topic string, records []openapi.Ne
 	if records == nil {
 		records = []openapi.NewRecord{}
 	}
-	body, err := encode(openapi.ProduceRequest{Records: records})
+	body, err := encodeJSON(openapi.ProduceRequest{Records: records})
 	if err != nil {
 		return openapi.ProduceReply{}, err
 	}
-	return c.produce(ctx, request{path: recordsPath(topic, o.Partition), query: params{}, contentType: string(FormatJSON), body: body}, o)
+	return c.produce(ctx, request{path: recordsPath(topic, o.Partition), query: queryParams{}, contentType: string(FormatJSON), body: body}, o)
 }
 
 // ProduceNDJSON is like Produce for records that are already encoded as NDJSON, such as an
 // export.
 func (c *Client) ProduceNDJSON(ctx context.Context, topic string, body []byte, o ProduceOptions) (openapi.ProduceReply, error) {
-	return c.produce(ctx, request{path: recordsPath(topic, o.Partition), query: params{}, contentType: ndjson, body: body}, o)
+	return c.produce(ctx, request{path: recordsPath(topic, o.Partition), query: queryParams{}, contentType: ndjson, body: body}, o)
 }
 
 // ProduceValues is like Produce for a body that holds only values, without the other fields of
 // a record.
 func (c *Client) ProduceValues(ctx context.Context, topic string, body []byte, o ValuesOptions) (openapi.ProduceReply, error) {
-	query := params{}
+	query := queryParams{}
 	setOptional(query, "partition", o.Partition)
 	setOptional(query, "key", o.Key)
 	setNonZero(query, "key_field", o.KeyField)

@@ -15,7 +15,7 @@ func queuePath(topic, queue string) string {
 // CreateQueue creates a work queue. If the topic already has a queue with this name, the error
 // has the code apierr.QueueExists and the queue is not changed.
 func (c *Client) CreateQueue(ctx context.Context, topic, queue string, s openapi.QueueSettings) (openapi.Queue, error) {
-	r := request{method: http.MethodPut, path: queuePath(topic, queue), query: params{"create_only": {"true"}}}
+	r := request{method: http.MethodPut, path: queuePath(topic, queue), query: queryParams{"create_only": {"true"}}}
 	return callJSON[openapi.Queue](ctx, c, r, s)
 }
 
@@ -32,7 +32,7 @@ func (c *Client) AlterQueue(ctx context.Context, topic, queue string, s openapi.
 
 // Queue returns a queue's settings and counts.
 func (c *Client) Queue(ctx context.Context, topic, queue string) (openapi.Queue, error) {
-	return call[openapi.Queue](ctx, c, get(queuePath(topic, queue), nil))
+	return call[openapi.Queue](ctx, c, newGetRequest(queuePath(topic, queue), nil))
 }
 
 // Queues lists a topic's queues or, if topic is "", those of all topics.
@@ -41,7 +41,7 @@ func (c *Client) Queues(ctx context.Context, topic string) ([]openapi.Queue, err
 	if topic != "" {
 		path = topicPath(topic) + "/queues"
 	}
-	return list(ctx, c, path, func(page openapi.QueueList) ([]openapi.Queue, string) { return page.Queues, page.Next })
+	return listAllPages(ctx, c, path, func(page openapi.QueueList) ([]openapi.Queue, string) { return page.Queues, page.Next })
 }
 
 // DeleteQueue deletes a queue. The records stay in the topic.
@@ -53,21 +53,21 @@ func (c *Client) DeleteQueue(ctx context.Context, topic, queue string) error {
 // QueueRecordsQuery selects a page of a queue's records. The zero value selects the first page
 // of dead records.
 type QueueRecordsQuery struct {
-	// State is "dead", "leased" or "waiting".
+	// State selects the records to list: "dead" (the default), "leased" or "waiting".
 	State string
 	// Limit is the largest number of records in the page. The default is 1,000.
 	Limit int
-	// After is the previous page's Next.
+	// After continues a listing. Set it to the Next field of the previous page.
 	After string
 }
 
 // QueueRecords returns one page of a queue's dead, leased or waiting records.
 func (c *Client) QueueRecords(ctx context.Context, topic, queue string, q QueueRecordsQuery) (openapi.QueueRecordList, error) {
-	query := params{}
+	query := queryParams{}
 	setNonZero(query, "state", q.State)
 	setNonZero(query, "limit", q.Limit)
 	setNonZero(query, "after", q.After)
-	return call[openapi.QueueRecordList](ctx, c, get(queuePath(topic, queue)+"/records", query))
+	return call[openapi.QueueRecordList](ctx, c, newGetRequest(queuePath(topic, queue)+"/records", query))
 }
 
 // Redrive makes dead records ready again with no attempts used, and returns how many there were.
@@ -82,8 +82,8 @@ func (c *Client) Discard(ctx context.Context, topic, queue string, s openapi.Dea
 	return reply.Count, err
 }
 
-// ResetQueue moves a queue's offsets. In each partition that it moves, the queue forgets its
-// open records, dead ones included, and their receipts become stale.
+// ResetQueue changes the offsets from which a queue reads. In each partition that is reset, the
+// queue forgets its unfinished and dead records, and their receipts become stale.
 func (c *Client) ResetQueue(ctx context.Context, topic, queue string, r openapi.ResetRequest) (openapi.ResetReply, error) {
 	return sendJSON[openapi.ResetReply](ctx, c, http.MethodPut, queuePath(topic, queue)+"/offsets", r)
 }

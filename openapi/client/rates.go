@@ -9,7 +9,7 @@ import (
 // Rates returns a topic's recent traffic. If topic is "", it covers all topics that the token
 // may see.
 func (c *Client) Rates(ctx context.Context, topic string) (openapi.Rates, error) {
-	query := params{}
+	query := queryParams{}
 	setNonZero(query, "topic", topic)
-	return call[openapi.Rates](ctx, c, get("/v1/rates", query))
+	return call[openapi.Rates](ctx, c, newGetRequest("/v1/rates", query))
 }

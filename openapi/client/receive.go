@@ -22,7 +22,7 @@ func (c *Client) receive(ctx context.Context, queuePath, idempotencyKey string, 
 	return callJSON[openapi.ReceiveReply](ctx, c, post, r)
 }
 
-// AckReceipts says that leased records are done.
+// AckReceipts tells the queue that the leased records were processed successfully.
 //
 // If some receipts are stale, the others still take effect. The error is then an *Error with the
 // code apierr.StaleReceipt, and its Stale field lists them. The same holds for the other four
@@ -31,8 +31,8 @@ func (c *Client) AckReceipts(ctx context.Context, topic, queue string, receipts 
 	return c.sendOutcome(ctx, queuePath(topic, queue)+"/ack", receiptList(receipts), 0)
 }
 
-// RetryReceipts says that attempts have failed. Each record returns after the delay, or is dead
-// if that was its last attempt.
+// RetryReceipts tells the queue that processing the leased records has failed. Each record is
+// delivered again after the delay, or is dead if that was its last attempt.
 func (c *Client) RetryReceipts(ctx context.Context, topic, queue string, r openapi.RetryRequest) error {
 	return c.sendOutcome(ctx, queuePath(topic, queue)+"/retry", r, 0)
 }
@@ -47,12 +47,13 @@ func (c *Client) ExtendReceipts(ctx context.Context, topic, queue string, r open
 	return c.sendOutcome(ctx, queuePath(topic, queue)+"/extend", r, 0)
 }
 
-// RejectReceipts makes leased records dead at once.
+// RejectReceipts marks leased records as dead at once, so the queue does not retry them.
 func (c *Client) RejectReceipts(ctx context.Context, topic, queue string, r openapi.RejectRequest) error {
 	return c.sendOutcome(ctx, queuePath(topic, queue)+"/reject", r, 0)
 }
 
-// sendOutcome posts an outcome, which is always safe to retry. A replyTimeout of 0 is the default.
+// sendOutcome posts an ack, retry, release, extension or rejection of leased records. All of
+// these are safe to retry. A replyTimeout of 0 selects the default timeout.
 func (c *Client) sendOutcome(ctx context.Context, path string, document any, replyTimeout time.Duration) error {
 	_, err := callJSON[struct{}](ctx, c, request{method: http.MethodPost, path: path, idempotent: true, replyTimeout: replyTimeout}, document)
 	return err

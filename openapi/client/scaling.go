@@ -20,7 +20,7 @@ func (c *Client) Rebalance(ctx context.Context, o openapi.MoveRequest) (openapi.
 
 // Moves lists the unfinished moves, sorted by topic and partition.
 func (c *Client) Moves(ctx context.Context) ([]openapi.Move, error) {
-	return list(ctx, c, movesPath, func(page openapi.MoveList) ([]openapi.Move, string) { return page.Moves, page.Next })
+	return listAllPages(ctx, c, movesPath, func(page openapi.MoveList) ([]openapi.Move, string) { return page.Moves, page.Next })
 }
 
 // CancelMoves cancels the unfinished moves, so their replicas stay on the original brokers.

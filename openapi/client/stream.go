@@ -36,19 +36,19 @@ type streamLine struct {
 // on HTTP to report a break.
 func (c *Client) Stream(ctx context.Context, topic string, partition *int, q Query) iter.Seq2[openapi.Record, error] {
 	return func(yield func(openapi.Record, error) bool) {
-		r := q.request(topic, partition)
+		r := q.fetchRequest(topic, partition)
 		setNonZero(r.query, "format", "ndjson")
 		r.endMarker = true
 		var resp *http.Response
 		err := c.retry(ctx, r, func(base string) (err error) {
-			resp, err = c.open(ctx, base, r) //nolint:bodyclose // closed below
+			resp, err = c.sendOnce(ctx, base, r) //nolint:bodyclose // closed below
 			return err
 		})
 		if err != nil {
 			yield(openapi.Record{}, err)
 			return
 		}
-		defer resp.Body.Close() //nolint:errcheck // only read from
+		defer resp.Body.Close() //nolint:errcheck // a failed close cannot lose data that was only read
 		decoder := jsontext.NewDecoder(bufio.NewReaderSize(resp.Body, 64<<10), decodeOptions)
 		for {
 			var line streamLine

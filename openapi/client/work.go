@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	// maxReceipts is the most records in one receive, and the most receipts in one outcome.
+	// maxReceipts is the broker's limit on the records in one receive, and on the receipts in one
+	// request such as an ack.
 	maxReceipts = 10_000
 	// releaseTimeout limits how long a worker that is stopping tries to release records.
 	releaseTimeout = 3 * time.Second
@@ -56,7 +57,7 @@ func (c *Client) Work(ctx context.Context, topic, queue string, o WorkOptions, h
 	if o.Concurrency = cmp.Or(o.Concurrency, 1); o.Concurrency < 1 || o.Concurrency > maxReceipts {
 		return fmt.Errorf("the concurrency must be from 1 to %d, not %d", maxReceipts, o.Concurrency)
 	}
-	q, err := c.findQueue(ctx, topic, queue, o.Create)
+	q, err := c.getOrCreateQueue(ctx, topic, queue, o.Create)
 	if ctx.Err() != nil {
 		return nil //nolint:nilerr // the end of ctx is the ordinary way to stop
 	} else if err != nil {
@@ -74,8 +75,9 @@ func (c *Client) Work(ctx context.Context, topic, queue string, o WorkOptions, h
 	return w.run(ctx)
 }
 
-func (c *Client) findQueue(ctx context.Context, topic, queue string, create bool) (openapi.Queue, error) {
-	// Reading comes first because creating needs the admin grant, even if the queue exists.
+func (c *Client) getOrCreateQueue(ctx context.Context, topic, queue string, create bool) (openapi.Queue, error) {
+	// Try to read the queue before creating it. A create request needs the admin grant even if
+	// the queue exists, and a worker's token may lack that grant.
 	q, err := c.Queue(ctx, topic, queue)
 	if !create || !apierr.Is(err, apierr.QueueNotFound) {
 		return q, err
@@ -95,8 +97,8 @@ type worker struct {
 
 	// slots has one element for each record that is leased or has been asked for.
 	slots         chan struct{}
-	acks, extends *batcher
-	unreadable    []openapi.PartitionError // from the latest receive
+	acks, extends *receiptBatcher
+	unreadable    []openapi.PartitionError // the partitions that the latest receive could not read
 
 	stopping <-chan struct{} // closed once the worker takes no more records
 	stop     context.CancelFunc
@@ -108,14 +110,15 @@ func (w *worker) run(ctx context.Context) error {
 	ctx, w.stop = context.WithCancel(ctx)
 	defer w.stop()
 	w.stopping = ctx.Done()
-	// Running records still need their extensions and outcomes after ctx ends.
+	// Records that are being handled when ctx ends still need their leases extended and their
+	// outcomes reported.
 	jobCtx := context.WithoutCancel(ctx)
-	w.acks = startBatcher(jobCtx, func(ctx context.Context, receipts []string) error {
-		return w.send(ctx, "/ack", openapi.Receipts{Receipts: receipts})
+	w.acks = startReceiptBatcher(jobCtx, func(ctx context.Context, receipts []string) error {
+		return w.postReceipts(ctx, "/ack", openapi.Receipts{Receipts: receipts})
 	})
 	defer w.acks.stop()
-	w.extends = startBatcher(jobCtx, func(ctx context.Context, receipts []string) error {
-		return w.send(ctx, "/extend", openapi.ExtendRequest{Receipts: receipts, Lease: w.Lease.String()})
+	w.extends = startReceiptBatcher(jobCtx, func(ctx context.Context, receipts []string) error {
+		return w.postReceipts(ctx, "/extend", openapi.ExtendRequest{Receipts: receipts, Lease: w.Lease.String()})
 	})
 	defer w.extends.stop()
 
@@ -127,7 +130,7 @@ func (w *worker) run(ctx context.Context) error {
 		for _, record := range records {
 			jobs.Go(func() {
 				defer w.freeSlots(1)
-				w.process(jobCtx, record, askedAt)
+				w.handleAndReport(jobCtx, record, askedAt)
 			})
 		}
 	}
@@ -135,8 +138,8 @@ func (w *worker) run(ctx context.Context) error {
 	return w.err
 }
 
-// fail stops the worker. Work returns the first such error.
-func (w *worker) fail(err error) {
+// stopWithError stops the worker. Work returns the first such error.
+func (w *worker) stopWithError(err error) {
 	w.failOnce.Do(func() { w.err = err })
 	w.stop()
 }
@@ -177,16 +180,16 @@ func (w *worker) freeSlots(count int) {
 func (w *worker) receive(ctx context.Context, limit int) []openapi.LeasedRecord {
 	key, request := rand.Text(), openapi.ReceiveRequest{Limit: &limit, Wait: pollWait.String(), Lease: w.Lease.String()}
 	var reply openapi.ReceiveReply
-	err := w.keepTrying(func() (err error) {
+	err := w.retryUntilStopping(func() (err error) {
 		reply, err = w.client.receive(ctx, w.path, key, request)
 		return err
 	})
 	switch {
 	case ctx.Err() != nil:
-		w.release(ctx, key, reply.Records, err != nil)
+		w.releaseLastReceive(ctx, key, reply.Records, err != nil)
 		return nil
 	case err != nil:
-		w.fail(err)
+		w.stopWithError(err)
 		return nil
 	}
 	for _, e := range reply.Errors {
@@ -198,13 +201,14 @@ func (w *worker) receive(ctx context.Context, limit int) []openapi.LeasedRecord 
 	return reply.Records
 }
 
-// release gives back the records of the worker's last receive. If that receive was interrupted,
-// its reply may have been on the way, so release repeats it under its key to learn the receipts.
-func (w *worker) release(ctx context.Context, key string, records []openapi.LeasedRecord, interrupted bool) {
+// releaseLastReceive gives back the records of the worker's last receive. If that receive was interrupted,
+// its reply may have been on the way, so release repeats it with the same idempotency key to
+// learn the receipts.
+func (w *worker) releaseLastReceive(ctx context.Context, key string, records []openapi.LeasedRecord, interrupted bool) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
 	defer cancel()
 	if interrupted {
-		reply, _ := w.client.receive(ctx, w.path, key, openapi.ReceiveRequest{Lease: w.Lease.String()}) // any leases end by themselves
+		reply, _ := w.client.receive(ctx, w.path, key, openapi.ReceiveRequest{Lease: w.Lease.String()}) // after a failure, the leases simply expire
 		records = reply.Records
 	}
 	var receipts []string
@@ -214,19 +218,21 @@ func (w *worker) release(ctx context.Context, key string, records []openapi.Leas
 	if len(receipts) == 0 {
 		return
 	}
-	if err := w.send(ctx, "/release", openapi.Receipts{Receipts: receipts}); err != nil {
+	if err := w.postReceipts(ctx, "/release", openapi.Receipts{Receipts: receipts}); err != nil {
 		w.OnError(fmt.Errorf("records that were not started return when their leases end, because releasing them failed: %w", err))
 	}
 }
 
-// send posts an outcome. A broker that hangs is given up early enough for another to extend the lease.
-func (w *worker) send(ctx context.Context, route string, document any) error {
+// postReceipts posts a request about leased records, such as an ack or an extension. Its timeout is a
+// fraction of the lease, so that if one broker hangs, there is still time to try another.
+func (w *worker) postReceipts(ctx context.Context, route string, document any) error {
 	replyTimeout := min(max(w.Lease/3, 2*time.Second), replyTimeoutMargin)
-	return w.keepTrying(func() error { return w.client.sendOutcome(ctx, w.path+route, document, replyTimeout) })
+	return w.retryUntilStopping(func() error { return w.client.sendOutcome(ctx, w.path+route, document, replyTimeout) })
 }
 
-// keepTrying repeats a call that has used up Config.RetryFor, until the worker is stopping.
-func (w *worker) keepTrying(call func() error) error {
+// retryUntilStopping repeats a call for as long as it fails with a temporary error, even beyond
+// Config.RetryFor. It gives up once the worker is stopping.
+func (w *worker) retryUntilStopping(call func() error) error {
 	for {
 		err := call()
 		if err == nil || !isTemporary(err) || w.isStopping() || errors.Is(err, context.Canceled) {

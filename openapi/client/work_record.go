@@ -12,12 +12,13 @@ import (
 )
 
 const (
-	// These two are limits of the broker.
+	// These are the broker's limits on the length of an error text and on the delay of a retry.
 	maxErrorTextBytes = 1024
 	maxRetryDelay     = 168 * time.Hour
 
-	// minExtendDelay saves an extension for a record that arrives late in a long receive and is
-	// handled quickly.
+	// minExtendDelay is the shortest wait before a lease is extended. The worker counts a lease
+	// from when it sent the receive, so after a long wait an extension seems due at once. This
+	// delay lets a quick handler finish without one.
 	minExtendDelay = 100 * time.Millisecond
 )
 
@@ -40,7 +41,8 @@ func RetryAfter(err error, delay time.Duration) error {
 	return &outcomeError{error: err, delay: min(max(delay, 0), maxRetryDelay).Round(time.Millisecond).String()}
 }
 
-// outcomeError is an error that says what becomes of the record.
+// outcomeError wraps a handler's error, and tells Work to reject the record or to retry it
+// after a given delay.
 type outcomeError struct {
 	error
 	reject bool
@@ -49,8 +51,9 @@ type outcomeError struct {
 
 func (e *outcomeError) Unwrap() error { return e.error }
 
-// process handles one record and reports its outcome. The lease began no earlier than askedAt.
-func (w *worker) process(ctx context.Context, record openapi.LeasedRecord, askedAt time.Time) {
+// handleAndReport handles one record and reports its outcome. askedAt is when the receive was sent, so
+// the lease began no earlier.
+func (w *worker) handleAndReport(ctx context.Context, record openapi.LeasedRecord, askedAt time.Time) {
 	describe := func(err error) error {
 		return fmt.Errorf("partition %d, offset %d: %w", record.Partition, record.Offset, err)
 	}
@@ -68,28 +71,29 @@ func (w *worker) process(ctx context.Context, record openapi.LeasedRecord, asked
 		}()
 		err = w.handle(handleCtx, record)
 	}()
-	lost := w.keepLease(handleCtx, record.Receipt, askedAt)
+	lost := w.keepExtendingLease(handleCtx, record.Receipt, askedAt)
 	if lost != nil {
 		cancel(lost)
 		w.OnError(describe(lost))
 	}
-	// The outcome is sent even after the lease is lost, because a late ack usually still counts.
-	switch err := w.report(ctx, record.Receipt, <-result); {
+	// The outcome is sent even after the lease is lost, because the queue usually still accepts
+	// an ack for an expired lease.
+	switch err := w.reportOutcome(ctx, record.Receipt, <-result); {
 	case err == nil:
 	case !apierr.Is(err, apierr.StaleReceipt):
-		w.fail(describe(fmt.Errorf("the outcome was not reported: %w", err)))
+		w.stopWithError(describe(fmt.Errorf("the outcome was not reported: %w", err)))
 	case lost == nil:
 		w.OnError(describe(fmt.Errorf("the outcome came too late: %w", err)))
 	}
 }
 
-// keepLease extends a lease each time a third of it has passed. It returns nil when ctx ends, or
+// keepExtendingLease extends a lease each time a third of it has passed. It returns nil when ctx ends, or
 // an error as soon as the lease is lost. Only the local clock is used, so it does not matter
 // whether the broker's clock agrees.
-func (w *worker) keepLease(ctx context.Context, receipt string, askedAt time.Time) error {
+func (w *worker) keepExtendingLease(ctx context.Context, receipt string, askedAt time.Time) error {
 	for sleep(ctx, max(w.Lease/3-time.Since(askedAt), minExtendDelay)) {
 		askedAt = time.Now()
-		switch err := w.extends.do(ctx, receipt); {
+		switch err := w.extends.sendReceipt(ctx, receipt); {
 		case err == nil || ctx.Err() != nil:
 		case apierr.Is(err, apierr.StaleReceipt) || apierr.Is(err, apierr.QueueNotFound) || apierr.Is(err, apierr.TopicNotFound):
 			return fmt.Errorf("the lease was lost: %w", err)
@@ -100,19 +104,20 @@ func (w *worker) keepLease(ctx context.Context, receipt string, askedAt time.Tim
 	return nil
 }
 
-// report sends the outcome that the function's result stands for.
-func (w *worker) report(ctx context.Context, receipt string, result error) error {
+// reportOutcome acknowledges, retries or rejects a record, depending on the error that its handler
+// returned.
+func (w *worker) reportOutcome(ctx context.Context, receipt string, result error) error {
 	if result == nil {
-		return w.acks.do(ctx, receipt)
+		return w.acks.sendReceipt(ctx, receipt)
 	}
 	text := fmt.Sprint(result) // unlike result.Error(), this survives a nil pointer in the interface
 	text = text[:min(len(text), maxErrorTextBytes)]
 	retry := openapi.RetryRequest{Receipts: []string{receipt}, Error: text}
 	if outcome, ok := errors.AsType[*outcomeError](result); ok {
 		if outcome.reject {
-			return w.send(ctx, "/reject", openapi.RejectRequest{Receipts: retry.Receipts, Error: text})
+			return w.postReceipts(ctx, "/reject", openapi.RejectRequest{Receipts: retry.Receipts, Error: text})
 		}
 		retry.Delay = outcome.delay
 	}
-	return w.send(ctx, "/retry", retry)
+	return w.postReceipts(ctx, "/retry", retry)
 }

@@ -12,10 +12,10 @@ import (
 	"time"
 )
 
-// pack returns a .tar.gz archive with a single top-level folder that holds the
+// packArchive returns a .tar.gz archive with a single top-level folder that holds the
 // binary, and the README and docs from source. The entries' owners, modes, times
 // and order are fixed, so the archive is the same on every machine.
-func pack(folder, binary, source string, modified time.Time) ([]byte, error) {
+func packArchive(folder, binary, source string, modified time.Time) ([]byte, error) {
 	var packed bytes.Buffer
 	compressor := gzip.NewWriter(&packed)
 	archive := tar.NewWriter(compressor)

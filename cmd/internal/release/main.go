@@ -15,7 +15,7 @@ import (
 	"os/signal"
 )
 
-var supported = []target{{"linux", "amd64"}, {"linux", "arm64"}, {"darwin", "amd64"}, {"darwin", "arm64"}}
+var supported = []platform{{"linux", "amd64"}, {"linux", "arm64"}, {"darwin", "amd64"}, {"darwin", "arm64"}}
 
 func main() {
 	log.SetFlags(0)
@@ -34,5 +34,5 @@ func run(args []string) error {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	return r.make(ctx)
+	return r.buildAll(ctx)
 }

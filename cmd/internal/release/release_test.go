@@ -71,9 +71,9 @@ func TestTheBinaryOfAnArchiveRunsTheReadme(t *testing.T) {
 	manual.NeedPrograms(t, "sha256sum", "install")
 	repository, version := taggedCopy(t)
 	// The test omits -trimpath, because that flag would recompile every dependency.
-	r := release{repository: repository, out: t.TempDir(), targets: []target{{runtime.GOOS, runtime.GOARCH}}}
-	must(t, r.make(t.Context()))
-	if err := r.make(t.Context()); err == nil {
+	r := release{repository: repository, out: t.TempDir(), targets: []platform{{runtime.GOOS, runtime.GOARCH}}}
+	must(t, r.buildAll(t.Context()))
+	if err := r.buildAll(t.Context()); err == nil {
 		t.Error("a release overwrites another")
 	}
 
@@ -122,7 +122,7 @@ func TestAnArchiveDoesNotDependOnFileTimesOrModes(t *testing.T) {
 	packed := func(script string) []byte {
 		dir := t.TempDir()
 		shell(t, dir, script)
-		archive, err := pack("folder", filepath.Join(dir, "binary"), dir, time.Unix(1e9, 0))
+		archive, err := packArchive("folder", filepath.Join(dir, "binary"), dir, time.Unix(1e9, 0))
 		must(t, err)
 		return archive
 	}

@@ -23,15 +23,15 @@ const (
 	// to the time for the measured phases.
 	readBackTimeout = 5 * time.Minute
 	cleanUpTimeout  = 15 * time.Second
-	// retention is set on the benchmark's topic, so that its records still expire if
-	// the run is killed before it can delete the topic.
-	retention = "24h"
+	// topicRetention is the retention set on the benchmark's topic, so that its records still
+	// expire if the run is killed before it can delete the topic.
+	topicRetention = "24h"
 )
 
 // Mode is what a run measures.
 type Mode string
 
-// The modes.
+// A run measures produce requests, fetches, group polls, or the time from produce to fetch.
 const (
 	Produce  Mode = "produce"
 	Fetch    Mode = "fetch"
@@ -52,7 +52,7 @@ type Config struct {
 	Rate                                  int
 	Connections, BatchRecords, ValueBytes int
 	Partitions                            int
-	// Replicas is nil for the cluster's default.
+	// Replicas is the number of copies of each partition, or nil for the cluster's default.
 	Replicas *int
 }
 
@@ -108,12 +108,12 @@ func (b *Bench) Run(ctx context.Context) (result Result, err error) {
 	limit := 2*c.Duration + readBackTimeout
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("the run is not over after %v", limit))
 	defer cancel()
-	topic, err := b.create(ctx)
+	topic, err := b.createTopic(ctx)
 	if err != nil {
 		return Result{}, err
 	}
-	defer func() { err = errors.Join(err, b.cleanUp(ctx)) }()
-	modes := map[Mode]func(context.Context) (*phase, error){Produce: b.produce, Fetch: b.fetch, Group: b.group, EndToEnd: b.endToEnd}
+	defer func() { err = errors.Join(err, b.deleteTopic(ctx)) }()
+	modes := map[Mode]func(context.Context) (*phase, error){Produce: b.measureProduce, Fetch: b.measureFetch, Group: b.measureGroupPolls, EndToEnd: b.measureEndToEnd}
 	measured, err := modes[c.Mode](ctx)
 	switch {
 	case ctx.Err() != nil:
@@ -128,19 +128,19 @@ func (b *Bench) Run(ctx context.Context) (result Result, err error) {
 		Mode: c.Mode, Partitions: topic.Partitions, Replicas: topic.Replicas,
 		Connections: c.Connections, BatchRecords: c.BatchRecords, ValueBytes: c.ValueBytes, Rate: c.Rate,
 		Seconds: seconds, Records: records, RecordsPerSecond: float64(records) / seconds,
-		Latency: measured.latencies.summary(), Unsent: measured.unsent,
+		Latency: measured.latencies.percentiles(), Unsent: measured.unsent,
 		Written: b.written.Load(), ReadBack: b.read.Load(),
 	}, nil
 }
 
-// create creates the topic. It ignores the cancellation of ctx, because a
+// createTopic creates the topic. It ignores the cancellation of ctx, because a
 // cancelled call could still create the topic and Run would not delete it.
-func (b *Bench) create(ctx context.Context) (openapi.Topic, error) {
-	settings := openapi.TopicSettings{Partitions: &b.config.Partitions, Replicas: b.config.Replicas, Retention: new(retention)}
+func (b *Bench) createTopic(ctx context.Context) (openapi.Topic, error) {
+	settings := openapi.TopicSettings{Partitions: &b.config.Partitions, Replicas: b.config.Replicas, Retention: new(topicRetention)}
 	return b.api.CreateTopic(context.WithoutCancel(ctx), b.topic, settings)
 }
 
-func (b *Bench) cleanUp(ctx context.Context) error {
+func (b *Bench) deleteTopic(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 	defer cancel()
 	if err := b.api.DeleteTopic(ctx, b.topic); err != nil {
@@ -149,9 +149,9 @@ func (b *Bench) cleanUp(ctx context.Context) error {
 	return nil
 }
 
-// begin starts a phase, and makes it the one that Progress shows.
-func (b *Bench) begin(name string, s schedule) *phase {
-	p := &phase{name: name, schedule: s, start: time.Now()}
+// beginPhase starts a phase, and makes it the one that Progress shows.
+func (b *Bench) beginPhase(name string, s requestSchedule) *phase {
+	p := &phase{name: name, requestSchedule: s, start: time.Now()}
 	b.current.Store(p)
 	return p
 }

@@ -39,7 +39,7 @@ func (h *histogram) add(d time.Duration, times int64) {
 	h.longest = max(h.longest, d)
 }
 
-func (h *histogram) summary() Latency {
+func (h *histogram) percentiles() Latency {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return Latency{P50: h.quantileMs(0.5), P90: h.quantileMs(0.9), P99: h.quantileMs(0.99), P999: h.quantileMs(0.999), Max: h.quantileMs(1)}

@@ -18,17 +18,18 @@ import (
 )
 
 const (
-	// pollWait is the wait of each group poll. It is short because a member's final,
-	// empty poll waits this long, and that time is part of the result.
+	// pollWait is how long each group poll waits for records. It is short because a
+	// member's final, empty poll waits this long, and that time is part of the result.
 	pollWait = 20 * time.Millisecond
-	// tailWait is the wait of each end-to-end fetch, and so the time that an idle
-	// reader takes to notice that the writers have finished.
+	// tailWait is how long each fetch of the end-to-end mode waits for records. It is
+	// therefore also the time that an idle reader takes to notice that the writers have
+	// finished.
 	tailWait = 200 * time.Millisecond
 )
 
 // readSchedule returns the schedule for a measured phase of reads.
-func (c Config) readSchedule() schedule {
-	s := schedule{connections: c.Connections, duration: c.Duration, requests: math.MaxInt64}
+func (c Config) readSchedule() requestSchedule {
+	s := requestSchedule{connections: c.Connections, duration: c.Duration, requests: math.MaxInt64}
 	if c.Rate > 0 {
 		s.interval = max(1, time.Duration(c.BatchRecords)*time.Second/time.Duration(c.Rate))
 	}
@@ -37,28 +38,28 @@ func (c Config) readSchedule() schedule {
 
 // writeSchedule returns the schedule for a phase of writes. It is limited to the
 // number of requests that c.Records needs.
-func (c Config) writeSchedule() schedule {
+func (c Config) writeSchedule() requestSchedule {
 	s, batch := c.readSchedule(), int64(c.BatchRecords)
 	s.requests = (c.Records + batch - 1) / batch
 	return s
 }
 
-func (b *Bench) produce(ctx context.Context) (*phase, error) {
-	p := b.begin("producing", b.config.writeSchedule())
-	if err := p.run(ctx, p.timed(b.writer(b.config))); err != nil {
+func (b *Bench) measureProduce(ctx context.Context) (*phase, error) {
+	p := b.beginPhase("producing", b.config.writeSchedule())
+	if err := p.sendRequests(ctx, p.withMeasurement(b.newProduceFunc(b.config))); err != nil {
 		return nil, err
 	}
-	return p, b.readBack(ctx)
+	return p, b.countStoredRecords(ctx)
 }
 
-// fill writes the records for the Fetch and Group modes to read, with no rate
+// fillTopic writes the records for the Fetch and Group modes to read, with no rate
 // limit.
-func (b *Bench) fill(ctx context.Context) error {
+func (b *Bench) fillTopic(ctx context.Context) error {
 	const requestBytes = 128 << 10
 	c := b.config
 	c.Rate, c.BatchRecords = 0, max(1, requestBytes/c.ValueBytes)
-	p := b.begin("filling", c.writeSchedule())
-	if err := p.run(ctx, p.timed(b.writer(c))); err != nil {
+	p := b.beginPhase("filling", c.writeSchedule())
+	if err := p.sendRequests(ctx, p.withMeasurement(b.newProduceFunc(c))); err != nil {
 		return err
 	}
 	if b.written.Load() == 0 {
@@ -67,8 +68,8 @@ func (b *Bench) fill(ctx context.Context) error {
 	return nil
 }
 
-func (b *Bench) readBack(ctx context.Context) error {
-	p := b.begin("reading back", schedule{})
+func (b *Bench) countStoredRecords(ctx context.Context) error {
+	p := b.beginPhase("reading back", requestSchedule{})
 	for _, err := range b.api.Stream(ctx, b.topic, nil, client.Query{}) {
 		if err != nil {
 			return err
@@ -79,18 +80,18 @@ func (b *Bench) readBack(ctx context.Context) error {
 	return nil
 }
 
-// fetch fills the topic, and then measures fetches of BatchRecords records from
+// measureFetch fills the topic, and then measures fetches of BatchRecords records from
 // random partitions and offsets.
-func (b *Bench) fetch(ctx context.Context) (*phase, error) {
-	if err := b.fill(ctx); err != nil {
+func (b *Bench) measureFetch(ctx context.Context) (*phase, error) {
+	if err := b.fillTopic(ctx); err != nil {
 		return nil, err
 	}
-	filled, err := b.filledPartitions(ctx)
+	filled, err := b.nonEmptyPartitions(ctx)
 	if err != nil {
 		return nil, err
 	}
-	p, limit := b.begin("fetching", b.config.readSchedule()), b.config.BatchRecords
-	err = p.run(ctx, p.timed(func(ctx context.Context, _ slot) (int, error) {
+	p, limit := b.beginPhase("fetching", b.config.readSchedule()), b.config.BatchRecords
+	err = p.sendRequests(ctx, p.withMeasurement(func(ctx context.Context, _ scheduledRequest) (int, error) {
 		from := filled[rand.IntN(len(filled))]
 		offset := rand.Int64N(max(1, *from.EndOffset-int64(limit)+1))
 		reply, err := b.api.FetchPartition(ctx, b.topic, from.Partition, client.Query{Start: client.At(offset), Limit: limit})
@@ -99,10 +100,10 @@ func (b *Bench) fetch(ctx context.Context) (*phase, error) {
 	if err != nil {
 		return nil, err
 	}
-	return p, b.readBack(ctx)
+	return p, b.countStoredRecords(ctx)
 }
 
-func (b *Bench) filledPartitions(ctx context.Context) (filled []openapi.Partition, err error) {
+func (b *Bench) nonEmptyPartitions(ctx context.Context) (filled []openapi.Partition, err error) {
 	all, err := b.api.Partitions(ctx, b.topic)
 	if err != nil {
 		return nil, err
@@ -118,10 +119,10 @@ func (b *Bench) filledPartitions(ctx context.Context) (filled []openapi.Partitio
 	return filled, nil
 }
 
-// group measures consumer group polls, with one member per connection. Records
+// measureGroupPolls measures consumer group polls, with one member per connection. Records
 // that are still unread when the time is up are then polled without being
 // measured, so that Run can compare the numbers written and read.
-func (b *Bench) group(ctx context.Context) (*phase, error) {
+func (b *Bench) measureGroupPolls(ctx context.Context) (*phase, error) {
 	acks := make([]string, b.config.Connections)
 	poll := func(ctx context.Context, member, limit int, wait time.Duration) (int, error) {
 		next := openapi.PollRequest{Member: strconv.Itoa(member), Ack: acks[member], Limit: &limit, Wait: wait.String(), SessionTimeout: "1h"}
@@ -137,44 +138,44 @@ func (b *Bench) group(ctx context.Context) (*phase, error) {
 			return nil, err
 		}
 	}
-	if err := b.fill(ctx); err != nil {
+	if err := b.fillTopic(ctx); err != nil {
 		return nil, err
 	}
-	polling := func(limit int) request {
-		return func(ctx context.Context, t slot) (int, error) {
+	polling := func(limit int) requestFunc {
+		return func(ctx context.Context, t scheduledRequest) (int, error) {
 			if b.read.Load() >= b.written.Load() {
-				return 0, errDone
+				return 0, errNoWorkLeft
 			}
 			return poll(ctx, t.connection, limit, pollWait)
 		}
 	}
-	p := b.begin("polling", b.config.readSchedule())
-	if err := p.run(ctx, p.timed(polling(b.config.BatchRecords))); err != nil {
+	p := b.beginPhase("polling", b.config.readSchedule())
+	if err := p.sendRequests(ctx, p.withMeasurement(polling(b.config.BatchRecords))); err != nil {
 		return nil, err
 	}
-	rest := b.begin("reading back", schedule{connections: b.config.Connections, duration: readBackTimeout, requests: math.MaxInt64})
-	return p, rest.run(ctx, rest.timed(polling(max(b.config.BatchRecords, 1000))))
+	rest := b.beginPhase("reading back", requestSchedule{connections: b.config.Connections, duration: readBackTimeout, requests: math.MaxInt64})
+	return p, rest.sendRequests(ctx, rest.withMeasurement(polling(max(b.config.BatchRecords, 1000))))
 }
 
-// endToEnd measures, for each record, the time from its scheduled send time until
+// measureEndToEnd measures, for each record, the time from its scheduled send time until
 // a waiting fetch returns it.
-func (b *Bench) endToEnd(ctx context.Context) (*phase, error) {
+func (b *Bench) measureEndToEnd(ctx context.Context) (*phase, error) {
 	var stopped atomic.Bool
-	p := b.begin("producing and fetching", b.config.writeSchedule())
+	p := b.beginPhase("producing and fetching", b.config.writeSchedule())
 	tasks, ctx := errgroup.WithContext(ctx)
 	tasks.Go(func() error {
 		defer stopped.Store(true)
-		return p.run(ctx, b.writer(b.config))
+		return p.sendRequests(ctx, b.newProduceFunc(b.config))
 	})
-	tasks.Go(func() error { return b.tail(ctx, p, &stopped) })
+	tasks.Go(func() error { return b.fetchUntilWritersStop(ctx, p, &stopped) })
 	err := tasks.Wait()
 	b.read.Store(p.records.Load())
 	return p, err
 }
 
-// tail fetches records and adds their latencies to p. It returns when a fetch that
+// fetchUntilWritersStop fetches records and adds their latencies to p. It returns when a fetch that
 // began after the writers stopped finds no records.
-func (b *Bench) tail(ctx context.Context, p *phase, stopped *atomic.Bool) error {
+func (b *Bench) fetchUntilWritersStop(ctx context.Context, p *phase, stopped *atomic.Bool) error {
 	q := client.Query{Limit: max(b.config.BatchRecords, 1000), Wait: tailWait}
 	for {
 		last := stopped.Load()
@@ -183,11 +184,11 @@ func (b *Bench) tail(ctx context.Context, p *phase, stopped *atomic.Bool) error 
 			return err
 		}
 		for _, record := range reply.Records {
-			var v value
+			var v timestampedValue
 			if err := json.Unmarshal(record.Value, &v); err != nil {
 				return fmt.Errorf("partition %d, offset %d: %w", record.Partition, record.Offset, err)
 			}
-			p.observe(1, v.Due)
+			p.recordLatency(1, v.Due)
 		}
 		q.Start = client.Cursor(reply.NextCursor)
 	}

@@ -11,12 +11,12 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// errDone is returned by a request function to stop its connection without failing
+// errNoWorkLeft is returned by a request function to stop its connection without failing
 // the phase, because there is no work left.
-var errDone = errors.New("no work left")
+var errNoWorkLeft = errors.New("no work left")
 
-// schedule says when a phase's requests go out.
-type schedule struct {
+// requestSchedule says when a phase's requests go out.
+type requestSchedule struct {
 	connections int
 	// A phase stops sending when duration has passed or when it has sent this number
 	// of requests, whichever comes first.
@@ -27,74 +27,75 @@ type schedule struct {
 	interval time.Duration
 }
 
-// slot identifies one scheduled request: the connection that sends it, its
+// scheduledRequest identifies one scheduled request: the connection that sends it, its
 // sequence number, and the time at which it should be sent.
-type slot struct {
+type scheduledRequest struct {
 	connection int
 	number     int64
 	due        time.Duration // since the start of the phase
 }
 
-// request makes one API call, and returns the number of records written or read.
-type request func(context.Context, slot) (records int, err error)
+// requestFunc makes one API call, and returns the number of records written or read.
+type requestFunc func(context.Context, scheduledRequest) (records int, err error)
 
 // phase is a part of a run that sends one kind of request, with its measurements.
 type phase struct {
 	name string
-	schedule
+	requestSchedule
 	start time.Time
 
 	records   atomic.Int64
 	latencies histogram
-	// elapsed and unsent are set when run returns.
+	// elapsed is how long the phase took, and unsent is the number of scheduled requests that
+	// were never sent. Both are set when run returns.
 	elapsed time.Duration
 	unsent  int64
 }
 
-func (p *phase) now() time.Duration { return time.Since(p.start) }
+func (p *phase) sinceStart() time.Duration { return time.Since(p.start) }
 
 func (p *phase) String() string {
-	records, seconds := p.records.Load(), p.now().Seconds()
+	records, seconds := p.records.Load(), p.sinceStart().Seconds()
 	line := fmt.Sprintf("%s: %.0fs, %s records, %s/s", p.name, seconds, humanize.Comma(records), humanize.Comma(int64(float64(records)/seconds)))
-	if p99 := p.latencies.summary().P99; p99 > 0 {
+	if p99 := p.latencies.percentiles().P99; p99 > 0 {
 		line += fmt.Sprintf(", p99 %.2f ms", p99)
 	}
 	return line
 }
 
-// timed wraps send so that its record count and latency are added to p. Latency is
+// withMeasurement wraps send so that its record count and latency are added to p. Latency is
 // measured from the scheduled send time, so a stall counts against every request
 // that it delayed. Replies without records are not measured.
-func (p *phase) timed(send request) request {
-	return func(ctx context.Context, t slot) (int, error) {
+func (p *phase) withMeasurement(send requestFunc) requestFunc {
+	return func(ctx context.Context, t scheduledRequest) (int, error) {
 		records, err := send(ctx, t)
 		if records > 0 {
-			p.observe(records, t.due)
+			p.recordLatency(records, t.due)
 		}
 		return records, err
 	}
 }
 
-func (p *phase) observe(records int, due time.Duration) {
+func (p *phase) recordLatency(records int, due time.Duration) {
 	p.records.Add(int64(records))
-	p.latencies.add(p.now()-due, 1)
+	p.latencies.add(p.sinceStart()-due, 1)
 }
 
-// run calls send for each request in the schedule, on p.connections goroutines. It
+// sendRequests calls send for each request in the schedule, on p.connections goroutines. It
 // stops at the first error and returns it.
-func (p *phase) run(ctx context.Context, send request) error {
+func (p *phase) sendRequests(ctx context.Context, send requestFunc) error {
 	var next, sent atomic.Int64
 	var done atomic.Bool
 	connections, ctx := errgroup.WithContext(ctx)
 	for connection := range p.connections {
 		connections.Go(func() error {
 			for {
-				t := slot{connection: connection, number: next.Add(1) - 1}
-				if !p.awaitSlot(ctx, &t) {
+				t := scheduledRequest{connection: connection, number: next.Add(1) - 1}
+				if !p.awaitSendTime(ctx, &t) {
 					return ctx.Err()
 				}
 				sent.Add(1)
-				if _, err := send(ctx, t); errors.Is(err, errDone) {
+				if _, err := send(ctx, t); errors.Is(err, errNoWorkLeft) {
 					done.Store(true)
 					return nil
 				} else if err != nil {
@@ -104,18 +105,18 @@ func (p *phase) run(ctx context.Context, send request) error {
 		})
 	}
 	err := connections.Wait()
-	p.elapsed = p.now()
+	p.elapsed = p.sinceStart()
 	if p.interval > 0 && err == nil && !done.Load() {
 		p.recordUnsent(sent.Load())
-		p.elapsed = max(p.elapsed, time.Duration(sent.Load())*p.interval) // count the interval after the last request too
+		p.elapsed = max(p.elapsed, time.Duration(sent.Load())*p.interval) // at a fixed rate, n requests take at least n intervals
 	}
 	return err
 }
 
-// awaitSlot sets t.due and waits until that time. It returns false if the request
+// awaitSendTime sets t.due and waits until that time. It returns false if the request
 // must not be sent, because the schedule is over or ctx has ended.
-func (p *phase) awaitSlot(ctx context.Context, t *slot) bool {
-	now := p.now()
+func (p *phase) awaitSendTime(ctx context.Context, t *scheduledRequest) bool {
+	now := p.sinceStart()
 	if t.due = now; p.interval > 0 {
 		t.due = time.Duration(t.number) * p.interval
 	}

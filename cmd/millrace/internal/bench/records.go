@@ -10,21 +10,21 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-// MinValueBytes is the smallest allowed Config.ValueBytes. A value of this size
-// can hold the JSON object with any scheduled send time.
+// MinValueBytes is the smallest allowed Config.ValueBytes. Each value is a JSON object
+// that holds the record's scheduled send time, and this size fits the longest such time.
 const MinValueBytes = 40
 
-// value is the part of a record's JSON value that the end-to-end reader decodes:
+// timestampedValue is the part of a record's JSON value that the end-to-end reader decodes:
 // the time at which the record was scheduled to be sent.
-type value struct {
+type timestampedValue struct {
 	Due time.Duration `json:"due"`
 }
 
-// writer returns a request function that produces one batch per call, and
-// c.Records records in total. The keys are 10 bytes long.
-func (b *Bench) writer(c Config) request {
+// newProduceFunc returns a request function that produces one batch per call, and c.Records
+// records in total. Each record has a key of 10 bytes.
+func (b *Bench) newProduceFunc(c Config) requestFunc {
 	const firstKey, keys = 10_000, 90_000
-	return func(ctx context.Context, t slot) (int, error) {
+	return func(ctx context.Context, t scheduledRequest) (int, error) {
 		start := fmt.Sprintf(`{"due":%d,"pad":"`, t.due)
 		rest := `","value":` + start + strings.Repeat("x", c.ValueBytes-len(start)-len(`"}`)) + "\"}}\n"
 		first := t.number * int64(c.BatchRecords)

@@ -24,19 +24,19 @@ const (
 type benchCmd struct {
 	Mode bench.Mode `arg:"" enum:"produce,fetch,group,end-to-end" help:"What to measure: produce, fetch, group or end-to-end."`
 
-	Duration     period    `default:"10s" help:"Longest time to measure for; at most 1h."`
-	Records      count     `default:"5000000" help:"Most records to write."`
-	Rate         count     `placeholder:"N" help:"Records a second, which makes latency count stalls. Default: as many as possible; 1000 under end-to-end."`
-	Connections  count     `default:"8" help:"Requests in flight at once, and members of the group."`
-	BatchRecords count     `placeholder:"N" help:"Records in a request. Default: 1000; 1 under end-to-end."`
-	ValueBytes   sizeLimit `default:"100" help:"Size of each value, as JSON."`
-	Partitions   count     `placeholder:"N" help:"Partitions of the topic. Default: 1; one for each member under group."`
-	Replicas     *int      `placeholder:"N" help:"Copies kept of each partition. Default: the cluster's."`
-	remote
+	Duration     positiveDuration `default:"10s" help:"Longest time to measure for; at most 1h."`
+	Records      positiveInt      `default:"5000000" help:"Most records to write."`
+	Rate         positiveInt      `placeholder:"N" help:"Records a second, which makes latency count stalls. Default: as many as possible; 1000 under end-to-end."`
+	Connections  positiveInt      `default:"8" help:"Requests in flight at once, and members of the group."`
+	BatchRecords positiveInt      `placeholder:"N" help:"Records in a request. Default: 1000; 1 under end-to-end."`
+	ValueBytes   positiveByteSize `default:"100" help:"Size of each value, as JSON."`
+	Partitions   positiveInt      `placeholder:"N" help:"Partitions of the topic. Default: 1; one for each member under group."`
+	Replicas     *int             `placeholder:"N" help:"Copies kept of each partition. Default: the cluster's."`
+	clientFlags
 }
 
-func (c *benchCmd) config() bench.Config {
-	rate, batch, partitions := count(0), count(1000), count(1)
+func (c *benchCmd) benchConfig() bench.Config {
+	rate, batch, partitions := positiveInt(0), positiveInt(1000), positiveInt(1)
 	switch c.Mode {
 	case bench.EndToEnd:
 		rate, batch = 1000, 1
@@ -56,9 +56,9 @@ func (c *benchCmd) config() bench.Config {
 	}
 }
 
-// Validate is called by kong once the flags are set.
+// Validate rejects invalid flags. The command-line parser, kong, calls it before Run.
 func (c *benchCmd) Validate() error {
-	switch b := c.config(); {
+	switch b := c.benchConfig(); {
 	case b.Duration > maxBenchDuration:
 		return errors.New("--duration is at most 1h")
 	case b.Connections > maxConnections:
@@ -72,39 +72,39 @@ func (c *benchCmd) Validate() error {
 }
 
 func (c *benchCmd) Run(ctx context.Context) error {
-	run := bench.New(c.client, c.config())
-	erase := showStatus(run.Progress)
+	run := bench.New(c.client, c.benchConfig())
+	erase := showStatusLine(run.Progress)
 	r, err := run.Run(ctx)
 	erase()
 	if err != nil {
 		return err
 	}
 	if r.Unsent > 0 {
-		report("warning: the run fell behind --rate; %d requests were never sent, and count with the time that they had waited", r.Unsent)
+		printToStderr("warning: the run fell behind --rate; %d requests were never sent, and count with the time that they had waited", r.Unsent)
 	}
-	return c.show(r, func(t *table) { t.benchResult(r) })
+	return c.printJSONOrTable(r, func(t *table) { t.addBenchResult(r) })
 }
 
-func (t *table) benchResult(r bench.Result) {
-	t.row("MODE", "PARTITIONS", "REPLICAS", "CONNECTIONS", "BATCH", "VALUE")
-	t.row(r.Mode, r.Partitions, r.Replicas, r.Connections, r.BatchRecords, bytesCell(r.ValueBytes))
-	t.row()
-	t.row("RECORDS/S", "RECORDS", "SECONDS", "WRITTEN", "READ BACK")
-	t.row(humanize.Comma(int64(r.RecordsPerSecond)), humanize.Comma(r.Records), fmt.Sprintf("%.2f", r.Seconds),
+func (t *table) addBenchResult(r bench.Result) {
+	t.addRow("MODE", "PARTITIONS", "REPLICAS", "CONNECTIONS", "BATCH", "VALUE")
+	t.addRow(r.Mode, r.Partitions, r.Replicas, r.Connections, r.BatchRecords, bytesCell(r.ValueBytes))
+	t.addRow()
+	t.addRow("RECORDS/S", "RECORDS", "SECONDS", "WRITTEN", "READ BACK")
+	t.addRow(humanize.Comma(int64(r.RecordsPerSecond)), humanize.Comma(r.Records), fmt.Sprintf("%.2f", r.Seconds),
 		humanize.Comma(r.Written), humanize.Comma(r.ReadBack))
-	t.row()
+	t.addRow()
 	from := "send (--rate counts stalls)"
 	if r.Rate > 0 {
 		from = fmt.Sprintf("due time at %s records/s", humanize.Comma(int64(r.Rate)))
 	}
 	ms := func(figure float64) string { return fmt.Sprintf("%.2f ms", figure) }
-	t.row("P50", "P90", "P99", "P99.9", "MAX", "TIMED FROM")
-	t.row(ms(r.Latency.P50), ms(r.Latency.P90), ms(r.Latency.P99), ms(r.Latency.P999), ms(r.Latency.Max), from)
+	t.addRow("P50", "P90", "P99", "P99.9", "MAX", "TIMED FROM")
+	t.addRow(ms(r.Latency.P50), ms(r.Latency.P90), ms(r.Latency.P99), ms(r.Latency.P999), ms(r.Latency.Max), from)
 }
 
-// showStatus redraws the result of line on standard error every 200 ms, until
+// showStatusLine redraws the result of line on standard error every 200 ms, until
 // erase is called. It does nothing if standard error is not a terminal.
-func showStatus(line func() string) (erase func()) {
+func showStatusLine(line func() string) (erase func()) {
 	if !isTerminal(os.Stderr) {
 		return func() {}
 	}

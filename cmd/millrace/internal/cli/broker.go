@@ -15,7 +15,7 @@ import (
 type brokerFlags struct {
 	Listen       string     `default:"127.0.0.1:8470" help:"Host and port to listen on; port 0 picks a free one."`
 	Data         string     `default:"./data" help:"Folder for the logs and the embedded etcd."`
-	MinFreeBytes size       `default:"256MiB" help:"Free disk space below which writes are refused."`
+	MinFreeBytes byteSize   `default:"256MiB" help:"Free disk space below which writes are refused."`
 	LogFormat    string     `default:"text" enum:"text,json" help:"Form of the log on standard error: text or json."`
 	LogLevel     slog.Level `default:"info" help:"Least level logged: debug, info, warn or error."`
 
@@ -27,35 +27,35 @@ type brokerFlags struct {
 	AllowHost  []string `group:"Access" placeholder:"NAME" help:"Host names answered on loopback without tokens, besides localhost and IP addresses."`
 	CORSOrigin []string `group:"Access" placeholder:"ORIGIN" help:"Origins whose pages may call the API."`
 
-	DefaultPartitions count `group:"Topics" default:"1" help:"Partitions of a topic that names no count."`
-	DefaultReplicas   count `group:"Topics" placeholder:"N" help:"Replicas of a topic that names no count. Default: 1 with etcd embedded, 3 with --etcd, up to 3 under dev."`
-	AutoCreateTopics  bool  `group:"Topics" help:"Create a topic when it is first produced to."`
+	DefaultPartitions positiveInt `group:"Topics" default:"1" help:"Partitions of a topic that names no count."`
+	DefaultReplicas   positiveInt `group:"Topics" placeholder:"N" help:"Replicas of a topic that names no count. Default: 1 with etcd embedded, 3 with --etcd, up to 3 under dev."`
+	AutoCreateTopics  bool        `group:"Topics" help:"Create a topic when it is first produced to."`
 
-	MaxRequestBytes   sizeLimit `group:"Limits" default:"16MiB" help:"Largest request body, after inflating."`
-	MaxRecordBytes    sizeLimit `group:"Limits" default:"1MiB" help:"Largest record of a topic that names no limit."`
-	MaxRequestRecords count     `group:"Limits" default:"100000" help:"Most records in a request."`
-	MaxJSONDepth      count     `group:"Limits" default:"512" help:"Deepest nesting in a value."`
-	MaxPartitions     count     `group:"Limits" default:"1024" help:"Most partitions in a topic."`
-	MaxQueues         count     `group:"Limits" default:"1000" help:"Most queues on a topic."`
-	MaxOpenPerQueue   count     `group:"Limits" default:"1000000" help:"Most records that a queue has read and not finished."`
-	MaxOpenPerBroker  count     `group:"Limits" default:"5000000" help:"The same for all the queues that this broker owns."`
-	MaxFetchRecords   count     `group:"Limits" default:"100000" help:"Highest limit that a fetch may ask for."`
-	MaxFetchBytes     sizeLimit `group:"Limits" default:"64MiB" help:"Highest max_bytes that a fetch may ask for."`
-	MaxWait           period    `group:"Limits" default:"60s" help:"Longest wait or timeout that a request may ask for."`
-	MaxInFlightBytes  sizeLimit `group:"Limits" default:"256MiB" help:"Request bytes in memory at once."`
-	MaxConnections    count     `group:"Limits" default:"16384" help:"Most open connections, if the limit on open files allows as many."`
+	MaxRequestBytes   positiveByteSize `group:"Limits" default:"16MiB" help:"Largest request body, after inflating."`
+	MaxRecordBytes    positiveByteSize `group:"Limits" default:"1MiB" help:"Largest record of a topic that names no limit."`
+	MaxRequestRecords positiveInt      `group:"Limits" default:"100000" help:"Most records in a request."`
+	MaxJSONDepth      positiveInt      `group:"Limits" default:"512" help:"Deepest nesting in a value."`
+	MaxPartitions     positiveInt      `group:"Limits" default:"1024" help:"Most partitions in a topic."`
+	MaxQueues         positiveInt      `group:"Limits" default:"1000" help:"Most queues on a topic."`
+	MaxOpenPerQueue   positiveInt      `group:"Limits" default:"1000000" help:"Most records that a queue has read and not finished."`
+	MaxOpenPerBroker  positiveInt      `group:"Limits" default:"5000000" help:"The same for all the queues that this broker owns."`
+	MaxFetchRecords   positiveInt      `group:"Limits" default:"100000" help:"Highest limit that a fetch may ask for."`
+	MaxFetchBytes     positiveByteSize `group:"Limits" default:"64MiB" help:"Highest max_bytes that a fetch may ask for."`
+	MaxWait           positiveDuration `group:"Limits" default:"60s" help:"Longest wait or timeout that a request may ask for."`
+	MaxInFlightBytes  positiveByteSize `group:"Limits" default:"256MiB" help:"Request bytes in memory at once."`
+	MaxConnections    positiveInt      `group:"Limits" default:"16384" help:"Most open connections, if the limit on open files allows as many."`
 
-	LeaseTTL           period `group:"Cluster" default:"3s" help:"How long a silent broker counts as alive, in whole seconds."`
-	MaxReplicaLag      period `group:"Cluster" default:"5s" help:"How long a follower may stay behind and still be in sync."`
-	MoveBytesPerSecond size   `group:"Cluster" default:"32MiB" help:"Limit on what moves copy to a broker, and on what they copy from it; 0 is none."`
+	LeaseTTL           positiveDuration `group:"Cluster" default:"3s" help:"How long a silent broker counts as alive, in whole seconds."`
+	MaxReplicaLag      positiveDuration `group:"Cluster" default:"5s" help:"How long a follower may stay behind and still be in sync."`
+	MoveBytesPerSecond byteSize         `group:"Cluster" default:"32MiB" help:"Limit on what moves copy to a broker, and on what they copy from it; 0 is none."`
 }
 
-func (f *brokerFlags) config() daemon.Config {
+func (f *brokerFlags) daemonConfig() daemon.Config {
 	return daemon.Config{
 		Listen:         f.Listen,
-		Access:         daemon.Access{NoAuth: f.NoAuth, Tokens: f.Tokens, Cert: f.TLSCert, Key: f.TLSKey, Authorities: f.TLSCA.pool},
+		Access:         daemon.AccessConfig{NoAuth: f.NoAuth, Tokens: f.Tokens, Cert: f.TLSCert, Key: f.TLSKey, Authorities: f.TLSCA.pool},
 		MaxConnections: int(f.MaxConnections),
-		Logger:         f.logger(),
+		Logger:         f.newLogger(),
 		Broker: cluster.Config{
 			DataDir:               f.Data,
 			LeaseTTL:              time.Duration(f.LeaseTTL),
@@ -88,7 +88,7 @@ func (f *brokerFlags) config() daemon.Config {
 	}
 }
 
-func (f *brokerFlags) logger() *slog.Logger {
+func (f *brokerFlags) newLogger() *slog.Logger {
 	options := &slog.HandlerOptions{Level: f.LogLevel}
 	if f.LogFormat == "json" {
 		return slog.New(slog.NewJSONHandler(os.Stderr, options))
@@ -96,8 +96,8 @@ func (f *brokerFlags) logger() *slog.Logger {
 	return slog.New(slog.NewTextHandler(os.Stderr, options))
 }
 
-// check returns an error if --data is empty or if two flags conflict.
-func (f *brokerFlags) check() error {
+// checkBrokerFlags returns an error if --data is empty or if two flags conflict.
+func (f *brokerFlags) checkBrokerFlags() error {
 	switch {
 	case f.Data == "":
 		return errors.New("--data must name a folder")

@@ -22,7 +22,7 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// Exit statuses.
+// These are the exit statuses of the millrace command.
 const (
 	exitFailure = 1
 	exitUsage   = 2
@@ -30,7 +30,7 @@ const (
 
 const dryRunNote = "dry run: nothing was changed"
 
-type commands struct {
+type rootCmd struct {
 	Serve    serveCmd    `cmd:"" help:"Run a broker."`
 	Dev      devCmd      `cmd:"" help:"Run a whole cluster in one process."`
 	Topic    topicCmd    `cmd:"" help:"Manage topics."`
@@ -51,17 +51,17 @@ type commands struct {
 // Main runs the command that args name, and returns the exit status.
 func Main(args []string) int {
 	ignoreRecordVariables()
-	command, err := newParser(&commands{}).Parse(normalizeArgs(args))
+	command, err := newParser(&rootCmd{}).Parse(normalizeArgs(args))
 	if err != nil {
-		report("%v (see --help)", err)
+		printToStderr("%v (see --help)", err)
 		return exitUsage
 	}
-	var second secondSignal
+	var second forcedExitHook
 	command.BindTo(signalContext(&second), (*context.Context)(nil))
 	if err := command.Run(&second); err != nil {
-		report("%v", err)
+		printToStderr("%v", err)
 		if apierr.Is(err, apierr.Unauthorized) {
-			report("commands take a token's secret from MILLRACE_TOKEN or --token")
+			printToStderr("commands take a token's secret from MILLRACE_TOKEN or --token")
 		}
 		return exitFailure
 	}
@@ -82,7 +82,7 @@ func normalizeArgs(args []string) []string {
 	return args
 }
 
-func newParser(c *commands) *kong.Kong {
+func newParser(c *rootCmd) *kong.Kong {
 	return kong.Must(c,
 		kong.Name("millrace"),
 		kong.Description("A partitioned, replicated log that speaks JSON over HTTP."),
@@ -92,14 +92,14 @@ func newParser(c *commands) *kong.Kong {
 	)
 }
 
-// secondSignal lets a command clean up before a second signal ends the process.
-type secondSignal struct{ cleanup atomic.Pointer[func()] }
+// forcedExitHook lets a command clean up before a second signal ends the process.
+type forcedExitHook struct{ cleanup atomic.Pointer[func()] }
 
-func (s *secondSignal) beforeExit(cleanup func()) { s.cleanup.Store(&cleanup) }
+func (s *forcedExitHook) setCleanup(cleanup func()) { s.cleanup.Store(&cleanup) }
 
 // signalContext returns a context that is cancelled by the first SIGINT or
 // SIGTERM. A second signal exits the process, as soon as any cleanup has returned.
-func signalContext(second *secondSignal) context.Context {
+func signalContext(second *forcedExitHook) context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
@@ -114,10 +114,10 @@ func signalContext(second *secondSignal) context.Context {
 	return ctx
 }
 
-// report prints a message to standard error, with the prefix "millrace:" and with
+// printToStderr prints a message to standard error, with the prefix "millrace:" and with
 // control characters escaped.
-func report(format string, args ...any) {
-	fmt.Fprintln(os.Stderr, "millrace:", printable(fmt.Sprintf(format, args...)))
+func printToStderr(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, "millrace:", escapeControlCharacters(fmt.Sprintf(format, args...)))
 }
 
 type versionCmd struct{}

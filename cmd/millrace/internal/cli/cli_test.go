@@ -21,7 +21,7 @@ func parseServe(t *testing.T, settings string, flags ...string) (serveCmd, error
 		t.Fatal(err)
 	}
 	t.Setenv("MILLRACE_CONFIG", path)
-	var c commands
+	var c rootCmd
 	_, err := newParser(&c).Parse(append([]string{"serve"}, flags...))
 	return c.Serve, err
 }
@@ -41,7 +41,7 @@ func TestTheFileTakesEveryKindOfSetting(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	c := s.config()
+	c := s.daemonConfig()
 	if !slices.Equal(s.Etcd, []string{"http://a", "http://b"}) || !slices.Equal(c.API.AllowHosts, []string{"x", "y"}) || !c.Access.NoAuth ||
 		c.Broker.MinFreeBytes != 0 || c.API.Limits.FetchBytes != 3<<19 || c.API.Limits.RequestBytes != 4096 ||
 		c.Broker.MaxLag.Minutes() != 1 || s.LogLevel.String() != "DEBUG" {
@@ -89,7 +89,7 @@ func TestEveryFlagHasItsVariableAndItsDocumentation(t *testing.T) {
 		}
 		docs = append(docs, text...)
 	}
-	err := kong.Visit(newParser(&commands{}).Model, func(node kong.Visitable, next kong.Next) error {
+	err := kong.Visit(newParser(&rootCmd{}).Model, func(node kong.Visitable, next kong.Next) error {
 		if flag, ok := node.(*kong.Flag); ok && flag.Name != "help" {
 			variable := "MILLRACE_" + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_"))
 			if !slices.Equal(flag.Envs, []string{variable}) {
@@ -108,7 +108,7 @@ func TestEveryFlagHasItsVariableAndItsDocumentation(t *testing.T) {
 
 func TestMovesNameTheQueueWhoseLogMoves(t *testing.T) {
 	var cells table
-	cells.moves([]openapi.Move{{Topic: "jobs", Partition: 3}, {Topic: "jobs", Queue: "mail"}})
+	cells.addMoves([]openapi.Move{{Topic: "jobs", Partition: 3}, {Topic: "jobs", Queue: "mail"}})
 	if got := cells.text.String(); !strings.Contains(got, "jobs\t3\t") || !strings.Contains(got, "jobs\tqueue mail\t") {
 		t.Errorf("got %q", got)
 	}
@@ -116,7 +116,7 @@ func TestMovesNameTheQueueWhoseLogMoves(t *testing.T) {
 
 func TestTablesEscapeControlCharacters(t *testing.T) {
 	var cells table
-	cells.row("é\x1b[2J\u009b\u202e\xff", "a\tb\nc")
+	cells.addRow("é\x1b[2J\u009b\u202e\xff", "a\tb\nc")
 	if got, want := cells.text.String(), `é\u001b[2J\u009b\u202e`+"\ufffd\t"+`a\u0009b\u000ac`+"\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}

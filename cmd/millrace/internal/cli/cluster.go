@@ -12,40 +12,40 @@ import (
 type clusterCmd struct {
 	Status    clusterStatusCmd `cmd:"" help:"Show the brokers and the health of the partitions."`
 	Rebalance rebalanceCmd     `cmd:"" help:"Even out replicas and leaders over the brokers."`
-	Drain     drainCmd         `cmd:"" help:"Move every replica off a broker."`
+	Drain     drainBrokerCmd   `cmd:"" help:"Move every replica off a broker."`
 	Moves     movesCmd         `cmd:"" help:"Show, await or cancel the unfinished moves."`
-	Forget    forgetCmd        `cmd:"" help:"Remove a stopped broker that holds nothing."`
+	Forget    forgetBrokerCmd  `cmd:"" help:"Remove a stopped broker that holds nothing."`
 }
 
-type clusterStatusCmd struct{ remote }
+type clusterStatusCmd struct{ clientFlags }
 
 func (c *clusterStatusCmd) Run(ctx context.Context) error {
 	status, err := c.client.Cluster(ctx)
 	if err != nil {
 		return err
 	}
-	return c.show(status, func(t *table) {
-		t.row("CLUSTER", "CONTROLLER", "OFFLINE PARTITIONS", "READ-ONLY", "UNDER-REPLICATED", "FEATURE LEVEL")
-		t.row(status.ID, orDash(status.Controller), status.OfflinePartitions, status.ReadOnlyPartitions, status.UnderReplicatedPartitions,
-			featureLevel(status.FeatureLevel))
-		t.row()
-		t.row("BROKER", "URL", "RACK", "STATE", "LEADERS", "REPLICAS", "FEATURE LEVEL")
+	return c.printJSONOrTable(status, func(t *table) {
+		t.addRow("CLUSTER", "CONTROLLER", "OFFLINE PARTITIONS", "READ-ONLY", "UNDER-REPLICATED", "FEATURE LEVEL")
+		t.addRow(status.ID, orDash(status.Controller), status.OfflinePartitions, status.ReadOnlyPartitions, status.UnderReplicatedPartitions,
+			featureLevelCell(status.FeatureLevel))
+		t.addRow()
+		t.addRow("BROKER", "URL", "RACK", "STATE", "LEADERS", "REPLICAS", "FEATURE LEVEL")
 		for _, b := range status.Brokers {
-			t.row(b.ID, b.URL, cmp.Or(b.Rack, "-"), brokerState(b), b.Leaders, b.Replicas, featureLevel(b.FeatureLevel))
+			t.addRow(b.ID, b.URL, cmp.Or(b.Rack, "-"), brokerStatusCell(b), b.Leaders, b.Replicas, featureLevelCell(b.FeatureLevel))
 		}
 	})
 }
 
-// featureLevel returns a dash for 0, which means that the level is unknown: the
+// featureLevelCell returns a dash for 0, which means that the level is unknown: the
 // broker is down, or the reply came from a release that reports no levels.
-func featureLevel(level int) string {
+func featureLevelCell(level int) string {
 	if level == 0 {
 		return "-"
 	}
 	return strconv.Itoa(level)
 }
 
-func brokerState(b openapi.Broker) string {
+func brokerStatusCell(b openapi.Broker) string {
 	state := "down"
 	if b.Alive {
 		state = "alive"

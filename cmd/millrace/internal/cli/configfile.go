@@ -44,7 +44,7 @@ func addConfigFile(ctx *kong.Context, fileFlag string) error {
 		return fmt.Errorf("%s: line %d: %w", path, 1+bytes.Count(text[:offset], []byte("\n")), err)
 	}
 	ctx.AddResolver(kong.ResolverFunc(func(_ *kong.Context, _ *kong.Path, flag *kong.Flag) (any, error) {
-		if slices.ContainsFunc(flag.Envs, isSet) {
+		if slices.ContainsFunc(flag.Envs, isEnvSet) {
 			return nil, nil
 		}
 		return settings[flag.Name], nil
@@ -52,7 +52,7 @@ func addConfigFile(ctx *kong.Context, fileFlag string) error {
 	return nil
 }
 
-func isSet(variable string) bool {
+func isEnvSet(variable string) bool {
 	_, set := os.LookupEnv(variable)
 	return set
 }
@@ -75,14 +75,14 @@ func readConfig(path string) ([]byte, error) {
 // offset in text at which the error was found.
 func parseConfig(text []byte, flags map[string]*kong.Flag) (settings map[string]any, offset int64, err error) {
 	decoder := jsontext.NewDecoder(bytes.NewReader(text))
-	settings, err = parseObject(decoder, flags)
+	settings, err = parseSettingsObject(decoder, flags)
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		return nil, syntax.ByteOffset, fmt.Errorf("not a JSON object of settings: %w", syntax.Err)
 	}
 	return settings, decoder.InputOffset(), err
 }
 
-func parseObject(decoder *jsontext.Decoder, flags map[string]*kong.Flag) (map[string]any, error) {
+func parseSettingsObject(decoder *jsontext.Decoder, flags map[string]*kong.Flag) (map[string]any, error) {
 	if token, err := decoder.ReadToken(); err != nil || token.Kind() != '{' {
 		return nil, errors.New(`the file must be a JSON object, such as {"listen": "127.0.0.1:8470"}`)
 	}
@@ -98,7 +98,7 @@ func parseObject(decoder *jsontext.Decoder, flags map[string]*kong.Flag) (map[st
 		name := token.String()
 		flag, known := flags[name]
 		if !known {
-			return nil, unknownSetting(name, flags)
+			return nil, unknownSettingError(name, flags)
 		}
 		value, err := decoder.ReadValue()
 		if err != nil {
@@ -114,7 +114,7 @@ func parseObject(decoder *jsontext.Decoder, flags map[string]*kong.Flag) (map[st
 	return settings, nil
 }
 
-func unknownSetting(name string, flags map[string]*kong.Flag) error {
+func unknownSettingError(name string, flags map[string]*kong.Flag) error {
 	meant := strings.ReplaceAll(strings.ToLower(strings.Trim(name, "- ")), "_", "-")
 	if flags[meant] != nil {
 		return fmt.Errorf("unknown setting %q; it is spelled %q", name, meant)

@@ -19,21 +19,21 @@ import (
 
 type consumeCmd struct {
 	topicArg
-	Partition *int    `placeholder:"N" help:"Read this partition alone."`
-	Offset    start   `default:"earliest" help:"Where to begin: an offset, earliest, latest, or -N for the last N of each partition."`
-	Since     moment  `placeholder:"TIME" help:"Only records stamped at or after this: RFC 3339, epoch milliseconds, or a duration ago."`
-	Until     moment  `placeholder:"TIME" help:"Only records stamped before this."`
-	Filter    *string `placeholder:"CEL" help:"Only records of which this is true, such as 'value.amount > 100'. Not with --group."`
-	Limit     count   `placeholder:"N" help:"Stop after this many records."`
-	Follow    bool    `short:"f" help:"Go on printing records as they arrive."`
-	Raw       bool    `help:"Print strings without quotes, and binary values byte for byte."`
-	memberFlags
+	Partition *int                   `placeholder:"N" help:"Read this partition alone."`
+	Offset    startOffsetFlag        `default:"earliest" help:"Where to begin: an offset, earliest, latest, or -N for the last N of each partition."`
+	Since     absoluteOrRelativeTime `placeholder:"TIME" help:"Only records stamped at or after this: RFC 3339, epoch milliseconds, or a duration ago."`
+	Until     absoluteOrRelativeTime `placeholder:"TIME" help:"Only records stamped before this."`
+	Filter    *string                `placeholder:"CEL" help:"Only records of which this is true, such as 'value.amount > 100'. Not with --group."`
+	Limit     positiveInt            `placeholder:"N" help:"Stop after this many records."`
+	Follow    bool                   `short:"f" help:"Go on printing records as they arrive."`
+	Raw       bool                   `help:"Print strings without quotes, and binary values byte for byte."`
+	groupMemberFlags
 
 	out     *bufio.Writer
-	printed count
+	printed positiveInt
 }
 
-// Validate is called by kong once the flags are set.
+// Validate rejects invalid flags. The command-line parser, kong, calls it before Run.
 func (c *consumeCmd) Validate() error {
 	if c.Raw && c.JSON {
 		return errors.New("give --raw or --json, not both")
@@ -49,11 +49,11 @@ func (c *consumeCmd) Run(ctx context.Context) error {
 		return err
 	}
 	c.out = bufio.NewWriterSize(os.Stdout, 64<<10)
-	read := c.stream
+	read := c.printExistingRecords
 	if c.Group != nil {
 		read = c.consumeAsMember
 	} else if c.Follow {
-		read = c.follow
+		read = c.followRecords
 	}
 	q := client.Query{Start: c.Offset.Start, Since: time.Time(c.Since), Until: time.Time(c.Until)}
 	if c.Filter != nil {
@@ -76,7 +76,7 @@ func reportFilterError(err error) error {
 	}
 	lines := strings.Split(brokerErr.Message, "\n")
 	for _, line := range lines[:len(lines)-1] {
-		report("%s", line)
+		printToStderr("%s", line)
 	}
 	return errors.New(lines[len(lines)-1])
 }
@@ -98,12 +98,12 @@ func (c *consumeCmd) resolvePartition(ctx context.Context) error {
 	return nil
 }
 
-func (c *consumeCmd) stream(ctx context.Context, q client.Query) error {
+func (c *consumeCmd) printExistingRecords(ctx context.Context, q client.Query) error {
 	for record, err := range c.client.Stream(ctx, c.Topic, c.Partition, q) {
 		if err != nil {
 			return err
 		}
-		if done, err := c.print(record); done || err != nil {
+		if done, err := c.printRecord(record); done || err != nil {
 			return err
 		}
 		if c.Filter != nil && stdoutIsTerminal { // show this match now, because the next one may take a long time
@@ -115,7 +115,7 @@ func (c *consumeCmd) stream(ctx context.Context, q client.Query) error {
 	return nil
 }
 
-func (c *consumeCmd) follow(ctx context.Context, q client.Query) error {
+func (c *consumeCmd) followRecords(ctx context.Context, q client.Query) error {
 	for page, err := range c.client.Follow(ctx, c.Topic, c.Partition, q) {
 		if errors.Is(ctx.Err(), context.Canceled) {
 			break // a signal is the ordinary way to stop following
@@ -123,11 +123,11 @@ func (c *consumeCmd) follow(ctx context.Context, q client.Query) error {
 		if err != nil {
 			return err
 		}
-		if err := reportGaps(page); err != nil {
+		if err := reportSkipsAndPartitionErrors(page); err != nil {
 			return err
 		}
 		for _, record := range page.Records {
-			if done, err := c.print(record); done || err != nil {
+			if done, err := c.printRecord(record); done || err != nil {
 				return err
 			}
 		}
@@ -138,11 +138,11 @@ func (c *consumeCmd) follow(ctx context.Context, q client.Query) error {
 	return nil
 }
 
-// reportGaps prints a warning for records that retention removed before they were read. It
+// reportSkipsAndPartitionErrors prints a warning for records that retention removed before they were read. It
 // returns an error if a partition failed for a reason that a retry cannot fix.
-func reportGaps(page openapi.TopicRecords) error {
+func reportSkipsAndPartitionErrors(page openapi.TopicRecords) error {
 	for _, skipped := range page.Skipped {
-		report("warning: retention removed offsets %d to %d of partition %d before they were read", skipped.From, skipped.To-1, skipped.Partition)
+		printToStderr("warning: retention removed offsets %d to %d of partition %d before they were read", skipped.From, skipped.To-1, skipped.Partition)
 	}
 	for _, partitionErr := range page.Errors {
 		if !partitionErr.Code.Retryable() {
@@ -159,8 +159,8 @@ type recordWithBinaryKey struct {
 	Key *string `json:"key,omitzero"`
 }
 
-// print writes one record, and reports whether it was the last one wanted.
-func (c *consumeCmd) print(record openapi.Record) (done bool, err error) {
+// printRecord writes one record, and reports whether it was the last one wanted.
+func (c *consumeCmd) printRecord(record openapi.Record) (done bool, err error) {
 	binary := record.Value == nil
 	switch {
 	case c.JSON && record.KeyBase64 != nil:
@@ -191,7 +191,7 @@ func valueText(value []byte, raw bool) []byte {
 func (c *consumeCmd) printValue(value []byte) (err error) {
 	value = valueText(value, c.Raw)
 	if stdoutIsTerminal {
-		value = []byte(printable(string(value)))
+		value = []byte(escapeControlCharacters(string(value)))
 	}
 	if _, err = c.out.Write(value); err != nil {
 		return err

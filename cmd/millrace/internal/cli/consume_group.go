@@ -12,16 +12,16 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-// memberFlags are the flags that make the consume command join a consumer group.
-type memberFlags struct {
-	Group          *string `placeholder:"NAME" help:"Share the topic with this group's other members, and go on where the group stopped."`
-	Member         string  `placeholder:"NAME" help:"With --group: this process's name. Default: random."`
-	SessionTimeout period  `placeholder:"DURATION" help:"With --group: how long a killed process keeps its partitions. Default: 30s."`
+// groupMemberFlags are the flags that make the consume command join a consumer group.
+type groupMemberFlags struct {
+	Group          *string          `placeholder:"NAME" help:"Share the topic with this group's other members, and go on where the group stopped."`
+	Member         string           `placeholder:"NAME" help:"With --group: this process's name. Default: random."`
+	SessionTimeout positiveDuration `placeholder:"DURATION" help:"With --group: how long a killed process keeps its partitions. Default: 30s."`
 }
 
 func (c *consumeCmd) checkGroupFlags() error {
 	switch {
-	case c.Group == nil && c.memberFlags != (memberFlags{}):
+	case c.Group == nil && c.groupMemberFlags != (groupMemberFlags{}):
 		return errors.New("--member and --session-timeout need --group")
 	case c.Group == nil:
 		return nil
@@ -29,7 +29,7 @@ func (c *consumeCmd) checkGroupFlags() error {
 		return errors.New("the group's name is missing")
 	case c.Partition != nil || !time.Time(c.Until).IsZero() || c.Filter != nil:
 		return errors.New("a group reads every record of every partition, so leave out --partition, --until and --filter")
-	case c.Offset != (start{}) && (c.Offset.Start != client.Latest() || !time.Time(c.Since).IsZero()):
+	case c.Offset != (startOffsetFlag{}) && (c.Offset.Start != client.Latest() || !time.Time(c.Since).IsZero()):
 		return errors.New("a new group begins at --offset earliest, at --offset latest or at --since; millrace group reset moves it elsewhere")
 	}
 	return nil
@@ -38,7 +38,8 @@ func (c *consumeCmd) checkGroupFlags() error {
 // consumeAsMember prints records as a member of the group. It acknowledges records
 // only after they have been written to standard output.
 func (c *consumeCmd) consumeAsMember(ctx context.Context, q client.Query) error {
-	// A closed pipe would otherwise end the process before it has left the group.
+	// If standard output is a pipe whose reader has exited, SIGPIPE would end the process before
+	// it has left the group.
 	signal.Ignore(syscall.SIGPIPE)
 	options := client.ConsumeOptions{Member: c.Member, SessionTimeout: time.Duration(c.SessionTimeout), Limit: int(c.Limit), UntilIdle: !c.Follow}
 	if q.Start == client.Latest() {
@@ -46,23 +47,23 @@ func (c *consumeCmd) consumeAsMember(ctx context.Context, q client.Query) error 
 	} else if !q.Since.IsZero() {
 		options.Start = openapi.Origin(originAt(q.Since))
 	}
-	return c.client.Consume(ctx, c.Topic, *c.Group, options, c.printReply)
+	return c.client.Consume(ctx, c.Topic, *c.Group, options, c.printPollReply)
 }
 
-func (c *consumeCmd) printReply(reply openapi.PollReply) error {
-	if err := reportGaps(openapi.TopicRecords{Skipped: reply.Skipped, Errors: reply.Errors}); err != nil {
+func (c *consumeCmd) printPollReply(reply openapi.PollReply) error {
+	if err := reportSkipsAndPartitionErrors(openapi.TopicRecords{Skipped: reply.Skipped, Errors: reply.Errors}); err != nil {
 		return err
 	}
 	if len(reply.Rejected) > 0 {
-		report("warning: partitions %v passed to another member or were reset, so records of theirs may be printed again", reply.Rejected)
+		printToStderr("warning: partitions %v passed to another member or were reset, so records of theirs may be printed again", reply.Rejected)
 	}
 	if last := !c.Follow && len(reply.Records) == 0; last && len(reply.Errors) > 0 {
 		return fmt.Errorf("partition %d: %s", reply.Errors[0].Partition, reply.Errors[0].Message)
 	} else if last && len(reply.Partitions) == 0 {
-		report("warning: other members hold every partition of group %q; --follow waits for a share", *c.Group)
+		printToStderr("warning: other members hold every partition of group %q; --follow waits for a share", *c.Group)
 	}
 	for _, record := range reply.Records {
-		if _, err := c.print(record); err != nil {
+		if _, err := c.printRecord(record); err != nil {
 			return err
 		}
 	}

@@ -25,7 +25,7 @@ type groupArgs struct {
 	Group string `arg:"" help:"Name of the group."`
 }
 
-// Validate is called by kong once the arguments are set.
+// Validate rejects invalid arguments. The command-line parser, kong, calls it before Run.
 func (a *groupArgs) Validate() error {
 	if a.Topic != "" && a.Group == "" {
 		return errors.New("the group's name is missing")
@@ -33,17 +33,17 @@ func (a *groupArgs) Validate() error {
 	return a.topicArg.Validate()
 }
 
-// groups adds a heading, and a row for each group.
-func (t *table) groups(groups ...openapi.GroupSummary) {
-	t.row("TOPIC", "GROUP", "MEMBERS", "LAG")
-	for _, g := range groups {
-		t.row(g.Topic, g.Group, g.MemberCount, orDash(g.Lag))
+// addGroups adds a heading to the table, and a row for each group.
+func (t *table) addGroups(addGroups ...openapi.GroupSummary) {
+	t.addRow("TOPIC", "GROUP", "MEMBERS", "LAG")
+	for _, g := range addGroups {
+		t.addRow(g.Topic, g.Group, g.MemberCount, orDash(g.Lag))
 	}
 }
 
 type groupListCmd struct {
 	Topic string `arg:"" optional:"" help:"List this topic's groups alone."`
-	remote
+	clientFlags
 }
 
 func (c *groupListCmd) Run(ctx context.Context) error {
@@ -51,7 +51,7 @@ func (c *groupListCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.show(openapi.GroupList{Groups: groups}, func(t *table) { t.groups(groups...) })
+	return c.printJSONOrTable(openapi.GroupList{Groups: groups}, func(t *table) { t.addGroups(groups...) })
 }
 
 type groupDescribeCmd struct{ groupArgs }
@@ -61,16 +61,16 @@ func (c *groupDescribeCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.show(g, func(t *table) {
-		t.groups(openapi.GroupSummary{Group: g.Group, Topic: g.Topic, MemberCount: len(g.Members), Lag: g.Lag})
-		t.row()
-		t.row("PARTITION", "MEMBER", "COMMITTED", "END", "LAG")
+	return c.printJSONOrTable(g, func(t *table) {
+		t.addGroups(openapi.GroupSummary{Group: g.Group, Topic: g.Topic, MemberCount: len(g.Members), Lag: g.Lag})
+		t.addRow()
+		t.addRow("PARTITION", "MEMBER", "COMMITTED", "END", "LAG")
 		for _, p := range g.Partitions {
-			t.row(p.Partition, orDash(p.Member), p.CommittedOffset, orDash(p.EndOffset), orDash(p.Lag))
+			t.addRow(p.Partition, orDash(p.Member), p.CommittedOffset, orDash(p.EndOffset), orDash(p.Lag))
 		}
 		for _, m := range g.Members {
 			if len(m.Partitions) == 0 {
-				t.row("-", m.Member, "-", "-", "-")
+				t.addRow("-", m.Member, "-", "-", "-")
 			}
 		}
 	})
@@ -78,12 +78,12 @@ func (c *groupDescribeCmd) Run(ctx context.Context) error {
 
 // resetFlags are the flags of the commands that move a group's or a queue's offsets.
 type resetFlags struct {
-	To      origin  `placeholder:"PLACE" help:"For every partition: earliest, latest, RFC 3339, epoch milliseconds, or a duration ago."`
-	Offsets offsets `placeholder:"P:N,..." help:"The next offset to read in some partitions, such as 0:41,2:9."`
-	DryRun  bool    `help:"Show what would change, and change nothing."`
+	To      originFlag           `placeholder:"PLACE" help:"For every partition: earliest, latest, RFC 3339, epoch milliseconds, or a duration ago."`
+	Offsets partitionOffsetsFlag `placeholder:"P:N,..." help:"The next offset to read in some partitions, such as 0:41,2:9."`
+	DryRun  bool                 `help:"Show what would change, and change nothing."`
 }
 
-func (f resetFlags) request() (openapi.ResetRequest, error) {
+func (f resetFlags) resetRequest() (openapi.ResetRequest, error) {
 	if (f.To == "") == (f.Offsets == nil) {
 		return openapi.ResetRequest{}, errors.New("give either --to or --offsets")
 	}
@@ -96,7 +96,7 @@ type groupResetCmd struct {
 }
 
 func (c *groupResetCmd) Run(ctx context.Context) error {
-	reset, err := c.request()
+	reset, err := c.resetRequest()
 	if err != nil {
 		return err
 	}
@@ -106,19 +106,19 @@ func (c *groupResetCmd) Run(ctx context.Context) error {
 	}
 	// Resetting an unknown group creates it, so warn in case the name is a typo.
 	if reply.Partitions[0].Before == nil {
-		report("warning: topic %q had no group %q", c.Topic, c.Group)
+		printToStderr("warning: topic %q had no group %q", c.Topic, c.Group)
 	}
-	return c.showReset(reply, c.DryRun)
+	return c.showOffsetReset(reply, c.DryRun)
 }
 
-func (r *remote) showReset(reply openapi.ResetReply, dryRun bool) error {
+func (r *clientFlags) showOffsetReset(reply openapi.ResetReply, dryRun bool) error {
 	if dryRun {
-		report(dryRunNote)
+		printToStderr(dryRunNote)
 	}
-	return r.show(reply, func(t *table) {
-		t.row("PARTITION", "BEFORE", "AFTER")
+	return r.printJSONOrTable(reply, func(t *table) {
+		t.addRow("PARTITION", "BEFORE", "AFTER")
 		for _, p := range reply.Partitions {
-			t.row(p.Partition, orDash(p.Before), p.After)
+			t.addRow(p.Partition, orDash(p.Before), p.After)
 		}
 	})
 }
@@ -129,20 +129,20 @@ func (c *groupDeleteCmd) Run(ctx context.Context) error {
 	if err := c.client.DeleteGroup(ctx, c.Topic, c.Group); err != nil {
 		return err
 	}
-	return c.show(map[string]string{"deleted": c.Group}, func(t *table) { t.row("deleted group " + c.Group) })
+	return c.printJSONOrTable(map[string]string{"deleted": c.Group}, func(t *table) { t.addRow("deleted group " + c.Group) })
 }
 
-// origin is a flag value that selects a starting point in every partition:
+// originFlag is a flag value that selects a starting point in every partition:
 // earliest, latest, or a time.
-type origin openapi.Origin
+type originFlag openapi.Origin
 
-func originAt(t time.Time) origin { return origin(strconv.FormatInt(t.UnixMilli(), 10)) }
+func originAt(t time.Time) originFlag { return originFlag(strconv.FormatInt(t.UnixMilli(), 10)) }
 
-func (o *origin) UnmarshalText(text []byte) error {
-	var at moment
+func (o *originFlag) UnmarshalText(text []byte) error {
+	var at absoluteOrRelativeTime
 	switch {
 	case string(text) == openapi.Earliest || string(text) == openapi.Latest:
-		*o = origin(text)
+		*o = originFlag(text)
 	case at.UnmarshalText(text) == nil:
 		*o = originAt(time.Time(at))
 	default:
@@ -151,13 +151,13 @@ func (o *origin) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// offsets is a flag value that maps partitions to offsets, written as in
+// partitionOffsetsFlag is a flag value that maps partitions to offsets, written as in
 // "0:41,2:9".
-type offsets openapi.Offsets
+type partitionOffsetsFlag openapi.Offsets
 
-func (o *offsets) UnmarshalText(text []byte) error {
+func (o *partitionOffsetsFlag) UnmarshalText(text []byte) error {
 	if *o == nil {
-		*o = offsets{}
+		*o = partitionOffsetsFlag{}
 	}
 	for pair := range strings.SplitSeq(string(text), ",") {
 		left, right, _ := strings.Cut(pair, ":")

@@ -21,14 +21,14 @@ type logCmd struct {
 	Verify logVerifyCmd `cmd:"" help:"Check every checksum; exit with 1 on damage."`
 }
 
-type logArg struct {
+type logPathArgs struct {
 	Path string `arg:"" help:"A data folder (of serve or dev), a partition's folder, or one .log file."`
 	JSON bool   `help:"Print JSON, for scripts."`
 }
 
-// finding is a store.Finding with the JSON field names and the text form that the
+// logFinding is a store.Finding with the JSON field names and the text form that the
 // log commands print.
-type finding struct {
+type logFinding struct {
 	File     string `json:"file"`
 	Position int64  `json:"position"`
 	Bytes    int64  `json:"bytes"`
@@ -38,7 +38,7 @@ type finding struct {
 	Cause    string `json:"cause"`
 }
 
-func (f finding) String() string {
+func (f logFinding) String() string {
 	kind, lost := "damage", ""
 	if f.TornTail {
 		kind = "torn tail"
@@ -49,10 +49,10 @@ func (f finding) String() string {
 	return fmt.Sprintf("%s in %s at position %d, %d bytes%s: %s", kind, f.File, f.Position, f.Bytes, lost, f.Cause)
 }
 
-// inspect calls store.Inspect on a.Path or, if the path holds the data of
+// inspectLogs calls store.Inspect on a.Path or, if the path holds the data of
 // "millrace dev", on each broker's folder. It stops early when ctx ends.
-func (a *logArg) inspect(ctx context.Context, visit func(file string, position int64, b store.Batch) error) ([]finding, error) {
-	findings := []finding{}
+func (a *logPathArgs) inspectLogs(ctx context.Context, visit func(file string, position int64, b store.Batch) error) ([]logFinding, error) {
+	findings := []logFinding{}
 	for _, path := range daemon.LogFolders(a.Path) {
 		found, err := store.Inspect(path, func(file string, position int64, b store.Batch) error {
 			if err := context.Cause(ctx); err != nil {
@@ -61,7 +61,7 @@ func (a *logArg) inspect(ctx context.Context, visit func(file string, position i
 			return visit(file, position, b)
 		})
 		for _, f := range found {
-			findings = append(findings, finding(f))
+			findings = append(findings, logFinding(f))
 		}
 		if err != nil {
 			return findings, err
@@ -72,22 +72,22 @@ func (a *logArg) inspect(ctx context.Context, visit func(file string, position i
 
 // damageError returns an error if any finding is damage. A torn tail is not an
 // error, because it holds no acknowledged record.
-func damageError(findings []finding) error {
-	if slices.ContainsFunc(findings, func(f finding) bool { return !f.TornTail }) {
+func damageError(findings []logFinding) error {
+	if slices.ContainsFunc(findings, func(f logFinding) bool { return !f.TornTail }) {
 		return errors.New("the log is damaged")
 	}
 	return nil
 }
 
-type logVerifyCmd struct{ logArg }
+type logVerifyCmd struct{ logPathArgs }
 
 func (c *logVerifyCmd) Run(ctx context.Context) (err error) {
 	var result struct {
-		Batches  int       `json:"batches"`
-		Records  int       `json:"records"`
-		Findings []finding `json:"findings"`
+		Batches  int          `json:"batches"`
+		Records  int          `json:"records"`
+		Findings []logFinding `json:"findings"`
 	}
-	result.Findings, err = c.inspect(ctx, func(_ string, _ int64, b store.Batch) error {
+	result.Findings, err = c.inspectLogs(ctx, func(_ string, _ int64, b store.Batch) error {
 		result.Batches++
 		result.Records += b.Count()
 		return nil
@@ -100,32 +100,32 @@ func (c *logVerifyCmd) Run(ctx context.Context) (err error) {
 	}
 	var t table
 	for _, f := range result.Findings {
-		t.row(f)
+		t.addRow(f)
 	}
-	t.row(fmt.Sprintf("intact batches: %d, records: %d", result.Batches, result.Records))
+	t.addRow(fmt.Sprintf("intact batches: %d, records: %d", result.Batches, result.Records))
 	return cmp.Or(t.print(), damageError(result.Findings))
 }
 
-type logDumpCmd struct{ logArg }
+type logDumpCmd struct{ logPathArgs }
 
 func (c *logDumpCmd) Run(ctx context.Context) error {
-	out, dump := bufio.NewWriter(os.Stdout), dumpText
+	out, dump := bufio.NewWriter(os.Stdout), dumpBatchAsText
 	if c.JSON {
-		dump = dumpJSON
+		dump = dumpBatchAsJSON
 	}
-	findings, err := c.inspect(ctx, func(file string, position int64, b store.Batch) error {
+	findings, err := c.inspectLogs(ctx, func(file string, position int64, b store.Batch) error {
 		return dump(out, file, position, b)
 	})
 	err = cmp.Or(err, out.Flush(), damageError(findings))
 	for _, f := range findings {
-		report("%v", f)
+		printToStderr("%v", f)
 	}
 	return err
 }
 
-func dumpText(out io.Writer, file string, position int64, b store.Batch) error {
+func dumpBatchAsText(out io.Writer, file string, position int64, b store.Batch) error {
 	_, err := fmt.Fprintf(out, "%s position %d: offsets %d to %d, %d bytes, leader epoch %d, appended %s\n",
-		printable(file), position, b.BaseOffset(), b.NextOffset()-1, len(b), b.LeaderEpoch(), timeText(b.AppendTime()))
+		escapeControlCharacters(file), position, b.BaseOffset(), b.NextOffset()-1, len(b), b.LeaderEpoch(), timeText(b.AppendTime()))
 	if err != nil {
 		return err
 	}
@@ -145,7 +145,7 @@ func dumpText(out io.Writer, file string, position int64, b store.Batch) error {
 		} else {
 			line += fmt.Sprintf(" value %s", r.Value)
 		}
-		if _, err := fmt.Fprintln(out, printable(line)); err != nil {
+		if _, err := fmt.Fprintln(out, escapeControlCharacters(line)); err != nil {
 			return err
 		}
 	}
@@ -172,7 +172,7 @@ type dumpedRecord struct {
 	Headers     json.RawMessage `json:"headers,omitempty"`
 }
 
-func dumpJSON(out io.Writer, file string, position int64, b store.Batch) error {
+func dumpBatchAsJSON(out io.Writer, file string, position int64, b store.Batch) error {
 	for r := range b.Records() {
 		d := dumpedRecord{File: file, Position: position, LeaderEpoch: b.LeaderEpoch(), Offset: r.Offset, Timestamp: r.Timestamp, DeliverAt: r.DeliverAt, Headers: r.Headers}
 		switch r.KeyKind {

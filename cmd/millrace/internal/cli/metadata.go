@@ -22,7 +22,7 @@ type metadataLocation struct {
 	etcdFlags
 }
 
-// Validate is called by kong once the flags are set.
+// Validate rejects invalid flags. The command-line parser, kong, calls it before Run.
 func (h *metadataLocation) Validate() error { return h.checkEtcd() }
 
 func (h *metadataLocation) description() string {
@@ -56,7 +56,7 @@ func (c *metadataExportCmd) Run(ctx context.Context) error {
 		err = replaceFile(c.File, text)
 	}
 	if err == nil {
-		report("exported %v from %s", metadata, c.description())
+		printToStderr("exported %v from %s", metadata, c.description())
 	}
 	return err
 }
@@ -111,6 +111,6 @@ func (c *metadataImportCmd) Run(ctx context.Context) (err error) {
 	if err := metadata.Import(ctx, etcd, c.Data, c.KeepRetention); err != nil {
 		return err
 	}
-	report("imported %v into %s; it takes effect once all of its brokers have started", metadata, c.description())
+	printToStderr("imported %v into %s; it takes effect once all of its brokers have started", metadata, c.description())
 	return nil
 }

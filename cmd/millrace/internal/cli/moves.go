@@ -12,23 +12,23 @@ import (
 
 const movesInterval = 250 * time.Millisecond
 
-func (r *remote) showMoves(moves []openapi.Move) error {
-	return r.show(openapi.MoveList{Moves: moves}, func(t *table) { t.moves(moves) })
+func (r *clientFlags) showMoves(moves []openapi.Move) error {
+	return r.printJSONOrTable(openapi.MoveList{Moves: moves}, func(t *table) { t.addMoves(moves) })
 }
 
-// moves adds a heading, and a row for each move.
-func (t *table) moves(moves []openapi.Move) {
-	if len(moves) == 0 {
-		t.row("no copies to move")
+// addMoves adds a heading, and a row for each move.
+func (t *table) addMoves(addMoves []openapi.Move) {
+	if len(addMoves) == 0 {
+		t.addRow("no copies to move")
 		return
 	}
-	t.row("TOPIC", "PARTITION", "FROM", "TO", "COPIED", "SIZE")
-	for _, m := range moves {
+	t.addRow("TOPIC", "PARTITION", "FROM", "TO", "COPIED", "SIZE")
+	for _, m := range addMoves {
 		copied, total := "-", "-"
 		if m.TotalBytes != nil && m.To != nil {
 			copied, total = bytesCell(*m.CopiedBytes), bytesCell(*m.TotalBytes)
 		}
-		t.row(m.Topic, partitionCell(m.Partition, m.Queue), orDash(m.From), orDash(m.To), copied, total)
+		t.addRow(m.Topic, partitionCell(m.Partition, m.Queue), orDash(m.From), orDash(m.To), copied, total)
 	}
 }
 
@@ -40,12 +40,12 @@ func partitionCell(partition int, queue string) any {
 	return partition
 }
 
-func everyMove(openapi.Move) bool { return true }
+func matchEveryMove(openapi.Move) bool { return true }
 
 // awaitMoves polls the cluster until no unfinished move satisfies awaited. It
 // shows a progress bar if standard error is a terminal.
-func (r *remote) awaitMoves(ctx context.Context, awaited func(openapi.Move) bool) error {
-	var shown progress
+func (r *clientFlags) awaitMoves(ctx context.Context, awaited func(openapi.Move) bool) error {
+	var shown progressBar
 	defer shown.erase()
 	// Finished moves drop out of the list, so the bar's total is the largest total
 	// seen so far.
@@ -58,7 +58,7 @@ func (r *remote) awaitMoves(ctx context.Context, awaited func(openapi.Move) bool
 		if moves = slices.DeleteFunc(moves, func(m openapi.Move) bool { return !awaited(m) }); err != nil || len(moves) == 0 {
 			return err
 		}
-		copied, total := sumBytes(moves)
+		copied, total := sumMoveBytes(moves)
 		largestTotal = max(largestTotal, total)
 		shown.showMoves(len(moves), largestTotal-total+copied, largestTotal)
 		select {
@@ -68,7 +68,7 @@ func (r *remote) awaitMoves(ctx context.Context, awaited func(openapi.Move) bool
 	}
 }
 
-func sumBytes(moves []openapi.Move) (copied, total int64) {
+func sumMoveBytes(moves []openapi.Move) (copied, total int64) {
 	for _, m := range moves {
 		if m.TotalBytes != nil {
 			copied, total = copied+*m.CopiedBytes, total+*m.TotalBytes
@@ -77,14 +77,14 @@ func sumBytes(moves []openapi.Move) (copied, total int64) {
 	return copied, total
 }
 
-func (p *progress) showMoves(left int, copied, total int64) {
+func (p *progressBar) showMoves(left int, copied, total int64) {
 	if !isTerminal(os.Stderr) {
 		return
 	}
-	// The total is one byte too high because a full bar stops redrawing, and a move
-	// continues for a while after its last byte is copied.
+	// A move continues for a while after its last byte is copied, but a full bar stops
+	// redrawing. One byte is therefore added to the total, so that the bar is never full.
 	if p.bar == nil {
-		p.bar = newBar(total + 1)
+		p.bar = newByteBar(total + 1)
 	}
 	p.bar.ChangeMax64(total + 1)
 	p.bar.Describe(fmt.Sprintf("moves left: %d", left))

@@ -18,10 +18,10 @@ var stdoutIsTerminal = isTerminal(os.Stdout)
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
-// printable escapes the characters that could move a terminal's cursor or reorder
+// escapeControlCharacters escapes the characters that could move a terminal's cursor or reorder
 // its text. It uses JSON's \uXXXX escapes, so single-line JSON remains valid and
 // keeps its meaning.
-func printable(text string) string {
+func escapeControlCharacters(text string) string {
 	var out strings.Builder
 	for _, r := range text {
 		if unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp) {
@@ -44,7 +44,7 @@ func printJSON(out io.Writer, document any) error {
 	}
 	text := line.String()
 	if stdoutIsTerminal {
-		text = printable(strings.TrimSuffix(text, "\n")) + "\n"
+		text = escapeControlCharacters(strings.TrimSuffix(text, "\n")) + "\n"
 	}
 	_, err := io.WriteString(out, text)
 	return err
@@ -54,12 +54,12 @@ func printJSON(out io.Writer, document any) error {
 // section, and the columns of the next section are aligned separately.
 type table struct{ text strings.Builder }
 
-func (t *table) row(cells ...any) {
+func (t *table) addRow(cells ...any) {
 	for i, cell := range cells {
 		if i > 0 {
 			t.text.WriteByte('\t')
 		}
-		t.text.WriteString(printable(fmt.Sprint(cell)))
+		t.text.WriteString(escapeControlCharacters(fmt.Sprint(cell)))
 	}
 	t.text.WriteByte('\n')
 }
@@ -82,7 +82,7 @@ func orDash[T any](value *T) any {
 
 func bytesCell[T int | int64](n T) string { return humanize.IBytes(uint64(n)) }
 
-func idsCell(ids []int) string {
+func brokerIDsCell(ids []int) string {
 	cells := make([]string, len(ids))
 	for i, id := range ids {
 		cells[i] = strconv.Itoa(id)

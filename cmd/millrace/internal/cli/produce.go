@@ -18,21 +18,21 @@ type produceCmd struct {
 	topicArg
 	Files []string `arg:"" optional:"" name:"file" help:"Files to send, in order. Default, and -: standard input."`
 
-	Format         feed.Format  `default:"json" enum:"json,lines,binary,records" help:"json: a record for each JSON value; lines: for each line; binary: for each file; records: whole records, as consume --json prints them."`
-	NoSplit        bool         `help:"Keep an input that is a single JSON array as one record."`
-	Key            *string      `placeholder:"KEY" help:"Key of every record."`
-	KeyField       string       `placeholder:"PATH" help:"Field of each value that is its key, such as user.id."`
-	TimestampField string       `placeholder:"PATH" help:"Field of each value that is its timestamp."`
-	Partition      *int         `placeholder:"N" help:"Partition of every record."`
-	Delay          period       `placeholder:"DURATION" help:"Queues hold each record for this long after it is stored."`
-	DeliverAt      absoluteTime `placeholder:"TIME" help:"Queues hold each record until this time: RFC 3339 or epoch milliseconds."`
+	Format         feed.Format      `default:"json" enum:"json,lines,binary,records" help:"json: a record for each JSON value; lines: for each line; binary: for each file; records: whole records, as consume --json prints them."`
+	NoSplit        bool             `help:"Keep an input that is a single JSON array as one record."`
+	Key            *string          `placeholder:"KEY" help:"Key of every record."`
+	KeyField       string           `placeholder:"PATH" help:"Field of each value that is its key, such as user.id."`
+	TimestampField string           `placeholder:"PATH" help:"Field of each value that is its timestamp."`
+	Partition      *int             `placeholder:"N" help:"Partition of every record."`
+	Delay          positiveDuration `placeholder:"DURATION" help:"Queues hold each record for this long after it is stored."`
+	DeliverAt      absoluteTime     `placeholder:"TIME" help:"Queues hold each record until this time: RFC 3339 or epoch milliseconds."`
 
-	BatchBytes    sizeLimit `default:"1MiB" help:"Size at which a batch is sent."`
-	BatchRecords  count     `default:"10000" help:"Most records in a batch."`
-	MaxValueBytes sizeLimit `default:"16MiB" help:"Longest value that is read into memory."`
+	BatchBytes    positiveByteSize `default:"1MiB" help:"Size at which a batch is sent."`
+	BatchRecords  positiveInt      `default:"10000" help:"Most records in a batch."`
+	MaxValueBytes positiveByteSize `default:"16MiB" help:"Longest value that is read into memory."`
 }
 
-// Validate is called by kong once the flags are set.
+// Validate rejects invalid flags. The command-line parser, kong, calls it before Run.
 func (c *produceCmd) Validate() error {
 	fields := c.KeyField != "" || c.TimestampField != ""
 	switch {
@@ -52,7 +52,7 @@ func (c *produceCmd) Run(ctx context.Context) error {
 	if len(c.Files) == 0 {
 		c.Files = []string{stdinPath}
 	}
-	progress, err := newProgress(c.Files)
+	progress, err := newFileProgressBar(c.Files)
 	if err != nil {
 		return err
 	}
@@ -79,8 +79,8 @@ func (c *produceCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.show(map[string]int{"count": records.Stored()}, func(t *table) {
-		t.row(fmt.Sprintf("%s stored in %s", feed.Count(records.Stored()), c.Topic))
+	return c.printJSONOrTable(map[string]int{"count": records.StoredRecords()}, func(t *table) {
+		t.addRow(fmt.Sprintf("%s stored in %s", feed.FormatRecordCount(records.StoredRecords()), c.Topic))
 	})
 }
 
@@ -88,9 +88,9 @@ func sendFile(ctx context.Context, records *feed.Feed, path string, progress io.
 	file, name := os.Stdin, "standard input"
 	if path != stdinPath {
 		if file, err = os.Open(path); err != nil {
-			return fmt.Errorf("%w (%s stored)", err, feed.Count(records.Stored()))
+			return fmt.Errorf("%w (%s stored)", err, feed.FormatRecordCount(records.StoredRecords()))
 		}
-		defer file.Close() //nolint:errcheck // only read from
+		defer file.Close() //nolint:errcheck // a failed close cannot lose data that was only read
 		name = path
 	}
 	info, err := file.Stat()

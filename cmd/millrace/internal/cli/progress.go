@@ -8,16 +8,16 @@ import (
 	"github.com/schollz/progressbar/v3"
 )
 
-// progress is an io.Writer that advances a progress bar by the number of bytes
+// progressBar is an io.Writer that advances a progress bar by the number of bytes
 // written to it.
-type progress struct {
+type progressBar struct {
 	bar *progressbar.ProgressBar // nil when no bar is shown
 }
 
-// newProgress returns a progress bar whose total is the combined size of the
+// newFileProgressBar returns a progress bar whose total is the combined size of the
 // files. It returns an error for a missing file or a folder, so a wrong path is
 // reported before any record is sent.
-func newProgress(paths []string) (*progress, error) {
+func newFileProgressBar(paths []string) (*progressBar, error) {
 	var total int64
 	sizeKnown, interactive := true, false
 	for _, path := range paths {
@@ -36,17 +36,17 @@ func newProgress(paths []string) (*progress, error) {
 		interactive = interactive || (path == stdinPath && isTerminal(os.Stdin))
 	}
 	if interactive || !isTerminal(os.Stderr) {
-		return &progress{}, nil
+		return &progressBar{}, nil
 	}
 	if !sizeKnown || total == 0 {
 		total = -1
 	}
-	return &progress{bar: newBar(total)}, nil
+	return &progressBar{bar: newByteBar(total)}, nil
 }
 
-// newBar returns a progress bar that counts bytes. A total of -1 means that the
+// newByteBar returns a progress bar that counts bytes. A total of -1 means that the
 // total is unknown.
-func newBar(total int64) *progressbar.ProgressBar {
+func newByteBar(total int64) *progressbar.ProgressBar {
 	return progressbar.NewOptions64(total,
 		progressbar.OptionSetWriter(os.Stderr),
 		progressbar.OptionShowBytes(true),
@@ -59,7 +59,7 @@ func newBar(total int64) *progressbar.ProgressBar {
 	)
 }
 
-func (p *progress) Write(data []byte) (int, error) {
+func (p *progressBar) Write(data []byte) (int, error) {
 	if p.bar != nil {
 		_ = p.bar.Add(len(data)) // fails, harmlessly, if a file has grown past the total
 	}
@@ -67,7 +67,7 @@ func (p *progress) Write(data []byte) (int, error) {
 }
 
 // erase takes the bar off the screen.
-func (p *progress) erase() {
+func (p *progressBar) erase() {
 	if p.bar != nil {
 		_ = p.bar.Finish() // a failure to draw must not fail the command
 	}

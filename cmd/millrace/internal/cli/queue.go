@@ -30,7 +30,7 @@ type queueArgs struct {
 	Queue string `arg:"" help:"Name of the queue."`
 }
 
-// Validate is called by kong once the arguments are set.
+// Validate rejects invalid arguments. The command-line parser, kong, calls it before Run.
 func (a *queueArgs) Validate() error {
 	if a.Topic != "" && a.Queue == "" {
 		return errors.New("the queue's name is missing")
@@ -65,16 +65,16 @@ func (f queueFlags) settings() openapi.QueueSettings {
 	return s
 }
 
-// queues adds a heading, and a row with the counts of each queue.
-func (t *table) queues(queues ...openapi.Queue) {
-	t.row("TOPIC", "QUEUE", "STATE", "BACKLOG", "LEASED", "WAITING", "DEAD", "DONE", "OLDEST DUE")
-	for _, q := range queues {
-		t.row(q.Topic, q.Queue, q.State, orDash(q.Backlog), orDash(q.Leased), orDash(q.Waiting), orDash(q.Dead), orDash(q.Done), agoCell(q.OldestDue))
+// addQueues adds a heading, and a row with the counts of each queue.
+func (t *table) addQueues(addQueues ...openapi.Queue) {
+	t.addRow("TOPIC", "QUEUE", "STATE", "BACKLOG", "LEASED", "WAITING", "DEAD", "DONE", "OLDEST DUE")
+	for _, q := range addQueues {
+		t.addRow(q.Topic, q.Queue, q.State, orDash(q.Backlog), orDash(q.Leased), orDash(q.Waiting), orDash(q.Dead), orDash(q.Done), timeAgoCell(q.OldestDue))
 	}
 }
 
-// agoCell says how long ago a time in epoch milliseconds was, or returns "-" for nil.
-func agoCell(epochMS *int64) string {
+// timeAgoCell says how long ago a time in epoch milliseconds was, or returns "-" for nil.
+func timeAgoCell(epochMS *int64) string {
 	if epochMS == nil {
 		return "-"
 	}
@@ -82,37 +82,37 @@ func agoCell(epochMS *int64) string {
 }
 
 // showQueue prints everything that is known about one queue.
-func (r *remote) showQueue(q openapi.Queue) error {
+func (r *clientFlags) showQueue(q openapi.Queue) error {
 	reportQueueProblems(q)
-	return r.show(q, func(t *table) {
-		t.queues(q)
-		t.row()
-		t.row("LEASE", "MAX ATTEMPTS", "BACKOFF MIN", "BACKOFF MAX", "ORDERING", "MAX IN FLIGHT", "FILTER")
+	return r.printJSONOrTable(q, func(t *table) {
+		t.addQueues(q)
+		t.addRow()
+		t.addRow("LEASE", "MAX ATTEMPTS", "BACKOFF MIN", "BACKOFF MAX", "ORDERING", "MAX IN FLIGHT", "FILTER")
 		var attempts any = q.MaxAttempts
 		if q.MaxAttempts == 0 {
 			attempts = "no limit"
 		}
-		t.row(q.Lease, attempts, q.BackoffMin, q.BackoffMax, q.Ordering, q.MaxInFlight, cmp.Or(q.Filter, "-"))
-		t.row()
-		t.row("OWNER", "REPLICAS", "IN SYNC", "EXPIRED", "FILTER ERRORS")
-		t.row(orDash(q.Owner), idsCell(q.Replicas), idsCell(q.ISR), orDash(q.Expired), orDash(q.FilterErrors))
+		t.addRow(q.Lease, attempts, q.BackoffMin, q.BackoffMax, q.Ordering, q.MaxInFlight, cmp.Or(q.Filter, "-"))
+		t.addRow()
+		t.addRow("OWNER", "REPLICAS", "IN SYNC", "EXPIRED", "FILTER ERRORS")
+		t.addRow(orDash(q.Owner), brokerIDsCell(q.Replicas), brokerIDsCell(q.ISR), orDash(q.Expired), orDash(q.FilterErrors))
 	})
 }
 
 // reportQueueProblems prints a warning for each reason why a queue's counts are incomplete.
 func reportQueueProblems(q openapi.Queue) {
 	if q.Reason != "" {
-		report("warning: queue %q of topic %q is %s: %s", q.Queue, q.Topic, q.State, q.Reason)
+		printToStderr("warning: queue %q of topic %q is %s: %s", q.Queue, q.Topic, q.State, q.Reason)
 	}
 	for _, e := range q.Errors {
-		report("warning: the backlog of queue %q of topic %q leaves out partition %d: %s", q.Queue, q.Topic, e.Partition, e.Message)
+		printToStderr("warning: the backlog of queue %q of topic %q leaves out partition %d: %s", q.Queue, q.Topic, e.Partition, e.Message)
 	}
 }
 
 type queueCreateCmd struct {
 	queueFlags
-	Ordering string `default:"key" enum:"key,none" help:"key: records with the same key are delivered one at a time, in order; none: no record waits for another."`
-	Start    origin `placeholder:"PLACE" help:"Where to begin: earliest (the default), latest, RFC 3339, epoch milliseconds, or a duration ago."`
+	Ordering string     `default:"key" enum:"key,none" help:"key: records with the same key are delivered one at a time, in order; none: no record waits for another."`
+	Start    originFlag `placeholder:"PLACE" help:"Where to begin: earliest (the default), latest, RFC 3339, epoch milliseconds, or a duration ago."`
 	queueArgs
 }
 
@@ -130,7 +130,7 @@ func (c *queueCreateCmd) Run(ctx context.Context) error {
 
 type queueListCmd struct {
 	Topic string `arg:"" optional:"" help:"List only this topic's queues."`
-	remote
+	clientFlags
 }
 
 func (c *queueListCmd) Run(ctx context.Context) error {
@@ -141,7 +141,7 @@ func (c *queueListCmd) Run(ctx context.Context) error {
 	for _, q := range queues {
 		reportQueueProblems(q)
 	}
-	return c.show(openapi.QueueList{Queues: queues}, func(t *table) { t.queues(queues...) })
+	return c.printJSONOrTable(openapi.QueueList{Queues: queues}, func(t *table) { t.addQueues(queues...) })
 }
 
 type queueDescribeCmd struct{ queueArgs }
@@ -183,7 +183,7 @@ type queueResetCmd struct {
 }
 
 func (c *queueResetCmd) Run(ctx context.Context) error {
-	reset, err := c.request()
+	reset, err := c.resetRequest()
 	if err != nil {
 		return err
 	}
@@ -191,7 +191,7 @@ func (c *queueResetCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.showReset(reply, c.DryRun)
+	return c.showOffsetReset(reply, c.DryRun)
 }
 
 type queueDeleteCmd struct{ queueArgs }
@@ -200,5 +200,5 @@ func (c *queueDeleteCmd) Run(ctx context.Context) error {
 	if err := c.client.DeleteQueue(ctx, c.Topic, c.Queue); err != nil {
 		return err
 	}
-	return c.show(map[string]string{"deleted": c.Queue}, func(t *table) { t.row("deleted queue " + c.Queue) })
+	return c.printJSONOrTable(map[string]string{"deleted": c.Queue}, func(t *table) { t.addRow("deleted queue " + c.Queue) })
 }

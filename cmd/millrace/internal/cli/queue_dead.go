@@ -12,12 +12,13 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-// The most characters that the table of dead records shows of each field.
+// The table of dead records shows at most this many characters of a record's key, value and
+// error.
 const keyWidth, valueWidth, errorWidth = 24, 40, 80
 
 type queueDeadCmd struct {
 	queueArgs
-	Limit count `default:"100" help:"Most records to list."`
+	Limit positiveInt `default:"100" help:"Most records to list."`
 }
 
 func (c *queueDeadCmd) Run(ctx context.Context) error {
@@ -30,17 +31,17 @@ func (c *queueDeadCmd) Run(ctx context.Context) error {
 		dead.Records, dead.Errors, dead.Next = append(dead.Records, page.Records...), append(dead.Errors, page.Errors...), page.Next
 	}
 	for _, e := range dead.Errors {
-		report("warning: records of partition %d are left out: %s", e.Partition, e.Message)
+		printToStderr("warning: records of partition %d are left out: %s", e.Partition, e.Message)
 	}
 	if dead.Next != "" {
-		report("there are more dead records; raise --limit to list them")
+		printToStderr("there are more dead records; raise --limit to list them")
 	}
-	return c.show(dead, func(t *table) { t.deadRecords(dead.Records) })
+	return c.printJSONOrTable(dead, func(t *table) { t.addDeadRecords(dead.Records) })
 }
 
-// deadRecords adds a heading, and a row for each record. Long text is cut.
-func (t *table) deadRecords(records []openapi.QueueRecord) {
-	t.row("RECORD", "ATTEMPTS", "FAILED", "KEY", "VALUE", "ERROR")
+// addDeadRecords adds a heading, and a row for each record. Long text is cut.
+func (t *table) addDeadRecords(records []openapi.QueueRecord) {
+	t.addRow("RECORD", "ATTEMPTS", "FAILED", "KEY", "VALUE", "ERROR")
 	for _, r := range records {
 		key, value := fmt.Sprint(orDash(r.Key)), string(r.Value)
 		if r.KeyBase64 != nil {
@@ -49,16 +50,16 @@ func (t *table) deadRecords(records []openapi.QueueRecord) {
 		if r.Value == nil {
 			value = binaryCell(r.ValueBase64)
 		}
-		t.row(fmt.Sprintf("%d:%d", r.Partition, r.Offset), r.Attempt, agoCell(r.FailedAt),
-			shorten(key, keyWidth), shorten(value, valueWidth), shorten(fmt.Sprint(orDash(r.Error)), errorWidth))
+		t.addRow(fmt.Sprintf("%d:%d", r.Partition, r.Offset), r.Attempt, timeAgoCell(r.FailedAt),
+			shortenMiddle(key, keyWidth), shortenMiddle(value, valueWidth), shortenMiddle(fmt.Sprint(orDash(r.Error)), errorWidth))
 	}
 }
 
 func binaryCell(data []byte) string { return "(binary, " + bytesCell(len(data)) + ")" }
 
-// shorten replaces the middle of a text that has more than width characters. It keeps both
+// shortenMiddle replaces the middle of a text that has more than width characters. It keeps both
 // ends, because a Go error says most at its start and a command's output at its end.
-func shorten(text string, width int) string {
+func shortenMiddle(text string, width int) string {
 	runes := []rune(text)
 	if len(runes) <= width {
 		return text
@@ -66,15 +67,16 @@ func shorten(text string, width int) string {
 	return string(runes[:width/2]) + "…" + string(runes[len(runes)-(width-1)/2:])
 }
 
-// deadArgs are the arguments of the commands that change dead records.
-type deadArgs struct {
+// deadRecordArgs are the arguments of the commands that change dead records.
+type deadRecordArgs struct {
 	queueArgs
 	Records []string `arg:"" optional:"" name:"record" help:"Dead records as PARTITION:OFFSET, such as 0:41."`
 	All     bool     `help:"Every dead record."`
 }
 
-// change applies a client method to the selected records, and prints how many were dead.
-func (a *deadArgs) change(ctx context.Context, done string, method func(context.Context, string, string, openapi.DeadSelection) (int, error)) error {
+// changeDeadRecords redrives or discards the selected dead records by calling method, and prints how many
+// records were affected.
+func (a *deadRecordArgs) changeDeadRecords(ctx context.Context, done string, method func(context.Context, string, string, openapi.DeadSelection) (int, error)) error {
 	if a.All == (len(a.Records) > 0) {
 		return errors.New("give either records, such as 0:41, or --all")
 	}
@@ -93,19 +95,19 @@ func (a *deadArgs) change(ctx context.Context, done string, method func(context.
 		return err
 	}
 	if changed < len(a.Records) {
-		report("warning: left out %s that the queue does not hold as dead", feed.Count(len(a.Records)-changed))
+		printToStderr("warning: left out %s that the queue does not hold as dead", feed.FormatRecordCount(len(a.Records)-changed))
 	}
-	return a.show(openapi.CountReply{Count: changed}, func(t *table) { t.row(feed.Count(changed) + " " + done) })
+	return a.printJSONOrTable(openapi.CountReply{Count: changed}, func(t *table) { t.addRow(feed.FormatRecordCount(changed) + " " + done) })
 }
 
-type queueRedriveCmd struct{ deadArgs }
+type queueRedriveCmd struct{ deadRecordArgs }
 
 func (c *queueRedriveCmd) Run(ctx context.Context) error {
-	return c.change(ctx, "redriven", c.client.Redrive)
+	return c.changeDeadRecords(ctx, "redriven", c.client.Redrive)
 }
 
-type queueDiscardCmd struct{ deadArgs }
+type queueDiscardCmd struct{ deadRecordArgs }
 
 func (c *queueDiscardCmd) Run(ctx context.Context) error {
-	return c.change(ctx, "discarded", c.client.Discard)
+	return c.changeDeadRecords(ctx, "discarded", c.client.Discard)
 }

@@ -12,20 +12,21 @@ import (
 // maxConnections is how many connections to a broker are kept open between calls.
 const maxConnections = 1024
 
-// remote holds the flags of every command that calls a cluster. AfterApply creates
+// clientFlags holds the flags of every command that calls a cluster. AfterApply creates
 // the client before the command's Run method is called.
-type remote struct {
-	URL      []string `default:"http://127.0.0.1:8470" help:"Brokers, tried in turn." placeholder:"URL"`
-	Token    string   `help:"A token's secret; best given as a variable."`
-	TLSCA    caFile   `name:"tls-ca" placeholder:"FILE" help:"Certificates that vouch for the brokers. Default: the system's."`
-	RetryFor period   `default:"1m" help:"How long to keep trying a cluster that stops answering."`
-	JSON     bool     `help:"Print JSON, for scripts."`
+type clientFlags struct {
+	URL      []string         `default:"http://127.0.0.1:8470" help:"Brokers, tried in turn." placeholder:"URL"`
+	Token    string           `help:"A token's secret; best given as a variable."`
+	TLSCA    caFile           `name:"tls-ca" placeholder:"FILE" help:"Certificates that vouch for the brokers. Default: the system's."`
+	RetryFor positiveDuration `default:"1m" help:"How long to keep trying a cluster that stops answering."`
+	JSON     bool             `help:"Print JSON, for scripts."`
 
 	client *client.Client
 }
 
-// AfterApply is called by kong once the flags are set.
-func (r *remote) AfterApply() (err error) {
+// AfterApply creates the API client. The command-line parser, kong, calls it once the flags are
+// set.
+func (r *clientFlags) AfterApply() (err error) {
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = maxConnections, maxConnections
 	transport.TLSClientConfig = &tls.Config{RootCAs: r.TLSCA.pool}
@@ -33,9 +34,9 @@ func (r *remote) AfterApply() (err error) {
 	return err
 }
 
-// show prints document as JSON if --json is set. Otherwise it prints the table
+// printJSONOrTable prints document as JSON if --json is set. Otherwise it prints the table
 // that fill builds.
-func (r *remote) show(document any, fill func(*table)) error {
+func (r *clientFlags) printJSONOrTable(document any, fill func(*table)) error {
 	if r.JSON {
 		return printJSON(os.Stdout, document)
 	}

@@ -13,14 +13,14 @@ import (
 type moveFlags struct {
 	DryRun bool `help:"Show the moves, and change nothing."`
 	NoWait bool `help:"Return once the moves have begun."`
-	remote
+	clientFlags
 }
 
 // shouldWait reports whether the command should wait for its moves to finish. For
 // a dry run, it also tells the user that nothing was changed.
 func (f *moveFlags) shouldWait() bool {
 	if f.DryRun {
-		report(dryRunNote)
+		printToStderr(dryRunNote)
 	}
 	return !f.DryRun && !f.NoWait
 }
@@ -32,20 +32,20 @@ func (c *rebalanceCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	err = c.show(plan, func(t *table) {
-		t.moves(plan.Moves)
+	err = c.printJSONOrTable(plan, func(t *table) {
+		t.addMoves(plan.Moves)
 		if len(plan.Leaders) > 0 {
-			t.row()
-			t.row("TOPIC", "PARTITION", "LEADER", "NEW LEADER")
+			t.addRow()
+			t.addRow("TOPIC", "PARTITION", "LEADER", "NEW LEADER")
 		}
 		for _, l := range plan.Leaders {
-			t.row(l.Topic, partitionCell(l.Partition, l.Queue), l.From, l.To)
+			t.addRow(l.Topic, partitionCell(l.Partition, l.Queue), l.From, l.To)
 		}
 	})
 	if err != nil || !c.shouldWait() {
 		return err
 	}
-	if err := c.awaitMoves(ctx, everyMove); err != nil {
+	if err := c.awaitMoves(ctx, matchEveryMove); err != nil {
 		return err
 	}
 	left, err := c.client.Rebalance(ctx, openapi.MoveRequest{DryRun: true})
@@ -55,27 +55,27 @@ func (c *rebalanceCmd) Run(ctx context.Context) error {
 	return err
 }
 
-type drainCmd struct {
-	Broker count `arg:"" help:"Id of the broker."`
-	Stop   bool  `help:"Stop draining it instead, and let it take replicas again."`
+type drainBrokerCmd struct {
+	Broker positiveInt `arg:"" help:"Id of the broker."`
+	Stop   bool        `help:"Stop draining it instead, and let it take replicas again."`
 	moveFlags
 }
 
-// Validate is called by kong once the arguments are set.
-func (c *drainCmd) Validate() error {
+// Validate rejects invalid arguments. The command-line parser, kong, calls it before Run.
+func (c *drainBrokerCmd) Validate() error {
 	if c.Stop && c.DryRun {
 		return errors.New("--stop has no dry run")
 	}
 	return nil
 }
 
-func (c *drainCmd) Run(ctx context.Context) error {
+func (c *drainBrokerCmd) Run(ctx context.Context) error {
 	id := int(c.Broker)
 	if c.Stop {
 		if err := c.client.StopDraining(ctx, id); err != nil {
 			return err
 		}
-		return c.show(map[string]int{"stopped_draining": id}, func(t *table) { t.row(fmt.Sprintf("broker %d is not draining", id)) })
+		return c.printJSONOrTable(map[string]int{"stopped_draining": id}, func(t *table) { t.addRow(fmt.Sprintf("broker %d is not draining", id)) })
 	}
 	moves, err := c.client.DrainBroker(ctx, id, openapi.MoveRequest{DryRun: c.DryRun})
 	if err != nil {
@@ -92,7 +92,7 @@ func (c *drainCmd) Run(ctx context.Context) error {
 		return fmt.Errorf("broker %d still holds replicas; the drain was cancelled, or they have nowhere left to go", id)
 	}
 	if err == nil {
-		report("broker %d holds nothing; to remove it, stop it and run: millrace cluster forget %[1]d", id)
+		printToStderr("broker %d holds nothing; to remove it, stop it and run: millrace cluster forget %[1]d", id)
 	}
 	return err
 }
@@ -100,7 +100,7 @@ func (c *drainCmd) Run(ctx context.Context) error {
 type movesCmd struct {
 	Watch  bool `xor:"action" help:"Wait until they have finished."`
 	Cancel bool `xor:"action" help:"Turn them back, which also ends unfinished drains and raises of replicas."`
-	remote
+	clientFlags
 }
 
 func (c *movesCmd) Run(ctx context.Context) error {
@@ -108,7 +108,7 @@ func (c *movesCmd) Run(ctx context.Context) error {
 		if err := c.client.CancelMoves(ctx); err != nil {
 			return err
 		}
-		return c.show(map[string]bool{"cancelled": true}, func(t *table) { t.row("cancelled the unfinished moves") })
+		return c.printJSONOrTable(map[string]bool{"cancelled": true}, func(t *table) { t.addRow("cancelled the unfinished moves") })
 	}
 	moves, err := c.client.Moves(ctx)
 	if err != nil {
@@ -117,17 +117,17 @@ func (c *movesCmd) Run(ctx context.Context) error {
 	if err := c.showMoves(moves); err != nil || !c.Watch {
 		return err
 	}
-	return c.awaitMoves(ctx, everyMove)
+	return c.awaitMoves(ctx, matchEveryMove)
 }
 
-type forgetCmd struct {
-	Broker count `arg:"" help:"Id of the broker."`
-	remote
+type forgetBrokerCmd struct {
+	Broker positiveInt `arg:"" help:"Id of the broker."`
+	clientFlags
 }
 
-func (c *forgetCmd) Run(ctx context.Context) error {
+func (c *forgetBrokerCmd) Run(ctx context.Context) error {
 	if err := c.client.ForgetBroker(ctx, int(c.Broker)); err != nil {
 		return err
 	}
-	return c.show(map[string]count{"forgotten": c.Broker}, func(t *table) { t.row(fmt.Sprint("forgot broker ", c.Broker)) })
+	return c.printJSONOrTable(map[string]positiveInt{"forgotten": c.Broker}, func(t *table) { t.addRow(fmt.Sprint("forgot broker ", c.Broker)) })
 }

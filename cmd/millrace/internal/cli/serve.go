@@ -18,20 +18,21 @@ type serveCmd struct {
 	brokerFlags
 	Pprof string `placeholder:"HOST:PORT" help:"Serve Go's profiles here, on loopback only."`
 
-	ID        count  `group:"Cluster" default:"1" help:"This broker's number, which no other in the cluster has."`
-	Advertise string `group:"Cluster" placeholder:"URL" help:"Where other brokers reach this one. Default: the address that it listens on."`
-	Rack      string `group:"Cluster" help:"Failure domain; a partition's replicas are spread over racks."`
+	ID        positiveInt `group:"Cluster" default:"1" help:"This broker's number, which no other in the cluster has."`
+	Advertise string      `group:"Cluster" placeholder:"URL" help:"Where other brokers reach this one. Default: the address that it listens on."`
+	Rack      string      `group:"Cluster" help:"Failure domain; a partition's replicas are spread over racks."`
 
 	etcdFlags
 	EtcdListen string `group:"etcd" placeholder:"URL" help:"Also open the embedded etcd here, on loopback only."`
 }
 
-// BeforeResolve is called by kong before it fills in the flags not given.
+// BeforeResolve loads the config file. The command-line parser, kong, calls it before it gives
+// values to the flags that are not on the command line.
 func (s *serveCmd) BeforeResolve(ctx *kong.Context) error {
 	return addConfigFile(ctx, "config")
 }
 
-// Validate is called by kong once the flags are set.
+// Validate rejects invalid flags. The command-line parser, kong, calls it before Run.
 func (s *serveCmd) Validate() error {
 	advertise, err := url.Parse(s.Advertise)
 	switch {
@@ -44,7 +45,7 @@ func (s *serveCmd) Validate() error {
 	case len(s.Etcd) > 0 && s.EtcdListen != "":
 		return errors.New("--etcd-listen opens the embedded etcd, which --etcd replaces")
 	}
-	return cmp.Or(s.checkEtcd(), s.check())
+	return cmp.Or(s.checkEtcd(), s.checkBrokerFlags())
 }
 
 func (s *serveCmd) Run(ctx context.Context) error {
@@ -53,7 +54,7 @@ func (s *serveCmd) Run(ctx context.Context) error {
 		return err
 	}
 	etcd.Listen = s.EtcdListen
-	c := s.config()
+	c := s.daemonConfig()
 	c.Broker.ID, c.Broker.Rack, c.Broker.Advertise = int(s.ID), s.Rack, strings.TrimRight(s.Advertise, "/")
 	c.Broker.Etcd = etcd
 	if s.Pprof != "" {
@@ -67,19 +68,19 @@ func (s *serveCmd) Run(ctx context.Context) error {
 }
 
 type devCmd struct {
-	Brokers count `default:"3" help:"Brokers to run, on ports from --listen up; at most 32."`
+	Brokers positiveInt `default:"3" help:"Brokers to run, on ports from --listen up; at most 32."`
 	brokerFlags
 }
 
-// Validate is called by kong once the flags are set.
+// Validate rejects invalid flags. The command-line parser, kong, calls it before Run.
 func (d *devCmd) Validate() error {
 	if d.Brokers > 32 {
 		return errors.New("--brokers is at most 32")
 	}
-	return d.check()
+	return d.checkBrokerFlags()
 }
 
 func (d *devCmd) Run(ctx context.Context) error {
 	d.DefaultReplicas = cmp.Or(d.DefaultReplicas, min(d.Brokers, 3))
-	return daemon.Dev(ctx, d.config(), int(d.Brokers))
+	return daemon.ServeDevCluster(ctx, d.daemonConfig(), int(d.Brokers))
 }

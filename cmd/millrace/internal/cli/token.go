@@ -15,12 +15,12 @@ type tokenCmd struct {
 	Revoke tokenRevokeCmd `cmd:"" help:"Remove a token from a file."`
 }
 
-type tokenFile struct {
+type tokenFileFlag struct {
 	Tokens string `required:"" placeholder:"FILE" help:"The file that brokers are given with --tokens."`
 }
 
 type tokenCreateCmd struct {
-	tokenFile
+	tokenFileFlag
 	Name  string         `required:"" help:"What the token is for; no other in the file has this name."`
 	Allow []access.Grant `required:"" placeholder:"GRANT" help:"read, consume, write or admin on a topic pattern, such as 'write:logs-*'."`
 }
@@ -31,13 +31,13 @@ func (c *tokenCreateCmd) Run(ctx context.Context) error {
 		return err
 	}
 	if _, err = fmt.Println(secret); err == nil && stdoutIsTerminal {
-		report("this secret is not shown again; running brokers take it after a SIGHUP")
+		printToStderr("this secret is not shown again; running brokers take it after a SIGHUP")
 	}
 	return err
 }
 
 type tokenListCmd struct {
-	tokenFile
+	tokenFileFlag
 	JSON bool `help:"Print JSON, for scripts."`
 }
 
@@ -50,19 +50,19 @@ func (c *tokenListCmd) Run() error {
 		return printJSON(os.Stdout, map[string]any{"tokens": tokens})
 	}
 	var t table
-	t.row("NAME", "ALLOW")
+	t.addRow("NAME", "ALLOW")
 	for _, token := range tokens {
 		grants := make([]string, len(token.Allow))
 		for i, grant := range token.Allow {
 			grants[i] = grant.String()
 		}
-		t.row(token.Name, strings.Join(grants, ","))
+		t.addRow(token.Name, strings.Join(grants, ","))
 	}
 	return t.print()
 }
 
 type tokenRevokeCmd struct {
-	tokenFile
+	tokenFileFlag
 	Name string `required:"" help:"The token's name."`
 }
 
@@ -70,6 +70,6 @@ func (c *tokenRevokeCmd) Run(ctx context.Context) error {
 	if err := access.Revoke(ctx, c.Tokens, c.Name); err != nil {
 		return err
 	}
-	report("running brokers accept %q until they get a SIGHUP", c.Name)
+	printToStderr("running brokers accept %q until they get a SIGHUP", c.Name)
 	return nil
 }

@@ -20,10 +20,10 @@ type topicCmd struct {
 // on a single topic.
 type topicArg struct {
 	Topic string `arg:"" help:"Name of the topic."`
-	remote
+	clientFlags
 }
 
-// Validate is called by kong once the arguments are set.
+// Validate rejects invalid arguments. The command-line parser, kong, calls it before Run.
 func (a *topicArg) Validate() error {
 	if a.Topic == "" {
 		return errors.New("the topic's name is missing")
@@ -34,13 +34,13 @@ func (a *topicArg) Validate() error {
 // topicFlags are the flags for a topic's settings. A nil field is not sent. The
 // broker validates the values and supplies the defaults.
 type topicFlags struct {
-	Partitions     *int    `placeholder:"N" help:"Number of partitions. Raising it sends keys to other partitions."`
-	Replicas       *int    `placeholder:"N" help:"Copies kept of each partition."`
-	MinInSync      *int    `placeholder:"N" help:"Fewest copies behind an acknowledgement."`
-	Retention      *string `placeholder:"DURATION" help:"How long records are kept, such as 168h, or forever."`
-	RetentionBytes *size   `placeholder:"SIZE" help:"Bytes kept in each partition; 0 is no limit."`
-	SegmentBytes   *size   `placeholder:"SIZE" help:"Size at which a partition starts a new file."`
-	MaxRecordBytes *size   `placeholder:"SIZE" help:"Largest record."`
+	Partitions     *int      `placeholder:"N" help:"Number of partitions. Raising it sends keys to other partitions."`
+	Replicas       *int      `placeholder:"N" help:"Copies kept of each partition."`
+	MinInSync      *int      `placeholder:"N" help:"Fewest copies behind an acknowledgement."`
+	Retention      *string   `placeholder:"DURATION" help:"How long records are kept, such as 168h, or forever."`
+	RetentionBytes *byteSize `placeholder:"SIZE" help:"Bytes kept in each partition; 0 is no limit."`
+	SegmentBytes   *byteSize `placeholder:"SIZE" help:"Size at which a partition starts a new file."`
+	MaxRecordBytes *byteSize `placeholder:"SIZE" help:"Largest record."`
 }
 
 func (f topicFlags) settings() openapi.TopicSettings {
@@ -58,15 +58,15 @@ func (f topicFlags) settings() openapi.TopicSettings {
 	return s
 }
 
-// topics adds a heading, and a row for each topic.
-func (t *table) topics(topics ...openapi.Topic) {
-	t.row("TOPIC", "PARTITIONS", "REPLICAS", "MIN IN SYNC", "RETENTION", "RETENTION BYTES", "SEGMENT", "MAX RECORD")
-	for _, topic := range topics {
+// addTopics adds a heading, and a row for each topic.
+func (t *table) addTopics(addTopics ...openapi.Topic) {
+	t.addRow("TOPIC", "PARTITIONS", "REPLICAS", "MIN IN SYNC", "RETENTION", "RETENTION BYTES", "SEGMENT", "MAX RECORD")
+	for _, topic := range addTopics {
 		retained := "no limit"
 		if topic.RetentionBytes > 0 {
 			retained = bytesCell(topic.RetentionBytes)
 		}
-		t.row(topic.Name, topic.Partitions, topic.Replicas, topic.MinInSync, topic.Retention,
+		t.addRow(topic.Name, topic.Partitions, topic.Replicas, topic.MinInSync, topic.Retention,
 			retained, bytesCell(topic.SegmentBytes), bytesCell(topic.MaxRecordBytes))
 	}
 }
@@ -81,17 +81,17 @@ func (c *topicCreateCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.show(topic, func(t *table) { t.topics(topic) })
+	return c.printJSONOrTable(topic, func(t *table) { t.addTopics(topic) })
 }
 
-type topicListCmd struct{ remote }
+type topicListCmd struct{ clientFlags }
 
 func (c *topicListCmd) Run(ctx context.Context) error {
 	topics, err := c.client.Topics(ctx)
 	if err != nil {
 		return err
 	}
-	return c.show(openapi.TopicList{Topics: topics}, func(t *table) { t.topics(topics...) })
+	return c.printJSONOrTable(openapi.TopicList{Topics: topics}, func(t *table) { t.addTopics(topics...) })
 }
 
 type topicDescribeCmd struct{ topicArg }
@@ -105,16 +105,16 @@ func (c *topicDescribeCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.show(map[string]any{"topic": topic, "partitions": partitions}, func(t *table) {
-		t.topics(topic)
-		t.row()
-		t.row("PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN SYNC", "START", "END", "SIZE")
+	return c.printJSONOrTable(map[string]any{"topic": topic, "partitions": partitions}, func(t *table) {
+		t.addTopics(topic)
+		t.addRow()
+		t.addRow("PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN SYNC", "START", "END", "SIZE")
 		for _, p := range partitions {
 			size := "-"
 			if p.SizeBytes != nil {
 				size = bytesCell(*p.SizeBytes)
 			}
-			t.row(p.Partition, orDash(p.Leader), p.LeaderEpoch, idsCell(p.Replicas), idsCell(p.ISR),
+			t.addRow(p.Partition, orDash(p.Leader), p.LeaderEpoch, brokerIDsCell(p.Replicas), brokerIDsCell(p.ISR),
 				orDash(p.StartOffset), orDash(p.EndOffset), size)
 		}
 	})
@@ -139,9 +139,9 @@ func (c *topicAlterCmd) Run(ctx context.Context) error {
 		return err
 	}
 	if topic.Partitions > before.Partitions {
-		report("warning: keys now go to other partitions, so a key's new records may be read before its old ones")
+		printToStderr("warning: keys now go to other partitions, so a key's new records may be read before its old ones")
 	}
-	if err := c.show(topic, func(t *table) { t.topics(topic) }); err != nil || c.Replicas == nil || c.NoWait {
+	if err := c.printJSONOrTable(topic, func(t *table) { t.addTopics(topic) }); err != nil || c.Replicas == nil || c.NoWait {
 		return err
 	}
 	if err := c.awaitMoves(ctx, func(m openapi.Move) bool { return m.Topic == c.Topic }); err != nil {
@@ -159,5 +159,5 @@ func (c *topicDeleteCmd) Run(ctx context.Context) error {
 	if err := c.client.DeleteTopic(ctx, c.Topic); err != nil {
 		return err
 	}
-	return c.show(map[string]string{"deleted": c.Topic}, func(t *table) { t.row("deleted topic " + c.Topic) })
+	return c.printJSONOrTable(map[string]string{"deleted": c.Topic}, func(t *table) { t.addRow("deleted topic " + c.Topic) })
 }

@@ -12,36 +12,36 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-// count is a flag value for a whole number of at least 1.
-type count int
+// positiveInt is a flag value for a whole number of at least 1.
+type positiveInt int
 
-func (c *count) UnmarshalText(text []byte) error {
+func (c *positiveInt) UnmarshalText(text []byte) error {
 	n, err := strconv.ParseInt(string(text), 10, 32)
 	if err != nil || n < 1 {
 		return fmt.Errorf("%q is not a whole number from 1 to %d", text, math.MaxInt32)
 	}
-	*c = count(n)
+	*c = positiveInt(n)
 	return nil
 }
 
-// size is a flag value for a number of bytes, with an optional unit such as MiB.
-type size int64
+// byteSize is a flag value for a number of bytes, with an optional unit such as MiB.
+type byteSize int64
 
-func (s *size) UnmarshalText(text []byte) error {
+func (s *byteSize) UnmarshalText(text []byte) error {
 	n, err := humanize.ParseBytes(string(text))
 	// ParseBytes drops commas, which would read 1,5GiB as 15GiB.
 	if err != nil || n > math.MaxInt64 || bytes.ContainsRune(text, ',') {
 		return fmt.Errorf("%q is not a size such as 4096, 16MiB or 1.5GB", text)
 	}
-	*s = size(n)
+	*s = byteSize(n)
 	return nil
 }
 
-// sizeLimit is a flag value like size, but it rejects 0.
-type sizeLimit int64
+// positiveByteSize is a flag value like size, but it rejects 0.
+type positiveByteSize int64
 
-func (s *sizeLimit) UnmarshalText(text []byte) error {
-	if err := (*size)(s).UnmarshalText(text); err != nil {
+func (s *positiveByteSize) UnmarshalText(text []byte) error {
+	if err := (*byteSize)(s).UnmarshalText(text); err != nil {
 		return err
 	}
 	if *s == 0 {
@@ -50,15 +50,15 @@ func (s *sizeLimit) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// period is a flag value for a duration above zero.
-type period time.Duration
+// positiveDuration is a flag value for a duration above zero.
+type positiveDuration time.Duration
 
-func (p *period) UnmarshalText(text []byte) error {
+func (p *positiveDuration) UnmarshalText(text []byte) error {
 	d, err := time.ParseDuration(string(text))
 	if err != nil || d <= 0 {
 		return fmt.Errorf("%q is not a duration above zero, such as 500ms, 30s or 168h", text)
 	}
-	*p = period(d)
+	*p = positiveDuration(d)
 	return nil
 }
 
@@ -76,39 +76,39 @@ func (a *absoluteTime) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// moment is a flag value for a point in time. It accepts RFC 3339, milliseconds
+// absoluteOrRelativeTime is a flag value for a point in time. It accepts RFC 3339, milliseconds
 // since the Unix epoch, or a duration such as 15m, which means that long ago.
-type moment time.Time
+type absoluteOrRelativeTime time.Time
 
-func (m *moment) UnmarshalText(text []byte) error {
+func (m *absoluteOrRelativeTime) UnmarshalText(text []byte) error {
 	if ago, err := time.ParseDuration(string(text)); err == nil && ago > 0 {
-		*m = moment(time.Now().Add(-ago))
+		*m = absoluteOrRelativeTime(time.Now().Add(-ago))
 	} else if (*absoluteTime)(m).UnmarshalText(text) != nil {
 		return fmt.Errorf("%q is not a time such as 2026-01-31T09:00:00Z, epoch milliseconds, or a duration ago such as 15m", text)
 	}
 	return nil
 }
 
-// start is a flag value for where to begin reading: earliest, latest, an offset,
+// startOffsetFlag is a flag value for where to begin reading: earliest, latest, an offset,
 // or -N for the last N records.
-type start struct {
+type startOffsetFlag struct {
 	client.Start
 	absolute bool // true for a plain offset, which applies to a single partition
 }
 
-func (s *start) UnmarshalText(text []byte) error {
+func (s *startOffsetFlag) UnmarshalText(text []byte) error {
 	n, err := strconv.ParseInt(string(text), 10, 64)
 	switch {
 	case string(text) == "earliest":
-		*s = start{}
+		*s = startOffsetFlag{}
 	case string(text) == "latest":
-		*s = start{Start: client.Latest()}
+		*s = startOffsetFlag{Start: client.Latest()}
 	case err != nil:
 		return fmt.Errorf("%q is not an offset, earliest, latest, or -N for the last N", text)
 	case text[0] == '-':
-		*s = start{Start: client.Last(-n)}
+		*s = startOffsetFlag{Start: client.Last(-n)}
 	default:
-		*s = start{Start: client.At(n), absolute: true}
+		*s = startOffsetFlag{Start: client.At(n), absolute: true}
 	}
 	return nil
 }

@@ -34,38 +34,41 @@ var (
 
 type workCmd struct {
 	queueArgs
-	Command     []string `arg:"" help:"After --: the program to run for each record, and its arguments. No shell is used."`
-	Concurrency count    `default:"1" help:"How many commands run at once."`
-	Create      bool     `help:"Create the queue, with the default settings, if it does not exist."`
-	Lease       period   `placeholder:"DURATION" help:"How soon a killed worker's records are delivered again. Default: the queue's lease."`
-	Raw         bool     `help:"Give the command strings without quotes."`
+	Command     []string         `arg:"" help:"After --: the program to run for each record, and its arguments. No shell is used."`
+	Concurrency positiveInt      `default:"1" help:"How many commands run at once."`
+	Create      bool             `help:"Create the queue, with the default settings, if it does not exist."`
+	Lease       positiveDuration `placeholder:"DURATION" help:"How soon a killed worker's records are delivered again. Default: the queue's lease."`
+	Raw         bool             `help:"Give the command strings without quotes."`
 }
 
-func (c *workCmd) Run(signalled context.Context, second *secondSignal) error {
+func (c *workCmd) Run(signalled context.Context, second *forcedExitHook) error {
 	if _, err := exec.LookPath(c.Command[0]); err != nil {
 		return fmt.Errorf("%w: %w", errCannotRun, err)
 	}
-	// The end of ctx stops the taking of records, and the end of running stops the commands.
+	// Cancelling ctx stops the worker from receiving more records. Cancelling the second context,
+	// running, also stops the commands that are in progress.
 	ctx, stopTaking := context.WithCancelCause(signalled)
 	defer stopTaking(nil)
 	running, stopCommands := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer stopCommands(nil)
-	context.AfterFunc(signalled, func() { report("taking no more records; a second signal stops the commands that are still running") })
-	second.beforeExit(func() {
+	context.AfterFunc(signalled, func() {
+		printToStderr("taking no more records; a second signal stops the commands that are still running")
+	})
+	second.setCleanup(func() {
 		stopCommands(errSecondSignal)
 		time.Sleep(2 * killDelay) // Run usually returns earlier, which also ends the process.
 	})
 
 	options := client.WorkOptions{
 		Concurrency: int(c.Concurrency), Lease: time.Duration(c.Lease), Create: c.Create,
-		OnError: func(err error) { report("warning: %v", err) },
+		OnError: func(err error) { printToStderr("warning: %v", err) },
 	}
 	err := c.client.Work(ctx, c.Topic, c.Queue, options, func(leased context.Context, record openapi.LeasedRecord) error {
 		ctx, cancel := context.WithCancelCause(running)
 		defer cancel(nil)
 		defer context.AfterFunc(leased, func() { cancel(context.Cause(leased)) })()
 		err := c.runCommand(ctx, record)
-		if errors.Is(err, errCannotRun) { // Going on would use up the attempts of every record.
+		if errors.Is(err, errCannotRun) { // The command would fail for every record, until all were dead.
 			stopTaking(err)
 		}
 		return err
@@ -85,7 +88,7 @@ func (c *workCmd) runCommand(ctx context.Context, record openapi.LeasedRecord) e
 	var stderr stderrTail
 	cmd := exec.CommandContext(ctx, c.Command[0], c.Command[1:]...)
 	cmd.Env = commandEnvironment(c.Topic, c.Queue, record)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(c.input(record.Record)), os.Stdout, &stderr
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(c.stdinFor(record.Record)), os.Stdout, &stderr
 	// In a session of its own, the command does not get the terminal's Ctrl-C.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
@@ -105,30 +108,32 @@ func (c *workCmd) runCommand(ctx context.Context, record openapi.LeasedRecord) e
 	case errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOEXEC):
 		return fmt.Errorf("%w: %w; if it is a script, check its #! line", errCannotRun, err)
 	}
-	report("partition %d, offset %d: attempt %d failed: %v", record.Partition, record.Offset, record.Attempt, err)
+	printToStderr("partition %d, offset %d: attempt %d failed: %v", record.Partition, record.Offset, record.Attempt, err)
 	return errors.New(cmp.Or(stderr.text(), err.Error()))
 }
 
-// input returns a command's standard input: the bytes of a binary value, or the line that the
+// stdinFor returns a command's standard input: the bytes of a binary value, or the line that the
 // consume command prints for a JSON value.
-func (c *workCmd) input(record openapi.Record) []byte {
+func (c *workCmd) stdinFor(record openapi.Record) []byte {
 	if record.Value == nil {
 		return record.ValueBase64
 	}
 	return append(valueText(record.Value, c.Raw), '\n')
 }
 
-// stderrTail copies what is written to it to standard error, and keeps the end.
+// stderrTail copies what is written to it to standard error, and keeps the last bytes for the
+// error message of a failed attempt.
 type stderrTail struct{ end []byte }
 
 func (t *stderrTail) Write(data []byte) (int, error) {
 	_, _ = os.Stderr.Write(data) // a full disk under the worker's log must not fail the command
 	t.end = append(t.end, data...)
-	t.end = t.end[max(0, len(t.end)-2*maxErrorBytes):] // with room for what text trims
+	t.end = t.end[max(0, len(t.end)-2*maxErrorBytes):] // twice the limit, because the text method trims some
 	return len(data), nil
 }
 
-// text returns the end as valid UTF-8 of at most maxErrorBytes, so the queue cuts nothing off it.
+// text returns the end of the command's standard error as valid UTF-8. It is at most
+// maxErrorBytes long, so the queue stores all of it.
 func (t *stderrTail) text() string {
 	text := strings.TrimSpace(strings.ToValidUTF8(string(t.end), "\uFFFD"))
 	start := max(0, len(text)-maxErrorBytes)

@@ -11,19 +11,20 @@ import (
 	"github.com/millrace-mq/millrace/openapi"
 )
 
-// maxVariableBytes limits a variable that holds a key or headers. It is well below the sizes at
-// which Linux and macOS refuse to start a program.
+// maxVariableBytes limits the size of an environment variable that holds a record's key or
+// headers. It is well below the sizes at which Linux and macOS refuse to start a program.
 const maxVariableBytes = 32 << 10
 
-// recordVariables tell a command that "millrace work" runs which record it has.
+// recordVariables are the environment variables in which "millrace work" describes the current
+// record to the command that it runs.
 var recordVariables = []string{
 	"MILLRACE_TOPIC", "MILLRACE_QUEUE", "MILLRACE_PARTITION", "MILLRACE_OFFSET", "MILLRACE_ATTEMPT",
 	"MILLRACE_KEY", "MILLRACE_KEY_BASE64", "MILLRACE_HEADERS",
 }
 
-// ignoreRecordVariables removes the record's variables if "millrace work" started this process.
-// Three of them are also the variables of flags, so a job that runs "millrace produce" would
-// otherwise send its output under the key and partition of its input.
+// ignoreRecordVariables unsets the environment variables that describe a record, if "millrace
+// work" started this process. Three of them also set flags of millrace, so a job that runs
+// "millrace produce" would otherwise send its output under the key and partition of its input.
 func ignoreRecordVariables() {
 	if os.Getenv("MILLRACE_QUEUE") != "" && os.Getenv("MILLRACE_ATTEMPT") != "" {
 		for _, name := range recordVariables {
@@ -43,7 +44,7 @@ func commandEnvironment(topic, queue string, record openapi.LeasedRecord) []stri
 		if text := fmt.Sprint(value); len(text) <= maxVariableBytes {
 			env = append(env, name+"="+text)
 		} else {
-			report("warning: partition %d, offset %d: %s is not set, because it would be longer than %s",
+			printToStderr("warning: partition %d, offset %d: %s is not set, because it would be longer than %s",
 				record.Partition, record.Offset, name, bytesCell(maxVariableBytes))
 		}
 	}
@@ -56,7 +57,7 @@ func commandEnvironment(topic, queue string, record openapi.LeasedRecord) []stri
 	case record.KeyBase64 != nil:
 		set("MILLRACE_KEY_BASE64", base64.StdEncoding.EncodeToString(record.KeyBase64))
 	case record.Key == nil:
-	case strings.ContainsRune(*record.Key, 0): // A variable cannot hold a NUL byte.
+	case strings.ContainsRune(*record.Key, 0): // An environment variable cannot hold a NUL byte.
 		set("MILLRACE_KEY_BASE64", base64.StdEncoding.EncodeToString([]byte(*record.Key)))
 	default:
 		set("MILLRACE_KEY", *record.Key)

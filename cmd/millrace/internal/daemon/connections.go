@@ -16,14 +16,14 @@ const (
 	minConnections = 64
 )
 
-// capacity holds a broker's limits on open connections and concurrent requests.
-type capacity struct{ connections, requests int }
+// connectionLimits holds a broker's limits on open connections and concurrent requests.
+type connectionLimits struct{ connections, requests int }
 
-// capacityOf computes a broker's limits. It lowers c.MaxConnections if necessary,
+// connectionLimitsFor computes a broker's limits. It lowers c.MaxConnections if necessary,
 // so that connections cannot use up the file descriptors that the logs need. The
 // request limit is below the connection limit, so that health checks and other
 // brokers can always get a connection.
-func capacityOf(c Config, brokersInProcess int) capacity {
+func connectionLimitsFor(c Config, brokersInProcess int) connectionLimits {
 	clustered := len(c.Broker.Etcd.Endpoints) > 0
 	connections := c.MaxConnections
 	var files syscall.Rlimit
@@ -37,9 +37,9 @@ func capacityOf(c Config, brokersInProcess int) capacity {
 	if clustered {
 		// Requests that two other brokers forward to this broker also use its
 		// connections, so a smaller fraction is left for its own clients' requests.
-		return capacity{connections, max(connections/4, 1)}
+		return connectionLimits{connections, max(connections/4, 1)}
 	}
-	return capacity{connections, max(connections*3/4, 1)}
+	return connectionLimits{connections, max(connections*3/4, 1)}
 }
 
 // connLimiter limits the number of a server's open connections. When a new
@@ -62,20 +62,20 @@ func newConnLimiter(limit int) *connLimiter {
 	return &connLimiter{limit: limit, open: map[net.Conn]*list.Element{}}
 }
 
-// observe is the callback for http.Server.ConnState. It tracks the connection's
+// onConnState is the callback for http.Server.ConnState. It tracks the connection's
 // state, and closes a connection if the limit is exceeded.
-func (c *connLimiter) observe(conn net.Conn, state http.ConnState) {
+func (c *connLimiter) onConnState(conn net.Conn, state http.ConnState) {
 	if secured, ok := conn.(*tls.Conn); ok {
 		conn = secured.NetConn() // unlike tls.Conn.Close, its Close never blocks on the client
 	}
-	if excess := c.update(conn, state); excess != nil {
+	if excess := c.recordConnState(conn, state); excess != nil {
 		_ = excess.Close() // its client may have closed it already
 	}
 }
 
-// update records a connection's new state. If the limit is now exceeded, it
+// recordConnState records a connection's new state. If the limit is now exceeded, it
 // returns the connection that the caller must close.
-func (c *connLimiter) update(conn net.Conn, state http.ConnState) (excess net.Conn) {
+func (c *connLimiter) recordConnState(conn net.Conn, state http.ConnState) (excess net.Conn) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	element, known := c.open[conn]

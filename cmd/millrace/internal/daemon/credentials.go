@@ -15,9 +15,10 @@ import (
 	"github.com/millrace-mq/millrace/handlers/access"
 )
 
-// Access holds a broker's token and TLS settings. Every field is optional.
-type Access struct {
-	// NoAuth allows listening beyond loopback without Tokens.
+// AccessConfig holds a broker's token and TLS settings. Every field is optional.
+type AccessConfig struct {
+	// NoAuth allows the broker to listen on an address other than loopback even though it has no
+	// token file.
 	NoAuth bool
 	Tokens string
 	// Cert and Key are the paths of PEM files. Setting them turns TLS on.
@@ -30,16 +31,16 @@ type Access struct {
 // credentials holds the tokens and the certificate that were last loaded
 // successfully from the files named in Access.
 type credentials struct {
-	Access
+	AccessConfig
 	logger      *slog.Logger
-	keyring     *access.Keyring // nil without tokens
+	keyring     *access.Keyring // nil if the broker has no token file
 	certificate atomic.Pointer[tls.Certificate]
 }
 
 // loadCredentials loads the token file and the certificate. Until ctx ends, it
 // reloads them whenever the process receives SIGHUP.
-func loadCredentials(ctx context.Context, a Access, logger *slog.Logger) (_ *credentials, err error) {
-	c := &credentials{Access: a, logger: logger}
+func loadCredentials(ctx context.Context, a AccessConfig, logger *slog.Logger) (_ *credentials, err error) {
+	c := &credentials{AccessConfig: a, logger: logger}
 	if a.Tokens == "" && a.Cert == "" {
 		return c, nil
 	}
@@ -105,10 +106,10 @@ func (c *credentials) serverTLS() *tls.Config {
 	return &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c.certificate.Load(), nil }}
 }
 
-// checkTrust verifies this broker's certificate against its advertised URL and
+// verifyOwnCertificate verifies this broker's certificate against its advertised URL and
 // c.Authorities. An error means that another broker with the same CA certificates
 // would reject the certificate. Without TLS, there is nothing to verify.
-func (c *credentials) checkTrust(advertise string) error {
+func (c *credentials) verifyOwnCertificate(advertise string) error {
 	u, err := url.Parse(advertise)
 	if err != nil || c.Cert == "" {
 		return err

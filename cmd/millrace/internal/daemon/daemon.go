@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// These two shutdown steps together fit in the ten seconds that Docker waits
-	// between SIGTERM and SIGKILL.
+	// The timeouts of the two shutdown steps together fit in the ten seconds that Docker
+	// waits between SIGTERM and SIGKILL.
 	handOverTimeout = 5 * time.Second
 	shutdownTimeout = 3 * time.Second
 )
@@ -29,7 +29,7 @@ const (
 type Config struct {
 	// Listen is a host and port; port 0 picks a free one.
 	Listen string
-	Access Access
+	Access AccessConfig
 	// MaxConnections limits the open connections. A lower limit is used if the
 	// process's limit on open files requires it.
 	MaxConnections int
@@ -43,7 +43,7 @@ type Config struct {
 	Logger *slog.Logger
 
 	credentials *credentials
-	capacity    capacity
+	capacity    connectionLimits
 }
 
 // setUpProcess does the setup that is needed once per process, however many
@@ -55,9 +55,9 @@ func (c *Config) setUpProcess(ctx context.Context) (err error) {
 	return err
 }
 
-// complete sets the fields of c.Broker and c.API that depend on the listener and
+// fillDerivedFields sets the fields of c.Broker and c.API that depend on the listener and
 // the credentials. It logs warnings about unsafe or unusable TLS settings.
-func (c *Config) complete(listener net.Listener) {
+func (c *Config) fillDerivedFields(listener net.Listener) {
 	loopback := listener.Addr().(*net.TCPAddr).IP.IsLoopback()
 	if c.Broker.Advertise == "" {
 		c.Broker.Advertise = c.localURL(listener)
@@ -70,7 +70,7 @@ func (c *Config) complete(listener net.Listener) {
 	if !loopback && c.API.Tokens != nil && c.Access.Cert == "" {
 		c.Logger.Warn("tokens arrive unencrypted; give --tls-cert, unless a proxy or the network encrypts them")
 	}
-	if err := c.credentials.checkTrust(c.Broker.Advertise); err != nil && len(c.Broker.Etcd.Endpoints) > 0 {
+	if err := c.credentials.verifyOwnCertificate(c.Broker.Advertise); err != nil && len(c.Broker.Etcd.Endpoints) > 0 {
 		c.Logger.Warn("other brokers will refuse this one's certificate; check --advertise and --tls-ca", "error", err)
 	}
 }
@@ -80,7 +80,7 @@ func Serve(ctx context.Context, c Config) error {
 	if err := c.setUpProcess(ctx); err != nil {
 		return err
 	}
-	c.capacity = capacityOf(c, 1)
+	c.capacity = connectionLimitsFor(c, 1)
 	listeners, err := listen(c, 1)
 	if err != nil {
 		return err
@@ -92,7 +92,7 @@ func Serve(ctx context.Context, c Config) error {
 // before it returns. It calls started once the broker is accepting requests.
 func serve(ctx context.Context, c Config, listener net.Listener, started func()) error {
 	defer closeAll(listener)
-	c.complete(listener)
+	c.fillDerivedFields(listener)
 	broker, err := cluster.Start(ctx, c.Broker)
 	if err != nil {
 		return ignoreIfCancelled(ctx, err)
@@ -100,7 +100,7 @@ func serve(ctx context.Context, c Config, listener net.Listener, started func())
 	api := handlers.New(broker, c.API)
 	server := newServer(api, c)
 	failed := make(chan error, 1)
-	go func() { failed <- accept(server, listener) }()
+	go func() { failed <- serveConnections(server, listener) }()
 	c.Logger.Info("serving", "url", c.localURL(listener), "listen", listener.Addr().String(), "data", c.Broker.DataDir, "version", c.API.Version,
 		"max_connections", c.capacity.connections, "max_requests", c.capacity.requests)
 	started()

@@ -17,13 +17,13 @@ import (
 
 const devDir = "dev"
 
-// Dev runs etcd and several brokers in this process until ctx ends. The brokers
+// ServeDevCluster runs etcd and several brokers in this process until ctx ends. The brokers
 // listen on consecutive ports starting at c.Listen, or on free ports if that port
 // is 0. Their files go in the subfolder "dev" of c.Broker.DataDir, so they do not
 // mix with the files of a broker that Serve ran in the same folder.
-func Dev(ctx context.Context, c Config, brokers int) (err error) {
+func ServeDevCluster(ctx context.Context, c Config, brokers int) (err error) {
 	root := filepath.Join(c.Broker.DataDir, devDir)
-	if _, err := os.Stat(brokerDir(root, brokers+1)); err == nil {
+	if _, err := os.Stat(devBrokerDir(root, brokers+1)); err == nil {
 		return fmt.Errorf("%s holds more than %d brokers; raise --brokers, or give another --data", root, brokers)
 	}
 	if err := c.setUpProcess(ctx); err != nil {
@@ -40,14 +40,14 @@ func Dev(ctx context.Context, c Config, brokers int) (err error) {
 	}
 	defer func() { err = errors.Join(err, etcd.Close()) }()
 	c.Broker.Etcd.Endpoints = etcd.Endpoints()
-	c.capacity = capacityOf(c, brokers)
+	c.capacity = connectionLimitsFor(c, brokers)
 
 	group, ctx := errgroup.WithContext(ctx)
 	var starting sync.WaitGroup
 	var urls []string
 	for i, listener := range listeners {
 		member := c
-		member.Broker.ID, member.Broker.DataDir = i+1, brokerDir(root, i+1)
+		member.Broker.ID, member.Broker.DataDir = i+1, devBrokerDir(root, i+1)
 		member.Logger = c.Logger.With("broker", i+1)
 		urls = append(urls, c.localURL(listener))
 		starting.Add(1)
@@ -68,10 +68,10 @@ func Dev(ctx context.Context, c Config, brokers int) (err error) {
 // Normally the result is just path. If path is a data folder that Dev has used, or
 // is its "dev" subfolder, the result includes each dev broker's folder.
 func LogFolders(path string) []string {
-	if brokers := brokerDirs(path); len(brokers) > 0 && filepath.Base(path) == devDir {
+	if brokers := devBrokerDirs(path); len(brokers) > 0 && filepath.Base(path) == devDir {
 		return brokers
 	}
-	brokers := brokerDirs(filepath.Join(path, devDir))
+	brokers := devBrokerDirs(filepath.Join(path, devDir))
 	if entries, _ := os.ReadDir(path); len(entries) == 1 && len(brokers) > 0 {
 		return brokers
 	}
@@ -80,7 +80,7 @@ func LogFolders(path string) []string {
 
 var brokerDirName = regexp.MustCompile(`^broker[0-9]+$`)
 
-func brokerDirs(root string) (dirs []string) {
+func devBrokerDirs(root string) (dirs []string) {
 	entries, _ := os.ReadDir(root) // a bad path is reported later, when the logs are read
 	for _, entry := range entries {
 		if brokerDirName.MatchString(entry.Name()) {
@@ -90,6 +90,6 @@ func brokerDirs(root string) (dirs []string) {
 	return dirs
 }
 
-func brokerDir(root string, id int) string {
+func devBrokerDir(root string, id int) string {
 	return filepath.Join(root, fmt.Sprintf("broker%d", id))
 }

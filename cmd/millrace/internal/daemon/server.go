@@ -35,13 +35,13 @@ func newServer(api http.Handler, c Config) *http.Server {
 		MaxHeaderBytes:    headerBytes + headerBytesPerPartition*c.Broker.MaxPartitions,
 		ReadHeaderTimeout: readHeaderTimeout,
 		IdleTimeout:       idleTimeout,
-		ConnState:         newConnLimiter(c.capacity.connections).observe,
+		ConnState:         newConnLimiter(c.capacity.connections).onConnState,
 		ErrorLog:          slog.NewLogLogger(c.Logger.Handler(), slog.LevelWarn),
 	}
 }
 
-// accept serves the listener's connections until the server is shut down.
-func accept(server *http.Server, listener net.Listener) error {
+// serveConnections serves the listener's connections until the server is shut down.
+func serveConnections(server *http.Server, listener net.Listener) error {
 	if server.TLSConfig != nil {
 		return server.ServeTLS(listener, "", "")
 	}

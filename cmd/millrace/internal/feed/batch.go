@@ -10,13 +10,13 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-// position is where a record starts in its input. Lines and elements count from 1.
-type position struct {
+// inputPosition is where a record starts in its input. Lines and elements count from 1.
+type inputPosition struct {
 	line    int
 	element int // the index in an array that is split into records, or 0 if there is no such array
 }
 
-func (p position) String() string {
+func (p inputPosition) String() string {
 	if p.element > 0 {
 		return fmt.Sprintf("line %d, element %d", p.line, p.element)
 	}
@@ -27,7 +27,7 @@ func (p position) String() string {
 // line n.
 type batch struct {
 	body         []byte
-	positions    []position
+	positions    []inputPosition
 	firstAddedAt time.Time // when the first record was added
 }
 
@@ -54,7 +54,7 @@ type batcher struct {
 	post       func(*batch) error
 	open, sent *batch
 	result     chan error // receives the result of the post in progress; nil if there is none
-	failure    error      // the error from posting sent; once it is set, nothing more is posted
+	failure    error      // the error of a failed post; once it is set, nothing more is posted
 	posts      int
 }
 
@@ -64,7 +64,7 @@ func newBatcher(o Options, post func(*batch) error) *batcher {
 
 // add copies a record into the open batch. If the batch is full, add posts it first. Except in
 // the binary format, the record must be a single line.
-func (b *batcher) add(record []byte, at position) error {
+func (b *batcher) add(record []byte, at inputPosition) error {
 	if len(b.open.positions) >= b.opts.BatchRecords || len(b.open.body)+len(record) >= b.opts.BatchBytes {
 		if err := b.flush(); err != nil {
 			return err
@@ -92,20 +92,20 @@ func (b *batcher) flush() error {
 	if len(b.open.positions) == 0 {
 		return nil
 	}
-	return b.start()
+	return b.startPost()
 }
 
-// finish posts the last batch. If the input was empty it posts an empty batch, so that the
+// postLastBatch posts the last batch. If the input was empty it posts an empty batch, so that the
 // broker still reports a wrong topic or option.
-func (b *batcher) finish() error {
+func (b *batcher) postLastBatch() error {
 	if b.posts == 0 {
-		return b.start()
+		return b.startPost()
 	}
 	return b.flush()
 }
 
-func (b *batcher) start() error {
-	if err := b.wait(); err != nil {
+func (b *batcher) startPost() error {
+	if err := b.awaitPost(); err != nil {
 		return err
 	}
 	// Each batch gets a new body buffer, because the HTTP transport may still read the old one
@@ -118,9 +118,9 @@ func (b *batcher) start() error {
 	return nil
 }
 
-// wait waits for the post in progress, if there is one, and returns the error of any failed
+// awaitPost waits for the post in progress, if there is one, and returns the error of any failed
 // post.
-func (b *batcher) wait() error {
+func (b *batcher) awaitPost() error {
 	if b.result != nil {
 		b.failure, b.result = <-b.result, nil
 	}

@@ -19,12 +19,12 @@ import (
 // Format says how an input is split into records.
 type Format string
 
-// The formats.
+// These are the ways in which an input can be split into records.
 const (
 	JSON    Format = "json"    // one record for each JSON value
 	Lines   Format = "lines"   // one string for each line that is not empty
-	Binary  Format = "binary"  // one record, byte for byte
-	Records Format = "records" // JSON values that are whole records
+	Binary  Format = "binary"  // the whole input as one record, byte for byte
+	Records Format = "records" // one record for each JSON object, which holds its value, key and other fields
 )
 
 // Options configure a Feed. Every limit must be positive.
@@ -33,8 +33,8 @@ type Options struct {
 	Format Format
 	// Split makes a record of each element if the input is a single JSON array.
 	Split bool
-	// Values holds the options of each produce request, such as the key and the partition. Its
-	// Format field is ignored.
+	// Values holds the options of each produce request, such as the record key and the partition.
+	// Its Format field is ignored.
 	Values client.ValuesOptions
 	// A batch is sent before it would exceed BatchBytes or BatchRecords.
 	BatchBytes, BatchRecords int
@@ -71,8 +71,8 @@ func New(c *client.Client, o Options) *Feed {
 	return &Feed{client: c, opts: o}
 }
 
-// Stored returns the number of records that brokers have acknowledged.
-func (f *Feed) Stored() int { return f.stored }
+// StoredRecords returns the number of records that brokers have acknowledged.
+func (f *Feed) StoredRecords() int { return f.stored }
 
 // Send stores the input's records. Its error names the input and the line that caused it, and
 // says which records were stored.
@@ -80,18 +80,18 @@ func (f *Feed) Send(ctx context.Context, in Input) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	batches := newBatcher(f.opts, func(b *batch) error {
-		err := f.post(ctx, b)
+		err := f.produceBatch(ctx, b)
 		if err != nil {
 			stop(err)
 		}
 		return err
 	})
 	reader := &lingerReader{ctx: ctx, input: in, batches: batches}
-	err := split(reader, f.opts, batches.add)
+	err := splitIntoRecords(reader, f.opts, batches.add)
 	if err == nil {
-		err = batches.finish()
+		err = batches.postLastBatch()
 	}
-	if failed := batches.wait(); failed != nil {
+	if failed := batches.awaitPost(); failed != nil {
 		return f.describeFailure(in, batches.sent.withInputPosition(failed), batches.sent)
 	}
 	if err != nil {
@@ -100,7 +100,7 @@ func (f *Feed) Send(ctx context.Context, in Input) error {
 	return nil
 }
 
-func (f *Feed) post(ctx context.Context, b *batch) (err error) {
+func (f *Feed) produceBatch(ctx context.Context, b *batch) (err error) {
 	var reply openapi.ProduceReply
 	values := &f.opts.Values
 	if f.opts.Format == Records {
@@ -122,7 +122,7 @@ func (f *Feed) post(ctx context.Context, b *batch) (err error) {
 // describeFailure returns cause with the input's name and a note on which records were stored.
 // first is the first batch that was not acknowledged.
 func (f *Feed) describeFailure(in Input, cause error, first *batch) error {
-	outcome := Count(f.stored) + " stored"
+	outcome := FormatRecordCount(f.stored) + " stored"
 	switch {
 	case len(first.positions) == 0:
 	case errors.Is(cause, client.ErrUncertain):
@@ -133,8 +133,8 @@ func (f *Feed) describeFailure(in Input, cause error, first *batch) error {
 	return fmt.Errorf("%s: %w (%s)", in.Name, cause, outcome)
 }
 
-// Count formats a number of records, as in "1 record" or "5 records".
-func Count(records int) string {
+// FormatRecordCount formats a number of records, as in "1 record" or "5 records".
+func FormatRecordCount(records int) string {
 	if records == 1 {
 		return "1 record"
 	}

@@ -17,7 +17,7 @@ var (
 
 // splitJSON calls add for each top-level JSON value. With o.Split and an input that is a
 // single array, it calls add for each element instead. Each value is passed as one line.
-func splitJSON(r io.Reader, o Options, add emitFunc) error {
+func splitJSON(r io.Reader, o Options, add emitRecordFunc) error {
 	array := false
 	if o.Split {
 		var err error
@@ -25,11 +25,11 @@ func splitJSON(r io.Reader, o Options, add emitFunc) error {
 			return err
 		}
 	}
-	s := newScanner(r, o.MaxValueBytes)
+	s := newJSONScanner(r, o.MaxValueBytes)
 	if array {
-		return s.elements(add)
+		return s.emitArrayElements(add)
 	}
-	return s.values(add)
+	return s.emitTopLevelValues(add)
 }
 
 // isSingleArray reports whether the input is exactly one JSON array. It reads ahead, so it
@@ -37,7 +37,7 @@ func splitJSON(r io.Reader, o Options, add emitFunc) error {
 // counts as single, because it is too long to be stored as one value.
 func isSingleArray(r io.Reader, limit int) (bool, io.Reader, error) {
 	var seen bytes.Buffer
-	s := newScanner(io.TeeReader(r, &seen), limit)
+	s := newJSONScanner(io.TeeReader(r, &seen), limit)
 	single := s.decoder.PeekKind() == '['
 	if single && s.decoder.SkipValue() == nil {
 		_, err := s.decoder.ReadToken()
@@ -53,24 +53,25 @@ func isSingleArray(r io.Reader, limit int) (bool, io.Reader, error) {
 	}
 }
 
-// scanner reads JSON values and tracks the line on which each starts.
-type scanner struct {
-	source  *lineReader
+// jsonScanner reads JSON values and tracks the line on which each starts.
+type jsonScanner struct {
+	source  *lineTrackingReader
 	decoder *jsontext.Decoder
 	limit   int
 	element int
 }
 
-func newScanner(r io.Reader, limit int) *scanner {
-	source := &lineReader{reader: r, maxOffset: int64(limit)}
-	// The broker checks names and UTF-8, so this decoder does not.
+func newJSONScanner(r io.Reader, limit int) *jsonScanner {
+	source := &lineTrackingReader{reader: r, maxOffset: int64(limit)}
+	// This decoder accepts duplicate member names and invalid UTF-8, and leaves their validation
+	// to the broker.
 	decoder := jsontext.NewDecoder(source, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-	return &scanner{source: source, decoder: decoder, limit: limit}
+	return &jsonScanner{source: source, decoder: decoder, limit: limit}
 }
 
-func (s *scanner) values(add emitFunc) error {
+func (s *jsonScanner) emitTopLevelValues(add emitRecordFunc) error {
 	for {
-		value, at, err := s.next()
+		value, at, err := s.nextValue()
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
@@ -88,18 +89,18 @@ func (s *scanner) values(add emitFunc) error {
 
 // lacksSeparator reports whether value is a number or literal that is directly followed by
 // other text. Without this check, 2026-01-31 or 007 would be read as several numbers.
-func (s *scanner) lacksSeparator(value jsontext.Value) bool {
+func (s *jsonScanner) lacksSeparator(value jsontext.Value) bool {
 	after := s.decoder.UnreadBuffer()
 	return len(after) > 0 && after[0] > ' ' && !strings.ContainsRune(`"[{`, rune(value[0]))
 }
 
-func (s *scanner) elements(add emitFunc) error {
+func (s *jsonScanner) emitArrayElements(add emitRecordFunc) error {
 	if _, err := s.decoder.ReadToken(); err != nil {
 		return s.describeError(err)
 	}
 	for s.decoder.PeekKind() != ']' {
 		s.element++
-		value, at, err := s.next()
+		value, at, err := s.nextValue()
 		if err != nil {
 			return s.describeError(err)
 		}
@@ -120,11 +121,12 @@ func (s *scanner) elements(add emitFunc) error {
 	return fmt.Errorf("%v: more follows an array that is longer than --max-value-bytes, %d", s.positionOf(s.decoder.InputOffset()), s.limit)
 }
 
-// next returns the next value and its position. The value is valid until the next call.
-func (s *scanner) next() (jsontext.Value, position, error) {
+// nextValue returns the next JSON value and its position in the input. The value is valid until the
+// next call.
+func (s *jsonScanner) nextValue() (jsontext.Value, inputPosition, error) {
 	value, err := s.decoder.ReadValue()
 	if err != nil {
-		return nil, position{}, err
+		return nil, inputPosition{}, err
 	}
 	end := s.decoder.InputOffset()
 	s.source.maxOffset = end + int64(s.limit)
@@ -136,16 +138,16 @@ func (s *scanner) next() (jsontext.Value, position, error) {
 	return value, at, err
 }
 
-func (s *scanner) positionOf(offset int64) position {
-	return position{line: s.source.lineAt(offset), element: s.element}
+func (s *jsonScanner) positionOf(offset int64) inputPosition {
+	return inputPosition{line: s.source.lineAt(offset), element: s.element}
 }
 
 // describeError turns a decoder's error into a message for the user that names the position.
-func (s *scanner) describeError(err error) error {
+func (s *jsonScanner) describeError(err error) error {
 	if errors.Is(err, errTooLong) {
 		unread := s.decoder.UnreadBuffer()
 		gap := len(unread) - len(bytes.TrimLeft(unread, ", \t\r\n"))
-		return tooLong(s.positionOf(s.decoder.InputOffset()+int64(gap)), s.limit)
+		return valueTooLongError(s.positionOf(s.decoder.InputOffset()+int64(gap)), s.limit)
 	}
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		return fmt.Errorf("%v: not JSON: %w; for other input, give --format lines or --format binary", s.positionOf(syntax.ByteOffset), syntax.Err)
@@ -156,9 +158,9 @@ func (s *scanner) describeError(err error) error {
 	return err
 }
 
-// lineReader is the decoder's input. It records the offsets of line breaks, so that offsets
+// lineTrackingReader is the decoder's input. It records the offsets of line breaks, so that offsets
 // can be turned into line numbers, and it limits how far the decoder reads ahead.
-type lineReader struct {
+type lineTrackingReader struct {
 	reader        io.Reader
 	maxOffset     int64 // a read that starts after this offset fails with errTooLong
 	offset        int64
@@ -167,7 +169,7 @@ type lineReader struct {
 	err           error   // the first error, which every later Read returns too
 }
 
-func (r *lineReader) Read(p []byte) (n int, err error) {
+func (r *lineTrackingReader) Read(p []byte) (n int, err error) {
 	if r.err == nil && r.offset > r.maxOffset {
 		r.err = errTooLong
 	}
@@ -185,7 +187,7 @@ func (r *lineReader) Read(p []byte) (n int, err error) {
 
 // lineAt returns the number of the line that contains offset. Successive calls must not pass a
 // smaller offset.
-func (r *lineReader) lineAt(offset int64) int {
+func (r *lineTrackingReader) lineAt(offset int64) int {
 	for len(r.breaks) > 0 && r.breaks[0] < offset {
 		r.breaks = r.breaks[1:]
 		r.droppedBreaks++

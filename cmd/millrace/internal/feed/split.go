@@ -12,12 +12,13 @@ import (
 
 const readBytes = 64 << 10
 
-// emitFunc receives one record and its position. It must not keep a reference to record.
-type emitFunc func(record []byte, at position) error
+// emitRecordFunc receives one record and its position in the input. It must not keep a reference to
+// record.
+type emitRecordFunc func(record []byte, at inputPosition) error
 
-func split(r io.Reader, o Options, add emitFunc) error {
+func splitIntoRecords(r io.Reader, o Options, add emitRecordFunc) error {
 	if o.Format == Binary {
-		return splitBinary(r, o.MaxValueBytes, add)
+		return emitWholeInput(r, o.MaxValueBytes, add)
 	}
 	text, err := asUTF8(r)
 	if err != nil {
@@ -38,36 +39,36 @@ func asUTF8(r io.Reader) (io.Reader, error) {
 		return nil, err
 	}
 	if len(first) == 0 || first[0] < 0x80 {
-		// An ASCII byte cannot start a mark. Skip BOMOverride, which waits for three bytes and
-		// so could delay a short first record from a pipe.
+		// An input that starts with an ASCII byte has no byte order mark. Skip BOMOverride, which
+		// waits for three bytes and so could delay a short first record from a pipe.
 		return buffered, nil
 	}
 	return transform.NewReader(buffered, unicode.BOMOverride(transform.Nop)), nil
 }
 
-func tooLong(at position, limit int) error {
+func valueTooLongError(at inputPosition, limit int) error {
 	return fmt.Errorf("%v: the value is longer than --max-value-bytes, %d", at, limit)
 }
 
-func splitBinary(r io.Reader, limit int, add emitFunc) error {
+func emitWholeInput(r io.Reader, limit int, add emitRecordFunc) error {
 	value, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
 	if err != nil {
 		return err
 	}
 	if len(value) > limit {
-		return tooLong(position{line: 1}, limit)
+		return valueTooLongError(inputPosition{line: 1}, limit)
 	}
-	return add(value, position{line: 1})
+	return add(value, inputPosition{line: 1})
 }
 
 // splitLines calls add for each line, including its line ending.
-func splitLines(r io.Reader, limit int, add emitFunc) error {
+func splitLines(r io.Reader, limit int, add emitRecordFunc) error {
 	lines := bufio.NewReaderSize(r, readBytes)
 	var line []byte
-	for at := (position{line: 1}); ; {
+	for at := (inputPosition{line: 1}); ; {
 		part, err := lines.ReadSlice('\n')
 		if line = append(line, part...); len(line) > limit {
-			return tooLong(at, limit)
+			return valueTooLongError(at, limit)
 		}
 		switch {
 		case errors.Is(err, bufio.ErrBufferFull):

@@ -13,7 +13,7 @@ import (
 // splitText splits the input and returns one string for each record. If splitting fails, the
 // last string is the error, after "! ".
 func splitText(r io.Reader, o Options) (got []string) {
-	err := split(r, o, func(record []byte, at position) error {
+	err := splitIntoRecords(r, o, func(record []byte, at inputPosition) error {
 		got = append(got, fmt.Sprintf("%v: %s", at, record))
 		return nil
 	})
