@@ -157,7 +157,7 @@ func (b *Broker) awaitRestore(ctx context.Context, dir *store.Dir) error {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
 		defer cancel()
 		// If this fails, the inventory disappears when its etcd lease expires.
-		_ = restorer.Withdraw(ctx)
+		_ = restorer.WithdrawInventory(ctx)
 	}()
 	for done := false; ; {
 		err := b.waitForEtcd(ctx, func() (err error) {

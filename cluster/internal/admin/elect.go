@@ -30,7 +30,7 @@ func (u *Updater) elect(ctx context.Context, partition, broker int, acceptDataLo
 			return 0, err
 		}
 		key := meta.PartitionKey{TopicID: t.ID, Index: partition}
-		next, err := u.electedRecord(ctx, view, key, t.DescribePartition(partition), broker, acceptDataLoss)
+		next, err := u.partitionAfterElection(ctx, view, key, t.DescribePartition(partition), broker, acceptDataLoss)
 		if err != nil {
 			return 0, err
 		}
@@ -47,7 +47,7 @@ func (u *Updater) elect(ctx context.Context, partition, broker int, acceptDataLo
 	})
 }
 
-func (u *Updater) electedRecord(ctx context.Context, view *meta.View, key meta.PartitionKey, name string, broker int, acceptDataLoss bool) (meta.Partition, error) {
+func (u *Updater) partitionAfterElection(ctx context.Context, view *meta.View, key meta.PartitionKey, name string, broker int, acceptDataLoss bool) (meta.Partition, error) {
 	p := view.Partition(key)
 	_, known := view.Brokers[broker]
 	live, alive := view.Live[broker]

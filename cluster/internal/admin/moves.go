@@ -61,7 +61,7 @@ func (a *Placement) Measure(ctx context.Context, moves []Move) {
 			}
 		}
 	}
-	reports := a.gatherReports(ctx, keysByBroker)
+	reports := a.gatherReplicaReports(ctx, keysByBroker)
 	for i, m := range moves {
 		p := view.Partition(m.key)
 		leader := reports[view.Leader(p)][m.key]
@@ -77,7 +77,7 @@ func (a *Placement) Measure(ctx context.Context, moves []Move) {
 	}
 }
 
-func (a *Placement) gatherReports(ctx context.Context, keysByBroker map[int][]meta.PartitionKey) map[int]map[meta.PartitionKey]peer.ReplicaReport {
+func (a *Placement) gatherReplicaReports(ctx context.Context, keysByBroker map[int][]meta.PartitionKey) map[int]map[meta.PartitionKey]peer.ReplicaReport {
 	ctx, cancel := context.WithTimeout(ctx, topicio.PeekTimeout)
 	defer cancel()
 	reports := map[int]map[meta.PartitionKey]peer.ReplicaReport{}

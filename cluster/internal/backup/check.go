@@ -15,7 +15,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// idPattern matches what meta.NewID makes.
+// idPattern matches the random ids that meta.NewID makes for clusters and topics.
 var idPattern = regexp.MustCompile(`^[0-9a-f]{16}$`)
 
 // Check returns an error if the file's contents are incomplete or inconsistent.
@@ -80,7 +80,7 @@ func checkSavedTopic(t meta.SavedTopic, brokers map[int]meta.Broker) error {
 		return fmt.Errorf("min_in_sync is %d, and replicas %d", t.MinInSync, t.Replicas)
 	}
 	for index, p := range t.Placement {
-		if err := checkPlacement(p, brokers); err != nil {
+		if err := checkPartitionPlacement(p, brokers); err != nil {
 			return fmt.Errorf("partition %d: %w", index, err)
 		}
 	}
@@ -95,7 +95,7 @@ func checkSavedTopic(t meta.SavedTopic, brokers map[int]meta.Broker) error {
 	return nil
 }
 
-func checkPlacement(p meta.Placement, brokers map[int]meta.Broker) error {
+func checkPartitionPlacement(p meta.Placement, brokers map[int]meta.Broker) error {
 	replica := func(id int) bool { return slices.Contains(p.Replicas, id) }
 	known := func(id int) bool { _, ok := brokers[id]; return ok }
 	switch {

@@ -50,13 +50,13 @@ func checkSavedQueue(q meta.SavedQueue, t meta.SavedTopic, brokers map[int]meta.
 			return err
 		}
 	}
-	if err := checkPlacement(q.Log, brokers); err != nil {
+	if err := checkPartitionPlacement(q.Log, brokers); err != nil {
 		return fmt.Errorf("log: %w", err)
 	}
-	return checkStarts(q.Queue, t)
+	return checkQueueStartOffsets(q.Queue, t)
 }
 
-func checkStarts(q meta.Queue, t meta.SavedTopic) error {
+func checkQueueStartOffsets(q meta.Queue, t meta.SavedTopic) error {
 	named := q.Start == topicio.OriginEarliest.String() || q.Start == topicio.OriginLatest.String()
 	if _, err := time.Parse(time.RFC3339, q.Start); err != nil && !named {
 		return fmt.Errorf(`start must be "earliest", "latest" or a time such as 2026-01-02T15:04:05Z, not %q`, q.Start)

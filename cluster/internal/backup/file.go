@@ -71,21 +71,21 @@ func Decode(r io.Reader) (File, error) {
 	var d document
 	switch err := json.Unmarshal(text, &d.header); {
 	case err != nil:
-		return File{}, describe(err, text)
+		return File{}, describeDecodeError(err, text)
 	case d.Format != formatName:
 		return File{}, fmt.Errorf(`it lacks "format": %q, so it is not from millrace metadata export`, formatName)
 	case d.Version < meta.Level1 || d.Version > meta.SupportedLevel:
 		return File{}, fmt.Errorf(`it has "version": %d, and this version of Millrace reads versions 1 to %d`, d.Version, meta.SupportedLevel)
 	}
 	if err := json.Unmarshal(text, &d, json.RejectUnknownMembers(true)); err != nil {
-		return File{}, describe(err, text)
+		return File{}, describeDecodeError(err, text)
 	}
 	d.Level = d.Version
 	return d.File, nil
 }
 
-// describe turns a JSON decoding error into one that gives the line number and the cause.
-func describe(err error, text []byte) error {
+// describeDecodeError turns a JSON decoding error into one that gives the line number and the cause.
+func describeDecodeError(err error, text []byte) error {
 	offset, cause := int64(0), "it is not the JSON object that millrace metadata export writes"
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		offset, cause = syntax.ByteOffset, fmt.Sprintf("not valid JSON: %v", syntax.Err)

@@ -8,8 +8,8 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// inventory lists the logs in one broker's data folder.
-type inventory struct {
+// logInventory lists the logs in one broker's data folder.
+type logInventory struct {
 	Broker meta.Broker  `json:"broker"`
 	Logs   []replicaLog `json:"copies"`
 	// RestoredAt is the time of the last restore that the data folder took part in, in epoch

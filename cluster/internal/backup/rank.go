@@ -8,15 +8,15 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// rank sorts a partition's logs so that the best candidate for leader is first. It also reports
-// whether that log can be trusted to hold every committed record, which requires that some log
-// belongs to the exported in-sync set or was written after the export.
+// rankLogsForLeadership sorts a partition's logs so that the best candidate for leader is first. It
+// also reports whether that log can be trusted to hold every committed record, which requires that
+// some log belongs to the exported in-sync set or was written after the export.
 //
 // A log can have a high epoch and still lack committed records, as the log of a leader that was
 // cut off from its followers does. So a log outside the exported in-sync set can rank before
 // the set's members only in three cases: its last epoch is at least the exported one, a record
 // of its last epoch was committed, or it has committed more records than any member holds.
-func rank(p meta.Placement, logs []replicaLog) (ranked []replicaLog, trusted bool) {
+func rankLogsForLeadership(p meta.Placement, logs []replicaLog) (ranked []replicaLog, trusted bool) {
 	membersEnd := int64(-1)
 	for _, c := range logs {
 		if slices.Contains(p.ISR, c.broker) {

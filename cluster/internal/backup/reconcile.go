@@ -33,7 +33,7 @@ type reconciler struct {
 // With the result, an outdated export never makes a broker delete or truncate records, no
 // leader epoch is used twice, no group's offset is past the end of its log, and no queue passes
 // over a record that it has not read.
-func reconcile(f File, inventories map[int]inventory, now time.Time, logger *slog.Logger) meta.Snapshot {
+func reconcile(f File, inventories map[int]logInventory, now time.Time, logger *slog.Logger) meta.Snapshot {
 	s := reconciler{File: f, now: now, logger: logger, logs: map[string]map[int][]replicaLog{}, otherFolder: map[int]bool{}}
 	for _, id := range slices.Sorted(maps.Keys(inventories)) {
 		broker, present := s.Brokers[id], inventories[id].Broker
@@ -79,7 +79,7 @@ func (s *reconciler) changedSinceExport(t meta.SavedTopic) bool {
 }
 
 func (s *reconciler) reconcileTopic(t *meta.SavedTopic) {
-	if (t.RetentionMS > 0 || t.RetentionBytes > 0) && !s.KeepRetention && (s.outdated || s.retentionDue(t.Topic)) {
+	if (t.RetentionMS > 0 || t.RetentionBytes > 0) && !s.KeepRetention && (s.outdated || s.retentionWouldDelete(t.Topic)) {
 		s.logger.Warn("retention is lifted, so that the restore deletes nothing; set it again with millrace topic alter",
 			"topic", t.Name, "retention", t.Retention(), "retention_bytes", t.RetentionBytes)
 		t.RetentionMS, t.RetentionBytes = 0, 0
@@ -96,16 +96,17 @@ func (s *reconciler) reconcileTopic(t *meta.SavedTopic) {
 	queuesEpoch := s.reconcileQueues(t)
 	for index, p := range t.Placement {
 		p = s.withoutReplacedFolders(p)
-		next, end := place(p, s.logs[t.ID][index], s.outdated)
+		next, end := placeOnBestLogs(p, s.logs[t.ID][index], s.outdated)
 		next.Epoch = max(next.Epoch, queuesEpoch) + EpochGap
 		if t.Placement[index] = next; len(next.ISR) == 0 {
 			s.logger.Warn("no broker has a copy that was in sync, so the partition is offline", "topic", t.Name, "partition", index)
-			// The groups and queues move back later, when an operator elects a leader and
-			// accepts the loss.
+			// No log can be trusted, so the partition has no leader for now. The offsets of its
+			// groups and queues are lowered later, when an operator elects a leader and accepts the
+			// loss.
 			continue
 		}
 		if len(t.Queues) > 0 {
-			ranked, _ := rank(p, s.logs[t.ID][index])
+			ranked, _ := rankLogsForLeadership(p, s.logs[t.ID][index])
 			t.Placement[index] = withLossesForQueues(next, ranked)
 		}
 		for name, offsets := range t.Groups {
@@ -124,8 +125,8 @@ func (s *reconciler) withoutReplacedFolders(p meta.Placement) meta.Placement {
 	return p
 }
 
-// retentionDue reports whether the topic's retention would delete records at once.
-func (s *reconciler) retentionDue(t meta.Topic) bool {
+// retentionWouldDelete reports whether the topic's retention would delete records at once.
+func (s *reconciler) retentionWouldDelete(t meta.Topic) bool {
 	for _, logs := range s.logs[t.ID] {
 		for _, c := range logs {
 			tooOld := t.RetentionMS > 0 && c.OldestAppend > 0 && s.now.UnixMilli()-c.OldestAppend >= t.RetentionMS
@@ -137,11 +138,11 @@ func (s *reconciler) retentionDue(t meta.Topic) bool {
 	return false
 }
 
-// place returns p with the most advanced logs as its in-sync set, which is empty if no log can
-// be trusted. It also returns end, the highest offset that an exported group can have reached
-// in those logs.
-func place(p meta.Placement, logs []replicaLog, outdated bool) (_ meta.Placement, end int64) {
-	ranked, trusted := rank(p, logs)
+// placeOnBestLogs returns p with the most advanced logs as its in-sync set, which is empty if no
+// log can be trusted. It also returns end, the highest offset that an exported group can have
+// reached in those logs.
+func placeOnBestLogs(p meta.Placement, logs []replicaLog, outdated bool) (_ meta.Placement, end int64) {
+	ranked, trusted := rankLogsForLeadership(p, logs)
 	next := p
 	next.ISR = []int{}
 	var order []int

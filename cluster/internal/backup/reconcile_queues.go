@@ -15,7 +15,7 @@ func (s *reconciler) queueLogs(topicID string, q meta.SavedQueue) []replicaLog {
 // and the topic's logs have not, and its positions then have epochs from above that restore's gap.
 func (s *reconciler) reconcileQueues(t *meta.SavedTopic) (highestEpoch int32) {
 	for i, q := range t.Queues {
-		next, _ := place(s.withoutReplacedFolders(q.Log), s.queueLogs(t.ID, q), s.outdated)
+		next, _ := placeOnBestLogs(s.withoutReplacedFolders(q.Log), s.queueLogs(t.ID, q), s.outdated)
 		highestEpoch = max(highestEpoch, next.Epoch)
 		next.Epoch += EpochGap
 		if t.Queues[i].Log = next; len(next.ISR) == 0 {
@@ -25,13 +25,14 @@ func (s *reconciler) reconcileQueues(t *meta.SavedTopic) (highestEpoch int32) {
 	return highestEpoch
 }
 
-// withLossesForQueues returns a restored partition with the losses from which the topic's queues
-// learn how far their positions still hold. ranked has the partition's logs, with the restored
+// withLossesForQueues returns a restored partition with Loss entries added, which tell the topic's
+// queues from which offset they must read again. ranked has the partition's logs, with the restored
 // one first. A queue that has read only records of the restored log is not moved by these losses.
 func withLossesForQueues(p meta.Placement, ranked []replicaLog) meta.Placement {
 	restored := ranked[0]
-	// If the log is older than a loss that the export knows, the queues have read other records from there on.
-	end := p.Partition().OffsetAfterLosses(agreedEnd(ranked), restored.LastEpoch)
+	// The export may record a data loss that is newer than the restored log. From the offset of
+	// that loss on, the queues have then read other records than the ones that this log holds.
+	end := p.Partition().OffsetAfterLosses(endSharedByInSyncCopies(ranked), restored.LastEpoch)
 	// Any election since the export may have accepted a loss, and a queue's log may be older than
 	// that election. A queue cannot have read past the start of an epoch before that epoch began.
 	for _, start := range restored.LaterEpochs {
@@ -40,13 +41,14 @@ func withLossesForQueues(p meta.Placement, ranked []replicaLog) meta.Placement {
 	return p.WithRestoreLoss(p.Epoch, end)
 }
 
-// agreedEnd returns the offset up to which any later leader must have had the records of ranked[0].
+// endSharedByInSyncCopies returns the offset up to which any later leader must have had the records
+// of ranked[0].
 //
 // The end of that log may be too high: if the folders are from a backup, its last records may
 // have been replaced afterwards. The stored high watermark may be too low, because it lags after
 // a crash. So the result is the end of what all copies share that could have been in sync, which
 // are those that reach the stored high watermark.
-func agreedEnd(ranked []replicaLog) int64 {
+func endSharedByInSyncCopies(ranked []replicaLog) int64 {
 	best, committed := ranked[0], int64(0)
 	for _, c := range ranked {
 		if c.LastEpoch == best.LastEpoch {

@@ -39,7 +39,7 @@ func TestAQueueMovesBackOnlyToWhereTheRestoredLogMayDiffer(t *testing.T) {
 				Placement: []meta.Placement{{Replicas: []int{1, 2, 3}, ISR: []int{1, 2, 3}, Epoch: 4, Losses: c.losses}},
 			}},
 		}}
-		inventories := map[int]inventory{1: inventoryOf(c.logs[0], replicaLog{PartitionKey: q.LogKey(""), LastEpoch: c.queueEpoch})}
+		inventories := map[int]logInventory{1: inventoryOf(c.logs[0], replicaLog{PartitionKey: q.LogKey(""), LastEpoch: c.queueEpoch})}
 		for i, log := range c.logs[1:] {
 			inventories[i+2] = inventoryOf(log)
 		}

@@ -35,7 +35,7 @@ type Restorer struct {
 	file        File
 	reportedFor int64
 	lease       meta.Registration
-	// awaited are the brokers last logged as missing.
+	// awaited lists the brokers whose inventories were missing when that was last logged.
 	awaited []int
 }
 
@@ -50,7 +50,7 @@ func (r *Restorer) Step(ctx context.Context) (done bool, err error) {
 		return true, r.recordRestoreTime(ctx)
 	}
 	if restore.Revision != r.reportedFor || !restore.Reported[r.ID] {
-		err = r.report(ctx, restore)
+		err = r.reportInventory(ctx, restore)
 	} else if err = r.Client.RenewLease(ctx, r.lease); err == nil {
 		err = r.finishIfLast(ctx, restore)
 	}
@@ -60,9 +60,9 @@ func (r *Restorer) Step(ctx context.Context) (done bool, err error) {
 	return false, err
 }
 
-// Withdraw removes the broker's inventory from etcd, because the data folder may change while
-// the broker is stopped.
-func (r *Restorer) Withdraw(ctx context.Context) error {
+// WithdrawInventory removes the broker's inventory from etcd, because the data folder may change
+// while the broker is stopped.
+func (r *Restorer) WithdrawInventory(ctx context.Context) error {
 	if r.lease == 0 {
 		return nil
 	}
@@ -87,15 +87,15 @@ func (r *Restorer) recordRestoreTime(ctx context.Context) error {
 	return r.Dir.SetIdentity(folder)
 }
 
-// missing returns the brokers that have not reported their inventory yet.
-func (r *Restorer) missing(restore *metastore.Restore) []int {
+// brokersYetToReport returns the brokers that have not reported their inventory yet.
+func (r *Restorer) brokersYetToReport(restore *metastore.Restore) []int {
 	ids := slices.AppendSeq(slices.Collect(maps.Keys(r.file.Brokers)), maps.Keys(restore.Reported))
 	slices.Sort(ids)
 	return slices.DeleteFunc(slices.Compact(ids), func(id int) bool { return restore.Reported[id] })
 }
 
-// report stores this broker's inventory in etcd, replacing any earlier one.
-func (r *Restorer) report(ctx context.Context, restore *metastore.Restore) error {
+// reportInventory stores this broker's inventory in etcd, replacing any earlier one.
+func (r *Restorer) reportInventory(ctx context.Context, restore *metastore.Restore) error {
 	r.reportedFor = 0
 	text, err := restore.File(ctx)
 	if err != nil {
@@ -108,7 +108,7 @@ func (r *Restorer) report(ctx context.Context, restore *metastore.Restore) error
 	if err != nil {
 		return err
 	}
-	held := inventory{r.Broker, logs, r.Dir.Identity().RestoredAt, meta.Level(r.Dir.Format()), r.Dir.MetadataMark().Outdated}
+	held := logInventory{r.Broker, logs, r.Dir.Identity().RestoredAt, meta.Level(r.Dir.Format()), r.Dir.MetadataMark().Outdated}
 	if text, err = json.Marshal(held, jsontext.AllowInvalidUTF8(true)); err != nil {
 		return err
 	}
@@ -125,7 +125,7 @@ func (r *Restorer) report(ctx context.Context, restore *metastore.Restore) error
 // finishIfLast writes the restored metadata if every broker has reported its inventory and this
 // broker was the last to do so.
 func (r *Restorer) finishIfLast(ctx context.Context, restore *metastore.Restore) error {
-	awaited := r.missing(restore)
+	awaited := r.brokersYetToReport(restore)
 	if len(awaited) > 0 && !slices.Equal(awaited, r.awaited) {
 		r.Logger.Warn("the restore waits for brokers to start; start one that is permanently lost on an empty folder", "brokers", awaited)
 	}
@@ -136,9 +136,9 @@ func (r *Restorer) finishIfLast(ctx context.Context, restore *metastore.Restore)
 	// again.
 	r.reportedFor = 0
 	now := time.Now()
-	inventories, restoredAt := map[int]inventory{}, now.UnixMilli()
+	inventories, restoredAt := map[int]logInventory{}, now.UnixMilli()
 	for id := range restore.Reported {
-		var held inventory
+		var held logInventory
 		if text, err := restore.Inventory(ctx, id, restore.LastRevision); err != nil {
 			return err
 		} else if err := json.Unmarshal(text, &held); err != nil {

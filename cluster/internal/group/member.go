@@ -79,7 +79,7 @@ func (p *poll) join(ctx context.Context, g *meta.Group) (_ *meta.Group, err erro
 		return g, nil
 	}
 	if !live && len(g.Live) >= maxMembers {
-		return nil, p.errFull()
+		return nil, p.errGroupFull()
 	}
 	if liveRecord.TimeoutMS != timeout.Milliseconds() {
 		// If the transaction below fails, this etcd lease is unused and expires by itself.
@@ -97,12 +97,12 @@ func (p *poll) join(ctx context.Context, g *meta.Group) (_ *meta.Group, err erro
 	}
 	// Other members may have joined concurrently and taken the group past its limit.
 	if g, err = change.Commit(ctx); err == nil && !live && len(g.Live) > maxMembers {
-		return nil, cmp.Or(p.client.RevokeLease(ctx, liveRecord.Lease), p.errFull())
+		return nil, cmp.Or(p.client.RevokeLease(ctx, liveRecord.Lease), p.errGroupFull())
 	}
 	return g, err
 }
 
-func (p *poll) errFull() error {
+func (p *poll) errGroupFull() error {
 	return apierr.New(apierr.Conflict, "group %q has %d members, which is the limit", p.Group, maxMembers)
 }
 

@@ -13,9 +13,9 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// counter is the key of a data folder's counter. It is outside state/, so that advancing the
+// counterKey is the key of a data folder's counter. It is outside state/, so that advancing the
 // counter does not produce a new view.
-func (k etcdKeys) counter(folderID string) string { return string(k) + "/counters/" + folderID }
+func (k etcdKeys) counterKey(folderID string) string { return string(k) + "/counters/" + folderID }
 
 // lostWriteCounter is a number in etcd that only its broker writes and that only rises. If etcd
 // returns a lower number than it once committed, it has lost writes, and its metadata is outdated.
@@ -35,7 +35,7 @@ type lostWriteCounter struct {
 // lists the metadata or reads a single key. committed is the value that the folder has stored.
 // Call it before the client is shared between goroutines.
 func (c *Client) UseCounter(folderID string, committed int64) {
-	c.counter.key = c.keys.counter(folderID)
+	c.counter.key = c.keys.counterKey(folderID)
 	c.counter.committed.Store(committed)
 }
 

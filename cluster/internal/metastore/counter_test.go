@@ -17,7 +17,7 @@ func TestNoOrderIsCarriedOutOnceTheCounterHasGoneBack(t *testing.T) {
 	ctx, c := newClient(t)
 	deleted, moved := create(ctx, c, "deleted", 1), meta.PartitionKey{TopicID: create(ctx, c, "moved", 1).ID}
 	must(c.DeleteTopic(ctx, deleted, []int{1}))
-	must(c.write(ctx, nil, Put(c.keys.partition(moved), meta.Partition{Dropped: []int{1}}), Put(c.keys.counter("folder"), 4)))
+	must(c.write(ctx, nil, Put(c.keys.partition(moved), meta.Partition{Dropped: []int{1}}), Put(c.keys.counterKey("folder"), 4)))
 
 	remove := func() error { return errors.New("the data was deleted") }
 	for name, call := range map[string]func(*Client) error{

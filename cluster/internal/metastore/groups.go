@@ -34,7 +34,7 @@ func (c *Client) changeGroup(ctx context.Context, key meta.GroupKey, compare []c
 	if err != nil {
 		return nil, err
 	}
-	return c.groupIn(key, reply)
+	return c.decodeGroupReply(key, reply)
 }
 
 func (c *Client) readGroup(key meta.GroupKey) clientv3.Op {
@@ -42,7 +42,7 @@ func (c *Client) readGroup(key meta.GroupKey) clientv3.Op {
 }
 
 // decodeGroupReply decodes the reply to a transaction that ends with readGroup.
-func (c *Client) groupIn(key meta.GroupKey, reply *clientv3.TxnResponse) (*meta.Group, error) {
+func (c *Client) decodeGroupReply(key meta.GroupKey, reply *clientv3.TxnResponse) (*meta.Group, error) {
 	prefix := c.keys.group(key)
 	g := meta.NewGroup(reply.Header.Revision)
 	for _, kv := range reply.Responses[len(reply.Responses)-1].GetResponseRange().Kvs {

@@ -141,7 +141,7 @@ func (c *Client) commitBatch(ctx context.Context, key meta.GroupKey, b *changeBa
 	for _, response := range reply.Responses[:len(ops)] {
 		b.applied = append(b.applied, response.GetResponseTxn().Succeeded)
 	}
-	b.after, b.err = c.groupIn(key, reply)
+	b.after, b.err = c.decodeGroupReply(key, reply)
 }
 
 // finishBatch wakes a batch's callers, and reports whether the next batch should wait for them to

@@ -20,13 +20,13 @@ import (
 // broker joins the cluster before then.
 func (k etcdKeys) restorePrefix() string { return string(k) + "/restore/" }
 
-func (k etcdKeys) importedFile() string      { return k.restorePrefix() + "file" }     // upload
-func (k etcdKeys) inventoriesPrefix() string { return k.restorePrefix() + "brokers/" } // <id>: upload, on a lease
-func (k etcdKeys) restoreFinisher() string   { return k.restorePrefix() + "finisher" } // its revision fences Finish
+func (k etcdKeys) importedFile() string      { return k.restorePrefix() + "file" }     // This key holds an uploadRecord.
+func (k etcdKeys) inventoriesPrefix() string { return k.restorePrefix() + "brokers/" } // Each broker's id under it holds an uploadRecord.
+func (k etcdKeys) restoreFinisher() string   { return k.restorePrefix() + "finisher" } // Writing it makes an earlier Finish fail.
 
 // lastRestoreTime is the key that holds the time of the last restore. It stays after the restore has
 // finished.
-func (k etcdKeys) lastRestoreTime() string { return string(k) + "/restored" } // restored
+func (k etcdKeys) lastRestoreTime() string { return string(k) + "/restored" }
 
 type restoreTimeRecord struct {
 	At int64 `json:"restored_at"`

@@ -20,41 +20,41 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-func describe(name, help string, labels ...string) *prometheus.Desc {
+func newMetricDesc(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("millrace_"+name, help, labels, nil)
 }
 
 // These metrics describe the whole cluster, and every broker reports them. Aggregate them with
 // max, not sum.
 var (
-	brokersDesc         = describe("cluster_brokers", "Known brokers, by whether they are alive.", "state")
-	offlineDesc         = describe("cluster_offline_partitions", "Partitions without a leader.")
-	readOnlyDesc        = describe("cluster_read_only_partitions", "Partitions with a leader, but too few live in-sync replicas to take writes.")
-	underReplicatedDesc = describe("cluster_under_replicated_partitions", "Partitions with a replica that is down or out of sync.")
-	movesDesc           = describe("cluster_moves", "Copies of partitions that are being added, moved or dropped.")
-	clusterLevelDesc    = describe("cluster_feature_level", "The cluster's feature level, which a broker must support to join.")
+	brokersDesc         = newMetricDesc("cluster_brokers", "Known brokers, by whether they are alive.", "state")
+	offlineDesc         = newMetricDesc("cluster_offline_partitions", "Partitions without a leader.")
+	readOnlyDesc        = newMetricDesc("cluster_read_only_partitions", "Partitions with a leader, but too few live in-sync replicas to take writes.")
+	underReplicatedDesc = newMetricDesc("cluster_under_replicated_partitions", "Partitions with a replica that is down or out of sync.")
+	movesDesc           = newMetricDesc("cluster_moves", "Copies of partitions that are being added, moved or dropped.")
+	clusterLevelDesc    = newMetricDesc("cluster_feature_level", "The cluster's feature level, which a broker must support to join.")
 )
 
 // These metrics describe only the broker that reports them.
 var (
-	brokerDesc      = describe("broker_info", "This broker's id and its cluster's.", "broker", "cluster_id")
-	controllerDesc  = describe("controller", "Whether this broker is the controller.")
-	etcdDesc        = describe("etcd_connected", "Whether this broker's lease in etcd is running.")
-	outdatedDesc    = describe("metadata_outdated", "Whether this broker has stopped serving because etcd holds older metadata than it has used.")
-	diskFreeDesc    = describe("disk_free_bytes", "Free space on the data folder's file system.")
-	diskFullDesc    = describe("disk_full", "Whether this broker refuses writes for lack of space.")
-	brokerLevelDesc = describe("broker_feature_level", "The highest feature level that this broker supports.")
+	brokerDesc      = newMetricDesc("broker_info", "This broker's id and its cluster's.", "broker", "cluster_id")
+	controllerDesc  = newMetricDesc("controller", "Whether this broker is the controller.")
+	etcdDesc        = newMetricDesc("etcd_connected", "Whether this broker's lease in etcd is running.")
+	outdatedDesc    = newMetricDesc("metadata_outdated", "Whether this broker has stopped serving because etcd holds older metadata than it has used.")
+	diskFreeDesc    = newMetricDesc("disk_free_bytes", "Free space on the data folder's file system.")
+	diskFullDesc    = newMetricDesc("disk_full", "Whether this broker refuses writes for lack of space.")
+	brokerLevelDesc = newMetricDesc("broker_feature_level", "The highest feature level that this broker supports.")
 
-	recordsInDesc  = describe("produced_records_total", "Records that this broker has acknowledged to producers.", "topic")
-	bytesInDesc    = describe("produced_bytes_total", "Size as stored of the records that this broker has acknowledged.", "topic")
-	recordsOutDesc = describe("consumed_records_total", "Records that this broker has sent to readers.", "topic")
-	bytesOutDesc   = describe("consumed_bytes_total", "Size as JSON, before compression, of the records that this broker has sent.", "topic")
+	recordsInDesc  = newMetricDesc("produced_records_total", "Records that this broker has acknowledged to producers.", "topic")
+	bytesInDesc    = newMetricDesc("produced_bytes_total", "Size as stored of the records that this broker has acknowledged.", "topic")
+	recordsOutDesc = newMetricDesc("consumed_records_total", "Records that this broker has sent to readers.", "topic")
+	bytesOutDesc   = newMetricDesc("consumed_bytes_total", "Size as JSON, before compression, of the records that this broker has sent.", "topic")
 
-	sizeDesc      = describe("replica_size_bytes", "Size of this broker's copy of a partition.", "topic", "partition")
-	startDesc     = describe("partition_start_offset", "Offset of the oldest record of a partition led here.", "topic", "partition")
-	endDesc       = describe("partition_end_offset", "Offset after the last committed record of a partition led here.", "topic", "partition")
-	inSyncDesc    = describe("partition_in_sync_replicas", "Live in-sync replicas of a partition led here.", "topic", "partition")
-	minInSyncDesc = describe("partition_min_in_sync_replicas", "In-sync replicas that a partition led here needs to take writes.", "topic", "partition")
+	sizeDesc      = newMetricDesc("replica_size_bytes", "Size of this broker's copy of a partition.", "topic", "partition")
+	startDesc     = newMetricDesc("partition_start_offset", "Offset of the oldest record of a partition led here.", "topic", "partition")
+	endDesc       = newMetricDesc("partition_end_offset", "Offset after the last committed record of a partition led here.", "topic", "partition")
+	inSyncDesc    = newMetricDesc("partition_in_sync_replicas", "Live in-sync replicas of a partition led here.", "topic", "partition")
+	minInSyncDesc = newMetricDesc("partition_min_in_sync_replicas", "In-sync replicas that a partition led here needs to take writes.", "topic", "partition")
 )
 
 // Instruments are the metrics that are updated when an event happens. All other metrics are
@@ -97,7 +97,7 @@ type Sources struct {
 // Exporter produces a broker's Prometheus metrics.
 type Exporter struct{ from Sources }
 
-// NewExporter returns an Exporter.
+// NewExporter returns an Exporter that reads its metrics from the given parts of a broker.
 func NewExporter(from Sources) *Exporter { return &Exporter{from: from} }
 
 // Metrics returns a collector for one scrape. It reports on the given topics, and on the groups
@@ -139,7 +139,7 @@ func (s scrape) counter(d *prometheus.Desc, value int64, labels ...string) {
 	s <- prometheus.MustNewConstMetric(d, prometheus.CounterValue, float64(value), labels...)
 }
 
-func (s scrape) flag(d *prometheus.Desc, on bool, labels ...string) {
+func (s scrape) boolGauge(d *prometheus.Desc, on bool, labels ...string) {
 	if on {
 		s.gauge(d, 1, labels...)
 	} else {
@@ -153,10 +153,10 @@ func (e *Exporter) collectBroker(out scrape, view *meta.View) {
 	status, connected := e.from.Health.Status(), e.from.Health.member.CheckConnected() == nil
 	out.gauge(brokerDesc, 1, strconv.Itoa(e.from.Health.member.ID), e.from.Health.clusterID)
 	out.gauge(brokerLevelDesc, int64(meta.SupportedLevel))
-	out.flag(etcdDesc, connected)
-	out.flag(outdatedDesc, e.from.Health.MetadataOutdated() != nil)
-	out.flag(controllerDesc, connected && status.Controller == e.from.Health.member.ID)
-	out.flag(diskFullDesc, e.from.Dir.Full())
+	out.boolGauge(etcdDesc, connected)
+	out.boolGauge(outdatedDesc, e.from.Health.MetadataOutdated() != nil)
+	out.boolGauge(controllerDesc, connected && status.Controller == e.from.Health.member.ID)
+	out.boolGauge(diskFullDesc, e.from.Dir.Full())
 	if free, err := e.from.Dir.FreeBytes(); err == nil {
 		out.gauge(diskFreeDesc, free)
 	}
@@ -189,7 +189,7 @@ func (e *Exporter) collectPartitions(ctx context.Context, out scrape, view *meta
 		}
 	}
 	topic, _ := view.Topic(t.Name)
-	for _, led := range e.ledHere(ctx, view, t) {
+	for _, led := range e.boundsOfLedPartitions(ctx, view, t) {
 		labels := []string{t.Name, strconv.Itoa(led.Partition)}
 		p := meta.TopicPartition{Topic: topic, Partition: view.Partition(meta.PartitionKey{TopicID: t.ID, Index: led.Partition})}
 		out.gauge(inSyncDesc, int64(view.CountLiveInSync(p.Partition)), labels...)
@@ -212,9 +212,9 @@ func (e *Exporter) replicaSize(ctx context.Context, key meta.PartitionKey) (byte
 	return bytes, err == nil
 }
 
-// ledHere returns the bounds of the topic's partitions that this broker leads according to the
-// view. An element has Err set if the broker has not taken up that leadership yet.
-func (e *Exporter) ledHere(ctx context.Context, view *meta.View, t catalog.Topic) (led []topicio.PartitionBounds) {
+// boundsOfLedPartitions returns the bounds of the topic's partitions that this broker leads
+// according to the view. An element has Err set if the broker has not taken up that leadership yet.
+func (e *Exporter) boundsOfLedPartitions(ctx context.Context, view *meta.View, t catalog.Topic) (led []topicio.PartitionBounds) {
 	var q peer.BoundsQuery
 	for index := range t.Partitions {
 		if key := (meta.PartitionKey{TopicID: t.ID, Index: index}); view.Leader(view.Partition(key)) == e.from.Health.member.ID {

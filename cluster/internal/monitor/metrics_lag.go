@@ -23,15 +23,15 @@ const (
 )
 
 var (
-	lagDesc         = describe("group_lag_records", "Records that a group has yet to acknowledge, in the partitions led here.", "topic", "group")
-	lagCompleteDesc = describe("group_lag_complete", "Whether this scrape could work out all of this broker's share of the groups' lag.")
+	lagDesc         = newMetricDesc("group_lag_records", "Records that a group has yet to acknowledge, in the partitions led here.", "topic", "group")
+	lagCompleteDesc = newMetricDesc("group_lag_complete", "Whether this scrape could work out all of this broker's share of the groups' lag.")
 )
 
 // collectLag reports each group's lag in the partitions that this broker leads. The sum over
 // all brokers is the group's total lag.
 func (e *Exporter) collectLag(ctx context.Context, out scrape, view *meta.View, topics []catalog.Topic) {
 	if e.from.Health.member.CheckConnected() != nil {
-		out.flag(lagCompleteDesc, false)
+		out.boolGauge(lagCompleteDesc, false)
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, lagTimeout)
@@ -42,14 +42,14 @@ func (e *Exporter) collectLag(ctx context.Context, out scrape, view *meta.View, 
 	)
 	readers.SetLimit(lagReaders)
 	for _, t := range topics {
-		led := e.ledHere(ctx, view, t)
+		led := e.boundsOfLedPartitions(ctx, view, t)
 		if slices.ContainsFunc(led, func(p topicio.PartitionBounds) bool { return !p.EndKnown }) {
 			unknown.Store(true)
 		} else if len(led) > 0 {
 			readers.Go(func() error { return e.collectTopicLag(ctx, out, t, led) })
 		}
 	}
-	out.flag(lagCompleteDesc, readers.Wait() == nil && !unknown.Load())
+	out.boolGauge(lagCompleteDesc, readers.Wait() == nil && !unknown.Load())
 }
 
 func (e *Exporter) collectTopicLag(ctx context.Context, out scrape, t catalog.Topic, led []topicio.PartitionBounds) error {

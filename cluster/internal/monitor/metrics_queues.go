@@ -11,29 +11,29 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/queue"
 )
 
-func describeQueue(name, help string) *prometheus.Desc {
-	return describe("queue_"+name, help, "topic", "queue")
+func newQueueMetricDesc(name, help string) *prometheus.Desc {
+	return newMetricDesc("queue_"+name, help, "topic", "queue")
 }
 
 // A queue's owner reports these metrics, except where the help says otherwise. The totals are
 // stored in the queue's log, so they go on at the next owner. Aggregate them with max, not sum.
 var (
-	queueBacklogDesc = describeQueue("backlog_records", "Records that are unread, ready, or behind another record with their key.")
-	queueLeasedDesc  = describeQueue("leased_records", "Records that workers hold.")
-	queueWaitingDesc = describeQueue("waiting_records", "Records that are delayed or backing off.")
-	queueDeadDesc    = describeQueue("dead_records", "Dead records that have been neither redriven nor discarded.")
-	queueAgeDesc     = describeQueue("oldest_due_age_seconds", "Time since the oldest record that is due and not finished became due, or 0.")
-	queueStalledDesc = describeQueue("stalled", "Whether the queue has stopped reading its topic because of a limit on open records.")
-	queuePausedDesc  = describeQueue("paused", "Whether the queue is paused.")
-	queueOfflineDesc = describeQueue("offline", "Whether the queue's owner did not answer. Every broker reports 1 for a queue that has no owner.")
+	queueBacklogDesc = newQueueMetricDesc("backlog_records", "Records that are unread, ready, or behind another record with their key.")
+	queueLeasedDesc  = newQueueMetricDesc("leased_records", "Records that workers hold.")
+	queueWaitingDesc = newQueueMetricDesc("waiting_records", "Records that are delayed or backing off.")
+	queueDeadDesc    = newQueueMetricDesc("dead_records", "Dead records that have been neither redriven nor discarded.")
+	queueAgeDesc     = newQueueMetricDesc("oldest_due_age_seconds", "Time since the oldest record that is due and not finished became due, or 0.")
+	queueStalledDesc = newQueueMetricDesc("stalled", "Whether the queue has stopped reading its topic because of a limit on open records.")
+	queuePausedDesc  = newQueueMetricDesc("paused", "Whether the queue is paused.")
+	queueOfflineDesc = newQueueMetricDesc("offline", "Whether the queue's owner did not answer. Every broker reports 1 for a queue that has no owner.")
 
-	queueDoneDesc         = describeQueue("done_records_total", "Records that workers have acknowledged.")
-	queueExpiredDesc      = describeQueue("expired_records_total", "Records that retention removed before they were done.")
-	queueFilterErrorsDesc = describeQueue("filter_errors_total", "Records that were passed over because the filter could not be evaluated.")
+	queueDoneDesc         = newQueueMetricDesc("done_records_total", "Records that workers have acknowledged.")
+	queueExpiredDesc      = newQueueMetricDesc("expired_records_total", "Records that retention removed before they were done.")
+	queueFilterErrorsDesc = newQueueMetricDesc("filter_errors_total", "Records that were passed over because the filter could not be evaluated.")
 
-	queueInSyncDesc    = describeQueue("in_sync_replicas", "Live in-sync replicas of the queue's log.")
-	queueMinInSyncDesc = describeQueue("min_in_sync_replicas", "In-sync replicas that the queue's log needs to take receives and outcomes.")
-	queueLogSizeDesc   = describeQueue("log_size_bytes", "Size of this broker's copy of the queue's log, whether or not it is the owner.")
+	queueInSyncDesc    = newQueueMetricDesc("in_sync_replicas", "Live in-sync replicas of the queue's log.")
+	queueMinInSyncDesc = newQueueMetricDesc("min_in_sync_replicas", "In-sync replicas that the queue's log needs to take receives and outcomes.")
+	queueLogSizeDesc   = newQueueMetricDesc("log_size_bytes", "Size of this broker's copy of the queue's log, whether or not it is the owner.")
 )
 
 // collectQueueLogs reports what the view and the data folder say about a topic's queues.
@@ -54,7 +54,9 @@ func (e *Exporter) collectQueueLogs(ctx context.Context, out scrape, view *meta.
 
 // collectQueues reports the queues that this broker owns, and those that have no owner.
 func (e *Exporter) collectQueues(ctx context.Context, out scrape, view *meta.View, topics []catalog.Topic) {
-	// ListOwned may use a newer view, and a scrape fails if it has a series twice.
+	// ListOwned may use a newer view than this function, so a queue could appear both as owned and
+	// as having no owner. Remember which queues were reported, because a duplicate series fails the
+	// scrape.
 	reported := map[[2]string]bool{}
 	for _, d := range e.from.Queues.ListOwned(ctx, topics) {
 		collectOwnedQueue(out, d)
@@ -66,7 +68,7 @@ func (e *Exporter) collectQueues(ctx context.Context, out scrape, view *meta.Vie
 	for _, t := range topics {
 		for _, q := range view.Queues(t.ID) {
 			if view.Leader(view.Partition(q.LogKey(t.ID))) == 0 && !reported[[2]string{t.Name, q.Name}] {
-				out.flag(queueOfflineDesc, true, t.Name, q.Name)
+				out.boolGauge(queueOfflineDesc, true, t.Name, q.Name)
 			}
 		}
 	}
@@ -74,8 +76,8 @@ func (e *Exporter) collectQueues(ctx context.Context, out scrape, view *meta.Vie
 
 func collectOwnedQueue(out scrape, d queue.Description) {
 	labels, c := []string{d.Topic, d.Settings.Name}, d.Counts
-	out.flag(queuePausedDesc, d.Settings.Paused, labels...)
-	if out.flag(queueOfflineDesc, c == nil, labels...); c == nil {
+	out.boolGauge(queuePausedDesc, d.Settings.Paused, labels...)
+	if out.boolGauge(queueOfflineDesc, c == nil, labels...); c == nil {
 		return
 	}
 	var age time.Duration
@@ -87,7 +89,7 @@ func collectOwnedQueue(out scrape, d queue.Description) {
 	out.gauge(queueLeasedDesc, c.Leased, labels...)
 	out.gauge(queueWaitingDesc, c.Waiting, labels...)
 	out.gauge(queueDeadDesc, c.Dead, labels...)
-	out.flag(queueStalledDesc, c.Stalled, labels...)
+	out.boolGauge(queueStalledDesc, c.Stalled, labels...)
 	out.counter(queueDoneDesc, c.Done, labels...)
 	out.counter(queueExpiredDesc, c.Expired, labels...)
 	out.counter(queueFilterErrorsDesc, c.FilterErrors, labels...)

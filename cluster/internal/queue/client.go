@@ -34,25 +34,25 @@ func NewClient(router route.Router, c *catalog.Catalog, topics *topicio.Client, 
 	return &Client{router: router, catalog: c, topics: topics, peers: peers, local: local}
 }
 
-// target is the queue that a call is for, as it was when the call began.
-type target struct {
+// targetQueue is the queue that a call is for, as it was when the call began.
+type targetQueue struct {
 	topic    catalog.Topic
 	queue    meta.Queue
 	log      meta.PartitionKey
 	receipts receiptCodec
 }
 
-func (c *Client) target(t catalog.Topic, name string) (target, error) {
+func (c *Client) lookUpTarget(t catalog.Topic, name string) (targetQueue, error) {
 	_, q, err := c.catalog.LookUpQueue(c.router.Cache.View(), t, name)
 	return targetOf(t, q), err
 }
 
-func targetOf(t catalog.Topic, q meta.Queue) target {
-	return target{topic: t, queue: q, log: q.LogKey(t.ID), receipts: newReceiptCodec(q.ID)}
+func targetOf(t catalog.Topic, q meta.Queue) targetQueue {
+	return targetQueue{topic: t, queue: q, log: q.LogKey(t.ID), receipts: newReceiptCodec(q.ID)}
 }
 
-// check returns an error if the queue has been deleted.
-func (c *Client) check(view *meta.View, to target) error {
+// checkQueueExists returns an error if the queue has been deleted.
+func (c *Client) checkQueueExists(view *meta.View, to targetQueue) error {
 	_, q, err := c.catalog.LookUpQueue(view, to.topic, to.queue.Name)
 	if err == nil && q.ID != to.queue.ID {
 		return apierr.New(apierr.QueueNotFound, "queue %q was deleted and created again during the call", q.Name)
@@ -60,7 +60,7 @@ func (c *Client) check(view *meta.View, to target) error {
 	return err
 }
 
-func (to target) logPartition(view *meta.View) meta.TopicPartition {
+func (to targetQueue) logPartition(view *meta.View) meta.TopicPartition {
 	topic, _ := view.Topic(to.topic.Name)
 	return meta.TopicPartition{Key: to.log, Topic: to.queue.LogTopic(topic), Partition: view.Partition(to.log)}
 }
@@ -85,17 +85,17 @@ func retryThroughHandOver(view *meta.View, log meta.TopicPartition, err error) b
 }
 
 // call runs the method at the queue's owner. Every method can be repeated safely.
-func (m method[Q, T]) call(ctx context.Context, c *Client, to target, query Q) (T, error) {
+func (m ownerMethod[Q, T]) call(ctx context.Context, c *Client, to targetQueue, query Q) (T, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	return m.callWith(ctx, c, to, retryThroughFailover, func() Q { return query })
 }
 
 // callWith is like call, but it sets no timeout, and asks for the query before each attempt.
-func (m method[Q, T]) callWith(ctx context.Context, c *Client, to target, retry retryPolicy, query func() Q) (result T, _ error) {
+func (m ownerMethod[Q, T]) callWith(ctx context.Context, c *Client, to targetQueue, retry retryPolicy, query func() Q) (result T, _ error) {
 	requests := []route.Request{{Key: to.log}}
 	c.router.Run(ctx, route.Call{
-		Check: func(view *meta.View) error { return c.check(view, to) },
+		Check: func(view *meta.View) error { return c.checkQueueExists(view, to) },
 		Name: func(meta.PartitionKey) string {
 			return to.logPartition(c.router.Cache.View()).Topic.DescribePartition(0)
 		},

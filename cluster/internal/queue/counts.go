@@ -29,7 +29,7 @@ func (c *Counts) Backlog() int64 { return c.Unread + c.Available }
 
 // checkRetention asks for the bounds of the topic's partitions, and counts the records that
 // retention has removed as expired. It then runs next in the loop, unless that is nil.
-func (o *owner) checkRetention(ctx context.Context, next func(*loop)) error {
+func (o *owner) checkRetention(ctx context.Context, next func(*ownerLoop)) error {
 	bounds, err := o.topicBounds(ctx)
 	if err != nil {
 		return err
@@ -47,11 +47,11 @@ func (o *owner) topicBounds(ctx context.Context) ([]topicio.PartitionBounds, err
 }
 
 // applyRetention is checkRetention for a caller that has the bounds already.
-func (o *owner) applyRetention(ctx context.Context, bounds []topicio.PartitionBounds, next func(*loop)) error {
-	return o.do(ctx, func(l *loop) {
+func (o *owner) applyRetention(ctx context.Context, bounds []topicio.PartitionBounds, next func(*ownerLoop)) error {
+	return o.runInLoop(ctx, func(l *ownerLoop) {
 		for _, b := range bounds {
 			if b.Err == nil {
-				l.expire(b.Partition, b.Start, b.LeaderEpoch)
+				l.expireBeforeLogStart(b.Partition, b.Start, b.LeaderEpoch)
 			}
 		}
 		if next != nil {
@@ -73,10 +73,10 @@ func (o *owner) countsWithin(ctx context.Context, bounds []topicio.PartitionBoun
 	var c Counts
 	var topic catalog.Topic
 	var positions []meta.EpochPosition
-	err := o.applyRetention(ctx, bounds, func(l *loop) {
-		c, topic = Counts{Counts: l.scheduler.Counts(), OldestDue: l.scheduler.OldestDue(), Stalled: l.stalled()}, l.topic
+	err := o.applyRetention(ctx, bounds, func(l *ownerLoop) {
+		c, topic = Counts{Counts: l.scheduler.Counts(), OldestDue: l.scheduler.OldestDue(), Stalled: l.atOpenRecordLimit()}, l.topic
 		for p := range topic.Partitions {
-			positions = append(positions, l.scheduler.Position(p))
+			positions = append(positions, l.scheduler.FirstUnreadOffset(p))
 		}
 	})
 	if err != nil {

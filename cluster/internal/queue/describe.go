@@ -42,17 +42,17 @@ func (d Description) State() string {
 
 // Describe describes one queue.
 func (c *Client) Describe(ctx context.Context, t catalog.Topic, name string) (Description, error) {
-	to, err := c.target(t, name)
+	to, err := c.lookUpTarget(t, name)
 	if err != nil {
 		return Description{}, err
 	}
-	return c.describeAll(ctx, []target{to})[0], nil
+	return c.describeAll(ctx, []targetQueue{to})[0], nil
 }
 
 // List describes up to limit queues of the topics, which must be sorted by name. It begins
 // after the queue afterQueue of the topic afterTopic, and reports whether there are more.
 func (c *Client) List(ctx context.Context, topics []catalog.Topic, afterTopic, afterQueue string, limit int) (_ []Description, more bool) {
-	targets := slices.DeleteFunc(c.targetsIn(topics), func(to target) bool {
+	targets := slices.DeleteFunc(c.targetsIn(topics), func(to targetQueue) bool {
 		return to.topic.Name < afterTopic || to.topic.Name == afterTopic && to.queue.Name <= afterQueue
 	})
 	return c.describeAll(ctx, targets[:min(limit, len(targets))]), len(targets) > limit
@@ -65,7 +65,7 @@ func (c *Client) ListOwned(ctx context.Context, topics []catalog.Topic) []Descri
 	ctx, cancel := context.WithTimeout(ctx, promptTimeout)
 	defer cancel()
 	view := c.router.Cache.View()
-	owned := slices.DeleteFunc(c.targetsIn(topics), func(to target) bool { return view.Leader(view.Partition(to.log)) != c.router.Self })
+	owned := slices.DeleteFunc(c.targetsIn(topics), func(to targetQueue) bool { return view.Leader(view.Partition(to.log)) != c.router.Self })
 	descriptions, peeks := make([]Description, len(owned)), map[string]func() []topicio.PartitionBounds{}
 	var calls sync.WaitGroup
 	for i, to := range owned {
@@ -87,7 +87,7 @@ func (c *Client) ListOwned(ctx context.Context, topics []catalog.Topic) []Descri
 	return descriptions
 }
 
-func (c *Client) targetsIn(topics []catalog.Topic) (targets []target) {
+func (c *Client) targetsIn(topics []catalog.Topic) (targets []targetQueue) {
 	view := c.router.Cache.View()
 	for _, t := range topics {
 		for _, q := range view.Queues(t.ID) {
@@ -98,7 +98,7 @@ func (c *Client) targetsIn(topics []catalog.Topic) (targets []target) {
 }
 
 // describeAll asks each owner on goroutines of its own, so that one that hangs does not delay the others.
-func (c *Client) describeAll(ctx context.Context, targets []target) []Description {
+func (c *Client) describeAll(ctx context.Context, targets []targetQueue) []Description {
 	ctx, cancel := context.WithTimeout(ctx, promptTimeout)
 	defer cancel()
 	descriptions, view := make([]Description, len(targets)), c.router.Cache.View()
@@ -120,13 +120,13 @@ func (c *Client) describeAll(ctx context.Context, targets []target) []Descriptio
 	return descriptions
 }
 
-func (c *Client) describe(ctx context.Context, to target) Description {
+func (c *Client) describe(ctx context.Context, to targetQueue) Description {
 	counts, err := countsMethod.callWith(ctx, c, to, retryThroughHandOver, func() struct{} { return struct{}{} })
 	return to.description(c.router.Cache.View(), counts, err)
 }
 
 // description describes the queue with its owner's answer, which is either counts or err.
-func (to target) description(view *meta.View, counts Counts, err error) Description {
+func (to targetQueue) description(view *meta.View, counts Counts, err error) Description {
 	log := view.Partition(to.log)
 	d := Description{Topic: to.topic.Name, Settings: to.queue, Owner: view.Leader(log), Replicas: log.Replicas, ISR: log.ISR, Err: apierr.From(err)}
 	if err == nil {

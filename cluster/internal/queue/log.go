@@ -34,12 +34,12 @@ type queueLog struct {
 	leader  *replica.Leader
 	logger  *slog.Logger
 	builder store.Builder
-	// end is the offset after the latest append if that succeeded, and 0 otherwise.
+	// end is the log's end offset after the latest append, or 0 if that append failed.
 	end                               int64
 	snapshotBytes, bytesSinceSnapshot int
 }
 
-// append returns once the record is committed.
+// append writes one record to the queue's log, and returns once it is committed.
 func (g *queueLog) append(ctx context.Context, key string, entries []byte) error {
 	g.builder.Reset()
 	g.builder.Add(&store.Record{KeyKind: store.TextKey, Key: []byte(key), Binary: true, Value: entries})
@@ -111,8 +111,8 @@ func (g *queueLog) load(ctx context.Context, starts []meta.EpochPosition) (*sche
 	return s, nil
 }
 
-// history is the part of a log that is needed to rebuild the state.
-type history struct {
+// replayHistory is the part of a log that is needed to rebuild the state.
+type replayHistory struct {
 	// entries begin with the last complete snapshot, or at offset 0 if there is none.
 	entries [][]byte
 	// complete is false if the log lacks that beginning, or has damage after it.
@@ -123,11 +123,11 @@ type history struct {
 	snapshotBytes, bytesSinceSnapshot int
 }
 
-func (g *queueLog) readHistory(ctx context.Context) (h history, _ error) {
+func (g *queueLog) readHistory(ctx context.Context) (h replayHistory, _ error) {
 	for from := int64(peer.Earliest); from < g.end; {
 		chunk, err := g.leader.Read(ctx, from, replayChunkBytes, nil)
 		if failure := apierr.From(err); apierr.Is(err, apierr.CorruptRecord) && failure.Range != nil && failure.Range.End > from {
-			h, from = history{damage: err}, failure.Range.End
+			h, from = replayHistory{damage: err}, failure.Range.End
 			continue
 		} else if err != nil {
 			return h, err
@@ -146,7 +146,7 @@ func (g *queueLog) readHistory(ctx context.Context) (h history, _ error) {
 	return h, nil
 }
 
-func (h *history) add(key string, entries []byte) error {
+func (h *replayHistory) add(key string, entries []byte) error {
 	switch key {
 	case keyEntries:
 		h.entries, h.snapshot = append(h.entries, entries), nil
@@ -158,7 +158,7 @@ func (h *history) add(key string, entries []byte) error {
 		}
 	case keySnapshotEnd:
 		if h.snapshot != nil {
-			*h = history{entries: h.snapshot, complete: true}
+			*h = replayHistory{entries: h.snapshot, complete: true}
 			for _, part := range h.entries {
 				h.snapshotBytes += len(part)
 			}

@@ -25,7 +25,7 @@ func TestHistoryBeginsAtTheLastCompleteSnapshot(t *testing.T) {
 		{"a log that was cut inside an older snapshot", "B]c[D]e", false, "[De", true},
 		{"a log that was cut inside its only snapshot", "B]c", false, "c", false},
 	} {
-		h := history{complete: test.fromOffset0}
+		h := replayHistory{complete: test.fromOffset0}
 		for _, c := range test.log {
 			key := keys[c]
 			if key == "" && strings.ToUpper(string(c)) == string(c) {
@@ -44,7 +44,7 @@ func TestHistoryBeginsAtTheLastCompleteSnapshot(t *testing.T) {
 }
 
 func TestALaterFormatIsRefused(t *testing.T) {
-	if err := new(history).add("v2/entries", nil); !apierr.Is(err, apierr.CorruptRecord) {
+	if err := new(replayHistory).add("v2/entries", nil); !apierr.Is(err, apierr.CorruptRecord) {
 		t.Fatalf("got %v", err)
 	}
 }

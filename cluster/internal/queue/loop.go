@@ -27,9 +27,9 @@ const (
 	maxSleep = time.Minute
 )
 
-// loop is the state of a queue from one load of its log until a write fails or the
+// ownerLoop is the state of a queue from one load of its log until a write fails or the
 // leadership ends. Only the goroutine of run may use it.
-type loop struct {
+type ownerLoop struct {
 	*owner
 	scheduler *scheduler.Scheduler
 	// now is when the current round took its latest call or result, in epoch milliseconds.
@@ -42,7 +42,7 @@ type loop struct {
 
 	// receivers holds the waiting receives in order of arrival, and impatient those of them whose wait is over.
 	receivers   list.List
-	impatient   []*receiver
+	impatient   []*waitingReceive
 	lastArrival int64
 	// receiversByKey counts the waiting receives that have each key.
 	receiversByKey map[string]int
@@ -64,7 +64,7 @@ type loop struct {
 	reportedOpen, openElsewhere int64
 }
 
-func newLoop(ctx context.Context, o *owner) (*loop, error) {
+func newLoop(ctx context.Context, o *owner) (*ownerLoop, error) {
 	_, q, err := o.lookUp(o.Cache.View())
 	if err != nil {
 		return nil, err
@@ -74,15 +74,15 @@ func newLoop(ctx context.Context, o *owner) (*loop, error) {
 		return nil, err
 	}
 	s.Resume(o.log.leader.Epoch(), time.Now().UnixMilli())
-	return &loop{owner: o, scheduler: s, receiversByKey: map[string]int{}, unreachable: map[int]bool{}, results: make(chan func(), 2)}, nil
+	return &ownerLoop{owner: o, scheduler: s, receiversByKey: map[string]int{}, unreachable: map[int]bool{}, results: make(chan func(), 2)}, nil
 }
 
 // run does one round after another. It returns the error that ended it, after failing every unanswered call with it.
-func (l *loop) run(ctx context.Context) (err error) {
+func (l *ownerLoop) run(ctx context.Context) (err error) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for err == nil {
-		var first call
+		var first loopCall
 		var result func()
 		select {
 		case first = <-l.calls:
@@ -91,11 +91,11 @@ func (l *loop) run(ctx context.Context) (err error) {
 		case <-timer.C:
 		case <-ctx.Done():
 		}
-		err = l.round(ctx, first, result)
+		err = l.runRound(ctx, first, result)
 		timer.Reset(l.untilNextRound())
 	}
 	for l.receivers.Len() > 0 {
-		l.answer(l.receivers.Front().Value.(*receiver), nil)
+		l.answerReceiver(l.receivers.Front().Value.(*waitingReceive), nil)
 	}
 	l.reply(err)
 	l.restartReading()
@@ -104,10 +104,10 @@ func (l *loop) run(ctx context.Context) (err error) {
 	return err
 }
 
-// round begins with the call or the result that woke the loop. Either may be empty.
-func (l *loop) round(ctx context.Context, first call, result func()) error {
+// runRound begins with the call or the result that woke the loop. Either may be empty.
+func (l *ownerLoop) runRound(ctx context.Context, first loopCall, result func()) error {
 	l.beginRound()
-	if err := l.followView(ctx); err != nil {
+	if err := l.applyViewChanges(ctx); err != nil {
 		if first.refused != nil {
 			first.refused <- err
 		}
@@ -135,14 +135,14 @@ func (l *loop) round(ctx context.Context, first call, result func()) error {
 }
 
 // beginRound reads the values that change outside the loop, so that all of a round's decisions agree on them.
-func (l *loop) beginRound() {
+func (l *ownerLoop) beginRound() {
 	l.now, l.openElsewhere = time.Now().UnixMilli(), l.openRecords.Load()-l.reportedOpen
 }
 
 // takeWaitingWork runs the calls and results that have already arrived. It reads the clock
 // for each, because one may have arrived after the round began, and a lease or a delay must
 // not count from a time before its request.
-func (l *loop) takeWaitingWork() {
+func (l *ownerLoop) takeWaitingWork() {
 	for n := 0; n < maxCallsPerRound && l.scheduler.PendingBytes() < maxRoundBytes; n++ {
 		select {
 		case result := <-l.results:
@@ -160,7 +160,7 @@ func (l *loop) takeWaitingWork() {
 	}
 }
 
-func (l *loop) commit(ctx context.Context) error {
+func (l *ownerLoop) commit(ctx context.Context) error {
 	started := time.Now()
 	if entries := l.scheduler.TakeEntries(); len(entries) > 0 || l.mustWrite {
 		if err := l.log.append(ctx, keyEntries, entries); err != nil {
@@ -180,14 +180,14 @@ func (l *loop) commit(ctx context.Context) error {
 }
 
 // graceAfterCommit gives workers more time if a commit has kept them from extending their leases.
-func (l *loop) graceAfterCommit(took time.Duration, now time.Time) {
+func (l *ownerLoop) graceAfterCommit(took time.Duration, now time.Time) {
 	if took >= verySlowCommit || took >= slowCommit && now.Sub(l.lastGrace) >= graceInterval {
-		l.scheduler.GrantGrace(now.UnixMilli())
+		l.scheduler.ExtendLeasesByGrace(now.UnixMilli())
 		l.lastGrace = now
 	}
 }
 
-func (l *loop) reply(err error) {
+func (l *ownerLoop) reply(err error) {
 	for _, done := range l.replies {
 		done <- err
 	}
@@ -196,24 +196,24 @@ func (l *loop) reply(err error) {
 }
 
 // untilNextRound returns how long the loop may sleep if nothing wakes it.
-func (l *loop) untilNextRound() time.Duration {
+func (l *ownerLoop) untilNextRound() time.Duration {
 	next := min(l.scheduler.NextDeadline(), l.now+maxSleep.Milliseconds())
 	if l.receivers.Len() == 0 && l.lastArrival != 0 {
 		next = min(next, l.lastArrival+idleTime.Milliseconds())
-	} else if l.receivers.Len() > 0 && l.stalled() {
+	} else if l.receivers.Len() > 0 && l.atOpenRecordLimit() {
 		next = min(next, l.now+stalledRetry.Milliseconds())
 	}
 	return time.Until(time.UnixMilli(next))
 }
 
-// stalled reports whether the queue or the broker has as many open records as it may.
-func (l *loop) stalled() bool {
+// atOpenRecordLimit reports whether the queue or the broker has as many open records as it may.
+func (l *ownerLoop) atOpenRecordLimit() bool {
 	open := l.scheduler.OpenRecords()
 	return open >= l.MaxOpenPerQueue || open+l.openElsewhere >= l.MaxOpenPerBroker
 }
 
-// followView applies any change of the queue's settings or of its topic's partitions.
-func (l *loop) followView(ctx context.Context) error {
+// applyViewChanges applies any change of the queue's settings or of its topic's partitions.
+func (l *ownerLoop) applyViewChanges(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return errNotOwner
 	}
@@ -242,24 +242,24 @@ func (l *loop) followView(ctx context.Context) error {
 	if !q.Paused {
 		l.scheduler.Settings.MaxInFlight = q.MaxInFlight
 	}
-	l.followPartitions()
+	l.applyPartitionChanges()
 	return nil
 }
 
-// followPartitions holds back the records of partitions that have no leader. If a partition has
+// applyPartitionChanges holds back the records of partitions that have no leader. If a partition has
 // lost records that the queue had read, it moves the queue back to the first of them.
-func (l *loop) followPartitions() {
+func (l *ownerLoop) applyPartitionChanges() {
 	for index := range l.topic.Partitions {
-		p := l.partition(index)
+		p := l.partitionMetadata(index)
 		l.updateHold(index)
-		at := l.scheduler.Position(index)
+		at := l.scheduler.FirstUnreadOffset(index)
 		if at.Epoch >= p.NewestLossEpoch() {
 			continue
 		}
 		l.restartReading()
 		to := meta.EpochPosition{Partition: index, Offset: p.OffsetAfterLosses(at.Offset, at.Epoch), Epoch: p.NewestLossEpoch()}
 		if to.Offset == at.Offset {
-			l.scheduler.PassOver(to, 0)
+			l.scheduler.SkipUnmatched(to, 0)
 			continue
 		}
 		l.logger.Warn("the topic has lost records that the queue had read, so the queue moves back", "partition", index, "from", at.Offset, "to", to.Offset)
@@ -268,13 +268,13 @@ func (l *loop) followPartitions() {
 }
 
 // updateHold keeps a partition's records from being leased for as long as they cannot be read.
-func (l *loop) updateHold(index int) {
-	l.scheduler.SetHold(index, l.unreachable[index] || l.view.Leader(l.partition(index)) == 0)
+func (l *ownerLoop) updateHold(index int) {
+	l.scheduler.SetHold(index, l.unreachable[index] || l.view.Leader(l.partitionMetadata(index)) == 0)
 }
 
 // markUnreachable holds a partition's records back until a read of the topic reaches its leader.
 // Otherwise they would fill one receive after another, each of which would wait for that leader.
-func (l *loop) markUnreachable(index int) {
+func (l *ownerLoop) markUnreachable(index int) {
 	if !l.unreachable[index] {
 		l.unreachable[index] = true
 		l.updateHold(index)
@@ -282,20 +282,21 @@ func (l *loop) markUnreachable(index int) {
 	}
 }
 
-func (l *loop) partition(index int) meta.Partition {
+func (l *ownerLoop) partitionMetadata(index int) meta.Partition {
 	return l.view.Partition(meta.PartitionKey{TopicID: l.topic.ID, Index: index})
 }
 
-// offsetsAgree reports whether an offset names the same record in the leader epochs a and b. That
-// is certain only if p is at least as new as both, and lists no loss of data since the older one.
-// With a equal to b, it reports whether offsets from that epoch are still valid.
-func offsetsAgree(p meta.Partition, a, b int32) bool {
+// noLossBetweenEpochs reports whether an offset names the same record in the leader epochs a and b.
+// That is certain only if p is at least as new as both, and lists no loss of data since the older
+// one. With a equal to b, it reports whether offsets from that epoch are still valid.
+func noLossBetweenEpochs(p meta.Partition, a, b int32) bool {
 	return max(a, b) <= p.Epoch && p.NewestLossEpoch() <= min(a, b)
 }
 
-// expire applies the start offset that a partition's leader reported in the given epoch.
-func (l *loop) expire(partition int, start int64, epoch int32) {
-	if !offsetsAgree(l.partition(partition), epoch, epoch) {
+// expireBeforeLogStart applies the start offset that a partition's leader reported in the given
+// epoch.
+func (l *ownerLoop) expireBeforeLogStart(partition int, start int64, epoch int32) {
+	if !noLossBetweenEpochs(l.partitionMetadata(partition), epoch, epoch) {
 		return
 	}
 	if count := l.scheduler.Expire(partition, start); count > 0 {

@@ -10,10 +10,10 @@ import (
 
 func TestQueueThatTheBrokersLimitStalledWakesAfterOthersHaveMadeRoom(t *testing.T) {
 	owners := NewOwners(Config{MaxOpenPerQueue: 10, MaxOpenPerBroker: 10})
-	l := &loop{owner: &owner{Owners: owners}, scheduler: scheduler.New(nil)}
-	l.receivers.PushBack(&receiver{})
+	l := &ownerLoop{owner: &owner{Owners: owners}, scheduler: scheduler.New(nil)}
+	l.receivers.PushBack(&waitingReceive{})
 	owners.openRecords.Store(10)
-	if l.beginRound(); !l.stalled() {
+	if l.beginRound(); !l.atOpenRecordLimit() {
 		t.Fatal("the queue is not stalled")
 	}
 	owners.openRecords.Store(0) // Another queue finishes its records while this one commits.
@@ -23,7 +23,7 @@ func TestQueueThatTheBrokersLimitStalledWakesAfterOthersHaveMadeRoom(t *testing.
 }
 
 func TestLeasesEndEvenIfEveryCommitIsSlow(t *testing.T) {
-	l, now := &loop{scheduler: scheduler.New(nil)}, time.Now()
+	l, now := &ownerLoop{scheduler: scheduler.New(nil)}, time.Now()
 	l.scheduler.Settings = scheduler.Settings{MaxInFlight: 2, MaxAttempts: 1}
 	var leased []int64
 	lease := func(offset int64, key string) {

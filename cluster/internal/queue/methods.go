@@ -9,14 +9,14 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// The calls that an owner serves.
+// These are the calls that a queue's owner serves, for its own broker and for others.
 var (
 	receiveMethod = newMethod("queue-receive", (*owner).receive)
-	abandonMethod = newMethod("queue-abandon", (*owner).abandon)
+	abandonMethod = newMethod("queue-abandon", (*owner).abandonReceive)
 	outcomeMethod = newMethod("queue-outcome", (*owner).applyOutcome)
 	countsMethod  = newMethod("queue-counts", (*owner).counts)
-	listMethod    = newMethod("queue-list", (*owner).list)
-	deadMethod    = newMethod("queue-dead", (*owner).changeDead)
+	listMethod    = newMethod("queue-list", (*owner).listOpenRecords)
+	deadMethod    = newMethod("queue-dead", (*owner).redriveOrDiscard)
 	resetMethod   = newMethod("queue-reset", (*owner).reset)
 )
 
@@ -28,8 +28,8 @@ func (s *Owners) Routes() []peer.Route {
 	}
 }
 
-// method is a call that a queue's owner serves, for its own broker and for others.
-type method[Q, T any] struct {
+// ownerMethod is a call that a queue's owner serves, for its own broker and for others.
+type ownerMethod[Q, T any] struct {
 	name  peer.Method[ownerQuery[Q], T]
 	serve func(*owner, context.Context, Q) (T, error)
 }
@@ -39,11 +39,11 @@ type ownerQuery[Q any] struct {
 	Query Q                 `json:"query"`
 }
 
-func newMethod[Q, T any](name string, serve func(*owner, context.Context, Q) (T, error)) method[Q, T] {
-	return method[Q, T]{name: peer.Method[ownerQuery[Q], T](name), serve: serve}
+func newMethod[Q, T any](name string, serve func(*owner, context.Context, Q) (T, error)) ownerMethod[Q, T] {
+	return ownerMethod[Q, T]{name: peer.Method[ownerQuery[Q], T](name), serve: serve}
 }
 
-func (m method[Q, T]) runLocally(ctx context.Context, s *Owners, q ownerQuery[Q]) (result T, _ error) {
+func (m ownerMethod[Q, T]) runLocally(ctx context.Context, s *Owners, q ownerQuery[Q]) (result T, _ error) {
 	o, err := s.owner(q.Log)
 	if err != nil {
 		return result, err
@@ -51,7 +51,7 @@ func (m method[Q, T]) runLocally(ctx context.Context, s *Owners, q ownerQuery[Q]
 	return m.serve(o, ctx, q.Query)
 }
 
-func (m method[Q, T]) route(s *Owners) peer.Route {
+func (m ownerMethod[Q, T]) route(s *Owners) peer.Route {
 	return m.name.HandleWithPayload(func(ctx context.Context, q ownerQuery[Q], payload *peer.Buffer) (T, error) {
 		result, err := m.runLocally(ctx, s, q)
 		if list, ok := any(&result).(withRecords); ok && err == nil {
@@ -61,7 +61,7 @@ func (m method[Q, T]) route(s *Owners) peer.Route {
 	})
 }
 
-func (m method[Q, T]) forward(ctx context.Context, to peer.Remote, q ownerQuery[Q]) (T, error) {
+func (m ownerMethod[Q, T]) forward(ctx context.Context, to peer.Remote, q ownerQuery[Q]) (T, error) {
 	result, payload, err := m.name.CallWithPayload(ctx, to, q, nil)
 	if list, ok := any(&result).(withRecords); ok && err == nil {
 		err = list.decode(payload)
@@ -111,9 +111,9 @@ func (l *recordList) decode(payload []byte) error {
 	return nil
 }
 
-// keepReadable removes the records that are nil from a list, and returns the items that
+// dropUnreadableRecords removes the records that are nil from a list, and returns the items that
 // correspond to the others. It reuses the memory of both.
-func keepReadable[T any](items []T, l *recordList) []T {
+func dropUnreadableRecords[T any](items []T, l *recordList) []T {
 	kept := 0
 	for i, r := range l.Records {
 		if r != nil {

@@ -21,15 +21,15 @@ type DeadChange struct {
 
 // ChangeDead applies a DeadChange, and returns the number of dead records that it concerned.
 func (c *Client) ChangeDead(ctx context.Context, t catalog.Topic, name string, d DeadChange) (count int, err error) {
-	to, err := c.target(t, name)
+	to, err := c.lookUpTarget(t, name)
 	if err != nil {
 		return 0, err
 	}
 	return deadMethod.call(ctx, c, to, d)
 }
 
-func (o *owner) changeDead(ctx context.Context, d DeadChange) (int, error) {
-	return change(ctx, o, func(l *loop) int {
+func (o *owner) redriveOrDiscard(ctx context.Context, d DeadChange) (int, error) {
+	return runInLoopAndWrite(ctx, o, func(l *ownerLoop) int {
 		switch s := l.scheduler; {
 		case d.Discard && d.All:
 			return s.DiscardAll()
@@ -46,7 +46,7 @@ func (o *owner) changeDead(ctx context.Context, d DeadChange) (int, error) {
 // Reset moves a queue's positions. In each partition that it moves, the queue forgets its
 // open records and all receipts become stale. Before is the first offset that was unread.
 func (c *Client) Reset(ctx context.Context, t catalog.Topic, name string, r topicio.Reset) ([]topicio.OffsetChange, error) {
-	to, err := c.target(t, name)
+	to, err := c.lookUpTarget(t, name)
 	if err != nil {
 		return nil, err
 	}
@@ -63,16 +63,16 @@ type resetQuery struct {
 }
 
 func (o *owner) reset(ctx context.Context, q resetQuery) ([]topicio.OffsetChange, error) {
-	return change(ctx, o, func(l *loop) (changes []topicio.OffsetChange) {
+	return runInLoopAndWrite(ctx, o, func(l *ownerLoop) (changes []topicio.OffsetChange) {
 		for _, to := range q.To {
-			changes = append(changes, topicio.OffsetChange{Partition: to.Partition, Before: new(l.scheduler.Position(to.Partition).Offset), After: to.Offset})
+			changes = append(changes, topicio.OffsetChange{Partition: to.Partition, Before: new(l.scheduler.FirstUnreadOffset(to.Partition).Offset), After: to.Offset})
 			if !q.DryRun {
 				l.scheduler.Reset(to)
 			}
 		}
 		if !q.DryRun {
 			l.restartReading()
-			l.followPartitions() // Data may have been lost since the positions were looked up.
+			l.applyPartitionChanges() // Data may have been lost since the positions were looked up.
 		}
 		return changes
 	})
@@ -99,18 +99,18 @@ type RecordsPage struct {
 
 // Records lists a queue's open records in order of partition and offset. It leases nothing.
 func (c *Client) Records(ctx context.Context, t catalog.Topic, name string, q RecordsQuery) (RecordsPage, error) {
-	to, err := c.target(t, name)
+	to, err := c.lookUpTarget(t, name)
 	if err != nil {
 		return RecordsPage{}, err
 	}
 	return listMethod.call(ctx, c, to, q)
 }
 
-func (o *owner) list(ctx context.Context, q RecordsQuery) (RecordsPage, error) {
+func (o *owner) listOpenRecords(ctx context.Context, q RecordsQuery) (RecordsPage, error) {
 	var page RecordsPage
 	var topic catalog.Topic
 	var view *meta.View
-	err := o.checkRetention(ctx, func(l *loop) {
+	err := o.checkRetention(ctx, func(l *ownerLoop) {
 		topic, view = l.topic, l.view
 		bytes := 0
 		for status := range l.scheduler.List(q.State, q.From) {
@@ -130,6 +130,6 @@ func (o *owner) list(ctx context.Context, q RecordsQuery) (RecordsPage, error) {
 			page.Failures = withFailure(page.Failures, page.Statuses[i].Partition, cause)
 		}
 	}
-	page.Statuses = keepReadable(page.Statuses, &page.recordList)
+	page.Statuses = dropUnreadableRecords(page.Statuses, &page.recordList)
 	return page, nil
 }

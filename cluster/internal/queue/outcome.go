@@ -13,7 +13,8 @@ import (
 // maxErrorBytes is how much of a failed attempt's error is kept.
 const maxErrorBytes = 1024
 
-// The kinds of outcome. They are also the names of the routes.
+// These are the outcomes that a worker can report for a leased record. They are also the names of
+// the HTTP routes.
 const (
 	Ack     = "ack"     // The records are done.
 	Retry   = "retry"   // The attempts failed.
@@ -22,22 +23,25 @@ const (
 	Reject  = "reject"  // The records are dead.
 )
 
-// Outcome is a worker's report. The caller checks its limits.
+// Outcome is a worker's report on records that it has leased: they are done, have failed, or need
+// more time. The caller checks its limits.
 type Outcome struct {
 	Kind     string
 	Receipts []string
-	// Delay is for Retry. If it is nil, the queue's backoff applies.
+	// Delay is how long the records of a Retry outcome wait before their next attempt. If it is
+	// nil, the queue's backoff applies.
 	Delay *time.Duration
-	// Lease is for Extend. If it is 0, the queue's setting applies.
+	// Lease is how long the leases of an Extend outcome last from now. If it is 0, the queue's
+	// setting applies.
 	Lease time.Duration
-	// Error is for Retry and Reject.
+	// Error is the worker's description of the failure, in a Retry or Reject outcome.
 	Error string
 }
 
 // Report commits an outcome for every receipt that is not stale, and returns the stale ones.
 // If any receipt is malformed, nothing changes.
 func (c *Client) Report(ctx context.Context, t catalog.Topic, name string, o Outcome) (stale []string, err error) {
-	to, err := c.target(t, name)
+	to, err := c.lookUpTarget(t, name)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +54,7 @@ func (c *Client) Report(ctx context.Context, t catalog.Topic, name string, o Out
 	}
 	q.Error = strings.ToValidUTF8(o.Error[:min(len(o.Error), maxErrorBytes)], "")
 	indexes, err := outcomeMethod.call(ctx, c, to, q)
-	return pick(o.Receipts, indexes), err
+	return textsAtIndexes(o.Receipts, indexes), err
 }
 
 type outcomeQuery struct {
@@ -61,9 +65,10 @@ type outcomeQuery struct {
 	Error    string              `json:"error"`
 }
 
-// applyOutcome returns the indexes of the stale receipts.
+// applyOutcome applies a worker's outcome to each of its receipts, and returns the indexes of those
+// that are stale.
 func (o *owner) applyOutcome(ctx context.Context, q outcomeQuery) ([]int, error) {
-	return change(ctx, o, func(l *loop) (stale []int) {
+	return runInLoopAndWrite(ctx, o, func(l *ownerLoop) (stale []int) {
 		for i, receipt := range q.Receipts {
 			if q.applyTo(l, receipt) {
 				stale = append(stale, i)
@@ -73,7 +78,7 @@ func (o *owner) applyOutcome(ctx context.Context, q outcomeQuery) ([]int, error)
 	})
 }
 
-func (q *outcomeQuery) applyTo(l *loop, receipt scheduler.Receipt) (stale bool) {
+func (q *outcomeQuery) applyTo(l *ownerLoop, receipt scheduler.Receipt) (stale bool) {
 	switch s := l.scheduler; q.Kind {
 	case Ack:
 		return s.Ack(receipt)

@@ -29,15 +29,15 @@ type owner struct {
 	topicName, queueName string
 	log                  queueLog
 	logger               *slog.Logger
-	calls                chan call
+	calls                chan loopCall
 	// stopped is closed when the leadership ends.
 	stopped <-chan struct{}
-	unread  unreadTimes
+	unread  unreadDueTimes
 }
 
-// call is work for the owner's loop.
-type call struct {
-	run func(*loop)
+// loopCall is work for the owner's loop.
+type loopCall struct {
+	run func(*ownerLoop)
 	// refused, unless it is nil, is sent the cause if the call cannot be run. It must have room for it.
 	refused chan<- error
 }
@@ -46,7 +46,7 @@ func newOwner(ctx context.Context, owners *Owners, leader *replica.Leader, topic
 	logger := owners.Logger.With("topic", topicName, "queue", queueName)
 	return &owner{
 		Owners: owners, topicName: topicName, queueName: queueName, logger: logger,
-		log: queueLog{leader: leader, logger: logger}, calls: make(chan call, queuedCalls), stopped: ctx.Done(),
+		log: queueLog{leader: leader, logger: logger}, calls: make(chan loopCall, queuedCalls), stopped: ctx.Done(),
 	}
 }
 
@@ -102,7 +102,7 @@ func (o *owner) lookUp(view *meta.View) (meta.Topic, meta.Queue, error) {
 	return topic, q, nil
 }
 
-func (o *owner) submit(ctx context.Context, c call) error {
+func (o *owner) submitToLoop(ctx context.Context, c loopCall) error {
 	select {
 	case o.calls <- c:
 		return nil
@@ -115,11 +115,11 @@ func (o *owner) submit(ctx context.Context, c call) error {
 
 var errTimeout = apierr.New(apierr.Timeout, "the queue's owner did not answer in time")
 
-// do runs f in the loop, and returns once whatever f has changed or seen is committed.
+// runInLoop runs f in the loop, and returns once whatever f has changed or seen is committed.
 // After an error, f may still run, so the caller must not touch what f writes.
-func (o *owner) do(ctx context.Context, f func(*loop)) error {
+func (o *owner) runInLoop(ctx context.Context, f func(*ownerLoop)) error {
 	done := make(chan error, 1)
-	err := o.submit(ctx, call{refused: done, run: func(l *loop) {
+	err := o.submitToLoop(ctx, loopCall{refused: done, run: func(l *ownerLoop) {
 		f(l)
 		l.replies = append(l.replies, done)
 	}})
@@ -136,12 +136,12 @@ func (o *owner) do(ctx context.Context, f func(*loop)) error {
 	}
 }
 
-// change is like do, but it writes to the log even if f changes nothing. The write proves that
-// this broker is still the owner. An owner that has been replaced could otherwise confirm an ack
-// that it has not recorded, such as one for a lease that its successor made.
-func change[T any](ctx context.Context, o *owner, f func(*loop) T) (result T, _ error) {
+// runInLoopAndWrite is like do, but it writes to the log even if f changes nothing. The write
+// proves that this broker is still the owner. An owner that has been replaced could otherwise
+// confirm an ack that it has not recorded, such as one for a lease that its successor made.
+func runInLoopAndWrite[T any](ctx context.Context, o *owner, f func(*ownerLoop) T) (result T, _ error) {
 	var fromLoop T
-	err := o.do(ctx, func(l *loop) { fromLoop, l.mustWrite = f(l), true })
+	err := o.runInLoop(ctx, func(l *ownerLoop) { fromLoop, l.mustWrite = f(l), true })
 	if err != nil {
 		return result, err
 	}

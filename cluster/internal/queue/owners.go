@@ -29,7 +29,8 @@ type Owners struct {
 	Config
 	// openRecords is the total over all those queues, as of the end of each one's latest round.
 	openRecords atomic.Int64
-	// dueScans enforces parallelDueScans.
+	// dueScans limits how many searches for the earliest due time of unread records run at once,
+	// over all of this broker's queues.
 	dueScans *semaphore.Weighted
 
 	mu    sync.RWMutex
@@ -50,7 +51,8 @@ func (s *Owners) Lead(ctx context.Context, leader *replica.Leader) {
 	}
 	o := newOwner(ctx, s, leader, topicName, queueName)
 	s.mu.Lock()
-	// The hooks of two leaderships can start in either order. Only the later one's ctx is still live.
+	// Lead may be called for two successive leaderships of the same log in either order. Only the
+	// later one's ctx is still live.
 	if ctx.Err() == nil {
 		s.byLog[key] = o
 	}
@@ -92,8 +94,9 @@ func (s *Owners) owner(log meta.PartitionKey) (*owner, error) {
 	return nil, errNotOwner
 }
 
-// A broker divides valueMemoryBytes among its queues, for the records that they have read
-// and not yet delivered. Each queue's share stays between the two other figures.
+// A broker divides valueMemoryBytes among its queues, for the records that they have read and not
+// yet delivered. The other two constants are the smallest and the largest share that one queue may
+// get.
 const valueMemoryBytes, minShareBytes, maxShareBytes = 256 << 20, 256 << 10, 16 << 20
 
 func (s *Owners) memoryShareBytes() int {

@@ -25,14 +25,14 @@ const (
 	recordOverheadBytes = 224
 )
 
-// page is the result of one read of the topic. It is that read's reader.Sink and reader.Filter.
-type page struct {
+// topicPage is the result of one read of the topic. It is that read's reader.Sink and reader.Filter.
+type topicPage struct {
 	number  int64
 	ordered bool
 	filter  *filter.Filter
 
 	// items are in the order of their offsets within each partition. The first used of them have been opened.
-	items []item
+	items []pageItem
 	used  int
 	// epochs has the leader epoch under which each partition was read.
 	epochs map[int]int32
@@ -42,12 +42,12 @@ type page struct {
 
 	// filterErrors counts, for each partition, the filter's errors since that partition's last item.
 	filterErrors map[int]int
-	copier       copier
+	copier       recordCopier
 	buffer       *peer.Buffer
 }
 
-// item is a matching record, or else the offset that the read reached in a partition.
-type item struct {
+// pageItem is a matching record, or else the offset that the read reached in a partition.
+type pageItem struct {
 	store.Record
 	partition int
 	keyHash   uint64
@@ -57,9 +57,9 @@ type item struct {
 	filterErrors int
 }
 
-func (p *page) halfUsed() bool { return p.used > 0 && 2*p.used >= len(p.items) }
+func (p *topicPage) halfUsed() bool { return p.used > 0 && 2*p.used >= len(p.items) }
 
-func (p *page) readOptions(maxBytes, turn int) reader.Options {
+func (p *topicPage) readOptions(maxBytes, turn int) reader.Options {
 	o := reader.Options{MaxRecords: maxBytes / recordOverheadBytes, MaxBytes: maxBytes, Window: store.AllTime, Hold: leaderWait, Turn: turn}
 	if p.filter != nil {
 		o.Filter, p.filterErrors = p, map[int]int{}
@@ -68,7 +68,7 @@ func (p *page) readOptions(maxBytes, turn int) reader.Options {
 }
 
 // read fills the page. An error that concerns the whole topic becomes a failure of every partition.
-func (p *page) read(ctx context.Context, rd *reader.Reader) {
+func (p *topicPage) read(ctx context.Context, rd *reader.Reader) {
 	var err error
 	if p.result, err = rd.Read(ctx, p); err != nil {
 		p.result.Failures = nil
@@ -79,18 +79,18 @@ func (p *page) read(ctx context.Context, rd *reader.Reader) {
 }
 
 // endPartition records how far the read got in a partition, and under which leader epoch.
-func (p *page) endPartition(reached topicio.Position, epoch int32) {
+func (p *topicPage) endPartition(reached topicio.Position, epoch int32) {
 	if p.epochs == nil {
 		p.epochs = map[int]int32{}
 	}
 	p.epochs[reached.Partition] = epoch
 	if p.filter != nil {
-		p.items = append(p.items, item{Record: store.Record{Offset: reached.Offset}, partition: reached.Partition, filterErrors: p.filterErrors[reached.Partition]})
+		p.items = append(p.items, pageItem{Record: store.Record{Offset: reached.Offset}, partition: reached.Partition, filterErrors: p.filterErrors[reached.Partition]})
 	}
 }
 
 // Match implements reader.Filter.
-func (p *page) Match(partition int, r *store.Record) (matches bool, cost int) {
+func (p *topicPage) Match(partition int, r *store.Record) (matches bool, cost int) {
 	before := p.filter.Errors()
 	if matches, cost = p.filter.Match(partition, r); p.filter.Errors() > before {
 		p.filterErrors[partition]++
@@ -99,12 +99,12 @@ func (p *page) Match(partition int, r *store.Record) (matches bool, cost int) {
 }
 
 // Put implements reader.Sink.
-func (p *page) Put(partition int, r *store.Record, roomBytes int) (int, error) {
+func (p *topicPage) Put(partition int, r *store.Record, roomBytes int) (int, error) {
 	size := replyBytes(r)
 	if size > roomBytes {
 		return 0, nil
 	}
-	it := item{Record: p.copier.copy(r), partition: partition, sizeBytes: size}
+	it := pageItem{Record: p.copier.copy(r), partition: partition, sizeBytes: size}
 	if p.filter != nil {
 		it.filterErrors, p.filterErrors[partition] = p.filterErrors[partition], 0
 	}
@@ -115,8 +115,9 @@ func (p *page) Put(partition int, r *store.Record, roomBytes int) (int, error) {
 	return size, nil
 }
 
-// hashKey returns a scheduler.Record's Key, which is never 0. Logs store it, so it must not
-// change. Two keys with the same hash wait for each other, and nothing worse happens.
+// hashKey hashes a record's partition and key for scheduler.Record.Key, and never returns 0.
+// Queues' logs store the result, so the function must not change. If two keys have the same hash,
+// their records only wait for each other.
 func hashKey(partition int, key []byte) uint64 {
 	const odd = 0x9e3779b97f4a7c15
 	return max(xxhash.Sum64(key)+uint64(partition)*odd, 1)
@@ -135,20 +136,20 @@ func replyBytes(r *store.Record) int {
 }
 
 // Buffer implements reader.Sink.
-func (p *page) Buffer() []byte {
+func (p *topicPage) Buffer() []byte {
 	p.buffer = peer.NewBuffer()
 	buffer, _ := p.GrowBuffer(context.Background(), 2*reader.ChunkBytes)
 	return buffer
 }
 
 // GrowBuffer implements reader.Sink. It never fails.
-func (p *page) GrowBuffer(_ context.Context, n int) ([]byte, error) {
+func (p *topicPage) GrowBuffer(_ context.Context, n int) ([]byte, error) {
 	p.buffer.Bytes = slices.Grow(p.buffer.Bytes[:0], n)
 	return p.buffer.Bytes, nil
 }
 
 // FreeBuffer implements reader.Sink.
-func (p *page) FreeBuffer(bool) {
+func (p *topicPage) FreeBuffer(bool) {
 	p.buffer.Release()
 	p.buffer = nil
 }

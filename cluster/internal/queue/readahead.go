@@ -22,7 +22,7 @@ const minFailurePause, maxFailurePause = 50 * time.Millisecond, time.Second
 // Reads are numbered from 1.
 type readAhead struct {
 	filter *filter.Filter
-	pages  []*page
+	pages  []*topicPage
 	// positions are where the next read begins. A partition that is not listed yet begins at the scheduler's position.
 	positions []topicio.Position
 	turn      int
@@ -42,7 +42,7 @@ type readAhead struct {
 }
 
 // restartReading drops everything that was read ahead, so that the next read begins at the scheduler's positions.
-func (l *loop) restartReading() {
+func (l *ownerLoop) restartReading() {
 	a := &l.readAhead
 	if a.cancel != nil {
 		a.cancel()
@@ -53,9 +53,9 @@ func (l *loop) restartReading() {
 
 // readIfNeeded starts a read if receives need one or soon will. If they wait at the
 // end of the topic, it starts watching for new records instead.
-func (l *loop) readIfNeeded(ctx context.Context) {
+func (l *ownerLoop) readIfNeeded(ctx context.Context) {
 	a := &l.readAhead
-	if a.reading || !l.scheduler.CanLease() || l.stalled() {
+	if a.reading || !l.scheduler.CanLease() || l.atOpenRecordLimit() {
 		return
 	}
 	if a.ctx == nil {
@@ -66,23 +66,23 @@ func (l *loop) readIfNeeded(ctx context.Context) {
 	case len(a.pages) == 1 && a.atEnd == nil && a.pages[0].halfUsed():
 		l.startRead(a.ctx)
 	case len(a.pages) > 0 || last == nil: // Records are still to be opened, or no receive is waiting.
-	case a.atEnd == nil || a.lastAtEnd <= last.Value.(*receiver).readsBefore:
+	case a.atEnd == nil || a.lastAtEnd <= last.Value.(*waitingReceive).readsBefore:
 		l.startRead(a.ctx)
 	case !a.watching:
-		l.startWatch(a.ctx, a.atEnd, len(a.failures) > 0)
+		l.watchForNewRecords(a.ctx, a.atEnd, len(a.failures) > 0)
 	}
 }
 
-func (l *loop) startRead(ctx context.Context) {
+func (l *ownerLoop) startRead(ctx context.Context) {
 	a := &l.readAhead
 	for p := len(a.positions); p < l.topic.Partitions; p++ {
-		a.positions = append(a.positions, topicio.Position{Partition: p, Offset: l.scheduler.Position(p).Offset})
+		a.positions = append(a.positions, topicio.Position{Partition: p, Offset: l.scheduler.FirstUnreadOffset(p).Offset})
 	}
 	a.reading = true
 	a.started++
 	share := l.memoryShareBytes()
 	l.values.generationBytes = share / 2
-	p := &page{number: a.started, ordered: l.queue.Ordered, filter: a.filter}
+	p := &topicPage{number: a.started, ordered: l.queue.Ordered, filter: a.filter}
 	rd := reader.New(l.Source, l.topic, slices.Clone(a.positions), p.readOptions(share/8, a.turn))
 	l.background.Go(func() {
 		p.read(ctx, rd)
@@ -94,8 +94,8 @@ func (l *loop) startRead(ctx context.Context) {
 	})
 }
 
-// startWatch waits in the background until a reader at the end of the topic has more to read.
-func (l *loop) startWatch(ctx context.Context, rd *reader.Reader, failing bool) {
+// watchForNewRecords waits in the background until a reader at the end of the topic has more to read.
+func (l *ownerLoop) watchForNewRecords(ctx context.Context, rd *reader.Reader, failing bool) {
 	a := &l.readAhead
 	a.watching = true
 	l.background.Go(func() {
@@ -113,15 +113,15 @@ func (l *loop) startWatch(ctx context.Context, rd *reader.Reader, failing bool) 
 	})
 }
 
-// addPage takes in the result of a read.
-func (l *loop) addPage(p *page, rd *reader.Reader) {
+// addPage adds the records from a finished read of the topic to those that were read ahead.
+func (l *ownerLoop) addPage(p *topicPage, rd *reader.Reader) {
 	a := &l.readAhead
 	a.failures, a.turn, p.atEnd = p.result.Failures, rd.Turn(), true
 	for i, reached := range rd.Positions() {
 		bounds := rd.Bounds(i)
-		if reached != a.positions[i] && !offsetsAgree(l.partition(i), bounds.LeaderEpoch, bounds.LeaderEpoch) {
+		if reached != a.positions[i] && !noLossBetweenEpochs(l.partitionMetadata(i), bounds.LeaderEpoch, bounds.LeaderEpoch) {
 			// This broker or the partition's leader has not yet seen the latest election, which may have lost records.
-			p.items = slices.DeleteFunc(p.items, func(it item) bool { return it.partition == i })
+			p.items = slices.DeleteFunc(p.items, func(it pageItem) bool { return it.partition == i })
 			a.failures = append(a.failures, reader.Failure{Partition: i, Err: apierr.New(apierr.LeaderUnavailable, "partition %d is changing leaders", i)})
 			continue
 		}
@@ -139,15 +139,16 @@ func (l *loop) addPage(p *page, rd *reader.Reader) {
 		}
 	}
 	for _, skipped := range p.result.Skipped {
-		l.expire(skipped.Partition, skipped.To, rd.Bounds(skipped.Partition).LeaderEpoch)
+		l.expireBeforeLogStart(skipped.Partition, skipped.To, rd.Bounds(skipped.Partition).LeaderEpoch)
 	}
 	if a.pages, a.atEnd = append(a.pages, p), nil; p.atEnd {
 		a.atEnd = rd
 	}
 }
 
-// openNext hands the scheduler the next item that was read ahead, and reports false if there is none.
-func (l *loop) openNext() bool {
+// openNextRecord hands the scheduler the next item that was read ahead, and reports false if there
+// is none.
+func (l *ownerLoop) openNextRecord() bool {
 	a := &l.readAhead
 	if len(a.pages) == 0 {
 		return false
@@ -161,10 +162,10 @@ func (l *loop) openNext() bool {
 	}
 	it := &p.items[p.used]
 	p.used++
-	if it.Offset < l.scheduler.Position(it.partition).Offset {
+	if it.Offset < l.scheduler.FirstUnreadOffset(it.partition).Offset {
 		return true // Retention removed it after it was read, and it has been counted as expired.
 	}
-	l.scheduler.PassOver(meta.EpochPosition{Partition: it.partition, Offset: it.Offset, Epoch: p.epochs[it.partition]}, it.filterErrors)
+	l.scheduler.SkipUnmatched(meta.EpochPosition{Partition: it.partition, Offset: it.Offset, Epoch: p.epochs[it.partition]}, it.filterErrors)
 	if it.sizeBytes == 0 {
 		return true
 	}
@@ -173,7 +174,7 @@ func (l *loop) openNext() bool {
 	if due {
 		l.values.put(id, &it.Record, it.sizeBytes)
 	} else {
-		l.values.pass(it.sizeBytes)
+		l.values.countBytesRead(it.sizeBytes)
 	}
 	return true
 }

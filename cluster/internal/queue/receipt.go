@@ -26,8 +26,8 @@ type receiptCodec uint64
 
 func newReceiptCodec(queueID string) receiptCodec { return receiptCodec(xxhash.Sum64String(queueID)) }
 
-// seal writes the checksum of a receipt's fields after them.
-func (c receiptCodec) seal(raw *[receiptFieldBytes + 8]byte) {
+// writeChecksum writes the checksum of a receipt's fields after them.
+func (c receiptCodec) writeChecksum(raw *[receiptFieldBytes + 8]byte) {
 	binary.BigEndian.PutUint64(raw[receiptFieldBytes:], uint64(c))
 	binary.BigEndian.PutUint64(raw[receiptFieldBytes:], xxhash.Sum64(raw[:]))
 }
@@ -37,7 +37,7 @@ func (c receiptCodec) append(dst []byte, r scheduler.Receipt) []byte {
 	binary.BigEndian.PutUint32(raw[1:], uint32(r.Partition))
 	binary.BigEndian.PutUint64(raw[5:], uint64(r.Offset))
 	binary.BigEndian.PutUint64(raw[13:], uint64(r.Lease))
-	c.seal(&raw)
+	c.writeChecksum(&raw)
 	return base64.RawURLEncoding.AppendEncode(dst, raw[:receiptBytes])
 }
 
@@ -56,7 +56,7 @@ func (c receiptCodec) parse(text string) (_ scheduler.Receipt, ok bool) {
 		return foreignReceipt, false
 	}
 	sealed := raw
-	if c.seal(&sealed); raw[0] != receiptVersion || !bytes.Equal(raw[:receiptBytes], sealed[:receiptBytes]) {
+	if c.writeChecksum(&sealed); raw[0] != receiptVersion || !bytes.Equal(raw[:receiptBytes], sealed[:receiptBytes]) {
 		return foreignReceipt, true
 	}
 	id := scheduler.ID{Partition: int(binary.BigEndian.Uint32(raw[1:])), Offset: int64(binary.BigEndian.Uint64(raw[5:]))}
@@ -75,8 +75,8 @@ func (c receiptCodec) parseAll(field string, texts []string) ([]scheduler.Receip
 	return receipts, nil
 }
 
-// pick returns the texts at the given indexes.
-func pick(texts []string, indexes []int) (picked []string) {
+// textsAtIndexes returns the texts at the given indexes.
+func textsAtIndexes(texts []string, indexes []int) (picked []string) {
 	for _, i := range indexes {
 		picked = append(picked, texts[i])
 	}

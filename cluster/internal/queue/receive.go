@@ -21,7 +21,7 @@ type ReceiveRequest struct {
 	Ack      []string
 	Limit    int
 	MaxBytes int64
-	// Lease is 0 for the queue's own setting.
+	// Lease is how long the worker holds the records. If it is 0, the queue's own setting applies.
 	Lease time.Duration
 	// Wait is how long to wait if there are no records. The end of EndWait cuts it short.
 	Wait    time.Duration
@@ -50,11 +50,12 @@ func (r *Received) AppendReceipt(dst []byte, index int) []byte {
 // Receive acknowledges the request's receipts, leases records and passes them to send.
 // If send fails, or ctx ends first, the leases are released and no attempt is counted.
 func (c *Client) Receive(ctx context.Context, t catalog.Topic, name string, r ReceiveRequest, send func(*Received) error) error {
-	to, err := c.target(t, name)
+	to, err := c.lookUpTarget(t, name)
 	if err != nil {
 		return err
 	}
-	// Every receive has a key, so that a retry at a new owner gets the leases that the old one committed.
+	// Every receive has an idempotency key, so that a retry at a new owner gets the leases that the
+	// old one committed.
 	caller := rand.Text()
 	q := receiveQuery{Request: scheduler.Request{Key: caller, Caller: caller, Limit: r.Limit, MaxBytes: r.MaxBytes, LeaseMS: r.Lease.Milliseconds()}}
 	if r.IdempotencyKey != "" {
@@ -70,7 +71,7 @@ func (c *Client) Receive(ctx context.Context, t catalog.Topic, name string, r Re
 	} else if err != nil {
 		return err
 	} else {
-		err = send(&Received{Leases: reply.Leases, Records: reply.Records, Stale: pick(r.Ack, reply.Stale), Failures: reply.Failures, receipts: to.receipts})
+		err = send(&Received{Leases: reply.Leases, Records: reply.Records, Stale: textsAtIndexes(r.Ack, reply.Stale), Failures: reply.Failures, receipts: to.receipts})
 	}
 	if err != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), promptTimeout)
@@ -80,7 +81,7 @@ func (c *Client) Receive(ctx context.Context, t catalog.Topic, name string, r Re
 	return err
 }
 
-func (c *Client) receiveUntil(ctx context.Context, to target, q receiveQuery, waitEnd time.Time, endWait context.Context) (receiveReply, error) {
+func (c *Client) receiveUntil(ctx context.Context, to targetQueue, q receiveQuery, waitEnd time.Time, endWait context.Context) (receiveReply, error) {
 	attempt := func(ctx context.Context, waitEnd time.Time) (receiveReply, error) {
 		ctx, cancel := context.WithDeadline(ctx, waitEnd.Add(callTimeout))
 		defer cancel()
@@ -110,7 +111,7 @@ type receiveQuery struct {
 
 type receiveReply struct {
 	Leases []scheduler.Lease `json:"leases"`
-	// Stale has indexes into the query's Ack.
+	// Stale lists which of the receipts in the query's Ack were stale, by their indexes.
 	Stale    []int            `json:"stale"`
 	Failures []reader.Failure `json:"failures"`
 	recordList
@@ -119,12 +120,13 @@ type receiveReply struct {
 // extraReceives is how often a receive whose wait is over tries again, because none of its records could be read.
 const extraReceives = 2
 
-// receive serves a receive at the owner.
+// receive runs on the queue's owner. It acknowledges the query's receipts, and leases records to
+// the caller.
 func (o *owner) receive(ctx context.Context, q receiveQuery) (receiveReply, error) {
 	waitEnd := time.Now().Add(time.Duration(q.WaitMS) * time.Millisecond)
 	var unreadable []reader.Failure
 	for tries := 0; ; tries++ {
-		r := &receiver{ctx: ctx, query: q, done: make(chan error, 1)}
+		r := &waitingReceive{ctx: ctx, query: q, done: make(chan error, 1)}
 		if err := o.awaitLeases(ctx, r); err != nil {
 			return receiveReply{}, err
 		}
@@ -134,7 +136,7 @@ func (o *owner) receive(ctx context.Context, q receiveQuery) (receiveReply, erro
 				unreadable = withFailure(unreadable, r.reply.Leases[i].Partition, cause)
 			}
 		}
-		released, err := o.putBack(ctx, q.Request, &r.reply, causes)
+		released, err := o.releaseUnreadable(ctx, q.Request, &r.reply, causes)
 		if err != nil {
 			return receiveReply{}, err
 		}
@@ -148,27 +150,28 @@ func (o *owner) receive(ctx context.Context, q receiveQuery) (receiveReply, erro
 }
 
 // awaitLeases hands a receiver to the loop, and returns once the loop has answered it.
-func (o *owner) awaitLeases(ctx context.Context, r *receiver) error {
-	if err := o.submit(ctx, call{refused: r.done, run: func(l *loop) { l.addReceiver(r) }}); err != nil {
+func (o *owner) awaitLeases(ctx context.Context, r *waitingReceive) error {
+	if err := o.submitToLoop(ctx, loopCall{refused: r.done, run: func(l *ownerLoop) { l.addReceiver(r) }}); err != nil {
 		return err
 	}
 	var waitOver <-chan time.Time
 	if r.query.WaitMS > 0 {
 		waitOver = time.After(time.Duration(r.query.WaitMS) * time.Millisecond)
 	}
-	// Where a submit below fails, the next select returns for the same reason.
+	// The errors of submitToLoop can be ignored below. It fails only if ctx or the leadership has
+	// ended, and the select then returns for the same reason.
 	for {
 		select {
 		case err := <-r.done:
 			return err
 		case <-waitOver:
-			_ = o.submit(ctx, call{run: func(l *loop) { l.endWait(r) }})
+			_ = o.submitToLoop(ctx, loopCall{run: func(l *ownerLoop) { l.endWait(r) }})
 		case <-o.stopped:
 			return errNotOwner
 		case <-ctx.Done():
 			select {
-			case o.calls <- call{run: func(l *loop) { l.removeReceiver(r) }}:
-			default: // The loop is busy. It drops the receiver when that is first in line.
+			case o.calls <- loopCall{run: func(l *ownerLoop) { l.removeReceiver(r) }}:
+			default: // The loop is busy. It drops this receive once no older one is waiting.
 			}
 			return errTimeout
 		}
@@ -178,15 +181,16 @@ func (o *owner) awaitLeases(ctx context.Context, r *receiver) error {
 // A record that cannot be read is tried again after a delay, which is longer if the cause is damage.
 const unreadableDelay, damagedDelay = time.Second, 30 * time.Second
 
-// putBack removes the records that could not be read from the reply, and reports whether it has
-// released their leases. It keeps leases that another caller has too, who may be working on them.
-func (o *owner) putBack(ctx context.Context, q scheduler.Request, reply *receiveReply, causes map[int]*apierr.Error) (released bool, _ error) {
+// releaseUnreadable removes the records that could not be read from the reply, and reports whether
+// it has released their leases. It keeps leases that another caller has too, who may be working on
+// them.
+func (o *owner) releaseUnreadable(ctx context.Context, q scheduler.Request, reply *receiveReply, causes map[int]*apierr.Error) (released bool, _ error) {
 	if len(causes) == 0 {
 		return false, nil
 	}
 	leases := slices.Clone(reply.Leases)
-	reply.Leases = keepReadable(reply.Leases, &reply.recordList)
-	released, err := change(ctx, o, func(l *loop) bool {
+	reply.Leases = dropUnreadableRecords(reply.Leases, &reply.recordList)
+	released, err := runInLoopAndWrite(ctx, o, func(l *ownerLoop) bool {
 		if l.scheduler.Shared(q) {
 			return false
 		}
@@ -211,13 +215,13 @@ func (o *owner) putBack(ctx context.Context, q scheduler.Request, reply *receive
 	return released, err
 }
 
-// abandon releases the leases of a receive whose caller has gone. It also ends the receive
+// abandonReceive releases the leases of a receive whose caller has gone. It also ends the receive
 // if that is still waiting, because a forwarding broker's disconnect may not have arrived yet.
-func (o *owner) abandon(ctx context.Context, q scheduler.Request) (struct{}, error) {
-	return struct{}{}, o.do(ctx, func(l *loop) {
+func (o *owner) abandonReceive(ctx context.Context, q scheduler.Request) (struct{}, error) {
+	return struct{}{}, o.runInLoop(ctx, func(l *ownerLoop) {
 		for _, r := range l.waitingWithKey(q.Key) {
 			if r.query.Caller == q.Caller {
-				l.answer(r, nil)
+				l.answerReceiver(r, nil)
 			}
 		}
 		l.scheduler.Abandon(q)

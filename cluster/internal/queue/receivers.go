@@ -18,15 +18,15 @@ import (
 // are none, it gets an empty reply after emptyReplyTime, or when its own wait ends if that is later.
 const partialReplyTime, emptyReplyTime = 250 * time.Millisecond, 5 * time.Second
 
-// receiver is a receive that the loop has not answered yet.
-type receiver struct {
+// waitingReceive is a receive that the loop has not answered yet.
+type waitingReceive struct {
 	ctx   context.Context
 	query receiveQuery
 	// done is sent the outcome once. Until then, the fields below belong to the loop.
 	done chan error
 
-	// loop and place are nil once the receiver has left loop.receivers.
-	loop      *loop
+	// ownerLoop and place are nil once the receiver has left loop.receivers.
+	loop      *ownerLoop
 	place     *list.Element
 	arrivedAt int64
 	// readsBefore is the number of reads of the topic that began before the receiver arrived.
@@ -40,7 +40,7 @@ type receiver struct {
 }
 
 // addReceiver applies a receive's acks, and puts the receive in line unless it is a repeat.
-func (l *loop) addReceiver(r *receiver) {
+func (l *ownerLoop) addReceiver(r *waitingReceive) {
 	for i, receipt := range r.query.Ack {
 		if l.mustWrite = true; l.scheduler.Ack(receipt) {
 			r.reply.Stale = append(r.reply.Stale, i)
@@ -49,21 +49,21 @@ func (l *loop) addReceiver(r *receiver) {
 	r.loop, r.place, r.arrivedAt, r.readsBefore = l, l.receivers.PushBack(r), l.now, l.readAhead.started
 	l.lastArrival = l.now
 	l.receiversByKey[r.query.Key]++
-	if leases := l.scheduler.Repeat(r.query.Request); leases != nil {
-		l.answer(r, leases)
+	if leases := l.scheduler.LeasesOfEarlierReceive(r.query.Request); leases != nil {
+		l.answerReceiver(r, leases)
 	} else if r.query.WaitMS <= 0 {
 		l.endWait(r)
 	}
 }
 
 // endWait lets a receiver be answered with no records.
-func (l *loop) endWait(r *receiver) {
+func (l *ownerLoop) endWait(r *waitingReceive) {
 	if r.loop == l {
 		l.impatient = append(l.impatient, r)
 	}
 }
 
-func (l *loop) removeReceiver(r *receiver) {
+func (l *ownerLoop) removeReceiver(r *waitingReceive) {
 	if r.loop == l {
 		l.receivers.Remove(r.place)
 		r.loop, r.place = nil, nil
@@ -74,9 +74,9 @@ func (l *loop) removeReceiver(r *receiver) {
 }
 
 // waitingWithKey returns the receivers in line whose requests have the key.
-func (l *loop) waitingWithKey(key string) (found []*receiver) {
+func (l *ownerLoop) waitingWithKey(key string) (found []*waitingReceive) {
 	for place, count := l.receivers.Front(), l.receiversByKey[key]; len(found) < count; place = place.Next() {
-		if r := place.Value.(*receiver); r.query.Key == key {
+		if r := place.Value.(*waitingReceive); r.query.Key == key {
 			found = append(found, r)
 		}
 	}
@@ -85,20 +85,21 @@ func (l *loop) waitingWithKey(key string) (found []*receiver) {
 
 // serveReceivers leases records to the receivers in order of arrival, and then answers
 // those whose wait is over and for whom there is nothing.
-func (l *loop) serveReceivers() {
-	for l.receivers.Len() > 0 && l.serveFirst(l.receivers.Front().Value.(*receiver)) {
+func (l *ownerLoop) serveReceivers() {
+	for l.receivers.Len() > 0 && l.serveOldestReceiver(l.receivers.Front().Value.(*waitingReceive)) {
 		continue
 	}
-	l.impatient = slices.DeleteFunc(l.impatient, func(r *receiver) bool {
+	l.impatient = slices.DeleteFunc(l.impatient, func(r *waitingReceive) bool {
 		if r.loop != nil && (!l.scheduler.CanLease() || l.hasReadEnough(r, emptyReplyTime)) {
-			l.answer(r, nil)
+			l.answerReceiver(r, nil)
 		}
 		return r.loop == nil
 	})
 }
 
-// serveFirst tries to answer the receiver that has waited longest, and reports whether it has left the line.
-func (l *loop) serveFirst(r *receiver) bool {
+// serveOldestReceiver tries to answer the receiver that has waited longest, and reports whether it
+// has left the line.
+func (l *ownerLoop) serveOldestReceiver(r *waitingReceive) bool {
 	if r.ctx.Err() != nil {
 		l.removeReceiver(r)
 		return true
@@ -107,32 +108,32 @@ func (l *loop) serveFirst(r *receiver) bool {
 	if request.LeaseMS == 0 {
 		request.LeaseMS = l.queue.LeaseMS
 	}
-	for !l.scheduler.CanFill(request) && !l.stalled() && l.openNext() {
+	for !l.scheduler.HasEnoughReadyFor(request) && !l.atOpenRecordLimit() && l.openNextRecord() {
 		continue
 	}
-	if !l.scheduler.CanFill(request) && !l.hasReadEnough(r, partialReplyTime) {
+	if !l.scheduler.HasEnoughReadyFor(request) && !l.hasReadEnough(r, partialReplyTime) {
 		return false
 	}
 	leases := l.scheduler.Receive(request, l.now)
 	if leases == nil {
 		return false
 	}
-	l.answer(r, leases)
+	l.answerReceiver(r, leases)
 	// A repeat that is already waiting may be the only one whose reply arrives.
 	for _, repeat := range l.waitingWithKey(request.Key) {
-		l.answer(repeat, l.scheduler.Repeat(repeat.query.Request))
+		l.answerReceiver(repeat, l.scheduler.LeasesOfEarlierReceive(repeat.query.Request))
 	}
 	return true
 }
 
 // hasReadEnough reports whether a receiver should stop waiting for further reads of the topic.
-func (l *loop) hasReadEnough(r *receiver, patience time.Duration) bool {
+func (l *ownerLoop) hasReadEnough(r *waitingReceive, patience time.Duration) bool {
 	a := &l.readAhead
-	return a.lastAtEnd > r.readsBefore || l.stalled() || a.lastUsedUp > r.readsBefore && l.now-r.arrivedAt >= patience.Milliseconds()
+	return a.lastAtEnd > r.readsBefore || l.atOpenRecordLimit() || a.lastUsedUp > r.readsBefore && l.now-r.arrivedAt >= patience.Milliseconds()
 }
 
-// answer takes a receiver out of line. It gets its reply after the round's commit.
-func (l *loop) answer(r *receiver, leases []scheduler.Lease) {
+// answerReceiver takes a receiver out of line. It gets its reply after the round's commit.
+func (l *ownerLoop) answerReceiver(r *waitingReceive, leases []scheduler.Lease) {
 	l.removeReceiver(r)
 	r.topic, r.view = l.topic, l.view
 	r.reply.Leases, r.reply.Failures = leases, l.readAhead.failures

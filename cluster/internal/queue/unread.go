@@ -21,28 +21,28 @@ const maxScanReads = 8
 // parallelDueScans is the most scans that a broker's queues advance at a time. Each holds a read buffer.
 const parallelDueScans = 32
 
-// unreadTimes finds the earliest due time among the records that a queue has not read. It keeps
+// unreadDueTimes finds the earliest due time among the records that a queue has not read. It keeps
 // its scans, so that a queue that does not move is not read again for every look at its counts.
-type unreadTimes struct {
+type unreadDueTimes struct {
 	mu    sync.Mutex
-	scans map[meta.EpochPosition]*dueScan
+	scans map[meta.EpochPosition]*dueTimeScan
 }
 
 // oldest returns the earliest due time that it has found after the positions, or math.MaxInt64.
 // A partition that begins with many delayed records, or that cannot be read promptly, may need
 // several calls.
-func (u *unreadTimes) oldest(ctx context.Context, owners *Owners, t catalog.Topic, positions []meta.EpochPosition) int64 {
+func (u *unreadDueTimes) oldest(ctx context.Context, owners *Owners, t catalog.Topic, positions []meta.EpochPosition) int64 {
 	ctx, cancel := context.WithTimeout(ctx, topicio.PeekTimeout)
 	defer cancel()
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	scans := make(map[meta.EpochPosition]*dueScan, len(positions))
+	scans := make(map[meta.EpochPosition]*dueTimeScan, len(positions))
 	var reads errgroup.Group
 	reads.SetLimit(parallelRereads)
 	for _, at := range positions {
 		scan := u.scans[at]
 		if scan == nil {
-			scan = &dueScan{next: topicio.Position{Partition: at.Partition, Offset: at.Offset}, earliest: math.MaxInt64}
+			scan = &dueTimeScan{next: topicio.Position{Partition: at.Partition, Offset: at.Offset}, earliest: math.MaxInt64}
 		}
 		if scans[at] = scan; !scan.finished() {
 			reads.Go(func() error {
@@ -63,8 +63,8 @@ func (u *unreadTimes) oldest(ctx context.Context, owners *Owners, t catalog.Topi
 	return oldest
 }
 
-// dueScan is a search for the earliest due time in one partition.
-type dueScan struct {
+// dueTimeScan is a search for the earliest due time in one partition.
+type dueTimeScan struct {
 	next topicio.Position
 	// earliest is the earliest due time so far. lastAppend is the append time of the
 	// latest record that was read, or 0 before the first.
@@ -73,10 +73,10 @@ type dueScan struct {
 
 // finished reports whether no later record can be due earlier. A record is never due before its
 // append, so the scan ends at the first record that has no delay, if not before.
-func (s *dueScan) finished() bool { return s.earliest <= s.lastAppend }
+func (s *dueTimeScan) finished() bool { return s.earliest <= s.lastAppend }
 
 // advance reads on until the scan has finished, the partition ends or a read fails.
-func (s *dueScan) advance(ctx context.Context, source reader.Source, t catalog.Topic) {
+func (s *dueTimeScan) advance(ctx context.Context, source reader.Source, t catalog.Topic) {
 	buffer := peer.NewBuffer()
 	defer buffer.Release()
 	for range maxScanReads {

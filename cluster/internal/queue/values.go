@@ -19,12 +19,13 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// copier copies records into shared blocks of memory, so that a record costs no allocation of its own.
-type copier struct{ block []byte }
+// recordCopier copies records into shared blocks of memory, so that a record costs no allocation of
+// its own.
+type recordCopier struct{ block []byte }
 
 const maxBlockBytes = 128 << 10
 
-func (c *copier) copy(r *store.Record) store.Record {
+func (c *recordCopier) copy(r *store.Record) store.Record {
 	if need := len(r.Key) + len(r.Value) + len(r.Headers); need > cap(c.block)-len(c.block) {
 		c.block = make([]byte, 0, max(need, min(4*cap(c.block), maxBlockBytes)))
 	}
@@ -47,14 +48,15 @@ type valueCache struct {
 }
 
 func (c *valueCache) put(id scheduler.ID, r *store.Record, sizeBytes int) {
-	if c.pass(sizeBytes); c.current == nil {
+	if c.countBytesRead(sizeBytes); c.current == nil {
 		c.current = map[scheduler.ID]*store.Record{}
 	}
 	c.current[id] = r
 }
 
-// pass counts a record that has been read towards the current generation, without caching it.
-func (c *valueCache) pass(sizeBytes int) {
+// countBytesRead counts a record that has been read towards the current generation, without caching
+// it.
+func (c *valueCache) countBytesRead(sizeBytes int) {
 	if c.currentBytes += sizeBytes; c.currentBytes > c.generationBytes {
 		c.previous, c.current, c.currentBytes = c.current, nil, sizeBytes
 	}
@@ -78,8 +80,8 @@ const (
 	rereadSpan = 2048
 )
 
-// missing is an open record whose value must be read from the topic again.
-type missing struct {
+// uncachedRecord is an open record whose value must be read from the topic again.
+type uncachedRecord struct {
 	offset int64
 	// index is the record's place in the reply.
 	index int
@@ -92,10 +94,10 @@ func (s *Owners) reread(ctx context.Context, t catalog.Topic, view *meta.View, i
 	if !slices.Contains(records, nil) {
 		return nil
 	}
-	byPartition := map[int][]missing{}
+	byPartition := map[int][]uncachedRecord{}
 	for i, r := range records {
 		if r == nil {
-			byPartition[id(i).Partition] = append(byPartition[id(i).Partition], missing{offset: id(i).Offset, index: i})
+			byPartition[id(i).Partition] = append(byPartition[id(i).Partition], uncachedRecord{offset: id(i).Offset, index: i})
 		}
 	}
 	var mu sync.Mutex
@@ -104,10 +106,10 @@ func (s *Owners) reread(ctx context.Context, t catalog.Topic, view *meta.View, i
 	reads.SetLimit(parallelRereads)
 	for partition, wanted := range byPartition {
 		reads.Go(func() error {
-			slices.SortFunc(wanted, func(a, b missing) int { return cmp.Compare(a.offset, b.offset) })
+			slices.SortFunc(wanted, func(a, b uncachedRecord) int { return cmp.Compare(a.offset, b.offset) })
 			key := meta.PartitionKey{TopicID: t.ID, Index: partition}
 			r := rereader{Owners: s, topic: t, key: key, knownEpoch: view.Partition(key).Epoch, wanted: wanted, records: records}
-			r.run(ctx, func(m missing, cause *apierr.Error) {
+			r.run(ctx, func(m uncachedRecord, cause *apierr.Error) {
 				mu.Lock()
 				defer mu.Unlock()
 				causes[m.index] = cause
@@ -125,12 +127,12 @@ type rereader struct {
 	topic      catalog.Topic
 	key        meta.PartitionKey
 	knownEpoch int32
-	wanted     []missing
+	wanted     []uncachedRecord
 	records    []*store.Record
-	copier     copier
+	copier     recordCopier
 }
 
-func (r *rereader) run(ctx context.Context, failed func(missing, *apierr.Error)) {
+func (r *rereader) run(ctx context.Context, failed func(uncachedRecord, *apierr.Error)) {
 	buffer := peer.NewBuffer()
 	defer buffer.Release()
 	for len(r.wanted) > 0 {
@@ -169,7 +171,7 @@ func (r *rereader) readNext(ctx context.Context, buffer *peer.Buffer) error {
 		return err
 	}
 	buffer.Bytes = chunk.Batches
-	if offsetsAgree(r.Cache.View().Partition(r.key), r.knownEpoch, chunk.LeaderEpoch) {
+	if noLossBetweenEpochs(r.Cache.View().Partition(r.key), r.knownEpoch, chunk.LeaderEpoch) {
 		r.takeFrom(chunk.Batches)
 	}
 	if len(r.wanted) > 0 && r.wanted[0].offset == first {

@@ -118,12 +118,12 @@ type Failure struct {
 type Reader struct {
 	src     Source
 	topic   catalog.Topic
-	options Options // Turn and WholeTopic change as it reads
+	options Options // the reader updates Turn and WholeTopic as it reads
 
 	positions []topicio.Position
 	states    []partitionState // states[i] belongs to positions[i]
 
-	records, bytes int  // delivered so far
+	records, bytes int  // the totals that all Reads have delivered so far
 	full           bool // the next record would break a limit
 
 	awaited     bool  // Await has returned true since the last Read

@@ -6,7 +6,7 @@
 //   - viewApplier opens and deletes logs as the metadata changes.
 //   - roleAssigner tells each replica whether to lead or follow.
 //   - fetchServer and fetchers are the leader's and the follower's sides of replication.
-//   - reviewer writes to etcd the changes that package isr decides on.
+//   - isrReviewer writes to etcd the changes that package isr decides on.
 //   - repairer replaces damaged batches with intact ones from other replicas.
 //   - localNode serves appends and reads.
 //   - leaderHooks runs Config.OnLead during each leadership, and gives it a Leader.

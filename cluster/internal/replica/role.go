@@ -12,7 +12,7 @@ import (
 // broker as the leader is not enough, because the election may date from before a restart.
 //
 // The old role ends immediately. The new role begins once the old role's writes have finished.
-// assign does not wait for those writes, because an fsync can hang.
+// assignRole does not wait for those writes, because an fsync can hang.
 func (r *Replica) assignRole(state meta.Partition, topic meta.Topic, elected bool) {
 	cluster := r.host.clusterState()
 	r.mu.Lock()

@@ -6,8 +6,8 @@ import (
 	"unique"
 )
 
-// emit logs an entry and applies it. If the entry is about one open record, r is that record.
-func (s *Scheduler) emit(e *entry, r *record) {
+// logAndApply logs an entry and applies it. If the entry is about one open record, r is that record.
+func (s *Scheduler) logAndApply(e *logEntry, r *openRecord) {
 	if r != nil {
 		e.partition, e.offset = int64(r.partition), r.offset
 	}
@@ -17,7 +17,7 @@ func (s *Scheduler) emit(e *entry, r *record) {
 
 // apply makes an entry's change. It is the only way in which the logged state
 // changes, so a replay reaches the same state as the commands did.
-func (s *Scheduler) apply(e *entry, r *record) {
+func (s *Scheduler) apply(e *logEntry, r *openRecord) {
 	if r != nil {
 		s.applyToRecord(e, r)
 		s.partitions[r.partition].removeFinished(false)
@@ -29,8 +29,8 @@ func (s *Scheduler) apply(e *entry, r *record) {
 		p.next, p.epoch = e.offset, int32(e.epoch)
 		s.filterErrors += e.count
 	case kindOpen:
-		if r := s.add(e); state(e.state) == delayed {
-			s.setState(r, delayed)
+		if r := s.addOpenRecord(e); recordState(e.state) == delayed {
+			s.setRecordState(r, delayed)
 		} else {
 			s.makeAvailable(r)
 		}
@@ -39,9 +39,9 @@ func (s *Scheduler) apply(e *entry, r *record) {
 	case kindReceive:
 		s.leasing, s.nextLease = *e, max(s.nextLease, e.lease+1)
 	case kindRedriveAll:
-		s.applyToDead(entry{kind: kindRedrive, time: e.time})
+		s.applyToDead(logEntry{kind: kindRedrive, time: e.time})
 	case kindDiscardAll:
-		s.applyToDead(entry{kind: kindDiscard})
+		s.applyToDead(logEntry{kind: kindDiscard})
 	case kindExpire:
 		s.applyExpire(s.partition(int(e.partition)), e.offset)
 	case kindForget:
@@ -49,18 +49,18 @@ func (s *Scheduler) apply(e *entry, r *record) {
 	case kindTotals:
 		s.nextLease, s.done, s.expired, s.filterErrors = e.lease, e.count, e.size, e.attempts
 	case kindRecord:
-		s.restore(e)
+		s.restoreOpenRecord(e)
 	}
 }
 
-func (s *Scheduler) applyToRecord(e *entry, r *record) {
+func (s *Scheduler) applyToRecord(e *logEntry, r *openRecord) {
 	switch e.kind {
 	case kindLease:
 		r.attempts++
 		r.leaseEnd, r.leaseMS = s.leasing.time, int32(s.leasing.length)
-		s.setState(r, leased)
+		s.setRecordState(r, leased)
 		if r.receive = s.receives[s.leasing.text]; r.receive == nil {
-			r.receive = &receive{number: s.leasing.lease, key: s.leasing.text}
+			r.receive = &activeReceive{number: s.leasing.lease, key: s.leasing.text}
 			s.receives[r.receive.key] = r.receive
 		}
 		r.receive.liveLeases++
@@ -69,30 +69,30 @@ func (s *Scheduler) applyToRecord(e *entry, r *record) {
 		heap.Fix(&s.leased, int(r.heapIndex))
 	case kindRelease:
 		if r.attempts--; e.due == 0 {
-			s.setState(r, ready)
+			s.setRecordState(r, ready)
 		} else {
 			r.due = e.due
-			s.setState(r, backoff)
+			s.setRecordState(r, backoff)
 		}
 	case kindFail:
-		r.due, r.alone, r.failure = e.due, e.alone != 0, &failure{at: e.time, text: unique.Make(e.text)}
-		s.setState(r, state(e.state))
+		r.due, r.alone, r.failure = e.due, e.alone != 0, &failedAttempt{at: e.time, text: unique.Make(e.text)}
+		s.setRecordState(r, recordState(e.state))
 	case kindDone:
 		s.done++
-		s.setState(r, finished)
+		s.setRecordState(r, finished)
 	case kindRedrive:
 		r.due, r.attempts, r.failure = e.time, 0, nil
 		s.makeAvailable(r)
 	case kindDiscard:
-		s.setState(r, finished)
+		s.setRecordState(r, finished)
 	case kindJoinLine:
-		s.link(r)
+		s.appendToKeyLine(r)
 	}
 }
 
-// add appends a new record to its partition. The caller must give it a state.
-func (s *Scheduler) add(e *entry) *record {
-	r := &record{partition: int32(e.partition), offset: e.offset, key: uint64(e.key), due: e.due, sizeBytes: int32(e.size)}
+// addOpenRecord appends a new record to its partition. The caller must give it a state.
+func (s *Scheduler) addOpenRecord(e *logEntry) *openRecord {
+	r := &openRecord{partition: int32(e.partition), offset: e.offset, key: uint64(e.key), due: e.due, sizeBytes: int32(e.size)}
 	p := s.partition(int(e.partition))
 	p.records, p.next = append(p.records, r), e.offset+1
 	return r
@@ -103,14 +103,14 @@ func (s *Scheduler) applyWake(now int64) {
 		if r.state == delayed {
 			s.makeAvailable(r)
 		} else {
-			s.setState(r, ready)
+			s.setRecordState(r, ready)
 		}
 	}
 }
 
-func (s *Scheduler) applyToDead(e entry) {
+func (s *Scheduler) applyToDead(e logEntry) {
 	for _, p := range s.partitions {
-		for r := range p.from(0) {
+		for r := range p.openRecordsFrom(0) {
 			if r.state == dead {
 				s.applyToRecord(&e, r)
 			}
@@ -119,15 +119,16 @@ func (s *Scheduler) applyToDead(e entry) {
 	}
 }
 
-// applyExpire spares leased records, because their workers have the values and may still finish them.
+// applyExpire removes the open records that retention has deleted from the topic. It keeps leased
+// records, because their workers have the values and may still finish them.
 func (s *Scheduler) applyExpire(p *partition, start int64) {
-	for r := range p.from(0) {
+	for r := range p.openRecordsFrom(0) {
 		if r.offset >= start {
 			break
 		}
 		if r.state != leased {
 			s.expired++
-			s.setState(r, finished)
+			s.setRecordState(r, finished)
 		}
 	}
 	p.removeFinished(false)
@@ -138,19 +139,21 @@ func (s *Scheduler) applyExpire(p *partition, start int64) {
 }
 
 func (s *Scheduler) applyForget(p *partition, forgotten forgottenRange) {
-	for r := range p.from(forgotten.fromOffset) {
-		s.setState(r, finished)
+	for r := range p.openRecordsFrom(forgotten.fromOffset) {
+		s.setRecordState(r, finished)
 	}
-	// These offsets may be opened again, so no finished record may stay behind.
+	// The queue may read these offsets again and open new records at them, so the finished records
+	// that have the same offsets must be removed now.
 	p.removeFinished(true)
 	p.next = min(p.next, forgotten.fromOffset)
 	p.forgotten = slices.DeleteFunc(p.forgotten, func(older forgottenRange) bool { return older.fromOffset >= forgotten.fromOffset })
 	p.forgotten = append(p.forgotten, forgotten)
 }
 
-// setState moves a record to a state, and keeps the heaps, the counts and the
-// record's line in step. Set the time by which the new heap sorts beforehand.
-func (s *Scheduler) setState(r *record, next state) {
+// setRecordState moves a record to a state, and updates the heaps, the counts and the line of
+// records with the same key. The caller must first set the record's due time or lease end, by which
+// the heaps are sorted.
+func (s *Scheduler) setRecordState(r *openRecord, next recordState) {
 	s.leaveHeap(r)
 	if r.state == leased {
 		if r.receive.liveLeases--; r.receive.liveLeases == 0 {
@@ -167,12 +170,12 @@ func (s *Scheduler) setState(r *record, next state) {
 		s.partitions[r.partition].finishedCount++
 	}
 	if r.nextInLine != nil && (next == finished || next == dead) {
-		s.advanceLine(r.key)
+		s.advanceKeyLine(r.key)
 	}
 }
 
 // heapOf returns the heap that holds a record in its present state, or nil.
-func (s *Scheduler) heapOf(r *record) *timeHeap {
+func (s *Scheduler) heapOf(r *openRecord) *timeHeap {
 	switch r.state {
 	case delayed, backoff:
 		return &s.waiting
@@ -186,7 +189,7 @@ func (s *Scheduler) heapOf(r *record) *timeHeap {
 	return nil
 }
 
-func (s *Scheduler) enterHeap(r *record) {
+func (s *Scheduler) enterHeap(r *openRecord) {
 	if h := s.heapOf(r); h != nil {
 		if heap.Push(h, r); h == &s.ready {
 			s.readyBytes += int64(r.sizeBytes)
@@ -194,7 +197,7 @@ func (s *Scheduler) enterHeap(r *record) {
 	}
 }
 
-func (s *Scheduler) leaveHeap(r *record) {
+func (s *Scheduler) leaveHeap(r *openRecord) {
 	if h := s.heapOf(r); h != nil {
 		if heap.Remove(h, int(r.heapIndex)); h == &s.ready {
 			s.readyBytes -= int64(r.sizeBytes)

@@ -6,13 +6,13 @@ import (
 	"math/bits"
 )
 
-// kind says what an entry does. Logs store these numbers, so they never change.
+// entryKind says what an entry does. Logs store these numbers, so they never change.
 // Each comment lists the fields that the kind uses.
-type kind byte
+type entryKind byte
 
 const (
 	// kindPosition moves a partition's position: partition, offset, epoch, and in count the filter errors on the way.
-	kindPosition kind = iota + 1
+	kindPosition entryKind = iota + 1
 	// kindOpen opens a record: partition, offset, key, due, size, and state, which is delayed or ready.
 	kindOpen
 	// kindWake makes the waiting records that are due at time available.
@@ -54,11 +54,11 @@ const (
 	kindCount
 )
 
-// entry is one change of the state. It is encoded as its kind, a uvarint with
+// logEntry is one change of the state. It is encoded as its kind, a uvarint with
 // one bit for each number that is not zero, and those numbers as uvarints. If the
 // bit after the numbers' bits is set, the text follows, after its length.
-type entry struct {
-	kind                              kind
+type logEntry struct {
+	kind                              entryKind
 	partition, offset, key, due, size int64
 	state, time, lease, length        int64
 	epoch, count, attempts, alone     int64
@@ -67,15 +67,15 @@ type entry struct {
 
 const numberCount = 13
 
-func (e *entry) numbers() [numberCount]*int64 {
+func (e *logEntry) numericFields() [numberCount]*int64 {
 	return [...]*int64{
 		&e.partition, &e.offset, &e.key, &e.due, &e.size, &e.state, &e.time,
 		&e.lease, &e.length, &e.epoch, &e.count, &e.attempts, &e.alone,
 	}
 }
 
-func (e *entry) appendTo(dst []byte) []byte {
-	numbers, present := e.numbers(), uint64(0)
+func (e *logEntry) appendTo(dst []byte) []byte {
+	numbers, present := e.numericFields(), uint64(0)
 	for i, n := range &numbers {
 		if *n != 0 {
 			present |= 1 << i
@@ -98,13 +98,13 @@ func (e *entry) appendTo(dst []byte) []byte {
 var errMalformed = errors.New("the entry is cut short or malformed")
 
 // decode fills e from the start of data, which must not be empty, and returns the rest.
-func (e *entry) decode(data []byte) (rest []byte, err error) {
-	*e = entry{kind: kind(data[0])}
+func (e *logEntry) decode(data []byte) (rest []byte, err error) {
+	*e = logEntry{kind: entryKind(data[0])}
 	flags, n := binary.Uvarint(data[1:])
 	if n <= 0 || flags>>(numberCount+1) != 0 {
 		return nil, errMalformed
 	}
-	rest, numbers := data[1+n:], e.numbers()
+	rest, numbers := data[1+n:], e.numericFields()
 	for ; flags != 0; flags &= flags - 1 {
 		value, n := binary.Uvarint(rest)
 		if n <= 0 {

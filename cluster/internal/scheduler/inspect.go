@@ -34,7 +34,7 @@ func (s *Scheduler) OpenRecords() int64 {
 // OldestDue returns the earliest time at which a record that is now available or
 // leased became due. It returns 0 if there is no such record.
 func (s *Scheduler) OldestDue() (oldest int64) {
-	consider := func(r *record) {
+	consider := func(r *openRecord) {
 		if r != nil && (oldest == 0 || r.due < oldest) {
 			oldest = r.due
 		}
@@ -44,7 +44,7 @@ func (s *Scheduler) OldestDue() (oldest int64) {
 		consider(r)
 	}
 	if s.Counts().Available > int64(s.ready.Len()) { // Blocked records and those on hold are in no heap.
-		for r := range s.from(ID{}) {
+		for r := range s.openRecordsFrom(ID{}) {
 			if r.state == ready || r.state == blocked {
 				consider(r)
 			}
@@ -53,10 +53,10 @@ func (s *Scheduler) OldestDue() (oldest int64) {
 	return oldest
 }
 
-// State selects the records that List yields.
+// State is the state of an open record as users see it. It selects the records that List yields.
 type State = string
 
-// The states that can be listed.
+// List can yield the records that are in one of these states.
 const (
 	Dead    State = "dead"
 	Leased  State = "leased"
@@ -82,7 +82,7 @@ type Status struct {
 // List yields the records in a state, in order of partition and offset, beginning at from.
 func (s *Scheduler) List(state State, from ID) iter.Seq[Status] {
 	return func(yield func(Status) bool) {
-		for r := range s.from(from) {
+		for r := range s.openRecordsFrom(from) {
 			if listedAs[r.state] != state {
 				continue
 			}
@@ -103,11 +103,11 @@ func (s *Scheduler) List(state State, from ID) iter.Seq[Status] {
 	}
 }
 
-// from yields the open records in order of partition and offset, beginning at start.
-func (s *Scheduler) from(start ID) iter.Seq[*record] {
-	return func(yield func(*record) bool) {
+// openRecordsFrom yields the open records in order of partition and offset, beginning at start.
+func (s *Scheduler) openRecordsFrom(start ID) iter.Seq[*openRecord] {
+	return func(yield func(*openRecord) bool) {
 		for index, offset := start.Partition, start.Offset; index < len(s.partitions); index, offset = index+1, 0 {
-			for r := range s.partitions[index].from(offset) {
+			for r := range s.partitions[index].openRecordsFrom(offset) {
 				if !yield(r) {
 					return
 				}

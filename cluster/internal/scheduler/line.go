@@ -1,16 +1,17 @@
 package scheduler
 
 // makeAvailable makes a record that is due ready, or blocks it behind the other records with its key.
-func (s *Scheduler) makeAvailable(r *record) {
-	if r.key == 0 || s.link(r) {
-		s.setState(r, ready)
+func (s *Scheduler) makeAvailable(r *openRecord) {
+	if r.key == 0 || s.appendToKeyLine(r) {
+		s.setRecordState(r, ready)
 	} else {
-		s.setState(r, blocked)
+		s.setRecordState(r, blocked)
 	}
 }
 
-// link puts a record at the end of its key's line, and reports whether it is the only one there.
-func (s *Scheduler) link(r *record) (first bool) {
+// appendToKeyLine puts a record at the end of its key's line, and reports whether it is the only
+// one there.
+func (s *Scheduler) appendToKeyLine(r *openRecord) (first bool) {
 	last := s.lines[r.key]
 	s.lines[r.key] = r
 	if last == nil {
@@ -21,10 +22,10 @@ func (s *Scheduler) link(r *record) (first bool) {
 	return false
 }
 
-// advanceLine removes the finished and dead records from the front of a line, and
+// advanceKeyLine removes the finished and dead records from the front of a line, and
 // makes the record that is then first ready. A record that finishes while it is
 // blocked stays linked until it reaches the front.
-func (s *Scheduler) advanceLine(key uint64) {
+func (s *Scheduler) advanceKeyLine(key uint64) {
 	last := s.lines[key]
 	first := last.nextInLine
 	for first.state == finished || first.state == dead {
@@ -37,6 +38,6 @@ func (s *Scheduler) advanceLine(key uint64) {
 		first = last.nextInLine
 	}
 	if first.state == blocked {
-		s.setState(first, ready)
+		s.setRecordState(first, ready)
 	}
 }

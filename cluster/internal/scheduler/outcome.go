@@ -5,11 +5,12 @@ import (
 	"slices"
 )
 
-// Each outcome reports whether its receipt is stale. A stale receipt changes nothing.
+// Ack, Retry, Reject, Release and Extend each report whether the receipt is stale. A stale receipt
+// changes nothing.
 
-// lookUp returns the open record that a receipt is for, or nil if it has finished.
+// recordForReceipt returns the open record that a receipt is for, or nil if it has finished.
 // live says whether the receipt's lease is the record's current one.
-func (s *Scheduler) lookUp(receipt Receipt) (r *record, live, stale bool) {
+func (s *Scheduler) recordForReceipt(receipt Receipt) (r *openRecord, live, stale bool) {
 	if receipt.Partition < 0 || receipt.Partition >= len(s.partitions) || receipt.Lease >= s.nextLease {
 		return nil, false, true
 	}
@@ -26,14 +27,14 @@ func (s *Scheduler) lookUp(receipt Receipt) (r *record, live, stale bool) {
 // key's line that another worker holds by now: finishing it would let the key's next
 // record start while that worker is still at work.
 func (s *Scheduler) Ack(receipt Receipt) (stale bool) {
-	r, live, stale := s.lookUp(receipt)
+	r, live, stale := s.recordForReceipt(receipt)
 	switch {
 	case r == nil:
 		return stale
 	case r.state == leased && !live && r.key != 0:
 		return true
 	}
-	s.emit(&entry{kind: kindDone}, r)
+	s.logAndApply(&logEntry{kind: kindDone}, r)
 	return false
 }
 
@@ -43,21 +44,21 @@ const UseBackoff = -1
 // Retry counts the attempt as failed. The record returns after delayMS, or is dead if
 // that was its last attempt. If the lease has ended, Retry does nothing.
 func (s *Scheduler) Retry(receipt Receipt, delayMS int64, errorText string, now int64) (stale bool) {
-	r, live, stale := s.lookUp(receipt)
+	r, live, stale := s.recordForReceipt(receipt)
 	if live {
 		if delayMS == UseBackoff {
-			delayMS = s.backoff(r)
+			delayMS = s.backoffDelayMS(r)
 		}
-		s.fail(r, entry{text: errorText}, delayMS, now)
+		s.failAttempt(r, logEntry{text: errorText}, delayMS, now)
 	}
 	return stale
 }
 
 // Reject makes the record dead. If the lease has ended, Reject does nothing.
 func (s *Scheduler) Reject(receipt Receipt, errorText string, now int64) (stale bool) {
-	r, live, stale := s.lookUp(receipt)
+	r, live, stale := s.recordForReceipt(receipt)
 	if live {
-		s.emit(&entry{kind: kindFail, time: now, text: errorText, state: int64(dead)}, r)
+		s.logAndApply(&logEntry{kind: kindFail, time: now, text: errorText, state: int64(dead)}, r)
 	}
 	return stale
 }
@@ -65,38 +66,38 @@ func (s *Scheduler) Reject(receipt Receipt, errorText string, now int64) (stale 
 // Release returns the record after delayMS, and does not count the attempt. If the
 // lease has ended, Release does nothing.
 func (s *Scheduler) Release(receipt Receipt, delayMS, now int64) (stale bool) {
-	r, live, stale := s.lookUp(receipt)
+	r, live, stale := s.recordForReceipt(receipt)
 	if live {
-		e := entry{kind: kindRelease}
+		e := logEntry{kind: kindRelease}
 		if delayMS > 0 {
 			e.due = now + delayMS
 		}
-		s.emit(&e, r)
+		s.logAndApply(&e, r)
 	}
 	return stale
 }
 
 // Extend makes the lease end leaseMS from now. If the lease has ended, the receipt is stale.
 func (s *Scheduler) Extend(receipt Receipt, leaseMS, now int64) (stale bool) {
-	r, live, _ := s.lookUp(receipt)
+	r, live, _ := s.recordForReceipt(receipt)
 	if live {
-		s.emit(&entry{kind: kindExtend, time: now + leaseMS, length: leaseMS}, r)
+		s.logAndApply(&logEntry{kind: kindExtend, time: now + leaseMS, length: leaseMS}, r)
 	}
 	return !live
 }
 
-// fail completes and emits the entry for a leased record's failed attempt.
-func (s *Scheduler) fail(r *record, e entry, delayMS, now int64) {
+// failAttempt completes and emits the entry for a leased record's failed attempt.
+func (s *Scheduler) failAttempt(r *openRecord, e logEntry, delayMS, now int64) {
 	e.kind, e.time, e.state, e.due = kindFail, now, int64(backoff), now+delayMS
 	if limit := s.Settings.MaxAttempts; limit > 0 && int(r.attempts) >= limit {
 		e.state, e.due = int64(dead), 0
 	}
-	s.emit(&e, r)
+	s.logAndApply(&e, r)
 }
 
-// backoff returns how long a leased record waits if its attempt fails. Up to a fifth is
+// backoffDelayMS returns how long a leased record waits if its attempt fails. Up to a fifth is
 // added at random, so that records that fail together do not return together.
-func (s *Scheduler) backoff(r *record) int64 {
+func (s *Scheduler) backoffDelayMS(r *openRecord) int64 {
 	wait := s.Settings.BackoffMinMS
 	for doublings := r.attempts - 1; doublings > 0 && 0 < wait && wait < s.Settings.BackoffMaxMS; doublings-- {
 		wait *= 2
@@ -110,34 +111,34 @@ func (s *Scheduler) backoff(r *record) int64 {
 // Redrive makes the listed dead records available again, with no attempts used, and
 // returns how many there were. Records that are not dead are left alone.
 func (s *Scheduler) Redrive(ids []ID, now int64) int {
-	return s.emitForDead(ids, entry{kind: kindRedrive, time: now})
+	return s.emitForDead(ids, logEntry{kind: kindRedrive, time: now})
 }
 
 // Discard forgets the listed dead records, and returns how many there were.
-func (s *Scheduler) Discard(ids []ID) int { return s.emitForDead(ids, entry{kind: kindDiscard}) }
+func (s *Scheduler) Discard(ids []ID) int { return s.emitForDead(ids, logEntry{kind: kindDiscard}) }
 
 // RedriveAll is Redrive for every dead record.
 func (s *Scheduler) RedriveAll(now int64) int {
-	return s.emitForAllDead(entry{kind: kindRedriveAll, time: now})
+	return s.emitForAllDead(logEntry{kind: kindRedriveAll, time: now})
 }
 
 // DiscardAll is Discard for every dead record.
-func (s *Scheduler) DiscardAll() int { return s.emitForAllDead(entry{kind: kindDiscardAll}) }
+func (s *Scheduler) DiscardAll() int { return s.emitForAllDead(logEntry{kind: kindDiscardAll}) }
 
-func (s *Scheduler) emitForDead(ids []ID, e entry) (count int) {
+func (s *Scheduler) emitForDead(ids []ID, e logEntry) (count int) {
 	for _, id := range ids {
-		if r := s.find(id); r != nil && r.state == dead {
-			s.emit(&e, r)
+		if r := s.findOpenRecord(id); r != nil && r.state == dead {
+			s.logAndApply(&e, r)
 			count++
 		}
 	}
 	return count
 }
 
-func (s *Scheduler) emitForAllDead(e entry) int {
+func (s *Scheduler) emitForAllDead(e logEntry) int {
 	count := int(s.inState[dead])
 	if count > 0 {
-		s.emit(&e, nil)
+		s.logAndApply(&e, nil)
 	}
 	return count
 }

@@ -74,7 +74,7 @@ func (c *comparison) compare() {
 		c.equal("the list of "+state, slices.Collect(c.s.List(state, ID{})), c.m.list(state))
 	}
 	for p, next := range c.m.next {
-		c.equal("the position", c.s.Position(p).Offset, next)
+		c.equal("the position", c.s.FirstUnreadOffset(p).Offset, next)
 	}
 }
 
@@ -115,7 +115,7 @@ func (c *comparison) open() {
 
 func (c *comparison) receive() {
 	q := Request{Key: fmt.Sprint(c.IntN(30)), Limit: 1 + c.IntN(5), MaxBytes: 1 + c.Int64N(400), LeaseMS: 1000 << c.IntN(6)}
-	repeat := c.s.Repeat(q) != nil
+	repeat := c.s.LeasesOfEarlierReceive(q) != nil
 	leases := c.s.Receive(q, c.now)
 	if len(leases) > 0 && !repeat {
 		c.equal("whether the lease number is new", leases[0].Lease > c.newestLease, true)
@@ -216,7 +216,7 @@ func (c *comparison) changeDead() {
 func (c *comparison) passOver() {
 	p := c.IntN(testPartitions)
 	c.m.next[p] += c.Int64N(5)
-	c.s.PassOver(meta.EpochPosition{Partition: p, Offset: c.m.next[p], Epoch: c.epoch}, 0)
+	c.s.SkipUnmatched(meta.EpochPosition{Partition: p, Offset: c.m.next[p], Epoch: c.epoch}, 0)
 }
 
 func (c *comparison) expire() {

@@ -2,7 +2,7 @@ package scheduler
 
 import "slices"
 
-// Request asks for leases.
+// Request asks the scheduler to lease ready records to one worker.
 type Request struct {
 	// Key identifies the receive, and must not be empty. A later request with the
 	// same Key is a repeat for as long as any of the receive's leases lasts.
@@ -30,24 +30,27 @@ type Lease struct {
 	End     int64 `json:"end"`
 }
 
-func (r *record) lease() Lease {
+func (r *openRecord) lease() Lease {
 	return Lease{Receipt: Receipt{ID: r.id(), Lease: r.receive.number}, Attempt: int(r.attempts), End: r.leaseEnd}
 }
 
-// room returns how many records a request can get without exceeding a limit on their number.
-func (s *Scheduler) room(q Request) int { return min(q.Limit, s.Settings.MaxInFlight-s.leased.Len()) }
+// leasableCount returns how many records a request can get without exceeding a limit on their number.
+func (s *Scheduler) leasableCount(q Request) int {
+	return min(q.Limit, s.Settings.MaxInFlight-s.leased.Len())
+}
 
-// CanFill reports whether a request should be answered without opening more records.
-func (s *Scheduler) CanFill(q Request) bool {
+// HasEnoughReadyFor reports whether a request should be answered without opening more records.
+func (s *Scheduler) HasEnoughReadyFor(q Request) bool {
 	if s.unreadWanted > 0 && s.CanLease() {
 		return false
 	}
 	first := s.ready.first()
-	return s.ready.Len() >= s.room(q) || s.readyBytes >= q.MaxBytes || first != nil && first.alone
+	return s.ready.Len() >= s.leasableCount(q) || s.readyBytes >= q.MaxBytes || first != nil && first.alone
 }
 
-// Repeat returns the leases that an earlier request with the same key got and still holds.
-func (s *Scheduler) Repeat(q Request) []Lease {
+// LeasesOfEarlierReceive returns the leases that an earlier request with the same key got and still
+// holds.
+func (s *Scheduler) LeasesOfEarlierReceive(q Request) []Lease {
 	earlier := s.receives[q.Key]
 	if earlier == nil {
 		return nil
@@ -62,8 +65,8 @@ func (s *Scheduler) Repeat(q Request) []Lease {
 	return leases
 }
 
-func (s *Scheduler) leasedTo(to *receive) []*record {
-	var records []*record
+func (s *Scheduler) leasedTo(to *activeReceive) []*openRecord {
+	var records []*openRecord
 	for _, r := range s.leased.records {
 		if r.receive == to {
 			records = append(records, r)
@@ -77,21 +80,21 @@ func (s *Scheduler) leasedTo(to *receive) []*record {
 // A record whose last lease ran out is leased alone, so that a record that crashes
 // workers does not use up the attempts of others.
 func (s *Scheduler) Receive(q Request, now int64) []Lease {
-	if leases := s.Repeat(q); leases != nil {
+	if leases := s.LeasesOfEarlierReceive(q); leases != nil {
 		return leases
 	}
-	count := min(s.room(q), s.ready.Len())
+	count := min(s.leasableCount(q), s.ready.Len())
 	if count <= 0 {
 		return nil
 	}
-	s.emit(&entry{kind: kindReceive, lease: s.nextLease, text: q.Key, time: now + q.LeaseMS, length: q.LeaseMS}, nil)
+	s.logAndApply(&logEntry{kind: kindReceive, lease: s.nextLease, text: q.Key, time: now + q.LeaseMS, length: q.LeaseMS}, nil)
 	leases, bytes := make([]Lease, 0, count), int64(0)
 	for len(leases) < count {
 		r := s.ready.first()
 		if bytes += int64(r.sizeBytes); len(leases) > 0 && (r.alone || bytes > q.MaxBytes) {
 			break
 		}
-		s.emit(&entry{kind: kindLease}, r)
+		s.logAndApply(&logEntry{kind: kindLease}, r)
 		r.receive.caller = q.Caller
 		if leases = append(leases, r.lease()); r.alone {
 			break
@@ -126,7 +129,7 @@ func (s *Scheduler) Shared(q Request) bool {
 func (s *Scheduler) Abandon(q Request) {
 	if abandoned := s.receives[q.Key]; abandoned != nil && !s.Shared(q) {
 		for _, r := range s.leasedTo(abandoned) {
-			s.emit(&entry{kind: kindRelease}, r)
+			s.logAndApply(&logEntry{kind: kindRelease}, r)
 		}
 	}
 }

@@ -8,13 +8,14 @@ import (
 	"unique"
 )
 
-// state is where an open record is in its life. Snapshots store these numbers.
-type state uint8
+// recordState says whether an open record is delayed, blocked, ready, leased, backing off or dead.
+// Snapshots store these numbers.
+type recordState uint8
 
 const (
-	finished state = iota // done, discarded, expired or forgotten
-	delayed               // its delivery time has not come
-	blocked               // it is behind another record with its key
+	finished recordState = iota // done, discarded, expired or forgotten
+	delayed                     // its delivery time has not come
+	blocked                     // it is behind another record with its key
 	ready
 	leased
 	backoff // it waits for its next attempt
@@ -22,21 +23,22 @@ const (
 	stateCount
 )
 
-// record is an open record. A broker holds millions, so it is kept within 80 bytes.
-type record struct {
+// openRecord is a record that the queue has read and not yet finished. A broker holds millions, so
+// it is kept within 80 bytes.
+type openRecord struct {
 	offset int64
 	// key is the hash of the record's partition and key. It is 0 if the record waits for no other.
 	key uint64
 	// due is when the record became, or will become, available for delivery.
 	due int64
-	// nextInLine is the record behind this one in its line. The last record points
-	// to the first. It is nil if the record is in no line.
-	nextInLine *record
-	// failure describes the latest failed attempt, if there was one.
-	failure *failure
+	// nextInLine is the next record with the same key, in an ordered queue. The last such record
+	// points to the first. It is nil if the record waits in no such line.
+	nextInLine *openRecord
+	// failedAttempt describes the latest failed attempt, if there was one.
+	failure *failedAttempt
 
-	// receive, leaseEnd and leaseMS are valid while the record is leased.
-	receive  *receive
+	// activeReceive, leaseEnd and leaseMS are valid while the record is leased.
+	receive  *activeReceive
 	leaseEnd int64
 	leaseMS  int32
 
@@ -45,20 +47,21 @@ type record struct {
 	attempts  int32
 	sizeBytes int32
 	heapIndex int32
-	state     state
-	// alone means that the record's last lease ran out, so it gets a reply to itself.
+	state     recordState
+	// alone means that the record's last lease ran out. It is then delivered as the only record of
+	// a reply, in case it is what makes workers crash.
 	alone bool
 }
 
-func (r *record) id() ID { return ID{int(r.partition), r.offset} }
+func (r *openRecord) id() ID { return ID{int(r.partition), r.offset} }
 
-type failure struct {
+type failedAttempt struct {
 	at   int64
 	text unique.Handle[string]
 }
 
-// receive is one call of Scheduler.Receive, for as long as any of its leases lasts.
-type receive struct {
+// activeReceive is one call of Scheduler.Receive, for as long as any of its leases lasts.
+type activeReceive struct {
 	number     int64
 	key        string
 	liveLeases int
@@ -73,7 +76,7 @@ type partition struct {
 	next  int64
 	epoch int32
 	// records is sorted by offset. It includes finishedCount finished records, which are removed in bulk.
-	records       []*record
+	records       []*openRecord
 	finishedCount int
 	forgotten     []forgottenRange
 	// onHold means that the partition cannot be read at present. It is not logged.
@@ -85,19 +88,19 @@ type partition struct {
 type forgottenRange struct{ fromOffset, beforeLease int64 }
 
 func (p *partition) search(offset int64) (index int, found bool) {
-	return slices.BinarySearchFunc(p.records, offset, func(r *record, offset int64) int { return cmp.Compare(r.offset, offset) })
+	return slices.BinarySearchFunc(p.records, offset, func(r *openRecord, offset int64) int { return cmp.Compare(r.offset, offset) })
 }
 
-func (p *partition) find(offset int64) *record {
+func (p *partition) find(offset int64) *openRecord {
 	if i, found := p.search(offset); found && p.records[i].state != finished {
 		return p.records[i]
 	}
 	return nil
 }
 
-// from yields the open records from an offset on. The caller may finish them as it goes.
-func (p *partition) from(offset int64) iter.Seq[*record] {
-	return func(yield func(*record) bool) {
+// openRecordsFrom yields the open records from an offset on. The caller may finish them as it goes.
+func (p *partition) openRecordsFrom(offset int64) iter.Seq[*openRecord] {
+	return func(yield func(*openRecord) bool) {
 		i, _ := p.search(offset)
 		for _, r := range p.records[i:] {
 			if r.state != finished && !yield(r) {
@@ -112,14 +115,14 @@ func (p *partition) removeFinished(force bool) {
 	if !force && p.finishedCount < len(p.records)/8+64 {
 		return
 	}
-	p.records, p.finishedCount = slices.DeleteFunc(p.records, func(r *record) bool { return r.state == finished }), 0
+	p.records, p.finishedCount = slices.DeleteFunc(p.records, func(r *openRecord) bool { return r.state == finished }), 0
 	if cap(p.records) > 4*len(p.records)+1024 {
 		p.records = slices.Clone(p.records)
 	}
 }
 
 // byDue orders records by when they are due, and then by their place in the topic.
-func byDue(a, b *record) int {
+func byDue(a, b *openRecord) int {
 	switch {
 	case a.due != b.due:
 		return cmp.Compare(a.due, b.due)
@@ -132,11 +135,11 @@ func byDue(a, b *record) int {
 // timeHeap is a heap.Interface whose first record is the one that is due first,
 // or the one whose lease ends first. A record is in at most one heap.
 type timeHeap struct {
-	records    []*record
+	records    []*openRecord
 	byLeaseEnd bool
 }
 
-func (h *timeHeap) first() *record {
+func (h *timeHeap) first() *openRecord {
 	if len(h.records) == 0 {
 		return nil
 	}
@@ -161,7 +164,7 @@ func (h *timeHeap) Swap(i, j int) {
 }
 
 func (h *timeHeap) Push(x any) {
-	r := x.(*record)
+	r := x.(*openRecord)
 	r.heapIndex, h.records = int32(len(h.records)), append(h.records, r)
 }
 

@@ -10,27 +10,27 @@ import (
 const maxPartitions = 1 << 20
 
 // statesBefore lists, for each kind of entry that is about one open record, the states that the record can be in.
-var statesBefore = [kindCount][]state{
+var statesBefore = [kindCount][]recordState{
 	kindLease: {ready}, kindExtend: {leased}, kindRelease: {leased}, kindFail: {leased},
 	kindDone:    {delayed, blocked, ready, leased, backoff, dead},
 	kindRedrive: {dead}, kindDiscard: {dead}, kindJoinLine: {blocked},
 }
 
 // statesAfter lists the values of the state field, for each kind of entry that has one.
-var statesAfter = [kindCount][]state{
+var statesAfter = [kindCount][]recordState{
 	kindOpen: {delayed, ready}, kindFail: {backoff, dead}, kindRecord: {delayed, blocked, ready, backoff, dead},
 }
 
 // Replay applies entries that came from TakeEntries or Snapshot. After an error,
 // the scheduler must not be used.
 func (s *Scheduler) Replay(entries []byte) error {
-	var e entry
+	var e logEntry
 	for rest := entries; len(rest) > 0; {
 		at := len(entries) - len(rest)
-		var r *record
+		var r *openRecord
 		var err error
 		if rest, err = e.decode(rest); err == nil {
-			r, err = s.check(&e)
+			r, err = s.checkEntry(&e)
 		}
 		if err != nil {
 			return fmt.Errorf("entry of kind %d at byte %d: %w", e.kind, at, err)
@@ -40,20 +40,20 @@ func (s *Scheduler) Replay(entries []byte) error {
 	return nil
 }
 
-// check verifies that an entry can follow those before it. If the entry is about one
+// checkEntry verifies that an entry can follow those before it. If the entry is about one
 // open record, check returns that record.
-func (s *Scheduler) check(e *entry) (*record, error) {
+func (s *Scheduler) checkEntry(e *logEntry) (*openRecord, error) {
 	switch {
 	case e.kind == 0 || e.kind >= kindCount:
 		return nil, errors.New("this release does not know the kind")
 	case e.partition < 0 || e.partition >= maxPartitions || e.offset < 0 || e.offset >= 1<<62:
 		return nil, errors.New("the partition or the offset is out of range")
-	case statesAfter[e.kind] != nil && !slices.Contains(statesAfter[e.kind], state(e.state)):
+	case statesAfter[e.kind] != nil && !slices.Contains(statesAfter[e.kind], recordState(e.state)):
 		return nil, errors.New("the state is not valid for the kind")
 	case statesBefore[e.kind] == nil:
-		return nil, s.checkOrder(e)
+		return nil, s.checkEntryOrder(e)
 	}
-	r := s.find(ID{int(e.partition), e.offset})
+	r := s.findOpenRecord(ID{int(e.partition), e.offset})
 	switch {
 	case r == nil || !slices.Contains(statesBefore[e.kind], r.state):
 		return nil, errors.New("the record is not open, or is in another state")
@@ -63,8 +63,8 @@ func (s *Scheduler) check(e *entry) (*record, error) {
 	return r, nil
 }
 
-// checkOrder verifies an entry that is not about a record that is already open.
-func (s *Scheduler) checkOrder(e *entry) error {
+// checkEntryOrder verifies an entry that is not about a record that is already open.
+func (s *Scheduler) checkEntryOrder(e *logEntry) error {
 	switch {
 	case e.kind != kindOpen && e.kind != kindRecord && e.kind != kindPosition:
 		return nil
@@ -74,7 +74,7 @@ func (s *Scheduler) checkOrder(e *entry) error {
 		return nil
 	case e.count < 0 || e.count > int64(len(s.errorTexts))+1:
 		return errors.New("the error's number is unknown")
-	case e.key != 0 && (state(e.state) == ready || state(e.state) == backoff) && s.lines[uint64(e.key)] != nil:
+	case e.key != 0 && (recordState(e.state) == ready || recordState(e.state) == backoff) && s.lines[uint64(e.key)] != nil:
 		return errors.New("another record is already first in the key's line")
 	}
 	return nil

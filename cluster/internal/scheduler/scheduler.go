@@ -53,10 +53,11 @@ type Scheduler struct {
 	Settings Settings
 
 	partitions []*partition
-	// lines maps a key's hash to the last record of its line.
-	lines map[uint64]*record
-	// receives holds the receives that have a live lease, by their keys.
-	receives map[string]*receive
+	// lines maps the hash of a record key to the last of the records that have this key and wait to
+	// be delivered in order.
+	lines map[uint64]*openRecord
+	// receives holds the receives that have a live lease, by their idempotency keys.
+	receives map[string]*activeReceive
 
 	// ready holds the ready records of the partitions that are not on hold,
 	// and readyBytes is their total size.
@@ -67,7 +68,8 @@ type Scheduler struct {
 
 	inState                     [stateCount]int64
 	done, expired, filterErrors int64
-	// nextLease is above the number of every receive so far.
+	// nextLease is the lease number that the next receive gets. It is higher than every earlier
+	// one.
 	nextLease int64
 	// peakOpen is the most records that were open since the containers were last shrunk.
 	peakOpen int64
@@ -76,8 +78,9 @@ type Scheduler struct {
 	retriedInARow, unreadWanted int
 
 	// leasing is the latest kindReceive entry. It applies to the kindLease entries that follow it.
-	leasing entry
-	// errorTexts numbers the errors of the snapshot that is being replayed.
+	leasing logEntry
+	// errorTexts lists the error messages of the snapshot that is being replayed. Later entries of
+	// the snapshot refer to them by number.
 	errorTexts []string
 	// entries holds the encoded entries that TakeEntries has not returned yet.
 	entries []byte
@@ -86,7 +89,7 @@ type Scheduler struct {
 // New returns the scheduler of a queue that has read nothing yet. It begins at
 // the given positions, and at offset 0 in every other partition.
 func New(starts []meta.EpochPosition) *Scheduler {
-	s := &Scheduler{lines: map[uint64]*record{}, receives: map[string]*receive{}, nextLease: 1}
+	s := &Scheduler{lines: map[uint64]*openRecord{}, receives: map[string]*activeReceive{}, nextLease: 1}
 	s.leased.byLeaseEnd = true
 	for _, start := range starts {
 		p := s.partition(start.Partition)
@@ -100,12 +103,12 @@ func New(starts []meta.EpochPosition) *Scheduler {
 // twice, even if the log has lost its end.
 func (s *Scheduler) Resume(epoch int32, now int64) {
 	s.nextLease, s.errorTexts = max(s.nextLease, int64(epoch)<<32), nil
-	s.GrantGrace(now)
+	s.ExtendLeasesByGrace(now)
 }
 
-// GrantGrace makes every lease last at least GraceMS from now, or its own length
+// ExtendLeasesByGrace makes every lease last at least GraceMS from now, or its own length
 // if that is shorter. Call it when workers may have been unable to reach the queue.
-func (s *Scheduler) GrantGrace(now int64) {
+func (s *Scheduler) ExtendLeasesByGrace(now int64) {
 	for _, r := range s.leased.records {
 		r.leaseEnd = max(r.leaseEnd, now+min(GraceMS, int64(r.leaseMS)))
 	}
@@ -139,15 +142,15 @@ func (s *Scheduler) Advance(now int64) {
 		if r == nil || r.leaseEnd > now {
 			break
 		}
-		s.fail(r, entry{text: errLeaseExpired, alone: 1}, s.backoff(r), now)
+		s.failAttempt(r, logEntry{text: errLeaseExpired, alone: 1}, s.backoffDelayMS(r), now)
 	}
-	s.wake(now)
-	s.shrink()
+	s.wakeDueRecords(now)
+	s.freeUnusedMemory()
 }
 
-func (s *Scheduler) wake(now int64) {
+func (s *Scheduler) wakeDueRecords(now int64) {
 	if r := s.waiting.first(); r != nil && r.due <= now {
-		s.emit(&entry{kind: kindWake, time: now}, nil)
+		s.logAndApply(&logEntry{kind: kindWake, time: now}, nil)
 	}
 }
 
@@ -163,14 +166,14 @@ func (s *Scheduler) NextDeadline() int64 {
 	return next
 }
 
-// shrink frees the memory of the containers once most open records have finished.
+// freeUnusedMemory frees the memory of the containers once most open records have finished.
 // Go's maps and slices keep their largest size otherwise.
-func (s *Scheduler) shrink() {
+func (s *Scheduler) freeUnusedMemory() {
 	open := s.OpenRecords()
 	if s.peakOpen = max(s.peakOpen, open); s.peakOpen < 4*open+4096 {
 		return
 	}
-	lines := make(map[uint64]*record, len(s.lines))
+	lines := make(map[uint64]*openRecord, len(s.lines))
 	maps.Copy(lines, s.lines)
 	s.lines, s.peakOpen = lines, open
 	for _, h := range []*timeHeap{&s.ready, &s.waiting, &s.leased} {
@@ -186,8 +189,8 @@ func (s *Scheduler) partition(index int) *partition {
 	return s.partitions[index]
 }
 
-// find returns an open record, or nil.
-func (s *Scheduler) find(id ID) *record {
+// findOpenRecord returns an open record, or nil.
+func (s *Scheduler) findOpenRecord(id ID) *openRecord {
 	if id.Partition < 0 || id.Partition >= len(s.partitions) {
 		return nil
 	}

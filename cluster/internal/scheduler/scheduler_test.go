@@ -24,7 +24,7 @@ func withRecords(count int) *Scheduler {
 
 func openMore(s *Scheduler, count int) {
 	for range count {
-		offset := s.Position(0).Offset
+		offset := s.FirstUnreadOffset(0).Offset
 		s.Open(Record{ID: ID{Offset: offset}, Key: uint64(offset+1) * 0x9e3779b97f4a7c15, AppendTime: start, SizeBytes: 300}, start)
 		s.TakeEntries()
 	}
@@ -62,8 +62,8 @@ func TestAbandonReleasesOnlyLeasesThatNoOtherCallerHas(t *testing.T) {
 		wantLeased int64
 	}{
 		"the only caller":                  {first, func(s *Scheduler) *Scheduler { return s }, 0},
-		"a retry by the same caller":       {first, func(s *Scheduler) *Scheduler { s.Repeat(first); return s }, 0},
-		"a repeat by another caller":       {first, func(s *Scheduler) *Scheduler { s.Repeat(second); return s }, 2},
+		"a retry by the same caller":       {first, func(s *Scheduler) *Scheduler { s.LeasesOfEarlierReceive(first); return s }, 0},
+		"a repeat by another caller":       {first, func(s *Scheduler) *Scheduler { s.LeasesOfEarlierReceive(second); return s }, 2},
 		"a new owner and a client's key":   {first, reload, 2},
 		"a new owner and the caller's key": {request("own", 2), reload, 0},
 	} {
@@ -136,7 +136,7 @@ func everyKind() (log, snapshot []byte) {
 		s.Open(Record{ID: ID{Offset: int64(offset)}, Key: key, AppendTime: 100, SizeBytes: 5}, 100)
 	}
 	s.Open(Record{ID: ID{Partition: 1}, AppendTime: 100, DeliverAt: 150, SizeBytes: 5}, 100)
-	s.PassOver(meta.EpochPosition{Partition: 1, Offset: 4, Epoch: 3}, 2)
+	s.SkipUnmatched(meta.EpochPosition{Partition: 1, Offset: 4, Epoch: 3}, 2)
 	leases := s.Receive(Request{Key: "k", Limit: 7, MaxBytes: 100, LeaseMS: 1000}, 100)
 	s.Ack(leases[0].Receipt)
 	s.Release(leases[1].Receipt, 0, 110)

@@ -11,21 +11,21 @@ import (
 func (s *Scheduler) Snapshot(partBytes int) iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
 		w := snapshotWriter{partBytes: partBytes, yield: yield, errorNumbers: map[unique.Handle[string]]int64{}}
-		w.write(&entry{kind: kindTotals, lease: s.nextLease, count: s.done, size: s.expired, attempts: s.filterErrors})
+		w.write(&logEntry{kind: kindTotals, lease: s.nextLease, count: s.done, size: s.expired, attempts: s.filterErrors})
 		for index, p := range s.partitions {
 			for _, f := range p.forgotten {
-				w.write(&entry{kind: kindForget, partition: int64(index), offset: f.fromOffset, lease: f.beforeLease})
+				w.write(&logEntry{kind: kindForget, partition: int64(index), offset: f.fromOffset, lease: f.beforeLease})
 			}
-			for r := range p.from(0) {
+			for r := range p.openRecordsFrom(0) {
 				w.writeRecord(r)
 			}
 			if p.next != 0 || p.epoch != 0 {
-				w.write(&entry{kind: kindPosition, partition: int64(index), offset: p.next, epoch: int64(p.epoch)})
+				w.write(&logEntry{kind: kindPosition, partition: int64(index), offset: p.next, epoch: int64(p.epoch)})
 			}
 		}
 		if s.inState[blocked] > 0 {
-			for r := range s.from(ID{}) {
-				w.writeLineBehind(r)
+			for r := range s.openRecordsFrom(ID{}) {
+				w.writeBlockedRecordsBehind(r)
 			}
 		}
 		w.flush()
@@ -40,7 +40,7 @@ type snapshotWriter struct {
 	errorNumbers map[unique.Handle[string]]int64
 }
 
-func (w *snapshotWriter) write(e *entry) {
+func (w *snapshotWriter) write(e *logEntry) {
 	if len(w.part) >= w.partBytes {
 		w.flush()
 	}
@@ -53,8 +53,8 @@ func (w *snapshotWriter) flush() {
 }
 
 // writeRecord writes a leased record as a ready one, followed by its lease.
-func (w *snapshotWriter) writeRecord(r *record) {
-	e := entry{
+func (w *snapshotWriter) writeRecord(r *openRecord) {
+	e := logEntry{
 		kind: kindRecord, partition: int64(r.partition), offset: r.offset, key: int64(r.key), due: r.due,
 		size: int64(r.sizeBytes), state: int64(r.state), attempts: int64(r.attempts),
 	}
@@ -73,34 +73,35 @@ func (w *snapshotWriter) writeRecord(r *record) {
 	}
 	e.state, e.attempts = int64(ready), e.attempts-1
 	w.write(&e)
-	w.write(&entry{kind: kindReceive, lease: r.receive.number, text: r.receive.key, time: r.leaseEnd, length: int64(r.leaseMS)})
-	w.write(&entry{kind: kindLease, partition: e.partition, offset: e.offset})
+	w.write(&logEntry{kind: kindReceive, lease: r.receive.number, text: r.receive.key, time: r.leaseEnd, length: int64(r.leaseMS)})
+	w.write(&logEntry{kind: kindLease, partition: e.partition, offset: e.offset})
 }
 
-// writeLineBehind writes the order of the blocked records behind r, if r is first in a line.
-func (w *snapshotWriter) writeLineBehind(first *record) {
+// writeBlockedRecordsBehind writes the order of the blocked records behind r, if r is first in a
+// line.
+func (w *snapshotWriter) writeBlockedRecordsBehind(first *openRecord) {
 	if first.nextInLine == nil || first.state == blocked {
 		return
 	}
 	for r := first.nextInLine; r != first; r = r.nextInLine {
 		if r.state == blocked {
-			w.write(&entry{kind: kindJoinLine, partition: int64(r.partition), offset: r.offset})
+			w.write(&logEntry{kind: kindJoinLine, partition: int64(r.partition), offset: r.offset})
 		}
 	}
 }
 
-// restore applies a kindRecord entry.
-func (s *Scheduler) restore(e *entry) {
-	r := s.add(e)
+// restoreOpenRecord applies a kindRecord entry.
+func (s *Scheduler) restoreOpenRecord(e *logEntry) {
+	r := s.addOpenRecord(e)
 	r.attempts, r.alone = int32(e.attempts), e.alone != 0
 	if e.count > int64(len(s.errorTexts)) {
 		s.errorTexts = append(s.errorTexts, e.text)
 	}
 	if e.count > 0 {
-		r.failure = &failure{at: e.time, text: unique.Make(s.errorTexts[e.count-1])}
+		r.failure = &failedAttempt{at: e.time, text: unique.Make(s.errorTexts[e.count-1])}
 	}
-	s.setState(r, state(e.state))
+	s.setRecordState(r, recordState(e.state))
 	if r.key != 0 && (r.state == ready || r.state == backoff) {
-		s.link(r)
+		s.appendToKeyLine(r)
 	}
 }

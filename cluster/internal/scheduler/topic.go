@@ -13,24 +13,24 @@ type Record struct {
 	SizeBytes             int
 }
 
-// Position returns the first offset of a partition that the queue has not read.
-func (s *Scheduler) Position(partition int) meta.EpochPosition {
+// FirstUnreadOffset returns the first offset of a partition that the queue has not read.
+func (s *Scheduler) FirstUnreadOffset(partition int) meta.EpochPosition {
 	p := s.partition(partition)
 	return meta.EpochPosition{Partition: partition, Offset: p.next, Epoch: p.epoch}
 }
 
-// PassOver moves a partition's position forward, past records that the queue's filter
+// SkipUnmatched moves a partition's position forward, past records that the queue's filter
 // does not match. The filter could not be evaluated on filterErrors of them.
-func (s *Scheduler) PassOver(to meta.EpochPosition, filterErrors int) {
-	if to != s.Position(to.Partition) {
-		s.emit(&entry{kind: kindPosition, partition: int64(to.Partition), offset: to.Offset, epoch: int64(to.Epoch), count: int64(filterErrors)}, nil)
+func (s *Scheduler) SkipUnmatched(to meta.EpochPosition, filterErrors int) {
+	if to != s.FirstUnreadOffset(to.Partition) {
+		s.logAndApply(&logEntry{kind: kindPosition, partition: int64(to.Partition), offset: to.Offset, epoch: int64(to.Epoch), count: int64(filterErrors)}, nil)
 	}
 }
 
 // Open takes in the record at its partition's position, and reports whether it is due.
 func (s *Scheduler) Open(r Record, now int64) (due bool) {
-	s.wake(now) // An earlier record that is due joins its line first.
-	e := entry{
+	s.wakeDueRecords(now) // An earlier record that is due joins its line first.
+	e := logEntry{
 		kind: kindOpen, partition: int64(r.Partition), offset: r.Offset, key: int64(r.Key),
 		due: max(r.AppendTime, r.DeliverAt), size: int64(r.SizeBytes), state: int64(ready),
 	}
@@ -38,7 +38,7 @@ func (s *Scheduler) Open(r Record, now int64) (due bool) {
 		e.due, e.state = r.DeliverAt, int64(delayed)
 	}
 	readyBefore := s.ready.Len()
-	if s.emit(&e, nil); s.unreadWanted > 0 && s.ready.Len() > readyBefore {
+	if s.logAndApply(&e, nil); s.unreadWanted > 0 && s.ready.Len() > readyBefore {
 		s.unreadWanted--
 	}
 	return r.DeliverAt <= now
@@ -49,28 +49,28 @@ func (s *Scheduler) Open(r Record, now int64) (due bool) {
 func (s *Scheduler) Expire(partition int, start int64) (count int64) {
 	p, before := s.partition(partition), s.expired
 	affected := p.next < start
-	for r := range p.from(0) {
+	for r := range p.openRecordsFrom(0) {
 		if affected = affected || r.offset < start && r.state != leased; affected || r.offset >= start {
 			break
 		}
 	}
 	if affected {
-		s.emit(&entry{kind: kindExpire, partition: int64(partition), offset: start}, nil)
+		s.logAndApply(&logEntry{kind: kindExpire, partition: int64(partition), offset: start}, nil)
 	}
 	return s.expired - before
 }
 
 // Rewind moves a partition's position back, because the topic has lost the records
 // from there on. It forgets those records, and their receipts become stale.
-func (s *Scheduler) Rewind(to meta.EpochPosition) { s.forgetAndMove(to.Offset, to) }
+func (s *Scheduler) Rewind(to meta.EpochPosition) { s.forgetRecordsAndSeek(to.Offset, to) }
 
 // Reset moves a partition's position anywhere. It forgets all of the partition's
 // open records, and all of its receipts become stale.
-func (s *Scheduler) Reset(to meta.EpochPosition) { s.forgetAndMove(0, to) }
+func (s *Scheduler) Reset(to meta.EpochPosition) { s.forgetRecordsAndSeek(0, to) }
 
-func (s *Scheduler) forgetAndMove(from int64, to meta.EpochPosition) {
-	s.emit(&entry{kind: kindForget, partition: int64(to.Partition), offset: from, lease: s.nextLease}, nil)
-	s.PassOver(to, 0)
+func (s *Scheduler) forgetRecordsAndSeek(from int64, to meta.EpochPosition) {
+	s.logAndApply(&logEntry{kind: kindForget, partition: int64(to.Partition), offset: from, lease: s.nextLease}, nil)
+	s.SkipUnmatched(to, 0)
 }
 
 // SetHold keeps a partition's records from being leased, or allows it again. A hold
@@ -80,8 +80,8 @@ func (s *Scheduler) SetHold(partition int, onHold bool) {
 	if p.onHold == onHold {
 		return
 	}
-	forReady := func(f func(*record)) {
-		for r := range p.from(0) {
+	forReady := func(f func(*openRecord)) {
+		for r := range p.openRecordsFrom(0) {
 			if r.state == ready {
 				f(r)
 			}

@@ -61,7 +61,7 @@ func (r *Request) errTooDeep() error {
 // such as "record 3 on line 4". subject names the record and may be empty. For a JSON syntax
 // error, the line comes from the error and hint is appended. For any other error, the line is
 // the one that contains the byte at offset.
-func (r *Request) withPosition(err error, subject string, offset int, hint string) error {
+func (r *Request) withBodyLocation(err error, subject string, offset int, hint string) error {
 	if apierr.Is(err, apierr.Overloaded) { // the body did not cause this error
 		return err
 	}

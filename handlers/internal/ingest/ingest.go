@@ -48,7 +48,7 @@ type Target struct {
 
 	MaxRecords     int
 	MaxRecordBytes int
-	MaxTotalBytes  int // of all keys, values and headers, as stored
+	MaxTotalBytes  int // limits all keys, values and headers together, as stored
 	MaxDepth       int
 }
 
@@ -67,7 +67,7 @@ type Request struct {
 	delayMS          int64             // the delay of target.Delivery, converted once for all records
 	keyless          int               // the partition that PickKeylessPartition picked, or AnyPartition
 	batches          []*PartitionBatch // the batches in use; the spare capacity holds batches for reuse
-	batchOf          []*PartitionBatch // indexed by partition number
+	batchOf          []*PartitionBatch // each partition's batch, indexed by partition number
 	recordPartitions []int32           // each record's partition
 	totalBytes       int
 	reservedBytes    int

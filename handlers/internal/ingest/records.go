@@ -27,7 +27,7 @@ func (r *Request) DecodeEnvelope(body []byte) error {
 		err = r.closeEnvelope()
 	}
 	if err != nil {
-		return r.withPosition(err, "", s.tokenAfter(s.offset), envelopeHint)
+		return r.withBodyLocation(err, "", s.tokenAfter(s.offset), envelopeHint)
 	}
 	return nil
 }
@@ -78,7 +78,7 @@ func (r *Request) readRecordArray() error {
 			err = r.readRecord()
 		}
 		if err != nil {
-			return r.withPosition(err, fmt.Sprintf("records[%d]", len(r.recordPartitions)), r.scanner.tokenAfter(start), envelopeHint)
+			return r.withBodyLocation(err, fmt.Sprintf("records[%d]", len(r.recordPartitions)), r.scanner.tokenAfter(start), envelopeHint)
 		}
 		if !hasNext {
 			return nil
@@ -93,7 +93,7 @@ func (r *Request) DecodeRecordLines(body []byte) error {
 	for r.scanner.reset(body); !r.scanner.atEnd(); {
 		start := r.scanner.offset
 		if err := r.readRecord(); err != nil {
-			return r.withPosition(err, fmt.Sprintf("record %d", len(r.recordPartitions)), r.scanner.tokenAfter(start), recordHint)
+			return r.withBodyLocation(err, fmt.Sprintf("record %d", len(r.recordPartitions)), r.scanner.tokenAfter(start), recordHint)
 		}
 	}
 	return nil

@@ -115,8 +115,8 @@ func (l *multilineDetector) continuesValue(line []byte, valid bool) bool {
 
 // bracketCounts describes the brackets and braces of one line, outside its strings.
 type bracketCounts struct {
-	depth       int  // how many the line leaves open
-	closesOuter bool // whether the line closes one that it did not open
+	depth       int  // how many brackets the line leaves open
+	closesOuter bool // whether the line closes a bracket that it did not open
 	inString    bool // whether the line ends inside a string
 }
 

@@ -114,7 +114,7 @@ func (r *Request) DecodeJSONValues(body []byte, o *ValueOptions) error {
 			}
 			hint = "on_invalid=skip needs one value a line, but " + reason + "; " + hint
 		}
-		return r.withPosition(err, "", offset, hint)
+		return r.withBodyLocation(err, "", offset, hint)
 	}
 }
 
@@ -125,7 +125,7 @@ func (r *Request) addTopLevelValues(part []byte, base int, o *ValueOptions) erro
 		start := s.offset
 		var v jsonValue
 		if err := s.readTopLevel(&v); err != nil {
-			return r.withPosition(err, "", base+s.tokenAfter(start), notJSONHint(r.body))
+			return r.withBodyLocation(err, "", base+s.tokenAfter(start), notJSONHint(r.body))
 		}
 		if err := r.addJSON(v, base+s.offset-len(v.text), o); err != nil {
 			return err
@@ -212,7 +212,7 @@ func (r *Request) skipOrFail(cause error, offset int, o *ValueOptions) error {
 	if o.SkipInvalid && code != apierr.Overloaded && code != apierr.RequestTooLarge {
 		return r.skip(code, offset)
 	}
-	return r.withPosition(cause, fmt.Sprintf("record %d", len(r.recordPartitions)), offset, "")
+	return r.withBodyLocation(cause, fmt.Sprintf("record %d", len(r.recordPartitions)), offset, "")
 }
 
 func (r *Request) skip(code apierr.Code, offset int) error {

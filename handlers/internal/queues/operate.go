@@ -47,7 +47,7 @@ func (a *API) ListRecords(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	out := a.newOutput(w, r, t)
+	out := a.newWithheldWriter(w, r, t)
 	defer out.Free()
 	out.MoreFields = func(dst []byte, index int) []byte {
 		s := page.Statuses[index]

@@ -50,7 +50,7 @@ func (a *API) Receive(w http.ResponseWriter, r *http.Request) error {
 	if err := cmp.Or(bytesErr, waitErr, leaseErr); err != nil {
 		return err
 	}
-	out := a.newOutput(w, r, t)
+	out := a.newWithheldWriter(w, r, t)
 	defer out.Free()
 	return out.Fail(a.Broker.Queues().Receive(r.Context(), t, queueName(r), request, func(received *cluster.Received) error {
 		return writeReceived(out, received)
@@ -59,7 +59,7 @@ func (a *API) Receive(w http.ResponseWriter, r *http.Request) error {
 
 // newWithheldWriter returns a writer that sends nothing before the whole reply has its memory
 // reserved.
-func (a *API) newOutput(w http.ResponseWriter, r *http.Request, t cluster.Topic) *output.Writer {
+func (a *API) newWithheldWriter(w http.ResponseWriter, r *http.Request, t cluster.Topic) *output.Writer {
 	out := output.New(a.Env, w, r, t, output.JSON, false)
 	out.Withheld = true
 	return out
