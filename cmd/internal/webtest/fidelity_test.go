@@ -26,7 +26,7 @@ const trickyValue = `[90071992547409931,250118340.10,1e400,{"b":1,"a":2,"b":-0},
 func (s *site) shell(command string) string {
 	s.t.Helper()
 	program(s.t, "curl")
-	equal(s.t, strings.Contains(command, s.secrets["admin:*"]), false)
+	equal(s.t, s.tokens != "" && strings.Contains(command, s.secrets["admin:*"]), false)
 	sh := exec.CommandContext(s.t.Context(), program(s.t, "sh"))
 	sh.Stdin, sh.Env = strings.NewReader(command), []string{"PATH=" + os.Getenv("PATH"), "MILLRACE_TOKEN=" + s.secrets["admin:*"]}
 	output, err := sh.CombinedOutput()

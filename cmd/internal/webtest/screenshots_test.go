@@ -100,11 +100,34 @@ func (s *site) startTraffic() {
 	}
 }
 
-func TestScreenshots(t *testing.T) {
+// needScreenshotDir creates the folder for screenshots, or skips the test if none was given.
+func needScreenshotDir(t *testing.T) {
 	if *screenshotDir == "" {
 		t.Skip("give -screenshots FOLDER")
 	}
 	must(t, os.MkdirAll(*screenshotDir, 0o755))
+}
+
+// shot names a picture, and says which screen to open, which button to click and which text to wait for.
+type shot struct{ name, screen, button, text string }
+
+func (p *page) screenshots(shots []shot) {
+	p.t.Helper()
+	for _, shot := range shots {
+		p.open(shot.screen)
+		if shot.button != "" {
+			p.click(shot.button)
+		}
+		p.sees(shot.text)
+		p.screenshot(shot.name)
+		if shot.button != "" {
+			p.click("Cancel")
+		}
+	}
+}
+
+func TestScreenshots(t *testing.T) {
+	needScreenshotDir(t)
 	s, p := newSite(t, "--move-bytes-per-second", "200KiB", "--lease-ttl", "4s"), newPage(t)
 	p.expect("status of")
 	p.load(s.Broker(1).URL)
@@ -116,7 +139,7 @@ func TestScreenshots(t *testing.T) {
 	s.startTraffic()
 	time.Sleep(*chartTime)
 
-	for _, shot := range []struct{ name, screen, button, text string }{
+	p.screenshots([]shot{
 		{"overview", "overview", "", "Busiest topics"},
 		{"groups", "groups", "", "fraud-check"},
 		{"topics", "topics", "", "In sync"},
@@ -130,24 +153,14 @@ func TestScreenshots(t *testing.T) {
 		{"traffic", "topics/orders/traffic", "", "now"},
 		{"settings", "topics/orders/settings", "", "Segment size"},
 		{"change", "topics/orders/settings", "Change", "Change orders"},
-		{"delete", "topics/orders/settings", "Delete topic", "for good"},
+		{"delete", "topics/orders/settings", "Delete topic", "permanently"},
 		{"bytes", "topics/thumbnails/records?open=0:0", "", "Base64"},
 		{"no-records", "topics/alerts", "", "No records yet"},
 		{"not-found", "topics/absent", "", "Not found"},
 		{"reset", "groups/orders/billing", "Reset offsets", "Effect"},
 		{"group", "groups/orders/billing", "", "worker-2"},
 		{"brokers", "brokers", "", "Nothing is moving"},
-	} {
-		p.open(shot.screen)
-		if shot.button != "" {
-			p.click(shot.button)
-		}
-		p.sees(shot.text)
-		p.screenshot(shot.name)
-		if shot.button != "" {
-			p.click("Cancel")
-		}
-	}
+	})
 
 	p.open("topics/orders/records?match=cel&q=value.amount%20%3E%20890")
 	p.sees("Refresh")
@@ -175,4 +188,62 @@ func TestScreenshots(t *testing.T) {
 	p.screenshot("broker-down")
 	p.open("topics/orders/partitions")
 	p.screenshot("partitions-degraded")
+}
+
+func TestScreenshotsOfQueues(t *testing.T) {
+	needScreenshotDir(t)
+	s := newSite(t, "--max-open-per-queue", "2000")
+	s.createTopic("orders", 3, 1)
+	p := s.visit("overview")
+	p.screenshots([]shot{{"no-queues", "topics/orders/queues", "", "No queues"}, {"queue-create", "queues", "Create queue", "Ordering"}})
+	mail, audit := s.splitQueues("orders")
+	p.load(s.Broker(mail.Replicas[0]).URL)
+	if mail.Replicas[0] != 1 {
+		p.signIn(s.secrets["admin:*"])
+	}
+	p.screenshots([]shot{{"queue-empty", "queues/orders/mail", "", "Get started"}})
+
+	s.createQueue("orders", "gift-wrap", openapi.QueueSettings{Filter: new("value.gift && value.amount > 100"), Paused: new(true)})
+	s.produce("orders", orders(2500)...)
+	s.produce("orders", openapi.NewRecord{Value: []byte(`{"remind":"u7"}`), Delay: "1h"})
+	s.reject("orders", audit.Queue, 2000, "")
+	s.reject("orders", "mail", 2, hostileError)
+	s.reject("orders", "mail", 60, "Traceback (most recent call last):\n  File \"send.py\", line 12, in deliver\nSMTPRecipientsRefused: 550 no such user")
+	s.lease("orders", "mail", 32)
+	must(t, s.api.RetryReceipts(t.Context(), "orders", "mail", openapi.RetryRequest{Receipts: s.lease("orders", "mail", 140), Delay: "1h", Error: "421 try again later"}))
+	var receipts []string
+	s.every(250*time.Millisecond, func(ctx context.Context, _ int) {
+		_, _ = s.api.Produce(ctx, "orders", orders(10+rand.N(10)), client.ProduceOptions{})
+		reply, _ := s.api.Receive(ctx, "orders", "mail", openapi.ReceiveRequest{Limit: new(10 + rand.N(30)), Ack: receipts})
+		receipts = nil
+		for _, record := range reply.Records {
+			receipts = append(receipts, record.Receipt)
+		}
+	})
+	time.Sleep(*chartTime)
+	p.screenshots([]shot{
+		{"queue", "queues/orders/mail", "", "All counts"},
+		{"queues", "queues", "", "gift-wrap"},
+		{"queue-waiting", "queues/orders/mail/waiting", "", "Attempt"},
+		{"queue-settings", "queues/orders/gift-wrap/settings", "", "Ordering"},
+		{"queue-reset", "queues/orders/mail/settings", "Reset offsets", "Choose where"},
+		{"queue-stalled", "queues/orders/" + audit.Queue, "", "stopped reading"},
+		{"queue-move", "brokers", "Drain", "dry run"},
+		{"delay", "topics/orders/records?q=remind", "Produce", "Delay"},
+		{"queue-discard", "queues/orders/mail/dead", "Discard all", "Discard 62"},
+	})
+	p.call(`() => document.querySelector("td.pick input").click()`)
+	p.screenshot("queue-dead")
+	p.call(`() => document.querySelector(".records tr:nth-child(4)").click()`)
+	p.screenshot("queue-dead-record")
+
+	p.click("Sign out")
+	p.open("overview")
+	p.signIn(s.secrets["read:ord*"])
+	must(t, s.Broker(audit.Replicas[0]).Stop(t.Context()))
+	p.screenshots([]shot{
+		{"queue-degraded", "queues/orders/mail/dead", "", "cannot be read"},
+		{"queue-offline", "queues/orders/" + audit.Queue, "", "is offline"},
+		{"queues-degraded", "topics/orders/queues", "", "Offline"},
+	})
 }

@@ -14,10 +14,11 @@ const quote = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
 
 /**
  * @param {string} path
- * @param {Pick<import("./client.js").Options, "query" | "body">} options
+ * @param {Pick<import("./client.js").Options, "query" | "body"> & {method?: string}} options
  */
-export function curl(path, { query, body } = {}) {
-  const command = `curl -sS ${quote(urlOf(path, query))}${session.token && ' -H "Authorization: Bearer $MILLRACE_TOKEN"'}`;
+export function curl(path, { method, query, body } = {}) {
+  const authorization = session.token && ' -H "Authorization: Bearer $MILLRACE_TOKEN"';
+  const command = `curl -sS ${method ? `-X ${method} ` : ""}${quote(urlOf(path, query))}${authorization}`;
   if (body === undefined) return command;
   if (body.length > MAX_ARGUMENT) return `printf '%s' ${quote(body)} | ${command} --data-binary @-`;
   return `${command} -d ${quote(body)}`;

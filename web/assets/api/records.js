@@ -11,6 +11,7 @@ import { recordsPath } from "./resources.js";
  * @property {number} partition
  * @property {number} offset
  * @property {number} timestamp
+ * @property {string} deliverAt the digits of the time before which queues hold the record, or ""
  * @property {string | null} key base64 if binaryKey
  * @property {boolean} binaryKey
  * @property {string} value JSON text, or base64 if binary
@@ -32,7 +33,7 @@ import { recordsPath } from "./resources.js";
  * @param {string} text
  * @returns {StoredRecord}
  */
-function parseRecord(text) {
+export function parseRecord(text) {
   const fields = Object.fromEntries(members(text));
   return {
     id: `${fields.partition}:${fields.offset}`,
@@ -40,6 +41,7 @@ function parseRecord(text) {
     partition: Number(fields.partition),
     offset: Number(fields.offset),
     timestamp: Number(fields.timestamp),
+    deliverAt: fields.deliver_at ?? "",
     key: JSON.parse(fields.key_base64 ?? fields.key),
     binaryKey: "key_base64" in fields,
     value: fields.value ?? JSON.parse(fields.value_base64),
@@ -49,6 +51,15 @@ function parseRecord(text) {
 }
 
 /**
+ * Parses a reply that lists records. `parse` gets the JSON text of each record.
+ * @param {string} reply
+ * @param {(text: string) => StoredRecord} parse
+ * @returns {any}
+ */
+export const parsePage = (reply, parse) =>
+  Object.fromEntries(members(reply).map(([name, text]) => [name, name === "records" ? items(text).map(parse) : JSON.parse(text)]));
+
+/**
  * @param {string} topic
  * @param {number | null} partition
  * @param {import("../lib/route.js").Query} query
@@ -56,9 +67,7 @@ function parseRecord(text) {
  * @returns {Promise<Fetched>}
  */
 export async function fetchRecords(topic, partition, query, signal) {
-  const reply = members(await request("GET", recordsPath(topic, partition), { query, signal }));
-  const fields = reply.map(([name, text]) => [name, name === "records" ? items(text).map(parseRecord) : JSON.parse(text)]);
-  return Object.fromEntries(fields);
+  return parsePage(await request("GET", recordsPath(topic, partition), { query, signal }), parseRecord);
 }
 
 /**

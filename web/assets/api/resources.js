@@ -13,6 +13,9 @@ export const topicPath = (topic) => `v1/topics/${encodeURIComponent(topic)}`;
  */
 export const groupPath = (topic, group) => `${topicPath(topic)}/groups/${encodeURIComponent(group)}`;
 
+/** @param {{topic: string, queue: string}} q */
+export const queuePath = ({ topic, queue }) => `${topicPath(topic)}/queues/${encodeURIComponent(queue)}`;
+
 /**
  * @param {string} topic
  * @param {number | null} partition null for all

@@ -4,7 +4,7 @@
 
 /** @typedef {{id: number, url: string, rack: string, alive: boolean, draining: boolean, leaders: number, replicas: number, feature_level?: number}} Broker */
 /** @typedef {{id: string, controller: number | null, brokers: Broker[], offline_partitions: number, read_only_partitions: number, under_replicated_partitions: number, feature_level: number}} Cluster */
-/** @typedef {{topic: string, partition: number, from: number | null, to: number | null, copied_bytes?: number | null, total_bytes?: number | null}} Move */
+/** @typedef {{topic: string, queue?: string, partition: number, from: number | null, to: number | null, copied_bytes?: number | null, total_bytes?: number | null}} Move */
 /** @typedef {{moves: Move[], leaders?: Move[]}} Plan */
 
 /**
@@ -39,6 +39,37 @@
 /** @typedef {{partition: number, member: string | null, committed_offset: number, end_offset: number | null, lag: number | null}} GroupPartition */
 /** @typedef {{group: string, topic: string, lag: number | null, members: Member[], partitions: GroupPartition[]}} Group */
 /** @typedef {{partition: number, before: number | null, after: number}} OffsetChange */
+
+/** @typedef {{partition: number, code: string, message: string}} PartitionError */
+
+/**
+ * @typedef {object} Queue The counts are null while the queue is offline.
+ * @property {string} queue
+ * @property {string} topic
+ * @property {string} state
+ * @property {string} [reason]
+ * @property {number | null} owner
+ * @property {number[]} replicas
+ * @property {number[]} isr
+ * @property {number | null} backlog
+ * @property {number | null} leased
+ * @property {number | null} waiting
+ * @property {number | null} dead
+ * @property {number | null} done
+ * @property {number | null} expired
+ * @property {number | null} filter_errors
+ * @property {number | null} oldest_due
+ * @property {PartitionError[]} [errors]
+ * @property {string} lease
+ * @property {string} backoff_min
+ * @property {string} backoff_max
+ * @property {string} ordering
+ * @property {string} [filter]
+ * @property {string | number} start
+ * @property {number} max_attempts
+ * @property {number} max_in_flight
+ * @property {boolean} paused
+ */
 
 /** @typedef {{records_in: number, bytes_in: number, records_out: number, bytes_out: number}} Traffic */
 /** @typedef {{samples: (Traffic & {timestamp: number})[], topics: (Traffic & {topic: string})[], missing_brokers: number[]}} Rates */

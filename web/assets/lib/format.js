@@ -53,6 +53,24 @@ export function dateTime(ms) {
 export const clock = (ms) => dateTime(ms).slice(-12, -4);
 
 /**
+ * Formats a length of time in its two largest units, as in "3 min 20 s". A negative length counts as zero.
+ * @param {number} ms
+ */
+export function age(ms) {
+  const s = Math.floor(Math.max(0, ms) / 1000);
+  if (s < 60) return `${s} s`;
+  if (s < 3600) return `${Math.floor(s / 60)} min ${s % 60} s`;
+  if (s < 86_400) return `${Math.floor(s / 3600)} h ${Math.floor(s / 60) % 60} min`;
+  return `${count(Math.floor(s / 86_400))} d ${Math.floor(s / 3600) % 24} h`;
+}
+
+/**
+ * Formats epoch milliseconds relative to now, as in "in 5 s" or "5 s ago".
+ * @param {number} ms
+ */
+export const relativeTime = (ms) => (ms > Date.now() ? `in ${age(ms - Date.now())}` : `${age(Date.now() - ms)} ago`);
+
+/**
  * Formats epoch milliseconds as the value of a datetime-local input.
  * @param {number} ms
  */

@@ -13,8 +13,8 @@ function parts() {
 }
 
 /**
- * Returns the segments of the fragment's path. They are not URL-decoded, because topic and group names never need
- * escaping.
+ * Returns the segments of the fragment's path. They are not URL-decoded, because topic, group and queue names
+ * never need escaping.
  */
 export const segments = () => parts().path.split("/").filter(Boolean);
 

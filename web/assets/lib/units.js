@@ -35,7 +35,16 @@ export function exactSize(size) {
  * broker to validate.
  * @param {string} text
  */
-export const parseRetention = (text) => text.replace(/^(\d+) *d(ays?)?$/, (_, days) => `${days * 24}h`);
+export const parseDuration = (text) => text.replace(/^(\d+) *d(ays?)?$/, (_, days) => `${days * 24}h`);
+
+/**
+ * Converts the value of a datetime-local input to RFC 3339, and throws an error if the input is incomplete.
+ * @param {string} text
+ */
+export function parseTime(text) {
+  if (!text) throw new Error("give a date and a time");
+  return new Date(text).toISOString();
+}
 
 /** @param {string} retention */
 export const retentionText = (retention) => retention.replace(/^(\d+)h$/, (same, hours) => (hours % 24 ? same : `${hours / 24}d`));

@@ -10,7 +10,7 @@ import { button, select, valueOf } from "../ui/controls.js";
 import { command, copy, downloadLines } from "../ui/export.js";
 import { empty, failure, loading, notice, sentence } from "../ui/states.js";
 import { pager } from "../ui/table.js";
-import { recordDetail } from "./detail.js";
+import { recordPanel } from "./detail.js";
 import { recordList } from "./list.js";
 import { produced } from "./produce.js";
 import { curlOf, PAGE_SIZES, recordQuery } from "./query.js";
@@ -46,19 +46,12 @@ function pageControls(search) {
     search.hasNext && (() => search.next()));
 }
 
-function closeRecord() {
-  /** @type {HTMLElement | null} */ (document.querySelector(".records [aria-current] button"))?.focus();
-  setParams({ open: "" });
-}
-
 /** @param {AbortSignal} signal */
 export function recordsTab(signal) {
-  const [sources, toolbars, details] = [slot(signal), slot(signal), slot(signal)];
+  const [sources, toolbars, panel] = [slot(signal), slot(signal), recordPanel(signal)];
   let searches = 0;
   const again = () => void searches++;
   produced.addEventListener("record", () => param("from") === "live" || again(), { signal });
-  addEventListener("keydown", (event) => event.key === "Escape" && param("open") && !document.querySelector("dialog") && closeRecord(),
-    { signal });
 
   return (/** @type {import("../api/types.js").Topic} */ topic) => {
     const query = recordQuery(topic.name);
@@ -67,9 +60,7 @@ export function recordsTab(signal) {
       (lifetime) => (query.from === "live" ? new Tail(query, topic.partitions, lifetime) : new Search(query, lifetime)));
     const search = source instanceof Search ? source : null;
     const { records } = source;
-    const openID = /^\d+:\d+$/.test(param("open")) ? param("open") : "";
-    const detail = details(openID,
-      (lifetime) => openID && recordDetail(topic, openID, records.find((r) => r.id === openID), closeRecord, lifetime));
+    const { openID, detail } = panel(topic, records);
     const open = (/** @type {import("../api/records.js").StoredRecord} */ record) => {
       if (!search) source.stop(); // pause the tail, so that the selected row does not scroll away
       setParams({ open: record.id });
@@ -89,7 +80,7 @@ export function recordsTab(signal) {
                 { icon: "terminal", kind: "quiet" }))),
           records.length > 0 ? recordList(records, openID, open) : emptyListView(source),
           search && (search.hasNext || search.pages.length > 1 || query.size > PAGE_SIZES[0]) && pageControls(search)),
-        detail && detail()),
+        detail),
     ];
   };
 }

@@ -7,6 +7,8 @@ import { missingGrant } from "../api/session.js";
 import { h } from "../lib/dom.js";
 import { dateTime, plural, shortened } from "../lib/format.js";
 import { members } from "../lib/json.js";
+import { slot } from "../lib/lifetime.js";
+import { param, setParams } from "../lib/route.js";
 import { once } from "../lib/watch.js";
 import { button } from "../ui/controls.js";
 import { copy } from "../ui/export.js";
@@ -18,12 +20,20 @@ import { valueView } from "./value.js";
 
 /** @typedef {import("../api/records.js").StoredRecord} StoredRecord */
 /** @typedef {import("../api/types.js").Topic} Topic */
+/** @typedef {import("../lib/dom.js").Child} Child */
 
 const MAX_HEADERS = 100;
 const MAX_FIELD_CHARS = 1000;
 
 /** @param {string} text */
 const headerText = (text) => h("span.mono", shortened(text, MAX_FIELD_CHARS));
+
+/**
+ * @param {string} label
+ * @param {number | string} ms
+ * @returns {[string, Child]}
+ */
+const timeFact = (label, ms) => [label, [dateTime(Number(ms)), " ", muted(ms)]];
 
 /**
  * @param {Topic} topic
@@ -34,7 +44,8 @@ function contentOf(topic, record) {
   const value = valueView(record);
   const fields = [
     facts([
-      ["Time", [dateTime(record.timestamp), " ", muted(record.timestamp)]],
+      timeFact("Time", record.timestamp),
+      ...(record.deliverAt ? [timeFact("Deliver at", record.deliverAt)] : []),
       ["Key", h("span.mono", keyPreview(record, MAX_FIELD_CHARS))],
     ]),
     headers.length > 0 && h("div",
@@ -54,10 +65,9 @@ function contentOf(topic, record) {
  * @param {Topic} topic
  * @param {string} id
  * @param {StoredRecord | undefined} listed the record, if the list already has it; otherwise it is fetched
- * @param {() => void} close
  * @param {AbortSignal} signal
  */
-export function recordDetail(topic, id, listed, close, signal) {
+function recordDetail(topic, id, listed, signal) {
   const content = listed
     ? { value: contentOf(topic, listed) }
     : once(async () => contentOf(topic, await getRecord(topic.name, id, signal)));
@@ -66,9 +76,38 @@ export function recordDetail(topic, id, listed, close, signal) {
     // On a narrow screen the panel covers the list, so move the focus into the panel.
     if (getComputedStyle(panel).position === "fixed") panel.querySelector("button")?.focus();
   };
-  return () =>
+  return (/** @type {Child} */ above) =>
     h("aside.detail", { key: id, "aria-label": "Record", mounted },
       h("header", h("h2", `Offset ${offset}`, muted(` in partition ${partition}`)),
-        button("Close", close, { icon: "close", kind: "quiet", iconOnly: true })),
+        button("Close", closeRecord, { icon: "close", kind: "quiet", iconOnly: true })),
+      above,
       whenLoaded(content, (view) => view()));
+}
+
+function closeRecord() {
+  /** @type {HTMLElement | null} */ (document.querySelector(".records [aria-current] button"))?.focus();
+  setParams({ open: "" });
+}
+
+/**
+ * Returns a function that renders the panel for the record named by the URL's parameter "open". The Escape key closes
+ * the panel until the signal is aborted.
+ * @param {AbortSignal} signal
+ */
+export function recordPanel(signal) {
+  const details = slot(signal);
+  addEventListener("keydown", (event) => event.key === "Escape" && param("open") && !document.querySelector("dialog") && closeRecord(),
+    { signal });
+  /**
+   * @template {StoredRecord} T
+   * @param {Topic} topic
+   * @param {T[]} records the listed records
+   * @param {(record: T) => Child} [more] renders more about the open record, while it is listed
+   */
+  return (topic, records, more) => {
+    const openID = /^\d+:\d+$/.test(param("open")) ? param("open") : "";
+    const listed = records.find((r) => r.id === openID);
+    const view = details(openID, (lifetime) => openID && recordDetail(topic, openID, listed, lifetime));
+    return { openID, detail: view && view(listed && more?.(listed)) };
+  };
 }

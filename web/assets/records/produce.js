@@ -6,12 +6,13 @@ import { curl } from "../api/curl.js";
 import { recordsPath } from "../api/resources.js";
 import { h } from "../lib/dom.js";
 import { compact } from "../lib/json.js";
+import { parseDuration } from "../lib/units.js";
 import { asError } from "../lib/watch.js";
 import { bindField, field, partitionChoices, select } from "../ui/controls.js";
 import { openDialog } from "../ui/dialog.js";
 import { copy } from "../ui/export.js";
 
-/** @typedef {Record<"partition" | "keyKind" | "key" | "valueKind" | "value" | "headers", string>} Form */
+/** @typedef {Record<"partition" | "keyKind" | "key" | "valueKind" | "value" | "headers" | "delay", string>} Form */
 
 /** Emits a "record" event whenever this page has produced a record. */
 export const produced = new EventTarget();
@@ -36,7 +37,7 @@ function checkedJSON(text, what) {
 const base64 = (text) => JSON.stringify(text.replace(/\s/g, ""));
 
 /** @param {Form} form */
-function bodyOf({ partition, keyKind, key, valueKind, value, headers }) {
+function bodyOf({ partition, keyKind, key, valueKind, value, headers, delay }) {
   const fields = [
     partition && `"partition":${partition}`,
     keyKind === "base64"
@@ -46,6 +47,7 @@ function bodyOf({ partition, keyKind, key, valueKind, value, headers }) {
       ? `"value_base64":${base64(value)}`
       : `"value":${valueKind === "json" ? checkedJSON(value, "value") : JSON.stringify(value)}`,
     headers.trim() && `"headers":${checkedJSON(headers, "headers")}`,
+    delay.trim() && `"delay":${JSON.stringify(parseDuration(delay.trim()))}`,
   ];
   return `{"records":[{${fields.filter(Boolean).join(",")}}]}`;
 }
@@ -63,6 +65,7 @@ export function openProduce(topic, like) {
     valueKind: like?.binary ? "base64" : "json",
     value: like?.value ?? "",
     headers: like?.headers ?? "",
+    delay: "",
   };
   const path = recordsPath(topic.name, null);
   // The idempotency key is reused while the body is unchanged, so a retry after a failure cannot store the record
@@ -94,8 +97,10 @@ export function openProduce(topic, like) {
         field("Value as", select(bindField(form, "valueKind"),
           [["json", "JSON"], ["text", "Text, stored as a JSON string"], ["base64", "Bytes, in base64"]])),
         field("Partition", select(bindField(form, "partition"), [["", "By key"], ...partitionChoices(topic.partitions)]))),
-      field("Headers", h("input.mono", { ...bindField(form, "headers"), placeholder: '{"trace": "ab12"}' }),
-        "A JSON object of strings; optional"),
+      h("div.fields",
+        field("Headers", h("input.mono", { ...bindField(form, "headers"), placeholder: '{"trace": "ab12"}' }),
+          "A JSON object of strings; optional"),
+        field("Delay", h("input", { ...bindField(form, "delay"), placeholder: "none" }), "How long queues hold it: 30s, 5m, 2h")),
     ],
   }));
 }

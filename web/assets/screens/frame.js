@@ -6,6 +6,8 @@ import { h } from "../lib/dom.js";
 import { slot } from "../lib/lifetime.js";
 import { link, segments } from "../lib/route.js";
 import { once, watch } from "../lib/watch.js";
+import { queuesScreen } from "../queues/list.js";
+import { queueScreen } from "../queues/screen.js";
 import { button } from "../ui/controls.js";
 import { closeDialog, overlayView } from "../ui/dialog.js";
 import { icon } from "../ui/icons.js";
@@ -22,7 +24,7 @@ import { topicsScreen } from "./topics.js";
 
 /** @typedef {import("../lib/watch.js").Loaded<import("../api/types.js").Cluster>} LoadedCluster */
 
-const SECTIONS = /** @type {const} */ (["overview", "topics", "groups", "brokers"]);
+const SECTIONS = /** @type {const} */ (["overview", "topics", "groups", "queues", "brokers"]);
 
 /**
  * @param {string[]} path
@@ -30,10 +32,11 @@ const SECTIONS = /** @type {const} */ (["overview", "topics", "groups", "brokers
  * @param {LoadedCluster} cluster
  * @returns {import("../lib/dom.js").View}
  */
-function screenAt([section, topic, group], signal, cluster) {
+function screenAt([section, topic, name], signal, cluster) {
   if (section === "overview") return overviewScreen(signal, cluster);
   if (section === "topics") return topic ? topicScreen(topic, signal, cluster) : topicsScreen(signal, cluster);
-  if (section === "groups") return group ? groupScreen(topic, group, signal) : groupsScreen(signal);
+  if (section === "groups") return name ? groupScreen(topic, name, signal) : groupsScreen(signal);
+  if (section === "queues") return name ? queueScreen(topic, name, signal) : queuesScreen(signal);
   if (section === "brokers") return brokersScreen(signal, cluster);
   return () => empty("search", "There is no such screen", h("a", { href: link([]) }, "Go to the overview"));
 }
@@ -73,7 +76,7 @@ export function frame(signal) {
 
   return () => {
     const [section = "overview", ...names] = segments();
-    const path = [section, ...names.slice(0, section === "topics" ? 1 : 2)]; // a topic's tabs share a screen
+    const path = [section, ...names.slice(0, section === "topics" ? 1 : 2)]; // tabs share a screen
     const screen = screens(path.join("/"), (lifetime) => {
       lifetime.addEventListener("abort", closeDialog);
       document.title = `${path[2] ?? path[1] ?? section[0].toUpperCase() + section.slice(1)} · Millrace`;

@@ -15,7 +15,7 @@ import { card, gauge, muted, pageHead } from "../ui/parts.js";
 import { empty, notice, whenLoaded } from "../ui/states.js";
 import { table } from "../ui/table.js";
 import { groupStatus } from "./groups.js";
-import { openReset } from "./reset.js";
+import { openGroupReset } from "./reset.js";
 
 /** @typedef {import("../api/types.js").Group} Group */
 
@@ -97,7 +97,7 @@ export function groupScreen(topic, name, signal) {
         beside: group && !loaded.error && groupStatus(group.members.length),
         actions: group && [
           button("Delete group", () => openDelete(group), { icon: "trash", kind: "danger", disabledReason }),
-          button("Reset offsets", () => openReset(group), { icon: "rewind", kind: "primary", disabledReason }),
+          button("Reset offsets", () => openGroupReset(group), { icon: "rewind", kind: "primary", disabledReason }),
         ],
       }),
       whenLoaded(loaded, (g) => [

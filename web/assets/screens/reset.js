@@ -1,12 +1,12 @@
-// This module is the dialog that resets a group's offsets. The user can confirm only while the dialog shows a dry run
-// of exactly the request that would be sent.
+// This module is the dialog that resets the offsets of a group or a queue. The user can confirm only while the dialog
+// shows a dry run of exactly the request that would be sent.
 
 import { send } from "../api/client.js";
-import { groupPath } from "../api/resources.js";
+import { groupPath, queuePath } from "../api/resources.js";
 import { h } from "../lib/dom.js";
 import { count, inputTime, plural, sum, UNKNOWN } from "../lib/format.js";
 import { sleep, slot } from "../lib/lifetime.js";
-import { parseWhole } from "../lib/units.js";
+import { parseTime, parseWhole } from "../lib/units.js";
 import { once } from "../lib/watch.js";
 import { bindField, field, partitionChoices, segmented, select } from "../ui/controls.js";
 import { openDialog } from "../ui/dialog.js";
@@ -16,13 +16,26 @@ import { table } from "../ui/table.js";
 
 /** @typedef {import("../api/types.js").OffsetChange} OffsetChange */
 
+/**
+ * @typedef {object} Consumer The group or queue to reset.
+ * @property {"group" | "queue"} kind
+ * @property {string} name
+ * @property {string} path
+ * @property {number} partitions
+ * @property {{to: string, offset: string}} initial the form's first values; with an empty `to`, the user must choose
+ * @property {import("../lib/dom.js").Child} remark what else the reset does
+ */
+
 const DEBOUNCE_MS = 250;
 
 /** @param {OffsetChange} change */
 const distance = ({ before, after }) => after - (before ?? after);
 
-/** @param {OffsetChange[]} changes */
-function comparison(changes) {
+/**
+ * @param {Consumer["kind"]} kind
+ * @param {OffsetChange[]} changes
+ */
+function comparison(kind, changes) {
   const again = sum(changes, (c) => Math.max(0, -distance(c))) ?? 0;
   const skipped = sum(changes, (c) => Math.max(0, distance(c))) ?? 0;
   const effects = [again && `read ${plural(again, "record")} again`, skipped && `skip ${plural(skipped, "record")}`].filter(Boolean);
@@ -39,19 +52,48 @@ function comparison(changes) {
         { title: "Effect", class: "num", cell: (c) => effect(distance(c)) },
       ],
     }),
-    notice(skipped > 0 ? "warn" : "info", `The group will ${effects.join(", and ") || "stay where it is"}.`),
+    notice(skipped > 0 ? "warn" : "info", `The ${kind} will ${effects.join(", and ") || "stay where it is"}.`),
   ];
 }
 
-/** @param {import("../api/types.js").Group} group */
-export function openReset({ topic, group, members, partitions }) {
-  const form = { to: "earliest", time: inputTime(Date.now() - 3_600_000), partition: "0", offset: String(partitions[0].committed_offset) };
-  const path = `${groupPath(topic, group)}/offsets`;
+/** @param {import("../api/types.js").Group} g */
+export const openGroupReset = ({ topic, group, members, partitions }) =>
+  openReset({
+    kind: "group",
+    name: group,
+    path: groupPath(topic, group),
+    partitions: partitions.length,
+    initial: { to: "earliest", offset: String(partitions[0].committed_offset) },
+    remark: members.length > 0 &&
+      h("p.muted", "Live members go on from the new offsets. What they have not yet acknowledged no longer counts."),
+  });
+
+/**
+ * Opens the dialog with no place chosen, because every choice makes the queue forget records.
+ * @param {import("../api/types.js").Queue} q
+ * @param {number} partitions
+ */
+export const openQueueReset = (q, partitions) =>
+  openReset({
+    kind: "queue",
+    name: q.queue,
+    path: queuePath(q),
+    partitions,
+    initial: { to: "", offset: "" },
+    remark: notice("warn", "In each partition that is reset, even if its offset stays, the queue forgets the records that it has read but ",
+      `not finished, and their receipts become stale. It now has ${count(q.leased)} leased, ${count(q.waiting)} waiting and `,
+      `${count(q.dead)} dead, and may have read some of its backlog.`),
+  });
+
+/** @param {Consumer} consumer */
+function openReset({ kind, name, path: consumerPath, partitions, initial, remark }) {
+  const form = { ...initial, time: inputTime(Date.now() - 3_600_000), partition: "0" };
+  const path = `${consumerPath}/offsets`;
+  const chosen = () => form.to !== "" && (form.to !== "offset" || form.offset.trim() !== "");
 
   function wanted() {
     if (form.to === "offset") return { offsets: { [form.partition]: parseWhole(form.offset.trim()) } };
-    if (form.to === "time" && !form.time) throw new Error("give a date and a time");
-    return { to: form.to === "time" ? new Date(form.time).toISOString() : form.to };
+    return { to: form.to === "time" ? parseTime(form.time) : form.to };
   }
 
   openDialog((signal) => {
@@ -60,28 +102,31 @@ export function openReset({ topic, group, members, partitions }) {
       await sleep(DEBOUNCE_MS, lifetime);
       return /** @type {OffsetChange[]} */ ((await send("PUT", path, { ...wanted(), dry_run: true }, lifetime)).partitions);
     }));
+    function previewView() {
+      const { value, error } = preview();
+      return error ? failure(error) : value ? comparison(kind, value) : loading();
+    }
     return {
-      title: `Reset ${group}`,
+      title: `Reset ${name}`,
       confirm: "Reset",
-      ready: () => preview().value !== undefined,
+      danger: kind === "queue",
+      ready: () => chosen() && preview().value !== undefined,
       body() {
-        const { value, error } = preview();
         return [
           segmented("Move to", [["earliest", "Oldest"], ["latest", "End"], ["time", "Time"], ["offset", "Offset"]], form.to,
             (to) => (form.to = to)),
           form.to === "time" &&
             field("First record at or after", h("input", { ...bindField(form, "time"), type: "datetime-local", step: 1 })),
           form.to === "offset" && h("div.fields",
-            field("Partition", select(bindField(form, "partition"), partitionChoices(partitions.length))),
+            field("Partition", select(bindField(form, "partition"), partitionChoices(partitions))),
             field("Next offset to read", h("input", { ...bindField(form, "offset"), inputmode: "numeric" }))),
-          h("div.preview", error ? failure(error) : value ? comparison(value) : loading()),
-          members.length > 0 &&
-            h("p.muted", "Live members go on from the new offsets. What they have not yet acknowledged no longer counts."),
+          h("div.preview", chosen() ? previewView() : muted(`Choose where the ${kind} goes on, to see what would change.`)),
+          remark,
         ];
       },
       async submit() {
         await send("PUT", path, wanted());
-        return `Reset ${group}`;
+        return `Reset ${name}`;
       },
     };
   });

@@ -5,6 +5,7 @@ import { h } from "../lib/dom.js";
 import { bytes, plural, sum } from "../lib/format.js";
 import { once } from "../lib/watch.js";
 import { openDialog } from "../ui/dialog.js";
+import { muted } from "../ui/parts.js";
 import { failure, loading, notice } from "../ui/states.js";
 import { table } from "../ui/table.js";
 
@@ -13,7 +14,7 @@ import { table } from "../ui/table.js";
 /** @typedef {import("../api/types.js").Plan} Plan */
 
 /** @param {Move} move */
-export const moveKey = ({ topic, partition, from, to }) => `${topic}/${partition}/${from}/${to}`;
+export const moveKey = ({ topic, queue = "", partition, from, to }) => `${topic}/${queue}/${partition}/${from}/${to}`;
 
 /** @param {Move} move */
 function moveText({ from, to }) {
@@ -24,7 +25,7 @@ function moveText({ from, to }) {
 /** @type {import("../ui/table.js").Column<Move>[]} */
 export const MOVE_COLUMNS = [
   { title: "Topic", class: "grow", cell: (m) => h("span.name", { title: m.topic }, m.topic) },
-  { title: "Partition", class: "num", cell: (m) => m.partition },
+  { title: "Partition", class: "num", cell: (m) => (m.queue ? h("span.name.queue-log", { title: m.queue }, muted("queue "), m.queue) : m.partition) },
   { title: "Brokers", cell: moveText },
 ];
 

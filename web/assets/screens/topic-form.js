@@ -6,17 +6,16 @@ import { topicPath } from "../api/resources.js";
 import { patternsWith } from "../api/session.js";
 import { h } from "../lib/dom.js";
 import { go, link } from "../lib/route.js";
-import { exactSize, parseRetention, parseSize, parseWhole, retentionText } from "../lib/units.js";
-import { asError } from "../lib/watch.js";
+import { exactSize, parseDuration, parseSize, parseWhole, retentionText } from "../lib/units.js";
 import { bindField, button, field } from "../ui/controls.js";
-import { openDialog } from "../ui/dialog.js";
+import { confirmDeletion, openDialog } from "../ui/dialog.js";
 import { copy } from "../ui/export.js";
+import { changesIn, formOf, settingFields } from "../ui/settings.js";
 import { notice } from "../ui/states.js";
 
 /** @typedef {import("../api/types.js").Topic} Topic */
-/** @typedef {Record<string, string>} Form */
 
-/** @type {{name: keyof Topic, label: string, hint: string, parse: (text: string) => unknown, text: (topic: Topic) => string}[]} */
+/** @type {import("../ui/settings.js").Setting<Topic>[]} */
 export const SETTINGS = [
   {
     name: "partitions",
@@ -30,7 +29,7 @@ export const SETTINGS = [
     name: "retention",
     label: "Retention",
     hint: "How long records stay: 12h, 7d, forever",
-    parse: parseRetention,
+    parse: parseDuration,
     text: (t) => retentionText(t.retention),
   },
   {
@@ -63,51 +62,21 @@ export const SETTINGS = [
   },
 ];
 
-/**
- * @param {Topic} [topic]
- * @returns {Form}
- */
-const formOf = (topic) => Object.fromEntries(SETTINGS.map((s) => [s.name, topic ? s.text(topic) : ""]));
-
-/**
- * Returns the parsed settings that the user changed. Unchanged settings are not sent, so they keep following the
- * broker's defaults.
- * @param {Form} form
- * @param {Form} before
- */
-function changesIn(form, before) {
-  const changed = SETTINGS.filter(({ name }) => form[name].trim() !== "" && form[name].trim() !== before[name]);
-  return Object.fromEntries(changed.map(({ name, label, parse }) => {
-    try {
-      return [name, parse(form[name].trim())];
-    } catch (error) {
-      throw new Error(`${label}: ${asError(error).message}`);
-    }
-  }));
-}
-
-/**
- * @param {Form} form
- * @param {string} placeholder
- */
-const settingFields = (form, placeholder) =>
-  h("div.fields", SETTINGS.map((s) => field(s.label, h("input", { ...bindField(form, s.name), placeholder }), s.hint)));
-
 export const createTopicButton = () =>
   button("Create topic", openCreate,
     { icon: "plus", kind: "primary", disabledReason: patternsWith("admin").length > 0 ? "" : "Needs an admin grant" });
 
 function openCreate() {
-  /** @type {Form} */
-  const form = { name: "", ...formOf() };
-  const wanted = () => ({ name: form.name.trim(), ...changesIn(form, formOf()) });
+  /** @type {import("../ui/settings.js").Form} */
+  const form = { name: "", ...formOf(SETTINGS) };
+  const wanted = () => ({ name: form.name.trim(), ...changesIn(SETTINGS, form) });
   const patterns = patternsWith("admin");
   const hint = patterns.includes("*") ? "Letters, digits, dots, dashes and underscores" : `This token may create ${patterns.join(", ")}`;
   openDialog(() => ({
     title: "Create a topic",
     confirm: "Create",
     aside: ["Copy as curl", () => copy(curl("v1/topics", { body: JSON.stringify(wanted()) }), "the command")],
-    body: () => [field("Name", h("input", { ...bindField(form, "name"), required: true }), hint), settingFields(form, "default")],
+    body: () => [field("Name", h("input", { ...bindField(form, "name"), required: true }), hint), settingFields(SETTINGS, form, "default")],
     async submit() {
       const { name } = await send("POST", "v1/topics", wanted());
       go(link(["topics", name]));
@@ -118,22 +87,22 @@ function openCreate() {
 
 /** @param {Topic} topic */
 export function openEdit(topic) {
-  const [form, before] = [formOf(topic), formOf(topic)];
+  const [form, before] = [formOf(SETTINGS, topic), formOf(SETTINGS, topic)];
   const differs = (/** @type {string} */ name) => form[name].trim() !== before[name];
   openDialog(() => ({
     title: `Change ${topic.name}`,
     confirm: "Save",
     ready: () => SETTINGS.some(({ name }) => differs(name)),
     body: () => [
-      settingFields(form, "unchanged"),
+      settingFields(SETTINGS, form, "unchanged"),
       Number(form.partitions) > topic.partitions && notice("warn",
         "More partitions send keys to other partitions than before, so a key's new records may be read before its old ones."),
       differs("replicas") &&
         notice("info", "Copies are added or dropped in the background, as moves. The Brokers screen shows their progress."),
-      (differs("retention") || differs("retention_bytes")) && notice("warn", "Records beyond the new retention are deleted for good."),
+      (differs("retention") || differs("retention_bytes")) && notice("warn", "Records beyond the new retention are deleted permanently."),
     ],
     async submit() {
-      await send("PATCH", topicPath(topic.name), { id: topic.id, ...changesIn(form, before) });
+      await send("PATCH", topicPath(topic.name), { id: topic.id, ...changesIn(SETTINGS, form, before) });
       return `Changed ${topic.name}`;
     },
   }));
@@ -141,20 +110,8 @@ export function openEdit(topic) {
 
 /** @param {Topic} topic */
 export function openDelete({ name }) {
-  const form = { confirmation: "" };
-  openDialog(() => ({
-    title: `Delete ${name}?`,
-    confirm: "Delete",
-    danger: true,
-    ready: () => form.confirmation.trim() === name,
-    body: () => [
-      h("p", "Its records and its groups' offsets are deleted for good."),
-      field("Type the topic's name to confirm", h("input", bindField(form, "confirmation"))),
-    ],
-    async submit() {
-      await send("DELETE", topicPath(name));
-      go(link(["topics"]));
-      return `Deleted ${name}`;
-    },
-  }));
+  confirmDeletion("topic", name, "Its records, its queues and its groups' offsets are deleted permanently.", async () => {
+    await send("DELETE", topicPath(name));
+    go(link(["topics"]));
+  });
 }

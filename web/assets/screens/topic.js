@@ -1,4 +1,5 @@
-// This screen shows one topic: its headline numbers, and tabs for records, partitions, groups, traffic and settings.
+// This screen shows one topic: its headline numbers, and tabs for records, partitions, groups, queues, traffic and
+// settings.
 
 import { get } from "../api/client.js";
 import { getRates, listPartitions, recordsIn, topicPath } from "../api/resources.js";
@@ -9,10 +10,12 @@ import { slot } from "../lib/lifetime.js";
 import { link, segments } from "../lib/route.js";
 import { retentionText } from "../lib/units.js";
 import { watch } from "../lib/watch.js";
+import { queuesTab } from "../queues/list.js";
 import { recordsTab } from "../records/browser.js";
 import { openProduce } from "../records/produce.js";
 import { button } from "../ui/controls.js";
-import { card, facts, muted, pageHead, stats } from "../ui/parts.js";
+import { card, facts, pageHead, stats, tabBar } from "../ui/parts.js";
+import { settingFacts } from "../ui/settings.js";
 import { empty, whenLoaded } from "../ui/states.js";
 import { groupListing } from "./groups.js";
 import { partitionsStatus } from "./health.js";
@@ -28,10 +31,9 @@ function settingsTab(topic) {
   const disabledReason = missingGrant("admin", topic.name);
   return [
     card("Settings", button("Change", () => openEdit(topic), { icon: "edit", disabledReason }),
-      facts([...SETTINGS.map((s) => /** @type {[string, Child]} */ ([s.label, [h("span.setting", s.text(topic)), muted(s.hint)]])),
-        ["ID", h("span.mono", topic.id)]])),
+      facts([...settingFacts(SETTINGS, topic), ["ID", h("span.mono", topic.id)]])),
     card("Delete this topic", button("Delete topic", () => openDelete(topic), { icon: "trash", kind: "danger", disabledReason }),
-      h("p.note", "Deleting it removes its records from every broker, and its groups' offsets.")),
+      h("p.note", "Deleting it removes its records from every broker, its queues and its groups' offsets.")),
   ];
 }
 
@@ -55,6 +57,7 @@ export function topicScreen(name, signal, cluster) {
     records: (lifetime) => (may("read", name) ? recordsTab(lifetime) : unreadable),
     partitions: (lifetime) => partitionsTab(name, lifetime, cluster),
     groups: (lifetime) => (may("read", name) ? groupListing(lifetime, name) : unreadable),
+    queues: (lifetime) => (may("read", name) ? queuesTab(lifetime, name) : unreadable),
     traffic: () => () => throughputCard(rates),
     settings: () => settingsTab,
   };
@@ -79,9 +82,7 @@ export function topicScreen(name, signal, cluster) {
           rateStat(rates.value, "in"),
           rateStat(rates.value, "out"),
         ]),
-        h("nav.tabs", { "aria-label": "Topic" },
-          Object.keys(makers).map((tab) =>
-            h("a", { href: link(["topics", name, tab]), "aria-current": tab === current ? "page" : null }, tab))),
+        tabBar("Topic", Object.keys(makers), current, (tab) => link(["topics", name, tab])),
         h("div.stack", { key: current }, tabs(current, makers[current])(topic, partitions)),
       ]),
     ];

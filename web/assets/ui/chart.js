@@ -1,13 +1,13 @@
 // This module draws charts of the last two minutes. The SVG is stretched to fit any width, which would distort text,
 // so the labels are HTML elements next to it.
 
-import { HISTORY_MS } from "../api/lag.js";
+import { HISTORY_MS } from "../api/history.js";
 import { h } from "../lib/dom.js";
 import { brief, bytes, clock, UNKNOWN } from "../lib/format.js";
 import { empty } from "./states.js";
 
-/** @typedef {import("../api/lag.js").Point} Point */
-/** @typedef {{label: string, points: Point[], color: "in" | "out" | "lag"}} Series */
+/** @typedef {import("../api/history.js").Point} Point */
+/** @typedef {{label: string, points: Point[], color: "in" | "out" | "lag" | "dead"}} Series */
 
 const SPANS_MS = [10_000, 30_000, 60_000];
 const BOX = { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true };
@@ -52,7 +52,7 @@ export function chart(title, series, { binary = false, unit = "" } = {}) {
   const all = drawn.flatMap((s) => s.points);
   const end = Math.max(0, ...all.map((p) => p.time));
   const top = axisMaximum(Math.max(0, ...all.map((p) => p.value)), binary);
-  // Use the shortest time span that fits the points, because the lag history starts only when the page is opened.
+  // Use the shortest time span that fits the points, because a sampled history starts only when the page is opened.
   const span = SPANS_MS.find((ms) => all.every((p) => end - p.time <= ms)) ?? HISTORY_MS;
   const x = (/** @type {number} */ time) => 100 - (100 * (end - time)) / span;
   const y = (/** @type {number} */ value) => 100 - (100 * value) / top;
@@ -71,6 +71,7 @@ export function chart(title, series, { binary = false, unit = "" } = {}) {
       h("svg", BOX, drawn.map(({ points, color }) => [
         h("path.area", { class: color, d: `${line(points, x, y)}V100H${x(points[0].time).toFixed(2)}z` }),
         h("path.line", { class: color, d: line(points, x, y) }),
+        h("path.line.latest", { class: color, d: line(points.slice(-1), x, y) }),
       ])),
       marked !== null && h("span.marker", { style: { left: `${x(marked)}%` } })),
     h("div.x-axis", { "aria-hidden": true }, [span, span / 2, 0].map((ms) => h("span", ms ? `${ms / 1000} s ago` : "now"))));
@@ -83,7 +84,7 @@ export const lagChart = (points) =>
     : empty("info", "Not known just now", "A partition has no leader, or has just changed it.");
 
 /**
- * Returns a sparkline of the lag history, with the lag's rate of change over the last 30 seconds.
+ * Returns a sparkline of a lag or a backlog, with its rate of change over the last 30 seconds.
  * @param {Point[]} points
  */
 export function trend(points) {

@@ -3,7 +3,7 @@
 
 import { h, redraw } from "../lib/dom.js";
 import { asError, refresh } from "../lib/watch.js";
-import { button } from "./controls.js";
+import { bindField, button, field } from "./controls.js";
 import { failure } from "./states.js";
 import { toast, toastView } from "./toast.js";
 
@@ -61,6 +61,35 @@ async function submit(o) {
   toast(await o.dialog.submit());
   if (o === opened) closeDialog();
   refresh();
+}
+
+/**
+ * Performs an action that needs no dialog, and shows its outcome in a toast.
+ * @param {string} label
+ * @param {Dialog["submit"]} action
+ */
+export async function perform(label, action) {
+  toast(await action().catch((thrown) => `${label} failed: ${asError(thrown).message}`));
+  refresh();
+}
+
+/**
+ * Opens a dialog that calls `remove` once the user has typed the name of the thing to delete.
+ * @param {string} kind what the thing is, such as "topic"
+ * @param {string} name
+ * @param {string} consequence
+ * @param {() => Promise<void>} remove
+ */
+export function confirmDeletion(kind, name, consequence, remove) {
+  const form = { confirmation: "" };
+  openDialog(() => ({
+    title: `Delete ${name}?`,
+    confirm: "Delete",
+    danger: true,
+    ready: () => form.confirmation.trim() === name,
+    body: () => [h("p", consequence), field(`Type the ${kind}'s name to confirm`, h("input", bindField(form, "confirmation")))],
+    submit: () => remove().then(() => `Deleted ${name}`),
+  }));
 }
 
 /** Renders the open dialog, if there is one, and the current toast. */

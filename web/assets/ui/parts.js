@@ -69,3 +69,21 @@ export const topicLink = (topic) => h("a.name", { href: link(["topics", topic]),
 
 /** @param {{topic: string, group: string}} g */
 export const groupLink = ({ topic, group }) => h("a.name", { href: link(["groups", topic, group]), title: group }, group);
+
+/**
+ * @param {{topic: string, queue: string}} q
+ * @param {string} [tab]
+ */
+export const queueHref = ({ topic, queue }, tab) => link(["queues", topic, queue, ...(tab ? [tab] : [])]);
+
+/** @param {{topic: string, queue: string}} q */
+export const queueLink = (q) => h("a.name", { href: queueHref(q), title: `${q.topic}/${q.queue}` }, q.queue);
+
+/**
+ * @param {string} label
+ * @param {string[]} tabs
+ * @param {string} current
+ * @param {(tab: string) => string} hrefOf
+ */
+export const tabBar = (label, tabs, current, hrefOf) =>
+  h("nav.tabs", { "aria-label": label }, tabs.map((tab) => h("a", { href: hrefOf(tab), "aria-current": tab === current ? "page" : null }, tab)));

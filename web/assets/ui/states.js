@@ -53,14 +53,14 @@ const notFound = ({ message }, list) =>
 
 /**
  * Renders `view` once the data has loaded, and a placeholder until then. If a refresh fails, the previous data stays
- * visible, unless the error says that the topic or group no longer exists.
+ * visible, unless the error says that the topic, group or queue no longer exists.
  * @template T
  * @param {import("../lib/watch.js").Loaded<T>} loaded
  * @param {(value: T) => Child} view
  */
 export function whenLoaded({ value, error }, view) {
   const code = codeOf(error);
-  if (error && code.endsWith("not_found")) return notFound(error, code === "group_not_found" ? "groups" : "topics");
+  if (error && code.endsWith("not_found")) return notFound(error, { group_not_found: "groups", queue_not_found: "queues" }[code] ?? "topics");
   if (value === undefined) {
     return error ? empty("bad", "Could not load this", sentence(error.message), button("Try again", refresh)) : loading();
   }

@@ -15,10 +15,10 @@ window.user = (() => {
 
   return {
     drawn,
-    // Clicks the named button or link. If `first` is given, only the table row that starts with that text is searched.
+    // Clicks the named button, link or checkbox. With `first`, only the table row that starts with that text is searched.
     async click(name, first) {
       const row = first && [...front().querySelectorAll("tbody tr")].find((tr) => tr.cells[0].firstChild.textContent === first);
-      const control = find("button, a", name, first ? row ?? document.createElement("tr") : front());
+      const control = find("button, a, [type=checkbox]", name, first ? row ?? document.createElement("tr") : front());
       if (control.ariaDisabled === "true") throw new Error(`"${name}" is disabled`);
       control.focus();
       control.click();

@@ -1,0 +1,69 @@
+// This module is a queue's Activity tab: its counts and rates over time, and commands for a queue that is still unused.
+
+import { curl } from "../api/curl.js";
+import { perSecond } from "../api/history.js";
+import { countHistory } from "../api/queues.js";
+import { getRates, queuePath, recordsPath } from "../api/resources.js";
+import { h } from "../lib/dom.js";
+import { param, setParams } from "../lib/route.js";
+import { watch } from "../lib/watch.js";
+import { chart } from "../ui/chart.js";
+import { select, valueOf } from "../ui/controls.js";
+import { command } from "../ui/export.js";
+import { card } from "../ui/parts.js";
+import { isOffline, offlineView } from "./state.js";
+
+/** @typedef {import("../api/types.js").Queue} Queue */
+
+const COUNTS = /** @type {const} */ ([
+  { what: "backlog", label: "Backlog", color: "lag" },
+  { what: "leased", label: "Leased", color: "in" },
+  { what: "waiting", label: "Waiting", color: "out" },
+  { what: "dead", label: "Dead", color: "dead" },
+]);
+
+/** @param {Queue} q */
+function firstSteps(q) {
+  const steps = [
+    ["Produce a record to the topic.", curl(recordsPath(q.topic, null), { body: '{"records":[{"value":{"to":"u7"}}]}' })],
+    ["Receive it. The reply has the record and a receipt.", curl(`${queuePath(q)}/receive`, { body: '{"wait":"30s"}' })],
+    [`Acknowledge it with that receipt within ${q.lease}, or it is delivered again.`,
+      curl(`${queuePath(q)}/ack`, { body: '{"receipts":["RECEIPT"]}' })],
+  ];
+  return card("Get started", null, h("ol.steps", steps.map(([text, line]) => h("li", h("p", text), command(line)))));
+}
+
+/**
+ * Charts the counts. One can be shown alone, because a large backlog flattens the other lines.
+ * @param {Queue} q
+ */
+function countsCard(q) {
+  const alone = COUNTS.find(({ what }) => what === param("count"));
+  const onchange = (/** @type {Event} */ event) => setParams({ count: valueOf(event) });
+  return card("Records",
+    select({ "aria-label": "Count to show", value: alone?.what ?? "", onchange },
+      [["", "All counts"], ...COUNTS.map(({ what, label }) => /** @type {[string, string]} */ ([what, label]))]),
+    chart("Records", (alone ? [alone] : COUNTS).map(({ what, label, color }) => ({ label, color, points: countHistory(q, what) }))));
+}
+
+/**
+ * @param {AbortSignal} signal
+ * @param {string} topic
+ */
+export function activityTab(signal, topic) {
+  // The brokers keep the topic's rates, so this chart is full as soon as the tab opens.
+  const produced = watch(signal, 1000,
+    async () => (await getRates(signal, topic)).samples.map((sample) => ({ time: sample.timestamp, value: sample.records_in })));
+  return (/** @type {Queue} */ q) => {
+    if (isOffline(q)) return h("section.card", offlineView());
+    return [
+      !q.done && !q.leased && !q.waiting && !q.dead && firstSteps(q),
+      h("div.pair",
+        countsCard(q),
+        card("Throughput", null, chart("Throughput", [
+          { label: "Produced to the topic", color: "in", points: produced.value ?? [] },
+          { label: "Done", color: "out", points: perSecond(countHistory(q, "done")) },
+        ], { unit: "/s" }))),
+    ];
+  };
+}

@@ -1,0 +1,135 @@
+// This module has the dialogs that create, change and delete a queue.
+
+import { request, send } from "../api/client.js";
+import { curl } from "../api/curl.js";
+import { listTopics, queuePath } from "../api/resources.js";
+import { may, missingGrant, patternsWith } from "../api/session.js";
+import { h } from "../lib/dom.js";
+import { count, inputTime } from "../lib/format.js";
+import { go, link } from "../lib/route.js";
+import { parseDuration, parseTime, parseWhole } from "../lib/units.js";
+import { once } from "../lib/watch.js";
+import { bindField, button, field, select } from "../ui/controls.js";
+import { confirmDeletion, openDialog } from "../ui/dialog.js";
+import { copy } from "../ui/export.js";
+import { queueHref } from "../ui/parts.js";
+import { changedSettings, changesIn, formOf, settingFields } from "../ui/settings.js";
+import { notice, whenLoaded } from "../ui/states.js";
+import { isOffline } from "./state.js";
+
+/** @typedef {import("../api/types.js").Queue} Queue */
+
+/** @type {import("../ui/settings.js").Setting<Queue>[]} */
+export const SETTINGS = [
+  { name: "lease", label: "Lease", hint: "How long a worker has for a record", parse: parseDuration, text: (q) => q.lease },
+  {
+    name: "max_attempts",
+    label: "Most attempts",
+    hint: "Failures before a record is dead; 0 is no limit",
+    parse: parseWhole,
+    text: (q) => String(q.max_attempts),
+  },
+  { name: "backoff_min", label: "First backoff", hint: "The wait after the first failure", parse: parseDuration, text: (q) => q.backoff_min },
+  { name: "backoff_max", label: "Longest backoff", hint: "The wait doubles up to this", parse: parseDuration, text: (q) => q.backoff_max },
+  { name: "max_in_flight", label: "Most in flight", hint: "Records leased at once", parse: parseWhole, text: (q) => String(q.max_in_flight) },
+  {
+    name: "filter",
+    label: "Filter",
+    hint: "A CEL expression; other records are passed over",
+    parse: String,
+    text: (q) => q.filter ?? "",
+    expression: true,
+  },
+];
+
+/** @type {import("../ui/controls.js").Choices} */
+const ORDERINGS = [["key", "One at a time for each key"], ["none", "None"]];
+/** @type {import("../ui/controls.js").Choices} */
+const STARTS = [["earliest", "The oldest record"], ["latest", "New records only"], ["time", "A time"]];
+
+/** @param {string} [topic] without it, the user chooses a topic in the dialog */
+export function createQueueButton(topic) {
+  const disabledReason = topic ? missingGrant("admin", topic) : patternsWith("admin").length > 0 ? "" : "Needs an admin grant";
+  return button("Create queue", () => openCreate(topic), { icon: "plus", kind: topic ? undefined : "primary", disabledReason });
+}
+
+/** @param {string} [ofTopic] */
+function openCreate(ofTopic) {
+  /** @type {import("../ui/settings.js").Form} */
+  const form = { topic: ofTopic ?? "", name: "", ordering: "key", start: "earliest", time: inputTime(Date.now()), ...formOf(SETTINGS) };
+
+  function wanted() {
+    const queue = { topic: form.topic, queue: form.name.trim() };
+    // A browser would resolve these names as part of the path, so the broker would never see them.
+    if (!queue.topic || /^\.{0,2}$/.test(queue.queue)) throw new Error('give a topic, and a name other than "." and ".."');
+    const settings = { ordering: form.ordering, start: form.start === "time" ? parseTime(form.time) : form.start, ...changesIn(SETTINGS, form) };
+    return { queue, options: { query: { create_only: true }, body: JSON.stringify(settings) } };
+  }
+
+  /** @param {string[]} names */
+  const topicField = (names) =>
+    names.length === 0
+      ? notice("info", "A queue reads a topic, so ", h("a", { href: link(["topics"]) }, "create a topic"), " first.")
+      : field("Topic", select({ ...bindField(form, "topic"), required: true },
+        [["", "Choose a topic"], ...names.map((name) => /** @type {[string, string]} */ ([name, name]))]));
+
+  function copyAsCurl() {
+    const { queue, options } = wanted();
+    return copy(curl(queuePath(queue), { method: "PUT", ...options }), "the command");
+  }
+
+  openDialog((signal) => {
+    const topics = !ofTopic && once(async () => (await listTopics(signal)).map((t) => t.name).filter((name) => may("admin", name)));
+    return {
+      title: ofTopic ? `Create a queue on ${ofTopic}` : "Create a queue",
+      confirm: "Create",
+      aside: ["Copy as curl", copyAsCurl],
+      body: () => [
+        topics && h("div", whenLoaded(topics, topicField)),
+        settingFields(SETTINGS, form, "default", [
+          field("Name", h("input", { ...bindField(form, "name"), required: true }), "Letters, digits, dots, dashes and underscores"),
+          field("Ordering", select(bindField(form, "ordering"), ORDERINGS), "Cannot be changed later"),
+          field("Start at", select(bindField(form, "start"), STARTS)),
+          form.start === "time" && field("First record at or after", h("input", { ...bindField(form, "time"), type: "datetime-local", step: 1 })),
+        ]),
+      ],
+      async submit() {
+        const { queue, options } = wanted();
+        await request("PUT", queuePath(queue), options);
+        go(queueHref(queue));
+        return `Created ${queue.queue}`;
+      },
+    };
+  });
+}
+
+/** @param {Queue} queue */
+export function openEdit(queue) {
+  const [form, before] = [formOf(SETTINGS, queue), formOf(SETTINGS, queue)];
+  const changed = () => changedSettings(SETTINGS, form, before).map((s) => s.name);
+  openDialog(() => ({
+    title: `Change ${queue.queue}`,
+    confirm: "Save",
+    ready: () => changed().length > 0,
+    body: () => [
+      settingFields(SETTINGS, form, "unchanged"),
+      changed().includes("filter") && notice("info", "The change of filter applies only to records that the queue has not yet read."),
+    ],
+    async submit() {
+      await send("PATCH", queuePath(queue), changesIn(SETTINGS, form, before));
+      return `Changed ${queue.queue}`;
+    },
+  }));
+}
+
+/** @param {Queue} q */
+export function openDelete(q) {
+  const counts = isOffline(q)
+    ? ""
+    : ` (${count(q.backlog)} in the backlog, ${count(q.leased)} leased, ${count(q.waiting)} waiting and ${count(q.dead)} dead)`;
+  confirmDeletion("queue", q.queue, `The queue forgets which records are done and which are not${counts}. The records stay in ${q.topic}.`,
+    async () => {
+      await send("DELETE", queuePath(q));
+      go(link(["queues"]));
+    });
+}

@@ -1,0 +1,100 @@
+// This screen shows one queue: its state and counts, and tabs for its activity, its open records and its settings.
+
+import { get, send } from "../api/client.js";
+import { getQueue } from "../api/queues.js";
+import { queuePath, topicPath } from "../api/resources.js";
+import { may, missingGrant } from "../api/session.js";
+import { h } from "../lib/dom.js";
+import { slot } from "../lib/lifetime.js";
+import { link, segments } from "../lib/route.js";
+import { watch } from "../lib/watch.js";
+import { openQueueReset } from "../screens/reset.js";
+import { button } from "../ui/controls.js";
+import { perform } from "../ui/dialog.js";
+import { badge, card, facts, pageHead, queueHref, tabBar } from "../ui/parts.js";
+import { settingFact, settingFacts } from "../ui/settings.js";
+import { empty, whenLoaded } from "../ui/states.js";
+import { activityTab } from "./activity.js";
+import { openDelete, openEdit, SETTINGS } from "./form.js";
+import { queueRecordsTab } from "./records.js";
+import { isOffline, queueNotices, queueStats, queueStatus } from "./state.js";
+
+/** @typedef {import("../api/types.js").Queue} Queue */
+/** @typedef {import("../api/types.js").Topic} Topic */
+
+/** @param {Queue} q */
+function pauseButton(q) {
+  const [label, done] = q.paused ? ["Resume", "Resumed"] : ["Pause", "Paused"];
+  const toggle = () => perform(label, () => send("PATCH", queuePath(q), { paused: !q.paused }).then(() => `${done} ${q.queue}`));
+  return button(label, toggle,
+    { icon: q.paused ? "play" : "pause", kind: q.paused ? "primary" : undefined, disabledReason: missingGrant("admin", q.topic) });
+}
+
+/**
+ * @param {Queue} q
+ * @param {Topic} topic
+ */
+function settingsTab(q, topic) {
+  const disabledReason = missingGrant("admin", q.topic);
+  return [
+    card("Settings", button("Change", () => openEdit(q), { icon: "edit", disabledReason }),
+      facts([
+        ...settingFacts(SETTINGS, q),
+        settingFact("Ordering", q.ordering,
+          q.ordering === "key" ? "Records with the same key are delivered one at a time, in order" : "No record waits for another"),
+        settingFact("Start", q.start, "Where the queue began"),
+        settingFact("Owner", q.owner === null ? "none" : `broker ${q.owner}`, "The broker that runs the queue"),
+        settingFact("Replicas", q.replicas.join(", "), `Brokers with a copy of the queue's log; in sync: ${q.isr.join(", ")}`),
+      ])),
+    card("Reset this queue",
+      button("Reset offsets", () => openQueueReset(q, topic.partitions),
+        { icon: "rewind", kind: "danger", disabledReason: disabledReason || (isOffline(q) ? "The queue is offline" : "") }),
+      h("p.note", "A reset moves the queue to another place in the topic, to deliver records again or to skip them.")),
+    card("Delete this queue", button("Delete queue", () => openDelete(q), { icon: "trash", kind: "danger", disabledReason }),
+      h("p.note", "Deleting it removes its settings and its progress. The records stay in the topic.")),
+  ];
+}
+
+/**
+ * @param {string} topicName
+ * @param {string} name
+ * @param {AbortSignal} signal
+ */
+export function queueScreen(topicName, name, signal) {
+  if (!may("read", topicName)) {
+    return () => empty("lock", "This token may not read the topic's queues", `${missingGrant("read", topicName)}.`);
+  }
+  const loaded = watch(signal, 1000, async () => ({
+    topic: /** @type {Topic} */ (await get(topicPath(topicName), signal)),
+    queue: await getQueue(topicName, name, signal),
+  }));
+  const tabs = slot(signal);
+
+  /** @type {Record<string, (lifetime: AbortSignal) => (queue: Queue, topic: Topic) => import("../lib/dom.js").Child>} */
+  const makers = {
+    activity: (lifetime) => activityTab(lifetime, topicName),
+    dead: (lifetime) => queueRecordsTab(lifetime, "dead"),
+    leased: (lifetime) => queueRecordsTab(lifetime, "leased"),
+    waiting: (lifetime) => queueRecordsTab(lifetime, "waiting"),
+    settings: () => settingsTab,
+  };
+
+  return () => {
+    const current = Object.keys(makers).find((tab) => tab === segments()[3]) ?? "activity";
+    const q = loaded.error ? undefined : loaded.value?.queue;
+    return [
+      pageHead({
+        title: name,
+        trail: [["Queues", link(["queues"])], [topicName, link(["topics", topicName, "queues"])]],
+        beside: q && [queueStatus(q), q.owner !== null && badge("plain", `owner: broker ${q.owner}`)],
+        actions: q && pauseButton(q),
+      }),
+      whenLoaded(loaded, ({ queue, topic }) => [
+        queueNotices(queue),
+        queueStats(queue),
+        tabBar("Queue", Object.keys(makers), current, (tab) => queueHref(queue, tab)),
+        h("div.stack", { key: current }, tabs(current, makers[current])(queue, topic)),
+      ]),
+    ];
+  };
+}

@@ -1,0 +1,88 @@
+// This module turns a queue's state into a status label, headline numbers and notices that explain it.
+
+import { missingGrant } from "../api/session.js";
+import { h } from "../lib/dom.js";
+import { age, count, dateTime, plural, UNKNOWN } from "../lib/format.js";
+import { link } from "../lib/route.js";
+import { queueHref, stats, status } from "../ui/parts.js";
+import { empty, notice, sentence } from "../ui/states.js";
+
+/** @typedef {import("../api/types.js").Queue} Queue */
+
+const MAX_ERRORS = 5;
+
+/** @type {Record<string, import("../ui/parts.js").Tone>} */
+const TONES = { running: "good", paused: "plain", offline: "bad" };
+
+/**
+ * Returns a label for the queue's state. A state that this page does not know is shown as a warning.
+ * @param {Queue} q
+ */
+export function queueStatus({ state, errors = [] }) {
+  if (state === "running" && errors.length > 0) return status("warn", "Degraded");
+  return status(TONES[state] ?? "warn", state[0].toUpperCase() + state.slice(1).replaceAll("_", " "));
+}
+
+/** @param {Queue} q */
+export const isOffline = (q) => q.backlog === null;
+
+/**
+ * Returns the backlog as text. It ends in "+" if it leaves out partitions that did not answer.
+ * @param {Queue} q
+ */
+export const backlogText = (q) => count(q.backlog) + (q.errors?.length ? "+" : "");
+
+/** @param {Queue} q */
+export const oldestDueText = (q) => (isOffline(q) ? UNKNOWN : q.oldest_due === null ? "none" : age(Date.now() - q.oldest_due));
+
+/**
+ * Renders a count that should be zero, in the tone's colour if it is not.
+ * @param {"warn" | "bad"} tone
+ * @param {number | null} n
+ */
+const faultCount = (tone, n) => (n ? h("span.toned", { class: tone }, count(n)) : count(n));
+
+/** @param {Queue} q */
+export const queueStats = (q) =>
+  stats([
+    ["Backlog", backlogText(q), "not yet handed out"],
+    ["Leased", count(q.leased), "held by workers"],
+    ["Waiting", count(q.waiting), "delayed or to be retried"],
+    ["Dead", faultCount("bad", q.dead), "set aside after failing"],
+    ["Oldest due", oldestDueText(q), q.oldest_due === null ? "due but not finished" : `since ${dateTime(q.oldest_due).slice(0, -4)}`],
+    ["Done", count(q.done), "acknowledged"],
+    ["Expired", faultCount("bad", q.expired), "removed by retention"],
+    ["Filter errors", faultCount("warn", q.filter_errors), "passed over"],
+  ]);
+
+/**
+ * Returns a notice that lists the partitions that could not be read, if there are any.
+ * @param {import("../api/types.js").PartitionError[] | undefined} errors
+ * @param {string} consequence
+ */
+export const partitionErrors = (errors = [], consequence) =>
+  errors.length > 0 && notice("warn",
+    h("strong", `${plural(errors.length, "partition")} of the topic cannot be read. `), consequence,
+    errors.slice(0, MAX_ERRORS).map((e) => h("p", `Partition ${e.partition}: ${e.message}`)),
+    errors.length > MAX_ERRORS && h("p", `And ${count(errors.length - MAX_ERRORS)} more.`));
+
+/**
+ * Returns a notice for everything about the queue that needs an explanation.
+ * @param {Queue} q
+ */
+export const queueNotices = (q) => [
+  isOffline(q) && notice("bad", h("strong", "This queue is offline. "),
+    "Workers get no records, and the counts are unknown, until one of the ", h("a", { href: link(["brokers"]) }, "brokers"),
+    ` that hold its log in sync (${q.isr.join(", ")}) runs it again.`, q.reason && h("p", sentence(q.reason))),
+  q.state === "stalled" && notice("warn", h("strong", "This queue has stopped reading its topic. "),
+    "It or its owner has reached the limit on open records, which are those that are read but not finished. ",
+    "It goes on when workers finish some, or when ", h("a", { href: queueHref(q, "dead") }, "dead records"), " are discarded."),
+  q.paused && notice("info", h("strong", "This queue is paused. "), "It hands out no records. Workers can still finish those that they hold."),
+  partitionErrors(q.errors, "The queue goes on with the others, and the backlog leaves out the unread records of these:"),
+  Boolean(q.expired) && notice("warn", h("strong", `Retention has removed ${plural(q.expired ?? 0, "unfinished record")}. `),
+    "Add workers or raise the ", h("a", { href: link(["topics", q.topic, "settings"]) }, "topic's retention"), " to lose no more."),
+  missingGrant("admin", q.topic) && notice("info", `This token may look at the queue but not change it. That needs the grant admin:${q.topic}.`),
+];
+
+/** Returns the placeholder for content that only the queue's owner can supply. */
+export const offlineView = () => empty("bad", "Not known while the queue is offline", "This fills in by itself when the queue is back.");

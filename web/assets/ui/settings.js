@@ -1,0 +1,86 @@
+// This module shows and edits the settings of a topic or a queue, from a list that describes them.
+
+import { h } from "../lib/dom.js";
+import { asError } from "../lib/watch.js";
+import { bindField, field } from "./controls.js";
+import { muted } from "./parts.js";
+
+/** @typedef {Record<string, string>} Form */
+
+/**
+ * @template T
+ * @typedef {object} Setting
+ * @property {string} name the field's name in the API
+ * @property {string} label
+ * @property {string} hint
+ * @property {(text: string) => unknown} parse converts what the user typed to the field's value, or throws an error
+ * @property {(subject: T) => string} text
+ * @property {boolean} [expression] whether it is code, which gets a row of its own and is removed by clearing it
+ */
+
+/**
+ * Returns a form with the subject's settings, or an empty form without a subject.
+ * @template T
+ * @param {Setting<T>[]} settings
+ * @param {T} [subject]
+ * @returns {Form}
+ */
+export const formOf = (settings, subject) => Object.fromEntries(settings.map((s) => [s.name, subject ? s.text(subject) : ""]));
+
+/**
+ * Returns the settings that the user changed. Clearing a field changes nothing, unless it holds an expression.
+ * @template T
+ * @param {Setting<T>[]} settings
+ * @param {Form} form
+ * @param {Form} before
+ */
+export const changedSettings = (settings, form, before) =>
+  settings.filter(({ name, expression }) => (expression || form[name].trim() !== "") && form[name].trim() !== before[name].trim());
+
+/**
+ * Returns the parsed values of the settings that the user changed. Unchanged settings are not sent, so they keep
+ * following the broker's defaults.
+ * @template T
+ * @param {Setting<T>[]} settings
+ * @param {Form} form
+ * @param {Form} before
+ */
+export const changesIn = (settings, form, before = formOf(settings)) =>
+  Object.fromEntries(changedSettings(settings, form, before).map(({ name, label, parse }) => {
+    try {
+      return [name, parse(form[name].trim())];
+    } catch (error) {
+      throw new Error(`${label}: ${asError(error).message}`);
+    }
+  }));
+
+/**
+ * @template T
+ * @param {Setting<T>[]} settings
+ * @param {Form} form
+ * @param {string} placeholder says what an empty field means
+ * @param {import("../lib/dom.js").Child} [more] other fields, which come first
+ */
+export const settingFields = (settings, form, placeholder, more) =>
+  h("div.fields", more, settings.map(({ name, label, hint, expression }) =>
+    field(label, expression
+      ? h("textarea.mono", { ...bindField(form, name), rows: 2, placeholder: "none" })
+      : h("input", { ...bindField(form, name), placeholder }), hint)));
+
+/**
+ * Returns a setting as an entry for `facts`.
+ * @param {string} label
+ * @param {import("../lib/dom.js").Child} value
+ * @param {string} hint
+ * @returns {[string, import("../lib/dom.js").Child]}
+ */
+export const settingFact = (label, value, hint) => [label, [h("span.setting", value), muted(hint)]];
+
+/**
+ * @template T
+ * @param {Setting<T>[]} settings
+ * @param {T} subject
+ */
+export const settingFacts = (settings, subject) =>
+  settings.map(({ label, text, hint, expression }) =>
+    settingFact(label, expression ? (text(subject) ? h("code", text(subject)) : "none") : text(subject), hint));
