@@ -101,6 +101,13 @@ func TestQueueIsCreatedUsedAndDeleted(t *testing.T) {
 	p.sees("Deliver at")
 	receipts := s.lease("jobs", "mail", 4)
 	must(t, s.api.RetryReceipts(t.Context(), "jobs", "mail", openapi.RetryRequest{Receipts: receipts[:1], Delay: "1h", Error: "busy"}))
+	p.until(func() bool { // The queue reads the delayed record only when a worker asks for more.
+		_, err := s.api.Receive(t.Context(), "jobs", "mail", openapi.ReceiveRequest{})
+		must(t, err)
+		queue, err := s.api.Queue(t.Context(), "jobs", "mail")
+		must(t, err)
+		return *queue.Waiting == 2
+	})
 	p.click("queues")
 	p.click("mail")
 	p.click("waiting")

@@ -205,8 +205,8 @@ func TestScreenshotsOfQueues(t *testing.T) {
 
 	s.createQueue("orders", "gift-wrap", openapi.QueueSettings{Filter: new("value.gift && value.amount > 100"), Paused: new(true)})
 	s.produce("orders", orders(2500)...)
-	s.produce("orders", openapi.NewRecord{Value: []byte(`{"remind":"u7"}`), Delay: "1h"})
 	s.reject("orders", audit.Queue, 2000, "")
+	s.produce("orders", openapi.NewRecord{Value: []byte(`{"remind":"u7"}`), Delay: "1h"})
 	s.reject("orders", "mail", 2, hostileError)
 	s.reject("orders", "mail", 60, "Traceback (most recent call last):\n  File \"send.py\", line 12, in deliver\nSMTPRecipientsRefused: 550 no such user")
 	s.lease("orders", "mail", 32)
