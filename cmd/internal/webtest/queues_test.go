@@ -71,6 +71,8 @@ func TestQueueIsCreatedUsedAndDeleted(t *testing.T) {
 	s.shell(steps[0])
 	var received openapi.ReceiveReply
 	must(t, json.Unmarshal([]byte(s.shell(steps[1])), &received))
+	p.counts("0", "1", "0", "0")
+	p.shows(".steps code", steps...)
 	s.shell(strings.Replace(steps[2], "RECEIPT", received.Records[0].Receipt, 1))
 	p.sees("Done 1")
 

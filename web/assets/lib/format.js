@@ -34,6 +34,12 @@ export function bytes(n) {
 export const plural = (n, one, many = `${one}s`) => `${count(n)} ${n === 1 ? one : many}`;
 
 /**
+ * Names brokers by their ids, as in "broker 2" or "brokers 1, 3".
+ * @param {number[]} ids
+ */
+export const brokersText = (ids) => (ids.length === 0 ? "no broker" : `${ids.length === 1 ? "broker" : "brokers"} ${ids.join(", ")}`);
+
+/**
  * @param {string} text
  * @param {number} most
  */

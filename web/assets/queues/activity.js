@@ -57,7 +57,7 @@ export function activityTab(signal, topic) {
   return (/** @type {Queue} */ q) => {
     if (isOffline(q)) return h("section.card", offlineView());
     return [
-      !q.done && !q.leased && !q.waiting && !q.dead && firstSteps(q),
+      q.done === 0 && q.dead === 0 && firstSteps(q), // The steps stay until the last one has been taken.
       h("div.pair",
         countsCard(q),
         card("Throughput", null, chart("Throughput", [

@@ -43,7 +43,7 @@ export const SETTINGS = [
 ];
 
 /** @type {import("../ui/controls.js").Choices} */
-const ORDERINGS = [["key", "One at a time for each key"], ["none", "None"]];
+const ORDERINGS = [["key", "By key"], ["none", "None"]];
 /** @type {import("../ui/controls.js").Choices} */
 const STARTS = [["earliest", "The oldest record"], ["latest", "New records only"], ["time", "A time"]];
 
@@ -62,7 +62,8 @@ function openCreate(ofTopic) {
     const queue = { topic: form.topic, queue: form.name.trim() };
     // A browser would resolve these names as part of the path, so the broker would never see them.
     if (!queue.topic || /^\.{0,2}$/.test(queue.queue)) throw new Error('give a topic, and a name other than "." and ".."');
-    const settings = { ordering: form.ordering, start: form.start === "time" ? parseTime(form.time) : form.start, ...changesIn(SETTINGS, form) };
+    const start = form.start === "time" ? parseTime(form.time) : form.start;
+    const settings = { ordering: form.ordering, start, ...changesIn(SETTINGS, form) };
     return { queue, options: { query: { create_only: true }, body: JSON.stringify(settings) } };
   }
 
@@ -88,9 +89,10 @@ function openCreate(ofTopic) {
         topics && h("div", whenLoaded(topics, topicField)),
         settingFields(SETTINGS, form, "default", [
           field("Name", h("input", { ...bindField(form, "name"), required: true }), "Letters, digits, dots, dashes and underscores"),
-          field("Ordering", select(bindField(form, "ordering"), ORDERINGS), "Cannot be changed later"),
+          field("Ordering", select(bindField(form, "ordering"), ORDERINGS), "A key's records go out in order; cannot be changed"),
           field("Start at", select(bindField(form, "start"), STARTS)),
-          form.start === "time" && field("First record at or after", h("input", { ...bindField(form, "time"), type: "datetime-local", step: 1 })),
+          form.start === "time" &&
+            field("First record at or after", h("input", { ...bindField(form, "time"), type: "datetime-local", step: 1 })),
         ]),
       ],
       async submit() {

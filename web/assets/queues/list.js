@@ -47,7 +47,8 @@ function queueListing(signal, ofTopic) {
   function listing(all) {
     if (all.length === 0) {
       return empty("queues", "No queues",
-        "A queue hands a topic's records to workers one by one, and retries those that fail. Create one with the button above, or from a shell:",
+        "A queue hands a topic's records to workers one by one, and retries those that fail. " +
+          "Create one with the button above, or from a shell:",
         command(curl(queuePath({ topic: ofTopic ?? "orders", queue: "mail" }), { method: "PUT" })));
     }
     const rows = filterBySearch(all, (q) => `${q.queue} ${q.topic}`);

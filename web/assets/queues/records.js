@@ -41,7 +41,7 @@ function columnsOf(state) {
   const { time, label } = STATES[state];
   return [
     { title: "Attempt", class: "num attempt wide", cell: (r) => r.attempt },
-    { title: label, class: "time wide", cell: (r) => { const ms = r[time]; return ms ? timeText(ms) : muted("none"); } },
+    { title: label, class: "time wide", cell: (r) => (r[time] ? timeText(Number(r[time])) : muted("none")) },
     { title: state === "dead" ? "Error" : "Last error", class: "error", cell: (r) => r.error || muted("none") },
     KEY_COLUMN,
     VALUE_COLUMN,
@@ -129,13 +129,14 @@ export function queueRecordsTab(signal, state) {
     /** @type {Column[]} */
     const tools = editable ? [{ title: "", class: "tools wide", cell: (r) => deadButtons(q, [r], { inRow: true }) }] : [];
     return [
-      partitionErrors(errors, "Their records are missing from this list:"),
+      partitionErrors(errors, "Their records are missing from this list."),
       records.length > 0
         ? recordList(records, openID, (r) => setParams({ open: r.id }), [...columnsOf(state), ...tools],
           editable ? [selectionColumn(records, selected)] : [])
         : !errors && empty(state === "dead" ? "good" : "queues", `No ${state} records`, STATES[state].about),
       (next || cursors.length > 1) &&
-        pager(`Page ${cursors.length}`, cursors.length > 1 && (() => cursors.pop()), next ? () => cursors.at(-1) === next || cursors.push(next) : false),
+        pager(`Page ${cursors.length}`, cursors.length > 1 && (() => cursors.pop()),
+          next ? () => cursors.at(-1) === next || cursors.push(next) : false),
     ];
   }
 

@@ -5,6 +5,7 @@ import { getQueue } from "../api/queues.js";
 import { queuePath, topicPath } from "../api/resources.js";
 import { may, missingGrant } from "../api/session.js";
 import { h } from "../lib/dom.js";
+import { brokersText } from "../lib/format.js";
 import { slot } from "../lib/lifetime.js";
 import { link, segments } from "../lib/route.js";
 import { watch } from "../lib/watch.js";
@@ -44,7 +45,7 @@ function settingsTab(q, topic) {
           q.ordering === "key" ? "Records with the same key are delivered one at a time, in order" : "No record waits for another"),
         settingFact("Start", q.start, "Where the queue began"),
         settingFact("Owner", q.owner === null ? "none" : `broker ${q.owner}`, "The broker that runs the queue"),
-        settingFact("Replicas", q.replicas.join(", "), `Brokers with a copy of the queue's log; in sync: ${q.isr.join(", ")}`),
+        settingFact("Replicas", brokersText(q.replicas), `Where the queue's log is kept; it is in sync on ${brokersText(q.isr)}`),
       ])),
     card("Reset this queue",
       button("Reset offsets", () => openQueueReset(q, topic.partitions),
@@ -86,7 +87,7 @@ export function queueScreen(topicName, name, signal) {
       pageHead({
         title: name,
         trail: [["Queues", link(["queues"])], [topicName, link(["topics", topicName, "queues"])]],
-        beside: q && [queueStatus(q), q.owner !== null && badge("plain", `owner: broker ${q.owner}`)],
+        beside: q && [queueStatus(q), q.owner !== null && h("span.wide", badge("plain", `owner: broker ${q.owner}`))],
         actions: q && pauseButton(q),
       }),
       whenLoaded(loaded, ({ queue, topic }) => [

@@ -2,10 +2,10 @@
 
 import { missingGrant } from "../api/session.js";
 import { h } from "../lib/dom.js";
-import { age, count, dateTime, plural, UNKNOWN } from "../lib/format.js";
+import { age, brokersText, count, dateTime, plural, UNKNOWN } from "../lib/format.js";
 import { link } from "../lib/route.js";
 import { queueHref, stats, status } from "../ui/parts.js";
-import { empty, notice, sentence } from "../ui/states.js";
+import { empty, notice, withoutAdvice } from "../ui/states.js";
 
 /** @typedef {import("../api/types.js").Queue} Queue */
 
@@ -63,7 +63,8 @@ export const queueStats = (q) =>
 export const partitionErrors = (errors = [], consequence) =>
   errors.length > 0 && notice("warn",
     h("strong", `${plural(errors.length, "partition")} of the topic cannot be read. `), consequence,
-    errors.slice(0, MAX_ERRORS).map((e) => h("p", `Partition ${e.partition}: ${e.message}`)),
+    errors.slice(0, MAX_ERRORS).map((e) =>
+      h("p", !e.message.startsWith("partition ") && `Partition ${e.partition}: `, withoutAdvice(e.message))),
     errors.length > MAX_ERRORS && h("p", `And ${count(errors.length - MAX_ERRORS)} more.`));
 
 /**
@@ -72,16 +73,18 @@ export const partitionErrors = (errors = [], consequence) =>
  */
 export const queueNotices = (q) => [
   isOffline(q) && notice("bad", h("strong", "This queue is offline. "),
-    "Workers get no records, and the counts are unknown, until one of the ", h("a", { href: link(["brokers"]) }, "brokers"),
-    ` that hold its log in sync (${q.isr.join(", ")}) runs it again.`, q.reason && h("p", sentence(q.reason))),
+    "Workers get no records, and the counts are unknown, until it has an owner again. Its log is in sync on ",
+    h("a", { href: link(["brokers"]) }, brokersText(q.isr)), ".", q.reason && h("p", withoutAdvice(q.reason))),
   q.state === "stalled" && notice("warn", h("strong", "This queue has stopped reading its topic. "),
     "It or its owner has reached the limit on open records, which are those that are read but not finished. ",
     "It goes on when workers finish some, or when ", h("a", { href: queueHref(q, "dead") }, "dead records"), " are discarded."),
-  q.paused && notice("info", h("strong", "This queue is paused. "), "It hands out no records. Workers can still finish those that they hold."),
-  partitionErrors(q.errors, "The queue goes on with the others, and the backlog leaves out the unread records of these:"),
+  q.paused && notice("info", h("strong", "This queue is paused. "),
+    "It hands out no records. Workers can still finish those that they hold."),
+  partitionErrors(q.errors, "The queue goes on with the others. The backlog leaves out the unread records that it cannot reach."),
   Boolean(q.expired) && notice("warn", h("strong", `Retention has removed ${plural(q.expired ?? 0, "unfinished record")}. `),
     "Add workers or raise the ", h("a", { href: link(["topics", q.topic, "settings"]) }, "topic's retention"), " to lose no more."),
-  missingGrant("admin", q.topic) && notice("info", `This token may look at the queue but not change it. That needs the grant admin:${q.topic}.`),
+  missingGrant("admin", q.topic) && notice("info",
+    `This token may look at the queue but not change it. That needs the grant admin:${q.topic}.`),
 ];
 
 /** Returns the placeholder for content that only the queue's owner can supply. */

@@ -120,7 +120,9 @@ function openReset({ kind, name, path: consumerPath, partitions, initial, remark
           form.to === "offset" && h("div.fields",
             field("Partition", select(bindField(form, "partition"), partitionChoices(partitions))),
             field("Next offset to read", h("input", { ...bindField(form, "offset"), inputmode: "numeric" }))),
-          h("div.preview", chosen() ? previewView() : muted(`Choose where the ${kind} goes on, to see what would change.`)),
+          // Without a choice the preview takes the focus, because a focus ring would make the first button look chosen.
+          h("div.preview", { tabindex: -1, autofocus: initial.to === "" },
+            chosen() ? previewView() : muted(`Choose where the ${kind} goes on, to see what would change.`)),
           remark,
         ];
       },

@@ -25,7 +25,11 @@ function moveText({ from, to }) {
 /** @type {import("../ui/table.js").Column<Move>[]} */
 export const MOVE_COLUMNS = [
   { title: "Topic", class: "grow", cell: (m) => h("span.name", { title: m.topic }, m.topic) },
-  { title: "Partition", class: "num", cell: (m) => (m.queue ? h("span.name.queue-log", { title: m.queue }, muted("queue "), m.queue) : m.partition) },
+  {
+    title: "Partition",
+    class: "num",
+    cell: (m) => (m.queue ? h("span.name.queue-log", { title: m.queue }, muted("queue "), m.queue) : m.partition),
+  },
   { title: "Brokers", cell: moveText },
 ];
 

@@ -1,6 +1,6 @@
 // This module shows the throughput of the cluster or of one topic.
 
-import { brief, bytes } from "../lib/format.js";
+import { brief, brokersText, bytes } from "../lib/format.js";
 import { param, setParams } from "../lib/route.js";
 import { chart } from "../ui/chart.js";
 import { segmented } from "../ui/controls.js";
@@ -35,7 +35,7 @@ export function throughputCard(rates) {
           [{ label: "Produced", color: "in", points: points("in") }, { label: "Consumed", color: "out", points: points("out") }],
           { binary: what === "bytes", unit: "/s" }),
         missing.length > 0 &&
-          notice("info", `Leaves out ${missing.length > 1 ? "brokers" : "broker"} ${missing.join(", ")}, which did not answer.`),
+          notice("info", `Leaves out ${brokersText(missing)}, which did not answer.`),
       ];
     }));
 }

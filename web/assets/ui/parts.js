@@ -86,4 +86,5 @@ export const queueLink = (q) => h("a.name", { href: queueHref(q), title: `${q.to
  * @param {(tab: string) => string} hrefOf
  */
 export const tabBar = (label, tabs, current, hrefOf) =>
-  h("nav.tabs", { "aria-label": label }, tabs.map((tab) => h("a", { href: hrefOf(tab), "aria-current": tab === current ? "page" : null }, tab)));
+  h("nav.tabs", { "aria-label": label },
+    tabs.map((tab) => h("a", { href: hrefOf(tab), "aria-current": tab === current ? "page" : null }, tab)));

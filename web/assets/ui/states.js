@@ -23,6 +23,12 @@ export const notice = (tone, ...content) =>
 export const sentence = (message) => message.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1));
 
 /**
+ * Returns a broker's message as a sentence without the advice after its semicolon, which is meant for API callers.
+ * @param {string} message
+ */
+export const withoutAdvice = (message) => sentence(message.replace(/; .*/, "."));
+
+/**
  * Renders an error as a notice. Lines after the first are shown preformatted, because they mark a position in a
  * filter and must stay aligned.
  * @param {Error} error
@@ -43,13 +49,12 @@ export const empty = (name, title, text, action) => h("div.empty", icon(name), h
 export const loading = () => h("div.loading", { role: "status", "aria-label": "Loading" }, h("span"), h("span"), h("span"));
 
 /**
- * Renders a "Not found" placeholder with a link back to a list. The advice after the semicolon in the broker's
- * message is removed, because it is meant for API callers.
+ * Renders a "Not found" placeholder with a link back to a list.
  * @param {Error} error
  * @param {string} list
  */
 const notFound = ({ message }, list) =>
-  empty("search", "Not found", sentence(message.replace(/; .*/, ".")), h("a", { href: link([list]) }, `All ${list}`));
+  empty("search", "Not found", withoutAdvice(message), h("a", { href: link([list]) }, `All ${list}`));
 
 /**
  * Renders `view` once the data has loaded, and a placeholder until then. If a refresh fails, the previous data stays
