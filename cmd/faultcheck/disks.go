@@ -13,8 +13,8 @@ import (
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/workload"
 )
 
-// replicas reads what the brokers' files hold now.
-func (r *run) replicas() (all []history.Replica) {
+// readReplicas reads every broker's replica of each partition directly from its segment files.
+func (r *faultRun) readReplicas() (all []history.Replica) {
 	for broker := 1; broker <= schedule.Members; broker++ {
 		for partition := range workload.Partitions {
 			folder := filepath.Join(r.lab.DataDir(broker), fmt.Sprintf("%s-%d", workload.Topic, partition))
@@ -29,14 +29,14 @@ func (r *run) replicas() (all []history.Replica) {
 	return all
 }
 
-// queueReplicas reads what the brokers' files hold of the queue's log now, with
-// broker n at index n-1.
-func (r *run) queueReplicas() (all []history.Replica) {
+// readQueueReplicas reads every broker's replica of the queue's log directly from its segment
+// files. Broker n is at index n-1.
+func (r *faultRun) readQueueReplicas() (all []history.Replica) {
 	for broker := 1; broker <= schedule.Members; broker++ {
 		replica := history.Replica{Broker: broker}
 		folders, flaw := filepath.Glob(filepath.Join(r.lab.DataDir(broker), "_queue.*-0"))
 		if len(folders) > 0 {
-			replica.Start, replica.Records, flaw = history.ReadCutLog(os.DirFS(folders[0]))
+			replica.Start, replica.Records, flaw = history.ReadTrimmedLog(os.DirFS(folders[0]))
 		}
 		if flaw != nil {
 			replica.Flaw = flaw.Error()
@@ -47,8 +47,8 @@ func (r *run) queueReplicas() (all []history.Replica) {
 }
 
 // queueLogEnds returns the end of each broker's copy of the queue's log, in ascending order.
-func (r *run) queueLogEnds() (ends []int64) {
-	for _, replica := range r.queueReplicas() {
+func (r *faultRun) queueLogEnds() (ends []int64) {
+	for _, replica := range r.readQueueReplicas() {
 		ends = append(ends, replica.End())
 	}
 	slices.Sort(ends)
@@ -57,7 +57,7 @@ func (r *run) queueLogEnds() (ends []int64) {
 
 // verifyLogs runs "millrace log verify" on the data folder of each stopped broker, and
 // returns the output for those that fail.
-func (r *run) verifyLogs() (damage []string, _ error) {
+func (r *faultRun) verifyLogs() (damage []string, _ error) {
 	for broker := 1; broker <= schedule.Members; broker++ {
 		output, err := exec.Command(r.Millrace, "log", "verify", r.lab.DataDir(broker)).CombinedOutput()
 		if exit := (*exec.ExitError)(nil); errors.As(err, &exit) {

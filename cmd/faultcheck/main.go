@@ -61,7 +61,7 @@ func (o *options) Validate() error {
 	return nil
 }
 
-func (o *options) schedule() []schedule.Round {
+func (o *options) faultSchedule() []schedule.Round {
 	if len(o.Only) == 0 {
 		return schedule.New(o.Seed, o.Faults, schedule.Kinds)
 	}
@@ -69,13 +69,13 @@ func (o *options) schedule() []schedule.Round {
 }
 
 func main() {
-	if err := dispatch(); err != nil {
+	if err := runAsParentOrChild(); err != nil {
 		fmt.Fprintln(os.Stderr, "faultcheck:", err)
 		os.Exit(1)
 	}
 }
 
-func dispatch() error {
+func runAsParentOrChild() error {
 	if slices.Equal(os.Args[1:], []string{runArgument}) {
 		return executeRun(os.Stdin, os.Stdout)
 	}

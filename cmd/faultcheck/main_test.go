@@ -85,7 +85,7 @@ func buildWith(t *testing.T, mutations ...mutation) (binary string) {
 
 func TestRuns(t *testing.T) {
 	manual.SkipIfShort(t, "injects faults into whole clusters for minutes")
-	if err := lab.Available(); err != nil && os.Getenv("CI") == "true" {
+	if err := lab.CheckPrerequisites(); err != nil && os.Getenv("CI") == "true" {
 		t.Fatal(err)
 	} else if err != nil {
 		t.Skip(err)

@@ -16,10 +16,10 @@ import (
 
 const operatorInterval = 100 * time.Millisecond
 
-// operator carries out Move faults through the API, as a human operator would.
+// moveOperator carries out Move faults through the API, as a human operator would.
 // Other faults can make its calls fail or take effect late, so it repeatedly
 // compares the cluster with the desired state and corrects the difference.
-type operator struct {
+type moveOperator struct {
 	load *workload.Workload
 	// drained is the id of the broker that should hold no replicas, while each other
 	// broker holds a replica of every partition. If it is 0, all brokers should hold
@@ -30,8 +30,8 @@ type operator struct {
 	cancel, rebalance atomic.Bool
 }
 
-// apply sets the desired state for the start or the end of a Move fault.
-func (o *operator) apply(step schedule.Step) {
+// setDesiredState sets the desired state for the start or the end of a Move fault.
+func (o *moveOperator) setDesiredState(step schedule.Step) {
 	if !step.Heal {
 		o.drained.Store(int64(step.Fault.Other))
 		return
@@ -41,17 +41,17 @@ func (o *operator) apply(step schedule.Step) {
 	o.rebalance.Store(true)
 }
 
-// run calls reconcile through a random broker every operatorInterval. It never
+// reconcileForever calls reconcile through a random broker every operatorInterval. It never
 // returns, and ends with the run's process.
-func (o *operator) run() {
+func (o *moveOperator) reconcileForever() {
 	for range time.Tick(operatorInterval) {
-		_ = o.reconcile(context.Background(), o.load.Broker(1+rand.IntN(schedule.Members))) // a failure is retried on the next tick
+		_ = o.reconcile(context.Background(), o.load.BrokerClient(1+rand.IntN(schedule.Members))) // a failure is retried on the next tick
 	}
 }
 
 // reconcile makes the next API call that brings the cluster closer to the desired
 // state, if any is needed.
-func (o *operator) reconcile(ctx context.Context, api *client.Client) error {
+func (o *moveOperator) reconcile(ctx context.Context, api *client.Client) error {
 	if o.cancel.Load() {
 		if err := api.CancelMoves(ctx); err != nil {
 			return err
@@ -91,7 +91,7 @@ func (o *operator) reconcile(ctx context.Context, api *client.Client) error {
 // checkMovesDone returns nil if the broker behind api reports that no move is
 // unfinished and that every broker again has a replica of each partition
 // and of the queue's log.
-func (o *operator) checkMovesDone(ctx context.Context, api *client.Client) error {
+func (o *moveOperator) checkMovesDone(ctx context.Context, api *client.Client) error {
 	if o.cancel.Load() || o.rebalance.Load() {
 		return errors.New("the calls that end a move have not succeeded")
 	}

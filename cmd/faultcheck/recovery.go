@@ -20,9 +20,9 @@ const probeInterval = 200 * time.Millisecond
 // stallError reports that a stage of recovery took longer than --patience.
 type stallError struct{ error }
 
-// await calls probe until it returns nil, and records how long that took. It
+// awaitRecoveryStage calls probe until it returns nil, and records how long that took. It
 // returns a *stallError if probe still fails after --patience.
-func (r *run) await(stage string, probe func(context.Context) error) error {
+func (r *faultRun) awaitRecoveryStage(stage string, probe func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), r.Patience)
 	defer cancel()
 	began := time.Now()
@@ -37,16 +37,16 @@ func (r *run) await(stage string, probe func(context.Context) error) error {
 }
 
 // awaitService waits until new calls succeed, and every replica is in sync.
-func (r *run) awaitService() error {
-	since := r.load.Now()
-	return r.await("full service", func(ctx context.Context) error {
-		return errors.Join(r.load.CheckProgress(since), r.inSync(ctx))
+func (r *faultRun) awaitService() error {
+	since := r.load.Elapsed()
+	return r.awaitRecoveryStage("full service", func(ctx context.Context) error {
+		return errors.Join(r.load.CheckProgress(since), r.checkAllInSync(ctx))
 	})
 }
 
-func (r *run) inSync(ctx context.Context) error {
+func (r *faultRun) checkAllInSync(ctx context.Context) error {
 	for broker := 1; broker <= schedule.Members; broker++ {
-		api := r.load.Broker(broker)
+		api := r.load.BrokerClient(broker)
 		if err := errors.Join(r.operator.checkMovesDone(ctx, api), api.Ready(ctx, true)); err != nil {
 			return fmt.Errorf("broker %d: %w", broker, err)
 		}
@@ -57,62 +57,62 @@ func (r *run) inSync(ctx context.Context) error {
 // awaitRepair waits until a broker whose data was destroyed again holds every
 // acknowledged record, and the queue's log as far as any broker holds it now. It
 // reads the broker's files, rather than trusting the status that the broker reports.
-func (r *run) awaitRepair(broker int) error {
-	ends, queueEnd := r.load.Acknowledged(), slices.Max(r.queueLogEnds())
-	return r.await(fmt.Sprintf("the repair of broker %d", broker), func(ctx context.Context) error {
-		for _, replica := range r.replicas() {
+func (r *faultRun) awaitRepair(broker int) error {
+	ends, queueEnd := r.load.AcknowledgedEndOffsets(), slices.Max(r.queueLogEnds())
+	return r.awaitRecoveryStage(fmt.Sprintf("the repair of broker %d", broker), func(ctx context.Context) error {
+		for _, replica := range r.readReplicas() {
 			if replica.Broker == broker && int64(len(replica.Records)) < ends[replica.Partition] {
 				return errors.Join(fmt.Errorf("partition %d has %d of %d records. %s",
-					replica.Partition, len(replica.Records), ends[replica.Partition], replica.Flaw), r.scrub(ctx, replica))
+					replica.Partition, len(replica.Records), ends[replica.Partition], replica.Flaw), r.triggerDamageDetection(ctx, replica))
 			}
 		}
-		if replica := r.queueReplicas()[broker-1]; replica.End() < queueEnd {
+		if replica := r.readQueueReplicas()[broker-1]; replica.End() < queueEnd {
 			err := fmt.Errorf("the queue's log ends at offset %d of %d. %s", replica.End(), queueEnd, replica.Flaw)
-			if replica.Flaw != "" { // A new owner reads its whole log, and so finds the damage.
-				err = errors.Join(err, r.load.ElectOwner(ctx, broker))
+			if replica.Flaw != "" { // Once it is elected owner, the broker reads the queue's whole log and finds the damage.
+				err = errors.Join(err, r.load.ElectQueueOwner(ctx, broker))
 			}
 			return err
 		}
-		return r.inSync(ctx)
+		return r.checkAllInSync(ctx)
 	})
 }
 
-// scrub makes a broker discover the corruption in its replica. A broker finds
+// triggerDamageDetection makes a broker discover the corruption in its replica. A broker finds
 // damage in an old segment only when a client reads it, and clients read only from
 // the leader, so scrub elects the broker and fetches the damaged offset.
-func (r *run) scrub(ctx context.Context, replica history.Replica) error {
+func (r *faultRun) triggerDamageDetection(ctx context.Context, replica history.Replica) error {
 	if replica.Flaw == "" {
 		return nil
 	}
-	api := r.load.Broker(replica.Broker)
+	api := r.load.BrokerClient(replica.Broker)
 	if _, err := api.ElectLeader(ctx, workload.Topic, replica.Partition, openapi.ElectRequest{Broker: replica.Broker}); err != nil {
 		return err
 	}
-	r.load.Read(ctx, replica.Partition, int64(len(replica.Records)))
+	r.load.FetchOnce(ctx, replica.Partition, int64(len(replica.Records)))
 	return nil
 }
 
-// drain waits until the cluster is fully in service, stops the producers, and
+// stopProducersAndCatchUp waits until the cluster is fully in service, stops the producers, and
 // waits until the readers, the group, the queue and the replicas have caught up.
-func (r *run) drain() error {
+func (r *faultRun) stopProducersAndCatchUp() error {
 	if err := r.awaitService(); err != nil {
 		return err
 	}
-	if err := r.await("the producers to finish", r.load.Drain); err != nil {
+	if err := r.awaitRecoveryStage("the producers to finish", r.load.StopProducers); err != nil {
 		return err
 	}
-	if err := r.await("the queue to drain", r.drainQueue); err != nil {
+	if err := r.awaitRecoveryStage("the queue to drain", r.checkQueueDrained); err != nil {
 		return err
 	}
-	return r.await("readers and replicas to catch up", func(ctx context.Context) error {
-		return errors.Join(r.load.CaughtUp(), r.inSync(ctx))
+	return r.awaitRecoveryStage("readers and replicas to catch up", func(ctx context.Context) error {
+		return errors.Join(r.load.CheckReadersCaughtUp(), r.checkAllInSync(ctx))
 	})
 }
 
-// drainQueue returns nil once the queue has no unfinished record. It then sets
+// checkQueueDrained returns nil once the queue has no unfinished record. It then sets
 // queueLogEnd to an offset that a majority held before a later write was committed.
-func (r *run) drainQueue(ctx context.Context) error {
-	if err := r.load.QueueDrained(ctx); err != nil {
+func (r *faultRun) checkQueueDrained(ctx context.Context) error {
+	if err := r.load.CheckQueueDrained(ctx); err != nil {
 		return err
 	}
 	end := r.queueLogEnds()[schedule.Members/2]

@@ -19,13 +19,14 @@ import (
 
 const (
 	startTimeout = time.Minute
-	// electTimeout is short, so that a round does not wait for the cluster to recover.
+	// electTimeout limits the election of the queue's owner before a round. It is short, so that
+	// a round does not wait for the cluster to recover.
 	electTimeout = 300 * time.Millisecond
 )
 
-// result is the outcome of one run. The run's process sends it to the parent
+// runResult is the outcome of one run. The run's process sends it to the parent
 // process as JSON.
-type result struct {
+type runResult struct {
 	Injected  []schedule.Kind
 	Counts    history.Counts
 	Anomalies []history.Anomaly
@@ -33,13 +34,13 @@ type result struct {
 	Recovery time.Duration
 }
 
-// run is one cluster, its clients and its schedule.
-type run struct {
+// faultRun is one cluster, its clients and its schedule.
+type faultRun struct {
 	options
-	result
+	runResult
 	lab      *lab.Lab
 	load     *workload.Workload
-	operator operator
+	operator moveOperator
 	journal  *log.Logger
 	// queueLogEnd is an offset of the queue's log that every replica has committed.
 	queueLogEnd int64
@@ -64,11 +65,11 @@ func (o *options) moveBytesPerSecond() int {
 // in and writes the result to out. It cleans nothing up, because the kernel
 // removes the namespaces and everything in them when the process exits.
 func executeRun(in io.Reader, out io.Writer) error {
-	r := &run{}
+	r := &faultRun{}
 	if err := json.NewDecoder(in).Decode(&r.options); err != nil {
 		return fmt.Errorf("reading a run's options: %w", err)
 	}
-	if err := r.start(); err != nil {
+	if err := r.startClusterAndClients(); err != nil {
 		return err
 	}
 	healed, err := r.runSchedule()
@@ -77,21 +78,21 @@ func executeRun(in io.Reader, out io.Writer) error {
 	if stall, ok := errors.AsType[*stallError](err); ok {
 		h.Stalls = append(h.Stalls, stall.Error())
 	} else if err != nil {
-		return errors.Join(err, r.save("history.json", h))
+		return errors.Join(err, r.saveJSON("history.json", h))
 	}
-	if err := r.check(h); err != nil {
+	if err := r.stopAndCheckHistory(h); err != nil {
 		return err
 	}
-	return json.NewEncoder(out).Encode(r.result)
+	return json.NewEncoder(out).Encode(r.runResult)
 }
 
-func (r *run) start() (err error) {
+func (r *faultRun) startClusterAndClients() (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
 	defer cancel()
 	if r.lab, err = lab.Start(ctx, r.Dir, r.Millrace, r.Etcd, r.moveBytesPerSecond()); err != nil {
 		return err
 	}
-	if err := r.save("schedule.json", r.schedule()); err != nil {
+	if err := r.saveJSON("schedule.json", r.faultSchedule()); err != nil {
 		return err
 	}
 	journal, err := os.Create(filepath.Join(r.Dir, "faults.log"))
@@ -103,43 +104,44 @@ func (r *run) start() (err error) {
 		return err
 	}
 	r.operator.load = r.load
-	go r.operator.run()
+	go r.operator.reconcileForever()
 	return nil
 }
 
 // logf writes a line to faults.log. The line has both the wall-clock time, to
 // match the brokers' logs, and the time since the run began, to match the history.
-func (r *run) logf(format string, args ...any) {
-	r.journal.Printf("(%.3f s) %s", r.load.Now().Seconds(), fmt.Sprintf(format, args...))
+func (r *faultRun) logf(format string, args ...any) {
+	r.journal.Printf("(%.3f s) %s", r.load.Elapsed().Seconds(), fmt.Sprintf(format, args...))
 }
 
 // runSchedule injects the scheduled faults, and then waits for the cluster and the
 // clients to catch up. healed is the time at which the last fault ended.
 // runSchedule stops at the first stage of recovery that times out.
-func (r *run) runSchedule() (healed time.Duration, err error) {
+func (r *faultRun) runSchedule() (healed time.Duration, err error) {
 	if err := r.awaitService(); err != nil {
-		return r.load.Now(), err
+		return r.load.Elapsed(), err
 	}
-	for _, round := range r.schedule() {
+	for _, round := range r.faultSchedule() {
 		if err := r.runRound(round); err != nil {
 			return 0, err
 		}
-		healed = r.load.Now()
+		healed = r.load.Elapsed()
 		if fault, ok := round.DestructiveFault(); ok {
 			if err := r.awaitRepair(fault.Broker); err != nil {
 				return healed, err
 			}
 		}
 	}
-	return healed, r.drain()
+	return healed, r.stopProducersAndCatchUp()
 }
 
-func (r *run) runRound(round schedule.Round) error {
-	// Three rounds in four aim their first fault at the queue's owner. Moving the owner,
-	// rather than the fault, leaves the schedule as the seed made it.
+func (r *faultRun) runRound(round schedule.Round) error {
+	// In three rounds out of four, the broker that gets the first fault is first made the
+	// queue's owner. Redirecting the fault to the current owner instead would change the
+	// schedule that the seed defines.
 	if first := round.Faults[0]; first.Dice>>32%4 != 0 {
 		ctx, cancel := context.WithTimeout(context.Background(), electTimeout)
-		r.logf("elect broker %d as the queue's owner: error %v", first.Broker, r.load.ElectOwner(ctx, first.Broker))
+		r.logf("elect broker %d as the queue's owner: error %v", first.Broker, r.load.ElectQueueOwner(ctx, first.Broker))
 		cancel()
 	}
 	time.Sleep(round.Rest)
@@ -149,16 +151,16 @@ func (r *run) runRound(round schedule.Round) error {
 		// a slow step does not shorten the faults that follow.
 		time.Sleep(step.At - elapsed)
 		elapsed = step.At
-		if err := r.apply(step); err != nil {
+		if err := r.injectOrHeal(step); err != nil {
 			return fmt.Errorf("%s: %w", step.Fault, err)
 		}
 	}
 	return nil
 }
 
-func (r *run) apply(step schedule.Step) error {
+func (r *faultRun) injectOrHeal(step schedule.Step) error {
 	if step.Fault.Kind == schedule.Move {
-		r.operator.apply(step)
+		r.operator.setDesiredState(step)
 	}
 	if step.Heal {
 		r.logf("heal %s", step.Fault)
@@ -173,25 +175,25 @@ func (r *run) apply(step schedule.Step) error {
 	return err
 }
 
-// check stops the cluster, adds the contents of its disks to the history, and
+// stopAndCheckHistory stops the cluster, adds the contents of its disks to the history, and
 // checks the history. If there are anomalies, it saves the history and the data
 // folders.
-func (r *run) check(h *history.History) (err error) {
+func (r *faultRun) stopAndCheckHistory(h *history.History) (err error) {
 	if h.Crashes, err = r.lab.Stop(); err != nil {
 		return err
 	}
-	h.Replicas, h.Queue.Replicas = r.replicas(), r.queueReplicas()
+	h.Replicas, h.Queue.Replicas = r.readReplicas(), r.readQueueReplicas()
 	if h.Damage, err = r.verifyLogs(); err != nil {
 		return err
 	}
-	r.Counts, r.Anomalies = h.Counts(), history.Check(h)
+	r.Counts, r.Anomalies = h.Counts(), history.FindAnomalies(h)
 	if len(r.Anomalies) == 0 {
 		return nil
 	}
-	return errors.Join(r.save("history.json", h), r.lab.KeepData())
+	return errors.Join(r.saveJSON("history.json", h), r.lab.SaveDataFolders())
 }
 
-func (r *run) save(name string, document any) error {
+func (r *faultRun) saveJSON(name string, document any) error {
 	text, err := json.MarshalIndent(document, "", "\t")
 	if err != nil {
 		return err

@@ -21,8 +21,8 @@ import (
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 )
 
-// series executes the runs of one faultcheck command, and adds up their results.
-type series struct {
+// seriesRunner executes the runs of one faultcheck command, and adds up their results.
+type seriesRunner struct {
 	options
 
 	mu             sync.Mutex
@@ -33,7 +33,7 @@ type series struct {
 }
 
 func runSeries(ctx context.Context, o options) (err error) {
-	if err := lab.Available(); err != nil {
+	if err := lab.CheckPrerequisites(); err != nil {
 		return err
 	}
 	binaries, err := os.MkdirTemp(o.Dir, "faultcheck-bin-")
@@ -49,30 +49,30 @@ func runSeries(ctx context.Context, o options) (err error) {
 			}
 		}
 	}
-	c := &series{options: o, faults: map[schedule.Kind]int{}}
+	c := &seriesRunner{options: o, faults: map[schedule.Kind]int{}}
 	var runs errgroup.Group
 	runs.SetLimit(o.Parallel)
 	for i := 0; i < o.Runs && ctx.Err() == nil; i++ {
-		runs.Go(func() error { return c.run(ctx, o.Seed+uint64(i)) })
+		runs.Go(func() error { return c.runSeed(ctx, o.Seed+uint64(i)) })
 	}
-	return errors.Join(runs.Wait(), c.summarize(), context.Cause(ctx))
+	return errors.Join(runs.Wait(), c.printSummary(), context.Cause(ctx))
 }
 
-// run executes the run with the given seed and prints its result. The run's files
+// runSeed executes the run with the given seed and prints its result. The run's files
 // are kept if it fails, and deleted otherwise.
-func (c *series) run(ctx context.Context, seed uint64) (err error) {
+func (c *seriesRunner) runSeed(ctx context.Context, seed uint64) (err error) {
 	o, began := c.options, time.Now()
 	o.Seed = seed
 	if o.Dir, err = os.MkdirTemp(c.Dir, fmt.Sprintf("faultcheck-seed%d-", seed)); err != nil {
 		return err
 	}
-	v, err := isolatedRun(ctx, o)
+	v, err := runInNamespaces(ctx, o)
 	if ctx.Err() != nil {
 		return os.RemoveAll(o.Dir)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.add(v)
+	c.addResult(v)
 	fmt.Printf("seed %d: %.0f s, %d faults; %s\n", seed, time.Since(began).Seconds(), len(v.Injected), v.Counts)
 	if err == nil && len(v.Anomalies) == 0 {
 		c.passed++
@@ -89,9 +89,9 @@ func (c *series) run(ctx context.Context, seed uint64) (err error) {
 	return nil
 }
 
-// isolatedRun executes one run in a child process that has its own namespaces, and
+// runInNamespaces executes one run in a child process that has its own namespaces, and
 // returns the result that the child writes to standard output.
-func isolatedRun(ctx context.Context, o options) (v result, err error) {
+func runInNamespaces(ctx context.Context, o options) (v runResult, err error) {
 	self, err := os.Executable()
 	if err != nil {
 		return v, err
@@ -104,7 +104,7 @@ func isolatedRun(ctx context.Context, o options) (v result, err error) {
 	defer cancel()
 	var stderr strings.Builder
 	cmd := exec.CommandContext(ctx, self, runArgument)
-	cmd.Stdin, cmd.Stderr, cmd.SysProcAttr = bytes.NewReader(input), &stderr, lab.Isolate()
+	cmd.Stdin, cmd.Stderr, cmd.SysProcAttr = bytes.NewReader(input), &stderr, lab.NewNamespaceAttrs()
 	output, err := cmd.Output()
 	if err != nil {
 		return v, errors.Join(ctx.Err(), fmt.Errorf("%w: %s", err, &stderr))
@@ -113,7 +113,7 @@ func isolatedRun(ctx context.Context, o options) (v result, err error) {
 	return v, err
 }
 
-func (c *series) add(v result) {
+func (c *seriesRunner) addResult(v runResult) {
 	for _, kind := range v.Injected {
 		c.faults[kind]++
 	}
@@ -121,7 +121,7 @@ func (c *series) add(v result) {
 	c.recovery = max(c.recovery, v.Recovery)
 }
 
-func (c *series) summarize() error {
+func (c *seriesRunner) printSummary() error {
 	var total int
 	var byKind []string
 	for _, kind := range schedule.Kinds {

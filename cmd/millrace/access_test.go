@@ -76,7 +76,7 @@ func TestSIGHUPRereadsTokensAndCertificateUnlessTheyAreBad(t *testing.T) {
 	wantText(t, reply, "HTTP/2.0 401")
 
 	outputOf(t, "token", "revoke", "--tokens", s.Tokens, "--name", "testbed")
-	must(t, s.Renew())
+	must(t, s.RenewCertificate())
 	must(t, b.Signal(syscall.SIGHUP))
 	awaitOutput(ctx, t, b.Process, `(?s)reread the tokens" count=1.*reread the certificate`)
 	reply, newSerial := status(s.Token)
@@ -102,9 +102,9 @@ func TestSIGHUPRereadsTokensAndCertificateUnlessTheyAreBad(t *testing.T) {
 
 func TestDevAndTheCommandsSpeakTLS(t *testing.T) {
 	s := newCredentials(t)
-	dev := background(t, append([]string{"dev", "--listen", "127.0.0.1:0", "--data", t.TempDir()}, s.Flags()...)...)
+	dev := background(t, append([]string{"dev", "--listen", "127.0.0.1:0", "--data", t.TempDir()}, s.ServeFlags()...)...)
 	url := awaitOutput(within(t, testTimeout), t, dev, `cluster ready" urls=(https[^,]+)`)
-	_, err := connectWith(t, s.Client(url)).CreateTopic(t.Context(), "t", openapi.TopicSettings{})
+	_, err := connectWith(t, s.ClientConfig(url)).CreateTopic(t.Context(), "t", openapi.TopicSettings{})
 	must(t, err)
 	wantText(t, outputOf(t, "produce", "t", s.Tokens, "--url", url, "--tls-ca", s.CA, "--token", s.Token+"\r\n", "--json"), "1")
 	wantText(t, outputOf(t, "consume", "t", "--url", url, "--tls-ca", s.CA, "--token", s.Token), `"version":1`)
@@ -119,7 +119,7 @@ func TestDevAndTheCommandsSpeakTLS(t *testing.T) {
 func TestABrokerWarnsOfACertificateThatOthersWillRefuse(t *testing.T) {
 	s := newCredentials(t)
 	s.CA = newCredentials(t).CA
-	dev := background(t, append([]string{"dev", "--brokers", "1", "--listen", "127.0.0.1:0", "--data", t.TempDir()}, s.Flags()...)...)
+	dev := background(t, append([]string{"dev", "--brokers", "1", "--listen", "127.0.0.1:0", "--data", t.TempDir()}, s.ServeFlags()...)...)
 	awaitOutput(within(t, testTimeout), t, dev, "other brokers will refuse this one's certificate.*unknown authority")
 }
 
@@ -166,7 +166,7 @@ func TestEtcdTakesTLSAndAUserAndNoSecretIsEverShown(t *testing.T) {
 	c.Etcd.Kill() // a restart invalidates the brokers' etcd auth tokens
 	must(t, c.Etcd.Start())
 	must(t, c.AwaitInSync(ctx))
-	api := connectWith(t, s.Client(b.URL))
+	api := connectWith(t, s.ClientConfig(b.URL))
 	must(t, testbed.Poll(ctx, func() error {
 		if _, err := api.CreateTopic(ctx, "t", openapi.TopicSettings{}); !apierr.Is(err, apierr.TopicExists) {
 			return err

@@ -28,8 +28,8 @@ func TestKillUnderLoadLosesNoAcknowledgedRecord(t *testing.T) {
 
 	ledger, err := load.Ledger()
 	must(t, err)
-	must(t, ledger.CheckFetch(ctx, api))
+	must(t, ledger.CheckFetchedRecords(ctx, api))
 	must(t, broker.Stop(ctx))
-	must(t, ledger.CheckDisk(broker))
-	t.Logf("%d kills, %d records, each there once", *killRounds, ledger.Records())
+	must(t, ledger.CheckSegmentFiles(broker))
+	t.Logf("%d kills, %d records, each there once", *killRounds, ledger.RecordCount())
 }

@@ -34,7 +34,7 @@ func startLoadedCluster(t *testing.T) *loadedCluster {
 func putUnderLoad(t *testing.T, cluster *testbed.Cluster, limit time.Duration) *loadedCluster {
 	c := &loadedCluster{Cluster: cluster, t: t, ctx: within(t, limit)}
 	credentials := c.Broker(1).Credentials
-	c.api = connectWith(t, credentials.Client(c.URLs()...))
+	c.api = connectWith(t, credentials.ClientConfig(c.URLs()...))
 	topic, err := c.api.CreateTopic(c.ctx, loadTopic, openapi.TopicSettings{Partitions: new(3), SegmentBytes: new(int64(256 << 10))})
 	must(t, err)
 	// With four URLs and seven producers, some producers start on the leader of
@@ -59,7 +59,7 @@ func (c *loadedCluster) measure(name string, event func()) {
 	since := time.Now()
 	event()
 	c.awaitWrites()
-	c.t.Logf("%s: longest pause %v", name, c.load.LongestPause(since).Round(time.Millisecond))
+	c.t.Logf("%s: longest pause %v", name, c.load.MaxLatencySince(since).Round(time.Millisecond))
 }
 
 // awaitHealthy waits until every broker is alive and every replica in sync.
@@ -113,17 +113,17 @@ func (c *loadedCluster) verify(further ...func(*testbed.Ledger)) {
 		check(ledger)
 	}
 	for _, b := range c.Brokers {
-		if err := ledger.CheckFetch(c.ctx, connectWith(c.t, b.Credentials.Client(b.URL))); err != nil {
+		if err := ledger.CheckFetchedRecords(c.ctx, connectWith(c.t, b.Credentials.ClientConfig(b.URL))); err != nil {
 			c.t.Errorf("through broker %d: %v", b.ID, err)
 		}
 	}
 	must(c.t, c.Close())
 	for _, b := range c.Brokers {
-		if err := ledger.CheckDisk(b); err != nil {
+		if err := ledger.CheckSegmentFiles(b); err != nil {
 			c.t.Errorf("on broker %d: %v", b.ID, err)
 		}
 	}
-	c.t.Logf("%d records on every replica; %d error replies", ledger.Records(), len(c.load.ErrorReplies()))
+	c.t.Logf("%d records on every replica; %d error replies", ledger.RecordCount(), len(c.load.ErrorReplies()))
 }
 
 func (c *loadedCluster) wantNoErrorReplies() {
@@ -185,7 +185,7 @@ func TestWithTwoOfThreeDownWritesAreRefusedAndThenResume(t *testing.T) {
 			t.Logf("round %d, partition %d: %s after %v", round, partition, refusal.Code, time.Since(sent).Round(time.Millisecond))
 		}
 	}
-	if counts := c.load.Acknowledged(down); slices.Max(counts) > 0 {
+	if counts := c.load.AckedRequestsSince(down); slices.Max(counts) > 0 {
 		t.Errorf("one broker of three acknowledged requests: %v", counts)
 	}
 
@@ -239,7 +239,7 @@ func TestABrokerOnAnEmptyDiskIsFilledBeforeItLeads(t *testing.T) {
 	// an in-sync leader.
 	c.measure("restart on an empty disk", func() {
 		emptied.Kill()
-		must(t, emptied.Wipe())
+		must(t, emptied.WipeDataDir())
 		must(t, emptied.Start())
 		must(t, testbed.Poll(c.ctx, func() error {
 			if !c.leadsAgain(emptied.ID, before) {

@@ -206,7 +206,7 @@ func (f *flood) round(name string, want []int, attempt func(ctx context.Context,
 	slowest := f.checkHealthUntil(clients.Wait)
 	must(f.t, f.load.AwaitProgress(3))
 	f.t.Logf("%s: %v in %v; slowest health check %v, slowest small write %v%s", name, outcomes, time.Since(since).Round(time.Millisecond),
-		slowest.Round(time.Millisecond), f.load.LongestPause(since).Round(time.Millisecond), f.peakMemory())
+		slowest.Round(time.Millisecond), f.load.MaxLatencySince(since).Round(time.Millisecond), f.peakMemory())
 	maps.DeleteFunc(outcomes, func(status, _ int) bool { return slices.Contains(want, status) })
 	if len(outcomes) > 0 || failure != nil {
 		f.t.Errorf("%s: got %v and the error %v, want only %v", name, outcomes, failure, want)

@@ -32,7 +32,7 @@ func TestAClusterGrowsAndShrinksUnderLoad(t *testing.T) {
 	c.measure("before any move", c.awaitWrites)
 
 	for range 2 {
-		b, err := c.Add()
+		b, err := c.AddBroker()
 		must(t, err)
 		must(t, b.AwaitReady(c.ctx, true))
 	}
@@ -49,7 +49,7 @@ func TestAClusterGrowsAndShrinksUnderLoad(t *testing.T) {
 	must(t, sole.Stop())
 	ledger, err := sole.Ledger()
 	must(t, err)
-	must(t, ledger.CheckFetch(c.ctx, c.api))
+	must(t, ledger.CheckFetchedRecords(c.ctx, c.api))
 	c.wantBacklog()
 	if errorReplies := sole.ErrorReplies(); len(errorReplies) > 0 {
 		t.Errorf("producers to partitions with one replica got errors: %q", errorReplies)
@@ -57,7 +57,7 @@ func TestAClusterGrowsAndShrinksUnderLoad(t *testing.T) {
 	c.Brokers = c.Brokers[2:]
 	c.verify(group.finish)
 	c.wantNoErrorReplies()
-	t.Logf("%d records in partitions with one replica; longest pause %v", ledger.Records(), sole.LongestPause(time.Time{}).Round(time.Millisecond))
+	t.Logf("%d records in partitions with one replica; longest pause %v", ledger.RecordCount(), sole.MaxLatencySince(time.Time{}).Round(time.Millisecond))
 }
 
 func (c *loadedCluster) startLoad(name string, partitions, replicas int) *testbed.Load {
@@ -192,8 +192,8 @@ func (g *watchedGroup) finish(ledger *testbed.Ledger) {
 	must(t, testbed.Poll(g.c.ctx, func() error {
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		if len(g.got) != ledger.Records() {
-			return fmt.Errorf("the group has had %d of %d records", len(g.got), ledger.Records())
+		if len(g.got) != ledger.RecordCount() {
+			return fmt.Errorf("the group has had %d of %d records", len(g.got), ledger.RecordCount())
 		}
 		return nil
 	}))

@@ -117,8 +117,8 @@ func (c *loadedCluster) startGroupLoad() func(*testbed.Ledger) {
 		stop()
 		must(c.t, members.Wait())
 		must(c.t, progress)
-		if len(received) != ledger.Records() {
-			c.t.Errorf("the group received %d of %d records", len(received), ledger.Records())
+		if len(received) != ledger.RecordCount() {
+			c.t.Errorf("the group received %d of %d records", len(received), ledger.RecordCount())
 		}
 	}
 }

@@ -37,13 +37,13 @@ type options struct {
 
 func main() {
 	log.SetFlags(log.Ltime)
-	o, err := parse(os.Args[1:])
+	o, err := parseOptions(os.Args[1:])
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "peerbench:", err)
 		os.Exit(2)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err = o.run(ctx, os.Stdout)
+	err = o.runWorkloads(ctx, os.Stdout)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "peerbench:", err)
@@ -51,7 +51,7 @@ func main() {
 	}
 }
 
-func parse(args []string) (*options, error) {
+func parseOptions(args []string) (*options, error) {
 	o := &options{command: "go -C cmd/peerbench run ."}
 	var names []string
 	for _, w := range suite.Workloads {
@@ -70,7 +70,7 @@ func parse(args []string) (*options, error) {
 	flags.StringVar(&o.page, "page", "", "Markdown `file` to put the report in, with the chart beside it")
 	_ = flags.Parse(args) // flag.ExitOnError exits instead of returning an error
 	flags.Visit(func(f *flag.Flag) {
-		if f.Name != "baseline" { // the page shows the command, and has nothing of the baseline
+		if f.Name != "baseline" { // the published page shows this command, but no baseline results
 			o.command += fmt.Sprintf(" -%s=%s", f.Name, f.Value)
 		}
 	})
@@ -105,17 +105,17 @@ func parse(args []string) (*options, error) {
 	return o, nil
 }
 
-// run runs the workloads and prints the report. If a workload fails, it still runs the others
+// runWorkloads runs the workloads and prints the report. If a workload fails, it still runs the others
 // and prints their results.
-func (o *options) run(ctx context.Context, out io.Writer) (err error) {
-	if err := o.checkOutputs(); err != nil {
+func (o *options) runWorkloads(ctx context.Context, out io.Writer) (err error) {
+	if err := o.checkOutputPaths(); err != nil {
 		return err
 	}
 	if o.Dir, err = os.MkdirTemp(o.Dir, "peerbench"); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(o.Dir)) }()
-	if err := o.prepare(ctx); err != nil {
+	if err := o.buildServers(ctx); err != nil {
 		return err
 	}
 	if err := o.CheckBaseline(ctx); err != nil {
@@ -137,8 +137,8 @@ func (o *options) run(ctx context.Context, out io.Writer) (err error) {
 	return o.writeOutputs()
 }
 
-// checkOutputs checks the output paths, so that a wrong one is found before the run starts.
-func (o *options) checkOutputs() (err error) {
+// checkOutputPaths checks the output paths, so that a wrong one is found before the run starts.
+func (o *options) checkOutputPaths() (err error) {
 	if o.page != "" {
 		_, err = report.OpenPage(o.page)
 	}
@@ -153,7 +153,7 @@ func (o *options) checkOutputs() (err error) {
 
 func (o *options) writeOutputs() error {
 	if o.chart != "" {
-		if err := os.WriteFile(o.chart, []byte(o.Report.Chart()), 0o644); err != nil {
+		if err := os.WriteFile(o.chart, []byte(o.Report.ChartSVG()), 0o644); err != nil {
 			return err
 		}
 	}

@@ -16,10 +16,10 @@ func TestEveryWorkloadRunsOnEverySideAndCleansUp(t *testing.T) {
 	data, out := t.TempDir(), t.TempDir()
 	page := filepath.Join(out, "page.md")
 	must(t, os.WriteFile(page, []byte("Above\n<!-- peerbench: begin -->stale<!-- peerbench: end -->\nBelow\n"), 0o600))
-	o, err := parse([]string{"-rounds", "1", "-window", "20ms", "-scale", "0.002", "-dir", data, "-page", page})
+	o, err := parseOptions([]string{"-rounds", "1", "-window", "20ms", "-scale", "0.002", "-dir", data, "-page", page})
 	must(t, err)
 	var printed strings.Builder
-	must(t, o.run(t.Context(), &printed))
+	must(t, o.runWorkloads(t.Context(), &printed))
 
 	table := printed.String()
 	if len(o.Report.Comparisons) != 12 || len(o.Report.Measurements) != 28 {
@@ -48,10 +48,10 @@ func TestTheBaselineIsPrintedAndStaysOutOfThePage(t *testing.T) {
 	page, binary := filepath.Join(out, "page.md"), filepath.Join(out, "older")
 	must(t, os.WriteFile(page, []byte("<!-- peerbench: begin --><!-- peerbench: end -->"), 0o600))
 	must(t, exec.CommandContext(t.Context(), "go", "-C", repository, "build", "-o", binary, "./cmd/millrace").Run())
-	o, err := parse([]string{"-run", "queue,foot*", "-baseline", binary, "-peers=false", "-rounds", "1", "-window", "20ms", "-scale", "0.002", "-dir", t.TempDir(), "-page", page})
+	o, err := parseOptions([]string{"-run", "queue,foot*", "-baseline", binary, "-peers=false", "-rounds", "1", "-window", "20ms", "-scale", "0.002", "-dir", t.TempDir(), "-page", page})
 	must(t, err)
 	var printed strings.Builder
-	must(t, o.run(t.Context(), &printed))
+	must(t, o.runWorkloads(t.Context(), &printed))
 
 	if len(o.Report.Changes) != 3 || !strings.Contains(printed.String(), "| Beside the baseline |") {
 		t.Errorf("want the queue's rate, start-up and memory beside the baseline in\n%s", &printed)
@@ -66,7 +66,7 @@ func TestTheBaselineIsPrintedAndStaysOutOfThePage(t *testing.T) {
 
 func TestAWrongFlagIsNamed(t *testing.T) {
 	for args, want := range map[string]string{"-run fetch,fast": `"fast"`, "-rounds 0": "-rounds", "-scale NaN": "-scale", "-window 0": "-window", "fetch": "-run", "-run [": `"["`, "-baseline ./missing": "-baseline"} {
-		if _, err := parse(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := parseOptions(strings.Fields(args)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", args, err, want)
 		}
 	}

@@ -17,9 +17,9 @@ import (
 // repository is the path of Millrace's module, relative to this one.
 const repository = "../.."
 
-// prepare builds the servers that the run needs, and records the command, hardware and versions
+// buildServers builds the servers that the run needs, and records the command, hardware and versions
 // in the report.
-func (o *options) prepare(ctx context.Context) (err error) {
+func (o *options) buildServers(ctx context.Context) (err error) {
 	if o.Dir, err = filepath.Abs(o.Dir); err != nil {
 		return err
 	}
@@ -42,11 +42,11 @@ func (o *options) prepare(ctx context.Context) (err error) {
 			return fmt.Errorf("building %s: %w\n%s", p.name, err, output)
 		}
 	}
-	versions, err := o.versions(ctx)
+	versions, err := o.describeVersions(ctx)
 	if err != nil {
 		return err
 	}
-	hardware, err := proc.Hardware(o.Dir)
+	hardware, err := proc.DescribeHardware(o.Dir)
 	o.Report.Conditions = []string{
 		fmt.Sprintf("- Command: `%s`", o.command),
 		fmt.Sprintf("- Machine: %s", hardware),
@@ -56,9 +56,9 @@ func (o *options) prepare(ctx context.Context) (err error) {
 	return err
 }
 
-// versions returns the versions of Go and of the other servers. It also sets o.Redis to the
+// describeVersions returns the versions of Go and of the other servers. It also sets o.Redis to the
 // path of redis-server.
-func (o *options) versions(ctx context.Context) (text string, err error) {
+func (o *options) describeVersions(ctx context.Context) (text string, err error) {
 	if !o.Peers {
 		return runtime.Version(), nil
 	}

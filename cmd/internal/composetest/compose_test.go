@@ -86,7 +86,7 @@ func awaitHealthy(ctx context.Context, t *testing.T, container string) {
 func TestTheComposeClusterSurvivesAStoppedBroker(t *testing.T) {
 	manual.SkipIfShort(t, "builds and runs Docker images")
 	command, project := findCompose(t), "millrace-test-"+strings.ToLower(rand.Text()[:8])
-	interfaces, err := testbed.LockInterfaces()
+	interfaces, err := testbed.LockNetworkInterfaces()
 	must(t, err)
 	t.Cleanup(func() { must(t, interfaces.Close()) })
 	compose := func(args ...string) string {

@@ -47,18 +47,18 @@ func (l *Load) Ledger() (*Ledger, error) {
 	return ledger, nil
 }
 
-// Records returns the total number of records in all partitions.
-func (l *Ledger) Records() (count int) {
+// RecordCount returns the total number of records in all partitions.
+func (l *Ledger) RecordCount() (count int) {
 	for _, values := range l.values {
 		count += len(values)
 	}
 	return count
 }
 
-// CheckFetch reads the topic through the API, and returns an error unless it gets
+// CheckFetchedRecords reads the topic through the API, and returns an error unless it gets
 // exactly the ledger's records.
-func (l *Ledger) CheckFetch(ctx context.Context, api *client.Client) error {
-	return l.check(func(partition int, visit func(int64, []byte) error) error {
+func (l *Ledger) CheckFetchedRecords(ctx context.Context, api *client.Client) error {
+	return l.compareWithRead(func(partition int, visit func(int64, []byte) error) error {
 		for record, err := range api.Stream(ctx, l.topic, &partition, client.Query{}) {
 			if err != nil {
 				return err
@@ -71,11 +71,11 @@ func (l *Ledger) CheckFetch(ctx context.Context, api *client.Client) error {
 	})
 }
 
-// CheckDisk returns an error unless the broker's segment files hold exactly the
+// CheckSegmentFiles returns an error unless the broker's segment files hold exactly the
 // ledger's records. The broker must be stopped, and must have a replica of every
 // partition.
-func (l *Ledger) CheckDisk(b *Broker) error {
-	return l.check(func(partition int, visit func(int64, []byte) error) error {
+func (l *Ledger) CheckSegmentFiles(b *Broker) error {
+	return l.compareWithRead(func(partition int, visit func(int64, []byte) error) error {
 		folder := filepath.Join(b.DataDir, fmt.Sprintf("%s-%d", l.topic, partition))
 		findings, err := store.Inspect(folder, func(_ string, _ int64, batch store.Batch) error {
 			for record := range batch.Records() {
@@ -92,9 +92,9 @@ func (l *Ledger) CheckDisk(b *Broker) error {
 	})
 }
 
-// check calls read once for each partition. read must pass that partition's
+// compareWithRead calls read once for each partition. read must pass that partition's
 // records to visit in order, and check compares them with the ledger.
-func (l *Ledger) check(read func(partition int, visit func(offset int64, value []byte) error) error) error {
+func (l *Ledger) compareWithRead(read func(partition int, visit func(offset int64, value []byte) error) error) error {
 	for partition, want := range l.values {
 		var next int64
 		err := read(partition, func(offset int64, value []byte) error {

@@ -13,9 +13,9 @@ import (
 func loadWith(offsets ...[]int64) *Load {
 	l := &Load{opts: LoadOptions{Topic: openapi.Topic{Partitions: 1}, RecordsPerRequest: 1}}
 	for _, given := range offsets {
-		var acks []ack
+		var acks []ackedRequest
 		for _, offset := range given {
-			acks = append(acks, ack{firstOffset: offset})
+			acks = append(acks, ackedRequest{firstOffset: offset})
 		}
 		l.acks = append(l.acks, acks)
 	}
@@ -46,7 +46,7 @@ func TestLedgerFindsEachWayThatALogCanDiffer(t *testing.T) {
 		"was acknowledged for": {second, first},
 		"past all":             {first, second, second},
 	} {
-		err := ledger.check(func(_ int, visit func(int64, []byte) error) error {
+		err := ledger.compareWithRead(func(_ int, visit func(int64, []byte) error) error {
 			for offset, value := range log {
 				if err := visit(int64(offset), value); err != nil {
 					return err

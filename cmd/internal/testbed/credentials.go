@@ -42,22 +42,22 @@ func NewCredentials(ctx context.Context, dir string) (c *Credentials, err error)
 		Tokens: filepath.Join(dir, "tokens.json"), Pool: x509.NewCertPool(),
 	}
 	template := &x509.Certificate{Subject: pkix.Name{CommonName: "testbed"}, IsCA: true, BasicConstraintsValid: true}
-	if c.authority, c.authorityKey, err = c.sign(template, c.CA); err != nil {
+	if c.authority, c.authorityKey, err = c.issueCertificate(template, c.CA); err != nil {
 		return nil, err
 	}
 	c.Pool.AddCert(c.authority)
 	var all access.Grant
-	if err := errors.Join(c.Renew(), all.UnmarshalText([]byte("admin:*"))); err != nil {
+	if err := errors.Join(c.RenewCertificate(), all.UnmarshalText([]byte("admin:*"))); err != nil {
 		return nil, err
 	}
 	c.Token, err = access.Create(ctx, c.Tokens, access.Token{Name: "testbed", Allow: []access.Grant{all}})
 	return c, err
 }
 
-// Renew overwrites the files Cert and Key with a new certificate and key from the
+// RenewCertificate overwrites the files Cert and Key with a new certificate and key from the
 // same certificate authority.
-func (c *Credentials) Renew() error {
-	_, key, err := c.sign(&x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}, c.Cert)
+func (c *Credentials) RenewCertificate() error {
+	_, key, err := c.issueCertificate(&x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}, c.Cert)
 	if err != nil {
 		return err
 	}
@@ -65,9 +65,9 @@ func (c *Credentials) Renew() error {
 	return errors.Join(err, writePEM(c.Key, "PRIVATE KEY", der))
 }
 
-// sign generates a key and writes a certificate for it to path. The certificate is
+// issueCertificate generates a key and writes a certificate for it to path. The certificate is
 // signed by c.authority, or is self-signed if there is no authority yet.
-func (c *Credentials) sign(template *x509.Certificate, path string) (*x509.Certificate, *ecdsa.PrivateKey, error) {
+func (c *Credentials) issueCertificate(template *x509.Certificate, path string) (*x509.Certificate, *ecdsa.PrivateKey, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, nil, err
@@ -89,18 +89,18 @@ func writePEM(path, kind string, der []byte) error {
 	return os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600)
 }
 
-// Flags returns the "millrace serve" flags that make a broker use these
+// ServeFlags returns the "millrace serve" flags that make a broker use these
 // credentials. It returns no flags if c is nil.
-func (c *Credentials) Flags() []string {
+func (c *Credentials) ServeFlags() []string {
 	if c == nil {
 		return nil
 	}
 	return []string{"--tokens", c.Tokens, "--tls-cert", c.Cert, "--tls-key", c.Key, "--tls-ca", c.CA}
 }
 
-// Client returns the client configuration for brokers that were started with these
+// ClientConfig returns the client configuration for brokers that were started with these
 // credentials. If c is nil, the configuration has no token and no CA.
-func (c *Credentials) Client(urls ...string) client.Config {
+func (c *Credentials) ClientConfig(urls ...string) client.Config {
 	if c == nil {
 		return client.Config{URLs: urls}
 	}

@@ -41,12 +41,12 @@ type Load struct {
 	stop      chan struct{}
 
 	mu           sync.Mutex
-	acks         [][]ack // indexed by producer; each list is in the order sent
+	acks         [][]ackedRequest // indexed by producer; each list is in the order sent
 	errorReplies []string
 }
 
-// ack is an acknowledged request.
-type ack struct {
+// ackedRequest is an acknowledged request.
+type ackedRequest struct {
 	firstOffset    int64
 	sent, answered time.Time
 }
@@ -55,9 +55,9 @@ type ack struct {
 func StartLoad(ctx context.Context, o LoadOptions) *Load {
 	l := &Load{
 		opts:      o,
-		transport: &http.Transport{MaxIdleConnsPerHost: o.Producers, TLSClientConfig: &tls.Config{RootCAs: o.Credentials.Client().RootCAs}},
+		transport: &http.Transport{MaxIdleConnsPerHost: o.Producers, TLSClientConfig: &tls.Config{RootCAs: o.Credentials.ClientConfig().RootCAs}},
 		stop:      make(chan struct{}),
-		acks:      make([][]ack, o.Producers),
+		acks:      make([][]ackedRequest, o.Producers),
 	}
 	l.producers, l.failed = errgroup.WithContext(ctx)
 	for producer := range o.Producers {
@@ -70,9 +70,9 @@ func (l *Load) produce(ctx context.Context, producer int) error {
 	first := producer % len(l.opts.URLs)
 	api, err := client.New(client.Config{
 		URLs:       slices.Concat(l.opts.URLs[first:], l.opts.URLs[:first]),
-		Token:      l.opts.Credentials.Client().Token,
+		Token:      l.opts.Credentials.ClientConfig().Token,
 		RetryFor:   client.MaxRetryFor,
-		HTTPClient: &http.Client{Transport: errorRecorder{l}},
+		HTTPClient: &http.Client{Transport: errorReplyRecorder{l}},
 	})
 	if err != nil {
 		return err
@@ -92,7 +92,7 @@ func (l *Load) produce(ctx context.Context, producer int) error {
 			return fmt.Errorf("producer %d, request %d: wrong reply %+v", producer, request, reply)
 		}
 		l.mu.Lock()
-		l.acks[producer] = append(l.acks[producer], ack{reply.Partitions[0].FirstOffset, sent, time.Now()})
+		l.acks[producer] = append(l.acks[producer], ackedRequest{reply.Partitions[0].FirstOffset, sent, time.Now()})
 		l.mu.Unlock()
 		select {
 		case <-l.stop:
@@ -110,11 +110,11 @@ func appendValue(dst []byte, producer, request, index int) []byte {
 	return fmt.Appendf(dst, `{"producer":%d,"request":%d,"index":%d}`, producer, request, index)
 }
 
-// errorRecorder is an http.RoundTripper that records error replies in a Load. The
+// errorReplyRecorder is an http.RoundTripper that records error replies in a Load. The
 // client retries after such replies, so the test would not otherwise see them.
-type errorRecorder struct{ load *Load }
+type errorReplyRecorder struct{ load *Load }
 
-func (w errorRecorder) RoundTrip(req *http.Request) (*http.Response, error) {
+func (w errorReplyRecorder) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := w.load.transport.RoundTrip(req)
 	if err == nil && resp.StatusCode != http.StatusOK {
 		w.load.mu.Lock()
@@ -132,22 +132,22 @@ func (l *Load) ErrorReplies() []string {
 	return slices.Clone(l.errorReplies)
 }
 
-// Acknowledged returns, for each producer, the number of acknowledged requests
+// AckedRequestsSince returns, for each producer, the number of acknowledged requests
 // whose first attempt was sent at or after since.
-func (l *Load) Acknowledged(since time.Time) []int {
+func (l *Load) AckedRequestsSince(since time.Time) []int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	counts := make([]int, len(l.acks))
 	for producer, acks := range l.acks {
-		first, _ := slices.BinarySearchFunc(acks, since, func(a ack, t time.Time) int { return a.sent.Compare(t) })
+		first, _ := slices.BinarySearchFunc(acks, since, func(a ackedRequest, t time.Time) int { return a.sent.Compare(t) })
 		counts[producer] = len(acks) - first
 	}
 	return counts
 }
 
-// LongestPause returns the highest latency, including retries, among the requests
+// MaxLatencySince returns the highest latency, including retries, among the requests
 // that were acknowledged after since.
-func (l *Load) LongestPause(since time.Time) (longest time.Duration) {
+func (l *Load) MaxLatencySince(since time.Time) (longest time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, acks := range l.acks {
@@ -166,7 +166,7 @@ func (l *Load) LongestPause(since time.Time) (longest time.Duration) {
 func (l *Load) AwaitProgress(requests int) error {
 	since := time.Now()
 	return Poll(l.failed, func() error {
-		if counts := l.Acknowledged(since); slices.Min(counts) < requests {
+		if counts := l.AckedRequestsSince(since); slices.Min(counts) < requests {
 			return fmt.Errorf("the producers have had %v of %d requests acknowledged", counts, requests)
 		}
 		return nil

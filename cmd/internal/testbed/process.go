@@ -15,11 +15,11 @@ import (
 type Process struct {
 	logPath, binary string
 	args            []string
-	run             *run // the most recent execution; nil before the first Start
+	run             *execution // the most recent execution; nil before the first Start
 }
 
-// run is one execution of a Process, from Start until the program exits.
-type run struct {
+// execution is one execution of a Process, from Start until the program exits.
+type execution struct {
 	process *os.Process
 	ended   chan struct{}
 	err     error // the result of cmd.Wait; set before ended is closed
@@ -53,7 +53,7 @@ func (p *Process) Start() error {
 	if err := cmd.Start(); err != nil {
 		return errors.Join(err, log.Close())
 	}
-	r := &run{process: cmd.Process, ended: make(chan struct{})}
+	r := &execution{process: cmd.Process, ended: make(chan struct{})}
 	go func() {
 		r.err = cmd.Wait()
 		close(r.ended)
@@ -110,7 +110,7 @@ func (p *Process) Stop(ctx context.Context) error {
 // process exits, and a function that releases that context.
 func (p *Process) whileRunning(ctx context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	go func(r *run) {
+	go func(r *execution) {
 		select {
 		case <-r.ended:
 			cancel(errors.Join(errors.New("the process has ended"), r.err))

@@ -70,7 +70,7 @@ type Broker struct {
 	*Process
 	ID           int
 	URL, DataDir string
-	// Credentials is the value of Options.Credentials, and may be nil.
+	// Credentials holds the cluster's token and certificates, or is nil if the cluster has none.
 	Credentials *Credentials
 }
 
@@ -84,7 +84,7 @@ func Start(ctx context.Context, o Options) (*Cluster, error) {
 }
 
 func (c *Cluster) start(ctx context.Context, o Options) error {
-	flags := append(o.Credentials.Flags(), o.Flags...)
+	flags := append(o.Credentials.ServeFlags(), o.Flags...)
 	if o.Etcd != "" {
 		url, err := c.startEtcd(o)
 		if err != nil {
@@ -98,16 +98,16 @@ func (c *Cluster) start(ctx context.Context, o Options) error {
 	o.Flags = flags
 	c.options = o
 	for range o.Brokers {
-		if _, err := c.Add(); err != nil {
+		if _, err := c.AddBroker(); err != nil {
 			return err
 		}
 	}
 	return c.AwaitInSync(ctx)
 }
 
-// Add starts a broker with the next id, and does not wait for it to be ready.
-func (c *Cluster) Add() (*Broker, error) {
-	addr, err := c.reserve()
+// AddBroker starts a broker with the next id, and does not wait for it to be ready.
+func (c *Cluster) AddBroker() (*Broker, error) {
+	addr, err := c.reserveAddr()
 	if err != nil {
 		return nil, err
 	}
@@ -120,11 +120,11 @@ func (c *Cluster) Add() (*Broker, error) {
 }
 
 func (c *Cluster) startEtcd(o Options) (url string, err error) {
-	clientAddr, err := c.reserve()
+	clientAddr, err := c.reserveAddr()
 	if err != nil {
 		return "", err
 	}
-	peerAddr, err := c.reserve()
+	peerAddr, err := c.reserveAddr()
 	if err != nil {
 		return "", err
 	}
@@ -141,7 +141,7 @@ func (c *Cluster) startEtcd(o Options) (url string, err error) {
 	return url, c.Etcd.Start()
 }
 
-func (c *Cluster) reserve() (addr string, err error) {
+func (c *Cluster) reserveAddr() (addr string, err error) {
 	addr, hold, err := reservePort()
 	if err == nil {
 		c.ports = append(c.ports, hold)
@@ -149,7 +149,7 @@ func (c *Cluster) reserve() (addr string, err error) {
 	return addr, err
 }
 
-// Broker returns the broker with the id.
+// Broker returns the broker with the given id. Ids start at 1.
 func (c *Cluster) Broker(id int) *Broker { return c.Brokers[id-1] }
 
 // URLs returns the URL of every broker, including the stopped brokers.
@@ -191,7 +191,7 @@ func (c *Cluster) Close() (err error) {
 // it also waits until the broker's replicas have caught up. It returns an error as
 // soon as the process exits.
 func (b *Broker) AwaitReady(ctx context.Context, inSync bool) error {
-	api, err := client.New(b.Credentials.Client(b.URL))
+	api, err := client.New(b.Credentials.ClientConfig(b.URL))
 	if err != nil {
 		return err
 	}
@@ -203,8 +203,8 @@ func (b *Broker) AwaitReady(ctx context.Context, inSync bool) error {
 	return nil
 }
 
-// Wipe deletes a stopped broker's data folder, to simulate a replaced disk.
-func (b *Broker) Wipe() error {
+// WipeDataDir deletes a stopped broker's data folder, to simulate a replaced disk.
+func (b *Broker) WipeDataDir() error {
 	if b.Running() {
 		return fmt.Errorf("broker %d is running", b.ID)
 	}

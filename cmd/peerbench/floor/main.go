@@ -33,10 +33,10 @@ func main() {
 		log.Fatal(err)
 	}
 	j := &journal{file: file, due: make(chan struct{}, 1), synced: make(chan struct{})}
-	go j.flush()
+	go j.flushLoop()
 	routes := chi.NewRouter()
-	routes.Post("/v1/topics/{topic}/records", j.produce)
-	routes.Get("/count", j.count)
+	routes.Post("/v1/topics/{topic}/records", j.handleProduce)
+	routes.Get("/count", j.handleCount)
 	server := &http.Server{Addr: os.Args[1], Handler: routes, ReadHeaderTimeout: 10 * time.Second}
 	log.Fatal(server.ListenAndServe())
 }
@@ -53,7 +53,7 @@ type journal struct {
 
 var bodies = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
-func (j *journal) produce(w http.ResponseWriter, r *http.Request) {
+func (j *journal) handleProduce(w http.ResponseWriter, r *http.Request) {
 	body := bodies.Get().(*bytes.Buffer)
 	defer bodies.Put(body)
 	body.Reset()
@@ -72,7 +72,7 @@ func (j *journal) produce(w http.ResponseWriter, r *http.Request) {
 	<-synced
 }
 
-func (j *journal) flush() {
+func (j *journal) flushLoop() {
 	var writing []byte
 	for range j.due {
 		j.mu.Lock()
@@ -89,8 +89,8 @@ func (j *journal) flush() {
 	}
 }
 
-// count replies with the number of records in the file.
-func (j *journal) count(w http.ResponseWriter, _ *http.Request) {
+// handleCount replies with the number of records in the file.
+func (j *journal) handleCount(w http.ResponseWriter, _ *http.Request) {
 	lines, records := bufio.NewScanner(io.NewSectionReader(j.file, 0, math.MaxInt64)), 0
 	lines.Buffer(nil, 2*maxBodyBytes)
 	for lines.Scan() {

@@ -9,7 +9,7 @@ import (
 
 // records yields the values of an acknowledged write, each with its assigned
 // offset.
-func (w Write) records() iter.Seq[Record] {
+func (w ProduceAttempt) records() iter.Seq[Record] {
 	return func(yield func(Record) bool) {
 		for i, value := range w.Values {
 			if !yield(Record{w.Offset + int64(i), value}) {
@@ -28,7 +28,7 @@ func (r Replica) holds(record Record) bool {
 // forEachObservation calls visit for every observation of a committed record: in
 // an acknowledged write, in a fetch, poll or receive reply, or in a replica's files.
 // source describes where the record was observed.
-func (p *partition) forEachObservation(visit func(r Record, source fmt.Stringer)) {
+func (p *partitionChecker) forEachObservation(visit func(r Record, source fmt.Stringer)) {
 	for _, w := range p.written {
 		for record := range w.records() {
 			visit(record, w.Call)
@@ -47,21 +47,21 @@ func (p *partition) forEachObservation(visit func(r Record, source fmt.Stringer)
 		}
 	}
 	for _, replica := range p.replicas {
-		for offset, stored := range p.committedPart(replica) {
+		for offset, stored := range p.committedRecords(replica) {
 			visit(Record{int64(offset), stored.Value}, replica)
 		}
 	}
 }
 
-func (p *partition) committedPart(r Replica) []Stored {
+func (p *partitionChecker) committedRecords(r Replica) []StoredRecord {
 	return r.Records[:min(int64(len(r.Records)), p.committed.highest().offset)]
 }
 
-// checkObservations checks that all observations agree on a single log: each
+// checkObservationsAgree checks that all observations agree on a single log: each
 // offset has one value, and each value has one offset. It also checks that every
 // observed record was sent by a producer and was not rejected. A record counts as
 // rejected only if every attempt to write it was rejected.
-func (p *partition) checkObservations() {
+func (p *partitionChecker) checkObservationsAgree() {
 	permitted := map[string]bool{}
 	for _, w := range p.writes {
 		for _, value := range w.Values {
@@ -71,15 +71,15 @@ func (p *partition) checkObservations() {
 	values := map[int64]string{}
 	p.forEachObservation(func(r Record, source fmt.Stringer) {
 		if ok, sent := permitted[r.Value]; !sent {
-			p.report(Phantom, "%q is at offset %d for %s", r.Value, r.Offset, source)
+			p.addAnomaly(Phantom, "%q is at offset %d for %s", r.Value, r.Offset, source)
 		} else if !ok {
-			p.report(RejectedRead, "%q is at offset %d for %s", r.Value, r.Offset, source)
+			p.addAnomaly(RejectedRead, "%q is at offset %d for %s", r.Value, r.Offset, source)
 		}
 		if first := setIfAbsent(values, r.Offset, r.Value); first != r.Value {
-			p.report(Conflict, "offset %d holds %q, but %q for %s", r.Offset, first, r.Value, source)
+			p.addAnomaly(Conflict, "offset %d holds %q, but %q for %s", r.Offset, first, r.Value, source)
 		}
 		if first := setIfAbsent(p.offsets, r.Value, r.Offset); first != r.Offset {
-			p.report(Duplicate, "%q is at offset %d, and at %d for %s", r.Value, first, r.Offset, source)
+			p.addAnomaly(Duplicate, "%q is at offset %d, and at %d for %s", r.Value, first, r.Offset, source)
 		}
 	})
 }
@@ -93,9 +93,9 @@ func setIfAbsent[K comparable, V any](m map[K]V, key K, value V) V {
 	return m[key]
 }
 
-// checkAcknowledged checks that each acknowledged record is in some replica's
+// checkNoAcknowledgedRecordLost checks that each acknowledged record is in some replica's
 // files, and was received by every reader and by the group.
-func (p *partition) checkAcknowledged() {
+func (p *partitionChecker) checkNoAcknowledgedRecordLost() {
 	const group = "the group"
 	seen := map[string]map[Record]bool{group: {}}
 	for _, read := range p.checker.Reads { // include readers that received nothing from this partition
@@ -116,31 +116,31 @@ func (p *partition) checkAcknowledged() {
 	for _, w := range p.written {
 		for record := range w.records() {
 			if !slices.ContainsFunc(p.replicas, func(r Replica) bool { return r.holds(record) }) {
-				p.report(Lost, "%q was acknowledged at offset %d to %s", record.Value, record.Offset, w.Call)
+				p.addAnomaly(Lost, "%q was acknowledged at offset %d to %s", record.Value, record.Offset, w.Call)
 			}
 			if i := slices.IndexFunc(readers, func(reader string) bool { return !seen[reader][record] }); i >= 0 {
-				p.report(Unseen, "%s never got %q at offset %d", readers[i], record.Value, record.Offset)
+				p.addAnomaly(Unseen, "%s never got %q at offset %d", readers[i], record.Value, record.Offset)
 			}
 		}
 	}
 }
 
-// checkOrder checks that each partition batch is stored either completely, at
+// checkProducerOrder checks that each partition batch is stored either completely, at
 // consecutive offsets, or not at all. It also checks that a batch is stored after
 // the batches that were acknowledged earlier to the same producer. A request whose
 // outcome stayed unknown may be stored after later requests.
-func (p *partition) checkOrder() {
-	acknowledged := map[string]Write{} // each producer's latest acknowledged write
-	for _, w := range slices.SortedStableFunc(slices.Values(p.writes), func(a, b Write) int { return a.Request - b.Request }) {
+func (p *partitionChecker) checkProducerOrder() {
+	acknowledged := map[string]ProduceAttempt{} // each producer's latest acknowledged write
+	for _, w := range slices.SortedStableFunc(slices.Values(p.writes), func(a, b ProduceAttempt) int { return a.Request - b.Request }) {
 		first, stored := p.offsets[w.Values[0]]
 		for i, value := range w.Values {
 			if offset, ok := p.offsets[value]; ok != stored || (ok && offset != first+int64(i)) {
-				p.report(Reordered, "the share %q of %s is not stored as one", w.Values, w.Call)
+				p.addAnomaly(Reordered, "the share %q of %s is not stored as one", w.Values, w.Call)
 				break
 			}
 		}
 		if before, ok := acknowledged[w.Client]; ok && stored && before.Request < w.Request && first < before.Offset {
-			p.report(Reordered, "%q is at offset %d, but was sent after %q was acknowledged at %d", w.Values[0], first, before.Values[0], before.Offset)
+			p.addAnomaly(Reordered, "%q is at offset %d, but was sent after %q was acknowledged at %d", w.Values[0], first, before.Values[0], before.Offset)
 		}
 		if w.Outcome == Written {
 			acknowledged[w.Client] = w
@@ -148,18 +148,18 @@ func (p *partition) checkOrder() {
 	}
 }
 
-// checkReplicas checks that every replica holds all committed batches, and that
+// checkReplicasIdentical checks that every replica holds all committed batches, and that
 // the replicas' batches are byte-for-byte identical.
-func (p *partition) checkReplicas() {
+func (p *partitionChecker) checkReplicasIdentical() {
 	end := p.committed.highest().offset
 	for _, replica := range p.replicas {
-		own, other := p.committedPart(replica), p.committedPart(p.replicas[0])
+		own, other := p.committedRecords(replica), p.committedRecords(p.replicas[0])
 		if int64(len(own)) < end {
-			p.report(ReplicasDiffer, "%s hold %d of %d committed records. %s", replica, len(own), end, replica.Flaw)
+			p.addAnomaly(ReplicasDiffer, "%s hold %d of %d committed records. %s", replica, len(own), end, replica.Flaw)
 		}
 		for offset := range min(len(own), len(other)) {
 			if own[offset] != other[offset] {
-				p.report(ReplicasDiffer, "at offset %d %s hold %v, and %s %v", offset, replica, own[offset], p.replicas[0], other[offset])
+				p.addAnomaly(ReplicasDiffer, "at offset %d %s hold %v, and %s %v", offset, replica, own[offset], p.replicas[0], other[offset])
 				break
 			}
 		}

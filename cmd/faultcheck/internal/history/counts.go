@@ -16,11 +16,12 @@ type Counts struct {
 type QueueCounts struct {
 	// Receives counts the replies that had records, and Leased the records in them.
 	Receives, Leased int
-	// Acks and Stale count receipts in answered calls. Dead counts the records that
-	// were listed as dead.
+	// Acks counts the receipts that were acknowledged, and Stale those that were reported
+	// as stale, in calls that got a reply. Dead counts the records that were listed as
+	// dead.
 	Acks, Stale, Dead int
 	OwnerChanges      int
-	// CutLogs counts the runs in which the queue's log was cut behind a snapshot.
+	// CutLogs counts the runs in which the queue deleted the part of its log before a snapshot.
 	CutLogs int
 }
 

@@ -32,7 +32,7 @@ const (
 // meets corruption, a gap or a read error, it returns the records before that
 // point together with the error. Each value must be a JSON string or binary, and no
 // record may have a binary key, headers or a timestamp.
-func ReadLog(folder fs.FS) (records []Stored, flaw error) {
+func ReadLog(folder fs.FS) (records []StoredRecord, flaw error) {
 	names, err := fs.Glob(folder, "*.log")
 	if err != nil {
 		return nil, err
@@ -40,9 +40,9 @@ func ReadLog(folder fs.FS) (records []Stored, flaw error) {
 	return readSegments(folder, names, 0)
 }
 
-// ReadCutLog is like ReadLog, for a log whose oldest segments may have been dropped.
+// ReadTrimmedLog is like ReadLog, for a log whose oldest segments may have been dropped.
 // start is the offset of the first record.
-func ReadCutLog(folder fs.FS) (start int64, records []Stored, flaw error) {
+func ReadTrimmedLog(folder fs.FS) (start int64, records []StoredRecord, flaw error) {
 	names, err := fs.Glob(folder, "*.log")
 	if err != nil || len(names) == 0 {
 		return 0, nil, err
@@ -54,7 +54,7 @@ func ReadCutLog(folder fs.FS) (start int64, records []Stored, flaw error) {
 	return start, records, flaw
 }
 
-func readSegments(folder fs.FS, names []string, start int) (records []Stored, flaw error) {
+func readSegments(folder fs.FS, names []string, start int) (records []StoredRecord, flaw error) {
 	for _, name := range names {
 		data, err := fs.ReadFile(folder, name)
 		if err != nil {
@@ -76,7 +76,7 @@ func readSegments(folder fs.FS, names []string, start int) (records []Stored, fl
 
 // readBatch decodes the batch at the start of data, and returns its records and
 // its length in bytes. The batch's base offset must equal offset.
-func readBatch(data []byte, offset int) (records []Stored, length int, err error) {
+func readBatch(data []byte, offset int) (records []StoredRecord, length int, err error) {
 	le := binary.LittleEndian
 	if len(data) < headerBytes || le.Uint32(data) != crc32.Checksum(data[4:headerBytes], castagnoli) {
 		return nil, 0, errors.New("no intact header")
@@ -93,7 +93,7 @@ func readBatch(data []byte, offset int) (records []Stored, length int, err error
 	}
 	body := data[headerBytes : length-trailerBytes]
 	for delta := range le.Uint32(data[countAt:]) {
-		record := Stored{Checksum: le.Uint32(data)}
+		record := StoredRecord{Checksum: le.Uint32(data)}
 		if record.Value, body, err = readRecord(body, delta); err != nil {
 			return nil, 0, err
 		}
@@ -104,18 +104,18 @@ func readBatch(data []byte, offset int) (records []Stored, length int, err error
 
 func readRecord(body []byte, delta uint32) (value string, rest []byte, err error) {
 	r := &fieldReader{rest: body}
-	attributes := r.number() // one byte whose top bit is clear, so it reads as a uvarint
-	if attributes&^(textKeyBit|binaryValueBit|deliveryTimeBit|delayBit) != 0 || r.number() != uint64(delta) {
+	attributes := r.readUvarint() // one byte whose top bit is clear, so it reads as a uvarint
+	if attributes&^(textKeyBit|binaryValueBit|deliveryTimeBit|delayBit) != 0 || r.readUvarint() != uint64(delta) {
 		return "", nil, fmt.Errorf("record %d has unexpected attributes or another offset", delta)
 	}
 	if attributes&(deliveryTimeBit|delayBit) != 0 {
-		r.number()
+		r.readUvarint()
 	}
 	var key []byte
 	if attributes&textKeyBit != 0 {
-		key = r.bytes()
+		key = r.readBytes()
 	}
-	switch content := r.bytes(); {
+	switch content := r.readBytes(); {
 	case r.failed:
 		return "", nil, fmt.Errorf("record %d runs past its batch", delta)
 	case attributes&binaryValueBit != 0:
@@ -126,20 +126,21 @@ func readRecord(body []byte, delta uint32) (value string, rest []byte, err error
 	}
 }
 
-// fieldReader reads the fields of a record. It sets failed if one is cut short.
+// fieldReader reads the fields of a record. It sets failed if the data ends in the middle of a
+// field.
 type fieldReader struct {
 	rest   []byte
 	failed bool
 }
 
-func (r *fieldReader) number() uint64 {
+func (r *fieldReader) readUvarint() uint64 {
 	value, n := binary.Uvarint(r.rest)
 	r.rest, r.failed = r.rest[max(n, 0):], r.failed || n <= 0
 	return value
 }
 
-func (r *fieldReader) bytes() (field []byte) {
-	size := r.number()
+func (r *fieldReader) readBytes() (field []byte) {
+	size := r.readUvarint()
 	if r.failed = r.failed || size > uint64(len(r.rest)); !r.failed {
 		field, r.rest = r.rest[:size], r.rest[size:]
 	}

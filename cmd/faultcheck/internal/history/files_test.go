@@ -70,7 +70,7 @@ func TestReadCutLogStartsAtTheFirstSegment(t *testing.T) {
 	whole := segment(t)
 	_, length, _ := readBatch(whole, 0)
 	cut := fstest.MapFS{"00000000000000000002.log": {Data: whole[length:]}}
-	if start, got, flaw := ReadCutLog(cut); flaw != nil || start != 2 || len(got) != 1 || got[0].Value != "c" {
+	if start, got, flaw := ReadTrimmedLog(cut); flaw != nil || start != 2 || len(got) != 1 || got[0].Value != "c" {
 		t.Errorf("got %d, %v, %v", start, got, flaw)
 	}
 	if got, flaw := ReadLog(cut); flaw == nil {

@@ -16,11 +16,11 @@ type History struct {
 	Began      time.Time
 	Partitions int
 
-	Writes     []Write
+	Writes     []ProduceAttempt
 	Reads      []Read
-	Ends       []End
+	Ends       []ReportedEndOffset
 	Deliveries []Read // poll replies of the run's single group, which is never reset
-	Commits    []Commit
+	Commits    []GroupCommit
 	Replicas   []Replica
 	Queue      Queue
 
@@ -55,9 +55,9 @@ const (
 	Unknown  Outcome = "unknown"
 )
 
-// Write is one partition's part of one produce attempt. A producer makes one
+// ProduceAttempt is one partition's part of one produce attempt. A producer makes one
 // attempt at a time, and retries a request only if it has an idempotency key.
-type Write struct {
+type ProduceAttempt struct {
 	Call
 	// Request is the request's sequence number within its producer. Retries of a
 	// request have the same number.
@@ -89,15 +89,15 @@ type Read struct {
 	Records []Record
 }
 
-// End is a partition's end offset, as a broker reported it in a reply.
-type End struct {
+// ReportedEndOffset is a partition's end offset, as a broker reported it in a reply.
+type ReportedEndOffset struct {
 	Call
 	Partition int
 	Offset    int64
 }
 
-// Commit is an attempt to acknowledge a group's records up to Next.
-type Commit struct {
+// GroupCommit is an attempt to acknowledge a group's records up to Next.
+type GroupCommit struct {
 	Call
 	Partition int
 	Next      int64
@@ -112,17 +112,17 @@ type Commit struct {
 type Replica struct {
 	Broker, Partition int
 	Start             int64
-	Records           []Stored
+	Records           []StoredRecord
 	Flaw              string `json:",omitempty"`
 }
 
 // End returns the offset after the replica's last readable record.
 func (r Replica) End() int64 { return r.Start + int64(len(r.Records)) }
 
-// Stored is a record value read from a segment file. For a binary value, as in a
+// StoredRecord is a record value read from a segment file. For a binary value, as in a
 // queue's log, Value is the record's key instead. Checksum is the header checksum of
 // the record's batch, which covers every byte of the batch.
-type Stored struct {
+type StoredRecord struct {
 	Value    string
 	Checksum uint32
 }

@@ -14,58 +14,60 @@ const (
 	never      = time.Duration(math.MaxInt64)
 )
 
-// lease holds what the history proves about one receipt. The history does not show
+// leaseEvidence holds what the history proves about one receipt. The history does not show
 // exactly when a lease began or ended. It shows only that it began no later than
 // got.Done, and gives lower bounds for its end, so the checks use nothing else. In
 // particular, a lease may last longer than promised, as it does after a failover.
-type lease struct {
+type leaseEvidence struct {
 	Lease
-	// got is the call that returned the lease first.
+	// got is the first receive call whose reply contained the lease.
 	got Call
-	// promised is the latest end that a reply stated or an extension confirmed.
+	// promised is the latest expiry time that the broker gave for the lease, in a receive's reply
+	// or by confirming an extension.
 	promised time.Duration
 	// ackSent and returnSent are when the first ack, and the first retry, release or
-	// reject, were sent for the receipt, whether or not they were answered.
-	// returnDue is the earliest time at which one of the latter lets the record return.
+	// reject, were sent for the receipt, whether or not they were answered. returnDue is
+	// the earliest time at which such a retry, release or reject allows the record to be
+	// delivered again.
 	ackSent, returnSent, returnDue time.Duration
 }
 
-func (l *lease) String() string {
+func (l *leaseEvidence) String() string {
 	return fmt.Sprintf("the lease on %q (offset %d, attempt %d) of %s", l.Value, l.Offset, l.Attempt, l.got)
 }
 
 // holdsRecordUntil returns the time before which no later lease on the same record
 // can begin. Acks do not count here, because no lease at all may follow an ack that
 // took effect. That includes the late ack of another worker.
-func (l *lease) holdsRecordUntil() time.Duration { return min(l.promised, l.returnSent) }
+func (l *leaseEvidence) holdsRecordUntil() time.Duration { return min(l.promised, l.returnSent) }
 
-// holdsKeyUntil returns the time before which no later lease on the same key can
-// begin. Only the lease's own ack counts, because a late ack is stale while a record
-// with a key is leased.
-func (l *lease) holdsKeyUntil() time.Duration { return min(l.holdsRecordUntil(), l.ackSent) }
+// holdsKeyUntil returns the time before which no later lease can begin on any record with
+// the same record key. Only this lease's own ack can end it early. While a record with a
+// key is leased, the queue refuses acks from that record's earlier leases.
+func (l *leaseEvidence) holdsKeyUntil() time.Duration { return min(l.holdsRecordUntil(), l.ackSent) }
 
-// job holds what the history proves about one record in the queue.
-type job struct {
-	Job
+// recordEvidence holds what the history proves about one record in the queue.
+type recordEvidence struct {
+	DeliveryConstraints
 	Record
-	leases []*lease
-	// acked is the confirmed ack that was answered first, if there is one.
+	leases []*leaseEvidence
+	// acked is the first call in which a broker confirmed an ack of the record, or nil.
 	acked *Call
-	// died is when the record first died, if the queue ever listed it as dead.
+	// died is when the record first became a dead record, if the queue ever listed it as one.
 	died time.Duration
 }
 
-// jobs collects the queue's events by the value of the record that they concern.
-func (q *Queue) jobs() map[string]*job {
-	jobs, leases := map[string]*job{}, map[string]*lease{}
-	jobOf := func(value string) *job {
-		return setIfAbsent(jobs, value, &job{Job: q.Jobs[value], died: never})
+// evidenceByValue collects the queue's events by the value of the record that they concern.
+func (q *Queue) evidenceByValue() map[string]*recordEvidence {
+	jobs, leases := map[string]*recordEvidence{}, map[string]*leaseEvidence{}
+	jobOf := func(value string) *recordEvidence {
+		return setIfAbsent(jobs, value, &recordEvidence{DeliveryConstraints: q.Jobs[value], died: never})
 	}
 	for _, receive := range q.Receives {
 		for _, given := range receive.Leases {
 			l := leases[given.Receipt]
 			if l == nil {
-				l = &lease{Lease: given, got: receive.Call, ackSent: never, returnSent: never, returnDue: never}
+				l = &leaseEvidence{Lease: given, got: receive.Call, ackSent: never, returnSent: never, returnDue: never}
 				j := jobOf(given.Value)
 				j.Record, j.leases, leases[given.Receipt] = given.Record, append(j.leases, l), l
 			} else if receive.Done < l.got.Done {
@@ -88,7 +90,7 @@ func (q *Queue) jobs() map[string]*job {
 	return jobs
 }
 
-func (q *Queue) applyReport(r Report, j *job, l *lease) {
+func (q *Queue) applyReport(r LeaseReport, j *recordEvidence, l *leaseEvidence) {
 	if slices.Contains(r.Stale, l.Receipt) {
 		return
 	}
@@ -104,7 +106,7 @@ func (q *Queue) applyReport(r Report, j *job, l *lease) {
 		}
 	case Retry, Release, Reject:
 		due := r.Sent
-		if r.Action == Retry && l.Attempt < q.MaxAttempts { // After the last attempt, a redrive can come at once.
+		if r.Action == Retry && l.Attempt < q.MaxAttempts { // A retry of the last attempt makes the record dead, and a redrive ignores the delay.
 			due += r.Length - clockSlack
 		}
 		l.returnSent, l.returnDue = min(l.returnSent, r.Sent), min(l.returnDue, due)
@@ -112,15 +114,15 @@ func (q *Queue) applyReport(r Report, j *job, l *lease) {
 }
 
 // mayBeDone reports whether any ack of the record may have taken effect.
-func (j *job) mayBeDone() bool {
-	return slices.ContainsFunc(j.leases, func(l *lease) bool { return l.ackSent != never })
+func (j *recordEvidence) mayBeDone() bool {
+	return slices.ContainsFunc(j.leases, func(l *leaseEvidence) bool { return l.ackSent != never })
 }
 
-// inLineUntil returns the time before which a record with a key cannot have left its
-// key's line. A record leaves when it is done or dead. If it was never listed as dead,
-// it was never redriven, so it left only after all of its leases. That also holds for
-// a record that died unnoticed and then got a late ack.
-func (j *job) inLineUntil() (until time.Duration) {
+// blocksKeyUntil returns the time until which the record certainly blocked later records
+// with the same key. A record stops blocking them when it is done or dead. If it was
+// never listed as dead, it was never redriven, so it blocked them through all of its
+// leases. That also holds for a record that died unnoticed and then got a late ack.
+func (j *recordEvidence) blocksKeyUntil() (until time.Duration) {
 	if j.died != never {
 		return j.died
 	}
@@ -130,8 +132,9 @@ func (j *job) inLineUntil() (until time.Duration) {
 	return until
 }
 
-// joinsLineBefore reports whether j certainly joined the line of its key before a
-// record at a higher offset did. A delayed record joins only when it is due.
-func (j *job) joinsLineBefore(later *job) bool {
+// mustBeDeliveredBefore reports whether the queue must deliver j before later, which has the
+// same key and a higher offset. That need not hold if j is delayed, because a record
+// takes its place in its key's order only when it is due.
+func (j *recordEvidence) mustBeDeliveredBefore(later *recordEvidence) bool {
 	return !j.Delayed || j.leases[0].Due+clockSlack < later.NotBefore
 }

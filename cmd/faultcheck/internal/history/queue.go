@@ -5,28 +5,28 @@ import "time"
 // Queue holds the events of the run's single work queue. The queue is ordered by
 // key, reads the run's topic from the beginning, and is never reset.
 //
-// The checker relies on three habits of the clients. An extension asks for the
+// The checker relies on three rules that the clients follow. An extension asks for the
 // lease's original length, so it never shortens the lease. A record is redriven only
 // after it has been added to Deaths. No record is discarded.
 type Queue struct {
 	MaxAttempts int
 	// Jobs describes, by value, the records that were sent with a key or a delay.
-	Jobs     map[string]Job
+	Jobs     map[string]DeliveryConstraints
 	Receives []Receive
-	Reports  []Report
-	Deaths   []Death
+	Reports  []LeaseReport
+	Deaths   []DeadRecord
 	// Owners lists the brokers that were seen to own the queue, with an entry for
 	// each change.
 	Owners []int
 
-	// Replicas holds the copies of the queue's own log. All of them must reach
+	// Replicas holds the copies of the queue's own log. All of them must reach the offset
 	// LogEnd, which is 0 if the run stopped before the queue had drained.
 	Replicas []Replica
 	LogEnd   int64
 }
 
-// Job holds what a producer asked of the queue for one record.
-type Job struct {
+// DeliveryConstraints holds the key and the earliest delivery time that a producer gave one record.
+type DeliveryConstraints struct {
 	Key     string `json:",omitempty"`
 	Delayed bool   `json:",omitempty"`
 	// NotBefore is the earliest time at which the record can be due: the time before
@@ -53,35 +53,36 @@ type Lease struct {
 	Due time.Duration `json:",omitempty"`
 }
 
-// Action is what a worker reports about a lease.
-type Action string
+// LeaseAction is what a worker reports about a lease.
+type LeaseAction string
 
-// The actions have the names of their routes.
+// Each action's value is the last segment of its API route.
 const (
-	Ack     Action = "ack"
-	Retry   Action = "retry"
-	Release Action = "release"
-	Extend  Action = "extend"
-	Reject  Action = "reject"
+	Ack     LeaseAction = "ack"
+	Retry   LeaseAction = "retry"
+	Release LeaseAction = "release"
+	Extend  LeaseAction = "extend"
+	Reject  LeaseAction = "reject"
 )
 
-// Report is an attempt to apply an action to some leases. The acks that a receive
+// LeaseReport is an attempt to apply an action to some leases. The acks that a receive
 // carries are a Report with that receive's Call.
-type Report struct {
+type LeaseReport struct {
 	Call
-	Action   Action
+	Action   LeaseAction
 	Receipts []string
-	// Length is the delay of a Retry, or the lease of an Extend.
+	// Length is the delay that a Retry asks for, or the new lease duration that an Extend asks
+	// for.
 	Length time.Duration `json:",omitempty"`
 	// Error is empty if the call was answered. Otherwise the action may take effect
 	// at any time after Sent, or never.
 	Error string `json:",omitempty"`
-	// Stale lists the receipts that the answer called stale.
+	// Stale lists the receipts that the broker refused because their leases were no longer valid.
 	Stale []string `json:",omitempty"`
 }
 
-// Death says that the queue listed a record as dead since the time At.
-type Death struct {
+// DeadRecord says that the queue listed a record as dead since the time At.
+type DeadRecord struct {
 	Value string
 	At    time.Duration
 }

@@ -17,7 +17,8 @@ const (
 	blockBytes   = 4096
 	reserveBytes = 1 << 20
 
-	// EXT4_IOC_SHUTDOWN and EXT4_GOING_FLAGS_NOLOGFLUSH.
+	// These are Linux's EXT4_IOC_SHUTDOWN and EXT4_GOING_FLAGS_NOLOGFLUSH. Together they stop a
+	// file system without flushing its journal.
 	shutdownRequest = 0x8004587d
 	noLogFlush      = 2
 )
@@ -26,21 +27,21 @@ func mountTmpfs(dir string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
-	return run("", "mount", "-t", "tmpfs", "scratch", dir)
+	return runCommand("", "mount", "-t", "tmpfs", "scratch", dir)
 }
 
 // disk is an ext4 file system on a loop device. The kernel releases the loop
 // device when the file system is unmounted.
 type disk struct{ mountPoint string }
 
-func (d *disk) image() string  { return d.mountPoint + ".img" }
-func (d *disk) data() string   { return filepath.Join(d.mountPoint, "data") }
-func (d *disk) filler() string { return filepath.Join(d.mountPoint, "filler") }
+func (d *disk) imagePath() string  { return d.mountPoint + ".img" }
+func (d *disk) dataDir() string    { return filepath.Join(d.mountPoint, "data") }
+func (d *disk) fillerPath() string { return filepath.Join(d.mountPoint, "filler") }
 
 // format mounts a new, empty file system.
 func (d *disk) format() error {
-	err := errors.Join(os.MkdirAll(d.mountPoint, 0o700), os.RemoveAll(d.image()),
-		run("", "mkfs.ext4", "-q", "-m", "0", "-b", fmt.Sprint(blockBytes), d.image(), diskSize))
+	err := errors.Join(os.MkdirAll(d.mountPoint, 0o700), os.RemoveAll(d.imagePath()),
+		runCommand("", "mkfs.ext4", "-q", "-m", "0", "-b", fmt.Sprint(blockBytes), d.imagePath(), diskSize))
 	if err != nil {
 		return err
 	}
@@ -50,9 +51,9 @@ func (d *disk) format() error {
 // mount mounts the disk. It sets the journal's commit interval to ten minutes, so
 // that in practice only fsync makes a write durable.
 func (d *disk) mount() error {
-	return run("", "mount", "-o", "loop,commit=600", d.image(), d.mountPoint)
+	return runCommand("", "mount", "-o", "loop,commit=600", d.imagePath(), d.mountPoint)
 }
-func (d *disk) unmount() error { return run("", "umount", d.mountPoint) }
+func (d *disk) unmount() error { return runCommand("", "umount", d.mountPoint) }
 
 // wipe replaces the file system with an empty one. No process may be using the
 // disk.
@@ -81,7 +82,7 @@ func (d *disk) cutPower() error {
 
 // fill writes a filler file until the disk has no free block.
 func (d *disk) fill() error {
-	f, err := os.OpenFile(d.filler(), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	f, err := os.OpenFile(d.fillerPath(), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
@@ -96,23 +97,23 @@ func (d *disk) fill() error {
 	return errors.Join(f.Sync(), f.Close())
 }
 
-// free removes the file that fill wrote. It syncs the removal, so that a later
+// removeFiller removes the file that fill wrote. It syncs the removal, so that a later
 // power loss does not bring the file back.
-func (d *disk) free() error {
+func (d *disk) removeFiller() error {
 	root, err := os.Open(d.mountPoint)
 	if err != nil {
 		return err
 	}
-	return errors.Join(os.Remove(d.filler()), root.Sync(), root.Close())
+	return errors.Join(os.Remove(d.fillerPath()), root.Sync(), root.Close())
 }
 
-// damage applies change to a random segment file at a random byte position, syncs
+// damageRandomSegment applies change to a random segment file at a random byte position, syncs
 // the file, and returns a description of the place. No process may be using the
 // disk. Half of the time, damage picks a partition's last segment, where damage is
 // hardest to tell from a torn write.
-func (d *disk) damage(seed uint64, change func(content []byte, position int) []byte) (where string, err error) {
+func (d *disk) damageRandomSegment(seed uint64, change func(content []byte, position int) []byte) (where string, err error) {
 	rng := rand.New(rand.NewPCG(seed, 0))
-	segments, err := filepath.Glob(filepath.Join(d.data(), "*", "*.log"))
+	segments, err := filepath.Glob(filepath.Join(d.dataDir(), "*", "*.log"))
 	if err != nil {
 		return "", err
 	}
@@ -133,7 +134,7 @@ func (d *disk) damage(seed uint64, change func(content []byte, position int) []b
 	}
 	position := rng.IntN(len(content))
 	where = fmt.Sprintf("byte %d of %d in %s", position, len(content), segments[i])
-	return where, rewrite(segments[i], change(content, position))
+	return where, overwriteAndSync(segments[i], change(content, position))
 }
 
 func flipBit(content []byte, position int) []byte {
@@ -143,7 +144,7 @@ func flipBit(content []byte, position int) []byte {
 
 func truncateAt(content []byte, position int) []byte { return content[:position] }
 
-func rewrite(path string, content []byte) error {
+func overwriteAndSync(path string, content []byte) error {
 	f, err := os.Create(path)
 	if err != nil {
 		return err

@@ -33,30 +33,30 @@ func (l *Lab) Inject(f schedule.Fault) (where string, err error) {
 		err = b.disk.wipe()
 	case schedule.FlipBit:
 		l.kill(b)
-		where, err = b.disk.damage(f.Dice, flipBit)
+		where, err = b.disk.damageRandomSegment(f.Dice, flipBit)
 	case schedule.CutFile:
 		l.kill(b)
-		where, err = b.disk.damage(f.Dice, truncateAt)
+		where, err = b.disk.damageRandomSegment(f.Dice, truncateAt)
 	}
-	return where, errors.Join(err, l.reconcile())
+	return where, errors.Join(err, l.applyActiveFaults())
 }
 
 // Heal ends a fault. It does not wait for the cluster to recover.
 func (l *Lab) Heal(f schedule.Fault) (err error) {
 	l.active = slices.DeleteFunc(l.active, func(other schedule.Fault) bool { return other == f })
 	if f.Kind == schedule.FullDisk {
-		err = l.brokers[f.Broker-1].disk.free()
+		err = l.brokers[f.Broker-1].disk.removeFiller()
 	}
-	return errors.Join(err, l.reconcile())
+	return errors.Join(err, l.applyActiveFaults())
 }
 
-// reconcile makes the network rules and the processes match the list of active
+// applyActiveFaults makes the network rules and the processes match the list of active
 // faults: it restarts, pauses or resumes processes as needed. Deriving the state
 // from the whole list lets faults overlap in any order.
-func (l *Lab) reconcile() error {
+func (l *Lab) applyActiveFaults() error {
 	err := setDropRules(l.active)
 	for i, n := range l.etcd {
-		if !l.anyActive(func(f schedule.Fault) bool {
+		if !l.anyActiveFault(func(f schedule.Fault) bool {
 			return f.Kind == schedule.EtcdQuorum && (f.Broker == i+1 || f.Other == i+1)
 		}) {
 			err = errors.Join(err, l.ensureRunning(n, syscall.SIGCONT))
@@ -64,10 +64,10 @@ func (l *Lab) reconcile() error {
 	}
 	for i, n := range l.brokers {
 		switch {
-		case l.anyActive(func(f schedule.Fault) bool {
-			return f.Kind == schedule.PowerLossAll || f.Kind.Stops() && f.Broker == i+1
+		case l.anyActiveFault(func(f schedule.Fault) bool {
+			return f.Kind == schedule.PowerLossAll || f.Kind.StopsBroker() && f.Broker == i+1
 		}):
-		case l.anyActive(func(f schedule.Fault) bool { return f.Kind == schedule.Pause && f.Broker == i+1 }):
+		case l.anyActiveFault(func(f schedule.Fault) bool { return f.Kind == schedule.Pause && f.Broker == i+1 }):
 			err = errors.Join(err, l.ensureRunning(n, syscall.SIGSTOP))
 		default:
 			err = errors.Join(err, l.ensureRunning(n, syscall.SIGCONT))
@@ -76,7 +76,9 @@ func (l *Lab) reconcile() error {
 	return err
 }
 
-func (l *Lab) anyActive(is func(schedule.Fault) bool) bool { return slices.ContainsFunc(l.active, is) }
+func (l *Lab) anyActiveFault(is func(schedule.Fault) bool) bool {
+	return slices.ContainsFunc(l.active, is)
+}
 
 // ensureRunning starts the node's process if it has exited or was told to exit. It
 // then sends stopOrContinue, which is SIGSTOP or SIGCONT.

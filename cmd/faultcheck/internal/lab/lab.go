@@ -28,10 +28,10 @@ const (
 	etcdPeerPort   = 2380
 )
 
-// Available returns nil if this machine can run a Lab, and otherwise an error that
+// CheckPrerequisites returns nil if this machine can run a Lab, and otherwise an error that
 // says what is missing.
-func Available() error {
-	if Isolate() == nil || os.Geteuid() != 0 {
+func CheckPrerequisites() error {
+	if NewNamespaceAttrs() == nil || os.Geteuid() != 0 {
 		return errors.New("faultcheck needs Linux and root, for network namespaces and loop mounts")
 	}
 	for _, program := range []string{"ip", "nft", "nsenter", "unshare", "mount", "umount", "losetup", "mkfs.ext4"} {
@@ -40,7 +40,7 @@ func Available() error {
 		}
 	}
 	probe := exec.Command("losetup", "--find")
-	probe.SysProcAttr = Isolate()
+	probe.SysProcAttr = NewNamespaceAttrs()
 	if output, err := probe.CombinedOutput(); err != nil {
 		return fmt.Errorf("faultcheck needs namespaces and loop devices, which a container must be privileged for: %w %s", err, output)
 	}
@@ -75,11 +75,11 @@ func Start(ctx context.Context, dir, millrace, etcd string, moveBytesPerSecond i
 	// Mount a /proc for this PID namespace. The unshare program looks up its own PID
 	// in /proc, and in the inherited /proc that PID belongs to an unrelated process
 	// in the machine's real network namespace.
-	if err := run("", "mount", "-t", "proc", "proc", "/proc"); err != nil {
+	if err := runCommand("", "mount", "-t", "proc", "proc", "/proc"); err != nil {
 		return nil, err
 	}
 	l := &Lab{dir: dir}
-	if err := errors.Join(mountTmpfs(l.scratch()), startRouter()); err != nil {
+	if err := errors.Join(mountTmpfs(l.scratchDir()), enableIPForwarding()); err != nil {
 		return nil, err
 	}
 	for id := 1; id <= schedule.Members; id++ {
@@ -87,7 +87,7 @@ func Start(ctx context.Context, dir, millrace, etcd string, moveBytesPerSecond i
 			return nil, err
 		}
 	}
-	if err := l.reconcile(); err != nil {
+	if err := l.applyActiveFaults(); err != nil {
 		return nil, err
 	}
 	for i, b := range l.brokers {
@@ -99,9 +99,9 @@ func Start(ctx context.Context, dir, millrace, etcd string, moveBytesPerSecond i
 	return l, nil
 }
 
-// scratch returns the path of a tmpfs folder for the files that are not needed
+// scratchDir returns the path of a tmpfs folder for the files that are not needed
 // after the run.
-func (l *Lab) scratch() string { return filepath.Join(l.dir, "scratch") }
+func (l *Lab) scratchDir() string { return filepath.Join(l.dir, "scratch") }
 
 func (l *Lab) addEtcd(id int, binary string) error {
 	var members []string
@@ -109,7 +109,7 @@ func (l *Lab) addEtcd(id int, binary string) error {
 		members = append(members, fmt.Sprintf("etcd%d=%s", other, etcdHost(other).url(etcdPeerPort)))
 	}
 	name, h := fmt.Sprint("etcd", id), etcdHost(id)
-	n, err := l.newNode(name, h, binary, "--name", name, "--data-dir", filepath.Join(l.scratch(), name),
+	n, err := l.newNode(name, h, binary, "--name", name, "--data-dir", filepath.Join(l.scratchDir(), name),
 		"--listen-client-urls", h.url(etcdClientPort), "--advertise-client-urls", h.url(etcdClientPort),
 		"--listen-peer-urls", h.url(etcdPeerPort), "--initial-advertise-peer-urls", h.url(etcdPeerPort),
 		"--initial-cluster", strings.Join(members, ","), "--log-level", "warn")
@@ -123,8 +123,8 @@ func (l *Lab) addBroker(id int, binary string, moveBytesPerSecond int) error {
 		endpoints = append(endpoints, etcdHost(member).url(etcdClientPort))
 	}
 	name, h := fmt.Sprint("broker", id), brokerHost(id)
-	d := &disk{mountPoint: filepath.Join(l.scratch(), name)}
-	n, err := l.newNode(name, h, binary, "serve", "--id", strconv.Itoa(id), "--data", d.data(),
+	d := &disk{mountPoint: filepath.Join(l.scratchDir(), name)}
+	n, err := l.newNode(name, h, binary, "serve", "--id", strconv.Itoa(id), "--data", d.dataDir(),
 		"--listen", fmt.Sprintf("%s:%d", h, brokerPort), "--no-auth", "--etcd", strings.Join(endpoints, ","),
 		"--lease-ttl", schedule.LeaseTTL.String(), "--max-replica-lag", schedule.MaxLag.String(), "--min-free-bytes", strconv.Itoa(reserveBytes),
 		"--move-bytes-per-second", strconv.Itoa(moveBytesPerSecond))
@@ -134,9 +134,9 @@ func (l *Lab) addBroker(id int, binary string, moveBytesPerSecond int) error {
 }
 
 func (l *Lab) newNode(name string, h host, command ...string) (*node, error) {
-	namespace := filepath.Join(l.scratch(), name+".net")
+	namespace := filepath.Join(l.scratchDir(), name+".net")
 	process := testbed.NewProcess(filepath.Join(l.dir, name+".log"), "nsenter", append([]string{"--net=" + namespace}, command...)...)
-	return &node{Process: process, name: name, host: h}, h.create(namespace)
+	return &node{Process: process, name: name, host: h}, h.createNamespace(namespace)
 }
 
 // URLs returns the brokers' URLs, with broker n at index n-1. Network faults never
@@ -149,7 +149,7 @@ func (l *Lab) URLs() (urls []string) {
 }
 
 // DataDir returns a broker's data folder.
-func (l *Lab) DataDir(broker int) string { return l.brokers[broker-1].disk.data() }
+func (l *Lab) DataDir(broker int) string { return l.brokers[broker-1].disk.dataDir() }
 
 // Stop simulates a power loss on every broker, so that the data folders hold only
 // what was synced, and kills etcd. It returns a description of each process that
@@ -160,16 +160,16 @@ func (l *Lab) Stop() (crashes []string, err error) {
 	return l.crashes, err
 }
 
-// KeepData copies the data folders of a stopped Lab next to the logs.
-func (l *Lab) KeepData() (err error) {
+// SaveDataFolders copies the data folders of a stopped Lab next to the logs.
+func (l *Lab) SaveDataFolders() (err error) {
 	for _, b := range l.brokers {
-		err = errors.Join(err, os.CopyFS(filepath.Join(l.dir, b.name), os.DirFS(b.disk.data())))
+		err = errors.Join(err, os.CopyFS(filepath.Join(l.dir, b.name), os.DirFS(b.disk.dataDir())))
 	}
 	return err
 }
 
-// run runs a command with input on its standard input, and waits for it to exit.
-func run(input string, command ...string) error {
+// runCommand runs a command with input on its standard input, and waits for it to exit.
+func runCommand(input string, command ...string) error {
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Stdin = strings.NewReader(input)
 	if output, err := cmd.CombinedOutput(); err != nil {

@@ -22,22 +22,22 @@ func (h host) String() string      { return fmt.Sprintf("10.0.%d.2", int(h)) }
 func (h host) gateway() string     { return fmt.Sprintf("10.0.%d.1", int(h)) }
 func (h host) url(port int) string { return fmt.Sprintf("http://%s:%d", h, port) }
 
-func startRouter() error { return os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0) }
+func enableIPForwarding() error { return os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0) }
 
-// create creates the host's network namespace, binds it to the file at the path
+// createNamespace creates the host's network namespace, binds it to the file at the path
 // namespace, and links it to the lab's namespace.
-func (h host) create(namespace string) error {
-	if err := errors.Join(os.WriteFile(namespace, nil, 0o600), run("", "unshare", "--net="+namespace, "ip", "link", "set", "lo", "up")); err != nil {
+func (h host) createNamespace(namespace string) error {
+	if err := errors.Join(os.WriteFile(namespace, nil, 0o600), runCommand("", "unshare", "--net="+namespace, "ip", "link", "set", "lo", "up")); err != nil {
 		return err
 	}
 	link := fmt.Sprint("host", int(h))
-	if err := run("", "ip", "link", "add", link, "up", "type", "veth", "peer", "name", "eth0", "netns", namespace); err != nil {
+	if err := runCommand("", "ip", "link", "add", link, "up", "type", "veth", "peer", "name", "eth0", "netns", namespace); err != nil {
 		return err
 	}
 	inside := fmt.Sprintf("address add %s/24 dev eth0\nlink set eth0 up\nroute add default via %s\n", h, h.gateway())
 	return errors.Join(
-		run("", "ip", "address", "add", h.gateway()+"/24", "dev", link),
-		run(inside, "nsenter", "--net="+namespace, "ip", "-batch", "-"))
+		runCommand("", "ip", "address", "add", h.gateway()+"/24", "dev", link),
+		runCommand(inside, "nsenter", "--net="+namespace, "ip", "-batch", "-"))
 }
 
 // setDropRules replaces the router's firewall rules, so that it silently drops
@@ -45,17 +45,17 @@ func (h host) create(namespace string) error {
 func setDropRules(faults []schedule.Fault) error {
 	var rules strings.Builder
 	for _, f := range faults {
-		for _, match := range dropMatches(f) {
+		for _, match := range nftDropExpressions(f) {
 			rules.WriteString(match + " drop\n")
 		}
 	}
 	const table = "table ip cuts\ndelete table ip cuts\ntable ip cuts {\nchain forward {\ntype filter hook forward priority 0\n%s}\n}\n"
-	return run(fmt.Sprintf(table, &rules), "nft", "-f", "-")
+	return runCommand(fmt.Sprintf(table, &rules), "nft", "-f", "-")
 }
 
-// dropMatches returns nftables match expressions for the packets that a fault
+// nftDropExpressions returns nftables match expressions for the packets that a fault
 // blocks.
-func dropMatches(f schedule.Fault) (matches []string) {
+func nftDropExpressions(f schedule.Fault) (matches []string) {
 	between := func(from, to host) string { return fmt.Sprintf("ip saddr %s ip daddr %s", from, to) }
 	self, other := brokerHost(f.Broker), brokerHost(f.Other)
 	dropBothWays := func(h host) { matches = append(matches, between(self, h), between(h, self)) }

@@ -21,7 +21,8 @@ const Members = 3
 // Kind is a way to break a cluster.
 type Kind string
 
-// These are the kinds of fault. Broker and Other are the fields of the Fault.
+// These are the kinds of fault. In their comments, Broker and Other are the two broker ids in a
+// Fault.
 const (
 	Kill         Kind = "kill"           // Broker gets SIGKILL
 	Terminate    Kind = "terminate"      // Broker gets SIGTERM
@@ -42,18 +43,18 @@ const (
 	Move         Kind = "move"           // the topic goes down to two replicas and Other is drained; then both are undone
 )
 
-// Kinds lists every kind.
+// Kinds lists every kind of fault.
 var Kinds = []Kind{
 	Kill, Terminate, Pause, CutPair, CutOneWay, CutCalls, CutPeers, CutEtcd, Isolate,
 	EtcdQuorum, PowerLoss, PowerLossAll, FullDisk, Wipe, FlipBit, CutFile, Move,
 }
 
-// Destroys reports whether the kind destroys synced data.
-func (k Kind) Destroys() bool { return k == Wipe || k == FlipBit || k == CutFile }
+// DestroysData reports whether the kind destroys synced data.
+func (k Kind) DestroysData() bool { return k == Wipe || k == FlipBit || k == CutFile }
 
-// Stops reports whether the kind ends a broker's process.
-func (k Kind) Stops() bool {
-	return k.Destroys() || k == Kill || k == Terminate || k == PowerLoss || k == PowerLossAll
+// StopsBroker reports whether the kind ends a broker's process.
+func (k Kind) StopsBroker() bool {
+	return k.DestroysData() || k == Kill || k == Terminate || k == PowerLoss || k == PowerLossAll
 }
 
 // These are the brokers' timeouts in a run. Most faults must last longer than
@@ -111,7 +112,7 @@ type Round struct {
 // DestructiveFault returns the round's fault that destroys data, if it has one.
 func (r Round) DestructiveFault() (Fault, bool) {
 	for _, f := range r.Faults {
-		if f.Kind.Destroys() {
+		if f.Kind.DestroysData() {
 			return f, true
 		}
 	}
@@ -157,25 +158,25 @@ func New(seed uint64, faults int, kinds []Kind) []Round {
 // newRound returns a round with one fault of each of the kinds, in order. It stops
 // early rather than add a second fault that destroys data.
 func newRound(rng *rand.Rand, kinds []Kind) Round {
-	round, targets := Round{Rest: between(rng, 0, maxRest)}, rng.Perm(Members)
+	round, targets := Round{Rest: randomDuration(rng, 0, maxRest)}, rng.Perm(Members)
 	for i, kind := range kinds {
-		if _, destroyed := round.DestructiveFault(); destroyed && kind.Destroys() {
+		if _, destroyed := round.DestructiveFault(); destroyed && kind.DestroysData() {
 			break
 		}
 		f := Fault{Kind: kind, Broker: 1 + targets[i], Other: 1 + (targets[i]+1+rng.IntN(Members-1))%Members, Dice: rng.Uint64()}
 		if i > 0 {
-			f.From = between(rng, 0, maxStagger)
+			f.From = randomDuration(rng, 0, maxStagger)
 		}
 		shortest := minOutage
-		if kind.Stops() {
+		if kind.StopsBroker() {
 			shortest = minStop
 		}
-		f.To = f.From + between(rng, shortest, maxOutage)
+		f.To = f.From + randomDuration(rng, shortest, maxOutage)
 		round.Faults = append(round.Faults, f)
 	}
 	return round
 }
 
-func between(rng *rand.Rand, least, most time.Duration) time.Duration {
+func randomDuration(rng *rand.Rand, least, most time.Duration) time.Duration {
 	return (least + time.Duration(rng.Int64N(int64(most-least)))).Truncate(time.Millisecond)
 }

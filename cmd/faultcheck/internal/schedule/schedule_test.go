@@ -39,13 +39,13 @@ func TestSchedulesHaveOnlySurvivableFaults(t *testing.T) {
 		for _, round := range New(seed, 20, Kinds) {
 			destroyed, targets := 0, map[int]bool{}
 			for _, f := range round.Faults {
-				if f.Kind.Destroys() {
+				if f.Kind.DestroysData() {
 					destroyed++
 				}
 				if targets[f.Broker] || f.Other == f.Broker || min(f.Broker, f.Other) < 1 || max(f.Broker, f.Other) > Members {
 					t.Fatalf("seed %d: bad targets in %v", seed, round.Faults)
 				}
-				if !f.Kind.Stops() && f.To-f.From <= max(LeaseTTL, MaxLag) {
+				if !f.Kind.StopsBroker() && f.To-f.From <= max(LeaseTTL, MaxLag) {
 					t.Fatalf("seed %d: %v would go unnoticed in %v", seed, f, f.To-f.From)
 				}
 				targets[f.Broker] = true

@@ -24,111 +24,112 @@ const (
 	maxDelay   = 3 * time.Second
 )
 
-// A queue writes a snapshot and cuts its log after 4 MiB of entries. To get there, the
-// bulk producer now and then sends bulkRecords records, and the workers fail
-// failuresPerBulk attempts at them with a long error. That is just enough for one cut,
-// so the log is small most of the time, and a throttled move can copy it.
+// A queue writes a snapshot and deletes its older segments after 4 MiB of log entries. To reach
+// that size, the bulk producer occasionally sends bulkRecords records, and the workers fail
+// failuresPerBulk attempts at them with a long error. That is just enough for one snapshot, so
+// the log is small most of the time, and a throttled move can copy it.
 const (
 	bulkProducer                 = "bulk"
 	bulkRecords, failuresPerBulk = 300, 4000
 	firstBulkPause, bulkPause    = 5 * time.Second, 20 * time.Second
 )
 
-// request is one produce request. batches holds its values for each partition.
-type request struct {
+// produceRequest is one produce request. batches holds its values for each partition.
+type produceRequest struct {
 	number  int
-	key     string // "" for none
+	key     string // the idempotency key, or "" for none
 	batches [Partitions][]string
 	records []openapi.NewRecord
 }
 
-// add adds a record with the given value, and returns it.
-func (r *request) add(partition int, value string) *openapi.NewRecord {
+// addRecord adds a record with the given value, and returns it.
+func (r *produceRequest) addRecord(partition int, value string) *openapi.NewRecord {
 	r.batches[partition] = append(r.batches[partition], value)
 	r.records = append(r.records, openapi.NewRecord{Partition: &partition, Value: strconv.AppendQuote(nil, value)})
 	return &r.records[len(r.records)-1]
 }
 
-// produce sends requests one at a time until the workload stops producing. If
-// keyed is true, each request has an idempotency key and is retried until it is
-// acknowledged. Otherwise requests have no key and are never retried.
-func (a *actor) produce(ctx context.Context, keyed bool) {
-	for number := 0; a.sleep(a.producing, a.interval); number++ {
-		r, partition := request{number: number}, a.rng.IntN(Partitions)
+// produce sends requests one at a time until the workload stops producing. If keyed is
+// true, each request has an idempotency key and is retried until it is acknowledged.
+// Otherwise requests have no idempotency key and are never retried.
+func (a *simulatedClient) produce(ctx context.Context, keyed bool) {
+	for number := 0; a.sleepRandomly(a.producing, a.interval); number++ {
+		r, partition := produceRequest{number: number}, a.rng.IntN(Partitions)
 		for i := range 1 + a.rng.IntN(maxRequestRecords) {
-			if a.oneIn(4) {
+			if a.chanceOneIn(4) {
 				partition = a.rng.IntN(Partitions)
 			}
 			value := fmt.Sprintf("%s-%d-%d", a.name, number, i)
-			a.addKeyAndDelay(r.add(partition, value), value)
+			a.addRandomKeyAndDelay(r.addRecord(partition, value), value)
 		}
 		if keyed {
 			r.key = fmt.Sprintf("%s-%d", a.name, number)
 		}
-		a.send(ctx, r)
+		a.sendProduce(ctx, r)
 	}
 }
 
-// addKeyAndDelay gives one record in three a key, and one in eight a delay or a
+// addRandomKeyAndDelay gives one record in three a record key, and one in eight a delay or a
 // delivery time. It adds these to the history.
-func (a *actor) addKeyAndDelay(r *openapi.NewRecord, value string) {
-	job := history.Job{NotBefore: a.Now(), Delayed: a.oneIn(8)}
-	if a.oneIn(3) {
+func (a *simulatedClient) addRandomKeyAndDelay(r *openapi.NewRecord, value string) {
+	job := history.DeliveryConstraints{NotBefore: a.Elapsed(), Delayed: a.chanceOneIn(8)}
+	if a.chanceOneIn(3) {
 		job.Key = fmt.Sprint("k", a.rng.IntN(recordKeys))
 		r.Key = &job.Key
 	}
-	if delay := time.Millisecond + a.randomMillis(maxDelay); job.Delayed && a.oneIn(2) {
+	if delay := time.Millisecond + a.randomMillis(maxDelay); job.Delayed && a.chanceOneIn(2) {
 		r.Delay = delay.String()
 		job.NotBefore += delay
 	} else if job.Delayed {
 		r.DeliverAt = new(time.Now().Add(delay).UnixMilli())
-		job.NotBefore = a.sinceBegan(r.DeliverAt)
+		job.NotBefore = a.toRunTime(r.DeliverAt)
 	}
 	if job.Delayed || job.Key != "" {
-		a.record(func(h *history.History) { h.Queue.Jobs[value] = job })
+		a.updateHistory(func(h *history.History) { h.Queue.Jobs[value] = job })
 	}
 }
 
-// produceBulk sends a request of bulkRecords now and then, until the workload stops producing.
-func (a *actor) produceBulk(ctx context.Context) {
-	for number, pause := 0, firstBulkPause; wait(a.producing, pause/2) && a.sleep(a.producing, pause/2); number, pause = number+1, bulkPause {
-		r := request{number: number, key: fmt.Sprintf("%s-%d", a.name, number)}
+// produceBulk occasionally sends a produce request with bulkRecords records, until the workload
+// stops producing.
+func (a *simulatedClient) produceBulk(ctx context.Context) {
+	for number, pause := 0, firstBulkPause; wait(a.producing, pause/2) && a.sleepRandomly(a.producing, pause/2); number, pause = number+1, bulkPause {
+		r := produceRequest{number: number, key: fmt.Sprintf("%s-%d", a.name, number)}
 		for i := range bulkRecords {
-			r.add(i%Partitions, fmt.Sprintf("%s-%d", r.key, i))
+			r.addRecord(i%Partitions, fmt.Sprintf("%s-%d", r.key, i))
 		}
 		a.bulkFailures.Store(failuresPerBulk)
-		a.send(ctx, r)
+		a.sendProduce(ctx, r)
 	}
 }
 
-// send makes one attempt at a request. If the request has an idempotency key, send
+// sendProduce makes one attempt at a request. If the request has an idempotency key, send
 // repeats it until it is acknowledged or ctx ends.
-func (a *actor) send(ctx context.Context, r request) {
-	for a.attempt(ctx, r) != nil && r.key != "" && a.sleep(ctx, a.interval) {
+func (a *simulatedClient) sendProduce(ctx context.Context, r produceRequest) {
+	for a.attemptProduce(ctx, r) != nil && r.key != "" && a.sleepRandomly(ctx, a.interval) {
 		continue
 	}
 }
 
-func (a *actor) attempt(ctx context.Context, r request) (err error) {
+func (a *simulatedClient) attemptProduce(ctx context.Context, r produceRequest) (err error) {
 	clients := a.keyed
 	if r.key == "" {
 		clients = a.keyless
 	}
 	options := client.ProduceOptions{IdempotencyKey: r.key, Timeout: maxProduceTimeout >> a.rng.IntN(4)}
 	var reply openapi.ProduceReply
-	call := a.call(clients, func(api *client.Client) { reply, err = api.Produce(ctx, Topic, r.records, options) })
+	call := a.callRandomBroker(clients, func(api *client.Client) { reply, err = api.Produce(ctx, Topic, r.records, options) })
 	for partition, values := range r.batches {
 		if len(values) == 0 {
 			continue
 		}
-		w := history.Write{Call: call, Request: r.number, Key: r.key, Partition: partition, Values: values}
+		w := history.ProduceAttempt{Call: call, Request: r.number, Key: r.key, Partition: partition, Values: values}
 		if err == nil {
 			w.Outcome, w.Offset = history.Written, firstOffset(reply, partition)
 		} else {
 			w.Outcome, w.Offset = outcomeOfError(err, partition)
 			w.Error = err.Error()
 		}
-		a.record(func(h *history.History) { h.Writes = append(h.Writes, w) })
+		a.updateHistory(func(h *history.History) { h.Writes = append(h.Writes, w) })
 	}
 	return err
 }

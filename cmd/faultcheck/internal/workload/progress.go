@@ -28,15 +28,15 @@ func (w *Workload) CheckProgress(since time.Duration) error {
 	if len(producers) < 2*producersOfEachKind || len(partitions) < Partitions || !committed {
 		return fmt.Errorf("writes succeed for the producers %v and the partitions %v; the group commits: %t", producers, partitions, committed)
 	}
-	if !slices.ContainsFunc(w.history.Queue.Reports, func(r history.Report) bool { return r.Sent > since && r.Action == history.Ack && r.Error == "" }) {
+	if !slices.ContainsFunc(w.history.Queue.Reports, func(r history.LeaseReport) bool { return r.Sent > since && r.Action == history.Ack && r.Error == "" }) {
 		return errors.New("the queue confirms no ack")
 	}
 	return nil
 }
 
-// Drain stops the producers and waits for their current requests to finish. It
+// StopProducers stops the producers and waits for their current requests to finish. It
 // then starts one more reader, which reads the topic from the beginning.
-func (w *Workload) Drain(ctx context.Context) error {
+func (w *Workload) StopProducers(ctx context.Context) error {
 	w.stopProducing()
 	finished := make(chan struct{})
 	go func() {
@@ -45,15 +45,15 @@ func (w *Workload) Drain(ctx context.Context) error {
 	}()
 	select {
 	case <-finished:
-		w.startReader(w.running, "late", (*actor).readByCursor)
+		w.startReader(w.running, "late", (*simulatedClient).readByCursor)
 		return nil
 	case <-ctx.Done():
 		return fmt.Errorf("a producer's last request is not acknowledged: %w", ctx.Err())
 	}
 }
 
-// Acknowledged returns, by partition, the offset after the last acknowledged record.
-func (w *Workload) Acknowledged() (ends [Partitions]int64) {
+// AcknowledgedEndOffsets returns, by partition, the offset after the last acknowledged record.
+func (w *Workload) AcknowledgedEndOffsets() (ends [Partitions]int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, write := range w.history.Writes {
@@ -64,10 +64,10 @@ func (w *Workload) Acknowledged() (ends [Partitions]int64) {
 	return ends
 }
 
-// CaughtUp returns nil if every reader and the group have read past the last
+// CheckReadersCaughtUp returns nil if every reader and the group have read past the last
 // acknowledged record of every partition.
-func (w *Workload) CaughtUp() error {
-	ends := w.Acknowledged()
+func (w *Workload) CheckReadersCaughtUp() error {
+	ends := w.AcknowledgedEndOffsets()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	type readerPartition struct {
@@ -75,7 +75,7 @@ func (w *Workload) CaughtUp() error {
 		partition int
 	}
 	reached := map[readerPartition]int64{}
-	advance := func(at readerPartition, read history.Read) { reached[at] = max(reached[at], end(read)) }
+	advance := func(at readerPartition, read history.Read) { reached[at] = max(reached[at], endOffsetOf(read)) }
 	for _, read := range w.history.Reads {
 		advance(readerPartition{read.Client, read.Partition}, read)
 	}

@@ -24,7 +24,7 @@ const (
 type queueCall struct {
 	method, route  string
 	idempotencyKey string
-	body, reply    any // either may be nil
+	body, reply    any // the request's JSON document and the target for decoding the reply; either may be nil
 }
 
 // callQueue makes a single attempt at a call through one broker. It does not use the
@@ -50,7 +50,7 @@ func (w *Workload) callQueue(ctx context.Context, broker int, c queueCall) error
 	if err != nil {
 		return err
 	}
-	defer resp.Body.Close() //nolint:errcheck // only read from
+	defer resp.Body.Close() //nolint:errcheck // a failed close cannot lose data that was only read
 	text, err := io.ReadAll(resp.Body)
 	switch {
 	case err != nil:
@@ -68,10 +68,10 @@ func (w *Workload) callQueue(ctx context.Context, broker int, c queueCall) error
 }
 
 // callAnyBroker is callQueue through a random broker. It also returns the call's times.
-func (a *actor) callAnyBroker(ctx context.Context, c queueCall) (history.Call, error) {
-	broker, sent := 1+a.rng.IntN(len(a.urls)), a.Now()
+func (a *simulatedClient) callAnyBroker(ctx context.Context, c queueCall) (history.Call, error) {
+	broker, sent := 1+a.rng.IntN(len(a.urls)), a.Elapsed()
 	err := a.callQueue(ctx, broker, c)
-	return history.Call{Client: a.name, Broker: broker, Sent: sent, Done: a.Now()}, err
+	return history.Call{Client: a.name, Broker: broker, Sent: sent, Done: a.Elapsed()}, err
 }
 
 func (w *Workload) createQueue(ctx context.Context) error {
@@ -79,25 +79,25 @@ func (w *Workload) createQueue(ctx context.Context) error {
 	return w.callQueue(ctx, 1, queueCall{method: http.MethodPut, body: settings})
 }
 
-// ElectOwner asks a broker to make itself the queue's owner.
-func (w *Workload) ElectOwner(ctx context.Context, broker int) error {
+// ElectQueueOwner asks a broker to make itself the queue's owner.
+func (w *Workload) ElectQueueOwner(ctx context.Context, broker int) error {
 	return w.callQueue(ctx, broker, queueCall{method: http.MethodPost, route: "/elect", body: openapi.ElectRequest{Broker: broker}})
 }
 
-// watchOwner notes every change of the queue's owner that it sees, until ctx ends.
-func (a *actor) watchOwner(ctx context.Context) {
-	for last := 0; a.sleep(ctx, longPoll); {
+// watchQueueOwner notes every change of the queue's owner that it sees, until ctx ends.
+func (a *simulatedClient) watchQueueOwner(ctx context.Context) {
+	for last := 0; a.sleepRandomly(ctx, longPoll); {
 		var q openapi.Queue
 		if _, err := a.callAnyBroker(ctx, queueCall{method: http.MethodGet, reply: &q}); err == nil && q.State == openapi.QueueRunning && q.Owner != nil && *q.Owner != last {
 			last = *q.Owner
-			a.record(func(h *history.History) { h.Queue.Owners = append(h.Queue.Owners, last) })
+			a.updateHistory(func(h *history.History) { h.Queue.Owners = append(h.Queue.Owners, last) })
 		}
 	}
 }
 
-// redrive keeps listing the dead records and redriving them, until ctx ends.
-func (a *actor) redrive(ctx context.Context) {
-	for a.sleep(ctx, longPoll) {
+// keepRedrivingDeadRecords keeps listing the dead records and redriving them, until ctx ends.
+func (a *simulatedClient) keepRedrivingDeadRecords(ctx context.Context) {
+	for a.sleepRandomly(ctx, longPoll) {
 		var dead openapi.QueueRecordList
 		if _, err := a.callAnyBroker(ctx, queueCall{method: http.MethodGet, route: "/records?state=dead&limit=1000", reply: &dead}); err != nil || len(dead.Records) == 0 {
 			continue
@@ -105,23 +105,24 @@ func (a *actor) redrive(ctx context.Context) {
 		var selection openapi.DeadSelection
 		for _, r := range dead.Records {
 			selection.Records = append(selection.Records, openapi.RecordPosition{Partition: r.Partition, Offset: r.Offset})
-			death := history.Death{Value: valueOf(r.Record), At: a.sinceBegan(r.FailedAt)}
-			a.record(func(h *history.History) { h.Queue.Deaths = append(h.Queue.Deaths, death) })
+			death := history.DeadRecord{Value: valueOf(r.Record), At: a.toRunTime(r.FailedAt)}
+			a.updateHistory(func(h *history.History) { h.Queue.Deaths = append(h.Queue.Deaths, death) })
 		}
 		_, _ = a.callAnyBroker(ctx, queueCall{method: http.MethodPost, route: "/redrive", body: selection}) // After a failure, the records are listed again.
 	}
 }
 
-// sinceBegan converts a broker's time in epoch milliseconds to the history's form. It returns 0 for nil.
-func (w *Workload) sinceBegan(epochMillis *int64) time.Duration {
+// toRunTime converts a broker's time in epoch milliseconds to a duration since the run began.
+// It returns 0 for nil.
+func (w *Workload) toRunTime(epochMillis *int64) time.Duration {
 	if epochMillis == nil {
 		return 0
 	}
 	return time.UnixMilli(*epochMillis).Sub(w.history.Began)
 }
 
-// QueueDrained returns nil if the queue reports that it has no unfinished record.
-func (w *Workload) QueueDrained(ctx context.Context) error {
+// CheckQueueDrained returns nil if the queue reports that it has no unfinished record.
+func (w *Workload) CheckQueueDrained(ctx context.Context) error {
 	var q openapi.Queue
 	switch err := w.callQueue(ctx, 1, queueCall{method: http.MethodGet, reply: &q}); {
 	case err != nil:
@@ -138,7 +139,7 @@ func (w *Workload) QueueDrained(ctx context.Context) error {
 // repeating an ack. Whatever the log held before is then committed too.
 func (w *Workload) CommitToQueueLog(ctx context.Context) error {
 	var receipts []string
-	w.record(func(h *history.History) {
+	w.updateHistory(func(h *history.History) {
 		for _, r := range h.Queue.Reports {
 			if r.Action == history.Ack && r.Error == "" && len(r.Stale) == 0 {
 				receipts = r.Receipts

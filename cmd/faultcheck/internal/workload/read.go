@@ -23,11 +23,11 @@ const (
 
 // readByOffset reads every partition in order by offset. About one fetch in eight
 // rereads earlier records from a random offset instead.
-func (a *actor) readByOffset(ctx context.Context) {
+func (a *simulatedClient) readByOffset(ctx context.Context) {
 	var next [Partitions]int64
-	for a.sleep(ctx, a.interval) {
+	for a.sleepRandomly(ctx, a.interval) {
 		partition := a.rng.IntN(Partitions)
-		if a.oneIn(8) {
+		if a.chanceOneIn(8) {
 			a.fetch(ctx, partition, a.rng.Int64N(next[partition]+1), 20)
 		} else {
 			next[partition] = a.fetch(ctx, partition, next[partition], 500)
@@ -35,26 +35,26 @@ func (a *actor) readByOffset(ctx context.Context) {
 	}
 }
 
-// Read makes a single fetch from an offset of a partition, and adds it to the
+// FetchOnce makes a single fetch from an offset of a partition, and adds it to the
 // history.
-func (w *Workload) Read(ctx context.Context, partition int, from int64) {
+func (w *Workload) FetchOnce(ctx context.Context, partition int, from int64) {
 	w.extraReader.fetch(ctx, partition, from, 20)
 }
 
 // fetch makes one fetch and adds it to the history. It returns the offset to fetch
 // next, which is from if the fetch failed.
-func (a *actor) fetch(ctx context.Context, partition int, from int64, limit int) (next int64) {
+func (a *simulatedClient) fetch(ctx context.Context, partition int, from int64, limit int) (next int64) {
 	var reply openapi.PartitionRecords
 	var err error
-	call := a.call(a.keyed, func(api *client.Client) {
+	call := a.callRandomBroker(a.keyed, func(api *client.Client) {
 		reply, err = api.FetchPartition(ctx, Topic, partition, client.Query{Start: client.At(from), Limit: limit})
 	})
 	if apiErr, ok := errors.AsType[*client.Error](err); ok && apiErr.Code == apierr.OffsetOutOfRange {
 		reply.EndOffset = apiErr.EndOffset
 	}
 	if end := reply.EndOffset; end != nil {
-		a.record(func(h *history.History) {
-			h.Ends = append(h.Ends, history.End{Call: call, Partition: partition, Offset: *end})
+		a.updateHistory(func(h *history.History) {
+			h.Ends = append(h.Ends, history.ReportedEndOffset{Call: call, Partition: partition, Offset: *end})
 		})
 	}
 	if err != nil {
@@ -68,13 +68,13 @@ func (a *actor) fetch(ctx context.Context, partition int, from int64, limit int)
 }
 
 // readByCursor reads the whole topic in order, with a cursor and long polls.
-func (a *actor) readByCursor(ctx context.Context) {
+func (a *simulatedClient) readByCursor(ctx context.Context) {
 	var next [Partitions]int64
 	var cursor string
-	for a.sleep(ctx, 2*a.interval) {
+	for a.sleepRandomly(ctx, 2*a.interval) {
 		var reply openapi.TopicRecords
 		var err error
-		call := a.call(a.keyed, func(api *client.Client) {
+		call := a.callRandomBroker(a.keyed, func(api *client.Client) {
 			reply, err = api.FetchTopic(ctx, Topic, client.Query{Start: client.Cursor(cursor), Wait: longPoll})
 		})
 		if err != nil {
@@ -82,47 +82,47 @@ func (a *actor) readByCursor(ctx context.Context) {
 		}
 		cursor = reply.NextCursor
 		for _, read := range splitByPartition(call, reply.Records) {
-			read.From, next[read.Partition] = next[read.Partition], end(read)
+			read.From, next[read.Partition] = next[read.Partition], endOffsetOf(read)
 			a.recordRead(read)
 		}
 	}
 }
 
-func (a *actor) recordRead(read history.Read) {
-	a.record(func(h *history.History) { h.Reads = append(h.Reads, read) })
+func (a *simulatedClient) recordRead(read history.Read) {
+	a.updateHistory(func(h *history.History) { h.Reads = append(h.Reads, read) })
 }
 
-// consume runs a member of the group until ctx ends. Occasionally the member
+// consumeAsGroupMember runs a member of the group until ctx ends. Occasionally the member
 // simulates a crash by discarding its ack token, or leaves the group, so that
 // partitions keep moving between members.
-func (a *actor) consume(ctx context.Context) {
+func (a *simulatedClient) consumeAsGroupMember(ctx context.Context) {
 	var ack string
 	var held []history.Read // the records that the ack token covers
-	for a.sleep(ctx, 2*a.interval) {
-		if a.oneIn(40) {
+	for a.sleepRandomly(ctx, 2*a.interval) {
+		if a.chanceOneIn(40) {
 			ack, held = "", nil
-		} else if a.oneIn(60) {
-			a.call(a.keyed, func(api *client.Client) { _ = api.LeaveGroup(ctx, Topic, groupName, a.name) }) // success and failure are both worth testing
+		} else if a.chanceOneIn(60) {
+			a.callRandomBroker(a.keyed, func(api *client.Client) { _ = api.LeaveGroup(ctx, Topic, groupName, a.name) }) // success and failure are both worth testing
 		}
 		var reply openapi.PollReply
 		var err error
 		poll := openapi.PollRequest{Member: a.name, Ack: ack, Wait: longPoll.String(), SessionTimeout: sessionTimeout}
-		call := a.call(a.keyed, func(api *client.Client) { reply, err = api.Poll(ctx, Topic, groupName, poll) })
+		call := a.callRandomBroker(a.keyed, func(api *client.Client) { reply, err = api.Poll(ctx, Topic, groupName, poll) })
 		for _, read := range held {
 			a.recordCommit(call, read, err == nil && !slices.Contains(reply.Rejected, read.Partition))
 		}
 		if err == nil {
 			ack, held = reply.Ack, splitByPartition(call, reply.Records)
-			a.record(func(h *history.History) { h.Deliveries = append(h.Deliveries, held...) })
+			a.updateHistory(func(h *history.History) { h.Deliveries = append(h.Deliveries, held...) })
 		} else if apierr.Is(err, apierr.MemberReplaced) { // a delayed poll from this same member replaced it
 			ack, held = "", nil
 		}
 	}
 }
 
-func (a *actor) recordCommit(call history.Call, read history.Read, confirmed bool) {
-	commit := history.Commit{Call: call, Partition: read.Partition, Next: end(read), Confirmed: confirmed}
-	a.record(func(h *history.History) { h.Commits = append(h.Commits, commit) })
+func (a *simulatedClient) recordCommit(call history.Call, read history.Read, confirmed bool) {
+	commit := history.GroupCommit{Call: call, Partition: read.Partition, Next: endOffsetOf(read), Confirmed: confirmed}
+	a.updateHistory(func(h *history.History) { h.Commits = append(h.Commits, commit) })
 }
 
 // splitByPartition returns a Read for each partition that has records in a reply.
@@ -137,6 +137,6 @@ func splitByPartition(call history.Call, records []openapi.Record) (reads []hist
 	return reads
 }
 
-func end(read history.Read) int64 { return read.Records[len(read.Records)-1].Offset + 1 }
+func endOffsetOf(read history.Read) int64 { return read.Records[len(read.Records)-1].Offset + 1 }
 
 func valueOf(r openapi.Record) string { return strings.Trim(string(r.Value), `"`) }

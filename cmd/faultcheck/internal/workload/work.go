@@ -27,7 +27,7 @@ var longError = strings.Repeat("x", 1024)
 
 // worker is an actor that takes records from the queue.
 type worker struct {
-	*actor
+	*simulatedClient
 	receives int
 	// acks holds the receipts that the next receive acknowledges.
 	acks []string
@@ -35,26 +35,27 @@ type worker struct {
 	late []history.Lease
 }
 
-// work receives records and reports on them until ctx ends. Once the producers have
+// receiveAndReportLoop receives records and reports on them until ctx ends. Once the producers have
 // stopped, it acknowledges every record, so that the queue drains.
-func (w *worker) work(ctx context.Context) {
+func (w *worker) receiveAndReportLoop(ctx context.Context) {
 	for ctx.Err() == nil {
-		w.reportLate(ctx, w.takeExpired())
+		w.reportEndedLeases(ctx, w.takeExpiredLeases())
 		limit, length := 1+w.rng.IntN(maxReceiveRecords), time.Duration(1+w.rng.IntN(3))*time.Second
 		leases := w.receive(ctx, limit, length)
 		if w.producing.Err() != nil && len(leases) > 0 {
 			w.acks = receiptsOf(leases)
 			continue
 		}
-		w.reportLate(ctx, w.supersededBy(leases))
-		// The worker does not rest while it has a backlog to clear: after a full reply, or
-		// one of the single records that an outage leaves behind by letting leases run out.
+		w.reportEndedLeases(ctx, w.leasesReplacedBy(leases))
+		// The worker pauses only if the queue seems to have no backlog. A full reply suggests
+		// a backlog. So does a single redelivered record, because an outage lets many leases
+		// expire, and their records can return one at a time.
 		if len(leases) < limit && (len(leases) != 1 || leases[0].Attempt == 1) {
-			if w.sleep(ctx, w.interval); len(leases) > 0 && w.oneIn(20) {
+			if w.sleepRandomly(ctx, w.interval); len(leases) > 0 && w.chanceOneIn(20) {
 				w.holdBeyondLease(ctx, leases, length)
 			}
 		}
-		w.reportAll(ctx, w.failBulk(ctx, leases))
+		w.reportRandomActions(ctx, w.failBulkRecords(ctx, leases))
 	}
 }
 
@@ -63,13 +64,13 @@ func (w *worker) work(ctx context.Context) {
 func (w *worker) receive(ctx context.Context, limit int, length time.Duration) (leases []history.Lease) {
 	request := openapi.ReceiveRequest{Limit: &limit, Wait: longPoll.String(), Lease: length.String(), Ack: w.acks}
 	var key string
-	if w.acks, w.receives = nil, w.receives+1; w.oneIn(2) {
+	if w.acks, w.receives = nil, w.receives+1; w.chanceOneIn(2) {
 		key = fmt.Sprintf("%s-%d", w.name, w.receives)
 	}
 	for range receiveAttempts {
 		var reply openapi.ReceiveReply
 		call, err := w.callAnyBroker(ctx, queueCall{method: http.MethodPost, route: "/receive", idempotencyKey: key, body: request, reply: &reply})
-		w.recordReport(history.Report{Call: call, Action: history.Ack, Receipts: request.Ack, Stale: reply.Stale}, err)
+		w.recordReport(history.LeaseReport{Call: call, Action: history.Ack, Receipts: request.Ack, Stale: reply.Stale}, err)
 		if err == nil {
 			for _, l := range w.recordReceive(call, key, reply) {
 				if !slices.ContainsFunc(leases, func(held history.Lease) bool { return held.Receipt == l.Receipt }) {
@@ -77,7 +78,7 @@ func (w *worker) receive(ctx context.Context, limit int, length time.Duration) (
 				}
 			}
 		}
-		if key == "" || (err == nil && !w.oneIn(5)) || !w.sleep(ctx, w.interval) {
+		if key == "" || (err == nil && !w.chanceOneIn(5)) || !w.sleepRandomly(ctx, w.interval) {
 			break
 		}
 	}
@@ -88,46 +89,49 @@ func (w *worker) recordReceive(call history.Call, key string, reply openapi.Rece
 	for _, r := range reply.Records {
 		leases = append(leases, history.Lease{
 			Partition: r.Partition, Record: history.Record{Offset: r.Offset, Value: valueOf(r.Record)},
-			Receipt: r.Receipt, Attempt: r.Attempt, Expires: w.sinceBegan(&r.LeaseExpires), Due: w.sinceBegan(r.DeliverAt),
+			Receipt: r.Receipt, Attempt: r.Attempt, Expires: w.toRunTime(&r.LeaseExpires), Due: w.toRunTime(r.DeliverAt),
 		})
 	}
 	if len(leases) > 0 {
-		w.record(func(h *history.History) {
+		w.updateHistory(func(h *history.History) {
 			h.Queue.Receives = append(h.Queue.Receives, history.Receive{Call: call, Key: key, Leases: leases})
 		})
 	}
 	return leases
 }
 
-// holdBeyondLease extends leases halfway through, and then keeps them past their first end.
+// holdBeyondLease extends leases when half of their time has passed, and then waits until their
+// original expiry time is over.
 func (w *worker) holdBeyondLease(ctx context.Context, leases []history.Lease, length time.Duration) {
 	if wait(ctx, length/2) {
-		_ = w.report(ctx, history.Extend, leases, length, "")
+		_ = w.reportAction(ctx, history.Extend, leases, length, "")
 		wait(ctx, length*3/4)
 	}
 }
 
-// failBulk retries the bulk records among the leases with a long error, for as long as
-// bulkFailures lasts, so they die and are redriven several times. It returns the other leases.
-func (w *worker) failBulk(ctx context.Context, leases []history.Lease) (others []history.Lease) {
+// failBulkRecords fails the bulk producer's records with a long error text, which makes the queue's
+// log grow, until bulkFailures reaches zero. Those records become dead and are redriven several
+// times. It returns the other leases.
+func (w *worker) failBulkRecords(ctx context.Context, leases []history.Lease) (others []history.Lease) {
 	var failed []history.Lease
 	for _, l := range leases {
-		if isBulk(l) && w.bulkFailures.Load() > int64(len(failed)) {
+		if isBulkRecord(l) && w.bulkFailures.Load() > int64(len(failed)) {
 			failed = append(failed, l)
 		} else {
 			others = append(others, l)
 		}
 	}
 	w.bulkFailures.Add(-int64(len(failed)))
-	if w.report(ctx, history.Retry, failed, 0, longError) != nil {
+	if w.reportAction(ctx, history.Retry, failed, 0, longError) != nil {
 		w.bulkFailures.Add(int64(len(failed)))
 	}
 	return others
 }
 
-// reportAll picks an action for each lease at random, and reports them.
-func (w *worker) reportAll(ctx context.Context, leases []history.Lease) {
-	byAction := map[history.Action][]history.Lease{}
+// reportRandomActions picks an action, such as ack or retry, for each lease at random, and sends the
+// actions to the queue.
+func (w *worker) reportRandomActions(ctx context.Context, leases []history.Lease) {
+	byAction := map[history.LeaseAction][]history.Lease{}
 	for _, l := range leases {
 		action := history.Ack
 		switch percent := w.rng.IntN(100); {
@@ -143,20 +147,20 @@ func (w *worker) reportAll(ctx context.Context, leases []history.Lease) {
 		}
 		byAction[action] = append(byAction[action], l)
 	}
-	_ = w.report(ctx, history.Reject, byAction[history.Reject], 0, "rejected")
-	_ = w.report(ctx, history.Release, byAction[history.Release], 0, "")
-	_ = w.report(ctx, history.Retry, byAction[history.Retry], w.randomMillis(maxRetryDelay), "failed")
-	if w.oneIn(2) {
+	_ = w.reportAction(ctx, history.Reject, byAction[history.Reject], 0, "rejected")
+	_ = w.reportAction(ctx, history.Release, byAction[history.Release], 0, "")
+	_ = w.reportAction(ctx, history.Retry, byAction[history.Retry], w.randomMillis(maxRetryDelay), "failed")
+	if w.chanceOneIn(2) {
 		w.acks = receiptsOf(byAction[history.Ack])
-	} else if w.report(ctx, history.Ack, byAction[history.Ack], 0, "") != nil {
+	} else if w.reportAction(ctx, history.Ack, byAction[history.Ack], 0, "") != nil {
 		w.acks = receiptsOf(byAction[history.Ack])
 	}
 }
 
-// takeExpired removes some of the leases that have run out from late, and returns them.
-func (w *worker) takeExpired() (expired []history.Lease) {
+// takeExpiredLeases removes some of the expired leases from w.late, and returns them.
+func (w *worker) takeExpiredLeases() (expired []history.Lease) {
 	w.late = slices.DeleteFunc(w.late, func(l history.Lease) bool {
-		if w.Now() < l.Expires || w.oneIn(2) {
+		if w.Elapsed() < l.Expires || w.chanceOneIn(2) {
 			return false
 		}
 		expired = append(expired, l)
@@ -165,30 +169,31 @@ func (w *worker) takeExpired() (expired []history.Lease) {
 	return expired
 }
 
-// supersededBy returns some of the earlier leases, of any worker, on the records that
-// are now leased again. A report on one of them is sure to meet a newer lease.
-func (w *worker) supersededBy(leases []history.Lease) (earlier []history.Lease) {
+// leasesReplacedBy returns some of the earlier leases, of any worker, on the records that are
+// now leased again. Reporting on one of them tests how the queue treats a receipt that a
+// newer lease has replaced.
+func (w *worker) leasesReplacedBy(leases []history.Lease) (earlier []history.Lease) {
 	for _, l := range leases {
-		if previous, ok := w.latestLeases.Swap(l.Value, l); ok && !isBulk(l) && w.oneIn(2) {
+		if previous, ok := w.latestLeases.Swap(l.Value, l); ok && !isBulkRecord(l) && w.chanceOneIn(2) {
 			earlier = append(earlier, previous.(history.Lease))
 		}
 	}
 	return earlier
 }
 
-// reportLate reports on leases that have ended, mostly with an ack.
-func (w *worker) reportLate(ctx context.Context, leases []history.Lease) {
-	actions := []history.Action{history.Ack, history.Ack, history.Ack, history.Retry, history.Release, history.Reject}
-	_ = w.report(ctx, actions[w.rng.IntN(len(actions))], leases, 0, "late")
+// reportEndedLeases reports on leases that have ended, mostly with an ack.
+func (w *worker) reportEndedLeases(ctx context.Context, leases []history.Lease) {
+	actions := []history.LeaseAction{history.Ack, history.Ack, history.Ack, history.Retry, history.Release, history.Reject}
+	_ = w.reportAction(ctx, actions[w.rng.IntN(len(actions))], leases, 0, "late")
 }
 
-// report makes one attempt at an action, unless there are no leases, and adds it to
+// reportAction makes one attempt at an action, unless there are no leases, and adds it to
 // the history. length is the delay of a retry or the lease of an extension.
-func (w *worker) report(ctx context.Context, action history.Action, leases []history.Lease, length time.Duration, errorText string) error {
+func (w *worker) reportAction(ctx context.Context, action history.LeaseAction, leases []history.Lease, length time.Duration, errorText string) error {
 	if len(leases) == 0 {
 		return nil
 	}
-	r := history.Report{Action: action, Receipts: receiptsOf(leases), Length: length}
+	r := history.LeaseReport{Action: action, Receipts: receiptsOf(leases), Length: length}
 	var body any = openapi.Receipts{Receipts: r.Receipts}
 	switch action {
 	case history.Retry:
@@ -207,12 +212,12 @@ func (w *worker) report(ctx context.Context, action history.Action, leases []his
 	return err
 }
 
-func (w *worker) recordReport(r history.Report, err error) {
+func (w *worker) recordReport(r history.LeaseReport, err error) {
 	if err != nil {
 		r.Error = err.Error()
 	}
 	if len(r.Receipts) > 0 {
-		w.record(func(h *history.History) { h.Queue.Reports = append(h.Queue.Reports, r) })
+		w.updateHistory(func(h *history.History) { h.Queue.Reports = append(h.Queue.Reports, r) })
 	}
 }
 
@@ -223,4 +228,4 @@ func receiptsOf(leases []history.Lease) (receipts []string) {
 	return receipts
 }
 
-func isBulk(l history.Lease) bool { return strings.HasPrefix(l.Value, bulkProducer) }
+func isBulkRecord(l history.Lease) bool { return strings.HasPrefix(l.Value, bulkProducer) }

@@ -45,13 +45,13 @@ type Workload struct {
 	// keyed and keyless each hold one client per broker. The keyless clients send no
 	// idempotency key.
 	keyed, keyless []*client.Client
-	// urls and http are for the calls to the queue.
+	// Calls to the queue bypass the Go client, and use these broker URLs and this HTTP client.
 	urls     []string
 	http     *http.Client
 	seed     uint64
 	interval time.Duration
 
-	extraReader        *actor // makes the fetches of Read, under the first reader's name
+	extraReader        *simulatedClient // makes the fetches that the Read method asks for, under the first reader's name
 	readers            []string
 	clients, producers sync.WaitGroup
 	running            context.Context
@@ -77,14 +77,14 @@ func Start(ctx context.Context, urls []string, seed uint64, interval time.Durati
 		urls: urls, http: &http.Client{Transport: transport, Timeout: callTimeout}, seed: seed, interval: interval,
 		history: &history.History{
 			Began: time.Now(), Partitions: Partitions,
-			Queue: history.Queue{MaxAttempts: maxAttempts, Jobs: map[string]history.Job{}},
+			Queue: history.Queue{MaxAttempts: maxAttempts, Jobs: map[string]history.DeliveryConstraints{}},
 		},
 	}
 	var err error
-	if w.keyed, err = connect(urls, transport); err != nil {
+	if w.keyed, err = newClientPerBroker(urls, transport); err != nil {
 		return nil, err
 	}
-	if w.keyless, err = connect(urls, withoutKey{transport}); err != nil {
+	if w.keyless, err = newClientPerBroker(urls, withoutIdempotencyKey{transport}); err != nil {
 		return nil, err
 	}
 	if err := testbed.Poll(ctx, func() error { return w.createTopic(ctx) }); err != nil {
@@ -111,38 +111,38 @@ func (w *Workload) createTopic(ctx context.Context) error {
 
 func (w *Workload) startClients(ctx context.Context) {
 	for i := range producersOfEachKind {
-		keyed, keyless := w.newActor(fmt.Sprint("keyed", i)), w.newActor(fmt.Sprint("keyless", i))
+		keyed, keyless := w.newSimulatedClient(fmt.Sprint("keyed", i)), w.newSimulatedClient(fmt.Sprint("keyless", i))
 		w.producers.Go(func() { keyed.produce(ctx, true) })
 		w.producers.Go(func() { keyless.produce(ctx, false) })
 	}
-	w.startReader(ctx, "offsets0", (*actor).readByOffset)
-	w.startReader(ctx, "offsets1", (*actor).readByOffset)
-	w.startReader(ctx, "cursor", (*actor).readByCursor)
-	w.extraReader = w.newActor(w.readers[0])
+	w.startReader(ctx, "offsets0", (*simulatedClient).readByOffset)
+	w.startReader(ctx, "offsets1", (*simulatedClient).readByOffset)
+	w.startReader(ctx, "cursor", (*simulatedClient).readByCursor)
+	w.extraReader = w.newSimulatedClient(w.readers[0])
 	for i := range members {
-		member := w.newActor(fmt.Sprint("member", i))
-		w.clients.Go(func() { member.consume(ctx) })
+		member := w.newSimulatedClient(fmt.Sprint("member", i))
+		w.clients.Go(func() { member.consumeAsGroupMember(ctx) })
 	}
 	for i := range workers {
-		worker := &worker{actor: w.newActor(fmt.Sprint("worker", i))}
-		w.clients.Go(func() { worker.work(ctx) })
+		worker := &worker{simulatedClient: w.newSimulatedClient(fmt.Sprint("worker", i))}
+		w.clients.Go(func() { worker.receiveAndReportLoop(ctx) })
 	}
-	w.producers.Go(func() { w.newActor(bulkProducer).produceBulk(ctx) })
-	w.clients.Go(func() { w.newActor("redriver").redrive(ctx) })
-	w.clients.Go(func() { w.newActor("watcher").watchOwner(ctx) })
+	w.producers.Go(func() { w.newSimulatedClient(bulkProducer).produceBulk(ctx) })
+	w.clients.Go(func() { w.newSimulatedClient("redriver").keepRedrivingDeadRecords(ctx) })
+	w.clients.Go(func() { w.newSimulatedClient("watcher").watchQueueOwner(ctx) })
 }
 
-func (w *Workload) startReader(ctx context.Context, name string, read func(*actor, context.Context)) {
-	reader := w.newActor(name)
+func (w *Workload) startReader(ctx context.Context, name string, read func(*simulatedClient, context.Context)) {
+	reader := w.newSimulatedClient(name)
 	w.readers = append(w.readers, name)
 	w.clients.Go(func() { read(reader, ctx) })
 }
 
-func (w *Workload) newActor(name string) *actor {
-	return &actor{Workload: w, name: name, rng: rand.New(rand.NewPCG(w.seed, uint64(crc32.ChecksumIEEE([]byte(name)))))}
+func (w *Workload) newSimulatedClient(name string) *simulatedClient {
+	return &simulatedClient{Workload: w, name: name, rng: rand.New(rand.NewPCG(w.seed, uint64(crc32.ChecksumIEEE([]byte(name)))))}
 }
 
-func connect(urls []string, transport http.RoundTripper) ([]*client.Client, error) {
+func newClientPerBroker(urls []string, transport http.RoundTripper) ([]*client.Client, error) {
 	clients := make([]*client.Client, len(urls))
 	for i, url := range urls {
 		var err error
@@ -154,22 +154,22 @@ func connect(urls []string, transport http.RoundTripper) ([]*client.Client, erro
 	return clients, nil
 }
 
-// withoutKey is an http.RoundTripper that removes the idempotency key that the Go
+// withoutIdempotencyKey is an http.RoundTripper that removes the idempotency key that the Go
 // client adds to every produce request.
-type withoutKey struct{ http.RoundTripper }
+type withoutIdempotencyKey struct{ http.RoundTripper }
 
-func (t withoutKey) RoundTrip(req *http.Request) (*http.Response, error) {
+func (t withoutIdempotencyKey) RoundTrip(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
 	req.Header.Del("Idempotency-Key")
 	return t.RoundTripper.RoundTrip(req)
 }
 
-// Broker returns a client for one broker. The client does not retry, and its calls
+// BrokerClient returns a client for one broker. The client does not retry, and its calls
 // are not added to the history.
-func (w *Workload) Broker(id int) *client.Client { return w.keyed[id-1] }
+func (w *Workload) BrokerClient(id int) *client.Client { return w.keyed[id-1] }
 
-// Now returns the time since the run began, which is how the history stores times.
-func (w *Workload) Now() time.Duration { return time.Since(w.history.Began) }
+// Elapsed returns the time since the run began, which is how the history stores times.
+func (w *Workload) Elapsed() time.Duration { return time.Since(w.history.Began) }
 
 // Stop ends the clients, and returns what they have recorded.
 func (w *Workload) Stop() *history.History {
@@ -179,32 +179,32 @@ func (w *Workload) Stop() *history.History {
 	return w.history
 }
 
-func (w *Workload) record(change func(*history.History)) {
+func (w *Workload) updateHistory(change func(*history.History)) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	change(w.history)
 }
 
-// actor is one simulated client: a producer, a reader, a group member or a
+// simulatedClient is one simulated client: a producer, a reader, a group member or a
 // client of the queue. Each actor is used by a single goroutine.
-type actor struct {
+type simulatedClient struct {
 	*Workload
 	name string
 	rng  *rand.Rand
 }
 
-// call passes the client of a random broker to request, and returns a Call with
+// callRandomBroker passes the client of a random broker to request, and returns a Call with
 // that broker's id and the start and end times.
-func (a *actor) call(clients []*client.Client, request func(*client.Client)) history.Call {
+func (a *simulatedClient) callRandomBroker(clients []*client.Client, request func(*client.Client)) history.Call {
 	broker := a.rng.IntN(len(clients))
-	sent := a.Now()
+	sent := a.Elapsed()
 	request(clients[broker])
-	return history.Call{Client: a.name, Broker: broker + 1, Sent: sent, Done: a.Now()}
+	return history.Call{Client: a.name, Broker: broker + 1, Sent: sent, Done: a.Elapsed()}
 }
 
-// sleep waits for a random time whose mean is about. It returns false if ctx has
-// ended.
-func (a *actor) sleep(ctx context.Context, about time.Duration) bool {
+// sleepRandomly waits for a random time whose mean is the given duration. It returns false if ctx
+// has ended.
+func (a *simulatedClient) sleepRandomly(ctx context.Context, about time.Duration) bool {
 	return wait(ctx, time.Duration(a.rng.Int64N(int64(2*about))))
 }
 
@@ -217,9 +217,9 @@ func wait(ctx context.Context, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-func (a *actor) oneIn(n int) bool { return a.rng.IntN(n) == 0 }
+func (a *simulatedClient) chanceOneIn(n int) bool { return a.rng.IntN(n) == 0 }
 
 // randomMillis returns a whole number of milliseconds below limit.
-func (a *actor) randomMillis(limit time.Duration) time.Duration {
+func (a *simulatedClient) randomMillis(limit time.Duration) time.Duration {
 	return time.Duration(a.rng.Int64N(limit.Milliseconds())) * time.Millisecond
 }

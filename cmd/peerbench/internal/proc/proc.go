@@ -28,7 +28,7 @@ func Start(ctx context.Context, logPath string, command ...string) (*Process, er
 	if err != nil {
 		return nil, err
 	}
-	defer log.Close() //nolint:errcheck // only the child writes to it
+	defer log.Close() //nolint:errcheck // only the child process writes to the log, through its own descriptor
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	cmd.Stdout, cmd.Stderr = log, log
 	// Pass no environment, so that no MILLRACE_, ETCD_ or GO variable changes a default.
@@ -45,8 +45,8 @@ func Start(ctx context.Context, logPath string, command ...string) (*Process, er
 	return p, nil
 }
 
-// Await calls check until it returns nil. It fails if the process exits or startTimeout passes.
-func (p *Process) Await(check func() error) error {
+// PollUntilOK calls check until it returns nil. It fails if the process exits or startTimeout passes.
+func (p *Process) PollUntilOK(check func() error) error {
 	deadline := time.After(startTimeout)
 	for {
 		err := check()
@@ -55,9 +55,9 @@ func (p *Process) Await(check func() error) error {
 		}
 		select {
 		case <-p.exited:
-			return p.failure(p.cmd.ProcessState.String())
+			return p.errorWithLog(p.cmd.ProcessState.String())
 		case <-deadline:
-			return p.failure("not ready: " + err.Error())
+			return p.errorWithLog("not ready: " + err.Error())
 		case <-time.After(2 * time.Millisecond):
 		}
 	}
@@ -66,21 +66,21 @@ func (p *Process) Await(check func() error) error {
 // Stop sends SIGTERM, and waits for the process to exit successfully.
 func (p *Process) Stop() error {
 	if err := p.cmd.Process.Signal(syscall.SIGTERM); err != nil {
-		return p.failure(err.Error())
+		return p.errorWithLog(err.Error())
 	}
 	if <-p.exited; !p.cmd.ProcessState.Success() {
-		return p.failure(p.cmd.ProcessState.String())
+		return p.errorWithLog(p.cmd.ProcessState.String())
 	}
 	return nil
 }
 
 // Kill sends SIGKILL, and waits for the process to exit.
 func (p *Process) Kill() {
-	_ = p.cmd.Process.Kill() // it may have exited already
+	_ = p.cmd.Process.Kill() // fails only if the process has already exited
 	<-p.exited
 }
 
-func (p *Process) failure(cause string) error {
+func (p *Process) errorWithLog(cause string) error {
 	const tailBytes = 2000
 	log, err := os.ReadFile(p.logPath)
 	return errors.Join(fmt.Errorf("%s: %s\n%s", p.cmd.Path, cause, log[max(0, len(log)-tailBytes):]), err)
@@ -94,7 +94,7 @@ func FreeAddrs(n int) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		defer listener.Close() //nolint:errcheck // it only holds the port
+		defer listener.Close() //nolint:errcheck // the listener only reserves the port
 		addrs[i] = listener.Addr().String()
 	}
 	return addrs, nil

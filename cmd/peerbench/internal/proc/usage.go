@@ -14,13 +14,13 @@ import (
 )
 
 // ResidentBytes returns the process's resident memory, including its executable.
-func (p *Process) ResidentBytes() (float64, error) { return p.statusBytes("VmRSS") }
+func (p *Process) ResidentBytes() (float64, error) { return p.procStatusBytes("VmRSS") }
 
-// PeakBytes returns the highest resident memory that the process has had.
-func (p *Process) PeakBytes() (float64, error) { return p.statusBytes("VmHWM") }
+// PeakResidentBytes returns the highest resident memory that the process has had.
+func (p *Process) PeakResidentBytes() (float64, error) { return p.procStatusBytes("VmHWM") }
 
-func (p *Process) statusBytes(name string) (float64, error) {
-	return kibField(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid), name)
+func (p *Process) procStatusBytes(name string) (float64, error) {
+	return readProcKiBField(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid), name)
 }
 
 // CPUUsage measures the process for the given time, and returns the fraction of one core that
@@ -45,8 +45,8 @@ func (p *Process) AwaitIdle() error {
 	return nil
 }
 
-// Evict takes a folder's files out of the page cache.
-func Evict(dir string) error {
+// EvictFromPageCache takes a folder's files out of the page cache.
+func EvictFromPageCache(dir string) error {
 	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.Type().IsRegular() {
 			return err
@@ -76,9 +76,9 @@ func DiskBytes(dir, pattern string) (bytes float64, err error) {
 	return bytes, err
 }
 
-// Hardware describes the machine, and the disk that holds dir.
-func Hardware(dir string) (string, error) {
-	memory, err := kibField("/proc/meminfo", "MemTotal")
+// DescribeHardware describes the machine, and the disk that holds dir.
+func DescribeHardware(dir string) (string, error) {
+	memory, err := readProcKiBField("/proc/meminfo", "MemTotal")
 	if err != nil {
 		return "", err
 	}
@@ -86,16 +86,16 @@ func Hardware(dir string) (string, error) {
 	if err := unix.Uname(&system); err != nil {
 		return "", err
 	}
-	model, err := field("/proc/cpuinfo", "model name")
+	model, err := readProcField("/proc/cpuinfo", "model name")
 	if err != nil { // some architectures have no model name
 		model = runtime.GOARCH
 	}
-	sync, err := syncTime(dir)
+	sync, err := measureFsync(dir)
 	return fmt.Sprintf("%d cores of %s, %.0f GiB of memory, Linux %s; a small append with fdatasync takes %.2f ms",
 		runtime.NumCPU(), model, memory/(1<<30), unix.ByteSliceToString(system.Release[:]), sync.Seconds()*1e3), err
 }
 
-func syncTime(dir string) (time.Duration, error) {
+func measureFsync(dir string) (time.Duration, error) {
 	const appends = 100
 	file, err := os.CreateTemp(dir, "sync")
 	if err != nil {
@@ -113,8 +113,8 @@ func syncTime(dir string) (time.Duration, error) {
 	return time.Since(start) / appends, errors.Join(err, file.Close())
 }
 
-// field reads a value from a file of "name: value" lines.
-func field(path, name string) (string, error) {
+// readProcField reads a value from a file of "name: value" lines.
+func readProcField(path, name string) (string, error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return "", err
@@ -127,9 +127,9 @@ func field(path, name string) (string, error) {
 	return "", fmt.Errorf("%s has no %s", path, name)
 }
 
-// kibField reads a field that is given in KiB, and returns it in bytes.
-func kibField(path, name string) (float64, error) {
-	value, err := field(path, name)
+// readProcKiBField reads a field that is given in KiB, and returns it in bytes.
+func readProcKiBField(path, name string) (float64, error) {
+	value, err := readProcField(path, name)
 	if err != nil {
 		return 0, err
 	}

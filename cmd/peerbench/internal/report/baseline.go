@@ -5,15 +5,15 @@ import (
 	"slices"
 )
 
-// Change holds one figure of this Millrace and of the baseline, which is an older binary. The
+// BaselineChange holds one figure of this Millrace and of the baseline, which is an older binary. The
 // rounds at the same index were measured one after the other.
-type Change struct {
+type BaselineChange struct {
 	Title         string
 	Unit          Unit
-	Now, Baseline Rounds
+	Now, Baseline RoundResults
 }
 
-// minRoundsToJudge is the fewest rounds that say anything about noise.
+// minRoundsToJudge is the smallest number of rounds with which a change can be told from noise.
 const minRoundsToJudge = 3
 
 // BaselineMarkdown returns the table of changes from the baseline, or "" if there are none.
@@ -21,17 +21,17 @@ func (r Report) BaselineMarkdown() string {
 	if len(r.Changes) == 0 {
 		return ""
 	}
-	var t table
+	var t markdownTable
 	t.WriteString("\nA figure is worse or better only if each of its rounds is worse or better than every round of the baseline.\n")
-	t.heading("Beside the baseline", "Millrace", "Baseline", "Ratio", "Ratio in single rounds", "Verdict")
+	t.addHeading("Beside the baseline", "Millrace", "Baseline", "Ratio", "Ratio in single rounds", "Verdict")
 	for _, c := range r.Changes {
 		now, baseline := c.Now.Median(), c.Baseline.Median()
-		t.row(c.Title, c.Unit.Format(now), c.Unit.Format(baseline), ratio(now, baseline), c.spread(), c.verdict())
+		t.addRow(c.Title, c.Unit.Format(now), c.Unit.Format(baseline), formatRatio(now, baseline), c.spreadCell(), c.verdictCell())
 	}
 	return t.String()
 }
 
-func (c Change) spread() string {
+func (c BaselineChange) spreadCell() string {
 	if slices.Min(c.Baseline) <= 0 {
 		return noFigure
 	}
@@ -42,7 +42,7 @@ func (c Change) spread() string {
 	return fmt.Sprintf("%.2f to %.2f ×", slices.Min(ratios), slices.Max(ratios))
 }
 
-func (c Change) verdict() string {
+func (c BaselineChange) verdictCell() string {
 	higher, lower := slices.Min(c.Now) > slices.Max(c.Baseline), slices.Max(c.Now) < slices.Min(c.Baseline)
 	switch {
 	case len(c.Now) < minRoundsToJudge:

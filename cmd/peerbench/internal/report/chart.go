@@ -18,9 +18,9 @@ const (
 	rowHeight  = 20
 )
 
-// Chart is an SVG with a group of bars for each comparison, each on a linear
+// ChartSVG is an SVG with a group of bars for each comparison, each on a linear
 // scale of its own. It has its own background, so it suits dark pages too.
-func (r Report) Chart() string {
+func (r Report) ChartSVG() string {
 	var body strings.Builder
 	text := func(x float64, y int, style, content string) {
 		fmt.Fprintf(&body, `<text x="%.0f" y="%d"%s>%s</text>`+"\n", x, y, style, html.EscapeString(content))
@@ -44,7 +44,7 @@ func (r Report) Chart() string {
 			y += rowHeight
 			text(barLeft-8, y, ` text-anchor="end"`, string(name))
 			fmt.Fprintf(&body, `<rect x="%d" y="%d" width="%.1f" height="%d" fill="%s"/>`+"\n", barLeft, y-barHeight+3, width, barHeight, colour)
-			text(barLeft+width+6, y, "", c.figure(name))
+			text(barLeft+width+6, y, "", c.formatMedian(name))
 		}
 		y += margin
 	}

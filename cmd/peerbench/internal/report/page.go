@@ -12,28 +12,28 @@ const (
 	pageEnd   = "<!-- peerbench: end -->"
 )
 
-// Page is a Markdown file in which two marker comments enclose the report.
-type Page struct{ path, before, after string }
+// MarkdownPage is a Markdown file in which two marker comments enclose the report.
+type MarkdownPage struct{ path, before, after string }
 
 // OpenPage reads a page. It fails unless the file has both markers.
-func OpenPage(path string) (Page, error) {
+func OpenPage(path string) (MarkdownPage, error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
-		return Page{}, err
+		return MarkdownPage{}, err
 	}
 	before, rest, _ := strings.Cut(string(text), pageBegin)
 	_, after, found := strings.Cut(rest, pageEnd)
 	if !found {
-		return Page{}, fmt.Errorf("%s needs %s and, after it, %s", path, pageBegin, pageEnd)
+		return MarkdownPage{}, fmt.Errorf("%s needs %s and, after it, %s", path, pageBegin, pageEnd)
 	}
-	return Page{path, before, after}, nil
+	return MarkdownPage{path, before, after}, nil
 }
 
 // Write replaces the text between the markers with the report. It saves the chart under the
 // page's name with the extension .svg.
-func (p Page) Write(r Report) error {
+func (p MarkdownPage) Write(r Report) error {
 	chart := strings.TrimSuffix(p.path, filepath.Ext(p.path)) + ".svg"
-	if err := os.WriteFile(chart, []byte(r.Chart()), 0o644); err != nil {
+	if err := os.WriteFile(chart, []byte(r.ChartSVG()), 0o644); err != nil {
 		return err
 	}
 	text := fmt.Sprintf("%s%s\n\n%s\n![The workloads' figures as bars](%s)\n\n%s%s", p.before, pageBegin, r.Markdown(), filepath.Base(chart), pageEnd, p.after)

@@ -10,12 +10,12 @@ import (
 func TestFiguresAreTheMediansOfTheirRounds(t *testing.T) {
 	text := Report{
 		Comparisons: []Comparison{{
-			Title: "Rate", Sides: []side.Name{side.Millrace, side.Redis, "Fetch"},
-			Figures: map[side.Name]Rounds{side.Millrace: {9000, 4000, 3000}, side.Redis: {1000, 1000, 1000}, "Fetch": {8000, 8000, 8000}},
+			Title: "Rate", Sides: []side.SystemName{side.Millrace, side.Redis, "Fetch"},
+			Figures: map[side.SystemName]RoundResults{side.Millrace: {9000, 4000, 3000}, side.Redis: {1000, 1000, 1000}, "Fetch": {8000, 8000, 8000}},
 		}},
 		Measurements: []Measurement{
-			{Subject: "Two sizes", Measure: "Heap", Unit: MB, Sizes: []Rounds{{1e6, 3e6}, {3e6, 3e6}}},
-			{Subject: "From none", Measure: "Records", Unit: Count, Sizes: []Rounds{{0}, {5}}},
+			{Subject: "Two sizes", Measure: "Heap", Unit: MB, Sizes: []RoundResults{{1e6, 3e6}, {3e6, 3e6}}},
+			{Subject: "From none", Measure: "Records", Unit: Count, Sizes: []RoundResults{{0}, {5}}},
 		},
 	}.Markdown()
 	wantRows(t, text,
@@ -25,8 +25,8 @@ func TestFiguresAreTheMediansOfTheirRounds(t *testing.T) {
 }
 
 func TestOnlyRoundsThatDoNotOverlapCountAsAChange(t *testing.T) {
-	low, middle, high := Rounds{1000, 2000, 3000}, Rounds{2000, 3000, 4500}, Rounds{4000, 5000, 6000}
-	r := Report{Changes: []Change{
+	low, middle, high := RoundResults{1000, 2000, 3000}, RoundResults{2000, 3000, 4500}, RoundResults{4000, 5000, 6000}
+	r := Report{Changes: []BaselineChange{
 		{Title: "Slower", Unit: PerSecond, Now: low, Baseline: high},
 		{Title: "Smaller", Unit: KB, Now: low, Baseline: high},
 		{Title: "Larger", Unit: KB, Now: high, Baseline: low},

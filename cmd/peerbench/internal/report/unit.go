@@ -10,7 +10,7 @@ type Unit struct {
 
 // The figures of these units are in records a second, seconds, bytes, fractions or records.
 var (
-	PerSecond = Unit{Format: func(r float64) string { return rate(r) + " records/s" }, higherIsBetter: true}
+	PerSecond = Unit{Format: func(r float64) string { return formatRate(r) + " records/s" }, higherIsBetter: true}
 	Latency   = scaledUnit("%.2f ms", 1e3)
 	Ms        = scaledUnit("%.0f ms", 1e3)
 	Bytes     = scaledUnit("%.0f bytes", 1)
@@ -24,8 +24,8 @@ func scaledUnit(format string, factor float64) Unit {
 	return Unit{Format: func(figure float64) string { return fmt.Sprintf(format, figure*factor) }}
 }
 
-// rate formats a number of records a second in thousands or millions.
-func rate(perSecond float64) string {
+// formatRate formats a number of records a second in thousands or millions.
+func formatRate(perSecond float64) string {
 	if perSecond >= 1e6 {
 		return fmt.Sprintf("%.2f M", perSecond/1e6)
 	}
@@ -35,7 +35,7 @@ func rate(perSecond float64) string {
 // noFigure fills a cell that has nothing to show.
 const noFigure = "–"
 
-func ratio(figure, to float64) string {
+func formatRatio(figure, to float64) string {
 	if to <= 0 {
 		return noFigure
 	}

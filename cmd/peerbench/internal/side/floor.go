@@ -10,8 +10,8 @@ import (
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/proc"
 )
 
-type floor struct {
-	servers
+type floorServer struct {
+	serverProcesses
 	addr string
 }
 
@@ -20,18 +20,18 @@ func startFloor(ctx context.Context, s Setup) (_ System, err error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &floor{addr: addrs[0]}
+	f := &floorServer{addr: addrs[0]}
 	defer f.killOnError(&err)
 	server, err := f.start(ctx, filepath.Join(s.Dir, "floor.log"), s.Floor, f.addr, filepath.Join(s.Dir, "journal"))
 	if err != nil {
 		return nil, err
 	}
-	return f, server.Await(func() error { _, err := f.Count(); return err })
+	return f, server.PollUntilOK(func() error { _, err := f.CountStored(); return err })
 }
 
-func (f *floor) Producer() (Producer, error) { return dialHTTP(f.addr) }
+func (f *floorServer) Producer() (Producer, error) { return dialHTTP(f.addr) }
 
-func (f *floor) Count() (int64, error) {
+func (f *floorServer) CountStored() (int64, error) {
 	var reply strings.Builder
 	if err := callOnce(f.addr, http.MethodGet, "/count", "", &reply); err != nil {
 		return 0, err

@@ -11,7 +11,7 @@ import (
 	"time"
 )
 
-// Topic is the topic that Millrace starts with.
+// Topic is the name of the topic that the benchmark creates in Millrace.
 const Topic = "bench"
 
 const topicPath = "/v1/topics/" + Topic
@@ -26,7 +26,7 @@ type bufferedConn struct {
 	out []byte
 }
 
-func dial(addr string) (bufferedConn, error) {
+func dialBuffered(addr string) (bufferedConn, error) {
 	conn, err := net.Dial("tcp", addr)
 	if err != nil {
 		return bufferedConn{}, err
@@ -41,20 +41,20 @@ func (w *bufferedConn) flush() error {
 	return err
 }
 
-// Conn is an HTTP/1.1 connection. Like redisConn, it has no pool and starts no goroutines.
-type Conn struct {
+// HTTPConn is an HTTP/1.1 connection. Like redisConn, it has no pool and starts no goroutines.
+type HTTPConn struct {
 	bufferedConn
 	body  []byte
 	reply bytes.Buffer
 }
 
-func dialHTTP(addr string) (*Conn, error) {
-	w, err := dial(addr)
-	return &Conn{bufferedConn: w}, err
+func dialHTTP(addr string) (*HTTPConn, error) {
+	w, err := dialBuffered(addr)
+	return &HTTPConn{bufferedConn: w}, err
 }
 
 // WriteRequest sends a request, and does not wait for its reply.
-func (c *Conn) WriteRequest(method, path string, body []byte) error {
+func (c *HTTPConn) WriteRequest(method, path string, body []byte) error {
 	const head = "%s %s HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
 	c.out = append(fmt.Appendf(c.out, head, method, path, len(body)), body...)
 	return c.flush()
@@ -62,12 +62,12 @@ func (c *Conn) WriteRequest(method, path string, body []byte) error {
 
 // copyReply copies the body of the next reply to the writer. It fails unless the status is a
 // success.
-func (c *Conn) copyReply(to io.Writer) error {
+func (c *HTTPConn) copyReply(to io.Writer) error {
 	reply, err := http.ReadResponse(c.in, nil)
 	if err != nil {
 		return err
 	}
-	defer reply.Body.Close() //nolint:errcheck // it is read to its end
+	defer reply.Body.Close() //nolint:errcheck // the body is read to its end, which reports any error
 	if reply.StatusCode >= http.StatusMultipleChoices {
 		message, _ := io.ReadAll(reply.Body) // if the body cannot be read, the status is still reported
 		if reply.StatusCode == http.StatusNotFound {
@@ -80,14 +80,14 @@ func (c *Conn) copyReply(to io.Writer) error {
 }
 
 // ReadReply returns the body of the next reply. The next call overwrites those bytes.
-func (c *Conn) ReadReply() ([]byte, error) {
+func (c *HTTPConn) ReadReply() ([]byte, error) {
 	c.reply.Reset()
 	err := c.copyReply(&c.reply)
 	return c.reply.Bytes(), err
 }
 
 // Call sends a request and returns the body of its reply.
-func (c *Conn) Call(method, path string, body []byte) ([]byte, error) {
+func (c *HTTPConn) Call(method, path string, body []byte) ([]byte, error) {
 	if err := c.WriteRequest(method, path, body); err != nil {
 		return nil, err
 	}
@@ -95,19 +95,19 @@ func (c *Conn) Call(method, path string, body []byte) ([]byte, error) {
 }
 
 // Send produces the records to Topic, where their keys select the partitions.
-func (c *Conn) Send(records []Record) error { return c.post(topicPath+"/records", records) }
+func (c *HTTPConn) Send(records []Record) error { return c.postRecords(topicPath+"/records", records) }
 
 // SendDelayed is like Send, but queues hold the records for the given time.
-func (c *Conn) SendDelayed(records []Record, delay time.Duration) error {
-	return c.post(topicPath+"/records?delay="+delay.String(), records)
+func (c *HTTPConn) SendDelayed(records []Record, delay time.Duration) error {
+	return c.postRecords(topicPath+"/records?delay="+delay.String(), records)
 }
 
-// SendTo writes to one partition of any topic.
-func (c *Conn) SendTo(topic string, partition int, records []Record) error {
-	return c.post(fmt.Sprintf("/v1/topics/%s/partitions/%d/records", topic, partition), records)
+// SendToPartition writes to one partition of any topic.
+func (c *HTTPConn) SendToPartition(topic string, partition int, records []Record) error {
+	return c.postRecords(fmt.Sprintf("/v1/topics/%s/partitions/%d/records", topic, partition), records)
 }
 
-func (c *Conn) post(path string, records []Record) error {
+func (c *HTTPConn) postRecords(path string, records []Record) error {
 	body := c.body[:0]
 	body = append(body, `{"records":[`...)
 	for _, r := range records {
@@ -126,7 +126,7 @@ func callOnce(addr, method, path, body string, reply io.Writer) error {
 	if err != nil {
 		return err
 	}
-	defer c.Close() //nolint:errcheck // the reply is the outcome
+	defer c.Close() //nolint:errcheck // a failed close does not affect the reply
 	if err := c.WriteRequest(method, path, []byte(body)); err != nil {
 		return err
 	}

@@ -16,7 +16,7 @@ import (
 )
 
 type jetStream struct {
-	servers
+	serverProcesses
 	ctx     context.Context
 	addr    string // the address of the first stream's leader
 	streams []string
@@ -33,23 +33,23 @@ func startJetStream(ctx context.Context, s Setup, fsync bool) (_ System, err err
 	clients, routes := addrs[:s.Replicas], addrs[s.Replicas:]
 	for i, addr := range clients {
 		path := filepath.Join(s.Dir, fmt.Sprint("nats", i))
-		if err := os.WriteFile(path+".conf", j.config(path, addr, routes[i], routes), 0o600); err != nil {
+		if err := os.WriteFile(path+".conf", j.serverConfig(path, addr, routes[i], routes), 0o600); err != nil {
 			return nil, err
 		}
 		if _, err := j.start(ctx, path+".log", s.NATS, "--config", path+".conf"); err != nil {
 			return nil, err
 		}
 	}
-	err = j.servers[0].Await(func() error { return j.create(s.Replicas) })
+	err = j.serverProcesses[0].PollUntilOK(func() error { return j.createStreams(s.Replicas) })
 	if err == nil && s.Queue != "" {
 		err = j.createConsumer()
 	}
 	return j, err
 }
 
-// config returns a server's configuration file. The server is named after its address, so that
+// serverConfig returns a server's configuration file. The server is named after its address, so that
 // a stream leader's name can be dialled.
-func (j *jetStream) config(dir, addr, route string, routes []string) []byte {
+func (j *jetStream) serverConfig(dir, addr, route string, routes []string) []byte {
 	var sync string
 	if j.fsync {
 		sync = ", sync_interval: always"
@@ -61,7 +61,7 @@ func (j *jetStream) config(dir, addr, route string, routes []string) []byte {
 	return text
 }
 
-func (j *jetStream) create(replicas int) error {
+func (j *jetStream) createStreams(replicas int) error {
 	api, err := j.connect()
 	if err != nil {
 		return err
@@ -96,19 +96,19 @@ func (j *jetStream) connect() (jetstream.JetStream, error) {
 }
 
 func (j *jetStream) Reader(tail bool) (Reader, error) {
-	c, _, err := j.consume(j.streams[0])
+	c, _, err := j.newReader(j.streams[0])
 	if err == nil && tail {
 		c.batch = 1
 	}
 	return c, err
 }
 
-func (j *jetStream) Count() (total int64, err error) {
+func (j *jetStream) CountStored() (total int64, err error) {
 	for _, stream := range j.streams {
-		records, err := j.readBack(stream)
+		records, err := j.countMessages(stream)
 		// In a cluster, a consumer sometimes stops receiving messages, so try once more.
 		if errors.Is(err, jetstream.ErrNoHeartbeat) {
-			records, err = j.readBack(stream)
+			records, err = j.countMessages(stream)
 		}
 		if err != nil {
 			return 0, err
@@ -118,8 +118,8 @@ func (j *jetStream) Count() (total int64, err error) {
 	return total, nil
 }
 
-func (j *jetStream) readBack(stream string) (records int, err error) {
-	c, held, err := j.consume(stream)
+func (j *jetStream) countMessages(stream string) (records int, err error) {
+	c, held, err := j.newReader(stream)
 	if err != nil {
 		return 0, err
 	}
@@ -128,21 +128,21 @@ func (j *jetStream) readBack(stream string) (records int, err error) {
 	return records, errors.Join(err, c.Close())
 }
 
-// consumer is a JetStream pull consumer that prefetches messages, sends no acknowledgements and
+// jetStreamReader is a JetStream pull consumer that prefetches messages, sends no acknowledgements and
 // keeps its state in memory.
-type consumer struct {
+type jetStreamReader struct {
 	conn     *nats.Conn
 	messages jetstream.MessagesContext
 	batch    int
 }
 
-// consume creates a consumer of the stream. It also returns how many messages the stream holds.
-func (j *jetStream) consume(stream string) (c *consumer, held int, err error) {
+// newReader creates a consumer of the stream. It also returns how many messages the stream holds.
+func (j *jetStream) newReader(stream string) (c *jetStreamReader, held int, err error) {
 	api, err := j.connect()
 	if err != nil {
 		return nil, 0, err
 	}
-	c = &consumer{conn: api.Conn(), batch: BatchRecords}
+	c = &jetStreamReader{conn: api.Conn(), batch: BatchRecords}
 	// Get the message count from the stream's leader, because the consumer may be on a replica
 	// that is behind.
 	source, err := api.Stream(j.ctx, stream)
@@ -162,7 +162,7 @@ func (j *jetStream) consume(stream string) (c *consumer, held int, err error) {
 	return c, int(source.CachedInfo().State.Msgs), nil
 }
 
-func (c *consumer) Next(visit func([]byte)) (int, error) {
+func (c *jetStreamReader) Next(visit func([]byte)) (int, error) {
 	for records := range c.batch {
 		message, err := c.messages.Next()
 		if err != nil {
@@ -173,7 +173,7 @@ func (c *consumer) Next(visit func([]byte)) (int, error) {
 	return c.batch, nil
 }
 
-func (c *consumer) Close() error {
+func (c *jetStreamReader) Close() error {
 	c.messages.Stop()
 	c.conn.Close()
 	return nil

@@ -11,9 +11,9 @@ import (
 
 const ackTimeout = 2 * time.Minute
 
-// publisher sends each stream's part of a request as one JetStream batch, which gets a single
+// jetStreamProducer sends each stream's part of a request as one JetStream batch, which gets a single
 // acknowledgement. Each message holds only a record's value.
-type publisher struct {
+type jetStreamProducer struct {
 	conn    *nats.Conn
 	inbox   string
 	replies *nats.Subscription
@@ -29,7 +29,7 @@ func (j *jetStream) Producer() (Producer, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &publisher{conn: api.Conn(), inbox: nats.NewInbox(), streams: j.streams, fsync: j.fsync, byStream: make([][]Record, len(j.streams))}
+	p := &jetStreamProducer{conn: api.Conn(), inbox: nats.NewInbox(), streams: j.streams, fsync: j.fsync, byStream: make([][]Record, len(j.streams))}
 	if p.replies, err = p.conn.SubscribeSync(p.inbox + ".>"); err != nil {
 		p.conn.Close()
 		return nil, err
@@ -37,7 +37,7 @@ func (j *jetStream) Producer() (Producer, error) {
 	return p, nil
 }
 
-func (p *publisher) Send(records []Record) error {
+func (p *jetStreamProducer) Send(records []Record) error {
 	for _, r := range records {
 		i := r.ID % len(p.byStream)
 		p.byStream[i] = append(p.byStream[i], r)
@@ -51,7 +51,7 @@ func (p *publisher) Send(records []Record) error {
 	return p.awaitAcks(len(records))
 }
 
-func (p *publisher) publish(stream string, records []Record) error {
+func (p *jetStreamProducer) publish(stream string, records []Record) error {
 	p.batches++
 	id := p.inbox[len(nats.InboxPrefix):] + strconv.Itoa(p.batches)
 	switch {
@@ -65,7 +65,7 @@ func (p *publisher) publish(stream string, records []Record) error {
 }
 
 // publishAtomic sends an atomic batch, which is the only kind whose messages share one fsync.
-func (p *publisher) publishAtomic(stream, id string, records []Record) error {
+func (p *jetStreamProducer) publishAtomic(stream, id string, records []Record) error {
 	message := &nats.Msg{Subject: stream, Header: nats.Header{"Nats-Batch-Id": {id}}}
 	for i, r := range records {
 		message.Data = r.Value
@@ -83,7 +83,7 @@ func (p *publisher) publishAtomic(stream, id string, records []Record) error {
 
 // publishFast sends a fast-ingest batch. Each message's reply subject gives its position in the
 // batch, in the form INBOX.ID.FLOW.fail.SEQUENCE.OPERATION.$FI.
-func (p *publisher) publishFast(stream, id string, records []Record) error {
+func (p *jetStreamProducer) publishFast(stream, id string, records []Record) error {
 	const start, more, commit = ".0.$FI", ".1.$FI", ".2.$FI"
 	prefix := fmt.Sprintf("%s.%s.%d.fail.", p.inbox, id, BatchRecords)
 	for i, r := range records {
@@ -101,7 +101,7 @@ func (p *publisher) publishFast(stream, id string, records []Record) error {
 	return nil
 }
 
-func (p *publisher) awaitAcks(records int) error {
+func (p *jetStreamProducer) awaitAcks(records int) error {
 	for records > 0 {
 		message, err := p.replies.NextMsg(ackTimeout)
 		if err != nil {
@@ -122,7 +122,7 @@ func (p *publisher) awaitAcks(records int) error {
 	return nil
 }
 
-func (p *publisher) Close() error {
+func (p *jetStreamProducer) Close() error {
 	p.conn.Close()
 	return nil
 }

@@ -23,8 +23,8 @@ func (j *jetStream) createConsumer() error {
 	return err
 }
 
-// Done returns the consumer's ack floor, up to which every message is acknowledged.
-func (j *jetStream) Done() (int64, error) {
+// CountAcked returns the consumer's ack floor, up to which every message is acknowledged.
+func (j *jetStream) CountAcked() (int64, error) {
 	api, err := j.connect()
 	if err != nil {
 		return 0, err
@@ -37,9 +37,9 @@ func (j *jetStream) Done() (int64, error) {
 	return int64(pull.CachedInfo().AckFloor.Stream), nil
 }
 
-// puller pulls from the consumer over one subscription. It does not use the Fetch of nats.go,
+// jetStreamWorker pulls from the consumer over one subscription. It does not use the Fetch of nats.go,
 // which starts a subscription and a goroutine for each pull.
-type puller struct {
+type jetStreamWorker struct {
 	conn     *nats.Conn
 	messages *nats.Subscription
 	subject  string // the subject that takes pull requests
@@ -54,7 +54,7 @@ func (j *jetStream) Worker(limit int) (Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &puller{conn: api.Conn(), subject: "$JS.API.CONSUMER.MSG.NEXT." + j.streams[0] + "." + Queue, limit: limit, request: []byte(strconv.Itoa(limit))}
+	p := &jetStreamWorker{conn: api.Conn(), subject: "$JS.API.CONSUMER.MSG.NEXT." + j.streams[0] + "." + Queue, limit: limit, request: []byte(strconv.Itoa(limit))}
 	if p.messages, err = p.conn.SubscribeSync(nats.NewInbox()); err != nil {
 		p.conn.Close()
 		return nil, err
@@ -62,12 +62,12 @@ func (j *jetStream) Worker(limit int) (Worker, error) {
 	return p, nil
 }
 
-// ackAndNext is an acknowledgement that also pulls one message.
+// ackAndNext is the body of a JetStream acknowledgement that also pulls one message.
 var ackAndNext = []byte("+NXT")
 
 // Next sends the acknowledgements and the pull together, and does not ask the server to confirm
 // the acknowledgements.
-func (p *puller) Next(visit func([]byte)) (int, error) {
+func (p *jetStreamWorker) Next(visit func([]byte)) (int, error) {
 	subject, request, acks := p.subject, p.request, p.pending
 	if p.limit == 1 && len(acks) == 1 {
 		subject, request, acks = acks[0], ackAndNext, nil
@@ -92,7 +92,7 @@ func (p *puller) Next(visit func([]byte)) (int, error) {
 	return p.limit, nil
 }
 
-func (p *puller) publishAcks(subjects []string) error {
+func (p *jetStreamWorker) publishAcks(subjects []string) error {
 	for _, subject := range subjects {
 		if err := p.conn.Publish(subject, nil); err != nil {
 			return err
@@ -101,8 +101,9 @@ func (p *puller) publishAcks(subjects []string) error {
 	return nil
 }
 
-// Ack has only the last acknowledgement confirmed, because the server handles them in order.
-func (p *puller) Ack() error {
+// Ack acknowledges the pending messages. It asks the server to confirm only the last
+// acknowledgement, because the server handles them in order.
+func (p *jetStreamWorker) Ack() error {
 	pending, last := p.pending, len(p.pending)-1
 	if p.pending = nil; last < 0 {
 		return nil
@@ -114,7 +115,7 @@ func (p *puller) Ack() error {
 	return err
 }
 
-func (p *puller) Close() error {
+func (p *jetStreamWorker) Close() error {
 	p.conn.Close()
 	return nil
 }

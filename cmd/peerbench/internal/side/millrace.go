@@ -59,17 +59,17 @@ func StartBroker(ctx context.Context, s BrokerSetup) (*Broker, error) {
 }
 
 func (b *Broker) awaitInSync() error {
-	return b.Await(func() error { return callOnce(b.addr, http.MethodGet, "/readyz?in_sync=true", "", io.Discard) })
+	return b.PollUntilOK(func() error { return callOnce(b.addr, http.MethodGet, "/readyz?in_sync=true", "", io.Discard) })
 }
 
-// Dial opens a connection.
-func (b *Broker) Dial() (*Conn, error) { return dialHTTP(b.addr) }
+// Dial opens an HTTP connection to the broker.
+func (b *Broker) Dial() (*HTTPConn, error) { return dialHTTP(b.addr) }
 
 // Producer opens a connection that writes to Topic.
 func (b *Broker) Producer() (Producer, error) { return b.Dial() }
 
-// Create makes a topic.
-func (b *Broker) Create(topic string, partitions, replicas int) error {
+// CreateTopic makes a topic.
+func (b *Broker) CreateTopic(topic string, partitions, replicas int) error {
 	settings := fmt.Sprintf(`{"name":%q,"partitions":%d,"replicas":%d}`, topic, partitions, replicas)
 	return callOnce(b.addr, http.MethodPost, "/v1/topics", settings, io.Discard)
 }
@@ -91,8 +91,8 @@ func (b *Broker) FirstPartition() (p Partition, err error) {
 	return p, err
 }
 
-// Count reads all of Topic, and returns the number of records.
-func (b *Broker) Count() (int64, error) { return b.CountTopic(Topic) }
+// CountStored reads all of Topic, and returns the number of records.
+func (b *Broker) CountStored() (int64, error) { return b.CountTopic(Topic) }
 
 // CountTopic reads all of a topic, and returns the number of records.
 func (b *Broker) CountTopic(topic string) (int64, error) {
@@ -108,8 +108,8 @@ func (c *lineCounter) Write(text []byte) (int, error) {
 	return len(text), nil
 }
 
-// Profile writes a CPU profile that covers the given number of seconds from now.
-func (b *Broker) Profile(seconds int, to io.Writer) error {
+// WriteCPUProfile writes a CPU profile that covers the given number of seconds from now.
+func (b *Broker) WriteCPUProfile(seconds int, to io.Writer) error {
 	return callOnce(b.pprof, http.MethodGet, fmt.Sprint("/debug/pprof/profile?seconds=", seconds), "", to)
 }
 
@@ -133,7 +133,7 @@ func (b *Broker) HeapBytes() (heap float64, err error) {
 type Cluster struct {
 	*Broker
 	brokers []*Broker // in order of id, from 1
-	all     servers
+	all     serverProcesses
 }
 
 // startMillrace starts a cluster with one topic. A single broker embeds etcd, and several share
@@ -159,10 +159,10 @@ func startMillrace(ctx context.Context, program string, s Setup) (_ *Cluster, er
 	}
 	// Use the last broker, because it started after all the others had registered.
 	last := brokers[len(brokers)-1]
-	if err := last.Create(Topic, s.Partitions, s.Replicas); err != nil {
+	if err := last.CreateTopic(Topic, s.Partitions, s.Replicas); err != nil {
 		return nil, err
 	}
-	err = last.Await(func() error {
+	err = last.PollUntilOK(func() error {
 		p, err := last.FirstPartition()
 		if err != nil || p.Leader == 0 || len(p.ISR) < s.Replicas {
 			return errors.Join(fmt.Errorf("the partition is %+v", p), err)
@@ -189,7 +189,7 @@ func (c *Cluster) startEtcd(ctx context.Context, s Setup) (flags []string, err e
 	if err != nil {
 		return nil, err
 	}
-	return []string{"--etcd", clients}, etcd.Await(func() error { return callOnce(addrs[0], http.MethodGet, "/health", "", io.Discard) })
+	return []string{"--etcd", clients}, etcd.PollUntilOK(func() error { return callOnce(addrs[0], http.MethodGet, "/health", "", io.Discard) })
 }
 
 // Kill ends every broker, and etcd.

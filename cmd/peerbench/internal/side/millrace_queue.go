@@ -8,7 +8,7 @@ import (
 	"net/http"
 )
 
-// Queue is the name of the queue that a Setup asks for.
+// Queue is the name of the work queue that the benchmark creates if Setup.Queue is set.
 const Queue = "bench"
 
 const (
@@ -41,7 +41,7 @@ type QueueCounts struct {
 
 // QueueStatus waits until Queue has an owner that answers, and describes it.
 func (b *Broker) QueueStatus() (status QueueStatus, err error) {
-	err = b.Await(func() error {
+	err = b.PollUntilOK(func() error {
 		var reply bytes.Buffer
 		if err := callOnce(b.addr, http.MethodGet, queuesPath+Queue, "", &reply); err != nil {
 			return err
@@ -54,8 +54,8 @@ func (b *Broker) QueueStatus() (status QueueStatus, err error) {
 	return status, err
 }
 
-// Done returns the total that Queue reports under that name.
-func (b *Broker) Done() (int64, error) {
+// CountAcked returns the number of records that the benchmark's queue counts as acknowledged.
+func (b *Broker) CountAcked() (int64, error) {
 	status, err := b.QueueStatus()
 	return status.Done, err
 }
@@ -66,7 +66,7 @@ func (c *Cluster) startQueue(ordering Ordering) error {
 	if err := c.CreateQueue(Queue, fmt.Sprintf(`{"ordering":%q}`, ordering)); err != nil {
 		return err
 	}
-	return c.Await(func() error {
+	return c.PollUntilOK(func() error {
 		status, err := c.QueueStatus()
 		if err != nil {
 			return err
@@ -97,39 +97,40 @@ func (b *Broker) ElectOwner(id int) error {
 
 // Receiver is a Worker of a Millrace queue.
 type Receiver struct {
-	*Conn
+	*HTTPConn
 	receivePath, ackPath, fields string
 	// Receipts lists the receipts that the next call acknowledges, as JSON strings that each
 	// have a comma after them.
 	Receipts []byte
 }
 
-// Receiver opens a connection to a queue. Every receive's body begins with the given fields,
+// DialReceiver opens a connection to a queue. Every receive's body begins with the given fields,
 // such as `"limit":1,"wait":"1s"`.
-func (b *Broker) Receiver(queue, fields string) (*Receiver, error) {
+func (b *Broker) DialReceiver(queue, fields string) (*Receiver, error) {
 	c, err := b.Dial()
-	return &Receiver{Conn: c, receivePath: queuesPath + queue + "/receive", ackPath: queuesPath + queue + "/ack", fields: fields}, err
+	return &Receiver{HTTPConn: c, receivePath: queuesPath + queue + "/receive", ackPath: queuesPath + queue + "/ack", fields: fields}, err
 }
 
-// Worker opens a connection to Queue.
+// Worker opens a connection that receives up to limit records at a time from the benchmark's
+// queue.
 func (b *Broker) Worker(limit int) (Worker, error) {
-	return b.Receiver(Queue, fmt.Sprintf(`"limit":%d`, limit))
+	return b.DialReceiver(Queue, fmt.Sprintf(`"limit":%d`, limit))
 }
 
 // Next makes one receive, which acknowledges the records of the one before.
 func (r *Receiver) Next(visit func([]byte)) (int, error) {
-	if err := r.Request(); err != nil {
+	if err := r.SendReceive(); err != nil {
 		return 0, err
 	}
-	records, err := r.Reply()
+	records, err := r.ReadReceiveReply()
 	if err == nil {
 		visit(r.reply.Bytes())
 	}
 	return records, err
 }
 
-// Request sends a receive, and does not wait for its reply.
-func (r *Receiver) Request() error {
+// SendReceive sends a receive, and does not wait for its reply.
+func (r *Receiver) SendReceive() error {
 	r.body = append(append(append(r.body[:0], '{'), r.fields...), `,"ack":[`...)
 	return r.WriteRequest(http.MethodPost, r.receivePath, r.finishBody())
 }
@@ -141,9 +142,9 @@ func (r *Receiver) finishBody() []byte {
 	return r.body
 }
 
-// Reply reads the reply to a receive, keeps its receipts and returns their number. It looks for
+// ReadReceiveReply reads the reply to a receive, keeps its receipts and returns their number. It looks for
 // a receipt only after each closing brace, because every value ends with one.
-func (r *Receiver) Reply() (records int, err error) {
+func (r *Receiver) ReadReceiveReply() (records int, err error) {
 	rest, err := r.ReadReply()
 	if err != nil {
 		return 0, err

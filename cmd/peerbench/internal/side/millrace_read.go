@@ -19,23 +19,24 @@ func FetchPath(partition int, offset int64) string {
 }
 
 // Fetch makes one fetch request, and returns the number of records in its reply.
-func (c *Conn) Fetch(partition int, offset int64) (int, error) {
+func (c *HTTPConn) Fetch(partition int, offset int64) (int, error) {
 	reply, err := c.Call(http.MethodGet, FetchPath(partition, offset), nil)
 	return CountRecords(reply), err
 }
 
-type fetcher struct {
-	*Conn
+type partitionFetcher struct {
+	*HTTPConn
 	offset int64
 }
 
-// Reader ignores its tail argument, because every fetch waits for records.
+// Reader opens a connection that fetches from partition 0. It ignores its tail argument,
+// because every fetch waits for records.
 func (b *Broker) Reader(bool) (Reader, error) {
 	c, err := b.Dial()
-	return &fetcher{Conn: c}, err
+	return &partitionFetcher{HTTPConn: c}, err
 }
 
-func (f *fetcher) Next(visit func([]byte)) (int, error) {
+func (f *partitionFetcher) Next(visit func([]byte)) (int, error) {
 	records, err := f.Fetch(0, f.offset)
 	if err != nil {
 		return 0, err
@@ -45,9 +46,9 @@ func (f *fetcher) Next(visit func([]byte)) (int, error) {
 	return records, nil
 }
 
-// Member is a connection that polls Topic for a group.
-type Member struct {
-	*Conn
+// GroupMember is a connection that polls Topic for a group.
+type GroupMember struct {
+	*HTTPConn
 	name string
 	// last holds the most recent reply, without its records.
 	last struct {
@@ -56,17 +57,17 @@ type Member struct {
 	}
 }
 
-// Member opens a connection for a group member, which joins the group with its first Poll.
-func (b *Broker) Member(name string) (*Member, error) {
+// DialGroupMember opens a connection for a group member, which joins the group with its first Poll.
+func (b *Broker) DialGroupMember(name string) (*GroupMember, error) {
 	c, err := b.Dial()
-	return &Member{Conn: c, name: name}, err
+	return &GroupMember{HTTPConn: c, name: name}, err
 }
 
-// Partitions returns how many partitions the member held at its last poll.
-func (m *Member) Partitions() int { return len(m.last.Partitions) }
+// PartitionCount returns how many partitions the member held at its last poll.
+func (m *GroupMember) PartitionCount() int { return len(m.last.Partitions) }
 
 // Poll acknowledges the last reply, and counts the records of the next.
-func (m *Member) Poll() (int, error) {
+func (m *GroupMember) Poll() (int, error) {
 	request := fmt.Appendf(nil, `{"member":%q,"ack":%q,"limit":%d,"session_timeout":"10m"}`, m.name, m.last.Ack, BatchRecords)
 	reply, err := m.Call(http.MethodPost, topicPath+"/groups/bench/poll", request)
 	if err != nil {

@@ -13,10 +13,11 @@ import (
 )
 
 type redis struct {
-	servers
+	serverProcesses
 	addr    string
 	streams []string
-	// acknowledged is the sum of the replies to XACK.
+	// acknowledged counts the entries that workers have acknowledged, according to the replies to
+	// XACK.
 	acknowledged atomic.Int64
 }
 
@@ -35,7 +36,7 @@ func startRedis(ctx context.Context, s Setup) (_ System, err error) {
 	if err != nil {
 		return nil, err
 	}
-	err = server.Await(func() error { _, err := r.Count(); return err })
+	err = server.PollUntilOK(func() error { _, err := r.CountStored(); return err })
 	if err == nil && s.Queue != "" {
 		err = r.createGroup()
 	}
@@ -43,7 +44,7 @@ func startRedis(ctx context.Context, s Setup) (_ System, err error) {
 }
 
 func (r *redis) dial(stream string, tail bool) (*redisConn, error) {
-	w, err := dial(r.addr)
+	w, err := dialBuffered(r.addr)
 	return &redisConn{bufferedConn: w, streams: r.streams, stream: stream, tail: tail, lastID: []byte("0-0")}, err
 }
 
@@ -51,13 +52,13 @@ func (r *redis) Producer() (Producer, error) { return r.dial("", false) }
 
 func (r *redis) Reader(tail bool) (Reader, error) { return r.dial(r.streams[0], tail) }
 
-func (r *redis) Count() (total int64, err error) {
+func (r *redis) CountStored() (total int64, err error) {
 	for _, stream := range r.streams {
 		c, err := r.dial(stream, false)
 		if err != nil {
 			return 0, err
 		}
-		defer c.Close() //nolint:errcheck // the replies are the outcome
+		defer c.Close() //nolint:errcheck // a failed close does not affect the replies
 		for records := BatchRecords; records == BatchRecords; total += int64(records) {
 			if records, err = c.Next(func([]byte) {}); err != nil {
 				return 0, err
@@ -78,17 +79,17 @@ type redisConn struct {
 	lastID []byte
 }
 
-// Send pipelines one XADD a record. The key is the entry's only field name,
-// which makes the shortest command and reply.
+// Send pipelines one XADD command for each record. The record's key is the entry's only
+// field name, which makes the shortest command and reply.
 func (c *redisConn) Send(records []Record) error {
 	for _, r := range records {
-		c.out = appendBulk(append(c.out, "*5\r\n$4\r\nXADD\r\n"...), c.streams[r.ID%len(c.streams)])
-		c.out = appendBulk(appendBulk(append(c.out, "$1\r\n*\r\n"...), r.Key), r.Value)
+		c.out = appendBulkString(append(c.out, "*5\r\n$4\r\nXADD\r\n"...), c.streams[r.ID%len(c.streams)])
+		c.out = appendBulkString(appendBulkString(append(c.out, "$1\r\n*\r\n"...), r.Key), r.Value)
 	}
 	if err := c.flush(); err != nil {
 		return err
 	}
-	return c.walk(len(records), func([]byte) {})
+	return c.visitReplyStrings(len(records), func([]byte) {})
 }
 
 func (c *redisConn) Next(visit func([]byte)) (records int, err error) {
@@ -101,9 +102,9 @@ func (c *redisConn) Next(visit func([]byte)) (records int, err error) {
 	if err := c.flush(); err != nil {
 		return 0, err
 	}
-	err = c.walk(1, func(text []byte) {
+	err = c.visitReplyStrings(1, func(text []byte) {
 		switch {
-		case isValue(text):
+		case isRecordValue(text):
 			records++
 			visit(text)
 		case isEntryID(text):
@@ -115,19 +116,19 @@ func (c *redisConn) Next(visit func([]byte)) (records int, err error) {
 
 // The strings of a reply differ in their first byte. Values start with a brace, entry IDs with a
 // digit, and keys and streams with a letter.
-func isValue(text []byte) bool   { return text[0] == '{' }
-func isEntryID(text []byte) bool { return text[0] <= '9' }
+func isRecordValue(text []byte) bool { return text[0] == '{' }
+func isEntryID(text []byte) bool     { return text[0] <= '9' }
 
 func appendCommand(out []byte, words ...string) []byte {
 	out = fmt.Appendf(out, "*%d\r\n", len(words))
 	for _, word := range words {
-		out = appendBulk(out, word)
+		out = appendBulkString(out, word)
 	}
 	return out
 }
 
-// number returns the number in a line of a reply. The -1 of a null array counts as 0.
-func number(line []byte) (n int) {
+// parseReplyNumber returns the number in a line of a reply. The -1 of a null array counts as 0.
+func parseReplyNumber(line []byte) (n int) {
 	if line[1] == '-' {
 		return 0
 	}
@@ -137,19 +138,19 @@ func number(line []byte) (n int) {
 	return n
 }
 
-func appendBulk[T string | []byte](out []byte, text T) []byte {
+func appendBulkString[T string | []byte](out []byte, text T) []byte {
 	out = strconv.AppendInt(append(out, '$'), int64(len(text)), 10)
 	return append(append(append(out, "\r\n"...), text...), "\r\n"...)
 }
 
-// walk reads replies that consist of arrays and strings, and calls visit with each string.
-func (c *redisConn) walk(replies int, visit func([]byte)) error {
+// visitReplyStrings reads replies that consist of arrays and strings, and calls visit with each string.
+func (c *redisConn) visitReplyStrings(replies int, visit func([]byte)) error {
 	for left := replies; left > 0; left-- {
 		line, err := c.in.ReadSlice('\n')
 		if err != nil {
 			return err
 		}
-		switch size := number(line); line[0] {
+		switch size := parseReplyNumber(line); line[0] {
 		case '+': // a status such as OK
 		case '*':
 			left += size

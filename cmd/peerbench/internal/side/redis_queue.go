@@ -14,14 +14,14 @@ func (r *redis) createGroup() error {
 	}
 	c.out = appendCommand(c.out, "XGROUP", "CREATE", r.streams[0], Queue, "0", "MKSTREAM")
 	if err = c.flush(); err == nil {
-		err = c.walk(1, func([]byte) {})
+		err = c.visitReplyStrings(1, func([]byte) {})
 	}
 	return errors.Join(err, c.Close())
 }
 
-// Done returns the sum of the replies to XACK, each of which counts the entries that were
+// CountAcked returns the sum of the replies to XACK, each of which counts the entries that were
 // pending until then.
-func (r *redis) Done() (int64, error) { return r.acknowledged.Load(), nil }
+func (r *redis) CountAcked() (int64, error) { return r.acknowledged.Load(), nil }
 
 // redisWorker is one consumer of the group.
 type redisWorker struct {
@@ -40,7 +40,7 @@ func (r *redis) Worker(limit int) (Worker, error) {
 		return nil, err
 	}
 	read := appendCommand(nil, "XREADGROUP", "GROUP", Queue, c.LocalAddr().String(), "COUNT", strconv.Itoa(limit), "STREAMS", c.stream, ">")
-	return &redisWorker{redisConn: c, server: r, read: read, ack: appendBulk(appendBulk(appendBulk(nil, "XACK"), c.stream), Queue)}, nil
+	return &redisWorker{redisConn: c, server: r, read: read, ack: appendBulkString(appendBulkString(appendBulkString(nil, "XACK"), c.stream), Queue)}, nil
 }
 
 // Next sends XACK and XREADGROUP in one write, so that they share a round trip and an fsync.
@@ -48,12 +48,12 @@ func (w *redisWorker) Next(visit func([]byte)) (int, error) {
 	if err := w.ackAndSend(w.read); err != nil {
 		return 0, err
 	}
-	err := w.walk(1, func(text []byte) {
+	err := w.visitReplyStrings(1, func(text []byte) {
 		switch {
-		case isValue(text):
+		case isRecordValue(text):
 			visit(text)
 		case isEntryID(text):
-			w.ids = appendBulk(w.ids, text)
+			w.ids = appendBulkString(w.ids, text)
 			w.pending++
 		}
 	})
@@ -81,6 +81,6 @@ func (w *redisWorker) ackAndSend(command []byte) error {
 	if line[0] != ':' {
 		return fmt.Errorf("redis answered %q to XACK", line)
 	}
-	w.server.acknowledged.Add(int64(number(line)))
+	w.server.acknowledged.Add(int64(parseReplyNumber(line)))
 	return nil
 }

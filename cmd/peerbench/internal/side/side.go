@@ -14,17 +14,17 @@ import (
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/proc"
 )
 
-// Name is a side's heading in the report.
-type Name string
+// SystemName identifies a system under test, and is its heading in the report.
+type SystemName string
 
 // These are the systems under test.
 const (
-	Millrace      Name = "Millrace"
-	Baseline      Name = "Baseline" // an older Millrace binary
-	Redis         Name = "Redis"
-	JetStream     Name = "JetStream"
-	JetStreamSync Name = "JetStream with fsync"
-	Floor         Name = "Floor"
+	Millrace      SystemName = "Millrace"
+	Baseline      SystemName = "Baseline" // an older Millrace binary
+	Redis         SystemName = "Redis"
+	JetStream     SystemName = "JetStream"
+	JetStreamSync SystemName = "JetStream with fsync"
+	Floor         SystemName = "Floor"
 )
 
 // BatchRecords is how many records a read asks for.
@@ -33,18 +33,19 @@ const BatchRecords = 1000
 // Programs are the paths of the servers.
 type Programs struct{ Millrace, Baseline, Etcd, Redis, NATS, Floor string }
 
-// Broker returns the path of a build of Millrace, which is Millrace or Baseline.
-func (p Programs) Broker(build Name) string {
+// MillracePath returns the path of a build of Millrace, which is Millrace or Baseline.
+func (p Programs) MillracePath(build SystemName) string {
 	if build == Baseline {
 		return p.Baseline
 	}
 	return p.Millrace
 }
 
-// Ordering is a queue's setting of that name. Only Millrace has ordered queues.
+// Ordering says whether a queue delivers the records of each key in order. Only Millrace has
+// ordered queues.
 type Ordering string
 
-// These are the orderings.
+// A queue either ignores record keys, or delivers each key's records one at a time.
 const (
 	Unordered Ordering = "none"
 	Ordered   Ordering = "key"
@@ -58,22 +59,23 @@ type Setup struct {
 	Partitions int
 	// Replicas is the number of replicas of each partition, and also the number of servers.
 	Replicas int
-	// Queue, unless it is empty, adds a queue of the topic, which makes the side a QueueSystem.
+	// Queue, unless it is empty, adds a work queue with this ordering to the topic. The started
+	// system is then a QueueSystem.
 	Queue Ordering
 }
 
-// System is a running side.
+// System is a running system under test, such as Millrace or Redis.
 type System interface {
-	// Producer opens a connection.
+	// Producer opens a connection that writes to the topic.
 	Producer() (Producer, error)
-	// Count reads all records back, and returns how many there are.
-	Count() (int64, error)
+	// CountStored reads all records back, and returns how many there are.
+	CountStored() (int64, error)
 	// Kill ends the servers, and leaves their files.
 	Kill()
 }
 
-// Source is a System whose records can be read with a Reader.
-type Source interface {
+// ReadableSystem is a System whose records can be read with a Reader.
+type ReadableSystem interface {
 	System
 	// Reader opens a connection that reads from the start of partition 0. With tail, it waits
 	// for new records. Without tail, it may be used only while a whole batch is left to read.
@@ -85,8 +87,8 @@ type QueueSystem interface {
 	System
 	// Worker opens a connection that receives up to limit records at a time.
 	Worker(limit int) (Worker, error)
-	// Done returns how many different records have been acknowledged.
-	Done() (int64, error)
+	// CountAcked returns how many different records have been acknowledged.
+	CountAcked() (int64, error)
 }
 
 // Worker receives from a queue. Its Next also acknowledges the records of the call before, in the
@@ -113,12 +115,12 @@ type Reader interface {
 	io.Closer
 }
 
-// Start starts a side, and returns once its topic accepts writes. When ctx ends the servers are
-// killed, which fails every call in progress.
-func Start(ctx context.Context, name Name, s Setup) (System, error) {
+// Start starts the named system under test, and returns once its topic accepts writes. When ctx
+// ends the servers are killed, which fails every call in progress.
+func Start(ctx context.Context, name SystemName, s Setup) (System, error) {
 	switch name {
 	case Millrace, Baseline:
-		return startMillrace(ctx, s.Broker(name), s)
+		return startMillrace(ctx, s.MillracePath(name), s)
 	case Redis:
 		return startRedis(ctx, s)
 	case Floor:
@@ -130,7 +132,7 @@ func Start(ctx context.Context, name Name, s Setup) (System, error) {
 
 // Record has a key of about 10 bytes and a JSON value of about 100 bytes.
 type Record struct {
-	// ID is the value's first field.
+	// ID is the record's unique number, which is also the first field of its JSON value.
 	ID         int
 	Key, Value []byte
 }
@@ -138,8 +140,8 @@ type Record struct {
 // FirstID is the ID of the first record that Records returns.
 const FirstID = 1_000_000
 
-// Records makes n records, whose IDs count up and whose keys all differ.
-func Records(n int) []Record {
+// GenerateRecords makes n records, whose IDs count up and whose keys all differ.
+func GenerateRecords(n int) []Record {
 	records := make([]Record, n)
 	for i := range records {
 		records[i] = Record{
@@ -151,7 +153,7 @@ func Records(n int) []Record {
 	return records
 }
 
-// streamNames returns the name of one stream for each partition, for the sides that have no
+// streamNames returns the name of one stream for each partition, for the systems that have no
 // partitions.
 func streamNames(partitions int) []string {
 	names := make([]string, partitions)
@@ -161,10 +163,10 @@ func streamNames(partitions int) []string {
 	return names
 }
 
-// servers are the processes of a system.
-type servers []*proc.Process
+// serverProcesses are the processes of a system.
+type serverProcesses []*proc.Process
 
-func (s *servers) start(ctx context.Context, logPath string, command ...string) (*proc.Process, error) {
+func (s *serverProcesses) start(ctx context.Context, logPath string, command ...string) (*proc.Process, error) {
 	p, err := proc.Start(ctx, logPath, command...)
 	if err == nil {
 		*s = append(*s, p)
@@ -172,14 +174,14 @@ func (s *servers) start(ctx context.Context, logPath string, command ...string) 
 	return p, err
 }
 
-func (s *servers) Kill() {
+func (s *serverProcesses) Kill() {
 	for _, p := range *s {
 		p.Kill()
 	}
 }
 
 // killOnError kills the servers if *err is set. A function that starts servers defers it.
-func (s *servers) killOnError(err *error) {
+func (s *serverProcesses) killOnError(err *error) {
 	if *err != nil {
 		s.Kill()
 	}

@@ -10,14 +10,14 @@ import (
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
 
-// CheckBaseline checks that the baseline starts, if there is one, and finds out whether it has
-// queues. Call it before Run.
+// CheckBaseline checks that the baseline, an older Millrace binary, starts if one was given,
+// and finds out whether it has queues. Call it before Run.
 func (s *Suite) CheckBaseline(ctx context.Context) error {
 	if s.Baseline == "" {
 		return nil
 	}
 	return s.withNewBroker(ctx, side.Baseline, func(b *side.Broker) error {
-		if err := b.Create(side.Topic, 1, 1); err != nil {
+		if err := b.CreateTopic(side.Topic, 1, 1); err != nil {
 			return err
 		}
 		err := b.CreateQueue(side.Queue, "{}")
@@ -29,25 +29,26 @@ func (s *Suite) CheckBaseline(ctx context.Context) error {
 	})
 }
 
-// builds returns the Millrace binaries that can run the current workload.
-func (s *Suite) builds() []side.Name {
+// millraceBuilds returns the Millrace binaries that can run the current workload.
+func (s *Suite) millraceBuilds() []side.SystemName {
 	if s.Baseline == "" || s.workload.queues && !s.baselineHasQueues {
-		return []side.Name{side.Millrace}
+		return []side.SystemName{side.Millrace}
 	}
-	return []side.Name{side.Millrace, side.Baseline}
+	return []side.SystemName{side.Millrace, side.Baseline}
 }
 
-// buildsInTurn returns the builds in the order in which they run in a round.
-func (s *Suite) buildsInTurn(round int) []side.Name {
-	builds := s.builds()
+// buildOrderForRound returns the builds in the order in which they run in a round.
+func (s *Suite) buildOrderForRound(round int) []side.SystemName {
+	builds := s.millraceBuilds()
 	if round%2 == 1 {
 		slices.Reverse(builds)
 	}
 	return builds
 }
 
-// addChange adds a change to the report if the baseline was measured.
-func (s *Suite) addChange(c report.Change) {
+// addBaselineChange adds a comparison with the older Millrace binary to the report, if that binary was
+// measured.
+func (s *Suite) addBaselineChange(c report.BaselineChange) {
 	if len(c.Baseline) > 0 {
 		s.Report.Changes = append(s.Report.Changes, c)
 	}

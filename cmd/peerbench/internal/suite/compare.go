@@ -9,26 +9,26 @@ import (
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
 
-// trial measures a side once, and says how many records were acknowledged.
-type trial func(side.Name, side.System) (figure float64, written int64, err error)
+// trialFunc measures a running system once, and says how many records were acknowledged.
+type trialFunc func(side.SystemName, side.System) (figure float64, written int64, err error)
 
 // contender is one side of a comparison: the system to start, and the load to put on it.
 type contender struct {
-	name, system side.Name
+	name, system side.SystemName
 	shape        side.Setup
-	measure      trial
+	measure      trialFunc
 }
 
-// otherLoad returns a contender that is Millrace under a load other than the comparison's own.
-func otherLoad(name side.Name, shape side.Setup, measure trial) contender {
+// millraceUnderOtherLoad returns a contender that is Millrace under a load other than the comparison's own.
+func millraceUnderOtherLoad(name side.SystemName, shape side.Setup, measure trialFunc) contender {
 	return contender{name: name, system: side.Millrace, shape: shape, measure: measure}
 }
 
-// compare runs every round on each side in turn, and adds the comparison to the report. A
+// compareSystems runs every round on each side in turn, and adds the comparison to the report. A
 // different side goes first in each round. The sides are Millrace, the baseline, the peers in
 // c.Sides and the other contenders.
-func (s *Suite) compare(ctx context.Context, c report.Comparison, shape side.Setup, measure trial, others ...contender) error {
-	names := s.builds()
+func (s *Suite) compareSystems(ctx context.Context, c report.Comparison, shape side.Setup, measure trialFunc, others ...contender) error {
+	names := s.millraceBuilds()
 	if s.Peers {
 		names = append(names, c.Sides...)
 	}
@@ -37,7 +37,7 @@ func (s *Suite) compare(ctx context.Context, c report.Comparison, shape side.Set
 		contenders = append(contenders, contender{name: name, system: name, shape: shape, measure: measure})
 	}
 	contenders = append(contenders, others...)
-	figures := map[side.Name]report.Rounds{}
+	figures := map[side.SystemName]report.RoundResults{}
 	for round := range s.Rounds {
 		for turn := range contenders {
 			next := contenders[(round+turn)%len(contenders)]
@@ -49,7 +49,7 @@ func (s *Suite) compare(ctx context.Context, c report.Comparison, shape side.Set
 			figures[next.name] = append(figures[next.name], figure)
 		}
 	}
-	s.addChange(report.Change{Title: c.Title, Unit: c.Unit(), Now: figures[side.Millrace], Baseline: figures[side.Baseline]})
+	s.addBaselineChange(report.BaselineChange{Title: c.Title, Unit: c.Unit(), Now: figures[side.Millrace], Baseline: figures[side.Baseline]})
 	delete(figures, side.Baseline)
 	c.Sides, c.Figures = nil, figures
 	for _, shown := range contenders {
@@ -67,7 +67,7 @@ func (s *Suite) runTrial(ctx context.Context, c contender) (figure float64, err 
 		if figure, written, err = c.measure(c.name, running); err != nil {
 			return err
 		}
-		if err := checkCount(written, running.Count); err != nil {
+		if err := checkStoredCount(written, running.CountStored); err != nil {
 			return err
 		}
 		if cluster, ours := running.(*side.Cluster); ours {
@@ -78,9 +78,9 @@ func (s *Suite) runTrial(ctx context.Context, c contender) (figure float64, err 
 	return figure, err
 }
 
-// withSystem starts a side in a new folder, calls use with it, and then kills it.
-func (s *Suite) withSystem(ctx context.Context, name side.Name, shape side.Setup, use func(side.System) error) error {
-	return s.inFolder(func(dir string) error {
+// withSystem starts a system under test in a new folder, calls use with it, and then kills it.
+func (s *Suite) withSystem(ctx context.Context, name side.SystemName, shape side.Setup, use func(side.System) error) error {
+	return s.withTempDir(func(dir string) error {
 		shape.Programs, shape.Dir = s.Programs, dir
 		running, err := side.Start(ctx, name, shape)
 		if err != nil {

@@ -11,37 +11,38 @@ import (
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
 
-// measure is the name and unit of a figure.
-type measure struct {
+// metric is the name and unit of something that a workload measures.
+type metric struct {
 	name string
 	unit report.Unit
 }
 
-// sample is one round's figures, in the order of the workload's measures.
-type sample []float64
+// roundMetrics holds the values measured in one round, in the order of the workload's metrics.
+type roundMetrics []float64
 
-// grow measures the small size (0) and the large size (1) alternately, for the given number of
-// rounds, and adds a row for each measure to the report.
-func (s *Suite) grow(subject string, rounds int, measures []measure, take func(build side.Name, size int) (sample, error)) error {
+// measureSmallAndLarge measures the small size (0) and the large size (1) alternately, for the given number of
+// rounds, and adds a row for each metric to the report.
+func (s *Suite) measureSmallAndLarge(subject string, rounds int, measures []metric, take func(build side.SystemName, size int) (roundMetrics, error)) error {
 	return s.measureSizes(subject, []string{" (small)", " (large)"}, rounds, measures, take)
 }
 
-// repeat is like grow for a workload that has one size.
-func (s *Suite) repeat(subject string, rounds int, measures []measure, take func(build side.Name) (sample, error)) error {
-	return s.measureSizes(subject, []string{""}, rounds, measures, func(build side.Name, _ int) (sample, error) { return take(build) })
+// measureOneSize measures a workload that has one size for the given number of rounds, and adds a row
+// for each metric to the report.
+func (s *Suite) measureOneSize(subject string, rounds int, measures []metric, take func(build side.SystemName) (roundMetrics, error)) error {
+	return s.measureSizes(subject, []string{""}, rounds, measures, func(build side.SystemName, _ int) (roundMetrics, error) { return take(build) })
 }
 
-// measureSizes has each build in turn take a sample of each size, in every round. The labels tell
-// the sizes apart in the log and beside the baseline.
-func (s *Suite) measureSizes(subject string, labels []string, rounds int, measures []measure, take func(side.Name, int) (sample, error)) error {
+// measureSizes calls take for each Millrace binary and each workload size, in every round. The
+// labels name the sizes in the log and in the comparison with the older binary.
+func (s *Suite) measureSizes(subject string, labels []string, rounds int, measures []metric, take func(side.SystemName, int) (roundMetrics, error)) error {
 	type series struct {
-		build         side.Name
+		build         side.SystemName
 		size, measure int
 	}
-	figures := map[series]report.Rounds{}
+	figures := map[series]report.RoundResults{}
 	for round := range rounds {
 		for size, label := range labels {
-			for _, build := range s.buildsInTurn(round) {
+			for _, build := range s.buildOrderForRound(round) {
 				got, err := take(build, size)
 				if err != nil {
 					return fmt.Errorf("%s%s: %w", build, label, err)
@@ -60,16 +61,17 @@ func (s *Suite) measureSizes(subject string, labels []string, rounds int, measur
 		for size, label := range labels {
 			now, baseline := figures[series{side.Millrace, size, i}], figures[series{side.Baseline, size, i}]
 			row.Sizes = append(row.Sizes, now)
-			s.addChange(report.Change{Title: subject + label + ": " + m.name, Unit: m.unit, Now: now, Baseline: baseline})
+			s.addBaselineChange(report.BaselineChange{Title: subject + label + ": " + m.name, Unit: m.unit, Now: now, Baseline: baseline})
 		}
 		s.Report.Measurements = append(s.Report.Measurements, row)
 	}
 	return nil
 }
 
-// brokerIn returns the setup of a build's broker n, with its data folder under dir.
-func (s *Suite) brokerIn(dir string, build side.Name, n int) side.BrokerSetup {
-	return side.BrokerSetup{Program: s.Broker(build), Dir: filepath.Join(dir, fmt.Sprintf("%s%d", build, n))}
+// brokerSetup returns the setup of broker number n for the given Millrace binary, with its data
+// folder under dir.
+func (s *Suite) brokerSetup(dir string, build side.SystemName, n int) side.BrokerSetup {
+	return side.BrokerSetup{Program: s.MillracePath(build), Dir: filepath.Join(dir, fmt.Sprintf("%s%d", build, n))}
 }
 
 // withBroker starts a broker, calls use with it, and then stops it cleanly.
@@ -86,12 +88,12 @@ func withBroker(ctx context.Context, setup side.BrokerSetup, use func(*side.Brok
 }
 
 // withNewBroker is withBroker on an empty folder that is then deleted.
-func (s *Suite) withNewBroker(ctx context.Context, build side.Name, use func(*side.Broker) error) error {
-	return s.inFolder(func(dir string) error { return withBroker(ctx, s.brokerIn(dir, build, 0), use) })
+func (s *Suite) withNewBroker(ctx context.Context, build side.SystemName, use func(*side.Broker) error) error {
+	return s.withTempDir(func(dir string) error { return withBroker(ctx, s.brokerSetup(dir, build, 0), use) })
 }
 
-// idleBytes waits until a broker is idle, and returns its resident memory.
-func idleBytes(b *side.Broker) (float64, error) {
+// idleResidentBytes waits until a broker is idle, and returns its resident memory.
+func idleResidentBytes(b *side.Broker) (float64, error) {
 	if err := b.AwaitIdle(); err != nil {
 		return 0, err
 	}

@@ -13,31 +13,31 @@ import (
 )
 
 var (
-	idleMemory   = measure{"Memory when idle", report.MB}
-	idleCPU      = measure{"Share of a core when idle", report.Percent}
-	waiterMemory = measure{"Memory for each", report.KB}
+	idleMemory   = metric{"Memory when idle", report.MB}
+	idleCPU      = metric{"Share of a core when idle", report.Percent}
+	waiterMemory = metric{"Memory for each", report.KB}
 )
 
-// growPartitions compares a broker that has one topic with a broker that has ten. Every
+// benchPartitionCount compares a broker that has one topic with a broker that has ten. Every
 // partition holds one record.
-func (s *Suite) growPartitions(ctx context.Context) error {
+func (s *Suite) benchPartitionCount(ctx context.Context) error {
 	const openFiles, maxPerTopic = 1024, 1024
-	perTopic, topics := min(s.scaled(500), maxPerTopic), []int{1, 10}
-	return s.inFolder(func(dir string) error {
-		setup := func(build side.Name, size int) side.BrokerSetup {
-			setup := s.brokerIn(dir, build, size)
+	perTopic, topics := min(s.applyScale(500), maxPerTopic), []int{1, 10}
+	return s.withTempDir(func(dir string) error {
+		setup := func(build side.SystemName, size int) side.BrokerSetup {
+			setup := s.brokerSetup(dir, build, size)
 			setup.OpenFiles = openFiles
 			return setup
 		}
-		for _, build := range s.builds() {
+		for _, build := range s.millraceBuilds() {
 			for size, count := range topics {
-				if err := withBroker(ctx, setup(build, size), func(b *side.Broker) error { return seed(b, count, perTopic) }); err != nil {
+				if err := withBroker(ctx, setup(build, size), func(b *side.Broker) error { return createTopicsWithRecords(b, count, perTopic) }); err != nil {
 					return err
 				}
 			}
 		}
 		subject := fmt.Sprintf("%d, then %d partitions, under `ulimit -n %d`", perTopic, 10*perTopic, openFiles)
-		return s.grow(subject, s.Rounds, []measure{startUp, idleMemory, idleCPU}, func(build side.Name, size int) (got sample, err error) {
+		return s.measureSmallAndLarge(subject, s.Rounds, []metric{startUp, idleMemory, idleCPU}, func(build side.SystemName, size int) (got roundMetrics, err error) {
 			err = withBroker(ctx, setup(build, size), func(b *side.Broker) (err error) {
 				got, err = s.measureIdle(b, topics[size], perTopic)
 				return err
@@ -47,21 +47,21 @@ func (s *Suite) growPartitions(ctx context.Context) error {
 	})
 }
 
-func nthTopic(n int) string { return fmt.Sprint("topic", n) }
+func topicName(n int) string { return fmt.Sprint("topic", n) }
 
-func seed(b *side.Broker, topics, partitions int) error {
-	conns, err := open(batchConnections, b.Dial)
+func createTopicsWithRecords(b *side.Broker, topics, partitions int) error {
+	conns, err := dialPool(batchConnections, b.Dial)
 	if err != nil {
 		return err
 	}
 	defer conns.close()
 	for n := range topics {
-		if err := b.Create(nthTopic(n), partitions, 1); err != nil {
+		if err := b.CreateTopic(topicName(n), partitions, 1); err != nil {
 			return err
 		}
 		var next atomic.Int64
-		_, err := conns.drive(times(partitions), func(i int) (int, error) {
-			return 1, conns[i].SendTo(nthTopic(n), int(next.Add(1)-1), batch[:1])
+		_, err := conns.requestWhile(forRequestCount(partitions), func(i int) (int, error) {
+			return 1, conns[i].SendToPartition(topicName(n), int(next.Add(1)-1), batch[:1])
 		})
 		if err != nil {
 			return err
@@ -72,32 +72,32 @@ func seed(b *side.Broker, topics, partitions int) error {
 
 // measureIdle measures a broker's start-up time, and its memory and CPU use when idle. It reads
 // every partition first, so that all logs are open.
-func (s *Suite) measureIdle(b *side.Broker, topics, partitions int) (sample, error) {
+func (s *Suite) measureIdle(b *side.Broker, topics, partitions int) (roundMetrics, error) {
 	for n := range topics {
-		if err := checkCount(int64(partitions), func() (int64, error) { return b.CountTopic(nthTopic(n)) }); err != nil {
+		if err := checkStoredCount(int64(partitions), func() (int64, error) { return b.CountTopic(topicName(n)) }); err != nil {
 			return nil, err
 		}
 	}
-	memory, err := idleBytes(b)
+	memory, err := idleResidentBytes(b)
 	if err != nil {
 		return nil, err
 	}
 	usage, err := b.CPUUsage(s.Window)
-	return sample{b.Ready.Seconds(), memory, usage}, err
+	return roundMetrics{b.Ready.Seconds(), memory, usage}, err
 }
 
-func (s *Suite) growWaiters(ctx context.Context) error {
-	counts := []int{s.scaled(1000), 10 * s.scaled(1000)}
+func (s *Suite) benchWaitingFetches(ctx context.Context) error {
+	counts := []int{s.applyScale(1000), 10 * s.applyScale(1000)}
 	subject := fmt.Sprintf("%d, then %d waiting fetches", counts[0], counts[1])
-	return s.grow(subject, s.Rounds, []measure{waiterMemory}, func(build side.Name, size int) (sample, error) {
-		return s.withCluster(ctx, build, onePartition, func(c *side.Cluster) (sample, error) {
-			each, err := bytesPerWaiter(c.Broker, counts[size], waitingLoad[*side.Conn]{
+	return s.measureSmallAndLarge(subject, s.Rounds, []metric{waiterMemory}, func(build side.SystemName, size int) (roundMetrics, error) {
+		return s.withCluster(ctx, build, onePartition, func(c *side.Cluster) (roundMetrics, error) {
+			each, err := bytesPerWaiter(c.Broker, counts[size], waitingLoad[*side.HTTPConn]{
 				dial:    c.Dial,
-				request: func(c *side.Conn) error { return c.WriteRequest(http.MethodGet, side.FetchPath(0, 0), nil) },
-				reply:   func(c *side.Conn) (int, error) { reply, err := c.ReadReply(); return side.CountRecords(reply), err },
+				request: func(c *side.HTTPConn) error { return c.WriteRequest(http.MethodGet, side.FetchPath(0, 0), nil) },
+				reply:   func(c *side.HTTPConn) (int, error) { reply, err := c.ReadReply(); return side.CountRecords(reply), err },
 				records: batch[:1],
 			})
-			return sample{each}, err
+			return roundMetrics{each}, err
 		})
 	})
 }
@@ -107,7 +107,8 @@ type waitingLoad[C io.Closer] struct {
 	dial    func() (C, error)
 	request func(C) error
 	reply   func(C) (records int, err error)
-	// records are enough to give every waiting request one.
+	// records are produced to wake the waiting requests. There are enough for each request to get
+	// one.
 	records []side.Record
 }
 
@@ -120,11 +121,11 @@ func bytesPerWaiter[C io.Closer](b *side.Broker, count int, load waitingLoad[C])
 		return 0, err
 	}
 	defer writer.Close() //nolint:errcheck // its reply has been read
-	before, err := idleBytes(b)
+	before, err := idleResidentBytes(b)
 	if err != nil {
 		return 0, err
 	}
-	waiters, err := open(count, load.dial)
+	waiters, err := dialPool(count, load.dial)
 	if err != nil {
 		return 0, err
 	}
@@ -134,33 +135,33 @@ func bytesPerWaiter[C io.Closer](b *side.Broker, count int, load waitingLoad[C])
 			return 0, err
 		}
 	}
-	after, err := idleBytes(b)
+	after, err := idleResidentBytes(b)
 	if err := errors.Join(err, writer.Send(load.records)); err != nil {
 		return 0, err
 	}
 	for _, c := range waiters {
-		if err := checkCount(1, func() (int64, error) { records, err := load.reply(c); return int64(records), err }); err != nil {
+		if err := checkStoredCount(1, func() (int64, error) { records, err := load.reply(c); return int64(records), err }); err != nil {
 			return 0, err
 		}
 	}
 	return (after - before) / float64(count), nil
 }
 
-// footprint reports a new broker's start-up time and idle memory, and the peak memory of any
+// benchStartupAndMemory reports a new broker's start-up time and idle memory, and the peak memory of any
 // workloads that ran before it.
-func (s *Suite) footprint(ctx context.Context) error {
+func (s *Suite) benchStartupAndMemory(ctx context.Context) error {
 	const subject = "One broker"
-	err := s.repeat(subject, s.Rounds, []measure{{"Start-up on an empty folder", report.Ms}, idleMemory}, func(build side.Name) (got sample, err error) {
+	err := s.measureOneSize(subject, s.Rounds, []metric{{"Start-up on an empty folder", report.Ms}, idleMemory}, func(build side.SystemName) (got roundMetrics, err error) {
 		err = s.withNewBroker(ctx, build, func(b *side.Broker) error {
-			idle, err := idleBytes(b)
-			got = sample{b.Ready.Seconds(), idle}
+			idle, err := idleResidentBytes(b)
+			got = roundMetrics{b.Ready.Seconds(), idle}
 			return err
 		})
 		return got, err
 	})
 	if err == nil && s.peakBytes > 0 {
 		s.Report.Measurements = append(s.Report.Measurements, report.Measurement{
-			Subject: subject, Measure: "Peak memory in any workload", Unit: report.MB, Sizes: []report.Rounds{{s.peakBytes}},
+			Subject: subject, Measure: "Peak memory in any workload", Unit: report.MB, Sizes: []report.RoundResults{{s.peakBytes}},
 		})
 	}
 	return err

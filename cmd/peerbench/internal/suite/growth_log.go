@@ -12,10 +12,10 @@ import (
 )
 
 var (
-	startUp     = measure{"Start-up", report.Ms}
-	appendRate  = measure{"Append", report.PerSecond}
-	randomFetch = measure{"Random fetch", report.PerSecond}
-	liveHeap    = measure{"Live heap", report.MB}
+	startUp     = metric{"Start-up", report.Ms}
+	appendRate  = metric{"Append", report.PerSecond}
+	randomFetch = metric{"Random fetch", report.PerSecond}
+	liveHeap    = metric{"Live heap", report.MB}
 )
 
 // logRounds multiplies the number of rounds for the log-size workload. Its rounds take under a
@@ -25,17 +25,17 @@ const logRounds = 5
 // bigLog is a broker's data folder that holds one large partition.
 type bigLog struct {
 	side.BrokerSetup
-	build   side.Name
+	build   side.SystemName
 	records int64
 }
 
-func (s *Suite) growLog(ctx context.Context) error {
-	return s.inFolder(func(dir string) error {
-		small := int64(s.scaled(1e9))
-		logs := map[side.Name][]*bigLog{}
-		for _, build := range s.builds() {
+func (s *Suite) benchLogSize(ctx context.Context) error {
+	return s.withTempDir(func(dir string) error {
+		small := int64(s.applyScale(1e9))
+		logs := map[side.SystemName][]*bigLog{}
+		for _, build := range s.millraceBuilds() {
 			for size, sizeBytes := range []int64{small, 10 * small} {
-				l := &bigLog{BrokerSetup: s.brokerIn(dir, build, size), build: build}
+				l := &bigLog{BrokerSetup: s.brokerSetup(dir, build, size), build: build}
 				if err := withBroker(ctx, l.BrokerSetup, func(b *side.Broker) error { return s.fillLog(b, l, sizeBytes) }); err != nil {
 					return err
 				}
@@ -43,14 +43,14 @@ func (s *Suite) growLog(ctx context.Context) error {
 			}
 		}
 		subject := fmt.Sprintf("A partition of %.3g GB, then %.3g GB, not cached", float64(small)/1e9, float64(small)/1e8)
-		err := s.grow(subject, logRounds*s.Rounds, []measure{appendRate, randomFetch, startUp, liveHeap}, func(build side.Name, size int) (sample, error) {
+		err := s.measureSmallAndLarge(subject, logRounds*s.Rounds, []metric{appendRate, randomFetch, startUp, liveHeap}, func(build side.SystemName, size int) (roundMetrics, error) {
 			return s.measureLog(ctx, logs[build][size])
 		})
 		if err != nil {
 			return err
 		}
 		for _, l := range slices.Concat(logs[side.Millrace], logs[side.Baseline]) {
-			if err := withBroker(ctx, l.BrokerSetup, func(b *side.Broker) error { return checkCount(l.records, b.Count) }); err != nil {
+			if err := withBroker(ctx, l.BrokerSetup, func(b *side.Broker) error { return checkStoredCount(l.records, b.CountStored) }); err != nil {
 				return err
 			}
 		}
@@ -59,7 +59,7 @@ func (s *Suite) growLog(ctx context.Context) error {
 }
 
 func (s *Suite) fillLog(b *side.Broker, l *bigLog, sizeBytes int64) error {
-	if err := b.Create(side.Topic, 1, 1); err != nil {
+	if err := b.CreateTopic(side.Topic, 1, 1); err != nil {
 		return err
 	}
 	for {
@@ -70,7 +70,7 @@ func (s *Suite) fillLog(b *side.Broker, l *bigLog, sizeBytes int64) error {
 		if p.SizeBytes >= sizeBytes {
 			return s.recordPeakMemory(l.build, b)
 		}
-		filled, err := fill(b, s.scaled(500))
+		filled, err := fillTopic(b, s.applyScale(500))
 		if err != nil {
 			return err
 		}
@@ -81,29 +81,29 @@ func (s *Suite) fillLog(b *side.Broker, l *bigLog, sizeBytes int64) error {
 // measureLog measures start-up, random fetches, appends and heap size. It starts with none of
 // the log in the page cache, and fetches so little that the smaller log gains nothing from
 // caching.
-func (s *Suite) measureLog(ctx context.Context, l *bigLog) (got sample, err error) {
-	if err := proc.Evict(l.Dir); err != nil {
+func (s *Suite) measureLog(ctx context.Context, l *bigLog) (got roundMetrics, err error) {
+	if err := proc.EvictFromPageCache(l.Dir); err != nil {
 		return nil, err
 	}
 	err = withBroker(ctx, l.BrokerSetup, func(b *side.Broker) error {
-		conns, err := open(readConnections, b.Dial)
+		conns, err := dialPool(readConnections, b.Dial)
 		if err != nil {
 			return err
 		}
 		defer conns.close()
-		fetched, err := conns.drive(times(s.scaled(400)), func(i int) (int, error) {
+		fetched, err := conns.requestWhile(forRequestCount(s.applyScale(400)), func(i int) (int, error) {
 			return conns[i].Fetch(0, rand.Int64N(l.records-side.BatchRecords+1))
 		})
 		if err != nil {
 			return err
 		}
-		appended, err := fill(b, s.scaled(300))
+		appended, err := fillTopic(b, s.applyScale(300))
 		if err != nil {
 			return err
 		}
 		l.records += appended.records
 		heap, err := b.HeapBytes()
-		got = sample{appended.rate(), fetched.rate(), b.Ready.Seconds(), heap}
+		got = roundMetrics{appended.recordsPerSecond(), fetched.recordsPerSecond(), b.Ready.Seconds(), heap}
 		return err
 	})
 	return got, err

@@ -13,9 +13,9 @@ import (
 )
 
 var (
-	receiveRate    = measure{"Receive", report.PerSecond}
-	heapPerRecord  = measure{"Live heap for each", report.Bytes}
-	electionToWork = measure{"From electing a new owner to its first receive", report.Ms}
+	receiveRate    = metric{"Receive", report.PerSecond}
+	heapPerRecord  = metric{"Live heap for each", report.Bytes}
+	electionToWork = metric{"From electing a new owner to its first receive", report.Ms}
 )
 
 // idleQueueWindows is how long idle queues are watched for, in multiples of Suite.Window. The
@@ -23,7 +23,7 @@ var (
 const idleQueueWindows = 20
 
 // withCluster starts a build of Millrace in a new folder, and returns what use measures on it.
-func (s *Suite) withCluster(ctx context.Context, build side.Name, shape side.Setup, use func(*side.Cluster) (sample, error)) (got sample, err error) {
+func (s *Suite) withCluster(ctx context.Context, build side.SystemName, shape side.Setup, use func(*side.Cluster) (roundMetrics, error)) (got roundMetrics, err error) {
 	err = s.withSystem(ctx, build, shape, func(running side.System) (err error) {
 		got, err = use(running.(*side.Cluster))
 		return err
@@ -31,8 +31,8 @@ func (s *Suite) withCluster(ctx context.Context, build side.Name, shape side.Set
 	return got, err
 }
 
-// checkQueue checks how many records the queue has in each state.
-func checkQueue(b *side.Broker, want side.QueueCounts) error {
+// checkQueueCounts checks how many records the queue has in each state.
+func checkQueueCounts(b *side.Broker, want side.QueueCounts) error {
 	status, err := b.QueueStatus()
 	if err == nil && status.QueueCounts != want {
 		return fmt.Errorf("the queue counts %+v, but should count %+v", status.QueueCounts, want)
@@ -40,44 +40,44 @@ func checkQueue(b *side.Broker, want side.QueueCounts) error {
 	return err
 }
 
-// growBacklog has workers finish the same number of records from a small and a large backlog.
-func (s *Suite) growBacklog(ctx context.Context) error {
-	batches := []int{s.scaled(1000), 10 * s.scaled(1000)}
-	worked := int64(s.scaled(900) * side.BatchRecords)
+// benchBacklogSize has workers finish the same number of records from a small and a large backlog.
+func (s *Suite) benchBacklogSize(ctx context.Context) error {
+	batches := []int{s.applyScale(1000), 10 * s.applyScale(1000)}
+	worked := int64(s.applyScale(900) * side.BatchRecords)
 	subject := fmt.Sprintf("A queue with a backlog of %d, then %d", batches[0]*side.BatchRecords, batches[1]*side.BatchRecords)
-	return s.grow(subject, s.Rounds, []measure{receiveRate, liveHeap}, func(build side.Name, size int) (sample, error) {
-		return s.withCluster(ctx, build, unorderedQueue, func(c *side.Cluster) (sample, error) {
-			filled, err := fillWith(c, queueRecords, batches[size])
+	return s.measureSmallAndLarge(subject, s.Rounds, []metric{receiveRate, liveHeap}, func(build side.SystemName, size int) (roundMetrics, error) {
+		return s.withCluster(ctx, build, unorderedQueue, func(c *side.Cluster) (roundMetrics, error) {
+			filled, err := fillTopicFrom(c, queueRecords, batches[size])
 			if err != nil {
 				return nil, err
 			}
-			measured, err := batchWorkers.work(c, worked)
+			measured, err := batchWorkers.drainQueue(c, worked)
 			if err != nil {
 				return nil, err
 			}
 			heap, err := c.HeapBytes()
-			return sample{measured.rate(), heap}, errors.Join(err, checkQueue(c.Broker, side.QueueCounts{Done: worked, Backlog: filled.records - worked}))
+			return roundMetrics{measured.recordsPerSecond(), heap}, errors.Join(err, checkQueueCounts(c.Broker, side.QueueCounts{Done: worked, Backlog: filled.records - worked}))
 		})
 	})
 }
 
-// growOpenRecords leases many records with different keys, and then elects another owner.
-func (s *Suite) growOpenRecords(ctx context.Context) error {
-	small := min(s.scaled(100), 100) * side.BatchRecords // a queue has at most 1,000,000 open records
-	counts, records := []int{small, 10 * small}, side.Records(10*small+side.BatchRecords)
+// benchOpenRecords leases many records with different keys, and then elects another owner.
+func (s *Suite) benchOpenRecords(ctx context.Context) error {
+	small := min(s.applyScale(100), 100) * side.BatchRecords // a queue has at most 1,000,000 open records
+	counts, records := []int{small, 10 * small}, side.GenerateRecords(10*small+side.BatchRecords)
 	subject := fmt.Sprintf("A queue with %d, then %d leased records", counts[0], counts[1])
-	return s.grow(subject, s.Rounds, []measure{heapPerRecord, electionToWork}, func(build side.Name, size int) (sample, error) {
-		return s.withCluster(ctx, build, side.Setup{Partitions: 1, Replicas: 3, Queue: side.Ordered}, func(c *side.Cluster) (sample, error) {
+	return s.measureSmallAndLarge(subject, s.Rounds, []metric{heapPerRecord, electionToWork}, func(build side.SystemName, size int) (roundMetrics, error) {
+		return s.withCluster(ctx, build, side.Setup{Partitions: 1, Replicas: 3, Queue: side.Ordered}, func(c *side.Cluster) (roundMetrics, error) {
 			return measureOpenRecords(c, records[:counts[size]+side.BatchRecords], counts[size])
 		})
 	})
 }
 
-func measureOpenRecords(c *side.Cluster, records []side.Record, count int) (sample, error) {
+func measureOpenRecords(c *side.Cluster, records []side.Record, count int) (roundMetrics, error) {
 	if err := c.AlterQueue(`{"lease":"1h","max_in_flight":1000000}`); err != nil {
 		return nil, err
 	}
-	if _, err := fillWith(c, records, len(records)/side.BatchRecords); err != nil {
+	if _, err := fillTopicFrom(c, records, len(records)/side.BatchRecords); err != nil {
 		return nil, err
 	}
 	before, err := c.HeapBytes()
@@ -92,17 +92,17 @@ func measureOpenRecords(c *side.Cluster, records []side.Record, count int) (samp
 	if err != nil {
 		return nil, err
 	}
-	election, err := timeElection(c, receipts)
+	election, err := timeOwnerElection(c, receipts)
 	if err != nil {
 		return nil, err
 	}
 	want := side.QueueCounts{Leased: int64(count), Done: int64(batchWorkers.limit), Backlog: int64(len(records) - count - batchWorkers.limit)}
-	return sample{(after - before) / float64(count), election.Seconds()}, checkQueue(c.Broker, want)
+	return roundMetrics{(after - before) / float64(count), election.Seconds()}, checkQueueCounts(c.Broker, want)
 }
 
 // leaseWithoutAck leases count records, and returns the receipts of the last receive.
 func leaseWithoutAck(b *side.Broker, count int) (receipts []byte, err error) {
-	receiver, err := b.Receiver(side.Queue, fmt.Sprintf(`"limit":%d`, batchWorkers.limit))
+	receiver, err := b.DialReceiver(side.Queue, fmt.Sprintf(`"limit":%d`, batchWorkers.limit))
 	if err != nil {
 		return nil, err
 	}
@@ -124,15 +124,15 @@ func receiveExactly(r *side.Receiver, want int) error {
 	return err
 }
 
-// timeElection returns the time from asking for a new owner until that owner has answered a
+// timeOwnerElection returns the time from asking for a new owner until that owner has answered a
 // receive. The receive acknowledges the given receipts, which makes room in a full queue.
-func timeElection(c *side.Cluster, receipts []byte) (time.Duration, error) {
+func timeOwnerElection(c *side.Cluster, receipts []byte) (time.Duration, error) {
 	status, err := c.QueueStatus()
 	if err != nil {
 		return 0, err
 	}
 	next, id := c.NextBroker(status.Owner)
-	receiver, err := next.Receiver(side.Queue, fmt.Sprintf(`"limit":%d,"wait":"60s"`, batchWorkers.limit))
+	receiver, err := next.DialReceiver(side.Queue, fmt.Sprintf(`"limit":%d,"wait":"60s"`, batchWorkers.limit))
 	if err != nil {
 		return 0, err
 	}
@@ -152,30 +152,30 @@ func timeElection(c *side.Cluster, receipts []byte) (time.Duration, error) {
 	return elapsed, err
 }
 
-// growIdleQueues watches queues that have each finished one record. It runs one round, because a
+// benchIdleQueues watches queues that have each finished one record. It runs one round, because a
 // round is long.
-func (s *Suite) growIdleQueues(ctx context.Context) error {
-	small := min(s.scaled(100), 100) // a topic has at most 1,000 queues
+func (s *Suite) benchIdleQueues(ctx context.Context) error {
+	small := min(s.applyScale(100), 100) // a topic has at most 1,000 queues
 	counts := []int{small, 10 * small}
 	subject := fmt.Sprintf("%d, then %d idle queues", counts[0], counts[1])
-	return s.grow(subject, 1, []measure{idleCPU, idleMemory}, func(build side.Name, size int) (sample, error) {
-		return s.withCluster(ctx, build, onePartition, func(c *side.Cluster) (sample, error) {
-			if err := seedQueues(c.Broker, counts[size]); err != nil {
+	return s.measureSmallAndLarge(subject, 1, []metric{idleCPU, idleMemory}, func(build side.SystemName, size int) (roundMetrics, error) {
+		return s.withCluster(ctx, build, onePartition, func(c *side.Cluster) (roundMetrics, error) {
+			if err := createUsedQueues(c.Broker, counts[size]); err != nil {
 				return nil, err
 			}
-			memory, err := idleBytes(c.Broker)
+			memory, err := idleResidentBytes(c.Broker)
 			if err != nil {
 				return nil, err
 			}
 			usage, err := c.CPUUsage(idleQueueWindows * s.Window)
-			return sample{usage, memory}, err
+			return roundMetrics{usage, memory}, err
 		})
 	})
 }
 
-// seedQueues writes one record, and creates queues that each finish it.
-func seedQueues(b *side.Broker, count int) error {
-	conns, err := open(batchConnections, b.Dial)
+// createUsedQueues writes one record, and creates queues that each finish it.
+func createUsedQueues(b *side.Broker, count int) error {
+	conns, err := dialPool(batchConnections, b.Dial)
 	if err != nil {
 		return err
 	}
@@ -184,12 +184,12 @@ func seedQueues(b *side.Broker, count int) error {
 		return err
 	}
 	var created atomic.Int64
-	_, err = conns.drive(times(count), func(int) (int, error) {
+	_, err = conns.requestWhile(forRequestCount(count), func(int) (int, error) {
 		name := fmt.Sprint("queue", created.Add(1))
 		if err := b.CreateQueue(name, "{}"); err != nil {
 			return 0, err
 		}
-		receiver, err := b.Receiver(name, `"wait":"60s"`)
+		receiver, err := b.DialReceiver(name, `"wait":"60s"`)
 		if err != nil {
 			return 0, err
 		}
@@ -198,19 +198,19 @@ func seedQueues(b *side.Broker, count int) error {
 	return err
 }
 
-func (s *Suite) growWaitingReceives(ctx context.Context) error {
-	counts := []int{s.scaled(1000), 10 * s.scaled(1000)}
+func (s *Suite) benchWaitingReceives(ctx context.Context) error {
+	counts := []int{s.applyScale(1000), 10 * s.applyScale(1000)}
 	subject := fmt.Sprintf("%d, then %d waiting receives", counts[0], counts[1])
-	return s.grow(subject, s.Rounds, []measure{waiterMemory}, func(build side.Name, size int) (sample, error) {
-		return s.withCluster(ctx, build, unorderedQueue, func(c *side.Cluster) (sample, error) {
+	return s.measureSmallAndLarge(subject, s.Rounds, []metric{waiterMemory}, func(build side.SystemName, size int) (roundMetrics, error) {
+		return s.withCluster(ctx, build, unorderedQueue, func(c *side.Cluster) (roundMetrics, error) {
 			each, err := bytesPerWaiter(c.Broker, counts[size], waitingLoad[*side.Receiver]{
-				dial:    func() (*side.Receiver, error) { return c.Receiver(side.Queue, `"wait":"60s"`) },
-				request: (*side.Receiver).Request, reply: (*side.Receiver).Reply, records: side.Records(counts[size]),
+				dial:    func() (*side.Receiver, error) { return c.DialReceiver(side.Queue, `"wait":"60s"`) },
+				request: (*side.Receiver).SendReceive, reply: (*side.Receiver).ReadReceiveReply, records: side.GenerateRecords(counts[size]),
 			})
 			if err != nil {
 				return nil, err
 			}
-			return sample{each}, checkQueue(c.Broker, side.QueueCounts{Leased: int64(counts[size])})
+			return roundMetrics{each}, checkQueueCounts(c.Broker, side.QueueCounts{Leased: int64(counts[size])})
 		})
 	})
 }

@@ -23,16 +23,16 @@ const (
 	latencyWindows = 4
 )
 
-func (s *Suite) produceToFetch(ctx context.Context) error {
-	return s.compare(ctx, report.Comparison{
+func (s *Suite) benchProduceToFetchLatency(ctx context.Context) error {
+	return s.compareSystems(ctx, report.Comparison{
 		Title:   "Produce to a waiting fetch: 1,000 records/s, p99",
 		Latency: true,
-		Sides:   []side.Name{side.Redis, side.JetStream, side.JetStreamSync},
+		Sides:   []side.SystemName{side.Redis, side.JetStream, side.JetStreamSync},
 	}, onePartition, s.latencyTrial)
 }
 
-func (s *Suite) latencyTrial(name side.Name, running side.System) (float64, int64, error) {
-	reader, err := running.(side.Source).Reader(true)
+func (s *Suite) latencyTrial(name side.SystemName, running side.System) (float64, int64, error) {
+	reader, err := running.(side.ReadableSystem).Reader(true)
 	if err != nil {
 		return 0, 0, err
 	}
@@ -43,19 +43,19 @@ func (s *Suite) latencyTrial(name side.Name, running side.System) (float64, int6
 // measureLatency returns the 99th percentile of the time from a record's scheduled send until the
 // reader has it, and the number of records. Measuring from the schedule makes a stall count for
 // every record that it delays.
-func (s *Suite) measureLatency(name side.Name, running side.System, reader side.Reader) (float64, int64, error) {
-	producers, err := open(batchConnections, running.Producer)
+func (s *Suite) measureLatency(name side.SystemName, running side.System, reader side.Reader) (float64, int64, error) {
+	producers, err := dialPool(batchConnections, running.Producer)
 	if err != nil {
 		return 0, 0, err
 	}
 	defer producers.close()
-	unmeasured := int(latencyWindows * s.warmUp() / interval)
-	records := side.Records(unmeasured + int(latencyWindows*s.Window/interval))
+	unmeasured := int(latencyWindows * s.warmUpDuration() / interval)
+	records := side.GenerateRecords(unmeasured + int(latencyWindows*s.Window/interval))
 	latencies := make([]time.Duration, len(records))
-	err = s.profiled(name, running, func() error {
+	err = s.runWithCPUProfile(name, running, func() error {
 		start, received := time.Now(), make(chan error, 1)
-		go func() { received <- receive(reader, start, latencies) }()
-		if err := sendOnTime(producers, start, interval, records); err != nil {
+		go func() { received <- collectLatencies(reader, start, latencies) }()
+		if err := sendOnSchedule(producers, start, interval, records); err != nil {
 			return err
 		}
 		return <-received
@@ -71,8 +71,8 @@ func percentile(times []time.Duration, p int) time.Duration {
 	return slices.Sorted(slices.Values(times))[(len(times)*p+99)/100-1]
 }
 
-// sendOnTime sends each record at its scheduled time, on any connection that is free.
-func sendOnTime(producers pool[side.Producer], start time.Time, interval time.Duration, records []side.Record) error {
+// sendOnSchedule sends each record at its scheduled time, on any connection that is free.
+func sendOnSchedule(producers connPool[side.Producer], start time.Time, interval time.Duration, records []side.Record) error {
 	due := make(chan int, len(records))
 	go func() {
 		for i := range records {
@@ -80,7 +80,7 @@ func sendOnTime(producers pool[side.Producer], start time.Time, interval time.Du
 			due <- i
 		}
 	}()
-	_, err := producers.drive(times(len(records)), func(connection int) (int, error) {
+	_, err := producers.requestWhile(forRequestCount(len(records)), func(connection int) (int, error) {
 		i := <-due
 		return 1, producers[connection].Send(records[i : i+1])
 	})
@@ -94,12 +94,12 @@ func sleepUntil(t time.Time) {
 	}
 }
 
-// receive reads the records and stores the latency of each, at the index given by the ID in its
+// collectLatencies reads the records and stores the latency of each, at the index given by the ID in its
 // value.
-func receive(reader side.Reader, start time.Time, latencies []time.Duration) error {
+func collectLatencies(reader side.Reader, start time.Time, latencies []time.Duration) error {
 	visit := func(text []byte) {
 		now := time.Since(start)
-		for i := range indexesIn(text) {
+		for i := range recordIndexesIn(text) {
 			if i < len(latencies) {
 				latencies[i] = now - time.Duration(i)*interval
 			}
@@ -118,9 +118,9 @@ func receive(reader side.Reader, start time.Time, latencies []time.Duration) err
 	return nil
 }
 
-// indexesIn yields, for each value in the text, its index among the records of side.Records. It
+// recordIndexesIn yields, for each value in the text, its index among the records of side.Records. It
 // skips a value with a bad ID, whose record is then reported as missing.
-func indexesIn(text []byte) iter.Seq[int] {
+func recordIndexesIn(text []byte) iter.Seq[int] {
 	return func(yield func(int) bool) {
 		for _, value := range bytes.Split(text, []byte(`{"id":`))[1:] {
 			digits, _, _ := bytes.Cut(value, []byte{','})

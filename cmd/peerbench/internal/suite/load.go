@@ -14,12 +14,12 @@ import (
 const batchConnections = 8
 
 // batch holds the 1,000 records of one produce request.
-var batch = side.Records(side.BatchRecords)
+var batch = side.GenerateRecords(side.BatchRecords)
 
-// pool holds the connections that a workload uses.
-type pool[C io.Closer] []C
+// connPool holds the connections that a workload uses.
+type connPool[C io.Closer] []C
 
-func open[C io.Closer](n int, dial func() (C, error)) (p pool[C], err error) {
+func dialPool[C io.Closer](n int, dial func() (C, error)) (p connPool[C], err error) {
 	for range n {
 		c, err := dial()
 		if err != nil {
@@ -31,7 +31,7 @@ func open[C io.Closer](n int, dial func() (C, error)) (p pool[C], err error) {
 	return p, nil
 }
 
-func (p pool[C]) close() {
+func (p connPool[C]) close() {
 	for _, c := range p {
 		_ = c.Close() // all measured replies have already been read
 	}
@@ -44,11 +44,11 @@ type throughput struct {
 	elapsed time.Duration
 }
 
-func (t throughput) rate() float64 { return float64(t.records) / t.elapsed.Seconds() }
+func (t throughput) recordsPerSecond() float64 { return float64(t.records) / t.elapsed.Seconds() }
 
-// drive calls request in a loop on each connection, concurrently, for as long as more returns
+// requestWhile calls request in a loop on each connection, concurrently, for as long as more returns
 // true for that connection.
-func (p pool[C]) drive(more func(connection int) bool, request func(connection int) (records int, err error)) (throughput, error) {
+func (p connPool[C]) requestWhile(more func(connection int) bool, request func(connection int) (records int, err error)) (throughput, error) {
 	var total atomic.Int64
 	var connections errgroup.Group
 	start := time.Now()
@@ -68,33 +68,33 @@ func (p pool[C]) drive(more func(connection int) bool, request func(connection i
 	return throughput{total.Load(), time.Since(start)}, err
 }
 
-// during returns a condition for drive that is true until d has passed.
-func during(d time.Duration) func(int) bool {
+// forDuration returns a condition for drive that is true until d has passed.
+func forDuration(d time.Duration) func(int) bool {
 	end := time.Now().Add(d)
 	return func(int) bool { return time.Now().Before(end) }
 }
 
-// times returns a condition for drive that is true for its first n calls.
-func times(n int) func(int) bool {
+// forRequestCount returns a condition for drive that is true for its first n calls.
+func forRequestCount(n int) func(int) bool {
 	var calls atomic.Int64
 	return func(int) bool { return calls.Add(1) <= int64(n) }
 }
 
-// fill produces the given number of batches.
-func fill(running side.System, batches int) (throughput, error) {
-	return fillWith(running, batch, batches)
+// fillTopic produces the given number of batches.
+func fillTopic(running side.System, batches int) (throughput, error) {
+	return fillTopicFrom(running, batch, batches)
 }
 
-// fillWith produces the given number of batches. It takes them from records, which must hold
+// fillTopicFrom produces the given number of batches. It takes them from records, which must hold
 // whole batches, and starts again at the end.
-func fillWith(running side.System, records []side.Record, batches int) (throughput, error) {
-	producers, err := open(batchConnections, running.Producer)
+func fillTopicFrom(running side.System, records []side.Record, batches int) (throughput, error) {
+	producers, err := dialPool(batchConnections, running.Producer)
 	if err != nil {
 		return throughput{}, err
 	}
 	defer producers.close()
 	var taken atomic.Int64
-	return producers.drive(times(batches), func(i int) (int, error) {
+	return producers.requestWhile(forRequestCount(batches), func(i int) (int, error) {
 		first := int(taken.Add(1)-1) * side.BatchRecords % len(records)
 		return side.BatchRecords, producers[i].Send(records[first : first+side.BatchRecords])
 	})

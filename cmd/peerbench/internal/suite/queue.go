@@ -22,43 +22,44 @@ var (
 	unorderedQueue = side.Setup{Partitions: 1, Replicas: 1, Queue: side.Unordered}
 	orderedQueue   = side.Setup{Partitions: 1, Replicas: 1, Queue: side.Ordered}
 
-	// queueRecords have 10,000 different keys.
-	queueRecords = side.Records(10_000)
+	// queueRecords are the records that the queue workloads produce. They have 10,000 different
+	// keys.
+	queueRecords = side.GenerateRecords(10_000)
 )
 
 // stuckAfter is how long a worker may get no records, while some are left, before it gives up.
 const stuckAfter = time.Minute
 
-func (s *Suite) queueBatches(ctx context.Context) error {
-	return s.compare(ctx, report.Comparison{
+func (s *Suite) benchQueueBatches(ctx context.Context) error {
+	return s.compareSystems(ctx, report.Comparison{
 		Title: "Queue: 16 workers, 100 a receive",
-		Sides: []side.Name{side.Redis, side.JetStream},
+		Sides: []side.SystemName{side.Redis, side.JetStream},
 	}, unorderedQueue, s.queueTrial(batchWorkers))
 }
 
-func (s *Suite) queueSingles(ctx context.Context) error {
-	return s.compare(ctx, report.Comparison{
+func (s *Suite) benchQueueSingleRecords(ctx context.Context) error {
+	return s.compareSystems(ctx, report.Comparison{
 		Title: "Queue: 64 workers, 1 a receive",
-		Sides: []side.Name{side.Redis, side.JetStream},
-	}, unorderedQueue, s.queueTrial(singleWorkers), otherLoad("Produce, 1 a request", onePartition, s.produceTrial(singleWorkers.workers, batch[:1])))
+		Sides: []side.SystemName{side.Redis, side.JetStream},
+	}, unorderedQueue, s.queueTrial(singleWorkers), millraceUnderOtherLoad("Produce, 1 a request", onePartition, s.produceTrial(singleWorkers.workers, batch[:1])))
 }
 
-func (s *Suite) queueReplicated(ctx context.Context) error {
+func (s *Suite) benchQueueReplicated(ctx context.Context) error {
 	measure := s.queueTrial(batchWorkers)
-	return s.compare(ctx, report.Comparison{Title: "Queue: 3 brokers, 3 replicas, 100 a receive"},
-		side.Setup{Partitions: 1, Replicas: 3, Queue: side.Unordered}, measure, otherLoad("One replica", unorderedQueue, measure))
+	return s.compareSystems(ctx, report.Comparison{Title: "Queue: 3 brokers, 3 replicas, 100 a receive"},
+		side.Setup{Partitions: 1, Replicas: 3, Queue: side.Unordered}, measure, millraceUnderOtherLoad("One replica", unorderedQueue, measure))
 }
 
-func (s *Suite) queueOrdered(ctx context.Context) error {
+func (s *Suite) benchQueueOrdered(ctx context.Context) error {
 	measure := s.queueTrial(batchWorkers)
-	return s.compare(ctx, report.Comparison{Title: "Queue: 10,000 ordered keys, 100 a receive"},
-		orderedQueue, measure, otherLoad("No ordering", unorderedQueue, measure))
+	return s.compareSystems(ctx, report.Comparison{Title: "Queue: 10,000 ordered keys, 100 a receive"},
+		orderedQueue, measure, millraceUnderOtherLoad("No ordering", unorderedQueue, measure))
 }
 
-func (s *Suite) produceToReceive(ctx context.Context) error {
-	measure := func(name side.Name, running side.System) (float64, int64, error) {
+func (s *Suite) benchProduceToReceiveLatency(ctx context.Context) error {
+	measure := func(name side.SystemName, running side.System) (float64, int64, error) {
 		cluster := running.(*side.Cluster)
-		worker, err := cluster.Receiver(side.Queue, fmt.Sprintf(`"limit":%d,"wait":"60s"`, side.BatchRecords))
+		worker, err := cluster.DialReceiver(side.Queue, fmt.Sprintf(`"limit":%d,"wait":"60s"`, side.BatchRecords))
 		if err != nil {
 			return 0, 0, err
 		}
@@ -70,69 +71,70 @@ func (s *Suite) produceToReceive(ctx context.Context) error {
 		if err := worker.Ack(); err != nil {
 			return 0, 0, err
 		}
-		return latency, written, checkDone(cluster, written)
+		return latency, written, checkAckedCount(cluster, written)
 	}
-	return s.compare(ctx, report.Comparison{Title: "Produce to a waiting receive: 1,000 records/s, p99", Latency: true},
-		unorderedQueue, measure, otherLoad("Waiting fetch", onePartition, s.latencyTrial))
+	return s.compareSystems(ctx, report.Comparison{Title: "Produce to a waiting receive: 1,000 records/s, p99", Latency: true},
+		unorderedQueue, measure, millraceUnderOtherLoad("Waiting fetch", onePartition, s.latencyTrial))
 }
 
 // queueTrial returns a trial that fills a queue and then measures how fast workers empty it. A
-// short first pass warms the side up, and shows how many records will last for about a window.
-func (s *Suite) queueTrial(c workerLoad) trial {
-	return func(name side.Name, running side.System) (float64, int64, error) {
+// short first pass warms the system up, and shows how many records keep the workers busy for
+// about Suite.Window.
+func (s *Suite) queueTrial(c workerLoad) trialFunc {
+	return func(name side.SystemName, running side.System) (float64, int64, error) {
 		queue := running.(side.QueueSystem)
-		warmUp, err := c.fillAndWork(queue, s.scaled(max(5, c.limit)))
+		warmUp, err := c.fillAndDrainQueue(queue, s.applyScale(max(5, c.limit)))
 		if err != nil {
 			return 0, 0, err
 		}
-		filled, err := fillWith(queue, queueRecords, 1+int(warmUp.rate()*s.Window.Seconds())/side.BatchRecords)
+		filled, err := fillTopicFrom(queue, queueRecords, 1+int(warmUp.recordsPerSecond()*s.Window.Seconds())/side.BatchRecords)
 		if err != nil {
 			return 0, 0, err
 		}
 		var measured throughput
-		err = s.profiled(name, running, func() (err error) {
-			measured, err = c.work(queue, filled.records)
+		err = s.runWithCPUProfile(name, running, func() (err error) {
+			measured, err = c.drainQueue(queue, filled.records)
 			return err
 		})
 		if err != nil {
 			return 0, 0, err
 		}
 		written := warmUp.records + filled.records
-		return measured.rate(), written, checkDone(queue, written)
+		return measured.recordsPerSecond(), written, checkAckedCount(queue, written)
 	}
 }
 
-// checkDone checks how many records a queue counts as acknowledged. If that equals the number of
+// checkAckedCount checks how many records a queue counts as acknowledged. If that equals the number of
 // deliveries, no record was delivered twice.
-func checkDone(queue side.QueueSystem, delivered int64) error {
-	done, err := queue.Done()
+func checkAckedCount(queue side.QueueSystem, delivered int64) error {
+	done, err := queue.CountAcked()
 	if err == nil && done != delivered {
 		return fmt.Errorf("%d records were delivered, but the queue counts %d as done", delivered, done)
 	}
 	return err
 }
 
-// fillAndWork produces batches of records, and returns how fast the workers then finish them.
-func (c workerLoad) fillAndWork(queue side.QueueSystem, batches int) (throughput, error) {
-	filled, err := fillWith(queue, queueRecords, batches)
+// fillAndDrainQueue produces batches of records, and returns how fast the workers then finish them.
+func (c workerLoad) fillAndDrainQueue(queue side.QueueSystem, batches int) (throughput, error) {
+	filled, err := fillTopicFrom(queue, queueRecords, batches)
 	if err != nil {
 		return throughput{}, err
 	}
-	return c.work(queue, filled.records)
+	return c.drainQueue(queue, filled.records)
 }
 
-// work has the workers receive and acknowledge the given number of records, which the queue must
+// drainQueue has the workers receive and acknowledge the given number of records, which the queue must
 // hold. The time ends when the last acknowledgement is confirmed.
-func (c workerLoad) work(queue side.QueueSystem, records int64) (throughput, error) {
-	workers, err := open(c.workers, func() (side.Worker, error) { return queue.Worker(c.limit) })
+func (c workerLoad) drainQueue(queue side.QueueSystem, records int64) (throughput, error) {
+	workers, err := dialPool(c.workers, func() (side.Worker, error) { return queue.Worker(c.limit) })
 	if err != nil {
 		return throughput{}, err
 	}
 	defer workers.close()
-	left, start := quota{records: records}, time.Now()
+	left, start := unclaimedRecords{records: records}, time.Now()
 	var running errgroup.Group
 	for _, w := range workers {
-		running.Go(func() error { return c.workOn(w, &left) })
+		running.Go(func() error { return c.runWorker(w, &left) })
 	}
 	if err := running.Wait(); err != nil {
 		return throughput{}, err
@@ -143,7 +145,7 @@ func (c workerLoad) work(queue side.QueueSystem, records int64) (throughput, err
 	return throughput{records, time.Since(start)}, nil
 }
 
-func (c workerLoad) workOn(w side.Worker, left *quota) error {
+func (c workerLoad) runWorker(w side.Worker, left *unclaimedRecords) error {
 	for lastDelivery := time.Now(); left.take(c.limit); {
 		records, err := w.Next(func([]byte) {})
 		switch {
@@ -159,14 +161,14 @@ func (c workerLoad) workOn(w side.Worker, left *quota) error {
 	return w.Ack()
 }
 
-// quota counts the records that no worker has received or is asking for.
-type quota struct {
+// unclaimedRecords counts the records that no worker has received or is asking for.
+type unclaimedRecords struct {
 	mu      sync.Mutex
 	records int64
 }
 
 // take subtracts n records, or reports false if none are left.
-func (q *quota) take(n int) bool {
+func (q *unclaimedRecords) take(n int) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.records <= 0 {
@@ -176,7 +178,7 @@ func (q *quota) take(n int) bool {
 	return true
 }
 
-func (q *quota) giveBack(n int) {
+func (q *unclaimedRecords) giveBack(n int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.records += int64(n)

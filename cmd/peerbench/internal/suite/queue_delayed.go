@@ -9,32 +9,32 @@ import (
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
 
-// growDelayed measures ready records alone, and behind many records that are delayed for an
+// benchDelayedRecords measures ready records alone, and behind many records that are delayed for an
 // hour. It then restarts the broker, and checks that no delayed record is lost or comes early.
-func (s *Suite) growDelayed(ctx context.Context) error {
-	batches := []int{0, s.scaled(500)}
+func (s *Suite) benchDelayedRecords(ctx context.Context) error {
+	batches := []int{0, s.applyScale(500)}
 	subject := fmt.Sprintf("A queue with no, then %d delayed records", batches[1]*side.BatchRecords)
-	measures := []measure{
+	measures := []metric{
 		{"Time to finish the first 1,000 ready records", report.Ms},
 		{"Receive of later ready records", report.PerSecond},
 		{"Still delayed after a restart", report.Count},
 		{"Delivered early", report.Count},
 	}
-	return s.grow(subject, s.Rounds, measures, func(build side.Name, size int) (got sample, err error) {
-		err = s.inFolder(func(dir string) error {
-			setup, run := s.brokerIn(dir, build, 0), delayedRun{suite: s, delayedBatches: batches[size]}
-			if err := withBroker(ctx, setup, run.beforeRestart); err != nil {
+	return s.measureSmallAndLarge(subject, s.Rounds, measures, func(build side.SystemName, size int) (got roundMetrics, err error) {
+		err = s.withTempDir(func(dir string) error {
+			setup, run := s.brokerSetup(dir, build, 0), delayedRun{suite: s, delayedBatches: batches[size]}
+			if err := withBroker(ctx, setup, run.measureBeforeRestart); err != nil {
 				return err
 			}
-			err := withBroker(ctx, setup, run.afterRestart)
-			got = sample{run.first.elapsed.Seconds(), run.later.rate(), float64(run.waiting), float64(run.early)}
+			err := withBroker(ctx, setup, run.checkAfterRestart)
+			got = roundMetrics{run.first.elapsed.Seconds(), run.later.recordsPerSecond(), float64(run.waiting), float64(run.early)}
 			return err
 		})
 		return got, err
 	})
 }
 
-// delayedRun is one round of growDelayed.
+// delayedRun holds the state of one round of the workload with delayed records.
 type delayedRun struct {
 	suite          *Suite
 	delayedBatches int
@@ -45,8 +45,8 @@ type delayedRun struct {
 	waiting, early int64
 }
 
-func (r *delayedRun) beforeRestart(b *side.Broker) error {
-	if err := b.Create(side.Topic, 1, 1); err != nil {
+func (r *delayedRun) measureBeforeRestart(b *side.Broker) error {
+	if err := b.CreateTopic(side.Topic, 1, 1); err != nil {
 		return err
 	}
 	if err := b.CreateQueue(side.Queue, `{"ordering":"none"}`); err != nil {
@@ -63,10 +63,10 @@ func (r *delayedRun) beforeRestart(b *side.Broker) error {
 		}
 	}
 	// The queue has to read all the delayed records to reach the first ready one.
-	if r.first, err = batchWorkers.fillAndWork(b, 1); err != nil {
+	if r.first, err = batchWorkers.fillAndDrainQueue(b, 1); err != nil {
 		return err
 	}
-	if r.later, err = batchWorkers.fillAndWork(b, r.suite.scaled(1000)); err != nil {
+	if r.later, err = batchWorkers.fillAndDrainQueue(b, r.suite.applyScale(1000)); err != nil {
 		return err
 	}
 	// This batch becomes due soon after the restart. The broker counts in whole milliseconds.
@@ -75,8 +75,8 @@ func (r *delayedRun) beforeRestart(b *side.Broker) error {
 	return conn.SendDelayed(batch, delay)
 }
 
-func (r *delayedRun) afterRestart(b *side.Broker) error {
-	receiver, err := b.Receiver(side.Queue, fmt.Sprintf(`"limit":%d,"wait":"60s"`, len(batch)))
+func (r *delayedRun) checkAfterRestart(b *side.Broker) error {
+	receiver, err := b.DialReceiver(side.Queue, fmt.Sprintf(`"limit":%d,"wait":"60s"`, len(batch)))
 	if err != nil {
 		return err
 	}
@@ -104,5 +104,5 @@ func (r *delayedRun) afterRestart(b *side.Broker) error {
 		return err
 	}
 	r.waiting = status.Waiting
-	return checkQueue(b, side.QueueCounts{Waiting: int64(r.delayedBatches * len(batch)), Done: r.first.records + r.later.records + int64(len(batch))})
+	return checkQueueCounts(b, side.QueueCounts{Waiting: int64(r.delayedBatches * len(batch)), Done: r.first.records + r.later.records + int64(len(batch))})
 }

@@ -10,18 +10,18 @@ import (
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
 
-// holdOneRecord measures whether a record that stays leased makes the queue keep anything of the
+// benchHeldRecord measures whether a record that stays leased makes the queue keep anything of the
 // records that finish after it.
-func (s *Suite) holdOneRecord(ctx context.Context) error {
-	subject := fmt.Sprintf("One record leased for an hour while %d finish", s.scaled(1000)*side.BatchRecords)
-	measures := []measure{{"Live heap before", report.MB}, {"Live heap after", report.MB}, {"The queue's log on disk", report.MB}}
-	return s.repeat(subject, s.Rounds, measures, func(build side.Name) (sample, error) {
+func (s *Suite) benchHeldRecord(ctx context.Context) error {
+	subject := fmt.Sprintf("One record leased for an hour while %d finish", s.applyScale(1000)*side.BatchRecords)
+	measures := []metric{{"Live heap before", report.MB}, {"Live heap after", report.MB}, {"The queue's log on disk", report.MB}}
+	return s.measureOneSize(subject, s.Rounds, measures, func(build side.SystemName) (roundMetrics, error) {
 		return s.withCluster(ctx, build, orderedQueue, s.measureHeldRecord)
 	})
 }
 
-func (s *Suite) measureHeldRecord(c *side.Cluster) (got sample, err error) {
-	holder, err := c.Receiver(side.Queue, `"lease":"1h"`)
+func (s *Suite) measureHeldRecord(c *side.Cluster) (got roundMetrics, err error) {
+	holder, err := c.DialReceiver(side.Queue, `"lease":"1h"`)
 	if err != nil {
 		return nil, err
 	}
@@ -32,10 +32,11 @@ func (s *Suite) measureHeldRecord(c *side.Cluster) (got sample, err error) {
 	if err := receiveExactly(holder, 1); err != nil {
 		return nil, err
 	}
-	// The first pass fills the broker's buffers and caches, so that they count as heap before.
+	// The first pass fills the broker's buffers and caches, so that their memory is already in
+	// the first heap measurement and is not taken for growth.
 	var done int64
-	for _, batches := range []int{s.scaled(100), s.scaled(1000)} {
-		worked, err := batchWorkers.fillAndWork(c, batches)
+	for _, batches := range []int{s.applyScale(100), s.applyScale(1000)} {
+		worked, err := batchWorkers.fillAndDrainQueue(c, batches)
 		if err != nil {
 			return nil, err
 		}
@@ -46,5 +47,5 @@ func (s *Suite) measureHeldRecord(c *side.Cluster) (got sample, err error) {
 		done, got = done+worked.records, append(got, heap)
 	}
 	disk, err := proc.DiskBytes(c.Dir, "_queue.*")
-	return append(got, disk), errors.Join(err, checkQueue(c.Broker, side.QueueCounts{Leased: 1, Done: done}), holder.Ack(), checkDone(c, done+1))
+	return append(got, disk), errors.Join(err, checkQueueCounts(c.Broker, side.QueueCounts{Leased: 1, Done: done}), holder.Ack(), checkAckedCount(c, done+1))
 }

@@ -12,51 +12,51 @@ import (
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
 
-// These figures keep about half of the workers busy.
+// With these job lengths and this arrival rate, about half of the workers are busy at any time.
 const (
 	jobWorkers        = 32
 	jobInterval       = 10 * time.Millisecond
 	shortJob, longJob = 20 * time.Millisecond, 7 * time.Second
-	// One job in longJobEvery is long.
+	// One job in every longJobEvery takes much longer than the others.
 	longJobEvery = 50
 )
 
-// mixedJobs measures how long jobs wait for a worker when a few of them take many seconds. It runs
+// benchMixedJobLengths measures how long jobs wait for a worker when a few of them take many seconds. It runs
 // one round, because a round is long.
-func (s *Suite) mixedJobs(ctx context.Context) error {
-	records := side.Records(s.scaled(1200))
+func (s *Suite) benchMixedJobLengths(ctx context.Context) error {
+	records := side.GenerateRecords(s.applyScale(1200))
 	subject := fmt.Sprintf("%d jobs of mixed length, %d workers", len(records), jobWorkers)
-	measures := []measure{{"Wait for a worker, p95", report.Latency}, {"Longest wait", report.Latency}, {"Jobs run twice", report.Count}}
-	return s.repeat(subject, 1, measures, func(build side.Name) (sample, error) {
-		return s.withCluster(ctx, build, orderedQueue, func(c *side.Cluster) (sample, error) { return measureJobs(c, records) })
+	measures := []metric{{"Wait for a worker, p95", report.Latency}, {"Longest wait", report.Latency}, {"Jobs run twice", report.Count}}
+	return s.measureOneSize(subject, 1, measures, func(build side.SystemName) (roundMetrics, error) {
+		return s.withCluster(ctx, build, orderedQueue, func(c *side.Cluster) (roundMetrics, error) { return measureJobWaits(c, records) })
 	})
 }
 
-func measureJobs(c *side.Cluster, records []side.Record) (sample, error) {
-	producers, err := open(batchConnections, c.Producer)
+func measureJobWaits(c *side.Cluster, records []side.Record) (roundMetrics, error) {
+	producers, err := dialPool(batchConnections, c.Producer)
 	if err != nil {
 		return nil, err
 	}
 	defer producers.close()
-	workers, err := open(jobWorkers, func() (*side.Receiver, error) { return c.Receiver(side.Queue, `"wait":"1s"`) })
+	workers, err := dialPool(jobWorkers, func() (*side.Receiver, error) { return c.DialReceiver(side.Queue, `"wait":"1s"`) })
 	if err != nil {
 		return nil, err
 	}
 	defer workers.close()
-	jobs := jobLog{start: time.Now(), total: len(records), runs: map[int]int{}}
+	jobs := jobStartTimes{start: time.Now(), total: len(records), runs: map[int]int{}}
 	var running errgroup.Group
-	running.Go(func() error { return sendOnTime(producers, jobs.start, jobInterval, records) })
+	running.Go(func() error { return sendOnSchedule(producers, jobs.start, jobInterval, records) })
 	for _, w := range workers {
-		running.Go(func() error { return jobs.work(w) })
+		running.Go(func() error { return jobs.runJobs(w) })
 	}
 	if err := running.Wait(); err != nil {
 		return nil, err
 	}
-	return sample{percentile(jobs.waits, 95).Seconds(), percentile(jobs.waits, 100).Seconds(), float64(jobs.runTwice)}, checkDone(c, int64(jobs.total))
+	return roundMetrics{percentile(jobs.waits, 95).Seconds(), percentile(jobs.waits, 100).Seconds(), float64(jobs.runTwice)}, checkAckedCount(c, int64(jobs.total))
 }
 
-// jobLog records when each job began. Job i is due i intervals after the start.
-type jobLog struct {
+// jobStartTimes records when each job began. Job i is due i intervals after the start.
+type jobStartTimes struct {
 	start time.Time
 	total int
 
@@ -66,16 +66,16 @@ type jobLog struct {
 	runTwice int
 }
 
-// work runs one job at a time, until every job has begun.
-func (j *jobLog) work(w side.Worker) error {
+// runJobs runs one job at a time, until every job has begun.
+func (j *jobStartTimes) runJobs(w side.Worker) error {
 	deadline := j.start.Add(time.Duration(j.total)*jobInterval + stuckAfter)
 	for !j.allBegun() {
 		if time.Now().After(deadline) {
 			return fmt.Errorf("some jobs had not begun %v after the last was due", stuckAfter)
 		}
 		_, err := w.Next(func(reply []byte) {
-			for i := range indexesIn(reply) {
-				time.Sleep(j.begin(i))
+			for i := range recordIndexesIn(reply) {
+				time.Sleep(j.recordStart(i))
 			}
 		})
 		if err != nil {
@@ -85,8 +85,8 @@ func (j *jobLog) work(w side.Worker) error {
 	return w.Ack()
 }
 
-// begin notes that a worker has received job i, and returns how long the job takes.
-func (j *jobLog) begin(i int) time.Duration {
+// recordStart notes that a worker has received job i, and returns how long the job takes.
+func (j *jobStartTimes) recordStart(i int) time.Duration {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	switch j.runs[i]++; j.runs[i] {
@@ -101,7 +101,7 @@ func (j *jobLog) begin(i int) time.Duration {
 	return shortJob
 }
 
-func (j *jobLog) allBegun() bool {
+func (j *jobStartTimes) allBegun() bool {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return len(j.runs) >= j.total

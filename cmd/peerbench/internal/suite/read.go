@@ -13,32 +13,33 @@ import (
 
 const readConnections = 4
 
-func (s *Suite) fetchBatches(ctx context.Context) error {
-	return s.compare(ctx, report.Comparison{
+func (s *Suite) benchFetchBatches(ctx context.Context) error {
+	return s.compareSystems(ctx, report.Comparison{
 		Title: "Fetch: 1,000 a request, 4 connections",
-		Sides: []side.Name{side.Redis, side.JetStream},
+		Sides: []side.SystemName{side.Redis, side.JetStream},
 	}, onePartition, s.fetchTrial)
 }
 
-// plainFetch is the side that reads a group's records with fetches.
-const plainFetch side.Name = "Fetch"
+// plainFetch names the result of reading with plain fetches, which the group workload is
+// compared with.
+const plainFetch side.SystemName = "Fetch"
 
-func (s *Suite) pollGroup(ctx context.Context) error {
+func (s *Suite) benchGroupPoll(ctx context.Context) error {
 	shape := side.Setup{Partitions: readConnections, Replicas: 1}
-	measure := func(name side.Name, running side.System) (float64, int64, error) {
+	measure := func(name side.SystemName, running side.System) (float64, int64, error) {
 		return s.groupTrial(name, running.(*side.Cluster))
 	}
-	return s.compare(ctx, report.Comparison{Title: "Group poll with ack: 1,000 a poll, 4 members"}, shape, measure, otherLoad(plainFetch, shape, measure))
+	return s.compareSystems(ctx, report.Comparison{Title: "Group poll with ack: 1,000 a poll, 4 members"}, shape, measure, millraceUnderOtherLoad(plainFetch, shape, measure))
 }
 
 // fetchTrial has each connection read the whole partition repeatedly.
-func (s *Suite) fetchTrial(name side.Name, running side.System) (float64, int64, error) {
-	filled, err := fill(running, s.scaled(300))
+func (s *Suite) fetchTrial(name side.SystemName, running side.System) (float64, int64, error) {
+	filled, err := fillTopic(running, s.applyScale(300))
 	if err != nil {
 		return 0, 0, err
 	}
-	dial := func() (side.Reader, error) { return running.(side.Source).Reader(false) }
-	readers, err := open(readConnections, dial)
+	dial := func() (side.Reader, error) { return running.(side.ReadableSystem).Reader(false) }
+	readers, err := dialPool(readConnections, dial)
 	if err != nil {
 		return 0, 0, err
 	}
@@ -57,15 +58,15 @@ func (s *Suite) fetchTrial(name side.Name, running side.System) (float64, int64,
 		read[i] += int64(records)
 		return records, cmp.Or(err, checkNotEmpty(records))
 	}
-	if _, err := readers.drive(during(s.warmUp()), next); err != nil {
+	if _, err := readers.requestWhile(forDuration(s.warmUpDuration()), next); err != nil {
 		return 0, 0, err
 	}
 	var measured throughput
-	err = s.profiled(name, running, func() (err error) {
-		measured, err = readers.drive(during(s.Window), next)
+	err = s.runWithCPUProfile(name, running, func() (err error) {
+		measured, err = readers.requestWhile(forDuration(s.Window), next)
 		return err
 	})
-	return measured.rate(), filled.records, err
+	return measured.recordsPerSecond(), filled.records, err
 }
 
 func checkNotEmpty(records int) error {
@@ -77,26 +78,26 @@ func checkNotEmpty(records int) error {
 
 // groupTrial measures four connections that each read one partition once. They poll as members
 // of a group or, for plainFetch, use plain fetches.
-func (s *Suite) groupTrial(name side.Name, cluster *side.Cluster) (float64, int64, error) {
+func (s *Suite) groupTrial(name side.SystemName, cluster *side.Cluster) (float64, int64, error) {
 	joined := 0
-	members, err := open(readConnections, func() (*side.Member, error) { joined++; return cluster.Member(fmt.Sprint("m", joined)) })
+	members, err := dialPool(readConnections, func() (*side.GroupMember, error) { joined++; return cluster.DialGroupMember(fmt.Sprint("m", joined)) })
 	if err != nil {
 		return 0, 0, err
 	}
 	defer members.close()
-	if err := balance(members); err != nil {
+	if err := pollUntilAssigned(members); err != nil {
 		return 0, 0, err
 	}
-	each, moved := int64(s.scaled(1000)*len(batch)), make([]int64, len(members))
+	each, moved := int64(s.applyScale(1000)*len(batch)), make([]int64, len(members))
 	pass := func(request func(i int) (int, error)) (throughput, error) {
 		clear(moved)
-		return members.drive(func(i int) bool { return moved[i] < each }, func(i int) (int, error) {
+		return members.requestWhile(func(i int) bool { return moved[i] < each }, func(i int) (int, error) {
 			records, err := request(i)
 			moved[i] += int64(records)
 			return records, cmp.Or(err, checkNotEmpty(records))
 		})
 	}
-	filled, err := pass(func(i int) (int, error) { return len(batch), members[i].SendTo(side.Topic, i, batch) })
+	filled, err := pass(func(i int) (int, error) { return len(batch), members[i].SendToPartition(side.Topic, i, batch) })
 	if err != nil {
 		return 0, 0, err
 	}
@@ -105,22 +106,22 @@ func (s *Suite) groupTrial(name side.Name, cluster *side.Cluster) (float64, int6
 		read = func(i int) (int, error) { return members[i].Fetch(i, moved[i]) }
 	}
 	var measured throughput
-	err = s.profiled(name, cluster, func() (err error) {
+	err = s.runWithCPUProfile(name, cluster, func() (err error) {
 		measured, err = pass(read)
 		return err
 	})
-	return measured.rate(), filled.records, cmp.Or(err, checkCount(filled.records, func() (int64, error) { return measured.records, nil }))
+	return measured.recordsPerSecond(), filled.records, cmp.Or(err, checkStoredCount(filled.records, func() (int64, error) { return measured.records, nil }))
 }
 
-// balance polls an empty topic until every member has a partition.
-func balance(members []*side.Member) error {
+// pollUntilAssigned polls an empty topic until every member has a partition.
+func pollUntilAssigned(members []*side.GroupMember) error {
 	for range 1000 {
 		for _, m := range members {
 			if _, err := m.Poll(); err != nil {
 				return err
 			}
 		}
-		if !slices.ContainsFunc(members, func(m *side.Member) bool { return m.Partitions() != 1 }) {
+		if !slices.ContainsFunc(members, func(m *side.GroupMember) bool { return m.PartitionCount() != 1 }) {
 			return nil
 		}
 	}

@@ -1,4 +1,4 @@
-// Package suite holds the workloads.
+// Package suite defines the benchmark's workloads, and runs them against each system.
 //
 // Each round of a comparison starts its side, the system under test, in an empty folder and
 // with no other side running. A figure is accepted only if every acknowledged record can be
@@ -36,7 +36,7 @@ type Suite struct {
 
 	Report report.Report
 
-	workload          Workload // the one that is running
+	workload          Workload // the workload that is running
 	baselineHasQueues bool
 	peakBytes         float64 // the highest resident memory of any broker under load so far
 }
@@ -52,29 +52,29 @@ type Workload struct {
 
 // Workloads lists all workloads, in the order in which they run.
 var Workloads = []Workload{
-	{Name: "produce", run: (*Suite).produceBatches},
-	{Name: "keyed", run: (*Suite).produceKeyed},
-	{Name: "single", run: (*Suite).produceSingles},
-	{Name: "fetch", run: (*Suite).fetchBatches},
-	{Name: "group", run: (*Suite).pollGroup},
-	{Name: "replicated", run: (*Suite).produceReplicated, NeedsEtcd: true},
-	{Name: "latency", run: (*Suite).produceToFetch},
-	{Name: "queue", run: (*Suite).queueBatches, queues: true},
-	{Name: "queue-single", run: (*Suite).queueSingles, queues: true},
-	{Name: "queue-replicated", run: (*Suite).queueReplicated, queues: true, NeedsEtcd: true},
-	{Name: "queue-ordered", run: (*Suite).queueOrdered, queues: true},
-	{Name: "queue-latency", run: (*Suite).produceToReceive, queues: true},
-	{Name: "log-size", run: (*Suite).growLog},
-	{Name: "partitions", run: (*Suite).growPartitions},
-	{Name: "waiters", run: (*Suite).growWaiters},
-	{Name: "backlog", run: (*Suite).growBacklog, queues: true},
-	{Name: "open-records", run: (*Suite).growOpenRecords, queues: true, NeedsEtcd: true},
-	{Name: "idle-queues", run: (*Suite).growIdleQueues, queues: true},
-	{Name: "waiting-receives", run: (*Suite).growWaitingReceives, queues: true},
-	{Name: "jobs", run: (*Suite).mixedJobs, queues: true},
-	{Name: "held-record", run: (*Suite).holdOneRecord, queues: true},
-	{Name: "delayed", run: (*Suite).growDelayed, queues: true},
-	{Name: "footprint", run: (*Suite).footprint},
+	{Name: "produce", run: (*Suite).benchProduceBatches},
+	{Name: "keyed", run: (*Suite).benchProduceKeyed},
+	{Name: "single", run: (*Suite).benchProduceSingleRecords},
+	{Name: "fetch", run: (*Suite).benchFetchBatches},
+	{Name: "group", run: (*Suite).benchGroupPoll},
+	{Name: "replicated", run: (*Suite).benchProduceReplicated, NeedsEtcd: true},
+	{Name: "latency", run: (*Suite).benchProduceToFetchLatency},
+	{Name: "queue", run: (*Suite).benchQueueBatches, queues: true},
+	{Name: "queue-single", run: (*Suite).benchQueueSingleRecords, queues: true},
+	{Name: "queue-replicated", run: (*Suite).benchQueueReplicated, queues: true, NeedsEtcd: true},
+	{Name: "queue-ordered", run: (*Suite).benchQueueOrdered, queues: true},
+	{Name: "queue-latency", run: (*Suite).benchProduceToReceiveLatency, queues: true},
+	{Name: "log-size", run: (*Suite).benchLogSize},
+	{Name: "partitions", run: (*Suite).benchPartitionCount},
+	{Name: "waiters", run: (*Suite).benchWaitingFetches},
+	{Name: "backlog", run: (*Suite).benchBacklogSize, queues: true},
+	{Name: "open-records", run: (*Suite).benchOpenRecords, queues: true, NeedsEtcd: true},
+	{Name: "idle-queues", run: (*Suite).benchIdleQueues, queues: true},
+	{Name: "waiting-receives", run: (*Suite).benchWaitingReceives, queues: true},
+	{Name: "jobs", run: (*Suite).benchMixedJobLengths, queues: true},
+	{Name: "held-record", run: (*Suite).benchHeldRecord, queues: true},
+	{Name: "delayed", run: (*Suite).benchDelayedRecords, queues: true},
+	{Name: "footprint", run: (*Suite).benchStartupAndMemory},
 }
 
 // Run runs a workload and adds its figures to the report.
@@ -89,11 +89,11 @@ func (s *Suite) Run(ctx context.Context, w Workload) error {
 	return nil
 }
 
-func (s *Suite) scaled(amount int) int { return max(1, int(float64(amount)*s.Scale)) }
+func (s *Suite) applyScale(amount int) int { return max(1, int(float64(amount)*s.Scale)) }
 
-// inFolder calls use with a new temporary folder, and then deletes it. It syncs the disk before
+// withTempDir calls use with a new temporary folder, and then deletes it. It syncs the disk before
 // it returns, so that one side's writes do not slow down the next.
-func (s *Suite) inFolder(use func(dir string) error) error {
+func (s *Suite) withTempDir(use func(dir string) error) error {
 	dir, err := os.MkdirTemp(s.Dir, "data")
 	if err != nil {
 		return err
@@ -103,16 +103,16 @@ func (s *Suite) inFolder(use func(dir string) error) error {
 }
 
 // recordPeakMemory notes a broker's peak memory, unless it is the baseline's.
-func (s *Suite) recordPeakMemory(build side.Name, b *side.Broker) error {
+func (s *Suite) recordPeakMemory(build side.SystemName, b *side.Broker) error {
 	if build == side.Baseline {
 		return nil
 	}
-	peak, err := b.PeakBytes()
+	peak, err := b.PeakResidentBytes()
 	s.peakBytes = max(s.peakBytes, peak)
 	return err
 }
 
-func checkCount(written int64, count func() (int64, error)) error {
+func checkStoredCount(written int64, count func() (int64, error)) error {
 	read, err := count()
 	if err == nil && read != written {
 		return fmt.Errorf("%d records were acknowledged, but %d were read back", written, read)
@@ -120,9 +120,9 @@ func checkCount(written int64, count func() (int64, error)) error {
 	return err
 }
 
-// profiled runs the measured part of a trial, and takes a CPU profile of Millrace if ProfileDir
+// runWithCPUProfile runs the measured part of a trial, and takes a CPU profile of Millrace if ProfileDir
 // is set.
-func (s *Suite) profiled(name side.Name, running side.System, measured func() error) error {
+func (s *Suite) runWithCPUProfile(name side.SystemName, running side.System, measured func() error) error {
 	if s.ProfileDir == "" || name != side.Millrace {
 		return measured()
 	}
@@ -131,9 +131,9 @@ func (s *Suite) profiled(name side.Name, running side.System, measured func() er
 		return err
 	}
 	done := make(chan error)
-	go func() { done <- running.(*side.Cluster).Profile(max(1, int(s.Window.Seconds())), file) }()
+	go func() { done <- running.(*side.Cluster).WriteCPUProfile(max(1, int(s.Window.Seconds())), file) }()
 	return errors.Join(measured(), <-done, file.Close())
 }
 
-// warmUp is how long a load runs before it is measured.
-func (s *Suite) warmUp() time.Duration { return s.Window / 8 }
+// warmUpDuration is how long a load runs before it is measured.
+func (s *Suite) warmUpDuration() time.Duration { return s.Window / 8 }
