@@ -78,8 +78,8 @@ func (r *faultRun) awaitRepair(broker int) error {
 }
 
 // triggerDamageDetection makes a broker discover the corruption in its replica. A broker finds
-// damage in an old segment only when a client reads it, and clients read only from
-// the leader, so scrub elects the broker and fetches the damaged offset.
+// damage in an old segment only when a client reads it, and clients read only from the leader,
+// so this method elects the broker and fetches the damaged offset.
 func (r *faultRun) triggerDamageDetection(ctx context.Context, replica history.Replica) error {
 	if replica.Flaw == "" {
 		return nil

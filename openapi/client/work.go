@@ -201,9 +201,9 @@ func (w *worker) receive(ctx context.Context, limit int) []openapi.LeasedRecord 
 	return reply.Records
 }
 
-// releaseLastReceive gives back the records of the worker's last receive. If that receive was interrupted,
-// its reply may have been on the way, so release repeats it with the same idempotency key to
-// learn the receipts.
+// releaseLastReceive gives back the records of the worker's last receive. If that receive was
+// interrupted, its reply may have been on the way, so the receive is repeated with the same
+// idempotency key to learn the receipts.
 func (w *worker) releaseLastReceive(ctx context.Context, key string, records []openapi.LeasedRecord, interrupted bool) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
 	defer cancel()

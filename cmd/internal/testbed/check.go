@@ -93,7 +93,7 @@ func (l *Ledger) CheckSegmentFiles(b *Broker) error {
 }
 
 // compareWithRead calls read once for each partition. read must pass that partition's
-// records to visit in order, and check compares them with the ledger.
+// records to visit in order, and they are compared with the ledger.
 func (l *Ledger) compareWithRead(read func(partition int, visit func(offset int64, value []byte) error) error) error {
 	for partition, want := range l.values {
 		var next int64

@@ -33,7 +33,7 @@ const (
 	Vacuous        AnomalyKind = "vacuous"         // too few operations succeeded for the run to prove anything
 )
 
-// Anomaly summarizes the violations of one Kind. First describes the first
+// Anomaly summarizes the violations of one guarantee. First describes the first
 // violation, and Cases is the number of violations.
 type Anomaly struct {
 	Kind  AnomalyKind
@@ -43,7 +43,7 @@ type Anomaly struct {
 
 func (a Anomaly) String() string { return fmt.Sprintf("%s (%d): %s", a.Kind, a.Cases, a.First) }
 
-// FindAnomalies returns the anomalies in a history, at most one for each Kind.
+// FindAnomalies returns the anomalies in a history, at most one of each kind.
 func FindAnomalies(h *History) []Anomaly {
 	ch := &checker{History: h, jobs: h.Queue.evidenceByValue()}
 	for partition := range h.Partitions {

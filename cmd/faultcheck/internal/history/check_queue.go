@@ -7,7 +7,7 @@ import (
 )
 
 // checkQueueDeliveries checks what the queue did with the partition's records. It needs the
-// offsets that checkObservations has collected.
+// offsets that checkObservationsAgree has collected.
 func (p *partitionChecker) checkQueueDeliveries() {
 	var acknowledgedEnd int64
 	for _, w := range p.written {

@@ -1,10 +1,10 @@
 // Package history defines the log of events of a fault test, and checks it against
 // the broker's guarantees.
 //
-// A History holds the clients' requests and replies, and the contents of the
-// replicas' files at the end of the run. Check is a pure function of a History.
-// This package uses none of the broker's code, so that a bug there cannot hide
-// itself: even the segment files are parsed from their documented format.
+// A History holds the clients' requests and replies, and the contents of the replicas'
+// files at the end of the run. FindAnomalies is a pure function of a History. This
+// package uses none of the broker's code, so that a bug there cannot hide itself: even
+// the segment files are parsed from their documented format.
 package history
 
 import "time"

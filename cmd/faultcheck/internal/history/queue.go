@@ -66,7 +66,7 @@ const (
 )
 
 // LeaseReport is an attempt to apply an action to some leases. The acks that a receive
-// carries are a Report with that receive's Call.
+// carries are a LeaseReport with that receive's Call.
 type LeaseReport struct {
 	Call
 	Action   LeaseAction

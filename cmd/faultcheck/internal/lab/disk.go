@@ -108,9 +108,9 @@ func (d *disk) removeFiller() error {
 }
 
 // damageRandomSegment applies change to a random segment file at a random byte position, syncs
-// the file, and returns a description of the place. No process may be using the
-// disk. Half of the time, damage picks a partition's last segment, where damage is
-// hardest to tell from a torn write.
+// the file, and returns a description of the place. No process may be using the disk. Half of
+// the time, it picks a partition's last segment, where damage is hardest to tell from a torn
+// write.
 func (d *disk) damageRandomSegment(seed uint64, change func(content []byte, position int) []byte) (where string, err error) {
 	rng := rand.New(rand.NewPCG(seed, 0))
 	segments, err := filepath.Glob(filepath.Join(d.dataDir(), "*", "*.log"))

@@ -4,5 +4,5 @@ package lab
 
 import "syscall"
 
-// Isolate returns nil: only Linux has namespaces.
+// NewNamespaceAttrs returns nil, because only Linux has namespaces.
 func Isolate() *syscall.SysProcAttr { return nil }

@@ -1,11 +1,11 @@
 // Package lab runs three brokers and three etcd members, and injects faults into
 // their processes, network and disks.
 //
-// A Lab runs only in a process that was started with the attributes from Isolate.
-// Every network link, firewall rule, mount, loop device and child process that it
-// creates belongs to that process's namespaces. The kernel therefore removes them
-// all when the process exits for any reason, and parallel runs cannot affect each
-// other. A Lab is not safe for concurrent use.
+// A Lab runs only in a process that was started with the attributes from
+// NewNamespaceAttrs. Every network link, firewall rule, mount, loop device and child
+// process that it creates belongs to that process's namespaces. The kernel therefore
+// removes them all when the process exits for any reason, and parallel runs cannot affect
+// each other. A Lab is not safe for concurrent use.
 package lab
 
 import (

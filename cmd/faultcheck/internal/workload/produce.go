@@ -102,8 +102,8 @@ func (a *simulatedClient) produceBulk(ctx context.Context) {
 	}
 }
 
-// sendProduce makes one attempt at a request. If the request has an idempotency key, send
-// repeats it until it is acknowledged or ctx ends.
+// sendProduce makes one attempt at a request. If the request has an idempotency key,
+// sendProduce repeats it until it is acknowledged or ctx ends.
 func (a *simulatedClient) sendProduce(ctx context.Context, r produceRequest) {
 	for a.attemptProduce(ctx, r) != nil && r.key != "" && a.sleepRandomly(ctx, a.interval) {
 		continue

@@ -25,7 +25,7 @@ const (
 // longError is the longest error that a queue keeps.
 var longError = strings.Repeat("x", 1024)
 
-// worker is an actor that takes records from the queue.
+// worker is a simulated client that takes records from the queue.
 type worker struct {
 	*simulatedClient
 	receives int

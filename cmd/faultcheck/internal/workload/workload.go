@@ -39,8 +39,8 @@ const (
 	workers             = 8
 )
 
-// Workload is a set of running clients. Start, Drain, Read, CaughtUp and Stop must
-// be called from a single goroutine.
+// Workload is a set of running clients. Start, StopProducers, FetchOnce,
+// CheckReadersCaughtUp and Stop must be called from a single goroutine.
 type Workload struct {
 	// keyed and keyless each hold one client per broker. The keyless clients send no
 	// idempotency key.
@@ -51,7 +51,7 @@ type Workload struct {
 	seed     uint64
 	interval time.Duration
 
-	extraReader        *simulatedClient // makes the fetches that the Read method asks for, under the first reader's name
+	extraReader        *simulatedClient // makes the fetches that FetchOnce asks for, under the first reader's name
 	readers            []string
 	clients, producers sync.WaitGroup
 	running            context.Context
@@ -186,7 +186,7 @@ func (w *Workload) updateHistory(change func(*history.History)) {
 }
 
 // simulatedClient is one simulated client: a producer, a reader, a group member or a
-// client of the queue. Each actor is used by a single goroutine.
+// client of the queue. Each one is used by a single goroutine.
 type simulatedClient struct {
 	*Workload
 	name string

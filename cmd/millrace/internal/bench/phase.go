@@ -47,7 +47,7 @@ type phase struct {
 	records   atomic.Int64
 	latencies histogram
 	// elapsed is how long the phase took, and unsent is the number of scheduled requests that
-	// were never sent. Both are set when run returns.
+	// were never sent. Both are set when sendRequests returns.
 	elapsed time.Duration
 	unsent  int64
 }

@@ -28,8 +28,8 @@ type AccessConfig struct {
 	Authorities *x509.CertPool
 }
 
-// credentials holds the tokens and the certificate that were last loaded
-// successfully from the files named in Access.
+// credentials holds the tokens and the certificate that were last loaded successfully
+// from the files named in AccessConfig.
 type credentials struct {
 	AccessConfig
 	logger      *slog.Logger

@@ -64,9 +64,9 @@ func ServeDevCluster(ctx context.Context, c Config, brokers int) (err error) {
 	return group.Wait()
 }
 
-// LogFolders returns the paths to inspect in order to find all logs under path.
-// Normally the result is just path. If path is a data folder that Dev has used, or
-// is its "dev" subfolder, the result includes each dev broker's folder.
+// LogFolders returns the paths to inspect in order to find all logs under path. Normally
+// the result is just path. If path is a data folder that ServeDevCluster has used, or is
+// its "dev" subfolder, the result includes each dev broker's folder.
 func LogFolders(path string) []string {
 	if brokers := devBrokerDirs(path); len(brokers) > 0 && filepath.Base(path) == devDir {
 		return brokers

@@ -137,7 +137,7 @@ type Record struct {
 	Key, Value []byte
 }
 
-// FirstID is the ID of the first record that Records returns.
+// FirstID is the ID of the first record that GenerateRecords returns.
 const FirstID = 1_000_000
 
 // GenerateRecords makes n records, whose IDs count up and whose keys all differ.

@@ -118,8 +118,9 @@ func collectLatencies(reader side.Reader, start time.Time, latencies []time.Dura
 	return nil
 }
 
-// recordIndexesIn yields, for each value in the text, its index among the records of side.Records. It
-// skips a value with a bad ID, whose record is then reported as missing.
+// recordIndexesIn yields, for each value in the text, its index among the records of
+// side.GenerateRecords. It skips a value with a bad ID, whose record is then reported as
+// missing.
 func recordIndexesIn(text []byte) iter.Seq[int] {
 	return func(yield func(int) bool) {
 		for _, value := range bytes.Split(text, []byte(`{"id":`))[1:] {

@@ -68,13 +68,13 @@ func (p connPool[C]) requestWhile(more func(connection int) bool, request func(c
 	return throughput{total.Load(), time.Since(start)}, err
 }
 
-// forDuration returns a condition for drive that is true until d has passed.
+// forDuration returns a condition for requestWhile that is true until d has passed.
 func forDuration(d time.Duration) func(int) bool {
 	end := time.Now().Add(d)
 	return func(int) bool { return time.Now().Before(end) }
 }
 
-// forRequestCount returns a condition for drive that is true for its first n calls.
+// forRequestCount returns a condition for requestWhile that is true for its first n calls.
 func forRequestCount(n int) func(int) bool {
 	var calls atomic.Int64
 	return func(int) bool { return calls.Add(1) <= int64(n) }
