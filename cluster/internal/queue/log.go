@@ -124,7 +124,7 @@ type replayHistory struct {
 }
 
 func (g *queueLog) readHistory(ctx context.Context) (h replayHistory, _ error) {
-	for from := int64(peer.Earliest); from < g.end; {
+	for from := peer.Earliest; from < g.end; {
 		chunk, err := g.leader.Read(ctx, from, replayChunkBytes, nil)
 		if failure := apierr.From(err); apierr.Is(err, apierr.CorruptRecord) && failure.Range != nil && failure.Range.End > from {
 			h, from = replayHistory{damage: err}, failure.Range.End

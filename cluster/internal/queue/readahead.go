@@ -26,6 +26,8 @@ type readAhead struct {
 	// positions are where the next read begins. A partition that is not listed yet begins at the scheduler's position.
 	positions []topicio.Position
 	turn      int
+	// expectedItems is the length of the latest page if more records lay behind it, and otherwise 0.
+	expectedItems int
 
 	// started counts the reads. lastUsedUp is the latest read whose page has been used up,
 	// and lastAtEnd is the latest of those that reached the end of every readable partition.
@@ -83,8 +85,10 @@ func (l *ownerLoop) startRead(ctx context.Context) {
 	share := l.memoryShareBytes()
 	l.values.generationBytes = share / 2
 	p := &topicPage{number: a.started, ordered: l.queue.Ordered, filter: a.filter}
+	capacity := a.expectedItems + a.expectedItems/16
 	rd := reader.New(l.Source, l.topic, slices.Clone(a.positions), p.readOptions(share/8, a.turn))
 	l.background.Go(func() {
+		p.items = make([]pageItem, 0, capacity)
 		p.read(ctx, rd)
 		l.results <- func() {
 			if a.reading = false; ctx.Err() == nil {
@@ -141,8 +145,9 @@ func (l *ownerLoop) addPage(p *topicPage, rd *reader.Reader) {
 	for _, skipped := range p.result.Skipped {
 		l.expireBeforeLogStart(skipped.Partition, skipped.To, rd.Bounds(skipped.Partition).LeaderEpoch)
 	}
-	if a.pages, a.atEnd = append(a.pages, p), nil; p.atEnd {
-		a.atEnd = rd
+	a.pages, a.atEnd, a.expectedItems = append(a.pages, p), nil, len(p.items)
+	if p.atEnd {
+		a.atEnd, a.expectedItems = rd, 0
 	}
 }
 

@@ -65,12 +65,13 @@ func (c *Client) Receive(ctx context.Context, t catalog.Topic, name string, r Re
 	if q.Ack, err = to.receipts.parseAll("ack", r.Ack); err != nil {
 		return err
 	}
-	reply, err := c.receiveUntil(ctx, to, q, time.Now().Add(r.Wait), r.EndWait)
-	if ctx.Err() != nil {
+	reply, err := c.receiveUntil(ctx, r.EndWait, to, q, time.Now().Add(r.Wait))
+	switch {
+	case ctx.Err() != nil:
 		err = errTimeout
-	} else if err != nil {
+	case err != nil:
 		return err
-	} else {
+	default:
 		err = send(&Received{Leases: reply.Leases, Records: reply.Records, Stale: textsAtIndexes(r.Ack, reply.Stale), Failures: reply.Failures, receipts: to.receipts})
 	}
 	if err != nil {
@@ -81,7 +82,7 @@ func (c *Client) Receive(ctx context.Context, t catalog.Topic, name string, r Re
 	return err
 }
 
-func (c *Client) receiveUntil(ctx context.Context, to targetQueue, q receiveQuery, waitEnd time.Time, endWait context.Context) (receiveReply, error) {
+func (c *Client) receiveUntil(ctx, endWait context.Context, to targetQueue, q receiveQuery, waitEnd time.Time) (receiveReply, error) {
 	attempt := func(ctx context.Context, waitEnd time.Time) (receiveReply, error) {
 		ctx, cancel := context.WithDeadline(ctx, waitEnd.Add(callTimeout))
 		defer cancel()

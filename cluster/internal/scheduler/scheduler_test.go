@@ -217,8 +217,8 @@ func BenchmarkOpenLeaseAndAck(b *testing.B) {
 	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(100*b.N), "ns/record")
 }
 
-// BenchmarkReplayAMillionOpenRecords also reports the memory that each record takes when every key differs.
-func BenchmarkReplayAMillionOpenRecords(b *testing.B) {
+// BenchmarkReplayAMillionLeases also reports the memory that each record takes when every key differs.
+func BenchmarkReplayAMillionLeases(b *testing.B) {
 	const count = 1_000_000
 	liveHeap := func() float64 {
 		var m runtime.MemStats
@@ -227,11 +227,18 @@ func BenchmarkReplayAMillionOpenRecords(b *testing.B) {
 		return float64(m.HeapAlloc)
 	}
 	before := liveHeap()
-	s := withRecords(count)
+	s := withRecords(0)
+	s.Settings.MaxInFlight = count
+	for i := range count / 100 {
+		openMore(s, 100)
+		s.Receive(request(fmt.Sprint(i), 100), start+int64(i))
+	}
+	s.TakeEntries()
 	bytesEach := (liveHeap() - before) / count
 	snapshot := snapshotOf(s, 1<<20)
 	for b.Loop() {
 		replayed(b, snapshot)
 	}
+	b.ReportMetric(float64(len(snapshot)), "snapshot-MiB")
 	b.ReportMetric(bytesEach, "heap-B/record")
 }

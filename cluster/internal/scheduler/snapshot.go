@@ -38,6 +38,8 @@ type snapshotWriter struct {
 	stopped      bool
 	part         []byte
 	errorNumbers map[unique.Handle[string]]int64
+	// lastReceive is the latest kindReceive entry, which further leases can share.
+	lastReceive logEntry
 }
 
 func (w *snapshotWriter) write(e *logEntry) {
@@ -73,7 +75,10 @@ func (w *snapshotWriter) writeRecord(r *openRecord) {
 	}
 	e.state, e.attempts = int64(ready), e.attempts-1
 	w.write(&e)
-	w.write(&logEntry{kind: kindReceive, lease: r.receive.number, text: r.receive.key, time: r.leaseEnd, length: int64(r.leaseMS)})
+	if receive := (logEntry{kind: kindReceive, lease: r.receive.number, text: r.receive.key, time: r.leaseEnd, length: int64(r.leaseMS)}); receive != w.lastReceive {
+		w.lastReceive = receive
+		w.write(&receive)
+	}
 	w.write(&logEntry{kind: kindLease, partition: e.partition, offset: e.offset})
 }
 
