@@ -1,7 +1,7 @@
 // This module sends API requests to the broker that served the page.
 
 import { childController } from "../lib/lifetime.js";
-import { queryText } from "../lib/route.js";
+import { queryString } from "../lib/route.js";
 import { session, signOut } from "./session.js";
 
 /** @typedef {{query?: import("../lib/route.js").Query, body?: string, headers?: Record<string, string>, signal?: AbortSignal}} Options */
@@ -22,13 +22,13 @@ export class ApiError extends Error {
  * an ApiError.
  * @param {unknown} error
  */
-export const codeOf = (error) => (error instanceof ApiError ? error.detail.code : "");
+export const errorCodeOf = (error) => (error instanceof ApiError ? error.detail.code : "");
 
 /**
  * @param {string} path
  * @param {Options["query"]} query
  */
-export const urlOf = (path, query = {}) => new URL(path + queryText(query), location.origin + location.pathname).href;
+export const urlOf = (path, query = {}) => new URL(path + queryString(query), location.origin + location.pathname).href;
 
 /**
  * Sends a request with the session's token, and returns the text of the reply. Throws an ApiError if the call fails,
@@ -55,7 +55,7 @@ export async function request(method, path, { query, body, headers, signal } = {
   }
   if (response.ok) return text;
   const error = parseError(response.status, text);
-  if (codeOf(error) === "unauthorized" && token === session.token) signOut(error.message);
+  if (errorCodeOf(error) === "unauthorized" && token === session.token) signOut(error.message);
   throw error;
 }
 
@@ -76,7 +76,7 @@ function parseError(status, text) {
  * @param {AbortSignal} [signal]
  * @param {Options["query"]} [query]
  */
-export const get = async (path, signal, query) => JSON.parse(await request("GET", path, { signal, query }));
+export const getJSON = async (path, signal, query) => JSON.parse(await request("GET", path, { signal, query }));
 
 /**
  * @param {string} method
@@ -84,7 +84,7 @@ export const get = async (path, signal, query) => JSON.parse(await request("GET"
  * @param {object} [document]
  * @param {AbortSignal} [signal]
  */
-export const send = async (method, path, document, signal) =>
+export const sendJSON = async (method, path, document, signal) =>
   JSON.parse((await request(method, path, { body: document && JSON.stringify(document), signal })) || "null");
 
 /**
@@ -93,11 +93,11 @@ export const send = async (method, path, document, signal) =>
  * @param {string} path
  * @param {AbortSignal} signal
  */
-export async function list(path, signal) {
+export async function listAllPages(path, signal) {
   const all = [];
   let after = "";
   do {
-    const page = await get(path, signal, { after });
+    const page = await getJSON(path, signal, { after });
     all.push(...page[path.slice(path.lastIndexOf("/") + 1)]);
     after = page.next;
   } while (after);

@@ -5,21 +5,22 @@ import { urlOf } from "./client.js";
 import { session } from "./session.js";
 
 /**
- * Longer bodies are piped to curl, because Linux limits one argument to 128 KiB and a character may take three bytes.
+ * A request body with more characters than this is piped to curl instead of being passed as an argument. Linux limits
+ * one argument to 128 KiB, and a character may take three bytes.
  */
 const MAX_ARGUMENT = 40_000;
 
 /** @param {string} text */
-const quote = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
+const shellQuote = (text) => `'${text.replaceAll("'", `'\\''`)}'`;
 
 /**
  * @param {string} path
  * @param {Pick<import("./client.js").Options, "query" | "body"> & {method?: string}} options
  */
-export function curl(path, { method, query, body } = {}) {
+export function curlCommand(path, { method, query, body } = {}) {
   const authorization = session.token && ' -H "Authorization: Bearer $MILLRACE_TOKEN"';
-  const command = `curl -sS ${method ? `-X ${method} ` : ""}${quote(urlOf(path, query))}${authorization}`;
+  const command = `curl -sS ${method ? `-X ${method} ` : ""}${shellQuote(urlOf(path, query))}${authorization}`;
   if (body === undefined) return command;
-  if (body.length > MAX_ARGUMENT) return `printf '%s' ${quote(body)} | ${command} --data-binary @-`;
-  return `${command} -d ${quote(body)}`;
+  if (body.length > MAX_ARGUMENT) return `printf '%s' ${shellQuote(body)} | ${command} --data-binary @-`;
+  return `${command} -d ${shellQuote(body)}`;
 }

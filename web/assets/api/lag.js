@@ -1,7 +1,7 @@
 // This module fetches consumer groups, and samples their lag.
 
 import { sum } from "../lib/format.js";
-import { get, list } from "./client.js";
+import { getJSON, listAllPages } from "./client.js";
 import { History } from "./history.js";
 import { groupPath, topicPath } from "./resources.js";
 
@@ -19,7 +19,7 @@ export const lagHistory = (...names) => history.points(...names);
  */
 export async function listGroups(signal, topic) {
   /** @type {import("./types.js").GroupSummary[]} */
-  const groups = await list(topic ? `${topicPath(topic)}/groups` : "v1/groups", signal);
+  const groups = await listAllPages(topic ? `${topicPath(topic)}/groups` : "v1/groups", signal);
   history.forgetOld();
   for (const g of groups) history.add(g.lag, g.topic, g.group);
   if (!topic) history.add(sum(groups, (g) => g.lag));
@@ -33,7 +33,7 @@ export async function listGroups(signal, topic) {
  */
 export async function getGroup(topic, name, signal) {
   /** @type {import("./types.js").Group} */
-  const group = await get(groupPath(topic, name), signal);
+  const group = await getJSON(groupPath(topic, name), signal);
   history.forgetOld();
   history.add(group.lag, topic, name);
   for (const p of group.partitions) history.add(p.lag, topic, name, p.partition);

@@ -1,7 +1,7 @@
 // This module fetches work queues and their records, and samples the queues' counts.
 
-import { members } from "../lib/json.js";
-import { get, list, request } from "./client.js";
+import { objectMembers } from "../lib/json.js";
+import { getJSON, listAllPages, request } from "./client.js";
 import { History } from "./history.js";
 import { parsePage, parseRecord } from "./records.js";
 import { queuePath, topicPath } from "./resources.js";
@@ -34,7 +34,7 @@ const history = new History();
 export const countHistory = (q, what) => history.points(q.topic, q.queue, what);
 
 /** @param {Queue[]} queues */
-function sample(queues) {
+function recordCountsInHistory(queues) {
   history.forgetOld();
   for (const q of queues) for (const what of SAMPLED) history.add(q[what], q.topic, q.queue, what);
   return queues;
@@ -44,14 +44,14 @@ function sample(queues) {
  * @param {AbortSignal} signal
  * @param {string} [topic]
  */
-export const listQueues = async (signal, topic) => sample(await list(topic ? `${topicPath(topic)}/queues` : "v1/queues", signal));
+export const listQueues = async (signal, topic) => recordCountsInHistory(await listAllPages(topic ? `${topicPath(topic)}/queues` : "v1/queues", signal));
 
 /**
  * @param {string} topic
  * @param {string} queue
  * @param {AbortSignal} signal
  */
-export const getQueue = async (topic, queue, signal) => sample([await get(queuePath({ topic, queue }), signal)])[0];
+export const getQueue = async (topic, queue, signal) => recordCountsInHistory([await getJSON(queuePath({ topic, queue }), signal)])[0];
 
 /**
  * Parses a listed record. The queue's fields are left out of its `text`, so that a copy is valid input for a produce.
@@ -59,7 +59,7 @@ export const getQueue = async (topic, queue, signal) => sample([await get(queueP
  * @returns {QueueRecord}
  */
 function parseQueueRecord(text) {
-  const fields = members(text);
+  const fields = objectMembers(text);
   const stored = fields.filter(([name]) => !DELIVERY_FIELDS.includes(name)).map(([name, json]) => `${JSON.stringify(name)}:${json}`);
   const delivery = fields.filter(([name]) => DELIVERY_FIELDS.includes(name)).map(([name, json]) => [name, JSON.parse(json)]);
   return { ...parseRecord(`{${stored.join(",")}}`), ...Object.fromEntries(delivery) };

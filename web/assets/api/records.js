@@ -1,6 +1,6 @@
 // This module fetches records, and keeps each record as the JSON text that the broker sent.
 
-import { items, members } from "../lib/json.js";
+import { items, objectMembers } from "../lib/json.js";
 import { request } from "./client.js";
 import { recordsPath } from "./resources.js";
 
@@ -34,7 +34,7 @@ import { recordsPath } from "./resources.js";
  * @returns {StoredRecord}
  */
 export function parseRecord(text) {
-  const fields = Object.fromEntries(members(text));
+  const fields = Object.fromEntries(objectMembers(text));
   return {
     id: `${fields.partition}:${fields.offset}`,
     text,
@@ -57,7 +57,7 @@ export function parseRecord(text) {
  * @returns {any}
  */
 export const parsePage = (reply, parse) =>
-  Object.fromEntries(members(reply).map(([name, text]) => [name, name === "records" ? items(text).map(parse) : JSON.parse(text)]));
+  Object.fromEntries(objectMembers(reply).map(([name, text]) => [name, name === "records" ? items(text).map(parse) : JSON.parse(text)]));
 
 /**
  * @param {string} topic

@@ -1,6 +1,6 @@
 // This module builds the API's paths, and has the requests that several screens use.
 
-import { get, list } from "./client.js";
+import { getJSON, listAllPages } from "./client.js";
 
 /** @typedef {import("./types.js").Partition} Partition */
 
@@ -26,24 +26,24 @@ export const recordsPath = (topic, partition) => `${topicPath(topic)}${partition
  * @param {AbortSignal} signal
  * @returns {Promise<import("./types.js").Topic[]>}
  */
-export const listTopics = (signal) => list("v1/topics", signal);
+export const listTopics = (signal) => listAllPages("v1/topics", signal);
 
 /**
  * @param {string} topic
  * @param {AbortSignal} signal
  * @returns {Promise<Partition[]>}
  */
-export const listPartitions = (topic, signal) => list(`${topicPath(topic)}/partitions`, signal);
+export const listPartitions = (topic, signal) => listAllPages(`${topicPath(topic)}/partitions`, signal);
 
 /**
  * @param {AbortSignal} signal
  * @param {string} [topic]
  * @returns {Promise<import("./types.js").Rates>}
  */
-export const getRates = (signal, topic) => get("v1/rates", signal, { topic });
+export const getRates = (signal, topic) => getJSON("v1/rates", signal, { topic });
 
 /**
  * Returns the number of records in a partition, or null if its offsets are unknown.
  * @param {Partition} p
  */
-export const recordsIn = (p) => (p.start_offset === null || p.end_offset === null ? null : p.end_offset - p.start_offset);
+export const recordCountOf = (p) => (p.start_offset === null || p.end_offset === null ? null : p.end_offset - p.start_offset);

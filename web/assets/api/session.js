@@ -6,7 +6,7 @@ import { redraw } from "../lib/dom.js";
 /** @typedef {"read" | "write" | "admin"} Right */
 
 /**
- * The key includes the path, because clusters behind one proxy have the same origin and so the same browser storage.
+ * The token's storage key includes the page's path, because clusters behind one proxy share the browser's storage.
  */
 const TOKEN_KEY = `millrace.token:${location.pathname}`;
 const LEVELS = { read: ["read", "consume", "admin"], write: ["write", "admin"], admin: ["admin"] };
@@ -41,7 +41,7 @@ export function signOut(signInError = "") {
  * Returns the topic patterns on which the token has the given right.
  * @param {Right} right
  */
-export function patternsWith(right) {
+export function topicPatternsWithRight(right) {
   const grants = (session.identity?.allow ?? []).map((grant) => grant.split(":"));
   return grants.filter(([level]) => LEVELS[right].includes(level)).map(([, pattern]) => pattern);
 }
@@ -50,8 +50,8 @@ export function patternsWith(right) {
  * @param {Right} right
  * @param {string} topic a name, or "*" for the whole cluster
  */
-export const may = (right, topic) =>
-  patternsWith(right).some((pattern) => new RegExp(`^${pattern.replaceAll(".", "\\.").replaceAll("*", ".*")}$`).test(topic));
+export const hasRight = (right, topic) =>
+  topicPatternsWithRight(right).some((pattern) => new RegExp(`^${pattern.replaceAll(".", "\\.").replaceAll("*", ".*")}$`).test(topic));
 
 /**
  * Returns a message that names the grant that the token lacks for this right and topic, or "" if the token has the
@@ -59,4 +59,4 @@ export const may = (right, topic) =>
  * @param {Right} right
  * @param {string} topic
  */
-export const missingGrant = (right, topic) => (may(right, topic) ? "" : `Needs the grant ${right}:${topic}`);
+export const missingGrant = (right, topic) => (hasRight(right, topic) ? "" : `Needs the grant ${right}:${topic}`);

@@ -1,7 +1,7 @@
 // This module formats binary keys and values, which the API sends as base64.
 
 /** @param {string} base64 */
-function decode(base64) {
+function decodeBase64(base64) {
   const text = atob(base64);
   const bytes = new Uint8Array(text.length);
   for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
@@ -19,11 +19,11 @@ export const byteCount = (base64) => (base64.length / 4) * 3 - (base64.slice(-2)
  * @param {string} base64
  * @param {number} most
  */
-export const hex = (base64, most) =>
-  Array.from(decode(base64.slice(0, 4 * Math.ceil(most / 3))).subarray(0, most), (byte) => HEX[byte]).join("").trimStart();
+export const hexPrefix = (base64, most) =>
+  Array.from(decodeBase64(base64.slice(0, 4 * Math.ceil(most / 3))).subarray(0, most), (byte) => HEX[byte]).join("").trimStart();
 
 /** @param {string} base64 */
-export const utf8 = (base64) => new TextDecoder().decode(decode(base64));
+export const base64ToText = (base64) => new TextDecoder().decode(decodeBase64(base64));
 
 /**
  * Yields the lines of a hex dump. Each line has a byte position, 16 bytes in hexadecimal, and the same bytes as
@@ -31,7 +31,7 @@ export const utf8 = (base64) => new TextDecoder().decode(decode(base64));
  * @param {string} base64
  */
 export function* hexDump(base64) {
-  const bytes = decode(base64);
+  const bytes = decodeBase64(base64);
   for (let at = 0; at < bytes.length; at += 16) {
     let [digits, letters] = ["", ""];
     for (let i = at; i < at + 16; i++) {

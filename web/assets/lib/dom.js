@@ -40,15 +40,15 @@ export function h(selector, first, ...rest) {
   const hasProps = typeof first === "object" && first?.constructor === Object;
   const props = hasProps ? { .../** @type {Props} */ (first) } : {};
   props.class = [...classes, props.class].filter(Boolean).join(" ") || null;
-  return new Tag(name, props, flatten(hasProps ? rest : [/** @type {Child} */ (first), rest]));
+  return new Tag(name, props, flattenChildren(hasProps ? rest : [/** @type {Child} */ (first), rest]));
 }
 
 /**
  * @param {Child} child
  * @param {(Tag | string)[]} into
  */
-function flatten(child, into = []) {
-  if (Array.isArray(child)) for (const each of child) flatten(each, into);
+function flattenChildren(child, into = []) {
+  if (Array.isArray(child)) for (const each of child) flattenChildren(each, into);
   else into.push(child instanceof Tag ? child : child === false ? "" : String(child ?? ""));
   return into;
 }
@@ -72,7 +72,7 @@ export function mount(root, view) {
   draw = () => {
     scheduled = false;
     const focused = document.activeElement;
-    patchChildren(root, flatten(view()));
+    patchChildren(root, flattenChildren(view()));
     // Restore the focus, which an element loses when it is moved among its siblings.
     if (focused instanceof HTMLElement && document.activeElement === document.body) focused.focus({ preventScroll: true });
     for (const task of afterDraw.splice(0)) task();
@@ -124,17 +124,17 @@ function patchText(node, text) {
 function patchElement(node, tag) {
   const before = node && drawn.get(node);
   const fits = before?.name === tag.name && before.props.key === tag.props.key;
-  const element = fits ? /** @type {HTMLElement} */ (node) : create(tag);
+  const element = fits ? /** @type {HTMLElement} */ (node) : createElement(tag);
   if (before === tag) return element;
   drawn.set(element, tag);
-  patchChildren(element, tag.children); // before the props, because a select's value needs its options
+  patchChildren(element, tag.children); // first, because a select's value can only name an existing option
   const old = fits ? before.props : {};
   for (const name in { ...old, ...tag.props }) patchProp(element, name, old[name], tag.props[name]);
   return element;
 }
 
 /** @param {Tag} tag */
-function create({ name, props }) {
+function createElement({ name, props }) {
   const element = SVG_TAGS.has(name) ? document.createElementNS("http://www.w3.org/2000/svg", name) : document.createElement(name);
   if (props.mounted) afterDraw.push(() => props.mounted?.(element));
   return element;
@@ -149,7 +149,7 @@ function create({ name, props }) {
 function patchProp(element, name, before, value) {
   if (before === value || name === "key" || name === "mounted") return;
   if (name.startsWith("on")) {
-    element.addEventListener(name.slice(2), dispatch);
+    element.addEventListener(name.slice(2), handleEventAndRedraw);
   } else if (name === "style") {
     element.style.cssText = "";
     for (const [property, text] of Object.entries(value ?? {})) element.style.setProperty(property, text);
@@ -166,7 +166,7 @@ function patchProp(element, name, before, value) {
  * @this {Element}
  * @param {Event} event
  */
-function dispatch(event) {
+function handleEventAndRedraw(event) {
   const handler = drawn.get(this)?.props[`on${event.type}`];
   if (typeof handler === "function") handler(event);
   redraw();

@@ -15,7 +15,7 @@ export const count = (n) => (n == null ? UNKNOWN : whole.format(n));
  * Formats a number in compact form, as in "12.3K".
  * @param {Figure} n
  */
-export const brief = (n) => (n == null ? UNKNOWN : short.format(n));
+export const compactNumber = (n) => (n == null ? UNKNOWN : short.format(n));
 
 /** @param {Figure} n */
 export function bytes(n) {
@@ -56,13 +56,13 @@ export function dateTime(ms) {
 }
 
 /** @param {number} ms */
-export const clock = (ms) => dateTime(ms).slice(-12, -4);
+export const timeOfDay = (ms) => dateTime(ms).slice(-12, -4);
 
 /**
  * Formats a length of time in its two largest units, as in "3 min 20 s". A negative length counts as zero.
  * @param {number} ms
  */
-export function age(ms) {
+export function durationText(ms) {
   const s = Math.floor(Math.max(0, ms) / 1000);
   if (s < 60) return `${s} s`;
   if (s < 3600) return `${Math.floor(s / 60)} min ${s % 60} s`;
@@ -74,7 +74,7 @@ export function age(ms) {
  * Formats epoch milliseconds relative to now, as in "in 5 s" or "5 s ago".
  * @param {number} ms
  */
-export const relativeTime = (ms) => (ms > Date.now() ? `in ${age(ms - Date.now())}` : `${age(Date.now() - ms)} ago`);
+export const relativeTime = (ms) => (ms > Date.now() ? `in ${durationText(ms - Date.now())}` : `${durationText(Date.now() - ms)} ago`);
 
 /**
  * Formats epoch milliseconds as the value of a datetime-local input.
@@ -86,7 +86,7 @@ export const inputTime = (ms) => dateTime(ms).replace(" ", "T").slice(0, -4);
  * Formats sorted numbers, and shortens three or more consecutive numbers to a range, as in "0–3, 7".
  * @param {number[]} numbers
  */
-export function ranges(numbers) {
+export function rangesText(numbers) {
   /** @type {number[][]} */
   const runs = [];
   for (const n of numbers) {

@@ -72,7 +72,7 @@ export function items(text) {
  * Returns an object's members as pairs of the decoded name and the JSON text of the value.
  * @param {string} text
  */
-export function members(text) {
+export function objectMembers(text) {
   const parts = items(text);
   /** @type {[string, string][]} */
   const pairs = [];
@@ -88,7 +88,7 @@ export function* tokens(text) {
   for (let at = skipSpace(text, 0); at < text.length; ) {
     const end = tokenEnd(text, at);
     const next = skipSpace(text, end);
-    yield { kind: kindOf(text[at], text[next]), text: text.slice(at, end) };
+    yield { kind: tokenKind(text[at], text[next]), text: text.slice(at, end) };
     at = next;
   }
 }
@@ -98,7 +98,7 @@ export function* tokens(text) {
  * @param {string | undefined} following
  * @returns {Kind}
  */
-function kindOf(first, following) {
+function tokenKind(first, following) {
   if (first === '"') return following === ":" ? "name" : "string";
   if ("{}[],:".includes(first)) return "mark";
   return "tfn".includes(first) ? "literal" : "number";

@@ -17,7 +17,7 @@ export function childController(parent) {
  * a new value.
  * @param {AbortSignal} [parent]
  */
-export function slot(parent) {
+export function singleValueCache(parent) {
   /** @type {{key: string, lifetime: AbortController, value: any} | undefined} */
   let held;
   /**
@@ -50,7 +50,7 @@ export async function sleep(ms, signal) {
 }
 
 /** Resolves once the browser tab is visible. */
-export async function visible() {
+export async function untilTabVisible() {
   while (document.hidden) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
 }
 

@@ -7,7 +7,7 @@ import { redraw } from "./dom.js";
 
 addEventListener("hashchange", redraw);
 
-function parts() {
+function parseFragment() {
   const [, path, query] = /^#?\/?([^?]*)\??(.*)$/.exec(location.hash) ?? [];
   return { path, query: new URLSearchParams(query) };
 }
@@ -16,16 +16,16 @@ function parts() {
  * Returns the segments of the fragment's path. They are not URL-decoded, because topic, group and queue names
  * never need escaping.
  */
-export const segments = () => parts().path.split("/").filter(Boolean);
+export const pathSegments = () => parseFragment().path.split("/").filter(Boolean);
 
 /** @param {string} name */
-export const param = (name) => parts().query.get(name) ?? "";
+export const param = (name) => parseFragment().query.get(name) ?? "";
 
 /**
  * Returns a query string with its leading "?". Parameters that are null, undefined or "" are omitted.
  * @param {Query} query
  */
-export function queryText(query) {
+export function queryString(query) {
   const pairs = Object.entries(query).filter(([, value]) => value != null && value !== "");
   return pairs.map(([name, value], i) => `${i ? "&" : "?"}${encodeURIComponent(name)}=${encodeURIComponent(String(value))}`).join("");
 }
@@ -34,16 +34,16 @@ export function queryText(query) {
  * @param {string[]} path
  * @param {Query} query
  */
-export const link = (path, query = {}) => `#/${path.join("/")}${queryText(query)}`;
+export const link = (path, query = {}) => `#/${path.join("/")}${queryString(query)}`;
 
 /**
  * Returns a link to the current screen with the given parameters changed.
  * @param {Query} changes
  */
-export const linkWith = (changes) => link(segments(), { ...Object.fromEntries(parts().query), ...changes });
+export const linkWith = (changes) => link(pathSegments(), { ...Object.fromEntries(parseFragment().query), ...changes });
 
 /** @param {string} href */
-export function go(href) {
+export function navigate(href) {
   location.hash = href;
 }
 

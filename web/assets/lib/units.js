@@ -4,7 +4,7 @@
 import { BYTE_UNITS } from "./format.js";
 
 /** @param {string} text */
-export function parseWhole(text) {
+export function parseWholeNumber(text) {
   if (!/^\d{1,15}$/.test(text)) throw new Error(`"${text}" is not a whole number`);
   return Number(text);
 }

@@ -2,7 +2,7 @@
 // visible.
 
 import { redraw } from "./dom.js";
-import { childController, sleep, visible } from "./lifetime.js";
+import { childController, sleep, untilTabVisible } from "./lifetime.js";
 
 /**
  * @template T
@@ -37,7 +37,7 @@ export function watch(signal, everyMs, load) {
       await loadInto(loaded, load);
       await sleep(Math.max(everyMs, Math.min(3 * (performance.now() - began), 15_000)), rest.signal);
       rest.abort();
-      await visible();
+      await untilTabVisible();
     }
   })();
   return loaded;
@@ -48,7 +48,7 @@ export function watch(signal, everyMs, load) {
  * @template T
  * @param {() => Promise<T>} load
  */
-export function once(load) {
+export function loadOnce(load) {
   /** @type {Loaded<T>} */
   const loaded = {};
   loadInto(loaded, load);

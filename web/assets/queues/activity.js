@@ -1,6 +1,6 @@
 // This module is a queue's Activity tab: its counts and rates over time, and commands for a queue that is still unused.
 
-import { curl } from "../api/curl.js";
+import { curlCommand } from "../api/curl.js";
 import { perSecond } from "../api/history.js";
 import { countHistory } from "../api/queues.js";
 import { getRates, queuePath, recordsPath } from "../api/resources.js";
@@ -9,7 +9,7 @@ import { param, setParams } from "../lib/route.js";
 import { watch } from "../lib/watch.js";
 import { chart } from "../ui/chart.js";
 import { select, valueOf } from "../ui/controls.js";
-import { command } from "../ui/export.js";
+import { copyableCommand } from "../ui/export.js";
 import { card } from "../ui/parts.js";
 import { isOffline, offlineView } from "./state.js";
 
@@ -23,18 +23,18 @@ const COUNTS = /** @type {const} */ ([
 ]);
 
 /** @param {Queue} q */
-function firstSteps(q) {
+function gettingStartedCard(q) {
   const steps = [
-    ["Produce a record to the topic.", curl(recordsPath(q.topic, null), { body: '{"records":[{"value":{"to":"u7"}}]}' })],
-    ["Receive it. The reply has the record and a receipt.", curl(`${queuePath(q)}/receive`, { body: '{"wait":"30s"}' })],
+    ["Produce a record to the topic.", curlCommand(recordsPath(q.topic, null), { body: '{"records":[{"value":{"to":"u7"}}]}' })],
+    ["Receive it. The reply has the record and a receipt.", curlCommand(`${queuePath(q)}/receive`, { body: '{"wait":"30s"}' })],
     [`Acknowledge it with that receipt within ${q.lease}, or it is delivered again.`,
-      curl(`${queuePath(q)}/ack`, { body: '{"receipts":["RECEIPT"]}' })],
+      curlCommand(`${queuePath(q)}/ack`, { body: '{"receipts":["RECEIPT"]}' })],
   ];
-  return card("Get started", null, h("ol.steps", steps.map(([text, line]) => h("li", h("p", text), command(line)))));
+  return card("Get started", null, h("ol.steps", steps.map(([text, line]) => h("li", h("p", text), copyableCommand(line)))));
 }
 
 /**
- * Charts the counts. One can be shown alone, because a large backlog flattens the other lines.
+ * Charts a queue's counts. The user can pick a single count, because a large backlog flattens the other lines.
  * @param {Queue} q
  */
 function countsCard(q) {
@@ -57,7 +57,7 @@ export function activityTab(signal, topic) {
   return (/** @type {Queue} */ q) => {
     if (isOffline(q)) return h("section.card", offlineView());
     return [
-      q.done === 0 && q.dead === 0 && firstSteps(q), // The steps stay until the last one has been taken.
+      q.done === 0 && q.dead === 0 && gettingStartedCard(q), // The guide stays until a record is done or dead.
       h("div.pair",
         countsCard(q),
         card("Throughput", null, chart("Throughput", [

@@ -1,13 +1,13 @@
 // This module redrives and discards a queue's dead records.
 
-import { send } from "../api/client.js";
+import { sendJSON } from "../api/client.js";
 import { queuePath } from "../api/resources.js";
 import { missingGrant } from "../api/session.js";
 import { h } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
 import { param, setParams } from "../lib/route.js";
 import { button } from "../ui/controls.js";
-import { openDialog, perform } from "../ui/dialog.js";
+import { openDialog, runWithToast } from "../ui/dialog.js";
 
 /** @typedef {import("../api/types.js").Queue} Queue */
 /** @typedef {import("../api/records.js").StoredRecord[] | "all"} Selection */
@@ -18,9 +18,9 @@ import { openDialog, perform } from "../ui/dialog.js";
  * @param {"redrive" | "discard"} action
  * @param {Selection} selection
  */
-async function change(q, action, selection) {
+async function changeDeadRecords(q, action, selection) {
   const body = selection === "all" ? { all: true } : { records: selection.map(({ partition, offset }) => ({ partition, offset })) };
-  const { count } = await send("POST", `${queuePath(q)}/${action}`, body);
+  const { count } = await sendJSON("POST", `${queuePath(q)}/${action}`, body);
   if (selection === "all" || selection.some((r) => r.id === param("open"))) setParams({ open: "" });
   return plural(count, "record");
 }
@@ -28,13 +28,13 @@ async function change(q, action, selection) {
 const INCLUDES_NEW = "Records that have died since this count was taken are included.";
 
 /**
- * Redrives the selection. It asks first only for all records, because the user may not have seen them all.
+ * Redrives the selected dead records. It asks for confirmation only for "all", which may include unseen records.
  * @param {Queue} q
  * @param {Selection} selection
  */
 function redrive(q, selection) {
-  const submit = async () => `Redrove ${await change(q, "redrive", selection)}`;
-  if (selection !== "all") return perform("Redrive", submit);
+  const submit = async () => `Redrove ${await changeDeadRecords(q, "redrive", selection)}`;
+  if (selection !== "all") return runWithToast("Redrive", submit);
   return openDialog(() => ({
     title: `Redrive ${plural(q.dead ?? 0, "dead record")}?`,
     confirm: "Redrive",
@@ -54,7 +54,7 @@ function discard(q, selection) {
     danger: true,
     body: () => h("p", `The queue forgets discarded records and their errors, and will not deliver them. They stay in ${q.topic}. `,
       selection === "all" && INCLUDES_NEW),
-    submit: async () => `Discarded ${await change(q, "discard", selection)}`,
+    submit: async () => `Discarded ${await changeDeadRecords(q, "discard", selection)}`,
   }));
 }
 
@@ -64,7 +64,7 @@ function discard(q, selection) {
  * @param {Selection} selection
  * @param {{suffix?: string, inRow?: boolean}} options `suffix` ends both labels, and `inRow` makes them small icons
  */
-export function deadButtons(q, selection, { suffix = "", inRow = false } = {}) {
+export function deadRecordButtons(q, selection, { suffix = "", inRow = false } = {}) {
   const shared = { iconOnly: inRow, disabledReason: missingGrant("admin", q.topic) };
   return [
     button(`Redrive${suffix}`, () => redrive(q, selection), { ...shared, icon: "reload", kind: inRow ? "quiet" : undefined }),

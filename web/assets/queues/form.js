@@ -1,19 +1,19 @@
 // This module has the dialogs that create, change and delete a queue.
 
-import { request, send } from "../api/client.js";
-import { curl } from "../api/curl.js";
+import { request, sendJSON } from "../api/client.js";
+import { curlCommand } from "../api/curl.js";
 import { listTopics, queuePath } from "../api/resources.js";
-import { may, missingGrant, patternsWith } from "../api/session.js";
+import { hasRight, missingGrant, topicPatternsWithRight } from "../api/session.js";
 import { h } from "../lib/dom.js";
 import { count, inputTime } from "../lib/format.js";
-import { go, link } from "../lib/route.js";
-import { parseDuration, parseTime, parseWhole } from "../lib/units.js";
-import { once } from "../lib/watch.js";
+import { link, navigate } from "../lib/route.js";
+import { parseDuration, parseTime, parseWholeNumber } from "../lib/units.js";
+import { loadOnce } from "../lib/watch.js";
 import { bindField, button, field, select } from "../ui/controls.js";
 import { confirmDeletion, openDialog } from "../ui/dialog.js";
 import { copy } from "../ui/export.js";
 import { queueHref } from "../ui/parts.js";
-import { changedSettings, changesIn, formOf, settingFields } from "../ui/settings.js";
+import { changedSettings, parseChangedSettings, settingFields, settingsForm } from "../ui/settings.js";
 import { notice, whenLoaded } from "../ui/states.js";
 import { isOffline } from "./state.js";
 
@@ -26,12 +26,12 @@ export const SETTINGS = [
     name: "max_attempts",
     label: "Most attempts",
     hint: "Failures before a record is dead; 0 is no limit",
-    parse: parseWhole,
+    parse: parseWholeNumber,
     text: (q) => String(q.max_attempts),
   },
   { name: "backoff_min", label: "First backoff", hint: "The wait after the first failure", parse: parseDuration, text: (q) => q.backoff_min },
   { name: "backoff_max", label: "Longest backoff", hint: "The wait doubles up to this", parse: parseDuration, text: (q) => q.backoff_max },
-  { name: "max_in_flight", label: "Most in flight", hint: "Records leased at once", parse: parseWhole, text: (q) => String(q.max_in_flight) },
+  { name: "max_in_flight", label: "Most in flight", hint: "Records leased at once", parse: parseWholeNumber, text: (q) => String(q.max_in_flight) },
   {
     name: "filter",
     label: "Filter",
@@ -49,21 +49,21 @@ const STARTS = [["earliest", "The oldest record"], ["latest", "New records only"
 
 /** @param {string} [topic] without it, the user chooses a topic in the dialog */
 export function createQueueButton(topic) {
-  const disabledReason = topic ? missingGrant("admin", topic) : patternsWith("admin").length > 0 ? "" : "Needs an admin grant";
-  return button("Create queue", () => openCreate(topic), { icon: "plus", kind: topic ? undefined : "primary", disabledReason });
+  const disabledReason = topic ? missingGrant("admin", topic) : topicPatternsWithRight("admin").length > 0 ? "" : "Needs an admin grant";
+  return button("Create queue", () => openCreateQueueDialog(topic), { icon: "plus", kind: topic ? undefined : "primary", disabledReason });
 }
 
 /** @param {string} [ofTopic] */
-function openCreate(ofTopic) {
+function openCreateQueueDialog(ofTopic) {
   /** @type {import("../ui/settings.js").Form} */
-  const form = { topic: ofTopic ?? "", name: "", ordering: "key", start: "earliest", time: inputTime(Date.now()), ...formOf(SETTINGS) };
+  const form = { topic: ofTopic ?? "", name: "", ordering: "key", start: "earliest", time: inputTime(Date.now()), ...settingsForm(SETTINGS) };
 
   function wanted() {
     const queue = { topic: form.topic, queue: form.name.trim() };
     // A browser would resolve these names as part of the path, so the broker would never see them.
     if (!queue.topic || /^\.{0,2}$/.test(queue.queue)) throw new Error('give a topic, and a name other than "." and ".."');
     const start = form.start === "time" ? parseTime(form.time) : form.start;
-    const settings = { ordering: form.ordering, start, ...changesIn(SETTINGS, form) };
+    const settings = { ordering: form.ordering, start, ...parseChangedSettings(SETTINGS, form) };
     return { queue, options: { query: { create_only: true }, body: JSON.stringify(settings) } };
   }
 
@@ -76,11 +76,11 @@ function openCreate(ofTopic) {
 
   function copyAsCurl() {
     const { queue, options } = wanted();
-    return copy(curl(queuePath(queue), { method: "PUT", ...options }), "the command");
+    return copy(curlCommand(queuePath(queue), { method: "PUT", ...options }), "the command");
   }
 
   openDialog((signal) => {
-    const topics = !ofTopic && once(async () => (await listTopics(signal)).map((t) => t.name).filter((name) => may("admin", name)));
+    const topics = !ofTopic && loadOnce(async () => (await listTopics(signal)).map((t) => t.name).filter((name) => hasRight("admin", name)));
     return {
       title: ofTopic ? `Create a queue on ${ofTopic}` : "Create a queue",
       confirm: "Create",
@@ -98,7 +98,7 @@ function openCreate(ofTopic) {
       async submit() {
         const { queue, options } = wanted();
         await request("PUT", queuePath(queue), options);
-        go(queueHref(queue));
+        navigate(queueHref(queue));
         return `Created ${queue.queue}`;
       },
     };
@@ -106,8 +106,8 @@ function openCreate(ofTopic) {
 }
 
 /** @param {Queue} queue */
-export function openEdit(queue) {
-  const [form, before] = [formOf(SETTINGS, queue), formOf(SETTINGS, queue)];
+export function openEditQueueDialog(queue) {
+  const [form, before] = [settingsForm(SETTINGS, queue), settingsForm(SETTINGS, queue)];
   const changed = () => changedSettings(SETTINGS, form, before).map((s) => s.name);
   openDialog(() => ({
     title: `Change ${queue.queue}`,
@@ -118,20 +118,20 @@ export function openEdit(queue) {
       changed().includes("filter") && notice("info", "The change of filter applies only to records that the queue has not yet read."),
     ],
     async submit() {
-      await send("PATCH", queuePath(queue), changesIn(SETTINGS, form, before));
+      await sendJSON("PATCH", queuePath(queue), parseChangedSettings(SETTINGS, form, before));
       return `Changed ${queue.queue}`;
     },
   }));
 }
 
 /** @param {Queue} q */
-export function openDelete(q) {
+export function openDeleteQueueDialog(q) {
   const counts = isOffline(q)
     ? ""
     : ` (${count(q.backlog)} in the backlog, ${count(q.leased)} leased, ${count(q.waiting)} waiting and ${count(q.dead)} dead)`;
   confirmDeletion("queue", q.queue, `The queue forgets which records are done and which are not${counts}. The records stay in ${q.topic}.`,
     async () => {
-      await send("DELETE", queuePath(q));
-      go(link(["queues"]));
+      await sendJSON("DELETE", queuePath(q));
+      navigate(link(["queues"]));
     });
 }

@@ -1,16 +1,16 @@
 // This module lists work queues, either of the whole cluster or of one topic.
 
-import { curl } from "../api/curl.js";
+import { curlCommand } from "../api/curl.js";
 import { countHistory, listQueues } from "../api/queues.js";
 import { queuePath } from "../api/resources.js";
 import { h } from "../lib/dom.js";
 import { count } from "../lib/format.js";
 import { watch } from "../lib/watch.js";
-import { trend } from "../ui/chart.js";
+import { trendSparkline } from "../ui/chart.js";
 import { filterBySearch, searchBox } from "../ui/controls.js";
-import { command } from "../ui/export.js";
+import { copyableCommand } from "../ui/export.js";
 import { card, pageHead, queueHref, queueLink, topicLink } from "../ui/parts.js";
-import { empty, whenLoaded } from "../ui/states.js";
+import { emptyPlaceholder, whenLoaded } from "../ui/states.js";
 import { table } from "../ui/table.js";
 import { createQueueButton } from "./form.js";
 import { backlogText, oldestDueText, queueStatus } from "./state.js";
@@ -23,7 +23,7 @@ const COLUMNS = [
   { title: "Topic", class: "grow wide", cell: (q) => topicLink(q.topic), sort: (q) => q.topic },
   { title: "State", cell: (q) => h("span", { title: q.reason }, queueStatus(q)), sort: (q) => q.state },
   { title: "Backlog", class: "num", cell: backlogText, sort: (q) => q.backlog },
-  { title: "Trend", class: "narrow wide", cell: (q) => trend(countHistory(q, "backlog")) },
+  { title: "Trend", class: "narrow wide", cell: (q) => trendSparkline(countHistory(q, "backlog")) },
   { title: "Oldest due", class: "num wide", cell: oldestDueText, sort: (q) => q.oldest_due && Date.now() - q.oldest_due },
   { title: "Leased", class: "num wide", cell: (q) => count(q.leased), sort: (q) => q.leased },
   { title: "Waiting", class: "num wide", cell: (q) => count(q.waiting), sort: (q) => q.waiting },
@@ -46,15 +46,15 @@ function queueListing(signal, ofTopic) {
   /** @param {Queue[]} all */
   function listing(all) {
     if (all.length === 0) {
-      return empty("queues", "No queues",
+      return emptyPlaceholder("queues", "No queues",
         "A queue hands a topic's records to workers one by one, and retries those that fail. " +
           "Create one with the button above, or from a shell:",
-        command(curl(queuePath({ topic: ofTopic ?? "orders", queue: "mail" }), { method: "PUT" })));
+        copyableCommand(curlCommand(queuePath({ topic: ofTopic ?? "orders", queue: "mail" }), { method: "PUT" })));
     }
     const rows = filterBySearch(all, (q) => `${q.queue} ${q.topic}`);
     return rows.length > 0
       ? table({ rows, columns, key: (q) => `${q.topic}/${q.queue}` })
-      : empty("search", "No queue or topic has that in its name");
+      : emptyPlaceholder("search", "No queue or topic has that in its name");
   }
   return () => whenLoaded(queues, listing);
 }

@@ -1,19 +1,19 @@
 // This module is the tab that lists a queue's dead, leased or waiting records, a page at a time.
 
 import { listQueueRecords } from "../api/queues.js";
-import { may } from "../api/session.js";
+import { hasRight } from "../api/session.js";
 import { h } from "../lib/dom.js";
 import { count, dateTime, plural, relativeTime } from "../lib/format.js";
-import { slot } from "../lib/lifetime.js";
+import { singleValueCache } from "../lib/lifetime.js";
 import { setParams } from "../lib/route.js";
 import { watch } from "../lib/watch.js";
 import { recordPanel } from "../records/detail.js";
 import { KEY_COLUMN, recordList, timeText, VALUE_COLUMN } from "../records/list.js";
 import { facts, muted } from "../ui/parts.js";
-import { empty, whenLoaded } from "../ui/states.js";
+import { emptyPlaceholder, whenLoaded } from "../ui/states.js";
 import { pager } from "../ui/table.js";
-import { deadButtons } from "./dead.js";
-import { isOffline, offlineView, partitionErrors } from "./state.js";
+import { deadRecordButtons } from "./dead.js";
+import { isOffline, offlineView, partitionErrorsNotice } from "./state.js";
 
 /** @typedef {import("../api/types.js").Queue} Queue */
 /** @typedef {import("../api/queues.js").QueueRecord} QueueRecord */
@@ -22,7 +22,7 @@ import { isOffline, offlineView, partitionErrors } from "./state.js";
 
 const PAGE_RECORDS = 50;
 
-/** For each state: the time that matters most, and what the empty list says. */
+/** For each state of a queue's records, this gives the time that the list shows and the text for an empty list. */
 const STATES = /** @type {const} */ ({
   dead: { time: "failed_at", label: "Failed", about: "A record is dead when a worker rejects it or its last attempt fails." },
   leased: { time: "lease_expires", label: "Lease ends", about: "A record is leased while a worker holds it." },
@@ -37,7 +37,7 @@ const STATES = /** @type {const} */ ({
  * @param {RecordState} state
  * @returns {Column[]}
  */
-function columnsOf(state) {
+function columnsForRecordState(state) {
   const { time, label } = STATES[state];
   return [
     { title: "Attempt", class: "num attempt wide", cell: (r) => r.attempt },
@@ -49,7 +49,7 @@ function columnsOf(state) {
 }
 
 /**
- * Renders what the queue knows about the open record.
+ * Renders the delivery details, such as the attempts and the last error, of the record that the user has opened.
  * @param {Queue} q
  * @param {RecordState} state
  * @param {QueueRecord} r
@@ -64,7 +64,7 @@ function deliveryView(q, state, r) {
         (ms ? [/** @type {[string, import("../lib/dom.js").Child]} */ ([label, [dateTime(ms), " ", muted(relativeTime(ms))]])] : [])),
     ]),
     r.error && h("pre.value.error", { tabindex: 0, role: "group", "aria-label": "Error" }, r.error),
-    state === "dead" && h("div.actions", deadButtons(q, [r], { suffix: " record" })));
+    state === "dead" && h("div.actions", deadRecordButtons(q, [r], { suffix: " record" })));
 }
 
 /**
@@ -95,12 +95,12 @@ function selectionColumn(records, selected) {
  * @param {RecordState} state
  */
 export function queueRecordsTab(signal, state) {
-  const [pages, panel] = [slot(signal), recordPanel(signal)];
-  /** The value of "after" for each page up to the current one. */
+  const [pages, panel] = [singleValueCache(signal), recordPanel(signal)];
+  /** The paging cursors (the API's "after" parameter) of every page up to the current one. */
   const cursors = [""];
 
   /**
-   * Follows the current page. Its selection holds only records that are still listed.
+   * Keeps reloading the current page of records, and deselects the records that are no longer on it.
    * @param {Queue} q
    * @param {AbortSignal} lifetime
    */
@@ -125,15 +125,15 @@ export function queueRecordsTab(signal, state) {
    * @param {string} openID
    */
   function pageView(q, { records, next, errors }, selected, openID) {
-    const editable = state === "dead" && may("admin", q.topic);
+    const editable = state === "dead" && hasRight("admin", q.topic);
     /** @type {Column[]} */
-    const tools = editable ? [{ title: "", class: "tools wide", cell: (r) => deadButtons(q, [r], { inRow: true }) }] : [];
+    const tools = editable ? [{ title: "", class: "tools wide", cell: (r) => deadRecordButtons(q, [r], { inRow: true }) }] : [];
     return [
-      partitionErrors(errors, "Their records are missing from this list."),
+      partitionErrorsNotice(errors, "Their records are missing from this list."),
       records.length > 0
-        ? recordList(records, openID, (r) => setParams({ open: r.id }), [...columnsOf(state), ...tools],
+        ? recordList(records, openID, (r) => setParams({ open: r.id }), [...columnsForRecordState(state), ...tools],
           editable ? [selectionColumn(records, selected)] : [])
-        : !errors && empty(state === "dead" ? "good" : "queues", `No ${state} records`, STATES[state].about),
+        : !errors && emptyPlaceholder(state === "dead" ? "good" : "queues", `No ${state} records`, STATES[state].about),
       (next || cursors.length > 1) &&
         pager(`Page ${cursors.length}`, cursors.length > 1 && (() => cursors.pop()),
           next ? () => cursors.at(-1) === next || cursors.push(next) : false),
@@ -145,7 +145,8 @@ export function queueRecordsTab(signal, state) {
    * @param {import("../api/types.js").Topic} topic
    */
   return (q, topic) => {
-    // Changing the slot's key stops the requests, which would fail while the queue is offline.
+    // A new cache key aborts the page's repeated requests, which would fail while the queue
+    // is offline.
     if (isOffline(q)) return pages("offline", () => h("section.card", offlineView()));
     const { loaded, selected } = pages(cursors.join(), (lifetime) => openPage(q, lifetime));
     const records = loaded.value?.records ?? [];
@@ -156,7 +157,7 @@ export function queueRecordsTab(signal, state) {
         Boolean(q[state]) && h("header",
           h("h2", plural(q[state] ?? 0, `${state} record`), chosen.length > 0 && muted(` · ${count(chosen.length)} selected`)),
           state === "dead" &&
-            h("div.bulk", chosen.length > 0 ? deadButtons(q, chosen, { suffix: " selected" }) : deadButtons(q, "all", { suffix: " all" }))),
+            h("div.bulk", chosen.length > 0 ? deadRecordButtons(q, chosen, { suffix: " selected" }) : deadRecordButtons(q, "all", { suffix: " all" }))),
         whenLoaded(loaded, (page) => pageView(q, page, selected, openID))),
       detail);
   };

@@ -1,22 +1,22 @@
 // This screen shows one queue: its state and counts, and tabs for its activity, its open records and its settings.
 
-import { get, send } from "../api/client.js";
+import { getJSON, sendJSON } from "../api/client.js";
 import { getQueue } from "../api/queues.js";
 import { queuePath, topicPath } from "../api/resources.js";
-import { may, missingGrant } from "../api/session.js";
+import { hasRight, missingGrant } from "../api/session.js";
 import { h } from "../lib/dom.js";
 import { brokersText } from "../lib/format.js";
-import { slot } from "../lib/lifetime.js";
-import { link, segments } from "../lib/route.js";
+import { singleValueCache } from "../lib/lifetime.js";
+import { link, pathSegments } from "../lib/route.js";
 import { watch } from "../lib/watch.js";
 import { openQueueReset } from "../screens/reset.js";
 import { button } from "../ui/controls.js";
-import { perform } from "../ui/dialog.js";
+import { runWithToast } from "../ui/dialog.js";
 import { badge, card, facts, pageHead, queueHref, tabBar } from "../ui/parts.js";
 import { settingFact, settingFacts } from "../ui/settings.js";
-import { empty, whenLoaded } from "../ui/states.js";
+import { emptyPlaceholder, whenLoaded } from "../ui/states.js";
 import { activityTab } from "./activity.js";
-import { openDelete, openEdit, SETTINGS } from "./form.js";
+import { openDeleteQueueDialog, openEditQueueDialog, SETTINGS } from "./form.js";
 import { queueRecordsTab } from "./records.js";
 import { isOffline, queueNotices, queueStats, queueStatus } from "./state.js";
 
@@ -26,7 +26,7 @@ import { isOffline, queueNotices, queueStats, queueStatus } from "./state.js";
 /** @param {Queue} q */
 function pauseButton(q) {
   const [label, done] = q.paused ? ["Resume", "Resumed"] : ["Pause", "Paused"];
-  const toggle = () => perform(label, () => send("PATCH", queuePath(q), { paused: !q.paused }).then(() => `${done} ${q.queue}`));
+  const toggle = () => runWithToast(label, () => sendJSON("PATCH", queuePath(q), { paused: !q.paused }).then(() => `${done} ${q.queue}`));
   return button(label, toggle,
     { icon: q.paused ? "play" : "pause", kind: q.paused ? "primary" : undefined, disabledReason: missingGrant("admin", q.topic) });
 }
@@ -38,7 +38,7 @@ function pauseButton(q) {
 function settingsTab(q, topic) {
   const disabledReason = missingGrant("admin", q.topic);
   return [
-    card("Settings", button("Change", () => openEdit(q), { icon: "edit", disabledReason }),
+    card("Settings", button("Change", () => openEditQueueDialog(q), { icon: "edit", disabledReason }),
       facts([
         ...settingFacts(SETTINGS, q),
         settingFact("Ordering", q.ordering,
@@ -51,7 +51,7 @@ function settingsTab(q, topic) {
       button("Reset offsets", () => openQueueReset(q, topic.partitions),
         { icon: "rewind", kind: "danger", disabledReason: disabledReason || (isOffline(q) ? "The queue is offline" : "") }),
       h("p.note", "A reset moves the queue to another place in the topic, to deliver records again or to skip them.")),
-    card("Delete this queue", button("Delete queue", () => openDelete(q), { icon: "trash", kind: "danger", disabledReason }),
+    card("Delete this queue", button("Delete queue", () => openDeleteQueueDialog(q), { icon: "trash", kind: "danger", disabledReason }),
       h("p.note", "Deleting it removes its settings and its progress. The records stay in the topic.")),
   ];
 }
@@ -62,14 +62,14 @@ function settingsTab(q, topic) {
  * @param {AbortSignal} signal
  */
 export function queueScreen(topicName, name, signal) {
-  if (!may("read", topicName)) {
-    return () => empty("lock", "This token may not read the topic's queues", `${missingGrant("read", topicName)}.`);
+  if (!hasRight("read", topicName)) {
+    return () => emptyPlaceholder("lock", "This token may not read the topic's queues", `${missingGrant("read", topicName)}.`);
   }
   const loaded = watch(signal, 1000, async () => ({
-    topic: /** @type {Topic} */ (await get(topicPath(topicName), signal)),
+    topic: /** @type {Topic} */ (await getJSON(topicPath(topicName), signal)),
     queue: await getQueue(topicName, name, signal),
   }));
-  const tabs = slot(signal);
+  const tabs = singleValueCache(signal);
 
   /** @type {Record<string, (lifetime: AbortSignal) => (queue: Queue, topic: Topic) => import("../lib/dom.js").Child>} */
   const makers = {
@@ -81,7 +81,7 @@ export function queueScreen(topicName, name, signal) {
   };
 
   return () => {
-    const current = Object.keys(makers).find((tab) => tab === segments()[3]) ?? "activity";
+    const current = Object.keys(makers).find((tab) => tab === pathSegments()[3]) ?? "activity";
     const q = loaded.error ? undefined : loaded.value?.queue;
     return [
       pageHead({

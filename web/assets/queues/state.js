@@ -2,10 +2,10 @@
 
 import { missingGrant } from "../api/session.js";
 import { h } from "../lib/dom.js";
-import { age, brokersText, count, dateTime, plural, UNKNOWN } from "../lib/format.js";
+import { brokersText, count, dateTime, durationText, plural, UNKNOWN } from "../lib/format.js";
 import { link } from "../lib/route.js";
 import { queueHref, stats, status } from "../ui/parts.js";
-import { empty, notice, withoutAdvice } from "../ui/states.js";
+import { emptyPlaceholder, notice, withoutAdvice } from "../ui/states.js";
 
 /** @typedef {import("../api/types.js").Queue} Queue */
 
@@ -33,10 +33,10 @@ export const isOffline = (q) => q.backlog === null;
 export const backlogText = (q) => count(q.backlog) + (q.errors?.length ? "+" : "");
 
 /** @param {Queue} q */
-export const oldestDueText = (q) => (isOffline(q) ? UNKNOWN : q.oldest_due === null ? "none" : age(Date.now() - q.oldest_due));
+export const oldestDueText = (q) => (isOffline(q) ? UNKNOWN : q.oldest_due === null ? "none" : durationText(Date.now() - q.oldest_due));
 
 /**
- * Renders a count that should be zero, in the tone's colour if it is not.
+ * Renders a count that should be zero, and highlights it in the colour that `tone` names if it is not.
  * @param {"warn" | "bad"} tone
  * @param {number | null} n
  */
@@ -60,7 +60,7 @@ export const queueStats = (q) =>
  * @param {import("../api/types.js").PartitionError[] | undefined} errors
  * @param {string} consequence
  */
-export const partitionErrors = (errors = [], consequence) =>
+export const partitionErrorsNotice = (errors = [], consequence) =>
   errors.length > 0 && notice("warn",
     h("strong", `${plural(errors.length, "partition")} of the topic cannot be read. `), consequence,
     errors.slice(0, MAX_ERRORS).map((e) =>
@@ -80,7 +80,7 @@ export const queueNotices = (q) => [
     "It goes on when workers finish some, or when ", h("a", { href: queueHref(q, "dead") }, "dead records"), " are discarded."),
   q.paused && notice("info", h("strong", "This queue is paused. "),
     "It hands out no records. Workers can still finish those that they hold."),
-  partitionErrors(q.errors, "The queue goes on with the others. The backlog leaves out the unread records that it cannot reach."),
+  partitionErrorsNotice(q.errors, "The queue goes on with the others. The backlog leaves out the unread records that it cannot reach."),
   Boolean(q.expired) && notice("warn", h("strong", `Retention has removed ${plural(q.expired ?? 0, "unfinished record")}. `),
     "Add workers or raise the ", h("a", { href: link(["topics", q.topic, "settings"]) }, "topic's retention"), " to lose no more."),
   missingGrant("admin", q.topic) && notice("info",
@@ -88,4 +88,4 @@ export const queueNotices = (q) => [
 ];
 
 /** Returns the placeholder for content that only the queue's owner can supply. */
-export const offlineView = () => empty("bad", "Not known while the queue is offline", "This fills in by itself when the queue is back.");
+export const offlineView = () => emptyPlaceholder("bad", "Not known while the queue is offline", "This fills in by itself when the queue is back.");

@@ -1,19 +1,19 @@
 // This module is a topic's Records tab: the toolbar, the results of a search or a live tail, and the details of the
 // selected record.
 
-import { curl } from "../api/curl.js";
+import { curlCommand } from "../api/curl.js";
 import { recordsPath } from "../api/resources.js";
 import { h } from "../lib/dom.js";
-import { slot } from "../lib/lifetime.js";
+import { singleValueCache } from "../lib/lifetime.js";
 import { param, setParams } from "../lib/route.js";
 import { button, select, valueOf } from "../ui/controls.js";
-import { command, copy, downloadLines } from "../ui/export.js";
-import { empty, failure, loading, notice, sentence } from "../ui/states.js";
+import { copy, copyableCommand, downloadLines } from "../ui/export.js";
+import { capitalized, emptyPlaceholder, errorNotice, loading, notice } from "../ui/states.js";
 import { pager } from "../ui/table.js";
 import { recordPanel } from "./detail.js";
 import { recordList } from "./list.js";
 import { produced } from "./produce.js";
-import { curlOf, PAGE_SIZES, recordQuery } from "./query.js";
+import { curlCommandForQuery, PAGE_SIZES, recordQuery } from "./query.js";
 import { Search } from "./search.js";
 import { searchStatus, tailStatus } from "./status.js";
 import { Tail } from "./tail.js";
@@ -24,17 +24,17 @@ function emptyListView(source) {
   const { topic, from, filter, partition } = source.query;
   if (source.error) return null;
   if (source instanceof Tail) {
-    return empty("overview", "Waiting for records",
+    return emptyPlaceholder("overview", "Waiting for records",
       filter ? "Those that match appear here as they arrive." : "They appear here as they arrive.");
   }
   if (source.state === "running") return loading();
-  if (source.state === "stopped") return empty("search", "Nothing found so far");
-  if (filter) return empty("search", "No record matches");
+  if (source.state === "stopped") return emptyPlaceholder("search", "Nothing found so far");
+  if (filter) return emptyPlaceholder("search", "No record matches");
   if (from === "offset" || from === "time" || partition !== null || source.pages.length > 1 || source.notes.size > 0) {
-    return empty("search", "No records here");
+    return emptyPlaceholder("search", "No records here");
   }
-  return empty("topics", "No records yet", "Produce one with the button above, or from a shell:",
-    command(curl(recordsPath(topic, null), { body: '{"records":[{"key":"u7","value":{"amount":120}}]}' })));
+  return emptyPlaceholder("topics", "No records yet", "Produce one with the button above, or from a shell:",
+    copyableCommand(curlCommand(recordsPath(topic, null), { body: '{"records":[{"key":"u7","value":{"amount":120}}]}' })));
 }
 
 /** @param {Search} search */
@@ -48,7 +48,7 @@ function pageControls(search) {
 
 /** @param {AbortSignal} signal */
 export function recordsTab(signal) {
-  const [sources, toolbars, panel] = [slot(signal), slot(signal), recordPanel(signal)];
+  const [sources, toolbars, panel] = [singleValueCache(signal), singleValueCache(signal), recordPanel(signal)];
   let searches = 0;
   const again = () => void searches++;
   produced.addEventListener("record", () => param("from") === "live" || again(), { signal });
@@ -67,8 +67,8 @@ export function recordsTab(signal) {
     };
     return [
       toolbars(asked, () => toolbar(query, again))(topic.partitions),
-      source.error && failure(source.error),
-      source.notes.size > 0 && notice("warn", [...source.notes].slice(0, 5).map((text) => h("p", sentence(text)))),
+      source.error && errorNotice(source.error),
+      source.notes.size > 0 && notice("warn", [...source.notes].slice(0, 5).map((text) => h("p", capitalized(text)))),
       h("div.browser", { class: detail && "split" },
         h("section.card", { "aria-label": "Records" },
           h("header",
@@ -76,7 +76,7 @@ export function recordsTab(signal) {
             h("div.actions",
               button("Download", () => downloadLines(`${topic.name}.ndjson`, records.map((r) => r.text)),
                 { icon: "download", kind: "quiet", disabledReason: records.length ? "" : "No records are listed" }),
-              button("Copy as curl", () => copy(curlOf(query, search?.pages[0] ?? []), "the command"),
+              button("Copy as curl", () => copy(curlCommandForQuery(query, search?.pages[0] ?? []), "the command"),
                 { icon: "terminal", kind: "quiet" }))),
           records.length > 0 ? recordList(records, openID, open) : emptyListView(source),
           search && (search.hasNext || search.pages.length > 1 || query.size > PAGE_SIZES[0]) && pageControls(search)),

@@ -1,21 +1,21 @@
 // This module is the panel beside the record list that shows the selected record in full.
 
-import { curl } from "../api/curl.js";
+import { curlCommand } from "../api/curl.js";
 import { getRecord } from "../api/records.js";
 import { recordsPath } from "../api/resources.js";
 import { missingGrant } from "../api/session.js";
 import { h } from "../lib/dom.js";
 import { dateTime, plural, shortened } from "../lib/format.js";
-import { members } from "../lib/json.js";
-import { slot } from "../lib/lifetime.js";
+import { objectMembers } from "../lib/json.js";
+import { singleValueCache } from "../lib/lifetime.js";
 import { param, setParams } from "../lib/route.js";
-import { once } from "../lib/watch.js";
+import { loadOnce } from "../lib/watch.js";
 import { button } from "../ui/controls.js";
 import { copy } from "../ui/export.js";
 import { facts, muted } from "../ui/parts.js";
 import { whenLoaded } from "../ui/states.js";
 import { keyPreview } from "./list.js";
-import { openProduce } from "./produce.js";
+import { openProduceDialog } from "./produce.js";
 import { valueView } from "./value.js";
 
 /** @typedef {import("../api/records.js").StoredRecord} StoredRecord */
@@ -39,8 +39,8 @@ const timeFact = (label, ms) => [label, [dateTime(Number(ms)), " ", muted(ms)]];
  * @param {Topic} topic
  * @param {StoredRecord} record
  */
-function contentOf(topic, record) {
-  const headers = members(record.headers || "{}");
+function recordContentView(topic, record) {
+  const headers = objectMembers(record.headers || "{}");
   const value = valueView(record);
   const fields = [
     facts([
@@ -55,9 +55,9 @@ function contentOf(topic, record) {
   ];
   const actions = h("div.actions",
     button("Copy record", () => copy(record.text, "the record"), { icon: "copy" }),
-    button("Copy as curl", () => copy(curl(`${recordsPath(topic.name, record.partition)}/${record.offset}`), "the command"),
+    button("Copy as curl", () => copy(curlCommand(`${recordsPath(topic.name, record.partition)}/${record.offset}`), "the command"),
       { icon: "terminal" }),
-    button("Produce again", () => openProduce(topic, record), { icon: "send", disabledReason: missingGrant("write", topic.name) }));
+    button("Produce again", () => openProduceDialog(topic, record), { icon: "send", disabledReason: missingGrant("write", topic.name) }));
   return () => h("div.detail-body", fields, value(), actions);
 }
 
@@ -69,8 +69,8 @@ function contentOf(topic, record) {
  */
 function recordDetail(topic, id, listed, signal) {
   const content = listed
-    ? { value: contentOf(topic, listed) }
-    : once(async () => contentOf(topic, await getRecord(topic.name, id, signal)));
+    ? { value: recordContentView(topic, listed) }
+    : loadOnce(async () => recordContentView(topic, await getRecord(topic.name, id, signal)));
   const [partition, offset] = id.split(":");
   const mounted = (/** @type {HTMLElement} */ panel) => {
     // On a narrow screen the panel covers the list, so move the focus into the panel.
@@ -95,7 +95,7 @@ function closeRecord() {
  * @param {AbortSignal} signal
  */
 export function recordPanel(signal) {
-  const details = slot(signal);
+  const details = singleValueCache(signal);
   addEventListener("keydown", (event) => event.key === "Escape" && param("open") && !document.querySelector("dialog") && closeRecord(),
     { signal });
   /**

@@ -1,6 +1,6 @@
 // This module renders the table of records, with one row per record.
 
-import { byteCount, hex } from "../lib/bytes.js";
+import { byteCount, hexPrefix } from "../lib/bytes.js";
 import { h } from "../lib/dom.js";
 import { bytes, dateTime, shortened } from "../lib/format.js";
 import { muted } from "../ui/parts.js";
@@ -16,7 +16,7 @@ import { muted } from "../ui/parts.js";
 const PREVIEW_CHARS = 200;
 
 /** @param {string} base64 */
-const bytesPreview = (base64) => [h("span.tag", bytes(byteCount(base64))), hex(base64, PREVIEW_CHARS / 3)];
+const bytesPreview = (base64) => [h("span.tag", bytes(byteCount(base64))), hexPrefix(base64, PREVIEW_CHARS / 3)];
 
 /** @param {StoredRecord} record */
 export function keyPreview({ key, binaryKey }, most = PREVIEW_CHARS) {
@@ -61,7 +61,7 @@ export const VALUE_COLUMN = cachedColumn("Value", "value mono", valuePreview);
  * opened too.
  * @param {KeyboardEvent} event
  */
-function onkeydown(event) {
+function moveFocusOnArrowKey(event) {
   const row = /** @type {Element} */ (event.target).closest("tr");
   const other = event.key === "ArrowDown" ? row?.nextElementSibling : event.key === "ArrowUp" ? row?.previousElementSibling : null;
   if (!other) return;
@@ -99,5 +99,5 @@ export function recordList(records, openID, open, columns = [TIME_COLUMN, KEY_CO
   };
   return h("table.records", { style: { "--digits": String(digits) } },
     h("thead", h("tr", all.map((column) => h("th", { class: column.class }, column.title)))),
-    h("tbody", { onkeydown }, records.map(row)));
+    h("tbody", { onkeydown: moveFocusOnArrowKey }, records.map(row)));
 }

@@ -2,7 +2,7 @@
 // escapes in the user's JSON are sent exactly as typed.
 
 import { request } from "../api/client.js";
-import { curl } from "../api/curl.js";
+import { curlCommand } from "../api/curl.js";
 import { recordsPath } from "../api/resources.js";
 import { h } from "../lib/dom.js";
 import { compact } from "../lib/json.js";
@@ -34,17 +34,17 @@ function checkedJSON(text, what) {
  * Returns base64 text as a JSON string. Whitespace is removed, because many tools wrap base64 in lines.
  * @param {string} text
  */
-const base64 = (text) => JSON.stringify(text.replace(/\s/g, ""));
+const base64AsJSON = (text) => JSON.stringify(text.replace(/\s/g, ""));
 
 /** @param {Form} form */
-function bodyOf({ partition, keyKind, key, valueKind, value, headers, delay }) {
+function produceRequestBody({ partition, keyKind, key, valueKind, value, headers, delay }) {
   const fields = [
     partition && `"partition":${partition}`,
     keyKind === "base64"
-      ? `"key_base64":${base64(key)}`
+      ? `"key_base64":${base64AsJSON(key)}`
       : (key || keyKind === "empty") && `"key":${JSON.stringify(keyKind === "empty" ? "" : key)}`,
     valueKind === "base64"
-      ? `"value_base64":${base64(value)}`
+      ? `"value_base64":${base64AsJSON(value)}`
       : `"value":${valueKind === "json" ? checkedJSON(value, "value") : JSON.stringify(value)}`,
     headers.trim() && `"headers":${checkedJSON(headers, "headers")}`,
     delay.trim() && `"delay":${JSON.stringify(parseDuration(delay.trim()))}`,
@@ -56,7 +56,7 @@ function bodyOf({ partition, keyKind, key, valueKind, value, headers, delay }) {
  * @param {import("../api/types.js").Topic} topic
  * @param {import("../api/records.js").StoredRecord} [like] a record to copy into the form
  */
-export function openProduce(topic, like) {
+export function openProduceDialog(topic, like) {
   /** @type {Form} */
   const form = {
     partition: "",
@@ -73,7 +73,7 @@ export function openProduce(topic, like) {
   let sent = { body: "", key: "" };
 
   async function submit() {
-    const body = bodyOf(form);
+    const body = produceRequestBody(form);
     if (body !== sent.body) sent = { body, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
     const [stored] = JSON.parse(await request("POST", path, { body, headers: { "Idempotency-Key": sent.key } })).partitions;
     produced.dispatchEvent(new Event("record"));
@@ -84,7 +84,7 @@ export function openProduce(topic, like) {
     title: `Produce to ${topic.name}`,
     confirm: "Produce",
     submit,
-    aside: ["Copy as curl", () => copy(curl(path, { body: bodyOf(form) }), "the command")],
+    aside: ["Copy as curl", () => copy(curlCommand(path, { body: produceRequestBody(form) }), "the command")],
     body: () => [
       h("div.fields.with-kind",
         field("Key",

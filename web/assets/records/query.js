@@ -1,6 +1,6 @@
 // This module turns the URL's parameters into a query for records.
 
-import { curl } from "../api/curl.js";
+import { curlCommand } from "../api/curl.js";
 import { recordsPath } from "../api/resources.js";
 import { param } from "../lib/route.js";
 
@@ -22,7 +22,7 @@ const ORIGINS = /** @type {const} */ (["oldest", "offset", "time", "live"]);
  * letters.
  * @param {string} text
  */
-function containing(text) {
+function textSearchFilter(text) {
   const test = `.lowerAscii().contains(${JSON.stringify(text.replace(/[A-Z]/g, (letter) => letter.toLowerCase()))})`;
   return `text${test} || (type(key) == string && key${test}) || headers.exists(name, name${test} || headers[name]${test})`;
 }
@@ -38,7 +38,7 @@ export function recordQuery(topic) {
     partition: /^\d+$/.test(param("partition")) ? Number(param("partition")) : null,
     from: ORIGINS.find((origin) => origin === param("from")) ?? "newest",
     at: parseInt(param("at")) || 0,
-    filter: wanted && (param("match") === "cel" ? wanted : containing(wanted)),
+    filter: wanted && (param("match") === "cel" ? wanted : textSearchFilter(wanted)),
     size: PAGE_SIZES.find((size) => size === Number(param("size"))) ?? PAGE_SIZES[0],
   };
 }
@@ -48,7 +48,7 @@ export function recordQuery(topic) {
  * @param {RecordQuery} q
  * @param {import("./scan.js").PartitionScan[]} scans the scans of the search's first page
  */
-export function curlOf({ topic, partition, from, at, filter, size }, scans) {
+export function curlCommandForQuery({ topic, partition, from, at, filter, size }, scans) {
   const offsets = scans.map((scan) => `${scan.partition}:${scan.origin}`).join(",");
   const start = {
     newest: { offset: filter ? "earliest" : -size },
@@ -57,5 +57,5 @@ export function curlOf({ topic, partition, from, at, filter, size }, scans) {
     time: { since: at },
     live: { offset: "latest", follow: true },
   }[from];
-  return curl(recordsPath(topic, partition), { query: { format: "ndjson", ...start, filter } });
+  return curlCommand(recordsPath(topic, partition), { query: { format: "ndjson", ...start, filter } });
 }

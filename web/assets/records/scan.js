@@ -66,7 +66,7 @@ async function fetchRange({ partition, want }, from, to, { query, signal, warn }
  * @param {number} errors
  * @param {ScanContext} context
  */
-function advance(scan, records, position, errors, { query }) {
+function advanceScan(scan, records, position, errors, { query }) {
   scan.found.push(...records);
   scan.position = position;
   scan.lastReadMatched = records.length > 0;
@@ -80,7 +80,7 @@ function advance(scan, records, position, errors, { query }) {
  */
 export async function readForward(scan, context) {
   const { records, next, errors } = await fetchRange(scan, scan.position, scan.bound, context);
-  advance(scan, records, next, errors, context);
+  advanceScan(scan, records, next, errors, context);
 }
 
 /**
@@ -102,7 +102,7 @@ export async function readBackward(scan, context) {
     }
   }
   scan.span = Math.min((window.records.length > 0 ? 2 : 8) * (to - window.from), MAX_SPAN);
-  advance(scan, window.records.reverse(), window.from, window.errors, context);
+  advanceScan(scan, window.records.reverse(), window.from, window.errors, context);
 }
 
 /** @param {number} from */

@@ -5,7 +5,7 @@
 import { fetchRecords } from "../api/records.js";
 import { listPartitions } from "../api/resources.js";
 import { redraw } from "../lib/dom.js";
-import { ranges } from "../lib/format.js";
+import { rangesText } from "../lib/format.js";
 import { childController, forEachLimited } from "../lib/lifetime.js";
 import { asError } from "../lib/watch.js";
 import { readBackward, readForward } from "./scan.js";
@@ -123,7 +123,7 @@ export class Search {
     if (chosen.length === 0) throw new Error(`the topic has no partition ${partition}`);
     const readable = chosen.filter((p) => p.end_offset !== null);
     const offline = chosen.filter((p) => p.end_offset === null).map((p) => p.partition);
-    if (offline.length > 0) this.notes.add(`these partitions have no leader just now, and are left out: ${ranges(offline)}`);
+    if (offline.length > 0) this.notes.add(`these partitions have no leader just now, and are left out: ${rangesText(offline)}`);
     // Scans wrap the filter in a larger expression. Have the broker compile the filter by itself first, so that the
     // position in an error message refers to the text that the user typed.
     if (filter && readable.length > 0) await fetchRecords(topic, readable[0].partition, { offset: "latest", limit: 1, filter }, signal);

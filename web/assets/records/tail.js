@@ -4,7 +4,7 @@
 import { ApiError } from "../api/client.js";
 import { fetchRecords, textLengthOf } from "../api/records.js";
 import { redraw } from "../lib/dom.js";
-import { childController, sleep, visible } from "../lib/lifetime.js";
+import { childController, sleep, untilTabVisible } from "../lib/lifetime.js";
 import { asError } from "../lib/watch.js";
 import { MAX_LIST_BYTES } from "./search.js";
 
@@ -68,7 +68,7 @@ export class Tail {
       }
       redraw();
       await sleep(this.error ? RETRY_MS : POLL_MS - (performance.now() - began), signal);
-      await visible();
+      await untilTabVisible();
     }
   }
 
@@ -93,9 +93,9 @@ export class Tail {
       ...(reply.skipped ?? []).map((s) =>
         `retention removed offsets ${s.from} to ${s.to - 1} of partition ${s.partition} before they were read`),
     ]);
-    this.records = withNewest(place ? this.records : [], reply.records);
+    this.records = mergeNewestRecords(place ? this.records : [], reply.records);
     this.#next = partition === null ? { cursor: reply.next_cursor } : { offset: reply.next_offset };
-    if (place && isFull(reply.records)) {
+    if (place && hasFallenBehind(reply.records)) {
       this.#next = undefined;
       this.jumped = true;
     }
@@ -106,7 +106,7 @@ export class Tail {
  * @param {StoredRecord[]} listed
  * @param {StoredRecord[]} arrived
  */
-function withNewest(listed, arrived) {
+function mergeNewestRecords(listed, arrived) {
   const fresh = [...arrived].sort((a, b) => a.timestamp - b.timestamp).reverse();
   const newest = [...fresh, ...listed].slice(0, TAIL_RECORDS);
   while (newest.length > 1 && textLengthOf(newest) > MAX_LIST_BYTES) newest.pop();
@@ -118,5 +118,5 @@ function withNewest(listed, arrived) {
  * means that the tail has fallen behind.
  * @param {StoredRecord[]} records
  */
-const isFull = (records) =>
+const hasFallenBehind = (records) =>
   records.length === POLL_LIMITS.limit || (records.length > TAIL_RECORDS && textLengthOf(records) > 0.9 * POLL_LIMITS.max_bytes);

@@ -3,7 +3,7 @@
 
 import { h } from "../lib/dom.js";
 import { inputTime } from "../lib/format.js";
-import { go, linkWith, param } from "../lib/route.js";
+import { linkWith, navigate, param } from "../lib/route.js";
 import { bindField, partitionChoices, segmented, select, valueOf } from "../ui/controls.js";
 
 /** @type {import("../ui/controls.js").Choices} */
@@ -24,7 +24,7 @@ export function toolbar(query, again) {
     const before = linkWith({});
     const after = linkWith({ at: typed, match: draft.match, q: draft.q, ...changes });
     if (after === before) again();
-    else go(after);
+    else navigate(after);
   }
   const onsubmit = (/** @type {Event} */ event) => {
     event.preventDefault();

@@ -1,7 +1,7 @@
 // This module renders a record's value. At first only the beginning of a long value is shown. The full value is shown
 // as plain text, split into blocks that the browser lays out only when they scroll into view.
 
-import { byteCount, hexDump, utf8 } from "../lib/bytes.js";
+import { base64ToText, byteCount, hexDump } from "../lib/bytes.js";
 import { h } from "../lib/dom.js";
 import { bytes } from "../lib/format.js";
 import { indented } from "../lib/json.js";
@@ -20,8 +20,8 @@ const BLOCK_CHARS = 8_000;
  * @param {StoredRecord} record
  * @returns {Record<string, () => Iterable<Piece>>}
  */
-function formsOf({ value, binary }) {
-  if (binary) return { Hex: () => hexDump(value), Text: () => [utf8(value)], Base64: () => [value] };
+function displayFormatsOf({ value, binary }) {
+  if (binary) return { Hex: () => hexDump(value), Text: () => [base64ToText(value)], Base64: () => [value] };
   if (value.startsWith('"')) return { JSON: () => indented(value), Text: () => [JSON.parse(value)] };
   return { Formatted: () => indented(value), Raw: () => [value] };
 }
@@ -30,14 +30,14 @@ function formsOf({ value, binary }) {
 const textOf = (piece) => (typeof piece === "string" ? piece : piece.text);
 
 /** @param {Iterable<Piece>} pieces */
-function joined(pieces) {
+function joinPieces(pieces) {
   let text = "";
   for (const piece of pieces) text += textOf(piece);
   return text;
 }
 
 /** @param {Iterable<Piece>} pieces */
-function beginning(pieces) {
+function leadingPieces(pieces) {
   const nodes = [];
   let charsLeft = FIRST_CHARS;
   for (const piece of pieces) {
@@ -55,7 +55,7 @@ function beginning(pieces) {
  * surrogate pair.
  * @param {string} text
  */
-function blocks(text) {
+function splitIntoBlocks(text) {
   const nodes = [];
   for (let at = 0; at < text.length; ) {
     let block = text.slice(at, at + BLOCK_CHARS);
@@ -68,7 +68,7 @@ function blocks(text) {
 
 /** @param {StoredRecord} record */
 export function valueView(record) {
-  const forms = formsOf(record);
+  const forms = displayFormatsOf(record);
   const names = Object.keys(forms);
   const size = record.binary ? byteCount(record.value) : new TextEncoder().encode(record.value).length;
 
@@ -77,7 +77,7 @@ export function valueView(record) {
    * @param {boolean} whole
    */
   function render(form, whole) {
-    const { nodes, cut } = whole ? blocks(joined(forms[form]())) : beginning(forms[form]());
+    const { nodes, cut } = whole ? splitIntoBlocks(joinPieces(forms[form]())) : leadingPieces(forms[form]());
     const text = h("pre.value", { class: form === "Hex" && "hex", tabindex: 0, role: "group", "aria-label": "Value" }, nodes);
     return { form, cut, text };
   }
@@ -87,7 +87,7 @@ export function valueView(record) {
     h("div.value-head",
       h("h3", "Value"), muted(bytes(size)),
       segmented("Show as", names.map((name) => [name, name]), shown.form, (form) => (shown = render(form, false))),
-      button("Copy value", () => copy(joined(forms[shown.form]()), "the value"), { icon: "copy", kind: "quiet", iconOnly: true })),
+      button("Copy value", () => copy(joinPieces(forms[shown.form]()), "the value"), { icon: "copy", kind: "quiet", iconOnly: true })),
     shown.text,
     shown.cut && h("div.rest", muted("This is the value's beginning."), button("Show all", () => (shown = render(shown.form, true)))),
   ];

@@ -1,16 +1,16 @@
 // This screen lists the brokers and the replica moves in progress.
 
-import { list } from "../api/client.js";
+import { listAllPages } from "../api/client.js";
 import { missingGrant } from "../api/session.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, plural, UNKNOWN } from "../lib/format.js";
 import { watch } from "../lib/watch.js";
 import { button } from "../ui/controls.js";
 import { badge, card, gauge, meter, muted, pageHead } from "../ui/parts.js";
-import { empty, whenLoaded } from "../ui/states.js";
+import { emptyPlaceholder, whenLoaded } from "../ui/states.js";
 import { table } from "../ui/table.js";
 import { brokerStatus } from "./health.js";
-import { MOVE_COLUMNS, moveKey, openCancel, openDrain, openForget, openRebalance, openUndrain } from "./scaling.js";
+import { MOVE_COLUMNS, moveKey, openCancelMoves, openDrain, openForget, openRebalance, openUndrain } from "./scaling.js";
 
 /** @typedef {import("../api/types.js").Broker} Broker */
 /** @typedef {import("../api/types.js").Cluster} Cluster */
@@ -36,7 +36,7 @@ export function brokerColumns({ brokers, controller }) {
 }
 
 /** @param {Broker} broker */
-function brokerTools(broker) {
+function brokerActionButtons(broker) {
   const disabledReason = missingGrant("admin", "*");
   const forgetBlocker = broker.replicas > 0 ? "Drain the broker first" : broker.alive ? "Stop the broker first" : "";
   return [
@@ -52,11 +52,11 @@ function brokerTools(broker) {
  */
 const DETAIL_COLUMNS = [
   { title: "Feature level", class: "num wide", cell: (b) => b.feature_level ?? muted(UNKNOWN) },
-  { title: "", class: "tools", cell: brokerTools },
+  { title: "", class: "tools", cell: brokerActionButtons },
 ];
 
 /** @param {Move} move */
-function progress({ to, copied_bytes: copied, total_bytes: total }) {
+function moveProgressCell({ to, copied_bytes: copied, total_bytes: total }) {
   if (to === null) return muted("nothing to copy");
   if (copied == null || total == null) return muted("no leader answers");
   return h("span.gauge", h("span", `${bytes(copied)} of ${bytes(total)}`), meter(total > 0 ? copied / total : 1, "Copied"));
@@ -65,9 +65,9 @@ function progress({ to, copied_bytes: copied, total_bytes: total }) {
 /** @param {Move[]} rows */
 function movesTable(rows) {
   if (rows.length === 0) {
-    return empty("balance", "Nothing is moving", "Copies move when you rebalance, drain a broker or change a topic's replicas.");
+    return emptyPlaceholder("balance", "Nothing is moving", "Copies move when you rebalance, drain a broker or change a topic's replicas.");
   }
-  return table({ name: "moves", rows, key: moveKey, columns: [...MOVE_COLUMNS, { title: "Copied", class: "num", cell: progress }] });
+  return table({ name: "moves", rows, key: moveKey, columns: [...MOVE_COLUMNS, { title: "Copied", class: "num", cell: moveProgressCell }] });
 }
 
 /**
@@ -76,7 +76,7 @@ function movesTable(rows) {
  */
 export function brokersScreen(signal, cluster) {
   /** @type {import("../lib/watch.js").Loaded<Move[]>} */
-  const moves = watch(signal, 1000, () => list("v1/cluster/moves", signal));
+  const moves = watch(signal, 1000, () => listAllPages("v1/cluster/moves", signal));
   const disabledReason = missingGrant("admin", "*");
   /** @param {import("../api/types.js").Cluster} c */
   const brokersTable = (c) =>
@@ -89,7 +89,7 @@ export function brokersScreen(signal, cluster) {
         actions: button("Rebalance", openRebalance, { icon: "balance", kind: "primary", disabledReason }) }),
       h("section.card", { "aria-label": "Brokers" }, whenLoaded(cluster, brokersTable)),
       card("Moves", left > 0 && [muted(`${plural(left, "move")} to go`),
-        button("Cancel moves", openCancel, { kind: "danger", disabledReason })],
+        button("Cancel moves", openCancelMoves, { kind: "danger", disabledReason })],
         whenLoaded(moves, movesTable)),
     ];
   };

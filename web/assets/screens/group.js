@@ -1,18 +1,18 @@
 // This screen shows one consumer group: its members, and its committed offset and lag in each partition.
 
-import { send } from "../api/client.js";
+import { sendJSON } from "../api/client.js";
 import { getGroup, lagHistory } from "../api/lag.js";
 import { groupPath } from "../api/resources.js";
-import { missingGrant, may } from "../api/session.js";
+import { hasRight, missingGrant } from "../api/session.js";
 import { h } from "../lib/dom.js";
-import { count, ranges, sum, UNKNOWN } from "../lib/format.js";
-import { go, link } from "../lib/route.js";
+import { count, rangesText, sum, UNKNOWN } from "../lib/format.js";
+import { link, navigate } from "../lib/route.js";
 import { watch } from "../lib/watch.js";
-import { lagChart, trend } from "../ui/chart.js";
+import { lagChart, trendSparkline } from "../ui/chart.js";
 import { button } from "../ui/controls.js";
 import { openDialog } from "../ui/dialog.js";
 import { card, gauge, muted, pageHead } from "../ui/parts.js";
-import { empty, notice, whenLoaded } from "../ui/states.js";
+import { emptyPlaceholder, notice, whenLoaded } from "../ui/states.js";
 import { table } from "../ui/table.js";
 import { groupStatus } from "./groups.js";
 import { openGroupReset } from "./reset.js";
@@ -20,7 +20,7 @@ import { openGroupReset } from "./reset.js";
 /** @typedef {import("../api/types.js").Group} Group */
 
 /** @param {Group} group */
-function openDelete({ topic, group, members }) {
+function openDeleteGroupDialog({ topic, group, members }) {
   openDialog(() => ({
     title: `Delete ${group}?`,
     confirm: "Delete",
@@ -30,8 +30,8 @@ function openDelete({ topic, group, members }) {
       members.length > 0 && notice("warn", "It has live members. Their next poll makes the group anew, by default at the oldest record."),
     ],
     async submit() {
-      await send("DELETE", groupPath(topic, group));
-      go(link(["groups"]));
+      await sendJSON("DELETE", groupPath(topic, group));
+      navigate(link(["groups"]));
       return `Deleted ${group}`;
     },
   }));
@@ -39,7 +39,7 @@ function openDelete({ topic, group, members }) {
 
 /** @param {Group} group */
 function membersTable({ members, partitions }) {
-  if (members.length === 0) return empty("groups", "Nobody is polling", "The group keeps its offsets until a member joins.");
+  if (members.length === 0) return emptyPlaceholder("groups", "Nobody is polling", "The group keeps its offsets until a member joins.");
   return table({
     name: "members",
     rows: members,
@@ -49,7 +49,7 @@ function membersTable({ members, partitions }) {
       {
         title: "Partitions",
         class: "grow",
-        cell: (m) => (m.partitions.length > 0 ? h("span.name", ranges(m.partitions)) : muted("standing by")),
+        cell: (m) => (m.partitions.length > 0 ? h("span.name", rangesText(m.partitions)) : muted("standing by")),
       },
       { title: "Lag", class: "num", cell: (m) => count(sum(m.partitions, (p) => partitions[p]?.lag)) },
     ],
@@ -74,7 +74,7 @@ function partitionsTable({ topic, group, partitions }) {
       },
       { title: "End", class: "num", cell: (p) => p.end_offset ?? UNKNOWN },
       { title: "Lag", class: "num gauged", cell: (p) => gauge(count(p.lag), (p.lag ?? 0) / worst), sort: (p) => p.lag },
-      { title: "Trend", class: "narrow wide", cell: (p) => trend(lagHistory(topic, group, p.partition)) },
+      { title: "Trend", class: "narrow wide", cell: (p) => trendSparkline(lagHistory(topic, group, p.partition)) },
     ],
   });
 }
@@ -85,7 +85,7 @@ function partitionsTable({ topic, group, partitions }) {
  * @param {AbortSignal} signal
  */
 export function groupScreen(topic, name, signal) {
-  if (!may("read", topic)) return () => empty("lock", "This token may not read the topic's groups", `${missingGrant("read", topic)}.`);
+  if (!hasRight("read", topic)) return () => emptyPlaceholder("lock", "This token may not read the topic's groups", `${missingGrant("read", topic)}.`);
   const loaded = watch(signal, 2000, () => getGroup(topic, name, signal));
   const disabledReason = missingGrant("admin", topic);
   return () => {
@@ -96,13 +96,13 @@ export function groupScreen(topic, name, signal) {
         trail: [["Groups", link(["groups"])], [topic, link(["topics", topic, "groups"])]],
         beside: group && !loaded.error && groupStatus(group.members.length),
         actions: group && [
-          button("Delete group", () => openDelete(group), { icon: "trash", kind: "danger", disabledReason }),
+          button("Delete group", () => openDeleteGroupDialog(group), { icon: "trash", kind: "danger", disabledReason }),
           button("Reset offsets", () => openGroupReset(group), { icon: "rewind", kind: "primary", disabledReason }),
         ],
       }),
       whenLoaded(loaded, (g) => [
         h("div.pair",
-          card("Lag", trend(lagHistory(topic, name)), lagChart(lagHistory(topic, name))),
+          card("Lag", trendSparkline(lagHistory(topic, name)), lagChart(lagHistory(topic, name))),
           card("Members", null, membersTable(g))),
         card("Partitions", null, partitionsTable(g)),
       ]),

@@ -1,16 +1,16 @@
 // This module lists consumer groups, either of the whole cluster or of one topic.
 
-import { curl } from "../api/curl.js";
+import { curlCommand } from "../api/curl.js";
 import { lagHistory, listGroups } from "../api/lag.js";
 import { groupPath } from "../api/resources.js";
 import { h } from "../lib/dom.js";
 import { count, plural } from "../lib/format.js";
 import { watch } from "../lib/watch.js";
-import { trend } from "../ui/chart.js";
+import { trendSparkline } from "../ui/chart.js";
 import { filterBySearch, searchBox } from "../ui/controls.js";
-import { command } from "../ui/export.js";
+import { copyableCommand } from "../ui/export.js";
 import { gauge, groupLink, pageHead, status, topicLink } from "../ui/parts.js";
-import { empty, whenLoaded } from "../ui/states.js";
+import { emptyPlaceholder, whenLoaded } from "../ui/states.js";
 import { table } from "../ui/table.js";
 
 /** @typedef {import("../api/types.js").GroupSummary} GroupSummary */
@@ -29,7 +29,7 @@ export function groupColumns(groups) {
     topic: { title: "Topic", class: "grow", cell: (g) => topicLink(g.topic), sort: (g) => g.topic },
     members: { title: "Members", class: "wide", cell: (g) => groupStatus(g.member_count), sort: (g) => g.member_count },
     lag: { title: "Lag", class: "num gauged", cell: (g) => gauge(count(g.lag), (g.lag ?? 0) / worst), sort: (g) => g.lag },
-    lagTrend: { title: "Trend", class: "narrow wide", cell: (g) => trend(lagHistory(g.topic, g.group)) },
+    lagTrend: { title: "Trend", class: "narrow wide", cell: (g) => trendSparkline(lagHistory(g.topic, g.group)) },
   };
 }
 
@@ -43,15 +43,15 @@ export function groupListing(signal, ofTopic) {
   /** @param {GroupSummary[]} all */
   function listing(all) {
     if (all.length === 0) {
-      return empty("groups", "No consumer groups", "A group begins with its first poll:",
-        command(curl(`${groupPath(ofTopic ?? "orders", "billing")}/poll`, { body: '{"member":"worker-1"}' })));
+      return emptyPlaceholder("groups", "No consumer groups", "A group begins with its first poll:",
+        copyableCommand(curlCommand(`${groupPath(ofTopic ?? "orders", "billing")}/poll`, { body: '{"member":"worker-1"}' })));
     }
     const rows = filterBySearch(all, (g) => `${g.group} ${g.topic}`);
     const { group, topic, members, lag, lagTrend } = groupColumns(all);
     const columns = [group, ...(ofTopic ? [] : [topic]), members, lag, lagTrend];
     return rows.length > 0
       ? table({ rows, columns, key: (g) => `${g.topic}/${g.group}` })
-      : empty("search", "No group or topic has that in its name");
+      : emptyPlaceholder("search", "No group or topic has that in its name");
   }
   return () => h("section.card", whenLoaded(groups, listing));
 }

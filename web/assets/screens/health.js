@@ -11,22 +11,22 @@ import { status } from "../ui/parts.js";
  * @param {string} one
  * @param {string} state
  */
-const are = (n, one, state) => `${plural(n, one)} ${n === 1 ? "is" : "are"} ${state}`;
+const countSentence = (n, one, state) => `${plural(n, one)} ${n === 1 ? "is" : "are"} ${state}`;
 
 /**
  * @param {Cluster} cluster
  * @returns {{tone: "good" | "warn" | "bad", word: string, text: string}}
  */
-export function healthOf(cluster) {
+export function clusterHealth(cluster) {
   const { brokers, controller, offline_partitions: offline, read_only_partitions: readOnly, under_replicated_partitions: behind } = cluster;
   // A stopped broker that has been fully drained does not count as down.
   const down = brokers.filter((b) => !b.alive && !(b.draining && b.replicas === 0)).map((b) => b.id);
   const faults = [
     down.length > 0 && (down.length === 1 ? `Broker ${down[0]} is down` : `Brokers ${down.join(", ")} are down`),
     controller === null && "No broker is the controller",
-    offline > 0 && are(offline, "partition", "offline"),
-    readOnly > 0 && are(readOnly, "partition", "read-only"),
-    behind > 0 && are(behind, "partition", "under-replicated"),
+    offline > 0 && countSentence(offline, "partition", "offline"),
+    readOnly > 0 && countSentence(readOnly, "partition", "read-only"),
+    behind > 0 && countSentence(behind, "partition", "under-replicated"),
   ].filter(Boolean);
   if (faults.length === 0) return { tone: "good", word: "Healthy", text: "Every partition has a leader, and every replica is in sync." };
   const text = `${faults.join(". ")}.`;

@@ -1,21 +1,21 @@
 // This is the start screen, which summarizes the cluster's health, traffic and consumer lag.
 
-import { curl } from "../api/curl.js";
+import { curlCommand } from "../api/curl.js";
 import { lagHistory, listGroups } from "../api/lag.js";
 import { getRates, listTopics } from "../api/resources.js";
-import { patternsWith } from "../api/session.js";
+import { topicPatternsWithRight } from "../api/session.js";
 import { h } from "../lib/dom.js";
-import { brief, bytes, count, plural, sum, UNKNOWN } from "../lib/format.js";
+import { bytes, compactNumber, count, plural, sum, UNKNOWN } from "../lib/format.js";
 import { link } from "../lib/route.js";
 import { watch } from "../lib/watch.js";
 import { lagChart } from "../ui/chart.js";
-import { command } from "../ui/export.js";
+import { copyableCommand } from "../ui/export.js";
 import { card, gauge, pageHead, stats, topicLink } from "../ui/parts.js";
-import { empty, notice, whenLoaded } from "../ui/states.js";
+import { emptyPlaceholder, notice, whenLoaded } from "../ui/states.js";
 import { table } from "../ui/table.js";
 import { brokerColumns } from "./brokers.js";
 import { groupColumns } from "./groups.js";
-import { healthOf } from "./health.js";
+import { clusterHealth } from "./health.js";
 import { createTopicButton } from "./topic-form.js";
 import { rateStat, throughputCard } from "./traffic.js";
 
@@ -23,30 +23,30 @@ const TOP = 5;
 
 /** Returns the placeholder that is shown when there are no topics to list. */
 export function noTopicsView() {
-  if (patternsWith("admin").length === 0) return empty("lock", "No topics to show", "This token's grants match no topic.");
-  return empty("topics", "Create your first topic", "A topic is a named log that producers append to and consumers read.",
-    [createTopicButton(), command(curl("v1/topics", { body: '{"name":"orders","partitions":3}' }))]);
+  if (topicPatternsWithRight("admin").length === 0) return emptyPlaceholder("lock", "No topics to show", "This token's grants match no topic.");
+  return emptyPlaceholder("topics", "Create your first topic", "A topic is a named log that producers append to and consumers read.",
+    [createTopicButton(), copyableCommand(curlCommand("v1/topics", { body: '{"name":"orders","partitions":3}' }))]);
 }
 
 /** @param {import("../api/types.js").Rates} rates */
-function busiest({ topics }) {
-  if (topics.length === 0) return empty("overview", "No traffic in the last 10 seconds");
+function busiestTopicsTable({ topics }) {
+  if (topics.length === 0) return emptyPlaceholder("overview", "No traffic in the last 10 seconds");
   const peak = Math.max(...topics.map((t) => t.records_in));
   return table({
     rows: topics.slice(0, TOP),
     key: (t) => t.topic,
     columns: [
       { title: "Topic", class: "grow", cell: (t) => topicLink(t.topic) },
-      { title: "In/s", class: "num gauged", cell: (t) => gauge(brief(t.records_in), t.records_in / peak) },
+      { title: "In/s", class: "num gauged", cell: (t) => gauge(compactNumber(t.records_in), t.records_in / peak) },
       { title: "Bytes in/s", class: "num wide", cell: (t) => bytes(t.bytes_in) },
-      { title: "Out/s", class: "num", cell: (t) => brief(t.records_out) },
+      { title: "Out/s", class: "num", cell: (t) => compactNumber(t.records_out) },
     ],
   });
 }
 
 /** @param {import("../api/types.js").GroupSummary[]} groups */
-function furthestBehind(groups) {
-  if (groups.length === 0) return empty("groups", "No consumer groups");
+function mostLaggingGroupsTable(groups) {
+  if (groups.length === 0) return emptyPlaceholder("groups", "No consumer groups");
   const { group, topic, lag, lagTrend } = groupColumns(groups);
   const rows = [...groups].sort((a, b) => (b.lag ?? Infinity) - (a.lag ?? Infinity)).slice(0, TOP);
   return table({ rows, key: (g) => `${g.topic}/${g.group}`,
@@ -54,7 +54,7 @@ function furthestBehind(groups) {
 }
 
 /** @param {string} screen */
-const all = (screen) => h("a.more", { href: link([screen]) }, `All ${screen}`);
+const viewAllLink = (screen) => h("a.more", { href: link([screen]) }, `All ${screen}`);
 
 /**
  * @param {AbortSignal} signal
@@ -68,7 +68,7 @@ export function overviewScreen(signal, cluster) {
   return () => [
     pageHead({ title: "Overview" }),
     whenLoaded(cluster, (c) => {
-      const health = healthOf(c);
+      const health = clusterHealth(c);
       return [
         !cluster.error && notice(health.tone, h("strong", `${health.word}. `), health.text),
         stats([
@@ -78,7 +78,7 @@ export function overviewScreen(signal, cluster) {
             topics.value ? plural(sum(topics.value, (t) => t.partitions) ?? 0, "partition") : UNKNOWN],
           rateStat(rates.value, "in"),
           rateStat(rates.value, "out"),
-          ["Lag", brief(groups.value && sum(groups.value, (g) => g.lag)),
+          ["Lag", compactNumber(groups.value && sum(groups.value, (g) => g.lag)),
             groups.value ? `in ${plural(groups.value.length, "group")}` : UNKNOWN],
         ]),
         topics.value?.length === 0
@@ -86,8 +86,8 @@ export function overviewScreen(signal, cluster) {
           : h("div.pair",
             throughputCard(rates),
             card("Consumer lag", null, whenLoaded(groups, () => lagChart(lagHistory()))),
-            card("Busiest topics", all("topics"), whenLoaded(rates, busiest)),
-            card("Groups furthest behind", all("groups"), whenLoaded(groups, furthestBehind))),
+            card("Busiest topics", viewAllLink("topics"), whenLoaded(rates, busiestTopicsTable)),
+            card("Groups furthest behind", viewAllLink("groups"), whenLoaded(groups, mostLaggingGroupsTable))),
         card("Brokers", h("a.more", { href: link(["brokers"]) }, "Manage"),
           table({ rows: c.brokers, key: (b) => b.id, columns: brokerColumns(c) })),
       ];

@@ -1,18 +1,18 @@
 // This module is a topic's Partitions tab: a table of which brokers hold each partition's replicas, and the segments
 // of a selected partition.
 
-import { list } from "../api/client.js";
-import { recordsIn, topicPath } from "../api/resources.js";
+import { listAllPages } from "../api/client.js";
+import { recordCountOf, topicPath } from "../api/resources.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, dateTime, UNKNOWN } from "../lib/format.js";
-import { slot } from "../lib/lifetime.js";
+import { singleValueCache } from "../lib/lifetime.js";
 import { link, param, setParams } from "../lib/route.js";
 import { watch } from "../lib/watch.js";
 import { button } from "../ui/controls.js";
 import { card, gauge } from "../ui/parts.js";
 import { whenLoaded } from "../ui/states.js";
 import { table } from "../ui/table.js";
-import { partitionsStatus, liveInSyncCount } from "./health.js";
+import { liveInSyncCount, partitionsStatus } from "./health.js";
 
 /** @typedef {import("../api/types.js").Partition} Partition */
 
@@ -43,7 +43,7 @@ const brokerColumn = ({ id, alive }) => ({
  */
 function segmentsCard(topic, partition, signal) {
   /** @type {import("../lib/watch.js").Loaded<import("../api/types.js").Segment[]>} */
-  const segments = watch(signal, 5000, () => list(`${topicPath(topic)}/partitions/${partition}/segments`, signal));
+  const segments = watch(signal, 5000, () => listAllPages(`${topicPath(topic)}/partitions/${partition}/segments`, signal));
   const mounted = (/** @type {Element} */ element) => element.scrollIntoView({ block: "nearest" });
   return () =>
     h("div", { key: partition, mounted },
@@ -68,7 +68,7 @@ function segmentsCard(topic, partition, signal) {
  * @param {import("../lib/watch.js").Loaded<import("../api/types.js").Cluster>} cluster
  */
 export function partitionsTab(topic, signal, cluster) {
-  const opened = slot(signal);
+  const opened = singleValueCache(signal);
   return (/** @type {import("../api/types.js").Topic} */ settings, /** @type {Partition[]} */ partitions) => {
     const largest = Math.max(...partitions.map((p) => p.size_bytes ?? 0));
     const chosen = /^\d+$/.test(param("segments")) ? param("segments") : "";
@@ -88,7 +88,7 @@ export function partitionsTab(topic, signal, cluster) {
           { title: "State", cell: (p) => partitionsStatus([p], settings, cluster.value), sort: (p) => liveInSyncCount(p, cluster.value) },
           { title: "Start", class: "num", cell: (p) => p.start_offset ?? UNKNOWN },
           { title: "End", class: "num", cell: (p) => p.end_offset ?? UNKNOWN },
-          { title: "Records", class: "num", cell: (p) => count(recordsIn(p)), sort: recordsIn },
+          { title: "Records", class: "num", cell: (p) => count(recordCountOf(p)), sort: recordCountOf },
           {
             title: "Size",
             class: "num gauged",

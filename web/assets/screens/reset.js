@@ -1,17 +1,17 @@
 // This module is the dialog that resets the offsets of a group or a queue. The user can confirm only while the dialog
 // shows a dry run of exactly the request that would be sent.
 
-import { send } from "../api/client.js";
+import { sendJSON } from "../api/client.js";
 import { groupPath, queuePath } from "../api/resources.js";
 import { h } from "../lib/dom.js";
 import { count, inputTime, plural, sum, UNKNOWN } from "../lib/format.js";
-import { sleep, slot } from "../lib/lifetime.js";
-import { parseTime, parseWhole } from "../lib/units.js";
-import { once } from "../lib/watch.js";
+import { singleValueCache, sleep } from "../lib/lifetime.js";
+import { parseTime, parseWholeNumber } from "../lib/units.js";
+import { loadOnce } from "../lib/watch.js";
 import { bindField, field, partitionChoices, segmented, select } from "../ui/controls.js";
 import { openDialog } from "../ui/dialog.js";
 import { muted } from "../ui/parts.js";
-import { failure, loading, notice } from "../ui/states.js";
+import { errorNotice, loading, notice } from "../ui/states.js";
 import { table } from "../ui/table.js";
 
 /** @typedef {import("../api/types.js").OffsetChange} OffsetChange */
@@ -29,15 +29,15 @@ import { table } from "../ui/table.js";
 const DEBOUNCE_MS = 250;
 
 /** @param {OffsetChange} change */
-const distance = ({ before, after }) => after - (before ?? after);
+const offsetDelta = ({ before, after }) => after - (before ?? after);
 
 /**
  * @param {Consumer["kind"]} kind
  * @param {OffsetChange[]} changes
  */
-function comparison(kind, changes) {
-  const again = sum(changes, (c) => Math.max(0, -distance(c))) ?? 0;
-  const skipped = sum(changes, (c) => Math.max(0, distance(c))) ?? 0;
+function resetPreview(kind, changes) {
+  const again = sum(changes, (c) => Math.max(0, -offsetDelta(c))) ?? 0;
+  const skipped = sum(changes, (c) => Math.max(0, offsetDelta(c))) ?? 0;
   const effects = [again && `read ${plural(again, "record")} again`, skipped && `skip ${plural(skipped, "record")}`].filter(Boolean);
   const effect = (/** @type {number} */ by) => (by === 0 ? muted("stays") : by < 0 ? `replays ${count(-by)}` : `skips ${count(by)}`);
   return [
@@ -49,7 +49,7 @@ function comparison(kind, changes) {
         { title: "Partition", cell: (c) => c.partition },
         { title: "Before", class: "num", cell: (c) => c.before ?? UNKNOWN },
         { title: "After", class: "num", cell: (c) => h("strong", c.after) },
-        { title: "Effect", class: "num", cell: (c) => effect(distance(c)) },
+        { title: "Effect", class: "num", cell: (c) => effect(offsetDelta(c)) },
       ],
     }),
     notice(skipped > 0 ? "warn" : "info", `The ${kind} will ${effects.join(", and ") || "stay where it is"}.`),
@@ -58,7 +58,7 @@ function comparison(kind, changes) {
 
 /** @param {import("../api/types.js").Group} g */
 export const openGroupReset = ({ topic, group, members, partitions }) =>
-  openReset({
+  openResetDialog({
     kind: "group",
     name: group,
     path: groupPath(topic, group),
@@ -69,12 +69,12 @@ export const openGroupReset = ({ topic, group, members, partitions }) =>
   });
 
 /**
- * Opens the dialog with no place chosen, because every choice makes the queue forget records.
+ * Opens the reset dialog for a queue. No target is preselected, because any reset makes the queue forget records.
  * @param {import("../api/types.js").Queue} q
  * @param {number} partitions
  */
 export const openQueueReset = (q, partitions) =>
-  openReset({
+  openResetDialog({
     kind: "queue",
     name: q.queue,
     path: queuePath(q),
@@ -86,25 +86,25 @@ export const openQueueReset = (q, partitions) =>
   });
 
 /** @param {Consumer} consumer */
-function openReset({ kind, name, path: consumerPath, partitions, initial, remark }) {
+function openResetDialog({ kind, name, path: consumerPath, partitions, initial, remark }) {
   const form = { ...initial, time: inputTime(Date.now() - 3_600_000), partition: "0" };
   const path = `${consumerPath}/offsets`;
   const chosen = () => form.to !== "" && (form.to !== "offset" || form.offset.trim() !== "");
 
   function wanted() {
-    if (form.to === "offset") return { offsets: { [form.partition]: parseWhole(form.offset.trim()) } };
+    if (form.to === "offset") return { offsets: { [form.partition]: parseWholeNumber(form.offset.trim()) } };
     return { to: form.to === "time" ? parseTime(form.time) : form.to };
   }
 
   openDialog((signal) => {
-    const previews = slot(signal);
-    const preview = () => previews(JSON.stringify(form), (lifetime) => once(async () => {
+    const previews = singleValueCache(signal);
+    const preview = () => previews(JSON.stringify(form), (lifetime) => loadOnce(async () => {
       await sleep(DEBOUNCE_MS, lifetime);
-      return /** @type {OffsetChange[]} */ ((await send("PUT", path, { ...wanted(), dry_run: true }, lifetime)).partitions);
+      return /** @type {OffsetChange[]} */ ((await sendJSON("PUT", path, { ...wanted(), dry_run: true }, lifetime)).partitions);
     }));
     function previewView() {
       const { value, error } = preview();
-      return error ? failure(error) : value ? comparison(kind, value) : loading();
+      return error ? errorNotice(error) : value ? resetPreview(kind, value) : loading();
     }
     return {
       title: `Reset ${name}`,
@@ -120,14 +120,15 @@ function openReset({ kind, name, path: consumerPath, partitions, initial, remark
           form.to === "offset" && h("div.fields",
             field("Partition", select(bindField(form, "partition"), partitionChoices(partitions))),
             field("Next offset to read", h("input", { ...bindField(form, "offset"), inputmode: "numeric" }))),
-          // Without a choice the preview takes the focus, because a focus ring would make the first button look chosen.
+          // If no target is preselected, the preview takes the focus. A focus ring
+          // would make the first button look selected.
           h("div.preview", { tabindex: -1, autofocus: initial.to === "" },
             chosen() ? previewView() : muted(`Choose where the ${kind} goes on, to see what would change.`)),
           remark,
         ];
       },
       async submit() {
-        await send("PUT", path, wanted());
+        await sendJSON("PUT", path, wanted());
         return `Reset ${name}`;
       },
     };

@@ -1,12 +1,12 @@
 // This module has the dialogs that rebalance the cluster, cancel moves, and drain or forget a broker.
 
-import { send } from "../api/client.js";
+import { sendJSON } from "../api/client.js";
 import { h } from "../lib/dom.js";
 import { bytes, plural, sum } from "../lib/format.js";
-import { once } from "../lib/watch.js";
+import { loadOnce } from "../lib/watch.js";
 import { openDialog } from "../ui/dialog.js";
 import { muted } from "../ui/parts.js";
-import { failure, loading, notice } from "../ui/states.js";
+import { errorNotice, loading, notice } from "../ui/states.js";
 import { table } from "../ui/table.js";
 
 /** @typedef {import("../api/types.js").Broker} Broker */
@@ -57,26 +57,26 @@ function planView({ moves, leaders = [] }) {
  * @param {string} text
  * @param {string} path
  */
-function confirmPlan(dialog, text, path) {
+function confirmAfterDryRun(dialog, text, path) {
   openDialog((signal) => {
     /** @type {import("../lib/watch.js").Loaded<Plan>} */
-    const plan = once(() => send("POST", path, { dry_run: true }, signal));
+    const plan = loadOnce(() => sendJSON("POST", path, { dry_run: true }, signal));
     return {
       ...dialog,
       ready: () => plan.value !== undefined,
-      body: () => [h("p", text), h("div.preview", plan.error ? failure(plan.error) : plan.value ? planView(plan.value) : loading())],
-      submit: async () => `Started, with ${plural((await send("POST", path, {})).moves.length, "move")}`,
+      body: () => [h("p", text), h("div.preview", plan.error ? errorNotice(plan.error) : plan.value ? planView(plan.value) : loading())],
+      submit: async () => `Started, with ${plural((await sendJSON("POST", path, {})).moves.length, "move")}`,
     };
   });
 }
 
 export const openRebalance = () =>
-  confirmPlan({ title: "Rebalance the cluster", confirm: "Start" },
+  confirmAfterDryRun({ title: "Rebalance the cluster", confirm: "Start" },
     "Copies and leaders are evened out over the brokers, while traffic goes on.", "v1/cluster/rebalance");
 
 /** @param {Broker} broker */
 export const openDrain = ({ id }) =>
-  confirmPlan({ title: `Drain broker ${id}`, confirm: "Drain" },
+  confirmAfterDryRun({ title: `Drain broker ${id}`, confirm: "Drain" },
     "Its copies move to other brokers while traffic goes on, and it is given no new ones. Then it can be stopped and forgotten.",
     `v1/brokers/${id}/drain`);
 
@@ -87,23 +87,23 @@ export const openDrain = ({ id }) =>
  * @param {string} path
  * @param {string} done
  */
-function confirmCall(dialog, text, method, path, done) {
-  openDialog(() => ({ ...dialog, body: () => h("p", text), submit: () => send(method, path).then(() => done) }));
+function confirmRequest(dialog, text, method, path, done) {
+  openDialog(() => ({ ...dialog, body: () => h("p", text), submit: () => sendJSON(method, path).then(() => done) }));
 }
 
-export const openCancel = () =>
-  confirmCall({ title: "Cancel all moves?", confirm: "Cancel them", dismiss: "Keep moving", danger: true },
+export const openCancelMoves = () =>
+  confirmRequest({ title: "Cancel all moves?", confirm: "Cancel them", dismiss: "Keep moving", danger: true },
     "Copies that are still moving stay where they were, which also ends unfinished drains and takes back an unfinished raise of replicas.",
     "DELETE", "v1/cluster/moves", "Cancelled the moves");
 
 /** @param {Broker} broker */
 export const openUndrain = ({ id }) =>
-  confirmCall({ title: `Stop draining broker ${id}?`, confirm: "Undrain" },
+  confirmRequest({ title: `Stop draining broker ${id}?`, confirm: "Undrain" },
     "It can be given copies again. Those that have left come back only with a rebalance.",
     "DELETE", `v1/brokers/${id}/drain`, `Broker ${id} is no longer draining`);
 
 /** @param {Broker} broker */
 export const openForget = ({ id }) =>
-  confirmCall({ title: `Forget broker ${id}?`, confirm: "Forget", danger: true },
+  confirmRequest({ title: `Forget broker ${id}?`, confirm: "Forget", danger: true },
     "It is stopped and holds nothing. The cluster will no longer list it or wait for it.",
     "DELETE", `v1/brokers/${id}`, `Forgot broker ${id}`);

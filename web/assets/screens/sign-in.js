@@ -1,11 +1,11 @@
 // This screen asks the user for a token.
 
-import { get } from "../api/client.js";
+import { getJSON } from "../api/client.js";
 import { saveToken, session } from "../api/session.js";
 import { h, redraw } from "../lib/dom.js";
 import { asError } from "../lib/watch.js";
 import { bindField, field } from "../ui/controls.js";
-import { failure } from "../ui/states.js";
+import { errorNotice } from "../ui/states.js";
 
 export function signInScreen() {
   const form = { token: "" };
@@ -20,7 +20,7 @@ export function signInScreen() {
     try {
       if (!/^[!-~]+$/.test(form.token.trim())) throw new Error("a token has only ASCII letters, digits and signs, and no spaces");
       session.token = form.token.trim();
-      session.identity = await get("v1/whoami");
+      session.identity = await getJSON("v1/whoami");
       session.signInError = "";
       saveToken(remember);
     } catch (thrown) {
@@ -41,6 +41,6 @@ export function signInScreen() {
           ["An operator makes one with ", h("code", "millrace token create"), "."]),
         h("label.check", h("input", { type: "checkbox", checked: remember, onchange: () => (remember = !remember) }),
           "Stay signed in on this browser"),
-        session.signInError && failure(new Error(session.signInError)),
+        session.signInError && errorNotice(new Error(session.signInError)),
         h("button.primary", { type: "submit", "aria-busy": busy }, "Sign in")));
 }

@@ -1,16 +1,16 @@
 // This module has the dialogs that create, change and delete a topic.
 
-import { send } from "../api/client.js";
-import { curl } from "../api/curl.js";
+import { sendJSON } from "../api/client.js";
+import { curlCommand } from "../api/curl.js";
 import { topicPath } from "../api/resources.js";
-import { patternsWith } from "../api/session.js";
+import { topicPatternsWithRight } from "../api/session.js";
 import { h } from "../lib/dom.js";
-import { go, link } from "../lib/route.js";
-import { exactSize, parseDuration, parseSize, parseWhole, retentionText } from "../lib/units.js";
+import { link, navigate } from "../lib/route.js";
+import { exactSize, parseDuration, parseSize, parseWholeNumber, retentionText } from "../lib/units.js";
 import { bindField, button, field } from "../ui/controls.js";
 import { confirmDeletion, openDialog } from "../ui/dialog.js";
 import { copy } from "../ui/export.js";
-import { changesIn, formOf, settingFields } from "../ui/settings.js";
+import { parseChangedSettings, settingFields, settingsForm } from "../ui/settings.js";
 import { notice } from "../ui/states.js";
 
 /** @typedef {import("../api/types.js").Topic} Topic */
@@ -21,10 +21,10 @@ export const SETTINGS = [
     name: "partitions",
     label: "Partitions",
     hint: "Logs that are written and read in parallel",
-    parse: parseWhole,
+    parse: parseWholeNumber,
     text: (t) => String(t.partitions),
   },
-  { name: "replicas", label: "Replicas", hint: "Copies of each partition", parse: parseWhole, text: (t) => String(t.replicas) },
+  { name: "replicas", label: "Replicas", hint: "Copies of each partition", parse: parseWholeNumber, text: (t) => String(t.replicas) },
   {
     name: "retention",
     label: "Retention",
@@ -43,7 +43,7 @@ export const SETTINGS = [
     name: "min_in_sync",
     label: "Minimum in sync",
     hint: "Fewest copies behind an acknowledgement",
-    parse: parseWhole,
+    parse: parseWholeNumber,
     text: (t) => String(t.min_in_sync),
   },
   {
@@ -63,31 +63,31 @@ export const SETTINGS = [
 ];
 
 export const createTopicButton = () =>
-  button("Create topic", openCreate,
-    { icon: "plus", kind: "primary", disabledReason: patternsWith("admin").length > 0 ? "" : "Needs an admin grant" });
+  button("Create topic", openCreateTopicDialog,
+    { icon: "plus", kind: "primary", disabledReason: topicPatternsWithRight("admin").length > 0 ? "" : "Needs an admin grant" });
 
-function openCreate() {
+function openCreateTopicDialog() {
   /** @type {import("../ui/settings.js").Form} */
-  const form = { name: "", ...formOf(SETTINGS) };
-  const wanted = () => ({ name: form.name.trim(), ...changesIn(SETTINGS, form) });
-  const patterns = patternsWith("admin");
+  const form = { name: "", ...settingsForm(SETTINGS) };
+  const wanted = () => ({ name: form.name.trim(), ...parseChangedSettings(SETTINGS, form) });
+  const patterns = topicPatternsWithRight("admin");
   const hint = patterns.includes("*") ? "Letters, digits, dots, dashes and underscores" : `This token may create ${patterns.join(", ")}`;
   openDialog(() => ({
     title: "Create a topic",
     confirm: "Create",
-    aside: ["Copy as curl", () => copy(curl("v1/topics", { body: JSON.stringify(wanted()) }), "the command")],
+    aside: ["Copy as curl", () => copy(curlCommand("v1/topics", { body: JSON.stringify(wanted()) }), "the command")],
     body: () => [field("Name", h("input", { ...bindField(form, "name"), required: true }), hint), settingFields(SETTINGS, form, "default")],
     async submit() {
-      const { name } = await send("POST", "v1/topics", wanted());
-      go(link(["topics", name]));
+      const { name } = await sendJSON("POST", "v1/topics", wanted());
+      navigate(link(["topics", name]));
       return `Created ${name}`;
     },
   }));
 }
 
 /** @param {Topic} topic */
-export function openEdit(topic) {
-  const [form, before] = [formOf(SETTINGS, topic), formOf(SETTINGS, topic)];
+export function openEditTopicDialog(topic) {
+  const [form, before] = [settingsForm(SETTINGS, topic), settingsForm(SETTINGS, topic)];
   const differs = (/** @type {string} */ name) => form[name].trim() !== before[name];
   openDialog(() => ({
     title: `Change ${topic.name}`,
@@ -102,16 +102,16 @@ export function openEdit(topic) {
       (differs("retention") || differs("retention_bytes")) && notice("warn", "Records beyond the new retention are deleted permanently."),
     ],
     async submit() {
-      await send("PATCH", topicPath(topic.name), { id: topic.id, ...changesIn(SETTINGS, form, before) });
+      await sendJSON("PATCH", topicPath(topic.name), { id: topic.id, ...parseChangedSettings(SETTINGS, form, before) });
       return `Changed ${topic.name}`;
     },
   }));
 }
 
 /** @param {Topic} topic */
-export function openDelete({ name }) {
+export function openDeleteTopicDialog({ name }) {
   confirmDeletion("topic", name, "Its records, its queues and its groups' offsets are deleted permanently.", async () => {
-    await send("DELETE", topicPath(name));
-    go(link(["topics"]));
+    await sendJSON("DELETE", topicPath(name));
+    navigate(link(["topics"]));
   });
 }

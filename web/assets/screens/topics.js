@@ -1,16 +1,16 @@
 // This screen lists the topics.
 
-import { codeOf } from "../api/client.js";
-import { getRates, listPartitions, listTopics, recordsIn } from "../api/resources.js";
+import { errorCodeOf } from "../api/client.js";
+import { getRates, listPartitions, listTopics, recordCountOf } from "../api/resources.js";
 import { h, redraw } from "../lib/dom.js";
-import { brief, bytes, count, sum, UNKNOWN } from "../lib/format.js";
-import { forEachLimited, sleep, slot } from "../lib/lifetime.js";
+import { bytes, compactNumber, count, sum, UNKNOWN } from "../lib/format.js";
+import { forEachLimited, singleValueCache, sleep } from "../lib/lifetime.js";
 import { retentionText } from "../lib/units.js";
 import { watch } from "../lib/watch.js";
 import { filterBySearch, searchBox } from "../ui/controls.js";
 import { badge, muted, pageHead, topicLink } from "../ui/parts.js";
-import { empty, whenLoaded } from "../ui/states.js";
-import { pageOf, table } from "../ui/table.js";
+import { emptyPlaceholder, whenLoaded } from "../ui/states.js";
+import { table, visibleRows } from "../ui/table.js";
 import { partitionsStatus } from "./health.js";
 import { noTopicsView } from "./overview.js";
 import { createTopicButton } from "./topic-form.js";
@@ -34,7 +34,7 @@ export function topicsScreen(signal, cluster) {
    * @type {Map<string, Partition[]>}
    */
   const partitions = new Map();
-  const inView = slot(signal);
+  const inView = singleValueCache(signal);
 
   /**
    * @param {Topic[]} shown
@@ -46,7 +46,7 @@ export function topicsScreen(signal, cluster) {
       try {
         partitions.set(topic.id, await listPartitions(topic.name, lifetime));
       } catch (error) {
-        if (codeOf(error)) partitions.delete(topic.id);
+        if (errorCodeOf(error)) partitions.delete(topic.id);
       }
       redraw();
     });
@@ -64,7 +64,7 @@ export function topicsScreen(signal, cluster) {
    */
   const rate = (title, direction) => {
     const sort = (/** @type {Topic} */ t) => rates.value && (rates.value.get(t.name)?.[direction] ?? 0);
-    return { title, class: "num wide", sort, cell: (t) => (sort(t) ? brief(sort(t)) : muted(brief(sort(t)))) };
+    return { title, class: "num wide", sort, cell: (t) => (sort(t) ? compactNumber(sort(t)) : muted(compactNumber(sort(t)))) };
   };
   /** @type {import("../ui/table.js").Column<Topic>[]} */
   const columns = [
@@ -72,7 +72,7 @@ export function topicsScreen(signal, cluster) {
     { title: "State", cell: ofPartitions((list, topic) => partitionsStatus(list, topic, cluster.value)) },
     { title: "Partitions", class: "num wide", cell: (t) => count(t.partitions), sort: (t) => t.partitions },
     { title: "Replicas", class: "num wide", cell: (t) => t.replicas, sort: (t) => t.replicas },
-    { title: "Records", class: "num", cell: ofPartitions((list) => count(sum(list, recordsIn))) },
+    { title: "Records", class: "num", cell: ofPartitions((list) => count(sum(list, recordCountOf))) },
     { title: "Size", class: "num wide", cell: ofPartitions((list) => bytes(sum(list, (p) => p.size_bytes))) },
     rate("In/s", "records_in"),
     rate("Out/s", "records_out"),
@@ -83,9 +83,9 @@ export function topicsScreen(signal, cluster) {
   function listing(list) {
     if (list.length === 0) return noTopicsView();
     const found = { columns, rows: filterBySearch(list, (t) => t.name), key: (/** @type {Topic} */ t) => t.id };
-    const { shown } = pageOf(found);
+    const { shown } = visibleRows(found);
     inView(shown.map((t) => t.id).sort().join(), (lifetime) => watch(lifetime, 5000, () => loadPartitions(shown, lifetime)));
-    return shown.length > 0 ? table(found) : empty("search", "No topic's name has that in it");
+    return shown.length > 0 ? table(found) : emptyPlaceholder("search", "No topic's name has that in it");
   }
 
   return () => [

@@ -1,6 +1,6 @@
 // This module shows the throughput of the cluster or of one topic.
 
-import { brief, brokersText, bytes } from "../lib/format.js";
+import { brokersText, bytes, compactNumber } from "../lib/format.js";
 import { param, setParams } from "../lib/route.js";
 import { chart } from "../ui/chart.js";
 import { segmented } from "../ui/controls.js";
@@ -12,7 +12,7 @@ import { notice, whenLoaded } from "../ui/states.js";
 const RECENT_SECONDS = 10;
 
 /**
- * Returns the recent produce ("in") or consume ("out") rate, as an entry for `stats`.
+ * Returns the recent produce ("in") or consume ("out") rate, as one of the headline numbers that `stats` renders.
  * @param {Rates | undefined} rates
  * @param {"in" | "out"} direction
  * @returns {[string, string, string]}
@@ -20,7 +20,7 @@ const RECENT_SECONDS = 10;
 export function rateStat(rates, direction) {
   const average = (/** @type {"records" | "bytes"} */ what) =>
     rates && rates.samples.slice(-RECENT_SECONDS).reduce((total, sample) => total + sample[`${what}_${direction}`], 0) / RECENT_SECONDS;
-  return [direction === "in" ? "Produced" : "Consumed", `${brief(average("records"))}/s`, `${bytes(average("bytes"))}/s`];
+  return [direction === "in" ? "Produced" : "Consumed", `${compactNumber(average("records"))}/s`, `${bytes(average("bytes"))}/s`];
 }
 
 /** @param {import("../lib/watch.js").Loaded<Rates>} rates */

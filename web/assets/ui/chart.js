@@ -3,8 +3,8 @@
 
 import { HISTORY_MS } from "../api/history.js";
 import { h } from "../lib/dom.js";
-import { brief, bytes, clock, UNKNOWN } from "../lib/format.js";
-import { empty } from "./states.js";
+import { bytes, compactNumber, timeOfDay, UNKNOWN } from "../lib/format.js";
+import { emptyPlaceholder } from "./states.js";
 
 /** @typedef {import("../api/history.js").Point} Point */
 /** @typedef {{label: string, points: Point[], color: "in" | "out" | "lag" | "dead"}} Series */
@@ -33,13 +33,13 @@ function axisMaximum(peak, binary) {
  * @param {(time: number) => number} x
  * @param {(value: number) => number} y
  */
-const line = (points, x, y) => `M${points.map((p) => `${x(p.time).toFixed(2)} ${y(p.value).toFixed(2)}`).join("L")}h0`;
+const svgLinePath = (points, x, y) => `M${points.map((p) => `${x(p.time).toFixed(2)} ${y(p.value).toFixed(2)}`).join("L")}h0`;
 
 /**
  * @param {Point[]} points
  * @param {number} time
  */
-const nearest = (points, time) => points.reduce((best, p) => (Math.abs(p.time - time) < Math.abs(best.time - time) ? p : best), points[0]);
+const nearestPoint = (points, time) => points.reduce((best, p) => (Math.abs(p.time - time) < Math.abs(best.time - time) ? p : best), points[0]);
 
 /**
  * @param {string} title
@@ -47,7 +47,7 @@ const nearest = (points, time) => points.reduce((best, p) => (Math.abs(p.time - 
  * @param {{binary?: boolean, unit?: string}} options `binary` formats the values as sizes in bytes
  */
 export function chart(title, series, { binary = false, unit = "" } = {}) {
-  const figure = binary ? bytes : brief;
+  const figure = binary ? bytes : compactNumber;
   const drawn = series.filter((s) => s.points.length > 0);
   const all = drawn.flatMap((s) => s.points);
   const end = Math.max(0, ...all.map((p) => p.time));
@@ -56,22 +56,22 @@ export function chart(title, series, { binary = false, unit = "" } = {}) {
   const span = SPANS_MS.find((ms) => all.every((p) => end - p.time <= ms)) ?? HISTORY_MS;
   const x = (/** @type {number} */ time) => 100 - (100 * (end - time)) / span;
   const y = (/** @type {number} */ value) => 100 - (100 * value) / top;
-  const marked = pointed.title === title && all.length > 0 ? nearest(all, end - (1 - pointed.fraction) * span).time : null;
+  const marked = pointed.title === title && all.length > 0 ? nearestPoint(all, end - (1 - pointed.fraction) * span).time : null;
   const onpointermove = (/** @type {PointerEvent} */ event) => {
     const box = /** @type {Element} */ (event.currentTarget).getBoundingClientRect();
     pointed = { title, fraction: (event.clientX - box.left) / box.width };
   };
   return h("div.chart",
     h("div.legend",
-      series.map((s) => h("span.series", { class: s.color }, s.label, h("strong", figure(nearest(s.points, marked ?? end)?.value), unit))),
-      h("span.muted", marked !== null && clock(marked))),
+      series.map((s) => h("span.series", { class: s.color }, s.label, h("strong", figure(nearestPoint(s.points, marked ?? end)?.value), unit))),
+      h("span.muted", marked !== null && timeOfDay(marked))),
     h("div.y-axis", { "aria-hidden": true }, [top, top / 2, 0].map((value) => h("span", figure(value)))),
     h("div.plot", { role: "img", "aria-label": `${title}, over the last ${span / 1000} seconds`, onpointermove,
       onpointerleave: () => (pointed = { title: "", fraction: 0 }) },
       h("svg", BOX, drawn.map(({ points, color }) => [
-        h("path.area", { class: color, d: `${line(points, x, y)}V100H${x(points[0].time).toFixed(2)}z` }),
-        h("path.line", { class: color, d: line(points, x, y) }),
-        h("path.line.latest", { class: color, d: line(points.slice(-1), x, y) }),
+        h("path.area", { class: color, d: `${svgLinePath(points, x, y)}V100H${x(points[0].time).toFixed(2)}z` }),
+        h("path.line", { class: color, d: svgLinePath(points, x, y) }),
+        h("path.line.latest", { class: color, d: svgLinePath(points.slice(-1), x, y) }),
       ])),
       marked !== null && h("span.marker", { style: { left: `${x(marked)}%` } })),
     h("div.x-axis", { "aria-hidden": true }, [span, span / 2, 0].map((ms) => h("span", ms ? `${ms / 1000} s ago` : "now"))));
@@ -81,13 +81,13 @@ export function chart(title, series, { binary = false, unit = "" } = {}) {
 export const lagChart = (points) =>
   points.length > 0
     ? chart("Lag", [{ label: "Records behind", color: "lag", points }])
-    : empty("info", "Not known just now", "A partition has no leader, or has just changed it.");
+    : emptyPlaceholder("info", "Not known just now", "A partition has no leader, or has just changed it.");
 
 /**
  * Returns a sparkline of a lag or a backlog, with its rate of change over the last 30 seconds.
  * @param {Point[]} points
  */
-export function trend(points) {
+export function trendSparkline(points) {
   const [first, last] = [points[0], points[points.length - 1]];
   if (points.length === 0) return h("span.trend.muted", UNKNOWN);
   if (last.time === first.time) return h("span.trend.muted", "measuring…");
@@ -95,8 +95,8 @@ export function trend(points) {
   const rate = (1000 * (last.value - recent.value)) / Math.max(1, last.time - recent.time);
   const values = points.map((p) => p.value);
   const [low, high] = [Math.min(...values), Math.max(...values)];
-  const d = line(points, (time) => (100 * (time - first.time)) / (last.time - first.time),
+  const d = svgLinePath(points, (time) => (100 * (time - first.time)) / (last.time - first.time),
     (value) => (high > low ? 90 - (80 * (value - low)) / (high - low) : 50));
-  const text = rate === 0 ? "steady" : `${rate > 0 ? "+" : "−"}${brief(Number(Math.abs(rate).toPrecision(2)))}/s`;
+  const text = rate === 0 ? "steady" : `${rate > 0 ? "+" : "−"}${compactNumber(Number(Math.abs(rate).toPrecision(2)))}/s`;
   return h("span.trend", { class: rate > 0 ? "rising" : rate < 0 ? "falling" : "muted" }, h("svg", BOX, h("path.line", { d })), text);
 }

@@ -4,7 +4,7 @@
 import { h, redraw } from "../lib/dom.js";
 import { asError, refresh } from "../lib/watch.js";
 import { bindField, button, field } from "./controls.js";
-import { failure } from "./states.js";
+import { errorNotice } from "./states.js";
 import { toast, toastView } from "./toast.js";
 
 /**
@@ -43,7 +43,7 @@ export function closeDialog() {
  * @param {Opened} o
  * @param {() => unknown} action
  */
-async function attempt(o, action) {
+async function runDialogAction(o, action) {
   o.busy = true;
   o.error = undefined;
   try {
@@ -68,7 +68,7 @@ async function submit(o) {
  * @param {string} label
  * @param {Dialog["submit"]} action
  */
-export async function perform(label, action) {
+export async function runWithToast(label, action) {
   toast(await action().catch((thrown) => `${label} failed: ${asError(thrown).message}`));
   refresh();
 }
@@ -101,16 +101,16 @@ export function overlayView() {
   const blocked = () => o.busy || ready?.() === false;
   const onsubmit = (/** @type {Event} */ event) => {
     event.preventDefault();
-    if (!blocked()) attempt(o, () => submit(o));
+    if (!blocked()) runDialogAction(o, () => submit(o));
   };
   const mounted = (/** @type {HTMLDialogElement} */ element) => (o.element = element).showModal();
   return h("dialog", { key: o.key, "aria-label": title, mounted, onclose: () => o === opened && closeDialog() },
     h("form", { onsubmit },
       h("h2", title),
       h("div.dialog-body", content),
-      o.error && failure(o.error),
+      o.error && errorNotice(o.error),
       h("footer",
-        aside && h("span.aside", button(aside[0], () => attempt(o, aside[1]), { icon: "terminal", kind: "quiet" })),
+        aside && h("span.aside", button(aside[0], () => runDialogAction(o, aside[1]), { icon: "terminal", kind: "quiet" })),
         button(dismiss, closeDialog),
         h("button", { type: "submit", class: danger ? "destructive" : "primary", "aria-disabled": blocked(), "aria-busy": o.busy },
           confirm))),

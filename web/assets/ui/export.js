@@ -11,7 +11,7 @@ import { toast } from "./toast.js";
 export async function copy(text, what) {
   try {
     if (isSecureContext) await navigator.clipboard.writeText(text);
-    else copyByEvent(text);
+    else copyWithExecCommand(text);
     toast(`Copied ${what}`);
   } catch {
     toast("The browser did not allow copying");
@@ -23,7 +23,7 @@ export async function copy(text, what) {
  * has no navigator.clipboard.
  * @param {string} text
  */
-function copyByEvent(text) {
+function copyWithExecCommand(text) {
   const fill = (/** @type {ClipboardEvent} */ event) => {
     event.clipboardData?.setData("text/plain", text);
     event.preventDefault();
@@ -48,6 +48,6 @@ export function downloadLines(name, lines) {
  * Renders a shell command with a button that copies it.
  * @param {string} text
  */
-export const command = (text) =>
+export const copyableCommand = (text) =>
   h("div.command", h("code", text),
     button("Copy command", () => copy(text, "the command"), { icon: "copy", kind: "quiet", iconOnly: true }));

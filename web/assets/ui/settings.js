@@ -19,13 +19,13 @@ import { muted } from "./parts.js";
  */
 
 /**
- * Returns a form with the subject's settings, or an empty form without a subject.
+ * Returns the form values for the settings of `subject`, a topic or a queue. Without a subject, the values are empty.
  * @template T
  * @param {Setting<T>[]} settings
  * @param {T} [subject]
  * @returns {Form}
  */
-export const formOf = (settings, subject) => Object.fromEntries(settings.map((s) => [s.name, subject ? s.text(subject) : ""]));
+export const settingsForm = (settings, subject) => Object.fromEntries(settings.map((s) => [s.name, subject ? s.text(subject) : ""]));
 
 /**
  * Returns the settings that the user changed. Clearing a field changes nothing, unless it holds an expression.
@@ -45,7 +45,7 @@ export const changedSettings = (settings, form, before) =>
  * @param {Form} form
  * @param {Form} before
  */
-export const changesIn = (settings, form, before = formOf(settings)) =>
+export const parseChangedSettings = (settings, form, before = settingsForm(settings)) =>
   Object.fromEntries(changedSettings(settings, form, before).map(({ name, label, parse }) => {
     try {
       return [name, parse(form[name].trim())];
@@ -68,7 +68,7 @@ export const settingFields = (settings, form, placeholder, more) =>
       : h("input", { ...bindField(form, name), placeholder }), hint)));
 
 /**
- * Returns a setting as an entry for `facts`.
+ * Returns a setting's label and content, as one row of the list that `facts` renders.
  * @param {string} label
  * @param {import("../lib/dom.js").Child} value
  * @param {string} hint

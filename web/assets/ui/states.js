@@ -1,6 +1,6 @@
 // This module renders notices, and the placeholders for content that is loading, is empty or failed to load.
 
-import { codeOf } from "../api/client.js";
+import { errorCodeOf } from "../api/client.js";
 import { h } from "../lib/dom.js";
 import { link } from "../lib/route.js";
 import { refresh } from "../lib/watch.js";
@@ -20,22 +20,22 @@ export const notice = (tone, ...content) =>
  * Capitalizes the first word of a message, because the broker's messages start in lower case.
  * @param {string} message
  */
-export const sentence = (message) => message.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1));
+export const capitalized = (message) => message.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1));
 
 /**
  * Returns a broker's message as a sentence without the advice after its semicolon, which is meant for API callers.
  * @param {string} message
  */
-export const withoutAdvice = (message) => sentence(message.replace(/; .*/, "."));
+export const withoutAdvice = (message) => capitalized(message.replace(/; .*/, "."));
 
 /**
  * Renders an error as a notice. Lines after the first are shown preformatted, because they mark a position in a
  * filter and must stay aligned.
  * @param {Error} error
  */
-export function failure({ message }) {
+export function errorNotice({ message }) {
   const [cause, ...spot] = message.split("\n");
-  return notice("bad", sentence(cause), spot.length > 0 && h("pre", spot.join("\n")));
+  return notice("bad", capitalized(cause), spot.length > 0 && h("pre", spot.join("\n")));
 }
 
 /**
@@ -44,7 +44,7 @@ export function failure({ message }) {
  * @param {Child} [text]
  * @param {Child} [action]
  */
-export const empty = (name, title, text, action) => h("div.empty", icon(name), h("h3", title), text && h("p", text), action);
+export const emptyPlaceholder = (name, title, text, action) => h("div.empty", icon(name), h("h3", title), text && h("p", text), action);
 
 export const loading = () => h("div.loading", { role: "status", "aria-label": "Loading" }, h("span"), h("span"), h("span"));
 
@@ -54,7 +54,7 @@ export const loading = () => h("div.loading", { role: "status", "aria-label": "L
  * @param {string} list
  */
 const notFound = ({ message }, list) =>
-  empty("search", "Not found", withoutAdvice(message), h("a", { href: link([list]) }, `All ${list}`));
+  emptyPlaceholder("search", "Not found", withoutAdvice(message), h("a", { href: link([list]) }, `All ${list}`));
 
 /**
  * Renders `view` once the data has loaded, and a placeholder until then. If a refresh fails, the previous data stays
@@ -64,10 +64,10 @@ const notFound = ({ message }, list) =>
  * @param {(value: T) => Child} view
  */
 export function whenLoaded({ value, error }, view) {
-  const code = codeOf(error);
+  const code = errorCodeOf(error);
   if (error && code.endsWith("not_found")) return notFound(error, { group_not_found: "groups", queue_not_found: "queues" }[code] ?? "topics");
   if (value === undefined) {
-    return error ? empty("bad", "Could not load this", sentence(error.message), button("Try again", refresh)) : loading();
+    return error ? emptyPlaceholder("bad", "Could not load this", capitalized(error.message), button("Try again", refresh)) : loading();
   }
   // An unreachable broker gets no warning here, because frame.js shows one for the whole page.
   return [error && code !== "unreachable" && notice("warn", `This may be out of date: ${error.message}`), view(value)];

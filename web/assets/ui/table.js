@@ -42,7 +42,7 @@ const paramName = (name, what) => (name ? `${name}-${what}` : what);
  * @template T
  * @param {Table<T>} t
  */
-export function pageOf({ columns, rows, name = "" }) {
+export function visibleRows({ columns, rows, name = "" }) {
   const order = param(paramName(name, "sort"));
   const sort = columns.find((column) => column.title === order.replace(/^-/, ""))?.sort;
   if (sort) rows = [...rows].sort((a, b) => (order.startsWith("-") ? -1 : 1) * compare(sort(a), sort(b)));
@@ -63,13 +63,13 @@ const compare = (a, b) => (typeof a === "string" && typeof b === "string" ? coll
  */
 export function table(t) {
   const { columns, rows, key, name = "" } = t;
-  const { shown, page, pages } = pageOf(t);
+  const { shown, page, pages } = visibleRows(t);
   const turn = (/** @type {number} */ to) => () => setParams({ [paramName(name, "page")]: to > 1 ? to : "" });
   const first = (page - 1) * PAGE_ROWS;
   return h("div.table",
     h("div.scroll",
       h("table",
-        h("thead", h("tr", columns.map((column) => heading(column, name)))),
+        h("thead", h("tr", columns.map((column) => columnHeading(column, name)))),
         h("tbody",
           shown.map((row) => h("tr", { key: key(row) }, columns.map((column) => h("td", { class: column.class }, column.cell(row)))))))),
     pages > 1 && pager(`${count(first + 1)}–${count(first + shown.length)} of ${count(rows.length)}`, page > 1 && turn(page - 1),
@@ -81,7 +81,7 @@ export function table(t) {
  * @param {Column<T>} column
  * @param {string} name
  */
-function heading({ title, sort, class: kind }, name) {
+function columnHeading({ title, sort, class: kind }, name) {
   if (!sort) return h("th", { class: kind, scope: "col" }, title);
   const order = param(paramName(name, "sort"));
   const [up, down] = [order === title, order === `-${title}`];
