@@ -44,7 +44,8 @@ function recordCountsInHistory(queues) {
  * @param {AbortSignal} signal
  * @param {string} [topic]
  */
-export const listQueues = async (signal, topic) => recordCountsInHistory(await listAllPages(topic ? `${topicPath(topic)}/queues` : "v1/queues", signal));
+export const listQueues = async (signal, topic) =>
+  recordCountsInHistory(await listAllPages(topic ? `${topicPath(topic)}/queues` : "v1/queues", signal));
 
 /**
  * @param {string} topic

@@ -157,7 +157,9 @@ export function queueRecordsTab(signal, state) {
         Boolean(q[state]) && h("header",
           h("h2", plural(q[state] ?? 0, `${state} record`), chosen.length > 0 && muted(` · ${count(chosen.length)} selected`)),
           state === "dead" &&
-            h("div.bulk", chosen.length > 0 ? deadRecordButtons(q, chosen, { suffix: " selected" }) : deadRecordButtons(q, "all", { suffix: " all" }))),
+            h("div.bulk", chosen.length > 0
+              ? deadRecordButtons(q, chosen, { suffix: " selected" })
+              : deadRecordButtons(q, "all", { suffix: " all" }))),
         whenLoaded(loaded, (page) => pageView(q, page, selected, openID))),
       detail);
   };

@@ -88,4 +88,5 @@ export const queueNotices = (q) => [
 ];
 
 /** Returns the placeholder for content that only the queue's owner can supply. */
-export const offlineView = () => emptyPlaceholder("bad", "Not known while the queue is offline", "This fills in by itself when the queue is back.");
+export const offlineView = () =>
+  emptyPlaceholder("bad", "Not known while the queue is offline", "This fills in by itself when the queue is back.");

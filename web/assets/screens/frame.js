@@ -76,7 +76,8 @@ export function appLayout(signal) {
 
   return () => {
     const [section = "overview", ...names] = pathSegments();
-    const path = [section, ...names.slice(0, section === "topics" ? 1 : 2)]; // the tab's name is left out, so a change of tab keeps the screen
+    // The tab's name is left out of the path, so that a change of tab keeps the same screen.
+    const path = [section, ...names.slice(0, section === "topics" ? 1 : 2)];
     const screen = screens(path.join("/"), (lifetime) => {
       lifetime.addEventListener("abort", closeDialog);
       document.title = `${path[2] ?? path[1] ?? section[0].toUpperCase() + section.slice(1)} · Millrace`;

@@ -39,7 +39,8 @@ const svgLinePath = (points, x, y) => `M${points.map((p) => `${x(p.time).toFixed
  * @param {Point[]} points
  * @param {number} time
  */
-const nearestPoint = (points, time) => points.reduce((best, p) => (Math.abs(p.time - time) < Math.abs(best.time - time) ? p : best), points[0]);
+const nearestPoint = (points, time) =>
+  points.reduce((best, p) => (Math.abs(p.time - time) < Math.abs(best.time - time) ? p : best), points[0]);
 
 /**
  * @param {string} title
