@@ -11,39 +11,48 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/queue"
 )
 
+// keyOrder checks that each delivery is the oldest unfinished record of its key.
+type keyOrder struct {
+	*queueFixture
+	mu         sync.Mutex
+	unfinished map[string][]string // by key
+	// finished is sent a value for each committed ack.
+	finished chan struct{}
+}
+
+// work receives once, and gives each record a random outcome.
+func (k *keyOrder) work(ctx context.Context, via int, random *rand.Rand) error {
+	l, err := k.tryReceive(ctx, via, ReceiveRequest{Limit: 1 + random.IntN(3), Wait: 2 * waitTimeout, Lease: MaxLease})
+	if err != nil {
+		return err
+	}
+	for i, text := range strings.Fields(l.text) {
+		value, _, _ := strings.Cut(text, "#")
+		key, _, _ := strings.Cut(value, "=")
+		kind := []string{queue.Ack, queue.Ack, queue.Retry, queue.Release}[random.IntN(4)]
+		k.mu.Lock()
+		if len(k.unfinished[key]) == 0 || k.unfinished[key][0] != value {
+			k.Errorf("%s is delivered while its key has %v left", text, k.unfinished[key])
+		} else if kind == queue.Ack {
+			k.unfinished[key] = k.unfinished[key][1:]
+		}
+		k.mu.Unlock()
+		if _, err := k.via(via).Report(ctx, k.jobs, "work", QueueOutcome{Kind: kind, Receipts: l.receipts[i : i+1]}); err != nil {
+			return err
+		}
+		if kind == queue.Ack {
+			k.finished <- struct{}{}
+		}
+	}
+	return nil
+}
+
 // The workers wait for longer than the test may take, so a missed wake-up fails it.
 func TestWaitingWorkersFinishEveryKeyInOrderWhileTheQueueChanges(t *testing.T) {
 	skipIfShort(t)
 	f := newTestCluster(t, 3).newQueueFixture(1, 3)
 	must(t, f.via(1).AlterQueue(f.ctx(), f.jobs, "work", QueueSettings{MaxAttempts: new(0)}))
-	var mu sync.Mutex
-	unfinished := map[string][]string{} // by key
-	finished := make(chan struct{}, 100)
-	work := func(ctx context.Context, via int, random *rand.Rand) error {
-		l, err := f.tryReceive(ctx, via, ReceiveRequest{Limit: 1 + random.IntN(3), Wait: 2 * waitTimeout, Lease: MaxLease})
-		if err != nil {
-			return err
-		}
-		for i, text := range strings.Fields(l.text) {
-			value, _, _ := strings.Cut(text, "#")
-			key, _, _ := strings.Cut(value, "=")
-			kind := []string{queue.Ack, queue.Ack, queue.Retry, queue.Release}[random.IntN(4)]
-			mu.Lock()
-			if len(unfinished[key]) == 0 || unfinished[key][0] != value {
-				t.Errorf("%s is delivered while its key has %v left", text, unfinished[key])
-			} else if kind == queue.Ack {
-				unfinished[key] = unfinished[key][1:]
-			}
-			mu.Unlock()
-			if _, err := f.via(via).Report(ctx, f.jobs, "work", QueueOutcome{Kind: kind, Receipts: l.receipts[i : i+1]}); err != nil {
-				return err
-			}
-			if kind == queue.Ack {
-				finished <- struct{}{}
-			}
-		}
-		return nil
-	}
+	k := &keyOrder{queueFixture: f, unfinished: map[string][]string{}, finished: make(chan struct{}, 100)}
 	ctx, stop := context.WithCancel(t.Context())
 	var workers sync.WaitGroup
 	defer workers.Wait()
@@ -51,7 +60,7 @@ func TestWaitingWorkersFinishEveryKeyInOrderWhileTheQueueChanges(t *testing.T) {
 	for id := range 6 {
 		workers.Go(func() {
 			for random := rand.New(rand.NewPCG(1, uint64(id))); ctx.Err() == nil; {
-				if err := work(ctx, 1+id%3, random); err != nil && ctx.Err() == nil {
+				if err := k.work(ctx, 1+id%3, random); err != nil && ctx.Err() == nil {
 					t.Error(err)
 					return
 				}
@@ -81,9 +90,9 @@ func TestWaitingWorkersFinishEveryKeyInOrderWhileTheQueueChanges(t *testing.T) {
 			partition := partitions - 1 - random.IntN(min(partitions, 2))
 			key := fmt.Sprint(partition, "/", random.IntN(2))
 			value := fmt.Sprint(key, "=", round*perRound+i)
-			mu.Lock()
-			unfinished[key] = append(unfinished[key], value)
-			mu.Unlock()
+			k.mu.Lock()
+			k.unfinished[key] = append(k.unfinished[key], value)
+			k.mu.Unlock()
 			producer.add(1+i%3, partition, value)
 		}
 		if round%8 == 5 {
@@ -91,7 +100,7 @@ func TestWaitingWorkersFinishEveryKeyInOrderWhileTheQueueChanges(t *testing.T) {
 		}
 		for timeout, left := f.ctx(), perRound; left > 0; left-- {
 			select {
-			case <-finished:
+			case <-k.finished:
 			case <-timeout.Done():
 				t.Fatalf("round %d has %d records left, and the counts are %+v", round, left, f.counts(1))
 			}

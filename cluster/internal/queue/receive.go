@@ -197,9 +197,10 @@ func (o *owner) releaseUnreadable(ctx context.Context, q scheduler.Request, repl
 		}
 		for i, cause := range causes {
 			delay := unreadableDelay
-			if cause.Code == apierr.CorruptRecord {
+			switch cause.Code {
+			case apierr.CorruptRecord:
 				delay = damagedDelay
-			} else if cause.Code == apierr.LeaderUnavailable {
+			case apierr.LeaderUnavailable:
 				l.markUnreachable(leases[i].Partition)
 			}
 			l.scheduler.Release(leases[i].Receipt, delay.Milliseconds(), l.now)
