@@ -26,7 +26,7 @@ func TestKillUnderLoadLosesNoAcknowledgedRecord(t *testing.T) {
 	}
 	must(t, load.Stop())
 
-	ledger, err := load.Ledger()
+	ledger, err := load.ExpectedRecords()
 	must(t, err)
 	must(t, ledger.CheckFetchedRecords(ctx, api))
 	must(t, broker.Stop(ctx))

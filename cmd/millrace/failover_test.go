@@ -101,13 +101,13 @@ func (c *loadedCluster) awaitLeader(controller bool) (leader *testbed.Broker) {
 // and in order. It fetches the records through each broker, and then kills the
 // brokers and reads their files. The further checks run before the brokers are
 // killed.
-func (c *loadedCluster) verify(further ...func(*testbed.Ledger)) {
+func (c *loadedCluster) verify(further ...func(*testbed.ExpectedRecords)) {
 	c.t.Helper()
 	c.awaitHealthy()
 	c.awaitWrites()
 	must(c.t, c.load.Stop())
 	c.awaitHealthy()
-	ledger, err := c.load.Ledger()
+	ledger, err := c.load.ExpectedRecords()
 	must(c.t, err)
 	for _, check := range further {
 		check(ledger)

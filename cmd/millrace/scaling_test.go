@@ -47,7 +47,7 @@ func TestAClusterGrowsAndShrinksUnderLoad(t *testing.T) {
 	c.wantEven(3)
 
 	must(t, sole.Stop())
-	ledger, err := sole.Ledger()
+	ledger, err := sole.ExpectedRecords()
 	must(t, err)
 	must(t, ledger.CheckFetchedRecords(c.ctx, c.api))
 	c.wantBacklog()
@@ -187,7 +187,7 @@ func (g *watchedGroup) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // finish waits until the group has received every record of the ledger. It then
 // stops the members, and fails the test if they received any error.
-func (g *watchedGroup) finish(ledger *testbed.Ledger) {
+func (g *watchedGroup) finish(ledger *testbed.ExpectedRecords) {
 	t := g.c.t
 	must(t, testbed.Poll(g.c.ctx, func() error {
 		g.mu.Lock()

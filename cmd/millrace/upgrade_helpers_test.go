@@ -84,7 +84,7 @@ func awaitFeatureLevels(t *testing.T, url string, cluster int, brokers ...int) {
 // startGroupLoad runs one member of a group for each broker, on the cluster's
 // loaded topic. It returns a check for verify: the group has received every
 // acknowledged record, and has committed them all.
-func (c *loadedCluster) startGroupLoad() func(*testbed.Ledger) {
+func (c *loadedCluster) startGroupLoad() func(*testbed.ExpectedRecords) {
 	type position struct {
 		partition int
 		offset    int64
@@ -106,7 +106,7 @@ func (c *loadedCluster) startGroupLoad() func(*testbed.Ledger) {
 			})
 		})
 	}
-	return func(ledger *testbed.Ledger) {
+	return func(ledger *testbed.ExpectedRecords) {
 		progress := testbed.Poll(failed, func() error {
 			group, err := c.api.Group(failed, loadTopic, "g")
 			if err == nil && !caughtUp(group) {

@@ -17,7 +17,7 @@ func (c *Client) Receive(ctx context.Context, topic, queue string, r openapi.Rec
 }
 
 func (c *Client) receive(ctx context.Context, queuePath, idempotencyKey string, r openapi.ReceiveRequest) (openapi.ReceiveReply, error) {
-	wait, _ := time.ParseDuration(r.Wait) // the broker reports an invalid duration
+	wait, _ := time.ParseDuration(r.Wait) // the error is ignored, because the broker rejects an invalid duration
 	post := request{method: http.MethodPost, path: queuePath + "/receive", idempotencyKey: idempotencyKey, idempotent: true, brokerWait: wait}
 	return callJSON[openapi.ReceiveReply](ctx, c, post, r)
 }

@@ -10,20 +10,20 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// Ledger lists the values that each partition of a topic must hold, indexed by
+// ExpectedRecords lists the values that each partition of a topic must hold, indexed by
 // offset. It is built from the acknowledgements that a Load received.
-type Ledger struct {
+type ExpectedRecords struct {
 	topic  string
 	values [][]string
 }
 
-// Ledger builds the expected contents of the topic from the acknowledgements of a
+// ExpectedRecords builds the expected contents of the topic from the acknowledgements of a
 // stopped Load. It fails if the acknowledgements contradict each other: an offset
 // was assigned twice or skipped, or a producer's requests were stored out of
 // order.
-func (l *Load) Ledger() (*Ledger, error) {
+func (l *Load) ExpectedRecords() (*ExpectedRecords, error) {
 	perRequest := int64(l.opts.RecordsPerRequest)
-	ledger := &Ledger{topic: l.opts.Topic.Name, values: make([][]string, l.opts.Topic.Partitions)}
+	ledger := &ExpectedRecords{topic: l.opts.Topic.Name, values: make([][]string, l.opts.Topic.Partitions)}
 	for producer, acks := range l.acks {
 		partition := l.partitionOf(producer)
 		ledger.values[partition] = append(ledger.values[partition], make([]string, int64(len(acks))*perRequest)...)
@@ -48,7 +48,7 @@ func (l *Load) Ledger() (*Ledger, error) {
 }
 
 // RecordCount returns the total number of records in all partitions.
-func (l *Ledger) RecordCount() (count int) {
+func (l *ExpectedRecords) RecordCount() (count int) {
 	for _, values := range l.values {
 		count += len(values)
 	}
@@ -56,8 +56,8 @@ func (l *Ledger) RecordCount() (count int) {
 }
 
 // CheckFetchedRecords reads the topic through the API, and returns an error unless it gets
-// exactly the ledger's records.
-func (l *Ledger) CheckFetchedRecords(ctx context.Context, api *client.Client) error {
+// exactly the expected records.
+func (l *ExpectedRecords) CheckFetchedRecords(ctx context.Context, api *client.Client) error {
 	return l.compareWithRead(func(partition int, visit func(int64, []byte) error) error {
 		for record, err := range api.Stream(ctx, l.topic, &partition, client.Query{}) {
 			if err != nil {
@@ -72,9 +72,9 @@ func (l *Ledger) CheckFetchedRecords(ctx context.Context, api *client.Client) er
 }
 
 // CheckSegmentFiles returns an error unless the broker's segment files hold exactly the
-// ledger's records. The broker must be stopped, and must have a replica of every
+// expected records. The broker must be stopped, and must have a replica of every
 // partition.
-func (l *Ledger) CheckSegmentFiles(b *Broker) error {
+func (l *ExpectedRecords) CheckSegmentFiles(b *Broker) error {
 	return l.compareWithRead(func(partition int, visit func(int64, []byte) error) error {
 		folder := filepath.Join(b.DataDir, fmt.Sprintf("%s-%d", l.topic, partition))
 		findings, err := store.Inspect(folder, func(_ string, _ int64, batch store.Batch) error {
@@ -93,8 +93,8 @@ func (l *Ledger) CheckSegmentFiles(b *Broker) error {
 }
 
 // compareWithRead calls read once for each partition. read must pass that partition's
-// records to visit in order, and they are compared with the ledger.
-func (l *Ledger) compareWithRead(read func(partition int, visit func(offset int64, value []byte) error) error) error {
+// records to visit in order, and they are compared with the expected values.
+func (l *ExpectedRecords) compareWithRead(read func(partition int, visit func(offset int64, value []byte) error) error) error {
 	for partition, want := range l.values {
 		var next int64
 		err := read(partition, func(offset int64, value []byte) error {

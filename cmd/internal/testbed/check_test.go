@@ -28,14 +28,14 @@ func TestLedgerRefusesImpossibleAcknowledgements(t *testing.T) {
 		"a record stored twice": loadWith([]int64{0, 2}),
 		"requests out of order": loadWith([]int64{1, 0}),
 	} {
-		if _, err := load.Ledger(); err == nil {
+		if _, err := load.ExpectedRecords(); err == nil {
 			t.Errorf("%s went unnoticed", name)
 		}
 	}
 }
 
 func TestLedgerFindsEachWayThatALogCanDiffer(t *testing.T) {
-	ledger, err := loadWith([]int64{1}, []int64{0}).Ledger()
+	ledger, err := loadWith([]int64{1}, []int64{0}).ExpectedRecords()
 	if err != nil {
 		t.Fatal(err)
 	}

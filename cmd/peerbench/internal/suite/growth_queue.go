@@ -61,19 +61,19 @@ func (s *Suite) benchBacklogSize(ctx context.Context) error {
 	})
 }
 
-// benchOpenRecords leases many records with different keys, and then elects another owner.
-func (s *Suite) benchOpenRecords(ctx context.Context) error {
+// benchManyLeasedRecords leases many records with different keys, and then elects another owner.
+func (s *Suite) benchManyLeasedRecords(ctx context.Context) error {
 	small := min(s.applyScale(100), 100) * side.BatchRecords // a queue has at most 1,000,000 open records
 	counts, records := []int{small, 10 * small}, side.GenerateRecords(10*small+side.BatchRecords)
 	subject := fmt.Sprintf("A queue with %d, then %d leased records", counts[0], counts[1])
 	return s.measureSmallAndLarge(subject, s.Rounds, []metric{heapPerRecord, electionToWork}, func(build side.SystemName, size int) (roundMetrics, error) {
 		return s.withCluster(ctx, build, side.Setup{Partitions: 1, Replicas: 3, Queue: side.Ordered}, func(c *side.Cluster) (roundMetrics, error) {
-			return measureOpenRecords(c, records[:counts[size]+side.BatchRecords], counts[size])
+			return measureManyLeasedRecords(c, records[:counts[size]+side.BatchRecords], counts[size])
 		})
 	})
 }
 
-func measureOpenRecords(c *side.Cluster, records []side.Record, count int) (roundMetrics, error) {
+func measureManyLeasedRecords(c *side.Cluster, records []side.Record, count int) (roundMetrics, error) {
 	if err := c.AlterQueue(`{"lease":"1h","max_in_flight":1000000}`); err != nil {
 		return nil, err
 	}

@@ -68,7 +68,7 @@ var Workloads = []Workload{
 	{Name: "partitions", run: (*Suite).benchPartitionCount},
 	{Name: "waiters", run: (*Suite).benchWaitingFetches},
 	{Name: "backlog", run: (*Suite).benchBacklogSize, queues: true},
-	{Name: "open-records", run: (*Suite).benchOpenRecords, queues: true, NeedsEtcd: true},
+	{Name: "open-records", run: (*Suite).benchManyLeasedRecords, queues: true, NeedsEtcd: true},
 	{Name: "idle-queues", run: (*Suite).benchIdleQueues, queues: true},
 	{Name: "waiting-receives", run: (*Suite).benchWaitingReceives, queues: true},
 	{Name: "jobs", run: (*Suite).benchMixedJobLengths, queues: true},
