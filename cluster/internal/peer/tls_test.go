@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-// echoFeeder is a Feeder that sends the follower's handshake back to it.
+// echoFeeder is a FetchServer that sends the follower's handshake back to it.
 type echoFeeder struct{}
 
 func (echoFeeder) Feed(handshake FollowerHandshake, conn *ReplicationConn) {

@@ -25,7 +25,7 @@ type waitingReceive struct {
 	// done is sent the outcome once. Until then, the fields below belong to the loop.
 	done chan error
 
-	// ownerLoop and place are nil once the receiver has left loop.receivers.
+	// loop and place are nil once the receiver has left ownerLoop.receivers.
 	loop      *ownerLoop
 	place     *list.Element
 	arrivedAt int64

@@ -23,7 +23,7 @@ type fetchServer struct {
 	remote   remoteFunc
 	logger   *slog.Logger
 	streams  followerStreams
-	// moveThrottle limits the bytes that this broker sends for moves.
+	// throttle limits the bytes that this broker sends for moves.
 	throttle moveThrottle
 }
 

@@ -17,7 +17,7 @@ type fetcherConfig struct {
 	member   *member.Member
 	remote   remoteFunc
 	logger   *slog.Logger
-	// moveThrottle limits the bytes that this broker receives for moves.
+	// throttle limits the bytes that this broker receives for moves.
 	throttle *moveThrottle
 }
 

@@ -12,7 +12,7 @@ import (
 type followerState struct {
 	// matched is whether the leader has confirmed that this log is a prefix of its own.
 	matched bool
-	// lastMatchReply is the leader's latest Match reply.
+	// lastMatch is the leader's latest Match reply.
 	lastMatch peer.FetchReply
 	// halted is set when the leader asks this replica to truncate committed records. The
 	// replica then sends no more fetches in this epoch.

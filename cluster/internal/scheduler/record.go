@@ -34,10 +34,10 @@ type openRecord struct {
 	// nextInLine is the next record with the same key, in an ordered queue. The last such record
 	// points to the first. It is nil if the record waits in no such line.
 	nextInLine *openRecord
-	// failedAttempt describes the latest failed attempt, if there was one.
+	// failure describes the latest failed attempt, if there was one.
 	failure *failedAttempt
 
-	// activeReceive, leaseEnd and leaseMS are valid while the record is leased.
+	// receive, leaseEnd and leaseMS are valid while the record is leased.
 	receive  *activeReceive
 	leaseEnd int64
 	leaseMS  int32

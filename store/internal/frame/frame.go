@@ -231,7 +231,7 @@ func (f Frame) HasRetryKey() bool { return f[flagsAt]&flagRetryKey != 0 }
 // HasKey reports whether the batch has a client's idempotency key or a broker's retry key.
 func (f Frame) HasKey() bool { return f.HasClientKey() || f.HasRetryKey() }
 
-// DeduplicationKey returns the batch's client key or retry key, or zero if it has neither.
+// Key returns the batch's client key or retry key, or zero if it has neither.
 func (f Frame) Key() DeduplicationKey { return DeduplicationKey(f[keyAt:fingerprintAt]) }
 
 // Fingerprint is a hash of the records if the batch has a client key, and zero otherwise. It detects a
