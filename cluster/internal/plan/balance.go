@@ -107,7 +107,7 @@ func (p *plannedPartition) transferCost(m balanceMetric, from, to *plannedBroker
 }
 
 // canTransfer reports whether a transfer is valid. A leadership can go only to another planned
-// plannedBroker. A replica can go only to a broker that has none, and whose rack has no more of the
+// broker. A replica can go only to a broker that has none, and whose rack has no more of the
 // partition's other replicas than from's rack has.
 func (p *plannedPartition) canTransfer(m balanceMetric, from, to *plannedBroker) bool {
 	if m == leaderCount {
