@@ -20,6 +20,8 @@ import (
 const (
 	// leaderWait is how long a read waits for a leader when no partition has one.
 	leaderWait = time.Second
+	// smallBufferBytes is the read buffer of a queue that keeps up with its topic.
+	smallBufferBytes = 32 << 10
 	// recordOverheadBytes is counted for each record on top of its key, value and headers.
 	// It covers the other fields of a received record's JSON, and the size of an item.
 	recordOverheadBytes = 224
@@ -138,7 +140,11 @@ func replyBytes(r *store.Record) int {
 // Buffer implements reader.Sink.
 func (p *topicPage) Buffer() []byte {
 	p.buffer = peer.NewBuffer()
-	buffer, _ := p.GrowBuffer(context.Background(), 2*reader.ChunkBytes)
+	size := 2 * reader.ChunkBytes
+	if cap(p.items) == 0 { // The previous read reached the end, so this one probably finds little.
+		size = smallBufferBytes
+	}
+	buffer, _ := p.GrowBuffer(context.Background(), size)
 	return buffer
 }
 

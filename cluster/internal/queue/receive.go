@@ -65,7 +65,7 @@ func (c *Client) Receive(ctx context.Context, t catalog.Topic, name string, r Re
 	if q.Ack, err = to.receipts.parseAll("ack", r.Ack); err != nil {
 		return err
 	}
-	reply, err := c.receiveUntil(ctx, r.EndWait, to, q, time.Now().Add(r.Wait))
+	reply, err := c.receiveUntil(ctx, r.EndWait, to, &q, time.Now().Add(r.Wait))
 	switch {
 	case ctx.Err() != nil:
 		err = errTimeout
@@ -82,13 +82,14 @@ func (c *Client) Receive(ctx context.Context, t catalog.Topic, name string, r Re
 	return err
 }
 
-func (c *Client) receiveUntil(ctx, endWait context.Context, to targetQueue, q receiveQuery, waitEnd time.Time) (receiveReply, error) {
+func (c *Client) receiveUntil(ctx, endWait context.Context, to targetQueue, q *receiveQuery, waitEnd time.Time) (receiveReply, error) {
 	attempt := func(ctx context.Context, waitEnd time.Time) (receiveReply, error) {
 		ctx, cancel := context.WithDeadline(ctx, waitEnd.Add(callTimeout))
 		defer cancel()
 		return receiveMethod.callWith(ctx, c, to, retryThroughFailover, func() receiveQuery {
 			q.WaitMS = (time.Until(waitEnd) + time.Millisecond - 1).Milliseconds()
-			return q
+			q.Try++
+			return *q
 		})
 	}
 	if time.Until(waitEnd) <= 0 {

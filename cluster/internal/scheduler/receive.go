@@ -9,6 +9,8 @@ type Request struct {
 	Key string `json:"key"`
 	// Caller identifies one request of a client, however often brokers retry it.
 	Caller string `json:"caller"`
+	// Try counts those retries. Only the reply to the latest try can reach the client.
+	Try int `json:"try"`
 	// Limit and MaxBytes bound the reply. Its first record may be of any size.
 	Limit    int   `json:"limit"`
 	MaxBytes int64 `json:"max_bytes"`
@@ -58,6 +60,7 @@ func (s *Scheduler) LeasesOfEarlierReceive(q Request) []Lease {
 	if earlier.caller != q.Caller {
 		earlier.caller = ""
 	}
+	earlier.latestTry = max(earlier.latestTry, q.Try)
 	var leases []Lease
 	for _, r := range s.leasedTo(earlier) {
 		leases = append(leases, r.lease())
@@ -95,7 +98,7 @@ func (s *Scheduler) Receive(q Request, now int64) []Lease {
 			break
 		}
 		s.logAndApply(&logEntry{kind: kindLease}, r)
-		r.receive.caller = q.Caller
+		r.receive.caller, r.receive.latestTry = q.Caller, q.Try
 		if leases = append(leases, r.lease()); r.alone {
 			break
 		}
@@ -118,11 +121,11 @@ func (s *Scheduler) countReply(leases []Lease) {
 	}
 }
 
-// Shared reports whether another caller may have been given the request's leases too. That
-// cannot be so if the request's Key is its Caller, because nobody else knows that key.
+// Shared reports whether another caller, or a later try of this one, may have been given the request's
+// leases too. There is no other caller if the request's Key is its Caller, because nobody else knows that key.
 func (s *Scheduler) Shared(q Request) bool {
 	earlier := s.receives[q.Key]
-	return earlier != nil && earlier.caller != q.Caller && q.Key != q.Caller
+	return earlier != nil && (earlier.caller != q.Caller && q.Key != q.Caller || earlier.latestTry > q.Try)
 }
 
 // Abandon releases the leases of a request whose reply was not sent, unless they are Shared.

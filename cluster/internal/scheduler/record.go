@@ -68,6 +68,8 @@ type activeReceive struct {
 	// caller is the only caller that has been given the leases. It is not logged. It is
 	// empty if there were several callers, or if the receive was replayed from the log.
 	caller string
+	// latestTry is the highest Request.Try that has been given the leases. It is not logged.
+	latestTry int
 }
 
 // partition holds the queue's position in one of the topic's partitions, and the open records before it.

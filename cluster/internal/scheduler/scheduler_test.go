@@ -61,8 +61,12 @@ func TestAbandonReleasesOnlyLeasesThatNoOtherCallerHas(t *testing.T) {
 		meanwhile  func(*Scheduler) *Scheduler
 		wantLeased int64
 	}{
-		"the only caller":                  {first, func(s *Scheduler) *Scheduler { return s }, 0},
-		"a retry by the same caller":       {first, func(s *Scheduler) *Scheduler { s.LeasesOfEarlierReceive(first); return s }, 0},
+		"the only caller":            {first, func(s *Scheduler) *Scheduler { return s }, 0},
+		"a retry by the same caller": {first, func(s *Scheduler) *Scheduler { s.LeasesOfEarlierReceive(first); return s }, 0},
+		"a later try by the same caller": {first, func(s *Scheduler) *Scheduler {
+			s.LeasesOfEarlierReceive(Request{Key: "k", Caller: "first", Try: 1})
+			return s
+		}, 2},
 		"a repeat by another caller":       {first, func(s *Scheduler) *Scheduler { s.LeasesOfEarlierReceive(second); return s }, 2},
 		"a new owner and a client's key":   {first, reload, 2},
 		"a new owner and the caller's key": {request("own", 2), reload, 0},
