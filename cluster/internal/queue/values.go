@@ -43,16 +43,20 @@ func (c *recordCopier) copy(r *store.Record) store.Record {
 // not bound the memory. Instead the cache starts a new generation whenever generationBytes have
 // been read, and keeps only the records of the current and the previous generation.
 type valueCache struct {
-	current, previous             map[scheduler.ID]*store.Record
+	current, previous             map[uint64]*store.Record
 	currentBytes, generationBytes int
 }
 
 func (c *valueCache) put(id scheduler.ID, r *store.Record, sizeBytes int) {
 	if c.countBytesRead(sizeBytes); c.current == nil {
-		c.current = map[scheduler.ID]*store.Record{}
+		c.current = map[uint64]*store.Record{}
 	}
-	c.current[id] = r
+	c.current[packID(id)] = r
 }
+
+// packID packs a record's id into a number, because maps are faster with such a key. Two records that
+// were read at about the same time could get the same number only in a topic with over 2^24 partitions.
+func packID(id scheduler.ID) uint64 { return uint64(id.Offset)<<24 | uint64(id.Partition) }
 
 // countBytesRead counts a record that has been read towards the current generation, without caching
 // it.
@@ -64,9 +68,9 @@ func (c *valueCache) countBytesRead(sizeBytes int) {
 
 // take removes a record from the cache and returns it. It returns nil if the record is not there.
 func (c *valueCache) take(id scheduler.ID) *store.Record {
-	for _, generation := range [...]map[scheduler.ID]*store.Record{c.current, c.previous} {
-		if r := generation[id]; r != nil {
-			delete(generation, id)
+	for _, generation := range [...]map[uint64]*store.Record{c.current, c.previous} {
+		if r := generation[packID(id)]; r != nil {
+			delete(generation, packID(id))
 			return r
 		}
 	}

@@ -1,7 +1,6 @@
 package scheduler
 
 import (
-	"container/heap"
 	"slices"
 	"unique"
 )
@@ -37,7 +36,7 @@ func (s *Scheduler) apply(e *logEntry, r *openRecord) {
 	case kindWake:
 		s.applyWake(e.time)
 	case kindReceive:
-		s.leasing, s.nextLease = *e, max(s.nextLease, e.lease+1)
+		s.leasing, s.leasingTo, s.nextLease = *e, nil, max(s.nextLease, e.lease+1)
 	case kindRedriveAll:
 		s.applyToDead(logEntry{kind: kindRedrive, time: e.time})
 	case kindDiscardAll:
@@ -59,14 +58,11 @@ func (s *Scheduler) applyToRecord(e *logEntry, r *openRecord) {
 		r.attempts++
 		r.leaseEnd, r.leaseMS = s.leasing.time, int32(s.leasing.length)
 		s.setRecordState(r, leased)
-		if r.receive = s.receives[s.leasing.text]; r.receive == nil {
-			r.receive = &activeReceive{number: s.leasing.lease, key: s.leasing.text}
-			s.receives[r.receive.key] = r.receive
-		}
+		r.receive = s.leasingReceive()
 		r.receive.liveLeases++
 	case kindExtend:
 		r.leaseEnd, r.leaseMS = e.time, int32(e.length)
-		heap.Fix(&s.leased, int(r.heapIndex))
+		s.leased.fix(r)
 	case kindRelease:
 		if r.attempts--; e.due == 0 {
 			s.setRecordState(r, ready)
@@ -96,6 +92,18 @@ func (s *Scheduler) addOpenRecord(e *logEntry) *openRecord {
 	p := s.partition(int(e.partition))
 	p.records, p.next = append(p.records, r), e.offset+1
 	return r
+}
+
+// leasingReceive returns the receive that the latest kindReceive entry names, and creates it if it has no lease yet.
+func (s *Scheduler) leasingReceive() *activeReceive {
+	if s.leasingTo != nil && s.leasingTo.liveLeases > 0 {
+		return s.leasingTo
+	}
+	if s.leasingTo = s.receives[s.leasing.text]; s.leasingTo == nil {
+		s.leasingTo = &activeReceive{number: s.leasing.lease, key: s.leasing.text}
+		s.receives[s.leasing.text] = s.leasingTo
+	}
+	return s.leasingTo
 }
 
 func (s *Scheduler) applyWake(now int64) {
@@ -191,7 +199,7 @@ func (s *Scheduler) heapOf(r *openRecord) *timeHeap {
 
 func (s *Scheduler) enterHeap(r *openRecord) {
 	if h := s.heapOf(r); h != nil {
-		if heap.Push(h, r); h == &s.ready {
+		if h.push(r); h == &s.ready {
 			s.readyBytes += int64(r.sizeBytes)
 		}
 	}
@@ -199,7 +207,7 @@ func (s *Scheduler) enterHeap(r *openRecord) {
 
 func (s *Scheduler) leaveHeap(r *openRecord) {
 	if h := s.heapOf(r); h != nil {
-		if heap.Remove(h, int(r.heapIndex)); h == &s.ready {
+		if h.remove(r); h == &s.ready {
 			s.readyBytes -= int64(r.sizeBytes)
 		}
 	}

@@ -2,7 +2,6 @@ package scheduler
 
 import (
 	"cmp"
-	"container/heap"
 	"iter"
 	"slices"
 	"unique"
@@ -90,6 +89,10 @@ type partition struct {
 type forgottenRange struct{ fromOffset, beforeLease int64 }
 
 func (p *partition) search(offset int64) (index int, found bool) {
+	// The newest records usually have consecutive offsets, so the distance from the end gives the index.
+	if guess := int64(len(p.records)) - (p.next - offset); guess >= 0 && guess < int64(len(p.records)) && p.records[guess].offset == offset {
+		return int(guess), true
+	}
 	return slices.BinarySearchFunc(p.records, offset, func(r *openRecord, offset int64) int { return cmp.Compare(r.offset, offset) })
 }
 
@@ -114,7 +117,7 @@ func (p *partition) openRecordsFrom(offset int64) iter.Seq[*openRecord] {
 
 // removeFinished drops the finished records, if they are many or if force is set.
 func (p *partition) removeFinished(force bool) {
-	if !force && p.finishedCount < len(p.records)/8+64 {
+	if !force && p.finishedCount < len(p.records)/8+1024 {
 		return
 	}
 	p.records, p.finishedCount = slices.DeleteFunc(p.records, func(r *openRecord) bool { return r.state == finished }), 0
@@ -132,47 +135,4 @@ func byDue(a, b *openRecord) int {
 		return cmp.Compare(a.partition, b.partition)
 	}
 	return cmp.Compare(a.offset, b.offset)
-}
-
-// timeHeap is a heap.Interface whose first record is the one that is due first,
-// or the one whose lease ends first. A record is in at most one heap.
-type timeHeap struct {
-	records    []*openRecord
-	byLeaseEnd bool
-}
-
-func (h *timeHeap) first() *openRecord {
-	if len(h.records) == 0 {
-		return nil
-	}
-	return h.records[0]
-}
-
-func (h *timeHeap) reorder() { heap.Init(h) }
-
-func (h *timeHeap) Len() int { return len(h.records) }
-
-func (h *timeHeap) Less(i, j int) bool {
-	a, b := h.records[i], h.records[j]
-	if h.byLeaseEnd {
-		return a.leaseEnd < b.leaseEnd
-	}
-	return byDue(a, b) < 0
-}
-
-func (h *timeHeap) Swap(i, j int) {
-	h.records[i], h.records[j] = h.records[j], h.records[i]
-	h.records[i].heapIndex, h.records[j].heapIndex = int32(i), int32(j)
-}
-
-func (h *timeHeap) Push(x any) {
-	r := x.(*openRecord)
-	r.heapIndex, h.records = int32(len(h.records)), append(h.records, r)
-}
-
-func (h *timeHeap) Pop() any {
-	last := len(h.records) - 1
-	r := h.records[last]
-	h.records[last], h.records = nil, h.records[:last]
-	return r
 }

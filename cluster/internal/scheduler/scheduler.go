@@ -79,6 +79,8 @@ type Scheduler struct {
 
 	// leasing is the latest kindReceive entry. It applies to the kindLease entries that follow it.
 	leasing logEntry
+	// leasingTo caches the result of leasingReceive.
+	leasingTo *activeReceive
 	// errorTexts lists the error messages of the snapshot that is being replayed. Later entries of
 	// the snapshot refer to them by number.
 	errorTexts []string
