@@ -55,7 +55,7 @@ const (
 )
 
 // logEntry is one change of the state. It is encoded as its kind, a uvarint with
-// one bit for each number that is not zero, and those numbers as uvarints. If the
+// one bit for each number that is present, and those numbers as uvarints. Absent numbers are zero. If the
 // bit after the numbers' bits is set, the text follows, after its length.
 type logEntry struct {
 	kind                              entryKind
@@ -75,6 +75,9 @@ func (e *logEntry) numericFields() [numberCount]*int64 {
 }
 
 func (e *logEntry) appendTo(dst []byte) []byte {
+	if e.kind == kindLease || e.kind == kindDone { // These are two of every three entries, and only name a record.
+		return e.appendRecordOnly(dst)
+	}
 	numbers, present := e.numericFields(), uint64(0)
 	for i, n := range &numbers {
 		if *n != 0 {
@@ -93,6 +96,13 @@ func (e *logEntry) appendTo(dst []byte) []byte {
 		dst = append(binary.AppendUvarint(dst, uint64(len(e.text))), e.text...)
 	}
 	return dst
+}
+
+// appendRecordOnly is appendTo for an entry that has only a partition and an offset. It writes them even if they are zero.
+func (e *logEntry) appendRecordOnly(dst []byte) []byte {
+	const partitionAndOffset = 0b11
+	dst = binary.AppendUvarint(append(dst, byte(e.kind), partitionAndOffset), uint64(e.partition))
+	return binary.AppendUvarint(dst, uint64(e.offset))
 }
 
 var errMalformed = errors.New("the entry is cut short or malformed")

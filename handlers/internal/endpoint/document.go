@@ -68,7 +68,7 @@ func ParseDocument(data []byte, v any) error {
 		return err
 	}
 	if len(bytes.TrimSpace(text)) > 0 {
-		if err := json.Unmarshal(text, v, json.RejectUnknownMembers(true)); err != nil {
+		if err := json.Unmarshal(text, v, documentOptions); err != nil {
 			return apierr.New(apierr.InvalidRequest, "%s", describeDecodeError(err, text))
 		}
 	}
