@@ -19,8 +19,6 @@ const (
 	// in graceInterval, or no lease would ever end on a slow disk. After a verySlowCommit it always happens.
 	slowCommit, verySlowCommit = time.Second, callTimeout / 2
 	graceInterval              = 2 * scheduler.GraceMS * time.Millisecond
-	// maxCommitDelay is how long entries that no caller is waiting for may wait to share a write with later ones.
-	maxCommitDelay = 10 * time.Millisecond
 	// idleTime is how long after the last receive a queue frees the records that it has read ahead.
 	idleTime = 10 * time.Second
 	// stalledRetry is how often a stalled queue checks whether the broker's other queues have made room.
@@ -60,8 +58,9 @@ type ownerLoop struct {
 	// Each channel in replies is sent the result of the round's commit. mustWrite makes the round commit even without entries.
 	replies   []chan<- error
 	mustWrite bool
-	// commitBy is when the entries of earlier rounds must be committed. It is 0 if there are none.
-	commitBy int64
+	pacer     commitPacer
+	// commitAt is when to write the entries that earlier rounds have left. It is zero if there are none.
+	commitAt time.Time
 	// lastGrace is when a slow commit last gave the leases a grace period.
 	lastGrace time.Time
 	// reportedOpen is this queue's part of Owners.openRecords. openElsewhere is the rest, as of the round's beginning.
@@ -130,29 +129,19 @@ func (l *ownerLoop) runRound(ctx context.Context, first loopCall, result func())
 	l.readIfNeeded(ctx)
 	if l.receivers.Len() == 0 && l.lastArrival != 0 && l.now-l.lastArrival >= idleTime.Milliseconds() {
 		l.restartReading()
+		l.scheduler.FreeSpareMemory()
 		l.lastArrival = 0
 	}
 	open := l.scheduler.OpenRecords()
 	l.openRecords.Add(open - l.reportedOpen)
 	l.reportedOpen = open
-	if l.canDelayCommit() {
-		return nil
+	if pending := l.scheduler.PendingBytes(); (pending > 0 || l.mustWrite) && pending < maxRoundBytes {
+		now := time.Now()
+		if l.commitAt = l.pacer.writeTime(len(l.replies), now); now.Before(l.commitAt) {
+			return nil
+		}
 	}
 	return l.commit(ctx)
-}
-
-// canDelayCommit reports whether the round may leave its entries to a later round's write. In
-// the usual case, a receive has brought acks and waits for records. Its leases then share one
-// write with those acks, instead of waiting for the acks' write first.
-func (l *ownerLoop) canDelayCommit() bool {
-	pending := l.scheduler.PendingBytes()
-	if len(l.replies) > 0 || pending >= maxRoundBytes || pending == 0 && !l.mustWrite {
-		return false
-	}
-	if l.commitBy == 0 {
-		l.commitBy = l.now + maxCommitDelay.Milliseconds()
-	}
-	return l.now < l.commitBy
 }
 
 // beginRound reads the values that change outside the loop, so that all of a round's decisions agree on them.
@@ -187,8 +176,9 @@ func (l *ownerLoop) commit(ctx context.Context) error {
 		if err := l.log.append(ctx, keyEntries, entries); err != nil {
 			return err
 		}
+		l.pacer.wrote(len(l.replies), time.Now())
 	}
-	l.mustWrite, l.commitBy = false, 0
+	l.mustWrite, l.commitAt = false, time.Time{}
 	l.reply(nil)
 	if l.log.needsSnapshot() {
 		if err := l.log.writeSnapshot(ctx, l.scheduler); err != nil {
@@ -218,10 +208,10 @@ func (l *ownerLoop) reply(err error) {
 
 // untilNextRound returns how long the loop may sleep if nothing wakes it.
 func (l *ownerLoop) untilNextRound() time.Duration {
-	next := min(l.scheduler.NextDeadline(), l.now+maxSleep.Milliseconds())
-	if l.commitBy != 0 {
-		next = min(next, l.commitBy)
+	if !l.commitAt.IsZero() {
+		return time.Until(l.commitAt)
 	}
+	next := min(l.scheduler.NextDeadline(), l.now+maxSleep.Milliseconds())
 	if l.receivers.Len() == 0 && l.lastArrival != 0 {
 		next = min(next, l.lastArrival+idleTime.Milliseconds())
 	} else if l.receivers.Len() > 0 && l.atOpenRecordLimit() {

@@ -46,3 +46,26 @@ func TestLeasesEndEvenIfEveryCommitIsSlow(t *testing.T) {
 		t.Fatalf("the numbers of leases after each commit are %v, want %v", leased, want)
 	}
 }
+
+func TestWritesWaitOnlyBrieflyAndOnlyToBeShared(t *testing.T) {
+	start := time.Now()
+	var p commitPacer
+	p.wrote(16, start)
+	for _, test := range []struct {
+		callers    int
+		now, write time.Duration
+	}{
+		{0, time.Millisecond, time.Millisecond + maxUnawaitedDelay},
+		{0, 5 * time.Millisecond, time.Millisecond + maxUnawaitedDelay},
+		{1, time.Millisecond, maxGatherTime},
+		{1, time.Hour, maxGatherTime},
+		{12, time.Millisecond, time.Millisecond},
+	} {
+		if got := p.writeTime(test.callers, start.Add(test.now)).Sub(start); got != test.write {
+			t.Errorf("%d callers at %s are written at %s, want %s", test.callers, test.now, got, test.write)
+		}
+	}
+	if p.wrote(1, start); p.writeTime(1, start).After(start) {
+		t.Error("a single worker is made to wait")
+	}
+}

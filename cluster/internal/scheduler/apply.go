@@ -19,7 +19,7 @@ func (s *Scheduler) logAndApply(e *logEntry, r *openRecord) {
 func (s *Scheduler) apply(e *logEntry, r *openRecord) {
 	if r != nil {
 		s.applyToRecord(e, r)
-		s.partitions[r.partition].removeFinished(false)
+		s.removeFinished(s.partitions[r.partition], false)
 		return
 	}
 	switch e.kind {
@@ -88,7 +88,8 @@ func (s *Scheduler) applyToRecord(e *logEntry, r *openRecord) {
 
 // addOpenRecord appends a new record to its partition. The caller must give it a state.
 func (s *Scheduler) addOpenRecord(e *logEntry) *openRecord {
-	r := &openRecord{partition: int32(e.partition), offset: e.offset, key: uint64(e.key), due: e.due, sizeBytes: int32(e.size)}
+	r := s.newRecord()
+	*r = openRecord{partition: int32(e.partition), offset: e.offset, key: uint64(e.key), due: e.due, sizeBytes: int32(e.size)}
 	p := s.partition(int(e.partition))
 	p.records, p.next = append(p.records, r), e.offset+1
 	return r
@@ -123,7 +124,7 @@ func (s *Scheduler) applyToDead(e logEntry) {
 				s.applyToRecord(&e, r)
 			}
 		}
-		p.removeFinished(false)
+		s.removeFinished(p, false)
 	}
 }
 
@@ -139,7 +140,7 @@ func (s *Scheduler) applyExpire(p *partition, start int64) {
 			s.setRecordState(r, finished)
 		}
 	}
-	p.removeFinished(false)
+	s.removeFinished(p, false)
 	if p.next < start {
 		s.expired += start - p.next
 		p.next = start
@@ -152,7 +153,7 @@ func (s *Scheduler) applyForget(p *partition, forgotten forgottenRange) {
 	}
 	// The queue may read these offsets again and open new records at them, so the finished records
 	// that have the same offsets must be removed now.
-	p.removeFinished(true)
+	s.removeFinished(p, true)
 	p.next = min(p.next, forgotten.fromOffset)
 	p.forgotten = slices.DeleteFunc(p.forgotten, func(older forgottenRange) bool { return older.fromOffset >= forgotten.fromOffset })
 	p.forgotten = append(p.forgotten, forgotten)

@@ -115,12 +115,32 @@ func (p *partition) openRecordsFrom(offset int64) iter.Seq[*openRecord] {
 	}
 }
 
-// removeFinished drops the finished records, if they are many or if force is set.
-func (p *partition) removeFinished(force bool) {
-	if !force && p.finishedCount < len(p.records)/8+1024 {
+// finishedSlack is how many finished records the partitions may keep together, besides a share of their lengths.
+// It is also the most records that a scheduler keeps for reuse.
+const finishedSlack = 1024
+
+// newRecord returns a record to overwrite, which is a finished one if there is any.
+func (s *Scheduler) newRecord() *openRecord {
+	last := len(s.reusable) - 1
+	if last < 0 {
+		return new(openRecord)
+	}
+	r := s.reusable[last]
+	s.reusable[last], s.reusable = nil, s.reusable[:last]
+	return r
+}
+
+// removeFinished drops a partition's finished records, if they are many or if force is set.
+func (s *Scheduler) removeFinished(p *partition, force bool) {
+	if !force && p.finishedCount <= len(p.records)/8+finishedSlack/len(s.partitions) {
 		return
 	}
-	p.records, p.finishedCount = slices.DeleteFunc(p.records, func(r *openRecord) bool { return r.state == finished }), 0
+	p.records, p.finishedCount = slices.DeleteFunc(p.records, func(r *openRecord) bool {
+		if r.state == finished && r.nextInLine == nil && len(s.reusable) < finishedSlack {
+			s.reusable = append(s.reusable, r)
+		}
+		return r.state == finished
+	}), 0
 	if cap(p.records) > 4*len(p.records)+1024 {
 		p.records = slices.Clone(p.records)
 	}

@@ -77,6 +77,9 @@ type Scheduler struct {
 	// unreadWanted is the number of records to read and make ready before the next reply.
 	retriedInARow, unreadWanted int
 
+	// reusable holds finished records that nothing else refers to.
+	reusable []*openRecord
+
 	// leasing is the latest kindReceive entry. It applies to the kindLease entries that follow it.
 	leasing logEntry
 	// leasingTo caches the result of leasingReceive.
@@ -197,4 +200,14 @@ func (s *Scheduler) findOpenRecord(id ID) *openRecord {
 		return nil
 	}
 	return s.partitions[id.Partition].find(id.Offset)
+}
+
+// FreeSpareMemory frees the finished records that are kept to make a busy queue faster.
+func (s *Scheduler) FreeSpareMemory() {
+	for _, p := range s.partitions {
+		if p.finishedCount > len(p.records)/8 {
+			s.removeFinished(p, true)
+		}
+	}
+	s.reusable = nil
 }
