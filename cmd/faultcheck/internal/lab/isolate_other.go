@@ -5,4 +5,4 @@ package lab
 import "syscall"
 
 // NewNamespaceAttrs returns nil, because only Linux has namespaces.
-func Isolate() *syscall.SysProcAttr { return nil }
+func NewNamespaceAttrs() *syscall.SysProcAttr { return nil }
