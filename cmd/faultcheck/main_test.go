@@ -135,7 +135,7 @@ var queueMutations = map[string]mutation{
 	// The queue passes over one record in a hundred.
 	"queue-lost": {"cluster/internal/queue/readahead.go", "if it.sizeBytes == 0 {", "if it.sizeBytes == 0 || it.Offset%100 == 7 {"},
 	// Some acks are confirmed but not applied.
-	"after-ack": {"cluster/internal/scheduler/outcome.go", "s.emit(&entry{kind: kindDone}, r)", "if r.offset%10 != 0 || r.attempts > 1 { s.emit(&entry{kind: kindDone}, r) }"},
+	"after-ack": {"cluster/internal/scheduler/outcome.go", "s.logAndApply(&logEntry{kind: kindDone}, r)", "if r.offset%10 != 0 || r.attempts > 1 { s.logAndApply(&logEntry{kind: kindDone}, r) }"},
 	// Leases end half a second too soon.
 	"double-lease": {"cluster/internal/scheduler/scheduler.go", "r.leaseEnd > now {", "r.leaseEnd-500 > now {"},
 	// A record joins its key's line in second place.
