@@ -77,7 +77,7 @@ func (rc *restorableCluster) awaitIdle() {
 	rc.eventually("there is a controller", func() bool { return rc.broker.Status().Controller != 0 })
 	_, err := rc.broker.cache.Sync(rc.ctx())
 	must(rc.TB, err)
-	must(rc.TB, rc.broker.recorder.Record(rc.ctx()))
+	must(rc.TB, rc.broker.recorder.RecordCurrentView(rc.ctx()))
 }
 
 func TestRunningBrokerRefusesCallsAfterEtcdIsRestored(t *testing.T) {
@@ -152,7 +152,7 @@ func TestViewFollowsARestoredEtcdThatLostNoChange(t *testing.T) {
 	rc.restoreEtcd(rc.etcdDir)
 	_, err := rc.broker.cache.AwaitRevision(rc.ctx(), revision)
 	must(t, err)
-	must(t, rc.broker.recorder.Record(rc.ctx()))
+	must(t, rc.broker.recorder.RecordCurrentView(rc.ctx()))
 	if now := rc.broker.client.Counter(); now != counter {
 		t.Fatalf("the idle broker advanced its counter from %d to %d", counter, now)
 	}

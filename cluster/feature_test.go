@@ -77,7 +77,7 @@ func TestARestoreKeepsTheFeatureLevel(t *testing.T) {
 	}{
 		"level 1": {(*testCluster).export, 1},
 		"level 2": {func(tc *testCluster) Metadata {
-			must(tc.TB, tc.nodes[1].features.Require(tc.ctx(), meta.Level2, "a test"))
+			must(tc.TB, tc.nodes[1].features.RaiseIfBelow(tc.ctx(), meta.Level2, "a test"))
 			return tc.export()
 		}, 2},
 		"raised after the export": {func(tc *testCluster) Metadata {

@@ -293,7 +293,7 @@ func TestMembersAreLimitedAndFormerMembersAreRemoved(t *testing.T) {
 	client, key := tc.nodes[1].client, meta.GroupKey{TopicID: tc.topic.ID, Name: "g"}
 	g, err := client.Group(tc.ctx(), key)
 	for err == nil && len(g.Live) < 1024 {
-		change := client.ChangeGroup(key, g.Start.Revision)
+		change := client.NewGroupChange(key, g.Start.Revision)
 		for i := len(g.Live); i < min(len(g.Live)+100, 1024); i++ {
 			change.PutLiveMember(fmt.Sprint(i), meta.LiveMember{})
 		}

@@ -10,13 +10,13 @@ import (
 
 // checkFolderIdentity returns an error if the data folder belongs to another broker id, or if it
 // belongs to an external etcd and the configuration asks for the embedded one.
-func checkFolderIdentity(was store.Identity, c Config) error {
+func checkFolderIdentity(stored store.Identity, c Config) error {
 	switch {
-	case was.ClusterID == "":
+	case stored.ClusterID == "":
 		return nil
-	case was.BrokerID != c.ID:
-		return fmt.Errorf("the data folder %q belongs to broker %d, not %d; start with --id %d or use another folder", c.DataDir, was.BrokerID, c.ID, was.BrokerID)
-	case was.ExternalEtcd && !c.Etcd.external():
+	case stored.BrokerID != c.ID:
+		return fmt.Errorf("the data folder %q belongs to broker %d, not %d; start with --id %d or use another folder", c.DataDir, stored.BrokerID, c.ID, stored.BrokerID)
+	case stored.ExternalEtcd && !c.Etcd.external():
 		return fmt.Errorf("the data folder %q belongs to a cluster on an external etcd; start with --etcd", c.DataDir)
 	}
 	return nil
@@ -27,7 +27,7 @@ func checkFolderIdentity(was store.Identity, c Config) error {
 // etcd would take all of its logs for those of unknown topics.
 func (b *Broker) recordOrCheckClusterID(ctx context.Context, dir *store.Dir) (cluster meta.Cluster, err error) {
 	c, was := b.config, dir.Identity()
-	err = b.waitForEtcd(ctx, func() (err error) {
+	err = b.retryWhileEtcdUnavailable(ctx, func() (err error) {
 		cluster, err = b.client.Cluster(ctx, was.ClusterID == "")
 		return err
 	})

@@ -98,7 +98,9 @@ func (m Metadata) Import(ctx context.Context, etcd EtcdConfig, dataDir string, k
 		}
 		return nil
 	}
-	err = withEtcd(ctx, etcd, dataDir, check, func(client *metastore.Client) error { return client.Import(ctx, m.file.ClusterID, m.file.Level, text) })
+	err = withEtcd(ctx, etcd, dataDir, check, func(client *metastore.Client) error {
+		return client.StageImport(ctx, m.file.ClusterID, m.file.Level, text)
+	})
 	if err != nil || etcd.external() {
 		return err
 	}
@@ -144,10 +146,10 @@ func withDataFolder(path string, use func(*store.Dir) error) error {
 	return errors.Join(use(dir), dir.Close())
 }
 
-// awaitRestore takes part in the restore if etcd holds an imported export, and returns when the
+// takePartInRestore takes part in the restore if etcd holds an imported export, and returns when the
 // restore has finished. That requires all of the exported brokers to start. Without an import
 // it returns at once.
-func (b *Broker) awaitRestore(ctx context.Context, dir *store.Dir) error {
+func (b *Broker) takePartInRestore(ctx context.Context, dir *store.Dir) error {
 	c := b.config
 	restorer := backup.Restorer{
 		ID: c.ID, Dir: dir, Client: b.client, Logger: c.Logger,
@@ -160,7 +162,7 @@ func (b *Broker) awaitRestore(ctx context.Context, dir *store.Dir) error {
 		_ = restorer.WithdrawInventory(ctx)
 	}()
 	for done := false; ; {
-		err := b.waitForEtcd(ctx, func() (err error) {
+		err := b.retryWhileEtcdUnavailable(ctx, func() (err error) {
 			done, err = restorer.Step(ctx)
 			return err
 		})

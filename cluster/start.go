@@ -55,18 +55,18 @@ func (b *Broker) start(ctx context.Context) error {
 	if err := checkFolderIdentity(dir.Identity(), c); err != nil {
 		return err
 	}
-	if err := b.connectToEtcd(ctx); err != nil {
+	if err := b.startOrConnectToEtcd(ctx); err != nil {
 		return err
 	}
 	cluster, err := b.recordOrCheckClusterID(ctx, dir)
 	if err != nil {
 		return err
 	}
-	if err := b.awaitRestore(ctx, dir); err != nil {
+	if err := b.takePartInRestore(ctx, dir); err != nil {
 		return err
 	}
 	b.client.UseCounter(dir.Identity().FolderID, dir.MetadataMark().Counter)
-	err = b.waitForEtcd(ctx, func() (err error) {
+	err = b.retryWhileEtcdUnavailable(ctx, func() (err error) {
 		b.cache, err = metastore.NewCache(ctx, b.client, c.Logger)
 		return err
 	})
@@ -85,12 +85,12 @@ func (b *Broker) start(ctx context.Context) error {
 		}
 	}
 	b.runUntilClose(b.cache.Run)
-	if err := b.openReplicas(ctx, cluster.PeerSecret); err != nil {
+	if err := b.endOldRegistrationAndOpenReplicas(ctx, cluster.PeerSecret); err != nil {
 		return err
 	}
 	loops := b.wireComponents(cluster, instruments)
 	b.onClose(b.leaveCluster)
-	if err := b.waitForEtcd(ctx, func() error { return b.member.Register(ctx) }); err != nil {
+	if err := b.retryWhileEtcdUnavailable(ctx, func() error { return b.member.Register(ctx) }); err != nil {
 		return err
 	}
 	b.runUntilClose(loops...)
@@ -102,11 +102,11 @@ func (b *Broker) start(ctx context.Context) error {
 // that its health checks, its metrics and its replies can report the cause.
 func (b *Broker) startWithOutdatedMetadata(cluster meta.Cluster, instruments monitor.Instruments) {
 	b.cache = metastore.NewEmptyCache(b.client, b.config.Logger)
-	b.replicas = replica.NewEmpty(b.prepareReplicas(cluster.PeerSecret))
+	b.replicas = replica.NewEmpty(b.buildReplicaDependencies(cluster.PeerSecret))
 	b.runUntilClose(b.wireComponents(cluster, instruments)...)
 }
 
-func (b *Broker) connectToEtcd(ctx context.Context) (err error) {
+func (b *Broker) startOrConnectToEtcd(ctx context.Context) (err error) {
 	c := b.config.Etcd
 	options := c.clientOptions()
 	if !c.external() {
@@ -115,9 +115,9 @@ func (b *Broker) connectToEtcd(ctx context.Context) (err error) {
 			return err
 		}
 		b.onClose(etcd.Close)
-		options.Endpoints, options.Shortcut = etcd.Endpoints(), etcd.server.Shortcut
+		options.Endpoints, options.Shortcut = etcd.Endpoints(), etcd.server.InterceptTransactions
 	}
-	err = b.waitForEtcd(ctx, func() (err error) {
+	err = b.retryWhileEtcdUnavailable(ctx, func() (err error) {
 		b.client, err = metastore.Connect(options)
 		return err
 	})
@@ -127,9 +127,9 @@ func (b *Broker) connectToEtcd(ctx context.Context) (err error) {
 	return err
 }
 
-// waitForEtcd calls try again for as long as it fails because etcd is unavailable, up to
+// retryWhileEtcdUnavailable calls try again for as long as it fails because etcd is unavailable, up to
 // etcdWait. etcd may be starting at the same time as the broker.
-func (b *Broker) waitForEtcd(ctx context.Context, try func() error) error {
+func (b *Broker) retryWhileEtcdUnavailable(ctx context.Context, try func() error) error {
 	ctx, cancel := context.WithTimeout(ctx, etcdWait)
 	defer cancel()
 	for {
@@ -146,23 +146,24 @@ func (b *Broker) waitForEtcd(ctx context.Context, try func() error) error {
 	}
 }
 
-// openReplicas ends the previous process's registration, takes the broker out of
+// endOldRegistrationAndOpenReplicas ends the previous process's registration, takes the broker out of
 // the in-sync set of any partition whose data it has lost, and opens its logs.
 // The broker registers only afterwards, so it cannot be elected in between.
-func (b *Broker) openReplicas(ctx context.Context, peerSecret string) error {
-	config := b.prepareReplicas(peerSecret)
-	return b.waitForEtcd(ctx, func() error {
-		newFolder, err := b.member.EndPreviousRegistration(ctx)
+func (b *Broker) endOldRegistrationAndOpenReplicas(ctx context.Context, peerSecret string) error {
+	config := b.buildReplicaDependencies(peerSecret)
+	return b.retryWhileEtcdUnavailable(ctx, func() error {
+		folderReplaced, err := b.member.EndPreviousRegistration(ctx)
 		if err != nil {
 			return err
 		}
-		b.replicas, err = replica.Open(ctx, config, newFolder)
+		b.replicas, err = replica.Open(ctx, config, folderReplaced)
 		return err
 	})
 }
 
-// prepareReplicas builds the parts that the replicas depend on, and returns their configuration.
-func (b *Broker) prepareReplicas(peerSecret string) replica.Config {
+// buildReplicaDependencies builds the parts that the replicas depend on, and returns their
+// configuration.
+func (b *Broker) buildReplicaDependencies(peerSecret string) replica.Config {
 	c, dir := b.config, b.dir
 	b.recorder = restorecheck.NewRecorder(b.client, b.cache, dir, c.Logger)
 	b.member = member.New(member.Config{
@@ -176,7 +177,7 @@ func (b *Broker) prepareReplicas(peerSecret string) replica.Config {
 		Client: b.client, Cache: b.cache, Recorder: b.recorder, Member: b.member, Peers: b.peers, Logger: c.Logger,
 		// b.queueOwners is still nil here. wireComponents sets it before any replica leads, and so
 		// before OnLead is first called.
-		OnLead: func(ctx context.Context, l *replica.Leader) { b.queueOwners.Lead(ctx, l) },
+		OnLead: func(ctx context.Context, l *replica.Leader) { b.queueOwners.RunIfQueueLog(ctx, l) },
 	}
 }
 

@@ -43,10 +43,10 @@ func NewUpdater(client *metastore.Client, cache *metastore.Cache, topics *catalo
 	return &Updater{client: client, cache: cache, catalog: topics, node: node, logger: logger, writing: make(chan struct{}, 1)}
 }
 
-// Update calls write with an up-to-date view, and again each time that write returns
+// UpdateAndAwaitBrokers calls write with an up-to-date view, and again each time that write returns
 // metastore.ErrConflict. It then waits for every live broker to apply the revision that write
 // returned.
-func (u *Updater) Update(ctx context.Context, write func(context.Context, *meta.View) (revision int64, err error)) error {
+func (u *Updater) UpdateAndAwaitBrokers(ctx context.Context, write func(context.Context, *meta.View) (revision int64, err error)) error {
 	ctx, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
 	for {

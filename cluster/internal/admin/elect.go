@@ -24,7 +24,7 @@ func (a *Placement) Elect(ctx context.Context, t catalog.Topic, partition, broke
 
 // elect holds an election in a partition of the topic that lookUp finds.
 func (u *Updater) elect(ctx context.Context, partition, broker int, acceptDataLoss bool, lookUp func(*meta.View) (meta.Topic, error)) error {
-	return u.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+	return u.UpdateAndAwaitBrokers(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		t, err := lookUp(view)
 		if err != nil {
 			return 0, err

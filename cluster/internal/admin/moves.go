@@ -47,7 +47,7 @@ type Plan struct {
 // Moves lists the unfinished moves, by topic and partition.
 func (a *Placement) Moves() []Move {
 	pending := movingPartitions{}
-	pending.update(slices.Collect(a.updater.cache.View().Partitions())...)
+	pending.addOrRemove(slices.Collect(a.updater.cache.View().Partitions())...)
 	return pending.toPlan().Moves
 }
 

@@ -49,12 +49,12 @@ func (a *Queues) createOrReplace(ctx context.Context, t catalog.Topic, name stri
 	}
 	if _, exists := a.updater.cache.View().Queue(t.ID, name); !exists {
 		// Finding the offsets for a start time is slow in a long log. It is therefore done here,
-		// before Update makes this broker's other changes of the metadata wait.
+		// before UpdateAndAwaitBrokers makes this broker's other changes of the metadata wait.
 		if q.Starts, err = a.locateStartOffsets(ctx, t, start); err != nil {
 			return false, err
 		}
 	}
-	err = a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+	err = a.updater.UpdateAndAwaitBrokers(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		topic, err := a.updater.catalog.LookUpSameTopic(view, t)
 		if err != nil {
 			return 0, err
@@ -65,7 +65,7 @@ func (a *Queues) createOrReplace(ctx context.Context, t catalog.Topic, name stri
 			return old.Revision, apierr.New(apierr.QueueExists, "topic %q has a queue %q already", topic.Name, name)
 		}
 		if created = !exists; exists {
-			return a.update(ctx, topic, old, catalog.WithDefaultSettings(old), s)
+			return a.writeSettings(ctx, topic, old, catalog.WithDefaultSettings(old), s)
 		}
 		if q.Starts == nil { // The queue has been deleted since the check above.
 			if q.Starts, err = a.locateStartOffsets(ctx, t, start); err != nil {
@@ -93,7 +93,7 @@ func (a *Queues) create(ctx context.Context, view *meta.View, topic meta.Topic, 
 	// since the feature gate's error explains that case better.
 	log, placeErr := placeNewPartitions(view, q.LogTopic(topic), 1)
 	if placeErr == nil || len(view.BrokersDownOrBelowLevel(feature.Level2)) > 0 {
-		if err := a.features.Require(ctx, feature.Level2, "a queue"); err != nil {
+		if err := a.features.RaiseIfBelow(ctx, feature.Level2, "a queue"); err != nil {
 			return 0, err
 		}
 	}
@@ -105,17 +105,17 @@ func (a *Queues) create(ctx context.Context, view *meta.View, topic meta.Topic, 
 
 // AlterQueue changes the settings that are given, and leaves the others as they are.
 func (a *Queues) AlterQueue(ctx context.Context, t catalog.Topic, name string, s catalog.QueueSettings) error {
-	return a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+	return a.updater.UpdateAndAwaitBrokers(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		topic, old, err := a.updater.catalog.LookUpQueue(view, t, name)
 		if err != nil {
 			return 0, err
 		}
-		return a.update(ctx, topic, old, old, s)
+		return a.writeSettings(ctx, topic, old, old, s)
 	})
 }
 
-// update replaces the record old with the result of applying the settings to base.
-func (a *Queues) update(ctx context.Context, topic meta.Topic, old, base meta.Queue, s catalog.QueueSettings) (revision int64, err error) {
+// writeSettings replaces the record old with the result of applying the settings to base.
+func (a *Queues) writeSettings(ctx context.Context, topic meta.Topic, old, base meta.Queue, s catalog.QueueSettings) (revision int64, err error) {
 	q, err := applySettings(base, s)
 	if err != nil {
 		return 0, err
@@ -136,7 +136,7 @@ func applySettings(q meta.Queue, s catalog.QueueSettings) (meta.Queue, error) {
 
 // DeleteQueue deletes a queue and its log. The records stay in the topic.
 func (a *Queues) DeleteQueue(ctx context.Context, t catalog.Topic, name string) error {
-	return a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+	return a.updater.UpdateAndAwaitBrokers(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		topic, q, err := a.updater.catalog.LookUpQueue(view, t, name)
 		if err != nil {
 			return 0, err

@@ -15,15 +15,15 @@ import (
 // that were already under way.
 func (u *Updater) writeNewPlacement(ctx context.Context, dryRun bool, decide func(plan.Cluster) ([]meta.TopicPartition, error)) (Plan, error) {
 	var pending movingPartitions
-	err := u.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+	err := u.UpdateAndAwaitBrokers(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		c := plan.ClusterOf(view)
 		if pending == nil {
 			pending = movingPartitions{}
-			pending.update(c.Partitions...)
+			pending.addOrRemove(c.Partitions...)
 		}
 		next, err := decide(c)
 		if err != nil || dryRun {
-			pending.update(next...)
+			pending.addOrRemove(next...)
 			return 0, err
 		}
 		changes := make([]meta.PartitionChange, len(next))
@@ -33,7 +33,7 @@ func (u *Updater) writeNewPlacement(ctx context.Context, dryRun bool, decide fun
 		revisions, err := u.client.ChangePartitions(ctx, changes...)
 		for i, revision := range revisions {
 			if revision != 0 {
-				pending.update(next[i])
+				pending.addOrRemove(next[i])
 			}
 		}
 		if err == nil && slices.Contains(revisions, 0) {
@@ -49,7 +49,7 @@ func (u *Updater) writeNewPlacement(ctx context.Context, dryRun bool, decide fun
 // movingPartitions holds the records of partitions that have an unfinished move.
 type movingPartitions map[meta.PartitionKey]meta.TopicPartition
 
-func (pending movingPartitions) update(partitions ...meta.TopicPartition) {
+func (pending movingPartitions) addOrRemove(partitions ...meta.TopicPartition) {
 	for _, p := range partitions {
 		if p.Moving() {
 			pending[p.Key] = p

@@ -27,14 +27,16 @@ func (a *Placement) Rebalance(ctx context.Context, dryRun bool) (Plan, error) {
 // ends unfinished drains, and lowers the replica count of a topic whose count was being raised
 // to the fewest replicas that any of its partitions has.
 func (a *Placement) CancelMoves(ctx context.Context) error {
-	if err := a.updater.Update(ctx, a.stopDrainsAndReplicaIncreases); err != nil {
+	if err := a.updater.UpdateAndAwaitBrokers(ctx, a.stopDrainsAndReplicaIncreases); err != nil {
 		return err
 	}
 	return a.cancelMovesOf(ctx, func(meta.TopicPartition) bool { return true })
 }
 
 func (a *Placement) cancelMovesOf(ctx context.Context, chosen func(meta.TopicPartition) bool) error {
-	_, err := a.updater.writeNewPlacement(ctx, false, func(c plan.Cluster) ([]meta.TopicPartition, error) { return plan.CancelMoves(c, chosen), nil })
+	_, err := a.updater.writeNewPlacement(ctx, false, func(c plan.Cluster) ([]meta.TopicPartition, error) {
+		return plan.CancelMovesAndReconcile(c, chosen), nil
+	})
 	return err
 }
 
@@ -116,7 +118,7 @@ func (a *Placement) StopDraining(ctx context.Context, id int) error {
 }
 
 func (a *Placement) setDraining(ctx context.Context, id int, draining bool) error {
-	return a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+	return a.updater.UpdateAndAwaitBrokers(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		broker, known := view.Brokers[id]
 		if !known {
 			return 0, errNoBroker(id)
@@ -129,7 +131,7 @@ func (a *Placement) setDraining(ctx context.Context, id int, draining bool) erro
 // Forget removes a broker from the cluster's metadata. The broker must be stopped and hold no
 // replicas.
 func (a *Placement) Forget(ctx context.Context, id int) error {
-	return a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+	return a.updater.UpdateAndAwaitBrokers(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		broker, known := view.Brokers[id]
 		_, alive := view.Live[id]
 		held := 0

@@ -34,11 +34,11 @@ func (a *Topics) CreateTopic(ctx context.Context, name string, settings catalog.
 	if err != nil {
 		return catalog.Topic{}, err
 	}
-	err = a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+	err = a.updater.UpdateAndAwaitBrokers(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		switch existing, same := view.Topic(name); {
 		case same:
 			// A caller that gets TopicExists may use the topic at once. Return its revision,
-			// so that Update waits until every broker knows the topic.
+			// so that UpdateAndAwaitBrokers waits until every broker knows the topic.
 			return existing.Revision, apierr.New(apierr.TopicExists, "topic %q exists already", name)
 		case existing.Name != "":
 			return 0, apierr.New(apierr.TopicExists, "topic %q exists, and two names may not differ by letter case alone", existing.Name)
@@ -56,7 +56,7 @@ func (a *Topics) CreateTopic(ctx context.Context, name string, settings catalog.
 // If the replica count changed, the moves for that have been planned but may not have finished.
 func (a *Topics) AlterTopic(ctx context.Context, name string, settings catalog.Settings) (catalog.Topic, error) {
 	var topic meta.Topic
-	err := a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+	err := a.updater.UpdateAndAwaitBrokers(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		old, err := a.updater.catalog.LookUp(view, name)
 		if err != nil {
 			return 0, err
@@ -86,7 +86,7 @@ func (a *Topics) AlterTopic(ctx context.Context, name string, settings catalog.S
 // DeleteTopic deletes a topic with its records and its groups. A broker that is down deletes
 // its replicas when it returns.
 func (a *Topics) DeleteTopic(ctx context.Context, name string) error {
-	return a.updater.Update(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
+	return a.updater.UpdateAndAwaitBrokers(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		topic, err := a.updater.catalog.LookUp(view, name)
 		if err != nil {
 			return 0, err

@@ -109,19 +109,19 @@ func checkPartitionPlacement(p meta.Placement, brokers map[int]meta.Broker) erro
 		return errors.New("losses must be in order of leader_epoch")
 	}
 	return cmp.Or(
-		checkBrokers("replicas", p.Replicas, known, "is not in brokers"),
-		checkBrokers("isr", p.ISR, replica, "is not in replicas"),
-		checkBrokers("adding", p.Adding, replica, "is not in replicas"),
-		checkBrokers("target", p.Target, func(id int) bool { return id > 0 }, "is no id"),
-		checkBrokers("dropped", p.Dropped, func(id int) bool { return !replica(id) }, "is in replicas"))
+		checkBrokerIDs("replicas", p.Replicas, known, "is not in brokers"),
+		checkBrokerIDs("isr", p.ISR, replica, "is not in replicas"),
+		checkBrokerIDs("adding", p.Adding, replica, "is not in replicas"),
+		checkBrokerIDs("target", p.Target, func(id int) bool { return id > 0 }, "is no id"),
+		checkBrokerIDs("dropped", p.Dropped, func(id int) bool { return !replica(id) }, "is in replicas"))
 }
 
-func checkBrokers(field string, ids []int, fits func(int) bool, otherwise string) error {
+func checkBrokerIDs(field string, ids []int, allowed func(int) bool, whyNotAllowed string) error {
 	for i, id := range ids {
 		if slices.Contains(ids[:i], id) {
 			return fmt.Errorf("%s has broker %d twice", field, id)
-		} else if !fits(id) {
-			return fmt.Errorf("%s has broker %d, which %s", field, id, otherwise)
+		} else if !allowed(id) {
+			return fmt.Errorf("%s has broker %d, which %s", field, id, whyNotAllowed)
 		}
 	}
 	return nil

@@ -56,8 +56,8 @@ type epochStart struct {
 	Offset int64 `json:"offset"`
 }
 
-// listLogs opens every log in the data folder, with retention turned off, and describes it.
-func listLogs(dir *store.Dir, f File) (logs []replicaLog, err error) {
+// openAndDescribeLogs opens every log in the data folder, with retention turned off, and describes it.
+func openAndDescribeLogs(dir *store.Dir, f File) (logs []replicaLog, err error) {
 	holdings, err := dir.Holdings()
 	if err != nil {
 		return nil, err

@@ -96,7 +96,7 @@ func (s *reconciler) reconcileTopic(t *meta.SavedTopic) {
 	queuesEpoch := s.reconcileQueues(t)
 	for index, p := range t.Placement {
 		p = s.withoutReplacedFolders(p)
-		next, end := placeOnBestLogs(p, s.logs[t.ID][index], s.outdated)
+		next, end := withBestLogsInSync(p, s.logs[t.ID][index], s.outdated)
 		next.Epoch = max(next.Epoch, queuesEpoch) + EpochGap
 		if t.Placement[index] = next; len(next.ISR) == 0 {
 			s.logger.Warn("no broker has a copy that was in sync, so the partition is offline", "topic", t.Name, "partition", index)
@@ -138,10 +138,10 @@ func (s *reconciler) retentionWouldDelete(t meta.Topic) bool {
 	return false
 }
 
-// placeOnBestLogs returns p with the most advanced logs as its in-sync set, which is empty if no
+// withBestLogsInSync returns p with the most advanced logs as its in-sync set, which is empty if no
 // log can be trusted. It also returns end, the highest offset that an exported group can have
 // reached in those logs.
-func placeOnBestLogs(p meta.Placement, logs []replicaLog, outdated bool) (_ meta.Placement, end int64) {
+func withBestLogsInSync(p meta.Placement, logs []replicaLog, outdated bool) (_ meta.Placement, end int64) {
 	ranked, trusted := rankLogsForLeadership(p, logs)
 	next := p
 	next.ISR = []int{}

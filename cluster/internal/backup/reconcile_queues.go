@@ -15,7 +15,7 @@ func (s *reconciler) queueLogs(topicID string, q meta.SavedQueue) []replicaLog {
 // and the topic's logs have not, and its positions then have epochs from above that restore's gap.
 func (s *reconciler) reconcileQueues(t *meta.SavedTopic) (highestEpoch int32) {
 	for i, q := range t.Queues {
-		next, _ := placeOnBestLogs(s.withoutReplacedFolders(q.Log), s.queueLogs(t.ID, q), s.outdated)
+		next, _ := withBestLogsInSync(s.withoutReplacedFolders(q.Log), s.queueLogs(t.ID, q), s.outdated)
 		highestEpoch = max(highestEpoch, next.Epoch)
 		next.Epoch += EpochGap
 		if t.Queues[i].Log = next; len(next.ISR) == 0 {

@@ -46,7 +46,7 @@ func TestTheLogsDecideWhoIsInSync(t *testing.T) {
 		"a copy that was to be dropped has come back": {moving, true, []replicaLog{committedLog(3, 8, 30)},
 			meta.Placement{Replicas: ids{3}, ISR: ids{3}, Epoch: 8}},
 	} {
-		got, _ := placeOnBestLogs(c.exported, c.logs, c.outdated)
+		got, _ := withBestLogsInSync(c.exported, c.logs, c.outdated)
 		if diff := cmp.Diff(c.want, got); diff != "" {
 			t.Errorf("%s (-want +got):\n%s", name, diff)
 		}
@@ -70,7 +70,7 @@ func TestAnOutdatedFileKeepsTheLongestLog(t *testing.T) {
 			logs, longest = append(logs, committedLog(id, int32(end/4), end)), max(longest, end)
 		}
 		logs[0].recent = true
-		got, end := placeOnBestLogs(p, logs, true)
+		got, end := withBestLogsInSync(p, logs, true)
 		if end != longest || len(got.ISR) == 0 || got.Epoch < max(p.Epoch, int32(longest/4)) || got.Dropped != nil ||
 			len(slices.Compact(slices.Sorted(slices.Values(got.Replicas)))) != len(p.OriginalReplicas()) {
 			t.Fatalf("got %+v ending at %d", got, end)

@@ -47,12 +47,12 @@ func (r *Restorer) Step(ctx context.Context) (done bool, err error) {
 	if err != nil {
 		return false, err
 	} else if restore == nil {
-		return true, r.recordRestoreTime(ctx)
+		return true, r.checkAndSaveRestoreTime(ctx)
 	}
 	if restore.Revision != r.reportedFor || !restore.Reported[r.ID] {
 		err = r.reportInventory(ctx, restore)
 	} else if err = r.Client.RenewLease(ctx, r.lease); err == nil {
-		err = r.finishIfLast(ctx, restore)
+		err = r.finishIfLastToReport(ctx, restore)
 	}
 	if errors.Is(err, metastore.ErrConflict) || errors.Is(err, metastore.ErrExpired) {
 		return false, nil // the next Step reads the new state
@@ -69,10 +69,10 @@ func (r *Restorer) WithdrawInventory(ctx context.Context) error {
 	return r.Client.RevokeLease(ctx, r.lease)
 }
 
-// recordRestoreTime copies the time of the last restore from etcd to the data folder. It fails
+// checkAndSaveRestoreTime copies the time of the last restore from etcd to the data folder. It fails
 // if the folder has taken part in a later restore. That means that this is the etcd from before
 // that restore, which has the same cluster id but outdated epochs and deletions.
-func (r *Restorer) recordRestoreTime(ctx context.Context) error {
+func (r *Restorer) checkAndSaveRestoreTime(ctx context.Context) error {
 	restoredAt, err := r.Client.RestoredAt(ctx)
 	if err != nil {
 		return err
@@ -104,7 +104,7 @@ func (r *Restorer) reportInventory(ctx context.Context, restore *metastore.Resto
 	if r.file, err = Decode(bytes.NewReader(text)); err != nil {
 		return fmt.Errorf("the import in etcd: %w", err)
 	}
-	logs, err := listLogs(r.Dir, r.file)
+	logs, err := openAndDescribeLogs(r.Dir, r.file)
 	if err != nil {
 		return err
 	}
@@ -122,9 +122,9 @@ func (r *Restorer) reportInventory(ctx context.Context, restore *metastore.Resto
 	return nil
 }
 
-// finishIfLast writes the restored metadata if every broker has reported its inventory and this
+// finishIfLastToReport writes the restored metadata if every broker has reported its inventory and this
 // broker was the last to do so.
-func (r *Restorer) finishIfLast(ctx context.Context, restore *metastore.Restore) error {
+func (r *Restorer) finishIfLastToReport(ctx context.Context, restore *metastore.Restore) error {
 	awaited := r.brokersYetToReport(restore)
 	if len(awaited) > 0 && !slices.Equal(awaited, r.awaited) {
 		r.Logger.Warn("the restore waits for brokers to start; start one that is permanently lost on an empty folder", "brokers", awaited)

@@ -62,7 +62,7 @@ func (d *sinkDelivery) Read(ctx context.Context) (reached []meta.EpochPosition, 
 	}
 	// Drop the skipped ranges of partitions that do not fit in the reply. Their offsets are
 	// not committed, so a later poll reports them.
-	d.result.Skipped = slices.DeleteFunc(d.result.Skipped, func(s reader.SkippedRange) bool { return !d.addToReply(s.Partition) })
+	d.result.Skipped = slices.DeleteFunc(d.result.Skipped, func(s reader.SkippedRange) bool { return !d.tryAddPartition(s.Partition) })
 	for _, p := range rd.Positions() {
 		if slices.Contains(d.inReply, p.Partition) {
 			reached = append(reached, meta.EpochPosition{Partition: p.Partition, Offset: p.Offset, Epoch: rd.Bounds(p.Partition).LeaderEpoch})
@@ -78,7 +78,7 @@ func (d *sinkDelivery) Await(ctx context.Context) bool { return d.reader.Await(c
 // group.MaxReplyPartitions.
 func (d *sinkDelivery) Put(partition int, r *store.Record, roomBytes int) (int, error) {
 	before := len(d.inReply)
-	if !d.addToReply(partition) {
+	if !d.tryAddPartition(partition) {
 		return 0, nil
 	}
 	size, err := d.Sink.Put(partition, r, roomBytes)
@@ -88,9 +88,9 @@ func (d *sinkDelivery) Put(partition int, r *store.Record, roomBytes int) (int, 
 	return size, err
 }
 
-// addToReply adds the partition to inReply unless it is already there. It returns false if the
+// tryAddPartition adds the partition to inReply unless it is already there. It returns false if the
 // reply has no room for another partition.
-func (d *sinkDelivery) addToReply(partition int) bool {
+func (d *sinkDelivery) tryAddPartition(partition int) bool {
 	n := len(d.inReply)
 	switch {
 	case n > 0 && d.inReply[n-1] == partition || slices.Contains(d.inReply, partition):

@@ -16,7 +16,7 @@ func (s *Service) ResetGroup(ctx context.Context, t catalog.Topic, name string, 
 	if err != nil {
 		return nil, err
 	}
-	to, err := topicio.Locate(ctx, s.topics, t, r)
+	to, err := topicio.LocateReset(ctx, s.topics, t, r)
 	if err != nil {
 		return nil, err
 	}

@@ -81,6 +81,6 @@ func (c *Controller) campaignOrDoWork(ctx context.Context, view *meta.View) (don
 	if done, err = c.holdElections(ctx, view); err != nil {
 		return false, err
 	}
-	err = errors.Join(c.advanceMoves(ctx, view), c.cancelForgottenDeletions(ctx, view))
+	err = errors.Join(c.advanceMoves(ctx, view), c.dropForgottenBrokersFromDeletions(ctx, view))
 	return done && err == nil, err
 }

@@ -16,8 +16,8 @@ const restartWait = 10 * time.Second
 // yet. reports holds the answers of the members, and waited is the time since the first answer.
 //
 // Every member should hold every committed record. But a faulty disk can lose synced writes, and
-// that shows only after a restart. So elect prefers a member that has stayed up or has caught up
-// since, and otherwise the member with the most recent log.
+// that shows only after a restart. So chooseLeaderFromISR prefers a member that has stayed up or
+// has caught up since, and otherwise the member with the most recent log.
 func chooseLeaderFromISR(p meta.Partition, reports map[int]peer.ReplicaReport, waited time.Duration) int {
 	best := 0
 	for _, id := range p.Replicas {

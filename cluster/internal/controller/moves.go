@@ -44,12 +44,12 @@ func withoutForgottenDropOrders(view *meta.View) (changed []meta.TopicPartition)
 	return changed
 }
 
-// cancelForgottenDeletions removes forgotten brokers from the deletion orders of topics, so that
-// a deletion does not wait for them forever.
-func (c *Controller) cancelForgottenDeletions(ctx context.Context, view *meta.View) error {
+// dropForgottenBrokersFromDeletions removes forgotten brokers from the deletion orders of topics,
+// so that a deletion does not wait for them forever.
+func (c *Controller) dropForgottenBrokersFromDeletions(ctx context.Context, view *meta.View) error {
 	for topicID, order := range view.Deleted {
 		for _, id := range forgottenBrokers(view, order.Pending) {
-			if err := c.Client.DeleteTopicData(ctx, topicID, id, func() error { return nil }); err != nil {
+			if err := c.Client.DeleteTopicDataIfOrdered(ctx, topicID, id, func() error { return nil }); err != nil {
 				return err
 			}
 		}

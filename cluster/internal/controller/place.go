@@ -19,7 +19,7 @@ func Place(view *meta.View, brokers []int, topic meta.Topic, count int) []meta.P
 	for p := range view.Partitions() {
 		for rank, id := range p.Replicas {
 			if l := loads[id]; l != nil {
-				l.add(rank == 0, p.Topic.ID == topic.ID)
+				l.countReplica(rank == 0, p.Topic.ID == topic.ID)
 			}
 		}
 	}
@@ -42,7 +42,7 @@ type brokerLoad struct {
 	successorCounts map[int]int
 }
 
-func (l *brokerLoad) add(leader, ofTopic bool) {
+func (l *brokerLoad) countReplica(leader, ofTopic bool) {
 	leaders := 0
 	if leader {
 		leaders = 1
@@ -59,14 +59,14 @@ func assignReplicas(loads []*brokerLoad, count, replicas int) [][]int {
 	chosen := make([][]*brokerLoad, count)
 	for i := range chosen {
 		leader := lowestRanked(loads, func(l *brokerLoad) []int { return []int{l.topic.leaders, l.all.leaders, l.all.replicas} })
-		leader.add(true, true)
+		leader.countReplica(true, true)
 		chosen[i] = []*brokerLoad{leader}
 	}
 	layout := make([][]int, count)
 	for i, replicaSet := range chosen {
 		for len(replicaSet) < replicas {
-			follower := nextFollower(loads, replicaSet)
-			follower.add(false, true)
+			follower := bestFollowerToAdd(loads, replicaSet)
+			follower.countReplica(false, true)
 			replicaSet = append(replicaSet, follower)
 		}
 		chosen[i] = replicaSet
@@ -78,8 +78,8 @@ func assignReplicas(loads []*brokerLoad, count, replicas int) [][]int {
 	return layout
 }
 
-// nextFollower returns the best broker to add to replicaSet.
-func nextFollower(loads, replicaSet []*brokerLoad) *brokerLoad {
+// bestFollowerToAdd returns the best broker to add to replicaSet.
+func bestFollowerToAdd(loads, replicaSet []*brokerLoad) *brokerLoad {
 	return lowestRanked(loads, func(l *brokerLoad) []int {
 		return []int{rackPenalty(l, replicaSet), l.topic.replicas, l.all.replicas}
 	})
@@ -109,10 +109,10 @@ func evenOutFollowers(loads []*brokerLoad, chosen [][]*brokerLoad) {
 		for _, replicaSet := range chosen {
 			for rank := 1; rank < len(replicaSet); rank++ {
 				from, others := replicaSet[rank], slices.Delete(slices.Clone(replicaSet), rank, rank+1)
-				to := nextFollower(loads, others)
+				to := bestFollowerToAdd(loads, others)
 				if to.topic.replicas+1 < from.topic.replicas {
 					from.topic.replicas, from.all.replicas = from.topic.replicas-1, from.all.replicas-1
-					to.add(false, true)
+					to.countReplica(false, true)
 					replicaSet[rank], moved = to, true
 				}
 			}

@@ -31,7 +31,7 @@ type Server struct {
 
 	// kvMu is held for reading during each call on kv, so that Close waits for those calls.
 	kvMu sync.RWMutex
-	// kv is etcd's own handler for transactions, which Shortcut calls. It is nil after Close.
+	// kv is etcd's own handler for transactions, which InterceptTransactions calls. It is nil after Close.
 	kv etcdserverpb.KVServer
 }
 

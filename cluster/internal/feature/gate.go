@@ -4,7 +4,7 @@
 // Each broker's registration states the feature level that it supports. The
 // cluster has a level too, which upgrading the brokers does not change, so the
 // previous release can still be put back. Code that is about to store something
-// new calls Gate.Require, and the first such call raises the cluster's level.
+// new calls Gate.RaiseIfBelow, and the first such call raises the cluster's level.
 // From then on, brokers that do not support that level refuse to start.
 package feature
 
@@ -27,7 +27,7 @@ type Level = meta.Level
 // Level2 is the level of records with delivery times, and of queues.
 const Level2 = meta.Level2
 
-// raiseTimeout limits how long Require waits for etcd and for the broker's view.
+// raiseTimeout limits how long RaiseIfBelow waits for etcd and for the broker's view.
 const raiseTimeout = 5 * time.Second
 
 // Gate checks and raises the cluster's feature level. It is safe for concurrent use.
@@ -42,15 +42,15 @@ func NewGate(client *metastore.Client, cache *metastore.Cache, logger *slog.Logg
 	return &Gate{client: client, cache: cache, logger: logger}
 }
 
-// Require returns nil once this broker's view shows the cluster at the level or
-// above. If the view shows that already, Require does no I/O. Otherwise it raises
+// RaiseIfBelow returns nil once this broker's view shows the cluster at the level or
+// above. If the view shows that already, RaiseIfBelow does no I/O. Otherwise it raises
 // the cluster's level, which cannot be undone, so validate the request first.
 //
 // It returns UpgradeNeeded if a known broker is down or does not support the
 // level, and MetadataUnavailable if etcd does not answer. In the second case the
 // level may have been raised. The argument what names the feature in messages, as
 // a singular noun phrase such as "a queue".
-func (g *Gate) Require(ctx context.Context, level Level, what string) error {
+func (g *Gate) RaiseIfBelow(ctx context.Context, level Level, what string) error {
 	if g.cache.View().Level >= level {
 		return nil
 	}

@@ -79,7 +79,7 @@ func TestRequireNamesTheBrokersThatAreOldOrDownAndRaisesOnceThereAreNone(t *test
 	old := f.register(2, 0)
 	f.revoke(f.register(3, Level2))
 
-	err := f.Require(f.ctx, Level2, "a queue")
+	err := f.RaiseIfBelow(f.ctx, Level2, "a queue")
 	want := "a queue needs feature level 2 on every broker, but broker 2 supports only level 1 and broker 3 is down;"
 	if !apierr.Is(err, apierr.UpgradeNeeded) || !strings.HasPrefix(err.Error(), want) {
 		t.Fatalf("got %v, want %q", err, want)
@@ -92,7 +92,7 @@ func TestRequireNamesTheBrokersThatAreOldOrDownAndRaisesOnceThereAreNone(t *test
 	var calls errgroup.Group
 	for range 8 {
 		calls.Go(func() error {
-			if err := f.Require(f.ctx, Level2, "a queue"); err != nil || f.cache.View().Level == Level2 {
+			if err := f.RaiseIfBelow(f.ctx, Level2, "a queue"); err != nil || f.cache.View().Level == Level2 {
 				return err
 			}
 			return errors.New("the call returned before the view showed the level")
@@ -107,12 +107,12 @@ func TestRequireNamesTheBrokersThatAreOldOrDownAndRaisesOnceThereAreNone(t *test
 func TestRequireNeedsNeitherEtcdNorEveryBrokerOnceTheLevelIsRaised(t *testing.T) {
 	f := newFixture(t)
 	registration := f.register(1, Level2)
-	if err := f.Require(f.ctx, Level2, "a queue"); err != nil {
+	if err := f.RaiseIfBelow(f.ctx, Level2, "a queue"); err != nil {
 		t.Fatal(err)
 	}
 	f.revoke(registration)
 	must(f.cache.Await(f.ctx, func(v *meta.View) bool { return len(v.Live) == 0 }))
-	if err := NewGate(nil, f.cache, nil).Require(f.ctx, Level2, "a queue"); err != nil {
+	if err := NewGate(nil, f.cache, nil).RaiseIfBelow(f.ctx, Level2, "a queue"); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -132,7 +132,7 @@ func TestTheLevelIsNotRaisedFromAnOutdatedView(t *testing.T) {
 			if _, err := f.client.RaiseLevel(f.ctx, view, Level2); !errors.Is(err, metastore.ErrConflict) {
 				t.Errorf("got %v, want a conflict", err)
 			}
-			if err := f.Require(f.ctx, Level2, "a queue"); !apierr.Is(err, apierr.UpgradeNeeded) {
+			if err := f.RaiseIfBelow(f.ctx, Level2, "a queue"); !apierr.Is(err, apierr.UpgradeNeeded) {
 				t.Errorf("got %v, want %s", err, apierr.UpgradeNeeded)
 			}
 			f.wantLevel(meta.Level1)
@@ -145,7 +145,7 @@ func TestTheLevelOfTheLargestSupportedClusterCanBeRaised(t *testing.T) {
 	for id := 1; id <= 125; id++ {
 		f.register(id, Level2)
 	}
-	if err := f.Require(f.ctx, Level2, "a queue"); err != nil {
+	if err := f.RaiseIfBelow(f.ctx, Level2, "a queue"); err != nil {
 		t.Fatal(err)
 	}
 	f.wantLevel(Level2)
@@ -154,7 +154,7 @@ func TestTheLevelOfTheLargestSupportedClusterCanBeRaised(t *testing.T) {
 func TestAnOldBrokerThatRegistersAfterTheRaiseIsNotAvailable(t *testing.T) {
 	f := newFixture(t)
 	f.register(1, Level2)
-	if err := f.Require(f.ctx, Level2, "a queue"); err != nil {
+	if err := f.RaiseIfBelow(f.ctx, Level2, "a queue"); err != nil {
 		t.Fatal(err)
 	}
 	f.register(2, 0)

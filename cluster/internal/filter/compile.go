@@ -99,7 +99,7 @@ func Compile(expression string) (*Filter, error) {
 	}
 	f := new(Filter)
 	p := newPlanner(l, tree, &f.meter)
-	if f.program, err = l.Program(tree, cel.CustomDecoratorV2(p.decorate)); err != nil && !apierr.Is(err, apierr.InvalidFilter) {
+	if f.program, err = l.Program(tree, cel.CustomDecoratorV2(p.addMetering)); err != nil && !apierr.Is(err, apierr.InvalidFilter) {
 		err = apierr.New(apierr.InvalidFilter, "the filter cannot be run: %.200v", err)
 	}
 	return f, err

@@ -41,10 +41,10 @@ type costMeter struct {
 
 func (m *costMeter) start(limit int) { m.spent, m.limit = m.fixedCost, limit }
 
-// charge adds the cost of work that is about to be done. If that would exceed the limit, it
+// chargeOrAbort adds the cost of work that is about to be done. If that would exceed the limit, it
 // stops the evaluation with the panic that cel-go uses for cancellation. An error value would
 // not be enough, because operators such as || can ignore errors.
-func (m *costMeter) charge(cost int) {
+func (m *costMeter) chargeOrAbort(cost int) {
 	if cost > m.limit-m.spent {
 		panic(interpreter.EvalCancelledError{Cause: interpreter.CostLimitExceeded, Message: "the filter costs too much"})
 	}
@@ -67,14 +67,14 @@ func (m *costMeter) chargeForSize(v ref.Val) {
 	switch v := v.(type) {
 	case types.Int, types.Double, types.Bool:
 	case types.String, types.Bytes:
-		m.charge(length(v))
+		m.chargeOrAbort(length(v))
 	case *jsonObject:
-		m.charge(len(v.text))
+		m.chargeOrAbort(len(v.text))
 	case traits.Iterable:
 		entries, isMap := v.(traits.Mapper)
 		for it := v.Iterator(); it.HasNext() == types.True; {
 			element := it.Next()
-			m.charge(elementCost)
+			m.chargeOrAbort(elementCost)
 			m.chargeForSize(element)
 			if isMap {
 				m.chargeForSize(entries.Get(element))
@@ -140,7 +140,7 @@ func chargeLinear(m *costMeter, args []ref.Val) {
 func chargeLinearPlus(extra func(args []ref.Val) int) costFunc {
 	return func(m *costMeter, args []ref.Val) {
 		chargeLinear(m, args)
-		m.charge(extra(args))
+		m.chargeOrAbort(extra(args))
 	}
 }
 
@@ -156,9 +156,9 @@ func countSubstrings(args []ref.Val) int {
 func chargeAdd(m *costMeter, args []ref.Val) {
 	switch args[0].(type) {
 	case traits.MutableLister:
-		m.charge(elementCost * length(args[1]))
+		m.chargeOrAbort(elementCost * length(args[1]))
 	case traits.Lister:
-		m.charge(elementCost * (length(args[0]) + length(args[1])))
+		m.chargeOrAbort(elementCost * (length(args[0]) + length(args[1])))
 	default:
 		chargeLinear(m, args)
 	}
@@ -181,6 +181,6 @@ func chargeIn(m *costMeter, args []ref.Val) {
 
 func chargeSize(m *costMeter, args []ref.Val) {
 	if text, ok := args[0].(types.String); ok { // size() must read a string to count its characters
-		m.charge(len(text))
+		m.chargeOrAbort(len(text))
 	}
 }

@@ -97,7 +97,7 @@ func (r *recordVariables) decodeValue() ref.Val {
 }
 
 func (r *recordVariables) decodeText() ref.Val {
-	r.meter.charge(len(r.Value))
+	r.meter.chargeOrAbort(len(r.Value))
 	if r.Binary {
 		return types.String(strings.ToValidUTF8(string(r.Value), "\uFFFD"))
 	}

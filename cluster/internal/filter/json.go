@@ -18,12 +18,12 @@ func jsonToCEL(text []byte, m *costMeter) ref.Val {
 	if text[0] == '{' {
 		return &jsonObject{text: text, meter: m}
 	}
-	m.charge(len(text))
+	m.chargeOrAbort(len(text))
 	switch text[0] {
 	case '[':
 		var elements []ref.Val
 		for element := range rawjson.Elements(text) {
-			m.charge(elementCost)
+			m.chargeOrAbort(elementCost)
 			elements = append(elements, jsonToCEL(element, m))
 		}
 		return types.NewRefValList(types.DefaultTypeAdapter, elements)

@@ -43,7 +43,7 @@ func (o *jsonObject) Find(key ref.Val) (ref.Val, bool) {
 	if o.decoded != nil || o.scans == len(o.lookups) {
 		return o.asMap().Find(key)
 	}
-	o.meter.charge(len(o.text))
+	o.meter.chargeOrAbort(len(o.text))
 	var last, scratch []byte
 	for candidate, value := range rawjson.Members(o.text) {
 		if string(rawjson.Unquote(candidate, &scratch)) == string(name) {
@@ -63,11 +63,11 @@ func (o *jsonObject) asMap() traits.Mapper {
 	if o.decoded != nil {
 		return o.decoded
 	}
-	o.meter.charge(len(o.text))
+	o.meter.chargeOrAbort(len(o.text))
 	entries := map[ref.Val]ref.Val{}
 	var scratch []byte
 	for quoted, value := range rawjson.Members(o.text) {
-		o.meter.charge(4 * elementCost)
+		o.meter.chargeOrAbort(4 * elementCost)
 		var name ref.Val = types.String(rawjson.Unquote(quoted, &scratch))
 		if entries[name] == nil {
 			o.names = append(o.names, name)

@@ -48,7 +48,7 @@ func newPlanner(l *celEnvironment, tree *cel.Ast, m *costMeter) *meteringPlanner
 	return p
 }
 
-func (p *meteringPlanner) decorate(planned node) (node, error) {
+func (p *meteringPlanner) addMetering(planned node) (node, error) {
 	if cost, ok := p.iterationCosts[planned.ID()]; ok {
 		return &meteredLoopCondition{planned, p.meter, cost}, nil
 	}
@@ -90,7 +90,7 @@ func (p *meteringPlanner) planRegexpMatch(c *meteredCall) error {
 	if err != nil {
 		return refuse(err.Error())
 	}
-	c.charge = func(m *costMeter, args []ref.Val) { m.charge(length(args[0]) * (1 + size/4)) }
+	c.charge = func(m *costMeter, args []ref.Val) { m.chargeOrAbort(length(args[0]) * (1 + size/4)) }
 	c.run = func(args []ref.Val) ref.Val {
 		if subject, ok := args[0].(types.String); ok {
 			return types.Bool(pattern.MatchString(string(subject)))
@@ -178,7 +178,7 @@ func (c *meteredCall) Exec(frame *interpreter.ExecutionFrame) ref.Val {
 	defer clear(c.values)
 	for i, arg := range c.args {
 		if c.values[i] = arg.Exec(frame); types.IsError(c.values[i]) {
-			c.meter.charge(errorCost)
+			c.meter.chargeOrAbort(errorCost)
 			return c.values[i]
 		}
 	}
@@ -198,6 +198,6 @@ func (t *meteredLoopCondition) Eval(vars cel.Activation) ref.Val {
 }
 
 func (t *meteredLoopCondition) Exec(frame *interpreter.ExecutionFrame) ref.Val {
-	t.meter.charge(t.cost)
+	t.meter.chargeOrAbort(t.cost)
 	return t.node.Exec(frame)
 }

@@ -49,8 +49,8 @@ func (s *Service) Reset(ctx context.Context, ref Ref, to []meta.EpochPosition, s
 		switch {
 		case dryRun:
 		case g.Exists():
-			change := s.client.ChangeGroup(ref.groupKey(), g.Start.Revision)
-			change.PutStart(withOffsets(g.Start, to))
+			change := s.client.NewGroupChange(ref.groupKey(), g.Start.Revision)
+			change.PutStart(withPartitionsReset(g.Start, to))
 			_, err = change.Commit(ctx)
 		default:
 			_, err = s.create(ctx, ref, func(ctx context.Context) ([]meta.EpochPosition, error) {

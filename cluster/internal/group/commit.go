@@ -77,7 +77,7 @@ func (s *Service) commit(ctx context.Context, ref Ref, t ackToken) (after *meta.
 // commitInOneTxn writes all of an ack token's offsets in one etcd transaction. It returns
 // metastore.ErrConflict if one of the group's etcd keys has changed since the token was made.
 func (s *Service) commitInOneTxn(ctx context.Context, ref Ref, t ackToken) (*meta.Group, error) {
-	change := s.client.ChangeGroup(ref.groupKey(), t.startRevision)
+	change := s.client.NewGroupChange(ref.groupKey(), t.startRevision)
 	change.PutMember(t.member, t.record)
 	for _, e := range t.entries {
 		change.PutClaim(e.partition, e.claim)

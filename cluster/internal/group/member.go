@@ -49,10 +49,10 @@ func (s *Service) Leave(ctx context.Context, ref Ref, member string) error {
 	}
 }
 
-// joinAndClaim creates the group if necessary and makes the poll's member live. It then
+// joinAndSyncClaims creates the group if necessary and makes the poll's member live. It then
 // releases the partitions that are now assigned to other members, and claims the free ones that
 // are assigned to this member.
-func (p *poll) joinAndClaim(ctx context.Context, g *meta.Group) (err error) {
+func (p *poll) joinAndSyncClaims(ctx context.Context, g *meta.Group) (err error) {
 	if p.Ack != "" {
 		if err := checkSessionNotReplaced(g, p.Member, p.session); err != nil {
 			return err
@@ -89,7 +89,7 @@ func (p *poll) join(ctx context.Context, g *meta.Group) (_ *meta.Group, err erro
 		}
 	}
 	record.Session = p.session
-	change := p.client.ChangeGroup(p.groupKey(), g.Start.Revision)
+	change := p.client.NewGroupChange(p.groupKey(), g.Start.Revision)
 	change.PutMember(p.Member, record)
 	change.PutLiveMember(p.Member, liveRecord)
 	for _, name := range removableMembers(g, p.Member) {
@@ -139,17 +139,17 @@ func (p *poll) syncClaims(ctx context.Context, g *meta.Group, release bool) erro
 		if len(changes) == 0 {
 			return nil
 		}
-		if g, err = p.changeClaims(ctx, changes[:min(len(changes), claimsPerTxn)]); err != nil {
+		if g, err = p.claimOrRelease(ctx, changes[:min(len(changes), claimsPerTxn)]); err != nil {
 			return err
 		}
 	}
 }
 
-// changeClaims releases each of the partitions that the member holds, and claims each of the
+// claimOrRelease releases each of the partitions that the member holds, and claims each of the
 // others, in one transaction.
-func (p *poll) changeClaims(ctx context.Context, partitions []int) (*meta.Group, error) {
+func (p *poll) claimOrRelease(ctx context.Context, partitions []int) (*meta.Group, error) {
 	s := p.state
-	change := p.client.ChangeGroup(p.groupKey(), s.Start.Revision)
+	change := p.client.NewGroupChange(p.groupKey(), s.Start.Revision)
 	change.ExpectMemberUnchanged(p.Member, s.Members[p.Member])
 	// Rewriting the member's live record wakes the group's waiting polls, because they watch that
 	// etcd key.

@@ -75,7 +75,7 @@ func (s *Service) Poll(ctx context.Context, ref Ref, r Request, start StartLocat
 	if err != nil {
 		return Reply{}, err
 	}
-	if err := s.updateWithRetries(ctx, ref, g, p.joinAndClaim); err != nil {
+	if err := s.updateWithRetries(ctx, ref, g, p.joinAndSyncClaims); err != nil {
 		return Reply{}, err
 	}
 	defer s.renewer.keepAlive(p.state.Live[p.Member])()
@@ -114,7 +114,7 @@ func (p *poll) readOrWait(ctx context.Context) (ackToken, error) {
 			return ackToken{}, err
 		}
 		if len(reached) > 0 {
-			if t, err := p.autoAck(ctx, p.ackTokenFor(reached, turn)); !errors.Is(err, metastore.ErrConflict) {
+			if t, err := p.commitIfAutoAck(ctx, p.ackTokenFor(reached, turn)); !errors.Is(err, metastore.ErrConflict) {
 				return t, err
 			}
 			// The automatic commit failed, so another poll may have delivered these records.
@@ -168,10 +168,10 @@ func (p *poll) ackTokenFor(reached []meta.EpochPosition, turn int) ackToken {
 	return t
 }
 
-// autoAck returns the token to put in the reply. If the request has AutoAck, it first commits
+// commitIfAutoAck returns the token to put in the reply. If the request has AutoAck, it first commits
 // the token, and returns metastore.ErrConflict if the committed offsets may have changed since
 // the read began.
-func (p *poll) autoAck(ctx context.Context, t ackToken) (ackToken, error) {
+func (p *poll) commitIfAutoAck(ctx context.Context, t ackToken) (ackToken, error) {
 	if !p.AutoAck {
 		return t, nil
 	}

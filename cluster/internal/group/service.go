@@ -118,7 +118,7 @@ func (s *Service) create(ctx context.Context, ref Ref, locate StartLocator) (*me
 	if err != nil {
 		return nil, err
 	}
-	return s.client.CreateGroup(ctx, topic, ref.Group, withOffsets(meta.GroupStart{}, positions))
+	return s.client.CreateGroup(ctx, topic, ref.Group, withPartitionsReset(meta.GroupStart{}, positions))
 }
 
 // updateWithRetries reads the group from etcd and calls step with it, and repeats both while step

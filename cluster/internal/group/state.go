@@ -87,8 +87,8 @@ func (l dataLossAdjuster) committedPosition(g *meta.Group, partition int) meta.E
 	return l.positionAfterLosses(partition, claimOf(g, partition))
 }
 
-// withOffsets returns start with the given partitions reset to the positions.
-func withOffsets(start meta.GroupStart, positions []meta.EpochPosition) meta.GroupStart {
+// withPartitionsReset returns start with the given partitions reset to the positions.
+func withPartitionsReset(start meta.GroupStart, positions []meta.EpochPosition) meta.GroupStart {
 	starts := slices.Clone(start.Starts)
 	for _, m := range positions {
 		for len(starts) <= m.Partition {

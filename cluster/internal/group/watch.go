@@ -34,7 +34,7 @@ type groupWatch struct {
 	current atomic.Pointer[publishedState]
 	stop    func()
 
-	// users and expiry are guarded by watches.mu.
+	// users and expiry are guarded by groupWatches.mu.
 	users  int
 	expiry *time.Timer
 }

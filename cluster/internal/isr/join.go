@@ -35,18 +35,18 @@ func (l *Leader) expireJoinWaits(cluster ClusterState) {
 	}
 }
 
-// mayJoinISR reports whether a follower meets every condition for joining the in-sync set, apart
-// from having caught up.
-func (l *Leader) mayJoinISR(id int, cluster ClusterState) bool {
+// mayJoinOnceCaughtUp reports whether a follower meets every condition for joining the in-sync set,
+// apart from having caught up.
+func (l *Leader) mayJoinOnceCaughtUp(id int, cluster ClusterState) bool {
 	f, live := l.followers[id], cluster.Live[id]
 	return f != nil && !l.state.InSync(id) && l.stillRegistered(cluster) && !f.faulty && f.registration == live.Registration && live.Available()
 }
 
-// proposeJoin proposes to add a follower to the in-sync set. It does so only if a fetch from the
-// follower's current process has shown that it holds every record that any leader can have
+// proposeJoinIfCaughtUp proposes to add a follower to the in-sync set. It does so only if a fetch
+// from the follower's current process has shown that it holds every record that any leader can have
 // committed.
-func (l *Leader) proposeJoin(id int, cluster ClusterState) {
-	if l.pending != nil || !l.mayJoinISR(id, cluster) || l.followers[id].end < l.CommitBound() || !l.followerKeepsUp(id, cluster) {
+func (l *Leader) proposeJoinIfCaughtUp(id int, cluster ClusterState) {
+	if l.pending != nil || !l.mayJoinOnceCaughtUp(id, cluster) || l.followers[id].end < l.CommitBound() || !l.followerKeepsUp(id, cluster) {
 		return
 	}
 	next := l.state

@@ -122,11 +122,11 @@ func (l *Leader) RecordFetch(id int, registration meta.Registration, end int64, 
 	if faulty {
 		f.end = unknownEnd
 	}
-	f.joining = nearlyCaughtUp && l.mayJoinISR(id, cluster)
+	f.joining = nearlyCaughtUp && l.mayJoinOnceCaughtUp(id, cluster)
 	l.advanceCatchUpEnd(f, cluster.Now)
 	// Under load a follower reaches the high watermark only for a moment. Its join is therefore
 	// proposed before the watermark advances, and from then on the watermark waits for it.
-	l.proposeJoin(id, cluster)
+	l.proposeJoinIfCaughtUp(id, cluster)
 	l.advanceWatermark()
 }
 

@@ -63,7 +63,7 @@ func (s *scenario) editLive(id int, edit func(*meta.Live)) {
 	s.cluster.Live[id] = live
 }
 
-// expectProposal fails the test unless Review proposes the given leader and in-sync set.
+// expectProposal fails the test unless NextChangeToWrite proposes the given leader and in-sync set.
 func (s *scenario) expectProposal(leader int, isr ...int) meta.PartitionChange {
 	s.Helper()
 	change, ok := s.NextChangeToWrite(s.cluster, Healthy)

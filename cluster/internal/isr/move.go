@@ -6,21 +6,21 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// finishMove proposes the last step of a move, once the target replicas are ready. It reports
+// proposeFinishingMove proposes the last step of a move, once the target replicas are ready. It reports
 // whether it proposed a change. A leader never drops its own replica. It hands over instead, and
 // the new leader drops the old replica, so that nothing is deleted until another broker has shown
 // that it can lead.
-func (l *Leader) finishMove(cluster ClusterState, health LogHealth) bool {
+func (l *Leader) proposeFinishingMove(cluster ClusterState, health LogHealth) bool {
 	if !l.state.Moving() || health == Unwritable {
 		return false
 	}
 	if l.needsOriginalReplicas(health) || !l.targetIsReady(cluster) {
-		return l.dropCancelledReplicas(cluster)
+		return l.proposeDroppingCancelledReplicas(cluster)
 	}
 	staying := slices.Contains(l.state.Target, l.state.Leader)
 	for rank, id := range l.state.Target {
 		if (rank == 0 || !staying) && l.readyToLead(id, cluster) && l.pastResignedBackoff(id, cluster) && cluster.Contacts[id].Reachable {
-			l.handOver(id, false, cluster)
+			l.proposeHandOver(id, false, cluster)
 			return true
 		}
 	}
@@ -30,15 +30,15 @@ func (l *Leader) finishMove(cluster ClusterState, health LogHealth) bool {
 	return staying
 }
 
-// dropCancelledReplicas proposes to drop the new replicas that are still bootstrapping and that
-// the target no longer includes. It keeps them while the partition takes no writes, because they
-// may be needed to reach min_in_sync.
-func (l *Leader) dropCancelledReplicas(cluster ClusterState) bool {
+// proposeDroppingCancelledReplicas proposes to drop the new replicas that are still bootstrapping
+// and that the target no longer includes. It keeps them while the partition takes no writes,
+// because they may be needed to reach min_in_sync.
+func (l *Leader) proposeDroppingCancelledReplicas(cluster ClusterState) bool {
 	cancelled := l.state.CancelledReplicas()
 	if len(cancelled) == 0 || !l.Writable(cluster) {
 		return false
 	}
-	l.propose(meta.PartitionChange{Next: l.state.WithoutReplicas(cancelled)})
+	l.propose(meta.PartitionChange{Next: l.state.WithReplicasDropped(cancelled)})
 	return true
 }
 

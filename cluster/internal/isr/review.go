@@ -57,22 +57,22 @@ func (l *Leader) ChangeFailed() {
 // because this leader cannot go on, shrinking the in-sync set, finishing a move, adding a
 // follower to the in-sync set, and handing over to the preferred leader.
 func (l *Leader) proposeNextChange(cluster ClusterState, health LogHealth) {
-	if l.handOverIfNeeded(cluster, health == Unwritable) || l.shrinkISR(cluster) || l.finishMove(cluster, health) {
+	if l.proposeHandOverIfNeeded(cluster, health == Unwritable) || l.proposeShrinkingISR(cluster) || l.proposeFinishingMove(cluster, health) {
 		return
 	}
 	for _, id := range l.state.Replicas {
-		l.proposeJoin(id, cluster)
+		l.proposeJoinIfCaughtUp(id, cluster)
 	}
 	preferred := l.preferredLeader()
 	if l.pending == nil && l.readyToLead(preferred, cluster) && l.pastResignedBackoff(preferred, cluster) &&
 		cluster.Contacts[preferred].Reachable && cluster.Now.Sub(l.followers[preferred].inSyncSince) >= preferredLeaderDelay {
-		l.handOver(preferred, false, cluster)
+		l.proposeHandOver(preferred, false, cluster)
 	}
 }
 
-// handOverIfNeeded proposes a hand-over if this broker is stopping or full, cannot write its log,
-// or is cut off from its in-sync set. It reports whether it found a member to hand over to.
-func (l *Leader) handOverIfNeeded(cluster ClusterState, unwritable bool) bool {
+// proposeHandOverIfNeeded proposes a hand-over if this broker is stopping or full, cannot write its
+// log, or is cut off from its in-sync set. It reports whether it found a member to hand over to.
+func (l *Leader) proposeHandOverIfNeeded(cluster ClusterState, unwritable bool) bool {
 	leaving := !cluster.Live[l.state.Leader].Available()
 	for _, id := range l.handOverCandidates(cluster) {
 		// If the follower had died, its etcd lease would have expired after this long a silence. So
@@ -81,9 +81,9 @@ func (l *Leader) handOverIfNeeded(cluster ClusterState, unwritable bool) bool {
 		cutOff := l.canTakeOver(id, cluster) && l.timeSinceHeard(id, cluster) > max(cluster.MaxLag, cluster.LeaseTTL+time.Second) && !l.Writable(cluster)
 		switch {
 		case leaving && l.readyToLead(id, cluster):
-			l.handOver(id, false, cluster)
+			l.proposeHandOver(id, false, cluster)
 		case (cutOff || unwritable && l.readyToLead(id, cluster)) && l.pastResignedBackoff(id, cluster):
-			l.handOver(id, true, cluster)
+			l.proposeHandOver(id, true, cluster)
 		default:
 			continue
 		}
@@ -124,9 +124,9 @@ func (l *Leader) pastResignedBackoff(id int, cluster ClusterState) bool {
 	return id != l.state.Resigned || cluster.Now.Sub(l.startedAt) >= resignedBackoff
 }
 
-// handOver proposes to make another broker the leader. resigned marks a hand-over that a fault on
-// this broker caused.
-func (l *Leader) handOver(id int, resigned bool, cluster ClusterState) {
+// proposeHandOver proposes to make another broker the leader. resigned marks a hand-over that a
+// fault on this broker caused.
+func (l *Leader) proposeHandOver(id int, resigned bool, cluster ClusterState) {
 	next := l.state.WithLeader(id, cluster.Live[id].Registration)
 	if resigned {
 		next.Resigned = l.state.Leader
@@ -134,10 +134,10 @@ func (l *Leader) handOver(id int, resigned bool, cluster ClusterState) {
 	l.propose(meta.PartitionChange{Next: next, Promotes: id, PromotesRevision: cluster.Live[id].Revision})
 }
 
-// shrinkISR proposes to remove the members that do not keep up or are stopping, but leaves at
+// proposeShrinkingISR proposes to remove the members that do not keep up or are stopping, but leaves at
 // least minInSync members. Those that do not keep up are removed first. Within each group, the
 // replicas that a move will drop come first. It reports whether it proposed a change.
-func (l *Leader) shrinkISR(cluster ClusterState) bool {
+func (l *Leader) proposeShrinkingISR(cluster ClusterState) bool {
 	var behind, leaving []int
 	for _, id := range l.state.ISRWithDepartingFirst() {
 		switch {

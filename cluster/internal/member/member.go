@@ -183,11 +183,11 @@ func (m *Member) renewOrRegisterAgain(ctx context.Context) error {
 	m.mu.Lock()
 	m.renewedAt = sent
 	m.mu.Unlock()
-	return m.updateLiveRecord(renewCtx)
+	return m.writeLiveRecordIfChanged(renewCtx)
 }
 
-// updateLiveRecord writes the broker's live record if its stopping or full state has changed.
-func (m *Member) updateLiveRecord(ctx context.Context) error {
+// writeLiveRecordIfChanged writes the broker's live record if its stopping or full state has changed.
+func (m *Member) writeLiveRecordIfChanged(ctx context.Context) error {
 	m.writeMu.Lock()
 	defer m.writeMu.Unlock()
 	want, have := m.liveRecord(m.Registration()), m.Cache.View().Live[m.ID]
@@ -211,7 +211,7 @@ func (m *Member) AnnounceStop(ctx context.Context) error {
 	m.mu.Lock()
 	m.stopping = true
 	m.mu.Unlock()
-	return m.updateLiveRecord(ctx)
+	return m.writeLiveRecordIfChanged(ctx)
 }
 
 // Leave ends the registration. Call it once Run has returned.

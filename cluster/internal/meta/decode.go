@@ -171,8 +171,8 @@ func (g *Group) Apply(key string, kv *EtcdValue) error {
 	return nil
 }
 
-// View returns the edited view as of the revision. The editor must not be used afterwards.
-func (e *ViewEditor) View(revision int64) *View {
+// Finish returns the edited view as of the revision. The editor must not be used afterwards.
+func (e *ViewEditor) Finish(revision int64) *View {
 	e.next.Revision = revision
 	e.next.markBrokersBelowClusterLevel()
 	return e.next

@@ -19,21 +19,21 @@ const maxLosses, maxRestoreLosses = 16, 64
 // WithLoss returns p with a Loss added, which says that the records committed from offset on in
 // earlier epochs are gone.
 func (p Partition) WithLoss(offset int64) Partition {
-	p.Losses = appendLoss(p.Losses, Loss{Epoch: p.Epoch, Offset: offset}, maxLosses)
+	p.Losses = appendLossAndMergeOldest(p.Losses, Loss{Epoch: p.Epoch, Offset: offset}, maxLosses)
 	return p
 }
 
 // WithRestoreLoss returns p with a Loss added that has Restore set. The epoch must be later than
 // that of every Loss in p.
 func (p Placement) WithRestoreLoss(epoch int32, offset int64) Placement {
-	p.Losses = appendLoss(p.Losses, Loss{Epoch: epoch, Offset: offset, Restore: true}, maxRestoreLosses)
+	p.Losses = appendLossAndMergeOldest(p.Losses, Loss{Epoch: epoch, Offset: offset, Restore: true}, maxRestoreLosses)
 	return p
 }
 
-// appendLoss returns a copy of losses with one added. If that makes more than limit of its kind,
-// it merges the two oldest of that kind and keeps the lower offset. A reader may then read
-// records twice, but it never skips any.
-func appendLoss(losses []Loss, added Loss, limit int) []Loss {
+// appendLossAndMergeOldest returns a copy of losses with one added. If that makes more than limit
+// of its kind, it merges the two oldest of that kind and keeps the lower offset. A reader may then
+// read records twice, but it never skips any.
+func appendLossAndMergeOldest(losses []Loss, added Loss, limit int) []Loss {
 	losses = append(slices.Clone(losses), added)
 	var sameKind []int
 	for i, loss := range losses {

@@ -78,10 +78,10 @@ func (p Partition) CancelledReplicas() []int {
 	return idsExcept(idsExcept(p.Adding, p.Target...), p.ISR...)
 }
 
-// WithoutReplicas returns p without the replicas on these brokers, and lists the brokers in
+// WithReplicasDropped returns p without the replicas on these brokers, and lists the brokers in
 // Dropped so that they delete their data. It begins a new leader epoch, so that a removed
 // replica's progress is never mistaken for that of a later replica on the same broker.
-func (p Partition) WithoutReplicas(brokers []int) Partition {
+func (p Partition) WithReplicasDropped(brokers []int) Partition {
 	if len(brokers) > 0 {
 		p.Replicas, p.ISR, p.Adding = idsExcept(p.Replicas, brokers...), idsExcept(p.ISR, brokers...), idsExcept(p.Adding, brokers...)
 		p.Dropped = slices.Concat(p.Dropped, brokers)
@@ -92,7 +92,7 @@ func (p Partition) WithoutReplicas(brokers []int) Partition {
 
 // WithMoveFinished returns p with Target as its replicas, and with every other replica removed.
 func (p Partition) WithMoveFinished() Partition {
-	p = p.WithoutReplicas(idsExcept(p.Replicas, p.Target...))
+	p = p.WithReplicasDropped(idsExcept(p.Replicas, p.Target...))
 	p.Replicas, p.Target, p.Adding = p.Target, nil, nil
 	return p
 }

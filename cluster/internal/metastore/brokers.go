@@ -22,7 +22,7 @@ func (c *Client) Cluster(ctx context.Context, create bool) (meta.Cluster, error)
 	key := c.keys.cluster()
 	if create {
 		fresh := meta.Cluster{Format: meta.SupportedLevel, ID: meta.NewID(), PeerSecret: rand.Text()}
-		if _, err := c.write(ctx, conditions(Unchanged(key, 0)), c.keys.putCluster(fresh)...); err != nil && !errors.Is(err, ErrConflict) {
+		if _, err := c.write(ctx, conditions(Unchanged(key, 0)), c.keys.putClusterOps(fresh)...); err != nil && !errors.Is(err, ErrConflict) {
 			return meta.Cluster{}, err
 		}
 	}
@@ -90,7 +90,7 @@ func (c *Client) Register(ctx context.Context, id int, was, b meta.Broker, live 
 		tried, b.Draining = revisions, known.Draining
 		revision, err = c.write(ctx,
 			conditions(Unchanged(c.keys.liveBroker(id), 0), Unchanged(c.keys.broker(id), knownRevision), Unchanged(c.keys.cluster(), clusterRevision)),
-			Put(c.keys.broker(id), b), c.putLive(id, live))
+			Put(c.keys.broker(id), b), c.putLiveOp(id, live))
 		if !errors.Is(err, ErrConflict) {
 			return revision, err
 		}
@@ -100,10 +100,10 @@ func (c *Client) Register(ctx context.Context, id int, was, b meta.Broker, live 
 // UpdateLive rewrites a broker's live record, under the same registration.
 func (c *Client) UpdateLive(ctx context.Context, id int, live meta.Live) (revision int64, err error) {
 	held := clientv3.Compare(clientv3.LeaseValue(c.keys.liveBroker(id)), "=", int64(live.Registration))
-	return c.write(ctx, conditions(held), c.putLive(id, live))
+	return c.write(ctx, conditions(held), c.putLiveOp(id, live))
 }
 
-func (c *Client) putLive(id int, live meta.Live) clientv3.Op {
+func (c *Client) putLiveOp(id int, live meta.Live) clientv3.Op {
 	return Put(c.keys.liveBroker(id), live, clientv3.WithLease(clientv3.LeaseID(live.Registration)))
 }
 

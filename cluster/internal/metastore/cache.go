@@ -171,5 +171,5 @@ func (c *Client) ReadView(ctx context.Context) (*meta.View, error) {
 			return nil, err
 		}
 	}
-	return e.View(reply.Header.Revision), nil
+	return e.Finish(reply.Header.Revision), nil
 }

@@ -21,8 +21,8 @@ func TestNoOrderIsCarriedOutOnceTheCounterHasGoneBack(t *testing.T) {
 
 	remove := func() error { return errors.New("the data was deleted") }
 	for name, call := range map[string]func(*Client) error{
-		"delete a topic": func(b *Client) error { return b.DeleteTopicData(ctx, deleted.ID, 1, remove) },
-		"drop a replica": func(b *Client) error { return b.DropReplica(ctx, moved, 1, remove) },
+		"delete a topic": func(b *Client) error { return b.DeleteTopicDataIfOrdered(ctx, deleted.ID, 1, remove) },
+		"drop a replica": func(b *Client) error { return b.DropReplicaIfOrdered(ctx, moved, 1, remove) },
 		"advance":        func(b *Client) error { return b.AdvanceCounter(ctx) },
 		"register": func(b *Client) error {
 			_, err := b.Register(ctx, 1, meta.Broker{}, meta.Broker{}, meta.Live{})

@@ -25,23 +25,23 @@ func (k etcdKeys) groupIndex(topicID string) string {
 
 // Group reads a group directly from etcd.
 func (c *Client) Group(ctx context.Context, key meta.GroupKey) (*meta.Group, error) {
-	return c.changeGroup(ctx, key, nil, nil)
+	return c.commitAndReadGroup(ctx, key, nil, nil)
 }
 
-// changeGroup runs a transaction, and returns the group as it is after the transaction.
-func (c *Client) changeGroup(ctx context.Context, key meta.GroupKey, compare []clientv3.Cmp, ops []clientv3.Op) (*meta.Group, error) {
-	reply, err := c.Txn(ctx, compare, append(ops, c.readGroup(key))...)
+// commitAndReadGroup runs a transaction, and returns the group as it is after the transaction.
+func (c *Client) commitAndReadGroup(ctx context.Context, key meta.GroupKey, compare []clientv3.Cmp, ops []clientv3.Op) (*meta.Group, error) {
+	reply, err := c.Txn(ctx, compare, append(ops, c.readGroupOp(key))...)
 	if err != nil {
 		return nil, err
 	}
 	return c.decodeGroupReply(key, reply)
 }
 
-func (c *Client) readGroup(key meta.GroupKey) clientv3.Op {
+func (c *Client) readGroupOp(key meta.GroupKey) clientv3.Op {
 	return clientv3.OpGet(c.keys.group(key), clientv3.WithPrefix())
 }
 
-// decodeGroupReply decodes the reply to a transaction that ends with readGroup.
+// decodeGroupReply decodes the reply to a transaction that ends with readGroupOp.
 func (c *Client) decodeGroupReply(key meta.GroupKey, reply *clientv3.TxnResponse) (*meta.Group, error) {
 	prefix := c.keys.group(key)
 	g := meta.NewGroup(reply.Header.Revision)

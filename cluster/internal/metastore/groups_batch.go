@@ -134,7 +134,7 @@ func (c *Client) commitBatch(ctx context.Context, key meta.GroupKey, b *changeBa
 	for i, change := range b.changes {
 		ops[i] = clientv3.OpTxn(change.compare, change.ops, nil)
 	}
-	reply, err := c.Txn(ctx, nil, append(ops, c.readGroup(key))...)
+	reply, err := c.Txn(ctx, nil, append(ops, c.readGroupOp(key))...)
 	if b.err = err; err != nil {
 		return
 	}

@@ -35,7 +35,7 @@ func newGatedGroup(t *testing.T) *gatedGroup {
 				return err
 			}
 		}
-		return etcd.Shortcut(ctx, method, request, reply, conn, invoke, options...)
+		return etcd.InterceptTransactions(ctx, method, request, reply, conn, invoke, options...)
 	}
 	g.Client = must(Connect(Options{Endpoints: etcd.Endpoints(), Prefix: "/test", Shortcut: gated}))
 	t.Cleanup(func() {
@@ -52,7 +52,7 @@ func newGatedGroup(t *testing.T) *gatedGroup {
 // claim queues a change that claims the given partitions, and returns a function that waits for
 // its outcome.
 func (g *gatedGroup) claim(member string, first, partitions int) func() (*meta.Group, error) {
-	change := g.ChangeGroup(g.key, g.startRevision)
+	change := g.NewGroupChange(g.key, g.startRevision)
 	change.PutMember(member, meta.Member{})
 	for p := range partitions {
 		change.PutClaim(first+p, meta.Claim{Member: member})
@@ -127,7 +127,7 @@ func TestWritersInALoopAllGetTheirOutcomes(t *testing.T) {
 			var claim meta.Claim
 			for range 1 + p { // Writers finish at different times, so some batches wait until they time out.
 				claim.Offset++
-				change := c.ChangeGroup(key, startRevision)
+				change := c.NewGroupChange(key, startRevision)
 				change.PutClaim(p, claim)
 				claim = must(change.CommitBatched(ctx)).Claims[p]
 			}

@@ -16,7 +16,7 @@ import (
 func (c *Client) CreateGroup(ctx context.Context, topic meta.Topic, name string, start meta.GroupStart) (*meta.Group, error) {
 	key := meta.GroupKey{TopicID: topic.ID, Name: name}
 	startKey := c.keys.group(key) + meta.GroupStartKey
-	return c.changeGroup(ctx, key,
+	return c.commitAndReadGroup(ctx, key,
 		conditions(Unchanged(c.keys.topic(topic.Name), topic.Revision), Unchanged(startKey, 0)),
 		[]clientv3.Op{Put(startKey, start), Put(c.keys.groupIndex(topic.ID)+name, struct{}{})})
 }
@@ -44,17 +44,17 @@ type GroupChange struct {
 	ops     []clientv3.Op
 }
 
-// ChangeGroup begins a change that commits only if the group's start record still has
+// NewGroupChange begins a change that commits only if the group's start record still has
 // startRevision.
-func (c *Client) ChangeGroup(key meta.GroupKey, startRevision int64) *GroupChange {
+func (c *Client) NewGroupChange(key meta.GroupKey, startRevision int64) *GroupChange {
 	change := &GroupChange{client: c, key: key, prefix: c.keys.group(key)}
-	change.expect(meta.GroupStartKey, startRevision)
+	change.expectRevision(meta.GroupStartKey, startRevision)
 	return change
 }
 
 // Commit applies the change and returns the group as it is afterwards, or returns ErrConflict.
 func (c *GroupChange) Commit(ctx context.Context) (*meta.Group, error) {
-	return c.client.changeGroup(ctx, c.key, c.compare, c.ops)
+	return c.client.commitAndReadGroup(ctx, c.key, c.compare, c.ops)
 }
 
 // writesSameKeyAs reports whether the two changes write a key in common.
@@ -71,12 +71,12 @@ func (c *GroupChange) PutStart(start meta.GroupStart) {
 
 // PutMember replaces a member's record.
 func (c *GroupChange) PutMember(name string, m meta.Member) {
-	c.put(meta.GroupMembers+name, m.Revision, m)
+	c.putIfUnchanged(meta.GroupMembers+name, m.Revision, m)
 }
 
 // ExpectMemberUnchanged makes the change conflict if a member's record has changed.
 func (c *GroupChange) ExpectMemberUnchanged(name string, m meta.Member) {
-	c.expect(meta.GroupMembers+name, m.Revision)
+	c.expectRevision(meta.GroupMembers+name, m.Revision)
 }
 
 // DeleteMember removes a member's record.
@@ -88,22 +88,22 @@ func (c *GroupChange) DeleteMember(name string, m meta.Member) {
 // PutLiveMember replaces a member's live record, which makes every AwaitMembershipChange for the
 // group return.
 func (c *GroupChange) PutLiveMember(name string, p meta.LiveMember) {
-	c.put(meta.GroupLive+name, p.Revision, p, clientv3.WithLease(clientv3.LeaseID(p.Lease)))
+	c.putIfUnchanged(meta.GroupLive+name, p.Revision, p, clientv3.WithLease(clientv3.LeaseID(p.Lease)))
 }
 
 // ExpectMemberNotLive makes the change conflict if the member is live.
-func (c *GroupChange) ExpectMemberNotLive(name string) { c.expect(meta.GroupLive+name, 0) }
+func (c *GroupChange) ExpectMemberNotLive(name string) { c.expectRevision(meta.GroupLive+name, 0) }
 
 // PutClaim replaces a partition's claim.
 func (c *GroupChange) PutClaim(partition int, claim meta.Claim) {
-	c.put(meta.GroupClaims+strconv.Itoa(partition), claim.Revision, claim)
+	c.putIfUnchanged(meta.GroupClaims+strconv.Itoa(partition), claim.Revision, claim)
 }
 
-func (c *GroupChange) put(key string, revision int64, record any, options ...clientv3.OpOption) {
-	c.expect(key, revision)
+func (c *GroupChange) putIfUnchanged(key string, revision int64, record any, options ...clientv3.OpOption) {
+	c.expectRevision(key, revision)
 	c.ops = append(c.ops, Put(c.prefix+key, record, options...))
 }
 
-func (c *GroupChange) expect(key string, revision int64) {
+func (c *GroupChange) expectRevision(key string, revision int64) {
 	c.compare = append(c.compare, Unchanged(c.prefix+key, revision))
 }

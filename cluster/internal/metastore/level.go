@@ -28,7 +28,7 @@ func (c *Client) RaiseLevel(ctx context.Context, view *meta.View, level meta.Lev
 		compare = append(compare, Unchanged(c.keys.liveBroker(id), live.Revision))
 	}
 	cluster.Format = level
-	return c.write(ctx, compare, c.keys.putCluster(cluster)...)
+	return c.write(ctx, compare, c.keys.putClusterOps(cluster)...)
 }
 
 // readCluster returns the cluster's record and its revision, or zero values if
@@ -40,9 +40,9 @@ func (c *Client) readCluster(ctx context.Context) (cluster meta.Cluster, revisio
 	return cluster, revision, cluster.Format.CheckSupported()
 }
 
-// putCluster returns the writes that store the cluster's record and its feature
+// putClusterOps returns the writes that store the cluster's record and its feature
 // level. They must be part of one transaction, so that the two always agree.
-func (k etcdKeys) putCluster(cluster meta.Cluster) []clientv3.Op {
+func (k etcdKeys) putClusterOps(cluster meta.Cluster) []clientv3.Op {
 	levelKey := k.statePrefix() + meta.LevelKey
 	if cluster.Format <= meta.Level1 {
 		return []clientv3.Op{Put(k.cluster(), cluster), clientv3.OpDelete(levelKey)}

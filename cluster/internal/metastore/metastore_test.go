@@ -163,7 +163,7 @@ func TestDataIsDeletedOnlyOnAnOrderInEtcd(t *testing.T) {
 	ctx, c := newClient(t)
 	topic := create(ctx, c, "orders", 1)
 	removes := func(broker int) (removed bool) {
-		if err := c.DeleteTopicData(ctx, topic.ID, broker, func() error { removed = true; return nil }); err != nil {
+		if err := c.DeleteTopicDataIfOrdered(ctx, topic.ID, broker, func() error { removed = true; return nil }); err != nil {
 			t.Fatal(err)
 		}
 		return removed

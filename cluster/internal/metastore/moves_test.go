@@ -12,7 +12,7 @@ func TestAMovedCopyIsDeletedOnlyOnAnOrderInEtcd(t *testing.T) {
 	ctx, c := newClient(t)
 	key := meta.PartitionKey{TopicID: create(ctx, c, "orders", 1).ID}
 	removes := func(key meta.PartitionKey, broker int, outcome error) (removed bool) {
-		if err := c.DropReplica(ctx, key, broker, func() error { removed = true; return outcome }); !errors.Is(err, outcome) {
+		if err := c.DropReplicaIfOrdered(ctx, key, broker, func() error { removed = true; return outcome }); !errors.Is(err, outcome) {
 			t.Fatal(err)
 		}
 		return removed

@@ -53,9 +53,9 @@ func (c *Client) Partition(ctx context.Context, key meta.PartitionKey) (p meta.P
 	return p, err
 }
 
-// DropReplica calls remove if etcd itself, and not just a cached view, orders
+// DropReplicaIfOrdered calls remove if etcd itself, and not just a cached view, orders
 // the broker to delete its copy of the partition. It then records that as done.
-func (c *Client) DropReplica(ctx context.Context, key meta.PartitionKey, broker int, remove func() error) error {
+func (c *Client) DropReplicaIfOrdered(ctx context.Context, key meta.PartitionKey, broker int, remove func() error) error {
 	for {
 		p, err := c.Partition(ctx, key)
 		if err != nil || !slices.Contains(p.Dropped, broker) {

@@ -45,10 +45,10 @@ type uploadRecord struct {
 // chunkBytes keeps a transaction inside etcd's default limit of 1.5 MiB.
 const chunkBytes = 512 << 10
 
-// Import leaves a cluster's exported file for its brokers to restore, under a
+// StageImport leaves a cluster's exported file for its brokers to restore, under a
 // new peer secret. The prefix must be empty, or hold an import of the same
 // cluster that has not been restored yet, which this one replaces.
-func (c *Client) Import(ctx context.Context, clusterID string, level meta.Level, file []byte) error {
+func (c *Client) StageImport(ctx context.Context, clusterID string, level meta.Level, file []byte) error {
 	fresh := meta.Cluster{Format: level, ID: clusterID, PeerSecret: rand.Text()}
 	empty := conditions(Unchanged(c.keys.cluster(), 0), noKeysUnder(c.keys.statePrefix()), noKeysUnder(c.keys.groupsPrefix()), noKeysUnder(c.keys.restorePrefix()))
 	if _, err := c.write(ctx, empty, Put(c.keys.cluster(), fresh), Put(c.keys.importedFile(), uploadRecord{})); err != nil && !errors.Is(err, ErrConflict) {
@@ -80,29 +80,29 @@ func (c *Client) Import(ctx context.Context, clusterID string, level meta.Level,
 
 func noKeysUnder(prefix string) clientv3.Cmp { return Unchanged(prefix, 0).WithPrefix() }
 
-func (c *Client) errPrefixInUse(ctx context.Context, held, wanted string) error {
+func (c *Client) errPrefixInUse(ctx context.Context, heldClusterID, wantedClusterID string) error {
 	view, err := c.ReadView(ctx)
 	if err != nil {
 		return err
 	}
-	what := "this cluster, " + held + ", already"
+	what := "this cluster, " + heldClusterID + ", already"
 	switch {
-	case held == "":
+	case heldClusterID == "":
 		what = "the remains of a cluster"
 	case len(view.Live) > 0:
-		what = "the running cluster " + held
-	case held != wanted:
-		what = "another cluster, " + held + ","
+		what = "the running cluster " + heldClusterID
+	case heldClusterID != wantedClusterID:
+		what = "another cluster, " + heldClusterID + ","
 	}
 	return fmt.Errorf("etcd holds %s under %q; import needs an empty etcd or an unused --etcd-prefix", what, c.keys)
 }
 
-// putLargeValue replaces the bytes at key. The comparisons in first must hold for its first
-// transaction, and those in always for every transaction. It returns the revision of the last
+// putLargeValue replaces the bytes at key. The comparisons in firstTxnGuard must hold for its first
+// transaction, and those in everyTxnGuard for every transaction. It returns the revision of the last
 // transaction.
-func (c *Client) putLargeValue(ctx context.Context, key string, data []byte, first, always []clientv3.Cmp, options ...clientv3.OpOption) (revision int64, err error) {
+func (c *Client) putLargeValue(ctx context.Context, key string, data []byte, firstTxnGuard, everyTxnGuard []clientv3.Cmp, options ...clientv3.OpOption) (revision int64, err error) {
 	parts := c.keys.uploadPartsPrefix(key)
-	begun, err := c.write(ctx, slices.Concat(first, always), Put(key, uploadRecord{}, options...), clientv3.OpDelete(parts, clientv3.WithPrefix()))
+	begun, err := c.write(ctx, slices.Concat(firstTxnGuard, everyTxnGuard), Put(key, uploadRecord{}, options...), clientv3.OpDelete(parts, clientv3.WithPrefix()))
 	if err != nil {
 		return 0, err
 	}
@@ -110,11 +110,11 @@ func (c *Client) putLargeValue(ctx context.Context, key string, data []byte, fir
 	for part := range slices.Chunk(data, chunkBytes) {
 		ops = append(ops, clientv3.OpPut(fmt.Sprintf("%s%06d", parts, len(ops)), string(part)))
 	}
-	return c.writeAll(ctx, append(conditions(Unchanged(key, begun)), always...), append(ops, Put(key, uploadRecord{Complete: true}, options...)))
+	return c.writeInSeveralTxns(ctx, append(conditions(Unchanged(key, begun)), everyTxnGuard...), append(ops, Put(key, uploadRecord{Complete: true}, options...)))
 }
 
-// writeAll runs ops in order, in as many transactions as etcd's limits need.
-func (c *Client) writeAll(ctx context.Context, guard []clientv3.Cmp, ops []clientv3.Op) (revision int64, err error) {
+// writeInSeveralTxns runs ops in order, in as many transactions as etcd's limits need.
+func (c *Client) writeInSeveralTxns(ctx context.Context, guard []clientv3.Cmp, ops []clientv3.Op) (revision int64, err error) {
 	for len(ops) > 0 {
 		n := 0
 		for size := 0; n < min(len(ops), chunkOps) && size < chunkBytes; n++ {
@@ -221,15 +221,15 @@ func (r *Restore) noReportAfter(revision int64) []clientv3.Cmp {
 
 // Inventory returns a broker's inventory. The broker that reported last calls it with the revision
 // of its report, and gets ErrConflict if another broker has reported since.
-func (r *Restore) Inventory(ctx context.Context, broker int, revision int64) ([]byte, error) {
-	return r.client.getLargeValue(ctx, r.inventoryKey(broker), r.noReportAfter(revision))
+func (r *Restore) Inventory(ctx context.Context, broker int, reportRevision int64) ([]byte, error) {
+	return r.client.getLargeValue(ctx, r.inventoryKey(broker), r.noReportAfter(reportRevision))
 }
 
 // Finish writes s as the metadata and ends the restore. The broker that reported last calls it
 // with the revision of its report. Finish first makes any earlier attempt fail, and deletes what
 // that attempt wrote.
-func (r *Restore) Finish(ctx context.Context, s meta.Snapshot, restoredAt, revision int64) error {
-	c, guard := r.client, r.noReportAfter(revision)
+func (r *Restore) Finish(ctx context.Context, s meta.Snapshot, restoredAt, reportRevision int64) error {
+	c, guard := r.client, r.noReportAfter(reportRevision)
 	begun, err := c.write(ctx, guard, Put(c.keys.restoreFinisher(), struct{}{}), Put(c.keys.lastRestoreTime(), restoreTimeRecord{restoredAt}),
 		clientv3.OpDelete(c.keys.statePrefix(), clientv3.WithPrefix()), clientv3.OpDelete(c.keys.groupsPrefix(), clientv3.WithPrefix()))
 	if err != nil {
@@ -240,9 +240,9 @@ func (r *Restore) Finish(ctx context.Context, s meta.Snapshot, restoredAt, revis
 		return err
 	}
 	cluster.Format, guard = max(s.Level, meta.Level1), append(guard, Unchanged(c.keys.restoreFinisher(), begun))
-	if _, err := c.writeAll(ctx, guard, c.keys.snapshotPuts(s)); err != nil {
+	if _, err := c.writeInSeveralTxns(ctx, guard, c.keys.snapshotPuts(s)); err != nil {
 		return err
 	}
-	_, err = c.write(ctx, guard, append(c.keys.putCluster(cluster), clientv3.OpDelete(c.keys.restorePrefix(), clientv3.WithPrefix()))...)
+	_, err = c.write(ctx, guard, append(c.keys.putClusterOps(cluster), clientv3.OpDelete(c.keys.restorePrefix(), clientv3.WithPrefix()))...)
 	return err
 }

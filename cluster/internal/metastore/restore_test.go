@@ -49,7 +49,7 @@ func interrupting(c *Client, do func() error, check func()) {
 func TestAnInterruptedImportStartsNoBrokerAndMayBeRepeated(t *testing.T) {
 	ctx, c := newClient(t)
 	file := bytes.Repeat([]byte("0123456"), 300_000) // more than one transaction holds
-	interrupting(c, func() error { return c.Import(ctx, "c1", meta.Level1, file) }, func() {
+	interrupting(c, func() error { return c.StageImport(ctx, "c1", meta.Level1, file) }, func() {
 		_, err := c.PendingRestore(ctx)
 		if must(c.Cluster(ctx, false)).ID != "" && (err == nil || !strings.Contains(err.Error(), "unfinished import")) {
 			t.Fatalf("a broker would get %v", err)
@@ -63,7 +63,7 @@ func TestAnInterruptedImportStartsNoBrokerAndMayBeRepeated(t *testing.T) {
 func TestARepeatedImportForgetsTheInventories(t *testing.T) {
 	ctx, c := newClient(t)
 	for range 2 {
-		if err := c.Import(ctx, "c1", meta.Level1, nil); err != nil {
+		if err := c.StageImport(ctx, "c1", meta.Level1, nil); err != nil {
 			t.Fatal(err)
 		}
 		restore := must(c.PendingRestore(ctx))
@@ -86,7 +86,7 @@ func TestARestoreEndsOnlyWithAllOfTheMetadata(t *testing.T) {
 	}
 	topic.Placement[0] = meta.Placement{Replicas: []int{1, 2}, ISR: []int{1}, Epoch: 7, Losses: []meta.Loss{{Epoch: 7, Offset: 3}}, Target: []int{2}, Adding: []int{2}, Dropped: []int{3}}
 	want := meta.Snapshot{Level: meta.Level2, ClusterID: "c1", Brokers: map[int]meta.Broker{1: {URL: "u", Draining: true}}, Topics: []meta.SavedTopic{topic}, Deleted: map[string]meta.Deletion{"t0": {Name: "old", Pending: []int{1}}}}
-	if err := c.Import(ctx, "c1", meta.Level1, nil); err != nil {
+	if err := c.StageImport(ctx, "c1", meta.Level1, nil); err != nil {
 		t.Fatal(err)
 	}
 	restore := must(c.PendingRestore(ctx))

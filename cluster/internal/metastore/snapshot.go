@@ -39,7 +39,7 @@ func (c *Client) Snapshot(ctx context.Context) (meta.Snapshot, error) {
 	if err != nil {
 		return meta.Snapshot{}, err
 	}
-	view := state.View(reply.Header.Revision)
+	view := state.Finish(reply.Header.Revision)
 	s := meta.Snapshot{Level: view.Level, ClusterID: cluster.ID, Brokers: view.Brokers, Deleted: view.Deleted}
 	for _, name := range slices.Sorted(maps.Keys(view.Topics)) {
 		s.Topics = append(s.Topics, view.ExportTopic(view.Topics[name], groups[view.Topics[name].ID]))

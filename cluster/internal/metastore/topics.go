@@ -66,10 +66,10 @@ func (c *Client) DeleteTopic(ctx context.Context, topic meta.Topic, brokers []in
 		Put(c.keys.topicDeletion(topic.ID), meta.Deletion{Name: topic.Name, Pending: brokers}))
 }
 
-// DeleteTopicData calls remove if etcd itself, and not just a cached view,
+// DeleteTopicDataIfOrdered calls remove if etcd itself, and not just a cached view,
 // orders the broker to delete the topic's data. It then records that as done;
 // the last broker to do so removes the order.
-func (c *Client) DeleteTopicData(ctx context.Context, topicID string, broker int, remove func() error) error {
+func (c *Client) DeleteTopicDataIfOrdered(ctx context.Context, topicID string, broker int, remove func() error) error {
 	key := c.keys.topicDeletion(topicID)
 	for {
 		var order meta.Deletion

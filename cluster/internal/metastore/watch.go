@@ -82,5 +82,5 @@ func (w *stateWatch) next(view *meta.View) (*meta.View, error) {
 			return nil, err
 		}
 	}
-	return editor.View(events[len(events)-1].Kv.ModRevision), nil
+	return editor.Finish(events[len(events)-1].Kv.ModRevision), nil
 }

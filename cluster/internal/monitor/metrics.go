@@ -116,7 +116,7 @@ func (e *Exporter) Metrics(ctx context.Context, topics, groupTopics []catalog.To
 		}
 		// Both of these may wait for their timeouts, so they run at the same time.
 		var queues sync.WaitGroup
-		queues.Go(func() { e.collectQueues(ctx, out, view, groupTopics) })
+		queues.Go(func() { e.collectOwnedAndOwnerlessQueues(ctx, out, view, groupTopics) })
 		e.collectLag(ctx, out, view, groupTopics)
 		queues.Wait()
 	})

@@ -52,8 +52,8 @@ func (e *Exporter) collectQueueLogs(ctx context.Context, out scrape, view *meta.
 	}
 }
 
-// collectQueues reports the queues that this broker owns, and those that have no owner.
-func (e *Exporter) collectQueues(ctx context.Context, out scrape, view *meta.View, topics []catalog.Topic) {
+// collectOwnedAndOwnerlessQueues reports the queues that this broker owns, and those that have no owner.
+func (e *Exporter) collectOwnedAndOwnerlessQueues(ctx context.Context, out scrape, view *meta.View, topics []catalog.Topic) {
 	// ListOwned may use a newer view than this function, so a queue could appear both as owned and
 	// as having no owner. Remember which queues were reported, because a duplicate series fails the
 	// scrape.

@@ -44,7 +44,7 @@ func (r Remote) Read(ctx context.Context, q ReadQuery, dst []byte) (ReadResult, 
 	if err != nil {
 		return ReadResult{}, err
 	}
-	if _, err := splitBatches(batches[len(dst):]); err != nil {
+	if _, err := splitAndVerifyBatches(batches[len(dst):]); err != nil {
 		return ReadResult{}, r.errUnreachable(err)
 	}
 	chunk.Batches = batches
@@ -83,8 +83,8 @@ func (r Remote) Traffic(ctx context.Context, q traffic.Query) (traffic.Report, e
 	return trafficMethod.Call(ctx, r, q)
 }
 
-// splitBatches splits data into batches, and verifies the checksum of each.
-func splitBatches(data []byte) ([]store.Batch, error) {
+// splitAndVerifyBatches splits data into batches, and verifies the checksum of each.
+func splitAndVerifyBatches(data []byte) ([]store.Batch, error) {
 	var batches []store.Batch
 	for len(data) > 0 {
 		batch, rest, err := store.ParseBatch(data)

@@ -48,7 +48,7 @@ func NewHandler(id int, secret string, node Node, feeder FetchServer, meter *tra
 func nodeRoutes(node Node) []Route {
 	return []Route{
 		appendMethod.HandleWithPayload(func(ctx context.Context, batches []PartitionBatch, payload *Buffer) ([]AppendResult, error) {
-			parsed, err := splitBatches(payload.Bytes)
+			parsed, err := splitAndVerifyBatches(payload.Bytes)
 			payload.Bytes = payload.Bytes[:0]
 			if err != nil || len(parsed) != len(batches) {
 				return nil, apierr.New(apierr.LeaderUnavailable, "the forwarded records arrived damaged")

@@ -59,7 +59,8 @@ type Fetch struct {
 	DelayMS         int64 `json:"rest_ms,omitzero"`
 }
 
-// FetchStatus is the result of comparing a follower's log with the leader's.
+// FetchStatus is the result of comparing a follower's log with the leader's. It can also mean
+// that the fetch was refused.
 type FetchStatus string
 
 // These are the statuses of a FetchReply. Their strings are part of the wire format.
@@ -105,7 +106,7 @@ type FetchReply struct {
 type ReplicationConn struct {
 	reader *bufio.Reader
 	writer *bufio.Writer
-	// Close ends the stream, and makes any Send or Receive in progress fail. It may be called
+	// Close ends the stream, and makes any SendBuffered or Receive in progress fail. It may be called
 	// more than once.
 	Close func()
 }
@@ -134,8 +135,8 @@ func (r idleTimeoutReader) Read(p []byte) (int, error) {
 	return r.Reader.Read(p)
 }
 
-// Send writes a frame to the connection's buffer. Call Flush to make sure that it is sent.
-func (c *ReplicationConn) Send(head any, payload []byte) error {
+// SendBuffered writes a frame to the connection's buffer. Call Flush to make sure that it is sent.
+func (c *ReplicationConn) SendBuffered(head any, payload []byte) error {
 	return writeFrame(c.writer, head, payload)
 }
 

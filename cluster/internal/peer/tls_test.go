@@ -12,7 +12,7 @@ import (
 type echoFeeder struct{}
 
 func (echoFeeder) Feed(handshake FollowerHandshake, conn *ReplicationConn) {
-	_ = errors.Join(conn.Send(handshake, nil), conn.Flush())
+	_ = errors.Join(conn.SendBuffered(handshake, nil), conn.Flush())
 }
 
 func TestTLSNeedsAKnownAuthorityAndNeverUsesHTTP2(t *testing.T) {

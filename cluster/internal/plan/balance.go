@@ -61,7 +61,7 @@ func transferAlongChain(m balanceMetric, sourceOf map[*plannedBroker]*plannedBro
 		if p == nil {
 			return false
 		}
-		p.transfer(sourceOf[to], to)
+		p.replaceOrSwap(sourceOf[to], to)
 	}
 	return true
 }
@@ -133,11 +133,11 @@ func (l *plannedLayout) swapReplicasToEvenLeaders() bool {
 			switch {
 			case leaderMove == nil:
 			case busiest.total[replicaCount] > idlest.total[replicaCount]:
-				leaderMove.transfer(busiest, idlest)
+				leaderMove.replaceOrSwap(busiest, idlest)
 				return true
 			case followerMove != nil:
-				leaderMove.transfer(busiest, idlest)
-				followerMove.transfer(idlest, busiest)
+				leaderMove.replaceOrSwap(busiest, idlest)
+				followerMove.replaceOrSwap(idlest, busiest)
 				return true
 			}
 		}

@@ -64,7 +64,7 @@ func newLayout(c Cluster) *plannedLayout {
 	l.topics = len(topics)
 	for _, id := range slices.Sorted(maps.Keys(c.Live)) {
 		if !drainingOrUnknown(id, c.Brokers) {
-			b := l.broker(id)
+			b := l.getOrAddBroker(id)
 			b.usable, b.acceptsMore = true, c.Live[id].Available()
 			l.usable = append(l.usable, b)
 		}
@@ -75,7 +75,7 @@ func newLayout(c Cluster) *plannedLayout {
 	return l
 }
 
-func (l *plannedLayout) broker(id int) *plannedBroker {
+func (l *plannedLayout) getOrAddBroker(id int) *plannedBroker {
 	if l.brokers[id] == nil {
 		l.brokers[id] = &plannedBroker{id: id, rack: l.cluster.Brokers[id].Rack, byTopic: make([][2]int, l.topics), held: make([][]*plannedPartition, l.topics)}
 	}
@@ -85,7 +85,7 @@ func (l *plannedLayout) broker(id int) *plannedBroker {
 func (l *plannedLayout) setPlannedIDs(p *plannedPartition, ids []int) {
 	planned := make([]*plannedBroker, len(ids))
 	for i, id := range ids {
-		planned[i] = l.broker(id)
+		planned[i] = l.getOrAddBroker(id)
 	}
 	p.setPlanned(planned)
 }
@@ -115,9 +115,9 @@ func (p *plannedPartition) addToCounts(n int) {
 	}
 }
 
-// transfer puts broker to in the position that broker from has among the planned brokers. If to
+// replaceOrSwap puts broker to in the position that broker from has among the planned brokers. If to
 // is already planned, the two swap positions.
-func (p *plannedPartition) transfer(from, to *plannedBroker) {
+func (p *plannedPartition) replaceOrSwap(from, to *plannedBroker) {
 	planned := slices.Clone(p.planned)
 	if rank := slices.Index(planned, to); rank >= 0 {
 		planned[rank] = from

@@ -60,12 +60,12 @@ func drainingOrUnknown(id int, brokers map[int]meta.Broker) bool {
 // Reconcile sets new targets for the partitions for which NeedsReconcile is true, as far as there
 // are brokers to take them. It leaves all other partitions alone.
 func Reconcile(c Cluster) []meta.TopicPartition {
-	return CancelMoves(c, func(meta.TopicPartition) bool { return false })
+	return CancelMovesAndReconcile(c, func(meta.TopicPartition) bool { return false })
 }
 
-// CancelMoves sets the target of each chosen partition to the replicas that it had before its move
-// began, and then does what Reconcile does.
-func CancelMoves(c Cluster, chosen func(meta.TopicPartition) bool) []meta.TopicPartition {
+// CancelMovesAndReconcile sets the target of each chosen partition to the replicas that it had
+// before its move began, and then does what Reconcile does.
+func CancelMovesAndReconcile(c Cluster, chosen func(meta.TopicPartition) bool) []meta.TopicPartition {
 	l := newLayout(c)
 	for _, p := range l.partitions {
 		if p.Moving() && chosen(p.TopicPartition) {

@@ -277,7 +277,7 @@ func TestCancelRestoresEveryPartitionsOriginalReplicas(t *testing.T) {
 		if rapid.Bool().Draw(t, "started") {
 			c = c.withChanges(StartMoves(c))
 		}
-		for i, p := range c.withChanges(CancelMoves(c, func(meta.TopicPartition) bool { return true })).Partitions {
+		for i, p := range c.withChanges(CancelMovesAndReconcile(c, func(meta.TopicPartition) bool { return true })).Partitions {
 			if !slices.Equal(p.TargetReplicas(), before.Partitions[i].Replicas) || !slices.Equal(p.Replicas, c.Partitions[i].Replicas) {
 				t.Fatalf("%+v was on %v", p.Partition, before.Partitions[i].Replicas)
 			}

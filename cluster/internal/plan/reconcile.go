@@ -43,7 +43,7 @@ func (l *plannedLayout) replaceDrainingOrUnknown(p *plannedPartition) {
 			continue
 		}
 		if to := l.bestNewBroker(p, from); to != nil {
-			p.transfer(from, to)
+			p.replaceOrSwap(from, to)
 		}
 	}
 }
@@ -71,7 +71,7 @@ func (l *plannedLayout) spreadOverRacks(p *plannedPartition) {
 		if !from.usable || to == nil || p.replicasInRack(to, from) >= p.replicasInRack(from, from) {
 			return
 		}
-		p.transfer(from, to)
+		p.replaceOrSwap(from, to)
 	}
 }
 

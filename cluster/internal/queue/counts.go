@@ -27,14 +27,14 @@ type Counts struct {
 // Backlog returns the number of records that are unread, ready, or behind another record with their key.
 func (c *Counts) Backlog() int64 { return c.Unread + c.Available }
 
-// checkRetention asks for the bounds of the topic's partitions, and counts the records that
-// retention has removed as expired. It then runs next in the loop, unless that is nil.
-func (o *owner) checkRetention(ctx context.Context, next func(*ownerLoop)) error {
+// fetchBoundsAndExpire asks for the bounds of the topic's partitions, and counts the records that
+// retention has removed as expired. It then runs thenInLoop in the loop, unless that is nil.
+func (o *owner) fetchBoundsAndExpire(ctx context.Context, thenInLoop func(*ownerLoop)) error {
 	bounds, err := o.topicBounds(ctx)
 	if err != nil {
 		return err
 	}
-	return o.applyRetention(ctx, bounds, next)
+	return o.expireBelowBounds(ctx, bounds, thenInLoop)
 }
 
 func (o *owner) topicBounds(ctx context.Context) ([]topicio.PartitionBounds, error) {
@@ -46,16 +46,16 @@ func (o *owner) topicBounds(ctx context.Context) ([]topicio.PartitionBounds, err
 	return o.Source.Peek(ctx, t, catalog.AllPartitions(t)), nil
 }
 
-// applyRetention is checkRetention for a caller that has the bounds already.
-func (o *owner) applyRetention(ctx context.Context, bounds []topicio.PartitionBounds, next func(*ownerLoop)) error {
+// expireBelowBounds is fetchBoundsAndExpire for a caller that has the bounds already.
+func (o *owner) expireBelowBounds(ctx context.Context, bounds []topicio.PartitionBounds, thenInLoop func(*ownerLoop)) error {
 	return o.runInLoop(ctx, func(l *ownerLoop) {
 		for _, b := range bounds {
 			if b.Err == nil {
 				l.expireBeforeLogStart(b.Partition, b.Start, b.LeaderEpoch)
 			}
 		}
-		if next != nil {
-			next(l)
+		if thenInLoop != nil {
+			thenInLoop(l)
 		}
 	})
 }
@@ -65,15 +65,15 @@ func (o *owner) counts(ctx context.Context, _ struct{}) (Counts, error) {
 	if err != nil {
 		return Counts{}, err
 	}
-	return o.countsWithin(ctx, bounds)
+	return o.countsGivenBounds(ctx, bounds)
 }
 
-// countsWithin returns the queue's counts, given the bounds of its topic's partitions.
-func (o *owner) countsWithin(ctx context.Context, bounds []topicio.PartitionBounds) (Counts, error) {
+// countsGivenBounds returns the queue's counts, given the bounds of its topic's partitions.
+func (o *owner) countsGivenBounds(ctx context.Context, bounds []topicio.PartitionBounds) (Counts, error) {
 	var c Counts
 	var topic catalog.Topic
 	var positions []meta.EpochPosition
-	err := o.applyRetention(ctx, bounds, func(l *ownerLoop) {
+	err := o.expireBelowBounds(ctx, bounds, func(l *ownerLoop) {
 		c, topic = Counts{Counts: l.scheduler.Counts(), OldestDue: l.scheduler.OldestDue(), Stalled: l.atOpenRecordLimit()}, l.topic
 		for p := range topic.Partitions {
 			positions = append(positions, l.scheduler.FirstUnreadOffset(p))
@@ -90,7 +90,7 @@ func (o *owner) countsWithin(ctx context.Context, bounds []topicio.PartitionBoun
 			c.Unread, behind = c.Unread+b.End-at.Offset, append(behind, at)
 		}
 	}
-	if due := o.unread.oldest(ctx, o.Owners, topic, behind); due <= time.Now().UnixMilli() && (c.OldestDue == 0 || due < c.OldestDue) {
+	if due := o.unread.scanForEarliest(ctx, o.Owners, topic, behind); due <= time.Now().UnixMilli() && (c.OldestDue == 0 || due < c.OldestDue) {
 		c.OldestDue = due
 	}
 	return c, nil

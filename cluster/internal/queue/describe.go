@@ -78,7 +78,7 @@ func (c *Client) ListOwned(ctx context.Context, topics []catalog.Topic) []Descri
 			var counts Counts
 			o, err := c.local.owner(to.log)
 			if err == nil {
-				counts, err = o.countsWithin(ctx, peek())
+				counts, err = o.countsGivenBounds(ctx, peek())
 			}
 			descriptions[i] = to.description(view, counts, err)
 		})

@@ -58,8 +58,8 @@ func (g *queueLog) needsSnapshot() bool {
 	return g.bytesSinceSnapshot >= max(minSnapshotGapBytes, g.snapshotBytes)
 }
 
-// writeSnapshot appends the whole state, and then drops the segments before it.
-func (g *queueLog) writeSnapshot(ctx context.Context, s *scheduler.Scheduler) error {
+// writeSnapshotAndTrim appends the whole state, and then drops the segments before it.
+func (g *queueLog) writeSnapshotAndTrim(ctx context.Context, s *scheduler.Scheduler) error {
 	start, key := g.end, keySnapshotStart
 	g.bytesSinceSnapshot = 0
 	for part := range s.Snapshot(snapshotPartBytes) {
@@ -75,11 +75,11 @@ func (g *queueLog) writeSnapshot(ctx context.Context, s *scheduler.Scheduler) er
 	return g.leader.DropBefore(start)
 }
 
-// load rebuilds the queue's state. A queue that has no snapshot yet begins at starts.
+// commitBarrierAndLoad rebuilds the queue's state. A queue that has no snapshot yet begins at starts.
 //
 // It first commits an empty record. That proves that the log takes writes, and decides the
 // fate of every earlier write: each is then either before that record or never committed.
-func (g *queueLog) load(ctx context.Context, starts []meta.EpochPosition) (*scheduler.Scheduler, error) {
+func (g *queueLog) commitBarrierAndLoad(ctx context.Context, starts []meta.EpochPosition) (*scheduler.Scheduler, error) {
 	if g.end == 0 {
 		if err := g.append(ctx, keyEntries, nil); err != nil {
 			return nil, err
@@ -97,7 +97,7 @@ func (g *queueLog) load(ctx context.Context, starts []meta.EpochPosition) (*sche
 		// replica becomes the leader only after a restore, or an election that accepted data loss.
 		g.logger.Warn("the queue's log has no snapshot, so the queue starts again from where it was created")
 		s := scheduler.New(starts)
-		return s, g.writeSnapshot(ctx, s)
+		return s, g.writeSnapshotAndTrim(ctx, s)
 	case h.snapshotBytes > 0:
 		starts = nil
 	}

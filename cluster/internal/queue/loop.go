@@ -72,7 +72,7 @@ func newLoop(ctx context.Context, o *owner) (*ownerLoop, error) {
 	if err != nil {
 		return nil, err
 	}
-	s, err := o.log.load(ctx, q.Starts)
+	s, err := o.log.commitBarrierAndLoad(ctx, q.Starts)
 	if err != nil {
 		return nil, err
 	}
@@ -100,7 +100,7 @@ func (l *ownerLoop) run(ctx context.Context) (err error) {
 	for l.receivers.Len() > 0 {
 		l.answerReceiver(l.receivers.Front().Value.(*waitingReceive), nil)
 	}
-	l.reply(err)
+	l.answerWaitingCalls(err)
 	l.restartReading()
 	l.background.Wait()
 	l.openRecords.Add(-l.reportedOpen)
@@ -122,22 +122,22 @@ func (l *ownerLoop) runRound(ctx context.Context, first loopCall, result func())
 	if first.run != nil {
 		first.run(l)
 	}
-	l.takeWaitingWork()
+	l.runArrivedWork()
 	// Leases end only after the calls have run, so that an extension that had to wait for the previous commit still counts.
 	l.scheduler.Advance(l.now)
 	l.serveReceivers()
-	l.readIfNeeded(ctx)
+	l.readOrWatchIfNeeded(ctx)
 	if l.receivers.Len() == 0 && l.lastArrival != 0 && l.now-l.lastArrival >= idleTime.Milliseconds() {
 		l.restartReading()
-		l.scheduler.FreeSpareMemory()
+		l.scheduler.FreeSpareRecords()
 		l.lastArrival = 0
 	}
-	open := l.scheduler.OpenRecords()
+	open := l.scheduler.CountOpenRecords()
 	l.openRecords.Add(open - l.reportedOpen)
 	l.reportedOpen = open
 	if pending := l.scheduler.PendingBytes(); (pending > 0 || l.mustWrite) && pending < maxRoundBytes {
 		now := time.Now()
-		if l.commitAt = l.pacer.writeTime(len(l.replies), now); now.Before(l.commitAt) {
+		if l.commitAt = l.pacer.nextWriteTime(len(l.replies), now); now.Before(l.commitAt) {
 			return nil
 		}
 	}
@@ -149,10 +149,10 @@ func (l *ownerLoop) beginRound() {
 	l.now, l.openElsewhere = time.Now().UnixMilli(), l.openRecords.Load()-l.reportedOpen
 }
 
-// takeWaitingWork runs the calls and results that have already arrived. It reads the clock
+// runArrivedWork runs the calls and results that have already arrived. It reads the clock
 // for each, because one may have arrived after the round began, and a lease or a delay must
 // not count from a time before its request.
-func (l *ownerLoop) takeWaitingWork() {
+func (l *ownerLoop) runArrivedWork() {
 	for n := 0; n < maxCallsPerRound && l.scheduler.PendingBytes() < maxRoundBytes; n++ {
 		select {
 		case result := <-l.results:
@@ -176,29 +176,30 @@ func (l *ownerLoop) commit(ctx context.Context) error {
 		if err := l.log.append(ctx, keyEntries, entries); err != nil {
 			return err
 		}
-		l.pacer.wrote(len(l.replies), time.Now())
+		l.pacer.recordWrite(len(l.replies), time.Now())
 	}
 	l.mustWrite, l.commitAt = false, time.Time{}
-	l.reply(nil)
+	l.answerWaitingCalls(nil)
 	if l.log.needsSnapshot() {
-		if err := l.log.writeSnapshot(ctx, l.scheduler); err != nil {
+		if err := l.log.writeSnapshotAndTrim(ctx, l.scheduler); err != nil {
 			return err
 		}
 	}
 	finished := time.Now()
-	l.graceAfterCommit(finished.Sub(started), finished)
+	l.extendLeasesAfterSlowCommit(finished.Sub(started), finished)
 	return nil
 }
 
-// graceAfterCommit gives workers more time if a commit has kept them from extending their leases.
-func (l *ownerLoop) graceAfterCommit(took time.Duration, now time.Time) {
+// extendLeasesAfterSlowCommit gives workers more time if a commit has kept them from extending
+// their leases.
+func (l *ownerLoop) extendLeasesAfterSlowCommit(took time.Duration, now time.Time) {
 	if took >= verySlowCommit || took >= slowCommit && now.Sub(l.lastGrace) >= graceInterval {
 		l.scheduler.ExtendLeasesByGrace(now.UnixMilli())
 		l.lastGrace = now
 	}
 }
 
-func (l *ownerLoop) reply(err error) {
+func (l *ownerLoop) answerWaitingCalls(err error) {
 	for _, done := range l.replies {
 		done <- err
 	}
@@ -222,7 +223,7 @@ func (l *ownerLoop) untilNextRound() time.Duration {
 
 // atOpenRecordLimit reports whether the queue or the broker has as many open records as it may.
 func (l *ownerLoop) atOpenRecordLimit() bool {
-	open := l.scheduler.OpenRecords()
+	open := l.scheduler.CountOpenRecords()
 	return open >= l.MaxOpenPerQueue || open+l.openElsewhere >= l.MaxOpenPerBroker
 }
 
@@ -265,7 +266,7 @@ func (l *ownerLoop) applyViewChanges(ctx context.Context) error {
 func (l *ownerLoop) applyPartitionChanges() {
 	for index := range l.topic.Partitions {
 		p := l.partitionMetadata(index)
-		l.updateHold(index)
+		l.holdWhileUnreadable(index)
 		at := l.scheduler.FirstUnreadOffset(index)
 		if at.Epoch >= p.NewestLossEpoch() {
 			continue
@@ -281,8 +282,8 @@ func (l *ownerLoop) applyPartitionChanges() {
 	}
 }
 
-// updateHold keeps a partition's records from being leased for as long as they cannot be read.
-func (l *ownerLoop) updateHold(index int) {
+// holdWhileUnreadable keeps a partition's records from being leased for as long as they cannot be read.
+func (l *ownerLoop) holdWhileUnreadable(index int) {
 	l.scheduler.SetHold(index, l.unreachable[index] || l.view.Leader(l.partitionMetadata(index)) == 0)
 }
 
@@ -291,7 +292,7 @@ func (l *ownerLoop) updateHold(index int) {
 func (l *ownerLoop) markUnreachable(index int) {
 	if !l.unreachable[index] {
 		l.unreachable[index] = true
-		l.updateHold(index)
+		l.holdWhileUnreadable(index)
 		l.restartReading() // The watch for new records would not notice that the leader is back.
 	}
 }
@@ -313,7 +314,7 @@ func (l *ownerLoop) expireBeforeLogStart(partition int, start int64, epoch int32
 	if !noLossBetweenEpochs(l.partitionMetadata(partition), epoch, epoch) {
 		return
 	}
-	if count := l.scheduler.Expire(partition, start); count > 0 {
+	if count := l.scheduler.ExpireBefore(partition, start); count > 0 {
 		l.logger.Warn("retention has removed records that the queue had not finished", "partition", partition, "count", count)
 	}
 }

@@ -33,7 +33,7 @@ func TestLeasesEndEvenIfEveryCommitIsSlow(t *testing.T) {
 	commit := func(durations ...time.Duration) {
 		for _, took := range durations {
 			now = now.Add(took)
-			l.graceAfterCommit(took, now)
+			l.extendLeasesAfterSlowCommit(took, now)
 			l.scheduler.Advance(now.UnixMilli())
 			leased = append(leased, l.scheduler.Counts().Leased)
 		}
@@ -50,7 +50,7 @@ func TestLeasesEndEvenIfEveryCommitIsSlow(t *testing.T) {
 func TestWritesWaitOnlyBrieflyAndOnlyToBeShared(t *testing.T) {
 	start := time.Now()
 	var p commitPacer
-	p.wrote(16, start)
+	p.recordWrite(16, start)
 	for _, test := range []struct {
 		callers    int
 		now, write time.Duration
@@ -61,11 +61,11 @@ func TestWritesWaitOnlyBrieflyAndOnlyToBeShared(t *testing.T) {
 		{1, time.Hour, maxGatherTime},
 		{12, time.Millisecond, time.Millisecond},
 	} {
-		if got := p.writeTime(test.callers, start.Add(test.now)).Sub(start); got != test.write {
+		if got := p.nextWriteTime(test.callers, start.Add(test.now)).Sub(start); got != test.write {
 			t.Errorf("%d callers at %s are written at %s, want %s", test.callers, test.now, got, test.write)
 		}
 	}
-	if p.wrote(1, start); p.writeTime(1, start).After(start) {
+	if p.recordWrite(1, start); p.nextWriteTime(1, start).After(start) {
 		t.Error("a single worker is made to wait")
 	}
 }

@@ -50,7 +50,7 @@ func (c *Client) Reset(ctx context.Context, t catalog.Topic, name string, r topi
 	if err != nil {
 		return nil, err
 	}
-	positions, err := topicio.Locate(ctx, c.topics, t, r)
+	positions, err := topicio.LocateReset(ctx, c.topics, t, r)
 	if err != nil {
 		return nil, err
 	}
@@ -110,7 +110,7 @@ func (o *owner) listOpenRecords(ctx context.Context, q RecordsQuery) (RecordsPag
 	var page RecordsPage
 	var topic catalog.Topic
 	var view *meta.View
-	err := o.checkRetention(ctx, func(l *ownerLoop) {
+	err := o.fetchBoundsAndExpire(ctx, func(l *ownerLoop) {
 		topic, view = l.topic, l.view
 		bytes := 0
 		for status := range l.scheduler.List(q.State, q.From) {
@@ -125,7 +125,7 @@ func (o *owner) listOpenRecords(ctx context.Context, q RecordsQuery) (RecordsPag
 		return RecordsPage{}, err
 	}
 	page.Records = make([]*store.Record, len(page.Statuses))
-	for i, cause := range o.reread(ctx, topic, view, func(i int) scheduler.ID { return page.Statuses[i].ID }, page.Records) {
+	for i, cause := range o.rereadMissingRecords(ctx, topic, view, func(i int) scheduler.ID { return page.Statuses[i].ID }, page.Records) {
 		if cause.Code != apierr.OffsetOutOfRange {
 			page.Failures = withFailure(page.Failures, page.Statuses[i].Partition, cause)
 		}

@@ -56,7 +56,7 @@ func (o *owner) run(ctx context.Context) {
 	defer background.Wait()
 	background.Go(func() {
 		for pause.For(ctx, retentionCheckInterval) {
-			_ = o.checkRetention(ctx, nil) // It fails only if the queue cannot run, which is logged below.
+			_ = o.fetchBoundsAndExpire(ctx, nil) // It fails only if the queue cannot run, which is logged below.
 		}
 	})
 	for delay := firstReloadDelay; ; delay = min(2*delay, maxReloadDelay) {
@@ -136,7 +136,7 @@ func (o *owner) runInLoop(ctx context.Context, f func(*ownerLoop)) error {
 	}
 }
 
-// runInLoopAndWrite is like do, but it writes to the log even if f changes nothing. The write
+// runInLoopAndWrite is like runInLoop, but it writes to the log even if f changes nothing. The write
 // proves that this broker is still the owner. An owner that has been replaced could otherwise
 // confirm an ack that it has not recorded, such as one for a lease that its successor made.
 func runInLoopAndWrite[T any](ctx context.Context, o *owner, f func(*ownerLoop) T) (result T, _ error) {

@@ -42,8 +42,9 @@ func NewOwners(c Config) *Owners {
 	return &Owners{Config: c, dueScans: semaphore.NewWeighted(parallelDueScans), byLog: map[meta.PartitionKey]*owner{}}
 }
 
-// Lead is the hook for replica.Config.OnLead. If the partition is a queue's log, Lead runs that queue until ctx ends.
-func (s *Owners) Lead(ctx context.Context, leader *replica.Leader) {
+// RunIfQueueLog is the hook for replica.Config.OnLead. If the partition is a queue's log, it runs
+// that queue until ctx ends.
+func (s *Owners) RunIfQueueLog(ctx context.Context, leader *replica.Leader) {
 	key := leader.Key()
 	topicName, queueName, found := findQueue(s.Cache.View(), key)
 	if !found {
@@ -51,7 +52,7 @@ func (s *Owners) Lead(ctx context.Context, leader *replica.Leader) {
 	}
 	o := newOwner(ctx, s, leader, topicName, queueName)
 	s.mu.Lock()
-	// Lead may be called for two successive leaderships of the same log in either order. Only the
+	// RunIfQueueLog may be called for two successive leaderships of the same log in either order. Only the
 	// later one's ctx is still live.
 	if ctx.Err() == nil {
 		s.byLog[key] = o

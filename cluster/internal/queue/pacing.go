@@ -23,8 +23,8 @@ type commitPacer struct {
 	unawaitedSince time.Time
 }
 
-// writeTime returns when to write the pending entries, for which the given number of callers wait.
-func (p *commitPacer) writeTime(callers int, now time.Time) time.Time {
+// nextWriteTime returns when to write the pending entries, for which the given number of callers wait.
+func (p *commitPacer) nextWriteTime(callers int, now time.Time) time.Time {
 	switch {
 	case callers == 0:
 		if p.unawaitedSince.IsZero() {
@@ -37,7 +37,7 @@ func (p *commitPacer) writeTime(callers int, now time.Time) time.Time {
 	return now
 }
 
-// wrote takes note of a write that has ended.
-func (p *commitPacer) wrote(callers int, now time.Time) {
+// recordWrite takes note of a write that has ended.
+func (p *commitPacer) recordWrite(callers int, now time.Time) {
 	*p = commitPacer{lastWrite: now, lastCallers: callers}
 }

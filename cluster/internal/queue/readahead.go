@@ -53,9 +53,9 @@ func (l *ownerLoop) restartReading() {
 	l.values = valueCache{}
 }
 
-// readIfNeeded starts a read if receives need one or soon will. If they wait at the
+// readOrWatchIfNeeded starts a read if receives need one or soon will. If they wait at the
 // end of the topic, it starts watching for new records instead.
-func (l *ownerLoop) readIfNeeded(ctx context.Context) {
+func (l *ownerLoop) readOrWatchIfNeeded(ctx context.Context) {
 	a := &l.readAhead
 	if a.reading || !l.scheduler.CanLease() || l.atOpenRecordLimit() {
 		return
@@ -139,7 +139,7 @@ func (l *ownerLoop) addPage(p *topicPage, rd *reader.Reader) {
 		}
 		if l.unreachable[i] && (failure < 0 || a.failures[failure].Err.Code != apierr.LeaderUnavailable) {
 			delete(l.unreachable, i)
-			l.updateHold(i)
+			l.holdWhileUnreadable(i)
 		}
 	}
 	for _, skipped := range p.result.Skipped {

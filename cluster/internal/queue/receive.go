@@ -132,7 +132,7 @@ func (o *owner) receive(ctx context.Context, q receiveQuery) (receiveReply, erro
 		if err := o.awaitLeases(ctx, r); err != nil {
 			return receiveReply{}, err
 		}
-		causes := o.reread(ctx, r.topic, r.view, func(i int) scheduler.ID { return r.reply.Leases[i].ID }, r.reply.Records)
+		causes := o.rereadMissingRecords(ctx, r.topic, r.view, func(i int) scheduler.ID { return r.reply.Leases[i].ID }, r.reply.Records)
 		for i, cause := range causes {
 			if cause.Code != apierr.OffsetOutOfRange {
 				unreadable = withFailure(unreadable, r.reply.Leases[i].Partition, cause)
@@ -153,7 +153,7 @@ func (o *owner) receive(ctx context.Context, q receiveQuery) (receiveReply, erro
 
 // awaitLeases hands a receiver to the loop, and returns once the loop has answered it.
 func (o *owner) awaitLeases(ctx context.Context, r *waitingReceive) error {
-	if err := o.submitToLoop(ctx, loopCall{refused: r.done, run: func(l *ownerLoop) { l.addReceiver(r) }}); err != nil {
+	if err := o.submitToLoop(ctx, loopCall{refused: r.done, run: func(l *ownerLoop) { l.ackAndAddReceiver(r) }}); err != nil {
 		return err
 	}
 	var waitOver <-chan time.Time
@@ -167,7 +167,7 @@ func (o *owner) awaitLeases(ctx context.Context, r *waitingReceive) error {
 		case err := <-r.done:
 			return err
 		case <-waitOver:
-			_ = o.submitToLoop(ctx, loopCall{run: func(l *ownerLoop) { l.endWait(r) }})
+			_ = o.submitToLoop(ctx, loopCall{run: func(l *ownerLoop) { l.allowEmptyReply(r) }})
 		case <-o.stopped:
 			return errNotOwner
 		case <-ctx.Done():
@@ -193,7 +193,7 @@ func (o *owner) releaseUnreadable(ctx context.Context, q scheduler.Request, repl
 	leases := slices.Clone(reply.Leases)
 	reply.Leases = dropUnreadableRecords(reply.Leases, &reply.recordList)
 	released, err := runInLoopAndWrite(ctx, o, func(l *ownerLoop) bool {
-		if l.scheduler.Shared(q) {
+		if l.scheduler.LeasesMayBeShared(q) {
 			return false
 		}
 		for i, cause := range causes {
@@ -211,7 +211,7 @@ func (o *owner) releaseUnreadable(ctx context.Context, q scheduler.Request, repl
 	// Asking for the partitions' bounds can be slow, so it is done only if retention may be the cause.
 	for _, cause := range causes {
 		if err == nil && cause.Code == apierr.OffsetOutOfRange {
-			err = o.checkRetention(ctx, nil)
+			err = o.fetchBoundsAndExpire(ctx, nil)
 			break
 		}
 	}
@@ -222,11 +222,11 @@ func (o *owner) releaseUnreadable(ctx context.Context, q scheduler.Request, repl
 // if that is still waiting, because a forwarding broker's disconnect may not have arrived yet.
 func (o *owner) abandonReceive(ctx context.Context, q scheduler.Request) (struct{}, error) {
 	return struct{}{}, o.runInLoop(ctx, func(l *ownerLoop) {
-		for _, r := range l.waitingWithKey(q.Key) {
+		for _, r := range l.receiversWithRequestKey(q.Key) {
 			if r.query.Caller == q.Caller {
 				l.answerReceiver(r, nil)
 			}
 		}
-		l.scheduler.Abandon(q)
+		l.scheduler.ReleaseUnlessShared(q)
 	})
 }

@@ -39,8 +39,8 @@ type waitingReceive struct {
 	view  *meta.View
 }
 
-// addReceiver applies a receive's acks, and puts the receive in line unless it is a repeat.
-func (l *ownerLoop) addReceiver(r *waitingReceive) {
+// ackAndAddReceiver applies a receive's acks, and puts the receive in line unless it is a repeat.
+func (l *ownerLoop) ackAndAddReceiver(r *waitingReceive) {
 	for i, receipt := range r.query.Ack {
 		if l.mustWrite = true; l.scheduler.Ack(receipt) {
 			r.reply.Stale = append(r.reply.Stale, i)
@@ -52,12 +52,12 @@ func (l *ownerLoop) addReceiver(r *waitingReceive) {
 	if leases := l.scheduler.LeasesOfEarlierReceive(r.query.Request); leases != nil {
 		l.answerReceiver(r, leases)
 	} else if r.query.WaitMS <= 0 {
-		l.endWait(r)
+		l.allowEmptyReply(r)
 	}
 }
 
-// endWait lets a receiver be answered with no records.
-func (l *ownerLoop) endWait(r *waitingReceive) {
+// allowEmptyReply lets a receiver be answered with no records.
+func (l *ownerLoop) allowEmptyReply(r *waitingReceive) {
 	if r.loop == l {
 		l.impatient = append(l.impatient, r)
 	}
@@ -73,8 +73,8 @@ func (l *ownerLoop) removeReceiver(r *waitingReceive) {
 	}
 }
 
-// waitingWithKey returns the receivers in line whose requests have the key.
-func (l *ownerLoop) waitingWithKey(key string) (found []*waitingReceive) {
+// receiversWithRequestKey returns the receivers in line whose requests have the key.
+func (l *ownerLoop) receiversWithRequestKey(key string) (found []*waitingReceive) {
 	for place, count := l.receivers.Front(), l.receiversByKey[key]; len(found) < count; place = place.Next() {
 		if r := place.Value.(*waitingReceive); r.query.Key == key {
 			found = append(found, r)
@@ -90,7 +90,7 @@ func (l *ownerLoop) serveReceivers() {
 		continue
 	}
 	l.impatient = slices.DeleteFunc(l.impatient, func(r *waitingReceive) bool {
-		if r.loop != nil && (!l.scheduler.CanLease() || l.hasReadEnough(r, emptyReplyTime)) {
+		if r.loop != nil && (!l.scheduler.CanLease() || l.shouldStopWaitingForReads(r, emptyReplyTime)) {
 			l.answerReceiver(r, nil)
 		}
 		return r.loop == nil
@@ -111,7 +111,7 @@ func (l *ownerLoop) serveOldestReceiver(r *waitingReceive) bool {
 	for !l.scheduler.HasEnoughReadyFor(request) && !l.atOpenRecordLimit() && l.openNextRecord() {
 		continue
 	}
-	if !l.scheduler.HasEnoughReadyFor(request) && !l.hasReadEnough(r, partialReplyTime) {
+	if !l.scheduler.HasEnoughReadyFor(request) && !l.shouldStopWaitingForReads(r, partialReplyTime) {
 		return false
 	}
 	leases := l.scheduler.Receive(request, l.now)
@@ -120,14 +120,15 @@ func (l *ownerLoop) serveOldestReceiver(r *waitingReceive) bool {
 	}
 	l.answerReceiver(r, leases)
 	// A repeat that is already waiting may be the only one whose reply arrives.
-	for _, repeat := range l.waitingWithKey(request.Key) {
+	for _, repeat := range l.receiversWithRequestKey(request.Key) {
 		l.answerReceiver(repeat, l.scheduler.LeasesOfEarlierReceive(repeat.query.Request))
 	}
 	return true
 }
 
-// hasReadEnough reports whether a receiver should stop waiting for further reads of the topic.
-func (l *ownerLoop) hasReadEnough(r *waitingReceive, patience time.Duration) bool {
+// shouldStopWaitingForReads reports whether a receiver should stop waiting for further reads of the
+// topic.
+func (l *ownerLoop) shouldStopWaitingForReads(r *waitingReceive, patience time.Duration) bool {
 	a := &l.readAhead
 	return a.lastAtEnd > r.readsBefore || l.atOpenRecordLimit() || a.lastUsedUp > r.readsBefore && l.now-r.arrivedAt >= patience.Milliseconds()
 }

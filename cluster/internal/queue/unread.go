@@ -28,10 +28,10 @@ type unreadDueTimes struct {
 	scans map[meta.EpochPosition]*dueTimeScan
 }
 
-// oldest returns the earliest due time that it has found after the positions, or math.MaxInt64.
-// A partition that begins with many delayed records, or that cannot be read promptly, may need
-// several calls.
-func (u *unreadDueTimes) oldest(ctx context.Context, owners *Owners, t catalog.Topic, positions []meta.EpochPosition) int64 {
+// scanForEarliest returns the earliest due time that it has found after the positions, or
+// math.MaxInt64. A partition that begins with many delayed records, or that cannot be read
+// promptly, may need several calls.
+func (u *unreadDueTimes) scanForEarliest(ctx context.Context, owners *Owners, t catalog.Topic, positions []meta.EpochPosition) int64 {
 	ctx, cancel := context.WithTimeout(ctx, topicio.PeekTimeout)
 	defer cancel()
 	u.mu.Lock()

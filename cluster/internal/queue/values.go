@@ -91,10 +91,10 @@ type uncachedRecord struct {
 	index int
 }
 
-// reread fills the nil elements of records from the topic, and returns the cause for each one that
-// stays nil, by index. view must be the view that the loop had when it chose the records. It
-// shows whether their offsets may have been reused since, after a loss of data.
-func (s *Owners) reread(ctx context.Context, t catalog.Topic, view *meta.View, id func(index int) scheduler.ID, records []*store.Record) map[int]*apierr.Error {
+// rereadMissingRecords fills the nil elements of records from the topic, and returns the cause for
+// each one that stays nil, by index. view must be the view that the loop had when it chose the
+// records. It shows whether their offsets may have been reused since, after a loss of data.
+func (s *Owners) rereadMissingRecords(ctx context.Context, t catalog.Topic, view *meta.View, id func(index int) scheduler.ID, records []*store.Record) map[int]*apierr.Error {
 	if !slices.Contains(records, nil) {
 		return nil
 	}
@@ -176,7 +176,7 @@ func (r *rereader) readNext(ctx context.Context, buffer *peer.Buffer) error {
 	}
 	buffer.Bytes = chunk.Batches
 	if noLossBetweenEpochs(r.Cache.View().Partition(r.key), r.knownEpoch, chunk.LeaderEpoch) {
-		r.takeFrom(chunk.Batches)
+		r.copyWantedRecords(chunk.Batches)
 	}
 	if len(r.wanted) > 0 && r.wanted[0].offset == first {
 		return apierr.New(apierr.LeaderUnavailable, "partition %d is changing leaders", r.key.Index)
@@ -184,7 +184,7 @@ func (r *rereader) readNext(ctx context.Context, buffer *peer.Buffer) error {
 	return nil
 }
 
-func (r *rereader) takeFrom(batches []byte) {
+func (r *rereader) copyWantedRecords(batches []byte) {
 	for batch := range store.Batches(batches) {
 		for record := range batch.Records() {
 			if record.Offset != r.wanted[0].offset {

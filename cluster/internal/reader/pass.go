@@ -82,12 +82,12 @@ func (p *readPass) initialVisits(ctx context.Context) ([]partitionVisit, error) 
 	if !slices.ContainsFunc(all, func(b topicio.PartitionBounds) bool { return b.Err == nil }) {
 		all = p.waitForBounds(ctx)
 	}
-	return p.planVisits(ctx, all)
+	return p.recordBoundsAndPlanVisits(ctx, all)
 }
 
-// planVisits records the partitions' bounds and errors, and returns a queue of the partitions
-// that need to be read.
-func (p *readPass) planVisits(ctx context.Context, all []topicio.PartitionBounds) ([]partitionVisit, error) {
+// recordBoundsAndPlanVisits records the partitions' bounds and errors, and returns a queue of the
+// partitions that need to be read.
+func (p *readPass) recordBoundsAndPlanVisits(ctx context.Context, all []topicio.PartitionBounds) ([]partitionVisit, error) {
 	var outOfRange, queue []partitionVisit
 	for _, b := range all {
 		i := p.indexOfPartition(b.Partition)
@@ -105,7 +105,7 @@ func (p *readPass) planVisits(ctx context.Context, all []topicio.PartitionBounds
 		switch {
 		case *offset < b.Start || *offset > b.End:
 			outOfRange = append(outOfRange, partitionVisit{i, noStop})
-		case *offset < b.End && !p.finished(i):
+		case *offset < b.End && !p.reachedStop(i):
 			queue = append(queue, partitionVisit{i, noStop})
 		}
 	}
@@ -123,13 +123,13 @@ func (p *readPass) sortFromTurn(queue []partitionVisit) []partitionVisit {
 }
 
 // recordFailure records an error against the partition at index i. If the error affects the whole
-// Read, because ctx has ended or the topic is gone, fail returns it instead.
+// Read, because ctx has ended or the topic is gone, recordFailure returns it instead.
 func (p *readPass) recordFailure(ctx context.Context, i int, err error) error {
 	failure := apierr.From(err)
 	if ctx.Err() != nil || failure.Code == apierr.TopicNotFound || failure.Code == apierr.TopicReplaced {
 		return err
 	}
-	if !p.finished(i) || failure.Code == apierr.OffsetOutOfRange {
+	if !p.reachedStop(i) || failure.Code == apierr.OffsetOutOfRange {
 		p.states[i].failure = failure
 	}
 	return nil
@@ -208,7 +208,7 @@ func (p *readPass) handleFailedVisit(ctx context.Context, v partitionVisit, queu
 	for i, v := range queue {
 		partitions[i] = p.positions[v.slot].Partition
 	}
-	return p.planVisits(ctx, p.src.Peek(ctx, p.topic, partitions))
+	return p.recordBoundsAndPlanVisits(ctx, p.src.Peek(ctx, p.topic, partitions))
 }
 
 // deliver passes at most quota of a chunk's records to the sink, starting at the position and

@@ -145,11 +145,11 @@ const noStop = math.MaxInt64
 // and modifies the slice. An offset may be topicio.Earliest.
 func New(src Source, t catalog.Topic, positions []topicio.Position, o Options) *Reader {
 	r := &Reader{src: src, options: o, positions: positions, states: slices.Repeat([]partitionState{{stop: noStop}}, len(positions))}
-	r.setTopic(t)
+	r.setTopicAndAddPartitions(t)
 	return r
 }
 
-func (r *Reader) setTopic(t catalog.Topic) {
+func (r *Reader) setTopicAndAddPartitions(t catalog.Topic) {
 	r.topic = t
 	for p := len(r.positions); r.options.WholeTopic && p < t.Partitions; p++ {
 		r.positions = append(r.positions, topicio.Position{Partition: p})
@@ -174,14 +174,14 @@ func (r *Reader) Bounds(partition int) topicio.Bounds {
 // Done reports whether a limit, or the end set by StopAtEnd, has been reached.
 func (r *Reader) Done() bool {
 	for i := range r.states {
-		if !r.finished(i) {
+		if !r.reachedStop(i) {
 			return r.full
 		}
 	}
 	return true
 }
 
-func (r *Reader) finished(i int) bool { return r.positions[i].Offset >= r.states[i].stop }
+func (r *Reader) reachedStop(i int) bool { return r.positions[i].Offset >= r.states[i].stop }
 
 // indexOfPartition returns the index of a partition in positions. If the reader does not have that
 // partition, it returns the index of the next higher one.
@@ -202,7 +202,7 @@ func (r *Reader) Read(ctx context.Context, sink Sink) (Result, error) {
 	if t.ID != r.topic.ID {
 		return Result{}, apierr.New(apierr.TopicReplaced, "topic %q was deleted and made anew during the read", t.Name)
 	}
-	r.setTopic(t)
+	r.setTopicAndAddPartitions(t)
 
 	p := readPass{Reader: r, sink: sink}
 	err = p.run(ctx)
@@ -227,7 +227,7 @@ func (r *Reader) Await(ctx context.Context) bool {
 	}
 	var from []topicio.Position
 	for i, l := range r.states {
-		if !r.finished(i) && (l.failure == nil || l.failure.Code.Retryable()) {
+		if !r.reachedStop(i) && (l.failure == nil || l.failure.Code.Retryable()) {
 			from = append(from, r.positions[i])
 		}
 	}

@@ -10,12 +10,12 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// append writes a batch as the leader, and waits until it is committed. If required is not
-// nil, the batch is written only under that leadership. A batch whose idempotency key is
-// already in the log is not written again, but append still waits for the original to be
+// appendAndAwaitCommit writes a batch as the leader, and waits until it is committed. If required
+// is not nil, the batch is written only under that leadership. A batch whose idempotency key is
+// already in the log is not written again, but the call still waits for the original to be
 // committed.
-func (r *Replica) append(ctx context.Context, required *leadership, batch store.Batch, expected int64) peer.AppendResult {
-	span, l, err := r.write(required, batch, expected)
+func (r *Replica) appendAndAwaitCommit(ctx context.Context, required *leadership, batch store.Batch, expectedOffset int64) peer.AppendResult {
+	span, l, err := r.appendAndSync(required, batch, expectedOffset)
 	if err != nil {
 		return peer.AppendResult{Err: r.toAPIError(err), Uncertain: errors.Is(err, store.ErrUncertain)}
 	}
@@ -25,10 +25,10 @@ func (r *Replica) append(ctx context.Context, required *leadership, batch store.
 	return peer.AppendResult{FirstOffset: span.First}
 }
 
-// write appends a batch to the log and syncs it. It returns the batch's offsets and the
-// leadership under which it was written. While the partition takes no writes, write succeeds
+// appendAndSync appends a batch to the log and syncs it. It returns the batch's offsets and the
+// leadership under which it was written. While the partition takes no writes, it succeeds
 // only for a batch whose idempotency key is already in the log.
-func (r *Replica) write(required *leadership, batch store.Batch, expected int64) (_ store.Span, l *leadership, _ error) {
+func (r *Replica) appendAndSync(required *leadership, batch store.Batch, expectedOffset int64) (_ store.Span, l *leadership, _ error) {
 	r.gate.RLock()
 	defer r.gate.RUnlock()
 	l, writable := r.beginAppend(required)
@@ -37,7 +37,7 @@ func (r *Replica) write(required *leadership, batch store.Batch, expected int64)
 	}
 	defer r.endAppend(l)
 	if writable {
-		span, err := r.log.Append(batch, l.epoch, expected)
+		span, err := r.log.Append(batch, l.epoch, expectedOffset)
 		return span, l, err
 	}
 	span, found, err := r.log.Lookup(batch)
@@ -68,7 +68,7 @@ func (r *Replica) endAppend(l *leadership) {
 	l.activeAppends--
 	l.lastProgress = time.Now()
 	if r.leading == l {
-		r.recordSyncedEnd(l.lastProgress)
+		r.publishSyncedEnd(l.lastProgress)
 	} else {
 		// The leadership has ended, but the caller holds r.gate, the lock that a role change must
 		// take, so no other role has begun. If this is the only in-sync replica, the append can
@@ -77,10 +77,10 @@ func (r *Replica) endAppend(l *leadership) {
 	}
 }
 
-// recordSyncedEnd tells the leadership how far the log is synced, and answers the followers'
+// publishSyncedEnd tells the leadership how far the log is synced, and answers the followers'
 // parked fetches if the log has grown. The caller must hold mu, and the replica must be
 // leading.
-func (r *Replica) recordSyncedEnd(now time.Time) {
+func (r *Replica) publishSyncedEnd(now time.Time) {
 	if end := r.log.State().End; end > r.leading.End() {
 		r.leading.RecordOwnSync(end, now)
 		r.leading.answerParkedFetches()

@@ -102,8 +102,8 @@ func TestFollowersOfAnIdlePartitionDropAfterTheLeader(t *testing.T) {
 	s.catchUp(2, 3)
 	// Broker 2's fetch is parked when the leader drops, and broker 3's is still on its way.
 	var answered []pendingFetch
-	f, _ := s.replicas[2].nextFetch(context.Background(), 1)
-	s.replicas[1].handleFetch(peer.FollowerHandshake{Broker: 2, Registration: 2}, f, func(p pendingFetch) { answered = append(answered, p) })
+	f, _ := s.replicas[2].beginNextFetch(context.Background(), 1)
+	s.replicas[1].answerOrParkFetch(peer.FollowerHandshake{Broker: 2, Registration: 2}, f, func(p pendingFetch) { answered = append(answered, p) })
 	delete(s.replicas[1].leading.parkedFetches, 3)
 
 	s.must(s.hookLeader().DropBefore(2))

@@ -32,13 +32,13 @@ func refusedFetch(f peer.Fetch) pendingFetch {
 	return pendingFetch{fetch: f, comparison: peer.FetchReply{Status: peer.Refused}}
 }
 
-// handleFetch processes a follower's fetch on the leader. It calls ready when the fetch should
+// answerOrParkFetch processes a follower's fetch on the leader. It calls ready when the fetch should
 // be answered, which is immediately unless the follower is up to date. In that case the fetch
 // is parked until there is something to send. ready must not block.
 //
 // A fetch counts as the follower's progress only if it is for the current epoch and the logs
 // match.
-func (r *Replica) handleFetch(from peer.FollowerHandshake, f peer.Fetch, ready func(pendingFetch)) {
+func (r *Replica) answerOrParkFetch(from peer.FollowerHandshake, f peer.Fetch, ready func(pendingFetch)) {
 	l := r.leadership()
 	if l == nil || l.epoch != f.Epoch {
 		ready(refusedFetch(f))
@@ -70,7 +70,7 @@ func (r *Replica) handleFetch(from peer.FollowerHandshake, f peer.Fetch, ready f
 		ready(pending)
 		return
 	}
-	r.recordSyncedEnd(cluster.Now)
+	r.publishSyncedEnd(cluster.Now)
 	l.RecordFetch(from.Broker, from.Registration, f.End, f.Faulty, cluster)
 	r.publishWatermark()
 	r.updateWritable(cluster)

@@ -42,17 +42,17 @@ func (s *fetchServer) Feed(follower peer.FollowerHandshake, conn *peer.Replicati
 	group.Go(func() error {
 		return ready.sendLoop(ctx, conn, func(fetches []pendingFetch) error { return s.sendReplies(conn, fetches) })
 	})
-	group.Go(func() error { return s.probeFollower(ctx, follower.Broker) })
+	group.Go(func() error { return s.keepProbingFollower(ctx, follower.Broker) })
 	s.logger.Debug("a follower's replication stream ended", "follower", follower.Broker, "error", group.Wait())
 }
 
 // closeStreams ends every follower's stream, waits for their goroutines, and refuses new streams.
 func (s *fetchServer) closeStreams() { s.streams.close() }
 
-// probeFollower calls the follower every probeInterval until ctx ends, and records whether it
+// keepProbingFollower calls the follower every probeInterval until ctx ends, and records whether it
 // answered. Leadership is handed over for the sake of balance only to a follower that answers
 // calls.
-func (s *fetchServer) probeFollower(ctx context.Context, follower int) error {
+func (s *fetchServer) keepProbingFollower(ctx context.Context, follower int) error {
 	for ctx.Err() == nil {
 		round, cancel := context.WithTimeout(ctx, probeInterval)
 		_, err := s.remote(follower).Report(round, nil)
@@ -82,7 +82,7 @@ func (s *fetchServer) receiveFetches(follower peer.FollowerHandshake, conn *peer
 		s.contacts.recordFrame(follower.Broker)
 		for _, f := range fetches {
 			if r := s.replicas.get(f.Key); r != nil {
-				r.handleFetch(follower, f, answer)
+				r.answerOrParkFetch(follower, f, answer)
 			} else {
 				ready.push(refusedFetch(f))
 			}
@@ -93,7 +93,7 @@ func (s *fetchServer) receiveFetches(follower peer.FollowerHandshake, conn *peer
 // sendReplies sends a reply to each fetch, or a heartbeat if there are no fetches.
 func (s *fetchServer) sendReplies(conn *peer.ReplicationConn, fetches []pendingFetch) error {
 	if len(fetches) == 0 {
-		return conn.Send(peer.FetchReply{}, nil)
+		return conn.SendBuffered(peer.FetchReply{}, nil)
 	}
 	buffer := peer.NewBuffer()
 	defer buffer.Release()
@@ -101,7 +101,7 @@ func (s *fetchServer) sendReplies(conn *peer.ReplicationConn, fetches []pendingF
 		var reply peer.FetchReply
 		reply, buffer.Bytes = p.buildReply(buffer.Bytes[:0], s.throttle.bytesPerReply())
 		s.throttle.recordTransfer(reply.BacklogBytes, time.Now())
-		if err := conn.Send(reply, buffer.Bytes); err != nil {
+		if err := conn.SendBuffered(reply, buffer.Bytes); err != nil {
 			return err
 		}
 	}

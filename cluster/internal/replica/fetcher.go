@@ -94,7 +94,7 @@ func (f *fetcher) runStream(ctx context.Context) error {
 func (f *fetcher) sendFetches(ctx context.Context, conn *peer.ReplicationConn, replicas []*Replica) error {
 	var fetches []peer.Fetch
 	for _, r := range replicas {
-		if fetch, ok := r.nextFetch(ctx, f.leader); ok {
+		if fetch, ok := r.beginNextFetch(ctx, f.leader); ok {
 			if r.bootstrapping() {
 				fetch.MaxBacklogBytes, fetch.DelayMS = f.throttle.bytesPerReply(), f.throttle.delay(time.Now()).Milliseconds()
 			}
@@ -102,10 +102,10 @@ func (f *fetcher) sendFetches(ctx context.Context, conn *peer.ReplicationConn, r
 		}
 	}
 	if len(fetches) == 0 {
-		return conn.Send(fetches, nil)
+		return conn.SendBuffered(fetches, nil)
 	}
 	for frame := range slices.Chunk(fetches, fetchesPerFrame) {
-		if err := conn.Send(frame, nil); err != nil {
+		if err := conn.SendBuffered(frame, nil); err != nil {
 			return err
 		}
 	}
@@ -127,15 +127,15 @@ func (f *fetcher) receiveReplies(conn *peer.ReplicationConn) error {
 		}
 		slots <- struct{}{}
 		writes.Go(func() {
-			f.handleReply(reply, buffer.Bytes)
+			f.applyReplyAndRefetch(reply, buffer.Bytes)
 			buffer.Release()
 			<-slots
 		})
 	}
 }
 
-// handleReply passes a reply to its replica, and schedules that replica's next fetch.
-func (f *fetcher) handleReply(reply peer.FetchReply, batches []byte) {
+// applyReplyAndRefetch passes a reply to its replica, and schedules that replica's next fetch.
+func (f *fetcher) applyReplyAndRefetch(reply peer.FetchReply, batches []byte) {
 	r := f.replicas.get(reply.Key)
 	if r == nil {
 		return // The reply is a heartbeat, or its replica has been removed.

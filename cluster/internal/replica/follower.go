@@ -28,11 +28,11 @@ var errRefused = errors.New("the leader refused the fetch")
 // logIsFaulty reports whether a log with these faults must not count as confirming records.
 func logIsFaulty(damaged, failed bool) bool { return damaged || failed }
 
-// nextFetch returns the fetch to send to leader, or false if the replica does not follow that
+// beginNextFetch returns the fetch to send to leader, or false if the replica does not follow that
 // broker. From then on the replica ignores replies to earlier fetches. For that reason it
 // returns false once ctx has ended: a stream that is closing must not invalidate the fetch
 // that its replacement has sent.
-func (r *Replica) nextFetch(ctx context.Context, leader int) (peer.Fetch, bool) {
+func (r *Replica) beginNextFetch(ctx context.Context, leader int) (peer.Fetch, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	f := r.following
@@ -71,7 +71,7 @@ func (r *Replica) handleReply(reply peer.FetchReply, batches []byte) (superseded
 	}
 	switch reply.Status {
 	case peer.Match:
-		return false, r.appendFromLeader(f, reply, batches)
+		return false, r.applyMatchReply(f, reply, batches)
 	case peer.Diverged, peer.Reset:
 		return false, r.truncateToLeader(f, reply)
 	}
@@ -81,9 +81,9 @@ func (r *Replica) handleReply(reply peer.FetchReply, batches []byte) (superseded
 	return false, errRefused
 }
 
-// appendFromLeader stores the batches and the high watermark of a Match reply, and drops the
+// applyMatchReply stores the batches and the high watermark of a Match reply, and drops the
 // segments that the reply allows it to. The caller must hold the gate.
-func (r *Replica) appendFromLeader(f *followerState, reply peer.FetchReply, batches []byte) error {
+func (r *Replica) applyMatchReply(f *followerState, reply peer.FetchReply, batches []byte) error {
 	if len(batches) > 0 {
 		if err := r.log.Replicate(batches); err != nil {
 			return err
@@ -104,16 +104,17 @@ func (r *Replica) truncateToLeader(f *followerState, reply peer.FetchReply) erro
 	if err != nil {
 		return err
 	}
-	if err := r.checkTruncation(f, t); err != nil {
+	if err := r.checkTruncationOrStopFollowing(f, t); err != nil {
 		return err
 	}
 	r.logger.Info("cutting the log back to match the leader's", "from", r.log.State().End, "to", t.offset)
 	return t.apply(r.log)
 }
 
-// checkTruncation returns errRefused if the truncation is not safe. If it would remove intact
-// committed records and no operator has accepted that loss, the replica also stops following.
-func (r *Replica) checkTruncation(f *followerState, t truncation) error {
+// checkTruncationOrStopFollowing returns errRefused if the truncation is not safe. If it would
+// remove intact committed records and no operator has accepted that loss, the replica also stops
+// following.
+func (r *Replica) checkTruncationOrStopFollowing(f *followerState, t truncation) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	log := r.log.State()

@@ -131,7 +131,7 @@ func (s *scenario) elect(leader int) {
 func (s *scenario) write(broker int, key string, values ...string) (acknowledged func() bool) {
 	s.Helper()
 	r := s.replicas[broker]
-	span, l, err := r.write(nil, batch(key, values...), store.AnyOffset)
+	span, l, err := r.appendAndSync(nil, batch(key, values...), store.AnyOffset)
 	s.must(err)
 	return func() bool {
 		done, err := r.commitResult(l, span.Next)
@@ -152,13 +152,13 @@ func batch(key string, values ...string) store.Batch {
 // the broker does not follow.
 func (s *scenario) sendFetch(follower int) (reply peer.FetchReply, batches []byte, ok bool) {
 	r := s.replicas[follower]
-	f, following := r.nextFetch(context.Background(), r.state.Leader)
+	f, following := r.beginNextFetch(context.Background(), r.state.Leader)
 	if !following {
 		return reply, nil, false
 	}
 	var due []pendingFetch
 	handshake := peer.FollowerHandshake{Broker: follower, Registration: s.live[follower].Registration}
-	s.replicas[r.state.Leader].handleFetch(handshake, f, func(p pendingFetch) { due = append(due, p) })
+	s.replicas[r.state.Leader].answerOrParkFetch(handshake, f, func(p pendingFetch) { due = append(due, p) })
 	if len(due) == 0 {
 		return reply, nil, false
 	}

@@ -33,7 +33,7 @@ func (l *Leader) EpochStart() int64 { return l.leadership.EpochStart() }
 
 // Bounds returns the log's start, high watermark and size. It does no I/O.
 func (l *Leader) Bounds() (peer.Bounds, error) {
-	s, err := l.replica.snapshot()
+	s, err := l.replica.snapshotIfLeader()
 	if l.replica.leadership() != l.leadership {
 		return peer.Bounds{}, l.replica.errNotLeader()
 	}
@@ -52,7 +52,7 @@ func (l *Leader) Bounds() (peer.Bounds, error) {
 // batch may be in the log and may still be committed, by this leader or by a later one.
 // Otherwise the batch was not written.
 func (l *Leader) Append(ctx context.Context, batch store.Batch) (firstOffset int64, err error) {
-	switch result := l.replica.append(ctx, l.leadership, batch, store.AnyOffset); {
+	switch result := l.replica.appendAndAwaitCommit(ctx, l.leadership, batch, store.AnyOffset); {
 	case result.Err == nil:
 		return result.FirstOffset, nil
 	case result.Uncertain:
@@ -101,7 +101,7 @@ type leaderHooks struct {
 	running    sync.WaitGroup
 }
 
-// startHook implements host.
+// startHook implements replicaHost.
 func (h *leaderHooks) startHook(r *Replica, l *leadership) (stop func()) {
 	if h.onLead == nil {
 		return func() {}

@@ -102,8 +102,9 @@ func (l *leadership) logHealth(damaged, failed bool, cluster isr.ClusterState) i
 	return isr.Healthy
 }
 
-// changeFailed records that the change from the last review was refused by etcd or timed out.
-func (r *Replica) changeFailed() {
+// recordFailedChange records that the change from the last call of proposeMetadataChange was
+// refused by etcd or timed out.
+func (r *Replica) recordFailedChange() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.leading != nil {

@@ -70,7 +70,7 @@ func (n *localNode) appendOne(ctx context.Context, b peer.PartitionBatch) peer.A
 	if err != nil {
 		return peer.AppendResult{Err: apierr.From(err)}
 	}
-	return r.append(ctx, nil, b.Batch, b.ExpectedOffset)
+	return r.appendAndAwaitCommit(ctx, nil, b.Batch, b.ExpectedOffset)
 }
 
 // Read implements peer.Node.
@@ -132,7 +132,7 @@ func (n *localNode) fillBounds(positions []peer.PartitionOffset, results []peer.
 		var current leaderSnapshot
 		r, err := n.replica(p.Key)
 		if err == nil {
-			current, err = r.snapshot()
+			current, err = r.snapshotIfLeader()
 		}
 		results[i] = peer.BoundsResult{Bounds: current.Bounds, Readable: err == nil && current.readWouldAnswer(p.Offset), Err: apierr.From(err)}
 		ready = ready || err != nil || results[i].Readable
@@ -174,5 +174,5 @@ func (n *localNode) Applied(ctx context.Context, revision int64) error {
 	if !n.applied.await(ctx, revision) {
 		return apierr.New(apierr.Timeout, "broker %d has not yet applied the change", n.self)
 	}
-	return n.recorder.Record(ctx)
+	return n.recorder.RecordCurrentView(ctx)
 }

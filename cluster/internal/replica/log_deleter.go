@@ -45,11 +45,11 @@ func (d *logDeleter) deleteTopics(ctx context.Context, view *meta.View) (complet
 		}
 		for _, r := range d.replicas.all() {
 			if meta.DeletionCovers(topicID, r.id.TopicID) {
-				d.roles.retire(r.partitionKey())
+				d.roles.retireAndUnregister(r.partitionKey())
 			}
 		}
-		remove := d.afterRestoreCheckRecord(ctx, func() error { return d.removeTopicLogs(topicID) })
-		if err := d.client.DeleteTopicData(ctx, topicID, d.self, remove); err != nil {
+		remove := d.withViewRecordedFirst(ctx, func() error { return d.removeTopicLogs(topicID) })
+		if err := d.client.DeleteTopicDataIfOrdered(ctx, topicID, d.self, remove); err != nil {
 			d.logger.Warn("cannot yet delete a topic's data", "topic", order.Name, "error", err)
 			complete = false
 		}
@@ -65,13 +65,13 @@ func (d *logDeleter) deleteDroppedReplicas(ctx context.Context, view *meta.View)
 			continue
 		}
 		found := false
-		err := d.client.DropReplica(ctx, p.Key, d.self, d.afterRestoreCheckRecord(ctx, func() error { found = true; return d.removeReplica(p) }))
+		err := d.client.DropReplicaIfOrdered(ctx, p.Key, d.self, d.withViewRecordedFirst(ctx, func() error { found = true; return d.deleteOrSetAsideReplica(p) }))
 		if err != nil {
 			d.logger.Warn("cannot yet delete a copy that has moved away", "topic", p.Topic.Name, "partition", p.Key.Index, "error", err)
 			complete = false
 		} else if found {
 			d.logger.Info("removed a copy that has moved away", "topic", p.Topic.Name, "partition", p.Key.Index)
-			// DropReplica has removed the order from etcd, so a new view will start the next pass.
+			// DropReplicaIfOrdered has removed the order from etcd, so a new view will start the next pass.
 			dropped++
 		}
 		if dropped == dropsPerPass || apierr.Is(err, apierr.MetadataUnavailable) {
@@ -81,31 +81,31 @@ func (d *logDeleter) deleteDroppedReplicas(ctx context.Context, view *meta.View)
 	return complete
 }
 
-// afterRestoreCheckRecord returns a function that first has package restorecheck record the current
+// withViewRecordedFirst returns a function that first has package restorecheck record the current
 // view, and then calls remove. The broker will thus notice if etcd is later restored to a time when
 // the deleted logs still existed.
-func (d *logDeleter) afterRestoreCheckRecord(ctx context.Context, remove func() error) func() error {
+func (d *logDeleter) withViewRecordedFirst(ctx context.Context, remove func() error) func() error {
 	return func() error {
-		if err := d.recorder.Record(ctx); err != nil {
+		if err := d.recorder.RecordCurrentView(ctx); err != nil {
 			return err
 		}
 		return remove()
 	}
 }
 
-// removeReplica retires a replica that a move has dropped, and deletes its log. If the log
+// deleteOrSetAsideReplica retires a replica that a move has dropped, and deletes its log. If the log
 // holds committed records that its leader lacks, its folder is renamed aside instead.
-func (d *logDeleter) removeReplica(p meta.TopicPartition) error {
+func (d *logDeleter) deleteOrSetAsideReplica(p meta.TopicPartition) error {
 	if r := d.replicas.get(p.Key); r != nil && r.hasRecordsThatLeaderLacks() {
 		path, err := d.dir.SetAside(logID(p))
 		if err != nil {
 			return err
 		}
 		r.logger.Warn("set aside a copy that has moved away, since it holds committed records that its leader lacks", "path", path)
-		d.roles.retire(p.Key)
+		d.roles.retireAndUnregister(p.Key)
 		return nil
 	}
-	d.roles.retire(p.Key)
+	d.roles.retireAndUnregister(p.Key)
 	return d.dir.Remove(logID(p))
 }
 

@@ -74,9 +74,9 @@ func (s *scenario) throttledFetch() (waited bool, backlogBytes int) {
 	// Broker 3 is so slow that the high watermark does not wait for it to join.
 	s.now = s.now.Add(time.Minute)
 	r := s.replicas[3]
-	f, _ := r.nextFetch(context.Background(), 1)
+	f, _ := r.beginNextFetch(context.Background(), 1)
 	var due pendingFetch
-	s.replicas[1].handleFetch(peer.FollowerHandshake{Broker: 3, Registration: s.live[3].Registration}, f, func(p pendingFetch) { due = p })
+	s.replicas[1].answerOrParkFetch(peer.FollowerHandshake{Broker: 3, Registration: s.live[3].Registration}, f, func(p pendingFetch) { due = p })
 	reply, batches := due.buildReply(nil, 1)
 	_, err := r.handleReply(reply, batches)
 	s.must(err)

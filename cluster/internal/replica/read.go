@@ -24,8 +24,8 @@ func (s leaderSnapshot) readWouldAnswer(offset int64) bool {
 	return offset < s.End || offset > s.logEnd
 }
 
-// snapshot returns the leader's current state, or an error if the replica does not lead.
-func (r *Replica) snapshot() (leaderSnapshot, error) {
+// snapshotIfLeader returns the leader's current state, or an error if the replica does not lead.
+func (r *Replica) snapshotIfLeader() (leaderSnapshot, error) {
 	cluster := r.host.clusterState()
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -48,7 +48,7 @@ type stillLeadsFunc func(context.Context, meta.PartitionKey, meta.Partition) boo
 // read appends committed batches to dst. It fails if the replica does not lead. Before it
 // reports that an offset is past the log's end, it confirms the leadership with stillLeads.
 func (r *Replica) read(ctx context.Context, q peer.ReadQuery, dst []byte, stillLeads stillLeadsFunc) (peer.ReadResult, error) {
-	s, err := r.snapshot()
+	s, err := r.snapshotIfLeader()
 	if err != nil {
 		return peer.ReadResult{}, err
 	}

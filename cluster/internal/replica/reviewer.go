@@ -75,7 +75,7 @@ func (v *isrReviewer) reviewAll(ctx context.Context) {
 		if next := changes[i].Next; revisions[i] != 0 {
 			r.logger.Info("partition changed", "leader", next.Leader, "leader_epoch", next.Epoch, "replicas", next.Replicas, "isr", next.ISR)
 		} else {
-			r.changeFailed()
+			r.recordFailedChange()
 		}
 	}
 }

@@ -78,8 +78,9 @@ func (a *roleAssigner) assignAll(ctx context.Context) {
 	a.reviewDue.raise()
 }
 
-// retire ends the role of the partition's replica, and removes the replica from the registry.
-func (a *roleAssigner) retire(key meta.PartitionKey) {
+// retireAndUnregister ends the role of the partition's replica, and removes the replica from the
+// registry.
+func (a *roleAssigner) retireAndUnregister(key meta.PartitionKey) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if r := a.replicas.get(key); r != nil {

@@ -59,11 +59,11 @@ type Set struct {
 }
 
 // Open checks the data folder against the metadata and opens the logs. Call it after the
-// previous process's registration has ended and before this process registers. newFolder
+// previous process's registration has ended and before this process registers. folderReplaced
 // reports whether the broker last ran on a different data folder.
-func Open(ctx context.Context, c Config, newFolder bool) (*Set, error) {
+func Open(ctx context.Context, c Config, folderReplaced bool) (*Set, error) {
 	check := dataFolderCheck{self: c.ID, dir: c.Dir, client: c.Client, cache: c.Cache, logger: c.Logger}
-	preexisting, err := check.run(ctx, newFolder)
+	preexisting, err := check.reconcileWithMetadata(ctx, folderReplaced)
 	if err != nil {
 		return nil, err
 	}

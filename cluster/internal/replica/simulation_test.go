@@ -113,7 +113,7 @@ func (s *simulation) deliverReply(int) {
 func (s *simulation) propose(id int) {
 	if change, ok := s.review(id); ok {
 		s.timedOutChanges = append(s.timedOutChanges, change)
-		s.replicas[id].changeFailed()
+		s.replicas[id].recordFailedChange()
 	}
 }
 

@@ -20,13 +20,13 @@ type dataFolderCheck struct {
 	logger *slog.Logger
 }
 
-// run renames aside the partition folders that the metadata does not know, and removes this
-// broker from the in-sync set of every partition whose data it has lost. It returns the
-// partitions whose logs an earlier process created.
+// reconcileWithMetadata renames aside the partition folders that the metadata does not know, and
+// removes this broker from the in-sync set of every partition whose data it has lost. It returns
+// the partitions whose logs an earlier process created.
 //
 // It must finish before any log is created. Otherwise a crash in between would leave a new,
 // empty log that etcd still lists as in sync.
-func (c dataFolderCheck) run(ctx context.Context, newFolder bool) (preexisting map[meta.PartitionKey]bool, _ error) {
+func (c dataFolderCheck) reconcileWithMetadata(ctx context.Context, folderReplaced bool) (preexisting map[meta.PartitionKey]bool, _ error) {
 	holdings, err := c.dir.Holdings()
 	if err != nil {
 		return nil, err
@@ -40,7 +40,7 @@ func (c dataFolderCheck) run(ctx context.Context, newFolder bool) (preexisting m
 			return nil, err
 		}
 	}
-	return preexisting, c.leaveInSyncSets(ctx, view, func(key meta.PartitionKey) bool { return newFolder || missing[key] })
+	return preexisting, c.leaveInSyncSets(ctx, view, func(key meta.PartitionKey) bool { return folderReplaced || missing[key] })
 }
 
 // leaveInSyncSets removes this broker from the in-sync set of each partition for which lost

@@ -37,7 +37,7 @@ type Recorder struct {
 	dir    *store.Dir
 	logger *slog.Logger
 
-	// turn holds a value while a call of Record is running, and guards the fields below it.
+	// turn holds a value while a call of RecordCurrentView is running, and guards the fields below it.
 	turn chan struct{}
 	// recorded is the view for which the counter was last advanced, or nil.
 	recorded   *meta.View
@@ -49,13 +49,13 @@ func NewRecorder(client *metastore.Client, cache *metastore.Cache, dir *store.Di
 	return &Recorder{client: client, cache: cache, dir: dir, logger: logger, turn: make(chan struct{}, 1)}
 }
 
-// Record advances the counter, unless that was already done for the current view. After it
+// RecordCurrentView advances the counter, unless that was already done for the current view. After it
 // returns nil, the broker will notice a restore to any time before that view.
 //
 // A failure to write to the data folder is logged and retried by the next call, but is not
 // returned, because a broker on a full disk must still be able to delete a topic. Until the
 // write succeeds, only the running process knows the new value.
-func (r *Recorder) Record(ctx context.Context) error {
+func (r *Recorder) RecordCurrentView(ctx context.Context) error {
 	select {
 	case r.turn <- struct{}{}:
 		defer func() { <-r.turn }()
@@ -89,7 +89,7 @@ func (r *Recorder) Run(ctx context.Context) {
 	defer ticker.Stop()
 	for healthy := true; ctx.Err() == nil; {
 		_, replaced := r.cache.Watch()
-		err := r.Record(ctx)
+		err := r.RecordCurrentView(ctx)
 		if err != nil && healthy && ctx.Err() == nil && r.client.Outdated() == nil {
 			r.logger.Warn("cannot advance the metadata counter in etcd", "error", err)
 		}

@@ -75,7 +75,7 @@ func (r Router) retryUntilDone(ctx context.Context, call Call, requests []*Reque
 		}
 		leader := requests[0].Leader(view)
 		if !allLedBy(view, leader, requests) {
-			r.splitByLeader(ctx, call, view, requests)
+			r.runPerLeader(ctx, call, view, requests)
 			return
 		}
 		r.attempt(ctx, call, leader, requests)
@@ -98,8 +98,8 @@ func (r Router) requestsToRetry(call Call, requests []*Request) []*Request {
 	return slices.DeleteFunc(requests, func(q *Request) bool { return !call.Retry(view, q) })
 }
 
-// splitByLeader runs each leader's requests on a goroutine of their own.
-func (r Router) splitByLeader(ctx context.Context, call Call, view *meta.View, requests []*Request) {
+// runPerLeader runs each leader's requests on a goroutine of their own.
+func (r Router) runPerLeader(ctx context.Context, call Call, view *meta.View, requests []*Request) {
 	byLeader := map[int][]*Request{}
 	for _, q := range requests {
 		leader := q.Leader(view)

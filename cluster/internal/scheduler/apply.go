@@ -24,14 +24,14 @@ func (s *Scheduler) apply(e *logEntry, r *openRecord) {
 	}
 	switch e.kind {
 	case kindPosition:
-		p := s.partition(int(e.partition))
+		p := s.getOrAddPartition(int(e.partition))
 		p.next, p.epoch = e.offset, int32(e.epoch)
 		s.filterErrors += e.count
 	case kindOpen:
 		if r := s.addOpenRecord(e); recordState(e.state) == delayed {
 			s.setRecordState(r, delayed)
 		} else {
-			s.makeAvailable(r)
+			s.makeReadyOrBlock(r)
 		}
 	case kindWake:
 		s.applyWake(e.time)
@@ -42,9 +42,9 @@ func (s *Scheduler) apply(e *logEntry, r *openRecord) {
 	case kindDiscardAll:
 		s.applyToDead(logEntry{kind: kindDiscard})
 	case kindExpire:
-		s.applyExpire(s.partition(int(e.partition)), e.offset)
+		s.applyExpire(s.getOrAddPartition(int(e.partition)), e.offset)
 	case kindForget:
-		s.applyForget(s.partition(int(e.partition)), forgottenRange{fromOffset: e.offset, beforeLease: e.lease})
+		s.applyForget(s.getOrAddPartition(int(e.partition)), forgottenRange{fromOffset: e.offset, beforeLease: e.lease})
 	case kindTotals:
 		s.nextLease, s.done, s.expired, s.filterErrors = e.lease, e.count, e.size, e.attempts
 	case kindRecord:
@@ -58,7 +58,7 @@ func (s *Scheduler) applyToRecord(e *logEntry, r *openRecord) {
 		r.attempts++
 		r.leaseEnd, r.leaseMS = s.leasing.time, int32(s.leasing.length)
 		s.setRecordState(r, leased)
-		r.receive = s.leasingReceive()
+		r.receive = s.getOrAddLatestReceive()
 		r.receive.liveLeases++
 	case kindExtend:
 		r.leaseEnd, r.leaseMS = e.time, int32(e.length)
@@ -78,7 +78,7 @@ func (s *Scheduler) applyToRecord(e *logEntry, r *openRecord) {
 		s.setRecordState(r, finished)
 	case kindRedrive:
 		r.due, r.attempts, r.failure = e.time, 0, nil
-		s.makeAvailable(r)
+		s.makeReadyOrBlock(r)
 	case kindDiscard:
 		s.setRecordState(r, finished)
 	case kindJoinLine:
@@ -88,15 +88,16 @@ func (s *Scheduler) applyToRecord(e *logEntry, r *openRecord) {
 
 // addOpenRecord appends a new record to its partition. The caller must give it a state.
 func (s *Scheduler) addOpenRecord(e *logEntry) *openRecord {
-	r := s.newRecord()
+	r := s.reuseOrAllocateRecord()
 	*r = openRecord{partition: int32(e.partition), offset: e.offset, key: uint64(e.key), due: e.due, sizeBytes: int32(e.size)}
-	p := s.partition(int(e.partition))
+	p := s.getOrAddPartition(int(e.partition))
 	p.records, p.next = append(p.records, r), e.offset+1
 	return r
 }
 
-// leasingReceive returns the receive that the latest kindReceive entry names, and creates it if it has no lease yet.
-func (s *Scheduler) leasingReceive() *activeReceive {
+// getOrAddLatestReceive returns the receive that the latest kindReceive entry names, and creates it
+// if it has no lease yet.
+func (s *Scheduler) getOrAddLatestReceive() *activeReceive {
 	if s.leasingTo != nil && s.leasingTo.liveLeases > 0 {
 		return s.leasingTo
 	}
@@ -110,7 +111,7 @@ func (s *Scheduler) leasingReceive() *activeReceive {
 func (s *Scheduler) applyWake(now int64) {
 	for r := s.waiting.first(); r != nil && r.due <= now; r = s.waiting.first() {
 		if r.state == delayed {
-			s.makeAvailable(r)
+			s.makeReadyOrBlock(r)
 		} else {
 			s.setRecordState(r, ready)
 		}

@@ -25,8 +25,8 @@ func (s *Scheduler) Counts() Counts {
 	}
 }
 
-// OpenRecords returns the number of open records, dead ones included.
-func (s *Scheduler) OpenRecords() int64 {
+// CountOpenRecords returns the number of open records, dead ones included.
+func (s *Scheduler) CountOpenRecords() int64 {
 	c := s.Counts()
 	return c.Available + c.Leased + c.Waiting + c.Dead
 }

@@ -1,7 +1,8 @@
 package scheduler
 
-// makeAvailable makes a record that is due ready, or blocks it behind the other records with its key.
-func (s *Scheduler) makeAvailable(r *openRecord) {
+// makeReadyOrBlock makes a record that is due ready, or blocks it behind the other records with its
+// key.
+func (s *Scheduler) makeReadyOrBlock(r *openRecord) {
 	if r.key == 0 || s.appendToKeyLine(r) {
 		s.setRecordState(r, ready)
 	} else {

@@ -111,21 +111,23 @@ func (s *Scheduler) backoffDelayMS(r *openRecord) int64 {
 // Redrive makes the listed dead records available again, with no attempts used, and
 // returns how many there were. Records that are not dead are left alone.
 func (s *Scheduler) Redrive(ids []ID, now int64) int {
-	return s.emitForDead(ids, logEntry{kind: kindRedrive, time: now})
+	return s.logAndApplyToListedDead(ids, logEntry{kind: kindRedrive, time: now})
 }
 
 // Discard forgets the listed dead records, and returns how many there were.
-func (s *Scheduler) Discard(ids []ID) int { return s.emitForDead(ids, logEntry{kind: kindDiscard}) }
+func (s *Scheduler) Discard(ids []ID) int {
+	return s.logAndApplyToListedDead(ids, logEntry{kind: kindDiscard})
+}
 
 // RedriveAll is Redrive for every dead record.
 func (s *Scheduler) RedriveAll(now int64) int {
-	return s.emitForAllDead(logEntry{kind: kindRedriveAll, time: now})
+	return s.logAndApplyIfAnyDead(logEntry{kind: kindRedriveAll, time: now})
 }
 
 // DiscardAll is Discard for every dead record.
-func (s *Scheduler) DiscardAll() int { return s.emitForAllDead(logEntry{kind: kindDiscardAll}) }
+func (s *Scheduler) DiscardAll() int { return s.logAndApplyIfAnyDead(logEntry{kind: kindDiscardAll}) }
 
-func (s *Scheduler) emitForDead(ids []ID, e logEntry) (count int) {
+func (s *Scheduler) logAndApplyToListedDead(ids []ID, e logEntry) (count int) {
 	for _, id := range ids {
 		if r := s.findOpenRecord(id); r != nil && r.state == dead {
 			s.logAndApply(&e, r)
@@ -135,7 +137,7 @@ func (s *Scheduler) emitForDead(ids []ID, e logEntry) (count int) {
 	return count
 }
 
-func (s *Scheduler) emitForAllDead(e logEntry) int {
+func (s *Scheduler) logAndApplyIfAnyDead(e logEntry) int {
 	count := int(s.inState[dead])
 	if count > 0 {
 		s.logAndApply(&e, nil)

@@ -85,7 +85,7 @@ func (c *comparison) runCommand() {
 	}{
 		{50, c.open}, {40, c.receive}, {40, c.ack}, {15, c.retry}, {5, c.reject}, {6, c.release}, {8, c.extend},
 		{25, c.advance}, {5, c.changeDead}, {3, c.passOver}, {1, c.expire}, {1, c.forget}, {2, c.hold},
-		{2, c.changeSettings}, {3, c.snapshot}, {1, c.s.FreeSpareMemory}, {4, c.changeOwner},
+		{2, c.changeSettings}, {3, c.snapshot}, {1, c.s.FreeSpareRecords}, {4, c.changeOwner},
 	}
 	total := 0
 	for _, command := range commands {
@@ -223,7 +223,7 @@ func (c *comparison) expire() {
 	p, before := c.IntN(testPartitions), c.m.expired
 	start := c.Int64N(c.m.next[p] + 5)
 	c.m.expire(p, start)
-	c.equal("the number of expired records", c.s.Expire(p, start), c.m.expired-before)
+	c.equal("the number of expired records", c.s.ExpireBefore(p, start), c.m.expired-before)
 }
 
 func (c *comparison) forget() {

@@ -103,16 +103,17 @@ func (s *Scheduler) Receive(q Request, now int64) []Lease {
 			break
 		}
 	}
-	s.countReply(leases)
+	s.limitConsecutiveRetries(leases)
 	return leases
 }
 
 // maxRetriedInARow is the number of replies that retries may fill before unread records get a turn.
 const maxRetriedInARow = 4
 
-// countReply keeps retries from shutting out the unread records. Records that fail again and
-// again could otherwise fill every reply, and the queue would never have a reason to read on.
-func (s *Scheduler) countReply(leases []Lease) {
+// limitConsecutiveRetries keeps retries from shutting out the unread records. Records that fail
+// again and again could otherwise fill every reply, and the queue would never have a reason to read
+// on.
+func (s *Scheduler) limitConsecutiveRetries(leases []Lease) {
 	s.unreadWanted = 0
 	if leases[0].Attempt == 1 {
 		s.retriedInARow = 0
@@ -121,16 +122,18 @@ func (s *Scheduler) countReply(leases []Lease) {
 	}
 }
 
-// Shared reports whether another caller, or a later try of this one, may have been given the request's
-// leases too. There is no other caller if the request's Key is its Caller, because nobody else knows that key.
-func (s *Scheduler) Shared(q Request) bool {
+// LeasesMayBeShared reports whether another caller, or a later try of this one, may have been given
+// the request's leases too. There is no other caller if the request's Key is its Caller, because
+// nobody else knows that key.
+func (s *Scheduler) LeasesMayBeShared(q Request) bool {
 	earlier := s.receives[q.Key]
 	return earlier != nil && (earlier.caller != q.Caller && q.Key != q.Caller || earlier.latestTry > q.Try)
 }
 
-// Abandon releases the leases of a request whose reply was not sent, unless they are Shared.
-func (s *Scheduler) Abandon(q Request) {
-	if abandoned := s.receives[q.Key]; abandoned != nil && !s.Shared(q) {
+// ReleaseUnlessShared releases the leases of a request whose reply was not sent, unless
+// LeasesMayBeShared is true for it.
+func (s *Scheduler) ReleaseUnlessShared(q Request) {
+	if abandoned := s.receives[q.Key]; abandoned != nil && !s.LeasesMayBeShared(q) {
 		for _, r := range s.leasedTo(abandoned) {
 			s.logAndApply(&logEntry{kind: kindRelease}, r)
 		}

@@ -119,8 +119,8 @@ func (p *partition) openRecordsFrom(offset int64) iter.Seq[*openRecord] {
 // It is also the most records that a scheduler keeps for reuse.
 const finishedSlack = 1024
 
-// newRecord returns a record to overwrite, which is a finished one if there is any.
-func (s *Scheduler) newRecord() *openRecord {
+// reuseOrAllocateRecord returns a record to overwrite, which is a finished one if there is any.
+func (s *Scheduler) reuseOrAllocateRecord() *openRecord {
 	last := len(s.reusable) - 1
 	if last < 0 {
 		return new(openRecord)

@@ -41,7 +41,7 @@ func (s *Scheduler) Replay(entries []byte) error {
 }
 
 // checkEntry verifies that an entry can follow those before it. If the entry is about one
-// open record, check returns that record.
+// open record, checkEntry returns that record.
 func (s *Scheduler) checkEntry(e *logEntry) (*openRecord, error) {
 	switch {
 	case e.kind == 0 || e.kind >= kindCount:
@@ -51,7 +51,7 @@ func (s *Scheduler) checkEntry(e *logEntry) (*openRecord, error) {
 	case statesAfter[e.kind] != nil && !slices.Contains(statesAfter[e.kind], recordState(e.state)):
 		return nil, errors.New("the state is not valid for the kind")
 	case statesBefore[e.kind] == nil:
-		return nil, s.checkEntryOrder(e)
+		return nil, s.checkEntryWithoutOpenRecord(e)
 	}
 	r := s.findOpenRecord(ID{int(e.partition), e.offset})
 	switch {
@@ -63,12 +63,12 @@ func (s *Scheduler) checkEntry(e *logEntry) (*openRecord, error) {
 	return r, nil
 }
 
-// checkEntryOrder verifies an entry that is not about a record that is already open.
-func (s *Scheduler) checkEntryOrder(e *logEntry) error {
+// checkEntryWithoutOpenRecord verifies an entry that is not about a record that is already open.
+func (s *Scheduler) checkEntryWithoutOpenRecord(e *logEntry) error {
 	switch {
 	case e.kind != kindOpen && e.kind != kindRecord && e.kind != kindPosition:
 		return nil
-	case e.offset < s.partition(int(e.partition)).next:
+	case e.offset < s.getOrAddPartition(int(e.partition)).next:
 		return errors.New("the offset has already been read")
 	case e.kind != kindRecord:
 		return nil

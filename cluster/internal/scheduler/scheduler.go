@@ -82,7 +82,7 @@ type Scheduler struct {
 
 	// leasing is the latest kindReceive entry. It applies to the kindLease entries that follow it.
 	leasing logEntry
-	// leasingTo caches the result of leasingReceive.
+	// leasingTo caches the result of getOrAddLatestReceive.
 	leasingTo *activeReceive
 	// errorTexts lists the error messages of the snapshot that is being replayed. Later entries of
 	// the snapshot refer to them by number.
@@ -97,7 +97,7 @@ func New(starts []meta.EpochPosition) *Scheduler {
 	s := &Scheduler{lines: map[uint64]*openRecord{}, receives: map[string]*activeReceive{}, nextLease: 1}
 	s.leased.byLeaseEnd = true
 	for _, start := range starts {
-		p := s.partition(start.Partition)
+		p := s.getOrAddPartition(start.Partition)
 		p.next, p.epoch = start.Offset, start.Epoch
 	}
 	return s
@@ -150,7 +150,7 @@ func (s *Scheduler) Advance(now int64) {
 		s.failAttempt(r, logEntry{text: errLeaseExpired, alone: 1}, s.backoffDelayMS(r), now)
 	}
 	s.wakeDueRecords(now)
-	s.freeUnusedMemory()
+	s.shrinkContainers()
 }
 
 func (s *Scheduler) wakeDueRecords(now int64) {
@@ -171,10 +171,10 @@ func (s *Scheduler) NextDeadline() int64 {
 	return next
 }
 
-// freeUnusedMemory frees the memory of the containers once most open records have finished.
+// shrinkContainers frees the memory of the containers once most open records have finished.
 // Go's maps and slices keep their largest size otherwise.
-func (s *Scheduler) freeUnusedMemory() {
-	open := s.OpenRecords()
+func (s *Scheduler) shrinkContainers() {
+	open := s.CountOpenRecords()
 	if s.peakOpen = max(s.peakOpen, open); s.peakOpen < 4*open+4096 {
 		return
 	}
@@ -186,8 +186,8 @@ func (s *Scheduler) freeUnusedMemory() {
 	}
 }
 
-// partition returns the state of a partition, and creates it if there is none.
-func (s *Scheduler) partition(index int) *partition {
+// getOrAddPartition returns the state of a partition, and creates it if there is none.
+func (s *Scheduler) getOrAddPartition(index int) *partition {
 	for len(s.partitions) <= index {
 		s.partitions = append(s.partitions, &partition{})
 	}
@@ -202,8 +202,8 @@ func (s *Scheduler) findOpenRecord(id ID) *openRecord {
 	return s.partitions[id.Partition].find(id.Offset)
 }
 
-// FreeSpareMemory frees the finished records that are kept to make a busy queue faster.
-func (s *Scheduler) FreeSpareMemory() {
+// FreeSpareRecords frees the finished records that are kept to make a busy queue faster.
+func (s *Scheduler) FreeSpareRecords() {
 	for _, p := range s.partitions {
 		if p.finishedCount > len(p.records)/8 {
 			s.removeFinished(p, true)

@@ -75,7 +75,7 @@ func TestAbandonReleasesOnlyLeasesThatNoOtherCallerHas(t *testing.T) {
 		s.Receive(test.first, start)
 		s.TakeEntries()
 		s = test.meanwhile(s)
-		if s.Abandon(test.first); s.Counts().Leased != test.wantLeased {
+		if s.ReleaseUnlessShared(test.first); s.Counts().Leased != test.wantLeased {
 			t.Errorf("%s: %d records stay leased, want %d", name, s.Counts().Leased, test.wantLeased)
 		}
 	}
@@ -154,7 +154,7 @@ func everyKind() (log, snapshot []byte) {
 	s.DiscardAll()
 	s.Extend(leases[6].Receipt, 2000, 120)
 	s.Advance(150)
-	s.Expire(0, 2)
+	s.ExpireBefore(0, 2)
 	s.Reset(meta.EpochPosition{Partition: 2, Offset: 8})
 	s.Retry(s.Receive(Request{Key: "l", Limit: 1, MaxBytes: 100, LeaseMS: 1000}, 160)[0].Receipt, 500, "later", 170)
 	return bytes.Clone(s.TakeEntries()), bytes.Join(snapshotOf(s, 1000), nil)

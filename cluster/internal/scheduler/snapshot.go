@@ -82,7 +82,7 @@ func (w *snapshotWriter) writeRecord(r *openRecord) {
 	w.write(&logEntry{kind: kindLease, partition: e.partition, offset: e.offset})
 }
 
-// writeBlockedRecordsBehind writes the order of the blocked records behind r, if r is first in a
+// writeBlockedRecordsBehind writes the order of the blocked records behind a record, if it is first in a
 // line.
 func (w *snapshotWriter) writeBlockedRecordsBehind(first *openRecord) {
 	if first.nextInLine == nil || first.state == blocked {

@@ -15,7 +15,7 @@ type Record struct {
 
 // FirstUnreadOffset returns the first offset of a partition that the queue has not read.
 func (s *Scheduler) FirstUnreadOffset(partition int) meta.EpochPosition {
-	p := s.partition(partition)
+	p := s.getOrAddPartition(partition)
 	return meta.EpochPosition{Partition: partition, Offset: p.next, Epoch: p.epoch}
 }
 
@@ -44,10 +44,10 @@ func (s *Scheduler) Open(r Record, now int64) (due bool) {
 	return r.DeliverAt <= now
 }
 
-// Expire takes note that retention has removed a partition's records before start.
+// ExpireBefore takes note that retention has removed a partition's records before start.
 // It returns how many of them the queue had not finished.
-func (s *Scheduler) Expire(partition int, start int64) (count int64) {
-	p, before := s.partition(partition), s.expired
+func (s *Scheduler) ExpireBefore(partition int, start int64) (count int64) {
+	p, before := s.getOrAddPartition(partition), s.expired
 	affected := p.next < start
 	for r := range p.openRecordsFrom(0) {
 		if affected = affected || r.offset < start && r.state != leased; affected || r.offset >= start {
@@ -76,7 +76,7 @@ func (s *Scheduler) forgetRecordsAndSeek(from int64, to meta.EpochPosition) {
 // SetHold keeps a partition's records from being leased, or allows it again. A hold
 // is for a partition that cannot be read at present, and is not logged.
 func (s *Scheduler) SetHold(partition int, onHold bool) {
-	p := s.partition(partition)
+	p := s.getOrAddPartition(partition)
 	if p.onHold == onHold {
 		return
 	}

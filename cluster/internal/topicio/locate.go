@@ -59,9 +59,9 @@ type OffsetChange struct {
 	After     int64
 }
 
-// Locate returns the new position of each partition that the reset changes. It fails if any of
+// LocateReset returns the new position of each partition that the reset changes. It fails if any of
 // those partitions has no leader.
-func Locate(ctx context.Context, c *Client, t catalog.Topic, r Reset) ([]meta.EpochPosition, error) {
+func LocateReset(ctx context.Context, c *Client, t catalog.Topic, r Reset) ([]meta.EpochPosition, error) {
 	if r.Offsets != nil {
 		return c.locate(ctx, t, slices.Sorted(maps.Keys(r.Offsets)), r.pickGivenOffset)
 	}
@@ -73,7 +73,7 @@ func Locate(ctx context.Context, c *Client, t catalog.Topic, r Reset) ([]meta.Ep
 // caller can begin those at offset 0. Any other origin needs every leader.
 func LocateStart(ctx context.Context, c *Client, t catalog.Topic, start Origin) (positions []meta.EpochPosition, err error) {
 	if start != OriginEarliest {
-		return Locate(ctx, c, t, Reset{To: start})
+		return LocateReset(ctx, c, t, Reset{To: start})
 	}
 	for _, p := range c.Peek(ctx, t, catalog.AllPartitions(t)) {
 		if p.Err == nil {

@@ -29,7 +29,7 @@ const retryWindow = time.Minute
 // Delivery times need feature level 2. If some batch has them and the cluster
 // cannot be raised to that level, no batch is written.
 func (c *Client) Produce(ctx context.Context, t catalog.Topic, batches []PartitionBatch) []Outcome {
-	if err := c.requireFeatureLevel(ctx, batches); err != nil {
+	if err := c.raiseFeatureLevelIfNeeded(ctx, batches); err != nil {
 		outcomes := make([]Outcome, len(batches))
 		for i, part := range batches {
 			outcomes[i] = Outcome{Err: err, Uncertain: mayHaveBeenWrittenBefore(part, err)}
@@ -60,12 +60,12 @@ func (c *Client) Produce(ctx context.Context, t catalog.Topic, batches []Partiti
 	return p.outcomes
 }
 
-// requireFeatureLevel makes sure that every broker can read the batches.
-func (c *Client) requireFeatureLevel(ctx context.Context, batches []PartitionBatch) error {
+// raiseFeatureLevelIfNeeded makes sure that every broker can read the batches.
+func (c *Client) raiseFeatureLevelIfNeeded(ctx context.Context, batches []PartitionBatch) error {
 	if !slices.ContainsFunc(batches, func(b PartitionBatch) bool { return b.Batch.HasDeliveryTimes() }) {
 		return nil
 	}
-	return c.features.Require(ctx, feature.Level2, "a record with a delivery time")
+	return c.features.RaiseIfBelow(ctx, feature.Level2, "a record with a delivery time")
 }
 
 // mayHaveBeenWrittenBefore reports whether an earlier request with the same idempotency key
