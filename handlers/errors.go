@@ -11,7 +11,7 @@ import (
 
 const retryAfterSeconds = "1"
 
-// toHTTPHandler adapts an endpoint's handler to net/http. If the handler returns an error, handle
+// toHTTPHandler adapts an endpoint's handler to net/http. If the handler returns an error, the adapter
 // sends it to the client as a JSON error reply.
 func (s *Server) toHTTPHandler(h endpoint.Handler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
@@ -20,7 +20,7 @@ func (s *Server) toHTTPHandler(h endpoint.Handler) http.HandlerFunc {
 		if err == nil {
 			return
 		}
-		s.env.LogFailure(r, err)
+		s.env.LogIfInternalError(r, err)
 		failure := endpoint.ErrorDocument(err)
 		if failure.Retryable {
 			w.Header().Set("Retry-After", retryAfterSeconds)
@@ -37,7 +37,7 @@ func (s *Server) toHTTPHandler(h endpoint.Handler) http.HandlerFunc {
 			defer flushAndDiscardBody(w, r)
 		}
 		if err := endpoint.WriteDocument(w, r, failure.Code.Status(), openapi.ErrorReply{Error: failure}); err != nil {
-			s.env.Abort(r, err)
+			s.env.LogAndAbort(r, err)
 		}
 	}
 }

@@ -16,10 +16,10 @@ import (
 // request.
 const preflightMaxAgeSeconds = 600
 
-// checkOrigin refuses requests with an unexpected Host header, and requests from web pages
+// checkHostAndOrigin refuses requests with an unexpected Host header, and requests from web pages
 // whose origin is not allowed. This stops a web page from using a broker through its visitor's
 // browser.
-func (s *Server) checkOrigin(next http.Handler) http.Handler {
+func (s *Server) checkHostAndOrigin(next http.Handler) http.Handler {
 	var crossOrigin http.CrossOriginProtection
 	checked := s.toHTTPHandler(func(w http.ResponseWriter, r *http.Request) error {
 		if s.config.CheckHost && !s.allowsHost(r.Host) {

@@ -42,7 +42,7 @@ func New(b *cluster.Broker, c Config) *Server {
 		Stopping:      stopping,
 	}
 	s := &Server{config: c, env: env, stop: stop, peers: b.PeerHandler(), timer: timing.New()}
-	s.clients = s.timer.Middleware(s.checkOrigin(s.limitRequests(s.newRouter())))
+	s.clients = s.timer.Middleware(s.checkHostAndOrigin(s.limitRequests(s.newRouter())))
 	return s
 }
 

@@ -32,17 +32,17 @@ func (l *Log) Append(b Batch, epoch int32, expected int64) (Span, error) {
 	if err := l.raiseFormatFor(f); err != nil {
 		return Span{}, err
 	}
-	hasSpace := l.reserve.Acquire(int64(len(f)))
+	hasSpace := l.reserve.TryAcquire(int64(len(f)))
 	if hasSpace {
 		defer l.reserve.Release(int64(len(f)))
 	}
 	if err := l.lockWithKeyTableLoaded(f); err != nil {
 		return Span{}, err
 	}
-	span, pending, err := l.assignOffsets(f, epoch, expected, hasSpace)
+	span, pending, err := l.enqueueUnlessDuplicate(f, epoch, expected, hasSpace)
 	l.mu.Unlock()
 	if err == nil {
-		err = l.awaitSync(pending, span.Next)
+		err = l.flushOrAwaitSync(pending, span.Next)
 	}
 	if err != nil {
 		return Span{}, err
@@ -50,9 +50,9 @@ func (l *Log) Append(b Batch, epoch int32, expected int64) (Span, error) {
 	return span, nil
 }
 
-// assignOffsets gives f the log's next offsets and queues it for writing. If f is a duplicate, it
-// returns the offsets of the first copy instead. The caller must hold mu.
-func (l *Log) assignOffsets(f frame.Frame, epoch int32, expected int64, hasSpace bool) (Span, pendingWrite, error) {
+// enqueueUnlessDuplicate gives f the log's next offsets and queues it for writing. If f is a
+// duplicate, it returns the offsets of the first copy instead. The caller must hold mu.
+func (l *Log) enqueueUnlessDuplicate(f frame.Frame, epoch int32, expectedOffset int64, hasSpace bool) (Span, pendingWrite, error) {
 	now := l.now().UnixMilli()
 	if first, found := l.findBatchWithSameKey(f, now); found {
 		if first.Fingerprint != f.Fingerprint() {
@@ -60,7 +60,7 @@ func (l *Log) assignOffsets(f frame.Frame, epoch int32, expected int64, hasSpace
 		}
 		return Span{first.First, first.Next}, l.pendingWriteFor(first.Next), nil
 	}
-	if err := l.checkWrite(epoch, expected, hasSpace); err != nil {
+	if err := l.checkWrite(epoch, expectedOffset, hasSpace); err != nil {
 		return Span{}, pendingWrite{}, err
 	}
 	f.SetLeaderFields(l.queued.offset, epoch, max(now, l.lastAppend))
@@ -69,13 +69,13 @@ func (l *Log) assignOffsets(f frame.Frame, epoch int32, expected int64, hasSpace
 
 // checkWrite returns an error if the log cannot accept a batch with this epoch at the expected offset.
 // hasSpace tells whether the disk has enough free space for the batch. The caller must hold mu.
-func (l *Log) checkWrite(epoch int32, expected int64, hasSpace bool) error {
+func (l *Log) checkWrite(epoch int32, expectedOffset int64, hasSpace bool) error {
 	switch {
 	case l.closed:
 		return ErrClosed
 	case l.failure != nil:
 		return l.failure
-	case expected != AnyOffset && expected != l.queued.offset:
+	case expectedOffset != AnyOffset && expectedOffset != l.queued.offset:
 		return &OffsetConflictError{Next: l.queued.offset}
 	case epoch < max(l.queued.epoch, 0):
 		return fmt.Errorf("epoch %d is below the log's epoch %d", epoch, max(l.queued.epoch, 0))
@@ -97,7 +97,7 @@ func (l *Log) Replicate(batches []byte) error {
 	if err := l.raiseFormatFor(frames...); err != nil {
 		return err
 	}
-	hasSpace := l.reserve.Acquire(int64(len(batches)))
+	hasSpace := l.reserve.TryAcquire(int64(len(batches)))
 	if hasSpace {
 		defer l.reserve.Release(int64(len(batches)))
 	}
@@ -108,7 +108,7 @@ func (l *Log) Replicate(batches []byte) error {
 	}
 	pending := l.enqueue(frames...)
 	l.mu.Unlock()
-	return l.awaitSync(pending, frames[len(frames)-1].NextOffset())
+	return l.flushOrAwaitSync(pending, frames[len(frames)-1].NextOffset())
 }
 
 // raiseFormatFor raises the data folder's format if one of the batches needs format 2. Its error

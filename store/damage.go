@@ -97,7 +97,7 @@ func (l *Log) rescanLocked(s *segment.Segment) error {
 	l.readMu.Unlock()
 
 	l.logger.Warn("rebuilt an index that disagreed with its segment", "file", s.Path())
-	l.reportDamage(rebuilt)
+	l.logDamage(rebuilt)
 	// These errors must not fail the read that caused the rescan. Maintenance saves the checkpoint and
 	// the index again later, and the next write starts the new segment.
 	_ = errors.Join(l.saveCheckpoint(ifChanged), rebuilt.FlushIndex())
@@ -117,7 +117,7 @@ func (l *Log) replaceSegment(old, rebuilt *segment.Segment) {
 	l.setSegments(segments)
 }
 
-func (l *Log) reportDamage(s *segment.Segment) {
+func (l *Log) logDamage(s *segment.Segment) {
 	for _, g := range s.Gaps() {
 		l.logger.Error("a log is damaged", "file", s.Path(), "position", g.Position,
 			"first_offset", g.Base, "next_offset", g.Next, "cause", g.Cause)

@@ -106,7 +106,7 @@ func openDir(fsys vfs.FS, now func() time.Time, path string, o Options) (*Dir, e
 		d.lock, err = fsys.Lock(filepath.Join(path, lockName))
 	}
 	if err == nil {
-		if err = d.load(); err != nil {
+		if err = d.loadAndRecover(); err != nil {
 			err = errors.Join(err, d.Close())
 		}
 	}
@@ -116,9 +116,9 @@ func openDir(fsys vfs.FS, now func() time.Time, path string, o Options) (*Dir, e
 	return d, nil
 }
 
-// load reads the list of partitions in holdings/ and the identity file, and finishes deletions that
-// a crash interrupted.
-func (d *Dir) load() error {
+// loadAndRecover reads the list of partitions in holdings/ and the identity file, and finishes
+// deletions that a crash interrupted.
+func (d *Dir) loadAndRecover() error {
 	entries, err := d.disk.List(d.path)
 	if err != nil {
 		return err
@@ -126,7 +126,7 @@ func (d *Dir) load() error {
 	if err := d.loadHoldings(); err != nil {
 		return err
 	}
-	if err := d.loadIdentity(len(d.recordedIDs) > 0 || len(partitionFolders(entries)) > 0); err != nil {
+	if err := d.loadOrCreateIdentity(len(d.recordedIDs) > 0 || len(partitionFolderNames(entries)) > 0); err != nil {
 		return err
 	}
 	for _, e := range entries {
@@ -151,8 +151,8 @@ func (d *Dir) Full() bool { return d.reserve.Full() }
 // FreeBytes returns the disk's current free space, without subtracting Options.MinFreeBytes.
 func (d *Dir) FreeBytes() (int64, error) { return d.reserve.FreeBytes() }
 
-// eachLog calls do for every open log, a few at a time, and returns the errors.
-func (d *Dir) eachLog(do func(*Log) error) []error {
+// forEachLogConcurrently calls do for every open log, a few at a time, and returns the errors.
+func (d *Dir) forEachLogConcurrently(do func(*Log) error) []error {
 	d.mu.Lock()
 	logs := slices.AppendSeq(make([]*Log, 0, len(d.logs)), maps.Values(d.logs))
 	d.mu.Unlock()
@@ -174,7 +174,7 @@ func (d *Dir) eachLog(do func(*Log) error) []error {
 // maintain runs one round of maintenance on every open log and measures the free space. It logs a
 // single warning for all the failures of the round.
 func (d *Dir) maintain() {
-	failures := d.eachLog((*Log).maintain)
+	failures := d.forEachLogConcurrently((*Log).maintain)
 	if err := d.reserve.Measure(); err != nil {
 		failures = append(failures, err)
 	}
@@ -194,7 +194,7 @@ func (d *Dir) Close() error {
 	d.closed = true
 	close(d.stop)
 	d.background.Wait()
-	errs := d.eachLog(func(l *Log) error { return l.close(true) })
+	errs := d.forEachLogConcurrently(func(l *Log) error { return l.close(true) })
 	d.disk.Close()
 	return errors.Join(append(errs, d.lock.Close())...)
 }

@@ -48,20 +48,20 @@ func (l *Log) enqueue(batches ...frame.Frame) pendingWrite {
 }
 
 // pendingWriteFor returns the flush that the writer of a duplicate batch must wait for. The first
-// copy of the batch was enqueued earlier, and ends at the offset next. The caller must hold mu.
-func (l *Log) pendingWriteFor(next int64) pendingWrite {
+// copy of the batch was enqueued earlier, and ends at nextOffset. The caller must hold mu.
+func (l *Log) pendingWriteFor(nextOffset int64) pendingWrite {
 	switch {
-	case next <= l.synced.offset:
+	case nextOffset <= l.synced.offset:
 		return pendingWrite{}
-	case l.flushing != nil && next <= l.flushing.next:
+	case l.flushing != nil && nextOffset <= l.flushing.next:
 		return pendingWrite{group: l.flushing}
 	}
 	return pendingWrite{group: l.waiting}
 }
 
-// awaitSync blocks until the writer's batches, which end at the offset next, are fsynced or have
-// failed.
-func (l *Log) awaitSync(pending pendingWrite, next int64) error {
+// flushOrAwaitSync blocks until the writer's batches, which end at nextOffset, are fsynced or have
+// failed. The first writer of a flush group does the flush itself.
+func (l *Log) flushOrAwaitSync(pending pendingWrite, nextOffset int64) error {
 	if pending.group == nil {
 		return nil
 	}
@@ -69,7 +69,7 @@ func (l *Log) awaitSync(pending pendingWrite, next int64) error {
 		l.flush(pending.group)
 	}
 	pending.group.done.Wait()
-	if next <= pending.group.synced {
+	if nextOffset <= pending.group.synced {
 		return nil
 	}
 	return pending.group.err
@@ -99,7 +99,7 @@ func (l *Log) flush(g *flushGroup) {
 // writeFlushGroup appends and fsyncs the group's batches, and starts a new segment whenever the
 // active one is full. The caller must hold writeMu.
 func (l *Log) writeFlushGroup(g *flushGroup, segmentBytes int64) error {
-	if err := l.syncFolderOnce(); err != nil {
+	if err := l.syncCheckpointAndFolderOnce(); err != nil {
 		return err
 	}
 	for batches := g.batches; len(batches) > 0; {
@@ -147,10 +147,11 @@ func countBatchesThatFit(s *segment.Segment, batches []frame.Frame, segmentBytes
 	return len(batches)
 }
 
-// syncFolderOnce syncs the checkpoint, the log's folder and its parent, once, before this process first
-// changes the log. The previous process may have crashed before it synced them, and a power loss could
-// then lose the files that hold newly acknowledged records. The caller must hold writeMu.
-func (l *Log) syncFolderOnce() error {
+// syncCheckpointAndFolderOnce syncs the checkpoint, the log's folder and its parent, once, before
+// this process first changes the log. The previous process may have crashed before it synced them,
+// and a power loss could then lose the files that hold newly acknowledged records. The caller must
+// hold writeMu.
+func (l *Log) syncCheckpointAndFolderOnce() error {
 	if l.folderSynced {
 		return nil
 	}
@@ -169,7 +170,7 @@ func (l *Log) syncFolderOnce() error {
 // rollSegment durably creates a new active segment. The current one must be fsynced and not empty.
 // The caller must hold writeMu.
 func (l *Log) rollSegment() error {
-	if err := l.syncFolderOnce(); err != nil {
+	if err := l.syncCheckpointAndFolderOnce(); err != nil {
 		return err
 	}
 	sealed := l.snapshot().active()

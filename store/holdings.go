@@ -85,7 +85,7 @@ func (id PartitionID) validate() error {
 	return nil
 }
 
-func partitionFolders(entries []vfs.Entry) []string {
+func partitionFolderNames(entries []vfs.Entry) []string {
 	var names []string
 	for _, e := range entries {
 		if _, ok := parseFolderName(e.Name); ok && e.IsDir {
@@ -111,9 +111,9 @@ func (d *Dir) loadHoldings() error {
 	return err
 }
 
-// recordHolding durably records in holdings/ that the folder belongs to topicID. An empty topicID
+// setOrRemoveHolding durably records in holdings/ that the folder belongs to topicID. An empty topicID
 // removes the record. The caller must hold the folder's lock.
-func (d *Dir) recordHolding(f partitionFolderState, topicID string) error {
+func (d *Dir) setOrRemoveHolding(f partitionFolderState, topicID string) error {
 	if f.recordedID == topicID {
 		return nil
 	}
@@ -188,7 +188,7 @@ func (d *Dir) Holdings() ([]Holding, error) {
 		return nil, err
 	}
 	d.mu.Lock()
-	names := slices.AppendSeq(partitionFolders(entries), maps.Keys(d.recordedIDs))
+	names := slices.AppendSeq(partitionFolderNames(entries), maps.Keys(d.recordedIDs))
 	d.mu.Unlock()
 	slices.Sort(names)
 

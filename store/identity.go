@@ -135,7 +135,7 @@ func (d *Dir) saveIdentityFile(content identityFile) error {
 		return err
 	}
 	path := filepath.Join(d.path, identityName)
-	err = d.disk.Update(path+".new", vfs.Create, func(f vfs.File) error {
+	err = d.disk.UpdateAndSync(path+".new", vfs.Create, func(f vfs.File) error {
 		if err := f.Truncate(0); err != nil {
 			return err
 		}
@@ -162,9 +162,9 @@ func (d *Dir) setIdentityFields(content identityFile) {
 	d.format.Store(int32(content.Format))
 }
 
-// loadIdentity reads identity.json. If that file is missing or empty, loadIdentity creates it for
-// a folder without partitions, and fails for a folder that has partitions.
-func (d *Dir) loadIdentity(hasPartitions bool) error {
+// loadOrCreateIdentity reads identity.json. If that file is missing or empty, it is created for
+// a folder without partitions, and the call fails for a folder that has partitions.
+func (d *Dir) loadOrCreateIdentity(hasPartitions bool) error {
 	path := filepath.Join(d.path, identityName)
 	size, err := d.disk.Size(path)
 	switch {

@@ -57,8 +57,8 @@ func (in *inspection) inspectPath(inspectPath string) error {
 		return err
 	case has(checkpoint.Name) || len(segment.BaseOffsets(entries)) > 0:
 		return in.inspectPartition(inspectPath)
-	case has(identityName) || len(partitionFolders(entries)) > 0:
-		return in.inspectDataFolder(inspectPath, partitionFolders(entries))
+	case has(identityName) || len(partitionFolderNames(entries)) > 0:
+		return in.inspectDataFolder(inspectPath, partitionFolderNames(entries))
 	}
 	return fmt.Errorf("%s is not a data folder, a partition's folder or a %s file", inspectPath, segment.LogSuffix)
 }

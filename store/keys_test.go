@@ -98,11 +98,11 @@ func TestDuplicateGetsTheResultOfAnUnsyncedFirstCopy(t *testing.T) {
 		first := r.appendAsync(batchOf("key", "v"))
 		<-reached
 		r.log.mu.Lock()
-		span, pending, err := r.log.assignOffsets(frame.Frame(batchOf("key", "v")), 0, AnyOffset, true)
+		span, pending, err := r.log.enqueueUnlessDuplicate(frame.Frame(batchOf("key", "v")), 0, AnyOffset, true)
 		r.log.mu.Unlock()
 		equal(t, "the duplicate's place", appendResult{span, err}, appendResult{span: Span{0, 1}})
 		release <- result
-		wantError(t, r.log.awaitSync(pending, span.Next), want)
+		wantError(t, r.log.flushOrAwaitSync(pending, span.Next), want)
 		wantError(t, (<-first).err, want)
 	}
 }

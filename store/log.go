@@ -78,7 +78,7 @@ type Log struct {
 	mu           sync.Mutex // mu guards policy and the fields after it. It is never held during I/O.
 
 	checkpoint   *checkpoint.File // checkpoint is guarded by checkpointMu.
-	folderSynced bool             // folderSynced is set by syncFolderOnce and guarded by writeMu.
+	folderSynced bool             // folderSynced is set by syncCheckpointAndFolderOnce and guarded by writeMu.
 
 	policy Policy
 	// segments is never empty. Snapshots share it, so its elements are never overwritten.

@@ -156,12 +156,12 @@ func (l *Log) dropOldestSegments(n int) error {
 	}
 	l.mu.Unlock()
 	l.readMu.Unlock()
-	return l.markFailedIfError(l.deleteSegments(dropped))
+	return l.markFailedIfError(l.checkpointAndDeleteSegments(dropped))
 }
 
-// deleteSegments stores the log's new start offset, and then durably deletes the dropped segments'
-// files.
-func (l *Log) deleteSegments(dropped []*segment.Segment) error {
+// checkpointAndDeleteSegments stores the log's new start offset, and then durably deletes the
+// dropped segments' files.
+func (l *Log) checkpointAndDeleteSegments(dropped []*segment.Segment) error {
 	if err := l.saveCheckpoint(bothSlots); err != nil {
 		return err
 	}

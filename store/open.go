@@ -72,7 +72,7 @@ func (l *Log) create() error {
 		return err
 	}
 	// The checkpoint records the topic id, so it must be durable before the first segment is created.
-	if err := l.syncFolderOnce(); err != nil {
+	if err := l.syncCheckpointAndFolderOnce(); err != nil {
 		return err
 	}
 	if err := l.reconcileSegmentFiles(l.snapshot(), true); err != nil {
@@ -81,10 +81,10 @@ func (l *Log) create() error {
 	return l.disk.SyncDir(l.dir)
 }
 
-// load recovers the log from its folder, and scans only the bytes that the indexes do not cover. If the
-// files can be read but not cleaned up, as on a full disk, load succeeds and the log is marked as
-// failed.
-func (l *Log) load(entries []vfs.Entry) error {
+// loadAndRecover recovers the log from its folder, and scans only the bytes that the indexes do not
+// cover. If the files can be read but not cleaned up, as on a full disk, the call succeeds and the
+// log is marked as failed.
+func (l *Log) loadAndRecover(entries []vfs.Entry) error {
 	state, hasCheckpoint := l.checkpoint.Saved()
 	files := layoutOf(entries, state.LogState, hasCheckpoint && int(state.Partition) == l.id.Partition)
 	segments, tornBytes, err := l.loadSegments(files)
@@ -99,7 +99,7 @@ func (l *Log) load(entries []vfs.Entry) error {
 	if err := l.removeRepairFiles(entries); err != nil {
 		return err
 	}
-	clean := files.hasCheckpoint && !files.saved.Resetting && tornBytes == 0 && !active.StaleIndex() &&
+	clean := files.hasCheckpoint && !files.saved.Resetting && tornBytes == 0 && !active.HasStaleIndex() &&
 		!l.snapshot().hasStrayFiles(entries) && len(segment.BaseOffsets(entries)) == len(segments)
 	// The errors below can be ignored, because both calls mark the log as failed, and maintenance then
 	// recovers it.
@@ -123,7 +123,7 @@ func (l *Log) loadSegments(files logLayout) (segments []*segment.Segment, tornBy
 		if segments[i], tornBytes, err = l.folder.Load(base, files.segmentBounds(i)); err != nil {
 			return nil, 0, err
 		}
-		l.reportDamage(segments[i])
+		l.logDamage(segments[i])
 	}
 	return segments, tornBytes, nil
 }

@@ -20,8 +20,8 @@ func (d *Dir) folderLock(name string) *sync.Mutex {
 	return &d.folderLocks[xxhash.Sum64String(name)%uint64(len(d.folderLocks))]
 }
 
-// withFolder locks the partition's folder, reads its state and passes that to do.
-func (d *Dir) withFolder(id PartitionID, do func(partitionFolderState) error) error {
+// withLockedFolder locks the partition's folder, reads its state and passes that to do.
+func (d *Dir) withLockedFolder(id PartitionID, do func(partitionFolderState) error) error {
 	if err := id.validate(); err != nil {
 		return err
 	}
@@ -53,7 +53,7 @@ func (d *Dir) withFolder(id PartitionID, do func(partitionFolderState) error) er
 // If the topic's name starts with "_", Open first raises the data folder's format.
 func (d *Dir) Open(id PartitionID, p Policy) (*Log, error) {
 	var l *Log
-	err := d.withFolder(id, func(f partitionFolderState) (err error) {
+	err := d.withLockedFolder(id, func(f partitionFolderState) (err error) {
 		switch {
 		case id.TopicID == "":
 			return errors.New("the topic id is empty")
@@ -64,34 +64,34 @@ func (d *Dir) Open(id PartitionID, p Policy) (*Log, error) {
 			l.SetPolicy(p)
 			return nil
 		}
-		l, err = d.open(f, id, p)
+		l, err = d.openOrCreateLog(f, id, p)
 		return err
 	})
 	return l, err
 }
 
-func (d *Dir) open(f partitionFolderState, id PartitionID, p Policy) (l *Log, err error) {
+func (d *Dir) openOrCreateLog(f partitionFolderState, id PartitionID, p Policy) (l *Log, err error) {
 	if id.isInternal() {
 		if err := d.raiseFormatLocked(); err != nil {
 			return nil, err
 		}
 	}
 	if f.recordedID != id.TopicID {
-		if err := d.recordHolding(f, ""); err != nil {
+		if err := d.setOrRemoveHolding(f, ""); err != nil {
 			return nil, err
 		}
 		f.recordedID = ""
 	}
 	if l = newLog(&d.dirResources, id, f, p); f.hasLog {
-		err = l.load(f.entries)
+		err = l.loadAndRecover(f.entries)
 	} else {
 		err = l.create()
 	}
 	if err == nil && f.recordedID == "" {
 		// The log must be durable before holdings/ lists it. Otherwise a crash could make it look
 		// Missing.
-		if err = l.syncFolderOnce(); err == nil {
-			err = d.recordHolding(f, id.TopicID)
+		if err = l.syncCheckpointAndFolderOnce(); err == nil {
+			err = d.setOrRemoveHolding(f, id.TopicID)
 		}
 	}
 	if err != nil {
@@ -107,7 +107,7 @@ func (d *Dir) open(f partitionFolderState, id PartitionID, p Policy) (l *Log, er
 // delete a log whose topic id is different or unknown. It works on a full disk and is safe to repeat.
 // After a crash the partition is complete, Missing or gone.
 func (d *Dir) Remove(id PartitionID) error {
-	return d.withFolder(id, func(f partitionFolderState) error {
+	return d.withLockedFolder(id, func(f partitionFolderState) error {
 		if f.topicID == id.TopicID && id.TopicID != "" || !f.hasLog && f.recordedID == "" {
 			_ = d.closeLog(f, false) // closeLog cannot fail when it saves nothing.
 			if err := d.deletePartitionFolder(f); err != nil {
@@ -120,7 +120,7 @@ func (d *Dir) Remove(id PartitionID) error {
 		if f.recordedID != id.TopicID {
 			return nil
 		}
-		return d.recordHolding(f, "")
+		return d.setOrRemoveHolding(f, "")
 	})
 }
 
@@ -149,7 +149,7 @@ func (d *Dir) deletePartitionFolder(f partitionFolderState) error {
 // SetAside closes the partition's log, moves its folder under aside/ and removes it from Holdings.
 // id.TopicID must be the id that Holdings reports. newPath is "" if there was no log to move.
 func (d *Dir) SetAside(id PartitionID) (newPath string, err error) {
-	err = d.withFolder(id, func(f partitionFolderState) error {
+	err = d.withLockedFolder(id, func(f partitionFolderState) error {
 		switch {
 		case f.hasLog && f.topicID == id.TopicID:
 			if newPath, err = d.moveAside(f); err != nil {
@@ -161,7 +161,7 @@ func (d *Dir) SetAside(id PartitionID) (newPath string, err error) {
 		if f.recordedID != id.TopicID {
 			return nil
 		}
-		return d.recordHolding(f, "")
+		return d.setOrRemoveHolding(f, "")
 	})
 	return newPath, err
 }

@@ -95,16 +95,16 @@ func (l *Log) reconcileFiles() error {
 	return l.saveCheckpoint(bothSlots)
 }
 
-// reconcileSegmentFiles deletes the files of the segments that are not in v, or of every segment if all
-// is set. It then creates an empty file for the first segment if that has none.
-func (l *Log) reconcileSegmentFiles(v logSnapshot, all bool) error {
+// reconcileSegmentFiles deletes the files of the segments that are not in v, or of every segment if
+// deleteAll is set. It then creates an empty file for the first segment if that has none.
+func (l *Log) reconcileSegmentFiles(v logSnapshot, deleteAll bool) error {
 	entries, err := l.disk.List(l.dir)
 	if err != nil {
 		return err
 	}
 	for _, e := range slices.Backward(entries) {
 		base, _, ok := segment.ParseName(e.Name)
-		if !ok || !all && v.hasSegmentAt(base) {
+		if !ok || !deleteAll && v.hasSegmentAt(base) {
 			continue
 		}
 		if err := l.disk.Remove(filepath.Join(l.dir, e.Name)); err != nil {
@@ -112,7 +112,7 @@ func (l *Log) reconcileSegmentFiles(v logSnapshot, all bool) error {
 		}
 		// Segments at the end are deleted newest first, with a sync after each file. Otherwise a crash
 		// could leave a middle segment missing, which recovery would report as damage.
-		if !all && base > v.start() {
+		if !deleteAll && base > v.start() {
 			if err := l.disk.SyncDir(l.dir); err != nil {
 				return err
 			}

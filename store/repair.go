@@ -132,7 +132,7 @@ func (l *Log) withSegmentIfPresent(s *segment.Segment, do func() error) error {
 // space.
 func (l *Log) writePatchStep(patch *segment.Patch, batches []byte) error {
 	size := max(int64(len(batches)), segment.CopyBytes)
-	if !l.reserve.Acquire(size) {
+	if !l.reserve.TryAcquire(size) {
 		return ErrFull
 	}
 	defer l.reserve.Release(size)

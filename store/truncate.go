@@ -36,7 +36,7 @@ func (l *Log) Truncate(offset int64) error {
 		if err != nil {
 			return s, err
 		}
-		return nil, l.truncateTo(kept, false)
+		return nil, l.replaceSegmentsAndReconcile(kept, false)
 	})
 }
 
@@ -69,12 +69,12 @@ func (l *Log) Reset(offset int64) error {
 	if l.snapshot().closed {
 		return ErrClosed
 	}
-	return l.truncateTo([]*segment.Segment{l.folder.New(offset)}, true)
+	return l.replaceSegmentsAndReconcile([]*segment.Segment{l.folder.New(offset)}, true)
 }
 
-// truncateTo replaces the log's segments with the given ones, first in memory and then on disk. The
-// caller must hold adminMu and writeMu.
-func (l *Log) truncateTo(segments []*segment.Segment, reset bool) error {
+// replaceSegmentsAndReconcile replaces the log's segments with the given ones, first in memory and
+// then on disk. The caller must hold adminMu and writeMu.
+func (l *Log) replaceSegmentsAndReconcile(segments []*segment.Segment, reset bool) error {
 	l.readMu.Lock()
 	l.mu.Lock()
 	l.setSegments(segments)

@@ -115,8 +115,8 @@ func call[Reply any](ctx context.Context, c *Client, r request) (reply Reply, er
 
 // sendOnce makes one attempt at one broker, and returns the response if its status
 // is a success. The caller must close the response's body.
-func (c *Client) sendOnce(ctx context.Context, base string, r request) (*http.Response, error) {
-	req, err := http.NewRequestWithContext(ctx, r.method, base+r.path, bytes.NewReader(r.body))
+func (c *Client) sendOnce(ctx context.Context, baseURL string, r request) (*http.Response, error) {
+	req, err := http.NewRequestWithContext(ctx, r.method, baseURL+r.path, bytes.NewReader(r.body))
 	if err != nil {
 		return nil, err
 	}
@@ -152,7 +152,7 @@ func (c *Client) sendOnce(ctx context.Context, base string, r request) (*http.Re
 // of time. If a failed produce may have stored records, the error matches ErrUncertain.
 func (c *Client) retry(ctx context.Context, r request, attempt func(base string) error) error {
 	var uncertain bool
-	err := c.tryEachURL(ctx, func(base string) (again bool, err error) {
+	err := c.cycleURLsWithBackoff(ctx, func(base string) (again bool, err error) {
 		if err = attempt(base); !wasNotSent(err) {
 			c.hasConnected.Store(true)
 		}
@@ -168,10 +168,10 @@ func (c *Client) retry(ctx context.Context, r request, attempt func(base string)
 	return err
 }
 
-// tryEachURL calls try with each URL in turn for as long as try asks for another attempt and
+// cycleURLsWithBackoff calls try with each URL in turn for as long as try asks for another attempt and
 // RetryFor has not passed. It sleeps for an increasing time after each round. Every URL is
 // tried at least once, even if that takes longer than RetryFor.
-func (c *Client) tryEachURL(ctx context.Context, try func(base string) (again bool, err error)) error {
+func (c *Client) cycleURLsWithBackoff(ctx context.Context, try func(base string) (again bool, err error)) error {
 	var deadline time.Time
 	index, backoff := int(c.current.Load()), minBackoff
 	for tries := 1; ; tries++ {

@@ -123,7 +123,7 @@ func (w *worker) run(ctx context.Context) error {
 	defer w.extends.stop()
 
 	var jobs sync.WaitGroup
-	for free := w.takeSlots(); free > 0; free = w.takeSlots() {
+	for free := w.waitAndTakeFreeSlots(); free > 0; free = w.waitAndTakeFreeSlots() {
 		askedAt := time.Now()
 		records := w.receive(ctx, free)
 		w.freeSlots(free - len(records))
@@ -153,9 +153,9 @@ func (w *worker) isStopping() bool {
 	}
 }
 
-// takeSlots waits for a free slot, takes all that are free, and returns their number. It returns
-// 0 if the worker is stopping.
-func (w *worker) takeSlots() int {
+// waitAndTakeFreeSlots waits for a free slot, takes all that are free, and returns their number. It
+// returns 0 if the worker is stopping.
+func (w *worker) waitAndTakeFreeSlots() int {
 	select {
 	case w.slots <- struct{}{}:
 	case <-w.stopping:

@@ -194,7 +194,7 @@ func httpStatusForPlan(o openapi.MoveRequest) int {
 func serveClusterChange(w http.ResponseWriter, r *http.Request, change func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(r.Context(), endpoint.AdminTimeout)
 	defer cancel()
-	return endpoint.NoContent(w, change(ctx))
+	return endpoint.NoContentOrError(w, change(ctx))
 }
 
 // moveDocuments looks up the progress of the moves and returns them in the API's form.

@@ -71,7 +71,7 @@ type bufferLoader struct {
 	otherBufferBytes int // the memory that the request's other buffers use
 }
 
-func (l bufferLoader) buffer(n int) (*memory.Buffer, error) {
+func (l bufferLoader) reserveAndGetBuffer(n int) (*memory.Buffer, error) {
 	if err := l.reservation.GrowTo(l.ctx, l.otherBufferBytes+memory.Capacity(n)); err != nil {
 		return nil, err
 	}
@@ -85,7 +85,7 @@ func (l bufferLoader) readAll(src io.Reader, size int) (*memory.Buffer, error) {
 	if size >= 0 {
 		maxBufferBytes = size + 1
 	}
-	buf, err := l.buffer(min(firstBufferBytes, maxBufferBytes))
+	buf, err := l.reserveAndGetBuffer(min(firstBufferBytes, maxBufferBytes))
 	for err == nil {
 		var n int
 		n, err = src.Read(buf.B[len(buf.B):cap(buf.B)])
@@ -104,7 +104,7 @@ func (l bufferLoader) readAll(src io.Reader, size int) (*memory.Buffer, error) {
 
 func (l bufferLoader) grow(old *memory.Buffer, n int) (*memory.Buffer, error) {
 	defer old.Free()
-	buf, err := l.buffer(n)
+	buf, err := l.reserveAndGetBuffer(n)
 	if err == nil {
 		buf.B = append(buf.B, old.B...)
 	}

@@ -32,16 +32,16 @@ func ErrorDocument(err error) openapi.Error {
 	return failure
 }
 
-// Abort logs err and breaks off a reply that has already begun, so that the client cannot
+// LogAndAbort logs err and breaks off a reply that has already begun, so that the client cannot
 // mistake it for a complete one. It panics with http.ErrAbortHandler.
-func (e *Env) Abort(r *http.Request, err error) {
-	e.LogFailure(r, err)
+func (e *Env) LogAndAbort(r *http.Request, err error) {
+	e.LogIfInternalError(r, err)
 	panic(http.ErrAbortHandler)
 }
 
-// LogFailure logs err if it is an internal error (status 500) and the client is still
+// LogIfInternalError logs err if it is an internal error (status 500) and the client is still
 // connected. Other errors are temporary or are the client's fault.
-func (e *Env) LogFailure(r *http.Request, err error) {
+func (e *Env) LogIfInternalError(r *http.Request, err error) {
 	code := apierr.From(err).Code
 	if code.Status() == http.StatusInternalServerError && r.Context().Err() == nil && !errors.Is(err, ErrClientGone) {
 		e.Logger.Error("request failed", "method", r.Method, "path", r.URL.Path, "code", code, "error", err)

@@ -35,8 +35,8 @@ func WriteBody(w http.ResponseWriter, r *http.Request, status int, contentType s
 	_ = out.Finish(data) // This fails only if the client is gone, so there is nobody to report it to.
 }
 
-// NoContent sends status 204 if err is nil, and otherwise returns err.
-func NoContent(w http.ResponseWriter, err error) error {
+// NoContentOrError sends status 204 if err is nil, and otherwise returns err.
+func NoContentOrError(w http.ResponseWriter, err error) error {
 	if err == nil {
 		w.WriteHeader(http.StatusNoContent)
 	}

@@ -43,17 +43,17 @@ func (a *API) streamEvents(w http.ResponseWriter, r *http.Request, f *request) e
 	defer events.out.Free()
 	events.out.Label = events.appendEventPrefix
 
-	err = copyRecords(ctx, rd, events.out, events.appendEventsAfterRead)
+	err = streamRecords(ctx, rd, events.out, events.appendEventsAfterRead)
 	if err != nil && !events.out.Started() && !apierr.From(err).Code.Retryable() {
 		return err
 	}
 	// The stream ends normally even after an error. The client reconnects, and gets an error
 	// reply then if the cause is permanent.
 	if err != nil {
-		a.LogFailure(r, err)
+		a.LogIfInternalError(r, err)
 	}
 	if err := events.out.Finish(); err != nil {
-		return EmptyStreamIfRetryable(w, r, events.out.Fail(err))
+		return EmptyStreamIfRetryable(w, r, events.out.AbortIfStarted(err))
 	}
 	return nil
 }
@@ -96,7 +96,7 @@ func (e *eventStream) eventsPerID() int {
 // appendEventPrefix appends the start of the next record's event, including an id if that
 // event gets one.
 func (e *eventStream) appendEventPrefix(dst []byte) []byte {
-	if (e.out.Records()+1)%e.eventsPerID() == 0 {
+	if (e.out.RecordCount()+1)%e.eventsPerID() == 0 {
 		dst = e.appendID(dst)
 	}
 	return append(dst, "data: "...)

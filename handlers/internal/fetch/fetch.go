@@ -120,7 +120,7 @@ func (a *API) GetRecord(w http.ResponseWriter, r *http.Request) error {
 	if err == nil {
 		err = out.Finish()
 	}
-	return out.Fail(err)
+	return out.AbortIfStarted(err)
 }
 
 // serveFetch answers a fetch in the format that the client asked for.
@@ -149,7 +149,7 @@ func (a *API) serveFetch(w http.ResponseWriter, r *http.Request, f *request) err
 	if err != nil && !out.Started() {
 		return err
 	}
-	return out.Fail(out.FinishDocument(f.replyDocument(rd, result)))
+	return out.AbortIfStarted(out.FinishDocument(f.replyDocument(rd, result)))
 }
 
 // readOrWait reads the records that are available. If there are none, it waits up to wait for
@@ -194,9 +194,9 @@ func (f *request) replyDocument(rd *cluster.Reader, result cluster.ReadResult) a
 			NextCursor:   string(cursor.NewCodec(f.topic).Append(nil, f.cursorOf(rd))),
 			Skipped:      endpoint.Map(result.Skipped, output.SkippedRange),
 			Errors:       endpoint.Map(result.Failures, output.PartitionError),
-			FilterErrors: f.filterErrors(),
+			FilterErrors: f.filterErrorCount(),
 		}
 	}
 	bounds := rd.Bounds(f.partition)
-	return openapi.PartitionRecords{NextOffset: rd.Positions()[0].Offset, StartOffset: bounds.Start, EndOffset: endpoint.EndOrNull(bounds), FilterErrors: f.filterErrors()}
+	return openapi.PartitionRecords{NextOffset: rd.Positions()[0].Offset, StartOffset: bounds.Start, EndOffset: endpoint.EndOrNull(bounds), FilterErrors: f.filterErrorCount()}
 }

@@ -94,9 +94,9 @@ func (f *request) compileFilter() (err error) {
 	return err
 }
 
-// filterErrors returns the number of records on which the filter failed, or nil if there is no
+// filterErrorCount returns the number of records on which the filter failed, or nil if there is no
 // filter.
-func (f *request) filterErrors() *int {
+func (f *request) filterErrorCount() *int {
 	if f.filter == nil {
 		return nil
 	}
@@ -171,7 +171,7 @@ func (a *API) openReader(ctx context.Context, f *request) (*cluster.Reader, erro
 	explicitOffsets := f.offsets != nil || !f.offset.fromEnd && f.offset != earliest
 	f.readOptions.Strict = f.replyType == endpoint.TypeNDJSON || explicitOffsets && f.cursor == ""
 	if f.cursor != "" {
-		positions, err := f.positionsFromCursor()
+		positions, err := f.resumeFromCursor()
 		if err != nil {
 			return nil, err
 		}
@@ -196,10 +196,10 @@ func (a *API) openReader(ctx context.Context, f *request) (*cluster.Reader, erro
 	return rd, nil
 }
 
-// positionsFromCursor parses the request's cursor and returns the next offset to read in each
+// resumeFromCursor parses the request's cursor and returns the next offset to read in each
 // partition. From the cursor it also takes the partition to read first, and since and until unless
 // the request sets them.
-func (f *request) positionsFromCursor() ([]cluster.Position, error) {
+func (f *request) resumeFromCursor() ([]cluster.Position, error) {
 	c, err := cursor.NewCodec(f.topic).Parse(f.cursor)
 	if err != nil {
 		return nil, err

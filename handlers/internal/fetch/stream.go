@@ -62,7 +62,7 @@ func (a *API) streamNDJSON(w http.ResponseWriter, r *http.Request, f *request) e
 	}
 
 	lastProgress := time.Now()
-	err = copyRecords(ctx, rd, out, func(result cluster.ReadResult) error {
+	err = streamRecords(ctx, rd, out, func(result cluster.ReadResult) error {
 		if result.Records > 0 || result.Unmatched > 0 || len(result.Failures) == 0 {
 			lastProgress = time.Now()
 		} else if !f.follow && time.Since(lastProgress) > maxOutage {
@@ -70,7 +70,7 @@ func (a *API) streamNDJSON(w http.ResponseWriter, r *http.Request, f *request) e
 		}
 		return nil
 	})
-	if err == nil && out.Records() == 0 && f.wait > 0 {
+	if err == nil && out.RecordCount() == 0 && f.wait > 0 {
 		rd.Resume()
 		var result cluster.ReadResult
 		if result, err = a.readOrWait(r.Context(), rd, out, f.wait); err == nil {
@@ -84,14 +84,14 @@ func (a *API) streamNDJSON(w http.ResponseWriter, r *http.Request, f *request) e
 	if err == nil {
 		err = out.Finish()
 	}
-	return out.Fail(err)
+	return out.AbortIfStarted(err)
 }
 
-// copyRecords reads records and sends them to the client until the reader is done. The records of
-// the last read stay in out's buffer for the caller to finish. It calls appendEventsAfterRead after
+// streamRecords reads records and sends them to the client until the reader is done. The records of
+// the last read stay in out's buffer for the caller to finish. It calls afterRead after
 // every read, and reads at least once per idleInterval. Nothing is sent before the first read
 // succeeds, so a bad request still gets an error status.
-func copyRecords(ctx context.Context, rd *cluster.Reader, out *output.Writer, afterRead func(cluster.ReadResult) error) error {
+func streamRecords(ctx context.Context, rd *cluster.Reader, out *output.Writer, afterRead func(cluster.ReadResult) error) error {
 	for {
 		result, err := rd.Read(ctx, out)
 		if err == nil && !out.Started() {

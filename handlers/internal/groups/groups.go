@@ -38,7 +38,7 @@ func (a *API) Ack(w http.ResponseWriter, r *http.Request) error {
 		return &staleAckError{rejected: rejected, error: apierr.New(apierr.StaleAck,
 			"partitions %v have passed to another member or been reset, so their records are delivered again; any others are committed", rejected)}
 	}
-	return endpoint.NoContent(w, err)
+	return endpoint.NoContentOrError(w, err)
 }
 
 // staleAckError is the error of an ack that was rejected for some partitions. It lists those
@@ -69,7 +69,7 @@ func (a *API) Heartbeat(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return endpoint.NoContent(w, a.Broker.Heartbeat(r.Context(), t, endpoint.PathValue(r, "group"), cmp.Or(request.Member, openapi.DefaultName)))
+	return endpoint.NoContentOrError(w, a.Broker.Heartbeat(r.Context(), t, endpoint.PathValue(r, "group"), cmp.Or(request.Member, openapi.DefaultName)))
 }
 
 // LeaveGroup removes a member from its group.
@@ -87,7 +87,7 @@ func (a *API) LeaveGroup(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return endpoint.NoContent(w, a.Broker.LeaveGroup(r.Context(), t, endpoint.PathValue(r, "group"), endpoint.PathValue(r, "member")))
+	return endpoint.NoContentOrError(w, a.Broker.LeaveGroup(r.Context(), t, endpoint.PathValue(r, "group"), endpoint.PathValue(r, "member")))
 }
 
 // ResetGroup sets a group's committed offsets.
@@ -119,5 +119,5 @@ func (a *API) DeleteGroup(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return endpoint.NoContent(w, a.Broker.DeleteGroup(r.Context(), t, endpoint.PathValue(r, "group")))
+	return endpoint.NoContentOrError(w, a.Broker.DeleteGroup(r.Context(), t, endpoint.PathValue(r, "group")))
 }

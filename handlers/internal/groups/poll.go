@@ -70,7 +70,7 @@ func (a *API) poll(w http.ResponseWriter, r *http.Request, group string) error {
 			Skipped: endpoint.Map(result.Skipped, output.SkippedRange), Errors: endpoint.Map(result.Failures, output.PartitionError),
 		})
 	}
-	return out.Fail(err)
+	return out.AbortIfStarted(err)
 }
 
 // pollOptions holds the fields of a poll request after they have been checked and defaults

@@ -57,28 +57,29 @@ func (r *Request) errTooDeep() error {
 	return errInvalid("the value nests deeper than the limit of %d levels", r.target.MaxDepth)
 }
 
-// withBodyLocation returns err as an API error whose message starts with the position in the body,
-// such as "record 3 on line 4". subject names the record and may be empty. For a JSON syntax
-// error, the line comes from the error and hint is appended. For any other error, the line is
-// the one that contains the byte at offset.
-func (r *Request) withBodyLocation(err error, subject string, offset int, hint string) error {
+// withBodyLine returns err as an API error whose message starts with the position in the body,
+// such as "record 3 on line 4". recordName names the record and may be empty. For a JSON syntax
+// error, the line comes from the error and syntaxHint is appended. For any other error, the line is
+// the one that contains the byte at fallbackOffset.
+func (r *Request) withBodyLine(err error, recordName string, fallbackOffset int, syntaxHint string) error {
 	if apierr.Is(err, apierr.Overloaded) { // the body did not cause this error
 		return err
 	}
+	offset := fallbackOffset
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		cause := syntaxCause(err)
 		if !errors.Is(err, io.ErrUnexpectedEOF) {
 			offset = int(syntax.ByteOffset)
 			cause += fmt.Sprintf(" (byte %d of the line)", offset-bytes.LastIndexByte(r.body[:offset], '\n'))
 		}
-		err = errInvalid("not valid JSON: %s; %s", cause, hint)
+		err = errInvalid("not valid JSON: %s; %s", cause, syntaxHint)
 		if strings.Count(string(syntax.JSONPointer), "/") > envelopeDepth+r.target.MaxDepth {
 			err = r.errTooDeep()
 		}
 	}
 	place := fmt.Sprintf("line %d", r.lineAt(offset))
-	if subject != "" {
-		place = subject + " on " + place
+	if recordName != "" {
+		place = recordName + " on " + place
 	}
 	cause := apierr.From(err)
 	return apierr.New(cause.Code, "%s: %s", place, cause.Message)

@@ -31,24 +31,24 @@ func (r *Request) setValue(v []byte, t rawjson.Traits) error {
 	return nil
 }
 
-func (r *Request) setKey(name string, v []byte) error {
+func (r *Request) setKey(fieldName string, v []byte) error {
 	switch c := v[0]; {
 	case c == '"':
 		var ok bool
 		if v, ok = rawjson.UnquoteStrict(v, &r.key); !ok {
-			return errInvalid("%s is not valid UTF-8 text; bytes go in key_base64", name)
+			return errInvalid("%s is not valid UTF-8 text; bytes go in key_base64", fieldName)
 		}
 	case c != '-' && (c < '0' || c > '9'):
-		return errInvalid("%s must be a string or a number to serve as a key, not %.40s", name, v)
+		return errInvalid("%s must be a string or a number to serve as a key, not %.40s", fieldName, v)
 	}
 	r.record.KeyKind, r.record.Key = store.TextKey, v
 	return nil
 }
 
-func (r *Request) setTimestamp(name string, v []byte) error {
+func (r *Request) setTimestamp(fieldName string, v []byte) error {
 	ms, err := timetext.ParseEpochMillis(r.unquoteIfString(v))
 	if err != nil {
-		return errInvalid("%s %v, not %.40s", name, err, v)
+		return errInvalid("%s %v, not %.40s", fieldName, err, v)
 	}
 	r.record.Timestamp, r.record.HasTimestamp = ms, true
 	return nil
@@ -107,27 +107,27 @@ func (c *strictJSONChecker) check(v []byte) error {
 }
 
 // decodeBase64 decodes the JSON string v as base64. It overwrites dst and returns the result.
-func (r *Request) decodeBase64(dst []byte, name string, v []byte) ([]byte, error) {
+func (r *Request) decodeBase64(dst []byte, fieldName string, v []byte) ([]byte, error) {
 	if v[0] != '"' {
-		return dst, errInvalid("%s must be a string of base64, not %.40s", name, v)
+		return dst, errInvalid("%s must be a string of base64, not %.40s", fieldName, v)
 	}
 	text := rawjson.Unquote(v, &r.text)
 	dst, err := base64.StdEncoding.AppendDecode(dst[:0], text)
 	if err != nil {
-		return dst, errInvalid("%s must be standard base64 with padding: %v", name, err)
+		return dst, errInvalid("%s must be standard base64 with padding: %v", fieldName, err)
 	}
 	return dst, nil
 }
 
-// partitionOf returns the partition for a record whose partition field is v. If the route
+// partitionFromField returns the partition for a record whose partition field is v. If the route
 // names a different partition, that is an error, unless the record comes from an export. An
 // exported record then goes to the route's partition.
-func (r *Request) partitionOf(v []byte, exported bool) (int, error) {
+func (r *Request) partitionFromField(v []byte, fromExport bool) (int, error) {
 	partition, err := strconv.Atoi(string(v))
 	switch fixed := r.target.Partition; {
 	case err != nil || partition < 0:
 		return 0, errInvalid("partition must be a whole number of at least 0, not %.40s", v)
-	case fixed != AnyPartition && fixed != partition && !exported:
+	case fixed != AnyPartition && fixed != partition && !fromExport:
 		return 0, errInvalid("partition is %d, but the route names partition %d", partition, fixed)
 	case fixed != AnyPartition:
 		return fixed, nil

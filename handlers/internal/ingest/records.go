@@ -19,7 +19,7 @@ func (r *Request) DecodeEnvelope(body []byte) error {
 	s.reset(body)
 	hasRecords, err := r.openEnvelope()
 	if err == nil && hasRecords {
-		if err := r.readRecordArray(); err != nil {
+		if err := r.readAndAddRecords(); err != nil {
 			return err
 		}
 	}
@@ -27,7 +27,7 @@ func (r *Request) DecodeEnvelope(body []byte) error {
 		err = r.closeEnvelope()
 	}
 	if err != nil {
-		return r.withBodyLocation(err, "", s.tokenAfter(s.offset), envelopeHint)
+		return r.withBodyLine(err, "", s.tokenPositionFrom(s.offset), envelopeHint)
 	}
 	return nil
 }
@@ -39,7 +39,7 @@ func (r *Request) openEnvelope() (hasRecords bool, err error) {
 	if !s.consumeOpener('{') {
 		return false, s.wrongTypeOrSyntaxError(errInvalid("not a JSON object; %s", envelopeHint))
 	}
-	if byteAt(s.input, s.peek()) == '}' {
+	if byteAt(s.input, s.nextTokenPosition()) == '}' {
 		return false, nil
 	}
 	if name, err := r.readFieldName(); err != nil {
@@ -47,7 +47,7 @@ func (r *Request) openEnvelope() (hasRecords bool, err error) {
 	} else if string(name) != "records" {
 		return false, errInvalid("unknown field %.60q; %s", name, envelopeHint)
 	}
-	if byteAt(s.input, s.peek()) == 'n' {
+	if byteAt(s.input, s.nextTokenPosition()) == 'n' {
 		return false, s.read(new(jsonValue))
 	}
 	if !s.consumeOpener('[') {
@@ -57,7 +57,7 @@ func (r *Request) openEnvelope() (hasRecords bool, err error) {
 }
 
 func (r *Request) closeEnvelope() error {
-	hasNext, err := r.scanner.hasNext('}')
+	hasNext, err := r.scanner.consumeCommaOrCloser('}')
 	if hasNext {
 		var name []byte
 		if name, err = r.readFieldName(); err == nil {
@@ -70,15 +70,15 @@ func (r *Request) closeEnvelope() error {
 	return err
 }
 
-func (r *Request) readRecordArray() error {
+func (r *Request) readAndAddRecords() error {
 	for {
 		start := r.scanner.offset
-		hasNext, err := r.scanner.hasNext(']')
+		hasNext, err := r.scanner.consumeCommaOrCloser(']')
 		if hasNext {
-			err = r.readRecord()
+			err = r.readAndAddRecord()
 		}
 		if err != nil {
-			return r.withBodyLocation(err, fmt.Sprintf("records[%d]", len(r.recordPartitions)), r.scanner.tokenAfter(start), envelopeHint)
+			return r.withBodyLine(err, fmt.Sprintf("records[%d]", len(r.recordPartitions)), r.scanner.tokenPositionFrom(start), envelopeHint)
 		}
 		if !hasNext {
 			return nil
@@ -92,8 +92,8 @@ func (r *Request) DecodeRecordLines(body []byte) error {
 	defer r.endDecoding()
 	for r.scanner.reset(body); !r.scanner.atEnd(); {
 		start := r.scanner.offset
-		if err := r.readRecord(); err != nil {
-			return r.withBodyLocation(err, fmt.Sprintf("record %d", len(r.recordPartitions)), r.scanner.tokenAfter(start), recordHint)
+		if err := r.readAndAddRecord(); err != nil {
+			return r.withBodyLine(err, fmt.Sprintf("record %d", len(r.recordPartitions)), r.scanner.tokenPositionFrom(start), recordHint)
 		}
 	}
 	return nil
@@ -152,7 +152,7 @@ func (f *recordFields) byName(name []byte) *[]byte {
 
 func isPresentAndNotNull(field []byte) bool { return field != nil && !isNull(field) }
 
-func (r *Request) readRecord() error {
+func (r *Request) readAndAddRecord() error {
 	var f recordFields
 	if err := r.readFields(&f); err != nil {
 		return err
@@ -174,7 +174,7 @@ func (r *Request) readRecord() error {
 	}
 	partition := r.target.Partition
 	if err == nil && isPresentAndNotNull(f.partition) {
-		partition, err = r.partitionOf(f.partition, isPresentAndNotNull(f.offset))
+		partition, err = r.partitionFromField(f.partition, isPresentAndNotNull(f.offset))
 	}
 	if err != nil {
 		return err
@@ -188,7 +188,7 @@ func (r *Request) readFields(f *recordFields) error {
 		return s.wrongTypeOrSyntaxError(errInvalid("not a JSON object; %s", recordHint))
 	}
 	for {
-		if hasNext, err := s.hasNext('}'); !hasNext {
+		if hasNext, err := s.consumeCommaOrCloser('}'); !hasNext {
 			return err
 		}
 		name, err := r.readFieldName()

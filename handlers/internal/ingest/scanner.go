@@ -28,13 +28,13 @@ type jsonValue struct {
 
 func (s *jsonScanner) reset(input []byte) { *s = jsonScanner{input: input} }
 
-// tokenAfter returns the position of the first token from offset on.
-func (s *jsonScanner) tokenAfter(offset int) int {
+// tokenPositionFrom returns the position of the first token from offset on.
+func (s *jsonScanner) tokenPositionFrom(offset int) int {
 	return len(s.input) - len(bytes.TrimLeft(s.input[offset:], whiteSpace+","))
 }
 
-// peek returns the position of the next byte that is not white space.
-func (s *jsonScanner) peek() int {
+// nextTokenPosition returns the position of the next byte that is not white space.
+func (s *jsonScanner) nextTokenPosition() int {
 	i := s.offset
 	for uint(i) < uint(len(s.input)) && s.input[i] <= ' ' && isSpace(s.input[i]) {
 		i++
@@ -43,11 +43,11 @@ func (s *jsonScanner) peek() int {
 }
 
 // atEnd reports whether only white space is left.
-func (s *jsonScanner) atEnd() bool { return s.peek() == len(s.input) }
+func (s *jsonScanner) atEnd() bool { return s.nextTokenPosition() == len(s.input) }
 
 // consume reads delimiter and returns true if it is the next token.
 func (s *jsonScanner) consume(delimiter byte) bool {
-	i := s.peek()
+	i := s.nextTokenPosition()
 	if byteAt(s.input, i) != delimiter {
 		return false
 	}
@@ -65,9 +65,9 @@ func (s *jsonScanner) consumeOpener(opener byte) bool {
 	return true
 }
 
-// hasNext reports whether the open object or array has another member, and reads the comma
+// consumeCommaOrCloser reports whether the open object or array has another member, and reads the comma
 // before that member. If there is none, it reads closer, which is '}' or ']'.
-func (s *jsonScanner) hasNext(closer byte) (bool, error) {
+func (s *jsonScanner) consumeCommaOrCloser(closer byte) (bool, error) {
 	switch {
 	case !s.opened && s.consume(','):
 		return true, nil
@@ -82,7 +82,7 @@ func (s *jsonScanner) hasNext(closer byte) (bool, error) {
 
 // readMemberName reads a member's name and the colon after it. The returned name includes its quotes.
 func (s *jsonScanner) readMemberName() ([]byte, error) {
-	if start := s.peek(); byteAt(s.input, start) == '"' {
+	if start := s.nextTokenPosition(); byteAt(s.input, start) == '"' {
 		if end := new(rawjson.Traits).Scan(s.input, start, 0); end >= 0 {
 			if s.offset = end; s.consume(':') {
 				return s.input[start:end], nil
@@ -105,7 +105,7 @@ func (s *jsonScanner) consumeName(token string) []byte {
 
 // read reads the next value into v.
 func (s *jsonScanner) read(v *jsonValue) error {
-	start := s.peek()
+	start := s.nextTokenPosition()
 	v.Traits = rawjson.Traits{Depth: s.depth}
 	end := v.Scan(s.input, start, s.depth)
 	if end < 0 {

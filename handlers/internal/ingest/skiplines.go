@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// checkOneValuePerLine decides whether a body with a JSON syntax error may be
+// whyNotOneValuePerLine decides whether a body with a JSON syntax error may be
 // read line by line. It returns "" if so, and otherwise the reason why not.
 // split is the value of the Split option.
 //
@@ -13,7 +13,7 @@ import (
 // lines, and such a part must never be stored. An unfinished line alone does
 // not prove that a value spans lines, because log lines are often truncated.
 // The body is therefore refused when a later line continues or closes a value.
-func (r *Request) checkOneValuePerLine(split bool) (reason string) {
+func (r *Request) whyNotOneValuePerLine(split bool) (reason string) {
 	var (
 		layout multilineDetector
 		valid  int // the number of lines that are valid JSON
@@ -78,12 +78,12 @@ type multilineDetector struct {
 // continuesValue reports whether line belongs to a value that began on an
 // earlier line, or is an element of a list. The caller passes each line that is
 // not blank, in order and without trailing white space.
-func (l *multilineDetector) continuesValue(line []byte, valid bool) bool {
+func (l *multilineDetector) continuesValue(line []byte, isValidJSON bool) bool {
 	if !bytes.HasPrefix(line, l.expectedStart) {
 		return true
 	}
 	l.expectedStart = nil
-	if valid {
+	if isValidJSON {
 		l.validSince = true
 		return false
 	}

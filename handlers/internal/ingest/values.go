@@ -29,7 +29,7 @@ type ValueOptions struct {
 func (r *Request) DecodeBinary(body []byte, o *ValueOptions) error {
 	r.beginDecoding(body)
 	defer r.endDecoding()
-	r.resetRecord(o)
+	r.resetKeyAndTimestamp(o)
 	r.record.Binary, r.record.Value = true, body
 	if err := r.addRecordToBatch(r.target.Partition); err != nil && !o.SkipInvalid {
 		return err
@@ -86,7 +86,7 @@ func (r *Request) addText(text []byte, o *ValueOptions) error {
 	if !utf8.Valid(text) {
 		return errInvalid("not valid UTF-8 text; %s", notTextHint)
 	}
-	r.resetRecord(o)
+	r.resetKeyAndTimestamp(o)
 	r.value, _ = jsontext.AppendQuote(r.value[:0], text) // fails only on invalid UTF-8
 	r.record.Value = r.value
 	return r.addRecordToBatch(r.target.Partition)
@@ -106,15 +106,15 @@ func (r *Request) DecodeJSONValues(body []byte, o *ValueOptions) error {
 	case err == nil:
 		return r.addTopLevelValues(body, 0, o)
 	default:
-		offset, hint := r.scanner.tokenAfter(r.scanner.offset), notJSONHint(body)
+		offset, hint := r.scanner.tokenPositionFrom(r.scanner.offset), notJSONHint(body)
 		if o.SkipInvalid && !isCompressed(body) {
-			reason := r.checkOneValuePerLine(o.Split)
+			reason := r.whyNotOneValuePerLine(o.Split)
 			if reason == "" {
 				return r.addValidLines(o)
 			}
 			hint = "on_invalid=skip needs one value a line, but " + reason + "; " + hint
 		}
-		return r.withBodyLocation(err, "", offset, hint)
+		return r.withBodyLine(err, "", offset, hint)
 	}
 }
 
@@ -125,7 +125,7 @@ func (r *Request) addTopLevelValues(part []byte, base int, o *ValueOptions) erro
 		start := s.offset
 		var v jsonValue
 		if err := s.readTopLevel(&v); err != nil {
-			return r.withBodyLocation(err, "", base+s.tokenAfter(start), notJSONHint(r.body))
+			return r.withBodyLine(err, "", base+s.tokenPositionFrom(start), notJSONHint(r.body))
 		}
 		if err := r.addJSON(v, base+s.offset-len(v.text), o); err != nil {
 			return err
@@ -139,7 +139,7 @@ func (r *Request) addElements(o *ValueOptions) error {
 	s := &r.scanner
 	s.reset(r.body)
 	for s.consumeOpener('['); ; {
-		if hasNext, err := s.hasNext(']'); !hasNext {
+		if hasNext, err := s.consumeCommaOrCloser(']'); !hasNext {
 			return err
 		}
 		var v jsonValue
@@ -173,7 +173,7 @@ func (r *Request) addValidLines(o *ValueOptions) error {
 // addJSON adds v as a record, or passes its error to skipOrFail. offset is the position of v
 // in the body.
 func (r *Request) addJSON(v jsonValue, offset int, o *ValueOptions) error {
-	r.resetRecord(o)
+	r.resetKeyAndTimestamp(o)
 	err := r.setValue(v.text, v.Traits)
 	if err == nil && o.KeyField != "" {
 		if key := valueAtDottedPath(r.record.Value, o.KeyField, &r.text); key != nil {
@@ -194,10 +194,10 @@ func (r *Request) addJSON(v jsonValue, offset int, o *ValueOptions) error {
 	return nil
 }
 
-// resetRecord prepares r.record for the next bare value. It restores the request's key and
+// resetKeyAndTimestamp prepares r.record for the next bare value. It restores the request's key and
 // removes the timestamp, which are the only fields besides the value that a bare value can
 // set.
-func (r *Request) resetRecord(o *ValueOptions) {
+func (r *Request) resetKeyAndTimestamp(o *ValueOptions) {
 	r.record.KeyKind, r.record.Key, r.record.HasTimestamp = store.NoKey, o.Key, false
 	if o.Key != nil {
 		r.record.KeyKind = store.TextKey
@@ -212,7 +212,7 @@ func (r *Request) skipOrFail(cause error, offset int, o *ValueOptions) error {
 	if o.SkipInvalid && code != apierr.Overloaded && code != apierr.RequestTooLarge {
 		return r.skip(code, offset)
 	}
-	return r.withBodyLocation(cause, fmt.Sprintf("record %d", len(r.recordPartitions)), offset, "")
+	return r.withBodyLine(cause, fmt.Sprintf("record %d", len(r.recordPartitions)), offset, "")
 }
 
 func (r *Request) skip(code apierr.Code, offset int) error {

@@ -192,12 +192,12 @@ func (o *Writer) freePending() {
 	}
 }
 
-// Fail ends a reply that failed with err. If nothing has been sent, it returns err so that the
-// client gets an error reply. Otherwise it aborts the reply and does not return. If err is
+// AbortIfStarted ends a reply that failed with err. If nothing has been sent, it returns err so
+// that the client gets an error reply. Otherwise it aborts the reply and does not return. If err is
 // nil, it only returns nil.
-func (o *Writer) Fail(err error) error {
+func (o *Writer) AbortIfStarted(err error) error {
 	if err != nil && o.Started() {
-		o.env.Abort(o.request, err)
+		o.env.LogAndAbort(o.request, err)
 	}
 	return err
 }
@@ -205,8 +205,8 @@ func (o *Writer) Fail(err error) error {
 // Started reports whether the reply's status has been sent.
 func (o *Writer) Started() bool { return o.writer.Started() }
 
-// Records returns the number of records that have been put into the reply.
-func (o *Writer) Records() int { return o.records }
+// RecordCount returns the number of records that have been put into the reply.
+func (o *Writer) RecordCount() int { return o.records }
 
 // PartitionError returns the API's form of a partition that could not be read.
 func PartitionError(f cluster.ReadFailure) openapi.PartitionError {

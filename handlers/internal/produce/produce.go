@@ -66,7 +66,7 @@ func (a *API) parseRequest(r *http.Request, q *query.Query) request {
 	return p
 }
 
-func expectedOffset(q *query.Query) int64 {
+func expectedOffsetOption(q *query.Query) int64 {
 	return q.Int("expected_offset", store.AnyOffset, 0, math.MaxInt64)
 }
 

@@ -59,7 +59,7 @@ func (a *API) ToPartition(w http.ResponseWriter, r *http.Request) error {
 	}
 	q := endpoint.QueryOf(r)
 	p := a.parseRequest(r, q)
-	p.partition, p.expectedOffset = int(partition), expectedOffset(q)
+	p.partition, p.expectedOffset = int(partition), expectedOffsetOption(q)
 	return a.produceRecords(w, r, q, &p)
 }
 

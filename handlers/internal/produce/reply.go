@@ -71,14 +71,14 @@ func writeProduceReply(w http.ResponseWriter, r *http.Request, records *ingest.R
 	endpoint.WriteBody(w, r, http.StatusOK, endpoint.TypeJSON, buf.B)
 }
 
-// recordPositions returns the partition and offset of each record. order has each record's
+// recordPositions returns the partition and offset of each record. recordPartitions has each record's
 // partition, in the order of the request.
-func recordPositions(order []int32, ranges []openapi.AppendedRange) []openapi.RecordPosition {
+func recordPositions(recordPartitions []int32, ranges []openapi.AppendedRange) []openapi.RecordPosition {
 	next := make(map[int]int64, len(ranges))
 	for _, appended := range ranges {
 		next[appended.Partition] = appended.FirstOffset
 	}
-	return endpoint.Map(order, func(p int32) openapi.RecordPosition {
+	return endpoint.Map(recordPartitions, func(p int32) openapi.RecordPosition {
 		position := openapi.RecordPosition{Partition: int(p), Offset: next[int(p)]}
 		next[int(p)]++
 		return position

@@ -48,7 +48,7 @@ var formatOfType = map[string]string{endpoint.TypeJSON: formatJSON, endpoint.Typ
 func (a *API) Values(w http.ResponseWriter, r *http.Request) error {
 	q, mediaType := endpoint.QueryOf(r), endpoint.ContentType(r)
 	p := a.parseRequest(r, q)
-	p.partition, p.expectedOffset = int(q.Int("partition", ingest.AnyPartition, 0, math.MaxInt64)), expectedOffset(q)
+	p.partition, p.expectedOffset = int(q.Int("partition", ingest.AnyPartition, 0, math.MaxInt64)), expectedOffsetOption(q)
 	if p.expectedOffset != store.AnyOffset && p.partition == ingest.AnyPartition {
 		q.Failf("expected_offset needs partition too")
 	}

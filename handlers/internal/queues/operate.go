@@ -74,7 +74,7 @@ func (a *API) ListRecords(w http.ResponseWriter, r *http.Request) error {
 	if page.Last != nil {
 		list.Next = fmt.Sprintf("%d/%d", page.Last.Partition, page.Last.Offset)
 	}
-	return out.Fail(out.FinishDocument(list))
+	return out.AbortIfStarted(out.FinishDocument(list))
 }
 
 // pageStart returns the partition and offset at which a page of records begins, which is just after

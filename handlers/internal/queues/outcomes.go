@@ -120,10 +120,10 @@ func (a *API) serveOutcome(w http.ResponseWriter, r *http.Request, document any,
 			"%d of %d receipts are stale: their leases have ended, the queue was reset, or they are not from this queue; the others took effect",
 			len(stale), len(outcome.Receipts))}
 	}
-	return endpoint.NoContent(w, err)
+	return endpoint.NoContentOrError(w, err)
 }
 
-// readTopicAndLargeDocument is TopicAndDocument for a body that may list many receipts or records.
+// readTopicAndLargeDocument is ReadTopicAndDocument for a body that may list many receipts or records.
 func (a *API) readTopicAndLargeDocument(w http.ResponseWriter, r *http.Request, document any) (cluster.Topic, error) {
 	t, err := a.TopicOf(r, endpoint.QueryOf(r))
 	if err == nil {

@@ -38,7 +38,7 @@ func queueName(r *http.Request) string { return endpoint.PathValue(r, "queue") }
 func (a *API) Put(w http.ResponseWriter, r *http.Request) error {
 	q := endpoint.QueryOf(r)
 	createOnly := q.Bool("create_only", false)
-	t, settings, start, err := a.readSettings(w, r, q)
+	t, settings, start, err := a.readTopicAndSettings(w, r, q)
 	if err != nil {
 		return err
 	}
@@ -70,7 +70,7 @@ func (a *API) Put(w http.ResponseWriter, r *http.Request) error {
 // @Success	200			{object}	openapi.Queue			"The queue"
 // @Router		/v1/topics/{topic}/queues/{queue} [patch]
 func (a *API) Alter(w http.ResponseWriter, r *http.Request) error {
-	t, settings, _, err := a.readSettings(w, r, endpoint.QueryOf(r))
+	t, settings, _, err := a.readTopicAndSettings(w, r, endpoint.QueryOf(r))
 	if err != nil {
 		return err
 	}
@@ -80,8 +80,10 @@ func (a *API) Alter(w http.ResponseWriter, r *http.Request) error {
 	return a.writeQueue(w, r, t, http.StatusOK)
 }
 
-// readSettings accepts and ignores a queue's read-only fields, so that the reply to a GET can be edited and sent back.
-func (a *API) readSettings(w http.ResponseWriter, r *http.Request, q *query.Query) (t cluster.Topic, s cluster.QueueSettings, start cluster.Origin, err error) {
+// readTopicAndSettings returns the topic that the path names and the queue settings in the body. It
+// accepts and ignores a queue's read-only fields, so that the reply to a GET can be edited and sent
+// back.
+func (a *API) readTopicAndSettings(w http.ResponseWriter, r *http.Request, q *query.Query) (t cluster.Topic, s cluster.QueueSettings, start cluster.Origin, err error) {
 	var given struct {
 		openapi.QueueSettings
 		openapi.QueueStatus `readonly:"true"`
@@ -144,7 +146,7 @@ func (a *API) Delete(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return endpoint.NoContent(w, a.Broker.Queues().DeleteQueue(r.Context(), t, queueName(r)))
+	return endpoint.NoContentOrError(w, a.Broker.Queues().DeleteQueue(r.Context(), t, queueName(r)))
 }
 
 // List lists the queues of all topics that the caller may read.

@@ -52,7 +52,7 @@ func (a *API) Receive(w http.ResponseWriter, r *http.Request) error {
 	}
 	out := a.newWithheldWriter(w, r, t)
 	defer out.Free()
-	return out.Fail(a.Broker.Queues().Receive(r.Context(), t, queueName(r), request, func(received *cluster.Received) error {
+	return out.AbortIfStarted(a.Broker.Queues().Receive(r.Context(), t, queueName(r), request, func(received *cluster.Received) error {
 		return writeReceived(out, received)
 	}))
 }

@@ -16,9 +16,9 @@ type cachedFile struct {
 	element *list.Element // element is the handle's entry in Disk.recent, or nil once it has been evicted.
 }
 
-// pin returns the file at path, and opens it if it is not cached. The file stays open until unpin is
-// called.
-func (d *Disk) pin(path string, mode vfs.Mode) (*cachedFile, error) {
+// openAndPin returns the file at path, and opens it if it is not cached. The file stays open until
+// unpin is called.
+func (d *Disk) openAndPin(path string, mode vfs.Mode) (*cachedFile, error) {
 	d.mu.Lock()
 	if h := d.byPath[path]; h != nil {
 		h.pins++

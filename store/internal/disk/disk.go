@@ -37,7 +37,7 @@ func New(fsys vfs.FS, maxOpenFiles int) *Disk {
 
 // ReadAt fills buf from position in the file. It returns io.EOF if the file ends first.
 func (d *Disk) ReadAt(path string, buf []byte, position int64) error {
-	h, err := d.pin(path, vfs.ReadWrite)
+	h, err := d.openAndPin(path, vfs.ReadWrite)
 	if err != nil {
 		return err
 	}
@@ -46,9 +46,9 @@ func (d *Disk) ReadAt(path string, buf []byte, position int64) error {
 	return err
 }
 
-// Update calls change on the file and then syncs the file. change must not call methods of d.
-func (d *Disk) Update(path string, mode vfs.Mode, change func(vfs.File) error) error {
-	h, err := d.pin(path, mode)
+// UpdateAndSync calls change on the file and then syncs the file. change must not call methods of d.
+func (d *Disk) UpdateAndSync(path string, mode vfs.Mode, change func(vfs.File) error) error {
+	h, err := d.openAndPin(path, mode)
 	if err != nil {
 		return err
 	}
@@ -61,7 +61,7 @@ func (d *Disk) Update(path string, mode vfs.Mode, change func(vfs.File) error) e
 
 // WriteAt writes data at position and syncs the file. It creates the file if it is missing.
 func (d *Disk) WriteAt(path string, data []byte, position int64) error {
-	return d.Update(path, vfs.Create, func(f vfs.File) error {
+	return d.UpdateAndSync(path, vfs.Create, func(f vfs.File) error {
 		_, err := f.WriteAt(data, position)
 		return err
 	})
@@ -69,12 +69,12 @@ func (d *Disk) WriteAt(path string, data []byte, position int64) error {
 
 // Truncate sets the file's size and syncs the file. It creates the file if it is missing.
 func (d *Disk) Truncate(path string, size int64) error {
-	return d.Update(path, vfs.Create, func(f vfs.File) error { return f.Truncate(size) })
+	return d.UpdateAndSync(path, vfs.Create, func(f vfs.File) error { return f.Truncate(size) })
 }
 
 // Create creates an empty file if none exists at path. The caller must sync the folder.
 func (d *Disk) Create(path string) error {
-	h, err := d.pin(path, vfs.Create)
+	h, err := d.openAndPin(path, vfs.Create)
 	if err == nil {
 		d.unpin(h)
 	}

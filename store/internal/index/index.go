@@ -148,19 +148,19 @@ func (x *Index) HasStaleEntries() bool {
 }
 
 // Trim durably removes outdated entries from the end of the file.
-func (x *Index) Trim() error { return x.writeEntries(0) }
+func (x *Index) Trim() error { return x.trimAndWritePending(0) }
 
 // Flush durably stores the complete entries. After a failure they stay in memory.
 func (x *Index) Flush() error {
 	x.mu.Lock()
 	n := len(x.pending)
 	x.mu.Unlock()
-	return x.writeEntries(n)
+	return x.trimAndWritePending(n)
 }
 
-// writeEntries removes outdated entries from the file, and then appends the first n pending entries
-// to it.
-func (x *Index) writeEntries(n int) error {
+// trimAndWritePending removes outdated entries from the file, and then appends the first n pending
+// entries to it.
+func (x *Index) trimAndWritePending(n int) error {
 	x.mu.Lock()
 	stored, entries, stale := x.stored, x.pending[:n], x.stale
 	x.mu.Unlock()
@@ -172,7 +172,7 @@ func (x *Index) writeEntries(n int) error {
 		entries[i].encode(buf[i*EntryBytes:], &x.file, stored+i)
 	}
 	position := int64(stored) * EntryBytes
-	err := x.file.Disk.Update(x.file.Path, vfs.Create, func(f vfs.File) error {
+	err := x.file.Disk.UpdateAndSync(x.file.Path, vfs.Create, func(f vfs.File) error {
 		if stale {
 			if err := f.Truncate(position); err != nil {
 				return err

@@ -66,10 +66,9 @@ func (t *Table) Find(key frame.DeduplicationKey) (Entry, bool) {
 	return t.queue[i-t.dropped], true
 }
 
-// Expire removes the batches that were appended before the time since, or that begin below the offset
-// start.
-func (t *Table) Expire(since, start int64) {
-	for len(t.queue) > 0 && (t.queue[0].AppendTime < since || t.queue[0].First < start) {
+// Expire removes the batches that were appended before minAppendTime, or that begin below startOffset.
+func (t *Table) Expire(minAppendTime, startOffset int64) {
+	for len(t.queue) > 0 && (t.queue[0].AppendTime < minAppendTime || t.queue[0].First < startOffset) {
 		t.dropOldest()
 	}
 	if len(t.queue) == 0 {

@@ -35,9 +35,9 @@ func (r *Reserve) Full() bool { return r.full.Load() }
 // FreeBytes returns the disk's current free space. It does not affect Full.
 func (r *Reserve) FreeBytes() (int64, error) { return r.freeBytes() }
 
-// Acquire reports whether size bytes may be written. If it returns true, the caller must call Release
-// after the write.
-func (r *Reserve) Acquire(size int64) bool {
+// TryAcquire reports whether size bytes may be written. If it returns true, the caller must call
+// Release after the write.
+func (r *Reserve) TryAcquire(size int64) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !r.Full() && size > r.budgetBytes {
@@ -51,7 +51,7 @@ func (r *Reserve) Acquire(size int64) bool {
 	return true
 }
 
-// Release ends a successful Acquire, whether or not the bytes were written.
+// Release ends a successful TryAcquire, whether or not the bytes were written.
 func (r *Reserve) Release(size int64) { r.inFlightBytes.Add(-size) }
 
 // Measure reads the disk's free space and updates Full.

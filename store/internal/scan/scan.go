@@ -57,7 +57,7 @@ var errMissing = errors.New("the batches are missing: a segment file is short or
 type scanner struct {
 	bufferedFile
 	bounds KnownOffsets
-	runs   []batchRun // runs is nil until a damaged header makes nextRun compute it.
+	runs   []batchRun // runs is nil until a damaged header makes nextRunStart compute it.
 }
 
 // Walk calls visit for each piece of f in order. It starts at position, where a batch with the base

@@ -26,7 +26,7 @@ func (s *scanner) findNextIntact(position, offset int64) (at, base int64, ok boo
 		if size := s.batchLength(at); size > 0 {
 			at += size
 		} else {
-			at = s.nextRun(at)
+			at = s.nextRunStart(at)
 		}
 	}
 	return 0, 0, false
@@ -59,9 +59,9 @@ func (s *scanner) trailerLengthAt(position int64) int64 {
 	return int64(frame.BatchSizeInTrailer(trailer))
 }
 
-// nextRun returns the byte position at which the first run of intact batches after position starts,
-// or the file's size if there is none.
-func (s *scanner) nextRun(position int64) int64 {
+// nextRunStart returns the byte position at which the first run of intact batches after position
+// starts, or the file's size if there is none.
+func (s *scanner) nextRunStart(position int64) int64 {
 	if s.runs == nil {
 		s.runs = s.findRuns(position)
 	}

@@ -22,7 +22,7 @@ func (f *Folder) Load(base int64, b scan.KnownOffsets) (s *Segment, tornBytes in
 	unsyncedFrom, err := s.loadIndexAndScanTail(size, b)
 	if errors.Is(err, index.ErrMismatch) {
 		s = s.withEmptyIndex()
-		unsyncedFrom, err = s.scan(s.path, size, b)
+		unsyncedFrom, err = s.scanIntoIndex(s.path, size, b)
 	}
 	if err != nil {
 		return nil, 0, err
@@ -52,7 +52,7 @@ func (s *Segment) loadIndexAndScanTail(size int64, b scan.KnownOffsets) (unsynce
 			return 0, err
 		}
 	}
-	unsyncedFrom, err = s.scan(s.path, size, b)
+	unsyncedFrom, err = s.scanIntoIndex(s.path, size, b)
 	if err == nil && last.End > 0 && s.Summary().Flags&index.Gap != 0 {
 		err = index.ErrMismatch
 	}
@@ -63,9 +63,9 @@ func (s *Segment) withEmptyIndex() *Segment {
 	return s.withIndex(index.New(s.indexFile(), true))
 }
 
-// scan indexes the file at path, from where the index ends up to the position size. It returns the
-// position from which the bytes are not known to have been fsynced.
-func (s *Segment) scan(path string, size int64, b scan.KnownOffsets) (unsyncedFrom int64, err error) {
+// scanIntoIndex indexes the file at path, from where the index ends up to the position size. It
+// returns the position from which the bytes are not known to have been fsynced.
+func (s *Segment) scanIntoIndex(path string, size int64, b scan.KnownOffsets) (unsyncedFrom int64, err error) {
 	file := scan.File{Size: size, ReadAt: func(buf []byte, position int64) error {
 		return s.folder.disk.ReadAt(path, buf, position)
 	}}
@@ -102,16 +102,16 @@ func (s *Segment) Rescan() (*Segment, error) {
 
 func (s *Segment) scanWithNewIndex(path string, size int64) (*Segment, error) {
 	fresh := s.withEmptyIndex()
-	if _, err := fresh.scan(path, size, scan.SealedAt(s.Next())); err != nil {
+	if _, err := fresh.scanIntoIndex(path, size, scan.SealedAt(s.Next())); err != nil {
 		return nil, err
 	}
 	fresh.Seal()
 	return fresh, nil
 }
 
-// StaleIndex reports whether the index file may contain outdated entries. If so, call Trim before
+// HasStaleIndex reports whether the index file may contain outdated entries. If so, call Trim before
 // Append.
-func (s *Segment) StaleIndex() bool { return s.index.HasStaleEntries() }
+func (s *Segment) HasStaleIndex() bool { return s.index.HasStaleEntries() }
 
 // rewriteAndSyncFrom writes and syncs the bytes from start on again. Being readable does not prove
 // that they are on the disk, because after a failed fsync Linux keeps the pages in its cache and
@@ -125,12 +125,12 @@ func (s *Segment) rewriteAndSyncFrom(start int64) error {
 	return nil
 }
 
-// copyTo reads size bytes at the position from in the segment, and durably writes them at the position
-// to in the file at path.
-func (s *Segment) copyTo(path string, to, from, size int64) error {
+// copyTo reads size bytes at sourcePosition in the segment, and durably writes them at destPosition
+// in the file at destPath.
+func (s *Segment) copyTo(destPath string, destPosition, sourcePosition, size int64) error {
 	buf := make([]byte, size)
-	if err := s.folder.disk.ReadAt(s.path, buf, from); err != nil {
+	if err := s.folder.disk.ReadAt(s.path, buf, sourcePosition); err != nil {
 		return index.AsMismatch(err)
 	}
-	return s.folder.disk.WriteAt(path, buf, to)
+	return s.folder.disk.WriteAt(destPath, buf, destPosition)
 }

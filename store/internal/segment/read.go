@@ -32,7 +32,7 @@ func (c *Cursor) Done() bool {
 
 func (c *Cursor) advance(offset int64) { c.Offset = max(c.Offset, min(offset, c.To)) }
 
-func (c *Cursor) wants(e index.Entry) bool {
+func (c *Cursor) wantsChunk(e index.Entry) bool {
 	return e.Flags&index.Gap == 0 && e.Times.Overlaps(c.Since, c.Until)
 }
 
@@ -75,7 +75,7 @@ func (s *Segment) readChunks(dst []byte, r *index.Reader, i int, c *Cursor) (_ [
 	if first.Flags&index.Gap != 0 && first.Next > first.Base {
 		return dst, i, ErrGap
 	}
-	if !c.wants(first) {
+	if !c.wantsChunk(first) {
 		c.advance(first.Next)
 		c.skippedBytes += index.EntryBytes
 		return dst, i + 1, nil
@@ -83,7 +83,7 @@ func (s *Segment) readChunks(dst []byte, r *index.Reader, i int, c *Cursor) (_ [
 	run := first
 	for i++; i < r.Len() && !c.limitReachedBy(run); i++ {
 		e, err := r.At(i)
-		if err != nil || !c.wants(e) || e.Position != run.End {
+		if err != nil || !c.wantsChunk(e) || e.Position != run.End {
 			break // The next call handles this entry, and reports the error if there was one.
 		}
 		run.Next, run.End = e.Next, e.End

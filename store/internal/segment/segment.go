@@ -91,7 +91,7 @@ var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, writeB
 // Append writes and fsyncs batches that already have their offsets. After a failure, call Trim before
 // the next Append.
 func (s *Segment) Append(batches []frame.Frame) error {
-	err := s.folder.disk.Update(s.path, vfs.ReadWrite, func(f vfs.File) error {
+	err := s.folder.disk.UpdateAndSync(s.path, vfs.ReadWrite, func(f vfs.File) error {
 		w := writers.Get().(*bufio.Writer)
 		defer writers.Put(w)
 		w.Reset(io.NewOffsetWriter(f, s.Size()))

@@ -34,8 +34,8 @@ type file struct {
 	closed bool
 }
 
-func (f *file) do(name string, bytes int, run func(injected error) error) error {
-	return f.fs.runWithHook(Op{Name: name, Path: f.path, Bytes: bytes}, func(injected error) error {
+func (f *file) do(opName string, bytes int, run func(injected error) error) error {
+	return f.fs.runWithHook(Op{Name: opName, Path: f.path, Bytes: bytes}, func(injected error) error {
 		if f.closed {
 			return fs.ErrClosed
 		}

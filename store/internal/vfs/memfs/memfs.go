@@ -114,8 +114,8 @@ func (m *FS) runWithHook(op Op, run func(injected error) error) error {
 
 // withEntry calls run with the folder entry for path, unless the hook fails the operation. The parent
 // folder must exist, but the entry need not.
-func (m *FS) withEntry(name, path string, run func(folderEntry) error) error {
-	return m.runWithHook(Op{Name: name, Path: path}, func(injected error) error {
+func (m *FS) withEntry(opName, path string, run func(folderEntry) error) error {
+	return m.runWithHook(Op{Name: opName, Path: path}, func(injected error) error {
 		if injected != nil {
 			return injected
 		}
@@ -128,8 +128,8 @@ func (m *FS) withEntry(name, path string, run func(folderEntry) error) error {
 }
 
 // withExistingEntry is like withEntry, but fails with ENOENT if nothing exists at path.
-func (m *FS) withExistingEntry(name, path string, run func(folderEntry) error) error {
-	return m.withEntry(name, path, func(l folderEntry) error {
+func (m *FS) withExistingEntry(opName, path string, run func(folderEntry) error) error {
+	return m.withEntry(opName, path, func(l folderEntry) error {
 		if l.to == nil {
 			return syscall.ENOENT
 		}
