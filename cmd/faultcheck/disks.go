@@ -18,7 +18,7 @@ func (r *faultRun) readReplicas() (all []history.Replica) {
 	for broker := 1; broker <= schedule.Members; broker++ {
 		for partition := range workload.Partitions {
 			folder := filepath.Join(r.lab.DataDir(broker), fmt.Sprintf("%s-%d", workload.Topic, partition))
-			records, flaw := history.ReadLog(os.DirFS(folder))
+			records, flaw := history.ReadSegmentFiles(os.DirFS(folder))
 			replica := history.Replica{Broker: broker, Partition: partition, Records: records}
 			if flaw != nil {
 				replica.Flaw = flaw.Error()
@@ -36,7 +36,7 @@ func (r *faultRun) readQueueReplicas() (all []history.Replica) {
 		replica := history.Replica{Broker: broker}
 		folders, flaw := filepath.Glob(filepath.Join(r.lab.DataDir(broker), "_queue.*-0"))
 		if len(folders) > 0 {
-			replica.Start, replica.Records, flaw = history.ReadTrimmedLog(os.DirFS(folders[0]))
+			replica.Start, replica.Records, flaw = history.ReadTrimmedSegmentFiles(os.DirFS(folders[0]))
 		}
 		if flaw != nil {
 			replica.Flaw = flaw.Error()

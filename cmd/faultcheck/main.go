@@ -63,9 +63,9 @@ func (o *options) Validate() error {
 
 func (o *options) faultSchedule() []schedule.Round {
 	if len(o.Only) == 0 {
-		return schedule.New(o.Seed, o.Faults, schedule.Kinds)
+		return schedule.GenerateRounds(o.Seed, o.Faults, schedule.Kinds)
 	}
-	return schedule.New(o.Seed, o.Faults, o.Only)
+	return schedule.GenerateRounds(o.Seed, o.Faults, o.Only)
 }
 
 func main() {
@@ -77,7 +77,7 @@ func main() {
 
 func runAsParentOrChild() error {
 	if slices.Equal(os.Args[1:], []string{runArgument}) {
-		return executeRun(os.Stdin, os.Stdout)
+		return runAsChild(os.Stdin, os.Stdout)
 	}
 	var o options
 	kong.Parse(&o, kong.Name("faultcheck"), kong.Description("Break real Millrace clusters under load, and check that they keep their promises. Needs Linux and root."))

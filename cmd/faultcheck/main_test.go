@@ -172,7 +172,7 @@ func testInterrupt(t *testing.T, etcd string) {
 	dir := t.TempDir()
 	cmd := faultcheck("--etcd", etcd, "--dir", dir)
 	must(t, cmd.Start())
-	started := testbed.Poll(ctx, func() error {
+	started := testbed.PollUntilOK(ctx, func() error {
 		if journals, _ := filepath.Glob(filepath.Join(dir, "*", "faults.log")); len(journals) == 0 {
 			return os.ErrNotExist
 		}
@@ -183,7 +183,7 @@ func testInterrupt(t *testing.T, etcd string) {
 	if err := cmd.Wait(); err == nil || started != nil || len(during) == 0 {
 		t.Fatalf("exit: %v; start: %v; in use meanwhile: %v", err, started, during)
 	}
-	must(t, testbed.Poll(ctx, func() error {
+	must(t, testbed.PollUntilOK(ctx, func() error {
 		files, _ := filepath.Glob(filepath.Join(dir, "*"))
 		if left := slices.Concat(files, usersOf(dir)); len(left) > 0 {
 			return fmt.Errorf("left behind: %v", left)

@@ -17,18 +17,18 @@ import (
 // log, so probing more often would take CPU time from the cluster.
 const probeInterval = 200 * time.Millisecond
 
-// stallError reports that a stage of recovery took longer than --patience.
-type stallError struct{ error }
+// recoveryTimeoutError reports that a stage of recovery took longer than --patience.
+type recoveryTimeoutError struct{ error }
 
 // awaitRecoveryStage calls probe until it returns nil, and records how long that took. It
-// returns a *stallError if probe still fails after --patience.
+// returns a *recoveryTimeoutError if probe still fails after --patience.
 func (r *faultRun) awaitRecoveryStage(stage string, probe func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(context.Background(), r.Patience)
 	defer cancel()
 	began := time.Now()
 	for err := probe(ctx); err != nil; err = probe(ctx) {
 		if time.Sleep(probeInterval); ctx.Err() != nil {
-			return &stallError{fmt.Errorf("waited %v for %s: %w", r.Patience, stage, err)}
+			return &recoveryTimeoutError{fmt.Errorf("waited %v for %s: %w", r.Patience, stage, err)}
 		}
 	}
 	r.Recovery = max(r.Recovery, time.Since(began))
@@ -36,15 +36,15 @@ func (r *faultRun) awaitRecoveryStage(stage string, probe func(context.Context) 
 	return nil
 }
 
-// awaitService waits until new calls succeed, and every replica is in sync.
-func (r *faultRun) awaitService() error {
+// awaitProgressAndInSync waits until new calls succeed, and every replica is in sync.
+func (r *faultRun) awaitProgressAndInSync() error {
 	since := r.load.Elapsed()
 	return r.awaitRecoveryStage("full service", func(ctx context.Context) error {
-		return errors.Join(r.load.CheckProgress(since), r.checkAllInSync(ctx))
+		return errors.Join(r.load.CheckProgress(since), r.checkInSyncAndMovesDone(ctx))
 	})
 }
 
-func (r *faultRun) checkAllInSync(ctx context.Context) error {
+func (r *faultRun) checkInSyncAndMovesDone(ctx context.Context) error {
 	for broker := 1; broker <= schedule.Members; broker++ {
 		api := r.load.BrokerClient(broker)
 		if err := errors.Join(r.operator.checkMovesDone(ctx, api), api.Ready(ctx, true)); err != nil {
@@ -73,7 +73,7 @@ func (r *faultRun) awaitRepair(broker int) error {
 			}
 			return err
 		}
-		return r.checkAllInSync(ctx)
+		return r.checkInSyncAndMovesDone(ctx)
 	})
 }
 
@@ -95,28 +95,28 @@ func (r *faultRun) triggerDamageDetection(ctx context.Context, replica history.R
 // stopProducersAndCatchUp waits until the cluster is fully in service, stops the producers, and
 // waits until the readers, the group, the queue and the replicas have caught up.
 func (r *faultRun) stopProducersAndCatchUp() error {
-	if err := r.awaitService(); err != nil {
+	if err := r.awaitProgressAndInSync(); err != nil {
 		return err
 	}
-	if err := r.awaitRecoveryStage("the producers to finish", r.load.StopProducers); err != nil {
+	if err := r.awaitRecoveryStage("the producers to finish", r.load.StopProducersAndAddReader); err != nil {
 		return err
 	}
-	if err := r.awaitRecoveryStage("the queue to drain", r.checkQueueDrained); err != nil {
+	if err := r.awaitRecoveryStage("the queue to drain", r.checkDrainedAndSetQueueLogEnd); err != nil {
 		return err
 	}
 	return r.awaitRecoveryStage("readers and replicas to catch up", func(ctx context.Context) error {
-		return errors.Join(r.load.CheckReadersCaughtUp(), r.checkAllInSync(ctx))
+		return errors.Join(r.load.CheckReadersCaughtUp(), r.checkInSyncAndMovesDone(ctx))
 	})
 }
 
-// checkQueueDrained returns nil once the queue has no unfinished record. It then sets
+// checkDrainedAndSetQueueLogEnd returns nil once the queue has no unfinished record. It then sets
 // queueLogEnd to an offset that a majority held before a later write was committed.
-func (r *faultRun) checkQueueDrained(ctx context.Context) error {
+func (r *faultRun) checkDrainedAndSetQueueLogEnd(ctx context.Context) error {
 	if err := r.load.CheckQueueDrained(ctx); err != nil {
 		return err
 	}
 	end := r.queueLogEnds()[schedule.Members/2]
-	if err := r.load.CommitToQueueLog(ctx); err != nil {
+	if err := r.load.CommitNoOpToQueueLog(ctx); err != nil {
 		return err
 	}
 	r.queueLogEnd = end

@@ -61,10 +61,10 @@ func (o *options) moveBytesPerSecond() int {
 	return 200<<10 + int(float64(o.Faults)*400/o.Interval.Seconds())
 }
 
-// executeRun is the main function of a run's child process. It reads options from
+// runAsChild is the main function of a run's child process. It reads options from
 // in and writes the result to out. It cleans nothing up, because the kernel
 // removes the namespaces and everything in them when the process exits.
-func executeRun(in io.Reader, out io.Writer) error {
+func runAsChild(in io.Reader, out io.Writer) error {
 	r := &faultRun{}
 	if err := json.NewDecoder(in).Decode(&r.options); err != nil {
 		return fmt.Errorf("reading a run's options: %w", err)
@@ -72,15 +72,15 @@ func executeRun(in io.Reader, out io.Writer) error {
 	if err := r.startClusterAndClients(); err != nil {
 		return err
 	}
-	healed, err := r.runSchedule()
+	healed, err := r.runFaultsAndAwaitRecovery()
 	h := r.load.Stop()
 	h.Healed, h.Queue.LogEnd = healed, r.queueLogEnd
-	if stall, ok := errors.AsType[*stallError](err); ok {
+	if stall, ok := errors.AsType[*recoveryTimeoutError](err); ok {
 		h.Stalls = append(h.Stalls, stall.Error())
 	} else if err != nil {
 		return errors.Join(err, r.saveJSON("history.json", h))
 	}
-	if err := r.stopAndCheckHistory(h); err != nil {
+	if err := r.stopClusterAndCheckHistory(h); err != nil {
 		return err
 	}
 	return json.NewEncoder(out).Encode(r.runResult)
@@ -114,11 +114,11 @@ func (r *faultRun) logf(format string, args ...any) {
 	r.journal.Printf("(%.3f s) %s", r.load.Elapsed().Seconds(), fmt.Sprintf(format, args...))
 }
 
-// runSchedule injects the scheduled faults, and then waits for the cluster and the
+// runFaultsAndAwaitRecovery injects the scheduled faults, and then waits for the cluster and the
 // clients to catch up. healed is the time at which the last fault ended.
-// runSchedule stops at the first stage of recovery that times out.
-func (r *faultRun) runSchedule() (healed time.Duration, err error) {
-	if err := r.awaitService(); err != nil {
+// runFaultsAndAwaitRecovery stops at the first stage of recovery that times out.
+func (r *faultRun) runFaultsAndAwaitRecovery() (healed time.Duration, err error) {
+	if err := r.awaitProgressAndInSync(); err != nil {
 		return r.load.Elapsed(), err
 	}
 	for _, round := range r.faultSchedule() {
@@ -175,11 +175,11 @@ func (r *faultRun) injectOrHeal(step schedule.Step) error {
 	return err
 }
 
-// stopAndCheckHistory stops the cluster, adds the contents of its disks to the history, and
+// stopClusterAndCheckHistory stops the cluster, adds the contents of its disks to the history, and
 // checks the history. If there are anomalies, it saves the history and the data
 // folders.
-func (r *faultRun) stopAndCheckHistory(h *history.History) (err error) {
-	if h.Crashes, err = r.lab.Stop(); err != nil {
+func (r *faultRun) stopClusterAndCheckHistory(h *history.History) (err error) {
+	if h.Crashes, err = r.lab.PowerOff(); err != nil {
 		return err
 	}
 	h.Replicas, h.Queue.Replicas = r.readReplicas(), r.readQueueReplicas()

@@ -53,14 +53,14 @@ func runSeries(ctx context.Context, o options) (err error) {
 	var runs errgroup.Group
 	runs.SetLimit(o.Parallel)
 	for i := 0; i < o.Runs && ctx.Err() == nil; i++ {
-		runs.Go(func() error { return c.runSeed(ctx, o.Seed+uint64(i)) })
+		runs.Go(func() error { return c.runSeedAndPrintResult(ctx, o.Seed+uint64(i)) })
 	}
 	return errors.Join(runs.Wait(), c.printSummary(), context.Cause(ctx))
 }
 
-// runSeed executes the run with the given seed and prints its result. The run's files
+// runSeedAndPrintResult executes the run with the given seed and prints its result. The run's files
 // are kept if it fails, and deleted otherwise.
-func (c *seriesRunner) runSeed(ctx context.Context, seed uint64) (err error) {
+func (c *seriesRunner) runSeedAndPrintResult(ctx context.Context, seed uint64) (err error) {
 	o, began := c.options, time.Now()
 	o.Seed = seed
 	if o.Dir, err = os.MkdirTemp(c.Dir, fmt.Sprintf("faultcheck-seed%d-", seed)); err != nil {

@@ -167,7 +167,7 @@ func TestEtcdTakesTLSAndAUserAndNoSecretIsEverShown(t *testing.T) {
 	must(t, c.Etcd.Start())
 	must(t, c.AwaitInSync(ctx))
 	api := connectWith(t, s.ClientConfig(b.URL))
-	must(t, testbed.Poll(ctx, func() error {
+	must(t, testbed.PollUntilOK(ctx, func() error {
 		if _, err := api.CreateTopic(ctx, "t", openapi.TopicSettings{}); !apierr.Is(err, apierr.TopicExists) {
 			return err
 		}

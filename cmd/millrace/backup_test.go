@@ -72,7 +72,7 @@ func expectContents(t *testing.T, url string, want clusterContents) {
 func TestTheDocumentedBackupRestoresEverything(t *testing.T) {
 	manual.SkipIfShort(t, "stops and restores whole clusters")
 	needProgram(t, "tar", "seq", "sed")
-	backUp, restore := manual.Blocks(t, backupPage, "A cold backup", 2), manual.Blocks(t, backupPage, "Restoring it", 2)
+	backUp, restore := manual.CodeBlocksUnder(t, backupPage, "A cold backup", 2), manual.CodeBlocksUnder(t, backupPage, "Restoring it", 2)
 	for name, brokers := range map[string]int{"embedded": 1, "external": 3} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -119,7 +119,7 @@ func TestTheDocumentedBackupRestoresEverything(t *testing.T) {
 func awaitBlock(t *testing.T, shell manual.Shell, block string, env ...string) {
 	t.Helper()
 	ctx := within(t, testTimeout)
-	must(t, testbed.Poll(ctx, func() error {
+	must(t, testbed.PollUntilOK(ctx, func() error {
 		output, err := shell.Run(ctx, block, env...)
 		if !strings.Contains(output, "etcd is not answering") {
 			must(t, err)
@@ -132,7 +132,7 @@ func TestTheDocumentedGrowthKeepsEverything(t *testing.T) {
 	manual.SkipIfShort(t, "stops and restores whole clusters")
 	needProgram(t, "jq", "env", "seq", "sed")
 	t.Parallel()
-	steps, ctx := manual.Blocks(t, backupPage, "Growing from one broker to three", 3), within(t, testTimeout)
+	steps, ctx := manual.CodeBlocksUnder(t, backupPage, "Growing from one broker to three", 3), within(t, testTimeout)
 	first := startBrokers(t, 1).Broker(1)
 	createSampleData(t, first.URL)
 	want := readContents(t, connect(t, first.URL))
@@ -153,7 +153,7 @@ func TestTheDocumentedGrowthKeepsEverything(t *testing.T) {
 	api := connect(t, urls[1])
 	for i, topic := range want.Topics {
 		want.Topics[i].Replicas, want.Topics[i].MinInSync = 3, 2
-		must(t, testbed.Poll(ctx, func() error {
+		must(t, testbed.PollUntilOK(ctx, func() error {
 			partitions, err := api.Partitions(ctx, topic.Name)
 			for _, p := range partitions {
 				if len(p.ISR) < 3 {

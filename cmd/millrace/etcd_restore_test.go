@@ -129,7 +129,7 @@ func (r *restoreTrial) wantEverySegment() {
 func (r *restoreTrial) wantReported(b *testbed.Broker) error {
 	ctx, cancel := context.WithTimeout(r.ctx, 30*time.Second)
 	defer cancel()
-	err := testbed.Poll(ctx, func() error {
+	err := testbed.PollUntilOK(ctx, func() error {
 		r.wantEverySegment()
 		if reply := r.get(b, "/readyz"); !strings.HasPrefix(reply, "503") || !strings.Contains(reply, outdatedCause) {
 			return fmt.Errorf("/readyz of broker %d answers %s", b.ID, reply)
@@ -160,7 +160,7 @@ func (r *restoreTrial) recoverWithNewerData() {
 }
 
 func (r *restoreTrial) recoverWithImport() {
-	steps := manual.Blocks(r.t, backupPage, "If etcd was restored from a snapshot", 2)
+	steps := manual.CodeBlocksUnder(r.t, backupPage, "If etcd was restored from a snapshot", 2)
 	shell := newShell(r.t, "MILLRACE_ETCD="+r.EtcdURL)
 	runBlock(r.t, shell, steps[0])
 	r.Etcd.Kill()
@@ -174,7 +174,7 @@ func (r *restoreTrial) recoverWithImport() {
 
 func TestBrokersNoticeARestoredEtcdAndDeleteNothing(t *testing.T) {
 	manual.SkipIfShort(t, "restores etcd under several clusters")
-	manual.NeedPrograms(t, "seq")
+	manual.SkipUnlessInstalled(t, "seq")
 	for name, c := range map[string]struct {
 		restart, passRevision, useImport bool
 		bump                             uint64

@@ -74,8 +74,8 @@ func newExample(t *testing.T) example {
 	t.Parallel()
 	c := startGroupCluster(t, 1)
 	e := example{c, t, newShell(t, "MILLRACE_URL="+c.Broker(1).URL)}
-	runBlock(t, e.shell, manual.Blocks(t, examplesPage, "Worked examples", 1)[0])
-	e.save("api.py", manual.Blocks(t, examplesPage, "A helper", 1)[0])
+	runBlock(t, e.shell, manual.CodeBlocksUnder(t, examplesPage, "Worked examples", 1)[0])
+	e.save("api.py", manual.CodeBlocksUnder(t, examplesPage, "A helper", 1)[0])
 	return e
 }
 
@@ -128,7 +128,7 @@ func (e example) startWithFailures(block string) *testbed.Process {
 }
 
 func (e example) awaitRecords(topic string, n int) {
-	must(e.t, testbed.Poll(within(e.t, testTimeout), func() error {
+	must(e.t, testbed.PollUntilOK(within(e.t, testTimeout), func() error {
 		if records := readTopic(e.ctx, e.t, e.api, topic); len(records) < n {
 			return fmt.Errorf("%s has %d records, want %d", topic, len(records), n)
 		}
@@ -153,7 +153,7 @@ func accessLog(from, to int) (text string) {
 func TestTheAccessLogExamplesCountEachLineOnce(t *testing.T) {
 	needProgram(t, "bash", "awk")
 	e := newExample(t)
-	shipper := manual.Blocks(t, examplesPage, "Gathering access logs", 2)
+	shipper := manual.CodeBlocksUnder(t, examplesPage, "Gathering access logs", 2)
 	e.save("ship.py", shipper[1])
 	ship := func(server string) string {
 		return strings.NewReplacer("web1 0", server, "/var/log/nginx/", server[:4]+"-").Replace(shipper[0])
@@ -177,7 +177,7 @@ func TestTheAccessLogExamplesCountEachLineOnce(t *testing.T) {
 		}
 	}
 
-	job := manual.Blocks(t, examplesPage, "Page views for a time range", 2)
+	job := manual.CodeBlocksUnder(t, examplesPage, "Page views for a time range", 2)
 	e.save("views.sh", job[1])
 	_, err := e.shell.Run(e.ctx, job[0], e.viaProxy(func(reply *http.Response) error {
 		reply.Body = http.MaxBytesReader(nil, reply.Body, 4096)
@@ -194,7 +194,7 @@ func TestTheAccessLogExamplesCountEachLineOnce(t *testing.T) {
 
 func TestTheAlertsExampleFlagsEachTransactionOnce(t *testing.T) {
 	e := newExample(t)
-	worker := manual.Blocks(t, examplesPage, "Flagging large transactions", 2)
+	worker := manual.CodeBlocksUnder(t, examplesPage, "Flagging large transactions", 2)
 	e.save("flag.py", worker[1])
 	e.save("transactions.json", `{"user":{"id":7},"amount":10000}
 		{"user":{"id":7},"amount":10000.000000000000001} {"user":{"id":"7"},"amount":20000} {"user":{"id":7},"amount":20000}

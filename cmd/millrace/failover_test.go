@@ -66,7 +66,7 @@ func (c *loadedCluster) measure(name string, event func()) {
 func (c *loadedCluster) awaitHealthy() (status openapi.Cluster) {
 	c.t.Helper()
 	must(c.t, c.AwaitInSync(c.ctx))
-	must(c.t, testbed.Poll(c.ctx, func() (err error) {
+	must(c.t, testbed.PollUntilOK(c.ctx, func() (err error) {
 		if status, err = c.api.Cluster(c.ctx); err != nil {
 			return err
 		}
@@ -84,7 +84,7 @@ func (c *loadedCluster) awaitHealthy() (status openapi.Cluster) {
 // must not be.
 func (c *loadedCluster) awaitLeader(controller bool) (leader *testbed.Broker) {
 	c.t.Helper()
-	must(c.t, testbed.Poll(c.ctx, func() error {
+	must(c.t, testbed.PollUntilOK(c.ctx, func() error {
 		status := c.awaitHealthy()
 		for _, b := range status.Brokers {
 			if b.Leaders > 0 && (b.ID == *status.Controller) == controller {
@@ -185,7 +185,7 @@ func TestWithTwoOfThreeDownWritesAreRefusedAndThenResume(t *testing.T) {
 			t.Logf("round %d, partition %d: %s after %v", round, partition, refusal.Code, time.Since(sent).Round(time.Millisecond))
 		}
 	}
-	if counts := c.load.AckedRequestsSince(down); slices.Max(counts) > 0 {
+	if counts := c.load.AckCountsByProducerSince(down); slices.Max(counts) > 0 {
 		t.Errorf("one broker of three acknowledged requests: %v", counts)
 	}
 
@@ -219,7 +219,7 @@ func TestProduceAndFetchGoOnWithoutEtcd(t *testing.T) {
 	c.measure("etcd's return", func() {
 		must(t, c.Etcd.Start())
 		attempt := 0
-		must(t, testbed.Poll(c.ctx, func() error {
+		must(t, testbed.PollUntilOK(c.ctx, func() error {
 			attempt++
 			_, err := c.api.CreateTopic(c.ctx, fmt.Sprintf("after-%d", attempt), openapi.TopicSettings{})
 			return err
@@ -241,7 +241,7 @@ func TestABrokerOnAnEmptyDiskIsFilledBeforeItLeads(t *testing.T) {
 		emptied.Kill()
 		must(t, emptied.WipeDataDir())
 		must(t, emptied.Start())
-		must(t, testbed.Poll(c.ctx, func() error {
+		must(t, testbed.PollUntilOK(c.ctx, func() error {
 			if !c.leadsAgain(emptied.ID, before) {
 				return errors.New("the emptied broker does not lead again")
 			}

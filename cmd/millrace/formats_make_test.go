@@ -71,7 +71,7 @@ func TestMakeFormatsSample(t *testing.T) {
 	must(t, second.Signal(syscall.SIGSTOP))
 	runBlock(t, shell, "millrace topic delete doomed & millrace topic alter orders --replicas 2 --min-in-sync 1 --no-wait; wait $!")
 	second.Kill()
-	must(t, testbed.Poll(ctx, func() error {
+	must(t, testbed.PollUntilOK(ctx, func() error {
 		if status, err := api.Cluster(ctx); err != nil || status.Brokers[1].Alive {
 			return fmt.Errorf("broker 2 is still registered: %w", err)
 		}

@@ -149,7 +149,7 @@ func (o opened) onExternalEtcd(fill func(url string)) {
 	api := o.connect(o.serve(o.data, "--etcd", url))
 	o.checkContents(api)
 	ctx := within(o, testTimeout)
-	must(o, testbed.Poll(ctx, func() error {
+	must(o, testbed.PollUntilOK(ctx, func() error {
 		p, err := api.Partition(ctx, "orders", 1)
 		if err == nil && len(p.ISR) != 2 {
 			return fmt.Errorf("the move has not ended: %+v", p)

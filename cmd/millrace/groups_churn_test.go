@@ -152,7 +152,7 @@ func (c *churn) run(killEvery int, midway func()) {
 }
 
 func (c *churn) awaitHandled(ctx context.Context, records int) error {
-	return testbed.Poll(ctx, func() error {
+	return testbed.PollUntilOK(ctx, func() error {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if c.distinct < records {

@@ -117,7 +117,7 @@ func (g groupTopic) ack(reply openapi.PollReply, offsets openapi.Offsets) error 
 // awaitGroup waits until a group's description satisfies ok.
 func (g groupTopic) awaitGroup(group string, ok func(openapi.Group) bool) {
 	g.t.Helper()
-	must(g.t, testbed.Poll(g.ctx, func() error {
+	must(g.t, testbed.PollUntilOK(g.ctx, func() error {
 		d, err := g.api.Group(g.ctx, g.name, group)
 		if err == nil && !ok(d) {
 			return fmt.Errorf("the group is %+v", d)

@@ -48,7 +48,7 @@ func startNginx(ctx context.Context, t *testing.T, brokerURL string) string {
 	must(t, listener.Close())
 	must(t, nginx.Start())
 	t.Cleanup(nginx.Kill)
-	must(t, testbed.Poll(ctx, func() error {
+	must(t, testbed.PollUntilOK(ctx, func() error {
 		if !nginx.Running() {
 			t.Fatalf("nginx ended:\n%s", nginx.LogTail())
 		}
@@ -78,7 +78,7 @@ func TestAnExportThatIsCutOffBehindNginxFails(t *testing.T) {
 	if testing.Short() {
 		t.Skip("restarts a broker several times")
 	}
-	manual.NeedPrograms(t, "nginx", "curl")
+	manual.SkipUnlessInstalled(t, "nginx", "curl")
 	broker := startBrokers(t, 1).Broker(1)
 	ctx, api := within(t, testTimeout), connect(t, broker.URL)
 	_, err := api.CreateTopic(ctx, "orders", openapi.TopicSettings{})
@@ -120,7 +120,7 @@ func TestAnExportThatIsCutOffBehindNginxFails(t *testing.T) {
 	}
 
 	run("curl as documented", func(t *testing.T) {
-		block := manual.Blocks(t, "../../docs/api.md", "Checking that an export is complete", 1)[0]
+		block := manual.CodeBlocksUnder(t, "../../docs/api.md", "Checking that an export is complete", 1)[0]
 		block = strings.Replace(block, "localhost:8470", proxy, 1)
 		shell := newShell(t)
 		runBlock(t, shell, block)
@@ -139,7 +139,7 @@ func TestAnExportThatIsCutOffBehindNginxFails(t *testing.T) {
 			_, err := shell.Run(ctx, strings.Replace(block, "curl ", `curl -G --data-urlencode "filter=$FILTER" `, 1))
 			failed <- err
 		}()
-		must(t, testbed.Poll(ctx, func() error {
+		must(t, testbed.PollUntilOK(ctx, func() error {
 			if part, err := os.Stat(filepath.Join(shell.Dir, "orders.part")); err != nil || part.Size() == 0 {
 				return io.ErrNoProgress
 			}

@@ -15,16 +15,16 @@ import (
 const queueGuide = "../../docs/queues.md"
 
 func TestTheQueueGuideRunsAsPasted(t *testing.T) {
-	manual.NeedPrograms(t, "curl", "jq")
+	manual.SkipUnlessInstalled(t, "curl", "jq")
 	t.Parallel()
 	ctx, url := within(t, testTimeout), startBrokers(t, 1).Broker(1).URL
-	shell, first, failures := manual.CurlShell(t, url), manual.Blocks(t, queueGuide, "A first worker", 3), manual.Blocks(t, queueGuide, "Failures and dead records", 2)
+	shell, first, failures := manual.CurlShell(t, url), manual.CodeBlocksUnder(t, queueGuide, "A first worker", 3), manual.CodeBlocksUnder(t, queueGuide, "Failures and dead records", 2)
 	for _, step := range [][2]string{
 		{first[0], `"count":2`},
 		{first[1], "sending mail to ada@example.com\nsending mail to bob@example.com\n"},
 		{failures[0], `"value":{"to":"nobody"},"attempt":1,"error":"not an address"`},
 		{failures[1], `{"count":1}`},
-		{manual.Blocks(t, queueGuide, "Delays", 1)[0], `"count":1`},
+		{manual.CodeBlocksUnder(t, queueGuide, "Delays", 1)[0], `"count":1`},
 	} {
 		if output, err := shell.Run(ctx, step[0]); err != nil || !strings.Contains(output, step[1]) {
 			t.Fatalf("%s\ngives %v and\n%s\nwant %s", step[0], err, output, step[1])
@@ -39,11 +39,11 @@ func TestTheExampleWorkersFinishJobsReportFailuresAndOutlastARestart(t *testing.
 	manual.SkipIfShort(t, "builds a program and restarts brokers")
 	for language, command := range map[string]func(*testing.T) []string{
 		"shell": func(t *testing.T) []string {
-			manual.NeedPrograms(t, "curl", "jq")
+			manual.SkipUnlessInstalled(t, "curl", "jq")
 			return []string{"sh", "../../examples/worker.sh"}
 		},
 		"Python": func(t *testing.T) []string {
-			manual.NeedPrograms(t, "python3")
+			manual.SkipUnlessInstalled(t, "python3")
 			return []string{"python3", "../../examples/worker.py"}
 		},
 		"Go": func(t *testing.T) []string {
@@ -70,7 +70,7 @@ func runExampleWorker(t *testing.T, command []string) {
 		t.Helper()
 		_, err := api.Produce(ctx, "jobs", []openapi.NewRecord{{Value: []byte(job)}}, client.ProduceOptions{})
 		must(t, err)
-		must(t, testbed.Poll(ctx, func() error {
+		must(t, testbed.PollUntilOK(ctx, func() error {
 			q, err := api.Queue(ctx, "jobs", "mail")
 			if err == nil && (q.Done == nil || *q.Done != wantDone || *q.Dead != wantDead) {
 				err = fmt.Errorf("the queue does not have %d done and %d dead records", wantDone, wantDead)

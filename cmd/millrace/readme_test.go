@@ -6,7 +6,7 @@ import (
 	"github.com/millrace-mq/millrace/cmd/internal/manual"
 )
 
-var needProgram = manual.NeedPrograms
+var needProgram = manual.SkipUnlessInstalled
 
 func TestTheReadmesCurlLinesWorkAsPasted(t *testing.T) {
 	needProgram(t, "curl")

@@ -40,7 +40,7 @@ func TestAClusterGrowsAndShrinksUnderLoad(t *testing.T) {
 	c.wantEven(5)
 	for _, id := range []int{1, 2} {
 		c.scale("drain", fmt.Sprint(id))
-		must(t, testbed.Poll(c.ctx, func() error { return wantNoLogs(c.Broker(id)) }))
+		must(t, testbed.PollUntilOK(c.ctx, func() error { return wantNoLogs(c.Broker(id)) }))
 		must(t, c.Broker(id).Stop(c.ctx))
 		c.scale("forget", fmt.Sprint(id))
 	}
@@ -114,7 +114,7 @@ func (c *loadedCluster) scale(args ...string) {
 func (c *loadedCluster) wantEven(brokers int) {
 	c.t.Helper()
 	var replicas, leaders []int
-	must(c.t, testbed.Poll(c.ctx, func() error {
+	must(c.t, testbed.PollUntilOK(c.ctx, func() error {
 		status, err := c.api.Cluster(c.ctx)
 		if err != nil {
 			return err
@@ -189,7 +189,7 @@ func (g *watchedGroup) RoundTrip(req *http.Request) (*http.Response, error) {
 // stops the members, and fails the test if they received any error.
 func (g *watchedGroup) finish(ledger *testbed.ExpectedRecords) {
 	t := g.c.t
-	must(t, testbed.Poll(g.c.ctx, func() error {
+	must(t, testbed.PollUntilOK(g.c.ctx, func() error {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		if len(g.got) != ledger.RecordCount() {

@@ -21,7 +21,7 @@ import (
 // the text of the pattern's last capture group.
 func awaitOutput(ctx context.Context, t *testing.T, p *testbed.Process, pattern string) (group string) {
 	t.Helper()
-	must(t, testbed.Poll(ctx, func() error {
+	must(t, testbed.PollUntilOK(ctx, func() error {
 		running := p.Running()
 		match := regexp.MustCompile(pattern).FindStringSubmatch(p.Log())
 		if match != nil {

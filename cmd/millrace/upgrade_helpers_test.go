@@ -37,7 +37,7 @@ var buildLastRelease = sync.OnceValues(func() (string, error) {
 func lastReleaseBinary(t *testing.T) string {
 	t.Helper()
 	manual.SkipIfShort(t, "builds the last release")
-	manual.NeedPrograms(t, "git", "tar")
+	manual.SkipUnlessInstalled(t, "git", "tar")
 	if err := exec.CommandContext(t.Context(), "git", "cat-file", "-e", lastRelease+"^{commit}").Run(); err != nil && os.Getenv("CI") != "true" {
 		t.Skipf("the commit %s is not in this clone: %v", lastRelease, err)
 	}
@@ -71,7 +71,7 @@ func wantExit(t *testing.T, pattern, binary string, args ...string) {
 func awaitFeatureLevels(t *testing.T, url string, cluster int, brokers ...int) {
 	t.Helper()
 	ctx, api := within(t, testTimeout), connect(t, url)
-	must(t, testbed.Poll(ctx, func() error {
+	must(t, testbed.PollUntilOK(ctx, func() error {
 		status, err := api.Cluster(ctx)
 		if err == nil && (status.FeatureLevel != cluster ||
 			!slices.EqualFunc(status.Brokers, brokers, func(b openapi.Broker, level int) bool { return b.FeatureLevel == level })) {
@@ -107,7 +107,7 @@ func (c *loadedCluster) startGroupLoad() func(*testbed.ExpectedRecords) {
 		})
 	}
 	return func(ledger *testbed.ExpectedRecords) {
-		progress := testbed.Poll(failed, func() error {
+		progress := testbed.PollUntilOK(failed, func() error {
 			group, err := c.api.Group(failed, loadTopic, "g")
 			if err == nil && !caughtUp(group) {
 				return fmt.Errorf("the group is %+v", group)

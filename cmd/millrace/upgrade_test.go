@@ -67,7 +67,7 @@ func (c *loadedCluster) checkEveryPairOfBrokers(topic string, creator *testbed.B
 	must(t, err)
 	written := 0
 	for _, leader := range c.Brokers {
-		must(t, testbed.Poll(c.ctx, func() error { // A replica can be elected only once it has caught up.
+		must(t, testbed.PollUntilOK(c.ctx, func() error { // A replica can be elected only once it has caught up.
 			_, err := admin.ElectLeader(c.ctx, topic, 0, openapi.ElectRequest{Broker: leader.ID})
 			return err
 		}))

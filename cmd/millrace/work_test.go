@@ -59,7 +59,7 @@ func (w *workTest) output() string {
 
 func (w *workTest) awaitOutput(want string) {
 	w.Helper()
-	must(w, testbed.Poll(within(w, testTimeout), func() error {
+	must(w, testbed.PollUntilOK(within(w, testTimeout), func() error {
 		if got := w.output(); !strings.Contains(got, want) {
 			return fmt.Errorf("no %q in:\n%s", want, got)
 		}
@@ -70,7 +70,7 @@ func (w *workTest) awaitOutput(want string) {
 // awaitCounts waits until the queue has these counts and no leases.
 func (w *workTest) awaitCounts(backlog, done int64) {
 	w.Helper()
-	must(w, testbed.Poll(within(w, testTimeout), func() error {
+	must(w, testbed.PollUntilOK(within(w, testTimeout), func() error {
 		q, err := w.api.Queue(w.Context(), "jobs", "q")
 		if err != nil || q.Done == nil {
 			return fmt.Errorf("got %+v, %w", q, err)
@@ -87,7 +87,7 @@ func (w *workTest) awaitCounts(backlog, done int64) {
 func (w *workTest) awaitLeasesOutlived(leaseMS int64) {
 	w.Helper()
 	var target int64
-	must(w, testbed.Poll(within(w, testTimeout), func() error {
+	must(w, testbed.PollUntilOK(within(w, testTimeout), func() error {
 		page, err := w.api.QueueRecords(w.Context(), "jobs", "q", client.QueueRecordsQuery{State: "leased"})
 		if err != nil || len(page.Records) != 2 {
 			return fmt.Errorf("got %+v, %w", page, err)

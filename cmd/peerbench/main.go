@@ -43,7 +43,7 @@ func main() {
 		os.Exit(2)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err = o.runWorkloads(ctx, os.Stdout)
+	err = o.runWorkloadsAndReport(ctx, os.Stdout)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "peerbench:", err)
@@ -105,9 +105,9 @@ func parseOptions(args []string) (*options, error) {
 	return o, nil
 }
 
-// runWorkloads runs the workloads and prints the report. If a workload fails, it still runs the others
-// and prints their results.
-func (o *options) runWorkloads(ctx context.Context, out io.Writer) (err error) {
+// runWorkloadsAndReport runs the workloads and prints the report. If a workload fails, it still
+// runs the others and prints their results.
+func (o *options) runWorkloadsAndReport(ctx context.Context, out io.Writer) (err error) {
 	if err := o.checkOutputPaths(); err != nil {
 		return err
 	}
@@ -115,10 +115,10 @@ func (o *options) runWorkloads(ctx context.Context, out io.Writer) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(o.Dir)) }()
-	if err := o.buildServers(ctx); err != nil {
+	if err := o.buildServersAndRecordConditions(ctx); err != nil {
 		return err
 	}
-	if err := o.CheckBaseline(ctx); err != nil {
+	if err := o.ProbeBaseline(ctx); err != nil {
 		return fmt.Errorf("-baseline: %w", err)
 	}
 	var failures []error
@@ -134,13 +134,13 @@ func (o *options) runWorkloads(ctx context.Context, out io.Writer) (err error) {
 	if err := errors.Join(append(failures, err, context.Cause(ctx))...); err != nil {
 		return err
 	}
-	return o.writeOutputs()
+	return o.writeChartAndPage()
 }
 
 // checkOutputPaths checks the output paths, so that a wrong one is found before the run starts.
 func (o *options) checkOutputPaths() (err error) {
 	if o.page != "" {
-		_, err = report.OpenPage(o.page)
+		_, err = report.ReadMarkdownPage(o.page)
 	}
 	if o.chart != "" {
 		err = errors.Join(err, os.MkdirAll(filepath.Dir(o.chart), 0o755))
@@ -151,7 +151,7 @@ func (o *options) checkOutputPaths() (err error) {
 	return err
 }
 
-func (o *options) writeOutputs() error {
+func (o *options) writeChartAndPage() error {
 	if o.chart != "" {
 		if err := os.WriteFile(o.chart, []byte(o.Report.ChartSVG()), 0o644); err != nil {
 			return err
@@ -160,9 +160,9 @@ func (o *options) writeOutputs() error {
 	if o.page == "" {
 		return nil
 	}
-	page, err := report.OpenPage(o.page)
+	page, err := report.ReadMarkdownPage(o.page)
 	if err != nil {
 		return err
 	}
-	return page.Write(o.Report)
+	return page.WriteReportAndChart(o.Report)
 }

@@ -19,7 +19,7 @@ func TestEveryWorkloadRunsOnEverySideAndCleansUp(t *testing.T) {
 	o, err := parseOptions([]string{"-rounds", "1", "-window", "20ms", "-scale", "0.002", "-dir", data, "-page", page})
 	must(t, err)
 	var printed strings.Builder
-	must(t, o.runWorkloads(t.Context(), &printed))
+	must(t, o.runWorkloadsAndReport(t.Context(), &printed))
 
 	table := printed.String()
 	if len(o.Report.Comparisons) != 12 || len(o.Report.Measurements) != 28 {
@@ -51,7 +51,7 @@ func TestTheBaselineIsPrintedAndStaysOutOfThePage(t *testing.T) {
 	o, err := parseOptions([]string{"-run", "queue,foot*", "-baseline", binary, "-peers=false", "-rounds", "1", "-window", "20ms", "-scale", "0.002", "-dir", t.TempDir(), "-page", page})
 	must(t, err)
 	var printed strings.Builder
-	must(t, o.runWorkloads(t.Context(), &printed))
+	must(t, o.runWorkloadsAndReport(t.Context(), &printed))
 
 	if len(o.Report.Changes) != 3 || !strings.Contains(printed.String(), "| Beside the baseline |") {
 		t.Errorf("want the queue's rate, start-up and memory beside the baseline in\n%s", &printed)

@@ -17,9 +17,9 @@ import (
 // repository is the path of Millrace's module, relative to this one.
 const repository = "../.."
 
-// buildServers builds the servers that the run needs, and records the command, hardware and versions
-// in the report.
-func (o *options) buildServers(ctx context.Context) (err error) {
+// buildServersAndRecordConditions builds the servers that the run needs, and records the command,
+// hardware and versions in the report.
+func (o *options) buildServersAndRecordConditions(ctx context.Context) (err error) {
 	if o.Dir, err = filepath.Abs(o.Dir); err != nil {
 		return err
 	}
@@ -42,7 +42,7 @@ func (o *options) buildServers(ctx context.Context) (err error) {
 			return fmt.Errorf("building %s: %w\n%s", p.name, err, output)
 		}
 	}
-	versions, err := o.describeVersions(ctx)
+	versions, err := o.findRedisAndDescribeVersions(ctx)
 	if err != nil {
 		return err
 	}
@@ -56,9 +56,9 @@ func (o *options) buildServers(ctx context.Context) (err error) {
 	return err
 }
 
-// describeVersions returns the versions of Go and of the other servers. It also sets o.Redis to the
-// path of redis-server.
-func (o *options) describeVersions(ctx context.Context) (text string, err error) {
+// findRedisAndDescribeVersions returns the versions of Go and of the other servers. It also sets
+// o.Redis to the path of redis-server.
+func (o *options) findRedisAndDescribeVersions(ctx context.Context) (text string, err error) {
 	if !o.Peers {
 		return runtime.Version(), nil
 	}

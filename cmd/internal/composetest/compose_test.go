@@ -75,7 +75,7 @@ func findCompose(t *testing.T) []string {
 
 func awaitHealthy(ctx context.Context, t *testing.T, container string) {
 	t.Helper()
-	must(t, testbed.Poll(ctx, func() error {
+	must(t, testbed.PollUntilOK(ctx, func() error {
 		if got := run(t, "docker", "inspect", "--format", "{{.State.Health.Status}} as {{.Config.User}}", container); got != "healthy as 65532:65532" {
 			return fmt.Errorf("container %s is %s", container, got)
 		}
@@ -86,7 +86,7 @@ func awaitHealthy(ctx context.Context, t *testing.T, container string) {
 func TestTheComposeClusterSurvivesAStoppedBroker(t *testing.T) {
 	manual.SkipIfShort(t, "builds and runs Docker images")
 	command, project := findCompose(t), "millrace-test-"+strings.ToLower(rand.Text()[:8])
-	interfaces, err := testbed.LockNetworkInterfaces()
+	interfaces, err := testbed.LockAgainstDockerAndChromiumTests()
 	must(t, err)
 	t.Cleanup(func() { must(t, interfaces.Close()) })
 	compose := func(args ...string) string {

@@ -18,7 +18,7 @@ const pureNote = "no network and no etcd"
 func readPicture(t *testing.T) (p picture, firstPureRow int) {
 	const noteColumn = 69
 	p = picture{}
-	for row, line := range strings.Split(Blocks(t, "../../../docs/architecture.md", "Packages", 1)[0], "\n") {
+	for row, line := range strings.Split(CodeBlocksUnder(t, "../../../docs/architecture.md", "Packages", 1)[0], "\n") {
 		if strings.HasSuffix(line, pureNote) {
 			firstPureRow = row
 		}

@@ -17,9 +17,9 @@ import (
 // Matching blocks whole keeps a "# comment" in code from counting as a heading.
 var blockOrHeading = regexp.MustCompile("(?ms)^```\\w*\n(.*?)^```$|^#+ ")
 
-// NeedPrograms skips the test if any of the named programs is not on the PATH.
+// SkipUnlessInstalled skips the test if any of the named programs is not on the PATH.
 // With CI=true, it fails the test instead.
-func NeedPrograms(t testing.TB, names ...string) {
+func SkipUnlessInstalled(t testing.TB, names ...string) {
 	t.Helper()
 	for _, name := range names {
 		if _, err := exec.LookPath(name); err != nil && os.Getenv("CI") == "true" {
@@ -39,9 +39,9 @@ func SkipIfShort(t testing.TB, reason string) {
 	}
 }
 
-// Blocks returns the code blocks between the given heading of a page and the next
-// heading. It fails the test unless it finds exactly count blocks.
-func Blocks(t testing.TB, page, heading string, count int) (blocks []string) {
+// CodeBlocksUnder returns the code blocks between the given heading of a page and the next
+// heading. It fails the test unless it finds exactly wantCount blocks.
+func CodeBlocksUnder(t testing.TB, page, heading string, wantCount int) (blocks []string) {
 	t.Helper()
 	text, err := os.ReadFile(page)
 	if err != nil {
@@ -54,8 +54,8 @@ func Blocks(t testing.TB, page, heading string, count int) (blocks []string) {
 		}
 		blocks = append(blocks, match[1])
 	}
-	if len(blocks) != count {
-		t.Fatalf("%s has %d blocks under %q, want %d", page, len(blocks), heading, count)
+	if len(blocks) != wantCount {
+		t.Fatalf("%s has %d blocks under %q, want %d", page, len(blocks), heading, wantCount)
 	}
 	return blocks
 }

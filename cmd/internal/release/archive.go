@@ -13,9 +13,9 @@ import (
 )
 
 // packArchive returns a .tar.gz archive with a single top-level folder that holds the
-// binary, and the README and docs from source. The entries' owners, modes, times
+// binary, and the README and docs from sourceDir. The entries' owners, modes, times
 // and order are fixed, so the archive is the same on every machine.
-func packArchive(folder, binary, source string, modified time.Time) ([]byte, error) {
+func packArchive(topFolder, binary, sourceDir string, modified time.Time) ([]byte, error) {
 	var packed bytes.Buffer
 	compressor := gzip.NewWriter(&packed)
 	archive := tar.NewWriter(compressor)
@@ -24,7 +24,7 @@ func packArchive(folder, binary, source string, modified time.Time) ([]byte, err
 		if err != nil {
 			return err
 		}
-		header := &tar.Header{Name: path.Join(folder, name), Mode: mode, Size: int64(len(content)), ModTime: modified}
+		header := &tar.Header{Name: path.Join(topFolder, name), Mode: mode, Size: int64(len(content)), ModTime: modified}
 		if err := archive.WriteHeader(header); err != nil {
 			return err
 		}
@@ -33,11 +33,11 @@ func packArchive(folder, binary, source string, modified time.Time) ([]byte, err
 	}
 	err := add("millrace", binary, 0o755)
 	for _, root := range []string{"README.md", "docs"} {
-		err = errors.Join(err, fs.WalkDir(os.DirFS(source), root, func(name string, entry fs.DirEntry, err error) error {
+		err = errors.Join(err, fs.WalkDir(os.DirFS(sourceDir), root, func(name string, entry fs.DirEntry, err error) error {
 			if err != nil || entry.IsDir() {
 				return err
 			}
-			return add(name, filepath.Join(source, name), 0o644)
+			return add(name, filepath.Join(sourceDir, name), 0o644)
 		}))
 	}
 	err = errors.Join(err, archive.Close(), compressor.Close())

@@ -19,12 +19,12 @@ var supported = []platform{{"linux", "amd64"}, {"linux", "arm64"}, {"darwin", "a
 
 func main() {
 	log.SetFlags(0)
-	if err := faultRun(os.Args[1:]); err != nil {
+	if err := buildRelease(os.Args[1:]); err != nil {
 		log.Fatal("release: ", err)
 	}
 }
 
-func faultRun(args []string) error {
+func buildRelease(args []string) error {
 	r := release{repository: ".", out: "dist", targets: supported, flags: []string{"-trimpath"}}
 	switch {
 	case len(args) == 1 && args[0] != "" && args[0][0] != '-':

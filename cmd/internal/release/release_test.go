@@ -35,7 +35,7 @@ func shell(t *testing.T, dir, script string, env ...string) string {
 // taggedCopy commits the working tree to a new repository, and tags the commit
 // with a random version that cannot be in any module cache yet.
 func taggedCopy(t *testing.T) (repository, version string) {
-	manual.NeedPrograms(t, "git", "tar", "curl")
+	manual.SkipUnlessInstalled(t, "git", "tar", "curl")
 	repository, version = t.TempDir(), "v0.0.1-test"+strings.ToLower(rand.Text())
 	shell(t, "../../..", `
 		git init --quiet "$TO"
@@ -68,7 +68,7 @@ const installPage = "../../../docs/install.md"
 
 func TestTheBinaryOfAnArchiveRunsTheReadme(t *testing.T) {
 	manual.SkipIfShort(t, "builds the binary from a fresh clone")
-	manual.NeedPrograms(t, "sha256sum", "install")
+	manual.SkipUnlessInstalled(t, "sha256sum", "install")
 	repository, version := taggedCopy(t)
 	// The test omits -trimpath, because that flag would recompile every dependency.
 	r := release{repository: repository, out: t.TempDir(), targets: []platform{{runtime.GOOS, runtime.GOARCH}}}
@@ -79,7 +79,7 @@ func TestTheBinaryOfAnArchiveRunsTheReadme(t *testing.T) {
 
 	prefix := t.TempDir()
 	must(t, os.Mkdir(filepath.Join(prefix, "bin"), 0o700))
-	shell(t, r.out, manual.Blocks(t, installPage, "From an archive", 1)[0], "VERSION="+version, "SYSTEM="+runtime.GOOS+"-"+runtime.GOARCH, "PREFIX="+prefix)
+	shell(t, r.out, manual.CodeBlocksUnder(t, installPage, "From an archive", 1)[0], "VERSION="+version, "SYSTEM="+runtime.GOOS+"-"+runtime.GOARCH, "PREFIX="+prefix)
 	checkInstalled(t, filepath.Join(prefix, "bin", "millrace"), version, repository)
 }
 
@@ -92,7 +92,7 @@ func TestTheBinaryFromAGitURLRunsTheReadme(t *testing.T) {
 	cache := strings.TrimSpace(shell(t, ".", "go env GOMODCACHE"))
 	t.Cleanup(func() { removeFromModuleCache(t, cache, version) })
 	bin := t.TempDir()
-	shell(t, bin, manual.Blocks(t, installPage, "From a git URL", 1)[0],
+	shell(t, bin, manual.CodeBlocksUnder(t, installPage, "From a git URL", 1)[0],
 		"REPOSITORY=file://"+repository, "VERSION="+version, "GOBIN="+bin, "GOPROXY=off", "GOSUMDB=off")
 	checkInstalled(t, filepath.Join(bin, "millrace"), version, repository)
 }
@@ -137,11 +137,11 @@ func TestTheDocumentedUnitIsValid(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("systemd is for Linux")
 	}
-	manual.NeedPrograms(t, "systemd-analyze")
+	manual.SkipUnlessInstalled(t, "systemd-analyze")
 	dir := t.TempDir()
 	// systemd-analyze requires the programs in the unit to exist, so the test binary
 	// is substituted for them.
-	unit := strings.NewReplacer("/usr/local/bin/millrace", os.Args[0], "/bin/kill", os.Args[0]).Replace(manual.Blocks(t, installPage, "As a systemd service", 2)[0])
+	unit := strings.NewReplacer("/usr/local/bin/millrace", os.Args[0], "/bin/kill", os.Args[0]).Replace(manual.CodeBlocksUnder(t, installPage, "As a systemd service", 2)[0])
 	must(t, os.WriteFile(filepath.Join(dir, "millrace.service"), []byte(unit), 0o644))
 	if warnings := shell(t, dir, "systemd-analyze verify ./millrace.service"); strings.Contains(warnings, "millrace.service") {
 		t.Error(warnings)

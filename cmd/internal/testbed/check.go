@@ -40,7 +40,7 @@ func (l *Load) ExpectedRecords() (*ExpectedRecords, error) {
 				if values[offset] != "" {
 					return nil, fmt.Errorf("producer %d, request %d: given offset %d, as was %s", producer, request, offset, values[offset])
 				}
-				values[offset] = string(appendValue(nil, producer, request, int(offset-a.firstOffset)))
+				values[offset] = string(appendUniqueValue(nil, producer, request, int(offset-a.firstOffset)))
 			}
 		}
 	}

@@ -39,7 +39,7 @@ func TestLedgerFindsEachWayThatALogCanDiffer(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	first, second := appendValue(nil, 1, 0, 0), appendValue(nil, 0, 0, 0)
+	first, second := appendUniqueValue(nil, 1, 0, 0), appendUniqueValue(nil, 0, 0, 0)
 	for want, log := range map[string][][]byte{
 		"":                     {first, second},
 		"are missing":          {first},

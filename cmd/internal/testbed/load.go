@@ -61,12 +61,12 @@ func StartLoad(ctx context.Context, o LoadOptions) *Load {
 	}
 	l.producers, l.failed = errgroup.WithContext(ctx)
 	for producer := range o.Producers {
-		l.producers.Go(func() error { return l.produce(l.failed, producer) })
+		l.producers.Go(func() error { return l.produceUntilStopped(l.failed, producer) })
 	}
 	return l
 }
 
-func (l *Load) produce(ctx context.Context, producer int) error {
+func (l *Load) produceUntilStopped(ctx context.Context, producer int) error {
 	first := producer % len(l.opts.URLs)
 	api, err := client.New(client.Config{
 		URLs:       slices.Concat(l.opts.URLs[first:], l.opts.URLs[:first]),
@@ -80,7 +80,7 @@ func (l *Load) produce(ctx context.Context, producer int) error {
 	for request := 0; ; request++ {
 		var body []byte
 		for i := range l.opts.RecordsPerRequest {
-			body = append(appendValue(body, producer, request, i), '\n')
+			body = append(appendUniqueValue(body, producer, request, i), '\n')
 		}
 		options := client.ProduceOptions{Partition: new(l.partitionOf(producer))}
 		sent := time.Now()
@@ -104,9 +104,9 @@ func (l *Load) produce(ctx context.Context, producer int) error {
 
 func (l *Load) partitionOf(producer int) int { return producer % l.opts.Topic.Partitions }
 
-// appendValue appends a record's JSON value to dst. The value is unique within a
+// appendUniqueValue appends a record's JSON value to dst. The value is unique within a
 // Load, because it names the producer, the request and the record's index.
-func appendValue(dst []byte, producer, request, index int) []byte {
+func appendUniqueValue(dst []byte, producer, request, index int) []byte {
 	return fmt.Appendf(dst, `{"producer":%d,"request":%d,"index":%d}`, producer, request, index)
 }
 
@@ -132,9 +132,9 @@ func (l *Load) ErrorReplies() []string {
 	return slices.Clone(l.errorReplies)
 }
 
-// AckedRequestsSince returns, for each producer, the number of acknowledged requests
+// AckCountsByProducerSince returns, for each producer, the number of acknowledged requests
 // whose first attempt was sent at or after since.
-func (l *Load) AckedRequestsSince(since time.Time) []int {
+func (l *Load) AckCountsByProducerSince(since time.Time) []int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	counts := make([]int, len(l.acks))
@@ -165,8 +165,8 @@ func (l *Load) MaxLatencySince(since time.Time) (longest time.Duration) {
 // the context given to StartLoad ends first.
 func (l *Load) AwaitProgress(requests int) error {
 	since := time.Now()
-	return Poll(l.failed, func() error {
-		if counts := l.AckedRequestsSince(since); slices.Min(counts) < requests {
+	return PollUntilOK(l.failed, func() error {
+		if counts := l.AckCountsByProducerSince(since); slices.Min(counts) < requests {
 			return fmt.Errorf("the producers have had %v of %d requests acknowledged", counts, requests)
 		}
 		return nil

@@ -46,7 +46,7 @@ func (p *Process) Start() error {
 		return err
 	}
 	cmd := exec.Command(p.binary, p.args...)
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, dieWithParent()
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, dieWithParentAttrs()
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		return strings.HasPrefix(variable, "MILLRACE_") || strings.HasPrefix(variable, "ETCD_")
 	})
@@ -106,9 +106,9 @@ func (p *Process) Stop(ctx context.Context) error {
 	return p.Wait(ctx)
 }
 
-// whileRunning returns a child of ctx that is cancelled when the currently running
+// contextUntilExit returns a child of ctx that is cancelled when the currently running
 // process exits, and a function that releases that context.
-func (p *Process) whileRunning(ctx context.Context) (context.Context, func()) {
+func (p *Process) contextUntilExit(ctx context.Context) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	go func(r *execution) {
 		select {

@@ -2,8 +2,8 @@ package testbed
 
 import "syscall"
 
-// dieWithParent returns attributes that make the kernel kill the child process
+// dieWithParentAttrs returns attributes that make the kernel kill the child process
 // when its parent exits, so a crashed test leaves no process running.
-func dieWithParent() *syscall.SysProcAttr {
+func dieWithParentAttrs() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 }

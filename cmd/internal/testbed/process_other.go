@@ -4,6 +4,6 @@ package testbed
 
 import "syscall"
 
-// dieWithParent returns nil, because only Linux can kill a child process
+// dieWithParentAttrs returns nil, because only Linux can kill a child process
 // automatically when its parent exits.
-func dieWithParent() *syscall.SysProcAttr { return nil }
+func dieWithParentAttrs() *syscall.SysProcAttr { return nil }

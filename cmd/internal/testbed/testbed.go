@@ -27,12 +27,12 @@ const (
 	Etcd     = "go.etcd.io/etcd/server/v3"
 )
 
-// Build compiles a program to path, unless the file there is up to date. The
+// Build compiles a program to outputPath, unless the file there is up to date. The
 // working folder must be inside the module.
-func Build(ctx context.Context, program, path string) error {
-	build := exec.CommandContext(ctx, "go", "build", "-o", path, program)
+func Build(ctx context.Context, importPath, outputPath string) error {
+	build := exec.CommandContext(ctx, "go", "build", "-o", outputPath, importPath)
 	if output, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("building %s: %w\n%s", program, err, output)
+		return fmt.Errorf("building %s: %w\n%s", importPath, err, output)
 	}
 	return nil
 }
@@ -195,9 +195,9 @@ func (b *Broker) AwaitReady(ctx context.Context, inSync bool) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := b.whileRunning(ctx)
+	ctx, cancel := b.contextUntilExit(ctx)
 	defer cancel()
-	if err := Poll(ctx, func() error { return api.Ready(ctx, inSync) }); err != nil {
+	if err := PollUntilOK(ctx, func() error { return api.Ready(ctx, inSync) }); err != nil {
 		return fmt.Errorf("broker %d is not ready: %w\n%s", b.ID, err, b.LogTail())
 	}
 	return nil
@@ -211,9 +211,9 @@ func (b *Broker) WipeDataDir() error {
 	return os.RemoveAll(b.DataDir)
 }
 
-// Poll calls check every 10 ms until check returns nil. If ctx ends first, Poll
+// PollUntilOK calls check every 10 ms until check returns nil. If ctx ends first, PollUntilOK
 // returns an error that includes the last error from check.
-func Poll(ctx context.Context, check func() error) error {
+func PollUntilOK(ctx context.Context, check func() error) error {
 	var last error
 	for {
 		err := check()

@@ -43,7 +43,7 @@ func TestMain(m *testing.M) {
 		m.Run() // every test skips, so there is no need to wait for the lock
 		return
 	}
-	interfaces, err := testbed.LockNetworkInterfaces()
+	interfaces, err := testbed.LockAgainstDockerAndChromiumTests()
 	if err == nil {
 		binDir, err = os.MkdirTemp("", "webtest")
 	}

@@ -98,7 +98,7 @@ func await[T any](p *page, check func(T) error, function string, args ...any) (r
 	call := chromedp.Evaluate[T](fmt.Sprintf("(async () => await (%s)(...%s) ?? true)()", function, list), chromedp.EvalAwaitPromise)
 	ctx, cancel := context.WithTimeout(p.ctx, waitTimeout)
 	defer cancel()
-	err = testbed.Poll(ctx, func() (err error) {
+	err = testbed.PollUntilOK(ctx, func() (err error) {
 		if result, err = chromedp.Run(ctx, call); err != nil || check == nil {
 			return err
 		}

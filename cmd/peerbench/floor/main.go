@@ -1,4 +1,4 @@
-// Floor is the benchmark's baseline. It does the least that a durable JSON-over-HTTP log can:
+// Floor is the benchmark's minimal server. It does the least that a durable JSON-over-HTTP log can:
 // it validates the body, appends it to one file, and shares one fdatasync among all waiting
 // requests.
 //

@@ -48,18 +48,18 @@ func FindAnomalies(h *History) []Anomaly {
 	ch := &checker{History: h, jobs: h.Queue.evidenceByValue()}
 	for partition := range h.Partitions {
 		p := newPartitionChecker(ch, partition)
-		p.checkObservationsAgree()
-		p.checkNoAcknowledgedRecordLost()
-		p.checkProducerOrder()
+		p.checkRecordsConsistentAndSent()
+		p.checkAckedRecordsStoredAndRead()
+		p.checkBatchesWholeAndInOrder()
 		p.checkFetchOffsets()
-		p.checkGroupDeliveries()
-		p.checkReportedEndOffsets()
+		p.checkGroupNeverSkipsOrRewinds()
+		p.checkEndOffsetsNeverGoBack()
 		p.checkReplicasIdentical()
-		p.checkProgress()
+		p.checkWriteAckedAfterHealing()
 		p.checkQueueDeliveries()
 	}
 	ch.checkNoDeliveryAfterAck()
-	ch.checkQueueLog()
+	ch.checkQueueLogReplicas()
 	for _, damage := range h.Damage {
 		ch.addAnomaly(Damaged, "%s", damage)
 	}
@@ -69,7 +69,7 @@ func FindAnomalies(h *History) []Anomaly {
 	for _, crash := range h.Crashes {
 		ch.addAnomaly(Crash, "%s", crash)
 	}
-	ch.checkNotVacuous()
+	ch.checkEachOperationSucceeded()
 	return ch.anomalies
 }
 
@@ -87,9 +87,9 @@ func (ch *checker) addAnomaly(kind AnomalyKind, format string, args ...any) {
 	ch.anomalies = append(ch.anomalies, Anomaly{kind, fmt.Sprintf(format, args...), 1})
 }
 
-// checkNotVacuous reports a Vacuous anomaly unless each part of the workload
+// checkEachOperationSucceeded reports a Vacuous anomaly unless each part of the workload
 // succeeded at least once before the last fault was healed.
-func (ch *checker) checkNotVacuous() {
+func (ch *checker) checkEachOperationSucceeded() {
 	early := func(c Call) bool { return c.Done < ch.Healed }
 	gotRecords := func(r Read) bool { return early(r.Call) && len(r.Records) > 0 }
 	require := func(what string, happened bool) {
@@ -122,7 +122,7 @@ type partitionChecker struct {
 	// committed tracks the highest end offset that any reply to a client has shown
 	// to be committed. Beyond that offset, a replica may hold records that have yet
 	// to be committed or truncated.
-	committed *offsetTimeline
+	committed *highestOffsetTimeline
 	// offsets maps each record value to the offset at which it was first observed.
 	offsets map[string]int64
 }
@@ -146,7 +146,7 @@ func (p *partitionChecker) addAnomaly(kind AnomalyKind, format string, args ...a
 	p.checker.addAnomaly(kind, "partition %d: %s", p.number, fmt.Sprintf(format, args...))
 }
 
-func (p *partitionChecker) checkProgress() {
+func (p *partitionChecker) checkWriteAckedAfterHealing() {
 	if !slices.ContainsFunc(p.written, func(w ProduceAttempt) bool { return w.Sent > p.checker.Healed }) {
 		p.addAnomaly(NoProgress, "no write was acknowledged after healing")
 	}

@@ -14,14 +14,14 @@ type offsetAtTime struct {
 	source Call
 }
 
-// offsetTimeline answers what the highest offset reached was at any given time.
-type offsetTimeline struct {
+// highestOffsetTimeline answers what the highest offset reached was at any given time.
+type highestOffsetTimeline struct {
 	marks []offsetAtTime // increasing in both time and offset; the first has offset 0
 }
 
-func newOffsetTimeline(marks []offsetAtTime) *offsetTimeline {
+func newHighestOffsetTimeline(marks []offsetAtTime) *highestOffsetTimeline {
 	slices.SortFunc(marks, func(a, b offsetAtTime) int { return cmp.Compare(a.at, b.at) })
-	t := &offsetTimeline{marks: []offsetAtTime{{}}}
+	t := &highestOffsetTimeline{marks: []offsetAtTime{{}}}
 	for _, m := range marks {
 		if m.offset > t.highest().offset {
 			t.marks = append(t.marks, m)
@@ -30,17 +30,17 @@ func newOffsetTimeline(marks []offsetAtTime) *offsetTimeline {
 	return t
 }
 
-func (t *offsetTimeline) highest() offsetAtTime { return t.marks[len(t.marks)-1] }
+func (t *highestOffsetTimeline) highest() offsetAtTime { return t.marks[len(t.marks)-1] }
 
 // highestBefore returns the mark with the highest offset among those earlier than at.
-func (t *offsetTimeline) highestBefore(at time.Duration) offsetAtTime {
+func (t *highestOffsetTimeline) highestBefore(at time.Duration) offsetAtTime {
 	i, _ := slices.BinarySearchFunc(t.marks, at, func(m offsetAtTime, at time.Duration) int { return cmp.Compare(m.at, at) })
 	return t.marks[max(i-1, 0)]
 }
 
 // committedEndTimeline builds the timeline of the committed end offset from all replies
 // that imply one: acknowledged writes, fetched records and reported end offsets.
-func (p *partitionChecker) committedEndTimeline() *offsetTimeline {
+func (p *partitionChecker) committedEndTimeline() *highestOffsetTimeline {
 	var marks []offsetAtTime
 	for _, w := range p.written {
 		marks = append(marks, offsetAtTime{w.Done, w.Offset + int64(len(w.Values)), w.Call})
@@ -53,12 +53,12 @@ func (p *partitionChecker) committedEndTimeline() *offsetTimeline {
 	for _, end := range p.ends {
 		marks = append(marks, offsetAtTime{end.Done, end.Offset, end.Call})
 	}
-	return newOffsetTimeline(marks)
+	return newHighestOffsetTimeline(marks)
 }
 
-// checkReportedEndOffsets checks that every end offset that a broker reported is at least as
+// checkEndOffsetsNeverGoBack checks that every end offset that a broker reported is at least as
 // high as the offsets that clients knew to be committed when the request was sent.
-func (p *partitionChecker) checkReportedEndOffsets() {
+func (p *partitionChecker) checkEndOffsetsNeverGoBack() {
 	for _, end := range p.ends {
 		if known := p.committed.highestBefore(end.Sent); end.Offset < known.offset {
 			p.addAnomaly(EndWentBack, "the end is %d for %s, after %d for %s", end.Offset, end.Call, known.offset, known.source)
@@ -81,11 +81,11 @@ func (p *partitionChecker) checkConsecutiveOffsets(kind AnomalyKind, read Read, 
 	}
 }
 
-// checkGroupDeliveries checks the first offset of each delivery to the group. That offset
+// checkGroupNeverSkipsOrRewinds checks the first offset of each delivery to the group. That offset
 // must not be above the highest commit that any member had attempted, which would
 // skip records. It must not be below a commit that had been confirmed, which would
 // repeat records.
-func (p *partitionChecker) checkGroupDeliveries() {
+func (p *partitionChecker) checkGroupNeverSkipsOrRewinds() {
 	var tried, confirmed []offsetAtTime
 	for _, c := range p.commits {
 		tried = append(tried, offsetAtTime{c.Sent, c.Next, c.Call})
@@ -93,7 +93,7 @@ func (p *partitionChecker) checkGroupDeliveries() {
 			confirmed = append(confirmed, offsetAtTime{c.Done, c.Next, c.Call})
 		}
 	}
-	ceiling, floor := newOffsetTimeline(tried), newOffsetTimeline(confirmed)
+	ceiling, floor := newHighestOffsetTimeline(tried), newHighestOffsetTimeline(confirmed)
 	for _, d := range p.deliveries {
 		first := d.Records[0].Offset
 		if most := ceiling.highestBefore(d.Done); first > most.offset {

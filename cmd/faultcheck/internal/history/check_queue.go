@@ -7,7 +7,7 @@ import (
 )
 
 // checkQueueDeliveries checks what the queue did with the partition's records. It needs the
-// offsets that checkObservationsAgree has collected.
+// offsets that checkRecordsConsistentAndSent has collected.
 func (p *partitionChecker) checkQueueDeliveries() {
 	var acknowledgedEnd int64
 	for _, w := range p.written {
@@ -19,7 +19,7 @@ func (p *partitionChecker) checkQueueDeliveries() {
 		j := p.checker.jobs[value]
 		// Records after the last acknowledged offset are exempt. A produce with an unknown outcome
 		// may have stored them after the workers had emptied the queue.
-		if offset := p.offsets[value]; offset < acknowledgedEnd && (j == nil || !j.mayBeDone()) {
+		if offset := p.offsets[value]; offset < acknowledgedEnd && (j == nil || !j.mayBeAcked()) {
 			p.addAnomaly(QueueLost, "no worker finished %q at offset %d", value, offset)
 		}
 		if j == nil || len(j.leases) == 0 {
@@ -85,11 +85,11 @@ func (ch *checker) checkNoDeliveryAfterAck() {
 // These are the keys of the records that begin and end a snapshot in a queue's log.
 const snapshotStart, snapshotEnd = "v1/snapshot-start", "v1/snapshot-end"
 
-// checkQueueLog checks that every replica of the queue's log could rebuild the queue's
+// checkQueueLogReplicas checks that every replica of the queue's log could rebuild the queue's
 // state, and that the replicas are identical where they overlap. Their start offsets may
 // differ, because each replica decides for itself when to delete the segments before a
 // snapshot.
-func (ch *checker) checkQueueLog() {
+func (ch *checker) checkQueueLogReplicas() {
 	q := &ch.Queue
 	for i, r := range q.Replicas {
 		if r.End() < q.LogEnd {

@@ -57,11 +57,11 @@ func (p *partitionChecker) committedRecords(r Replica) []StoredRecord {
 	return r.Records[:min(int64(len(r.Records)), p.committed.highest().offset)]
 }
 
-// checkObservationsAgree checks that all observations agree on a single log: each
+// checkRecordsConsistentAndSent checks that all observations agree on a single log: each
 // offset has one value, and each value has one offset. It also checks that every
 // observed record was sent by a producer and was not rejected. A record counts as
 // rejected only if every attempt to write it was rejected.
-func (p *partitionChecker) checkObservationsAgree() {
+func (p *partitionChecker) checkRecordsConsistentAndSent() {
 	permitted := map[string]bool{}
 	for _, w := range p.writes {
 		for _, value := range w.Values {
@@ -75,31 +75,31 @@ func (p *partitionChecker) checkObservationsAgree() {
 		} else if !ok {
 			p.addAnomaly(RejectedRead, "%q is at offset %d for %s", r.Value, r.Offset, source)
 		}
-		if first := setIfAbsent(values, r.Offset, r.Value); first != r.Value {
+		if first := loadOrStore(values, r.Offset, r.Value); first != r.Value {
 			p.addAnomaly(Conflict, "offset %d holds %q, but %q for %s", r.Offset, first, r.Value, source)
 		}
-		if first := setIfAbsent(p.offsets, r.Value, r.Offset); first != r.Offset {
+		if first := loadOrStore(p.offsets, r.Value, r.Offset); first != r.Offset {
 			p.addAnomaly(Duplicate, "%q is at offset %d, and at %d for %s", r.Value, first, r.Offset, source)
 		}
 	})
 }
 
-// setIfAbsent stores value under key unless the key is already present, and
+// loadOrStore stores value under key unless the key is already present, and
 // returns the value that the map then holds.
-func setIfAbsent[K comparable, V any](m map[K]V, key K, value V) V {
+func loadOrStore[K comparable, V any](m map[K]V, key K, value V) V {
 	if _, known := m[key]; !known {
 		m[key] = value
 	}
 	return m[key]
 }
 
-// checkNoAcknowledgedRecordLost checks that each acknowledged record is in some replica's
+// checkAckedRecordsStoredAndRead checks that each acknowledged record is in some replica's
 // files, and was received by every reader and by the group.
-func (p *partitionChecker) checkNoAcknowledgedRecordLost() {
+func (p *partitionChecker) checkAckedRecordsStoredAndRead() {
 	const group = "the group"
 	seen := map[string]map[Record]bool{group: {}}
 	for _, read := range p.checker.Reads { // include readers that received nothing from this partition
-		setIfAbsent(seen, read.Client, map[Record]bool{})
+		loadOrStore(seen, read.Client, map[Record]bool{})
 	}
 	note := func(reader string, read Read) {
 		for _, record := range read.Records {
@@ -125,11 +125,11 @@ func (p *partitionChecker) checkNoAcknowledgedRecordLost() {
 	}
 }
 
-// checkProducerOrder checks that each partition batch is stored either completely, at
+// checkBatchesWholeAndInOrder checks that each partition batch is stored either completely, at
 // consecutive offsets, or not at all. It also checks that a batch is stored after
 // the batches that were acknowledged earlier to the same producer. A request whose
 // outcome stayed unknown may be stored after later requests.
-func (p *partitionChecker) checkProducerOrder() {
+func (p *partitionChecker) checkBatchesWholeAndInOrder() {
 	acknowledged := map[string]ProduceAttempt{} // each producer's latest acknowledged write
 	for _, w := range slices.SortedStableFunc(slices.Values(p.writes), func(a, b ProduceAttempt) int { return a.Request - b.Request }) {
 		first, stored := p.offsets[w.Values[0]]

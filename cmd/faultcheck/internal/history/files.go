@@ -28,11 +28,11 @@ const (
 	delayBit        = 1 << 6
 )
 
-// ReadLog returns the records in a partition's folder, starting at offset 0. If it
+// ReadSegmentFiles returns the records in a partition's folder, starting at offset 0. If it
 // meets corruption, a gap or a read error, it returns the records before that
 // point together with the error. Each value must be a JSON string or binary, and no
 // record may have a binary key, headers or a timestamp.
-func ReadLog(folder fs.FS) (records []StoredRecord, flaw error) {
+func ReadSegmentFiles(folder fs.FS) (records []StoredRecord, flaw error) {
 	names, err := fs.Glob(folder, "*.log")
 	if err != nil {
 		return nil, err
@@ -40,9 +40,9 @@ func ReadLog(folder fs.FS) (records []StoredRecord, flaw error) {
 	return readSegments(folder, names, 0)
 }
 
-// ReadTrimmedLog is like ReadLog, for a log whose oldest segments may have been dropped.
-// start is the offset of the first record.
-func ReadTrimmedLog(folder fs.FS) (start int64, records []StoredRecord, flaw error) {
+// ReadTrimmedSegmentFiles is like ReadSegmentFiles, for a log whose oldest segments may have been
+// dropped. start is the offset of the first record.
+func ReadTrimmedSegmentFiles(folder fs.FS) (start int64, records []StoredRecord, flaw error) {
 	names, err := fs.Glob(folder, "*.log")
 	if err != nil || len(names) == 0 {
 		return 0, nil, err
@@ -54,17 +54,17 @@ func ReadTrimmedLog(folder fs.FS) (start int64, records []StoredRecord, flaw err
 	return start, records, flaw
 }
 
-func readSegments(folder fs.FS, names []string, start int) (records []StoredRecord, flaw error) {
+func readSegments(folder fs.FS, names []string, startOffset int) (records []StoredRecord, flaw error) {
 	for _, name := range names {
 		data, err := fs.ReadFile(folder, name)
 		if err != nil {
 			return records, err
 		}
-		if end := start + len(records); name != fmt.Sprintf("%020d.log", end) {
+		if end := startOffset + len(records); name != fmt.Sprintf("%020d.log", end) {
 			return records, fmt.Errorf("%s comes where offset %d is due", name, end)
 		}
 		for position := 0; position < len(data); {
-			batch, length, err := readBatch(data[position:], start+len(records))
+			batch, length, err := readBatch(data[position:], startOffset+len(records))
 			if err != nil {
 				return records, fmt.Errorf("%s, byte %d: %w", name, position, err)
 			}
@@ -75,8 +75,8 @@ func readSegments(folder fs.FS, names []string, start int) (records []StoredReco
 }
 
 // readBatch decodes the batch at the start of data, and returns its records and
-// its length in bytes. The batch's base offset must equal offset.
-func readBatch(data []byte, offset int) (records []StoredRecord, length int, err error) {
+// its length in bytes. The batch's base offset must equal wantBaseOffset.
+func readBatch(data []byte, wantBaseOffset int) (records []StoredRecord, length int, err error) {
 	le := binary.LittleEndian
 	if len(data) < headerBytes || le.Uint32(data) != crc32.Checksum(data[4:headerBytes], castagnoli) {
 		return nil, 0, errors.New("no intact header")
@@ -88,8 +88,8 @@ func readBatch(data []byte, offset int) (records []StoredRecord, length int, err
 	if le.Uint32(data[bodyChecksumAt:]) != crc32.Checksum(data[headerBytes:length], castagnoli) {
 		return nil, 0, errors.New("the records fail their checksum")
 	}
-	if base := le.Uint64(data[baseOffsetAt:]); base != uint64(offset) {
-		return nil, 0, fmt.Errorf("offset %d comes where %d is due", base, offset)
+	if base := le.Uint64(data[baseOffsetAt:]); base != uint64(wantBaseOffset) {
+		return nil, 0, fmt.Errorf("offset %d comes where %d is due", base, wantBaseOffset)
 	}
 	body := data[headerBytes : length-trailerBytes]
 	for delta := range le.Uint32(data[countAt:]) {
@@ -102,11 +102,11 @@ func readBatch(data []byte, offset int) (records []StoredRecord, length int, err
 	return records, length, nil
 }
 
-func readRecord(body []byte, delta uint32) (value string, rest []byte, err error) {
+func readRecord(body []byte, wantOffsetDelta uint32) (value string, rest []byte, err error) {
 	r := &fieldReader{rest: body}
 	attributes := r.readUvarint() // one byte whose top bit is clear, so it reads as a uvarint
-	if attributes&^(textKeyBit|binaryValueBit|deliveryTimeBit|delayBit) != 0 || r.readUvarint() != uint64(delta) {
-		return "", nil, fmt.Errorf("record %d has unexpected attributes or another offset", delta)
+	if attributes&^(textKeyBit|binaryValueBit|deliveryTimeBit|delayBit) != 0 || r.readUvarint() != uint64(wantOffsetDelta) {
+		return "", nil, fmt.Errorf("record %d has unexpected attributes or another offset", wantOffsetDelta)
 	}
 	if attributes&(deliveryTimeBit|delayBit) != 0 {
 		r.readUvarint()
@@ -117,7 +117,7 @@ func readRecord(body []byte, delta uint32) (value string, rest []byte, err error
 	}
 	switch content := r.readBytes(); {
 	case r.failed:
-		return "", nil, fmt.Errorf("record %d runs past its batch", delta)
+		return "", nil, fmt.Errorf("record %d runs past its batch", wantOffsetDelta)
 	case attributes&binaryValueBit != 0:
 		return string(key), r.rest, nil
 	default:

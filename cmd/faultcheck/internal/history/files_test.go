@@ -46,7 +46,7 @@ func segment(t *testing.T) []byte {
 }
 
 func TestReadLogReadsWhatTheStoreWrites(t *testing.T) {
-	got, flaw := ReadLog(fstest.MapFS{firstSegment: {Data: segment(t)}, "00000000000000000003.log": {}})
+	got, flaw := ReadSegmentFiles(fstest.MapFS{firstSegment: {Data: segment(t)}, "00000000000000000003.log": {}})
 	if flaw != nil || len(got) != 3 || got[0].Value+got[1].Value+got[2].Value != "abc" || got[0].Checksum == got[2].Checksum {
 		t.Errorf("got %v, %v", got, flaw)
 	}
@@ -57,10 +57,10 @@ func TestReadLogStopsAtAnyDamage(t *testing.T) {
 	for position := range intact {
 		flipped := slices.Clone(intact)
 		flipped[position] ^= 1
-		if got, flaw := ReadLog(fstest.MapFS{firstSegment: {Data: flipped}}); flaw == nil || len(got) > 2 {
+		if got, flaw := ReadSegmentFiles(fstest.MapFS{firstSegment: {Data: flipped}}); flaw == nil || len(got) > 2 {
 			t.Errorf("with byte %d flipped: got %v, %v", position, got, flaw)
 		}
-		if got, flaw := ReadLog(fstest.MapFS{firstSegment: {Data: intact[:position]}, "00000000000000000003.log": {}}); flaw == nil || len(got) > 2 {
+		if got, flaw := ReadSegmentFiles(fstest.MapFS{firstSegment: {Data: intact[:position]}, "00000000000000000003.log": {}}); flaw == nil || len(got) > 2 {
 			t.Errorf("cut at byte %d: got %v, %v", position, got, flaw)
 		}
 	}
@@ -70,10 +70,10 @@ func TestReadCutLogStartsAtTheFirstSegment(t *testing.T) {
 	whole := segment(t)
 	_, length, _ := readBatch(whole, 0)
 	cut := fstest.MapFS{"00000000000000000002.log": {Data: whole[length:]}}
-	if start, got, flaw := ReadTrimmedLog(cut); flaw != nil || start != 2 || len(got) != 1 || got[0].Value != "c" {
+	if start, got, flaw := ReadTrimmedSegmentFiles(cut); flaw != nil || start != 2 || len(got) != 1 || got[0].Value != "c" {
 		t.Errorf("got %d, %v, %v", start, got, flaw)
 	}
-	if got, flaw := ReadLog(cut); flaw == nil {
+	if got, flaw := ReadSegmentFiles(cut); flaw == nil {
 		t.Errorf("ReadLog accepted a log without its beginning: %v", got)
 	}
 }

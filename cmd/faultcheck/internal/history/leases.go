@@ -61,7 +61,7 @@ type recordEvidence struct {
 func (q *Queue) evidenceByValue() map[string]*recordEvidence {
 	jobs, leases := map[string]*recordEvidence{}, map[string]*leaseEvidence{}
 	jobOf := func(value string) *recordEvidence {
-		return setIfAbsent(jobs, value, &recordEvidence{DeliveryConstraints: q.Jobs[value], died: never})
+		return loadOrStore(jobs, value, &recordEvidence{DeliveryConstraints: q.Jobs[value], died: never})
 	}
 	for _, receive := range q.Receives {
 		for _, given := range receive.Leases {
@@ -79,7 +79,7 @@ func (q *Queue) evidenceByValue() map[string]*recordEvidence {
 	for _, report := range q.Reports {
 		for _, receipt := range report.Receipts {
 			if l := leases[receipt]; l != nil {
-				q.applyReport(report, jobs[l.Value], l)
+				q.addReportToEvidence(report, jobs[l.Value], l)
 			}
 		}
 	}
@@ -90,7 +90,7 @@ func (q *Queue) evidenceByValue() map[string]*recordEvidence {
 	return jobs
 }
 
-func (q *Queue) applyReport(r LeaseReport, j *recordEvidence, l *leaseEvidence) {
+func (q *Queue) addReportToEvidence(r LeaseReport, j *recordEvidence, l *leaseEvidence) {
 	if slices.Contains(r.Stale, l.Receipt) {
 		return
 	}
@@ -113,8 +113,8 @@ func (q *Queue) applyReport(r LeaseReport, j *recordEvidence, l *leaseEvidence) 
 	}
 }
 
-// mayBeDone reports whether any ack of the record may have taken effect.
-func (j *recordEvidence) mayBeDone() bool {
+// mayBeAcked reports whether any ack of the record may have taken effect.
+func (j *recordEvidence) mayBeAcked() bool {
 	return slices.ContainsFunc(j.leases, func(l *leaseEvidence) bool { return l.ackSent != never })
 }
 

@@ -38,8 +38,8 @@ func (d *disk) imagePath() string  { return d.mountPoint + ".img" }
 func (d *disk) dataDir() string    { return filepath.Join(d.mountPoint, "data") }
 func (d *disk) fillerPath() string { return filepath.Join(d.mountPoint, "filler") }
 
-// format mounts a new, empty file system.
-func (d *disk) format() error {
+// formatAndMount creates an empty file system, and mounts it.
+func (d *disk) formatAndMount() error {
 	err := errors.Join(os.MkdirAll(d.mountPoint, 0o700), os.RemoveAll(d.imagePath()),
 		runCommand("", "mkfs.ext4", "-q", "-m", "0", "-b", fmt.Sprint(blockBytes), d.imagePath(), diskSize))
 	if err != nil {
@@ -61,12 +61,12 @@ func (d *disk) wipe() error {
 	if err := d.unmount(); err != nil {
 		return err
 	}
-	return d.format()
+	return d.formatAndMount()
 }
 
-// cutPower simulates a power loss: it discards everything that has not been
+// dropUnsyncedAndRemount simulates a power loss: it discards everything that has not been
 // synced, and mounts the disk again. No process may be using the disk.
-func (d *disk) cutPower() error {
+func (d *disk) dropUnsyncedAndRemount() error {
 	root, err := os.Open(d.mountPoint)
 	if err != nil {
 		return err
@@ -111,7 +111,7 @@ func (d *disk) removeFiller() error {
 // the file, and returns a description of the place. No process may be using the disk. Half of
 // the time, it picks a partition's last segment, where damage is hardest to tell from a torn
 // write.
-func (d *disk) damageRandomSegment(seed uint64, change func(content []byte, position int) []byte) (where string, err error) {
+func (d *disk) damageRandomSegment(seed uint64, change func(content []byte, position int) []byte) (damagedPlace string, err error) {
 	rng := rand.New(rand.NewPCG(seed, 0))
 	segments, err := filepath.Glob(filepath.Join(d.dataDir(), "*", "*.log"))
 	if err != nil {
@@ -133,8 +133,8 @@ func (d *disk) damageRandomSegment(seed uint64, change func(content []byte, posi
 		return "", err
 	}
 	position := rng.IntN(len(content))
-	where = fmt.Sprintf("byte %d of %d in %s", position, len(content), segments[i])
-	return where, overwriteAndSync(segments[i], change(content, position))
+	damagedPlace = fmt.Sprintf("byte %d of %d in %s", position, len(content), segments[i])
+	return damagedPlace, overwriteAndSync(segments[i], change(content, position))
 }
 
 func flipBit(content []byte, position int) []byte {

@@ -10,22 +10,22 @@ import (
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/schedule"
 )
 
-// Inject starts a fault. If the fault damages a file, where describes the file and
+// Inject starts a fault. If the fault damages a file, damagedPlace describes the file and
 // the position.
-func (l *Lab) Inject(f schedule.Fault) (where string, err error) {
+func (l *Lab) Inject(f schedule.Fault) (damagedPlace string, err error) {
 	l.active = append(l.active, f)
 	b := l.brokers[f.Broker-1]
 	switch f.Kind {
 	case schedule.Terminate:
-		l.signalExit(b, syscall.SIGTERM)
+		l.signalExitOrRecordCrash(b, syscall.SIGTERM)
 	case schedule.Kill:
 		l.kill(b)
 	case schedule.EtcdQuorum:
 		l.kill(l.etcd[f.Broker-1], l.etcd[f.Other-1])
 	case schedule.PowerLoss:
-		err = l.cutPower(b)
+		err = l.killAndCutPower(b)
 	case schedule.PowerLossAll:
-		err = l.cutPower(l.brokers...)
+		err = l.killAndCutPower(l.brokers...)
 	case schedule.FullDisk:
 		err = b.disk.fill()
 	case schedule.Wipe:
@@ -33,12 +33,12 @@ func (l *Lab) Inject(f schedule.Fault) (where string, err error) {
 		err = b.disk.wipe()
 	case schedule.FlipBit:
 		l.kill(b)
-		where, err = b.disk.damageRandomSegment(f.Dice, flipBit)
+		damagedPlace, err = b.disk.damageRandomSegment(f.Dice, flipBit)
 	case schedule.CutFile:
 		l.kill(b)
-		where, err = b.disk.damageRandomSegment(f.Dice, truncateAt)
+		damagedPlace, err = b.disk.damageRandomSegment(f.Dice, truncateAt)
 	}
-	return where, errors.Join(err, l.applyActiveFaults())
+	return damagedPlace, errors.Join(err, l.reconcileNetworkAndProcesses())
 }
 
 // Heal ends a fault. It does not wait for the cluster to recover.
@@ -47,19 +47,19 @@ func (l *Lab) Heal(f schedule.Fault) (err error) {
 	if f.Kind == schedule.FullDisk {
 		err = l.brokers[f.Broker-1].disk.removeFiller()
 	}
-	return errors.Join(err, l.applyActiveFaults())
+	return errors.Join(err, l.reconcileNetworkAndProcesses())
 }
 
-// applyActiveFaults makes the network rules and the processes match the list of active
+// reconcileNetworkAndProcesses makes the network rules and the processes match the list of active
 // faults: it restarts, pauses or resumes processes as needed. Deriving the state
 // from the whole list lets faults overlap in any order.
-func (l *Lab) applyActiveFaults() error {
-	err := setDropRules(l.active)
+func (l *Lab) reconcileNetworkAndProcesses() error {
+	err := replaceDropRules(l.active)
 	for i, n := range l.etcd {
 		if !l.anyActiveFault(func(f schedule.Fault) bool {
 			return f.Kind == schedule.EtcdQuorum && (f.Broker == i+1 || f.Other == i+1)
 		}) {
-			err = errors.Join(err, l.ensureRunning(n, syscall.SIGCONT))
+			err = errors.Join(err, l.ensureStartedAndSignal(n, syscall.SIGCONT))
 		}
 	}
 	for i, n := range l.brokers {
@@ -68,9 +68,9 @@ func (l *Lab) applyActiveFaults() error {
 			return f.Kind == schedule.PowerLossAll || f.Kind.StopsBroker() && f.Broker == i+1
 		}):
 		case l.anyActiveFault(func(f schedule.Fault) bool { return f.Kind == schedule.Pause && f.Broker == i+1 }):
-			err = errors.Join(err, l.ensureRunning(n, syscall.SIGSTOP))
+			err = errors.Join(err, l.ensureStartedAndSignal(n, syscall.SIGSTOP))
 		default:
-			err = errors.Join(err, l.ensureRunning(n, syscall.SIGCONT))
+			err = errors.Join(err, l.ensureStartedAndSignal(n, syscall.SIGCONT))
 		}
 	}
 	return err
@@ -80,9 +80,9 @@ func (l *Lab) anyActiveFault(is func(schedule.Fault) bool) bool {
 	return slices.ContainsFunc(l.active, is)
 }
 
-// ensureRunning starts the node's process if it has exited or was told to exit. It
+// ensureStartedAndSignal starts the node's process if it has exited or was told to exit. It
 // then sends stopOrContinue, which is SIGSTOP or SIGCONT.
-func (l *Lab) ensureRunning(n *node, stopOrContinue os.Signal) error {
+func (l *Lab) ensureStartedAndSignal(n *node, stopOrContinue os.Signal) error {
 	if !n.shouldRun || !n.Running() {
 		l.kill(n) // after SIGTERM, the old process may still be shutting down
 		if err := n.Start(); err != nil {
@@ -94,9 +94,9 @@ func (l *Lab) ensureRunning(n *node, stopOrContinue os.Signal) error {
 	return nil
 }
 
-// signalExit sends a signal that ends the node's process. If the process should
-// have been running but has already exited, signalExit records a crash.
-func (l *Lab) signalExit(n *node, s os.Signal) {
+// signalExitOrRecordCrash sends a signal that ends the node's process. If the process should
+// have been running but has already exited, signalExitOrRecordCrash records a crash.
+func (l *Lab) signalExitOrRecordCrash(n *node, s os.Signal) {
 	if n.Running() {
 		_ = n.Signal(s) // fails only if the process has ended
 	} else if n.shouldRun {
@@ -108,20 +108,20 @@ func (l *Lab) signalExit(n *node, s os.Signal) {
 // kill ends the processes at once, and waits until they are gone.
 func (l *Lab) kill(nodes ...*node) {
 	for _, n := range nodes {
-		l.signalExit(n, syscall.SIGKILL)
+		l.signalExitOrRecordCrash(n, syscall.SIGKILL)
 	}
 	for _, n := range nodes {
 		n.Kill()
 	}
 }
 
-// cutPower simulates a power loss on the brokers. It kills the processes before it
+// killAndCutPower simulates a power loss on the brokers. It kills the processes before it
 // shuts down their file systems. In the other order, a broker could react to I/O
 // errors, which cannot happen in a real power loss.
-func (l *Lab) cutPower(brokers ...*node) (err error) {
+func (l *Lab) killAndCutPower(brokers ...*node) (err error) {
 	l.kill(brokers...)
 	for _, b := range brokers {
-		err = errors.Join(err, b.disk.cutPower())
+		err = errors.Join(err, b.disk.dropUnsyncedAndRemount())
 	}
 	return err
 }

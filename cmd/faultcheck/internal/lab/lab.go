@@ -59,7 +59,7 @@ type Lab struct {
 type node struct {
 	*testbed.Process
 	name string
-	host host
+	host networkHost
 	disk *disk // nil for an etcd member
 	// shouldRun is true if the process has been started and has not been told to
 	// exit since.
@@ -68,7 +68,7 @@ type node struct {
 
 // Start starts the cluster and waits until every broker is ready. The processes
 // log to files in dir.
-func Start(ctx context.Context, dir, millrace, etcd string, moveBytesPerSecond int) (*Lab, error) {
+func Start(ctx context.Context, dir, millraceBinary, etcdBinary string, moveBytesPerSecond int) (*Lab, error) {
 	if os.Getpid() != 1 {
 		return nil, errors.New("a lab needs namespaces of its own")
 	}
@@ -83,11 +83,11 @@ func Start(ctx context.Context, dir, millrace, etcd string, moveBytesPerSecond i
 		return nil, err
 	}
 	for id := 1; id <= schedule.Members; id++ {
-		if err := errors.Join(l.addEtcd(id, etcd), l.addBroker(id, millrace, moveBytesPerSecond)); err != nil {
+		if err := errors.Join(l.addEtcd(id, etcdBinary), l.addBroker(id, millraceBinary, moveBytesPerSecond)); err != nil {
 			return nil, err
 		}
 	}
-	if err := l.applyActiveFaults(); err != nil {
+	if err := l.reconcileNetworkAndProcesses(); err != nil {
 		return nil, err
 	}
 	for i, b := range l.brokers {
@@ -109,7 +109,7 @@ func (l *Lab) addEtcd(id int, binary string) error {
 		members = append(members, fmt.Sprintf("etcd%d=%s", other, etcdHost(other).url(etcdPeerPort)))
 	}
 	name, h := fmt.Sprint("etcd", id), etcdHost(id)
-	n, err := l.newNode(name, h, binary, "--name", name, "--data-dir", filepath.Join(l.scratchDir(), name),
+	n, err := l.createNodeWithNamespace(name, h, binary, "--name", name, "--data-dir", filepath.Join(l.scratchDir(), name),
 		"--listen-client-urls", h.url(etcdClientPort), "--advertise-client-urls", h.url(etcdClientPort),
 		"--listen-peer-urls", h.url(etcdPeerPort), "--initial-advertise-peer-urls", h.url(etcdPeerPort),
 		"--initial-cluster", strings.Join(members, ","), "--log-level", "warn")
@@ -124,19 +124,19 @@ func (l *Lab) addBroker(id int, binary string, moveBytesPerSecond int) error {
 	}
 	name, h := fmt.Sprint("broker", id), brokerHost(id)
 	d := &disk{mountPoint: filepath.Join(l.scratchDir(), name)}
-	n, err := l.newNode(name, h, binary, "serve", "--id", strconv.Itoa(id), "--data", d.dataDir(),
+	n, err := l.createNodeWithNamespace(name, h, binary, "serve", "--id", strconv.Itoa(id), "--data", d.dataDir(),
 		"--listen", fmt.Sprintf("%s:%d", h, brokerPort), "--no-auth", "--etcd", strings.Join(endpoints, ","),
 		"--lease-ttl", schedule.LeaseTTL.String(), "--max-replica-lag", schedule.MaxLag.String(), "--min-free-bytes", strconv.Itoa(reserveBytes),
 		"--move-bytes-per-second", strconv.Itoa(moveBytesPerSecond))
 	n.disk = d
 	l.brokers = append(l.brokers, n)
-	return errors.Join(err, d.format())
+	return errors.Join(err, d.formatAndMount())
 }
 
-func (l *Lab) newNode(name string, h host, command ...string) (*node, error) {
+func (l *Lab) createNodeWithNamespace(name string, h networkHost, command ...string) (*node, error) {
 	namespace := filepath.Join(l.scratchDir(), name+".net")
 	process := testbed.NewProcess(filepath.Join(l.dir, name+".log"), "nsenter", append([]string{"--net=" + namespace}, command...)...)
-	return &node{Process: process, name: name, host: h}, h.createNamespace(namespace)
+	return &node{Process: process, name: name, host: h}, h.createLinkedNamespace(namespace)
 }
 
 // URLs returns the brokers' URLs, with broker n at index n-1. Network faults never
@@ -151,11 +151,11 @@ func (l *Lab) URLs() (urls []string) {
 // DataDir returns a broker's data folder.
 func (l *Lab) DataDir(broker int) string { return l.brokers[broker-1].disk.dataDir() }
 
-// Stop simulates a power loss on every broker, so that the data folders hold only
+// PowerOff simulates a power loss on every broker, so that the data folders hold only
 // what was synced, and kills etcd. It returns a description of each process that
 // crashed during the run.
-func (l *Lab) Stop() (crashes []string, err error) {
-	err = l.cutPower(l.brokers...)
+func (l *Lab) PowerOff() (crashes []string, err error) {
+	err = l.killAndCutPower(l.brokers...)
 	l.kill(l.etcd...)
 	return l.crashes, err
 }
@@ -168,10 +168,10 @@ func (l *Lab) SaveDataFolders() (err error) {
 	return err
 }
 
-// runCommand runs a command with input on its standard input, and waits for it to exit.
-func runCommand(input string, command ...string) error {
+// runCommand runs a command with stdin as its standard input, and waits for it to exit.
+func runCommand(stdin string, command ...string) error {
 	cmd := exec.Command(command[0], command[1:]...)
-	cmd.Stdin = strings.NewReader(input)
+	cmd.Stdin = strings.NewReader(stdin)
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w: %s", cmd, err, output)
 	}

@@ -9,40 +9,40 @@ import (
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/schedule"
 )
 
-// host is the number of a network namespace that has a single link, to the lab's
+// networkHost is the number of a network namespace that has a single link, to the lab's
 // own namespace. The lab's namespace routes between the hosts, runs the clients,
 // and has no connection to any outside network.
-type host int
+type networkHost int
 
-func brokerHost(id int) host { return host(id) }
-func etcdHost(id int) host   { return host(10 + id) }
+func brokerHost(id int) networkHost { return networkHost(id) }
+func etcdHost(id int) networkHost   { return networkHost(10 + id) }
 
 // String returns the host's address, which is on a subnet of its own.
-func (h host) String() string      { return fmt.Sprintf("10.0.%d.2", int(h)) }
-func (h host) gateway() string     { return fmt.Sprintf("10.0.%d.1", int(h)) }
-func (h host) url(port int) string { return fmt.Sprintf("http://%s:%d", h, port) }
+func (h networkHost) String() string      { return fmt.Sprintf("10.0.%d.2", int(h)) }
+func (h networkHost) gateway() string     { return fmt.Sprintf("10.0.%d.1", int(h)) }
+func (h networkHost) url(port int) string { return fmt.Sprintf("http://%s:%d", h, port) }
 
 func enableIPForwarding() error { return os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("1"), 0) }
 
-// createNamespace creates the host's network namespace, binds it to the file at the path
-// namespace, and links it to the lab's namespace.
-func (h host) createNamespace(namespace string) error {
-	if err := errors.Join(os.WriteFile(namespace, nil, 0o600), runCommand("", "unshare", "--net="+namespace, "ip", "link", "set", "lo", "up")); err != nil {
+// createLinkedNamespace creates the host's network namespace, binds it to the file at
+// bindPath, and links it to the lab's namespace.
+func (h networkHost) createLinkedNamespace(bindPath string) error {
+	if err := errors.Join(os.WriteFile(bindPath, nil, 0o600), runCommand("", "unshare", "--net="+bindPath, "ip", "link", "set", "lo", "up")); err != nil {
 		return err
 	}
 	link := fmt.Sprint("host", int(h))
-	if err := runCommand("", "ip", "link", "add", link, "up", "type", "veth", "peer", "name", "eth0", "netns", namespace); err != nil {
+	if err := runCommand("", "ip", "link", "add", link, "up", "type", "veth", "peer", "name", "eth0", "netns", bindPath); err != nil {
 		return err
 	}
 	inside := fmt.Sprintf("address add %s/24 dev eth0\nlink set eth0 up\nroute add default via %s\n", h, h.gateway())
 	return errors.Join(
 		runCommand("", "ip", "address", "add", h.gateway()+"/24", "dev", link),
-		runCommand(inside, "nsenter", "--net="+namespace, "ip", "-batch", "-"))
+		runCommand(inside, "nsenter", "--net="+bindPath, "ip", "-batch", "-"))
 }
 
-// setDropRules replaces the router's firewall rules, so that it silently drops
+// replaceDropRules replaces the router's firewall rules, so that it silently drops
 // exactly the packets that the given faults block.
-func setDropRules(faults []schedule.Fault) error {
+func replaceDropRules(faults []schedule.Fault) error {
 	var rules strings.Builder
 	for _, f := range faults {
 		for _, match := range nftDropExpressions(f) {
@@ -56,9 +56,9 @@ func setDropRules(faults []schedule.Fault) error {
 // nftDropExpressions returns nftables match expressions for the packets that a fault
 // blocks.
 func nftDropExpressions(f schedule.Fault) (matches []string) {
-	between := func(from, to host) string { return fmt.Sprintf("ip saddr %s ip daddr %s", from, to) }
+	between := func(from, to networkHost) string { return fmt.Sprintf("ip saddr %s ip daddr %s", from, to) }
 	self, other := brokerHost(f.Broker), brokerHost(f.Other)
-	dropBothWays := func(h host) { matches = append(matches, between(self, h), between(h, self)) }
+	dropBothWays := func(h networkHost) { matches = append(matches, between(self, h), between(h, self)) }
 	switch f.Kind {
 	case schedule.CutPair:
 		dropBothWays(other)

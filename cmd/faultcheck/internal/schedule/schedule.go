@@ -136,28 +136,28 @@ func (r Round) Steps() []Step {
 	return steps
 }
 
-// New returns rounds that contain the given number of faults in total. It takes
+// GenerateRounds returns rounds that contain the given number of faults in total. It takes
 // the kinds from successive random permutations of kinds, so every kind is used
 // once before any is used again.
-func New(seed uint64, faults int, kinds []Kind) []Round {
+func GenerateRounds(seed uint64, faultCount int, kinds []Kind) []Round {
 	rng := rand.New(rand.NewPCG(seed, 0))
 	var sequence []Kind
-	for len(sequence) < faults {
+	for len(sequence) < faultCount {
 		for _, i := range rng.Perm(len(kinds)) {
 			sequence = append(sequence, kinds[i])
 		}
 	}
 	var rounds []Round
-	for sequence = sequence[:faults]; len(sequence) > 0; {
-		round := newRound(rng, sequence[:min(len(sequence), 1+rng.IntN(maxOverlap))])
+	for sequence = sequence[:faultCount]; len(sequence) > 0; {
+		round := randomRound(rng, sequence[:min(len(sequence), 1+rng.IntN(maxOverlap))])
 		rounds, sequence = append(rounds, round), sequence[len(round.Faults):]
 	}
 	return rounds
 }
 
-// newRound returns a round with one fault of each of the kinds, in order. It stops
+// randomRound returns a round with one fault of each of the kinds, in order. It stops
 // early rather than add a second fault that destroys data.
-func newRound(rng *rand.Rand, kinds []Kind) Round {
+func randomRound(rng *rand.Rand, kinds []Kind) Round {
 	round, targets := Round{Rest: randomDuration(rng, 0, maxRest)}, rng.Perm(Members)
 	for i, kind := range kinds {
 		if _, destroyed := round.DestructiveFault(); destroyed && kind.DestroysData() {

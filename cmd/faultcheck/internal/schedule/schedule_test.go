@@ -13,11 +13,11 @@ func faultsOf(rounds []Round) (faults []Fault) {
 }
 
 func TestTheSeedAloneDecidesTheSchedule(t *testing.T) {
-	first := faultsOf(New(7, 12, Kinds))
-	if again := faultsOf(New(7, 12, Kinds)); !slices.Equal(first, again) {
+	first := faultsOf(GenerateRounds(7, 12, Kinds))
+	if again := faultsOf(GenerateRounds(7, 12, Kinds)); !slices.Equal(first, again) {
 		t.Errorf("one seed gave %v and %v", first, again)
 	}
-	if other := faultsOf(New(8, 12, Kinds)); slices.Equal(first, other) {
+	if other := faultsOf(GenerateRounds(8, 12, Kinds)); slices.Equal(first, other) {
 		t.Errorf("two seeds gave %v", first)
 	}
 }
@@ -25,7 +25,7 @@ func TestTheSeedAloneDecidesTheSchedule(t *testing.T) {
 func TestEveryKindIsUsedBeforeAnyRepeats(t *testing.T) {
 	for seed := range uint64(100) {
 		var kinds []Kind
-		for _, f := range faultsOf(New(seed, len(Kinds), Kinds)) {
+		for _, f := range faultsOf(GenerateRounds(seed, len(Kinds), Kinds)) {
 			kinds = append(kinds, f.Kind)
 		}
 		if slices.Sort(kinds); !slices.Equal(kinds, slices.Sorted(slices.Values(Kinds))) {
@@ -36,7 +36,7 @@ func TestEveryKindIsUsedBeforeAnyRepeats(t *testing.T) {
 
 func TestSchedulesHaveOnlySurvivableFaults(t *testing.T) {
 	for seed := range uint64(1000) {
-		for _, round := range New(seed, 20, Kinds) {
+		for _, round := range GenerateRounds(seed, 20, Kinds) {
 			destroyed, targets := 0, map[int]bool{}
 			for _, f := range round.Faults {
 				if f.Kind.DestroysData() {
@@ -58,7 +58,7 @@ func TestSchedulesHaveOnlySurvivableFaults(t *testing.T) {
 }
 
 func TestStepsHealEachFaultAfterItBegins(t *testing.T) {
-	for _, round := range New(1, 100, Kinds) {
+	for _, round := range GenerateRounds(1, 100, Kinds) {
 		active, steps := map[Fault]bool{}, round.Steps()
 		for i, step := range steps {
 			if active[step.Fault] != step.Heal || (i > 0 && step.At < steps[i-1].At) {

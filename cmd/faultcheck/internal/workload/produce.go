@@ -49,10 +49,10 @@ func (r *produceRequest) addRecord(partition int, value string) *openapi.NewReco
 	return &r.records[len(r.records)-1]
 }
 
-// produce sends requests one at a time until the workload stops producing. If keyed is
-// true, each request has an idempotency key and is retried until it is acknowledged.
+// produceUntilStopped sends requests one at a time until the workload stops producing. If
+// idempotent is true, each request has an idempotency key and is retried until it is acknowledged.
 // Otherwise requests have no idempotency key and are never retried.
-func (a *simulatedClient) produce(ctx context.Context, keyed bool) {
+func (a *simulatedClient) produceUntilStopped(ctx context.Context, idempotent bool) {
 	for number := 0; a.sleepRandomly(a.producing, a.interval); number++ {
 		r, partition := produceRequest{number: number}, a.rng.IntN(Partitions)
 		for i := range 1 + a.rng.IntN(maxRequestRecords) {
@@ -62,10 +62,10 @@ func (a *simulatedClient) produce(ctx context.Context, keyed bool) {
 			value := fmt.Sprintf("%s-%d-%d", a.name, number, i)
 			a.addRandomKeyAndDelay(r.addRecord(partition, value), value)
 		}
-		if keyed {
+		if idempotent {
 			r.key = fmt.Sprintf("%s-%d", a.name, number)
 		}
-		a.sendProduce(ctx, r)
+		a.sendAndRetryIfIdempotent(ctx, r)
 	}
 }
 
@@ -82,29 +82,29 @@ func (a *simulatedClient) addRandomKeyAndDelay(r *openapi.NewRecord, value strin
 		job.NotBefore += delay
 	} else if job.Delayed {
 		r.DeliverAt = new(time.Now().Add(delay).UnixMilli())
-		job.NotBefore = a.toRunTime(r.DeliverAt)
+		job.NotBefore = a.toTimeSinceStart(r.DeliverAt)
 	}
 	if job.Delayed || job.Key != "" {
 		a.updateHistory(func(h *history.History) { h.Queue.Jobs[value] = job })
 	}
 }
 
-// produceBulk occasionally sends a produce request with bulkRecords records, until the workload
-// stops producing.
-func (a *simulatedClient) produceBulk(ctx context.Context) {
-	for number, pause := 0, firstBulkPause; wait(a.producing, pause/2) && a.sleepRandomly(a.producing, pause/2); number, pause = number+1, bulkPause {
+// produceBulkUntilStopped occasionally sends a produce request with bulkRecords records, until the
+// workload stops producing.
+func (a *simulatedClient) produceBulkUntilStopped(ctx context.Context) {
+	for number, pause := 0, firstBulkPause; sleepUnlessCancelled(a.producing, pause/2) && a.sleepRandomly(a.producing, pause/2); number, pause = number+1, bulkPause {
 		r := produceRequest{number: number, key: fmt.Sprintf("%s-%d", a.name, number)}
 		for i := range bulkRecords {
 			r.addRecord(i%Partitions, fmt.Sprintf("%s-%d", r.key, i))
 		}
 		a.bulkFailures.Store(failuresPerBulk)
-		a.sendProduce(ctx, r)
+		a.sendAndRetryIfIdempotent(ctx, r)
 	}
 }
 
-// sendProduce makes one attempt at a request. If the request has an idempotency key,
-// sendProduce repeats it until it is acknowledged or ctx ends.
-func (a *simulatedClient) sendProduce(ctx context.Context, r produceRequest) {
+// sendAndRetryIfIdempotent makes one attempt at a request. If the request has an idempotency key,
+// sendAndRetryIfIdempotent repeats it until it is acknowledged or ctx ends.
+func (a *simulatedClient) sendAndRetryIfIdempotent(ctx context.Context, r produceRequest) {
 	for a.attemptProduce(ctx, r) != nil && r.key != "" && a.sleepRandomly(ctx, a.interval) {
 		continue
 	}

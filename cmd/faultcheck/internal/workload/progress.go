@@ -34,9 +34,9 @@ func (w *Workload) CheckProgress(since time.Duration) error {
 	return nil
 }
 
-// StopProducers stops the producers and waits for their current requests to finish. It
+// StopProducersAndAddReader stops the producers and waits for their current requests to finish. It
 // then starts one more reader, which reads the topic from the beginning.
-func (w *Workload) StopProducers(ctx context.Context) error {
+func (w *Workload) StopProducersAndAddReader(ctx context.Context) error {
 	w.stopProducing()
 	finished := make(chan struct{})
 	go func() {
@@ -45,7 +45,7 @@ func (w *Workload) StopProducers(ctx context.Context) error {
 	}()
 	select {
 	case <-finished:
-		w.startReader(w.running, "late", (*simulatedClient).readByCursor)
+		w.startReader(w.running, "late", (*simulatedClient).keepReadingByCursor)
 		return nil
 	case <-ctx.Done():
 		return fmt.Errorf("a producer's last request is not acknowledged: %w", ctx.Err())

@@ -67,8 +67,8 @@ func (w *Workload) callQueue(ctx context.Context, broker int, c queueCall) error
 	return json.Unmarshal(text, c.reply)
 }
 
-// callAnyBroker is callQueue through a random broker. It also returns the call's times.
-func (a *simulatedClient) callAnyBroker(ctx context.Context, c queueCall) (history.Call, error) {
+// callQueueOnRandomBroker is callQueue through a random broker. It also returns the call's times.
+func (a *simulatedClient) callQueueOnRandomBroker(ctx context.Context, c queueCall) (history.Call, error) {
 	broker, sent := 1+a.rng.IntN(len(a.urls)), a.Elapsed()
 	err := a.callQueue(ctx, broker, c)
 	return history.Call{Client: a.name, Broker: broker, Sent: sent, Done: a.Elapsed()}, err
@@ -84,11 +84,11 @@ func (w *Workload) ElectQueueOwner(ctx context.Context, broker int) error {
 	return w.callQueue(ctx, broker, queueCall{method: http.MethodPost, route: "/elect", body: openapi.ElectRequest{Broker: broker}})
 }
 
-// watchQueueOwner notes every change of the queue's owner that it sees, until ctx ends.
-func (a *simulatedClient) watchQueueOwner(ctx context.Context) {
+// keepRecordingQueueOwners notes every change of the queue's owner that it sees, until ctx ends.
+func (a *simulatedClient) keepRecordingQueueOwners(ctx context.Context) {
 	for last := 0; a.sleepRandomly(ctx, longPoll); {
 		var q openapi.Queue
-		if _, err := a.callAnyBroker(ctx, queueCall{method: http.MethodGet, reply: &q}); err == nil && q.State == openapi.QueueRunning && q.Owner != nil && *q.Owner != last {
+		if _, err := a.callQueueOnRandomBroker(ctx, queueCall{method: http.MethodGet, reply: &q}); err == nil && q.State == openapi.QueueRunning && q.Owner != nil && *q.Owner != last {
 			last = *q.Owner
 			a.updateHistory(func(h *history.History) { h.Queue.Owners = append(h.Queue.Owners, last) })
 		}
@@ -99,22 +99,22 @@ func (a *simulatedClient) watchQueueOwner(ctx context.Context) {
 func (a *simulatedClient) keepRedrivingDeadRecords(ctx context.Context) {
 	for a.sleepRandomly(ctx, longPoll) {
 		var dead openapi.QueueRecordList
-		if _, err := a.callAnyBroker(ctx, queueCall{method: http.MethodGet, route: "/records?state=dead&limit=1000", reply: &dead}); err != nil || len(dead.Records) == 0 {
+		if _, err := a.callQueueOnRandomBroker(ctx, queueCall{method: http.MethodGet, route: "/records?state=dead&limit=1000", reply: &dead}); err != nil || len(dead.Records) == 0 {
 			continue
 		}
 		var selection openapi.DeadSelection
 		for _, r := range dead.Records {
 			selection.Records = append(selection.Records, openapi.RecordPosition{Partition: r.Partition, Offset: r.Offset})
-			death := history.DeadRecord{Value: valueOf(r.Record), At: a.toRunTime(r.FailedAt)}
+			death := history.DeadRecord{Value: valueOf(r.Record), At: a.toTimeSinceStart(r.FailedAt)}
 			a.updateHistory(func(h *history.History) { h.Queue.Deaths = append(h.Queue.Deaths, death) })
 		}
-		_, _ = a.callAnyBroker(ctx, queueCall{method: http.MethodPost, route: "/redrive", body: selection}) // After a failure, the records are listed again.
+		_, _ = a.callQueueOnRandomBroker(ctx, queueCall{method: http.MethodPost, route: "/redrive", body: selection}) // After a failure, the records are listed again.
 	}
 }
 
-// toRunTime converts a broker's time in epoch milliseconds to a duration since the run began.
-// It returns 0 for nil.
-func (w *Workload) toRunTime(epochMillis *int64) time.Duration {
+// toTimeSinceStart converts a broker's time in epoch milliseconds to a duration since the run
+// began. It returns 0 for nil.
+func (w *Workload) toTimeSinceStart(epochMillis *int64) time.Duration {
 	if epochMillis == nil {
 		return 0
 	}
@@ -135,9 +135,9 @@ func (w *Workload) CheckQueueDrained(ctx context.Context) error {
 	return nil
 }
 
-// CommitToQueueLog makes the queue's owner commit a write that changes nothing, by
+// CommitNoOpToQueueLog makes the queue's owner commit a write that changes nothing, by
 // repeating an ack. Whatever the log held before is then committed too.
-func (w *Workload) CommitToQueueLog(ctx context.Context) error {
+func (w *Workload) CommitNoOpToQueueLog(ctx context.Context) error {
 	var receipts []string
 	w.updateHistory(func(h *history.History) {
 		for _, r := range h.Queue.Reports {

@@ -21,16 +21,16 @@ const (
 	sessionTimeout = "2s"
 )
 
-// readByOffset reads every partition in order by offset. About one fetch in eight
+// keepReadingByOffset reads every partition in order by offset. About one fetch in eight
 // rereads earlier records from a random offset instead.
-func (a *simulatedClient) readByOffset(ctx context.Context) {
+func (a *simulatedClient) keepReadingByOffset(ctx context.Context) {
 	var next [Partitions]int64
 	for a.sleepRandomly(ctx, a.interval) {
 		partition := a.rng.IntN(Partitions)
 		if a.chanceOneIn(8) {
-			a.fetch(ctx, partition, a.rng.Int64N(next[partition]+1), 20)
+			a.fetchAndRecord(ctx, partition, a.rng.Int64N(next[partition]+1), 20)
 		} else {
-			next[partition] = a.fetch(ctx, partition, next[partition], 500)
+			next[partition] = a.fetchAndRecord(ctx, partition, next[partition], 500)
 		}
 	}
 }
@@ -38,12 +38,12 @@ func (a *simulatedClient) readByOffset(ctx context.Context) {
 // FetchOnce makes a single fetch from an offset of a partition, and adds it to the
 // history.
 func (w *Workload) FetchOnce(ctx context.Context, partition int, from int64) {
-	w.extraReader.fetch(ctx, partition, from, 20)
+	w.extraReader.fetchAndRecord(ctx, partition, from, 20)
 }
 
-// fetch makes one fetch and adds it to the history. It returns the offset to fetch
+// fetchAndRecord makes one fetch and adds it to the history. It returns the offset to fetch
 // next, which is from if the fetch failed.
-func (a *simulatedClient) fetch(ctx context.Context, partition int, from int64, limit int) (next int64) {
+func (a *simulatedClient) fetchAndRecord(ctx context.Context, partition int, from int64, limit int) (next int64) {
 	var reply openapi.PartitionRecords
 	var err error
 	call := a.callRandomBroker(a.keyed, func(api *client.Client) {
@@ -67,8 +67,8 @@ func (a *simulatedClient) fetch(ctx context.Context, partition int, from int64, 
 	return reply.NextOffset
 }
 
-// readByCursor reads the whole topic in order, with a cursor and long polls.
-func (a *simulatedClient) readByCursor(ctx context.Context) {
+// keepReadingByCursor reads the whole topic in order, with a cursor and long polls.
+func (a *simulatedClient) keepReadingByCursor(ctx context.Context) {
 	var next [Partitions]int64
 	var cursor string
 	for a.sleepRandomly(ctx, 2*a.interval) {

@@ -39,37 +39,37 @@ type worker struct {
 // stopped, it acknowledges every record, so that the queue drains.
 func (w *worker) receiveAndReportLoop(ctx context.Context) {
 	for ctx.Err() == nil {
-		w.reportEndedLeases(ctx, w.takeExpiredLeases())
+		w.sendActionsForEndedLeases(ctx, w.takeSomeExpiredLeases())
 		limit, length := 1+w.rng.IntN(maxReceiveRecords), time.Duration(1+w.rng.IntN(3))*time.Second
 		leases := w.receive(ctx, limit, length)
 		if w.producing.Err() != nil && len(leases) > 0 {
 			w.acks = receiptsOf(leases)
 			continue
 		}
-		w.reportEndedLeases(ctx, w.leasesReplacedBy(leases))
+		w.sendActionsForEndedLeases(ctx, w.someLeasesReplacedBy(leases))
 		// The worker pauses only if the queue seems to have no backlog. A full reply suggests
 		// a backlog. So does a single redelivered record, because an outage lets many leases
 		// expire, and their records can return one at a time.
 		if len(leases) < limit && (len(leases) != 1 || leases[0].Attempt == 1) {
 			if w.sleepRandomly(ctx, w.interval); len(leases) > 0 && w.chanceOneIn(20) {
-				w.holdBeyondLease(ctx, leases, length)
+				w.extendAndWaitPastOriginalExpiry(ctx, leases, length)
 			}
 		}
-		w.reportRandomActions(ctx, w.failBulkRecords(ctx, leases))
+		w.sendRandomActions(ctx, w.failBulkRecords(ctx, leases))
 	}
 }
 
 // receive returns the leases of one receive. Half of the receives have an idempotency
 // key. Those are repeated after a failure, and sometimes after a success too.
-func (w *worker) receive(ctx context.Context, limit int, length time.Duration) (leases []history.Lease) {
-	request := openapi.ReceiveRequest{Limit: &limit, Wait: longPoll.String(), Lease: length.String(), Ack: w.acks}
+func (w *worker) receive(ctx context.Context, limit int, leaseDuration time.Duration) (leases []history.Lease) {
+	request := openapi.ReceiveRequest{Limit: &limit, Wait: longPoll.String(), Lease: leaseDuration.String(), Ack: w.acks}
 	var key string
 	if w.acks, w.receives = nil, w.receives+1; w.chanceOneIn(2) {
 		key = fmt.Sprintf("%s-%d", w.name, w.receives)
 	}
 	for range receiveAttempts {
 		var reply openapi.ReceiveReply
-		call, err := w.callAnyBroker(ctx, queueCall{method: http.MethodPost, route: "/receive", idempotencyKey: key, body: request, reply: &reply})
+		call, err := w.callQueueOnRandomBroker(ctx, queueCall{method: http.MethodPost, route: "/receive", idempotencyKey: key, body: request, reply: &reply})
 		w.recordReport(history.LeaseReport{Call: call, Action: history.Ack, Receipts: request.Ack, Stale: reply.Stale}, err)
 		if err == nil {
 			for _, l := range w.recordReceive(call, key, reply) {
@@ -85,27 +85,27 @@ func (w *worker) receive(ctx context.Context, limit int, length time.Duration) (
 	return leases
 }
 
-func (w *worker) recordReceive(call history.Call, key string, reply openapi.ReceiveReply) (leases []history.Lease) {
+func (w *worker) recordReceive(call history.Call, idempotencyKey string, reply openapi.ReceiveReply) (leases []history.Lease) {
 	for _, r := range reply.Records {
 		leases = append(leases, history.Lease{
 			Partition: r.Partition, Record: history.Record{Offset: r.Offset, Value: valueOf(r.Record)},
-			Receipt: r.Receipt, Attempt: r.Attempt, Expires: w.toRunTime(&r.LeaseExpires), Due: w.toRunTime(r.DeliverAt),
+			Receipt: r.Receipt, Attempt: r.Attempt, Expires: w.toTimeSinceStart(&r.LeaseExpires), Due: w.toTimeSinceStart(r.DeliverAt),
 		})
 	}
 	if len(leases) > 0 {
 		w.updateHistory(func(h *history.History) {
-			h.Queue.Receives = append(h.Queue.Receives, history.Receive{Call: call, Key: key, Leases: leases})
+			h.Queue.Receives = append(h.Queue.Receives, history.Receive{Call: call, Key: idempotencyKey, Leases: leases})
 		})
 	}
 	return leases
 }
 
-// holdBeyondLease extends leases when half of their time has passed, and then waits until their
-// original expiry time is over.
-func (w *worker) holdBeyondLease(ctx context.Context, leases []history.Lease, length time.Duration) {
-	if wait(ctx, length/2) {
-		_ = w.reportAction(ctx, history.Extend, leases, length, "")
-		wait(ctx, length*3/4)
+// extendAndWaitPastOriginalExpiry extends leases when half of their time has passed, and then waits
+// until their original expiry time is over.
+func (w *worker) extendAndWaitPastOriginalExpiry(ctx context.Context, leases []history.Lease, leaseDuration time.Duration) {
+	if sleepUnlessCancelled(ctx, leaseDuration/2) {
+		_ = w.sendAndRecordAction(ctx, history.Extend, leases, leaseDuration, "")
+		sleepUnlessCancelled(ctx, leaseDuration*3/4)
 	}
 }
 
@@ -122,15 +122,15 @@ func (w *worker) failBulkRecords(ctx context.Context, leases []history.Lease) (o
 		}
 	}
 	w.bulkFailures.Add(-int64(len(failed)))
-	if w.reportAction(ctx, history.Retry, failed, 0, longError) != nil {
+	if w.sendAndRecordAction(ctx, history.Retry, failed, 0, longError) != nil {
 		w.bulkFailures.Add(int64(len(failed)))
 	}
 	return others
 }
 
-// reportRandomActions picks an action, such as ack or retry, for each lease at random, and sends the
+// sendRandomActions picks an action, such as ack or retry, for each lease at random, and sends the
 // actions to the queue.
-func (w *worker) reportRandomActions(ctx context.Context, leases []history.Lease) {
+func (w *worker) sendRandomActions(ctx context.Context, leases []history.Lease) {
 	byAction := map[history.LeaseAction][]history.Lease{}
 	for _, l := range leases {
 		action := history.Ack
@@ -147,18 +147,18 @@ func (w *worker) reportRandomActions(ctx context.Context, leases []history.Lease
 		}
 		byAction[action] = append(byAction[action], l)
 	}
-	_ = w.reportAction(ctx, history.Reject, byAction[history.Reject], 0, "rejected")
-	_ = w.reportAction(ctx, history.Release, byAction[history.Release], 0, "")
-	_ = w.reportAction(ctx, history.Retry, byAction[history.Retry], w.randomMillis(maxRetryDelay), "failed")
+	_ = w.sendAndRecordAction(ctx, history.Reject, byAction[history.Reject], 0, "rejected")
+	_ = w.sendAndRecordAction(ctx, history.Release, byAction[history.Release], 0, "")
+	_ = w.sendAndRecordAction(ctx, history.Retry, byAction[history.Retry], w.randomMillis(maxRetryDelay), "failed")
 	if w.chanceOneIn(2) {
 		w.acks = receiptsOf(byAction[history.Ack])
-	} else if w.reportAction(ctx, history.Ack, byAction[history.Ack], 0, "") != nil {
+	} else if w.sendAndRecordAction(ctx, history.Ack, byAction[history.Ack], 0, "") != nil {
 		w.acks = receiptsOf(byAction[history.Ack])
 	}
 }
 
-// takeExpiredLeases removes some of the expired leases from w.late, and returns them.
-func (w *worker) takeExpiredLeases() (expired []history.Lease) {
+// takeSomeExpiredLeases removes some of the expired leases from w.late, and returns them.
+func (w *worker) takeSomeExpiredLeases() (expired []history.Lease) {
 	w.late = slices.DeleteFunc(w.late, func(l history.Lease) bool {
 		if w.Elapsed() < l.Expires || w.chanceOneIn(2) {
 			return false
@@ -169,10 +169,10 @@ func (w *worker) takeExpiredLeases() (expired []history.Lease) {
 	return expired
 }
 
-// leasesReplacedBy returns some of the earlier leases, of any worker, on the records that are
+// someLeasesReplacedBy returns some of the earlier leases, of any worker, on the records that are
 // now leased again. Reporting on one of them tests how the queue treats a receipt that a
 // newer lease has replaced.
-func (w *worker) leasesReplacedBy(leases []history.Lease) (earlier []history.Lease) {
+func (w *worker) someLeasesReplacedBy(leases []history.Lease) (earlier []history.Lease) {
 	for _, l := range leases {
 		if previous, ok := w.latestLeases.Swap(l.Value, l); ok && !isBulkRecord(l) && w.chanceOneIn(2) {
 			earlier = append(earlier, previous.(history.Lease))
@@ -181,30 +181,30 @@ func (w *worker) leasesReplacedBy(leases []history.Lease) (earlier []history.Lea
 	return earlier
 }
 
-// reportEndedLeases reports on leases that have ended, mostly with an ack.
-func (w *worker) reportEndedLeases(ctx context.Context, leases []history.Lease) {
+// sendActionsForEndedLeases reports on leases that have ended, mostly with an ack.
+func (w *worker) sendActionsForEndedLeases(ctx context.Context, leases []history.Lease) {
 	actions := []history.LeaseAction{history.Ack, history.Ack, history.Ack, history.Retry, history.Release, history.Reject}
-	_ = w.reportAction(ctx, actions[w.rng.IntN(len(actions))], leases, 0, "late")
+	_ = w.sendAndRecordAction(ctx, actions[w.rng.IntN(len(actions))], leases, 0, "late")
 }
 
-// reportAction makes one attempt at an action, unless there are no leases, and adds it to
-// the history. length is the delay of a retry or the lease of an extension.
-func (w *worker) reportAction(ctx context.Context, action history.LeaseAction, leases []history.Lease, length time.Duration, errorText string) error {
+// sendAndRecordAction makes one attempt at an action, unless there are no leases, and adds it to
+// the history. delayOrExtension is the delay of a retry or the lease of an extension.
+func (w *worker) sendAndRecordAction(ctx context.Context, action history.LeaseAction, leases []history.Lease, delayOrExtension time.Duration, errorText string) error {
 	if len(leases) == 0 {
 		return nil
 	}
-	r := history.LeaseReport{Action: action, Receipts: receiptsOf(leases), Length: length}
+	r := history.LeaseReport{Action: action, Receipts: receiptsOf(leases), Length: delayOrExtension}
 	var body any = openapi.Receipts{Receipts: r.Receipts}
 	switch action {
 	case history.Retry:
-		body = openapi.RetryRequest{Receipts: r.Receipts, Delay: length.String(), Error: errorText}
+		body = openapi.RetryRequest{Receipts: r.Receipts, Delay: delayOrExtension.String(), Error: errorText}
 	case history.Extend:
-		body = openapi.ExtendRequest{Receipts: r.Receipts, Lease: length.String()}
+		body = openapi.ExtendRequest{Receipts: r.Receipts, Lease: delayOrExtension.String()}
 	case history.Reject:
 		body = openapi.RejectRequest{Receipts: r.Receipts, Error: errorText}
 	}
 	var err error
-	r.Call, err = w.callAnyBroker(ctx, queueCall{method: http.MethodPost, route: "/" + string(action), body: body})
+	r.Call, err = w.callQueueOnRandomBroker(ctx, queueCall{method: http.MethodPost, route: "/" + string(action), body: body})
 	if apiErr, ok := errors.AsType[*client.Error](err); ok && apiErr.Code == apierr.StaleReceipt {
 		r.Stale, err = apiErr.Stale, nil
 	}

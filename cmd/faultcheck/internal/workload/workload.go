@@ -39,7 +39,7 @@ const (
 	workers             = 8
 )
 
-// Workload is a set of running clients. Start, StopProducers, FetchOnce,
+// Workload is a set of running clients. Start, StopProducersAndAddReader, FetchOnce,
 // CheckReadersCaughtUp and Stop must be called from a single goroutine.
 type Workload struct {
 	// keyed and keyless each hold one client per broker. The keyless clients send no
@@ -87,10 +87,10 @@ func Start(ctx context.Context, urls []string, seed uint64, interval time.Durati
 	if w.keyless, err = newClientPerBroker(urls, withoutIdempotencyKey{transport}); err != nil {
 		return nil, err
 	}
-	if err := testbed.Poll(ctx, func() error { return w.createTopic(ctx) }); err != nil {
+	if err := testbed.PollUntilOK(ctx, func() error { return w.createTopic(ctx) }); err != nil {
 		return nil, fmt.Errorf("creating the topic: %w", err)
 	}
-	if err := testbed.Poll(ctx, func() error { return w.createQueue(ctx) }); err != nil {
+	if err := testbed.PollUntilOK(ctx, func() error { return w.createQueue(ctx) }); err != nil {
 		return nil, fmt.Errorf("creating the queue: %w", err)
 	}
 	w.running, w.stop = context.WithCancel(context.WithoutCancel(ctx))
@@ -112,12 +112,12 @@ func (w *Workload) createTopic(ctx context.Context) error {
 func (w *Workload) startClients(ctx context.Context) {
 	for i := range producersOfEachKind {
 		keyed, keyless := w.newSimulatedClient(fmt.Sprint("keyed", i)), w.newSimulatedClient(fmt.Sprint("keyless", i))
-		w.producers.Go(func() { keyed.produce(ctx, true) })
-		w.producers.Go(func() { keyless.produce(ctx, false) })
+		w.producers.Go(func() { keyed.produceUntilStopped(ctx, true) })
+		w.producers.Go(func() { keyless.produceUntilStopped(ctx, false) })
 	}
-	w.startReader(ctx, "offsets0", (*simulatedClient).readByOffset)
-	w.startReader(ctx, "offsets1", (*simulatedClient).readByOffset)
-	w.startReader(ctx, "cursor", (*simulatedClient).readByCursor)
+	w.startReader(ctx, "offsets0", (*simulatedClient).keepReadingByOffset)
+	w.startReader(ctx, "offsets1", (*simulatedClient).keepReadingByOffset)
+	w.startReader(ctx, "cursor", (*simulatedClient).keepReadingByCursor)
 	w.extraReader = w.newSimulatedClient(w.readers[0])
 	for i := range members {
 		member := w.newSimulatedClient(fmt.Sprint("member", i))
@@ -127,9 +127,9 @@ func (w *Workload) startClients(ctx context.Context) {
 		worker := &worker{simulatedClient: w.newSimulatedClient(fmt.Sprint("worker", i))}
 		w.clients.Go(func() { worker.receiveAndReportLoop(ctx) })
 	}
-	w.producers.Go(func() { w.newSimulatedClient(bulkProducer).produceBulk(ctx) })
+	w.producers.Go(func() { w.newSimulatedClient(bulkProducer).produceBulkUntilStopped(ctx) })
 	w.clients.Go(func() { w.newSimulatedClient("redriver").keepRedrivingDeadRecords(ctx) })
-	w.clients.Go(func() { w.newSimulatedClient("watcher").watchQueueOwner(ctx) })
+	w.clients.Go(func() { w.newSimulatedClient("watcher").keepRecordingQueueOwners(ctx) })
 }
 
 func (w *Workload) startReader(ctx context.Context, name string, read func(*simulatedClient, context.Context)) {
@@ -204,12 +204,12 @@ func (a *simulatedClient) callRandomBroker(clients []*client.Client, request fun
 
 // sleepRandomly waits for a random time whose mean is the given duration. It returns false if ctx
 // has ended.
-func (a *simulatedClient) sleepRandomly(ctx context.Context, about time.Duration) bool {
-	return wait(ctx, time.Duration(a.rng.Int64N(int64(2*about))))
+func (a *simulatedClient) sleepRandomly(ctx context.Context, mean time.Duration) bool {
+	return sleepUnlessCancelled(ctx, time.Duration(a.rng.Int64N(int64(2*mean))))
 }
 
-// wait waits for d. It returns false if ctx has ended.
-func wait(ctx context.Context, d time.Duration) bool {
+// sleepUnlessCancelled waits for d. It returns false if ctx has ended.
+func sleepUnlessCancelled(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):
 	case <-ctx.Done():

@@ -92,9 +92,9 @@ func New(api *client.Client, c Config) *Bench {
 	return &Bench{config: c, api: api, topic: "bench-" + strings.ToLower(rand.Text()[:10])}
 }
 
-// Progress returns a one-line status of the run. It is safe to call while Run is
+// StatusLine returns a one-line status of the run. It is safe to call while Run is
 // running.
-func (b *Bench) Progress() string {
+func (b *Bench) StatusLine() string {
 	if p := b.current.Load(); p != nil {
 		return p.String()
 	}
@@ -113,7 +113,7 @@ func (b *Bench) Run(ctx context.Context) (result Result, err error) {
 		return Result{}, err
 	}
 	defer func() { err = errors.Join(err, b.deleteTopic(ctx)) }()
-	modes := map[Mode]func(context.Context) (*phase, error){Produce: b.measureProduce, Fetch: b.measureFetch, Group: b.measureGroupPolls, EndToEnd: b.measureEndToEnd}
+	modes := map[Mode]func(context.Context) (*phase, error){Produce: b.measureProduce, Fetch: b.fillAndMeasureFetch, Group: b.measureGroupPolls, EndToEnd: b.measureEndToEnd}
 	measured, err := modes[c.Mode](ctx)
 	switch {
 	case ctx.Err() != nil:
@@ -149,7 +149,7 @@ func (b *Bench) deleteTopic(ctx context.Context) error {
 	return nil
 }
 
-// beginPhase starts a phase, and makes it the one that Progress shows.
+// beginPhase starts a phase, and makes it the one that StatusLine shows.
 func (b *Bench) beginPhase(name string, s requestSchedule) *phase {
 	p := &phase{name: name, requestSchedule: s, start: time.Now()}
 	b.current.Store(p)

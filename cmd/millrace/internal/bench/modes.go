@@ -49,7 +49,7 @@ func (b *Bench) measureProduce(ctx context.Context) (*phase, error) {
 	if err := p.sendRequests(ctx, p.withMeasurement(b.newProduceFunc(b.config))); err != nil {
 		return nil, err
 	}
-	return p, b.countStoredRecords(ctx)
+	return p, b.readBackAndCount(ctx)
 }
 
 // fillTopic writes the records for the Fetch and Group modes to read, with no rate
@@ -68,7 +68,7 @@ func (b *Bench) fillTopic(ctx context.Context) error {
 	return nil
 }
 
-func (b *Bench) countStoredRecords(ctx context.Context) error {
+func (b *Bench) readBackAndCount(ctx context.Context) error {
 	p := b.beginPhase("reading back", requestSchedule{})
 	for _, err := range b.api.Stream(ctx, b.topic, nil, client.Query{}) {
 		if err != nil {
@@ -80,9 +80,9 @@ func (b *Bench) countStoredRecords(ctx context.Context) error {
 	return nil
 }
 
-// measureFetch fills the topic, and then measures fetches of BatchRecords records from
+// fillAndMeasureFetch fills the topic, and then measures fetches of BatchRecords records from
 // random partitions and offsets.
-func (b *Bench) measureFetch(ctx context.Context) (*phase, error) {
+func (b *Bench) fillAndMeasureFetch(ctx context.Context) (*phase, error) {
 	if err := b.fillTopic(ctx); err != nil {
 		return nil, err
 	}
@@ -100,7 +100,7 @@ func (b *Bench) measureFetch(ctx context.Context) (*phase, error) {
 	if err != nil {
 		return nil, err
 	}
-	return p, b.countStoredRecords(ctx)
+	return p, b.readBackAndCount(ctx)
 }
 
 func (b *Bench) nonEmptyPartitions(ctx context.Context) (filled []openapi.Partition, err error) {
@@ -175,10 +175,10 @@ func (b *Bench) measureEndToEnd(ctx context.Context) (*phase, error) {
 
 // fetchUntilWritersStop fetches records and adds their latencies to p. It returns when a fetch that
 // began after the writers stopped finds no records.
-func (b *Bench) fetchUntilWritersStop(ctx context.Context, p *phase, stopped *atomic.Bool) error {
+func (b *Bench) fetchUntilWritersStop(ctx context.Context, p *phase, writersStopped *atomic.Bool) error {
 	q := client.Query{Limit: max(b.config.BatchRecords, 1000), Wait: tailWait}
 	for {
-		last := stopped.Load()
+		last := writersStopped.Load()
 		reply, err := b.api.FetchTopic(ctx, b.topic, q)
 		if err != nil || (last && len(reply.Records) == 0 && len(reply.Errors) == 0) {
 			return err
@@ -188,7 +188,7 @@ func (b *Bench) fetchUntilWritersStop(ctx context.Context, p *phase, stopped *at
 			if err := json.Unmarshal(record.Value, &v); err != nil {
 				return fmt.Errorf("partition %d, offset %d: %w", record.Partition, record.Offset, err)
 			}
-			p.recordLatency(1, v.Due)
+			p.addRecordsAndLatency(1, v.Due)
 		}
 		q.Start = client.Cursor(reply.NextCursor)
 	}

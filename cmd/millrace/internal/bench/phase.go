@@ -70,13 +70,13 @@ func (p *phase) withMeasurement(send requestFunc) requestFunc {
 	return func(ctx context.Context, t scheduledRequest) (int, error) {
 		records, err := send(ctx, t)
 		if records > 0 {
-			p.recordLatency(records, t.due)
+			p.addRecordsAndLatency(records, t.due)
 		}
 		return records, err
 	}
 }
 
-func (p *phase) recordLatency(records int, due time.Duration) {
+func (p *phase) addRecordsAndLatency(records int, due time.Duration) {
 	p.records.Add(int64(records))
 	p.latencies.add(p.sinceStart()-due, 1)
 }
@@ -91,7 +91,7 @@ func (p *phase) sendRequests(ctx context.Context, send requestFunc) error {
 		connections.Go(func() error {
 			for {
 				t := scheduledRequest{connection: connection, number: next.Add(1) - 1}
-				if !p.awaitSendTime(ctx, &t) {
+				if !p.setAndAwaitSendTime(ctx, &t) {
 					return ctx.Err()
 				}
 				sent.Add(1)
@@ -107,15 +107,15 @@ func (p *phase) sendRequests(ctx context.Context, send requestFunc) error {
 	err := connections.Wait()
 	p.elapsed = p.sinceStart()
 	if p.interval > 0 && err == nil && !done.Load() {
-		p.recordUnsent(sent.Load())
+		p.countUnsentAndAddLatencies(sent.Load())
 		p.elapsed = max(p.elapsed, time.Duration(sent.Load())*p.interval) // at a fixed rate, n requests take at least n intervals
 	}
 	return err
 }
 
-// awaitSendTime sets t.due and waits until that time. It returns false if the request
+// setAndAwaitSendTime sets t.due and waits until that time. It returns false if the request
 // must not be sent, because the schedule is over or ctx has ended.
-func (p *phase) awaitSendTime(ctx context.Context, t *scheduledRequest) bool {
+func (p *phase) setAndAwaitSendTime(ctx context.Context, t *scheduledRequest) bool {
 	now := p.sinceStart()
 	if t.due = now; p.interval > 0 {
 		t.due = time.Duration(t.number) * p.interval
@@ -132,10 +132,10 @@ func (p *phase) awaitSendTime(ctx context.Context, t *scheduledRequest) bool {
 	return ctx.Err() == nil
 }
 
-// recordUnsent sets p.unsent to the number of requests that were scheduled but
+// countUnsentAndAddLatencies sets p.unsent to the number of requests that were scheduled but
 // never sent. It adds the time that each has waited to the latencies, so that a
 // stall at the very end of the phase still shows in the percentiles.
-func (p *phase) recordUnsent(sent int64) {
+func (p *phase) countUnsentAndAddLatencies(sent int64) {
 	const maxSteps = 10_000
 	planned := min(p.requests, int64((p.duration+p.interval-1)/p.interval))
 	p.unsent = planned - sent

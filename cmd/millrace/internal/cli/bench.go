@@ -73,7 +73,7 @@ func (c *benchCmd) Validate() error {
 
 func (c *benchCmd) Run(ctx context.Context) error {
 	run := bench.New(c.client, c.benchConfig())
-	erase := showStatusLine(run.Progress)
+	erase := showStatusLine(run.StatusLine)
 	r, err := run.Run(ctx)
 	erase()
 	if err != nil {

@@ -50,14 +50,14 @@ type rootCmd struct {
 
 // Main runs the command that args name, and returns the exit status.
 func Main(args []string) int {
-	ignoreRecordVariables()
-	command, err := newParser(&rootCmd{}).Parse(normalizeArgs(args))
+	unsetInheritedRecordVariables()
+	command, err := newParser(&rootCmd{}).Parse(rewriteHelpAndVersionArgs(args))
 	if err != nil {
 		printToStderr("%v (see --help)", err)
 		return exitUsage
 	}
 	var second forcedExitHook
-	command.BindTo(signalContext(&second), (*context.Context)(nil))
+	command.BindTo(cancelOnSignalExitOnSecond(&second), (*context.Context)(nil))
 	if err := command.Run(&second); err != nil {
 		printToStderr("%v", err)
 		if apierr.Is(err, apierr.Unauthorized) {
@@ -68,9 +68,9 @@ func Main(args []string) int {
 	return 0
 }
 
-// normalizeArgs rewrites the common alternative spellings of two commands. No
+// rewriteHelpAndVersionArgs rewrites the common alternative spellings of two commands. No
 // arguments, or "help COMMAND", becomes --help, and --version becomes "version".
-func normalizeArgs(args []string) []string {
+func rewriteHelpAndVersionArgs(args []string) []string {
 	switch {
 	case len(args) == 0:
 		return []string{"--help"}
@@ -97,16 +97,16 @@ type forcedExitHook struct{ cleanup atomic.Pointer[func()] }
 
 func (s *forcedExitHook) setCleanup(cleanup func()) { s.cleanup.Store(&cleanup) }
 
-// signalContext returns a context that is cancelled by the first SIGINT or
+// cancelOnSignalExitOnSecond returns a context that is cancelled by the first SIGINT or
 // SIGTERM. A second signal exits the process, as soon as any cleanup has returned.
-func signalContext(second *forcedExitHook) context.Context {
+func cancelOnSignalExitOnSecond(beforeExit *forcedExitHook) context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	go func() {
 		cancel(fmt.Errorf("stopped by signal: %v", <-signals))
 		<-signals
-		if cleanup := second.cleanup.Load(); cleanup != nil {
+		if cleanup := beforeExit.cleanup.Load(); cleanup != nil {
 			(*cleanup)()
 		}
 		os.Exit(exitFailure)

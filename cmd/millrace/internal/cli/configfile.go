@@ -19,14 +19,14 @@ import (
 
 const maxConfigBytes = 1 << 20
 
-// addConfigFile loads the config file whose path is the value of the flag named
-// fileFlag, if that flag is set. The file supplies the settings that are given by
+// loadConfigFileAsFallback loads the config file whose path is the value of the flag named
+// pathFlagName, if that flag is set. The file supplies the settings that are given by
 // neither a flag nor an environment variable.
-func addConfigFile(ctx *kong.Context, fileFlag string) error {
+func loadConfigFileAsFallback(ctx *kong.Context, pathFlagName string) error {
 	var path string
 	flags := map[string]*kong.Flag{}
 	for _, flag := range ctx.Selected().Flags {
-		if flag.Name == fileFlag {
+		if flag.Name == pathFlagName {
 			path = ctx.FlagValue(flag).(string)
 		} else {
 			flags[flag.Name] = flag
@@ -71,9 +71,9 @@ func readConfig(path string) ([]byte, error) {
 }
 
 // parseConfig returns the settings by flag name, each as the text that would
-// follow the flag on a command line. If it returns an error, offset is the byte
+// follow the flag on a command line. If it returns an error, errOffset is the byte
 // offset in text at which the error was found.
-func parseConfig(text []byte, flags map[string]*kong.Flag) (settings map[string]any, offset int64, err error) {
+func parseConfig(text []byte, flags map[string]*kong.Flag) (settings map[string]any, errOffset int64, err error) {
 	decoder := jsontext.NewDecoder(bytes.NewReader(text))
 	settings, err = parseSettingsObject(decoder, flags)
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {

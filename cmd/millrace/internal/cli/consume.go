@@ -45,7 +45,7 @@ func (c *consumeCmd) Validate() error {
 }
 
 func (c *consumeCmd) Run(ctx context.Context) error {
-	if err := c.resolvePartition(ctx); err != nil {
+	if err := c.requirePartitionForOffset(ctx); err != nil {
 		return err
 	}
 	c.out = bufio.NewWriterSize(os.Stdout, 64<<10)
@@ -63,13 +63,13 @@ func (c *consumeCmd) Run(ctx context.Context) error {
 	if flushErr := c.out.Flush(); err == nil {
 		return flushErr
 	}
-	return reportFilterError(err)
+	return printFilterErrorContext(err)
 }
 
-// reportFilterError prints all but the last line of an invalid filter's message, and returns
+// printFilterErrorContext prints all but the last line of an invalid filter's message, and returns
 // the last line as the error. Printed as one message, the line breaks would be escaped, and
 // the "^" would not line up with the expression above it. Other errors are returned unchanged.
-func reportFilterError(err error) error {
+func printFilterErrorContext(err error) error {
 	brokerErr, ok := errors.AsType[*client.Error](err)
 	if !ok || brokerErr.Code != apierr.InvalidFilter {
 		return err
@@ -81,9 +81,9 @@ func reportFilterError(err error) error {
 	return errors.New(lines[len(lines)-1])
 }
 
-// resolvePartition handles a numeric --offset without --partition. It selects partition 0 if
-// that is the topic's only partition, and otherwise returns an error.
-func (c *consumeCmd) resolvePartition(ctx context.Context) error {
+// requirePartitionForOffset handles a numeric --offset without --partition. It selects partition 0
+// if that is the topic's only partition, and otherwise returns an error.
+func (c *consumeCmd) requirePartitionForOffset(ctx context.Context) error {
 	if !c.Offset.absolute || c.Partition != nil {
 		return nil
 	}
@@ -123,7 +123,7 @@ func (c *consumeCmd) followRecords(ctx context.Context, q client.Query) error {
 		if err != nil {
 			return err
 		}
-		if err := reportSkipsAndPartitionErrors(page); err != nil {
+		if err := warnOfSkipsAndCheckErrors(page); err != nil {
 			return err
 		}
 		for _, record := range page.Records {
@@ -138,9 +138,9 @@ func (c *consumeCmd) followRecords(ctx context.Context, q client.Query) error {
 	return nil
 }
 
-// reportSkipsAndPartitionErrors prints a warning for records that retention removed before they were read. It
-// returns an error if a partition failed for a reason that a retry cannot fix.
-func reportSkipsAndPartitionErrors(page openapi.TopicRecords) error {
+// warnOfSkipsAndCheckErrors prints a warning for records that retention removed before they were
+// read. It returns an error if a partition failed for a reason that a retry cannot fix.
+func warnOfSkipsAndCheckErrors(page openapi.TopicRecords) error {
 	for _, skipped := range page.Skipped {
 		printToStderr("warning: retention removed offsets %d to %d of partition %d before they were read", skipped.From, skipped.To-1, skipped.Partition)
 	}
@@ -160,7 +160,7 @@ type recordWithBinaryKey struct {
 }
 
 // printRecord writes one record, and reports whether it was the last one wanted.
-func (c *consumeCmd) printRecord(record openapi.Record) (done bool, err error) {
+func (c *consumeCmd) printRecord(record openapi.Record) (limitReached bool, err error) {
 	binary := record.Value == nil
 	switch {
 	case c.JSON && record.KeyBase64 != nil:
@@ -178,9 +178,9 @@ func (c *consumeCmd) printRecord(record openapi.Record) (done bool, err error) {
 	return c.printed == c.Limit, err
 }
 
-// valueText returns a JSON value's text or, with raw, a string without its quotes and escapes.
-func valueText(value []byte, raw bool) []byte {
-	if raw && value[0] == '"' {
+// valueText returns a JSON value's text or, with unquote, a string without its quotes and escapes.
+func valueText(value []byte, unquote bool) []byte {
+	if unquote && value[0] == '"' {
 		// The error is ignored: only half a surrogate pair can cause it, and that becomes
 		// U+FFFD.
 		value, _ = jsontext.AppendUnquote(nil, value)

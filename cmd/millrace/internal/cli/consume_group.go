@@ -45,13 +45,13 @@ func (c *consumeCmd) consumeAsMember(ctx context.Context, q client.Query) error 
 	if q.Start == client.Latest() {
 		options.Start = openapi.Latest
 	} else if !q.Since.IsZero() {
-		options.Start = openapi.Origin(originAt(q.Since))
+		options.Start = openapi.Origin(startingPointAt(q.Since))
 	}
 	return c.client.Consume(ctx, c.Topic, *c.Group, options, c.printPollReply)
 }
 
 func (c *consumeCmd) printPollReply(reply openapi.PollReply) error {
-	if err := reportSkipsAndPartitionErrors(openapi.TopicRecords{Skipped: reply.Skipped, Errors: reply.Errors}); err != nil {
+	if err := warnOfSkipsAndCheckErrors(openapi.TopicRecords{Skipped: reply.Skipped, Errors: reply.Errors}); err != nil {
 		return err
 	}
 	if len(reply.Rejected) > 0 {

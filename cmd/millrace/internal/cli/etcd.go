@@ -26,9 +26,9 @@ type etcdFlags struct {
 	EtcdPassword string   `group:"etcd" help:"Password of --etcd-user; best given as a variable or in the file."`
 }
 
-// checkEtcd returns an error if the etcd flags conflict, or if a URL may contain
+// checkEtcdFlags returns an error if the etcd flags conflict, or if a URL may contain
 // credentials.
-func (f *etcdFlags) checkEtcd() error {
+func (f *etcdFlags) checkEtcdFlags() error {
 	switch {
 	case strings.ContainsAny(strings.Join(f.Etcd, ""), "@?"):
 		return errSecretInURL

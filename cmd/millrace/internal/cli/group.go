@@ -34,9 +34,9 @@ func (a *groupArgs) Validate() error {
 }
 
 // addGroups adds a heading to the table, and a row for each group.
-func (t *table) addGroups(addGroups ...openapi.GroupSummary) {
+func (t *table) addGroups(groups ...openapi.GroupSummary) {
 	t.addRow("TOPIC", "GROUP", "MEMBERS", "LAG")
-	for _, g := range addGroups {
+	for _, g := range groups {
 		t.addRow(g.Topic, g.Group, g.MemberCount, orDash(g.Lag))
 	}
 }
@@ -78,7 +78,7 @@ func (c *groupDescribeCmd) Run(ctx context.Context) error {
 
 // resetFlags are the flags of the commands that move a group's or a queue's offsets.
 type resetFlags struct {
-	To      originFlag           `placeholder:"PLACE" help:"For every partition: earliest, latest, RFC 3339, epoch milliseconds, or a duration ago."`
+	To      startingPointFlag    `placeholder:"PLACE" help:"For every partition: earliest, latest, RFC 3339, epoch milliseconds, or a duration ago."`
 	Offsets partitionOffsetsFlag `placeholder:"P:N,..." help:"The next offset to read in some partitions, such as 0:41,2:9."`
 	DryRun  bool                 `help:"Show what would change, and change nothing."`
 }
@@ -132,19 +132,21 @@ func (c *groupDeleteCmd) Run(ctx context.Context) error {
 	return c.printJSONOrTable(map[string]string{"deleted": c.Group}, func(t *table) { t.addRow("deleted group " + c.Group) })
 }
 
-// originFlag is a flag value that selects a starting point in every partition:
+// startingPointFlag is a flag value that selects a starting point in every partition:
 // earliest, latest, or a time.
-type originFlag openapi.Origin
+type startingPointFlag openapi.Origin
 
-func originAt(t time.Time) originFlag { return originFlag(strconv.FormatInt(t.UnixMilli(), 10)) }
+func startingPointAt(t time.Time) startingPointFlag {
+	return startingPointFlag(strconv.FormatInt(t.UnixMilli(), 10))
+}
 
-func (o *originFlag) UnmarshalText(text []byte) error {
+func (o *startingPointFlag) UnmarshalText(text []byte) error {
 	var at absoluteOrRelativeTime
 	switch {
 	case string(text) == openapi.Earliest || string(text) == openapi.Latest:
-		*o = originFlag(text)
+		*o = startingPointFlag(text)
 	case at.UnmarshalText(text) == nil:
-		*o = originAt(time.Time(at))
+		*o = startingPointAt(time.Time(at))
 	default:
 		return fmt.Errorf("%q is not earliest, latest, a time such as 2026-01-31T09:00:00Z, epoch milliseconds, or a duration ago such as 15m", text)
 	}

@@ -125,14 +125,14 @@ func (c *logDumpCmd) Run(ctx context.Context) error {
 
 func dumpBatchAsText(out io.Writer, file string, position int64, b store.Batch) error {
 	_, err := fmt.Fprintf(out, "%s position %d: offsets %d to %d, %d bytes, leader epoch %d, appended %s\n",
-		escapeControlCharacters(file), position, b.BaseOffset(), b.NextOffset()-1, len(b), b.LeaderEpoch(), timeText(b.AppendTime()))
+		escapeControlCharacters(file), position, b.BaseOffset(), b.NextOffset()-1, len(b), b.LeaderEpoch(), formatEpochMillis(b.AppendTime()))
 	if err != nil {
 		return err
 	}
 	for r := range b.Records() {
-		line := fmt.Sprintf("  %d %s", r.Offset, timeText(r.Timestamp))
+		line := fmt.Sprintf("  %d %s", r.Offset, formatEpochMillis(r.Timestamp))
 		if r.DeliverAt != 0 {
-			line += " deliver at " + timeText(r.DeliverAt)
+			line += " deliver at " + formatEpochMillis(r.DeliverAt)
 		}
 		if r.KeyKind != store.NoKey {
 			line += fmt.Sprintf(" key %q", r.Key)
@@ -152,7 +152,7 @@ func dumpBatchAsText(out io.Writer, file string, position int64, b store.Batch) 
 	return nil
 }
 
-func timeText(epochMillis int64) string {
+func formatEpochMillis(epochMillis int64) string {
 	return time.UnixMilli(epochMillis).UTC().Format("2006-01-02T15:04:05.000Z")
 }
 

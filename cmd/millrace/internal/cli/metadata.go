@@ -15,17 +15,17 @@ type metadataCmd struct {
 	Import metadataImportCmd `cmd:"" help:"Put an export into an etcd that holds no cluster."`
 }
 
-// metadataLocation holds the flags that select where the metadata is stored: in an
+// metadataLocationFlags holds the flags that select where the metadata is stored: in an
 // external etcd, or in the embedded etcd of a data folder.
-type metadataLocation struct {
+type metadataLocationFlags struct {
 	Data string `default:"./data" help:"Data folder of a stopped broker with etcd embedded; not used with --etcd."`
 	etcdFlags
 }
 
 // Validate rejects invalid flags. The command-line parser, kong, calls it before Run.
-func (h *metadataLocation) Validate() error { return h.checkEtcd() }
+func (h *metadataLocationFlags) Validate() error { return h.checkEtcdFlags() }
 
-func (h *metadataLocation) description() string {
+func (h *metadataLocationFlags) description() string {
 	if len(h.Etcd) == 0 {
 		return "the etcd embedded in " + h.Data
 	}
@@ -34,7 +34,7 @@ func (h *metadataLocation) description() string {
 
 type metadataExportCmd struct {
 	File string `arg:"" help:"File to write, or - for standard output."`
-	metadataLocation
+	metadataLocationFlags
 }
 
 func (c *metadataExportCmd) Run(ctx context.Context) error {
@@ -53,7 +53,7 @@ func (c *metadataExportCmd) Run(ctx context.Context) error {
 	if c.File == "-" {
 		_, err = os.Stdout.Write(text)
 	} else {
-		err = replaceFile(c.File, text)
+		err = replaceFileAtomically(c.File, text)
 	}
 	if err == nil {
 		printToStderr("exported %v from %s", metadata, c.description())
@@ -61,9 +61,9 @@ func (c *metadataExportCmd) Run(ctx context.Context) error {
 	return err
 }
 
-// replaceFile atomically replaces the file at path with text, and syncs the file
+// replaceFileAtomically replaces the file at path with text, and syncs the file
 // and its folder. A failed write leaves an existing file unchanged.
-func replaceFile(path string, text []byte) error {
+func replaceFileAtomically(path string, text []byte) error {
 	if old, err := os.Lstat(path); err == nil && !old.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a plain file; give - for standard output", path)
 	}
@@ -88,7 +88,7 @@ func replaceFile(path string, text []byte) error {
 
 type metadataImportCmd struct {
 	File string `arg:"" help:"File to read, or - for standard input."`
-	metadataLocation
+	metadataLocationFlags
 	KeepRetention bool `help:"Apply each topic's retention as exported, even where it deletes records at once or the logs are newer than the file."`
 }
 

@@ -17,13 +17,13 @@ func (r *clientFlags) showMoves(moves []openapi.Move) error {
 }
 
 // addMoves adds a heading, and a row for each move.
-func (t *table) addMoves(addMoves []openapi.Move) {
-	if len(addMoves) == 0 {
+func (t *table) addMoves(moves []openapi.Move) {
+	if len(moves) == 0 {
 		t.addRow("no copies to move")
 		return
 	}
 	t.addRow("TOPIC", "PARTITION", "FROM", "TO", "COPIED", "SIZE")
-	for _, m := range addMoves {
+	for _, m := range moves {
 		copied, total := "-", "-"
 		if m.TotalBytes != nil && m.To != nil {
 			copied, total = bytesCell(*m.CopiedBytes), bytesCell(*m.TotalBytes)
@@ -42,9 +42,9 @@ func partitionCell(partition int, queue string) any {
 
 func matchEveryMove(openapi.Move) bool { return true }
 
-// awaitMoves polls the cluster until no unfinished move satisfies awaited. It
+// awaitMoves polls the cluster until no unfinished move satisfies isAwaited. It
 // shows a progress bar if standard error is a terminal.
-func (r *clientFlags) awaitMoves(ctx context.Context, awaited func(openapi.Move) bool) error {
+func (r *clientFlags) awaitMoves(ctx context.Context, isAwaited func(openapi.Move) bool) error {
 	var shown progressBar
 	defer shown.erase()
 	// Finished moves drop out of the list, so the bar's total is the largest total
@@ -55,7 +55,7 @@ func (r *clientFlags) awaitMoves(ctx context.Context, awaited func(openapi.Move)
 		if ctx.Err() != nil {
 			return fmt.Errorf("%w; the moves go on, see millrace cluster moves", context.Cause(ctx))
 		}
-		if moves = slices.DeleteFunc(moves, func(m openapi.Move) bool { return !awaited(m) }); err != nil || len(moves) == 0 {
+		if moves = slices.DeleteFunc(moves, func(m openapi.Move) bool { return !isAwaited(m) }); err != nil || len(moves) == 0 {
 			return err
 		}
 		copied, total := sumMoveBytes(moves)

@@ -66,9 +66,9 @@ func (f queueFlags) settings() openapi.QueueSettings {
 }
 
 // addQueues adds a heading, and a row with the counts of each queue.
-func (t *table) addQueues(addQueues ...openapi.Queue) {
+func (t *table) addQueues(queues ...openapi.Queue) {
 	t.addRow("TOPIC", "QUEUE", "STATE", "BACKLOG", "LEASED", "WAITING", "DEAD", "DONE", "OLDEST DUE")
-	for _, q := range addQueues {
+	for _, q := range queues {
 		t.addRow(q.Topic, q.Queue, q.State, orDash(q.Backlog), orDash(q.Leased), orDash(q.Waiting), orDash(q.Dead), orDash(q.Done), timeAgoCell(q.OldestDue))
 	}
 }
@@ -83,7 +83,7 @@ func timeAgoCell(epochMS *int64) string {
 
 // showQueue prints everything that is known about one queue.
 func (r *clientFlags) showQueue(q openapi.Queue) error {
-	reportQueueProblems(q)
+	warnIfCountsIncomplete(q)
 	return r.printJSONOrTable(q, func(t *table) {
 		t.addQueues(q)
 		t.addRow()
@@ -99,8 +99,8 @@ func (r *clientFlags) showQueue(q openapi.Queue) error {
 	})
 }
 
-// reportQueueProblems prints a warning for each reason why a queue's counts are incomplete.
-func reportQueueProblems(q openapi.Queue) {
+// warnIfCountsIncomplete prints a warning for each reason why a queue's counts are incomplete.
+func warnIfCountsIncomplete(q openapi.Queue) {
 	if q.Reason != "" {
 		printToStderr("warning: queue %q of topic %q is %s: %s", q.Queue, q.Topic, q.State, q.Reason)
 	}
@@ -111,8 +111,8 @@ func reportQueueProblems(q openapi.Queue) {
 
 type queueCreateCmd struct {
 	queueFlags
-	Ordering string     `default:"key" enum:"key,none" help:"key: records with the same key are delivered one at a time, in order; none: no record waits for another."`
-	Start    originFlag `placeholder:"PLACE" help:"Where to begin: earliest (the default), latest, RFC 3339, epoch milliseconds, or a duration ago."`
+	Ordering string            `default:"key" enum:"key,none" help:"key: records with the same key are delivered one at a time, in order; none: no record waits for another."`
+	Start    startingPointFlag `placeholder:"PLACE" help:"Where to begin: earliest (the default), latest, RFC 3339, epoch milliseconds, or a duration ago."`
 	queueArgs
 }
 
@@ -123,7 +123,7 @@ func (c *queueCreateCmd) Run(ctx context.Context) error {
 	if apierr.Is(err, apierr.QueueExists) {
 		return fmt.Errorf("%w; to change its settings, use millrace queue alter", err)
 	} else if err != nil {
-		return reportFilterError(err)
+		return printFilterErrorContext(err)
 	}
 	return c.showQueue(q)
 }
@@ -139,7 +139,7 @@ func (c *queueListCmd) Run(ctx context.Context) error {
 		return err
 	}
 	for _, q := range queues {
-		reportQueueProblems(q)
+		warnIfCountsIncomplete(q)
 	}
 	return c.printJSONOrTable(openapi.QueueList{Queues: queues}, func(t *table) { t.addQueues(queues...) })
 }
@@ -172,7 +172,7 @@ func (c *queueAlterCmd) Run(ctx context.Context) error {
 	}
 	q, err := c.client.AlterQueue(ctx, c.Topic, c.Queue, settings)
 	if err != nil {
-		return reportFilterError(err)
+		return printFilterErrorContext(err)
 	}
 	return c.showQueue(q)
 }

@@ -74,9 +74,9 @@ type deadRecordArgs struct {
 	All     bool     `help:"Every dead record."`
 }
 
-// changeDeadRecords redrives or discards the selected dead records by calling method, and prints how many
-// records were affected.
-func (a *deadRecordArgs) changeDeadRecords(ctx context.Context, done string, method func(context.Context, string, string, openapi.DeadSelection) (int, error)) error {
+// redriveOrDiscardAndPrint redrives or discards the selected dead records by calling
+// redriveOrDiscard, and prints how many records were affected.
+func (a *deadRecordArgs) redriveOrDiscardAndPrint(ctx context.Context, pastTenseVerb string, redriveOrDiscard func(context.Context, string, string, openapi.DeadSelection) (int, error)) error {
 	if a.All == (len(a.Records) > 0) {
 		return errors.New("give either records, such as 0:41, or --all")
 	}
@@ -90,24 +90,24 @@ func (a *deadRecordArgs) changeDeadRecords(ctx context.Context, done string, met
 		}
 		selection.Records = append(selection.Records, openapi.RecordPosition{Partition: partition, Offset: offset})
 	}
-	changed, err := method(ctx, a.Topic, a.Queue, selection)
+	changed, err := redriveOrDiscard(ctx, a.Topic, a.Queue, selection)
 	if err != nil {
 		return err
 	}
 	if changed < len(a.Records) {
 		printToStderr("warning: left out %s that the queue does not hold as dead", feed.FormatRecordCount(len(a.Records)-changed))
 	}
-	return a.printJSONOrTable(openapi.CountReply{Count: changed}, func(t *table) { t.addRow(feed.FormatRecordCount(changed) + " " + done) })
+	return a.printJSONOrTable(openapi.CountReply{Count: changed}, func(t *table) { t.addRow(feed.FormatRecordCount(changed) + " " + pastTenseVerb) })
 }
 
 type queueRedriveCmd struct{ deadRecordArgs }
 
 func (c *queueRedriveCmd) Run(ctx context.Context) error {
-	return c.changeDeadRecords(ctx, "redriven", c.client.Redrive)
+	return c.redriveOrDiscardAndPrint(ctx, "redriven", c.client.Redrive)
 }
 
 type queueDiscardCmd struct{ deadRecordArgs }
 
 func (c *queueDiscardCmd) Run(ctx context.Context) error {
-	return c.changeDeadRecords(ctx, "discarded", c.client.Discard)
+	return c.redriveOrDiscardAndPrint(ctx, "discarded", c.client.Discard)
 }

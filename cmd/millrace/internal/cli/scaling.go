@@ -16,9 +16,9 @@ type moveFlags struct {
 	clientFlags
 }
 
-// shouldWait reports whether the command should wait for its moves to finish. For
+// noteDryRunAndShouldWait reports whether the command should wait for its moves to finish. For
 // a dry run, it also tells the user that nothing was changed.
-func (f *moveFlags) shouldWait() bool {
+func (f *moveFlags) noteDryRunAndShouldWait() bool {
 	if f.DryRun {
 		printToStderr(dryRunNote)
 	}
@@ -42,7 +42,7 @@ func (c *rebalanceCmd) Run(ctx context.Context) error {
 			t.addRow(l.Topic, partitionCell(l.Partition, l.Queue), l.From, l.To)
 		}
 	})
-	if err != nil || !c.shouldWait() {
+	if err != nil || !c.noteDryRunAndShouldWait() {
 		return err
 	}
 	if err := c.awaitMoves(ctx, matchEveryMove); err != nil {
@@ -81,7 +81,7 @@ func (c *drainBrokerCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := c.showMoves(moves); err != nil || !c.shouldWait() {
+	if err := c.showMoves(moves); err != nil || !c.noteDryRunAndShouldWait() {
 		return err
 	}
 	if err := c.awaitMoves(ctx, func(m openapi.Move) bool { return m.From != nil && *m.From == id }); err != nil {

@@ -29,7 +29,7 @@ type serveCmd struct {
 // BeforeResolve loads the config file. The command-line parser, kong, calls it before it gives
 // values to the flags that are not on the command line.
 func (s *serveCmd) BeforeResolve(ctx *kong.Context) error {
-	return addConfigFile(ctx, "config")
+	return loadConfigFileAsFallback(ctx, "config")
 }
 
 // Validate rejects invalid flags. The command-line parser, kong, calls it before Run.
@@ -45,7 +45,7 @@ func (s *serveCmd) Validate() error {
 	case len(s.Etcd) > 0 && s.EtcdListen != "":
 		return errors.New("--etcd-listen opens the embedded etcd, which --etcd replaces")
 	}
-	return cmp.Or(s.checkEtcd(), s.checkBrokerFlags())
+	return cmp.Or(s.checkEtcdFlags(), s.checkBrokerFlags())
 }
 
 func (s *serveCmd) Run(ctx context.Context) error {
@@ -58,7 +58,7 @@ func (s *serveCmd) Run(ctx context.Context) error {
 	c.Broker.ID, c.Broker.Rack, c.Broker.Advertise = int(s.ID), s.Rack, strings.TrimRight(s.Advertise, "/")
 	c.Broker.Etcd = etcd
 	if s.Pprof != "" {
-		stop, err := daemon.StartProfiler(s.Pprof, c.Logger)
+		stop, err := daemon.StartPprofServer(s.Pprof, c.Logger)
 		if err != nil {
 			return err
 		}

@@ -59,9 +59,9 @@ func (f topicFlags) settings() openapi.TopicSettings {
 }
 
 // addTopics adds a heading, and a row for each topic.
-func (t *table) addTopics(addTopics ...openapi.Topic) {
+func (t *table) addTopics(topics ...openapi.Topic) {
 	t.addRow("TOPIC", "PARTITIONS", "REPLICAS", "MIN IN SYNC", "RETENTION", "RETENTION BYTES", "SEGMENT", "MAX RECORD")
-	for _, topic := range addTopics {
+	for _, topic := range topics {
 		retained := "no limit"
 		if topic.RetentionBytes > 0 {
 			retained = bytesCell(topic.RetentionBytes)

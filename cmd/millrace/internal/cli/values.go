@@ -37,7 +37,7 @@ func (s *byteSize) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// positiveByteSize is a flag value like size, but it rejects 0.
+// positiveByteSize is a flag value like byteSize, but it rejects 0.
 type positiveByteSize int64
 
 func (s *positiveByteSize) UnmarshalText(text []byte) error {

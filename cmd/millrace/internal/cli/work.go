@@ -41,7 +41,7 @@ type workCmd struct {
 	Raw         bool             `help:"Give the command strings without quotes."`
 }
 
-func (c *workCmd) Run(signalled context.Context, second *forcedExitHook) error {
+func (c *workCmd) Run(signalled context.Context, beforeExit *forcedExitHook) error {
 	if _, err := exec.LookPath(c.Command[0]); err != nil {
 		return fmt.Errorf("%w: %w", errCannotRun, err)
 	}
@@ -54,7 +54,7 @@ func (c *workCmd) Run(signalled context.Context, second *forcedExitHook) error {
 	context.AfterFunc(signalled, func() {
 		printToStderr("taking no more records; a second signal stops the commands that are still running")
 	})
-	second.setCleanup(func() {
+	beforeExit.setCleanup(func() {
 		stopCommands(errSecondSignal)
 		time.Sleep(2 * killDelay) // Run usually returns earlier, which also ends the process.
 	})
@@ -85,7 +85,7 @@ func (c *workCmd) Run(signalled context.Context, second *forcedExitHook) error {
 // runCommand runs the command for one record, and returns the attempt's error. If ctx ends, the
 // command and its child processes are stopped.
 func (c *workCmd) runCommand(ctx context.Context, record openapi.LeasedRecord) error {
-	var stderr stderrTail
+	var stderr stderrTee
 	cmd := exec.CommandContext(ctx, c.Command[0], c.Command[1:]...)
 	cmd.Env = commandEnvironment(c.Topic, c.Queue, record)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(c.stdinFor(record.Record)), os.Stdout, &stderr
@@ -109,7 +109,7 @@ func (c *workCmd) runCommand(ctx context.Context, record openapi.LeasedRecord) e
 		return fmt.Errorf("%w: %w; if it is a script, check its #! line", errCannotRun, err)
 	}
 	printToStderr("partition %d, offset %d: attempt %d failed: %v", record.Partition, record.Offset, record.Attempt, err)
-	return errors.New(cmp.Or(stderr.text(), err.Error()))
+	return errors.New(cmp.Or(stderr.tailText(), err.Error()))
 }
 
 // stdinFor returns a command's standard input: the bytes of a binary value, or the line that the
@@ -121,20 +121,20 @@ func (c *workCmd) stdinFor(record openapi.Record) []byte {
 	return append(valueText(record.Value, c.Raw), '\n')
 }
 
-// stderrTail copies what is written to it to standard error, and keeps the last bytes for the
+// stderrTee copies what is written to it to standard error, and keeps the last bytes for the
 // error message of a failed attempt.
-type stderrTail struct{ end []byte }
+type stderrTee struct{ end []byte }
 
-func (t *stderrTail) Write(data []byte) (int, error) {
+func (t *stderrTee) Write(data []byte) (int, error) {
 	_, _ = os.Stderr.Write(data) // a full disk under the worker's log must not fail the command
 	t.end = append(t.end, data...)
-	t.end = t.end[max(0, len(t.end)-2*maxErrorBytes):] // twice the limit, because the text method trims some
+	t.end = t.end[max(0, len(t.end)-2*maxErrorBytes):] // twice the limit, because tailText trims some
 	return len(data), nil
 }
 
-// text returns the end of the command's standard error as valid UTF-8. It is at most
+// tailText returns the end of the command's standard error as valid UTF-8. It is at most
 // maxErrorBytes long, so the queue stores all of it.
-func (t *stderrTail) text() string {
+func (t *stderrTee) tailText() string {
 	text := strings.TrimSpace(strings.ToValidUTF8(string(t.end), "\uFFFD"))
 	start := max(0, len(text)-maxErrorBytes)
 	for start < len(text) && !utf8.RuneStart(text[start]) {

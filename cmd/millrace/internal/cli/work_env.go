@@ -22,10 +22,10 @@ var recordVariables = []string{
 	"MILLRACE_KEY", "MILLRACE_KEY_BASE64", "MILLRACE_HEADERS",
 }
 
-// ignoreRecordVariables unsets the environment variables that describe a record, if "millrace
-// work" started this process. Three of them also set flags of millrace, so a job that runs
-// "millrace produce" would otherwise send its output under the key and partition of its input.
-func ignoreRecordVariables() {
+// unsetInheritedRecordVariables unsets the environment variables that describe a record, if
+// "millrace work" started this process. Three of them also set flags of millrace, so a job that
+// runs "millrace produce" would otherwise send its output under the key and partition of its input.
+func unsetInheritedRecordVariables() {
 	if os.Getenv("MILLRACE_QUEUE") != "" && os.Getenv("MILLRACE_ATTEMPT") != "" {
 		for _, name := range recordVariables {
 			_ = os.Unsetenv(name) // never fails on Unix

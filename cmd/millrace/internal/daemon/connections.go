@@ -42,11 +42,11 @@ func connectionLimitsFor(c Config, brokersInProcess int) connectionLimits {
 	return connectionLimits{connections, max(connections*3/4, 1)}
 }
 
-// connLimiter limits the number of a server's open connections. When a new
-// connection exceeds the limit, connLimiter closes the connection that has waited
+// evictingConnLimiter limits the number of a server's open connections. When a new
+// connection exceeds the limit, evictingConnLimiter closes the connection that has waited
 // longest for a complete request header. Clients that connect and send nothing
 // therefore cannot lock other clients out.
-type connLimiter struct {
+type evictingConnLimiter struct {
 	limit int
 
 	mu sync.Mutex
@@ -58,13 +58,13 @@ type connLimiter struct {
 	idle list.List
 }
 
-func newConnLimiter(limit int) *connLimiter {
-	return &connLimiter{limit: limit, open: map[net.Conn]*list.Element{}}
+func newEvictingConnLimiter(limit int) *evictingConnLimiter {
+	return &evictingConnLimiter{limit: limit, open: map[net.Conn]*list.Element{}}
 }
 
 // onConnState is the callback for http.Server.ConnState. It tracks the connection's
 // state, and closes a connection if the limit is exceeded.
-func (c *connLimiter) onConnState(conn net.Conn, state http.ConnState) {
+func (c *evictingConnLimiter) onConnState(conn net.Conn, state http.ConnState) {
 	if secured, ok := conn.(*tls.Conn); ok {
 		conn = secured.NetConn() // unlike tls.Conn.Close, its Close never blocks on the client
 	}
@@ -75,7 +75,7 @@ func (c *connLimiter) onConnState(conn net.Conn, state http.ConnState) {
 
 // recordConnState records a connection's new state. If the limit is now exceeded, it
 // returns the connection that the caller must close.
-func (c *connLimiter) recordConnState(conn net.Conn, state http.ConnState) (excess net.Conn) {
+func (c *evictingConnLimiter) recordConnState(conn net.Conn, state http.ConnState) (excess net.Conn) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	element, known := c.open[conn]

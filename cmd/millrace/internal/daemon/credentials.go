@@ -37,9 +37,9 @@ type credentials struct {
 	certificate atomic.Pointer[tls.Certificate]
 }
 
-// loadCredentials loads the token file and the certificate. Until ctx ends, it
+// loadCredentialsAndReloadOnSIGHUP loads the token file and the certificate. Until ctx ends, it
 // reloads them whenever the process receives SIGHUP.
-func loadCredentials(ctx context.Context, a AccessConfig, logger *slog.Logger) (_ *credentials, err error) {
+func loadCredentialsAndReloadOnSIGHUP(ctx context.Context, a AccessConfig, logger *slog.Logger) (_ *credentials, err error) {
 	c := &credentials{AccessConfig: a, logger: logger}
 	if a.Tokens == "" && a.Cert == "" {
 		return c, nil

@@ -46,18 +46,18 @@ type Config struct {
 	capacity    connectionLimits
 }
 
-// setUpProcess does the setup that is needed once per process, however many
+// tuneRuntimeAndLoadCredentials does the setup that is needed once per process, however many
 // brokers it runs: it configures the garbage collector and loads the credentials.
-func (c *Config) setUpProcess(ctx context.Context) (err error) {
-	applyCgroupMemoryLimit(c.Logger)
+func (c *Config) tuneRuntimeAndLoadCredentials(ctx context.Context) (err error) {
+	setGoMemoryLimitFromCgroup(c.Logger)
 	startGCTuning()
-	c.credentials, err = loadCredentials(ctx, c.Access, c.Logger)
+	c.credentials, err = loadCredentialsAndReloadOnSIGHUP(ctx, c.Access, c.Logger)
 	return err
 }
 
-// fillDerivedFields sets the fields of c.Broker and c.API that depend on the listener and
+// fillDerivedFieldsAndWarn sets the fields of c.Broker and c.API that depend on the listener and
 // the credentials. It logs warnings about unsafe or unusable TLS settings.
-func (c *Config) fillDerivedFields(listener net.Listener) {
+func (c *Config) fillDerivedFieldsAndWarn(listener net.Listener) {
 	loopback := listener.Addr().(*net.TCPAddr).IP.IsLoopback()
 	if c.Broker.Advertise == "" {
 		c.Broker.Advertise = c.localURL(listener)
@@ -77,11 +77,11 @@ func (c *Config) fillDerivedFields(listener net.Listener) {
 
 // Serve runs one broker until ctx ends, and then shuts it down cleanly.
 func Serve(ctx context.Context, c Config) error {
-	if err := c.setUpProcess(ctx); err != nil {
+	if err := c.tuneRuntimeAndLoadCredentials(ctx); err != nil {
 		return err
 	}
 	c.capacity = connectionLimitsFor(c, 1)
-	listeners, err := listen(c, 1)
+	listeners, err := checkAccessAndListen(c, 1)
 	if err != nil {
 		return err
 	}
@@ -89,10 +89,10 @@ func Serve(ctx context.Context, c Config) error {
 }
 
 // serve runs one broker on the listener until ctx ends, and closes the listener
-// before it returns. It calls started once the broker is accepting requests.
-func serve(ctx context.Context, c Config, listener net.Listener, started func()) error {
+// before it returns. It calls onStarted once the broker is accepting requests.
+func serve(ctx context.Context, c Config, listener net.Listener, onStarted func()) error {
 	defer closeAll(listener)
-	c.fillDerivedFields(listener)
+	c.fillDerivedFieldsAndWarn(listener)
 	broker, err := cluster.Start(ctx, c.Broker)
 	if err != nil {
 		return ignoreIfCancelled(ctx, err)
@@ -103,7 +103,7 @@ func serve(ctx context.Context, c Config, listener net.Listener, started func())
 	go func() { failed <- serveConnections(server, listener) }()
 	c.Logger.Info("serving", "url", c.localURL(listener), "listen", listener.Addr().String(), "data", c.Broker.DataDir, "version", c.API.Version,
 		"max_connections", c.capacity.connections, "max_requests", c.capacity.requests)
-	started()
+	onStarted()
 
 	select {
 	case err = <-failed:

@@ -26,10 +26,10 @@ func ServeDevCluster(ctx context.Context, c Config, brokers int) (err error) {
 	if _, err := os.Stat(devBrokerDir(root, brokers+1)); err == nil {
 		return fmt.Errorf("%s holds more than %d brokers; raise --brokers, or give another --data", root, brokers)
 	}
-	if err := c.setUpProcess(ctx); err != nil {
+	if err := c.tuneRuntimeAndLoadCredentials(ctx); err != nil {
 		return err
 	}
-	listeners, err := listen(c, brokers)
+	listeners, err := checkAccessAndListen(c, brokers)
 	if err != nil {
 		return err
 	}

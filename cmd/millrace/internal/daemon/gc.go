@@ -18,21 +18,21 @@ const minGarbageBytes = 32 << 20
 // are allocated between collections. It does nothing if GOGC is set.
 var startGCTuning = sync.OnceFunc(func() {
 	if os.Getenv("GOGC") == "" {
-		tuneGC(100)
+		tuneGCAfterEveryCollection(100)
 	}
 })
 
-// tuneGC sets the GC percentage for the current size of the live heap, and
-// schedules itself to run again after the next collection. current is the
+// tuneGCAfterEveryCollection sets the GC percentage for the current size of the live heap, and
+// schedules itself to run again after the next collection. currentPercent is the
 // percentage now in effect.
-func tuneGC(current int) {
+func tuneGCAfterEveryCollection(currentPercent int) {
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	metrics.Read(live)
 	next := gcPercentFor(live[0].Value.Uint64())
-	if next != current { // SetGCPercent stops the world, so avoid needless calls
+	if next != currentPercent { // SetGCPercent stops the world, so avoid needless calls
 		debug.SetGCPercent(next)
 	}
-	runtime.AddCleanup(new([64]byte), tuneGC, next)
+	runtime.AddCleanup(new([64]byte), tuneGCAfterEveryCollection, next)
 }
 
 // gcPercentFor returns the GC percentage that lets a heap of liveBytes grow by

@@ -6,9 +6,9 @@ import (
 	"net"
 )
 
-// listen binds count consecutive ports starting at c.Listen. It refuses an address
-// other than loopback unless tokens are configured or NoAuth is set.
-func listen(c Config, count int) ([]net.Listener, error) {
+// checkAccessAndListen binds portCount consecutive ports starting at c.Listen. It refuses an
+// address other than loopback unless tokens are configured or NoAuth is set.
+func checkAccessAndListen(c Config, portCount int) ([]net.Listener, error) {
 	addr, err := net.ResolveTCPAddr("tcp", c.Listen)
 	if err != nil {
 		return nil, fmt.Errorf("--listen takes HOST:PORT: %w", err)
@@ -21,7 +21,7 @@ func listen(c Config, count int) ([]net.Listener, error) {
 		return nil, errors.New("--listen names no single address, so --advertise must say where other brokers reach this one")
 	}
 	var listeners []net.Listener
-	for range count {
+	for range portCount {
 		listener, err := net.ListenTCP("tcp", addr)
 		if err != nil {
 			closeAll(listeners...)

@@ -11,11 +11,11 @@ import (
 	"strings"
 )
 
-// applyCgroupMemoryLimit sets Go's soft memory limit to three quarters of the
+// setGoMemoryLimitFromCgroup sets Go's soft memory limit to three quarters of the
 // cgroup's memory limit, unless GOMEMLIMIT is set. Without a soft limit, the
 // garbage collector lets the heap grow to twice the live data. The remaining
 // quarter is left for socket buffers and the page cache.
-func applyCgroupMemoryLimit(logger *slog.Logger) {
+func setGoMemoryLimitFromCgroup(logger *slog.Logger) {
 	if capBytes, capped := cgroupMemoryLimit(os.DirFS("/")); capped && os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(capBytes / 4 * 3)
 		logger.Debug("found a memory cap", "bytes", capBytes)

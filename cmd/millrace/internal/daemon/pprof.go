@@ -9,10 +9,10 @@ import (
 	"net/url"
 )
 
-// StartProfiler serves Go's profiles under /debug/pprof/ until stop is called. The
+// StartPprofServer serves Go's profiles under /debug/pprof/ until stop is called. The
 // profiles are served without authentication, so address must be on loopback.
 // /debug/pprof/cmdline is not served, because the command line may hold secrets.
-func StartProfiler(address string, logger *slog.Logger) (stop func(), err error) {
+func StartPprofServer(address string, logger *slog.Logger) (stop func(), err error) {
 	addr, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
 		return nil, fmt.Errorf("--pprof takes HOST:PORT: %w", err)
@@ -28,16 +28,16 @@ func StartProfiler(address string, logger *slog.Logger) (stop func(), err error)
 	routes.HandleFunc("GET /debug/pprof/", pprof.Index)
 	routes.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
 	routes.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
-	server := &http.Server{Handler: requireIPOrLocalhost(routes), ReadHeaderTimeout: readHeaderTimeout, IdleTimeout: idleTimeout}
+	server := &http.Server{Handler: requireIPOrLocalhostInHostHeader(routes), ReadHeaderTimeout: readHeaderTimeout, IdleTimeout: idleTimeout}
 	go func() { _ = server.Serve(listener) }() // a profiler failure must not stop the broker
 	logger.Info("profiling", "pprof", "http://"+listener.Addr().String()+"/debug/pprof/")
 	return func() { _ = server.Close() }, nil
 }
 
-// requireIPOrLocalhost rejects requests whose Host header is neither localhost nor
+// requireIPOrLocalhostInHostHeader rejects requests whose Host header is neither localhost nor
 // an IP address. This blocks DNS rebinding, in which a web page points its own
 // domain name at loopback.
-func requireIPOrLocalhost(next http.Handler) http.Handler {
+func requireIPOrLocalhostInHostHeader(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if host := (&url.URL{Host: r.Host}).Hostname(); host != "localhost" && net.ParseIP(host) == nil {
 			http.Error(w, "the host must be localhost or an IP address", http.StatusForbidden)

@@ -35,7 +35,7 @@ func newServer(api http.Handler, c Config) *http.Server {
 		MaxHeaderBytes:    headerBytes + headerBytesPerPartition*c.Broker.MaxPartitions,
 		ReadHeaderTimeout: readHeaderTimeout,
 		IdleTimeout:       idleTimeout,
-		ConnState:         newConnLimiter(c.capacity.connections).onConnState,
+		ConnState:         newEvictingConnLimiter(c.capacity.connections).onConnState,
 		ErrorLog:          slog.NewLogLogger(c.Logger.Handler(), slog.LevelWarn),
 	}
 }

@@ -66,7 +66,7 @@ func newBatcher(o Options, post func(*batch) error) *batcher {
 // the binary format, the record must be a single line.
 func (b *batcher) add(record []byte, at inputPosition) error {
 	if len(b.open.positions) >= b.opts.BatchRecords || len(b.open.body)+len(record) >= b.opts.BatchBytes {
-		if err := b.flush(); err != nil {
+		if err := b.startPostUnlessEmpty(); err != nil {
 			return err
 		}
 	}
@@ -87,8 +87,8 @@ func (b *batcher) add(record []byte, at inputPosition) error {
 	return nil
 }
 
-// flush starts posting the open batch, unless the batch is empty.
-func (b *batcher) flush() error {
+// startPostUnlessEmpty starts posting the open batch, unless the batch is empty.
+func (b *batcher) startPostUnlessEmpty() error {
 	if len(b.open.positions) == 0 {
 		return nil
 	}
@@ -101,7 +101,7 @@ func (b *batcher) postLastBatch() error {
 	if b.posts == 0 {
 		return b.startPost()
 	}
-	return b.flush()
+	return b.startPostUnlessEmpty()
 }
 
 func (b *batcher) startPost() error {

@@ -86,16 +86,16 @@ func (f *Feed) Send(ctx context.Context, in Input) error {
 		}
 		return err
 	})
-	reader := &lingerReader{ctx: ctx, input: in, batches: batches}
+	reader := &flushOnLingerReader{ctx: ctx, input: in, batches: batches}
 	err := splitIntoRecords(reader, f.opts, batches.add)
 	if err == nil {
 		err = batches.postLastBatch()
 	}
 	if failed := batches.awaitPost(); failed != nil {
-		return f.describeFailure(in, batches.sent.withInputPosition(failed), batches.sent)
+		return f.withInputNameAndStoredCount(in, batches.sent.withInputPosition(failed), batches.sent)
 	}
 	if err != nil {
-		return f.describeFailure(in, err, batches.open)
+		return f.withInputNameAndStoredCount(in, err, batches.open)
 	}
 	return nil
 }
@@ -119,16 +119,16 @@ func (f *Feed) produceBatch(ctx context.Context, b *batch) (err error) {
 	return err
 }
 
-// describeFailure returns cause with the input's name and a note on which records were stored.
-// first is the first batch that was not acknowledged.
-func (f *Feed) describeFailure(in Input, cause error, first *batch) error {
+// withInputNameAndStoredCount returns cause with the input's name and a note on which records were
+// stored. firstUnacked is the first batch that was not acknowledged.
+func (f *Feed) withInputNameAndStoredCount(in Input, cause error, firstUnacked *batch) error {
 	outcome := FormatRecordCount(f.stored) + " stored"
 	switch {
-	case len(first.positions) == 0:
+	case len(firstUnacked.positions) == 0:
 	case errors.Is(cause, client.ErrUncertain):
-		outcome += fmt.Sprintf(", and perhaps some from %v to %v", first.positions[0], first.positions[len(first.positions)-1])
+		outcome += fmt.Sprintf(", and perhaps some from %v to %v", firstUnacked.positions[0], firstUnacked.positions[len(firstUnacked.positions)-1])
 	case f.stored > 0:
-		outcome += fmt.Sprintf(", and none from %v on", first.positions[0])
+		outcome += fmt.Sprintf(", and none from %v on", firstUnacked.positions[0])
 	}
 	return fmt.Errorf("%s: %w (%s)", in.Name, cause, outcome)
 }

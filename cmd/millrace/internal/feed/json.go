@@ -32,12 +32,12 @@ func splitJSON(r io.Reader, o Options, add emitRecordFunc) error {
 	return s.emitTopLevelValues(add)
 }
 
-// isSingleArray reports whether the input is exactly one JSON array. It reads ahead, so it
-// also returns a reader that yields the whole input again. An array that is longer than limit
+// isSingleArray reports whether the input is exactly one JSON array. It reads ahead, so it also
+// returns a reader that yields the whole input again. An array that is longer than maxValueBytes
 // counts as single, because it is too long to be stored as one value.
-func isSingleArray(r io.Reader, limit int) (bool, io.Reader, error) {
+func isSingleArray(r io.Reader, maxValueBytes int) (bool, io.Reader, error) {
 	var seen bytes.Buffer
-	s := newJSONScanner(io.TeeReader(r, &seen), limit)
+	s := newJSONScanner(io.TeeReader(r, &seen), maxValueBytes)
 	single := s.decoder.PeekKind() == '['
 	if single && s.decoder.SkipValue() == nil {
 		_, err := s.decoder.ReadToken()
@@ -61,12 +61,12 @@ type jsonScanner struct {
 	element int
 }
 
-func newJSONScanner(r io.Reader, limit int) *jsonScanner {
-	source := &lineTrackingReader{reader: r, maxOffset: int64(limit)}
+func newJSONScanner(r io.Reader, maxValueBytes int) *jsonScanner {
+	source := &lineTrackingReader{reader: r, maxOffset: int64(maxValueBytes)}
 	// This decoder accepts duplicate member names and invalid UTF-8, and leaves their validation
 	// to the broker.
 	decoder := jsontext.NewDecoder(source, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-	return &jsonScanner{source: source, decoder: decoder, limit: limit}
+	return &jsonScanner{source: source, decoder: decoder, limit: maxValueBytes}
 }
 
 func (s *jsonScanner) emitTopLevelValues(add emitRecordFunc) error {
@@ -79,7 +79,7 @@ func (s *jsonScanner) emitTopLevelValues(add emitRecordFunc) error {
 			err = &jsontext.SyntacticError{ByteOffset: s.decoder.InputOffset(), Err: errMissingSeparator}
 		}
 		if err != nil {
-			return s.describeError(err)
+			return s.errorWithPosition(err)
 		}
 		if err := add(value, at); err != nil {
 			return err
@@ -96,13 +96,13 @@ func (s *jsonScanner) lacksSeparator(value jsontext.Value) bool {
 
 func (s *jsonScanner) emitArrayElements(add emitRecordFunc) error {
 	if _, err := s.decoder.ReadToken(); err != nil {
-		return s.describeError(err)
+		return s.errorWithPosition(err)
 	}
 	for s.decoder.PeekKind() != ']' {
 		s.element++
 		value, at, err := s.nextValue()
 		if err != nil {
-			return s.describeError(err)
+			return s.errorWithPosition(err)
 		}
 		if err := add(value, at); err != nil {
 			return err
@@ -110,13 +110,13 @@ func (s *jsonScanner) emitArrayElements(add emitRecordFunc) error {
 	}
 	s.element = 0
 	if _, err := s.decoder.ReadToken(); err != nil {
-		return s.describeError(err)
+		return s.errorWithPosition(err)
 	}
 	switch _, err := s.decoder.ReadToken(); {
 	case errors.Is(err, io.EOF):
 		return nil
 	case err != nil:
-		return s.describeError(err)
+		return s.errorWithPosition(err)
 	}
 	return fmt.Errorf("%v: more follows an array that is longer than --max-value-bytes, %d", s.positionOf(s.decoder.InputOffset()), s.limit)
 }
@@ -142,8 +142,8 @@ func (s *jsonScanner) positionOf(offset int64) inputPosition {
 	return inputPosition{line: s.source.lineAt(offset), element: s.element}
 }
 
-// describeError turns a decoder's error into a message for the user that names the position.
-func (s *jsonScanner) describeError(err error) error {
+// errorWithPosition turns a decoder's error into a message for the user that names the position.
+func (s *jsonScanner) errorWithPosition(err error) error {
 	if errors.Is(err, errTooLong) {
 		unread := s.decoder.UnreadBuffer()
 		gap := len(unread) - len(bytes.TrimLeft(unread, ", \t\r\n"))

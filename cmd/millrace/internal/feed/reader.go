@@ -9,9 +9,9 @@ import (
 // batch.
 const linger = 100 * time.Millisecond
 
-// lingerReader reads an input until ctx ends. While a read from a pipe is blocked, it posts
+// flushOnLingerReader reads an input until ctx ends. While a read from a pipe is blocked, it posts
 // the open batch once that batch has waited for linger.
-type lingerReader struct {
+type flushOnLingerReader struct {
 	ctx     context.Context
 	input   Input
 	batches *batcher
@@ -19,7 +19,7 @@ type lingerReader struct {
 
 // Read implements io.Reader. If it returns an error, a blocked read may still write to p
 // later, so the caller must not reuse p.
-func (r *lingerReader) Read(p []byte) (int, error) {
+func (r *flushOnLingerReader) Read(p []byte) (int, error) {
 	if err := context.Cause(r.ctx); err != nil {
 		return 0, err
 	}
@@ -46,7 +46,7 @@ func (r *lingerReader) Read(p []byte) (int, error) {
 		case <-r.ctx.Done():
 			return 0, context.Cause(r.ctx)
 		case <-due:
-			if err := r.batches.flush(); err != nil {
+			if err := r.batches.startPostUnlessEmpty(); err != nil {
 				return 0, err
 			}
 		}

@@ -46,29 +46,29 @@ func asUTF8(r io.Reader) (io.Reader, error) {
 	return transform.NewReader(buffered, unicode.BOMOverride(transform.Nop)), nil
 }
 
-func valueTooLongError(at inputPosition, limit int) error {
-	return fmt.Errorf("%v: the value is longer than --max-value-bytes, %d", at, limit)
+func valueTooLongError(at inputPosition, maxValueBytes int) error {
+	return fmt.Errorf("%v: the value is longer than --max-value-bytes, %d", at, maxValueBytes)
 }
 
-func emitWholeInput(r io.Reader, limit int, add emitRecordFunc) error {
-	value, err := io.ReadAll(io.LimitReader(r, int64(limit)+1))
+func emitWholeInput(r io.Reader, maxValueBytes int, add emitRecordFunc) error {
+	value, err := io.ReadAll(io.LimitReader(r, int64(maxValueBytes)+1))
 	if err != nil {
 		return err
 	}
-	if len(value) > limit {
-		return valueTooLongError(inputPosition{line: 1}, limit)
+	if len(value) > maxValueBytes {
+		return valueTooLongError(inputPosition{line: 1}, maxValueBytes)
 	}
 	return add(value, inputPosition{line: 1})
 }
 
 // splitLines calls add for each line, including its line ending.
-func splitLines(r io.Reader, limit int, add emitRecordFunc) error {
+func splitLines(r io.Reader, maxValueBytes int, add emitRecordFunc) error {
 	lines := bufio.NewReaderSize(r, readBytes)
 	var line []byte
 	for at := (inputPosition{line: 1}); ; {
 		part, err := lines.ReadSlice('\n')
-		if line = append(line, part...); len(line) > limit {
-			return valueTooLongError(at, limit)
+		if line = append(line, part...); len(line) > maxValueBytes {
+			return valueTooLongError(at, maxValueBytes)
 		}
 		switch {
 		case errors.Is(err, bufio.ErrBufferFull):

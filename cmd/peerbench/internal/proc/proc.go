@@ -55,9 +55,9 @@ func (p *Process) PollUntilOK(check func() error) error {
 		}
 		select {
 		case <-p.exited:
-			return p.errorWithLog(p.cmd.ProcessState.String())
+			return p.errorWithLogTail(p.cmd.ProcessState.String())
 		case <-deadline:
-			return p.errorWithLog("not ready: " + err.Error())
+			return p.errorWithLogTail("not ready: " + err.Error())
 		case <-time.After(2 * time.Millisecond):
 		}
 	}
@@ -66,10 +66,10 @@ func (p *Process) PollUntilOK(check func() error) error {
 // Stop sends SIGTERM, and waits for the process to exit successfully.
 func (p *Process) Stop() error {
 	if err := p.cmd.Process.Signal(syscall.SIGTERM); err != nil {
-		return p.errorWithLog(err.Error())
+		return p.errorWithLogTail(err.Error())
 	}
 	if <-p.exited; !p.cmd.ProcessState.Success() {
-		return p.errorWithLog(p.cmd.ProcessState.String())
+		return p.errorWithLogTail(p.cmd.ProcessState.String())
 	}
 	return nil
 }
@@ -80,7 +80,7 @@ func (p *Process) Kill() {
 	<-p.exited
 }
 
-func (p *Process) errorWithLog(cause string) error {
+func (p *Process) errorWithLogTail(cause string) error {
 	const tailBytes = 2000
 	log, err := os.ReadFile(p.logPath)
 	return errors.Join(fmt.Errorf("%s: %s\n%s", p.cmd.Path, cause, log[max(0, len(log)-tailBytes):]), err)

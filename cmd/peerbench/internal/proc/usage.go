@@ -23,14 +23,14 @@ func (p *Process) procStatusBytes(name string) (float64, error) {
 	return readProcKiBField(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid), name)
 }
 
-// CPUUsage measures the process for the given time, and returns the fraction of one core that
-// it used.
-func (p *Process) CPUUsage(watch time.Duration) (float64, error) {
+// MeasureCPUFraction measures the process for the given time, and returns the fraction of one core
+// that it used.
+func (p *Process) MeasureCPUFraction(duration time.Duration) (float64, error) {
 	// Compute the id of the process's CPU clock, as clock_getcpuclockid(3) does.
 	clock := ^int32(p.cmd.Process.Pid)<<3 | 2
 	var before, after unix.Timespec
 	err, start := unix.ClockGettime(clock, &before), time.Now()
-	time.Sleep(watch)
+	time.Sleep(duration)
 	err = errors.Join(err, unix.ClockGettime(clock, &after))
 	return float64(after.Nano()-before.Nano()) / float64(time.Since(start)), err
 }
@@ -38,7 +38,7 @@ func (p *Process) CPUUsage(watch time.Duration) (float64, error) {
 // AwaitIdle waits, for at most five seconds, until the process uses less than 5% of a core.
 func (p *Process) AwaitIdle() error {
 	for range 25 {
-		if usage, err := p.CPUUsage(200 * time.Millisecond); err != nil || usage < 0.05 {
+		if usage, err := p.MeasureCPUFraction(200 * time.Millisecond); err != nil || usage < 0.05 {
 			return err
 		}
 	}
@@ -90,12 +90,12 @@ func DescribeHardware(dir string) (string, error) {
 	if err != nil { // some architectures have no model name
 		model = runtime.GOARCH
 	}
-	sync, err := measureFsync(dir)
+	sync, err := measureMeanFsyncTime(dir)
 	return fmt.Sprintf("%d cores of %s, %.0f GiB of memory, Linux %s; a small append with fdatasync takes %.2f ms",
 		runtime.NumCPU(), model, memory/(1<<30), unix.ByteSliceToString(system.Release[:]), sync.Seconds()*1e3), err
 }
 
-func measureFsync(dir string) (time.Duration, error) {
+func measureMeanFsyncTime(dir string) (time.Duration, error) {
 	const appends = 100
 	file, err := os.CreateTemp(dir, "sync")
 	if err != nil {

@@ -23,15 +23,15 @@ func (r Report) BaselineMarkdown() string {
 	}
 	var t markdownTable
 	t.WriteString("\nA figure is worse or better only if each of its rounds is worse or better than every round of the baseline.\n")
-	t.addHeading("Beside the baseline", "Millrace", "Baseline", "Ratio", "Ratio in single rounds", "Verdict")
+	t.startTable("Beside the baseline", "Millrace", "Baseline", "Ratio", "Ratio in single rounds", "Verdict")
 	for _, c := range r.Changes {
 		now, baseline := c.Now.Median(), c.Baseline.Median()
-		t.addRow(c.Title, c.Unit.Format(now), c.Unit.Format(baseline), formatRatio(now, baseline), c.spreadCell(), c.verdictCell())
+		t.addRow(c.Title, c.Unit.Format(now), c.Unit.Format(baseline), formatRatio(now, baseline), c.ratioRangeCell(), c.verdictCell())
 	}
 	return t.String()
 }
 
-func (c BaselineChange) spreadCell() string {
+func (c BaselineChange) ratioRangeCell() string {
 	if slices.Min(c.Baseline) <= 0 {
 		return noFigure
 	}

@@ -15,8 +15,8 @@ const (
 // MarkdownPage is a Markdown file in which two marker comments enclose the report.
 type MarkdownPage struct{ path, before, after string }
 
-// OpenPage reads a page. It fails unless the file has both markers.
-func OpenPage(path string) (MarkdownPage, error) {
+// ReadMarkdownPage reads a page. It fails unless the file has both markers.
+func ReadMarkdownPage(path string) (MarkdownPage, error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return MarkdownPage{}, err
@@ -29,9 +29,9 @@ func OpenPage(path string) (MarkdownPage, error) {
 	return MarkdownPage{path, before, after}, nil
 }
 
-// Write replaces the text between the markers with the report. It saves the chart under the
-// page's name with the extension .svg.
-func (p MarkdownPage) Write(r Report) error {
+// WriteReportAndChart replaces the text between the markers with the report. It saves the chart
+// under the page's name with the extension .svg.
+func (p MarkdownPage) WriteReportAndChart(r Report) error {
 	chart := strings.TrimSuffix(p.path, filepath.Ext(p.path)) + ".svg"
 	if err := os.WriteFile(chart, []byte(r.ChartSVG()), 0o644); err != nil {
 		return err

@@ -59,7 +59,7 @@ func (t *markdownTable) addRow(cells ...string) {
 	t.WriteString("| " + strings.Join(cells, " | ") + " |\n")
 }
 
-func (t *markdownTable) addHeading(cells ...string) {
+func (t *markdownTable) startTable(cells ...string) {
 	t.WriteString("\n")
 	t.addRow(cells...)
 	t.WriteString(strings.Repeat("|---", len(cells)) + "|\n")
@@ -71,13 +71,13 @@ func (r Report) Markdown() string {
 	t.WriteString(strings.Join(r.Conditions, "\n") + "\n")
 	if len(r.Comparisons) > 0 {
 		t.WriteString("\nRates are records a second. In brackets is Millrace's figure divided by that side's.\n")
-		t.addHeading(slices.Concat([]string{"Workload"}, cellPerSystem(func(n side.SystemName) string { return string(n) }), []string{"Millrace under another load", "Spread"})...)
+		t.startTable(slices.Concat([]string{"Workload"}, cellPerSystem(func(n side.SystemName) string { return string(n) }), []string{"Millrace under another load", "Spread"})...)
 	}
 	for _, c := range r.Comparisons {
-		t.addRow(slices.Concat([]string{c.Title}, cellPerSystem(c.resultCell), []string{c.otherLoadCell(), c.spreadCell()})...)
+		t.addRow(slices.Concat([]string{c.Title}, cellPerSystem(c.resultCell), []string{c.otherLoadCell(), c.maxRoundRatioCell()})...)
 	}
 	if len(r.Measurements) > 0 {
-		t.addHeading("Millrace alone", "Measure", "Figures")
+		t.startTable("Millrace alone", "Measure", "Figures")
 	}
 	for _, m := range r.Measurements {
 		t.addRow(m.Subject, m.Measure, m.formatMedians())
@@ -125,9 +125,9 @@ func (c Comparison) otherLoadCell() string {
 	return noFigure
 }
 
-// spreadCell returns the largest ratio between two rounds of the same side, which shows how noisy
-// the run was.
-func (c Comparison) spreadCell() string {
+// maxRoundRatioCell returns the largest ratio between two rounds of the same side, which shows how
+// noisy the run was.
+func (c Comparison) maxRoundRatioCell() string {
 	widest := 1.0
 	for _, rounds := range c.Figures {
 		widest = max(widest, slices.Max(rounds)/slices.Min(rounds))

@@ -35,9 +35,9 @@ func formatRate(perSecond float64) string {
 // noFigure fills a cell that has nothing to show.
 const noFigure = "–"
 
-func formatRatio(figure, to float64) string {
-	if to <= 0 {
+func formatRatio(numerator, denominator float64) string {
+	if denominator <= 0 {
 		return noFigure
 	}
-	return fmt.Sprintf("%.2f ×", figure/to)
+	return fmt.Sprintf("%.2f ×", numerator/denominator)
 }

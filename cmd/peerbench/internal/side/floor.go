@@ -33,7 +33,7 @@ func (f *floorServer) Producer() (Producer, error) { return dialHTTP(f.addr) }
 
 func (f *floorServer) CountStored() (int64, error) {
 	var reply strings.Builder
-	if err := callOnce(f.addr, http.MethodGet, "/count", "", &reply); err != nil {
+	if err := callOnNewConnection(f.addr, http.MethodGet, "/count", "", &reply); err != nil {
 		return 0, err
 	}
 	return strconv.ParseInt(reply.String(), 10, 64)

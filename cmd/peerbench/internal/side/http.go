@@ -120,8 +120,8 @@ func (c *HTTPConn) postRecords(path string, records []Record) error {
 	return err
 }
 
-// callOnce makes one call on a new connection, and then closes it.
-func callOnce(addr, method, path, body string, reply io.Writer) error {
+// callOnNewConnection makes one call on a new connection, and then closes it.
+func callOnNewConnection(addr, method, path, body string, reply io.Writer) error {
 	c, err := dialHTTP(addr)
 	if err != nil {
 		return err

@@ -40,7 +40,7 @@ func startJetStream(ctx context.Context, s Setup, fsync bool) (_ System, err err
 			return nil, err
 		}
 	}
-	err = j.serverProcesses[0].PollUntilOK(func() error { return j.createStreams(s.Replicas) })
+	err = j.serverProcesses[0].PollUntilOK(func() error { return j.createStreamsAndTargetLeader(s.Replicas) })
 	if err == nil && s.Queue != "" {
 		err = j.createConsumer()
 	}
@@ -61,7 +61,7 @@ func (j *jetStream) serverConfig(dir, addr, route string, routes []string) []byt
 	return text
 }
 
-func (j *jetStream) createStreams(replicas int) error {
+func (j *jetStream) createStreamsAndTargetLeader(replicas int) error {
 	api, err := j.connect()
 	if err != nil {
 		return err

@@ -59,7 +59,9 @@ func StartBroker(ctx context.Context, s BrokerSetup) (*Broker, error) {
 }
 
 func (b *Broker) awaitInSync() error {
-	return b.PollUntilOK(func() error { return callOnce(b.addr, http.MethodGet, "/readyz?in_sync=true", "", io.Discard) })
+	return b.PollUntilOK(func() error {
+		return callOnNewConnection(b.addr, http.MethodGet, "/readyz?in_sync=true", "", io.Discard)
+	})
 }
 
 // Dial opens an HTTP connection to the broker.
@@ -71,7 +73,7 @@ func (b *Broker) Producer() (Producer, error) { return b.Dial() }
 // CreateTopic makes a topic.
 func (b *Broker) CreateTopic(topic string, partitions, replicas int) error {
 	settings := fmt.Sprintf(`{"name":%q,"partitions":%d,"replicas":%d}`, topic, partitions, replicas)
-	return callOnce(b.addr, http.MethodPost, "/v1/topics", settings, io.Discard)
+	return callOnNewConnection(b.addr, http.MethodPost, "/v1/topics", settings, io.Discard)
 }
 
 // Partition holds the fields of a partition's description that the benchmark uses.
@@ -84,7 +86,7 @@ type Partition struct {
 // FirstPartition describes partition 0 of Topic.
 func (b *Broker) FirstPartition() (p Partition, err error) {
 	var reply bytes.Buffer
-	if err := callOnce(b.addr, http.MethodGet, topicPath+"/partitions/0", "", &reply); err != nil {
+	if err := callOnNewConnection(b.addr, http.MethodGet, topicPath+"/partitions/0", "", &reply); err != nil {
 		return p, err
 	}
 	err = json.Unmarshal(reply.Bytes(), &p)
@@ -92,12 +94,12 @@ func (b *Broker) FirstPartition() (p Partition, err error) {
 }
 
 // CountStored reads all of Topic, and returns the number of records.
-func (b *Broker) CountStored() (int64, error) { return b.CountTopic(Topic) }
+func (b *Broker) CountStored() (int64, error) { return b.CountTopicRecords(Topic) }
 
-// CountTopic reads all of a topic, and returns the number of records.
-func (b *Broker) CountTopic(topic string) (int64, error) {
+// CountTopicRecords reads all of a topic, and returns the number of records.
+func (b *Broker) CountTopicRecords(topic string) (int64, error) {
 	var lines lineCounter
-	err := callOnce(b.addr, http.MethodGet, "/v1/topics/"+topic+"/records?format=ndjson", "", &lines)
+	err := callOnNewConnection(b.addr, http.MethodGet, "/v1/topics/"+topic+"/records?format=ndjson", "", &lines)
 	return int64(lines), err
 }
 
@@ -110,16 +112,16 @@ func (c *lineCounter) Write(text []byte) (int, error) {
 
 // WriteCPUProfile writes a CPU profile that covers the given number of seconds from now.
 func (b *Broker) WriteCPUProfile(seconds int, to io.Writer) error {
-	return callOnce(b.pprof, http.MethodGet, fmt.Sprint("/debug/pprof/profile?seconds=", seconds), "", to)
+	return callOnNewConnection(b.pprof, http.MethodGet, fmt.Sprint("/debug/pprof/profile?seconds=", seconds), "", to)
 }
 
-// HeapBytes returns the size of the live heap. It forces two garbage collections, because a
+// HeapBytesAfterGC returns the size of the live heap. It forces two garbage collections, because a
 // sync.Pool is emptied only by the second.
-func (b *Broker) HeapBytes() (heap float64, err error) {
+func (b *Broker) HeapBytesAfterGC() (heap float64, err error) {
 	var profile strings.Builder
 	for range 2 {
 		profile.Reset()
-		if err := callOnce(b.pprof, http.MethodGet, "/debug/pprof/heap?gc=1&debug=1", "", &profile); err != nil {
+		if err := callOnNewConnection(b.pprof, http.MethodGet, "/debug/pprof/heap?gc=1&debug=1", "", &profile); err != nil {
 			return 0, err
 		}
 	}
@@ -171,7 +173,7 @@ func startMillrace(ctx context.Context, program string, s Setup) (_ *Cluster, er
 		return nil
 	})
 	if err == nil && s.Queue != "" {
-		err = c.startQueue(s.Queue)
+		err = c.createQueueAndTargetOwner(s.Queue)
 	}
 	return c, err
 }
@@ -189,7 +191,7 @@ func (c *Cluster) startEtcd(ctx context.Context, s Setup) (flags []string, err e
 	if err != nil {
 		return nil, err
 	}
-	return []string{"--etcd", clients}, etcd.PollUntilOK(func() error { return callOnce(addrs[0], http.MethodGet, "/health", "", io.Discard) })
+	return []string{"--etcd", clients}, etcd.PollUntilOK(func() error { return callOnNewConnection(addrs[0], http.MethodGet, "/health", "", io.Discard) })
 }
 
 // Kill ends every broker, and etcd.

@@ -18,8 +18,8 @@ const (
 )
 
 // CreateQueue makes a queue of Topic, with settings given as a JSON object.
-func (b *Broker) CreateQueue(name, settings string) error {
-	return callOnce(b.addr, http.MethodPut, queuesPath+name, settings, io.Discard)
+func (b *Broker) CreateQueue(name, settingsJSON string) error {
+	return callOnNewConnection(b.addr, http.MethodPut, queuesPath+name, settingsJSON, io.Discard)
 }
 
 // QueueStatus holds the fields of a queue's description that the benchmark uses.
@@ -39,11 +39,11 @@ type QueueCounts struct {
 	Done    int64 `json:"done"`
 }
 
-// QueueStatus waits until Queue has an owner that answers, and describes it.
-func (b *Broker) QueueStatus() (status QueueStatus, err error) {
+// AwaitQueueStatus waits until Queue has an owner that answers, and describes it.
+func (b *Broker) AwaitQueueStatus() (status QueueStatus, err error) {
 	err = b.PollUntilOK(func() error {
 		var reply bytes.Buffer
-		if err := callOnce(b.addr, http.MethodGet, queuesPath+Queue, "", &reply); err != nil {
+		if err := callOnNewConnection(b.addr, http.MethodGet, queuesPath+Queue, "", &reply); err != nil {
 			return err
 		}
 		if err := json.Unmarshal(reply.Bytes(), &status); err != nil || status.State != "offline" {
@@ -56,18 +56,18 @@ func (b *Broker) QueueStatus() (status QueueStatus, err error) {
 
 // CountAcked returns the number of records that the benchmark's queue counts as acknowledged.
 func (b *Broker) CountAcked() (int64, error) {
-	status, err := b.QueueStatus()
+	status, err := b.AwaitQueueStatus()
 	return status.Done, err
 }
 
-// startQueue creates Queue, waits until all of its replicas are in sync, and directs the
-// cluster's calls to its owner.
-func (c *Cluster) startQueue(ordering Ordering) error {
+// createQueueAndTargetOwner creates Queue, waits until all of its replicas are in sync, and directs
+// the cluster's calls to its owner.
+func (c *Cluster) createQueueAndTargetOwner(ordering Ordering) error {
 	if err := c.CreateQueue(Queue, fmt.Sprintf(`{"ordering":%q}`, ordering)); err != nil {
 		return err
 	}
 	return c.PollUntilOK(func() error {
-		status, err := c.QueueStatus()
+		status, err := c.AwaitQueueStatus()
 		if err != nil {
 			return err
 		}
@@ -80,8 +80,8 @@ func (c *Cluster) startQueue(ordering Ordering) error {
 }
 
 // AlterQueue changes those settings of Queue that the JSON object gives.
-func (b *Broker) AlterQueue(settings string) error {
-	return callOnce(b.addr, http.MethodPatch, queuesPath+Queue, settings, io.Discard)
+func (b *Broker) AlterQueue(settingsJSON string) error {
+	return callOnNewConnection(b.addr, http.MethodPatch, queuesPath+Queue, settingsJSON, io.Discard)
 }
 
 // NextBroker returns the broker that follows the one with the given id, and its own id.
@@ -90,9 +90,9 @@ func (c *Cluster) NextBroker(id int) (next *Broker, nextID int) {
 	return c.brokers[i], i + 1
 }
 
-// ElectOwner makes the broker with the given id the owner of Queue.
-func (b *Broker) ElectOwner(id int) error {
-	return callOnce(b.addr, http.MethodPost, queuesPath+Queue+"/elect", fmt.Sprintf(`{"broker":%d}`, id), io.Discard)
+// ElectQueueOwner makes the broker with the given id the owner of Queue.
+func (b *Broker) ElectQueueOwner(brokerID int) error {
+	return callOnNewConnection(b.addr, http.MethodPost, queuesPath+Queue+"/elect", fmt.Sprintf(`{"broker":%d}`, brokerID), io.Discard)
 }
 
 // Receiver is a Worker of a Millrace queue.
@@ -106,9 +106,9 @@ type Receiver struct {
 
 // DialReceiver opens a connection to a queue. Every receive's body begins with the given fields,
 // such as `"limit":1,"wait":"1s"`.
-func (b *Broker) DialReceiver(queue, fields string) (*Receiver, error) {
+func (b *Broker) DialReceiver(queue, bodyFieldsJSON string) (*Receiver, error) {
 	c, err := b.Dial()
-	return &Receiver{HTTPConn: c, receivePath: queuesPath + queue + "/receive", ackPath: queuesPath + queue + "/ack", fields: fields}, err
+	return &Receiver{HTTPConn: c, receivePath: queuesPath + queue + "/receive", ackPath: queuesPath + queue + "/ack", fields: bodyFieldsJSON}, err
 }
 
 // Worker opens a connection that receives up to limit records at a time from the benchmark's
@@ -132,11 +132,11 @@ func (r *Receiver) Next(visit func([]byte)) (int, error) {
 // SendReceive sends a receive, and does not wait for its reply.
 func (r *Receiver) SendReceive() error {
 	r.body = append(append(append(r.body[:0], '{'), r.fields...), `,"ack":[`...)
-	return r.WriteRequest(http.MethodPost, r.receivePath, r.finishBody())
+	return r.WriteRequest(http.MethodPost, r.receivePath, r.moveReceiptsIntoBody())
 }
 
-// finishBody moves the receipts to the end of the request's body, and returns that body.
-func (r *Receiver) finishBody() []byte {
+// moveReceiptsIntoBody moves the receipts to the end of the request's body, and returns that body.
+func (r *Receiver) moveReceiptsIntoBody() []byte {
 	r.body = append(append(r.body, bytes.TrimSuffix(r.Receipts, []byte{','})...), "]}"...)
 	r.Receipts = r.Receipts[:0]
 	return r.body
@@ -174,6 +174,6 @@ func (r *Receiver) Ack() error {
 		return nil
 	}
 	r.body = append(r.body[:0], `{"receipts":[`...)
-	_, err := r.Call(http.MethodPost, r.ackPath, r.finishBody())
+	_, err := r.Call(http.MethodPost, r.ackPath, r.moveReceiptsIntoBody())
 	return err
 }

@@ -18,8 +18,8 @@ func FetchPath(partition int, offset int64) string {
 	return fmt.Sprintf("%s/partitions/%d/records?offset=%d&limit=%d&wait=60s", topicPath, partition, offset, BatchRecords)
 }
 
-// Fetch makes one fetch request, and returns the number of records in its reply.
-func (c *HTTPConn) Fetch(partition int, offset int64) (int, error) {
+// FetchAndCount makes one fetch request, and returns the number of records in its reply.
+func (c *HTTPConn) FetchAndCount(partition int, offset int64) (int, error) {
 	reply, err := c.Call(http.MethodGet, FetchPath(partition, offset), nil)
 	return CountRecords(reply), err
 }
@@ -37,7 +37,7 @@ func (b *Broker) Reader(bool) (Reader, error) {
 }
 
 func (f *partitionFetcher) Next(visit func([]byte)) (int, error) {
-	records, err := f.Fetch(0, f.offset)
+	records, err := f.FetchAndCount(0, f.offset)
 	if err != nil {
 		return 0, err
 	}
@@ -57,7 +57,7 @@ type GroupMember struct {
 	}
 }
 
-// DialGroupMember opens a connection for a group member, which joins the group with its first Poll.
+// DialGroupMember opens a connection for a group member, which joins the group with its first poll.
 func (b *Broker) DialGroupMember(name string) (*GroupMember, error) {
 	c, err := b.Dial()
 	return &GroupMember{HTTPConn: c, name: name}, err
@@ -66,8 +66,8 @@ func (b *Broker) DialGroupMember(name string) (*GroupMember, error) {
 // PartitionCount returns how many partitions the member held at its last poll.
 func (m *GroupMember) PartitionCount() int { return len(m.last.Partitions) }
 
-// Poll acknowledges the last reply, and counts the records of the next.
-func (m *GroupMember) Poll() (int, error) {
+// AckPollAndCount acknowledges the last reply, and counts the records of the next.
+func (m *GroupMember) AckPollAndCount() (int, error) {
 	request := fmt.Appendf(nil, `{"member":%q,"ack":%q,"limit":%d,"session_timeout":"10m"}`, m.name, m.last.Ack, BatchRecords)
 	reply, err := m.Call(http.MethodPost, topicPath+"/groups/bench/poll", request)
 	if err != nil {

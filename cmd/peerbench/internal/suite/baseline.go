@@ -10,9 +10,9 @@ import (
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
 
-// CheckBaseline checks that the baseline, an older Millrace binary, starts if one was given,
+// ProbeBaseline checks that the baseline, an older Millrace binary, starts if one was given,
 // and finds out whether it has queues. Call it before Run.
-func (s *Suite) CheckBaseline(ctx context.Context) error {
+func (s *Suite) ProbeBaseline(ctx context.Context) error {
 	if s.Baseline == "" {
 		return nil
 	}

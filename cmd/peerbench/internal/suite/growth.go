@@ -22,33 +22,33 @@ type roundMetrics []float64
 
 // measureSmallAndLarge measures the small size (0) and the large size (1) alternately, for the given number of
 // rounds, and adds a row for each metric to the report.
-func (s *Suite) measureSmallAndLarge(subject string, rounds int, measures []metric, take func(build side.SystemName, size int) (roundMetrics, error)) error {
-	return s.measureSizes(subject, []string{" (small)", " (large)"}, rounds, measures, take)
+func (s *Suite) measureSmallAndLarge(subject string, rounds int, metrics []metric, measureRound func(build side.SystemName, sizeIndex int) (roundMetrics, error)) error {
+	return s.measureSizes(subject, []string{" (small)", " (large)"}, rounds, metrics, measureRound)
 }
 
 // measureOneSize measures a workload that has one size for the given number of rounds, and adds a row
 // for each metric to the report.
-func (s *Suite) measureOneSize(subject string, rounds int, measures []metric, take func(build side.SystemName) (roundMetrics, error)) error {
-	return s.measureSizes(subject, []string{""}, rounds, measures, func(build side.SystemName, _ int) (roundMetrics, error) { return take(build) })
+func (s *Suite) measureOneSize(subject string, rounds int, metrics []metric, measureRound func(build side.SystemName) (roundMetrics, error)) error {
+	return s.measureSizes(subject, []string{""}, rounds, metrics, func(build side.SystemName, _ int) (roundMetrics, error) { return measureRound(build) })
 }
 
-// measureSizes calls take for each Millrace binary and each workload size, in every round. The
-// labels name the sizes in the log and in the comparison with the older binary.
-func (s *Suite) measureSizes(subject string, labels []string, rounds int, measures []metric, take func(side.SystemName, int) (roundMetrics, error)) error {
+// measureSizes calls measureRound for each Millrace binary and each workload size, in every round.
+// sizeLabels name the sizes in the log and in the comparison with the older binary.
+func (s *Suite) measureSizes(subject string, sizeLabels []string, rounds int, metrics []metric, measureRound func(side.SystemName, int) (roundMetrics, error)) error {
 	type series struct {
 		build         side.SystemName
 		size, measure int
 	}
 	figures := map[series]report.RoundResults{}
 	for round := range rounds {
-		for size, label := range labels {
+		for size, label := range sizeLabels {
 			for _, build := range s.buildOrderForRound(round) {
-				got, err := take(build, size)
+				got, err := measureRound(build, size)
 				if err != nil {
 					return fmt.Errorf("%s%s: %w", build, label, err)
 				}
-				shown := make([]string, len(measures))
-				for i, m := range measures {
+				shown := make([]string, len(metrics))
+				for i, m := range metrics {
 					key := series{build, size, i}
 					figures[key], shown[i] = append(figures[key], got[i]), m.unit.Format(got[i])
 				}
@@ -56,9 +56,9 @@ func (s *Suite) measureSizes(subject string, labels []string, rounds int, measur
 			}
 		}
 	}
-	for i, m := range measures {
+	for i, m := range metrics {
 		row := report.Measurement{Subject: subject, Measure: m.name, Unit: m.unit}
-		for size, label := range labels {
+		for size, label := range sizeLabels {
 			now, baseline := figures[series{side.Millrace, size, i}], figures[series{side.Baseline, size, i}]
 			row.Sizes = append(row.Sizes, now)
 			s.addBaselineChange(report.BaselineChange{Title: subject + label + ": " + m.name, Unit: m.unit, Now: now, Baseline: baseline})

@@ -39,7 +39,7 @@ func (s *Suite) benchPartitionCount(ctx context.Context) error {
 		subject := fmt.Sprintf("%d, then %d partitions, under `ulimit -n %d`", perTopic, 10*perTopic, openFiles)
 		return s.measureSmallAndLarge(subject, s.Rounds, []metric{startUp, idleMemory, idleCPU}, func(build side.SystemName, size int) (got roundMetrics, err error) {
 			err = withBroker(ctx, setup(build, size), func(b *side.Broker) (err error) {
-				got, err = s.measureIdle(b, topics[size], perTopic)
+				got, err = s.measureStartupAndIdleUsage(b, topics[size], perTopic)
 				return err
 			})
 			return got, err
@@ -70,11 +70,11 @@ func createTopicsWithRecords(b *side.Broker, topics, partitions int) error {
 	return nil
 }
 
-// measureIdle measures a broker's start-up time, and its memory and CPU use when idle. It reads
-// every partition first, so that all logs are open.
-func (s *Suite) measureIdle(b *side.Broker, topics, partitions int) (roundMetrics, error) {
+// measureStartupAndIdleUsage measures a broker's start-up time, and its memory and CPU use when
+// idle. It reads every partition first, so that all logs are open.
+func (s *Suite) measureStartupAndIdleUsage(b *side.Broker, topics, partitions int) (roundMetrics, error) {
 	for n := range topics {
-		if err := checkStoredCount(int64(partitions), func() (int64, error) { return b.CountTopic(topicName(n)) }); err != nil {
+		if err := checkStoredCount(int64(partitions), func() (int64, error) { return b.CountTopicRecords(topicName(n)) }); err != nil {
 			return nil, err
 		}
 	}
@@ -82,7 +82,7 @@ func (s *Suite) measureIdle(b *side.Broker, topics, partitions int) (roundMetric
 	if err != nil {
 		return nil, err
 	}
-	usage, err := b.CPUUsage(s.Window)
+	usage, err := b.MeasureCPUFraction(s.Window)
 	return roundMetrics{b.Ready.Seconds(), memory, usage}, err
 }
 
@@ -90,8 +90,8 @@ func (s *Suite) benchWaitingFetches(ctx context.Context) error {
 	counts := []int{s.applyScale(1000), 10 * s.applyScale(1000)}
 	subject := fmt.Sprintf("%d, then %d waiting fetches", counts[0], counts[1])
 	return s.measureSmallAndLarge(subject, s.Rounds, []metric{waiterMemory}, func(build side.SystemName, size int) (roundMetrics, error) {
-		return s.withCluster(ctx, build, onePartition, func(c *side.Cluster) (roundMetrics, error) {
-			each, err := bytesPerWaiter(c.Broker, counts[size], waitingLoad[*side.HTTPConn]{
+		return s.measureOnNewCluster(ctx, build, onePartition, func(c *side.Cluster) (roundMetrics, error) {
+			each, err := measureBytesPerWaitingRequest(c.Broker, counts[size], waitingRequestKind[*side.HTTPConn]{
 				dial:    c.Dial,
 				request: func(c *side.HTTPConn) error { return c.WriteRequest(http.MethodGet, side.FetchPath(0, 0), nil) },
 				reply:   func(c *side.HTTPConn) (int, error) { reply, err := c.ReadReply(); return side.CountRecords(reply), err },
@@ -102,8 +102,8 @@ func (s *Suite) benchWaitingFetches(ctx context.Context) error {
 	})
 }
 
-// waitingLoad is a kind of request that waits for records.
-type waitingLoad[C io.Closer] struct {
+// waitingRequestKind is a kind of request that waits for records.
+type waitingRequestKind[C io.Closer] struct {
 	dial    func() (C, error)
 	request func(C) error
 	reply   func(C) (records int, err error)
@@ -112,10 +112,10 @@ type waitingLoad[C io.Closer] struct {
 	records []side.Record
 }
 
-// bytesPerWaiter starts count waiting requests, and returns the memory that the broker uses for
-// each. To check that they were really waiting, it then writes records, of which every request
-// must return one.
-func bytesPerWaiter[C io.Closer](b *side.Broker, count int, load waitingLoad[C]) (float64, error) {
+// measureBytesPerWaitingRequest starts count waiting requests, and returns the memory that the
+// broker uses for each. To check that they were really waiting, it then writes records, of which
+// every request must return one.
+func measureBytesPerWaitingRequest[C io.Closer](b *side.Broker, count int, load waitingRequestKind[C]) (float64, error) {
 	writer, err := b.Dial()
 	if err != nil {
 		return 0, err

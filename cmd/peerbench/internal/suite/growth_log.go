@@ -44,7 +44,7 @@ func (s *Suite) benchLogSize(ctx context.Context) error {
 		}
 		subject := fmt.Sprintf("A partition of %.3g GB, then %.3g GB, not cached", float64(small)/1e9, float64(small)/1e8)
 		err := s.measureSmallAndLarge(subject, logRounds*s.Rounds, []metric{appendRate, randomFetch, startUp, liveHeap}, func(build side.SystemName, size int) (roundMetrics, error) {
-			return s.measureLog(ctx, logs[build][size])
+			return s.startBrokerAndMeasureLog(ctx, logs[build][size])
 		})
 		if err != nil {
 			return err
@@ -78,10 +78,10 @@ func (s *Suite) fillLog(b *side.Broker, l *bigLog, sizeBytes int64) error {
 	}
 }
 
-// measureLog measures start-up, random fetches, appends and heap size. It starts with none of
-// the log in the page cache, and fetches so little that the smaller log gains nothing from
+// startBrokerAndMeasureLog measures start-up, random fetches, appends and heap size. It starts with
+// none of the log in the page cache, and fetches so little that the smaller log gains nothing from
 // caching.
-func (s *Suite) measureLog(ctx context.Context, l *bigLog) (got roundMetrics, err error) {
+func (s *Suite) startBrokerAndMeasureLog(ctx context.Context, l *bigLog) (got roundMetrics, err error) {
 	if err := proc.EvictFromPageCache(l.Dir); err != nil {
 		return nil, err
 	}
@@ -92,7 +92,7 @@ func (s *Suite) measureLog(ctx context.Context, l *bigLog) (got roundMetrics, er
 		}
 		defer conns.close()
 		fetched, err := conns.requestWhile(forRequestCount(s.applyScale(400)), func(i int) (int, error) {
-			return conns[i].Fetch(0, rand.Int64N(l.records-side.BatchRecords+1))
+			return conns[i].FetchAndCount(0, rand.Int64N(l.records-side.BatchRecords+1))
 		})
 		if err != nil {
 			return err
@@ -102,7 +102,7 @@ func (s *Suite) measureLog(ctx context.Context, l *bigLog) (got roundMetrics, er
 			return err
 		}
 		l.records += appended.records
-		heap, err := b.HeapBytes()
+		heap, err := b.HeapBytesAfterGC()
 		got = roundMetrics{appended.recordsPerSecond(), fetched.recordsPerSecond(), b.Ready.Seconds(), heap}
 		return err
 	})

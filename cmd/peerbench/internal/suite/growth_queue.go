@@ -22,8 +22,9 @@ var (
 // default makes it 30 s, which is how often a queue checks for records that retention removed.
 const idleQueueWindows = 20
 
-// withCluster starts a build of Millrace in a new folder, and returns what use measures on it.
-func (s *Suite) withCluster(ctx context.Context, build side.SystemName, shape side.Setup, use func(*side.Cluster) (roundMetrics, error)) (got roundMetrics, err error) {
+// measureOnNewCluster starts a build of Millrace in a new folder, and returns what use measures on
+// it.
+func (s *Suite) measureOnNewCluster(ctx context.Context, build side.SystemName, shape side.Setup, use func(*side.Cluster) (roundMetrics, error)) (got roundMetrics, err error) {
 	err = s.withSystem(ctx, build, shape, func(running side.System) (err error) {
 		got, err = use(running.(*side.Cluster))
 		return err
@@ -33,7 +34,7 @@ func (s *Suite) withCluster(ctx context.Context, build side.SystemName, shape si
 
 // checkQueueCounts checks how many records the queue has in each state.
 func checkQueueCounts(b *side.Broker, want side.QueueCounts) error {
-	status, err := b.QueueStatus()
+	status, err := b.AwaitQueueStatus()
 	if err == nil && status.QueueCounts != want {
 		return fmt.Errorf("the queue counts %+v, but should count %+v", status.QueueCounts, want)
 	}
@@ -46,8 +47,8 @@ func (s *Suite) benchBacklogSize(ctx context.Context) error {
 	worked := int64(s.applyScale(900) * side.BatchRecords)
 	subject := fmt.Sprintf("A queue with a backlog of %d, then %d", batches[0]*side.BatchRecords, batches[1]*side.BatchRecords)
 	return s.measureSmallAndLarge(subject, s.Rounds, []metric{receiveRate, liveHeap}, func(build side.SystemName, size int) (roundMetrics, error) {
-		return s.withCluster(ctx, build, unorderedQueue, func(c *side.Cluster) (roundMetrics, error) {
-			filled, err := fillTopicFrom(c, queueRecords, batches[size])
+		return s.measureOnNewCluster(ctx, build, unorderedQueue, func(c *side.Cluster) (roundMetrics, error) {
+			filled, err := fillTopicCyclingRecords(c, queueRecords, batches[size])
 			if err != nil {
 				return nil, err
 			}
@@ -55,32 +56,34 @@ func (s *Suite) benchBacklogSize(ctx context.Context) error {
 			if err != nil {
 				return nil, err
 			}
-			heap, err := c.HeapBytes()
+			heap, err := c.HeapBytesAfterGC()
 			return roundMetrics{measured.recordsPerSecond(), heap}, errors.Join(err, checkQueueCounts(c.Broker, side.QueueCounts{Done: worked, Backlog: filled.records - worked}))
 		})
 	})
 }
 
-// benchManyLeasedRecords leases many records with different keys, and then elects another owner.
-func (s *Suite) benchManyLeasedRecords(ctx context.Context) error {
-	small := min(s.applyScale(100), 100) * side.BatchRecords // a queue has at most 1,000,000 open records
+// benchLeasesAndOwnerChange leases many records with different keys, and then elects another owner.
+func (s *Suite) benchLeasesAndOwnerChange(ctx context.Context) error {
+	// The count is capped so that the large case, 10 * small, stays within a queue's limit of
+	// 1,000,000 open records.
+	small := min(s.applyScale(100), 100) * side.BatchRecords
 	counts, records := []int{small, 10 * small}, side.GenerateRecords(10*small+side.BatchRecords)
 	subject := fmt.Sprintf("A queue with %d, then %d leased records", counts[0], counts[1])
 	return s.measureSmallAndLarge(subject, s.Rounds, []metric{heapPerRecord, electionToWork}, func(build side.SystemName, size int) (roundMetrics, error) {
-		return s.withCluster(ctx, build, side.Setup{Partitions: 1, Replicas: 3, Queue: side.Ordered}, func(c *side.Cluster) (roundMetrics, error) {
-			return measureManyLeasedRecords(c, records[:counts[size]+side.BatchRecords], counts[size])
+		return s.measureOnNewCluster(ctx, build, side.Setup{Partitions: 1, Replicas: 3, Queue: side.Ordered}, func(c *side.Cluster) (roundMetrics, error) {
+			return measureLeasesAndOwnerChange(c, records[:counts[size]+side.BatchRecords], counts[size])
 		})
 	})
 }
 
-func measureManyLeasedRecords(c *side.Cluster, records []side.Record, count int) (roundMetrics, error) {
+func measureLeasesAndOwnerChange(c *side.Cluster, records []side.Record, count int) (roundMetrics, error) {
 	if err := c.AlterQueue(`{"lease":"1h","max_in_flight":1000000}`); err != nil {
 		return nil, err
 	}
-	if _, err := fillTopicFrom(c, records, len(records)/side.BatchRecords); err != nil {
+	if _, err := fillTopicCyclingRecords(c, records, len(records)/side.BatchRecords); err != nil {
 		return nil, err
 	}
-	before, err := c.HeapBytes()
+	before, err := c.HeapBytesAfterGC()
 	if err != nil {
 		return nil, err
 	}
@@ -88,11 +91,11 @@ func measureManyLeasedRecords(c *side.Cluster, records []side.Record, count int)
 	if err != nil {
 		return nil, err
 	}
-	after, err := c.HeapBytes()
+	after, err := c.HeapBytesAfterGC()
 	if err != nil {
 		return nil, err
 	}
-	election, err := timeOwnerElection(c, receipts)
+	election, err := timeElectionToFirstReceive(c, receipts)
 	if err != nil {
 		return nil, err
 	}
@@ -124,10 +127,11 @@ func receiveExactly(r *side.Receiver, want int) error {
 	return err
 }
 
-// timeOwnerElection returns the time from asking for a new owner until that owner has answered a
-// receive. The receive acknowledges the given receipts, which makes room in a full queue.
-func timeOwnerElection(c *side.Cluster, receipts []byte) (time.Duration, error) {
-	status, err := c.QueueStatus()
+// timeElectionToFirstReceive returns the time from asking for a new owner until that owner has
+// answered a receive. The receive acknowledges the given receipts, which makes room in a full
+// queue.
+func timeElectionToFirstReceive(c *side.Cluster, receipts []byte) (time.Duration, error) {
+	status, err := c.AwaitQueueStatus()
 	if err != nil {
 		return 0, err
 	}
@@ -139,14 +143,14 @@ func timeOwnerElection(c *side.Cluster, receipts []byte) (time.Duration, error) 
 	defer receiver.Close() //nolint:errcheck // its reply has been read
 	receiver.Receipts = receipts
 	start := time.Now()
-	if err := next.ElectOwner(id); err != nil {
+	if err := next.ElectQueueOwner(id); err != nil {
 		return 0, err
 	}
 	if err := receiveExactly(receiver, batchWorkers.limit); err != nil {
 		return 0, err
 	}
 	elapsed := time.Since(start)
-	if status, err = next.QueueStatus(); err == nil && status.Owner != id {
+	if status, err = next.AwaitQueueStatus(); err == nil && status.Owner != id {
 		err = fmt.Errorf("broker %d was elected, but broker %d owns the queue", id, status.Owner)
 	}
 	return elapsed, err
@@ -155,26 +159,27 @@ func timeOwnerElection(c *side.Cluster, receipts []byte) (time.Duration, error) 
 // benchIdleQueues watches queues that have each finished one record. It runs one round, because a
 // round is long.
 func (s *Suite) benchIdleQueues(ctx context.Context) error {
-	small := min(s.applyScale(100), 100) // a topic has at most 1,000 queues
+	// The count is capped so that the large case stays within a topic's limit of 1,000 queues.
+	small := min(s.applyScale(100), 100)
 	counts := []int{small, 10 * small}
 	subject := fmt.Sprintf("%d, then %d idle queues", counts[0], counts[1])
 	return s.measureSmallAndLarge(subject, 1, []metric{idleCPU, idleMemory}, func(build side.SystemName, size int) (roundMetrics, error) {
-		return s.withCluster(ctx, build, onePartition, func(c *side.Cluster) (roundMetrics, error) {
-			if err := createUsedQueues(c.Broker, counts[size]); err != nil {
+		return s.measureOnNewCluster(ctx, build, onePartition, func(c *side.Cluster) (roundMetrics, error) {
+			if err := createQueuesAndFinishOneRecord(c.Broker, counts[size]); err != nil {
 				return nil, err
 			}
 			memory, err := idleResidentBytes(c.Broker)
 			if err != nil {
 				return nil, err
 			}
-			usage, err := c.CPUUsage(idleQueueWindows * s.Window)
+			usage, err := c.MeasureCPUFraction(idleQueueWindows * s.Window)
 			return roundMetrics{usage, memory}, err
 		})
 	})
 }
 
-// createUsedQueues writes one record, and creates queues that each finish it.
-func createUsedQueues(b *side.Broker, count int) error {
+// createQueuesAndFinishOneRecord writes one record, and creates queues that each finish it.
+func createQueuesAndFinishOneRecord(b *side.Broker, count int) error {
 	conns, err := dialPool(batchConnections, b.Dial)
 	if err != nil {
 		return err
@@ -202,8 +207,8 @@ func (s *Suite) benchWaitingReceives(ctx context.Context) error {
 	counts := []int{s.applyScale(1000), 10 * s.applyScale(1000)}
 	subject := fmt.Sprintf("%d, then %d waiting receives", counts[0], counts[1])
 	return s.measureSmallAndLarge(subject, s.Rounds, []metric{waiterMemory}, func(build side.SystemName, size int) (roundMetrics, error) {
-		return s.withCluster(ctx, build, unorderedQueue, func(c *side.Cluster) (roundMetrics, error) {
-			each, err := bytesPerWaiter(c.Broker, counts[size], waitingLoad[*side.Receiver]{
+		return s.measureOnNewCluster(ctx, build, unorderedQueue, func(c *side.Cluster) (roundMetrics, error) {
+			each, err := measureBytesPerWaitingRequest(c.Broker, counts[size], waitingRequestKind[*side.Receiver]{
 				dial:    func() (*side.Receiver, error) { return c.DialReceiver(side.Queue, `"wait":"60s"`) },
 				request: (*side.Receiver).SendReceive, reply: (*side.Receiver).ReadReceiveReply, records: side.GenerateRecords(counts[size]),
 			})

@@ -37,13 +37,13 @@ func (s *Suite) latencyTrial(name side.SystemName, running side.System) (float64
 		return 0, 0, err
 	}
 	defer reader.Close() //nolint:errcheck // every reply that counts has been read
-	return s.measureLatency(name, running, reader)
+	return s.measureP99Latency(name, running, reader)
 }
 
-// measureLatency returns the 99th percentile of the time from a record's scheduled send until the
-// reader has it, and the number of records. Measuring from the schedule makes a stall count for
+// measureP99Latency returns the 99th percentile of the time from a record's scheduled send until
+// the reader has it, and the number of records. Measuring from the schedule makes a stall count for
 // every record that it delays.
-func (s *Suite) measureLatency(name side.SystemName, running side.System, reader side.Reader) (float64, int64, error) {
+func (s *Suite) measureP99Latency(name side.SystemName, running side.System, reader side.Reader) (float64, int64, error) {
 	producers, err := dialPool(batchConnections, running.Producer)
 	if err != nil {
 		return 0, 0, err

@@ -82,12 +82,12 @@ func forRequestCount(n int) func(int) bool {
 
 // fillTopic produces the given number of batches.
 func fillTopic(running side.System, batches int) (throughput, error) {
-	return fillTopicFrom(running, batch, batches)
+	return fillTopicCyclingRecords(running, batch, batches)
 }
 
-// fillTopicFrom produces the given number of batches. It takes them from records, which must hold
-// whole batches, and starts again at the end.
-func fillTopicFrom(running side.System, records []side.Record, batches int) (throughput, error) {
+// fillTopicCyclingRecords produces the given number of batches. It takes them from records, which
+// must hold whole batches, and starts again at the end.
+func fillTopicCyclingRecords(running side.System, records []side.Record, batches int) (throughput, error) {
 	producers, err := dialPool(batchConnections, running.Producer)
 	if err != nil {
 		return throughput{}, err

@@ -64,7 +64,7 @@ func (s *Suite) benchProduceToReceiveLatency(ctx context.Context) error {
 			return 0, 0, err
 		}
 		defer worker.Close() //nolint:errcheck // every reply that counts has been read
-		latency, written, err := s.measureLatency(name, running, worker)
+		latency, written, err := s.measureP99Latency(name, running, worker)
 		if err != nil {
 			return 0, 0, err
 		}
@@ -87,7 +87,7 @@ func (s *Suite) queueTrial(c workerLoad) trialFunc {
 		if err != nil {
 			return 0, 0, err
 		}
-		filled, err := fillTopicFrom(queue, queueRecords, 1+int(warmUp.recordsPerSecond()*s.Window.Seconds())/side.BatchRecords)
+		filled, err := fillTopicCyclingRecords(queue, queueRecords, 1+int(warmUp.recordsPerSecond()*s.Window.Seconds())/side.BatchRecords)
 		if err != nil {
 			return 0, 0, err
 		}
@@ -116,7 +116,7 @@ func checkAckedCount(queue side.QueueSystem, delivered int64) error {
 
 // fillAndDrainQueue produces batches of records, and returns how fast the workers then finish them.
 func (c workerLoad) fillAndDrainQueue(queue side.QueueSystem, batches int) (throughput, error) {
-	filled, err := fillTopicFrom(queue, queueRecords, batches)
+	filled, err := fillTopicCyclingRecords(queue, queueRecords, batches)
 	if err != nil {
 		return throughput{}, err
 	}
@@ -131,7 +131,7 @@ func (c workerLoad) drainQueue(queue side.QueueSystem, records int64) (throughpu
 		return throughput{}, err
 	}
 	defer workers.close()
-	left, start := unclaimedRecords{records: records}, time.Now()
+	left, start := unrequestedRecordCount{records: records}, time.Now()
 	var running errgroup.Group
 	for _, w := range workers {
 		running.Go(func() error { return c.runWorker(w, &left) })
@@ -145,7 +145,7 @@ func (c workerLoad) drainQueue(queue side.QueueSystem, records int64) (throughpu
 	return throughput{records, time.Since(start)}, nil
 }
 
-func (c workerLoad) runWorker(w side.Worker, left *unclaimedRecords) error {
+func (c workerLoad) runWorker(w side.Worker, left *unrequestedRecordCount) error {
 	for lastDelivery := time.Now(); left.take(c.limit); {
 		records, err := w.Next(func([]byte) {})
 		switch {
@@ -161,14 +161,14 @@ func (c workerLoad) runWorker(w side.Worker, left *unclaimedRecords) error {
 	return w.Ack()
 }
 
-// unclaimedRecords counts the records that no worker has received or is asking for.
-type unclaimedRecords struct {
+// unrequestedRecordCount counts the records that no worker has received or is asking for.
+type unrequestedRecordCount struct {
 	mu      sync.Mutex
 	records int64
 }
 
 // take subtracts n records, or reports false if none are left.
-func (q *unclaimedRecords) take(n int) bool {
+func (q *unrequestedRecordCount) take(n int) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.records <= 0 {
@@ -178,7 +178,7 @@ func (q *unclaimedRecords) take(n int) bool {
 	return true
 }
 
-func (q *unclaimedRecords) giveBack(n int) {
+func (q *unrequestedRecordCount) giveBack(n int) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.records += int64(n)

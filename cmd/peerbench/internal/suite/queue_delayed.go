@@ -23,7 +23,7 @@ func (s *Suite) benchDelayedRecords(ctx context.Context) error {
 	return s.measureSmallAndLarge(subject, s.Rounds, measures, func(build side.SystemName, size int) (got roundMetrics, err error) {
 		err = s.withTempDir(func(dir string) error {
 			setup, run := s.brokerSetup(dir, build, 0), delayedRun{suite: s, delayedBatches: batches[size]}
-			if err := withBroker(ctx, setup, run.measureBeforeRestart); err != nil {
+			if err := withBroker(ctx, setup, run.fillAndMeasureBeforeRestart); err != nil {
 				return err
 			}
 			err := withBroker(ctx, setup, run.checkAfterRestart)
@@ -45,7 +45,7 @@ type delayedRun struct {
 	waiting, early int64
 }
 
-func (r *delayedRun) measureBeforeRestart(b *side.Broker) error {
+func (r *delayedRun) fillAndMeasureBeforeRestart(b *side.Broker) error {
 	if err := b.CreateTopic(side.Topic, 1, 1); err != nil {
 		return err
 	}
@@ -99,7 +99,7 @@ func (r *delayedRun) checkAfterRestart(b *side.Broker) error {
 	if r.early > 0 {
 		return fmt.Errorf("%d records were delivered before they were due", r.early)
 	}
-	status, err := b.QueueStatus()
+	status, err := b.AwaitQueueStatus()
 	if err != nil {
 		return err
 	}

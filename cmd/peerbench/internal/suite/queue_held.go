@@ -10,17 +10,17 @@ import (
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
 
-// benchHeldRecord measures whether a record that stays leased makes the queue keep anything of the
-// records that finish after it.
-func (s *Suite) benchHeldRecord(ctx context.Context) error {
+// benchGrowthBehindLeasedRecord measures whether a record that stays leased makes the queue keep
+// anything of the records that finish after it.
+func (s *Suite) benchGrowthBehindLeasedRecord(ctx context.Context) error {
 	subject := fmt.Sprintf("One record leased for an hour while %d finish", s.applyScale(1000)*side.BatchRecords)
 	measures := []metric{{"Live heap before", report.MB}, {"Live heap after", report.MB}, {"The queue's log on disk", report.MB}}
 	return s.measureOneSize(subject, s.Rounds, measures, func(build side.SystemName) (roundMetrics, error) {
-		return s.withCluster(ctx, build, orderedQueue, s.measureHeldRecord)
+		return s.measureOnNewCluster(ctx, build, orderedQueue, s.measureGrowthBehindLeasedRecord)
 	})
 }
 
-func (s *Suite) measureHeldRecord(c *side.Cluster) (got roundMetrics, err error) {
+func (s *Suite) measureGrowthBehindLeasedRecord(c *side.Cluster) (got roundMetrics, err error) {
 	holder, err := c.DialReceiver(side.Queue, `"lease":"1h"`)
 	if err != nil {
 		return nil, err
@@ -40,7 +40,7 @@ func (s *Suite) measureHeldRecord(c *side.Cluster) (got roundMetrics, err error)
 		if err != nil {
 			return nil, err
 		}
-		heap, err := c.HeapBytes()
+		heap, err := c.HeapBytesAfterGC()
 		if err != nil {
 			return nil, err
 		}

@@ -28,7 +28,7 @@ func (s *Suite) benchMixedJobLengths(ctx context.Context) error {
 	subject := fmt.Sprintf("%d jobs of mixed length, %d workers", len(records), jobWorkers)
 	measures := []metric{{"Wait for a worker, p95", report.Latency}, {"Longest wait", report.Latency}, {"Jobs run twice", report.Count}}
 	return s.measureOneSize(subject, 1, measures, func(build side.SystemName) (roundMetrics, error) {
-		return s.withCluster(ctx, build, orderedQueue, func(c *side.Cluster) (roundMetrics, error) { return measureJobWaits(c, records) })
+		return s.measureOnNewCluster(ctx, build, orderedQueue, func(c *side.Cluster) (roundMetrics, error) { return measureJobWaits(c, records) })
 	})
 }
 
@@ -75,7 +75,7 @@ func (j *jobStartTimes) runJobs(w side.Worker) error {
 		}
 		_, err := w.Next(func(reply []byte) {
 			for i := range recordIndexesIn(reply) {
-				time.Sleep(j.recordStart(i))
+				time.Sleep(j.recordStartAndGetJobLength(i))
 			}
 		})
 		if err != nil {
@@ -85,8 +85,9 @@ func (j *jobStartTimes) runJobs(w side.Worker) error {
 	return w.Ack()
 }
 
-// recordStart notes that a worker has received job i, and returns how long the job takes.
-func (j *jobStartTimes) recordStart(i int) time.Duration {
+// recordStartAndGetJobLength notes that a worker has received job i, and returns how long the job
+// takes.
+func (j *jobStartTimes) recordStartAndGetJobLength(i int) time.Duration {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	switch j.runs[i]++; j.runs[i] {

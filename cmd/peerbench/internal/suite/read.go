@@ -101,9 +101,9 @@ func (s *Suite) groupTrial(name side.SystemName, cluster *side.Cluster) (float64
 	if err != nil {
 		return 0, 0, err
 	}
-	read := func(i int) (int, error) { return members[i].Poll() }
+	read := func(i int) (int, error) { return members[i].AckPollAndCount() }
 	if name == plainFetch {
-		read = func(i int) (int, error) { return members[i].Fetch(i, moved[i]) }
+		read = func(i int) (int, error) { return members[i].FetchAndCount(i, moved[i]) }
 	}
 	var measured throughput
 	err = s.runWithCPUProfile(name, cluster, func() (err error) {
@@ -117,7 +117,7 @@ func (s *Suite) groupTrial(name side.SystemName, cluster *side.Cluster) (float64
 func pollUntilAssigned(members []*side.GroupMember) error {
 	for range 1000 {
 		for _, m := range members {
-			if _, err := m.Poll(); err != nil {
+			if _, err := m.AckPollAndCount(); err != nil {
 				return err
 			}
 		}

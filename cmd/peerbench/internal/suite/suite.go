@@ -68,11 +68,11 @@ var Workloads = []Workload{
 	{Name: "partitions", run: (*Suite).benchPartitionCount},
 	{Name: "waiters", run: (*Suite).benchWaitingFetches},
 	{Name: "backlog", run: (*Suite).benchBacklogSize, queues: true},
-	{Name: "open-records", run: (*Suite).benchManyLeasedRecords, queues: true, NeedsEtcd: true},
+	{Name: "open-records", run: (*Suite).benchLeasesAndOwnerChange, queues: true, NeedsEtcd: true},
 	{Name: "idle-queues", run: (*Suite).benchIdleQueues, queues: true},
 	{Name: "waiting-receives", run: (*Suite).benchWaitingReceives, queues: true},
 	{Name: "jobs", run: (*Suite).benchMixedJobLengths, queues: true},
-	{Name: "held-record", run: (*Suite).benchHeldRecord, queues: true},
+	{Name: "held-record", run: (*Suite).benchGrowthBehindLeasedRecord, queues: true},
 	{Name: "delayed", run: (*Suite).benchDelayedRecords, queues: true},
 	{Name: "footprint", run: (*Suite).benchStartupAndMemory},
 }
