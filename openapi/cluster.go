@@ -41,7 +41,7 @@ type ElectRequest struct {
 	AcceptDataLoss bool `json:"accept_data_loss,omitempty"`
 }
 
-// Health is the reply of a health check that passed.
+// Health is the body of a health check's 200 reply.
 type Health struct {
 	// The status is "ok", or "metadata_outdated" if the broker serves nothing because etcd holds older metadata than it has used.
 	Status  string `json:"status" example:"ok"`

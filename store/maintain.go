@@ -18,16 +18,16 @@ func (l *Log) maintain() error {
 	var err error
 	if l.adminMu.TryLock() { // A busy log is skipped, so that it does not delay the other logs.
 		if !l.snapshot().closed {
-			err = l.maintainFiles(now)
+			err = l.recoverExpireAndFlushIndexes(now)
 		}
 		l.adminMu.Unlock()
 	}
 	return errors.Join(err, l.saveCheckpoint(ifChanged))
 }
 
-// maintainFiles recovers a failed log, applies retention and stores the indexes. The caller must hold
+// recoverExpireAndFlushIndexes recovers a failed log, applies retention and stores the indexes. The caller must hold
 // adminMu.
-func (l *Log) maintainFiles(now int64) error {
+func (l *Log) recoverExpireAndFlushIndexes(now int64) error {
 	if err := l.recoverIfFailed(); err != nil {
 		return err
 	}
@@ -166,7 +166,7 @@ func (l *Log) checkpointAndDeleteSegments(dropped []*segment.Segment) error {
 		return err
 	}
 	for _, s := range dropped {
-		if err := s.Remove(); err != nil {
+		if err := s.RemoveFiles(); err != nil {
 			return err
 		}
 	}

@@ -187,12 +187,12 @@ func (d *Dir) moveAside(f partitionFolderState) (string, error) {
 	}
 }
 
-func (d *Dir) closeLog(f partitionFolderState, save bool) error {
+func (d *Dir) closeLog(f partitionFolderState, saveIndexesAndCheckpoint bool) error {
 	if f.log == nil {
 		return nil
 	}
 	d.mu.Lock()
 	delete(d.logs, filepath.Base(f.path))
 	d.mu.Unlock()
-	return f.log.close(save)
+	return f.log.close(saveIndexesAndCheckpoint)
 }

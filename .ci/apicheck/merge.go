@@ -92,10 +92,11 @@ func (m *merger) copyNamed(t *types.Named) types.Type {
 	if t.TypeArgs().Len() == 0 && (!inModule || t.TypeParams().Len() > 0) {
 		return t
 	}
-	name := m.qualifiedName(t.Obj())
+	parts := []string{m.qualifiedName(t.Obj())}
 	for argument := range t.TypeArgs().Types() {
-		name += "[" + types.TypeString(m.copyType(argument), types.RelativeTo(m.merged)) + "]"
+		parts = append(parts, "["+types.TypeString(m.copyType(argument), types.RelativeTo(m.merged))+"]")
 	}
+	name := strings.Join(parts, "")
 	if m.copies[name] != nil {
 		return m.copies[name]
 	}

@@ -39,7 +39,8 @@ type Config struct {
 // Member holds the registration of one broker process. It is safe for concurrent use.
 type Member struct {
 	Config
-	// previous is the broker's record as the previous process left it.
+	// previous is the broker's record that Register expects to find in etcd: at first the previous
+	// process's, and later the one that was last registered.
 	previous meta.Broker
 
 	// writeMu is held while the live record is written, and it guards lastAttempt.

@@ -35,23 +35,23 @@ func (a *API) Ack(w http.ResponseWriter, r *http.Request) error {
 	}
 	rejected, err := a.Broker.Ack(r.Context(), t, endpoint.PathValue(r, "group"), request.Ack, request.Offsets)
 	if err == nil && len(rejected) > 0 {
-		return &staleAckError{rejected: rejected, error: apierr.New(apierr.StaleAck,
+		return &rejectedPartitionsError{rejected: rejected, error: apierr.New(apierr.StaleAck,
 			"partitions %v have passed to another member or been reset, so their records are delivered again; any others are committed", rejected)}
 	}
 	return endpoint.NoContentOrError(w, err)
 }
 
-// staleAckError is the error of an ack that was rejected for some partitions. It lists those
+// rejectedPartitionsError is the error of an ack that was rejected for some partitions. It lists those
 // partitions.
-type staleAckError struct {
+type rejectedPartitionsError struct {
 	error
 	rejected []int
 }
 
-func (e *staleAckError) Unwrap() error { return e.error }
+func (e *rejectedPartitionsError) Unwrap() error { return e.error }
 
 // AddDetails implements endpoint.DetailedError.
-func (e *staleAckError) AddDetails(document *openapi.Error) { document.Rejected = e.rejected }
+func (e *rejectedPartitionsError) AddDetails(document *openapi.Error) { document.Rejected = e.rejected }
 
 // Heartbeat restarts a member's session timeout.
 //

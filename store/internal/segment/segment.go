@@ -121,8 +121,8 @@ func (s *Segment) Trim() error {
 	return s.folder.disk.Truncate(s.path, s.Size())
 }
 
-// Remove deletes the files. The caller must sync the folder.
-func (s *Segment) Remove() error {
+// RemoveFiles deletes the files. The caller must sync the folder.
+func (s *Segment) RemoveFiles() error {
 	if err := s.folder.disk.Remove(s.indexFile().Path); err != nil {
 		return err
 	}
