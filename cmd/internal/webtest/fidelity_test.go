@@ -124,6 +124,7 @@ func TestRecordsKeepTheirCharacters(t *testing.T) {
 	p.tabTo("Copy record")
 	p.press("\r")
 	p.sees("Copied the record")
+	p.expect("status of 401") // This reply names no icon, so Chromium asks for /favicon.ico, which needs a token.
 	p.load(s.Broker(1).URL + "/healthz")
 	equal(t, p.clipboard(), line)
 }
