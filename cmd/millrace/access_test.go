@@ -17,6 +17,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
+	"github.com/millrace-mq/millrace/cmd/internal/manual"
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -65,6 +66,7 @@ func wantText(t *testing.T, got, want string) {
 }
 
 func TestSIGHUPRereadsTokensAndCertificateUnlessTheyAreBad(t *testing.T) {
+	manual.SkipIfShort(t, "takes several seconds")
 	s, ctx := newCredentials(t), within(t, testTimeout)
 	b := startCluster(t, testbed.Options{Brokers: 1, Credentials: s}).Broker(1)
 	second := outputOf(t, "token", "create", "--tokens", s.Tokens, "--name", "second", "--allow", "read:*")

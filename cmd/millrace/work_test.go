@@ -130,6 +130,7 @@ func TestWorkFinishesItsRunningCommandsAfterASignal(t *testing.T) {
 }
 
 func TestWorkKillsItsCommandsAfterASecondSignal(t *testing.T) {
+	manual.SkipIfShort(t, "takes several seconds")
 	w := startWorkTest(t, 1, `trap "" TERM; `+heldJob, "--lease=1h")
 	w.signalGroup(syscall.SIGINT)
 	w.awaitOutput("taking no more records")
@@ -149,6 +150,7 @@ func TestWorkStopsACommandWhoseLeaseIsLost(t *testing.T) {
 }
 
 func TestWorkAcknowledgesACommandThatLeavesAChildRunning(t *testing.T) {
+	manual.SkipIfShort(t, "takes several seconds")
 	w := startWorkTest(t, 1, "("+heldJob+") &")
 	w.awaitCounts(0, 3)
 }
