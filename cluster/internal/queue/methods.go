@@ -54,7 +54,7 @@ func (m ownerMethod[Q, T]) runLocally(ctx context.Context, s *Owners, q ownerQue
 func (m ownerMethod[Q, T]) route(s *Owners) peer.Route {
 	return m.name.HandleWithPayload(func(ctx context.Context, q ownerQuery[Q], payload *peer.Buffer) (T, error) {
 		result, err := m.runLocally(ctx, s, q)
-		if list, ok := any(&result).(withRecords); ok && err == nil {
+		if list, ok := any(&result).(resultWithRecords); ok && err == nil {
 			payload.Bytes = list.encode()
 		}
 		return result, err
@@ -63,14 +63,14 @@ func (m ownerMethod[Q, T]) route(s *Owners) peer.Route {
 
 func (m ownerMethod[Q, T]) forward(ctx context.Context, to peer.Remote, q ownerQuery[Q]) (T, error) {
 	result, payload, err := m.name.CallWithPayload(ctx, to, q, nil)
-	if list, ok := any(&result).(withRecords); ok && err == nil {
+	if list, ok := any(&result).(resultWithRecords); ok && err == nil {
 		err = list.decode(payload)
 	}
 	return result, err
 }
 
-// withRecords is implemented by the results that embed a recordList.
-type withRecords interface {
+// resultWithRecords is implemented by the results that embed a recordList.
+type resultWithRecords interface {
 	encode() []byte
 	decode(payload []byte) error
 }

@@ -39,7 +39,8 @@ type waitingReceive struct {
 	view  *meta.View
 }
 
-// ackAndAddReceiver applies a receive's acks, and puts the receive in line unless it is a repeat.
+// ackAndAddReceiver applies a receive's acks, and adds it to the waiting receives.
+// A repeat of a receive that still has leases is answered at once.
 func (l *ownerLoop) ackAndAddReceiver(r *waitingReceive) {
 	for i, receipt := range r.query.Ack {
 		if l.mustWrite = true; l.scheduler.Ack(receipt) {
@@ -73,7 +74,7 @@ func (l *ownerLoop) removeReceiver(r *waitingReceive) {
 	}
 }
 
-// receiversWithRequestKey returns the receivers in line whose requests have the key.
+// receiversWithRequestKey returns the waiting receives whose requests have the key.
 func (l *ownerLoop) receiversWithRequestKey(key string) (found []*waitingReceive) {
 	for place, count := l.receivers.Front(), l.receiversByKey[key]; len(found) < count; place = place.Next() {
 		if r := place.Value.(*waitingReceive); r.query.Key == key {
@@ -98,7 +99,7 @@ func (l *ownerLoop) serveReceivers() {
 }
 
 // serveOldestReceiver tries to answer the receiver that has waited longest, and reports whether it
-// has left the line.
+// is no longer waiting.
 func (l *ownerLoop) serveOldestReceiver(r *waitingReceive) bool {
 	if r.ctx.Err() != nil {
 		l.removeReceiver(r)
@@ -126,14 +127,15 @@ func (l *ownerLoop) serveOldestReceiver(r *waitingReceive) bool {
 	return true
 }
 
-// shouldStopWaitingForReads reports whether a receiver should stop waiting for further reads of the
-// topic.
+// shouldStopWaitingForReads reports whether a receive should take what is ready now. That is so once
+// a read that began after its arrival has reached the end of the topic, or the queue may open no
+// more records, or such a read has been used up and the receive has waited as long as patience.
 func (l *ownerLoop) shouldStopWaitingForReads(r *waitingReceive, patience time.Duration) bool {
 	a := &l.readAhead
 	return a.lastAtEnd > r.readsBefore || l.atOpenRecordLimit() || a.lastUsedUp > r.readsBefore && l.now-r.arrivedAt >= patience.Milliseconds()
 }
 
-// answerReceiver takes a receiver out of line. It gets its reply after the round's commit.
+// answerReceiver removes a receive from the waiting ones. It gets its reply after the round's commit.
 func (l *ownerLoop) answerReceiver(r *waitingReceive, leases []scheduler.Lease) {
 	l.removeReceiver(r)
 	r.topic, r.view = l.topic, l.view

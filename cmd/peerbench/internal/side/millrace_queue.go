@@ -95,7 +95,8 @@ func (b *Broker) ElectQueueOwner(brokerID int) error {
 	return callOnNewConnection(b.addr, http.MethodPost, queuesPath+Queue+"/elect", fmt.Sprintf(`{"broker":%d}`, brokerID), io.Discard)
 }
 
-// Receiver is a Worker of a Millrace queue.
+// Receiver is a connection that receives and acknowledges the records of a Millrace queue.
+// It implements Worker.
 type Receiver struct {
 	*HTTPConn
 	receivePath, ackPath, fields string
