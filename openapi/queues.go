@@ -28,6 +28,8 @@ type QueueSettings struct {
 	MaxInFlight *int `json:"max_in_flight,omitzero" binding:"optional" example:"10000"`
 	// A paused queue hands out nothing, but workers can still report on the records that they hold. Default: false.
 	Paused *bool `json:"paused,omitzero" binding:"optional" example:"false"`
+	// Makes the queue send its records to a URL instead of handing them to workers. {} turns that off.
+	Push *PushSettings `json:"push,omitzero" binding:"optional"`
 }
 
 // These are the values of the "state" field in a queue's status.
@@ -36,6 +38,8 @@ const (
 	QueuePaused  = "paused"
 	QueueStalled = "stalled" // The queue or its owner has reached a limit on open records.
 	QueueOffline = "offline" // The queue's owner is missing or did not answer.
+	// The queue pushes, and its endpoint is unavailable. It sends one request at a time until that changes.
+	QueueBackingOff = "backing_off"
 )
 
 // Queue is a work queue's settings and status.
@@ -50,6 +54,8 @@ type Queue struct {
 	Start       Origin `json:"start" swaggertype:"string" example:"earliest"`
 	MaxInFlight int    `json:"max_in_flight"`
 	Paused      bool   `json:"paused"`
+	// Present if the queue sends its records to a URL.
+	Push *Push `json:"push,omitempty"`
 }
 
 // QueueStatus holds the read-only fields of a Queue. The counts are null while the queue is offline.
@@ -62,9 +68,9 @@ type QueueStatus struct {
 	Replicas []int `json:"replicas"`
 	// The brokers whose copy of the queue's log is in sync.
 	ISR []int `json:"isr"`
-	// One of running, paused, stalled (at a limit on open records) and offline. More may be added.
+	// One of running, paused, stalled (at a limit on open records), backing_off (the push endpoint is unavailable) and offline. More may be added.
 	State string `json:"state" example:"running"`
-	// Why the queue is offline.
+	// Why the queue is offline, or why it was paused if no request paused it.
 	Reason string `json:"reason,omitempty"`
 	// The number of records that are not yet read, are ready for a worker, or wait for an earlier record with the same key.
 	Backlog *int64 `json:"backlog" format:"int64" extensions:"x-nullable"`
@@ -84,6 +90,8 @@ type QueueStatus struct {
 	OldestDue *int64 `json:"oldest_due" format:"int64" extensions:"x-nullable"`
 	// Partitions that did not answer. The backlog leaves out their unread records.
 	Errors []PartitionError `json:"errors,omitempty"`
+	// Present if the queue pushes and is not offline.
+	PushStatus *PushStatus `json:"push_status,omitempty"`
 }
 
 // QueueList is one page of queues, by topic and then by name.

@@ -50,6 +50,12 @@ func (c *Client) DeleteQueue(ctx context.Context, topic, queue string) error {
 	return err
 }
 
+// RotatePushSecret gives a queue that pushes a new secret, and returns it. Requests carry the
+// signature of the previous secret too for 24 hours.
+func (c *Client) RotatePushSecret(ctx context.Context, topic, queue string) (openapi.PushSecret, error) {
+	return call[openapi.PushSecret](ctx, c, request{method: http.MethodPost, path: queuePath(topic, queue) + "/push/secret"})
+}
+
 // QueueRecordsQuery selects a page of a queue's records. The zero value selects the first page
 // of dead records.
 type QueueRecordsQuery struct {
