@@ -47,7 +47,8 @@ func TestOneFetchReturnsJSONAndBinaryRecords(t *testing.T) {
 	equal(t, g.get(topic+"/partitions/0/records?limit=3").body, `{"records":[`+
 		`{"partition":0,"offset":0,"timestamp":1,"key":"42","value":{"a":1},"headers":{"trace":"ab12"}},`+
 		`{"partition":0,"offset":1,"timestamp":2000,"key_base64":"/w==","value_base64":"AP8="},`+
-		`{"partition":0,"offset":2,"timestamp":3,"key":null,"value":3}],"next_offset":3,"start_offset":0,"end_offset":4}`+"\n")
+		`{"partition":0,"offset":2,"timestamp":3,"key":null,"value":3}],"next_offset":3,"start_offset":0,"end_offset":4,`+
+		`"topic_id":"`+as[openapi.Topic](g.get(topic)).ID+`","generation":0}`+"\n")
 	last := as[openapi.Record](g.get(topic + "/partitions/0/records/3"))
 	equal(t, []any{last.Key, last.Timestamp >= before}, []any{"", true})
 }

@@ -85,6 +85,10 @@ type PollReply struct {
 	Skipped []SkippedRange `json:"skipped,omitempty"`
 	// Partitions that could not be read. The group's position in them is unchanged.
 	Errors []PartitionError `json:"errors,omitempty"`
+	// The id of the topic that was read.
+	TopicID string `json:"topic_id,omitempty"`
+	// For each partition that has records in the reply, its generation when they were read.
+	Generations Generations `json:"generations,omitempty" swaggertype:"object,integer"`
 }
 
 // AckRequest commits a poll's records without asking for more.

@@ -40,6 +40,10 @@ type NewRecord struct {
 	Value       json.RawMessage   `json:"value,omitempty" swaggertype:"object" extensions:"x-any"`
 	ValueBase64 []byte            `json:"value_base64,omitzero" binding:"optional" swaggertype:"string" format:"byte"`
 	Headers     map[string]string `json:"headers,omitempty"`
+	// Names where the record came from, by the rules for names. It needs sequence. Fetches return neither.
+	Source string `json:"source,omitempty" example:"enrich.8f3a.0"`
+	// The record's number within its source, from 0. A partition drops the record if it has already stored this sequence or a higher one for the source.
+	Sequence *int64 `json:"sequence,omitempty" format:"int64" minimum:"0"`
 }
 
 // ProduceRequest holds the records to append.
@@ -50,8 +54,11 @@ type ProduceRequest struct {
 // ProduceReply says where the records went. Each is fsynced on every in-sync
 // replica.
 type ProduceReply struct {
+	// The number of records that were stored.
 	Count int `json:"count"`
-	// One entry for each partition that received records, sorted by partition.
+	// The number of records that were dropped because their sequence was at or below their source's mark. Omitted if it is 0.
+	Duplicates int `json:"duplicates,omitzero" binding:"optional"`
+	// One entry for each partition that stored records, sorted by partition.
 	Partitions []AppendedRange `json:"partitions"`
 	// With detail=true, each record's partition and offset, in request order.
 	Records []RecordPosition `json:"records,omitempty"`
@@ -70,9 +77,11 @@ type AppendedRange struct {
 type RecordPosition struct {
 	Partition int   `json:"partition"`
 	Offset    int64 `json:"offset" format:"int64"`
+	// Only in a produce reply: true if the record was dropped as a duplicate. Its offset is then -1.
+	Duplicate bool `json:"duplicate,omitzero" binding:"optional"`
 }
 
-// SkippedLine identifies a value that was skipped because it was invalid or too large.
+// SkippedLine identifies a value that was skipped because it was invalid, was too large or failed the topic's require.
 type SkippedLine struct {
 	// The line of the request body on which the value starts, counted from 1.
 	Line int         `json:"line"`
@@ -90,7 +99,14 @@ type PartitionRecords struct {
 	EndOffset *int64 `json:"end_offset" format:"int64" extensions:"x-nullable"`
 	// With a filter, the number of records that were left out because the filter failed on them.
 	FilterErrors *int `json:"filter_errors,omitempty"`
+	// The id of the topic that was read.
+	TopicID string `json:"topic_id,omitempty"`
+	// The partition's generation when the records were read.
+	Generation int `json:"generation"`
 }
+
+// Generations gives, by partition, the generation to which a reply's records belong.
+type Generations map[int]int
 
 // TopicRecords is the reply to a fetch from all of a topic's partitions.
 type TopicRecords struct {
@@ -103,6 +119,10 @@ type TopicRecords struct {
 	Errors []PartitionError `json:"errors,omitempty"`
 	// With a filter, the number of records that were left out because the filter failed on them.
 	FilterErrors *int `json:"filter_errors,omitempty"`
+	// The id of the topic that was read.
+	TopicID string `json:"topic_id,omitempty"`
+	// For each partition that has records in the reply, its generation when they were read.
+	Generations Generations `json:"generations,omitempty" swaggertype:"object,integer"`
 }
 
 // SkippedRange is the offsets from "from" up to, but not including, "to".

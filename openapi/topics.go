@@ -21,6 +21,10 @@ type Topic struct {
 	SegmentBytes int64 `json:"segment_bytes" format:"int64"`
 	// The largest size of one record in bytes, counting its key, value and headers.
 	MaxRecordBytes int `json:"max_record_bytes"`
+	// A CEL expression that every new record must satisfy. Omitted if the topic has none.
+	Require string `json:"require,omitempty"`
+	// How long a partition remembers an Idempotency-Key.
+	IdempotencyWindow string `json:"idempotency_window,omitempty" example:"10m"`
 }
 
 // TopicSettings are the settings to apply to a topic. An omitted setting gets its default in a
@@ -40,6 +44,10 @@ type TopicSettings struct {
 	SegmentBytes *int64 `json:"segment_bytes,omitempty" format:"int64" example:"268435456"`
 	// The largest size of one record in bytes, counting its key, value and headers.
 	MaxRecordBytes *int `json:"max_record_bytes,omitempty" example:"1048576"`
+	// A CEL expression, as in filters, that every new record must satisfy, such as has(value.id). An empty string removes the check.
+	Require *string `json:"require,omitempty" example:""`
+	// How long a partition remembers an Idempotency-Key; at most 168h. Default: 10m.
+	IdempotencyWindow *string `json:"idempotency_window,omitempty" example:"10m"`
 }
 
 // NewTopic asks for a topic to be created.
@@ -62,6 +70,8 @@ type Partition struct {
 	Partition   int   `json:"partition"`
 	Leader      *int  `json:"leader" extensions:"x-nullable"`
 	LeaderEpoch int32 `json:"leader_epoch"`
+	// A number that is raised whenever the partition's offsets may be used again: by accepted data loss, and by a restore.
+	Generation int `json:"generation"`
 	// Brokers that hold a copy, the preferred leader first.
 	Replicas []int `json:"replicas"`
 	// Replicas that hold every acknowledged record.

@@ -40,6 +40,7 @@ const (
 	UnsupportedMediaType Code = "unsupported_media_type"
 	OffsetOutOfRange     Code = "offset_out_of_range"
 	IdempotencyMismatch  Code = "idempotency_mismatch"
+	RecordInvalid        Code = "record_invalid"
 	NotEnoughBrokers     Code = "not_enough_brokers"
 	Overloaded           Code = "overloaded"
 	CorruptRecord        Code = "corrupt_record"
@@ -72,7 +73,7 @@ func (c Code) Status() int {
 		return http.StatusUnsupportedMediaType
 	case OffsetOutOfRange:
 		return http.StatusRequestedRangeNotSatisfiable
-	case IdempotencyMismatch, NotEnoughBrokers:
+	case IdempotencyMismatch, RecordInvalid, NotEnoughBrokers:
 		return http.StatusUnprocessableEntity
 	case Overloaded:
 		return http.StatusTooManyRequests

@@ -195,8 +195,12 @@ func (f *request) replyDocument(rd *cluster.Reader, result cluster.ReadResult) a
 			Skipped:      endpoint.Map(result.Skipped, output.SkippedRange),
 			Errors:       endpoint.Map(result.Failures, output.PartitionError),
 			FilterErrors: f.filterErrorCount(),
+			TopicID:      f.topic.ID,
 		}
 	}
 	bounds := rd.Bounds(f.partition)
-	return openapi.PartitionRecords{NextOffset: rd.Positions()[0].Offset, StartOffset: bounds.Start, EndOffset: endpoint.EndOrNull(bounds), FilterErrors: f.filterErrorCount()}
+	return openapi.PartitionRecords{
+		NextOffset: rd.Positions()[0].Offset, StartOffset: bounds.Start, EndOffset: endpoint.EndOrNull(bounds),
+		FilterErrors: f.filterErrorCount(), TopicID: f.topic.ID,
+	}
 }
