@@ -64,6 +64,8 @@ type Config struct {
 	MaxOpenPerBroker int64
 	// Logger receives the broker's log messages. By default they are discarded.
 	Logger *slog.Logger
+	// Machine is what the broker runs on. By default it is the operating system.
+	Machine Machine
 }
 
 // EtcdConfig says how to reach an external etcd. If Endpoints is empty, the broker runs an
@@ -116,6 +118,9 @@ func (c Config) withDefaults() Config {
 	c.MaxOpenPerQueue = cmp.Or(c.MaxOpenPerQueue, 1_000_000)
 	c.MaxOpenPerBroker = cmp.Or(c.MaxOpenPerBroker, 5_000_000)
 	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	if c.Machine.Now == nil {
+		c.Machine.Now = time.Now
+	}
 	return c
 }
 

@@ -46,7 +46,9 @@ func (b *Broker) start(ctx context.Context) error {
 		return err
 	}
 	instruments := monitor.NewInstruments()
-	dir, err := store.OpenDir(c.DataDir, store.Options{MinFreeBytes: c.MinFreeBytes, OnSync: instruments.ObserveSync, Logger: c.Logger})
+	dir, err := store.OpenDir(c.DataDir, store.Options{
+		MinFreeBytes: c.MinFreeBytes, OnSync: instruments.ObserveSync, Logger: c.Logger, FS: c.Machine.FS, Now: c.Machine.Now,
+	})
 	if err != nil {
 		return err
 	}
@@ -109,7 +111,9 @@ func (b *Broker) startWithOutdatedMetadata(cluster meta.Cluster, instruments mon
 func (b *Broker) startOrConnectToEtcd(ctx context.Context) (err error) {
 	c := b.config.Etcd
 	options := c.clientOptions()
-	if !c.external() {
+	if c.external() {
+		options.Dial = b.config.Machine.Dial
+	} else {
 		etcd, err := StartEtcd(ctx, filepath.Join(b.config.DataDir, "etcd"), c.Listen, b.config.Logger)
 		if err != nil {
 			return err
@@ -170,7 +174,7 @@ func (b *Broker) buildReplicaDependencies(peerSecret string) replica.Config {
 		ID: c.ID, TTL: c.LeaseTTL, Full: dir.Full, Client: b.client, Cache: b.cache, Logger: c.Logger,
 		Broker: c.brokerRecord(dir),
 	})
-	b.peers = peer.NewClient(peerSecret, c.PeerTLS)
+	b.peers = peer.NewClient(peerSecret, c.PeerTLS, c.Machine.Dial)
 	b.onClose(func() error { b.peers.Close(); return nil })
 	return replica.Config{
 		ID: c.ID, MaxLag: c.MaxLag, MoveBytesPerSecond: c.MoveBytesPerSecond, Dir: dir,

@@ -34,6 +34,7 @@ func (b *Broker) wireComponents(cluster meta.Cluster, instruments monitor.Instru
 	source := reader.NewSource(b.catalog, b.topicClient)
 	b.queueOwners = queue.NewOwners(queue.Config{
 		Cache: b.cache, Source: source, MaxOpenPerQueue: c.MaxOpenPerQueue, MaxOpenPerBroker: c.MaxOpenPerBroker, Logger: c.Logger,
+		Now: c.Machine.Now,
 	})
 	b.queues = &Queues{
 		queueAdmin:  admin.NewQueues(updater, b.features, b.topicClient, c.MaxQueues),

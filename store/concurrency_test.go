@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/millrace-mq/millrace/store/internal/vfs/memfs"
+	"github.com/millrace-mq/millrace/store/memfs"
 )
 
 // load runs writers, readers and maintenance on a log until it is closed.

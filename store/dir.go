@@ -17,6 +17,7 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/disk"
 	"github.com/millrace-mq/millrace/store/internal/reserve"
 	"github.com/millrace-mq/millrace/store/internal/vfs"
+	"github.com/millrace-mq/millrace/store/iolock"
 )
 
 const (
@@ -29,12 +30,18 @@ const (
 	lockName = "lock"
 )
 
+// FS is a file system. Package memfs has one that simulates failures.
+type FS = vfs.FS
+
 // Options are the settings of a data folder.
 type Options struct {
 	MinFreeBytes int64        // MinFreeBytes is the disk space to keep free. A write that would leave less is refused.
 	Logger       *slog.Logger // Logger receives the store's messages. If it is nil, nothing is logged.
 	// OnSync, if set, is called with the duration of each write and fsync of appended batches.
 	OnSync func(time.Duration)
+	// FS and Now are the file system and the wall clock. By default they are the operating system's.
+	FS  FS
+	Now func() time.Time
 
 	maxOpenFiles int // maxOpenFiles limits the open files of all logs together. 0 means defaultMaxOpenFiles.
 }
@@ -49,11 +56,11 @@ type Dir struct {
 	format     atomic.Int32 // format is the format number in identity.json.
 
 	// Locks are taken in the order of the fields below, and before any lock of a Log.
-	lifeMu      sync.RWMutex   // Calls that use the disk hold lifeMu for reading. Close holds it for writing.
-	closed      bool           // closed is guarded by lifeMu.
-	folderLocks [64]sync.Mutex // Work on a partition's folder holds the lock that its name hashes to.
-	identityMu  sync.Mutex     // identityMu is held while identity.json is rewritten.
-	mu          sync.Mutex     // mu guards the fields below. It is never held during I/O.
+	lifeMu      iolock.Mutex     // Calls that use the disk hold lifeMu for reading. Close holds it for writing.
+	closed      bool             // closed is guarded by lifeMu.
+	folderLocks [64]iolock.Mutex // Work on a partition's folder holds the lock that its name hashes to.
+	identityMu  iolock.Mutex     // identityMu is held while identity.json is rewritten.
+	mu          sync.Mutex       // mu guards the fields below. It is never held during I/O.
 
 	identity     Identity
 	metadataMark MetadataMark
@@ -65,7 +72,7 @@ type Dir struct {
 // maintenance. It does not open any log. Files and folders that the store did not create are left
 // alone.
 func OpenDir(path string, o Options) (*Dir, error) {
-	d, err := openDir(vfs.OS, time.Now, path, o)
+	d, err := openDir(path, o)
 	if err != nil {
 		return nil, err
 	}
@@ -84,8 +91,12 @@ func OpenDir(path string, o Options) (*Dir, error) {
 	return d, nil
 }
 
-// openDir is OpenDir with a given file system and clock, and without background maintenance.
-func openDir(fsys vfs.FS, now func() time.Time, path string, o Options) (*Dir, error) {
+// openDir is OpenDir without background maintenance.
+func openDir(path string, o Options) (*Dir, error) {
+	fsys, now := cmp.Or(o.FS, vfs.OS), o.Now
+	if now == nil {
+		now = time.Now
+	}
 	if path == "" || o.MinFreeBytes < 0 {
 		return nil, errors.New("a data folder needs a path, and a reserve that is not negative")
 	}

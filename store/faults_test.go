@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/store/internal/frame"
-	"github.com/millrace-mq/millrace/store/internal/vfs/memfs"
+	"github.com/millrace-mq/millrace/store/memfs"
 )
 
 // content is a log's start offset, readable batches and damaged ranges.

@@ -18,7 +18,7 @@ import (
 
 	"github.com/millrace-mq/millrace/store/internal/segment"
 	"github.com/millrace-mq/millrace/store/internal/vfs"
-	"github.com/millrace-mq/millrace/store/internal/vfs/memfs"
+	"github.com/millrace-mq/millrace/store/memfs"
 )
 
 func TestMain(m *testing.M) {
@@ -67,7 +67,8 @@ func unopenedFixture(t tester, p Policy) *fixture {
 func (r *fixture) now() time.Time { return time.UnixMilli(r.clock.Load()) }
 
 func (r *fixture) tryOpenDir() (err error) {
-	r.dir, err = openDir(r.fs, r.now, dataPath, r.options)
+	r.options.FS, r.options.Now = r.fs, r.now
+	r.dir, err = openDir(dataPath, r.options)
 	return err
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/index"
 	"github.com/millrace-mq/millrace/store/internal/reserve"
 	"github.com/millrace-mq/millrace/store/internal/segment"
+	"github.com/millrace-mq/millrace/store/iolock"
 )
 
 // NoEpoch is the epoch of a log that holds no batch.
@@ -70,11 +71,11 @@ type Log struct {
 	folder *segment.Folder
 
 	// Locks are taken in the order of the fields below.
-	repairMu     sync.Mutex   // repairMu allows one Repair at a time.
-	adminMu      sync.Mutex   // adminMu is held to replace or drop segments, or to write an index.
-	writeMu      sync.Mutex   // writeMu is held to write to the active (last) segment or to add a segment.
-	readMu       sync.RWMutex // Reads hold readMu for reading. Removing or replacing a segment holds it for writing.
-	checkpointMu sync.Mutex
+	repairMu     iolock.Mutex // repairMu allows one Repair at a time.
+	adminMu      iolock.Mutex // adminMu is held to replace or drop segments, or to write an index.
+	writeMu      iolock.Mutex // writeMu is held to write to the active (last) segment or to add a segment.
+	readMu       iolock.Mutex // Reads hold readMu for reading. Removing or replacing a segment holds it for writing.
+	checkpointMu iolock.Mutex
 	mu           sync.Mutex // mu guards policy and the fields after it. It is never held during I/O.
 
 	checkpoint   *checkpoint.File // checkpoint is guarded by checkpointMu.

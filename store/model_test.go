@@ -14,7 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/millrace-mq/millrace/store/internal/frame"
-	"github.com/millrace-mq/millrace/store/internal/vfs/memfs"
+	"github.com/millrace-mq/millrace/store/memfs"
 )
 
 // machine applies each random operation both to a real log and to a model, which is a slice of batches.

@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"sync"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/millrace-mq/millrace/store/iolock"
 )
 
 const (
@@ -16,7 +17,7 @@ const (
 )
 
 // folderLock returns the lock for the partition folder with this name. Several folders share each lock.
-func (d *Dir) folderLock(name string) *sync.Mutex {
+func (d *Dir) folderLock(name string) *iolock.Mutex {
 	return &d.folderLocks[xxhash.Sum64String(name)%uint64(len(d.folderLocks))]
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store/iolock"
 )
 
 const (
@@ -44,7 +45,7 @@ type Member struct {
 	previous meta.Broker
 
 	// writeMu is held while the live record is written, and it guards lastAttempt.
-	writeMu sync.Mutex
+	writeMu iolock.Mutex
 	// lastAttempt is the etcd lease of the latest call of Register, whether or not that call
 	// succeeded.
 	lastAttempt meta.Registration

@@ -12,6 +12,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"strings"
 	"sync"
 	"time"
@@ -49,6 +50,8 @@ type Options struct {
 	// Shortcut, if set, is the last interceptor of each call. It may answer the call itself
 	// instead of sending it, as the embedded etcd does.
 	Shortcut grpc.UnaryClientInterceptor
+	// Dial, if set, opens the TCP connections to the endpoints.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
 // Client reads and writes one cluster's keys.
@@ -69,6 +72,14 @@ func Connect(o Options) (*Client, error) {
 	if o.Shortcut != nil {
 		interceptors = append(interceptors, o.Shortcut)
 	}
+	dialOptions := []grpc.DialOption{
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: callTimeout}),
+		grpc.WithChainUnaryInterceptor(interceptors...),
+	}
+	if o.Dial != nil {
+		dial := func(ctx context.Context, address string) (net.Conn, error) { return o.Dial(ctx, "tcp", address) }
+		dialOptions = append(dialOptions, grpc.WithContextDialer(dial))
+	}
 	etcd, err := clientv3.New(clientv3.Config{
 		Endpoints:            o.Endpoints,
 		TLS:                  o.TLS,
@@ -77,11 +88,8 @@ func Connect(o Options) (*Client, error) {
 		DialTimeout:          callTimeout,
 		DialKeepAliveTime:    10 * time.Second,
 		DialKeepAliveTimeout: callTimeout,
-		DialOptions: []grpc.DialOption{
-			grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: callTimeout}),
-			grpc.WithChainUnaryInterceptor(interceptors...),
-		},
-		Logger: zap.NewNop(),
+		DialOptions:          dialOptions,
+		Logger:               zap.NewNop(),
 	})
 	if errors.Is(err, rpctypes.ErrAuthFailed) {
 		return nil, fmt.Errorf("etcd refuses the user %q: %w", o.User, err)

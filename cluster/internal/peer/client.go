@@ -35,9 +35,12 @@ type Client struct {
 	transport *http.Transport
 }
 
-// NewClient returns a Client that sends the cluster's peer secret with every call. tlsConfig may
-// be nil.
-func NewClient(secret string, tlsConfig *tls.Config) *Client {
+// NewClient returns a Client that sends the cluster's peer secret with every call. tlsConfig and
+// dial may be nil.
+func NewClient(secret string, tlsConfig *tls.Config, dial func(ctx context.Context, network, address string) (net.Conn, error)) *Client {
+	if dial == nil {
+		dial = new(net.Dialer).DialContext
+	}
 	// A replication stream is an upgraded connection, which only HTTP/1.1 supports.
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
@@ -45,7 +48,11 @@ func NewClient(secret string, tlsConfig *tls.Config) *Client {
 		tlsConfig.NextProtos = nil
 	}
 	return &Client{secret: secret, transport: &http.Transport{
-		DialContext:         (&net.Dialer{Timeout: dialTimeout}).DialContext,
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+			defer cancel()
+			return dial(ctx, network, address)
+		},
 		Protocols:           &protocols,
 		TLSClientConfig:     tlsConfig,
 		TLSHandshakeTimeout: tlsHandshakeTimeout,

@@ -16,7 +16,7 @@ func serveRoute(t *testing.T, route Route) Remote {
 	t.Helper()
 	server := httptest.NewServer(NewHandler(1, "secret", &countingNode{}, nil, nil, route))
 	t.Cleanup(server.Close)
-	return NewClient("secret", nil).Remote(1, server.URL)
+	return NewClient("secret", nil, nil).Remote(1, server.URL)
 }
 
 func TestMethodCarriesResultsAndErrors(t *testing.T) {

@@ -39,8 +39,8 @@ func oneBatch() []PartitionBatch {
 func TestEveryCallNeedsTheSecretAndTheRightBroker(t *testing.T) {
 	node, server := serveNode(t)
 	for want, remote := range map[string]Remote{
-		"unauthorized":     NewClient("wrong", nil).Remote(1, server.URL),
-		"this is broker 1": NewClient("secret", nil).Remote(2, server.URL),
+		"unauthorized":     NewClient("wrong", nil, nil).Remote(1, server.URL),
+		"this is broker 1": NewClient("secret", nil, nil).Remote(2, server.URL),
 	} {
 		for name := range NewHandler(1, "", node, nil, nil).(*handler).routes {
 			if _, err := Method[int, struct{}](name).Call(t.Context(), remote, 0); err == nil || !strings.Contains(err.Error(), want) {
@@ -48,7 +48,7 @@ func TestEveryCallNeedsTheSecretAndTheRightBroker(t *testing.T) {
 			}
 		}
 	}
-	if _, err := NewClient("secret", nil).Remote(1, server.URL).Append(t.Context(), oneBatch()); err != nil || node.batches != 1 {
+	if _, err := NewClient("secret", nil, nil).Remote(1, server.URL).Append(t.Context(), oneBatch()); err != nil || node.batches != 1 {
 		t.Fatalf("with both: %v, and %d batches arrived", err, node.batches)
 	}
 }
@@ -57,13 +57,13 @@ func TestBatchDamagedOnTheWayIsNotAppended(t *testing.T) {
 	node, server := serveNode(t)
 	batches := oneBatch()
 	batches[0].Batch[len(batches[0].Batch)-1] ^= 1
-	if _, err := NewClient("secret", nil).Remote(1, server.URL).Append(t.Context(), batches); err == nil || node.batches > 0 {
+	if _, err := NewClient("secret", nil, nil).Remote(1, server.URL).Append(t.Context(), batches); err == nil || node.batches > 0 {
 		t.Fatalf("got %v, and %d batches arrived", err, node.batches)
 	}
 }
 
 func TestFailedDialIsKnownNotToBeDelivered(t *testing.T) {
-	if _, err := NewClient("secret", nil).Remote(1, "http://127.0.0.1:0").Append(t.Context(), oneBatch()); !errors.Is(err, ErrNotDelivered) {
+	if _, err := NewClient("secret", nil, nil).Remote(1, "http://127.0.0.1:0").Append(t.Context(), oneBatch()); !errors.Is(err, ErrNotDelivered) {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -23,13 +23,13 @@ func TestTLSNeedsAKnownAuthorityAndNeverUsesHTTP2(t *testing.T) {
 	defer server.Close()
 	config := &tls.Config{RootCAs: x509.NewCertPool(), NextProtos: []string{"h2", "http/1.1"}}
 
-	_, err := NewClient("secret", config).Remote(1, server.URL).Append(t.Context(), oneBatch())
+	_, err := NewClient("secret", config, nil).Remote(1, server.URL).Append(t.Context(), oneBatch())
 	if !errors.Is(err, ErrNotDelivered) || node.batches > 0 {
 		t.Fatalf("with an unknown authority: %v, and %d batches arrived", err, node.batches)
 	}
 
 	config.RootCAs.AddCert(server.Certificate())
-	conn, err := NewClient("secret", config).Remote(1, server.URL).OpenReplicationStream(t.Context(), FollowerHandshake{Broker: 2})
+	conn, err := NewClient("secret", config, nil).Remote(1, server.URL).OpenReplicationStream(t.Context(), FollowerHandshake{Broker: 2})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -2,7 +2,6 @@ package queue
 
 import (
 	"context"
-	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
@@ -90,7 +89,7 @@ func (o *owner) countsGivenBounds(ctx context.Context, bounds []topicio.Partitio
 			c.Unread, behind = c.Unread+b.End-at.Offset, append(behind, at)
 		}
 	}
-	if due := o.unread.scanForEarliest(ctx, o.Owners, topic, behind); due <= time.Now().UnixMilli() && (c.OldestDue == 0 || due < c.OldestDue) {
+	if due := o.unread.scanForEarliest(ctx, o.Owners, topic, behind); due <= o.Now().UnixMilli() && (c.OldestDue == 0 || due < c.OldestDue) {
 		c.OldestDue = due
 	}
 	return c, nil

@@ -76,7 +76,7 @@ func newLoop(ctx context.Context, o *owner) (*ownerLoop, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.Resume(o.log.leader.Epoch(), time.Now().UnixMilli())
+	s.Resume(o.log.leader.Epoch(), o.Now().UnixMilli())
 	return &ownerLoop{owner: o, scheduler: s, receiversByKey: map[string]int{}, unreachable: map[int]bool{}, results: make(chan func(), 2)}, nil
 }
 
@@ -146,7 +146,7 @@ func (l *ownerLoop) runRound(ctx context.Context, first loopCall, result func())
 
 // beginRound reads the values that change outside the loop, so that all of a round's decisions agree on them.
 func (l *ownerLoop) beginRound() {
-	l.now, l.openElsewhere = time.Now().UnixMilli(), l.openRecords.Load()-l.reportedOpen
+	l.now, l.openElsewhere = l.Now().UnixMilli(), l.openRecords.Load()-l.reportedOpen
 }
 
 // runArrivedWork runs the calls and results that have already arrived. It reads the clock
@@ -156,13 +156,13 @@ func (l *ownerLoop) runArrivedWork() {
 	for n := 0; n < maxCallsPerRound && l.scheduler.PendingBytes() < maxRoundBytes; n++ {
 		select {
 		case result := <-l.results:
-			l.now = time.Now().UnixMilli()
+			l.now = l.Now().UnixMilli()
 			result()
 		default:
 		}
 		select {
 		case c := <-l.calls:
-			l.now = time.Now().UnixMilli()
+			l.now = l.Now().UnixMilli()
 			c.run(l)
 		default:
 			return
@@ -185,8 +185,7 @@ func (l *ownerLoop) commit(ctx context.Context) error {
 			return err
 		}
 	}
-	finished := time.Now()
-	l.extendLeasesAfterSlowCommit(finished.Sub(started), finished)
+	l.extendLeasesAfterSlowCommit(time.Since(started), l.Now())
 	return nil
 }
 
@@ -218,7 +217,7 @@ func (l *ownerLoop) untilNextRound() time.Duration {
 	} else if l.receivers.Len() > 0 && l.atOpenRecordLimit() {
 		next = min(next, l.now+stalledRetry.Milliseconds())
 	}
-	return time.Until(time.UnixMilli(next))
+	return time.UnixMilli(next).Sub(l.Now())
 }
 
 // atOpenRecordLimit reports whether the queue or the broker has as many open records as it may.

@@ -9,7 +9,7 @@ import (
 )
 
 func TestQueueThatTheBrokersLimitStalledWakesAfterOthersHaveMadeRoom(t *testing.T) {
-	owners := NewOwners(Config{MaxOpenPerQueue: 10, MaxOpenPerBroker: 10})
+	owners := NewOwners(Config{MaxOpenPerQueue: 10, MaxOpenPerBroker: 10, Now: time.Now})
 	l := &ownerLoop{owner: &owner{Owners: owners}, scheduler: scheduler.New(nil)}
 	l.receivers.PushBack(&waitingReceive{})
 	owners.openRecords.Store(10)

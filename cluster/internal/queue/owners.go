@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -22,6 +23,8 @@ type Config struct {
 	// MaxOpenPerQueue and MaxOpenPerBroker limit the open records. At a limit, a queue stops reading its topic.
 	MaxOpenPerQueue, MaxOpenPerBroker int64
 	Logger                            *slog.Logger
+	// Now returns the time of day, by which records become due and leases end.
+	Now func() time.Time
 }
 
 // Owners runs the queues whose logs one broker leads. It is safe for concurrent use.

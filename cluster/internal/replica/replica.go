@@ -25,6 +25,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/store"
+	"github.com/millrace-mq/millrace/store/iolock"
 )
 
 // Replica is one partition's log on this broker, together with the role that the broker has
@@ -41,7 +42,7 @@ type Replica struct {
 	// gate keeps a new role from beginning while a write of the previous role is in progress.
 	// A leader's appends hold it for reading. A follower's writes and beginRole hold it
 	// exclusively.
-	gate sync.RWMutex
+	gate iolock.Mutex
 
 	// mu guards the fields below.
 	mu    sync.Mutex

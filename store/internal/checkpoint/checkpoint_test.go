@@ -8,7 +8,7 @@ import (
 
 	"github.com/millrace-mq/millrace/store/internal/disk"
 	"github.com/millrace-mq/millrace/store/internal/frame"
-	"github.com/millrace-mq/millrace/store/internal/vfs/memfs"
+	"github.com/millrace-mq/millrace/store/memfs"
 )
 
 func stateAt(end int64) State {

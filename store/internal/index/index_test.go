@@ -7,7 +7,7 @@ import (
 
 	"github.com/millrace-mq/millrace/store/internal/disk"
 	"github.com/millrace-mq/millrace/store/internal/frame"
-	"github.com/millrace-mq/millrace/store/internal/vfs/memfs"
+	"github.com/millrace-mq/millrace/store/memfs"
 )
 
 func emptyFile() File { return File{Disk: disk.New(memfs.New(), 1), Path: "/index", Base: 10, Seed: 7} }

@@ -7,12 +7,13 @@ import (
 )
 
 // Kill simulates a crash of the process. Its locks and descriptors are released, and unsynced writes
-// stay in the page cache. The caller must not use its open files again.
+// stay in the page cache. Unless they come from ForProcess, the caller must not use its open files again.
 func (m *FS) Kill() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	clear(m.locks)
 	m.open = 0
+	m.liveProcess++
 }
 
 // PowerLoss simulates a power failure. It calls Kill and then drops or tears unsynced changes, chosen

@@ -103,7 +103,8 @@ func (f *file) Sync() error {
 func (f *file) Close() error {
 	f.fs.mu.Lock()
 	defer f.fs.mu.Unlock()
-	f.closed = true
-	f.fs.open--
+	if f.closed = true; !f.fs.killed() {
+		f.fs.open--
+	}
 	return nil
 }

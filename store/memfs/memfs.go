@@ -2,6 +2,8 @@
 // system guarantees. In a power loss any unsynced write may be kept, dropped or torn, and any unsynced
 // change to a folder may be kept or dropped. As on Linux, a failed fsync marks its pages clean without
 // writing them. Paths must be absolute.
+//
+// The store's tests and the simulation use this package. It is not a stable API.
 package memfs
 
 import (
@@ -17,7 +19,8 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/vfs"
 )
 
-const unlimited = 1 << 60
+// Unlimited is the free space of a disk that never fills.
+const Unlimited = 1 << 60
 
 // Op describes a file system operation that is about to happen. It is passed to the hook of
 // SetHook.
@@ -29,14 +32,22 @@ type Op struct {
 
 // FS implements vfs.FS. It is safe for concurrent use.
 type FS struct {
+	*disk
 	hook atomic.Pointer[func(Op) error]
+	// process is the number of the process that this handle belongs to, or 0 if it belongs to none.
+	process int
+}
 
-	mu         sync.Mutex
-	root       *node
-	changes    []folderChange // changes holds the changes to folders that are not yet synced.
-	capacity   int64
-	locks      map[string]bool
-	open, peak int
+// disk is the state that all handles of a file system share.
+type disk struct {
+	mu sync.Mutex
+	// liveProcess is the number of the only process whose operations still have an effect.
+	liveProcess int
+	root        *node
+	changes     []folderChange // changes holds the changes to folders that are not yet synced.
+	capacity    int64
+	locks       map[string]bool
+	open, peak  int
 }
 
 // node is a file or a folder. It is a folder if entries is not nil.
@@ -60,7 +71,21 @@ type folderEntry struct {
 func newFolder() *node { return &node{entries: map[string]*node{}, durableEntries: map[string]*node{}} }
 
 // New returns an empty file system of unlimited size.
-func New() *FS { return &FS{root: newFolder(), capacity: unlimited, locks: map[string]bool{}} }
+func New() *FS {
+	return &FS{disk: &disk{liveProcess: 1, root: newFolder(), capacity: Unlimited, locks: map[string]bool{}}}
+}
+
+// ForProcess returns another handle on the same files, which has its own hook and works until the
+// next Kill or PowerLoss. After that all of its operations fail and have no effect, so the
+// goroutines of a killed process may go on running.
+func (m *FS) ForProcess() *FS {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return &FS{disk: m.disk, process: m.liveProcess}
+}
+
+// killed reports whether the handle's process has been killed. The caller must hold mu.
+func (m *FS) killed() bool { return m.process != 0 && m.process != m.liveProcess }
 
 // SetHook sets a function that is called before each operation, with no lock held. nil removes it. If
 // hook returns an error, the operation fails with that error. A write that fails in this way still
@@ -72,7 +97,7 @@ func (m *FS) SetHook(hook func(Op) error) { m.hook.Store(&hook) }
 func (m *FS) SetFree(bytes int64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.capacity = m.root.usedBytes() + bytes
+	m.capacity = min(m.root.usedBytes()+bytes, Unlimited)
 }
 
 // OpenFiles returns the number of files that are open now, and the highest number that were open at
@@ -92,8 +117,8 @@ func (n *node) usedBytes() int64 {
 }
 
 func (m *FS) free() int64 {
-	if m.capacity == unlimited {
-		return unlimited
+	if m.capacity == Unlimited {
+		return Unlimited
 	}
 	return m.capacity - m.root.usedBytes()
 }
@@ -106,7 +131,12 @@ func (m *FS) runWithHook(op Op, run func(injected error) error) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err = run(err); err != nil {
+	if m.killed() {
+		err = fs.ErrClosed
+	} else {
+		err = run(err)
+	}
+	if err != nil {
 		return &fs.PathError{Op: op.Name, Path: op.Path, Err: err}
 	}
 	return nil
@@ -268,7 +298,7 @@ func (m *FS) FreeBytes(dir string) (free int64, err error) {
 func (m *FS) Lock(path string) (io.Closer, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.locks[path] {
+	if m.locks[path] || m.killed() {
 		return nil, vfs.ErrLocked
 	}
 	m.locks[path] = true
@@ -283,6 +313,8 @@ type lock struct {
 func (l lock) Close() error {
 	l.fs.mu.Lock()
 	defer l.fs.mu.Unlock()
-	delete(l.fs.locks, l.path)
+	if !l.fs.killed() {
+		delete(l.fs.locks, l.path)
+	}
 	return nil
 }
