@@ -8,10 +8,10 @@ import (
 	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/handlers/internal/memory"
-	"github.com/millrace-mq/millrace/handlers/internal/render"
 	"github.com/millrace-mq/millrace/handlers/internal/reply"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/store"
+	"github.com/millrace-mq/millrace/store/recordjson"
 )
 
 const (
@@ -64,7 +64,7 @@ type Writer struct {
 	batches *memory.Buffer
 	// buf holds the bytes that have not been sent yet. It is nil if there are none.
 	buf      *memory.Buffer
-	renderer render.Records
+	renderer recordjson.Renderer
 	records  int
 	// err is the error of the first send that failed.
 	err error

@@ -1,6 +1,6 @@
-// Package render writes records and produce replies as JSON, without reflection and without
-// allocating for each record. The output has the same form as the JSON of the types in package
-// openapi, and never contains a line break.
+// Package render writes produce replies as JSON, without reflection and without allocating for
+// each record. The output has the same form as the JSON of the types in package openapi, and never
+// contains a line break.
 package render
 
 import (

@@ -1,19 +1,25 @@
-package render
+// Package recordjson writes records as JSON, without reflection and without allocating for each
+// record. The output has the form of an openapi.Record, and never contains a line break.
+//
+// This package is not a stable API and may change in any release. It is outside an internal
+// folder only because both handlers and cluster import it.
+package recordjson
 
 import (
 	"encoding/base64"
+	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/millrace-mq/millrace/store"
 )
 
-// Records renders records as JSON. The zero value is ready to use.
+// Renderer renders records as JSON. The zero value is ready to use.
 //
 // Consecutive records usually have the same partition and timestamp, and offsets that differ
-// by one. Records therefore caches the text of these three fields and increments the offset's
+// by one. A Renderer therefore caches the text of these three fields and increments the offset's
 // digits in place, which is faster than formatting the numbers again.
-type Records struct {
+type Renderer struct {
 	// prefix is the cached JSON text up to the end of the timestamp. It is valid for a record
 	// with the partition, offset and timestamp below.
 	prefix            []byte
@@ -23,14 +29,14 @@ type Records struct {
 }
 
 // Append appends r to dst as the JSON of an openapi.Record.
-func (e *Records) Append(dst []byte, partition int, r *store.Record) []byte {
+func (e *Renderer) Append(dst []byte, partition int, r *store.Record) []byte {
 	if len(e.prefix) == 0 || r.Offset != e.offset || r.Timestamp != e.timestamp || partition != e.partition {
 		e.buildPrefix(partition, r.Offset, r.Timestamp)
 	}
 	dst = append(dst, e.prefix...)
 	e.incrementOffset()
 	if r.DeliverAt != 0 {
-		dst = appendNumber(dst, `,"deliver_at":`, r.DeliverAt)
+		dst = strconv.AppendInt(append(dst, `,"deliver_at":`...), r.DeliverAt, 10)
 	}
 
 	switch r.KeyKind {
@@ -56,16 +62,17 @@ func (e *Records) Append(dst []byte, partition int, r *store.Record) []byte {
 	return append(dst, '}')
 }
 
-func (e *Records) buildPrefix(partition int, offset, timestamp int64) {
+func (e *Renderer) buildPrefix(partition int, offset, timestamp int64) {
 	e.partition, e.offset, e.timestamp = partition, offset, timestamp
-	e.prefix = appendNumber(appendNumber(e.prefix[:0], `{"partition":`, partition), `,"offset":`, offset)
+	e.prefix = strconv.AppendInt(append(e.prefix[:0], `{"partition":`...), int64(partition), 10)
+	e.prefix = strconv.AppendInt(append(e.prefix, `,"offset":`...), offset, 10)
 	e.offsetEnd = len(e.prefix)
-	e.prefix = appendNumber(e.prefix, `,"timestamp":`, timestamp)
+	e.prefix = strconv.AppendInt(append(e.prefix, `,"timestamp":`...), timestamp, 10)
 }
 
 // incrementOffset adds one to the offset in the prefix. If the new offset needs another digit,
 // it empties the prefix, so that the next Append builds a new one.
-func (e *Records) incrementOffset() {
+func (e *Renderer) incrementOffset() {
 	e.offset++
 	i := e.offsetEnd - 1
 	for ; e.prefix[i] == '9'; i-- {
