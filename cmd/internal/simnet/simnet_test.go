@@ -171,11 +171,15 @@ func TestFaults(t *testing.T) {
 		},
 		"closing the network ends blocked calls": func(p pair) {
 			time.AfterFunc(time.Millisecond, p.Close)
-			go p.reads(p.client, "", net.ErrClosed)
-			if _, err := p.listener.Accept(); !errors.Is(err, net.ErrClosed) {
+			accepted := make(chan error)
+			go func() {
+				_, err := p.listener.Accept()
+				accepted <- err
+			}()
+			p.reads(p.client, "", net.ErrClosed)
+			if err := <-accepted; !errors.Is(err, net.ErrClosed) {
 				p.Fatal(err)
 			}
-			synctest.Wait()
 		},
 	} {
 		t.Run(name, func(t *testing.T) { withPair(t, test) })
