@@ -84,6 +84,12 @@ func (b *Broker) NewReader(t Topic, positions []Position, o ReadOptions) *Reader
 // CompileFilter compiles a CEL expression for ReadOptions.Filter.
 func CompileFilter(expression string) (*Filter, error) { return filter.Compile(expression) }
 
+// NewRequirement returns the checker for a Topic.Require that is not "". The caller must free it.
+// Produce does not check records, so a caller that accepts them from clients does so first.
+func NewRequirement(expression string) (*Requirement, error) {
+	return filter.NewRequirement(expression)
+}
+
 // PeerHandler returns the HTTP handler for calls from other brokers. Mount it on every path
 // under /internal/.
 func (b *Broker) PeerHandler() http.Handler { return b.peerHandler }

@@ -65,6 +65,8 @@ type (
 	Sink = reader.Sink
 	// Filter is a compiled CEL expression that selects records.
 	Filter = filter.Filter
+	// Requirement checks the records of a produce request against a topic's require setting.
+	Requirement = filter.Requirement
 )
 
 // ReadChunkBytes is the most that a Reader asks of one partition at a time.

@@ -29,7 +29,7 @@ func (b *Broker) wireComponents(cluster meta.Cluster, instruments monitor.Instru
 	b.topicClient = topicio.NewClient(router, b.catalog, node, meter, b.features)
 
 	updater := admin.NewUpdater(b.client, b.cache, b.catalog, node, c.Logger)
-	b.topicAdmin, b.placement = admin.NewTopics(updater, c.topicDefaults()), admin.NewPlacement(updater)
+	b.topicAdmin, b.placement = admin.NewTopics(updater, b.features, c.topicDefaults()), admin.NewPlacement(updater)
 
 	source := reader.NewSource(b.catalog, b.topicClient)
 	b.queueOwners = queue.NewOwners(queue.Config{

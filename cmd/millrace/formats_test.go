@@ -159,6 +159,11 @@ func (o opened) onExternalEtcd(fill func(url string)) {
 }
 
 func (o opened) checkContents(api *client.Client) {
+	for i, topic := range o.Holdings.Topics {
+		if topic.IdempotencyWindow == "" { // The sample is older than this setting.
+			o.Holdings.Topics[i].IdempotencyWindow = "10m"
+		}
+	}
 	got := readContents(o.T, api)
 	if diff := cmp.Diff(o.Holdings, got); diff != "" || len(got.Records["orders"]) != sampleOrders || len(got.Records["audit"]) != len(keyedRecords) {
 		o.Fatalf("-want +got:\n%s", diff)

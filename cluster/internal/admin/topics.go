@@ -1,11 +1,14 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
 
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/feature"
+	"github.com/millrace-mq/millrace/cluster/internal/filter"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/plan"
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -14,12 +17,13 @@ import (
 // Topics creates, alters and deletes topics.
 type Topics struct {
 	updater  *Updater
+	features *feature.Gate
 	defaults catalog.Defaults
 }
 
 // NewTopics returns a Topics that gives new topics the defaults.
-func NewTopics(u *Updater, defaults catalog.Defaults) *Topics {
-	return &Topics{updater: u, defaults: defaults}
+func NewTopics(u *Updater, features *feature.Gate, defaults catalog.Defaults) *Topics {
+	return &Topics{updater: u, features: features, defaults: defaults}
 }
 
 // DefaultTopic returns the topic that CreateTopic would make with no settings.
@@ -31,7 +35,7 @@ func (a *Topics) DefaultTopic(name string) (catalog.Topic, error) {
 // CreateTopic creates a topic, and returns once every live broker accepts writes to it.
 func (a *Topics) CreateTopic(ctx context.Context, name string, settings catalog.Settings) (catalog.Topic, error) {
 	topic, err := a.defaults.NewTopic(name, settings)
-	if err != nil {
+	if err = cmp.Or(err, checkRequire(settings)); err != nil {
 		return catalog.Topic{}, err
 	}
 	err = a.updater.UpdateAndAwaitBrokers(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
@@ -47,6 +51,9 @@ func (a *Topics) CreateTopic(ctx context.Context, name string, settings catalog.
 		if err != nil {
 			return 0, err
 		}
+		if err := a.raiseFeatureLevelFor(ctx, topic); err != nil {
+			return 0, err
+		}
 		return a.updater.client.CreateTopic(ctx, topic, partitions)
 	})
 	return catalog.TopicOf(topic), err
@@ -55,6 +62,9 @@ func (a *Topics) CreateTopic(ctx context.Context, name string, settings catalog.
 // AlterTopic changes a topic's settings, and returns once every live broker has applied them.
 // If the replica count changed, the moves for that have been planned but may not have finished.
 func (a *Topics) AlterTopic(ctx context.Context, name string, settings catalog.Settings) (catalog.Topic, error) {
+	if err := checkRequire(settings); err != nil {
+		return catalog.Topic{}, err
+	}
 	var topic meta.Topic
 	err := a.updater.UpdateAndAwaitBrokers(ctx, func(ctx context.Context, view *meta.View) (int64, error) {
 		old, err := a.updater.catalog.LookUp(view, name)
@@ -73,6 +83,9 @@ func (a *Topics) AlterTopic(ctx context.Context, name string, settings catalog.S
 		if err != nil {
 			return 0, err
 		}
+		if err := a.raiseFeatureLevelFor(ctx, topic); err != nil {
+			return 0, err
+		}
 		return a.updater.client.UpdateTopic(ctx, topic, added)
 	})
 	if err == nil && settings.Replicas != nil {
@@ -81,6 +94,23 @@ func (a *Topics) AlterTopic(ctx context.Context, name string, settings catalog.S
 		}
 	}
 	return catalog.TopicOf(topic), err
+}
+
+// checkRequire returns an error if the settings have a Require that does not compile.
+func checkRequire(s catalog.Settings) (err error) {
+	if s.Require != nil && *s.Require != "" {
+		_, err = filter.NewRequirement(*s.Require)
+	}
+	return err
+}
+
+// raiseFeatureLevelFor makes sure that every broker understands the topic's settings. Raising the
+// level cannot be undone, so it comes after all other checks.
+func (a *Topics) raiseFeatureLevelFor(ctx context.Context, topic meta.Topic) error {
+	if setting := topic.Level2Setting(); setting != "" {
+		return a.features.RaiseIfBelow(ctx, feature.Level2, "the topic setting "+setting)
+	}
+	return nil
 }
 
 // DeleteTopic deletes a topic with its records and its groups. A broker that is down deletes

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/filter"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
@@ -45,7 +46,7 @@ func Check(f File) error {
 	}
 	names, ids := map[string]bool{}, map[string]bool{}
 	for _, t := range f.Topics {
-		err := cmp.Or(catalog.CheckName("name", t.Name), checkID("id", t.ID), checkSavedTopic(t, f.Brokers))
+		err := cmp.Or(catalog.CheckName("name", t.Name), checkID("id", t.ID), checkSavedTopic(t, f.Brokers), checkLevel2Settings(t.Topic, f.Level))
 		if _, deleted := f.Deleted[t.ID]; deleted {
 			err = errors.New("its id is in deleted_topics too")
 		} else if names[strings.ToLower(t.Name)] || ids[t.ID] {
@@ -72,6 +73,8 @@ func checkSavedTopic(t meta.SavedTopic, brokers map[int]meta.Broker) error {
 		return fmt.Errorf("partitions is %d, and placement has %d", t.Partitions, len(t.Placement))
 	case t.RetentionMS < 0 || t.RetentionMS > math.MaxInt64/int64(time.Millisecond):
 		return fmt.Errorf("retention_ms of %d is out of range; 0 is for ever", t.RetentionMS)
+	case t.IdempotencyWindowMS < 0 || t.IdempotencyWindowMS > math.MaxInt64/int64(time.Millisecond):
+		return fmt.Errorf("idempotency_window_ms of %d is out of range", t.IdempotencyWindowMS)
 	}
 	if _, err := (catalog.Defaults{MaxPartitions: t.Partitions}).Apply(t.Topic, catalog.Settings{}); err != nil {
 		return err
@@ -93,6 +96,17 @@ func checkSavedTopic(t meta.SavedTopic, brokers map[int]meta.Broker) error {
 		}
 	}
 	return nil
+}
+
+// checkLevel2Settings checks the settings of a topic that a file of the first version cannot have.
+func checkLevel2Settings(t meta.Topic, level meta.Level) (err error) {
+	if setting := t.Level2Setting(); setting != "" && level < meta.Level2 {
+		return fmt.Errorf(`%s needs "version": %d or later`, setting, meta.Level2)
+	}
+	if t.Require != "" {
+		_, err = filter.NewRequirement(t.Require)
+	}
+	return err
 }
 
 func checkPartitionPlacement(p meta.Placement, brokers map[int]meta.Broker) error {

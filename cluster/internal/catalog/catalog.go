@@ -22,6 +22,10 @@ type Topic struct {
 	RetentionBytes int64         // per partition; 0 is no limit
 	SegmentBytes   int64
 	MaxRecordBytes int
+	// Require is a CEL expression that every new record must satisfy, or "".
+	Require string
+	// IdempotencyWindow is how long a partition remembers an idempotency key.
+	IdempotencyWindow time.Duration
 }
 
 // TopicOf converts a topic's metadata record to a Topic.
@@ -29,6 +33,7 @@ func TopicOf(t meta.Topic) Topic {
 	return Topic{
 		Name: t.Name, ID: t.ID, Partitions: t.Partitions, Replicas: t.Replicas, MinInSync: t.EffectiveMinInSync(),
 		Retention: t.Retention(), RetentionBytes: t.RetentionBytes, SegmentBytes: t.SegmentBytes, MaxRecordBytes: t.MaxRecordBytes,
+		Require: t.Require, IdempotencyWindow: t.IdempotencyWindow(),
 	}
 }
 

@@ -18,6 +18,8 @@ const (
 	// maxRecordBytes is the largest max_record_bytes that a topic may have. A larger record
 	// would not fit in a fetch reply.
 	maxRecordBytes = 64 << 20
+
+	minIdempotencyWindow, maxIdempotencyWindow = time.Second, 168 * time.Hour
 )
 
 // Settings are the fields to set on a topic. A nil field takes its
@@ -30,6 +32,9 @@ type Settings struct {
 	RetentionBytes *int64
 	SegmentBytes   *int64
 	MaxRecordBytes *int
+	// Require is a CEL expression that every new record must satisfy. "" removes the check.
+	Require           *string
+	IdempotencyWindow *time.Duration
 }
 
 // Defaults are a broker's settings for new topics, and its limit on their partitions.
@@ -78,7 +83,7 @@ func (d Defaults) Altered(old meta.Topic, s Settings) (meta.Topic, error) {
 	return d.Apply(old, s)
 }
 
-// Apply applies the settings to t and checks the result.
+// Apply applies the settings to t and checks the result, except that it does not compile Require.
 func (d Defaults) Apply(t meta.Topic, s Settings) (meta.Topic, error) {
 	setIfGiven(&t.Partitions, s.Partitions)
 	setIfGiven(&t.Replicas, s.Replicas)
@@ -86,8 +91,15 @@ func (d Defaults) Apply(t meta.Topic, s Settings) (meta.Topic, error) {
 	setIfGiven(&t.RetentionBytes, s.RetentionBytes)
 	setIfGiven(&t.SegmentBytes, s.SegmentBytes)
 	setIfGiven(&t.MaxRecordBytes, s.MaxRecordBytes)
+	setIfGiven(&t.Require, s.Require)
 	if s.Retention != nil {
 		t.RetentionMS = s.Retention.Milliseconds()
+	}
+	window := t.IdempotencyWindow()
+	setIfGiven(&window, s.IdempotencyWindow)
+	// The default is stored as 0, so that stating it does not raise the cluster's feature level.
+	if t.IdempotencyWindowMS = window.Milliseconds(); window == meta.DefaultIdempotencyWindow {
+		t.IdempotencyWindowMS = 0
 	}
 	switch {
 	case t.Partitions < 1 || t.Partitions > d.MaxPartitions:
@@ -106,6 +118,8 @@ func (d Defaults) Apply(t meta.Topic, s Settings) (meta.Topic, error) {
 		return t, errInvalidSetting("segment_bytes must be from %d to %d, not %d", minSegmentBytes, maxSegmentBytes, t.SegmentBytes)
 	case t.MaxRecordBytes < 1 || t.MaxRecordBytes > maxRecordBytes:
 		return t, errInvalidSetting("max_record_bytes must be from 1 to %d, not %d", maxRecordBytes, t.MaxRecordBytes)
+	case window < minIdempotencyWindow || window > maxIdempotencyWindow:
+		return t, errInvalidSetting("idempotency_window must be from %s to %gh, not %s", minIdempotencyWindow, maxIdempotencyWindow.Hours(), window)
 	}
 	return t, nil
 }

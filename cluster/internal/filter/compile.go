@@ -98,6 +98,9 @@ func Compile(expression string) (*Filter, error) {
 		return nil, apierr.New(apierr.InvalidFilter, "the filter must be true or false, as value.amount > 100 is, but this one is of type %.80s", tree.OutputType())
 	}
 	f := new(Filter)
+	for _, reference := range tree.NativeRep().ReferenceMap() {
+		f.usesOffset = f.usesOffset || reference.Name == "offset"
+	}
 	p := newPlanner(l, tree, &f.meter)
 	if f.program, err = l.Program(tree, cel.CustomDecoratorV2(p.addMetering)); err != nil && !apierr.Is(err, apierr.InvalidFilter) {
 		err = apierr.New(apierr.InvalidFilter, "the filter cannot be run: %.200v", err)

@@ -11,6 +11,7 @@ package filter
 
 import (
 	"bytes"
+	"errors"
 	"strings"
 
 	"cel.dev/cel-go/cel"
@@ -26,21 +27,34 @@ type Filter struct {
 	variables recordVariables
 	meter     costMeter
 	errors    int
+	// usesOffset says whether the expression names the variable offset.
+	usesOffset bool
 }
 
 // Match reports whether the expression is true for r. It also returns the cost of the
 // evaluation, in units of roughly one byte read. An evaluation that fails does not match, and
 // is counted in Errors. Match keeps no reference to r.
 func (f *Filter) Match(partition int, r *store.Record) (matches bool, cost int) {
-	f.variables = recordVariables{Record: r, partition: partition, meter: &f.meter}
-	f.meter.start(baseCostLimit + costLimitPerByte*(len(r.Key)+len(r.Value)+len(r.Headers)))
-	result, _, _ := f.program.Eval(&f.variables) // after an error, result is not a types.Bool
-	f.variables = recordVariables{}
-	outcome, ok := result.(types.Bool)
-	if !ok {
+	matches, cost, err := f.evaluate(partition, r)
+	if err != nil {
 		f.errors++
 	}
-	return bool(outcome), f.meter.stop()
+	return matches, cost
+}
+
+var errNotBoolean = errors.New("its result is neither true nor false")
+
+// evaluate runs the expression on r, and returns its result and its cost.
+func (f *Filter) evaluate(partition int, r *store.Record) (matches bool, cost int, err error) {
+	f.variables = recordVariables{Record: r, partition: partition, meter: &f.meter}
+	f.meter.start(baseCostLimit + costLimitPerByte*(len(r.Key)+len(r.Value)+len(r.Headers)))
+	result, _, err := f.program.Eval(&f.variables)
+	f.variables = recordVariables{}
+	outcome, ok := result.(types.Bool)
+	if !ok && err == nil {
+		err = errNotBoolean
+	}
+	return bool(outcome), f.meter.stop(), err
 }
 
 // Errors returns the number of records on which the expression has failed.

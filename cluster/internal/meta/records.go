@@ -4,6 +4,7 @@
 package meta
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/hex"
 	"slices"
@@ -80,6 +81,10 @@ type Topic struct {
 	RetentionBytes int64 `json:"retention_bytes"`
 	SegmentBytes   int64 `json:"segment_bytes"`
 	MaxRecordBytes int   `json:"max_record_bytes"`
+	// Require is a CEL expression that every new record must satisfy, or "".
+	Require string `json:"require,omitzero"`
+	// IdempotencyWindowMS is 0 for DefaultIdempotencyWindow. See IdempotencyWindow.
+	IdempotencyWindowMS int64 `json:"idempotency_window_ms,omitzero"`
 
 	Revision int64 `json:"-"`
 	// Queue and QueueTopic are set in the internal topic of a queue's log. They name the queue and its topic.
@@ -103,6 +108,26 @@ func (t Topic) MinInSyncFor(replicas int) int {
 		return min(t.MinInSync, replicas)
 	}
 	return min(t.Replicas, replicas)/2 + 1
+}
+
+// DefaultIdempotencyWindow is how long a topic remembers idempotency keys unless it says otherwise.
+const DefaultIdempotencyWindow = 10 * time.Minute
+
+// IdempotencyWindow returns how long the topic's partitions remember an idempotency key.
+func (t Topic) IdempotencyWindow() time.Duration {
+	return cmp.Or(time.Duration(t.IdempotencyWindowMS)*time.Millisecond, DefaultIdempotencyWindow)
+}
+
+// Level2Setting returns the name of a setting that the topic uses and that needs Level2, or "" if
+// there is none. An older broker would ignore such a setting, and drop it when it alters the topic.
+func (t Topic) Level2Setting() string {
+	switch {
+	case t.Require != "":
+		return "require"
+	case t.IdempotencyWindowMS != 0:
+		return "idempotency_window"
+	}
+	return ""
 }
 
 // Retention returns how long records are kept. 0 means forever.

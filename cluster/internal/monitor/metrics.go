@@ -49,6 +49,8 @@ var (
 	bytesInDesc    = newMetricDesc("produced_bytes_total", "Size as stored of the records that this broker has acknowledged.", "topic")
 	recordsOutDesc = newMetricDesc("consumed_records_total", "Records that this broker has sent to readers.", "topic")
 	bytesOutDesc   = newMetricDesc("consumed_bytes_total", "Size as JSON, before compression, of the records that this broker has sent.", "topic")
+	duplicatesDesc = newMetricDesc("duplicate_records_total", "Records sent to this broker that were dropped because they were at or below their source's mark.", "topic")
+	refusedDesc    = newMetricDesc("refused_records_total", "Records sent to this broker that did not satisfy the topic's require setting.", "topic")
 
 	sizeDesc      = newMetricDesc("replica_size_bytes", "Size of this broker's copy of a partition.", "topic", "partition")
 	startDesc     = newMetricDesc("partition_start_offset", "Offset of the oldest record of a partition led here.", "topic", "partition")
@@ -174,11 +176,13 @@ func (e *Exporter) collectBroker(out scrape, view *meta.View) {
 }
 
 func (e *Exporter) collectTraffic(out scrape, t catalog.Topic) {
-	total := e.from.Traffic.Total(t.ID)
+	total, dropped := e.from.Traffic.Total(t.ID), e.from.Traffic.TotalDropped(t.ID)
 	out.counter(recordsInDesc, total.RecordsIn, t.Name)
 	out.counter(bytesInDesc, total.BytesIn, t.Name)
 	out.counter(recordsOutDesc, total.RecordsOut, t.Name)
 	out.counter(bytesOutDesc, total.BytesOut, t.Name)
+	out.counter(duplicatesDesc, dropped.Duplicates, t.Name)
+	out.counter(refusedDesc, dropped.Refused, t.Name)
 }
 
 func (e *Exporter) collectPartitions(ctx context.Context, out scrape, view *meta.View, t catalog.Topic) {

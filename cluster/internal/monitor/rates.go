@@ -49,6 +49,11 @@ func (m *RateMeter) CountSent(t catalog.Topic, records, bytes int) {
 	m.traffic.Add(t.ID, time.Now().Unix(), traffic.Counts{RecordsOut: int64(records), BytesOut: int64(bytes)})
 }
 
+// CountRefused counts records that did not satisfy the topic's require setting.
+func (m *RateMeter) CountRefused(t catalog.Topic, records int) {
+	m.traffic.AddDropped(t.ID, traffic.Dropped{Refused: int64(records)})
+}
+
 // Rates asks every live broker for its recent traffic on the topics.
 func (m *RateMeter) Rates(ctx context.Context, topics []catalog.Topic) Rates {
 	q := traffic.Query{End: time.Now().Unix()}

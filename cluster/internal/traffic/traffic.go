@@ -30,6 +30,14 @@ func (c Counts) plus(other Counts) Counts {
 	return Counts{c.RecordsIn + other.RecordsIn, c.BytesIn + other.BytesIn, c.RecordsOut + other.RecordsOut, c.BytesOut + other.BytesOut}
 }
 
+// Dropped holds the numbers of records that producers sent and that were not stored.
+type Dropped struct {
+	// Duplicates were at or below the mark of their source.
+	Duplicates int64
+	// Refused records did not satisfy their topic's require setting.
+	Refused int64
+}
+
 // Meter counts one broker's traffic. The zero value is ready to use, and is safe for concurrent
 // use. All times are Unix times in seconds.
 type Meter struct {
@@ -38,8 +46,9 @@ type Meter struct {
 }
 
 type topicCounts struct {
-	mu    sync.Mutex
-	total Counts
+	mu      sync.Mutex
+	total   Counts
+	dropped Dropped
 	// seconds is in the order in which its entries were added, which is not always the order of
 	// their times.
 	seconds []secondCounts
@@ -50,14 +59,34 @@ type secondCounts struct {
 	Counts
 }
 
-// Add adds c to the topic's total, and to its count for the second now.
-func (m *Meter) Add(topicID string, now int64, c Counts) {
+// lockTopic returns a topic's counts with their lock held. It creates them if necessary.
+func (m *Meter) lockTopic(topicID string) *topicCounts {
 	entry, ok := m.topics.Load(topicID)
 	if !ok {
 		entry, _ = m.topics.LoadOrStore(topicID, new(topicCounts))
 	}
 	t := entry.(*topicCounts)
 	t.mu.Lock()
+	return t
+}
+
+// AddDropped adds d to the topic's totals of dropped records.
+func (m *Meter) AddDropped(topicID string, d Dropped) {
+	t := m.lockTopic(topicID)
+	defer t.mu.Unlock()
+	t.dropped = Dropped{t.dropped.Duplicates + d.Duplicates, t.dropped.Refused + d.Refused}
+}
+
+// TotalDropped returns all that AddDropped has counted for a topic.
+func (m *Meter) TotalDropped(topicID string) Dropped {
+	t := m.lockTopic(topicID)
+	defer t.mu.Unlock()
+	return t.dropped
+}
+
+// Add adds c to the topic's total, and to its count for the second now.
+func (m *Meter) Add(topicID string, now int64, c Counts) {
+	t := m.lockTopic(topicID)
 	defer t.mu.Unlock()
 	t.total = t.total.plus(c)
 	for i := len(t.seconds) - 1; i >= 0 && t.seconds[i].at >= now; i-- {

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"math"
 	"net/http"
 	"time"
 
@@ -151,9 +152,13 @@ func topicSettings(d openapi.TopicSettings) (cluster.TopicSettings, error) {
 		RetentionBytes: d.RetentionBytes,
 		SegmentBytes:   d.SegmentBytes,
 		MaxRecordBytes: d.MaxRecordBytes,
+		Require:        d.Require,
 	}
-	if d.Retention == nil {
-		return settings, nil
+	// The broker checks the window's range.
+	window, err := endpoint.OptionalDuration("idempotency_window", d.IdempotencyWindow, 0, math.MaxInt64)
+	settings.IdempotencyWindow = window
+	if err != nil || d.Retention == nil {
+		return settings, err
 	}
 	retention, err := endpoint.RetentionField(*d.Retention)
 	settings.Retention = &retention
@@ -162,15 +167,17 @@ func topicSettings(d openapi.TopicSettings) (cluster.TopicSettings, error) {
 
 func topicDocument(t cluster.Topic) openapi.Topic {
 	return openapi.Topic{
-		Name:           t.Name,
-		ID:             t.ID,
-		Partitions:     t.Partitions,
-		Replicas:       t.Replicas,
-		MinInSync:      t.MinInSync,
-		Retention:      retentionText(t.Retention),
-		RetentionBytes: t.RetentionBytes,
-		SegmentBytes:   t.SegmentBytes,
-		MaxRecordBytes: t.MaxRecordBytes,
+		Name:              t.Name,
+		ID:                t.ID,
+		Partitions:        t.Partitions,
+		Replicas:          t.Replicas,
+		MinInSync:         t.MinInSync,
+		Retention:         retentionText(t.Retention),
+		RetentionBytes:    t.RetentionBytes,
+		SegmentBytes:      t.SegmentBytes,
+		MaxRecordBytes:    t.MaxRecordBytes,
+		Require:           t.Require,
+		IdempotencyWindow: timetext.FormatDuration(t.IdempotencyWindow),
 	}
 }
 

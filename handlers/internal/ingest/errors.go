@@ -33,7 +33,7 @@ func notJSONHint(body []byte) string {
 	case isCompressed(body):
 		return compressedHint
 	case formStart.Match(body[:min(len(body), 256)]):
-		return "the body looks like a form (name=value); send JSON instead, or store the form as text with format=lines"
+		return "the body looks like a form (name=value); send JSON instead, or store the form as text with format=text"
 	}
 	return otherFormatHint
 }
@@ -55,6 +55,11 @@ func errInvalid(format string, args ...any) error {
 
 func (r *Request) errTooDeep() error {
 	return errInvalid("the value nests deeper than the limit of %d levels", r.target.MaxDepth)
+}
+
+func (r *Request) errRecordTooLarge(size int) error {
+	return apierr.New(apierr.RecordTooLarge,
+		"the record takes %d bytes, over the topic's max_record_bytes of %d", size, r.target.MaxRecordBytes)
 }
 
 // withBodyLine returns err as an API error whose message starts with the position in the body,

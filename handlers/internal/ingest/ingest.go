@@ -40,6 +40,9 @@ type Target struct {
 	// ReserveMemory, if set, reserves memory for the records before they grow to totalBytes. If it
 	// returns an error, decoding stops with that error.
 	ReserveMemory func(totalBytes int) error
+	// Check, if set, is called for each record before it is added to the partition's batch. An
+	// error refuses the record.
+	Check func(partition int, r *store.Record) error
 	// Delivery applies to the records that have neither delay nor deliver_at. It must
 	// have passed Delivery.Check.
 	Delivery Delivery
@@ -150,11 +153,18 @@ func (r *Request) endDecoding() {
 func (r *Request) addRecordToBatch(partition int) error {
 	size := len(r.record.Key) + len(r.record.Value) + len(r.record.Headers)
 	if size > r.target.MaxRecordBytes {
-		return apierr.New(apierr.RecordTooLarge,
-			"the record takes %d bytes, over the topic's max_record_bytes of %d", size, r.target.MaxRecordBytes)
+		return r.errRecordTooLarge(size)
 	}
 	if err := r.checkRecordCount(); err != nil {
 		return err
+	}
+	if partition == AnyPartition {
+		partition = r.pickPartition()
+	}
+	if r.target.Check != nil {
+		if err := r.target.Check(partition, &r.record); err != nil {
+			return err
+		}
 	}
 	if r.totalBytes += size; r.totalBytes > r.target.MaxTotalBytes {
 		return apierr.New(apierr.RequestTooLarge,
@@ -166,9 +176,6 @@ func (r *Request) addRecordToBatch(partition int) error {
 		if err := r.target.ReserveMemory(r.reservedBytes); err != nil {
 			return err
 		}
-	}
-	if partition == AnyPartition {
-		partition = r.pickPartition()
 	}
 	r.batchFor(partition).Add(&r.record)
 	r.recordPartitions = append(r.recordPartitions, int32(partition))

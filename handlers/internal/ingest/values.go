@@ -3,7 +3,6 @@ package ingest
 import (
 	"bytes"
 	"fmt"
-	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -17,26 +16,14 @@ import (
 type ValueOptions struct {
 	// Key is the key of every record that gets none from KeyField. Nil means no key.
 	Key []byte
+	// Headers are the headers of every record, as a compact JSON object. Nil means none.
+	Headers []byte
 	// KeyField and TimestampField are dotted paths into a JSON value, or "".
 	KeyField, TimestampField string
 	// Split makes a record of each element of a body that is a single array.
 	Split bool
-	// SkipInvalid skips values that are invalid or too large, instead of failing the request.
+	// SkipInvalid skips values that are invalid, too large or refused by Target.Check, instead of failing the request.
 	SkipInvalid bool
-}
-
-// DecodeBinary makes one record of the whole body.
-func (r *Request) DecodeBinary(body []byte, o *ValueOptions) error {
-	r.beginDecoding(body)
-	defer r.endDecoding()
-	r.resetKeyAndTimestamp(o)
-	r.record.Binary, r.record.Value = true, body
-	if err := r.addRecordToBatch(r.target.Partition); err != nil && !o.SkipInvalid {
-		return err
-	} else if err != nil {
-		return r.skipOrFail(err, 0, o)
-	}
-	return nil
 }
 
 // DecodeTextLines makes a JSON string of each line that is not empty.
@@ -55,8 +42,8 @@ func (r *Request) DecodeTextLines(body []byte, o *ValueOptions) error {
 	offset := 0
 	for line := range bytes.Lines(body) {
 		text := bytes.TrimSuffix(bytes.TrimSuffix(line, []byte{'\n'}), []byte{'\r'})
-		if err := r.addText(text, o); err != nil {
-			if err := r.skipOrFail(err, offset, o); err != nil {
+		if len(text) > 0 {
+			if err := r.skipOrFail(r.addString(text, o), offset, o); err != nil {
 				return err
 			}
 		}
@@ -72,24 +59,11 @@ func (r *Request) fitsOneRecord(text []byte, o *ValueOptions) bool {
 	}
 	var err error
 	r.value, err = jsontext.AppendQuote(r.value[:0], text)
-	return err == nil && len(o.Key)+len(r.value) <= r.target.MaxRecordBytes
+	return err == nil && len(o.Key)+len(o.Headers)+len(r.value) <= r.target.MaxRecordBytes
 }
 
 func hasOnlyCRLineBreaks(text []byte) bool {
 	return bytes.IndexByte(text, '\n') < 0 && bytes.IndexByte(bytes.TrimSuffix(text, []byte{'\r'}), '\r') >= 0
-}
-
-func (r *Request) addText(text []byte, o *ValueOptions) error {
-	if len(text) == 0 {
-		return nil
-	}
-	if !utf8.Valid(text) {
-		return errInvalid("not valid UTF-8 text; %s", notTextHint)
-	}
-	r.resetKeyAndTimestamp(o)
-	r.value, _ = jsontext.AppendQuote(r.value[:0], text) // fails only on invalid UTF-8
-	r.record.Value = r.value
-	return r.addRecordToBatch(r.target.Partition)
 }
 
 // DecodeJSONValues makes a record of each top-level JSON value.
@@ -173,7 +147,7 @@ func (r *Request) addValidLines(o *ValueOptions) error {
 // addJSON adds v as a record, or passes its error to skipOrFail. offset is the position of v
 // in the body.
 func (r *Request) addJSON(v jsonValue, offset int, o *ValueOptions) error {
-	r.resetKeyAndTimestamp(o)
+	r.beginBareValue(o)
 	err := r.setValue(v.text, v.Traits)
 	if err == nil && o.KeyField != "" {
 		if key := valueAtDottedPath(r.record.Value, o.KeyField, &r.text); key != nil {
@@ -188,17 +162,14 @@ func (r *Request) addJSON(v jsonValue, offset int, o *ValueOptions) error {
 	if err == nil {
 		err = r.addRecordToBatch(r.target.Partition)
 	}
-	if err != nil {
-		return r.skipOrFail(err, offset, o)
-	}
-	return nil
+	return r.skipOrFail(err, offset, o)
 }
 
-// resetKeyAndTimestamp prepares r.record for the next bare value. It restores the request's key and
-// removes the timestamp, which are the only fields besides the value that a bare value can
-// set.
-func (r *Request) resetKeyAndTimestamp(o *ValueOptions) {
+// beginBareValue prepares r.record for the next bare value. It sets the request's key and
+// headers, and removes the timestamp that the previous value may have set.
+func (r *Request) beginBareValue(o *ValueOptions) {
 	r.record.KeyKind, r.record.Key, r.record.HasTimestamp = store.NoKey, o.Key, false
+	r.record.Headers = o.Headers
 	if o.Key != nil {
 		r.record.KeyKind = store.TextKey
 	}
@@ -206,8 +177,11 @@ func (r *Request) resetKeyAndTimestamp(o *ValueOptions) {
 
 // skipOrFail handles a value that could not be added. Under SkipInvalid it lists the value as
 // skipped and returns nil, unless cause concerns the whole request. Otherwise it returns cause
-// with the value's position.
+// with the value's position. It returns nil if cause is nil.
 func (r *Request) skipOrFail(cause error, offset int, o *ValueOptions) error {
+	if cause == nil {
+		return nil
+	}
 	code := apierr.From(cause).Code
 	if o.SkipInvalid && code != apierr.Overloaded && code != apierr.RequestTooLarge {
 		return r.skip(code, offset)

@@ -3,6 +3,7 @@
 package produce
 
 import (
+	"cmp"
 	"context"
 	"hash/crc32"
 	"math"
@@ -89,13 +90,12 @@ func (a *API) produce(w http.ResponseWriter, r *http.Request, p *request) error 
 			return err
 		}
 	}
-	records := ingest.New(a.ingestTargetFor(t, p))
-	defer records.Free()
-	err = p.decodeForTopic(t, records, buf.B)
+	records, err := a.decodeForTopic(t, p, buf.B)
 	buf.Free()
 	if err != nil {
 		return err
 	}
+	defer records.Free()
 	// The body has been freed, so the reservation now only has to cover the batches.
 	if err := reservation.GrowTo(r.Context(), records.Size()); err != nil {
 		return err
@@ -107,16 +107,28 @@ func (a *API) produce(w http.ResponseWriter, r *http.Request, p *request) error 
 	return err
 }
 
-// decodeForTopic checks that the topic has the requested partition and allows the requested
-// delivery time, and decodes the body into records.
-func (p *request) decodeForTopic(t cluster.Topic, records *ingest.Request, body []byte) error {
-	if err := endpoint.CheckPartition(t, int64(p.partition)); err != nil {
-		return err
+// decodeForTopic decodes the body, and checks the request and its records against the topic's
+// settings. The caller must free the result.
+func (a *API) decodeForTopic(t cluster.Topic, p *request, body []byte) (*ingest.Request, error) {
+	if err := cmp.Or(endpoint.CheckPartition(t, int64(p.partition)), p.delivery.Check(t.Retention)); err != nil {
+		return nil, err
 	}
-	if err := p.delivery.Check(t.Retention); err != nil {
-		return err
+	target := a.ingestTargetFor(t, p)
+	if t.Require != "" {
+		requirement, err := cluster.NewRequirement(t.Require)
+		if err != nil {
+			return nil, err
+		}
+		defer requirement.Free()
+		defer func() { a.Broker.CountRefused(t, requirement.Refused()) }()
+		target.Check = requirement.Check
 	}
-	return p.decode(records, body)
+	records := ingest.New(target)
+	if err := p.decode(records, body); err != nil {
+		records.Free()
+		return nil, err
+	}
+	return records, nil
 }
 
 // ingestTargetFor tells package ingest how to choose partitions for the records, and which limits
@@ -150,11 +162,11 @@ func (a *API) autoCreateTopic(r *http.Request, p *request, body []byte) (cluster
 	if err != nil {
 		return t, err
 	}
-	trial := ingest.New(a.ingestTargetFor(t, p))
-	defer trial.Free()
-	if err := p.decodeForTopic(t, trial, body); err != nil {
+	trial, err := a.decodeForTopic(t, p, body)
+	if err != nil {
 		return t, err
 	}
+	trial.Free()
 	ctx, cancel := context.WithTimeout(r.Context(), endpoint.AdminTimeout)
 	defer cancel()
 	t, err = a.Broker.CreateTopic(ctx, name, cluster.TopicSettings{})

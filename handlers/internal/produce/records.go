@@ -27,6 +27,7 @@ import (
 // @Param			Idempotency-Key	header		string					false	"Makes a retry write only what is missing"
 // @Success		200				{object}	openapi.ProduceReply	"Every record is fsynced on every in-sync replica"
 // @Failure		409				{object}	openapi.ErrorReply		"For example upgrade_needed, if a record has a delivery time and some broker has not been upgraded"
+// @Failure		422				{object}	openapi.ErrorReply		"record_invalid if a record does not satisfy the topic's require, or idempotency_mismatch"
 // @Router			/v1/topics/{topic}/records [post]
 func (a *API) ToTopic(w http.ResponseWriter, r *http.Request) error {
 	q := endpoint.QueryOf(r)
@@ -51,6 +52,7 @@ func (a *API) ToTopic(w http.ResponseWriter, r *http.Request) error {
 // @Param		Idempotency-Key	header		string					false	"Makes a retry write only what is missing"
 // @Success	200				{object}	openapi.ProduceReply	"Every record is fsynced on every in-sync replica"
 // @Failure	409				{object}	openapi.ErrorReply		"For example upgrade_needed, if a record has a delivery time and some broker has not been upgraded"
+// @Failure	422				{object}	openapi.ErrorReply		"record_invalid if a record does not satisfy the topic's require, or idempotency_mismatch"
 // @Router		/v1/topics/{topic}/partitions/{partition}/records [post]
 func (a *API) ToPartition(w http.ResponseWriter, r *http.Request) error {
 	partition, err := endpoint.PathNumber(r, "partition")

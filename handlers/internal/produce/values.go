@@ -44,6 +44,7 @@ var formatOfType = map[string]string{endpoint.TypeJSON: formatJSON, endpoint.Typ
 // @Param			Idempotency-Key	header		string					false	"Makes a retry write only what is missing"
 // @Success		200				{object}	openapi.ProduceReply	"Every record is fsynced on every in-sync replica"
 // @Failure		409				{object}	openapi.ErrorReply		"For example upgrade_needed, if a record has a delivery time and some broker has not been upgraded"
+// @Failure		422				{object}	openapi.ErrorReply		"record_invalid if a record does not satisfy the topic's require, or idempotency_mismatch"
 // @Router			/v1/topics/{topic}/values [post]
 func (a *API) Values(w http.ResponseWriter, r *http.Request) error {
 	q, mediaType := endpoint.QueryOf(r), endpoint.ContentType(r)

@@ -18,6 +18,8 @@
  * @property {number} retention_bytes
  * @property {number} segment_bytes
  * @property {number} max_record_bytes
+ * @property {string} [require]
+ * @property {string} [idempotency_window] missing from a broker of the first release
  */
 
 /**
@@ -25,6 +27,7 @@
  * @property {number} partition
  * @property {number | null} leader
  * @property {number} leader_epoch
+ * @property {number} generation
  * @property {number[]} replicas
  * @property {number[]} isr
  * @property {number | null} start_offset

@@ -60,6 +60,21 @@ export const SETTINGS = [
     parse: parseSize,
     text: (t) => exactSize(t.max_record_bytes),
   },
+  {
+    name: "idempotency_window",
+    label: "Idempotency window",
+    hint: "How long an Idempotency-Key is remembered; up to 7d",
+    parse: parseDuration,
+    text: (t) => retentionText(t.idempotency_window ?? ""),
+  },
+  {
+    name: "require",
+    label: "Require",
+    hint: "A CEL expression that every new record must satisfy, such as has(value.id)",
+    parse: String,
+    text: (t) => t.require ?? "",
+    expression: true,
+  },
 ];
 
 export const createTopicButton = () =>

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,6 +42,9 @@ type topicFlags struct {
 	RetentionBytes *byteSize `placeholder:"SIZE" help:"Bytes kept in each partition; 0 is no limit."`
 	SegmentBytes   *byteSize `placeholder:"SIZE" help:"Size at which a partition starts a new file."`
 	MaxRecordBytes *byteSize `placeholder:"SIZE" help:"Largest record."`
+
+	Require           *string `placeholder:"EXPR" help:"CEL expression that every new record must satisfy, such as 'has(value.id)'; '' removes the check."`
+	IdempotencyWindow *string `placeholder:"DURATION" help:"How long an Idempotency-Key is remembered; at most 168h."`
 }
 
 func (f topicFlags) settings() openapi.TopicSettings {
@@ -51,6 +55,9 @@ func (f topicFlags) settings() openapi.TopicSettings {
 		Retention:      f.Retention,
 		RetentionBytes: (*int64)(f.RetentionBytes),
 		SegmentBytes:   (*int64)(f.SegmentBytes),
+
+		Require:           f.Require,
+		IdempotencyWindow: f.IdempotencyWindow,
 	}
 	if f.MaxRecordBytes != nil {
 		s.MaxRecordBytes = new(int(*f.MaxRecordBytes))
@@ -60,14 +67,23 @@ func (f topicFlags) settings() openapi.TopicSettings {
 
 // addTopics adds a heading, and a row for each topic.
 func (t *table) addTopics(topics ...openapi.Topic) {
-	t.addRow("TOPIC", "PARTITIONS", "REPLICAS", "MIN IN SYNC", "RETENTION", "RETENTION BYTES", "SEGMENT", "MAX RECORD")
+	t.addRow("TOPIC", "PARTITIONS", "REPLICAS", "MIN IN SYNC", "RETENTION", "RETENTION BYTES", "SEGMENT", "MAX RECORD", "IDEMPOTENCY WINDOW")
 	for _, topic := range topics {
 		retained := "no limit"
 		if topic.RetentionBytes > 0 {
 			retained = bytesCell(topic.RetentionBytes)
 		}
 		t.addRow(topic.Name, topic.Partitions, topic.Replicas, topic.MinInSync, topic.Retention,
-			retained, bytesCell(topic.SegmentBytes), bytesCell(topic.MaxRecordBytes))
+			retained, bytesCell(topic.SegmentBytes), bytesCell(topic.MaxRecordBytes), cmp.Or(topic.IdempotencyWindow, "-"))
+	}
+}
+
+// addTopic adds one topic's settings, including the one that is too long for a list.
+func (t *table) addTopic(topic openapi.Topic) {
+	t.addTopics(topic)
+	if topic.Require != "" {
+		t.addRow()
+		t.addRow("REQUIRE", topic.Require)
 	}
 }
 
@@ -81,7 +97,7 @@ func (c *topicCreateCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.printJSONOrTable(topic, func(t *table) { t.addTopics(topic) })
+	return c.printJSONOrTable(topic, func(t *table) { t.addTopic(topic) })
 }
 
 type topicListCmd struct{ clientFlags }
@@ -106,16 +122,16 @@ func (c *topicDescribeCmd) Run(ctx context.Context) error {
 		return err
 	}
 	return c.printJSONOrTable(map[string]any{"topic": topic, "partitions": partitions}, func(t *table) {
-		t.addTopics(topic)
+		t.addTopic(topic)
 		t.addRow()
-		t.addRow("PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN SYNC", "START", "END", "SIZE")
+		t.addRow("PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN SYNC", "START", "END", "SIZE", "GENERATION")
 		for _, p := range partitions {
 			size := "-"
 			if p.SizeBytes != nil {
 				size = bytesCell(*p.SizeBytes)
 			}
 			t.addRow(p.Partition, orDash(p.Leader), p.LeaderEpoch, brokerIDsCell(p.Replicas), brokerIDsCell(p.ISR),
-				orDash(p.StartOffset), orDash(p.EndOffset), size)
+				orDash(p.StartOffset), orDash(p.EndOffset), size, p.Generation)
 		}
 	})
 }
@@ -141,7 +157,7 @@ func (c *topicAlterCmd) Run(ctx context.Context) error {
 	if topic.Partitions > before.Partitions {
 		printToStderr("warning: keys now go to other partitions, so a key's new records may be read before its old ones")
 	}
-	if err := c.printJSONOrTable(topic, func(t *table) { t.addTopics(topic) }); err != nil || c.Replicas == nil || c.NoWait {
+	if err := c.printJSONOrTable(topic, func(t *table) { t.addTopic(topic) }); err != nil || c.Replicas == nil || c.NoWait {
 		return err
 	}
 	if err := c.awaitMoves(ctx, func(m openapi.Move) bool { return m.Topic == c.Topic }); err != nil {
