@@ -32,6 +32,10 @@ type (
 	Share = topicio.PartitionBatch
 	// Outcome says whether a Share was written.
 	Outcome = topicio.Outcome
+	// SourceMark is the highest sequence that a partition has stored for a source.
+	SourceMark = topicio.SourceMark
+	// SourceKey names a source in one partition, and is the position in a listing of marks.
+	SourceKey = topicio.SourceKey
 	// Position is the next offset to read in a partition.
 	Position = topicio.Position
 	// ReadQuery asks for committed batches of one partition.
@@ -45,6 +49,9 @@ type (
 	// Partition says which brokers hold and lead a partition.
 	Partition = topicio.Partition
 )
+
+// NoOffset is the FirstOffset of an Outcome in which every record was a duplicate.
+const NoOffset = topicio.NoOffset
 
 // Earliest is the offset that stands for the oldest record that a partition still holds.
 const Earliest = topicio.Earliest

@@ -11,60 +11,131 @@ import (
 // AnyOffset tells Append to accept whatever offset comes next, instead of expecting a specific one.
 const AnyOffset int64 = -1
 
-// Append writes a batch on the leader. It sets the offsets, the leader epoch and the append time in b's
-// header, in place, and returns once b is fsynced. Concurrent calls share writes and fsyncs. Unless
-// expected is AnyOffset, it is the offset that the first record must get.
+// AppendOptions say how a leader appends a batch.
+type AppendOptions struct {
+	Epoch int32
+	// ExpectedOffset is the offset that the first stored record must get, or AnyOffset.
+	ExpectedOffset int64
+	// IgnoreKeyMismatch makes a batch with a remembered idempotency key a duplicate whatever its records
+	// are.
+	IgnoreKeyMismatch bool
+	// AllowLostMarks lets a batch with sources be checked against the marks that are left after damage.
+	AllowLostMarks bool
+}
+
+// Appended says what became of a batch. For a batch whose key the log remembers, it says what became of
+// the first copy.
+type Appended struct {
+	// Span holds the offsets of what was stored, and is empty if nothing was.
+	Span
+	// Duplicates holds the records that were dropped because of their sources' marks.
+	Duplicates RecordSet
+	// The result is final once the offsets below DependsOn are committed. They include the first copy of
+	// every duplicate, and are fsynced.
+	DependsOn int64
+}
+
+// Append is AppendWith for callers that need only the offsets.
+func (l *Log) Append(b Batch, epoch int32, expected int64) (Span, error) {
+	appended, err := l.AppendWith(b, AppendOptions{Epoch: epoch, ExpectedOffset: expected})
+	return appended.Span, err
+}
+
+// AppendWith writes a batch on the leader. It sets the offsets, the leader epoch and the append time in
+// b's header, in place, and returns once b is fsynced. Concurrent calls share writes and fsyncs.
 //
-// b's idempotency key is looked up before any other check. If b is a duplicate, Append writes nothing
-// and returns the offsets of the first copy once that copy is fsynced.
+// b's idempotency key is looked up before any other check. If the log remembers the key, AppendWith
+// writes nothing and describes the first copy once that copy is fsynced. Next, records at or below their
+// sources' marks are dropped. If there are any, the log stores a new batch with the rest, or nothing.
 //
 // After an error that matches ErrUncertain the batch may or may not be in the log. After any other
-// (ErrKeyMismatch, *OffsetConflictError, ErrFull, ErrFailed, ErrClosed, a malformed batch, an epoch
-// below the log's last epoch) nothing was written.
-func (l *Log) Append(b Batch, epoch int32, expected int64) (Span, error) {
+// (ErrKeyMismatch, *OffsetConflictError, ErrTooManySources, ErrMarksLost, ErrFull, ErrFailed, ErrClosed,
+// a malformed batch, an epoch below the log's last epoch) nothing was written.
+func (l *Log) AppendWith(b Batch, o AppendOptions) (Appended, error) {
 	f, err := frame.Parse(b)
 	if err == nil && len(f) != len(b) {
 		err = errors.New("more bytes follow the batch")
 	}
 	if err != nil {
-		return Span{}, fmt.Errorf("append: %w", err)
+		return Appended{}, fmt.Errorf("append: %w", err)
 	}
 	if err := l.raiseFormatFor(f); err != nil {
-		return Span{}, err
+		return Appended{}, err
 	}
 	hasSpace := l.reserve.TryAcquire(int64(len(f)))
 	if hasSpace {
 		defer l.reserve.Release(int64(len(f)))
 	}
-	if err := l.lockWithKeyTableLoaded(f); err != nil {
-		return Span{}, err
+	if err := l.lockWithTablesLoaded(f, f.HasSources()); err != nil {
+		return Appended{}, err
 	}
-	span, pending, err := l.enqueueUnlessDuplicate(f, epoch, expected, hasSpace)
-	l.mu.Unlock()
-	if err == nil {
-		err = l.flushOrAwaitSync(pending, span.Next)
-	}
-	if err != nil {
-		return Span{}, err
-	}
-	return span, nil
-}
-
-// enqueueUnlessDuplicate gives f the log's next offsets and queues it for writing. If f is a
-// duplicate, it returns the offsets of the first copy instead. The caller must hold mu.
-func (l *Log) enqueueUnlessDuplicate(f frame.Frame, epoch int32, expectedOffset int64, hasSpace bool) (Span, pendingWrite, error) {
 	now := l.now().UnixMilli()
 	if first, found := l.findBatchWithSameKey(f, now); found {
-		if first.Fingerprint != f.Fingerprint() {
-			return Span{}, pendingWrite{}, ErrKeyMismatch
+		pending := l.pendingWriteFor(first.Next())
+		l.mu.Unlock()
+		return l.describeFirstCopy(f, first, pending, o)
+	}
+	appended, pending, err := l.enqueueWithoutDuplicates(f, o, max(now, l.lastAppend), hasSpace)
+	l.mu.Unlock()
+	if err == nil {
+		err = l.flushOrAwaitSync(pending, appended.DependsOn)
+	}
+	if err != nil {
+		return Appended{}, err
+	}
+	return appended, nil
+}
+
+// enqueueWithoutDuplicates drops the records of f that are at or below their sources' marks, gives the
+// rest the log's next offsets and queues them for writing. The caller must have locked mu with
+// lockWithTablesLoaded.
+func (l *Log) enqueueWithoutDuplicates(f frame.Frame, o AppendOptions, appendTime int64, hasSpace bool) (a Appended, _ pendingWrite, err error) {
+	if f.HasSources() {
+		marks := l.marks.table
+		if marks.Incomplete && !o.AllowLostMarks {
+			return Appended{}, pendingWrite{}, ErrMarksLost
 		}
-		return Span{first.First, first.Next}, l.pendingWriteFor(first.Next), nil
+		if f, a.Duplicates, err = withoutDuplicates(f, marks, appendTime); f == nil {
+			a.DependsOn = marks.Offset
+			return a, l.pendingWriteFor(a.DependsOn), err
+		}
 	}
-	if err := l.checkWrite(epoch, expectedOffset, hasSpace); err != nil {
-		return Span{}, pendingWrite{}, err
+	if err := l.checkWrite(o.Epoch, o.ExpectedOffset, hasSpace); err != nil {
+		return Appended{}, pendingWrite{}, err
 	}
-	f.SetLeaderFields(l.queued.offset, epoch, max(now, l.lastAppend))
-	return Span{f.BaseOffset(), f.NextOffset()}, l.enqueue(f), nil
+	f.SetLeaderFields(l.queued.offset, o.Epoch, appendTime)
+	a.Span, a.DependsOn = Span{f.BaseOffset(), f.NextOffset()}, f.NextOffset()
+	return a, l.enqueue(f), nil
+}
+
+// lockWithTablesLoaded loads the table that would hold f's idempotency or retry key and, if withMarks is
+// set, the marks. f may be nil. It returns with mu locked, unless it returns an error.
+func (l *Log) lockWithTablesLoaded(f frame.Frame, withMarks bool) error {
+	for {
+		l.mu.Lock()
+		if l.closed {
+			l.mu.Unlock()
+			return ErrClosed
+		}
+		keys := l.keys.tableFor(f)
+		needsKeys, needsMarks := keys != nil && keys.unloadedBelow > 0, withMarks && l.marks.table == nil
+		if !needsKeys && !needsMarks {
+			return nil
+		}
+		l.mu.Unlock()
+
+		var err error
+		l.adminMu.Lock()
+		if needsKeys {
+			err = l.loadKeyTable(keys)
+		} else {
+			err = l.loadMarks()
+		}
+		l.adminMu.Unlock()
+		if err != nil {
+			return err
+		}
+	}
 }
 
 // checkWrite returns an error if the log cannot accept a batch with this epoch at the expected offset.
@@ -85,36 +156,10 @@ func (l *Log) checkWrite(epoch int32, expectedOffset int64, hasSpace bool) error
 	return nil
 }
 
-// Replicate writes the leader's batches on a follower, unchanged, and returns once they are fsynced.
-// The batches must have valid checksums, their offsets must continue from End without a gap, and their
-// epochs must not decrease. Errors are as for Append. After ErrUncertain the log may hold the first few
-// of the batches.
-func (l *Log) Replicate(batches []byte) error {
-	frames, err := parseConsecutiveBatches(batches)
-	if err != nil || len(frames) == 0 {
-		return err
-	}
-	if err := l.raiseFormatFor(frames...); err != nil {
-		return err
-	}
-	hasSpace := l.reserve.TryAcquire(int64(len(batches)))
-	if hasSpace {
-		defer l.reserve.Release(int64(len(batches)))
-	}
-	l.mu.Lock()
-	if err := l.checkWrite(frames[0].Epoch(), frames[0].BaseOffset(), hasSpace); err != nil {
-		l.mu.Unlock()
-		return err
-	}
-	pending := l.enqueue(frames...)
-	l.mu.Unlock()
-	return l.flushOrAwaitSync(pending, frames[len(frames)-1].NextOffset())
-}
-
 // raiseFormatFor raises the data folder's format if one of the batches needs format 2. Its error
 // matches ErrClosed or ErrFailed. The caller must hold none of the log's locks except repairMu.
 func (l *Log) raiseFormatFor(batches ...frame.Frame) error {
-	if !slices.ContainsFunc(batches, frame.Frame.HasDeliveryTimes) {
+	if !slices.ContainsFunc(batches, frame.Frame.NeedsFormat2) {
 		return nil
 	}
 	err := l.raiseFormat()
@@ -122,22 +167,4 @@ func (l *Log) raiseFormatFor(batches ...frame.Frame) error {
 		return fmt.Errorf("%w: raise the data folder's format: %w", ErrFailed, err)
 	}
 	return err
-}
-
-// parseConsecutiveBatches splits data into verified batches. It fails if their offsets are not
-// consecutive or their epochs decrease.
-func parseConsecutiveBatches(data []byte) ([]frame.Frame, error) {
-	var frames []frame.Frame
-	for len(data) > 0 {
-		f, err := frame.Parse(data)
-		if err != nil {
-			return nil, fmt.Errorf("replicate: batch %d: %w", len(frames), err)
-		}
-		if n := len(frames); n > 0 && (f.BaseOffset() != frames[n-1].NextOffset() || f.Epoch() < frames[n-1].Epoch()) {
-			return nil, fmt.Errorf("replicate: offset %d in epoch %d cannot follow offset %d in epoch %d",
-				f.BaseOffset(), f.Epoch(), frames[n-1].NextOffset()-1, frames[n-1].Epoch())
-		}
-		frames, data = append(frames, f), data[len(f):]
-	}
-	return frames, nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/millrace-mq/millrace/store/internal/frame"
+	"github.com/millrace-mq/millrace/store/internal/sources"
 )
 
 // MaxBatchBytes is the largest batch that the format allows.
@@ -19,12 +20,14 @@ const MaxBatchBytes = frame.MaxBytes
 type Builder struct {
 	buf      []byte // buf holds space for the header, followed by the encoded records.
 	contents frame.BodySummary
+	sources  sources.Writer
 }
 
 // Reset empties the builder but keeps its buffer. The batch that Finish last returned becomes invalid.
 func (b *Builder) Reset() {
 	b.buf = append(b.buf[:0], make([]byte, frame.HeaderBytes)...)
 	b.contents = frame.BodySummary{MinTime: math.MaxInt64, MaxTime: math.MinInt64}
+	b.sources.Reset()
 }
 
 // Add copies r into the batch. It ignores r.Offset and r.AppendTime.
@@ -45,11 +48,32 @@ func (b *Builder) Add(r *Record) {
 	}
 }
 
+// AddFromSource is like Add for a record that has a source and a sequence. A log drops the record if
+// the sequence is at or below the source's mark. It is an error, and nothing is added, if the name is
+// empty or longer than 255 bytes, or if the sequence is negative or below an earlier one of that source
+// in the batch.
+func (b *Builder) AddFromSource(r *Record, source []byte, sequence int64) error {
+	if b.buf == nil {
+		b.Reset()
+	}
+	if err := b.sources.Add(b.contents.Count, sources.Origin{Name: source, Sequence: sequence}); err != nil {
+		return err
+	}
+	b.Add(r)
+	return nil
+}
+
 // Count is the number of records added.
 func (b *Builder) Count() int { return b.contents.Count }
 
 // Size is the length in bytes of the batch that Finish would return.
-func (b *Builder) Size() int { return max(len(b.buf), frame.HeaderBytes) + frame.TrailerBytes }
+func (b *Builder) Size() int {
+	size := max(len(b.buf), frame.HeaderBytes) + frame.TrailerBytes
+	if !b.sources.Empty() {
+		size += b.sources.Size() + frame.SectionLengthBytes
+	}
+	return size
+}
 
 // Finish returns the batch, marked with idempotencyKey unless that is "". The batch shares the
 // builder's buffer, so it is valid only until the next Add or Reset. A log refuses a batch that has no
@@ -58,13 +82,25 @@ func (b *Builder) Finish(idempotencyKey string) Batch {
 	if b.buf == nil {
 		b.Reset()
 	}
-	b.buf = slices.Grow(b.buf, frame.TrailerBytes)
-	f := frame.Wrap(b.buf, b.contents)
+	b.buf = slices.Grow(b.buf, b.Size()-len(b.buf))
+	b.contents.SectionBytes = b.sources.Size()
+	f := frame.Wrap(b.sources.AppendSection(b.buf), b.contents)
 	if idempotencyKey != "" {
 		sum := sha256.Sum256([]byte(idempotencyKey))
 		f.SetClientKey(frame.DeduplicationKey(sum[:]), xxhash.Sum64(f.Body()))
 	}
 	return Batch(f)
+}
+
+// ForgetSourceBatch returns a batch that removes a source's mark. It has no records, and takes one
+// offset. A log that has no mark for the source does not store it.
+func ForgetSourceBatch(source string) (Batch, error) {
+	section, err := sources.ForgetSection(source)
+	if err != nil {
+		return nil, err
+	}
+	contents := frame.BodySummary{MinTime: math.MaxInt64, MaxTime: math.MinInt64, UsesAppendTime: true, SectionBytes: len(section)}
+	return Batch(frame.Wrap(append(make([]byte, frame.HeaderBytes), section...), contents)), nil
 }
 
 // Batch is a sequence of encoded records with a header. The same bytes are forwarded, stored and
@@ -99,7 +135,7 @@ func Batches(data []byte) iter.Seq[Batch] {
 // BaseOffset is the first record's offset.
 func (b Batch) BaseOffset() int64 { return frame.Frame(b).BaseOffset() }
 
-// NextOffset is the offset that follows the last record.
+// NextOffset is the offset that follows the batch. Not every offset of a batch need hold a record.
 func (b Batch) NextOffset() int64 { return frame.Frame(b).NextOffset() }
 
 // Count is the number of records.
@@ -118,6 +154,23 @@ func (b Batch) HasClientKey() bool { return frame.Frame(b).HasClientKey() }
 // Only a data folder of format 2 can hold such a batch, so a Log raises the format before writing it.
 func (b Batch) HasDeliveryTimes() bool { return frame.Frame(b).HasDeliveryTimes() }
 
+// HasSources reports whether some record in the batch has a source, or the batch forgets a source. Like
+// a delivery time, that needs format 2.
+func (b Batch) HasSources() bool { return frame.Frame(b).HasSources() }
+
+// MarkChanges returns the marks that a stored batch sets, or the names of the sources that it forgets.
+func (b Batch) MarkChanges() (set []Mark, forgotten []string) {
+	section, _ := sourceSectionOf(frame.Frame(b)) // A log stores no batch whose section is malformed.
+	for source := range section.Sources() {
+		if section.Forget {
+			forgotten = append(forgotten, string(source.Name))
+		} else {
+			set = append(set, Mark{Source: string(source.Name), Sequence: source.Last, Updated: b.AppendTime()})
+		}
+	}
+	return set, forgotten
+}
+
 // SetRetryKey marks the batch with a key that a broker generated, so that the leader recognises a
 // duplicate when that broker sends the batch again. It does nothing if the batch already has a client
 // key or a retry key.
@@ -132,7 +185,7 @@ func (b Batch) SetRetryKey(key [16]byte) {
 func (b Batch) Records() iter.Seq[*Record] {
 	return func(yield func(*Record) bool) {
 		r, base := Record{AppendTime: b.AppendTime()}, b.BaseOffset()
-		for body, at := frame.Frame(b).Body(), 0; at < len(body); {
+		for body, at := frame.Frame(b).Records(), 0; at < len(body); {
 			var ok bool
 			if at, ok = r.decode(body, at, base); !ok || !yield(&r) {
 				return

@@ -5,6 +5,8 @@
 //
 //   - A record is acknowledged and becomes readable only after it is fsynced.
 //   - A partition's index and checkpoint files can be rebuilt from its .log files.
+//   - The marks of sources follow from the .log files and from a snapshot of the marks as of the log's
+//     start, which is durable before any segment is deleted.
 //   - A torn tail, which is what a crash leaves of an unfinished write, is truncated on opening.
 //   - Damage, which is synced data that has become unreadable, stays in place and is reported. The
 //     other records remain readable, and the damaged offsets are never assigned again.

@@ -20,6 +20,10 @@ var (
 	ErrClosed = errors.New("the log is closed")
 	// ErrKeyMismatch means that the batch's idempotency key was already used for different records.
 	ErrKeyMismatch = errors.New("the idempotency key was used for other records")
+	// ErrTooManySources means that the batch's new sources would take the log past MaxSources.
+	ErrTooManySources = errors.New("the log has no room for another source")
+	// ErrMarksLost means that damage hides some of the marks, so duplicates cannot all be recognised.
+	ErrMarksLost = errors.New("damage hides some of the sources' marks")
 	// ErrOutOfRange means that an offset is outside the log.
 	ErrOutOfRange = errors.New("the offset is out of range")
 )

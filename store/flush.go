@@ -23,6 +23,14 @@ type flushGroup struct {
 	err    error
 }
 
+// batchesOrNone returns the batches of g, which may be nil.
+func (g *flushGroup) batchesOrNone() []frame.Frame {
+	if g == nil {
+		return nil
+	}
+	return g.batches
+}
+
 // pendingWrite tells a writer which flush group to wait for. The zero value means that the writer's
 // batches are already fsynced.
 type pendingWrite struct {
@@ -41,7 +49,10 @@ func (l *Log) enqueue(batches ...frame.Frame) pendingWrite {
 	}
 	for _, f := range batches {
 		l.queued, l.lastAppend = logEnd{f.NextOffset(), f.Epoch()}, max(l.lastAppend, f.AppendTime())
-		l.keys.add(f)
+		l.addKey(f)
+		if f.HasSources() {
+			l.marks.add(f)
+		}
 	}
 	l.waiting.batches, l.waiting.next = append(l.waiting.batches, batches...), l.queued.offset
 	return pendingWrite{group: l.waiting, mustFlush: mustFlush}
@@ -227,5 +238,5 @@ func (l *Log) discardUnsynced(err error) {
 		l.waiting.err = err
 	}
 	l.waiting, l.flushing, l.queued = nil, nil, l.synced
-	l.keys = newKeyTables(l.startOffset(), l.synced.offset)
+	l.keys, l.marks.table = l.newKeyTables(), nil
 }

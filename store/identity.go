@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-
-	"github.com/millrace-mq/millrace/store/internal/vfs"
 )
 
 // A data folder has one format number, which covers the formats of all the files in it.
@@ -134,21 +132,7 @@ func (d *Dir) saveIdentityFile(content identityFile) error {
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(d.path, identityName)
-	err = d.disk.UpdateAndSync(path+".new", vfs.Create, func(f vfs.File) error {
-		if err := f.Truncate(0); err != nil {
-			return err
-		}
-		_, err := f.WriteAt(append(data, '\n'), 0)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	if err := d.disk.Rename(path+".new", path); err != nil {
-		return err
-	}
-	if err := d.disk.SyncDir(d.path); err != nil {
+	if err := d.disk.ReplaceFile(filepath.Join(d.path, identityName), append(data, '\n')); err != nil {
 		return err
 	}
 	d.setIdentityFields(content)

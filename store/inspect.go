@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -12,10 +13,11 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/frame"
 	"github.com/millrace-mq/millrace/store/internal/scan"
 	"github.com/millrace-mq/millrace/store/internal/segment"
+	"github.com/millrace-mq/millrace/store/internal/sources"
 	"github.com/millrace-mq/millrace/store/internal/vfs"
 )
 
-// Finding describes a damaged or torn part of a segment file.
+// Finding describes a damaged or torn part of a segment file, or a damaged base snapshot.
 type Finding struct {
 	File     string
 	Position int64
@@ -109,7 +111,7 @@ func (in *inspection) readLayout(dir string) (logLayout, error) {
 	}
 	data, err := in.readFileStart(filepath.Join(dir, checkpoint.Name), checkpoint.FileBytes)
 	saved, sequence := checkpoint.Parse(data)
-	return layoutOf(entries, saved.LogState, sequence > 0), err
+	return layoutOf(entries, saved, sequence > 0), err
 }
 
 func (in *inspection) inspectPartition(dir string) error {
@@ -117,10 +119,29 @@ func (in *inspection) inspectPartition(dir string) error {
 	if err != nil || files.saved.Resetting {
 		return err
 	}
+	if files.marks.HasBase {
+		if err := in.inspectBaseSnapshot(dir, files.saved.Start); err != nil {
+			return err
+		}
+	}
 	for i, base := range files.bases {
 		if err := in.inspectSegment(segment.Path(dir, base, segment.LogSuffix), base, files.segmentBounds(i)); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// inspectBaseSnapshot verifies the marks as of a log's start. Later snapshots are left out, like
+// indexes, because they can be rebuilt.
+func (in *inspection) inspectBaseSnapshot(dir string, start int64) error {
+	path := segment.Path(dir, start, baseSuffix)
+	data, err := in.readFileStart(path, sources.MaxSnapshotBytes)
+	if err != nil {
+		return err
+	}
+	if table, err := decodeSnapshotAt(data, start); err != nil || table.Incomplete {
+		in.findings = append(in.findings, Finding{File: path, Bytes: int64(len(data)), From: start, To: start, Cause: cmp.Or(err, ErrMarksLost).Error()})
 	}
 	return nil
 }

@@ -2,19 +2,23 @@ package store
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/millrace-mq/millrace/store/internal/frame"
 	"github.com/millrace-mq/millrace/store/internal/index"
 	"github.com/millrace-mq/millrace/store/internal/keytable"
-	"github.com/millrace-mq/millrace/store/internal/segment"
 )
 
-// An idempotency key or a retry key is remembered for this long after its batch was appended.
+// A key is remembered for a window of time after its batch was appended, and only while it is among
+// the newest keys of its kind.
 const (
-	clientKeyTTL = 10 * time.Minute
-	retryKeyTTL  = 2 * time.Minute
+	// DefaultIdempotencyWindow is the window of clients' keys in a log whose Policy sets none.
+	DefaultIdempotencyWindow = 10 * time.Minute
+	// MaxIdempotencyKeys is the most clients' keys that a log remembers.
+	MaxIdempotencyKeys = 1_000_000
+
+	retryKeyWindow = 2 * time.Minute
+	maxRetryKeys   = 100_000
 )
 
 // idempotencyKeyTables holds clients' idempotency keys and brokers' retry keys in separate tables,
@@ -24,27 +28,31 @@ type idempotencyKeyTables struct{ client, retry idempotencyKeyTable }
 
 type idempotencyKeyTable struct {
 	keytable.Table
-	kind index.ChunkFlags
-	ttl  time.Duration
+	kind    index.ChunkFlags
+	window  time.Duration
+	maxKeys int
 	// The keys of batches below the offset unloadedBelow have not been loaded from the log yet. It is 0
 	// once the table is complete.
 	unloadedBelow int64
 }
 
-// newKeyTables returns empty tables for a log that holds the offsets [start, end).
-func newKeyTables(start, end int64) *idempotencyKeyTables {
-	if start == end {
+// newKeyTables returns tables that hold none of the log's keys yet. The caller must hold mu.
+func (l *Log) newKeyTables() *idempotencyKeyTables {
+	end := l.synced.offset
+	if l.startOffset() == end {
 		end = 0
 	}
 	return &idempotencyKeyTables{
-		client: idempotencyKeyTable{kind: index.ClientKeys, ttl: clientKeyTTL, unloadedBelow: end},
-		retry:  idempotencyKeyTable{kind: index.RetryKeys, ttl: retryKeyTTL, unloadedBelow: end},
+		client: idempotencyKeyTable{kind: index.ClientKeys, window: l.policy.IdempotencyWindow, maxKeys: MaxIdempotencyKeys, unloadedBelow: end},
+		retry:  idempotencyKeyTable{kind: index.RetryKeys, window: retryKeyWindow, maxKeys: maxRetryKeys, unloadedBelow: end},
 	}
 }
 
-// tableFor returns the table for the kind of key that f has, or nil if f has no key.
+// tableFor returns the table for the kind of key that f has, or nil if f is nil or has no key.
 func (k *idempotencyKeyTables) tableFor(f frame.Frame) *idempotencyKeyTable {
 	switch {
+	case f == nil:
+		return nil
 	case f.HasClientKey():
 		return &k.client
 	case f.HasRetryKey():
@@ -53,43 +61,74 @@ func (k *idempotencyKeyTables) tableFor(f frame.Frame) *idempotencyKeyTable {
 	return nil
 }
 
-func (k *idempotencyKeyTables) add(f frame.Frame) {
-	if t := k.tableFor(f); t != nil {
-		t.Add(keytable.EntryOf(f))
-	}
-}
-
-func (k *idempotencyKeyTables) expire(now, start int64) {
-	k.client.Expire(k.client.oldestAppendTime(now), start)
-	k.retry.Expire(k.retry.oldestAppendTime(now), start)
-}
-
 // oldestAppendTime returns the earliest append time of a batch whose key has not yet expired.
-func (t *idempotencyKeyTable) oldestAppendTime(now int64) int64 { return now - t.ttl.Milliseconds() }
+func (t *idempotencyKeyTable) oldestAppendTime(now int64) int64 { return now - t.window.Milliseconds() }
 
-// Lookup returns the offsets of the fsynced batch that has the same idempotency or retry key as b,
-// if there is one. It returns ErrKeyMismatch if that batch has different records.
+// setWindow changes the window of a log that ends at the offset end. A longer window brings back keys
+// that have expired, so those are loaded again, as a replica that has just started would load them.
+func (t *idempotencyKeyTable) setWindow(window time.Duration, end int64) {
+	if window > t.window {
+		t.unloadedBelow = end
+		if oldest, ok := t.Oldest(); ok {
+			t.unloadedBelow = oldest.First
+		}
+	}
+	t.window = window
+}
+
+// addKey remembers the key of a batch that has just been queued, if it has one. The caller must hold mu.
+func (l *Log) addKey(f frame.Frame) {
+	if t := l.keys.tableFor(f); t != nil {
+		t.Add(keytable.EntryOf(f))
+		l.trimKeyTable(t, f.AppendTime())
+	}
+}
+
+// trimKeyTable removes the keys that have expired, whose batches have left the log, or that are too
+// many. The caller must hold mu.
+func (l *Log) trimKeyTable(t *idempotencyKeyTable, now int64) {
+	for oldest, ok := t.Oldest(); ok; oldest, ok = t.Oldest() {
+		switch {
+		case oldest.AppendTime < t.oldestAppendTime(now):
+		case oldest.First < l.startOffset():
+			l.countKeyForgottenEarly(t, &l.forgotten.byRetention)
+		case t.Len() > t.maxKeys:
+			l.countKeyForgottenEarly(t, &l.forgotten.byLimit)
+		default:
+			return
+		}
+		t.DropOldest()
+	}
+}
+
+// Lookup is LookupWith for callers that need only the offsets.
 func (l *Log) Lookup(b Batch) (span Span, found bool, err error) {
-	f, err := frame.ParseHeader(b)
+	first, found, err := l.LookupWith(b, AppendOptions{})
+	return first.Span, found, err
+}
+
+// LookupWith returns what AppendWith would, provided that the log has an fsynced batch with the same
+// idempotency or retry key as b. It never writes.
+func (l *Log) LookupWith(b Batch, o AppendOptions) (_ Appended, found bool, err error) {
+	f, err := frame.Parse(b)
 	if err != nil {
-		return Span{}, false, fmt.Errorf("look up: %w", err)
+		return Appended{}, false, fmt.Errorf("look up: %w", err)
 	}
-	if err := l.lockWithKeyTableLoaded(f); err != nil {
-		return Span{}, false, err
+	if err := l.lockWithTablesLoaded(f, false); err != nil {
+		return Appended{}, false, err
 	}
-	defer l.mu.Unlock()
 	first, found := l.findBatchWithSameKey(f, l.now().UnixMilli())
-	switch {
-	case !found || first.Next > l.synced.offset:
-		return Span{}, false, nil
-	case first.Fingerprint != f.Fingerprint():
-		return Span{}, false, ErrKeyMismatch
+	found = found && first.Next() <= l.synced.offset
+	l.mu.Unlock()
+	if !found {
+		return Appended{}, false, nil
 	}
-	return Span{first.First, first.Next}, true, nil
+	appended, err := l.describeFirstCopy(f, first, pendingWrite{}, o)
+	return appended, err == nil, err
 }
 
 // findBatchWithSameKey returns the synced or queued batch that has f's idempotency or retry key.
-// The caller must have locked mu with lockWithKeyTableLoaded.
+// The caller must have locked mu with lockWithTablesLoaded.
 func (l *Log) findBatchWithSameKey(f frame.Frame, now int64) (keytable.Entry, bool) {
 	t := l.keys.tableFor(f)
 	if t == nil {
@@ -99,86 +138,19 @@ func (l *Log) findBatchWithSameKey(f frame.Frame, now int64) (keytable.Entry, bo
 	return e, found && e.AppendTime >= t.oldestAppendTime(now) && e.First >= l.startOffset()
 }
 
-// lockWithKeyTableLoaded loads the table that would hold f's idempotency or retry key, if that is
-// not loaded yet, and returns with mu locked. If it returns an error, mu is not locked.
-func (l *Log) lockWithKeyTableLoaded(f frame.Frame) error {
-	for {
-		l.mu.Lock()
-		if l.closed {
-			l.mu.Unlock()
-			return ErrClosed
-		}
-		t := l.keys.tableFor(f)
-		if t == nil || t.unloadedBelow == 0 {
-			return nil
-		}
-		l.mu.Unlock()
-		if err := l.loadKeyTable(t); err != nil {
-			return err
-		}
+// describeFirstCopy returns the result for a batch f that has the key of the batch first. It waits for
+// the pending write of that batch. The caller must hold none of the log's locks.
+func (l *Log) describeFirstCopy(f frame.Frame, first keytable.Entry, pending pendingWrite, o AppendOptions) (Appended, error) {
+	if first.Fingerprint != f.Fingerprint() && !o.IgnoreKeyMismatch {
+		return Appended{}, ErrKeyMismatch
 	}
-}
-
-// resetKeyTables makes the key tables load again, because a repair has restored batches whose keys they
-// lack.
-func (l *Log) resetKeyTables() {
-	l.writeMu.Lock() // With writeMu held no flush is running, so every batch is either synced or in l.waiting.
-	defer l.writeMu.Unlock()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.keys = newKeyTables(l.startOffset(), l.synced.offset)
-	if l.waiting != nil {
-		for _, f := range l.waiting.batches {
-			l.keys.add(f)
-		}
+	a := Appended{Span: Span{first.First, first.Next()}, DependsOn: first.Next()}
+	err := l.flushOrAwaitSync(pending, a.DependsOn)
+	if err == nil && repeatsPartlyStoredBatch(f, first) {
+		a.Duplicates, err = l.droppedFromFirstCopy(f, first.First)
 	}
-}
-
-// loadKeyTable fills t with the keys in the log's batch headers. It does not block reads, or writes
-// that do not use t.
-func (l *Log) loadKeyTable(t *idempotencyKeyTable) error {
-	l.adminMu.Lock()
-	defer l.adminMu.Unlock()
-	below := t.unloadedBelow // No other function changes this field, so mu is not needed.
-	if below == 0 {
-		return nil
-	}
-	var older []keytable.Entry
-	err := withRescans(l.rescanLocked, func() (s *segment.Segment, err error) {
-		older, s, err = l.snapshot().idempotencyKeysBelow(below, t.kind, t.oldestAppendTime(l.now().UnixMilli()))
-		return s, err
-	})
 	if err != nil {
-		return err
+		return Appended{}, err
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	t.AddOlder(older)
-	t.unloadedBelow = 0
-	return nil
-}
-
-// idempotencyKeysBelow returns, newest first, the keys of the given kind from batches that start
-// before the offset below and were appended at or after since. It returns at most keytable.MaxKeys.
-// On an error it also returns the segment that caused it.
-func (v logSnapshot) idempotencyKeysBelow(below int64, kind index.ChunkFlags, since int64) ([]keytable.Entry, *segment.Segment, error) {
-	if v.closed {
-		return nil, nil, ErrClosed
-	}
-	var found []keytable.Entry
-	collect := func(f frame.Frame) bool {
-		if f.BaseOffset() < below && f.AppendTime() >= since {
-			found = append(found, keytable.EntryOf(f))
-		}
-		return len(found) < keytable.MaxKeys
-	}
-	for _, s := range slices.Backward(v.segments) {
-		if sum := s.Summary(); sum.Flags&kind == 0 || sum.LastAppend < since || len(found) == keytable.MaxKeys {
-			continue
-		}
-		if err := s.VisitKeyedBatches(kind, since, collect); err != nil {
-			return nil, s, err
-		}
-	}
-	return found, nil, nil
+	return a, nil
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/store/internal/frame"
-	"github.com/millrace-mq/millrace/store/internal/keytable"
 )
 
 // lookup returns the offsets stored under b's key, or the zero Span if the key is not found.
@@ -68,7 +67,7 @@ func TestKeysAreForgottenWhenTheyExpireOrTheirRecordsAreRemoved(t *testing.T) {
 		"truncated":   func(r *fixture) { must(r.t, r.log.Truncate(0)) },
 		"reset":       func(r *fixture) { must(r.t, r.log.Reset(0)) },
 		"retention":   func(r *fixture) { r.log.SetPolicy(Policy{RetentionBytes: 1}); r.advance(0) },
-		"ten minutes": func(r *fixture) { r.clock.Add(clientKeyTTL.Milliseconds() + 1) },
+		"ten minutes": func(r *fixture) { r.clock.Add(DefaultIdempotencyWindow.Milliseconds() + 1) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newFixture(t, Policy{SegmentBytes: 4096})
@@ -98,11 +97,14 @@ func TestDuplicateGetsTheResultOfAnUnsyncedFirstCopy(t *testing.T) {
 		first := r.appendAsync(batchOf("key", "v"))
 		<-reached
 		r.log.mu.Lock()
-		span, pending, err := r.log.enqueueUnlessDuplicate(frame.Frame(batchOf("key", "v")), 0, AnyOffset, true)
+		duplicate := frame.Frame(batchOf("key", "v"))
+		entry, _ := r.log.findBatchWithSameKey(duplicate, r.clock.Load())
+		pending := r.log.pendingWriteFor(entry.Next())
 		r.log.mu.Unlock()
-		equal(t, "the duplicate's place", appendResult{span, err}, appendResult{span: Span{0, 1}})
+		equal(t, "the duplicate's place", Span{entry.First, entry.Next()}, Span{0, 1})
 		release <- result
-		wantError(t, r.log.flushOrAwaitSync(pending, span.Next), want)
+		_, err := r.log.describeFirstCopy(duplicate, entry, pending, AppendOptions{})
+		wantError(t, err, want)
 		wantError(t, (<-first).err, want)
 	}
 }
@@ -119,7 +121,7 @@ func TestRetryKeysNeverEvictClientKeys(t *testing.T) {
 		return b
 	}
 	r.append(batchOf("key", "v"))
-	r.replicateMany(keytable.MaxKeys+1, retry)
+	r.replicateMany(maxRetryKeys+1, retry)
 	for range 2 {
 		equal(t, "the client's key", r.lookup(batchOf("key", "v")), Span{0, 1})
 		equal(t, "the broker's oldest key", r.lookup(retry(0)), Span{})

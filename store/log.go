@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sort"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/millrace-mq/millrace/store/internal/checkpoint"
@@ -27,6 +28,9 @@ type Policy struct {
 	// The oldest segment is deleted once the other segments hold at least RetentionBytes. 0 means no
 	// limit.
 	RetentionBytes int64
+	// IdempotencyWindow is how long a client's idempotency key is remembered after its batch was
+	// appended. 0 means DefaultIdempotencyWindow.
+	IdempotencyWindow time.Duration
 }
 
 // Span is the range of offsets from First up to, but not including, Next.
@@ -39,7 +43,7 @@ type State struct {
 	Committed int64 // Committed is the high watermark. It lies between Start and End.
 	SizeBytes int64
 	LastEpoch int32 // LastEpoch is the leader epoch of the last batch, or NoEpoch if the log is empty.
-	Damaged   bool  // Damaged is true if some offsets are known to be unreadable. See Log.Damage.
+	Damaged   bool  // Damaged is true if offsets or marks are known to be lost. See Log.Damage and Log.BaseMarks.
 	Failed    bool  // Failed is true if a write or fsync failed and the log has not yet recovered.
 }
 
@@ -58,6 +62,8 @@ type dirResources struct {
 	onSync      func(time.Duration) // onSync may be nil.
 	now         func() time.Time
 	raiseFormat func() error // raiseFormat is the data folder's RaiseFormat.
+	// keysForgottenEarly is the count that Dir.KeysForgottenEarly returns.
+	keysForgottenEarly atomic.Int64
 }
 
 // Log is one partition's log. It is safe for concurrent use, and has no goroutine of its own.
@@ -80,6 +86,9 @@ type Log struct {
 
 	checkpoint   *checkpoint.File // checkpoint is guarded by checkpointMu.
 	folderSynced bool             // folderSynced is set by syncCheckpointAndFolderOnce and guarded by writeMu.
+	// markSnapshots holds, in order, the offsets of the snapshots of the marks, apart from the base
+	// snapshot. It is guarded by adminMu.
+	markSnapshots []int64
 
 	policy Policy
 	// segments is never empty. Snapshots share it, so its elements are never overwritten.
@@ -95,6 +104,8 @@ type Log struct {
 	waiting      *flushGroup
 	flushing     *flushGroup
 	keys         *idempotencyKeyTables
+	forgotten    forgottenKeys
+	marks        marksState
 	indexPending bool  // indexPending is true if a segment may have index entries that are not on disk yet.
 	resetting    bool  // resetting is true while Reset has not yet deleted the old segment files.
 	failure      error // failure is the reason why the log refuses writes, or nil.
@@ -113,9 +124,15 @@ func (l *Log) SetPolicy(p Policy) {
 	if p.SegmentBytes <= 0 {
 		p.SegmentBytes = defaultSegmentBytes
 	}
+	if p.IdempotencyWindow <= 0 {
+		p.IdempotencyWindow = DefaultIdempotencyWindow
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.policy = p
+	if l.keys != nil {
+		l.keys.client.setWindow(p.IdempotencyWindow, l.queued.offset)
+	}
 }
 
 // State returns the log's current offsets, size and health. It never waits for I/O.
@@ -124,7 +141,7 @@ func (l *Log) State() State {
 	defer l.mu.Unlock()
 	return State{
 		Start: l.startOffset(), End: l.synced.offset, Committed: l.committed, SizeBytes: l.sizeBytes(),
-		LastEpoch: l.synced.epoch, Damaged: len(l.damage) > 0, Failed: l.failure != nil,
+		LastEpoch: l.synced.epoch, Damaged: l.damaged(), Failed: l.failure != nil,
 	}
 }
 
@@ -133,7 +150,7 @@ func (l *Log) State() State {
 func (l *Log) Faults() (damaged, failed bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return len(l.damage) > 0, l.failure != nil
+	return l.damaged(), l.failure != nil
 }
 
 // Commit raises the high watermark to offset, or to End if that is lower. It never waits for I/O,
@@ -158,11 +175,12 @@ func (l *Log) Segments() []Segment {
 	return infos
 }
 
-// Callers of startOffset, activeSegment, sizeBytes and setSegments must hold mu.
+// Callers of startOffset, activeSegment, sizeBytes, damaged and setSegments must hold mu.
 
 func (l *Log) startOffset() int64              { return l.segments[0].Base() }
 func (l *Log) activeSegment() *segment.Segment { return l.segments[len(l.segments)-1] }
 func (l *Log) sizeBytes() int64                { return l.sealedBytes + l.activeSegment().Size() }
+func (l *Log) damaged() bool                   { return len(l.damage) > 0 || l.marks.base.lost }
 
 // setSegments replaces the segment list and recomputes the fields that are derived from it. The new
 // slice must not share memory with any snapshot.

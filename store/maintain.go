@@ -8,26 +8,24 @@ import (
 )
 
 // maintain does a log's periodic work. It expires idempotency keys, recovers from a failure,
-// applies retention, and stores the indexes and the checkpoint. On an idle log it does no I/O.
+// applies retention, and stores the indexes, the marks and the checkpoint. On an idle log it does no I/O.
 func (l *Log) maintain() error {
 	now := l.now().UnixMilli()
-	l.mu.Lock()
-	l.keys.expire(now, l.startOffset())
-	l.mu.Unlock()
+	l.expireKeys(now)
 
 	var err error
 	if l.adminMu.TryLock() { // A busy log is skipped, so that it does not delay the other logs.
 		if !l.snapshot().closed {
-			err = l.recoverExpireAndFlushIndexes(now)
+			err = l.recoverExpireAndStore(now)
 		}
 		l.adminMu.Unlock()
 	}
 	return errors.Join(err, l.saveCheckpoint(ifChanged))
 }
 
-// recoverExpireAndFlushIndexes recovers a failed log, applies retention and stores the indexes. The caller must hold
-// adminMu.
-func (l *Log) recoverExpireAndFlushIndexes(now int64) error {
+// recoverExpireAndStore recovers a failed log, applies retention, and stores the indexes and the marks.
+// The caller must hold adminMu.
+func (l *Log) recoverExpireAndStore(now int64) error {
 	if err := l.recoverIfFailed(); err != nil {
 		return err
 	}
@@ -43,7 +41,7 @@ func (l *Log) recoverExpireAndFlushIndexes(now int64) error {
 			return err
 		}
 	}
-	return l.flushIndexes()
+	return errors.Join(l.flushIndexes(), l.snapshotMarksIfDue())
 }
 
 // recoverIfFailed recovers a failed log. It does not wait for writers if the log has not failed.
@@ -144,10 +142,19 @@ func (l *Log) dropOldestSegments(n int) error {
 	if n == 0 {
 		return nil
 	}
+	// The marks that the dropped batches have set must be durable before those batches are gone.
+	base, err := l.prepareBaseSnapshot(l.snapshot().segments[n].Base())
+	if err != nil {
+		return err
+	}
 	l.readMu.Lock()
 	l.mu.Lock()
 	dropped := l.segments[:n]
 	l.setSegments(slices.Clone(l.segments[n:]))
+	l.forgetSnapshotsOutsideLog()
+	if l.marks.base = base; l.marks.table != nil && l.marks.table.Incomplete {
+		l.marks.table = nil // The damage may be gone now.
+	}
 	if l.startOffset() == l.synced.offset {
 		l.synced.epoch = NoEpoch
 		if l.queued.offset == l.synced.offset {
@@ -160,7 +167,7 @@ func (l *Log) dropOldestSegments(n int) error {
 }
 
 // checkpointAndDeleteSegments stores the log's new start offset, and then durably deletes the
-// dropped segments' files.
+// dropped segments' files and the snapshots of their marks.
 func (l *Log) checkpointAndDeleteSegments(dropped []*segment.Segment) error {
 	if err := l.saveCheckpoint(bothSlots); err != nil {
 		return err
@@ -169,6 +176,9 @@ func (l *Log) checkpointAndDeleteSegments(dropped []*segment.Segment) error {
 		if err := s.RemoveFiles(); err != nil {
 			return err
 		}
+	}
+	if err := l.removeStraySnapshots(); err != nil {
+		return err
 	}
 	return l.disk.SyncDir(l.dir)
 }

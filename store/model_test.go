@@ -106,7 +106,7 @@ func (m *machine) draw(t *rapid.T) Batch {
 
 // firstCopy returns the earlier batch that the log must still remember for b's key, or nil.
 func (m *machine) firstCopy(b Batch) Batch {
-	ttl := map[bool]time.Duration{true: clientKeyTTL, false: retryKeyTTL}[b.HasClientKey()]
+	ttl := map[bool]time.Duration{true: DefaultIdempotencyWindow, false: retryKeyWindow}[b.HasClientKey()]
 	for _, old := range slices.Backward(m.batches) {
 		if f := frame.Frame(old); f.HasKey() && f.Key() == frame.Frame(b).Key() && f.AppendTime() >= m.now().Add(-ttl).UnixMilli() {
 			return old

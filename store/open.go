@@ -16,12 +16,15 @@ import (
 type logLayout struct {
 	bases         []int64 // bases holds the base offsets of the log's segments. It is never empty.
 	saved         checkpoint.LogState
+	marks         checkpoint.Marks
 	hasCheckpoint bool // hasCheckpoint is false if there is no usable checkpoint. saved then holds defaults.
 }
 
-func layoutOf(entries []vfs.Entry, saved checkpoint.LogState, hasCheckpoint bool) logLayout {
-	bases := segment.BaseOffsets(entries)
+func layoutOf(entries []vfs.Entry, state checkpoint.State, hasCheckpoint bool) logLayout {
+	bases, saved, marks := segment.BaseOffsets(entries), state.LogState, state.Marks
 	if !hasCheckpoint {
+		hasBase := len(snapshotOffsets(entries, baseSuffix)) > 0
+		marks = checkpoint.Marks{Used: hasBase, HasBase: hasBase}
 		saved = checkpoint.LogState{End: scan.Unknown, LastEpoch: NoEpoch}
 		if len(bases) > 0 {
 			saved.Start = bases[0]
@@ -30,7 +33,7 @@ func layoutOf(entries []vfs.Entry, saved checkpoint.LogState, hasCheckpoint bool
 	// Segments below the start offset are left over from an interrupted deletion, and are ignored. The
 	// segment at the start offset is always listed, even if its file is missing.
 	bases = slices.DeleteFunc(bases, func(base int64) bool { return saved.Resetting || base <= saved.Start })
-	return logLayout{bases: slices.Insert(bases, 0, saved.Start), saved: saved, hasCheckpoint: hasCheckpoint}
+	return logLayout{bases: slices.Insert(bases, 0, saved.Start), saved: saved, marks: marks, hasCheckpoint: hasCheckpoint}
 }
 
 // segmentBounds returns what the checkpoint and the next segment's name tell about the offsets of
@@ -86,12 +89,15 @@ func (l *Log) create() error {
 // log is marked as failed.
 func (l *Log) loadAndRecover(entries []vfs.Entry) error {
 	state, hasCheckpoint := l.checkpoint.Saved()
-	files := layoutOf(entries, state.LogState, hasCheckpoint && int(state.Partition) == l.id.Partition)
+	files := layoutOf(entries, state, hasCheckpoint && int(state.Partition) == l.id.Partition)
 	segments, tornBytes, err := l.loadSegments(files)
 	if err != nil {
 		return err
 	}
 	l.initState(segments, files.saved)
+	if err := l.initMarks(entries, files.marks); err != nil {
+		return err
+	}
 	active := l.activeSegment()
 	if tornBytes > 0 {
 		l.logger.Warn("dropping the torn tail of a log", "file", active.Path(), "position", active.Size(), "bytes", tornBytes)
@@ -100,7 +106,7 @@ func (l *Log) loadAndRecover(entries []vfs.Entry) error {
 		return err
 	}
 	clean := files.hasCheckpoint && !files.saved.Resetting && tornBytes == 0 && !active.HasStaleIndex() &&
-		!l.snapshot().hasStrayFiles(entries) && len(segment.BaseOffsets(entries)) == len(segments)
+		!l.snapshot().hasStrayFiles(entries) && len(segment.BaseOffsets(entries)) == len(segments) && len(l.straySnapshots(entries)) == 0
 	// The errors below can be ignored, because both calls mark the log as failed, and maintenance then
 	// recovers it.
 	if !clean {

@@ -29,7 +29,7 @@ func (l *Log) saveCheckpoint(mode checkpointSaveMode) error {
 	defer l.checkpointMu.Unlock()
 	l.mu.Lock()
 	closed := l.closed
-	state := checkpoint.State{TopicID: l.id.TopicID, LogState: checkpoint.LogState{
+	state := checkpoint.State{TopicID: l.id.TopicID, Marks: l.marks.checkpointed(), LogState: checkpoint.LogState{
 		Start: l.startOffset(), End: l.synced.offset, Committed: l.committed, LastAppend: l.lastAppend,
 		LastEpoch: l.synced.epoch, Partition: int32(l.id.Partition), Resetting: l.resetting,
 	}}
@@ -81,6 +81,9 @@ func (l *Log) reconcileFiles() error {
 	}
 	v, resetting := l.snapshot(), l.resetting // resetting cannot change while adminMu is held.
 	if err := l.reconcileSegmentFiles(v, resetting); err != nil {
+		return err
+	}
+	if err := l.removeStraySnapshots(); err != nil {
 		return err
 	}
 	if err := v.active().Trim(); err != nil {

@@ -153,7 +153,7 @@ func (l *Log) installPatch(s *segment.Segment, patch *segment.Patch) error {
 	if err != nil {
 		return err
 	}
-	l.resetKeyTables()
+	l.resetTables()
 	l.logger.Info("repaired a segment from another replica", "file", s.Path())
 	return l.markFailedIfError(l.disk.SyncDir(l.dir))
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/millrace-mq/millrace/store/internal/segment"
+	"github.com/millrace-mq/millrace/store/internal/sources"
 )
 
 // errTruncated fails the writes that were queued when the log was truncated or reset, because their
@@ -13,9 +14,9 @@ var errTruncated = fmt.Errorf("%w: it was truncated while the write waited", Err
 
 // Truncate durably removes everything after the last intact batch that ends at or before offset. If
 // there is no such batch, the log becomes empty at Start. Committed is lowered to the new End if it was
-// higher, and the keys and the damage in the removed part are forgotten. An offset below Start gives
-// ErrOutOfRange; use Reset for that. If the disk fails, the log may already show the new End, and
-// truncates its files as it recovers.
+// higher, the keys and the damage in the removed part are forgotten, and the marks go back to what they
+// were at the new End. An offset below Start gives ErrOutOfRange; use Reset for that. If the disk fails,
+// the log may already show the new End, and truncates its files as it recovers.
 func (l *Log) Truncate(offset int64) error {
 	l.adminMu.Lock()
 	defer l.adminMu.Unlock()
@@ -36,7 +37,7 @@ func (l *Log) Truncate(offset int64) error {
 		if err != nil {
 			return s, err
 		}
-		return nil, l.replaceSegmentsAndReconcile(kept, false)
+		return nil, l.replaceSegmentsAndReconcile(kept, nil)
 	})
 }
 
@@ -55,12 +56,23 @@ func (v logSnapshot) segmentsAfterTruncation(offset int64) ([]*segment.Segment, 
 	}
 }
 
-// Reset durably empties the log and sets Start, End and Committed to offset, which may be higher or
-// lower than before. A crash leaves the log either unchanged or empty. If the disk fails, the log
-// already shows the reset, and deletes its files as it recovers.
-func (l *Log) Reset(offset int64) error {
+// Reset is ResetWithMarks for a log that is to have no marks.
+func (l *Log) Reset(offset int64) error { return l.ResetWithMarks(offset, nil) }
+
+// ResetWithMarks durably empties the log and sets Start, End and Committed to offset, which may be
+// higher or lower than before. The log's marks become those in snapshot, which is a result of
+// ExportMarks. A crash leaves the log either unchanged or empty, and never at a new offset without the
+// new marks. If the disk fails, the log may already show the reset, and deletes its files as it recovers.
+func (l *Log) ResetWithMarks(offset int64, snapshot []byte) error {
 	if offset < 0 {
 		return fmt.Errorf("%w: %d is negative", ErrOutOfRange, offset)
+	}
+	table, err := importMarks(snapshot, offset)
+	if err == nil && len(snapshot) > 0 {
+		err = l.raiseFormat()
+	}
+	if err != nil {
+		return fmt.Errorf("reset: %w", err)
 	}
 	l.adminMu.Lock()
 	defer l.adminMu.Unlock()
@@ -69,18 +81,47 @@ func (l *Log) Reset(offset int64) error {
 	if l.snapshot().closed {
 		return ErrClosed
 	}
-	return l.replaceSegmentsAndReconcile([]*segment.Segment{l.folder.New(offset)}, true)
+	var marks marksState
+	if len(snapshot) > 0 {
+		if marks.base, err = l.writeBaseSnapshotForReset(table); err != nil {
+			return err
+		}
+		marks.used = true
+	}
+	return l.replaceSegmentsAndReconcile([]*segment.Segment{l.folder.New(offset)}, &marks)
+}
+
+// writeBaseSnapshotForReset stores the base snapshot that the log will have after a reset. If that
+// overwrites the current one, it first empties the log, so that a crash cannot leave the old batches with
+// the new marks. The caller must hold adminMu and writeMu.
+func (l *Log) writeBaseSnapshotForReset(table *sources.Table) (baseSnapshot, error) {
+	if err := l.recover(); err != nil { // Until a failed log has recovered, its checkpoint may name another start.
+		return baseSnapshot{}, err
+	}
+	l.mu.Lock()
+	start, current := l.startOffset(), marksState{used: l.marks.used, base: l.marks.base}
+	l.mu.Unlock()
+	if table.Offset == start && current.base.required {
+		if err := l.replaceSegmentsAndReconcile([]*segment.Segment{l.folder.New(start)}, &current); err != nil {
+			return baseSnapshot{}, err
+		}
+	}
+	return l.writeBaseSnapshot(table)
 }
 
 // replaceSegmentsAndReconcile replaces the log's segments with the given ones, first in memory and
-// then on disk. The caller must hold adminMu and writeMu.
-func (l *Log) replaceSegmentsAndReconcile(segments []*segment.Segment, reset bool) error {
+// then on disk. For a reset, resetTo holds the state of the empty log's marks, and otherwise it is nil.
+// The caller must hold adminMu and writeMu.
+func (l *Log) replaceSegmentsAndReconcile(segments []*segment.Segment, resetTo *marksState) error {
 	l.readMu.Lock()
 	l.mu.Lock()
 	l.setSegments(segments)
 	l.synced = logEnd{l.activeSegment().Next(), lastEpoch(segments)}
 	l.committed = max(l.startOffset(), min(l.committed, l.synced.offset))
-	l.resetting = l.resetting || reset
+	if resetTo != nil {
+		l.resetting, l.marks, l.markSnapshots = true, *resetTo, nil
+	}
+	l.forgetSnapshotsOutsideLog()
 	l.discardUnsynced(errTruncated)
 	l.mu.Unlock()
 	l.readMu.Unlock()

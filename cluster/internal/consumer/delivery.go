@@ -36,17 +36,19 @@ type sinkDelivery struct {
 	topic   catalog.Topic
 	options reader.Options
 
+	// reader began at the positions in from.
 	reader *reader.Reader
+	from   []meta.EpochPosition
 
 	result reader.Result
-	// inReply lists the partitions for which the reply has records or skipped ranges.
+	// inReply lists the partitions for which the reply has records, or passes over offsets.
 	inReply []int
 }
 
 // Begin implements group.Delivery.
 func (d *sinkDelivery) Begin(from []meta.EpochPosition, turn int) {
 	d.Discard()
-	d.result, d.inReply, d.options.Turn = reader.Result{}, nil, turn
+	d.result, d.inReply, d.from, d.options.Turn = reader.Result{}, nil, from, turn
 	positions := make([]topicio.Position, len(from))
 	for i, p := range from {
 		positions[i] = topicio.Position{Partition: p.Partition, Offset: p.Offset}
@@ -63,8 +65,11 @@ func (d *sinkDelivery) Read(ctx context.Context) (reached []meta.EpochPosition, 
 	// Drop the skipped ranges of partitions that do not fit in the reply. Their offsets are
 	// not committed, so a later poll reports them.
 	d.result.Skipped = slices.DeleteFunc(d.result.Skipped, func(s reader.SkippedRange) bool { return !d.tryAddPartition(s.Partition) })
-	for _, p := range rd.Positions() {
-		if slices.Contains(d.inReply, p.Partition) {
+	for i, p := range rd.Positions() {
+		// A partition may end in offsets that hold no record. The reply covers those too, or the
+		// group's lag would never reach 0.
+		passedEmptyOffsets := d.options.Filter == nil && d.options.Window == store.AllTime && p.Offset > d.from[i].Offset && !d.outdated(i)
+		if slices.Contains(d.inReply, p.Partition) || passedEmptyOffsets && d.tryAddPartition(p.Partition) {
 			reached = append(reached, meta.EpochPosition{Partition: p.Partition, Offset: p.Offset, Epoch: rd.Bounds(p.Partition).LeaderEpoch})
 		}
 	}
@@ -75,9 +80,15 @@ func (d *sinkDelivery) Read(ctx context.Context) (reached []meta.EpochPosition, 
 func (d *sinkDelivery) Await(ctx context.Context) bool { return d.reader.Await(ctx) }
 
 // Put implements reader.Sink. It refuses a record whose partition would take the reply past
-// group.MaxReplyPartitions.
+// group.MaxReplyPartitions, or whose position is outdated.
 func (d *sinkDelivery) Put(partition int, r *store.Record, roomBytes int) (int, error) {
 	before := len(d.inReply)
+	if before == 0 || d.inReply[before-1] != partition {
+		i, _ := slices.BinarySearchFunc(d.from, partition, func(p meta.EpochPosition, n int) int { return p.Partition - n })
+		if d.outdated(i) {
+			return 0, nil
+		}
+	}
 	if !d.tryAddPartition(partition) {
 		return 0, nil
 	}
@@ -86,6 +97,14 @@ func (d *sinkDelivery) Put(partition int, r *store.Record, roomBytes int) (int, 
 		d.inReply = d.inReply[:before]
 	}
 	return size, err
+}
+
+// outdated reports whether the leader of the partition of d.from[i] knows of a data loss that this
+// broker did not know of when the read began. The group may then have to move back. A member must not
+// get later records of the new generation first, because a pipeline would drop the earlier ones as
+// duplicates. The poll begins again as soon as this broker sees the loss.
+func (d *sinkDelivery) outdated(i int) bool {
+	return d.reader.Bounds(d.from[i].Partition).LossEpoch > d.from[i].Epoch
 }
 
 // tryAddPartition adds the partition to inReply unless it is already there. It returns false if the

@@ -17,10 +17,25 @@ type Loss struct {
 const maxLosses, maxRestoreLosses = 16, 64
 
 // WithLoss returns p with a Loss added, which says that the records committed from offset on in
-// earlier epochs are gone.
+// earlier epochs are gone. That begins a new generation.
 func (p Partition) WithLoss(offset int64) Partition {
+	p.Generation = p.CurrentGeneration() + 1
 	p.Losses = appendLossAndMergeOldest(p.Losses, Loss{Epoch: p.Epoch, Offset: offset}, maxLosses)
 	return p
+}
+
+// CurrentGeneration returns a number that is raised whenever the partition's offsets may be used again
+// for other records. It starts at 0, an accepted data loss adds 1, and a restore sets it to the time of
+// the restore. A broker of the first release does not keep the Generation field, so the listed losses
+// count as well.
+func (p Partition) CurrentGeneration() int64 {
+	var accepted int64
+	for _, loss := range p.Losses {
+		if !loss.Restore {
+			accepted++
+		}
+	}
+	return max(p.Generation, accepted)
 }
 
 // WithRestoreLoss returns p with a Loss added that has Restore set. The epoch must be later than

@@ -166,6 +166,8 @@ type Partition struct {
 	// Losses lists, oldest first, the offsets from which records may have been lost, so that the
 	// same offsets may now hold other records.
 	Losses []Loss `json:"losses,omitempty"`
+	// Generation is raised whenever offsets may be used again. Read it with CurrentGeneration.
+	Generation int64 `json:"generation,omitzero"`
 
 	// Target is what Replicas will be when the current move has finished. It is empty if there
 	// is no move.

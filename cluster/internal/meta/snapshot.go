@@ -54,6 +54,14 @@ func (p Placement) Partition() Partition {
 	return Partition{Replicas: p.Replicas, ISR: p.ISR, Epoch: p.Epoch, Losses: p.Losses, Target: p.Target, Adding: p.Adding, Dropped: p.Dropped}
 }
 
+// RestoredPartition is like Partition, for a restore at the given time in epoch milliseconds. That time
+// becomes the generation, because the export cannot tell which generations were used after it.
+func (p Placement) RestoredPartition(restoredAt int64) Partition {
+	restored := p.Partition()
+	restored.Generation = restoredAt
+	return restored
+}
+
 // ExportTopic converts a topic and its groups, which are keyed by name, to the form that a Snapshot
 // stores.
 func (v *View) ExportTopic(topic Topic, groups map[string]*Group) SavedTopic {

@@ -240,7 +240,7 @@ func (r *Restore) Finish(ctx context.Context, s meta.Snapshot, restoredAt, repor
 		return err
 	}
 	cluster.Format, guard = max(s.Level, meta.Level1), append(guard, Unchanged(c.keys.restoreFinisher(), begun))
-	if _, err := c.writeInSeveralTxns(ctx, guard, c.keys.snapshotPuts(s)); err != nil {
+	if _, err := c.writeInSeveralTxns(ctx, guard, c.keys.snapshotPuts(s, restoredAt)); err != nil {
 		return err
 	}
 	_, err = c.write(ctx, guard, append(c.keys.putClusterOps(cluster), clientv3.OpDelete(c.keys.restorePrefix(), clientv3.WithPrefix()))...)

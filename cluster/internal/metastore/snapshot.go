@@ -70,7 +70,7 @@ func (c *Client) decodeGroups(kvs []*mvccpb.KeyValue) (map[string]map[string]*me
 }
 
 // snapshotPuts returns the operations that write the snapshot into an empty prefix.
-func (k etcdKeys) snapshotPuts(s meta.Snapshot) (ops []clientv3.Op) {
+func (k etcdKeys) snapshotPuts(s meta.Snapshot, restoredAt int64) (ops []clientv3.Op) {
 	for id, broker := range s.Brokers {
 		ops = append(ops, Put(k.broker(id), broker))
 	}
@@ -80,7 +80,7 @@ func (k etcdKeys) snapshotPuts(s meta.Snapshot) (ops []clientv3.Op) {
 	for _, topic := range s.Topics {
 		ops = append(ops, Put(k.topic(topic.Name), topic.Topic))
 		for index, p := range topic.Placement {
-			ops = append(ops, Put(k.partition(meta.PartitionKey{TopicID: topic.ID, Index: index}), p.Partition()))
+			ops = append(ops, Put(k.partition(meta.PartitionKey{TopicID: topic.ID, Index: index}), p.RestoredPartition(restoredAt)))
 		}
 		for _, q := range topic.Queues {
 			ops = append(ops, Put(k.queues(topic.ID)+q.Name, q.Queue), Put(k.partition(q.LogKey(topic.ID)), q.Log.Partition()))

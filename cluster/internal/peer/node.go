@@ -14,7 +14,7 @@ import (
 )
 
 // Node gives access to the replicas on one broker, which may be this broker or another one.
-// Append, Read and Bounds need the partition's leader, and report apierr.LeaderUnavailable on any
+// Append, Read, Bounds and Sources need the partition's leader, and report apierr.LeaderUnavailable on any
 // other broker.
 type Node interface {
 	// Append writes each batch to its partition, and waits until it is committed. The results are
@@ -24,12 +24,16 @@ type Node interface {
 	Read(ctx context.Context, q ReadQuery, dst []byte) (ReadResult, error)
 	// Bounds returns the start and end of each of the query's partitions, in the order asked.
 	Bounds(ctx context.Context, q BoundsQuery) ([]BoundsResult, error)
+	// Sources returns the committed marks of sources in the query's partitions, in order.
+	Sources(ctx context.Context, q SourcesQuery) ([]SourceMark, error)
 	// Segments lists the segments of the broker's replica of a partition.
 	Segments(ctx context.Context, key meta.PartitionKey) ([]store.Segment, error)
 	// Report describes the broker's replica of each partition, whether it leads or follows.
 	Report(ctx context.Context, keys []meta.PartitionKey) (ReplicaReports, error)
 	// ReadForRepair returns batches that another replica needs to replace its damaged ones.
 	ReadForRepair(ctx context.Context, q RepairQuery) ([]byte, error)
+	// MarksForRepair returns marks that another replica needs to replace those that it has lost.
+	MarksForRepair(ctx context.Context, q RepairQuery) (RepairMarks, error)
 	// Applied waits until the broker has acted on the metadata up to the given etcd revision.
 	Applied(ctx context.Context, revision int64) error
 }
@@ -38,17 +42,28 @@ type Node interface {
 type PartitionBatch struct {
 	Key meta.PartitionKey `json:"key"`
 	// ExpectedOffset is the offset that the first record must get, or store.AnyOffset.
-	ExpectedOffset int64       `json:"expected_offset"`
-	Batch          store.Batch `json:"-"`
+	ExpectedOffset int64 `json:"expected_offset"`
+	// IgnoreKeyMismatch is as in store.AppendOptions.
+	IgnoreKeyMismatch bool        `json:"ignore_key_mismatch,omitzero"`
+	Batch             store.Batch `json:"-"`
 }
 
 // AppendResult is the outcome of appending one PartitionBatch. If Err is set, Uncertain means
 // that the batch may be in the log nevertheless.
 type AppendResult struct {
-	FirstOffset int64         `json:"first_offset"`
-	Err         *apierr.Error `json:"error,omitzero"`
-	Uncertain   bool          `json:"uncertain,omitzero"`
+	// FirstOffset is NoOffset if nothing needed to be stored.
+	FirstOffset int64 `json:"first_offset"`
+	// Count is the number of records at FirstOffset. It is set only under IgnoreKeyMismatch, where it
+	// does not follow from the batch.
+	Count int `json:"count,omitzero"`
+	// Duplicates holds the records that were dropped because of their sources' marks.
+	Duplicates store.RecordSet `json:"duplicates,omitzero"`
+	Err        *apierr.Error   `json:"error,omitzero"`
+	Uncertain  bool            `json:"uncertain,omitzero"`
 }
+
+// NoOffset is the first offset of a batch of which nothing was stored.
+const NoOffset int64 = -1
 
 // Earliest is the offset to read from in order to begin at the log's start.
 const Earliest int64 = -1
@@ -80,6 +95,10 @@ type Bounds struct {
 	EndKnown    bool  `json:"end_known"`
 	SizeBytes   int64 `json:"size_bytes"`
 	LeaderEpoch int32 `json:"leader_epoch"`
+	// Generation and LossEpoch are the partition's CurrentGeneration and NewestLossEpoch, as they were
+	// when this leader was elected.
+	Generation int64 `json:"generation,omitzero"`
+	LossEpoch  int32 `json:"loss_epoch,omitzero"`
 }
 
 // ReadResult is the result of a ReadQuery. From is the offset at which the read began, and Next is
@@ -133,8 +152,8 @@ type ReplicaReport struct {
 	Damaged  bool `json:"damaged"`
 }
 
-// RepairQuery asks for the batches from an offset on. A replica answers only if its log is known
-// to match the leader's in Epoch.
+// RepairQuery asks for the batches from an offset on, or for the marks as of that offset. A replica
+// answers only if its log is known to match the leader's in Epoch.
 type RepairQuery struct {
 	PartitionOffset
 	Epoch int32 `json:"epoch"`

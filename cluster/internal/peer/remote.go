@@ -16,6 +16,8 @@ const (
 	segmentsMethod Method[meta.PartitionKey, []store.Segment]  = "segments"
 	reportMethod   Method[[]meta.PartitionKey, ReplicaReports] = "report"
 	repairMethod   Method[RepairQuery, struct{}]               = "copy"
+	sourcesMethod  Method[SourcesQuery, []SourceMark]          = "sources"
+	marksMethod    Method[RepairQuery, RepairMarks]            = "copy-marks"
 	appliedMethod  Method[int64, struct{}]                     = "applied"
 	trafficMethod  Method[traffic.Query, traffic.Report]       = "traffic"
 )
@@ -56,6 +58,11 @@ func (r Remote) Bounds(ctx context.Context, q BoundsQuery) ([]BoundsResult, erro
 	return boundsMethod.Call(ctx, r, q)
 }
 
+// Sources implements Node.
+func (r Remote) Sources(ctx context.Context, q SourcesQuery) ([]SourceMark, error) {
+	return sourcesMethod.Call(ctx, r, q)
+}
+
 // Segments implements Node.
 func (r Remote) Segments(ctx context.Context, key meta.PartitionKey) ([]store.Segment, error) {
 	return segmentsMethod.Call(ctx, r, key)
@@ -70,6 +77,11 @@ func (r Remote) Report(ctx context.Context, keys []meta.PartitionKey) (ReplicaRe
 func (r Remote) ReadForRepair(ctx context.Context, q RepairQuery) ([]byte, error) {
 	_, batches, err := repairMethod.CallWithPayload(ctx, r, q, nil)
 	return batches, err
+}
+
+// MarksForRepair implements Node.
+func (r Remote) MarksForRepair(ctx context.Context, q RepairQuery) (RepairMarks, error) {
+	return marksMethod.Call(ctx, r, q)
 }
 
 // Applied implements Node.

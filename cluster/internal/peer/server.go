@@ -71,6 +71,8 @@ func nodeRoutes(node Node) []Route {
 			return struct{}{}, node.Applied(ctx, revision)
 		}),
 		boundsMethod.Handle(node.Bounds),
+		sourcesMethod.Handle(node.Sources),
+		marksMethod.Handle(node.MarksForRepair),
 		segmentsMethod.Handle(node.Segments),
 		reportMethod.Handle(node.Report),
 	}

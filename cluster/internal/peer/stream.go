@@ -46,6 +46,8 @@ type Fetch struct {
 	// its last batch.
 	End       int64 `json:"end"`
 	LastEpoch int32 `json:"last_epoch"`
+	// MarksDigest is the store.MarksDigest of the follower's marks, if its log has no batches.
+	MarksDigest uint64 `json:"marks_digest,omitzero"`
 	// Committed is the high watermark as the follower knows it.
 	Committed int64 `json:"committed"`
 	// Matched is whether the leader has confirmed, in this epoch, that the logs match. Until it
@@ -76,7 +78,8 @@ const (
 	// ends.
 	Diverged FetchStatus = "diverged"
 	// Reset means that the logs have no batch in common. The follower must empty its log and
-	// continue at the reply's Offset, which is the leader's log start.
+	// continue at the reply's Offset, which is usually the leader's log start. The frame's payload
+	// holds the marks of sources as of that offset, if there are any.
 	Reset FetchStatus = "restart"
 )
 

@@ -32,6 +32,11 @@ func (r *Reader) StopAtEnd(ctx context.Context) error {
 	return nil
 }
 
+// StopAt limits the reader to the offsets below stop in one of its partitions.
+func (r *Reader) StopAt(partition int, stop int64) {
+	r.states[r.indexOfPartition(partition)].stop = stop
+}
+
 // Resume lets the reader go past the end that StopAtEnd has set.
 func (r *Reader) Resume() {
 	for i := range r.states {

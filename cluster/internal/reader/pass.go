@@ -151,11 +151,18 @@ func (p *readPass) visitPartition(ctx context.Context, v partitionVisit, queue [
 		}
 		return p.visitPartition(ctx, v, queue, parts)
 	}
-	p.states[v.slot].bounds, p.states[v.slot].failure = chunk.Bounds, nil
 	position := &p.positions[v.slot]
+	if generation, delivered := p.result.Generations[position.Partition]; delivered && generation != chunk.Generation {
+		return queue, nil // The next Read goes on in the new generation.
+	}
+	p.states[v.slot].bounds, p.states[v.slot].failure = chunk.Bounds, nil
 	position.Offset = chunk.From
 
+	before := p.result.Records
 	err = p.deliver(position, chunk, p.states[v.slot].stop, quota)
+	if p.result.Records > before {
+		p.result.setGeneration(position.Partition, chunk.Generation)
+	}
 	if position.Offset == chunk.From {
 		// If the next record was too large for the space left, serve this partition first
 		// next time.

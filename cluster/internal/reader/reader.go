@@ -11,7 +11,7 @@
 //	}
 //
 // A position advances only past records that the sink accepted, that the time window or the
-// filter excluded, or that are reported as skipped.
+// filter excluded or that are reported as skipped, or past offsets that hold no record.
 package reader
 
 import (
@@ -95,10 +95,20 @@ type Result struct {
 	Skipped   []SkippedRange
 	// Failures lists the partitions whose most recent read failed, in order of partition.
 	Failures []Failure
+	// Generations has the generation of each partition from which the Read delivered records. One Read
+	// never delivers records of two generations of a partition.
+	Generations map[int]int64
 }
 
 // Empty reports whether the Read delivered no records and skipped no offsets.
 func (r Result) Empty() bool { return r.Records == 0 && len(r.Skipped) == 0 }
+
+func (r *Result) setGeneration(partition int, generation int64) {
+	if r.Generations == nil {
+		r.Generations = map[int]int64{}
+	}
+	r.Generations[partition] = generation
+}
 
 // SkippedRange is a range of offsets, from From up to but not including To,
 // that retention removed before the reader got there.
@@ -166,7 +176,8 @@ func (r *Reader) Positions() []topicio.Position { return r.positions }
 // reader, so that the rotation among partitions continues.
 func (r *Reader) Turn() int { return r.options.Turn }
 
-// Bounds returns the bounds that were last reported for one of the reader's partitions.
+// Bounds returns the bounds that were last reported for one of the reader's partitions. During
+// Sink.Put, those of the record's partition are the ones that came with the record.
 func (r *Reader) Bounds(partition int) topicio.Bounds {
 	return r.states[r.indexOfPartition(partition)].bounds
 }

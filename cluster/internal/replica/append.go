@@ -13,38 +13,48 @@ import (
 // appendAndAwaitCommit writes a batch as the leader, and waits until it is committed. If required
 // is not nil, the batch is written only under that leadership. A batch whose idempotency key is
 // already in the log is not written again, but the call still waits for the original to be
-// committed.
-func (r *Replica) appendAndAwaitCommit(ctx context.Context, required *leadership, batch store.Batch, expectedOffset int64) peer.AppendResult {
-	span, l, err := r.appendAndSync(required, batch, expectedOffset)
+// committed. So does a batch whose records are dropped because of their sources' marks.
+func (r *Replica) appendAndAwaitCommit(ctx context.Context, required *leadership, b peer.PartitionBatch) peer.AppendResult {
+	appended, l, err := r.appendAndSync(required, b)
 	if err != nil {
 		return peer.AppendResult{Err: r.toAPIError(err), Uncertain: errors.Is(err, store.ErrUncertain)}
 	}
-	if err := r.awaitCommit(ctx, l, span.Next); err != nil {
+	if err := r.awaitCommit(ctx, l, appended.DependsOn); err != nil {
 		return peer.AppendResult{Err: err, Uncertain: true}
 	}
-	return peer.AppendResult{FirstOffset: span.First}
+	result := peer.AppendResult{FirstOffset: appended.First, Duplicates: appended.Duplicates}
+	if count := int(appended.Next - appended.First); count == 0 {
+		result.FirstOffset = peer.NoOffset
+	} else if b.IgnoreKeyMismatch {
+		result.Count = count
+	}
+	return result
 }
 
-// appendAndSync appends a batch to the log and syncs it. It returns the batch's offsets and the
+// appendAndSync appends a batch to the log and syncs it. It returns what became of the batch, and the
 // leadership under which it was written. While the partition takes no writes, it succeeds
 // only for a batch whose idempotency key is already in the log.
-func (r *Replica) appendAndSync(required *leadership, batch store.Batch, expectedOffset int64) (_ store.Span, l *leadership, _ error) {
+func (r *Replica) appendAndSync(required *leadership, b peer.PartitionBatch) (_ store.Appended, l *leadership, _ error) {
 	r.gate.RLock()
 	defer r.gate.RUnlock()
 	l, writable := r.beginAppend(required)
 	if l == nil {
-		return store.Span{}, nil, r.errNotLeader()
+		return store.Appended{}, nil, r.errNotLeader()
 	}
 	defer r.endAppend(l)
-	if writable {
-		span, err := r.log.Append(batch, l.epoch, expectedOffset)
-		return span, l, err
+	options := store.AppendOptions{
+		Epoch: l.epoch, ExpectedOffset: b.ExpectedOffset, IgnoreKeyMismatch: b.IgnoreKeyMismatch,
+		AllowLostMarks: b.Batch.HasSources() && r.allowsLostMarks(),
 	}
-	span, found, err := r.log.Lookup(batch)
+	if writable {
+		appended, err := r.log.AppendWith(b.Batch, options)
+		return appended, l, err
+	}
+	appended, found, err := r.log.LookupWith(b.Batch, options)
 	if err == nil && !found {
 		err = r.errNotWritable()
 	}
-	return span, l, err
+	return appended, l, err
 }
 
 // beginAppend counts an append as in progress, and returns the current leadership. It returns

@@ -23,7 +23,7 @@ func compareLogs(log *store.Log, f peer.Fetch) (peer.FetchReply, error) {
 		if f.End > own.End {
 			return reset, nil
 		}
-		return peer.FetchReply{Status: peer.Match}, nil
+		return compareBaseMarks(log, f)
 	}
 	epoch, end, err := log.EpochEnd(f.LastEpoch)
 	switch {
@@ -61,12 +61,14 @@ func planTruncation(log *store.Log, reply peer.FetchReply) (truncation, error) {
 		end = start
 	}
 	offset := min(end, reply.Offset)
-	return truncation{offset: offset, reset: offset <= start}, nil
+	return truncation{offset: offset, reset: offset < start}, nil
 }
 
-func (t truncation) apply(log *store.Log) error {
+// apply changes the log. marks is the reply's payload. A Diverged reply has none, so a log that it
+// empties gets its marks when the leader checks the next fetch.
+func (t truncation) apply(log *store.Log, marks []byte) error {
 	if t.reset {
-		return log.Reset(t.offset)
+		return log.ResetWithMarks(t.offset, marks)
 	}
 	return log.Truncate(t.offset)
 }

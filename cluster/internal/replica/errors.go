@@ -44,9 +44,12 @@ func (r *Replica) toAPIError(err error) *apierr.Error {
 	switch {
 	case errors.Is(err, store.ErrKeyMismatch):
 		return apierr.New(apierr.IdempotencyMismatch, "this Idempotency-Key was used for other records in %s", r.name())
+	case errors.Is(err, store.ErrTooManySources):
+		return apierr.New(apierr.Conflict, "%s keeps at most %d sources, and has no room for this request's new ones; "+
+			"delete the sources that are no longer used", r.name(), store.MaxSources)
 	case errors.Is(err, store.ErrFull):
 		return apierr.New(apierr.StorageFull, "broker %d has no room for %s; writes resume when there is", r.self, r.name())
-	case errors.Is(err, store.ErrClosed):
+	case errors.Is(err, store.ErrClosed), errors.Is(err, store.ErrMarksLost): // A damaged leader steps down.
 		return r.errNotLeader()
 	case errors.Is(err, store.ErrFailed), errors.Is(err, store.ErrUncertain):
 		return apierr.New(apierr.LeaderUnavailable, "broker %d cannot write %s just now: %v", r.self, r.name(), err)

@@ -86,11 +86,14 @@ func (r *Replica) answerOrParkFetch(from peer.FollowerHandshake, f peer.Fetch, r
 	}
 }
 
-// buildReply returns the reply to the fetch, and appends the reply's batches to dst.
+// buildReply returns the reply to the fetch, and appends the reply's batches or marks to dst.
 func (p pendingFetch) buildReply(dst []byte, maxBacklogBytes int) (reply peer.FetchReply, batches []byte) {
 	reply, batches = p.comparison, dst
 	if reply.Status == peer.Match {
 		reply, batches = p.replica.readForFollower(p, maxBacklogBytes, dst)
+	}
+	if reply.Status == peer.Reset {
+		reply, batches = p.replica.withMarksForReset(p.leadership, reply, dst)
 	}
 	reply.Key, reply.Seq = p.fetch.Key, p.fetch.Seq
 	return reply, batches

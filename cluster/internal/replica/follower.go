@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
+	"github.com/millrace-mq/millrace/store"
 )
 
 // followerState is what a replica keeps while it follows a leader in one epoch.
@@ -42,11 +43,15 @@ func (r *Replica) beginNextFetch(ctx context.Context, leader int) (peer.Fetch, b
 	log := r.log.State()
 	r.fetchSeq++
 	f.reportedFaulty = logIsFaulty(log.Damaged, log.Failed)
-	return peer.Fetch{
+	fetch := peer.Fetch{
 		Key: r.partitionKey(), Seq: r.fetchSeq, Epoch: r.state.Epoch,
 		End: log.End, LastEpoch: log.LastEpoch, Committed: log.Committed,
 		Matched: f.matched, Faulty: f.reportedFaulty,
-	}, true
+	}
+	if log.LastEpoch == store.NoEpoch {
+		fetch.MarksDigest, _ = r.log.BaseMarks()
+	}
+	return fetch, true
 }
 
 // healthChangedSinceFetch reports whether the log has become faulty or healthy since the replica
@@ -60,7 +65,7 @@ func (r *Replica) healthChangedSinceFetch() (leader int, stale bool) {
 // handleReply appends to the log or truncates it, as the leader's reply says. A reply is
 // superseded, and ignored, if the role has changed or a newer fetch was sent. Otherwise the
 // caller must send another fetch: immediately on success, or after a delay on an error.
-func (r *Replica) handleReply(reply peer.FetchReply, batches []byte) (superseded bool, err error) {
+func (r *Replica) handleReply(reply peer.FetchReply, payload []byte) (superseded bool, err error) {
 	r.gate.Lock()
 	defer r.gate.Unlock()
 	r.mu.Lock()
@@ -71,9 +76,9 @@ func (r *Replica) handleReply(reply peer.FetchReply, batches []byte) (superseded
 	}
 	switch reply.Status {
 	case peer.Match:
-		return false, r.applyMatchReply(f, reply, batches)
+		return false, r.applyMatchReply(f, reply, payload)
 	case peer.Diverged, peer.Reset:
-		return false, r.truncateToLeader(f, reply)
+		return false, r.truncateToLeader(f, reply, payload)
 	}
 	if reply.Cause != "" {
 		return false, fmt.Errorf("the leader cannot read what comes next: %s", reply.Cause)
@@ -99,7 +104,7 @@ func (r *Replica) applyMatchReply(f *followerState, reply peer.FetchReply, batch
 
 // truncateToLeader truncates the log after a Diverged or Reset reply. The caller must hold the
 // gate.
-func (r *Replica) truncateToLeader(f *followerState, reply peer.FetchReply) error {
+func (r *Replica) truncateToLeader(f *followerState, reply peer.FetchReply, marks []byte) error {
 	t, err := planTruncation(r.log, reply)
 	if err != nil {
 		return err
@@ -108,7 +113,7 @@ func (r *Replica) truncateToLeader(f *followerState, reply peer.FetchReply) erro
 		return err
 	}
 	r.logger.Info("cutting the log back to match the leader's", "from", r.log.State().End, "to", t.offset)
-	return t.apply(r.log)
+	return t.apply(r.log, marks)
 }
 
 // checkTruncationOrStopFollowing returns errRefused if the truncation is not safe. If it would

@@ -130,13 +130,22 @@ func (s *scenario) elect(leader int) {
 // whether the batch has been acknowledged yet.
 func (s *scenario) write(broker int, key string, values ...string) (acknowledged func() bool) {
 	s.Helper()
+	return s.writeBatch(broker, batch(key, values...))
+}
+
+func (s *scenario) writeBatch(broker int, b store.Batch) (acknowledged func() bool) {
+	s.Helper()
 	r := s.replicas[broker]
-	span, l, err := r.appendAndSync(nil, batch(key, values...), store.AnyOffset)
+	appended, l, err := r.appendAndSync(nil, atAnyOffset(b))
 	s.must(err)
 	return func() bool {
-		done, err := r.commitResult(l, span.Next)
+		done, err := r.commitResult(l, appended.DependsOn)
 		return done && err == nil
 	}
+}
+
+func atAnyOffset(b store.Batch) peer.PartitionBatch {
+	return peer.PartitionBatch{Batch: b, ExpectedOffset: store.AnyOffset}
 }
 
 func batch(key string, values ...string) store.Batch {

@@ -52,7 +52,7 @@ func (l *Leader) Bounds() (peer.Bounds, error) {
 // batch may be in the log and may still be committed, by this leader or by a later one.
 // Otherwise the batch was not written.
 func (l *Leader) Append(ctx context.Context, batch store.Batch) (firstOffset int64, err error) {
-	switch result := l.replica.appendAndAwaitCommit(ctx, l.leadership, batch, store.AnyOffset); {
+	switch result := l.replica.appendAndAwaitCommit(ctx, l.leadership, peer.PartitionBatch{Batch: batch, ExpectedOffset: store.AnyOffset}); {
 	case result.Err == nil:
 		return result.FirstOffset, nil
 	case result.Uncertain:

@@ -70,7 +70,7 @@ func (n *localNode) appendOne(ctx context.Context, b peer.PartitionBatch) peer.A
 	if err != nil {
 		return peer.AppendResult{Err: apierr.From(err)}
 	}
-	return r.appendAndAwaitCommit(ctx, nil, b.Batch, b.ExpectedOffset)
+	return r.appendAndAwaitCommit(ctx, nil, b)
 }
 
 // Read implements peer.Node.
@@ -140,6 +140,27 @@ func (n *localNode) fillBounds(positions []peer.PartitionOffset, results []peer.
 	return ready
 }
 
+// Sources implements peer.Node.
+func (n *localNode) Sources(ctx context.Context, q peer.SourcesQuery) (page []peer.SourceMark, _ error) {
+	for _, key := range q.Keys {
+		r, err := n.replica(key)
+		if err != nil {
+			return nil, err
+		}
+		marks, err := r.committedMarks(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, m := range marks {
+			if at := (peer.SourceKey{Source: m.Source, Partition: key.Index}); at.Compare(q.After) > 0 {
+				page = append(page, peer.SourceMark{SourceKey: at, Sequence: m.Sequence, Updated: m.Updated})
+			}
+		}
+		page = peer.FirstMarks(page, q.Limit)
+	}
+	return page, nil
+}
+
 // Segments implements peer.Node.
 func (n *localNode) Segments(_ context.Context, key meta.PartitionKey) ([]store.Segment, error) {
 	r, err := n.replica(key)
@@ -167,6 +188,15 @@ func (n *localNode) ReadForRepair(_ context.Context, q peer.RepairQuery) ([]byte
 		return nil, err
 	}
 	return r.readForRepair(q)
+}
+
+// MarksForRepair implements peer.Node.
+func (n *localNode) MarksForRepair(_ context.Context, q peer.RepairQuery) (peer.RepairMarks, error) {
+	r, err := n.replica(q.Key)
+	if err != nil {
+		return peer.RepairMarks{}, err
+	}
+	return r.marksForRepair(q)
 }
 
 // Applied implements peer.Node.

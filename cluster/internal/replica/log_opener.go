@@ -69,7 +69,7 @@ func logID(p meta.TopicPartition) store.PartitionID {
 	return store.PartitionID{Topic: p.Topic.Name, TopicID: p.Topic.ID, Partition: p.Key.Index}
 }
 
-// storePolicyOf returns a topic's segment size and retention settings in the store's form.
+// storePolicyOf returns a topic's settings of segments, retention and keys in the store's form.
 func storePolicyOf(t meta.Topic) store.Policy {
-	return store.Policy{SegmentBytes: t.SegmentBytes, Retention: t.Retention(), RetentionBytes: t.RetentionBytes}
+	return store.Policy{SegmentBytes: t.SegmentBytes, Retention: t.Retention(), RetentionBytes: t.RetentionBytes, IdempotencyWindow: t.IdempotencyWindow()}
 }

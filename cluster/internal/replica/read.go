@@ -13,8 +13,9 @@ import (
 // leaderSnapshot is a consistent copy of a leader's offsets and its partition's metadata.
 type leaderSnapshot struct {
 	peer.Bounds
-	state  meta.Partition
-	logEnd int64
+	state      meta.Partition
+	logEnd     int64
+	leadership *leadership
 }
 
 // readWouldAnswer reports whether a read at offset would return records or an out-of-range error. It
@@ -33,12 +34,14 @@ func (r *Replica) snapshotIfLeader() (leaderSnapshot, error) {
 		return leaderSnapshot{}, r.errNotLeader()
 	}
 	log := r.log.State()
-	return leaderSnapshot{state: r.state, logEnd: log.End, Bounds: peer.Bounds{
+	return leaderSnapshot{state: r.state, logEnd: log.End, leadership: r.leading, Bounds: peer.Bounds{
 		Start:       log.Start,
 		End:         r.leading.Watermark(),
 		EndKnown:    r.leading.EndKnown(cluster),
 		SizeBytes:   log.SizeBytes,
 		LeaderEpoch: r.leading.epoch,
+		Generation:  r.state.CurrentGeneration(),
+		LossEpoch:   r.state.NewestLossEpoch(),
 	}}, nil
 }
 
@@ -69,6 +72,10 @@ func (r *Replica) read(ctx context.Context, q peer.ReadQuery, dst []byte, stillL
 		From: from, To: s.End, MaxBytes: q.MaxBytes, MaxRecords: q.MaxRecords, RoomBytes: q.BufferBytes,
 		Window: store.Window{Since: q.Since, Until: q.Until},
 	})
+	if r.leadership() != s.leadership {
+		// The log may have been truncated during the read, and filled with another generation's records.
+		return peer.ReadResult{}, r.errNotLeader()
+	}
 	if room, ok := errors.AsType[*store.RoomError](err); ok {
 		return peer.ReadResult{Batches: dst, From: from, Next: from, Bounds: s.Bounds, NeedBytes: room.NeedBytes}, nil
 	} else if errors.Is(err, store.ErrOutOfRange) {

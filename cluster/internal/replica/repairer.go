@@ -64,12 +64,27 @@ func (r *Replica) matchesLeaderInEpoch(epoch int32) bool {
 	return ok && state.Epoch == epoch
 }
 
-// repair tries once to replace each damaged range of the log with batches from other replicas.
+// repair tries once to replace each damaged range of the log with batches from other replicas, and to
+// replace lost marks.
 func (r *Replica) repair(ctx context.Context, node nodeFunc) {
 	state, ok := r.matchesLeader()
-	if !ok || len(state.Replicas) == 1 {
+	if !ok {
 		return
 	}
+	if len(state.Replicas) > 1 {
+		r.repairBatches(ctx, state, node)
+	}
+	if _, lost := r.log.BaseMarks(); !lost {
+		return
+	}
+	if err := r.repairMarks(ctx, state, node); err != nil {
+		r.logger.Debug("cannot repair the sources' marks yet", "error", err)
+	} else {
+		r.logger.Info("replaced the lost snapshot of the sources' marks")
+	}
+}
+
+func (r *Replica) repairBatches(ctx context.Context, state meta.Partition, node nodeFunc) {
 	for _, span := range r.log.Damage() {
 		// The leader has dropped the offsets before its start. Failing to get those must not
 		// prevent the repair of the rest.
@@ -98,7 +113,7 @@ func (r *Replica) fetchForRepair(ctx context.Context, state meta.Partition, from
 		if id == r.self {
 			continue
 		}
-		batches, err := node(id).ReadForRepair(ctx, peer.RepairQuery{PartitionOffset: peer.PartitionOffset{Key: r.partitionKey(), Offset: from}, Epoch: state.Epoch})
+		batches, err := node(id).ReadForRepair(ctx, r.repairQuery(state, from))
 		switch {
 		case !r.matchesLeaderInEpoch(state.Epoch):
 			return nil, r.errNotLeader()
@@ -108,6 +123,10 @@ func (r *Replica) fetchForRepair(ctx context.Context, state meta.Partition, from
 		failures = errors.Join(failures, fmt.Errorf("broker %d: %w", id, err))
 	}
 	return nil, failures
+}
+
+func (r *Replica) repairQuery(state meta.Partition, offset int64) peer.RepairQuery {
+	return peer.RepairQuery{PartitionOffset: peer.PartitionOffset{Key: r.partitionKey(), Offset: offset}, Epoch: state.Epoch}
 }
 
 // readForRepair reads batches that another replica needs to repair its log. It fails unless

@@ -8,7 +8,6 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/openapi/apierr"
-	"github.com/millrace-mq/millrace/store"
 )
 
 func TestFollowerKeepsCommittedRecordsBeyondItsOwnWatermark(t *testing.T) {
@@ -144,7 +143,7 @@ func TestDuplicateWaitsForItsFirstCopyToCommit(t *testing.T) {
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
 	retry := func() peer.AppendResult {
-		return s.replicas[2].appendAndAwaitCommit(ended, nil, batch("key", "a"), store.AnyOffset)
+		return s.replicas[2].appendAndAwaitCommit(ended, nil, atAnyOffset(batch("key", "a")))
 	}
 	if got := retry(); got.Err == nil || !got.Uncertain {
 		t.Fatalf("got %+v while broker 3 lacks the record, want an uncertain failure", got)
@@ -173,10 +172,10 @@ func TestDuplicateIsAnsweredWhileWritesAreRefused(t *testing.T) {
 	s.catchUp(2, 3)
 	s.writeState(s.state.WithoutISRMember(2).WithoutISRMember(3))
 	s.deliverState(1)
-	if got := s.replicas[1].appendAndAwaitCommit(t.Context(), nil, batch("key", "a"), 7); got != (peer.AppendResult{}) {
+	if got := s.replicas[1].appendAndAwaitCommit(t.Context(), nil, peer.PartitionBatch{Batch: batch("key", "a"), ExpectedOffset: 7}); got != (peer.AppendResult{}) {
 		t.Fatalf("got %+v, want offset 0", got)
 	}
-	if got := s.replicas[1].appendAndAwaitCommit(t.Context(), nil, batch("", "b"), store.AnyOffset); got.Err == nil || got.Err.Code != apierr.NotEnoughReplicas || got.Uncertain {
+	if got := s.replicas[1].appendAndAwaitCommit(t.Context(), nil, atAnyOffset(batch("", "b"))); got.Err == nil || got.Err.Code != apierr.NotEnoughReplicas || got.Uncertain {
 		t.Fatalf("got %+v, want a certain not_enough_replicas", got)
 	}
 }
@@ -213,7 +212,7 @@ func TestLeaderConfirmsThatItLeadsBeforeItAnswersOutOfRange(t *testing.T) {
 func TestNamedLeaderThatWasNotElectedInThisProcessDoesNotLead(t *testing.T) {
 	s := newScenario(t, t.TempDir())
 	s.replicas[1].assignRole(s.state, meta.Topic{Replicas: 3}, false)
-	if got := s.replicas[1].appendAndAwaitCommit(t.Context(), nil, batch("", "a"), store.AnyOffset); got.Err == nil || got.Uncertain {
+	if got := s.replicas[1].appendAndAwaitCommit(t.Context(), nil, atAnyOffset(batch("", "a"))); got.Err == nil || got.Uncertain {
 		t.Fatalf("got %+v, want a rejection", got)
 	}
 	s.expectFetches(2, peer.Refused)

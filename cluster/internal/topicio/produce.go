@@ -1,10 +1,10 @@
 package topicio
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
@@ -26,7 +26,7 @@ const retryWindow = time.Minute
 // batches, but it may write a retry key into them. A batch that is passed to Produce a second
 // time may therefore be dropped as a duplicate.
 //
-// Delivery times need feature level 2. If some batch has them and the cluster
+// Delivery times and sources need feature level 2. If some batch has them and the cluster
 // cannot be raised to that level, no batch is written.
 func (c *Client) Produce(ctx context.Context, t catalog.Topic, batches []PartitionBatch) []Outcome {
 	if err := c.raiseFeatureLevelIfNeeded(ctx, batches); err != nil {
@@ -49,9 +49,9 @@ func (c *Client) Produce(ctx context.Context, t catalog.Topic, batches []Partiti
 		outcome := &p.outcomes[i]
 		outcome.Err = req.Err
 		outcome.Uncertain = req.Err != nil && (outcome.Uncertain || mayHaveBeenWrittenBefore(batches[i], req.Err))
-		if req.Err == nil {
-			written.RecordsIn += int64(batches[i].Batch.Count())
-			written.BytesIn += int64(len(batches[i].Batch))
+		if batch := batches[i].Batch; req.Err == nil && outcome.Count > 0 && batch.Count() > 0 {
+			written.RecordsIn += int64(outcome.Count)
+			written.BytesIn += int64(len(batch)) * int64(outcome.Count) / int64(batch.Count())
 		}
 	}
 	if written.RecordsIn > 0 {
@@ -62,16 +62,21 @@ func (c *Client) Produce(ctx context.Context, t catalog.Topic, batches []Partiti
 
 // raiseFeatureLevelIfNeeded makes sure that every broker can read the batches.
 func (c *Client) raiseFeatureLevelIfNeeded(ctx context.Context, batches []PartitionBatch) error {
-	if !slices.ContainsFunc(batches, func(b PartitionBatch) bool { return b.Batch.HasDeliveryTimes() }) {
-		return nil
+	for _, b := range batches {
+		switch {
+		case b.Batch.HasDeliveryTimes():
+			return c.features.RaiseIfBelow(ctx, feature.Level2, "a record with a delivery time")
+		case b.Batch.HasSources():
+			return c.features.RaiseIfBelow(ctx, feature.Level2, "a record with a source")
+		}
 	}
-	return c.features.RaiseIfBelow(ctx, feature.Level2, "a record with a delivery time")
+	return nil
 }
 
-// mayHaveBeenWrittenBefore reports whether an earlier request with the same idempotency key
-// may have written the batch, to a log that this request could not check because of err.
+// mayHaveBeenWrittenBefore reports whether an earlier request with the same idempotency key or the same
+// sources may have written the batch, to a log that this request could not check because of err.
 func mayHaveBeenWrittenBefore(b PartitionBatch, err error) bool {
-	return b.Batch.HasClientKey() && apierr.From(err).Code.Retryable()
+	return (b.Batch.HasClientKey() || b.Batch.HasSources()) && apierr.From(err).Code.Retryable()
 }
 
 // produceCall holds the state of one call of Produce. Attempts at different leaders run
@@ -95,7 +100,7 @@ func (p *produceCall) attempt(ctx context.Context, leader int, requests []*route
 			rand.Read(key[:])
 			part.Batch.SetRetryKey(key) // does nothing if the batch has the client's key
 		}
-		forLeader[i] = peer.PartitionBatch{Key: req.Key, Batch: part.Batch, ExpectedOffset: part.ExpectedOffset}
+		forLeader[i] = peer.PartitionBatch{Key: req.Key, Batch: part.Batch, ExpectedOffset: part.ExpectedOffset, IgnoreKeyMismatch: part.IgnoreKeyMismatch}
 	}
 	results, err := p.client.node(leader).Append(ctx, forLeader)
 	for i, req := range requests {
@@ -107,6 +112,10 @@ func (p *produceCall) attempt(ctx context.Context, leader int, requests []*route
 		}
 		req.Err, outcome.FirstOffset = errorOrNil(results[i].Err), results[i].FirstOffset
 		outcome.Uncertain = outcome.Uncertain || results[i].Uncertain
+		if req.Err == nil {
+			outcome.Duplicates = results[i].Duplicates
+			outcome.Count = cmp.Or(results[i].Count, forLeader[i].Batch.Count()-outcome.Duplicates.Len())
+		}
 	}
 }
 

@@ -156,7 +156,10 @@ func (c *Client) Partitions(ctx context.Context, t catalog.Topic, partitions []i
 			return nil, err
 		}
 		p := view.Partition(meta.PartitionKey{TopicID: t.ID, Index: index})
-		described[i] = Partition{Partition: index, Leader: view.Leader(p), LeaderEpoch: p.Epoch, Replicas: slices.Clone(p.Replicas), ISR: slices.Clone(p.ISR)}
+		described[i] = Partition{
+			Partition: index, Leader: view.Leader(p), LeaderEpoch: p.Epoch, Generation: p.CurrentGeneration(),
+			Replicas: slices.Clone(p.Replicas), ISR: slices.Clone(p.ISR),
+		}
 		if bounds[i].Err == nil {
 			described[i].Bounds = &bounds[i].Bounds
 		}

@@ -15,6 +15,12 @@ type Bounds struct {
 	SizeBytes int64
 	// LeaderEpoch is the epoch of the leader that reported these bounds.
 	LeaderEpoch int32
+	// Generation is the partition's generation under that leader. Within one generation, an offset
+	// always names the same record.
+	Generation int64
+	// LossEpoch is the epoch of the latest loss that the leader knows of, or 0. An offset that was
+	// obtained in an earlier epoch may have to be lowered.
+	LossEpoch int32
 }
 
 // PartitionBounds holds one partition's Bounds, or the error that prevented getting them.
@@ -29,6 +35,7 @@ type Partition struct {
 	Partition     int
 	Leader        int // 0 if the partition has no leader
 	LeaderEpoch   int32
+	Generation    int64 // raised whenever offsets may be used again for other records
 	Replicas, ISR []int
 	Bounds        *Bounds // nil if no leader answered
 }
@@ -74,13 +81,24 @@ type PartitionBatch struct {
 	// ExpectedOffset is the offset that the first record must get, or
 	// store.AnyOffset.
 	ExpectedOffset int64
+	// IgnoreKeyMismatch makes a remembered idempotency key get the outcome of its first batch, even if
+	// the records differ.
+	IgnoreKeyMismatch bool
 }
+
+// NoOffset is the FirstOffset of an Outcome in which nothing needed to be stored.
+const NoOffset = peer.NoOffset
 
 // Outcome says whether a PartitionBatch was written. If Err is nil, it was. If Err is set and
 // Uncertain is true, it may or may not have been. Otherwise it was rejected and will never be
 // readable.
 type Outcome struct {
+	// The Count records that were stored have consecutive offsets from FirstOffset, which is NoOffset if
+	// every record was a duplicate. For a remembered idempotency key, these describe the first request.
 	FirstOffset int64
-	Err         error
-	Uncertain   bool
+	Count       int
+	// Duplicates holds the records, by index in the batch, that their sources' marks have dropped.
+	Duplicates store.RecordSet
+	Err        error
+	Uncertain  bool
 }

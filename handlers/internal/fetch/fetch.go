@@ -108,6 +108,7 @@ func (a *API) GetRecord(w http.ResponseWriter, r *http.Request) error {
 	}
 	options := cluster.ReadOptions{MaxRecords: 1, MaxBytes: math.MaxInt, Window: store.AllTime, Hold: endpoint.LeaderWait, Strict: true}
 	rd := a.Broker.NewReader(t, []cluster.Position{{Partition: partition, Offset: offset}}, options)
+	rd.StopAt(partition, min(offset, math.MaxInt64-1)+1) // An offset may hold no record, and the next one must not take its place.
 	out := output.New(a.Env, w, r, t, output.Format{ContentType: endpoint.TypeJSON, After: "\n"}, false)
 	defer out.Free()
 	result, err := rd.Read(r.Context(), out)

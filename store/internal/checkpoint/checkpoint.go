@@ -36,6 +36,14 @@ const (
 type State struct {
 	TopicID string
 	LogState
+	Marks Marks
+}
+
+// Marks says what a log needs in order to know the marks of its sources. The order of its fields is
+// part of the file format.
+type Marks struct {
+	Used    bool // Used means that the log has held sources, so damaged batches may have set marks.
+	HasBase bool // HasBase means that the log must have a snapshot of the marks as of Start.
 }
 
 // LogState is the fixed-size part of a State. The order of its fields is part of the file format.
@@ -55,10 +63,11 @@ type slot struct {
 	Sequence uint64
 	LogState
 	TopicID [MaxTopicIDBytes]byte
+	Marks   Marks
 }
 
 func encode(s State, sequence uint64) []byte {
-	stored := slot{Version: version, Sequence: sequence, LogState: s.LogState}
+	stored := slot{Version: version, Sequence: sequence, LogState: s.LogState, Marks: s.Marks}
 	copy(stored.TopicID[:], s.TopicID)
 	buf := make([]byte, slotBytes)
 	// Encode cannot fail, because buf is large enough.
@@ -78,7 +87,7 @@ func decode(buf []byte) (s slot, ok bool) {
 func Parse(data []byte) (s State, sequence uint64) {
 	for at := 0; at+slotBytes <= min(len(data), FileBytes); at += slotBytes {
 		if found, ok := decode(data[at : at+slotBytes]); ok && found.Sequence > sequence {
-			s = State{TopicID: string(bytes.TrimRight(found.TopicID[:], "\x00")), LogState: found.LogState}
+			s = State{TopicID: string(bytes.TrimRight(found.TopicID[:], "\x00")), LogState: found.LogState, Marks: found.Marks}
 			sequence = found.Sequence
 		}
 	}

@@ -67,6 +67,28 @@ func (d *Disk) WriteAt(path string, data []byte, position int64) error {
 	})
 }
 
+// UnfinishedSuffix is added to a path for the file that ReplaceFile writes first. A crash may leave
+// that file behind.
+const UnfinishedSuffix = ".new"
+
+// ReplaceFile atomically and durably makes data the contents of the file at path.
+func (d *Disk) ReplaceFile(path string, data []byte) error {
+	err := d.UpdateAndSync(path+UnfinishedSuffix, vfs.Create, func(f vfs.File) error {
+		if err := f.Truncate(0); err != nil {
+			return err
+		}
+		_, err := f.WriteAt(data, 0)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if err := d.Rename(path+UnfinishedSuffix, path); err != nil {
+		return err
+	}
+	return d.SyncDir(filepath.Dir(path))
+}
+
 // Truncate sets the file's size and syncs the file. It creates the file if it is missing.
 func (d *Disk) Truncate(path string, size int64) error {
 	return d.UpdateAndSync(path, vfs.Create, func(f vfs.File) error { return f.Truncate(size) })

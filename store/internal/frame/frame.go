@@ -1,5 +1,6 @@
-// Package frame encodes and checks the outer layout of a batch: a fixed-size header, a body that this
-// package does not interpret, and a trailer.
+// Package frame encodes and checks the outer layout of a batch: a fixed-size header, a body and a
+// trailer. The body holds the records and, in some batches, a section that lists their sources. This
+// package interprets neither.
 //
 // The header contains the body's checksum and has a checksum of its own, so it can be verified and
 // updated without reading the body. The trailer repeats the batch's length, which lets a scan of a
@@ -21,6 +22,8 @@ const (
 	TrailerBytes = 4
 	MinBytes     = HeaderBytes + TrailerBytes
 	MaxBytes     = 256 << 20
+	// SectionLengthBytes is the size of the number that follows a source section and gives its length.
+	SectionLengthBytes = 4
 )
 
 // Magic is the marker at byte MagicAt of every header. It is not valid UTF-8, so it never occurs in
@@ -59,7 +62,8 @@ const (
 	flagRetryKey      = 1 << 4
 	flagAppendTime    = 1 << 5
 	flagDeliveryTimes = 1 << 6
-	knownFlags        = flagClientKey | flagRetryKey | flagAppendTime | flagDeliveryTimes
+	flagSources       = 1 << 7
+	knownFlags        = flagClientKey | flagRetryKey | flagAppendTime | flagDeliveryTimes | flagSources
 )
 
 // Parse and ParseHeader return these errors for bytes that are not a valid batch.
@@ -97,11 +101,17 @@ type BodySummary struct {
 	UsesAppendTime bool
 	// HasDeliveryTimes is set if some record has a delivery time or a delay.
 	HasDeliveryTimes bool
+	// SectionBytes is the length of the source section that follows the records, or 0 if there is none.
+	SectionBytes int
 }
 
 // Wrap turns buf into a batch by filling in the header and appending the trailer. buf must consist of
-// HeaderBytes bytes of space, followed by the body.
+// HeaderBytes bytes of space, followed by the records and the source section. A batch without records
+// takes one offset.
 func Wrap(buf []byte, c BodySummary) Frame {
+	if c.SectionBytes > 0 {
+		buf = le.AppendUint32(buf, uint32(c.SectionBytes))
+	}
 	f := Frame(le.AppendUint32(buf, uint32(len(buf)+TrailerBytes)^trailerMask))
 	clear(f[:HeaderBytes])
 	copy(f[MagicAt:], Magic)
@@ -112,10 +122,13 @@ func Wrap(buf []byte, c BodySummary) Frame {
 	if c.HasDeliveryTimes {
 		f[flagsAt] |= flagDeliveryTimes
 	}
+	if c.SectionBytes > 0 {
+		f[flagsAt] |= flagSources
+	}
 	le.PutUint32(f[sizeAt:], uint32(len(f)))
 	le.PutUint32(f[bodyChecksumAt:], Checksum(f[HeaderBytes:]))
 	le.PutUint32(f[countAt:], uint32(c.Count))
-	le.PutUint32(f[lastDeltaAt:], uint32(c.Count-1))
+	le.PutUint32(f[lastDeltaAt:], uint32(max(c.Count-1, 0)))
 	le.PutUint64(f[minTimeAt:], uint64(c.MinTime))
 	le.PutUint64(f[maxTimeAt:], uint64(c.MaxTime))
 	f.updateChecksum()
@@ -137,7 +150,7 @@ func ParseHeader(data []byte) (Frame, error) {
 		return nil, fmt.Errorf("batch format %d with flags %#x is not supported", f[versionAt], f[flagsAt])
 	case f.Size() < MinBytes || f.Size() > MaxBytes,
 		f.BaseOffset() < 0 || f.BaseOffset() > math.MaxInt64/2,
-		f.Count() < 1 || int64(f.Count()) > f.NextOffset()-f.BaseOffset():
+		f.Count() < 1 && !f.HasSources() || int64(f.Count()) > f.NextOffset()-f.BaseOffset():
 		return nil, errFields
 	}
 	return f, nil
@@ -155,6 +168,9 @@ func Parse(data []byte) (Frame, error) {
 	f = data[:f.Size():f.Size()]
 	if le.Uint32(f[bodyChecksumAt:]) != Checksum(f[HeaderBytes:]) || BatchSizeInTrailer(f) != len(f) {
 		return nil, errBodyChecksum
+	}
+	if f.HasSources() && (len(f) < MinBytes+SectionLengthBytes || f.sectionStart() < HeaderBytes) {
+		return nil, errFields
 	}
 	return f, nil
 }
@@ -182,6 +198,12 @@ func (f Frame) SetClientKey(key DeduplicationKey, fingerprint uint64) {
 // SetRetryKey marks the batch with a key that a broker generated for its own retries.
 func (f Frame) SetRetryKey(key DeduplicationKey) { f.setKey(flagRetryKey, key) }
 
+// CopyKeyFrom gives a batch that has no key the key and the fingerprint of another.
+func (f Frame) CopyKeyFrom(other Frame) {
+	le.PutUint64(f[fingerprintAt:], other.Fingerprint())
+	f.setKey(other[flagsAt]&(flagClientKey|flagRetryKey), other.Key())
+}
+
 func (f Frame) setKey(flag byte, key DeduplicationKey) {
 	f[flagsAt] |= flag
 	copy(f[keyAt:], key[:])
@@ -196,7 +218,7 @@ func (f Frame) Size() int { return int(le.Uint32(f[sizeAt:])) }
 // BaseOffset is the offset of the first record.
 func (f Frame) BaseOffset() int64 { return int64(le.Uint64(f[baseAt:])) }
 
-// NextOffset is the offset after the last record.
+// NextOffset is the offset after the batch.
 func (f Frame) NextOffset() int64 { return f.BaseOffset() + int64(le.Uint32(f[lastDeltaAt:])) + 1 }
 
 // Count is the number of records.
@@ -222,6 +244,12 @@ func (f Frame) TimestampRange() (lo, hi int64) {
 // HasDeliveryTimes reports whether some record has a delivery time or a delay.
 func (f Frame) HasDeliveryTimes() bool { return f[flagsAt]&flagDeliveryTimes != 0 }
 
+// HasSources reports whether the body ends with a source section.
+func (f Frame) HasSources() bool { return f[flagsAt]&flagSources != 0 }
+
+// NeedsFormat2 reports whether the batch uses something that the first release cannot read.
+func (f Frame) NeedsFormat2() bool { return f.HasDeliveryTimes() || f.HasSources() }
+
 // HasClientKey reports whether Key is the hash of a client's idempotency key.
 func (f Frame) HasClientKey() bool { return f[flagsAt]&flagClientKey != 0 }
 
@@ -237,6 +265,3 @@ func (f Frame) Key() DeduplicationKey { return DeduplicationKey(f[keyAt:fingerpr
 // Fingerprint is a hash of the records if the batch has a client key, and zero otherwise. It detects a
 // key that is reused for different records.
 func (f Frame) Fingerprint() uint64 { return le.Uint64(f[fingerprintAt:]) }
-
-// Body is the bytes between header and trailer.
-func (f Frame) Body() []byte { return f[HeaderBytes : len(f)-TrailerBytes] }

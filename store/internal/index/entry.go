@@ -20,6 +20,7 @@ const (
 	RetryKeys                              // Some batch has a broker's retry key.
 	MultipleBatches                        // The chunk has more than one batch.
 	Gap                                    // The chunk has no batch, because its bytes are damaged or missing.
+	Sources                                // Some batch has sources.
 )
 
 // KeyFlag returns ClientKeys or RetryKeys for the kind of key that f has, or 0 if f has no key.
@@ -83,6 +84,9 @@ func (e *Entry) addBatch(f frame.Frame) {
 	e.Next, e.End = f.NextOffset(), e.End+int64(f.Size())
 	e.Times = e.Times.union(TimeRange{lo, hi})
 	e.Flags |= KeyFlag(f)
+	if f.HasSources() {
+		e.Flags |= Sources
+	}
 
 	s := &e.Cumulative
 	if s.Epoch == NoEpoch {

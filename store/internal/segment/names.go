@@ -26,11 +26,15 @@ func Path(dir string, base int64, suffix string) string {
 // ParseName splits a segment's file name into its base offset and suffix. ok is false for any other
 // name.
 func ParseName(name string) (base int64, suffix string, ok bool) {
-	suffix = filepath.Ext(name)
-	digits := strings.TrimSuffix(name, suffix)
+	base, suffix, ok = SplitName(name)
+	return base, suffix, ok && (suffix == LogSuffix || suffix == IndexSuffix || suffix == RepairSuffix)
+}
+
+// SplitName splits any name that Path makes into its offset and suffix. ok is false for any other name.
+func SplitName(name string) (offset int64, suffix string, ok bool) {
+	digits, _, _ := strings.Cut(name, ".")
 	n, err := strconv.ParseUint(digits, 10, 63)
-	known := suffix == LogSuffix || suffix == IndexSuffix || suffix == RepairSuffix
-	return int64(n), suffix, err == nil && known && len(digits) == nameDigits
+	return int64(n), name[len(digits):], err == nil && len(digits) == nameDigits
 }
 
 // BaseOffsets returns, in order, the base offsets of the .log files in a folder's listing.
