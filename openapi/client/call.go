@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"net/url"
 	"time"
@@ -17,14 +16,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-const (
-	// replyTimeoutMargin is added to the time for which a request allows the broker to wait.
-	// An attempt times out if the reply takes longer than the sum.
-	replyTimeoutMargin = 30 * time.Second
-
-	minBackoff = 25 * time.Millisecond
-	maxBackoff = time.Second
-)
+// replyTimeoutMargin is added to the time for which a request allows the broker to wait.
+// An attempt times out if the reply takes longer than the sum.
+const replyTimeoutMargin = 30 * time.Second
 
 var (
 	errTruncatedReply = errors.New("the reply was cut short")
@@ -146,65 +140,4 @@ func (c *Client) sendOnce(ctx context.Context, baseURL string, r request) (*http
 		return nil, errorFromResponse(resp)
 	}
 	return resp, nil
-}
-
-// retry calls attempt until it succeeds, fails in a way that must not be retried, or runs out
-// of time. If a failed produce may have stored records, the error matches ErrUncertain.
-func (c *Client) retry(ctx context.Context, r request, attempt func(base string) error) error {
-	var uncertain bool
-	err := c.cycleURLsWithBackoff(ctx, func(base string) (again bool, err error) {
-		if err = attempt(base); !wasNotSent(err) {
-			c.hasConnected.Store(true)
-		}
-		if err == nil {
-			return false, nil
-		}
-		uncertain = uncertain || (r.isProduce() && mayHaveWritten(err))
-		return wasNotSent(err) || (r.safeToRetry() && isTemporary(err)), err
-	})
-	if err != nil && uncertain {
-		return uncertainError{err}
-	}
-	return err
-}
-
-// cycleURLsWithBackoff calls try with each URL in turn for as long as try asks for another attempt and
-// RetryFor has not passed. It sleeps for an increasing time after each round. Every URL is
-// tried at least once, even if that takes longer than RetryFor.
-func (c *Client) cycleURLsWithBackoff(ctx context.Context, try func(base string) (again bool, err error)) error {
-	var deadline time.Time
-	index, backoff := int(c.current.Load()), minBackoff
-	for tries := 1; ; tries++ {
-		again, err := try(c.urls[index])
-		if !again || ctx.Err() != nil {
-			return err
-		}
-		index = (index + 1) % len(c.urls)
-		c.current.Store(int64(index))
-		if tries == 1 {
-			deadline = time.Now().Add(c.retryFor)
-		}
-		switch {
-		case tries < len(c.urls):
-		case !c.hasConnected.Load():
-			return fmt.Errorf("cannot reach a broker: %w", err)
-		case time.Now().After(deadline):
-			return err
-		case tries%len(c.urls) == 0:
-			if !sleep(ctx, backoff/2+rand.N(backoff/2)) {
-				return err
-			}
-			backoff = min(2*backoff, maxBackoff)
-		}
-	}
-}
-
-// sleep waits for d. It returns false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -20,7 +20,7 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -28,7 +28,7 @@ func must(t *testing.T, err error) {
 }
 
 // startBroker returns the API of a real broker that has the topic "t".
-func startBroker(t *testing.T, partitions int) http.Handler {
+func startBroker(t testing.TB, partitions int) http.Handler {
 	server := httptest.NewUnstartedServer(nil)
 	broker, err := cluster.Start(t.Context(), cluster.Config{DataDir: t.TempDir(), Advertise: "http://" + server.Listener.Addr().String()})
 	must(t, err)
@@ -44,7 +44,7 @@ func startBroker(t *testing.T, partitions int) http.Handler {
 }
 
 // connect starts a server for each handler, and returns a Client with all their URLs.
-func connect(t *testing.T, config client.Config, servers ...http.HandlerFunc) *client.Client {
+func connect(t testing.TB, config client.Config, servers ...http.HandlerFunc) *client.Client {
 	for _, handler := range servers {
 		server := httptest.NewServer(handler)
 		t.Cleanup(server.Close)

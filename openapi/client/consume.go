@@ -47,10 +47,29 @@ type ConsumeOptions struct {
 // returns the first error from handle or from a poll. Before it returns, it acknowledges the
 // handled records and leaves the group, so no record is repeated after a clean stop.
 func (c *Client) Consume(ctx context.Context, topic, group string, o ConsumeOptions, handle func(openapi.PollReply) error) error {
+	return newGroupConsumer(c, topic, group, o).run(ctx, handle)
+}
+
+// groupConsumer holds the state of one call of Consume.
+type groupConsumer struct {
+	ConsumeOptions
+	client       *Client
+	topic, group string
+	// retry calls poll, and may call it again after it has failed.
+	retry func(poll func() error) error
+
+	ack     string // the ack token of the last reply that was handled
+	handled int
+}
+
+func newGroupConsumer(c *Client, topic, group string, o ConsumeOptions) *groupConsumer {
 	o.Member = cmp.Or(o.Member, "member-"+rand.Text()[:12])
 	o.BatchRecords = cmp.Or(o.BatchRecords, defaultBatchRecords)
 	o.SessionTimeout = cmp.Or(o.SessionTimeout, defaultSessionTimeout)
-	m := &groupConsumer{client: c, topic: topic, group: group, ConsumeOptions: o}
+	return &groupConsumer{client: c, topic: topic, group: group, ConsumeOptions: o, retry: func(poll func() error) error { return poll() }}
+}
+
+func (m *groupConsumer) run(ctx context.Context, handle func(openapi.PollReply) error) error {
 	err := m.pollLoop(ctx, handle)
 	if apierr.Is(err, apierr.MemberReplaced) { // leaving would remove the process that now uses this name
 		return err
@@ -60,28 +79,19 @@ func (c *Client) Consume(ctx context.Context, topic, group string, o ConsumeOpti
 	return cmp.Or(err, m.ackAndLeave(ctx))
 }
 
-// groupConsumer holds the state of one call of Consume.
-type groupConsumer struct {
-	ConsumeOptions
-	client       *Client
-	topic, group string
-
-	ack     string // the ack token of the last reply that was handled
-	handled int
-}
-
 func (m *groupConsumer) pollLoop(ctx context.Context, handle func(openapi.PollReply) error) error {
 	for m.Limit == 0 || m.handled < m.Limit {
-		reply, err := m.client.Poll(ctx, m.topic, m.group, m.nextPollRequest())
+		var reply openapi.PollReply
+		err := m.retry(func() (err error) {
+			reply, err = m.client.Poll(ctx, m.topic, m.group, m.nextPollRequest())
+			return err
+		})
 		if ctx.Err() != nil {
 			return nil //nolint:nilerr // the end of ctx is the ordinary way to stop
 		} else if err != nil {
 			return err
 		}
-		stop := m.startHeartbeats(ctx)
-		err = handle(reply)
-		stop()
-		if err != nil {
+		if err := m.withHeartbeats(ctx, func() error { return handle(reply) }); err != nil {
 			return err
 		}
 		m.ack, m.handled = reply.Ack, m.handled+len(reply.Records)
@@ -103,9 +113,9 @@ func (m *groupConsumer) nextPollRequest() openapi.PollRequest {
 	return p
 }
 
-// startHeartbeats sends heartbeats until stop is called. It continues after ctx ends, because
-// the member must keep its partitions until it has acknowledged the current records.
-func (m *groupConsumer) startHeartbeats(ctx context.Context) (stop func()) {
+// withHeartbeats sends heartbeats until work returns or panics. It continues after ctx ends,
+// because the member must keep its partitions until it has acknowledged the current records.
+func (m *groupConsumer) withHeartbeats(ctx context.Context, work func() error) error {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var heartbeats sync.WaitGroup
 	heartbeats.Go(func() {
@@ -113,7 +123,9 @@ func (m *groupConsumer) startHeartbeats(ctx context.Context) (stop func()) {
 			_ = m.client.Heartbeat(ctx, m.topic, m.group, m.Member) // if the member expires, the next poll rejoins
 		}
 	})
-	return func() { cancel(); heartbeats.Wait() }
+	defer heartbeats.Wait()
+	defer cancel()
+	return work()
 }
 
 func (m *groupConsumer) ackAndLeave(ctx context.Context) error {

@@ -61,6 +61,15 @@ func errorFromResponse(resp *http.Response) error {
 	return (*Error)(&reply.Error)
 }
 
+// reportNewlyUnreadable calls onError for each partition in now that is not in before.
+func reportNewlyUnreadable(before, now []openapi.PartitionError, onError func(error)) {
+	for _, e := range now {
+		if !slices.ContainsFunc(before, func(known openapi.PartitionError) bool { return known.Partition == e.Partition }) {
+			onError(fmt.Errorf("partition %d cannot be read for now: %s", e.Partition, e.Message))
+		}
+	}
+}
+
 // wasNotSent reports whether the request failed before any of it was sent.
 func wasNotSent(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)

@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -97,7 +95,7 @@ type worker struct {
 
 	// slots has one element for each record that is leased or has been asked for.
 	slots         chan struct{}
-	acks, extends *receiptBatcher
+	acks, extends receiptBatcher
 	unreadable    []openapi.PartitionError // the partitions that the latest receive could not read
 
 	stopping <-chan struct{} // closed once the worker takes no more records
@@ -113,11 +111,11 @@ func (w *worker) run(ctx context.Context) error {
 	// Records that are being handled when ctx ends still need their leases extended and their
 	// outcomes reported.
 	jobCtx := context.WithoutCancel(ctx)
-	w.acks = startReceiptBatcher(jobCtx, func(ctx context.Context, receipts []string) error {
+	w.acks = newReceiptBatcher(jobCtx, func(ctx context.Context, receipts []string) error {
 		return w.postReceipts(ctx, "/ack", openapi.Receipts{Receipts: receipts})
 	})
 	defer w.acks.stop()
-	w.extends = startReceiptBatcher(jobCtx, func(ctx context.Context, receipts []string) error {
+	w.extends = newReceiptBatcher(jobCtx, func(ctx context.Context, receipts []string) error {
 		return w.postReceipts(ctx, "/extend", openapi.ExtendRequest{Receipts: receipts, Lease: w.Lease.String()})
 	})
 	defer w.extends.stop()
@@ -144,15 +142,6 @@ func (w *worker) stopWithError(err error) {
 	w.stop()
 }
 
-func (w *worker) isStopping() bool {
-	select {
-	case <-w.stopping:
-		return true
-	default:
-		return false
-	}
-}
-
 // waitAndTakeFreeSlots waits for a free slot, takes all that are free, and returns their number. It
 // returns 0 if the worker is stopping.
 func (w *worker) waitAndTakeFreeSlots() int {
@@ -160,7 +149,7 @@ func (w *worker) waitAndTakeFreeSlots() int {
 	case w.slots <- struct{}{}:
 	case <-w.stopping:
 	}
-	if w.isStopping() {
+	if isClosed(w.stopping) {
 		return 0
 	}
 	taken := 1
@@ -180,7 +169,7 @@ func (w *worker) freeSlots(count int) {
 func (w *worker) receive(ctx context.Context, limit int) []openapi.LeasedRecord {
 	key, request := rand.Text(), openapi.ReceiveRequest{Limit: &limit, Wait: pollWait.String(), Lease: w.Lease.String()}
 	var reply openapi.ReceiveReply
-	err := w.retryUntilStopping(func() (err error) {
+	err := retryUntil(w.stopping, w.OnError, func() (err error) {
 		reply, err = w.client.receive(ctx, w.path, key, request)
 		return err
 	})
@@ -192,11 +181,7 @@ func (w *worker) receive(ctx context.Context, limit int) []openapi.LeasedRecord 
 		w.stopWithError(err)
 		return nil
 	}
-	for _, e := range reply.Errors {
-		if !slices.ContainsFunc(w.unreadable, func(known openapi.PartitionError) bool { return known.Partition == e.Partition }) {
-			w.OnError(fmt.Errorf("partition %d cannot be read for now: %s", e.Partition, e.Message))
-		}
-	}
+	reportNewlyUnreadable(w.unreadable, reply.Errors, w.OnError)
 	w.unreadable = reply.Errors
 	return reply.Records
 }
@@ -227,21 +212,5 @@ func (w *worker) releaseLastReceive(ctx context.Context, key string, records []o
 // fraction of the lease, so that if one broker hangs, there is still time to try another.
 func (w *worker) postReceipts(ctx context.Context, route string, document any) error {
 	replyTimeout := min(max(w.Lease/3, 2*time.Second), replyTimeoutMargin)
-	return w.retryUntilStopping(func() error { return w.client.sendOutcome(ctx, w.path+route, document, replyTimeout) })
-}
-
-// retryUntilStopping repeats a call for as long as it fails with a temporary error, even beyond
-// Config.RetryFor. It gives up once the worker is stopping.
-func (w *worker) retryUntilStopping(call func() error) error {
-	for {
-		err := call()
-		if err == nil || !isTemporary(err) || w.isStopping() || errors.Is(err, context.Canceled) {
-			return err
-		}
-		w.OnError(fmt.Errorf("still trying: %w", err))
-		select {
-		case <-time.After(maxBackoff):
-		case <-w.stopping:
-		}
-	}
+	return retryUntil(w.stopping, w.OnError, func() error { return w.client.sendOutcome(ctx, w.path+route, document, replyTimeout) })
 }
