@@ -31,9 +31,11 @@ const (
 // Mode is what a run measures.
 type Mode string
 
-// A run measures produce requests, fetches, group polls, or the time from produce to fetch.
+// A run measures produce requests, the Go client's batching producer, fetches, group polls, or the
+// time from produce to fetch.
 const (
 	Produce  Mode = "produce"
+	Batching Mode = "batching"
 	Fetch    Mode = "fetch"
 	Group    Mode = "group"
 	EndToEnd Mode = "end-to-end"
@@ -113,7 +115,9 @@ func (b *Bench) Run(ctx context.Context) (result Result, err error) {
 		return Result{}, err
 	}
 	defer func() { err = errors.Join(err, b.deleteTopic(ctx)) }()
-	modes := map[Mode]func(context.Context) (*phase, error){Produce: b.measureProduce, Fetch: b.fillAndMeasureFetch, Group: b.measureGroupPolls, EndToEnd: b.measureEndToEnd}
+	modes := map[Mode]func(context.Context) (*phase, error){
+		Produce: b.measureProduce, Batching: b.measureBatchingProducer, Fetch: b.fillAndMeasureFetch, Group: b.measureGroupPolls, EndToEnd: b.measureEndToEnd,
+	}
 	measured, err := modes[c.Mode](ctx)
 	switch {
 	case ctx.Err() != nil:

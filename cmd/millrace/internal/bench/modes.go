@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -49,6 +50,28 @@ func (b *Bench) measureProduce(ctx context.Context) (*phase, error) {
 	if err := p.sendRequests(ctx, p.withMeasurement(b.newProduceFunc(b.config))); err != nil {
 		return nil, err
 	}
+	return p, b.readBackAndCount(ctx)
+}
+
+// measureBatchingProducer measures calls that each pass one record to a shared client.Producer.
+// Each of the schedule's connections is a goroutine that waits for its record's result.
+func (b *Bench) measureBatchingProducer(ctx context.Context) (*phase, error) {
+	producer := b.api.NewProducer(b.topic, client.ProducerOptions{})
+	keys, value := make([]string, keyCount), []byte(recordValue(0, b.config.ValueBytes))
+	for i := range keys {
+		keys[i] = "user-" + strconv.Itoa(firstKey+i)
+	}
+	p := b.beginPhase("producing", b.config.writeSchedule())
+	err := p.sendRequests(ctx, p.withMeasurement(func(ctx context.Context, t scheduledRequest) (int, error) {
+		if _, err := producer.Produce(ctx, openapi.NewRecord{Key: &keys[t.number%keyCount], Value: value}); err != nil {
+			return 0, err
+		}
+		return 1, nil
+	}))
+	if err := cmp.Or(err, producer.Close(ctx)); err != nil {
+		return nil, err
+	}
+	b.written.Store(p.records.Load())
 	return p, b.readBackAndCount(ctx)
 }
 

@@ -22,12 +22,12 @@ const (
 )
 
 type benchCmd struct {
-	Mode bench.Mode `arg:"" enum:"produce,fetch,group,end-to-end" help:"What to measure: produce, fetch, group or end-to-end."`
+	Mode bench.Mode `arg:"" enum:"produce,batching,fetch,group,end-to-end" help:"What to measure: produce, batching, fetch, group or end-to-end."`
 
 	Duration     positiveDuration `default:"10s" help:"Longest time to measure for; at most 1h."`
 	Records      positiveInt      `default:"5000000" help:"Most records to write."`
 	Rate         positiveInt      `placeholder:"N" help:"Records a second, which makes latency count stalls. Default: as many as possible; 1000 under end-to-end."`
-	Connections  positiveInt      `default:"8" help:"Requests in flight at once, and members of the group."`
+	Connections  positiveInt      `placeholder:"N" help:"Requests in flight at once, members of the group, or goroutines under batching. Default: 8; 1000 under batching."`
 	BatchRecords positiveInt      `placeholder:"N" help:"Records in a request. Default: 1000; 1 under end-to-end."`
 	ValueBytes   positiveByteSize `default:"100" help:"Size of each value, as JSON."`
 	Partitions   positiveInt      `placeholder:"N" help:"Partitions of the topic. Default: 1; one for each member under group."`
@@ -37,18 +37,21 @@ type benchCmd struct {
 
 func (c *benchCmd) benchConfig() bench.Config {
 	rate, batch, partitions := positiveInt(0), positiveInt(1000), positiveInt(1)
+	connections := cmp.Or(c.Connections, 8)
 	switch c.Mode {
+	case bench.Batching:
+		connections, batch = cmp.Or(c.Connections, 1000), 1
 	case bench.EndToEnd:
 		rate, batch = 1000, 1
 	case bench.Group:
-		partitions = c.Connections
+		partitions = connections
 	}
 	return bench.Config{
 		Mode:         c.Mode,
 		Duration:     time.Duration(c.Duration),
 		Records:      int64(c.Records),
 		Rate:         int(cmp.Or(c.Rate, rate)),
-		Connections:  int(c.Connections),
+		Connections:  int(connections),
 		BatchRecords: int(cmp.Or(c.BatchRecords, batch)),
 		ValueBytes:   int(c.ValueBytes),
 		Partitions:   int(cmp.Or(c.Partitions, partitions)),
@@ -63,6 +66,8 @@ func (c *benchCmd) Validate() error {
 		return errors.New("--duration is at most 1h")
 	case b.Connections > maxConnections:
 		return fmt.Errorf("--connections is at most %d", maxConnections)
+	case b.Mode == bench.Batching && b.BatchRecords != 1:
+		return errors.New("under batching, each call has one record, so --batch-records does not apply")
 	case b.ValueBytes < bench.MinValueBytes:
 		return fmt.Errorf("--value-bytes is at least %d", bench.MinValueBytes)
 	case b.ValueBytes > maxBenchBytes/b.Connections/b.BatchRecords:
