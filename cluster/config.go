@@ -62,6 +62,12 @@ type Config struct {
 	// MaxOpenPerBroker is the same limit for all the queues that this broker owns together.
 	// The default is 5,000,000.
 	MaxOpenPerBroker int64
+	// PushAllow lists where this broker may connect to push a queue's records. By default it may
+	// connect nowhere.
+	PushAllow []PushRule
+	// ListenAddresses lists, as host:port, where this process listens. No queue may push there,
+	// nor to any broker's advertised address or to etcd.
+	ListenAddresses []string
 	// Logger receives the broker's log messages. By default they are discarded.
 	Logger *slog.Logger
 	// Machine is what the broker runs on. By default it is the operating system.

@@ -2,13 +2,15 @@ package cluster
 
 import (
 	"github.com/millrace-mq/millrace/cluster/internal/admin"
+	"github.com/millrace-mq/millrace/cluster/internal/allowlist"
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
 	"github.com/millrace-mq/millrace/cluster/internal/queue"
 	"github.com/millrace-mq/millrace/cluster/internal/scheduler"
+	"github.com/millrace-mq/millrace/cluster/internal/webhook"
 )
 
 type (
-	queueAdmin  = admin.Queues // CreateQueue, PutQueue, AlterQueue, DeleteQueue, ElectQueueOwner
+	queueAdmin  = admin.Queues // CreateQueue, PutQueue, AlterQueue, DeleteQueue, ElectQueueOwner, RotatePushSecret
 	queueClient = queue.Client // Receive, Report, Describe, List, Records, ChangeDead, Reset
 )
 
@@ -25,6 +27,10 @@ func (b *Broker) Queues() *Queues { return b.queues }
 type (
 	// QueueSettings are the fields to set on a queue.
 	QueueSettings = catalog.QueueSettings
+	// PushSettings are the fields to set on a queue that sends its records to a URL.
+	PushSettings = webhook.Settings
+	// PushRule is a host, a host and port, or a CIDR range to which queues may push. Its UnmarshalText parses one.
+	PushRule = allowlist.Rule
 	// QueueDescription is a queue's settings, its placement and its counts.
 	QueueDescription = queue.Description
 	// ReceiveRequest asks a queue for records.
@@ -47,3 +53,9 @@ const (
 	MaxLease      = catalog.MaxLease
 	MaxRetryDelay = catalog.MaxBackoff
 )
+
+// MinPushTimeout and MaxPushTimeout are the limits of PushSettings.Timeout.
+const MinPushTimeout, MaxPushTimeout = webhook.MinTimeout, webhook.MaxTimeout
+
+// NewPushSecret returns a random secret for PushSettings.
+func NewPushSecret() string { return webhook.NewSecret() }

@@ -10,8 +10,10 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/feature"
 	"github.com/millrace-mq/millrace/cluster/internal/group"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/monitor"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
+	"github.com/millrace-mq/millrace/cluster/internal/push"
 	"github.com/millrace-mq/millrace/cluster/internal/queue"
 	"github.com/millrace-mq/millrace/cluster/internal/reader"
 	"github.com/millrace-mq/millrace/cluster/internal/route"
@@ -32,12 +34,14 @@ func (b *Broker) wireComponents(cluster meta.Cluster, instruments monitor.Instru
 	b.topicAdmin, b.placement = admin.NewTopics(updater, b.features, c.topicDefaults()), admin.NewPlacement(updater)
 
 	source := reader.NewSource(b.catalog, b.topicClient)
+	addresses := metastore.NewAddresses(b.client, b.cache)
+	guard := &push.Guard{Broker: c.ID, Allow: c.PushAllow, ClusterAddresses: func() []string { return append(addresses.List(), c.ListenAddresses...) }}
 	b.queueOwners = queue.NewOwners(queue.Config{
 		Cache: b.cache, Source: source, MaxOpenPerQueue: c.MaxOpenPerQueue, MaxOpenPerBroker: c.MaxOpenPerBroker, Logger: c.Logger,
-		Now: c.Machine.Now,
+		Client: b.client, DialPush: guard.Dial, Now: c.Machine.Now,
 	})
 	b.queues = &Queues{
-		queueAdmin:  admin.NewQueues(updater, b.features, b.topicClient, c.MaxQueues),
+		queueAdmin:  admin.NewQueues(updater, b.features, b.topicClient, guard, c.MaxQueues),
 		queueClient: queue.NewClient(router, b.catalog, b.topicClient, b.peers, b.queueOwners),
 	}
 	b.peerHandler = peer.NewHandler(c.ID, cluster.PeerSecret, b.replicas, b.replicas, meter, b.queueOwners.Routes()...)
@@ -54,9 +58,13 @@ func (b *Broker) wireComponents(cluster meta.Cluster, instruments monitor.Instru
 
 	elections := &controller.Controller{ID: c.ID, Client: b.client, Cache: b.cache, Member: b.member, Node: node, Logger: c.Logger}
 	beforeRegistering := b.cache.View()
-	return []func(context.Context){
+	loops := []func(context.Context){
 		b.member.Run, b.recorder.Run, b.replicas.Run, elections.Run, groups.Run,
 		func(ctx context.Context) { instruments.CountLeaderChanges(ctx, b.cache, beforeRegistering, c.ID) },
 		func(ctx context.Context) { monitor.SweepTraffic(ctx, meter, b.cache) },
 	}
+	if len(c.PushAllow) > 0 {
+		loops = append(loops, addresses.Run)
+	}
+	return loops
 }

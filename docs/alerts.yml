@@ -151,6 +151,21 @@ groups:
         annotations:
           summary: "Queue {{ $labels.queue }} of {{ $labels.topic }} is at a limit on open records, and reads no new ones."
 
+      - alert: MillraceQueuePushBackingOff
+        expr: max by (job, topic, queue) (millrace_queue_push_backing_off) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The endpoint of queue {{ $labels.queue }} of {{ $labels.topic }} is unavailable. The queue's push_status says why."
+
+      - alert: MillraceQueuePushGone
+        expr: >
+          max by (job, topic, queue) (millrace_queue_paused) == 1
+          and max by (job, topic, queue) (millrace_queue_push_requests_total{result="gone"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Queue {{ $labels.queue }} of {{ $labels.topic }} is paused, and its endpoint has answered 410 Gone."
+
       - alert: MillraceQueueDeadRecords
         expr: max by (job, topic, queue) (millrace_queue_dead_records) > 0
         for: 5m

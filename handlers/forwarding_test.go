@@ -49,7 +49,7 @@ func startClusterBroker(id int, dir string, etcd []string) (_ *cluster.Broker, s
 	web := httptest.NewUnstartedServer(nil)
 	b, err := cluster.Start(ctx, cluster.Config{
 		ID: id, DataDir: dir, Advertise: "http://" + web.Listener.Addr().String(),
-		Etcd: cluster.EtcdConfig{Endpoints: etcd}, DefaultReplicas: 1, LeaseTTL: 10 * time.Second,
+		Etcd: cluster.EtcdConfig{Endpoints: etcd}, DefaultReplicas: 1, LeaseTTL: 10 * time.Second, PushAllow: allowLoopback(),
 	})
 	if err != nil {
 		web.Close()

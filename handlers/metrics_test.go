@@ -98,6 +98,10 @@ func TestMetricsOfThreeBrokersAddUpThroughFailures(t *testing.T) {
 	expect(c.servers[:], map[string]float64{"queue_backlog_records": 11, "queue_leased_records": 1, "queue_in_sync_replicas": 3, "queue_offline": 0})
 	equal(t, strings.Contains(scrapeAll(c.servers[:]), "_queue."), false)
 
+	pushing := g.pushQueue(`{"push":{"url":"URL"}}`, answerOK)
+	pushing.deliver()
+	expect(c.servers[:], map[string]float64{"queue_push_requests_total": 1, "queue_push_reply_duration_seconds_count": 1, "queue_push_backing_off": 0})
+
 	names := metricNames(scrapeAll(c.servers[:]))
 	equal(t, metricNamesInFile(t, "../docs/monitoring.md"), names)
 	for _, name := range metricNamesInFile(t, "../docs/alerts.yml") {
@@ -111,6 +115,7 @@ func TestMetricsOfThreeBrokersAddUpThroughFailures(t *testing.T) {
 		}
 	})
 
+	g.call(http.MethodDelete, pushing.topicPath, "").is(http.StatusNoContent)
 	g.call(http.MethodDelete, topic+"/queues/mail", "").is(http.StatusNoContent)
 	g.topic(`"partitions":3`, `"replicas":1`)
 	c.stops[2]()

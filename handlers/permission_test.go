@@ -84,6 +84,7 @@ func allowedGrants() map[string]string {
 		admin: {
 			"POST /v1/topics", "PATCH " + topic, "DELETE " + topic, "PUT " + group + "/offsets", "DELETE " + group,
 			"PUT " + queue, "PATCH " + queue, "DELETE " + queue, "POST " + queue + "/redrive", "POST " + queue + "/discard", "PUT " + queue + "/offsets", "POST " + queue + "/elect",
+			"POST " + queue + "/push/secret",
 		},
 		admin + "write:walk-*": {"POST " + topic + "/records", "POST " + topic + "/values", "POST " + partition + "/records"},
 		consume: {

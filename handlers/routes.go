@@ -89,6 +89,7 @@ func (s *Server) routeTable() []route {
 		{http.MethodPost, queue + "/discard", mayAdmin, queuesAPI.Discard},
 		{http.MethodPut, queue + "/offsets", mayAdmin, queuesAPI.Reset},
 		{http.MethodPost, queue + "/elect", mayAdmin, queuesAPI.Elect},
+		{http.MethodPost, queue + "/push/secret", mayAdmin, queuesAPI.RotateSecret},
 
 		{http.MethodGet, "/v1/whoami", anyToken, adminAPI.WhoAmI},
 		{http.MethodGet, "/v1/cluster", anyToken, adminAPI.GetCluster},

@@ -26,6 +26,10 @@ tests:
       - {series: 'millrace_queue_in_sync_replicas{instance="a",topic="t",queue="q"}', values: 1x60}
       - {series: 'millrace_queue_min_in_sync_replicas{instance="a",topic="t",queue="q"}', values: 2x60}
       - {series: 'millrace_queue_stalled{instance="a",topic="t",queue="q"}', values: 1x60}
+      - {series: 'millrace_queue_push_backing_off{instance="a",topic="t",queue="q"}', values: 1x60}
+      - {series: 'millrace_queue_push_requests_total{instance="a",topic="t",queue="q",result="gone"}', values: 1x60}
+      - {series: 'millrace_queue_push_requests_total{instance="a",topic="t",queue="gone",result="gone"}', values: 1x60}
+      - {series: 'millrace_queue_paused{instance="a",topic="t",queue="gone"}', values: 1x60}
       - {series: 'millrace_queue_dead_records{instance="a",topic="t",queue="q"}', values: 3x60}
       - {series: 'millrace_queue_paused{instance="a",topic="t",queue="q"}', values: 0x60}
       - {series: 'millrace_queue_oldest_due_age_seconds{instance="a",topic="t",queue="q"}', values: 0+60x60}
@@ -35,7 +39,7 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 60m
-        exp_samples: [{value: 20}]
+        exp_samples: [{value: 22}]
 
   # One failover, a group that is catching up, and clients' own mistakes.
   - interval: 1m

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -9,7 +10,9 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/feature"
 	"github.com/millrace-mq/millrace/cluster/internal/filter"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/push"
 	"github.com/millrace-mq/millrace/cluster/internal/topicio"
+	"github.com/millrace-mq/millrace/cluster/internal/webhook"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
@@ -18,17 +21,19 @@ type Queues struct {
 	updater     *Updater
 	features    *feature.Gate
 	topics      *topicio.Client
+	guard       *push.Guard
 	maxPerTopic int
 }
 
-// NewQueues returns a Queues that allows each topic at most maxPerTopic queues.
-func NewQueues(u *Updater, features *feature.Gate, topics *topicio.Client, maxPerTopic int) *Queues {
-	return &Queues{updater: u, features: features, topics: topics, maxPerTopic: maxPerTopic}
+// NewQueues returns a Queues that allows each topic at most maxPerTopic queues, and only the
+// push URLs that guard allows.
+func NewQueues(u *Updater, features *feature.Gate, topics *topicio.Client, guard *push.Guard, maxPerTopic int) *Queues {
+	return &Queues{updater: u, features: features, topics: topics, guard: guard, maxPerTopic: maxPerTopic}
 }
 
 // PutQueue creates a queue that begins at start, or replaces the settings of the queue
 // that has the name. Settings that are not given take their defaults, except that an
-// existing queue keeps its ordering.
+// existing queue keeps its ordering and its push secret.
 func (a *Queues) PutQueue(ctx context.Context, t catalog.Topic, name string, start topicio.Origin, s catalog.QueueSettings) (created bool, err error) {
 	return a.createOrReplace(ctx, t, name, start, s, true)
 }
@@ -47,6 +52,7 @@ func (a *Queues) createOrReplace(ctx context.Context, t catalog.Topic, name stri
 	if err != nil {
 		return false, err
 	}
+	s.Push = new(cmp.Or(s.Push, &webhook.Settings{}).WithDefaults())
 	if _, exists := a.updater.cache.View().Queue(t.ID, name); !exists {
 		// Finding the offsets for a start time is slow in a long log. It is therefore done here,
 		// before UpdateAndAwaitBrokers makes this broker's other changes of the metadata wait.
@@ -72,7 +78,11 @@ func (a *Queues) createOrReplace(ctx context.Context, t catalog.Topic, name stri
 				return 0, err
 			}
 		}
-		return a.create(ctx, view, topic, q)
+		withPush, err := a.applyPushSettings(ctx, q, s.Push)
+		if err != nil {
+			return 0, err
+		}
+		return a.create(ctx, view, topic, withPush)
 	})
 	return created, err
 }
@@ -122,6 +132,9 @@ func (a *Queues) writeSettings(ctx context.Context, topic meta.Topic, old, base 
 	}
 	if q.Ordered != old.Ordered {
 		return 0, apierr.New(apierr.Conflict, "the ordering of queue %q is fixed at creation; create another queue instead", q.Name)
+	}
+	if q, err = a.applyPushSettings(ctx, q, s.Push); err != nil {
+		return 0, err
 	}
 	return a.updater.client.UpdateQueue(ctx, topic.ID, q)
 }

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
 	"github.com/millrace-mq/millrace/cluster/internal/filter"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/topicio"
+	"github.com/millrace-mq/millrace/cluster/internal/webhook"
 )
 
 // checkQueues checks the queues of a file whose topics are valid.
@@ -50,10 +52,23 @@ func checkSavedQueue(q meta.SavedQueue, t meta.SavedTopic, brokers map[int]meta.
 			return err
 		}
 	}
+	if err := checkQueuePush(q.Queue); err != nil {
+		return err
+	}
 	if err := checkPartitionPlacement(q.Log, brokers); err != nil {
 		return fmt.Errorf("log: %w", err)
 	}
 	return checkQueueStartOffsets(q.Queue, t)
+}
+
+func checkQueuePush(q meta.Queue) error {
+	if q.Push == nil {
+		return nil
+	}
+	if missing := q.Push.MissingSecrets(); len(missing) > 0 && !q.Paused {
+		return fmt.Errorf("it lacks %s, so it must be paused", strings.Join(missing, " and "))
+	}
+	return webhook.Check(*q.Push)
 }
 
 func checkQueueStartOffsets(q meta.Queue, t meta.SavedTopic) error {

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/webhook"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
@@ -27,16 +28,18 @@ type QueueSettings struct {
 	Filter                 *string
 	MaxInFlight            *int
 	Paused                 *bool
+	Push                   *webhook.Settings
 }
 
-// WithDefaultSettings returns q with the default of every setting that can be changed.
+// WithDefaultSettings returns q with the default of every setting that can be changed, other than push.
 func WithDefaultSettings(q meta.Queue) meta.Queue {
 	q.LeaseMS, q.MaxAttempts, q.BackoffMinMS, q.BackoffMaxMS = 30_000, 20, 1000, 300_000
 	q.Filter, q.MaxInFlight, q.Paused = "", 10_000, false
 	return q
 }
 
-// Apply applies the settings to q and checks the result. It does not compile the filter.
+// Apply applies the settings to q and checks the result. It neither compiles the filter nor
+// applies the push settings.
 func (s QueueSettings) Apply(q meta.Queue) (meta.Queue, error) {
 	setMillisIfGiven(&q.LeaseMS, s.Lease)
 	setMillisIfGiven(&q.BackoffMinMS, s.BackoffMin)
@@ -46,6 +49,9 @@ func (s QueueSettings) Apply(q meta.Queue) (meta.Queue, error) {
 	setIfGiven(&q.Filter, s.Filter)
 	setIfGiven(&q.MaxInFlight, s.MaxInFlight)
 	setIfGiven(&q.Paused, s.Paused)
+	if !q.Paused {
+		q.PausedReason = ""
+	}
 
 	// If only the minimum or only the maximum backoff is given, the other is adjusted so that the
 	// minimum does not exceed the maximum.

@@ -21,6 +21,10 @@ type Queue struct {
 	Filter       string `json:"filter,omitzero"`
 	MaxInFlight  int    `json:"max_in_flight"`
 	Paused       bool   `json:"paused,omitzero"`
+	// PausedReason says why the queue is paused, if no request paused it.
+	PausedReason string `json:"paused_reason,omitzero"`
+	// Push is nil unless the queue sends its records to a URL.
+	Push *Push `json:"push,omitzero"`
 
 	// Start is where the queue was asked to begin: "earliest", "latest" or an RFC 3339 time.
 	Start string `json:"start"`

@@ -78,7 +78,7 @@ func (v *View) ExportTopic(topic Topic, groups map[string]*Group) SavedTopic {
 		}
 	}
 	for _, q := range v.Queues(topic.ID) {
-		saved.Queues = append(saved.Queues, SavedQueue{Queue: q, Log: v.Partition(q.LogKey(topic.ID)).placement()})
+		saved.Queues = append(saved.Queues, SavedQueue{Queue: q.forExport(), Log: v.Partition(q.LogKey(topic.ID)).placement()})
 	}
 	return saved
 }

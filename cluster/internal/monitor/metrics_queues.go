@@ -93,4 +93,7 @@ func collectOwnedQueue(out scrape, d queue.Description) {
 	out.counter(queueDoneDesc, c.Done, labels...)
 	out.counter(queueExpiredDesc, c.Expired, labels...)
 	out.counter(queueFilterErrorsDesc, c.FilterErrors, labels...)
+	if c.Push != nil {
+		collectPush(out, c.Push, d.Topic, d.Settings.Name)
+	}
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/push"
 	"github.com/millrace-mq/millrace/cluster/internal/reader"
 	"github.com/millrace-mq/millrace/cluster/internal/scheduler"
 	"github.com/millrace-mq/millrace/cluster/internal/topicio"
@@ -21,6 +22,8 @@ type Counts struct {
 	// Stalled says that the queue has stopped reading its topic, because of a limit on open records.
 	Stalled  bool             `json:"stalled"`
 	Failures []reader.Failure `json:"failures"`
+	// Push is nil unless the queue pushes.
+	Push *push.Status `json:"push,omitzero"`
 }
 
 // Backlog returns the number of records that are unread, ready, or behind another record with their key.
@@ -73,7 +76,7 @@ func (o *owner) countsGivenBounds(ctx context.Context, bounds []topicio.Partitio
 	var topic catalog.Topic
 	var positions []meta.EpochPosition
 	err := o.expireBelowBounds(ctx, bounds, func(l *ownerLoop) {
-		c, topic = Counts{Counts: l.scheduler.Counts(), OldestDue: l.scheduler.OldestDue(), Stalled: l.atOpenRecordLimit()}, l.topic
+		c, topic = Counts{Counts: l.scheduler.Counts(), OldestDue: l.scheduler.OldestDue(), Stalled: l.atOpenRecordLimit(), Push: l.pushStatus()}, l.topic
 		for p := range topic.Partitions {
 			positions = append(positions, l.scheduler.FirstUnreadOffset(p))
 		}

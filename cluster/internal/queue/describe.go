@@ -34,6 +34,8 @@ func (d Description) State() string {
 		return openapi.QueueOffline
 	case d.Settings.Paused:
 		return openapi.QueuePaused
+	case d.Counts.Push != nil && d.Counts.Push.BackingOff:
+		return openapi.QueueBackingOff
 	case d.Counts.Stalled:
 		return openapi.QueueStalled
 	}

@@ -14,4 +14,6 @@
 // The owner reads the topic on another goroutine, a page at a time, and only while
 // workers ask for records. A page is not part of the logged state: a record becomes
 // open only when a receive needs it.
+//
+// If the queue has push settings, its only worker is a push.Pusher that the owner runs.
 package queue

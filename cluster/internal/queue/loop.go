@@ -9,6 +9,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
 	"github.com/millrace-mq/millrace/cluster/internal/filter"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/push"
 	"github.com/millrace-mq/millrace/cluster/internal/scheduler"
 )
 
@@ -51,7 +52,9 @@ type ownerLoop struct {
 
 	readAhead readAhead
 	values    valueCache
-	// results carries the results of the goroutines in background, of which there are at most two.
+	// pusher is nil until the queue first has push settings.
+	pusher *push.Pusher
+	// background runs the pusher, and at most two goroutines that read the topic. results carries the results of those two.
 	results    chan func()
 	background sync.WaitGroup
 
@@ -82,6 +85,7 @@ func newLoop(ctx context.Context, o *owner) (*ownerLoop, error) {
 
 // run does one round after another. It returns the error that ended it, after failing every unanswered call with it.
 func (l *ownerLoop) run(ctx context.Context) (err error) {
+	ctx, stopBackground := context.WithCancel(ctx)
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	for err == nil {
@@ -102,6 +106,7 @@ func (l *ownerLoop) run(ctx context.Context) (err error) {
 	}
 	l.answerWaitingCalls(err)
 	l.restartReading()
+	stopBackground()
 	l.background.Wait()
 	l.openRecords.Add(-l.reportedOpen)
 	return err
@@ -251,8 +256,14 @@ func (l *ownerLoop) applyViewChanges(ctx context.Context) error {
 		// A read that began just after the topic grew lacks the new partitions, and so would the watch that follows it.
 		l.restartReading()
 	}
+	settingsChanged := q.Revision != l.queue.Revision
 	l.view, l.viewReplaced, l.topic, l.queue = view, replaced, catalog.TopicOf(topic), q
-	l.scheduler.Settings = scheduler.Settings{MaxAttempts: q.MaxAttempts, BackoffMinMS: q.BackoffMinMS, BackoffMaxMS: q.BackoffMaxMS}
+	if settingsChanged {
+		l.applyPushSettings(ctx)
+	}
+	l.scheduler.Settings = scheduler.Settings{
+		MaxAttempts: q.MaxAttempts, BackoffMinMS: q.BackoffMinMS, BackoffMaxMS: q.BackoffMaxMS, ReleaseExpiredLeases: q.Push != nil,
+	}
 	if !q.Paused {
 		l.scheduler.Settings.MaxInFlight = q.MaxInFlight
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
+	"github.com/millrace-mq/millrace/cluster/internal/push"
 	"github.com/millrace-mq/millrace/cluster/internal/reader"
 	"github.com/millrace-mq/millrace/cluster/internal/replica"
 )
@@ -18,6 +19,10 @@ import (
 // Config is what a broker's queues need.
 type Config struct {
 	Cache *metastore.Cache
+	// Client is used only to pause a queue whose push endpoint is gone.
+	Client *metastore.Client
+	// DialPush opens every connection to a push endpoint.
+	DialPush push.DialFunc
 	// Source reads the queues' topics.
 	Source reader.Source
 	// MaxOpenPerQueue and MaxOpenPerBroker limit the open records. At a limit, a queue stops reading its topic.

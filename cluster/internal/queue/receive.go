@@ -109,6 +109,8 @@ type receiveQuery struct {
 	scheduler.Request
 	Ack    []scheduler.Receipt `json:"ack"`
 	WaitMS int64               `json:"wait_ms"`
+	// byPusher marks a receive of the queue's own pusher, which is never forwarded.
+	byPusher bool
 }
 
 type receiveReply struct {

@@ -42,6 +42,10 @@ type waitingReceive struct {
 // ackAndAddReceiver applies a receive's acks, and adds it to the waiting receives.
 // A repeat of a receive that still has leases is answered at once.
 func (l *ownerLoop) ackAndAddReceiver(r *waitingReceive) {
+	if !l.allowsReceive(r.query) {
+		r.done <- errPushing
+		return
+	}
 	for i, receipt := range r.query.Ack {
 		if l.mustWrite = true; l.scheduler.Ack(receipt) {
 			r.reply.Stale = append(r.reply.Stale, i)

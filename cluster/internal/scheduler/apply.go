@@ -64,6 +64,9 @@ func (s *Scheduler) applyToRecord(e *logEntry, r *openRecord) {
 		r.leaseEnd, r.leaseMS = e.time, int32(e.length)
 		s.leased.fix(r)
 	case kindRelease:
+		if e.time != 0 {
+			r.failure = &failedAttempt{at: e.time, text: unique.Make(e.text)}
+		}
 		if r.attempts--; e.due == 0 {
 			s.setRecordState(r, ready)
 		} else {

@@ -23,7 +23,8 @@ const (
 	kindLease
 	// kindExtend moves the end of a lease: partition, offset, time, length.
 	kindExtend
-	// kindRelease ends a lease without counting the attempt: partition, offset, and due if the record is to wait.
+	// kindRelease ends a lease without counting the attempt: partition, offset, due if the record is to
+	// wait, and time and text if the attempt failed.
 	kindRelease
 	// kindFail ends a lease as a failed attempt: partition, offset, time, text, alone, state (backoff or dead), due.
 	kindFail

@@ -157,7 +157,9 @@ func (m *model) release(r *modelRecord, delayMS, now int64) {
 // advance assumes that the backoff is 0, since a longer one is partly random.
 func (m *model) advance(now int64) {
 	for _, r := range m.inState(Leased) {
-		if r.leaseEnd <= now {
+		if r.leaseEnd <= now && m.ReleaseExpiredLeases {
+			m.release(r, 0, now)
+		} else if r.leaseEnd <= now {
 			m.fail(r, errLeaseExpired, now, now, false)
 		}
 	}

@@ -54,6 +54,26 @@ func (s *Scheduler) Retry(receipt Receipt, delayMS int64, errorText string, now 
 	return stale
 }
 
+// RetryUncounted is like Retry, but the attempt does not count, so the record cannot die of it.
+// The queue then reads on, so that the next attempt can be at another record.
+func (s *Scheduler) RetryUncounted(receipt Receipt, delayMS int64, errorText string, now int64) {
+	if r, live, _ := s.recordForReceipt(receipt); live {
+		s.logAndApply(&logEntry{kind: kindRelease, due: now + delayMS, time: now, text: errorText}, r)
+		s.unreadWanted = max(s.unreadWanted, 1)
+	}
+}
+
+// RetryUnavailable is for a failure that may be an outage of whatever processes the records. The
+// attempt counts only if the record has failed before, and the latest successful delivery began
+// after that, at lastSuccess. The record returns no sooner than after minDelayMS.
+func (s *Scheduler) RetryUnavailable(receipt Receipt, minDelayMS int64, errorText string, lastSuccess, now int64) {
+	if r, live, _ := s.recordForReceipt(receipt); live && r.failure != nil && r.failure.at < lastSuccess {
+		s.failAttempt(r, logEntry{text: errorText}, max(minDelayMS, s.backoffDelayMS(r)), now)
+	} else {
+		s.RetryUncounted(receipt, minDelayMS, errorText, now)
+	}
+}
+
 // Reject makes the record dead. If the lease has ended, Reject does nothing.
 func (s *Scheduler) Reject(receipt Receipt, errorText string, now int64) (stale bool) {
 	r, live, stale := s.recordForReceipt(receipt)

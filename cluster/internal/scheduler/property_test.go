@@ -83,7 +83,7 @@ func (c *comparison) runCommand() {
 		weight int
 		run    func()
 	}{
-		{50, c.open}, {40, c.receive}, {40, c.ack}, {15, c.retry}, {5, c.reject}, {6, c.release}, {8, c.extend},
+		{50, c.open}, {40, c.receive}, {40, c.ack}, {15, c.retry}, {12, c.retryUnavailable}, {5, c.reject}, {6, c.release}, {8, c.extend},
 		{25, c.advance}, {5, c.changeDead}, {3, c.passOver}, {1, c.expire}, {1, c.forget}, {2, c.hold},
 		{2, c.changeSettings}, {3, c.snapshot}, {1, c.s.FreeSpareRecords}, {4, c.changeOwner},
 	}
@@ -162,6 +162,16 @@ func (c *comparison) retry() {
 	delay, text := 1000*c.Int64N(3), []string{"", "timeout", "refused"}[c.IntN(3)]
 	c.endLease(func(r Receipt) bool { return c.s.Retry(r, delay, text, c.now) },
 		func(r *modelRecord) { c.m.fail(r, text, c.now+delay, c.now, false) })
+}
+
+func (c *comparison) retryUnavailable() {
+	receipt, delay, lastSuccess := c.receipt(), 1000*c.Int64N(3), c.now-500*c.Int64N(20)
+	c.s.RetryUnavailable(receipt, delay, "503", lastSuccess, c.now)
+	if r := c.m.live(receipt); r != nil && r.failedAt != 0 && r.failedAt < lastSuccess {
+		c.m.fail(r, "503", c.now+delay, c.now, false)
+	} else if r != nil {
+		r.state, r.attempts, r.due, r.error, r.failedAt = Waiting, r.attempts-1, c.now+delay, "503", c.now
+	}
 }
 
 func (c *comparison) reject() {
@@ -246,7 +256,7 @@ func (c *comparison) hold() {
 }
 
 func (c *comparison) changeSettings() {
-	c.m.Settings = Settings{MaxAttempts: c.IntN(4), MaxInFlight: []int{0, 4, 20, 100, 100}[c.IntN(5)]}
+	c.m.Settings = Settings{MaxAttempts: c.IntN(4), MaxInFlight: []int{0, 4, 20, 100, 100}[c.IntN(5)], ReleaseExpiredLeases: c.IntN(4) == 0}
 	c.s.Settings = c.m.Settings
 }
 

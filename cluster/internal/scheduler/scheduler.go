@@ -46,6 +46,9 @@ type Settings struct {
 	BackoffMinMS, BackoffMaxMS int64
 	// MaxInFlight is the most records that are leased at once. 0 pauses the queue.
 	MaxInFlight int
+	// ReleaseExpiredLeases makes a lease that runs out cost no attempt. It is for a queue whose
+	// worker is its own owner, where only a broker's failure lets a lease run out.
+	ReleaseExpiredLeases bool
 }
 
 // Scheduler is the state of one queue. It is not safe for concurrent use.
@@ -147,7 +150,11 @@ func (s *Scheduler) Advance(now int64) {
 		if r == nil || r.leaseEnd > now {
 			break
 		}
-		s.failAttempt(r, logEntry{text: errLeaseExpired, alone: 1}, s.backoffDelayMS(r), now)
+		if s.Settings.ReleaseExpiredLeases {
+			s.logAndApply(&logEntry{kind: kindRelease}, r)
+		} else {
+			s.failAttempt(r, logEntry{text: errLeaseExpired, alone: 1}, s.backoffDelayMS(r), now)
+		}
 	}
 	s.wakeDueRecords(now)
 	s.shrinkContainers()

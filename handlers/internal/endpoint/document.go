@@ -127,7 +127,7 @@ func describeType(field string, t reflect.Type) string {
 	switch {
 	case field == "retention":
 		return retentionForm
-	case slices.Contains([]string{"wait", "session_timeout", "lease", "delay", "backoff_min", "backoff_max"}, field):
+	case slices.Contains([]string{"wait", "session_timeout", "lease", "delay", "backoff_min", "backoff_max", "timeout"}, field):
 		return durationForm
 	case field == "start" || field == "to":
 		return originForm
@@ -139,6 +139,8 @@ func describeType(field string, t reflect.Type) string {
 		return "true or false"
 	case t.Kind() == reflect.Int || t.Kind() == reflect.Int64:
 		return "a whole number that fits in 64 bits"
+	case t.Kind() == reflect.Float64:
+		return "a number"
 	case t.Kind() == reflect.Slice:
 		return "a list"
 	default:

@@ -191,5 +191,5 @@ func (a *API) Elect(w http.ResponseWriter, r *http.Request) error {
 	if err := a.Broker.Queues().ElectQueueOwner(ctx, t, queueName(r), request.Broker, request.AcceptDataLoss); err != nil {
 		return err
 	}
-	return a.writeQueue(w, r, t, http.StatusOK)
+	return a.writeQueue(w, r, t, http.StatusOK, nil)
 }

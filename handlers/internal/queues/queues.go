@@ -27,7 +27,7 @@ func queueName(r *http.Request) string { return endpoint.PathValue(r, "queue") }
 // @ID				putQueue
 // @Tags			queues
 // @Summary		Create a queue, or replace its settings
-// @Description	Settings that are left out take their defaults, except that an existing queue keeps its ordering.
+// @Description	Settings that are left out take their defaults, except that an existing queue keeps its ordering and its push secret.
 // @Param			topic		path		string					true	"Topic name"
 // @Param			queue		path		string					true	"Queue name"
 // @Param			create_only	query		bool					false	"Fail with queue_exists instead of replacing settings"
@@ -54,9 +54,9 @@ func (a *API) Put(w http.ResponseWriter, r *http.Request) error {
 	case err != nil:
 		return err
 	case created:
-		return a.writeQueue(w, r, t, http.StatusCreated)
+		return a.writeQueue(w, r, t, http.StatusCreated, settings.Push)
 	}
-	return a.writeQueue(w, r, t, http.StatusOK)
+	return a.writeQueue(w, r, t, http.StatusOK, settings.Push)
 }
 
 // Alter changes some of a queue's settings.
@@ -77,7 +77,7 @@ func (a *API) Alter(w http.ResponseWriter, r *http.Request) error {
 	if err := a.Broker.Queues().AlterQueue(r.Context(), t, queueName(r), settings); err != nil {
 		return err
 	}
-	return a.writeQueue(w, r, t, http.StatusOK)
+	return a.writeQueue(w, r, t, http.StatusOK, settings.Push)
 }
 
 // readTopicAndSettings returns the topic that the path names and the queue settings in the body. It
@@ -98,12 +98,13 @@ func (a *API) readTopicAndSettings(w http.ResponseWriter, r *http.Request, q *qu
 	if given.Ordering != "" {
 		s.Ordered = new(given.Ordering == openapi.OrderingKey)
 	}
-	var leaseErr, minErr, maxErr error
+	var leaseErr, minErr, maxErr, pushErr error
+	s.Push, pushErr = pushSettings(given.Push)
 	s.Lease, leaseErr = endpoint.OptionalDuration("lease", given.Lease, cluster.MinLease, cluster.MaxLease)
 	s.BackoffMin, minErr = endpoint.OptionalDuration("backoff_min", given.BackoffMin, 0, cluster.MaxRetryDelay)
 	s.BackoffMax, maxErr = endpoint.OptionalDuration("backoff_max", given.BackoffMax, 0, cluster.MaxRetryDelay)
 	start, err = endpoint.OriginField("start", cmp.Or(given.Start, openapi.Earliest))
-	return t, s, start, cmp.Or(leaseErr, minErr, maxErr, err)
+	return t, s, start, cmp.Or(leaseErr, minErr, maxErr, pushErr, err)
 }
 
 // Get describes one queue.
@@ -120,15 +121,21 @@ func (a *API) Get(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return a.writeQueue(w, r, t, http.StatusOK)
+	return a.writeQueue(w, r, t, http.StatusOK, nil)
 }
 
-func (a *API) writeQueue(w http.ResponseWriter, r *http.Request, t cluster.Topic, status int) error {
+// writeQueue describes a queue. given holds the request's push settings, if it had any. The reply shows
+// the queue's secret only if the broker made it for those settings.
+func (a *API) writeQueue(w http.ResponseWriter, r *http.Request, t cluster.Topic, status int, given *cluster.PushSettings) error {
 	d, err := a.Broker.Queues().Describe(r.Context(), t, queueName(r))
 	if err != nil {
 		return err
 	}
-	return endpoint.WriteDocument(w, r, status, queueDocument(d))
+	document := queueDocument(d)
+	if given != nil && d.Settings.Push != nil && d.Settings.Push.Secret == given.FirstSecret {
+		document.Push.Secret = given.FirstSecret
+	}
+	return endpoint.WriteDocument(w, r, status, document)
 }
 
 // Delete deletes a queue.
@@ -204,16 +211,20 @@ func (a *API) listQueuesPage(ctx context.Context, topics []cluster.Topic, afterT
 
 func queueDocument(d cluster.QueueDescription) openapi.Queue {
 	s := d.Settings
-	duration := func(ms int64) string { return timetext.FormatDuration(time.Duration(ms) * time.Millisecond) }
 	document := openapi.Queue{
 		QueueStatus: statusDocument(d),
-		Lease:       duration(s.LeaseMS), MaxAttempts: s.MaxAttempts, BackoffMin: duration(s.BackoffMinMS), BackoffMax: duration(s.BackoffMaxMS),
+		Lease:       formatMillis(s.LeaseMS), MaxAttempts: s.MaxAttempts, BackoffMin: formatMillis(s.BackoffMinMS), BackoffMax: formatMillis(s.BackoffMaxMS),
 		Ordering: openapi.OrderingNone, Filter: s.Filter, Start: openapi.Origin(s.Start), MaxInFlight: s.MaxInFlight, Paused: s.Paused,
+		Push: pushDocument(d),
 	}
 	if s.Ordered {
 		document.Ordering = openapi.OrderingKey
 	}
 	return document
+}
+
+func formatMillis(ms int64) string {
+	return timetext.FormatDuration(time.Duration(ms) * time.Millisecond)
 }
 
 func statusDocument(d cluster.QueueDescription) openapi.QueueStatus {
@@ -226,6 +237,7 @@ func statusDocument(d cluster.QueueDescription) openapi.QueueStatus {
 		status.Reason = d.Err.Message
 		return status
 	}
+	status.Reason, status.PushStatus = d.Settings.PausedReason, pushStatusDocument(d)
 	status.Backlog, status.Leased, status.Waiting, status.Dead = new(c.Backlog()), &c.Leased, &c.Waiting, &c.Dead
 	status.Done, status.Expired, status.FilterErrors = &c.Done, &c.Expired, &c.FilterErrors
 	if c.OldestDue != 0 {

@@ -27,6 +27,8 @@ type brokerFlags struct {
 	AllowHost  []string `group:"Access" placeholder:"NAME" help:"Host names answered on loopback without tokens, besides localhost and IP addresses."`
 	CORSOrigin []string `group:"Access" placeholder:"ORIGIN" help:"Origins whose pages may call the API."`
 
+	PushAllow []cluster.PushRule `group:"Access" placeholder:"HOST" help:"Hosts, host:port pairs and CIDR ranges to which queues may push. Default: none."`
+
 	DefaultPartitions positiveInt `group:"Topics" default:"1" help:"Partitions of a topic that names no count."`
 	DefaultReplicas   positiveInt `group:"Topics" placeholder:"N" help:"Replicas of a topic that names no count. Default: 1 with etcd embedded, 3 with --etcd, up to 3 under dev."`
 	AutoCreateTopics  bool        `group:"Topics" help:"Create a topic when it is first produced to."`
@@ -69,6 +71,7 @@ func (f *brokerFlags) daemonConfig() daemon.Config {
 			MaxQueues:             int(f.MaxQueues),
 			MaxOpenPerQueue:       int64(f.MaxOpenPerQueue),
 			MaxOpenPerBroker:      int64(f.MaxOpenPerBroker),
+			PushAllow:             f.PushAllow,
 		},
 		API: handlers.Config{
 			AutoCreateTopics: f.AutoCreateTopics,

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/openapi"
 )
 
@@ -49,27 +51,45 @@ func TestTheFileTakesEveryKindOfSetting(t *testing.T) {
 	}
 }
 
+func TestPushAllowIsReadFromEverySource(t *testing.T) {
+	want := make([]cluster.PushRule, 2)
+	if err := errors.Join(want[0].UnmarshalText([]byte("a.example:443")), want[1].UnmarshalText([]byte("10.0.0.0/8"))); err != nil {
+		t.Fatal(err)
+	}
+	check := func(s serveCmd, err error) {
+		t.Helper()
+		if got := s.daemonConfig().Broker.PushAllow; err != nil || !slices.Equal(got, want) {
+			t.Errorf("got %v and %v", got, err)
+		}
+	}
+	check(parseServe(t, `{"push-allow": ["a.example:443", "10.0.0.0/8"]}`))
+	check(parseServe(t, `{}`, "--push-allow", "a.example:443", "--push-allow", "10.0.0.0/8"))
+	t.Setenv("MILLRACE_PUSH_ALLOW", "a.example:443, 10.0.0.0/8")
+	check(parseServe(t, `{}`))
+}
+
 func TestABadSettingIsNamedWithItsLine(t *testing.T) {
 	for settings, want := range map[string]string{
-		"{\n\"lisen\": 1}":                 `line 2: unknown setting "lisen"`,
-		`{"max_replica_lag": "5s"}`:        `it is spelled "max-replica-lag"`,
-		`{"config": "other.json"}`:         `unknown setting "config"`,
-		"{\n\n\"max-replica-lag\": 5}":     `line 3: "max-replica-lag": "5" is not a duration`,
-		`{"id": 0}`:                        `"id": "0" is not a whole number from 1`,
-		`{"max-request-bytes": "1,5MiB"}`:  "is not a size",
-		`{"max-request-bytes": 0}`:         "less than 1 byte",
-		`{"rack": ["a"]}`:                  `"rack" takes a single value`,
-		`{"etcd": {"url": "a"}}`:           `"etcd" takes a list of strings`,
-		"{\"id\": 1,\n\"id\": 2}":          "line 2: not a JSON object of settings: duplicate",
-		"{\"id\": 1,\n}":                   "not a JSON object of settings",
-		"{}\n{}":                           "line 2: more follows",
-		"listen: 127.0.0.1:1":              "must be a JSON object",
-		`{"advertise": "broker1:8470"}`:    "is not a URL",
-		`{"etcd-user": "root"}`:            "need --etcd",
-		`{"etcd": "a", "etcd-cert": "c"}`:  "go together",
-		`{"tls-cert": "c"}`:                "--tls-cert and --tls-key go together",
-		`{"tls-ca": "cli.go"}`:             "holds no certificate",
-		`{"tokens": "t", "no-auth": true}`: "contradict",
+		"{\n\"lisen\": 1}":                      `line 2: unknown setting "lisen"`,
+		`{"max_replica_lag": "5s"}`:             `it is spelled "max-replica-lag"`,
+		`{"config": "other.json"}`:              `unknown setting "config"`,
+		"{\n\n\"max-replica-lag\": 5}":          `line 3: "max-replica-lag": "5" is not a duration`,
+		`{"push-allow": ["https://a.example"]}`: "not a URL",
+		`{"id": 0}`:                             `"id": "0" is not a whole number from 1`,
+		`{"max-request-bytes": "1,5MiB"}`:       "is not a size",
+		`{"max-request-bytes": 0}`:              "less than 1 byte",
+		`{"rack": ["a"]}`:                       `"rack" takes a single value`,
+		`{"etcd": {"url": "a"}}`:                `"etcd" takes a list of strings`,
+		"{\"id\": 1,\n\"id\": 2}":               "line 2: not a JSON object of settings: duplicate",
+		"{\"id\": 1,\n}":                        "not a JSON object of settings",
+		"{}\n{}":                                "line 2: more follows",
+		"listen: 127.0.0.1:1":                   "must be a JSON object",
+		`{"advertise": "broker1:8470"}`:         "is not a URL",
+		`{"etcd-user": "root"}`:                 "need --etcd",
+		`{"etcd": "a", "etcd-cert": "c"}`:       "go together",
+		`{"tls-cert": "c"}`:                     "--tls-cert and --tls-key go together",
+		`{"tls-ca": "cli.go"}`:                  "holds no certificate",
+		`{"tokens": "t", "no-auth": true}`:      "contradict",
 		`{"tls-cert": "c", "tls-key": "k", "advertise": "http://a"}`: "https URL",
 		`{"etcd": "http://a", "etcd-ca": "c"}`:                       "https URLs",
 		`{"max-request-bytes": "1GiB"}`:                              "--max-in-flight-bytes must be at least",

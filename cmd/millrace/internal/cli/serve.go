@@ -58,11 +58,12 @@ func (s *serveCmd) Run(ctx context.Context) error {
 	c.Broker.ID, c.Broker.Rack, c.Broker.Advertise = int(s.ID), s.Rack, strings.TrimRight(s.Advertise, "/")
 	c.Broker.Etcd = etcd
 	if s.Pprof != "" {
-		stop, err := daemon.StartPprofServer(s.Pprof, c.Logger)
+		bound, stop, err := daemon.StartPprofServer(s.Pprof, c.Logger)
 		if err != nil {
 			return err
 		}
 		defer stop()
+		c.Broker.ListenAddresses = []string{bound}
 	}
 	return daemon.Serve(ctx, c)
 }

@@ -62,6 +62,7 @@ func (c *Config) fillDerivedFieldsAndWarn(listener net.Listener) {
 	if c.Broker.Advertise == "" {
 		c.Broker.Advertise = c.localURL(listener)
 	}
+	c.Broker.ListenAddresses = append(c.Broker.ListenAddresses, listener.Addr().String())
 	c.Broker.Logger, c.Broker.PeerTLS = c.Logger, &tls.Config{RootCAs: c.Access.Authorities}
 	c.API.Logger, c.API.Tokens, c.API.Limits.Requests = c.Logger, c.credentials.keyring, c.capacity.requests
 	c.API.CheckHost = loopback && c.API.Tokens == nil

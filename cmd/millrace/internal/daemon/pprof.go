@@ -9,20 +9,21 @@ import (
 	"net/url"
 )
 
-// StartPprofServer serves Go's profiles under /debug/pprof/ until stop is called. The
-// profiles are served without authentication, so address must be on loopback.
+// StartPprofServer serves Go's profiles under /debug/pprof/ until stop is called, and
+// returns the address that it is bound to. The profiles are served
+// without authentication, so address must be on loopback.
 // /debug/pprof/cmdline is not served, because the command line may hold secrets.
-func StartPprofServer(address string, logger *slog.Logger) (stop func(), err error) {
+func StartPprofServer(address string, logger *slog.Logger) (bound string, stop func(), err error) {
 	addr, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
-		return nil, fmt.Errorf("--pprof takes HOST:PORT: %w", err)
+		return "", nil, fmt.Errorf("--pprof takes HOST:PORT: %w", err)
 	}
 	if !addr.IP.IsLoopback() {
-		return nil, fmt.Errorf("--pprof %s is beyond loopback; give an address such as 127.0.0.1:6060", address)
+		return "", nil, fmt.Errorf("--pprof %s is beyond loopback; give an address such as 127.0.0.1:6060", address)
 	}
 	listener, err := net.ListenTCP("tcp", addr)
 	if err != nil {
-		return nil, fmt.Errorf("--pprof: %w", err)
+		return "", nil, fmt.Errorf("--pprof: %w", err)
 	}
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /debug/pprof/", pprof.Index)
@@ -31,7 +32,7 @@ func StartPprofServer(address string, logger *slog.Logger) (stop func(), err err
 	server := &http.Server{Handler: requireIPOrLocalhostInHostHeader(routes), ReadHeaderTimeout: readHeaderTimeout, IdleTimeout: idleTimeout}
 	go func() { _ = server.Serve(listener) }() // a profiler failure must not stop the broker
 	logger.Info("profiling", "pprof", "http://"+listener.Addr().String()+"/debug/pprof/")
-	return func() { _ = server.Close() }, nil
+	return listener.Addr().String(), func() { _ = server.Close() }, nil
 }
 
 // requireIPOrLocalhostInHostHeader rejects requests whose Host header is neither localhost nor

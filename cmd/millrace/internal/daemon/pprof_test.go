@@ -12,11 +12,11 @@ func TestProfilesAreServedOnlyOnLoopback(t *testing.T) {
 	var log strings.Builder
 	logger := slog.New(slog.NewTextHandler(&log, nil))
 	for address, want := range map[string]string{":0": "beyond loopback", "0.0.0.0:0": "beyond loopback", "6060": "HOST:PORT"} {
-		if _, err := StartPprofServer(address, logger); err == nil || !strings.Contains(err.Error(), want) {
+		if _, _, err := StartPprofServer(address, logger); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", address, err, want)
 		}
 	}
-	stop, err := StartPprofServer("127.0.0.1:0", logger)
+	_, stop, err := StartPprofServer("127.0.0.1:0", logger)
 	if err != nil {
 		t.Fatal(err)
 	}
