@@ -87,6 +87,41 @@ func BenchmarkAppend(b *testing.B) {
 	}
 }
 
+// BenchmarkAppendFromSources is like BenchmarkAppend/1000x8, but each writer is a source and builds
+// every batch anew. Its case "none" does the same work without sources.
+func BenchmarkAppendFromSources(b *testing.B) {
+	for _, name := range []string{"none", "sources"} {
+		b.Run(name, func(b *testing.B) {
+			l := benchLog(b)
+			var next atomic.Int64
+			var writers sync.WaitGroup
+			b.ResetTimer()
+			for writer := range 8 {
+				writers.Go(func() {
+					var builder Builder
+					source := fmt.Append(nil, "writer-", writer)
+					for n := next.Add(1); n <= int64(b.N); n = next.Add(1) {
+						builder.Reset()
+						for i := range int64(1000) {
+							if name == "none" {
+								builder.Add(&benchRecord)
+							} else if err := builder.AddFromSource(&benchRecord, source, n*1000+i); err != nil {
+								b.Error(err)
+							}
+						}
+						if _, err := l.Append(builder.Finish(""), 0, AnyOffset); err != nil {
+							b.Error(err)
+						}
+					}
+				})
+			}
+			writers.Wait()
+			equal(b, "end", l.State().End, int64(b.N*1000))
+			reportRecords(b, 1000)
+		})
+	}
+}
+
 // BenchmarkAppendToTwelveLogs imitates keyed produce requests of 1,200 records. Each producer spends
 // CPU time on validating and encoding its records, and then appends to 12 logs in parallel. The
 // result depends on how well fsyncs overlap with each other and with that CPU work.

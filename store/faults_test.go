@@ -11,36 +11,55 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/store/internal/frame"
+	"github.com/millrace-mq/millrace/store/internal/sources"
 	"github.com/millrace-mq/millrace/store/memfs"
 )
 
-// content is a log's start offset, readable batches and damaged ranges.
+// content is a log's start offset, readable batches, damaged ranges and marks.
 type content struct {
 	start   int64
 	batches []Batch
 	damage  []Span
+	// baseMarks holds the marks as of start, in their exported form.
+	baseMarks string
 }
 
 func (r *fixture) content() content {
 	r.t.Helper()
 	data, damage := readAll(r.t, r.log)
-	return content{start: r.log.State().Start, batches: slices.Collect(Batches(data)), damage: damage}
+	start := r.log.State().Start
+	base, _, err := r.log.ExportMarks(start)
+	must(r.t, err)
+	return content{start: start, batches: slices.Collect(Batches(data)), damage: damage, baseMarks: string(base)}
+}
+
+// expectMarksOf checks that the log's marks are those of a new log with the same content.
+func (r *fixture) expectMarksOf(c content) {
+	r.t.Helper()
+	if len(c.damage) == 0 && r.log.usesSources() {
+		copied := newFixture(r.t, Policy{})
+		must(r.t, copied.log.ResetWithMarks(c.start, []byte(c.baseMarks)))
+		must(r.t, copied.log.Replicate(join(c.batches)))
+		equal(r.t, "marks", r.marks(), copied.marks())
+	}
 }
 
 func (c content) equals(o content) bool {
-	return c.start == o.start && bytes.Equal(join(c.batches), join(o.batches)) && slices.Equal(c.damage, o.damage)
+	return c.start == o.start && bytes.Equal(join(c.batches), join(o.batches)) && slices.Equal(c.damage, o.damage) && c.baseMarks == o.baseMarks
 }
 
 // between reports whether c is a valid result of an interrupted change from a to b. That is the case if
-// c equals one of them, or if it extends the shorter one and is a prefix of the longer one.
+// c equals one of them, or if it extends the shorter one and is a prefix of the longer one. A
+// reset that replaces the marks at the same start may also leave an empty log with the old marks.
 func (c content) between(a, b content) bool {
 	short, long, data := join(a.batches), join(b.batches), join(c.batches)
 	if len(short) > len(long) {
 		short, long = long, short
 	}
-	partly := a.start == b.start && c.start == a.start && len(c.damage) == 0 && len(short) > 0 &&
+	partly := a.start == b.start && c.start == a.start && len(c.damage) == 0 && len(short) > 0 && c.baseMarks == a.baseMarks &&
 		bytes.HasPrefix(data, short) && bytes.HasPrefix(long, data)
-	return partly || c.equals(a) || c.equals(b)
+	emptied := a.start == b.start && a.baseMarks != b.baseMarks && c.equals(content{start: a.start, baseMarks: a.baseMarks})
+	return partly || emptied || c.equals(a) || c.equals(b)
 }
 
 // faultCase is an operation to test under I/O errors, on a log of twelve batches in three segments.
@@ -48,6 +67,8 @@ func (c content) between(a, b content) bool {
 type faultCase struct {
 	prepare func(r *fixture, batches []Batch)
 	change  func(r *fixture, batches []Batch) error
+	// small makes the twelve batches so small that they fit in one segment, which is quicker.
+	small bool
 }
 
 func reopen(r *fixture, _ []Batch) error { return r.tryOpen() }
@@ -56,6 +77,26 @@ func damageFifthBatch(r *fixture, batches []Batch) {
 	r.close()
 	r.edit(segmentPath(batches[4].BaseOffset()), flipped(200))
 	r.open()
+}
+
+// addSources gives the log marks in a base snapshot, in a later snapshot and in the batches after that.
+// The log then holds the offsets 25 to 28, each in a segment of its own.
+func addSources(r *fixture, _ []Batch) {
+	r.log.SetPolicy(Policy{SegmentBytes: 1})
+	defer r.log.SetPolicy(r.policy)
+	for _, records := range []string{"a:1", "b:1", "c:1", "a:2"} {
+		r.send("", records, "")
+	}
+	must(r.t, r.log.DropBefore(25))
+	r.advance(time.Second)
+	r.send("", "d:1", "")
+}
+
+// resetWithMarks returns a change that resets the log to the offset, with a mark that it did not have.
+func resetWithMarks(offset int64) func(*fixture, []Batch) error {
+	return func(r *fixture, _ []Batch) error {
+		return r.log.ResetWithMarks(offset, sources.Snapshot{Offset: offset, Marks: []Mark{{Source: "z", Updated: r.clock.Load()}}}.Encode())
+	}
 }
 
 var faultCases = map[string]faultCase{
@@ -85,11 +126,37 @@ var faultCases = map[string]faultCase{
 		}
 		return r.log.Replicate(join(series))
 	}},
-	"drop before":         {change: func(r *fixture, _ []Batch) error { return r.log.DropBefore(17) }},
-	"truncate":            {change: func(r *fixture, _ []Batch) error { return r.log.Truncate(3) }},
-	"reset past the end":  {change: func(r *fixture, _ []Batch) error { return r.log.Reset(100) }},
-	"reset to the middle": {change: func(r *fixture, _ []Batch) error { return r.log.Reset(8) }},
-	"reset to start":      {change: func(r *fixture, _ []Batch) error { return r.log.Reset(0) }},
+	"append the first source": {small: true, change: func(r *fixture, _ []Batch) error {
+		_, err := r.trySend("", "a:1")
+		return err
+	}},
+	"append duplicates after a restart": {
+		small:   true,
+		prepare: func(r *fixture, _ []Batch) { addSources(r, nil); r.restart() },
+		change: func(r *fixture, _ []Batch) error {
+			_, err := r.trySend("key", "a:2 b:2 d:1")
+			return err
+		},
+	},
+	"forget a source": {small: true, prepare: addSources, change: func(r *fixture, _ []Batch) error {
+		_, err := r.log.Append(forgetBatch(r.t, "a"), 0, AnyOffset)
+		return err
+	}},
+	"take a snapshot of the marks": {small: true, prepare: addSources, change: func(r *fixture, _ []Batch) error {
+		r.log.SetPolicy(Policy{SegmentBytes: 1})
+		return r.log.maintain()
+	}},
+	"drop batches with sources":       {small: true, prepare: addSources, change: func(r *fixture, _ []Batch) error { return r.log.DropBefore(27) }},
+	"truncate batches with sources":   {small: true, prepare: addSources, change: func(r *fixture, _ []Batch) error { return r.log.Truncate(27) }},
+	"reset with the first marks":      {change: resetWithMarks(100)},
+	"reset with other marks":          {small: true, prepare: addSources, change: resetWithMarks(100)},
+	"reset to start with other marks": {small: true, prepare: addSources, change: resetWithMarks(25)},
+	"reset to no marks":               {small: true, prepare: addSources, change: func(r *fixture, _ []Batch) error { return r.log.Reset(0) }},
+	"drop before":                     {change: func(r *fixture, _ []Batch) error { return r.log.DropBefore(17) }},
+	"truncate":                        {change: func(r *fixture, _ []Batch) error { return r.log.Truncate(3) }},
+	"reset past the end":              {change: func(r *fixture, _ []Batch) error { return r.log.Reset(100) }},
+	"reset to the middle":             {change: func(r *fixture, _ []Batch) error { return r.log.Reset(8) }},
+	"reset to start":                  {change: func(r *fixture, _ []Batch) error { return r.log.Reset(0) }},
 	"checkpoint": {
 		prepare: func(r *fixture, _ []Batch) { r.fill(5, 9000) },
 		change:  func(r *fixture, _ []Batch) error { return r.log.maintain() },
@@ -133,7 +200,11 @@ var faultCases = map[string]faultCase{
 
 func (c faultCase) newFixture(t *testing.T) (*fixture, []Batch) {
 	r := newFixture(t, Policy{SegmentBytes: 40_000})
-	batches := r.fill(12, 9000)
+	size := 9000
+	if c.small {
+		size = 1
+	}
+	batches := r.fill(12, size)
 	r.advance(time.Second)
 	if c.prepare != nil {
 		c.prepare(r, batches)
@@ -205,7 +276,8 @@ func TestEachFileOperationMayFail(t *testing.T) {
 				if !got.equals(after) && (err == nil || !got.between(before, after)) {
 					t.Fatalf("after error %v the log holds %v with damage %v", err, spansOf(join(got.batches)), got.damage)
 				}
-				if slices.ContainsFunc(got.batches, Batch.HasDeliveryTimes) {
+				r.expectMarksOf(got)
+				if slices.ContainsFunc(got.batches, needsFormat2) || got.baseMarks != "" {
 					equal(t, "format", r.dir.Format(), 2)
 				}
 				// The records that are readable now, and the next acknowledged one, must survive a
@@ -214,6 +286,7 @@ func TestEachFileOperationMayFail(t *testing.T) {
 				r.append(b)
 				r.crash()
 				r.expect(append(got.batches, b), got.damage...)
+				r.expectMarksOf(got)
 			})
 		})
 	}

@@ -1,9 +1,12 @@
 package store
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
+	"log/slog"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -78,6 +81,47 @@ func TestKeysAreForgottenWhenTheyExpireOrTheirRecordsAreRemoved(t *testing.T) {
 			equal(t, "span", r.append(batchOf("key", "other")), Span{end, end + 1})
 		})
 	}
+}
+
+func TestKeysAreRememberedForTheLogsWindow(t *testing.T) {
+	r := newFixture(t, Policy{IdempotencyWindow: time.Hour})
+	r.append(batchOf("old", "v"))
+	r.advance(time.Hour)
+	r.append(batchOf("new", "v"))
+	equal(t, "at the end of the window", r.lookup(batchOf("old", "v")), Span{0, 1})
+	r.advance(time.Millisecond)
+	equal(t, "after the window", r.lookup(batchOf("old", "v")), Span{})
+
+	r.log.SetPolicy(Policy{IdempotencyWindow: 2 * time.Hour})
+	equal(t, "in a longer window", r.lookup(batchOf("old", "v")), Span{0, 1})
+	equal(t, "the newer key", r.lookup(batchOf("new", "v")), Span{1, 2})
+	equal(t, "keys forgotten early", r.dir.KeysForgottenEarly(), 0)
+}
+
+func TestKeysThatAreForgottenEarlyAreCountedAndLogged(t *testing.T) {
+	var logged bytes.Buffer
+	r := unopenedFixture(t, Policy{SegmentBytes: 1})
+	r.options.Logger = slog.New(slog.NewTextHandler(&logged, nil))
+	r.open()
+	r.log.keys.client.maxKeys = 3
+	for i := range 5 {
+		r.log.Commit(r.append(batchOf(strconv.Itoa(i), "v")).Next)
+	}
+	equal(t, "a key over the limit", r.lookup(batchOf("1", "v")), Span{})
+	equal(t, "the next key", r.lookup(batchOf("2", "v")), Span{2, 3})
+	must(t, r.log.DropBefore(3))
+	r.advance(time.Second)
+	r.advance(time.Hour)
+	equal(t, "keys forgotten early", r.dir.KeysForgottenEarly(), 3)
+	equal(t, "warnings", strings.Count(logged.String(), "topic=orders partition=0 over_the_limit=2 removed_by_retention=1"), 1)
+}
+
+func TestRememberedKeyCanIgnoreOtherRecords(t *testing.T) {
+	r := newFixture(t, Policy{})
+	r.append(batchOf("key", "a", "b"))
+	appended, err := r.log.AppendWith(batchOf("key", "other"), AppendOptions{ExpectedOffset: AnyOffset, IgnoreKeyMismatch: true})
+	equal(t, "outcome", appendResult{appended.Span, err}, appendResult{span: Span{0, 2}})
+	equal(t, "end", r.log.State().End, 2)
 }
 
 func TestKeyIsLookedUpBeforeAnyOtherCheck(t *testing.T) {

@@ -186,6 +186,7 @@ func (l *Log) damaged() bool                   { return len(l.damage) > 0 || l.m
 // slice must not share memory with any snapshot.
 func (l *Log) setSegments(segments []*segment.Segment) {
 	l.segments, l.damage, l.indexPending = segments, damageIn(segments), true
+	l.marks.unloadIfIncomplete()
 	l.sealedBytes = 0
 	for _, s := range segments[:len(segments)-1] {
 		l.sealedBytes += s.Size()

@@ -152,9 +152,7 @@ func (l *Log) dropOldestSegments(n int) error {
 	dropped := l.segments[:n]
 	l.setSegments(slices.Clone(l.segments[n:]))
 	l.forgetSnapshotsOutsideLog()
-	if l.marks.base = base; l.marks.table != nil && l.marks.table.Incomplete {
-		l.marks.table = nil // The damage may be gone now.
-	}
+	l.marks.base = base
 	if l.startOffset() == l.synced.offset {
 		l.synced.epoch = NoEpoch
 		if l.queued.offset == l.synced.offset {

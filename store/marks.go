@@ -52,6 +52,13 @@ func (m *marksState) add(f frame.Frame) {
 	}
 }
 
+// unloadIfIncomplete must be called whenever damage may have gone, so that the marks are derived again.
+func (m *marksState) unloadIfIncomplete() {
+	if m.table != nil && m.table.Incomplete {
+		m.table = nil
+	}
+}
+
 // Marks returns the marks of the log's sources, sorted by name. They include batches that are not
 // committed yet, and are final once the offsets below dependsOn are. It returns ErrMarksLost if damage
 // hides some of them, unless allowLost is set.

@@ -81,7 +81,9 @@ func (l *Log) readBaseSnapshot() (*sources.Table, error) {
 	base := l.describeBase(table, before)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.marks.base = base
+	if l.marks.base = base; before.lost && !base.lost {
+		l.marks.unloadIfIncomplete()
+	}
 	return table, nil
 }
 

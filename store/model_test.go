@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"testing"
@@ -25,6 +26,10 @@ type machine struct {
 	epoch   int32
 	// deliveryTimes says whether this run draws records that have a delivery time or a delay.
 	deliveryTimes bool
+	// sources says whether this run draws records that have a source.
+	sources bool
+	// dropped holds the batches before start whose marks still count.
+	dropped []Batch
 }
 
 func TestLogAgreesWithAModel(t *testing.T) {
@@ -44,13 +49,15 @@ func TestLogAgreesWithAModel(t *testing.T) {
 		})}
 		m.options.maxOpenFiles = rapid.SampledFrom([]int{1, 100}).Draw(t, "open files")
 		m.deliveryTimes = rapid.Bool().Draw(t, "delivery times")
+		m.sources = rapid.Bool().Draw(t, "sources")
 		m.open()
 		t.Repeat(map[string]func(*rapid.T){
 			"": m.check, "append": m.appendOne, "append again": m.appendOne, "replicate": m.replicate,
 			"commit": m.commit, "maintain": m.maintain, "truncate": m.truncate, "reset": m.reset,
 			"reopen": m.reopen, "interrupt": m.interrupt, "read": m.read, "epoch end": m.epochEnd, "corrupt": m.corruptAndRepair,
-			"drop before": m.dropBefore,
+			"drop before": m.dropBefore, "forget": m.forget, "marks": m.checkMarks,
 		})
+		m.checkMarks(t)
 	})
 }
 
@@ -71,16 +78,19 @@ func (m *machine) check(t *rapid.T) {
 		Start: m.start, End: m.end(), Committed: committed, LastEpoch: epoch, SizeBytes: int64(len(join(m.batches))),
 	})
 	m.expect(m.batches)
-	if slices.ContainsFunc(m.batches, Batch.HasDeliveryTimes) {
+	if slices.ContainsFunc(m.batches, needsFormat2) {
 		equal(t, "format", m.dir.Format(), 2)
-	} else if !m.deliveryTimes {
+	} else if !m.deliveryTimes && !m.sources {
 		equal(t, "format", m.dir.Format(), 1)
 	}
 }
 
+func needsFormat2(b Batch) bool { return frame.Frame(b).NeedsFormat2() }
+
 func (m *machine) draw(t *rapid.T) Batch {
 	m.epoch += rapid.SampledFrom([]int32{0, 0, 0, 2}).Draw(t, "epoch step")
 	var builder Builder
+	sequences := map[string]int64{}
 	for range rapid.IntRange(1, 3).Draw(t, "records") {
 		r := Record{
 			Value:        make([]byte, rapid.SampledFrom([]int{0, 100, 3000, 9000}).Draw(t, "size")),
@@ -91,7 +101,11 @@ func (m *machine) draw(t *rapid.T) Batch {
 			r.DeliverAt = rapid.SampledFrom([]int64{0, 0, 0, 5}).Draw(t, "deliver at")
 			r.DelayMS = rapid.SampledFrom([]int64{0, 0, 0, 1000}).Draw(t, "delay")
 		}
-		builder.Add(&r)
+		if m.sources {
+			m.addWithSource(t, &builder, &r, sequences)
+		} else {
+			builder.Add(&r)
+		}
 	}
 	key := rapid.IntRange(-4, 6).Draw(t, "key")
 	if key > 3 {
@@ -120,19 +134,30 @@ func (m *machine) appendOne(t *rapid.T) {
 	if len(m.batches) > 0 && rapid.IntRange(0, 3).Draw(t, "resend") == 3 {
 		b = slices.Clone(rapid.SampledFrom(m.batches).Draw(t, "resent"))
 	}
+	if b.Count() == 0 {
+		t.Skip("the batch forgets a source")
+	}
 	first := m.firstCopy(b)
-	span, err := m.log.Append(b, m.epoch, m.end())
+	appended, err := m.log.AppendWith(b, AppendOptions{Epoch: m.epoch, ExpectedOffset: m.end()})
 	switch {
 	case first == nil:
 		must(t, err)
-		equal(t, "span", span, Span{m.end(), m.end() + int64(b.Count())})
-		m.batches = append(m.batches, b)
-	case b.HasClientKey() && !bytes.Equal(frame.Frame(b).Body(), frame.Frame(first).Body()):
+		m.expectStored(t, b, appended)
+	case b.HasClientKey() && !sameRecords(b, first):
 		wantError(t, err, ErrKeyMismatch)
 	default:
 		must(t, err)
-		equal(t, "a duplicate's span", span, Span{first.BaseOffset(), first.NextOffset()})
+		equal(t, "a duplicate's span", appended.Span, Span{first.BaseOffset(), first.NextOffset()})
 	}
+}
+
+// sameRecords reports whether two batches with a client's key were sent with the same records. A batch
+// with sources may have lost some since.
+func sameRecords(a, b Batch) bool {
+	if a.HasSources() || b.HasSources() {
+		return frame.Frame(a).Fingerprint() == frame.Frame(b).Fingerprint()
+	}
+	return bytes.Equal(frame.Frame(a).Body(), frame.Frame(b).Body())
 }
 
 // drawSeries returns random batches whose offsets continue from the end of the log.
@@ -160,7 +185,7 @@ func (m *machine) commit(t *rapid.T) {
 
 func (m *machine) maintain(t *rapid.T) {
 	committed := m.log.State().Committed
-	m.advance(rapid.SampledFrom([]time.Duration{time.Second, 90 * time.Second, 9 * time.Minute}).Draw(t, "time"))
+	m.advance(rapid.SampledFrom([]time.Duration{time.Second, 90 * time.Second, 9 * time.Minute, 9 * time.Minute, 16 * 24 * time.Hour}).Draw(t, "time"))
 	m.followRetention(t, committed)
 	if segments := m.log.Segments(); len(segments) > 1 && segments[1].BaseOffset <= committed {
 		size, limit := m.log.State().SizeBytes-segments[0].SizeBytes, m.policy.RetentionBytes
@@ -183,7 +208,7 @@ func (m *machine) followRetention(t *rapid.T, committed int64) {
 		if b.NextOffset() > committed || !tooLarge && !m.pastRetention(b.AppendTime()) {
 			t.Fatalf("retention dropped offset %d", b.BaseOffset())
 		}
-		m.start, m.batches = b.NextOffset(), rest
+		m.start, m.dropped, m.batches = b.NextOffset(), append(m.dropped, b), rest
 	}
 }
 
@@ -194,7 +219,9 @@ func (m *machine) dropBefore(t *rapid.T) {
 			m.start = s.BaseOffset
 		}
 	}
-	m.batches = slices.DeleteFunc(m.batches, func(b Batch) bool { return b.BaseOffset() < m.start })
+	for len(m.batches) > 0 && m.batches[0].BaseOffset() < m.start {
+		m.dropped, m.batches = append(m.dropped, m.batches[0]), m.batches[1:]
+	}
 	must(t, m.log.DropBefore(offset))
 }
 
@@ -216,7 +243,12 @@ func (m *machine) reset(t *rapid.T) {
 	if rapid.IntRange(0, 3).Draw(t, "really") < 3 {
 		t.Skip("resets are kept rare, so that logs grow")
 	}
-	m.start, m.batches = rapid.Int64Range(0, m.end()+5).Draw(t, "offset"), nil
+	offset := rapid.Int64Range(0, m.end()+5).Draw(t, "offset")
+	if m.sources && rapid.Bool().Draw(t, "with marks") {
+		m.resetWithMarks(t, offset)
+		return
+	}
+	m.start, m.dropped, m.batches = offset, nil, nil
 	must(t, m.log.Reset(m.start))
 }
 
@@ -278,12 +310,13 @@ func (m *machine) interrupt(t *rapid.T) {
 }
 
 func (m *machine) failedToRaiseFormat(err error) bool {
-	return errors.Is(err, ErrFailed) && m.deliveryTimes && m.dir.Format() == 1
+	return errors.Is(err, ErrFailed) && (m.deliveryTimes || m.sources) && m.dir.Format() == 1
 }
 
 // corruptAndRepair flips one bit in a file. It checks that at most one batch is lost, and repairs that
 // from the model.
 func (m *machine) corruptAndRepair(t *rapid.T) {
+	base := m.exportMarks(m.start)
 	m.close()
 	path := rapid.SampledFrom(m.files("")).Draw(t, "file")
 	if size := len(m.readFile(path)); size > 0 {
@@ -295,6 +328,10 @@ func (m *machine) corruptAndRepair(t *rapid.T) {
 	for _, span := range damage {
 		atMost(t, "damaged records", int(span.Next-span.First), 3)
 		must(t, m.log.Repair(span, fetchFrom(m.batches)))
+	}
+	if m.baseMarksLost() {
+		equal(t, "the damaged file", filepath.Ext(path), baseSuffix)
+		must(t, m.log.RepairMarks(m.start, base))
 	}
 }
 
@@ -324,6 +361,9 @@ func (m *machine) expectedRead(q Query) (data []byte, next int64) {
 		var times []int64
 		for r := range b.Records() {
 			times = append(times, r.Timestamp)
+		}
+		if b.Count() == 0 {
+			times = append(times, b.AppendTime())
 		}
 		from := max(b.BaseOffset(), q.From)
 		if from >= min(b.NextOffset(), to) || slices.Max(times) < q.Window.Since || slices.Min(times) >= q.Window.Until {

@@ -101,12 +101,21 @@ func (l *Log) writeBaseSnapshotForReset(table *sources.Table) (baseSnapshot, err
 	l.mu.Lock()
 	start, current := l.startOffset(), marksState{used: l.marks.used, base: l.marks.base}
 	l.mu.Unlock()
-	if table.Offset == start && current.base.required {
-		if err := l.replaceSegmentsAndReconcile([]*segment.Segment{l.folder.New(start)}, &current); err != nil {
-			return baseSnapshot{}, err
-		}
+	if table.Offset != start || !current.base.required {
+		return l.writeBaseSnapshot(table)
 	}
-	return l.writeBaseSnapshot(table)
+	if err := l.replaceSegmentsAndReconcile([]*segment.Segment{l.folder.New(start)}, &current); err != nil {
+		return baseSnapshot{}, err
+	}
+	base, err := l.writeBaseSnapshot(table)
+	if err != nil {
+		// The file may now hold either marks, so they count as lost until it has been read again.
+		l.markFailed(err)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.marks.base.lost = true
+	}
+	return base, err
 }
 
 // replaceSegmentsAndReconcile replaces the log's segments with the given ones, first in memory and

@@ -227,3 +227,16 @@ func TestReplacedTopicEndsTheRead(t *testing.T) {
 		t.Fatal(err)
 	}
 }
+
+func TestOneReadNeverMixesGenerations(t *testing.T) {
+	s := newSource(t, 1)
+	s.append(0, strings.Repeat("x", ChunkBytes))
+	s.append(0, "y")
+	s.beforeRead = func() { s.generation++ }
+	r := s.open(unlimited)
+	for i, want := range []int64{1, 3} {
+		if result := expectRead(t, r, fmt.Sprint("0:", i)); result.Generations[0] != want {
+			t.Fatalf("offset %d has the generations %v, want %d", i, result.Generations, want)
+		}
+	}
+}

@@ -22,6 +22,7 @@ type logSource struct {
 	starts     map[int]int64
 	faults     sync.Map // partition to apierr.Code
 	beforeRead func()
+	generation int64
 }
 
 func newSource(t *testing.T, partitions int) *logSource {
@@ -84,7 +85,7 @@ func (s *logSource) peek(partition int) topicio.PartitionBounds {
 	if s.has(partition, apierr.LeaderUnavailable) {
 		return topicio.PartitionBounds{Partition: partition, Err: apierr.New(apierr.LeaderUnavailable, "no leader")}
 	}
-	bounds := topicio.Bounds{Start: s.starts[partition], End: s.logs[partition].State().End, EndKnown: true}
+	bounds := topicio.Bounds{Start: s.starts[partition], End: s.logs[partition].State().End, EndKnown: true, Generation: s.generation}
 	return topicio.PartitionBounds{Partition: partition, Bounds: bounds}
 }
 

@@ -129,6 +129,9 @@ func dumpBatchAsText(out io.Writer, file string, position int64, b store.Batch) 
 	if err != nil {
 		return err
 	}
+	if err := dumpMarkChanges(out, b); err != nil {
+		return err
+	}
 	for r := range b.Records() {
 		line := fmt.Sprintf("  %d %s", r.Offset, formatEpochMillis(r.Timestamp))
 		if r.DeliverAt != 0 {
@@ -150,6 +153,20 @@ func dumpBatchAsText(out io.Writer, file string, position int64, b store.Batch) 
 		}
 	}
 	return nil
+}
+
+// dumpMarkChanges prints a line for each source whose mark the batch sets or removes.
+func dumpMarkChanges(out io.Writer, b store.Batch) error {
+	var lines []byte
+	set, forgotten := b.MarkChanges()
+	for _, m := range set {
+		lines = fmt.Appendf(lines, "  source %q up to sequence %d\n", m.Source, m.Sequence)
+	}
+	for _, source := range forgotten {
+		lines = fmt.Appendf(lines, "  source %q is forgotten\n", source)
+	}
+	_, err := out.Write(lines)
+	return err
 }
 
 func formatEpochMillis(epochMillis int64) string {
