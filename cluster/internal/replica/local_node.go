@@ -151,12 +151,7 @@ func (n *localNode) Sources(ctx context.Context, q peer.SourcesQuery) (page []pe
 		if err != nil {
 			return nil, err
 		}
-		for _, m := range marks {
-			if at := (peer.SourceKey{Source: m.Source, Partition: key.Index}); at.Compare(q.After) > 0 {
-				page = append(page, peer.SourceMark{SourceKey: at, Sequence: m.Sequence, Updated: m.Updated})
-			}
-		}
-		page = peer.FirstMarks(page, q.Limit)
+		page = peer.FirstMarks(append(page, marksAfter(q, key.Index, marks)...), q.Limit)
 	}
 	return page, nil
 }

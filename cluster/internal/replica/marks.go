@@ -43,6 +43,16 @@ func (r *Replica) committedMarks(ctx context.Context) ([]store.Mark, error) {
 	return marks, nil
 }
 
+// marksAfter returns the first of a partition's sorted marks that the query asks for.
+func marksAfter(q peer.SourcesQuery, partition int, marks []store.Mark) (page []peer.SourceMark) {
+	for _, m := range marks {
+		if key := (peer.SourceKey{Source: m.Source, Partition: partition}); len(page) < q.Limit && key.Compare(q.After) > 0 {
+			page = append(page, peer.SourceMark{SourceKey: key, Sequence: m.Sequence, Updated: m.Updated})
+		}
+	}
+	return page
+}
+
 // compareBaseMarks finishes the comparison with a follower that has no batches. Its marks may have come
 // from records that an accepted data loss has removed since, which no batch is left to show. If they
 // differ from the leader's, the follower is reset where it stands, and so gets the leader's.

@@ -44,14 +44,18 @@ func (s *scenario) expireRecords(broker int) {
 	s.must(log.ResetWithMarks(end, marks))
 }
 
-// loseBaseSnapshot deletes a broker's base snapshot, and lets its log notice.
+// loseBaseSnapshot deletes a broker's base snapshot while its data folder is closed. The replica then
+// has the same role as before.
 func (s *scenario) loseBaseSnapshot(folder string, broker int) {
-	log := s.replicas[broker].log
-	start := log.State().Start
-	s.must(os.Remove(filepath.Join(folder, strconv.Itoa(broker), "orders-0", fmt.Sprintf("%020d.marks", start))))
-	if _, complete, err := log.ExportMarks(start); complete || err != nil {
-		s.Fatalf("the loss went unnoticed: %v", err)
-	}
+	path, start := filepath.Join(folder, strconv.Itoa(broker)), s.replicas[broker].log.State().Start
+	s.must(s.dirs[broker].Close())
+	s.must(os.Remove(filepath.Join(path, "orders-0", fmt.Sprintf("%020d.marks", start))))
+	dir, err := store.OpenDir(path, store.Options{})
+	s.must(err)
+	s.Cleanup(func() { s.must(dir.Close()) })
+	s.dirs[broker] = dir
+	s.openLog(broker, true)
+	s.deliverState(broker)
 }
 
 // marksNode is a peer.Node that serves one replica's marks.
@@ -188,11 +192,10 @@ func TestLeaderGoesOnOnlyOnceEveryReplicaHasLostTheMarks(t *testing.T) {
 		s.expireRecords(broker)
 		s.loseBaseSnapshot(folder, broker)
 	}
-	s.replicas[3].retire()
+	s.expectFetches(2, peer.Match)
 	if !s.repairMarks(2) || !s.repairMarks(1) {
 		t.Fatal("the marks were given up, although broker 3 has not answered")
 	}
-	s.deliverState(3)
 	s.expectFetches(3, peer.Match)
 	if !s.repairMarks(2) {
 		t.Fatal("a follower gave the marks up")
