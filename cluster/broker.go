@@ -90,6 +90,9 @@ func NewRequirement(expression string) (*Requirement, error) {
 	return filter.NewRequirement(expression)
 }
 
+// CheckSourceName returns an error unless a source's name follows the rules for names.
+func CheckSourceName(name string) error { return catalog.CheckName("source", name) }
+
 // PeerHandler returns the HTTP handler for calls from other brokers. Mount it on every path
 // under /internal/.
 func (b *Broker) PeerHandler() http.Handler { return b.peerHandler }

@@ -78,7 +78,7 @@ func TestBadProduceNamesItsCauseAndWritesNothing(t *testing.T) {
 		{"/values", asLines, "one\rtwo\r", invalid, "CR but no LF"},
 		{"/values", asBinary, quoted(101), apierr.RecordTooLarge, "101 bytes|100"},
 		{"/values", "Content-Type: text/csv", "a,b", apierr.UnsupportedMediaType, "text/csv|format=lines"},
-		{"/values?format=csv", "", "1", invalid, "json, lines, binary"},
+		{"/values?format=csv", "", "1", invalid, "json, lines, text, binary"},
 		{"/values?key_field=id", asLines, "a", invalid, "key_field|format=json"},
 		{"/values?key_field=id", "", "{\"id\":1}\n{\"id\":{}}", invalid, "line 2|id must be"},
 		{"/values?timestamp_field=at", "", `{"at":1798200000.5}`, invalid, "at must be|milliseconds"},

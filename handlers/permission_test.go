@@ -82,7 +82,7 @@ func allowedGrants() map[string]string {
 	for grants, routes := range map[string][]string{
 		"admin:*": {"POST " + partition + "/elect", "POST /v1/cluster/rebalance", "DELETE /v1/cluster/moves", "POST /v1/brokers/{id}/drain", "DELETE /v1/brokers/{id}/drain", "DELETE /v1/brokers/{id}"},
 		admin: {
-			"POST /v1/topics", "PATCH " + topic, "DELETE " + topic, "PUT " + group + "/offsets", "DELETE " + group,
+			"POST /v1/topics", "PATCH " + topic, "DELETE " + topic, "DELETE " + topic + "/sources/{source}", "PUT " + group + "/offsets", "DELETE " + group,
 			"PUT " + queue, "PATCH " + queue, "DELETE " + queue, "POST " + queue + "/redrive", "POST " + queue + "/discard", "PUT " + queue + "/offsets", "POST " + queue + "/elect",
 			"POST " + queue + "/push/secret",
 		},
@@ -95,7 +95,7 @@ func allowedGrants() map[string]string {
 			"GET " + topic + "/records", "GET " + partition + "/records", "GET " + partition + "/records/{offset}", "GET " + topic + "/groups", "GET " + group,
 			"GET " + topic + "/queues", "GET " + queue, "GET " + queue + "/records",
 		},
-		see:  {"GET " + topic, "GET " + topic + "/partitions", "GET " + partition, "GET " + partition + "/segments"},
+		see:  {"GET " + topic, "GET " + topic + "/partitions", "GET " + partition, "GET " + partition + "/segments", "GET " + topic + "/sources"},
 		all:  {"GET /v1/topics", "GET /v1/groups", "GET /v1/queues", "GET /v1/cluster", "GET /v1/cluster/moves", "GET /v1/rates", "GET /v1/whoami", "GET /metrics"},
 		open: {"GET /healthz", "GET /readyz", "GET /openapi.json", "GET /", "GET /docs", "GET /docs/", "GET /docs/{file}", "GET /assets/*"},
 	} {

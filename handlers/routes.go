@@ -53,6 +53,8 @@ func (s *Server) routeTable() []route {
 		{http.MethodGet, topic + "/partitions", maySee, adminAPI.ListPartitions},
 		{http.MethodGet, partition, maySee, adminAPI.GetPartition},
 		{http.MethodGet, partition + "/segments", maySee, adminAPI.ListSegments},
+		{http.MethodGet, topic + "/sources", maySee, adminAPI.ListSources},
+		{http.MethodDelete, topic + "/sources/{source}", mayAdmin, adminAPI.ForgetSource},
 
 		{http.MethodPost, topic + "/records", mayWrite, produceAPI.ToTopic},
 		{http.MethodPost, topic + "/values", mayWrite, produceAPI.Values},

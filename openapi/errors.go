@@ -40,6 +40,6 @@ const (
 type PartitionOutcome struct {
 	Partition int     `json:"partition"`
 	Outcome   Outcome `json:"outcome"`
-	// The offset of the first record. Present only if the outcome is written.
+	// The offset of the first record. Present only if the outcome is written, and not every record was a duplicate.
 	FirstOffset *int64 `json:"first_offset,omitempty" format:"int64"`
 }

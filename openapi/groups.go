@@ -88,7 +88,7 @@ type PollReply struct {
 	// The id of the topic that was read.
 	TopicID string `json:"topic_id,omitempty"`
 	// For each partition that has records in the reply, its generation when they were read.
-	Generations Generations `json:"generations,omitempty" swaggertype:"object,integer"`
+	Generations Generations `json:"generations,omitempty" swaggertype:"object,integer" extensions:"x-int64-values"`
 }
 
 // AckRequest commits a poll's records without asking for more.

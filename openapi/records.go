@@ -102,11 +102,11 @@ type PartitionRecords struct {
 	// The id of the topic that was read.
 	TopicID string `json:"topic_id,omitempty"`
 	// The partition's generation when the records were read.
-	Generation int `json:"generation"`
+	Generation int64 `json:"generation" format:"int64"`
 }
 
 // Generations gives, by partition, the generation to which a reply's records belong.
-type Generations map[int]int
+type Generations map[int]int64
 
 // TopicRecords is the reply to a fetch from all of a topic's partitions.
 type TopicRecords struct {
@@ -122,7 +122,7 @@ type TopicRecords struct {
 	// The id of the topic that was read.
 	TopicID string `json:"topic_id,omitempty"`
 	// For each partition that has records in the reply, its generation when they were read.
-	Generations Generations `json:"generations,omitempty" swaggertype:"object,integer"`
+	Generations Generations `json:"generations,omitempty" swaggertype:"object,integer" extensions:"x-int64-values"`
 }
 
 // SkippedRange is the offsets from "from" up to, but not including, "to".

@@ -71,7 +71,7 @@ type Partition struct {
 	Leader      *int  `json:"leader" extensions:"x-nullable"`
 	LeaderEpoch int32 `json:"leader_epoch"`
 	// A number that is raised whenever the partition's offsets may be used again: by accepted data loss, and by a restore.
-	Generation int `json:"generation"`
+	Generation int64 `json:"generation" format:"int64"`
 	// Brokers that hold a copy, the preferred leader first.
 	Replicas []int `json:"replicas"`
 	// Replicas that hold every acknowledged record.

@@ -22,6 +22,7 @@ const (
 	RecordNotFound       Code = "record_not_found"
 	GroupNotFound        Code = "group_not_found"
 	QueueNotFound        Code = "queue_not_found"
+	SourceNotFound       Code = "source_not_found"
 	BrokerNotFound       Code = "broker_not_found"
 	NotFound             Code = "not_found"
 	MethodNotAllowed     Code = "method_not_allowed"
@@ -61,7 +62,7 @@ func (c Code) Status() int {
 		return http.StatusUnauthorized
 	case Forbidden:
 		return http.StatusForbidden
-	case TopicNotFound, PartitionNotFound, RecordNotFound, GroupNotFound, QueueNotFound, BrokerNotFound, NotFound:
+	case TopicNotFound, PartitionNotFound, RecordNotFound, GroupNotFound, QueueNotFound, SourceNotFound, BrokerNotFound, NotFound:
 		return http.StatusNotFound
 	case MethodNotAllowed:
 		return http.StatusMethodNotAllowed

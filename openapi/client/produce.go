@@ -37,7 +37,7 @@ type ProduceOptions struct {
 // Format says how a body of bare values is split into records.
 type Format string
 
-// Each format's value is the Content-Type that the request is sent with.
+// Except for FormatText, each format's value is the Content-Type that the request is sent with.
 const (
 	// FormatJSON makes one record for each top-level value or, if the body is a single
 	// array, for each element.
@@ -46,6 +46,9 @@ const (
 	FormatNDJSON Format = ndjson
 	// FormatLines makes a record with a string value for each line that is not empty.
 	FormatLines Format = "text/plain"
+	// FormatText stores the whole body, which must be UTF-8, as one record with a string value.
+	// The string has the body's exact bytes.
+	FormatText Format = "text"
 	// FormatBinary stores the whole body as one record, byte for byte.
 	FormatBinary Format = "application/octet-stream"
 )
@@ -62,6 +65,10 @@ type ValuesOptions struct {
 	KeyField, TimestampField string
 	// SkipInvalid stores the valid values and lists the invalid ones in the reply.
 	SkipInvalid bool
+	// MatchKeyOnly makes a call with a remembered IdempotencyKey return the first call's offsets,
+	// even if its body differs. It suits a webhook's delivery id, and is the route's option
+	// idempotency_header.
+	MatchKeyOnly bool
 }
 
 // Produce appends records, and returns once they are fsynced on every in-sync
@@ -94,7 +101,14 @@ func (c *Client) ProduceValues(ctx context.Context, topic string, body []byte, o
 	if o.SkipInvalid {
 		setNonZero(query, "on_invalid", "skip")
 	}
+	if o.MatchKeyOnly {
+		setNonZero(query, "idempotency_header", "Idempotency-Key")
+	}
 	r := request{path: topicPath(topic) + "/values", query: query, contentType: string(cmp.Or(o.Format, FormatJSON)), body: body}
+	if o.Format == FormatText {
+		r.contentType = "text/plain"
+		setNonZero(query, "format", "text")
+	}
 	return c.produce(ctx, r, o.ProduceOptions)
 }
 

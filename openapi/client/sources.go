@@ -16,8 +16,18 @@ func (c *Client) Sources(ctx context.Context, topic string) ([]openapi.Source, e
 	})
 }
 
+// SourcesPage returns at most limit of a topic's marks, or the broker's default number if limit is 0.
+// after is "" for the first page, and otherwise the Next field of the previous one.
+func (c *Client) SourcesPage(ctx context.Context, topic, after string, limit int) (openapi.SourceList, error) {
+	query := queryParams{}
+	setNonZero(query, "after", after)
+	setNonZero(query, "limit", limit)
+	return call[openapi.SourceList](ctx, c, newGetRequest(topicPath(topic)+"/sources", query))
+}
+
 // ForgetSource removes a source's mark from every partition of a topic, so that the source's
-// next records are stored whatever their sequence. It succeeds if the source has no marks.
+// next records are stored whatever their sequence. If no partition has a mark for the source, the
+// error has the code apierr.SourceNotFound.
 func (c *Client) ForgetSource(ctx context.Context, topic, source string) error {
 	_, err := call[struct{}](ctx, c, request{method: http.MethodDelete, path: topicPath(topic) + "/sources/" + url.PathEscape(source)})
 	return err

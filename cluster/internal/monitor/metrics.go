@@ -37,13 +37,14 @@ var (
 
 // These metrics describe only the broker that reports them.
 var (
-	brokerDesc      = newMetricDesc("broker_info", "This broker's id and its cluster's.", "broker", "cluster_id")
-	controllerDesc  = newMetricDesc("controller", "Whether this broker is the controller.")
-	etcdDesc        = newMetricDesc("etcd_connected", "Whether this broker's lease in etcd is running.")
-	outdatedDesc    = newMetricDesc("metadata_outdated", "Whether this broker has stopped serving because etcd holds older metadata than it has used.")
-	diskFreeDesc    = newMetricDesc("disk_free_bytes", "Free space on the data folder's file system.")
-	diskFullDesc    = newMetricDesc("disk_full", "Whether this broker refuses writes for lack of space.")
-	brokerLevelDesc = newMetricDesc("broker_feature_level", "The highest feature level that this broker supports.")
+	brokerDesc        = newMetricDesc("broker_info", "This broker's id and its cluster's.", "broker", "cluster_id")
+	controllerDesc    = newMetricDesc("controller", "Whether this broker is the controller.")
+	etcdDesc          = newMetricDesc("etcd_connected", "Whether this broker's lease in etcd is running.")
+	outdatedDesc      = newMetricDesc("metadata_outdated", "Whether this broker has stopped serving because etcd holds older metadata than it has used.")
+	diskFreeDesc      = newMetricDesc("disk_free_bytes", "Free space on the data folder's file system.")
+	diskFullDesc      = newMetricDesc("disk_full", "Whether this broker refuses writes for lack of space.")
+	brokerLevelDesc   = newMetricDesc("broker_feature_level", "The highest feature level that this broker supports.")
+	forgottenKeysDesc = newMetricDesc("idempotency_keys_forgotten_early_total", "Idempotency keys that this broker's replicas have forgotten before the end of idempotency_window.")
 
 	recordsInDesc  = newMetricDesc("produced_records_total", "Records that this broker has acknowledged to producers.", "topic")
 	bytesInDesc    = newMetricDesc("produced_bytes_total", "Size as stored of the records that this broker has acknowledged.", "topic")
@@ -159,6 +160,7 @@ func (e *Exporter) collectBroker(out scrape, view *meta.View) {
 	out.boolGauge(outdatedDesc, e.from.Health.MetadataOutdated() != nil)
 	out.boolGauge(controllerDesc, connected && status.Controller == e.from.Health.member.ID)
 	out.boolGauge(diskFullDesc, e.from.Dir.Full())
+	out.counter(forgottenKeysDesc, e.from.Dir.KeysForgottenEarly())
 	if free, err := e.from.Dir.FreeBytes(); err == nil {
 		out.gauge(diskFreeDesc, free)
 	}

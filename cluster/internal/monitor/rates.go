@@ -49,6 +49,11 @@ func (m *RateMeter) CountSent(t catalog.Topic, records, bytes int) {
 	m.traffic.Add(t.ID, time.Now().Unix(), traffic.Counts{RecordsOut: int64(records), BytesOut: int64(bytes)})
 }
 
+// CountDuplicates counts records that were dropped because of their sources' marks.
+func (m *RateMeter) CountDuplicates(t catalog.Topic, records int) {
+	m.traffic.AddDropped(t.ID, traffic.Dropped{Duplicates: int64(records)})
+}
+
 // CountRefused counts records that did not satisfy the topic's require setting.
 func (m *RateMeter) CountRefused(t catalog.Topic, records int) {
 	m.traffic.AddDropped(t.ID, traffic.Dropped{Refused: int64(records)})

@@ -139,7 +139,7 @@ func (a *API) partitionDocuments(ctx context.Context, t cluster.Topic, numbers .
 }
 
 func partitionDocument(p cluster.Partition) openapi.Partition {
-	d := openapi.Partition{Partition: p.Partition, Leader: brokerOrNull(p.Leader), LeaderEpoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: p.ISR}
+	d := openapi.Partition{Partition: p.Partition, Leader: brokerOrNull(p.Leader), LeaderEpoch: p.LeaderEpoch, Generation: p.Generation, Replicas: p.Replicas, ISR: p.ISR}
 	if b := p.Bounds; b != nil {
 		d.StartOffset, d.EndOffset, d.SizeBytes = &b.Start, endpoint.EndOrNull(*b), &b.SizeBytes
 	}

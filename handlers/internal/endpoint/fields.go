@@ -79,12 +79,17 @@ const maxIdempotencyKeyBytes = 256
 // IdempotencyKey returns the request's Idempotency-Key, or "" if it has none. A malformed
 // header is reported through q.
 func IdempotencyKey(r *http.Request, q *query.Query) string {
-	keys := r.Header["Idempotency-Key"]
+	return IdempotencyKeyIn(r, q, "Idempotency-Key")
+}
+
+// IdempotencyKeyIn is like IdempotencyKey for another header, whose name must be in canonical form.
+func IdempotencyKeyIn(r *http.Request, q *query.Query, header string) string {
+	keys := r.Header[header]
 	if keys == nil {
 		return ""
 	}
 	if len(keys) > 1 || keys[0] == "" || len(keys[0]) > maxIdempotencyKeyBytes {
-		q.Failf("give one Idempotency-Key of 1 to %d bytes", maxIdempotencyKeyBytes)
+		q.Failf("give one %.60s of 1 to %d bytes", header, maxIdempotencyKeyBytes)
 	}
 	return keys[0]
 }

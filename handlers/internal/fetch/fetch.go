@@ -197,11 +197,12 @@ func (f *request) replyDocument(rd *cluster.Reader, result cluster.ReadResult) a
 			Errors:       endpoint.Map(result.Failures, output.PartitionError),
 			FilterErrors: f.filterErrorCount(),
 			TopicID:      f.topic.ID,
+			Generations:  result.Generations,
 		}
 	}
 	bounds := rd.Bounds(f.partition)
 	return openapi.PartitionRecords{
 		NextOffset: rd.Positions()[0].Offset, StartOffset: bounds.Start, EndOffset: endpoint.EndOrNull(bounds),
-		FilterErrors: f.filterErrorCount(), TopicID: f.topic.ID,
+		FilterErrors: f.filterErrorCount(), TopicID: f.topic.ID, Generation: bounds.Generation,
 	}
 }

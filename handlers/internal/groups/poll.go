@@ -66,7 +66,8 @@ func (a *API) poll(w http.ResponseWriter, r *http.Request, group string) error {
 	reply, result, err := a.Broker.PollRecords(r.Context(), t, group, o.start, o.PollRequest, o.readOptions, out)
 	if err == nil {
 		err = out.FinishDocument(openapi.PollReply{
-			Member: o.Member, Partitions: reply.Partitions, Ack: reply.Ack, Rejected: reply.Rejected, TopicID: t.ID,
+			Member: o.Member, Partitions: reply.Partitions, Ack: reply.Ack, Rejected: reply.Rejected,
+			TopicID: t.ID, Generations: result.Generations,
 			Skipped: endpoint.Map(result.Skipped, output.SkippedRange), Errors: endpoint.Map(result.Failures, output.PartitionError),
 		})
 	}

@@ -17,6 +17,7 @@ type workload struct {
 func workloads() map[string]workload {
 	const value = `{"id":1%06[1]d,"path":"/products/%06[1]d","status":200,"ms":12.5,"agent":"xxxxxxxxxxxxxxxxxxxxxxx"}`
 	const record = `{"key":"user-%05[1]d","value":` + value + `}`
+	const sourcedRecord = `{"key":"user-%05[1]d","value":` + value + `,"source":"enrich.8f3a5c7b01c798e1.0.0","sequence":1%06[1]d}`
 	const fullRecord = `{"key": "user\/%05[1]d", "timestamp": "2026-12-25T17:30:00+05:30", "partition": 3, "headers": {"trace": "ab12"}, "value": [ ` + value + `]}`
 	body := func(opening, format, separator, closing string) []byte {
 		parts := make([]string, bodyRecords)
@@ -28,6 +29,7 @@ func workloads() map[string]workload {
 	return map[string]workload{
 		"envelope":     {1, envelope, body(`{"records":[`, record, ",", "]}")},
 		"keyed":        {12, envelope, body(`{"records":[`, record, ",", "]}")},
+		"sourced":      {12, envelope, body(`{"records":[`, sourcedRecord, ",", "]}")},
 		"every-field":  {12, recordLines, body("", fullRecord, "\n", "")},
 		"values":       {1, jsonValues(ValueOptions{}), body("", value, "\n", "")},
 		"values-keyed": {12, jsonValues(ValueOptions{KeyField: "path", TimestampField: "id", Split: true}), body("[", value, ",", "]")},

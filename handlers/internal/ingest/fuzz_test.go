@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -68,6 +69,7 @@ func compareRecords(t *testing.T, sent []json.RawMessage, got []stored) {
 			ValueBase64 []byte `json:"value_base64"`
 			Headers     map[string]*string
 			Partition   *int
+			Source      *string
 			Delay       string
 			DeliverAt   any `json:"deliver_at"`
 		}
@@ -94,11 +96,54 @@ func compareRecords(t *testing.T, sent []json.RawMessage, got []stored) {
 			want.Partition = *plain.Partition
 		} else if want.KeyKind != store.NoKey {
 			want.Partition = PartitionFor([]byte(want.Key), largeLimits.Partitions)
+		} else if plain.Source != nil {
+			want.Partition = PartitionFor([]byte(*plain.Source), largeLimits.Partitions)
 		}
 		if diff := cmp.Diff(want, got[i]); diff != "" {
 			t.Fatal(diff)
 		}
 		compareHeaders(t, plain.Headers, got[i].Headers)
+	}
+}
+
+var sourceName = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,199}$`)
+
+// compareMarks checks that the sent records' sources and sequences were valid, and that the batches
+// of body set each source's last sequence in each partition as its mark.
+func compareMarks(t *testing.T, sent []json.RawMessage, d decoder, body string) {
+	t.Helper()
+	r := New(largeLimits)
+	defer r.Free()
+	if err := d(r, []byte(body)); err != nil {
+		t.Fatal(err)
+	}
+	type sourceInPartition struct {
+		Source    string
+		Partition int
+	}
+	latest, want, got := map[string]int64{}, map[sourceInPartition]int64{}, map[sourceInPartition]int64{}
+	for i, text := range sent {
+		var plain struct {
+			Source   *string
+			Sequence *int64
+		}
+		if mustUnmarshal(t, text, &plain); plain.Source == nil && plain.Sequence == nil {
+			continue
+		}
+		if plain.Source == nil || plain.Sequence == nil || !sourceName.MatchString(*plain.Source) || *plain.Sequence < latest[*plain.Source] {
+			t.Fatalf("accepted %s", text)
+		}
+		latest[*plain.Source] = *plain.Sequence
+		want[sourceInPartition{*plain.Source, int(r.RecordPartitions()[i])}] = *plain.Sequence
+	}
+	for _, batch := range r.Batches() {
+		marks, _ := batch.Finish("").MarkChanges()
+		for _, mark := range marks {
+			got[sourceInPartition{mark.Source, batch.Partition}] = mark.Sequence
+		}
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Fatal(diff)
 	}
 }
 
@@ -119,7 +164,8 @@ func compareHeaders(t *testing.T, sent map[string]*string, stored string) {
 }
 
 const seedRecords = `{"key":"a\n","value":{"b": [1e400, "\u00e9"]},"headers":{"h":"v","n":null},"timestamp":5,"delay":"1.5s"}` + "\n" +
-	`{"key_base64":"AP8=","value_base64":"dGVzdA==","partition":2,"offset":1,"deliver_at":1700000000000}` + "\n" + `{"key":42,"value":null}`
+	`{"key_base64":"AP8=","value_base64":"dGVzdA==","partition":2,"offset":1,"deliver_at":1700000000000}` + "\n" + `{"key":42,"value":null}` + "\n" +
+	`{"value":1,"source":"a.0","sequence":0}` + "\n" + `{"value":2,"source":null}` + "\n" + `{"sequence":41,"source":"\u0061.0","key":"k","value":3}`
 
 func FuzzEnvelope(f *testing.F) {
 	f.Add(`{"records":[` + strings.ReplaceAll(seedRecords, "\n", ",") + `]}`)
@@ -134,6 +180,7 @@ func FuzzEnvelope(f *testing.F) {
 			mustUnmarshal(t, []byte(body), &plain)
 		}
 		compareRecords(t, plain.Records, got)
+		compareMarks(t, plain.Records, envelope, body)
 	})
 }
 
@@ -150,6 +197,7 @@ func FuzzRecordLines(f *testing.F) {
 			t.Fatalf("accepted despite %v", err)
 		}
 		compareRecords(t, sent, got)
+		compareMarks(t, sent, recordLines, body)
 	})
 }
 
@@ -209,6 +257,22 @@ func FuzzTextLines(f *testing.F) {
 		}
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Fatal(diff)
+		}
+	})
+}
+
+func FuzzText(f *testing.F) {
+	f.Add("\ufeffone\r\n\"two\"\x00é\u2028\\u0041")
+	f.Fuzz(func(t *testing.T, body string) {
+		records, _, err := decode(largeLimits, func(r *Request, body []byte) error { return r.DecodeText(body, &ValueOptions{}) }, body)
+		if (err == nil) != utf8.ValidString(body) {
+			t.Fatalf("got %v", err)
+		}
+		if err == nil {
+			var got string
+			if mustUnmarshal(t, []byte(records[0].Value), &got); got != body || len(records) != 1 {
+				t.Fatalf("stored as %+v", records)
+			}
 		}
 	})
 }

@@ -1,6 +1,6 @@
 // Package ingest turns the body of a produce request into one batch for each partition. It
 // copies JSON text directly into the batches, without reflection. It allocates nothing for
-// each record, except to parse a record's own delay.
+// each record, except to parse a record's own delay and to remember a new source.
 //
 // A JSON value is stored as it was sent, except that white space between its tokens is
 // removed. Everything that is stored as text is valid UTF-8. Every error is an *apierr.Error
@@ -34,7 +34,7 @@ type Target struct {
 	Partitions int
 	// Partition is the partition for all records, or AnyPartition.
 	Partition int
-	// PickKeylessPartition picks the partition for all records that have neither a key nor a
+	// PickKeylessPartition picks the partition for all records that have no key, source or
 	// partition. It is called at most once, and only if there is such a record.
 	PickKeylessPartition func() int
 	// ReserveMemory, if set, reserves memory for the records before they grow to totalBytes. If it
@@ -75,6 +75,7 @@ type Request struct {
 	totalBytes       int
 	reservedBytes    int
 	skipped          []openapi.SkippedLine
+	sources          map[string]*requestSource // nil until a record has a source
 
 	body    []byte
 	lines   lineCounter
@@ -85,6 +86,8 @@ type Request struct {
 	// its parts that cannot point into the body, such as a key with escapes.
 	record                    store.Record
 	key, value, headers, text []byte
+	// source is the source of record, with the record's sequence. It is nil if there is none.
+	source *requestSource
 }
 
 var requests = sync.Pool{New: func() any { return new(Request) }}
@@ -143,7 +146,7 @@ func (r *Request) beginDecoding(body []byte) {
 
 // endDecoding drops all references to the body and sorts the batches by partition.
 func (r *Request) endDecoding() {
-	r.body, r.record = nil, store.Record{}
+	r.body, r.record, r.source, r.sources = nil, store.Record{}, nil, nil
 	r.scanner.reset(nil)
 	slices.SortFunc(r.batches, func(a, b *PartitionBatch) int { return cmp.Compare(a.Partition, b.Partition) })
 }
@@ -177,7 +180,11 @@ func (r *Request) addRecordToBatch(partition int) error {
 			return err
 		}
 	}
-	r.batchFor(partition).Add(&r.record)
+	if batch := r.batchFor(partition); r.source == nil {
+		batch.Add(&r.record)
+	} else if err := batch.AddFromSource(&r.record, r.source.name, r.source.sequence); err != nil {
+		return err
+	}
 	r.recordPartitions = append(r.recordPartitions, int32(partition))
 	return nil
 }
@@ -198,6 +205,8 @@ func (r *Request) pickPartition() int {
 		return 0
 	case r.record.KeyKind != store.NoKey:
 		return PartitionFor(r.record.Key, r.target.Partitions)
+	case r.source != nil: // A repeat must reach the partition that has the source's mark.
+		return r.source.keylessPartition
 	case r.keyless == AnyPartition:
 		r.keyless = r.target.PickKeylessPartition()
 	}

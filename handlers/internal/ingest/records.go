@@ -101,11 +101,17 @@ func (r *Request) DecodeRecordLines(body []byte) error {
 
 // readFieldName returns a member's name, which is valid until r.text is next used.
 func (r *Request) readFieldName() ([]byte, error) {
-	// Most records have the fields "key" and "value", so they are matched without scanning.
+	// The most common fields are matched without scanning.
 	if name := r.scanner.consumeName(`"value":`); name != nil {
 		return name, nil
 	}
 	if name := r.scanner.consumeName(`"key":`); name != nil {
+		return name, nil
+	}
+	if name := r.scanner.consumeName(`"source":`); name != nil {
+		return name, nil
+	}
+	if name := r.scanner.consumeName(`"sequence":`); name != nil {
 		return name, nil
 	}
 	quoted, err := r.scanner.readMemberName()
@@ -118,7 +124,7 @@ func (r *Request) readFieldName() ([]byte, error) {
 // recordFields holds the JSON text of each field of a record. A field that the record lacks is
 // nil.
 type recordFields struct {
-	key, keyBase64, value, valueBase64, headers, timestamp, partition, offset, delay, deliverAt []byte
+	key, keyBase64, value, valueBase64, headers, timestamp, partition, offset, delay, deliverAt, source, sequence []byte
 
 	valueTraits rawjson.Traits
 }
@@ -143,6 +149,10 @@ func (f *recordFields) byName(name []byte) *[]byte {
 		return &f.delay
 	case "deliver_at":
 		return &f.deliverAt
+	case "source":
+		return &f.source
+	case "sequence":
+		return &f.sequence
 	case "offset": // accepted so that an export can be produced again, but not stored
 		return &f.offset
 	default:
@@ -157,7 +167,7 @@ func (r *Request) readAndAddRecord() error {
 	if err := r.readFields(&f); err != nil {
 		return err
 	}
-	r.record = store.Record{}
+	r.record, r.source = store.Record{}, nil
 	r.useRequestDelivery()
 	err := r.setValueFromFields(&f)
 	if err == nil {
@@ -171,6 +181,9 @@ func (r *Request) readAndAddRecord() error {
 	}
 	if err == nil && (isPresentAndNotNull(f.delay) || isPresentAndNotNull(f.deliverAt)) {
 		err = r.setDeliveryFromFields(&f)
+	}
+	if err == nil && (isPresentAndNotNull(f.source) || isPresentAndNotNull(f.sequence)) {
+		err = r.setSourceFromFields(&f)
 	}
 	partition := r.target.Partition
 	if err == nil && isPresentAndNotNull(f.partition) {

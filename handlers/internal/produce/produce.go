@@ -15,6 +15,7 @@ import (
 	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/handlers/internal/ingest"
 	"github.com/millrace-mq/millrace/handlers/internal/query"
+	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/store"
 )
@@ -47,24 +48,26 @@ type request struct {
 	detail         bool
 	delivery       ingest.Delivery
 	idempotencyKey string
-	decode         decoder
+	// matchKeyOnly makes a remembered idempotency key a repeat, whatever the records are.
+	matchKeyOnly bool
+	// keysFromBody means that a repeat with another body may give its records other keys.
+	keysFromBody bool
+	decode       decoder
 	// reserve reserves memory for totalBytes of encoded records, in addition to the body.
 	reserve func(totalBytes int) error
 }
 
-// parseRequest reads the options that all produce routes accept. It reports bad options
+// parseRequest reads the query parameters that all produce routes accept. It reports bad options
 // through q.
-func (a *API) parseRequest(r *http.Request, q *query.Query) request {
+func (a *API) parseRequest(q *query.Query) request {
 	maxWait := a.Limits.Wait
-	p := request{
+	return request{
 		partition:      ingest.AnyPartition,
 		expectedOffset: store.AnyOffset,
 		timeout:        q.Duration("timeout", min(endpoint.LeaderWait, maxWait), time.Millisecond, maxWait),
 		detail:         q.Bool("detail", false),
 		delivery:       ingest.DeliveryFromQuery(q),
 	}
-	p.idempotencyKey = endpoint.IdempotencyKey(r, q)
-	return p
 }
 
 func expectedOffsetOption(q *query.Query) int64 {
@@ -93,16 +96,18 @@ func (a *API) produce(w http.ResponseWriter, r *http.Request, p *request) error 
 	records, err := a.decodeForTopic(t, p, buf.B)
 	buf.Free()
 	if err != nil {
-		return err
+		return a.replyIfRepeatOrFail(w, r, t, p, err)
 	}
 	defer records.Free()
 	// The body has been freed, so the reservation now only has to cover the batches.
 	if err := reservation.GrowTo(r.Context(), records.Size()); err != nil {
 		return err
 	}
-	outcomes, err := a.appendBatches(r.Context(), t, p, records.Batches())
+	ctx, cancel := context.WithTimeout(r.Context(), p.timeout)
+	defer cancel()
+	reply, err := a.appendUnlessRepeat(ctx, t, p, records)
 	if err == nil {
-		writeProduceReply(w, r, records, outcomes, p.detail)
+		writeReply(w, r, &reply)
 	}
 	return err
 }
@@ -180,20 +185,31 @@ func (a *API) autoCreateTopic(r *http.Request, p *request, body []byte) (cluster
 	return t, err
 }
 
-// appendBatches appends each partition batch and returns their outcomes. If any of them fails,
-// the error is a *produceError.
-func (a *API) appendBatches(ctx context.Context, t cluster.Topic, p *request, built []*ingest.PartitionBatch) ([]cluster.Outcome, error) {
-	if len(built) == 0 {
-		return nil, nil
+// appendRecords appends each partition batch and returns the reply. If any of them fails, the error
+// is a *produceError.
+func (a *API) appendRecords(ctx context.Context, t cluster.Topic, p *request, records *ingest.Request) (openapi.ProduceReply, error) {
+	batches := make([]cluster.Share, len(records.Batches()))
+	for i, batch := range records.Batches() {
+		batches[i] = cluster.Share{
+			Partition: batch.Partition, Batch: batch.Finish(p.idempotencyKey),
+			ExpectedOffset: p.expectedOffset, IgnoreKeyMismatch: p.matchKeyOnly,
+		}
 	}
-	batches := make([]cluster.Share, len(built))
-	for i, batch := range built {
-		batches[i] = cluster.Share{Partition: batch.Partition, Batch: batch.Finish(p.idempotencyKey), ExpectedOffset: p.expectedOffset}
+	var outcomes []cluster.Outcome
+	if len(batches) > 0 {
+		outcomes = a.Broker.Produce(ctx, t, batches)
 	}
-	ctx, cancel := context.WithTimeout(ctx, p.timeout)
-	defer cancel()
-	outcomes := a.Broker.Produce(ctx, t, batches)
-	return outcomes, produceFailure(batches, outcomes)
+	reply := replyFor(batches, outcomes)
+	if reply.Duplicates > 0 {
+		a.Broker.CountDuplicates(t, reply.Duplicates)
+	}
+	if err := produceFailure(batches, outcomes); err != nil {
+		return reply, err
+	}
+	if reply.Skipped = records.Skipped(); p.detail {
+		reply.Records = recordPositions(records, outcomes, reply.Partitions)
+	}
+	return reply, nil
 }
 
 // keylessRoundRobin picks the partition for records without a key, moving to the topic's next

@@ -16,7 +16,8 @@ import (
 // @Tags			produce
 // @Summary		Append records to a topic
 // @Description	The body is checked whole before anything is written, and each partition's share is appended atomically.
-// @Description	A record goes to its partition, else to the one that its key hashes to, else with the request's other keyless records.
+// @Description	A record goes to its partition, else to the one that its key or else its source hashes to, else with the request's other keyless records.
+// @Description	A record whose sequence is at or below its source's mark in that partition is dropped as a duplicate.
 // @Accept			json,application/x-ndjson
 // @Param			topic			path		string					true	"Topic name"
 // @Param			records			body		openapi.ProduceRequest	true	"The records; as NDJSON, one a line"
@@ -26,12 +27,12 @@ import (
 // @Param			deliver_at		query		string					false	"Queues hold the records until this time, in epoch milliseconds or RFC 3339. Give either this or delay"
 // @Param			Idempotency-Key	header		string					false	"Makes a retry write only what is missing"
 // @Success		200				{object}	openapi.ProduceReply	"Every record is fsynced on every in-sync replica"
-// @Failure		409				{object}	openapi.ErrorReply		"For example upgrade_needed, if a record has a delivery time and some broker has not been upgraded"
+// @Failure		409				{object}	openapi.ErrorReply		"For example conflict, if a partition has no room for a new source, or upgrade_needed, if a record has a delivery time or a source and some broker has not been upgraded"
 // @Failure		422				{object}	openapi.ErrorReply		"record_invalid if a record does not satisfy the topic's require, or idempotency_mismatch"
 // @Router			/v1/topics/{topic}/records [post]
 func (a *API) ToTopic(w http.ResponseWriter, r *http.Request) error {
 	q := endpoint.QueryOf(r)
-	p := a.parseRequest(r, q)
+	p := a.parseRequest(q)
 	return a.produceRecords(w, r, q, &p)
 }
 
@@ -51,7 +52,7 @@ func (a *API) ToTopic(w http.ResponseWriter, r *http.Request) error {
 // @Param		expected_offset	query		int						false	"Append only if the first record gets this offset"	format(int64)
 // @Param		Idempotency-Key	header		string					false	"Makes a retry write only what is missing"
 // @Success	200				{object}	openapi.ProduceReply	"Every record is fsynced on every in-sync replica"
-// @Failure	409				{object}	openapi.ErrorReply		"For example upgrade_needed, if a record has a delivery time and some broker has not been upgraded"
+// @Failure	409				{object}	openapi.ErrorReply		"For example conflict, if a partition has no room for a new source, or upgrade_needed, if a record has a delivery time or a source and some broker has not been upgraded"
 // @Failure	422				{object}	openapi.ErrorReply		"record_invalid if a record does not satisfy the topic's require, or idempotency_mismatch"
 // @Router		/v1/topics/{topic}/partitions/{partition}/records [post]
 func (a *API) ToPartition(w http.ResponseWriter, r *http.Request) error {
@@ -60,12 +61,13 @@ func (a *API) ToPartition(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	q := endpoint.QueryOf(r)
-	p := a.parseRequest(r, q)
+	p := a.parseRequest(q)
 	p.partition, p.expectedOffset = int(partition), expectedOffsetOption(q)
 	return a.produceRecords(w, r, q, &p)
 }
 
 func (a *API) produceRecords(w http.ResponseWriter, r *http.Request, q *query.Query, p *request) error {
+	p.idempotencyKey = endpoint.IdempotencyKey(r, q)
 	if err := q.Err(); err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/millrace-mq/millrace/handlers/internal/render"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store"
 )
 
 var replyBuffers memory.Pool
@@ -44,7 +45,10 @@ func produceFailure(batches []cluster.Share, outcomes []cluster.Outcome) error {
 	for i, o := range outcomes {
 		outcome := openapi.PartitionOutcome{Partition: batches[i].Partition, Outcome: openapi.OutcomeRejected}
 		if o.Err == nil {
-			outcome.Outcome, outcome.FirstOffset = openapi.OutcomeWritten, &outcomes[i].FirstOffset
+			outcome.Outcome = openapi.OutcomeWritten
+			if o.Count > 0 {
+				outcome.FirstOffset = &outcomes[i].FirstOffset
+			}
 		} else if o.Uncertain {
 			outcome.Outcome = openapi.OutcomeUnknown
 		}
@@ -53,34 +57,61 @@ func produceFailure(batches []cluster.Share, outcomes []cluster.Outcome) error {
 	return failure
 }
 
-func writeProduceReply(w http.ResponseWriter, r *http.Request, records *ingest.Request, outcomes []cluster.Outcome, detail bool) {
-	reply := openapi.ProduceReply{
-		Count:      len(records.RecordPartitions()),
-		Partitions: make([]openapi.AppendedRange, len(outcomes)),
-		Skipped:    records.Skipped(),
+// replyFor returns the counts and the ranges of offsets of the batches that succeeded.
+func replyFor(batches []cluster.Share, outcomes []cluster.Outcome) openapi.ProduceReply {
+	reply := openapi.ProduceReply{Partitions: make([]openapi.AppendedRange, 0, len(outcomes))}
+	for i, o := range outcomes {
+		if o.Err != nil {
+			continue
+		}
+		reply.Count, reply.Duplicates = reply.Count+o.Count, reply.Duplicates+o.Duplicates.Len()
+		if o.Count > 0 {
+			reply.Partitions = append(reply.Partitions, openapi.AppendedRange{Partition: batches[i].Partition, FirstOffset: o.FirstOffset, Count: o.Count})
+		}
 	}
-	for i, batch := range records.Batches() {
-		reply.Partitions[i] = openapi.AppendedRange{Partition: batch.Partition, FirstOffset: outcomes[i].FirstOffset, Count: batch.Count()}
-	}
-	if detail {
-		reply.Records = recordPositions(records.RecordPartitions(), reply.Partitions)
-	}
+	return reply
+}
+
+func writeReply(w http.ResponseWriter, r *http.Request, reply *openapi.ProduceReply) {
 	buf := replyBuffers.Get()
 	defer buf.Free()
-	buf.B = append(render.ProduceReply(buf.B, &reply), '\n')
+	buf.B = append(render.ProduceReply(buf.B, reply), '\n')
 	endpoint.WriteBody(w, r, http.StatusOK, endpoint.TypeJSON, buf.B)
 }
 
-// recordPositions returns the partition and offset of each record. recordPartitions has each record's
-// partition, in the order of the request.
-func recordPositions(recordPartitions []int32, ranges []openapi.AppendedRange) []openapi.RecordPosition {
-	next := make(map[int]int64, len(ranges))
-	for _, appended := range ranges {
-		next[appended.Partition] = appended.FirstOffset
+// recordPositions returns the partition and offset of each record, in the order of the request.
+// outcomes belong to the request's batches, and stored holds their ranges of offsets.
+func recordPositions(records *ingest.Request, outcomes []cluster.Outcome, stored []openapi.AppendedRange) []openapi.RecordPosition {
+	type batchCursor struct {
+		duplicates store.RecordSet
+		index      int   // the index of the next record in its batch
+		offset     int64 // the offset of the next record that was stored
 	}
-	return endpoint.Map(recordPartitions, func(p int32) openapi.RecordPosition {
-		position := openapi.RecordPosition{Partition: int(p), Offset: next[int(p)]}
-		next[int(p)]++
+	cursors := make(map[int32]*batchCursor, len(outcomes))
+	for i, batch := range records.Batches() {
+		o := outcomes[i]
+		if o.Count+o.Duplicates.Len() != batch.Count() { // This is a repeat, and the first attempt had other records.
+			return positionsIn(stored)
+		}
+		cursors[int32(batch.Partition)] = &batchCursor{duplicates: o.Duplicates, offset: o.FirstOffset}
+	}
+	return endpoint.Map(records.RecordPartitions(), func(partition int32) openapi.RecordPosition {
+		c := cursors[partition]
+		position := openapi.RecordPosition{Partition: int(partition), Offset: cluster.NoOffset, Duplicate: c.duplicates.Has(c.index)}
+		if c.index++; !position.Duplicate {
+			position.Offset = c.offset
+			c.offset++
+		}
 		return position
 	})
+}
+
+// positionsIn lists every offset in the ranges.
+func positionsIn(ranges []openapi.AppendedRange) (positions []openapi.RecordPosition) {
+	for _, r := range ranges {
+		for i := range int64(r.Count) {
+			positions = append(positions, openapi.RecordPosition{Partition: r.Partition, Offset: r.FirstOffset + i})
+		}
+	}
+	return positions
 }

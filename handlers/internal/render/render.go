@@ -11,7 +11,11 @@ import (
 
 // ProduceReply appends the JSON of reply to dst.
 func ProduceReply(dst []byte, reply *openapi.ProduceReply) []byte {
-	dst = append(appendNumber(dst, `{"count":`, reply.Count), `,"partitions":[`...)
+	dst = appendNumber(dst, `{"count":`, reply.Count)
+	if reply.Duplicates > 0 {
+		dst = appendNumber(dst, `,"duplicates":`, reply.Duplicates)
+	}
+	dst = append(dst, `,"partitions":[`...)
 	for _, p := range reply.Partitions {
 		dst = appendNumber(dst, `{"partition":`, p.Partition)
 		dst = appendNumber(dst, `,"first_offset":`, p.FirstOffset)
@@ -22,7 +26,11 @@ func ProduceReply(dst []byte, reply *openapi.ProduceReply) []byte {
 		dst = append(dst, `,"records":[`...)
 		for _, r := range reply.Records {
 			dst = appendNumber(dst, `{"partition":`, r.Partition)
-			dst = append(appendNumber(dst, `,"offset":`, r.Offset), "},"...)
+			dst = appendNumber(dst, `,"offset":`, r.Offset)
+			if r.Duplicate {
+				dst = append(dst, `,"duplicate":true`...)
+			}
+			dst = append(dst, "},"...)
 		}
 		dst = closeArray(dst)
 	}

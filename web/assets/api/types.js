@@ -35,6 +35,7 @@
  * @property {number | null} size_bytes
  */
 
+/** @typedef {{source: string, partition: number, sequence: string, updated: number}} Source The sequence is kept as its digits. */
 /** @typedef {{base_offset: number, size_bytes: number, last_append: number}} Segment */
 
 /** @typedef {{group: string, topic: string, member_count: number, lag: number | null}} GroupSummary */

@@ -86,6 +86,7 @@ export function partitionsTab(topic, signal, cluster) {
           },
           ...(cluster.value?.brokers ?? []).map(brokerColumn),
           { title: "State", cell: (p) => partitionsStatus([p], settings, cluster.value), sort: (p) => liveInSyncCount(p, cluster.value) },
+          { title: "Generation", class: "num wide", cell: (p) => p.generation ?? UNKNOWN },
           { title: "Start", class: "num", cell: (p) => p.start_offset ?? UNKNOWN },
           { title: "End", class: "num", cell: (p) => p.end_offset ?? UNKNOWN },
           { title: "Records", class: "num", cell: (p) => count(recordCountOf(p)), sort: recordCountOf },

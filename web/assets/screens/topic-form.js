@@ -111,7 +111,8 @@ export function openEditTopicDialog(topic) {
     body: () => [
       settingFields(SETTINGS, form, "unchanged"),
       Number(form.partitions) > topic.partitions && notice("warn",
-        "More partitions send keys to other partitions than before, so a key's new records may be read before its old ones."),
+        "More partitions send keys to other partitions than before, so a key's new records may be read before its old ones. " +
+        "If the topic has sources, stop their senders cleanly first, or their records can be stored twice or dropped."),
       differs("replicas") &&
         notice("info", "Copies are added or dropped in the background, as moves. The Brokers screen shows their progress."),
       (differs("retention") || differs("retention_bytes")) && notice("warn", "Records beyond the new retention are deleted permanently."),

@@ -1,5 +1,5 @@
-// This screen shows one topic: its headline numbers, and tabs for records, partitions, groups, queues, traffic and
-// settings.
+// This screen shows one topic: its headline numbers, and tabs for records, partitions, groups, queues, sources,
+// traffic and settings.
 
 import { getJSON } from "../api/client.js";
 import { getRates, listPartitions, recordCountOf, topicPath } from "../api/resources.js";
@@ -20,6 +20,7 @@ import { emptyPlaceholder, whenLoaded } from "../ui/states.js";
 import { groupListing } from "./groups.js";
 import { partitionsStatus } from "./health.js";
 import { partitionsTab } from "./partitions.js";
+import { sourcesTab } from "./sources.js";
 import { openDeleteTopicDialog, openEditTopicDialog, SETTINGS } from "./topic-form.js";
 import { rateStat, throughputCard } from "./traffic.js";
 
@@ -58,6 +59,7 @@ export function topicScreen(name, signal, cluster) {
     partitions: (lifetime) => partitionsTab(name, lifetime, cluster),
     groups: (lifetime) => (hasRight("read", name) ? groupListing(lifetime, name) : unreadable),
     queues: (lifetime) => (hasRight("read", name) ? queuesTab(lifetime, name) : unreadable),
+    sources: (lifetime) => sourcesTab(lifetime, name),
     traffic: () => () => throughputCard(rates),
     settings: () => settingsTab,
   };

@@ -15,6 +15,9 @@ type topicCmd struct {
 	Describe topicDescribeCmd `cmd:"" help:"Show a topic's settings and partitions."`
 	Alter    topicAlterCmd    `cmd:"" help:"Change a topic's settings."`
 	Delete   topicDeleteCmd   `cmd:"" help:"Delete a topic and its records."`
+
+	Sources      topicSourcesCmd      `cmd:"" help:"List the highest sequence that each partition has stored for each source."`
+	ForgetSource topicForgetSourceCmd `cmd:"" help:"Forget a source, so that its records are stored again whatever their sequence."`
 }
 
 // topicArg holds the topic name and the connection flags of the commands that act
@@ -35,7 +38,7 @@ func (a *topicArg) Validate() error {
 // topicFlags are the flags for a topic's settings. A nil field is not sent. The
 // broker validates the values and supplies the defaults.
 type topicFlags struct {
-	Partitions     *int      `placeholder:"N" help:"Number of partitions. Raising it sends keys to other partitions."`
+	Partitions     *int      `placeholder:"N" help:"Number of partitions. Raising it sends keys to other partitions, so first stop cleanly any senders that use a source."`
 	Replicas       *int      `placeholder:"N" help:"Copies kept of each partition."`
 	MinInSync      *int      `placeholder:"N" help:"Fewest copies behind an acknowledgement."`
 	Retention      *string   `placeholder:"DURATION" help:"How long records are kept, such as 168h, or forever."`
@@ -155,7 +158,7 @@ func (c *topicAlterCmd) Run(ctx context.Context) error {
 		return err
 	}
 	if topic.Partitions > before.Partitions {
-		printToStderr("warning: keys now go to other partitions, so a key's new records may be read before its old ones")
+		c.warnOfMorePartitions(ctx)
 	}
 	if err := c.printJSONOrTable(topic, func(t *table) { t.addTopic(topic) }); err != nil || c.Replicas == nil || c.NoWait {
 		return err
