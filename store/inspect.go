@@ -34,7 +34,12 @@ type Finding struct {
 // is not nil, it is called with each intact batch, which is valid only during the call. An error from
 // visit ends the inspection.
 func Inspect(path string, visit func(file string, position int64, b Batch) error) ([]Finding, error) {
-	in := inspection{fs: vfs.OS, visit: visit}
+	return InspectFS(vfs.OS, path, visit)
+}
+
+// InspectFS is Inspect on a given file system.
+func InspectFS(fsys FS, path string, visit func(file string, position int64, b Batch) error) ([]Finding, error) {
+	in := inspection{fs: fsys, visit: visit}
 	err := in.inspectPath(filepath.Clean(path))
 	return in.findings, err
 }

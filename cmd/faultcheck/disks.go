@@ -1,70 +1,128 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
+	"io/fs"
+	"math/rand/v2"
+	"path"
 	"slices"
+	"strings"
 
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/history"
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/schedule"
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/workload"
 )
 
-// readReplicas reads every broker's replica of each partition directly from its segment files.
-func (r *faultRun) readReplicas() (all []history.Replica) {
-	for broker := 1; broker <= schedule.Members; broker++ {
-		for partition := range workload.Partitions {
-			folder := filepath.Join(r.lab.DataDir(broker), fmt.Sprintf("%s-%d", workload.Topic, partition))
-			records, flaw := history.ReadSegmentFiles(os.DirFS(folder))
-			replica := history.Replica{Broker: broker, Partition: partition, Records: records}
-			if flaw != nil {
-				replica.Flaw = flaw.Error()
-			}
-			all = append(all, replica)
-		}
-	}
-	return all
-}
+func brokerName(id int) string { return fmt.Sprint("broker", id) }
 
-// readQueueReplicas reads every broker's replica of the queue's log directly from its segment
-// files. Broker n is at index n-1.
-func (r *faultRun) readQueueReplicas() (all []history.Replica) {
-	for broker := 1; broker <= schedule.Members; broker++ {
-		replica := history.Replica{Broker: broker}
-		folders, flaw := filepath.Glob(filepath.Join(r.lab.DataDir(broker), "_queue.*-0"))
-		if len(folders) > 0 {
-			replica.Start, replica.Records, flaw = history.ReadTrimmedSegmentFiles(os.DirFS(folders[0]))
+// readCopies reads the copies of a log directly from the segment files of the brokers that have
+// its folder.
+func readCopies(dataFolders []fs.FS, log workload.Log) (copies []history.Replica) {
+	for i, data := range dataFolders {
+		if _, err := fs.Stat(data, log.Folder); err != nil {
+			continue
+		}
+		replica := history.Replica{Broker: i + 1, Partition: log.Partition}
+		folder, flaw := fs.Sub(data, log.Folder)
+		if flaw == nil && log.IsQueue() {
+			replica.Start, replica.Records, flaw = history.ReadTrimmedSegmentFiles(folder)
+		} else if flaw == nil {
+			replica.Records, flaw = history.ReadSegmentFiles(folder)
 		}
 		if flaw != nil {
 			replica.Flaw = flaw.Error()
 		}
-		all = append(all, replica)
+		copies = append(copies, replica)
 	}
-	return all
+	return copies
 }
 
-// queueLogEnds returns the end of each broker's copy of the queue's log, in ascending order.
-func (r *faultRun) queueLogEnds() (ends []int64) {
-	for _, replica := range r.readQueueReplicas() {
+// dataFolders returns the brokers' files, with broker n at index n-1.
+func (r *faultRun) dataFolders() (folders []fs.FS) {
+	for broker := 1; broker <= r.brokers(); broker++ {
+		folders = append(folders, r.cluster.DataFolder(broker))
+	}
+	return folders
+}
+
+// findLogs lists the logs that last for the whole run. The name of the queue's folder holds a random
+// id, so it must be called while that is the only queue.
+func (r *faultRun) findLogs() error {
+	r.logs = workload.TopicLogs()
+	for _, data := range r.dataFolders() {
+		if folders, _ := fs.Glob(data, "_queue.*-0"); len(folders) > 0 { // The only error is a bad pattern.
+			r.queueLog = workload.Log{Folder: folders[0]}
+			r.logs = append(r.logs, r.queueLog)
+			return nil
+		}
+	}
+	return fmt.Errorf("no broker has made the queue's log: %w", fs.ErrNotExist)
+}
+
+// endOffsets returns the offsets at which the copies end, in ascending order.
+func endOffsets(copies []history.Replica) (ends []int64) {
+	for _, replica := range copies {
 		ends = append(ends, replica.End())
 	}
 	slices.Sort(ends)
 	return ends
 }
 
-// verifyLogs runs "millrace log verify" on the data folder of each stopped broker, and
-// returns the output for those that fail.
-func (r *faultRun) verifyLogs() (damage []string, _ error) {
-	for broker := 1; broker <= schedule.Members; broker++ {
-		output, err := exec.Command(r.Millrace, "log", "verify", r.lab.DataDir(broker)).CombinedOutput()
-		if exit := (*exec.ExitError)(nil); errors.As(err, &exit) {
-			damage = append(damage, fmt.Sprintf("broker %d: %s", broker, output))
-		} else if err != nil {
-			return nil, err
+// addFilesToHistory adds what the disks of the stopped brokers hold to the history.
+func (r *faultRun) addFilesToHistory(h *history.History) error {
+	folders := r.dataFolders()
+	for _, log := range r.logs {
+		switch copies := readCopies(folders, log); {
+		case log.IsQueue():
+			h.Queue.Replicas = copies
+		case log.Topic == workload.Topic:
+			h.Replicas = append(h.Replicas, copies...)
 		}
 	}
-	return damage, nil
+	for broker := 1; broker <= r.brokers(); broker++ {
+		damage, err := r.cluster.Verify(broker)
+		if err != nil {
+			return err
+		} else if damage != "" {
+			h.Damage = append(h.Damage, fmt.Sprintf("broker %d: %s", broker, damage))
+		}
+	}
+	return nil
+}
+
+// damageRandomFile flips a bit in one file of a stopped broker's logs, or cuts the file short. One
+// time in five that is a file other than a segment. Half of the segments are the last of their
+// log, where damage is hardest to tell from a torn write.
+func (r *faultRun) damageRandomFile(f schedule.Fault) error {
+	rng, data := rand.New(rand.NewPCG(f.Dice, 0)), r.cluster.DataFolder(f.Broker)
+	wantSegment := rng.IntN(5) != 0
+	var names []string
+	for _, log := range r.logs {
+		entries, _ := fs.ReadDir(data, log.Folder) // The broker need not have a copy of this log.
+		for _, entry := range entries {
+			if info, err := entry.Info(); err == nil && info.Size() > 0 && strings.HasSuffix(entry.Name(), ".log") == wantSegment {
+				names = append(names, path.Join(log.Folder, entry.Name()))
+			}
+		}
+	}
+	if len(names) == 0 {
+		r.logf("damaged nothing, since the broker has no such file")
+		return nil
+	}
+	i := rng.IntN(len(names))
+	for last := wantSegment && rng.IntN(2) == 0; last && i+1 < len(names) && path.Dir(names[i+1]) == path.Dir(names[i]); {
+		i++
+	}
+	content, err := fs.ReadFile(data, names[i])
+	if err != nil {
+		return err
+	}
+	position := rng.IntN(len(content))
+	r.logf("damaged byte %d of %d in %s", position, len(content), names[i])
+	if f.Kind == schedule.CutFile {
+		content = content[:position]
+	} else {
+		content[position] ^= 1 << (position % 8)
+	}
+	return r.cluster.Overwrite(f.Broker, names[i], content)
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -14,24 +14,52 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-const operatorInterval = 100 * time.Millisecond
+// operatorRetry is how long the operator waits after a call has failed.
+const operatorRetry = 200 * time.Millisecond
 
 // moveOperator carries out Move faults through the API, as a human operator would.
-// Other faults can make its calls fail or take effect late, so it repeatedly
-// compares the cluster with the desired state and corrects the difference.
+// Other faults can make its calls fail or take effect late, so it compares the
+// cluster with the desired state and corrects the difference.
 type moveOperator struct {
-	load *workload.Workload
-	// drained is the id of the broker that should hold no replicas, while each other
-	// broker holds a replica of every partition. If it is 0, all brokers should hold
-	// a replica of every partition.
+	load    *workload.Workload
+	brokers int
+	// wake has a value while the cluster may differ from the desired state.
+	wake chan struct{}
+	// drained is the id of the broker that should hold no replicas, or 0.
 	drained atomic.Int64
 	// cancel and rebalance are true while a CancelMoves or Rebalance call is needed
 	// and has not yet succeeded.
 	cancel, rebalance atomic.Bool
 }
 
+// startMoveOperator starts an operator, which ends with the run's process.
+func startMoveOperator(load *workload.Workload, brokers int) *moveOperator {
+	o := &moveOperator{load: load, brokers: brokers, wake: make(chan struct{}, 1)}
+	go func() {
+		for attempt := 0; ; attempt++ {
+			<-o.wake
+			changed, err := o.reconcile(context.Background(), load.BrokerClient(1+attempt%brokers))
+			if err != nil {
+				time.Sleep(operatorRetry)
+			}
+			if changed || err != nil {
+				o.reconcileSoon()
+			}
+		}
+	}()
+	return o
+}
+
+func (o *moveOperator) reconcileSoon() {
+	select {
+	case o.wake <- struct{}{}:
+	default:
+	}
+}
+
 // setDesiredState sets the desired state for the start or the end of a Move fault.
 func (o *moveOperator) setDesiredState(step schedule.Step) {
+	defer o.reconcileSoon()
 	if !step.Heal {
 		o.drained.Store(int64(step.Fault.Other))
 		return
@@ -41,72 +69,59 @@ func (o *moveOperator) setDesiredState(step schedule.Step) {
 	o.rebalance.Store(true)
 }
 
-// reconcileForever calls reconcile through a random broker every operatorInterval. It never
-// returns, and ends with the run's process.
-func (o *moveOperator) reconcileForever() {
-	for range time.Tick(operatorInterval) {
-		_ = o.reconcile(context.Background(), o.load.BrokerClient(1+rand.IntN(schedule.Members))) // a failure is retried on the next tick
-	}
-}
-
 // reconcile makes the next API call that brings the cluster closer to the desired
-// state, if any is needed.
-func (o *moveOperator) reconcile(ctx context.Context, api *client.Client) error {
+// state. changed is false if none was needed.
+func (o *moveOperator) reconcile(ctx context.Context, api *client.Client) (changed bool, _ error) {
 	if o.cancel.Load() {
-		if err := api.CancelMoves(ctx); err != nil {
-			return err
-		}
-		o.cancel.Store(false)
+		err := api.CancelMoves(ctx)
+		o.cancel.Store(err != nil)
+		return true, err
 	}
-	drained, replicas := int(o.drained.Load()), schedule.Members
+	drained, replicas := int(o.drained.Load()), workload.Replicas
 	if drained != 0 {
-		replicas--
+		replicas = min(replicas, o.brokers-1)
 	}
 	status, err := api.Cluster(ctx)
 	if err != nil {
-		return err
+		return false, err
 	}
 	for _, b := range status.Brokers {
 		if b.Draining && b.ID != drained {
-			return api.StopDraining(ctx, b.ID)
+			return true, api.StopDraining(ctx, b.ID)
 		}
 	}
-	switch topic, err := api.Topic(ctx, workload.Topic); {
-	case err != nil:
-		return err
-	case topic.Replicas != replicas:
-		_, err = api.AlterTopic(ctx, workload.Topic, openapi.TopicSettings{Replicas: &replicas})
-		return err
-	case drained != 0 && !status.Brokers[drained-1].Draining:
+	topics, err := api.Topics(ctx)
+	if err != nil {
+		return false, err
+	}
+	for _, topic := range topics {
+		if topic.Replicas != replicas {
+			_, err = api.AlterTopic(ctx, topic.Name, openapi.TopicSettings{Replicas: &replicas})
+			return true, err
+		}
+	}
+	switch {
+	case drained != 0 && !slices.ContainsFunc(status.Brokers, func(b openapi.Broker) bool { return b.Draining }):
 		_, err = api.DrainBroker(ctx, drained, openapi.MoveRequest{})
-		return err
+		return true, err
 	case o.rebalance.Load():
 		_, err = api.Rebalance(ctx, openapi.MoveRequest{})
 		o.rebalance.Store(err != nil)
-		return err
+		return true, err
 	}
-	return nil
+	return false, nil
 }
 
-// checkMovesDone returns nil if the broker behind api reports that no move is
-// unfinished and that every broker again has a replica of each partition
-// and of the queue's log.
+// checkMovesDone returns nil if the cluster is in the desired state as the broker behind api sees
+// it, and no move is unfinished. A call that took effect late can undo the desired state, so this
+// corrects any difference that it finds.
 func (o *moveOperator) checkMovesDone(ctx context.Context, api *client.Client) error {
-	if o.cancel.Load() || o.rebalance.Load() {
-		return errors.New("the calls that end a move have not succeeded")
-	}
-	status, err := api.Cluster(ctx)
-	if err != nil {
-		return err
-	}
-	for _, b := range status.Brokers {
-		if b.Draining || b.Replicas != workload.Partitions+1 {
-			return fmt.Errorf("a move has left %+v", b)
-		}
+	if changed, err := o.reconcile(ctx, api); changed || err != nil {
+		return errors.Join(errors.New("the calls that end a move have not succeeded"), err)
 	}
 	moves, err := api.Moves(ctx)
 	if len(moves) > 0 {
-		return fmt.Errorf("%d moves are unfinished, the first of partition %d", len(moves), moves[0].Partition)
+		return fmt.Errorf("%d moves are unfinished, the first of %s/%d", len(moves), moves[0].Topic, moves[0].Partition)
 	}
 	return err
 }

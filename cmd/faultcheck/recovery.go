@@ -4,18 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/history"
-	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/schedule"
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/workload"
-	"github.com/millrace-mq/millrace/openapi"
 )
 
 // probeInterval is the wait between two probes of recovery. A probe may read every
 // log, so probing more often would take CPU time from the cluster.
-const probeInterval = 200 * time.Millisecond
+const probeInterval = 300 * time.Millisecond
 
 // recoveryTimeoutError reports that a stage of recovery took longer than --patience.
 type recoveryTimeoutError struct{ error }
@@ -40,56 +37,68 @@ func (r *faultRun) awaitRecoveryStage(stage string, probe func(context.Context) 
 func (r *faultRun) awaitProgressAndInSync() error {
 	since := r.load.Elapsed()
 	return r.awaitRecoveryStage("full service", func(ctx context.Context) error {
-		return errors.Join(r.load.CheckProgress(since), r.checkInSyncAndMovesDone(ctx))
-	})
-}
-
-func (r *faultRun) checkInSyncAndMovesDone(ctx context.Context) error {
-	for broker := 1; broker <= schedule.Members; broker++ {
-		api := r.load.BrokerClient(broker)
-		if err := errors.Join(r.operator.checkMovesDone(ctx, api), api.Ready(ctx, true)); err != nil {
-			return fmt.Errorf("broker %d: %w", broker, err)
-		}
-	}
-	return nil
-}
-
-// awaitRepair waits until a broker whose data was destroyed again holds every
-// acknowledged record, and the queue's log as far as any broker holds it now. It
-// reads the broker's files, rather than trusting the status that the broker reports.
-func (r *faultRun) awaitRepair(broker int) error {
-	ends, queueEnd := r.load.AcknowledgedEndOffsets(), slices.Max(r.queueLogEnds())
-	return r.awaitRecoveryStage(fmt.Sprintf("the repair of broker %d", broker), func(ctx context.Context) error {
-		for _, replica := range r.readReplicas() {
-			if replica.Broker == broker && int64(len(replica.Records)) < ends[replica.Partition] {
-				return errors.Join(fmt.Errorf("partition %d has %d of %d records. %s",
-					replica.Partition, len(replica.Records), ends[replica.Partition], replica.Flaw), r.triggerDamageDetection(ctx, replica))
-			}
-		}
-		if replica := r.readQueueReplicas()[broker-1]; replica.End() < queueEnd {
-			err := fmt.Errorf("the queue's log ends at offset %d of %d. %s", replica.End(), queueEnd, replica.Flaw)
-			if replica.Flaw != "" { // Once it is elected owner, the broker reads the queue's whole log and finds the damage.
-				err = errors.Join(err, r.load.ElectQueueOwner(ctx, broker))
-			}
+		if err := r.load.CheckProgress(since); err != nil {
 			return err
 		}
 		return r.checkInSyncAndMovesDone(ctx)
 	})
 }
 
-// triggerDamageDetection makes a broker discover the corruption in its replica. A broker finds
-// damage in an old segment only when a client reads it, and clients read only from the leader,
-// so this method elects the broker and fetches the damaged offset.
-func (r *faultRun) triggerDamageDetection(ctx context.Context, replica history.Replica) error {
-	if replica.Flaw == "" {
-		return nil
+func (r *faultRun) checkInSyncAndMovesDone(ctx context.Context) error {
+	for broker := 1; broker <= r.brokers(); broker++ {
+		if err := r.load.BrokerClient(broker).Ready(ctx, true); err != nil {
+			return fmt.Errorf("broker %d: %w", broker, err)
+		}
 	}
-	api := r.load.BrokerClient(replica.Broker)
-	if _, err := api.ElectLeader(ctx, workload.Topic, replica.Partition, openapi.ElectRequest{Broker: replica.Broker}); err != nil {
-		return err
+	return r.operator.checkMovesDone(ctx, r.load.BrokerClient(1))
+}
+
+// awaitRepair waits until every log has all its copies again, undamaged and as long as the longest
+// copy is now. It reads the brokers' files, rather than trusting the status that they report.
+func (r *faultRun) awaitRepair() error {
+	wanted, folders := map[workload.Log]int64{}, r.dataFolders()
+	for _, log := range r.logs {
+		for _, replica := range readCopies(folders, log) {
+			wanted[log] = max(wanted[log], replica.End())
+		}
 	}
-	r.load.FetchOnce(ctx, replica.Partition, int64(len(replica.Records)))
+	return r.awaitRecoveryStage("the repair", func(ctx context.Context) error {
+		if err := r.checkInSyncAndMovesDone(ctx); err != nil {
+			return err
+		}
+		return r.checkCopies(ctx, wanted)
+	})
+}
+
+// checkCopies returns nil if each log has exactly its number of copies, and all of them are
+// undamaged and reach the wanted offset.
+func (r *faultRun) checkCopies(ctx context.Context, wanted map[workload.Log]int64) error {
+	folders := r.dataFolders()
+	for _, log := range r.logs {
+		copies := readCopies(folders, log)
+		if len(copies) != workload.Replicas {
+			return fmt.Errorf("%s has %d copies", log.Folder, len(copies))
+		}
+		for i, replica := range copies {
+			if replica.Flaw != "" {
+				err := fmt.Errorf("%s is damaged on broker %d: %s", log.Folder, replica.Broker, replica.Flaw)
+				return errors.Join(err, r.triggerDamageDetection(ctx, log, replica, copies[(i+1)%len(copies)].Broker))
+			} else if replica.End() < wanted[log] {
+				return fmt.Errorf("%s ends at offset %d of %d on broker %d", log.Folder, replica.End(), wanted[log], replica.Broker)
+			}
+		}
+	}
 	return nil
+}
+
+// triggerDamageDetection makes a broker discover the corruption in its copy of a log. A broker finds
+// damage in an old segment only when it reads it, which it does as the leader. A queue's owner
+// reads its whole log when it is elected, so the log is first given to another broker.
+func (r *faultRun) triggerDamageDetection(ctx context.Context, log workload.Log, replica history.Replica, otherBroker int) error {
+	if log.IsQueue() {
+		return errors.Join(r.load.ElectQueueOwner(ctx, otherBroker), r.load.ElectQueueOwner(ctx, replica.Broker))
+	}
+	return r.load.ElectAndFetch(ctx, log, replica.Broker, replica.End())
 }
 
 // stopProducersAndCatchUp waits until the cluster is fully in service, stops the producers, and
@@ -105,7 +114,10 @@ func (r *faultRun) stopProducersAndCatchUp() error {
 		return err
 	}
 	return r.awaitRecoveryStage("readers and replicas to catch up", func(ctx context.Context) error {
-		return errors.Join(r.load.CheckReadersCaughtUp(), r.checkInSyncAndMovesDone(ctx))
+		if err := errors.Join(r.load.CheckReadersCaughtUp(), r.checkInSyncAndMovesDone(ctx)); err != nil {
+			return err
+		}
+		return r.checkCopies(ctx, nil)
 	})
 }
 
@@ -115,10 +127,13 @@ func (r *faultRun) checkDrainedAndSetQueueLogEnd(ctx context.Context) error {
 	if err := r.load.CheckQueueDrained(ctx); err != nil {
 		return err
 	}
-	end := r.queueLogEnds()[schedule.Members/2]
+	ends := endOffsets(readCopies(r.dataFolders(), r.queueLog))
+	if len(ends) != workload.Replicas {
+		return fmt.Errorf("the queue's log has %d copies", len(ends))
+	}
 	if err := r.load.CommitNoOpToQueueLog(ctx); err != nil {
 		return err
 	}
-	r.queueLogEnd = end
+	r.queueLogEnd = ends[len(ends)/2]
 	return nil
 }

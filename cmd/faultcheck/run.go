@@ -9,16 +9,19 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/history"
-	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/lab"
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/schedule"
+	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/sim"
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/workload"
+	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 )
 
 const (
 	startTimeout = time.Minute
+	journalName  = "faults.log"
 	// electTimeout limits the election of the queue's owner before a round. It is short, so that
 	// a round does not wait for the cluster to recover.
 	electTimeout = 300 * time.Millisecond
@@ -30,6 +33,10 @@ type runResult struct {
 	Injected  []schedule.Kind
 	Counts    history.Counts
 	Anomalies []history.Anomaly
+	// RarePaths is what sim.Cluster.CountRarePaths returns, and nil for real processes.
+	RarePaths map[string]int
+	// Elapsed is how long the run took on its own clock, which is virtual in a simulation.
+	Elapsed time.Duration
 	// Recovery is the longest that any stage of recovery took.
 	Recovery time.Duration
 }
@@ -38,10 +45,13 @@ type runResult struct {
 type faultRun struct {
 	options
 	runResult
-	lab      *lab.Lab
+	cluster  faultyCluster
 	load     *workload.Workload
-	operator moveOperator
+	operator *moveOperator
 	journal  *log.Logger
+	// logs are the logs that last for the whole run, of which queueLog is one.
+	logs     []workload.Log
+	queueLog workload.Log
 	// queueLogEnd is an offset of the queue's log that every replica has committed.
 	queueLogEnd int64
 }
@@ -49,6 +59,9 @@ type faultRun struct {
 // timeLimit returns an upper bound on the duration of a run, assuming that every
 // stage of recovery takes the whole of --patience.
 func (o *options) timeLimit() time.Duration {
+	if o.Simulate { // Virtual time passes at once, so only a simulation that hangs reaches this limit.
+		return time.Minute + time.Duration(o.Faults)*time.Second
+	}
 	const faultLimit, finalStages = 15 * time.Second, 7
 	return 2*startTimeout + time.Duration(o.Faults)*(faultLimit+o.Patience) + finalStages*o.Patience
 }
@@ -69,12 +82,22 @@ func runAsChild(in io.Reader, out io.Writer) error {
 	if err := json.NewDecoder(in).Decode(&r.options); err != nil {
 		return fmt.Errorf("reading a run's options: %w", err)
 	}
+	if r.Simulate {
+		exitAfterRunningOnVirtualClock(func() error { return r.runAndWriteResult(out) })
+	}
+	return r.runAndWriteResult(out)
+}
+
+func (r *faultRun) runAndWriteResult(out io.Writer) error {
 	if err := r.startClusterAndClients(); err != nil {
 		return err
 	}
 	healed, err := r.runFaultsAndAwaitRecovery()
 	h := r.load.Stop()
-	h.Healed, h.Queue.LogEnd = healed, r.queueLogEnd
+	h.Healed, h.Queue.LogEnd, r.Elapsed = healed, r.queueLogEnd, r.load.Elapsed()
+	if slices.Contains(r.Injected, schedule.ClockJump) {
+		h.Queue.ClockError = schedule.MaxClockJump
+	}
 	if stall, ok := errors.AsType[*recoveryTimeoutError](err); ok {
 		h.Stalls = append(h.Stalls, stall.Error())
 	} else if err != nil {
@@ -89,22 +112,26 @@ func runAsChild(in io.Reader, out io.Writer) error {
 func (r *faultRun) startClusterAndClients() (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
 	defer cancel()
-	if r.lab, err = lab.Start(ctx, r.Dir, r.Millrace, r.Etcd, r.moveBytesPerSecond()); err != nil {
+	if r.cluster, err = r.startCluster(ctx); err != nil {
 		return err
 	}
 	if err := r.saveJSON("schedule.json", r.faultSchedule()); err != nil {
 		return err
 	}
-	journal, err := os.Create(filepath.Join(r.Dir, "faults.log"))
+	journal, err := os.Create(filepath.Join(r.Dir, journalName))
 	if err != nil {
 		return err
 	}
 	r.journal = log.New(journal, "", log.Ltime|log.Lmicroseconds)
-	if r.load, err = workload.Start(ctx, r.lab.URLs(), r.Seed, r.Interval); err != nil {
+	config := workload.Config{URLs: r.cluster.URLs(), Transport: r.cluster.Transport(), Seed: r.Seed, Interval: r.Interval, BulkPause: r.bulkPause()}
+	if r.load, err = workload.New(ctx, config); err != nil {
 		return err
 	}
-	r.operator.load = r.load
-	go r.operator.reconcileForever()
+	if err := testbed.PollUntilOK(ctx, r.findLogs); err != nil {
+		return err
+	}
+	r.load.Start()
+	r.operator = startMoveOperator(r.load, r.brokers())
 	return nil
 }
 
@@ -126,8 +153,8 @@ func (r *faultRun) runFaultsAndAwaitRecovery() (healed time.Duration, err error)
 			return 0, err
 		}
 		healed = r.load.Elapsed()
-		if fault, ok := round.DestructiveFault(); ok {
-			if err := r.awaitRepair(fault.Broker); err != nil {
+		if round.DestroysData() {
+			if err := r.awaitRepair(); err != nil {
 				return healed, err
 			}
 		}
@@ -164,13 +191,13 @@ func (r *faultRun) injectOrHeal(step schedule.Step) error {
 	}
 	if step.Heal {
 		r.logf("heal %s", step.Fault)
-		return r.lab.Heal(step.Fault)
+		return r.cluster.Heal(step.Fault)
 	}
 	r.logf("inject %s", step.Fault)
 	r.Injected = append(r.Injected, step.Fault.Kind)
-	where, err := r.lab.Inject(step.Fault)
-	if where != "" {
-		r.logf("damaged %s", where)
+	err := r.cluster.Inject(step.Fault)
+	if err == nil && (step.Fault.Kind == schedule.FlipBit || step.Fault.Kind == schedule.CutFile) {
+		err = r.damageRandomFile(step.Fault)
 	}
 	return err
 }
@@ -179,18 +206,20 @@ func (r *faultRun) injectOrHeal(step schedule.Step) error {
 // checks the history. If there are anomalies, it saves the history and the data
 // folders.
 func (r *faultRun) stopClusterAndCheckHistory(h *history.History) (err error) {
-	if h.Crashes, err = r.lab.PowerOff(); err != nil {
+	if h.Crashes, err = r.cluster.PowerOff(); err != nil {
 		return err
 	}
-	h.Replicas, h.Queue.Replicas = r.readReplicas(), r.readQueueReplicas()
-	if h.Damage, err = r.verifyLogs(); err != nil {
+	if err := r.addFilesToHistory(h); err != nil {
 		return err
+	}
+	if simulated, ok := r.cluster.(*sim.Cluster); ok {
+		r.RarePaths = simulated.CountRarePaths()
 	}
 	r.Counts, r.Anomalies = h.Counts(), history.FindAnomalies(h)
-	if len(r.Anomalies) == 0 {
+	if len(r.Anomalies) == 0 && !r.Keep {
 		return nil
 	}
-	return errors.Join(r.saveJSON("history.json", h), r.lab.SaveDataFolders())
+	return errors.Join(r.saveJSON("history.json", h), r.saveClusterFiles())
 }
 
 func (r *faultRun) saveJSON(name string, document any) error {

@@ -28,17 +28,20 @@ const (
 	DoubleLease    AnomalyKind = "double-lease"    // one record, or two records with the same key, had two leases at once
 	KeyOrder       AnomalyKind = "key-order"       // a record was delivered while an earlier one with the same key was unfinished
 	Early          AnomalyKind = "early"           // a record was delivered before its delay had passed
+	AckAfterReset  AnomalyKind = "ack-after-reset" // a group or a queue accepted an ack from before a confirmed reset
+	Resurrected    AnomalyKind = "resurrected"     // a record of a deleted topic was read from a new topic of the same name
 	NoProgress     AnomalyKind = "no-progress"     // the cluster did not recover
 	Crash          AnomalyKind = "crash"           // a process exited without being told to
 	Vacuous        AnomalyKind = "vacuous"         // too few operations succeeded for the run to prove anything
 )
 
 // Anomaly summarizes the violations of one guarantee. First describes the first
-// violation, and Cases is the number of violations.
+// violation, Events are the parts of the history that show it, and Cases is the number of violations.
 type Anomaly struct {
-	Kind  AnomalyKind
-	First string
-	Cases int
+	Kind   AnomalyKind
+	First  string
+	Events []string
+	Cases  int
 }
 
 func (a Anomaly) String() string { return fmt.Sprintf("%s (%d): %s", a.Kind, a.Cases, a.First) }
@@ -60,6 +63,7 @@ func FindAnomalies(h *History) []Anomaly {
 	}
 	ch.checkNoDeliveryAfterAck()
 	ch.checkQueueLogReplicas()
+	ch.checkScratch()
 	for _, damage := range h.Damage {
 		ch.addAnomaly(Damaged, "%s", damage)
 	}
@@ -84,7 +88,7 @@ func (ch *checker) addAnomaly(kind AnomalyKind, format string, args ...any) {
 		ch.anomalies[i].Cases++
 		return
 	}
-	ch.anomalies = append(ch.anomalies, Anomaly{kind, fmt.Sprintf(format, args...), 1})
+	ch.anomalies = append(ch.anomalies, Anomaly{kind, fmt.Sprintf(format, args...), ch.eventsAbout(args), 1})
 }
 
 // checkEachOperationSucceeded reports a Vacuous anomaly unless each part of the workload
@@ -143,7 +147,7 @@ func newPartitionChecker(ch *checker, number int) *partitionChecker {
 }
 
 func (p *partitionChecker) addAnomaly(kind AnomalyKind, format string, args ...any) {
-	p.checker.addAnomaly(kind, "partition %d: %s", p.number, fmt.Sprintf(format, args...))
+	p.checker.addAnomaly(kind, fmt.Sprintf("partition %d: %s", p.number, format), args...)
 }
 
 func (p *partitionChecker) checkWriteAckedAfterHealing() {

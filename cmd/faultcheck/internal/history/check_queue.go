@@ -40,7 +40,7 @@ func (p *partitionChecker) checkQueueDeliveries() {
 // neither of them can have come first.
 func (p *partitionChecker) checkLeaseTimes(j *recordEvidence) {
 	for i, a := range j.leases {
-		if due := max(j.NotBefore, a.Due); a.got.Done < due-clockSlack {
+		if due := max(j.NotBefore, a.Due); a.got.Done < due-p.checker.Queue.clockSlack() {
 			p.addAnomaly(Early, "%s came before the record was due at %.3f s", a, due.Seconds())
 		}
 		for _, b := range j.leases[:i] {
@@ -62,7 +62,7 @@ func (p *partitionChecker) checkSameKeyOrder(earlier, later *recordEvidence) {
 				p.addAnomaly(DoubleLease, "for the key %q, %s overlaps %s", later.Key, b, a)
 			}
 		}
-		if until := earlier.blocksKeyUntil(); earlier.mustBeDeliveredBefore(later) && b.got.Done < until {
+		if until := earlier.blocksKeyUntil(); earlier.mustBeDeliveredBefore(later, p.checker.Queue.clockSlack()) && b.got.Done < until {
 			p.addAnomaly(KeyOrder, "for the key %q, %s came although %q (offset %d) was neither done nor dead before %.3f s",
 				later.Key, b, earlier.Value, earlier.Offset, until.Seconds())
 		}

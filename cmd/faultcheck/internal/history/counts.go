@@ -9,7 +9,9 @@ import (
 // commits, and the other integers are numbers of records.
 type Counts struct {
 	Acknowledged, Rejected, Unknown, Read, Delivered, Commits int
-	Queue                                                     QueueCounts
+	// ScratchLives counts the topics that were created, used, reset and deleted.
+	ScratchLives int
+	Queue        QueueCounts
 }
 
 // QueueCounts says how much a run has tested the queue.
@@ -30,7 +32,7 @@ func (c *Counts) Add(o Counts) {
 	q, p := c.Queue, o.Queue
 	*c = Counts{
 		c.Acknowledged + o.Acknowledged, c.Rejected + o.Rejected, c.Unknown + o.Unknown,
-		c.Read + o.Read, c.Delivered + o.Delivered, c.Commits + o.Commits,
+		c.Read + o.Read, c.Delivered + o.Delivered, c.Commits + o.Commits, c.ScratchLives + o.ScratchLives,
 		QueueCounts{
 			q.Receives + p.Receives, q.Leased + p.Leased, q.Acks + p.Acks, q.Stale + p.Stale, q.Dead + p.Dead,
 			q.OwnerChanges + p.OwnerChanges, q.CutLogs + p.CutLogs,
@@ -39,8 +41,8 @@ func (c *Counts) Add(o Counts) {
 }
 
 func (c Counts) String() string {
-	return fmt.Sprintf("records %d acknowledged, %d rejected, %d unknown, %d read, %d delivered; %d group commits; %s",
-		c.Acknowledged, c.Rejected, c.Unknown, c.Read, c.Delivered, c.Commits, c.Queue)
+	return fmt.Sprintf("records %d acknowledged, %d rejected, %d unknown, %d read, %d delivered; %d group commits; %d scratch topics; %s",
+		c.Acknowledged, c.Rejected, c.Unknown, c.Read, c.Delivered, c.Commits, c.ScratchLives, c.Queue)
 }
 
 func (c QueueCounts) String() string {
@@ -66,7 +68,7 @@ func (h *History) Counts() (c Counts) {
 			c.Commits++
 		}
 	}
-	c.Queue = h.Queue.counts()
+	c.ScratchLives, c.Queue = h.Scratch.Lives, h.Queue.counts()
 	return c
 }
 

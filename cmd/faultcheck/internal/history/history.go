@@ -9,8 +9,8 @@ package history
 
 import "time"
 
-// History holds the events of one run on one topic. The topic starts empty and
-// never deletes records, and every record that is sent has a unique value.
+// History holds the events of one run. The run's main topic starts empty and
+// never deletes records, and every record that is sent to it has a unique value.
 type History struct {
 	// Began is the start of the run. All other times are durations since Began.
 	Began      time.Time
@@ -23,6 +23,7 @@ type History struct {
 	Commits    []GroupCommit
 	Replicas   []Replica
 	Queue      Queue
+	Scratch    Scratch
 
 	// Healed is the time at which the last fault ended.
 	Healed time.Duration

@@ -7,12 +7,11 @@ import (
 	"time"
 )
 
-const (
-	// clockSlack is subtracted from the times that depend on a broker's clock. The
-	// brokers share the clients' clock, but round it down to milliseconds.
-	clockSlack = 2 * time.Millisecond
-	never      = time.Duration(math.MaxInt64)
-)
+const never = time.Duration(math.MaxInt64)
+
+// clockSlack is subtracted from the times that depend on a broker's clock. One wrong clock may have
+// set such a time and another judged it, and each rounds down to milliseconds.
+func (q *Queue) clockSlack() time.Duration { return 2 * (q.ClockError + time.Millisecond) }
 
 // leaseEvidence holds what the history proves about one receipt. The history does not show
 // exactly when a lease began or ended. It shows only that it began no later than
@@ -73,7 +72,7 @@ func (q *Queue) evidenceByValue() map[string]*recordEvidence {
 			} else if receive.Done < l.got.Done {
 				l.got = receive.Call
 			}
-			l.promised = max(l.promised, given.Expires-clockSlack)
+			l.promised = max(l.promised, given.Expires-q.clockSlack())
 		}
 	}
 	for _, report := range q.Reports {
@@ -85,7 +84,7 @@ func (q *Queue) evidenceByValue() map[string]*recordEvidence {
 	}
 	for _, death := range q.Deaths {
 		j := jobOf(death.Value)
-		j.died = min(j.died, death.At-clockSlack)
+		j.died = min(j.died, death.At-q.clockSlack())
 	}
 	return jobs
 }
@@ -102,12 +101,12 @@ func (q *Queue) addReportToEvidence(r LeaseReport, j *recordEvidence, l *leaseEv
 		}
 	case Extend:
 		if confirmed {
-			l.promised = max(l.promised, r.Sent+r.Length-clockSlack)
+			l.promised = max(l.promised, r.Sent+r.Length-q.clockSlack())
 		}
 	case Retry, Release, Reject:
 		due := r.Sent
 		if r.Action == Retry && l.Attempt < q.MaxAttempts { // A retry of the last attempt makes the record dead, and a redrive ignores the delay.
-			due += r.Length - clockSlack
+			due += r.Length - q.clockSlack()
 		}
 		l.returnSent, l.returnDue = min(l.returnSent, r.Sent), min(l.returnDue, due)
 	}
@@ -135,6 +134,6 @@ func (j *recordEvidence) blocksKeyUntil() (until time.Duration) {
 // mustBeDeliveredBefore reports whether the queue must deliver j before later, which has the
 // same key and a higher offset. That need not hold if j is delayed, because a record
 // takes its place in its key's order only when it is due.
-func (j *recordEvidence) mustBeDeliveredBefore(later *recordEvidence) bool {
+func (j *recordEvidence) mustBeDeliveredBefore(later *recordEvidence, clockSlack time.Duration) bool {
 	return !j.Delayed || j.leases[0].Due+clockSlack < later.NotBefore
 }

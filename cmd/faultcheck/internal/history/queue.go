@@ -10,6 +10,8 @@ import "time"
 // after it has been added to Deaths. No record is discarded.
 type Queue struct {
 	MaxAttempts int
+	// ClockError is the furthest that a broker's clock was ahead of the clients' clock or behind it.
+	ClockError time.Duration
 	// Jobs describes, by value, the records that were sent with a key or a delay.
 	Jobs     map[string]DeliveryConstraints
 	Receives []Receive

@@ -3,10 +3,8 @@ package lab
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -105,50 +103,4 @@ func (d *disk) removeFiller() error {
 		return err
 	}
 	return errors.Join(os.Remove(d.fillerPath()), root.Sync(), root.Close())
-}
-
-// damageRandomSegment applies change to a random segment file at a random byte position, syncs
-// the file, and returns a description of the place. No process may be using the disk. Half of
-// the time, it picks a partition's last segment, where damage is hardest to tell from a torn
-// write.
-func (d *disk) damageRandomSegment(seed uint64, change func(content []byte, position int) []byte) (damagedPlace string, err error) {
-	rng := rand.New(rand.NewPCG(seed, 0))
-	segments, err := filepath.Glob(filepath.Join(d.dataDir(), "*", "*.log"))
-	if err != nil {
-		return "", err
-	}
-	segments = slices.DeleteFunc(segments, func(path string) bool {
-		info, err := os.Stat(path)
-		return err != nil || info.Size() == 0
-	})
-	if len(segments) == 0 {
-		return "nothing, since every copy has moved away", nil
-	}
-	i := rng.IntN(len(segments))
-	for last := rng.IntN(2) == 0; last && i+1 < len(segments) && filepath.Dir(segments[i+1]) == filepath.Dir(segments[i]); {
-		i++
-	}
-	content, err := os.ReadFile(segments[i])
-	if err != nil {
-		return "", err
-	}
-	position := rng.IntN(len(content))
-	damagedPlace = fmt.Sprintf("byte %d of %d in %s", position, len(content), segments[i])
-	return damagedPlace, overwriteAndSync(segments[i], change(content, position))
-}
-
-func flipBit(content []byte, position int) []byte {
-	content[position] ^= 1 << (position % 8)
-	return content
-}
-
-func truncateAt(content []byte, position int) []byte { return content[:position] }
-
-func overwriteAndSync(path string, content []byte) error {
-	f, err := os.Create(path)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(content)
-	return errors.Join(err, f.Sync(), f.Close())
 }

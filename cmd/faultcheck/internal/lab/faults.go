@@ -10,15 +10,14 @@ import (
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/schedule"
 )
 
-// Inject starts a fault. If the fault damages a file, damagedPlace describes the file and
-// the position.
-func (l *Lab) Inject(f schedule.Fault) (damagedPlace string, err error) {
+// Inject starts a fault. For a fault that damages a file, it only kills the broker.
+func (l *Lab) Inject(f schedule.Fault) (err error) {
 	l.active = append(l.active, f)
 	b := l.brokers[f.Broker-1]
 	switch f.Kind {
 	case schedule.Terminate:
 		l.signalExitOrRecordCrash(b, syscall.SIGTERM)
-	case schedule.Kill:
+	case schedule.Kill, schedule.FlipBit, schedule.CutFile:
 		l.kill(b)
 	case schedule.EtcdQuorum:
 		l.kill(l.etcd[f.Broker-1], l.etcd[f.Other-1])
@@ -31,14 +30,8 @@ func (l *Lab) Inject(f schedule.Fault) (damagedPlace string, err error) {
 	case schedule.Wipe:
 		l.kill(b)
 		err = b.disk.wipe()
-	case schedule.FlipBit:
-		l.kill(b)
-		damagedPlace, err = b.disk.damageRandomSegment(f.Dice, flipBit)
-	case schedule.CutFile:
-		l.kill(b)
-		damagedPlace, err = b.disk.damageRandomSegment(f.Dice, truncateAt)
 	}
-	return damagedPlace, errors.Join(err, l.reconcileNetworkAndProcesses())
+	return errors.Join(err, l.reconcileNetworkAndProcesses())
 }
 
 // Heal ends a fault. It does not wait for the cluster to recover.
@@ -64,10 +57,8 @@ func (l *Lab) reconcileNetworkAndProcesses() error {
 	}
 	for i, n := range l.brokers {
 		switch {
-		case l.anyActiveFault(func(f schedule.Fault) bool {
-			return f.Kind == schedule.PowerLossAll || f.Kind.StopsBroker() && f.Broker == i+1
-		}):
-		case l.anyActiveFault(func(f schedule.Fault) bool { return f.Kind == schedule.Pause && f.Broker == i+1 }):
+		case l.anyActiveFault(func(f schedule.Fault) bool { return f.Stops(i + 1) }):
+		case l.anyActiveFault(func(f schedule.Fault) bool { return f.Pauses(i + 1) }):
 			err = errors.Join(err, l.ensureStartedAndSignal(n, syscall.SIGSTOP))
 		default:
 			err = errors.Join(err, l.ensureStartedAndSignal(n, syscall.SIGCONT))

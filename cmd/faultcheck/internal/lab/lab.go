@@ -12,6 +12,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,6 +23,10 @@ import (
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/schedule"
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 )
+
+// Members is the number of brokers, and also the number of etcd members. Both are
+// numbered from 1.
+const Members = 3
 
 const (
 	brokerPort     = 8470
@@ -49,7 +55,7 @@ func CheckPrerequisites() error {
 
 // Lab is a running cluster.
 type Lab struct {
-	dir           string
+	dir, millrace string
 	brokers, etcd []*node
 	active        []schedule.Fault
 	crashes       []string
@@ -78,11 +84,11 @@ func Start(ctx context.Context, dir, millraceBinary, etcdBinary string, moveByte
 	if err := runCommand("", "mount", "-t", "proc", "proc", "/proc"); err != nil {
 		return nil, err
 	}
-	l := &Lab{dir: dir}
+	l := &Lab{dir: dir, millrace: millraceBinary}
 	if err := errors.Join(mountTmpfs(l.scratchDir()), enableIPForwarding()); err != nil {
 		return nil, err
 	}
-	for id := 1; id <= schedule.Members; id++ {
+	for id := 1; id <= Members; id++ {
 		if err := errors.Join(l.addEtcd(id, etcdBinary), l.addBroker(id, millraceBinary, moveBytesPerSecond)); err != nil {
 			return nil, err
 		}
@@ -105,7 +111,7 @@ func (l *Lab) scratchDir() string { return filepath.Join(l.dir, "scratch") }
 
 func (l *Lab) addEtcd(id int, binary string) error {
 	var members []string
-	for other := 1; other <= schedule.Members; other++ {
+	for other := 1; other <= Members; other++ {
 		members = append(members, fmt.Sprintf("etcd%d=%s", other, etcdHost(other).url(etcdPeerPort)))
 	}
 	name, h := fmt.Sprint("etcd", id), etcdHost(id)
@@ -119,7 +125,7 @@ func (l *Lab) addEtcd(id int, binary string) error {
 
 func (l *Lab) addBroker(id int, binary string, moveBytesPerSecond int) error {
 	var endpoints []string
-	for member := 1; member <= schedule.Members; member++ {
+	for member := 1; member <= Members; member++ {
 		endpoints = append(endpoints, etcdHost(member).url(etcdClientPort))
 	}
 	name, h := fmt.Sprint("broker", id), brokerHost(id)
@@ -148,8 +154,31 @@ func (l *Lab) URLs() (urls []string) {
 	return urls
 }
 
-// DataDir returns a broker's data folder.
-func (l *Lab) DataDir(broker int) string { return l.brokers[broker-1].disk.dataDir() }
+// Transport returns the way in which clients reach the brokers.
+func (*Lab) Transport() *http.Transport { return new(http.Transport) }
+
+// DataFolder returns the files in a broker's data folder.
+func (l *Lab) DataFolder(broker int) fs.FS { return os.DirFS(l.brokers[broker-1].disk.dataDir()) }
+
+// Overwrite durably replaces a file in the data folder of a stopped broker.
+func (l *Lab) Overwrite(broker int, name string, content []byte) error {
+	f, err := os.Create(filepath.Join(l.brokers[broker-1].disk.dataDir(), name))
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(content)
+	return errors.Join(err, f.Sync(), f.Close())
+}
+
+// Verify runs "millrace log verify" on the data folder of a stopped broker, and returns its output
+// if it fails.
+func (l *Lab) Verify(broker int) (damage string, _ error) {
+	output, err := exec.Command(l.millrace, "log", "verify", l.brokers[broker-1].disk.dataDir()).CombinedOutput()
+	if _, failed := errors.AsType[*exec.ExitError](err); failed {
+		return string(output), nil
+	}
+	return "", err
+}
 
 // PowerOff simulates a power loss on every broker, so that the data folders hold only
 // what was synced, and kills etcd. It returns a description of each process that
@@ -158,14 +187,6 @@ func (l *Lab) PowerOff() (crashes []string, err error) {
 	err = l.killAndCutPower(l.brokers...)
 	l.kill(l.etcd...)
 	return l.crashes, err
-}
-
-// SaveDataFolders copies the data folders of a stopped Lab next to the logs.
-func (l *Lab) SaveDataFolders() (err error) {
-	for _, b := range l.brokers {
-		err = errors.Join(err, os.CopyFS(filepath.Join(l.dir, b.name), os.DirFS(b.disk.dataDir())))
-	}
-	return err
 }
 
 // runCommand runs a command with stdin as its standard input, and waits for it to exit.

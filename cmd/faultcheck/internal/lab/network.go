@@ -67,7 +67,7 @@ func nftDropExpressions(f schedule.Fault) (matches []string) {
 	case schedule.CutCalls:
 		return []string{fmt.Sprintf("%s tcp dport %d", between(self, other), brokerPort)}
 	}
-	for id := 1; id <= schedule.Members; id++ {
+	for id := 1; id <= Members; id++ {
 		if f.Kind == schedule.CutPeers || f.Kind == schedule.Isolate {
 			dropBothWays(brokerHost(id))
 		}

@@ -14,49 +14,6 @@ import (
 	"time"
 )
 
-// Members is the number of brokers, and also the number of etcd members. Both are
-// numbered from 1.
-const Members = 3
-
-// Kind is a way to break a cluster.
-type Kind string
-
-// These are the kinds of fault. In their comments, Broker and Other are the two broker ids in a
-// Fault.
-const (
-	Kill         Kind = "kill"           // Broker gets SIGKILL
-	Terminate    Kind = "terminate"      // Broker gets SIGTERM
-	Pause        Kind = "pause"          // Broker is stopped with SIGSTOP for longer than its etcd lease
-	CutPair      Kind = "cut-pair"       // no packet passes between Broker and Other
-	CutOneWay    Kind = "cut-one-way"    // packets from Broker to Other are dropped
-	CutCalls     Kind = "cut-calls"      // Broker cannot call Other, but Other can still call Broker
-	CutPeers     Kind = "cut-peers"      // Broker reaches etcd, but no other broker
-	CutEtcd      Kind = "cut-etcd"       // Broker reaches the other brokers, but not etcd
-	Isolate      Kind = "isolate"        // Broker reaches only the clients
-	EtcdQuorum   Kind = "etcd-quorum"    // the etcd members numbered Broker and Other are killed
-	PowerLoss    Kind = "power-loss"     // Broker is killed and loses the writes that it has not synced
-	PowerLossAll Kind = "power-loss-all" // all brokers have a PowerLoss at once
-	FullDisk     Kind = "full-disk"      // Broker's disk has no free block
-	Wipe         Kind = "wipe"           // Broker restarts with an empty disk
-	FlipBit      Kind = "flip-bit"       // Broker restarts with one bit of a segment flipped
-	CutFile      Kind = "cut-file"       // Broker restarts with one segment file truncated
-	Move         Kind = "move"           // the topic goes down to two replicas and Other is drained; then both are undone
-)
-
-// Kinds lists every kind of fault.
-var Kinds = []Kind{
-	Kill, Terminate, Pause, CutPair, CutOneWay, CutCalls, CutPeers, CutEtcd, Isolate,
-	EtcdQuorum, PowerLoss, PowerLossAll, FullDisk, Wipe, FlipBit, CutFile, Move,
-}
-
-// DestroysData reports whether the kind destroys synced data.
-func (k Kind) DestroysData() bool { return k == Wipe || k == FlipBit || k == CutFile }
-
-// StopsBroker reports whether the kind ends a broker's process.
-func (k Kind) StopsBroker() bool {
-	return k.DestroysData() || k == Kill || k == Terminate || k == PowerLoss || k == PowerLossAll
-}
-
 // These are the brokers' timeouts in a run. Most faults must last longer than
 // them, or the cluster would not react.
 const (
@@ -69,12 +26,32 @@ const (
 	// minStop is the shortest duration of a fault that ends a process. It can be
 	// below the timeouts, because even a brief stop affects the cluster, and a quick
 	// restart exposes races that a slow restart does not.
-	minStop    = 100 * time.Millisecond
-	minOutage  = LeaseTTL + time.Second
-	maxOutage  = 5 * time.Second
-	maxStagger = 2 * time.Second
-	maxRest    = 2 * time.Second
+	minStop   = 100 * time.Millisecond
+	minOutage = LeaseTTL + time.Second
+	maxOutage = 5 * time.Second
+	// maxGap is the longest rest before a round, and the latest start of a fault within its round.
+	maxGap = 2 * time.Second
+
+	// In a dense schedule, one fault in longOutageOneIn outlasts the timeouts, and the others last
+	// up to maxBriefOutage.
+	longOutageOneIn = 4
+	maxBriefOutage  = 800 * time.Millisecond
+	maxDenseGap     = 500 * time.Millisecond
+
+	// MaxClockJump is the furthest that a ClockJump moves a clock.
+	MaxClockJump = 10 * time.Second
 )
+
+// Options describe a schedule.
+type Options struct {
+	Seed   uint64
+	Faults int
+	// Brokers is the number of brokers, which are numbered from 1. It must be at least 3.
+	Brokers int
+	Kinds   []Kind
+	// Dense makes most faults brief and the rests between them short.
+	Dense bool
+}
 
 // Fault is a failure of one Kind that lasts for a limited time.
 type Fault struct {
@@ -83,15 +60,22 @@ type Fault struct {
 	// From and To are when the fault starts and ends, measured from the start of its
 	// round.
 	From, To time.Duration
-	// Dice is a random number that makes the fault's remaining choices: the file and
-	// position that FlipBit and CutFile damage, and whether a Move ends by
-	// cancelling the unfinished moves.
+	// Dice is a random number that makes the fault's remaining choices, such as the file and
+	// position that FlipBit damages, or whether a Move ends by cancelling the unfinished moves.
 	Dice uint64
 }
 
+// Stops reports whether the broker's process is down while the fault lasts.
+func (f Fault) Stops(broker int) bool {
+	return f.Kind == PowerLossAll || f.Kind.StopsBroker() && f.Broker == broker
+}
+
+// Pauses reports whether the broker's process is paused while the fault lasts.
+func (f Fault) Pauses(broker int) bool { return f.Kind == Pause && f.Broker == broker }
+
 func (f Fault) String() string {
 	switch f.Kind {
-	case PowerLossAll:
+	case PowerLossAll, EtcdTimeouts, EtcdLag, EtcdRestart, EtcdExpiry:
 		return string(f.Kind)
 	case Move:
 		return fmt.Sprintf("%s %d", f.Kind, f.Other)
@@ -109,14 +93,9 @@ type Round struct {
 	Faults []Fault
 }
 
-// DestructiveFault returns the round's fault that destroys data, if it has one.
-func (r Round) DestructiveFault() (Fault, bool) {
-	for _, f := range r.Faults {
-		if f.Kind.DestroysData() {
-			return f, true
-		}
-	}
-	return Fault{}, false
+// DestroysData reports whether one of the round's faults destroys data.
+func (r Round) DestroysData() bool {
+	return slices.ContainsFunc(r.Faults, func(f Fault) bool { return f.Kind.DestroysData() })
 }
 
 // Step is the beginning or the end of a fault.
@@ -136,20 +115,19 @@ func (r Round) Steps() []Step {
 	return steps
 }
 
-// GenerateRounds returns rounds that contain the given number of faults in total. It takes
-// the kinds from successive random permutations of kinds, so every kind is used
-// once before any is used again.
-func GenerateRounds(seed uint64, faultCount int, kinds []Kind) []Round {
-	rng := rand.New(rand.NewPCG(seed, 0))
+// Rounds returns rounds that contain o.Faults faults in total. It takes the kinds from successive
+// random permutations of o.Kinds, so every kind is used once before any is used again.
+func (o Options) Rounds() []Round {
+	rng := rand.New(rand.NewPCG(o.Seed, 0))
 	var sequence []Kind
-	for len(sequence) < faultCount {
-		for _, i := range rng.Perm(len(kinds)) {
-			sequence = append(sequence, kinds[i])
+	for len(sequence) < o.Faults {
+		for _, i := range rng.Perm(len(o.Kinds)) {
+			sequence = append(sequence, o.Kinds[i])
 		}
 	}
 	var rounds []Round
-	for sequence = sequence[:faultCount]; len(sequence) > 0; {
-		round := randomRound(rng, sequence[:min(len(sequence), 1+rng.IntN(maxOverlap))])
+	for sequence = sequence[:o.Faults]; len(sequence) > 0; {
+		round := o.randomRound(rng, sequence[:min(len(sequence), 1+rng.IntN(maxOverlap))])
 		rounds, sequence = append(rounds, round), sequence[len(round.Faults):]
 	}
 	return rounds
@@ -157,24 +135,34 @@ func GenerateRounds(seed uint64, faultCount int, kinds []Kind) []Round {
 
 // randomRound returns a round with one fault of each of the kinds, in order. It stops
 // early rather than add a second fault that destroys data.
-func randomRound(rng *rand.Rand, kinds []Kind) Round {
-	round, targets := Round{Rest: randomDuration(rng, 0, maxRest)}, rng.Perm(Members)
+func (o Options) randomRound(rng *rand.Rand, kinds []Kind) Round {
+	gap := maxGap
+	if o.Dense {
+		gap = maxDenseGap
+	}
+	round, targets := Round{Rest: randomDuration(rng, 0, gap)}, rng.Perm(o.Brokers)
 	for i, kind := range kinds {
-		if _, destroyed := round.DestructiveFault(); destroyed && kind.DestroysData() {
+		if round.DestroysData() && kind.DestroysData() {
 			break
 		}
-		f := Fault{Kind: kind, Broker: 1 + targets[i], Other: 1 + (targets[i]+1+rng.IntN(Members-1))%Members, Dice: rng.Uint64()}
+		f := Fault{Kind: kind, Broker: 1 + targets[i], Other: 1 + (targets[i]+1+rng.IntN(o.Brokers-1))%o.Brokers, Dice: rng.Uint64()}
 		if i > 0 {
-			f.From = randomDuration(rng, 0, maxStagger)
+			f.From = randomDuration(rng, 0, gap)
 		}
-		shortest := minOutage
-		if kind.StopsBroker() {
-			shortest = minStop
-		}
-		f.To = f.From + randomDuration(rng, shortest, maxOutage)
+		f.To = f.From + o.randomLength(rng, kind)
 		round.Faults = append(round.Faults, f)
 	}
 	return round
+}
+
+func (o Options) randomLength(rng *rand.Rand, kind Kind) time.Duration {
+	switch {
+	case o.Dense && rng.IntN(longOutageOneIn) != 0:
+		return randomDuration(rng, time.Millisecond, maxBriefOutage)
+	case !o.Dense && kind.StopsBroker():
+		return randomDuration(rng, minStop, maxOutage)
+	}
+	return randomDuration(rng, minOutage, maxOutage)
 }
 
 func randomDuration(rng *rand.Rand, least, most time.Duration) time.Duration {

@@ -31,7 +31,6 @@ const (
 const (
 	bulkProducer                 = "bulk"
 	bulkRecords, failuresPerBulk = 300, 4000
-	firstBulkPause, bulkPause    = 5 * time.Second, 20 * time.Second
 )
 
 // produceRequest is one produce request. batches holds its values for each partition.
@@ -92,7 +91,7 @@ func (a *simulatedClient) addRandomKeyAndDelay(r *openapi.NewRecord, value strin
 // produceBulkUntilStopped occasionally sends a produce request with bulkRecords records, until the
 // workload stops producing.
 func (a *simulatedClient) produceBulkUntilStopped(ctx context.Context) {
-	for number, pause := 0, firstBulkPause; sleepUnlessCancelled(a.producing, pause/2) && a.sleepRandomly(a.producing, pause/2); number, pause = number+1, bulkPause {
+	for number, pause := 0, a.bulkPause/4; sleepUnlessCancelled(a.producing, pause/2) && a.sleepRandomly(a.producing, pause/2); number, pause = number+1, a.bulkPause {
 		r := produceRequest{number: number, key: fmt.Sprintf("%s-%d", a.name, number)}
 		for i := range bulkRecords {
 			r.addRecord(i%Partitions, fmt.Sprintf("%s-%d", r.key, i))

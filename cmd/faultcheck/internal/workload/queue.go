@@ -86,7 +86,7 @@ func (w *Workload) ElectQueueOwner(ctx context.Context, broker int) error {
 
 // keepRecordingQueueOwners notes every change of the queue's owner that it sees, until ctx ends.
 func (a *simulatedClient) keepRecordingQueueOwners(ctx context.Context) {
-	for last := 0; a.sleepRandomly(ctx, longPoll); {
+	for last := 0; a.sleepRandomly(ctx, 3*a.interval); {
 		var q openapi.Queue
 		if _, err := a.callQueueOnRandomBroker(ctx, queueCall{method: http.MethodGet, reply: &q}); err == nil && q.State == openapi.QueueRunning && q.Owner != nil && *q.Owner != last {
 			last = *q.Owner
@@ -97,7 +97,7 @@ func (a *simulatedClient) keepRecordingQueueOwners(ctx context.Context) {
 
 // keepRedrivingDeadRecords keeps listing the dead records and redriving them, until ctx ends.
 func (a *simulatedClient) keepRedrivingDeadRecords(ctx context.Context) {
-	for a.sleepRandomly(ctx, longPoll) {
+	for a.sleepRandomly(ctx, 3*a.interval) {
 		var dead openapi.QueueRecordList
 		if _, err := a.callQueueOnRandomBroker(ctx, queueCall{method: http.MethodGet, route: "/records?state=dead&limit=1000", reply: &dead}); err != nil || len(dead.Records) == 0 {
 			continue

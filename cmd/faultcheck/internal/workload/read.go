@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/history"
 	"github.com/millrace-mq/millrace/openapi"
@@ -14,7 +13,6 @@ import (
 )
 
 const (
-	longPoll  = 300 * time.Millisecond
 	groupName = "group"
 	// sessionTimeout is the shortest that a broker allows, so that faults last long
 	// enough for members' sessions to expire.
@@ -33,12 +31,6 @@ func (a *simulatedClient) keepReadingByOffset(ctx context.Context) {
 			next[partition] = a.fetchAndRecord(ctx, partition, next[partition], 500)
 		}
 	}
-}
-
-// FetchOnce makes a single fetch from an offset of a partition, and adds it to the
-// history.
-func (w *Workload) FetchOnce(ctx context.Context, partition int, from int64) {
-	w.extraReader.fetchAndRecord(ctx, partition, from, 20)
 }
 
 // fetchAndRecord makes one fetch and adds it to the history. It returns the offset to fetch
@@ -75,7 +67,7 @@ func (a *simulatedClient) keepReadingByCursor(ctx context.Context) {
 		var reply openapi.TopicRecords
 		var err error
 		call := a.callRandomBroker(a.keyed, func(api *client.Client) {
-			reply, err = api.FetchTopic(ctx, Topic, client.Query{Start: client.Cursor(cursor), Wait: longPoll})
+			reply, err = api.FetchTopic(ctx, Topic, client.Query{Start: client.Cursor(cursor), Wait: a.longPoll()})
 		})
 		if err != nil {
 			continue
@@ -106,7 +98,7 @@ func (a *simulatedClient) consumeAsGroupMember(ctx context.Context) {
 		}
 		var reply openapi.PollReply
 		var err error
-		poll := openapi.PollRequest{Member: a.name, Ack: ack, Wait: longPoll.String(), SessionTimeout: sessionTimeout}
+		poll := openapi.PollRequest{Member: a.name, Ack: ack, Wait: a.longPoll().String(), SessionTimeout: sessionTimeout}
 		call := a.callRandomBroker(a.keyed, func(api *client.Client) { reply, err = api.Poll(ctx, Topic, groupName, poll) })
 		for _, read := range held {
 			a.recordCommit(call, read, err == nil && !slices.Contains(reply.Rejected, read.Partition))

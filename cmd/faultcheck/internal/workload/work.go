@@ -62,7 +62,7 @@ func (w *worker) receiveAndReportLoop(ctx context.Context) {
 // receive returns the leases of one receive. Half of the receives have an idempotency
 // key. Those are repeated after a failure, and sometimes after a success too.
 func (w *worker) receive(ctx context.Context, limit int, leaseDuration time.Duration) (leases []history.Lease) {
-	request := openapi.ReceiveRequest{Limit: &limit, Wait: longPoll.String(), Lease: leaseDuration.String(), Ack: w.acks}
+	request := openapi.ReceiveRequest{Limit: &limit, Wait: w.longPoll().String(), Lease: leaseDuration.String(), Ack: w.acks}
 	var key string
 	if w.acks, w.receives = nil, w.receives+1; w.chanceOneIn(2) {
 		key = fmt.Sprintf("%s-%d", w.name, w.receives)

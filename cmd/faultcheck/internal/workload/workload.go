@@ -21,12 +21,27 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-// Topic and Partitions describe the topic that the workload uses. Every broker has
-// a replica of each partition, except during a move.
+// These describe the workload's main topic. The other topics have as many replicas.
 const (
 	Topic      = "faults"
 	Partitions = 3
+	Replicas   = 3
 )
+
+// lastingTopics are the topics that exist for the whole run, each with Partitions partitions.
+var lastingTopics = []string{Topic}
+
+// Config describes a workload.
+type Config struct {
+	// URLs and Transport are how clients reach the brokers.
+	URLs      []string
+	Transport *http.Transport
+	Seed      uint64
+	// Interval is how long a client waits between calls, on average. It waits twice as long between long polls.
+	Interval time.Duration
+	// BulkPause is the mean time between two bulk loads, each of which makes the queue write a snapshot.
+	BulkPause time.Duration
+}
 
 const (
 	segmentBytes = 8 << 10
@@ -39,19 +54,19 @@ const (
 	workers             = 8
 )
 
-// Workload is a set of running clients. Start, StopProducersAndAddReader, FetchOnce,
+// Workload is a set of running clients. Start, StopProducersAndAddReader, ElectAndFetch,
 // CheckReadersCaughtUp and Stop must be called from a single goroutine.
 type Workload struct {
 	// keyed and keyless each hold one client per broker. The keyless clients send no
 	// idempotency key.
 	keyed, keyless []*client.Client
 	// Calls to the queue bypass the Go client, and use these broker URLs and this HTTP client.
-	urls     []string
-	http     *http.Client
-	seed     uint64
-	interval time.Duration
+	urls                []string
+	http                *http.Client
+	seed                uint64
+	interval, bulkPause time.Duration
 
-	extraReader        *simulatedClient // makes the fetches that FetchOnce asks for, under the first reader's name
+	extraReader        *simulatedClient // makes the fetches that ElectAndFetch asks for, under the first reader's name
 	readers            []string
 	clients, producers sync.WaitGroup
 	running            context.Context
@@ -68,16 +83,16 @@ type Workload struct {
 	history *history.History
 }
 
-// Start creates the topic and the queue, and starts the clients. Each client waits
-// for interval, on average, between calls, or twice that between long polls. ctx
-// limits only the start-up; the clients run until Stop is called.
-func Start(ctx context.Context, urls []string, seed uint64, interval time.Duration) (*Workload, error) {
-	transport := &http.Transport{MaxIdleConnsPerHost: 16}
+// New creates the topics and the queue. ctx limits how long it waits for the brokers.
+func New(ctx context.Context, c Config) (*Workload, error) {
+	urls, transport := c.URLs, c.Transport
+	transport.MaxIdleConnsPerHost = 16
 	w := &Workload{
-		urls: urls, http: &http.Client{Transport: transport, Timeout: callTimeout}, seed: seed, interval: interval,
+		urls: urls, http: &http.Client{Transport: transport, Timeout: callTimeout}, seed: c.Seed, interval: c.Interval, bulkPause: c.BulkPause,
 		history: &history.History{
 			Began: time.Now(), Partitions: Partitions,
-			Queue: history.Queue{MaxAttempts: maxAttempts, Jobs: map[string]history.DeliveryConstraints{}},
+			Queue:   history.Queue{MaxAttempts: maxAttempts, Jobs: map[string]history.DeliveryConstraints{}},
+			Scratch: history.Scratch{Sent: map[string]int{}},
 		},
 	}
 	var err error
@@ -87,29 +102,30 @@ func Start(ctx context.Context, urls []string, seed uint64, interval time.Durati
 	if w.keyless, err = newClientPerBroker(urls, withoutIdempotencyKey{transport}); err != nil {
 		return nil, err
 	}
-	if err := testbed.PollUntilOK(ctx, func() error { return w.createTopic(ctx) }); err != nil {
-		return nil, fmt.Errorf("creating the topic: %w", err)
+	settings := openapi.TopicSettings{Partitions: new(Partitions), Replicas: new(Replicas), SegmentBytes: new(int64(segmentBytes))}
+	for _, topic := range lastingTopics {
+		if err := testbed.PollUntilOK(ctx, func() error { return createTopicUnlessItExists(ctx, w.keyed[0], topic, settings) }); err != nil {
+			return nil, fmt.Errorf("creating the topic %s: %w", topic, err)
+		}
 	}
 	if err := testbed.PollUntilOK(ctx, func() error { return w.createQueue(ctx) }); err != nil {
 		return nil, fmt.Errorf("creating the queue: %w", err)
 	}
-	w.running, w.stop = context.WithCancel(context.WithoutCancel(ctx))
-	w.producing, w.stopProducing = context.WithCancel(w.running)
-	w.startClients(w.running)
 	return w, nil
 }
 
-// createTopic creates the topic. It succeeds if the topic already exists, so it is
-// safe to retry.
-func (w *Workload) createTopic(ctx context.Context) error {
-	settings := openapi.TopicSettings{Partitions: new(Partitions), Replicas: new(len(w.keyed)), SegmentBytes: new(int64(segmentBytes))}
-	if _, err := w.keyed[0].CreateTopic(ctx, Topic, settings); !apierr.Is(err, apierr.TopicExists) {
+func createTopicUnlessItExists(ctx context.Context, api *client.Client, name string, settings openapi.TopicSettings) error {
+	if _, err := api.CreateTopic(ctx, name, settings); !apierr.Is(err, apierr.TopicExists) {
 		return err
 	}
 	return nil
 }
 
-func (w *Workload) startClients(ctx context.Context) {
+// Start starts the clients, which run until Stop is called.
+func (w *Workload) Start() {
+	w.running, w.stop = context.WithCancel(context.Background())
+	w.producing, w.stopProducing = context.WithCancel(w.running)
+	ctx := w.running
 	for i := range producersOfEachKind {
 		keyed, keyless := w.newSimulatedClient(fmt.Sprint("keyed", i)), w.newSimulatedClient(fmt.Sprint("keyless", i))
 		w.producers.Go(func() { keyed.produceUntilStopped(ctx, true) })
@@ -128,6 +144,7 @@ func (w *Workload) startClients(ctx context.Context) {
 		w.clients.Go(func() { worker.receiveAndReportLoop(ctx) })
 	}
 	w.producers.Go(func() { w.newSimulatedClient(bulkProducer).produceBulkUntilStopped(ctx) })
+	w.clients.Go(func() { w.newSimulatedClient("scratch").keepRecreatingScratchTopic(w.producing) })
 	w.clients.Go(func() { w.newSimulatedClient("redriver").keepRedrivingDeadRecords(ctx) })
 	w.clients.Go(func() { w.newSimulatedClient("watcher").keepRecordingQueueOwners(ctx) })
 }
@@ -167,6 +184,9 @@ func (t withoutIdempotencyKey) RoundTrip(req *http.Request) (*http.Response, err
 // BrokerClient returns a client for one broker. The client does not retry, and its calls
 // are not added to the history.
 func (w *Workload) BrokerClient(id int) *client.Client { return w.keyed[id-1] }
+
+// longPoll returns how long a fetch, a poll or a receive waits for records.
+func (w *Workload) longPoll() time.Duration { return min(3*w.interval, maxProduceTimeout) }
 
 // Elapsed returns the time since the run began, which is how the history stores times.
 func (w *Workload) Elapsed() time.Duration { return time.Since(w.history.Began) }

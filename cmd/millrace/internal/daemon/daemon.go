@@ -1,28 +1,16 @@
 // Package daemon runs brokers behind HTTP servers until it is told to stop.
-//
-// A broker's port is bound before the broker registers in etcd, and stays open
-// until the broker has handed over the leadership of its partitions. Peers and
-// clients can therefore always reach a broker that etcd lists as a leader.
 package daemon
 
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"log/slog"
 	"net"
-	"time"
 
 	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/cmd/internal/serve"
 	"github.com/millrace-mq/millrace/handlers"
 	"github.com/millrace-mq/millrace/web"
-)
-
-const (
-	// The timeouts of the two shutdown steps together fit in the ten seconds that Docker
-	// waits between SIGTERM and SIGKILL.
-	handOverTimeout = 5 * time.Second
-	shutdownTimeout = 3 * time.Second
 )
 
 // Config describes one broker and its server.
@@ -86,50 +74,18 @@ func Serve(ctx context.Context, c Config) error {
 	if err != nil {
 		return err
 	}
-	return serve(ctx, c, listeners[0], func() {})
+	return serveOn(ctx, c, listeners[0], func() {})
 }
 
-// serve runs one broker on the listener until ctx ends, and closes the listener
+// serveOn runs one broker on the listener until ctx ends, and closes the listener
 // before it returns. It calls onStarted once the broker is accepting requests.
-func serve(ctx context.Context, c Config, listener net.Listener, onStarted func()) error {
-	defer closeAll(listener)
+func serveOn(ctx context.Context, c Config, listener net.Listener, onStarted func()) error {
 	c.fillDerivedFieldsAndWarn(listener)
-	broker, err := cluster.Start(ctx, c.Broker)
-	if err != nil {
-		return ignoreIfCancelled(ctx, err)
-	}
-	api := handlers.New(broker, c.API)
-	server := newServer(api, c)
-	failed := make(chan error, 1)
-	go func() { failed <- serveConnections(server, listener) }()
-	c.Logger.Info("serving", "url", c.localURL(listener), "listen", listener.Addr().String(), "data", c.Broker.DataDir, "version", c.API.Version,
-		"max_connections", c.capacity.connections, "max_requests", c.capacity.requests)
-	onStarted()
-
-	select {
-	case err = <-failed:
-	case <-ctx.Done():
-	}
-	c.Logger.Info("shutting down")
-	if err := runWithTimeout(handOverTimeout, broker.HandOver); err != nil {
-		c.Logger.Warn("leaving with partitions not handed over", "error", err)
-	}
-	api.Drain()
-	if runWithTimeout(shutdownTimeout, server.Shutdown) != nil {
-		c.Logger.Warn("closing connections with requests unfinished")
-		err = errors.Join(err, server.Close())
-	}
-	if err := errors.Join(err, broker.Close()); err != nil {
-		return err
-	}
-	c.Logger.Info("stopped")
-	return nil
-}
-
-func runWithTimeout(limit time.Duration, step func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), limit)
-	defer cancel()
-	return step(ctx)
+	return serve.Broker(ctx, c.Broker, c.API, newServer(c), listener, func() {
+		c.Logger.Info("serving", "url", c.localURL(listener), "listen", listener.Addr().String(), "data", c.Broker.DataDir, "version", c.API.Version,
+			"max_connections", c.capacity.connections, "max_requests", c.capacity.requests)
+		onStarted()
+	})
 }
 
 // ignoreIfCancelled returns nil if ctx has ended, and err otherwise. A start-up

@@ -54,7 +54,7 @@ func ServeDevCluster(ctx context.Context, c Config, brokers int) (err error) {
 		started := sync.OnceFunc(starting.Done)
 		group.Go(func() error {
 			defer started()
-			return serve(ctx, member, listener, started)
+			return serveOn(ctx, member, listener, started)
 		})
 	}
 	starting.Wait()

@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"log/slog"
-	"net"
 	"net/http"
 	"time"
 )
@@ -22,13 +21,12 @@ const (
 	frameBytes                           = 64 << 10
 )
 
-func newServer(api http.Handler, c Config) *http.Server {
+func newServer(c Config) *http.Server {
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
 	protocols.SetHTTP2(true)
 	protocols.SetUnencryptedHTTP2(true)
 	return &http.Server{
-		Handler:           api,
 		Protocols:         &protocols,
 		TLSConfig:         c.credentials.serverTLS(),
 		HTTP2:             &http.HTTP2Config{MaxReadFrameSize: frameBytes, WriteByteTimeout: stalledWriteTimeout},
@@ -38,12 +36,4 @@ func newServer(api http.Handler, c Config) *http.Server {
 		ConnState:         newEvictingConnLimiter(c.capacity.connections).onConnState,
 		ErrorLog:          slog.NewLogLogger(c.Logger.Handler(), slog.LevelWarn),
 	}
-}
-
-// serveConnections serves the listener's connections until the server is shut down.
-func serveConnections(server *http.Server, listener net.Listener) error {
-	if server.TLSConfig != nil {
-		return server.ServeTLS(listener, "", "")
-	}
-	return server.Serve(listener)
 }

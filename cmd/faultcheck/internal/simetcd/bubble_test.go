@@ -15,7 +15,7 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
-	"github.com/millrace-mq/millrace/cmd/internal/simnet"
+	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/simnet"
 )
 
 func must[T any](value T, err error) T {
