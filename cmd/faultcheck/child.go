@@ -9,8 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"syscall"
-	"time"
 
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/lab"
 )
@@ -20,9 +18,8 @@ import (
 const maxErrorBytes = 2000
 
 // simulationEnvironment makes a simulation faster and more repeatable. With one thread and no
-// preemption, goroutines switch only where they wait. The collector runs seldom, since memory is
-// freed when the run's process exits.
-var simulationEnvironment = []string{"GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1", "GOGC=800", "GOTRACEBACK=all"}
+// preemption, goroutines switch only where they wait. The collector runs less often than by default.
+var simulationEnvironment = []string{"GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1", "GOGC=400", "GOTRACEBACK=all"}
 
 // runInChildProcess executes one run in a child process, and returns the result that the child writes
 // to standard output. For real processes, the child has its own namespaces.
@@ -42,8 +39,6 @@ func runInChildProcess(ctx context.Context, o options) (v runResult, err error) 
 	cmd.Stdin, cmd.Stderr = bytes.NewReader(input), &stderr
 	if o.Simulate {
 		cmd.Env = append(os.Environ(), simulationEnvironment...)
-		// SIGQUIT makes a simulation that hangs print where its goroutines wait.
-		cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(syscall.SIGQUIT) }, 10*time.Second
 	} else {
 		cmd.SysProcAttr = lab.NewNamespaceAttrs()
 	}

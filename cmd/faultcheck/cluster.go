@@ -6,8 +6,10 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/lab"
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/schedule"
@@ -39,10 +41,30 @@ func (o *options) startCluster(ctx context.Context) (faultyCluster, error) {
 	return lab.Start(ctx, o.Dir, o.Millrace, o.Etcd, o.moveBytesPerSecond())
 }
 
+// hangTimeout is the real time after which a simulation whose clock stands still is ended.
+const hangTimeout = 15 * time.Second
+
 // exitAfterRunningOnVirtualClock calls run in a synctest bubble, and ends the process with its
 // result. It exits from inside the bubble, so the brokers need not be shut down.
 func exitAfterRunningOnVirtualClock(run func() error) {
-	inBubble := func(t *testing.T) { synctest.Test(t, func(*testing.T) { exit(run()) }) }
+	var advanced atomic.Bool
+	go func() {
+		for range time.Tick(hangTimeout) {
+			if !advanced.Swap(false) {
+				panic("the virtual clock has stopped: a goroutine is spinning, or waits for a sync.Mutex that is held during I/O")
+			}
+		}
+	}()
+	inBubble := func(t *testing.T) {
+		synctest.Test(t, func(*testing.T) {
+			go func() {
+				for range time.Tick(100 * time.Millisecond) {
+					advanced.Store(true)
+				}
+			}()
+			exit(run())
+		})
+	}
 	// A bubble needs a *testing.T, which only package testing can make.
 	testing.Main(func(string, string) (bool, error) { return true, nil }, []testing.InternalTest{{Name: "simulation", F: inBubble}}, nil, nil)
 }

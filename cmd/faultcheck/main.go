@@ -85,12 +85,15 @@ func (o *options) brokers() int {
 }
 
 // bulkPause returns the mean time between two of the workload's bulk loads. One costs as much CPU
-// time as several simulated faults, so a simulation has fewer.
+// time as 40 simulated faults, so only one simulated run in five has any.
 func (o *options) bulkPause() time.Duration {
-	if o.Simulate {
-		return 4 * time.Minute
+	switch {
+	case !o.Simulate:
+		return 20 * time.Second
+	case o.Seed%5 == 0:
+		return 3 * time.Minute
 	}
-	return 20 * time.Second
+	return 24 * time.Hour
 }
 
 func (o *options) faultSchedule() []schedule.Round {

@@ -59,9 +59,6 @@ type faultRun struct {
 // timeLimit returns an upper bound on the duration of a run, assuming that every
 // stage of recovery takes the whole of --patience.
 func (o *options) timeLimit() time.Duration {
-	if o.Simulate { // Virtual time passes at once, so only a simulation that hangs reaches this limit.
-		return time.Minute + time.Duration(o.Faults)*time.Second
-	}
 	const faultLimit, finalStages = 15 * time.Second, 7
 	return 2*startTimeout + time.Duration(o.Faults)*(faultLimit+o.Patience) + finalStages*o.Patience
 }

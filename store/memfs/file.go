@@ -44,7 +44,11 @@ func (f *file) do(opName string, bytes int, run func(injected error) error) erro
 }
 
 func (f *file) change(w unsyncedWrite) {
-	f.node.data, f.node.dirty = w.applyTo(f.node.data), append(f.node.dirty, w)
+	n := f.node
+	if n.inSnapshot && w.position < len(n.data) {
+		n.data, n.inSnapshot = slices.Clone(n.data), false
+	}
+	n.data, n.dirty = w.applyTo(n.data), append(n.dirty, w)
 }
 
 func (f *file) ReadAt(buf []byte, position int64) (n int, err error) {

@@ -22,7 +22,7 @@ func (m *FS) Snapshot(dir string) fs.FS {
 
 func (n *node) copyInto(files fstest.MapFS, name string) {
 	if n.entries == nil {
-		files[name] = &fstest.MapFile{Data: slices.Clone(n.data)}
+		files[name], n.inSnapshot = &fstest.MapFile{Data: n.data}, true
 	}
 	for childName, child := range n.entries {
 		child.copyInto(files, path.Join(name, childName))

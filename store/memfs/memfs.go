@@ -55,6 +55,8 @@ type node struct {
 	entries, durableEntries map[string]*node
 	data, durable           []byte
 	dirty                   []unsyncedWrite
+	// inSnapshot is true if a Snapshot refers to data, which must then be copied before its bytes change.
+	inSnapshot bool
 }
 
 // folderChange is a set of folder entries that are updated atomically, as in a rename.

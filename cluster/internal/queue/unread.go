@@ -3,7 +3,6 @@ package queue
 import (
 	"context"
 	"math"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/reader"
 	"github.com/millrace-mq/millrace/cluster/internal/topicio"
 	"github.com/millrace-mq/millrace/store"
+	"github.com/millrace-mq/millrace/store/iolock"
 )
 
 // maxScanReads is the most reads of one partition that one look at the counts makes.
@@ -24,7 +24,7 @@ const parallelDueScans = 32
 // unreadDueTimes finds the earliest due time among the records that a queue has not read. It keeps
 // its scans, so that a queue that does not move is not read again for every look at its counts.
 type unreadDueTimes struct {
-	mu    sync.Mutex
+	mu    iolock.Mutex
 	scans map[meta.EpochPosition]*dueTimeScan
 }
 

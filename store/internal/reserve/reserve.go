@@ -6,8 +6,9 @@
 package reserve
 
 import (
-	"sync"
 	"sync/atomic"
+
+	"github.com/millrace-mq/millrace/store/iolock"
 )
 
 // Reserve keeps a minimum of free space on one disk. It is safe for concurrent use.
@@ -18,7 +19,7 @@ type Reserve struct {
 	full          atomic.Bool
 	inFlightBytes atomic.Int64 // inFlightBytes were granted to writers and may not be on the disk yet.
 
-	mu sync.Mutex
+	mu iolock.Mutex
 	// budgetBytes is how much may be written before the free space is measured again.
 	budgetBytes int64
 }
