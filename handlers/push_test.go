@@ -14,6 +14,7 @@ import (
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
+	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
@@ -218,5 +219,20 @@ func TestARecreatedQueueGivesARecordAnotherID(t *testing.T) {
 	q.call(http.MethodPut, q.path, q.withURL(settings)).is(http.StatusCreated)
 	if id := q.awaitRequests(2)[1].Header.Get("webhook-id"); id == first.Header.Get("webhook-id") || strings.Contains(id, ".") {
 		t.Errorf("the ids are %s and %s", first.Header.Get("webhook-id"), id)
+	}
+}
+
+func TestLeasingAheadDoesNotOpenAWholeBacklogThatHasFewKeys(t *testing.T) {
+	t.Parallel()
+	g, _ := testServerWithOwnBroker(t, cluster.Config{DataDir: t.TempDir(), PushAllow: allowLoopback(), MaxOpenPerQueue: 10_000})
+	q := g.pushQueue(`{"push":{"url":"URL","concurrency":1}}`, answerOK)
+	var records []string
+	for i := range 20_000 {
+		records = append(records, fmt.Sprintf(`{"key":"%d","value":0}`, i%4))
+	}
+	q.post(q.topicPath+"/records", envelope(records...)).is(http.StatusOK)
+	q.awaitRequests(200)
+	for range 10 {
+		equal(t, q.describe().State, openapi.QueueRunning)
 	}
 }

@@ -97,8 +97,10 @@ func (p *Pusher) leaseIfNeeded(ctx context.Context, now time.Time) {
 	if p.leasing = roomBytes > 0; !p.leasing {
 		return
 	}
+	idle := max(p.allowedInFlight(now)-p.inFlight-len(p.waiting), 0)
+	request := LeaseRequest{Limit: limit, Ahead: max(limit-idle, 0), MaxBytes: int64(roomBytes), Length: startTime + e.timeout + reportTime}
 	p.background.Go(func() {
-		leases, records, err := p.Queue.Lease(ctx, limit, int64(roomBytes), startTime+e.timeout+reportTime)
+		leases, records, err := p.Queue.Lease(ctx, request)
 		if err != nil {
 			pause.For(ctx, retryDelay) // The owner logs why it cannot serve calls.
 		}

@@ -12,8 +12,8 @@ import (
 // Queue is what a Pusher needs from its queue's owner. It must be safe for concurrent use.
 type Queue interface {
 	// Lease waits for records, and returns them once their leases are committed. It may return
-	// none. The first record may be larger than maxBytes. The results correspond by index.
-	Lease(ctx context.Context, limit int, maxBytes int64, length time.Duration) ([]scheduler.Lease, []*store.Record, error)
+	// none. The results correspond by index.
+	Lease(ctx context.Context, r LeaseRequest) ([]scheduler.Lease, []*store.Record, error)
 	// Report hands over an outcome, and does not wait for it to be committed. If it never is, the
 	// lease runs out and the record is sent again.
 	Report(ctx context.Context, o Outcome)
@@ -21,6 +21,15 @@ type Queue interface {
 	Pause(ctx context.Context, q meta.Queue, reason string) error
 	// MemoryShareBytes returns how many bytes of records the Pusher may hold.
 	MemoryShareBytes() int
+}
+
+// LeaseRequest asks a Queue for records.
+type LeaseRequest struct {
+	// Limit is the most records to lease. Ahead says how many of those could not be sent at once.
+	Limit, Ahead int
+	// MaxBytes limits the records' total size. The first may be of any size.
+	MaxBytes int64
+	Length   time.Duration
 }
 
 // OutcomeKind says what became of a leased record.

@@ -15,8 +15,9 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
-// pushWait is how long a pusher's receive waits for records.
-const pushWait = time.Minute
+// A pusher's receive waits up to pushWait for records. If it asks only for records ahead of need, it
+// waits up to aheadWait, because the pusher cannot ask for records that it does need until then.
+const pushWait, aheadWait = time.Minute, 50 * time.Millisecond
 
 var errPushing = apierr.New(apierr.Conflict, `the queue pushes its records to a URL, so workers cannot receive them; "push":{} turns that off`)
 
@@ -65,10 +66,13 @@ type pushedQueue struct {
 	outcomes []push.Outcome
 }
 
-func (q *pushedQueue) Lease(ctx context.Context, limit int, maxBytes int64, length time.Duration) ([]scheduler.Lease, []*store.Record, error) {
-	key := rand.Text()
-	request := scheduler.Request{Key: key, Caller: key, Limit: limit, MaxBytes: maxBytes, LeaseMS: length.Milliseconds()}
-	reply, err := q.owner.receive(ctx, receiveQuery{Request: request, WaitMS: pushWait.Milliseconds(), byPusher: true})
+func (q *pushedQueue) Lease(ctx context.Context, r push.LeaseRequest) ([]scheduler.Lease, []*store.Record, error) {
+	key, wait := rand.Text(), pushWait
+	if r.Ahead == r.Limit {
+		wait = aheadWait
+	}
+	request := scheduler.Request{Key: key, Caller: key, Limit: r.Limit, MaxBytes: r.MaxBytes, LeaseMS: r.Length.Milliseconds()}
+	reply, err := q.owner.receive(ctx, receiveQuery{Request: request, WaitMS: wait.Milliseconds(), byPusher: true, ahead: r.Ahead})
 	return reply.Leases, reply.Records, err
 }
 

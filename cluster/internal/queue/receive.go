@@ -111,6 +111,8 @@ type receiveQuery struct {
 	WaitMS int64               `json:"wait_ms"`
 	// byPusher marks a receive of the queue's own pusher, which is never forwarded.
 	byPusher bool
+	// ahead is how many of the Limit records the pusher cannot send yet.
+	ahead int
 }
 
 type receiveReply struct {

@@ -113,7 +113,7 @@ func (l *ownerLoop) serveOldestReceiver(r *waitingReceive) bool {
 	if request.LeaseMS == 0 {
 		request.LeaseMS = l.queue.LeaseMS
 	}
-	for !l.scheduler.HasEnoughReadyFor(request) && !l.atOpenRecordLimit() && l.openNextRecord() {
+	for !l.scheduler.HasEnoughReadyFor(request) && l.shouldOpenMoreFor(r) && l.openNextRecord() {
 		continue
 	}
 	if !l.scheduler.HasEnoughReadyFor(request) && !l.shouldStopWaitingForReads(r, partialReplyTime) {
@@ -131,12 +131,25 @@ func (l *ownerLoop) serveOldestReceiver(r *waitingReceive) bool {
 	return true
 }
 
+// shouldOpenMoreFor reports whether to open more records for a receive that is not full yet.
+//
+// A receive that asks for records ahead of need does not make the queue search past many blocked
+// records for those. A backlog with fewer keys than that would otherwise be opened whole.
+func (l *ownerLoop) shouldOpenMoreFor(r *waitingReceive) bool {
+	q := &r.query
+	if q.ahead > 0 && l.scheduler.Counts().Available >= int64(q.Limit) &&
+		l.scheduler.HasEnoughReadyFor(scheduler.Request{Limit: q.Limit - q.ahead, MaxBytes: q.MaxBytes}) {
+		return false
+	}
+	return !l.atOpenRecordLimit()
+}
+
 // shouldStopWaitingForReads reports whether a receive should take what is ready now. That is so once
-// a read that began after its arrival has reached the end of the topic, or the queue may open no
-// more records, or such a read has been used up and the receive has waited as long as patience.
+// a read that began after its arrival has reached the end of the topic, or the queue will open no
+// more records for it, or such a read has been used up and the receive has waited as long as patience.
 func (l *ownerLoop) shouldStopWaitingForReads(r *waitingReceive, patience time.Duration) bool {
 	a := &l.readAhead
-	return a.lastAtEnd > r.readsBefore || l.atOpenRecordLimit() || a.lastUsedUp > r.readsBefore && l.now-r.arrivedAt >= patience.Milliseconds()
+	return a.lastAtEnd > r.readsBefore || !l.shouldOpenMoreFor(r) || a.lastUsedUp > r.readsBefore && l.now-r.arrivedAt >= patience.Milliseconds()
 }
 
 // answerReceiver removes a receive from the waiting ones. It gets its reply after the round's commit.
