@@ -187,7 +187,7 @@ func TestMarksOutliveTheirRecords(t *testing.T) {
 }
 
 func TestProcessesThatShareASourceStoreEachRecordOnce(t *testing.T) {
-	r := newFixture(t, Policy{})
+	r := newFixture(t, Policy{SegmentBytes: 4096})
 	words := make([]string, 300)
 	for i := range words {
 		words[i] = fmt.Sprint("job:", i)
@@ -202,7 +202,14 @@ func TestProcessesThatShareASourceStoreEachRecordOnce(t *testing.T) {
 			}
 		})
 	}
+	workers.Go(func() { // Meanwhile the marks are loaded again and again, and snapshots are taken.
+		for range 200 {
+			r.log.resetTables()
+			r.dir.maintain()
+		}
+	})
 	workers.Wait()
+	r.crash()
 	r.send("", "job:10 job:11", "job:10 job:11") // This worker was paused all along.
 	equal(t, "values", r.values(), strings.Join(words, " "))
 }
