@@ -1,6 +1,6 @@
 // Floor is the benchmark's minimal server. It does the least that a durable JSON-over-HTTP log can:
 // it validates the body, appends it to one file, and shares one fdatasync among all waiting
-// requests.
+// requests. For the push workload it is also a bare client, which posts the file's records to a URL.
 //
 // Usage: floor HOST:PORT FILE
 package main
@@ -37,6 +37,7 @@ func main() {
 	routes := chi.NewRouter()
 	routes.Post("/v1/topics/{topic}/records", j.handleProduce)
 	routes.Get("/count", j.handleCount)
+	routes.Post("/push", j.handlePush)
 	server := &http.Server{Addr: os.Args[1], Handler: routes, ReadHeaderTimeout: 10 * time.Second}
 	log.Fatal(server.ListenAndServe())
 }
@@ -45,6 +46,8 @@ func main() {
 type journal struct {
 	file *os.File
 	due  chan struct{} // signals the flush loop that pending is not empty
+
+	pushed int // how many of the file's records have been pushed
 
 	mu      sync.Mutex
 	pending []byte

@@ -12,7 +12,9 @@ import (
 
 type floorServer struct {
 	serverProcesses
-	addr string
+	addr     string
+	push     PushTarget
+	pushCall *HTTPConn // waits for the reply to StartPush
 }
 
 func startFloor(ctx context.Context, s Setup) (_ System, err error) {
@@ -20,7 +22,7 @@ func startFloor(ctx context.Context, s Setup) (_ System, err error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &floorServer{addr: addrs[0]}
+	f := &floorServer{addr: addrs[0], push: s.Push}
 	defer f.killOnError(&err)
 	server, err := f.start(ctx, filepath.Join(s.Dir, "floor.log"), s.Floor, f.addr, filepath.Join(s.Dir, "journal"))
 	if err != nil {

@@ -149,6 +149,9 @@ func startMillrace(ctx context.Context, program string, s Setup) (_ *Cluster, er
 			return nil, err
 		}
 	}
+	if s.Push.Addr != "" {
+		flags = append(flags, PushAllowFlag, s.Push.Addr)
+	}
 	brokers := make([]*Broker, s.Replicas)
 	c.brokers = brokers
 	for i := range brokers {
@@ -174,6 +177,9 @@ func startMillrace(ctx context.Context, program string, s Setup) (_ *Cluster, er
 	})
 	if err == nil && s.Queue != "" {
 		err = c.createQueueAndTargetOwner(s.Queue)
+	}
+	if err == nil && s.Push.Addr != "" {
+		err = c.enablePush(s.Push)
 	}
 	return c, err
 }

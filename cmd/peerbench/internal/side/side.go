@@ -62,6 +62,8 @@ type Setup struct {
 	// Queue, unless it is empty, adds a work queue with this ordering to the topic. The started
 	// system is then a QueueSystem.
 	Queue Ordering
+	// Push, unless it is zero, makes that queue a push queue. The started system is then a PushSystem.
+	Push PushTarget
 }
 
 // System is a running system under test, such as Millrace or Redis.

@@ -4,18 +4,25 @@ import (
 	"context"
 	"errors"
 	"log"
+	"os/exec"
 	"slices"
+	"strings"
 
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/report"
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
 
 // ProbeBaseline checks that the baseline, an older Millrace binary, starts if one was given,
-// and finds out whether it has queues. Call it before Run.
+// and finds out whether it has queues and which flags it takes. Call it before Run.
 func (s *Suite) ProbeBaseline(ctx context.Context) error {
 	if s.Baseline == "" {
 		return nil
 	}
+	help, err := exec.CommandContext(ctx, s.Baseline, "serve", "--help").Output()
+	if err != nil {
+		return err
+	}
+	s.baselineHelp = string(help)
 	return s.withNewBroker(ctx, side.Baseline, func(b *side.Broker) error {
 		if err := b.CreateTopic(side.Topic, 1, 1); err != nil {
 			return err
@@ -31,7 +38,7 @@ func (s *Suite) ProbeBaseline(ctx context.Context) error {
 
 // millraceBuilds returns the Millrace binaries that can run the current workload.
 func (s *Suite) millraceBuilds() []side.SystemName {
-	if s.Baseline == "" || s.workload.queues && !s.baselineHasQueues {
+	if s.Baseline == "" || s.workload.queues && !s.baselineHasQueues || !strings.Contains(s.baselineHelp, s.workload.flag) {
 		return []side.SystemName{side.Millrace}
 	}
 	return []side.SystemName{side.Millrace, side.Baseline}

@@ -38,6 +38,7 @@ type Suite struct {
 
 	workload          Workload // the workload that is running
 	baselineHasQueues bool
+	baselineHelp      string  // what the baseline prints for "serve --help"
 	peakBytes         float64 // the highest resident memory of any broker under load so far
 }
 
@@ -47,6 +48,7 @@ type Workload struct {
 	// NeedsEtcd says that the workload starts several brokers, and so an etcd process.
 	NeedsEtcd bool
 	queues    bool
+	flag      string // a flag that the workload gives to the broker, and that a baseline may lack
 	run       func(*Suite, context.Context) error
 }
 
@@ -64,6 +66,7 @@ var Workloads = []Workload{
 	{Name: "queue-replicated", run: (*Suite).benchQueueReplicated, queues: true, NeedsEtcd: true},
 	{Name: "queue-ordered", run: (*Suite).benchQueueOrdered, queues: true},
 	{Name: "queue-latency", run: (*Suite).benchProduceToReceiveLatency, queues: true},
+	{Name: "push", run: (*Suite).benchPush, queues: true, flag: side.PushAllowFlag},
 	{Name: "log-size", run: (*Suite).benchLogSize},
 	{Name: "partitions", run: (*Suite).benchPartitionCount},
 	{Name: "waiters", run: (*Suite).benchWaitingFetches},
