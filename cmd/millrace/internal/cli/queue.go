@@ -1,26 +1,25 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
 type queueCmd struct {
-	Create   queueCreateCmd   `cmd:"" help:"Create a work queue on a topic."`
-	List     queueListCmd     `cmd:"" help:"List the queues, with their counts."`
-	Describe queueDescribeCmd `cmd:"" help:"Show a queue's counts, settings and owner."`
-	Alter    queueAlterCmd    `cmd:"" help:"Change a queue's settings, or pause or resume it."`
-	Dead     queueDeadCmd     `cmd:"" help:"List a queue's dead records, with their errors."`
-	Redrive  queueRedriveCmd  `cmd:"" help:"Deliver dead records again, with no attempts used."`
-	Discard  queueDiscardCmd  `cmd:"" help:"Forget dead records."`
-	Reset    queueResetCmd    `cmd:"" help:"Move a queue's offsets, and forget its leased, waiting and dead records."`
-	Delete   queueDeleteCmd   `cmd:"" help:"Delete a queue. The records stay in the topic."`
+	Create       queueCreateCmd       `cmd:"" help:"Create a work queue on a topic."`
+	List         queueListCmd         `cmd:"" help:"List the queues, with their counts."`
+	Describe     queueDescribeCmd     `cmd:"" help:"Show a queue's counts, settings and owner."`
+	Alter        queueAlterCmd        `cmd:"" help:"Change a queue's settings, or pause or resume it."`
+	RotateSecret queueRotateSecretCmd `cmd:"" help:"Give a push queue a new secret, and print it."`
+	Dead         queueDeadCmd         `cmd:"" help:"List a queue's dead records, with their errors."`
+	Redrive      queueRedriveCmd      `cmd:"" help:"Deliver dead records again, with no attempts used."`
+	Discard      queueDiscardCmd      `cmd:"" help:"Forget dead records."`
+	Reset        queueResetCmd        `cmd:"" help:"Move a queue's offsets, and forget its leased, waiting and dead records."`
+	Delete       queueDeleteCmd       `cmd:"" help:"Delete a queue. The records stay in the topic."`
 }
 
 // queueArgs holds the leading arguments, the topic and the queue name, of the
@@ -48,10 +47,14 @@ type queueFlags struct {
 	Filter      *string `placeholder:"CEL" help:"Only records of which this is true. An empty filter removes it."`
 	MaxInFlight *int    `placeholder:"N" help:"Most records leased at once."`
 	Pause       bool    `help:"Hand out no records until the queue is resumed."`
+
+	Push pushFlags `embed:"" prefix:"push-"`
 }
 
-func (f queueFlags) settings() openapi.QueueSettings {
+func (f queueFlags) settings() (openapi.QueueSettings, error) {
+	push, err := f.Push.settings()
 	s := openapi.QueueSettings{
+		Push:        push,
 		Lease:       f.Lease,
 		MaxAttempts: f.MaxAttempts,
 		BackoffMin:  f.BackoffMin,
@@ -62,51 +65,7 @@ func (f queueFlags) settings() openapi.QueueSettings {
 	if f.Pause {
 		s.Paused = new(true)
 	}
-	return s
-}
-
-// addQueues adds a heading, and a row with the counts of each queue.
-func (t *table) addQueues(queues ...openapi.Queue) {
-	t.addRow("TOPIC", "QUEUE", "STATE", "BACKLOG", "LEASED", "WAITING", "DEAD", "DONE", "OLDEST DUE")
-	for _, q := range queues {
-		t.addRow(q.Topic, q.Queue, q.State, orDash(q.Backlog), orDash(q.Leased), orDash(q.Waiting), orDash(q.Dead), orDash(q.Done), timeAgoCell(q.OldestDue))
-	}
-}
-
-// timeAgoCell says how long ago a time in epoch milliseconds was, or returns "-" for nil.
-func timeAgoCell(epochMS *int64) string {
-	if epochMS == nil {
-		return "-"
-	}
-	return max(time.Since(time.UnixMilli(*epochMS)), 0).Round(time.Second).String() + " ago"
-}
-
-// showQueue prints everything that is known about one queue.
-func (r *clientFlags) showQueue(q openapi.Queue) error {
-	warnIfCountsIncomplete(q)
-	return r.printJSONOrTable(q, func(t *table) {
-		t.addQueues(q)
-		t.addRow()
-		t.addRow("LEASE", "MAX ATTEMPTS", "BACKOFF MIN", "BACKOFF MAX", "ORDERING", "MAX IN FLIGHT", "FILTER")
-		var attempts any = q.MaxAttempts
-		if q.MaxAttempts == 0 {
-			attempts = "no limit"
-		}
-		t.addRow(q.Lease, attempts, q.BackoffMin, q.BackoffMax, q.Ordering, q.MaxInFlight, cmp.Or(q.Filter, "-"))
-		t.addRow()
-		t.addRow("OWNER", "REPLICAS", "IN SYNC", "EXPIRED", "FILTER ERRORS")
-		t.addRow(orDash(q.Owner), brokerIDsCell(q.Replicas), brokerIDsCell(q.ISR), orDash(q.Expired), orDash(q.FilterErrors))
-	})
-}
-
-// warnIfCountsIncomplete prints a warning for each reason why a queue's counts are incomplete.
-func warnIfCountsIncomplete(q openapi.Queue) {
-	if q.Reason != "" {
-		printToStderr("warning: queue %q of topic %q is %s: %s", q.Queue, q.Topic, q.State, q.Reason)
-	}
-	for _, e := range q.Errors {
-		printToStderr("warning: the backlog of queue %q of topic %q leaves out partition %d: %s", q.Queue, q.Topic, e.Partition, e.Message)
-	}
+	return s, err
 }
 
 type queueCreateCmd struct {
@@ -117,7 +76,13 @@ type queueCreateCmd struct {
 }
 
 func (c *queueCreateCmd) Run(ctx context.Context) error {
-	settings := c.settings()
+	settings, err := c.settings()
+	if err != nil {
+		return err
+	}
+	if c.Push.URL == nil && settings.Push != nil {
+		return errors.New("the other --push flags need --push-url")
+	}
 	settings.Ordering, settings.Start = c.Ordering, openapi.Origin(c.Start)
 	q, err := c.client.CreateQueue(ctx, c.Topic, c.Queue, settings)
 	if apierr.Is(err, apierr.QueueExists) {
@@ -139,7 +104,7 @@ func (c *queueListCmd) Run(ctx context.Context) error {
 		return err
 	}
 	for _, q := range queues {
-		warnIfCountsIncomplete(q)
+		printQueueWarnings(q)
 	}
 	return c.printJSONOrTable(openapi.QueueList{Queues: queues}, func(t *table) { t.addQueues(queues...) })
 }
@@ -157,17 +122,27 @@ func (c *queueDescribeCmd) Run(ctx context.Context) error {
 type queueAlterCmd struct {
 	queueFlags
 	Resume bool `help:"Hand out records again after --pause."`
+	NoPush bool `help:"Hand records to workers again, and forget the push settings and the secret."`
 	queueArgs
 }
 
 func (c *queueAlterCmd) Run(ctx context.Context) error {
-	settings := c.settings()
+	settings, err := c.settings()
 	switch {
+	case err != nil:
+		return err
 	case c.Pause && c.Resume:
 		return errors.New("give --pause or --resume, not both")
-	case c.Resume:
+	case c.NoPush && settings.Push != nil:
+		return errors.New("give --no-push or --push flags, not both")
+	}
+	if c.Resume {
 		settings.Paused = new(false)
-	case c.queueFlags == queueFlags{}:
+	}
+	if c.NoPush {
+		settings.Push = &openapi.PushSettings{}
+	}
+	if settings == (openapi.QueueSettings{}) {
 		return errors.New("name a setting to change, such as --lease 5m or --pause")
 	}
 	q, err := c.client.AlterQueue(ctx, c.Topic, c.Queue, settings)

@@ -78,8 +78,15 @@ func (c *workCmd) Run(signalled context.Context, beforeExit *forcedExitHook) err
 		return cause
 	case apierr.Is(err, apierr.QueueNotFound) && !c.Create:
 		return fmt.Errorf("%w; --create creates a missing queue", err)
+	case apierr.Is(err, apierr.Conflict) && c.queuePushes(ctx):
+		return fmt.Errorf("queue %q pushes its records to a URL, so workers cannot receive them; millrace queue alter --no-push turns that off", c.Queue)
 	}
 	return cmp.Or(context.Cause(running), err)
+}
+
+func (c *workCmd) queuePushes(ctx context.Context) bool {
+	q, err := c.client.Queue(ctx, c.Topic, c.Queue)
+	return err == nil && q.Push != nil
 }
 
 // runCommand runs the command for one record, and returns the attempt's error. If ctx ends, the
