@@ -1,7 +1,7 @@
 // This module fetches work queues and their records, and samples the queues' counts.
 
 import { objectMembers } from "../lib/json.js";
-import { getJSON, listAllPages, request } from "./client.js";
+import { getJSON, listAllPages, request, sendJSON } from "./client.js";
 import { History } from "./history.js";
 import { parsePage, parseRecord } from "./records.js";
 import { queuePath, topicPath } from "./resources.js";
@@ -53,6 +53,13 @@ export const listQueues = async (signal, topic) =>
  * @param {AbortSignal} signal
  */
 export const getQueue = async (topic, queue, signal) => recordCountsInHistory([await getJSON(queuePath({ topic, queue }), signal)])[0];
+
+/**
+ * Gives a push queue a new secret, and returns it.
+ * @param {Queue} q
+ * @returns {Promise<string>}
+ */
+export const rotatePushSecret = async (q) => (await sendJSON("POST", `${queuePath(q)}/push/secret`)).secret;
 
 /**
  * Parses a listed record. The queue's fields are left out of its `text`, so that a copy is valid input for a produce.

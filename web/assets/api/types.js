@@ -73,6 +73,29 @@
  * @property {number} max_attempts
  * @property {number} max_in_flight
  * @property {boolean} paused
+ * @property {Push} [push]
+ * @property {PushStatus} [push_status]
+ */
+
+/**
+ * @typedef {object} Push
+ * @property {string} url
+ * @property {string} [secret] only in the reply to the request for which the broker made it
+ * @property {Record<string, string>} [headers]
+ * @property {string} body
+ * @property {string} timeout
+ * @property {number} concurrency
+ * @property {number} rate
+ */
+
+/**
+ * @typedef {object} PushStatus
+ * @property {number} in_flight
+ * @property {string | null} last_error
+ * @property {number | null} last_error_at
+ * @property {number | null} last_success_at
+ * @property {number | null} latency_ms
+ * @property {number | null} previous_secret_expires
  */
 
 /** @typedef {{records_in: number, bytes_in: number, records_out: number, bytes_out: number}} Traffic */

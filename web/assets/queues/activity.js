@@ -1,4 +1,4 @@
-// This module is a queue's Activity tab: its counts and rates over time, and commands for a queue that is still unused.
+// This module is a queue's Activity tab: its endpoint, its counts and rates over time, and commands for an unused queue.
 
 import { curlCommand } from "../api/curl.js";
 import { perSecond } from "../api/history.js";
@@ -11,6 +11,7 @@ import { chart } from "../ui/chart.js";
 import { select, valueOf } from "../ui/controls.js";
 import { copyableCommand } from "../ui/export.js";
 import { card } from "../ui/parts.js";
+import { endpointCard } from "./endpoint.js";
 import { isOffline, offlineView } from "./state.js";
 
 /** @typedef {import("../api/types.js").Queue} Queue */
@@ -24,8 +25,9 @@ const COUNTS = /** @type {const} */ ([
 
 /** @param {Queue} q */
 function gettingStartedCard(q) {
-  const steps = [
-    ["Produce a record to the topic.", curlCommand(recordsPath(q.topic, null), { body: '{"records":[{"value":{"to":"u7"}}]}' })],
+  const produce = curlCommand(recordsPath(q.topic, null), { body: '{"records":[{"value":{"to":"u7"}}]}' });
+  const steps = q.push ? [["Produce a record to the topic, and the queue posts it to the endpoint.", produce]] : [
+    ["Produce a record to the topic.", produce],
     ["Receive it. The reply has the record and a receipt.", curlCommand(`${queuePath(q)}/receive`, { body: '{"wait":"30s"}' })],
     [`Acknowledge it with that receipt within ${q.lease}, or it is delivered again.`,
       curlCommand(`${queuePath(q)}/ack`, { body: '{"receipts":["RECEIPT"]}' })],
@@ -57,6 +59,7 @@ export function activityTab(signal, topic) {
   return (/** @type {Queue} */ q) => {
     if (isOffline(q)) return h("section.card", offlineView());
     return [
+      endpointCard(q),
       q.done === 0 && q.dead === 0 && gettingStartedCard(q), // The guide stays until a record is done or dead.
       h("div.pair",
         countsCard(q),

@@ -15,12 +15,14 @@ import { copy } from "../ui/export.js";
 import { queueHref } from "../ui/parts.js";
 import { changedSettings, parseChangedSettings, settingFields, settingsForm } from "../ui/settings.js";
 import { notice, whenLoaded } from "../ui/states.js";
+import { openSecretDialog } from "./endpoint.js";
+import { pushEditor, REDACTED, withoutSecrets } from "./push-form.js";
 import { isOffline } from "./state.js";
 
 /** @typedef {import("../api/types.js").Queue} Queue */
 
 /** @type {import("../ui/settings.js").Setting<Queue>[]} */
-export const SETTINGS = [
+const SETTINGS = [
   { name: "lease", label: "Lease", hint: "How long a worker has for a record", parse: parseDuration, text: (q) => q.lease },
   {
     name: "max_attempts",
@@ -42,6 +44,12 @@ export const SETTINGS = [
   },
 ];
 
+/**
+ * Returns the settings that apply to a queue. In one that pushes, the timeout of a request takes the place of the lease.
+ * @param {boolean} pushes
+ */
+export const queueSettings = (pushes) => SETTINGS.filter(({ name }) => !pushes || name !== "lease");
+
 /** @type {import("../ui/controls.js").Choices} */
 const ORDERINGS = [["key", "By key"], ["none", "None"]];
 /** @type {import("../ui/controls.js").Choices} */
@@ -57,14 +65,15 @@ export function createQueueButton(topic) {
 function openCreateQueueDialog(ofTopic) {
   /** @type {import("../ui/settings.js").Form} */
   const form = { topic: ofTopic ?? "", name: "", ordering: "key", start: "earliest", time: inputTime(Date.now()), ...settingsForm(SETTINGS) };
+  const push = pushEditor();
+  const query = { create_only: true };
 
   function wanted() {
     const queue = { topic: form.topic, queue: form.name.trim() };
     // A browser would resolve these names as part of the path, so the broker would never see them.
     if (!queue.topic || /^\.{0,2}$/.test(queue.queue)) throw new Error('give a topic, and a name other than "." and ".."');
     const start = form.start === "time" ? parseTime(form.time) : form.start;
-    const settings = { ordering: form.ordering, start, ...parseChangedSettings(SETTINGS, form) };
-    return { queue, options: { query: { create_only: true }, body: JSON.stringify(settings) } };
+    return { queue, settings: { ordering: form.ordering, start, ...parseChangedSettings(queueSettings(push.pushes()), form), push: push.value() } };
   }
 
   /** @param {string[]} names */
@@ -75,8 +84,10 @@ function openCreateQueueDialog(ofTopic) {
         [["", "Choose a topic"], ...names.map((name) => /** @type {[string, string]} */ ([name, name]))]));
 
   function copyAsCurl() {
-    const { queue, options } = wanted();
-    return copy(curlCommand(queuePath(queue), { method: "PUT", ...options }), "the command");
+    const { queue, settings } = wanted();
+    const body = JSON.stringify({ ...settings, push: settings.push && withoutSecrets(settings.push) });
+    return copy(curlCommand(queuePath(queue), { method: "PUT", query, body }),
+      body.includes(REDACTED) ? `the command, with ${REDACTED} in place of each secret` : "the command");
   }
 
   openDialog((signal) => {
@@ -87,18 +98,22 @@ function openCreateQueueDialog(ofTopic) {
       aside: ["Copy as curl", copyAsCurl],
       body: () => [
         topics && h("div", whenLoaded(topics, topicField)),
-        settingFields(SETTINGS, form, "default", [
+        settingFields(queueSettings(push.pushes()), form, "default", [
           field("Name", h("input", { ...bindField(form, "name"), required: true }), "Letters, digits, dots, dashes and underscores"),
           field("Ordering", select(bindField(form, "ordering"), ORDERINGS), "A key's records go out in order; cannot be changed"),
           field("Start at", select(bindField(form, "start"), STARTS)),
           form.start === "time" &&
             field("First record at or after", h("input", { ...bindField(form, "time"), type: "datetime-local", step: 1 })),
         ]),
+        push.view(),
       ],
       async submit() {
-        const { queue, options } = wanted();
-        await request("PUT", queuePath(queue), options);
-        navigate(queueHref(queue));
+        const { queue, settings } = wanted();
+        /** @type {Queue} */
+        const created = JSON.parse(await request("PUT", queuePath(queue), { query, body: JSON.stringify(settings) }));
+        const open = () => navigate(queueHref(queue));
+        if (created.push?.secret) openSecretDialog(created.push.secret, open); // Leaving the screen first would close the dialog.
+        else open();
         return `Created ${queue.queue}`;
       },
     };
@@ -108,17 +123,22 @@ function openCreateQueueDialog(ofTopic) {
 /** @param {Queue} queue */
 export function openEditQueueDialog(queue) {
   const [form, before] = [settingsForm(SETTINGS, queue), settingsForm(SETTINGS, queue)];
-  const changed = () => changedSettings(SETTINGS, form, before).map((s) => s.name);
+  const push = pushEditor(queue.push);
+  const settings = () => queueSettings(push.pushes());
+  const changed = () => changedSettings(settings(), form, before).map((s) => s.name);
   openDialog(() => ({
     title: `Change ${queue.queue}`,
     confirm: "Save",
-    ready: () => changed().length > 0,
+    ready: () => changed().length > 0 || push.changed(),
     body: () => [
-      settingFields(SETTINGS, form, "unchanged"),
+      settingFields(settings(), form, "unchanged"),
       changed().includes("filter") && notice("info", "The change of filter applies only to records that the queue has not yet read."),
+      push.view(),
     ],
     async submit() {
-      await sendJSON("PATCH", queuePath(queue), parseChangedSettings(SETTINGS, form, before));
+      /** @type {Queue} */
+      const saved = await sendJSON("PATCH", queuePath(queue), { ...parseChangedSettings(settings(), form, before), push: push.value() });
+      if (saved.push?.secret) openSecretDialog(saved.push.secret);
       return `Changed ${queue.queue}`;
     },
   }));

@@ -9,7 +9,7 @@ import { watch } from "../lib/watch.js";
 import { trendSparkline } from "../ui/chart.js";
 import { filterBySearch, searchBox } from "../ui/controls.js";
 import { copyableCommand } from "../ui/export.js";
-import { card, pageHead, queueHref, queueLink, topicLink } from "../ui/parts.js";
+import { badge, card, pageHead, queueHref, queueLink, topicLink } from "../ui/parts.js";
 import { emptyPlaceholder, whenLoaded } from "../ui/states.js";
 import { table } from "../ui/table.js";
 import { createQueueButton } from "./form.js";
@@ -17,11 +17,17 @@ import { backlogText, oldestDueText, queueStatus } from "./state.js";
 
 /** @typedef {import("../api/types.js").Queue} Queue */
 
+/** @param {Queue} q */
+const stateCell = (q) => [
+  h("span", { title: q.state === "backing_off" ? q.push_status?.last_error : q.reason }, queueStatus(q)),
+  q.push && h("span.wide", { title: q.push.url }, badge("info", "push")),
+];
+
 /** @type {import("../ui/table.js").Column<Queue>[]} */
 const COLUMNS = [
   { title: "Queue", class: "grow", cell: queueLink, sort: (q) => q.queue },
   { title: "Topic", class: "grow wide", cell: (q) => topicLink(q.topic), sort: (q) => q.topic },
-  { title: "State", cell: (q) => h("span", { title: q.reason }, queueStatus(q)), sort: (q) => q.state },
+  { title: "State", cell: stateCell, sort: (q) => q.state },
   { title: "Backlog", class: "num", cell: backlogText, sort: (q) => q.backlog },
   { title: "Trend", class: "narrow wide", cell: (q) => trendSparkline(countHistory(q, "backlog")) },
   { title: "Oldest due", class: "num wide", cell: oldestDueText, sort: (q) => q.oldest_due && Date.now() - q.oldest_due },

@@ -16,7 +16,9 @@ import { badge, card, facts, pageHead, queueHref, tabBar } from "../ui/parts.js"
 import { settingFact, settingFacts } from "../ui/settings.js";
 import { emptyPlaceholder, whenLoaded } from "../ui/states.js";
 import { activityTab } from "./activity.js";
-import { openDeleteQueueDialog, openEditQueueDialog, SETTINGS } from "./form.js";
+import { rotateSecretButton } from "./endpoint.js";
+import { openDeleteQueueDialog, openEditQueueDialog, queueSettings } from "./form.js";
+import { SHOWN_PUSH_SETTINGS } from "./push-form.js";
 import { queueRecordsTab } from "./records.js";
 import { isOffline, queueNotices, queueStats, queueStatus } from "./state.js";
 
@@ -40,13 +42,14 @@ function settingsTab(q, topic) {
   return [
     card("Settings", button("Change", () => openEditQueueDialog(q), { icon: "edit", disabledReason }),
       facts([
-        ...settingFacts(SETTINGS, q),
+        ...settingFacts(queueSettings(Boolean(q.push)), q),
         settingFact("Ordering", q.ordering,
           q.ordering === "key" ? "Records with the same key are delivered one at a time, in order" : "No record waits for another"),
         settingFact("Start", q.start, "Where the queue began"),
         settingFact("Owner", q.owner === null ? "none" : `broker ${q.owner}`, "The broker that runs the queue"),
         settingFact("Replicas", brokersText(q.replicas), `Where the queue's log is kept; it is in sync on ${brokersText(q.isr)}`),
       ])),
+    q.push && card("Push", rotateSecretButton(q), facts(settingFacts(SHOWN_PUSH_SETTINGS, q.push))),
     card("Reset this queue",
       button("Reset offsets", () => openQueueReset(q, topic.partitions),
         { icon: "rewind", kind: "danger", disabledReason: disabledReason || (isOffline(q) ? "The queue is offline" : "") }),
@@ -87,7 +90,7 @@ export function queueScreen(topicName, name, signal) {
       pageHead({
         title: name,
         trail: [["Queues", link(["queues"])], [topicName, link(["topics", topicName, "queues"])]],
-        beside: q && [queueStatus(q), q.owner !== null && h("span.wide", badge("plain", `owner: broker ${q.owner}`))],
+        beside: q && [queueStatus(q), q.push && badge("info", "push"), q.owner !== null && h("span.wide", badge("plain", `owner: broker ${q.owner}`))],
         actions: q && pauseButton(q),
       }),
       whenLoaded(loaded, ({ queue, topic }) => [

@@ -5,7 +5,7 @@ import { h } from "../lib/dom.js";
 import { brokersText, count, dateTime, durationText, plural, UNKNOWN } from "../lib/format.js";
 import { link } from "../lib/route.js";
 import { queueHref, stats, status } from "../ui/parts.js";
-import { emptyPlaceholder, notice, withoutAdvice } from "../ui/states.js";
+import { capitalized, emptyPlaceholder, notice, withoutAdvice } from "../ui/states.js";
 
 /** @typedef {import("../api/types.js").Queue} Queue */
 
@@ -46,7 +46,7 @@ const faultCount = (tone, n) => (n ? h("span.toned", { class: tone }, count(n)) 
 export const queueStats = (q) =>
   stats([
     ["Backlog", backlogText(q), "not yet handed out"],
-    ["Leased", count(q.leased), "held by workers"],
+    ["Leased", count(q.leased), q.push ? "being sent" : "held by workers"],
     ["Waiting", count(q.waiting), "delayed or to be retried"],
     ["Dead", faultCount("bad", q.dead), "set aside after failing"],
     ["Oldest due", oldestDueText(q), q.oldest_due === null ? "due but not finished" : `since ${dateTime(q.oldest_due).slice(0, -4)}`],
@@ -68,21 +68,33 @@ export const partitionErrorsNotice = (errors = [], consequence) =>
     errors.length > MAX_ERRORS && h("p", `And ${count(errors.length - MAX_ERRORS)} more.`));
 
 /**
+ * Returns the notice for a paused queue. It is a warning, with the reason, if no user paused the queue.
+ * @param {Queue} q
+ */
+function pausedNotice(q) {
+  const reason = !isOffline(q) && q.reason;
+  return notice(reason ? "warn" : "info", h("strong", "This queue is paused. "),
+    q.push ? "It starts no requests." : "It hands out no records. Workers can still finish those that they hold.",
+    reason && h("p", capitalized(reason)));
+}
+
+/**
  * Returns a notice for everything about the queue that needs an explanation.
  * @param {Queue} q
  */
 export const queueNotices = (q) => [
   isOffline(q) && notice("bad", h("strong", "This queue is offline. "),
-    "Workers get no records, and the counts are unknown, until it has an owner again. Its log is in sync on ",
+    "No records are delivered, and the counts are unknown, until it has an owner again. Its log is in sync on ",
     h("a", { href: link(["brokers"]) }, brokersText(q.isr)), ".", q.reason && h("p", withoutAdvice(q.reason))),
   q.state === "stalled" && notice("warn", h("strong", "This queue has stopped reading its topic. "),
     "It or its owner has reached the limit on open records, which are those that are read but not finished. ",
     "It goes on when workers finish some, or when ", h("a", { href: queueHref(q, "dead") }, "dead records"), " are discarded."),
-  q.paused && notice("info", h("strong", "This queue is paused. "),
-    "It hands out no records. Workers can still finish those that they hold."),
+  q.state === "backing_off" && notice("warn", h("strong", "The endpoint is unavailable. "),
+    "The queue sends one request at a time until it answers. These requests use up no attempts."),
+  q.paused && pausedNotice(q),
   partitionErrorsNotice(q.errors, "The queue goes on with the others. The backlog leaves out the unread records that it cannot reach."),
   Boolean(q.expired) && notice("warn", h("strong", `Retention has removed ${plural(q.expired ?? 0, "unfinished record")}. `),
-    "Add workers or raise the ", h("a", { href: link(["topics", q.topic, "settings"]) }, "topic's retention"), " to lose no more."),
+    q.push ? "Raise the " : "Add workers or raise the ", h("a", { href: link(["topics", q.topic, "settings"]) }, "topic's retention"), " to lose no more."),
   missingGrant("admin", q.topic) && notice("info",
     `This token may look at the queue but not change it. That needs the grant admin:${q.topic}.`),
 ];

@@ -15,7 +15,7 @@ import { toast, toastView } from "./toast.js";
  * @property {() => Promise<string>} submit performs the action, and returns the message to show on success
  * @property {() => boolean} [ready] whether it can be submitted
  * @property {[label: string, action: () => unknown]} [aside] a second action, which leaves the dialog open
- * @property {string} [dismiss] the label of the button that closes it
+ * @property {string} [dismiss] the label of the button that closes it, or "" for no such button
  * @property {boolean} [danger]
  */
 
@@ -111,7 +111,7 @@ export function overlayView() {
       o.error && errorNotice(o.error),
       h("footer",
         aside && h("span.aside", button(aside[0], () => runDialogAction(o, aside[1]), { icon: "terminal", kind: "quiet" })),
-        button(dismiss, closeDialog),
+        dismiss && button(dismiss, closeDialog),
         h("button", { type: "submit", class: danger ? "destructive" : "primary", "aria-disabled": blocked(), "aria-busy": o.busy },
           confirm))),
     toastView());

@@ -45,9 +45,10 @@ export function downloadLines(name, lines) {
 }
 
 /**
- * Renders a shell command with a button that copies it.
+ * Renders a shell command, or other code, with a button that copies it.
  * @param {string} text
+ * @param {string} what names the text in the button and in the confirmation
  */
-export const copyableCommand = (text) =>
+export const copyableCommand = (text, what = "command") =>
   h("div.command", h("code", text),
-    button("Copy command", () => copy(text, "the command"), { icon: "copy", kind: "quiet", iconOnly: true }));
+    button(`Copy ${what}`, () => copy(text, `the ${what}`), { icon: "copy", kind: "quiet", iconOnly: true }));
