@@ -128,3 +128,26 @@ func TestAKeyIsForgottenAfterTheTopicsIdempotencyWindow(t *testing.T) {
 	g.eventually("the key is forgotten", func() bool { return offsetIn(short) > 0 })
 	equal(t, offsetIn(usual), 0)
 }
+
+func TestRepeatsAreRecognisedThroughEveryBroker(t *testing.T) {
+	c := startThreeBrokers(t)
+	g := c.servers[0]
+	topic := g.topic(`"partitions":12`, `"replicas":1`)
+	deliver := func(g testServer, body string) testReply {
+		return g.post(topic+"/values?key_field=id&idempotency_header=X-Delivery", body, "X-Delivery: d")
+	}
+	first := deliver(g, `[{"id":"abc"},{"id":"abc"}]`).is(http.StatusOK).body
+	for i, g := range c.servers {
+		equal(t, deliver(g, `{"id":21}`).body, first)
+		reply := as[openapi.ProduceReply](g.post(topic+"/records?detail=true", envelope(sourced("21", int64(i)), sourced("21", int64(i+1)))))
+		equal(t, reply.Records[0].Duplicate, i > 0)
+		equal(t, reply.Records[1].Offset, int64(i+1))
+		equal(t, as[openapi.SourceList](g.get(topic + "/sources")).Sources[0].Sequence, int64(i+1))
+	}
+
+	// A new delivery has to wait, because the stopped broker's partitions might know its id.
+	c.stops[2]()
+	for key := range 3 {
+		g.post(topic+"/values?key_field=id&idempotency_header=X-Delivery&timeout=100ms", fmt.Sprintf(`{"id":%d}`, key), "X-Delivery: new").is(http.StatusServiceUnavailable)
+	}
+}

@@ -12,6 +12,7 @@ func TestSourcesArePagedAndForgotten(t *testing.T) {
 	p.sees("No sources")
 	records := numbered(0, 51)
 	for i := range records {
+		records[i].Partition = nil
 		records[i].Source, records[i].Sequence = fmt.Sprintf("job-%02d", i), new(int64(1<<63-1-i))
 	}
 	s.produce("totals", records...)

@@ -93,6 +93,9 @@ func (a *API) produce(w http.ResponseWriter, r *http.Request, p *request) error 
 			return err
 		}
 	}
+	if p.idempotencyKey != "" { // A retry by the broker after the key is forgotten would store the records twice.
+		p.timeout = min(p.timeout, t.IdempotencyWindow)
+	}
 	records, err := a.decodeForTopic(t, p, buf.B)
 	buf.Free()
 	if err != nil {

@@ -50,7 +50,7 @@ function openForgetDialog(topic, source) {
  * @returns {import("../ui/table.js").Column<Source>[]}
  */
 const columnsFor = (topic) => [
-  { title: "Source", class: "grow mono", cell: (s) => h("span", { title: s.source }, s.source) },
+  { title: "Source", class: "mono", cell: (s) => s.source },
   { title: "Partition", class: "num", cell: (s) => s.partition },
   { title: "Sequence", class: "num", cell: (s) => s.sequence },
   { title: "Updated", class: "num wide", cell: (s) => h("span", { title: dateTime(s.updated) }, relativeTime(s.updated)) },
