@@ -143,7 +143,7 @@ func TestAProducerSendsWhatArrivesDuringARequestInOneBatch(t *testing.T) {
 func TestARefusedRecordDoesNotFailItsNeighbours(t *testing.T) {
 	t.Parallel()
 	broker := startBroker(t, 1)
-	_, err := connect(t, client.Config{}, broker.ServeHTTP).AlterTopic(t.Context(), "t", openapi.TopicSettings{MaxRecordBytes: new(1024)})
+	_, err := connect(t, client.Config{}, broker.ServeHTTP).AlterTopic(t.Context(), "t", openapi.TopicSettings{MaxRecordBytes: new(1024), Require: new("value != 13")})
 	must(t, err)
 	held, _, release := heldUntilReleased(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.ContentLength > 4096 {
@@ -162,6 +162,7 @@ func TestARefusedRecordDoesNotFailItsNeighbours(t *testing.T) {
 		{number(1), ""},
 		{openapi.NewRecord{ValueBase64: make([]byte, 1025)}, apierr.RecordTooLarge},
 		{number(2), ""},
+		{number(13), apierr.RecordInvalid},
 		{openapi.NewRecord{}, apierr.InvalidRequest},
 		{openapi.NewRecord{Value: []byte("0"), Partition: new(9)}, apierr.PartitionNotFound},
 		{number(3), ""},
@@ -186,7 +187,7 @@ func TestARefusedRecordDoesNotFailItsNeighbours(t *testing.T) {
 			t.Errorf("record %d: got %+v, %v, want %q", i, at, err, record.want)
 		}
 	}
-	if err := producer.Close(t.Context()); !apierr.Is(err, apierr.RecordTooLarge) || !strings.HasPrefix(err.Error(), "4 of") {
+	if err := producer.Close(t.Context()); !apierr.Is(err, apierr.RecordTooLarge) || !strings.HasPrefix(err.Error(), "5 of") {
 		t.Errorf("Close returned %v", err)
 	}
 	if got := values(readAll(t, api, "t")); got != "0 1 2 3 4" {
