@@ -3,7 +3,7 @@
 // filters. Other code should use the jsontext library.
 //
 // This package is not a stable API and may change in any release. It is outside an internal
-// folder only because both handlers and cluster import it.
+// folder only because handlers, cluster and cmd all import it.
 //
 // Scan accepts any input. The other functions require JSON that Scan has accepted, and may
 // panic on anything else. Members and Elements also require compact JSON, which has no white

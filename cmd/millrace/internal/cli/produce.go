@@ -4,15 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"time"
 
 	"github.com/millrace-mq/millrace/cmd/millrace/internal/feed"
 	"github.com/millrace-mq/millrace/openapi/client"
 )
-
-const stdinPath = "-"
 
 type produceCmd struct {
 	topicArg
@@ -26,6 +22,9 @@ type produceCmd struct {
 	Partition      *int             `placeholder:"N" help:"Partition of every record."`
 	Delay          positiveDuration `placeholder:"DURATION" help:"Queues hold each record for this long after it is stored."`
 	DeliverAt      absoluteTime     `placeholder:"TIME" help:"Queues hold each record until this time: RFC 3339 or epoch milliseconds."`
+
+	Source     *string `placeholder:"NAME" help:"Number the records under this name, so that running the command again stores only the rest. Each input needs its own name."`
+	WholeLines bool    `help:"Leave out a last line that has no line break, for a file that is still being written."`
 
 	BatchBytes    positiveByteSize `default:"1MiB" help:"Size at which a batch is sent."`
 	BatchRecords  positiveInt      `default:"10000" help:"Most records in a batch."`
@@ -44,22 +43,27 @@ func (c *produceCmd) Validate() error {
 		return errors.New("--format records takes keys and timestamps from the records")
 	case c.Format != feed.JSON && fields:
 		return errors.New("--key-field and --timestamp-field need --format json")
+	case c.Source != nil && *c.Source == "":
+		return errors.New("--source needs a name")
+	case c.WholeLines && c.Format == feed.Binary:
+		return errors.New("--format binary has no lines, so it cannot have --whole-lines")
 	}
 	return c.topicArg.Validate()
 }
 
 func (c *produceCmd) Run(ctx context.Context) error {
 	if len(c.Files) == 0 {
-		c.Files = []string{stdinPath}
+		c.Files = []string{feed.StdinPath}
 	}
 	progress, err := newFileProgressBar(c.Files)
 	if err != nil {
 		return err
 	}
-	records := feed.New(c.client, feed.Options{
-		Topic:  c.Topic,
-		Format: c.Format,
-		Split:  !c.NoSplit,
+	options := feed.Options{
+		Topic:      c.Topic,
+		Format:     c.Format,
+		Split:      !c.NoSplit,
+		WholeLines: c.WholeLines,
 		Values: client.ValuesOptions{
 			ProduceOptions: client.ProduceOptions{Partition: c.Partition, Delay: time.Duration(c.Delay), DeliverAt: time.Time(c.DeliverAt)},
 			Key:            c.Key,
@@ -69,31 +73,20 @@ func (c *produceCmd) Run(ctx context.Context) error {
 		BatchBytes:    int(c.BatchBytes),
 		BatchRecords:  int(c.BatchRecords),
 		MaxValueBytes: int(c.MaxValueBytes),
-	})
-	for _, path := range c.Files {
-		if err = sendFile(ctx, records, path, progress); err != nil {
-			break
-		}
 	}
+	if c.Source != nil {
+		options.Source = *c.Source
+	}
+	counts, err := feed.SendFiles(ctx, c.client, options, c.Files, progress)
 	progress.erase()
 	if err != nil {
 		return err
 	}
-	return c.printJSONOrTable(map[string]int{"count": records.StoredRecords()}, func(t *table) {
-		t.addRow(fmt.Sprintf("%s stored in %s", feed.FormatRecordCount(records.StoredRecords()), c.Topic))
-	})
-}
-
-func sendFile(ctx context.Context, records *feed.Feed, path string, progress io.Writer) (err error) {
-	file, name := os.Stdin, "standard input"
-	if path != stdinPath {
-		if file, err = os.Open(path); err != nil {
-			return fmt.Errorf("%w (%s stored)", err, feed.FormatRecordCount(records.StoredRecords()))
+	return c.printJSONOrTable(counts, func(t *table) {
+		line := fmt.Sprintf("%s stored in %s", feed.FormatRecordCount(counts.Stored), c.Topic)
+		if c.Source != nil {
+			line += fmt.Sprintf(", %d already stored", counts.AlreadyStored)
 		}
-		defer file.Close() //nolint:errcheck // a failed close cannot lose data that was only read
-		name = path
-	}
-	info, err := file.Stat()
-	mayBlock := err != nil || !info.Mode().IsRegular()
-	return records.Send(ctx, feed.Input{Name: name, Reader: io.TeeReader(file, progress), MayBlock: mayBlock})
+		t.addRow(line)
+	})
 }

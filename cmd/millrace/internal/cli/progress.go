@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/schollz/progressbar/v3"
+
+	"github.com/millrace-mq/millrace/cmd/millrace/internal/feed"
 )
 
 // progressBar is an io.Writer that advances a progress bar by the number of bytes
@@ -22,7 +24,7 @@ func newFileProgressBar(paths []string) (*progressBar, error) {
 	sizeKnown, interactive := true, false
 	for _, path := range paths {
 		info, err := os.Stdin.Stat()
-		if path != stdinPath {
+		if path != feed.StdinPath {
 			info, err = os.Stat(path)
 		}
 		if err != nil {
@@ -33,7 +35,7 @@ func newFileProgressBar(paths []string) (*progressBar, error) {
 		}
 		total += info.Size()
 		sizeKnown = sizeKnown && info.Mode().IsRegular()
-		interactive = interactive || (path == stdinPath && isTerminal(os.Stdin))
+		interactive = interactive || (path == feed.StdinPath && isTerminal(os.Stdin))
 	}
 	if interactive || !isTerminal(os.Stderr) {
 		return &progressBar{}, nil

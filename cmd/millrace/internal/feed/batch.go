@@ -12,8 +12,9 @@ import (
 
 // inputPosition is where a record starts in its input. Lines and elements count from 1.
 type inputPosition struct {
-	line    int
-	element int // the index in an array that is split into records, or 0 if there is no such array
+	line     int
+	element  int   // the index in an array that is split into records, or 0 if there is no such array
+	sequence int64 // the record's sequence, if there is a source
 }
 
 func (p inputPosition) String() string {
@@ -59,6 +60,9 @@ type batcher struct {
 }
 
 func newBatcher(o Options, post func(*batch) error) *batcher {
+	if o.Source != "" { // the sequencer makes whole records of every format
+		o.Format = Records
+	}
 	return &batcher{opts: o, post: post, open: &batch{}, sent: &batch{}}
 }
 

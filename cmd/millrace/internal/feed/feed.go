@@ -4,6 +4,8 @@
 // result is the same as if the whole input were posted at once. Only one batch is posted at a
 // time, which keeps the records in order, and the next batch is read meanwhile. If a batch
 // contains an invalid record, none of that batch is stored.
+//
+// With a source, it gives each record a sequence, so that the topic drops what an earlier run stored.
 package feed
 
 import (
@@ -27,12 +29,16 @@ const (
 	Records Format = "records" // one record for each JSON object, which holds its value, key and other fields
 )
 
-// Options configure a Feed. Every limit must be positive.
+// Options configure SendFiles. Every limit must be positive.
 type Options struct {
 	Topic  string
 	Format Format
 	// Split makes a record of each element if the input is a single JSON array.
 	Split bool
+	// Source, unless it is empty, is the source of every record. The inputs are numbered as one.
+	Source string
+	// WholeLines leaves out whatever follows the last line break of each input.
+	WholeLines bool
 	// Values holds the options of each produce request, such as the record key and the partition.
 	// Its Format field is ignored.
 	Values client.ValuesOptions
@@ -42,25 +48,43 @@ type Options struct {
 	MaxValueBytes int
 }
 
-// Input is a file or a pipe.
-type Input struct {
-	// Name identifies the input in error messages.
-	Name   string
-	Reader io.Reader
-	// MayBlock is true if a read can block for a long time, as on a pipe. A batch is then sent
-	// after a short wait even if it is not full.
-	MayBlock bool
+// Counts says what became of the records that brokers have acknowledged.
+type Counts struct {
+	Stored int `json:"count"`
+	// AlreadyStored counts the records that an earlier run with the same source had stored.
+	AlreadyStored int `json:"duplicates,omitzero"`
 }
 
-// Feed sends inputs to one topic, one after another.
-type Feed struct {
+func (c Counts) String() string {
+	if c.AlreadyStored > 0 {
+		return fmt.Sprintf("%s stored, %d already stored", FormatRecordCount(c.Stored), c.AlreadyStored)
+	}
+	return FormatRecordCount(c.Stored) + " stored"
+}
+
+// input is a file or a pipe.
+type input struct {
+	name   string // identifies the input in error messages
+	reader io.Reader
+	// mayBlock is true if a read can block for a long time, as on a pipe. A batch is then sent
+	// after a short wait even if it is not full.
+	mayBlock bool
+	last     bool // whether no other input follows
+}
+
+type postFunc func(context.Context, *batch) error
+
+// feed sends inputs to one topic, one after another.
+type feed struct {
 	client *client.Client
 	opts   Options
-	stored int
+	counts Counts
+	// sequencer and marks are nil unless there is a source.
+	sequencer *sequencer
+	marks     *markChecker
 }
 
-// New returns a Feed that has stored nothing yet.
-func New(c *client.Client, o Options) *Feed {
+func newFeed(c *client.Client, o Options) *feed {
 	o.Values.Format = client.FormatNDJSON
 	switch o.Format {
 	case Lines:
@@ -68,47 +92,67 @@ func New(c *client.Client, o Options) *Feed {
 	case Binary:
 		o.Values.Format = client.FormatBinary
 	}
-	return &Feed{client: c, opts: o}
+	return &feed{client: c, opts: o}
 }
 
-// StoredRecords returns the number of records that brokers have acknowledged.
-func (f *Feed) StoredRecords() int { return f.stored }
-
-// Send stores the input's records. Its error names the input and the line that caused it, and
-// says which records were stored.
-func (f *Feed) Send(ctx context.Context, in Input) error {
+// readInput splits an input into batches, and calls post with each in turn.
+func (f *feed) readInput(ctx context.Context, in input, post postFunc) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	batches := newBatcher(f.opts, func(b *batch) error {
-		err := f.produceBatch(ctx, b)
+		err := post(ctx, b)
 		if err != nil {
 			stop(err)
 		}
 		return err
 	})
-	reader := &flushOnLingerReader{ctx: ctx, input: in, batches: batches}
-	err := splitIntoRecords(reader, f.opts, batches.add)
+	emit := batches.add
+	if f.sequencer != nil {
+		emit = f.sequencer.emitTo(emit)
+	}
+	err := splitIntoRecords(&flushOnLingerReader{ctx: ctx, input: in, batches: batches}, f.opts, emit)
 	if err == nil {
-		err = batches.postLastBatch()
+		err = f.finishInput(in, batches)
 	}
 	if failed := batches.awaitPost(); failed != nil {
-		return f.withInputNameAndStoredCount(in, batches.sent.withInputPosition(failed), batches.sent)
+		return f.withInputNameAndCounts(in, batches.sent.withInputPosition(failed), batches.sent)
 	}
 	if err != nil {
-		return f.withInputNameAndStoredCount(in, err, batches.open)
+		return f.withInputNameAndCounts(in, err, batches.open)
 	}
 	return nil
 }
 
-func (f *Feed) produceBatch(ctx context.Context, b *batch) (err error) {
+// finishInput posts an input's last batch. With a source, it checks that the whole input reaches the
+// marks. It does so before the post, and again afterwards, when more marks may be known.
+func (f *feed) finishInput(in input, batches *batcher) error {
+	checkLength := func() error {
+		if err := batches.awaitPost(); err != nil || f.marks == nil || !in.last {
+			return err
+		}
+		return f.marks.checkLength(f.sequencer.count)
+	}
+	if err := checkLength(); err != nil {
+		return err
+	}
+	if err := batches.postLastBatch(); err != nil {
+		return err
+	}
+	return checkLength()
+}
+
+func (f *feed) produceBatch(ctx context.Context, b *batch) (err error) {
 	var reply openapi.ProduceReply
 	values := &f.opts.Values
-	if f.opts.Format == Records {
+	switch {
+	case f.marks != nil:
+		return f.produceBatchWithSource(ctx, b)
+	case f.opts.Format == Records:
 		reply, err = f.client.ProduceNDJSON(ctx, f.opts.Topic, b.body, values.ProduceOptions)
-	} else {
+	default:
 		reply, err = f.client.ProduceValues(ctx, f.opts.Topic, b.body, *values)
 	}
-	f.stored += reply.Count
+	f.counts.Stored += reply.Count
 	// The broker puts one request's keyless values in one partition, which keeps them in
 	// order. Send the later batches to that same partition, so that the whole input stays in
 	// order.
@@ -119,18 +163,36 @@ func (f *Feed) produceBatch(ctx context.Context, b *batch) (err error) {
 	return err
 }
 
-// withInputNameAndStoredCount returns cause with the input's name and a note on which records were
+// produceBatchWithSource also sends the records that are below the marks. Each partition has its
+// own mark, and only the broker knows which partition a record goes to.
+func (f *feed) produceBatchWithSource(ctx context.Context, b *batch) error {
+	if err := f.marks.checkBatch(b); err != nil {
+		return err
+	}
+	reply, err := f.client.ProduceNDJSON(ctx, f.opts.Topic, b.body, f.opts.Values.ProduceOptions)
+	if err != nil {
+		return err
+	}
+	f.counts.Stored += reply.Count
+	if err := f.marks.checkReply(ctx, b, reply); err != nil {
+		return err
+	}
+	f.counts.AlreadyStored += reply.Duplicates
+	return nil
+}
+
+// withInputNameAndCounts returns cause with the input's name and a note on which records were
 // stored. firstUnacked is the first batch that was not acknowledged.
-func (f *Feed) withInputNameAndStoredCount(in Input, cause error, firstUnacked *batch) error {
-	outcome := FormatRecordCount(f.stored) + " stored"
+func (f *feed) withInputNameAndCounts(in input, cause error, firstUnacked *batch) error {
+	outcome := f.counts.String()
 	switch {
 	case len(firstUnacked.positions) == 0:
 	case errors.Is(cause, client.ErrUncertain):
 		outcome += fmt.Sprintf(", and perhaps some from %v to %v", firstUnacked.positions[0], firstUnacked.positions[len(firstUnacked.positions)-1])
-	case f.stored > 0:
+	case f.counts.Stored > 0 && f.marks == nil:
 		outcome += fmt.Sprintf(", and none from %v on", firstUnacked.positions[0])
 	}
-	return fmt.Errorf("%s: %w (%s)", in.Name, cause, outcome)
+	return fmt.Errorf("%s: %w (%s)", in.name, cause, outcome)
 }
 
 // FormatRecordCount formats a number of records, as in "1 record" or "5 records".

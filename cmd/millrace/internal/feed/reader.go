@@ -13,7 +13,7 @@ const linger = 100 * time.Millisecond
 // the open batch once that batch has waited for linger.
 type flushOnLingerReader struct {
 	ctx     context.Context
-	input   Input
+	input   input
 	batches *batcher
 }
 
@@ -23,8 +23,8 @@ func (r *flushOnLingerReader) Read(p []byte) (int, error) {
 	if err := context.Cause(r.ctx); err != nil {
 		return 0, err
 	}
-	if !r.input.MayBlock {
-		return r.input.Reader.Read(p)
+	if !r.input.mayBlock {
+		return r.input.reader.Read(p)
 	}
 	type result struct {
 		n   int
@@ -32,7 +32,7 @@ func (r *flushOnLingerReader) Read(p []byte) (int, error) {
 	}
 	done := make(chan result, 1)
 	go func() {
-		n, err := r.input.Reader.Read(p)
+		n, err := r.input.reader.Read(p)
 		done <- result{n, err}
 	}()
 	var due <-chan time.Time

@@ -2,6 +2,7 @@ package feed
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -24,6 +25,9 @@ func splitIntoRecords(r io.Reader, o Options, add emitRecordFunc) error {
 	if err != nil {
 		return err
 	}
+	if o.WholeLines {
+		text = &wholeLinesReader{reader: text, maxLineBytes: o.MaxValueBytes}
+	}
 	if o.Format == Lines {
 		return splitLines(text, o.MaxValueBytes, add)
 	}
@@ -44,6 +48,37 @@ func asUTF8(r io.Reader) (io.Reader, error) {
 		return buffered, nil
 	}
 	return transform.NewReader(buffered, unicode.BOMOverride(transform.Nop)), nil
+}
+
+// wholeLinesReader holds each line back until its line break has been read. It never returns a
+// last line that has none.
+type wholeLinesReader struct {
+	reader       io.Reader
+	maxLineBytes int
+	buffer       bytes.Buffer
+	wholeBytes   int   // how much of the buffer is whole lines
+	err          error // returned once the whole lines have been read
+}
+
+func (r *wholeLinesReader) Read(p []byte) (int, error) {
+	for r.wholeBytes == 0 {
+		if r.err != nil {
+			return 0, r.err
+		}
+		r.buffer.Grow(readBytes)
+		read := r.buffer.AvailableBuffer()[:readBytes]
+		n, err := r.reader.Read(read)
+		if last := bytes.LastIndexByte(read[:n], '\n'); last >= 0 {
+			r.wholeBytes = r.buffer.Len() + last + 1
+		}
+		r.buffer.Write(read[:n])
+		if r.err = err; r.buffer.Len()-r.wholeBytes > r.maxLineBytes {
+			r.err = fmt.Errorf("under --whole-lines, a line may not be longer than --max-value-bytes, %d", r.maxLineBytes)
+		}
+	}
+	n, err := r.buffer.Read(p[:min(len(p), r.wholeBytes)])
+	r.wholeBytes -= n
+	return n, err
 }
 
 func valueTooLongError(at inputPosition, maxValueBytes int) error {

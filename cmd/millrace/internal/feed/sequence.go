@@ -1,0 +1,121 @@
+package feed
+
+import (
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"strconv"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/millrace-mq/millrace/store/rawjson"
+)
+
+// A record's sequence is its number in the input, counted from 1, times checksumRange, plus a
+// checksum of all records up to and including it. So the marks that a topic keeps say both how
+// far an earlier run got and what it sent. Topics store these sequences, so the bytes that the
+// checksum covers must never change.
+const checksumRange = 1_000_000
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func recordNumber(sequence int64) int64 { return sequence / checksumRange }
+
+// sequencer turns the pieces of an input into whole records with a source and a sequence. The
+// broker's route for bare values has no sequences, so the sequencer does that route's work of
+// quoting lines and finding keys.
+//
+// A sequence depends only on the records, and not on batches, white space, line endings, blank
+// lines or the input's encoding.
+type sequencer struct {
+	opts         Options
+	sourceFields []byte // the text between a record's other fields and its sequence
+	count        int64
+	checksum     uint32
+
+	line, value, scratch []byte
+}
+
+// newSequencer returns a sequencer for a topic with the given number of partitions. The checksum
+// starts with what decides a record's partition besides the record itself, because a mark protects
+// only the records that go to its partition again.
+func newSequencer(o Options, partitions int) *sequencer {
+	placement := fmt.Sprintf("%d partitions", partitions)
+	if o.Values.Partition != nil {
+		placement = fmt.Sprintf("partition %d", *o.Values.Partition)
+	}
+	fields, _ := jsontext.AppendQuote([]byte(`"source":`), o.Source) // the broker refuses a name that is not ASCII
+	return &sequencer{opts: o, sourceFields: append(fields, `,"sequence":`...), checksum: crc32.Checksum([]byte(placement), castagnoli)}
+}
+
+// emitTo returns a function that takes the pieces of an input, and calls emit with their records.
+func (s *sequencer) emitTo(emit emitRecordFunc) emitRecordFunc {
+	return func(piece []byte, at inputPosition) error {
+		if s.opts.Format == Lines {
+			if at.line == 1 && hasOnlyCRLineBreaks(piece) {
+				return fmt.Errorf("%v: the text has CR but no LF, so it could be one line or several; end each line with LF or CRLF", at)
+			}
+			if piece = bytes.TrimSuffix(bytes.TrimSuffix(piece, []byte("\n")), []byte("\r")); len(piece) == 0 {
+				return nil
+			}
+		}
+		line, err := s.appendOpenRecord(s.line[:0], piece)
+		if err != nil {
+			return fmt.Errorf("%v: %w", at, err)
+		}
+		s.count++
+		s.checksum = crc32.Update(s.checksum, castagnoli, line)
+		at.sequence = s.count*checksumRange + int64(s.checksum%checksumRange)
+		s.line = append(strconv.AppendInt(append(line, s.sourceFields...), at.sequence, 10), '}')
+		return emit(s.line, at)
+	}
+}
+
+func hasOnlyCRLineBreaks(line []byte) bool {
+	return !bytes.HasSuffix(line, []byte("\n")) && bytes.Contains(bytes.TrimSuffix(line, []byte("\r")), []byte("\r"))
+}
+
+// appendOpenRecord appends a piece as a compact JSON object that is ready for another field: it
+// lacks the closing brace, and each field is followed by a comma.
+func (s *sequencer) appendOpenRecord(line, piece []byte) (_ []byte, err error) {
+	switch s.opts.Format {
+	case Records:
+		if piece[0] != '{' {
+			return nil, errors.New(`not a JSON object; under --format records, a record is {"key":"k","value":…}`)
+		}
+		if line = rawjson.AppendCompact(line, piece); len(line) == len("{}") {
+			return line[:1], nil
+		}
+		return append(line[:len(line)-1], ','), nil
+	case Binary:
+		line = append(base64.StdEncoding.AppendEncode(append(line, `{"value_base64":"`...), piece), '"')
+	case Lines:
+		if line, err = jsontext.AppendQuote(append(line, `{"value":`...), piece); err != nil {
+			return nil, errors.New("not valid UTF-8 text; convert it to UTF-8, or use --format binary for raw bytes")
+		}
+	case JSON:
+		s.value = rawjson.AppendCompact(s.value[:0], piece)
+		line = append(append(line, `{"value":`...), s.value...)
+		line = s.appendFieldFromValue(line, `,"timestamp":`, s.opts.Values.TimestampField)
+		line = s.appendFieldFromValue(line, `,"key":`, s.opts.Values.KeyField)
+	}
+	if key := s.opts.Values.Key; key != nil {
+		if line, err = jsontext.AppendQuote(append(line, `,"key":`...), *key); err != nil {
+			return nil, errors.New("--key is not valid UTF-8 text")
+		}
+	}
+	return append(line, ','), nil
+}
+
+// appendFieldFromValue appends a field with the part of s.value at path, if it has such a part.
+func (s *sequencer) appendFieldFromValue(line []byte, name, path string) []byte {
+	if path == "" {
+		return line
+	}
+	if part := rawjson.AtDottedPath(s.value, path, &s.scratch); part != nil {
+		return append(append(line, name...), part...)
+	}
+	return line
+}
