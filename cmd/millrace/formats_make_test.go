@@ -37,7 +37,7 @@ func TestMakeFormatsSample(t *testing.T) {
 	must(t, listener.Close())
 
 	ctx, shell := within(t, testTimeout), newShell(t)
-	first := startCluster(t, testbed.Options{Brokers: 1, Flags: []string{"--etcd-listen", etcdURL}}).Broker(1)
+	first := startCluster(t, testbed.Options{Brokers: 1, Flags: []string{"--etcd-listen", etcdURL, "--push-allow", "127.0.0.1"}}).Broker(1)
 	shell.Env = append(shell.Env, "MILLRACE_URL="+first.URL, "DATA="+first.DataDir)
 	api := connect(t, first.URL)
 	runBlock(t, shell, `
@@ -59,6 +59,7 @@ func TestMakeFormatsSample(t *testing.T) {
 	page, err := api.FetchTopic(ctx, "orders", client.Query{Limit: sampleCursorAt})
 	must(t, err)
 	s.Cursor, s.Receipt = page.NextCursor, addSampleQueue(t, api)
+	s.Sources, s.Push = addSampleSources(t, api, first.DataDir), addSamplePushQueue(t, api)
 	for range 2 { // one commit, and one left open
 		reply, err := api.Poll(ctx, "orders", "billing", openapi.PollRequest{Member: "worker", Ack: s.Ack, Limit: new(sampleAckCovers)})
 		must(t, err)

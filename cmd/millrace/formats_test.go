@@ -47,6 +47,9 @@ type sample struct {
 	FeatureLevel int
 	// Receipt is a lease in the queue of a sample from level 2 on.
 	Receipt string
+	// Sources and Push are the marks of a topic and the settings of a queue, from level 2 on.
+	Sources []openapi.Source
+	Push    *openapi.Push
 }
 
 // opened is a sample with a copy of its data folder.
@@ -65,7 +68,7 @@ func TestEverySampleOfStoredFormatsOpens(t *testing.T) {
 	}
 	for _, dir := range dirs {
 		for name, check := range map[string]func(opened){
-			"embedded etcd": opened.onEmbeddedEtcd, "etcd keys": opened.onEtcdKeys, "export": opened.onExport,
+			"embedded etcd": opened.onEmbeddedEtcd, "etcd keys": opened.onEtcdKeys, "export": opened.onExport, "marks": opened.onMarks,
 		} {
 			t.Run(dir.Name()+"/"+name, func(t *testing.T) {
 				t.Parallel()
@@ -91,8 +94,9 @@ func (o opened) folderFormat() int {
 }
 
 func (o opened) onEmbeddedEtcd() {
-	api := o.connect(o.serve(o.data))
+	api := o.connect(o.serve(o.data, "--push-allow", "127.0.0.1"))
 	o.checkContents(api)
+	o.checkPushSecret(api)
 	ctx := within(o, testTimeout)
 	if moves, err := api.Moves(ctx); err != nil || len(moves) != 2 {
 		o.Errorf("got the moves %+v, %v, want one for each partition", moves, err)
@@ -172,6 +176,8 @@ func (o opened) checkContents(api *client.Client) {
 		o.Errorf("got feature level %d, %v, want the sample's level, %d", status.FeatureLevel, err, o.FeatureLevel)
 	}
 	o.checkQueue(api)
+	o.checkRequire(api)
+	o.checkPushSettings(api)
 	for want, query := range map[int]client.Query{
 		sampleOrders - sampleCursorAt: {Start: client.Cursor(o.Cursor)},
 		7:                             {Since: time.UnixMilli(1700000300000), Until: time.UnixMilli(1700000307000)},
