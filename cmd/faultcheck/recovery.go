@@ -102,7 +102,7 @@ func (r *faultRun) triggerDamageDetection(ctx context.Context, log workload.Log,
 }
 
 // stopProducersAndCatchUp waits until the cluster is fully in service, stops the producers, and
-// waits until the readers, the group, the queue and the replicas have caught up.
+// waits until the readers, the group, the queue, the pipeline and the replicas have caught up.
 func (r *faultRun) stopProducersAndCatchUp() error {
 	if err := r.awaitProgressAndInSync(); err != nil {
 		return err
@@ -111,6 +111,9 @@ func (r *faultRun) stopProducersAndCatchUp() error {
 		return err
 	}
 	if err := r.awaitRecoveryStage("the queue to drain", r.checkDrainedAndSetQueueLogEnd); err != nil {
+		return err
+	}
+	if err := r.awaitRecoveryStage("the pipeline to finish", r.load.ReadPipelineOutput); err != nil {
 		return err
 	}
 	return r.awaitRecoveryStage("readers and replicas to catch up", func(ctx context.Context) error {

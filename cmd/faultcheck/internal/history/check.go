@@ -28,6 +28,9 @@ const (
 	DoubleLease    AnomalyKind = "double-lease"    // one record, or two records with the same key, had two leases at once
 	KeyOrder       AnomalyKind = "key-order"       // a record was delivered while an earlier one with the same key was unfinished
 	Early          AnomalyKind = "early"           // a record was delivered before its delay had passed
+	PipeLost       AnomalyKind = "pipe-lost"       // the pipeline never stored an output of an acknowledged record
+	PipeDuplicate  AnomalyKind = "pipe-duplicate"  // the pipeline stored an output twice
+	PipeOrder      AnomalyKind = "pipe-order"      // the pipeline's outputs are not in the order of their inputs
 	AckAfterReset  AnomalyKind = "ack-after-reset" // a group or a queue accepted an ack from before a confirmed reset
 	Resurrected    AnomalyKind = "resurrected"     // a record of a deleted topic was read from a new topic of the same name
 	NoProgress     AnomalyKind = "no-progress"     // the cluster did not recover
@@ -60,6 +63,7 @@ func FindAnomalies(h *History) []Anomaly {
 		p.checkReplicasIdentical()
 		p.checkWriteAckedAfterHealing()
 		p.checkQueueDeliveries()
+		p.checkPipeline()
 	}
 	ch.checkNoDeliveryAfterAck()
 	ch.checkQueueLogReplicas()
@@ -148,6 +152,16 @@ func newPartitionChecker(ch *checker, number int) *partitionChecker {
 
 func (p *partitionChecker) addAnomaly(kind AnomalyKind, format string, args ...any) {
 	p.checker.addAnomaly(kind, fmt.Sprintf("partition %d: %s", p.number, format), args...)
+}
+
+// acknowledgedEnd returns the offset after the last acknowledged record. The records from there on
+// need not have reached the queue's workers or the pipeline, because a produce with an unknown outcome
+// may have stored them after those had caught up.
+func (p *partitionChecker) acknowledgedEnd() (end int64) {
+	for _, w := range p.written {
+		end = max(end, w.Offset+int64(len(w.Values)))
+	}
+	return end
 }
 
 func (p *partitionChecker) checkWriteAckedAfterHealing() {

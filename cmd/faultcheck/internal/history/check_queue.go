@@ -9,16 +9,11 @@ import (
 // checkQueueDeliveries checks what the queue did with the partition's records. It needs the
 // offsets that checkRecordsConsistentAndSent has collected.
 func (p *partitionChecker) checkQueueDeliveries() {
-	var acknowledgedEnd int64
-	for _, w := range p.written {
-		acknowledgedEnd = max(acknowledgedEnd, w.Offset+int64(len(w.Values)))
-	}
+	acknowledgedEnd := p.acknowledgedEnd()
 	lines := map[string][]*recordEvidence{}
 	byOffset := func(a, b string) int { return cmp.Or(cmp.Compare(p.offsets[a], p.offsets[b]), cmp.Compare(a, b)) }
 	for _, value := range slices.SortedFunc(maps.Keys(p.offsets), byOffset) {
 		j := p.checker.jobs[value]
-		// Records after the last acknowledged offset are exempt. A produce with an unknown outcome
-		// may have stored them after the workers had emptied the queue.
 		if offset := p.offsets[value]; offset < acknowledgedEnd && (j == nil || !j.mayBeAcked()) {
 			p.addAnomaly(QueueLost, "no worker finished %q at offset %d", value, offset)
 		}

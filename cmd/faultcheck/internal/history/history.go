@@ -23,6 +23,7 @@ type History struct {
 	Commits    []GroupCommit
 	Replicas   []Replica
 	Queue      Queue
+	Pipeline   Pipeline
 	Scratch    Scratch
 
 	// Healed is the time at which the last fault ended.

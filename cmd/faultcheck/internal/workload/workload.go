@@ -1,7 +1,7 @@
 // Package workload runs the clients of a fault test: producers, readers, the
-// members of a consumer group and the workers of a queue. Each call is a single
-// attempt through a random broker, and is added to the history with its start and
-// end times.
+// members of a consumer group, the workers of a queue and of a pipeline, and a client
+// that keeps recreating a topic. Except in the pipeline, which uses the Go client's own retries, each
+// call is a single attempt through a random broker. The history has its start and end times.
 package workload
 
 import (
@@ -29,7 +29,7 @@ const (
 )
 
 // lastingTopics are the topics that exist for the whole run, each with Partitions partitions.
-var lastingTopics = []string{Topic}
+var lastingTopics = []string{Topic, outputTopic}
 
 // Config describes a workload.
 type Config struct {
@@ -142,6 +142,9 @@ func (w *Workload) Start() {
 	for i := range workers {
 		worker := &worker{simulatedClient: w.newSimulatedClient(fmt.Sprint("worker", i))}
 		w.clients.Go(func() { worker.receiveAndReportLoop(ctx) })
+	}
+	for i := range pipeWorkers {
+		w.clients.Go(func() { w.newSimulatedClient(fmt.Sprint("pipe", i)).keepRunningPipeWorker(ctx) })
 	}
 	w.producers.Go(func() { w.newSimulatedClient(bulkProducer).produceBulkUntilStopped(ctx) })
 	w.clients.Go(func() { w.newSimulatedClient("scratch").keepRecreatingScratchTopic(w.producing) })
