@@ -90,11 +90,14 @@ func (r *faultRun) addFilesToHistory(h *history.History) error {
 	return nil
 }
 
-// damageRandomFile flips a bit in one file of a stopped broker's logs, or cuts the file short. One
-// time in five that is a file other than a segment. Half of the segments are the last of their
-// log, where damage is hardest to tell from a torn write.
-func (r *faultRun) damageRandomFile(f schedule.Fault) error {
-	rng, data := rand.New(rand.NewPCG(f.Dice, 0)), r.cluster.DataFolder(f.Broker)
+// chooseFileToDamage returns a file of a broker's logs, or "" if it has none. The base snapshot of a
+// log's marks is always chosen, because one exists only for a moment in each life of the scratch
+// topic. Otherwise four in five are segments, and half of those are the last of their log, where
+// damage is hardest to tell from a torn write.
+func (r *faultRun) chooseFileToDamage(data fs.FS, rng *rand.Rand) string {
+	if marks, _ := fs.Glob(data, "*/*.marks"); len(marks) > 0 { // The only error is a bad pattern.
+		return marks[0]
+	}
 	wantSegment := rng.IntN(5) != 0
 	var names []string
 	for _, log := range r.logs {
@@ -106,23 +109,33 @@ func (r *faultRun) damageRandomFile(f schedule.Fault) error {
 		}
 	}
 	if len(names) == 0 {
-		r.logf("damaged nothing, since the broker has no such file")
-		return nil
+		return ""
 	}
 	i := rng.IntN(len(names))
 	for last := wantSegment && rng.IntN(2) == 0; last && i+1 < len(names) && path.Dir(names[i+1]) == path.Dir(names[i]); {
 		i++
 	}
-	content, err := fs.ReadFile(data, names[i])
-	if err != nil {
+	return names[i]
+}
+
+// damageRandomFile flips a bit in one file of a stopped broker's logs, or cuts the file short.
+func (r *faultRun) damageRandomFile(f schedule.Fault) error {
+	rng, data := rand.New(rand.NewPCG(f.Dice, 0)), r.cluster.DataFolder(f.Broker)
+	name := r.chooseFileToDamage(data, rng)
+	if name == "" {
+		r.logf("damaged nothing, since the broker has no such file")
+		return nil
+	}
+	content, err := fs.ReadFile(data, name)
+	if err != nil || len(content) == 0 {
 		return err
 	}
 	position := rng.IntN(len(content))
-	r.logf("damaged byte %d of %d in %s", position, len(content), names[i])
+	r.logf("damaged byte %d of %d in %s", position, len(content), name)
 	if f.Kind == schedule.CutFile {
 		content = content[:position]
 	} else {
 		content[position] ^= 1 << (position % 8)
 	}
-	return r.cluster.Overwrite(f.Broker, names[i], content)
+	return r.cluster.Overwrite(f.Broker, name, content)
 }

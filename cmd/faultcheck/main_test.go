@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"os"
@@ -47,40 +46,11 @@ func must(t *testing.T, err error) {
 }
 
 func TestBadFlagsAreRefused(t *testing.T) {
-	for flag, want := range map[string]string{"--only=flood": `"flood" is none of [kill`, "--runs=0": "at least 1", "--faults=101": "from 1 to 100"} {
+	for flag, want := range map[string]string{"--only=flood": `"flood" is none of [kill`, "--runs=0": "at least 1", "--faults=101": "from 1 to 100", "--only=clock-jump": "is none of"} {
 		if output, err := faultcheck(flag).CombinedOutput(); err == nil || !strings.Contains(string(output), want) {
 			t.Errorf("%s gave %v: %s", flag, err, output)
 		}
 	}
-}
-
-// mutation is a deliberate bug in the broker: text, which must occur exactly once
-// in file, is replaced when the broker is built.
-type mutation struct{ file, text, replacement string }
-
-// buildWith builds a broker that has the mutations, each of which must be in another file.
-func buildWith(t *testing.T, mutations ...mutation) (binary string) {
-	t.Helper()
-	dir, mutants := t.TempDir(), map[string]string{}
-	for i, m := range mutations {
-		path, err := filepath.Abs(filepath.Join("..", "..", m.file))
-		must(t, err)
-		source, err := os.ReadFile(path)
-		must(t, err)
-		if n := bytes.Count(source, []byte(m.text)); n != 1 {
-			t.Fatalf("%s has %q %d times; bring the mutation up to date", m.file, m.text, n)
-		}
-		mutants[path] = filepath.Join(dir, fmt.Sprintf("mutant%d.go", i))
-		must(t, os.WriteFile(mutants[path], bytes.Replace(source, []byte(m.text), []byte(m.replacement), 1), 0o600))
-	}
-	overlay, binary := filepath.Join(dir, "overlay.json"), filepath.Join(dir, "millrace")
-	replacements, err := json.Marshal(map[string]any{"Replace": mutants})
-	must(t, err)
-	must(t, os.WriteFile(overlay, replacements, 0o600))
-	if output, err := exec.Command("go", "build", "-overlay", overlay, "-o", binary, testbed.Millrace).CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, output)
-	}
-	return binary
 }
 
 func TestRuns(t *testing.T) {
@@ -118,35 +88,19 @@ func testPasses(t *testing.T, etcd string) {
 }
 
 func testWithoutFsync(t *testing.T, etcd string) {
-	broken := mutation{"store/internal/disk/disk.go", "return h.Sync()", `if filepath.Ext(path) == ".log" { return nil }; return h.Sync()`}
-	expectAnomalies(t, []string{"lost"}, "--etcd", etcd, "--millrace", buildWith(t, broken), "--only", "power-loss-all", "--faults", "2")
+	expectAnomalies(t, []string{"lost"}, "--etcd", etcd, "--millrace", buildWith(t, testbed.Millrace, withoutFsync), "--only", "power-loss-all", "--faults", "2")
 }
 
 // testWithoutTruncation checks that a broker that never truncates is caught. With
 // this seed, the first fault isolates a leader, which keeps appending records
 // while a new leader is elected.
 func testWithoutTruncation(t *testing.T, etcd string) {
-	broken := mutation{"cluster/internal/replica/diverge.go", "case epoch != f.LastEpoch || end < f.End:", "case end < 0:"}
-	expectAnomalies(t, []string{"replicas-differ"}, "--etcd", etcd, "--millrace", buildWith(t, broken), "--only", "isolate", "--faults", "3", "--seed", "0")
-}
-
-// queueMutations has a bug for each anomaly of the queue.
-var queueMutations = map[string]mutation{
-	// The queue passes over one record in a hundred.
-	"queue-lost": {"cluster/internal/queue/readahead.go", "if it.sizeBytes == 0 {", "if it.sizeBytes == 0 || it.Offset%100 == 7 {"},
-	// Some acks are confirmed but not applied.
-	"after-ack": {"cluster/internal/scheduler/outcome.go", "s.logAndApply(&logEntry{kind: kindDone}, r)", "if r.offset%10 != 0 || r.attempts > 1 { s.logAndApply(&logEntry{kind: kindDone}, r) }"},
-	// Leases end half a second too soon.
-	"double-lease": {"cluster/internal/scheduler/scheduler.go", "r.leaseEnd > now {", "r.leaseEnd-500 > now {"},
-	// A record joins its key's line in second place.
-	"key-order": {"cluster/internal/scheduler/line.go", "s.lines[r.key] = r", `if last != nil && last.nextInLine != last { last = last.nextInLine } else { s.lines[r.key] = r }`},
-	// Delayed records are due half a second too soon.
-	"early": {"cluster/internal/scheduler/topic.go", "if r.DeliverAt > now {", "if r.DeliverAt -= 500; r.DeliverAt > now {"},
+	expectAnomalies(t, []string{"replicas-differ"}, "--etcd", etcd, "--millrace", buildWith(t, testbed.Millrace, withoutTruncation), "--only", "isolate", "--faults", "3", "--seed", "0")
 }
 
 // testFaultyQueue puts all the queue's mutations into one broker, because each build and run is slow.
 func testFaultyQueue(t *testing.T, etcd string) {
-	broken := buildWith(t, slices.Collect(maps.Values(queueMutations))...)
+	broken := buildWith(t, testbed.Millrace, slices.Collect(maps.Values(queueMutations))...)
 	expectAnomalies(t, slices.Collect(maps.Keys(queueMutations)), "--etcd", etcd, "--millrace", broken, "--only", "cut-etcd", "--faults", "4")
 }
 

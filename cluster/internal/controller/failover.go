@@ -37,9 +37,12 @@ func (c *Controller) holdElections(ctx context.Context, view *meta.View) (done b
 		return false, err
 	}
 	elected := 0
-	for _, revision := range revisions {
-		if revision != 0 {
-			elected++
+	for i, change := range changes {
+		if revisions[i] == 0 {
+			continue
+		}
+		if elected++; !reports[change.Key][change.Promotes].CaughtUp {
+			c.Logger.Debug("elected the longest log among replicas that have all restarted", "topic_id", change.Key.TopicID, "partition", change.Key.Index)
 		}
 	}
 	if elected > 0 {

@@ -72,6 +72,7 @@ func (g *queueLog) writeSnapshotAndTrim(ctx context.Context, s *scheduler.Schedu
 		return err
 	}
 	g.snapshotBytes, g.bytesSinceSnapshot = g.bytesSinceSnapshot, 0
+	g.logger.Debug("wrote a snapshot of the queue", "offset", start, "bytes", g.snapshotBytes)
 	return g.leader.DropBefore(start)
 }
 
@@ -99,6 +100,7 @@ func (g *queueLog) commitBarrierAndLoad(ctx context.Context, starts []meta.Epoch
 		s := scheduler.New(starts)
 		return s, g.writeSnapshotAndTrim(ctx, s)
 	case h.snapshotBytes > 0:
+		g.logger.Debug("loading the queue from a snapshot", "bytes", h.snapshotBytes)
 		starts = nil
 	}
 	g.snapshotBytes, g.bytesSinceSnapshot = h.snapshotBytes, h.bytesSinceSnapshot

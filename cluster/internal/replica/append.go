@@ -20,6 +20,9 @@ func (r *Replica) appendAndAwaitCommit(ctx context.Context, required *leadership
 		return peer.AppendResult{Err: r.toAPIError(err), Uncertain: errors.Is(err, store.ErrUncertain)}
 	}
 	if err := r.awaitCommit(ctx, l, appended.DependsOn); err != nil {
+		if r.leadership() != l {
+			r.logger.Debug("the leadership ended before a write was committed", "leader_epoch", l.epoch, "end", appended.DependsOn)
+		}
 		return peer.AppendResult{Err: err, Uncertain: true}
 	}
 	result := peer.AppendResult{FirstOffset: appended.First, Duplicates: appended.Duplicates}

@@ -112,7 +112,7 @@ func (r *Replica) truncateToLeader(f *followerState, reply peer.FetchReply, mark
 	if err := r.checkTruncationOrStopFollowing(f, t); err != nil {
 		return err
 	}
-	r.logger.Info("cutting the log back to match the leader's", "from", r.log.State().End, "to", t.offset)
+	r.logger.Info("cutting the log back to match the leader's", "from", r.log.State().End, "to", t.offset, "emptied", t.reset)
 	return t.apply(r.log, marks)
 }
 

@@ -74,6 +74,9 @@ func (v *isrReviewer) reviewAll(ctx context.Context) {
 	for i, r := range proposers {
 		if next := changes[i].Next; revisions[i] != 0 {
 			r.logger.Info("partition changed", "leader", next.Leader, "leader_epoch", next.Epoch, "replicas", next.Replicas, "isr", next.ISR)
+			if next.Resigned == r.self && next.Leader != r.self {
+				r.logger.Warn("resigned the leadership, since this broker cannot write its log or reach its followers")
+			}
 		} else {
 			r.recordFailedChange()
 		}

@@ -94,6 +94,8 @@ func (r *Replica) beginRole() {
 		r.updateWritable(cluster)
 		r.host.reviewSoon()
 		r.leading.stopHook = r.host.startHook(r, r.leading)
+	case r.elected:
+		r.logger.Info("declining a leadership that was handed over, since this log has not caught up after a restart")
 	case leader != 0 && leader != r.self:
 		r.following = &followerState{}
 		r.host.refetch(leader, r)

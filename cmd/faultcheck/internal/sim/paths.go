@@ -5,33 +5,47 @@ import "bytes"
 // RarePath is a part of the broker that runs only after certain faults.
 type RarePath struct {
 	Name string
-	// Logged is a text that a broker logs each time it takes the path.
-	Logged string
+	// count returns how often the cluster's brokers have taken the path.
+	count func(*Cluster) int
 }
 
 // RarePaths lists the paths that a run counts. If a long series never reaches one of them, the
 // faults or the workload have a gap.
 var RarePaths = []RarePath{
-	{"truncation by epoch", "cutting the log back to match the leader's"},
-	{"repair", "repaired damage from another replica"},
-	{"torn tail", "dropping the torn tail of a log"},
-	{"damage found", "a log is damaged"},
-	{"recovery from a failed write", "a log has recovered and takes writes again"},
-	{"lost copy leaves the in-sync set", "this broker's copy is gone, so it leaves the in-sync set"},
-	{"moved copy removed", "removed a copy that has moved away"},
-	{"election", "elected leaders"},
-	{"controller steps down", "the controller cannot reach the brokers that could lead, and steps down"},
-	{"failed change of an in-sync set", "cannot record changes of in-sync sets"},
-	{"new registration of a running broker", "the lease ran out; registering again"},
-	{"watch of etcd broken", "cannot follow etcd; serving from the last metadata seen"},
-	{"start on a faulty disk", exitedOnDiskFault},
+	{"election", logged("elected leaders")},
+	{"election among restarted replicas", logged("elected the longest log among replicas that have all restarted")},
+	{"deposed leader's write", logged("the leadership ended before a write was committed")},
+	{"leader resigns", logged("resigned the leadership")},
+	{"successor declines", logged("declining a leadership")},
+	{"controller steps down", logged("the controller cannot reach the brokers that could lead")},
+	{"truncation by epoch", logged("emptied=false")},
+	{"follower empties its log", logged("emptied=true")},
+	{"torn tail", logged("dropping the torn tail of a log")},
+	{"damage found", logged("a log is damaged")},
+	{"repair of batches", logged("repaired damage from another replica")},
+	{"repair of marks", logged("replaced the lost snapshot of the sources' marks")},
+	{"recovery from a failed write", logged("a log has recovered and takes writes again")},
+	{"start on a faulty disk", logged(exitedOnDiskFault)},
+	{"lost copy leaves the in-sync set", logged("this broker's copy is gone")},
+	{"moved copy removed", logged("removed a copy that has moved away")},
+	{"failed change of an in-sync set", logged("cannot record changes of in-sync sets")},
+	{"write to etcd applied after its timeout", func(c *Cluster) int { return c.etcd.Counts().Late }},
+	{"new registration of a running broker", logged("the lease ran out; registering again")},
+	{"broken watch of etcd", logged("cannot follow etcd")},
+	{"snapshot of a queue written", logged("wrote a snapshot of the queue")},
+	{"queue loaded from a snapshot", logged("loading the queue from a snapshot")},
+}
+
+// logged counts a path by a text that a broker logs each time it takes the path.
+func logged(text string) func(*Cluster) int {
+	return func(c *Cluster) int { return bytes.Count(c.log.contents(), []byte(text)) }
 }
 
 // CountRarePaths returns how often the brokers have taken each of RarePaths, by name.
 func (c *Cluster) CountRarePaths() map[string]int {
-	counts, log := map[string]int{}, c.log.contents()
+	counts := map[string]int{}
 	for _, path := range RarePaths {
-		counts[path.Name] = bytes.Count(log, []byte(path.Logged))
+		counts[path.Name] = path.count(c)
 	}
 	return counts
 }
