@@ -92,7 +92,7 @@ var brokenRules = []brokenRule{
 		"cluster/internal/isr/join.go", " || l.followers[id].end < l.CommitBound() || !l.followerKeepsUp(id, cluster)", "",
 	}, dataLoss},
 	{"a replica that lost its data is not elected", mutation{
-		"cluster/internal/replica/view_applier.go", "TODO", "TODO",
+		"cluster/internal/replica/startup_check.go", "return folderReplaced || missing[key]", "return false",
 	}, dataLoss},
 	{"the end offset never goes back", mutation{"cluster/internal/isr/leader.go", "l.watermark < l.epochStart || (", "("}, "end-went-back"},
 	{"a write that may be in a log is never called rejected", mutation{
@@ -110,7 +110,7 @@ var brokenRules = []brokenRule{
 	}, "double-lease"},
 	{"a queue skips no record", queueMutations["queue-lost"], "queue-lost"},
 	{"a queue's snapshot holds its whole state", mutation{"cluster/internal/scheduler/snapshot.go", "if r.state != leased {", "if r.state == leased { return } else {"}, "queue-lost|key-order"},
-	{"marks go back when a log is cut", mutation{"store/TODO", "TODO", "TODO"}, "pipe-lost"},
+	{"marks go back when a log is cut", mutation{"store/flush.go", "l.keys, l.marks.table = l.newKeyTables(), nil", "l.keys = l.newKeyTables()"}, "pipe-lost"},
 	{"marks outlive their records", mutation{"store/marks_files.go", "return l.writeBaseSnapshot(table)\n}\n\n// initMarks", "_, err = l.writeBaseSnapshot(&sources.Table{Offset: table.Offset}); return baseSnapshot{}, err\n}\n\n// initMarks"}, "duplicate"},
 	{"a duplicate is answered only once its first copy is committed", mutation{"store/append.go", "a.DependsOn = marks.Offset", "a.DependsOn = 0"}, "pipe-lost"},
 }
