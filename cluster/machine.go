@@ -13,7 +13,7 @@ import (
 type Machine struct {
 	// FS holds the data folder.
 	FS store.FS
-	// Dial opens the connections to other brokers and to an external etcd.
+	// Dial opens the connections to other brokers, to an external etcd and to push endpoints.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// Now returns the time of day, which is stored in logs and by which records become due and
 	// leases on records end. Timeouts use the monotonic clock instead.

@@ -35,7 +35,10 @@ func (b *Broker) wireComponents(cluster meta.Cluster, instruments monitor.Instru
 
 	source := reader.NewSource(b.catalog, b.topicClient)
 	addresses := metastore.NewAddresses(b.client, b.cache)
-	guard := &push.Guard{Broker: c.ID, Allow: c.PushAllow, ClusterAddresses: func() []string { return append(addresses.List(), c.ListenAddresses...) }}
+	guard := &push.Guard{
+		Broker: c.ID, Allow: c.PushAllow, Connect: c.Machine.Dial,
+		ClusterAddresses: func() []string { return append(addresses.List(), c.ListenAddresses...) },
+	}
 	b.queueOwners = queue.NewOwners(queue.Config{
 		Cache: b.cache, Source: source, MaxOpenPerQueue: c.MaxOpenPerQueue, MaxOpenPerBroker: c.MaxOpenPerBroker, Logger: c.Logger,
 		Client: b.client, DialPush: guard.Dial, Now: c.Machine.Now,

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"io/fs"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -22,6 +23,8 @@ type faultyCluster interface {
 	// URLs and Transport are how clients reach the brokers.
 	URLs() []string
 	Transport() *http.Transport
+	// ListenForPush opens the one address to which the brokers may push.
+	ListenForPush() (net.Listener, error)
 
 	Inject(schedule.Fault) error
 	Heal(schedule.Fault) error

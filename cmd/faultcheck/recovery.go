@@ -110,7 +110,7 @@ func (r *faultRun) stopProducersAndCatchUp() error {
 	if err := r.awaitRecoveryStage("the producers to finish", r.load.StopProducersAndAddReader); err != nil {
 		return err
 	}
-	if err := r.awaitRecoveryStage("the queue to drain", r.checkDrainedAndSetQueueLogEnd); err != nil {
+	if err := r.awaitRecoveryStage("the queues to drain", r.checkDrainedAndSetQueueLogEnd); err != nil {
 		return err
 	}
 	if err := r.awaitRecoveryStage("the pipeline to finish", r.load.ReadPipelineOutput); err != nil {
@@ -124,10 +124,10 @@ func (r *faultRun) stopProducersAndCatchUp() error {
 	})
 }
 
-// checkDrainedAndSetQueueLogEnd returns nil once the queue has no unfinished record. It then sets
+// checkDrainedAndSetQueueLogEnd returns nil once the queues have no unfinished record. It then sets
 // queueLogEnd to an offset that a majority held before a later write was committed.
 func (r *faultRun) checkDrainedAndSetQueueLogEnd(ctx context.Context) error {
-	if err := r.load.CheckQueueDrained(ctx); err != nil {
+	if err := r.load.CheckQueuesDrained(ctx); err != nil {
 		return err
 	}
 	ends := endOffsets(readCopies(r.dataFolders(), r.queueLog))

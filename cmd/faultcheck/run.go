@@ -128,6 +128,13 @@ func (r *faultRun) startClusterAndClients() (err error) {
 	if err := testbed.PollUntilOK(ctx, r.findLogs); err != nil {
 		return err
 	}
+	endpoint, err := r.cluster.ListenForPush()
+	if err != nil {
+		return err
+	}
+	if err := r.load.StartPush(ctx, endpoint); err != nil {
+		return fmt.Errorf("creating the push queue: %w", err)
+	}
 	r.load.Start()
 	r.operator = startMoveOperator(r.load, r.brokers())
 	return nil

@@ -24,6 +24,9 @@ type Guard struct {
 	Allow  []allowlist.Rule
 	// ClusterAddresses returns where the cluster's brokers and etcd listen, as URLs or as host:port.
 	ClusterAddresses func() []string
+	// Connect, if set, opens connections in place of the operating system. It does not show an address
+	// before connecting to it, so the address is checked afterwards, before anything is sent.
+	Connect DialFunc
 }
 
 // CheckURL returns an error unless the broker may connect to the URL. It does not resolve the URL's host.
@@ -48,14 +51,25 @@ func (g *Guard) Dial(ctx context.Context, network, address string) (net.Conn, er
 	if err != nil {
 		return nil, err
 	}
-	dialer := net.Dialer{Control: func(_, resolved string, _ syscall.RawConn) error {
+	check := func(resolved string) error {
 		to, err := netip.ParseAddrPort(resolved)
 		if err != nil {
 			return err
 		}
 		return g.withBroker(policy.CheckAddress(to))
-	}}
-	return dialer.DialContext(ctx, network, address)
+	}
+	if g.Connect == nil {
+		dialer := net.Dialer{Control: func(_, resolved string, _ syscall.RawConn) error { return check(resolved) }}
+		return dialer.DialContext(ctx, network, address)
+	}
+	conn, err := g.Connect(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	if err := check(conn.RemoteAddr().String()); err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn, nil
 }
 
 // checkTarget checks a target, and returns the policy for the addresses that it leads to.

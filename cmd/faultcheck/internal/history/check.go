@@ -1,7 +1,9 @@
 package history
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 )
 
@@ -28,6 +30,7 @@ const (
 	DoubleLease    AnomalyKind = "double-lease"    // one record, or two records with the same key, had two leases at once
 	KeyOrder       AnomalyKind = "key-order"       // a record was delivered while an earlier one with the same key was unfinished
 	Early          AnomalyKind = "early"           // a record was delivered before its delay had passed
+	PushID         AnomalyKind = "push-id"         // two pushes of one record have different ids, or two records have the same
 	PipeLost       AnomalyKind = "pipe-lost"       // the pipeline never stored an output of an acknowledged record
 	PipeDuplicate  AnomalyKind = "pipe-duplicate"  // the pipeline stored an output twice
 	PipeOrder      AnomalyKind = "pipe-order"      // the pipeline's outputs are not in the order of their inputs
@@ -63,6 +66,7 @@ func FindAnomalies(h *History) []Anomaly {
 		p.checkReplicasIdentical()
 		p.checkWriteAckedAfterHealing()
 		p.checkQueueDeliveries()
+		p.checkPush()
 		p.checkPipeline()
 	}
 	ch.checkNoDeliveryAfterAck()
@@ -152,6 +156,11 @@ func newPartitionChecker(ch *checker, number int) *partitionChecker {
 
 func (p *partitionChecker) addAnomaly(kind AnomalyKind, format string, args ...any) {
 	p.checker.addAnomaly(kind, fmt.Sprintf("partition %d: %s", p.number, format), args...)
+}
+
+// valuesByOffset returns the values that were observed in the partition, in order.
+func (p *partitionChecker) valuesByOffset() []string {
+	return slices.SortedFunc(maps.Keys(p.offsets), func(a, b string) int { return cmp.Or(cmp.Compare(p.offsets[a], p.offsets[b]), cmp.Compare(a, b)) })
 }
 
 // acknowledgedEnd returns the offset after the last acknowledged record. The records from there on

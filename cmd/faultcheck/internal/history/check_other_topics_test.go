@@ -75,3 +75,25 @@ func TestAnAnomalyComesWithTheEventsThatShowIt(t *testing.T) {
 		}
 	}
 }
+
+func TestCheckPush(t *testing.T) {
+	push := func(offset int64, id string, accepted bool) PushRequest {
+		return PushRequest{ID: id, Record: Record{offset, string(rune('a' + offset))}, Accepted: accepted}
+	}
+	for name, c := range map[string]struct {
+		requests []PushRequest
+		want     []AnomalyKind
+	}{
+		"a failure, a repeat and a late repeat": {[]PushRequest{push(0, "x", false), push(0, "x", true), push(1, "y", true), push(0, "x", true)}, nil},
+		"a record is never accepted":            {[]PushRequest{push(0, "x", true), push(1, "y", false)}, []AnomalyKind{QueueLost}},
+		"a record overtakes one that failed":    {[]PushRequest{push(0, "x", false), push(1, "y", true), push(0, "x", true)}, []AnomalyKind{KeyOrder}},
+		"a repeat has another id":               {[]PushRequest{push(0, "x", false), push(0, "z", true), push(1, "y", true)}, []AnomalyKind{PushID}},
+		"two records have the same id":          {[]PushRequest{push(0, "x", true), push(1, "x", true)}, []AnomalyKind{PushID}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := validHistory()
+			h.Queue.Jobs, h.Push = map[string]DeliveryConstraints{"a": {Key: "k"}, "b": {Key: "k"}}, Push{c.requests, true}
+			expectKinds(t, h, c.want)
+		})
+	}
+}

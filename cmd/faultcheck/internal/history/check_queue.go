@@ -1,8 +1,6 @@
 package history
 
 import (
-	"cmp"
-	"maps"
 	"slices"
 )
 
@@ -11,8 +9,7 @@ import (
 func (p *partitionChecker) checkQueueDeliveries() {
 	acknowledgedEnd := p.acknowledgedEnd()
 	lines := map[string][]*recordEvidence{}
-	byOffset := func(a, b string) int { return cmp.Or(cmp.Compare(p.offsets[a], p.offsets[b]), cmp.Compare(a, b)) }
-	for _, value := range slices.SortedFunc(maps.Keys(p.offsets), byOffset) {
+	for _, value := range p.valuesByOffset() {
 		j := p.checker.jobs[value]
 		if offset := p.offsets[value]; offset < acknowledgedEnd && (j == nil || !j.mayBeAcked()) {
 			p.addAnomaly(QueueLost, "no worker finished %q at offset %d", value, offset)

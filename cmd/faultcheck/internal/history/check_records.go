@@ -26,7 +26,7 @@ func (r Replica) holds(record Record) bool {
 }
 
 // forEachObservation calls visit for every observation of a committed record: in
-// an acknowledged write, in a fetch, poll or receive reply, or in a replica's files.
+// an acknowledged write, in a fetch, poll or receive reply, in a push, or in a replica's files.
 // source describes where the record was observed.
 func (p *partitionChecker) forEachObservation(visit func(r Record, source fmt.Stringer)) {
 	for _, w := range p.written {
@@ -44,6 +44,11 @@ func (p *partitionChecker) forEachObservation(visit func(r Record, source fmt.St
 			if l.Partition == p.number {
 				visit(l.Record, receive.Call)
 			}
+		}
+	}
+	for _, request := range p.checker.Push.Requests {
+		if request.Partition == p.number {
+			visit(request.Record, request)
 		}
 	}
 	for _, replica := range p.replicas {

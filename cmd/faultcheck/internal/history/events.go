@@ -68,6 +68,11 @@ func (f *eventFinder) findInTopic(h *History) {
 			f.add(read.Call, "read %d records from %d/%d", len(read.Records), read.Partition, read.Records[0].Offset)
 		}
 	}
+	for _, r := range h.Push.Requests {
+		if f.values[r.Value] {
+			f.add(Call{Client: "the endpoint", Sent: r.At, Done: r.At}, "got %q at %d/%d as %s, accepted: %t", r.Value, r.Partition, r.Offset, r.ID, r.Accepted)
+		}
+	}
 	for _, end := range h.Ends {
 		if f.calls[end.Call] {
 			f.add(end.Call, "saw the end at %d/%d", end.Partition, end.Offset)

@@ -23,6 +23,7 @@ type History struct {
 	Commits    []GroupCommit
 	Replicas   []Replica
 	Queue      Queue
+	Push       Push
 	Pipeline   Pipeline
 	Scratch    Scratch
 

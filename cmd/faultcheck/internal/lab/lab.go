@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -32,6 +33,7 @@ const (
 	brokerPort     = 8470
 	etcdClientPort = 2379
 	etcdPeerPort   = 2380
+	pushPort       = 9000
 )
 
 // CheckPrerequisites returns nil if this machine can run a Lab, and otherwise an error that
@@ -133,7 +135,7 @@ func (l *Lab) addBroker(id int, binary string, moveBytesPerSecond int) error {
 	n, err := l.createNodeWithNamespace(name, h, binary, "serve", "--id", strconv.Itoa(id), "--data", d.dataDir(),
 		"--listen", fmt.Sprintf("%s:%d", h, brokerPort), "--no-auth", "--etcd", strings.Join(endpoints, ","),
 		"--lease-ttl", schedule.LeaseTTL.String(), "--max-replica-lag", schedule.MaxLag.String(), "--min-free-bytes", strconv.Itoa(reserveBytes),
-		"--move-bytes-per-second", strconv.Itoa(moveBytesPerSecond))
+		"--move-bytes-per-second", strconv.Itoa(moveBytesPerSecond), "--push-allow", pushAddress())
 	n.disk = d
 	l.brokers = append(l.brokers, n)
 	return errors.Join(err, d.formatAndMount())
@@ -156,6 +158,12 @@ func (l *Lab) URLs() (urls []string) {
 
 // Transport returns the way in which clients reach the brokers.
 func (*Lab) Transport() *http.Transport { return new(http.Transport) }
+
+// pushAddress is an address of the lab's own namespace, which every broker reaches.
+func pushAddress() string { return fmt.Sprintf("%s:%d", brokerHost(1).gateway(), pushPort) }
+
+// ListenForPush opens the one address to which the brokers may push.
+func (*Lab) ListenForPush() (net.Listener, error) { return net.Listen("tcp", pushAddress()) }
 
 // DataFolder returns the files in a broker's data folder.
 func (l *Lab) DataFolder(broker int) fs.FS { return os.DirFS(l.brokers[broker-1].disk.dataDir()) }

@@ -30,6 +30,7 @@ type broker struct {
 	network            *simnet.Network
 	log                *sharedLog
 	moveBytesPerSecond int64
+	pushRule           cluster.PushRule
 	disk               *disk
 	// clockError is how far the machine's wall clock is ahead, in nanoseconds.
 	clockError atomic.Int64
@@ -65,7 +66,7 @@ func (b *broker) ensureStarted() {
 		ID: b.id, DataDir: dataDir, Advertise: b.url(),
 		Etcd:     cluster.EtcdConfig{Endpoints: []string{fmt.Sprintf("http://%s:%d", etcdHost, etcdPort)}},
 		LeaseTTL: schedule.LeaseTTL, MaxLag: schedule.MaxLag, MinFreeBytes: reserveBytes, MoveBytesPerSecond: b.moveBytesPerSecond,
-		Logger: b.log.loggerFor(b.id, &p.killed),
+		PushAllow: []cluster.PushRule{b.pushRule}, Logger: b.log.loggerFor(b.id, &p.killed),
 		Machine: cluster.Machine{
 			FS: b.disk.mount(), Dial: p.host.Dial,
 			Now: func() time.Time { return time.Now().Add(time.Duration(b.clockError.Load())) },

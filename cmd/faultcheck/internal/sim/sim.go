@@ -12,10 +12,12 @@ import (
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"os"
 	"strings"
 
+	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/schedule"
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/simetcd"
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/simnet"
@@ -23,9 +25,11 @@ import (
 )
 
 const (
-	etcdHost, clientsHost = "etcd", "clients"
-	etcdPort, brokerPort  = 2379, 8470
-	dataDir               = "/data"
+	// The clients' host is named like an address, because a broker checks the address that it pushes to.
+	// The address is from a range for documentation, and exists only in the simulated network.
+	etcdHost, clientsHost          = "etcd", "192.0.2.1"
+	etcdPort, brokerPort, pushPort = 2379, 8470, 9000
+	dataDir                        = "/data"
 )
 
 // Cluster is a set of simulated brokers, with their network and their etcd.
@@ -47,9 +51,13 @@ func Start(seed uint64, brokers, moveBytesPerSecond int) (*Cluster, error) {
 		return nil, err
 	}
 	c.etcd.Serve(listener)
+	var pushRule cluster.PushRule
+	if err := pushRule.UnmarshalText([]byte(clientsHost)); err != nil {
+		return nil, err
+	}
 	for id := 1; id <= brokers; id++ {
 		c.brokers = append(c.brokers, &broker{
-			id: id, network: c.network, log: c.log, moveBytesPerSecond: int64(moveBytesPerSecond),
+			id: id, network: c.network, log: c.log, moveBytesPerSecond: int64(moveBytesPerSecond), pushRule: pushRule,
 			disk: newDisk(rand.New(rand.NewPCG(seed, uint64(id)))),
 		})
 	}
@@ -68,6 +76,11 @@ func (c *Cluster) URLs() (urls []string) {
 // Transport returns the way in which clients reach the brokers.
 func (c *Cluster) Transport() *http.Transport {
 	return &http.Transport{DialContext: c.network.Host(clientsHost).Dial, DisableCompression: true}
+}
+
+// ListenForPush opens the one address to which the brokers may push.
+func (c *Cluster) ListenForPush() (net.Listener, error) {
+	return c.network.Host(clientsHost).Listen(pushPort)
 }
 
 // DataFolder returns a copy of the files in a broker's data folder.

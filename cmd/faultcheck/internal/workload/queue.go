@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	queuePath   = "/v1/topics/" + Topic + "/queues/work"
+	workQueue   = "work"
+	queuePath   = "/v1/topics/" + Topic + "/queues/" + workQueue
 	maxAttempts = 5
 )
 
@@ -119,20 +120,6 @@ func (w *Workload) toTimeSinceStart(epochMillis *int64) time.Duration {
 		return 0
 	}
 	return time.UnixMilli(*epochMillis).Sub(w.history.Began)
-}
-
-// CheckQueueDrained returns nil if the queue reports that it has no unfinished record.
-func (w *Workload) CheckQueueDrained(ctx context.Context) error {
-	var q openapi.Queue
-	switch err := w.callQueue(ctx, 1, queueCall{method: http.MethodGet, reply: &q}); {
-	case err != nil:
-		return err
-	case q.Backlog == nil || len(q.Errors) > 0:
-		return fmt.Errorf("the queue is %s: %s %v", q.State, q.Reason, q.Errors)
-	case *q.Backlog+*q.Leased+*q.Waiting+*q.Dead > 0:
-		return fmt.Errorf("the queue has a backlog of %d, and %d leased, %d waiting and %d dead records", *q.Backlog, *q.Leased, *q.Waiting, *q.Dead)
-	}
-	return nil
 }
 
 // CommitNoOpToQueueLog makes the queue's owner commit a write that changes nothing, by
