@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -51,9 +52,9 @@ func TestGuardChecksTheAddressOfEveryConnection(t *testing.T) {
 	}
 }
 
-// sendOnce sends one message to the URL, with a short timeout.
-func sendOnce(t *testing.T, rawURL string, dial DialFunc) result {
-	q := meta.Queue{Push: &meta.Push{URL: rawURL, Secret: webhook.NewSecret(), TimeoutMS: 500, Concurrency: 1}}
+// sendOnce sends one message to the URL.
+func sendOnce(t *testing.T, rawURL string, timeout time.Duration, dial DialFunc) result {
+	q := meta.Queue{Push: &meta.Push{URL: rawURL, Secret: webhook.NewSecret(), TimeoutMS: timeout.Milliseconds(), Concurrency: 1}}
 	e := newEndpoint(Config{Dial: dial, Now: time.Now}, q)
 	defer e.transport.CloseIdleConnections()
 	return e.send(t.Context(), message{id: "id", body: []byte("1")})
@@ -88,7 +89,7 @@ func TestWhatEachKindOfReplyCountsAs(t *testing.T) {
 		"504":          {status("504 Oops"), Unavailable, "504 Gateway Timeout"},
 		"closed":       {raw("", false), Unavailable, "no reply: EOF"},
 		"echo":         {raw("hunter2\r\n\r\n", false), Unavailable, `malformed HTTP response "REDACTED"`},
-		"hang":         {raw("", true), Failure, "no reply within 500ms"},
+		"hang":         {raw("", true), Failure, "no reply within 1.5s"},
 		"hanging body": {raw("HTTP/1.1 200 OK\r\n\r\n", true), Success, ""},
 		"upgrade":      {raw("HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: x\r\n\r\n", true), Failure, "101 Switching Protocols"},
 		"long headers": {status("200 OK\r\nA: " + strings.Repeat("a", 2*maxReplyHeaderBytes)), Unavailable, "exceeded"},
@@ -97,7 +98,11 @@ func TestWhatEachKindOfReplyCountsAs(t *testing.T) {
 			t.Parallel()
 			server := httptest.NewServer(c.handler)
 			defer server.Close()
-			r := sendOnce(t, "http://me:hunter2@"+server.Listener.Addr().String(), new(net.Dialer).DialContext)
+			timeout := time.Minute
+			if strings.HasPrefix(name, "hang") {
+				timeout = 1500 * time.Millisecond
+			}
+			r := sendOnce(t, "http://me:hunter2@"+server.Listener.Addr().String(), timeout, new(net.Dialer).DialContext)
 			if r.kind != c.kind || !strings.Contains(r.errorText, c.text) {
 				t.Errorf("got the kind %d and %q, want %d and %q", r.kind, r.errorText, c.kind, c.text)
 			}
@@ -107,11 +112,22 @@ func TestWhatEachKindOfReplyCountsAs(t *testing.T) {
 
 func TestAConnectionThatNeverOpensIsAnOutage(t *testing.T) {
 	t.Parallel()
-	r := sendOnce(t, "http://a.example", func(context.Context, string, string) (net.Conn, error) {
+	r := sendOnce(t, "http://a.example", 500*time.Millisecond, func(context.Context, string, string) (net.Conn, error) {
 		<-t.Context().Done()
 		return nil, t.Context().Err()
 	})
 	if r.kind != Unavailable || r.errorText != "no connection within 500ms" {
+		t.Errorf("got the kind %d and %q", r.kind, r.errorText)
+	}
+}
+
+func TestAnUnknownCertificateIsAnOutage(t *testing.T) {
+	t.Parallel()
+	server := httptest.NewUnstartedServer(http.NotFoundHandler())
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	server.StartTLS()
+	defer server.Close()
+	if r := sendOnce(t, server.URL, time.Minute, new(net.Dialer).DialContext); r.kind != Unavailable || !strings.Contains(r.errorText, "certificate") {
 		t.Errorf("got the kind %d and %q", r.kind, r.errorText)
 	}
 }
@@ -137,7 +153,7 @@ func TestAnEndlessReplyIsCutOffAndProxyVariablesAreIgnored(t *testing.T) {
 	defer server.Close()
 	t.Setenv("HTTP_PROXY", server.URL)
 	var read atomic.Int64
-	r := sendOnce(t, "http://a.example", func(_ context.Context, network, address string) (net.Conn, error) {
+	r := sendOnce(t, "http://a.example", 10*time.Second, func(_ context.Context, network, address string) (net.Conn, error) {
 		if address != "a.example:80" {
 			return nil, errors.New("the transport has dialled " + address)
 		}
