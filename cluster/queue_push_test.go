@@ -59,14 +59,14 @@ func (f *pushFixture) alter(via int, s QueueSettings) error {
 	return f.via(via).AlterQueue(f.ctx(), f.jobs, "work", s)
 }
 
-// awaitRequests waits until the endpoint has had n requests for the value, and returns their ids.
-func (f *pushFixture) awaitRequests(value string, n int) (ids []string) {
+// awaitRequests waits until the endpoint has had a request for the value, and returns the ids of all of them.
+func (f *pushFixture) awaitRequests(value string) (ids []string) {
 	f.Helper()
 	f.eventually("the endpoint gets "+value, func() bool {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		ids = slices.Clone(f.ids[value])
-		return len(ids) >= n
+		return len(ids) > 0
 	})
 	return ids
 }
@@ -77,12 +77,12 @@ func TestANewOwnerRepeatsPushesWithTheSameIDAndCountsNoAttempt(t *testing.T) {
 	f.hang.Store(true)
 	must(t, f.alter(1, QueueSettings{MaxAttempts: new(1), Push: &PushSettings{URL: f.url, Timeout: new(3 * time.Second)}}))
 	f.add(1, 0, "k=1", "k=2")
-	f.awaitRequests("k=1", 1)
+	f.awaitRequests("k=1")
 	f.kill(1)
 	f.hang.Store(false)
 
-	next := f.awaitRequests("k=2", 1)
-	if ids := f.awaitRequests("k=1", 1); len(ids) != 2 || ids[0] != ids[1] || ids[0] == next[0] {
+	next := f.awaitRequests("k=2")
+	if ids := f.awaitRequests("k=1"); len(ids) != 2 || ids[0] != ids[1] || ids[0] == next[0] {
 		t.Errorf("the first record had the ids %q, and the second %q", ids, next)
 	}
 	f.eventually("both are done", func() bool { return f.counts(2).Done == 2 })
@@ -102,7 +102,7 @@ func TestTheOwnersAllowListDecides(t *testing.T) {
 		t.Errorf("the queue's error is %q", cause)
 	}
 	f.makeOwner(1)
-	f.awaitRequests("a", 1)
+	f.awaitRequests("a")
 }
 
 func TestNoQueuePushesToTheClustersOwnPorts(t *testing.T) {
@@ -144,5 +144,5 @@ func TestAnExportHasNoPushSecretsAndIsRestoredPaused(t *testing.T) {
 		t.Errorf("resuming gives %v", err)
 	}
 	must(t, f.alter(1, QueueSettings{Paused: new(false), Push: &given}))
-	f.awaitRequests("a", 1)
+	f.awaitRequests("a")
 }

@@ -55,7 +55,10 @@ const (
 )
 
 // MinPushTimeout and MaxPushTimeout are the limits of PushSettings.Timeout.
-const MinPushTimeout, MaxPushTimeout = webhook.MinTimeout, webhook.MaxTimeout
+const (
+	MinPushTimeout = webhook.MinTimeout
+	MaxPushTimeout = webhook.MaxTimeout
+)
 
 // NewPushSecret returns a random secret for PushSettings.
 func NewPushSecret() string { return webhook.NewSecret() }

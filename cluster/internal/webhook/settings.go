@@ -16,7 +16,10 @@ import (
 )
 
 // MinTimeout and MaxTimeout are the limits of a request's timeout.
-const MinTimeout, MaxTimeout = time.Second, 15 * time.Minute
+const (
+	MinTimeout = time.Second
+	MaxTimeout = 15 * time.Minute
+)
 
 const (
 	maxURLBytes      = 2048

@@ -14,7 +14,11 @@ import (
 )
 
 // These are the headers of Standard Webhooks, in Go's canonical form.
-const HeaderID, HeaderTimestamp, HeaderSignature = "Webhook-Id", "Webhook-Timestamp", "Webhook-Signature"
+const (
+	HeaderID        = "Webhook-Id"
+	HeaderTimestamp = "Webhook-Timestamp"
+	HeaderSignature = "Webhook-Signature"
+)
 
 const (
 	secretPrefix             = "whsec_"
