@@ -58,7 +58,8 @@ func TestKeysLandWhereKafkaPutsThem(t *testing.T) {
 	keys := []string{`21`, `"foobar"`, `"abc"`, `"kafka"`, `"1234"`, `"234"`, `""`}
 	records := endpoint.Map(keys, func(key string) string { return `{"value":1,"key":` + key + `}` })
 	reply := as[openapi.ProduceReply](g.post(g.topic(`"partitions":12`)+"/records?detail=true", envelope(records...)))
-	equal(t, fmt.Sprint(reply.Records), "[{0 0} {6 0} {3 0} {4 0} {0 1} {2 0} {9 0}]")
+	positions := endpoint.Map(reply.Records, func(p openapi.RecordPosition) string { return fmt.Sprint(p.Partition, ":", p.Offset) })
+	equal(t, strings.Join(positions, " "), "0:0 6:0 3:0 4:0 0:1 2:0 9:0")
 	equal(t, fmt.Sprint(reply.Count, reply.Partitions), "7 [{0 0 2} {2 0 1} {3 0 1} {4 0 1} {6 0 1} {9 0 1}]")
 }
 
