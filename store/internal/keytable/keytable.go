@@ -1,7 +1,7 @@
 // Package keytable maps the idempotency keys of recent batches to their offsets. A table only caches
 // what the log's batch headers say, and is limited by age and by count.
 //
-// A table may hold a million keys, so it is a hash table of its own that takes about 64 bytes a key.
+// A table may hold a million keys, so it is a hash table of its own that takes about 65 bytes a key.
 // Keys leave in the order in which they came, which lets it drop one without unlinking it.
 package keytable
 
