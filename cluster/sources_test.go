@@ -28,7 +28,7 @@ func (tc *testCluster) sourcedBatch(partition int, records string) Share {
 }
 
 // send produces the records to a partition, and expects exactly those in duplicates to be dropped.
-func (tc *testCluster) send(via int, t Topic, partition int, records, duplicates string) Outcome {
+func (tc *testCluster) send(via int, t Topic, partition int, records, duplicates string) {
 	tc.Helper()
 	outcome := tc.nodes[via].Produce(tc.ctx(), t, []Share{tc.sourcedBatch(partition, records)})[0]
 	must(tc.TB, outcome.Err)
@@ -42,7 +42,6 @@ func (tc *testCluster) send(via int, t Topic, partition int, records, duplicates
 	if strings.Join(dropped, " ") != duplicates || outcome.Count != len(words)-len(dropped) || (outcome.Count == 0) != (outcome.FirstOffset == NoOffset) {
 		tc.Fatalf("of %q, %q were dropped and %d stored at %d, want the duplicates %q", records, dropped, outcome.Count, outcome.FirstOffset, duplicates)
 	}
-	return outcome
 }
 
 func (tc *testCluster) forget(via int, t Topic, source string, wantFound bool) {
@@ -195,7 +194,7 @@ func TestSourcesWaitForEveryBroker(t *testing.T) {
 	topic := tc.create("orders", 1, 1)
 	wantCode(t, tc.nodes[1].Produce(tc.ctx(), topic, []Share{tc.sourcedBatch(0, "a:1")})[0].Err, apierr.UpgradeNeeded)
 	tc.start(2)
-	tc.forget(1, topic, "a", false)
+	tc.forget(1, topic, "unknown", false)
 	if marks, err := tc.nodes[1].Sources(tc.ctx(), topic, SourceKey{}, 10); err != nil || len(marks) != 0 {
 		t.Errorf("got the marks %v, %v", marks, err)
 	}

@@ -28,7 +28,7 @@ func TestEmbeddedEtcdKeepsTopicsUnderALongPath(t *testing.T) {
 		}
 		topic, err := b.Topic("orders")
 		must(t, err)
-		if outcome := b.Produce(t.Context(), topic, []Share{partitionBatch(0, "", "a")})[0]; outcome != (Outcome{FirstOffset: run}) {
+		if outcome := b.Produce(t.Context(), topic, []Share{partitionBatch(0, "", "a")})[0]; outcome != (Outcome{FirstOffset: run, Count: 1}) {
 			t.Fatalf("run %d: %+v", run, outcome)
 		}
 		must(t, b.Close())

@@ -90,7 +90,16 @@ func BenchmarkAppend(b *testing.B) {
 // BenchmarkAppendFromSources is like BenchmarkAppend/1000x8, but each writer is a source and builds
 // every batch anew. Its case "none" does the same work without sources.
 func BenchmarkAppendFromSources(b *testing.B) {
-	for _, name := range []string{"none", "sources"} {
+	for name, build := range map[string]func(builder *Builder, source []byte, n int64) Batch{
+		"none": func(builder *Builder, _ []byte, _ int64) Batch { return benchBatch(builder, 1000) },
+		"sources": func(builder *Builder, source []byte, n int64) Batch {
+			builder.Reset()
+			for i := range int64(1000) {
+				_ = builder.AddFromSource(&benchRecord, source, n*1000+i) // The log's end shows a failure.
+			}
+			return builder.Finish("")
+		},
+	} {
 		b.Run(name, func(b *testing.B) {
 			l := benchLog(b)
 			var next atomic.Int64
@@ -101,15 +110,7 @@ func BenchmarkAppendFromSources(b *testing.B) {
 					var builder Builder
 					source := fmt.Append(nil, "writer-", writer)
 					for n := next.Add(1); n <= int64(b.N); n = next.Add(1) {
-						builder.Reset()
-						for i := range int64(1000) {
-							if name == "none" {
-								builder.Add(&benchRecord)
-							} else if err := builder.AddFromSource(&benchRecord, source, n*1000+i); err != nil {
-								b.Error(err)
-							}
-						}
-						if _, err := l.Append(builder.Finish(""), 0, AnyOffset); err != nil {
+						if _, err := l.Append(build(&builder, source, n), 0, AnyOffset); err != nil {
 							b.Error(err)
 						}
 					}
