@@ -49,7 +49,8 @@ func TestTheChecksOfOneRequestHaveACostLimit(t *testing.T) {
 	const expression = `!text.contains("y")`
 	q, large := mustRequire(t, expression), &store.Record{Value: []byte(`"` + strings.Repeat("x", 1<<20) + `"`)}
 	checked := 0
-	for ; checked < 1000 && q.Check(0, large) == nil; checked++ {
+	for checked < 1000 && q.Check(0, large) == nil {
+		checked++
 	}
 	if err := q.Check(0, large); checked < 100 || !apierr.Is(err, apierr.RequestTooLarge) || q.Refused() != 0 {
 		t.Errorf("got %v after %d records", err, checked)

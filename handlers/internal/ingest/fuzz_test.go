@@ -92,11 +92,12 @@ func compareRecords(t *testing.T, sent []json.RawMessage, got []stored) {
 			want.KeyKind, want.Key = store.TextKey, string(plain.Key)
 			_ = json.Unmarshal(plain.Key, &want.Key) // a number stays as its digits
 		}
-		if plain.Partition != nil {
+		switch {
+		case plain.Partition != nil:
 			want.Partition = *plain.Partition
-		} else if want.KeyKind != store.NoKey {
+		case want.KeyKind != store.NoKey:
 			want.Partition = PartitionFor([]byte(want.Key), largeLimits.Partitions)
-		} else if plain.Source != nil {
+		case plain.Source != nil:
 			want.Partition = PartitionFor([]byte(*plain.Source), largeLimits.Partitions)
 		}
 		if diff := cmp.Diff(want, got[i]); diff != "" {
