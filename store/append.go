@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,6 +22,8 @@ type AppendOptions struct {
 	IgnoreKeyMismatch bool
 	// AllowLostMarks lets a batch with sources be checked against the marks that are left after damage.
 	AllowLostMarks bool
+	// Condition, if set, must hold for the batch to be appended. The log must be compacted.
+	Condition *Condition
 }
 
 // Appended says what became of a batch. For a batch whose key the log remembers, it says what became of
@@ -33,6 +36,8 @@ type Appended struct {
 	// The result is final once the offsets below DependsOn are committed. They include the first copy of
 	// every duplicate, and are fsynced.
 	DependsOn int64
+	// Epoch is the leader epoch of what was stored. It is set only by a compacted log.
+	Epoch int32
 }
 
 // Append is AppendWith for callers that need only the offsets.
@@ -45,16 +50,19 @@ func (l *Log) Append(b Batch, epoch int32, expected int64) (Span, error) {
 // b's header, in place, and returns once b is fsynced. Concurrent calls share writes and fsyncs.
 //
 // b's idempotency key is looked up before any other check. If the log remembers the key, AppendWith
-// writes nothing and describes the first copy once that copy is fsynced. Next, records at or below their
-// sources' marks are dropped. If there are any, the log stores a new batch with the rest, or nothing.
+// writes nothing and describes the first copy once that copy is fsynced. Next, o.Condition is checked.
+// Then records at or below their sources' marks are dropped. If there are any, the log stores a new batch
+// with the rest, or nothing.
 //
 // After an error that matches ErrUncertain the batch may or may not be in the log. After any other
-// (ErrKeyMismatch, *OffsetConflictError, ErrTooManySources, ErrMarksLost, ErrFull, ErrFailed, ErrClosed,
-// a malformed batch, an epoch below the log's last epoch) nothing was written.
+// (ErrKeyMismatch, *ConditionError, *OffsetConflictError, ErrTooManySources, ErrMarksLost, ErrFull,
+// ErrFailed, ErrClosed, an error of ReadKey, a malformed batch, an epoch below the log's last epoch) nothing was written.
 func (l *Log) AppendWith(b Batch, o AppendOptions) (Appended, error) {
 	f, err := frame.Parse(b)
 	if err == nil && len(f) != len(b) {
 		err = errors.New("more bytes follow the batch")
+	} else if err == nil && f.IsRewritten() {
+		err = errors.New("the batch is a rewritten one")
 	}
 	if err != nil {
 		return Appended{}, fmt.Errorf("append: %w", err)
@@ -66,7 +74,13 @@ func (l *Log) AppendWith(b Batch, o AppendOptions) (Appended, error) {
 	if hasSpace {
 		defer l.reserve.Release(int64(len(f)))
 	}
-	if err := l.lockWithTablesLoaded(f, f.HasSources()); err != nil {
+	var search keySearch
+	if o.Condition != nil {
+		search, err = l.lockWithKeySearched(f, o.Condition.Key)
+	} else {
+		err = l.lockWithTablesLoaded(f, f.HasSources())
+	}
+	if err != nil {
 		return Appended{}, err
 	}
 	now := l.now().UnixMilli()
@@ -74,6 +88,13 @@ func (l *Log) AppendWith(b Batch, o AppendOptions) (Appended, error) {
 		pending := l.pendingWriteFor(first.Next())
 		l.mu.Unlock()
 		return l.describeFirstCopy(f, first, pending, o)
+	}
+	if o.Condition != nil {
+		if latest, next := search.version(); search.err != nil || !o.Condition.Holds(latest) {
+			pending := l.pendingWriteFor(next)
+			l.mu.Unlock()
+			return Appended{}, cmp.Or(search.err, l.awaitOthersWrite(pending, next), error(&ConditionError{Latest: latest, DependsOn: next}))
+		}
 	}
 	appended, pending, err := l.enqueueWithoutDuplicates(f, o, max(now, l.lastAppend), hasSpace)
 	l.mu.Unlock()
@@ -105,6 +126,9 @@ func (l *Log) enqueueWithoutDuplicates(f frame.Frame, o AppendOptions, appendTim
 	}
 	f.SetLeaderFields(l.queued.offset, o.Epoch, appendTime)
 	a.Span, a.DependsOn = Span{f.BaseOffset(), f.NextOffset()}, f.NextOffset()
+	if l.policy.Compact {
+		a.Epoch = o.Epoch
+	}
 	return a, l.enqueue(f), nil
 }
 

@@ -2,6 +2,7 @@ package store
 
 import (
 	"crypto/sha256"
+	"errors"
 	"iter"
 	"math"
 	"slices"
@@ -45,6 +46,9 @@ func (b *Builder) Add(r *Record) {
 	}
 	if r.hasDeliveryTime() {
 		c.HasDeliveryTimes = true
+	}
+	if r.Deleted {
+		c.HasTombstones = true
 	}
 }
 
@@ -104,18 +108,28 @@ func ForgetSourceBatch(source string) (Batch, error) {
 }
 
 // Batch is a sequence of encoded records with a header. The same bytes are forwarded, stored and
-// replicated. Its methods do no checks, so the bytes must come from Finish, ParseBatch, Batches or a
-// Log.
+// replicated, until compaction or compression rewrites them. A Batch is never compressed: a Log
+// decompresses as it reads. Its methods do no checks, so the bytes must come from Finish, ParseBatch,
+// Batches or a Log.
 type Batch []byte
 
 // ParseBatch checks the version, length and checksums of the batch at the start of data.
 // Both results share their memory with data.
 func ParseBatch(data []byte) (b Batch, rest []byte, err error) {
-	f, err := frame.Parse(data)
+	f, err := parsePlain(data)
 	if err != nil {
 		return nil, nil, err
 	}
 	return Batch(f), data[len(f):], nil
+}
+
+// parsePlain is frame.Parse for batches that come from outside the log's files.
+func parsePlain(data []byte) (frame.Frame, error) {
+	f, err := frame.Parse(data)
+	if err == nil && f.IsCompressed() {
+		return nil, errors.New("the batch is compressed")
+	}
+	return f, err
 }
 
 // Batches iterates over the batches in data without checking their checksums. Use it only for bytes
@@ -132,7 +146,7 @@ func Batches(data []byte) iter.Seq[Batch] {
 	}
 }
 
-// BaseOffset is the first record's offset.
+// BaseOffset is the first offset that the batch covers. In a rewritten batch it need not hold a record.
 func (b Batch) BaseOffset() int64 { return frame.Frame(b).BaseOffset() }
 
 // NextOffset is the offset that follows the batch. Not every offset of a batch need hold a record.
@@ -144,7 +158,8 @@ func (b Batch) Count() int { return frame.Frame(b).Count() }
 // LeaderEpoch is the epoch of the leader that appended the batch.
 func (b Batch) LeaderEpoch() int32 { return frame.Frame(b).Epoch() }
 
-// AppendTime is when the leader appended the batch, in epoch milliseconds.
+// AppendTime is when the leader appended the batch, or the last part of a rewritten one, in epoch
+// milliseconds.
 func (b Batch) AppendTime() int64 { return frame.Frame(b).AppendTime() }
 
 // HasClientKey reports whether the batch carries a client's idempotency key.
@@ -158,14 +173,21 @@ func (b Batch) HasDeliveryTimes() bool { return frame.Frame(b).HasDeliveryTimes(
 // a delivery time, that needs format 2.
 func (b Batch) HasSources() bool { return frame.Frame(b).HasSources() }
 
+// HasTombstones reports whether some record in the batch is a tombstone, which needs format 2.
+func (b Batch) HasTombstones() bool { return frame.Frame(b).HasTombstones() }
+
+// IsRewritten reports whether the batch was built from other batches, by compaction, compression or
+// CutBatches. It may then have gaps between its records, or no record at all, and needs format 2.
+func (b Batch) IsRewritten() bool { return frame.Frame(b).IsRewritten() }
+
 // MarkChanges returns the marks that a stored batch sets, or the names of the sources that it forgets.
 func (b Batch) MarkChanges() (set []Mark, forgotten []string) {
 	section, _ := sourceSectionOf(frame.Frame(b)) // A log stores no batch whose section is malformed.
-	for source := range section.Sources() {
-		if section.Forget {
-			forgotten = append(forgotten, string(source.Name))
+	for c := range section.ChangesOf(frame.Frame(b)) {
+		if c.Forget {
+			forgotten = append(forgotten, string(c.Name))
 		} else {
-			set = append(set, Mark{Source: string(source.Name), Sequence: source.Last, Updated: b.AppendTime()})
+			set = append(set, Mark{Source: string(c.Name), Sequence: c.Last, Updated: c.AppendTime})
 		}
 	}
 	return set, forgotten
@@ -184,10 +206,15 @@ func (b Batch) SetRetryKey(key [16]byte) {
 // slices point into b. Iteration stops at a malformed record, which a Builder never writes.
 func (b Batch) Records() iter.Seq[*Record] {
 	return func(yield func(*Record) bool) {
-		r, base := Record{AppendTime: b.AppendTime()}, b.BaseOffset()
+		r, base, rewritten := Record{AppendTime: frame.Frame(b).FirstAppendTime()}, b.BaseOffset(), b.IsRewritten()
 		for body, at := frame.Frame(b).Records(), 0; at < len(body); {
 			var ok bool
-			if at, ok = r.decode(body, at, base); !ok || !yield(&r) {
+			if rewritten {
+				at, ok = r.decodeRewritten(body, at, &base)
+			} else {
+				at, ok = r.decode(body, at, base)
+			}
+			if !ok || !yield(&r) {
 				return
 			}
 		}

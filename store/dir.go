@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -39,6 +40,9 @@ type Options struct {
 	Logger       *slog.Logger // Logger receives the store's messages. If it is nil, nothing is logged.
 	// OnSync, if set, is called with the duration of each write and fsync of appended batches.
 	OnSync func(time.Duration)
+	// RewriteBytesPerSecond limits how fast compaction and compression read, for all logs together. It
+	// counts bytes without compression. 0 means no limit.
+	RewriteBytesPerSecond int64
 	// FS and Now are the file system and the wall clock. By default they are the operating system's.
 	FS  FS
 	Now func() time.Time
@@ -51,11 +55,12 @@ type Dir struct {
 	dirResources
 	path       string
 	lock       io.Closer
-	stop       chan struct{}
+	stop       context.CancelFunc // stop ends the background goroutines.
 	background sync.WaitGroup
 	format     atomic.Int32 // format is the format number in identity.json.
 
-	// Locks are taken in the order of the fields below, and before any lock of a Log.
+	// Locks are taken in the order of the fields below, and before any lock of a Log. The exception is
+	// identityMu, which raiseFormatForOpenLog takes later.
 	lifeMu      iolock.Mutex     // Calls that use the disk hold lifeMu for reading. Close holds it for writing.
 	closed      bool             // closed is guarded by lifeMu.
 	folderLocks [64]iolock.Mutex // Work on a partition's folder holds the lock that its name hashes to.
@@ -69,19 +74,22 @@ type Dir struct {
 }
 
 // OpenDir creates the data folder if it is missing, locks it, checks its format and starts background
-// maintenance. It does not open any log. Files and folders that the store did not create are left
-// alone.
+// maintenance and rewriting. It does not open any log. Files and folders that the store did not create
+// are left alone.
 func OpenDir(path string, o Options) (*Dir, error) {
 	d, err := openDir(path, o)
 	if err != nil {
 		return nil, err
 	}
+	ctx, stop := context.WithCancel(context.Background())
+	d.stop = stop
+	d.background.Go(func() { d.runBackgroundJob(ctx) })
 	d.background.Go(func() {
 		ticker := time.NewTicker(maintenanceInterval)
 		defer ticker.Stop()
 		for {
 			select {
-			case <-d.stop:
+			case <-ctx.Done():
 				return
 			case <-ticker.C:
 				d.maintain()
@@ -91,7 +99,7 @@ func OpenDir(path string, o Options) (*Dir, error) {
 	return d, nil
 }
 
-// openDir is OpenDir without background maintenance.
+// openDir is OpenDir without background goroutines.
 func openDir(path string, o Options) (*Dir, error) {
 	fsys, now := cmp.Or(o.FS, vfs.OS), o.Now
 	if now == nil {
@@ -104,14 +112,18 @@ func openDir(path string, o Options) (*Dir, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Dir{path: path, stop: make(chan struct{}), logs: map[string]*Log{}, dirResources: dirResources{
+	d := &Dir{path: path, stop: func() {}, logs: map[string]*Log{}, dirResources: dirResources{
 		disk:    disk.New(fsys, cmp.Or(o.maxOpenFiles, defaultMaxOpenFiles)),
 		reserve: reserve.New(o.MinFreeBytes, func() (int64, error) { return fsys.FreeBytes(path) }),
 		logger:  cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
 		onSync:  o.OnSync,
 		now:     now,
+
+		rewriteLimiter: newRewriteLimiter(o.RewriteBytesPerSecond),
+		wakeRewriter:   make(chan struct{}, 1),
 	}}
 	d.raiseFormat = d.RaiseFormat
+	d.raiseFormatForOpenLog = func() error { return d.changeIdentityFile(setNewestFormat) }
 	err = d.disk.MkdirAll(path)
 	if err == nil {
 		d.lock, err = fsys.Lock(filepath.Join(path, lockName))
@@ -162,12 +174,22 @@ func (d *Dir) Full() bool { return d.reserve.Full() }
 // FreeBytes returns the disk's current free space, without subtracting Options.MinFreeBytes.
 func (d *Dir) FreeBytes() (int64, error) { return d.reserve.FreeBytes() }
 
+// logsWhere returns the open logs that match, in the order of their folders' names.
+func (d *Dir) logsWhere(match func(*Log) bool) []*Log {
+	logs := slices.DeleteFunc(d.openLogs(), func(l *Log) bool { return !match(l) })
+	slices.SortFunc(logs, func(a, b *Log) int { return strings.Compare(a.dir, b.dir) })
+	return logs
+}
+
+func (d *Dir) openLogs() []*Log {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.AppendSeq(make([]*Log, 0, len(d.logs)), maps.Values(d.logs))
+}
+
 // forEachLogConcurrently calls do for every open log, a few at a time, and returns the errors.
 func (d *Dir) forEachLogConcurrently(do func(*Log) error) []error {
-	d.mu.Lock()
-	logs := slices.AppendSeq(make([]*Log, 0, len(d.logs)), maps.Values(d.logs))
-	d.mu.Unlock()
-
+	logs := d.openLogs()
 	errs := make([]error, len(logs))
 	var workers sync.WaitGroup
 	var nextLog atomic.Int64
@@ -203,7 +225,7 @@ func (d *Dir) Close() error {
 		return nil
 	}
 	d.closed = true
-	close(d.stop)
+	d.stop()
 	d.background.Wait()
 	errs := d.forEachLogConcurrently(func(l *Log) error { return l.close(true) })
 	d.disk.Close()

@@ -56,15 +56,12 @@ func rebuildWithout(f frame.Frame, origins []sources.Origin, dropped RecordSet) 
 		if i++; i == len(origins) {
 			break
 		}
-		if r.DelayMS > 0 {
-			r.DeliverAt = 0 // Reading has derived this from an append time that is not final.
-		}
 		switch o := origins[i]; {
 		case dropped.Has(i):
 		case o.Name == nil:
-			builder.Add(r)
+			builder.Add(r.asProduced())
 		default:
-			if err := builder.AddFromSource(r, o.Name, o.Sequence); err != nil {
+			if err := builder.AddFromSource(r.asProduced(), o.Name, o.Sequence); err != nil {
 				return nil, err
 			}
 		}

@@ -24,6 +24,14 @@ var (
 	ErrTooManySources = errors.New("the log has no room for another source")
 	// ErrMarksLost means that damage hides some of the marks, so duplicates cannot all be recognised.
 	ErrMarksLost = errors.New("damage hides some of the sources' marks")
+	// ErrNotCompacted means that a call by key was made on a log whose Policy does not say Compact.
+	ErrNotCompacted = errors.New("the log is not compacted")
+	// ErrNeedsReset means that compaction has left a replica no way to agree with the others, except by
+	// emptying its log and copying it again.
+	ErrNeedsReset = errors.New("the compacted log must be emptied and copied again")
+	// ErrSourceNotCompacted means that a repair could bring deleted values back. It can succeed with
+	// another source, or once this one has compacted further.
+	ErrSourceNotCompacted = errors.New("the other replica may hold values that this one has deleted")
 	// ErrOutOfRange means that an offset is outside the log.
 	ErrOutOfRange = errors.New("the offset is out of range")
 )

@@ -106,8 +106,10 @@ func (d *Dir) RaiseFormat() error {
 
 // raiseFormatLocked is RaiseFormat for a caller that holds lifeMu.
 func (d *Dir) raiseFormatLocked() error {
-	return d.updateIdentityFile(func(f *identityFile) { f.Format = newestFormat })
+	return d.updateIdentityFile(setNewestFormat)
 }
+
+func setNewestFormat(f *identityFile) { f.Format = newestFormat }
 
 // updateIdentityFile applies change to the content of identity.json and saves the result. It
 // writes nothing if the content is unchanged, so that a broker can restart on a full disk.
@@ -116,6 +118,11 @@ func (d *Dir) updateIdentityFile(change func(*identityFile)) error {
 	if d.closed {
 		return ErrClosed
 	}
+	return d.changeIdentityFile(change)
+}
+
+// changeIdentityFile is updateIdentityFile for a caller that keeps Close from finishing in another way.
+func (d *Dir) changeIdentityFile(change func(*identityFile)) error {
 	d.identityMu.Lock()
 	defer d.identityMu.Unlock()
 	current := identityFile{Format: d.Format(), Identity: d.Identity(), Metadata: d.MetadataMark()}

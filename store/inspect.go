@@ -31,8 +31,8 @@ type Finding struct {
 
 // Inspect verifies every byte of the segments at path, which is a data folder, a partition's folder or
 // one .log file. It applies the same rules as recovery, but changes nothing and takes no lock. If visit
-// is not nil, it is called with each intact batch, which is valid only during the call. An error from
-// visit ends the inspection.
+// is not nil, it is called with each intact batch, which is decompressed and valid only during the call.
+// An error from visit ends the inspection.
 func Inspect(path string, visit func(file string, position int64, b Batch) error) ([]Finding, error) {
 	return InspectFS(vfs.OS, path, visit)
 }
@@ -160,7 +160,7 @@ func (in *inspection) inspectSegment(path string, base int64, b scan.KnownOffset
 					From: p.Base, To: p.Next, TornTail: p.Kind == scan.Torn, Cause: p.Cause.Error(),
 				})
 			} else if in.visit != nil {
-				return in.visit(path, p.Position, Batch(p.Frame))
+				return in.visit(path, p.Position, Batch(p.Plain))
 			}
 			return nil
 		})

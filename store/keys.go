@@ -149,6 +149,9 @@ func (l *Log) describeFirstCopy(f frame.Frame, first keytable.Entry, pending pen
 	if err == nil && repeatsPartlyStoredBatch(f, first) {
 		a.Duplicates, err = l.droppedFromFirstCopy(f, first.First)
 	}
+	if err == nil && l.currentPolicy().Compact {
+		a.Epoch, err = l.epochAt(first.First)
+	}
 	if err != nil {
 		return Appended{}, err
 	}

@@ -8,9 +8,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/millrace-mq/millrace/store/internal/checkpoint"
 	"github.com/millrace-mq/millrace/store/internal/disk"
+	"github.com/millrace-mq/millrace/store/internal/frame"
 	"github.com/millrace-mq/millrace/store/internal/index"
+	"github.com/millrace-mq/millrace/store/internal/keyindex"
 	"github.com/millrace-mq/millrace/store/internal/reserve"
 	"github.com/millrace-mq/millrace/store/internal/segment"
 	"github.com/millrace-mq/millrace/store/iolock"
@@ -19,9 +23,14 @@ import (
 // NoEpoch is the epoch of a log that holds no batch.
 const NoEpoch int32 = index.NoEpoch
 
-const defaultSegmentBytes = 256 << 20
+const (
+	defaultSegmentBytes = 256 << 20
+	// maxCompactedSegmentBytes limits how much compaction must copy to drop one record.
+	maxCompactedSegmentBytes = 32 << 20
+	defaultCompactWithin     = 24 * time.Hour
+)
 
-// Policy says when a log starts a new segment and drops old ones.
+// Policy says when a log starts a new segment, and when it drops and rewrites old ones.
 type Policy struct {
 	SegmentBytes int64         // SegmentBytes is the size at which a new segment starts. 0 means 256 MiB.
 	Retention    time.Duration // Retention is how long records are kept after their append time. 0 means forever.
@@ -31,6 +40,18 @@ type Policy struct {
 	// IdempotencyWindow is how long a client's idempotency key is remembered after its batch was
 	// appended. 0 means DefaultIdempotencyWindow.
 	IdempotencyWindow time.Duration
+
+	// Compact makes the log drop every record that a later, committed record with the same key has
+	// replaced, and enables ReadKey and Condition. It limits SegmentBytes to 32 MiB.
+	Compact bool
+	// CompactWithin is how soon after an append the record that it replaces should be gone from the log's
+	// files. 0 means 24 hours.
+	CompactWithin time.Duration
+	// TombstoneRetention is the least time for which a tombstone stays after the compacted offset has
+	// passed it. See also Log.AllowTombstoneRemoval.
+	TombstoneRetention time.Duration
+	// Compress makes the log compress its closed segments with zstd. Clearing it decompresses nothing.
+	Compress bool
 }
 
 // Span is the range of offsets from First up to, but not including, Next.
@@ -62,6 +83,13 @@ type dirResources struct {
 	onSync      func(time.Duration) // onSync may be nil.
 	now         func() time.Time
 	raiseFormat func() error // raiseFormat is the data folder's RaiseFormat.
+	// raiseFormatForOpenLog is raiseFormat for a caller that holds a lock for which closing the log waits.
+	raiseFormatForOpenLog func() error
+	codec                 frame.Codec
+	rewriteLimiter        *rate.Limiter
+	wakeRewriter          chan struct{} // A value on wakeRewriter ends the background job's pause.
+	counters              rewriteCounters
+	indexedKeys           atomic.Int64 // indexedKeys counts the keys that the key indexes hold in memory.
 	// keysForgottenEarly is the count that Dir.KeysForgottenEarly returns.
 	keysForgottenEarly atomic.Int64
 }
@@ -72,18 +100,22 @@ type dirResources struct {
 // If that fails, the log refuses writes until a later reconcile succeeds.
 type Log struct {
 	*dirResources
-	id     PartitionID
-	dir    string
-	folder *segment.Folder
+	id        PartitionID
+	dir       string
+	folder    *segment.Folder
+	keyFolder keyindex.Folder
 
 	// Locks are taken in the order of the fields below.
 	repairMu     iolock.Mutex // repairMu allows one Repair at a time.
+	rewriteMu    iolock.Mutex // The background job holds rewriteMu while it works on the log. See stopRewrites.
+	keyIndexMu   iolock.Mutex // Lookups hold keyIndexMu for reading. Changing keyIndex holds it for writing.
 	adminMu      iolock.Mutex // adminMu is held to replace or drop segments, or to write an index.
 	writeMu      iolock.Mutex // writeMu is held to write to the active (last) segment or to add a segment.
 	readMu       iolock.Mutex // Reads hold readMu for reading. Removing or replacing a segment holds it for writing.
 	checkpointMu iolock.Mutex
 	mu           sync.Mutex // mu guards policy and the fields after it. It is never held during I/O.
 
+	keyIndex     *keyindex.Index  // keyIndex is nil until it is needed.
 	checkpoint   *checkpoint.File // checkpoint is guarded by checkpointMu.
 	folderSynced bool             // folderSynced is set by syncCheckpointAndFolderOnce and guarded by writeMu.
 	// markSnapshots holds, in order, the offsets of the snapshots of the marks, apart from the base
@@ -106,6 +138,9 @@ type Log struct {
 	keys         *idempotencyKeyTables
 	forgotten    forgottenKeys
 	marks        marksState
+	compaction   Compaction
+	rewrites     rewriteState
+	check        checkpoint.Check
 	indexPending bool  // indexPending is true if a segment may have index entries that are not on disk yet.
 	resetting    bool  // resetting is true while Reset has not yet deleted the old segment files.
 	failure      error // failure is the reason why the log refuses writes, or nil.
@@ -127,12 +162,24 @@ func (l *Log) SetPolicy(p Policy) {
 	if p.IdempotencyWindow <= 0 {
 		p.IdempotencyWindow = DefaultIdempotencyWindow
 	}
+	if p.CompactWithin <= 0 {
+		p.CompactWithin = defaultCompactWithin
+	}
+	if p.Compact {
+		p.SegmentBytes = min(p.SegmentBytes, maxCompactedSegmentBytes)
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.policy = p
 	if l.keys != nil {
 		l.keys.client.setWindow(p.IdempotencyWindow, l.queued.offset)
 	}
+}
+
+func (l *Log) currentPolicy() Policy {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.policy
 }
 
 // State returns the log's current offsets, size and health. It never waits for I/O.

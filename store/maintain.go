@@ -205,6 +205,8 @@ func (l *Log) flushIndexes() error {
 // save is set, it first stores the indexes and the checkpoint, so that the next Open scans as little as
 // possible.
 func (l *Log) close(save bool) (err error) {
+	defer l.stopRewrites()()
+	l.unloadKeyIndex()
 	l.adminMu.Lock()
 	defer l.adminMu.Unlock()
 	l.writeMu.Lock()

@@ -57,8 +57,13 @@ func (l *Log) replayMarks(table *sources.Table, to int64, cost *int64) (*segment
 	}
 	for _, s := range v.segments[v.segmentIndexOf(table.Offset) : v.segmentIndexOf(to)+1] {
 		err := s.VisitBatchesWithSources(table.Offset, to, func(f frame.Frame) {
-			table.Apply(f)
 			*cost += replayCostOf(f)
+			if f.NextOffset() > to {
+				f = CutBatches(f, 0, to)
+			}
+			if f.HasSources() {
+				table.Apply(f)
+			}
 		})
 		if err != nil {
 			return s, err

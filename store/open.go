@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/millrace-mq/millrace/store/internal/checkpoint"
+	"github.com/millrace-mq/millrace/store/internal/keyindex"
 	"github.com/millrace-mq/millrace/store/internal/scan"
 	"github.com/millrace-mq/millrace/store/internal/segment"
 	"github.com/millrace-mq/millrace/store/internal/vfs"
@@ -17,12 +18,14 @@ type logLayout struct {
 	bases         []int64 // bases holds the base offsets of the log's segments. It is never empty.
 	saved         checkpoint.LogState
 	marks         checkpoint.Marks
+	rewrites      checkpoint.Rewrites
 	hasCheckpoint bool // hasCheckpoint is false if there is no usable checkpoint. saved then holds defaults.
 }
 
 func layoutOf(entries []vfs.Entry, state checkpoint.State, hasCheckpoint bool) logLayout {
-	bases, saved, marks := segment.BaseOffsets(entries), state.LogState, state.Marks
+	bases, saved, marks := segment.WithoutReplaced(segment.BaseOffsets(entries), entries), state.LogState, state.Marks
 	if !hasCheckpoint {
+		state.Rewrites = checkpoint.Rewrites{}
 		hasBase := len(snapshotOffsets(entries, baseSuffix)) > 0
 		marks = checkpoint.Marks{Used: hasBase, HasBase: hasBase}
 		saved = checkpoint.LogState{End: scan.Unknown, LastEpoch: NoEpoch}
@@ -33,7 +36,7 @@ func layoutOf(entries []vfs.Entry, state checkpoint.State, hasCheckpoint bool) l
 	// Segments below the start offset are left over from an interrupted deletion, and are ignored. The
 	// segment at the start offset is always listed, even if its file is missing.
 	bases = slices.DeleteFunc(bases, func(base int64) bool { return saved.Resetting || base <= saved.Start })
-	return logLayout{bases: slices.Insert(bases, 0, saved.Start), saved: saved, marks: marks, hasCheckpoint: hasCheckpoint}
+	return logLayout{bases: slices.Insert(bases, 0, saved.Start), saved: saved, marks: marks, rewrites: state.Rewrites, hasCheckpoint: hasCheckpoint}
 }
 
 // segmentBounds returns what the checkpoint and the next segment's name tell about the offsets of
@@ -47,7 +50,9 @@ func (files logLayout) segmentBounds(i int) scan.KnownOffsets {
 
 func newLog(e *dirResources, id PartitionID, f partitionFolderState, p Policy) *Log {
 	l := &Log{dirResources: e, id: id, dir: f.path, checkpoint: f.checkpoint}
-	l.folder = segment.NewFolder(e.disk, f.path, id.TopicID+"/"+strconv.Itoa(id.Partition))
+	partition := id.TopicID + "/" + strconv.Itoa(id.Partition)
+	l.folder = segment.NewFolder(e.disk, &e.codec, f.path, partition)
+	l.keyFolder = keyindex.Folder{Disk: e.disk, Dir: f.path, Partition: partition, TableKeys: &e.indexedKeys}
 	l.SetPolicy(p)
 	return l
 }
@@ -95,6 +100,7 @@ func (l *Log) loadAndRecover(entries []vfs.Entry) error {
 		return err
 	}
 	l.initState(segments, files.saved)
+	l.initRewrites(files, entries)
 	if err := l.initMarks(entries, files.marks); err != nil {
 		return err
 	}

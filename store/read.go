@@ -27,7 +27,8 @@ type Query struct {
 	RoomBytes int
 }
 
-// Read appends whole, verified batches to dst, starting with the one that holds q.From. It stops after
+// Read appends whole, verified and decompressed batches to dst, starting with the one that covers q.From.
+// A batch may lack records for some or all of its offsets, so callers must continue at next. It stops after
 // the batch that reaches MaxBytes or MaxRecords, so it returns the first batch whatever its size. The
 // index is used to skip batches that are entirely outside the Window. One call skips only a limited
 // amount, so with a Window it may return no batch although next is below To.

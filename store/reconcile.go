@@ -1,10 +1,12 @@
 package store
 
 import (
+	"errors"
 	"path/filepath"
 	"slices"
 
 	"github.com/millrace-mq/millrace/store/internal/checkpoint"
+	"github.com/millrace-mq/millrace/store/internal/keyindex"
 	"github.com/millrace-mq/millrace/store/internal/segment"
 	"github.com/millrace-mq/millrace/store/internal/vfs"
 )
@@ -29,7 +31,7 @@ func (l *Log) saveCheckpoint(mode checkpointSaveMode) error {
 	defer l.checkpointMu.Unlock()
 	l.mu.Lock()
 	closed := l.closed
-	state := checkpoint.State{TopicID: l.id.TopicID, Marks: l.marks.checkpointed(), LogState: checkpoint.LogState{
+	state := checkpoint.State{TopicID: l.id.TopicID, Marks: l.marks.checkpointed(), Rewrites: l.checkpointedRewrites(), LogState: checkpoint.LogState{
 		Start: l.startOffset(), End: l.synced.offset, Committed: l.committed, LastAppend: l.lastAppend,
 		LastEpoch: l.synced.epoch, Partition: int32(l.id.Partition), Resetting: l.resetting,
 	}}
@@ -86,6 +88,13 @@ func (l *Log) reconcileFiles() error {
 	if err := l.removeStraySnapshots(); err != nil {
 		return err
 	}
+	keyIndexEnd := v.end.offset
+	if resetting {
+		keyIndexEnd = 0
+	}
+	if err := errors.Join(l.keyFolder.RemoveFrom(keyIndexEnd), l.folder.RemoveJoinFiles()); err != nil {
+		return err
+	}
 	if err := v.active().Trim(); err != nil {
 		return err
 	}
@@ -102,6 +111,9 @@ func (l *Log) reconcileFiles() error {
 // deleteAll is set. It then creates an empty file for the first segment if that has none.
 func (l *Log) reconcileSegmentFiles(v logSnapshot, deleteAll bool) error {
 	entries, err := l.disk.List(l.dir)
+	if err == nil && slices.ContainsFunc(entries, segment.IsJoinFile) {
+		err = l.disk.SyncDir(l.dir) // The joined segment must be durable before those that it replaces are deleted.
+	}
 	if err != nil {
 		return err
 	}
@@ -129,11 +141,12 @@ func (v logSnapshot) hasSegmentAt(base int64) bool {
 	return base >= v.start() && v.segments[v.segmentIndexOf(base)].Base() == base
 }
 
-// hasStrayFiles reports whether a folder's listing has files of segments that are not in v.
+// hasStrayFiles reports whether a folder's listing has files that reconcile would delete, apart from
+// snapshots.
 func (v logSnapshot) hasStrayFiles(entries []vfs.Entry) bool {
 	return slices.ContainsFunc(entries, func(e vfs.Entry) bool {
 		base, _, ok := segment.ParseName(e.Name)
-		return ok && !v.hasSegmentAt(base)
+		return ok && !v.hasSegmentAt(base) || segment.IsJoinFile(e) || keyindex.ReachesPast(e.Name, v.end.offset)
 	})
 }
 

@@ -19,12 +19,15 @@ const (
 type Record struct {
 	Offset       int64 // Offset is set when the record is read.
 	Timestamp    int64 // Timestamp is in epoch milliseconds. It is always set when the record is read.
-	HasTimestamp bool  // If HasTimestamp is false, Timestamp is the batch's append time.
+	HasTimestamp bool  // If HasTimestamp is false, Timestamp is the append time.
 	KeyKind      KeyKind
 	Key          []byte // Key holds the key's raw bytes, without JSON escapes.
 	Binary       bool   // Binary is true if Value holds raw bytes, and false if it holds compact JSON.
 	Value        []byte
 	Headers      []byte // Headers is a compact JSON object, or is empty.
+	// Deleted is true for a tombstone, which says that its key has no value any more. Builder.Add ignores
+	// Value and Binary of a tombstone, and reading one sets Value to the JSON null.
+	Deleted bool
 
 	// DeliverAt is the time, in epoch milliseconds, before which queues do not deliver the record.
 	// It is 0 if the record has no such time.
@@ -34,12 +37,25 @@ type Record struct {
 	// it unless it is positive and DeliverAt is 0. Reading a record that was stored with a delay
 	// sets both fields: DeliverAt is then AppendTime plus DelayMS.
 	DelayMS int64
-	// AppendTime is the batch's append time, in epoch milliseconds. It is set when the record is read.
+	// AppendTime is when the leader appended the record, in epoch milliseconds. It is set when the record
+	// is read.
 	AppendTime int64
 }
 
 // hasDeliveryTime reports whether appendRecord stores a delivery time or a delay for r.
 func (r *Record) hasDeliveryTime() bool { return r.DeliverAt != 0 || r.DelayMS > 0 }
+
+// asProduced clears the delivery time of a record that was read with a delay, so that encoding it stores
+// the delay again. It returns r.
+func (r *Record) asProduced() *Record {
+	if r.DelayMS > 0 {
+		r.DeliverAt = 0
+	}
+	return r
+}
+
+// nullValue is the value of every tombstone that is read.
+var nullValue = []byte("null")
 
 // These are the bits of the attribute byte, which is the first byte of an encoded record.
 const (
@@ -49,10 +65,11 @@ const (
 	attrHeaders   = 1 << 4
 	attrDeliverAt = 1 << 5
 	attrDelay     = 1 << 6
+	attrDeleted   = 1 << 7
 )
 
-// appendRecord appends the encoding of r to buf. delta is the record's offset minus the batch's base
-// offset.
+// appendRecord appends the encoding of r to buf. delta is the record's offset minus the base that
+// decode will be given.
 func appendRecord(buf []byte, r *Record, delta int) []byte {
 	attrAt := len(buf)
 	attr := byte(r.KeyKind) & attrKeyKind
@@ -74,6 +91,10 @@ func appendRecord(buf []byte, r *Record, delta int) []byte {
 	if len(r.Headers) > 0 {
 		attr |= attrHeaders
 		buf = appendField(buf, r.Headers)
+	}
+	if r.Deleted {
+		buf[attrAt] = attr | attrDeleted
+		return appendField(buf, nil)
 	}
 	if r.Binary {
 		attr |= attrBinary
@@ -117,7 +138,23 @@ func (r *Record) decode(body []byte, at int, base int64) (next int, ok bool) {
 	}
 	size, start := uvarintAt(body, at)
 	r.Value, at = fieldAt(body, start, size)
+	if r.Deleted = attr&attrDeleted != 0; r.Deleted {
+		r.Value = nullValue[:4:4]
+	}
 	return at, at <= len(body)
+}
+
+// decodeRewritten is decode for a record of a rewritten batch, whose append time and offset are stored
+// relative to the previous record's. r must hold that append time, and *base the offset after that record.
+func (r *Record) decodeRewritten(body []byte, at int, base *int64) (next int, ok bool) {
+	elapsed, at := uvarintAt(body, at)
+	if at >= len(body) {
+		return at, false
+	}
+	r.AppendTime += int64(elapsed)
+	next, ok = r.decode(body, at, *base)
+	*base = r.Offset + 1
+	return next, ok
 }
 
 // setDeliveryTime sets DeliverAt and DelayMS from the stored number n, whose meaning attr gives.

@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/millrace-mq/millrace/store/internal/frame"
 	"github.com/millrace-mq/millrace/store/internal/index"
@@ -12,12 +13,25 @@ import (
 // errSegmentGone stops the repair of a segment that was removed or replaced while the repair ran.
 var errSegmentGone = errors.New("the segment was replaced")
 
-// Repair restores every damaged range that overlaps s, with batches from another replica. fetch must
-// return at least one whole batch, starting at the given offset, and may return batches past the
-// damage. Each damaged segment is copied and then replaced by a rename, so a crash leaves it either
-// unchanged or repaired, and the disk needs space for the copy. Reads and writes continue during a
-// repair, and never wait for fetch.
+// RepairFetch returns another replica's batches, beginning with the one that covers the offset from, and
+// that replica's Compaction as it was both before and after the read: the lower Offset of the two, and the
+// higher of the other fields. The batches may reach past the damage on both sides.
+type RepairFetch func(from int64) (batches []byte, source Compaction, err error)
+
+// Repair is RepairFrom for a log that is not compacted.
 func (l *Log) Repair(s Span, fetch func(from int64) ([]byte, error)) error {
+	return l.RepairFrom(s, func(from int64) ([]byte, Compaction, error) {
+		batches, err := fetch(from)
+		return batches, Compaction{}, err
+	})
+}
+
+// RepairFrom restores every damaged range that overlaps s, with batches from another replica. Each damaged
+// segment is copied and then replaced by a rename, so a crash leaves it either unchanged or repaired, and
+// the disk needs space for the copy. Reads and writes continue during a repair, and never wait for fetch.
+//
+// It fails with the errors of CheckRepairSource, and lowers the compacted offset if the source's is lower.
+func (l *Log) RepairFrom(s Span, fetch RepairFetch) error {
 	l.repairMu.Lock()
 	defer l.repairMu.Unlock()
 	for {
@@ -54,7 +68,7 @@ func (v logSnapshot) firstGapIn(span Span) (*segment.Segment, segment.Gap, bool)
 
 // repairGap builds a copy of s in which gap is filled with fetched batches, and replaces s with that
 // copy.
-func (l *Log) repairGap(s *segment.Segment, gap segment.Gap, fetch func(int64) ([]byte, error)) error {
+func (l *Log) repairGap(s *segment.Segment, gap segment.Gap, fetch RepairFetch) error {
 	l.writeMu.Lock()
 	err := l.rollIfActive(s)
 	l.writeMu.Unlock()
@@ -70,10 +84,7 @@ func (l *Log) repairGap(s *segment.Segment, gap segment.Gap, fetch func(int64) (
 	for !patch.Done() {
 		var batches []byte
 		if from, needed := patch.OffsetToFetch(); needed {
-			if batches, err = fetch(from); err != nil {
-				return err
-			}
-			if err := l.raiseFormatFor(validHeaders(batches)...); err != nil {
+			if batches, err = l.fetchForGap(Span{from, gap.Next}, fetch); err != nil {
 				return err
 			}
 		}
@@ -81,19 +92,36 @@ func (l *Log) repairGap(s *segment.Segment, gap segment.Gap, fetch func(int64) (
 			return err
 		}
 	}
+	defer l.stopRewrites()()
 	return l.withSegmentIfPresent(s, func() error { return l.installPatch(s, patch) })
 }
 
-// validHeaders returns the batch headers in data, up to the first that fails its checks.
-func validHeaders(data []byte) (headers []frame.Frame) {
-	for b := range Batches(data) {
-		header, err := frame.ParseHeader(b)
-		if err != nil {
-			break
-		}
-		headers = append(headers, header)
+// fetchForGap returns the next batches for the missing offsets, cut to fit, and prepares the log to hold
+// them.
+func (l *Log) fetchForGap(missing Span, fetch RepairFetch) ([]byte, error) {
+	batches, source, err := fetch(missing.First)
+	if err != nil {
+		return nil, err
 	}
-	return headers
+	frames, err := parseConsecutiveBatches(batches)
+	if err != nil {
+		return nil, fmt.Errorf("the other replica's copy of offset %d: %w", missing.First, err)
+	}
+	// Batches that were never rewritten have the same bounds in all logs that agree.
+	rewritten := l.currentPolicy().Compact || l.currentPolicy().Compress || l.hasRewrittenBatches()
+	if rewritten || slices.ContainsFunc(frames, frame.Frame.IsRewritten) {
+		batches = CutBatches(batches, missing.First, missing.Next)
+	}
+	for b := range Batches(batches) {
+		if err := l.raiseFormatFor(frame.Frame(b)); err != nil {
+			return nil, err
+		}
+	}
+	return batches, l.noteRepairSource(missing, source)
+}
+
+func (l *Log) hasRewrittenBatches() bool {
+	return slices.ContainsFunc(l.snapshot().segments, func(s *segment.Segment) bool { return s.Summary().Flags&index.Rewritten != 0 })
 }
 
 // epochsAround returns the leader epochs of the intact batches just before and just after a gap in s.
@@ -139,10 +167,16 @@ func (l *Log) writePatchStep(patch *segment.Patch, batches []byte) error {
 	return patch.Step(batches)
 }
 
-// installPatch replaces s with its finished, repaired copy. The caller must hold adminMu.
+// installPatch replaces s with its finished, repaired copy. The caller must hold the locks of
+// stopRewrites, and adminMu.
 func (l *Log) installPatch(s *segment.Segment, patch *segment.Patch) error {
 	repaired, err := patch.Result()
 	if err != nil {
+		return err
+	}
+	// The key index may lack the restored records, and compaction must not drop a record because of that.
+	l.unloadKeyIndex()
+	if err := l.removeKeyRunsFrom(s.Base()); err != nil {
 		return err
 	}
 	l.readMu.Lock()
@@ -154,6 +188,9 @@ func (l *Log) installPatch(s *segment.Segment, patch *segment.Patch) error {
 		return err
 	}
 	l.resetTables()
+	l.mu.Lock()
+	l.rewindRewrites()
+	l.mu.Unlock()
 	l.logger.Info("repaired a segment from another replica", "file", s.Path())
 	return l.markFailedIfError(l.disk.SyncDir(l.dir))
 }

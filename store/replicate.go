@@ -9,7 +9,7 @@ import (
 // Replicate writes the leader's batches on a follower, unchanged, and returns once they are fsynced.
 // The batches must have valid checksums, their offsets must continue from End without a gap, and their
 // epochs must not decrease. Errors are as for Append. After ErrUncertain the log may hold the first few
-// of the batches.
+// of the batches. On a compacted log, call PrepareToCopy first.
 func (l *Log) Replicate(batches []byte) error {
 	frames, err := parseConsecutiveBatches(batches)
 	if err != nil || len(frames) == 0 {
@@ -37,7 +37,7 @@ func (l *Log) Replicate(batches []byte) error {
 func parseConsecutiveBatches(data []byte) ([]frame.Frame, error) {
 	var frames []frame.Frame
 	for len(data) > 0 {
-		f, err := frame.Parse(data)
+		f, err := parsePlain(data)
 		if err == nil {
 			_, err = sourceSectionOf(f)
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/millrace-mq/millrace/store/internal/checkpoint"
 	"github.com/millrace-mq/millrace/store/internal/segment"
 	"github.com/millrace-mq/millrace/store/internal/sources"
 )
@@ -17,7 +18,11 @@ var errTruncated = fmt.Errorf("%w: it was truncated while the write waited", Err
 // higher, the keys and the damage in the removed part are forgotten, and the marks go back to what they
 // were at the new End. An offset below Start gives ErrOutOfRange; use Reset for that. If the disk fails,
 // the log may already show the new End, and truncates its files as it recovers.
+//
+// The error is ErrNeedsReset, and nothing changes, if the log would lose a record because of which
+// compaction has dropped an older one.
 func (l *Log) Truncate(offset int64) error {
+	defer l.stopRewrites()()
 	l.adminMu.Lock()
 	defer l.adminMu.Unlock()
 	return withRescans(l.rescanLocked, func() (*segment.Segment, error) {
@@ -36,6 +41,9 @@ func (l *Log) Truncate(offset int64) error {
 		kept, s, err := v.segmentsAfterTruncation(offset)
 		if err != nil {
 			return s, err
+		}
+		if end, needed := kept[len(kept)-1].Next(), l.Compaction().ReplacedBelow; end < needed {
+			return nil, fmt.Errorf("%w: it would end at offset %d, and is compacted up to %d", ErrNeedsReset, end, needed)
 		}
 		return nil, l.replaceSegmentsAndReconcile(kept, nil)
 	})
@@ -74,6 +82,7 @@ func (l *Log) ResetWithMarks(offset int64, snapshot []byte) error {
 	if err != nil {
 		return fmt.Errorf("reset: %w", err)
 	}
+	defer l.stopRewrites()()
 	l.adminMu.Lock()
 	defer l.adminMu.Unlock()
 	l.writeMu.Lock()
@@ -120,7 +129,7 @@ func (l *Log) writeBaseSnapshotForReset(table *sources.Table) (baseSnapshot, err
 
 // replaceSegmentsAndReconcile replaces the log's segments with the given ones, first in memory and
 // then on disk. For a reset, resetTo holds the state of the empty log's marks, and otherwise it is nil.
-// The caller must hold adminMu and writeMu.
+// The caller must hold the locks of stopRewrites, adminMu and writeMu.
 func (l *Log) replaceSegmentsAndReconcile(segments []*segment.Segment, resetTo *marksState) error {
 	l.readMu.Lock()
 	l.mu.Lock()
@@ -129,7 +138,10 @@ func (l *Log) replaceSegmentsAndReconcile(segments []*segment.Segment, resetTo *
 	l.committed = max(l.startOffset(), min(l.committed, l.synced.offset))
 	if resetTo != nil {
 		l.resetting, l.marks, l.markSnapshots = true, *resetTo, nil
+		l.compaction, l.check = Compaction{}, checkpoint.Check{}
+		l.rewrites.history, l.rewrites.savedBytes, l.rewrites.tombstoneBound = checkpoint.History{}, 0, 0
 	}
+	l.rewindRewrites()
 	l.forgetSnapshotsOutsideLog()
 	l.discardUnsynced(errTruncated)
 	l.mu.Unlock()

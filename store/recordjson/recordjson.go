@@ -51,6 +51,9 @@ func (e *Renderer) Append(dst []byte, partition int, r *store.Record) []byte {
 	case store.BinaryKey:
 		dst = appendBase64(append(dst, `,"key_base64":`...), r.Key)
 	}
+	if r.Deleted {
+		dst = append(dst, `,"deleted":true`...)
+	}
 	if r.Binary {
 		dst = appendBase64(append(dst, `,"value_base64":`...), r.Value)
 	} else {

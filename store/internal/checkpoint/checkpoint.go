@@ -36,7 +36,8 @@ const (
 type State struct {
 	TopicID string
 	LogState
-	Marks Marks
+	Marks    Marks
+	Rewrites Rewrites
 }
 
 // Marks says what a log needs in order to know the marks of its sources. The order of its fields is
@@ -62,12 +63,13 @@ type slot struct {
 	Version  uint32
 	Sequence uint64
 	LogState
-	TopicID [MaxTopicIDBytes]byte
-	Marks   Marks
+	TopicID  [MaxTopicIDBytes]byte
+	Marks    Marks
+	Rewrites Rewrites
 }
 
 func encode(s State, sequence uint64) []byte {
-	stored := slot{Version: version, Sequence: sequence, LogState: s.LogState, Marks: s.Marks}
+	stored := slot{Version: version, Sequence: sequence, LogState: s.LogState, Marks: s.Marks, Rewrites: s.Rewrites}
 	copy(stored.TopicID[:], s.TopicID)
 	buf := make([]byte, slotBytes)
 	// Encode cannot fail, because buf is large enough.
@@ -87,7 +89,7 @@ func decode(buf []byte) (s slot, ok bool) {
 func Parse(data []byte) (s State, sequence uint64) {
 	for at := 0; at+slotBytes <= min(len(data), FileBytes); at += slotBytes {
 		if found, ok := decode(data[at : at+slotBytes]); ok && found.Sequence > sequence {
-			s = State{TopicID: string(bytes.TrimRight(found.TopicID[:], "\x00")), LogState: found.LogState, Marks: found.Marks}
+			s = State{TopicID: string(bytes.TrimRight(found.TopicID[:], "\x00")), LogState: found.LogState, Marks: found.Marks, Rewrites: found.Rewrites}
 			sequence = found.Sequence
 		}
 	}

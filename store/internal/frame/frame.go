@@ -56,14 +56,16 @@ const (
 	fingerprintAt  = 76
 )
 
-// These are the bits of the flags byte. Bits 0 to 2 are reserved for a compression codec.
+// These are the bits of the flags byte.
 const (
+	flagCompressed    = 1 << 0
+	flagRewritten     = 1 << 1
+	flagTombstones    = 1 << 2
 	flagClientKey     = 1 << 3
 	flagRetryKey      = 1 << 4
 	flagAppendTime    = 1 << 5
 	flagDeliveryTimes = 1 << 6
 	flagSources       = 1 << 7
-	knownFlags        = flagClientKey | flagRetryKey | flagAppendTime | flagDeliveryTimes | flagSources
 )
 
 // Parse and ParseHeader return these errors for bytes that are not a valid batch.
@@ -101,6 +103,8 @@ type BodySummary struct {
 	UsesAppendTime bool
 	// HasDeliveryTimes is set if some record has a delivery time or a delay.
 	HasDeliveryTimes bool
+	// HasTombstones is set if some record is a tombstone.
+	HasTombstones bool
 	// SectionBytes is the length of the source section that follows the records, or 0 if there is none.
 	SectionBytes int
 }
@@ -121,6 +125,9 @@ func Wrap(buf []byte, c BodySummary) Frame {
 	}
 	if c.HasDeliveryTimes {
 		f[flagsAt] |= flagDeliveryTimes
+	}
+	if c.HasTombstones {
+		f[flagsAt] |= flagTombstones
 	}
 	if c.SectionBytes > 0 {
 		f[flagsAt] |= flagSources
@@ -146,17 +153,18 @@ func ParseHeader(data []byte) (Frame, error) {
 		return nil, errNoHeader
 	case le.Uint32(f) != Checksum(f[MagicAt:]):
 		return nil, errHeaderChecksum
-	case f[versionAt] != version || f[flagsAt]&^knownFlags != 0:
-		return nil, fmt.Errorf("batch format %d with flags %#x is not supported", f[versionAt], f[flagsAt])
+	case f[versionAt] != version:
+		return nil, fmt.Errorf("batch format %d is not supported", f[versionAt])
 	case f.Size() < MinBytes || f.Size() > MaxBytes,
 		f.BaseOffset() < 0 || f.BaseOffset() > math.MaxInt64/2,
-		f.Count() < 1 && !f.HasSources() || int64(f.Count()) > f.NextOffset()-f.BaseOffset():
+		f.IsCompressed() && !f.IsRewritten(),
+		f.Count() < 1 && !f.HasSources() && !f.IsRewritten() || int64(f.Count()) > f.NextOffset()-f.BaseOffset():
 		return nil, errFields
 	}
 	return f, nil
 }
 
-// Parse checks the whole batch at the start of data and returns it.
+// Parse checks the whole batch at the start of data and returns it. It does not decompress the batch.
 func Parse(data []byte) (Frame, error) {
 	f, err := ParseHeader(data)
 	if err != nil {
@@ -169,7 +177,7 @@ func Parse(data []byte) (Frame, error) {
 	if le.Uint32(f[bodyChecksumAt:]) != Checksum(f[HeaderBytes:]) || BatchSizeInTrailer(f) != len(f) {
 		return nil, errBodyChecksum
 	}
-	if f.HasSources() && (len(f) < MinBytes+SectionLengthBytes || f.sectionStart() < HeaderBytes) {
+	if !f.IsCompressed() && !f.sectionFits() {
 		return nil, errFields
 	}
 	return f, nil
@@ -215,7 +223,7 @@ func (f Frame) updateChecksum() { le.PutUint32(f, Checksum(f[MagicAt:HeaderBytes
 // Size is the length of the whole batch in bytes.
 func (f Frame) Size() int { return int(le.Uint32(f[sizeAt:])) }
 
-// BaseOffset is the offset of the first record.
+// BaseOffset is the first offset that the batch covers.
 func (f Frame) BaseOffset() int64 { return int64(le.Uint64(f[baseAt:])) }
 
 // NextOffset is the offset after the batch.
@@ -227,7 +235,7 @@ func (f Frame) Count() int { return int(le.Uint32(f[countAt:])) }
 // Epoch is the epoch of the leader that appended the batch.
 func (f Frame) Epoch() int32 { return int32(le.Uint32(f[epochAt:])) }
 
-// AppendTime is when the leader appended the batch, in epoch milliseconds.
+// AppendTime is when the leader appended the batch, or its last part, in epoch milliseconds.
 func (f Frame) AppendTime() int64 { return int64(le.Uint64(f[appendTimeAt:])) }
 
 // TimestampRange returns the smallest and largest timestamp among the records. The header stores
@@ -247,8 +255,13 @@ func (f Frame) HasDeliveryTimes() bool { return f[flagsAt]&flagDeliveryTimes != 
 // HasSources reports whether the body ends with a source section.
 func (f Frame) HasSources() bool { return f[flagsAt]&flagSources != 0 }
 
+// HasTombstones reports whether some record is a tombstone.
+func (f Frame) HasTombstones() bool { return f[flagsAt]&flagTombstones != 0 }
+
 // NeedsFormat2 reports whether the batch uses something that the first release cannot read.
-func (f Frame) NeedsFormat2() bool { return f.HasDeliveryTimes() || f.HasSources() }
+func (f Frame) NeedsFormat2() bool {
+	return f[flagsAt]&(flagRewritten|flagTombstones|flagDeliveryTimes|flagSources) != 0
+}
 
 // HasClientKey reports whether Key is the hash of a client's idempotency key.
 func (f Frame) HasClientKey() bool { return f[flagsAt]&flagClientKey != 0 }
@@ -262,6 +275,6 @@ func (f Frame) HasKey() bool { return f.HasClientKey() || f.HasRetryKey() }
 // Key returns the batch's client key or retry key, or zero if it has neither.
 func (f Frame) Key() DeduplicationKey { return DeduplicationKey(f[keyAt:fingerprintAt]) }
 
-// Fingerprint is a hash of the records if the batch has a client key, and zero otherwise. It detects a
-// key that is reused for different records.
+// Fingerprint is a hash of the records if the batch has a client key, and zero if it has a retry key. It
+// detects a key that is reused for different records.
 func (f Frame) Fingerprint() uint64 { return le.Uint64(f[fingerprintAt:]) }

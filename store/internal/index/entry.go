@@ -21,6 +21,9 @@ const (
 	MultipleBatches                        // The chunk has more than one batch.
 	Gap                                    // The chunk has no batch, because its bytes are damaged or missing.
 	Sources                                // Some batch has sources.
+	Compressed                             // Some batch is compressed.
+	Tombstones                             // Some batch has a tombstone.
+	Rewritten                              // Some batch was built from other batches.
 )
 
 // KeyFlag returns ClientKeys or RetryKeys for the kind of key that f has, or 0 if f has no key.
@@ -30,6 +33,13 @@ func KeyFlag(f frame.Frame) ChunkFlags {
 		return ClientKeys
 	case f.HasRetryKey():
 		return RetryKeys
+	}
+	return 0
+}
+
+func flagIf(set bool, flag ChunkFlags) ChunkFlags {
+	if set {
+		return flag
 	}
 	return 0
 }
@@ -84,13 +94,14 @@ func (e *Entry) addBatch(f frame.Frame) {
 	e.Next, e.End = f.NextOffset(), e.End+int64(f.Size())
 	e.Times = e.Times.union(TimeRange{lo, hi})
 	e.Flags |= KeyFlag(f)
-	if f.HasSources() {
-		e.Flags |= Sources
+	if f.NeedsFormat2() {
+		e.Flags |= flagIf(f.HasSources(), Sources) | flagIf(f.IsCompressed(), Compressed) |
+			flagIf(f.HasTombstones(), Tombstones) | flagIf(f.IsRewritten(), Rewritten)
 	}
 
 	s := &e.Cumulative
 	if s.Epoch == NoEpoch {
-		s.FirstAppend = f.AppendTime()
+		s.FirstAppend = f.FirstAppendTime()
 	}
 	s.Times, s.LastAppend = s.Times.union(e.Times), max(s.LastAppend, f.AppendTime())
 	s.Epoch, s.Flags = f.Epoch(), s.Flags|e.Flags

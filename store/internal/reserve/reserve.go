@@ -75,3 +75,10 @@ func (r *Reserve) measure(needBytes int64) error {
 	r.full.Store(free < r.minFreeBytes || available < needBytes)
 	return nil
 }
+
+// FitsInHalfOfReserve reports whether a write of size bytes would leave half of the minimum free. It is for
+// writes that free more space than they take, and does not affect Full.
+func (r *Reserve) FitsInHalfOfReserve(size int64) (bool, error) {
+	free, err := r.freeBytes()
+	return free-size >= r.minFreeBytes/2, err
+}

@@ -15,6 +15,8 @@ type bufferedFile struct {
 	start int64
 	buf   []byte
 	err   error
+	codec frame.Codec
+	plain []byte // plain is the last compressed batch that batchAt returned, after decompression.
 }
 
 // peek returns size bytes from position, or fewer at the end of the file. They are valid until the next
@@ -35,11 +37,16 @@ func (w *bufferedFile) peek(position int64, size int) []byte {
 	return w.buf[position-w.start:][:size]
 }
 
-// batchAt returns the verified batch at position, valid until the next call.
+// batchAt returns the verified batch at position, valid until the next call. A compressed batch is
+// intact only if it can be decompressed.
 func (w *bufferedFile) batchAt(position int64) (frame.Frame, error) {
 	header, err := frame.ParseHeader(w.peek(position, frame.HeaderBytes))
 	if err != nil {
 		return nil, err
 	}
-	return frame.Parse(w.peek(position, header.Size()))
+	f, err := frame.Parse(w.peek(position, header.Size()))
+	if err == nil && f.IsCompressed() {
+		w.plain, err = w.codec.Decompress(w.plain[:0], f)
+	}
+	return f, err
 }

@@ -28,6 +28,7 @@ type Piece struct {
 	Base, Next    int64
 	Position, End int64
 	Frame         frame.Frame // Frame is set if Kind is Batch. It is valid only until visit returns.
+	Plain         frame.Frame // Plain is like Frame, but is never compressed.
 	Cause         error       // Cause says what is wrong if Kind is Damage or Torn.
 }
 
@@ -87,6 +88,9 @@ func (s *scanner) classifyPieceAt(position, offset int64) Piece {
 	}
 	if err == nil {
 		p.Frame, p.Next, p.End = f, f.NextOffset(), position+int64(len(f))
+		if p.Plain = f; f.IsCompressed() {
+			p.Plain = s.plain
+		}
 		return p
 	}
 	if p.Cause = err; position == s.file.Size {

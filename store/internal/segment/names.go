@@ -47,3 +47,16 @@ func BaseOffsets(entries []vfs.Entry) []int64 {
 	}
 	return bases
 }
+
+// RangePath returns the path of the file with this suffix for the offsets [first, next).
+func RangePath(dir string, first, next int64, suffix string) string {
+	return Path(dir, first, "."+Path("", next, suffix))
+}
+
+// ParseRangeName returns the offsets in a name that RangePath makes with this suffix. ok is false for any
+// other name.
+func ParseRangeName(name, suffix string) (first, next int64, ok bool) {
+	first, rest, ok := SplitName(name)
+	next, rest, hasNext := SplitName(strings.TrimPrefix(rest, "."))
+	return first, next, ok && hasNext && rest == suffix
+}

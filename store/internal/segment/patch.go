@@ -83,12 +83,7 @@ func (p *Patch) Result() (*Segment, error) {
 }
 
 // Install renames the copy over the segment's .log file. The caller must sync the folder.
-func (p *Patch) Install(result *Segment) error {
-	if err := result.index.Trim(); err != nil {
-		return err
-	}
-	return p.segment.folder.disk.Rename(p.path, result.path)
-}
+func (p *Patch) Install(result *Segment) error { return result.renameFrom(p.path) }
 
 // Discard deletes the copy if it has not been installed.
 func (p *Patch) Discard() error { return p.segment.folder.disk.Remove(p.path) }

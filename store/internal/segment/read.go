@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/millrace-mq/millrace/store/internal/frame"
 	"github.com/millrace-mq/millrace/store/internal/index"
@@ -21,7 +22,7 @@ type Cursor struct {
 	Since, Until   int64 // Only batches that overlap the timestamps [Since, Until) are returned.
 	Bytes, Records int64 // The read ends when either drops to 0 or below. Both start above 0.
 	RoomBytes      int64 // RoomBytes is the hard limit on the bytes still to be added to the buffer.
-	NeedBytes      int64 // NeedBytes is the size of the next file read if it exceeded RoomBytes, or 0.
+	NeedBytes      int64 // NeedBytes is the size of the next file read or decompressed batch if it exceeded RoomBytes, or 0.
 	skippedBytes   int64
 }
 
@@ -81,9 +82,10 @@ func (s *Segment) readChunks(dst []byte, r *index.Reader, i int, c *Cursor) (_ [
 		return dst, i + 1, nil
 	}
 	run := first
-	for i++; i < r.Len() && !c.limitReachedBy(run); i++ {
+	// The size of a compressed chunk does not tell how much it adds to the result, so it is read alone.
+	for i++; i < r.Len() && first.Flags&index.Compressed == 0 && !c.limitReachedBy(run); i++ {
 		e, err := r.At(i)
-		if err != nil || !c.wantsChunk(e) || e.Position != run.End {
+		if err != nil || !c.wantsChunk(e) || e.Position != run.End || e.Flags&index.Compressed != 0 {
 			break // The next call handles this entry, and reports the error if there was one.
 		}
 		run.Next, run.End = e.Next, e.End
@@ -102,29 +104,55 @@ func (c *Cursor) limitReachedBy(run index.Entry) bool {
 	return run.Next >= c.To || run.Next-c.Offset >= c.Records || size >= c.Bytes
 }
 
-// readAndVerifyChunks reads the bytes of run directly into dst, verifies the batches, and removes
-// those that c does not want.
+// compressedChunks holds the buffers into which compressed chunks are read.
+var compressedChunks = sync.Pool{New: func() any { return new([]byte) }}
+
+// readAndVerifyChunks reads the bytes of run, verifies the batches, and appends those that c wants to dst,
+// without compression. Unless run is compressed, it reads directly into dst.
 func (s *Segment) readAndVerifyChunks(dst []byte, run index.Entry, c *Cursor) ([]byte, error) {
 	size := int(run.End - run.Position)
-	if int64(size) > c.RoomBytes {
+	var data []byte
+	switch {
+	case run.Flags&index.Compressed != 0:
+		buffer := compressedChunks.Get().(*[]byte)
+		if size <= CopyBytes {
+			defer compressedChunks.Put(buffer)
+		}
+		*buffer = slices.Grow((*buffer)[:0], size)
+		data = (*buffer)[:size]
+	case int64(size) > c.RoomBytes:
 		c.NeedBytes = int64(size)
 		return dst, nil
+	default:
+		dst = slices.Grow(dst, size)
+		data = dst[len(dst) : len(dst)+size]
 	}
-	dst = slices.Grow(dst, size)
-	data := dst[len(dst) : len(dst)+size]
 	if err := s.folder.disk.ReadAt(s.path, data, run.Position); err != nil {
 		return dst, index.AsMismatch(err)
 	}
 	offset := run.Base
 	for len(data) > 0 && !c.Done() {
 		f, err := frame.Parse(data)
-		if err != nil || f.BaseOffset() != offset || f.NextOffset() > run.Next {
+		if err != nil || f.BaseOffset() != offset || f.NextOffset() > run.Next || f.IsCompressed() && run.Flags&index.Compressed == 0 {
 			return dst, index.ErrMismatch
 		}
 		data, offset = data[len(f):], f.NextOffset()
-		if c.advanceAndSelect(f) {
-			dst = append(dst, f...) // f is already in the right place unless an earlier batch was skipped.
+		switch {
+		case !c.wantsBatch(f):
+			c.skippedBytes += int64(len(f))
+			c.advance(offset)
+			continue
+		case int64(f.PlainSize()) > c.RoomBytes:
+			c.NeedBytes = int64(f.PlainSize())
+			return dst, nil
+		case f.IsCompressed():
+			if dst, err = s.folder.codec.Decompress(dst, f); err != nil {
+				return dst, index.ErrMismatch
+			}
+		default:
+			dst = append(dst, f...) // If it was read into dst, f is in place unless an earlier batch was skipped.
 		}
+		c.take(f)
 	}
 	if len(data) == 0 && offset != run.Next {
 		return dst, index.ErrMismatch
@@ -132,19 +160,17 @@ func (s *Segment) readAndVerifyChunks(dst []byte, run index.Entry, c *Cursor) ([
 	return dst, nil
 }
 
-// advanceAndSelect advances c past the batch and reports whether it belongs in the result.
-func (c *Cursor) advanceAndSelect(f frame.Frame) bool {
+func (c *Cursor) wantsBatch(f frame.Frame) bool {
 	lo, hi := f.TimestampRange()
-	wanted := f.NextOffset() > c.Offset && index.TimeRange{Min: lo, Max: hi}.Overlaps(c.Since, c.Until)
-	if wanted {
-		c.Bytes -= int64(len(f))
-		c.RoomBytes -= int64(len(f))
-		c.Records -= f.NextOffset() - c.Offset
-	} else {
-		c.skippedBytes += int64(len(f))
-	}
+	return f.NextOffset() > c.Offset && index.TimeRange{Min: lo, Max: hi}.Overlaps(c.Since, c.Until)
+}
+
+// take advances c past a batch that has been added to the result.
+func (c *Cursor) take(f frame.Frame) {
+	c.Bytes -= int64(f.PlainSize())
+	c.RoomBytes -= int64(f.PlainSize())
+	c.Records -= min(f.NextOffset()-c.Offset, int64(f.Count()))
 	c.advance(f.NextOffset())
-	return wanted
 }
 
 // findIndexEntry returns the entry that holds offset and its number, which is r.Len() if there is

@@ -34,15 +34,16 @@ type Gap struct {
 
 // Folder is a partition's folder. It creates and loads the segments in it.
 type Folder struct {
-	disk *disk.Disk
-	dir  string
-	seed uint32
+	disk  *disk.Disk
+	codec *frame.Codec
+	dir   string
+	seed  uint32
 }
 
 // NewFolder returns the folder at dir. partition identifies the partition and is mixed into index
 // checksums, so that an index copied from another partition is rejected.
-func NewFolder(d *disk.Disk, dir, partition string) *Folder {
-	return &Folder{disk: d, dir: dir, seed: frame.Checksum([]byte(partition))}
+func NewFolder(d *disk.Disk, codec *frame.Codec, dir, partition string) *Folder {
+	return &Folder{disk: d, codec: codec, dir: dir, seed: frame.Checksum([]byte(partition))}
 }
 
 // New returns an empty segment without doing any I/O. No index file may exist for this base offset.
@@ -119,6 +120,15 @@ func (s *Segment) Trim() error {
 		return err
 	}
 	return s.folder.disk.Truncate(s.path, s.Size())
+}
+
+// renameFrom makes the file at path the segment's .log file. It first empties the index file, which
+// describes the previous one. The caller must sync the folder.
+func (s *Segment) renameFrom(path string) error {
+	if err := s.index.Trim(); err != nil {
+		return err
+	}
+	return s.folder.disk.Rename(path, s.path)
 }
 
 // RemoveFiles deletes the files. The caller must sync the folder.

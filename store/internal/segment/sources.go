@@ -7,9 +7,9 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/index"
 )
 
-// VisitBatchesWithSources calls visit, in order, with each intact batch that has sources and ends after
-// the offset from and at or before the offset to. It does not read chunks that have no such batch. The
-// batch is valid only during the call.
+// VisitBatchesWithSources calls visit, in order, with each intact batch that has sources and overlaps
+// the offsets [from, to). It does not read chunks that have no such batch. The batch is valid only during
+// the call.
 func (s *Segment) VisitBatchesWithSources(from, to int64, visit func(frame.Frame)) error {
 	if s.Summary().Flags&index.Sources == 0 {
 		return nil
@@ -37,7 +37,7 @@ func (s *Segment) VisitBatchesWithSources(from, to int64, visit func(frame.Frame
 			return err
 		}
 		for rest := frame.Frame(data); len(rest) > 0; rest = rest[rest.Size():] {
-			if f := rest[:rest.Size()]; f.HasSources() && f.NextOffset() <= to {
+			if f := rest[:rest.Size()]; f.HasSources() {
 				visit(f)
 			}
 		}

@@ -16,8 +16,9 @@ const MaxNameBytes = math.MaxUint8
 
 // A section begins with one of these bytes, which says what the batch does to its sources' marks.
 const (
-	kindSet    = 0
-	kindForget = 1
+	kindSet     = 0
+	kindForget  = 1
+	kindChanges = 2 // The batch is a rewritten one, and the section says for each source which of the two it does.
 )
 
 // sectionHeadBytes is the size of a section's kind and of its number of sources.
@@ -40,11 +41,12 @@ type Section struct {
 	Forget  bool
 	entries []byte // entries holds the sources.
 	origins []byte // origins holds the source and the sequence of each record.
+	changes []byte // changes takes the place of origins in a rewritten batch.
 }
 
 // ParseSection checks the list of sources in data. The result shares its memory with data.
 func ParseSection(data []byte) (Section, error) {
-	if len(data) < sectionHeadBytes || data[0] > kindForget {
+	if len(data) < sectionHeadBytes || data[0] > kindChanges {
 		return Section{}, errSection
 	}
 	rest := data[sectionHeadBytes:]
@@ -55,7 +57,14 @@ func ParseSection(data []byte) (Section, error) {
 		}
 		rest = after
 	}
-	return Section{Forget: data[0] == kindForget, entries: data[sectionHeadBytes : len(data)-len(rest)], origins: rest}, nil
+	entries := data[sectionHeadBytes : len(data)-len(rest)]
+	if data[0] != kindChanges {
+		return Section{Forget: data[0] == kindForget, entries: entries, origins: rest}, nil
+	}
+	if int64(len(rest)) != int64(le.Uint32(data[1:]))*changeBytes {
+		return Section{}, errSection
+	}
+	return Section{entries: entries, changes: rest}, nil
 }
 
 // Sources iterates over the batch's sources.

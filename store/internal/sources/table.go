@@ -41,14 +41,15 @@ type Table struct {
 func (t *Table) Apply(f frame.Frame) {
 	section, err := ParseSection(f.SourceSection())
 	t.Offset, t.Incomplete = f.NextOffset(), t.Incomplete || err != nil
-	t.removeExpired(f.AppendTime())
-	for source := range section.Sources() {
-		if section.Forget {
-			delete(t.marks, string(source.Name))
+	var latest int64
+	for c := range section.ChangesOf(f) {
+		if latest = max(latest, c.AppendTime); c.Forget {
+			delete(t.marks, string(c.Name))
 		} else {
-			t.set(source.Name, source.Last, f.AppendTime())
+			t.set(c.Name, c.Last, c.AppendTime)
 		}
 	}
+	t.removeExpired(latest)
 }
 
 func (t *Table) set(name []byte, sequence, updated int64) {
