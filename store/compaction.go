@@ -118,6 +118,14 @@ func (l *Log) PrepareToCopy(source Compaction) error {
 	})
 }
 
+// AcceptPartialCopy durably lowers RemovedBelow and ReplacedBelow to End. It is for a log that was still
+// being copied, and must now take appends at offsets that were to come from its source.
+func (l *Log) AcceptPartialCopy() error {
+	return l.updateCompaction(func(c *Compaction) {
+		c.RemovedBelow, c.ReplacedBelow = min(c.RemovedBelow, l.synced.offset), min(c.ReplacedBelow, l.synced.offset)
+	})
+}
+
 // CheckRepairSource reports whether the damaged offsets may be filled from a log whose Compaction is
 // source. The error is ErrSourceNotCompacted if the source may hold a value whose tombstone this log has
 // removed, and ErrNeedsReset if it is the other way round. RepairFrom makes this check too.

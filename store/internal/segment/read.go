@@ -141,7 +141,6 @@ func (s *Segment) readAndVerifyChunks(dst []byte, run index.Entry, c *Cursor) ([
 		case !c.wantsBatch(f):
 			c.skippedBytes += int64(len(f))
 			c.advance(offset)
-			continue
 		case int64(f.PlainSize()) > c.RoomBytes:
 			c.NeedBytes = int64(f.PlainSize())
 			return dst, nil
@@ -149,10 +148,11 @@ func (s *Segment) readAndVerifyChunks(dst []byte, run index.Entry, c *Cursor) ([
 			if dst, err = s.folder.codec.Decompress(dst, f); err != nil {
 				return dst, index.ErrMismatch
 			}
+			c.take(f)
 		default:
+			c.take(f)
 			dst = append(dst, f...) // If it was read into dst, f is in place unless an earlier batch was skipped.
 		}
-		c.take(f)
 	}
 	if len(data) == 0 && offset != run.Next {
 		return dst, index.ErrMismatch
@@ -165,7 +165,7 @@ func (c *Cursor) wantsBatch(f frame.Frame) bool {
 	return f.NextOffset() > c.Offset && index.TimeRange{Min: lo, Max: hi}.Overlaps(c.Since, c.Until)
 }
 
-// take advances c past a batch that has been added to the result.
+// take advances c past a batch that belongs in the result.
 func (c *Cursor) take(f frame.Frame) {
 	c.Bytes -= int64(f.PlainSize())
 	c.RoomBytes -= int64(f.PlainSize())
