@@ -102,11 +102,15 @@ func (j *rewriteJob) findReplaced() (*keyindex.Replaced, error) {
 // compactOnce rewrites the segments that have replaced records or tombstones to remove. replaced may be nil.
 func (j *rewriteJob) compactOnce(replaced *keyindex.Replaced) error {
 	rule := dropRule{replaced: replaced, tombstonesBelow: j.removableTombstonesBelow()}
+	passedBelow := j.passedBelow()
+	if replaced != nil {
+		passedBelow = replaced.Newer.Next
+	}
 	affected, bounds, err := j.findAffectedSegments(rule)
 	if err == nil && len(affected) > 0 {
 		err = j.announceDrops(bounds)
 		if err == nil {
-			err = j.rewriteGroups(j.planGroups(func(s *segment.Segment) bool { return affected[s.Base()] }), rule)
+			err = j.rewriteGroups(j.planGroups(func(s *segment.Segment) bool { return affected[s.Base()] }, passedBelow), rule)
 		}
 	}
 	if err != nil {
@@ -124,8 +128,8 @@ func (j *rewriteJob) compactOnce(replaced *keyindex.Replaced) error {
 	}
 	now := j.now().UnixMilli()
 	return j.updateCompaction(func(c *Compaction) {
-		j.rewrites.passedBelow = replaced.Newer.Next
-		if offset := min(replaced.Newer.Next, j.firstDamagedSegment()); offset > c.Offset {
+		j.rewrites.passedBelow = passedBelow
+		if offset := min(passedBelow, j.firstDamagedSegment()); offset > c.Offset {
 			c.Offset = offset
 			j.rewrites.history.Add(checkpoint.Step{Offset: offset, Time: now}, j.settings.TombstoneRetention.Milliseconds())
 		}

@@ -49,8 +49,9 @@ func (j *rewriteJob) run() error {
 			return err
 		}
 	}
+	passedBelow := j.passedBelow()
 	// Segments that have just shrunk may be small enough to join, so this repeats until nothing is left.
-	for groups := j.planGroups(j.needsPacking); len(groups) > 0; groups = j.planGroups(noSegment) {
+	for groups := j.planGroups(j.needsPacking, passedBelow); len(groups) > 0; groups = j.planGroups(noSegment, passedBelow) {
 		if err := j.rewriteGroups(groups, dropRule{}); err != nil {
 			return err
 		}
@@ -143,9 +144,10 @@ func (j *rewriteJob) needsPacking(s *segment.Segment) bool {
 // include every intact segment that needs rewriting, and small segments that can be joined.
 //
 // A segment that needs no rewriting joins later ones only if they have half its size, so each record is
-// copied for joining a logarithmic number of times.
-func (j *rewriteJob) planGroups(needs func(*segment.Segment) bool) (groups [][]*segment.Segment) {
-	segments, passedBelow := j.closedSegments(), j.passedBelow()
+// copied for joining a logarithmic number of times. No group reaches across the offset passedBelow, because
+// the age of a segment tells when its records must be compacted.
+func (j *rewriteJob) planGroups(needs func(*segment.Segment) bool, passedBelow int64) (groups [][]*segment.Segment) {
+	segments := j.closedSegments()
 	for end := len(segments); end > 0; {
 		first, last := end-1, segments[end-1]
 		for size := last.Size(); first > 0 && len(last.Gaps()) == 0; first-- {
