@@ -22,7 +22,7 @@ func TestEveryWorkloadRunsOnEverySideAndCleansUp(t *testing.T) {
 	must(t, o.runWorkloadsAndReport(t.Context(), &printed))
 
 	table := printed.String()
-	if len(o.Report.Comparisons) != 13 || len(o.Report.Measurements) != 28 {
+	if len(o.Report.Comparisons) != 15 || len(o.Report.Measurements) != 28 {
 		t.Errorf("rows are missing from\n%s", table)
 	}
 	written, err := os.ReadFile(page)
@@ -35,8 +35,8 @@ func TestEveryWorkloadRunsOnEverySideAndCleansUp(t *testing.T) {
 	var chart struct {
 		Rects []struct{} `xml:"rect"`
 	}
-	if must(t, xml.Unmarshal(svg, &chart)); len(chart.Rects) != 1+40 {
-		t.Errorf("the chart has %d rectangles, want a background and a bar for each of 40 figures", len(chart.Rects))
+	if must(t, xml.Unmarshal(svg, &chart)); len(chart.Rects) != 1+44 {
+		t.Errorf("the chart has %d rectangles, want a background and a bar for each of 44 figures", len(chart.Rects))
 	}
 	if left, err := os.ReadDir(data); err != nil || len(left) > 0 {
 		t.Errorf("left behind: %v, %v", left, err)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"strconv"
 	"time"
 )
 
@@ -46,6 +47,9 @@ type HTTPConn struct {
 	bufferedConn
 	body  []byte
 	reply bytes.Buffer
+	// source, unless it is empty, is the source of every record sent. sequence is that of the last.
+	source   string
+	sequence int64
 }
 
 func dialHTTP(addr string) (*HTTPConn, error) {
@@ -112,7 +116,13 @@ func (c *HTTPConn) postRecords(path string, records []Record) error {
 	body = append(body, `{"records":[`...)
 	for _, r := range records {
 		body = append(append(body, `{"key":"`...), r.Key...)
-		body = append(append(append(body, `","value":`...), r.Value...), "},"...)
+		body = append(append(body, `","value":`...), r.Value...)
+		if c.source != "" {
+			c.sequence++
+			body = append(append(body, `,"source":"`...), c.source...)
+			body = strconv.AppendInt(append(body, `","sequence":`...), c.sequence, 10)
+		}
+		body = append(body, "},"...)
 	}
 	body = append(body[:len(body)-1], "]}"...)
 	c.body = body

@@ -13,7 +13,7 @@ import (
 )
 
 // ProbeBaseline checks that the baseline, an older Millrace binary, starts if one was given,
-// and finds out whether it has queues and which flags it takes. Call it before Run.
+// and finds out whether it has queues and sources, and which flags it takes. Call it before Run.
 func (s *Suite) ProbeBaseline(ctx context.Context) error {
 	if s.Baseline == "" {
 		return nil
@@ -27,7 +27,13 @@ func (s *Suite) ProbeBaseline(ctx context.Context) error {
 		if err := b.CreateTopic(side.Topic, 1, 1); err != nil {
 			return err
 		}
-		err := b.CreateQueue(side.Queue, "{}")
+		producer, err := b.ProducerWithSource()
+		if err != nil {
+			return err
+		}
+		defer producer.Close() //nolint:errcheck // the reply has been read by then
+		s.baselineHasSources = producer.Send(batch[:1]) == nil
+		err = b.CreateQueue(side.Queue, "{}")
 		if s.baselineHasQueues = err == nil; errors.Is(err, side.ErrNotFound) {
 			log.Print("the baseline has no queues, so the queue workloads run without it")
 			return nil
@@ -38,7 +44,8 @@ func (s *Suite) ProbeBaseline(ctx context.Context) error {
 
 // millraceBuilds returns the Millrace binaries that can run the current workload.
 func (s *Suite) millraceBuilds() []side.SystemName {
-	if s.Baseline == "" || s.workload.queues && !s.baselineHasQueues || !strings.Contains(s.baselineHelp, s.workload.flag) {
+	w := s.workload
+	if s.Baseline == "" || w.queues && !s.baselineHasQueues || w.sources && !s.baselineHasSources || !strings.Contains(s.baselineHelp, w.flag) {
 		return []side.SystemName{side.Millrace}
 	}
 	return []side.SystemName{side.Millrace, side.Baseline}

@@ -36,10 +36,11 @@ type Suite struct {
 
 	Report report.Report
 
-	workload          Workload // the workload that is running
-	baselineHasQueues bool
-	baselineHelp      string  // what the baseline prints for "serve --help"
-	peakBytes         float64 // the highest resident memory of any broker under load so far
+	workload           Workload // the workload that is running
+	baselineHasQueues  bool
+	baselineHasSources bool
+	baselineHelp       string  // what the baseline prints for "serve --help"
+	peakBytes          float64 // the highest resident memory of any broker under load so far
 }
 
 // Workload is a named benchmark that adds one or more rows to the report.
@@ -48,6 +49,7 @@ type Workload struct {
 	// NeedsEtcd says that the workload starts several brokers, and so an etcd process.
 	NeedsEtcd bool
 	queues    bool
+	sources   bool
 	flag      string // a flag that the workload gives to the broker, and that a baseline may lack
 	run       func(*Suite, context.Context) error
 }
@@ -57,6 +59,8 @@ var Workloads = []Workload{
 	{Name: "produce", run: (*Suite).benchProduceBatches},
 	{Name: "keyed", run: (*Suite).benchProduceKeyed},
 	{Name: "single", run: (*Suite).benchProduceSingleRecords},
+	{Name: "sources", run: (*Suite).benchProduceWithSources, sources: true},
+	{Name: "batching", run: (*Suite).benchBatchingProducer},
 	{Name: "fetch", run: (*Suite).benchFetchBatches},
 	{Name: "group", run: (*Suite).benchGroupPoll},
 	{Name: "replicated", run: (*Suite).benchProduceReplicated, NeedsEtcd: true},
