@@ -23,7 +23,8 @@ import (
 )
 
 // MaxRetryFor is the largest value of Config.RetryFor. It is well below the ten minutes for
-// which a partition remembers an idempotency key, so a retry cannot store records twice.
+// which a partition remembers an idempotency key by default, so a retry cannot store records
+// twice. For a topic with a shorter idempotency_window, keep RetryFor well below that.
 const MaxRetryFor = 5 * time.Minute
 
 // Config describes a Client. Only URLs is required.
