@@ -33,7 +33,7 @@ import (
 type (
 	topicAdmin     = admin.Topics      // CreateTopic, AlterTopic, DeleteTopic
 	placement      = admin.Placement   // Elect, Rebalance, Drain, Moves
-	topicClient    = topicio.Client    // Produce, Read, Bounds, Await
+	topicClient    = topicio.Client    // Produce, Read, Bounds, Await, GetKey, WriteKey, CompactTopic
 	consumerGroups = consumer.Service  // Poll, Ack, Group, ResetGroup
 	health         = monitor.Health    // Status, Ready
 	rateMeter      = monitor.RateMeter // Rates, CountSent
@@ -92,6 +92,9 @@ func NewRequirement(expression string) (*Requirement, error) {
 
 // CheckSourceName returns an error unless a source's name follows the rules for names.
 func CheckSourceName(name string) error { return catalog.CheckName("source", name) }
+
+// CheckCompacted returns a Conflict error unless the topic is compacted, and so has access by key.
+func CheckCompacted(t Topic) error { return catalog.CheckCompacted(t) }
 
 // PeerHandler returns the HTTP handler for calls from other brokers. Mount it on every path
 // under /internal/.

@@ -40,6 +40,9 @@ type Config struct {
 	// MoveBytesPerSecond limits the rate at which replica moves copy data to this broker and,
 	// separately, from it. By default there is no limit.
 	MoveBytesPerSecond int64
+	// RewriteBytesPerSecond limits the rate at which this broker compacts and compresses its logs. By
+	// default there is no limit.
+	RewriteBytesPerSecond int64
 	// MinFreeBytes is the free disk space below which writes are refused. By default no space
 	// is reserved.
 	MinFreeBytes int64

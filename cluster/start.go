@@ -48,6 +48,7 @@ func (b *Broker) start(ctx context.Context) error {
 	instruments := monitor.NewInstruments()
 	dir, err := store.OpenDir(c.DataDir, store.Options{
 		MinFreeBytes: c.MinFreeBytes, OnSync: instruments.ObserveSync, Logger: c.Logger, FS: c.Machine.FS, Now: c.Machine.Now,
+		RewriteBytesPerSecond: c.RewriteBytesPerSecond,
 	})
 	if err != nil {
 		return err

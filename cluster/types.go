@@ -26,6 +26,27 @@ type (
 	TopicSettings = catalog.Settings
 )
 
+// The values of a topic's Compression.
+const (
+	CompressionNone = catalog.CompressionNone
+	CompressionZstd = catalog.CompressionZstd
+)
+
+// These types are for access to a compacted topic by key.
+type (
+	// KeyQuery asks for the latest record of one key.
+	KeyQuery = topicio.KeyQuery
+	// KeyValue is the answer to a KeyQuery.
+	KeyValue = topicio.KeyValue
+	// KeyWrite stores a value or a tombstone under one key.
+	KeyWrite = topicio.KeyWrite
+	// KeyOutcome says whether a KeyWrite was stored.
+	KeyOutcome = topicio.KeyOutcome
+)
+
+// AnyETag matches every key that exists.
+const AnyETag = topicio.AnyETag
+
 // These types are for appending to partitions and reading their batches.
 type (
 	// Share is a partition batch: one partition's part of a produce request.

@@ -57,6 +57,7 @@ func (b *Broker) wireComponents(cluster meta.Cluster, instruments monitor.Instru
 	b.exporter = monitor.NewExporter(monitor.Sources{
 		Instruments: instruments, Health: b.health, Dir: b.dir, Local: node(c.ID),
 		Client: b.client, Groups: groups, Queues: b.queues.queueClient, Placement: b.placement, Traffic: meter,
+		CompactionDelay: b.replicas.CompactionDelay,
 	})
 
 	elections := &controller.Controller{ID: c.ID, Client: b.client, Cache: b.cache, Member: b.member, Node: node, Logger: c.Logger}

@@ -86,6 +86,13 @@ groups:
         annotations:
           summary: "Over 1% of the fsyncs of {{ $labels.instance }} take more than 250 ms."
 
+      - alert: MillraceCompactionLate
+        expr: max by (job, instance, topic) (millrace_compaction_delay_seconds) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is {{ $value | humanizeDuration }} late in compacting {{ $labels.topic }}, so its files may still hold deleted values."
+
       - alert: MillraceRequestsFailing
         expr: >
           sum by (job, instance) (rate(millrace_http_request_duration_seconds_count{code=~"429|5.."}[5m]))

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/openapi"
 )
@@ -102,6 +103,8 @@ func TestMetricsOfThreeBrokersAddUpThroughFailures(t *testing.T) {
 	pushing.deliver()
 	expect(c.servers[:], map[string]float64{"queue_push_requests_total": 1, "queue_push_reply_duration_seconds_count": 1, "queue_push_backing_off": 0})
 
+	table, err := g.server.env.Broker.CreateTopic(t.Context(), "table", cluster.TopicSettings{Compact: new(true)})
+	equal(t, err, nil)
 	names := metricNames(scrapeAll(c.servers[:]))
 	equal(t, metricNamesInFile(t, "../docs/monitoring.md"), names)
 	for _, name := range metricNamesInFile(t, "../docs/alerts.yml") {
@@ -115,6 +118,7 @@ func TestMetricsOfThreeBrokersAddUpThroughFailures(t *testing.T) {
 		}
 	})
 
+	g.call(http.MethodDelete, "/v1/topics/"+table.Name, "").is(http.StatusNoContent)
 	g.call(http.MethodDelete, pushing.topicPath, "").is(http.StatusNoContent)
 	g.call(http.MethodDelete, topic+"/queues/mail", "").is(http.StatusNoContent)
 	g.topic(`"partitions":3`, `"replicas":1`)

@@ -13,6 +13,7 @@ tests:
       - {series: millrace_etcd_connected, values: 0x60}
       - {series: millrace_leader_changes_total, values: 0+1x60}
       - {series: millrace_disk_full, values: 1x60}
+      - {series: 'millrace_compaction_delay_seconds{topic="t",partition="0"}', values: 0+60x60}
       - {series: millrace_disk_free_bytes, values: 1000-10x60}
       - {series: 'millrace_fsync_duration_seconds_bucket{le="0.25"}', values: 0+90x60}
       - {series: 'millrace_fsync_duration_seconds_bucket{le="0.5"}', values: 0+100x60}
@@ -39,7 +40,7 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 60m
-        exp_samples: [{value: 22}]
+        exp_samples: [{value: 23}]
 
   # One failover, a group that is catching up, and clients' own mistakes.
   - interval: 1m
@@ -56,6 +57,7 @@ tests:
       - {series: millrace_etcd_connected, values: 1x60}
       - {series: millrace_leader_changes_total, values: 0x20 50x40}
       - {series: millrace_disk_full, values: 0x60}
+      - {series: 'millrace_compaction_delay_seconds{topic="t",partition="0"}', values: 0x20 3600x5 0x35}
       - {series: millrace_disk_free_bytes, values: 1000-1x60}
       - {series: 'millrace_fsync_duration_seconds_bucket{le="0.25"}', values: 0+100x60}
       - {series: 'millrace_fsync_duration_seconds_bucket{le="+Inf"}', values: 0+100x60}

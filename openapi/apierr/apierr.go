@@ -20,6 +20,7 @@ const (
 	TopicNotFound        Code = "topic_not_found"
 	PartitionNotFound    Code = "partition_not_found"
 	RecordNotFound       Code = "record_not_found"
+	KeyNotFound          Code = "key_not_found"
 	GroupNotFound        Code = "group_not_found"
 	QueueNotFound        Code = "queue_not_found"
 	SourceNotFound       Code = "source_not_found"
@@ -36,6 +37,7 @@ const (
 	MemberReplaced       Code = "member_replaced"
 	UpgradeNeeded        Code = "upgrade_needed"
 	Conflict             Code = "conflict"
+	PreconditionFailed   Code = "precondition_failed"
 	RequestTooLarge      Code = "request_too_large"
 	RecordTooLarge       Code = "record_too_large"
 	UnsupportedMediaType Code = "unsupported_media_type"
@@ -62,12 +64,14 @@ func (c Code) Status() int {
 		return http.StatusUnauthorized
 	case Forbidden:
 		return http.StatusForbidden
-	case TopicNotFound, PartitionNotFound, RecordNotFound, GroupNotFound, QueueNotFound, SourceNotFound, BrokerNotFound, NotFound:
+	case TopicNotFound, PartitionNotFound, RecordNotFound, KeyNotFound, GroupNotFound, QueueNotFound, SourceNotFound, BrokerNotFound, NotFound:
 		return http.StatusNotFound
 	case MethodNotAllowed:
 		return http.StatusMethodNotAllowed
 	case TopicExists, QueueExists, TopicReplaced, OffsetConflict, StaleAck, StaleReceipt, MemberExpired, MemberReplaced, UpgradeNeeded, Conflict:
 		return http.StatusConflict
+	case PreconditionFailed:
+		return http.StatusPreconditionFailed
 	case RequestTooLarge, RecordTooLarge:
 		return http.StatusRequestEntityTooLarge
 	case UnsupportedMediaType:

@@ -48,6 +48,9 @@ func (a *Queues) createOrReplace(ctx context.Context, t catalog.Topic, name stri
 	if err := catalog.CheckName("queue", name); err != nil {
 		return false, err
 	}
+	if t.Compact {
+		return false, apierr.New(apierr.Conflict, "topic %q is compacted, so records could be removed before a queue has delivered them; use a consumer group, or a topic without compact", t.Name)
+	}
 	q, err := applySettings(catalog.WithDefaultSettings(meta.Queue{Name: name, ID: meta.NewID(), Ordered: true, Start: start.String()}), s)
 	if err != nil {
 		return false, err

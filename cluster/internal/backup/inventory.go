@@ -74,7 +74,7 @@ func openAndDescribeLogs(dir *store.Dir, f File) (logs []replicaLog, err error) 
 		if known := topics[h.TopicID].Placement; h.Partition < len(known) {
 			exportedEpoch = known[h.Partition].Epoch
 		}
-		c, err := describeLog(dir, h.PartitionID, exportedEpoch, len(topics[h.TopicID].Queues) > 0)
+		c, err := describeLog(dir, h.PartitionID, exportedEpoch, topics[h.TopicID])
 		if err != nil {
 			return nil, fmt.Errorf("a restore must see every log, so repair %s-%d or move its folder away: %w", h.Topic, h.Partition, err)
 		}
@@ -83,8 +83,9 @@ func openAndDescribeLogs(dir *store.Dir, f File) (logs []replicaLog, err error) 
 	return logs, nil
 }
 
-func describeLog(dir *store.Dir, id store.PartitionID, exportedEpoch int32, hasQueues bool) (replicaLog, error) {
-	log, err := dir.Open(id, store.Policy{})
+func describeLog(dir *store.Dir, id store.PartitionID, exportedEpoch int32, t meta.SavedTopic) (replicaLog, error) {
+	// A log that has lost its checkpoint must know that it is compacted as it opens.
+	log, err := dir.Open(id, store.Policy{Compact: t.Compact})
 	if err != nil {
 		return replicaLog{}, err
 	}
@@ -103,7 +104,7 @@ func describeLog(dir *store.Dir, id store.PartitionID, exportedEpoch int32, hasQ
 	if _, c.LastEpochStart, err = log.EpochEnd(state.LastEpoch - 1); err != nil {
 		return c, err
 	}
-	for epoch := state.LastEpoch; hasQueues && epoch > exportedEpoch; {
+	for epoch := state.LastEpoch; len(t.Queues) > 0 && epoch > exportedEpoch; {
 		start := epochStart{Epoch: epoch}
 		if epoch, start.Offset, err = log.EpochEnd(epoch - 1); err != nil {
 			return c, err

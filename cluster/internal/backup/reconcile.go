@@ -79,7 +79,8 @@ func (s *reconciler) changedSinceExport(t meta.SavedTopic) bool {
 }
 
 func (s *reconciler) reconcileTopic(t *meta.SavedTopic) {
-	if (t.RetentionMS > 0 || t.RetentionBytes > 0) && !s.KeepRetention && (s.outdated || s.retentionWouldDelete(t.Topic)) {
+	// A compacted topic's retention may have been lifted after the export without any log showing it.
+	if (t.RetentionMS > 0 || t.RetentionBytes > 0) && !s.KeepRetention && (s.outdated || t.Compact || s.retentionWouldDelete(t.Topic)) {
 		s.logger.Warn("retention is lifted, so that the restore deletes nothing; set it again with millrace topic alter",
 			"topic", t.Name, "retention", t.Retention(), "retention_bytes", t.RetentionBytes)
 		t.RetentionMS, t.RetentionBytes = 0, 0

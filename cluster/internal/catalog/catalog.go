@@ -3,6 +3,7 @@
 package catalog
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -26,6 +27,12 @@ type Topic struct {
 	Require string
 	// IdempotencyWindow is how long a partition remembers an idempotency key.
 	IdempotencyWindow time.Duration
+	// Compact means that the topic keeps only the latest record of each key. CompactWithin and
+	// TombstoneRetention are as in Settings, and are 0 unless Compact is set.
+	Compact                           bool
+	CompactWithin, TombstoneRetention time.Duration
+	// Compression is CompressionNone or CompressionZstd.
+	Compression string
 }
 
 // TopicOf converts a topic's metadata record to a Topic.
@@ -34,6 +41,8 @@ func TopicOf(t meta.Topic) Topic {
 		Name: t.Name, ID: t.ID, Partitions: t.Partitions, Replicas: t.Replicas, MinInSync: t.EffectiveMinInSync(),
 		Retention: t.Retention(), RetentionBytes: t.RetentionBytes, SegmentBytes: t.SegmentBytes, MaxRecordBytes: t.MaxRecordBytes,
 		Require: t.Require, IdempotencyWindow: t.IdempotencyWindow(),
+		Compact: t.Compact, CompactWithin: t.CompactWithin(), TombstoneRetention: t.TombstoneRetention(),
+		Compression: cmp.Or(t.Compression, CompressionNone),
 	}
 }
 

@@ -35,6 +35,15 @@ type Settings struct {
 	// Require is a CEL expression that every new record must satisfy. "" removes the check.
 	Require           *string
 	IdempotencyWindow *time.Duration
+	// Compact makes the topic keep only the latest record of each key. It is fixed at creation, and makes
+	// Retention default to forever.
+	Compact *bool
+	// CompactWithin is how soon a replaced or deleted value should be gone from the files.
+	// TombstoneRetention is how long a tombstone stays readable after it was compacted. Both need Compact,
+	// and default to 24 hours.
+	CompactWithin, TombstoneRetention *time.Duration
+	// Compression is CompressionNone, the default, or CompressionZstd.
+	Compression *string
 }
 
 // Defaults are a broker's settings for new topics, and its limit on their partitions.
@@ -66,17 +75,24 @@ func (d Defaults) NewTopic(name string, s Settings) (meta.Topic, error) {
 	if err := CheckName("name", name); err != nil {
 		return meta.Topic{}, err
 	}
-	return d.Apply(meta.Topic{
+	t := meta.Topic{
 		Name: name, ID: meta.NewID(),
 		Partitions: d.Partitions, Replicas: d.Replicas,
 		RetentionMS: defaultRetention.Milliseconds(), SegmentBytes: defaultSegmentBytes, MaxRecordBytes: d.MaxRecordBytes,
-	}, s)
+	}
+	if s.Compact != nil && *s.Compact {
+		t = withCompactionDefaults(t)
+	}
+	return d.Apply(t, s)
 }
 
 // Altered returns the record of an existing topic with the settings applied.
 func (d Defaults) Altered(old meta.Topic, s Settings) (meta.Topic, error) {
 	if s.Partitions != nil && *s.Partitions < old.Partitions {
 		return old, errInvalidSetting("partitions can only be raised; topic %q has %d", old.Name, old.Partitions)
+	}
+	if err := checkFixedByCompaction(old, s); err != nil {
+		return old, err
 	}
 	// A topic that already exceeds a lowered limit can still be altered.
 	d.MaxPartitions = max(d.MaxPartitions, old.Partitions)
@@ -121,7 +137,7 @@ func (d Defaults) Apply(t meta.Topic, s Settings) (meta.Topic, error) {
 	case window < minIdempotencyWindow || window > maxIdempotencyWindow:
 		return t, errInvalidSetting("idempotency_window must be from %s to %gh, not %s", minIdempotencyWindow, maxIdempotencyWindow.Hours(), window)
 	}
-	return t, nil
+	return applyRewriteSettings(t, s)
 }
 
 func setIfGiven[T any](field, given *T) {

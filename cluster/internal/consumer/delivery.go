@@ -51,7 +51,11 @@ func (d *sinkDelivery) Begin(from []meta.EpochPosition, turn int) {
 	d.result, d.inReply, d.from, d.options.Turn = reader.Result{}, nil, from, turn
 	positions := make([]topicio.Position, len(from))
 	for i, p := range from {
-		positions[i] = topicio.Position{Partition: p.Partition, Offset: p.Offset}
+		positions[i] = topicio.Position{Partition: p.Partition, Offset: p.Offset, DeletesFrom: p.DeletesFrom}
+		if d.topic.Compact && p.Offset > 0 {
+			// A group that was imported has read records, although it has no DeletesFrom.
+			positions[i].DeletesFrom = max(p.DeletesFrom, topicio.LowestDeletesFrom)
+		}
 	}
 	d.reader = reader.New(d.source, d.topic, positions, d.options)
 }
@@ -62,15 +66,18 @@ func (d *sinkDelivery) Read(ctx context.Context) (reached []meta.EpochPosition, 
 	if d.result, err = rd.Read(ctx, d); err != nil {
 		return nil, 0, err
 	}
-	// Drop the skipped ranges of partitions that do not fit in the reply. Their offsets are
-	// not committed, so a later poll reports them.
+	// Drop the skipped ranges and missed deletes of partitions that do not fit in the reply. Their
+	// positions are not committed, so a later poll reports them.
 	d.result.Skipped = slices.DeleteFunc(d.result.Skipped, func(s reader.SkippedRange) bool { return !d.tryAddPartition(s.Partition) })
+	d.result.MissedDeletes = slices.DeleteFunc(d.result.MissedDeletes, func(partition int) bool { return !d.tryAddPartition(partition) })
 	for i, p := range rd.Positions() {
 		// A partition may end in offsets that hold no record. The reply covers those too, or the
 		// group's lag would never reach 0.
 		passedEmptyOffsets := d.options.Filter == nil && d.options.Window == store.AllTime && p.Offset > d.from[i].Offset && !d.outdated(i)
 		if slices.Contains(d.inReply, p.Partition) || passedEmptyOffsets && d.tryAddPartition(p.Partition) {
-			reached = append(reached, meta.EpochPosition{Partition: p.Partition, Offset: p.Offset, Epoch: rd.Bounds(p.Partition).LeaderEpoch})
+			reached = append(reached, meta.EpochPosition{
+				Partition: p.Partition, Offset: p.Offset, Epoch: rd.Bounds(p.Partition).LeaderEpoch, DeletesFrom: p.DeletesFrom,
+			})
 		}
 	}
 	return reached, rd.Turn(), nil

@@ -162,7 +162,7 @@ func (p *poll) ackTokenFor(reached []meta.EpochPosition, turn int) ackToken {
 		claim := claimOf(p.state.Group, to.Partition)
 		// Keep the leader epoch from before the read. If an operator accepted data loss during the
 		// read, that loss is then newer than this offset, and lowers it too.
-		claim.Offset, claim.Epoch = to.Offset, min(to.Epoch, p.from[i].Epoch)
+		claim.Offset, claim.Epoch, claim.DeletesFrom = to.Offset, min(to.Epoch, p.from[i].Epoch), to.DeletesFrom
 		t.entries = append(t.entries, ackEntry{partition: to.Partition, from: p.from[i].Offset, claim: claim})
 	}
 	return t

@@ -62,7 +62,7 @@ func (s *groupState) partitionsWhere(match func(partition int) bool) (partitions
 func claimOf(g *meta.Group, partition int) meta.Claim {
 	claim, claimed := g.Claims[partition]
 	if start := g.Start.Partition(partition); !claimed || claim.Resets != start.Resets {
-		claim.Offset, claim.Epoch, claim.Resets = start.Offset, start.Epoch, start.Resets
+		claim.Offset, claim.Epoch, claim.Resets, claim.DeletesFrom = start.Offset, start.Epoch, start.Resets, start.DeletesFrom
 	}
 	return claim
 }
@@ -79,7 +79,7 @@ type dataLossAdjuster struct {
 // yet will still lower any offset that is read from this position.
 func (l dataLossAdjuster) positionAfterLosses(partition int, claim meta.Claim) meta.EpochPosition {
 	p := l.view.Partition(meta.PartitionKey{TopicID: l.topicID, Index: partition})
-	return meta.EpochPosition{Partition: partition, Offset: p.OffsetAfterLosses(claim.Offset, claim.Epoch), Epoch: p.Epoch}
+	return meta.EpochPosition{Partition: partition, Offset: p.OffsetAfterLosses(claim.Offset, claim.Epoch), Epoch: p.Epoch, DeletesFrom: claim.DeletesFrom}
 }
 
 // committedPosition returns the position from which the group continues in a partition.
@@ -94,7 +94,7 @@ func withPartitionsReset(start meta.GroupStart, positions []meta.EpochPosition) 
 		for len(starts) <= m.Partition {
 			starts = append(starts, meta.StartOffset{})
 		}
-		starts[m.Partition] = meta.StartOffset{Offset: m.Offset, Epoch: m.Epoch, Resets: starts[m.Partition].Resets + 1}
+		starts[m.Partition] = meta.StartOffset{Offset: m.Offset, Epoch: m.Epoch, Resets: starts[m.Partition].Resets + 1, DeletesFrom: m.DeletesFrom}
 	}
 	return meta.GroupStart{Starts: starts}
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
+	"slices"
 	"strings"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
@@ -12,10 +13,12 @@ import (
 )
 
 const (
-	tokenVersion = 1
-	macBytes     = 16
+	// Version 2 adds each claim's DeletesFrom. Only a token that needs it has that version, so the brokers
+	// of the first release can read the tokens of every topic that they know.
+	tokenVersion1, tokenVersion2 = 1, 2
+	macBytes                     = 16
 	// An encoded ack token has headNumbers integers in its header, and entryNumbers for each
-	// partition.
+	// partition. Version 2 has one more for each partition.
 	headNumbers, entryNumbers = 5, 7
 )
 
@@ -45,10 +48,17 @@ type ackEntry struct {
 
 func (t ackToken) encode() []byte {
 	numbers := []int64{t.createRevision, t.startRevision, t.record.Session, int64(t.record.Turn), t.record.Revision}
+	version := byte(tokenVersion1)
+	if slices.ContainsFunc(t.entries, func(e ackEntry) bool { return e.claim.DeletesFrom != 0 }) {
+		version = tokenVersion2
+	}
 	for _, e := range t.entries {
 		numbers = append(numbers, int64(e.partition), e.from, e.claim.Offset-e.from, int64(e.claim.Epoch), e.claim.Number, e.claim.Resets, e.claim.Revision)
+		if version == tokenVersion2 {
+			numbers = append(numbers, e.claim.DeletesFrom)
+		}
 	}
-	raw := append([]byte{tokenVersion}, t.topicID+"/"+t.member+"/"...)
+	raw := append([]byte{version}, t.topicID+"/"+t.member+"/"...)
 	for _, n := range numbers {
 		raw = binary.AppendVarint(raw, n)
 	}
@@ -56,25 +66,31 @@ func (t ackToken) encode() []byte {
 }
 
 func decodeToken(raw []byte) (t ackToken, ok bool) {
-	if len(raw) == 0 || raw[0] != tokenVersion {
+	if len(raw) == 0 || raw[0] != tokenVersion1 && raw[0] != tokenVersion2 {
 		return t, false
+	}
+	perEntry := entryNumbers
+	if raw[0] == tokenVersion2 {
+		perEntry++
 	}
 	parts := strings.SplitN(string(raw[1:]), "/", 3)
 	if len(parts) != 3 {
 		return t, false
 	}
 	n, ok := varints([]byte(parts[2]))
-	if !ok || len(n) < headNumbers || (len(n)-headNumbers)%entryNumbers != 0 {
+	if !ok || len(n) < headNumbers || (len(n)-headNumbers)%perEntry != 0 {
 		return t, false
 	}
 	t = ackToken{
 		topicID: parts[0], member: parts[1], createRevision: n[0], startRevision: n[1],
 		record: meta.Member{Session: n[2], Turn: int(n[3]), Revision: n[4]},
 	}
-	for n = n[headNumbers:]; len(n) > 0; n = n[entryNumbers:] {
-		t.entries = append(t.entries, ackEntry{partition: int(n[0]), from: n[1], claim: meta.Claim{
-			Member: t.member, Offset: n[1] + n[2], Epoch: int32(n[3]), Number: n[4], Resets: n[5], Revision: n[6],
-		}})
+	for n = n[headNumbers:]; len(n) > 0; n = n[perEntry:] {
+		claim := meta.Claim{Member: t.member, Offset: n[1] + n[2], Epoch: int32(n[3]), Number: n[4], Resets: n[5], Revision: n[6]}
+		if perEntry > entryNumbers {
+			claim.DeletesFrom = n[entryNumbers]
+		}
+		t.entries = append(t.entries, ackEntry{partition: int(n[0]), from: n[1], claim: claim})
 	}
 	return t, true
 }

@@ -42,6 +42,17 @@ func TestTokenIsValidOnlyUnchangedAndInItsOwnGroup(t *testing.T) {
 	}
 }
 
+func TestOnlyATokenOfACompactedTopicHasTheSecondVersion(t *testing.T) {
+	compacted := sampleToken
+	compacted.entries = append(slices.Clone(sampleToken.entries), ackEntry{partition: 3, claim: meta.Claim{Member: "w", DeletesFrom: 9}})
+	for version, want := range map[byte]ackToken{tokenVersion1: sampleToken, tokenVersion2: compacted} {
+		raw := want.encode()
+		if got, ok := decodeToken(raw); !ok || raw[0] != version || !reflect.DeepEqual(got, want) {
+			t.Errorf("version %d came back as %+v in version %d", version, got, raw[0])
+		}
+	}
+}
+
 // FuzzToken also signs its input, to reach the parser behind the signature.
 func FuzzToken(f *testing.F) {
 	s := newSigner("secret")

@@ -34,9 +34,9 @@ type Contact struct {
 	Reachable bool
 }
 
-// stoppedFetching reports whether a broker has closed its replication stream to this broker, or
+// StoppedFetching reports whether a broker has closed its replication stream to this broker, or
 // has stopped sending on it.
-func (cluster ClusterState) stoppedFetching(id int) bool {
+func (cluster ClusterState) StoppedFetching(id int) bool {
 	contact := cluster.Contacts[id]
 	return !contact.Following || cluster.Now.Sub(contact.LastHeard) > stoppedFetchingAfter
 }

@@ -156,6 +156,17 @@ func (l *Leader) advanceWatermark() {
 	l.watermark = max(l.watermark, least)
 }
 
+// PossibleSuccessors returns the other brokers that can be elected next. They are the members of the in-sync
+// set, and any follower that the pending write would add to it.
+func (l *Leader) PossibleSuccessors() (ids []int) {
+	for _, id := range l.state.Replicas {
+		if id != l.state.Leader && (l.state.InSync(id) || l.pending != nil && l.pending.next.InSync(id)) {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
 // End returns the offset up to which the leader's own log is synced.
 func (l *Leader) End() int64 { return l.end }
 
@@ -178,7 +189,7 @@ func (l *Leader) EndKnown(cluster ClusterState) bool {
 	// If this broker's etcd lease may have expired, any in-sync follower that has stopped
 	// fetching may be the new leader.
 	return l.stillRegistered(cluster) || !slices.ContainsFunc(l.state.ISR, func(id int) bool {
-		return id != l.state.Leader && cluster.stoppedFetching(id)
+		return id != l.state.Leader && cluster.StoppedFetching(id)
 	})
 }
 
@@ -200,7 +211,7 @@ func (l *Leader) followerKeepsUp(id int, cluster ClusterState) bool {
 	f := l.followers[id]
 	live, alive := cluster.Live[id]
 	switch {
-	case f.faulty, live.Full, !alive && cluster.stoppedFetching(id), l.timeSinceHeard(id, cluster) > cluster.MaxLag:
+	case f.faulty, live.Full, !alive && cluster.StoppedFetching(id), l.timeSinceHeard(id, cluster) > cluster.MaxLag:
 		return false
 	case f.end != unknownEnd && f.end < l.watermark:
 		// The follower has lost records that it had confirmed.

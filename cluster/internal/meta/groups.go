@@ -21,6 +21,8 @@ type StartOffset struct {
 	Offset int64 `json:"offset"`
 	Epoch  int32 `json:"leader_epoch,omitzero"`
 	Resets int64 `json:"resets,omitzero"`
+	// DeletesFrom is as in EpochPosition.
+	DeletesFrom int64 `json:"deletes_from,omitzero"`
 }
 
 // Partition returns a partition's StartOffset. A partition that was added to the topic later
@@ -64,6 +66,8 @@ type Claim struct {
 	Offset int64 `json:"offset"`
 	Epoch  int32 `json:"leader_epoch"`
 	Resets int64 `json:"resets,omitzero"`
+	// DeletesFrom is as in EpochPosition, and is committed together with Offset.
+	DeletesFrom int64 `json:"deletes_from,omitzero"`
 
 	Revision int64 `json:"-"`
 }

@@ -85,6 +85,13 @@ type Topic struct {
 	Require string `json:"require,omitzero"`
 	// IdempotencyWindowMS is 0 for DefaultIdempotencyWindow. See IdempotencyWindow.
 	IdempotencyWindowMS int64 `json:"idempotency_window_ms,omitzero"`
+	// Compact means that the topic keeps only the latest record of each key. The two durations are set
+	// only with it.
+	Compact              bool  `json:"compact,omitzero"`
+	CompactWithinMS      int64 `json:"compact_within_ms,omitzero"`
+	TombstoneRetentionMS int64 `json:"tombstone_retention_ms,omitzero"`
+	// Compression is "zstd", or "" for none.
+	Compression string `json:"compression,omitzero"`
 
 	Revision int64 `json:"-"`
 	// Queue and QueueTopic are set in the internal topic of a queue's log. They name the queue and its topic.
@@ -126,12 +133,26 @@ func (t Topic) Level2Setting() string {
 		return "require"
 	case t.IdempotencyWindowMS != 0:
 		return "idempotency_window"
+	case t.Compact:
+		return "compact"
+	case t.Compression != "":
+		return "compression"
 	}
 	return ""
 }
 
 // Retention returns how long records are kept. 0 means forever.
 func (t Topic) Retention() time.Duration { return time.Duration(t.RetentionMS) * time.Millisecond }
+
+// CompactWithin returns how soon a replaced or deleted value should be gone from the files.
+func (t Topic) CompactWithin() time.Duration {
+	return time.Duration(t.CompactWithinMS) * time.Millisecond
+}
+
+// TombstoneRetention returns how long a tombstone stays readable after it was compacted.
+func (t Topic) TombstoneRetention() time.Duration {
+	return time.Duration(t.TombstoneRetentionMS) * time.Millisecond
+}
 
 // Deletion tells brokers to delete a topic's data. It stays in etcd until every broker in
 // Pending, which starts as all known brokers, has done so.
@@ -234,4 +255,6 @@ type EpochPosition struct {
 	Partition int   `json:"partition"`
 	Offset    int64 `json:"offset"`
 	Epoch     int32 `json:"leader_epoch"`
+	// DeletesFrom is as in topicio.Position. Only a group on a compacted topic has it.
+	DeletesFrom int64 `json:"deletes_from,omitzero"`
 }

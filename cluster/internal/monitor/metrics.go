@@ -95,6 +95,8 @@ type Sources struct {
 	Queues    *queue.Client
 	Placement *admin.Placement
 	Traffic   *traffic.Meter
+	// CompactionDelay is replica.Set.CompactionDelay.
+	CompactionDelay func(meta.PartitionKey) (_ time.Duration, held bool)
 }
 
 // Exporter produces a broker's Prometheus metrics.
@@ -110,7 +112,9 @@ func (e *Exporter) Metrics(ctx context.Context, topics, groupTopics []catalog.To
 	return collector(func(out scrape) {
 		view := e.from.Health.cache.View()
 		e.collectBroker(out, view)
+		e.collectRewrites(out)
 		for _, t := range topics {
+			e.collectCompactionDelays(out, t)
 			e.collectTraffic(out, t)
 			e.collectPartitions(ctx, out, view, t)
 		}

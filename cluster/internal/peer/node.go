@@ -14,7 +14,7 @@ import (
 )
 
 // Node gives access to the replicas on one broker, which may be this broker or another one.
-// Append, Read, Bounds and Sources need the partition's leader, and report apierr.LeaderUnavailable on any
+// Append, Read, ReadKey, Bounds and Sources need the partition's leader, and report apierr.LeaderUnavailable on any
 // other broker.
 type Node interface {
 	// Append writes each batch to its partition, and waits until it is committed. The results are
@@ -22,6 +22,10 @@ type Node interface {
 	Append(ctx context.Context, batches []PartitionBatch) ([]AppendResult, error)
 	// Read appends committed batches to dst.
 	Read(ctx context.Context, q ReadQuery, dst []byte) (ReadResult, error)
+	// ReadKey returns a key's latest committed record, once the leader has confirmed that it still leads.
+	ReadKey(ctx context.Context, q KeyQuery) (KeyResult, error)
+	// Compact makes the broker's replica of each partition rewrite its log soon. It does not wait for that.
+	Compact(ctx context.Context, keys []meta.PartitionKey) error
 	// Bounds returns the start and end of each of the query's partitions, in the order asked.
 	Bounds(ctx context.Context, q BoundsQuery) ([]BoundsResult, error)
 	// Sources returns the committed marks of sources in the query's partitions, in order.
@@ -31,7 +35,7 @@ type Node interface {
 	// Report describes the broker's replica of each partition, whether it leads or follows.
 	Report(ctx context.Context, keys []meta.PartitionKey) (ReplicaReports, error)
 	// ReadForRepair returns batches that another replica needs to replace its damaged ones.
-	ReadForRepair(ctx context.Context, q RepairQuery) ([]byte, error)
+	ReadForRepair(ctx context.Context, q RepairQuery) (RepairBatches, error)
 	// MarksForRepair returns marks that another replica needs to replace those that it has lost.
 	MarksForRepair(ctx context.Context, q RepairQuery) (RepairMarks, error)
 	// Applied waits until the broker has acted on the metadata up to the given etcd revision.
@@ -44,8 +48,10 @@ type PartitionBatch struct {
 	// ExpectedOffset is the offset that the first record must get, or store.AnyOffset.
 	ExpectedOffset int64 `json:"expected_offset"`
 	// IgnoreKeyMismatch is as in store.AppendOptions.
-	IgnoreKeyMismatch bool        `json:"ignore_key_mismatch,omitzero"`
-	Batch             store.Batch `json:"-"`
+	IgnoreKeyMismatch bool `json:"ignore_key_mismatch,omitzero"`
+	// Condition, unless it is nil, must hold for the key of the batch's only record.
+	Condition *KeyCondition `json:"condition,omitzero"`
+	Batch     store.Batch   `json:"-"`
 }
 
 // AppendResult is the outcome of appending one PartitionBatch. If Err is set, Uncertain means
@@ -56,6 +62,8 @@ type AppendResult struct {
 	// Count is the number of records at FirstOffset. It is set only under IgnoreKeyMismatch, where it
 	// does not follow from the batch.
 	Count int `json:"count,omitzero"`
+	// Epoch is the leader epoch of the record at FirstOffset. It is set only under a Condition.
+	Epoch int32 `json:"epoch,omitzero"`
 	// Duplicates holds the records that were dropped because of their sources' marks.
 	Duplicates store.RecordSet `json:"duplicates,omitzero"`
 	Err        *apierr.Error   `json:"error,omitzero"`
@@ -99,6 +107,10 @@ type Bounds struct {
 	// when this leader was elected.
 	Generation int64 `json:"generation,omitzero"`
 	LossEpoch  int32 `json:"loss_epoch,omitzero"`
+	// The other fields are as in topicio.Bounds.
+	CompactedOffset        int64 `json:"compacted_offset,omitzero"`
+	TombstonesRemovedBelow int64 `json:"tombstones_removed_below,omitzero"`
+	SavedBytes             int64 `json:"saved_bytes,omitzero"`
 }
 
 // ReadResult is the result of a ReadQuery. From is the offset at which the read began, and Next is
@@ -149,7 +161,8 @@ type ReplicaReport struct {
 	// CaughtUp is whether the log has held every committed record at some time since the broker
 	// last started. If so, it cannot have lost records in a crash.
 	CaughtUp bool `json:"steady"`
-	Damaged  bool `json:"damaged"`
+	// Damaged is also set for a compacted log that is of no use until it has copied more, or been refilled.
+	Damaged bool `json:"damaged"`
 }
 
 // RepairQuery asks for the batches from an offset on, or for the marks as of that offset. A replica
@@ -157,4 +170,12 @@ type ReplicaReport struct {
 type RepairQuery struct {
 	PartitionOffset
 	Epoch int32 `json:"epoch"`
+}
+
+// RepairBatches is a replica's answer to a RepairQuery for batches.
+type RepairBatches struct {
+	// Batches begins with the batch that covers the query's offset.
+	Batches []byte `json:"-"`
+	// Compaction describes the replica's log as it was while the batches were read.
+	Compaction store.Compaction `json:"compaction,omitzero"`
 }

@@ -12,10 +12,12 @@ import (
 const (
 	appendMethod   Method[[]PartitionBatch, []AppendResult]    = "append"
 	readMethod     Method[ReadQuery, ReadResult]               = "read"
+	keyMethod      Method[KeyQuery, KeyResult]                 = "key"
+	compactMethod  Method[[]meta.PartitionKey, struct{}]       = "compact"
 	boundsMethod   Method[BoundsQuery, []BoundsResult]         = "bounds"
 	segmentsMethod Method[meta.PartitionKey, []store.Segment]  = "segments"
 	reportMethod   Method[[]meta.PartitionKey, ReplicaReports] = "report"
-	repairMethod   Method[RepairQuery, struct{}]               = "copy"
+	repairMethod   Method[RepairQuery, RepairBatches]          = "copy"
 	sourcesMethod  Method[SourcesQuery, []SourceMark]          = "sources"
 	marksMethod    Method[RepairQuery, RepairMarks]            = "copy-marks"
 	appliedMethod  Method[int64, struct{}]                     = "applied"
@@ -53,6 +55,25 @@ func (r Remote) Read(ctx context.Context, q ReadQuery, dst []byte) (ReadResult, 
 	return chunk, nil
 }
 
+// ReadKey implements Node.
+func (r Remote) ReadKey(ctx context.Context, q KeyQuery) (KeyResult, error) {
+	result, batch, err := keyMethod.CallWithPayload(ctx, r, q, nil)
+	if err != nil {
+		return KeyResult{}, err
+	}
+	if _, err := splitAndVerifyBatches(batch); err != nil {
+		return KeyResult{}, r.errUnreachable(err)
+	}
+	result.Batch = batch
+	return result, nil
+}
+
+// Compact implements Node.
+func (r Remote) Compact(ctx context.Context, keys []meta.PartitionKey) error {
+	_, err := compactMethod.Call(ctx, r, keys)
+	return err
+}
+
 // Bounds implements Node.
 func (r Remote) Bounds(ctx context.Context, q BoundsQuery) ([]BoundsResult, error) {
 	return boundsMethod.Call(ctx, r, q)
@@ -74,9 +95,10 @@ func (r Remote) Report(ctx context.Context, keys []meta.PartitionKey) (ReplicaRe
 }
 
 // ReadForRepair implements Node.
-func (r Remote) ReadForRepair(ctx context.Context, q RepairQuery) ([]byte, error) {
-	_, batches, err := repairMethod.CallWithPayload(ctx, r, q, nil)
-	return batches, err
+func (r Remote) ReadForRepair(ctx context.Context, q RepairQuery) (RepairBatches, error) {
+	result, batches, err := repairMethod.CallWithPayload(ctx, r, q, nil)
+	result.Batches = batches
+	return result, err
 }
 
 // MarksForRepair implements Node.

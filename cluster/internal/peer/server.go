@@ -12,6 +12,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/traffic"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
@@ -63,9 +64,18 @@ func nodeRoutes(node Node) []Route {
 			payload.Bytes = chunk.Batches
 			return chunk, err
 		}),
-		repairMethod.HandleWithPayload(func(ctx context.Context, q RepairQuery, payload *Buffer) (_ struct{}, err error) {
-			payload.Bytes, err = node.ReadForRepair(ctx, q)
-			return struct{}{}, err
+		repairMethod.HandleWithPayload(func(ctx context.Context, q RepairQuery, payload *Buffer) (RepairBatches, error) {
+			result, err := node.ReadForRepair(ctx, q)
+			payload.Bytes = result.Batches
+			return result, err
+		}),
+		keyMethod.HandleWithPayload(func(ctx context.Context, q KeyQuery, payload *Buffer) (KeyResult, error) {
+			result, err := node.ReadKey(ctx, q)
+			payload.Bytes = append(payload.Bytes[:0], result.Batch...)
+			return result, err
+		}),
+		compactMethod.Handle(func(ctx context.Context, keys []meta.PartitionKey) (struct{}, error) {
+			return struct{}{}, node.Compact(ctx, keys)
 		}),
 		appliedMethod.Handle(func(ctx context.Context, revision int64) (struct{}, error) {
 			return struct{}{}, node.Applied(ctx, revision)

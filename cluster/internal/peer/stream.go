@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/openapi/apierr"
+	"github.com/millrace-mq/millrace/store"
 )
 
 const (
@@ -59,6 +60,15 @@ type Fetch struct {
 	// about MaxBacklogBytes of its backlog, to be sent after a wait of DelayMS.
 	MaxBacklogBytes int   `json:"slice_bytes,omitzero"`
 	DelayMS         int64 `json:"rest_ms,omitzero"`
+
+	// The other fields are set only for a compacted topic. Round and TombstoneBound repeat those of the
+	// latest FetchReply.
+	Round          uint64 `json:"round,omitzero"`
+	TombstoneBound int64  `json:"tombstone_bound,omitzero"`
+	// Compacted is the offset up to which the follower has compacted its log.
+	Compacted int64 `json:"compacted,omitzero"`
+	// Refill asks for a Reset, because the follower's keys would otherwise differ from the leader's.
+	Refill bool `json:"refill,omitzero"`
 }
 
 // FetchStatus is the result of comparing a follower's log with the leader's. It can also mean
@@ -102,6 +112,14 @@ type FetchReply struct {
 	LogStart int64 `json:"log_start,omitzero"`
 	// BacklogBytes is how much of the payload counts against the throttle on moves.
 	BacklogBytes int `json:"backlog_bytes,omitzero"`
+
+	// The other fields are set only with Match, and only for a compacted topic. Round is the leader's latest
+	// request to confirm that it still leads, which the follower does by repeating the number.
+	Round uint64 `json:"round,omitzero"`
+	// TombstoneBound is the offset below which the follower may remove tombstones.
+	TombstoneBound int64 `json:"tombstone_bound,omitzero"`
+	// Compaction describes the leader's log as it was after the payload had been read.
+	Compaction store.Compaction `json:"compaction,omitzero"`
 }
 
 // ReplicationConn is one end of a replication stream. One goroutine may send while another

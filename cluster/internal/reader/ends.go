@@ -14,7 +14,15 @@ func (r *Reader) SeekFromEnd(ctx context.Context, n int64) error {
 		if b.Err != nil {
 			return b.Err
 		}
-		r.positions[r.indexOfPartition(b.Partition)].Offset = max(b.End-n, b.Start)
+		i, offset := r.indexOfPartition(b.Partition), max(b.End-n, b.Start)
+		if r.topic.Compact && offset > b.Start {
+			var err error
+			if offset, err = r.offsetOfNthFromEnd(ctx, b, n); err != nil {
+				return err
+			}
+		}
+		r.setBounds(i, b.Bounds)
+		r.positions[i].Offset = offset
 	}
 	return nil
 }

@@ -97,7 +97,7 @@ func (p *readPass) recordBoundsAndPlanVisits(ctx context.Context, all []topicio.
 			}
 			continue
 		}
-		p.states[i].bounds, p.states[i].failure = b.Bounds, nil
+		p.setBounds(i, b.Bounds)
 		offset := &p.positions[i].Offset
 		if *offset == topicio.Earliest {
 			*offset = b.Start
@@ -155,8 +155,11 @@ func (p *readPass) visitPartition(ctx context.Context, v partitionVisit, queue [
 	if generation, delivered := p.result.Generations[position.Partition]; delivered && generation != chunk.Generation {
 		return queue, nil // The next Read goes on in the new generation.
 	}
-	p.states[v.slot].bounds, p.states[v.slot].failure = chunk.Bounds, nil
+	p.setBounds(v.slot, chunk.Bounds)
 	position.Offset = chunk.From
+	if p.noteMissedDeletes(v.slot) && p.options.EndAtSkip {
+		return nil, nil
+	}
 
 	before := p.result.Records
 	err = p.deliver(position, chunk, p.states[v.slot].stop, quota)
@@ -176,6 +179,21 @@ func (p *readPass) visitPartition(ctx context.Context, v partitionVisit, queue [
 		queue = append(queue, v)
 	}
 	return queue, err
+}
+
+// noteMissedDeletes reports whether the latest bounds of the partition at index i show that a tombstone
+// ahead of the reader has been removed since it began. If so, it adds the partition to the result, and
+// updates the position so that the reader is told only once.
+func (p *readPass) noteMissedDeletes(i int) bool {
+	position, removedBelow := &p.positions[i], p.states[i].bounds.TombstonesRemovedBelow
+	if removedBelow <= max(position.Offset, position.DeletesFrom) {
+		return false
+	}
+	position.DeletesFrom, p.advanced = removedBelow, true
+	if at, listed := slices.BinarySearch(p.result.MissedDeletes, position.Partition); !listed {
+		p.result.MissedDeletes = slices.Insert(p.result.MissedDeletes, at, position.Partition)
+	}
+	return true
 }
 
 func (p *readPass) readChunk(ctx context.Context, i, maxRecords, maxBytes int) (topicio.Chunk, error) {

@@ -82,8 +82,8 @@ type Options struct {
 	// Strict reports a Failure when retention has removed the records at a position. Without
 	// it, the reader continues at the oldest record and reports a SkippedRange.
 	Strict bool
-	// EndAtSkip ends a Read as soon as it skips a range, so that the caller can report the
-	// skip before the records that follow it.
+	// EndAtSkip ends a Read as soon as it skips a range or finds that it has missed deletes, so that the
+	// caller can report that before the records that follow it.
 	EndAtSkip bool
 }
 
@@ -93,6 +93,9 @@ type Result struct {
 	// Unmatched counts the records that the filter left out.
 	Unmatched int
 	Skipped   []SkippedRange
+	// MissedDeletes lists the partitions in which compaction has removed a tombstone that was ahead of the
+	// reader, since the reader began or was last told. The reader may hold keys that no longer exist.
+	MissedDeletes []int
 	// Failures lists the partitions whose most recent read failed, in order of partition.
 	Failures []Failure
 	// Generations has the generation of each partition from which the Read delivered records. One Read
@@ -100,8 +103,10 @@ type Result struct {
 	Generations map[int]int64
 }
 
-// Empty reports whether the Read delivered no records and skipped no offsets.
-func (r Result) Empty() bool { return r.Records == 0 && len(r.Skipped) == 0 }
+// Empty reports whether the Read delivered no records, skipped no offsets and missed no deletes.
+func (r Result) Empty() bool {
+	return r.Records == 0 && len(r.Skipped) == 0 && len(r.MissedDeletes) == 0
+}
 
 func (r *Result) setGeneration(partition int, generation int64) {
 	if r.Generations == nil {
@@ -180,6 +185,15 @@ func (r *Reader) Turn() int { return r.options.Turn }
 // Sink.Put, those of the record's partition are the ones that came with the record.
 func (r *Reader) Bounds(partition int) topicio.Bounds {
 	return r.states[r.indexOfPartition(partition)].bounds
+}
+
+// setBounds records the bounds that the leader of the partition at index i has reported. With the first
+// of them, a reader that had no DeletesFrom begins.
+func (r *Reader) setBounds(i int, b topicio.Bounds) {
+	r.states[i].bounds, r.states[i].failure = b, nil
+	if r.positions[i].DeletesFrom == 0 {
+		r.positions[i].DeletesFrom = b.DeletesFrom(r.topic)
+	}
 }
 
 // Done reports whether a limit, or the end set by StopAtEnd, has been reached.

@@ -16,7 +16,9 @@ import (
 // committed. So does a batch whose records are dropped because of their sources' marks.
 func (r *Replica) appendAndAwaitCommit(ctx context.Context, required *leadership, b peer.PartitionBatch) peer.AppendResult {
 	appended, l, err := r.appendAndSync(required, b)
-	if err != nil {
+	if failed, ok := errors.AsType[*store.ConditionError](err); ok {
+		return peer.AppendResult{Err: r.errForFailedCondition(ctx, l, failed)}
+	} else if err != nil {
 		return peer.AppendResult{Err: r.toAPIError(err), Uncertain: errors.Is(err, store.ErrUncertain)}
 	}
 	if err := r.awaitCommit(ctx, l, appended.DependsOn); err != nil {
@@ -30,6 +32,9 @@ func (r *Replica) appendAndAwaitCommit(ctx context.Context, required *leadership
 		result.FirstOffset = peer.NoOffset
 	} else if b.IgnoreKeyMismatch {
 		result.Count = count
+	}
+	if b.Condition != nil {
+		result.Epoch = appended.Epoch
 	}
 	return result
 }
@@ -47,7 +52,7 @@ func (r *Replica) appendAndSync(required *leadership, b peer.PartitionBatch) (_ 
 	defer r.endAppend(l)
 	options := store.AppendOptions{
 		Epoch: l.epoch, ExpectedOffset: b.ExpectedOffset, IgnoreKeyMismatch: b.IgnoreKeyMismatch,
-		AllowLostMarks: b.Batch.HasSources() && r.allowsLostMarks(),
+		AllowLostMarks: b.Batch.HasSources() && r.allowsLostMarks(), Condition: storeConditionOf(b),
 	}
 	if writable {
 		appended, err := r.log.AppendWith(b.Batch, options)

@@ -49,7 +49,7 @@ func (r *Replica) toAPIError(err error) *apierr.Error {
 			"delete the sources that are no longer used", r.name(), store.MaxSources)
 	case errors.Is(err, store.ErrFull):
 		return apierr.New(apierr.StorageFull, "broker %d has no room for %s; writes resume when there is", r.self, r.name())
-	case errors.Is(err, store.ErrClosed), errors.Is(err, store.ErrMarksLost): // A damaged leader steps down.
+	case errors.Is(err, store.ErrClosed), errors.Is(err, store.ErrNotCompacted), errors.Is(err, store.ErrMarksLost): // The leader is stopping, or is damaged and steps down.
 		return r.errNotLeader()
 	case errors.Is(err, store.ErrFailed), errors.Is(err, store.ErrUncertain):
 		return apierr.New(apierr.LeaderUnavailable, "broker %d cannot write %s just now: %v", r.self, r.name(), err)

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"math"
 	"slices"
 
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
@@ -55,7 +56,7 @@ func (r *Replica) answerOrParkFetch(from peer.FollowerHandshake, f peer.Fetch, r
 	// Damage can hide where an epoch ends, and the follower may hold the intact records. So a
 	// damaged leader asks no follower to truncate while another in-sync replica could lead
 	// instead.
-	unreliable := comparison.Status != peer.Match && r.log.State().Damaged && len(r.state.ISR) > 1
+	unreliable := (comparison.Status != peer.Match || f.Refill) && r.log.State().Damaged && len(r.state.ISR) > 1
 	// A move's new replica may see the move before the leader does. Its fetch is refused so
 	// that it asks again. If the fetch were parked without being counted, the replica of an
 	// idle partition would never join the in-sync set.
@@ -63,6 +64,9 @@ func (r *Replica) answerOrParkFetch(from peer.FollowerHandshake, f peer.Fetch, r
 	if err != nil || unreliable || notAReplica || r.leading != l {
 		ready(refusedFetch(f))
 		return
+	}
+	if f.Refill {
+		comparison = r.answerRefillRequest(from, cluster)
 	}
 	pending := pendingFetch{fetch: f, comparison: comparison, replica: r, leadership: l}
 	delete(l.parkedFetches, from.Broker)
@@ -74,11 +78,15 @@ func (r *Replica) answerOrParkFetch(from peer.FollowerHandshake, f peer.Fetch, r
 	l.RecordFetch(from.Broker, from.Registration, f.End, f.Faulty, cluster)
 	r.publishWatermark()
 	r.updateWritable(cluster)
+	l.rounds.record(from.Broker, f.Round)
+	l.compacted[from.Broker] = f.Compacted
+	r.updateTombstoneBound()
 	if l.HasUnsentChange() {
 		r.host.reviewSoon()
 	}
 	pending.backlog, pending.throttleFrom, pending.delayed = r.planThrottling(from.Broker, f.End)
-	if f.Matched && f.End == l.End() && f.Committed >= l.Watermark() && !l.logStartUnsent[from.Broker] {
+	hasRecords := f.Matched && f.End == l.End() && f.Committed >= l.Watermark()
+	if hasRecords && f.Round == l.rounds.latest && f.TombstoneBound == r.tombstoneBound && !l.logStartUnsent[from.Broker] {
 		l.parkedFetches[from.Broker] = func() { ready(pending) }
 	} else {
 		delete(l.logStartUnsent, from.Broker)
@@ -110,6 +118,13 @@ func (r *Replica) readForFollower(p pendingFetch, maxBacklogBytes int, dst []byt
 	} else {
 		batches, _, err = r.log.Read(dst, store.Query{From: end, To: log.End, MaxBytes: maxReplyBytes, Window: store.AllTime})
 	}
+	needsReset := false
+	if read := batches[len(dst):]; err == nil && len(read) > 0 && store.Batch(read).BaseOffset() != end {
+		if needsReset = !r.mayCutBatchFor(p.fetch, read); !needsReset {
+			batches = append(dst, store.CutBatches(read, end, math.MaxInt64)...)
+		}
+	}
+	compaction := r.log.Compaction() // This comes after the read, so it covers every tombstone that the read missed.
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -119,12 +134,13 @@ func (r *Replica) readForFollower(p pendingFetch, maxBacklogBytes int, dst []byt
 		return peer.FetchReply{Status: peer.Refused}, dst
 	case err != nil:
 		return peer.FetchReply{Status: peer.Refused, Cause: err.Error()}, dst
-	case len(batches) > len(dst) && store.Batch(batches[len(dst):]).BaseOffset() != end:
-		// The follower's end falls inside one of the leader's batches. That can happen to an
-		// empty log after an operator has accepted data loss.
+	case needsReset:
 		return peer.FetchReply{Status: peer.Reset, Offset: log.Start}, dst
 	}
-	reply := peer.FetchReply{Status: peer.Match, Watermark: l.Watermark(), CommitBound: l.CommitBound(), BacklogBytes: backlogBytes}
+	reply := peer.FetchReply{
+		Status: peer.Match, Watermark: l.Watermark(), CommitBound: l.CommitBound(), BacklogBytes: backlogBytes,
+		Round: l.rounds.latest, TombstoneBound: r.tombstoneBound, Compaction: compaction,
+	}
 	if r.topic.Internal() {
 		// A queue's log drops old segments only after the snapshot that replaces them is committed.
 		// The start offset was read before CommitBound, so a follower that reaches CommitBound
@@ -132,4 +148,14 @@ func (r *Replica) readForFollower(p pendingFetch, maxBacklogBytes int, dst []byt
 		reply.LogStart = log.Start
 	}
 	return reply, batches
+}
+
+// mayCutBatchFor reports whether a follower whose log ends inside batch b is sent the rest of b. That is the
+// rule, because each replica joins and splits batches in its own way. The exception is an empty log in a
+// topic whose batches are never rewritten, which can end inside a batch only after an operator has accepted
+// data loss. Its broker may be of a release that cannot store a batch that was cut.
+func (r *Replica) mayCutBatchFor(f peer.Fetch, b store.Batch) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return f.LastEpoch != store.NoEpoch || b.IsRewritten() || r.topic.Compact || r.topic.Compression != ""
 }

@@ -21,6 +21,11 @@ type followerState struct {
 	// reportedFaulty is whether the last fetch told the leader that this log is damaged or cannot
 	// be written.
 	reportedFaulty bool
+	// reportedCompacted is the compacted offset that the last fetch stated.
+	reportedCompacted int64
+	// needsRefill is set from when the log is found to need a refill until it has been emptied, and
+	// askedForRefill is whether the last fetch said so.
+	needsRefill, askedForRefill bool
 }
 
 // errRefused means that a reply changed nothing, and that the fetch should be retried shortly.
@@ -43,10 +48,12 @@ func (r *Replica) beginNextFetch(ctx context.Context, leader int) (peer.Fetch, b
 	log := r.log.State()
 	r.fetchSeq++
 	f.reportedFaulty = logIsFaulty(log.Damaged, log.Failed)
+	f.reportedCompacted, f.askedForRefill = r.compactedOffset(), f.needsRefill
 	fetch := peer.Fetch{
 		Key: r.partitionKey(), Seq: r.fetchSeq, Epoch: r.state.Epoch,
 		End: log.End, LastEpoch: log.LastEpoch, Committed: log.Committed,
 		Matched: f.matched, Faulty: f.reportedFaulty,
+		Round: f.lastMatch.Round, Compacted: f.reportedCompacted, TombstoneBound: r.tombstoneBound, Refill: f.needsRefill,
 	}
 	if log.LastEpoch == store.NoEpoch {
 		fetch.MarksDigest, _ = r.log.BaseMarks()
@@ -54,12 +61,14 @@ func (r *Replica) beginNextFetch(ctx context.Context, leader int) (peer.Fetch, b
 	return fetch, true
 }
 
-// healthChangedSinceFetch reports whether the log has become faulty or healthy since the replica
+// lastFetchIsStale reports whether the log's health or its compacted offset has changed since the replica
 // sent its last fetch. If so, a new fetch must tell the leader, whose id is also returned.
-func (r *Replica) healthChangedSinceFetch() (leader int, stale bool) {
+func (r *Replica) lastFetchIsStale() (leader int, stale bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.state.Leader, r.following != nil && r.following.reportedFaulty != logIsFaulty(r.log.Faults())
+	f := r.following
+	return r.state.Leader, f != nil &&
+		(f.reportedFaulty != logIsFaulty(r.log.Faults()) || f.reportedCompacted != r.compactedOffset() || f.askedForRefill != f.needsRefill)
 }
 
 // handleReply appends to the log or truncates it, as the leader's reply says. A reply is
@@ -70,9 +79,13 @@ func (r *Replica) handleReply(reply peer.FetchReply, payload []byte) (superseded
 	defer r.gate.Unlock()
 	r.mu.Lock()
 	f, current := r.following, reply.Seq == r.fetchSeq
+	needsRefill := f != nil && f.needsRefill
 	r.mu.Unlock()
 	if f == nil || !current {
 		return true, nil
+	}
+	if needsRefill {
+		return false, r.beginRefill(f, reply, payload)
 	}
 	switch reply.Status {
 	case peer.Match:
@@ -90,14 +103,22 @@ func (r *Replica) handleReply(reply peer.FetchReply, payload []byte) (superseded
 // segments that the reply allows it to. The caller must hold the gate.
 func (r *Replica) applyMatchReply(f *followerState, reply peer.FetchReply, batches []byte) error {
 	if len(batches) > 0 {
+		if err := r.log.PrepareToCopy(reply.Compaction); errors.Is(err, store.ErrNeedsReset) {
+			return r.requireRefill(f, err.Error())
+		} else if err != nil {
+			return err
+		}
 		if err := r.log.Replicate(batches); err != nil {
 			return err
 		}
 	}
 	r.log.Commit(reply.Watermark)
 	r.mu.Lock()
-	f.matched, f.lastMatch, r.leaderLacksCommitted = true, reply, false
-	r.caughtUp = r.caughtUp || r.log.State().End >= reply.CommitBound
+	f.matched, f.lastMatch, r.leaderLacksCommitted = !f.needsRefill, reply, false
+	r.caughtUp = !f.needsRefill && (r.caughtUp || r.log.State().End >= reply.CommitBound)
+	if r.following == f {
+		r.setTombstoneBound(reply.TombstoneBound)
+	}
 	r.mu.Unlock()
 	return r.dropSegmentsAsFollower(reply)
 }
@@ -113,7 +134,10 @@ func (r *Replica) truncateToLeader(f *followerState, reply peer.FetchReply, mark
 		return err
 	}
 	r.logger.Info("cutting the log back to match the leader's", "from", r.log.State().End, "to", t.offset, "emptied", t.reset)
-	return t.apply(r.log, marks)
+	if err = t.apply(r.log, marks); errors.Is(err, store.ErrNeedsReset) {
+		return r.requireRefill(f, err.Error())
+	}
+	return err
 }
 
 // checkTruncationOrStopFollowing returns errRefused if the truncation is not safe. If it would

@@ -36,6 +36,7 @@ type scenario struct {
 	now      time.Time
 	live     map[int]meta.Live
 	hooks    leaderHooks
+	etcdDown bool
 }
 
 func newScenario(t tester, folder string) *scenario {
@@ -90,6 +91,10 @@ func (h scenarioHost) clusterState() isr.ClusterState {
 func (scenarioHost) reviewSoon()           {}
 func (scenarioHost) refetch(int, *Replica) {}
 
+func (h scenarioHost) stillLeads(_ context.Context, _ meta.PartitionKey, state meta.Partition) bool {
+	return !h.etcdDown && h.state.Epoch == state.Epoch && h.state.Leader == state.Leader
+}
+
 func (h scenarioHost) startHook(r *Replica, l *leadership) func() { return h.hooks.startHook(r, l) }
 
 func (s *scenario) review(broker int) (meta.PartitionChange, bool) {
@@ -113,6 +118,9 @@ func (s *scenario) writeState(next meta.Partition) {
 func (s *scenario) deliverState(brokers ...int) {
 	for _, id := range brokers {
 		if slices.Contains(s.state.Replicas, id) {
+			if s.topic.Compact {
+				s.replicas[id].log.SetPolicy(storePolicyOf(s.topic))
+			}
 			s.replicas[id].assignRole(s.state, s.topic, s.state.Leader == id)
 		} else {
 			s.replicas[id].retire()

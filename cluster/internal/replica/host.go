@@ -1,15 +1,18 @@
 package replica
 
 import (
+	"context"
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/isr"
 	"github.com/millrace-mq/millrace/cluster/internal/member"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 )
 
 // replicaHost is what a Replica needs from the broker that runs it. A Replica may call these
-// methods while it holds its locks, so they must not block or call back into it.
+// methods while it holds its locks, so they must not block or call back into it. The exception is
+// stillLeads.
 type replicaHost interface {
 	// clusterState returns the current time and the state of the other brokers.
 	clusterState() isr.ClusterState
@@ -20,12 +23,15 @@ type replicaHost interface {
 	// startHook starts Config.OnLead for a leadership that has just begun. The replica
 	// calls stop when that leadership ends.
 	startHook(r *Replica, l *leadership) (stop func())
+	// stillLeads is a stillLeadsFunc.
+	stillLeads(context.Context, meta.PartitionKey, meta.Partition) bool
 }
 
 // brokerHost is the host of the replicas in a running broker.
 type brokerHost struct {
 	clusterObserver
 	*leaderHooks
+	node      *localNode
 	fetchers  *fetchers
 	reviewDue wakeSignal
 }
@@ -33,6 +39,10 @@ type brokerHost struct {
 func (h *brokerHost) reviewSoon() { h.reviewDue.raise() }
 
 func (h *brokerHost) refetch(leader int, r *Replica) { h.fetchers.refetch(leader, r) }
+
+func (h *brokerHost) stillLeads(ctx context.Context, key meta.PartitionKey, state meta.Partition) bool {
+	return h.node.stillLeads(ctx, key, state)
+}
 
 // clusterObserver collects the facts about the cluster that package isr bases its
 // decisions on.

@@ -23,6 +23,12 @@ type leadership struct {
 	logStartUnsent map[int]bool
 	// backlogs holds an entry for each follower that a move's throttle applies to.
 	backlogs map[int]*moveBacklog
+	// rounds tracks the confirmations of this leadership that reads by key wait for.
+	rounds confirmations
+	// compacted holds the compacted offset of each follower that has fetched in this epoch.
+	// inheritedTombstoneBound stands in for those of the others.
+	compacted               map[int]int64
+	inheritedTombstoneBound int64
 	// activeAppends is the number of appends that are being written to the log.
 	activeAppends int
 	// lastProgress is when an append last finished, or began while no other was active. It is
@@ -67,8 +73,8 @@ func (r *Replica) leadership() *leadership {
 }
 
 // proposeMetadataChange returns the change, if any, that the replica proposes to its partition's
-// metadata. A damaged replica leaves the in-sync set, unless it is the last member. An elected
-// replica that cannot lead steps down. A leader proposes whatever package isr decides.
+// metadata. A replica that is damaged or has the wrong keys leaves the in-sync set, unless it is the last
+// member. An elected replica that cannot lead steps down. A leader proposes whatever package isr decides.
 func (r *Replica) proposeMetadataChange(cluster isr.ClusterState) (change meta.PartitionChange, ok bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -76,9 +82,10 @@ func (r *Replica) proposeMetadataChange(cluster isr.ClusterState) (change meta.P
 	l := r.leading
 	if l != nil {
 		r.updateWritable(cluster)
+		r.updateTombstoneBound()
 	}
 	switch {
-	case damaged && r.state.InSync(r.self) && len(r.state.ISR) > 1:
+	case (damaged || r.hasWrongKeys()) && r.state.InSync(r.self) && len(r.state.ISR) > 1:
 		change, ok = meta.PartitionChange{Next: r.state.WithoutISRMember(r.self)}, cluster.Registration != 0
 	case r.elected && (r.roleChangeStuck(cluster) || r.declinesLeadership()):
 		change, ok = meta.PartitionChange{Next: r.state.WithoutLeader()}, cluster.Registration != 0

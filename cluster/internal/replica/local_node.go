@@ -82,6 +82,25 @@ func (n *localNode) Read(ctx context.Context, q peer.ReadQuery, dst []byte) (pee
 	return r.read(ctx, q, dst, n.stillLeads)
 }
 
+// ReadKey implements peer.Node.
+func (n *localNode) ReadKey(ctx context.Context, q peer.KeyQuery) (peer.KeyResult, error) {
+	r, err := n.replica(q.Partition)
+	if err != nil {
+		return peer.KeyResult{}, err
+	}
+	return r.readKey(ctx, q)
+}
+
+// Compact implements peer.Node. A log that is not open yet is left out, like that of a broker that is down.
+func (n *localNode) Compact(_ context.Context, keys []meta.PartitionKey) error {
+	for _, key := range keys {
+		if r := n.replicas.get(key); r != nil {
+			r.log.Compact()
+		}
+	}
+	return nil
+}
+
 // stillLeads reports whether the leader named in state is confirmed to lead in state's epoch.
 // It asks etcd. If etcd does not answer, it asks every member of the in-sync set for its epoch,
 // since a new leader would have to be one of them.
@@ -177,10 +196,10 @@ func (n *localNode) Report(_ context.Context, keys []meta.PartitionKey) (peer.Re
 }
 
 // ReadForRepair implements peer.Node.
-func (n *localNode) ReadForRepair(_ context.Context, q peer.RepairQuery) ([]byte, error) {
+func (n *localNode) ReadForRepair(_ context.Context, q peer.RepairQuery) (peer.RepairBatches, error) {
 	r, err := n.replica(q.Key)
 	if err != nil {
-		return nil, err
+		return peer.RepairBatches{}, err
 	}
 	return r.readForRepair(q)
 }

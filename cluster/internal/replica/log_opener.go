@@ -69,7 +69,10 @@ func logID(p meta.TopicPartition) store.PartitionID {
 	return store.PartitionID{Topic: p.Topic.Name, TopicID: p.Topic.ID, Partition: p.Key.Index}
 }
 
-// storePolicyOf returns a topic's settings of segments, retention and keys in the store's form.
+// storePolicyOf returns a topic's settings of segments, retention, keys and rewriting in the store's form.
 func storePolicyOf(t meta.Topic) store.Policy {
-	return store.Policy{SegmentBytes: t.SegmentBytes, Retention: t.Retention(), RetentionBytes: t.RetentionBytes, IdempotencyWindow: t.IdempotencyWindow()}
+	return store.Policy{
+		SegmentBytes: t.SegmentBytes, Retention: t.Retention(), RetentionBytes: t.RetentionBytes, IdempotencyWindow: t.IdempotencyWindow(),
+		Compact: t.Compact, CompactWithin: t.CompactWithin(), TombstoneRetention: t.TombstoneRetention(), Compress: t.Compression != "",
+	}
 }

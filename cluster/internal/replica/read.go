@@ -33,7 +33,7 @@ func (r *Replica) snapshotIfLeader() (leaderSnapshot, error) {
 	if r.leading == nil {
 		return leaderSnapshot{}, r.errNotLeader()
 	}
-	log := r.log.State()
+	log, compaction := r.log.State(), r.log.Compaction()
 	return leaderSnapshot{state: r.state, logEnd: log.End, leadership: r.leading, Bounds: peer.Bounds{
 		Start:       log.Start,
 		End:         r.leading.Watermark(),
@@ -42,6 +42,8 @@ func (r *Replica) snapshotIfLeader() (leaderSnapshot, error) {
 		LeaderEpoch: r.leading.epoch,
 		Generation:  r.state.CurrentGeneration(),
 		LossEpoch:   r.state.NewestLossEpoch(),
+
+		CompactedOffset: compaction.Offset, TombstonesRemovedBelow: compaction.RemovedBelow, SavedBytes: r.log.SavedBytes(),
 	}}, nil
 }
 
@@ -78,8 +80,8 @@ func (r *Replica) read(ctx context.Context, q peer.ReadQuery, dst []byte, stillL
 	}
 	if room, ok := errors.AsType[*store.RoomError](err); ok {
 		return peer.ReadResult{Batches: dst, From: from, Next: from, Bounds: s.Bounds, NeedBytes: room.NeedBytes}, nil
-	} else if errors.Is(err, store.ErrOutOfRange) {
-		// Retention has just removed the offset, so try again with the log's new start.
+	} else if errors.Is(err, store.ErrOutOfRange) || r.log.Compaction().RemovedBelow != s.TombstonesRemovedBelow {
+		// Retention has just removed the offset, or compaction a tombstone, so try again with the new bounds.
 		return r.read(ctx, q, dst, stillLeads)
 	} else if err != nil {
 		return peer.ReadResult{}, r.readError(err, s.state)

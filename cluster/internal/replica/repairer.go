@@ -91,7 +91,13 @@ func (r *Replica) repairBatches(ctx context.Context, state meta.Partition, node 
 		if start := r.lastMatchReply().LogStart; start < span.Next {
 			span.First = max(span.First, start)
 		}
-		err := r.log.Repair(span, func(from int64) ([]byte, error) { return r.fetchForRepair(ctx, state, from, node) })
+		err := r.log.RepairFrom(span, func(from int64) ([]byte, store.Compaction, error) {
+			other, err := r.fetchForRepair(ctx, state, store.Span{First: from, Next: span.Next}, node)
+			return other.Batches, other.Compaction, err
+		})
+		if errors.Is(err, store.ErrNeedsReset) {
+			r.requireRefillAfterRepair(state.Epoch, err)
+		}
 		if err != nil {
 			r.logger.Debug("cannot repair damage yet", "from", span.First, "to", span.Next, "error", err)
 			continue
@@ -103,9 +109,9 @@ func (r *Replica) repairBatches(ctx context.Context, state meta.Partition, node 
 	}
 }
 
-// fetchForRepair asks the other replicas in turn for batches that start at offset from, and
-// returns the first successful answer. It fails if the epoch changes meanwhile.
-func (r *Replica) fetchForRepair(ctx context.Context, state meta.Partition, from int64, node nodeFunc) ([]byte, error) {
+// fetchForRepair asks the other replicas in turn for the first batches of the missing offsets, and returns
+// the first answer that the log can use. It fails if the epoch changes meanwhile.
+func (r *Replica) fetchForRepair(ctx context.Context, state meta.Partition, missing store.Span, node nodeFunc) (peer.RepairBatches, error) {
 	ctx, cancel := context.WithTimeout(ctx, repairFetchTimeout)
 	defer cancel()
 	var failures error
@@ -113,16 +119,19 @@ func (r *Replica) fetchForRepair(ctx context.Context, state meta.Partition, from
 		if id == r.self {
 			continue
 		}
-		batches, err := node(id).ReadForRepair(ctx, r.repairQuery(state, from))
+		other, err := node(id).ReadForRepair(ctx, r.repairQuery(state, missing.First))
+		if err == nil {
+			err = r.log.CheckRepairSource(missing, other.Compaction)
+		}
 		switch {
 		case !r.matchesLeaderInEpoch(state.Epoch):
-			return nil, r.errNotLeader()
+			return peer.RepairBatches{}, r.errNotLeader()
 		case err == nil:
-			return batches, nil
+			return other, nil
 		}
 		failures = errors.Join(failures, fmt.Errorf("broker %d: %w", id, err))
 	}
-	return nil, failures
+	return peer.RepairBatches{}, failures
 }
 
 func (r *Replica) repairQuery(state meta.Partition, offset int64) peer.RepairQuery {
@@ -130,20 +139,21 @@ func (r *Replica) repairQuery(state meta.Partition, offset int64) peer.RepairQue
 }
 
 // readForRepair reads batches that another replica needs to repair its log. It fails unless
-// this log matches the leader's in the query's epoch, both before and after the read.
-func (r *Replica) readForRepair(q peer.RepairQuery) ([]byte, error) {
-	if !r.matchesLeaderInEpoch(q.Epoch) {
-		return nil, r.errNotLeader()
+// this log matches the leader's in the query's epoch, both before and after the read. It also fails while
+// the log is only part of a copy of a compacted log.
+func (r *Replica) readForRepair(q peer.RepairQuery) (peer.RepairBatches, error) {
+	compaction, log := r.log.Compaction(), r.log.State()
+	if !r.matchesLeaderInEpoch(q.Epoch) || r.lacksReplacingRecords() {
+		return peer.RepairBatches{}, r.errNotLeader()
 	}
-	log := r.log.State()
 	batches, _, err := r.log.Read(nil, store.Query{From: q.Offset, To: log.End, MaxBytes: maxReplyBytes, Window: store.AllTime})
 	switch {
 	case err != nil:
-		return nil, r.toAPIError(err)
-	case !r.matchesLeaderInEpoch(q.Epoch):
-		return nil, r.errNotLeader()
+		return peer.RepairBatches{}, r.toAPIError(err)
+	case !r.matchesLeaderInEpoch(q.Epoch) || r.log.Compaction() != compaction:
+		return peer.RepairBatches{}, r.errNotLeader()
 	case len(batches) == 0:
-		return nil, apierr.New(apierr.OffsetOutOfRange, "this copy of %s ends at offset %d", r.name(), log.End)
+		return peer.RepairBatches{}, apierr.New(apierr.OffsetOutOfRange, "this copy of %s ends at offset %d", r.name(), log.End)
 	}
-	return batches, nil
+	return peer.RepairBatches{Batches: batches, Compaction: compaction}, nil
 }

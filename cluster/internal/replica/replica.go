@@ -8,7 +8,7 @@
 //   - fetchServer and fetchers are the leader's and the follower's sides of replication.
 //   - isrReviewer writes to etcd the changes that package isr decides on.
 //   - repairer replaces damaged batches with intact ones from other replicas.
-//   - localNode serves appends and reads.
+//   - localNode serves appends and reads, also by key.
 //   - leaderHooks runs Config.OnLead during each leadership, and gives it a Leader.
 //
 // Locks are taken in this order: roleAssigner.mu, Replica.gate, Replica.mu, then any other
@@ -65,6 +65,10 @@ type Replica struct {
 	// leaderLacksCommitted is whether the log holds committed records that its last leader
 	// lacked.
 	leaderLacksCommitted bool
+	// tombstoneBound is the offset below which the log may remove tombstones.
+	tombstoneBound int64
+	// checkedLossEpoch is the epoch of the latest data loss that the log is known not to depend on.
+	checkedLossEpoch int32
 	// watchers are raised when the high watermark or the role changes, and when the partition
 	// starts or stops taking writes.
 	watchers map[wakeSignal]struct{}
@@ -114,6 +118,7 @@ func (r *Replica) report() peer.ReplicaReport {
 	log := r.log.State()
 	return peer.ReplicaReport{
 		Open: !r.roleChangeStuck(cluster), Epoch: r.state.Epoch, CaughtUp: r.caughtUp,
-		LastEpoch: log.LastEpoch, End: log.End, Committed: log.Committed, SizeBytes: log.SizeBytes, Damaged: log.Damaged,
+		LastEpoch: log.LastEpoch, End: log.End, Committed: log.Committed, SizeBytes: log.SizeBytes,
+		Damaged: log.Damaged || r.hasWrongKeys(),
 	}
 }

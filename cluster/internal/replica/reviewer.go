@@ -50,14 +50,14 @@ func (v *isrReviewer) run(ctx context.Context) {
 }
 
 // reviewAll writes the changes that the replicas propose. On the same pass it replaces fetches
-// that misreport a log's health, and wakes the repairer if a log is damaged.
+// that are out of date, and wakes the repairer if a log is damaged.
 func (v *isrReviewer) reviewAll(ctx context.Context) {
 	v.observer.recordRegistrations()
 	cluster := v.observer.clusterState()
 	var changes []meta.PartitionChange
 	var proposers []*Replica
 	for _, r := range v.replicas.all() {
-		if leader, stale := r.healthChangedSinceFetch(); stale {
+		if leader, stale := r.lastFetchIsStale(); stale {
 			v.fetchers.refetch(leader, r)
 		}
 		if damaged, _ := r.log.Faults(); damaged {

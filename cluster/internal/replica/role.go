@@ -24,6 +24,7 @@ func (r *Replica) assignRole(state meta.Partition, topic meta.Topic, elected boo
 			r.leading.Update(state, topic, cluster.Now)
 			r.publishWatermark()
 			r.updateWritable(cluster)
+			r.leading.rounds.wakeRequests()
 		}
 		return
 	}
@@ -33,7 +34,7 @@ func (r *Replica) assignRole(state meta.Partition, topic meta.Topic, elected boo
 	// It will use the metadata that was just stored.
 	case !r.roleChangeStart.IsZero():
 	// This takes the gate after mu, against the lock order, but TryLock cannot deadlock.
-	case r.gate.TryLock():
+	case !r.mustLeadWithPartialCopy() && r.gate.TryLock():
 		r.beginRole()
 		r.gate.Unlock()
 	default:
@@ -43,6 +44,7 @@ func (r *Replica) assignRole(state meta.Partition, topic meta.Topic, elected boo
 			defer r.gate.Unlock()
 			r.mu.Lock()
 			defer r.mu.Unlock()
+			r.acceptPartialCopyIfLeading()
 			r.roleChangeStart = time.Time{}
 			r.beginRole()
 		}()
@@ -61,14 +63,17 @@ func (r *Replica) roleChangeStuck(cluster isr.ClusterState) bool {
 // declinesLeadership reports whether the replica must refuse a leadership that a resigning
 // leader handed to it, so that the controller holds an election instead. It refuses if it has
 // not caught up since it restarted, because it may have lost records without the old leader
-// knowing. The caller must hold mu.
-func (r *Replica) declinesLeadership() bool { return r.state.Resigned != 0 && !r.caughtUp }
+// knowing. It refuses any leadership for as long as it has the wrong keys. The caller must hold mu.
+func (r *Replica) declinesLeadership() bool {
+	return r.state.Resigned != 0 && !r.caughtUp || r.hasWrongKeys() && len(r.state.ISR) > 1
+}
 
 // endRole stops leading or following, and wakes everything that waits on the role. The caller
 // must hold mu.
 func (r *Replica) endRole() {
 	if r.leading != nil {
 		r.leading.answerParkedFetches()
+		r.leading.rounds.wakeRequests()
 		r.leading.stopHook()
 	}
 	r.leading, r.following = nil, nil
@@ -88,6 +93,10 @@ func (r *Replica) beginRole() {
 			parkedFetches:  map[int]func(){},
 			logStartUnsent: map[int]bool{},
 			backlogs:       map[int]*moveBacklog{},
+			rounds:         confirmations{byFollower: map[int]uint64{}},
+			compacted:      map[int]int64{},
+
+			inheritedTombstoneBound: r.tombstoneBound,
 		}
 		r.caughtUp = true
 		r.publishWatermark()
@@ -97,7 +106,6 @@ func (r *Replica) beginRole() {
 	case r.elected:
 		r.logger.Info("declining a leadership that was handed over, since this log has not caught up after a restart")
 	case leader != 0 && leader != r.self:
-		r.following = &followerState{}
-		r.host.refetch(leader, r)
+		r.beginFollowing()
 	}
 }

@@ -100,7 +100,7 @@ func newSet(c Config, preexisting map[meta.PartitionKey]bool) *Set {
 	}
 	opener := &logOpener{
 		self: c.ID, replicas: replicas, dir: c.Dir, preexisting: preexisting, logger: c.Logger,
-		host: &brokerHost{clusterObserver: observer, reviewDue: reviewDue, fetchers: fetchers, leaderHooks: hooks},
+		host: &brokerHost{clusterObserver: observer, reviewDue: reviewDue, fetchers: fetchers, leaderHooks: hooks, node: node},
 	}
 	deleter := &logDeleter{self: c.ID, replicas: replicas, roles: roles, dir: c.Dir, client: c.Client, recorder: c.Recorder, logger: c.Logger}
 	return &Set{
@@ -145,4 +145,14 @@ func (s *Set) Node(id int) peer.Node { return s.node(id) }
 func (s *Set) CaughtUp(key meta.PartitionKey) bool {
 	r := s.replicas.get(key)
 	return r != nil && r.report().CaughtUp
+}
+
+// CompactionDelay returns by how much the compaction of this broker's replica of the partition is late.
+// held is false if the broker has no such replica open.
+func (s *Set) CompactionDelay(key meta.PartitionKey) (_ time.Duration, held bool) {
+	r := s.replicas.get(key)
+	if r == nil {
+		return 0, false
+	}
+	return r.log.CompactionDelay(), true
 }

@@ -2,6 +2,7 @@ package replica
 
 import (
 	"cmp"
+	"math"
 	"sync"
 	"time"
 
@@ -103,11 +104,18 @@ func (r *Replica) readThrottled(p pendingFetch, to int64, maxBacklogBytes int, d
 	batches, next := dst, p.fetch.End
 	if next < p.throttleFrom {
 		batches, next, err = r.log.Read(batches, store.Query{From: next, To: p.throttleFrom, MaxBytes: maxReplyBytes, Window: store.AllTime})
+		for b := range store.Batches(batches[len(dst):]) {
+			next = b.NextOffset() // The last batch may reach past throttleFrom.
+		}
 	}
 	aboveMinLag := next < p.throttleFrom
 	if unthrottled := len(batches); err == nil && !aboveMinLag {
 		maxBacklogBytes = min(maxBacklogBytes, cmp.Or(p.fetch.MaxBacklogBytes, maxBacklogBytes))
-		batches, next, err = r.log.Read(batches, store.Query{From: next, To: to, MaxBytes: maxBacklogBytes, Window: store.AllTime})
+		from := next
+		batches, next, err = r.log.Read(batches, store.Query{From: from, To: to, MaxBytes: maxBacklogBytes, Window: store.AllTime})
+		if unthrottled > len(dst) { // Batches may have been joined between the two reads.
+			batches = append(batches[:unthrottled], store.CutBatches(batches[unthrottled:], from, math.MaxInt64)...)
+		}
 		backlogBytes = len(batches) - unthrottled
 	}
 	r.mu.Lock()

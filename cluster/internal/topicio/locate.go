@@ -77,7 +77,7 @@ func LocateStart(ctx context.Context, c *Client, t catalog.Topic, start Origin) 
 	}
 	for _, p := range c.Peek(ctx, t, catalog.AllPartitions(t)) {
 		if p.Err == nil {
-			positions = append(positions, meta.EpochPosition{Partition: p.Partition, Offset: p.Start, Epoch: p.LeaderEpoch})
+			positions = append(positions, meta.EpochPosition{Partition: p.Partition, Offset: p.Start, Epoch: p.LeaderEpoch, DeletesFrom: p.DeletesFrom(t)})
 		}
 	}
 	return positions, nil
@@ -103,7 +103,7 @@ func (c *Client) locate(ctx context.Context, t catalog.Topic, partitions []int, 
 	var lookups errgroup.Group
 	lookups.SetLimit(parallelLookups)
 	for i, p := range c.Bounds(ctx, t, partitions) {
-		positions[i] = meta.EpochPosition{Partition: p.Partition, Epoch: p.LeaderEpoch}
+		positions[i] = meta.EpochPosition{Partition: p.Partition, Epoch: p.LeaderEpoch, DeletesFrom: p.DeletesFrom(t)}
 		lookups.Go(func() (err error) {
 			if err = p.Err; err == nil {
 				positions[i].Offset, err = pick(ctx, p)
@@ -128,7 +128,7 @@ func (c *Client) originPicker(t catalog.Topic, origin Origin) offsetPicker {
 
 // firstOffsetSince returns the first offset stamped at or after a time, or else p.End.
 func (c *Client) firstOffsetSince(ctx context.Context, t catalog.Topic, p PartitionBounds, since int64) (int64, error) {
-	q := ReadQuery{Position: Position{p.Partition, Earliest}, MaxBytes: 1, Window: store.Window{Since: since, Until: math.MaxInt64}}
+	q := ReadQuery{Position: Position{Partition: p.Partition, Offset: Earliest}, MaxBytes: 1, Window: store.Window{Since: since, Until: math.MaxInt64}}
 	for q.Offset < p.End {
 		chunk, err := c.Read(ctx, t, q, nil)
 		if err != nil {

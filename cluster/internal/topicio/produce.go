@@ -26,7 +26,7 @@ const retryWindow = time.Minute
 // batches, but it may write a retry key into them. A batch that is passed to Produce a second
 // time may therefore be dropped as a duplicate.
 //
-// Delivery times and sources need feature level 2. If some batch has them and the cluster
+// Delivery times, sources and tombstones need feature level 2. If some batch has them and the cluster
 // cannot be raised to that level, no batch is written.
 func (c *Client) Produce(ctx context.Context, t catalog.Topic, batches []PartitionBatch) []Outcome {
 	if err := c.raiseFeatureLevelIfNeeded(ctx, batches); err != nil {
@@ -68,6 +68,8 @@ func (c *Client) raiseFeatureLevelIfNeeded(ctx context.Context, batches []Partit
 			return c.features.RaiseIfBelow(ctx, feature.Level2, "a record with a delivery time")
 		case b.Batch.HasSources():
 			return c.features.RaiseIfBelow(ctx, feature.Level2, "a record with a source")
+		case b.Batch.HasTombstones():
+			return c.features.RaiseIfBelow(ctx, feature.Level2, "a tombstone")
 		}
 	}
 	return nil
@@ -100,7 +102,9 @@ func (p *produceCall) attempt(ctx context.Context, leader int, requests []*route
 			rand.Read(key[:])
 			part.Batch.SetRetryKey(key) // does nothing if the batch has the client's key
 		}
-		forLeader[i] = peer.PartitionBatch{Key: req.Key, Batch: part.Batch, ExpectedOffset: part.ExpectedOffset, IgnoreKeyMismatch: part.IgnoreKeyMismatch}
+		forLeader[i] = peer.PartitionBatch{
+			Key: req.Key, Batch: part.Batch, ExpectedOffset: part.ExpectedOffset, IgnoreKeyMismatch: part.IgnoreKeyMismatch, Condition: part.condition,
+		}
 	}
 	results, err := p.client.node(leader).Append(ctx, forLeader)
 	for i, req := range requests {
@@ -113,7 +117,7 @@ func (p *produceCall) attempt(ctx context.Context, leader int, requests []*route
 		req.Err, outcome.FirstOffset = errorOrNil(results[i].Err), results[i].FirstOffset
 		outcome.Uncertain = outcome.Uncertain || results[i].Uncertain
 		if req.Err == nil {
-			outcome.Duplicates = results[i].Duplicates
+			outcome.Duplicates, outcome.epoch = results[i].Duplicates, results[i].Epoch
 			outcome.Count = cmp.Or(results[i].Count, forLeader[i].Batch.Count()-outcome.Duplicates.Len())
 		}
 	}

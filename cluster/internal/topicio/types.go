@@ -1,6 +1,7 @@
 package topicio
 
 import (
+	"github.com/millrace-mq/millrace/cluster/internal/catalog"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/store"
 )
@@ -21,6 +22,26 @@ type Bounds struct {
 	// LossEpoch is the epoch of the latest loss that the leader knows of, or 0. An offset that was
 	// obtained in an earlier epoch may have to be lowered.
 	LossEpoch int32
+	// CompactedOffset is the offset below which no key appears twice in the leader's log. It is 0 unless
+	// the topic is compacted.
+	CompactedOffset int64
+	// TombstonesRemovedBelow is the offset after the highest tombstone that compaction has removed, or 0.
+	TombstonesRemovedBelow int64
+	// SavedBytes is the space that compaction and compression have saved in the leader's log.
+	SavedBytes int64
+}
+
+// LowestDeletesFrom is the lowest Position.DeletesFrom of a reader that has begun. A tombstone at offset 0
+// has deleted nothing, so no reader needs it.
+const LowestDeletesFrom = 1
+
+// DeletesFrom returns the Position.DeletesFrom of a reader that begins now. The values that the removed
+// tombstones deleted are gone too, so such a reader will never see them.
+func (b Bounds) DeletesFrom(t catalog.Topic) int64 {
+	if !t.Compact {
+		return 0
+	}
+	return max(b.TombstonesRemovedBelow, LowestDeletesFrom)
 }
 
 // PartitionBounds holds one partition's Bounds, or the error that prevented getting them.
@@ -44,6 +65,9 @@ type Partition struct {
 type Position struct {
 	Partition int
 	Offset    int64
+	// DeletesFrom is the lowest offset at which the removal of a tombstone would be news to the reader. A
+	// Reader of a compacted topic keeps it up to date. It is 0 for a reader that has not begun.
+	DeletesFrom int64
 }
 
 // Earliest is the Offset of a ReadQuery that starts at the oldest record held.
@@ -84,6 +108,8 @@ type PartitionBatch struct {
 	// IgnoreKeyMismatch makes a remembered idempotency key get the outcome of its first batch, even if
 	// the records differ.
 	IgnoreKeyMismatch bool
+	// condition is set by WriteKey.
+	condition *peer.KeyCondition
 }
 
 // NoOffset is the FirstOffset of an Outcome in which nothing needed to be stored.
@@ -101,4 +127,6 @@ type Outcome struct {
 	Duplicates store.RecordSet
 	Err        error
 	Uncertain  bool
+	// epoch is the leader epoch of the stored record, for a batch that has a condition.
+	epoch int32
 }

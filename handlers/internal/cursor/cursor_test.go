@@ -71,9 +71,13 @@ func TestCursorThatIsCutOrAlteredIsRefused(t *testing.T) {
 // FuzzParse appends a valid checksum to its input, so that the code after the checksum test is
 // fuzzed too.
 func FuzzParse(f *testing.F) {
-	f.Add([]byte{0, 0, 0, 0, 82, 63})
-	f.Fuzz(func(t *testing.T, varints []byte) {
-		codec := NewCodec(orders)
+	f.Add([]byte{0, 0, 0, 0, 82, 63}, false)
+	f.Add([]byte{0, 0, 0, 0, 82, 2}, true)
+	f.Fuzz(func(t *testing.T, varints []byte, compact bool) {
+		topic := orders
+		topic.Compact = compact
+		codec := NewCodec(topic)
+		version, _ := codec.version()
 		raw := append(binary.BigEndian.AppendUint64([]byte{version}, codec.idHash), varints...)
 		c, err := codec.Parse(base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(raw, codec.checksum(raw))))
 		if err != nil {
@@ -84,8 +88,22 @@ func FuzzParse(f *testing.F) {
 				t.Fatalf("accepted %+v", p)
 			}
 		}
-		if again, err := codec.Parse(token(c)); err != nil || !cmp.Equal(c, again) {
+		if again, err := codec.Parse(string(codec.Append(nil, c))); err != nil || !cmp.Equal(c, again) {
 			t.Fatalf("%+v came back as %+v and %v", c, again, err)
 		}
 	})
+}
+
+func TestCursorOfACompactedTopicKeepsWhatTheReaderKnowsOfDeletes(t *testing.T) {
+	table := orders
+	table.Compact = true
+	want := cursorAt(1022, 5, cluster.Earliest)
+	want.Positions[0].DeletesFrom = 1 << 40
+	text := string(NewCodec(table).Append(nil, want))
+	if got, err := NewCodec(table).Parse(text); err != nil || !cmp.Equal(want, got) {
+		t.Errorf("got %+v and %v", got, err)
+	}
+	if _, err := NewCodec(table).Parse(token(cursorAt(0, 5, 9))); !apierr.Is(err, apierr.InvalidRequest) {
+		t.Errorf("a token of the other version gets %v", err)
+	}
 }
