@@ -135,8 +135,7 @@ func TestARefillBeginsAgainIfATombstoneAheadOfItIsRemoved(t *testing.T) {
 	s.compactEverywhere(2, 3)
 	restore()
 	s.expectFetches(3, peer.Match, peer.Refused) // The leader is about to add broker 3 to the in-sync set.
-	s.applyProposal(1)
-	s.applyProposal(3)
+	s.leaveISR(3)                                // Any write to etcd makes sure that this no longer happens.
 	s.catchUp(3)
 	s.expectRecords("b=1", 3)
 }
