@@ -124,8 +124,12 @@ func (c *logDumpCmd) Run(ctx context.Context) error {
 }
 
 func dumpBatchAsText(out io.Writer, file string, position int64, b store.Batch) error {
-	_, err := fmt.Fprintf(out, "%s position %d: offsets %d to %d, %d bytes, leader epoch %d, appended %s\n",
-		escapeControlCharacters(file), position, b.BaseOffset(), b.NextOffset()-1, len(b), b.LeaderEpoch(), formatEpochMillis(b.AppendTime()))
+	var rewritten string
+	if b.IsRewritten() {
+		rewritten = fmt.Sprintf(", rewritten, records left: %d", b.Count())
+	}
+	_, err := fmt.Fprintf(out, "%s position %d: offsets %d to %d, %d bytes, leader epoch %d, appended %s%s\n",
+		escapeControlCharacters(file), position, b.BaseOffset(), b.NextOffset()-1, len(b), b.LeaderEpoch(), formatEpochMillis(b.AppendTime()), rewritten)
 	if err != nil {
 		return err
 	}
@@ -143,9 +147,12 @@ func dumpBatchAsText(out io.Writer, file string, position int64, b store.Batch) 
 		if len(r.Headers) > 0 {
 			line += fmt.Sprintf(" headers %s", r.Headers)
 		}
-		if r.Binary {
+		switch {
+		case r.Deleted:
+			line += " deleted"
+		case r.Binary:
 			line += fmt.Sprintf(" bytes %x", r.Value)
-		} else {
+		default:
 			line += fmt.Sprintf(" value %s", r.Value)
 		}
 		if _, err := fmt.Fprintln(out, escapeControlCharacters(line)); err != nil {
@@ -184,6 +191,7 @@ type dumpedRecord struct {
 	DeliverAt   int64           `json:"deliver_at,omitzero"`
 	Key         *string         `json:"key"`
 	KeyBase64   []byte          `json:"key_base64,omitzero"`
+	Deleted     bool            `json:"deleted,omitzero"`
 	Value       json.RawMessage `json:"value,omitempty"`
 	ValueBase64 []byte          `json:"value_base64,omitzero"`
 	Headers     json.RawMessage `json:"headers,omitempty"`
@@ -191,7 +199,7 @@ type dumpedRecord struct {
 
 func dumpBatchAsJSON(out io.Writer, file string, position int64, b store.Batch) error {
 	for r := range b.Records() {
-		d := dumpedRecord{File: file, Position: position, LeaderEpoch: b.LeaderEpoch(), Offset: r.Offset, Timestamp: r.Timestamp, DeliverAt: r.DeliverAt, Headers: r.Headers}
+		d := dumpedRecord{File: file, Position: position, LeaderEpoch: b.LeaderEpoch(), Offset: r.Offset, Timestamp: r.Timestamp, DeliverAt: r.DeliverAt, Deleted: r.Deleted, Headers: r.Headers}
 		switch r.KeyKind {
 		case store.TextKey:
 			d.Key = new(string(r.Key))
