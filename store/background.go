@@ -23,6 +23,9 @@ const (
 	rewriteRetryDelay = 5 * time.Second
 )
 
+// errStartOver ends a turn of the background job whose plan is out of date. The next turn makes a new one.
+var errStartOver = errors.New("the log has changed during a rewrite")
+
 // RewriteStats counts the work of a data folder's background job since the folder was opened.
 type RewriteStats struct {
 	RewrittenBytes int64 // RewrittenBytes is the size of the segments that were replaced.
@@ -144,7 +147,7 @@ func (l *Log) rewrite(ctx context.Context) error {
 	l.mu.Unlock()
 
 	err := job.run()
-	if ctx.Err() != nil || errors.Is(err, errSegmentGone) || errors.Is(err, ErrOutOfRange) || l.dropRunIfCorrupt(err) {
+	if ctx.Err() != nil || errors.Is(err, errStartOver) || errors.Is(err, ErrOutOfRange) || l.dropRunIfCorrupt(err) {
 		err = nil
 	}
 	l.mu.Lock()

@@ -59,16 +59,19 @@ func BenchmarkTable(b *testing.B) {
 				b.ReportMetric(compactTime.Seconds(), "s-to-compact")
 				b.ReportMetric(float64(memory.Sys>>20), "peak-MiB")
 			})
-			b.Run("by offset", func(b *testing.B) { r.readAtRandom(b, 1) })
+			b.Run("by offset", func(b *testing.B) { r.readRepeatedly(b, 1) })
 		})
 	}
 }
 
-// readAtRandom reads and decodes this many offsets, from a random one on, in each iteration.
-func (r *fixture) readAtRandom(b *testing.B, offsets int64) {
+// readRepeatedly reads and decodes this many offsets in each iteration. Single offsets are chosen at random,
+// and longer reads follow each other through the log.
+func (r *fixture) readRepeatedly(b *testing.B, offsets int64) {
 	var data []byte
-	for end := r.log.State().End; b.Loop(); {
-		from := rand.Int64N(end - offsets)
+	for from, end := int64(0), r.log.State().End; b.Loop(); from = (from + offsets) % (end - offsets) {
+		if offsets == 1 {
+			from = rand.Int64N(end)
+		}
 		var err error
 		data, _, err = r.log.Read(data[:0], Query{From: from, To: from + offsets, MaxBytes: 1 << 20, Window: AllTime})
 		must(b, err)
@@ -83,7 +86,8 @@ func (r *fixture) readAtRandom(b *testing.B, offsets int64) {
 }
 
 // BenchmarkCompression appends each line of a file as a batch of its own, and reads the log before and after
-// it is compressed.
+// it is compressed. It repeats the file until the log is too large for the cache of decompressed batches, so
+// the file should be several batches long.
 func BenchmarkCompression(b *testing.B) {
 	if *linesFile == "" {
 		b.Skip("name a log file with -lines")
@@ -91,15 +95,16 @@ func BenchmarkCompression(b *testing.B) {
 	text, err := os.ReadFile(*linesFile)
 	must(b, err)
 	r := newFixture(b, Policy{Compress: true})
-	for line := range bytes.Lines(text) {
+	copies := 32<<20/len(text) + 1
+	for line := range bytes.Lines(bytes.Repeat(text, copies)) {
 		r.clock.Add(rand.Int64N(3))
 		r.log.Commit(r.append(batchOf("", strconv.Quote(string(bytes.TrimSuffix(line, []byte("\n")))))).Next)
 	}
 	for _, form := range []string{"plain", "compressed"} {
 		for _, offsets := range []int64{1, 1000} {
 			b.Run(fmt.Sprint(form, "/", offsets), func(b *testing.B) {
-				r.readAtRandom(b, offsets)
-				b.ReportMetric(float64(r.log.State().SizeBytes), "log-bytes")
+				r.readRepeatedly(b, offsets)
+				b.ReportMetric(float64(r.log.State().SizeBytes)/float64(copies), "bytes/file")
 			})
 		}
 		r.compact()

@@ -69,6 +69,17 @@ func TestTruncationBelowCompactionIsRefused(t *testing.T) {
 	equal(t, "keys", r.get("a")+r.get("b"), "1:b=2")
 }
 
+func TestLogWithoutItsCheckpointAssumesThatTombstonesAreGone(t *testing.T) {
+	t.Parallel()
+	r := newFixture(t, compacted)
+	r.put("a=1 b=1", "a=")
+	r.removeTombstones()
+	r.close()
+	r.edit(logPath+"/checkpoint", deleted)
+	r.open()
+	equal(t, "compaction", r.log.Compaction(), Compaction{RemovedBelow: 3, ReplacedBelow: 3})
+}
+
 func TestRepairNeverBringsBackADeletedValue(t *testing.T) {
 	t.Parallel()
 	policy := Policy{Compact: true, SegmentBytes: 1}

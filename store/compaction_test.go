@@ -67,6 +67,14 @@ func TestRewritingKeepsEveryFieldOfARecord(t *testing.T) {
 	equal(t, "difference", cmp.Diff(before, records()), "")
 }
 
+func TestBytesOfARewrittenRecord(t *testing.T) {
+	t.Parallel()
+	var j joiner
+	j.startAt(frame.Place{Base: 10, FirstAppend: 1000})
+	j.add(&Record{Offset: 12, AppendTime: 1005, KeyKind: TextKey, Key: []byte("k"), Deleted: true})
+	equal(t, "bytes", fmt.Sprintf("% X", j.finish().Records()), "05 81 02 01 6B 00")
+}
+
 func TestRewritingKeepsEpochsAndTheEnd(t *testing.T) {
 	t.Parallel()
 	r := newFixture(t, compacted)

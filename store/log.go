@@ -85,7 +85,7 @@ type dirResources struct {
 	raiseFormat func() error // raiseFormat is the data folder's RaiseFormat.
 	// raiseFormatForOpenLog is raiseFormat for a caller that holds a lock for which closing the log waits.
 	raiseFormatForOpenLog func() error
-	codec                 frame.Codec
+	codec                 frame.CachingCodec
 	rewriteLimiter        *rate.Limiter
 	wakeRewriter          chan struct{} // A value on wakeRewriter ends the background job's pause.
 	counters              rewriteCounters

@@ -31,21 +31,20 @@ func (j *rewriteJob) compact() error {
 			return errors.Join(err, flushErr, j.ctx.Err())
 		}
 	}
-	for due, more := j.compactionIsDue(), true; more; due = j.passedBelow() < j.end {
+	for due := j.compactionIsDue(); ; due = j.passedBelow() < j.end {
+		// The work of a pass for each key grows with the number of runs, so those are merged first.
+		err := j.mergeKeyRuns()
 		var replaced *keyindex.Replaced
-		var err error
-		if due {
+		if err == nil && due {
 			replaced, err = j.findReplaced()
 		}
 		if err == nil {
 			err = j.compactOnce(replaced)
 		}
-		if err != nil {
+		if err != nil || replaced == nil {
 			return err
 		}
-		more = replaced != nil
 	}
-	return j.mergeKeyRuns()
 }
 
 // compactionIsDue reports whether the records that are not compacted yet must be now. Apart from deadlines
@@ -84,7 +83,7 @@ func (j *rewriteJob) findReplaced() (*keyindex.Replaced, error) {
 	if newer[0].Keys > maxPassKeys { // It was merged before the compacted offset went back.
 		j.keyIndexMu.Lock()
 		defer j.keyIndexMu.Unlock()
-		return nil, j.dropRunsFrom(newer[0])
+		return nil, errors.Join(errStartOver, j.dropRunsFrom(newer[0]))
 	}
 	n := 0
 	for keys := int64(0); n < len(newer) && keys+newer[n].Keys <= maxPassKeys; n++ {
@@ -94,7 +93,7 @@ func (j *rewriteJob) findReplaced() (*keyindex.Replaced, error) {
 	j.keyIndexMu.RLock()
 	defer j.keyIndexMu.RUnlock()
 	if !j.keyIndexHas(runs[:len(older)+n]...) { // A lookup has found one of them damaged.
-		return nil, errSegmentGone
+		return nil, errStartOver
 	}
 	return replaced, err
 }
@@ -228,7 +227,7 @@ func (j *rewriteJob) announceDrops(bounds Compaction) error {
 		}
 	})
 	if err == nil && damaged {
-		return errSegmentGone
+		return errStartOver
 	}
 	return err
 }

@@ -43,7 +43,7 @@ func (j *rewriteJob) installMergedRun(old []*keyindex.Run, merged *keyindex.Run)
 	j.keyIndexMu.Lock()
 	defer j.keyIndexMu.Unlock()
 	if !j.keyIndexHas(old...) { // A lookup has found one of them damaged.
-		return errors.Join(errSegmentGone, merged.Remove())
+		return errors.Join(errStartOver, merged.Remove())
 	}
 	return j.keyIndex.Replace(old, merged)
 }

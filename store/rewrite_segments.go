@@ -11,10 +11,12 @@ import (
 )
 
 // A rewritten batch is complete at one of these sizes before compression. A read of one record reads a
-// whole batch, so they are small, but compression needs some text to find repeats in.
+// whole batch, so they are small, but compression needs some text to find repeats in. A compacted log gets
+// more reads of single records than another.
 const (
-	plainBatchBytes      = index.ChunkBytes
-	compressedBatchBytes = 64 << 10
+	plainBatchBytes           = index.ChunkBytes
+	compressedTableBatchBytes = 64 << 10
+	compressedBatchBytes      = 128 << 10
 )
 
 // rewriteGroups replaces each group of consecutive segments with one segment.
@@ -35,7 +37,9 @@ func (j *rewriteJob) rewriteGroup(group []*segment.Segment, rule dropRule) error
 		return err
 	}
 	w := segmentWriter{job: j, rule: rule, file: segment.StartReplacement(group), batchBytes: plainBatchBytes}
-	if j.settings.Compress {
+	if j.settings.Compress && j.settings.Compact {
+		w.batchBytes = compressedTableBatchBytes
+	} else if j.settings.Compress {
 		w.batchBytes = compressedBatchBytes
 	}
 	if err := j.visitPaced(group[0].Base(), group[len(group)-1].Next(), w.add); err != nil {
@@ -143,7 +147,7 @@ func (l *Log) installReplacement(old []*segment.Segment, file *segment.Replaceme
 	var oldBytes int64
 	for _, s := range old {
 		if oldBytes += s.Size(); !l.snapshot().contains(s) {
-			return errSegmentGone
+			return errStartOver
 		}
 	}
 	if err := file.Prepare(); err != nil {

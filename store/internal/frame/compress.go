@@ -37,7 +37,8 @@ func (f Frame) PlainSize() int {
 func (c *Codec) Compress(dst []byte, f Frame) []byte {
 	encoder, ok := c.encoders.Get().(*zstd.Encoder)
 	if !ok { // NewWriter fails only for invalid options.
-		encoder, _ = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false), zstd.WithWindowSize(1<<20))
+		encoder, _ = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false),
+			zstd.WithEncoderLevel(zstd.SpeedBetterCompression), zstd.WithWindowSize(1<<20))
 	}
 	defer c.encoders.Put(encoder)
 	start := len(dst)

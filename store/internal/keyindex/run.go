@@ -8,6 +8,7 @@ import (
 	"io"
 	"io/fs"
 	"math/bits"
+	"sort"
 	"sync"
 
 	"github.com/millrace-mq/millrace/store/internal/disk"
@@ -160,10 +161,9 @@ func (f *finder) find(run *Run, h Hash) (_ record, found bool, _ error) {
 			f.run, f.loaded = run, i
 		}
 		count := countIn(f.block[:])
-		for j := range count {
-			if e := entryIn(f.block[:], j); e.hash.compare(h) >= 0 {
-				return e.record, e.hash == h, nil
-			}
+		if j := sort.Search(count, func(j int) bool { return entryIn(f.block[:], j).hash.compare(h) >= 0 }); j < count {
+			e := entryIn(f.block[:], j)
+			return e.record, e.hash == h, nil
 		}
 		if count < blockEntries {
 			break

@@ -35,14 +35,14 @@ type Gap struct {
 // Folder is a partition's folder. It creates and loads the segments in it.
 type Folder struct {
 	disk  *disk.Disk
-	codec *frame.Codec
+	codec *frame.CachingCodec
 	dir   string
 	seed  uint32
 }
 
 // NewFolder returns the folder at dir. partition identifies the partition and is mixed into index
 // checksums, so that an index copied from another partition is rejected.
-func NewFolder(d *disk.Disk, codec *frame.Codec, dir, partition string) *Folder {
+func NewFolder(d *disk.Disk, codec *frame.CachingCodec, dir, partition string) *Folder {
 	return &Folder{disk: d, codec: codec, dir: dir, seed: frame.Checksum([]byte(partition))}
 }
 
