@@ -38,7 +38,7 @@ type options struct {
 	Parallel int             `default:"1" help:"Runs at a time."`
 	Faults   int             `help:"Faults in each run, at most 100. Default: 12, or 100 in a simulation."`
 	Only     []schedule.Kind `placeholder:"KIND" help:"Inject only these kinds of fault."`
-	Interval time.Duration   `help:"A client's mean rest between calls, from 5ms to 1s. Default: 100ms, or 400ms in a simulation."`
+	Interval time.Duration   `help:"A client's mean rest between calls, from 5ms to 1s. Default: 100ms, or 600ms in a simulation."`
 	Patience time.Duration   `default:"45s" help:"How long each stage of recovery may take."`
 	Millrace string          `type:"existingfile" help:"Broker to test. Default: built from the module in the working folder."`
 	Etcd     string          `type:"existingfile" help:"etcd server. Default: built likewise."`
@@ -52,7 +52,7 @@ type options struct {
 func (o *options) Validate() error {
 	kinds, faults, interval := schedule.Kinds, 12, 100*time.Millisecond
 	if o.Simulate {
-		kinds, faults, interval = schedule.SimulatedKinds, 100, 400*time.Millisecond
+		kinds, faults, interval = schedule.SimulatedKinds, 100, 600*time.Millisecond
 	}
 	o.Faults, o.Interval = cmp.Or(o.Faults, faults), cmp.Or(o.Interval, interval)
 	for _, kind := range o.Only {
