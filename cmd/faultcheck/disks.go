@@ -16,8 +16,8 @@ import (
 func brokerName(id int) string { return fmt.Sprint("broker", id) }
 
 // readCopies reads the copies of a log directly from the segment files of the brokers that have
-// its folder.
-func readCopies(dataFolders []fs.FS, log workload.Log) (copies []history.Replica) {
+// its folder. Without withRecords, a copy only says where it ends, and that is its Start.
+func readCopies(dataFolders []fs.FS, log workload.Log, withRecords bool) (copies []history.Replica) {
 	for i, data := range dataFolders {
 		if _, err := fs.Stat(data, log.Folder); err != nil {
 			continue
@@ -25,9 +25,12 @@ func readCopies(dataFolders []fs.FS, log workload.Log) (copies []history.Replica
 		replica := history.Replica{Broker: i + 1, Partition: log.Partition}
 		folder, flaw := fs.Sub(data, log.Folder)
 		if flaw == nil && log.IsQueue() {
-			replica.Start, replica.Records, flaw = history.ReadTrimmedSegmentFiles(folder)
+			replica.Start, flaw = history.FirstOffset(folder)
+		}
+		if flaw == nil && withRecords {
+			replica.Records, flaw = history.ReadSegmentFiles(folder, replica.Start)
 		} else if flaw == nil {
-			replica.Records, flaw = history.ReadSegmentFiles(folder)
+			replica.Start, flaw = history.FindEnd(folder, replica.Start)
 		}
 		if flaw != nil {
 			replica.Flaw = flaw.Error()
@@ -72,11 +75,10 @@ func endOffsets(copies []history.Replica) (ends []int64) {
 func (r *faultRun) addFilesToHistory(h *history.History) error {
 	folders := r.dataFolders()
 	for _, log := range r.logs {
-		switch copies := readCopies(folders, log); {
-		case log.IsQueue():
-			h.Queue.Replicas = copies
-		case log.Topic == workload.Topic:
-			h.Replicas = append(h.Replicas, copies...)
+		if log.IsQueue() {
+			h.Queue.Replicas = readCopies(folders, log, true)
+		} else if log.Topic == workload.Topic {
+			h.Replicas = append(h.Replicas, readCopies(folders, log, true)...)
 		}
 	}
 	for broker := 1; broker <= r.brokers(); broker++ {

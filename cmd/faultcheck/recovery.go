@@ -58,7 +58,7 @@ func (r *faultRun) checkInSyncAndMovesDone(ctx context.Context) error {
 func (r *faultRun) awaitRepair() error {
 	wanted, folders := map[workload.Log]int64{}, r.dataFolders()
 	for _, log := range r.logs {
-		for _, replica := range readCopies(folders, log) {
+		for _, replica := range readCopies(folders, log, false) {
 			wanted[log] = max(wanted[log], replica.End())
 		}
 	}
@@ -75,7 +75,7 @@ func (r *faultRun) awaitRepair() error {
 func (r *faultRun) checkCopies(ctx context.Context, wanted map[workload.Log]int64) error {
 	folders := r.dataFolders()
 	for _, log := range r.logs {
-		copies := readCopies(folders, log)
+		copies := readCopies(folders, log, false)
 		if len(copies) != workload.Replicas {
 			return fmt.Errorf("%s has %d copies", log.Folder, len(copies))
 		}
@@ -130,7 +130,7 @@ func (r *faultRun) checkDrainedAndSetQueueLogEnd(ctx context.Context) error {
 	if err := r.load.CheckQueuesDrained(ctx); err != nil {
 		return err
 	}
-	ends := endOffsets(readCopies(r.dataFolders(), r.queueLog))
+	ends := endOffsets(readCopies(r.dataFolders(), r.queueLog, false))
 	if len(ends) != workload.Replicas {
 		return fmt.Errorf("the queue's log has %d copies", len(ends))
 	}

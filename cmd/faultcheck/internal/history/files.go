@@ -14,11 +14,11 @@ import (
 // These are the byte positions and sizes in version 1 of the batch format, taken
 // from docs/storage.md.
 const (
-	lengthAt, bodyChecksumAt, baseOffsetAt, countAt = 8, 12, 16, 24
-	headerBytes, trailerBytes                       = 84, 4
+	lengthAt, bodyChecksumAt, baseOffsetAt, countAt, lastDeltaAt = 8, 12, 16, 24, 28
+	headerBytes, trailerBytes                                    = 84, 4
 )
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+var le, castagnoli = binary.LittleEndian, crc32.MakeTable(crc32.Castagnoli)
 
 // These are the bits of a record's attributes that the workload and the queue use.
 const (
@@ -28,78 +28,86 @@ const (
 	delayBit        = 1 << 6
 )
 
-// ReadSegmentFiles returns the records in a partition's folder, starting at offset 0. If it
-// meets corruption, a gap or a read error, it returns the records before that
-// point together with the error. Each value must be a JSON string or binary, and no
-// record may have a binary key, headers or a timestamp.
-func ReadSegmentFiles(folder fs.FS) (records []StoredRecord, flaw error) {
-	names, err := fs.Glob(folder, "*.log")
-	if err != nil {
-		return nil, err
-	}
-	return readSegments(folder, names, 0)
+// ReadSegmentFiles returns the records in a log's folder, the first of which has the offset start. If it
+// meets corruption, a gap or a read error, it returns the records before that point together with the
+// error. Each value must be a JSON string or binary, and no record may have a binary key, headers or a
+// timestamp.
+func ReadSegmentFiles(folder fs.FS, start int64) (records []StoredRecord, flaw error) {
+	_, flaw = walkBatches(folder, start, func(batch []byte) (err error) {
+		body := batch[headerBytes : len(batch)-trailerBytes]
+		for delta := range le.Uint32(batch[countAt:]) {
+			record := StoredRecord{Checksum: le.Uint32(batch)}
+			if record.Value, body, err = readRecord(body, delta); err != nil {
+				return err
+			}
+			records = append(records, record)
+		}
+		return nil
+	})
+	return records, flaw
 }
 
-// ReadTrimmedSegmentFiles is like ReadSegmentFiles, for a log whose oldest segments may have been
-// dropped. start is the offset of the first record.
-func ReadTrimmedSegmentFiles(folder fs.FS) (start int64, records []StoredRecord, flaw error) {
+// FindEnd is like ReadSegmentFiles, but returns only the offset at which the intact batches end. It
+// works on any log, even one that is compacted or compressed.
+func FindEnd(folder fs.FS, start int64) (end int64, flaw error) {
+	return walkBatches(folder, start, func([]byte) error { return nil })
+}
+
+// FirstOffset returns the offset that the first segment in a log's folder is named after, or 0 if there
+// is none.
+func FirstOffset(folder fs.FS) (int64, error) {
 	names, err := fs.Glob(folder, "*.log")
 	if err != nil || len(names) == 0 {
-		return 0, nil, err
+		return 0, err
 	}
-	if start, err = strconv.ParseInt(strings.TrimSuffix(names[0], ".log"), 10, 64); err != nil {
-		return 0, nil, err
-	}
-	records, flaw = readSegments(folder, names, int(start))
-	return start, records, flaw
+	return strconv.ParseInt(strings.TrimSuffix(names[0], ".log"), 10, 64)
 }
 
-func readSegments(folder fs.FS, names []string, startOffset int) (records []StoredRecord, flaw error) {
+// walkBatches calls visit with each batch of a log from the offset start on, up to the first flaw. It
+// returns the offset after the last batch that it visited.
+func walkBatches(folder fs.FS, start int64, visit func(batch []byte) error) (end int64, flaw error) {
+	names, err := fs.Glob(folder, "*.log")
+	if end = start; err != nil {
+		return end, err
+	}
 	for _, name := range names {
 		data, err := fs.ReadFile(folder, name)
 		if err != nil {
-			return records, err
+			return end, err
 		}
-		if end := startOffset + len(records); name != fmt.Sprintf("%020d.log", end) {
-			return records, fmt.Errorf("%s comes where offset %d is due", name, end)
+		if name != fmt.Sprintf("%020d.log", end) {
+			return end, fmt.Errorf("%s comes where offset %d is due", name, end)
 		}
 		for position := 0; position < len(data); {
-			batch, length, err := readBatch(data[position:], startOffset+len(records))
-			if err != nil {
-				return records, fmt.Errorf("%s, byte %d: %w", name, position, err)
+			batch, err := checkBatch(data[position:], end)
+			if err == nil {
+				err = visit(batch)
 			}
-			records, position = append(records, batch...), position+length
+			if err != nil {
+				return end, fmt.Errorf("%s, byte %d: %w", name, position, err)
+			}
+			end, position = end+int64(le.Uint32(batch[lastDeltaAt:]))+1, position+len(batch)
 		}
 	}
-	return records, nil
+	return end, nil
 }
 
-// readBatch decodes the batch at the start of data, and returns its records and
-// its length in bytes. The batch's base offset must equal wantBaseOffset.
-func readBatch(data []byte, wantBaseOffset int) (records []StoredRecord, length int, err error) {
-	le := binary.LittleEndian
+// checkBatch returns the batch at the start of data, if it is intact and has the wanted base offset.
+func checkBatch(data []byte, wantBaseOffset int64) (batch []byte, _ error) {
 	if len(data) < headerBytes || le.Uint32(data) != crc32.Checksum(data[4:headerBytes], castagnoli) {
-		return nil, 0, errors.New("no intact header")
+		return nil, errors.New("no intact header")
 	}
-	length = int(le.Uint32(data[lengthAt:]))
+	length := int(le.Uint32(data[lengthAt:]))
 	if length < headerBytes+trailerBytes || length > len(data) {
-		return nil, 0, errors.New("the batch is cut short")
+		return nil, errors.New("the batch is cut short")
 	}
 	if le.Uint32(data[bodyChecksumAt:]) != crc32.Checksum(data[headerBytes:length], castagnoli) {
-		return nil, 0, errors.New("the records fail their checksum")
+		return nil, errors.New("the records fail their checksum")
 	}
 	if base := le.Uint64(data[baseOffsetAt:]); base != uint64(wantBaseOffset) {
-		return nil, 0, fmt.Errorf("offset %d comes where %d is due", base, wantBaseOffset)
+		return nil, fmt.Errorf("offset %d comes where %d is due", base, wantBaseOffset)
 	}
-	body := data[headerBytes : length-trailerBytes]
-	for delta := range le.Uint32(data[countAt:]) {
-		record := StoredRecord{Checksum: le.Uint32(data)}
-		if record.Value, body, err = readRecord(body, delta); err != nil {
-			return nil, 0, err
-		}
-		records = append(records, record)
-	}
-	return records, length, nil
+	return data[:length], nil
 }
 
 func readRecord(body []byte, wantOffsetDelta uint32) (value string, rest []byte, err error) {

@@ -46,7 +46,7 @@ func segment(t *testing.T) []byte {
 }
 
 func TestReadLogReadsWhatTheStoreWrites(t *testing.T) {
-	got, flaw := ReadSegmentFiles(fstest.MapFS{firstSegment: {Data: segment(t)}, "00000000000000000003.log": {}})
+	got, flaw := ReadSegmentFiles(fstest.MapFS{firstSegment: {Data: segment(t)}, "00000000000000000003.log": {}}, 0)
 	if flaw != nil || len(got) != 3 || got[0].Value+got[1].Value+got[2].Value != "abc" || got[0].Checksum == got[2].Checksum {
 		t.Errorf("got %v, %v", got, flaw)
 	}
@@ -57,10 +57,10 @@ func TestReadLogStopsAtAnyDamage(t *testing.T) {
 	for position := range intact {
 		flipped := slices.Clone(intact)
 		flipped[position] ^= 1
-		if got, flaw := ReadSegmentFiles(fstest.MapFS{firstSegment: {Data: flipped}}); flaw == nil || len(got) > 2 {
+		if got, flaw := ReadSegmentFiles(fstest.MapFS{firstSegment: {Data: flipped}}, 0); flaw == nil || len(got) > 2 {
 			t.Errorf("with byte %d flipped: got %v, %v", position, got, flaw)
 		}
-		if got, flaw := ReadSegmentFiles(fstest.MapFS{firstSegment: {Data: intact[:position]}, "00000000000000000003.log": {}}); flaw == nil || len(got) > 2 {
+		if got, flaw := ReadSegmentFiles(fstest.MapFS{firstSegment: {Data: intact[:position]}, "00000000000000000003.log": {}}, 0); flaw == nil || len(got) > 2 {
 			t.Errorf("cut at byte %d: got %v, %v", position, got, flaw)
 		}
 	}
@@ -68,12 +68,16 @@ func TestReadLogStopsAtAnyDamage(t *testing.T) {
 
 func TestReadCutLogStartsAtTheFirstSegment(t *testing.T) {
 	whole := segment(t)
-	_, length, _ := readBatch(whole, 0)
-	cut := fstest.MapFS{"00000000000000000002.log": {Data: whole[length:]}}
-	if start, got, flaw := ReadTrimmedSegmentFiles(cut); flaw != nil || start != 2 || len(got) != 1 || got[0].Value != "c" {
+	first, _ := checkBatch(whole, 0)
+	cut := fstest.MapFS{"00000000000000000002.log": {Data: whole[len(first):]}}
+	start, _ := FirstOffset(cut)
+	if end, flaw := FindEnd(cut, start); flaw != nil || end != 3 {
+		t.Errorf("the end is %d, %v", end, flaw)
+	}
+	if got, flaw := ReadSegmentFiles(cut, start); flaw != nil || start != 2 || len(got) != 1 || got[0].Value != "c" {
 		t.Errorf("got %d, %v, %v", start, got, flaw)
 	}
-	if got, flaw := ReadSegmentFiles(cut); flaw == nil {
+	if got, flaw := ReadSegmentFiles(cut, 0); flaw == nil {
 		t.Errorf("ReadLog accepted a log without its beginning: %v", got)
 	}
 }
