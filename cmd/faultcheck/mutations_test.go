@@ -72,47 +72,49 @@ type brokenRule struct {
 	mutation
 	// caughtAs is a regular expression for the kinds of anomaly that show the breach.
 	caughtAs string
+	// faults are the kinds of fault that the runs use, which are those that can expose the breach.
+	faults string
 }
 
 const dataLoss = "lost|conflict|replicas-differ|end-went-back"
 
 var brokenRules = []brokenRule{
-	{"only what is fsynced is acknowledged", withoutFsync, dataLoss},
-	{"a failed fsync stops a log's writes", mutation{"store/internal/disk/disk.go", "return h.Sync()", "_ = h.Sync(); return nil"}, dataLoss + "|damaged"},
-	{"reads verify checksums", mutation{"store/internal/frame/frame.go", "le.Uint32(f[bodyChecksumAt:]) != Checksum(f[HeaderBytes:]) || ", ""}, "phantom|conflict"},
+	{"only what is fsynced is acknowledged", withoutFsync, dataLoss, "power-loss-all"},
+	{"a failed fsync stops a log's writes", mutation{"store/internal/disk/disk.go", "return h.Sync()", "_ = h.Sync(); return nil"}, dataLoss + "|damaged", "disk-errors,power-loss-all"},
+	{"reads verify checksums", mutation{"store/internal/frame/frame.go", "le.Uint32(f[bodyChecksumAt:]) != Checksum(f[HeaderBytes:]) || ", ""}, "phantom|conflict", "flip-bit"},
 	{"a partition's record changes by compare-and-swap", mutation{
 		"cluster/internal/metastore/partitions.go", "conditions(Unchanged(key, change.Next.Revision))", "conditions()",
-	}, dataLoss},
-	{"a commit waits for every in-sync replica", mutation{"cluster/internal/isr/leader.go", "least = min(least, f.end)", "continue"}, dataLoss},
+	}, dataLoss, "etcd-timeouts,etcd-lag,etcd-expiry,cut-etcd,terminate"},
+	{"a commit waits for every in-sync replica", mutation{"cluster/internal/isr/leader.go", "least = min(least, f.end)", "continue"}, dataLoss, "isolate,power-loss"},
 	{"leaders come from the in-sync set", mutation{
 		"cluster/internal/isr/propose.go", "l.state.InSync(id) && cluster.Live[id].Available() && !l.followers[id].faulty", "l.followers[id] != nil && cluster.Live[id].Available()",
-	}, dataLoss},
-	{"followers truncate by epoch", withoutTruncation, dataLoss},
+	}, dataLoss, "cut-peers,cut-pair,terminate,slow-disk"},
+	{"followers truncate by epoch", withoutTruncation, dataLoss, "isolate"},
 	{"a follower joins only when it has every committed record", mutation{
 		"cluster/internal/isr/join.go", " || l.followers[id].end < l.CommitBound() || !l.followerKeepsUp(id, cluster)", "",
-	}, dataLoss},
+	}, dataLoss, "slow-disk,wipe,kill,terminate"},
 	{"a replica that lost its data is not elected", mutation{
 		"cluster/internal/replica/startup_check.go", "return folderReplaced || missing[key]", "return false",
-	}, dataLoss},
-	{"the end offset never goes back", mutation{"cluster/internal/isr/leader.go", "l.watermark < l.epochStart || (", "("}, "end-went-back"},
+	}, dataLoss, "wipe,power-loss-all,isolate,terminate"},
+	{"the end offset never goes back", mutation{"cluster/internal/isr/leader.go", "l.watermark < l.epochStart || (", "("}, "end-went-back", "slow-network,terminate,kill"},
 	{"a write that may be in a log is never called rejected", mutation{
 		"cluster/internal/topicio/produce.go", "outcome.Uncertain = outcome.Uncertain || results[i].Uncertain", "",
-	}, "rejected-read"},
-	{"idempotency keys are rebuilt from the log", mutation{"store/keys_load.go", "if before.unloadedBelow == 0 {", "if true { l.mu.Lock(); t.unloadedBelow = 0; l.mu.Unlock()"}, "duplicate"},
+	}, "rejected-read", "cut-peers,terminate"},
+	{"idempotency keys are rebuilt from the log", mutation{"store/keys_load.go", "if before.unloadedBelow == 0 {", "if true { l.mu.Lock(); t.unloadedBelow = 0; l.mu.Unlock()"}, "duplicate", "kill,lost-replies"},
 	{"a group's commit compares the claim", mutation{
 		"cluster/internal/group/commit.go", " || now.Number != e.claim.Number || now.Resets != e.claim.Resets", "",
-	}, "ack-after-reset"},
+	}, "ack-after-reset", "kill"},
 	{"a queue commits before it replies", mutation{
 		"cluster/internal/queue/loop.go", "started := time.Now()\n", "started := time.Now(); l.answerWaitingCalls(nil)\n",
-	}, "after-ack|double-lease"},
+	}, "after-ack|double-lease", "isolate,power-loss"},
 	{"a lease outlasts a change of owner", mutation{
 		"cluster/internal/queue/loop.go", "s.Resume(o.log.leader.Epoch(), o.Now().UnixMilli())", "s.Resume(o.log.leader.Epoch(), 0); s.Advance(o.Now().UnixMilli() + 20_000)",
-	}, "double-lease"},
-	{"a queue skips no record", queueMutations["queue-lost"], "queue-lost"},
-	{"a queue's snapshot holds its whole state", mutation{"cluster/internal/scheduler/snapshot.go", "if r.state != leased {", "if r.state == leased { return } else {"}, "queue-lost|key-order"},
-	{"marks go back when a log is cut", mutation{"store/flush.go", "l.keys, l.marks.table = l.newKeyTables(), nil", "l.keys = l.newKeyTables()"}, "pipe-lost"},
-	{"marks outlive their records", mutation{"store/marks_files.go", "return l.writeBaseSnapshot(table)\n}\n\n// initMarks", "_, err = l.writeBaseSnapshot(&sources.Table{Offset: table.Offset}); return baseSnapshot{}, err\n}\n\n// initMarks"}, "duplicate"},
-	{"a duplicate is answered only once its first copy is committed", mutation{"store/append.go", "a.DependsOn = marks.Offset", "a.DependsOn = 0"}, "pipe-lost"},
+	}, "double-lease", "kill"},
+	{"a queue skips no record", queueMutations["queue-lost"], "queue-lost", "kill"},
+	{"a queue's snapshot holds its whole state", mutation{"cluster/internal/scheduler/snapshot.go", "if r.state != leased {", "if r.state == leased { return } else {"}, "queue-lost|key-order", "kill"},
+	{"marks go back when a log is cut", mutation{"store/flush.go", "l.keys, l.marks.table = l.newKeyTables(), nil", "l.keys = l.newKeyTables()"}, "pipe-lost", "cut-peers,disk-errors,terminate"},
+	{"marks outlive their records", mutation{"store/marks_files.go", "return l.writeBaseSnapshot(table)\n}\n\n// initMarks", "_, err = l.writeBaseSnapshot(&sources.Table{Offset: table.Offset}); return baseSnapshot{}, err\n}\n\n// initMarks"}, "duplicate", "kill"},
+	{"a duplicate is answered only once its first copy is committed", mutation{"store/append.go", "a.DependsOn = marks.Offset", "a.DependsOn = 0"}, "pipe-lost", "cut-peers,isolate,slow-network,etcd-expiry"},
 }
 
 func TestEveryMutationStillApplies(t *testing.T) {

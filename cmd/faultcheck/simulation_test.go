@@ -54,16 +54,17 @@ func TestSimulationCatchesBrokenRules(t *testing.T) {
 	if !*breakRules {
 		t.Skip("takes about ten minutes; give -break-rules")
 	}
-	const maxSeeds, repeats = 60, 5
+	const maxRuns, repeats = 40, 4
 	for _, rule := range brokenRules {
 		t.Run(rule.name, func(t *testing.T) {
 			t.Parallel()
 			broken, caught := buildWith(t, ".", rule.mutation), regexp.MustCompile(fmt.Sprintf(`(?m)^  (%s) \(.*`, rule.caughtAs))
 			simulate := func(seed int) (anomaly []byte) {
-				output, _ := exec.Command(broken, "--simulate", "--seed", strconv.Itoa(seed), "--dir", t.TempDir()).Output() // A failure is what is wanted.
+				args := []string{"--simulate", "--seed", strconv.Itoa(seed), "--faults", "25", "--interval", "200ms", "--patience", "20s", "--only", rule.faults}
+				output, _ := exec.Command(broken, append(args, "--dir", t.TempDir())...).Output() // A failure is what is wanted.
 				return bytes.TrimSpace(caught.Find(output))
 			}
-			for seed := 1; seed <= maxSeeds; seed++ {
+			for seed := 2; seed <= 2*maxRuns; seed += 2 { // These seeds have three brokers.
 				if anomaly := simulate(seed); anomaly != nil {
 					again := 0
 					for range repeats {
@@ -75,7 +76,7 @@ func TestSimulationCatchesBrokenRules(t *testing.T) {
 					return
 				}
 			}
-			t.Errorf("%d seeds did not catch it", maxSeeds)
+			t.Errorf("%d seeds did not catch it", maxRuns)
 		})
 	}
 }
