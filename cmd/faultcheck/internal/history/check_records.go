@@ -117,6 +117,11 @@ func (p *partitionChecker) checkAckedRecordsStoredAndRead() {
 	for _, delivery := range p.deliveries {
 		note(group, delivery)
 	}
+	for _, w := range p.writes {
+		if _, stored := p.offsets[w.Values[0]]; w.Outcome == Deduplicated && !stored {
+			p.addAnomaly(Lost, "%q was called a duplicate to %s", w.Values[0], w.Call)
+		}
+	}
 	readers := slices.Sorted(maps.Keys(seen))
 	for _, w := range p.written {
 		for record := range w.records() {

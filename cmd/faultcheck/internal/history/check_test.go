@@ -94,6 +94,8 @@ func TestCheck(t *testing.T) {
 
 		{"an acknowledged record is on no disk", func(h *History) { onDisk(h, "a", "b", "c") }, []AnomalyKind{Lost, ReplicasDiffer}},
 		{"an acknowledged record is overwritten", func(h *History) { setTail(h, "c", "y") }, []AnomalyKind{Conflict, Lost, Unseen, QueueLost}},
+		{"a stored record is called a duplicate", func(h *History) { h.Writes[3].Outcome = Deduplicated }, nil},
+		{"a record on no disk is called a duplicate", func(h *History) { h.Writes[4].Outcome = Deduplicated }, []AnomalyKind{Lost}},
 		{"a reader never gets an acknowledged record", func(h *History) { h.Reads[1].Records = records(2, "c") }, []AnomalyKind{Unseen}},
 		{"the group never gets one", func(h *History) { h.Deliveries = h.Deliveries[:1] }, []AnomalyKind{Unseen}},
 		{"a retry under a key is stored again", func(h *History) { setTail(h, "c", "d", "a", "b") }, []AnomalyKind{Duplicate}},

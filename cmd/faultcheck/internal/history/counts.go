@@ -55,7 +55,7 @@ func (c QueueCounts) String() string {
 // Counts returns the totals of the history. A record is counted once for each
 // attempt to write it, and once for each time that it is read.
 func (h *History) Counts() (c Counts) {
-	byOutcome := map[Outcome]*int{Written: &c.Acknowledged, Rejected: &c.Rejected, Unknown: &c.Unknown}
+	byOutcome := map[Outcome]*int{Written: &c.Acknowledged, Deduplicated: &c.Acknowledged, Rejected: &c.Rejected, Unknown: &c.Unknown}
 	for _, w := range h.Writes {
 		*byOutcome[w.Outcome] += len(w.Values)
 	}

@@ -58,15 +58,17 @@ type Call struct {
 type Outcome string
 
 // These are the outcomes that the API defines. An attempt whose reply was lost is
-// Unknown.
+// Unknown. An attempt is Deduplicated if its records were dropped because of their source's mark, which
+// says that an earlier attempt is committed, but not at which offsets.
 const (
-	Written  Outcome = "written"
-	Rejected Outcome = "rejected"
-	Unknown  Outcome = "unknown"
+	Deduplicated Outcome = "deduplicated"
+	Written      Outcome = "written"
+	Rejected     Outcome = "rejected"
+	Unknown      Outcome = "unknown"
 )
 
 // ProduceAttempt is one partition's part of one produce attempt. A producer makes one
-// attempt at a time, and retries a request only if it has an idempotency key.
+// attempt at a time, and retries a request only if it has an idempotency key or a source.
 type ProduceAttempt struct {
 	Call
 	// Request is the request's sequence number within its producer. Retries of a

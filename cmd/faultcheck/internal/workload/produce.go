@@ -33,6 +33,17 @@ const (
 	bulkRecords, failuresPerBulk = 300, 4000
 )
 
+// producerKind says how a producer makes its requests safe to repeat, if at all.
+type producerKind string
+
+const (
+	withKey     producerKind = "keyed"
+	withSource  producerKind = "sourced"
+	withNeither producerKind = "keyless"
+)
+
+var producerKinds = []producerKind{withKey, withSource, withNeither}
+
 // produceRequest is one produce request. batches holds its values for each partition.
 type produceRequest struct {
 	number  int
@@ -48,20 +59,23 @@ func (r *produceRequest) addRecord(partition int, value string) *openapi.NewReco
 	return &r.records[len(r.records)-1]
 }
 
-// produceUntilStopped sends requests one at a time until the workload stops producing. If
-// idempotent is true, each request has an idempotency key and is retried until it is acknowledged.
-// Otherwise requests have no idempotency key and are never retried.
-func (a *simulatedClient) produceUntilStopped(ctx context.Context, idempotent bool) {
+// produceUntilStopped sends requests one at a time until the workload stops producing. A request with an
+// idempotency key or a source is retried until it is acknowledged, and any other is sent once. A request
+// with a source is for one partition, so that the reply says for which partition it was a duplicate.
+func (a *simulatedClient) produceUntilStopped(ctx context.Context, kind producerKind) {
 	for number := 0; a.sleepRandomly(a.producing, a.interval); number++ {
 		r, partition := produceRequest{number: number}, a.rng.IntN(Partitions)
 		for i := range 1 + a.rng.IntN(maxRequestRecords) {
-			if a.chanceOneIn(4) {
+			if kind != withSource && a.chanceOneIn(4) {
 				partition = a.rng.IntN(Partitions)
 			}
 			value := fmt.Sprintf("%s-%d-%d", a.name, number, i)
-			a.addRandomKeyAndDelay(r.addRecord(partition, value), value)
+			record := r.addRecord(partition, value)
+			if a.addRandomKeyAndDelay(record, value); kind == withSource {
+				record.Source, record.Sequence = a.name, new(int64(number))
+			}
 		}
-		if idempotent {
+		if kind == withKey {
 			r.key = fmt.Sprintf("%s-%d", a.name, number)
 		}
 		a.sendAndRetryIfIdempotent(ctx, r)
@@ -101,10 +115,11 @@ func (a *simulatedClient) produceBulkUntilStopped(ctx context.Context) {
 	}
 }
 
-// sendAndRetryIfIdempotent makes one attempt at a request. If the request has an idempotency key,
-// sendAndRetryIfIdempotent repeats it until it is acknowledged or ctx ends.
+// sendAndRetryIfIdempotent makes one attempt at a request. If the request has an idempotency key or a
+// source, sendAndRetryIfIdempotent repeats it until it is acknowledged or ctx ends.
 func (a *simulatedClient) sendAndRetryIfIdempotent(ctx context.Context, r produceRequest) {
-	for a.attemptProduce(ctx, r) != nil && r.key != "" && a.sleepRandomly(ctx, a.interval) {
+	idempotent := r.key != "" || r.records[0].Source != ""
+	for a.attemptProduce(ctx, r) != nil && idempotent && a.sleepRandomly(ctx, a.interval) {
 		continue
 	}
 }
@@ -122,9 +137,12 @@ func (a *simulatedClient) attemptProduce(ctx context.Context, r produceRequest) 
 			continue
 		}
 		w := history.ProduceAttempt{Call: call, Request: r.number, Key: r.key, Partition: partition, Values: values}
-		if err == nil {
+		switch {
+		case err == nil && reply.Duplicates > 0:
+			w.Outcome = history.Deduplicated
+		case err == nil:
 			w.Outcome, w.Offset = history.Written, firstOffset(reply, partition)
-		} else {
+		default:
 			w.Outcome, w.Offset = outcomeOfError(err, partition)
 			w.Error = err.Error()
 		}

@@ -25,7 +25,7 @@ func (w *Workload) CheckProgress(since time.Duration) error {
 	for _, commit := range w.history.Commits {
 		committed = committed || (commit.Sent > since && commit.Confirmed)
 	}
-	if len(producers) < 2*producersOfEachKind || len(partitions) < Partitions || !committed {
+	if len(producers) < len(producerKinds)*producersOfEachKind || len(partitions) < Partitions || !committed {
 		return fmt.Errorf("writes succeed for the producers %v and the partitions %v; the group commits: %t", producers, partitions, committed)
 	}
 	if !slices.ContainsFunc(w.history.Queue.Reports, func(r history.LeaseReport) bool { return r.Sent > since && r.Action == history.Ack && r.Error == "" }) {

@@ -49,7 +49,7 @@ const (
 	// soon tries another broker, while the fault is still active.
 	callTimeout = 1500 * time.Millisecond
 
-	producersOfEachKind = 3
+	producersOfEachKind = 2
 	members             = 3
 	workers             = 8
 )
@@ -126,10 +126,11 @@ func (w *Workload) Start() {
 	w.running, w.stop = context.WithCancel(context.Background())
 	w.producing, w.stopProducing = context.WithCancel(w.running)
 	ctx := w.running
-	for i := range producersOfEachKind {
-		keyed, keyless := w.newSimulatedClient(fmt.Sprint("keyed", i)), w.newSimulatedClient(fmt.Sprint("keyless", i))
-		w.producers.Go(func() { keyed.produceUntilStopped(ctx, true) })
-		w.producers.Go(func() { keyless.produceUntilStopped(ctx, false) })
+	for _, kind := range producerKinds {
+		for i := range producersOfEachKind {
+			producer := w.newSimulatedClient(fmt.Sprint(kind, i))
+			w.producers.Go(func() { producer.produceUntilStopped(ctx, kind) })
+		}
 	}
 	w.startReader(ctx, "offsets0", (*simulatedClient).keepReadingByOffset)
 	w.startReader(ctx, "offsets1", (*simulatedClient).keepReadingByOffset)
