@@ -18,6 +18,8 @@ func (r *Replica) appendAndAwaitCommit(ctx context.Context, required *leadership
 	appended, l, err := r.appendAndSync(required, b)
 	if failed, ok := errors.AsType[*store.ConditionError](err); ok {
 		return peer.AppendResult{Err: r.errForFailedCondition(ctx, l, failed)}
+	} else if _, damaged := errors.AsType[*store.CorruptError](err); damaged && b.Condition != nil && !r.isOnlyInSync() {
+		return peer.AppendResult{Err: r.errNotLeader()} // The leader steps down, and the next one can check the key.
 	} else if err != nil {
 		return peer.AppendResult{Err: r.toAPIError(err), Uncertain: errors.Is(err, store.ErrUncertain)}
 	}
@@ -52,7 +54,7 @@ func (r *Replica) appendAndSync(required *leadership, b peer.PartitionBatch) (_ 
 	defer r.endAppend(l)
 	options := store.AppendOptions{
 		Epoch: l.epoch, ExpectedOffset: b.ExpectedOffset, IgnoreKeyMismatch: b.IgnoreKeyMismatch,
-		AllowLostMarks: b.Batch.HasSources() && r.allowsLostMarks(), Condition: storeConditionOf(b),
+		AllowLostMarks: b.Batch.HasSources() && r.isOnlyInSync(), Condition: storeConditionOf(b),
 	}
 	if writable {
 		appended, err := r.log.AppendWith(b.Batch, options)

@@ -72,26 +72,6 @@ func (r *Replica) lookUpKey(l *leadership, key []byte) (peer.KeyResult, error) {
 	return peer.KeyResult{KeyState: peer.KeyState{Exists: true, Version: version}, Batch: batch}, nil
 }
 
-// awaitKeyChange blocks while the key is in the state that the query gives, for at most maxBoundsWait. It
-// needs no confirmation of the leadership, because the caller then reads the key again.
-func (r *Replica) awaitKeyChange(ctx context.Context, l *leadership, q peer.KeyQuery) error {
-	ctx, cancel := context.WithTimeout(ctx, maxBoundsWait)
-	defer cancel()
-	changed := newSignal()
-	r.watch(changed)
-	defer r.unwatch(changed)
-	for {
-		if result, err := r.lookUpKey(l, q.Key); err != nil || result.KeyState != *q.AwaitChangeFrom {
-			return err
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return nil
-		}
-	}
-}
-
 // storeConditionOf returns the batch's condition in the store's form, or nil if there is nothing to check.
 func storeConditionOf(b peer.PartitionBatch) *store.Condition {
 	if b.Condition == nil || b.Condition.AllowsAll() {

@@ -175,3 +175,29 @@ func TestARepeatedConditionalWriteGetsItsFirstVersionFromTheNextLeader(t *testin
 		t.Fatalf("got %+v, and then %+v", first, again)
 	}
 }
+
+func TestAWaitingReadIsWokenOnlyByItsKeyOrTheEndOfTheLeadership(t *testing.T) {
+	s := newTable(t)
+	r, l := s.replicas[1], s.replicas[1].leadership()
+	a, b := newSignal(), newSignal()
+	r.addKeyWaiter(l, "a", a)
+	defer l.keyWaiters.remove("a", a)
+	r.addKeyWaiter(l, "b", b)
+	defer l.keyWaiters.remove("b", b)
+	s.put(1, "c=1 -a")
+	s.catchUp(2, 3)
+	if <-a; len(b) > 0 {
+		t.Fatal("the read of another key was woken")
+	}
+	s.elect(2)
+	<-b
+}
+
+func TestADamagedLeaderLeavesKeysToTheNextOne(t *testing.T) {
+	s := newTable(t)
+	s.put(1, "a=1 a=precious")
+	s.catchUp(2, 3)
+	s.corrupt(s.folder, 1, "precious")
+	s.expectGet(string(apierr.LeaderUnavailable), 1, "a", 2, 3)
+	s.expectCode(apierr.LeaderUnavailable, s.create(t.Context(), 1, keyed("", "a=2"), 2, 3))
+}

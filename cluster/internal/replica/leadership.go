@@ -25,6 +25,8 @@ type leadership struct {
 	backlogs map[int]*moveBacklog
 	// rounds tracks the confirmations of this leadership that reads by key wait for.
 	rounds confirmations
+	// keyWaiters has a lock of its own.
+	keyWaiters keyWaiters
 	// compacted holds the compacted offset of each follower that has fetched in this epoch.
 	// inheritedTombstoneBound stands in for those of the others.
 	compacted               map[int]int64

@@ -15,9 +15,9 @@ import (
 // gets one with every Reset reply, an empty follower has its own checked, and a replica that has lost
 // its own asks the others.
 
-// allowsLostMarks reports whether the leader may go on with the marks that are left after damage. It
-// may only if no other in-sync replica could lead instead.
-func (r *Replica) allowsLostMarks() bool {
+// isOnlyInSync reports whether no other in-sync replica could lead instead of this one. Only then may a
+// leader go on with what is left after damage, such as some of the marks.
+func (r *Replica) isOnlyInSync() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return len(r.state.ISR) <= 1
@@ -30,7 +30,7 @@ func (r *Replica) committedMarks(ctx context.Context) ([]store.Mark, error) {
 	if l == nil {
 		return nil, r.errNotLeader()
 	}
-	marks, dependsOn, err := r.log.Marks(r.allowsLostMarks())
+	marks, dependsOn, err := r.log.Marks(r.isOnlyInSync())
 	switch {
 	case err != nil:
 		return nil, r.toAPIError(err)
@@ -75,7 +75,7 @@ func compareBaseMarks(log *store.Log, f peer.Fetch) (peer.FetchReply, error) {
 func (r *Replica) withMarksForReset(l *leadership, reply peer.FetchReply, dst []byte) (peer.FetchReply, []byte) {
 	marks, complete, err := r.log.ExportMarks(reply.Offset)
 	if err == nil && !complete {
-		if !r.allowsLostMarks() {
+		if !r.isOnlyInSync() {
 			return peer.FetchReply{Status: peer.Refused}, dst
 		}
 		// Later marks serve as well, and a later snapshot may still hold those that are lost.
