@@ -36,6 +36,7 @@ func (r *fixture) expectRewriteToFinish() {
 		equal(r.t, "removed below", r.log.Compaction().RemovedBelow, 3)
 	}
 	r.expectNoFindings()
+	r.log.Commit(5) // A power loss that tears both slots of the checkpoint loses the high watermark.
 	equal(r.t, "keys", r.get("a")+" "+r.get("c"), "4:a=2 3:c=1")
 	r.removeTombstones()
 	r.put("d=1")
@@ -80,7 +81,7 @@ func TestRecoveryFromAnInterruptedJoinMayBeInterrupted(t *testing.T) {
 	}
 	r := killedAfterRename()
 	for n := range len(r.traceOps(r.open)) {
-		for seed := range uint64(4) {
+		for seed := range uint64(12) {
 			r := killedAfterRename()
 			r.failNth(n, true)
 			_ = r.tryOpen()

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-var tableSeeds = flag.Uint64("table-seeds", 25, "the number of seeds for TestCompactedLogsAgreeWithAMap")
+var tableSeeds = flag.Uint64("table-seeds", 40, "the number of seeds for TestCompactedLogsAgreeWithAMap")
 
 // tableModel runs random operations on a leader and a follower, and compares both with all that was written.
 type tableModel struct {

@@ -15,7 +15,6 @@ func (j *rewriteJob) mergeKeyRuns() error {
 		if err != nil {
 			return err
 		}
-		compaction := j.Compaction()
 		passed, rest := splitRuns(runs, j.passedBelow())
 		closed, active := splitRuns(rest, j.end)
 		picked := keyindex.PickMerge(passed, 2, math.MaxInt64)
@@ -28,8 +27,10 @@ func (j *rewriteJob) mergeKeyRuns() error {
 		if picked == nil {
 			return nil
 		}
-		// Below the compacted offset, a tombstone has no older record to hide.
-		merged, err := j.keyFolder.Merge(picked, j.State().Start, min(compaction.RemovedBelow, compaction.Offset), j.pace)
+		j.mu.Lock()
+		start, noTombstonesBelow := j.startOffset(), j.rewrites.noTombstonesBelow
+		j.mu.Unlock()
+		merged, err := j.keyFolder.Merge(picked, start, noTombstonesBelow, j.pace)
 		if err == nil {
 			err = j.installMergedRun(picked, merged)
 		}
