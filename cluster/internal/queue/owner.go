@@ -33,6 +33,8 @@ type owner struct {
 	// stopped is closed when the leadership ends.
 	stopped <-chan struct{}
 	unread  unreadDueTimes
+	// loggedFailure is the cause that run has logged last since it loaded the state. Only run uses it.
+	loggedFailure string
 }
 
 // loopCall is work for the owner's loop.
@@ -62,15 +64,23 @@ func (o *owner) run(ctx context.Context) {
 	for delay := firstReloadDelay; ; delay = min(2*delay, maxReloadDelay) {
 		l, err := newLoop(ctx, o)
 		if err == nil {
-			delay, err = firstReloadDelay, l.run(ctx)
+			delay, o.loggedFailure = firstReloadDelay, ""
+			err = l.run(ctx)
 		}
 		if ctx.Err() != nil {
 			return
 		}
-		if delay == firstReloadDelay && !apierr.Is(err, apierr.LeaderUnavailable) {
-			o.logger.Warn("the queue cannot serve calls", "error", err)
-		}
+		o.logFailureIfNew(err)
 		o.refuseCalls(err, delay)
+	}
+}
+
+// logFailureIfNew logs why the queue cannot run, unless it has just logged the same cause. A change
+// of owners is routine, and is not logged.
+func (o *owner) logFailureIfNew(cause error) {
+	if text := cause.Error(); text != o.loggedFailure && !apierr.Is(cause, apierr.LeaderUnavailable) {
+		o.loggedFailure = text
+		o.logger.Warn("the queue cannot serve calls", "error", cause)
 	}
 }
 
