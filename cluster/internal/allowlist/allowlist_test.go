@@ -177,3 +177,15 @@ func FuzzNoEntryAllowsALinkLocalAddress(f *testing.F) {
 		}
 	})
 }
+
+func TestNoEntryAllowsACloudsMetadataService(t *testing.T) {
+	for _, r := range cloudMetadata {
+		at := netip.AddrPortFrom(r.Addr(), 80)
+		p := policyOf(t, "a.example,"+r.String())
+		for _, err := range []error{decide(p, "http://"+at.String(), ""), decide(p, "http://a.example", r.Addr().String())} {
+			if err == nil || !strings.Contains(err.Error(), "credentials") {
+				t.Errorf("%s gives %v", at, err)
+			}
+		}
+	}
+}

@@ -49,6 +49,9 @@ func (p Policy) checkNeverAllowed(addr netip.Addr, port uint16) error {
 	if inAny(neverAllowed, addr) {
 		return fmt.Errorf("%s is a link-local, multicast or unspecified address, which --push-allow cannot allow", addr)
 	}
+	if inAny(cloudMetadata, addr) {
+		return fmt.Errorf("%s is where a cloud serves a machine's credentials, which --push-allow cannot allow", addr)
+	}
 	for _, own := range p.Cluster {
 		// A server on this machine may listen on all of the machine's addresses.
 		if at := own.Addr().WithZone("").Unmap(); own.Port() == port && (at == ipv4Behind(addr) || p.isLocal(at) && p.isLocal(addr)) {
@@ -67,6 +70,11 @@ var (
 		"0.0.0.0/8", "::/128", // unspecified, which reaches this machine
 		"169.254.0.0/16", "fe80::/10", // link-local, where clouds serve credentials
 		"224.0.0.0/4", "255.255.255.255/32", "ff00::/8", // multicast and broadcast
+	)
+	// cloudMetadata lists the metadata services that are not on a link-local address.
+	cloudMetadata = prefixes(
+		"fd00:ec2::/64", "fd20:ce::254/128", // AWS and Google Cloud, over IPv6
+		"168.63.129.16/32", "100.100.100.200/32", // Azure and Alibaba Cloud
 	)
 	notPublic = prefixes(
 		"127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16",
