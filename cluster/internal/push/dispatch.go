@@ -24,7 +24,8 @@ func (p *Pusher) allowedInFlight(now time.Time) int {
 
 // startRequests sends as many of the waiting messages as it may, and gives back those that it must not send.
 func (p *Pusher) startRequests(ctx context.Context, now time.Time) {
-	for allowed := p.allowedInFlight(now); len(p.waiting) > 0; {
+	allowed := p.allowedInFlight(now)
+	for len(p.waiting) > 0 {
 		m := p.waiting[0]
 		switch {
 		// When an outage begins, the waiting messages are kept for as long as a request that is under way may still end it.
@@ -72,7 +73,7 @@ func (p *Pusher) recordsWanted(now time.Time) int {
 	room := p.allowedInFlight(now) - p.inFlight
 	if p.endpoint != nil && !p.outage.active() {
 		ahead := p.recent.leaseAhead(now)
-		// Waiting until half of those ahead have been sent makes the batches large.
+		// Leasing again only once half of the records leased ahead have been sent keeps each lease large.
 		if len(p.waiting) > ahead/2 {
 			return 0
 		}

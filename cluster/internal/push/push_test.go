@@ -36,12 +36,7 @@ func TestGuardChecksTheAddressOfEveryConnection(t *testing.T) {
 		{[]string{byAddress}, []string{byName}, byAddress, "of the cluster itself"},
 		{[]string{byAddress}, []string{strings.Replace(byAddress, "127.0.0.1", "[::]", 1)}, byAddress, "of the cluster itself"},
 	} {
-		g := Guard{Broker: 7, Allow: make([]allowlist.Rule, len(c.allow)), ClusterAddresses: func() []string { return c.cluster }}
-		for i, entry := range c.allow {
-			if err := g.Allow[i].UnmarshalText([]byte(entry)); err != nil {
-				t.Fatal(err)
-			}
-		}
+		g := Guard{Broker: 7, Allow: rulesFor(t, c.allow...), ClusterAddresses: func() []string { return c.cluster }}
 		conn, err := g.Dial(t.Context(), "tcp4", c.address)
 		if err == nil {
 			_ = conn.Close()
@@ -50,6 +45,42 @@ func TestGuardChecksTheAddressOfEveryConnection(t *testing.T) {
 			t.Errorf("with %q and the cluster at %q, dialling %s gives %v, want %q", c.allow, c.cluster, c.address, err, c.want)
 		}
 	}
+}
+
+func TestGuardClosesAConnectionFromConnectThatLeadsToAnUnlistedAddress(t *testing.T) {
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+	var opened net.Conn
+	g := Guard{Allow: rulesFor(t, "a.example"), ClusterAddresses: func() []string { return nil }}
+	g.Connect = func(context.Context, string, string) (_ net.Conn, err error) {
+		opened, err = net.Dial("tcp", server.Listener.Addr().String())
+		return opened, err
+	}
+	if _, err := g.Dial(t.Context(), "tcp", "b.example:80"); err == nil || opened != nil {
+		t.Fatalf("an unlisted name gives %v, and the connection %v", err, opened)
+	}
+	if _, err := g.Dial(t.Context(), "tcp", "a.example:80"); err == nil || !strings.Contains(err.Error(), "must list it as well") {
+		t.Fatalf("a name that leads to an unlisted loopback address gives %v", err)
+	}
+	if err := opened.Close(); !errors.Is(err, net.ErrClosed) {
+		t.Error("the refused connection was left open")
+	}
+	g.Allow = rulesFor(t, "a.example", server.Listener.Addr().String())
+	conn, err := g.Dial(t.Context(), "tcp", "a.example:80")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = conn.Close()
+}
+
+func rulesFor(t *testing.T, entries ...string) []allowlist.Rule {
+	rules := make([]allowlist.Rule, len(entries))
+	for i, entry := range entries {
+		if err := rules[i].UnmarshalText([]byte(entry)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return rules
 }
 
 // sendOnce sends one message to the URL.

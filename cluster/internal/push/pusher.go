@@ -159,7 +159,7 @@ func (p *Pusher) finishRequest(ctx context.Context, r *result) {
 
 // trackOutage begins, extends or ends the outage, and returns how long to wait before the next request.
 func (p *Pusher) trackOutage(r *result) time.Duration {
-	// A single failure among successes is no news, so an outage is logged only from its second wait on.
+	// An outage is logged only from its second wait on, so that single failures do not fill the log.
 	const loggedWaits = 2
 	waitsBefore := p.outage.waits
 	if r.kind != Unavailable {
