@@ -98,6 +98,17 @@ func TestEditingAQueueKeepsItsSecretsButNotForAnotherServer(t *testing.T) {
 	equal(t, as[openapi.Queue](q.call(http.MethodPut, q.path, "")).Push, nil)
 }
 
+func TestOnlyAnObjectWithoutFieldsTurnsPushOff(t *testing.T) {
+	q := newPushServer(t).pushQueue(markedSettings, answerOK)
+	for _, push := range []string{`{"secret":""}`, `{"url":""}`, `{"body":"","rate":null}`, `{"headers":null}`} {
+		q.call(http.MethodPatch, q.path, `{"push":`+push+`}`).fails(apierr.InvalidRequest, "every field of push is empty")
+	}
+	q.call(http.MethodPatch, q.path, `{"push":""}`).fails(apierr.InvalidRequest, "push must be an object")
+	q.alter(`{"push":null}`)
+	q.sendsTheMarkedSecrets()
+	equal(t, q.alter(`{"push": { }}`).Push, nil)
+}
+
 func TestBadPushSettingsAreRefusedWithTheirCause(t *testing.T) {
 	q := newPushServer(t).pushQueue(`{}`, answerOK)
 	var many []string

@@ -1,12 +1,17 @@
 package queues
 
 import (
+	"bytes"
 	"net/http"
+	"reflect"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/openapi"
+	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
 // RotateSecret gives a queue that pushes a new secret.
@@ -31,9 +36,23 @@ func (a *API) RotateSecret(w http.ResponseWriter, r *http.Request) error {
 	return endpoint.WriteDocument(w, r, http.StatusOK, openapi.PushSecret{Secret: p.Secret, PreviousSecretExpires: p.PreviousSecretExpires(time.Now().UnixMilli())})
 }
 
-func pushSettings(given *openapi.PushSettings) (*cluster.PushSettings, error) {
-	if given == nil {
+// parsePushSettings parses the field push of a request, and returns nil if that is missing or null.
+//
+// Turning push off discards the queue's secrets, so only {} does it. An object such as {"secret":""}
+// is more likely to come from a script whose variable is not set.
+func parsePushSettings(text jsontext.Value) (*cluster.PushSettings, error) {
+	if len(text) == 0 || text.Kind() == 'n' {
 		return nil, nil
+	}
+	if text.Kind() != '{' {
+		return nil, apierr.New(apierr.InvalidRequest, "push must be an object")
+	}
+	var given openapi.PushSettings
+	if err := endpoint.ParseDocument(text, &given); err != nil {
+		return nil, err
+	}
+	if hasFields := bytes.ContainsRune(text, ':'); hasFields && reflect.ValueOf(given).IsZero() {
+		return nil, apierr.New(apierr.InvalidRequest, `every field of push is empty; to turn push off, send "push":{}`)
 	}
 	timeout, err := endpoint.OptionalDuration("push.timeout", given.Timeout, cluster.MinPushTimeout, cluster.MaxPushTimeout)
 	return &cluster.PushSettings{

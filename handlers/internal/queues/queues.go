@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/access"
 	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
@@ -87,6 +89,8 @@ func (a *API) readTopicAndSettings(w http.ResponseWriter, r *http.Request, q *qu
 	var given struct {
 		openapi.QueueSettings
 		openapi.QueueStatus `readonly:"true"`
+		// This hides QueueSettings.Push, which decodes {} and {"url":""} to the same value.
+		Push jsontext.Value `json:"push"`
 	}
 	if t, err = a.TopicOf(r, q); err != nil {
 		return t, s, 0, err
@@ -99,7 +103,7 @@ func (a *API) readTopicAndSettings(w http.ResponseWriter, r *http.Request, q *qu
 		s.Ordered = new(given.Ordering == openapi.OrderingKey)
 	}
 	var leaseErr, minErr, maxErr, pushErr error
-	s.Push, pushErr = pushSettings(given.Push)
+	s.Push, pushErr = parsePushSettings(given.Push)
 	s.Lease, leaseErr = endpoint.OptionalDuration("lease", given.Lease, cluster.MinLease, cluster.MaxLease)
 	s.BackoffMin, minErr = endpoint.OptionalDuration("backoff_min", given.BackoffMin, 0, cluster.MaxRetryDelay)
 	s.BackoffMax, maxErr = endpoint.OptionalDuration("backoff_max", given.BackoffMax, 0, cluster.MaxRetryDelay)
