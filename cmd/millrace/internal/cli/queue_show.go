@@ -59,8 +59,13 @@ func (r *clientFlags) showQueue(q openapi.Queue) error {
 	return r.printJSONOrTable(q, func(t *table) {
 		t.addQueues(q)
 		t.addRow()
-		t.addRow("LEASE", "MAX ATTEMPTS", "BACKOFF MIN", "BACKOFF MAX", "ORDERING", "MAX IN FLIGHT", "FILTER")
-		t.addRow(q.Lease, limitCell(q.MaxAttempts), q.BackoffMin, q.BackoffMax, q.Ordering, q.MaxInFlight, cmp.Or(q.Filter, "-"))
+		heading := []any{"LEASE", "MAX ATTEMPTS", "BACKOFF MIN", "BACKOFF MAX", "ORDERING", "MAX IN FLIGHT", "FILTER"}
+		row := []any{q.Lease, limitCell(q.MaxAttempts), q.BackoffMin, q.BackoffMax, q.Ordering, q.MaxInFlight, cmp.Or(q.Filter, "-")}
+		if q.Push != nil { // The push timeout takes the place of the lease.
+			heading, row = heading[1:], row[1:]
+		}
+		t.addRow(heading...)
+		t.addRow(row...)
 		t.addRow()
 		t.addRow("OWNER", "REPLICAS", "IN SYNC", "EXPIRED", "FILTER ERRORS")
 		t.addRow(orDash(q.Owner), brokerIDsCell(q.Replicas), brokerIDsCell(q.ISR), orDash(q.Expired), orDash(q.FilterErrors))
