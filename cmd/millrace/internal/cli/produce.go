@@ -75,7 +75,7 @@ func (c *produceCmd) Run(ctx context.Context) error {
 		MaxValueBytes: int(c.MaxValueBytes),
 	}
 	if c.Source != nil {
-		options.Source = *c.Source
+		options.Source, options.Warn = *c.Source, func(text string) { printToStderr("warning: %s", text) }
 	}
 	counts, err := feed.SendFiles(ctx, c.client, options, c.Files, progress)
 	progress.erase()

@@ -37,6 +37,9 @@ type Options struct {
 	Split bool
 	// Source, unless it is empty, is the source of every record. The inputs are numbered as one.
 	Source string
+	// Warn is told if records may be dropped before they have been compared with the source's marks.
+	// It must be set if Source is.
+	Warn func(text string)
 	// WholeLines leaves out whatever follows the last line break of each input.
 	WholeLines bool
 	// Values holds the options of each produce request, such as the record key and the partition.

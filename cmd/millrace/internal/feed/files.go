@@ -43,8 +43,14 @@ func (f *feed) prepareSource(ctx context.Context, paths []string) error {
 	}
 	f.sequencer = newSequencer(f.opts, topic.Partitions)
 	f.marks = &markChecker{client: f.client, topic: f.opts.Topic, source: f.opts.Source}
-	if err := f.marks.load(ctx, 0, nil); err != nil || len(f.marks.unchecked) == 0 || slices.ContainsFunc(paths, canBeReadOnlyOnce) {
+	if err := f.marks.load(ctx, 0, nil); err != nil || len(f.marks.unchecked) == 0 {
 		return err
+	}
+	if slices.ContainsFunc(paths, canBeReadOnlyOnce) {
+		// Nothing shows that such an input is the wrong one until it reaches a mark, which can take hours.
+		f.opts.Warn(fmt.Sprintf("source %s has got as far as record %d, so the input must start with the same records as before; "+
+			"records up to that number can be dropped before a difference is noticed", f.opts.Source, f.marks.highest))
+		return nil
 	}
 	marks := *f.marks
 	trial := &feed{opts: f.opts, sequencer: newSequencer(f.opts, topic.Partitions), marks: &marks}
