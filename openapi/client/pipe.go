@@ -41,7 +41,9 @@ type PipeOptions struct {
 // Pipe sets each output's Source and Sequence, and sends heartbeats while transform runs.
 //
 // The output topic remembers each group's progress, so it drops the outputs of inputs that are
-// read again after a reset of the group. To process them again on purpose, use a new group.
+// read again after a reset of the group. That includes earlier inputs that the group had passed
+// over. To process them on purpose, use a new group. Stop the workers before raising the output
+// topic's partitions, because an output that moves to another partition can be repeated or dropped.
 //
 // Once it has reached the output topic, Pipe retries through outages of any length. It stops when
 // ctx ends, when Limit or UntilIdle ends the loop, or when transform fails or an output is refused.
@@ -80,10 +82,11 @@ type pipe struct {
 	transform       func(context.Context, openapi.Record) ([]openapi.NewRecord, error)
 	unreadable      []openapi.PartitionError // the partitions that the latest poll could not read
 
-	// inputs are the records of the current reply. The outputs of the first stored of them are
-	// stored. outputs has one chunk of NDJSON for each following input that has been transformed.
-	inputs  []openapi.Record
-	stored  int
+	// inputs are the records of the current reply.
+	inputs []openapi.Record
+	// stored counts the inputs, from the first on, whose outputs are in the output topic.
+	stored int
+	// outputs has one chunk of NDJSON for each input after those that has been transformed.
 	outputs [][]byte
 }
 

@@ -29,7 +29,8 @@ type ProducerOptions struct {
 // It has one request in flight, and the next request carries the records that arrived meanwhile, so
 // no record waits for a batch to fill. Each partition stores its records in the order in which the
 // Producer took them. Each request is retried for Config.RetryFor under an idempotency key, so no
-// record is stored twice unless the topic's idempotency_window is shorter than that.
+// record is stored twice unless the topic's idempotency_window is shorter than that, or its
+// partitions are raised between two attempts.
 //
 // A record that is refused, for example because it is too large, fails alone: the records before
 // and after it are stored, even those with the same key. If the retries run out, all of that
