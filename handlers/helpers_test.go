@@ -204,7 +204,7 @@ func (g testServer) checkAgainstSpec(method, path string, a testReply) {
 		}
 		return
 	}
-	route := loadSpec().Paths.Value(g.routes.Find(chi.NewRouteContext(), method, path))
+	route := loadSpec().Paths.Value(describedPath(g.routes.Find(chi.NewRouteContext(), method, path)))
 	if route == nil {
 		return // Static pages and CORS preflights are not in the description.
 	}
@@ -223,6 +223,11 @@ func (g testServer) checkAgainstSpec(method, path string, a testReply) {
 			checkSchema(g.T, "Record", line)
 		}
 	}
+}
+
+// describedPath returns the path under which the OpenAPI description has a pattern of the router.
+func describedPath(pattern string) string {
+	return strings.Replace(pattern, "/keys/*", "/keys/{key}", 1)
 }
 
 func checkSchema(t *testing.T, name, document string) {
@@ -373,13 +378,13 @@ func (g testServer) expiredTopic() (topic, cursor string, start int64) {
 
 // whileWaiting sends a GET request that waits for records, calls act once the server has
 // received it, and returns the reply.
-func (g testServer) whileWaiting(path string, act func()) testReply {
+func (g testServer) whileWaiting(path string, act func(), headers ...string) testReply {
 	g.Helper()
 	g.eventually("the server is idle", func() bool { return g.serving.Load() == 0 })
 	answered := make(chan testReply, 1)
 	go func() {
 		defer close(answered)
-		answered <- g.get(path)
+		answered <- g.get(path, headers...)
 	}()
 	g.eventually("the fetch has arrived", func() bool { return g.serving.Load() > 0 || len(answered) > 0 })
 	act()

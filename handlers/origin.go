@@ -41,7 +41,7 @@ func (s *Server) checkHostAndOrigin(next http.Handler) http.Handler {
 		AllowOriginFunc: s.allowsOrigin,
 		AllowedMethods:  methods,
 		AllowedHeaders:  []string{"*"},
-		ExposedHeaders:  []string{"Retry-After"},
+		ExposedHeaders:  []string{"Retry-After", "ETag"},
 		MaxAge:          preflightMaxAgeSeconds,
 	})(checked)
 }

@@ -48,4 +48,5 @@ func TestAllowedOriginGetsCORSHeadersOnErrorsToo(t *testing.T) {
 	} {
 		equal(t, a.header.Get("Access-Control-Allow-Origin"), "https://app.example")
 	}
+	equal(t, g.get(topic, origin).header.Get("Access-Control-Expose-Headers"), "Retry-After, Etag")
 }

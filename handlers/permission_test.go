@@ -82,18 +82,18 @@ func allowedGrants() map[string]string {
 	for grants, routes := range map[string][]string{
 		"admin:*": {"POST " + partition + "/elect", "POST /v1/cluster/rebalance", "DELETE /v1/cluster/moves", "POST /v1/brokers/{id}/drain", "DELETE /v1/brokers/{id}/drain", "DELETE /v1/brokers/{id}"},
 		admin: {
-			"POST /v1/topics", "PATCH " + topic, "DELETE " + topic, "DELETE " + topic + "/sources/{source}", "PUT " + group + "/offsets", "DELETE " + group,
+			"POST /v1/topics", "PATCH " + topic, "DELETE " + topic, "POST " + topic + "/compact", "DELETE " + topic + "/sources/{source}", "PUT " + group + "/offsets", "DELETE " + group,
 			"PUT " + queue, "PATCH " + queue, "DELETE " + queue, "POST " + queue + "/redrive", "POST " + queue + "/discard", "PUT " + queue + "/offsets", "POST " + queue + "/elect",
 			"POST " + queue + "/push/secret",
 		},
-		admin + "write:walk-*": {"POST " + topic + "/records", "POST " + topic + "/values", "POST " + partition + "/records"},
+		admin + "write:walk-*": {"POST " + topic + "/records", "POST " + topic + "/values", "POST " + partition + "/records", "PUT " + topic + "/keys/*", "DELETE " + topic + "/keys/*"},
 		consume: {
 			"POST " + topic + "/poll", "POST " + group + "/poll", "POST " + group + "/ack", "POST " + group + "/heartbeat", "DELETE " + group + "/members/{member}",
 			"POST " + queue + "/receive", "POST " + queue + "/ack", "POST " + queue + "/retry", "POST " + queue + "/release", "POST " + queue + "/extend", "POST " + queue + "/reject",
 		},
 		read: {
 			"GET " + topic + "/records", "GET " + partition + "/records", "GET " + partition + "/records/{offset}", "GET " + topic + "/groups", "GET " + group,
-			"GET " + topic + "/queues", "GET " + queue, "GET " + queue + "/records",
+			"GET " + topic + "/keys/*", "GET " + topic + "/queues", "GET " + queue, "GET " + queue + "/records",
 		},
 		see:  {"GET " + topic, "GET " + topic + "/partitions", "GET " + partition, "GET " + partition + "/segments", "GET " + topic + "/sources"},
 		all:  {"GET /v1/topics", "GET /v1/groups", "GET /v1/queues", "GET /v1/cluster", "GET /v1/cluster/moves", "GET /v1/rates", "GET /v1/whoami", "GET /metrics"},
@@ -117,7 +117,7 @@ func TestEveryRouteAllowsExactlyItsGrants(t *testing.T) {
 		if len(grants) == 0 {
 			t.Errorf("%s %s is new: add it to allowedGrants, and to docs/security.md", method, route)
 		}
-		if item := loadSpec().Paths.Value(route); item != nil && method != http.MethodHead {
+		if item := loadSpec().Paths.Value(describedPath(route)); item != nil && method != http.MethodHead {
 			security := item.GetOperation(method).Security
 			equal(t, security != nil && len(*security) == 0, slices.Contains(grants, "none"))
 		}

@@ -35,6 +35,7 @@ func (s *Server) routeTable() []route {
 		topic     = "/v1/topics/{topic}"
 		partition = topic + "/partitions/{partition}"
 		group     = topic + "/groups/{group}"
+		key       = topic + "/keys/*" // A key may be empty, and may contain slashes.
 		queue     = topic + "/queues/{queue}"
 	)
 	adminAPI := &admin.API{Env: s.env}
@@ -50,6 +51,7 @@ func (s *Server) routeTable() []route {
 		{http.MethodGet, topic, maySee, adminAPI.GetTopic},
 		{http.MethodPatch, topic, mayAdmin, adminAPI.AlterTopic},
 		{http.MethodDelete, topic, mayAdmin, adminAPI.DeleteTopic},
+		{http.MethodPost, topic + "/compact", mayAdmin, adminAPI.CompactTopic},
 		{http.MethodGet, topic + "/partitions", maySee, adminAPI.ListPartitions},
 		{http.MethodGet, partition, maySee, adminAPI.GetPartition},
 		{http.MethodGet, partition + "/segments", maySee, adminAPI.ListSegments},
@@ -62,6 +64,10 @@ func (s *Server) routeTable() []route {
 		{http.MethodGet, topic + "/records", mayStream, fetchAPI.FromTopic},
 		{http.MethodGet, partition + "/records", mayStream, fetchAPI.FromPartition},
 		{http.MethodGet, partition + "/records/{offset}", mayRead, fetchAPI.GetRecord},
+
+		{http.MethodGet, key, mayRead, fetchAPI.GetKey},
+		{http.MethodPut, key, mayWrite, produceAPI.PutKey},
+		{http.MethodDelete, key, mayWrite, produceAPI.DeleteKey},
 
 		{http.MethodPost, topic + "/poll", mayConsume, groupsAPI.PollDefault},
 		{http.MethodPost, group + "/poll", mayConsume, groupsAPI.PollGroup},

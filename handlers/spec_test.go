@@ -19,7 +19,7 @@ func TestSpecListsExactlyTheRoutes(t *testing.T) {
 	var served, described []string
 	err := chi.Walk(g.routes, func(method, route string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
 		if isPage := route == "/" || route == "/assets/*" || route == "/openapi.json" || strings.HasPrefix(route, "/docs"); !isPage && method != http.MethodHead {
-			served = append(served, method+" "+route)
+			served = append(served, method+" "+describedPath(route))
 		}
 		return nil
 	})

@@ -17,7 +17,7 @@ func TestTopicIsCreatedChangedAndDeleted(t *testing.T) {
 	got := as[openapi.Topic](read)
 	want := openapi.Topic{
 		Name: got.Name, ID: got.ID, Partitions: 1, Replicas: 1, MinInSync: 1,
-		Retention: "168h", SegmentBytes: 256 << 20, MaxRecordBytes: 1 << 20, IdempotencyWindow: "10m",
+		Retention: "168h", SegmentBytes: 256 << 20, MaxRecordBytes: 1 << 20, IdempotencyWindow: "10m", Compression: "none",
 	}
 	equal(t, got, want)
 	equal(t, as[openapi.Topic](g.call(http.MethodPatch, topic, read.body)), want)

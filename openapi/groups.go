@@ -83,6 +83,8 @@ type PollReply struct {
 	Rejected []int `json:"rejected,omitempty"`
 	// Records that retention removed before the group read them.
 	Skipped []SkippedRange `json:"skipped,omitempty"`
+	// Partitions in which compaction removed a tombstone before the group read it. What the group has built may still hold a deleted key.
+	MissedDeletes []int `json:"missed_deletes,omitempty"`
 	// Partitions that could not be read. The group's position in them is unchanged.
 	Errors []PartitionError `json:"errors,omitempty"`
 	// The id of the topic that was read.

@@ -17,13 +17,15 @@ type Record struct {
 	// Null for a record without a key. Omitted if the record has key_base64.
 	Key       *string `json:"key" binding:"optional" extensions:"x-nullable"`
 	KeyBase64 []byte  `json:"key_base64,omitzero" binding:"optional" swaggertype:"string" format:"byte"`
+	// True for a tombstone, which deletes its key. Its value is null. Omitted for any other record.
+	Deleted bool `json:"deleted,omitzero" binding:"optional"`
 	// Any JSON value, exactly as it was sent except that white space between tokens is removed.
 	Value       json.RawMessage   `json:"value,omitempty" swaggertype:"object" extensions:"x-any"`
 	ValueBase64 []byte            `json:"value_base64,omitzero" binding:"optional" swaggertype:"string" format:"byte"`
 	Headers     map[string]string `json:"headers,omitempty"`
 }
 
-// NewRecord is a record to append. It needs either a value or a binary value.
+// NewRecord is a record to append. It needs either a value or a binary value, unless it is a tombstone.
 type NewRecord struct {
 	// The partition to store the record in. If it is omitted, the key picks the partition.
 	Partition *int `json:"partition,omitempty"`
@@ -36,6 +38,8 @@ type NewRecord struct {
 	// The record's key, as a string. A number is also accepted, and is stored as a string of its digits.
 	Key       *string `json:"key,omitempty"`
 	KeyBase64 []byte  `json:"key_base64,omitzero" binding:"optional" swaggertype:"string" format:"byte"`
+	// True for a tombstone, which deletes its key from a compacted topic. It needs a key, and its value must be omitted or null.
+	Deleted bool `json:"deleted,omitzero" binding:"optional"`
 	// The record's value, which may be any JSON value, including null.
 	Value       json.RawMessage   `json:"value,omitempty" swaggertype:"object" extensions:"x-any"`
 	ValueBase64 []byte            `json:"value_base64,omitzero" binding:"optional" swaggertype:"string" format:"byte"`
@@ -115,6 +119,8 @@ type TopicRecords struct {
 	NextCursor string `json:"next_cursor"`
 	// Records that retention removed before they were read.
 	Skipped []SkippedRange `json:"skipped,omitempty"`
+	// Partitions in which compaction removed a tombstone before the cursor reached it. The reader may still hold a deleted key, and should start again from the beginning.
+	MissedDeletes []int `json:"missed_deletes,omitempty"`
 	// Partitions that could not be read. The cursor's position in them is unchanged.
 	Errors []PartitionError `json:"errors,omitempty"`
 	// With a filter, the number of records that were left out because the filter failed on them.

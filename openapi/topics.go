@@ -3,6 +3,12 @@ package openapi
 // RetainForever is the retention of a topic whose records never expire.
 const RetainForever = "forever"
 
+// These are the values of a topic's compression.
+const (
+	CompressionNone = "none"
+	CompressionZstd = "zstd"
+)
+
 // Topic is a named set of partitions, and its settings.
 type Topic struct {
 	Name string `json:"name" example:"orders"`
@@ -25,6 +31,14 @@ type Topic struct {
 	Require string `json:"require,omitempty"`
 	// How long a partition remembers an Idempotency-Key.
 	IdempotencyWindow string `json:"idempotency_window,omitempty" example:"10m"`
+	// True if the topic keeps the latest record of each key and removes older ones.
+	Compact bool `json:"compact" binding:"optional"`
+	// How soon a replaced or deleted value should be gone from the files. Only a compacted topic has it.
+	CompactWithin string `json:"compact_within,omitempty" example:"24h"`
+	// How long a tombstone stays readable after it was compacted. Only a compacted topic has it.
+	TombstoneRetention string `json:"tombstone_retention,omitempty" example:"24h"`
+	// How closed segments are compressed: "none" or "zstd".
+	Compression string `json:"compression,omitempty" example:"none"`
 }
 
 // TopicSettings are the settings to apply to a topic. An omitted setting gets its default in a
@@ -48,6 +62,14 @@ type TopicSettings struct {
 	Require *string `json:"require,omitempty" example:""`
 	// How long a partition remembers an Idempotency-Key; at most 168h. Default: 10m.
 	IdempotencyWindow *string `json:"idempotency_window,omitempty" example:"10m"`
+	// Keeps the latest record of each key and removes older ones. It is fixed at creation, as is then the number of partitions, and makes "forever" the default retention.
+	Compact *bool `json:"compact,omitempty" example:"false"`
+	// For a compacted topic: how soon a replaced or deleted value should be gone from the files; at least 1s. Default: 24h.
+	CompactWithin *string `json:"compact_within,omitempty"`
+	// For a compacted topic: how long a tombstone stays readable after it was compacted. Default: 24h.
+	TombstoneRetention *string `json:"tombstone_retention,omitempty"`
+	// How closed segments are compressed: "none" (default) or "zstd".
+	Compression *string `json:"compression,omitempty" example:"none"`
 }
 
 // NewTopic asks for a topic to be created.
@@ -81,6 +103,10 @@ type Partition struct {
 	// Offset after the last committed record; also null just after a leader change.
 	EndOffset *int64 `json:"end_offset" format:"int64" extensions:"x-nullable"`
 	SizeBytes *int64 `json:"size_bytes" format:"int64" extensions:"x-nullable"`
+	// The space that compaction and compression have saved in the leader's log. Omitted if it is 0.
+	SavedBytes int64 `json:"saved_bytes,omitzero" binding:"optional" format:"int64"`
+	// Below this offset, no key appears twice in the leader's log. Only a compacted topic's partition that has a leader shows it.
+	CompactedOffset *int64 `json:"compacted_offset,omitempty" format:"int64"`
 }
 
 // PartitionList is one page of a topic's partitions, by number.

@@ -167,6 +167,9 @@ func (o opened) checkContents(api *client.Client) {
 		if topic.IdempotencyWindow == "" { // The sample is older than this setting.
 			o.Holdings.Topics[i].IdempotencyWindow = "10m"
 		}
+		if topic.Compression == "" {
+			o.Holdings.Topics[i].Compression = openapi.CompressionNone
+		}
 	}
 	got := readContents(o.T, api)
 	if diff := cmp.Diff(o.Holdings, got); diff != "" || len(got.Records["orders"]) != sampleOrders || len(got.Records["audit"]) != len(keyedRecords) {

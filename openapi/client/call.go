@@ -35,6 +35,8 @@ type request struct {
 	contentType    string
 	body           []byte
 	idempotencyKey string
+	ifMatch        string
+	ifNoneMatch    string
 	endMarker      bool          // asks the broker to mark the end of an NDJSON stream
 	idempotent     bool          // safe to repeat even without an idempotency key
 	brokerWait     time.Duration // how long the broker may wait before it answers
@@ -78,7 +80,13 @@ func callJSON[Reply any](ctx context.Context, c *Client, r request, document any
 }
 
 // call makes the request and decodes the reply, if it has a body.
-func call[Reply any](ctx context.Context, c *Client, r request) (reply Reply, err error) {
+func call[Reply any](ctx context.Context, c *Client, r request) (Reply, error) {
+	reply, _, err := callWithHeader[Reply](ctx, c, r)
+	return reply, err
+}
+
+// callWithHeader is like call, and also returns the reply's header, which is nil after an error.
+func callWithHeader[Reply any](ctx context.Context, c *Client, r request) (reply Reply, header http.Header, err error) {
 	err = c.retry(ctx, r, func(base string) error {
 		ctx, cancel := context.WithTimeout(ctx, r.brokerWait+cmp.Or(r.replyTimeout, replyTimeoutMargin))
 		defer cancel()
@@ -92,6 +100,7 @@ func call[Reply any](ctx context.Context, c *Client, r request) (reply Reply, er
 			return fmt.Errorf("%w: %w", errTruncatedReply, err)
 		}
 		if _, none := any(reply).(struct{}); none && len(body) == 0 {
+			header = resp.Header
 			return nil
 		}
 		var decoded Reply
@@ -101,10 +110,10 @@ func call[Reply any](ctx context.Context, c *Client, r request) (reply Reply, er
 		case err != nil:
 			return fmt.Errorf("the reply to %s %s is no broker's: %w", r.method, r.path, err)
 		}
-		reply = decoded
+		reply, header = decoded, resp.Header
 		return nil
 	})
-	return reply, err
+	return reply, header, err
 }
 
 // sendOnce makes one attempt at one broker, and returns the response if its status
@@ -115,9 +124,9 @@ func (c *Client) sendOnce(ctx context.Context, baseURL string, r request) (*http
 		return nil, err
 	}
 	req.URL.RawQuery = url.Values(r.query).Encode()
-	if r.contentType != "" {
-		req.Header.Set("Content-Type", r.contentType)
-	}
+	setHeaderIfGiven(req, "Content-Type", r.contentType)
+	setHeaderIfGiven(req, "If-Match", r.ifMatch)
+	setHeaderIfGiven(req, "If-None-Match", r.ifNoneMatch)
 	if r.idempotencyKey != "" {
 		req.Header.Set("Idempotency-Key", r.idempotencyKey)
 		// With GetBody set, net/http may resend a request that has an idempotency key without
@@ -140,4 +149,10 @@ func (c *Client) sendOnce(ctx context.Context, baseURL string, r request) (*http
 		return nil, errorFromResponse(resp)
 	}
 	return resp, nil
+}
+
+func setHeaderIfGiven(req *http.Request, name, value string) {
+	if value != "" {
+		req.Header.Set(name, value)
+	}
 }

@@ -1,9 +1,9 @@
 // Package client is the Go client of Millrace's HTTP API.
 //
 // Any broker can answer any call, so a Client uses one URL until it fails and then switches to
-// the next. Reads, produces and the calls of group members and queue workers are safe to repeat,
-// so they are retried through restarts and leader changes. Other calls are retried only if no
-// connection could be made. Values are passed as JSON text, so numbers keep all their digits.
+// the next. Reads, writes of records and the calls of group members and queue workers are safe to
+// repeat, so they are retried through restarts and leader changes. Other calls are retried only if
+// no connection could be made. Values are passed as JSON text, so numbers keep all their digits.
 //
 // An error reply from a broker is returned as an *Error. Use apierr.Is to test its code.
 package client

@@ -35,7 +35,7 @@ type ConsumeOptions struct {
 	SessionTimeout time.Duration
 	// Limit ends the loop after this many records. The default is no limit.
 	Limit int
-	// UntilIdle ends the loop at the first reply that has no records and no skipped ranges.
+	// UntilIdle ends the loop at the first reply that has no records, skipped ranges or missed deletes.
 	UntilIdle bool
 }
 
@@ -95,7 +95,7 @@ func (m *groupConsumer) pollLoop(ctx context.Context, handle func(openapi.PollRe
 			return err
 		}
 		m.ack, m.handled = reply.Ack, m.handled+len(reply.Records)
-		if m.UntilIdle && len(reply.Records) == 0 && len(reply.Skipped) == 0 {
+		if m.UntilIdle && len(reply.Records) == 0 && len(reply.Skipped) == 0 && len(reply.MissedDeletes) == 0 {
 			break
 		}
 	}

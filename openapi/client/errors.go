@@ -16,8 +16,8 @@ import (
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-// ErrUncertain matches the error of a produce that may have stored some or all
-// of its records. After any other error, none were stored.
+// ErrUncertain matches the error of a produce, a PutKey or a DeleteKey that may have stored some
+// or all of its records. After any other error, none were stored.
 var ErrUncertain = errors.New("records may have been stored")
 
 // Error is an error reply from a broker.
@@ -49,6 +49,9 @@ func (e *nonBrokerError) Error() string {
 
 // errorFromResponse turns a reply with an error status into an error.
 func errorFromResponse(resp *http.Response) error {
+	if resp.StatusCode == http.StatusNotModified {
+		return ErrNotModified
+	}
 	const maxErrorBytes = 1 << 20
 	body, err := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
 	if err != nil {

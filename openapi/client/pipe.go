@@ -95,6 +95,9 @@ func (p *pipe) handle(ctx context.Context, reply openapi.PollReply) error {
 	for _, s := range reply.Skipped {
 		p.onError(fmt.Errorf("retention removed offsets %d to %d of partition %d before they were read", s.From, s.To-1, s.Partition))
 	}
+	for _, partition := range reply.MissedDeletes {
+		p.onError(fmt.Errorf("compaction removed tombstones of partition %d before they were read", partition))
+	}
 	p.unreadable, p.inputs, p.stored, p.outputs = reply.Errors, reply.Records, 0, nil
 	err := p.transformAndStore(ctx, reply)
 	if err == nil {

@@ -39,6 +39,7 @@ var loadLanguage = sync.OnceValues(func() (*celEnvironment, error) {
 		cel.Variable("value", cel.DynType),
 		cel.Variable("text", cel.StringType),
 		cel.Variable("key", cel.DynType),
+		cel.Variable("deleted", cel.BoolType),
 		cel.Variable("headers", cel.MapType(cel.StringType, cel.StringType)),
 		cel.Variable("timestamp", cel.IntType),
 		cel.Variable("deliver_at", cel.IntType),

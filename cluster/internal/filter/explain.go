@@ -19,7 +19,7 @@ func clarifyError(message string) string {
 	unknown, lexical := strings.CutPrefix(detail, "token recognition error at: '")
 	switch {
 	case strings.HasPrefix(message, "undeclared reference") && !strings.Contains(message, "did you mean"):
-		return message + "; the variables are value, text, key, headers, timestamp, deliver_at, partition and offset"
+		return message + "; the variables are value, text, key, deleted, headers, timestamp, deliver_at, partition and offset"
 	case lexical && strings.HasPrefix(unknown, "="):
 		return "compare with ==, not ="
 	case lexical && strings.IndexAny(unknown, `"'`) == 0:

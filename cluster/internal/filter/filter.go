@@ -84,6 +84,8 @@ func (r *recordVariables) ResolveName(name string) (any, bool) {
 		return r.decodeOnce(&r.key, (*recordVariables).decodeKey), true
 	case "headers":
 		return r.decodeOnce(&r.headers, (*recordVariables).decodeHeaders), true
+	case "deleted":
+		return types.Bool(r.Deleted), true
 	case "timestamp":
 		return types.Int(r.Timestamp), true
 	case "deliver_at":

@@ -43,7 +43,7 @@ func TestTopicIsCreatedChangedAndDeleted(t *testing.T) {
 	p.sees("3 replicas each")
 	topic, err := s.api.Topic(t.Context(), "orders")
 	must(t, err)
-	equal(t, topic, openapi.Topic{Name: "orders", ID: topic.ID, Partitions: 3, Replicas: 3, MinInSync: 2, Retention: "72h", SegmentBytes: 3 << 19, MaxRecordBytes: 1 << 20, IdempotencyWindow: "10m"})
+	equal(t, topic, openapi.Topic{Name: "orders", ID: topic.ID, Partitions: 3, Replicas: 3, MinInSync: 2, Retention: "72h", SegmentBytes: 3 << 19, MaxRecordBytes: 1 << 20, IdempotencyWindow: "10m", Compression: "none"})
 
 	p.click("partitions")
 	p.shows("td .leader", "L", "L", "L")

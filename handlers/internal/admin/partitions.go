@@ -135,13 +135,16 @@ func (a *API) partitionDocuments(ctx context.Context, t cluster.Topic, numbers .
 	ctx, cancel := context.WithTimeout(ctx, endpoint.LeaderWait)
 	defer cancel()
 	partitions, err := a.Broker.Partitions(ctx, t, numbers)
-	return endpoint.Map(partitions, partitionDocument), err
+	return endpoint.Map(partitions, func(p cluster.Partition) openapi.Partition { return partitionDocument(t, p) }), err
 }
 
-func partitionDocument(p cluster.Partition) openapi.Partition {
+func partitionDocument(t cluster.Topic, p cluster.Partition) openapi.Partition {
 	d := openapi.Partition{Partition: p.Partition, Leader: brokerOrNull(p.Leader), LeaderEpoch: p.LeaderEpoch, Generation: p.Generation, Replicas: p.Replicas, ISR: p.ISR}
 	if b := p.Bounds; b != nil {
 		d.StartOffset, d.EndOffset, d.SizeBytes = &b.Start, endpoint.EndOrNull(*b), &b.SizeBytes
+		if d.SavedBytes = b.SavedBytes; t.Compact {
+			d.CompactedOffset = &b.CompactedOffset
+		}
 	}
 	return d
 }

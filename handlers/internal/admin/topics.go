@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"net/http"
@@ -153,11 +154,15 @@ func topicSettings(d openapi.TopicSettings) (cluster.TopicSettings, error) {
 		SegmentBytes:   d.SegmentBytes,
 		MaxRecordBytes: d.MaxRecordBytes,
 		Require:        d.Require,
+		Compact:        d.Compact,
+		Compression:    d.Compression,
 	}
-	// The broker checks the window's range.
-	window, err := endpoint.OptionalDuration("idempotency_window", d.IdempotencyWindow, 0, math.MaxInt64)
-	settings.IdempotencyWindow = window
-	if err != nil || d.Retention == nil {
+	// The broker checks the ranges of these durations.
+	var windowErr, withinErr, tombstoneErr error
+	settings.IdempotencyWindow, windowErr = endpoint.OptionalDuration("idempotency_window", d.IdempotencyWindow, 0, math.MaxInt64)
+	settings.CompactWithin, withinErr = endpoint.OptionalDuration("compact_within", d.CompactWithin, 0, math.MaxInt64)
+	settings.TombstoneRetention, tombstoneErr = endpoint.OptionalDuration("tombstone_retention", d.TombstoneRetention, 0, math.MaxInt64)
+	if err := cmp.Or(windowErr, withinErr, tombstoneErr); err != nil || d.Retention == nil {
 		return settings, err
 	}
 	retention, err := endpoint.RetentionField(*d.Retention)
@@ -166,7 +171,7 @@ func topicSettings(d openapi.TopicSettings) (cluster.TopicSettings, error) {
 }
 
 func topicDocument(t cluster.Topic) openapi.Topic {
-	return openapi.Topic{
+	d := openapi.Topic{
 		Name:              t.Name,
 		ID:                t.ID,
 		Partitions:        t.Partitions,
@@ -178,7 +183,13 @@ func topicDocument(t cluster.Topic) openapi.Topic {
 		MaxRecordBytes:    t.MaxRecordBytes,
 		Require:           t.Require,
 		IdempotencyWindow: timetext.FormatDuration(t.IdempotencyWindow),
+		Compact:           t.Compact,
+		Compression:       t.Compression,
 	}
+	if t.Compact {
+		d.CompactWithin, d.TombstoneRetention = timetext.FormatDuration(t.CompactWithin), timetext.FormatDuration(t.TombstoneRetention)
+	}
+	return d
 }
 
 func retentionText(d time.Duration) string {

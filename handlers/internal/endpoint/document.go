@@ -127,7 +127,7 @@ func describeType(field string, t reflect.Type) string {
 	switch {
 	case field == "retention":
 		return retentionForm
-	case slices.Contains([]string{"wait", "session_timeout", "lease", "delay", "backoff_min", "backoff_max", "timeout"}, field):
+	case slices.Contains([]string{"wait", "session_timeout", "lease", "delay", "backoff_min", "backoff_max", "timeout", "compact_within", "tombstone_retention"}, field):
 		return durationForm
 	case field == "start" || field == "to":
 		return originForm

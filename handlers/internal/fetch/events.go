@@ -2,6 +2,7 @@ package fetch
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
 	"time"
 
@@ -30,9 +31,6 @@ func (a *API) streamEvents(w http.ResponseWriter, r *http.Request, f *request) e
 	ctx, stop := a.UntilStopping(r.Context())
 	defer stop()
 	f.cursor = cmp.Or(r.Header.Get("Last-Event-ID"), f.cursor)
-	// A read must end at skipped offsets, so that the client is told of them before it gets an
-	// id beyond them.
-	f.readOptions.EndAtSkip = true
 	rd, err := a.openReader(ctx, f)
 	if err != nil {
 		return EmptyStreamIfRetryable(w, r, err)
@@ -103,8 +101,8 @@ func (e *eventStream) appendEventPrefix(dst []byte) []byte {
 }
 
 // appendEventsAfterRead adds what follows the records of one read: an event for each range of skipped
-// offsets, an id if the client needs a new one, and a comment line to keep an idle connection
-// open.
+// offsets and for each partition with missed deletes, an id if the client needs a new one, and a comment
+// line to keep an idle connection open.
 func (e *eventStream) appendEventsAfterRead(result cluster.ReadResult) (err error) {
 	pending := e.out.Pending()
 	for _, skipped := range result.Skipped {
@@ -113,8 +111,11 @@ func (e *eventStream) appendEventsAfterRead(result cluster.ReadResult) (err erro
 		}
 		*pending = append(*pending, "\n\n"...)
 	}
+	for _, partition := range result.MissedDeletes {
+		*pending = fmt.Appendf(*pending, "event: missed_deletes\ndata: {\"partition\":%d}\n\n", partition)
+	}
 	e.progressUnsent = e.progressUnsent || result.Unmatched > 0
-	if len(result.Skipped) > 0 || result.Records > 0 && e.eventsPerID() > 1 || e.progressUnsent && time.Since(e.lastSent) >= progressInterval {
+	if len(result.Skipped)+len(result.MissedDeletes) > 0 || result.Records > 0 && e.eventsPerID() > 1 || e.progressUnsent && time.Since(e.lastSent) >= progressInterval {
 		*pending, e.progressUnsent = append(e.appendID(*pending), '\n'), false
 	}
 	if len(*pending) == 0 && time.Since(e.lastSent) >= idleInterval {

@@ -1,6 +1,6 @@
 // Package fetch serves the routes that read records from a position that the
-// client gives. The reply is a JSON document, an NDJSON stream or a stream of
-// server-sent events.
+// client gives, or by key. The reply is a JSON document, an NDJSON stream or a
+// stream of server-sent events.
 package fetch
 
 import (
@@ -33,7 +33,7 @@ type API struct{ *endpoint.Env }
 // @Param			offset			query		string						false	"A number, earliest (default), latest, or -N for the last N"
 // @Param			since			query		string						false	"Only records from this time on: epoch milliseconds or RFC 3339"
 // @Param			until			query		string						false	"Only records before this time"
-// @Param			filter			query		string						false	"Only records of which this CEL expression is true, such as value.amount > 100. It sees value, text, key, headers, timestamp, partition and offset"
+// @Param			filter			query		string						false	"Only records of which this CEL expression is true, such as value.amount > 100. It sees value, text, key, deleted, headers, timestamp, partition and offset"
 // @Param			limit			query		int							false	"Most records; default 500, none for streams"									minimum(1)
 // @Param			max_bytes		query		int							false	"Most bytes of records, but at least one record; default 1 MiB, none for streams"	minimum(1)	format(int64)
 // @Param			wait			query		string						false	"How long to wait if there is nothing to return; default 0s"
@@ -66,7 +66,7 @@ func (a *API) FromPartition(w http.ResponseWriter, r *http.Request) (err error) 
 // @Param			offsets			query		string					false	"Offsets by partition, such as 0:41,2:9; the others start at offset"
 // @Param			since			query		string					false	"Only records from this time on: epoch milliseconds or RFC 3339"
 // @Param			until			query		string					false	"Only records before this time"
-// @Param			filter			query		string					false	"Only records of which this CEL expression is true, such as value.amount > 100. It sees value, text, key, headers, timestamp, partition and offset"
+// @Param			filter			query		string					false	"Only records of which this CEL expression is true, such as value.amount > 100. It sees value, text, key, deleted, headers, timestamp, partition and offset"
 // @Param			limit			query		int						false	"Most records; default 500, none for streams"									minimum(1)
 // @Param			max_bytes		query		int						false	"Most bytes of records, but at least one record; default 1 MiB, none for streams"	minimum(1)	format(int64)
 // @Param			wait			query		string					false	"How long to wait if there is nothing to return; default 0s"
@@ -109,7 +109,7 @@ func (a *API) GetRecord(w http.ResponseWriter, r *http.Request) error {
 	options := cluster.ReadOptions{MaxRecords: 1, MaxBytes: math.MaxInt, Window: store.AllTime, Hold: endpoint.LeaderWait, Strict: true}
 	rd := a.Broker.NewReader(t, []cluster.Position{{Partition: partition, Offset: offset}}, options)
 	rd.StopAt(partition, min(offset, math.MaxInt64-1)+1) // An offset may hold no record, and the next one must not take its place.
-	out := output.New(a.Env, w, r, t, output.Format{ContentType: endpoint.TypeJSON, After: "\n"}, false)
+	out := output.New(a.Env, w, r, t, output.OneRecord, false)
 	defer out.Free()
 	result, err := rd.Read(r.Context(), out)
 	if err == nil {
@@ -192,12 +192,13 @@ func errorForWholeRequest(result cluster.ReadResult, rd *cluster.Reader) error {
 func (f *request) replyDocument(rd *cluster.Reader, result cluster.ReadResult) any {
 	if f.readOptions.WholeTopic {
 		return openapi.TopicRecords{
-			NextCursor:   string(cursor.NewCodec(f.topic).Append(nil, f.cursorOf(rd))),
-			Skipped:      endpoint.Map(result.Skipped, output.SkippedRange),
-			Errors:       endpoint.Map(result.Failures, output.PartitionError),
-			FilterErrors: f.filterErrorCount(),
-			TopicID:      f.topic.ID,
-			Generations:  result.Generations,
+			NextCursor:    string(cursor.NewCodec(f.topic).Append(nil, f.cursorOf(rd))),
+			Skipped:       endpoint.Map(result.Skipped, output.SkippedRange),
+			MissedDeletes: result.MissedDeletes,
+			Errors:        endpoint.Map(result.Failures, output.PartitionError),
+			FilterErrors:  f.filterErrorCount(),
+			TopicID:       f.topic.ID,
+			Generations:   result.Generations,
 		}
 	}
 	bounds := rd.Bounds(f.partition)

@@ -170,6 +170,9 @@ func (a *API) openReader(ctx context.Context, f *request) (*cluster.Reader, erro
 	// report skipped offsets.
 	explicitOffsets := f.offsets != nil || !f.offset.fromEnd && f.offset != earliest
 	f.readOptions.Strict = f.replyType == endpoint.TypeNDJSON || explicitOffsets && f.cursor == ""
+	// A read of a stream must end at skipped offsets and missed deletes, so that the client hears of
+	// them before it gets the records or the ids that follow.
+	f.readOptions.EndAtSkip = f.isStream()
 	if f.cursor != "" {
 		positions, err := f.resumeFromCursor()
 		if err != nil {

@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -63,6 +64,9 @@ func (a *API) streamNDJSON(w http.ResponseWriter, r *http.Request, f *request) e
 
 	lastProgress := time.Now()
 	err = streamRecords(ctx, rd, out, func(result cluster.ReadResult) error {
+		if err := errorIfMissedDeletes(result); err != nil {
+			return err
+		}
 		if result.Records > 0 || result.Unmatched > 0 || len(result.Failures) == 0 {
 			lastProgress = time.Now()
 		} else if !f.follow && time.Since(lastProgress) > maxOutage {
@@ -74,7 +78,7 @@ func (a *API) streamNDJSON(w http.ResponseWriter, r *http.Request, f *request) e
 		rd.Resume()
 		var result cluster.ReadResult
 		if result, err = a.readOrWait(r.Context(), rd, out, f.wait); err == nil {
-			err = errorForWholeRequest(result, rd)
+			err = cmp.Or(errorForWholeRequest(result, rd), errorIfMissedDeletes(result))
 		}
 	}
 	if err == nil && marked {
@@ -85,6 +89,16 @@ func (a *API) streamNDJSON(w http.ResponseWriter, r *http.Request, f *request) e
 		err = out.Finish()
 	}
 	return out.AbortIfStarted(err)
+}
+
+// errorIfMissedDeletes fails an NDJSON stream that has missed a tombstone. The format cannot report
+// that, and an export that looked complete would bring a deleted key back.
+func errorIfMissedDeletes(result cluster.ReadResult) error {
+	if len(result.MissedDeletes) == 0 {
+		return nil
+	}
+	return apierr.New(apierr.Conflict, "compaction removed a tombstone of partition %d before it was read; "+
+		"start again without the cursor, or go on with format=json, which reports this as missed_deletes", result.MissedDeletes[0])
 }
 
 // streamRecords reads records and sends them to the client until the reader is done. The records of

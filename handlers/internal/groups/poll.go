@@ -67,7 +67,7 @@ func (a *API) poll(w http.ResponseWriter, r *http.Request, group string) error {
 	if err == nil {
 		err = out.FinishDocument(openapi.PollReply{
 			Member: o.Member, Partitions: reply.Partitions, Ack: reply.Ack, Rejected: reply.Rejected,
-			TopicID: t.ID, Generations: result.Generations,
+			TopicID: t.ID, Generations: result.Generations, MissedDeletes: result.MissedDeletes,
 			Skipped: endpoint.Map(result.Skipped, output.SkippedRange), Errors: endpoint.Map(result.Failures, output.PartitionError),
 		})
 	}

@@ -17,8 +17,8 @@ import (
 const (
 	envelopeHint = `the body must be {"records":[{"key":"k","value":…}]}, or one such record a line under ` +
 		"Content-Type: application/x-ndjson; bare values go to POST /v1/topics/{topic}/values"
-	recordHint = `a record is {"key":"k","value":…}, and may have key_base64, value_base64, headers, timestamp, ` +
-		"partition, source with sequence, and delay or deliver_at; bare values go to POST /v1/topics/{topic}/values"
+	recordHint = `a record is {"key":"k","value":…}, and may have key_base64, value_base64, deleted, headers, ` +
+		"timestamp, partition, source with sequence, and delay or deliver_at; bare values go to POST /v1/topics/{topic}/values"
 	otherFormatHint = "for plain text use format=lines, and for raw bytes format=binary"
 	compressedHint  = "the body looks compressed; name its compression in Content-Encoding, or use format=binary"
 	notTextHint     = "convert it to UTF-8, or use format=binary for raw bytes; format=json needs UTF-8 too"

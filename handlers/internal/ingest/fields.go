@@ -121,7 +121,8 @@ func (r *Request) decodeBase64(dst []byte, fieldName string, v []byte) ([]byte, 
 
 // partitionFromField returns the partition for a record whose partition field is v. If the route
 // names a different partition, that is an error, unless the record comes from an export. An
-// exported record then goes to the route's partition.
+// exported record then goes to the route's partition. In a compacted topic it otherwise goes to its
+// key's partition, so that a table can be copied into a topic with another number of partitions.
 func (r *Request) partitionFromField(v []byte, fromExport bool) (int, error) {
 	partition, err := strconv.Atoi(string(v))
 	switch fixed := r.target.Partition; {
@@ -129,7 +130,7 @@ func (r *Request) partitionFromField(v []byte, fromExport bool) (int, error) {
 		return 0, errInvalid("partition must be a whole number of at least 0, not %.40s", v)
 	case fixed != AnyPartition && fixed != partition && !fromExport:
 		return 0, errInvalid("partition is %d, but the route names partition %d", partition, fixed)
-	case fixed != AnyPartition:
+	case fixed != AnyPartition || fromExport && r.target.Compact:
 		return fixed, nil
 	case partition >= r.target.Partitions:
 		return 0, apierr.New(apierr.PartitionNotFound,

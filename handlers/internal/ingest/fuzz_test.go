@@ -71,6 +71,7 @@ func compareRecords(t *testing.T, sent []json.RawMessage, got []stored) {
 			Partition   *int
 			Source      *string
 			Delay       string
+			Deleted     bool
 			DeliverAt   any `json:"deliver_at"`
 		}
 		mustUnmarshal(t, text, &plain)
@@ -83,7 +84,9 @@ func compareRecords(t *testing.T, sent []json.RawMessage, got []stored) {
 		} else if plain.DeliverAt != nil { // package timetext has its own fuzz target for times as strings
 			want.DeliverAt = got[i].DeliverAt
 		}
-		if !want.Binary {
+		if want.Deleted = plain.Deleted; want.Deleted {
+			want.Value = "null"
+		} else if !want.Binary {
 			want.Value = compacted(t, plain.Value)
 		}
 		if plain.KeyBase64 != nil {
@@ -166,6 +169,7 @@ func compareHeaders(t *testing.T, sent map[string]*string, stored string) {
 
 const seedRecords = `{"key":"a\n","value":{"b": [1e400, "\u00e9"]},"headers":{"h":"v","n":null},"timestamp":5,"delay":"1.5s"}` + "\n" +
 	`{"key_base64":"AP8=","value_base64":"dGVzdA==","partition":2,"offset":1,"deliver_at":1700000000000}` + "\n" + `{"key":42,"value":null}` + "\n" +
+	`{"key":"k","deleted":true}` + "\n" + `{"key":"k","deleted":true,"value":null}` + "\n" + `{"deleted":false,"value":1}` + "\n" +
 	`{"value":1,"source":"a.0","sequence":0}` + "\n" + `{"value":2,"source":null}` + "\n" + `{"sequence":41,"source":"\u0061.0","key":"k","value":3}`
 
 func FuzzEnvelope(f *testing.F) {

@@ -34,14 +34,16 @@ type Target struct {
 	Partitions int
 	// Partition is the partition for all records, or AnyPartition.
 	Partition int
+	// Compact means that every record needs a key, and must go to that key's partition.
+	Compact bool
 	// PickKeylessPartition picks the partition for all records that have no key, source or
 	// partition. It is called at most once, and only if there is such a record.
 	PickKeylessPartition func() int
 	// ReserveMemory, if set, reserves memory for the records before they grow to totalBytes. If it
 	// returns an error, decoding stops with that error.
 	ReserveMemory func(totalBytes int) error
-	// Check, if set, is called for each record before it is added to the partition's batch. An
-	// error refuses the record.
+	// Check, if set, is called for each record, except a tombstone, before it is added to the
+	// partition's batch. An error refuses the record.
 	Check func(partition int, r *store.Record) error
 	// Delivery applies to the records that have neither delay nor deliver_at. It must
 	// have passed Delivery.Check.
@@ -153,7 +155,7 @@ func (r *Request) endDecoding() {
 
 // addRecordToBatch checks the limits and appends r.record to the batch of a partition. If partition
 // is AnyPartition, the record's key picks the partition.
-func (r *Request) addRecordToBatch(partition int) error {
+func (r *Request) addRecordToBatch(partition int) (err error) {
 	size := len(r.record.Key) + len(r.record.Value) + len(r.record.Headers)
 	if size > r.target.MaxRecordBytes {
 		return r.errRecordTooLarge(size)
@@ -161,10 +163,14 @@ func (r *Request) addRecordToBatch(partition int) error {
 	if err := r.checkRecordCount(); err != nil {
 		return err
 	}
-	if partition == AnyPartition {
+	if r.target.Compact {
+		if partition, err = r.partitionInCompactedTopic(partition); err != nil {
+			return err
+		}
+	} else if partition == AnyPartition {
 		partition = r.pickPartition()
 	}
-	if r.target.Check != nil {
+	if r.target.Check != nil && !r.record.Deleted {
 		if err := r.target.Check(partition, &r.record); err != nil {
 			return err
 		}

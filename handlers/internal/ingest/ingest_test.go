@@ -33,7 +33,7 @@ func textLines(o ValueOptions) decoder {
 type stored struct {
 	Partition           int
 	KeyKind             store.KeyKind
-	Binary              bool
+	Binary, Deleted     bool
 	Key, Value, Headers string
 	Timestamp           int64
 	DelayMS, DeliverAt  int64 // the append time is 0, so a delay also appears as DeliverAt
@@ -50,7 +50,7 @@ func decode(t Target, d decoder, body string) ([]stored, []openapi.SkippedLine, 
 	for _, s := range r.Batches() {
 		for rec := range s.Finish("").Records() {
 			batches[s.Partition] = append(batches[s.Partition],
-				stored{s.Partition, rec.KeyKind, rec.Binary, string(rec.Key), string(rec.Value), string(rec.Headers), rec.Timestamp, rec.DelayMS, rec.DeliverAt})
+				stored{s.Partition, rec.KeyKind, rec.Binary, rec.Deleted, string(rec.Key), string(rec.Value), string(rec.Headers), rec.Timestamp, rec.DelayMS, rec.DeliverAt})
 		}
 	}
 	var records []stored

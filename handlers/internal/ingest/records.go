@@ -124,7 +124,7 @@ func (r *Request) readFieldName() ([]byte, error) {
 // recordFields holds the JSON text of each field of a record. A field that the record lacks is
 // nil.
 type recordFields struct {
-	key, keyBase64, value, valueBase64, headers, timestamp, partition, offset, delay, deliverAt, source, sequence []byte
+	key, keyBase64, value, valueBase64, headers, timestamp, partition, offset, delay, deliverAt, source, sequence, deleted []byte
 
 	valueTraits rawjson.Traits
 }
@@ -153,6 +153,8 @@ func (f *recordFields) byName(name []byte) *[]byte {
 		return &f.source
 	case "sequence":
 		return &f.sequence
+	case "deleted":
+		return &f.deleted
 	case "offset": // accepted so that an export can be produced again, but not stored
 		return &f.offset
 	default:
@@ -169,7 +171,12 @@ func (r *Request) readAndAddRecord() error {
 	}
 	r.record, r.source = store.Record{}, nil
 	r.useRequestDelivery()
-	err := r.setValueFromFields(&f)
+	var err error
+	if f.deleted == nil {
+		err = r.setValueFromFields(&f)
+	} else {
+		err = r.setValueOrTombstone(&f)
+	}
 	if err == nil {
 		err = r.setKeyFromFields(&f)
 	}

@@ -36,10 +36,12 @@ type Format struct {
 	After string
 }
 
-// These are the formats of a JSON document that starts with its records, and of one record on each line.
+// These are the formats of a JSON document that starts with its records, of one record on each line, and
+// of a reply that is a single record.
 var (
-	JSON   = Format{ContentType: endpoint.TypeJSON, Opening: `{"records":[`, Commas: true}
-	NDJSON = Format{ContentType: endpoint.TypeNDJSON, After: "\n"}
+	JSON      = Format{ContentType: endpoint.TypeJSON, Opening: `{"records":[`, Commas: true}
+	NDJSON    = Format{ContentType: endpoint.TypeNDJSON, After: "\n"}
+	OneRecord = Format{ContentType: endpoint.TypeJSON, After: "\n"}
 )
 
 // Writer is a cluster.Sink that renders records as JSON and sends them to a client. It holds a

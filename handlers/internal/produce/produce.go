@@ -14,6 +14,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/handlers/internal/ingest"
+	"github.com/millrace-mq/millrace/handlers/internal/memory"
 	"github.com/millrace-mq/millrace/handlers/internal/query"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -60,14 +61,17 @@ type request struct {
 // parseRequest reads the query parameters that all produce routes accept. It reports bad options
 // through q.
 func (a *API) parseRequest(q *query.Query) request {
-	maxWait := a.Limits.Wait
 	return request{
 		partition:      ingest.AnyPartition,
 		expectedOffset: store.AnyOffset,
-		timeout:        q.Duration("timeout", min(endpoint.LeaderWait, maxWait), time.Millisecond, maxWait),
+		timeout:        a.timeoutOption(q),
 		detail:         q.Bool("detail", false),
 		delivery:       ingest.DeliveryFromQuery(q),
 	}
+}
+
+func (a *API) timeoutOption(q *query.Query) time.Duration {
+	return q.Duration("timeout", min(endpoint.LeaderWait, a.Limits.Wait), time.Millisecond, a.Limits.Wait)
 }
 
 func expectedOffsetOption(q *query.Query) int64 {
@@ -83,11 +87,10 @@ func (a *API) produce(w http.ResponseWriter, r *http.Request, p *request) error 
 	}
 	reservation := a.RequestBudget.NewReservation()
 	defer reservation.Release()
-	buf, err := endpoint.ReadBody(w, r, a.Limits.RequestBytes, &reservation)
+	buf, err := a.readBody(w, r, p, &reservation)
 	if err != nil {
 		return err
 	}
-	p.reserve = func(totalBytes int) error { return reservation.GrowTo(r.Context(), cap(buf.B)+totalBytes) }
 	if create {
 		if t, err = a.autoCreateTopic(r, p, buf.B); err != nil {
 			return err
@@ -113,6 +116,14 @@ func (a *API) produce(w http.ResponseWriter, r *http.Request, p *request) error 
 		writeReply(w, r, &reply)
 	}
 	return err
+}
+
+// readBody reads the body, and makes p reserve the memory for its records in addition. The caller
+// must free the result.
+func (a *API) readBody(w http.ResponseWriter, r *http.Request, p *request, reservation *memory.Reservation) (*memory.Buffer, error) {
+	buf, err := endpoint.ReadBody(w, r, a.Limits.RequestBytes, reservation)
+	p.reserve = func(totalBytes int) error { return reservation.GrowTo(r.Context(), cap(buf.B)+totalBytes) }
+	return buf, err
 }
 
 // decodeForTopic decodes the body, and checks the request and its records against the topic's
@@ -146,6 +157,7 @@ func (a *API) ingestTargetFor(t cluster.Topic, p *request) ingest.Target {
 	return ingest.Target{
 		Partitions: t.Partitions,
 		Partition:  p.partition,
+		Compact:    t.Compact,
 		PickKeylessPartition: func() int {
 			if key != "" { // A retry must pick the same partition, whichever broker receives it.
 				return ingest.PartitionFor([]byte(key), t.Partitions)
