@@ -13,11 +13,12 @@ import (
 
 // brokerFlags are the flags that the serve and dev commands have in common.
 type brokerFlags struct {
-	Listen       string     `default:"127.0.0.1:8470" help:"Host and port to listen on; port 0 picks a free one."`
-	Data         string     `default:"./data" help:"Folder for the logs and the embedded etcd."`
-	MinFreeBytes byteSize   `default:"256MiB" help:"Free disk space below which writes are refused."`
-	LogFormat    string     `default:"text" enum:"text,json" help:"Form of the log on standard error: text or json."`
-	LogLevel     slog.Level `default:"info" help:"Least level logged: debug, info, warn or error."`
+	Listen                string     `default:"127.0.0.1:8470" help:"Host and port to listen on; port 0 picks a free one."`
+	Data                  string     `default:"./data" help:"Folder for the logs and the embedded etcd."`
+	MinFreeBytes          byteSize   `default:"256MiB" help:"Free disk space below which writes are refused."`
+	RewriteBytesPerSecond byteSize   `default:"64MiB" help:"Limit on the rate of compaction and compression; 0 is none."`
+	LogFormat             string     `default:"text" enum:"text,json" help:"Form of the log on standard error: text or json."`
+	LogLevel              slog.Level `default:"info" help:"Least level logged: debug, info, warn or error."`
 
 	Tokens     string   `group:"Access" placeholder:"FILE" help:"File of the tokens that clients must show; reread on SIGHUP."`
 	TLSCert    string   `group:"Access" placeholder:"FILE" help:"Certificate to serve HTTPS with; reread on SIGHUP."`
@@ -63,6 +64,7 @@ func (f *brokerFlags) daemonConfig() daemon.Config {
 			LeaseTTL:              time.Duration(f.LeaseTTL),
 			MaxLag:                time.Duration(f.MaxReplicaLag),
 			MoveBytesPerSecond:    int64(f.MoveBytesPerSecond),
+			RewriteBytesPerSecond: int64(f.RewriteBytesPerSecond),
 			MinFreeBytes:          int64(f.MinFreeBytes),
 			DefaultPartitions:     int(f.DefaultPartitions),
 			DefaultReplicas:       int(f.DefaultReplicas),

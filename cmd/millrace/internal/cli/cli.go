@@ -36,6 +36,7 @@ type rootCmd struct {
 	Topic    topicCmd    `cmd:"" help:"Manage topics."`
 	Produce  produceCmd  `cmd:"" help:"Send files or standard input to a topic."`
 	Consume  consumeCmd  `cmd:"" help:"Print a topic's records."`
+	Key      keyCmd      `cmd:"" help:"Read and write single keys of a compacted topic."`
 	Group    groupCmd    `cmd:"" help:"Manage consumer groups."`
 	Queue    queueCmd    `cmd:"" help:"Manage work queues."`
 	Work     workCmd     `cmd:"" help:"Run a command for each record of a work queue."`

@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/openapi/client"
@@ -36,7 +34,7 @@ type consumeCmd struct {
 // Validate rejects invalid flags. The command-line parser, kong, calls it before Run.
 func (c *consumeCmd) Validate() error {
 	if c.Raw && c.JSON {
-		return errors.New("give --raw or --json, not both")
+		return errRawAndJSON
 	}
 	if c.Filter != nil && *c.Filter == "" {
 		return errors.New("the filter is empty")
@@ -138,11 +136,15 @@ func (c *consumeCmd) followRecords(ctx context.Context, q client.Query) error {
 	return nil
 }
 
-// warnOfSkipsAndCheckErrors prints a warning for records that retention removed before they were
-// read. It returns an error if a partition failed for a reason that a retry cannot fix.
+// warnOfSkipsAndCheckErrors prints a warning for records that retention removed, and tombstones that
+// compaction removed, before they were read. It returns an error if a partition failed for a reason
+// that a retry cannot fix.
 func warnOfSkipsAndCheckErrors(page openapi.TopicRecords) error {
 	for _, skipped := range page.Skipped {
 		printToStderr("warning: retention removed offsets %d to %d of partition %d before they were read", skipped.From, skipped.To-1, skipped.Partition)
+	}
+	for _, partition := range page.MissedDeletes {
+		printToStderr("warning: compaction removed tombstones of partition %d before they were read, so keys printed earlier may have been deleted", partition)
 	}
 	for _, partitionErr := range page.Errors {
 		if !partitionErr.Code.Retryable() {
@@ -152,49 +154,9 @@ func warnOfSkipsAndCheckErrors(page openapi.TopicRecords) error {
 	return nil
 }
 
-// recordWithBinaryKey prints a record without the "key" field, as the API does for a binary
-// key. Printing "key":null would wrongly say that the record has no key.
-type recordWithBinaryKey struct {
-	openapi.Record
-	Key *string `json:"key,omitzero"`
-}
-
 // printRecord writes one record, and reports whether it was the last one wanted.
 func (c *consumeCmd) printRecord(record openapi.Record) (limitReached bool, err error) {
-	binary := record.Value == nil
-	switch {
-	case c.JSON && record.KeyBase64 != nil:
-		err = printJSON(c.out, recordWithBinaryKey{Record: record})
-	case c.JSON:
-		err = printJSON(c.out, record)
-	case binary && c.Raw && !stdoutIsTerminal:
-		_, err = c.out.Write(record.ValueBase64)
-	case binary:
-		err = printJSON(c.out, map[string][]byte{"value_base64": record.ValueBase64})
-	default:
-		err = c.printValue(record.Value)
-	}
+	err = recordPrinter{out: c.out, whole: c.JSON, raw: c.Raw}.print(client.KeyRecord{Record: record})
 	c.printed++
 	return c.printed == c.Limit, err
-}
-
-// valueText returns a JSON value's text or, with unquote, a string without its quotes and escapes.
-func valueText(value []byte, unquote bool) []byte {
-	if unquote && value[0] == '"' {
-		// The error is ignored: only half a surrogate pair can cause it, and that becomes
-		// U+FFFD.
-		value, _ = jsontext.AppendUnquote(nil, value)
-	}
-	return value
-}
-
-func (c *consumeCmd) printValue(value []byte) (err error) {
-	value = valueText(value, c.Raw)
-	if stdoutIsTerminal {
-		value = []byte(escapeControlCharacters(string(value)))
-	}
-	if _, err = c.out.Write(value); err != nil {
-		return err
-	}
-	return c.out.WriteByte('\n')
 }

@@ -51,7 +51,7 @@ func (c *consumeCmd) consumeAsMember(ctx context.Context, q client.Query) error 
 }
 
 func (c *consumeCmd) printPollReply(reply openapi.PollReply) error {
-	if err := warnOfSkipsAndCheckErrors(openapi.TopicRecords{Skipped: reply.Skipped, Errors: reply.Errors}); err != nil {
+	if err := warnOfSkipsAndCheckErrors(openapi.TopicRecords{Skipped: reply.Skipped, MissedDeletes: reply.MissedDeletes, Errors: reply.Errors}); err != nil {
 		return err
 	}
 	if len(reply.Rejected) > 0 {

@@ -14,6 +14,7 @@ type topicCmd struct {
 	List     topicListCmd     `cmd:"" help:"List the topics."`
 	Describe topicDescribeCmd `cmd:"" help:"Show a topic's settings and partitions."`
 	Alter    topicAlterCmd    `cmd:"" help:"Change a topic's settings."`
+	Compact  topicCompactCmd  `cmd:"" help:"Compact and compress a topic now."`
 	Delete   topicDeleteCmd   `cmd:"" help:"Delete a topic and its records."`
 
 	Sources      topicSourcesCmd      `cmd:"" help:"List the highest sequence that each partition has stored for each source."`
@@ -48,6 +49,10 @@ type topicFlags struct {
 
 	Require           *string `placeholder:"EXPR" help:"CEL expression that every new record must satisfy, such as 'has(value.id)'; '' removes the check."`
 	IdempotencyWindow *string `placeholder:"DURATION" help:"How long an Idempotency-Key is remembered; at most 168h."`
+
+	CompactWithin      *string `placeholder:"DURATION" help:"For a compacted topic: how soon a replaced or deleted value should be gone from the files."`
+	TombstoneRetention *string `placeholder:"DURATION" help:"For a compacted topic: how long a deletion stays readable after it was compacted."`
+	Compression        *string `placeholder:"CODEC" help:"How closed segments are compressed: none or zstd."`
 }
 
 func (f topicFlags) settings() openapi.TopicSettings {
@@ -61,6 +66,10 @@ func (f topicFlags) settings() openapi.TopicSettings {
 
 		Require:           f.Require,
 		IdempotencyWindow: f.IdempotencyWindow,
+
+		CompactWithin:      f.CompactWithin,
+		TombstoneRetention: f.TombstoneRetention,
+		Compression:        f.Compression,
 	}
 	if f.MaxRecordBytes != nil {
 		s.MaxRecordBytes = new(int(*f.MaxRecordBytes))
@@ -76,14 +85,19 @@ func (t *table) addTopics(topics ...openapi.Topic) {
 		if topic.RetentionBytes > 0 {
 			retained = bytesCell(topic.RetentionBytes)
 		}
-		t.addRow(topic.Name, topic.Partitions, topic.Replicas, topic.MinInSync, topic.Retention,
+		retention := topic.Retention
+		if topic.Compact {
+			retention += ", compacted"
+		}
+		t.addRow(topic.Name, topic.Partitions, topic.Replicas, topic.MinInSync, retention,
 			retained, bytesCell(topic.SegmentBytes), bytesCell(topic.MaxRecordBytes), cmp.Or(topic.IdempotencyWindow, "-"))
 	}
 }
 
-// addTopic adds one topic's settings, including the one that is too long for a list.
+// addTopic adds one topic's settings, including those that a list has no room for.
 func (t *table) addTopic(topic openapi.Topic) {
 	t.addTopics(topic)
+	t.addCompaction(topic)
 	if topic.Require != "" {
 		t.addRow()
 		t.addRow("REQUIRE", topic.Require)
@@ -91,12 +105,17 @@ func (t *table) addTopic(topic openapi.Topic) {
 }
 
 type topicCreateCmd struct {
+	Compact bool `help:"Keep only the latest record of each key. Neither this nor the number of partitions can be changed later."`
 	topicFlags
 	topicArg
 }
 
 func (c *topicCreateCmd) Run(ctx context.Context) error {
-	topic, err := c.client.CreateTopic(ctx, c.Topic, c.settings())
+	settings := c.settings()
+	if c.Compact { // A broker of an earlier release refuses the field, even if it is false.
+		settings.Compact = &c.Compact
+	}
+	topic, err := c.client.CreateTopic(ctx, c.Topic, settings)
 	if err != nil {
 		return err
 	}
@@ -127,16 +146,32 @@ func (c *topicDescribeCmd) Run(ctx context.Context) error {
 	return c.printJSONOrTable(map[string]any{"topic": topic, "partitions": partitions}, func(t *table) {
 		t.addTopic(topic)
 		t.addRow()
-		t.addRow("PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN SYNC", "START", "END", "SIZE", "GENERATION")
-		for _, p := range partitions {
-			size := "-"
-			if p.SizeBytes != nil {
-				size = bytesCell(*p.SizeBytes)
-			}
-			t.addRow(p.Partition, orDash(p.Leader), p.LeaderEpoch, brokerIDsCell(p.Replicas), brokerIDsCell(p.ISR),
-				orDash(p.StartOffset), orDash(p.EndOffset), size, p.Generation)
-		}
+		t.addPartitions(topic, partitions)
 	})
+}
+
+// addPartitions adds a heading, and a row for each partition. Only a topic that is compacted or
+// compressed gets the columns about that.
+func (t *table) addPartitions(topic openapi.Topic, partitions []openapi.Partition) {
+	heading := []any{"PARTITION", "LEADER", "EPOCH", "REPLICAS", "IN SYNC", "START", "END", "SIZE", "GENERATION", "SAVED", "COMPACTED TO"}
+	columns := len(heading)
+	if !topic.Compact {
+		if columns--; topic.Compression != openapi.CompressionZstd {
+			columns--
+		}
+	}
+	t.addRow(heading[:columns]...)
+	for _, p := range partitions {
+		size, saved := "-", "-"
+		if p.SizeBytes != nil {
+			size, saved = bytesCell(*p.SizeBytes), bytesCell(p.SavedBytes)
+		}
+		row := []any{
+			p.Partition, orDash(p.Leader), p.LeaderEpoch, brokerIDsCell(p.Replicas), brokerIDsCell(p.ISR),
+			orDash(p.StartOffset), orDash(p.EndOffset), size, p.Generation, saved, orDash(p.CompactedOffset),
+		}
+		t.addRow(row[:columns]...)
+	}
 }
 
 type topicAlterCmd struct {

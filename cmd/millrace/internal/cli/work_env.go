@@ -19,7 +19,7 @@ const maxVariableBytes = 32 << 10
 // record to the command that it runs.
 var recordVariables = []string{
 	"MILLRACE_TOPIC", "MILLRACE_QUEUE", "MILLRACE_PARTITION", "MILLRACE_OFFSET", "MILLRACE_ATTEMPT",
-	"MILLRACE_KEY", "MILLRACE_KEY_BASE64", "MILLRACE_HEADERS",
+	"MILLRACE_KEY", "MILLRACE_KEY_BASE64", "MILLRACE_HEADERS", "MILLRACE_DELETED",
 }
 
 // unsetInheritedRecordVariables unsets the environment variables that describe a record, if
@@ -61,6 +61,9 @@ func commandEnvironment(topic, queue string, record openapi.LeasedRecord) []stri
 		set("MILLRACE_KEY_BASE64", base64.StdEncoding.EncodeToString([]byte(*record.Key)))
 	default:
 		set("MILLRACE_KEY", *record.Key)
+	}
+	if record.Deleted {
+		set("MILLRACE_DELETED", true)
 	}
 	if len(record.Headers) > 0 {
 		headers, _ := json.Marshal(record.Headers) // a map of strings always encodes
