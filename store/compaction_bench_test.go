@@ -47,6 +47,7 @@ func BenchmarkTable(b *testing.B) {
 			started := time.Now()
 			r.compact()
 			compactTime := time.Since(started)
+			atMost(b, "bytes for each key", int(r.log.State().SizeBytes)/keys, 120)
 			var memory runtime.MemStats
 			runtime.ReadMemStats(&memory)
 			b.Run("by key", func(b *testing.B) {

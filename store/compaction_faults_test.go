@@ -42,7 +42,7 @@ func (r *fixture) expectRewriteToFinish() {
 	r.put("d=1")
 	r.crash()
 	r.expectRecords(afterRewrite + " 5:d=1")
-	equal(r.t, "the old value is in a file", r.anyFileHas("secret"), false)
+	equal(r.t, "the old value is in a file", r.secretIsInAFile(), false)
 	equal(r.t, "unfinished files", len(r.files(".rewrite"))+len(r.files(".join")), 0)
 }
 

@@ -107,10 +107,11 @@ func (r *fixture) get(key string) string {
 	return describeAll(b)
 }
 
-func (r *fixture) anyFileHas(text string) bool {
+// secretIsInAFile reports whether any of the log's files has the value "secret".
+func (r *fixture) secretIsInAFile() bool {
 	r.t.Helper()
 	for _, path := range r.files("") {
-		if bytes.Contains(r.readFile(path), []byte(text)) {
+		if bytes.Contains(r.readFile(path), []byte("secret")) {
 			return true
 		}
 	}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -109,7 +110,7 @@ func TestRewritingKeepsIdempotencyKeysForTheirWindow(t *testing.T) {
 	r.put("a=2", "b=2")
 	r.compact()
 	r.crash()
-	equal(t, "the replaced value is in a file", r.anyFileHas("secret"), false)
+	equal(t, "the replaced value is in a file", r.secretIsInAFile(), false)
 	equal(t, "repeat", r.append(tableBatch("key", "a=secret c=1")), first)
 	equal(t, "retry", r.append(retried()), second)
 
@@ -185,16 +186,16 @@ func TestDeletedValueLeavesTheFilesOfAnIdleLogInTime(t *testing.T) {
 		r := unopenedFixture(t, Policy{Compact: true, CompactWithin: time.Second})
 		dir, err := OpenDir(dataPath, Options{FS: r.fs})
 		must(t, err)
-		defer dir.Close()
+		defer func() { must(t, dir.Close()) }()
 		r.log, err = dir.Open(orders, r.policy)
 		must(t, err)
 		time.Sleep(time.Second)
 		r.put("a=secret b=1")
 		time.Sleep(time.Minute)
 		r.put("a=")
-		equal(t, "the value is in a file at first", r.anyFileHas("secret"), true)
+		equal(t, "the value is in a file at first", r.secretIsInAFile(), true)
 		time.Sleep(time.Second)
-		equal(t, "the value is in a file", r.anyFileHas("secret"), false)
+		equal(t, "the value is in a file", r.secretIsInAFile(), false)
 		time.Sleep(time.Minute)
 		equal(t, "file operations when idle", len(slices.DeleteFunc(r.traceOps(func() { time.Sleep(time.Minute) }),
 			func(op memfs.Op) bool { return op.Name == "free" })), 0)
@@ -269,7 +270,7 @@ func TestCompressedReadsStayWithinRoomBytes(t *testing.T) {
 
 	q := Query{From: 500, To: 1000, MaxBytes: 1 << 20, RoomBytes: 20_000, Window: AllTime}
 	_, _, err := r.log.Read(nil, q)
-	room, ok := err.(*RoomError)
+	room, ok := errors.AsType[*RoomError](err)
 	equal(t, "lacks room", ok, true)
 	atMost(t, "bytes needed for one record of a large batch", room.NeedBytes, compressedBatchBytes+2000)
 	q.RoomBytes = room.NeedBytes

@@ -102,7 +102,7 @@ func (l *Log) loadKeyIndex(v logSnapshot) (err error) {
 	}
 	for _, r := range l.keyIndex.Runs() {
 		// The damage that a run has skipped is gone if an operator has restored the file.
-		if r.Hidden.Next > v.start() && l.corruptErrorFor(Span(r.Hidden)) == nil {
+		if r.Hidden.Next > v.start() && l.lastDamageIn(Span(r.Hidden)) == nil {
 			return l.dropRunsFrom(r)
 		}
 	}

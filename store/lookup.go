@@ -52,11 +52,12 @@ func (l *Log) searchIndex(key []byte) (keySearch, error) {
 			return s, err
 		}
 		s.end = found.End
-		if found.Hidden.Next > 0 {
-			s.err = l.corruptErrorFor(Span(found.Hidden))
+		if damage := l.lastDamageIn(Span(found.Hidden)); damage != nil {
+			s.err = damage
+			return s, nil
 		}
 		// If the index names the same missing record twice, that record was removed and not replaced.
-		if s.err != nil || found.Offset < 0 || found.Offset == missing {
+		if found.Offset < 0 || found.Offset == missing {
 			return s, nil
 		}
 		err = l.searchRange(&s, found.Offset, found.Offset+1)
@@ -67,8 +68,8 @@ func (l *Log) searchIndex(key []byte) (keySearch, error) {
 	}
 }
 
-// corruptErrorFor returns the error for the last damage that overlaps span, or nil if there is none.
-func (l *Log) corruptErrorFor(span Span) error {
+// lastDamageIn returns the last damage that overlaps span, or nil if there is none.
+func (l *Log) lastDamageIn(span Span) *CorruptError {
 	for _, d := range slices.Backward(l.snapshot().damage) {
 		if d.From < span.Next && span.First < d.To {
 			return &d

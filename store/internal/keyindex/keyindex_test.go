@@ -1,6 +1,7 @@
 package keyindex
 
 import (
+	"errors"
 	"sync/atomic"
 	"testing"
 
@@ -74,7 +75,7 @@ func FuzzRun(f *testing.F) {
 		if _, err = x.Find(HashOf(nil)); err == nil {
 			err = visitLatest(x.Runs(), unpaced, func(entry) error { return nil })
 		}
-		if _, corrupt := err.(*CorruptError); !corrupt {
+		if _, corrupt := errors.AsType[*CorruptError](err); !corrupt {
 			must(t, err)
 		}
 	})
