@@ -369,7 +369,7 @@ func (m *machine) expectedRead(q Query) (data []byte, next int64) {
 		if from >= min(b.NextOffset(), to) || slices.Max(times) < q.Window.Since || slices.Min(times) >= q.Window.Until {
 			continue
 		}
-		data, records = append(data, b...), records+int(b.NextOffset()-from)
+		data, records = append(data, b...), records+min(int(b.NextOffset()-from), b.Count())
 		if len(data) >= q.MaxBytes || q.MaxRecords > 0 && records >= q.MaxRecords {
 			return data, min(b.NextOffset(), to)
 		}
