@@ -60,6 +60,8 @@ func TestMakeFormatsSample(t *testing.T) {
 	must(t, err)
 	s.Cursor, s.Receipt = page.NextCursor, addSampleQueue(t, api)
 	s.Sources, s.Push = addSampleSources(t, api, first.DataDir), addSamplePushQueue(t, api)
+	s.Table = addSampleTable(t, api)
+	addSampleCompressedTopic(t, api)
 	for range 2 { // one commit, and one left open
 		reply, err := api.Poll(ctx, "orders", "billing", openapi.PollRequest{Member: "worker", Ack: s.Ack, Limit: new(sampleAckCovers)})
 		must(t, err)

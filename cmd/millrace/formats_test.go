@@ -50,6 +50,8 @@ type sample struct {
 	// Sources and Push are the marks of a topic and the settings of a queue, from level 2 on.
 	Sources []openapi.Source
 	Push    *openapi.Push
+	// Table describes a compacted topic, from level 2 on.
+	Table *sampleTable
 }
 
 // opened is a sample with a copy of its data folder.
@@ -69,6 +71,7 @@ func TestEverySampleOfStoredFormatsOpens(t *testing.T) {
 	for _, dir := range dirs {
 		for name, check := range map[string]func(opened){
 			"embedded etcd": opened.onEmbeddedEtcd, "etcd keys": opened.onEtcdKeys, "export": opened.onExport, "marks": opened.onMarks,
+			"tombstones": opened.onTombstones,
 		} {
 			t.Run(dir.Name()+"/"+name, func(t *testing.T) {
 				t.Parallel()
@@ -97,6 +100,7 @@ func (o opened) onEmbeddedEtcd() {
 	api := o.connect(o.serve(o.data, "--push-allow", "127.0.0.1"))
 	o.checkContents(api)
 	o.checkPushSecret(api)
+	o.checkTableAck(api)
 	ctx := within(o, testTimeout)
 	if moves, err := api.Moves(ctx); err != nil || len(moves) != 2 {
 		o.Errorf("got the moves %+v, %v, want one for each partition", moves, err)
@@ -172,7 +176,7 @@ func (o opened) checkContents(api *client.Client) {
 		}
 	}
 	got := readContents(o.T, api)
-	if diff := cmp.Diff(o.Holdings, got); diff != "" || len(got.Records["orders"]) != sampleOrders || len(got.Records["audit"]) != len(keyedRecords) {
+	if diff := cmp.Diff(withoutTombstones(o.Holdings), withoutTombstones(got)); diff != "" || len(got.Records["orders"]) != sampleOrders || len(got.Records["audit"]) != len(keyedRecords) {
 		o.Fatalf("-want +got:\n%s", diff)
 	}
 	if status, err := api.Cluster(within(o, testTimeout)); err != nil || status.FeatureLevel != o.FeatureLevel {
@@ -181,6 +185,7 @@ func (o opened) checkContents(api *client.Client) {
 	o.checkQueue(api)
 	o.checkRequire(api)
 	o.checkPushSettings(api)
+	o.checkTable(api)
 	for want, query := range map[int]client.Query{
 		sampleOrders - sampleCursorAt: {Start: client.Cursor(o.Cursor)},
 		7:                             {Since: time.UnixMilli(1700000300000), Until: time.UnixMilli(1700000307000)},
