@@ -152,10 +152,10 @@ func (s *table) applyProposal(broker int) {
 	s.deliverState(1, 2, 3)
 }
 
-// fetchUpTo delivers a fetch, and only the part of its reply that lies below offset.
-func (s *table) fetchUpTo(follower int, offset int64) error {
-	reply, batches, _ := s.sendFetch(follower)
-	_, err := s.replicas[follower].handleReply(reply, store.CutBatches(batches, 0, offset))
+// broker3FetchesUpTo delivers a fetch of broker 3, and only the part of its reply that lies below offset.
+func (s *table) broker3FetchesUpTo(offset int64) error {
+	reply, batches, _ := s.sendFetch(3)
+	_, err := s.replicas[3].handleReply(reply, store.CutBatches(batches, 0, offset))
 	return err
 }
 

@@ -113,12 +113,12 @@ func TestARefillGoesOnThroughRemovalsAndChangesOfLeader(t *testing.T) {
 	s.put(1, "a=1 b=1 c=1 d=1 -d")
 	s.compactEverywhere(2, 3)
 	s.wipe(3)
-	s.must(s.fetchUpTo(3, 1))
+	s.must(s.broker3FetchesUpTo(1))
 	s.put(1, "-a")
 	s.compactEverywhere(2)
-	s.must(s.fetchUpTo(3, 2))
+	s.must(s.broker3FetchesUpTo(2))
 	s.elect(2)
-	s.must(s.fetchUpTo(3, 3))
+	s.must(s.broker3FetchesUpTo(3))
 	s.compactEverywhere(1)
 	s.catchUp(3) // This fails if broker 3 must begin again.
 	s.expectRecords("a=1 b=1 c=1 -a", 3)
@@ -129,7 +129,7 @@ func TestARefillBeginsAgainIfATombstoneAheadOfItIsRemoved(t *testing.T) {
 	s.put(1, "a=1 b=1 c=1 -c")
 	s.compactEverywhere(2, 3)
 	s.wipe(3)
-	s.must(s.fetchUpTo(3, 1))
+	s.must(s.broker3FetchesUpTo(1))
 	restore := s.backUp(3)
 	s.put(1, "-a")
 	s.compactEverywhere(2, 3)
@@ -192,7 +192,7 @@ func newPartialCopy(t *testing.T) *table {
 	s.wipe(3)
 	s.put(1, "a=2")
 	s.compact(1)
-	s.must(s.fetchUpTo(3, 2))
+	s.must(s.broker3FetchesUpTo(2))
 	s.expectRecords("b=1", 3)
 	return s
 }
@@ -234,10 +234,10 @@ func TestRepairFillsDamageFromBatchesThatAreJoinedDifferently(t *testing.T) {
 	s := newTable(t)
 	s.put(1, "a=1 b=precious c=1 a=2")
 	s.catchUp(2, 3)
-	s.compact(1, 2)
-	s.corrupt(s.folder, 3, "precious")
-	s.repair(3)
-	s.expectRecords("a=1 b=precious c=1 a=2", 3)
+	s.compact(1, 3)
+	s.corrupt(s.folder, 2, "precious")
+	s.repair(2)
+	s.expectRecords("a=1 b=precious c=1 a=2", 2)
 }
 
 func TestRepairDoesNotBringBackADeletedValue(t *testing.T) {

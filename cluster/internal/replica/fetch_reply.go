@@ -121,7 +121,7 @@ func (r *Replica) readForFollower(p pendingFetch, maxBacklogBytes int, dst []byt
 	needsReset := false
 	if read := batches[len(dst):]; err == nil && len(read) > 0 && store.Batch(read).BaseOffset() != end {
 		if needsReset = !r.mayCutBatchFor(p.fetch, read); !needsReset {
-			batches = append(dst, store.CutBatches(read, end, math.MaxInt64)...)
+			batches = append(batches[:len(dst)], store.CutBatches(read, end, math.MaxInt64)...)
 		}
 	}
 	compaction := r.log.Compaction() // This comes after the read, so it covers every tombstone that the read missed.
