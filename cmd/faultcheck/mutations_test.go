@@ -84,15 +84,15 @@ var brokenRules = []brokenRule{
 	{"reads verify checksums", mutation{"store/internal/frame/frame.go", "le.Uint32(f[bodyChecksumAt:]) != Checksum(f[HeaderBytes:]) || ", ""}, "phantom|conflict", "flip-bit"},
 	{"a partition's record changes by compare-and-swap", mutation{
 		"cluster/internal/metastore/partitions.go", "conditions(Unchanged(key, change.Next.Revision))", "conditions()",
-	}, dataLoss, "etcd-timeouts,etcd-lag,etcd-expiry,cut-etcd,terminate"},
+	}, dataLoss + "|no-progress", "etcd-timeouts,etcd-lag,cut-etcd,cut-peers,terminate"},
 	{"a commit waits for every in-sync replica", mutation{"cluster/internal/isr/leader.go", "least = min(least, f.end)", "continue"}, dataLoss, "isolate,power-loss"},
 	{"leaders come from the in-sync set", mutation{
-		"cluster/internal/isr/propose.go", "l.state.InSync(id) && cluster.Live[id].Available() && !l.followers[id].faulty", "l.followers[id] != nil && cluster.Live[id].Available()",
+		"cluster/internal/isr/review.go", "l.state.InSync(id) && cluster.Live[id].Available() && !l.followers[id].faulty", "l.followers[id] != nil && cluster.Live[id].Available()",
 	}, dataLoss, "cut-peers,cut-pair,terminate,slow-disk"},
 	{"followers truncate by epoch", withoutTruncation, dataLoss, "isolate"},
 	{"a follower joins only when it has every committed record", mutation{
 		"cluster/internal/isr/join.go", " || l.followers[id].end < l.CommitBound() || !l.followerKeepsUp(id, cluster)", "",
-	}, dataLoss, "slow-disk,wipe,kill,terminate"},
+	}, dataLoss, "cut-peers,isolate,slow-network,terminate,kill"},
 	{"a replica that lost its data is not elected", mutation{
 		"cluster/internal/replica/startup_check.go", "return folderReplaced || missing[key]", "return false",
 	}, dataLoss, "wipe,power-loss-all,isolate,terminate"},

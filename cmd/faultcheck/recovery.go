@@ -116,6 +116,9 @@ func (r *faultRun) stopProducersAndCatchUp() error {
 	if err := r.awaitRecoveryStage("the pipeline to finish", r.load.ReadPipelineOutput); err != nil {
 		return err
 	}
+	if err := r.awaitRecoveryStage("each replica of the table to be read", r.load.ReadTableFromEveryReplica); err != nil {
+		return err
+	}
 	return r.awaitRecoveryStage("readers and replicas to catch up", func(ctx context.Context) error {
 		if err := errors.Join(r.load.CheckReadersCaughtUp(), r.checkInSyncAndMovesDone(ctx)); err != nil {
 			return err

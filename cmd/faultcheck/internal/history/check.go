@@ -12,33 +12,34 @@ type AnomalyKind string
 
 // Each of these kinds of anomaly is the violation of one guarantee.
 const (
-	Lost           AnomalyKind = "lost"            // an acknowledged record is on no replica
-	Unseen         AnomalyKind = "unseen"          // a reader or the group never got an acknowledged record
-	Duplicate      AnomalyKind = "duplicate"       // one record at two offsets
-	Conflict       AnomalyKind = "conflict"        // two records at one offset
-	RejectedRead   AnomalyKind = "rejected-read"   // a record whose write was rejected was read or stored
-	Phantom        AnomalyKind = "phantom"         // a record was read or stored that no producer sent to the partition
-	Reordered      AnomalyKind = "reordered"       // a producer's records are out of order, or a partition batch is not contiguous
-	ReaderSkip     AnomalyKind = "reader-skip"     // a fetch did not return consecutive offsets from where it should start
-	GroupSkip      AnomalyKind = "group-skip"      // the group skipped records that it had not acknowledged
-	GroupRewind    AnomalyKind = "group-rewind"    // the group received records below a confirmed commit
-	EndWentBack    AnomalyKind = "end-went-back"   // a broker reported an end offset below one known to be committed
-	ReplicasDiffer AnomalyKind = "replicas-differ" // a replica lacks, or differs in, committed records
-	Damaged        AnomalyKind = "damaged"         // a data folder fails "millrace log verify"
-	QueueLost      AnomalyKind = "queue-lost"      // no worker finished an acknowledged record
-	AfterAck       AnomalyKind = "after-ack"       // the queue delivered a record after confirming its ack
-	DoubleLease    AnomalyKind = "double-lease"    // one record, or two records with the same key, had two leases at once
-	KeyOrder       AnomalyKind = "key-order"       // a record was delivered while an earlier one with the same key was unfinished
-	Early          AnomalyKind = "early"           // a record was delivered before its delay had passed
-	PushID         AnomalyKind = "push-id"         // two pushes of one record have different ids, or two records have the same
-	PipeLost       AnomalyKind = "pipe-lost"       // the pipeline never stored an output of an acknowledged record
-	PipeDuplicate  AnomalyKind = "pipe-duplicate"  // the pipeline stored an output twice
-	PipeOrder      AnomalyKind = "pipe-order"      // the pipeline's outputs are not in the order of their inputs
-	AckAfterReset  AnomalyKind = "ack-after-reset" // a group or a queue accepted an ack from before a confirmed reset
-	Resurrected    AnomalyKind = "resurrected"     // a record of a deleted topic was read from a new topic of the same name
-	NoProgress     AnomalyKind = "no-progress"     // the cluster did not recover
-	Crash          AnomalyKind = "crash"           // a process exited without being told to
-	Vacuous        AnomalyKind = "vacuous"         // too few operations succeeded for the run to prove anything
+	Lost            AnomalyKind = "lost"             // an acknowledged record is on no replica
+	Unseen          AnomalyKind = "unseen"           // a reader or the group never got an acknowledged record
+	Duplicate       AnomalyKind = "duplicate"        // one record at two offsets
+	Conflict        AnomalyKind = "conflict"         // two records at one offset
+	RejectedRead    AnomalyKind = "rejected-read"    // a record whose write was rejected was read or stored
+	Phantom         AnomalyKind = "phantom"          // a record was read or stored that no producer sent to the partition
+	Reordered       AnomalyKind = "reordered"        // a producer's records are out of order, or a partition batch is not contiguous
+	ReaderSkip      AnomalyKind = "reader-skip"      // a fetch did not return consecutive offsets from where it should start
+	GroupSkip       AnomalyKind = "group-skip"       // the group skipped records that it had not acknowledged
+	GroupRewind     AnomalyKind = "group-rewind"     // the group received records below a confirmed commit
+	EndWentBack     AnomalyKind = "end-went-back"    // a broker reported an end offset below one known to be committed
+	ReplicasDiffer  AnomalyKind = "replicas-differ"  // a replica lacks, or differs in, committed records
+	Damaged         AnomalyKind = "damaged"          // a data folder fails "millrace log verify"
+	QueueLost       AnomalyKind = "queue-lost"       // no worker finished an acknowledged record
+	AfterAck        AnomalyKind = "after-ack"        // the queue delivered a record after confirming its ack
+	DoubleLease     AnomalyKind = "double-lease"     // one record, or two records with the same key, had two leases at once
+	KeyOrder        AnomalyKind = "key-order"        // a record was delivered while an earlier one with the same key was unfinished
+	Early           AnomalyKind = "early"            // a record was delivered before its delay had passed
+	PushID          AnomalyKind = "push-id"          // two pushes of one record have different ids, or two records have the same
+	PipeLost        AnomalyKind = "pipe-lost"        // the pipeline never stored an output of an acknowledged record
+	PipeDuplicate   AnomalyKind = "pipe-duplicate"   // the pipeline stored an output twice
+	PipeOrder       AnomalyKind = "pipe-order"       // the pipeline's outputs are not in the order of their inputs
+	NotLinearizable AnomalyKind = "not-linearizable" // the reads and writes of a key behaved unlike any single copy of it
+	AckAfterReset   AnomalyKind = "ack-after-reset"  // a group or a queue accepted an ack from before a confirmed reset
+	Resurrected     AnomalyKind = "resurrected"      // a record of a deleted topic was read from a new topic of the same name
+	NoProgress      AnomalyKind = "no-progress"      // the cluster did not recover
+	Crash           AnomalyKind = "crash"            // a process exited without being told to
+	Vacuous         AnomalyKind = "vacuous"          // too few operations succeeded for the run to prove anything
 )
 
 // Anomaly summarizes the violations of one guarantee. First describes the first
@@ -72,6 +73,7 @@ func FindAnomalies(h *History) []Anomaly {
 	ch.checkNoDeliveryAfterAck()
 	ch.checkQueueLogReplicas()
 	ch.checkScratch()
+	ch.checkKeys()
 	for _, damage := range h.Damage {
 		ch.addAnomaly(Damaged, "%s", damage)
 	}

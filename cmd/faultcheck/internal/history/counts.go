@@ -11,6 +11,8 @@ type Counts struct {
 	Acknowledged, Rejected, Unknown, Read, Delivered, Commits int
 	// Pushed counts the requests to the push endpoint, and Piped the records in the pipeline's output.
 	Pushed, Piped int
+	// KeyOperations counts the reads and writes of keys in the compacted topic.
+	KeyOperations int
 	// ScratchLives counts the topics that were created, used, reset and deleted.
 	ScratchLives int
 	Queue        QueueCounts
@@ -34,7 +36,7 @@ func (c *Counts) Add(o Counts) {
 	q, p := c.Queue, o.Queue
 	*c = Counts{
 		c.Acknowledged + o.Acknowledged, c.Rejected + o.Rejected, c.Unknown + o.Unknown,
-		c.Read + o.Read, c.Delivered + o.Delivered, c.Commits + o.Commits, c.Pushed + o.Pushed, c.Piped + o.Piped, c.ScratchLives + o.ScratchLives,
+		c.Read + o.Read, c.Delivered + o.Delivered, c.Commits + o.Commits, c.Pushed + o.Pushed, c.Piped + o.Piped, c.KeyOperations + o.KeyOperations, c.ScratchLives + o.ScratchLives,
 		QueueCounts{
 			q.Receives + p.Receives, q.Leased + p.Leased, q.Acks + p.Acks, q.Stale + p.Stale, q.Dead + p.Dead,
 			q.OwnerChanges + p.OwnerChanges, q.CutLogs + p.CutLogs,
@@ -43,8 +45,8 @@ func (c *Counts) Add(o Counts) {
 }
 
 func (c Counts) String() string {
-	return fmt.Sprintf("records %d acknowledged, %d rejected, %d unknown, %d read, %d delivered, %d pushed, %d piped; %d group commits; %d scratch topics; %s",
-		c.Acknowledged, c.Rejected, c.Unknown, c.Read, c.Delivered, c.Pushed, c.Piped, c.Commits, c.ScratchLives, c.Queue)
+	return fmt.Sprintf("records %d acknowledged, %d rejected, %d unknown, %d read, %d delivered, %d pushed, %d piped; %d group commits; %d operations on keys; %d scratch topics; %s",
+		c.Acknowledged, c.Rejected, c.Unknown, c.Read, c.Delivered, c.Pushed, c.Piped, c.Commits, c.KeyOperations, c.ScratchLives, c.Queue)
 }
 
 func (c QueueCounts) String() string {
@@ -73,7 +75,7 @@ func (h *History) Counts() (c Counts) {
 			c.Commits++
 		}
 	}
-	c.Pushed, c.ScratchLives, c.Queue = len(h.Push.Requests), h.Scratch.Lives, h.Queue.counts()
+	c.Pushed, c.KeyOperations, c.ScratchLives, c.Queue = len(h.Push.Requests), len(h.Keys), h.Scratch.Lives, h.Queue.counts()
 	return c
 }
 

@@ -22,7 +22,8 @@ type event struct {
 }
 
 // eventsAbout describes, in order of time, the events that show an anomaly. subjects are the
-// arguments of its message. Of those, the records' values, the leases and the calls select events.
+// arguments of its message. Of those, the records' values, the leases, the calls and the operations on keys
+// select events.
 func (h *History) eventsAbout(subjects []any) (lines []string) {
 	f := eventFinder{values: map[string]bool{}, calls: map[Call]bool{}}
 	for _, subject := range subjects {
@@ -31,6 +32,8 @@ func (h *History) eventsAbout(subjects []any) (lines []string) {
 			f.values[s] = true
 		case *leaseEvidence:
 			f.values[s.Value] = true
+		case KeyOperation:
+			f.findBefore(s, h.Keys)
 		case Call:
 			f.calls[s] = true
 		}

@@ -25,6 +25,7 @@ type History struct {
 	Queue      Queue
 	Push       Push
 	Pipeline   Pipeline
+	Keys       []KeyOperation // in the order in which they ended
 	Scratch    Scratch
 
 	// CutLeases are the periods by which a fault ended the brokers' etcd leases early. A leader that cannot

@@ -23,8 +23,8 @@ func (l Log) IsQueue() bool { return l.Topic == "" }
 // TopicLogs returns the partitions of the topics that last for the whole run.
 func TopicLogs() (logs []Log) {
 	for _, topic := range lastingTopics {
-		for partition := range Partitions {
-			logs = append(logs, Log{fmt.Sprintf("%s-%d", topic, partition), topic, partition})
+		for partition := range *topic.Partitions {
+			logs = append(logs, Log{fmt.Sprintf("%s-%d", topic.Name, partition), topic.Name, partition})
 		}
 	}
 	return logs

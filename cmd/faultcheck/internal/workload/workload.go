@@ -1,6 +1,6 @@
 // Package workload runs the clients of a fault test: producers, readers, the
-// members of a consumer group, the workers of a queue and of a pipeline, and a client
-// that keeps recreating a topic. Except in the pipeline, which uses the Go client's own retries, each
+// members of a consumer group, the workers of a queue and of a pipeline, the users of a compacted
+// topic, and a client that keeps recreating a topic. Except in the pipeline, which uses the Go client's own retries, each
 // call is a single attempt through a random broker. The history has its start and end times.
 package workload
 
@@ -28,8 +28,14 @@ const (
 	Replicas   = 3
 )
 
-// lastingTopics are the topics that exist for the whole run, each with Partitions partitions.
-var lastingTopics = []string{Topic, outputTopic}
+var mainSettings = openapi.TopicSettings{Partitions: new(Partitions), Replicas: new(Replicas), SegmentBytes: new(int64(segmentBytes))}
+
+// lastingTopics are the topics that exist for the whole run.
+var lastingTopics = []openapi.NewTopic{
+	{Name: Topic, TopicSettings: mainSettings},
+	{Name: outputTopic, TopicSettings: mainSettings},
+	{Name: tableTopic, TopicSettings: tableSettings},
+}
 
 // Config describes a workload.
 type Config struct {
@@ -102,10 +108,9 @@ func New(ctx context.Context, c Config) (*Workload, error) {
 	if w.keyless, err = newClientPerBroker(urls, withoutIdempotencyKey{transport}); err != nil {
 		return nil, err
 	}
-	settings := openapi.TopicSettings{Partitions: new(Partitions), Replicas: new(Replicas), SegmentBytes: new(int64(segmentBytes))}
 	for _, topic := range lastingTopics {
-		if err := testbed.PollUntilOK(ctx, func() error { return createTopicUnlessItExists(ctx, w.keyed[0], topic, settings) }); err != nil {
-			return nil, fmt.Errorf("creating the topic %s: %w", topic, err)
+		if err := testbed.PollUntilOK(ctx, func() error { return createTopicUnlessItExists(ctx, w.keyed[0], topic.Name, topic.TopicSettings) }); err != nil {
+			return nil, fmt.Errorf("creating the topic %s: %w", topic.Name, err)
 		}
 	}
 	if err := testbed.PollUntilOK(ctx, func() error { return w.createQueue(ctx) }); err != nil {
@@ -143,6 +148,10 @@ func (w *Workload) Start() {
 	for i := range workers {
 		worker := &worker{simulatedClient: w.newSimulatedClient(fmt.Sprint("worker", i))}
 		w.clients.Go(func() { worker.receiveAndReportLoop(ctx) })
+	}
+	for i := range tableClients {
+		c := &tableClient{simulatedClient: w.newSimulatedClient(fmt.Sprint("table", i)), seen: map[string]keyVersion{}}
+		w.producers.Go(func() { c.keepUsingKeys(ctx) })
 	}
 	for i := range pipeWorkers {
 		w.clients.Go(func() { w.newSimulatedClient(fmt.Sprint("pipe", i)).keepRunningPipeWorker(ctx) })
