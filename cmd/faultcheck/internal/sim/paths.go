@@ -32,6 +32,9 @@ var RarePaths = []RarePath{
 	{"write to etcd applied after its timeout", func(c *Cluster) int { return c.etcd.Counts().Late }},
 	{"new registration of a running broker", logged("the lease ran out; registering again")},
 	{"broken watch of etcd", logged("cannot follow etcd")},
+	{"compaction", logged("msg=compacting")},
+	{"tombstones removed", logged("removes_tombstones=true")},
+	{"compacted copy refilled", logged("this copy will be emptied and copied again")},
 	{"snapshot of a queue written", logged("wrote a snapshot of the queue")},
 	{"queue loaded from a snapshot", logged("loading the queue from a snapshot")},
 }
