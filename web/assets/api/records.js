@@ -14,6 +14,7 @@ import { recordsPath } from "./resources.js";
  * @property {string} deliverAt the digits of the time before which queues hold the record, or ""
  * @property {string | null} key base64 if binaryKey
  * @property {boolean} binaryKey
+ * @property {boolean} deleted whether the record is a tombstone
  * @property {string} value JSON text, or base64 if binary
  * @property {boolean} binary
  * @property {string} headers JSON text, or ""
@@ -44,6 +45,7 @@ export function parseRecord(text) {
     deliverAt: fields.deliver_at ?? "",
     key: JSON.parse(fields.key_base64 ?? fields.key),
     binaryKey: "key_base64" in fields,
+    deleted: fields.deleted === "true",
     value: fields.value ?? JSON.parse(fields.value_base64),
     binary: "value_base64" in fields,
     headers: fields.headers ?? "",

@@ -20,6 +20,10 @@
  * @property {number} max_record_bytes
  * @property {string} [require]
  * @property {string} [idempotency_window] missing from a broker of the first release
+ * @property {boolean} [compact]
+ * @property {string} [compact_within] only for a compacted topic
+ * @property {string} [tombstone_retention] only for a compacted topic
+ * @property {string} [compression]
  */
 
 /**
@@ -33,6 +37,8 @@
  * @property {number | null} start_offset
  * @property {number | null} end_offset
  * @property {number | null} size_bytes
+ * @property {number} [saved_bytes]
+ * @property {number} [compacted_offset]
  */
 
 /** @typedef {{source: string, partition: number, sequence: string, updated: number}} Source The sequence is kept as its digits. */

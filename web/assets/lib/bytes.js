@@ -22,6 +22,12 @@ export const byteCount = (base64) => (base64.length / 4) * 3 - (base64.slice(-2)
 export const hexPrefix = (base64, most) =>
   Array.from(decodeBase64(base64.slice(0, 4 * Math.ceil(most / 3))).subarray(0, most), (byte) => HEX[byte]).join("").trimStart();
 
+/**
+ * Returns the bytes as they are written in a URL, as in "%00%ff".
+ * @param {string} base64
+ */
+export const percentEncodeBase64 = (base64) => Array.from(decodeBase64(base64), (byte) => HEX[byte].replace(" ", "%")).join("");
+
 /** @param {string} base64 */
 export const base64ToText = (base64) => new TextDecoder().decode(decodeBase64(base64));
 

@@ -91,7 +91,7 @@ function openCreateQueueDialog(ofTopic) {
   }
 
   openDialog((signal) => {
-    const topics = !ofTopic && loadOnce(async () => (await listTopics(signal)).map((t) => t.name).filter((name) => hasRight("admin", name)));
+    const topics = !ofTopic && loadOnce(async () => (await listTopics(signal)).filter((t) => !t.compact && hasRight("admin", t.name)).map((t) => t.name));
     return {
       title: ofTopic ? `Create a queue on ${ofTopic}` : "Create a queue",
       confirm: "Create",

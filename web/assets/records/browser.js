@@ -72,7 +72,7 @@ export function recordsTab(signal) {
       h("div.browser", { class: detail && "split" },
         h("section.card", { "aria-label": "Records" },
           h("header",
-            source instanceof Search ? searchStatus(source, again) : tailStatus(source),
+            source instanceof Search ? searchStatus(source, again, topic) : tailStatus(source),
             h("div.actions",
               button("Download", () => downloadLines(`${topic.name}.ndjson`, records.map((r) => r.text)),
                 { icon: "download", kind: "quiet", disabledReason: records.length ? "" : "No records are listed" }),

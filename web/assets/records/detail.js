@@ -14,7 +14,7 @@ import { button } from "../ui/controls.js";
 import { copy } from "../ui/export.js";
 import { facts, muted } from "../ui/parts.js";
 import { whenLoaded } from "../ui/states.js";
-import { keyPreview } from "./list.js";
+import { keyPreview, TOMBSTONE_TAG } from "./list.js";
 import { openProduceDialog } from "./produce.js";
 import { valueView } from "./value.js";
 
@@ -38,10 +38,11 @@ const timeFact = (label, ms) => [label, [dateTime(Number(ms)), " ", muted(ms)]];
 /**
  * @param {Topic} topic
  * @param {StoredRecord} record
+ * @param {string} path where the API returns the record
  */
-function recordContentView(topic, record) {
+export function recordContentView(topic, record, path = `${recordsPath(topic.name, record.partition)}/${record.offset}`) {
   const headers = objectMembers(record.headers || "{}");
-  const value = valueView(record);
+  const value = record.deleted ? () => h("p", TOMBSTONE_TAG, muted("It marks the key as deleted, and has no value.")) : valueView(record);
   const fields = [
     facts([
       timeFact("Time", record.timestamp),
@@ -55,8 +56,7 @@ function recordContentView(topic, record) {
   ];
   const actions = h("div.actions",
     button("Copy record", () => copy(record.text, "the record"), { icon: "copy" }),
-    button("Copy as curl", () => copy(curlCommand(`${recordsPath(topic.name, record.partition)}/${record.offset}`), "the command"),
-      { icon: "terminal" }),
+    button("Copy as curl", () => copy(curlCommand(path), "the command"), { icon: "terminal" }),
     button("Produce again", () => openProduceDialog(topic, record), { icon: "send", disabledReason: missingGrant("write", topic.name) }));
   return () => h("div.detail-body", fields, value(), actions);
 }

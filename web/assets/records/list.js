@@ -15,6 +15,8 @@ import { muted } from "../ui/parts.js";
 
 const PREVIEW_CHARS = 200;
 
+export const TOMBSTONE_TAG = h("span.tag.tombstone", { title: "This record deletes its key" }, "tombstone");
+
 /** @param {string} base64 */
 const bytesPreview = (base64) => [h("span.tag", bytes(byteCount(base64))), hexPrefix(base64, PREVIEW_CHARS / 3)];
 
@@ -36,7 +38,7 @@ export function timeText(ms) {
 /** @param {StoredRecord} r */
 const valuePreview = (r) => [
   r.deliverAt && h("span.tag", { title: `Queues deliver it at ${dateTime(Number(r.deliverAt))}` }, "delayed"),
-  r.binary ? bytesPreview(r.value) : r.value.slice(0, PREVIEW_CHARS),
+  r.deleted ? TOMBSTONE_TAG : r.binary ? bytesPreview(r.value) : r.value.slice(0, PREVIEW_CHARS),
 ];
 
 /**

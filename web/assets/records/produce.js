@@ -14,6 +14,9 @@ import { copy } from "../ui/export.js";
 
 /** @typedef {Record<"partition" | "keyKind" | "key" | "valueKind" | "value" | "headers" | "delay", string>} Form */
 
+/** @type {import("../ui/controls.js").Choices} */
+export const KEY_KINDS = [["text", "Text"], ["base64", "Base64"], ["empty", "Empty text"]];
+
 /** Emits a "record" event whenever this page has produced a record. */
 export const produced = new EventTarget();
 
@@ -36,6 +39,16 @@ function checkedJSON(text, what) {
  */
 const base64AsJSON = (text) => JSON.stringify(text.replace(/\s/g, ""));
 
+/**
+ * @param {string} kind
+ * @param {string} value
+ */
+function valueField(kind, value) {
+  if (kind === "tombstone") return '"deleted":true';
+  if (kind === "base64") return `"value_base64":${base64AsJSON(value)}`;
+  return `"value":${kind === "json" ? checkedJSON(value, "value") : JSON.stringify(value)}`;
+}
+
 /** @param {Form} form */
 function produceRequestBody({ partition, keyKind, key, valueKind, value, headers, delay }) {
   const fields = [
@@ -43,9 +56,7 @@ function produceRequestBody({ partition, keyKind, key, valueKind, value, headers
     keyKind === "base64"
       ? `"key_base64":${base64AsJSON(key)}`
       : (key || keyKind === "empty") && `"key":${JSON.stringify(keyKind === "empty" ? "" : key)}`,
-    valueKind === "base64"
-      ? `"value_base64":${base64AsJSON(value)}`
-      : `"value":${valueKind === "json" ? checkedJSON(value, "value") : JSON.stringify(value)}`,
+    valueField(valueKind, value),
     headers.trim() && `"headers":${checkedJSON(headers, "headers")}`,
     delay.trim() && `"delay":${JSON.stringify(parseDuration(delay.trim()))}`,
   ];
@@ -62,8 +73,8 @@ export function openProduceDialog(topic, like) {
     partition: "",
     keyKind: like?.binaryKey ? "base64" : like?.key === "" ? "empty" : "text",
     key: like?.key ?? "",
-    valueKind: like?.binary ? "base64" : "json",
-    value: like?.value ?? "",
+    valueKind: like?.deleted ? "tombstone" : like?.binary ? "base64" : "json",
+    value: like && !like.deleted ? like.value : "",
     headers: like?.headers ?? "",
     delay: "",
   };
@@ -88,14 +99,14 @@ export function openProduceDialog(topic, like) {
     body: () => [
       h("div.fields.with-kind",
         field("Key",
-          h("input.mono", { ...bindField(form, "key"), placeholder: form.keyKind === "text" && "none",
+          h("input.mono", { ...bindField(form, "key"), placeholder: form.keyKind === "text" && !topic.compact && "none",
             disabled: form.keyKind === "empty" })),
-        field("Key as", select(bindField(form, "keyKind"), [["text", "Text"], ["base64", "Base64"], ["empty", "Empty text"]]))),
-      field("Value", h("textarea.mono", { ...bindField(form, "value"), rows: 8,
+        field("Key as", select(bindField(form, "keyKind"), KEY_KINDS))),
+      field("Value", h("textarea.mono", { ...bindField(form, "value"), rows: 8, disabled: form.valueKind === "tombstone",
         placeholder: form.valueKind === "json" && '{"amount": 120}' })),
       h("div.fields",
         field("Value as", select(bindField(form, "valueKind"),
-          [["json", "JSON"], ["text", "Text, stored as a JSON string"], ["base64", "Bytes, in base64"]])),
+          [["json", "JSON"], ["text", "Text, stored as a JSON string"], ["base64", "Bytes, in base64"], ["tombstone", "None: a tombstone"]])),
         field("Partition", select(bindField(form, "partition"), [["", "By key"], ...partitionChoices(topic.partitions)]))),
       h("div.fields",
         field("Headers", h("input.mono", { ...bindField(form, "headers"), placeholder: '{"trace": "ab12"}' }),

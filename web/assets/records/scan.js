@@ -90,7 +90,8 @@ export async function readForward(scan, context) {
 export async function readBackward(scan, context) {
   const to = scan.position;
   let window = windowFrom(Math.max(scan.bound, to - scan.span));
-  while (window.at < to) {
+  let reads = 0;
+  for (; window.at < to; reads++) {
     const { records, next, errors } = await fetchRange(scan, window.at, to, context);
     window.records.push(...records);
     window.errors += errors;
@@ -101,7 +102,9 @@ export async function readBackward(scan, context) {
       window = windowFrom(Math.floor((next + to) / 2));
     }
   }
-  scan.span = Math.min((window.records.length > 0 ? 2 : 8) * (to - window.from), MAX_SPAN);
+  // Compaction can leave gaps of any length, so windows grow without limit while a single read finds them empty.
+  const isEmpty = window.records.length === 0;
+  scan.span = Math.min((isEmpty ? 8 : 2) * (to - window.from), isEmpty && reads === 1 ? Infinity : MAX_SPAN);
   advanceScan(scan, window.records.reverse(), window.from, window.errors, context);
 }
 

@@ -163,9 +163,10 @@ export class Search {
       this.#taken.set(best.scan, (this.#taken.get(best.scan) ?? 0) + 1);
       size += best.record.text.length;
     }
-    // Once the page is full, a scan whose last read matched nothing stops, instead of searching its partition to the
-    // end.
-    return this.scans.filter((scan) => scan.position !== scan.bound && !this.#nextUnlisted(scan) && (!this.#full || scan.lastReadMatched));
+    // Once the page is full, a scan whose filter matched nothing in the last read stops, instead of searching its
+    // partition to the end. Without a filter, an empty read has only crossed a gap.
+    const mayStop = this.#full && this.query.filter !== "";
+    return this.scans.filter((scan) => scan.position !== scan.bound && !this.#nextUnlisted(scan) && (!mayStop || scan.lastReadMatched));
   }
 }
 

@@ -15,8 +15,9 @@ const remarks = (...parts) => muted(parts.filter(Boolean).join(" · "));
 /**
  * @param {import("./search.js").Search} search
  * @param {() => void} again
+ * @param {import("../api/types.js").Topic} topic
  */
-export function searchStatus(search, again) {
+export function searchStatus(search, again, topic) {
   const { searched, of, filterErrors } = search.progress;
   const { filter } = search.query;
   const action = {
@@ -29,7 +30,7 @@ export function searchStatus(search, again) {
     action,
     h("strong", filter ? plural(search.records.length, "match", "matches") : plural(search.records.length, "record")),
     search.state !== "done" && of > 0 && meter(searched / of, "Search"),
-    remarks(Boolean(filter) && `searched ${count(searched)} of ${plural(of, "record")}`, filterErrorText(filterErrors)));
+    remarks(Boolean(filter) && `searched ${count(searched)} of ${plural(of, topic.compact ? "offset" : "record")}`, filterErrorText(filterErrors)));
 }
 
 /** @param {import("./tail.js").Tail} tail */

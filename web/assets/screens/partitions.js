@@ -2,9 +2,9 @@
 // of a selected partition.
 
 import { listAllPages } from "../api/client.js";
-import { recordCountOf, topicPath } from "../api/resources.js";
+import { recordCountOf, recordCountText, topicPath } from "../api/resources.js";
 import { h } from "../lib/dom.js";
-import { bytes, count, dateTime, UNKNOWN } from "../lib/format.js";
+import { bytes, dateTime, UNKNOWN } from "../lib/format.js";
 import { singleValueCache } from "../lib/lifetime.js";
 import { link, param, setParams } from "../lib/route.js";
 import { watch } from "../lib/watch.js";
@@ -35,6 +35,9 @@ const brokerColumn = ({ id, alive }) => ({
   cell: (p) =>
     p.replicas.includes(id) && replicaMark(!alive ? "down" : p.leader === id ? "leader" : p.isr.includes(id) ? "follower" : "behind"),
 });
+
+/** @type {import("../ui/table.js").Column<Partition>} */
+const COMPACTED_COLUMN = { title: "Compacted to", class: "num wide", cell: (p) => p.compacted_offset ?? UNKNOWN };
 
 /**
  * @param {string} topic
@@ -89,7 +92,8 @@ export function partitionsTab(topic, signal, cluster) {
           { title: "Generation", class: "num wide", cell: (p) => p.generation ?? UNKNOWN },
           { title: "Start", class: "num", cell: (p) => p.start_offset ?? UNKNOWN },
           { title: "End", class: "num", cell: (p) => p.end_offset ?? UNKNOWN },
-          { title: "Records", class: "num", cell: (p) => count(recordCountOf(p)), sort: recordCountOf },
+          ...(settings.compact ? [COMPACTED_COLUMN] : []),
+          { title: "Records", class: "num", cell: (p) => recordCountText(settings, recordCountOf(p)), sort: recordCountOf },
           {
             title: "Size",
             class: "num gauged",

@@ -16,7 +16,7 @@ import { notice } from "../ui/states.js";
 /** @typedef {import("../api/types.js").Topic} Topic */
 
 /** @type {import("../ui/settings.js").Setting<Topic>[]} */
-export const SETTINGS = [
+const SETTINGS = [
   {
     name: "partitions",
     label: "Partitions",
@@ -31,6 +31,29 @@ export const SETTINGS = [
     hint: "How long records stay: 12h, 7d, forever",
     parse: parseDuration,
     text: (t) => retentionText(t.retention),
+  },
+  // The settings that depend on compaction come after it, so that choosing it does not move its own field.
+  {
+    name: "compact",
+    label: "Compaction",
+    hint: "Keeps only the latest record of each key; fixed at creation",
+    parse: (text) => text === "on",
+    text: (t) => (t.compact ? "on" : "off"),
+    choices: [["off", "Off"], ["on", "On"]],
+  },
+  {
+    name: "compact_within",
+    label: "Compact within",
+    hint: "How soon a replaced or deleted value leaves the disks",
+    parse: parseDuration,
+    text: (t) => retentionText(t.compact_within ?? ""),
+  },
+  {
+    name: "tombstone_retention",
+    label: "Tombstone retention",
+    hint: "How long a deletion stays readable after it was compacted",
+    parse: parseDuration,
+    text: (t) => retentionText(t.tombstone_retention ?? ""),
   },
   {
     name: "retention_bytes",
@@ -68,6 +91,14 @@ export const SETTINGS = [
     text: (t) => retentionText(t.idempotency_window ?? ""),
   },
   {
+    name: "compression",
+    label: "Compression",
+    hint: "Closed segments are compressed in the background",
+    parse: String,
+    text: (t) => t.compression ?? "none",
+    choices: [["none", "None"], ["zstd", "zstd"]],
+  },
+  {
     name: "require",
     label: "Require",
     hint: "A CEL expression that every new record must satisfy, such as has(value.id)",
@@ -77,6 +108,15 @@ export const SETTINGS = [
   },
 ];
 
+/**
+ * Returns the settings that a topic has, which depend on whether it is compacted.
+ * @param {boolean | undefined} compact
+ */
+export function topicSettings(compact) {
+  const lacking = compact ? ["retention_bytes"] : ["compact_within", "tombstone_retention"];
+  return SETTINGS.filter(({ name }) => !lacking.includes(name));
+}
+
 export const createTopicButton = () =>
   button("Create topic", openCreateTopicDialog,
     { icon: "plus", kind: "primary", disabledReason: topicPatternsWithRight("admin").length > 0 ? "" : "Needs an admin grant" });
@@ -84,14 +124,15 @@ export const createTopicButton = () =>
 function openCreateTopicDialog() {
   /** @type {import("../ui/settings.js").Form} */
   const form = { name: "", ...settingsForm(SETTINGS) };
-  const wanted = () => ({ name: form.name.trim(), ...parseChangedSettings(SETTINGS, form) });
+  const settings = () => topicSettings(form.compact === "on");
+  const wanted = () => ({ name: form.name.trim(), ...parseChangedSettings(settings(), form) });
   const patterns = topicPatternsWithRight("admin");
   const hint = patterns.includes("*") ? "Letters, digits, dots, dashes and underscores" : `This token may create ${patterns.join(", ")}`;
   openDialog(() => ({
     title: "Create a topic",
     confirm: "Create",
     aside: ["Copy as curl", () => copy(curlCommand("v1/topics", { body: JSON.stringify(wanted()) }), "the command")],
-    body: () => [field("Name", h("input", { ...bindField(form, "name"), required: true }), hint), settingFields(SETTINGS, form, "default")],
+    body: () => [field("Name", h("input", { ...bindField(form, "name"), required: true }), hint), settingFields(settings(), form, "default")],
     async submit() {
       const { name } = await sendJSON("POST", "v1/topics", wanted());
       navigate(link(["topics", name]));
@@ -102,14 +143,16 @@ function openCreateTopicDialog() {
 
 /** @param {Topic} topic */
 export function openEditTopicDialog(topic) {
-  const [form, before] = [settingsForm(SETTINGS, topic), settingsForm(SETTINGS, topic)];
-  const differs = (/** @type {string} */ name) => form[name].trim() !== before[name];
+  const fixed = topic.compact ? ["compact", "partitions"] : ["compact"];
+  const settings = topicSettings(topic.compact).filter(({ name }) => !fixed.includes(name));
+  const [form, before] = [settingsForm(settings, topic), settingsForm(settings, topic)];
+  const differs = (/** @type {string} */ name) => form[name]?.trim() !== before[name];
   openDialog(() => ({
     title: `Change ${topic.name}`,
     confirm: "Save",
-    ready: () => SETTINGS.some(({ name }) => differs(name)),
+    ready: () => settings.some(({ name }) => differs(name)),
     body: () => [
-      settingFields(SETTINGS, form, "unchanged"),
+      settingFields(settings, form, "unchanged"),
       Number(form.partitions) > topic.partitions && notice("warn",
         "More partitions send keys to other partitions than before, so a key's new records may be read before its old ones. " +
         "If the topic has sources, stop their senders cleanly first, or their records can be stored twice or dropped."),
@@ -118,7 +161,7 @@ export function openEditTopicDialog(topic) {
       (differs("retention") || differs("retention_bytes")) && notice("warn", "Records beyond the new retention are deleted permanently."),
     ],
     async submit() {
-      await sendJSON("PATCH", topicPath(topic.name), { id: topic.id, ...parseChangedSettings(SETTINGS, form, before) });
+      await sendJSON("PATCH", topicPath(topic.name), { id: topic.id, ...parseChangedSettings(settings, form, before) });
       return `Changed ${topic.name}`;
     },
   }));

@@ -1,7 +1,7 @@
 // This screen lists the topics.
 
 import { errorCodeOf } from "../api/client.js";
-import { getRates, listPartitions, listTopics, recordCountOf } from "../api/resources.js";
+import { getRates, listPartitions, listTopics, recordCountOf, recordCountText } from "../api/resources.js";
 import { h, redraw } from "../lib/dom.js";
 import { bytes, compactNumber, count, sum, UNKNOWN } from "../lib/format.js";
 import { forEachLimited, singleValueCache, sleep } from "../lib/lifetime.js";
@@ -72,11 +72,11 @@ export function topicsScreen(signal, cluster) {
     { title: "State", cell: ofPartitions((list, topic) => partitionsStatus(list, topic, cluster.value)) },
     { title: "Partitions", class: "num wide", cell: (t) => count(t.partitions), sort: (t) => t.partitions },
     { title: "Replicas", class: "num wide", cell: (t) => t.replicas, sort: (t) => t.replicas },
-    { title: "Records", class: "num", cell: ofPartitions((list) => count(sum(list, recordCountOf))) },
+    { title: "Records", class: "num", cell: ofPartitions((list, topic) => recordCountText(topic, sum(list, recordCountOf))) },
     { title: "Size", class: "num wide", cell: ofPartitions((list) => bytes(sum(list, (p) => p.size_bytes))) },
     rate("In/s", "records_in"),
     rate("Out/s", "records_out"),
-    { title: "Retention", class: "num wide", cell: (t) => retentionText(t.retention) },
+    { title: "Retention", class: "num wide", cell: (t) => (t.compact && t.retention === "forever" ? "compacted" : retentionText(t.retention)) },
   ];
 
   /** @param {Topic[]} list */

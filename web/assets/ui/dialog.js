@@ -103,7 +103,12 @@ export function overlayView() {
     event.preventDefault();
     if (!blocked()) runDialogAction(o, () => submit(o));
   };
-  const mounted = (/** @type {HTMLDialogElement} */ element) => (o.element = element).showModal();
+  const mounted = (/** @type {HTMLDialogElement} */ element) => {
+    (o.element = element).showModal();
+    // If the body is long enough to scroll, the browser focuses the body itself instead of its first field.
+    const focused = document.activeElement;
+    if (focused?.matches(".dialog-body")) /** @type {HTMLElement | null} */ (focused.querySelector("input, select, textarea"))?.focus();
+  };
   return h("dialog", { key: o.key, "aria-label": title, mounted, onclose: () => o === opened && closeDialog() },
     h("form", { onsubmit },
       h("h2", title),

@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { asError } from "../lib/watch.js";
-import { bindField, field } from "./controls.js";
+import { bindField, field, select } from "./controls.js";
 import { muted } from "./parts.js";
 
 /** @typedef {Record<string, string>} Form */
@@ -16,6 +16,7 @@ import { muted } from "./parts.js";
  * @property {(text: string) => unknown} parse converts what the user typed to the field's value, or throws an error
  * @property {(subject: T) => string} text
  * @property {boolean} [expression] whether it is code, which gets a row of its own and is removed by clearing it
+ * @property {import("./controls.js").Choices} [choices] the texts that it can have, if they are few; the first is the default
  */
 
 /**
@@ -62,10 +63,11 @@ export const parseChangedSettings = (settings, form, before = settingsForm(setti
  * @param {import("../lib/dom.js").Child} [more] other fields, which come first
  */
 export const settingFields = (settings, form, placeholder, more) =>
-  h("div.fields", more, settings.map(({ name, label, hint, expression }) =>
-    field(label, expression
-      ? h("textarea.mono", { ...bindField(form, name), rows: 2, placeholder: "none" })
-      : h("input", { ...bindField(form, name), placeholder }), hint)));
+  h("div.fields", more, settings.map(({ name, label, hint, expression, choices }) => {
+    const bound = bindField(form, name);
+    if (choices) return field(label, select({ ...bound, value: form[name] || choices[0][0] }, choices), hint);
+    return field(label, expression ? h("textarea.mono", { ...bound, rows: 2, placeholder: "none" }) : h("input", { ...bound, placeholder }), hint);
+  }));
 
 /**
  * Returns a setting's label and content, as one row of the list that `facts` renders.
