@@ -65,6 +65,7 @@ func parseOptions(args []string) (*options, error) {
 	flags.Float64Var(&o.Scale, "scale", 1, "multiplies the amounts of data, partitions and waiting fetches")
 	flags.BoolVar(&o.Peers, "peers", true, "run the other sides too")
 	flags.StringVar(&o.Dir, "dir", "/var/tmp", "`folder` on the disk to measure")
+	flags.StringVar(&o.LogFile, "log", "/var/log/dpkg.log", "text `file` whose lines the compression workload stores")
 	flags.StringVar(&o.ProfileDir, "profile", "", "`folder` for Millrace's CPU profiles, one for each round of a comparison")
 	flags.StringVar(&o.chart, "chart", "", "SVG `file` to write")
 	flags.StringVar(&o.page, "page", "", "Markdown `file` to put the report in, with the chart beside it")

@@ -16,13 +16,13 @@ func TestEveryWorkloadRunsOnEverySideAndCleansUp(t *testing.T) {
 	data, out := t.TempDir(), t.TempDir()
 	page := filepath.Join(out, "page.md")
 	must(t, os.WriteFile(page, []byte("Above\n<!-- peerbench: begin -->stale<!-- peerbench: end -->\nBelow\n"), 0o600))
-	o, err := parseOptions([]string{"-rounds", "1", "-window", "20ms", "-scale", "0.002", "-dir", data, "-page", page})
+	o, err := parseOptions([]string{"-rounds", "1", "-window", "20ms", "-scale", "0.002", "-log", "../../docs/api.md", "-dir", data, "-page", page})
 	must(t, err)
 	var printed strings.Builder
 	must(t, o.runWorkloadsAndReport(t.Context(), &printed))
 
 	table := printed.String()
-	if len(o.Report.Comparisons) != 15 || len(o.Report.Measurements) != 28 {
+	if len(o.Report.Comparisons) != 16 || len(o.Report.Measurements) != 37 {
 		t.Errorf("rows are missing from\n%s", table)
 	}
 	written, err := os.ReadFile(page)
@@ -35,8 +35,8 @@ func TestEveryWorkloadRunsOnEverySideAndCleansUp(t *testing.T) {
 	var chart struct {
 		Rects []struct{} `xml:"rect"`
 	}
-	if must(t, xml.Unmarshal(svg, &chart)); len(chart.Rects) != 1+44 {
-		t.Errorf("the chart has %d rectangles, want a background and a bar for each of 44 figures", len(chart.Rects))
+	if must(t, xml.Unmarshal(svg, &chart)); len(chart.Rects) != 1+46 {
+		t.Errorf("the chart has %d rectangles, want a background and a bar for each of 46 figures", len(chart.Rects))
 	}
 	if left, err := os.ReadDir(data); err != nil || len(left) > 0 {
 		t.Errorf("left behind: %v, %v", left, err)

@@ -8,7 +8,7 @@ type Unit struct {
 	higherIsBetter bool
 }
 
-// The figures of these units are in records a second, seconds, bytes, fractions or records.
+// The figures of these units are in records a second, seconds, bytes, fractions, ratios or records.
 var (
 	PerSecond = Unit{Format: func(r float64) string { return formatRate(r) + " records/s" }, higherIsBetter: true}
 	Latency   = scaledUnit("%.2f ms", 1e3)
@@ -17,6 +17,7 @@ var (
 	KB        = scaledUnit("%.1f KB", 1e-3)
 	MB        = scaledUnit("%.1f MB", 1e-6)
 	Percent   = scaledUnit("%.1f%%", 100)
+	Ratio     = scaledUnit("%.2f ×", 1)
 	Count     = scaledUnit("%.0f", 1)
 )
 

@@ -72,15 +72,24 @@ func (b *Broker) Producer() (Producer, error) { return b.Dial() }
 
 // CreateTopic makes a topic.
 func (b *Broker) CreateTopic(topic string, partitions, replicas int) error {
+	return b.createTopic(topic, partitions, replicas, false)
+}
+
+func (b *Broker) createTopic(topic string, partitions, replicas int, compact bool) error {
 	settings := fmt.Sprintf(`{"name":%q,"partitions":%d,"replicas":%d}`, topic, partitions, replicas)
+	if compact { // An older broker refuses the field, even if it is false.
+		settings = `{"compact":true,` + settings[1:]
+	}
 	return callOnNewConnection(b.addr, http.MethodPost, "/v1/topics", settings, io.Discard)
 }
 
 // Partition holds the fields of a partition's description that the benchmark uses.
 type Partition struct {
-	Leader    int   `json:"leader"`
-	ISR       []int `json:"isr"`
-	SizeBytes int64 `json:"size_bytes"`
+	Leader          int   `json:"leader"`
+	ISR             []int `json:"isr"`
+	SizeBytes       int64 `json:"size_bytes"`
+	EndOffset       int64 `json:"end_offset"`
+	CompactedOffset int64 `json:"compacted_offset"`
 }
 
 // FirstPartition describes partition 0 of Topic.
@@ -164,7 +173,7 @@ func startMillrace(ctx context.Context, program string, s Setup) (_ *Cluster, er
 	}
 	// Use the last broker, because it started after all the others had registered.
 	last := brokers[len(brokers)-1]
-	if err := last.CreateTopic(Topic, s.Partitions, s.Replicas); err != nil {
+	if err := last.createTopic(Topic, s.Partitions, s.Replicas, s.Compact); err != nil {
 		return nil, err
 	}
 	err = last.PollUntilOK(func() error {

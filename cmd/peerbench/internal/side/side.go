@@ -59,6 +59,8 @@ type Setup struct {
 	Partitions int
 	// Replicas is the number of replicas of each partition, and also the number of servers.
 	Replicas int
+	// Compact makes the topic a compacted one. Only Millrace has those.
+	Compact bool
 	// Queue, unless it is empty, adds a work queue with this ordering to the topic. The started
 	// system is then a QueueSystem.
 	Queue Ordering

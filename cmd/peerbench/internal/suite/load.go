@@ -68,6 +68,16 @@ func (p connPool[C]) requestWhile(more func(connection int) bool, request func(c
 	return throughput{total.Load(), time.Since(start)}, err
 }
 
+// rateAfterWarmUp calls request in a loop on each connection, and returns the records a second during
+// the window that follows the warm-up.
+func (s *Suite) rateAfterWarmUp(conns connPool[*side.HTTPConn], request func(connection int) (records int, err error)) (float64, error) {
+	if _, err := conns.requestWhile(forDuration(s.warmUpDuration()), request); err != nil {
+		return 0, err
+	}
+	measured, err := conns.requestWhile(forDuration(s.Window), request)
+	return measured.recordsPerSecond(), err
+}
+
 // forDuration returns a condition for requestWhile that is true until d has passed.
 func forDuration(d time.Duration) func(int) bool {
 	end := time.Now().Add(d)

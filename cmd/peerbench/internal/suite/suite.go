@@ -31,6 +31,8 @@ type Suite struct {
 	Scale float64
 	// Peers says whether to run the other systems as well as Millrace.
 	Peers bool
+	// LogFile is the text file whose lines the compression workload stores.
+	LogFile string
 	// ProfileDir, if set, receives Millrace's CPU profile from each round of a comparison.
 	ProfileDir string
 
@@ -50,7 +52,7 @@ type Workload struct {
 	NeedsEtcd bool
 	queues    bool
 	sources   bool
-	flag      string // a flag that the workload gives to the broker, and that a baseline may lack
+	flag      string // a flag of the broker that a baseline must have to run the workload
 	run       func(*Suite, context.Context) error
 }
 
@@ -71,6 +73,7 @@ var Workloads = []Workload{
 	{Name: "queue-ordered", run: (*Suite).benchQueueOrdered, queues: true},
 	{Name: "queue-latency", run: (*Suite).benchProduceToReceiveLatency, queues: true},
 	{Name: "push", run: (*Suite).benchPush, queues: true, flag: side.PushAllowFlag},
+	{Name: "table-get", run: (*Suite).benchGetByKey, flag: side.RewriteLimitFlag},
 	{Name: "log-size", run: (*Suite).benchLogSize},
 	{Name: "partitions", run: (*Suite).benchPartitionCount},
 	{Name: "waiters", run: (*Suite).benchWaitingFetches},
@@ -81,6 +84,8 @@ var Workloads = []Workload{
 	{Name: "jobs", run: (*Suite).benchMixedJobLengths, queues: true},
 	{Name: "held-record", run: (*Suite).benchGrowthBehindLeasedRecord, queues: true},
 	{Name: "delayed", run: (*Suite).benchDelayedRecords, queues: true},
+	{Name: "table-keys", run: (*Suite).benchKeyCount, flag: side.RewriteLimitFlag},
+	{Name: "compression", run: (*Suite).benchCompression, flag: side.RewriteLimitFlag},
 	{Name: "footprint", run: (*Suite).benchStartupAndMemory},
 }
 
