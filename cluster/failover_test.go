@@ -57,7 +57,7 @@ func TestAnyBrokerAnswersForAnyPartition(t *testing.T) {
 			batches = append(batches, partitionBatch(partition, "", fmt.Sprint(partition, "/", via)))
 		}
 		for partition, outcome := range tc.nodes[via].Produce(tc.ctx(), topic, batches) {
-			if outcome != (Outcome{FirstOffset: int64(via - 1)}) {
+			if outcome != (Outcome{FirstOffset: int64(via - 1), Count: 1}) {
 				t.Fatalf("partition %d through broker %d: %+v", partition, via, outcome)
 			}
 		}
@@ -270,7 +270,7 @@ func TestForwardedProduceIsRetriedWithoutADuplicate(t *testing.T) {
 	tc := newTestCluster(t, 2)
 	topic := tc.create("orders", 1, 1)
 	tc.nodes[1].loseReplies(3)
-	if outcome := tc.tryProduce(2, topic, "", "a"); outcome != (Outcome{}) {
+	if outcome := tc.tryProduce(2, topic, "", "a"); outcome != (Outcome{Count: 1}) {
 		t.Fatalf("got %+v, want offset 0", outcome)
 	}
 	tc.wantRecords(2, topic, "a")
@@ -304,7 +304,7 @@ func TestIdempotencyKeysHoldAcrossFailoverAndRestart(t *testing.T) {
 	tc.produce(1, topic, "a")
 	retry := func(via int) {
 		t.Helper()
-		if outcome := tc.tryProduce(via, topic, "key", "b", "c"); outcome != (Outcome{FirstOffset: 1}) {
+		if outcome := tc.tryProduce(via, topic, "key", "b", "c"); outcome != (Outcome{FirstOffset: 1, Count: 2}) {
 			t.Fatalf("got %+v, want offset 1", outcome)
 		}
 	}
