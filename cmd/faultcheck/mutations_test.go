@@ -72,8 +72,8 @@ type brokenRule struct {
 	mutation
 	// caughtAs is a regular expression for the kinds of anomaly that show the breach.
 	caughtAs string
-	// faults are the kinds of fault that the runs use, which are those that can expose the breach.
-	faults string
+	// only is the value of --only, which names the kinds of fault that can expose the breach. Other flags may follow it.
+	only string
 }
 
 const dataLoss = "lost|conflict|replicas-differ|end-went-back"
@@ -111,7 +111,10 @@ var brokenRules = []brokenRule{
 		"cluster/internal/queue/loop.go", "s.Resume(o.log.leader.Epoch(), o.Now().UnixMilli())", "s.Resume(o.log.leader.Epoch(), 0); s.Advance(o.Now().UnixMilli() + 20_000)",
 	}, "double-lease", "kill"},
 	{"a queue skips no record", queueMutations["queue-lost"], "queue-lost", "kill"},
-	{"a queue's snapshot holds its whole state", mutation{"cluster/internal/scheduler/snapshot.go", "if p.next != 0 || p.epoch != 0 {", "if false {"}, "after-ack", "kill"},
+	{"a queue's snapshot holds its whole state", mutation{"cluster/internal/scheduler/snapshot.go", "if p.next != 0 || p.epoch != 0 {", "if false {"}, "after-ack", "kill --faults 70"},
+	{"a leader confirms that it still leads before it reads a key", mutation{
+		"cluster/internal/replica/confirm.go", "round := r.beginRound(l)", "round := uint64(0)",
+	}, "not-linearizable", "isolate,etcd-expiry"},
 	{"marks go back when a log is cut", mutation{"store/flush.go", "l.keys, l.marks.table = l.newKeyTables(), nil", "l.keys = l.newKeyTables()"}, "lost|pipe-lost", "cut-peers,disk-errors,terminate"},
 	{"marks outlive their records", mutation{"store/marks_files.go", "return l.writeBaseSnapshot(table)\n}\n\n// initMarks", "_, err = l.writeBaseSnapshot(&sources.Table{Offset: table.Offset}); return baseSnapshot{}, err\n}\n\n// initMarks"}, "duplicate", "kill"},
 	{"a duplicate is answered only once its first copy is committed", mutation{"store/append.go", "a.DependsOn = marks.Offset", "a.DependsOn = 0"}, "lost|pipe-lost", "cut-peers,isolate,slow-network,etcd-expiry"},
