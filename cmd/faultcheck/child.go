@@ -18,8 +18,9 @@ import (
 const maxErrorBytes = 2000
 
 // simulationEnvironment makes a simulation faster and more repeatable. With one thread and no
-// preemption, goroutines switch only where they wait. The collector runs less often than by default.
-var simulationEnvironment = []string{"GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1", "GOGC=400", "GOTRACEBACK=all"}
+// preemption, goroutines switch only where they wait. The collector runs half as often as by default, and freed
+// memory stays mapped.
+var simulationEnvironment = []string{"GOMAXPROCS=1", "GODEBUG=asyncpreemptoff=1,madvdontneed=0", "GOGC=200", "GOTRACEBACK=all"}
 
 // runInChildProcess executes one run in a child process, and returns the result that the child writes
 // to standard output. For real processes, the child has its own namespaces.

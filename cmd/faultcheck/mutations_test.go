@@ -111,7 +111,7 @@ var brokenRules = []brokenRule{
 		"cluster/internal/queue/loop.go", "s.Resume(o.log.leader.Epoch(), o.Now().UnixMilli())", "s.Resume(o.log.leader.Epoch(), 0); s.Advance(o.Now().UnixMilli() + 20_000)",
 	}, "double-lease", "kill"},
 	{"a queue skips no record", queueMutations["queue-lost"], "queue-lost", "kill"},
-	{"a queue's snapshot holds its whole state", mutation{"cluster/internal/scheduler/snapshot.go", "if p.next != 0 || p.epoch != 0 {", "if false {"}, "after-ack", "kill --faults 70"},
+	{"a queue's log is cut only behind a whole snapshot", mutation{"cluster/internal/queue/log.go", "g.append(ctx, keySnapshotEnd, nil)", "g.append(ctx, keyEntries, nil)"}, "after-ack", "kill --faults 70"},
 	{"a leader confirms that it still leads before it reads a key", mutation{
 		"cluster/internal/replica/confirm.go", "round := r.beginRound(l)", "round := uint64(0)",
 	}, "not-linearizable", "isolate,etcd-expiry"},

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"time"
@@ -34,6 +35,7 @@ type request struct {
 	query          queryParams
 	contentType    string
 	body           []byte
+	header         http.Header // further headers, which cannot replace the Client's own
 	idempotencyKey string
 	ifMatch        string
 	ifNoneMatch    string
@@ -124,15 +126,16 @@ func (c *Client) sendOnce(ctx context.Context, baseURL string, r request) (*http
 		return nil, err
 	}
 	req.URL.RawQuery = url.Values(r.query).Encode()
+	maps.Copy(req.Header, r.header)
 	setHeaderIfGiven(req, "Content-Type", r.contentType)
 	setHeaderIfGiven(req, "If-Match", r.ifMatch)
 	setHeaderIfGiven(req, "If-None-Match", r.ifNoneMatch)
 	if r.idempotencyKey != "" {
 		req.Header.Set("Idempotency-Key", r.idempotencyKey)
-		// With GetBody set, net/http may resend a request that has an idempotency key without
+		// If a request with an idempotency key has GetBody or no body, net/http may resend it without
 		// telling the caller. The Client would then not know that an earlier attempt may have
 		// stored records.
-		req.GetBody = nil
+		req.GetBody, req.Body = nil, io.NopCloser(bytes.NewReader(r.body))
 	}
 	if r.endMarker {
 		req.Header.Set(endMarkerHeader, "true")

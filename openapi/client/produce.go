@@ -5,7 +5,10 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"maps"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/millrace-mq/millrace/openapi"
@@ -69,6 +72,9 @@ type ValuesOptions struct {
 	// even if its body differs. It suits a webhook's delivery id, and is the route's option
 	// idempotency_header.
 	MatchKeyOnly bool
+	// Headers, if it is set, holds HTTP headers that are sent with the body and copied into every
+	// record, under lower-case names. A program that relays a webhook passes the signature this way.
+	Headers *http.Header
 }
 
 // Produce appends records, and returns once they are fsynced on every in-sync
@@ -105,6 +111,10 @@ func (c *Client) ProduceValues(ctx context.Context, topic string, body []byte, o
 		setNonZero(query, "idempotency_header", "Idempotency-Key")
 	}
 	r := request{path: topicPath(topic) + "/values", query: query, contentType: string(cmp.Or(o.Format, FormatJSON)), body: body}
+	if o.Headers != nil {
+		r.header = *o.Headers
+		setNonZero(query, "headers", strings.Join(slices.Sorted(maps.Keys(r.header)), ","))
+	}
 	if o.Format == FormatText {
 		r.contentType = "text/plain"
 		setNonZero(query, "format", "text")

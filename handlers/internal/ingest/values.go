@@ -9,6 +9,7 @@ import (
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/store"
+	"github.com/millrace-mq/millrace/store/rawjson"
 )
 
 // ValueOptions holds the options for a body of bare values, which are values without the other
@@ -150,12 +151,12 @@ func (r *Request) addJSON(v jsonValue, offset int, o *ValueOptions) error {
 	r.beginBareValue(o)
 	err := r.setValue(v.text, v.Traits)
 	if err == nil && o.KeyField != "" {
-		if key := valueAtDottedPath(r.record.Value, o.KeyField, &r.text); key != nil {
+		if key := rawjson.AtDottedPath(r.record.Value, o.KeyField, &r.text); key != nil {
 			err = r.setKey(o.KeyField, key)
 		}
 	}
 	if err == nil && o.TimestampField != "" {
-		if timestamp := valueAtDottedPath(r.record.Value, o.TimestampField, &r.text); timestamp != nil {
+		if timestamp := rawjson.AtDottedPath(r.record.Value, o.TimestampField, &r.text); timestamp != nil {
 			err = r.setTimestamp(o.TimestampField, timestamp)
 		}
 	}
