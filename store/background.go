@@ -103,6 +103,14 @@ func (d *Dir) runBackgroundJob(ctx context.Context) {
 	}
 }
 
+// wakeBackgroundJob ends the job's pause, or makes it skip the next one.
+func (d *dirResources) wakeBackgroundJob() {
+	select {
+	case d.wakeRewriter <- struct{}{}:
+	default:
+	}
+}
+
 // rewriteLogs does the rewriting that is due in every log, and returns how long to pause afterwards.
 func (d *Dir) rewriteLogs(ctx context.Context) time.Duration {
 	pause := rewriteInterval

@@ -51,10 +51,7 @@ func (l *Log) Compact() {
 	l.mu.Lock()
 	l.rewrites.requestedBelow, l.rewrites.retryAt = l.synced.offset, 0
 	l.mu.Unlock()
-	select {
-	case l.wakeRewriter <- struct{}{}:
-	default:
-	}
+	l.wakeBackgroundJob()
 }
 
 // CompactionDelay returns by how much the oldest committed record that is not yet compacted has exceeded

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"math"
 	"testing"
 	"time"
@@ -119,6 +120,33 @@ func TestRewriteGoesOnWhileAppendsAreRefused(t *testing.T) {
 	equal(t, "full", r.dir.Full(), true)
 	r.compact()
 	r.expectRecords("1:a=2")
+}
+
+func TestKeyIndexLeavesHalfOfTheReserveFree(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		free int64
+		err  error
+	}{"no room for a run": {60_000, ErrFull}, "no room for a merge": {150_000, nil}} {
+		t.Run(name, func(t *testing.T) {
+			r := unopenedFixture(t, compacted)
+			r.options.MinFreeBytes = 100_000
+			r.open()
+			for from := 0; from < 2000; from += 500 {
+				r.putKeys(from, from+500, "1")
+				r.roll()
+			}
+			r.fs.SetFree(c.free)
+			err := r.tryCompact()
+			equal(t, "expected error", errors.Is(err, c.err), true)
+			free, err := r.dir.FreeBytes()
+			must(t, err)
+			atMost(t, "bytes of the reserve in use", int(r.options.MinFreeBytes-free), 50_000)
+			equal(t, "compacted", r.log.Compaction().Offset == 2000, c.err == nil)
+			equal(t, "merged", len(r.files(".keys")) == 1, false)
+			equal(t, "k7", r.get("k7"), "7:k7=1")
+		})
+	}
 }
 
 func TestReadInProgressSurvivesARewrite(t *testing.T) {

@@ -202,6 +202,30 @@ func TestDeletedValueLeavesTheFilesOfAnIdleLogInTime(t *testing.T) {
 	})
 }
 
+func TestCompressingALongLogDoesNotDelayCompactionOfAnother(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		r := unopenedFixture(t, Policy{SegmentBytes: 1})
+		dir, err := OpenDir(dataPath, Options{FS: r.fs, RewriteBytesPerSecond: 50_000})
+		must(t, err)
+		defer func() { must(t, dir.Close()) }()
+		long, err := dir.Open(PartitionID{Topic: "long", TopicID: "long"}, r.policy)
+		must(t, err)
+		r.log = long
+		r.fill(30, 50_000)
+		long.SetPolicy(Policy{SegmentBytes: 1, Compress: true})
+		time.Sleep(2 * time.Second)
+
+		r.log, err = dir.Open(orders, Policy{Compact: true, CompactWithin: 5 * time.Second})
+		must(t, err)
+		r.put("a=1", "a=2")
+		time.Sleep(5 * time.Second)
+		r.expectRecords("1:a=2")
+		time.Sleep(22 * time.Second)
+		atMost(t, "size of the long log in the end", int(long.State().SizeBytes), 60_000)
+	})
+}
+
 func TestCompactionDelay(t *testing.T) {
 	t.Parallel()
 	r := newFixture(t, Policy{Compact: true, CompactWithin: time.Hour})

@@ -52,7 +52,7 @@ func newLog(e *dirResources, id PartitionID, f partitionFolderState, p Policy) *
 	l := &Log{dirResources: e, id: id, dir: f.path, checkpoint: f.checkpoint}
 	partition := id.TopicID + "/" + strconv.Itoa(id.Partition)
 	l.folder = segment.NewFolder(e.disk, &e.codec, f.path, partition)
-	l.keyFolder = keyindex.Folder{Disk: e.disk, Dir: f.path, Partition: partition, TableKeys: &e.indexedKeys}
+	l.keyFolder = keyindex.Folder{Disk: e.disk, Dir: f.path, Partition: partition, TableKeys: &e.indexedKeys, CheckRoom: e.checkRoomForRewrite}
 	l.SetPolicy(p)
 	return l
 }

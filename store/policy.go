@@ -29,7 +29,8 @@ type Policy struct {
 	// TombstoneRetention is the least time for which a tombstone stays after the compacted offset has
 	// passed it. See also Log.AllowTombstoneRemoval.
 	TombstoneRetention time.Duration
-	// Compress makes the log compress its closed segments with zstd. Clearing it decompresses nothing.
+	// Compress makes the log compress its closed segments with zstd. If it is cleared, a segment stays
+	// compressed until compaction rewrites or joins it.
 	Compress bool
 }
 

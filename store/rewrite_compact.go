@@ -98,8 +98,10 @@ func (j *rewriteJob) compactOnce(replaced *keyindex.Replaced) error {
 	if err == nil && len(affected) > 0 {
 		j.logger.Debug("compacting", "folder", j.dir, "segments", len(affected), "removes_tombstones", bounds.RemovedBelow > 0)
 		err = j.announceDrops(bounds)
-		if err == nil {
-			err = j.rewriteGroups(j.planGroups(func(s *segment.Segment) bool { return affected[s.Base()] }, passedBelow), rule)
+		for _, group := range j.planGroups(func(s *segment.Segment) bool { return affected[s.Base()] }, passedBelow) {
+			if err == nil {
+				err = j.rewriteGroup(group, rule)
+			}
 		}
 	}
 	if err != nil {

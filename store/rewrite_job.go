@@ -16,6 +16,9 @@ const (
 	// maxDueInterval limits the time for which a log that gets old records, as a new replica does, may
 	// collect them before it compacts again.
 	maxDueInterval = time.Minute
+	// After maxPackingTime, a turn begins to pack no further segment. Packing has no deadline, so a long log
+	// that is to be compressed must not keep compaction from meeting its own.
+	maxPackingTime = 100 * time.Millisecond
 )
 
 // rewriteJob is one turn of the background job on one log. It holds rewriteMu throughout, so only appends,
@@ -49,12 +52,11 @@ func (j *rewriteJob) run() error {
 			return err
 		}
 	}
-	passedBelow := j.passedBelow()
-	// Segments that have just shrunk may be small enough to join, so this repeats until nothing is left.
-	for groups := j.planGroups(j.needsPacking, passedBelow); len(groups) > 0; groups = j.planGroups(noSegment, passedBelow) {
-		if err := j.rewriteGroups(groups, dropRule{}); err != nil {
-			return err
-		}
+	if done, err := j.pack(); err != nil {
+		return err
+	} else if !done {
+		j.wakeBackgroundJob()
+		return nil
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -62,6 +64,24 @@ func (j *rewriteJob) run() error {
 		j.rewrites.requestedBelow = 0
 	}
 	return nil
+}
+
+// pack compresses segments and joins small segments and batches, for about maxPackingTime. It reports
+// whether it has found nothing more to do.
+func (j *rewriteJob) pack() (done bool, _ error) {
+	passedBelow, began := j.passedBelow(), j.now()
+	// Segments that have just shrunk may be small enough to join, so this repeats until nothing is left.
+	for groups := j.planGroups(j.needsPacking, passedBelow); len(groups) > 0; groups = j.planGroups(noSegment, passedBelow) {
+		for _, group := range groups {
+			if j.now().Sub(began) >= maxPackingTime {
+				return false, nil
+			}
+			if err := j.rewriteGroup(group, dropRule{}); err != nil {
+				return false, err
+			}
+		}
+	}
+	return true, nil
 }
 
 func noSegment(*segment.Segment) bool { return false }

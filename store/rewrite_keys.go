@@ -31,7 +31,9 @@ func (j *rewriteJob) mergeKeyRuns() error {
 		start, noTombstonesBelow := j.startOffset(), j.rewrites.noTombstonesBelow
 		j.mu.Unlock()
 		merged, err := j.keyFolder.Merge(picked, start, noTombstonesBelow, j.pace)
-		if err == nil {
+		if errors.Is(err, ErrFull) { // Compaction works without the merge, and may make room for it.
+			return nil
+		} else if err == nil {
 			err = j.installMergedRun(picked, merged)
 		}
 		if err != nil {

@@ -19,20 +19,19 @@ const (
 	compressedBatchBytes      = 128 << 10
 )
 
-// rewriteGroups replaces each group of consecutive segments with one segment.
-func (j *rewriteJob) rewriteGroups(groups [][]*segment.Segment, rule dropRule) error {
-	for _, group := range groups {
-		if err := j.rewriteGroup(group, rule); err != nil {
-			j.mu.Lock()
-			j.rewrites.hasLeftovers = true
-			j.mu.Unlock()
-			return errors.Join(err, j.removeLeftovers())
-		}
+// rewriteGroup replaces a group of consecutive segments with one segment, and cleans up if that fails.
+func (j *rewriteJob) rewriteGroup(group []*segment.Segment, rule dropRule) error {
+	err := j.writeAndInstall(group, rule)
+	if err == nil {
+		return nil
 	}
-	return nil
+	j.mu.Lock()
+	j.rewrites.hasLeftovers = true
+	j.mu.Unlock()
+	return errors.Join(err, j.removeLeftovers())
 }
 
-func (j *rewriteJob) rewriteGroup(group []*segment.Segment, rule dropRule) error {
+func (j *rewriteJob) writeAndInstall(group []*segment.Segment, rule dropRule) error {
 	if err := j.prepareForFormat2(); err != nil {
 		return err
 	}
@@ -124,16 +123,23 @@ func (w *segmentWriter) finishBatch() {
 	}
 }
 
-// write stores the pending batches. Rewriting frees space, so it goes on when appends are refused.
+// write stores the pending batches.
 func (w *segmentWriter) write() error {
-	fits, err := w.job.reserve.FitsInHalfOfReserve(int64(len(w.pending)))
-	if err != nil {
+	if err := w.job.checkRoomForRewrite(int64(len(w.pending))); err != nil {
 		return err
-	} else if !fits {
-		return fmt.Errorf("%w: rewriting needs room for a copy of one segment", ErrFull)
 	}
-	err = w.file.Write(w.pending)
+	err := w.file.Write(w.pending)
 	w.pending = w.pending[:0]
+	return err
+}
+
+// checkRoomForRewrite returns ErrFull unless this many bytes of a new segment or key index may be written.
+// Rewriting frees space, so it goes on when appends are refused, but it leaves half of the reserve alone.
+func (d *dirResources) checkRoomForRewrite(bytes int64) error {
+	fits, err := d.reserve.FitsInHalfOfReserve(bytes)
+	if err == nil && !fits {
+		return fmt.Errorf("%w: rewriting needs room for a key index and a copy of one segment", ErrFull)
+	}
 	return err
 }
 

@@ -36,6 +36,8 @@ type Folder struct {
 	Dir       string
 	Partition string        // Partition is mixed into the checksums.
 	TableKeys *atomic.Int64 // TableKeys counts the keys in the tables of all indexes that share memory.
+	// CheckRoom is called before a run of about this size is written. Its error prevents that.
+	CheckRoom func(bytes int64) error
 }
 
 func (f *Folder) runAt(span Span) *Run {

@@ -20,7 +20,7 @@ func unpaced(int) error { return nil }
 
 // newIndex returns an index with one run, which has the hashes at the offsets from 0 on.
 func newIndex(t testing.TB, hashes []Hash) *Index {
-	folder := &Folder{Disk: disk.New(memfs.New(), 8), Dir: "/", TableKeys: new(atomic.Int64)}
+	folder := &Folder{Disk: disk.New(memfs.New(), 8), Dir: "/", TableKeys: new(atomic.Int64), CheckRoom: func(int64) error { return nil }}
 	x, err := folder.Load(Span{})
 	must(t, err)
 	for i, h := range hashes {

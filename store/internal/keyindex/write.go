@@ -21,7 +21,11 @@ type runWriter struct {
 func (f *Folder) writeRun(span, hidden Span, maxKeys int64, fill func(add func(entry) error) error) (*Run, error) {
 	r := f.runAt(span)
 	r.header = header{Version: version, Buckets: maxKeys/bucketEntries + 1, Hidden: hidden}
-	w := runWriter{run: r, buf: make([]byte, 0, min((r.Buckets+1)*blockBytes, writeBufferBytes))}
+	size := (r.Buckets + 1) * blockBytes
+	if err := f.CheckRoom(size); err != nil {
+		return nil, err
+	}
+	w := runWriter{run: r, buf: make([]byte, 0, min(size, writeBufferBytes))}
 	err := r.Remove()
 	if err == nil {
 		err = fill(w.add)
