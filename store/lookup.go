@@ -54,7 +54,7 @@ func (l *Log) searchIndex(key []byte) (keySearch, error) {
 		s.end = found.End
 		if damage := l.lastDamageIn(Span(found.Hidden)); damage != nil {
 			s.err = damage
-			return s, nil
+			return s, nil //nolint:nilerr // The search goes on, and a later record makes the damage irrelevant.
 		}
 		// If the index names the same missing record twice, that record was removed and not replaced.
 		if found.Offset < 0 || found.Offset == missing {
