@@ -62,11 +62,20 @@ func TestRuns(t *testing.T) {
 	}
 	etcd := filepath.Join(t.TempDir(), "etcd")
 	must(t, testbed.Build(t.Context(), testbed.Etcd, etcd))
+	// One broker has all the mutations, because each build is slow. Each shows only under its own faults, or
+	// as its own anomaly.
+	broken := buildWith(t, testbed.Millrace, append(slices.Collect(maps.Values(queueMutations)), withoutFsync, withoutTruncation)...)
+	caught := func(kinds []string, args ...string) func(*testing.T, string) {
+		return func(t *testing.T, etcd string) {
+			expectAnomalies(t, kinds, append(args, "--etcd", etcd, "--millrace", broken)...)
+		}
+	}
 	for name, test := range map[string]func(*testing.T, string){
 		"the broker passes under every kind of fault": testPasses,
-		"a broker without fsync is caught":            testWithoutFsync,
-		"a broker without epoch truncation is caught": testWithoutTruncation,
-		"a broker with a faulty queue is caught":      testFaultyQueue,
+		"a broker without fsync is caught":            caught([]string{"lost"}, "--only", "power-loss-all", "--faults", "2"),
+		// With this seed, the first fault isolates a leader, which keeps appending records while a new leader is elected.
+		"a broker without epoch truncation is caught": caught([]string{"replicas-differ"}, "--only", "isolate", "--faults", "3", "--seed", "0"),
+		"a broker with a faulty queue is caught":      caught(slices.Collect(maps.Keys(queueMutations)), "--only", "cut-etcd", "--faults", "4"),
 		"an interrupt leaves nothing behind":          testInterrupt,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -85,23 +94,6 @@ func testPasses(t *testing.T, etcd string) {
 	if !bytes.Contains(output, []byte("runs: 1 passed, 0 failed\nfaults: 17 ")) {
 		t.Error("the run fell short")
 	}
-}
-
-func testWithoutFsync(t *testing.T, etcd string) {
-	expectAnomalies(t, []string{"lost"}, "--etcd", etcd, "--millrace", buildWith(t, testbed.Millrace, withoutFsync), "--only", "power-loss-all", "--faults", "2")
-}
-
-// testWithoutTruncation checks that a broker that never truncates is caught. With
-// this seed, the first fault isolates a leader, which keeps appending records
-// while a new leader is elected.
-func testWithoutTruncation(t *testing.T, etcd string) {
-	expectAnomalies(t, []string{"replicas-differ"}, "--etcd", etcd, "--millrace", buildWith(t, testbed.Millrace, withoutTruncation), "--only", "isolate", "--faults", "3", "--seed", "0")
-}
-
-// testFaultyQueue puts all the queue's mutations into one broker, because each build and run is slow.
-func testFaultyQueue(t *testing.T, etcd string) {
-	broken := buildWith(t, testbed.Millrace, slices.Collect(maps.Values(queueMutations))...)
-	expectAnomalies(t, slices.Collect(maps.Keys(queueMutations)), "--etcd", etcd, "--millrace", broken, "--only", "cut-etcd", "--faults", "4")
 }
 
 func expectAnomalies(t *testing.T, kinds []string, args ...string) {

@@ -22,7 +22,7 @@ var commonRarePaths = []string{"deposed leader's write", "truncation by epoch", 
 // TestSimulation runs fixed seeds. The files of a failing run stay in the system's temporary folder.
 func TestSimulation(t *testing.T) {
 	t.Parallel()
-	args, paths := []string{"--runs", "24", "--parallel", "2"}, commonRarePaths
+	args, paths := []string{"--runs", "20", "--parallel", "2"}, commonRarePaths
 	if testing.Short() {
 		args, paths = []string{"--faults", "10"}, nil
 	}

@@ -32,18 +32,35 @@ func builderImage(t *testing.T, project string) string {
 		paths = append(paths, filepath.Join(goroot, part))
 	}
 	paths = append(paths, downloads(t, modules)...)
-	paths = append(paths, strings.Split(run(t, "go", "list", "-deps", "-export", "-f", "{{.Export}}", testbed.Millrace), "\n")...)
-	cacheIndex, err := filepath.Glob(filepath.Join(cache, "*", "*-a"))
-	must(t, err)
+	compiled := strings.Split(run(t, "go", "list", "-deps", "-export", "-f", "{{.Export}}", testbed.Millrace), "
+")
+	paths = slices.Concat(paths, compiled, cacheEntriesOf(t, cache, compiled))
 
 	files := map[string]string{"/etc/ssl/certs/ca-certificates.crt": os.DevNull}
-	for _, path := range append(paths, cacheIndex...) {
+	for _, path := range paths {
 		files[path] = path
 	}
 	// The volume keeps the unpacked modules out of the layers, which Docker
 	// compares file by file after every step.
 	return importImage(t, project+"-builder", files, "VOLUME "+modules,
 		"ENV PATH="+filepath.Join(goroot, "bin"), "ENV GOMODCACHE="+modules, "ENV GOCACHE="+cache, "ENV GOPROXY=off", "ENV TMPDIR=/")
+}
+
+// cacheEntriesOf returns the files of the build cache's index that lead to the given outputs. A much used
+// cache has many times as many, and Docker looks at every file of an image at each step.
+func cacheEntriesOf(t *testing.T, cache string, outputs []string) []string {
+	wanted := map[string]bool{}
+	for _, output := range outputs {
+		wanted[strings.TrimSuffix(filepath.Base(output), "-d")] = true
+	}
+	entries, err := filepath.Glob(filepath.Join(cache, "*", "*-a"))
+	must(t, err)
+	return slices.DeleteFunc(entries, func(entry string) bool {
+		// An entry has a version, the id of an action, and the id of its output. One that cannot be read is left out.
+		text, _ := os.ReadFile(entry)
+		fields := strings.Fields(string(text))
+		return len(fields) < 3 || !wanted[fields[2]]
+	})
 }
 
 // downloads lists the module cache's files from which "go mod download" can

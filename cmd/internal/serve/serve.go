@@ -30,7 +30,7 @@ func Broker(ctx context.Context, config cluster.Config, apiConfig handlers.Confi
 	defer listener.Close() //nolint:errcheck // The server may have closed it already.
 	broker, err := cluster.Start(ctx, config)
 	if ctx.Err() != nil && err != nil {
-		return nil //nolint:nilerr // A start that the user interrupted is not a failure.
+		return nil // A start that the user interrupted is not a failure.
 	} else if err != nil {
 		return err
 	}

@@ -48,7 +48,7 @@ func (d *disk) mount() store.FS {
 // delayOrFail runs before each operation.
 func (d *disk) delayOrFail(op memfs.Op) error {
 	d.hung.RLock()
-	d.hung.RUnlock() //nolint:gocritic,staticcheck // Taking the lock only waits until the disk no longer hangs.
+	d.hung.RUnlock() //nolint:staticcheck // Taking the lock only waits until the disk no longer hangs.
 	syncs := op.Name == "sync" || op.Name == "syncdir"
 	if !syncs && op.Name != "write" && op.Name != "truncate" {
 		return nil
