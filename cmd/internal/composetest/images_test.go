@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -32,8 +33,7 @@ func builderImage(t *testing.T, project string) string {
 		paths = append(paths, filepath.Join(goroot, part))
 	}
 	paths = append(paths, downloads(t, modules)...)
-	compiled := strings.Split(run(t, "go", "list", "-deps", "-export", "-f", "{{.Export}}", testbed.Millrace), "
-")
+	compiled := strings.Split(run(t, "go", "list", "-deps", "-export", "-f", "{{.Export}}", testbed.Millrace), "\n")
 	paths = slices.Concat(paths, compiled, cacheEntriesOf(t, cache, compiled))
 
 	files := map[string]string{"/etc/ssl/certs/ca-certificates.crt": os.DevNull}
