@@ -6,6 +6,7 @@ import (
 	"log/slog"
 
 	"github.com/millrace-mq/millrace/cluster/internal/embedded"
+	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
 // Etcd is a single-member etcd that runs inside this process, and that brokers on the same
@@ -29,3 +30,11 @@ func (e *Etcd) Endpoints() []string { return e.server.Endpoints() }
 
 // Close stops etcd.
 func (e *Etcd) Close() error { return e.server.Close() }
+
+// metadataRole returns a broker's part in the embedded etcd.
+func (b *Broker) metadataRole(int) meta.MetadataRole {
+	if b.config.Etcd.external() {
+		return meta.RoleNone
+	}
+	return meta.RoleVoter
+}

@@ -52,7 +52,7 @@ func (b *Broker) wireComponents(cluster meta.Cluster, instruments monitor.Instru
 	groups := group.New(group.Config{Client: b.client, Cache: b.cache, Secret: cluster.PeerSecret, Logger: c.Logger})
 	b.consumerGroups = consumer.NewService(groups, b.client, b.topicClient, source)
 
-	b.health = monitor.NewHealth(cluster.ID, b.member, b.cache, b.replicas.CaughtUp)
+	b.health = monitor.NewHealth(cluster.ID, b.member, b.cache, b.replicas.CaughtUp, b.metadataRole)
 	b.rateMeter = monitor.NewRateMeter(c.ID, b.cache, b.peers, meter)
 	b.exporter = monitor.NewExporter(monitor.Sources{
 		Instruments: instruments, Health: b.health, Dir: b.dir, Local: node(c.ID),

@@ -32,6 +32,8 @@ type Broker struct {
 	Replicas int `json:"replicas"`
 	// The highest feature level that the broker supports; absent while the broker is down.
 	FeatureLevel int `json:"feature_level,omitempty" example:"2"`
+	// The broker's part in the embedded etcd: voter, learner, or none if it is only a client. With an external etcd it is always none.
+	MetadataRole string `json:"metadata_role" enums:"voter,learner,none" example:"voter"`
 }
 
 // ElectRequest names a partition's next leader. The reply is the Partition.

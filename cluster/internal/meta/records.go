@@ -33,6 +33,18 @@ type Broker struct {
 	Revision int64 `json:"-"`
 }
 
+// MetadataRole is a broker's part in the embedded etcd.
+type MetadataRole string
+
+const (
+	// RoleVoter is the role of a broker whose etcd member counts towards the quorum.
+	RoleVoter MetadataRole = "voter"
+	// RoleLearner is the role of a broker whose etcd member keeps a copy of the metadata but does not vote.
+	RoleLearner MetadataRole = "learner"
+	// RoleNone is the role of a broker that is only a client of etcd.
+	RoleNone MetadataRole = "none"
+)
+
 // Registration is the id of the etcd lease under which a broker is registered as live. A broker
 // gets a new one when it restarts or when its etcd lease has expired.
 type Registration int64

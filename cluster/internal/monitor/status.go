@@ -18,12 +18,14 @@ type Health struct {
 	member    *member.Member
 	cache     *metastore.Cache
 	caughtUp  func(meta.PartitionKey) bool
+	// metadataRole returns a broker's part in the embedded etcd.
+	metadataRole func(broker int) meta.MetadataRole
 }
 
 // NewHealth returns a Health. caughtUp reports whether this broker's replica of
 // a partition has caught up with its leader since the broker started.
-func NewHealth(clusterID string, m *member.Member, cache *metastore.Cache, caughtUp func(meta.PartitionKey) bool) *Health {
-	return &Health{clusterID: clusterID, member: m, cache: cache, caughtUp: caughtUp}
+func NewHealth(clusterID string, m *member.Member, cache *metastore.Cache, caughtUp func(meta.PartitionKey) bool, metadataRole func(broker int) meta.MetadataRole) *Health {
+	return &Health{clusterID: clusterID, member: m, cache: cache, caughtUp: caughtUp, metadataRole: metadataRole}
 }
 
 // Status describes the whole cluster. Each queue's log counts as a partition.
@@ -48,6 +50,8 @@ type BrokerStatus struct {
 	Leaders, Replicas int
 	// FeatureLevel is the highest feature level that the broker supports, or 0 if it is down.
 	FeatureLevel int
+	// MetadataRole is the broker's part in the embedded etcd: "voter", "learner" or "none".
+	MetadataRole string
 }
 
 // Status describes the cluster as this broker sees it.
@@ -74,7 +78,7 @@ func (h *Health) Status() Status {
 		status.Brokers = append(status.Brokers, BrokerStatus{
 			ID: id, URL: view.Brokers[id].URL, Rack: view.Brokers[id].Rack,
 			Alive: alive, Draining: view.Brokers[id].Draining, Leaders: leaders[id], Replicas: replicas[id],
-			FeatureLevel: int(live.Level),
+			FeatureLevel: int(live.Level), MetadataRole: string(h.metadataRole(id)),
 		})
 	}
 	return status
