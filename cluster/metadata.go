@@ -29,7 +29,7 @@ func ExportMetadata(ctx context.Context, etcd EtcdConfig, dataDir string) (m Met
 		// data folder.
 		for _, mark := range []string{filepath.Join("etcd", "member"), "identity.json"} {
 			if _, err := os.Stat(filepath.Join(dataDir, mark)); err != nil {
-				return m, fmt.Errorf("%q is no data folder with etcd embedded; give --data or --etcd: %w", dataDir, err)
+				return m, fmt.Errorf("%q is no data folder with etcd embedded; give --data, --etcd or --online: %w", dataDir, err)
 			}
 		}
 	}
@@ -43,11 +43,20 @@ func ExportMetadata(ctx context.Context, etcd EtcdConfig, dataDir string) (m Met
 		return nil
 	}
 	err = withEtcd(ctx, etcd, dataDir, check, func(client *metastore.Client) (err error) {
-		m.file.ExportedAt = time.Now().UTC().Truncate(time.Millisecond)
-		m.file.Snapshot, err = client.Snapshot(ctx)
+		m, err = exportAt(ctx, client, time.Now())
 		return err
 	})
 	return m, err
+}
+
+// ExportMetadata exports the metadata of the running cluster, as of one revision.
+func (b *Broker) ExportMetadata(ctx context.Context) (Metadata, error) {
+	return exportAt(ctx, b.client, b.config.Machine.Now())
+}
+
+func exportAt(ctx context.Context, client *metastore.Client, now time.Time) (Metadata, error) {
+	snapshot, err := client.Snapshot(ctx)
+	return Metadata{backup.File{ExportedAt: now.UTC().Truncate(time.Millisecond), Snapshot: snapshot}}, err
 }
 
 // ReadMetadata reads and checks what Encode wrote.

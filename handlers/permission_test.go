@@ -80,7 +80,7 @@ func allowedGrants() map[string]string {
 	)
 	table := map[string]string{}
 	for grants, routes := range map[string][]string{
-		"admin:*": {"POST " + partition + "/elect", "POST /v1/cluster/rebalance", "DELETE /v1/cluster/moves", "POST /v1/brokers/{id}/drain", "DELETE /v1/brokers/{id}/drain", "DELETE /v1/brokers/{id}"},
+		"admin:*": {"POST " + partition + "/elect", "GET /v1/cluster/metadata", "POST /v1/cluster/rebalance", "DELETE /v1/cluster/moves", "POST /v1/brokers/{id}/drain", "DELETE /v1/brokers/{id}/drain", "DELETE /v1/brokers/{id}"},
 		admin: {
 			"POST /v1/topics", "PATCH " + topic, "DELETE " + topic, "POST " + topic + "/compact", "DELETE " + topic + "/sources/{source}", "PUT " + group + "/offsets", "DELETE " + group,
 			"PUT " + queue, "PATCH " + queue, "DELETE " + queue, "POST " + queue + "/redrive", "POST " + queue + "/discard", "PUT " + queue + "/offsets", "POST " + queue + "/elect",

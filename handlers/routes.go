@@ -101,6 +101,7 @@ func (s *Server) routeTable() []route {
 
 		{http.MethodGet, "/v1/whoami", anyToken, adminAPI.WhoAmI},
 		{http.MethodGet, "/v1/cluster", anyToken, adminAPI.GetCluster},
+		{http.MethodGet, "/v1/cluster/metadata", clusterAdmin, adminAPI.ExportMetadata},
 		{http.MethodPost, partition + "/elect", clusterAdmin, adminAPI.Elect},
 		{http.MethodPost, "/v1/cluster/rebalance", clusterAdmin, adminAPI.Rebalance},
 		{http.MethodGet, "/v1/cluster/moves", anyToken, adminAPI.ListMoves},

@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"encoding/json"
 	"net/http"
 
 	"github.com/millrace-mq/millrace/openapi"
@@ -63,6 +64,12 @@ func (c *Client) ElectLeader(ctx context.Context, topic string, partition int, e
 // Cluster describes the brokers and the health of the partitions.
 func (c *Client) Cluster(ctx context.Context) (openapi.Cluster, error) {
 	return call[openapi.Cluster](ctx, c, newGetRequest("/v1/cluster", nil))
+}
+
+// ExportMetadata returns the cluster's metadata, as the text of an openapi.MetadataExport. Save it
+// unchanged for "millrace metadata import".
+func (c *Client) ExportMetadata(ctx context.Context) ([]byte, error) {
+	return call[json.RawMessage](ctx, c, newGetRequest("/v1/cluster/metadata", nil))
 }
 
 // Ready returns nil if the broker at the first URL is serving. With inSync, that broker's

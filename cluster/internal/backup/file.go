@@ -35,6 +35,8 @@ type File struct {
 	// KeepRetention is set at import to keep the exported retention settings, even if they
 	// delete records at once.
 	KeepRetention bool `json:"keep_retention,omitzero"`
+	// Recovery is set if the contents were read from one member of an etcd that had lost its majority.
+	Recovery *Recovery `json:"recovery,omitzero"`
 }
 
 type header struct {

@@ -23,7 +23,8 @@ type reconciler struct {
 	logs map[string]map[int][]replicaLog
 	// otherFolder marks the brokers whose data folder is not the one named in the export.
 	otherFolder map[int]bool
-	// outdated means that some log was written after the export, or that a broker saw etcd lose writes.
+	// outdated means that some log was written after the export, that a broker saw etcd lose
+	// writes, or that the file is from a Recovery.
 	outdated bool
 }
 
@@ -35,6 +36,10 @@ type reconciler struct {
 // over a record that it has not read.
 func reconcile(f File, inventories map[int]logInventory, now time.Time, logger *slog.Logger) meta.Snapshot {
 	s := reconciler{File: f, now: now, logger: logger, logs: map[string]map[int][]replicaLog{}, otherFolder: map[int]bool{}}
+	s.outdated = f.Recovery != nil
+	for id := range s.Brokers {
+		s.otherFolder[id] = true // This stays true for a lost broker, which has no inventory.
+	}
 	for _, id := range slices.Sorted(maps.Keys(inventories)) {
 		broker, present := s.Brokers[id], inventories[id].Broker
 		s.otherFolder[id] = broker.FolderID != present.FolderID
@@ -51,7 +56,7 @@ func reconcile(f File, inventories map[int]logInventory, now time.Time, logger *
 			s.logs[c.TopicID][c.Index] = append(s.logs[c.TopicID][c.Index], c)
 		}
 	}
-	if s.outdated = s.outdated || slices.ContainsFunc(s.Topics, s.changedSinceExport); s.outdated {
+	if s.outdated = s.outdated || slices.ContainsFunc(s.Topics, s.changedSinceExport); s.outdated && f.Recovery == nil {
 		logger.Warn("the logs are newer than the export, so later changes of topics and groups are lost", "exported_at", s.ExportedAt)
 	}
 	for i := range s.Topics {

@@ -110,3 +110,39 @@ func TestRetentionIsTurnedOffIfItMightDeleteRecords(t *testing.T) {
 		}
 	}
 }
+
+func TestARecoveryTrustsNeitherItsMetadataNorLostBrokers(t *testing.T) {
+	type ids = []int
+	now := time.UnixMilli(1_000_000)
+	for _, lastEpochs := range [][]int32{{4, 4, 4}, {4, 4, 6}} {
+		topic := meta.SavedTopic{Topic: meta.Topic{ID: "t", Name: "orders", Partitions: 3, RetentionMS: 60_000}, Placement: []meta.Placement{
+			{Replicas: ids{1, 2, 3}, ISR: ids{1, 2, 3}, Epoch: 4, Dropped: ids{4}},
+			{Replicas: ids{1, 2, 3}, ISR: ids{2, 3}, Epoch: 4},
+			{Replicas: ids{1, 2, 3}, ISR: ids{2, 3}, Epoch: 4},
+		}}
+		f := File{ExportedAt: now, Recovery: &Recovery{Lost: ids{2, 3}}, Snapshot: meta.Snapshot{
+			Brokers: map[int]meta.Broker{1: {}, 2: {}, 3: {}}, Topics: []meta.SavedTopic{topic},
+		}}
+		if diff := cmp.Diff([]string{"partition 1 of orders", "partition 2 of orders"}, f.LogsInSyncOnlyOnLostBrokers()); diff != "" {
+			t.Error(diff)
+		}
+		var held logInventory
+		for index, epoch := range lastEpochs {
+			log := committedLog(1, epoch, 9)
+			log.PartitionKey, log.NewestAppend = meta.PartitionKey{TopicID: "t", Index: index}, now.UnixMilli()-1
+			held.Logs = append(held.Logs, log)
+		}
+		got := reconcile(f, map[int]logInventory{1: held}, now, slog.New(slog.DiscardHandler)).Topics[0]
+		want := []meta.Placement{
+			{Replicas: ids{1, 2, 3}, ISR: ids{1}, Epoch: 4 + EpochGap},
+			{Replicas: ids{1, 2, 3}, ISR: ids{}, Epoch: 4 + EpochGap},
+			{Replicas: ids{1, 2, 3}, ISR: ids{}, Epoch: lastEpochs[2] + EpochGap},
+		}
+		if lastEpochs[2] > 4 { // The copy has followed a later leader, so the in-sync set in the file is stale.
+			want[2].ISR = ids{1}
+		}
+		if diff := cmp.Diff(want, got.Placement); diff != "" || got.RetentionMS != 0 {
+			t.Errorf("with last epochs %v, retention is %d ms, and placement (-want +got):\n%s", lastEpochs, got.RetentionMS, diff)
+		}
+	}
+}

@@ -91,7 +91,10 @@ func (r *Restorer) checkAndSaveRestoreTime(ctx context.Context) error {
 func (r *Restorer) brokersYetToReport(restore *metastore.Restore) []int {
 	ids := slices.AppendSeq(slices.Collect(maps.Keys(r.file.Brokers)), maps.Keys(restore.Reported))
 	slices.Sort(ids)
-	return slices.DeleteFunc(slices.Compact(ids), func(id int) bool { return restore.Reported[id] })
+	return slices.DeleteFunc(slices.Compact(ids), func(id int) bool {
+		complete, begun := restore.Reported[id]
+		return complete || !begun && r.file.isLost(id)
+	})
 }
 
 // reportInventory stores this broker's inventory in etcd, replacing any earlier one.

@@ -178,6 +178,10 @@ func Unchanged(key string, revision int64) clientv3.Cmp {
 func conditions(compare ...clientv3.Cmp) []clientv3.Cmp { return compare }
 
 func errEtcdUnavailable(cause error) error {
+	if errors.Is(rpctypes.Error(cause), rpctypes.ErrNoSpace) {
+		return apierr.New(apierr.MetadataUnavailable, "etcd has reached its space quota and takes no writes; "+
+			"an embedded etcd frees space by itself, and an external one must be compacted, defragmented and have its alarm cleared")
+	}
 	return apierr.New(apierr.MetadataUnavailable, "etcd is not answering: %v", cause)
 }
 

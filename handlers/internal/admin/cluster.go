@@ -30,3 +30,26 @@ func (a *API) GetCluster(w http.ResponseWriter, r *http.Request) error {
 		FeatureLevel:              status.FeatureLevel,
 	})
 }
+
+// ExportMetadata sends the cluster's metadata as a file for millrace metadata import.
+//
+// @ID				exportMetadata
+// @Tags			cluster
+// @Summary		Export the metadata
+// @Description	The reply is the file that `millrace metadata import` reads: brokers, topics, placement, group offsets and queue settings, as of one moment. It holds no secret.
+// @Success		200	{object}	openapi.MetadataExport	"The export"
+// @Router			/v1/cluster/metadata [get]
+func (a *API) ExportMetadata(w http.ResponseWriter, r *http.Request) error {
+	if err := endpoint.QueryOf(r).Err(); err != nil {
+		return err
+	}
+	metadata, err := a.Broker.ExportMetadata(r.Context())
+	if err != nil {
+		return err
+	}
+	text, err := metadata.Encode()
+	if err == nil {
+		endpoint.WriteBody(w, r, http.StatusOK, endpoint.TypeJSON, text)
+	}
+	return err
+}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/openapi/client"
 )
 
 type metadataCmd struct {
@@ -35,14 +37,40 @@ func (h *metadataLocationFlags) description() string {
 type metadataExportCmd struct {
 	File string `arg:"" help:"File to write, or - for standard output."`
 	metadataLocationFlags
+	Online bool     `group:"A running broker" help:"Export through a running broker, instead of from --data or --etcd."`
+	URL    []string `group:"A running broker" default:"http://127.0.0.1:8470" placeholder:"URL" help:"Brokers, tried in turn."`
+	Token  string   `group:"A running broker" help:"The secret of a token with admin:*; best given as a variable."`
+	TLSCA  caFile   `group:"A running broker" name:"tls-ca" placeholder:"FILE" help:"Certificates that vouch for the brokers. Default: the system's."`
+}
+
+// export returns the metadata, and says where it came from.
+func (c *metadataExportCmd) export(ctx context.Context) (_ cluster.Metadata, source string, _ error) {
+	if c.Online {
+		metadata, err := c.exportThroughBroker(ctx)
+		return metadata, "the running cluster", err
+	}
+	etcd, err := c.etcdConfig()
+	if err != nil {
+		return cluster.Metadata{}, "", err
+	}
+	metadata, err := cluster.ExportMetadata(ctx, etcd, c.Data)
+	return metadata, c.description(), err
+}
+
+func (c *metadataExportCmd) exportThroughBroker(ctx context.Context) (cluster.Metadata, error) {
+	api, err := client.New(client.Config{URLs: c.URL, Token: c.Token, RootCAs: c.TLSCA.pool})
+	if err != nil {
+		return cluster.Metadata{}, err
+	}
+	text, err := api.ExportMetadata(ctx)
+	if err != nil {
+		return cluster.Metadata{}, err
+	}
+	return cluster.ReadMetadata(bytes.NewReader(text))
 }
 
 func (c *metadataExportCmd) Run(ctx context.Context) error {
-	etcd, err := c.etcdConfig()
-	if err != nil {
-		return err
-	}
-	metadata, err := cluster.ExportMetadata(ctx, etcd, c.Data)
+	metadata, source, err := c.export(ctx)
 	if err != nil {
 		return err
 	}
@@ -56,7 +84,7 @@ func (c *metadataExportCmd) Run(ctx context.Context) error {
 		err = replaceFileAtomically(c.File, text)
 	}
 	if err == nil {
-		printToStderr("exported %v from %s", metadata, c.description())
+		printToStderr("exported %v from %s", metadata, source)
 	}
 	return err
 }
