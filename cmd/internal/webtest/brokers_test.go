@@ -49,7 +49,8 @@ func TestBrokerIsDrainedRefilledAndForgotten(t *testing.T) {
 	p := s.visit("brokers")
 	replicas := func(want ...string) { t.Helper(); p.shows("[aria-label=Brokers] td:nth-child(6)", want...) }
 	p.sees("feature level 2")
-	p.shows("[aria-label=Brokers] td:nth-child(7)", "2", "2", "2")
+	p.shows("[aria-label=Brokers] td:nth-child(7)", "none", "none", "none")
+	p.shows("[aria-label=Brokers] td:nth-child(8)", "2", "2", "2")
 	drain := func() {
 		t.Helper()
 		p.clickInRow("3", "Drain")

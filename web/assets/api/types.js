@@ -2,7 +2,7 @@
 
 /** @typedef {{name: string | null, allow: string[]}} Identity */
 
-/** @typedef {{id: number, url: string, rack: string, alive: boolean, draining: boolean, leaders: number, replicas: number, feature_level?: number}} Broker */
+/** @typedef {{id: number, url: string, rack: string, alive: boolean, draining: boolean, leaders: number, replicas: number, feature_level?: number, metadata_role?: "voter" | "learner" | "none"}} Broker */
 /** @typedef {{id: string, controller: number | null, brokers: Broker[], offline_partitions: number, read_only_partitions: number, under_replicated_partitions: number, feature_level: number}} Cluster */
 /** @typedef {{topic: string, queue?: string, partition: number, from: number | null, to: number | null, copied_bytes?: number | null, total_bytes?: number | null}} Move */
 /** @typedef {{moves: Move[], leaders?: Move[]}} Plan */

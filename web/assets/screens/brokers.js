@@ -46,11 +46,17 @@ function brokerActionButtons(broker) {
   ];
 }
 
+/** @param {Broker} broker */
+function metadataRoleCell({ metadata_role: role }) {
+  return role === "voter" || role === "learner" ? role : muted(role ?? UNKNOWN);
+}
+
 /**
  * These columns appear on this screen, but not in the overview's table of brokers.
  * @type {import("../ui/table.js").Column<Broker>[]}
  */
 const DETAIL_COLUMNS = [
+  { title: "Metadata role", class: "wide", cell: metadataRoleCell },
   { title: "Feature level", class: "num wide", cell: (b) => b.feature_level ?? muted(UNKNOWN) },
   { title: "", class: "tools", cell: brokerActionButtons },
 ];

@@ -29,9 +29,10 @@ func (c *clusterStatusCmd) Run(ctx context.Context) error {
 		t.addRow(status.ID, orDash(status.Controller), status.OfflinePartitions, status.ReadOnlyPartitions, status.UnderReplicatedPartitions,
 			featureLevelCell(status.FeatureLevel))
 		t.addRow()
-		t.addRow("BROKER", "URL", "RACK", "STATE", "LEADERS", "REPLICAS", "FEATURE LEVEL")
+		t.addRow("BROKER", "URL", "RACK", "STATE", "LEADERS", "REPLICAS", "FEATURE LEVEL", "METADATA ROLE")
 		for _, b := range status.Brokers {
-			t.addRow(b.ID, b.URL, cmp.Or(b.Rack, "-"), brokerStatusCell(b), b.Leaders, b.Replicas, featureLevelCell(b.FeatureLevel))
+			t.addRow(b.ID, b.URL, cmp.Or(b.Rack, "-"), brokerStatusCell(b), b.Leaders, b.Replicas, featureLevelCell(b.FeatureLevel),
+				cmp.Or(b.MetadataRole, "-"))
 		}
 	})
 }
