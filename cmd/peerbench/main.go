@@ -68,7 +68,7 @@ func parseOptions(args []string) (*options, error) {
 	flags.StringVar(&o.LogFile, "log", "/var/log/dpkg.log", "text `file` whose lines the compression workload stores")
 	flags.StringVar(&o.ProfileDir, "profile", "", "`folder` for Millrace's CPU profiles, one for each round of a comparison")
 	flags.StringVar(&o.chart, "chart", "", "SVG `file` to write")
-	flags.StringVar(&o.page, "page", "", "Markdown `file` to put the report in, with the chart beside it")
+	flags.StringVar(&o.page, "page", "", "Markdown `file` to put the report in, with the charts beside it")
 	_ = flags.Parse(args) // flag.ExitOnError exits instead of returning an error
 	flags.Visit(func(f *flag.Flag) {
 		if f.Name != "baseline" { // the published page shows this command, but no baseline results
@@ -122,17 +122,9 @@ func (o *options) runWorkloadsAndReport(ctx context.Context, out io.Writer) (err
 	if err := o.ProbeBaseline(ctx); err != nil {
 		return fmt.Errorf("-baseline: %w", err)
 	}
-	var failures []error
-	for _, w := range o.workloads {
-		if err := o.Run(ctx, w); ctx.Err() != nil {
-			break
-		} else if err != nil {
-			log.Print(err)
-			failures = append(failures, err)
-		}
-	}
+	failures := o.Run(ctx, o.workloads)
 	_, err = io.WriteString(out, o.Report.Markdown()+o.Report.BaselineMarkdown())
-	if err := errors.Join(append(failures, err, context.Cause(ctx))...); err != nil {
+	if err := errors.Join(failures, err); err != nil {
 		return err
 	}
 	return o.writeChartAndPage()
@@ -165,5 +157,5 @@ func (o *options) writeChartAndPage() error {
 	if err != nil {
 		return err
 	}
-	return page.WriteReportAndChart(o.Report)
+	return page.WriteReportAndCharts(o.Report)
 }

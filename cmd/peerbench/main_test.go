@@ -10,6 +10,7 @@ import (
 )
 
 func TestEveryWorkloadRunsOnEverySideAndCleansUp(t *testing.T) {
+	t.Parallel()
 	if _, err := exec.LookPath("redis-server"); err != nil && os.Getenv("CI") != "true" {
 		t.Skip("needs redis-server")
 	}
@@ -22,7 +23,7 @@ func TestEveryWorkloadRunsOnEverySideAndCleansUp(t *testing.T) {
 	must(t, o.runWorkloadsAndReport(t.Context(), &printed))
 
 	table := printed.String()
-	if len(o.Report.Comparisons) != 16 || len(o.Report.Measurements) != 37 {
+	if len(o.Report.Comparisons) != 21 || len(o.Report.Measurements) != 37 {
 		t.Errorf("rows are missing from\n%s", table)
 	}
 	written, err := os.ReadFile(page)
@@ -33,10 +34,16 @@ func TestEveryWorkloadRunsOnEverySideAndCleansUp(t *testing.T) {
 	svg, err := os.ReadFile(filepath.Join(out, "page.svg"))
 	must(t, err)
 	var chart struct {
-		Rects []struct{} `xml:"rect"`
+		Rects  []struct{} `xml:"rect"`
+		Points []struct{} `xml:"circle"`
 	}
-	if must(t, xml.Unmarshal(svg, &chart)); len(chart.Rects) != 1+46 {
-		t.Errorf("the chart has %d rectangles, want a background and a bar for each of 46 figures", len(chart.Rects))
+	if must(t, xml.Unmarshal(svg, &chart)); len(chart.Rects) != 1+61 {
+		t.Errorf("the chart has %d rectangles, want a background and a bar for each of 61 figures", len(chart.Rects))
+	}
+	svg, err = os.ReadFile(filepath.Join(out, "page-partitions.svg"))
+	must(t, err)
+	if must(t, xml.Unmarshal(svg, &chart)); len(chart.Points) != 14 {
+		t.Errorf("the chart of rate against partitions has %d points, want 14", len(chart.Points))
 	}
 	if left, err := os.ReadDir(data); err != nil || len(left) > 0 {
 		t.Errorf("left behind: %v, %v", left, err)
@@ -44,6 +51,7 @@ func TestEveryWorkloadRunsOnEverySideAndCleansUp(t *testing.T) {
 }
 
 func TestTheBaselineIsPrintedAndStaysOutOfThePage(t *testing.T) {
+	t.Parallel()
 	out := t.TempDir()
 	page, binary := filepath.Join(out, "page.md"), filepath.Join(out, "older")
 	must(t, os.WriteFile(page, []byte("<!-- peerbench: begin --><!-- peerbench: end -->"), 0o600))

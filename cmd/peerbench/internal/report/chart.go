@@ -21,10 +21,7 @@ const (
 // ChartSVG is an SVG with a group of bars for each comparison, each on a linear
 // scale of its own. It has its own background, so it suits dark pages too.
 func (r Report) ChartSVG() string {
-	var body strings.Builder
-	text := func(x float64, y int, style, content string) {
-		fmt.Fprintf(&body, `<text x="%.0f" y="%d"%s>%s</text>`+"\n", x, y, style, html.EscapeString(content))
-	}
+	var body drawing
 	y := margin
 	for _, c := range r.Comparisons {
 		unit, longest := " (records/s; longer is better)", 0.0
@@ -35,22 +32,33 @@ func (r Report) ChartSVG() string {
 			longest = max(longest, rounds.Median())
 		}
 		y += barHeight
-		text(margin, y, ` font-weight="bold"`, c.Title+unit)
+		body.text(margin, y, ` font-weight="bold"`, c.Title+unit)
 		for _, name := range c.Sides {
 			colour, width := "#9aa4af", max(1, barMax*c.Figures[name].Median()/longest)
 			if name == side.Millrace {
 				colour = "#0b6bcb"
 			}
 			y += rowHeight
-			text(barLeft-8, y, ` text-anchor="end"`, string(name))
+			body.text(barLeft-8, y, ` text-anchor="end"`, string(name))
 			fmt.Fprintf(&body, `<rect x="%d" y="%d" width="%.1f" height="%d" fill="%s"/>`+"\n", barLeft, y-barHeight+3, width, barHeight, colour)
-			text(barLeft+width+6, y, "", c.formatMedian(name))
+			body.text(barLeft+width+6, y, "", c.formatMedian(name))
 		}
 		y += margin
 	}
+	return body.svg("Millrace and its peers in each workload", y)
+}
+
+// drawing collects the elements of an SVG image.
+type drawing struct{ strings.Builder }
+
+func (d *drawing) text(x float64, y int, style, content string) {
+	fmt.Fprintf(d, `<text x="%.0f" y="%d"%s>%s</text>`+"\n", x, y, style, html.EscapeString(content))
+}
+
+func (d *drawing) svg(title string, height int) string {
 	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="sans-serif" font-size="13" fill="#1f2328">
-<title>Millrace and its peers in each workload</title>
+<title>%s</title>
 <rect width="100%%" height="100%%" fill="#fff"/>
 %s</svg>
-`, chartWidth, y, body.String())
+`, chartWidth, height, title, d.String())
 }

@@ -29,13 +29,22 @@ func ReadMarkdownPage(path string) (MarkdownPage, error) {
 	return MarkdownPage{path, before, after}, nil
 }
 
-// WriteReportAndChart replaces the text between the markers with the report. It saves the chart
-// under the page's name with the extension .svg.
-func (p MarkdownPage) WriteReportAndChart(r Report) error {
-	chart := strings.TrimSuffix(p.path, filepath.Ext(p.path)) + ".svg"
-	if err := os.WriteFile(chart, []byte(r.ChartSVG()), 0o644); err != nil {
-		return err
+// WriteReportAndCharts replaces the text between the markers with the report. It saves the charts
+// beside the page, under names that begin with the page's.
+func (p MarkdownPage) WriteReportAndCharts(r Report) error {
+	text := p.before + pageBegin + "\n\n" + r.Markdown()
+	for _, chart := range []struct{ suffix, description, svg string }{
+		{"-partitions.svg", "The rate of produce against the number of partitions", r.PartitionChartSVG()},
+		{".svg", "The workloads' figures as bars", r.ChartSVG()},
+	} {
+		if chart.svg == "" {
+			continue
+		}
+		path := strings.TrimSuffix(p.path, filepath.Ext(p.path)) + chart.suffix
+		if err := os.WriteFile(path, []byte(chart.svg), 0o644); err != nil {
+			return err
+		}
+		text += fmt.Sprintf("\n![%s](%s)\n", chart.description, filepath.Base(path))
 	}
-	text := fmt.Sprintf("%s%s\n\n%s\n![The workloads' figures as bars](%s)\n\n%s%s", p.before, pageBegin, r.Markdown(), filepath.Base(chart), pageEnd, p.after)
-	return os.WriteFile(p.path, []byte(text), 0o644)
+	return os.WriteFile(p.path, []byte(text+"\n"+pageEnd+p.after), 0o644)
 }

@@ -25,6 +25,8 @@ type Comparison struct {
 	Title string
 	// Latency means that the figures are in seconds. Otherwise they are in records a second.
 	Latency bool
+	// Partitions, unless it is 0, places the comparison in the chart of rate against partitions.
+	Partitions int
 	// Sides lists the compared systems in the order shown, Millrace first. One of them may be
 	// Millrace under another load, with a name that says which.
 	Sides   []side.SystemName

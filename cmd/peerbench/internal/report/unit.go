@@ -1,6 +1,9 @@
 package report
 
-import "fmt"
+import (
+	"fmt"
+	"strconv"
+)
 
 // Unit says how to show a figure, and in which direction it improves.
 type Unit struct {
@@ -31,6 +34,14 @@ func formatRate(perSecond float64) string {
 		return fmt.Sprintf("%.2f M", perSecond/1e6)
 	}
 	return fmt.Sprintf("%.1f K", perSecond/1e3)
+}
+
+// FormatCount formats a number that is not negative, with commas between its thousands.
+func FormatCount(n int) string {
+	if n < 1000 {
+		return strconv.Itoa(n)
+	}
+	return fmt.Sprintf("%s,%03d", FormatCount(n/1000), n%1000)
 }
 
 // noFigure fills a cell that has nothing to show.

@@ -7,10 +7,12 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/proc"
 )
@@ -103,19 +105,23 @@ func (j *jetStream) Reader(tail bool) (Reader, error) {
 	return c, err
 }
 
-func (j *jetStream) CountStored() (total int64, err error) {
+func (j *jetStream) CountStored() (int64, error) {
+	var total atomic.Int64
+	var counting errgroup.Group
+	counting.SetLimit(8)
 	for _, stream := range j.streams {
-		records, err := j.countMessages(stream)
-		// In a cluster, a consumer sometimes stops receiving messages, so try once more.
-		if errors.Is(err, jetstream.ErrNoHeartbeat) {
-			records, err = j.countMessages(stream)
-		}
-		if err != nil {
-			return 0, err
-		}
-		total += int64(records)
+		counting.Go(func() error {
+			records, err := j.countMessages(stream)
+			// In a cluster, a consumer sometimes stops receiving messages, so try once more.
+			if errors.Is(err, jetstream.ErrNoHeartbeat) {
+				records, err = j.countMessages(stream)
+			}
+			total.Add(int64(records))
+			return err
+		})
 	}
-	return total, nil
+	err := counting.Wait()
+	return total.Load(), err
 }
 
 func (j *jetStream) countMessages(stream string) (records int, err error) {

@@ -39,7 +39,7 @@ func (j *jetStream) Producer() (Producer, error) {
 
 func (p *jetStreamProducer) Send(records []Record) error {
 	for _, r := range records {
-		i := r.ID % len(p.byStream)
+		i := r.keyHash % len(p.byStream)
 		p.byStream[i] = append(p.byStream[i], r)
 	}
 	for i, records := range p.byStream {

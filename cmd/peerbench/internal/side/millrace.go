@@ -143,14 +143,15 @@ func (b *Broker) HeapBytesAfterGC() (heap float64, err error) {
 // leader of partition 0.
 type Cluster struct {
 	*Broker
-	brokers []*Broker // in order of id, from 1
+	ctx     context.Context // ends the processes
+	brokers []*Broker       // in order of id, from 1
 	all     serverProcesses
 }
 
 // startMillrace starts a cluster with one topic. A single broker embeds etcd, and several share
 // a separate etcd process.
 func startMillrace(ctx context.Context, program string, s Setup) (_ *Cluster, err error) {
-	c := &Cluster{}
+	c := &Cluster{ctx: ctx}
 	defer c.all.killOnError(&err)
 	var flags []string
 	if s.Replicas > 1 {
@@ -184,6 +185,11 @@ func startMillrace(ctx context.Context, program string, s Setup) (_ *Cluster, er
 		c.Broker = brokers[p.Leader-1]
 		return nil
 	})
+	for _, b := range brokers {
+		if err == nil && s.Partitions > 1 {
+			err = b.awaitInSync()
+		}
+	}
 	if err == nil && s.Queue != "" {
 		err = c.createQueueAndTargetOwner(s.Queue)
 	}

@@ -1,7 +1,6 @@
 package side
 
 import (
-	"context"
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
@@ -21,8 +20,8 @@ func (b *Broker) ProducerWithSource() (Producer, error) {
 // MeasureBatchingProducer runs "millrace bench batching" against the broker, because this module
 // does not import the Go client. It returns the rate in records a second. The command uses a
 // topic of its own, and fails unless it reads back every record that was acknowledged.
-func (b *Broker) MeasureBatchingProducer(ctx context.Context, program string, goroutines int, window time.Duration) (float64, error) {
-	command := exec.CommandContext(ctx, program, "bench", "batching", "--json", "--url", "http://"+b.addr,
+func (c *Cluster) MeasureBatchingProducer(program string, goroutines int, window time.Duration) (float64, error) {
+	command := exec.CommandContext(c.ctx, program, "bench", "batching", "--json", "--url", "http://"+c.addr,
 		"--connections", fmt.Sprint(goroutines), "--duration", window.String(), "--records", "1000000000")
 	var messages strings.Builder
 	command.Stderr = &messages

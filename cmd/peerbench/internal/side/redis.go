@@ -83,7 +83,7 @@ type redisConn struct {
 // field name, which makes the shortest command and reply.
 func (c *redisConn) Send(records []Record) error {
 	for _, r := range records {
-		c.out = appendBulkString(append(c.out, "*5\r\n$4\r\nXADD\r\n"...), c.streams[r.ID%len(c.streams)])
+		c.out = appendBulkString(append(c.out, "*5\r\n$4\r\nXADD\r\n"...), c.streams[r.keyHash%len(c.streams)])
 		c.out = appendBulkString(appendBulkString(append(c.out, "$1\r\n*\r\n"...), r.Key), r.Value)
 	}
 	if err := c.flush(); err != nil {

@@ -8,6 +8,8 @@ package side
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"io"
 
@@ -136,23 +138,24 @@ func Start(ctx context.Context, name SystemName, s Setup) (System, error) {
 
 // Record has a key of about 10 bytes and a JSON value of about 100 bytes.
 type Record struct {
-	// ID is the record's unique number, which is also the first field of its JSON value.
-	ID         int
 	Key, Value []byte
+	// keyHash picks the stream in the systems that have no partitions.
+	keyHash int
 }
 
-// FirstID is the ID of the first record that GenerateRecords returns.
+// FirstID is the id in the value of the first record that GenerateRecords returns.
 const FirstID = 1_000_000
 
-// GenerateRecords makes n records, whose IDs count up and whose keys all differ.
+// GenerateRecords makes n records, whose ids count up and whose keys all differ.
 func GenerateRecords(n int) []Record {
 	records := make([]Record, n)
 	for i := range records {
 		records[i] = Record{
-			ID:    FirstID + i,
 			Key:   fmt.Appendf(nil, "user-%05d", i),
 			Value: fmt.Appendf(nil, `{"id":%d,"path":"/products/%06d","status":200,"ms":12.5,"agent":"xxxxxxxxxxxxxxxxxxxxxxx"}`, FirstID+i, i),
 		}
+		digest := sha256.Sum256(records[i].Key)
+		records[i].keyHash = int(binary.BigEndian.Uint32(digest[:]) >> 1)
 	}
 	return records
 }

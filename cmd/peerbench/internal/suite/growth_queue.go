@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/report"
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
@@ -48,7 +50,7 @@ func (s *Suite) benchBacklogSize(ctx context.Context) error {
 	subject := fmt.Sprintf("A queue with a backlog of %d, then %d", batches[0]*side.BatchRecords, batches[1]*side.BatchRecords)
 	return s.measureSmallAndLarge(subject, s.Rounds, []metric{receiveRate, liveHeap}, func(build side.SystemName, size int) (roundMetrics, error) {
 		return s.measureOnNewCluster(ctx, build, unorderedQueue, func(c *side.Cluster) (roundMetrics, error) {
-			filled, err := fillTopicCyclingRecords(c, queueRecords, batches[size])
+			filled, err := fillTopicCyclingRecords(c, keyedRecords, batches[size])
 			if err != nil {
 				return nil, err
 			}
@@ -163,23 +165,47 @@ func (s *Suite) benchIdleQueues(ctx context.Context) error {
 	small := min(s.applyScale(100), 100)
 	counts := []int{small, 10 * small}
 	subject := fmt.Sprintf("%d, then %d idle queues", counts[0], counts[1])
-	return s.measureSmallAndLarge(subject, 1, []metric{idleCPU, idleMemory}, func(build side.SystemName, size int) (roundMetrics, error) {
-		return s.measureOnNewCluster(ctx, build, onePartition, func(c *side.Cluster) (roundMetrics, error) {
-			if err := createQueuesAndFinishOneRecord(c.Broker, counts[size]); err != nil {
-				return nil, err
+	return s.withTempDir(func(dir string) error {
+		// Each broker has a CPU clock of its own, so all of them are watched at the same time.
+		var watching errgroup.Group
+		brokers, figures := map[side.SystemName][]*side.Broker{}, map[*side.Broker]roundMetrics{}
+		for _, build := range s.millraceBuilds() {
+			for size, count := range counts {
+				b, err := side.StartBroker(ctx, s.brokerSetup(dir, build, size))
+				if err != nil {
+					return err
+				}
+				defer b.Kill()
+				if err := createQueuesAndFinishOneRecord(b, count); err != nil {
+					return err
+				}
+				memory, err := idleResidentBytes(b)
+				if err != nil {
+					return err
+				}
+				brokers[build], figures[b] = append(brokers[build], b), roundMetrics{0, memory}
 			}
-			memory, err := idleResidentBytes(c.Broker)
-			if err != nil {
-				return nil, err
-			}
-			usage, err := c.MeasureCPUFraction(idleQueueWindows * s.Window)
-			return roundMetrics{usage, memory}, err
+		}
+		for b, got := range figures {
+			watching.Go(func() (err error) {
+				got[0], err = b.MeasureCPUFraction(idleQueueWindows * s.Window)
+				return err
+			})
+		}
+		if err := watching.Wait(); err != nil {
+			return err
+		}
+		return s.measureSmallAndLarge(subject, 1, []metric{idleCPU, idleMemory}, func(build side.SystemName, size int) (roundMetrics, error) {
+			return figures[brokers[build][size]], nil
 		})
 	})
 }
 
-// createQueuesAndFinishOneRecord writes one record, and creates queues that each finish it.
+// createQueuesAndFinishOneRecord creates a topic with one record, and queues that each finish it.
 func createQueuesAndFinishOneRecord(b *side.Broker, count int) error {
+	if err := b.CreateTopic(side.Topic, 1, 1); err != nil {
+		return err
+	}
 	conns, err := dialPool(batchConnections, b.Dial)
 	if err != nil {
 		return err

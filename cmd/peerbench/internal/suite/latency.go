@@ -2,7 +2,6 @@ package suite
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"iter"
 	"slices"
@@ -23,8 +22,8 @@ const (
 	latencyWindows = 4
 )
 
-func (s *Suite) benchProduceToFetchLatency(ctx context.Context) error {
-	return s.compareSystems(ctx, report.Comparison{
+func (s *Suite) planProduceToFetchLatency() comparison {
+	return s.newComparison(report.Comparison{
 		Title:   "Produce to a waiting fetch: 1,000 records/s, p99",
 		Latency: true,
 		Sides:   []side.SystemName{side.Redis, side.JetStream, side.JetStreamSync},
@@ -49,7 +48,7 @@ func (s *Suite) measureP99Latency(name side.SystemName, running side.System, rea
 		return 0, 0, err
 	}
 	defer producers.close()
-	unmeasured := int(latencyWindows * s.warmUpDuration() / interval)
+	unmeasured := int(s.warmUpDuration() / interval)
 	records := side.GenerateRecords(unmeasured + int(latencyWindows*s.Window/interval))
 	latencies := make([]time.Duration, len(records))
 	err = s.runWithCPUProfile(name, running, func() error {

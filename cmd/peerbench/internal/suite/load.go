@@ -16,6 +16,9 @@ const batchConnections = 8
 // batch holds the 1,000 records of one produce request.
 var batch = side.GenerateRecords(side.BatchRecords)
 
+// keyedRecords have 10,000 different keys, which is enough to reach every one of 1,000 partitions.
+var keyedRecords = side.GenerateRecords(10_000)
+
 // connPool holds the connections that a workload uses.
 type connPool[C io.Closer] []C
 
@@ -98,14 +101,25 @@ func fillTopic(running side.System, batches int) (throughput, error) {
 // fillTopicCyclingRecords produces the given number of batches. It takes them from records, which
 // must hold whole batches, and starts again at the end.
 func fillTopicCyclingRecords(running side.System, records []side.Record, batches int) (throughput, error) {
-	producers, err := dialPool(batchConnections, running.Producer)
+	return batchProducers.fill(running.Producer, records, batches)
+}
+
+// fill sends the given number of requests, with records in rotation.
+func (l producerLoad) fill(dial func() (side.Producer, error), records []side.Record, requests int) (throughput, error) {
+	producers, err := dialPool(l.connections, dial)
 	if err != nil {
 		return throughput{}, err
 	}
 	defer producers.close()
+	return producers.requestWhile(forRequestCount(requests), sendInRotation(producers, records, l.records))
+}
+
+// sendInRotation returns a request for requestWhile that sends the next count records, and starts
+// again after the last. The number of records must be a multiple of count.
+func sendInRotation(producers connPool[side.Producer], records []side.Record, count int) func(int) (int, error) {
 	var taken atomic.Int64
-	return producers.requestWhile(forRequestCount(batches), func(i int) (int, error) {
-		first := int(taken.Add(1)-1) * side.BatchRecords % len(records)
-		return side.BatchRecords, producers[i].Send(records[first : first+side.BatchRecords])
-	})
+	return func(connection int) (int, error) {
+		first := int(taken.Add(1)-1) * count % len(records)
+		return count, producers[connection].Send(records[first : first+count])
+	}
 }

@@ -23,7 +23,7 @@ func (s *Suite) benchPush(ctx context.Context) error {
 	// As in queueTrial, a short first pass warms the system up and sizes the measured one.
 	measure := func(name side.SystemName, running side.System) (float64, int64, error) {
 		pusher := running.(side.PushSystem)
-		filled, err := fillTopicCyclingRecords(pusher, queueRecords, s.applyScale(5))
+		filled, err := fillTopicCyclingRecords(pusher, keyedRecords, s.applyScale(5))
 		if err != nil {
 			return 0, 0, err
 		}
@@ -31,7 +31,7 @@ func (s *Suite) benchPush(ctx context.Context) error {
 		if err != nil {
 			return 0, 0, err
 		}
-		if filled, err = fillTopicCyclingRecords(pusher, queueRecords, 1+int(warmUp.recordsPerSecond()*s.Window.Seconds())/side.BatchRecords); err != nil {
+		if filled, err = fillTopicCyclingRecords(pusher, keyedRecords, 1+int(warmUp.recordsPerSecond()*s.Window.Seconds())/side.BatchRecords); err != nil {
 			return 0, 0, err
 		}
 		var measured throughput
@@ -41,7 +41,7 @@ func (s *Suite) benchPush(ctx context.Context) error {
 		})
 		return measured.recordsPerSecond(), warmUp.records + filled.records, err
 	}
-	return s.compareSystems(ctx, report.Comparison{Title: "Push to a local endpoint, 64 requests at once", Sides: []side.SystemName{side.Floor}}, shape, measure)
+	return s.compare(ctx, s.newComparison(report.Comparison{Title: "Push to a local endpoint, 64 requests at once", Sides: []side.SystemName{side.Floor}}, shape, measure))
 }
 
 // pushEndpoint is an HTTP handler that reads each request and answers 204 at once.

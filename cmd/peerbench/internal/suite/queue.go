@@ -1,7 +1,6 @@
 package suite
 
 import (
-	"context"
 	"fmt"
 	"sync"
 	"time"
@@ -21,42 +20,38 @@ var (
 
 	unorderedQueue = side.Setup{Partitions: 1, Replicas: 1, Queue: side.Unordered}
 	orderedQueue   = side.Setup{Partitions: 1, Replicas: 1, Queue: side.Ordered}
-
-	// queueRecords are the records that the queue workloads produce. They have 10,000 different
-	// keys.
-	queueRecords = side.GenerateRecords(10_000)
 )
 
 // stuckAfter is how long a worker may get no records, while some are left, before it gives up.
 const stuckAfter = time.Minute
 
-func (s *Suite) benchQueueBatches(ctx context.Context) error {
-	return s.compareSystems(ctx, report.Comparison{
+func (s *Suite) planQueueBatches() comparison {
+	return s.newComparison(report.Comparison{
 		Title: "Queue: 16 workers, 100 a receive",
 		Sides: []side.SystemName{side.Redis, side.JetStream},
 	}, unorderedQueue, s.queueTrial(batchWorkers))
 }
 
-func (s *Suite) benchQueueSingleRecords(ctx context.Context) error {
-	return s.compareSystems(ctx, report.Comparison{
+func (s *Suite) planQueueSingleRecords() comparison {
+	return s.newComparison(report.Comparison{
 		Title: "Queue: 64 workers, 1 a receive",
 		Sides: []side.SystemName{side.Redis, side.JetStream},
-	}, unorderedQueue, s.queueTrial(singleWorkers), millraceUnderOtherLoad("Produce, 1 a request", onePartition, s.produceTrial(singleWorkers.workers, batch[:1])))
+	}, unorderedQueue, s.queueTrial(singleWorkers), s.singleProduce("Produce, 1 a request"))
 }
 
-func (s *Suite) benchQueueReplicated(ctx context.Context) error {
+func (s *Suite) planQueueReplicated() comparison {
 	measure := s.queueTrial(batchWorkers)
-	return s.compareSystems(ctx, report.Comparison{Title: "Queue: 3 brokers, 3 replicas, 100 a receive"},
-		side.Setup{Partitions: 1, Replicas: 3, Queue: side.Unordered}, measure, millraceUnderOtherLoad("One replica", unorderedQueue, measure))
+	return s.newComparison(report.Comparison{Title: "Queue: 3 brokers, 3 replicas, 100 a receive"},
+		side.Setup{Partitions: 1, Replicas: 3, Queue: side.Unordered}, measure, s.millraceUnderOtherLoad("One replica", unorderedQueue, measure).sameAs("queue", side.Millrace))
 }
 
-func (s *Suite) benchQueueOrdered(ctx context.Context) error {
+func (s *Suite) planQueueOrdered() comparison {
 	measure := s.queueTrial(batchWorkers)
-	return s.compareSystems(ctx, report.Comparison{Title: "Queue: 10,000 ordered keys, 100 a receive"},
-		orderedQueue, measure, millraceUnderOtherLoad("No ordering", unorderedQueue, measure))
+	return s.newComparison(report.Comparison{Title: "Queue: 10,000 ordered keys, 100 a receive"},
+		orderedQueue, measure, s.millraceUnderOtherLoad("No ordering", unorderedQueue, measure).sameAs("queue", side.Millrace))
 }
 
-func (s *Suite) benchProduceToReceiveLatency(ctx context.Context) error {
+func (s *Suite) planProduceToReceiveLatency() comparison {
 	measure := func(name side.SystemName, running side.System) (float64, int64, error) {
 		cluster := running.(*side.Cluster)
 		worker, err := cluster.DialReceiver(side.Queue, fmt.Sprintf(`"limit":%d,"wait":"60s"`, side.BatchRecords))
@@ -73,8 +68,8 @@ func (s *Suite) benchProduceToReceiveLatency(ctx context.Context) error {
 		}
 		return latency, written, checkAckedCount(cluster, written)
 	}
-	return s.compareSystems(ctx, report.Comparison{Title: "Produce to a waiting receive: 1,000 records/s, p99", Latency: true},
-		unorderedQueue, measure, millraceUnderOtherLoad("Waiting fetch", onePartition, s.latencyTrial))
+	return s.newComparison(report.Comparison{Title: "Produce to a waiting receive: 1,000 records/s, p99", Latency: true},
+		unorderedQueue, measure, s.millraceUnderOtherLoad("Waiting fetch", onePartition, s.latencyTrial).sameAs("latency", side.Millrace))
 }
 
 // queueTrial returns a trial that fills a queue and then measures how fast workers empty it. A
@@ -87,7 +82,7 @@ func (s *Suite) queueTrial(c workerLoad) trialFunc {
 		if err != nil {
 			return 0, 0, err
 		}
-		filled, err := fillTopicCyclingRecords(queue, queueRecords, 1+int(warmUp.recordsPerSecond()*s.Window.Seconds())/side.BatchRecords)
+		filled, err := fillTopicCyclingRecords(queue, keyedRecords, 1+int(warmUp.recordsPerSecond()*s.Window.Seconds())/side.BatchRecords)
 		if err != nil {
 			return 0, 0, err
 		}
@@ -116,7 +111,7 @@ func checkAckedCount(queue side.QueueSystem, delivered int64) error {
 
 // fillAndDrainQueue produces batches of records, and returns how fast the workers then finish them.
 func (c workerLoad) fillAndDrainQueue(queue side.QueueSystem, batches int) (throughput, error) {
-	filled, err := fillTopicCyclingRecords(queue, queueRecords, batches)
+	filled, err := fillTopicCyclingRecords(queue, keyedRecords, batches)
 	if err != nil {
 		return throughput{}, err
 	}

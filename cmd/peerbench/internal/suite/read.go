@@ -14,10 +14,10 @@ import (
 const readConnections = 4
 
 func (s *Suite) benchFetchBatches(ctx context.Context) error {
-	return s.compareSystems(ctx, report.Comparison{
+	return s.compare(ctx, s.newComparison(report.Comparison{
 		Title: "Fetch: 1,000 a request, 4 connections",
 		Sides: []side.SystemName{side.Redis, side.JetStream},
-	}, onePartition, s.fetchTrial)
+	}, onePartition, s.fetchTrial))
 }
 
 // plainFetch names the result of reading with plain fetches, which the group workload is
@@ -29,7 +29,7 @@ func (s *Suite) benchGroupPoll(ctx context.Context) error {
 	measure := func(name side.SystemName, running side.System) (float64, int64, error) {
 		return s.groupTrial(name, running.(*side.Cluster))
 	}
-	return s.compareSystems(ctx, report.Comparison{Title: "Group poll with ack: 1,000 a poll, 4 members"}, shape, measure, millraceUnderOtherLoad(plainFetch, shape, measure))
+	return s.compare(ctx, s.newComparison(report.Comparison{Title: "Group poll with ack: 1,000 a poll, 4 members"}, shape, measure, s.millraceUnderOtherLoad(plainFetch, shape, measure)))
 }
 
 // fetchTrial has each connection read the whole partition repeatedly.
@@ -38,15 +38,22 @@ func (s *Suite) fetchTrial(name side.SystemName, running side.System) (float64, 
 	if err != nil {
 		return 0, 0, err
 	}
-	dial := func() (side.Reader, error) { return running.(side.ReadableSystem).Reader(false) }
+	rate, err := s.measureRepeatedReads(name, running.(side.ReadableSystem), filled.records)
+	return rate, filled.records, err
+}
+
+// measureRepeatedReads returns the rate at which connections read all of a partition's records
+// again and again.
+func (s *Suite) measureRepeatedReads(name side.SystemName, running side.ReadableSystem, stored int64) (float64, error) {
+	dial := func() (side.Reader, error) { return running.Reader(false) }
 	readers, err := dialPool(readConnections, dial)
 	if err != nil {
-		return 0, 0, err
+		return 0, err
 	}
 	defer readers.close()
 	read := make([]int64, len(readers))
 	next := func(i int) (int, error) {
-		if read[i] == filled.records {
+		if read[i] == stored {
 			fresh, err := dial()
 			if err != nil {
 				return 0, err
@@ -59,14 +66,14 @@ func (s *Suite) fetchTrial(name side.SystemName, running side.System) (float64, 
 		return records, cmp.Or(err, checkNotEmpty(records))
 	}
 	if _, err := readers.requestWhile(forDuration(s.warmUpDuration()), next); err != nil {
-		return 0, 0, err
+		return 0, err
 	}
 	var measured throughput
 	err = s.runWithCPUProfile(name, running, func() (err error) {
 		measured, err = readers.requestWhile(forDuration(s.Window), next)
 		return err
 	})
-	return measured.recordsPerSecond(), filled.records, err
+	return measured.recordsPerSecond(), err
 }
 
 func checkNotEmpty(records int) error {

@@ -10,6 +10,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"os"
 	"time"
 
@@ -38,7 +40,8 @@ type Suite struct {
 
 	Report report.Report
 
-	workload           Workload // the workload that is running
+	workload           Workload // the workload that is being planned or run
+	trial              trialID  // the side of a comparison that is running
 	baselineHasQueues  bool
 	baselineHasSources bool
 	baselineHelp       string  // what the baseline prints for "serve --help"
@@ -53,25 +56,34 @@ type Workload struct {
 	queues    bool
 	sources   bool
 	flag      string // a flag of the broker that a baseline must have to run the workload
-	run       func(*Suite, context.Context) error
+	// A workload has either run, or plan and group. The workloads of a group are measured in the
+	// same rounds, so that they can share sides.
+	run   func(*Suite, context.Context) error
+	plan  func(*Suite) comparison
+	group string
 }
 
 // Workloads lists all workloads, in the order in which they run.
 var Workloads = []Workload{
-	{Name: "produce", run: (*Suite).benchProduceBatches},
-	{Name: "keyed", run: (*Suite).benchProduceKeyed},
-	{Name: "single", run: (*Suite).benchProduceSingleRecords},
-	{Name: "sources", run: (*Suite).benchProduceWithSources, sources: true},
-	{Name: "batching", run: (*Suite).benchBatchingProducer},
+	{Name: "produce", group: "produce", plan: (*Suite).planProduceBatches},
+	{Name: "sources", group: "produce", plan: (*Suite).planProduceWithSources, sources: true},
+	{Name: "keyed", group: "produce", plan: func(s *Suite) comparison { return s.planProduceKeyed(12, side.JetStreamSync) }},
+	{Name: "keyed-100", group: "produce", plan: func(s *Suite) comparison { return s.planProduceKeyed(s.scalePartitions(100)) }},
+	{Name: "keyed-1000", group: "produce", plan: func(s *Suite) comparison { return s.planProduceKeyed(s.scalePartitions(1000)) }},
+	{Name: "replicated", group: "replicated", plan: (*Suite).planProduceReplicated, NeedsEtcd: true},
+	{Name: "replicated-100", group: "replicated", plan: (*Suite).planProduceReplicatedKeyed, NeedsEtcd: true},
+	{Name: "single", group: "single", plan: (*Suite).planProduceSingleRecords},
+	{Name: "single-100", group: "single", plan: (*Suite).planProduceSingleRecordsKeyed},
+	{Name: "batching", group: "single", plan: (*Suite).planBatchingProducer},
+	{Name: "queue-single", group: "single", plan: (*Suite).planQueueSingleRecords, queues: true},
+	{Name: "queue", group: "queue", plan: (*Suite).planQueueBatches, queues: true},
+	{Name: "queue-replicated", group: "queue", plan: (*Suite).planQueueReplicated, queues: true, NeedsEtcd: true},
+	{Name: "queue-ordered", group: "queue", plan: (*Suite).planQueueOrdered, queues: true},
 	{Name: "fetch", run: (*Suite).benchFetchBatches},
+	{Name: "fetch-singles", run: (*Suite).benchFetchSingleRecordBatches},
 	{Name: "group", run: (*Suite).benchGroupPoll},
-	{Name: "replicated", run: (*Suite).benchProduceReplicated, NeedsEtcd: true},
-	{Name: "latency", run: (*Suite).benchProduceToFetchLatency},
-	{Name: "queue", run: (*Suite).benchQueueBatches, queues: true},
-	{Name: "queue-single", run: (*Suite).benchQueueSingleRecords, queues: true},
-	{Name: "queue-replicated", run: (*Suite).benchQueueReplicated, queues: true, NeedsEtcd: true},
-	{Name: "queue-ordered", run: (*Suite).benchQueueOrdered, queues: true},
-	{Name: "queue-latency", run: (*Suite).benchProduceToReceiveLatency, queues: true},
+	{Name: "latency", group: "latency", plan: (*Suite).planProduceToFetchLatency},
+	{Name: "queue-latency", group: "latency", plan: (*Suite).planProduceToReceiveLatency, queues: true},
 	{Name: "push", run: (*Suite).benchPush, queues: true, flag: side.PushAllowFlag},
 	{Name: "table-get", run: (*Suite).benchGetByKey, flag: side.RewriteLimitFlag},
 	{Name: "log-size", run: (*Suite).benchLogSize},
@@ -89,17 +101,47 @@ var Workloads = []Workload{
 	{Name: "footprint", run: (*Suite).benchStartupAndMemory},
 }
 
-// Run runs a workload and adds its figures to the report.
-func (s *Suite) Run(ctx context.Context, w Workload) error {
+// Run runs the workloads and adds their figures to the report. If one fails, it still runs those
+// of other groups.
+func (s *Suite) Run(ctx context.Context, workloads []Workload) (failures error) {
+	for len(workloads) > 0 && ctx.Err() == nil {
+		first, together, start := workloads[0], 1, time.Now()
+		for first.group != "" && together < len(workloads) && workloads[together].group == first.group {
+			together++
+		}
+		name := cmp.Or(first.group, first.Name)
+		if err := s.runTogether(ctx, workloads[:together]); err != nil && ctx.Err() == nil {
+			log.Printf("%s: %v", name, err)
+			failures = errors.Join(failures, fmt.Errorf("%s: %w", name, err))
+		}
+		log.Printf("%s took %.0f s", name, time.Since(start).Seconds())
+		workloads = workloads[together:]
+	}
+	return errors.Join(failures, context.Cause(ctx))
+}
+
+// runTogether runs one workload, or several of one group.
+func (s *Suite) runTogether(ctx context.Context, workloads []Workload) (err error) {
 	limit := time.Duration(s.Rounds) * (100*s.Window + time.Duration(max(1, s.Scale)*float64(5*time.Minute)))
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("not over after %v", limit))
 	defer cancel()
-	s.workload = w
-	if err := w.run(s, ctx); err != nil {
-		return fmt.Errorf("%s: %w", w.Name, cmp.Or(context.Cause(ctx), err))
+	if s.workload = workloads[0]; s.workload.run != nil {
+		err = s.workload.run(s, ctx)
+	} else {
+		var planned []comparison
+		for _, s.workload = range workloads {
+			planned = append(planned, s.workload.plan(s))
+		}
+		err = s.compare(ctx, planned...)
+	}
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), err)
 	}
 	return nil
 }
+
+// scalePartitions is applyScale for a topic's partitions, of which there are from 2 to 1,024.
+func (s *Suite) scalePartitions(count int) int { return min(max(2, s.applyScale(count)), 1024) }
 
 func (s *Suite) applyScale(amount int) int { return max(1, int(float64(amount)*s.Scale)) }
 
@@ -132,18 +174,23 @@ func checkStoredCount(written int64, count func() (int64, error)) error {
 	return err
 }
 
+// profiler is a broker, or a cluster.
+type profiler interface {
+	WriteCPUProfile(seconds int, to io.Writer) error
+}
+
 // runWithCPUProfile runs the measured part of a trial, and takes a CPU profile of Millrace if ProfileDir
 // is set.
 func (s *Suite) runWithCPUProfile(name side.SystemName, running side.System, measured func() error) error {
 	if s.ProfileDir == "" || name != side.Millrace {
 		return measured()
 	}
-	file, err := os.CreateTemp(s.ProfileDir, s.workload.Name+"-*.prof")
+	file, err := os.CreateTemp(s.ProfileDir, s.trial.workload+"-*.prof")
 	if err != nil {
 		return err
 	}
 	done := make(chan error)
-	go func() { done <- running.(*side.Cluster).WriteCPUProfile(max(1, int(s.Window.Seconds())), file) }()
+	go func() { done <- running.(profiler).WriteCPUProfile(max(1, int(s.Window.Seconds())), file) }()
 	return errors.Join(measured(), <-done, file.Close())
 }
 

@@ -43,7 +43,7 @@ func (s *Suite) benchGetByKey(ctx context.Context) error {
 		})
 		return rate, int64(rows), err
 	}
-	return s.compareSystems(ctx, report.Comparison{Title: "Get by key, 64 connections"}, shape, measure, millraceUnderOtherLoad(byOffset, shape, measure))
+	return s.compare(ctx, s.newComparison(report.Comparison{Title: "Get by key, 64 connections"}, shape, measure, s.millraceUnderOtherLoad(byOffset, shape, measure)))
 }
 
 // benchKeyCount writes every key of a table and then every second key again, so that compaction has
