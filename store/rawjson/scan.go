@@ -1,10 +1,5 @@
 package rawjson
 
-import (
-	"encoding/binary"
-	"math/bits"
-)
-
 // maxNesting is the deepest nesting that Scan accepts. The jsontext library has
 // the same limit.
 const maxNesting = 10_000
@@ -23,7 +18,7 @@ type Traits struct {
 	NonASCII bool
 }
 
-// Each function in this file takes the index at which a token or value begins in
+// Each function in this file and in strings.go takes the index at which a token or value begins in
 // b. It returns the index after that token or value, or malformed.
 
 // Scan checks the JSON value that begins at b[i], and adds the value's traits to
@@ -38,7 +33,7 @@ func (t *Traits) Scan(b []byte, i, depth int) int {
 	}
 	switch b[i] {
 	case '"':
-		return t.stringEnd(b, i)
+		return t.restOfStringEnd(b, i+1)
 	case '{', '[':
 		return t.containerEnd(b, i, depth+1)
 	case 't':
@@ -52,6 +47,8 @@ func (t *Traits) Scan(b []byte, i, depth int) int {
 	}
 }
 
+// containerEnd is where Scan spends its time. It reads the usual names, strings and integers with
+// functions that the compiler inlines, and makes a call only for other text.
 func (t *Traits) containerEnd(b []byte, i, depth int) int {
 	if t.Depth = max(t.Depth, depth); depth > maxNesting {
 		return malformed
@@ -65,12 +62,29 @@ func (t *Traits) containerEnd(b []byte, i, depth int) int {
 			if byteAt(b, i) != '"' {
 				return malformed
 			}
-			if i = t.spaceEnd(b, t.stringEnd(b, i)); byteAt(b, i) != ':' {
+			if i = plainNameEnd(b, i+1); uint(i+1) < uint(len(b)) && b[i] == '"' && b[i+1] == ':' {
+				i++
+			} else if i = t.spaceEnd(b, t.restOfStringEnd(b, i)); byteAt(b, i) != ':' {
 				return malformed
 			}
 			i = t.spaceEnd(b, i+1)
 		}
-		switch i = t.spaceEnd(b, t.Scan(b, i, depth)); byteAt(b, i) {
+		switch c := byteAt(b, i); {
+		case c == '"':
+			if i = plainWordsEnd(b, i+1); byteAt(b, i) == '"' {
+				i++
+			} else {
+				i = t.restOfStringEnd(b, i)
+			}
+		case '1' <= c && c <= '9':
+			i = restOfDigitsEnd(b, i+1)
+			if c = byteAt(b, i); c == '.' || lowerASCII(c) == 'e' {
+				i = fractionAndExponentEnd(b, i)
+			}
+		default:
+			i = t.Scan(b, i, depth)
+		}
+		switch i = t.spaceEnd(b, i); byteAt(b, i) {
 		case ',':
 			i = t.spaceEnd(b, i+1)
 		case closer:
@@ -90,56 +104,6 @@ func (t *Traits) spaceEnd(b []byte, i int) int {
 	return i
 }
 
-func (t *Traits) stringEnd(b []byte, i int) int {
-	for i++; i != malformed; {
-		i = t.plainTextEnd(b, i)
-		switch byteAt(b, i) {
-		case '"':
-			return i + 1
-		case '\\':
-			i = escapeEnd(b, i)
-		default:
-			return malformed
-		}
-	}
-	return malformed
-}
-
-// plainTextEnd returns the index of the next quote, backslash or control character, or
-// len(b) if there is none. It reads eight bytes at a time.
-func (t *Traits) plainTextEnd(b []byte, i int) int {
-	const ones, tops = 0x0101010101010101, 0x8080808080808080
-	for ; len(b)-i >= 8; i += 8 {
-		word := binary.LittleEndian.Uint64(b[i:])
-		// Subtracting n from an ASCII byte sets the byte's top bit only if the byte is
-		// less than n. The borrow may also set the top bit of later bytes, but never
-		// of an earlier byte, so the lowest bit in found marks the first match.
-		found := ((word - ones*' ') | ((word ^ ones*'"') - ones) | ((word ^ ones*'\\') - ones)) &^ word & tops
-		if word&tops&(found^(found-1)) != 0 {
-			t.NonASCII = true
-		}
-		if found != 0 {
-			return i + bits.TrailingZeros64(found)/8
-		}
-	}
-	for ; i < len(b) && b[i] >= ' ' && b[i] != '"' && b[i] != '\\'; i++ {
-		t.NonASCII = t.NonASCII || b[i] >= 0x80
-	}
-	return i
-}
-
-func escapeEnd(b []byte, i int) int {
-	switch byteAt(b, i+1) {
-	case '"', '\\', '/', 'b', 'f', 'n', 'r', 't':
-		return i + 2
-	case 'u':
-		if isHex(byteAt(b, i+2)) && isHex(byteAt(b, i+3)) && isHex(byteAt(b, i+4)) && isHex(byteAt(b, i+5)) {
-			return i + 6
-		}
-	}
-	return malformed
-}
-
 func numberEnd(b []byte, i int) int {
 	if b[i] == '-' {
 		i++
@@ -149,6 +113,11 @@ func numberEnd(b []byte, i int) int {
 	} else {
 		i = digitsEnd(b, i)
 	}
+	return fractionAndExponentEnd(b, i)
+}
+
+// fractionAndExponentEnd skips what follows the integer part of a number, which may be nothing.
+func fractionAndExponentEnd(b []byte, i int) int {
 	if byteAt(b, i) == '.' {
 		i = digitsEnd(b, i+1)
 	}
@@ -166,7 +135,11 @@ func digitsEnd(b []byte, i int) int {
 	if !isDigit(byteAt(b, i)) {
 		return malformed
 	}
-	for i++; isDigit(byteAt(b, i)); {
+	return restOfDigitsEnd(b, i+1)
+}
+
+func restOfDigitsEnd(b []byte, i int) int {
+	for uint(i) < uint(len(b)) && isDigit(b[i]) {
 		i++
 	}
 	return i

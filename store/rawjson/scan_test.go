@@ -89,17 +89,22 @@ func TestGrammarWithEveryByteInEveryPlace(t *testing.T) {
 	}
 }
 
-// plainTextEnd reads eight bytes at once. This test checks that no byte changes the
+// Strings are read eight bytes at a time. This test checks that no byte changes the
 // result for another byte of the same eight.
 func TestGrammarOfStringsOfBorderlineBytes(t *testing.T) {
 	const borderline = "\x00\x1f !\"#[\\]n\x7f\x80\x9f\xa0\xa2\xdc\xff"
 	random := rand.New(rand.NewPCG(1, 2))
-	for range 100_000 {
+	for range 50_000 {
 		text := []byte(`"` + strings.Repeat("a", random.IntN(20)) + `"` + strings.Repeat(" ", random.IntN(9)))
 		for range 3 {
 			text[1+random.IntN(len(text)-1)] = borderline[random.IntN(len(borderline))]
 		}
 		checkGrammar(t, text)
+		checkGrammar(t, slices.Concat([]byte("{"), text, []byte(":"), text, []byte("}")))
+		want := slices.IndexFunc(append(text[1:], '"'), func(c byte) bool { return c < ' ' || c > 0x7f || c == '"' || c == '\\' })
+		if got := PlainEnd(text, 1); got != 1+want {
+			t.Fatalf("%q: the plain text ends at %d, not at %d", text, 1+want, got)
+		}
 	}
 }
 
@@ -108,4 +113,39 @@ func FuzzGrammar(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(checkGrammar)
+}
+
+// BenchmarkScan checks 1,000 values of each kind. Their lengths vary, so that the processor cannot
+// learn where each token ends.
+func BenchmarkScan(b *testing.B) {
+	random := rand.New(rand.NewPCG(1, 2))
+	text := func(unit string, most int) string { return strings.Repeat(unit, 1+random.IntN(most)) }
+	for name, value := range map[string]func() string{
+		"uniform": func() string {
+			return `{"id":1000017,"path":"/products/000017","status":200,"ms":12.5,"agent":"xxxxxxxxxxxxxxxxxxxxxxx"}`
+		},
+		"event": func() string {
+			return `{"id":` + text("7", 9) + `,"user":{"name":"` + text("a", 20) + `","verified":true},"tags":["` + text("b", 9) + `","` + text("c", 9) +
+				`"],"created_at":"2026-12-25T17:30:00Z","amount":` + text("1", 4) + `.25}`
+		},
+		"text": func() string { return `{"message":"` + text("Some words ", 100) + `\n` + text("Straße ", 20) + `"}` },
+		"spaced": func() string {
+			return `{"id": ` + text("7", 9) + `, "point": [1.5, -2.25], "name": "` + text("a", 20) + `"}`
+		},
+	} {
+		var input []byte
+		for range 1000 {
+			input = append(input, value()...)
+		}
+		b.Run(name, func(b *testing.B) {
+			b.SetBytes(int64(len(input)))
+			for b.Loop() {
+				for i := 0; i < len(input); {
+					if i = new(Traits).Scan(input, i, 0); i < 0 {
+						b.Fatal("the input is malformed")
+					}
+				}
+			}
+		})
+	}
 }

@@ -29,6 +29,7 @@ func workloads() map[string]workload {
 	return map[string]workload{
 		"envelope":     {1, envelope, body(`{"records":[`, record, ",", "]}")},
 		"keyed":        {12, envelope, body(`{"records":[`, record, ",", "]}")},
+		"keyed-1000":   {1000, envelope, body(`{"records":[`, record, ",", "]}")},
 		"sourced":      {12, envelope, body(`{"records":[`, sourcedRecord, ",", "]}")},
 		"every-field":  {12, recordLines, body("", fullRecord, "\n", "")},
 		"values":       {1, jsonValues(ValueOptions{}), body("", value, "\n", "")},

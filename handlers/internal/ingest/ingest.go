@@ -78,11 +78,15 @@ type Request struct {
 	reservedBytes    int
 	skipped          []openapi.SkippedLine
 	sources          map[string]*requestSource // nil until a record has a source
+	lastSource       *requestSource            // the entry of sources that was used last
 
 	body    []byte
 	lines   lineCounter
 	scanner jsonScanner
 	strict  strictJSONChecker
+	// allPlain is true until a record is not a plainRecord. Later records are then not tried in that
+	// form, since each failed try reads a value twice.
+	allPlain bool
 
 	// record is the record being decoded. The byte slices are reusable buffers for those of
 	// its parts that cannot point into the body, such as a key with escapes.
@@ -98,7 +102,7 @@ var requests = sync.Pool{New: func() any { return new(Request) }}
 func New(t Target) *Request {
 	r := requests.Get().(*Request)
 	r.target, r.keyless, r.reservedBytes = t, AnyPartition, reserveStepBytes
-	r.delayMS = t.Delivery.delayMS()
+	r.delayMS, r.allPlain = t.Delivery.delayMS(), true
 	r.batchOf = slices.Grow(r.batchOf[:0], t.Partitions)[:t.Partitions]
 	return r
 }
@@ -148,7 +152,7 @@ func (r *Request) beginDecoding(body []byte) {
 
 // endDecoding drops all references to the body and sorts the batches by partition.
 func (r *Request) endDecoding() {
-	r.body, r.record, r.source, r.sources = nil, store.Record{}, nil, nil
+	r.body, r.record, r.source, r.lastSource, r.sources = nil, store.Record{}, nil, nil, nil
 	r.scanner.reset(nil)
 	slices.SortFunc(r.batches, func(a, b *PartitionBatch) int { return cmp.Compare(a.Partition, b.Partition) })
 }

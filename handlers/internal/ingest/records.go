@@ -164,13 +164,24 @@ func (f *recordFields) byName(name []byte) *[]byte {
 
 func isPresentAndNotNull(field []byte) bool { return field != nil && !isNull(field) }
 
+// beginRecord forgets the previous record.
+func (r *Request) beginRecord() {
+	r.record, r.source = store.Record{}, nil
+	r.useRequestDelivery()
+}
+
 func (r *Request) readAndAddRecord() error {
+	if r.allPlain {
+		var p plainRecord
+		if r.allPlain = r.scanner.readPlainRecord(&p); r.allPlain {
+			return r.addPlainRecord(&p)
+		}
+	}
 	var f recordFields
 	if err := r.readFields(&f); err != nil {
 		return err
 	}
-	r.record, r.source = store.Record{}, nil
-	r.useRequestDelivery()
+	r.beginRecord()
 	var err error
 	if f.deleted == nil {
 		err = r.setValueFromFields(&f)

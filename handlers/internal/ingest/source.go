@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"bytes"
 	"math"
 	"strconv"
 
@@ -32,19 +33,27 @@ func (r *Request) setSourceFromFields(f *recordFields) error {
 	if err != nil || sequence < 0 {
 		return errInvalid("sequence must be a whole number from 0 to %d, not %.40s", int64(math.MaxInt64), f.sequence)
 	}
-	source, err := r.sourceNamed(r.unquoteIfString(f.source))
+	return r.setSource(r.unquoteIfString(f.source), sequence)
+}
+
+// setSource sets r.source. The sequence must not be negative.
+func (r *Request) setSource(name []byte, sequence int64) error {
+	source, err := r.sourceNamed(name)
 	if err != nil {
 		return err
 	}
 	if sequence < source.sequence {
 		return errInvalid("sequence %d of source %q follows %d; within a request, a source's sequences may not go down", sequence, source.name, source.sequence)
 	}
-	source.sequence, r.source = sequence, source
+	source.sequence, r.source, r.lastSource = sequence, source, source
 	return nil
 }
 
 // sourceNamed returns the request's entry for a source. It checks the name when it first meets it.
 func (r *Request) sourceNamed(name []byte) (*requestSource, error) {
+	if r.lastSource != nil && bytes.Equal(r.lastSource.name, name) {
+		return r.lastSource, nil
+	}
 	if source := r.sources[string(name)]; source != nil {
 		return source, nil
 	}
