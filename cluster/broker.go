@@ -17,6 +17,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/feature"
 	"github.com/millrace-mq/millrace/cluster/internal/filter"
 	"github.com/millrace-mq/millrace/cluster/internal/member"
+	"github.com/millrace-mq/millrace/cluster/internal/membership"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/monitor"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
@@ -52,6 +53,7 @@ type Broker struct {
 
 	config      Config
 	dir         *store.Dir
+	node        *membership.Node // nil unless the embedded etcd is shared
 	client      *metastore.Client
 	cache       *metastore.Cache
 	recorder    *restorecheck.Recorder

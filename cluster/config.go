@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/url"
@@ -31,6 +32,8 @@ type Config struct {
 	Rack string
 	// Etcd selects the etcd that stores the cluster's metadata.
 	Etcd EtcdConfig
+	// Membership, if set, makes the embedded etcd one that several brokers share.
+	Membership MembershipConfig
 	// LeaseTTL is how long the broker still counts as alive after it last renewed its etcd
 	// lease. It is rounded up to whole seconds. The default is 3 s.
 	LeaseTTL time.Duration
@@ -50,7 +53,7 @@ type Config struct {
 	// The default is 1.
 	DefaultPartitions int
 	// DefaultReplicas is the number of replicas of a topic that is created without one. The
-	// default is 1 with the embedded etcd, and 3 otherwise.
+	// default is 3 with an external etcd or once three brokers share the embedded one, and 1 otherwise.
 	DefaultReplicas int
 	// DefaultMaxRecordBytes is the record size limit of a topic that is created without one.
 	// The default is 1 MiB.
@@ -107,6 +110,9 @@ func (c Config) validate() error {
 	if u, err := url.Parse(c.Advertise); err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" {
 		return fmt.Errorf("the advertised address must be a URL such as http://broker-1:8470, not %q", c.Advertise)
 	}
+	if c.Membership.enabled() && (c.Etcd.external() || c.Etcd.Listen != "") {
+		return errors.New("--cluster-listen shares the embedded etcd, so it goes with neither --etcd nor --etcd-listen")
+	}
 	return nil
 }
 
@@ -114,6 +120,8 @@ func (c Config) withDefaults() Config {
 	replicas := 1
 	if c.Etcd.external() {
 		replicas = 3
+	} else if c.Membership.enabled() {
+		replicas = catalog.ReplicasByClusterSize
 	}
 	c.ID = cmp.Or(c.ID, 1)
 	c.Etcd.Prefix = cmp.Or(c.Etcd.Prefix, "/millrace")

@@ -12,6 +12,12 @@ import (
 // sets, so that it can stop without interrupting service. It returns once nothing is left that
 // another broker could take over. The broker must keep serving until then.
 func (b *Broker) HandOver(ctx context.Context) error {
+	// The steps below write to etcd, so its leadership moves first. Close tries again if this fails.
+	if b.node != nil {
+		if err := b.node.HandOver(ctx); err != nil {
+			b.config.Logger.Warn("cannot hand over etcd's leadership", "error", err)
+		}
+	}
 	if err := b.member.AnnounceStop(ctx); err != nil {
 		return err
 	}

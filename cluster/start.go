@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -31,7 +30,7 @@ const (
 
 // Start opens the data folder and joins the cluster. ctx limits only the start, not the
 // broker's life. Other brokers may call this one as soon as Start returns, so bind the listener
-// for PeerHandler first.
+// for PeerHandler first. With Config.Membership, Start waits for a quorum for as long as ctx allows.
 func Start(ctx context.Context, config Config) (*Broker, error) {
 	b := &Broker{config: config.withDefaults()}
 	if err := b.start(ctx); err != nil {
@@ -114,8 +113,12 @@ func (b *Broker) startOrConnectToEtcd(ctx context.Context) (err error) {
 	options := c.clientOptions()
 	if c.external() {
 		options.Dial = b.config.Machine.Dial
+	} else if b.config.Membership.enabled() {
+		if err := b.openClusterPort(ctx, &options); err != nil {
+			return err
+		}
 	} else {
-		etcd, err := StartEtcd(ctx, filepath.Join(b.config.DataDir, "etcd"), c.Listen, b.config.Logger)
+		etcd, err := StartEtcd(ctx, etcdFolder(b.config.DataDir), c.Listen, b.config.Logger)
 		if err != nil {
 			return err
 		}
@@ -126,10 +129,14 @@ func (b *Broker) startOrConnectToEtcd(ctx context.Context) (err error) {
 		b.client, err = metastore.Connect(options)
 		return err
 	})
-	if err == nil {
-		b.onClose(b.client.Close)
+	if err != nil {
+		return err
 	}
-	return err
+	b.onClose(b.client.Close)
+	if b.node != nil {
+		b.node.OnEndpoints(b.client.SetEndpoints)
+	}
+	return nil
 }
 
 // retryWhileEtcdUnavailable calls try again for as long as it fails because etcd is unavailable, up to
@@ -172,7 +179,7 @@ func (b *Broker) buildReplicaDependencies(peerSecret string) replica.Config {
 	c, dir := b.config, b.dir
 	b.recorder = restorecheck.NewRecorder(b.client, b.cache, dir, c.Logger)
 	b.member = member.New(member.Config{
-		ID: c.ID, TTL: c.LeaseTTL, Full: dir.Full, Client: b.client, Cache: b.cache, Logger: c.Logger,
+		ID: c.ID, TTL: c.LeaseTTL, Full: dir.Full, Offer: b.memberOffer, Client: b.client, Cache: b.cache, Logger: c.Logger,
 		Broker: c.brokerRecord(dir),
 	})
 	b.peers = peer.NewClient(peerSecret, c.PeerTLS, c.Machine.Dial)

@@ -67,6 +67,9 @@ func (b *Broker) wireComponents(cluster meta.Cluster, instruments monitor.Instru
 		func(ctx context.Context) { instruments.CountLeaderChanges(ctx, b.cache, beforeRegistering, c.ID) },
 		func(ctx context.Context) { monitor.SweepTraffic(ctx, meter, b.cache) },
 	}
+	if b.node != nil {
+		loops = append(loops, b.wireMembership())
+	}
 	if len(c.PushAllow) > 0 {
 		loops = append(loops, addresses.Run)
 	}

@@ -26,15 +26,19 @@ func NewTopics(u *Updater, features *feature.Gate, defaults catalog.Defaults) *T
 	return &Topics{updater: u, features: features, defaults: defaults}
 }
 
+func (a *Topics) currentDefaults() catalog.Defaults {
+	return a.defaults.ForCluster(len(a.updater.cache.View().Brokers))
+}
+
 // DefaultTopic returns the topic that CreateTopic would make with no settings.
 func (a *Topics) DefaultTopic(name string) (catalog.Topic, error) {
-	topic, err := a.defaults.NewTopic(name, catalog.Settings{})
+	topic, err := a.currentDefaults().NewTopic(name, catalog.Settings{})
 	return catalog.TopicOf(topic), err
 }
 
 // CreateTopic creates a topic, and returns once every live broker accepts writes to it.
 func (a *Topics) CreateTopic(ctx context.Context, name string, settings catalog.Settings) (catalog.Topic, error) {
-	topic, err := a.defaults.NewTopic(name, settings)
+	topic, err := a.currentDefaults().NewTopic(name, settings)
 	if err = cmp.Or(err, checkRequire(settings)); err != nil {
 		return catalog.Topic{}, err
 	}

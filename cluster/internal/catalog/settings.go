@@ -70,6 +70,20 @@ func errInvalidSetting(format string, args ...any) error {
 	return apierr.New(apierr.InvalidRequest, format, args...)
 }
 
+// ReplicasByClusterSize is the value of Defaults.Replicas that ForCluster replaces.
+const ReplicasByClusterSize = 0
+
+// ForCluster returns the defaults in a cluster that knows this many brokers. Brokers that are down
+// count, so a failure never gives a new topic fewer replicas.
+func (d Defaults) ForCluster(brokers int) Defaults {
+	if d.Replicas == ReplicasByClusterSize {
+		if d.Replicas = 1; brokers >= 3 {
+			d.Replicas = 3
+		}
+	}
+	return d
+}
+
 // NewTopic returns the record of a new topic, with defaults for the settings that are not given.
 func (d Defaults) NewTopic(name string, s Settings) (meta.Topic, error) {
 	if err := CheckName("name", name); err != nil {

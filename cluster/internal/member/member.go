@@ -31,7 +31,9 @@ type Config struct {
 	Broker meta.Broker
 	TTL    time.Duration
 	// Full reports whether the broker's disk is out of space.
-	Full   func() bool
+	Full func() bool
+	// Offer, if set, returns the etcd member that the broker runs or could run.
+	Offer  func() meta.MemberOffer
 	Client *metastore.Client
 	Cache  *metastore.Cache
 	Logger *slog.Logger
@@ -188,12 +190,12 @@ func (m *Member) renewOrRegisterAgain(ctx context.Context) error {
 	return m.writeLiveRecordIfChanged(renewCtx)
 }
 
-// writeLiveRecordIfChanged writes the broker's live record if its stopping or full state has changed.
+// writeLiveRecordIfChanged writes the broker's live record if its stopping or full state or its offer has changed.
 func (m *Member) writeLiveRecordIfChanged(ctx context.Context) error {
 	m.writeMu.Lock()
 	defer m.writeMu.Unlock()
 	want, have := m.liveRecord(m.Registration()), m.Cache.View().Live[m.ID]
-	if want.Stopping == have.Stopping && want.Full == have.Full {
+	if want.Stopping == have.Stopping && want.Full == have.Full && want.Offer == have.Offer {
 		return nil
 	}
 	revision, err := m.Client.UpdateLive(ctx, m.ID, want)
@@ -204,7 +206,11 @@ func (m *Member) writeLiveRecordIfChanged(ctx context.Context) error {
 }
 
 func (m *Member) liveRecord(r meta.Registration) meta.Live {
-	return meta.Live{FolderID: m.Broker.FolderID, Stopping: m.Stopping(), Full: m.Full(), Level: meta.SupportedLevel, Registration: r}
+	live := meta.Live{FolderID: m.Broker.FolderID, Stopping: m.Stopping(), Full: m.Full(), Level: meta.SupportedLevel, Registration: r}
+	if m.Offer != nil {
+		live.Offer = m.Offer()
+	}
+	return live
 }
 
 // AnnounceStop marks the broker as stopping, so that the cluster moves its leaderships to other

@@ -57,6 +57,8 @@ type Live struct {
 	Full     bool   `json:"full,omitzero"`
 	// Level is the highest feature level that the broker supports.
 	Level Level `json:"feature_level,omitzero"`
+	// Offer is set by a broker that shares its embedded etcd.
+	Offer MemberOffer `json:"etcd_member,omitzero"`
 
 	// Outdated means that Level is below the cluster's. A broker of an older release can
 	// register if it starts just as the level is raised, but it never finishes starting.

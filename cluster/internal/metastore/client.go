@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -100,6 +101,13 @@ func Connect(o Options) (*Client, error) {
 		etcd: etcd, keys: etcdKeys(strings.TrimRight(o.Prefix, "/")),
 		counter: lostWriteCounter{detected: make(chan struct{})}, queues: map[meta.GroupKey]*batchQueue{},
 	}, nil
+}
+
+// SetEndpoints replaces the endpoints, if they differ. Calls that are under way finish where they are.
+func (c *Client) SetEndpoints(endpoints []string) {
+	if !slices.Equal(endpoints, c.etcd.Endpoints()) {
+		c.etcd.SetEndpoints(endpoints...)
+	}
 }
 
 // Close ends the connection.

@@ -15,6 +15,7 @@ import (
 type Process struct {
 	logPath, binary string
 	args            []string
+	extraArgs       []string   // these follow args, and may change between executions
 	run             *execution // the most recent execution; nil before the first Start
 }
 
@@ -45,7 +46,7 @@ func (p *Process) Start() error {
 	if err != nil {
 		return err
 	}
-	cmd := exec.Command(p.binary, p.args...)
+	cmd := exec.Command(p.binary, slices.Concat(p.args, p.extraArgs)...)
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, dieWithParentAttrs()
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		return strings.HasPrefix(variable, "MILLRACE_") || strings.HasPrefix(variable, "ETCD_")

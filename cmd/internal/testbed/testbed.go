@@ -16,6 +16,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/millrace-mq/millrace/openapi/client"
@@ -39,9 +40,11 @@ func Build(ctx context.Context, importPath, outputPath string) error {
 
 // Options describe a cluster.
 type Options struct {
-	// Millrace and Etcd are paths of binaries. If Etcd is empty, the cluster must
-	// have a single broker, which then runs an embedded etcd.
+	// Millrace and Etcd are paths of binaries. If Etcd is empty, the brokers embed etcd.
 	Millrace, Etcd string
+	// SharedEtcd makes the brokers share their embedded etcd, as they always do if there are several.
+	// The first broker's folder is initialized unless it exists.
+	SharedEtcd bool
 	// Dir is the folder that holds the data and the log file of every process.
 	Dir     string
 	Brokers int
@@ -60,6 +63,8 @@ type Cluster struct {
 	// when the broker embeds etcd.
 	Etcd    *Process
 	EtcdURL string
+	// KeyFile holds the cluster key, if the brokers share their embedded etcd.
+	KeyFile string
 
 	options Options // Flags here also includes the etcd and credential flags
 	ports   []io.Closer
@@ -70,6 +75,8 @@ type Broker struct {
 	*Process
 	ID           int
 	URL, DataDir string
+	// ClusterAddress is the host and port of the cluster port, if the brokers share their embedded etcd.
+	ClusterAddress string
 	// Credentials holds the cluster's token and certificates, or is nil if the cluster has none.
 	Credentials *Credentials
 }
@@ -97,26 +104,51 @@ func (c *Cluster) start(ctx context.Context, o Options) error {
 	}
 	o.Flags = flags
 	c.options = o
+	if o.Etcd == "" && (o.SharedEtcd || o.Brokers > 1) {
+		if err := c.initSharedEtcd(ctx); err != nil {
+			return err
+		}
+	}
 	for range o.Brokers {
 		if _, err := c.AddBroker(); err != nil {
 			return err
 		}
 	}
-	return c.AwaitInSync(ctx)
+	if err := c.AwaitInSync(ctx); err != nil || c.KeyFile == "" {
+		return err
+	}
+	return c.AwaitVoters(ctx)
 }
 
 // AddBroker starts a broker with the next id, and does not wait for it to be ready.
-func (c *Cluster) AddBroker() (*Broker, error) {
+func (c *Cluster) AddBroker(flags ...string) (*Broker, error) {
 	addr, err := c.reserveAddr()
 	if err != nil {
 		return nil, err
 	}
 	o, id := c.options, len(c.Brokers)+1
-	data := filepath.Join(o.Dir, fmt.Sprintf("broker%d", id))
+	data := c.dataDir(id)
 	args := append([]string{"serve", "--id", strconv.Itoa(id), "--listen", addr, "--data", data}, o.Flags...)
-	broker := &Broker{Process: NewProcess(data+".log", o.Millrace, args...), ID: id, URL: o.Credentials.url(addr), DataDir: data, Credentials: o.Credentials}
+	broker := &Broker{ID: id, URL: o.Credentials.url(addr), DataDir: data, Credentials: o.Credentials}
+	if c.KeyFile != "" {
+		if broker.ClusterAddress, err = c.reserveAddr(); err != nil {
+			return nil, err
+		}
+		args = append(args, "--cluster-listen", broker.ClusterAddress, "--cluster-key-file", c.KeyFile)
+	}
+	broker.Process = NewProcess(data+".log", o.Millrace, append(args, flags...)...)
 	c.Brokers = append(c.Brokers, broker)
+	if c.KeyFile != "" {
+		// Every broker gets the whole list for its next start, so that any of them can lose its disk.
+		for _, b := range c.Brokers {
+			b.extraArgs = []string{"--join", strings.Join(c.URLs(), ",")}
+		}
+	}
 	return broker, broker.Start()
+}
+
+func (c *Cluster) dataDir(id int) string {
+	return filepath.Join(c.options.Dir, fmt.Sprintf("broker%d", id))
 }
 
 func (c *Cluster) startEtcd(o Options) (url string, err error) {

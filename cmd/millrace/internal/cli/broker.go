@@ -31,7 +31,7 @@ type brokerFlags struct {
 	PushAllow []cluster.PushRule `group:"Access" placeholder:"HOST" help:"Hosts, host:port pairs and CIDR ranges to which queues may push. Default: none."`
 
 	DefaultPartitions positiveInt `group:"Topics" default:"1" help:"Partitions of a topic that names no count."`
-	DefaultReplicas   positiveInt `group:"Topics" placeholder:"N" help:"Replicas of a topic that names no count. Default: 1 with etcd embedded, 3 with --etcd, up to 3 under dev."`
+	DefaultReplicas   positiveInt `group:"Topics" placeholder:"N" help:"Replicas of a topic that names no count. Default: 3 with --etcd or once three brokers have joined, up to 3 under dev, otherwise 1."`
 	AutoCreateTopics  bool        `group:"Topics" help:"Create a topic when it is first produced to."`
 
 	MaxRequestBytes   positiveByteSize `group:"Limits" default:"16MiB" help:"Largest request body, after inflating."`

@@ -41,7 +41,7 @@ type rootCmd struct {
 	Queue    queueCmd    `cmd:"" help:"Manage work queues."`
 	Work     workCmd     `cmd:"" help:"Run a command for each record of a work queue."`
 	Bench    benchCmd    `cmd:"" help:"Measure a cluster under load, on a topic of its own."`
-	Cluster  clusterCmd  `cmd:"" help:"Check the cluster, and add and remove brokers."`
+	Cluster  clusterCmd  `cmd:"" help:"Start and check a cluster, and add and remove brokers."`
 	Ready    readyCmd    `cmd:"" help:"Exit with 0 if a broker is serving."`
 	Log      logCmd      `cmd:"" help:"Read segment files, with no broker running."`
 	Metadata metadataCmd `cmd:"" help:"Back up or move topics, placement and group offsets."`

@@ -10,6 +10,8 @@ import (
 )
 
 type clusterCmd struct {
+	Init      clusterInitCmd   `cmd:"" help:"Make a new data folder the first of a cluster that needs no etcd."`
+	Key       clusterKeyCmd    `cmd:"" help:"Print a new secret for --cluster-key-file."`
 	Status    clusterStatusCmd `cmd:"" help:"Show the brokers and the health of the partitions."`
 	Rebalance rebalanceCmd     `cmd:"" help:"Even out replicas and leaders over the brokers."`
 	Drain     drainBrokerCmd   `cmd:"" help:"Move every replica off a broker."`

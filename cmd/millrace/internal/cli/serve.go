@@ -21,6 +21,7 @@ type serveCmd struct {
 	ID        positiveInt `group:"Cluster" default:"1" help:"This broker's number, which no other in the cluster has."`
 	Advertise string      `group:"Cluster" placeholder:"URL" help:"Where other brokers reach this one. Default: the address that it listens on."`
 	Rack      string      `group:"Cluster" help:"Failure domain; a partition's replicas are spread over racks."`
+	membershipFlags
 
 	etcdFlags
 	EtcdListen string `group:"etcd" placeholder:"URL" help:"Also open the embedded etcd here, on loopback only."`
@@ -44,8 +45,10 @@ func (s *serveCmd) Validate() error {
 		return errors.New("with --tls-cert, --advertise must be an https URL")
 	case len(s.Etcd) > 0 && s.EtcdListen != "":
 		return errors.New("--etcd-listen opens the embedded etcd, which --etcd replaces")
+	case s.ClusterListen != "" && (len(s.Etcd) > 0 || s.EtcdListen != ""):
+		return errors.New("--cluster-listen shares the embedded etcd, so it goes with neither --etcd nor --etcd-listen")
 	}
-	return cmp.Or(s.checkEtcdFlags(), s.checkBrokerFlags())
+	return cmp.Or(s.checkMembershipFlags(), s.checkEtcdFlags(), s.checkBrokerFlags())
 }
 
 func (s *serveCmd) Run(ctx context.Context) error {
@@ -57,6 +60,9 @@ func (s *serveCmd) Run(ctx context.Context) error {
 	c := s.daemonConfig()
 	c.Broker.ID, c.Broker.Rack, c.Broker.Advertise = int(s.ID), s.Rack, strings.TrimRight(s.Advertise, "/")
 	c.Broker.Etcd = etcd
+	if c.Broker.Membership, err = s.membershipConfig(); err != nil {
+		return err
+	}
 	if s.Pprof != "" {
 		bound, stop, err := daemon.StartPprofServer(s.Pprof, c.Logger)
 		if err != nil {

@@ -34,6 +34,11 @@ type Config struct {
 	capacity    connectionLimits
 }
 
+// hasPeers reports whether other brokers may call this one.
+func (c Config) hasPeers() bool {
+	return len(c.Broker.Etcd.Endpoints) > 0 || c.Broker.Membership.Listen != ""
+}
+
 // tuneRuntimeAndLoadCredentials does the setup that is needed once per process, however many
 // brokers it runs: it configures the garbage collector and loads the credentials.
 func (c *Config) tuneRuntimeAndLoadCredentials(ctx context.Context) (err error) {
@@ -59,7 +64,7 @@ func (c *Config) fillDerivedFieldsAndWarn(listener net.Listener) {
 	if !loopback && c.API.Tokens != nil && c.Access.Cert == "" {
 		c.Logger.Warn("tokens arrive unencrypted; give --tls-cert, unless a proxy or the network encrypts them")
 	}
-	if err := c.credentials.verifyOwnCertificate(c.Broker.Advertise); err != nil && len(c.Broker.Etcd.Endpoints) > 0 {
+	if err := c.credentials.verifyOwnCertificate(c.Broker.Advertise); err != nil && c.hasPeers() {
 		c.Logger.Warn("other brokers will refuse this one's certificate; check --advertise and --tls-ca", "error", err)
 	}
 }

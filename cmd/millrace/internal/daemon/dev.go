@@ -17,7 +17,7 @@ import (
 
 const devDir = "dev"
 
-// ServeDevCluster runs etcd and several brokers in this process until ctx ends. The brokers
+// ServeDevCluster runs several brokers that share their etcd in this process until ctx ends. They
 // listen on consecutive ports starting at c.Listen, or on free ports if that port
 // is 0. Their files go in the subfolder "dev" of c.Broker.DataDir, so they do not
 // mix with the files of a broker that Serve ran in the same folder.
@@ -34,22 +34,33 @@ func ServeDevCluster(ctx context.Context, c Config, brokers int) (err error) {
 		return err
 	}
 	defer closeAll(listeners...)
-	etcd, err := cluster.StartEtcd(ctx, filepath.Join(root, "etcd"), "", c.Logger)
-	if err != nil {
-		return ignoreIfCancelled(ctx, err)
+	var urls []string
+	for _, listener := range listeners {
+		urls = append(urls, c.localURL(listener))
 	}
-	defer func() { err = errors.Join(err, etcd.Close()) }()
-	c.Broker.Etcd.Endpoints = etcd.Endpoints()
+	// The first release ran one etcd beside the brokers, and a folder that it made goes on that way.
+	if _, err = os.Stat(filepath.Join(root, "etcd", "member")); err == nil {
+		etcd, startErr := cluster.StartEtcd(ctx, filepath.Join(root, "etcd"), "", c.Logger)
+		if startErr != nil {
+			return ignoreIfCancelled(ctx, startErr)
+		}
+		defer func() { err = errors.Join(err, etcd.Close()) }()
+		c.Broker.Etcd.Endpoints = etcd.Endpoints()
+	} else {
+		if err := initDevCluster(ctx, root); err != nil {
+			return ignoreIfCancelled(ctx, err)
+		}
+		// All of the brokers start together, so they can have a new key each time.
+		c.Broker.Membership = cluster.MembershipConfig{Listen: "127.0.0.1:0", Key: cluster.NewKey(), Join: urls}
+	}
 	c.capacity = connectionLimitsFor(c, brokers)
 
 	group, ctx := errgroup.WithContext(ctx)
 	var starting sync.WaitGroup
-	var urls []string
 	for i, listener := range listeners {
 		member := c
 		member.Broker.ID, member.Broker.DataDir = i+1, devBrokerDir(root, i+1)
 		member.Logger = c.Logger.With("broker", i+1)
-		urls = append(urls, c.localURL(listener))
 		starting.Add(1)
 		started := sync.OnceFunc(starting.Done)
 		group.Go(func() error {
@@ -62,6 +73,17 @@ func ServeDevCluster(ctx context.Context, c Config, brokers int) (err error) {
 		c.Logger.Info("cluster ready", "urls", strings.Join(urls, ","))
 	}
 	return group.Wait()
+}
+
+// initDevCluster founds the cluster in the first broker's folder, unless the cluster exists.
+func initDevCluster(ctx context.Context, root string) error {
+	if len(devBrokerDirs(root)) > 1 {
+		return nil
+	}
+	if err := cluster.InitDataFolder(ctx, devBrokerDir(root, 1)); !errors.Is(err, cluster.ErrHasCluster) {
+		return err
+	}
+	return nil
 }
 
 // LogFolders returns the paths to inspect in order to find all logs under path. Normally

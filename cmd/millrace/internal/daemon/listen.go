@@ -17,7 +17,7 @@ func checkAccessAndListen(c Config, portCount int) ([]net.Listener, error) {
 		return nil, fmt.Errorf("--listen %s is beyond loopback, where anyone who can connect could read, write and delete; give --tokens, or --no-auth to accept that", c.Listen)
 	}
 	everywhere := addr.IP == nil || addr.IP.IsUnspecified()
-	if everywhere && len(c.Broker.Etcd.Endpoints) > 0 && c.Broker.Advertise == "" {
+	if everywhere && c.hasPeers() && c.Broker.Advertise == "" {
 		return nil, errors.New("--listen names no single address, so --advertise must say where other brokers reach this one")
 	}
 	var listeners []net.Listener
