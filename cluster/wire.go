@@ -7,6 +7,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
 	"github.com/millrace-mq/millrace/cluster/internal/consumer"
 	"github.com/millrace-mq/millrace/cluster/internal/controller"
+	"github.com/millrace-mq/millrace/cluster/internal/detector"
 	"github.com/millrace-mq/millrace/cluster/internal/feature"
 	"github.com/millrace-mq/millrace/cluster/internal/group"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
@@ -47,7 +48,11 @@ func (b *Broker) wireComponents(cluster meta.Cluster, instruments monitor.Instru
 		queueAdmin:  admin.NewQueues(updater, b.features, b.topicClient, guard, c.MaxQueues),
 		queueClient: queue.NewClient(router, b.catalog, b.topicClient, b.peers, b.queueOwners),
 	}
-	b.peerHandler = peer.NewHandler(c.ID, cluster.PeerSecret, b.replicas, b.replicas, meter, b.queueOwners.Routes()...)
+	b.member.OnEndedEarly = instruments.WrongRevocations.Inc
+	failures := detector.New(detector.Config{
+		ID: c.ID, Client: b.client, Cache: b.cache, Peers: b.peers, Logger: c.Logger, OnRevoked: instruments.EarlyRevocations.Inc,
+	})
+	b.peerHandler = peer.NewHandler(c.ID, cluster.PeerSecret, b.replicas, b.replicas, meter, append(b.queueOwners.Routes(), failures.Routes()...)...)
 
 	groups := group.New(group.Config{Client: b.client, Cache: b.cache, Secret: cluster.PeerSecret, Logger: c.Logger})
 	b.consumerGroups = consumer.NewService(groups, b.client, b.topicClient, source)
@@ -63,7 +68,7 @@ func (b *Broker) wireComponents(cluster meta.Cluster, instruments monitor.Instru
 	elections := &controller.Controller{ID: c.ID, Client: b.client, Cache: b.cache, Member: b.member, Node: node, Logger: c.Logger}
 	beforeRegistering := b.cache.View()
 	loops := []func(context.Context){
-		b.member.Run, b.recorder.Run, b.replicas.Run, elections.Run, groups.Run,
+		b.member.Run, b.recorder.Run, b.replicas.Run, elections.Run, failures.Run, groups.Run,
 		func(ctx context.Context) { instruments.CountLeaderChanges(ctx, b.cache, beforeRegistering, c.ID) },
 		func(ctx context.Context) { monitor.SweepTraffic(ctx, meter, b.cache) },
 	}

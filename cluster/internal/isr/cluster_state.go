@@ -16,6 +16,9 @@ type ClusterState struct {
 	// MaxLag is how long a follower may stay behind. LeaseTTL is the lifetime of a broker's etcd
 	// lease.
 	MaxLag, LeaseTTL time.Duration
+	// TakeoverWait is how long a new leader removes nobody from the in-sync set. For that long, the
+	// previous leader may still show its own high watermark as the partition's end.
+	TakeoverWait time.Duration
 	// Live and Contacts are keyed by broker id.
 	Live     map[int]meta.Live
 	Contacts map[int]Contact

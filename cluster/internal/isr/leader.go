@@ -181,7 +181,8 @@ func (l *Leader) CommitBound() int64 { return max(l.watermark, l.epochStart) }
 func (l *Leader) Watermark() int64 { return l.watermark }
 
 // EndKnown reports whether the high watermark can be shown as the partition's end. That requires
-// that no other leader, earlier or later, can have shown a client a higher one.
+// that no other leader, earlier or later, can have shown a client a higher one. The caller must also
+// confirm that the leader's registration has not been ended early.
 func (l *Leader) EndKnown(cluster ClusterState) bool {
 	if l.watermark < l.epochStart || (l.pending != nil && l.pending.next.Leader != l.state.Leader) {
 		return false
@@ -226,8 +227,8 @@ func (l *Leader) timeSinceHeard(id int, cluster ClusterState) time.Duration {
 	return min(cluster.Now.Sub(cluster.Contacts[id].LastHeard), cluster.Now.Sub(l.startedAt))
 }
 
-// stillRegistered reports whether this broker is certain that it still has the registration under
-// which it was elected. If so, no failover can have replaced it.
+// stillRegistered reports whether this broker still has the registration under which it was elected,
+// as far as it knows, and the registration's etcd lease cannot have expired.
 func (l *Leader) stillRegistered(cluster ClusterState) bool {
 	return cluster.Registration == l.state.LeaderRegistration
 }

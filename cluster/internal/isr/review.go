@@ -30,7 +30,7 @@ const (
 // applied. The call may advance the high watermark.
 func (l *Leader) NextChangeToWrite(cluster ClusterState, health LogHealth) (meta.PartitionChange, bool) {
 	l.expireJoinWaits(cluster)
-	if l.pending == nil && l.stillRegistered(cluster) {
+	if l.pending == nil && l.stillRegistered(cluster) && cluster.Now.Sub(l.startedAt) >= cluster.TakeoverWait {
 		l.proposeNextChange(cluster, health)
 	}
 	if !l.HasUnsentChange() {

@@ -23,6 +23,9 @@ const (
 	// expiryCheckInterval is how often a broker that waits for an earlier registration to expire
 	// checks that etcd still answers.
 	expiryCheckInterval = 500 * time.Millisecond
+	// wholeLeasePeriod is how long a broker whose registration was ended early, although it was
+	// alive, keeps that from happening again.
+	wholeLeasePeriod = time.Minute
 )
 
 // Config describes the broker.
@@ -37,6 +40,8 @@ type Config struct {
 	Client *metastore.Client
 	Cache  *metastore.Cache
 	Logger *slog.Logger
+	// OnEndedEarly, if it is set, is called when the registration has ended before its lease could expire.
+	OnEndedEarly func()
 }
 
 // Member holds the registration of one broker process. It is safe for concurrent use.
@@ -57,6 +62,8 @@ type Member struct {
 	owned     map[meta.Registration]bool
 	renewedAt time.Time // renewedAt is when the last successful renewal was sent.
 	stopping  bool
+	// wholeLeaseUntil is when the live record stops asking for the whole lease.
+	wholeLeaseUntil time.Time
 }
 
 // New returns a Member that is not yet registered.
@@ -179,7 +186,7 @@ func (m *Member) renewOrRegisterAgain(ctx context.Context) error {
 	defer cancel()
 	err := m.Client.RenewLease(renewCtx, m.Registration())
 	if errors.Is(err, metastore.ErrExpired) {
-		m.Logger.Warn("the lease ran out; registering again")
+		m.recordEndOfLease()
 		return m.Register(ctx)
 	} else if err != nil {
 		return err
@@ -190,12 +197,29 @@ func (m *Member) renewOrRegisterAgain(ctx context.Context) error {
 	return m.writeLiveRecordIfChanged(renewCtx)
 }
 
-// writeLiveRecordIfChanged writes the broker's live record if its stopping or full state or its offer has changed.
+// recordEndOfLease logs that the lease has ended. If it cannot have expired yet, other brokers have
+// probably taken this one for dead, and the next live record tells them not to repeat that.
+func (m *Member) recordEndOfLease() {
+	if !m.Connected(time.Now()) {
+		m.Logger.Warn("the lease ran out; registering again")
+		return
+	}
+	m.Logger.Warn("the registration was ended early although this broker is running; registering again",
+		"hint", "check whether a firewall refuses other brokers' connections to this one")
+	m.mu.Lock()
+	m.renewedAt, m.wholeLeaseUntil = time.Time{}, time.Now().Add(wholeLeasePeriod)
+	m.mu.Unlock()
+	if m.OnEndedEarly != nil {
+		m.OnEndedEarly()
+	}
+}
+
+// writeLiveRecordIfChanged writes the broker's live record if any of its flags or its offer has changed.
 func (m *Member) writeLiveRecordIfChanged(ctx context.Context) error {
 	m.writeMu.Lock()
 	defer m.writeMu.Unlock()
 	want, have := m.liveRecord(m.Registration()), m.Cache.View().Live[m.ID]
-	if want.Stopping == have.Stopping && want.Full == have.Full && want.Offer == have.Offer {
+	if want.Stopping == have.Stopping && want.Full == have.Full && want.Offer == have.Offer && want.WholeLease == have.WholeLease {
 		return nil
 	}
 	revision, err := m.Client.UpdateLive(ctx, m.ID, want)
@@ -206,10 +230,13 @@ func (m *Member) writeLiveRecordIfChanged(ctx context.Context) error {
 }
 
 func (m *Member) liveRecord(r meta.Registration) meta.Live {
-	live := meta.Live{FolderID: m.Broker.FolderID, Stopping: m.Stopping(), Full: m.Full(), Level: meta.SupportedLevel, Registration: r}
+	live := meta.Live{FolderID: m.Broker.FolderID, Full: m.Full(), Level: meta.SupportedLevel, Registration: r}
 	if m.Offer != nil {
 		live.Offer = m.Offer()
 	}
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	live.Stopping, live.WholeLease = m.stopping, time.Now().Before(m.wholeLeaseUntil)
 	return live
 }
 

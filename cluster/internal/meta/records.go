@@ -55,6 +55,9 @@ type Live struct {
 	FolderID string `json:"folder_id"`
 	Stopping bool   `json:"stopping,omitzero"`
 	Full     bool   `json:"full,omitzero"`
+	// WholeLease means that the broker's previous registration was ended early although it was
+	// alive, so this one must be left to expire.
+	WholeLease bool `json:"whole_lease,omitzero"`
 	// Level is the highest feature level that the broker supports.
 	Level Level `json:"feature_level,omitzero"`
 	// Offer is set by a broker that shares its embedded etcd.

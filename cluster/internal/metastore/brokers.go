@@ -58,12 +58,30 @@ func (c *Client) RenewLease(ctx context.Context, r meta.Registration) error {
 // RevokeLease ends an etcd lease, which deletes the keys that are attached to it. It returns nil if
 // the lease has already ended.
 func (c *Client) RevokeLease(ctx context.Context, r meta.Registration) error {
+	_, err := c.RevokeLeaseIfRunning(ctx, r)
+	return err
+}
+
+// RevokeLeaseIfRunning is like RevokeLease, and also reports whether it was this call that ended the lease.
+func (c *Client) RevokeLeaseIfRunning(ctx context.Context, r meta.Registration) (revoked bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if _, err := c.etcd.Revoke(ctx, clientv3.LeaseID(r)); err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
-		return errEtcdUnavailable(err)
+	if _, err = c.etcd.Revoke(ctx, clientv3.LeaseID(r)); err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
+		return false, errEtcdUnavailable(err)
 	}
-	return nil
+	return err == nil, nil
+}
+
+// Registration reads a broker's registration directly from etcd. It returns 0 if the broker has none.
+func (c *Client) Registration(ctx context.Context, id int) (meta.Registration, error) {
+	reply, err := c.readWithCounterCheck(ctx, clientv3.OpGet(c.keys.liveBroker(id)))
+	if err != nil {
+		return 0, err
+	}
+	if kvs := reply.Responses[0].GetResponseRange().Kvs; len(kvs) > 0 {
+		return meta.Registration(kvs[0].Lease), nil
+	}
+	return 0, nil
 }
 
 // Register writes a broker's record and its live record. A broker that was draining keeps

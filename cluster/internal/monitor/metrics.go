@@ -65,6 +65,9 @@ var (
 type Instruments struct {
 	syncs         prometheus.Histogram
 	leaderChanges prometheus.Counter
+	// EarlyRevocations counts the other brokers' registrations that this broker has ended, and
+	// WrongRevocations counts its own that were ended early.
+	EarlyRevocations, WrongRevocations prometheus.Counter
 }
 
 // NewInstruments returns Instruments that have counted nothing.
@@ -76,6 +79,12 @@ func NewInstruments() Instruments {
 		}),
 		leaderChanges: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "millrace_leader_changes_total", Help: "Times that an existing partition's leadership has passed to this broker.",
+		}),
+		EarlyRevocations: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "millrace_early_revocations_total", Help: "Times that this broker has ended the etcd lease of another whose port refused connections.",
+		}),
+		WrongRevocations: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "millrace_wrong_revocations_total", Help: "Times that this broker's etcd lease was ended early while it was running.",
 		}),
 	}
 }
@@ -157,6 +166,8 @@ func (s scrape) boolGauge(d *prometheus.Desc, on bool, labels ...string) {
 func (e *Exporter) collectBroker(out scrape, view *meta.View) {
 	out <- e.from.Instruments.syncs
 	out <- e.from.Instruments.leaderChanges
+	out <- e.from.Instruments.EarlyRevocations
+	out <- e.from.Instruments.WrongRevocations
 	status, connected := e.from.Health.Status(), e.from.Health.member.CheckConnected() == nil
 	out.gauge(brokerDesc, 1, strconv.Itoa(e.from.Health.member.ID), e.from.Health.clusterID)
 	out.gauge(brokerLevelDesc, int64(meta.SupportedLevel))

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -28,6 +29,10 @@ const (
 // ErrNotDelivered is in the chain of an error from a call that the other
 // broker certainly did not act on.
 var ErrNotDelivered = errors.New("the call was not delivered")
+
+// ErrRefused is in the chain of an error from a call whose connection was refused, as it is when no
+// process listens on the port. The chain then also holds ErrNotDelivered.
+var ErrRefused = errors.New("the port refuses connections")
 
 // Client calls the other brokers of one cluster.
 type Client struct {
@@ -79,9 +84,13 @@ func (r Remote) send(ctx context.Context, name string, body io.Reader, header ht
 	header.Set(brokerHeader, strconv.Itoa(r.id))
 	reply, err := r.client.transport.RoundTrip(request)
 	_, untrustedCert := errors.AsType[*tls.CertificateVerificationError](err)
-	if netErr, ok := errors.AsType[*net.OpError](err); untrustedCert || ok && netErr.Op == "dial" {
+	netErr, ok := errors.AsType[*net.OpError](err)
+	switch dialFailed := ok && netErr.Op == "dial"; {
+	case dialFailed && errors.Is(err, syscall.ECONNREFUSED):
+		return nil, errors.Join(r.errUndelivered(err), ErrRefused)
+	case dialFailed, untrustedCert:
 		return nil, r.errUndelivered(err)
-	} else if err != nil {
+	case err != nil:
 		return nil, r.errUnreachable(err)
 	}
 	if reply.StatusCode != wantStatus {

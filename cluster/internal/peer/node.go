@@ -128,7 +128,8 @@ type ReadResult struct {
 // BoundsQuery asks one leader for the Bounds of several partitions.
 type BoundsQuery struct {
 	Positions []PartitionOffset `json:"positions"`
-	// Await delays the answer until a result is Readable or is an error, for at most 30 seconds.
+	// Await delays the answer until a result is Readable or is an error, for at most 30 seconds. The
+	// results then have no EndKnown.
 	Await bool `json:"await,omitzero"`
 }
 
@@ -146,6 +147,9 @@ type BoundsResult struct {
 type ReplicaReports struct {
 	Registration meta.Registration `json:"registration"`
 	Replicas     []ReplicaReport   `json:"replicas"`
+	// Live holds the registrations in the broker's view, by broker id. It is nil from a broker of
+	// the first release.
+	Live map[int]meta.Registration `json:"live,omitzero"`
 }
 
 // ReplicaReport is the state of one replica. It is the zero value if the replica is not open.

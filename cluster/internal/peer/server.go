@@ -35,7 +35,7 @@ func NewHandler(id int, secret string, node Node, feeder FetchServer, meter *tra
 	h := &handler{id: strconv.Itoa(id), secret: secret, routes: map[string]http.HandlerFunc{}}
 	for _, route := range slices.Concat(nodeRoutes(node), extra, []Route{
 		trafficMethod.Handle(func(_ context.Context, q traffic.Query) (traffic.Report, error) { return *meter.Report(q), nil }),
-		{name: replicateRoute, serve: func(w http.ResponseWriter, r *http.Request) { acceptFollower(w, r, feeder) }},
+		{name: replication.Name, serve: func(w http.ResponseWriter, r *http.Request) { acceptFollower(w, r, feeder) }},
 	}) {
 		if h.routes[route.name] != nil {
 			panic("peer: two routes are named " + route.name)

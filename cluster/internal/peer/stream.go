@@ -15,9 +15,9 @@ import (
 	"github.com/millrace-mq/millrace/store"
 )
 
+var replication = Upgrade{Name: "replicate", Protocol: "millrace-replication/1"}
+
 const (
-	replicateRoute  = "replicate"
-	protocol        = "millrace-replication/1"
 	handshakeHeader = "Millrace-Follower"
 
 	// HeartbeatInterval is the longest that either side of a replication stream may go without
@@ -171,39 +171,24 @@ func (c *ReplicationConn) Receive(head any, dst []byte) ([]byte, error) {
 
 // OpenReplicationStream opens a replication stream to a leader.
 func (r Remote) OpenReplicationStream(ctx context.Context, handshake FollowerHandshake) (*ReplicationConn, error) {
-	ctx, cancel := context.WithTimeout(ctx, idleTimeout)
-	defer cancel()
 	encoded, err := json.Marshal(handshake)
 	if err != nil {
 		return nil, err
 	}
-	header := http.Header{"Connection": {"Upgrade"}, "Upgrade": {protocol}, handshakeHeader: {string(encoded)}}
-	stream, err := r.send(ctx, replicateRoute, nil, header, http.StatusSwitchingProtocols)
+	stream, err := replication.open(ctx, r, http.Header{handshakeHeader: {string(encoded)}})
 	if err != nil {
 		return nil, err
 	}
-	// net/http guarantees that the body of a 101 response is writable.
-	return newConn(stream.(io.ReadWriteCloser)), nil
+	return newConn(stream), nil
 }
 
 // acceptFollower upgrades a follower's request to a replication stream, and passes that to
 // feeder.
 func acceptFollower(w http.ResponseWriter, r *http.Request, feeder FetchServer) {
 	var handshake FollowerHandshake
-	if err := json.Unmarshal([]byte(r.Header.Get(handshakeHeader)), &handshake); err != nil || r.Header.Get("Upgrade") != protocol {
-		writeError(w, apierr.New(apierr.InvalidRequest, "replication needs an upgrade to %s and a %s header", protocol, handshakeHeader))
+	if err := json.Unmarshal([]byte(r.Header.Get(handshakeHeader)), &handshake); err != nil {
+		writeError(w, apierr.New(apierr.InvalidRequest, "replication needs a %s header", handshakeHeader))
 		return
 	}
-	// The follower sends no frame before it has the response, so Hijack's buffer is empty and can
-	// be ignored.
-	stream, _, err := http.NewResponseController(w).Hijack()
-	if err != nil {
-		writeError(w, apierr.New(apierr.InvalidRequest, "replication needs HTTP/1.1: %v", err))
-		return
-	}
-	conn := newConn(stream)
-	defer conn.Close()
-	if _, err := io.WriteString(stream, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+protocol+"\r\n\r\n"); err == nil {
-		feeder.Feed(handshake, conn)
-	}
+	replication.accept(w, r, func(stream io.ReadWriteCloser) { feeder.Feed(handshake, newConn(stream)) })
 }

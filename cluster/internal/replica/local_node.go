@@ -19,7 +19,7 @@ const (
 	// maxBoundsWait is the longest that Bounds waits for records. It ends the wait of a
 	// remote caller that has disappeared without closing its connection.
 	maxBoundsWait = 30 * time.Second
-	// confirmTimeout bounds each of the two ways in which stillLeads confirms a leadership.
+	// confirmTimeout bounds each call that confirms a leadership or a registration.
 	confirmTimeout = time.Second
 )
 
@@ -30,8 +30,11 @@ type localNode struct {
 	applied  *appliedRevision
 	client   *metastore.Client
 	recorder *restorecheck.Recorder
+	cache    *metastore.Cache
 	member   *member.Member
 	remote   remoteFunc
+
+	registrationCheck *registrationCheck
 }
 
 // node returns n itself for this broker's id, and a remote client for any other id.
@@ -79,7 +82,10 @@ func (n *localNode) Read(ctx context.Context, q peer.ReadQuery, dst []byte) (pee
 	if err != nil {
 		return peer.ReadResult{}, err
 	}
-	return r.read(ctx, q, dst, n.stillLeads)
+	arrived := time.Now()
+	result, err := r.read(ctx, q, dst, n.stillLeads)
+	n.confirmEnd(ctx, r, &result.Bounds, arrived)
+	return result, err
 }
 
 // ReadKey implements peer.Node.
@@ -122,12 +128,24 @@ func (n *localNode) stillLeads(ctx context.Context, key meta.PartitionKey, state
 
 // Bounds implements peer.Node.
 func (n *localNode) Bounds(ctx context.Context, q peer.BoundsQuery) ([]peer.BoundsResult, error) {
-	results := make([]peer.BoundsResult, len(q.Positions))
-	if n.fillBounds(q.Positions, results) || !q.Await {
-		return results, nil
+	arrived, results := time.Now(), make([]peer.BoundsResult, len(q.Positions))
+	if !n.fillBounds(q.Positions, results) && q.Await {
+		n.awaitBounds(ctx, q.Positions, results)
 	}
+	for i, p := range q.Positions {
+		if r := n.replicas.get(p.Key); r != nil && !q.Await {
+			n.confirmEnd(ctx, r, &results[i].Bounds, arrived)
+		} else {
+			results[i].Bounds.EndKnown = false
+		}
+	}
+	return results, nil
+}
+
+// awaitBounds repeats fillBounds until a result is ready, for at most maxBoundsWait.
+func (n *localNode) awaitBounds(ctx context.Context, positions []peer.PartitionOffset, results []peer.BoundsResult) {
 	changed := newSignal()
-	for _, p := range q.Positions {
+	for _, p := range positions {
 		if r := n.replicas.get(p.Key); r != nil {
 			r.watch(changed)
 			defer r.unwatch(changed)
@@ -135,13 +153,12 @@ func (n *localNode) Bounds(ctx context.Context, q peer.BoundsQuery) ([]peer.Boun
 	}
 	ctx, cancel := context.WithTimeout(ctx, maxBoundsWait)
 	defer cancel()
-	for !n.fillBounds(q.Positions, results) && ctx.Err() == nil {
+	for !n.fillBounds(positions, results) && ctx.Err() == nil {
 		select {
 		case <-changed:
 		case <-ctx.Done():
 		}
 	}
-	return results, nil
 }
 
 // fillBounds stores the current result for each partition and offset in results. It reports whether
@@ -187,6 +204,10 @@ func (n *localNode) Segments(_ context.Context, key meta.PartitionKey) ([]store.
 // Report implements peer.Node.
 func (n *localNode) Report(_ context.Context, keys []meta.PartitionKey) (peer.ReplicaReports, error) {
 	reports := peer.ReplicaReports{Registration: n.member.Registration(), Replicas: make([]peer.ReplicaReport, len(keys))}
+	reports.Live = map[int]meta.Registration{}
+	for id, live := range n.cache.View().Live {
+		reports.Live[id] = live.Registration
+	}
 	for i, key := range keys {
 		if r := n.replicas.get(key); r != nil {
 			reports.Replicas[i] = r.report()

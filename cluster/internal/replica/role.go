@@ -101,7 +101,7 @@ func (r *Replica) beginRole() {
 		r.caughtUp = true
 		r.publishWatermark()
 		r.updateWritable(cluster)
-		r.host.reviewSoon()
+		time.AfterFunc(cluster.TakeoverWait, r.host.reviewSoon)
 		r.leading.stopHook = r.host.startHook(r, r.leading)
 	case r.elected:
 		r.logger.Info("declining a leadership that was handed over, since this log has not caught up after a restart")

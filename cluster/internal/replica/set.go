@@ -83,7 +83,8 @@ func newSet(c Config, preexisting map[meta.PartitionKey]bool) *Set {
 	remote := func(id int) peer.Remote { return c.Peers.Remote(id, c.Cache.View().Brokers[id].URL) }
 	observer := clusterObserver{maxLag: c.MaxLag, cache: c.Cache, member: c.Member, contacts: contacts}
 
-	node := &localNode{self: c.ID, replicas: replicas, applied: applied, recorder: c.Recorder, client: c.Client, member: c.Member, remote: remote}
+	node := &localNode{self: c.ID, replicas: replicas, applied: applied, recorder: c.Recorder, client: c.Client, cache: c.Cache, member: c.Member, remote: remote}
+	node.registrationCheck = newRegistrationCheck(node.askAboutRegistration)
 	hooks := &leaderHooks{onLead: c.OnLead, stillLeads: node.stillLeads}
 	server := &fetchServer{
 		replicas: replicas, contacts: contacts, remote: remote, logger: c.Logger,
@@ -130,6 +131,7 @@ func (s *Set) Run(ctx context.Context) {
 	loops.Wait()
 	s.fetchers.wait()
 	s.closeStreams()
+	s.registrationCheck.close()
 	for _, r := range s.replicas.all() {
 		r.retire()
 		r.log.SetPolicy(store.Policy{})

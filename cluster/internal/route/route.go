@@ -16,7 +16,8 @@ import (
 )
 
 // The wait between two attempts starts at firstRetryDelay and doubles up to
-// MaxRetryDelay. A new view of the metadata cuts the wait short.
+// MaxRetryDelay. A new view of the metadata cuts the wait short, and a new leader
+// makes it start again.
 const (
 	firstRetryDelay = 5 * time.Millisecond
 	MaxRetryDelay   = 200 * time.Millisecond
@@ -67,7 +68,7 @@ func (r Router) Run(ctx context.Context, call Call, requests []Request) {
 }
 
 func (r Router) retryUntilDone(ctx context.Context, call Call, requests []*Request) {
-	for delay := firstRetryDelay; len(requests) > 0; delay = min(2*delay, MaxRetryDelay) {
+	for delay, previousLeader := firstRetryDelay, 0; len(requests) > 0; delay = min(2*delay, MaxRetryDelay) {
 		view, replaced := r.Cache.Watch()
 		if err := call.Check(view); err != nil {
 			SetErr(requests, err)
@@ -77,6 +78,10 @@ func (r Router) retryUntilDone(ctx context.Context, call Call, requests []*Reque
 		if !allLedBy(view, leader, requests) {
 			r.runPerLeader(ctx, call, view, requests)
 			return
+		}
+		if leader != previousLeader {
+			// A new leader may refuse the first attempt because it has not seen its election yet.
+			delay, previousLeader = firstRetryDelay, leader
 		}
 		r.attempt(ctx, call, leader, requests)
 		requests = r.requestsToRetry(call, requests)
