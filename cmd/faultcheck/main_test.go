@@ -10,12 +10,14 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/lab"
+	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/schedule"
 	"github.com/millrace-mq/millrace/cmd/internal/manual"
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 )
@@ -88,10 +90,10 @@ func TestRuns(t *testing.T) {
 // testPasses checks that the unmodified broker passes a run with every kind of
 // fault. If the run fails, its files stay in the system's temporary folder.
 func testPasses(t *testing.T, etcd string) {
-	output, err := faultcheck("--etcd", etcd, "--faults", "17").CombinedOutput()
+	output, err := faultcheck("--etcd", etcd, "--faults", strconv.Itoa(len(schedule.Kinds))).CombinedOutput()
 	t.Logf("%s", output)
 	must(t, err)
-	if !bytes.Contains(output, []byte("runs: 1 passed, 0 failed\nfaults: 17 ")) {
+	if !bytes.Contains(output, fmt.Appendf(nil, "runs: 1 passed, 0 failed\nfaults: %d ", len(schedule.Kinds))) {
 		t.Error("the run fell short")
 	}
 }

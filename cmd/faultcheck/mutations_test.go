@@ -97,6 +97,9 @@ var brokenRules = []brokenRule{
 		"cluster/internal/replica/startup_check.go", "return folderReplaced || missing[key]", "return false",
 	}, dataLoss, "wipe,power-loss-all,isolate,terminate"},
 	{"the end offset never goes back", mutation{"cluster/internal/isr/leader.go", "l.watermark < l.epochStart || (", "("}, "end-went-back", "slow-network,terminate,kill"},
+	{"a leader confirms its registration before it shows its end", mutation{
+		"cluster/internal/replica/registration_check.go", "for len(successors) > 0 {", "for false {",
+	}, "end-went-back", "refuse-isolate"},
 	{"a write that may be in a log is never called rejected", mutation{
 		"cluster/internal/topicio/produce.go", "outcome.Uncertain = outcome.Uncertain || results[i].Uncertain", "",
 	}, "rejected-read", "cut-peers,terminate"},

@@ -50,9 +50,8 @@ type faultRun struct {
 	operator *moveOperator
 	journal  *log.Logger
 	// logs are the logs that last for the whole run, of which queueLog is one.
-	logs      []workload.Log
-	queueLog  workload.Log
-	cutLeases []history.Period
+	logs     []workload.Log
+	queueLog workload.Log
 	// queueLogEnd is an offset of the queue's log that every replica has committed.
 	queueLogEnd int64
 }
@@ -92,7 +91,7 @@ func (r *faultRun) runAndWriteResult(out io.Writer) error {
 	}
 	healed, err := r.runFaultsAndAwaitRecovery()
 	h := r.load.Stop()
-	h.Healed, h.Queue.LogEnd, h.CutLeases, r.Elapsed = healed, r.queueLogEnd, r.cutLeases, r.load.Elapsed()
+	h.Healed, h.Queue.LogEnd, r.Elapsed = healed, r.queueLogEnd, r.load.Elapsed()
 	if slices.Contains(r.Injected, schedule.ClockJump) {
 		h.Queue.ClockError = schedule.MaxClockJump
 	}
@@ -200,9 +199,6 @@ func (r *faultRun) injectOrHeal(step schedule.Step) error {
 	}
 	r.logf("inject %s", step.Fault)
 	r.Injected = append(r.Injected, step.Fault.Kind)
-	if now := r.load.Elapsed(); step.Fault.Kind == schedule.EtcdExpiry {
-		r.cutLeases = append(r.cutLeases, history.Period{From: now, To: now + schedule.LeaseTTL})
-	}
 	err := r.cluster.Inject(step.Fault)
 	if err == nil && (step.Fault.Kind == schedule.FlipBit || step.Fault.Kind == schedule.CutFile) {
 		err = r.damageRandomFile(step.Fault)

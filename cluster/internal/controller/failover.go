@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -47,11 +48,20 @@ func (c *Controller) holdElections(ctx context.Context, view *meta.View) (done b
 	}
 	if elected > 0 {
 		c.Logger.Info("elected leaders", "partitions", elected, "still_leaderless", len(leaderless)-elected)
+		c.awaitOwnWrites(ctx, slices.Max(revisions))
 	}
 	if err := c.resignIfCutOff(ctx, view, unanswered && len(changes) == 0); err != nil {
 		return false, err
 	}
 	return !unanswered && len(c.firstReportAt) == 0, nil
+}
+
+// awaitOwnWrites waits briefly until the view has reached the revision. The results of a large election
+// arrive in several views, and the controller would otherwise repeat the rest of it for each of them.
+func (c *Controller) awaitOwnWrites(ctx context.Context, revision int64) {
+	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
+	defer cancel()
+	_, _ = c.Cache.AwaitRevision(ctx, revision) // Acting on an older view is safe.
 }
 
 // collectReplicaReports asks the live members of the partitions' in-sync sets for the state of their

@@ -367,3 +367,20 @@ func TestLeaderThatMayHaveBeenReplacedDoesNotShowItsEnd(t *testing.T) {
 		}
 	}
 }
+
+func TestNewLeaderKeepsTheOldOneInSyncWhileItMayStillShowItsEnd(t *testing.T) {
+	s := newScenario(t, []int{1, 2, 3}, 0, 0)
+	s.cluster.TakeoverWait = 100 * time.Millisecond
+	delete(s.cluster.Live, 3)
+	delete(s.cluster.Contacts, 3)
+	s.silent[3] = true
+	s.write(5)
+	s.fetch(2, 5)
+	s.advanceClock(s.cluster.TakeoverWait - 1)
+	s.expectNoProposal()
+	s.expectWatermark(0)
+	s.advanceClock(1)
+	if change, ok := s.NextChangeToWrite(s.cluster, Healthy); !ok || change.Next.InSync(3) {
+		t.Fatalf("got %+v, %t; want broker 3 removed", change, ok)
+	}
+}

@@ -6,33 +6,45 @@ import (
 	"slices"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// ChangePartitions applies each change whose comparisons hold, independently of the others. It
+// parallelTransactions is the most transactions that one call of ChangePartitions has in progress.
+// etcd commits those that arrive together with one fsync.
+const parallelTransactions = 16
+
+// ChangePartitions applies each change whose comparisons hold, independently and in any order. It
 // returns the revision at which each change was applied, or 0 for a change that was not. After an
 // error, a change with revision 0 may still be applied later.
 func (c *Client) ChangePartitions(ctx context.Context, changes ...meta.PartitionChange) (revisions []int64, err error) {
 	revisions = make([]int64, len(changes))
-	done := 0
-	for chunk := range slices.Chunk(changes, chunkOps) {
-		ops := make([]clientv3.Op, len(chunk))
-		for i, change := range chunk {
-			ops[i] = c.changeOp(change)
-		}
-		reply, err := c.Txn(ctx, nil, ops...)
-		if err != nil {
-			return revisions, err
-		}
-		for _, result := range reply.Responses {
-			if result.GetResponseTxn().Succeeded {
-				revisions[done] = reply.Header.Revision
-			}
-			done++
+	transactions, ctx := errgroup.WithContext(ctx)
+	transactions.SetLimit(parallelTransactions)
+	for from := 0; from < len(changes); from += chunkOps {
+		to := min(from+chunkOps, len(changes))
+		transactions.Go(func() error { return c.changeInOneTransaction(ctx, changes[from:to], revisions[from:to]) })
+	}
+	return revisions, transactions.Wait()
+}
+
+// changeInOneTransaction stores, in revisions, the revision of each change that was applied.
+func (c *Client) changeInOneTransaction(ctx context.Context, changes []meta.PartitionChange, revisions []int64) error {
+	ops := make([]clientv3.Op, len(changes))
+	for i, change := range changes {
+		ops[i] = c.changeOp(change)
+	}
+	reply, err := c.Txn(ctx, nil, ops...)
+	if err != nil {
+		return err
+	}
+	for i, result := range reply.Responses {
+		if result.GetResponseTxn().Succeeded {
+			revisions[i] = reply.Header.Revision
 		}
 	}
-	return revisions, nil
+	return nil
 }
 
 func (c *Client) changeOp(change meta.PartitionChange) clientv3.Op {

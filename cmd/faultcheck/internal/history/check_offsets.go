@@ -60,8 +60,7 @@ func (p *partitionChecker) committedEndTimeline() *highestOffsetTimeline {
 // high as the offsets that clients knew to be committed when the request was sent.
 func (p *partitionChecker) checkEndOffsetsNeverGoBack() {
 	for _, end := range p.ends {
-		duringCall := func(cut Period) bool { return cut.From <= end.Done && end.Sent <= cut.To }
-		if known := p.committed.highestBefore(end.Sent); end.Offset < known.offset && !slices.ContainsFunc(p.checker.CutLeases, duringCall) {
+		if known := p.committed.highestBefore(end.Sent); end.Offset < known.offset {
 			p.addAnomaly(EndWentBack, "the end is %d for %s, after %d for %s", end.Offset, end.Call, known.offset, known.source)
 		}
 	}

@@ -118,12 +118,6 @@ func TestCheck(t *testing.T) {
 		{"the group passes what it has not acknowledged", func(h *History) { h.Commits[0].Next = 1 }, []AnomalyKind{GroupSkip}},
 		{"the group forgets a commit", func(h *History) { h.Deliveries[1].Records = records(1, "b", "c", "d") }, []AnomalyKind{GroupRewind}},
 		{"the end goes back", func(h *History) { h.Ends = append(h.Ends, ReportedEndOffset{Call: at("other", 7), Offset: 2}) }, []AnomalyKind{EndWentBack}},
-		{"the end goes back while a lease that was cut short would have lasted", func(h *History) {
-			h.Ends, h.CutLeases = append(h.Ends, ReportedEndOffset{Call: at("other", 7), Offset: 2}), []Period{{6 * time.Second, 8 * time.Second}}
-		}, nil},
-		{"the end goes back after that", func(h *History) {
-			h.Ends, h.CutLeases = append(h.Ends, ReportedEndOffset{Call: at("other", 7), Offset: 2}), []Period{{4 * time.Second, 6 * time.Second}}
-		}, []AnomalyKind{EndWentBack}},
 		{"the end is below an acknowledgement", func(h *History) { h.Ends[1].Offset = 3 }, []AnomalyKind{EndWentBack}},
 		{"a replica is short", func(h *History) { h.Replicas[2].Records = h.Replicas[2].Records[:1] }, []AnomalyKind{ReplicasDiffer}},
 		{"a replica has another value", func(h *History) { h.Replicas[2].Records[2].Value = "y" }, []AnomalyKind{Conflict, ReplicasDiffer, QueueLost}},

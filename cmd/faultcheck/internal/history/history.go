@@ -28,10 +28,6 @@ type History struct {
 	Keys       []KeyOperation // in the order in which they ended
 	Scratch    Scratch
 
-	// CutLeases are the periods by which a fault ended the brokers' etcd leases early. A leader that cannot
-	// reach etcd does not know of that, and may report an old end offset meanwhile.
-	CutLeases []Period
-
 	// Healed is the time at which the last fault ended.
 	Healed time.Duration
 	// Stalls describes the recovery stages that timed out after their faults had
@@ -43,9 +39,6 @@ type History struct {
 	// failed it at the end of the run.
 	Damage []string
 }
-
-// Period is a span of time.
-type Period struct{ From, To time.Duration }
 
 // Call is one HTTP request. If the request took effect, it did so after Sent. If
 // it was also answered, it took effect before Done.

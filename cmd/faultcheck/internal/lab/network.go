@@ -41,16 +41,31 @@ func (h networkHost) createLinkedNamespace(bindPath string) error {
 }
 
 // replaceDropRules replaces the router's firewall rules, so that it silently drops
-// exactly the packets that the given faults block.
+// exactly the packets that the given faults block, and answers those that they refuse with a reset.
 func replaceDropRules(faults []schedule.Fault) error {
 	var rules strings.Builder
 	for _, f := range faults {
 		for _, match := range nftDropExpressions(f) {
 			rules.WriteString(match + " drop\n")
 		}
+		for _, match := range nftRefuseExpressions(f) {
+			rules.WriteString(match + " reject with tcp reset\n")
+		}
 	}
 	const table = "table ip cuts\ndelete table ip cuts\ntable ip cuts {\nchain forward {\ntype filter hook forward priority 0\n%s}\n}\n"
 	return runCommand(fmt.Sprintf(table, &rules), "nft", "-f", "-")
+}
+
+// nftRefuseExpressions returns nftables match expressions for the packets that a fault refuses.
+func nftRefuseExpressions(f schedule.Fault) (matches []string) {
+	for from := 1; from <= Members; from++ {
+		for to := 1; to <= Members; to++ {
+			if f.Refuses(from, to) {
+				matches = append(matches, fmt.Sprintf("ip saddr %s ip daddr %s tcp dport %d", brokerHost(from), brokerHost(to), brokerPort))
+			}
+		}
+	}
+	return matches
 }
 
 // nftDropExpressions returns nftables match expressions for the packets that a fault
@@ -71,7 +86,7 @@ func nftDropExpressions(f schedule.Fault) (matches []string) {
 		if f.Kind == schedule.CutPeers || f.Kind == schedule.Isolate {
 			dropBothWays(brokerHost(id))
 		}
-		if f.Kind == schedule.CutEtcd || f.Kind == schedule.Isolate {
+		if f.Kind == schedule.CutEtcd || f.Kind == schedule.Isolate || f.Kind == schedule.RefuseIsolate {
 			dropBothWays(etcdHost(id))
 		}
 	}

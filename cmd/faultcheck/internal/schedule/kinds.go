@@ -11,23 +11,26 @@ type Kind string
 // These kinds of fault work on real processes and in the simulation. In their comments, Broker
 // and Other are the two broker ids in a Fault.
 const (
-	Kill         Kind = "kill"           // Broker gets SIGKILL
-	Terminate    Kind = "terminate"      // Broker gets SIGTERM
-	Pause        Kind = "pause"          // Broker is stopped with SIGSTOP
-	CutPair      Kind = "cut-pair"       // no packet passes between Broker and Other
-	CutOneWay    Kind = "cut-one-way"    // packets from Broker to Other are dropped
-	CutCalls     Kind = "cut-calls"      // Broker cannot call Other, but Other can still call Broker
-	CutPeers     Kind = "cut-peers"      // Broker reaches etcd, but no other broker
-	CutEtcd      Kind = "cut-etcd"       // Broker reaches the other brokers, but not etcd
-	Isolate      Kind = "isolate"        // Broker reaches only the clients
-	EtcdQuorum   Kind = "etcd-quorum"    // etcd loses its quorum; of real members, those numbered Broker and Other are killed
-	PowerLoss    Kind = "power-loss"     // Broker is killed and loses the writes that it has not synced
-	PowerLossAll Kind = "power-loss-all" // all brokers have a PowerLoss at once
-	FullDisk     Kind = "full-disk"      // Broker's disk has no free block
-	Wipe         Kind = "wipe"           // Broker restarts with an empty disk
-	FlipBit      Kind = "flip-bit"       // Broker restarts with one bit of a log's files flipped
-	CutFile      Kind = "cut-file"       // Broker restarts with one file of a log truncated
-	Move         Kind = "move"           // Other is drained, with fewer replicas if that needs it; then this is undone
+	Kill          Kind = "kill"           // Broker gets SIGKILL
+	Terminate     Kind = "terminate"      // Broker gets SIGTERM
+	Pause         Kind = "pause"          // Broker is stopped with SIGSTOP
+	CutPair       Kind = "cut-pair"       // no packet passes between Broker and Other
+	CutOneWay     Kind = "cut-one-way"    // packets from Broker to Other are dropped
+	CutCalls      Kind = "cut-calls"      // Broker cannot call Other, but Other can still call Broker
+	CutPeers      Kind = "cut-peers"      // Broker reaches etcd, but no other broker
+	CutEtcd       Kind = "cut-etcd"       // Broker reaches the other brokers, but not etcd
+	Isolate       Kind = "isolate"        // Broker reaches only the clients
+	RefuseLink    Kind = "refuse-link"    // a firewall resets and refuses Broker's connections to Other
+	RefuseAll     Kind = "refuse-all"     // a firewall resets and refuses every other broker's connections to Broker
+	RefuseIsolate Kind = "refuse-isolate" // RefuseAll and CutEtcd at once, so Broker does not learn that it is taken for dead
+	EtcdQuorum    Kind = "etcd-quorum"    // etcd loses its quorum; of real members, those numbered Broker and Other are killed
+	PowerLoss     Kind = "power-loss"     // Broker is killed and loses the writes that it has not synced
+	PowerLossAll  Kind = "power-loss-all" // all brokers have a PowerLoss at once
+	FullDisk      Kind = "full-disk"      // Broker's disk has no free block
+	Wipe          Kind = "wipe"           // Broker restarts with an empty disk
+	FlipBit       Kind = "flip-bit"       // Broker restarts with one bit of a log's files flipped
+	CutFile       Kind = "cut-file"       // Broker restarts with one file of a log truncated
+	Move          Kind = "move"           // Other is drained, with fewer replicas if that needs it; then this is undone
 )
 
 // These kinds of fault work only in the simulation.
@@ -45,7 +48,7 @@ const (
 
 // Kinds lists the kinds of fault for real processes.
 var Kinds = []Kind{
-	Kill, Terminate, Pause, CutPair, CutOneWay, CutCalls, CutPeers, CutEtcd, Isolate,
+	Kill, Terminate, Pause, CutPair, CutOneWay, CutCalls, CutPeers, CutEtcd, Isolate, RefuseLink, RefuseAll, RefuseIsolate,
 	EtcdQuorum, PowerLoss, PowerLossAll, FullDisk, Wipe, FlipBit, CutFile, Move,
 }
 

@@ -73,13 +73,21 @@ func (f Fault) Stops(broker int) bool {
 // Pauses reports whether the broker's process is paused while the fault lasts.
 func (f Fault) Pauses(broker int) bool { return f.Kind == Pause && f.Broker == broker }
 
+// Refuses reports whether a firewall refuses one broker's connections to another while the fault lasts.
+func (f Fault) Refuses(from, to int) bool {
+	if f.Kind == RefuseLink {
+		return from == f.Broker && to == f.Other
+	}
+	return (f.Kind == RefuseAll || f.Kind == RefuseIsolate) && to == f.Broker && from != to
+}
+
 func (f Fault) String() string {
 	switch f.Kind {
 	case PowerLossAll, EtcdTimeouts, EtcdLag, EtcdRestart, EtcdExpiry:
 		return string(f.Kind)
 	case Move:
 		return fmt.Sprintf("%s %d", f.Kind, f.Other)
-	case CutPair, CutOneWay, CutCalls, EtcdQuorum:
+	case CutPair, CutOneWay, CutCalls, RefuseLink, EtcdQuorum:
 		return fmt.Sprintf("%s %d %d", f.Kind, f.Broker, f.Other)
 	}
 	return fmt.Sprintf("%s %d", f.Kind, f.Broker)

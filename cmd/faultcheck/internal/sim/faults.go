@@ -89,6 +89,13 @@ func (c *Cluster) breakNetwork(f schedule.Fault, b *broker, dice *rand.Rand) (he
 			heals = append(heals, c.network.Cut(self, host), c.network.Cut(host, self))
 		}
 	}
+	for _, from := range c.brokers {
+		for _, to := range c.brokers {
+			if f.Refuses(from.id, to.id) {
+				heals = append(heals, c.network.Refuse(from.hostName(), to.hostName()))
+			}
+		}
+	}
 	switch f.Kind {
 	case schedule.CutPair:
 		cutOff(other)
@@ -98,7 +105,7 @@ func (c *Cluster) breakNetwork(f schedule.Fault, b *broker, dice *rand.Rand) (he
 		heals = append(heals, c.network.CutCalls(self, other))
 	case schedule.CutPeers:
 		cutOff(peers...)
-	case schedule.CutEtcd:
+	case schedule.CutEtcd, schedule.RefuseIsolate:
 		cutOff(etcdHost)
 	case schedule.Isolate:
 		cutOff(append(peers, etcdHost)...)

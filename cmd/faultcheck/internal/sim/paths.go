@@ -14,6 +14,9 @@ type RarePath struct {
 var RarePaths = []RarePath{
 	{"election", logged("elected leaders")},
 	{"election among restarted replicas", logged("elected the longest log among replicas that have all restarted")},
+	{"early revocation", logged("ending its registration early")},
+	{"running broker's lease ended early", logged("the registration was ended early although this broker is running")},
+	{"refusing port accepts again", logged("a broker whose port refused connections accepts them again")},
 	{"deposed leader's write", logged("the leadership ended before a write was committed")},
 	{"leader resigns", logged("resigned the leadership")},
 	{"successor declines", logged("declining a leadership")},

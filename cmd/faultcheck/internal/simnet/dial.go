@@ -44,7 +44,7 @@ func (h *Host) connect(ctx context.Context, to address) (*conn, error) {
 		return nil, err
 	}
 	target := n.machines[to.host]
-	if target == nil || target.listeners[to.port] == nil {
+	if target == nil || target.listeners[to.port] == nil || n.refuses(h.machine.name, to.host) {
 		return nil, os.NewSyscallError("connect", syscall.ECONNREFUSED)
 	}
 	l := target.listeners[to.port]

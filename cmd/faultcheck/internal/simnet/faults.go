@@ -10,6 +10,7 @@ type faultKind int
 const (
 	cutDirection faultKind = iota
 	cutCalls
+	refuseCalls
 	delayDirection
 )
 
@@ -31,6 +32,30 @@ func (n *Network) Cut(from, to string) (heal func()) {
 // Connections that to dials keep working.
 func (n *Network) CutCalls(from, to string) (heal func()) {
 	return n.add(&fault{kind: cutCalls, from: from, to: to})
+}
+
+// Refuse acts as a firewall that answers with resets. It refuses the connections that from dials to
+// to, and resets from's end of those that are open. The other end hears nothing until a keep-alive
+// probe fails.
+func (n *Network) Refuse(from, to string) (heal func()) {
+	heal = n.add(&fault{kind: refuseCalls, from: from, to: to})
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, c := range n.conns {
+		if c.isDialer && c.local.host == from && c.peer.local.host == to {
+			c.abort()
+			time.AfterFunc(keepAliveTime, func() {
+				n.mu.Lock()
+				defer n.mu.Unlock()
+				c.peer.abort()
+			})
+		}
+	}
+	return heal
+}
+
+func (n *Network) refuses(from, to string) bool {
+	return slices.ContainsFunc(n.faults, func(f *fault) bool { return f.kind == refuseCalls && f.from == from && f.to == to })
 }
 
 // Delay adds a random latency of up to limit to each packet from one host to another. The bytes

@@ -209,3 +209,15 @@ func TestHTTPUpgrade(t *testing.T) {
 		}
 	})
 }
+
+func TestARefusingFirewallResetsOnlyTheDialersEnd(t *testing.T) {
+	withPair(t, func(p pair) {
+		heal := p.Refuse("a", "b")
+		p.reads(p.client, "", syscall.ECONNRESET)
+		p.reads(p.server, "", errSilent)
+		p.dials(p.a, "b:80", syscall.ECONNREFUSED)
+		p.dials(p.Host("c"), "b:80", nil)
+		heal()
+		p.dials(p.a, "b:80", nil)
+	})
+}
