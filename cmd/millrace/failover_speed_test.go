@@ -15,27 +15,36 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-var _ = flag.Bool
+var failoverKills = flag.Int("failover-kills", 0, "run the TestFailoverSpeed tests, which need a quiet machine, with this many kills each")
 
-func reportPauses(b *testing.B, pauses []time.Duration) {
-	b.Logf("pauses: %v", pauses)
-	slices.Sort(pauses)
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(pauses[len(pauses)/2].Milliseconds()), "median-ms")
-	b.ReportMetric(float64(slices.Max(pauses).Milliseconds()), "longest-ms")
+func skipUnlessTimingFailover(t *testing.T) {
+	if *failoverKills < 1 {
+		t.Skip("times failovers; give -failover-kills")
+	}
 }
 
-// BenchmarkFailover kills a leader once in each iteration, and reports the longest wait of any producer.
-// Every other victim is the controller.
-func BenchmarkFailover(b *testing.B) {
-	c := putUnderLoad(b, startBrokers(b, 3), time.Hour)
-	var pauses []time.Duration
-	for b.Loop() {
-		pauses = append(pauses, c.killAndRestart(c.awaitLeader(len(pauses)%2 == 0)))
+// checkPauses logs the pauses, and checks their median and the longest of them.
+func checkPauses(t *testing.T, pauses []time.Duration, medianLimit, limit time.Duration) {
+	t.Helper()
+	sorted := slices.Sorted(slices.Values(pauses))
+	median, longest := sorted[len(sorted)/2], sorted[len(sorted)-1]
+	t.Logf("median %v, longest %v, of %v", median, longest, pauses)
+	if median >= medianLimit || longest >= limit {
+		t.Errorf("want a median under %v and every pause under %v", medianLimit, limit)
 	}
+}
+
+// TestFailoverSpeedWithExternalEtcd kills leaders, every other one of which is the controller.
+func TestFailoverSpeedWithExternalEtcd(t *testing.T) {
+	skipUnlessTimingFailover(t)
+	c := putUnderLoad(t, startBrokers(t, 3), time.Hour)
+	var pauses []time.Duration
+	for kill := range *failoverKills {
+		pauses = append(pauses, c.killAndRestart(c.awaitLeader(kill%2 == 0)))
+	}
+	checkPauses(t, pauses, 300*time.Millisecond, time.Second)
 	c.verify()
 	c.wantNoErrorReplies()
-	reportPauses(b, pauses)
 }
 
 // killAndRestart returns the longest wait of any producer after the kill.
@@ -49,15 +58,16 @@ func (c *loadedCluster) killAndRestart(victim *testbed.Broker) time.Duration {
 	return pause.Round(time.Millisecond)
 }
 
-// BenchmarkFailoverOf3000Partitions reports the time from a kill until each of 3,000 partitions has
-// acknowledged a write. For comparison, it also reports how long those writes take without a kill.
-func BenchmarkFailoverOf3000Partitions(b *testing.B) {
+// TestFailoverSpeedOf3000Partitions measures the time from a kill until each of 3,000 partitions has
+// acknowledged a write. For comparison, it also logs how long those writes take without a kill.
+func TestFailoverSpeedOf3000Partitions(t *testing.T) {
+	skipUnlessTimingFailover(t)
 	const topics, partitions = 3, 1000
-	c, ctx := startBrokers(b, 3), within(b, time.Hour)
-	api := connectWith(b, client.Config{URLs: c.URLs(), RetryFor: client.MaxRetryFor})
+	c, ctx := startBrokers(t, 3), within(t, time.Hour)
+	api := connectWith(t, client.Config{URLs: c.URLs(), RetryFor: client.MaxRetryFor})
 	for i := range topics {
 		_, err := api.CreateTopic(ctx, fmt.Sprint("wide", i), openapi.TopicSettings{Partitions: new(partitions)})
-		must(b, err)
+		must(t, err)
 	}
 	records := make([]openapi.NewRecord, partitions)
 	for i := range records {
@@ -71,22 +81,22 @@ func BenchmarkFailoverOf3000Partitions(b *testing.B) {
 				return err
 			})
 		}
-		must(b, writes.Wait())
+		must(t, writes.Wait())
 	}
 	var pauses, undisturbed []time.Duration
-	for b.Loop() {
-		must(b, awaitEvenLeaders(ctx, api, topics*partitions/len(c.Brokers)))
+	for range *failoverKills {
+		must(t, awaitEvenLeaders(ctx, api, topics*partitions/len(c.Brokers)))
 		writeToAll()
 		began := time.Now()
 		writeToAll()
 		victim, killed := c.Brokers[len(pauses)%len(c.Brokers)], time.Now()
 		victim.Kill()
 		writeToAll()
-		pauses, undisturbed = append(pauses, time.Since(killed).Round(time.Millisecond)), append(undisturbed, killed.Sub(began))
-		must(b, victim.Start())
+		pauses, undisturbed = append(pauses, time.Since(killed).Round(time.Millisecond)), append(undisturbed, killed.Sub(began).Round(time.Millisecond))
+		must(t, victim.Start())
 	}
-	reportPauses(b, pauses)
-	b.ReportMetric(float64(slices.Min(undisturbed).Milliseconds()), "undisturbed-ms")
+	checkPauses(t, pauses, 2*time.Second, 2*time.Second)
+	t.Logf("the same writes without a kill took %v", undisturbed)
 }
 
 // awaitEvenLeaders waits until every replica is in sync, and every broker leads that many partitions.

@@ -19,7 +19,7 @@ import (
 // partitions and three replicas.
 type loadedCluster struct {
 	*testbed.Cluster
-	t    testing.TB
+	t    *testing.T
 	ctx  context.Context
 	api  *client.Client
 	load *testbed.Load
@@ -31,7 +31,7 @@ func startLoadedCluster(t *testing.T) *loadedCluster {
 	return putUnderLoad(t, startBrokers(t, 3), testTimeout+*etcdOutage)
 }
 
-func putUnderLoad(t testing.TB, cluster *testbed.Cluster, limit time.Duration) *loadedCluster {
+func putUnderLoad(t *testing.T, cluster *testbed.Cluster, limit time.Duration) *loadedCluster {
 	c := &loadedCluster{Cluster: cluster, t: t, ctx: within(t, limit)}
 	credentials := c.Broker(1).Credentials
 	c.api = connectWith(t, credentials.ClientConfig(c.URLs()...))
