@@ -24,7 +24,7 @@ type connectionLimits struct{ connections, requests int }
 // request limit is below the connection limit, so that health checks and other
 // brokers can always get a connection.
 func connectionLimitsFor(c Config, brokersInProcess int) connectionLimits {
-	clustered := len(c.Broker.Etcd.Endpoints) > 0
+	clustered := c.hasPeers()
 	connections := c.MaxConnections
 	var files syscall.Rlimit
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) == nil {
