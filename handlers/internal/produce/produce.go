@@ -109,8 +109,8 @@ func (a *API) produce(w http.ResponseWriter, r *http.Request, p *request) error 
 	if err := reservation.GrowTo(r.Context(), records.Size()); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(r.Context(), p.timeout)
-	defer cancel()
+	ctx := withLazyTimeout(r.Context(), p.timeout)
+	defer ctx.stop()
 	reply, err := a.appendUnlessRepeat(ctx, t, p, records)
 	if err == nil {
 		writeReply(w, r, &reply)
