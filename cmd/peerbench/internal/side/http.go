@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httputil"
 	"strconv"
 	"time"
 )
@@ -47,6 +48,7 @@ type HTTPConn struct {
 	bufferedConn
 	body  []byte
 	reply bytes.Buffer
+	sized io.LimitedReader // reads a reply's body, unless that is chunked
 	// source, unless it is empty, is the source of every record sent. sequence is that of the last.
 	source   string
 	sequence int64
@@ -64,23 +66,55 @@ func (c *HTTPConn) WriteRequest(method, path string, body []byte) error {
 	return c.flush()
 }
 
+// readReplyHead reads a reply's status line and headers, and returns the status and the body. It
+// looks only at the headers that frame the body, and expects them as Go's HTTP server spells them.
+// http.ReadResponse would allocate for every header, which the Redis client has no need to do.
+func (c *HTTPConn) readReplyHead() (status int, body io.Reader, err error) {
+	line, err := c.in.ReadSlice('\n')
+	if err != nil {
+		return 0, nil, err
+	}
+	rest, isHTTP := bytes.CutPrefix(line, []byte("HTTP/1.1 "))
+	if status, err = strconv.Atoi(string(rest[:min(3, len(rest))])); err != nil || !isHTTP {
+		return 0, nil, fmt.Errorf("the reply begins with %q", line)
+	}
+	c.sized = io.LimitedReader{R: c.in}
+	for body = &c.sized; err == nil && len(line) > len("\r\n"); line, err = c.in.ReadSlice('\n') {
+		if length, ok := bytes.CutPrefix(line, []byte("Content-Length: ")); ok {
+			if c.sized.N, err = strconv.ParseInt(string(bytes.TrimSpace(length)), 10, 64); err != nil {
+				break
+			}
+		} else if string(line) == "Transfer-Encoding: chunked\r\n" {
+			body = httputil.NewChunkedReader(c.in)
+		}
+	}
+	return status, body, err
+}
+
 // copyReply copies the body of the next reply to the writer. It fails unless the status is a
 // success.
 func (c *HTTPConn) copyReply(to io.Writer) error {
-	reply, err := http.ReadResponse(c.in, nil)
+	status, body, err := c.readReplyHead()
 	if err != nil {
 		return err
 	}
-	defer reply.Body.Close() //nolint:errcheck // the body is read to its end, which reports any error
-	if reply.StatusCode >= http.StatusMultipleChoices {
-		message, _ := io.ReadAll(reply.Body) // if the body cannot be read, the status is still reported
-		if reply.StatusCode == http.StatusNotFound {
-			return fmt.Errorf("%w: %s", ErrNotFound, bytes.TrimSpace(message))
-		}
-		return fmt.Errorf("%s: %s", reply.Status, bytes.TrimSpace(message))
+	if status >= http.StatusMultipleChoices {
+		to = new(bytes.Buffer)
 	}
-	_, err = io.Copy(to, reply.Body)
-	return err
+	if _, err = io.Copy(to, body); err == nil && body != io.Reader(&c.sized) {
+		_, err = c.in.Discard(len("\r\n")) // the empty line after the last chunk
+	}
+	switch {
+	case err != nil:
+		return err
+	case c.sized.N > 0:
+		return io.ErrUnexpectedEOF
+	case status == http.StatusNotFound:
+		return fmt.Errorf("%w: %s", ErrNotFound, bytes.TrimSpace(to.(*bytes.Buffer).Bytes()))
+	case status >= http.StatusMultipleChoices:
+		return fmt.Errorf("%d %s: %s", status, http.StatusText(status), bytes.TrimSpace(to.(*bytes.Buffer).Bytes()))
+	}
+	return nil
 }
 
 // ReadReply returns the body of the next reply. The next call overwrites those bytes.
