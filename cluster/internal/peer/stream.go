@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"io"
+	"net"
 	"net/http"
 	"sync"
 	"time"
@@ -25,6 +26,8 @@ const (
 	HeartbeatInterval = 500 * time.Millisecond
 	// idleTimeout is how long a replication stream may receive nothing before it is closed.
 	idleTimeout = 6 * HeartbeatInterval
+	// streamBufferBytes is how much each end of a replication stream buffers in each direction.
+	streamBufferBytes = 64 << 10
 )
 
 // FollowerHandshake identifies the follower that opens a replication stream, and its current process.
@@ -126,20 +129,22 @@ type FetchReply struct {
 // receives. It closes itself if a Receive gets no bytes for idleTimeout.
 type ReplicationConn struct {
 	reader *bufio.Reader
-	writer *bufio.Writer
+	stream io.Writer
+	// unsent holds the frames that SendBuffered has collected.
+	unsent []byte
 	// Close ends the stream, and makes any SendBuffered or Receive in progress fail. It may be called
 	// more than once.
 	Close func()
 }
 
 func newConn(stream io.ReadWriteCloser) *ReplicationConn {
-	c := &ReplicationConn{writer: bufio.NewWriterSize(stream, 64<<10)}
+	c := &ReplicationConn{stream: stream}
 	// An error from Close does not matter, because neither side assumes that a frame has arrived
 	// until it is answered.
 	c.Close = sync.OnceFunc(func() { _ = stream.Close() })
 	idleTimer := time.AfterFunc(idleTimeout, c.Close)
 	idleTimer.Stop()
-	c.reader = bufio.NewReaderSize(idleTimeoutReader{stream, idleTimer}, 64<<10)
+	c.reader = bufio.NewReaderSize(idleTimeoutReader{stream, idleTimer}, streamBufferBytes)
 	return c
 }
 
@@ -158,11 +163,28 @@ func (r idleTimeoutReader) Read(p []byte) (int, error) {
 
 // SendBuffered writes a frame to the connection's buffer. Call Flush to make sure that it is sent.
 func (c *ReplicationConn) SendBuffered(head any, payload []byte) error {
-	return writeFrame(c.writer, head, payload)
+	unsent, err := appendFrameHead(c.unsent, head, len(payload))
+	if err != nil {
+		return err
+	}
+	if len(unsent)+len(payload) <= streamBufferBytes {
+		c.unsent = append(unsent, payload...)
+		return nil
+	}
+	// One system call sends both, so the payload is not copied and the other broker wakes once.
+	c.unsent = unsent[:0]
+	_, err = (&net.Buffers{unsent, payload}).WriteTo(c.stream)
+	return err
 }
 
 // Flush sends what is buffered.
-func (c *ReplicationConn) Flush() error { return c.writer.Flush() }
+func (c *ReplicationConn) Flush() (err error) {
+	if len(c.unsent) > 0 {
+		_, err = c.stream.Write(c.unsent)
+		c.unsent = c.unsent[:0]
+	}
+	return err
+}
 
 // Receive decodes the next frame's head and appends its payload to dst.
 func (c *ReplicationConn) Receive(head any, dst []byte) ([]byte, error) {
