@@ -50,16 +50,18 @@ type evictingConnLimiter struct {
 	limit int
 
 	mu sync.Mutex
-	// open maps each open connection to its element in idle, or to nil while the
-	// connection is serving a request.
+	// open maps each open connection to its element in order.
 	open map[net.Conn]*list.Element
-	// idle lists the connections (net.Conn) that are not serving a request, with the
-	// longest idle first.
-	idle list.List
+	// order lists the connections (net.Conn) that are serving a request, then divider, and then
+	// the others, with the longest idle first. Moving an element within one list allocates nothing.
+	order   list.List
+	divider *list.Element
 }
 
 func newEvictingConnLimiter(limit int) *evictingConnLimiter {
-	return &evictingConnLimiter{limit: limit, open: map[net.Conn]*list.Element{}}
+	c := &evictingConnLimiter{limit: limit, open: map[net.Conn]*list.Element{}}
+	c.divider = c.order.PushBack(nil)
+	return c
 }
 
 // onConnState is the callback for http.Server.ConnState. It tracks the connection's
@@ -78,23 +80,20 @@ func (c *evictingConnLimiter) onConnState(conn net.Conn, state http.ConnState) {
 func (c *evictingConnLimiter) recordConnState(conn net.Conn, state http.ConnState) (excess net.Conn) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	element, known := c.open[conn]
-	if !known && state != http.StateNew {
-		return nil
-	}
-	if element != nil {
-		c.idle.Remove(element)
-	}
-	switch state {
-	case http.StateNew, http.StateIdle:
-		c.open[conn] = c.idle.PushBack(conn)
-	case http.StateActive:
-		c.open[conn] = nil
+	switch element := c.open[conn]; {
+	case state == http.StateNew:
+		c.open[conn] = c.order.PushBack(conn)
+	case element == nil: // it was closed for being over the limit
+	case state == http.StateIdle:
+		c.order.MoveToBack(element)
+	case state == http.StateActive:
+		c.order.MoveToFront(element)
 	default:
+		c.order.Remove(element)
 		delete(c.open, conn)
 	}
 	if len(c.open) > c.limit {
-		excess = c.idle.Remove(c.idle.Front()).(net.Conn) // the new connection, if all others are busy
+		excess = c.order.Remove(c.divider.Next()).(net.Conn) // the new connection, if all others are busy
 		delete(c.open, excess)
 	}
 	return excess
