@@ -136,14 +136,26 @@ func parsePlain(data []byte) (frame.Frame, error) {
 // that are already verified, such as those from [Log.Read].
 func Batches(data []byte) iter.Seq[Batch] {
 	return func(yield func(Batch) bool) {
-		for rest := data; len(rest) >= frame.MinBytes; {
-			size := frame.Frame(rest).Size()
-			if size < frame.MinBytes || size > len(rest) || !yield(rest[:size:size]) {
+		for rest := data; ; {
+			b := firstBatch(rest)
+			if b == nil || !yield(b) {
 				return
 			}
-			rest = rest[size:]
+			rest = rest[len(b):]
 		}
 	}
+}
+
+// firstBatch returns the batch at the start of data, or nil if data does not hold a whole one.
+func firstBatch(data []byte) Batch {
+	if len(data) < frame.MinBytes {
+		return nil
+	}
+	size := frame.Frame(data).Size()
+	if size < frame.MinBytes || size > len(data) {
+		return nil
+	}
+	return data[:size:size]
 }
 
 // BaseOffset is the first offset that the batch covers. In a rewritten batch it need not hold a record.
@@ -204,18 +216,29 @@ func (b Batch) SetRetryKey(key [16]byte) {
 
 // Records iterates over the records in order. The same Record is reused for each of them, and its
 // slices point into b. Iteration stops at a malformed record, which a Builder never writes.
-func (b Batch) Records() iter.Seq[*Record] {
+func (b Batch) Records() iter.Seq[*Record] { return Records(b) }
+
+// Records is like Batch.Records for all the batches that Batches finds in data. One Record serves for all
+// of them.
+func Records(data []byte) iter.Seq[*Record] {
 	return func(yield func(*Record) bool) {
-		r, base, rewritten := Record{AppendTime: frame.Frame(b).FirstAppendTime()}, b.BaseOffset(), b.IsRewritten()
-		for body, at := frame.Frame(b).Records(), 0; at < len(body); {
-			var ok bool
-			if rewritten {
-				at, ok = r.decodeRewritten(body, at, &base)
-			} else {
-				at, ok = r.decode(body, at, base)
-			}
-			if !ok || !yield(&r) {
+		var r Record
+		for rest := data; ; {
+			b := firstBatch(rest)
+			if b == nil {
 				return
+			}
+			rest, r.AppendTime = rest[len(b):], frame.Frame(b).FirstAppendTime()
+			base, rewritten := b.BaseOffset(), b.IsRewritten()
+			for body, at, ok := frame.Frame(b).Records(), 0, true; ok && at < len(body); {
+				if rewritten {
+					at, ok = r.decodeRewritten(body, at, &base)
+				} else {
+					at, ok = r.decode(body, at, base)
+				}
+				if ok && !yield(&r) {
+					return
+				}
 			}
 		}
 	}

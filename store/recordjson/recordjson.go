@@ -16,25 +16,27 @@ import (
 
 // Renderer renders records as JSON. The zero value is ready to use.
 //
-// Consecutive records usually have the same partition and timestamp, and offsets that differ
-// by one. A Renderer therefore caches the text of these three fields and increments the offset's
-// digits in place, which is faster than formatting the numbers again.
+// Consecutive records usually have the same partition and timestamp, and offsets that differ only
+// in their last digit. A Renderer therefore caches the text of these three fields and changes digits
+// in place, which is faster than formatting the numbers again.
 type Renderer struct {
-	// prefix is the cached JSON text up to the end of the timestamp. It is valid for a record
-	// with the partition, offset and timestamp below.
+	// prefix is the cached JSON text up to the end of the timestamp. It is valid for a record with
+	// the partition, offset and timestamp below. That offset is a multiple of 10.
 	prefix            []byte
 	offsetEnd         int // the index in prefix after the offset's last digit
 	partition         int
 	offset, timestamp int64
 }
 
-// Append appends r to dst as the JSON of an openapi.Record.
+// Append appends r to dst as the JSON of an openapi.Record. r.Offset must not be negative.
 func (e *Renderer) Append(dst []byte, partition int, r *store.Record) []byte {
-	if len(e.prefix) == 0 || r.Offset != e.offset || r.Timestamp != e.timestamp || partition != e.partition {
-		e.buildPrefix(partition, r.Offset, r.Timestamp)
+	if len(e.prefix) == 0 || uint64(r.Offset-e.offset) > 9 || r.Timestamp != e.timestamp || partition != e.partition {
+		e.updatePrefix(partition, r.Offset-r.Offset%10, r.Timestamp)
 	}
+	// The last digit is set in the copy, because a processor stalls when it copies a byte that has just been changed.
+	lastDigit := len(dst) + e.offsetEnd - 1
 	dst = append(dst, e.prefix...)
-	e.incrementOffset()
+	dst[lastDigit] = '0' + byte(r.Offset-e.offset)
 	if r.DeliverAt != 0 {
 		dst = strconv.AppendInt(append(dst, `,"deliver_at":`...), r.DeliverAt, 10)
 	}
@@ -65,27 +67,29 @@ func (e *Renderer) Append(dst []byte, partition int, r *store.Record) []byte {
 	return append(dst, '}')
 }
 
-func (e *Renderer) buildPrefix(partition int, offset, timestamp int64) {
+// updatePrefix makes the prefix valid for the given values, and formats only what it must.
+func (e *Renderer) updatePrefix(partition int, offset, timestamp int64) {
+	kept := len(e.prefix) > 0 && partition == e.partition && (offset == e.offset || offset == e.offset+10 && e.addTenToOffset())
+	if !kept {
+		e.prefix = strconv.AppendInt(append(e.prefix[:0], `{"partition":`...), int64(partition), 10)
+		e.prefix = strconv.AppendInt(append(e.prefix, `,"offset":`...), offset, 10)
+		e.offsetEnd = len(e.prefix)
+	}
+	if !kept || timestamp != e.timestamp {
+		e.prefix = strconv.AppendInt(append(e.prefix[:e.offsetEnd], `,"timestamp":`...), timestamp, 10)
+	}
 	e.partition, e.offset, e.timestamp = partition, offset, timestamp
-	e.prefix = strconv.AppendInt(append(e.prefix[:0], `{"partition":`...), int64(partition), 10)
-	e.prefix = strconv.AppendInt(append(e.prefix, `,"offset":`...), offset, 10)
-	e.offsetEnd = len(e.prefix)
-	e.prefix = strconv.AppendInt(append(e.prefix, `,"timestamp":`...), timestamp, 10)
 }
 
-// incrementOffset adds one to the offset in the prefix. If the new offset needs another digit,
-// it empties the prefix, so that the next Append builds a new one.
-func (e *Renderer) incrementOffset() {
-	e.offset++
-	i := e.offsetEnd - 1
+// addTenToOffset changes the offset's digits in the prefix. It returns false, and leaves the prefix
+// invalid, if the sum needs another digit.
+func (e *Renderer) addTenToOffset() bool {
+	i := e.offsetEnd - 2
 	for ; e.prefix[i] == '9'; i-- {
 		e.prefix[i] = '0'
 	}
-	if e.prefix[i] == ':' {
-		e.prefix = e.prefix[:0]
-	} else {
-		e.prefix[i]++
-	}
+	e.prefix[i]++
+	return e.prefix[i] <= '9' // The character before the first digit is a colon, which sorts after '9'.
 }
 
 var needsEscape = func() (table [256]byte) {

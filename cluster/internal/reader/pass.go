@@ -239,25 +239,23 @@ func (p *readPass) handleFailedVisit(ctx context.Context, v partitionVisit, queu
 // deliver passes at most quota of a chunk's records to the sink, starting at the position and
 // ending before the offset stop. It advances the position past the records that it has handled.
 func (p *readPass) deliver(position *topicio.Position, chunk topicio.Chunk, stop int64, quota int) error {
-	for batch := range store.Batches(chunk.Batches) {
-		for r := range batch.Records() {
-			if r.Offset < position.Offset || r.Offset >= stop || !p.inWindow(r) {
-				continue
+	for r := range store.Records(chunk.Batches) {
+		if r.Offset < position.Offset || r.Offset >= stop || !p.inWindow(r) {
+			continue
+		}
+		position.Offset = r.Offset + 1
+		if p.options.Filter != nil && !p.matchFilter(position.Partition, r) {
+			if p.workBytes >= maxWorkBytes {
+				return nil
 			}
-			position.Offset = r.Offset + 1
-			if p.options.Filter != nil && !p.matchFilter(position.Partition, r) {
-				if p.workBytes >= maxWorkBytes {
-					return nil
-				}
-				continue
-			}
-			taken, err := p.putInSink(position.Partition, r)
-			if !taken {
-				position.Offset = r.Offset
-			}
-			if quota--; err != nil || p.full || quota == 0 || p.options.Filter != nil && p.workBytes >= maxWorkBytes {
-				return err
-			}
+			continue
+		}
+		taken, err := p.putInSink(position.Partition, r)
+		if !taken {
+			position.Offset = r.Offset
+		}
+		if quota--; err != nil || p.full || quota == 0 || p.options.Filter != nil && p.workBytes >= maxWorkBytes {
+			return err
 		}
 	}
 	position.Offset = max(position.Offset, min(chunk.Next, stop))
