@@ -2,6 +2,7 @@ package handlers
 
 import (
 	"context"
+	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -10,6 +11,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/handlers/internal/memory"
+	"github.com/millrace-mq/millrace/handlers/internal/reply"
 	"github.com/millrace-mq/millrace/handlers/internal/timing"
 )
 
@@ -44,6 +46,12 @@ func New(b *cluster.Broker, c Config) *Server {
 	s := &Server{config: c, env: env, stop: stop, peers: b.PeerHandler(), timer: timing.New()}
 	s.clients = s.timer.Middleware(s.checkHostAndOrigin(s.limitRequests(s.newRouter())))
 	return s
+}
+
+// GatherWrites lets server send a large reply with fewer system calls. It sets server.ConnContext, and
+// returns the listener to serve instead of the given one.
+func GatherWrites(server *http.Server, listener net.Listener) net.Listener {
+	return reply.GatherWrites(server, listener)
 }
 
 var noSniff = []string{"nosniff"}

@@ -108,7 +108,7 @@ func (w *Writer) write(part []byte) error {
 	}
 	for chunk := range slices.Chunk(part, chunkBytes) {
 		w.extendDeadline()
-		if _, err := w.body.Write(chunk); err != nil {
+		if err := writeGathered(w.r, w.body, chunk); err != nil {
 			return err
 		}
 	}

@@ -86,7 +86,8 @@ func Serve(ctx context.Context, c Config) error {
 // before it returns. It calls onStarted once the broker is accepting requests.
 func serveOn(ctx context.Context, c Config, listener net.Listener, onStarted func()) error {
 	c.fillDerivedFieldsAndWarn(listener)
-	return serve.Broker(ctx, c.Broker, c.API, newServer(c), listener, func() {
+	server := newServer(c)
+	return serve.Broker(ctx, c.Broker, c.API, server, handlers.GatherWrites(server, listener), func() {
 		c.Logger.Info("serving", "url", c.localURL(listener), "listen", listener.Addr().String(), "data", c.Broker.DataDir, "version", c.API.Version,
 			"max_connections", c.capacity.connections, "max_requests", c.capacity.requests)
 		onStarted()
