@@ -116,6 +116,7 @@ func (s *keySink) Put(_ int, r *store.Record, _ int) (int, error) {
 func (*keySink) GrowBuffer(_ context.Context, n int) ([]byte, error) { return make([]byte, 0, n), nil }
 func (*keySink) Buffer() []byte                                      { return make([]byte, 0, 1) }
 func (*keySink) FreeBuffer(bool)                                     {}
+func (s *keySink) HoldUntil(func() error)                            {}
 func (s *keySink) Discard()                                          { s.keys = nil }
 
 func upTo(records int) ReadOptions {

@@ -24,8 +24,9 @@ func (*valueSink) GrowBuffer(_ context.Context, n int) ([]byte, error) {
 	return make([]byte, 0, n), nil
 }
 
-func (*valueSink) FreeBuffer(bool) {}
-func (s *valueSink) Discard()      { s.values = nil }
+func (*valueSink) FreeBuffer(bool)          {}
+func (s *valueSink) HoldUntil(func() error) {}
+func (s *valueSink) Discard()               { s.values = nil }
 
 var readEverything = ReadOptions{MaxRecords: math.MaxInt, MaxBytes: math.MaxInt, Window: store.AllTime, Hold: waitTimeout}
 

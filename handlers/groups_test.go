@@ -142,6 +142,28 @@ func TestAutoAckCommitsALargeReplyBeforeItsFirstByte(t *testing.T) {
 	equal(t, response.Body.Close(), nil)
 }
 
+func TestLargeReplySendsNothingThatItsCommitDoesNotConfirm(t *testing.T) {
+	g := newTestServer(t, Config{})
+	topic := g.topic()
+	group := topic + "/groups/g"
+	for range 4 {
+		g.put(topic, 0, quoted(output.FlushBytes))
+	}
+	offsets := func(reply openapi.PollReply) []int64 {
+		return endpoint.Map(reply.Records, func(r openapi.Record) int64 { return r.Offset })
+	}
+	reply := g.poll(group, `"limit":1`)
+	reply = g.poll(group, `"limit":1`, ackField(reply))
+	equal(t, offsets(reply), []int64{1})
+
+	g.reset(group, `{"to":"earliest"}`).is(http.StatusOK)
+	reply = g.poll(group, `"limit":2`, ackField(reply))
+	equal(t, []any{offsets(reply), reply.Rejected}, []any{[]int64{0, 1}, []int{0}})
+
+	g.poll(group, `"limit":1`)
+	g.post(group+"/poll", "{"+ackField(reply)+"}").fails(apierr.MemberReplaced)
+}
+
 func TestPollReportsRecordsThatRetentionRemoved(t *testing.T) {
 	g := newTestServer(t, Config{})
 	topic := g.topic(`"segment_bytes":4096`)

@@ -18,6 +18,8 @@ type Sink interface {
 	// Discard drops the records that Put has taken. A poll calls it before it
 	// reads again from other offsets, and only while none of them has been sent.
 	Discard()
+	// HoldUntil is as in group.EarlyDelivery, and applies until the next Discard.
+	HoldUntil(confirm func() error)
 }
 
 // PollRecords is like Poll, but reads the records itself, within the limits of options, and
@@ -29,7 +31,7 @@ func (s *Service) PollRecords(ctx context.Context, t catalog.Topic, name string,
 	return reply, d.result, err
 }
 
-// sinkDelivery is the group.Delivery that reads a poll's records into a Sink.
+// sinkDelivery is the group.EarlyDelivery that reads a poll's records into a Sink.
 type sinkDelivery struct {
 	Sink
 	source  reader.Source
@@ -44,6 +46,8 @@ type sinkDelivery struct {
 	// inReply lists the partitions for which the reply has records, or passes over offsets.
 	inReply []int
 }
+
+var _ group.EarlyDelivery = (*sinkDelivery)(nil)
 
 // Begin implements group.Delivery.
 func (d *sinkDelivery) Begin(from []meta.EpochPosition, turn int) {

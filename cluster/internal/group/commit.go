@@ -22,7 +22,7 @@ func (s *Service) Acknowledge(ctx context.Context, ref Ref, ack string, offsets 
 	if err != nil {
 		return nil, err
 	}
-	g, rejected, err := s.commit(ctx, ref, t)
+	g, rejected, err := s.startCommit(ctx, ref, t)()
 	if err == nil && isLive(g, t.member) {
 		s.renewer.schedule(g.Live[t.member].Lease)
 	}
@@ -51,15 +51,24 @@ func limitEntriesToOffsets(entries []ackEntry, offsets map[int]int64) (kept []ac
 	return kept, nil
 }
 
-// commit writes the offsets of a token whose claims are still valid, and returns the resulting
-// group and the rejected partitions. It needs only one transaction, unless the group's keys
-// have changed since the token was made.
-func (s *Service) commit(ctx context.Context, ref Ref, t ackToken) (after *meta.Group, rejected []int, err error) {
-	if len(t.entries) > 0 {
-		if after, err = s.commitInOneTxn(ctx, ref, t); !errors.Is(err, metastore.ErrConflict) {
+// startCommit begins to write the offsets of a token whose claims are still valid. The caller must
+// call finish, which returns the resulting group and the rejected partitions. A commit needs only
+// one transaction, unless the group's keys have changed since the token was made.
+func (s *Service) startCommit(ctx context.Context, ref Ref, t ackToken) (finish func() (after *meta.Group, rejected []int, err error)) {
+	if len(t.entries) == 0 {
+		return func() (*meta.Group, []int, error) { return s.readGroupAndCommit(ctx, ref, t) }
+	}
+	wait := s.startCommitInOneTxn(ctx, ref, t)
+	return func() (*meta.Group, []int, error) {
+		if after, err := wait(); !errors.Is(err, metastore.ErrConflict) {
 			return after, nil, err
 		}
+		return s.readGroupAndCommit(ctx, ref, t)
 	}
+}
+
+// readGroupAndCommit checks a token's claims against the current group, and commits the valid ones.
+func (s *Service) readGroupAndCommit(ctx context.Context, ref Ref, t ackToken) (after *meta.Group, rejected []int, err error) {
 	err = s.updateWithRetries(ctx, ref, nil, func(ctx context.Context, g *meta.Group) (err error) {
 		if err := checkSessionNotReplaced(g, t.member, t.record.Session); err != nil {
 			return err
@@ -67,22 +76,27 @@ func (s *Service) commit(ctx context.Context, ref Ref, t ackToken) (after *meta.
 		var rest ackToken
 		rest, rejected = t.updateToCurrentClaims(g, dataLossAdjuster{s.cache.View(), ref.TopicID})
 		if after = g; len(rest.entries) > 0 {
-			after, err = s.commitInOneTxn(ctx, ref, rest)
+			after, err = s.startCommitInOneTxn(ctx, ref, rest)()
 		}
 		return err
 	})
 	return after, rejected, err
 }
 
-// commitInOneTxn writes all of an ack token's offsets in one etcd transaction. It returns
+// startCommitInOneTxn begins to write all of an ack token's offsets in one etcd transaction. wait returns
 // metastore.ErrConflict if one of the group's etcd keys has changed since the token was made.
-func (s *Service) commitInOneTxn(ctx context.Context, ref Ref, t ackToken) (*meta.Group, error) {
+func (s *Service) startCommitInOneTxn(ctx context.Context, ref Ref, t ackToken) (wait func() (*meta.Group, error)) {
 	change := s.client.NewGroupChange(ref.groupKey(), t.startRevision)
-	change.PutMember(t.member, t.record)
+	// The comparison includes the record's revision, so an outdated state cannot make this skip a change.
+	if recent := s.recent.get(ref); recent != nil && recent.Members[t.member] == t.record {
+		change.ExpectMemberUnchanged(t.member, t.record)
+	} else {
+		change.PutMember(t.member, t.record)
+	}
 	for _, e := range t.entries {
 		change.PutClaim(e.partition, e.claim)
 	}
-	return change.CommitBatched(ctx)
+	return change.StartBatched(ctx)
 }
 
 // updateToCurrentClaims updates t to the current revisions of g. It keeps the entries whose claim

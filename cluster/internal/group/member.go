@@ -131,7 +131,10 @@ func (p *poll) syncClaims(ctx context.Context, g *meta.Group, release bool) erro
 		if err != nil {
 			return err
 		}
-		p.state = newGroupState(g, topic.Partitions)
+		// The polls that shared a commit have the same g, so only the first computes the assignment.
+		if p.state = p.recent.get(p.Ref); p.state == nil || p.state.Group != g || len(p.state.holders) != topic.Partitions {
+			p.state = newGroupState(g, topic.Partitions)
+		}
 		changes := p.state.claimablePartitions(p.Member)
 		if release {
 			changes = append(p.state.partitionsToRelease(p.Member), changes...)

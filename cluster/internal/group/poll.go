@@ -65,63 +65,101 @@ type poll struct {
 	rejected []int
 	state    *groupState
 	from     []meta.EpochPosition // the positions that were last passed to delivery.Begin
+	// stopRenewing ends the renewal of the member's etcd lease.
+	stopRenewing func()
 }
 
 // Poll commits the request's ack, and claims or releases partitions to match the group's
-// assignment. It then calls d to read the member's partitions from their committed offsets.
+// assignment. It calls d to read the member's partitions from their committed offsets.
 func (s *Service) Poll(ctx context.Context, ref Ref, r Request, start StartLocator, d Delivery) (Reply, error) {
-	p := &poll{Service: s, Ref: ref, Request: r, start: start, delivery: d, session: rand.Int64()}
-	g, err := p.acknowledge(ctx)
+	p := &poll{Service: s, Ref: ref, Request: r, start: start, delivery: d, stopRenewing: func() {}}
+	defer func() { p.stopRenewing() }()
+	ack, err := p.verifyAck()
 	if err != nil {
 		return Reply{}, err
 	}
-	if err := s.updateWithRetries(ctx, ref, g, p.joinAndSyncClaims); err != nil {
+	awaitClaims := p.startCommitAndSync(ctx, ack)
+	first, usable := p.readEarly(ctx, ack, awaitClaims)
+	if err := awaitClaims(); err != nil {
 		return Reply{}, err
 	}
-	defer s.renewer.keepAlive(p.state.Live[p.Member])()
-	t, err := p.readOrWait(ctx)
+	if !usable {
+		p.beginDelivery()
+		first = p.read(ctx)
+	}
+	t, err := p.readOrWait(ctx, first)
 	if err != nil {
 		return Reply{}, err
+	}
+	if len(t.entries) > 0 { // The member's next poll will commit.
+		s.recent.put(ref, p.state)
 	}
 	return Reply{Partitions: p.state.partitionsHeldBy(p.Member), Rejected: p.rejected, Ack: s.signer.sign(ref, t)}, nil
 }
 
-// acknowledge commits the request's ack and returns the resulting group. It returns nil if the
-// request has no ack.
-func (p *poll) acknowledge(ctx context.Context) (g *meta.Group, err error) {
+// verifyAck decodes the request's ack, and sets the poll's session. Without an ack, the session
+// is new and the token is empty.
+func (p *poll) verifyAck() (ackToken, error) {
 	if p.Ack == "" {
-		return nil, nil
+		p.session = rand.Int64()
+		return ackToken{}, nil
 	}
 	t, err := p.signer.verify(p.Ref, p.Ack)
-	if err != nil {
-		return nil, err
-	}
-	if t.member != p.Member {
-		return nil, apierr.New(apierr.InvalidRequest, "ack was given out to member %q, not %q", t.member, p.Member)
+	if err == nil && t.member != p.Member {
+		err = apierr.New(apierr.InvalidRequest, "ack was given out to member %q, not %q", t.member, p.Member)
 	}
 	p.session = t.record.Session
-	g, p.rejected, err = p.commit(ctx, p.Ref, t)
-	return g, err
+	return t, err
 }
 
-// readOrWait reads records, and waits for them if there are none, until the poll can reply. It
-// returns the reply's token.
-func (p *poll) readOrWait(ctx context.Context) (ackToken, error) {
-	p.beginDelivery()
-	for {
-		reached, turn, err := p.delivery.Read(ctx)
-		if err != nil {
-			return ackToken{}, err
+// startCommitAndSync begins to commit the request's ack, if it has one. awaitClaims finishes the
+// commit, joins the group, updates the member's claims and sets p.state. Later calls of it only
+// repeat its result.
+func (p *poll) startCommitAndSync(ctx context.Context, ack ackToken) (awaitClaims func() error) {
+	finishCommit := func() (*meta.Group, []int, error) { return nil, nil, nil }
+	if p.Ack != "" {
+		finishCommit = p.startCommit(ctx, p.Ref, ack)
+	}
+	return sync.OnceValue(func() error {
+		g, rejected, err := finishCommit()
+		if err == nil {
+			err = p.updateWithRetries(ctx, p.Ref, g, p.joinAndSyncClaims)
 		}
-		if len(reached) > 0 {
-			if t, err := p.commitIfAutoAck(ctx, p.ackTokenFor(reached, turn)); !errors.Is(err, metastore.ErrConflict) {
+		if err == nil {
+			p.rejected, p.stopRenewing = rejected, p.renewer.keepAlive(p.state.Live[p.Member])
+		}
+		return err
+	})
+}
+
+// readResult holds the results of Delivery.Read.
+type readResult struct {
+	reached []meta.EpochPosition
+	turn    int
+	err     error
+}
+
+func (p *poll) read(ctx context.Context) (r readResult) {
+	r.reached, r.turn, r.err = p.delivery.Read(ctx)
+	return r
+}
+
+// readOrWait continues after the poll's first read. It waits for records if there were none, and
+// reads again until the poll can reply. It returns the reply's token.
+func (p *poll) readOrWait(ctx context.Context, first readResult) (ackToken, error) {
+	for r := first; ; r = p.read(ctx) {
+		if r.err != nil {
+			return ackToken{}, r.err
+		}
+		if len(r.reached) > 0 {
+			if t, err := p.commitIfAutoAck(ctx, p.ackTokenFor(r.reached, r.turn)); !errors.Is(err, metastore.ErrConflict) {
 				return t, err
 			}
 			// The automatic commit failed, so another poll may have delivered these records.
 			// Read again.
 			p.beginDelivery()
 		} else if !p.awaitRecordsOrChange(ctx) {
-			return p.ackTokenFor(nil, turn), nil
+			return p.ackTokenFor(nil, r.turn), nil
 		}
 		// Read the group from etcd again, because the member may have lost a partition in the
 		// meantime.
@@ -129,7 +167,7 @@ func (p *poll) readOrWait(ctx context.Context) (ackToken, error) {
 			return ackToken{}, err
 		}
 		if p.mustReturnEmpty(p.state) {
-			return p.ackTokenFor(nil, turn), nil
+			return p.ackTokenFor(nil, r.turn), nil
 		}
 		if !slices.Equal(p.committedPositions(p.state), p.from) {
 			p.beginDelivery()
@@ -158,7 +196,7 @@ func (p *poll) ackTokenFor(reached []meta.EpochPosition, turn int) ackToken {
 		record: meta.Member{Session: p.session, Turn: turn, Revision: p.state.Members[p.Member].Revision},
 	}
 	for _, to := range reached {
-		i, _ := slices.BinarySearchFunc(p.from, to.Partition, func(m meta.EpochPosition, partition int) int { return m.Partition - partition })
+		i, _ := findPartition(p.from, to.Partition)
 		claim := claimOf(p.state.Group, to.Partition)
 		// Keep the leader epoch from before the read. If an operator accepted data loss during the
 		// read, that loss is then newer than this offset, and lowers it too.
@@ -175,7 +213,7 @@ func (p *poll) commitIfAutoAck(ctx context.Context, t ackToken) (ackToken, error
 	if !p.AutoAck {
 		return t, nil
 	}
-	_, err := p.commitInOneTxn(ctx, p.Ref, t)
+	_, err := p.startCommitInOneTxn(ctx, p.Ref, t)()
 	t.entries = nil
 	return t, err
 }
@@ -192,61 +230,4 @@ func (p *poll) refreshClaims(ctx context.Context, g *meta.Group) error {
 // may do.
 func (p *poll) mustReturnEmpty(s *groupState) bool {
 	return !isLive(s.Group, p.Member) || len(s.partitionsToRelease(p.Member)) > 0
-}
-
-// awaitRecordsOrChange blocks until records are available or the group changes in a way that
-// affects the member, and then returns true. It returns false when the poll's waiting time is over.
-func (p *poll) awaitRecordsOrChange(ctx context.Context) bool {
-	select {
-	case <-p.WaitOver:
-		return false
-	default:
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	var changed bool
-	var watcher sync.WaitGroup
-	watcher.Go(func() {
-		defer cancel()
-		changed = p.awaitChange(ctx)
-	})
-	readable := p.delivery.Await(ctx)
-	if readable {
-		cancel()
-	}
-	watcher.Wait()
-	return readable || changed
-}
-
-func (p *poll) awaitChange(ctx context.Context) bool {
-	w, release := p.watches.acquire(p.Ref)
-	defer release()
-	for {
-		_, viewReplaced := p.cache.Watch()
-		s, stateReplaced := w.latest()
-		if s == nil || s.Revision <= p.state.Revision {
-			s = p.state
-		}
-		if p.affectedBy(s) {
-			return true
-		}
-		select {
-		case <-viewReplaced:
-		case <-stateReplaced:
-		case <-p.WaitOver:
-			return false
-		case <-p.watches.closed():
-			return false
-		case <-ctx.Done():
-			return false
-		}
-	}
-}
-
-// affectedBy reports whether the waiting poll must act on the group state s or on a change of
-// its topic.
-func (p *poll) affectedBy(s *groupState) bool {
-	topic, err := p.topic(p.cache.View())
-	return err != nil || topic.Partitions != len(p.state.holders) ||
-		s.Members[p.Member].Session != p.session || p.mustReturnEmpty(s) ||
-		len(s.claimablePartitions(p.Member)) > 0 || !slices.Equal(p.committedPositions(s), p.from)
 }

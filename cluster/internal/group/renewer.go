@@ -50,18 +50,19 @@ func (r *etcdLeaseRenewer) schedule(lease meta.Registration) {
 // timeout runs from then.
 func (r *etcdLeaseRenewer) keepAlive(p meta.LiveMember) (release func()) {
 	r.schedule(p.Lease)
-	released := make(chan struct{})
-	go func() {
-		for ticks := time.Tick(time.Duration(p.TimeoutMS) * time.Millisecond / 3); ; {
+	released, interval := make(chan struct{}), time.Duration(p.TimeoutMS)*time.Millisecond/3
+	// Most polls end before the first renewal, and so need no goroutine.
+	first := time.AfterFunc(interval, func() {
+		for r.schedule(p.Lease); ; r.schedule(p.Lease) {
 			select {
-			case <-ticks:
-				r.schedule(p.Lease)
+			case <-time.After(interval):
 			case <-released:
 				return
 			}
 		}
-	}()
+	})
 	return func() {
+		first.Stop()
 		close(released)
 		r.schedule(p.Lease)
 	}

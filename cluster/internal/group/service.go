@@ -8,6 +8,8 @@
 //   - A commit succeeds only if the claim under which its records were read is
 //     still valid. A new holder, a reset and the group's deletion each end it.
 //   - An ack token commits only the records of its reply, and cannot be forged.
+//   - A poll may read while its commit is in flight, but it sends records only
+//     from the claims and offsets that the commit has found in etcd.
 //   - Each step is one etcd transaction that leaves the group valid, so a broker
 //     may die between any two steps.
 //   - A poll that carries a token and has nothing to commit writes nothing.
@@ -54,6 +56,7 @@ type Service struct {
 	signer  ackSigner
 	renewer *etcdLeaseRenewer
 	watches *groupWatches
+	recent  *recentStates
 }
 
 // New returns a Service. The caller must also call Run.
@@ -64,6 +67,7 @@ func New(c Config) *Service {
 		signer:  newSigner(c.Secret),
 		renewer: newRenewer(c.Client),
 		watches: newWatches(c),
+		recent:  &recentStates{byRef: map[Ref]*recentState{}},
 	}
 }
 

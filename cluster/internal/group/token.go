@@ -5,8 +5,10 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
+	"hash"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -106,17 +108,21 @@ func varints(raw []byte) (numbers []int64, ok bool) {
 	return numbers, true
 }
 
-// ackSigner is the HMAC key that signs and verifies tokens.
-type ackSigner []byte
+// ackSigner signs and verifies tokens. It reuses its HMAC states, because preparing one costs more than
+// signing a token.
+type ackSigner struct{ macs *sync.Pool }
 
 func newSigner(secret string) ackSigner {
-	key := hmac.New(sha256.New, []byte(secret))
-	key.Write([]byte("group tokens"))
-	return key.Sum(nil)
+	derive := hmac.New(sha256.New, []byte(secret))
+	derive.Write([]byte("group tokens"))
+	key := derive.Sum(nil)
+	return ackSigner{&sync.Pool{New: func() any { return hmac.New(sha256.New, key) }}}
 }
 
 func (s ackSigner) mac(ref Ref, raw []byte) []byte {
-	mac := hmac.New(sha256.New, s)
+	mac := s.macs.Get().(hash.Hash)
+	defer s.macs.Put(mac)
+	mac.Reset()
 	mac.Write([]byte(ref.Topic + "/" + ref.Group + "/"))
 	mac.Write(raw)
 	return mac.Sum(nil)[:macBytes]

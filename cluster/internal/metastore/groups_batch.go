@@ -2,6 +2,8 @@ package metastore
 
 import (
 	"context"
+	"errors"
+	"runtime"
 	"slices"
 	"time"
 
@@ -17,8 +19,8 @@ const (
 	// batchLinger is the longest that a batch waits for more changes from the callers of the
 	// previous batch.
 	batchLinger = time.Millisecond
-	// batchesWithoutLinger is how many batches are sent without waiting after one such wait has
-	// timed out.
+	// batchesWithoutLinger is how many batches are sent without waiting after two such waits in a
+	// row have timed out.
 	batchesWithoutLinger = 16
 )
 
@@ -26,7 +28,9 @@ const (
 // comparisons. It collects changes while etcd is committing the previous batch.
 type changeBatch struct {
 	changes []*GroupChange
-	done    chan struct{}
+	// sent is closed as the transaction is sent, and done when the batch has its outcome. A batch that
+	// fails with an earlier one is never sent.
+	sent, done chan struct{}
 
 	// These fields hold the outcome. They may be read once done is closed.
 	applied []bool
@@ -44,21 +48,37 @@ type batchQueue struct {
 	filled   chan struct{}
 }
 
-// CommitBatched is like Commit, but concurrent changes share one write to etcd's log and one read
-// of the group. The change may have up to 127-batchChanges operations, must compare every key that
-// it writes, and must not write keys under meta.GroupMembership. The returned group is shared with
-// the other callers, and may include their changes.
-func (c *GroupChange) CommitBatched(ctx context.Context) (*meta.Group, error) {
+// StartBatched begins to commit the change, and returns a function that waits for the result that
+// Commit would give. Concurrent changes share one write to etcd's log and one read of the group.
+// The change may have up to 127-batchChanges operations, must compare every key that it writes,
+// and must not write keys under meta.GroupMembership. The resulting group is shared with the other
+// callers, and may include their changes.
+//
+// StartBatched returns only once the transaction is on its way. Work that the caller does before it
+// waits then overlaps etcd's fsync, and does not delay the callers that the batch is waiting for.
+func (c *GroupChange) StartBatched(ctx context.Context) (wait func() (*meta.Group, error)) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	b, index := c.client.enqueue(ctx, c)
-	return b.await(ctx, index)
+	select {
+	case <-b.sent:
+		runtime.Gosched() // The goroutines that carry the transaction run first.
+	case <-b.done:
+	case <-ctx.Done():
+	}
+	return func() (*meta.Group, error) {
+		defer cancel()
+		return b.await(ctx, index)
+	}
 }
 
 func (b *changeBatch) await(ctx context.Context, index int) (*meta.Group, error) {
 	select {
 	case <-b.done:
 	case <-ctx.Done():
+	}
+	select {
+	case <-b.done: // The outcome counts even if the caller comes for it after the deadline.
+	default:
 		return nil, errEtcdUnavailable(ctx.Err())
 	}
 	if b.err == nil && !b.applied[index] {
@@ -77,7 +97,7 @@ func (c *Client) enqueue(ctx context.Context, change *GroupChange) (_ *changeBat
 		go c.commitQueued(context.WithoutCancel(ctx), change.key, q)
 	}
 	if n := len(q.batches); n == 0 || !q.batches[n-1].accepts(change) {
-		q.batches = append(q.batches, &changeBatch{done: make(chan struct{})})
+		q.batches = append(q.batches, &changeBatch{sent: make(chan struct{}), done: make(chan struct{})})
 	}
 	b := q.batches[len(q.batches)-1]
 	b.changes = append(b.changes, change)
@@ -101,14 +121,18 @@ func (b *changeBatch) accepts(change *GroupChange) bool {
 // fsync. To prevent that, the next batch waits briefly for the callers of the previous batch, as
 // long as they keep returning within batchLinger.
 func (c *Client) commitQueued(ctx context.Context, key meta.GroupKey, q *batchQueue) {
-	skipLinger := 0
+	skipLinger, timedOut := 0, false
 	for b := c.dequeue(key, q); b != nil; b = c.dequeue(key, q) {
 		c.commitBatch(ctx, key, b)
 		if skipLinger = max(skipLinger-1, 0); c.finishBatch(q, b, skipLinger == 0) {
 			select {
 			case <-q.filled:
+				timedOut = false
 			case <-time.After(batchLinger):
-				skipLinger = batchesWithoutLinger
+				if timedOut {
+					skipLinger = batchesWithoutLinger
+				}
+				timedOut = true
 			}
 		}
 	}
@@ -129,7 +153,27 @@ func (c *Client) dequeue(key meta.GroupKey, q *batchQueue) (b *changeBatch) {
 	return b
 }
 
+// commitBatch sets the batch's outcome. It first tries all the changes as one, which costs etcd less than
+// a nested transaction for each. That fails only if one of them has a conflict, which is rare.
 func (c *Client) commitBatch(ctx context.Context, key meta.GroupKey, b *changeBatch) {
+	all, fits := mergeChanges(b.changes)
+	close(b.sent)
+	if fits {
+		after, err := all.Commit(ctx)
+		switch {
+		case !errors.Is(err, ErrConflict):
+			b.applied, b.after, b.err = slices.Repeat([]bool{true}, len(b.changes)), after, err
+			return
+		case len(b.changes) == 1:
+			b.applied = []bool{false}
+			return
+		}
+	}
+	c.commitEachChange(ctx, key, b)
+}
+
+// commitEachChange commits a batch's changes in one transaction, but each under only its own comparisons.
+func (c *Client) commitEachChange(ctx context.Context, key meta.GroupKey, b *changeBatch) {
 	ops := make([]clientv3.Op, len(b.changes), len(b.changes)+1)
 	for i, change := range b.changes {
 		ops[i] = clientv3.OpTxn(change.compare, change.ops, nil)

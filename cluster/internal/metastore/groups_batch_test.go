@@ -86,6 +86,19 @@ func TestSharedCommitsKeepTheirOwnComparisons(t *testing.T) {
 	}
 }
 
+func TestSharedCommitsEachCompareTheStartRecord(t *testing.T) {
+	g := newGatedGroup(t)
+	a, b := g.first(1), g.claim("b", 1, 1)
+	g.startRevision--
+	beforeReset := g.claim("c", 2, 1)
+	close(g.gate)
+	must(a())
+	must(b())
+	if _, err := beforeReset(); !errors.Is(err, ErrConflict) {
+		t.Errorf("a change from before a reset: %v", err)
+	}
+}
+
 func TestTheWidestCommitsShareATransaction(t *testing.T) {
 	g := newGatedGroup(t)
 	waits := []func() (*meta.Group, error){g.first(100)}
@@ -129,7 +142,7 @@ func TestWritersInALoopAllGetTheirOutcomes(t *testing.T) {
 				claim.Offset++
 				change := c.NewGroupChange(key, startRevision)
 				change.PutClaim(p, claim)
-				claim = must(change.CommitBatched(ctx)).Claims[p]
+				claim = must(change.StartBatched(ctx)()).Claims[p]
 			}
 		})
 	}

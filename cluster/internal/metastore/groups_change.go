@@ -11,6 +11,9 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
+// maxTxnOps is etcd's default limit on the comparisons of a transaction, and on its operations.
+const maxTxnOps = 128
+
 // CreateGroup writes a group's first record. It returns ErrConflict if the
 // group exists, or if the topic's record no longer has topic.Revision.
 func (c *Client) CreateGroup(ctx context.Context, topic meta.Topic, name string, start meta.GroupStart) (*meta.Group, error) {
@@ -37,17 +40,19 @@ func (c *Client) DeleteGroup(ctx context.Context, key meta.GroupKey) (existed bo
 // writes must still have the Revision that the caller gives in it. The caller must stay within
 // etcd's limits of 128 comparisons and 128 operations.
 type GroupChange struct {
-	client  *Client
-	key     meta.GroupKey
-	prefix  string
-	compare []clientv3.Cmp
-	ops     []clientv3.Op
+	client *Client
+	key    meta.GroupKey
+	prefix string
+	// compare begins with the comparison of the start record with startRevision.
+	startRevision int64
+	compare       []clientv3.Cmp
+	ops           []clientv3.Op
 }
 
 // NewGroupChange begins a change that commits only if the group's start record still has
 // startRevision.
 func (c *Client) NewGroupChange(key meta.GroupKey, startRevision int64) *GroupChange {
-	change := &GroupChange{client: c, key: key, prefix: c.keys.group(key)}
+	change := &GroupChange{client: c, key: key, prefix: c.keys.group(key), startRevision: startRevision}
 	change.expectRevision(meta.GroupStartKey, startRevision)
 	return change
 }
@@ -55,6 +60,21 @@ func (c *Client) NewGroupChange(key meta.GroupKey, startRevision int64) *GroupCh
 // Commit applies the change and returns the group as it is afterwards, or returns ErrConflict.
 func (c *GroupChange) Commit(ctx context.Context) (*meta.Group, error) {
 	return c.client.commitAndReadGroup(ctx, c.key, c.compare, c.ops)
+}
+
+// mergeChanges returns one change that has the comparisons and operations of all the given ones, and
+// reports whether it fits in a transaction. They must be of one group, and must write different keys.
+func mergeChanges(changes []*GroupChange) (all GroupChange, fits bool) {
+	all = *changes[0]
+	all.compare, all.ops = slices.Clip(all.compare), slices.Clip(all.ops)
+	for _, c := range changes[1:] {
+		compare := c.compare
+		if c.startRevision == all.startRevision {
+			compare = compare[1:]
+		}
+		all.compare, all.ops = append(all.compare, compare...), append(all.ops, c.ops...)
+	}
+	return all, max(len(all.compare), len(all.ops)) < maxTxnOps
 }
 
 // writesSameKeyAs reports whether the two changes write a key in common.

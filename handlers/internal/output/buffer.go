@@ -24,6 +24,8 @@ func (o *Writer) Buffer() []byte {
 	size := smallBufferBytes
 	if o.reservation.GrowToIfHalfFree(usualBufferBytes + renderedBytes) {
 		size = usualBufferBytes
+	} else {
+		_ = o.awaitConfirmation() // A send reports the error.
 	}
 	o.batches = memory.GetSized(size)
 	return o.batches.B
@@ -32,6 +34,9 @@ func (o *Writer) Buffer() []byte {
 // GrowBuffer implements cluster.Sink. If the budget is used up, it waits briefly and then
 // fails.
 func (o *Writer) GrowBuffer(ctx context.Context, n int) ([]byte, error) {
+	if err := o.awaitConfirmation(); err != nil {
+		return nil, err
+	}
 	if err := o.reservation.GrowTo(ctx, memory.Capacity(n)+renderedBytes); err != nil {
 		return nil, err
 	}

@@ -68,6 +68,8 @@ type Writer struct {
 	buf      *memory.Buffer
 	renderer recordjson.Renderer
 	records  int
+	// confirm is the function that was passed to HoldUntil, or nil.
+	confirm func() error
 	// err is the error of the first send that failed.
 	err error
 
@@ -138,7 +140,18 @@ func (o *Writer) Put(partition int, r *store.Record, roomBytes int) (int, error)
 // anything has been sent.
 func (o *Writer) Discard() {
 	o.Free()
-	o.records, o.Opening = 0, JSON.Opening
+	o.records, o.Opening, o.confirm = 0, JSON.Opening, nil
+}
+
+// HoldUntil makes each send wait for confirm, and fail if that fails. It applies until Discard.
+// The Writer also waits before it takes memory that other requests may need.
+func (o *Writer) HoldUntil(confirm func() error) { o.confirm = confirm }
+
+func (o *Writer) awaitConfirmation() error {
+	if o.confirm == nil {
+		return nil
+	}
+	return o.confirm()
 }
 
 // FinishDocument ends a reply in the JSON format. rest is the reply's document, whose first
@@ -163,6 +176,9 @@ func (o *Writer) Finish() error { return o.send(o.writer.Finish) }
 // send passes the buffered bytes to write. Their memory stays reserved for as long as the
 // client takes to receive them.
 func (o *Writer) send(write func([]byte) error) error {
+	if err := o.awaitConfirmation(); err != nil {
+		return err
+	}
 	pending := *o.Pending()
 	defer o.freePending()
 	if o.readBufferBytes() == 0 { // During a read, the reservation must stay because it also covers the read buffer.
