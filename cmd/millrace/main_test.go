@@ -89,7 +89,7 @@ func startBrokers(t testing.TB, brokers int) *testbed.Cluster {
 func startCluster(t testing.TB, options testbed.Options) *testbed.Cluster {
 	t.Helper()
 	options.Millrace, options.Dir = cmp.Or(options.Millrace, millraceBinary(t)), cmp.Or(options.Dir, t.TempDir())
-	if options.Brokers > 1 {
+	if options.Brokers > 1 && !options.SharedEtcd {
 		options.Etcd = etcdBinary(t)
 	}
 	c, err := testbed.Start(within(t, testTimeout), options)

@@ -122,7 +122,7 @@ func (c *Cluster) start(ctx context.Context, o Options) error {
 
 // AddBroker starts a broker with the next id, and does not wait for it to be ready.
 func (c *Cluster) AddBroker(flags ...string) (*Broker, error) {
-	addr, err := c.reserveAddr()
+	addr, err := c.ReserveAddr()
 	if err != nil {
 		return nil, err
 	}
@@ -131,7 +131,7 @@ func (c *Cluster) AddBroker(flags ...string) (*Broker, error) {
 	args := append([]string{"serve", "--id", strconv.Itoa(id), "--listen", addr, "--data", data}, o.Flags...)
 	broker := &Broker{ID: id, URL: o.Credentials.url(addr), DataDir: data, Credentials: o.Credentials}
 	if c.KeyFile != "" {
-		if broker.ClusterAddress, err = c.reserveAddr(); err != nil {
+		if broker.ClusterAddress, err = c.ReserveAddr(); err != nil {
 			return nil, err
 		}
 		args = append(args, "--cluster-listen", broker.ClusterAddress, "--cluster-key-file", c.KeyFile)
@@ -152,11 +152,11 @@ func (c *Cluster) dataDir(id int) string {
 }
 
 func (c *Cluster) startEtcd(o Options) (url string, err error) {
-	clientAddr, err := c.reserveAddr()
+	clientAddr, err := c.ReserveAddr()
 	if err != nil {
 		return "", err
 	}
-	peerAddr, err := c.reserveAddr()
+	peerAddr, err := c.ReserveAddr()
 	if err != nil {
 		return "", err
 	}
@@ -173,7 +173,8 @@ func (c *Cluster) startEtcd(o Options) (url string, err error) {
 	return url, c.Etcd.Start()
 }
 
-func (c *Cluster) reserveAddr() (addr string, err error) {
+// ReserveAddr returns a loopback address whose port stays reserved until the cluster is closed.
+func (c *Cluster) ReserveAddr() (addr string, err error) {
 	addr, hold, err := reservePort()
 	if err == nil {
 		c.ports = append(c.ports, hold)
