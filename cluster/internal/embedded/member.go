@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"go.etcd.io/etcd/client/pkg/v3/transport"
@@ -58,6 +59,8 @@ type Member struct {
 	peers   http.Handler
 	clients *grpc.Server
 	calls   *callGuard
+
+	closeOnce sync.Once
 }
 
 // HasMember reports whether dir holds the files of an etcd member.
@@ -153,8 +156,13 @@ func (m *Member) Stopped() bool {
 	}
 }
 
-// Close stops the member at once. Call MoveLeader first if it leads.
-func (m *Member) Close() error {
+// Close stops the member at once. Call MoveLeader first if it leads. Later calls do nothing.
+func (m *Member) Close() (err error) {
+	m.closeOnce.Do(func() { err = m.stop() })
+	return err
+}
+
+func (m *Member) stop() error {
 	m.muteLogs()
 	m.clients.Stop()
 	m.calls.close()
