@@ -58,12 +58,7 @@ func (l *Log) Append(b Batch, epoch int32, expected int64) (Span, error) {
 // (ErrKeyMismatch, *ConditionError, *OffsetConflictError, ErrTooManySources, ErrMarksLost, ErrFull,
 // ErrFailed, ErrClosed, an error of ReadKey, a malformed batch, an epoch below the log's last epoch) nothing was written.
 func (l *Log) AppendWith(b Batch, o AppendOptions) (Appended, error) {
-	f, err := frame.Parse(b)
-	if err == nil && len(f) != len(b) {
-		err = errors.New("more bytes follow the batch")
-	} else if err == nil && f.IsRewritten() {
-		err = errors.New("the batch is a rewritten one")
-	}
+	f, err := parseForAppend(b)
 	if err != nil {
 		return Appended{}, fmt.Errorf("append: %w", err)
 	}
@@ -105,6 +100,17 @@ func (l *Log) AppendWith(b Batch, o AppendOptions) (Appended, error) {
 		return Appended{}, err
 	}
 	return appended, nil
+}
+
+// parseForAppend verifies that b is exactly one batch that a leader may append.
+func parseForAppend(b Batch) (frame.Frame, error) {
+	f, err := frame.Parse(b)
+	if err == nil && len(f) != len(b) {
+		err = errors.New("more bytes follow the batch")
+	} else if err == nil && f.IsRewritten() {
+		err = errors.New("the batch is a rewritten one")
+	}
+	return f, err
 }
 
 // enqueueWithoutDuplicates drops the records of f that are at or below their sources' marks, gives the

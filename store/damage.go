@@ -88,6 +88,11 @@ func (l *Log) rescanLocked(s *segment.Segment) error {
 	if !v.contains(s) {
 		return nil
 	}
+	if v.active() == s {
+		if err := l.writeTail(); err != nil {
+			return err
+		}
+	}
 	rebuilt, err := s.Rescan()
 	if err != nil {
 		return err

@@ -57,7 +57,6 @@ type Dir struct {
 	lock       io.Closer
 	stop       context.CancelFunc // stop ends the background goroutines.
 	background sync.WaitGroup
-	format     atomic.Int32 // format is the format number in identity.json.
 
 	// Locks are taken in the order of the fields below, and before any lock of a Log. The exception is
 	// identityMu, which raiseFormatForOpenLog takes later.
@@ -65,7 +64,10 @@ type Dir struct {
 	closed      bool             // closed is guarded by lifeMu.
 	folderLocks [64]iolock.Mutex // Work on a partition's folder holds the lock that its name hashes to.
 	identityMu  iolock.Mutex     // identityMu is held while identity.json is rewritten.
-	mu          sync.Mutex       // mu guards the fields below. It is never held during I/O.
+	// raisedForJournal is that field of identity.json, and journalMarkUnsure is true if the last attempt to
+	// change it failed. Both are guarded by identityMu.
+	raisedForJournal, journalMarkUnsure bool
+	mu                                  sync.Mutex // mu guards the fields below. It is never held during I/O.
 
 	identity     Identity
 	metadataMark MetadataMark
@@ -73,9 +75,9 @@ type Dir struct {
 	logs         map[string]*Log   // logs holds the open logs by folder name.
 }
 
-// OpenDir creates the data folder if it is missing, locks it, checks its format and starts background
-// maintenance and rewriting. It does not open any log. Files and folders that the store did not create
-// are left alone.
+// OpenDir creates the data folder if it is missing, locks it, checks its format, replays the journal and
+// starts background maintenance and rewriting. It does not open any log. Files and folders that the store did
+// not create are left alone.
 func OpenDir(path string, o Options) (*Dir, error) {
 	d, err := openDir(path, o)
 	if err != nil {
@@ -84,6 +86,7 @@ func OpenDir(path string, o Options) (*Dir, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	d.stop = stop
 	d.background.Go(func() { d.runBackgroundJob(ctx) })
+	d.background.Go(func() { d.runWriteBack(ctx) })
 	d.background.Go(func() {
 		ticker := time.NewTicker(maintenanceInterval)
 		defer ticker.Stop()
@@ -113,15 +116,19 @@ func openDir(path string, o Options) (*Dir, error) {
 		return nil, err
 	}
 	d := &Dir{path: path, stop: func() {}, logs: map[string]*Log{}, dirResources: dirResources{
-		disk:    disk.New(fsys, cmp.Or(o.maxOpenFiles, defaultMaxOpenFiles)),
-		reserve: reserve.New(o.MinFreeBytes, func() (int64, error) { return fsys.FreeBytes(path) }),
-		logger:  cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
-		onSync:  o.OnSync,
-		now:     now,
+		disk:   disk.New(fsys, cmp.Or(o.maxOpenFiles, defaultMaxOpenFiles)),
+		logger: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
+		onSync: o.OnSync,
+		now:    now,
 
 		rewriteLimiter: newRewriteLimiter(o.RewriteBytesPerSecond),
 		wakeRewriter:   make(chan struct{}, 1),
 	}}
+	d.journal.wakeWriteBack = make(chan struct{}, 1)
+	d.reserve = reserve.New(o.MinFreeBytes, func() (int64, error) {
+		free, err := fsys.FreeBytes(path)
+		return max(0, free-d.journal.files.Size()), err // The segments have yet to get what the journal holds.
+	})
 	d.raiseFormat = d.RaiseFormat
 	d.raiseFormatForOpenLog = func() error { return d.changeIdentityFile(setNewestFormat) }
 	err = d.disk.MkdirAll(path)
@@ -139,8 +146,8 @@ func openDir(path string, o Options) (*Dir, error) {
 	return d, nil
 }
 
-// loadAndRecover reads the list of partitions in holdings/ and the identity file, and finishes
-// deletions that a crash interrupted.
+// loadAndRecover reads the list of partitions in holdings/ and the identity file, finishes
+// deletions that a crash interrupted, and replays the journal.
 func (d *Dir) loadAndRecover() error {
 	entries, err := d.disk.List(d.path)
 	if err != nil {
@@ -165,21 +172,30 @@ func (d *Dir) loadAndRecover() error {
 	}
 	// The previous process may have crashed before it synced the files that were just read, so sync
 	// them now.
-	return errors.Join(d.disk.SyncDir(filepath.Join(d.path, holdingsName)), d.disk.SyncDir(d.path), d.reserve.Measure())
+	if err := errors.Join(d.disk.SyncDir(filepath.Join(d.path, holdingsName)), d.disk.SyncDir(d.path)); err != nil {
+		return err
+	}
+	if err := d.openJournal(); err != nil {
+		return err
+	}
+	return d.reserve.Measure()
 }
 
 // Full reports whether writes are being refused because the disk is low on space. It does no I/O.
 func (d *Dir) Full() bool { return d.reserve.Full() }
 
-// FreeBytes returns the disk's current free space, without subtracting Options.MinFreeBytes.
+// FreeBytes returns the disk's current free space, less what the journal's batches will take in their
+// segments. It does not subtract Options.MinFreeBytes.
 func (d *Dir) FreeBytes() (int64, error) { return d.reserve.FreeBytes() }
 
 // logsWhere returns the open logs that match, in the order of their folders' names.
 func (d *Dir) logsWhere(match func(*Log) bool) []*Log {
 	logs := slices.DeleteFunc(d.openLogs(), func(l *Log) bool { return !match(l) })
-	slices.SortFunc(logs, func(a, b *Log) int { return strings.Compare(a.dir, b.dir) })
+	slices.SortFunc(logs, compareFolders)
 	return logs
 }
+
+func compareFolders(a, b *Log) int { return strings.Compare(a.dir, b.dir) }
 
 func (d *Dir) openLogs() []*Log {
 	d.mu.Lock()
@@ -187,9 +203,8 @@ func (d *Dir) openLogs() []*Log {
 	return slices.AppendSeq(make([]*Log, 0, len(d.logs)), maps.Values(d.logs))
 }
 
-// forEachLogConcurrently calls do for every open log, a few at a time, and returns the errors.
-func (d *Dir) forEachLogConcurrently(do func(*Log) error) []error {
-	logs := d.openLogs()
+// forEachConcurrently calls do for every one of the logs, a few at a time, and returns the errors.
+func forEachConcurrently[L any](logs []L, do func(L) error) []error {
 	errs := make([]error, len(logs))
 	var workers sync.WaitGroup
 	var nextLog atomic.Int64
@@ -207,7 +222,7 @@ func (d *Dir) forEachLogConcurrently(do func(*Log) error) []error {
 // maintain runs one round of maintenance on every open log and measures the free space. It logs a
 // single warning for all the failures of the round.
 func (d *Dir) maintain() {
-	failures := d.forEachLogConcurrently((*Log).maintain)
+	failures := forEachConcurrently(d.openLogs(), (*Log).maintain)
 	if err := d.reserve.Measure(); err != nil {
 		failures = append(failures, err)
 	}
@@ -216,8 +231,8 @@ func (d *Dir) maintain() {
 	}
 }
 
-// Close saves a final checkpoint for every log, closes the logs and unlocks the folder. Further calls
-// do nothing.
+// Close saves a final checkpoint for every log, closes the logs, empties the journal and unlocks the folder.
+// Further calls do nothing.
 func (d *Dir) Close() error {
 	d.lifeMu.Lock()
 	defer d.lifeMu.Unlock()
@@ -227,7 +242,8 @@ func (d *Dir) Close() error {
 	d.closed = true
 	d.stop()
 	d.background.Wait()
-	errs := d.forEachLogConcurrently(func(l *Log) error { return l.close(true) })
+	errs := forEachConcurrently(d.openLogs(), func(l *Log) error { return l.close(true) })
+	errs = append(errs, d.closeJournal())
 	d.disk.Close()
 	return errors.Join(append(errs, d.lock.Close())...)
 }

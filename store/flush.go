@@ -11,11 +11,15 @@ import (
 )
 
 // flushGroup is a set of batches that are written and fsynced together (group commit). Writers join it
-// while the previous group is being flushed. The first writer to join then flushes it for all of them.
+// while the previous group is being flushed. The first writer to join then flushes it for all of them,
+// or hands it to the journalFlusher.
 type flushGroup struct {
-	batches []frame.Frame // batches points into the writers' buffers. Nothing is copied.
-	next    int64         // next is the offset after the last batch.
-	done    sync.WaitGroup
+	log          *Log
+	batches      []frame.Frame // batches points into the writers' buffers. Nothing is copied.
+	next         int64         // next is the offset after the last batch.
+	bytes        int           // bytes is the size of the batches.
+	segmentBytes int64         // segmentBytes is the log's setting when the flush began.
+	done         sync.WaitGroup
 
 	// synced and err hold the result, and may be read once done.Wait has returned. Offsets below synced
 	// are stored, and the later ones failed with err.
@@ -37,6 +41,7 @@ type pendingWrite struct {
 	group *flushGroup
 	// mustFlush is true for the writer that created the group, which has to flush it.
 	mustFlush bool
+	bytes     int // bytes is the size of the group when the writer had joined it.
 }
 
 // enqueue adds batches that already have their offsets to the next flush group. The caller must hold
@@ -44,18 +49,19 @@ type pendingWrite struct {
 func (l *Log) enqueue(batches ...frame.Frame) pendingWrite {
 	mustFlush := l.waiting == nil
 	if mustFlush {
-		l.waiting = new(flushGroup)
+		l.waiting = &flushGroup{log: l}
 		l.waiting.done.Add(1)
 	}
 	for _, f := range batches {
 		l.queued, l.lastAppend = logEnd{f.NextOffset(), f.Epoch()}, max(l.lastAppend, f.AppendTime())
+		l.waiting.bytes += len(f)
 		l.addKey(f)
 		if f.HasSources() {
 			l.marks.add(f)
 		}
 	}
 	l.waiting.batches, l.waiting.next = append(l.waiting.batches, batches...), l.queued.offset
-	return pendingWrite{group: l.waiting, mustFlush: mustFlush}
+	return pendingWrite{group: l.waiting, mustFlush: mustFlush, bytes: l.waiting.bytes}
 }
 
 // pendingWriteFor returns the flush that the writer of a duplicate batch must wait for. The first
@@ -71,12 +77,14 @@ func (l *Log) pendingWriteFor(nextOffset int64) pendingWrite {
 }
 
 // flushOrAwaitSync blocks until the writer's batches, which end at nextOffset, are fsynced or have
-// failed. The first writer of a flush group does the flush itself.
+// failed. The first writer of a flush group starts the flush.
 func (l *Log) flushOrAwaitSync(pending pendingWrite, nextOffset int64) error {
 	if pending.group == nil {
 		return nil
 	}
-	if pending.mustFlush {
+	if pending.mustFlush && l.journal.accepts(pending.bytes, 1) {
+		l.journal.submit(pending.group)
+	} else if pending.mustFlush {
 		l.flush(pending.group)
 	}
 	pending.group.done.Wait()
@@ -86,36 +94,60 @@ func (l *Log) flushOrAwaitSync(pending pendingWrite, nextOffset int64) error {
 	return pending.group.err
 }
 
-// flush waits for the previous flush to end, writes and fsyncs g, and then wakes g's writers.
+// flush waits for the previous flush to end, writes g to the segments and fsyncs it, and then wakes g's
+// writers.
 func (l *Log) flush(g *flushGroup) {
-	defer g.done.Done()
-	l.writeMu.Lock()
-	defer l.writeMu.Unlock()
-
-	l.mu.Lock()
-	if l.waiting != g { // discardUnsynced has dropped the group and has already set g.err.
-		l.mu.Unlock()
-		return
+	var err error
+	if l.writeMu.Lock(); l.beginFlush(g) {
+		err = l.writeFlushGroup(g)
 	}
-	l.waiting, l.flushing = nil, g
-	segmentBytes := l.policy.SegmentBytes
-	l.mu.Unlock()
+	l.endFlush(g, err)
+}
 
-	if err := l.writeFlushGroup(g, segmentBytes); err != nil {
+// beginFlush closes g to further writers. It returns false if discardUnsynced has dropped g, and has
+// already set g.err. The caller must lock writeMu before, and call endFlush afterwards.
+func (l *Log) beginFlush(g *flushGroup) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.waiting != g {
+		return false
+	}
+	l.waiting, l.flushing, g.segmentBytes = nil, g, l.policy.SegmentBytes
+	return true
+}
+
+// endFlush records the error of g's write, if there was one, unlocks writeMu and wakes g's writers.
+func (l *Log) endFlush(g *flushGroup, err error) {
+	if err != nil {
 		g.err = fmt.Errorf("%w: %w", ErrUncertain, wrapIfFull(err))
 		l.markFailed(err)
+	}
+	l.writeMu.Unlock()
+	g.done.Done()
+}
+
+// publishSynced makes g's batches up to last readable, once they are fsynced and in the active segment.
+func (l *Log) publishSynced(g *flushGroup, last frame.Frame) {
+	g.synced = last.NextOffset()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.synced, l.indexPending = logEnd{last.NextOffset(), last.Epoch()}, true
+	if g.synced == g.next {
+		l.flushing = nil
 	}
 }
 
 // writeFlushGroup appends and fsyncs the group's batches, and starts a new segment whenever the
 // active one is full. The caller must hold writeMu.
-func (l *Log) writeFlushGroup(g *flushGroup, segmentBytes int64) error {
+func (l *Log) writeFlushGroup(g *flushGroup) error {
+	l.journal.directWrites.Add(1)
+	defer l.journal.directWrites.Add(-1)
 	if err := l.syncCheckpointAndFolderOnce(); err != nil {
 		return err
 	}
 	for batches := g.batches; len(batches) > 0; {
 		active := l.snapshot().active()
-		n := countBatchesThatFit(active, batches, segmentBytes)
+		n := countBatchesThatFit(active, batches, g.segmentBytes)
 		if n == 0 {
 			if err := l.rollSegment(); err != nil {
 				return err
@@ -129,15 +161,8 @@ func (l *Log) writeFlushGroup(g *flushGroup, segmentBytes int64) error {
 		if l.onSync != nil {
 			l.onSync(time.Since(started))
 		}
-		last := batches[n-1]
-		g.synced, batches = last.NextOffset(), batches[n:]
-
-		l.mu.Lock()
-		l.synced, l.indexPending = logEnd{last.NextOffset(), last.Epoch()}, true
-		if len(batches) == 0 {
-			l.flushing = nil
-		}
-		l.mu.Unlock()
+		l.publishSynced(g, batches[n-1])
+		batches = batches[n:]
 	}
 	return nil
 }
@@ -160,13 +185,17 @@ func countBatchesThatFit(s *segment.Segment, batches []frame.Frame, segmentBytes
 
 // syncCheckpointAndFolderOnce syncs the checkpoint, the log's folder and its parent, once, before
 // this process first changes the log. The previous process may have crashed before it synced them,
-// and a power loss could then lose the files that hold newly acknowledged records. The caller must
-// hold writeMu.
+// and a power loss could then lose the files that hold newly acknowledged records. It also starts a
+// generation, because the journal may still have entries for an earlier log in this folder, or writes that
+// the previous process saw fail. The caller must hold writeMu.
 func (l *Log) syncCheckpointAndFolderOnce() error {
 	if l.folderSynced {
 		return nil
 	}
-	if err := l.saveCheckpoint(always); err != nil {
+	l.mu.Lock()
+	l.startGeneration()
+	l.mu.Unlock()
+	if err := l.saveCheckpoint(bothSlots); err != nil {
 		return err
 	}
 	for _, dir := range []string{l.dir, filepath.Dir(l.dir)} {
@@ -178,10 +207,13 @@ func (l *Log) syncCheckpointAndFolderOnce() error {
 	return nil
 }
 
-// rollSegment durably creates a new active segment. The current one must be fsynced and not empty.
+// rollSegment durably creates a new active segment. The current one must not be empty.
 // The caller must hold writeMu.
 func (l *Log) rollSegment() error {
 	if err := l.syncCheckpointAndFolderOnce(); err != nil {
+		return err
+	}
+	if err := l.writeTail(); err != nil {
 		return err
 	}
 	sealed := l.snapshot().active()

@@ -6,7 +6,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
+
+	"github.com/millrace-mq/millrace/store/internal/journal"
 )
 
 // A data folder has one format number, which covers the formats of all the files in it.
@@ -48,6 +51,9 @@ type MetadataMark struct {
 // and drop it when they rewrite the file.
 type identityFile struct {
 	Format int `json:"format"`
+	// RaisedForJournal is true if the folder has the base format, apart from a journal that may not be empty.
+	// The file then states the newest format, so that a release without a journal refuses the folder.
+	RaisedForJournal bool `json:"raised_for_journal,omitzero"`
 	Identity
 	Metadata MetadataMark `json:"metadata,omitzero"`
 }
@@ -89,7 +95,8 @@ func (d *Dir) SetMetadataMark(mark MetadataMark) error {
 	return d.updateIdentityFile(func(f *identityFile) { f.Metadata = mark })
 }
 
-// Format returns the folder's format: 1 until RaiseFormat has succeeded, and 2 from then on.
+// Format returns the folder's format: 1 until RaiseFormat has succeeded, and 2 from then on. The journal
+// does not count.
 func (d *Dir) Format() int { return int(d.format.Load()) }
 
 // RaiseFormat durably sets the folder's format to 2, after which releases that know only format 1
@@ -109,7 +116,32 @@ func (d *Dir) raiseFormatLocked() error {
 	return d.updateIdentityFile(setNewestFormat)
 }
 
-func setNewestFormat(f *identityFile) { f.Format = newestFormat }
+func setNewestFormat(f *identityFile) { f.Format, f.RaisedForJournal = newestFormat, false }
+
+// setJournalInUse durably raises the format in identity.json for as long as the journal has files, or
+// lowers it again. It does no I/O if the file already says so.
+func (d *Dir) setJournalInUse(inUse bool) error {
+	d.identityMu.Lock()
+	defer d.identityMu.Unlock()
+	content := d.currentIdentityFile()
+	if content.Format == newestFormat || content.RaisedForJournal == inUse && !d.journalMarkUnsure {
+		return nil
+	}
+	if !inUse { // An earlier process may have crashed before it synced the deletion of the journal's files.
+		if err := d.disk.SyncDir(filepath.Join(d.path, journal.FolderName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	content.RaisedForJournal = inUse
+	err := d.saveIdentityFile(content)
+	d.journalMarkUnsure = err != nil
+	return err
+}
+
+// currentIdentityFile returns what was last saved. The caller must hold identityMu.
+func (d *Dir) currentIdentityFile() identityFile {
+	return identityFile{Format: d.Format(), RaisedForJournal: d.raisedForJournal, Identity: d.Identity(), Metadata: d.MetadataMark()}
+}
 
 // updateIdentityFile applies change to the content of identity.json and saves the result. It
 // writes nothing if the content is unchanged, so that a broker can restart on a full disk.
@@ -125,7 +157,7 @@ func (d *Dir) updateIdentityFile(change func(*identityFile)) error {
 func (d *Dir) changeIdentityFile(change func(*identityFile)) error {
 	d.identityMu.Lock()
 	defer d.identityMu.Unlock()
-	current := identityFile{Format: d.Format(), Identity: d.Identity(), Metadata: d.MetadataMark()}
+	current := d.currentIdentityFile()
 	updated := current
 	if change(&updated); updated == current {
 		return nil
@@ -135,7 +167,11 @@ func (d *Dir) changeIdentityFile(change func(*identityFile)) error {
 
 // saveIdentityFile replaces identity.json atomically and durably, and then updates d's fields.
 func (d *Dir) saveIdentityFile(content identityFile) error {
-	data, err := json.MarshalIndent(content, "", "  ")
+	stored := content
+	if stored.RaisedForJournal {
+		stored.Format = newestFormat
+	}
+	data, err := json.MarshalIndent(stored, "", "  ")
 	if err != nil {
 		return err
 	}
@@ -149,7 +185,7 @@ func (d *Dir) saveIdentityFile(content identityFile) error {
 func (d *Dir) setIdentityFields(content identityFile) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.identity, d.metadataMark = content.Identity, content.Metadata
+	d.identity, d.metadataMark, d.raisedForJournal = content.Identity, content.Metadata, content.RaisedForJournal
 	d.format.Store(int32(content.Format))
 }
 
@@ -195,6 +231,8 @@ func parseIdentity(data []byte) (identityFile, error) {
 		return identityFile{}, fmt.Errorf("%s is unreadable: %w", identityName, err)
 	case f.Format < baseFormat || f.FolderID == "":
 		return identityFile{}, errors.New(identityName + " lacks its format or folder_id")
+	case f.RaisedForJournal:
+		f.Format = baseFormat
 	}
 	return f, nil
 }

@@ -11,13 +11,14 @@ import (
 
 	"github.com/millrace-mq/millrace/store/internal/checkpoint"
 	"github.com/millrace-mq/millrace/store/internal/frame"
+	"github.com/millrace-mq/millrace/store/internal/journal"
 	"github.com/millrace-mq/millrace/store/internal/scan"
 	"github.com/millrace-mq/millrace/store/internal/segment"
 	"github.com/millrace-mq/millrace/store/internal/sources"
 	"github.com/millrace-mq/millrace/store/internal/vfs"
 )
 
-// Finding describes a damaged or torn part of a segment file, or a damaged base snapshot.
+// Finding describes a damaged or torn part of a segment file or of the journal, or a damaged base snapshot.
 type Finding struct {
 	File     string
 	Position int64
@@ -32,7 +33,8 @@ type Finding struct {
 // Inspect verifies every byte of the segments at path, which is a data folder, a partition's folder or
 // one .log file. It applies the same rules as recovery, but changes nothing and takes no lock. If visit
 // is not nil, it is called with each intact batch, which is decompressed and valid only during the call.
-// An error from visit ends the inspection.
+// An error from visit ends the inspection. Batches that are still in the journal are reported at the
+// positions that they will have in their segments.
 func Inspect(path string, visit func(file string, position int64, b Batch) error) ([]Finding, error) {
 	return InspectFS(vfs.OS, path, visit)
 }
@@ -49,6 +51,9 @@ type inspection struct {
 	fs       vfs.FS
 	visit    func(file string, position int64, b Batch) error
 	findings []Finding
+	// journal is read after the checkpoints and before the segments. In that order, the files of a running
+	// broker hold every batch that its checkpoints name.
+	journal journal.Contents
 }
 
 func (in *inspection) inspectPath(inspectPath string) error {
@@ -63,7 +68,7 @@ func (in *inspection) inspectPath(inspectPath string) error {
 	case errors.Is(err, fs.ErrPermission):
 		return err
 	case has(checkpoint.Name) || len(segment.BaseOffsets(entries)) > 0:
-		return in.inspectPartition(inspectPath)
+		return in.inspectPartitions(filepath.Dir(inspectPath), filepath.Base(inspectPath))
 	case has(identityName) || len(partitionFolderNames(entries)) > 0:
 		return in.inspectDataFolder(inspectPath, partitionFolderNames(entries))
 	}
@@ -78,10 +83,11 @@ func (in *inspection) inspectDataFolder(path string, partitions []string) error 
 	if err != nil {
 		return fmt.Errorf("data folder %s: %w", path, err)
 	}
-	for _, name := range partitions {
-		if err := in.inspectPartition(filepath.Join(path, name)); err != nil {
-			return err
-		}
+	if err := in.inspectPartitions(path, partitions...); err != nil {
+		return err
+	}
+	for _, f := range in.journal.Flaws {
+		in.findings = append(in.findings, Finding{File: f.File, Position: f.Position, Bytes: f.Bytes, TornTail: f.Torn, Cause: "a block of the journal is not intact"})
 	}
 	return nil
 }
@@ -95,7 +101,10 @@ func (in *inspection) inspectFile(path string) error {
 			return err
 		}
 		if i := slices.Index(files.bases, base); i >= 0 && !files.saved.Resetting {
-			return in.inspectSegment(path, base, files.segmentBounds(i))
+			if err := in.readJournal(filepath.Dir(filepath.Dir(path))); err != nil {
+				return err
+			}
+			return in.inspectSegmentOf(filepath.Dir(path), files, i)
 		}
 	}
 	start, err := in.readFileStart(path, frame.HeaderBytes)
@@ -106,7 +115,7 @@ func (in *inspection) inspectFile(path string) error {
 	if err != nil {
 		return fmt.Errorf("%s is not a segment: %w", path, err)
 	}
-	return in.inspectSegment(path, header.BaseOffset(), scan.KnownOffsets{Limit: scan.Unknown, Synced: scan.Unknown})
+	return in.inspectSegment(path, header.BaseOffset(), scan.KnownOffsets{Limit: scan.Unknown, Synced: scan.Unknown}, nil)
 }
 
 func (in *inspection) readLayout(dir string) (logLayout, error) {
@@ -119,18 +128,36 @@ func (in *inspection) readLayout(dir string) (logLayout, error) {
 	return layoutOf(entries, saved, sequence > 0), err
 }
 
-func (in *inspection) inspectPartition(dir string) error {
-	files, err := in.readLayout(dir)
-	if err != nil || files.saved.Resetting {
+// inspectPartitions inspects the partitions' folders that have these names in the folder parent.
+func (in *inspection) inspectPartitions(parent string, names ...string) (err error) {
+	layouts := make([]logLayout, len(names))
+	for i, name := range names {
+		if layouts[i], err = in.readLayout(filepath.Join(parent, name)); err != nil {
+			return err
+		}
+	}
+	if err := in.readJournal(parent); err != nil {
 		return err
+	}
+	for i, name := range names {
+		if err := in.inspectPartition(filepath.Join(parent, name), layouts[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (in *inspection) inspectPartition(dir string, files logLayout) error {
+	if files.saved.Resetting {
+		return nil
 	}
 	if files.marks.HasBase {
 		if err := in.inspectBaseSnapshot(dir, files.saved.Start); err != nil {
 			return err
 		}
 	}
-	for i, base := range files.bases {
-		if err := in.inspectSegment(segment.Path(dir, base, segment.LogSuffix), base, files.segmentBounds(i)); err != nil {
+	for i := range files.bases {
+		if err := in.inspectSegmentOf(dir, files, i); err != nil {
 			return err
 		}
 	}
@@ -151,9 +178,10 @@ func (in *inspection) inspectBaseSnapshot(dir string, start int64) error {
 	return nil
 }
 
-func (in *inspection) inspectSegment(path string, base int64, b scan.KnownOffsets) error {
+// inspectSegment inspects a segment file as if the extents had been written to it.
+func (in *inspection) inspectSegment(path string, base int64, b scan.KnownOffsets, extents []segment.Extent) error {
 	return in.withFile(path, func(f scan.File) error {
-		return scan.Walk(f, 0, base, b, func(p scan.Piece) error {
+		return scan.Walk(withExtents(f, extents), 0, base, b, func(p scan.Piece) error {
 			if p.Kind != scan.Batch {
 				in.findings = append(in.findings, Finding{
 					File: path, Position: p.Position, Bytes: p.End - p.Position,

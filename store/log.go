@@ -51,6 +51,8 @@ type dirResources struct {
 	logger      *slog.Logger
 	onSync      func(time.Duration) // onSync may be nil.
 	now         func() time.Time
+	journal     journalFlusher
+	format      atomic.Int32 // format is the data folder's format, apart from the journal.
 	raiseFormat func() error // raiseFormat is the data folder's RaiseFormat.
 	// raiseFormatForOpenLog is raiseFormat for a caller that holds a lock for which closing the log waits.
 	raiseFormatForOpenLog func() error
@@ -69,10 +71,12 @@ type dirResources struct {
 // If that fails, the log refuses writes until a later reconcile succeeds.
 type Log struct {
 	*dirResources
-	id        PartitionID
-	dir       string
-	folder    *segment.Folder
-	keyFolder keyindex.Folder
+	id         PartitionID
+	dir        string
+	folderName string // folderName and topicSum name the log in the journal.
+	topicSum   uint32
+	folder     *segment.Folder
+	keyFolder  keyindex.Folder
 
 	// Locks are taken in the order of the fields below.
 	repairMu     iolock.Mutex // repairMu allows one Repair at a time.
@@ -87,6 +91,11 @@ type Log struct {
 	keyIndex     *keyindex.Index  // keyIndex is nil until it is needed.
 	checkpoint   *checkpoint.File // checkpoint is guarded by checkpointMu.
 	folderSynced bool             // folderSynced is set by syncCheckpointAndFolderOnce and guarded by writeMu.
+	// holder is true if the active segment may have a tail, and journalFailed if the journal may have a
+	// failed write of this log. Both are guarded by writeMu.
+	holder, journalFailed bool
+	// generation tells the log's entries in the journal from void ones. Changing it takes writeMu and mu.
+	generation uint64
 	// markSnapshots holds, in order, the offsets of the snapshots of the marks, apart from the base
 	// snapshot. It is guarded by adminMu.
 	markSnapshots []int64

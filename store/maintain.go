@@ -202,8 +202,8 @@ func (l *Log) flushIndexes() error {
 }
 
 // close waits for the reads and the flush in progress, and fails all other calls with ErrClosed. If
-// save is set, it first stores the indexes and the checkpoint, so that the next Open scans as little as
-// possible.
+// save is set, it first stores the tail, the indexes and the checkpoint, so that the next Open scans as
+// little as possible.
 func (l *Log) close(save bool) (err error) {
 	defer l.stopRewrites()()
 	l.unloadKeyIndex()
@@ -215,8 +215,9 @@ func (l *Log) close(save bool) (err error) {
 	l.closing = true
 	l.mu.Unlock()
 	if save {
-		err = errors.Join(l.recover(), l.flushIndexes(), l.saveCheckpoint(ifChanged))
+		err = errors.Join(l.recover(), l.writeTail(), l.flushIndexes(), l.saveCheckpoint(ifChanged))
 	}
+	l.leaveTailForReplay()
 	l.readMu.Lock()
 	defer l.readMu.Unlock()
 	l.checkpointMu.Lock()

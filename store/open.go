@@ -19,6 +19,7 @@ type logLayout struct {
 	saved         checkpoint.LogState
 	marks         checkpoint.Marks
 	rewrites      checkpoint.Rewrites
+	generation    uint64
 	hasCheckpoint bool // hasCheckpoint is false if there is no usable checkpoint. saved then holds defaults.
 }
 
@@ -36,7 +37,7 @@ func layoutOf(entries []vfs.Entry, state checkpoint.State, hasCheckpoint bool) l
 	// Segments below the start offset are left over from an interrupted deletion, and are ignored. The
 	// segment at the start offset is always listed, even if its file is missing.
 	bases = slices.DeleteFunc(bases, func(base int64) bool { return saved.Resetting || base <= saved.Start })
-	return logLayout{bases: slices.Insert(bases, 0, saved.Start), saved: saved, marks: marks, rewrites: state.Rewrites, hasCheckpoint: hasCheckpoint}
+	return logLayout{bases: slices.Insert(bases, 0, saved.Start), saved: saved, marks: marks, rewrites: state.Rewrites, generation: state.Generation, hasCheckpoint: hasCheckpoint}
 }
 
 // segmentBounds returns what the checkpoint and the next segment's name tell about the offsets of
@@ -49,7 +50,7 @@ func (files logLayout) segmentBounds(i int) scan.KnownOffsets {
 }
 
 func newLog(e *dirResources, id PartitionID, f partitionFolderState, p Policy) *Log {
-	l := &Log{dirResources: e, id: id, dir: f.path, checkpoint: f.checkpoint}
+	l := &Log{dirResources: e, id: id, dir: f.path, folderName: id.folderName(), topicSum: topicSumOf(id.TopicID), checkpoint: f.checkpoint}
 	partition := id.TopicID + "/" + strconv.Itoa(id.Partition)
 	l.folder = segment.NewFolder(e.disk, &e.codec, f.path, partition)
 	l.keyFolder = keyindex.Folder{Disk: e.disk, Dir: f.path, Partition: partition, TableKeys: &e.indexedKeys, CheckRoom: e.checkRoomForRewrite}
@@ -100,6 +101,7 @@ func (l *Log) loadAndRecover(entries []vfs.Entry) error {
 		return err
 	}
 	l.initState(segments, files.saved)
+	l.generation = files.generation
 	l.initRewrites(files, entries)
 	if err := l.initMarks(entries, files.marks); err != nil {
 		return err

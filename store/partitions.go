@@ -72,6 +72,13 @@ func (d *Dir) Open(id PartitionID, p Policy) (*Log, error) {
 }
 
 func (d *Dir) openOrCreateLog(f partitionFolderState, id PartitionID, p Policy) (l *Log, err error) {
+	replayed, err := d.replay(id.folderName())
+	if replayed && err == nil {
+		f, err = d.readFolder(id.folderName())
+	}
+	if err != nil {
+		return nil, err
+	}
 	if id.isInternal() {
 		if err := d.raiseFormatLocked(); err != nil {
 			return nil, err
@@ -168,6 +175,9 @@ func (d *Dir) SetAside(id PartitionID) (newPath string, err error) {
 }
 
 func (d *Dir) moveAside(f partitionFolderState) (string, error) {
+	if _, err := d.replay(filepath.Base(f.path)); err != nil {
+		return "", err
+	}
 	aside := filepath.Join(d.path, asideName)
 	if err := errors.Join(d.closeLog(f, true), d.disk.Mkdir(aside), d.disk.SyncDir(d.path)); err != nil {
 		return "", err

@@ -18,8 +18,6 @@ type checkpointSaveMode int
 const (
 	// ifChanged writes one slot, and only if the state differs from the stored one.
 	ifChanged checkpointSaveMode = iota
-	// always writes one slot even if the state has not changed.
-	always
 	// bothSlots overwrites both slots. It is used before records are deleted, so that recovery cannot
 	// fall back on an older checkpoint that still lists those records.
 	bothSlots
@@ -31,7 +29,7 @@ func (l *Log) saveCheckpoint(mode checkpointSaveMode) error {
 	defer l.checkpointMu.Unlock()
 	l.mu.Lock()
 	closed := l.closed
-	state := checkpoint.State{TopicID: l.id.TopicID, Marks: l.marks.checkpointed(), Rewrites: l.checkpointedRewrites(), LogState: checkpoint.LogState{
+	state := checkpoint.State{TopicID: l.id.TopicID, Generation: l.generation, Marks: l.marks.checkpointed(), Rewrites: l.checkpointedRewrites(), LogState: checkpoint.LogState{
 		Start: l.startOffset(), End: l.synced.offset, Committed: l.committed, LastAppend: l.lastAppend,
 		LastEpoch: l.synced.epoch, Partition: int32(l.id.Partition), Resetting: l.resetting,
 	}}
@@ -78,6 +76,9 @@ func (l *Log) reconcile() error {
 // reconcileFiles does the I/O of reconcile. It saves the checkpoint first, so that recovery after a
 // crash does not report the deleted records as damage.
 func (l *Log) reconcileFiles() error {
+	if err := l.trimJournalIfFailed(); err != nil {
+		return err
+	}
 	if err := l.saveCheckpoint(bothSlots); err != nil {
 		return err
 	}

@@ -101,6 +101,7 @@ func (j *rewriteJob) closeActiveSegmentIfDue() error {
 	if !due {
 		return nil
 	}
+	j.journal.writeBackSoon() // The journal may have copies of the values that are about to be dropped.
 	j.writeMu.Lock()
 	defer j.writeMu.Unlock()
 	return j.rollIfActive(active)

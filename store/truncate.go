@@ -38,6 +38,9 @@ func (l *Log) Truncate(offset int64) error {
 			// it synced the files.
 			return nil, l.reconcile()
 		}
+		if err := l.writeTail(); err != nil {
+			return nil, err
+		}
 		kept, s, err := v.segmentsAfterTruncation(offset)
 		if err != nil {
 			return s, err
@@ -90,6 +93,9 @@ func (l *Log) ResetWithMarks(offset int64, snapshot []byte) error {
 	if l.snapshot().closed {
 		return ErrClosed
 	}
+	if err := l.writeTail(); err != nil { // The log must be whole if a crash undoes the reset.
+		return err
+	}
 	var marks marksState
 	if len(snapshot) > 0 {
 		if marks.base, err = l.writeBaseSnapshotForReset(table); err != nil {
@@ -129,7 +135,7 @@ func (l *Log) writeBaseSnapshotForReset(table *sources.Table) (baseSnapshot, err
 
 // replaceSegmentsAndReconcile replaces the log's segments with the given ones, first in memory and
 // then on disk. For a reset, resetTo holds the state of the empty log's marks, and otherwise it is nil.
-// The caller must hold the locks of stopRewrites, adminMu and writeMu.
+// The log must have no tail. The caller must hold the locks of stopRewrites, adminMu and writeMu.
 func (l *Log) replaceSegmentsAndReconcile(segments []*segment.Segment, resetTo *marksState) error {
 	l.readMu.Lock()
 	l.mu.Lock()
@@ -141,6 +147,7 @@ func (l *Log) replaceSegmentsAndReconcile(segments []*segment.Segment, resetTo *
 		l.compaction, l.check = Compaction{}, checkpoint.Check{}
 		l.rewrites.history, l.rewrites.savedBytes, l.rewrites.tombstoneBound = checkpoint.History{}, 0, 0
 	}
+	l.startGeneration()
 	l.rewindRewrites()
 	l.forgetSnapshotsOutsideLog()
 	l.discardUnsynced(errTruncated)

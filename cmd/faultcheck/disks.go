@@ -15,7 +15,7 @@ import (
 
 func brokerName(id int) string { return fmt.Sprint("broker", id) }
 
-// readCopies reads the copies of a log directly from the segment files of the brokers that have
+// readCopies reads the copies of a log directly from the segments and the journals of the brokers that have
 // its folder. Without withRecords, a copy only says where it ends, and that is its Start.
 func readCopies(dataFolders []fs.FS, log workload.Log, withRecords bool) (copies []history.Replica) {
 	for i, data := range dataFolders {
@@ -23,7 +23,7 @@ func readCopies(dataFolders []fs.FS, log workload.Log, withRecords bool) (copies
 			continue
 		}
 		replica := history.Replica{Broker: i + 1, Partition: log.Partition}
-		folder, flaw := fs.Sub(data, log.Folder)
+		folder, flaw := history.LogFolder(data, log.Folder)
 		if flaw == nil && log.IsQueue() {
 			replica.Start, flaw = history.FirstOffset(folder)
 		}

@@ -16,6 +16,12 @@ import (
 // committed. So does a batch whose records are dropped because of their sources' marks.
 func (r *Replica) appendAndAwaitCommit(ctx context.Context, required *leadership, b peer.PartitionBatch) peer.AppendResult {
 	appended, l, err := r.appendAndSync(required, b)
+	return r.awaitAppendResult(ctx, l, b, appended, err)
+}
+
+// awaitAppendResult turns what the log did with b under leadership l into the caller's result. If the log
+// accepted b, it first waits until b is committed.
+func (r *Replica) awaitAppendResult(ctx context.Context, l *leadership, b peer.PartitionBatch, appended store.Appended, err error) peer.AppendResult {
 	if failed, ok := errors.AsType[*store.ConditionError](err); ok {
 		return peer.AppendResult{Err: r.errForFailedCondition(ctx, l, failed)}
 	} else if _, damaged := errors.AsType[*store.CorruptError](err); damaged && b.Condition != nil && !r.isOnlyInSync() {
@@ -52,10 +58,7 @@ func (r *Replica) appendAndSync(required *leadership, b peer.PartitionBatch) (_ 
 		return store.Appended{}, nil, r.errNotLeader()
 	}
 	defer r.endAppend(l)
-	options := store.AppendOptions{
-		Epoch: l.epoch, ExpectedOffset: b.ExpectedOffset, IgnoreKeyMismatch: b.IgnoreKeyMismatch,
-		AllowLostMarks: b.Batch.HasSources() && r.isOnlyInSync(), Condition: storeConditionOf(b),
-	}
+	options := r.appendOptions(l, b)
 	if writable {
 		appended, err := r.log.AppendWith(b.Batch, options)
 		return appended, l, err
@@ -65,6 +68,13 @@ func (r *Replica) appendAndSync(required *leadership, b peer.PartitionBatch) (_ 
 		err = r.errNotWritable()
 	}
 	return appended, l, err
+}
+
+func (r *Replica) appendOptions(l *leadership, b peer.PartitionBatch) store.AppendOptions {
+	return store.AppendOptions{
+		Epoch: l.epoch, ExpectedOffset: b.ExpectedOffset, IgnoreKeyMismatch: b.IgnoreKeyMismatch,
+		AllowLostMarks: b.Batch.HasSources() && r.isOnlyInSync(), Condition: storeConditionOf(b),
+	}
 }
 
 // beginAppend counts an append as in progress, and returns the current leadership. It returns

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
 	"github.com/millrace-mq/millrace/cluster/internal/pause"
@@ -15,9 +16,11 @@ import (
 )
 
 const (
-	// parallelWrites is the most replies from one leader that are being written and synced at
-	// the same time. It also bounds the memory that one replication stream holds.
-	parallelWrites = 16
+	// parallelWriteBytes limits the replies from one leader that are being written and synced at the
+	// same time, and thereby the memory that one replication stream holds. A reply counts as at least
+	// minWriteBytes and at most maxReplyBytes, so 16 large ones fit, and 1,024 small ones can share an fsync.
+	parallelWriteBytes = 16 * maxReplyBytes
+	minWriteBytes      = 16 << 10
 	// fetchesPerFrame is the most fetches in one frame, which keeps frames far below their
 	// size limit.
 	fetchesPerFrame = 1024
@@ -112,12 +115,12 @@ func (f *fetcher) sendFetches(ctx context.Context, conn *peer.ReplicationConn, r
 	return nil
 }
 
-// receiveReplies handles the leader's replies, up to parallelWrites at a time, until the
+// receiveReplies handles the leader's replies, many at a time, until the
 // connection fails.
 func (f *fetcher) receiveReplies(conn *peer.ReplicationConn) error {
 	var writes sync.WaitGroup
 	defer writes.Wait()
-	slots := make(chan struct{}, parallelWrites)
+	room := semaphore.NewWeighted(parallelWriteBytes)
 	for {
 		var reply peer.FetchReply
 		var err error
@@ -125,11 +128,12 @@ func (f *fetcher) receiveReplies(conn *peer.ReplicationConn) error {
 		if buffer.Bytes, err = conn.Receive(&reply, buffer.Bytes); err != nil {
 			return err
 		}
-		slots <- struct{}{}
+		bytes := int64(min(max(cap(buffer.Bytes), minWriteBytes), maxReplyBytes))
+		_ = room.Acquire(context.Background(), bytes) // This fails only if the context ends.
 		writes.Go(func() {
 			f.applyReplyAndRefetch(reply, buffer.Bytes)
 			buffer.Release()
-			<-slots
+			room.Release(bytes)
 		})
 	}
 }

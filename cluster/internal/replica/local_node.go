@@ -3,7 +3,6 @@ package replica
 import (
 	"context"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/member"
@@ -58,13 +57,9 @@ func (n *localNode) Append(ctx context.Context, batches []peer.PartitionBatch) (
 	results := make([]peer.AppendResult, len(batches))
 	if len(batches) == 1 {
 		results[0] = n.appendOne(ctx, batches[0])
-		return results, nil
+	} else {
+		n.appendMany(ctx, batches, results)
 	}
-	var appends sync.WaitGroup
-	for i, batch := range batches {
-		appends.Go(func() { results[i] = n.appendOne(ctx, batch) })
-	}
-	appends.Wait()
 	return results, nil
 }
 

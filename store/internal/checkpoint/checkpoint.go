@@ -38,6 +38,8 @@ type State struct {
 	LogState
 	Marks    Marks
 	Rewrites Rewrites
+	// Generation is a random number. Only the journal's entries that have the same one belong to the log.
+	Generation uint64
 }
 
 // Marks says what a log needs in order to know the marks of its sources. The order of its fields is
@@ -63,13 +65,14 @@ type slot struct {
 	Version  uint32
 	Sequence uint64
 	LogState
-	TopicID  [MaxTopicIDBytes]byte
-	Marks    Marks
-	Rewrites Rewrites
+	TopicID    [MaxTopicIDBytes]byte
+	Marks      Marks
+	Rewrites   Rewrites
+	Generation uint64
 }
 
 func encode(s State, sequence uint64) []byte {
-	stored := slot{Version: version, Sequence: sequence, LogState: s.LogState, Marks: s.Marks, Rewrites: s.Rewrites}
+	stored := slot{Version: version, Sequence: sequence, LogState: s.LogState, Marks: s.Marks, Rewrites: s.Rewrites, Generation: s.Generation}
 	copy(stored.TopicID[:], s.TopicID)
 	buf := make([]byte, slotBytes)
 	// Encode cannot fail, because buf is large enough.
@@ -89,7 +92,7 @@ func decode(buf []byte) (s slot, ok bool) {
 func Parse(data []byte) (s State, sequence uint64) {
 	for at := 0; at+slotBytes <= min(len(data), FileBytes); at += slotBytes {
 		if found, ok := decode(data[at : at+slotBytes]); ok && found.Sequence > sequence {
-			s = State{TopicID: string(bytes.TrimRight(found.TopicID[:], "\x00")), LogState: found.LogState, Marks: found.Marks, Rewrites: found.Rewrites}
+			s = State{TopicID: string(bytes.TrimRight(found.TopicID[:], "\x00")), LogState: found.LogState, Marks: found.Marks, Rewrites: found.Rewrites, Generation: found.Generation}
 			sequence = found.Sequence
 		}
 	}

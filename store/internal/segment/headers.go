@@ -18,7 +18,7 @@ func (s *Segment) batchHeadersIn(e index.Entry) ([]frame.Frame, error) {
 		size = min(size+index.ChunkBytes, e.End-e.Position)
 	}
 	data := make([]byte, size)
-	if err := s.folder.disk.ReadAt(s.path, data, e.Position); err != nil {
+	if err := s.readAt(data, e.Position); err != nil {
 		return nil, index.AsMismatch(err)
 	}
 	var headers []frame.Frame

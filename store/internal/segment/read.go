@@ -127,7 +127,7 @@ func (s *Segment) readAndVerifyChunks(dst []byte, run index.Entry, c *Cursor) ([
 		dst = slices.Grow(dst, size)
 		data = dst[len(dst) : len(dst)+size]
 	}
-	if err := s.folder.disk.ReadAt(s.path, data, run.Position); err != nil {
+	if err := s.readAt(data, run.Position); err != nil {
 		return dst, index.AsMismatch(err)
 	}
 	offset := run.Base

@@ -24,6 +24,7 @@ type Segment struct {
 	base   int64
 	index  *index.Index
 	gaps   []Gap
+	tail   tail
 }
 
 // Gap is a range of offsets that cannot be read because their bytes are damaged or missing.
@@ -71,7 +72,7 @@ func (s *Segment) Base() int64 { return s.base }
 // Next is the offset after the segment's last record, whether or not that record is damaged.
 func (s *Segment) Next() int64 { return s.index.Last().Next }
 
-// Size is the length of the segment's .log file in bytes.
+// Size is the length of the segment's .log file in bytes, once that has the tail.
 func (s *Segment) Size() int64 { return s.index.Last().End }
 
 // Summary returns what the index knows about all of the segment's intact batches together.
@@ -89,19 +90,23 @@ const writeBufferBytes = 64 << 10
 
 var writers = sync.Pool{New: func() any { return bufio.NewWriterSize(nil, writeBufferBytes) }}
 
-// Append writes and fsyncs batches that already have their offsets. After a failure, call Trim before
-// the next Append.
+// Append writes and fsyncs the tail, and batches that already have their offsets. After a failure, call
+// Trim before the next Append of batches.
 func (s *Segment) Append(batches []frame.Frame) error {
 	err := s.folder.disk.UpdateAndSync(s.path, vfs.ReadWrite, func(f vfs.File) error {
 		w := writers.Get().(*bufio.Writer)
 		defer writers.Put(w)
-		w.Reset(io.NewOffsetWriter(f, s.Size()))
+		w.Reset(io.NewOffsetWriter(f, s.fileSize()))
+		for _, e := range s.Tail() {
+			_, _ = w.Write(e.Data)
+		}
 		for _, b := range batches {
 			_, _ = w.Write(b) // bufio.Writer keeps the first error, and Flush returns it.
 		}
 		return w.Flush()
 	})
 	if err == nil {
+		s.setTail(nil)
 		s.index.Add(batches...)
 	}
 	return err
@@ -114,12 +119,12 @@ func (s *Segment) Seal() { s.index.Seal() }
 func (s *Segment) FlushIndex() error { return s.index.Flush() }
 
 // Trim durably truncates the files to what the Segment contains. It truncates the index first, so that
-// the index never describes bytes that are gone.
+// the index never describes bytes that are gone. The tail stays in memory.
 func (s *Segment) Trim() error {
 	if err := s.index.Trim(); err != nil {
 		return err
 	}
-	return s.folder.disk.Truncate(s.path, s.Size())
+	return s.folder.disk.Truncate(s.path, s.fileSize())
 }
 
 // renameFrom makes the file at path the segment's .log file. It first empties the index file, which

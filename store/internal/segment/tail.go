@@ -1,0 +1,83 @@
+package segment
+
+import (
+	"sort"
+	"sync"
+
+	"github.com/millrace-mq/millrace/store/internal/frame"
+)
+
+// Extent is some bytes of a segment, and their position in it.
+type Extent struct {
+	Position int64
+	Data     []byte
+}
+
+// End is the position after the extent's last byte.
+func (e Extent) End() int64 { return e.Position + int64(len(e.Data)) }
+
+// CopyExtents fills the parts of buf that the extents cover. buf holds the bytes from position on, and the
+// extents must be in order.
+func CopyExtents(buf []byte, position int64, extents []Extent) {
+	first := sort.Search(len(extents), func(i int) bool { return extents[i].End() > position })
+	for _, e := range extents[first:] {
+		if e.Position >= position+int64(len(buf)) {
+			return
+		}
+		copy(buf[max(0, e.Position-position):], e.Data[max(0, position-e.Position):])
+	}
+}
+
+// tail holds a segment's last batches while they are fsynced in the journal and not yet in the .log file.
+type tail struct {
+	mu      sync.Mutex
+	extents []Extent // extents are consecutive. Readers share the slice, so its elements are never overwritten.
+}
+
+// Tail returns the bytes that the .log file still lacks. The caller must not change them.
+func (s *Segment) Tail() []Extent {
+	s.tail.mu.Lock()
+	defer s.tail.mu.Unlock()
+	return s.tail.extents
+}
+
+func (s *Segment) setTail(extents []Extent) {
+	s.tail.mu.Lock()
+	defer s.tail.mu.Unlock()
+	s.tail.extents = extents
+}
+
+// AppendJournaled adds batches that are fsynced in the journal, without any I/O. data holds the same bytes
+// as batches, and must never change. The segment serves them from memory until Append or WriteTail stores
+// them, which must happen before Seal, Prefix or Rescan.
+func (s *Segment) AppendJournaled(batches []frame.Frame, data []byte) {
+	s.setTail(append(s.Tail(), Extent{s.Size(), data}))
+	s.index.Add(batches...)
+}
+
+// WriteTail writes the tail to the .log file and fsyncs it. After a failure the tail stays in memory.
+func (s *Segment) WriteTail() error {
+	if len(s.Tail()) == 0 {
+		return nil
+	}
+	return s.Append(nil)
+}
+
+// fileSize is the number of the segment's bytes that are fsynced in the .log file.
+func (s *Segment) fileSize() int64 {
+	if tail := s.Tail(); len(tail) > 0 {
+		return tail[0].Position
+	}
+	return s.Size()
+}
+
+// readAt fills buf with the segment's bytes from position on.
+func (s *Segment) readAt(buf []byte, position int64) error {
+	if tail := s.Tail(); len(tail) > 0 {
+		CopyExtents(buf, position, tail)
+		if buf = buf[:min(int64(len(buf)), max(0, tail[0].Position-position))]; len(buf) == 0 {
+			return nil
+		}
+	}
+	return s.folder.disk.ReadAt(s.path, buf, position)
+}
