@@ -124,7 +124,7 @@ func openDir(path string, o Options) (*Dir, error) {
 		rewriteLimiter: newRewriteLimiter(o.RewriteBytesPerSecond),
 		wakeRewriter:   make(chan struct{}, 1),
 	}}
-	d.journal.wakeWriteBack = make(chan struct{}, 1)
+	d.journal.maxBytes, d.journal.wakeWriteBack = maxJournalBytes, make(chan struct{}, 1)
 	d.reserve = reserve.New(o.MinFreeBytes, func() (int64, error) {
 		free, err := fsys.FreeBytes(path)
 		return max(0, free-d.journal.files.Size()), err // The segments have yet to get what the journal holds.
@@ -243,6 +243,9 @@ func (d *Dir) Close() error {
 	d.stop()
 	d.background.Wait()
 	errs := forEachConcurrently(d.openLogs(), func(l *Log) error { return l.close(true) })
+	d.mu.Lock()
+	clear(d.logs)
+	d.mu.Unlock()
 	errs = append(errs, d.closeJournal())
 	d.disk.Close()
 	return errors.Join(append(errs, d.lock.Close())...)

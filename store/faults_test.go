@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -69,6 +70,8 @@ type faultCase struct {
 	change  func(r *fixture, batches []Batch) error
 	// small makes the twelve batches so small that they fit in one segment, which is quicker.
 	small bool
+	// journaled leaves the last batches only in the journal, and sends new ones there.
+	journaled bool
 }
 
 func reopen(r *fixture, _ []Batch) error { return r.tryOpen() }
@@ -181,6 +184,26 @@ var faultCases = map[string]faultCase{
 			return r.dir.Close()
 		},
 	},
+	"append to the journal": {small: true, journaled: true, change: func(r *fixture, _ []Batch) error {
+		_, err := r.log.Append(batchOf("", "value"), 0, AnyOffset)
+		return err
+	}},
+	"start a file of the journal": {
+		small: true, journaled: true,
+		prepare: func(r *fixture, _ []Batch) { must(r.t, errors.Join(r.dir.writeBack(), r.dir.writeBack())) },
+		change: func(r *fixture, _ []Batch) error {
+			_, err := r.log.Append(batchOf("", "value"), 0, AnyOffset)
+			return err
+		},
+	},
+	"append after the journal": {small: true, journaled: true, change: func(r *fixture, _ []Batch) error {
+		_, err := r.log.Append(batchOf("", strings.Repeat("x", 39_000)), 0, AnyOffset)
+		return err
+	}},
+	"write back":                {small: true, journaled: true, change: func(r *fixture, _ []Batch) error { return r.dir.writeBack() }},
+	"truncate into the journal": {small: true, journaled: true, change: func(r *fixture, _ []Batch) error { return r.log.Truncate(3) }},
+	"reset with a journal":      {small: true, journaled: true, change: func(r *fixture, _ []Batch) error { return r.log.Reset(0) }},
+	"replay":                    {small: true, journaled: true, change: reopen, prepare: func(r *fixture, _ []Batch) { r.fs.Kill() }},
 	"open with a torn tail": {change: reopen, prepare: func(r *fixture, _ []Batch) {
 		r.fill(2, 9000)
 		r.fs.Kill()
@@ -199,7 +222,9 @@ var faultCases = map[string]faultCase{
 }
 
 func (c faultCase) newFixture(t *testing.T) (*fixture, []Batch) {
-	r := newFixture(t, Policy{SegmentBytes: 40_000})
+	r := unopenedFixture(t, Policy{SegmentBytes: 40_000})
+	r.journaled = c.journaled
+	r.open()
 	size := 9000
 	if c.small {
 		size = 1

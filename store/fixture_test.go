@@ -49,6 +49,8 @@ type fixture struct {
 	policy  Policy
 	dir     *Dir
 	log     *Log
+	// journaled sends small writes to the journal although only one log is written.
+	journaled bool
 }
 
 func newFixture(t tester, p Policy) *fixture {
@@ -68,7 +70,9 @@ func (r *fixture) now() time.Time { return time.UnixMilli(r.clock.Load()) }
 
 func (r *fixture) tryOpenDir() (err error) {
 	r.options.FS, r.options.Now = r.fs, r.now
-	r.dir, err = openDir(dataPath, r.options)
+	if r.dir, err = openDir(dataPath, r.options); err == nil && r.journaled {
+		r.dir.journal.roundsLeft.Store(math.MaxInt64)
+	}
 	return err
 }
 

@@ -27,7 +27,8 @@ const (
 // journalFlusher flushes the groups of many logs with one write and one fsync of the journal. It has a
 // goroutine only while groups are waiting, and does I/O only while it holds the writeMu of an open log.
 type journalFlusher struct {
-	files *journal.Journal
+	files    *journal.Journal
+	maxBytes int64
 	// directWrites is the number of logs that are flushing to their own segments.
 	directWrites atomic.Int32
 	// roundsLeft is above 0 while small writes go to the journal.
@@ -87,7 +88,7 @@ func (j *journalFlusher) run() {
 // It never waits for a log's lock, so a log that is busy or stuck does not delay the others. writes is a
 // buffer, which is returned for reuse.
 func (j *journalFlusher) flush(groups []*flushGroup, writes []journal.Write) []journal.Write {
-	taken, room := groups[:0], maxJournalBytes-j.files.Size()
+	taken, room := groups[:0], j.maxBytes-j.files.Size()
 	for _, g := range groups {
 		l := g.log
 		if !l.writeMu.TryLock() {

@@ -50,12 +50,14 @@ func TestLogAgreesWithAModel(t *testing.T) {
 		m.options.maxOpenFiles = rapid.SampledFrom([]int{1, 100}).Draw(t, "open files")
 		m.deliveryTimes = rapid.Bool().Draw(t, "delivery times")
 		m.sources = rapid.Bool().Draw(t, "sources")
+		m.journaled = rapid.Bool().Draw(t, "journaled")
 		m.open()
 		t.Repeat(map[string]func(*rapid.T){
 			"": m.check, "append": m.appendOne, "append again": m.appendOne, "replicate": m.replicate,
 			"commit": m.commit, "maintain": m.maintain, "truncate": m.truncate, "reset": m.reset,
 			"reopen": m.reopen, "interrupt": m.interrupt, "read": m.read, "epoch end": m.epochEnd, "corrupt": m.corruptAndRepair,
 			"drop before": m.dropBefore, "forget": m.forget, "marks": m.checkMarks,
+			"write back": func(t *rapid.T) { must(t, m.dir.writeBack()) },
 		})
 		m.checkMarks(t)
 	})
@@ -301,6 +303,7 @@ func (m *machine) interrupt(t *rapid.T) {
 		// A truncation is durable only after it has returned without an error.
 		must(t, m.log.Truncate(m.log.State().End))
 	case 2:
+		_ = m.dir.writeBack()
 		m.advance(9 * time.Minute)
 		m.crashOrKill(t)
 		equal(t, "end", m.log.State().End, floor)

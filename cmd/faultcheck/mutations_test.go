@@ -81,6 +81,13 @@ const dataLoss = "lost|conflict|replicas-differ|end-went-back"
 var brokenRules = []brokenRule{
 	{"only what is fsynced is acknowledged", withoutFsync, dataLoss, "power-loss-all"},
 	{"a failed fsync stops a log's writes", mutation{"store/internal/disk/disk.go", "return h.Sync()", "_ = h.Sync(); return nil"}, dataLoss + "|damaged", "disk-errors,power-loss-all"},
+	{"the journal is fsynced", mutation{"store/internal/disk/disk.go", "return h.Sync()", `if filepath.Ext(path) == ".journal" { return nil }; return h.Sync()`}, dataLoss + "|damaged", "power-loss-all"},
+	{"the journal is dropped only after its segments are fsynced", mutation{
+		"store/journal_writeback.go", "forEachConcurrently(holders, (*Log).writeBack)", "forEachConcurrently(holders[:0], (*Log).writeBack)",
+	}, dataLoss + "|damaged", "power-loss-all"},
+	{"replay passes over what was cut", mutation{
+		"store/journal_writeback.go", "binary.LittleEndian.Uint64(random[:])", "binary.LittleEndian.Uint64(random[:]) * 0",
+	}, dataLoss + "|damaged|phantom", "isolate,cut-peers,kill,power-loss"},
 	{"reads verify checksums", mutation{"store/internal/frame/frame.go", "le.Uint32(f[bodyChecksumAt:]) != Checksum(f[HeaderBytes:]) || ", ""}, "phantom|conflict", "flip-bit"},
 	{"a partition's record changes by compare-and-swap", mutation{
 		"cluster/internal/metastore/partitions.go", "conditions(Unchanged(key, change.Next.Revision))", "conditions()",

@@ -122,6 +122,7 @@ func (e *Exporter) Metrics(ctx context.Context, topics, groupTopics []catalog.To
 		view := e.from.Health.cache.View()
 		e.collectBroker(out, view)
 		e.collectRewrites(out)
+		e.collectJournal(out)
 		for _, t := range topics {
 			e.collectCompactionDelays(out, t)
 			e.collectTraffic(out, t)

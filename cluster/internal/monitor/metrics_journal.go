@@ -1,7 +1,5 @@
 package monitor
 
-import "github.com/prometheus/client_golang/prometheus"
-
 // These metrics describe the journal, through which small writes to many partitions share an fsync.
 var (
 	journalSizeDesc     = newMetricDesc("journal_size_bytes", "Size of the journal's files. The broker holds about as much in memory.")
@@ -12,7 +10,7 @@ var (
 
 func (e *Exporter) collectJournal(out scrape) {
 	stats := e.from.Dir.JournalStats()
-	out <- prometheus.MustNewConstMetric(journalSizeDesc, prometheus.GaugeValue, float64(stats.SizeBytes))
+	out.gauge(journalSizeDesc, stats.SizeBytes)
 	out.counter(journalSyncsDesc, stats.Syncs)
 	out.counter(journalWrittenDesc, stats.WrittenBytes)
 	out.counter(journalFailuresDesc, stats.Failures)
