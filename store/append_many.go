@@ -56,7 +56,7 @@ func (l *Log) tryEnqueue(f frame.Frame, o AppendOptions) (_ Appended, _ pendingW
 func (s *AppendSet) Flush() {
 	shared := make([]*flushGroup, 0, len(s.writes))
 	for _, w := range s.writes {
-		if g := w.group; g.log.journal.accepts(w.bytes, s.added) {
+		if g := w.group; g.log.journal.accepts(w, s.added) {
 			shared = append(shared, g)
 		} else {
 			go g.log.flush(g)

@@ -41,7 +41,9 @@ type pendingWrite struct {
 	group *flushGroup
 	// mustFlush is true for the writer that created the group, which has to flush it.
 	mustFlush bool
-	bytes     int // bytes is the size of the group when the writer had joined it.
+	// When the writer had joined the group, that had this many bytes, and the previous one may have been in progress.
+	bytes          int
+	logWasFlushing bool
 }
 
 // enqueue adds batches that already have their offsets to the next flush group. The caller must hold
@@ -61,7 +63,7 @@ func (l *Log) enqueue(batches ...frame.Frame) pendingWrite {
 		}
 	}
 	l.waiting.batches, l.waiting.next = append(l.waiting.batches, batches...), l.queued.offset
-	return pendingWrite{group: l.waiting, mustFlush: mustFlush, bytes: l.waiting.bytes}
+	return pendingWrite{group: l.waiting, mustFlush: mustFlush, bytes: l.waiting.bytes, logWasFlushing: l.flushing != nil}
 }
 
 // pendingWriteFor returns the flush that the writer of a duplicate batch must wait for. The first
@@ -82,7 +84,7 @@ func (l *Log) flushOrAwaitSync(pending pendingWrite, nextOffset int64) error {
 	if pending.group == nil {
 		return nil
 	}
-	if pending.mustFlush && l.journal.accepts(pending.bytes, 1) {
+	if pending.mustFlush && l.journal.accepts(pending, 1) {
 		l.journal.submit(pending.group)
 	} else if pending.mustFlush {
 		l.flush(pending.group)

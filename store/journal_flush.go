@@ -13,7 +13,7 @@ const (
 	// The journal comes into use when minSharingLogs logs are written at the same time. It goes out of use
 	// after sharingRounds writes in a row that had fewer.
 	minSharingLogs = 3
-	sharingRounds  = 16
+	sharingRounds  = 64
 	// A writer with maxJournaledWriteBytes, or a flush group with maxJournaledGroupBytes, goes straight to
 	// its segment, because writing so much twice costs more than an fsync.
 	maxJournaledWriteBytes = 32 << 10
@@ -45,11 +45,23 @@ type journalFlusher struct {
 	unreplayed map[string][]journal.Entry
 }
 
-// accepts reports whether a write of this size should go to the journal. together is the number of logs that
-// the caller is writing to.
-func (j *journalFlusher) accepts(bytes, together int) bool {
-	return bytes < maxJournaledWriteBytes &&
-		(j.roundsLeft.Load() > 0 || together > minSharingLogs || j.directWrites.Load() >= minSharingLogs)
+// accepts reports whether a write should go to the journal, and puts the journal into use if enough logs are
+// being written. together is the number of logs that the caller is writing to.
+func (j *journalFlusher) accepts(w pendingWrite, together int) bool {
+	if w.bytes >= maxJournaledWriteBytes {
+		return false
+	}
+	if j.roundsLeft.Load() > 0 {
+		return true
+	}
+	if w.logWasFlushing {
+		together-- // The log must not count twice.
+	}
+	if together+int(j.directWrites.Load()) < minSharingLogs {
+		return false
+	}
+	j.roundsLeft.Store(sharingRounds)
+	return true
 }
 
 // submit has the groups flushed in the background.

@@ -2,7 +2,9 @@ package store
 
 import (
 	"bufio"
+	"fmt"
 	"io"
+	"log/slog"
 	"path/filepath"
 	"slices"
 
@@ -11,6 +13,19 @@ import (
 	"github.com/millrace-mq/millrace/store/internal/segment"
 	"github.com/millrace-mq/millrace/store/internal/vfs"
 )
+
+// ReplayJournal empties the journal of a data folder that no broker is using, and leaves the folder as a clean
+// stop would.
+func ReplayJournal(path string, logger *slog.Logger) error {
+	if _, err := vfs.OS.Size(filepath.Join(path, identityName)); err != nil {
+		return fmt.Errorf("%s is not a data folder: %w", path, err)
+	}
+	d, err := openDir(path, Options{Logger: logger})
+	if err != nil {
+		return err
+	}
+	return d.Close()
+}
 
 // openJournal reads the journal and replays it. If that fails for a partition, its entries are kept, and its
 // log cannot be opened until a later attempt has succeeded.

@@ -109,7 +109,7 @@ func TestFewLogsAndLargeWritesDoNotUseTheJournal(t *testing.T) {
 	r := newFixture(t, Policy{})
 	logs := r.openLogs(8)
 	appendToAll(t, logs, strings.Repeat("x", maxJournaledWriteBytes))
-	appendToAll(t, logs[:minSharingLogs], "small")
+	appendToAll(t, logs[:1], "small")
 	equal(t, "journal", r.dir.JournalStats(), JournalStats{})
 
 	appendToAll(t, logs, "small")

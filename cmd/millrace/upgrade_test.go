@@ -24,7 +24,10 @@ func TestARollingUpgradeAndTheWayBackLoseNothing(t *testing.T) {
 }
 
 func TestBrokersThatAreKilledToChangeTheirReleaseLoseNothing(t *testing.T) {
-	upgradeAndGoBack(t, (*testbed.Broker).Kill)
+	upgradeAndGoBack(t, func(b *testbed.Broker) {
+		b.Kill()
+		runBlock(t, newShell(t, "DATA="+b.DataDir), `millrace log replay "$DATA"`)
+	})
 }
 
 // upgradeAndGoBack starts three brokers of the last release under load. It ends

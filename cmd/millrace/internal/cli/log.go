@@ -19,6 +19,7 @@ import (
 type logCmd struct {
 	Dump   logDumpCmd   `cmd:"" help:"Print every intact batch and its records."`
 	Verify logVerifyCmd `cmd:"" help:"Check every checksum; exit with 1 on damage."`
+	Replay logReplayCmd `cmd:"" help:"Empty the journal that a crashed broker has left, so that an older release can open its data folder."`
 }
 
 type logPathArgs struct {
