@@ -17,7 +17,7 @@ var breakRules = flag.Bool("break-rules", false, "run TestSimulationCatchesBroke
 
 // commonRarePaths are the rare paths that the fixed seeds reach many times each, so that missing one
 // means that the faults or the count have stopped working.
-var commonRarePaths = []string{"early revocation", "deposed leader's write", "truncation by epoch", "follower empties its log", "torn tail", "repair of batches"}
+var commonRarePaths = []string{"early revocation", "deposed leader's write", "truncation by epoch", "follower empties its log", "torn tail", "repair of batches", "journal replayed"}
 
 // TestSimulation runs fixed seeds. The files of a failing run stay in the system's temporary folder.
 func TestSimulation(t *testing.T) {
