@@ -61,6 +61,9 @@ func TestForgottenVotersAreReplacedByASpareAndThenByNobody(t *testing.T) {
 	tc := newSharedEtcdCluster(t, 4)
 	tc.awaitRoles("1:voter 2:voter 3:voter 4:none")
 	tc.wantDefaultReplicas(4, 3)
+	if format := tc.nodes[4].dir.Format(); format != 2 {
+		t.Errorf("a folder that has joined has format %d, which the last release would open", format)
+	}
 
 	// A broker that is only a client finds the voters again without being told where they are.
 	tc.stop(4)
@@ -116,12 +119,20 @@ func TestAVoterThatLostOnlyItsMembersFilesGetsANewMember(t *testing.T) {
 	old := tc.nodes[3].node.Offer()
 	tc.stop(3)
 	must(t, os.RemoveAll(filepath.Join(tc.nodes[3].config.DataDir, "etcd", "member")))
-	// Its cluster port moves too.
-	tc.nodes[3].config.Membership.Listen = "localhost:0"
 	tc.start(3)
 	tc.eventually("broker 3 has a new voter", func() bool {
 		member, listed := tc.nodes[1].node.Member().Members().Find(tc.nodes[3].node.Offer().ID)
-		return listed && !member.Learner && member.ID != old.ID && member.Address != old.Address
+		return listed && !member.Learner && member.ID != old.ID
+	})
+
+	// A voter that keeps its files keeps its member, even at another address.
+	old = tc.nodes[2].node.Offer()
+	tc.stop(2)
+	tc.nodes[2].config.Membership.Listen = "localhost:0"
+	tc.start(2)
+	tc.eventually("broker 2's voter has moved", func() bool {
+		member, _ := tc.nodes[1].node.Member().Members().Find(old.ID)
+		return strings.HasPrefix(member.Address, "localhost:")
 	})
 }
 

@@ -17,7 +17,7 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-var loseEveryDisk = flag.Bool("lose-every-disk", false, "make each broker of the README's cluster lose its disk in turn, and not only the first")
+var allMembershipFaults = flag.Bool("all-membership-faults", false, "with a shared etcd, also lose every broker's disk in turn, and restart every broker under load")
 
 // startSharedEtcd starts brokers that share their embedded etcd, and kills them when the test ends.
 func startSharedEtcd(t *testing.T, options testbed.Options) *testbed.Cluster {
@@ -60,7 +60,7 @@ func TestTheReadmesClusterStartsInAnyOrderAndSurvivesALostDisk(t *testing.T) {
 	}
 
 	for i, b := range c.Brokers {
-		if i > 0 && !*loseEveryDisk {
+		if i > 0 && !*allMembershipFaults {
 			break
 		}
 		b.Kill()
@@ -118,24 +118,27 @@ func TestAJoinThatIsKilledAtEachStepHarmsNothingAndCanBeRepeated(t *testing.T) {
 	for id := 2; id <= 3; id++ {
 		joiner, err := c.AddBroker()
 		must(t, err)
-		for _, step := range []struct {
-			log  *testbed.Process
-			text string
-		}{
-			{joiner.Process, "msg=serving"},
-			{first.Process, `change="add a learner" member_broker=` + strconv.Itoa(id)},
-			{joiner.Process, "joining etcd as a learner"},
-			{joiner.Process, "member has caught up"},
-		} {
-			// A process can get through the next step before it is killed, so earlier lines count too.
-			awaitOutput(ctx, t, step.log, step.text)
+		const caughtUp = "member has caught up"
+		logs := func() string { return first.Log() + joiner.Log() }
+		for i, step := range []string{"msg=serving", `"add a learner" member_broker=` + strconv.Itoa(id), "joining etcd as a learner", caughtUp} {
+			before := strings.Count(logs(), step)
+			if i > 0 {
+				must(t, joiner.Start())
+			}
+			// A late kill lets the join finish, and then its steps are not repeated.
+			must(t, testbed.PollUntilOK(ctx, func() error {
+				if strings.Count(logs(), step) == before && !strings.Contains(joiner.Log(), caughtUp) {
+					return fmt.Errorf("broker %d has not reached %q", id, step)
+				}
+				return nil
+			}))
 			joiner.Kill()
 			wantMetadataWritable(t, first.URL, "kept")
 			_, err := api.ProduceValues(ctx, "kept", []byte("1"), client.ValuesOptions{})
 			must(t, err)
 			writes++
-			must(t, joiner.Start())
 		}
+		must(t, joiner.Start())
 		must(t, joiner.AwaitReady(ctx, true))
 		must(t, c.AwaitVoters(ctx))
 	}
@@ -144,6 +147,23 @@ func TestAJoinThatIsKilledAtEachStepHarmsNothingAndCanBeRepeated(t *testing.T) {
 	if records := readTopic(ctx, t, api, "kept"); len(records) != writes {
 		t.Errorf("got %d records, want %d", len(records), writes)
 	}
+}
+
+func TestARollingRestartOfBrokersThatShareTheirEtcdGoesUnnoticed(t *testing.T) {
+	if !*allMembershipFaults {
+		t.Skip("restarts three brokers under load; give -all-membership-faults")
+	}
+	c := putUnderLoad(t, startSharedEtcd(t, testbed.Options{Brokers: 3}), 2*testTimeout)
+	checkGroup := c.startGroupLoad()
+	for _, b := range c.Brokers {
+		c.measure(fmt.Sprint("restart of broker ", b.ID), func() {
+			must(t, b.Stop(c.ctx))
+			startWith(t, b, millraceBinary(t))
+		})
+		c.awaitHealthy()
+	}
+	c.verify(checkGroup)
+	c.wantNoErrorReplies()
 }
 
 func TestAWrongKeyGetsAClearErrorAndNoAccess(t *testing.T) {

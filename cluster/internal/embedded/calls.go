@@ -11,11 +11,18 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/etcd/server/v3/etcdserver"
 	"go.etcd.io/etcd/server/v3/etcdserver/txn"
+	"go.etcd.io/raft/v3"
 	"google.golang.org/grpc"
+
+	"github.com/millrace-mq/millrace/cluster/internal/pause"
 )
 
-// leaderChangeGrace is how long a call that began under the previous leader may still take.
-const leaderChangeGrace = 150 * time.Millisecond
+const (
+	// leaderChangeGrace is how long a call that began under the previous leader may still take.
+	leaderChangeGrace = 150 * time.Millisecond
+	// droppedRetryDelay is the wait before a write is repeated that raft has refused.
+	droppedRetryDelay = 10 * time.Millisecond
+)
 
 // callGuard ends the calls that a change of leader has probably lost. A follower forwards each write
 // to the leader once, and if that leader has died, etcd lets the call wait for its whole deadline.
@@ -61,6 +68,10 @@ func (g *callGuard) close() {
 // other call fails with etcd's "leader changed". Like a timeout, that does not say whether it committed.
 func (g *callGuard) run(ctx context.Context, request any, call func(context.Context) error) error {
 	err := g.runOnce(ctx, call)
+	// A leader refuses writes while it hands over. They have reached no log, so repeating them is safe.
+	for err != nil && rpctypes.ErrorDesc(err) == raft.ErrProposalDropped.Error() && pause.For(ctx, droppedRetryDelay) {
+		err = g.runOnce(ctx, call)
+	}
 	if t, ok := request.(*etcdserverpb.TxnRequest); ok && errors.Is(err, rpctypes.ErrGRPCLeaderChanged) && txn.IsTxnReadonly(t) {
 		return g.runOnce(ctx, call)
 	}

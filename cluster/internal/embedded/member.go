@@ -35,6 +35,8 @@ const (
 	electionTimeout   = 500 * time.Millisecond
 	// maxLearners lets two learners catch up before either of them is promoted.
 	maxLearners = 2
+	// drainTimeout is how long a stopping member waits for its clients.
+	drainTimeout = 200 * time.Millisecond
 )
 
 // MemberConfig describes one member of an etcd that several brokers share.
@@ -156,7 +158,7 @@ func (m *Member) Stopped() bool {
 	}
 }
 
-// Close stops the member at once. Call MoveLeader first if it leads. Later calls do nothing.
+// Close stops the member. Call MoveLeader first if it leads. Later calls do nothing.
 func (m *Member) Close() (err error) {
 	m.closeOnce.Do(func() { err = m.stop() })
 	return err
@@ -164,7 +166,10 @@ func (m *Member) Close() (err error) {
 
 func (m *Member) stop() error {
 	m.muteLogs()
-	m.clients.Stop()
+	// Other brokers' calls may finish. Their watches never do, and move to another voter.
+	force := time.AfterFunc(drainTimeout, m.clients.Stop)
+	m.clients.GracefulStop()
+	force.Stop()
 	m.calls.close()
 	// Without this, etcd would wait six seconds for a voter to take over, even if all are stopping.
 	m.etcd.Server.HardStop()

@@ -3,6 +3,7 @@ package membership
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -85,8 +86,10 @@ func (n *Node) changeMembers(ctx context.Context, leader *embedded.Member, cache
 	state := stateOf(leader, view, unchanged)
 	state.CaughtUp = n.askWhoCaughtUp(ctx, state.Members)
 	change, ok := voters.Next(state)
-	if !ok || leader.Leader() != leader.ID() {
+	if leader.Leader() != leader.ID() {
 		return false, nil
+	} else if !ok {
+		return false, checkLearnersCatchUp(state)
 	}
 	apply := map[voters.Action]func(context.Context, meta.EtcdMember) error{
 		voters.AddLearner: leader.AddLearner, voters.Promote: leader.Promote, voters.Remove: leader.Remove, voters.UpdateAddress: leader.UpdateAddress,
@@ -96,6 +99,16 @@ func (n *Node) changeMembers(ctx context.Context, leader *embedded.Member, cache
 	}
 	n.config.Logger.Info("changed the members of etcd", "change", string(change.Action), "member_broker", change.Member.Broker, "reason", change.Reason)
 	return true, nil
+}
+
+// checkLearnersCatchUp returns an error if a learner whose broker runs has held the changes up for long.
+func checkLearnersCatchUp(s voters.State) error {
+	for _, m := range s.Members.Learners() {
+		if s.Live[m.Broker].Available() && !s.CaughtUp[m.ID] && s.Unchanged > waitingLogInterval {
+			return fmt.Errorf("the learner on broker %d has not caught up; check its log, and that this broker can reach %s", m.Broker, m.Address)
+		}
+	}
+	return nil
 }
 
 // askWhoCaughtUp returns the members that confirm that they are current. The leader always is.

@@ -66,7 +66,7 @@ func (s State) updateAddress() (Change, bool) {
 	for _, m := range s.Members {
 		if offer := s.Live[m.Broker].Offer; offer.ID == m.ID && !s.addressTaken(offer.Address) {
 			m.Address = offer.Address
-			return Change{UpdateAddress, m, "the broker's cluster port has moved"}, true
+			return Change{UpdateAddress, m, "the broker's cluster port has a new address"}, true
 		}
 	}
 	return Change{}, false
