@@ -360,7 +360,8 @@ func FuzzRewrittenBatch(f *testing.F) {
 	piece := frame.Frame(CutBatches(whole, 1, math.MaxInt64))
 	var codec frame.Codec
 	f.Add(piece.Body(), piece[7])
-	f.Add(frame.Frame(codec.Compress(nil, piece)).Body(), piece[7]|1)
+	f.Add(frame.Frame(codec.Compress(nil, piece, nil)).Body(), piece[7]|1)
+	f.Add(frame.Frame(sampleInColumns(f)).Body(), piece[7]&3|1)
 	f.Fuzz(func(t *testing.T, body []byte, flags byte) {
 		data := slices.Concat(piece[:frame.HeaderBytes], body, make([]byte, frame.TrailerBytes))
 		data[7] = flags

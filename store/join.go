@@ -48,6 +48,17 @@ func (j *joiner) add(r *Record) {
 	c.HasDeliveryTimes, c.HasTombstones = c.HasDeliveryTimes || r.hasDeliveryTime(), c.HasTombstones || r.Deleted
 }
 
+// addAndMeasure is add for a batch that will be compressed, which needs the record's size.
+func (j *joiner) addAndMeasure(r *Record) frame.RecordSize {
+	before := len(j.buf)
+	j.add(r)
+	size := frame.RecordSize{Bytes: len(j.buf) - before}
+	if !r.Deleted {
+		size.ValueBytes = len(r.Value)
+	}
+	return size
+}
+
 // extend makes the batch cover the offsets of b below next. It takes over the changes of marks that b has
 // made in that range, and b's append time if the range reaches b's end.
 func (j *joiner) extend(b Batch, next int64) {

@@ -63,9 +63,10 @@ type segmentWriter struct {
 	batchBytes int
 
 	batch   joiner
-	started bool        // started is true if batch is being built.
-	keyed   frame.Frame // keyed is the batch whose key the one being built must keep, or nil.
-	pending []byte      // pending holds the finished batches that are not written yet.
+	sizes   []frame.RecordSize // sizes has an entry for each record of batch.
+	started bool               // started is true if batch is being built.
+	keyed   frame.Frame        // keyed is the batch whose key the one being built must keep, or nil.
+	pending []byte             // pending holds the finished batches that are not written yet.
 }
 
 // add copies what is to remain of the next batch. A batch whose idempotency or retry key is still
@@ -86,7 +87,7 @@ func (w *segmentWriter) add(b Batch) error {
 			w.finishBatch()
 			w.startBatch(b, r.Offset)
 		}
-		w.batch.add(r)
+		w.sizes = append(w.sizes, w.batch.addAndMeasure(r))
 	}
 	w.batch.extend(b, f.NextOffset())
 	if keyed {
@@ -104,7 +105,7 @@ func (w *segmentWriter) add(b Batch) error {
 func (w *segmentWriter) startBatch(b Batch, base int64) {
 	if !w.started {
 		w.batch.start(b, base)
-		w.started = true
+		w.started, w.sizes = true, w.sizes[:0]
 	}
 }
 
@@ -117,7 +118,7 @@ func (w *segmentWriter) finishBatch() {
 		f.CopyKeyFrom(w.keyed)
 	}
 	if w.started, w.keyed = false, nil; w.job.settings.Compress {
-		w.pending = w.job.codec.Compress(w.pending, f)
+		w.pending = w.job.codec.Compress(w.pending, f, w.sizes)
 	} else {
 		w.pending = append(w.pending, f...)
 	}

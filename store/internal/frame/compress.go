@@ -13,6 +13,9 @@ import (
 // batch without compression.
 const plainSizeBytes = 4
 
+// inColumns is added to that number if the body was split into columns before compression.
+const inColumns = 1 << 31
+
 var errDecompress = errors.New("the batch cannot be decompressed")
 
 // Codec compresses and decompresses batches. The zero value is ready to use. It is safe for concurrent
@@ -28,13 +31,14 @@ func (f Frame) IsCompressed() bool { return f[flagsAt]&flagCompressed != 0 }
 // PlainSize is the length of the batch without compression.
 func (f Frame) PlainSize() int {
 	if f.IsCompressed() && len(f) >= MinBytes+plainSizeBytes {
-		return min(int(le.Uint32(f[HeaderBytes:])), MaxBytes)
+		return min(int(le.Uint32(f[HeaderBytes:])&^inColumns), MaxBytes)
 	}
 	return len(f)
 }
 
-// Compress appends the compressed form of f to dst.
-func (c *Codec) Compress(dst []byte, f Frame) []byte {
+// Compress appends the compressed form of the rewritten batch f to dst. records has the sizes of its
+// records, or is nil, which compresses less well.
+func (c *Codec) Compress(dst []byte, f Frame, records []RecordSize) []byte {
 	encoder, ok := c.encoders.Get().(*zstd.Encoder)
 	if !ok { // NewWriter fails only for invalid options.
 		encoder, _ = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false),
@@ -42,12 +46,19 @@ func (c *Codec) Compress(dst []byte, f Frame) []byte {
 	}
 	defer c.encoders.Put(encoder)
 	start := len(dst)
-	dst = le.AppendUint32(append(dst, f[:HeaderBytes]...), uint32(len(f)))
-	return finishRecoded(encoder.EncodeAll(f.Body(), dst), start)
+	dst = append(dst, f[:HeaderBytes]...)
+	if len(records) < minColumnRecords || len(f) > maxColumnsBatchBytes {
+		return finishRecoded(encoder.EncodeAll(f.Body(), le.AppendUint32(dst, uint32(len(f)))), start)
+	}
+	dst = le.AppendUint32(dst, uint32(len(f))|inColumns)
+	for _, column := range splitIntoColumns(f.Body(), records) {
+		dst = encoder.EncodeAll(column, dst) // A zstd frame for each gives it entropy codes of its own.
+	}
+	return finishRecoded(dst, start)
 }
 
-// Decompress appends the plain form of a verified, compressed batch to dst. It uses no more memory than
-// PlainSize, whatever the body holds.
+// Decompress appends the plain form of a verified, compressed batch to dst. Whatever the body holds, it
+// uses no more memory than PlainSize and a few times maxColumnsBatchBytes.
 func (c *Codec) Decompress(dst []byte, f Frame) ([]byte, error) {
 	size := f.PlainSize()
 	if len(f) < MinBytes+plainSizeBytes || size < MinBytes {
@@ -60,7 +71,7 @@ func (c *Codec) Decompress(dst []byte, f Frame) ([]byte, error) {
 	defer c.decoders.Put(decoder)
 	start := len(dst)
 	plain := append(slices.Grow(dst, size), f[:HeaderBytes]...)
-	body, err := decoder.DecodeAll(f.Body()[plainSizeBytes:], plain[len(plain):len(plain):start+size])
+	body, err := decodeBody(decoder, f, plain[len(plain):len(plain):start+size])
 	if err != nil {
 		return dst, fmt.Errorf("%w: %w", errDecompress, err)
 	}
@@ -71,6 +82,28 @@ func (c *Codec) Decompress(dst []byte, f Frame) ([]byte, error) {
 		return dst, errFields
 	}
 	return plain, nil
+}
+
+// decodeBody appends the plain body of the compressed batch f to room.
+func decodeBody(decoder *zstd.Decoder, f Frame, room []byte) ([]byte, error) {
+	compressed := f.Body()[plainSizeBytes:]
+	if le.Uint32(f.Body())&inColumns == 0 {
+		return decoder.DecodeAll(compressed, room)
+	}
+	// The columns hold the body, and the length of each head, which is shorter than its record.
+	limit := 2 * min(f.PlainSize(), maxColumnsBatchBytes)
+	buffer := columnBuffers.Get().(*[]byte)
+	defer columnBuffers.Put(buffer)
+	*buffer = slices.Grow((*buffer)[:0], limit)
+	columns, err := decoder.DecodeAll(compressed, (*buffer)[:0:limit])
+	if err != nil {
+		return nil, err
+	}
+	body, ok := joinColumns(room, columns)
+	if !ok {
+		return nil, errors.New("its columns do not match")
+	}
+	return body, nil
 }
 
 // finishRecoded completes the batch at buf[start:], which consists of another batch's header and of that
