@@ -222,6 +222,9 @@ func (l *ownerLoop) untilNextRound() time.Duration {
 	} else if l.receivers.Len() > 0 && l.atOpenRecordLimit() {
 		next = min(next, l.now+stalledRetry.Milliseconds())
 	}
+	if due := l.readAhead.postponedUntil; due != 0 {
+		next = min(next, due)
+	}
 	return time.UnixMilli(next).Sub(l.Now())
 }
 

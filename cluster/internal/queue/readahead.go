@@ -18,6 +18,10 @@ import (
 // minFailurePause and, while receives wait, no later than maxFailurePause.
 const minFailurePause, maxFailurePause = 50 * time.Millisecond, time.Second
 
+// maxReadPostponement is how long after a read has reached the end of the topic a new receive may rely
+// on the watch alone.
+const maxReadPostponement = 50 * time.Millisecond
+
 // readAhead holds the records that have been read from the topic and not yet opened.
 // Reads are numbered from 1.
 type readAhead struct {
@@ -36,6 +40,9 @@ type readAhead struct {
 	failures []reader.Failure
 	// atEnd is the latest read's reader if that read reached the end. It becomes nil when more records may have arrived.
 	atEnd *reader.Reader
+	// atEndTime is when that read ended. postponedUntil is when a postponed read is due, or 0. Both are
+	// in epoch milliseconds.
+	atEndTime, postponedUntil int64
 
 	reading, watching bool
 	// ctx ends the current read and watch when their results are no longer wanted.
@@ -57,7 +64,7 @@ func (l *ownerLoop) restartReading() {
 // end of the topic, it starts watching for new records instead.
 func (l *ownerLoop) readOrWatchIfNeeded(ctx context.Context) {
 	a := &l.readAhead
-	if a.reading || !l.scheduler.CanLease() || l.atOpenRecordLimit() {
+	if a.postponedUntil = 0; a.reading || !l.scheduler.CanLease() || l.atOpenRecordLimit() {
 		return
 	}
 	if a.ctx == nil {
@@ -68,11 +75,24 @@ func (l *ownerLoop) readOrWatchIfNeeded(ctx context.Context) {
 	case len(a.pages) == 1 && a.atEnd == nil && a.pages[0].halfUsed():
 		l.startRead(a.ctx)
 	case len(a.pages) > 0 || last == nil: // Records are still to be opened, or no receive is waiting.
-	case a.atEnd == nil || a.lastAtEnd <= last.Value.(*waitingReceive).readsBefore:
+	case a.atEnd == nil || a.lastAtEnd <= last.Value.(*waitingReceive).readsBefore && !l.postponeRead():
 		l.startRead(a.ctx)
 	case !a.watching:
 		l.watchForNewRecords(a.ctx, a.atEnd, len(a.failures) > 0)
 	}
+}
+
+// postponeRead reports whether the read for a new receive can wait, and if so notes until when. A worker
+// that keeps up with the topic would otherwise cause two reads for each record, of which one finds nothing.
+// The watch notices new records just as soon, so a read is needed only before a reply without them.
+func (l *ownerLoop) postponeRead() bool {
+	a := &l.readAhead
+	due := a.atEndTime + maxReadPostponement.Milliseconds()
+	if l.now >= due || len(l.impatient) > 0 || len(a.failures) > 0 || l.scheduler.Counts().Available > 0 {
+		return false
+	}
+	a.postponedUntil = due
+	return true
 }
 
 func (l *ownerLoop) startRead(ctx context.Context) {
@@ -147,7 +167,7 @@ func (l *ownerLoop) addPage(p *topicPage, rd *reader.Reader) {
 	}
 	a.pages, a.atEnd, a.expectedItems = append(a.pages, p), nil, len(p.items)
 	if p.atEnd {
-		a.atEnd, a.expectedItems = rd, 0
+		a.atEnd, a.atEndTime, a.expectedItems = rd, l.now, 0
 	}
 }
 
