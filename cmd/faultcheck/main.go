@@ -32,6 +32,7 @@ const runArgument = "isolated-run"
 // and Dir.
 type options struct {
 	Simulate bool            `help:"Run the brokers in one process, with a simulated network, disks, clock and etcd."`
+	Embedded bool            `help:"Run the brokers with their embedded etcd members, instead of a separate etcd."`
 	Seed     uint64          `default:"1" help:"Seed of the first run; each further run takes the next."`
 	Runs     int             `default:"1" help:"Number of seeds to run."`
 	Repeat   int             `default:"1" help:"How often to run each seed."`
@@ -69,6 +70,8 @@ func (o *options) Validate() error {
 		return errors.New("--interval must be from 5ms to 1s")
 	case o.Patience <= 0:
 		return errors.New("--patience must be positive")
+	case o.Embedded && (o.Simulate || o.Etcd != ""):
+		return errors.New("--embedded uses the etcd inside real brokers, so it takes neither --simulate nor --etcd")
 	case o.Simulate && o.Millrace+o.Etcd != "":
 		return errors.New("--simulate runs the brokers that are built into faultcheck, so it takes neither --millrace nor --etcd")
 	}

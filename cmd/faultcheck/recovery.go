@@ -50,7 +50,30 @@ func (r *faultRun) checkInSyncAndMovesDone(ctx context.Context) error {
 			return fmt.Errorf("broker %d: %w", broker, err)
 		}
 	}
+	if err := r.checkAllBrokersVote(ctx); err != nil {
+		return err
+	}
 	return r.operator.checkMovesDone(ctx, r.load.BrokerClient(1))
+}
+
+// checkAllBrokersVote returns nil unless etcd is embedded and some broker's member is not a voter.
+// A broker that lost its disk must vote again before the next one may lose its own.
+func (r *faultRun) checkAllBrokersVote(ctx context.Context) error {
+	if !r.Embedded {
+		return nil
+	}
+	for asked := 1; asked <= r.brokers(); asked++ {
+		status, err := r.load.BrokerClient(asked).Cluster(ctx)
+		if err != nil {
+			return err
+		}
+		for _, b := range status.Brokers {
+			if b.MetadataRole != "voter" {
+				return fmt.Errorf("broker %d says that broker %d has the metadata role %q", asked, b.ID, b.MetadataRole)
+			}
+		}
+	}
+	return nil
 }
 
 // awaitRepair waits until every log has all its copies again, undamaged and as long as the longest

@@ -58,7 +58,11 @@ func (o *options) prepareRealRuns(ctx context.Context, dir string) error {
 	if err := lab.CheckPrerequisites(); err != nil {
 		return err
 	}
-	for program, path := range map[string]*string{testbed.Millrace: &o.Millrace, testbed.Etcd: &o.Etcd} {
+	programs := map[string]*string{testbed.Millrace: &o.Millrace}
+	if !o.Embedded {
+		programs[testbed.Etcd] = &o.Etcd
+	}
+	for program, path := range programs {
 		if *path == "" {
 			*path = filepath.Join(dir, filepath.Base(program))
 			if err := testbed.Build(ctx, program, *path); err != nil {

@@ -11,9 +11,11 @@ import (
 )
 
 const (
-	diskSize     = "64M"
-	blockBytes   = 4096
-	reserveBytes = 1 << 20
+	diskSize = "64M"
+	// etcd reserves two files of 64 MB for its write-ahead log.
+	diskSizeWithEtcd = "224M"
+	blockBytes       = 4096
+	reserveBytes     = 1 << 20
 
 	// These are Linux's EXT4_IOC_SHUTDOWN and EXT4_GOING_FLAGS_NOLOGFLUSH. Together they stop a
 	// file system without flushing its journal.
@@ -30,7 +32,7 @@ func mountTmpfs(dir string) error {
 
 // disk is an ext4 file system on a loop device. The kernel releases the loop
 // device when the file system is unmounted.
-type disk struct{ mountPoint string }
+type disk struct{ mountPoint, size string }
 
 func (d *disk) imagePath() string  { return d.mountPoint + ".img" }
 func (d *disk) dataDir() string    { return filepath.Join(d.mountPoint, "data") }
@@ -39,7 +41,7 @@ func (d *disk) fillerPath() string { return filepath.Join(d.mountPoint, "filler"
 // formatAndMount creates an empty file system, and mounts it.
 func (d *disk) formatAndMount() error {
 	err := errors.Join(os.MkdirAll(d.mountPoint, 0o700), os.RemoveAll(d.imagePath()),
-		runCommand("", "mkfs.ext4", "-q", "-m", "0", "-b", fmt.Sprint(blockBytes), d.imagePath(), diskSize))
+		runCommand("", "mkfs.ext4", "-q", "-m", "0", "-b", fmt.Sprint(blockBytes), d.imagePath(), d.size))
 	if err != nil {
 		return err
 	}

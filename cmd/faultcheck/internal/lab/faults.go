@@ -5,10 +5,16 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
+	"time"
 
 	"github.com/millrace-mq/millrace/cmd/faultcheck/internal/schedule"
 )
+
+// exitOnFullDiskDelay is the time that a broker gets to finish exiting after its embedded etcd has
+// failed to write. One that exited later would not be restarted until the next fault.
+const exitOnFullDiskDelay = 500 * time.Millisecond
 
 // Inject starts a fault. For a fault that damages a file, it only kills the broker.
 func (l *Lab) Inject(f schedule.Fault) (err error) {
@@ -20,12 +26,13 @@ func (l *Lab) Inject(f schedule.Fault) (err error) {
 	case schedule.Kill, schedule.FlipBit, schedule.CutFile:
 		l.kill(b)
 	case schedule.EtcdQuorum:
-		l.kill(l.etcd[f.Broker-1], l.etcd[f.Other-1])
+		l.kill(l.etcdProcess(f.Broker), l.etcdProcess(f.Other))
 	case schedule.PowerLoss:
 		err = l.killAndCutPower(b)
 	case schedule.PowerLossAll:
 		err = l.killAndCutPower(l.brokers...)
 	case schedule.FullDisk:
+		b.sawFullDisk = true
 		err = b.disk.fill()
 	case schedule.Wipe:
 		l.kill(b)
@@ -39,6 +46,9 @@ func (l *Lab) Heal(f schedule.Fault) (err error) {
 	l.active = slices.DeleteFunc(l.active, func(other schedule.Fault) bool { return other == f })
 	if f.Kind == schedule.FullDisk {
 		err = l.brokers[f.Broker-1].disk.removeFiller()
+		if l.embedded {
+			time.Sleep(exitOnFullDiskDelay)
+		}
 	}
 	return errors.Join(err, l.reconcileNetworkAndProcesses())
 }
@@ -49,15 +59,14 @@ func (l *Lab) Heal(f schedule.Fault) (err error) {
 func (l *Lab) reconcileNetworkAndProcesses() error {
 	err := replaceDropRules(l.active)
 	for i, n := range l.etcd {
-		if !l.anyActiveFault(func(f schedule.Fault) bool {
-			return f.Kind == schedule.EtcdQuorum && (f.Broker == i+1 || f.Other == i+1)
-		}) {
+		if !l.etcdMemberIsDown(i + 1) {
 			err = errors.Join(err, l.ensureStartedAndSignal(n, syscall.SIGCONT))
 		}
 	}
 	for i, n := range l.brokers {
 		switch {
 		case l.anyActiveFault(func(f schedule.Fault) bool { return f.Stops(i + 1) }):
+		case l.embedded && l.etcdMemberIsDown(i+1):
 		case l.anyActiveFault(func(f schedule.Fault) bool { return f.Pauses(i + 1) }):
 			err = errors.Join(err, l.ensureStartedAndSignal(n, syscall.SIGSTOP))
 		default:
@@ -65,6 +74,10 @@ func (l *Lab) reconcileNetworkAndProcesses() error {
 		}
 	}
 	return err
+}
+
+func (l *Lab) etcdMemberIsDown(id int) bool {
+	return l.anyActiveFault(func(f schedule.Fault) bool { return f.Kind == schedule.EtcdQuorum && (f.Broker == id || f.Other == id) })
 }
 
 func (l *Lab) anyActiveFault(is func(schedule.Fault) bool) bool {
@@ -80,6 +93,7 @@ func (l *Lab) ensureStartedAndSignal(n *node, stopOrContinue os.Signal) error {
 			return err
 		}
 		n.shouldRun = true
+		n.sawFullDisk = l.anyActiveFault(func(f schedule.Fault) bool { return f.Kind == schedule.FullDisk && l.brokers[f.Broker-1] == n })
 	}
 	_ = n.Signal(stopOrContinue) // if the process has just exited, a later call records the crash
 	return nil
@@ -90,10 +104,16 @@ func (l *Lab) ensureStartedAndSignal(n *node, stopOrContinue os.Signal) error {
 func (l *Lab) signalExitOrRecordCrash(n *node, s os.Signal) {
 	if n.Running() {
 		_ = n.Signal(s) // fails only if the process has ended
-	} else if n.shouldRun {
+	} else if n.shouldRun && !l.exitedOnFullDisk(n) {
 		l.crashes = append(l.crashes, fmt.Sprintf("%s ended by itself; its log then ended with\n%s", n.name, n.LogTail()))
 	}
 	n.shouldRun = false
+}
+
+// exitedOnFullDisk reports whether a broker's exit is the documented one: an embedded etcd ends the
+// process when it cannot write.
+func (l *Lab) exitedOnFullDisk(n *node) bool {
+	return l.embedded && n.sawFullDisk && strings.Contains(n.LogTail(), syscall.ENOSPC.Error())
 }
 
 // kill ends the processes at once, and waits until they are gone.

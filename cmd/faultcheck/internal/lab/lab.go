@@ -1,5 +1,5 @@
 // Package lab runs three brokers and three etcd members, and injects faults into
-// their processes, network and disks.
+// their processes, network and disks. The members are separate processes, or embedded in the brokers.
 //
 // A Lab runs only in a process that was started with the attributes from
 // NewNamespaceAttrs. Every network link, firewall rule, mount, loop device and child
@@ -31,6 +31,7 @@ const Members = 3
 
 const (
 	brokerPort     = 8470
+	clusterPort    = 8471
 	etcdClientPort = 2379
 	etcdPeerPort   = 2380
 	pushPort       = 9000
@@ -58,6 +59,8 @@ func CheckPrerequisites() error {
 // Lab is a running cluster.
 type Lab struct {
 	dir, millrace string
+	// embedded is true if the brokers run the etcd members. The list etcd is then empty.
+	embedded      bool
 	brokers, etcd []*node
 	active        []schedule.Fault
 	crashes       []string
@@ -72,10 +75,12 @@ type node struct {
 	// shouldRun is true if the process has been started and has not been told to
 	// exit since.
 	shouldRun bool
+	// sawFullDisk is true if the disk has been full at some time since the process was started.
+	sawFullDisk bool
 }
 
 // Start starts the cluster and waits until every broker is ready. The processes
-// log to files in dir.
+// log to files in dir. If etcdBinary is empty, the brokers run embedded members.
 func Start(ctx context.Context, dir, millraceBinary, etcdBinary string, moveBytesPerSecond int) (*Lab, error) {
 	if os.Getpid() != 1 {
 		return nil, errors.New("a lab needs namespaces of its own")
@@ -86,14 +91,17 @@ func Start(ctx context.Context, dir, millraceBinary, etcdBinary string, moveByte
 	if err := runCommand("", "mount", "-t", "proc", "proc", "/proc"); err != nil {
 		return nil, err
 	}
-	l := &Lab{dir: dir, millrace: millraceBinary}
+	l := &Lab{dir: dir, millrace: millraceBinary, embedded: etcdBinary == ""}
 	if err := errors.Join(mountTmpfs(l.scratchDir()), enableIPForwarding()); err != nil {
 		return nil, err
 	}
 	for id := 1; id <= Members; id++ {
-		if err := errors.Join(l.addEtcd(id, etcdBinary), l.addBroker(id, millraceBinary, moveBytesPerSecond)); err != nil {
+		if err := l.addBroker(id, millraceBinary, moveBytesPerSecond); err != nil {
 			return nil, err
 		}
+	}
+	if err := l.prepareEtcd(etcdBinary); err != nil {
+		return nil, err
 	}
 	if err := l.reconcileNetworkAndProcesses(); err != nil {
 		return nil, err
@@ -111,31 +119,17 @@ func Start(ctx context.Context, dir, millraceBinary, etcdBinary string, moveByte
 // after the run.
 func (l *Lab) scratchDir() string { return filepath.Join(l.dir, "scratch") }
 
-func (l *Lab) addEtcd(id int, binary string) error {
-	var members []string
-	for other := 1; other <= Members; other++ {
-		members = append(members, fmt.Sprintf("etcd%d=%s", other, etcdHost(other).url(etcdPeerPort)))
-	}
-	name, h := fmt.Sprint("etcd", id), etcdHost(id)
-	n, err := l.createNodeWithNamespace(name, h, binary, "--name", name, "--data-dir", filepath.Join(l.scratchDir(), name),
-		"--listen-client-urls", h.url(etcdClientPort), "--advertise-client-urls", h.url(etcdClientPort),
-		"--listen-peer-urls", h.url(etcdPeerPort), "--initial-advertise-peer-urls", h.url(etcdPeerPort),
-		"--initial-cluster", strings.Join(members, ","), "--log-level", "warn")
-	l.etcd = append(l.etcd, n)
-	return err
-}
-
 func (l *Lab) addBroker(id int, binary string, moveBytesPerSecond int) error {
-	var endpoints []string
-	for member := 1; member <= Members; member++ {
-		endpoints = append(endpoints, etcdHost(member).url(etcdClientPort))
-	}
 	name, h := fmt.Sprint("broker", id), brokerHost(id)
-	d := &disk{mountPoint: filepath.Join(l.scratchDir(), name)}
-	n, err := l.createNodeWithNamespace(name, h, binary, "serve", "--id", strconv.Itoa(id), "--data", d.dataDir(),
-		"--listen", fmt.Sprintf("%s:%d", h, brokerPort), "--no-auth", "--etcd", strings.Join(endpoints, ","),
+	d := &disk{mountPoint: filepath.Join(l.scratchDir(), name), size: diskSize}
+	if l.embedded {
+		d.size = diskSizeWithEtcd
+	}
+	command := []string{binary, "serve", "--id", strconv.Itoa(id), "--data", d.dataDir(),
+		"--listen", fmt.Sprintf("%s:%d", h, brokerPort), "--no-auth",
 		"--lease-ttl", schedule.LeaseTTL.String(), "--max-replica-lag", schedule.MaxLag.String(), "--min-free-bytes", strconv.Itoa(reserveBytes),
-		"--move-bytes-per-second", strconv.Itoa(moveBytesPerSecond), "--push-allow", pushAddress())
+		"--move-bytes-per-second", strconv.Itoa(moveBytesPerSecond), "--push-allow", pushAddress()}
+	n, err := l.createNodeWithNamespace(name, h, append(command, l.etcdFlags(h)...)...)
 	n.disk = d
 	l.brokers = append(l.brokers, n)
 	return errors.Join(err, d.formatAndMount())

@@ -74,6 +74,11 @@ func nftDropExpressions(f schedule.Fault) (matches []string) {
 	between := func(from, to networkHost) string { return fmt.Sprintf("ip saddr %s ip daddr %s", from, to) }
 	self, other := brokerHost(f.Broker), brokerHost(f.Other)
 	dropBothWays := func(h networkHost) { matches = append(matches, between(self, h), between(h, self)) }
+	dropConnectionsToPort := func(h networkHost, port int) {
+		for _, direction := range []string{between(self, h), between(h, self)} {
+			matches = append(matches, fmt.Sprintf("%s tcp dport %d", direction, port), fmt.Sprintf("%s tcp sport %d", direction, port))
+		}
+	}
 	switch f.Kind {
 	case schedule.CutPair:
 		dropBothWays(other)
@@ -84,10 +89,11 @@ func nftDropExpressions(f schedule.Fault) (matches []string) {
 	}
 	for id := 1; id <= Members; id++ {
 		if f.Kind == schedule.CutPeers || f.Kind == schedule.Isolate {
-			dropBothWays(brokerHost(id))
+			dropConnectionsToPort(brokerHost(id), brokerPort)
 		}
 		if f.Kind == schedule.CutEtcd || f.Kind == schedule.Isolate || f.Kind == schedule.RefuseIsolate {
 			dropBothWays(etcdHost(id))
+			dropConnectionsToPort(brokerHost(id), clusterPort)
 		}
 	}
 	return matches
