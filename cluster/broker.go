@@ -54,6 +54,7 @@ type Broker struct {
 	config      Config
 	dir         *store.Dir
 	node        *membership.Node // nil unless the embedded etcd is shared
+	ownEtcd     *Etcd            // nil unless the embedded etcd serves only this broker
 	client      *metastore.Client
 	cache       *metastore.Cache
 	recorder    *restorecheck.Recorder

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/embedded"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/store"
@@ -90,6 +91,8 @@ type EtcdConfig struct {
 	User, Password string
 	// Listen, if set, is a loopback URL at which the embedded etcd also accepts clients.
 	Listen string
+	// QuotaBytes is the size at which the embedded etcd stops taking writes. The default is 2 GiB.
+	QuotaBytes int64
 }
 
 func (c EtcdConfig) external() bool { return len(c.Endpoints) > 0 }
@@ -109,6 +112,9 @@ func (c Config) validate() error {
 	}
 	if u, err := url.Parse(c.Advertise); err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Host == "" {
 		return fmt.Errorf("the advertised address must be a URL such as http://broker-1:8470, not %q", c.Advertise)
+	}
+	if quota := c.Etcd.QuotaBytes; quota != 0 && quota < embedded.MinQuotaBytes {
+		return fmt.Errorf("--etcd-quota-bytes must be at least %d MiB", embedded.MinQuotaBytes>>20)
 	}
 	if c.Membership.enabled() && (c.Etcd.external() || c.Etcd.Listen != "") {
 		return errors.New("--cluster-listen shares the embedded etcd, so it goes with neither --etcd nor --etcd-listen")

@@ -19,10 +19,14 @@ type Etcd struct{ server *embedded.Server }
 // a private socket and, unless listen is empty, also on that loopback URL. The logger may be
 // nil.
 func StartEtcd(ctx context.Context, dir, listen string, logger *slog.Logger) (*Etcd, error) {
+	return startEtcd(ctx, dir, EtcdConfig{Listen: listen}, logger)
+}
+
+func startEtcd(ctx context.Context, dir string, c EtcdConfig, logger *slog.Logger) (*Etcd, error) {
 	if membership.Belongs(dir) {
 		return nil, fmt.Errorf("%q belongs to a cluster whose brokers share their etcd, and cannot be used alone; start with --cluster-listen and --cluster-key-file", dir)
 	}
-	server, err := embedded.Start(ctx, dir, listen, cmp.Or(logger, slog.New(slog.DiscardHandler)))
+	server, err := embedded.Start(ctx, dir, c.Listen, c.QuotaBytes, cmp.Or(logger, slog.New(slog.DiscardHandler)))
 	if err != nil {
 		return nil, err
 	}

@@ -27,7 +27,13 @@ type MembershipConfig struct {
 	// Join lists URLs of the cluster's brokers, and may include this one. It is needed only until the
 	// data folder belongs to the cluster.
 	Join []string
+	// OnQuorum, if set, is called during Start once etcd has a quorum. Serve its handler at JoinPath from
+	// then on: a restore makes Start wait for other brokers, which may have to ask this one in order to join.
+	OnQuorum func(join http.Handler)
 }
+
+// JoinPath is the path at which a broker tells others its cluster port.
+const JoinPath = membership.AddressPath
 
 func (c MembershipConfig) enabled() bool { return c.Listen != "" }
 
@@ -64,11 +70,15 @@ func (b *Broker) openClusterPort(ctx context.Context, options *metastore.Options
 	b.node, err = membership.Open(ctx, membership.Config{
 		Broker: c.ID, Dir: etcdFolder(c.DataDir), Advertise: c.Advertise, JoinTLS: c.PeerTLS, Logger: c.Logger,
 		Listen: c.Membership.Listen, Key: c.Membership.Key, Join: c.Membership.Join,
+		QuotaBytes: c.Etcd.QuotaBytes, Cluster: func() string { return b.dir.Identity().ClusterID },
 	})
 	if err != nil {
 		return err
 	}
 	b.onClose(b.node.Close)
+	if c.Membership.OnQuorum != nil {
+		c.Membership.OnQuorum(http.HandlerFunc(b.node.ServeAddress))
+	}
 	b.config.ListenAddresses = append([]string{b.node.Address()}, c.ListenAddresses...)
 	options.Endpoints, options.Dial, options.Shortcut = b.node.Endpoints(), b.node.Dial, b.node.InterceptTransactions
 	return nil
@@ -105,4 +115,25 @@ func (b *Broker) metadataRole(broker int) meta.MetadataRole {
 		return meta.RoleVoter
 	}
 	return meta.RoleNone
+}
+
+// stopServingIfEtcdIsReplaced returns when ctx ends, or when a recovery or an import has replaced the
+// shared etcd. Records that the broker took from then on would be lost when it joins the new etcd.
+func (b *Broker) stopServingIfEtcdIsReplaced(ctx context.Context) {
+	if b.node.AwaitReplacement(ctx) {
+		b.client.MarkReplaced()
+	}
+}
+
+// etcdStats describes the broker's etcd member, if it runs one.
+func (b *Broker) etcdStats() (_ embedded.Stats, running bool) {
+	if b.ownEtcd != nil {
+		return b.ownEtcd.server.Stats(), true
+	}
+	if b.node != nil {
+		if member := b.node.Member(); member != nil {
+			return member.Stats(), true
+		}
+	}
+	return embedded.Stats{}, false
 }

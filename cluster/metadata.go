@@ -5,11 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/backup"
+	"github.com/millrace-mq/millrace/cluster/internal/embedded"
+	"github.com/millrace-mq/millrace/cluster/internal/membership"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/pause"
 	"github.com/millrace-mq/millrace/store"
@@ -23,30 +26,42 @@ type Metadata struct{ file backup.File }
 
 // ExportMetadata exports the metadata from an external etcd, as of one revision. If
 // etcd.Endpoints is empty, it reads the embedded etcd in dataDir, whose broker must be stopped.
+// One member of a shared etcd may be behind the others, so its export counts as outdated.
 func ExportMetadata(ctx context.Context, etcd EtcdConfig, dataDir string) (m Metadata, err error) {
-	if !etcd.external() {
-		// Check for the files first, because opening a folder would turn any folder into a
-		// data folder.
-		for _, mark := range []string{filepath.Join("etcd", "member"), "identity.json"} {
-			if _, err := os.Stat(filepath.Join(dataDir, mark)); err != nil {
-				return m, fmt.Errorf("%q is no data folder with etcd embedded; give --data, --etcd or --online: %w", dataDir, err)
-			}
-		}
+	export := func(client *metastore.Client) (err error) {
+		m, err = exportAt(ctx, client, time.Now())
+		return err
 	}
-	check := func(folder store.Identity) error {
-		switch {
+	if etcd.external() {
+		err = withEtcdClient(etcd, export)
+		return m, err
+	}
+	if err := checkHasEtcdFolder(dataDir); err != nil {
+		return m, fmt.Errorf("%q is no data folder with etcd embedded; give --data, --etcd or --online: %w", dataDir, err)
+	}
+	err = withDataFolder(dataDir, func(dir *store.Dir) (err error) {
+		switch folder, etcdDir := dir.Identity(), etcdFolder(dataDir); {
 		case folder.ExternalEtcd:
 			return fmt.Errorf("the data folder %q has moved to an external etcd; give --etcd", dataDir)
 		case folder.ClusterID == "":
 			return fmt.Errorf("millrace serve has never run on the data folder %q", dataDir)
+		case membership.Belongs(etcdDir) || !embedded.HasMember(etcdDir):
+			m, err = exportFromMember(ctx, etcd.Prefix, etcdDir, dataDir, folder)
+			return err
+		default:
+			return withEmbeddedEtcd(ctx, etcd.Prefix, etcdDir, export)
 		}
-		return nil
-	}
-	err = withEtcd(ctx, etcd, dataDir, check, func(client *metastore.Client) (err error) {
-		m, err = exportAt(ctx, client, time.Now())
-		return err
 	})
 	return m, err
+}
+
+// checkHasEtcdFolder must come before opening a folder, which would turn any folder into a data folder.
+func checkHasEtcdFolder(dataDir string) error {
+	_, err := os.Stat(etcdFolder(dataDir))
+	if err == nil {
+		_, err = os.Stat(filepath.Join(dataDir, "identity.json"))
+	}
+	return err
 }
 
 // ExportMetadata exports the metadata of the running cluster, as of one revision.
@@ -91,60 +106,67 @@ func (m Metadata) String() string {
 // once.
 func (m Metadata) Import(ctx context.Context, etcd EtcdConfig, dataDir string, keepRetention bool) error {
 	m.file.KeepRetention = keepRetention
-	text, err := m.file.Encode()
-	if err != nil {
-		return err
-	}
-	if n := len(m.file.Brokers); n > 1 && !etcd.external() {
-		return fmt.Errorf("the cluster has %d brokers, and an embedded etcd serves one; give --etcd", n)
-	}
-	check := func(folder store.Identity) error {
-		if folder.ClusterID != "" && folder.ClusterID != m.file.ClusterID {
-			return fmt.Errorf("the data folder %q belongs to cluster %s, and the export to %s", dataDir, folder.ClusterID, m.file.ClusterID)
-		}
-		if _, known := m.file.Brokers[folder.BrokerID]; folder.ClusterID != "" && !known {
-			return fmt.Errorf("the data folder %q belongs to broker %d, which the export does not have", dataDir, folder.BrokerID)
-		}
-		return nil
-	}
-	err = withEtcd(ctx, etcd, dataDir, check, func(client *metastore.Client) error {
-		return client.StageImport(ctx, m.file.ClusterID, m.file.Level, text)
-	})
-	if err != nil || etcd.external() {
-		return err
+	if etcd.external() {
+		return withEtcdClient(etcd, func(client *metastore.Client) error { return m.stage(ctx, client) })
 	}
 	return withDataFolder(dataDir, func(dir *store.Dir) error {
 		folder := dir.Identity()
+		switch _, known := m.file.Brokers[folder.BrokerID]; {
+		case folder.ClusterID != "" && folder.ClusterID != m.file.ClusterID:
+			return fmt.Errorf("the data folder %q belongs to cluster %s, and the export to %s", dataDir, folder.ClusterID, m.file.ClusterID)
+		case folder.ClusterID != "" && !known:
+			return fmt.Errorf("the data folder %q belongs to broker %d, which the export does not have", dataDir, folder.BrokerID)
+		case membership.Belongs(etcdFolder(dataDir)):
+			return fmt.Errorf("%q holds a member of a cluster's etcd; to replace that etcd, move this folder away first", etcdFolder(dataDir))
+		}
+		if err := m.importIntoFolder(ctx, etcd.Prefix, etcdFolder(dataDir), folder); err != nil {
+			return err
+		}
 		folder.ExternalEtcd = false
 		return dir.SetIdentity(folder)
 	})
 }
 
-// withEtcd calls use with a client of the configured etcd. For an embedded etcd, it locks the
-// data folder, returns the error of check if there is one, and runs etcd only during the call.
-func withEtcd(ctx context.Context, c EtcdConfig, dataDir string, check func(store.Identity) error, use func(*metastore.Client) error) error {
-	c = Config{Etcd: c}.withDefaults().Etcd
-	connected := func() error {
-		client, err := metastore.Connect(c.clientOptions())
-		if err != nil {
+// importIntoFolder stores the export in the embedded etcd in etcdDir, which it creates if need be. If
+// other brokers may hold members of an earlier etcd, it marks this one as the replacement.
+func (m Metadata) importIntoFolder(ctx context.Context, prefix, etcdDir string, folder store.Identity) error {
+	shared := len(m.file.Brokers) > 1 || m.file.Recovery != nil
+	if shared && !embedded.HasMember(etcdDir) {
+		if err := embedded.Found(ctx, etcdDir, slog.New(slog.DiscardHandler)); err != nil {
 			return err
 		}
-		return errors.Join(use(client), client.Close())
 	}
-	if c.external() {
-		return connected()
+	err := withEmbeddedEtcd(ctx, prefix, etcdDir, func(client *metastore.Client) error { return m.stage(ctx, client) })
+	if err != nil || !shared {
+		return err
 	}
-	return withDataFolder(dataDir, func(dir *store.Dir) error {
-		if err := check(dir.Identity()); err != nil {
-			return err
-		}
-		etcd, err := StartEtcd(ctx, filepath.Join(dataDir, "etcd"), "", nil)
-		if err != nil {
-			return err
-		}
-		c.Endpoints = etcd.Endpoints()
-		return errors.Join(connected(), etcd.Close())
-	})
+	// The mark must be later than that of any earlier restore, even if this clock is behind.
+	return membership.MarkRestored(etcdDir, m.file.ClusterID, max(time.Now().UnixMilli(), folder.RestoredAt+1))
+}
+
+func (m Metadata) stage(ctx context.Context, client *metastore.Client) error {
+	text, err := m.file.Encode()
+	if err != nil {
+		return err
+	}
+	return client.StageImport(ctx, m.file.ClusterID, m.file.Level, text)
+}
+
+func withEtcdClient(c EtcdConfig, use func(*metastore.Client) error) error {
+	client, err := metastore.Connect(Config{Etcd: c}.withDefaults().Etcd.clientOptions())
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(client), client.Close())
+}
+
+// withEmbeddedEtcd runs the one-member etcd in etcdDir during the call of use.
+func withEmbeddedEtcd(ctx context.Context, prefix, etcdDir string, use func(*metastore.Client) error) error {
+	etcd, err := startEtcd(ctx, etcdDir, EtcdConfig{}, nil)
+	if err != nil {
+		return err
+	}
+	return errors.Join(withEtcdClient(EtcdConfig{Endpoints: etcd.Endpoints(), Prefix: prefix}, use), etcd.Close())
 }
 
 func withDataFolder(path string, use func(*store.Dir) error) error {

@@ -118,10 +118,11 @@ func (b *Broker) startOrConnectToEtcd(ctx context.Context) (err error) {
 			return err
 		}
 	} else {
-		etcd, err := StartEtcd(ctx, etcdFolder(b.config.DataDir), c.Listen, b.config.Logger)
+		etcd, err := startEtcd(ctx, etcdFolder(b.config.DataDir), c, b.config.Logger)
 		if err != nil {
 			return err
 		}
+		b.ownEtcd = etcd
 		b.onClose(etcd.Close)
 		options.Endpoints, options.Shortcut = etcd.Endpoints(), etcd.server.InterceptTransactions
 	}

@@ -62,7 +62,7 @@ func (b *Broker) wireComponents(cluster meta.Cluster, instruments monitor.Instru
 	b.exporter = monitor.NewExporter(monitor.Sources{
 		Instruments: instruments, Health: b.health, Dir: b.dir, Local: node(c.ID),
 		Client: b.client, Groups: groups, Queues: b.queues.queueClient, Placement: b.placement, Traffic: meter,
-		CompactionDelay: b.replicas.CompactionDelay,
+		CompactionDelay: b.replicas.CompactionDelay, EtcdStats: b.etcdStats,
 	})
 
 	elections := &controller.Controller{ID: c.ID, Client: b.client, Cache: b.cache, Member: b.member, Node: node, Logger: c.Logger}
@@ -73,7 +73,7 @@ func (b *Broker) wireComponents(cluster meta.Cluster, instruments monitor.Instru
 		func(ctx context.Context) { monitor.SweepTraffic(ctx, meter, b.cache) },
 	}
 	if b.node != nil {
-		loops = append(loops, b.wireMembership())
+		loops = append(loops, b.wireMembership(), b.stopServingIfEtcdIsReplaced)
 	}
 	if len(c.PushAllow) > 0 {
 		loops = append(loops, addresses.Run)

@@ -52,6 +52,44 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has lost touch with etcd."
 
+      - alert: MillraceEtcdNoLeader
+        expr: millrace_etcd_has_leader == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The etcd member in {{ $labels.instance }} does not reach a majority of the voters. See docs/recovery.md."
+
+      - alert: MillraceEtcdVotersMissing
+        expr: >
+          max by (job) (millrace_cluster_live_voters) > 0 and max by (job) (millrace_cluster_live_voters) < 3
+          and sum by (job) (max by (job, state) (millrace_cluster_brokers)) >= 3
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Fewer than three voters are up, so the loss of one more stops failover and all changes of the metadata."
+
+      - alert: MillraceEtcdLeaderFlapping
+        expr: max by (job) (increase(millrace_etcd_leader_changes_total[10m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The embedded etcd has kept changing its leader for half an hour. Look for a slow disk or network."
+
+      - alert: MillraceEtcdQuotaReached
+        expr: max by (job) (millrace_etcd_space_alarm) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The embedded etcd takes no writes, and cannot free enough space. Raise --etcd-quota-bytes."
+
+      # History makes the size in use rise and fall, so its minimum is what compaction cannot free.
+      - alert: MillraceEtcdFilling
+        expr: min_over_time(millrace_etcd_in_use_bytes[15m]) / millrace_etcd_quota_bytes > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The metadata fills {{ $value | humanizePercentage }} of the quota of the etcd member in {{ $labels.instance }}."
+
       - alert: MillraceMetadataOutdated
         expr: millrace_metadata_outdated == 1
         labels: {severity: critical}

@@ -11,6 +11,13 @@ tests:
       - {series: 'millrace_partition_min_in_sync_replicas{topic="t",partition="0"}', values: 2x60}
       - {series: millrace_controller, values: 0x60}
       - {series: millrace_etcd_connected, values: 0x60}
+      - {series: 'millrace_cluster_brokers{state="alive"}', values: 2x60}
+      - {series: millrace_cluster_live_voters, values: 2x60}
+      - {series: millrace_etcd_has_leader, values: 0x60}
+      - {series: millrace_etcd_leader_changes_total, values: 0+1x60}
+      - {series: millrace_etcd_space_alarm, values: 1x60}
+      - {series: millrace_etcd_in_use_bytes, values: 60x60}
+      - {series: millrace_etcd_quota_bytes, values: 100x60}
       - {series: millrace_leader_changes_total, values: 0+1x60}
       - {series: millrace_disk_full, values: 1x60}
       - {series: 'millrace_compaction_delay_seconds{topic="t",partition="0"}', values: 0+60x60}
@@ -40,7 +47,7 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 60m
-        exp_samples: [{value: 23}]
+        exp_samples: [{value: 28}]
 
   # One failover, a group that is catching up, and clients' own mistakes.
   - interval: 1m
@@ -55,6 +62,12 @@ tests:
       - {series: 'millrace_controller{instance="a"}', values: 0x60}
       - {series: 'millrace_controller{instance="b"}', values: 1x60}
       - {series: millrace_etcd_connected, values: 1x60}
+      - {series: millrace_cluster_live_voters, values: 3x20 2x2 3x40}
+      - {series: millrace_etcd_has_leader, values: 1x20 0 1x40}
+      - {series: millrace_etcd_leader_changes_total, values: 1x20 2x40}
+      - {series: millrace_etcd_space_alarm, values: 0x30 1 0x30}
+      - {series: millrace_etcd_in_use_bytes, values: 5x20 90x10 5x30}
+      - {series: millrace_etcd_quota_bytes, values: 100x60}
       - {series: millrace_leader_changes_total, values: 0x20 50x40}
       - {series: millrace_disk_full, values: 0x60}
       - {series: 'millrace_compaction_delay_seconds{topic="t",partition="0"}', values: 0x20 3600x5 0x35}

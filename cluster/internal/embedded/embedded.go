@@ -3,6 +3,7 @@
 package embedded
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,7 @@ type Server struct {
 	socketLink string
 	endpoints  []string
 	muteLogs   func()
+	upkeep     *upkeep
 
 	// kvMu is held for reading during each call on kv, so that Close waits for those calls.
 	kvMu sync.RWMutex
@@ -36,8 +38,9 @@ type Server struct {
 }
 
 // Start runs etcd on the files in dir, and returns once it is ready for clients. If listen is not
-// empty, etcd also listens on that URL, which must be a loopback address.
-func Start(ctx context.Context, dir, listen string, logger *slog.Logger) (*Server, error) {
+// empty, etcd also listens on that URL, which must be a loopback address. If quotaBytes is 0,
+// the quota is DefaultQuotaBytes.
+func Start(ctx context.Context, dir, listen string, quotaBytes int64, logger *slog.Logger) (*Server, error) {
 	urls, err := loopbackURLs(listen)
 	if err != nil {
 		return nil, err
@@ -49,11 +52,13 @@ func Start(ctx context.Context, dir, listen string, logger *slog.Logger) (*Serve
 	}
 	var zapLogger *zap.Logger
 	zapLogger, s.muteLogs = newEtcdLogger(logger)
-	s.etcd, err = embed.StartEtcd(newEtcdConfig(dir, append(urls, socket), zapLogger))
+	config := newEtcdConfig(dir, append(urls, socket), zapLogger)
+	config.QuotaBackendBytes = cmp.Or(quotaBytes, DefaultQuotaBytes)
+	s.etcd, err = embed.StartEtcd(config)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("embedded etcd: %w", err), s.removeSocketDir())
 	}
-	s.kv = v3rpc.NewQuotaKVServer(s.etcd.Server)
+	s.kv, s.upkeep = v3rpc.NewQuotaKVServer(s.etcd.Server), startUpkeep(s.etcd.Server, logger)
 	s.endpoints = []string{socket.String()}
 	for _, listener := range s.etcd.Clients {
 		if addr, ok := listener.Addr().(*net.TCPAddr); ok {
@@ -76,6 +81,7 @@ func (s *Server) Endpoints() []string { return s.endpoints }
 
 // Close stops the server.
 func (s *Server) Close() error {
+	s.upkeep.stop()
 	s.kvMu.Lock()
 	s.kv = nil
 	s.kvMu.Unlock()

@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -48,8 +49,10 @@ type MemberConfig struct {
 	// CertificatesFile and PrivateKeyFile hold the clusterkey.Credentials for calls to other members.
 	CertificatesFile, PrivateKeyFile string
 	// Join lists all members, this one included. It is used only if Dir has no member's files.
-	Join   meta.EtcdMembers
-	Logger *slog.Logger
+	Join meta.EtcdMembers
+	// QuotaBytes is as for Start.
+	QuotaBytes int64
+	Logger     *slog.Logger
 }
 
 // Member is a running member of an etcd that several brokers share. It opens no TCP port: the
@@ -87,6 +90,8 @@ func StartMember(c MemberConfig) (*Member, error) {
 	}
 	s.kv, s.endpoints = v3rpc.NewQuotaKVServer(s.etcd.Server), []string{socket.String()}
 	m := &Member{Server: s, broker: c.Broker, socket: socket.Path, peers: etcdhttp.NewPeerHandler(zapLogger, s.etcd.Server), calls: newCallGuard(s.etcd.Server)}
+	s.upkeep = startUpkeep(s.etcd.Server, c.Logger)
+	m.peers = s.upkeep.turn.answerBefore(m.peers)
 	// etcd's own listener would serve only once the member has seen its first proposal applied. A new
 	// member often receives that entry inside a snapshot, and then waits six seconds to propose again.
 	m.clients = v3rpc.Server(s.etcd.Server, nil, m.calls.intercept, grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: embed.DefaultGRPCKeepAliveMinTime}))
@@ -98,6 +103,7 @@ func (c MemberConfig) etcdConfig(logger *zap.Logger) *embed.Config {
 	config := newEtcdConfig(c.Dir, nil, logger)
 	config.Name, config.ClusterState, config.MaxLearners = memberName(c.Broker), embed.ClusterStateFlagExisting, maxLearners
 	config.TickMs, config.ElectionMs = uint(heartbeatInterval.Milliseconds()), uint(electionTimeout.Milliseconds())
+	config.QuotaBackendBytes = cmp.Or(c.QuotaBytes, DefaultQuotaBytes)
 	config.AdvertisePeerUrls = []url.URL{{Scheme: "https", Host: c.Address}}
 	config.AdvertiseClientUrls = config.AdvertisePeerUrls
 	config.PeerTLSInfo = transport.TLSInfo{CertFile: c.CertificatesFile, KeyFile: c.PrivateKeyFile, TrustedCAFile: c.CertificatesFile, ServerName: clusterkey.ServerName}

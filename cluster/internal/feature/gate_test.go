@@ -35,7 +35,7 @@ func newFixture(t *testing.T) fixture {
 	t.Parallel()
 	logger := slog.New(slog.DiscardHandler)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	etcd := must(embedded.Start(ctx, t.TempDir(), "", logger))
+	etcd := must(embedded.Start(ctx, t.TempDir(), "", 0, logger))
 	client := must(metastore.Connect(metastore.Options{Endpoints: etcd.Endpoints(), Prefix: "/test"}))
 	must(client.Txn(ctx, nil, metastore.Put("/test/cluster", meta.Cluster{Format: 1, ID: "c1", PeerSecret: "secret"})))
 	cache := must(metastore.NewCache(ctx, client, logger))

@@ -29,6 +29,9 @@ const (
 // awaitQuorum returns once a voter has answered. It gives up only if the key is wrong.
 func (n *Node) awaitQuorum(ctx context.Context) error {
 	for logAt := time.Now(); ; {
+		if err := n.leaveIfReplaced(ctx); err != nil {
+			return err
+		}
 		report, err := n.findMembers(ctx)
 		switch {
 		case err == nil:
@@ -77,6 +80,9 @@ func (n *Node) adopt(r report) error {
 	n.clusterID.Store(r.ClusterID)
 	n.members.Store(&r.Members)
 	defer n.publishEndpoints()
+	if err := n.setOrigin(r.Origin); err != nil {
+		return err
+	}
 	n.record.Voters = r.Members.Voters().Addresses()
 	_, listed := r.Members.Find(n.memberID.Load())
 	switch hasFiles := embedded.HasMember(n.config.Dir); {
@@ -123,7 +129,7 @@ func (n *Node) finishJoining() error {
 func (n *Node) startMember(join meta.EtcdMembers) error {
 	c := n.config
 	member, err := embedded.StartMember(embedded.MemberConfig{
-		Dir: c.Dir, Broker: c.Broker, Address: n.address, Join: join, Logger: c.Logger,
+		Dir: c.Dir, Broker: c.Broker, Address: n.address, Join: join, QuotaBytes: c.QuotaBytes, Logger: c.Logger,
 		CertificatesFile: n.folder.path(certificatesName), PrivateKeyFile: n.folder.path(privateKeyName),
 	})
 	if err != nil {

@@ -37,6 +37,10 @@ type Config struct {
 	// Join lists URLs of brokers, which JoinTLS verifies. They are asked for their cluster ports.
 	Join    []string
 	JoinTLS *tls.Config
+	// QuotaBytes is the space quota of the broker's member.
+	QuotaBytes int64
+	// Cluster returns the id of the data folder's cluster, or "" while it has none.
+	Cluster func() string
 	Logger  *slog.Logger
 }
 
@@ -60,6 +64,8 @@ type Node struct {
 	clusterID atomic.Uint64
 	// members is the newest list that was seen.
 	members atomic.Pointer[meta.EtcdMembers]
+	// origin mirrors origin.json.
+	origin atomic.Pointer[origin]
 	// onEndpoints is told when the result of Endpoints changes.
 	onEndpoints atomic.Pointer[func([]string)]
 
@@ -97,6 +103,11 @@ func (n *Node) open(ctx context.Context) error {
 	if n.record, err = n.folder.load(); err != nil {
 		return err
 	}
+	stored, err := n.folder.loadOrigin()
+	if err != nil {
+		return err
+	}
+	n.origin.Store(&stored)
 	if !embedded.HasMember(c.Dir) && len(n.record.Voters) == 0 && len(c.Join) == 0 {
 		return errors.New("the data folder belongs to no cluster; give --join, or run \"millrace cluster init\" on the first broker of a new cluster")
 	}

@@ -40,6 +40,7 @@ var (
 type report struct {
 	ClusterID uint64           `json:"cluster_id,string"`
 	Members   meta.EtcdMembers `json:"members"`
+	Origin    origin           `json:"origin,omitzero"`
 	// Member is the id of the broker's own member if that has just caught up, which proves that there is
 	// a quorum and that Members is current. Otherwise it is 0, and Members only says whom else to ask.
 	Member uint64 `json:"member,string"`
@@ -65,7 +66,7 @@ func (n *Node) ownReport(ctx context.Context, asker uint64) report {
 	defer cancel()
 	member := n.member.Load()
 	if member == nil || member.Stopped() || member.Leader() == 0 || member.CatchUp(ctx) != nil {
-		return report{ClusterID: n.clusterID.Load(), Members: *n.members.Load()}
+		return report{ClusterID: n.clusterID.Load(), Members: *n.members.Load(), Origin: *n.origin.Load()}
 	}
 	members := member.Members()
 	for i, m := range members {
@@ -73,7 +74,7 @@ func (n *Node) ownReport(ctx context.Context, asker uint64) report {
 			members[i].Address = n.address // The leader may not have stored a new address yet.
 		}
 	}
-	return report{ClusterID: member.ClusterID(), Members: members, Member: member.ID(), Joining: n.joining.Load(), AskerRemoved: member.WasRemoved(asker)}
+	return report{ClusterID: member.ClusterID(), Members: members, Origin: *n.origin.Load(), Member: member.ID(), Joining: n.joining.Load(), AskerRemoved: member.WasRemoved(asker)}
 }
 
 // askBroker returns a report that only names the cluster port of the broker at url.
@@ -95,7 +96,7 @@ func (n *Node) askClusterPort(ctx context.Context, address string) (r report, er
 		return report{}, fmt.Errorf("the broker at %s %w", address, errOtherKey)
 	case err != nil:
 		return report{}, fmt.Errorf("%s: %w", address, err)
-	case own != 0 && r.ClusterID != 0 && r.ClusterID != own:
+	case own != 0 && r.ClusterID != 0 && r.ClusterID != own, r.Member != 0 && r.Origin.ImportedAt < n.origin.Load().ImportedAt:
 		return report{}, fmt.Errorf("the broker at %s %w", address, errOtherCluster)
 	}
 	return r, nil

@@ -88,11 +88,20 @@ func (c *Client) OutdatedDetected() <-chan struct{} { return c.counter.detected 
 
 // markOutdated sets the error of Outdated, unless it is set already, and returns it.
 func (c *Client) markOutdated(what string, found, seen int64) error {
-	err := apierr.New(apierr.MetadataUnavailable,
+	return c.setOutdated(apierr.New(apierr.MetadataUnavailable,
 		"etcd holds older metadata than this broker has used, as it does after a restore from a snapshot (%s is %d, and was %d); "+
 			"the broker serves nothing and deletes nothing; stop the brokers, and either put etcd's newer data back or "+
 			"use millrace metadata export and import, as docs/backup.md describes under \"If etcd was restored from a snapshot\"",
-		what, found, seen)
+		what, found, seen))
+}
+
+// MarkReplaced sets the error of Outdated, because the cluster has moved on to another etcd.
+func (c *Client) MarkReplaced() {
+	_ = c.setOutdated(apierr.New(apierr.MetadataUnavailable,
+		"the cluster's metadata was recovered or imported on another broker, so this broker's is outdated; restart it to rejoin"))
+}
+
+func (c *Client) setOutdated(err *apierr.Error) error {
 	if c.counter.outdated.CompareAndSwap(nil, err) {
 		close(c.counter.detected)
 	}

@@ -27,7 +27,7 @@ type gatedGroup struct {
 func newGatedGroup(t *testing.T) *gatedGroup {
 	g := &gatedGroup{gate: make(chan error, 8), arrived: make(chan struct{}, 8)}
 	var founded atomic.Bool
-	etcd := must(embedded.Start(t.Context(), t.TempDir(), "", discard))
+	etcd := must(embedded.Start(t.Context(), t.TempDir(), "", 0, discard))
 	gated := func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 		if founded.Load() {
 			g.arrived <- struct{}{}

@@ -30,7 +30,7 @@ func must[T any](value T, err error) T {
 func newClient(t *testing.T) (context.Context, *Client) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
-	etcd := must(embedded.Start(ctx, t.TempDir(), "", discard))
+	etcd := must(embedded.Start(ctx, t.TempDir(), "", 0, discard))
 	client := must(Connect(Options{Endpoints: etcd.Endpoints(), Prefix: "/test"}))
 	t.Cleanup(func() {
 		cancel()

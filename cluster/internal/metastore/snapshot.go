@@ -14,6 +14,9 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
+// ErrImportPending is wrapped by Snapshot's error while a restore waits for brokers.
+var ErrImportPending = errors.New("etcd holds an import that the brokers have not taken up yet")
+
 // Snapshot reads the metadata as it stands at one revision.
 func (c *Client) Snapshot(ctx context.Context) (meta.Snapshot, error) {
 	cluster, err := c.Cluster(ctx, false)
@@ -25,7 +28,7 @@ func (c *Client) Snapshot(ctx context.Context) (meta.Snapshot, error) {
 	reply, err := c.Txn(ctx, conditions(Unchanged(c.keys.importedFile(), 0)),
 		clientv3.OpGet(c.keys.statePrefix(), clientv3.WithPrefix()), clientv3.OpGet(c.keys.groupsPrefix(), clientv3.WithPrefix()))
 	if errors.Is(err, ErrConflict) {
-		return meta.Snapshot{}, fmt.Errorf("etcd holds an import under %q that the brokers have not taken up yet", c.keys)
+		return meta.Snapshot{}, fmt.Errorf("%w, under %q", ErrImportPending, c.keys)
 	} else if err != nil {
 		return meta.Snapshot{}, err
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster/internal/admin"
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/embedded"
 	"github.com/millrace-mq/millrace/cluster/internal/group"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
@@ -106,6 +107,8 @@ type Sources struct {
 	Traffic   *traffic.Meter
 	// CompactionDelay is replica.Set.CompactionDelay.
 	CompactionDelay func(meta.PartitionKey) (_ time.Duration, held bool)
+	// EtcdStats describes the broker's embedded etcd member, if it runs one.
+	EtcdStats func() (_ embedded.Stats, running bool)
 }
 
 // Exporter produces a broker's Prometheus metrics.
@@ -123,6 +126,7 @@ func (e *Exporter) Metrics(ctx context.Context, topics, groupTopics []catalog.To
 		e.collectBroker(out, view)
 		e.collectRewrites(out)
 		e.collectJournal(out)
+		e.collectEmbeddedEtcd(out)
 		for _, t := range topics {
 			e.collectCompactionDelays(out, t)
 			e.collectTraffic(out, t)
@@ -185,6 +189,7 @@ func (e *Exporter) collectBroker(out scrape, view *meta.View) {
 	if connected {
 		out.gauge(brokersDesc, int64(len(view.Live)), "alive")
 		out.gauge(brokersDesc, int64(len(view.Brokers)-len(view.Live)), "down")
+		out.gauge(liveVotersDesc, countLiveVoters(status))
 		out.gauge(clusterLevelDesc, int64(status.FeatureLevel))
 		out.gauge(offlineDesc, int64(status.OfflinePartitions))
 		out.gauge(readOnlyDesc, int64(status.ReadOnlyPartitions))

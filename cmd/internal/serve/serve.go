@@ -28,16 +28,29 @@ const (
 // onStarted is called once the broker is accepting requests.
 func Broker(ctx context.Context, config cluster.Config, apiConfig handlers.Config, server *http.Server, listener net.Listener, onStarted func()) error {
 	defer listener.Close() //nolint:errcheck // The server may have closed it already.
+	failed := make(chan error, 1)
+	serveWith := func(handler http.Handler) {
+		server.Handler = handler
+		go func() { failed <- serveConnections(server, listener) }()
+	}
+	var starting *startingHandler
+	config.Membership.OnQuorum = func(join http.Handler) {
+		starting = &startingHandler{join: join, started: make(chan struct{})}
+		serveWith(starting)
+	}
 	broker, err := cluster.Start(ctx, config)
-	if ctx.Err() != nil && err != nil {
-		return nil // A start that the user interrupted is not a failure.
-	} else if err != nil {
-		return err
+	if err != nil {
+		if ctx.Err() != nil {
+			err = nil // A start that the user interrupted is not a failure.
+		}
+		return errors.Join(err, server.Close())
 	}
 	api, logger := handlers.New(broker, apiConfig), config.Logger
-	server.Handler = api
-	failed := make(chan error, 1)
-	go func() { failed <- serveConnections(server, listener) }()
+	if starting != nil {
+		starting.finish(api)
+	} else {
+		serveWith(api)
+	}
 	onStarted()
 
 	select {

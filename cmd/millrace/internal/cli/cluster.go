@@ -10,13 +10,14 @@ import (
 )
 
 type clusterCmd struct {
-	Init      clusterInitCmd   `cmd:"" help:"Make a new data folder the first of a cluster that needs no etcd."`
-	Key       clusterKeyCmd    `cmd:"" help:"Print a new secret for --cluster-key-file."`
-	Status    clusterStatusCmd `cmd:"" help:"Show the brokers and the health of the partitions."`
-	Rebalance rebalanceCmd     `cmd:"" help:"Even out replicas and leaders over the brokers."`
-	Drain     drainBrokerCmd   `cmd:"" help:"Move every replica off a broker."`
-	Moves     movesCmd         `cmd:"" help:"Show, await or cancel the unfinished moves."`
-	Forget    forgetBrokerCmd  `cmd:"" help:"Remove a stopped broker that holds nothing."`
+	Init      clusterInitCmd    `cmd:"" help:"Make a new data folder the first of a cluster that needs no etcd."`
+	Key       clusterKeyCmd     `cmd:"" help:"Print a new secret for --cluster-key-file."`
+	Status    clusterStatusCmd  `cmd:"" help:"Show the brokers and the health of the partitions."`
+	Rebalance rebalanceCmd      `cmd:"" help:"Even out replicas and leaders over the brokers."`
+	Drain     drainBrokerCmd    `cmd:"" help:"Move every replica off a broker."`
+	Moves     movesCmd          `cmd:"" help:"Show, await or cancel the unfinished moves."`
+	Forget    forgetBrokerCmd   `cmd:"" help:"Remove a stopped broker that holds nothing."`
+	Recover   clusterRecoverCmd `cmd:"" help:"Start again from one broker, after the embedded etcd has lost its majority for good."`
 }
 
 type clusterStatusCmd struct{ clientFlags }

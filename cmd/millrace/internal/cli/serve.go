@@ -24,7 +24,8 @@ type serveCmd struct {
 	membershipFlags
 
 	etcdFlags
-	EtcdListen string `group:"etcd" placeholder:"URL" help:"Also open the embedded etcd here, on loopback only."`
+	EtcdListen     string           `group:"etcd" placeholder:"URL" help:"Also open the embedded etcd here, on loopback only."`
+	EtcdQuotaBytes positiveByteSize `group:"etcd" default:"2GiB" help:"Size at which the embedded etcd stops taking writes; at least 16MiB."`
 }
 
 // BeforeResolve loads the config file. The command-line parser, kong, calls it before it gives
@@ -56,7 +57,7 @@ func (s *serveCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	etcd.Listen = s.EtcdListen
+	etcd.Listen, etcd.QuotaBytes = s.EtcdListen, int64(s.EtcdQuotaBytes)
 	c := s.daemonConfig()
 	c.Broker.ID, c.Broker.Rack, c.Broker.Advertise = int(s.ID), s.Rack, strings.TrimRight(s.Advertise, "/")
 	c.Broker.Etcd = etcd

@@ -1,0 +1,55 @@
+package embedded
+
+import "time"
+
+const (
+	// DefaultQuotaBytes is the size of a member's database file at which etcd stops taking writes.
+	DefaultQuotaBytes = 2 << 30
+	// MinQuotaBytes leaves room for etcd's largest request in the last tenth of the quota.
+	MinQuotaBytes = 16 << 20
+
+	// briefDefragBytes is the most data that a member copies in a defragmentation that is not urgent.
+	// The member applies nothing while it copies, so this must take much less than a lease.
+	briefDefragBytes = 32 << 20
+
+	// These are the least times between two rounds of the same work on one member.
+	earlyCompactionInterval = 5 * time.Second
+	routineDefragInterval   = 10 * time.Minute
+	urgentDefragInterval    = 2 * time.Second
+	blindDefragInterval     = time.Minute
+	// blindDefragDelay is how long an alarm may last before a member defragments whatever it expects to gain.
+	blindDefragDelay = 10 * time.Second
+)
+
+// Space describes a member's database file. Its methods decide what the member's upkeep does.
+type Space struct {
+	// SizeBytes is the size that counts against the quota. It includes free pages, which etcd reuses.
+	// Compaction frees pages, but only a defragmentation shrinks the file.
+	SizeBytes  int64
+	InUseBytes int64
+	QuotaBytes int64
+	// Alarm is true while etcd refuses writes because some member has reached its quota.
+	Alarm bool
+}
+
+func (s Space) nearQuota() bool { return s.SizeBytes >= s.QuotaBytes/10*9 }
+
+// needsEarlyCompaction reports whether history grows too fast for etcd's compaction once a minute.
+func (s Space) needsEarlyCompaction() bool { return s.InUseBytes > s.QuotaBytes/2 || s.Alarm }
+
+// needsDefrag reports whether a defragmentation pays, given the time since the previous one and
+// for how long the alarm has lasted.
+func (s Space) needsDefrag(sinceLast, alarmAge time.Duration) bool {
+	reclaimsEnough := s.SizeBytes-s.InUseBytes >= s.QuotaBytes/16
+	switch {
+	case s.nearQuota() && reclaimsEnough:
+		// While the file has free pages it does not grow, so a long pause can wait for the alarm.
+		return (s.Alarm || s.defragIsBrief()) && sinceLast >= urgentDefragInterval
+	case s.nearQuota():
+		// etcd updates InUseBytes only when it commits, so it may be too high while writes are refused.
+		return s.Alarm && alarmAge >= blindDefragDelay && sinceLast >= blindDefragInterval
+	}
+	return reclaimsEnough && s.InUseBytes <= s.SizeBytes/4 && s.defragIsBrief() && sinceLast >= routineDefragInterval
+}
+
+func (s Space) defragIsBrief() bool { return s.InUseBytes <= briefDefragBytes }
