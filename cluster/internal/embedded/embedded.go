@@ -81,7 +81,6 @@ func (s *Server) Endpoints() []string { return s.endpoints }
 
 // Close stops the server.
 func (s *Server) Close() error {
-	s.upkeep.stop()
 	s.kvMu.Lock()
 	s.kv = nil
 	s.kvMu.Unlock()

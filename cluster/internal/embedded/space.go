@@ -16,9 +16,6 @@ const (
 	earlyCompactionInterval = 5 * time.Second
 	routineDefragInterval   = 10 * time.Minute
 	urgentDefragInterval    = 2 * time.Second
-	blindDefragInterval     = time.Minute
-	// blindDefragDelay is how long an alarm may last before a member defragments whatever it expects to gain.
-	blindDefragDelay = 10 * time.Second
 )
 
 // Space describes a member's database file. Its methods decide what the member's upkeep does.
@@ -37,19 +34,16 @@ func (s Space) nearQuota() bool { return s.SizeBytes >= s.QuotaBytes/10*9 }
 // needsEarlyCompaction reports whether history grows too fast for etcd's compaction once a minute.
 func (s Space) needsEarlyCompaction() bool { return s.InUseBytes > s.QuotaBytes/2 || s.Alarm }
 
-// needsDefrag reports whether a defragmentation pays, given the time since the previous one and
-// for how long the alarm has lasted.
-func (s Space) needsDefrag(sinceLast, alarmAge time.Duration) bool {
-	reclaimsEnough := s.SizeBytes-s.InUseBytes >= s.QuotaBytes/16
+// needsDefrag reports whether a defragmentation pays, given the time since the previous one.
+func (s Space) needsDefrag(sinceLast time.Duration) bool {
 	switch {
-	case s.nearQuota() && reclaimsEnough:
+	case s.SizeBytes-s.InUseBytes < s.QuotaBytes/16:
+		return false
+	case s.nearQuota():
 		// While the file has free pages it does not grow, so a long pause can wait for the alarm.
 		return (s.Alarm || s.defragIsBrief()) && sinceLast >= urgentDefragInterval
-	case s.nearQuota():
-		// etcd updates InUseBytes only when it commits, so it may be too high while writes are refused.
-		return s.Alarm && alarmAge >= blindDefragDelay && sinceLast >= blindDefragInterval
 	}
-	return reclaimsEnough && s.InUseBytes <= s.SizeBytes/4 && s.defragIsBrief() && sinceLast >= routineDefragInterval
+	return s.InUseBytes <= s.SizeBytes/4 && s.defragIsBrief() && sinceLast >= routineDefragInterval
 }
 
 func (s Space) defragIsBrief() bool { return s.InUseBytes <= briefDefragBytes }

@@ -1,7 +1,5 @@
 package embedded
 
-import "context"
-
 // Stats describes a running member, for metrics.
 type Stats struct {
 	Space
@@ -18,13 +16,12 @@ func (s *Server) Stats() Stats {
 	}
 }
 
-// countLeaderChanges counts until ctx ends.
-func (u *upkeep) countLeaderChanges(ctx context.Context) {
+func (u *upkeep) countLeaderChangesUntilStopped() {
 	for {
 		select {
 		case <-u.server.LeaderChangedNotify():
 			u.leaderChanges.Add(1)
-		case <-ctx.Done():
+		case <-u.server.StoppingNotify():
 			return
 		}
 	}

@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/server/v3/etcdserver"
-	"go.etcd.io/etcd/server/v3/etcdserver/api/rafthttp"
 )
 
 const (
@@ -21,19 +21,29 @@ const (
 // for all the others', so of two members that try at once, at least one sees the other and gives up.
 // A lock in etcd would not do, because etcd takes no writes when a defragmentation is most needed.
 type defragTurn struct {
-	server *etcdserver.EtcdServer
+	// others returns the URLs of the other members, which are called with tls.
+	others func() []string
+	tls    transport.TLSInfo
 	wanted atomic.Bool
+}
+
+func newDefragTurn(server *etcdserver.EtcdServer) *defragTurn {
+	return &defragTurn{tls: server.Cfg.PeerTLSInfo, others: func() (urls []string) {
+		for _, m := range server.Cluster().Members() {
+			if m.ID != server.MemberID() {
+				urls = append(urls, m.PeerURLs[0])
+			}
+		}
+		return urls
+	}}
 }
 
 // take reports whether this member may defragment, in which case it must call release afterwards. A
 // member that does not answer is waited for, unless the need is urgent.
 func (t *defragTurn) take(ctx context.Context, urgent bool) bool {
 	t.wanted.Store(true)
-	for _, m := range t.server.Cluster().Members() {
-		if m.ID == t.server.MemberID() {
-			continue
-		}
-		if status := t.ask(ctx, m.PeerURLs[0]); status == http.StatusConflict || status != http.StatusNoContent && !urgent {
+	for _, url := range t.others() {
+		if status := t.ask(ctx, url); status == http.StatusConflict || status != http.StatusNoContent && !urgent {
 			t.release()
 			return false
 		}
@@ -47,7 +57,7 @@ func (t *defragTurn) release() { t.wanted.Store(false) }
 func (t *defragTurn) ask(ctx context.Context, peerURL string) (status int) {
 	ctx, cancel := context.WithTimeout(ctx, turnTimeout)
 	defer cancel()
-	transport, err := rafthttp.NewRoundTripper(t.server.Cfg.PeerTLSInfo, turnTimeout)
+	caller, err := transport.NewTransport(t.tls, turnTimeout)
 	if err != nil {
 		return 0
 	}
@@ -56,7 +66,7 @@ func (t *defragTurn) ask(ctx context.Context, peerURL string) (status int) {
 		return 0
 	}
 	request.Close = true
-	response, err := transport.RoundTrip(request)
+	response, err := caller.RoundTrip(request)
 	if err != nil {
 		return 0
 	}

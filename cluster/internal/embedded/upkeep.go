@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -31,25 +30,27 @@ type upkeep struct {
 	server *etcdserver.EtcdServer
 	logger *slog.Logger
 	turn   *defragTurn
-	// stop ends the upkeep and waits for it. It may be called again.
-	stop func()
 
 	// space is the latest measurement. Metrics read it, because the server blocks while it defragments.
 	space                  atomic.Pointer[Space]
 	leaderChanges, defrags atomic.Int64
 
 	// Only run uses these fields.
-	previousRevision                     int64
-	compactedAt, defragmentedAt, alarmAt time.Time
+	previousRevision            int64
+	compactedAt, defragmentedAt time.Time
 }
 
+// startUpkeep starts work that ends when the server stops. A server can also stop by itself, and
+// GoAttach makes it wait for this work before it closes the database.
 func startUpkeep(server *etcdserver.EtcdServer, logger *slog.Logger) *upkeep {
-	ctx, cancel := context.WithCancel(context.Background())
-	var running sync.WaitGroup
-	u := &upkeep{server: server, logger: logger, turn: &defragTurn{server: server}, stop: func() { cancel(); running.Wait() }}
+	u := &upkeep{server: server, logger: logger, turn: newDefragTurn(server)}
 	u.measure()
-	running.Go(func() { u.run(ctx) })
-	running.Go(func() { u.countLeaderChanges(ctx) })
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		defer cancel()
+		u.countLeaderChangesUntilStopped()
+	}()
+	server.GoAttach(func() { u.run(ctx) })
 	return u
 }
 
@@ -70,7 +71,13 @@ func (u *upkeep) run(ctx context.Context) {
 func (u *upkeep) step(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, upkeepTimeout)
 	defer cancel()
-	before, space := u.space.Load(), u.measure()
+	before := u.space.Load()
+	if before.nearQuota() {
+		// etcd counts a freed page only two commits later, and commits nothing while it refuses writes.
+		u.server.KV().Commit()
+		u.server.KV().Commit()
+	}
+	space := u.measure()
 	// While a compaction is freeing pages, it is too early to defragment.
 	compacting := space.InUseBytes < before.InUseBytes
 	// Compaction stops at the previous round's revision, which healthy watchers have passed.
@@ -86,7 +93,7 @@ func (u *upkeep) step(ctx context.Context) error {
 			return nil
 		}
 		return err
-	case !compacting && space.needsDefrag(time.Since(u.defragmentedAt), time.Since(u.alarmAt)):
+	case !compacting && space.needsDefrag(time.Since(u.defragmentedAt)):
 		return u.defragment(ctx, space)
 	}
 	return nil
@@ -100,7 +107,6 @@ func (u *upkeep) measure() Space {
 	now := Space{SizeBytes: backend.Size(), InUseBytes: backend.SizeInUse(), QuotaBytes: u.server.Cfg.QuotaBackendBytes, Alarm: len(u.spaceAlarms()) > 0}
 	before := u.space.Swap(&now)
 	if wasAlarm := before != nil && before.Alarm; now.Alarm && !wasAlarm {
-		u.alarmAt = time.Now()
 		u.logger.Error("the embedded etcd has reached its space quota and takes no writes; if this lasts, raise --etcd-quota-bytes",
 			"size_bytes", now.SizeBytes, "in_use_bytes", now.InUseBytes, "quota_bytes", now.QuotaBytes)
 	} else if wasAlarm && !now.Alarm {

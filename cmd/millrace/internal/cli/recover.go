@@ -48,7 +48,7 @@ func (c *clusterRecoverCmd) describe(plan cluster.RecoveryPlan) string {
 		text.WriteString("- Each topic's retention, which is lifted until you set it again.\n")
 	}
 	if len(plan.Offline) > 0 {
-		text.WriteString("\nThese were in sync only on lost brokers, and stay offline until you elect a replica or delete them:\n")
+		text.WriteString("\nThese were in sync only on lost brokers, and stay offline unless a log shows otherwise:\n")
 		fmt.Fprintf(&text, "- %s\n", strings.Join(plan.Offline, "\n- "))
 	}
 	fmt.Fprintf(&text, "\nThe cluster will wait for brokers %s.\n", brokerIDsCell(plan.Awaited))
