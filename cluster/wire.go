@@ -50,7 +50,7 @@ func (b *Broker) wireComponents(cluster meta.Cluster, instruments monitor.Instru
 	}
 	b.member.OnEndedEarly = instruments.WrongRevocations.Inc
 	failures := detector.New(detector.Config{
-		ID: c.ID, Client: b.client, Cache: b.cache, Peers: b.peers, Logger: c.Logger, OnRevoked: instruments.EarlyRevocations.Inc,
+		ID: c.ID, Client: b.client, Cache: b.cache, Peers: b.peers, Logger: c.Logger, OnRevoke: instruments.EarlyRevocations.Inc,
 	})
 	b.peerHandler = peer.NewHandler(c.ID, cluster.PeerSecret, b.replicas, b.replicas, meter, append(b.queueOwners.Routes(), failures.Routes()...)...)
 

@@ -2,6 +2,7 @@ package main_test
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"slices"
@@ -43,6 +44,32 @@ func TestFailoverSpeedWithExternalEtcd(t *testing.T) {
 		pauses = append(pauses, c.killAndRestart(c.awaitLeader(kill%2 == 0)))
 	}
 	checkPauses(t, pauses, 300*time.Millisecond, time.Second)
+	c.verify()
+	c.wantNoErrorReplies()
+}
+
+// TestFailoverSpeedWithEmbeddedEtcd kills leaders, every other one of which also leads etcd.
+func TestFailoverSpeedWithEmbeddedEtcd(t *testing.T) {
+	skipUnlessTimingFailover(t)
+	c := putUnderLoad(t, startCluster(t, testbed.Options{Brokers: 3, SharedEtcd: true}), time.Hour)
+	pauses := map[bool][]time.Duration{}
+	for kill := range *failoverKills {
+		leadsEtcd := kill%2 == 0
+		var victim *testbed.Broker
+		must(t, testbed.PollUntilOK(c.ctx, func() error {
+			for _, b := range c.awaitHealthy().Brokers {
+				if victim = c.Broker(b.ID); b.Leaders > 0 && (readMetrics(c.ctx, t, victim)["millrace_etcd_is_leader"] == "1") == leadsEtcd {
+					return nil
+				}
+			}
+			return errors.New("no such broker leads a partition")
+		}))
+		pauses[leadsEtcd] = append(pauses[leadsEtcd], c.killAndRestart(victim))
+	}
+	for leadsEtcd, pauses := range pauses {
+		t.Logf("the victim led etcd: %t", leadsEtcd)
+		checkPauses(t, pauses, 2*time.Second, 2*time.Second)
+	}
 	c.verify()
 	c.wantNoErrorReplies()
 }

@@ -40,8 +40,8 @@ type Config struct {
 	Cache  *metastore.Cache
 	Peers  *peer.Client
 	Logger *slog.Logger
-	// OnRevoked is called each time this broker has ended another's registration.
-	OnRevoked func()
+	// OnRevoke is called once for each registration that this broker decides to end.
+	OnRevoke func()
 }
 
 // Detector watches the other brokers on behalf of one broker, and accepts their watches.

@@ -11,7 +11,7 @@ import (
 
 // attemptInterval is the time between two attempts to revoke a lease, and the deadline of each. It
 // is short because the dead process may have led etcd, which then drops requests without an answer
-// until it has a new leader.
+// until it has a new leader. A slow etcd still applies a request whose deadline has passed.
 const attemptInterval = 100 * time.Millisecond
 
 // revokeOnEvidence carries out what decide says for as long as the watch has evidence. It returns
@@ -26,8 +26,10 @@ func (d *Detector) revokeOnEvidence(ctx context.Context, s suspect, w *watch) {
 		if decide(d.Cache.View(), d.ID, s, witnesses) == revoke {
 			if !announced {
 				w.logger.Warn("a broker seems to have died; ending its registration early", "witnesses", witnesses)
+				d.OnRevoke()
+				announced = true
 			}
-			if announced = true; d.tryToRevoke(ctx, s) {
+			if d.tryToRevoke(ctx, s) {
 				return
 			}
 		}
@@ -63,12 +65,7 @@ func (d *Detector) findWitnesses(ctx context.Context, view *meta.View, s suspect
 
 // tryToRevoke reports whether the suspect's lease is known to have ended.
 func (d *Detector) tryToRevoke(ctx context.Context, s suspect) (ended bool) {
-	// The view can show the revocation, and so end ctx, before etcd's reply arrives.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), attemptInterval)
+	ctx, cancel := context.WithTimeout(ctx, attemptInterval)
 	defer cancel()
-	revoked, err := d.Client.RevokeLeaseIfRunning(ctx, s.Registration)
-	if revoked {
-		d.OnRevoked()
-	}
-	return err == nil
+	return d.Client.RevokeLease(ctx, s.Registration) == nil
 }

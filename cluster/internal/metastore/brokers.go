@@ -58,18 +58,12 @@ func (c *Client) RenewLease(ctx context.Context, r meta.Registration) error {
 // RevokeLease ends an etcd lease, which deletes the keys that are attached to it. It returns nil if
 // the lease has already ended.
 func (c *Client) RevokeLease(ctx context.Context, r meta.Registration) error {
-	_, err := c.RevokeLeaseIfRunning(ctx, r)
-	return err
-}
-
-// RevokeLeaseIfRunning is like RevokeLease, and also reports whether it was this call that ended the lease.
-func (c *Client) RevokeLeaseIfRunning(ctx context.Context, r meta.Registration) (revoked bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if _, err = c.etcd.Revoke(ctx, clientv3.LeaseID(r)); err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
-		return false, errEtcdUnavailable(err)
+	if _, err := c.etcd.Revoke(ctx, clientv3.LeaseID(r)); err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
+		return errEtcdUnavailable(err)
 	}
-	return err == nil, nil
+	return nil
 }
 
 // Registration reads a broker's registration directly from etcd. It returns 0 if the broker has none.

@@ -66,7 +66,7 @@ var (
 type Instruments struct {
 	syncs         prometheus.Histogram
 	leaderChanges prometheus.Counter
-	// EarlyRevocations counts the other brokers' registrations that this broker has ended, and
+	// EarlyRevocations counts the other brokers' registrations that this broker has decided to end, and
 	// WrongRevocations counts its own that were ended early.
 	EarlyRevocations, WrongRevocations prometheus.Counter
 }
@@ -82,7 +82,7 @@ func NewInstruments() Instruments {
 			Name: "millrace_leader_changes_total", Help: "Times that an existing partition's leadership has passed to this broker.",
 		}),
 		EarlyRevocations: prometheus.NewCounter(prometheus.CounterOpts{
-			Name: "millrace_early_revocations_total", Help: "Times that this broker has ended the etcd lease of another whose port refused connections.",
+			Name: "millrace_early_revocations_total", Help: "Times that this broker has decided to end the etcd lease of another whose port refused connections.",
 		}),
 		WrongRevocations: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "millrace_wrong_revocations_total", Help: "Times that this broker's etcd lease was ended early while it was running.",

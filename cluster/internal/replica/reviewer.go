@@ -16,6 +16,9 @@ const (
 	// reviewDelay is the wait between a request for a review and the review, so that a burst
 	// of requests is served by one pass.
 	reviewDelay = 5 * time.Millisecond
+	// maxLoggedChanges is the most changes of one pass that each get a line in the log. Thousands
+	// of lines would delay a failover's next pass.
+	maxLoggedChanges = 32
 )
 
 // isrReviewer asks each replica whether its partition's in-sync set or leader should change, and
@@ -71,9 +74,14 @@ func (v *isrReviewer) reviewAll(ctx context.Context) {
 	if err != nil && ctx.Err() == nil {
 		v.logger.Warn("cannot record changes of in-sync sets", "partitions", len(changes), "error", err)
 	}
+	level := slog.LevelInfo
+	if len(changes) > maxLoggedChanges {
+		level = slog.LevelDebug
+		v.logger.Info("changing many partitions; each is logged at the debug level", "partitions", len(changes))
+	}
 	for i, r := range proposers {
 		if next := changes[i].Next; revisions[i] != 0 {
-			r.logger.Info("partition changed", "leader", next.Leader, "leader_epoch", next.Epoch, "replicas", next.Replicas, "isr", next.ISR)
+			r.logger.Log(ctx, level, "partition changed", "leader", next.Leader, "leader_epoch", next.Epoch, "replicas", next.Replicas, "isr", next.ISR)
 			if next.Resigned == r.self && next.Leader != r.self {
 				r.logger.Warn("resigned the leadership, since this broker cannot write its log or reach its followers")
 			}
