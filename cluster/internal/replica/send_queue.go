@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"time"
 
@@ -49,6 +50,9 @@ func (q *sendQueue[T]) sendLoop(ctx context.Context, conn *peer.ReplicationConn,
 		}
 		select {
 		case <-q.pushed:
+			// One fsync or one frame usually readies many partitions. Their goroutines run first, so
+			// that their items share a write to the network.
+			runtime.Gosched()
 		case <-heartbeat.C:
 		case <-ctx.Done():
 			return ctx.Err()
