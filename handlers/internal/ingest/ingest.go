@@ -9,7 +9,6 @@ package ingest
 
 import (
 	"bytes"
-	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -76,6 +75,7 @@ type Request struct {
 	recordPartitions []int32           // each record's partition
 	totalBytes       int
 	reservedBytes    int
+	peakBytes        int // the sum of peakBytes over all batches, spare ones included
 	skipped          []openapi.SkippedLine
 	sources          map[string]*requestSource // nil until a record has a source
 	lastSource       *requestSource            // the entry of sources that was used last
@@ -110,17 +110,12 @@ func New(t Target) *Request {
 // Free returns the Request to a pool. Its batches must not be used afterwards.
 func (r *Request) Free() {
 	for _, batch := range r.batches {
-		batch.peakBytes = max(batch.peakBytes, batch.Size())
-		batch.Reset()
+		growth := max(0, batch.Size()-batch.peakBytes)
+		batch.peakBytes += growth
+		r.peakBytes += growth
 		r.batchOf[batch.Partition] = nil
 	}
-	retainedBytes := cap(r.key) + cap(r.value) + cap(r.headers) + cap(r.text)
-	for _, batch := range r.batches[:cap(r.batches)] {
-		if batch != nil {
-			retainedBytes += batch.peakBytes
-		}
-	}
-	if retainedBytes <= memory.MaxPooledBytes {
+	if r.peakBytes+cap(r.key)+cap(r.value)+cap(r.headers)+cap(r.text) <= memory.MaxPooledBytes {
 		r.batches, r.recordPartitions, r.skipped, r.totalBytes = r.batches[:0], r.recordPartitions[:0], nil, 0
 		requests.Put(r)
 	}
@@ -154,7 +149,15 @@ func (r *Request) beginDecoding(body []byte) {
 func (r *Request) endDecoding() {
 	r.body, r.record, r.source, r.lastSource, r.sources = nil, store.Record{}, nil, nil, nil
 	r.scanner.reset(nil)
-	slices.SortFunc(r.batches, func(a, b *PartitionBatch) int { return cmp.Compare(a.Partition, b.Partition) })
+	if len(r.batches) < 2 {
+		return
+	}
+	r.batches = r.batches[:0]
+	for _, batch := range r.batchOf { // This is faster than sorting them.
+		if batch != nil {
+			r.batches = append(r.batches, batch)
+		}
+	}
 }
 
 // addRecordToBatch checks the limits and appends r.record to the batch of a partition. If partition
@@ -232,6 +235,7 @@ func (r *Request) batchFor(partition int) *PartitionBatch {
 	if r.batches[n] == nil {
 		r.batches[n] = new(PartitionBatch)
 	}
+	r.batches[n].Reset()
 	r.batches[n].Partition = partition
 	r.batchOf[partition] = r.batches[n]
 	return r.batches[n]
