@@ -3,6 +3,7 @@ package store
 import (
 	"fmt"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"time"
 
@@ -99,8 +100,14 @@ func (l *Log) flushOrAwaitSync(pending pendingWrite, nextOffset int64) error {
 // flush waits for the previous flush to end, writes g to the segments and fsyncs it, and then wakes g's
 // writers.
 func (l *Log) flush(g *flushGroup) {
+	if !l.writeMu.TryLock() {
+		l.writeMu.Lock()
+		// The log is busy, so writers that are ready to run get to join g first. Fewer fsyncs leave more
+		// time for requests. If a processor is idle, this goroutine continues at once.
+		runtime.Gosched()
+	}
 	var err error
-	if l.writeMu.Lock(); l.beginFlush(g) {
+	if l.beginFlush(g) {
 		err = l.writeFlushGroup(g)
 	}
 	l.endFlush(g, err)
