@@ -58,7 +58,7 @@ func Start(ctx context.Context, dir, listen string, quotaBytes int64, logger *sl
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("embedded etcd: %w", err), s.removeSocketDir())
 	}
-	s.kv, s.upkeep = v3rpc.NewQuotaKVServer(s.etcd.Server), startUpkeep(s.etcd.Server, logger)
+	s.kv, s.upkeep = v3rpc.NewQuotaKVServer(s.etcd.Server), startUpkeep(s.etcd.Server, nil, logger)
 	s.endpoints = []string{socket.String()}
 	for _, listener := range s.etcd.Clients {
 		if addr, ok := listener.Addr().(*net.TCPAddr); ok {

@@ -52,7 +52,9 @@ type MemberConfig struct {
 	Join meta.EtcdMembers
 	// QuotaBytes is as for Start.
 	QuotaBytes int64
-	Logger     *slog.Logger
+	// OnDefragmenting, if set, is called when the result of Member.Defragmenting has changed.
+	OnDefragmenting func()
+	Logger          *slog.Logger
 }
 
 // Member is a running member of an etcd that several brokers share. It opens no TCP port: the
@@ -90,7 +92,7 @@ func StartMember(c MemberConfig) (*Member, error) {
 	}
 	s.kv, s.endpoints = v3rpc.NewQuotaKVServer(s.etcd.Server), []string{socket.String()}
 	m := &Member{Server: s, broker: c.Broker, socket: socket.Path, peers: etcdhttp.NewPeerHandler(zapLogger, s.etcd.Server), calls: newCallGuard(s.etcd.Server)}
-	s.upkeep = startUpkeep(s.etcd.Server, c.Logger)
+	s.upkeep = startUpkeep(s.etcd.Server, c.OnDefragmenting, c.Logger)
 	m.peers = s.upkeep.turn.answerBefore(m.peers)
 	// etcd's own listener would serve only once the member has seen its first proposal applied. A new
 	// member often receives that entry inside a snapshot, and then waits six seconds to propose again.
@@ -152,6 +154,9 @@ func (m *Member) InterceptTransactions(ctx context.Context, method string, reque
 		return m.Server.InterceptTransactions(ctx, method, request, reply, conn, invoke, options...)
 	})
 }
+
+// Defragmenting reports whether the member is rewriting its database, during which calls on it wait.
+func (m *Member) Defragmenting() bool { return m.upkeep.defragmenting.Load() }
 
 // Stopped reports whether the member has stopped. It stops by itself when another member refuses its
 // messages, which happens after it was removed, but also if it calls a member that has been replaced.

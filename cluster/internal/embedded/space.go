@@ -9,8 +9,11 @@ const (
 	MinQuotaBytes = 16 << 20
 
 	// briefDefragBytes is the most data that a member copies in a defragmentation that is not urgent.
-	// The member applies nothing while it copies, so this must take much less than a lease.
-	briefDefragBytes = 32 << 20
+	// The member applies nothing while it copies, and an only voter cannot renew leases either.
+	briefDefragBytes = 8 << 20
+	// compactionPatience is how long an alarm lasts before a member defragments a file that is mostly
+	// in use. Until then, a compaction may still leave much less to copy.
+	compactionPatience = 2 * earlyCompactionInterval
 
 	// These are the least times between two rounds of the same work on one member.
 	earlyCompactionInterval = 5 * time.Second
@@ -34,16 +37,17 @@ func (s Space) nearQuota() bool { return s.SizeBytes >= s.QuotaBytes/10*9 }
 // needsEarlyCompaction reports whether history grows too fast for etcd's compaction once a minute.
 func (s Space) needsEarlyCompaction() bool { return s.InUseBytes > s.QuotaBytes/2 || s.Alarm }
 
-// needsDefrag reports whether a defragmentation pays, given the time since the previous one.
-func (s Space) needsDefrag(sinceLast time.Duration) bool {
+// needsDefrag reports whether a defragmentation pays, given the time since the previous one. alarmAge is
+// the time since the first alarm that found this file near its quota, or 0 if there has been none.
+func (s Space) needsDefrag(sinceLast, alarmAge time.Duration) bool {
+	mostlyFree := s.InUseBytes <= s.SizeBytes/4
+	brief := mostlyFree && s.InUseBytes <= briefDefragBytes
 	switch {
 	case s.SizeBytes-s.InUseBytes < s.QuotaBytes/16:
 		return false
 	case s.nearQuota():
 		// While the file has free pages it does not grow, so a long pause can wait for the alarm.
-		return (s.Alarm || s.defragIsBrief()) && sinceLast >= urgentDefragInterval
+		return (brief || mostlyFree && alarmAge > 0 || alarmAge >= compactionPatience) && sinceLast >= urgentDefragInterval
 	}
-	return s.InUseBytes <= s.SizeBytes/4 && s.defragIsBrief() && sinceLast >= routineDefragInterval
+	return brief && sinceLast >= routineDefragInterval
 }
-
-func (s Space) defragIsBrief() bool { return s.InUseBytes <= briefDefragBytes }

@@ -30,20 +30,23 @@ type upkeep struct {
 	server *etcdserver.EtcdServer
 	logger *slog.Logger
 	turn   *defragTurn
+	// defragmenting is true during a defragmentation, and onDefrag is called after each change of it.
+	defragmenting atomic.Bool
+	onDefrag      func()
 
 	// space is the latest measurement. Metrics read it, because the server blocks while it defragments.
 	space                  atomic.Pointer[Space]
 	leaderChanges, defrags atomic.Int64
 
 	// Only run uses these fields.
-	previousRevision            int64
-	compactedAt, defragmentedAt time.Time
+	previousRevision                     int64
+	compactedAt, defragmentedAt, alarmAt time.Time
 }
 
 // startUpkeep starts work that ends when the server stops. A server can also stop by itself, and
 // GoAttach makes it wait for this work before it closes the database.
-func startUpkeep(server *etcdserver.EtcdServer, logger *slog.Logger) *upkeep {
-	u := &upkeep{server: server, logger: logger, turn: newDefragTurn(server)}
+func startUpkeep(server *etcdserver.EtcdServer, onDefrag func(), logger *slog.Logger) *upkeep {
+	u := &upkeep{server: server, logger: logger, onDefrag: onDefrag, turn: newDefragTurn(server)}
 	u.measure()
 	ctx, cancel := context.WithCancel(context.Background())
 	go func() {
@@ -78,6 +81,7 @@ func (u *upkeep) step(ctx context.Context) error {
 		u.server.KV().Commit()
 	}
 	space := u.measure()
+	alarmAge := u.trackAlarm(space)
 	// While a compaction is freeing pages, it is too early to defragment.
 	compacting := space.InUseBytes < before.InUseBytes
 	// Compaction stops at the previous round's revision, which healthy watchers have passed.
@@ -93,10 +97,24 @@ func (u *upkeep) step(ctx context.Context) error {
 			return nil
 		}
 		return err
-	case !compacting && space.needsDefrag(time.Since(u.defragmentedAt)):
+	case !compacting && space.needsDefrag(time.Since(u.defragmentedAt), alarmAge):
 		return u.defragment(ctx, space)
 	}
 	return nil
+}
+
+// trackAlarm returns the alarmAge for Space.needsDefrag. It goes on counting if the alarm is cleared
+// while this member's file is still near its quota, as the leader does once its own file has shrunk.
+func (u *upkeep) trackAlarm(space Space) time.Duration {
+	if !space.nearQuota() {
+		u.alarmAt = time.Time{}
+	} else if space.Alarm && u.alarmAt.IsZero() {
+		u.alarmAt = time.Now()
+	}
+	if u.alarmAt.IsZero() {
+		return 0
+	}
+	return time.Since(u.alarmAt)
 }
 
 func (u *upkeep) leads() bool { return u.server.Leader() == u.server.MemberID() }
@@ -137,19 +155,19 @@ func (u *upkeep) clearAlarms(ctx context.Context) error {
 }
 
 // defragment rewrites the database file, unless it is another member's turn. Raft keeps running
-// meanwhile, so no election follows. But a leader could not renew leases during a long pause, so
-// it first hands the leadership to another voter, if there is one.
+// meanwhile, so no election follows. But the member renews no leases, for seconds if the disk is
+// busy. So a leader first hands over to another voter, and the member's broker turns to the others.
 func (u *upkeep) defragment(ctx context.Context, before Space) error {
 	if !u.turn.take(ctx, before.nearQuota()) {
 		return nil
 	}
 	defer u.turn.release()
-	if !before.defragIsBrief() {
-		// Despite its name, this only transfers the leadership. It does nothing on a follower or an only voter.
-		if err := u.server.TryTransferLeadershipOnShutdown(); err != nil {
-			u.logger.Warn("defragmenting the embedded etcd while it leads", "error", err)
-		}
+	// Despite its name, this only transfers the leadership. It does nothing on a follower or an only voter.
+	if err := u.server.TryTransferLeadershipOnShutdown(); err != nil && !before.Alarm {
+		return fmt.Errorf("handing over the leadership: %w", err)
 	}
+	u.setDefragmenting(true)
+	defer u.setDefragmenting(false)
 	began := time.Now()
 	err := u.server.Defragment()
 	if u.defragmentedAt = time.Now(); err != nil {
@@ -158,4 +176,10 @@ func (u *upkeep) defragment(ctx context.Context, before Space) error {
 	u.defrags.Add(1)
 	u.logger.Info("defragmented the embedded etcd", "from_bytes", before.SizeBytes, "to_bytes", u.measure().SizeBytes, "took", time.Since(began))
 	return nil
+}
+
+func (u *upkeep) setDefragmenting(on bool) {
+	if u.defragmenting.Store(on); u.onDefrag != nil {
+		u.onDefrag()
+	}
 }

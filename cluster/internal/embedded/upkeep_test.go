@@ -13,21 +13,23 @@ import (
 func TestADefragmentationMustPay(t *testing.T) {
 	const mib = 1 << 20
 	for name, c := range map[string]struct {
-		sizeMiB, inUseMiB int64
-		sinceLast         time.Duration
-		alarm, want       bool
+		sizeMiB, inUseMiB   int64
+		sinceLast, alarmAge time.Duration
+		want                bool
 	}{
-		"a large file is nearly empty":          {500, 10, time.Hour, false, true},
-		"the file is small":                     {100, 1, time.Hour, false, false},
-		"the pause would be long":               {1000, 200, time.Hour, false, false},
-		"the last one was recent":               {500, 10, time.Minute, false, false},
-		"the quota is near":                     {1900, 10, time.Minute, false, true},
-		"a long pause waits for the alarm":      {1900, 200, time.Hour, false, false},
-		"the alarm justifies a long pause":      {2048, 200, time.Minute, true, true},
-		"compaction has not freed anything yet": {2048, 2048, time.Hour, true, false},
+		"a large file is nearly empty":     {500, 5, time.Hour, 0, true},
+		"the file is small":                {100, 1, time.Hour, 0, false},
+		"the pause would be long":          {1000, 200, time.Hour, 0, false},
+		"the last one was recent":          {500, 5, time.Minute, 0, false},
+		"the quota is near":                {1900, 5, time.Minute, 0, true},
+		"a long pause waits for the alarm": {1900, 200, time.Hour, 0, false},
+		"the alarm justifies a long pause": {2048, 200, time.Minute, time.Second, true},
+		"compaction may yet free more":     {2048, 1800, time.Hour, time.Second, false},
+		"compaction has freed what it can": {2048, 1800, time.Hour, time.Minute, true},
+		"nothing is free":                  {2048, 2040, time.Hour, time.Minute, false},
 	} {
-		space := Space{SizeBytes: c.sizeMiB * mib, InUseBytes: c.inUseMiB * mib, QuotaBytes: DefaultQuotaBytes, Alarm: c.alarm}
-		if got := space.needsDefrag(c.sinceLast); got != c.want {
+		space := Space{SizeBytes: c.sizeMiB * mib, InUseBytes: c.inUseMiB * mib, QuotaBytes: DefaultQuotaBytes}
+		if got := space.needsDefrag(c.sinceLast, c.alarmAge); got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}

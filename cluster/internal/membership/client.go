@@ -36,10 +36,10 @@ func (n *Node) ownVoter() *embedded.Member {
 
 // Endpoints returns the endpoints for the broker's etcd client, which must connect with Dial. A voter
 // uses only its own member, so another broker's failure breaks none of its calls. Other brokers use
-// every voter, and so does a voter whose member has lost the leader while the others still have one.
+// every voter, and so does a voter whose member is defragmenting or has lost the leader.
 func (n *Node) Endpoints() (endpoints []string) {
 	addresses := n.members.Load().Voters().Addresses()
-	if voter := n.ownVoter(); voter != nil && (voter.Leader() != 0 || len(addresses) == 1) {
+	if voter := n.ownVoter(); voter != nil && (voter.Leader() != 0 && !voter.Defragmenting() || len(addresses) == 1) {
 		addresses = []string{n.address}
 	} else if len(addresses) > 1 {
 		addresses = slices.DeleteFunc(addresses, func(address string) bool { return address == n.address })
@@ -62,7 +62,7 @@ func (n *Node) publishEndpoints() {
 // InterceptTransactions is a gRPC interceptor that passes transactions directly to the broker's own
 // member while that is a voter with a leader.
 func (n *Node) InterceptTransactions(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-	if voter := n.ownVoter(); voter != nil && voter.Leader() != 0 {
+	if voter := n.ownVoter(); voter != nil && voter.Leader() != 0 && !voter.Defragmenting() {
 		return voter.InterceptTransactions(ctx, method, request, reply, conn, invoke, options...)
 	}
 	return invoke(ctx, method, request, reply, conn, options...)

@@ -129,7 +129,7 @@ func (n *Node) finishJoining() error {
 func (n *Node) startMember(join meta.EtcdMembers) error {
 	c := n.config
 	member, err := embedded.StartMember(embedded.MemberConfig{
-		Dir: c.Dir, Broker: c.Broker, Address: n.address, Join: join, QuotaBytes: c.QuotaBytes, Logger: c.Logger,
+		Dir: c.Dir, Broker: c.Broker, Address: n.address, Join: join, QuotaBytes: c.QuotaBytes, OnDefragmenting: n.publishEndpoints, Logger: c.Logger,
 		CertificatesFile: n.folder.path(certificatesName), PrivateKeyFile: n.folder.path(privateKeyName),
 	})
 	if err != nil {
