@@ -91,6 +91,8 @@ type (
 	SkippedRange = reader.SkippedRange
 	// Sink takes a Reader's records.
 	Sink = reader.Sink
+	// RecordRun is consecutive records that a Reader offers to a Sink in one call.
+	RecordRun = reader.Run
 	// Filter is a compiled CEL expression that selects records.
 	Filter = filter.Filter
 	// Requirement checks the records of a produce request against a topic's require setting.

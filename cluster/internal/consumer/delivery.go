@@ -92,22 +92,36 @@ func (d *sinkDelivery) Await(ctx context.Context) bool { return d.reader.Await(c
 
 // Put implements reader.Sink. It refuses a record whose partition would take the reply past
 // group.MaxReplyPartitions, or whose position is outdated.
-func (d *sinkDelivery) Put(partition int, r *store.Record, roomBytes int) (int, error) {
+func (d *sinkDelivery) Put(partition int, r *store.Record, roomBytes int) (size int, err error) {
 	before := len(d.inReply)
-	if before == 0 || d.inReply[before-1] != partition {
-		i, _ := slices.BinarySearchFunc(d.from, partition, func(p meta.EpochPosition, n int) int { return p.Partition - n })
-		if d.outdated(i) {
-			return 0, nil
-		}
+	if d.tryDeliverFrom(partition) {
+		size, err = d.Sink.Put(partition, r, roomBytes)
 	}
-	if !d.tryAddPartition(partition) {
-		return 0, nil
-	}
-	size, err := d.Sink.Put(partition, r, roomBytes)
 	if size == 0 {
 		d.inReply = d.inReply[:before]
 	}
 	return size, err
+}
+
+// PutRun implements reader.RunSink, and refuses the same records as Put.
+func (d *sinkDelivery) PutRun(run reader.Run) (next int64, records, bytes int) {
+	before := len(d.inReply)
+	if sink, takesRuns := d.Sink.(reader.RunSink); takesRuns && d.tryDeliverFrom(run.Partition) {
+		next, records, bytes = sink.PutRun(run)
+	}
+	if records == 0 {
+		d.inReply = d.inReply[:before]
+	}
+	return next, records, bytes
+}
+
+// tryDeliverFrom adds the partition to inReply, and returns false if the reply must not have its records.
+func (d *sinkDelivery) tryDeliverFrom(partition int) bool {
+	if n := len(d.inReply); n > 0 && d.inReply[n-1] == partition {
+		return true
+	}
+	i, _ := slices.BinarySearchFunc(d.from, partition, func(p meta.EpochPosition, n int) int { return p.Partition - n })
+	return !d.outdated(i) && d.tryAddPartition(partition)
 }
 
 // outdated reports whether the leader of the partition of d.from[i] knows of a data loss that this

@@ -239,6 +239,9 @@ func (p *readPass) handleFailedVisit(ctx context.Context, v partitionVisit, queu
 // deliver passes at most quota of a chunk's records to the sink, starting at the position and
 // ending before the offset stop. It advances the position past the records that it has handled.
 func (p *readPass) deliver(position *topicio.Position, chunk topicio.Chunk, stop int64, quota int) error {
+	if quota -= p.deliverRun(position, chunk, stop, quota); quota == 0 || p.full || position.Offset >= chunk.Next {
+		return nil
+	}
 	for r := range store.Records(chunk.Batches) {
 		if r.Offset < position.Offset || r.Offset >= stop || !p.inWindow(r) {
 			continue
@@ -283,13 +286,15 @@ func (p *readPass) putInSink(partition int, r *store.Record) (taken bool, err er
 		roomBytes = math.MaxInt
 	}
 	size, err := p.sink.Put(partition, r, roomBytes)
-	if size > 0 {
-		p.records++
-		p.result.Records++
-		p.bytes += size
+	if p.full = size == 0; size > 0 {
+		p.countDelivered(1, size)
 	}
-	p.full = size == 0 || p.records >= p.options.MaxRecords || p.bytes >= p.options.MaxBytes
 	return size > 0, err
+}
+
+func (p *readPass) countDelivered(records, bytes int) {
+	p.records, p.result.Records, p.bytes = p.records+records, p.result.Records+records, p.bytes+bytes
+	p.full = p.records >= p.options.MaxRecords || p.bytes >= p.options.MaxBytes
 }
 
 // endWithoutBuffer ends the pass because the sink could not provide a larger

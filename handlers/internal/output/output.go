@@ -136,6 +136,45 @@ func (o *Writer) Put(partition int, r *store.Record, roomBytes int) (int, error)
 	return size, nil
 }
 
+// PutRun renders many records in one loop. It leaves to Put each record that needs more than its JSON
+// and a separator, or after which the buffer must be sent.
+func (o *Writer) PutRun(run cluster.RecordRun) (next int64, records, bytes int) {
+	if o.Label != nil || o.MoreFields != nil || o.Withheld {
+		return 0, 0, 0
+	}
+	var dst []byte
+	for r := range store.Records(run.Batches) {
+		if r.Offset < run.From {
+			continue
+		}
+		if r.Offset >= run.To || records == run.MaxRecords || len(dst)+len(r.Value) >= FlushBytes {
+			break
+		}
+		if records == 0 { // A reply that gets no record must not hold a buffer while it waits.
+			dst = *o.Pending()
+		}
+		more := dst
+		if o.Commas && o.records+records > 0 {
+			more = append(more, ',')
+		}
+		start := len(more)
+		more = o.renderer.Append(more, run.Partition, r)
+		size := len(more) - start + 1
+		if o.After != "" {
+			more = append(more, o.After...)
+		}
+		if bytes+size > run.RoomBytes || len(more) >= FlushBytes {
+			break
+		}
+		dst, next, records, bytes = more, r.Offset+1, records+1, bytes+size
+	}
+	if records > 0 {
+		*o.Pending() = dst
+	}
+	o.records, o.pendingRecords, o.pendingBytes = o.records+records, o.pendingRecords+records, o.pendingBytes+bytes
+	return next, records, bytes
+}
+
 // Discard drops the buffered records and starts the JSON reply again. It is only useful before
 // anything has been sent.
 func (o *Writer) Discard() {
