@@ -3,10 +3,15 @@ package cluster
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
+	"github.com/millrace-mq/millrace/cluster/internal/pause"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
+
+// announceRetryFor is how long a stopping broker keeps trying to tell the others.
+const announceRetryFor = time.Second
 
 // HandOver passes the broker's leaderships to other brokers and takes it out of the in-sync
 // sets, so that it can stop without interrupting service. It returns once nothing is left that
@@ -18,7 +23,7 @@ func (b *Broker) HandOver(ctx context.Context) error {
 			b.config.Logger.Warn("cannot hand over etcd's leadership", "error", err)
 		}
 	}
-	if err := b.member.AnnounceStop(ctx); err != nil {
+	if err := b.announceStop(ctx); err != nil {
 		return err
 	}
 	_, err := b.cache.Await(ctx, func(view *meta.View) bool {
@@ -33,6 +38,16 @@ func (b *Broker) HandOver(ctx context.Context) error {
 		return apierr.New(apierr.Timeout, "broker %d has not handed over all of its partitions", b.config.ID)
 	}
 	return nil
+}
+
+// announceStop repeats a write that failed quickly, as one does when etcd's leader changes.
+func (b *Broker) announceStop(ctx context.Context) error {
+	for began := time.Now(); ; {
+		err := b.member.AnnounceStop(ctx)
+		if !apierr.Is(err, apierr.MetadataUnavailable) || time.Since(began) > announceRetryFor || !pause.For(ctx, announceRetryFor/10) {
+			return err
+		}
+	}
 }
 
 func (b *Broker) mustHandOver(view *meta.View, p meta.TopicPartition) bool {

@@ -111,13 +111,14 @@ func (b *Broker) startWithOutdatedMetadata(cluster meta.Cluster, instruments mon
 func (b *Broker) startOrConnectToEtcd(ctx context.Context) (err error) {
 	c := b.config.Etcd
 	options := c.clientOptions()
-	if c.external() {
+	switch {
+	case c.external():
 		options.Dial = b.config.Machine.Dial
-	} else if b.config.Membership.enabled() {
+	case b.config.Membership.enabled():
 		if err := b.openClusterPort(ctx, &options); err != nil {
 			return err
 		}
-	} else {
+	default:
 		etcd, err := startEtcd(ctx, etcdFolder(b.config.DataDir), c, b.config.Logger)
 		if err != nil {
 			return err

@@ -32,19 +32,19 @@ func (r *recorder) Write(data []byte) (int, error) {
 	return io.MultiWriter(&r.seen, r.Conn).Write(data)
 }
 
-// handshake returns both sides' errors, and the bytes that they exchanged.
-func handshake(t *testing.T, client, server *tls.Config) (clientErr, serverErr error, seen []byte) {
+// handshake returns the bytes that the two sides exchanged, and their errors.
+func handshake(t *testing.T, client, server *tls.Config) (seen []byte, clientErr, serverErr error) {
 	t.Helper()
 	listener, err := tls.Listen("tcp", "127.0.0.1:0", server)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer listener.Close()
+	defer func() { _ = listener.Close() }()
 	served := make(chan error, 1)
 	go func() {
 		conn, err := listener.Accept()
 		if err == nil {
-			defer conn.Close()
+			defer func() { _ = conn.Close() }()
 			err = conn.(*tls.Conn).Handshake()
 		}
 		served <- err
@@ -53,25 +53,25 @@ func handshake(t *testing.T, client, server *tls.Config) (clientErr, serverErr e
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	wire := &recorder{Conn: conn}
 	clientErr = tls.Client(wire, client).Handshake()
-	return clientErr, <-served, wire.seen.Bytes()
+	return wire.seen.Bytes(), clientErr, <-served
 }
 
 func TestOnlyHoldersOfTheKeyAreAdmitted(t *testing.T) {
 	key := New()
 	server, other := derive(t, key).TLS, derive(t, New()).TLS
-	if clientErr, serverErr, seen := handshake(t, derive(t, key).TLS, server); clientErr != nil || serverErr != nil || bytes.Contains(seen, []byte(key)) {
+	if seen, clientErr, serverErr := handshake(t, derive(t, key).TLS, server); clientErr != nil || serverErr != nil || bytes.Contains(seen, []byte(key)) {
 		t.Errorf("with the same key: got %v and %v, or the key was sent", clientErr, serverErr)
 	}
-	if clientErr, _, _ := handshake(t, other, server); !IsMismatch(clientErr) {
+	if _, clientErr, _ := handshake(t, other, server); !IsMismatch(clientErr) {
 		t.Errorf("a client with another key gets %v", clientErr)
 	}
 	// These clients accept the server, so the refusal must be the server's.
 	for name, certificates := range map[string][]tls.Certificate{"no certificate": nil, "another key's certificate": other.Certificates} {
 		client := &tls.Config{RootCAs: server.RootCAs, ServerName: ServerName, Certificates: certificates}
-		if _, serverErr, _ := handshake(t, client, server); serverErr == nil {
+		if _, _, serverErr := handshake(t, client, server); serverErr == nil {
 			t.Errorf("the server admits a client with %s", name)
 		}
 	}

@@ -20,8 +20,12 @@ func newEtcdLogger(logger *slog.Logger) (_ *zap.Logger, muteLogs func()) {
 type logWriter struct{ logger *slog.Logger }
 
 func (w logWriter) Write(line []byte) (int, error) {
-	// A new etcd can log this harmless error before its first commit. It retries by itself.
-	if text := strings.TrimSpace(string(line)); !strings.HasPrefix(text, "failed to update storage version") {
+	switch text := strings.TrimSpace(string(line)); {
+	case strings.HasPrefix(text, "failed to update storage version"):
+		// A new etcd can log this harmless error before its first commit. It retries by itself.
+	case strings.HasPrefix(text, "unexpected error during readonly txn") && strings.Contains(text, "context canceled"):
+		// The caller gave up on a read, as the broker's loops do when it stops.
+	default:
 		w.logger.Error("embedded etcd failed", "error", text)
 	}
 	return len(line), nil
