@@ -77,8 +77,7 @@ func (t *Traits) containerEnd(b []byte, i, depth int) int {
 				i = t.restOfStringEnd(b, i)
 			}
 		case '1' <= c && c <= '9':
-			i = restOfDigitsEnd(b, i+1)
-			if c = byteAt(b, i); c == '.' || lowerASCII(c) == 'e' {
+			if i = restOfDigitsEnd(b, i+1); beginsFractionOrExponent(byteAt(b, i)) {
 				i = fractionAndExponentEnd(b, i)
 			}
 		default:
@@ -164,6 +163,8 @@ func byteAt(b []byte, i int) byte {
 func isSpace(c byte) bool { return c == ' ' || c == '\t' || c == '\r' || c == '\n' }
 
 func isDigit(c byte) bool { return c-'0' <= 9 }
+
+func beginsFractionOrExponent(c byte) bool { return c == '.' || lowerASCII(c) == 'e' }
 
 func isHex(c byte) bool { return isDigit(c) || lowerASCII(c)-'a' <= 'f'-'a' }
 

@@ -167,8 +167,8 @@ func (c *ReplicationConn) SendBuffered(head any, payload []byte) error {
 	if err != nil {
 		return err
 	}
-	if len(unsent)+len(payload) <= streamBufferBytes {
-		c.unsent = append(unsent, payload...)
+	if c.unsent = unsent; len(unsent)+len(payload) <= streamBufferBytes {
+		c.unsent = append(c.unsent, payload...)
 		return nil
 	}
 	// One system call sends both, so the payload is not copied and the other broker wakes once.

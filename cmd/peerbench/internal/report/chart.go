@@ -40,7 +40,7 @@ func (r Report) ChartSVG() string {
 			}
 			y += rowHeight
 			body.text(barLeft-8, y, ` text-anchor="end"`, string(name))
-			fmt.Fprintf(&body, `<rect x="%d" y="%d" width="%.1f" height="%d" fill="%s"/>`+"\n", barLeft, y-barHeight+3, width, barHeight, colour)
+			body.element(`<rect x="%d" y="%d" width="%.1f" height="%d" fill="%s"/>`, barLeft, y-barHeight+3, width, barHeight, colour)
 			body.text(barLeft+width+6, y, "", c.formatMedian(name))
 		}
 		y += margin
@@ -49,10 +49,12 @@ func (r Report) ChartSVG() string {
 }
 
 // drawing collects the elements of an SVG image.
-type drawing struct{ strings.Builder }
+type drawing struct{ elements strings.Builder }
+
+func (d *drawing) element(format string, args ...any) { fmt.Fprintf(&d.elements, format+"\n", args...) }
 
 func (d *drawing) text(x float64, y int, style, content string) {
-	fmt.Fprintf(d, `<text x="%.0f" y="%d"%s>%s</text>`+"\n", x, y, style, html.EscapeString(content))
+	d.element(`<text x="%.0f" y="%d"%s>%s</text>`, x, y, style, html.EscapeString(content))
 }
 
 func (d *drawing) svg(title string, height int) string {
@@ -60,5 +62,5 @@ func (d *drawing) svg(title string, height int) string {
 <title>%s</title>
 <rect width="100%%" height="100%%" fill="#fff"/>
 %s</svg>
-`, chartWidth, height, title, d.String())
+`, chartWidth, height, title, d.elements.String())
 }

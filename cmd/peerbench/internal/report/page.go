@@ -1,6 +1,7 @@
 package report
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -32,7 +33,8 @@ func ReadMarkdownPage(path string) (MarkdownPage, error) {
 // WriteReportAndCharts replaces the text between the markers with the report. It saves the charts
 // beside the page, under names that begin with the page's.
 func (p MarkdownPage) WriteReportAndCharts(r Report) error {
-	text := p.before + pageBegin + "\n\n" + r.Markdown()
+	var text bytes.Buffer
+	text.WriteString(p.before + pageBegin + "\n\n" + r.Markdown())
 	for _, chart := range []struct{ suffix, description, svg string }{
 		{"-partitions.svg", "The rate of produce against the number of partitions", r.PartitionChartSVG()},
 		{".svg", "The workloads' figures as bars", r.ChartSVG()},
@@ -44,7 +46,8 @@ func (p MarkdownPage) WriteReportAndCharts(r Report) error {
 		if err := os.WriteFile(path, []byte(chart.svg), 0o644); err != nil {
 			return err
 		}
-		text += fmt.Sprintf("\n![%s](%s)\n", chart.description, filepath.Base(path))
+		fmt.Fprintf(&text, "\n![%s](%s)\n", chart.description, filepath.Base(path))
 	}
-	return os.WriteFile(p.path, []byte(text+"\n"+pageEnd+p.after), 0o644)
+	text.WriteString("\n" + pageEnd + p.after)
+	return os.WriteFile(p.path, text.Bytes(), 0o644)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/millrace-mq/millrace/cmd/peerbench/internal/side"
 )
@@ -45,7 +46,7 @@ func (r Report) PartitionChartSVG() string {
 	var d drawing
 	d.text(margin, margin+barHeight/2, ` font-weight="bold"`, "Produce: 1,000 keyed records a request (records/s; higher is better)")
 	for rate := 0.0; rate <= top; rate += step {
-		fmt.Fprintf(&d, `<path d="M%d %dH%d" stroke="#d8dee4"/>`+"\n", plotLeft, y(rate), plotRight)
+		d.element(`<path d="M%d %dH%d" stroke="#d8dee4"/>`, plotLeft, y(rate), plotRight)
 		d.text(plotLeft-12, y(rate)+4, ` text-anchor="end"`, formatRate(rate))
 	}
 	for _, c := range points {
@@ -53,15 +54,15 @@ func (r Report) PartitionChartSVG() string {
 	}
 	d.text((plotLeft+plotRight)/2, plotBottom+2*rowHeight, ` text-anchor="middle"`, "Partitions, or a peer's streams (logarithmic scale)")
 	for i, line := range lines {
-		var path string
+		var path strings.Builder
 		for _, c := range points {
 			if rounds := c.Figures[line.system]; len(rounds) > 0 {
-				path += fmt.Sprintf("%.0f,%d ", x(c), y(rounds.Median()))
-				fmt.Fprintf(&d, `<circle cx="%.0f" cy="%d" r="4" fill="%s"/>`+"\n", x(c), y(rounds.Median()), line.colour)
+				fmt.Fprintf(&path, "%.0f,%d ", x(c), y(rounds.Median()))
+				d.element(`<circle cx="%.0f" cy="%d" r="4" fill="%s"/>`, x(c), y(rounds.Median()), line.colour)
 			}
 		}
-		if path != "" {
-			fmt.Fprintf(&d, `<polyline points="%s" fill="none" stroke="%s" stroke-width="2"/>`+"\n", path, line.colour)
+		if path.Len() > 0 {
+			d.element(`<polyline points="%s" fill="none" stroke="%s" stroke-width="2"/>`, path.String(), line.colour)
 			d.text(plotRight+2*margin, plotTop+4+i*rowHeight, fmt.Sprintf(` fill="%s"`, line.colour), "● "+string(line.system))
 		}
 	}
