@@ -235,8 +235,7 @@ func TestABrokerOnAnEmptyDiskIsFilledBeforeItLeads(t *testing.T) {
 	emptied := c.awaitLeader(false)
 	before, err := c.api.Partitions(c.ctx, loadTopic)
 	must(t, err)
-	// The broker restarts before its etcd lease expires, so etcd still lists it as
-	// an in-sync leader.
+	// The broker restarts at once, so etcd may still list it as in sync.
 	c.measure("restart on an empty disk", func() {
 		emptied.Kill()
 		must(t, emptied.WipeDataDir())
