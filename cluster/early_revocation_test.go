@@ -112,7 +112,7 @@ func TestAWrongGuessShowsNoOldEndAndIsNotRepeated(t *testing.T) {
 	firewalls[3].refuse(old)
 	tc.produce(2, topic, "b")
 
-	if chunk, err := old.Read(tc.ctx(), topic, query(0, 0), nil); err != nil || chunk.Bounds.EndKnown {
+	if chunk, err := old.Read(tc.ctx(), topic, query(0, 0), nil); err != nil || chunk.EndKnown {
 		t.Errorf("a read from the replaced leader gave %+v, %v", chunk.Bounds, err)
 	}
 	if bounds := old.Peek(tc.ctx(), topic, []int{0})[0]; bounds.EndKnown {
