@@ -10,6 +10,9 @@ import (
 	"os"
 	"strings"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/millrace-mq/millrace/cluster"
 )
 
@@ -57,13 +60,13 @@ func (f *membershipFlags) membershipConfig() (c cluster.MembershipConfig, err er
 	return c, nil
 }
 
-// readClusterKey returns the file's content without the white space around it.
+// readClusterKey returns the file's content without a byte order mark and the white space around it.
 func readClusterKey(path string) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}
-	text, err := io.ReadAll(io.LimitReader(file, maxKeyFileBytes+1))
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxKeyFileBytes+1))
 	if len(text) > maxKeyFileBytes {
 		err = fmt.Errorf("%s is longer than %d bytes", path, maxKeyFileBytes)
 	}
