@@ -93,6 +93,7 @@ func (n *Node) changeMembers(ctx context.Context, leader *embedded.Member, cache
 	}
 	apply := map[voters.Action]func(context.Context, meta.EtcdMember) error{
 		voters.AddLearner: leader.AddLearner, voters.Promote: leader.Promote, voters.Remove: leader.Remove, voters.UpdateAddress: leader.UpdateAddress,
+		voters.MoveLeader: leader.MoveLeader,
 	}[change.Action]
 	if err := apply(ctx, change.Member); err != nil {
 		return false, err

@@ -43,6 +43,7 @@ const (
 	Promote       Action = "promote a learner"
 	Remove        Action = "remove a member"
 	UpdateAddress Action = "update an address"
+	MoveLeader    Action = "move the leadership"
 )
 
 // Change is one step towards the wanted members.
@@ -54,7 +55,7 @@ type Change struct {
 
 // Next returns the next change, or false if there is none to make now.
 func Next(s State) (Change, bool) {
-	for _, rule := range []func() (Change, bool){s.updateAddress, s.removeObsolete, s.promote, s.replaceLearner, s.addLearner, s.shrink} {
+	for _, rule := range []func() (Change, bool){s.updateAddress, s.removeObsolete, s.promote, s.relieveOnlyVoter, s.replaceLearner, s.addLearner, s.shrink} {
 		if change, ok := rule(); ok {
 			return change, true
 		}
@@ -110,6 +111,21 @@ func (s State) promote() (Change, bool) {
 	return Change{Promote, first, "three members have caught up"}, true
 }
 
+// relieveOnlyVoter promotes the learner of a cluster of two whose voter is draining, so that the voter's
+// broker can be stopped and forgotten. shrink then removes that voter.
+func (s State) relieveOnlyVoter() (Change, bool) {
+	voters, learners := s.Members.Voters(), s.Members.Learners()
+	if len(s.Brokers) >= Wanted || len(voters) != 1 || len(learners) != 1 || !s.shouldTakeOver(learners[0], voters[0]) {
+		return Change{}, false
+	}
+	return Change{Promote, learners[0], "the only voter's broker is draining"}, true
+}
+
+// shouldTakeOver reports whether next is a better choice than current for the only voter.
+func (s State) shouldTakeOver(next, current meta.EtcdMember) bool {
+	return s.Brokers[current.Broker].Draining && !s.Brokers[next.Broker].Draining && s.CaughtUp[next.ID] && s.Live[next.Broker].Available()
+}
+
 // replaceLearner makes room for a spare broker if a learner is in its way.
 func (s State) replaceLearner() (Change, bool) {
 	if _, ok := s.bestSpare(); !ok {
@@ -144,7 +160,13 @@ func (s State) shrink() (Change, bool) {
 	if len(voters) != 2 || len(s.Brokers) >= Wanted && s.Unchanged < Patience {
 		return Change{}, false
 	}
-	follower := voters[slices.IndexFunc(voters, func(m meta.EtcdMember) bool { return m.ID != s.Leader })]
+	leader, follower := voters[0], voters[1]
+	if follower.ID == s.Leader {
+		leader, follower = follower, leader
+	}
+	if s.shouldTakeOver(follower, leader) {
+		return Change{MoveLeader, follower, "one voter will remain, and the leader's broker is draining"}, true
+	}
 	return Change{Remove, follower, "there is no third voter, and two voters stop when either fails"}, true
 }
 

@@ -37,7 +37,7 @@ func newModel(roles string) *model {
 func (m *model) startEmpty(id int) {
 	m.stop(id)
 	m.clock++
-	m.Brokers[id] = meta.Broker{Rack: m.Brokers[id].Rack}
+	m.Brokers[id] = meta.Broker{Rack: m.Brokers[id].Rack, Draining: m.Brokers[id].Draining}
 	m.Live[id] = meta.Live{Registration: 1, Revision: m.clock, Offer: meta.MemberOffer{ID: uint64(m.clock), Address: fmt.Sprint("host", id, ":1")}}
 }
 
@@ -50,6 +50,8 @@ func (m *model) forget(id int) {
 	m.stop(id)
 	delete(m.Brokers, id)
 }
+
+func (m *model) drain(id int) { m.Brokers[id] = meta.Broker{Draining: true} }
 
 func (m *model) lag(id int) { m.CaughtUp[m.Live[id].Offer.ID] = false }
 
@@ -69,6 +71,8 @@ func (m *model) apply(c Change) {
 		m.Members[i].Learner = false
 	case UpdateAddress:
 		m.Members[i] = c.Member
+	case MoveLeader:
+		m.Leader = c.Member.ID
 	case Remove:
 		if m.Members = slices.Delete(m.Members, i, i+1); m.Live[c.Member.Broker].Offer.ID == c.Member.ID {
 			m.startEmpty(c.Member.Broker)
@@ -109,6 +113,9 @@ func TestScenarios(t *testing.T) {
 		"the spare is in another rack":        {"vvv--", func(m *model) { m.racks("abcad"); m.forget(3) }, "remove 3, add 5, promote 5"},
 		"the spare is not draining":           {"vvv--", func(m *model) { m.Brokers[4] = meta.Broker{Draining: true}; m.forget(3) }, "remove 3, add 5, promote 5"},
 		"with no spare one voter remains":     {"vvv", func(m *model) { m.forget(3) }, "remove 3, remove 2, add 2"},
+		"a draining only voter is relieved":   {"vl", func(m *model) { m.drain(1) }, "promote 2, move 2, remove 1, add 1"},
+		"but not by a learner that lags":      {"vl", func(m *model) { m.drain(1); m.lag(2) }, ""},
+		"nor by one that drains too":          {"vl", func(m *model) { m.drain(1); m.drain(2) }, ""},
 		"two voters wait for a third":         {"vv-", func(m *model) { m.stop(3) }, ""},
 		"two voters do not wait forever":      {"vv-", func(m *model) { m.stop(3); m.Unchanged = Patience }, "remove 2, add 2"},
 		"no removal costs the quorum":         {"vvv", func(m *model) { m.stop(2); delete(m.Brokers, 3) }, ""},
