@@ -60,6 +60,7 @@ func (b *Broker) start(ctx context.Context) error {
 	if err := b.startOrConnectToEtcd(ctx); err != nil {
 		return err
 	}
+	newFolder := dir.Identity().ClusterID == ""
 	cluster, err := b.recordOrCheckClusterID(ctx, dir)
 	if err != nil {
 		return err
@@ -88,6 +89,10 @@ func (b *Broker) start(ctx context.Context) error {
 	}
 	b.runUntilClose(b.cache.Run)
 	if err := b.endOldRegistrationAndOpenReplicas(ctx, cluster.PeerSecret); err != nil {
+		if newFolder && errors.Is(err, member.ErrIDInUse) {
+			// The folder holds nothing yet, and must accept the corrected id.
+			err = errors.Join(err, dir.SetIdentity(store.Identity{}))
+		}
 		return err
 	}
 	loops := b.wireComponents(cluster, instruments)

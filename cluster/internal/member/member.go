@@ -28,6 +28,9 @@ const (
 	wholeLeasePeriod = time.Minute
 )
 
+// ErrIDInUse means that a process with another data folder is registered under the broker's id.
+var ErrIDInUse = errors.New("is in use")
+
 // Config describes the broker.
 type Config struct {
 	ID     int
@@ -113,7 +116,7 @@ func (m *Member) errIDUnavailable() error {
 	if !known && m.previous.FolderID != "" {
 		return fmt.Errorf("the cluster has forgotten broker %d; restart it to join as a new broker", m.ID)
 	}
-	return fmt.Errorf("broker id %d is in use by %s; give each broker its own --id", m.ID, other.URL)
+	return fmt.Errorf("broker id %d %w by %s; give each broker its own --id", m.ID, ErrIDInUse, other.URL)
 }
 
 // Register registers the broker under a new etcd lease. It can be called again after an error. It

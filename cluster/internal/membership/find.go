@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/millrace-mq/millrace/cluster/internal/pause"
 )
 
@@ -111,10 +113,35 @@ func (n *Node) explain(outcomes map[string]error) error {
 	return errors.New(strings.Join(append([]string{"no member of etcd has a quorum"}, failures...), "; "))
 }
 
+// otherBrokers returns Config.Join without this broker's own URL.
+func (n *Node) otherBrokers() []string {
+	return slices.DeleteFunc(slices.Clone(n.config.Join), func(url string) bool { return url == n.config.Advertise })
+}
+
+// checkIsFirstCluster is called before a folder's own etcd is first shared. It returns an error if a broker
+// of Config.Join answers, because a broker does that only once it is in a cluster. A restored etcd is
+// exempt, since it is meant to replace the one that the others are in.
+func (n *Node) checkIsFirstCluster(ctx context.Context) error {
+	if *n.origin.Load() != (origin{}) {
+		return nil
+	}
+	asking, ctx := errgroup.WithContext(ctx)
+	for _, url := range n.otherBrokers() {
+		asking.Go(func() error {
+			if _, err := n.askBroker(ctx, url); err == nil {
+				return fmt.Errorf("the broker at %s is in a cluster already, and this data folder holds another; "+
+					"only one broker's folder may be initialized or hold data, and the others must start on empty folders", url)
+			}
+			return nil
+		})
+	}
+	return asking.Wait()
+}
+
 // warnOfOtherClusters logs each broker of Config.Join that belongs to another cluster, as happens if more
 // than one folder was initialized. It returns once all of them have answered, or when ctx ends.
 func (n *Node) warnOfOtherClusters(ctx context.Context) {
-	unanswered := slices.DeleteFunc(slices.Clone(n.config.Join), func(url string) bool { return url == n.config.Advertise })
+	unanswered := n.otherBrokers()
 	for len(unanswered) > 0 && pause.For(ctx, askTimeout) {
 		unanswered = slices.DeleteFunc(unanswered, func(url string) bool {
 			r, err := n.askBroker(ctx, url)

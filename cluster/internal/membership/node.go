@@ -115,6 +115,9 @@ func (n *Node) open(ctx context.Context) error {
 		return fmt.Errorf("--cluster-listen: %w", err)
 	}
 	if embedded.HasMember(c.Dir) && !Belongs(c.Dir) {
+		if err := n.checkIsFirstCluster(ctx); err != nil {
+			return err
+		}
 		if err := embedded.Found(ctx, c.Dir, c.Logger); err != nil {
 			return err
 		}

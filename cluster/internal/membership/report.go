@@ -41,6 +41,9 @@ type report struct {
 	ClusterID uint64           `json:"cluster_id,string"`
 	Members   meta.EtcdMembers `json:"members"`
 	Origin    origin           `json:"origin,omitzero"`
+	// FolderCluster is the broker's Config.Cluster. It is needed because the etcds of all clusters that
+	// grew from a single broker have the same ClusterID.
+	FolderCluster string `json:"folder_cluster,omitzero"`
 	// Member is the id of the broker's own member if that has just caught up, which proves that there is
 	// a quorum and that Members is current. Otherwise it is 0, and Members only says whom else to ask.
 	Member uint64 `json:"member,string"`
@@ -66,7 +69,7 @@ func (n *Node) ownReport(ctx context.Context, asker uint64) report {
 	defer cancel()
 	member := n.member.Load()
 	if member == nil || member.Stopped() || member.Leader() == 0 || member.CatchUp(ctx) != nil {
-		return report{ClusterID: n.clusterID.Load(), Members: *n.members.Load(), Origin: *n.origin.Load()}
+		return report{ClusterID: n.clusterID.Load(), Members: *n.members.Load(), Origin: *n.origin.Load(), FolderCluster: n.config.Cluster()}
 	}
 	members := member.Members()
 	for i, m := range members {
@@ -74,7 +77,10 @@ func (n *Node) ownReport(ctx context.Context, asker uint64) report {
 			members[i].Address = n.address // The leader may not have stored a new address yet.
 		}
 	}
-	return report{ClusterID: member.ClusterID(), Members: members, Origin: *n.origin.Load(), Member: member.ID(), Joining: n.joining.Load(), AskerRemoved: member.WasRemoved(asker)}
+	return report{
+		ClusterID: member.ClusterID(), Members: members, Origin: *n.origin.Load(), FolderCluster: n.config.Cluster(),
+		Member: member.ID(), Joining: n.joining.Load(), AskerRemoved: member.WasRemoved(asker),
+	}
 }
 
 // askBroker returns a report that only names the cluster port of the broker at url.
@@ -96,10 +102,17 @@ func (n *Node) askClusterPort(ctx context.Context, address string) (r report, er
 		return report{}, fmt.Errorf("the broker at %s %w", address, errOtherKey)
 	case err != nil:
 		return report{}, fmt.Errorf("%s: %w", address, err)
-	case own != 0 && r.ClusterID != 0 && r.ClusterID != own, r.Member != 0 && r.Origin.ImportedAt < n.origin.Load().ImportedAt:
+	case own != 0 && (differ(r.ClusterID, own) || differ(r.FolderCluster, n.config.Cluster())),
+		r.Member != 0 && r.Origin.ImportedAt < n.origin.Load().ImportedAt:
 		return report{}, fmt.Errorf("the broker at %s %w", address, errOtherCluster)
 	}
 	return r, nil
+}
+
+// differ reports whether both ids are known, and are not the same.
+func differ[ID comparable](a, b ID) bool {
+	var unknown ID
+	return a != unknown && b != unknown && a != b
 }
 
 func newHTTPClient(config *tls.Config) *http.Client {

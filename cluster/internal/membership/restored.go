@@ -105,7 +105,7 @@ func (n *Node) findReplacement(ctx context.Context, addresses []string) (address
 	for _, at := range addresses {
 		asking.Go(func() { ask(at) })
 	}
-	for _, url := range slices.DeleteFunc(slices.Clone(n.config.Join), func(url string) bool { return url == n.config.Advertise }) {
+	for _, url := range n.otherBrokers() {
 		asking.Go(func() {
 			if r, err := n.askBroker(ctx, url); err == nil && !slices.Contains(addresses, r.Members[0].Address) {
 				ask(r.Members[0].Address)

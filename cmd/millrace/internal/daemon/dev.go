@@ -61,6 +61,9 @@ func ServeDevCluster(ctx context.Context, c Config, brokers int) (err error) {
 		member := c
 		member.Broker.ID, member.Broker.DataDir = i+1, devBrokerDir(root, i+1)
 		member.Logger = c.Logger.With("broker", i+1)
+		if i == 0 && len(devBrokerDirs(root)) == 1 {
+			member.Broker.Membership.Join = nil // The first broker of a new cluster would wait in vain for their answers.
+		}
 		starting.Add(1)
 		started := sync.OnceFunc(starting.Done)
 		group.Go(func() error {
