@@ -2,9 +2,12 @@ package store
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -425,4 +428,36 @@ func (r *fixture) failFrom(n int) {
 		}
 		return nil
 	})
+}
+
+func TestReadersAndWritersOfManyLogsRunBesideWriteBack(t *testing.T) {
+	const writers, requests = 3, 40
+	r := newFixture(t, Policy{SegmentBytes: 300_000})
+	logs, value := r.openLogs(8), strings.Repeat("v", 4100) // The blocks are large enough for reused memory.
+	var running sync.WaitGroup
+	for range writers {
+		running.Go(func() {
+			for range requests {
+				if err := errors.Join(appendToAll(t, logs, value)...); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	running.Go(func() {
+		for r.log.State().End < writers*requests && !t.Failed() {
+			if _, _, err := r.log.Read(nil, Query{From: max(0, r.log.State().End-5), To: math.MaxInt64, MaxBytes: 1 << 20, Window: AllTime}); err != nil {
+				t.Error(err)
+			}
+		}
+	})
+	for logs[7].State().End < writers*requests && !t.Failed() {
+		must(t, r.dir.writeBack())
+		runtime.Gosched()
+	}
+	running.Wait()
+	r.crash()
+	for _, l := range r.openLogs(8) {
+		equal(t, "all values are there", valuesIn(t, l)+" " == strings.Repeat(value+" ", writers*requests), true)
+	}
 }

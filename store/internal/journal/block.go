@@ -32,7 +32,8 @@ type Entry struct {
 	Data []byte
 }
 
-// Write is an entry to append. Append copies the batches, and sets Data to the copy, which never changes.
+// Write is an entry to append. Append copies the batches, and sets Data to the copy, which stays
+// valid until Drop has deleted the entry's file.
 type Write struct {
 	Entry
 	Batches []frame.Frame
@@ -71,7 +72,7 @@ func decodeHeader(data []byte) (_ header, ok bool) {
 }
 
 // encodeBlock returns the block that holds the writes at a position in a file, and sets their Data.
-func encodeBlock(file uint64, position int64, writes []Write) []byte {
+func encodeBlock(file uint64, position int64, writes []Write, memory *arena) []byte {
 	h := header{file: file, position: position}
 	for i := range writes {
 		h.listBytes += int64(entryBytes + len(writes[i].Folder))
@@ -79,7 +80,7 @@ func encodeBlock(file uint64, position int64, writes []Write) []byte {
 			h.dataBytes += int64(len(b))
 		}
 	}
-	block := make([]byte, headerBytes+h.listBytes, h.end()-position)
+	block := memory.allocate(h.end() - position)[:headerBytes+h.listBytes]
 	list := block[headerBytes:headerBytes]
 	for i := range writes {
 		w, start := &writes[i], len(block)

@@ -40,6 +40,7 @@ type Journal struct {
 type file struct {
 	number uint64
 	size   int64
+	memory arena
 }
 
 // Open reads the journal in the folder dir, which need not exist. The files that it finds are sealed.
@@ -57,7 +58,7 @@ func Open(d *disk.Disk, dir string, setInUse func(bool) error) (*Journal, Conten
 		}
 		number := numbers[len(j.sealed)]
 		// One number is left out, because a file with the next number says that this one has no torn block.
-		j.sealed, j.active.number = append(j.sealed, file{number, size}), number+2
+		j.sealed, j.active.number = append(j.sealed, file{number: number, size: size}), number+2
 		j.size.Add(size)
 		data := make([]byte, size)
 		return data, d.ReadAt(path, data, 0)
@@ -76,7 +77,7 @@ func (j *Journal) Append(writes []Write) error {
 	if err := j.prepareActiveFile(); err != nil {
 		return fmt.Errorf("%w: %w", ErrNotWritten, err)
 	}
-	block := encodeBlock(j.active.number, j.active.size, writes)
+	block := encodeBlock(j.active.number, j.active.size, writes, &j.active.memory)
 	if err := j.disk.WriteAt(j.activePath(), block, j.active.size); err != nil {
 		j.failed = true
 		return err
@@ -140,7 +141,8 @@ func (j *Journal) Seal() (hasFiles bool, _ error) {
 	return true, nil
 }
 
-// Drop durably deletes the sealed files. Every entry in them must be void or fsynced in its segment.
+// Drop durably deletes the sealed files. Every entry in them must be void or fsynced in its segment, and
+// the Data of their writes must no longer be in use.
 func (j *Journal) Drop() error {
 	j.mu.Lock()
 	files := slices.Clone(j.sealed)
@@ -154,6 +156,9 @@ func (j *Journal) Drop() error {
 	}
 	if err := j.disk.SyncDir(j.dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
+	}
+	for _, f := range files {
+		f.memory.release()
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()

@@ -15,7 +15,7 @@ import (
 func threeBlocks() (file []byte, entries []Entry) {
 	for i := range int64(3) {
 		w := []Write{{Entry{Folder: "t-0", TopicSum: 1, Generation: 2, Position: 5 * i, Next: i + 1, Epoch: 3}, []frame.Frame{[]byte("ab"), []byte("cde")}}}
-		file = append(file, encodeBlock(0, int64(len(file)), w)...)
+		file = append(file, encodeBlock(0, int64(len(file)), w, new(arena))...)
 		entries = append(entries, w[0].Entry)
 	}
 	return file, entries

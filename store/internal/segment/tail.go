@@ -30,14 +30,16 @@ func CopyExtents(buf []byte, position int64, extents []Extent) {
 
 // tail holds a segment's last batches while they are fsynced in the journal and not yet in the .log file.
 type tail struct {
-	mu      sync.Mutex
-	extents []Extent // extents are consecutive. Readers share the slice, so its elements are never overwritten.
+	// Readers hold mu while they copy, because the bytes are reused once they have left the tail.
+	mu      sync.RWMutex
+	extents []Extent // extents are consecutive.
 }
 
-// Tail returns the bytes that the .log file still lacks. The caller must not change them.
+// Tail returns the bytes that the .log file still lacks. Only the goroutine that appends may use them, and
+// it must not change them.
 func (s *Segment) Tail() []Extent {
-	s.tail.mu.Lock()
-	defer s.tail.mu.Unlock()
+	s.tail.mu.RLock()
+	defer s.tail.mu.RUnlock()
 	return s.tail.extents
 }
 
@@ -48,7 +50,7 @@ func (s *Segment) setTail(extents []Extent) {
 }
 
 // AppendJournaled adds batches that are fsynced in the journal, without any I/O. data holds the same bytes
-// as batches, and must never change. The segment serves them from memory until Append or WriteTail stores
+// as batches, and must not change while it is in the tail. The segment serves them from memory until Append or WriteTail stores
 // them, which must happen before Seal, Prefix or Rescan.
 func (s *Segment) AppendJournaled(batches []frame.Frame, data []byte) {
 	s.setTail(append(s.Tail(), Extent{s.Size(), data}))
@@ -73,11 +75,19 @@ func (s *Segment) fileSize() int64 {
 
 // readAt fills buf with the segment's bytes from position on.
 func (s *Segment) readAt(buf []byte, position int64) error {
-	if tail := s.Tail(); len(tail) > 0 {
-		CopyExtents(buf, position, tail)
-		if buf = buf[:min(int64(len(buf)), max(0, tail[0].Position-position))]; len(buf) == 0 {
-			return nil
-		}
+	if buf = s.tail.copyTo(buf, position); len(buf) == 0 {
+		return nil
 	}
 	return s.folder.disk.ReadAt(s.path, buf, position)
+}
+
+// copyTo fills the part of buf that the tail covers, and returns the part before it.
+func (t *tail) copyTo(buf []byte, position int64) (unfilled []byte) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if len(t.extents) == 0 {
+		return buf
+	}
+	CopyExtents(buf, position, t.extents)
+	return buf[:min(int64(len(buf)), max(0, t.extents[0].Position-position))]
 }
