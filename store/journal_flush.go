@@ -2,6 +2,7 @@ package store
 
 import (
 	"errors"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -78,6 +79,7 @@ func (j *journalFlusher) run() {
 	var groups []*flushGroup
 	var writes []journal.Write
 	for {
+		runtime.Gosched() // Writers that are ready to run can then join this fsync.
 		j.mu.Lock()
 		groups, j.queue = j.queue, groups[:0]
 		j.running = len(groups) > 0
@@ -126,6 +128,7 @@ func (j *journalFlusher) flush(groups []*flushGroup, writes []journal.Write) []j
 		case err == nil:
 			l.snapshot().active().AppendJournaled(g.batches, writes[i].Data)
 			l.publishSynced(g, g.batches[len(g.batches)-1])
+			l.usedJournal.Store(true)
 			l.endFlush(g, nil)
 		case errors.Is(err, journal.ErrNotWritten):
 			flushToSegment(g)

@@ -96,6 +96,10 @@ type Log struct {
 	holder, journalFailed bool
 	// generation tells the log's entries in the journal from void ones. Changing it takes writeMu and mu.
 	generation uint64
+	// usedJournal is set by each write through the journal, and cleared by maintenance. indexDelay, which
+	// adminMu guards, counts the rounds in a row in which maintenance has put off the indexes.
+	usedJournal atomic.Bool
+	indexDelay  int
 	// markSnapshots holds, in order, the offsets of the snapshots of the marks, apart from the base
 	// snapshot. It is guarded by adminMu.
 	markSnapshots []int64

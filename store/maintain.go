@@ -41,7 +41,21 @@ func (l *Log) recoverExpireAndStore(now int64) error {
 			return err
 		}
 	}
-	return errors.Join(l.flushIndexes(), l.snapshotMarksIfDue())
+	return errors.Join(l.flushIndexesIfDue(), l.snapshotMarksIfDue())
+}
+
+// maxIndexDelay is the number of rounds for which a log that keeps using the journal puts off its indexes.
+// Such a log is one of many, so an fsync for each costs much, and it leaves little to scan after a crash.
+const maxIndexDelay = 4
+
+// flushIndexesIfDue is flushIndexes for a round of maintenance. The caller must hold adminMu.
+func (l *Log) flushIndexesIfDue() error {
+	if l.usedJournal.Swap(false) && l.indexDelay < maxIndexDelay {
+		l.indexDelay++
+		return nil
+	}
+	l.indexDelay = 0
+	return l.flushIndexes()
 }
 
 // recoverIfFailed recovers a failed log. It does not wait for writers if the log has not failed.

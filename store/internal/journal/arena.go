@@ -1,40 +1,46 @@
 package journal
 
-import "sync"
-
 const (
 	chunkBytes = 4 << 20
-	// Only blocks from minPooledBytes to half a chunk are cut from chunks. A journal with little traffic
+	// Only blocks from minChunkedBytes to half a chunk are cut from chunks. A journal with little traffic
 	// then takes none, and at least half of each full chunk is used.
-	minPooledBytes = 32 << 10
+	minChunkedBytes = 32 << 10
 )
 
-var chunkPool = sync.Pool{New: func() any { return new([chunkBytes]byte) }}
-
-// arena provides the memory for one file's blocks. Reusing it saves a busy journal from taking a page fault
-// for each page that it writes.
+// arena provides the memory for the blocks of the active file. Reusing the memory of deleted files saves a
+// busy journal from taking a page fault for each page that it writes.
 type arena struct {
-	chunks []*[chunkBytes]byte
-	unused []byte // unused is the rest of the last chunk.
+	spare  [][]byte // spare holds the chunks of the files that were deleted last.
+	used   [][]byte
+	unused []byte // unused is the rest of the last used chunk.
 }
 
 // allocate returns size bytes with any contents.
 func (a *arena) allocate(size int64) []byte {
-	if size < minPooledBytes || size > chunkBytes/2 {
+	if size < minChunkedBytes || size > chunkBytes/2 {
 		return make([]byte, size)
 	}
 	if size > int64(len(a.unused)) {
-		chunk := chunkPool.Get().(*[chunkBytes]byte)
-		a.chunks, a.unused = append(a.chunks, chunk), chunk[:]
+		if n := len(a.spare); n > 0 {
+			a.unused, a.spare = a.spare[n-1], a.spare[:n-1]
+		} else {
+			a.unused = make([]byte, chunkBytes)
+		}
+		a.used = append(a.used, a.unused)
 	}
 	block := a.unused[:size:size]
 	a.unused = a.unused[size:]
 	return block
 }
 
-// release must be called at most once, when nothing uses the memory any more.
-func (a *arena) release() {
-	for _, chunk := range a.chunks {
-		chunkPool.Put(chunk)
-	}
+// takeUsed returns the chunks that hold the blocks so far. Later blocks go to other chunks.
+func (a *arena) takeUsed() (chunks [][]byte) {
+	chunks, a.used, a.unused = a.used, nil, nil
+	return chunks
+}
+
+// reuse makes chunks available again. Of the spare ones from before, it keeps at most as many, so the
+// memory shrinks with the traffic.
+func (a *arena) reuse(chunks [][]byte) {
+	a.spare = append(chunks, a.spare[:min(len(a.spare), len(chunks))]...)
 }

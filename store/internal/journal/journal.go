@@ -33,6 +33,7 @@ type Journal struct {
 	mu     iolock.Mutex
 	sealed []file
 	active file
+	memory arena
 	// started is true if the active file may exist, and failed is true if it may have bytes after its size.
 	started, failed bool
 }
@@ -40,7 +41,7 @@ type Journal struct {
 type file struct {
 	number uint64
 	size   int64
-	memory arena
+	chunks [][]byte // chunks holds the memory of a sealed file's blocks.
 }
 
 // Open reads the journal in the folder dir, which need not exist. The files that it finds are sealed.
@@ -77,7 +78,7 @@ func (j *Journal) Append(writes []Write) error {
 	if err := j.prepareActiveFile(); err != nil {
 		return fmt.Errorf("%w: %w", ErrNotWritten, err)
 	}
-	block := encodeBlock(j.active.number, j.active.size, writes, &j.active.memory)
+	block := encodeBlock(j.active.number, j.active.size, writes, &j.memory)
 	if err := j.disk.WriteAt(j.activePath(), block, j.active.size); err != nil {
 		j.failed = true
 		return err
@@ -133,9 +134,11 @@ func (j *Journal) Seal() (hasFiles bool, _ error) {
 		return false, err
 	}
 	if j.started {
+		j.active.chunks = j.memory.takeUsed()
 		j.sealed, j.active, j.started = append(j.sealed, j.active), file{number: j.active.number + 1}, false
 	}
 	if len(j.sealed) == 0 {
+		j.memory = arena{}
 		return false, j.setInUse(false)
 	}
 	return true, nil
@@ -148,21 +151,20 @@ func (j *Journal) Drop() error {
 	files := slices.Clone(j.sealed)
 	j.mu.Unlock()
 	var size int64
+	var chunks [][]byte
 	for _, f := range files {
 		if err := j.disk.Remove(filePath(j.dir, f.number)); err != nil {
 			return err
 		}
-		size += f.size
+		size, chunks = size+f.size, append(chunks, f.chunks...)
 	}
 	if err := j.disk.SyncDir(j.dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	for _, f := range files {
-		f.memory.release()
-	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.sealed = nil
+	j.memory.reuse(chunks)
 	j.size.Add(-size)
 	return nil
 }
