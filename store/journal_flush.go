@@ -12,9 +12,9 @@ import (
 
 const (
 	// The journal comes into use when minSharingLogs logs are written at the same time. It goes out of use
-	// after sharingRounds writes in a row that had fewer.
+	// after sharingRounds writes in a row that had fewer, or after a second without any.
 	minSharingLogs = 3
-	sharingRounds  = 64
+	sharingRounds  = 512
 	// A writer with maxJournaledWriteBytes, or a flush group with maxJournaledGroupBytes, goes straight to
 	// its segment, because writing so much twice costs more than an fsync.
 	maxJournaledWriteBytes = 32 << 10

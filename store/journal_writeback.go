@@ -36,6 +36,9 @@ func (d *Dir) runWriteBack(ctx context.Context) {
 	timer := time.NewTimer(maintenanceInterval)
 	defer timer.Stop()
 	for {
+		if d.journal.files.Size() == 0 {
+			d.journal.roundsLeft.Store(0) // A single write must not pay for starting a file.
+		}
 		wake := d.journal.wakeWriteBack
 		if !d.writeBackOrWarn() {
 			wake = nil // Requests would otherwise repeat a failing round without a pause.

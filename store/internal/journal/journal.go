@@ -36,6 +36,7 @@ type Journal struct {
 	memory arena
 	// started is true if the active file may exist, and failed is true if it may have bytes after its size.
 	started, failed bool
+	hasFolder       bool
 }
 
 type file struct {
@@ -98,12 +99,12 @@ func (j *Journal) prepareActiveFile() error {
 	if err := j.setInUse(true); err != nil {
 		return err
 	}
-	if len(j.sealed) == 0 || j.started {
+	if !j.hasFolder || j.started { // If the file was started before, that attempt has failed.
 		if err := errors.Join(j.disk.Mkdir(j.dir), j.disk.SyncDir(filepath.Dir(j.dir))); err != nil {
 			return err
 		}
 	}
-	j.started = true
+	j.hasFolder, j.started = true, true
 	if err := j.disk.Create(j.activePath()); err != nil {
 		return err
 	}
