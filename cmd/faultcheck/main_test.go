@@ -55,6 +55,12 @@ func TestBadFlagsAreRefused(t *testing.T) {
 	}
 }
 
+func TestEmbeddedNeedsRealProcesses(t *testing.T) {
+	if output, err := faultcheck("--embedded", "--simulate").CombinedOutput(); err == nil || !strings.Contains(string(output), "takes neither --simulate nor --etcd") {
+		t.Errorf("got %v: %s", err, output)
+	}
+}
+
 func TestRuns(t *testing.T) {
 	manual.SkipIfShort(t, "injects faults into whole clusters for minutes")
 	if err := lab.CheckPrerequisites(); err != nil && os.Getenv("CI") == "true" {

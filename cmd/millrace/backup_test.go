@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -73,13 +74,20 @@ func TestTheDocumentedBackupRestoresEverything(t *testing.T) {
 	manual.SkipIfShort(t, "stops and restores whole clusters")
 	needProgram(t, "tar", "seq", "sed")
 	backUp, restore := manual.CodeBlocksUnder(t, backupPage, "A cold backup", 2), manual.CodeBlocksUnder(t, backupPage, "Restoring it", 2)
-	for name, brokers := range map[string]int{"embedded": 1, "external": 3} {
+	for name, brokers := range map[string]int{"embedded": 1, "external": 3, "shared": 3} {
 		t.Run(name, func(t *testing.T) {
+			if name == "shared" && !*allRecoveries {
+				t.Skip("needs -all-recoveries")
+			}
 			t.Parallel()
 			dir, ctx := t.TempDir(), within(t, testTimeout)
-			c := startCluster(t, testbed.Options{Brokers: brokers, Dir: dir})
+			c := startCluster(t, testbed.Options{Brokers: brokers, Dir: dir, SharedEtcd: name == "shared"})
 			createSampleData(t, c.Broker(1).URL)
 			want := readContents(t, connect(t, c.Broker(1).URL))
+
+			if name == "shared" {
+				want = want.withoutRetention() // An export from one member counts as outdated.
+			}
 
 			shell := newShell(t, "MILLRACE_DATA="+c.Broker(1).DataDir)
 			if c.Etcd != nil {
@@ -90,7 +98,7 @@ func TestTheDocumentedBackupRestoresEverything(t *testing.T) {
 					runBlock(t, shell, block, "MILLRACE_DATA="+b.DataDir, fmt.Sprint("MILLRACE_ID=", b.ID))
 				}
 			}
-			for _, b := range c.Brokers {
+			for _, b := range slices.Backward(c.Brokers) {
 				must(t, b.Stop(ctx))
 			}
 			runBlock(t, shell, backUp[0])

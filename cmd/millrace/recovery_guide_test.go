@@ -2,6 +2,7 @@ package main_test
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -20,6 +21,8 @@ const (
 	replacingPage = "../../docs/replacing.md"
 )
 
+var allRecoveries = flag.Bool("all-recoveries", false, "also restore a shared etcd from a learner, and from a cold backup")
+
 // startSharedWithSampleData starts brokers that share their embedded etcd, and returns once each has
 // its role and a copy of createSampleData's topics.
 func startSharedWithSampleData(t *testing.T, brokers int) (*testbed.Cluster, clusterContents) {
@@ -27,16 +30,7 @@ func startSharedWithSampleData(t *testing.T, brokers int) (*testbed.Cluster, clu
 	needProgram(t, "seq", "sed", "env")
 	t.Parallel()
 	ctx := within(t, testTimeout)
-	c, err := testbed.Start(ctx, testbed.Options{Millrace: millraceBinary(t), Dir: t.TempDir(), Brokers: brokers, Flags: []string{fmt.Sprint("--default-replicas=", brokers)}})
-	must(t, err)
-	t.Cleanup(func() {
-		must(t, c.Close())
-		for _, b := range c.Brokers {
-			if t.Failed() {
-				t.Logf("broker %d:\n%s", b.ID, b.LogTail())
-			}
-		}
-	})
+	c := startCluster(t, testbed.Options{SharedEtcd: true, Brokers: brokers, Flags: []string{fmt.Sprint("--default-replicas=", brokers)}})
 	must(t, c.AwaitVoters(ctx))
 	createSampleData(t, c.Broker(1).URL)
 	must(t, c.AwaitInSync(ctx))
@@ -83,6 +77,9 @@ func TestTheDocumentedRecoveryFromTwoLostVoters(t *testing.T) {
 }
 
 func TestARecoveryFromALearnerWhoseMetadataIsOlderThanItsLogs(t *testing.T) {
+	if !*allRecoveries {
+		t.Skip("needs -all-recoveries")
+	}
 	c, _ := startSharedWithSampleData(t, 2)
 	ctx, learner, api := within(t, testTimeout), c.Broker(2), connect(t, c.URLs()...)
 	shell := newShell(t, "MILLRACE_URL="+c.Broker(1).URL, "MILLRACE_DATA="+learner.DataDir)

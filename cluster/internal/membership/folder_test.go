@@ -15,6 +15,14 @@ func TestTheSampleOfTheRecordOpens(t *testing.T) {
 	}
 }
 
+// The sample was written by a real recovery. Never change it to make this pass.
+func TestTheSampleOfTheOriginOpens(t *testing.T) {
+	o, err := folder("../../../cmd/millrace/testdata/formats/v2").loadOrigin()
+	if err != nil || len(o.Cluster) != 16 || o.ImportedAt == 0 {
+		t.Errorf("got %+v, %v", o, err)
+	}
+}
+
 // The files of the previous member may be the only copy of the metadata that is left.
 func TestAJoinThatFailsKeepsThePreviousMembersFiles(t *testing.T) {
 	f := folder(t.TempDir())

@@ -19,7 +19,8 @@ import (
 
 const (
 	// originName is the file that holds the origin of a restored etcd.
-	originName = "origin.json"
+	originName   = "origin.json"
+	originFormat = 1
 	// replacedName holds the files of the broker's member in the etcd that a restore has replaced.
 	replacedName = "replaced"
 
@@ -36,6 +37,12 @@ type origin struct {
 	Cluster string `json:"cluster_id"`
 	// ImportedAt is in epoch milliseconds.
 	ImportedAt int64 `json:"imported_at"`
+}
+
+// originFile is the content of origin.json.
+type originFile struct {
+	Format int `json:"format"`
+	origin
 }
 
 // MarkRestored records that the etcd in dir replaces every etcd of the cluster that is older than
@@ -58,24 +65,29 @@ func (f folder) saveOrigin(o origin) error {
 	if o == (origin{}) {
 		return nil
 	}
-	text, err := json.Marshal(o)
+	text, err := json.Marshal(originFile{originFormat, o})
 	if err != nil {
 		return err
 	}
 	return f.replace(originName, append(text, '\n'))
 }
 
-func (f folder) loadOrigin() (o origin, err error) {
+// loadOrigin returns the stored origin, or the zero origin if there is none.
+func (f folder) loadOrigin() (origin, error) {
+	var stored originFile
 	text, err := os.ReadFile(f.path(originName))
 	if errors.Is(err, fs.ErrNotExist) {
-		return o, nil
+		return origin{}, nil
 	} else if err == nil {
-		err = json.Unmarshal(text, &o)
+		err = json.Unmarshal(text, &stored)
 	}
 	if err != nil {
-		return o, fmt.Errorf("%s is unreadable: %w", f.path(originName), err)
+		return origin{}, fmt.Errorf("%s is unreadable: %w", f.path(originName), err)
 	}
-	return o, nil
+	if stored.Format != originFormat {
+		return origin{}, fmt.Errorf("%s has format %d, and this version of Millrace knows only format %d", f.path(originName), stored.Format, originFormat)
+	}
+	return stored.origin, nil
 }
 
 func (n *Node) setOrigin(o origin) error {
