@@ -355,53 +355,56 @@ func TestCompactionHasTheJournalEmptiedOfADroppedValue(t *testing.T) {
 	}))
 }
 
-// The script below uses every part of the journal's write path. It stops at the first error.
-func TestPowerLossAtEachOperationOfTheJournalLosesNothingAndRevivesNothing(t *testing.T) {
-	// Each log must hold what it last confirmed, or what the step that failed would have left.
-	type outcome struct{ confirmed, attempted [4]string }
-	script := func(r *fixture, logs []*Log) (o outcome) {
-		add := func(value string) func() error {
-			return func() (failure error) {
-				for i := range logs {
-					o.attempted[i] = strings.TrimSpace(o.confirmed[i] + " " + value)
-				}
-				for i, err := range appendToAll(t, logs, value) {
-					if err == nil {
-						o.confirmed[i] = o.attempted[i]
-					} else {
-						failure = err
-					}
-				}
-				return failure
+// scriptOutcome holds, for each log, the values that it last confirmed and those that the step that failed
+// would have left.
+type scriptOutcome struct{ confirmed, attempted [4]string }
+
+// runJournalScript uses every part of the journal's write path. It stops at the first error.
+func runJournalScript(r *fixture, logs []*Log) (o scriptOutcome) {
+	add := func(value string) func() error {
+		return func() (failure error) {
+			for i := range logs {
+				o.attempted[i] = strings.TrimSpace(o.confirmed[i] + " " + value)
 			}
-		}
-		change := func(i int, result string, do func() error) func() error {
-			return func() error { o.attempted[i] = result; return do() }
-		}
-		maintain := func() error { return slices.Concat(forEachConcurrently(logs, (*Log).maintain), []error{nil})[0] }
-		for _, step := range []func() error{
-			add("a"), add("b"), maintain, change(0, "a", func() error { return logs[0].Truncate(1) }), add("c"),
-			change(1, "", func() error { return logs[1].Reset(0) }), add("d"), r.dir.writeBack, add("e"), add("f"),
-			change(2, "", func() error { return r.dir.Remove(logs[2].id) }), r.dir.Close,
-		} {
-			if step() != nil {
-				break
+			for i, err := range appendToAll(r.t, logs, value) {
+				if err == nil {
+					o.confirmed[i] = o.attempted[i]
+				} else {
+					failure = err
+				}
 			}
-			o.confirmed = o.attempted
+			return failure
 		}
-		return o
 	}
+	change := func(i int, result string, do func() error) func() error {
+		return func() error { o.attempted[i] = result; return do() }
+	}
+	maintain := func() error { return slices.Concat(forEachConcurrently(logs, (*Log).maintain), []error{nil})[0] }
+	for _, step := range []func() error{
+		add("a"), add("b"), maintain, change(0, "a", func() error { return logs[0].Truncate(1) }), add("c"),
+		change(1, "", func() error { return logs[1].Reset(0) }), add("d"), r.dir.writeBack, add("e"), add("f"),
+		change(2, "", func() error { return r.dir.Remove(logs[2].id) }), r.dir.Close,
+	} {
+		if step() != nil {
+			break
+		}
+		o.confirmed = o.attempted
+	}
+	return o
+}
+
+func TestPowerLossAtEachOperationOfTheJournalLosesNothingAndRevivesNothing(t *testing.T) {
 	prepare := func(t *testing.T) (*fixture, []*Log) {
 		r := newFixture(t, Policy{SegmentBytes: int64(5 * len(batchOf("", "a")))})
 		return r, r.openLogs(4)
 	}
 	r, logs := prepare(t)
-	count := len(r.traceOps(func() { equal(t, "the last log", script(r, logs).confirmed[3], "a b c d e f") }))
+	count := len(r.traceOps(func() { equal(t, "the last log", runJournalScript(r, logs).confirmed[3], "a b c d e f") }))
 	for n := range count {
 		for seed := range uint64(3) {
 			r, logs := prepare(t)
 			r.failFrom(n)
-			o := script(r, logs)
+			o := runJournalScript(r, logs)
 			r.fs.PowerLoss(seed * uint64(n+1))
 			r.failFrom(n % 40) // The replay is interrupted too.
 			_ = r.tryOpenDir()
