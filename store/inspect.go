@@ -68,7 +68,7 @@ func (in *inspection) inspectPath(inspectPath string) error {
 	case errors.Is(err, fs.ErrPermission):
 		return err
 	case has(checkpoint.Name) || len(segment.BaseOffsets(entries)) > 0:
-		return in.inspectPartitions(filepath.Dir(inspectPath), filepath.Base(inspectPath))
+		return in.inspectPartitions(filepath.Join(inspectPath, ".."), inspectPath)
 	case has(identityName) || len(partitionFolderNames(entries)) > 0:
 		return in.inspectDataFolder(inspectPath, partitionFolderNames(entries))
 	}
@@ -82,6 +82,9 @@ func (in *inspection) inspectDataFolder(path string, partitions []string) error 
 	}
 	if err != nil {
 		return fmt.Errorf("data folder %s: %w", path, err)
+	}
+	for i, name := range partitions {
+		partitions[i] = filepath.Join(path, name)
 	}
 	if err := in.inspectPartitions(path, partitions...); err != nil {
 		return err
@@ -101,7 +104,7 @@ func (in *inspection) inspectFile(path string) error {
 			return err
 		}
 		if i := slices.Index(files.bases, base); i >= 0 && !files.saved.Resetting {
-			if err := in.readJournal(filepath.Dir(filepath.Dir(path))); err != nil {
+			if err := in.readJournal(filepath.Join(filepath.Dir(path), "..")); err != nil {
 				return err
 			}
 			return in.inspectSegmentOf(filepath.Dir(path), files, i)
@@ -128,19 +131,19 @@ func (in *inspection) readLayout(dir string) (logLayout, error) {
 	return layoutOf(entries, saved, sequence > 0), err
 }
 
-// inspectPartitions inspects the partitions' folders that have these names in the folder parent.
-func (in *inspection) inspectPartitions(parent string, names ...string) (err error) {
-	layouts := make([]logLayout, len(names))
-	for i, name := range names {
-		if layouts[i], err = in.readLayout(filepath.Join(parent, name)); err != nil {
+// inspectPartitions inspects the partitions' folders at these paths, which are all in the folder parent.
+func (in *inspection) inspectPartitions(parent string, dirs ...string) (err error) {
+	layouts := make([]logLayout, len(dirs))
+	for i, dir := range dirs {
+		if layouts[i], err = in.readLayout(dir); err != nil {
 			return err
 		}
 	}
 	if err := in.readJournal(parent); err != nil {
 		return err
 	}
-	for i, name := range names {
-		if err := in.inspectPartition(filepath.Join(parent, name), layouts[i]); err != nil {
+	for i, dir := range dirs {
+		if err := in.inspectPartition(dir, layouts[i]); err != nil {
 			return err
 		}
 	}

@@ -36,7 +36,11 @@ func (in *inspection) inspectSegmentOf(dir string, files logLayout, i int) error
 	if i < len(files.bases)-1 {
 		return in.inspectSegment(path, base, bounds, nil)
 	}
-	entries, err := files.entriesToReplay(in.journal.Entries[filepath.Base(dir)], "", func(base int64) (size int64, err error) {
+	absolute, err := filepath.Abs(dir) // dir may be ".", which is not the folder's name.
+	if err != nil {
+		return err
+	}
+	entries, err := files.entriesToReplay(in.journal.Entries[filepath.Base(absolute)], "", func(base int64) (size int64, err error) {
 		err = in.withFile(segment.Path(dir, base, segment.LogSuffix), func(f scan.File) error { size = f.Size; return nil })
 		return size, err
 	})

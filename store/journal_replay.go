@@ -2,6 +2,7 @@ package store
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -99,13 +100,12 @@ func (d *Dir) replayInto(f partitionFolderState, entries []journal.Entry) error 
 		return nil
 	}
 	last := entries[len(entries)-1]
+	if err := d.removeIndexIfIncomplete(f.path, entries); err != nil {
+		return err
+	}
 	err = d.disk.UpdateAndSync(segment.Path(f.path, last.Segment, segment.LogSuffix), vfs.Create, func(file vfs.File) error {
 		return writeExtents(file, extentsOf(entries))
 	})
-	if err == nil && slices.ContainsFunc(entries, func(e journal.Entry) bool { return e.Data == nil }) {
-		// Without its index the whole segment is scanned, which shows whether it has the damaged batches.
-		err = d.disk.Remove(segment.Path(f.path, last.Segment, segment.IndexSuffix))
-	}
 	if err == nil {
 		err = d.disk.SyncDir(f.path)
 	}
@@ -121,9 +121,32 @@ func (d *Dir) replayInto(f partitionFolderState, entries []journal.Entry) error 
 	return f.checkpoint.Save(state)
 }
 
+// removeIndexIfIncomplete durably removes the index of the entries' segment if one of them is damaged, or if
+// they would leave a hole in the file. Opening the log then scans the whole segment, which shows what it has
+// lost. Call it before the entries are written, because the file's size no longer shows a hole afterwards.
+func (d *Dir) removeIndexIfIncomplete(dir string, entries []journal.Entry) error {
+	base := entries[0].Segment
+	size, err := d.disk.Size(segment.Path(dir, base, segment.LogSuffix))
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		if e.Data == nil || e.Position > size {
+			return errors.Join(d.disk.Remove(segment.Path(dir, base, segment.IndexSuffix)), d.disk.SyncDir(dir))
+		}
+		size = max(size, e.Position+int64(len(e.Data)))
+	}
+	return nil
+}
+
 // entriesToReplay selects, from the journal's entries for a log's folder, those that the log needs. They are
 // all for one segment. topicID is "" if it is not known.
 func (files logLayout) entriesToReplay(entries []journal.Entry, topicID string, segmentSize func(base int64) (int64, error)) ([]journal.Entry, error) {
+	// Entries of other generations go first. In a torn block, a record's value can pass for a later entry, and
+	// that must not hide the real ones.
+	entries = slices.DeleteFunc(slices.Clone(entries), func(e journal.Entry) bool {
+		return files.hasCheckpoint && e.Generation != files.generation
+	})
 	if len(entries) == 0 {
 		return nil, nil
 	}
@@ -131,10 +154,10 @@ func (files logLayout) entriesToReplay(entries []journal.Entry, topicID string, 
 	// last one can be needed. A segment is complete and fsynced before the next one is created, and may have
 	// been rewritten since.
 	last := entries[len(entries)-1]
-	if last.Segment < files.bases[len(files.bases)-1] || files.hasCheckpoint && last.Generation != files.generation {
+	if last.Segment < files.bases[len(files.bases)-1] {
 		return nil, nil
 	}
-	entries = slices.DeleteFunc(slices.Clone(entries), func(e journal.Entry) bool {
+	entries = slices.DeleteFunc(entries, func(e journal.Entry) bool {
 		return e.Generation != last.Generation || e.Segment != last.Segment
 	})
 	if files.hasCheckpoint {
