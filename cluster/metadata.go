@@ -96,6 +96,9 @@ func (m Metadata) String() string {
 	if queues > 0 {
 		counts += fmt.Sprintf(", queues: %d", queues)
 	}
+	if m.file.Recovery != nil {
+		return fmt.Sprintf("cluster %s as one etcd member last saw it (%s)", m.file.ClusterID, counts)
+	}
 	return fmt.Sprintf("cluster %s as of %s (%s)", m.file.ClusterID, m.file.ExportedAt.UTC().Format(time.RFC3339), counts)
 }
 
