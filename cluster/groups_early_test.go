@@ -16,11 +16,11 @@ type earlyDelivery struct {
 
 func (d *earlyDelivery) HoldUntil(confirm func() error) { d.confirm = confirm }
 
-// pollEarly polls through broker 1, and fails the test unless the poll reads during its commit.
-func (tc *groupCluster) pollEarly(member, ack string) pollResult {
+// pollEarly polls as member m through broker 1, and fails the test unless the poll reads during its commit.
+func (tc *groupCluster) pollEarly(ack string) pollResult {
 	tc.Helper()
 	d := &earlyDelivery{testDelivery: tc.newDelivery(1)}
-	request := PollRequest{Member: member, Ack: ack, WaitOver: tc.ctxWithTimeout(0).Done()}
+	request := PollRequest{Member: "m", Ack: ack, WaitOver: tc.ctxWithTimeout(0).Done()}
 	reply, err := d.broker.Poll(tc.ctx(), tc.topic, "g", OriginEarliest, request, d)
 	if d.confirm == nil {
 		tc.Fatalf("the poll did not read early: %v", err)
@@ -36,7 +36,7 @@ func TestRecordsReadDuringACommitCountOnlyIfItConfirmsTheirPositions(t *testing.
 	// Nothing has changed, so one read serves both the acknowledged partition and the other one.
 	tc.produceTo(1, 0, "b")
 	tc.produceTo(1, 1, "c")
-	p = tc.pollEarly("m", p.Ack)
+	p = tc.pollEarly(p.Ack)
 	tc.wantValues(p, "b c")
 	tc.wantInts("reads", []int{int(p.reads.Load())}, 1)
 	tc.wantCommitted(1, 1, 0)
@@ -44,7 +44,7 @@ func TestRecordsReadDuringACommitCountOnlyIfItConfirmsTheirPositions(t *testing.
 	// The commit finds a reset.
 	tc.produceTo(1, 0, "d")
 	tc.rewind()
-	p = tc.pollEarly("m", p.Ack)
+	p = tc.pollEarly(p.Ack)
 	tc.wantValues(p, "a b d c")
 	tc.wantInts("rejected", p.Rejected, 0, 1)
 
@@ -52,13 +52,13 @@ func TestRecordsReadDuringACommitCountOnlyIfItConfirmsTheirPositions(t *testing.
 	tc.wantValues(tc.poll(1, "n", ""), "")
 	tc.produceTo(1, 0, "e")
 	tc.produceTo(1, 1, "f")
-	p = tc.pollEarly("m", p.Ack)
+	p = tc.pollEarly(p.Ack)
 	tc.wantValues(p, "e")
 	tc.wantCommitted(1, 3, 1)
 
 	// The commit finds that another process has the member's name.
 	tc.wantValues(tc.poll(1, "m", ""), "e")
-	wantCode(t, tc.pollEarly("m", p.Ack).err, apierr.MemberReplaced)
+	wantCode(t, tc.pollEarly(p.Ack).err, apierr.MemberReplaced)
 	tc.wantCommitted(1, 3, 1)
 }
 

@@ -47,16 +47,18 @@ func TestGatheredWritesArriveWholeAndAtOnce(t *testing.T) {
 				t.Fatal(err)
 			}
 			if path == "/stream" {
-				first := make([]byte, size)
-				if _, err := io.ReadFull(response.Body, first); err != nil || !bytes.Equal(first, data[:size]) {
-					t.Fatalf("the first %d bytes of a stream differ: %v", size, err)
-				}
+				wantBytes(t, io.LimitReader(response.Body, int64(size)), data[:size])
 				received <- struct{}{}
 			}
-			got, err := io.ReadAll(response.Body)
-			if _ = response.Body.Close(); err != nil || !bytes.Equal(got, data[:size]) {
-				t.Fatalf("%s: got %d bytes, %v, want %d", path, len(got), err, size)
-			}
+			wantBytes(t, response.Body, data[:size])
+			_ = response.Body.Close()
 		}
+	}
+}
+
+func wantBytes(t *testing.T, r io.Reader, want []byte) {
+	t.Helper()
+	if got, err := io.ReadAll(r); err != nil || !bytes.Equal(got, want) {
+		t.Fatalf("got %d bytes, %v, want %d", len(got), err, len(want))
 	}
 }
