@@ -65,9 +65,11 @@ func TestABrokerWhoseEtcdIsAtItsQuotaStarts(t *testing.T) {
 	b = startWithSmallQuota(t, c)
 	_, err := b.CreateTopic(t.Context(), "orders", TopicSettings{})
 	must(t, err)
-	if stats, _ := b.etcdStats(); stats.Defragmentations == 0 || stats.Alarm {
-		t.Errorf("got %+v", stats)
-	}
+	// The statistics are measured about twice a second, so they show the end of the alarm later than a write does.
+	(&testCluster{TB: t}).eventually("the statistics show a defragmentation and no alarm", func() bool {
+		stats, _ := b.etcdStats()
+		return stats.Defragmentations > 0 && !stats.Alarm
+	})
 }
 
 func TestThreeMembersFreeTheirSpaceWithoutLosingALease(t *testing.T) {
