@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -39,15 +40,22 @@ type registrationCheck struct {
 	cancel func()
 	asking sync.WaitGroup
 
-	mu       sync.Mutex
-	bySource map[int]*sourceAnswers
+	mu sync.Mutex
+	// answers is kept for each registration, because reads under an old one may still be waiting while
+	// reads under the new one arrive.
+	answers map[question]*sourceAnswers
 	// answered is closed and replaced each time a question ends.
 	answered chan struct{}
 }
 
-// sourceAnswers is what one source has said about one registration.
-type sourceAnswers struct {
+// question asks one source about one registration.
+type question struct {
+	source       int
 	registration meta.Registration
+}
+
+// sourceAnswers is what has been said in answer to a question.
+type sourceAnswers struct {
 	// askedAt is when the latest question was sent, and inProgress is whether it is still unanswered.
 	askedAt    time.Time
 	inProgress bool
@@ -57,7 +65,7 @@ type sourceAnswers struct {
 }
 
 func newRegistrationCheck(ask func(context.Context, int, meta.Registration) bool) *registrationCheck {
-	c := &registrationCheck{ask: ask, bySource: map[int]*sourceAnswers{}, answered: make(chan struct{})}
+	c := &registrationCheck{ask: ask, answers: map[question]*sourceAnswers{}, answered: make(chan struct{})}
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	return c
 }
@@ -109,12 +117,17 @@ func (s *sourceAnswers) failing(now time.Time) bool {
 	return now.Sub(s.failedAt) < 2*confirmTimeout
 }
 
-// answersOf returns what a source has said about the registration. The caller must hold mu.
+// answersOf returns what a source has said about the registration, and forgets old answers about others.
+// The caller must hold mu.
 func (c *registrationCheck) answersOf(source int, r meta.Registration) *sourceAnswers {
-	if s := c.bySource[source]; s == nil || s.registration != r {
-		c.bySource[source] = &sourceAnswers{registration: r}
+	q := question{source, r}
+	if c.answers[q] == nil {
+		maps.DeleteFunc(c.answers, func(old question, s *sourceAnswers) bool {
+			return old.registration != r && !s.inProgress && time.Since(s.askedAt) > time.Minute
+		})
+		c.answers[q] = new(sourceAnswers)
 	}
-	return c.bySource[source]
+	return c.answers[q]
 }
 
 // askIfDue sends a question to the source, unless one is in progress or recent. The caller must hold mu.

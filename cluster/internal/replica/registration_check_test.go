@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -86,5 +87,26 @@ func TestSteadyReadsShareConfirmationsThatLastNoLongerThanATakeover(t *testing.T
 		if ok, _ := read(); ok {
 			t.Error("a confirmation outlasted a new leader's wait")
 		}
+	})
+}
+
+func TestReadsUnderTwoRegistrationsDoNotMultiplyTheQuestions(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var asked atomic.Int64
+		c := newRegistrationCheck(func(ctx context.Context, _ int, _ meta.Registration) bool {
+			asked.Add(1)
+			<-ctx.Done()
+			return false
+		})
+		defer c.close()
+		var reads sync.WaitGroup
+		for _, r := range []meta.Registration{7, 8} {
+			reads.Go(func() { c.confirm(t.Context(), r, []int{1}, time.Now()) })
+		}
+		time.Sleep(confirmTimeout / 2)
+		if got := asked.Load(); got != 4 {
+			t.Errorf("asked %d questions, want one to the successor and one to etcd for each registration", got)
+		}
+		reads.Wait()
 	})
 }
