@@ -32,7 +32,11 @@ const modelKeys = 8
 
 func TestCompactedLogsAgreeWithAMap(t *testing.T) {
 	t.Parallel()
-	for seed := range *tableSeeds {
+	seeds := *tableSeeds
+	if testing.Short() {
+		seeds = 4
+	}
+	for seed := range seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			m := tableModel{T: t, random: rand.New(rand.NewPCG(seed, 0))}
 			m.leader, m.follower = m.newReplica(), m.newReplica()

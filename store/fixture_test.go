@@ -135,8 +135,9 @@ func (r *fixture) failOperation(name, suffix string) {
 }
 
 // traceOps calls do and returns the file operations that it caused.
-func (r *fixture) traceOps(do func()) (ops trace) {
+func (r *fixture) traceOps(do func()) trace {
 	var mu sync.Mutex
+	var ops trace
 	r.fs.SetHook(func(op memfs.Op) error {
 		mu.Lock()
 		defer mu.Unlock()
@@ -145,7 +146,9 @@ func (r *fixture) traceOps(do func()) (ops trace) {
 	})
 	defer r.fs.SetHook(nil)
 	do()
-	return ops
+	mu.Lock()
+	defer mu.Unlock()
+	return slices.Clone(ops)
 }
 
 type trace []memfs.Op
