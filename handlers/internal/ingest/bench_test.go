@@ -54,8 +54,8 @@ func (w workload) run(t testing.TB) {
 func TestDecodingAllocatesNothingPerRecord(t *testing.T) {
 	for name, w := range workloads() {
 		// The limit is not zero, because a sync.Pool may discard items, and does so under the
-		// race detector.
-		if allocs := testing.AllocsPerRun(10, func() { w.run(t) }); allocs > bodyRecords/4 {
+		// race detector. Each partition takes a buffer from a pool.
+		if allocs := testing.AllocsPerRun(10, func() { w.run(t) }); int(allocs) > bodyRecords/4+w.partitions/2 {
 			t.Errorf("%s: %v allocations for %d records", name, allocs, bodyRecords)
 		}
 	}
