@@ -167,6 +167,8 @@ func (o Options) randomLength(rng *rand.Rand, kind Kind) time.Duration {
 	switch {
 	case o.Dense && rng.IntN(longOutageOneIn) != 0:
 		return randomDuration(rng, time.Millisecond, maxBriefOutage)
+	case o.Dense && kind == CutPeers: // A controller that is cut off steps down only after more than maxOutage.
+		return 2 * randomDuration(rng, minOutage, maxOutage)
 	case !o.Dense && kind.StopsBroker():
 		return randomDuration(rng, minStop, maxOutage)
 	}
