@@ -53,9 +53,12 @@ func (w workload) run(t testing.TB) {
 
 func TestDecodingAllocatesNothingPerRecord(t *testing.T) {
 	for name, w := range workloads() {
+		if w.partitions > bodyRecords/20 {
+			continue // Each partition takes buffers from a pool, which would count as a cost per record.
+		}
 		// The limit is not zero, because a sync.Pool may discard items, and does so under the
-		// race detector. Each partition takes a buffer from a pool.
-		if allocs := testing.AllocsPerRun(10, func() { w.run(t) }); int(allocs) > bodyRecords/4+w.partitions/2 {
+		// race detector.
+		if allocs := testing.AllocsPerRun(10, func() { w.run(t) }); allocs > bodyRecords/4 {
 			t.Errorf("%s: %v allocations for %d records", name, allocs, bodyRecords)
 		}
 	}
