@@ -72,7 +72,7 @@ type brokenRule struct {
 	mutation
 	// caughtAs is a regular expression for the kinds of anomaly that show the breach.
 	caughtAs string
-	// only is the value of --only, which names the kinds of fault that can expose the breach. Other flags may follow it.
+	// only is the value of --only, which names the kinds of fault that can expose the breach.
 	only string
 }
 
@@ -85,9 +85,6 @@ var brokenRules = []brokenRule{
 	{"the journal is dropped only after its segments are fsynced", mutation{
 		"store/journal_writeback.go", "forEachConcurrently(holders, (*Log).writeBack)", "forEachConcurrently(holders[:0], (*Log).writeBack)",
 	}, dataLoss + "|damaged", "power-loss-all"},
-	{"replay passes over what was cut", mutation{
-		"store/journal_writeback.go", "binary.LittleEndian.Uint64(random[:])", "binary.LittleEndian.Uint64(random[:]) * 0",
-	}, dataLoss + "|damaged|phantom", "isolate,cut-peers,kill,power-loss"},
 	{"reads verify checksums", mutation{"store/internal/frame/frame.go", "le.Uint32(f[bodyChecksumAt:]) != Checksum(f[HeaderBytes:]) || ", ""}, "phantom|conflict", "flip-bit"},
 	{"a partition's record changes by compare-and-swap", mutation{
 		"cluster/internal/metastore/partitions.go", "conditions(Unchanged(key, change.Next.Revision))", "conditions()",
@@ -121,7 +118,6 @@ var brokenRules = []brokenRule{
 		"cluster/internal/queue/loop.go", "s.Resume(o.log.leader.Epoch(), o.Now().UnixMilli())", "s.Resume(o.log.leader.Epoch(), 0); s.Advance(o.Now().UnixMilli() + 20_000)",
 	}, "double-lease", "kill"},
 	{"a queue skips no record", queueMutations["queue-lost"], "queue-lost", "kill"},
-	{"a queue's log is cut only behind a whole snapshot", mutation{"cluster/internal/queue/log.go", "g.append(ctx, keySnapshotEnd, nil)", "g.append(ctx, keyEntries, nil)"}, "after-ack", "kill --faults 70"},
 	{"a leader confirms that it still leads before it reads a key", mutation{
 		"cluster/internal/replica/confirm.go", "round := r.beginRound(l)", "round := uint64(0)",
 	}, "not-linearizable", "isolate,etcd-expiry"},

@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
-	"strings"
 	"testing"
 )
 
@@ -61,8 +60,8 @@ func TestSimulationCatchesBrokenRules(t *testing.T) {
 			t.Parallel()
 			broken, caught := buildWith(t, ".", rule.mutation), regexp.MustCompile(fmt.Sprintf(`(?m)^  (%s) \(.*`, rule.caughtAs))
 			simulate := func(seed int) (anomaly []byte) {
-				args := []string{"--simulate", "--seed", strconv.Itoa(seed), "--faults", "25", "--interval", "200ms", "--patience", "20s", "--dir", t.TempDir(), "--only"}
-				output, _ := exec.Command(broken, append(args, strings.Fields(rule.only)...)...).Output() // A failure is what is wanted.
+				args := []string{"--simulate", "--seed", strconv.Itoa(seed), "--faults", "25", "--interval", "200ms", "--patience", "20s", "--dir", t.TempDir(), "--only", rule.only}
+				output, _ := exec.Command(broken, args...).Output() // A failure is what is wanted.
 				return bytes.TrimSpace(caught.Find(output))
 			}
 			for seed := 2; seed <= 2*maxRuns; seed += 2 { // These seeds have three brokers.
