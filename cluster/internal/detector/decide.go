@@ -6,11 +6,12 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// witnessesNeeded is how many brokers must have evidence. With one, a firewall on a single link
-// would be enough to depose a healthy broker.
+// witnessesNeeded is how many brokers must have evidence against another, which means that they lost
+// their connection to it and its port refused a new one. With one, a firewall on a single link would be
+// enough to depose a healthy broker.
 const witnessesNeeded = 2
 
-// suspect is one registration of a broker.
+// suspect is the registration of a broker that may have died.
 type suspect struct {
 	Broker       int               `json:"broker"`
 	Registration meta.Registration `json:"registration"`
