@@ -228,6 +228,33 @@ func TestHeartbeatLeaveAndDelete(t *testing.T) {
 	g.call(http.MethodDelete, group+"/members/default", "").fails(apierr.GroupNotFound)
 }
 
+func TestReplacedWorkerLearnsItFromAHeartbeatAndCannotRemoveItsSuccessor(t *testing.T) {
+	g := newTestServer(t, Config{})
+	topic := g.topic()
+	group := topic + "/groups/g"
+	heartbeat := func(as openapi.PollReply) testReply { return g.post(group+"/heartbeat", "{"+ackField(as)+"}") }
+	leave := func(as openapi.PollReply) testReply {
+		return g.call(http.MethodDelete, group+"/members/default?ack="+as.Ack, "")
+	}
+	g.put(topic, 0, "1")
+	first := g.poll(group)
+	heartbeat(first).is(http.StatusNoContent)
+
+	second := g.poll(group)
+	heartbeat(first).fails(apierr.MemberReplaced)
+	leave(first).fails(apierr.MemberReplaced)
+	heartbeat(second).is(http.StatusNoContent)
+	g.post(group+"/heartbeat", `{"member":"other",`+ackField(second)+"}").fails(apierr.InvalidRequest, `not "other"`)
+	leave(openapi.PollReply{Ack: second.Ack[1:]}).fails(apierr.InvalidRequest, "cut short")
+
+	for range 2 {
+		leave(second).is(http.StatusNoContent)
+	}
+	heartbeat(second).fails(apierr.MemberExpired)
+	heartbeat(first).fails(apierr.MemberReplaced)
+	equal(t, g.committed(group), []int64{0})
+}
+
 func TestGroupsAreListedInPages(t *testing.T) {
 	t.Parallel()
 	g, _ := testServerWithOwnBroker(t, cluster.Config{DataDir: t.TempDir()})

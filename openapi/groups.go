@@ -104,6 +104,8 @@ type AckRequest struct {
 type HeartbeatRequest struct {
 	// The name of the member. Default: "default".
 	Member string `json:"member,omitempty" example:"worker-1"`
+	// The "ack" token of any of this process's replies, which is not committed. With it, the heartbeat gets 409 member_replaced if another process has since taken the name.
+	Ack string `json:"ack,omitempty"`
 }
 
 // Group describes a consumer group's members and its progress in each partition.

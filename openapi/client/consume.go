@@ -45,9 +45,10 @@ type ConsumeOptions struct {
 //
 // Consume returns nil when ctx ends or when Limit or UntilIdle ends the loop. Otherwise it
 // returns the first error from handle or from a poll. Before it returns, it acknowledges the
-// handled records and leaves the group, so no record is repeated after a clean stop.
+// handled records and leaves the group, so no record is repeated after a clean stop. If another
+// process takes the member's name, the error is apierr.MemberReplaced and that process stays.
 func (c *Client) Consume(ctx context.Context, topic, group string, o ConsumeOptions, handle func(openapi.PollReply) error) error {
-	return newGroupConsumer(c, topic, group, o).run(ctx, handle)
+	return newGroupConsumer(c, topic, group, o).run(ctx, func(_ context.Context, reply openapi.PollReply) error { return handle(reply) })
 }
 
 // groupConsumer holds the state of one call of Consume.
@@ -58,9 +59,14 @@ type groupConsumer struct {
 	// retry calls poll, and may call it again after it has failed.
 	retry func(poll func() error) error
 
-	ack     string // the ack token of the last reply that was handled
-	handled int
+	ack string // the ack token of the last reply that was handled
+	// latestAck is that of the last reply, handled or not. It identifies this process to the broker.
+	latestAck string
+	handled   int
 }
+
+// replyHandler processes one reply. Its context also ends when another process takes the member's name.
+type replyHandler func(context.Context, openapi.PollReply) error
 
 func newGroupConsumer(c *Client, topic, group string, o ConsumeOptions) *groupConsumer {
 	o.Member = cmp.Or(o.Member, "member-"+rand.Text()[:12])
@@ -69,7 +75,7 @@ func newGroupConsumer(c *Client, topic, group string, o ConsumeOptions) *groupCo
 	return &groupConsumer{client: c, topic: topic, group: group, ConsumeOptions: o, retry: func(poll func() error) error { return poll() }}
 }
 
-func (m *groupConsumer) run(ctx context.Context, handle func(openapi.PollReply) error) error {
+func (m *groupConsumer) run(ctx context.Context, handle replyHandler) error {
 	err := m.pollLoop(ctx, handle)
 	if apierr.Is(err, apierr.MemberReplaced) { // leaving would remove the process that now uses this name
 		return err
@@ -79,7 +85,7 @@ func (m *groupConsumer) run(ctx context.Context, handle func(openapi.PollReply) 
 	return cmp.Or(err, m.ackAndLeave(ctx))
 }
 
-func (m *groupConsumer) pollLoop(ctx context.Context, handle func(openapi.PollReply) error) error {
+func (m *groupConsumer) pollLoop(ctx context.Context, handle replyHandler) error {
 	for m.Limit == 0 || m.handled < m.Limit {
 		var reply openapi.PollReply
 		err := m.retry(func() (err error) {
@@ -91,7 +97,8 @@ func (m *groupConsumer) pollLoop(ctx context.Context, handle func(openapi.PollRe
 		} else if err != nil {
 			return err
 		}
-		if err := m.withHeartbeats(ctx, func() error { return handle(reply) }); err != nil {
+		m.latestAck = reply.Ack
+		if err := m.handleWithHeartbeats(ctx, handle, reply); err != nil {
 			return err
 		}
 		m.ack, m.handled = reply.Ack, m.handled+len(reply.Records)
@@ -113,19 +120,40 @@ func (m *groupConsumer) nextPollRequest() openapi.PollRequest {
 	return p
 }
 
-// withHeartbeats sends heartbeats until work returns or panics. It continues after ctx ends,
+// handleWithHeartbeats sends heartbeats until handle returns or panics. It continues after ctx ends,
 // because the member must keep its partitions until it has acknowledged the current records.
-func (m *groupConsumer) withHeartbeats(ctx context.Context, work func() error) error {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+func (m *groupConsumer) handleWithHeartbeats(ctx context.Context, handle replyHandler, reply openapi.PollReply) (err error) {
+	handleCtx, stopHandling := context.WithCancel(ctx)
+	defer stopHandling()
+	ctx, stopHeartbeats := context.WithCancel(context.WithoutCancel(ctx))
 	var heartbeats sync.WaitGroup
+	var replaced error
 	heartbeats.Go(func() {
 		for sleep(ctx, m.SessionTimeout/3) {
-			_ = m.client.Heartbeat(ctx, m.topic, m.group, m.Member) // if the member expires, the next poll rejoins
+			// Other errors are ignored. If the member expires, the next poll joins again.
+			if err := m.callAsThisProcess(ctx, m.client.HeartbeatAs); apierr.Is(err, apierr.MemberReplaced) {
+				replaced = err
+				stopHandling()
+				return
+			}
 		}
 	})
-	defer heartbeats.Wait()
-	defer cancel()
-	return work()
+	defer func() {
+		stopHeartbeats()
+		heartbeats.Wait()
+		err = cmp.Or(replaced, err)
+	}()
+	return handle(handleCtx, reply)
+}
+
+// callAsThisProcess makes a call with the latest ack. Brokers of the first release refuse an ack in
+// a heartbeat or a leave, so a call that is refused as invalid is repeated without one.
+func (m *groupConsumer) callAsThisProcess(ctx context.Context, call func(ctx context.Context, topic, group, member, ack string) error) error {
+	err := call(ctx, m.topic, m.group, m.Member, m.latestAck)
+	if apierr.Is(err, apierr.InvalidRequest) && m.latestAck != "" {
+		return call(ctx, m.topic, m.group, m.Member, "")
+	}
+	return err
 }
 
 func (m *groupConsumer) ackAndLeave(ctx context.Context) error {
@@ -138,7 +166,7 @@ func (m *groupConsumer) ackAndLeave(ctx context.Context) error {
 			ackErr = nil
 		}
 	}
-	leaveErr := m.client.LeaveGroup(ctx, m.topic, m.group, m.Member)
+	leaveErr := m.callAsThisProcess(ctx, m.client.LeaveGroupAs)
 	if apierr.Is(leaveErr, apierr.GroupNotFound) {
 		leaveErr = nil
 	}

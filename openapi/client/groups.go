@@ -27,16 +27,33 @@ func (c *Client) Ack(ctx context.Context, topic, group string, a openapi.AckRequ
 	return err
 }
 
-// Heartbeat restarts a member's session timeout.
+// Heartbeat restarts the session timeout of whichever process has the member's name. A worker
+// should call HeartbeatAs.
 func (c *Client) Heartbeat(ctx context.Context, topic, group, member string) error {
-	_, err := postIdempotent[struct{}](ctx, c, groupPath(topic, group)+"/heartbeat", openapi.HeartbeatRequest{Member: member}, 0)
+	return c.HeartbeatAs(ctx, topic, group, member, "")
+}
+
+// HeartbeatAs restarts the session timeout of the process that was given ack, which it does not
+// commit. It fails with apierr.MemberReplaced if another process has since taken the member's name.
+func (c *Client) HeartbeatAs(ctx context.Context, topic, group, member, ack string) error {
+	_, err := postIdempotent[struct{}](ctx, c, groupPath(topic, group)+"/heartbeat", openapi.HeartbeatRequest{Member: member, Ack: ack}, 0)
 	return err
 }
 
-// LeaveGroup removes a member from a group, so that its partitions are reassigned at once.
+// LeaveGroup removes a member from a group, so that its partitions are reassigned at once. It
+// removes whichever process has the name, so a worker should call LeaveGroupAs.
 func (c *Client) LeaveGroup(ctx context.Context, topic, group, member string) error {
-	path := groupPath(topic, group) + "/members/" + url.PathEscape(member)
-	_, err := call[struct{}](ctx, c, request{method: http.MethodDelete, path: path, idempotent: true})
+	return c.LeaveGroupAs(ctx, topic, group, member, "")
+}
+
+// LeaveGroupAs removes the process that was given ack, which it does not commit. If another process
+// has since taken the member's name, that one stays and the error is apierr.MemberReplaced.
+func (c *Client) LeaveGroupAs(ctx context.Context, topic, group, member, ack string) error {
+	r := request{method: http.MethodDelete, path: groupPath(topic, group) + "/members/" + url.PathEscape(member), idempotent: true}
+	if ack != "" {
+		r.query = queryParams{"ack": {ack}}
+	}
+	_, err := call[struct{}](ctx, c, r)
 	return err
 }
 

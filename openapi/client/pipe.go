@@ -38,7 +38,8 @@ type PipeOptions struct {
 // transform may return any number of records that fit in one request. After a failure it can be
 // called again for the same input. It must then return records with the same keys, and the same
 // partitions if it sets them, though their values may differ. Its other effects are not covered.
-// Pipe sets each output's Source and Sequence, and sends heartbeats while transform runs.
+// Pipe sets each output's Source and Sequence, and sends heartbeats while transform runs. If
+// another process takes the member's name, transform's context ends and Pipe returns apierr.MemberReplaced.
 //
 // The output topic remembers each group's progress, so it drops the outputs of inputs that are
 // read again after a reset of the group. That includes earlier inputs that the group had passed
@@ -62,7 +63,7 @@ func (c *Client) Pipe(ctx context.Context, from, group, to string, o PipeOptions
 	p := &pipe{client: c, from: from, group: group, to: to, onError: o.OnError, transform: transform}
 	consumer := newGroupConsumer(c, from, group, o.ConsumeOptions)
 	consumer.retry = func(poll func() error) error { return retryUntil(ctx.Done(), o.OnError, poll) }
-	err := consumer.run(ctx, func(reply openapi.PollReply) error { return p.handle(ctx, reply) })
+	err := consumer.run(ctx, p.handle)
 	if errors.Is(err, errPipeStopped) {
 		return nil
 	}

@@ -48,23 +48,24 @@ func (s *Service) Ack(ctx context.Context, t catalog.Topic, name, ack string, of
 	return s.groups.Acknowledge(ctx, ref, ack, offsets)
 }
 
-// Heartbeat restarts a live member's session timeout.
-func (s *Service) Heartbeat(ctx context.Context, t catalog.Topic, name, member string) error {
+// Heartbeat restarts a live member's session timeout. If ack is not empty, it fails when another
+// process has taken over the member's name since ack was given out.
+func (s *Service) Heartbeat(ctx context.Context, t catalog.Topic, name, member, ack string) error {
 	ref, err := memberRef(t, name, member)
 	if err != nil {
 		return err
 	}
-	return s.groups.Heartbeat(ctx, ref, member)
+	return s.groups.Heartbeat(ctx, ref, member, ack)
 }
 
 // LeaveGroup removes a member from the group, which frees its partitions and ends its waiting
-// poll.
-func (s *Service) LeaveGroup(ctx context.Context, t catalog.Topic, name, member string) error {
+// poll. ack is as in Heartbeat.
+func (s *Service) LeaveGroup(ctx context.Context, t catalog.Topic, name, member, ack string) error {
 	ref, err := memberRef(t, name, member)
 	if err != nil {
 		return err
 	}
-	return s.groups.Leave(ctx, ref, member)
+	return s.groups.Leave(ctx, ref, member, ack)
 }
 
 // DeleteGroup deletes a group, with its members and offsets.

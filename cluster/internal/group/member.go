@@ -21,10 +21,17 @@ const (
 	removalsPerJoin = 16
 )
 
-// Heartbeat restarts a live member's session timeout.
-func (s *Service) Heartbeat(ctx context.Context, ref Ref, member string) error {
+// Heartbeat restarts a live member's session timeout. ack is as in sessionCheck.
+func (s *Service) Heartbeat(ctx context.Context, ref Ref, member, ack string) error {
+	checkSession, err := s.sessionCheck(ref, member, ack)
+	if err != nil {
+		return err
+	}
 	g, err := s.client.Group(ctx, ref.groupKey())
 	if err != nil {
+		return err
+	}
+	if err := checkSession(g); err != nil {
 		return err
 	}
 	if liveRecord, live := g.Live[member]; live {
@@ -36,17 +43,38 @@ func (s *Service) Heartbeat(ctx context.Context, ref Ref, member string) error {
 }
 
 // Leave removes a member from the group, which frees its partitions and ends its waiting poll.
-func (s *Service) Leave(ctx context.Context, ref Ref, member string) error {
-	switch g, err := s.client.Group(ctx, ref.groupKey()); {
-	case err != nil:
+// ack is as in sessionCheck.
+func (s *Service) Leave(ctx context.Context, ref Ref, member, ack string) error {
+	checkSession, err := s.sessionCheck(ref, member, ack)
+	if err != nil {
 		return err
-	case !g.Exists():
-		return ref.errNotFound()
-	case !isLive(g, member):
-		return nil
-	default:
-		return s.client.RevokeLease(ctx, g.Live[member].Lease)
 	}
+	return s.updateWithRetries(ctx, ref, nil, func(ctx context.Context, g *meta.Group) error {
+		if !g.Exists() {
+			return ref.errNotFound()
+		}
+		if err := checkSession(g); err != nil || !isLive(g, member) {
+			return err
+		}
+		// A process that takes the name over keeps the etcd lease, and a revocation cannot be made
+		// conditional. So the live record, which such a process rewrites, is deleted first.
+		change := s.client.NewGroupChange(ref.groupKey(), g.Start.Revision)
+		change.DeleteLiveMember(member, g.Live[member])
+		if _, err := change.Commit(ctx); err != nil {
+			return err
+		}
+		return s.client.RevokeLease(ctx, g.Live[member].Lease)
+	})
+}
+
+// sessionCheck returns a function that fails if another process has taken over the member's name
+// since ack was given out. If ack is empty the caller is unknown, and the function never fails.
+func (s *Service) sessionCheck(ref Ref, member, ack string) (func(*meta.Group) error, error) {
+	if ack == "" {
+		return func(*meta.Group) error { return nil }, nil
+	}
+	t, err := s.signer.verifyForMember(ref, member, ack)
+	return func(g *meta.Group) error { return checkSessionNotReplaced(g, member, t.record.Session) }, err
 }
 
 // joinAndSyncClaims creates the group if necessary and makes the poll's member live. It then

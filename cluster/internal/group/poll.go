@@ -10,7 +10,6 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
-	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
 // Request is one poll.
@@ -104,10 +103,7 @@ func (p *poll) verifyAck() (ackToken, error) {
 		p.session = rand.Int64()
 		return ackToken{}, nil
 	}
-	t, err := p.signer.verify(p.Ref, p.Ack)
-	if err == nil && t.member != p.Member {
-		err = apierr.New(apierr.InvalidRequest, "ack was given out to member %q, not %q", t.member, p.Member)
-	}
+	t, err := p.signer.verifyForMember(p.Ref, p.Member, p.Ack)
 	p.session = t.record.Session
 	return t, err
 }

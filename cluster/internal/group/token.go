@@ -150,3 +150,12 @@ func (s ackSigner) verify(ref Ref, text string) (ackToken, error) {
 		return t, nil
 	}
 }
+
+// verifyForMember is like verify, but also checks that the token was issued to the member.
+func (s ackSigner) verifyForMember(ref Ref, member, text string) (ackToken, error) {
+	t, err := s.verify(ref, text)
+	if err == nil && t.member != member {
+		err = apierr.New(apierr.InvalidRequest, "ack was given out to member %q, not %q", t.member, member)
+	}
+	return t, err
+}

@@ -111,6 +111,12 @@ func (c *GroupChange) PutLiveMember(name string, p meta.LiveMember) {
 	c.putIfUnchanged(meta.GroupLive+name, p.Revision, p, clientv3.WithLease(clientv3.LeaseID(p.Lease)))
 }
 
+// DeleteLiveMember removes a member's live record.
+func (c *GroupChange) DeleteLiveMember(name string, p meta.LiveMember) {
+	c.expectRevision(meta.GroupLive+name, p.Revision)
+	c.ops = append(c.ops, clientv3.OpDelete(c.prefix+meta.GroupLive+name))
+}
+
 // ExpectMemberNotLive makes the change conflict if the member is live.
 func (c *GroupChange) ExpectMemberNotLive(name string) { c.expectRevision(meta.GroupLive+name, 0) }
 

@@ -69,7 +69,7 @@ func (a *API) Heartbeat(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return endpoint.NoContentOrError(w, a.Broker.Heartbeat(r.Context(), t, endpoint.PathValue(r, "group"), cmp.Or(request.Member, openapi.DefaultName)))
+	return endpoint.NoContentOrError(w, a.Broker.Heartbeat(r.Context(), t, endpoint.PathValue(r, "group"), cmp.Or(request.Member, openapi.DefaultName), request.Ack))
 }
 
 // LeaveGroup removes a member from its group.
@@ -80,14 +80,17 @@ func (a *API) Heartbeat(w http.ResponseWriter, r *http.Request) error {
 // @Param		topic	path	string	true	"Topic name"
 // @Param		group	path	string	true	"Group name"
 // @Param		member	path	string	true	"Member name"
+// @Param		ack		query	string	false	"The ack of any of this process's replies, which is not committed. If another process has since taken the name, that one stays, and the answer is 409 member_replaced"
 // @Success	204		"It is no member any more"
 // @Router		/v1/topics/{topic}/groups/{group}/members/{member} [delete]
 func (a *API) LeaveGroup(w http.ResponseWriter, r *http.Request) error {
-	t, err := a.TopicOf(r, endpoint.QueryOf(r))
+	q := endpoint.QueryOf(r)
+	ack := q.String("ack")
+	t, err := a.TopicOf(r, q)
 	if err != nil {
 		return err
 	}
-	return endpoint.NoContentOrError(w, a.Broker.LeaveGroup(r.Context(), t, endpoint.PathValue(r, "group"), endpoint.PathValue(r, "member")))
+	return endpoint.NoContentOrError(w, a.Broker.LeaveGroup(r.Context(), t, endpoint.PathValue(r, "group"), endpoint.PathValue(r, "member"), ack))
 }
 
 // ResetGroup sets a group's committed offsets.
