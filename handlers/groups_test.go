@@ -186,14 +186,15 @@ func TestResetReportsOffsetsBeforeAndAfter(t *testing.T) {
 	group := topic + "/groups/g"
 	g.put(topic, 0, "1 2 3")
 	g.put(topic, 1, "4")
-	equal(t, g.reset(group, `{"offsets":{"0":2},"dry_run":true}`).body, `{"dry_run":true,"partitions":[{"partition":0,"before":null,"after":2}]}`+"\n")
+	equal(t, g.reset(group, `{"offsets":{"0":2},"dry_run":true}`).body, `{"dry_run":true,"partitions":[{"partition":0,"before":null,"after":2,"replayed":0,"skipped":0}]}`+"\n")
 	g.get(group).fails(apierr.GroupNotFound)
 	g.reset(group, `{"offsets":{"0":2}}`).is(http.StatusOK)
 	equal(t, g.committed(group), []int64{2, 0})
 
-	want := []openapi.OffsetChange{{Partition: 0, Before: new(int64(2)), After: 3}, {Partition: 1, Before: new(int64(0)), After: 1}}
+	want := []openapi.OffsetChange{{Partition: 0, Before: new(int64(2)), After: 3, Skipped: 1}, {Partition: 1, Before: new(int64(0)), After: 1, Skipped: 1}}
 	equal(t, as[openapi.ResetReply](g.reset(group, `{"to":"latest","dry_run":true}`)).Partitions, want)
 	equal(t, as[openapi.ResetReply](g.reset(group, `{"to":"latest"}`)).Partitions, want)
+	equal(t, as[openapi.ResetReply](g.reset(group, `{"offsets":{"0":1},"dry_run":true}`)).Partitions, []openapi.OffsetChange{{Before: new(int64(3)), After: 1, Replayed: 2}})
 	equal(t, *g.reset(group, `{"offsets":{"0":0,"1":2}}`).fails(apierr.OffsetOutOfRange, "partition 1").EndOffset, 1)
 	g.reset(group, `{"offsets":{"0":null,"1":0}}`).is(http.StatusOK)
 	equal(t, g.committed(group), []int64{3, 0})

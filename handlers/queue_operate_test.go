@@ -69,7 +69,10 @@ func TestAResetForgetsOpenRecordsAndMakesReceiptsStale(t *testing.T) {
 		q.report("ack", old[:1])
 		q.report("reject", old[1:2])
 		q.report("retry", old[2:3], `"delay":"1h"`)
-		toLatest := []openapi.OffsetChange{{Before: new(int64(4)), After: 5}, {Partition: 1, Before: new(int64(0))}}
+		// Of the four records that were read, only the first is finished.
+		equal(t, reset(`{"offsets":{"0":0},"dry_run":true}`), []openapi.OffsetChange{{Before: new(int64(4)), Replayed: 1}})
+		equal(t, reset(`{"offsets":{"0":3},"dry_run":true}`), []openapi.OffsetChange{{Before: new(int64(4)), After: 3, Skipped: 2}})
+		toLatest := []openapi.OffsetChange{{Before: new(int64(4)), After: 5, Skipped: 4}, {Partition: 1, Before: new(int64(0))}}
 		equal(t, reset(`{"to":"latest","dry_run":true}`), toLatest)
 		q.hasCounts("backlog=1 leased=1 waiting=1 dead=1 done=1")
 		equal(t, reset(`{"to":"latest"}`), toLatest)

@@ -175,4 +175,10 @@ type OffsetChange struct {
 	// The committed offset before the reset; null if the group did not exist.
 	Before *int64 `json:"before" format:"int64" extensions:"x-nullable"`
 	After  int64  `json:"after" format:"int64"`
+	// How many finished records will be delivered again. It counts offsets, so it is an upper bound
+	// on a compacted topic and under a filter. It is 0 if the group did not exist.
+	Replayed int64 `json:"replayed" format:"int64"`
+	// How many unfinished records will not be delivered, counted in the same way. For a queue,
+	// these include leased, waiting and dead records.
+	Skipped int64 `json:"skipped" format:"int64"`
 }

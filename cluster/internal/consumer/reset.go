@@ -20,7 +20,7 @@ func (s *Service) ResetGroup(ctx context.Context, t catalog.Topic, name string, 
 	if err != nil {
 		return nil, err
 	}
-	before, err := s.groups.Reset(ctx, ref, to, s.startOffsetLocator(t, topicio.OriginEarliest), r.DryRun)
+	before, err := s.groups.Reset(ctx, ref, topicio.PositionsOf(to), s.startOffsetLocator(t, topicio.OriginEarliest), r.DryRun)
 	if err != nil {
 		return nil, err
 	}
@@ -28,7 +28,7 @@ func (s *Service) ResetGroup(ctx context.Context, t catalog.Topic, name string, 
 	for i, m := range to {
 		changes[i] = topicio.OffsetChange{Partition: m.Partition, After: m.Offset}
 		if before != nil {
-			changes[i].Before = &before[i]
+			changes[i] = m.ChangeFrom(before[i])
 		}
 	}
 	return changes, nil

@@ -50,24 +50,28 @@ func (c *Client) Reset(ctx context.Context, t catalog.Topic, name string, r topi
 	if err != nil {
 		return nil, err
 	}
-	positions, err := topicio.LocateReset(ctx, c.topics, t, r)
+	targets, err := topicio.LocateReset(ctx, c.topics, t, r)
 	if err != nil {
 		return nil, err
 	}
-	return resetMethod.call(ctx, c, to, resetQuery{To: positions, DryRun: r.DryRun})
+	return resetMethod.call(ctx, c, to, resetQuery{To: targets, DryRun: r.DryRun})
 }
 
 type resetQuery struct {
-	To     []meta.EpochPosition `json:"to"`
-	DryRun bool                 `json:"dry_run"`
+	To     []topicio.ResetTarget `json:"to"`
+	DryRun bool                  `json:"dry_run"`
 }
 
 func (o *owner) reset(ctx context.Context, q resetQuery) ([]topicio.OffsetChange, error) {
 	return runInLoopAndWrite(ctx, o, func(l *ownerLoop) (changes []topicio.OffsetChange) {
 		for _, to := range q.To {
-			changes = append(changes, topicio.OffsetChange{Partition: to.Partition, Before: new(l.scheduler.FirstUnreadOffset(to.Partition).Offset), After: to.Offset})
+			// The open records are below the first unread offset, but they are not finished.
+			change := to.ChangeFrom(l.scheduler.FirstUnreadOffset(to.Partition).Offset)
+			change.Skipped += l.scheduler.CountOpen(to.Partition, to.Start, to.Offset)
+			change.Replayed -= l.scheduler.CountOpen(to.Partition, to.Offset, *change.Before)
+			changes = append(changes, change)
 			if !q.DryRun {
-				l.scheduler.Reset(to)
+				l.scheduler.Reset(to.EpochPosition)
 			}
 		}
 		if !q.DryRun {

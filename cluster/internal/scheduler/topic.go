@@ -19,6 +19,17 @@ func (s *Scheduler) FirstUnreadOffset(partition int) meta.EpochPosition {
 	return meta.EpochPosition{Partition: partition, Offset: p.next, Epoch: p.epoch}
 }
 
+// CountOpen returns the number of a partition's open records with offsets in [from, to).
+func (s *Scheduler) CountOpen(partition int, from, to int64) (count int64) {
+	for r := range s.getOrAddPartition(partition).openRecordsFrom(from) {
+		if r.offset >= to {
+			break
+		}
+		count++
+	}
+	return count
+}
+
 // SkipUnmatched moves a partition's position forward, past records that the queue's filter
 // does not match. The filter could not be evaluated on filterErrors of them.
 func (s *Scheduler) SkipUnmatched(to meta.EpochPosition, filterErrors int) {

@@ -57,11 +57,39 @@ type OffsetChange struct {
 	Partition int
 	Before    *int64 // nil in a group that did not exist
 	After     int64
+	// Replayed counts the offsets that were finished and will be delivered again. Skipped counts
+	// those that were not finished and will not be delivered.
+	Replayed, Skipped int64
+}
+
+// ResetTarget is the position to which a Reset moves one partition.
+type ResetTarget struct {
+	meta.EpochPosition
+	// Start is the oldest offset that the partition still holds.
+	Start int64
+}
+
+// ChangeFrom returns the effect of the move on a consumer that has finished every offset below
+// before. Offsets that retention has removed do not count as skipped.
+func (to ResetTarget) ChangeFrom(before int64) OffsetChange {
+	return OffsetChange{
+		Partition: to.Partition, Before: &before, After: to.Offset,
+		Replayed: max(0, before-to.Offset), Skipped: max(0, to.Offset-max(before, to.Start)),
+	}
+}
+
+// PositionsOf returns the targets' positions.
+func PositionsOf(targets []ResetTarget) []meta.EpochPosition {
+	positions := make([]meta.EpochPosition, len(targets))
+	for i, to := range targets {
+		positions[i] = to.EpochPosition
+	}
+	return positions
 }
 
 // LocateReset returns the new position of each partition that the reset changes. It fails if any of
 // those partitions has no leader.
-func LocateReset(ctx context.Context, c *Client, t catalog.Topic, r Reset) ([]meta.EpochPosition, error) {
+func LocateReset(ctx context.Context, c *Client, t catalog.Topic, r Reset) ([]ResetTarget, error) {
 	if r.Offsets != nil {
 		return c.locate(ctx, t, slices.Sorted(maps.Keys(r.Offsets)), r.pickGivenOffset)
 	}
@@ -73,7 +101,8 @@ func LocateReset(ctx context.Context, c *Client, t catalog.Topic, r Reset) ([]me
 // caller can begin those at offset 0. Any other origin needs every leader.
 func LocateStart(ctx context.Context, c *Client, t catalog.Topic, start Origin) (positions []meta.EpochPosition, err error) {
 	if start != OriginEarliest {
-		return LocateReset(ctx, c, t, Reset{To: start})
+		targets, err := LocateReset(ctx, c, t, Reset{To: start})
+		return PositionsOf(targets), err
 	}
 	for _, p := range c.Peek(ctx, t, catalog.AllPartitions(t)) {
 		if p.Err == nil {
@@ -96,22 +125,22 @@ func (r Reset) pickGivenOffset(_ context.Context, p PartitionBounds) (int64, err
 // offsetPicker chooses an offset within a partition's bounds.
 type offsetPicker func(context.Context, PartitionBounds) (int64, error)
 
-func (c *Client) locate(ctx context.Context, t catalog.Topic, partitions []int, pick offsetPicker) ([]meta.EpochPosition, error) {
+func (c *Client) locate(ctx context.Context, t catalog.Topic, partitions []int, pick offsetPicker) ([]ResetTarget, error) {
 	ctx, cancel := context.WithTimeout(ctx, locateTimeout)
 	defer cancel()
-	positions := make([]meta.EpochPosition, len(partitions))
+	targets := make([]ResetTarget, len(partitions))
 	var lookups errgroup.Group
 	lookups.SetLimit(parallelLookups)
 	for i, p := range c.Bounds(ctx, t, partitions) {
-		positions[i] = meta.EpochPosition{Partition: p.Partition, Epoch: p.LeaderEpoch, DeletesFrom: p.DeletesFrom(t)}
+		targets[i] = ResetTarget{meta.EpochPosition{Partition: p.Partition, Epoch: p.LeaderEpoch, DeletesFrom: p.DeletesFrom(t)}, p.Start}
 		lookups.Go(func() (err error) {
 			if err = p.Err; err == nil {
-				positions[i].Offset, err = pick(ctx, p)
+				targets[i].Offset, err = pick(ctx, p)
 			}
 			return err
 		})
 	}
-	return positions, lookups.Wait()
+	return targets, lookups.Wait()
 }
 
 func (c *Client) originPicker(t catalog.Topic, origin Origin) offsetPicker {

@@ -116,9 +116,9 @@ func (r *clientFlags) showOffsetReset(reply openapi.ResetReply, dryRun bool) err
 		printToStderr(dryRunNote)
 	}
 	return r.printJSONOrTable(reply, func(t *table) {
-		t.addRow("PARTITION", "BEFORE", "AFTER")
+		t.addRow("PARTITION", "BEFORE", "AFTER", "REPLAYED", "SKIPPED")
 		for _, p := range reply.Partitions {
-			t.addRow(p.Partition, orDash(p.Before), p.After)
+			t.addRow(p.Partition, orDash(p.Before), p.After, p.Replayed, p.Skipped)
 		}
 	})
 }
