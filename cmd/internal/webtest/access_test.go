@@ -22,6 +22,8 @@ func TestTokensSeeAndDoWhatTheirGrantsAllow(t *testing.T) {
 	p.click("orders")
 	p.lists(valueOf(0))
 	awaitEqual(p, "Needs the grant write:orders", "user.disabledReason", "Produce")
+	p.click("Open record 0 of partition 0")
+	awaitEqual(p, "Needs a write grant", "user.disabledReason", "Produce again")
 	p.click("brokers")
 	awaitEqual(p, "Needs the grant admin:*", "user.disabledReason", "Rebalance")
 	p.click("Sign out")

@@ -94,6 +94,20 @@ func TestRecordsKeepTheirCharacters(t *testing.T) {
 		equal(t, s.stored(offset), openapi.Record{Key: new(markup), Value: json.RawMessage(trickyValue), Headers: map[string]string{markup: markup}})
 	}
 
+	t.Log("to another topic, which has other partitions")
+	s.createTopic("retries", 2, 1)
+	p.click("Produce again")
+	p.set("Partition", "0")
+	p.shows("dialog [name=topic] option", "Choose a topic", "orders", "retries")
+	p.set("Topic", "retries")
+	awaitEqual(p, "", "user.value", "Partition")
+	p.set("Partition", "1")
+	p.click("Produce")
+	p.sees("Stored at offset 0 of partition 1 in retries")
+	copied, err := s.api.FetchPartition(t.Context(), "retries", 1, client.Query{Start: client.At(0)})
+	must(t, err)
+	equal(t, string(copied.Records[0].Value), trickyValue)
+
 	p.click("Oldest")
 	p.filter("", `it's $(exit)`)
 	p.sees("3 matches")

@@ -22,19 +22,30 @@ func TestGroupIsResetAfterAPreview(t *testing.T) {
 		return offsets
 	}
 
-	p := s.visit("groups")
+	// The lag charts have bars from the first reply on.
+	const bars = `() => [...document.querySelectorAll(".bars > div")].map((bar) => bar.title + " " + bar.firstChild.style.height)`
+	p := s.visit("overview")
+	awaitEqual(p, []string{"topic orders: 7 87.5%"}, bars)
+	p.click("groups")
 	p.sees("billing orders 1 member 7")
 	p.click("billing")
 	p.sees("worker-1 0–2 7")
+	awaitEqual(p, []string{"partition 0: 3 75%", "partition 1: 2 50%", "partition 2: 2 50%"}, bars)
 	p.sees("0 worker-1 30 33 3 steady")
+	p.click("Over time")
+	p.shows(".chart:has(.line) .series strong", "7")
 
 	p.click("Reset offsets")
-	p.sees("0 30 0 replays 30 1 20 0 replays 20 2 20 0 replays 20 The group will read 70 records again.")
+	p.sees("Choose where the group goes on")
+	p.shows("dialog [aria-pressed=true]")
+	p.call("user.disabledReason", "Reset")
+	p.click("Oldest")
+	p.sees("The group will replay 70 records and skip nothing. Partition Before After Effect 0 30 0 replays 30 1 20 0 replays 20 2 20 0 replays 20")
 	p.click("End")
-	p.sees("The group will skip 7 records.")
+	p.sees("The group will replay nothing and skip 7 records.")
 	p.click("Time")
 	p.set("First record at or after", await[string](p, nil, `async (ms) => (await import("./assets/lib/format.js")).inputTime(ms)`, timeOf(63)))
-	p.sees("The group will read 7 records again.")
+	p.sees("The group will replay 7 records and skip nothing.")
 	equal(t, committed(), []int64{30, 20, 20})
 	p.click("Reset")
 	p.sees("worker-1 0–2 14")

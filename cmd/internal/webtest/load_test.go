@@ -48,17 +48,22 @@ func siteToMeasure(t *testing.T) *site {
 	return newSite(t)
 }
 
-func TestCostOfManyTopics(t *testing.T) {
-	s := siteToMeasure(t)
+// createManyTopics creates topic-0000 to topic-0999.
+func (s *site) createManyTopics() {
 	var creating errgroup.Group
 	creating.SetLimit(16)
 	for i := range 1000 {
 		creating.Go(func() error {
-			_, err := s.api.CreateTopic(t.Context(), fmt.Sprintf("topic-%04d", i), openapi.TopicSettings{})
+			_, err := s.api.CreateTopic(s.t.Context(), fmt.Sprintf("topic-%04d", i), openapi.TopicSettings{})
 			return err
 		})
 	}
-	must(t, creating.Wait())
+	must(s.t, creating.Wait())
+}
+
+func TestCostOfManyTopics(t *testing.T) {
+	s := siteToMeasure(t)
+	s.createManyTopics()
 	p := s.visit("brokers")
 	p.measure("overview of 1,000 topics", func() {
 		p.click("overview")

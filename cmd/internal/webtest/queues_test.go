@@ -122,9 +122,10 @@ func TestQueueIsCreatedUsedAndDeleted(t *testing.T) {
 	p.sees("Choose where the queue goes on")
 	p.call("user.disabledReason", "Reset")
 	p.click("Oldest")
-	p.sees("The queue will read 57 records again.")
+	p.sees("The queue will replay 52 records and skip nothing.") // The other 5 records are still open.
 	p.counts("0", "3", "2", "0")
 	p.click("End")
+	p.sees("The queue will replay nothing and skip 5 records.")
 	p.click("Reset")
 	p.counts("0", "0", "0", "0")
 

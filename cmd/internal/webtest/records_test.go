@@ -116,6 +116,8 @@ func TestPagingPassesOverWhatRetentionHasRemoved(t *testing.T) {
 		_, err := s.api.ProduceValues(t.Context(), "orders", []byte(strings.Join(batch, "\n")), client.ValuesOptions{})
 		must(t, err)
 	}
+	_, err = s.api.ResetGroup(t.Context(), "orders", "slow", openapi.ResetRequest{To: openapi.Earliest})
+	must(t, err)
 	p := s.visit("topics/orders?from=oldest")
 	p.lists(values(0, 1, 50)...)
 	_, err = s.api.AlterTopic(t.Context(), "orders", openapi.TopicSettings{RetentionBytes: new(int64(8192))})
@@ -132,6 +134,12 @@ func TestPagingPassesOverWhatRetentionHasRemoved(t *testing.T) {
 	first := await[int](p, nil, `() => Number(user.texts("td.offset")[0])`)
 	equal(t, first > 50, true)
 	equal(t, await[[]string](p, nil, "user.texts", "td.value")[0], valueOf(first))
+
+	// Records that retention has removed do not count as skipped.
+	p.open("groups/orders/slow")
+	p.click("Reset offsets")
+	p.click("Oldest")
+	p.sees("The group will replay nothing and skip nothing.")
 }
 
 func TestSearchStopsAndGoesOn(t *testing.T) {
@@ -155,12 +163,15 @@ func TestSearchStopsAndGoesOn(t *testing.T) {
 	p.sees("Refresh 1 match searched 2,001 of 2,001 records")
 }
 
-func TestPollingStopsWithItsScreenAndPausesInAHiddenTab(t *testing.T) {
+func TestPollingKeepsNoConnectionStopsWithItsScreenAndPausesInAHiddenTab(t *testing.T) {
 	s := newOpenSite(t)
 	s.createTopic("orders", 3, 1)
 	var waiting, ended atomic.Int64
 	address := s.behindProxy(func(r *http.Request) {
 		if r.URL.Query().Has("wait") {
+			t.Errorf("%s would keep one of the browser's six connections", r.URL)
+		}
+		if r.URL.Query().Has("cursor") && strings.Contains(r.URL.Path, "/orders/") {
 			waiting.Add(1)
 			<-r.Context().Done()
 			ended.Add(1)
@@ -171,6 +182,20 @@ func TestPollingStopsWithItsScreenAndPausesInAHiddenTab(t *testing.T) {
 	p.until(func() bool { return waiting.Load() >= 1 })
 	p.open("brokers")
 	p.until(func() bool { return ended.Load() >= 1 })
+
+	// Tabs share their connections, so these tails stand for more tabs than there are connections.
+	s.createTopic("quiet", 1, 1)
+	s.produce("quiet", numbered(0, 1)...)
+	p.call(`async () => {
+		const { Tail } = await import("./assets/records/tail.js");
+		window.tails = Array.from({ length: 8 }, () => new Tail({ topic: "quiet", partition: null }, 1, new AbortController().signal));
+	}`)
+	const received = "() => tails.map((tail) => tail.received)"
+	awaitEqual(p, slices.Repeat([]int{1}, 8), received)
+	p.open("topics")
+	p.sees("quiet In sync")
+	s.produce("quiet", numbered(7, 8)...)
+	awaitEqual(p, slices.Repeat([]int{2}, 8), received)
 
 	// A headless tab is never hidden, so the test overrides document.hidden.
 	awaitEqual(p, []int{1, 2}, `async () => {

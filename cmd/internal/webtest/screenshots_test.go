@@ -136,11 +136,14 @@ func TestScreenshots(t *testing.T) {
 	p.signIn(s.secrets["admin:*"])
 	p.sees("Create your first topic")
 	p.screenshot("first-topic")
+	p.screenshots([]shot{{"empty-topics", "topics", "", "Create your first"}, {"empty-groups", "groups", "", "No consumer groups"}, {"empty-queues", "queues", "", "No queues"}})
+	p.open("overview")
 	s.startTraffic()
 	time.Sleep(*chartTime)
 
 	p.screenshots([]shot{
 		{"overview", "overview", "", "Busiest topics"},
+		{"overview-lag", "overview?lag=time", "", "Busiest topics"},
 		{"groups", "groups", "", "fraud-check"},
 		{"topics", "topics", "", "In sync"},
 		{"create", "topics", "Create topic", "Create a topic"},
@@ -155,9 +158,11 @@ func TestScreenshots(t *testing.T) {
 		{"change", "topics/orders/settings", "Change", "Change orders"},
 		{"delete", "topics/orders/settings", "Delete topic", "permanently"},
 		{"bytes", "topics/thumbnails/records?open=0:0", "", "Base64"},
+		{"produce-again", "topics/orders/records?open=0:0", "Produce again", "Choose a topic"},
+		{"sources", "topics/orders/sources", "", "No sources"},
 		{"no-records", "topics/alerts", "", "No records yet"},
 		{"not-found", "topics/absent", "", "Not found"},
-		{"reset", "groups/orders/billing", "Reset offsets", "Effect"},
+		{"reset", "groups/orders/billing", "Reset offsets", "Choose where"},
 		{"group", "groups/orders/billing", "", "worker-2"},
 		{"brokers", "brokers", "", "Nothing is moving"},
 	})
@@ -165,7 +170,11 @@ func TestScreenshots(t *testing.T) {
 	p.open("topics/orders/records?match=cel&q=value.amount%20%3E%20890")
 	p.sees("Refresh")
 	p.call(`() => document.querySelector(".records tr:nth-child(4)").click()`)
-	p.screenshot("record")
+	p.screenshot("record") // docs/dashboard.png is the light one.
+	p.open("groups/orders/billing")
+	p.click("Reset offsets")
+	p.click("Oldest")
+	p.screenshot("reset-preview")
 	long := strings.Repeat("a-very-long-name.", 12)[:200]
 	s.createTopic(long, 1, 2)
 	p.open("topics/" + long)
@@ -188,6 +197,37 @@ func TestScreenshots(t *testing.T) {
 	p.screenshot("broker-down")
 	p.open("topics/orders/partitions")
 	p.screenshot("partitions-degraded")
+}
+
+func TestScreenshotsOfManyTopics(t *testing.T) {
+	needScreenshotDir(t)
+	s := newOpenSite(t)
+	s.createManyTopics()
+	s.createTopic("clicks", 100, 1)
+	for i := range 60 {
+		topic := fmt.Sprintf("topic-%04d", i)
+		if i == 0 {
+			topic = "clicks"
+		}
+		s.produce(topic, orders(3000/(i+1))...)
+		s.createQueue(topic, "worker", openapi.QueueSettings{})
+		_, err := s.api.ResetGroup(t.Context(), topic, "reader", openapi.ResetRequest{To: openapi.Earliest})
+		must(t, err)
+	}
+	p := s.visit("overview")
+	p.screenshots([]shot{
+		{"many-overview", "overview", "", "others"},
+		{"many-topics", "topics", "", "topic-0048 In sync"},
+		{"many-groups", "groups", "", "topic-0048"},
+		{"many-queues", "queues", "", "topic-0048"},
+		{"many-partitions", "topics/clicks/partitions", "", "of 100"},
+		{"many-brokers", "brokers", "", "Nothing is moving"},
+		{"many-produce", "topics/clicks/records?open=0:0", "Produce again", "topic-0999"},
+		{"many-group", "groups/clicks/reader", "", "of 100"},
+	})
+	p.click("Reset offsets")
+	p.click("End")
+	p.screenshot("many-reset")
 }
 
 func TestScreenshotsOfQueues(t *testing.T) {

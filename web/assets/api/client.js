@@ -6,7 +6,7 @@ import { session, signOut } from "./session.js";
 
 /** @typedef {{query?: import("../lib/route.js").Query, body?: string, headers?: Record<string, string>, signal?: AbortSignal}} Options */
 
-/** Requests are aborted after this time, which is longer than any wait that the dashboard asks the broker for. */
+/** Requests are aborted after this time, so that a broker that hangs does not keep the browser's few connections. */
 const REQUEST_TIMEOUT_MS = 40_000;
 
 export class ApiError extends Error {

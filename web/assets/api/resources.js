@@ -39,6 +39,13 @@ export const listTopics = (signal) => listAllPages("v1/topics", signal);
 /**
  * @param {string} topic
  * @param {AbortSignal} signal
+ * @returns {Promise<import("./types.js").Topic>}
+ */
+export const getTopic = (topic, signal) => getJSON(topicPath(topic), signal);
+
+/**
+ * @param {string} topic
+ * @param {AbortSignal} signal
  * @returns {Promise<Partition[]>}
  */
 export const listPartitions = (topic, signal) => listAllPages(`${topicPath(topic)}/partitions`, signal);

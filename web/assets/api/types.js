@@ -48,7 +48,7 @@
 /** @typedef {{member: string, partitions: number[]}} Member */
 /** @typedef {{partition: number, member: string | null, committed_offset: number, end_offset: number | null, lag: number | null}} GroupPartition */
 /** @typedef {{group: string, topic: string, lag: number | null, members: Member[], partitions: GroupPartition[]}} Group */
-/** @typedef {{partition: number, before: number | null, after: number}} OffsetChange */
+/** @typedef {{partition: number, before: number | null, after: number, replayed: number, skipped: number}} OffsetChange */
 
 /** @typedef {{partition: number, code: string, message: string}} PartitionError */
 

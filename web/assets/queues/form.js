@@ -9,7 +9,7 @@ import { count, inputTime } from "../lib/format.js";
 import { link, navigate } from "../lib/route.js";
 import { parseDuration, parseTime, parseWholeNumber } from "../lib/units.js";
 import { loadOnce } from "../lib/watch.js";
-import { bindField, button, field, select } from "../ui/controls.js";
+import { bindField, button, field, select, topicChoices } from "../ui/controls.js";
 import { confirmDeletion, openDialog } from "../ui/dialog.js";
 import { copy } from "../ui/export.js";
 import { queueHref } from "../ui/parts.js";
@@ -80,8 +80,7 @@ function openCreateQueueDialog(ofTopic) {
   const topicField = (names) =>
     names.length === 0
       ? notice("info", "A queue reads a topic, so ", h("a", { href: link(["topics"]) }, "create a topic"), " first.")
-      : field("Topic", select({ ...bindField(form, "topic"), required: true },
-        [["", "Choose a topic"], ...names.map((name) => /** @type {[string, string]} */ ([name, name]))]));
+      : field("Topic", select({ ...bindField(form, "topic"), required: true }, topicChoices(names)));
 
   function copyAsCurl() {
     const { queue, settings } = wanted();

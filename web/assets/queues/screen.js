@@ -1,8 +1,8 @@
 // This screen shows one queue: its state and counts, and tabs for its activity, its open records and its settings.
 
-import { getJSON, sendJSON } from "../api/client.js";
+import { sendJSON } from "../api/client.js";
 import { getQueue } from "../api/queues.js";
-import { queuePath, topicPath } from "../api/resources.js";
+import { getTopic, queuePath } from "../api/resources.js";
 import { hasRight, missingGrant } from "../api/session.js";
 import { h } from "../lib/dom.js";
 import { brokersText } from "../lib/format.js";
@@ -51,7 +51,7 @@ function settingsTab(q, topic) {
       ])),
     q.push && card("Push", rotateSecretButton(q), facts(settingFacts(SHOWN_PUSH_SETTINGS, q.push))),
     card("Reset this queue",
-      button("Reset offsets", () => openQueueReset(q, topic.partitions),
+      button("Reset offsets", () => openQueueReset(q, topic),
         { icon: "rewind", kind: "danger", disabledReason: disabledReason || (isOffline(q) ? "The queue is offline" : "") }),
       h("p.note", "A reset moves the queue to another place in the topic, to deliver records again or to skip them.")),
     card("Delete this queue", button("Delete queue", () => openDeleteQueueDialog(q), { icon: "trash", kind: "danger", disabledReason }),
@@ -69,7 +69,7 @@ export function queueScreen(topicName, name, signal) {
     return () => emptyPlaceholder("lock", "This token may not read the topic's queues", `${missingGrant("read", topicName)}.`);
   }
   const loaded = watch(signal, 1000, async () => ({
-    topic: /** @type {Topic} */ (await getJSON(topicPath(topicName), signal)),
+    topic: await getTopic(topicName, signal),
     queue: await getQueue(topicName, name, signal),
   }));
   const tabs = singleValueCache(signal);

@@ -3,7 +3,7 @@
 import { curlCommand } from "../api/curl.js";
 import { getRecord } from "../api/records.js";
 import { recordsPath } from "../api/resources.js";
-import { missingGrant } from "../api/session.js";
+import { topicPatternsWithRight } from "../api/session.js";
 import { h } from "../lib/dom.js";
 import { dateTime, plural, shortened } from "../lib/format.js";
 import { objectMembers } from "../lib/json.js";
@@ -57,7 +57,8 @@ export function recordContentView(topic, record, path = `${recordsPath(topic.nam
   const actions = h("div.actions",
     button("Copy record", () => copy(record.text, "the record"), { icon: "copy" }),
     button("Copy as curl", () => copy(curlCommand(path), "the command"), { icon: "terminal" }),
-    button("Produce again", () => openProduceDialog(topic, record), { icon: "send", disabledReason: missingGrant("write", topic.name) }));
+    button("Produce again", () => openProduceDialog(topic, record),
+      { icon: "send", disabledReason: topicPatternsWithRight("write").length > 0 ? "" : "Needs a write grant" }));
   return () => h("div.detail-body", fields, value(), actions);
 }
 

@@ -1,5 +1,8 @@
-// This module follows a topic with long polls and keeps its newest records. It polls at a limited rate however fast
-// records arrive, so a tail that falls behind skips ahead to the end of the topic.
+// This module follows a topic and keeps its newest records. It polls at a limited rate however fast records arrive, so
+// a tail that falls behind skips ahead to the end of the topic.
+//
+// No poll waits at the broker. All tabs of a browser share six HTTP/1.1 connections to a host, so six tails with long
+// polls or event streams would block every other request.
 
 import { ApiError } from "../api/client.js";
 import { fetchRecords, textLengthOf } from "../api/records.js";
@@ -12,6 +15,7 @@ import { MAX_LIST_BYTES } from "./search.js";
 
 export const TAIL_RECORDS = 100;
 const POLL_MS = 250;
+const IDLE_POLL_MS = 1000;
 const RETRY_MS = 2000;
 const POLL_LIMITS = { limit: 10_000, max_bytes: 4 << 20 };
 
@@ -60,6 +64,7 @@ export class Tail {
     this.state = "running";
     while (!signal.aborted) {
       const began = performance.now();
+      const place = JSON.stringify(this.#next);
       try {
         await this.#poll(signal);
         this.error = undefined;
@@ -67,7 +72,8 @@ export class Tail {
         if (!signal.aborted) this.#fail(asError(thrown));
       }
       redraw();
-      await sleep(this.error ? RETRY_MS : POLL_MS - (performance.now() - began), signal);
+      const interval = JSON.stringify(this.#next) === place ? IDLE_POLL_MS : POLL_MS;
+      await sleep(this.error ? RETRY_MS : interval - (performance.now() - began), signal);
       await untilTabVisible();
     }
   }
@@ -84,7 +90,7 @@ export class Tail {
   async #poll(signal) {
     const { topic, partition, filter } = this.query;
     const place = this.#next;
-    const options = { ...(place ?? this.nearEnd), ...POLL_LIMITS, filter, wait: place && "10s" };
+    const options = { ...(place ?? this.nearEnd), ...POLL_LIMITS, filter };
     const reply = await fetchRecords(topic, partition, options, signal);
     this.received += reply.records.length;
     this.filterErrors += reply.filter_errors ?? 0;

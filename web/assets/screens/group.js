@@ -2,19 +2,20 @@
 
 import { sendJSON } from "../api/client.js";
 import { getGroup, lagHistory } from "../api/lag.js";
-import { groupPath } from "../api/resources.js";
+import { getTopic, groupPath } from "../api/resources.js";
 import { hasRight, missingGrant } from "../api/session.js";
 import { h } from "../lib/dom.js";
 import { count, rangesText, sum, UNKNOWN } from "../lib/format.js";
 import { link, navigate } from "../lib/route.js";
 import { watch } from "../lib/watch.js";
-import { lagChart, trendSparkline } from "../ui/chart.js";
+import { trendSparkline } from "../ui/chart.js";
 import { button } from "../ui/controls.js";
 import { openDialog } from "../ui/dialog.js";
 import { card, gauge, muted, pageHead } from "../ui/parts.js";
 import { emptyPlaceholder, notice, whenLoaded } from "../ui/states.js";
 import { table } from "../ui/table.js";
 import { groupStatus } from "./groups.js";
+import { lagCard } from "./lag.js";
 import { openGroupReset } from "./reset.js";
 
 /** @typedef {import("../api/types.js").Group} Group */
@@ -86,25 +87,26 @@ function partitionsTable({ topic, group, partitions }) {
  */
 export function groupScreen(topic, name, signal) {
   if (!hasRight("read", topic)) return () => emptyPlaceholder("lock", "This token may not read the topic's groups", `${missingGrant("read", topic)}.`);
-  const loaded = watch(signal, 2000, () => getGroup(topic, name, signal));
+  const loaded = watch(signal, 2000, async () => ({ ofTopic: await getTopic(topic, signal), group: await getGroup(topic, name, signal) }));
   const disabledReason = missingGrant("admin", topic);
   return () => {
-    const group = loaded.value;
+    const { value } = loaded;
     return [
       pageHead({
         title: name,
         trail: [["Groups", link(["groups"])], [topic, link(["topics", topic, "groups"])]],
-        beside: group && !loaded.error && groupStatus(group.members.length),
-        actions: group && [
-          button("Delete group", () => openDeleteGroupDialog(group), { icon: "trash", kind: "danger", disabledReason }),
-          button("Reset offsets", () => openGroupReset(group), { icon: "rewind", kind: "primary", disabledReason }),
+        beside: value && !loaded.error && groupStatus(value.group.members.length),
+        actions: value && [
+          button("Delete group", () => openDeleteGroupDialog(value.group), { icon: "trash", kind: "danger", disabledReason }),
+          button("Reset offsets", () => openGroupReset(value.group, value.ofTopic), { icon: "rewind", kind: "primary", disabledReason }),
         ],
       }),
-      whenLoaded(loaded, (g) => [
+      whenLoaded(loaded, ({ group }) => [
         h("div.pair",
-          card("Lag", trendSparkline(lagHistory(topic, name)), lagChart(lagHistory(topic, name))),
-          card("Members", null, membersTable(g))),
-        card("Partitions", null, partitionsTable(g)),
+          lagCard("Lag", "partition", { value: group.partitions.map((p) => ({ label: String(p.partition), value: p.lag })) },
+            lagHistory(topic, name)),
+          card("Members", null, membersTable(group))),
+        card("Partitions", null, partitionsTable(group)),
       ]),
     ];
   };

@@ -8,7 +8,6 @@ import { h } from "../lib/dom.js";
 import { bytes, compactNumber, count, plural, sum, UNKNOWN } from "../lib/format.js";
 import { link } from "../lib/route.js";
 import { watch } from "../lib/watch.js";
-import { lagChart } from "../ui/chart.js";
 import { copyableCommand } from "../ui/export.js";
 import { card, gauge, pageHead, stats, topicLink } from "../ui/parts.js";
 import { emptyPlaceholder, notice, whenLoaded } from "../ui/states.js";
@@ -16,6 +15,7 @@ import { table } from "../ui/table.js";
 import { brokerColumns } from "./brokers.js";
 import { groupColumns } from "./groups.js";
 import { clusterHealth } from "./health.js";
+import { lagCard } from "./lag.js";
 import { createTopicButton } from "./topic-form.js";
 import { rateStat, throughputCard } from "./traffic.js";
 
@@ -53,6 +53,20 @@ function mostLaggingGroupsTable(groups) {
     columns: [group, topic, lag, lagTrend].map((column) => ({ ...column, sort: undefined })) });
 }
 
+/**
+ * Returns a bar for each of the topics whose groups are furthest behind, and one for all other topics together.
+ * @param {import("../api/types.js").GroupSummary[]} groups
+ */
+function lagByTopic(groups) {
+  /** @type {Map<string, typeof groups>} */
+  const byTopic = new Map();
+  for (const g of groups) byTopic.set(g.topic, [...(byTopic.get(g.topic) ?? []), g]);
+  const bars = [...byTopic].map(([label, ofTopic]) => ({ label, value: sum(ofTopic, (g) => g.lag) }))
+    .sort((a, b) => (b.value ?? Infinity) - (a.value ?? Infinity));
+  const others = bars.slice(TOP);
+  return others.length > 1 ? [...bars.slice(0, TOP), { label: `${count(others.length)} others`, value: sum(others, (b) => b.value) }] : bars;
+}
+
 /** @param {string} screen */
 const viewAllLink = (screen) => h("a.more", { href: link([screen]) }, `All ${screen}`);
 
@@ -85,7 +99,7 @@ export function overviewScreen(signal, cluster) {
           ? h("section.card", noTopicsView())
           : h("div.pair",
             throughputCard(rates),
-            card("Consumer lag", null, whenLoaded(groups, () => lagChart(lagHistory()))),
+            lagCard("Consumer lag", "topic", { ...groups, value: groups.value && lagByTopic(groups.value) }, lagHistory()),
             card("Busiest topics", viewAllLink("topics"), whenLoaded(rates, busiestTopicsTable)),
             card("Groups furthest behind", viewAllLink("groups"), whenLoaded(groups, mostLaggingGroupsTable))),
         card("Brokers", h("a.more", { href: link(["brokers"]) }, "Manage"),

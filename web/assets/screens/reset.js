@@ -1,5 +1,5 @@
-// This module is the dialog that resets the offsets of a group or a queue. The user can confirm only while the dialog
-// shows a dry run of exactly the request that would be sent.
+// This module is the dialog that resets the offsets of a group or a queue. It opens with no target chosen, and the
+// user can confirm only while it shows a dry run of exactly the request that would be sent.
 
 import { sendJSON } from "../api/client.js";
 import { groupPath, queuePath } from "../api/resources.js";
@@ -15,6 +15,7 @@ import { errorNotice, loading, notice } from "../ui/states.js";
 import { table } from "../ui/table.js";
 
 /** @typedef {import("../api/types.js").OffsetChange} OffsetChange */
+/** @typedef {import("../api/types.js").Topic} Topic */
 
 /**
  * @typedef {object} Consumer The group or queue to reset.
@@ -22,25 +23,27 @@ import { table } from "../ui/table.js";
  * @property {string} name
  * @property {string} path
  * @property {number} partitions
- * @property {{to: string, offset: string}} initial the form's first values; with an empty `to`, the user must choose
+ * @property {boolean} upperBound whether compaction or a filter may leave fewer records than the dry run counts
  * @property {import("../lib/dom.js").Child} remark what else the reset does
  */
 
 const DEBOUNCE_MS = 250;
 
 /** @param {OffsetChange} change */
-const offsetDelta = ({ before, after }) => after - (before ?? after);
+const effectText = ({ replayed, skipped }) =>
+  [replayed && `replays ${count(replayed)}`, skipped && `skips ${count(skipped)}`].filter(Boolean).join(", ") || muted("none");
 
 /**
- * @param {Consumer["kind"]} kind
+ * @param {Consumer} consumer
  * @param {OffsetChange[]} changes
  */
-function resetPreview(kind, changes) {
-  const again = sum(changes, (c) => Math.max(0, -offsetDelta(c))) ?? 0;
-  const skipped = sum(changes, (c) => Math.max(0, offsetDelta(c))) ?? 0;
-  const effects = [again && `read ${plural(again, "record")} again`, skipped && `skip ${plural(skipped, "record")}`].filter(Boolean);
-  const effect = (/** @type {number} */ by) => (by === 0 ? muted("stays") : by < 0 ? `replays ${count(-by)}` : `skips ${count(by)}`);
+function resetPreview({ kind, upperBound }, changes) {
+  const replayed = sum(changes, (c) => c.replayed);
+  const skipped = sum(changes, (c) => c.skipped);
+  const records = (/** @type {number} */ n) => h("strong", upperBound && "up to ", plural(n, "record"));
   return [
+    notice(skipped ? "warn" : "info", `The ${kind} will `,
+      replayed ? ["replay ", records(replayed)] : "replay nothing", " and ", skipped ? ["skip ", records(skipped)] : "skip nothing", "."),
     table({
       name: "reset",
       rows: changes,
@@ -49,46 +52,48 @@ function resetPreview(kind, changes) {
         { title: "Partition", cell: (c) => c.partition },
         { title: "Before", class: "num", cell: (c) => c.before ?? UNKNOWN },
         { title: "After", class: "num", cell: (c) => h("strong", c.after) },
-        { title: "Effect", class: "num", cell: (c) => effect(offsetDelta(c)) },
+        { title: "Effect", class: "num", cell: effectText },
       ],
     }),
-    notice(skipped > 0 ? "warn" : "info", `The ${kind} will ${effects.join(", and ") || "stay where it is"}.`),
   ];
 }
 
-/** @param {import("../api/types.js").Group} g */
-export const openGroupReset = ({ topic, group, members, partitions }) =>
+/**
+ * @param {import("../api/types.js").Group} g
+ * @param {Topic} topic
+ */
+export const openGroupReset = ({ group, members }, topic) =>
   openResetDialog({
     kind: "group",
     name: group,
-    path: groupPath(topic, group),
-    partitions: partitions.length,
-    initial: { to: "earliest", offset: String(partitions[0].committed_offset) },
+    path: groupPath(topic.name, group),
+    partitions: topic.partitions,
+    upperBound: Boolean(topic.compact),
     remark: members.length > 0 &&
       h("p.muted", "Live members go on from the new offsets. What they have not yet acknowledged no longer counts."),
   });
 
 /**
- * Opens the reset dialog for a queue. No target is preselected, because any reset makes the queue forget records.
  * @param {import("../api/types.js").Queue} q
- * @param {number} partitions
+ * @param {Topic} topic
  */
-export const openQueueReset = (q, partitions) =>
+export const openQueueReset = (q, topic) =>
   openResetDialog({
     kind: "queue",
     name: q.queue,
     path: queuePath(q),
-    partitions,
-    initial: { to: "", offset: "" },
-    remark: notice("warn", "In each partition that is reset, even if its offset stays, the queue forgets the records that it has read but ",
-      `not finished, and their receipts become stale. It now has ${count(q.leased)} leased, ${count(q.waiting)} waiting and `,
-      `${count(q.dead)} dead, and may have read some of its backlog.`),
+    partitions: topic.partitions,
+    upperBound: Boolean(q.filter),
+    remark: h("p.muted", `The queue has ${count(q.leased)} leased, ${count(q.waiting)} waiting and ${count(q.dead)} dead. `,
+      "In each partition that is reset, such records are skipped if they are before the new offset, and otherwise start again ",
+      "with no attempts used. Their receipts become stale."),
   });
 
 /** @param {Consumer} consumer */
-function openResetDialog({ kind, name, path: consumerPath, partitions, initial, remark }) {
-  const form = { ...initial, time: inputTime(Date.now() - 3_600_000), partition: "0" };
-  const path = `${consumerPath}/offsets`;
+function openResetDialog(consumer) {
+  const { kind, name, partitions, remark } = consumer;
+  const form = { to: "", offset: "", time: inputTime(Date.now() - 3_600_000), partition: "0" };
+  const path = `${consumer.path}/offsets`;
   const chosen = () => form.to !== "" && (form.to !== "offset" || form.offset.trim() !== "");
 
   function wanted() {
@@ -104,12 +109,12 @@ function openResetDialog({ kind, name, path: consumerPath, partitions, initial, 
     }));
     function previewView() {
       const { value, error } = preview();
-      return error ? errorNotice(error) : value ? resetPreview(kind, value) : loading();
+      return error ? errorNotice(error) : value ? resetPreview(consumer, value) : loading();
     }
     return {
       title: `Reset ${name}`,
       confirm: "Reset",
-      danger: kind === "queue",
+      danger: true,
       ready: () => chosen() && preview().value !== undefined,
       body() {
         return [
@@ -120,9 +125,8 @@ function openResetDialog({ kind, name, path: consumerPath, partitions, initial, 
           form.to === "offset" && h("div.fields",
             field("Partition", select(bindField(form, "partition"), partitionChoices(partitions))),
             field("Next offset to read", h("input", { ...bindField(form, "offset"), inputmode: "numeric" }))),
-          // If no target is preselected, the preview takes the focus. A focus ring
-          // would make the first button look selected.
-          h("div.preview", { tabindex: -1, autofocus: initial.to === "" },
+          // The preview takes the focus, because a focus ring would make the first button look selected.
+          h("div.preview", { tabindex: -1, autofocus: true },
             chosen() ? previewView() : muted(`Choose where the ${kind} goes on, to see what would change.`)),
           remark,
         ];

@@ -1,8 +1,8 @@
 // This screen shows one topic: its headline numbers, and tabs for records, keys, partitions, groups, queues,
 // sources, traffic and settings.
 
-import { getJSON, sendJSON } from "../api/client.js";
-import { getRates, listPartitions, recordCountOf, recordCountText, topicPath } from "../api/resources.js";
+import { sendJSON } from "../api/client.js";
+import { getRates, getTopic, listPartitions, recordCountOf, recordCountText, topicPath } from "../api/resources.js";
 import { hasRight, missingGrant } from "../api/session.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, plural, sum } from "../lib/format.js";
@@ -70,7 +70,7 @@ function settingsTab(topic) {
 export function topicScreen(name, signal, cluster) {
   // The two requests run in sequence, because a search may already be using half of the browser's connections.
   const loaded = watch(signal, 2000, async () => ({
-    topic: /** @type {Topic} */ (await getJSON(topicPath(name), signal)),
+    topic: await getTopic(name, signal),
     partitions: await listPartitions(name, signal),
   }));
   const rates = watch(signal, 2000, () => getRates(signal, name));

@@ -1,14 +1,15 @@
-// This module draws charts of the last two minutes. The SVG is stretched to fit any width, which would distort text,
-// so the labels are HTML elements next to it.
+// This module draws bar charts, and line charts of the last two minutes. A line chart's SVG is stretched to fit any
+// width, which would distort text, so the labels are HTML elements next to it.
 
 import { HISTORY_MS } from "../api/history.js";
 import { h } from "../lib/dom.js";
-import { bytes, compactNumber, timeOfDay, UNKNOWN } from "../lib/format.js";
-import { emptyPlaceholder } from "./states.js";
+import { bytes, compactNumber, count, sum, timeOfDay, UNKNOWN } from "../lib/format.js";
 
 /** @typedef {import("../api/history.js").Point} Point */
 /** @typedef {{label: string, points: Point[], color: "in" | "out" | "lag" | "dead"}} Series */
+/** @typedef {{label: string, value: number | null}} Bar The value is null if it is unknown. */
 
+const MAX_BAR_LABELS = 8;
 const SPANS_MS = [10_000, 30_000, 60_000];
 const BOX = { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true };
 
@@ -27,6 +28,12 @@ function axisMaximum(peak, binary) {
   const step = [1, 2, 3, 4, 6, 8, 10].find((n) => n * power >= peak && (n * power) % 2 === 0) ?? 10;
   return binary && step * power >= 1000 * unit ? 1024 * unit : step * power;
 }
+
+/**
+ * @param {number} top
+ * @param {(value: number) => string} figure
+ */
+const yAxis = (top, figure) => h("div.y-axis", { "aria-hidden": true }, [top, top / 2, 0].map((value) => h("span", figure(value))));
 
 /**
  * @param {Point[]} points
@@ -51,6 +58,7 @@ export function chart(title, series, { binary = false, unit = "" } = {}) {
   const figure = binary ? bytes : compactNumber;
   const drawn = series.filter((s) => s.points.length > 0);
   const all = drawn.flatMap((s) => s.points);
+  const start = Math.min(...all.map((p) => p.time));
   const end = Math.max(0, ...all.map((p) => p.time));
   const top = axisMaximum(Math.max(0, ...all.map((p) => p.value)), binary);
   // Use the shortest time span that fits the points, because a sampled history starts only when the page is opened.
@@ -66,7 +74,7 @@ export function chart(title, series, { binary = false, unit = "" } = {}) {
     h("div.legend",
       series.map((s) => h("span.series", { class: s.color }, s.label, h("strong", figure(nearestPoint(s.points, marked ?? end)?.value), unit))),
       h("span.muted", marked !== null && timeOfDay(marked))),
-    h("div.y-axis", { "aria-hidden": true }, [top, top / 2, 0].map((value) => h("span", figure(value)))),
+    yAxis(top, figure),
     h("div.plot", { role: "img", "aria-label": `${title}, over the last ${span / 1000} seconds`, onpointermove,
       onpointerleave: () => (pointed = { title: "", fraction: 0 }) },
       h("svg", BOX, drawn.map(({ points, color }) => [
@@ -74,15 +82,31 @@ export function chart(title, series, { binary = false, unit = "" } = {}) {
         h("path.line", { class: color, d: svgLinePath(points, x, y) }),
         h("path.line.latest", { class: color, d: svgLinePath(points.slice(-1), x, y) }),
       ])),
+      all.length > 0 && x(start) > 50 && h("span.since", `Sampling since ${timeOfDay(start)}`),
       marked !== null && h("span.marker", { style: { left: `${x(marked)}%` } })),
     h("div.x-axis", { "aria-hidden": true }, [span, span / 2, 0].map((ms) => h("span", ms ? `${ms / 1000} s ago` : "now"))));
 }
 
-/** @param {Point[]} points */
-export const lagChart = (points) =>
-  points.length > 0
-    ? chart("Lag", [{ label: "Records behind", color: "lag", points }])
-    : emptyPlaceholder("info", "Not known just now", "A partition has no leader, or has just changed it.");
+/**
+ * Draws a total and its parts. With many parts only some bars are labelled, and each bar's tooltip gives its value.
+ * @param {string} title what the values count
+ * @param {string} part what each bar stands for, such as "partition"
+ * @param {Bar[]} bars
+ */
+export function barChart(title, part, bars) {
+  const top = axisMaximum(Math.max(0, ...bars.map((bar) => bar.value ?? 0)), false);
+  const step = Math.ceil(bars.length / MAX_BAR_LABELS);
+  const describe = (/** @type {Bar} */ { label, value }) => `${part} ${label}: ${value === null ? "not known" : count(value)}`;
+  return h("div.chart.lag",
+    h("div.legend", h("span.series", title, h("strong", compactNumber(sum(bars, (bar) => bar.value))))),
+    yAxis(top, compactNumber),
+    h("div.plot.bars", { role: "list", "aria-label": `${title}, by ${part}` },
+      bars.map((bar) => h("div", { role: "listitem", title: describe(bar) },
+        h("span.bar", { class: bar.value === null && "unknown", style: { height: `${(100 * (bar.value ?? top)) / top}%` } },
+          step === 1 && h("span", compactNumber(bar.value)))))),
+    h("div.x-axis.bar-labels", { "aria-hidden": true, class: step > 1 && "sparse" },
+      bars.map((bar, i) => h("span", i % step === 0 && bar.label))));
+}
 
 /**
  * Returns a sparkline of a lag or a backlog, with its rate of change over the last 30 seconds.

@@ -66,6 +66,12 @@ export const select = (props, choices) => h("select", props, choices.map(([value
 export const partitionChoices = (partitions) => Array.from({ length: partitions }, (_, p) => [String(p), `Partition ${p}`]);
 
 /**
+ * @param {string[]} names
+ * @returns {Choices}
+ */
+export const topicChoices = (names) => [["", "Choose a topic"], ...names.map((name) => /** @type {[string, string]} */ ([name, name]))];
+
+/**
  * Returns a segmented control: a row of buttons, of which the one for `current` is shown as pressed.
  * @param {string} label
  * @param {Choices} choices
