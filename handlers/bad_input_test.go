@@ -81,7 +81,7 @@ func TestBadProduceNamesItsCauseAndWritesNothing(t *testing.T) {
 		{"/values?format=csv", "", "1", invalid, "json, lines, text, binary"},
 		{"/values?key_field=id", asLines, "a", invalid, "key_field|format=json"},
 		{"/values?key_field=id", "", "{\"id\":1}\n{\"id\":{}}", invalid, "line 2|id must be"},
-		{"/values?timestamp_field=at", "", `{"at":1798200000.5}`, invalid, "at must be|milliseconds"},
+		{"/values?timestamp_field=at", "", `{"at":"noon"}`, invalid, "at must be|epoch number"},
 		{"/values?key=%FF", "", "1", invalid, "key|UTF-8"},
 		{"/values?key=a&key=b", "", "1", invalid, "key is given 2 times"},
 		{"/values?key=%", "", "1", invalid, "query string"},

@@ -60,7 +60,7 @@ func TestBadRequireAndIdempotencyWindowAreRefused(t *testing.T) {
 		{`"require":true`, apierr.InvalidRequest, "require must be a string"},
 		{`"idempotency_window":"168h1ms"`, apierr.InvalidRequest, "from 1s to 168h"},
 		{`"idempotency_window":"0s"`, apierr.InvalidRequest, "from 1s to 168h"},
-		{`"idempotency_window":"7d"`, apierr.InvalidRequest, "a duration with a unit"},
+		{`"idempotency_window":"1w"`, apierr.InvalidRequest, "a duration with a unit"},
 		{`"idempotency_window":600`, apierr.InvalidRequest, "idempotency_window must be"},
 	} {
 		g.call(http.MethodPatch, topic, "{"+c.setting+"}").fails(c.code, c.cause)

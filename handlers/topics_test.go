@@ -70,7 +70,7 @@ func TestBadTopicsAreRefusedWithTheReason(t *testing.T) {
 		`{"name":"a","min_in_sync":2}`:         "min_in_sync",
 		`{"name":"a","segment_bytes":10}`:      "4096",
 		`{"name":"a","retention":3600}`:        `"168h"`,
-		`{"name":"a","retention":"7d"}`:        `"168h"`,
+		`{"name":"a","retention":"1w"}`:        `"168h"`,
 		`{"name":"a","retention":"0s"}`:        `"forever"`,
 		`{"name":"a","retention_bytes":-1}`:    "retention_bytes",
 		`{"name":"a","max_record_bytes":1e99}`: "max_record_bytes",

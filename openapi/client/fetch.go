@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace-mq/millrace/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi"
 )
 
@@ -64,7 +65,7 @@ func (q Query) fetchRequest(topic string, partition *int) request {
 	setNonZero(query, "wait", q.Wait)
 	for name, t := range map[string]time.Time{"since": q.Since, "until": q.Until} {
 		if !t.IsZero() {
-			setOptional(query, name, new(t.UnixMilli()))
+			setNonZero(query, name, timetext.FormatTime(t))
 		}
 	}
 	r := newGetRequest(recordsPath(topic, partition), query)

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/millrace-mq/millrace/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi"
 )
 
@@ -17,7 +18,7 @@ func groupPath(topic, group string) string {
 // lost. With AutoAck, the records in a lost reply are already committed and are not delivered
 // again.
 func (c *Client) Poll(ctx context.Context, topic, group string, p openapi.PollRequest) (openapi.PollReply, error) {
-	wait, _ := time.ParseDuration(p.Wait) // the error is ignored, because the broker rejects an invalid duration
+	wait, _ := timetext.ParseDuration(p.Wait) // the error is ignored, because the broker rejects an invalid duration
 	return postIdempotent[openapi.PollReply](ctx, c, groupPath(topic, group)+"/poll", p, wait)
 }
 

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/millrace-mq/millrace/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi"
 )
 
@@ -17,7 +18,7 @@ func (c *Client) Receive(ctx context.Context, topic, queue string, r openapi.Rec
 }
 
 func (c *Client) receive(ctx context.Context, queuePath, idempotencyKey string, r openapi.ReceiveRequest) (openapi.ReceiveReply, error) {
-	wait, _ := time.ParseDuration(r.Wait) // the error is ignored, because the broker rejects an invalid duration
+	wait, _ := timetext.ParseDuration(r.Wait) // the error is ignored, because the broker rejects an invalid duration
 	post := request{method: http.MethodPost, path: queuePath + "/receive", idempotencyKey: idempotencyKey, idempotent: true, brokerWait: wait}
 	return callJSON[openapi.ReceiveReply](ctx, c, post, r)
 }

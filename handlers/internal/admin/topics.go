@@ -10,7 +10,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/access"
 	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
-	"github.com/millrace-mq/millrace/handlers/internal/timetext"
+	"github.com/millrace-mq/millrace/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )

@@ -1,6 +1,7 @@
 package endpoint
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -9,15 +10,15 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/internal/query"
-	"github.com/millrace-mq/millrace/handlers/internal/timetext"
+	"github.com/millrace-mq/millrace/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
 // These describe the values that a field accepts, for use in error messages.
 const (
-	durationForm  = `a duration with a unit of ms, s, m or h, such as "30s"`
-	retentionForm = `"forever" or a duration above zero with a unit of ms, s, m or h, such as "168h"`
+	durationForm  = timetext.DurationForm
+	retentionForm = `"forever" or a duration above zero with a unit of ms, s, m, h or d, such as "168h" or "7d"`
 	originForm    = `"earliest", "latest", epoch milliseconds, or RFC 3339 such as "2026-01-02T15:04:05Z"`
 	offsetsForm   = `an object from partition numbers to offsets, such as {"0":5}`
 )
@@ -103,9 +104,11 @@ func OriginField(name string, origin openapi.Origin) (cluster.Origin, error) {
 	case openapi.Latest:
 		return cluster.OriginLatest, nil
 	}
-	ms, err := timetext.ParseEpochMillis([]byte(origin))
-	if err != nil {
+	ms, err := timetext.ParseTime([]byte(origin))
+	if errors.Is(err, timetext.ErrNotATime) {
 		return 0, apierr.New(apierr.InvalidRequest, "%s must be %s, not %.40q", name, originForm, origin)
+	} else if err != nil {
+		return 0, apierr.New(apierr.InvalidRequest, "%s %v", name, err)
 	}
 	return cluster.Origin(ms), nil
 }

@@ -5,15 +5,11 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/handlers/internal/query"
-	"github.com/millrace-mq/millrace/handlers/internal/timetext"
+	"github.com/millrace-mq/millrace/internal/timetext"
 )
 
 // maxDelay is the longest delay on any topic, even one that keeps records forever.
 const maxDelay = 10 * 365 * 24 * time.Hour
-
-// Epoch seconds for the years 2001 to 2286 lie in this range. Read as milliseconds they
-// are in 1970, so a record with such a deliver_at would silently be delivered at once.
-const minEpochSeconds, maxEpochSeconds = 1_000_000_000, 9_999_999_999
 
 // Delivery says when queues may first deliver a record. At most one field is set, and the
 // zero value means at once.
@@ -83,14 +79,14 @@ func parseDelay(text []byte) (Delivery, error) {
 }
 
 func parseDeliverAt(text []byte) (Delivery, error) {
-	ms, err := timetext.ParseEpochMillis(text)
+	ms, err := timetext.ParseTime(text)
 	switch {
 	case err != nil:
-		return Delivery{}, errInvalid("deliver_at %v, not %.40q", err, text)
+		return Delivery{}, errInvalid("deliver_at %v", err)
 	case ms < 0:
 		return Delivery{}, errInvalid("deliver_at must not be negative or before 1970, as %.40q is", text)
-	case minEpochSeconds <= ms && ms <= maxEpochSeconds:
-		return Delivery{}, errInvalid("deliver_at %.40q is in 1970, so it looks like epoch seconds; give epoch milliseconds", text)
+	case timetext.LooksLikeSeconds(ms): // An export would hold it as a number, and could not be produced again.
+		return Delivery{}, errInvalid("deliver_at %.40q is in 1970, so it looks like epoch seconds that were read as milliseconds", text)
 	}
 	return Delivery{deliverAt: ms}, nil
 }

@@ -68,7 +68,7 @@ func TestInvalidDeliveryTimesAreRefusedInRecordsAndInTheQuery(t *testing.T) {
 		{0, "9999999999h", "", `delay must be a duration`},
 		{0, "", "-1", "must not be negative"},
 		{0, "", "1798200000", "looks like epoch seconds"},
-		{0, "", "1798200000000000", "deliver_at must be whole epoch milliseconds"},
+		{0, "", "1798200000000000", "looks like epoch microseconds"},
 		{0, "", "tomorrow", "deliver_at must be whole epoch milliseconds"},
 	} {
 		record, rawQuery := `{"value":1`, ""

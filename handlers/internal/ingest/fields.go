@@ -8,7 +8,6 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/millrace-mq/millrace/handlers/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/store"
 	"github.com/millrace-mq/millrace/store/rawjson"
@@ -45,10 +44,10 @@ func (r *Request) setKey(fieldName string, v []byte) error {
 	return nil
 }
 
-func (r *Request) setTimestamp(fieldName string, v []byte) error {
-	ms, err := timetext.ParseEpochMillis(r.unquoteIfString(v))
+func (r *Request) setTimestamp(fieldName string, v []byte, parse func([]byte) (int64, error)) error {
+	ms, err := parse(r.unquoteIfString(v))
 	if err != nil {
-		return errInvalid("%s %v, not %.40s", fieldName, err, v)
+		return errInvalid("%s %v", fieldName, err)
 	}
 	r.record.Timestamp, r.record.HasTimestamp = ms, true
 	return nil

@@ -3,6 +3,7 @@ package ingest
 import (
 	"fmt"
 
+	"github.com/millrace-mq/millrace/internal/timetext"
 	"github.com/millrace-mq/millrace/store"
 	"github.com/millrace-mq/millrace/store/rawjson"
 )
@@ -195,7 +196,7 @@ func (r *Request) readAndAddRecord() error {
 		err = r.setHeaders(f.headers)
 	}
 	if err == nil && isPresentAndNotNull(f.timestamp) {
-		err = r.setTimestamp("timestamp", f.timestamp)
+		err = r.setTimestamp("timestamp", f.timestamp, timetext.ParseTimestamp)
 	}
 	if err == nil && (isPresentAndNotNull(f.delay) || isPresentAndNotNull(f.deliverAt)) {
 		err = r.setDeliveryFromFields(&f)

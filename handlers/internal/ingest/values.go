@@ -6,6 +6,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/millrace-mq/millrace/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/store"
@@ -157,7 +158,7 @@ func (r *Request) addJSON(v jsonValue, offset int, o *ValueOptions) error {
 	}
 	if err == nil && o.TimestampField != "" {
 		if timestamp := rawjson.AtDottedPath(r.record.Value, o.TimestampField, &r.text); timestamp != nil {
-			err = r.setTimestamp(o.TimestampField, timestamp)
+			err = r.setTimestamp(o.TimestampField, timestamp, timetext.ParseEventTime)
 		}
 	}
 	if err == nil {

@@ -38,7 +38,7 @@ var formatOfType = map[string]string{endpoint.TypeJSON: formatJSON, endpoint.Typ
 // @Param			format			query		string					false	"Overrides what Content-Type implies"								Enums(json, lines, text, binary)
 // @Param			key				query		string					false	"Key for records that get none from key_field"
 // @Param			key_field		query		string					false	"Dotted path to the key in each value, such as user.id"
-// @Param			timestamp_field	query		string					false	"Dotted path to the timestamp in each value"
+// @Param			timestamp_field	query		string					false	"Dotted path to the timestamp in each value: a date with a zone, or an epoch number whose unit follows from its size"
 // @Param			split			query		bool					false	"False keeps a body that is a single array as one record"
 // @Param			on_invalid		query		string					false	"skip stores the good values and lists the others. Broken JSON is skipped only in a body with one value a line"	Enums(fail, skip)
 // @Param			headers			query		string					false	"Request headers to copy into each record with lower-case names, such as X-Event,X-Signature. Not Authorization or Cookie"

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/millrace-mq/millrace/handlers/internal/timetext"
+	"github.com/millrace-mq/millrace/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
@@ -147,9 +147,9 @@ func (q *Query) Time(name string, fallback int64) int64 {
 	if !given {
 		return fallback
 	}
-	ms, err := timetext.ParseEpochMillis([]byte(text))
+	ms, err := timetext.ParseTime([]byte(text))
 	if err != nil {
-		q.Failf("%s %v, not %.40q", name, err, text)
+		q.Failf("%s %v", name, err)
 		return fallback
 	}
 	return ms

@@ -15,7 +15,7 @@ import (
 	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/handlers/internal/output"
 	"github.com/millrace-mq/millrace/handlers/internal/query"
-	"github.com/millrace-mq/millrace/handlers/internal/timetext"
+	"github.com/millrace-mq/millrace/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi"
 )
 

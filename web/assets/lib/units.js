@@ -31,11 +31,11 @@ export function exactSize(size) {
 }
 
 /**
- * Converts a number of days, such as "7d", to hours, which the API accepts. Other text is returned unchanged, for the
+ * Shortens a number of days, such as "7 days", to "7d", which the API accepts. Other text is returned unchanged, for the
  * broker to validate.
  * @param {string} text
  */
-export const parseDuration = (text) => text.replace(/^(\d+) *d(ays?)?$/, (_, days) => `${days * 24}h`);
+export const parseDuration = (text) => text.replace(/^(\d+) *d(ays?)?$/, "$1d");
 
 /**
  * Converts the value of a datetime-local input to RFC 3339, and throws an error if the input is incomplete.

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace-mq/millrace/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi"
 )
 
@@ -137,20 +138,17 @@ func (c *groupDeleteCmd) Run(ctx context.Context) error {
 type startingPointFlag openapi.Origin
 
 func startingPointAt(t time.Time) startingPointFlag {
-	return startingPointFlag(strconv.FormatInt(t.UnixMilli(), 10))
+	return startingPointFlag(timetext.FormatTime(t))
 }
 
 func (o *startingPointFlag) UnmarshalText(text []byte) error {
-	var at absoluteOrRelativeTime
-	switch {
-	case string(text) == openapi.Earliest || string(text) == openapi.Latest:
+	if string(text) == openapi.Earliest || string(text) == openapi.Latest {
 		*o = startingPointFlag(text)
-	case at.UnmarshalText(text) == nil:
-		*o = startingPointAt(time.Time(at))
-	default:
-		return fmt.Errorf("%q is not earliest, latest, a time such as 2026-01-31T09:00:00Z, epoch milliseconds, or a duration ago such as 15m", text)
+		return nil
 	}
-	return nil
+	at, err := parseTimeOrDurationAgo(text, "earliest, latest, "+absoluteOrRelativeForms)
+	*o = startingPointAt(at)
+	return err
 }
 
 // partitionOffsetsFlag is a flag value that maps partitions to offsets, written as in

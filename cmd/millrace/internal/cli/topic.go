@@ -42,7 +42,7 @@ type topicFlags struct {
 	Partitions     *int      `placeholder:"N" help:"Number of partitions. Raising it sends keys to other partitions, so first stop cleanly any senders that use a source."`
 	Replicas       *int      `placeholder:"N" help:"Copies kept of each partition."`
 	MinInSync      *int      `placeholder:"N" help:"Fewest copies behind an acknowledgement."`
-	Retention      *string   `placeholder:"DURATION" help:"How long records are kept, such as 168h, or forever."`
+	Retention      *string   `placeholder:"DURATION" help:"How long records are kept, such as 12h or 7d, or forever."`
 	RetentionBytes *byteSize `placeholder:"SIZE" help:"Bytes kept in each partition; 0 is no limit."`
 	SegmentBytes   *byteSize `placeholder:"SIZE" help:"Size at which a partition starts a new file."`
 	MaxRecordBytes *byteSize `placeholder:"SIZE" help:"Largest record."`

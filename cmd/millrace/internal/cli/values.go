@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"math"
 	"strconv"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/millrace-mq/millrace/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
@@ -54,39 +56,49 @@ func (s *positiveByteSize) UnmarshalText(text []byte) error {
 type positiveDuration time.Duration
 
 func (p *positiveDuration) UnmarshalText(text []byte) error {
-	d, err := time.ParseDuration(string(text))
+	d, err := timetext.ParseDuration(string(text))
 	if err != nil || d <= 0 {
-		return fmt.Errorf("%q is not a duration above zero, such as 500ms, 30s or 168h", text)
+		return fmt.Errorf("%q is not a duration above zero, such as 500ms, 30s or 7d", text)
 	}
 	*p = positiveDuration(d)
 	return nil
 }
 
-// absoluteTime is a flag value for a time in RFC 3339 or in milliseconds since the Unix epoch.
+// absoluteTime is a flag value for a time, in the forms that the API accepts.
 type absoluteTime time.Time
 
 func (a *absoluteTime) UnmarshalText(text []byte) error {
-	if t, err := time.Parse(time.RFC3339, string(text)); err == nil {
-		*a = absoluteTime(t)
-	} else if ms, err := strconv.ParseInt(string(text), 10, 64); err == nil {
-		*a = absoluteTime(time.UnixMilli(ms))
-	} else {
-		return fmt.Errorf("%q is not a time such as 2026-01-31T09:00:00Z, or epoch milliseconds", text)
-	}
-	return nil
+	t, err := parseTimeFlag(text, "a time such as 2026-01-31T09:00:00Z, or epoch milliseconds")
+	*a = absoluteTime(t)
+	return err
 }
 
-// absoluteOrRelativeTime is a flag value for a point in time. It accepts RFC 3339, milliseconds
-// since the Unix epoch, or a duration such as 15m, which means that long ago.
+// absoluteOrRelativeTime is like absoluteTime, but it also accepts a duration such as 15m, which
+// means that long ago.
 type absoluteOrRelativeTime time.Time
 
+const absoluteOrRelativeForms = "a time such as 2026-01-31T09:00:00Z, epoch milliseconds, or a duration ago such as 15m"
+
 func (m *absoluteOrRelativeTime) UnmarshalText(text []byte) error {
-	if ago, err := time.ParseDuration(string(text)); err == nil && ago > 0 {
-		*m = absoluteOrRelativeTime(time.Now().Add(-ago))
-	} else if (*absoluteTime)(m).UnmarshalText(text) != nil {
-		return fmt.Errorf("%q is not a time such as 2026-01-31T09:00:00Z, epoch milliseconds, or a duration ago such as 15m", text)
+	t, err := parseTimeOrDurationAgo(text, absoluteOrRelativeForms)
+	*m = absoluteOrRelativeTime(t)
+	return err
+}
+
+// parseTimeFlag parses a time. forms lists what the flag accepts, for the error message.
+func parseTimeFlag(text []byte, forms string) (time.Time, error) {
+	ms, err := timetext.ParseTime(text)
+	if errors.Is(err, timetext.ErrNotATime) {
+		err = fmt.Errorf("%q is not %s", text, forms)
 	}
-	return nil
+	return time.UnixMilli(ms), err
+}
+
+func parseTimeOrDurationAgo(text []byte, forms string) (time.Time, error) {
+	if ago, err := timetext.ParseDuration(string(text)); err == nil && ago > 0 {
+		return time.Now().Add(-ago), nil
+	}
+	return parseTimeFlag(text, forms)
 }
 
 // startOffsetFlag is a flag value for where to begin reading: earliest, latest, an offset,

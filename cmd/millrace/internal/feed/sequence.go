@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/millrace-mq/millrace/internal/timetext"
 	"github.com/millrace-mq/millrace/store/rawjson"
 )
 
@@ -98,8 +99,10 @@ func (s *sequencer) appendOpenRecord(line, piece []byte) (_ []byte, err error) {
 	case JSON:
 		s.value = rawjson.AppendCompact(s.value[:0], piece)
 		line = append(append(line, `{"value":`...), s.value...)
-		line = s.appendFieldFromValue(line, `,"timestamp":`, s.opts.Values.TimestampField)
-		line = s.appendFieldFromValue(line, `,"key":`, s.opts.Values.KeyField)
+		if line, err = s.appendTimestampFromValue(line); err != nil {
+			return nil, err
+		}
+		line = s.appendKeyFromValue(line)
 	}
 	if key := s.opts.Values.Key; key != nil {
 		if line, err = jsontext.AppendQuote(append(line, `,"key":`...), *key); err != nil {
@@ -109,13 +112,36 @@ func (s *sequencer) appendOpenRecord(line, piece []byte) (_ []byte, err error) {
 	return append(line, ','), nil
 }
 
-// appendFieldFromValue appends a field with the part of s.value at path, if it has such a part.
-func (s *sequencer) appendFieldFromValue(line []byte, name, path string) []byte {
-	if path == "" {
-		return line
-	}
-	if part := rawjson.AtDottedPath(s.value, path, &s.scratch); part != nil {
-		return append(append(line, name...), part...)
+// appendKeyFromValue appends the field key, if s.value has the key field.
+func (s *sequencer) appendKeyFromValue(line []byte) []byte {
+	if key := s.partOfValue(s.opts.Values.KeyField); key != nil {
+		return append(append(line, `,"key":`...), key...)
 	}
 	return line
+}
+
+// appendTimestampFromValue appends the field timestamp, if s.value has the timestamp field. It converts
+// the time to milliseconds, because the broker stores a record's own timestamp as it is given.
+func (s *sequencer) appendTimestampFromValue(line []byte) ([]byte, error) {
+	path := s.opts.Values.TimestampField
+	text := s.partOfValue(path)
+	if text == nil {
+		return line, nil
+	}
+	if text[0] == '"' {
+		text = rawjson.Unquote(text, &s.scratch)
+	}
+	ms, err := timetext.ParseEventTime(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s %w", path, err)
+	}
+	return strconv.AppendInt(append(line, `,"timestamp":`...), ms, 10), nil
+}
+
+// partOfValue returns the part of s.value at path, or nil if there is none or path is empty.
+func (s *sequencer) partOfValue(path string) []byte {
+	if path == "" {
+		return nil
+	}
+	return rawjson.AtDottedPath(s.value, path, &s.scratch)
 }
