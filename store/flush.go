@@ -16,10 +16,11 @@ import (
 // or hands it to the journalFlusher.
 type flushGroup struct {
 	log          *Log
-	batches      []frame.Frame // batches points into the writers' buffers. Nothing is copied.
-	next         int64         // next is the offset after the last batch.
-	bytes        int           // bytes is the size of the batches.
-	segmentBytes int64         // segmentBytes is the log's setting when the flush began.
+	batches      []frame.Frame  // batches points into the writers' buffers. Nothing is copied.
+	firstBatches [4]frame.Frame // firstBatches is the memory of batches until that outgrows it.
+	next         int64          // next is the offset after the last batch.
+	bytes        int            // bytes is the size of the batches.
+	segmentBytes int64          // segmentBytes is the log's setting when the flush began.
 	done         sync.WaitGroup
 
 	// synced and err hold the result, and may be read once done.Wait has returned. Offsets below synced
@@ -53,6 +54,7 @@ func (l *Log) enqueue(batches ...frame.Frame) pendingWrite {
 	mustFlush := l.waiting == nil
 	if mustFlush {
 		l.waiting = &flushGroup{log: l}
+		l.waiting.batches = l.waiting.firstBatches[:0]
 		l.waiting.done.Add(1)
 	}
 	for _, f := range batches {
@@ -180,8 +182,8 @@ func (l *Log) writeFlushGroup(g *flushGroup) error {
 // segmentBytes. An empty segment accepts one batch of any size, and a segment that ends in damage
 // accepts none.
 func countBatchesThatFit(s *segment.Segment, batches []frame.Frame, segmentBytes int64) int {
-	size, empty := s.Size(), s.Next() == s.Base()
-	if !empty && s.EndsInGap() {
+	size, empty, endsInGap := s.End()
+	if !empty && endsInGap {
 		return 0
 	}
 	for i, f := range batches {

@@ -19,9 +19,7 @@ const (
 	// its segment, because writing so much twice costs more than an fsync.
 	maxJournaledWriteBytes = 32 << 10
 	maxJournaledGroupBytes = 512 << 10
-	// At writeBackBytes the journal is written back without waiting for the next second. At maxJournalBytes
-	// it takes no more batches, which also bounds the memory of the segments' tails.
-	writeBackBytes  = 32 << 20
+	// At maxJournalBytes the journal takes no more batches, which also bounds the memory of the segments' tails.
 	maxJournalBytes = 128 << 20
 )
 
@@ -35,7 +33,9 @@ type journalFlusher struct {
 	// roundsLeft is above 0 while small writes go to the journal.
 	roundsLeft    atomic.Int64
 	wakeWriteBack chan struct{}
-	counters      struct{ syncs, writtenBytes, failures atomic.Int64 }
+	// bytesUntilWriteBack is how much more the journal takes before write-back starts ahead of its time.
+	bytesUntilWriteBack atomic.Int64
+	counters            struct{ syncs, writtenBytes, failures atomic.Int64 }
 
 	mu      sync.Mutex // mu guards the fields below. It is never held during I/O.
 	queue   []*flushGroup
@@ -155,13 +155,13 @@ func (j *journalFlusher) append(d *dirResources, writes []journal.Write) error {
 	if d.onSync != nil {
 		d.onSync(time.Since(started))
 	}
-	var bytes int
+	var bytes int64
 	for i := range writes {
-		bytes += len(writes[i].Data)
+		bytes += int64(len(writes[i].Data))
 	}
 	j.counters.syncs.Add(1)
-	j.counters.writtenBytes.Add(int64(bytes))
-	if size := j.files.Size(); size >= writeBackBytes {
+	j.counters.writtenBytes.Add(bytes)
+	if left := j.bytesUntilWriteBack.Add(-bytes); left <= 0 && left+bytes > 0 {
 		j.writeBackSoon()
 	}
 	return nil

@@ -9,9 +9,17 @@ import (
 	"time"
 )
 
+// Write-back costs an fsync for each log, so it starts ahead of its time only when the journal has about
+// writeBackBytesPerLog for each log of the previous round.
+const (
+	writeBackBytesPerLog = 256 << 10
+	minWriteBackBytes    = 8 << 20
+	maxWriteBackBytes    = 48 << 20
+)
+
 // JournalStats describes a data folder's journal. The counters start when the folder is opened.
 type JournalStats struct {
-	SizeBytes    int64 // SizeBytes is the current size of the journal's files.
+	SizeBytes    int64 // SizeBytes is the current size of the journal's files, without compression.
 	Syncs        int64 // Syncs counts the fsyncs of the journal.
 	WrittenBytes int64 // WrittenBytes is the size of the batches that went through the journal.
 	Failures     int64 // Failures counts the failed writes of the journal and the failed rounds of write-back.
@@ -42,8 +50,6 @@ func (d *Dir) runWriteBack(ctx context.Context) {
 		wake := d.journal.wakeWriteBack
 		if !d.writeBackOrWarn() {
 			wake = nil // Requests would otherwise repeat a failing round without a pause.
-		} else if d.journal.files.Size() >= writeBackBytes {
-			d.journal.writeBackSoon()
 		}
 		timer.Reset(maintenanceInterval)
 		select {
@@ -68,6 +74,9 @@ func (d *Dir) writeBackOrWarn() (ok bool) {
 // It does no I/O if the journal is empty. Only one call may run at a time.
 func (d *Dir) writeBack() error {
 	j := &d.journal
+	j.mu.Lock()
+	j.bytesUntilWriteBack.Store(min(max(int64(len(j.holders))*writeBackBytesPerLog, minWriteBackBytes), maxWriteBackBytes))
+	j.mu.Unlock()
 	if hasFiles, err := j.files.Seal(); !hasFiles {
 		return err
 	}

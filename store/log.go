@@ -146,6 +146,13 @@ func (l *Log) State() State {
 	}
 }
 
+// End returns only the End field of State, and is cheaper.
+func (l *Log) End() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.synced.offset
+}
+
 // Faults returns only the Damaged and Failed fields of State. It is cheaper than State, for callers
 // that poll every log.
 func (l *Log) Faults() (damaged, failed bool) {

@@ -8,46 +8,99 @@
 package iolock
 
 import (
-	"context"
-	"math"
 	"sync"
-
-	"golang.org/x/sync/semaphore"
+	"sync/atomic"
 )
 
-// exclusive is the weight of a writer, which leaves no room for a reader's weight of 1.
-const exclusive = math.MaxInt32
+const (
+	// Each holder adds its weight to the state. A writer's weight leaves no room for another holder.
+	readerWeight = 1
+	writerWeight = 1 << 31
+	// hasWaiters is added to the state while callers are waiting, which makes later callers wait too.
+	hasWaiters = 1 << 32
+)
 
 // Mutex is a reader/writer lock whose methods behave like those of sync.RWMutex. Waiting callers
 // get the lock in order of arrival. The zero value is an unlocked Mutex.
+//
+// A request to many partitions takes several of these locks for each. While nobody waits, taking and
+// releasing the lock therefore touch only one word of memory.
 type Mutex struct {
-	create  sync.Once
-	holders *semaphore.Weighted
+	state atomic.Int64
+
+	mu      sync.Mutex // mu guards waiters, and is held to change hasWaiters.
+	waiters []waiter
 }
 
-func (m *Mutex) semaphore() *semaphore.Weighted {
-	m.create.Do(func() { m.holders = semaphore.NewWeighted(exclusive) })
-	return m.holders
+type waiter struct {
+	weight  int64
+	granted chan struct{}
+}
+
+func (m *Mutex) tryAcquire(weight int64) bool {
+	for {
+		state := m.state.Load()
+		if state+weight > writerWeight {
+			return false
+		}
+		if m.state.CompareAndSwap(state, state+weight) {
+			return true
+		}
+	}
 }
 
 func (m *Mutex) acquire(weight int64) {
-	_ = m.semaphore().Acquire(context.Background(), weight) // This fails only if the context ends.
+	if m.tryAcquire(weight) {
+		return
+	}
+	w := waiter{weight, make(chan struct{})}
+	m.mu.Lock()
+	m.waiters = append(m.waiters, w)
+	m.state.Or(hasWaiters)
+	m.grantToWaiters() // The holders may have left before they could see hasWaiters.
+	m.mu.Unlock()
+	<-w.granted
+}
+
+func (m *Mutex) release(weight int64) {
+	state := m.state.Add(-weight)
+	if held := (state + weight) &^ hasWaiters; held < weight {
+		panic("iolock: the lock was not held")
+	}
+	if state == hasWaiters {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.grantToWaiters()
+	}
+}
+
+// grantToWaiters gives the lock to as many of the first waiters as can hold it now. The caller must hold mu.
+func (m *Mutex) grantToWaiters() {
+	for ; len(m.waiters) > 0; m.waiters = m.waiters[1:] {
+		w := m.waiters[0]
+		if m.state.Load()-hasWaiters+w.weight > writerWeight {
+			return
+		}
+		m.state.Add(w.weight)
+		close(w.granted)
+	}
+	m.state.And(^hasWaiters)
 }
 
 // Lock waits until nobody else holds the lock, and takes it.
-func (m *Mutex) Lock() { m.acquire(exclusive) }
+func (m *Mutex) Lock() { m.acquire(writerWeight) }
 
 // TryLock takes the lock if that needs no waiting, and reports whether it did.
-func (m *Mutex) TryLock() bool { return m.semaphore().TryAcquire(exclusive) }
+func (m *Mutex) TryLock() bool { return m.tryAcquire(writerWeight) }
 
 // Unlock releases a lock that Lock or TryLock took.
-func (m *Mutex) Unlock() { m.semaphore().Release(exclusive) }
+func (m *Mutex) Unlock() { m.release(writerWeight) }
 
 // RLock takes the lock for reading, which any number of callers may do at once.
-func (m *Mutex) RLock() { m.acquire(1) }
+func (m *Mutex) RLock() { m.acquire(readerWeight) }
 
 // RUnlock releases a lock that RLock took.
-func (m *Mutex) RUnlock() { m.semaphore().Release(1) }
+func (m *Mutex) RUnlock() { m.release(readerWeight) }
 
 // TryRLock takes the lock for reading if that needs no waiting, and reports whether it did.
-func (m *Mutex) TryRLock() bool { return m.semaphore().TryAcquire(1) }
+func (m *Mutex) TryRLock() bool { return m.tryAcquire(readerWeight) }

@@ -1,6 +1,7 @@
 package iolock
 
 import (
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -36,4 +37,36 @@ func TestReadersShareTheLockAndAllWaitInOrderOnAVirtualClock(t *testing.T) {
 			t.Errorf("the lock was taken after %d seconds, want %d, and then free", gotAt, want)
 		}
 	})
+}
+
+// A lost wake-up would make this test hang, and a writer that shared the lock would break the count.
+func TestWritersExcludeEveryoneUnderContention(t *testing.T) {
+	const goroutines, turns = 8, 5000
+	var m Mutex
+	var users sync.WaitGroup
+	var count int // It is odd only while a writer holds the lock.
+	for range goroutines {
+		users.Go(func() {
+			for range turns {
+				if !m.TryLock() {
+					m.Lock()
+				}
+				count++
+				runtime.Gosched()
+				count++
+				m.Unlock()
+				if !m.TryRLock() {
+					m.RLock()
+				}
+				if count%2 != 0 {
+					t.Error("a reader shares the lock with a writer")
+				}
+				m.RUnlock()
+			}
+		})
+	}
+	users.Wait()
+	if want := 2 * goroutines * turns; count != want || !m.TryLock() {
+		t.Errorf("counted %d, want %d and a free lock", count, want)
+	}
 }

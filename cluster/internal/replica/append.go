@@ -103,7 +103,7 @@ func (r *Replica) endAppend(l *leadership) {
 		// The leadership has ended, but the caller holds r.gate, the lock that a role change must
 		// take, so no other role has begun. If this is the only in-sync replica, the append can
 		// still be committed.
-		l.RecordOwnSync(r.log.State().End, l.lastProgress)
+		l.RecordOwnSync(r.log.End(), l.lastProgress)
 	}
 }
 
@@ -111,7 +111,7 @@ func (r *Replica) endAppend(l *leadership) {
 // parked fetches if the log has grown. The caller must hold mu, and the replica must be
 // leading.
 func (r *Replica) publishSyncedEnd(now time.Time) {
-	if end := r.log.State().End; end > r.leading.End() {
+	if end := r.log.End(); end > r.leading.End() {
 		r.leading.RecordOwnSync(end, now)
 		r.leading.answerParkedFetches()
 		r.publishWatermark()

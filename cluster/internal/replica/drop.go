@@ -67,7 +67,7 @@ func (r *Replica) announceLogStart(l *leadership) {
 // The reply's high watermark would not be a safe bound. A leader that has just restarted can
 // have a watermark that lies before the snapshot.
 func (r *Replica) dropSegmentsAsFollower(reply peer.FetchReply) error {
-	if reply.LogStart == 0 || r.log.State().End < reply.CommitBound {
+	if reply.LogStart == 0 || r.log.End() < reply.CommitBound {
 		return nil
 	}
 	if slices.ContainsFunc(r.log.Damage(), func(damage store.Span) bool { return damage.Next > reply.LogStart }) {

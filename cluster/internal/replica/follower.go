@@ -115,7 +115,7 @@ func (r *Replica) applyMatchReply(f *followerState, reply peer.FetchReply, batch
 	r.log.Commit(reply.Watermark)
 	r.mu.Lock()
 	f.matched, f.lastMatch, r.leaderLacksCommitted = !f.needsRefill, reply, false
-	r.caughtUp = !f.needsRefill && (r.caughtUp || r.log.State().End >= reply.CommitBound)
+	r.caughtUp = !f.needsRefill && (r.caughtUp || r.log.End() >= reply.CommitBound)
 	if r.following == f {
 		r.setTombstoneBound(reply.TombstoneBound)
 	}
@@ -133,7 +133,7 @@ func (r *Replica) truncateToLeader(f *followerState, reply peer.FetchReply, mark
 	if err := r.checkTruncationOrStopFollowing(f, t); err != nil {
 		return err
 	}
-	r.logger.Info("cutting the log back to match the leader's", "from", r.log.State().End, "to", t.offset, "emptied", t.reset)
+	r.logger.Info("cutting the log back to match the leader's", "from", r.log.End(), "to", t.offset, "emptied", t.reset)
 	if err = t.apply(r.log, marks); errors.Is(err, store.ErrNeedsReset) {
 		return r.requireRefill(f, err.Error())
 	}

@@ -101,7 +101,7 @@ func (r *Replica) dependsOnLostRecords() bool {
 // partition never had.
 func (r *Replica) lacksReplacingRecords() bool {
 	c := r.log.Compaction()
-	return max(c.ReplacedBelow, c.RemovedBelow) > r.log.State().End
+	return max(c.ReplacedBelow, c.RemovedBelow) > r.log.End()
 }
 
 // hasWrongKeys reports whether a replica that does not lead would give wrong answers for keys if it did.

@@ -96,6 +96,13 @@ func (x *Index) Last() Entry {
 	return x.last
 }
 
+// Size returns the byte position at which the last entry ends. It is cheaper than Last.
+func (x *Index) Size() int64 {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.last.End
+}
+
 // Add indexes the segment's next batches. It reads only their headers.
 func (x *Index) Add(batches ...frame.Frame) {
 	x.mu.Lock()

@@ -7,7 +7,7 @@ const (
 	minChunkedBytes = 32 << 10
 )
 
-// arena provides the memory for the blocks of the active file. Reusing the memory of deleted files saves a
+// arena provides the memory for the batches of the active file. Reusing the memory of deleted files saves a
 // busy journal from taking a page fault for each page that it writes.
 type arena struct {
 	spare  [][]byte // spare holds the chunks of the files that were deleted last.

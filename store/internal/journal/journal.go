@@ -34,15 +34,17 @@ type Journal struct {
 	sealed []file
 	active file
 	memory arena
+	buffer []byte // buffer is reused for encoding blocks.
 	// started is true if the active file may exist, and failed is true if it may have bytes after its size.
 	started, failed bool
 	hasFolder       bool
 }
 
 type file struct {
-	number uint64
-	size   int64
-	chunks [][]byte // chunks holds the memory of a sealed file's blocks.
+	number    uint64
+	size      int64
+	plainSize int64    // plainSize is the size without compression. For a file that Open found, it equals size.
+	chunks    [][]byte // chunks holds the memory of a sealed file's batches.
 }
 
 // Open reads the journal in the folder dir, which need not exist. The files that it finds are sealed.
@@ -60,7 +62,7 @@ func Open(d *disk.Disk, dir string, setInUse func(bool) error) (*Journal, Conten
 		}
 		number := numbers[len(j.sealed)]
 		// One number is left out, because a file with the next number says that this one has no torn block.
-		j.sealed, j.active.number = append(j.sealed, file{number: number, size: size}), number+2
+		j.sealed, j.active.number = append(j.sealed, file{number: number, size: size, plainSize: size}), number+2
 		j.size.Add(size)
 		data := make([]byte, size)
 		return data, d.ReadAt(path, data, 0)
@@ -68,7 +70,7 @@ func Open(d *disk.Disk, dir string, setInUse func(bool) error) (*Journal, Conten
 	return j, contents, err
 }
 
-// Size returns the total size of the files. It never waits for I/O.
+// Size returns the total size of the files without compression. It never waits for I/O.
 func (j *Journal) Size() int64 { return j.size.Load() }
 
 // Append stores the writes with one write and one fsync. After an error that does not match ErrNotWritten,
@@ -79,13 +81,17 @@ func (j *Journal) Append(writes []Write) error {
 	if err := j.prepareActiveFile(); err != nil {
 		return fmt.Errorf("%w: %w", ErrNotWritten, err)
 	}
-	block := encodeBlock(j.active.number, j.active.size, writes, &j.memory)
+	block, plainBytes := encodeBlock(j.buffer, j.active.number, j.active.size, writes, &j.memory)
+	if cap(block) <= chunkBytes {
+		j.buffer = block
+	}
 	if err := j.disk.WriteAt(j.activePath(), block, j.active.size); err != nil {
 		j.failed = true
 		return err
 	}
 	j.active.size += int64(len(block))
-	j.size.Add(int64(len(block)))
+	j.active.plainSize += plainBytes
+	j.size.Add(plainBytes)
 	return nil
 }
 
@@ -139,7 +145,7 @@ func (j *Journal) Seal() (hasFiles bool, _ error) {
 		j.sealed, j.active, j.started = append(j.sealed, j.active), file{number: j.active.number + 1}, false
 	}
 	if len(j.sealed) == 0 {
-		j.memory = arena{}
+		j.memory, j.buffer = arena{}, nil
 		return false, j.setInUse(false)
 	}
 	return true, nil
@@ -157,7 +163,7 @@ func (j *Journal) Drop() error {
 		if err := j.disk.Remove(filePath(j.dir, f.number)); err != nil {
 			return err
 		}
-		size, chunks = size+f.size, append(chunks, f.chunks...)
+		size, chunks = size+f.plainSize, append(chunks, f.chunks...)
 	}
 	if err := j.disk.SyncDir(j.dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err

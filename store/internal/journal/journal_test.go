@@ -2,6 +2,8 @@ package journal
 
 import (
 	"bytes"
+	"math/rand/v2"
+	"reflect"
 	"slices"
 	"testing"
 
@@ -15,7 +17,8 @@ import (
 func threeBlocks() (file []byte, entries []Entry) {
 	for i := range int64(3) {
 		w := []Write{{Entry{Folder: "t-0", TopicSum: 1, Generation: 2, Position: 5 * i, Next: i + 1, Epoch: 3}, []frame.Frame{[]byte("ab"), []byte("cde")}}}
-		file = append(file, encodeBlock(0, int64(len(file)), w, new(arena))...)
+		block, _ := encodeBlock(nil, 0, int64(len(file)), w, new(arena))
+		file = append(file, block...)
 		entries = append(entries, w[0].Entry)
 	}
 	return file, entries
@@ -62,6 +65,32 @@ func TestBadBytesAreTornOnlyInTheLastBlockOfAnUnfinishedFile(t *testing.T) {
 	}
 }
 
+func TestLargeEntriesAreCompressedOneByOne(t *testing.T) {
+	noise := make([]byte, 20_000)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	var writes []Write
+	for i, data := range [][]byte{make([]byte, 500_000), noise, []byte("small"), bytes.Repeat([]byte("text "), 1000), noise} {
+		writes = append(writes, Write{Entry{Folder: "t-0", Next: int64(i + 1)}, []frame.Frame{data}})
+	}
+	block, plainBytes := encodeBlock(nil, 0, 0, writes, new(arena))
+	if plainBytes < 545_000 || len(block) > 70_000 {
+		t.Errorf("%d bytes are stored in %d", plainBytes, len(block))
+	}
+	var want []Entry
+	for _, w := range writes {
+		w.Data = w.Batches[0]
+		want = append(want, w.Entry)
+	}
+	if got := read(block); !reflect.DeepEqual(got.Entries["t-0"], want) {
+		t.Error("the entries have changed")
+	}
+	block[1000]++
+	want[0].Data = nil
+	if got := read(block, nil); !reflect.DeepEqual(got.Entries["t-0"], want) {
+		t.Error("damage in the first entry must affect that entry alone")
+	}
+}
+
 // FuzzRead also gives the input's first block valid checksums, so that the fuzzer gets past them.
 func FuzzRead(f *testing.F) {
 	file, _ := threeBlocks()
@@ -76,7 +105,7 @@ func FuzzRead(f *testing.F) {
 		c := read(data)
 		for _, entries := range c.Entries {
 			for _, e := range entries {
-				if e.Position < 0 || e.Segment < 0 || e.Next <= e.Segment || !bytes.Contains(data, e.Data) {
+				if e.Position < 0 || e.Segment < 0 || e.Next <= e.Segment || len(e.Data) > maxExpansion*len(data) {
 					t.Fatalf("got the entry %+v", e)
 				}
 			}

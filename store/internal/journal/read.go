@@ -124,16 +124,16 @@ func (p *parser) addEntries(h header) (all bool) {
 		list = p.intact(position+h.dataBytes, h.listBytes, h.listSum)
 	}
 	for all = list != nil; len(list) > 0; {
-		e, size, sum, ok := decodeEntry(list)
+		e, data, ok := decodeEntry(list)
 		if !ok {
 			return false
 		}
-		if e.Data = p.intact(position, size, sum); e.Data != nil || p.wasSynced(h.end()) {
+		if e.Data = data.decode(p.intact(position, data.bytes, data.sum)); e.Data != nil || p.wasSynced(h.end()) {
 			p.Entries[e.Folder] = append(p.Entries[e.Folder], e)
 		} else {
 			all = false
 		}
-		list, position = list[entryBytes+len(e.Folder):], position+size
+		list, position = list[entryBytes+len(e.Folder):], position+data.bytes
 	}
 	return all
 }

@@ -18,10 +18,10 @@ type Reserve struct {
 
 	full          atomic.Bool
 	inFlightBytes atomic.Int64 // inFlightBytes were granted to writers and may not be on the disk yet.
-
-	mu iolock.Mutex
 	// budgetBytes is how much may be written before the free space is measured again.
-	budgetBytes int64
+	budgetBytes atomic.Int64
+
+	mu iolock.Mutex // mu allows one measurement at a time.
 }
 
 // New returns a Reserve that keeps minFreeBytes free. Call Measure before the first use.
@@ -39,15 +39,21 @@ func (r *Reserve) FreeBytes() (int64, error) { return r.freeBytes() }
 // TryAcquire reports whether size bytes may be written. If it returns true, the caller must call
 // Release after the write.
 func (r *Reserve) TryAcquire(size int64) bool {
+	r.inFlightBytes.Add(size)
+	if !r.Full() && r.budgetBytes.Add(-size) >= 0 {
+		return true
+	}
+	r.inFlightBytes.Add(-size)
+
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.Full() && size > r.budgetBytes {
+	if !r.Full() && size > r.budgetBytes.Load() {
 		_ = r.measure(size) // If measuring fails, Full keeps its value. The periodic call to Measure reports the error.
 	}
 	if r.Full() {
 		return false
 	}
-	r.budgetBytes -= size
+	r.budgetBytes.Add(-size)
 	r.inFlightBytes.Add(size)
 	return true
 }
@@ -63,16 +69,17 @@ func (r *Reserve) Measure() error {
 }
 
 func (r *Reserve) measure(needBytes int64) error {
-	// Load the counter before measuring. A write that finishes in between is then counted twice, which
-	// is safe, instead of being missed.
+	// Without a budget, writers wait for this measurement. The counter is loaded before measuring. A write
+	// that finishes in between is then counted twice, which is safe, instead of being missed.
+	r.budgetBytes.Store(0)
 	inFlight := r.inFlightBytes.Load()
 	free, err := r.freeBytes()
 	if err != nil {
 		return err
 	}
 	available := free - inFlight - r.minFreeBytes
-	r.budgetBytes = available / 2
 	r.full.Store(free < r.minFreeBytes || available < needBytes)
+	r.budgetBytes.Store(available / 2)
 	return nil
 }
 

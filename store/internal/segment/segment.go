@@ -73,7 +73,7 @@ func (s *Segment) Base() int64 { return s.base }
 func (s *Segment) Next() int64 { return s.index.Last().Next }
 
 // Size is the length of the segment's .log file in bytes, once that has the tail.
-func (s *Segment) Size() int64 { return s.index.Last().End }
+func (s *Segment) Size() int64 { return s.index.Size() }
 
 // Summary returns what the index knows about all of the segment's intact batches together.
 func (s *Segment) Summary() index.Summary { return s.index.Last().Cumulative }
@@ -84,6 +84,12 @@ func (s *Segment) Gaps() []Gap { return s.gaps }
 // EndsInGap reports whether the segment ends in damage. Nothing may be appended to such a segment,
 // because a later scan could mistake the new bytes for the rest of a truncated batch.
 func (s *Segment) EndsInGap() bool { return s.index.Last().Flags&index.Gap != 0 }
+
+// End returns the segment's Size, whether it has no offsets, and EndsInGap, at the cost of one of them.
+func (s *Segment) End() (size int64, empty, endsInGap bool) {
+	last := s.index.Last()
+	return last.End, last.Next == s.base, last.Flags&index.Gap != 0
+}
 
 // writeBufferBytes is the size of the buffer that combines small batches into one write.
 const writeBufferBytes = 64 << 10
@@ -106,7 +112,7 @@ func (s *Segment) Append(batches []frame.Frame) error {
 		return w.Flush()
 	})
 	if err == nil {
-		s.setTail(nil)
+		s.tail.empty()
 		s.index.Add(batches...)
 	}
 	return err

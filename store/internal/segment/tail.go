@@ -43,17 +43,28 @@ func (s *Segment) Tail() []Extent {
 	return s.tail.extents
 }
 
-func (s *Segment) setTail(extents []Extent) {
-	s.tail.mu.Lock()
-	defer s.tail.mu.Unlock()
-	s.tail.extents = extents
+func (t *tail) add(e Extent) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.extents = append(t.extents, e)
+}
+
+// empty forgets the extents. It keeps room for as many, but not the room that an earlier burst needed.
+func (t *tail) empty() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if n := len(t.extents); cap(t.extents) > 4*n {
+		t.extents = nil
+	}
+	clear(t.extents)
+	t.extents = t.extents[:0]
 }
 
 // AppendJournaled adds batches that are fsynced in the journal, without any I/O. data holds the same bytes
 // as batches, and must not change while it is in the tail. The segment serves them from memory until Append or WriteTail stores
 // them, which must happen before Seal, Prefix or Rescan.
 func (s *Segment) AppendJournaled(batches []frame.Frame, data []byte) {
-	s.setTail(append(s.Tail(), Extent{s.Size(), data}))
+	s.tail.add(Extent{s.Size(), data})
 	s.index.Add(batches...)
 }
 
