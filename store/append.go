@@ -147,16 +147,15 @@ func (l *Log) lockWithTablesLoaded(f frame.Frame, withMarks bool) error {
 			l.mu.Unlock()
 			return ErrClosed
 		}
-		keys := l.keys.tableFor(f)
-		needsKeys, needsMarks := keys != nil && keys.unloadedBelow > 0, withMarks && l.marks.table == nil
-		if !needsKeys && !needsMarks {
+		keys, marks := l.tablesToLoad(f, withMarks)
+		if keys == nil && !marks {
 			return nil
 		}
 		l.mu.Unlock()
 
 		var err error
 		l.adminMu.Lock()
-		if needsKeys {
+		if keys != nil {
 			err = l.loadKeyTable(keys)
 		} else {
 			err = l.loadMarks()
@@ -166,6 +165,15 @@ func (l *Log) lockWithTablesLoaded(f frame.Frame, withMarks bool) error {
 			return err
 		}
 	}
+}
+
+// tablesToLoad returns what lockWithTablesLoaded has yet to load: the table for f's key, or nil, and whether
+// the marks are missing. The caller must hold mu.
+func (l *Log) tablesToLoad(f frame.Frame, withMarks bool) (keys *idempotencyKeyTable, marks bool) {
+	if keys = l.keys.tableFor(f); keys != nil && keys.unloadedBelow <= 0 {
+		keys = nil
+	}
+	return keys, withMarks && l.marks.table == nil
 }
 
 // checkWrite returns an error if the log cannot accept a batch with this epoch at the expected offset.

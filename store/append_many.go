@@ -9,6 +9,7 @@ import "github.com/millrace-mq/millrace/store/internal/frame"
 // it calls Flush.
 type AppendSet struct {
 	added  int
+	now    int64          // now is when the first batch was offered, in epoch milliseconds.
 	writes []pendingWrite // writes holds those that this set has to flush.
 }
 
@@ -27,7 +28,10 @@ func (s *AppendSet) TryAppend(l *Log, b Batch, o AppendOptions) (_ PendingAppend
 	if err != nil || o.Condition != nil || f.NeedsFormat2() && l.format.Load() < newestFormat || !l.reserve.TryAcquire(int64(len(f))) {
 		return PendingAppend{}, false
 	}
-	appended, pending, ok := l.tryEnqueue(f, o)
+	if s.now == 0 {
+		s.now = l.now().UnixMilli()
+	}
+	appended, pending, ok := l.tryEnqueue(f, o, s.now)
 	if !ok {
 		l.reserve.Release(int64(len(f)))
 		return PendingAppend{}, false
@@ -38,11 +42,10 @@ func (s *AppendSet) TryAppend(l *Log, b Batch, o AppendOptions) (_ PendingAppend
 	return PendingAppend{log: l, appended: appended, group: pending.group, reservedBytes: int64(len(f))}, true
 }
 
-func (l *Log) tryEnqueue(f frame.Frame, o AppendOptions) (_ Appended, _ pendingWrite, ok bool) {
-	now := l.now().UnixMilli()
+func (l *Log) tryEnqueue(f frame.Frame, o AppendOptions, now int64) (_ Appended, _ pendingWrite, ok bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if keys := l.keys.tableFor(f); l.closed || keys != nil && keys.unloadedBelow > 0 || f.HasSources() && l.marks.table == nil {
+	if keys, marks := l.tablesToLoad(f, f.HasSources()); l.closed || keys != nil || marks {
 		return Appended{}, pendingWrite{}, false
 	}
 	if _, found := l.findBatchWithSameKey(f, now); found {

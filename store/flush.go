@@ -17,7 +17,7 @@ import (
 type flushGroup struct {
 	log          *Log
 	batches      []frame.Frame  // batches points into the writers' buffers. Nothing is copied.
-	firstBatches [4]frame.Frame // firstBatches is the memory of batches until that outgrows it.
+	firstBatches [2]frame.Frame // firstBatches is the memory of batches until that outgrows it.
 	next         int64          // next is the offset after the last batch.
 	bytes        int            // bytes is the size of the batches.
 	segmentBytes int64          // segmentBytes is the log's setting when the flush began.

@@ -20,7 +20,7 @@ func TestALostBlockOfTheJournalIsDamageAsSoonAsTheLogOpens(t *testing.T) {
 	prepare := func() (*fixture, []Batch) {
 		r := newJournaledFixture(t, Policy{})
 		batches := r.fill(1, index.ChunkBytes)
-		firstBlockBytes := r.dir.JournalStats().SizeBytes
+		firstBlockBytes := len(r.readFile(r.journalFiles()[0]))
 		batches = append(batches, r.fill(2, index.ChunkBytes)...)
 		must(t, r.log.flushIndexes())
 		r.fs.PowerLoss(0)

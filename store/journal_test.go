@@ -359,6 +359,9 @@ func TestCompactionHasTheJournalEmptiedOfADroppedValue(t *testing.T) {
 // would have left.
 type scriptOutcome struct{ confirmed, attempted [4]string }
 
+// longValue is long enough for the journal to compress it.
+var longValue = strings.Repeat("long", 600)
+
 // runJournalScript uses every part of the journal's write path. It stops at the first error.
 func runJournalScript(r *fixture, logs []*Log) (o scriptOutcome) {
 	add := func(value string) func() error {
@@ -381,8 +384,8 @@ func runJournalScript(r *fixture, logs []*Log) (o scriptOutcome) {
 	}
 	maintain := func() error { return slices.Concat(forEachConcurrently(logs, (*Log).maintain), []error{nil})[0] }
 	for _, step := range []func() error{
-		add("a"), add("b"), maintain, change(0, "a", func() error { return logs[0].Truncate(1) }), add("c"),
-		change(1, "", func() error { return logs[1].Reset(0) }), add("d"), r.dir.writeBack, add("e"), add("f"),
+		add("a"), add(longValue), maintain, change(0, "a", func() error { return logs[0].Truncate(1) }), add("c"),
+		change(1, "", func() error { return logs[1].Reset(0) }), add("d"), r.dir.writeBack, add(longValue), add("f"),
 		change(2, "", func() error { return r.dir.Remove(logs[2].id) }), r.dir.Close,
 	} {
 		if step() != nil {
@@ -395,11 +398,13 @@ func runJournalScript(r *fixture, logs []*Log) (o scriptOutcome) {
 
 func TestPowerLossAtEachOperationOfTheJournalLosesNothingAndRevivesNothing(t *testing.T) {
 	prepare := func(t *testing.T) (*fixture, []*Log) {
-		r := newFixture(t, Policy{SegmentBytes: int64(5 * len(batchOf("", "a")))})
+		r := newFixture(t, Policy{SegmentBytes: int64(3*len(batchOf("", "a")) + 2*len(batchOf("", longValue)))})
 		return r, r.openLogs(4)
 	}
 	r, logs := prepare(t)
-	count := len(r.traceOps(func() { equal(t, "the last log", runJournalScript(r, logs).confirmed[3], "a b c d e f") }))
+	count := len(r.traceOps(func() {
+		equal(t, "the last log", runJournalScript(r, logs).confirmed[3], "a "+longValue+" c d "+longValue+" f")
+	}))
 	for n := range count {
 		for seed := range uint64(3) {
 			r, logs := prepare(t)

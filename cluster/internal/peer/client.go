@@ -64,6 +64,7 @@ func NewClient(secret string, tlsConfig *tls.Config, dial func(ctx context.Conte
 		MaxIdleConnsPerHost: 128,
 		IdleConnTimeout:     20 * time.Second,
 		DisableCompression:  true,
+		WriteBufferSize:     streamBufferBytes, // A forwarded produce then usually takes one system call.
 	}}
 }
 

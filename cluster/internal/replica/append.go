@@ -53,7 +53,7 @@ func (r *Replica) awaitAppendResult(ctx context.Context, l *leadership, b peer.P
 func (r *Replica) appendAndSync(required *leadership, b peer.PartitionBatch) (_ store.Appended, l *leadership, _ error) {
 	r.gate.RLock()
 	defer r.gate.RUnlock()
-	l, writable := r.beginAppend(required)
+	l, writable := r.beginAppend(required, time.Now())
 	if l == nil {
 		return store.Appended{}, nil, r.errNotLeader()
 	}
@@ -79,14 +79,14 @@ func (r *Replica) appendOptions(l *leadership, b peer.PartitionBatch) store.Appe
 
 // beginAppend counts an append as in progress, and returns the current leadership. It returns
 // nil if the replica does not lead, or if required is set and is not the current leadership.
-func (r *Replica) beginAppend(required *leadership) (l *leadership, writable bool) {
+func (r *Replica) beginAppend(required *leadership, now time.Time) (l *leadership, writable bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if l = r.leading; l == nil || (required != nil && l != required) {
 		return nil, false
 	}
 	if l.activeAppends++; l.activeAppends == 1 {
-		l.lastProgress = time.Now()
+		l.lastProgress = now
 	}
 	return l, l.writable
 }

@@ -31,9 +31,9 @@ func (n *localNode) appendMany(ctx context.Context, batches []peer.PartitionBatc
 	var set store.AppendSet
 	var others sync.WaitGroup
 	defer others.Wait()
-	started := make([]startedAppend, 0, len(batches))
+	started, now := make([]startedAppend, 0, len(batches)), time.Now()
 	for i := range batches {
-		if a, ok := n.tryStartAppend(&set, &batches[i]); ok {
+		if a, ok := n.tryStartAppend(&set, &batches[i], now); ok {
 			a.index = i
 			started = append(started, a)
 		} else {
@@ -49,12 +49,12 @@ func (n *localNode) appendMany(ctx context.Context, batches []peer.PartitionBatc
 }
 
 // tryStartAppend adds b to the set if that needs no waiting. If ok is false, it has done nothing.
-func (n *localNode) tryStartAppend(set *store.AppendSet, b *peer.PartitionBatch) (_ startedAppend, ok bool) {
+func (n *localNode) tryStartAppend(set *store.AppendSet, b *peer.PartitionBatch, now time.Time) (_ startedAppend, ok bool) {
 	r := n.replicas.get(b.Key)
 	if r == nil || !r.gate.TryRLock() {
 		return startedAppend{}, false
 	}
-	if l, writable := r.beginAppend(nil); l != nil {
+	if l, writable := r.beginAppend(nil, now); l != nil {
 		if writable {
 			if pending, ok := set.TryAppend(r.log, b.Batch, r.appendOptions(l, *b)); ok {
 				return startedAppend{replica: r, leadership: l, pending: pending}, true

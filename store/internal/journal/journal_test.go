@@ -3,6 +3,7 @@ package journal
 import (
 	"bytes"
 	"math/rand/v2"
+	"os"
 	"reflect"
 	"slices"
 	"testing"
@@ -88,6 +89,17 @@ func TestLargeEntriesAreCompressedOneByOne(t *testing.T) {
 	want[0].Data = nil
 	if got := read(block, nil); !reflect.DeepEqual(got.Entries["t-0"], want) {
 		t.Error("damage in the first entry must affect that entry alone")
+	}
+}
+
+func TestTheSampleOfACompressedEntryIsRead(t *testing.T) {
+	want := Entry{Folder: "t-0", TopicSum: 1, Generation: 2, Segment: 3, Position: 4, Next: 5, Epoch: 6, Data: bytes.Repeat([]byte("text "), 500)}
+	sample, err := os.ReadFile("testdata/compressed.journal")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(Contents{Entries: map[string][]Entry{"t-0": {want}}}, read(sample)); diff != "" {
+		t.Errorf("-want +got:\n%s", diff)
 	}
 }
 
