@@ -116,6 +116,8 @@ type (
 	Mark = meta.EpochPosition
 	// Group describes a consumer group.
 	Group = consumer.Group
+	// GroupQuery selects the groups of a list.
+	GroupQuery = consumer.GroupQuery
 	// GroupPartition is a group's member, committed offset and lag in one partition.
 	GroupPartition = consumer.GroupPartition
 	// Origin is a point in time from which to read all of a topic's partitions.

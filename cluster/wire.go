@@ -54,14 +54,14 @@ func (b *Broker) wireComponents(cluster meta.Cluster, instruments monitor.Instru
 	})
 	b.peerHandler = peer.NewHandler(c.ID, cluster.PeerSecret, b.replicas, b.replicas, meter, append(b.queueOwners.Routes(), failures.Routes()...)...)
 
-	groups := group.New(group.Config{Client: b.client, Cache: b.cache, Secret: cluster.PeerSecret, Logger: c.Logger})
+	groups := group.New(group.Config{Client: b.client, Cache: b.cache, Secret: cluster.PeerSecret, Logger: c.Logger, Now: c.Machine.Now})
 	b.consumerGroups = consumer.NewService(groups, b.client, b.topicClient, source)
 
 	b.health = monitor.NewHealth(cluster.ID, b.member, b.cache, b.replicas.CaughtUp, b.metadataRole)
 	b.rateMeter = monitor.NewRateMeter(c.ID, b.cache, b.peers, meter)
 	b.exporter = monitor.NewExporter(monitor.Sources{
 		Instruments: instruments, Health: b.health, Dir: b.dir, Local: node(c.ID),
-		Client: b.client, Groups: groups, Queues: b.queues.queueClient, Placement: b.placement, Traffic: meter,
+		Groups: b.consumerGroups, Queues: b.queues.queueClient, Placement: b.placement, Traffic: meter,
 		CompactionDelay: b.replicas.CompactionDelay, EtcdStats: b.etcdStats,
 	})
 

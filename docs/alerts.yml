@@ -149,6 +149,16 @@ groups:
         annotations:
           summary: "Group {{ $labels.group }} is over 10,000 records behind on {{ $labels.topic }}, and is not catching up."
 
+      # This also finds a group that has stopped on a quiet topic, whose lag stays small.
+      - alert: MillraceGroupBacklogOld
+        expr: >
+          max by (job, topic, group) (millrace_group_oldest_unread_age_seconds) > 900
+          and max by (job, topic, group) (millrace_group_oldest_unread_age_seconds) > max by (job, topic, group) (millrace_group_oldest_unread_age_seconds offset 10m)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A record of {{ $labels.topic }} has waited {{ $value | humanizeDuration }} for group {{ $labels.group }}, which is not catching up."
+
       - alert: MillraceLagUnknown
         expr: millrace_group_lag_complete == 0
         for: 15m

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -46,10 +47,12 @@ func TestPollWithNoBodyUsesTheDefaultGroupAndMember(t *testing.T) {
 		t.Fatalf("after the ack comes %+v", empty)
 	}
 	g.put(topic, 0, "4")
-	equal(t, g.get(topic+"/groups/default").body, `{"group":"default","topic":"`+strings.TrimPrefix(topic, "/v1/topics/")+`","lag":1,`+
+	body := regexp.MustCompile(`:\d{13}\b`).ReplaceAllString(g.get(topic+"/groups/default").body, ":TIME")
+	equal(t, body, `{"group":"default","topic":"`+strings.TrimPrefix(topic, "/v1/topics/")+`","lag":1,`+
 		`"members":[{"member":"default","partitions":[0,1]}],"partitions":[`+
-		`{"partition":0,"member":"default","committed_offset":0,"end_offset":1,"lag":1},`+
-		`{"partition":1,"member":"default","committed_offset":3,"end_offset":3,"lag":0}]}`+"\n")
+		`{"partition":0,"member":"default","committed_offset":0,"end_offset":1,"lag":1,"oldest_unread":TIME,"last_commit":null},`+
+		`{"partition":1,"member":"default","committed_offset":3,"end_offset":3,"lag":0,"oldest_unread":null,"last_commit":TIME}],`+
+		`"oldest_unread":TIME,"last_commit":TIME}`+"\n")
 }
 
 func TestGroupStartsAtTheStartFieldOfItsFirstPoll(t *testing.T) {

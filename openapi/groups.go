@@ -116,6 +116,10 @@ type Group struct {
 	Lag        *int64           `json:"lag" format:"int64" extensions:"x-nullable"`
 	Members    []GroupMember    `json:"members"`
 	Partitions []GroupPartition `json:"partitions"`
+	// When the oldest record that is not yet committed was appended, in epoch milliseconds; null if there is none, or if it is not known.
+	OldestUnread *int64 `json:"oldest_unread" format:"int64" extensions:"x-nullable"`
+	// When a member last committed an offset, in epoch milliseconds; null if no commit is recorded.
+	LastCommit *int64 `json:"last_commit" format:"int64" extensions:"x-nullable"`
 }
 
 // GroupMember is a live member, with the partitions that it owns.
@@ -135,6 +139,10 @@ type GroupPartition struct {
 	EndOffset *int64 `json:"end_offset" format:"int64" extensions:"x-nullable"`
 	// The number of retained records that are not yet committed; null if end_offset is null.
 	Lag *int64 `json:"lag" format:"int64" extensions:"x-nullable"`
+	// When the oldest record that is not yet committed was appended, in epoch milliseconds; null if there is none, or if it is not known.
+	OldestUnread *int64 `json:"oldest_unread" format:"int64" extensions:"x-nullable"`
+	// When a member last committed an offset, in epoch milliseconds; null if no commit is recorded.
+	LastCommit *int64 `json:"last_commit" format:"int64" extensions:"x-nullable"`
 }
 
 // GroupSummary is a group in a list.
@@ -144,6 +152,10 @@ type GroupSummary struct {
 	MemberCount int    `json:"member_count"`
 	// Records not yet committed; null while a partition's end is not known.
 	Lag *int64 `json:"lag" format:"int64" extensions:"x-nullable"`
+	// When the oldest record that is not yet committed was appended, in epoch milliseconds; null if there is none, or if it is not known.
+	OldestUnread *int64 `json:"oldest_unread" format:"int64" extensions:"x-nullable"`
+	// When a member last committed an offset, in epoch milliseconds; null if no commit is recorded.
+	LastCommit *int64 `json:"last_commit" format:"int64" extensions:"x-nullable"`
 }
 
 // GroupList is one page of groups, by topic and then by name.

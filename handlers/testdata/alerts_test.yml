@@ -29,6 +29,7 @@ tests:
       - {series: 'millrace_http_request_duration_seconds_count{code="503"}', values: 0+10x60}
       - {series: 'millrace_group_lag_records{instance="a",topic="t",group="g"}', values: 6000x60}
       - {series: 'millrace_group_lag_records{instance="b",topic="t",group="g"}', values: 6000+1x60}
+      - {series: 'millrace_group_oldest_unread_age_seconds{instance="a",topic="t",group="g"}', values: 0+60x60}
       - {series: millrace_group_lag_complete, values: 0x60}
       - {series: 'millrace_queue_offline{instance="a",topic="t",queue="down"}', values: 1x60}
       - {series: 'millrace_queue_in_sync_replicas{instance="a",topic="t",queue="q"}', values: 1x60}
@@ -47,7 +48,7 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 60m
-        exp_samples: [{value: 28}]
+        exp_samples: [{value: 29}]
 
   # One failover, a group that is catching up, and clients' own mistakes.
   - interval: 1m
@@ -77,6 +78,7 @@ tests:
       - {series: 'millrace_http_request_duration_seconds_count{code="404"}', values: 0+90x60}
       - {series: 'millrace_http_request_duration_seconds_count{code="503"}', values: 0+1x60}
       - {series: 'millrace_group_lag_records{topic="t",group="g"}', values: 90000-100x60}
+      - {series: 'millrace_group_oldest_unread_age_seconds{topic="t",group="g"}', values: 9000-100x60}
       - {series: millrace_group_lag_complete, values: 1x60}
       # A paused queue fails over, with a total of expired records from long ago.
       - {series: 'millrace_queue_offline{instance="b",topic="t",queue="q"}', values: _x21 1 0x40}

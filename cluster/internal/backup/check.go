@@ -94,6 +94,9 @@ func checkSavedTopic(t meta.SavedTopic, brokers map[int]meta.Broker) error {
 		if len(offsets) != t.Partitions || slices.Min(offsets) < 0 {
 			return fmt.Errorf("group %q needs an offset of 0 or more for each of the %d partitions", name, t.Partitions)
 		}
+		if slices.ContainsFunc(t.LastCommits[name], func(at int64) bool { return at < 0 }) {
+			return fmt.Errorf("group %q has a negative time in group_last_commits", name)
+		}
 	}
 	return nil
 }

@@ -8,30 +8,55 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// Description lists a group's members, and its claims and committed offsets.
-type Description struct {
-	// Members lists the names of the live members, sorted.
-	Members []string
-	// Holders and Offsets are indexed by partition. Holders names the member that holds the
-	// partition's claim, or is "" if none does.
-	Holders []string
-	Offsets []int64
+// Subject is a group to describe, with the partitions that are of interest.
+type Subject struct {
+	Ref
+	Partitions []int
 }
 
-// Describe reads a group from etcd. partitions is the number of partitions in its topic.
-func (s *Service) Describe(ctx context.Context, ref Ref, partitions int) (Description, error) {
-	g, err := s.client.Group(ctx, ref.groupKey())
+// Description lists a group's members, and its claims and committed offsets.
+type Description struct {
+	Ref
+	// Members lists the names of the live members, sorted.
+	Members    []string
+	Partitions []PartitionDescription
+}
+
+// PartitionDescription is a group's claim and committed offset in one partition.
+type PartitionDescription struct {
+	Partition int
+	// Holder names the member that holds the claim, or is "" if none does.
+	Holder string
+	Offset int64
+	// CommittedAt is as in meta.Claim.
+	CommittedAt int64
+}
+
+// Describe reads groups from etcd, and leaves out those that do not exist.
+func (s *Service) Describe(ctx context.Context, subjects []Subject) (descriptions []Description, _ error) {
+	keys := make([]meta.GroupKey, len(subjects))
+	for i, subject := range subjects {
+		keys[i] = subject.groupKey()
+	}
+	groups, err := s.client.Groups(ctx, keys)
 	if err != nil {
-		return Description{}, err
-	} else if !g.Exists() {
-		return Description{}, ref.errNotFound()
+		return nil, err
 	}
-	d := Description{Members: slices.Sorted(maps.Keys(g.Live)), Holders: newGroupState(g, partitions).holders}
-	losses := dataLossAdjuster{s.cache.View(), ref.TopicID}
-	for p := range partitions {
-		d.Offsets = append(d.Offsets, losses.committedPosition(g, p).Offset)
+	for i, g := range groups {
+		if !g.Exists() {
+			continue
+		}
+		d := Description{Ref: subjects[i].Ref, Members: slices.Sorted(maps.Keys(g.Live))}
+		losses := dataLossAdjuster{s.cache.View(), d.TopicID}
+		for _, p := range subjects[i].Partitions {
+			claim := claimOf(g, p)
+			d.Partitions = append(d.Partitions, PartitionDescription{
+				Partition: p, Holder: holderOf(g, p), Offset: losses.positionAfterLosses(p, claim).Offset, CommittedAt: claim.CommittedAt,
+			})
+		}
+		descriptions = append(descriptions, d)
 	}
-	return d, nil
+	return descriptions, nil
 }
 
 // Reset atomically sets a group's offsets to the positions in to, and invalidates earlier acks
@@ -67,7 +92,7 @@ func (s *Service) Reset(ctx context.Context, ref Ref, to []meta.EpochPosition, s
 func (s *Service) Delete(ctx context.Context, ref Ref) error {
 	existed, err := s.client.DeleteGroup(ctx, ref.groupKey())
 	if err == nil && !existed {
-		return ref.errNotFound()
+		return ref.ErrNotFound()
 	}
 	return err
 }

@@ -93,7 +93,9 @@ func (s *Service) startCommitInOneTxn(ctx context.Context, ref Ref, t ackToken) 
 	} else {
 		change.PutMember(t.member, t.record)
 	}
+	now := s.now().UnixMilli()
 	for _, e := range t.entries {
+		e.claim.CommittedAt = now
 		change.PutClaim(e.partition, e.claim)
 	}
 	return change.StartBatched(ctx)

@@ -51,7 +51,7 @@ func (s *Service) Leave(ctx context.Context, ref Ref, member, ack string) error 
 	}
 	return s.updateWithRetries(ctx, ref, nil, func(ctx context.Context, g *meta.Group) error {
 		if !g.Exists() {
-			return ref.errNotFound()
+			return ref.ErrNotFound()
 		}
 		if err := checkSession(g); err != nil || !isLive(g, member) {
 			return err

@@ -47,6 +47,8 @@ type Config struct {
 	// clients.
 	Secret string
 	Logger *slog.Logger
+	// Now returns the time of day, which is stored with each commit.
+	Now func() time.Time
 }
 
 // Service is one broker's access to every group. It is safe for concurrent use.
@@ -57,6 +59,7 @@ type Service struct {
 	renewer *etcdLeaseRenewer
 	watches *groupWatches
 	recent  *recentStates
+	now     func() time.Time
 }
 
 // New returns a Service. The caller must also call Run.
@@ -64,6 +67,7 @@ func New(c Config) *Service {
 	return &Service{
 		client:  c.Client,
 		cache:   c.Cache,
+		now:     c.Now,
 		signer:  newSigner(c.Secret),
 		renewer: newRenewer(c.Client),
 		watches: newWatches(c),
@@ -94,7 +98,8 @@ func (r Ref) topic(view *meta.View) (meta.Topic, error) {
 	}
 }
 
-func (r Ref) errNotFound() error {
+// ErrNotFound returns the error which says that the group does not exist.
+func (r Ref) ErrNotFound() error {
 	return apierr.New(apierr.GroupNotFound, "topic %q has no group %q; a group begins with its first poll", r.Topic, r.Group)
 }
 

@@ -1,6 +1,7 @@
 package group
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -19,11 +20,17 @@ type groupState struct {
 func newGroupState(g *meta.Group, partitions int) *groupState {
 	holders := make([]string, partitions)
 	for p := range holders {
-		if claim := g.Claims[p]; !claim.Released && isLive(g, claim.Member) {
-			holders[p] = claim.Member
-		}
+		holders[p] = holderOf(g, p)
 	}
 	return &groupState{Group: g, holders: holders, target: assignPartitions(slices.Sorted(maps.Keys(g.Live)), holders)}
+}
+
+// holderOf returns the member that holds a partition, or "" if none does.
+func holderOf(g *meta.Group, partition int) string {
+	if claim := g.Claims[partition]; !claim.Released && isLive(g, claim.Member) {
+		return claim.Member
+	}
+	return ""
 }
 
 func isLive(g *meta.Group, member string) bool {
@@ -61,7 +68,9 @@ func (s *groupState) partitionsWhere(match func(partition int) bool) (partitions
 // created or last reset, the claim has the group's start offset.
 func claimOf(g *meta.Group, partition int) meta.Claim {
 	claim, claimed := g.Claims[partition]
-	if start := g.Start.Partition(partition); !claimed || claim.Resets != start.Resets {
+	start := g.Start.Partition(partition)
+	claim.CommittedAt = cmp.Or(claim.CommittedAt, start.CommittedAt)
+	if !claimed || claim.Resets != start.Resets {
 		claim.Offset, claim.Epoch, claim.Resets, claim.DeletesFrom = start.Offset, start.Epoch, start.Resets, start.DeletesFrom
 	}
 	return claim
@@ -94,7 +103,8 @@ func withPartitionsReset(start meta.GroupStart, positions []meta.EpochPosition) 
 		for len(starts) <= m.Partition {
 			starts = append(starts, meta.StartOffset{})
 		}
-		starts[m.Partition] = meta.StartOffset{Offset: m.Offset, Epoch: m.Epoch, Resets: starts[m.Partition].Resets + 1, DeletesFrom: m.DeletesFrom}
+		s := &starts[m.Partition]
+		s.Offset, s.Epoch, s.Resets, s.DeletesFrom = m.Offset, m.Epoch, s.Resets+1, m.DeletesFrom
 	}
 	return meta.GroupStart{Starts: starts}
 }

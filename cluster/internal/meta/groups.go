@@ -23,6 +23,8 @@ type StartOffset struct {
 	Resets int64 `json:"resets,omitzero"`
 	// DeletesFrom is as in EpochPosition.
 	DeletesFrom int64 `json:"deletes_from,omitzero"`
+	// CommittedAt is the Claim.CommittedAt of an imported group, which has no claims at first.
+	CommittedAt int64 `json:"committed_at,omitzero"`
 }
 
 // Partition returns a partition's StartOffset. A partition that was added to the topic later
@@ -68,6 +70,9 @@ type Claim struct {
 	Resets int64 `json:"resets,omitzero"`
 	// DeletesFrom is as in EpochPosition, and is committed together with Offset.
 	DeletesFrom int64 `json:"deletes_from,omitzero"`
+	// CommittedAt is when a member last committed an offset, in epoch milliseconds, or 0. A reset leaves it
+	// as it is. A Level1 broker ignores it, and drops it when it writes the claim.
+	CommittedAt int64 `json:"committed_at,omitzero"`
 
 	Revision int64 `json:"-"`
 }

@@ -1,5 +1,10 @@
 package meta
 
+import (
+	"cmp"
+	"slices"
+)
+
 // Snapshot is the part of the metadata that can be exported and imported into another etcd. It
 // leaves out everything that depends on an etcd lease or revision, such as leaders, group
 // members and claims. It also leaves out the peer secret.
@@ -20,6 +25,8 @@ type SavedTopic struct {
 	Placement []Placement `json:"placement"`
 	// Groups has each group's committed offsets, by partition.
 	Groups map[string][]int64 `json:"groups"`
+	// LastCommits has the times of those commits, as in Claim.CommittedAt. A Level1 export leaves it out.
+	LastCommits map[string][]int64 `json:"group_last_commits,omitempty"`
 	// Queues is sorted by name. It is left out if empty, so that a Level1 export has no new field.
 	Queues []SavedQueue `json:"queues,omitempty"`
 }
@@ -66,6 +73,9 @@ func (p Placement) RestoredPartition(restoredAt int64) Partition {
 // stores.
 func (v *View) ExportTopic(topic Topic, groups map[string]*Group) SavedTopic {
 	saved := SavedTopic{Topic: topic, Groups: map[string][]int64{}}
+	if v.Level > Level1 {
+		saved.LastCommits = lastCommitsOf(groups, topic.Partitions)
+	}
 	for index := range topic.Partitions {
 		p := v.Partition(PartitionKey{topic.ID, index})
 		saved.Placement = append(saved.Placement, p.placement())
@@ -81,4 +91,21 @@ func (v *View) ExportTopic(topic Topic, groups map[string]*Group) SavedTopic {
 		saved.Queues = append(saved.Queues, SavedQueue{Queue: q.forExport(), Log: v.Partition(q.LogKey(topic.ID)).placement()})
 	}
 	return saved
+}
+
+// lastCommitsOf returns SavedTopic.LastCommits, which has only the groups that have committed.
+func lastCommitsOf(groups map[string]*Group, partitions int) (commits map[string][]int64) {
+	for name, g := range groups {
+		times := make([]int64, partitions)
+		for index := range times {
+			times[index] = cmp.Or(g.Claims[index].CommittedAt, g.Start.Partition(index).CommittedAt)
+		}
+		if slices.Max(times) > 0 {
+			if commits == nil {
+				commits = map[string][]int64{}
+			}
+			commits[name] = times
+		}
+	}
+	return commits
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
@@ -43,9 +44,14 @@ func (c *Client) readGroupOp(key meta.GroupKey) clientv3.Op {
 
 // decodeGroupReply decodes the reply to a transaction that ends with readGroupOp.
 func (c *Client) decodeGroupReply(key meta.GroupKey, reply *clientv3.TxnResponse) (*meta.Group, error) {
+	return c.decodeGroup(key, reply.Responses[len(reply.Responses)-1].GetResponseRange().Kvs, reply.Header.Revision)
+}
+
+// decodeGroup decodes all of a group's keys, as they were at the revision.
+func (c *Client) decodeGroup(key meta.GroupKey, kvs []*mvccpb.KeyValue, revision int64) (*meta.Group, error) {
 	prefix := c.keys.group(key)
-	g := meta.NewGroup(reply.Header.Revision)
-	for _, kv := range reply.Responses[len(reply.Responses)-1].GetResponseRange().Kvs {
+	g := meta.NewGroup(revision)
+	for _, kv := range kvs {
 		if err := g.Apply(string(kv.Key[len(prefix):]), toEtcdValue(kv)); err != nil {
 			return nil, fmt.Errorf("etcd key %q: %w", kv.Key, err)
 		}
@@ -64,20 +70,6 @@ func (c *Client) AwaitMembershipChange(ctx context.Context, key meta.GroupKey, r
 		}
 	}
 	return errors.New("the watch ended")
-}
-
-// GroupNames returns the sorted names of a topic's groups, beginning with the first name that is
-// greater than after.
-func (c *Client) GroupNames(ctx context.Context, topicID, after string) (names []string, err error) {
-	index := c.keys.groupIndex(topicID)
-	reply, err := c.Txn(ctx, nil, clientv3.OpGet(index+after+"\x00", clientv3.WithRange(clientv3.GetPrefixRangeEnd(index)), clientv3.WithKeysOnly()))
-	if err != nil {
-		return nil, err
-	}
-	for _, kv := range reply.Responses[0].GetResponseRange().Kvs {
-		names = append(names, string(kv.Key[len(index):]))
-	}
-	return names, nil
 }
 
 // CountGroups returns how many groups a topic has.

@@ -92,6 +92,9 @@ func (k etcdKeys) snapshotPuts(s meta.Snapshot, restoredAt int64) (ops []clientv
 			var start meta.GroupStart
 			for index, offset := range offsets {
 				start.Starts = append(start.Starts, meta.StartOffset{Offset: offset, Epoch: topic.Placement[index].Epoch})
+				if times := topic.LastCommits[name]; index < len(times) {
+					start.Starts[index].CommittedAt = times[index]
+				}
 			}
 			ops = append(ops, Put(k.group(meta.GroupKey{TopicID: topic.ID, Name: name})+meta.GroupStartKey, start), Put(k.groupIndex(topic.ID)+name, struct{}{}))
 		}

@@ -10,10 +10,9 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster/internal/admin"
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
+	"github.com/millrace-mq/millrace/cluster/internal/consumer"
 	"github.com/millrace-mq/millrace/cluster/internal/embedded"
-	"github.com/millrace-mq/millrace/cluster/internal/group"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
-	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/peer"
 	"github.com/millrace-mq/millrace/cluster/internal/queue"
 	"github.com/millrace-mq/millrace/cluster/internal/topicio"
@@ -100,8 +99,7 @@ type Sources struct {
 	Dir         *store.Dir
 	// Local is this broker's own Node.
 	Local     peer.Node
-	Client    *metastore.Client
-	Groups    *group.Service
+	Groups    *consumer.Service
 	Queues    *queue.Client
 	Placement *admin.Placement
 	Traffic   *traffic.Meter

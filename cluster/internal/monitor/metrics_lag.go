@@ -3,32 +3,28 @@ package monitor
 import (
 	"context"
 	"slices"
-	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/millrace-mq/millrace/cluster/internal/catalog"
-	"github.com/millrace-mq/millrace/cluster/internal/group"
+	"github.com/millrace-mq/millrace/cluster/internal/consumer"
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
-	"github.com/millrace-mq/millrace/cluster/internal/topicio"
-	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
-const (
-	// lagTimeout keeps a scrape well within Prometheus's default of 10 s.
-	lagTimeout = 3 * time.Second
-	// lagReaders is how many topics' groups are read from etcd at a time.
-	lagReaders = 8
-)
+// lagTimeout keeps a scrape well within Prometheus's default of 10 s.
+const lagTimeout = 3 * time.Second
 
+// A broker reports each group's progress in the partitions that it leads. Aggregate the lag with sum,
+// and the age and the time with max.
 var (
 	lagDesc         = newMetricDesc("group_lag_records", "Records that a group has yet to acknowledge, in the partitions led here.", "topic", "group")
+	unreadAgeDesc   = newMetricDesc("group_oldest_unread_age_seconds", "Time since the oldest of those records was appended, or 0.", "topic", "group")
+	lastCommitDesc  = newMetricDesc("group_last_commit_timestamp_seconds", "When a group last committed an offset in a partition led here.", "topic", "group")
 	lagCompleteDesc = newMetricDesc("group_lag_complete", "Whether this scrape could work out all of this broker's share of the groups' lag.")
 )
 
-// collectLag reports each group's lag in the partitions that this broker leads. The sum over
-// all brokers is the group's total lag.
+// collectLag reports each group's progress in the partitions that this broker leads.
 func (e *Exporter) collectLag(ctx context.Context, out scrape, view *meta.View, topics []catalog.Topic) {
 	if e.from.Health.member.CheckConnected() != nil {
 		out.boolGauge(lagCompleteDesc, false)
@@ -36,39 +32,35 @@ func (e *Exporter) collectLag(ctx context.Context, out scrape, view *meta.View, 
 	}
 	ctx, cancel := context.WithTimeout(ctx, lagTimeout)
 	defer cancel()
-	var (
-		readers errgroup.Group
-		unknown atomic.Bool
-	)
-	readers.SetLimit(lagReaders)
-	for _, t := range topics {
-		led := e.boundsOfLedPartitions(ctx, view, t)
-		if slices.ContainsFunc(led, func(p topicio.PartitionBounds) bool { return !p.EndKnown }) {
-			unknown.Store(true)
-		} else if len(led) > 0 {
-			readers.Go(func() error { return e.collectTopicLag(ctx, out, t, led) })
+	ledHere := func(t catalog.Topic) []int {
+		return slices.DeleteFunc(catalog.AllPartitions(t), func(index int) bool {
+			return view.Leader(view.Partition(meta.PartitionKey{TopicID: t.ID, Index: index})) != e.from.Health.member.ID
+		})
+	}
+	complete := true
+	for g, err := range e.from.Groups.Groups(ctx, consumer.GroupQuery{Topics: topics, Partitions: ledHere}) {
+		if err != nil || !collectGroup(out, g) {
+			complete = false
 		}
 	}
-	out.boolGauge(lagCompleteDesc, readers.Wait() == nil && !unknown.Load())
+	out.boolGauge(lagCompleteDesc, complete)
 }
 
-func (e *Exporter) collectTopicLag(ctx context.Context, out scrape, t catalog.Topic, led []topicio.PartitionBounds) error {
-	names, err := e.from.Client.GroupNames(ctx, t.ID, "")
-	if err != nil {
-		return err
+// collectGroup reports what is known of a group, and returns whether that is everything.
+func collectGroup(out scrape, g consumer.Group) (complete bool) {
+	if at := g.LastCommit(); at != nil {
+		out <- prometheus.MustNewConstMetric(lastCommitDesc, prometheus.GaugeValue, float64(*at)/1000, g.Topic, g.Name)
 	}
-	for _, name := range names {
-		g, err := e.from.Groups.Describe(ctx, group.Ref{Topic: t.Name, TopicID: t.ID, Group: name}, t.Partitions)
-		if apierr.Is(err, apierr.GroupNotFound) { // the group was deleted after it was listed
-			continue
-		} else if err != nil {
-			return err
-		}
-		var lag int64
-		for _, p := range led {
-			lag += max(p.End-max(g.Offsets[p.Partition], p.Start), 0)
-		}
-		out.gauge(lagDesc, lag, t.Name, name)
+	if lag := g.Lag(); lag != nil {
+		out.gauge(lagDesc, *lag, g.Topic, g.Name)
 	}
-	return nil
+	oldest, known := g.OldestUnread()
+	if known {
+		var age time.Duration
+		if oldest != nil {
+			age = max(time.Since(time.UnixMilli(*oldest)), 0)
+		}
+		out <- prometheus.MustNewConstMetric(unreadAgeDesc, prometheus.GaugeValue, age.Seconds(), g.Topic, g.Name)
+	}
+	return known
 }

@@ -7,6 +7,7 @@ package peer
 
 import (
 	"context"
+	"math"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -131,7 +132,12 @@ type BoundsQuery struct {
 	// Await delays the answer until a result is Readable or is an error, for at most 30 seconds. The
 	// results then have no EndKnown.
 	Await bool `json:"await,omitzero"`
+	// AppendTimesOf is empty, or has a list of offsets for each of the Positions. See BoundsResult.AppendTimes.
+	AppendTimesOf [][]int64 `json:"append_times_of,omitempty"`
 }
+
+// NoRecord is the append time of an offset at or after which there is no committed record.
+const NoRecord int64 = math.MaxInt64
 
 // BoundsResult is one partition's part of the answer to a BoundsQuery.
 type BoundsResult struct {
@@ -140,6 +146,9 @@ type BoundsResult struct {
 	// that it is out of range.
 	Readable bool          `json:"readable,omitzero"`
 	Err      *apierr.Error `json:"error,omitzero"`
+	// AppendTimes has, for each offset of AppendTimesOf, the append time of the first committed record at or
+	// after it, or NoRecord, or 0 if the leader could not look it up. A broker of the first release sends none.
+	AppendTimes []int64 `json:"append_times,omitempty"`
 }
 
 // ReplicaReports describes a broker's replicas, in the order asked. Registration identifies the

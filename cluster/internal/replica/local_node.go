@@ -134,6 +134,11 @@ func (n *localNode) Bounds(ctx context.Context, q peer.BoundsQuery) ([]peer.Boun
 			results[i].Bounds.EndKnown = false
 		}
 	}
+	for i, offsets := range q.AppendTimesOf[:min(len(q.AppendTimesOf), len(results))] {
+		if r := n.replicas.get(q.Positions[i].Key); r != nil && results[i].Bounds.EndKnown {
+			results[i].AppendTimes = r.appendTimes(offsets, results[i].Bounds, arrived.Add(appendTimesBudget))
+		}
+	}
 	return results, nil
 }
 

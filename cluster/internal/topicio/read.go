@@ -63,16 +63,19 @@ func (c *Client) fetchBounds(ctx context.Context, t catalog.Topic, partitions []
 		}
 	}
 	retry := func(view *meta.View, req *route.Request) bool {
-		// Retry during a hand-over, which is brief and should not be visible to clients.
-		// Unless wait is set, do not retry a leader that is dead or cannot be reached.
-		leader := req.Leader(view)
-		handingOver := leader != 0 && (leader != asked[req.Index] || !errors.Is(req.Err, peer.ErrNotDelivered))
-		return (wait || handingOver) && route.RetryIfLeaderUnavailable(view, req)
+		return (wait || isHandingOver(view, req, asked[req.Index])) && route.RetryIfLeaderUnavailable(view, req)
 	}
 	for i, req := range c.route(ctx, t, attempt, retry, partitions...) {
 		bounds[i].Partition, bounds[i].Err = partitions[i], req.Err
 	}
 	return bounds
+}
+
+// isHandingOver reports whether a request that failed at the broker asked may have met a hand-over, which is
+// brief and should not be visible to clients. It is false if the leader is dead or cannot be reached.
+func isHandingOver(view *meta.View, req *route.Request, asked int) bool {
+	leader := req.Leader(view)
+	return leader != 0 && (leader != asked || !errors.Is(req.Err, peer.ErrNotDelivered))
 }
 
 // askLeaderForBounds asks one leader for the bounds of the requests' partitions, and sets each
@@ -86,6 +89,11 @@ func (c *Client) askLeaderForBounds(ctx context.Context, leader int, requests []
 			query.Positions[i].Offset = await[req.Index].Offset
 		}
 	}
+	return c.sendBoundsQuery(ctx, leader, requests, query)
+}
+
+// sendBoundsQuery sends a query that has a position for each request, and sets each request's Err.
+func (c *Client) sendBoundsQuery(ctx context.Context, leader int, requests []*route.Request, query peer.BoundsQuery) []peer.BoundsResult {
 	results, err := c.node(leader).Bounds(ctx, query)
 	route.SetErr(requests, err)
 	for i, result := range results {

@@ -32,6 +32,7 @@ func TestGroupIsResetAfterAPreview(t *testing.T) {
 	p.sees("worker-1 0–2 7")
 	awaitEqual(p, []string{"partition 0: 3 75%", "partition 1: 2 50%", "partition 2: 2 50%"}, bars)
 	p.sees("0 worker-1 30 33 3 steady")
+	p.sees("Oldest unread Last commit")
 	p.click("Over time")
 	p.shows(".chart:has(.line) .series strong", "7")
 

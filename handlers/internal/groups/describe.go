@@ -88,32 +88,30 @@ func (a *API) ListTopicGroups(w http.ResponseWriter, r *http.Request) error {
 func (a *API) groupPage(ctx context.Context, topics []cluster.Topic, afterTopic, afterGroup string, size int) (list openapi.GroupList, err error) {
 	ctx, cancel := context.WithTimeout(ctx, endpoint.AdminTimeout)
 	defer cancel()
-	for _, t := range topics {
-		after := ""
-		if t.Name < afterTopic {
-			continue
-		} else if t.Name == afterTopic {
-			after = afterGroup
+	for g, err := range a.Broker.Groups(ctx, cluster.GroupQuery{Topics: topics, AfterTopic: afterTopic, AfterGroup: afterGroup, Wanted: size + 1}) {
+		if err != nil {
+			return list, err
 		}
-		for g, err := range a.Broker.Groups(ctx, t, after) {
-			if err != nil {
-				return list, err
-			}
-			if len(list.Groups) == size {
-				list.Next = list.Groups[size-1].Group
-				return list, nil
-			}
-			list.Groups = append(list.Groups, openapi.GroupSummary{Group: g.Name, Topic: g.Topic, MemberCount: len(g.Members), Lag: g.Lag()})
+		if len(list.Groups) == size {
+			list.Next = list.Groups[size-1].Group
+			break
 		}
+		oldest, _ := g.OldestUnread()
+		list.Groups = append(list.Groups, openapi.GroupSummary{
+			Group: g.Name, Topic: g.Topic, MemberCount: len(g.Members), Lag: g.Lag(), OldestUnread: oldest, LastCommit: g.LastCommit(),
+		})
 	}
 	return list, nil
 }
 
 func groupDocument(g cluster.Group) openapi.Group {
-	d := openapi.Group{Group: g.Name, Topic: g.Topic, Lag: g.Lag()}
+	oldest, _ := g.OldestUnread()
+	d := openapi.Group{Group: g.Name, Topic: g.Topic, Lag: g.Lag(), OldestUnread: oldest, LastCommit: g.LastCommit()}
 	owned := map[string][]int{}
 	for _, p := range g.Partitions {
-		partition := openapi.GroupPartition{Partition: p.Partition, CommittedOffset: p.Committed, EndOffset: p.End, Lag: p.Lag}
+		partition := openapi.GroupPartition{
+			Partition: p.Partition, CommittedOffset: p.Committed, EndOffset: p.End, Lag: p.Lag, OldestUnread: p.OldestUnread, LastCommit: p.LastCommit,
+		}
 		if p.Member != "" {
 			partition.Member = &p.Member
 			owned[p.Member] = append(owned[p.Member], p.Partition)

@@ -37,6 +37,21 @@ func (s *Segment) batchHeadersIn(e index.Entry) ([]frame.Frame, error) {
 	return headers, nil
 }
 
+// HeaderAt returns the verified header of the batch that covers offset, or nil if no intact batch does.
+func (s *Segment) HeaderAt(offset int64) (frame.Frame, error) {
+	r := s.index.Reader()
+	defer r.Close()
+	i, e, err := findIndexEntry(r, offset)
+	if err != nil || i == r.Len() {
+		return nil, err
+	}
+	headers, err := s.batchHeadersIn(e)
+	if i := slices.IndexFunc(headers, func(f frame.Frame) bool { return f.NextOffset() > offset }); i >= 0 {
+		return headers[i], nil
+	}
+	return nil, err
+}
+
 // Prefix returns a segment that has only the batches and gaps that end at or before offset. The files
 // are unchanged until Trim is called on the result.
 func (s *Segment) Prefix(offset int64) (*Segment, error) {

@@ -44,10 +44,11 @@
 /** @typedef {{source: string, partition: number, sequence: string, updated: number}} Source The sequence is kept as its digits. */
 /** @typedef {{base_offset: number, size_bytes: number, last_append: number}} Segment */
 
-/** @typedef {{group: string, topic: string, member_count: number, lag: number | null}} GroupSummary */
+/** @typedef {{lag: number | null, oldest_unread: number | null, last_commit: number | null}} GroupProgress */
+/** @typedef {{group: string, topic: string, member_count: number} & GroupProgress} GroupSummary */
 /** @typedef {{member: string, partitions: number[]}} Member */
-/** @typedef {{partition: number, member: string | null, committed_offset: number, end_offset: number | null, lag: number | null}} GroupPartition */
-/** @typedef {{group: string, topic: string, lag: number | null, members: Member[], partitions: GroupPartition[]}} Group */
+/** @typedef {{partition: number, member: string | null, committed_offset: number, end_offset: number | null} & GroupProgress} GroupPartition */
+/** @typedef {{group: string, topic: string, members: Member[], partitions: GroupPartition[]} & GroupProgress} Group */
 /** @typedef {{partition: number, before: number | null, after: number, replayed: number, skipped: number}} OffsetChange */
 
 /** @typedef {{partition: number, code: string, message: string}} PartitionError */

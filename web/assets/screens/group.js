@@ -14,7 +14,7 @@ import { openDialog } from "../ui/dialog.js";
 import { card, gauge, muted, pageHead } from "../ui/parts.js";
 import { emptyPlaceholder, notice, whenLoaded } from "../ui/states.js";
 import { table } from "../ui/table.js";
-import { groupStatus } from "./groups.js";
+import { groupStatus, progressColumns } from "./groups.js";
 import { lagCard } from "./lag.js";
 import { openGroupReset } from "./reset.js";
 
@@ -76,6 +76,7 @@ function partitionsTable({ topic, group, partitions }) {
       { title: "End", class: "num", cell: (p) => p.end_offset ?? UNKNOWN },
       { title: "Lag", class: "num gauged", cell: (p) => gauge(count(p.lag), (p.lag ?? 0) / worst), sort: (p) => p.lag },
       { title: "Trend", class: "narrow wide", cell: (p) => trendSparkline(lagHistory(topic, group, p.partition)) },
+      ...progressColumns,
     ],
   });
 }

@@ -4,7 +4,7 @@ import { curlCommand } from "../api/curl.js";
 import { lagHistory, listGroups } from "../api/lag.js";
 import { groupPath } from "../api/resources.js";
 import { h } from "../lib/dom.js";
-import { count, plural } from "../lib/format.js";
+import { count, durationText, plural, relativeTime, UNKNOWN } from "../lib/format.js";
 import { watch } from "../lib/watch.js";
 import { trendSparkline } from "../ui/chart.js";
 import { filterBySearch, searchBox } from "../ui/controls.js";
@@ -17,6 +17,25 @@ import { table } from "../ui/table.js";
 
 /** @param {number} members */
 export const groupStatus = (members) => (members > 0 ? status("good", plural(members, "member")) : status("plain", "No members"));
+
+/**
+ * These columns serve both a list of groups and a group's partitions.
+ * @type {import("../ui/table.js").Column<import("../api/types.js").GroupProgress>[]}
+ */
+export const progressColumns = [
+  {
+    title: "Oldest unread",
+    class: "num wide",
+    cell: (p) => (p.oldest_unread ? durationText(Date.now() - p.oldest_unread) : p.lag === 0 ? "none" : UNKNOWN),
+    sort: (p) => p.oldest_unread && Date.now() - p.oldest_unread,
+  },
+  {
+    title: "Last commit",
+    class: "num wide",
+    cell: (p) => (p.last_commit ? relativeTime(p.last_commit) : UNKNOWN),
+    sort: (p) => p.last_commit,
+  },
+];
 
 /**
  * @param {GroupSummary[]} groups
@@ -48,7 +67,7 @@ export function groupListing(signal, ofTopic) {
     }
     const rows = filterBySearch(all, (g) => `${g.group} ${g.topic}`);
     const { group, topic, members, lag, lagTrend } = groupColumns(all);
-    const columns = [group, ...(ofTopic ? [] : [topic]), members, lag, lagTrend];
+    const columns = [group, ...(ofTopic ? [] : [topic]), members, lag, lagTrend, ...progressColumns];
     return rows.length > 0
       ? table({ rows, columns, key: (g) => `${g.topic}/${g.group}` })
       : emptyPlaceholder("search", "No group or topic has that in its name");

@@ -36,9 +36,9 @@ func (a *groupArgs) Validate() error {
 
 // addGroups adds a heading to the table, and a row for each group.
 func (t *table) addGroups(groups ...openapi.GroupSummary) {
-	t.addRow("TOPIC", "GROUP", "MEMBERS", "LAG")
+	t.addRow("TOPIC", "GROUP", "MEMBERS", "LAG", "OLDEST UNREAD", "LAST COMMIT")
 	for _, g := range groups {
-		t.addRow(g.Topic, g.Group, g.MemberCount, orDash(g.Lag))
+		t.addRow(g.Topic, g.Group, g.MemberCount, orDash(g.Lag), timeAgoCell(g.OldestUnread), timeAgoCell(g.LastCommit))
 	}
 }
 
@@ -63,15 +63,17 @@ func (c *groupDescribeCmd) Run(ctx context.Context) error {
 		return err
 	}
 	return c.printJSONOrTable(g, func(t *table) {
-		t.addGroups(openapi.GroupSummary{Group: g.Group, Topic: g.Topic, MemberCount: len(g.Members), Lag: g.Lag})
+		t.addGroups(openapi.GroupSummary{
+			Group: g.Group, Topic: g.Topic, MemberCount: len(g.Members), Lag: g.Lag, OldestUnread: g.OldestUnread, LastCommit: g.LastCommit,
+		})
 		t.addRow()
-		t.addRow("PARTITION", "MEMBER", "COMMITTED", "END", "LAG")
+		t.addRow("PARTITION", "MEMBER", "COMMITTED", "END", "LAG", "OLDEST UNREAD", "LAST COMMIT")
 		for _, p := range g.Partitions {
-			t.addRow(p.Partition, orDash(p.Member), p.CommittedOffset, orDash(p.EndOffset), orDash(p.Lag))
+			t.addRow(p.Partition, orDash(p.Member), p.CommittedOffset, orDash(p.EndOffset), orDash(p.Lag), timeAgoCell(p.OldestUnread), timeAgoCell(p.LastCommit))
 		}
 		for _, m := range g.Members {
 			if len(m.Partitions) == 0 {
-				t.addRow("-", m.Member, "-", "-", "-")
+				t.addRow("-", m.Member, "-", "-", "-", "-", "-")
 			}
 		}
 	})
