@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -16,50 +15,10 @@ import (
 
 	"github.com/millrace-mq/millrace/cmd/internal/manual"
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
+	"github.com/millrace-mq/millrace/internal/nginx"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/client"
 )
-
-// nginxConfig leaves every proxy setting at its default, so nginx speaks
-// HTTP/1.0 to the broker. Under /plain it also removes Accept-Encoding, as a
-// proxy does that compresses replies itself. The trailer of gzip then cannot
-// reveal that a reply is incomplete.
-const nginxConfig = `daemon off; master_process off; pid nginx.pid; error_log stderr;
-events {}
-http {
-	access_log off;
-	client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
-	server {
-		listen %s;
-		location / { proxy_pass %[2]s; }
-		location /plain/ { proxy_pass %[2]s/; proxy_set_header Accept-Encoding ""; }
-	}
-}`
-
-// startNginx runs nginx on loopback in front of a broker, and returns its URL.
-func startNginx(ctx context.Context, t *testing.T, brokerURL string) string {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	addr, dir := listener.Addr().String(), t.TempDir()
-	config := filepath.Join(dir, "nginx.conf")
-	must(t, os.WriteFile(config, fmt.Appendf(nil, nginxConfig, addr, brokerURL), 0o600))
-	nginx := testbed.NewProcess(filepath.Join(dir, "log"), "nginx", "-p", dir, "-c", config, "-e", "stderr")
-	must(t, listener.Close())
-	must(t, nginx.Start())
-	t.Cleanup(nginx.Kill)
-	must(t, testbed.PollUntilOK(ctx, func() error {
-		if !nginx.Running() {
-			t.Fatalf("nginx ended:\n%s", nginx.LogTail())
-		}
-		conn, err := net.Dial("tcp", addr)
-		if err != nil {
-			return err
-		}
-		return conn.Close()
-	}))
-	return "http://" + addr
-}
 
 const (
 	// headRecords are enough to pass through the buffers of nginx and the CLI.
@@ -91,7 +50,7 @@ func TestAnExportThatIsCutOffBehindNginxFails(t *testing.T) {
 		_, err = api.ProduceValues(ctx, "orders", []byte(body), client.ValuesOptions{})
 		must(t, err)
 	}
-	proxy := startNginx(ctx, t, broker.URL)
+	proxy := nginx.Start(t, nginx.DefaultSite, broker.URL)
 	run := func(name string, test func(t *testing.T)) {
 		if !broker.Running() {
 			must(t, broker.Start())
@@ -101,6 +60,7 @@ func TestAnExportThatIsCutOffBehindNginxFails(t *testing.T) {
 	}
 
 	run("consume with gzip", func(t *testing.T) { checkConsumeReportsCut(ctx, t, broker, proxy) })
+	// Without the trailer of gzip, only the end marker can reveal that a reply is incomplete.
 	run("consume without gzip", func(t *testing.T) { checkConsumeReportsCut(ctx, t, broker, proxy+"/plain") })
 
 	for name, transport := range map[string]*http.Transport{"client with gzip": {}, "client without gzip": {DisableCompression: true}} {

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/millrace-mq/millrace/internal/testhost"
 	"github.com/millrace-mq/millrace/openapi"
 )
 
@@ -61,7 +62,7 @@ func TestLedgerFindsEachWayThatALogCanDiffer(t *testing.T) {
 }
 
 func TestServersCanListenOnAReservedPortInTurn(t *testing.T) {
-	addr, hold, err := reservePort()
+	addr, hold, err := testhost.ReservePort()
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/millrace-mq/millrace/internal/testhost"
 )
 
 // Process is a program that can be started again after it has ended.
@@ -47,7 +49,7 @@ func (p *Process) Start() error {
 		return err
 	}
 	cmd := exec.Command(p.binary, slices.Concat(p.args, p.extraArgs)...)
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, dieWithParentAttrs()
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, testhost.DieWithParentAttrs()
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		return strings.HasPrefix(variable, "MILLRACE_") || strings.HasPrefix(variable, "ETCD_")
 	})

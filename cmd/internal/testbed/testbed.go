@@ -19,6 +19,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/millrace-mq/millrace/internal/testhost"
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
@@ -175,7 +176,7 @@ func (c *Cluster) startEtcd(o Options) (url string, err error) {
 
 // ReserveAddr returns a loopback address whose port stays reserved until the cluster is closed.
 func (c *Cluster) ReserveAddr() (addr string, err error) {
-	addr, hold, err := reservePort()
+	addr, hold, err := testhost.ReservePort()
 	if err == nil {
 		c.ports = append(c.ports, hold)
 	}

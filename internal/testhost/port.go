@@ -1,4 +1,6 @@
-package testbed
+// Package testhost has what tests need to run servers as processes on this machine: a port
+// that stays free, and a child that ends with its parent.
+package testhost
 
 import (
 	"errors"
@@ -8,7 +10,7 @@ import (
 	"syscall"
 )
 
-// reservePort returns a loopback address whose port the kernel will not assign to
+// ReservePort returns a loopback address whose port the kernel will not assign to
 // another socket until hold is closed.
 //
 // The reserving socket is bound but never listens. A server that sets
@@ -16,7 +18,7 @@ import (
 // port, and connections are refused while no server runs. The socket is bound to
 // the wildcard address because BSD lets two sockets use the same port only if
 // their addresses differ.
-func reservePort() (addr string, hold io.Closer, err error) {
+func ReservePort() (addr string, hold io.Closer, err error) {
 	syscall.ForkLock.RLock()
 	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
 	if err == nil {
