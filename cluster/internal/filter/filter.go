@@ -13,6 +13,7 @@ import (
 	"bytes"
 	"errors"
 	"strings"
+	_ "time/tzdata" // An expression may name a time zone, and the container image has no zone files.
 
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/types"

@@ -138,6 +138,12 @@ func TestTheComposeClusterSurvivesAStoppedBroker(t *testing.T) {
 		}
 	}
 
+	// The image has no zone files, so the binary must bring the zones. Kathmandu is 5:45 ahead of UTC.
+	inZone := client.Query{Filter: `timestamp("2026-01-02T00:00:00Z").getMinutes("Asia/Kathmandu") == 45`}
+	if page, err := brokers["broker3"].FetchPartition(ctx, "orders", 0, inZone); err != nil || len(page.Records) != 1 {
+		t.Errorf("a filter that names a time zone: got %+v, %v", page, err)
+	}
+
 	// The image also runs by itself, with etcd embedded.
 	image := run(t, "docker", "inspect", "--format", "{{.Image}}", compose("ps", "--quiet", "broker1"))
 	alone := run(t, "docker", "run", "--detach", "--network", "none", image, "serve", "--no-auth")
