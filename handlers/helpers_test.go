@@ -3,6 +3,7 @@ package handlers
 import (
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	"io/fs"
@@ -25,12 +26,18 @@ import (
 	"github.com/millrace-mq/millrace/cluster"
 	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/handlers/internal/spec"
+	"github.com/millrace-mq/millrace/internal/nginx"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
 // testTimeout is how long a test waits for something that must happen before it fails.
 const testTimeout = 30 * time.Second
+
+// proxyPage gives the nginx configuration that -nginx uses.
+const proxyPage = "../docs/proxy.md"
+
+var throughNginx = flag.Bool("nginx", false, "put nginx, configured as in docs/proxy.md, in front of each test server")
 
 var (
 	sharedBroker *cluster.Broker
@@ -114,8 +121,22 @@ func testServerOn(t *testing.T, b *cluster.Broker, c Config) testServer {
 	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	t.Cleanup(g.web.Close)
 	t.Cleanup(g.server.Drain)
+	if *throughNginx {
+		g.web.URL = nginx.Start(t, nginx.DocumentedSite(t, proxyPage), g.web.URL)
+	}
 	return g
 }
+
+// skipThroughNginx skips a test whose request nginx refuses by itself.
+func (g testServer) skipThroughNginx(reason string) {
+	g.Helper()
+	if *throughNginx {
+		g.Skip("nginx answers 400 to " + reason)
+	}
+}
+
+// addr returns the host and port to which the test's requests go.
+func (g testServer) addr() string { return strings.TrimPrefix(g.web.URL, "http://") }
 
 // testServerWithOwnBroker starts a broker for this test alone. It returns a test server on it
 // and a function that stops the broker.

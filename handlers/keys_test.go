@@ -55,7 +55,11 @@ func TestAKeyMayHoldAnyBytes(t *testing.T) {
 	topic := g.topic(compacted, `"partitions":3`)
 	keys := []string{"", "/", "a/b", "a//b/", "a%2Fb", "%", ".", "..", "../..", " ", "a b+c?d#e&f=g", "*", "é", "\x00", "\xff\xfe", strings.Repeat("\xff", 8192)}
 	for i, key := range keys {
-		g.putKey(topic+"/keys/"+url.PathEscape(key), fmt.Sprint(i))
+		path := topic + "/keys/" + url.PathEscape(key)
+		if *throughNginx && key == "\x00" { // nginx refuses a zero byte in a path.
+			path = topic + "/keys/?key=%00"
+		}
+		g.putKey(path, fmt.Sprint(i))
 	}
 	for i, key := range keys {
 		record := as[openapi.Record](g.get(topic + "/keys/?key=" + url.QueryEscape(key)))
@@ -103,6 +107,9 @@ func TestConditionsFollowRFC9110(t *testing.T) {
 		{"If-None-Match: *, NOW", malformed, malformed, malformed},
 	} {
 		g.run(c.headers, func(g testServer) {
+			if strings.Count(c.headers, "If-Match:") > 1 {
+				g.skipThroughNginx("a repeated If-Match header")
+			}
 			key := fmt.Sprintf("%s/keys/%d", topic, i)
 			old, now := g.putKey(key, "1"), g.putKey(key, "1")
 			headers := strings.Split(strings.NewReplacer("OLD", old, "NOW", now).Replace(c.headers), "\n")

@@ -24,12 +24,14 @@ func (s *Server) checkHostAndOrigin(next http.Handler) http.Handler {
 	checked := s.toHTTPHandler(func(w http.ResponseWriter, r *http.Request) error {
 		if s.config.CheckHost && !s.allowsHost(r.Host) {
 			return apierr.New(apierr.Forbidden,
-				"this broker does not answer to the host %.100q; use localhost or an IP address, or start it with --allow-host", r.Host)
+				"this broker does not answer to the host %.100q; use localhost or an IP address, or, if that is "+
+					"the name of the broker or of a proxy in front of it, add the name to the broker's --allow-host", r.Host)
 		}
 		origin := r.Header.Get("Origin")
 		if crossOrigin.Check(asPostIfOriginSet(r, origin)) != nil && !s.allowsOrigin(r, origin) {
 			return apierr.New(apierr.Forbidden,
-				"pages from the origin %.100q may not use this broker; start it with --cors-origin to allow that", origin)
+				"pages from the origin %.100q may not use this broker; start it with --cors-origin to allow that, "+
+					"or, if that is the address of a proxy in front of it, make the proxy pass the Host header on unchanged", origin)
 		}
 		next.ServeHTTP(w, r)
 		return nil

@@ -14,7 +14,7 @@ import (
 func TestSenderOfALargeChunkedBodyGetsToReadItsRefusal(t *testing.T) {
 	g := newTestServer(t, Config{Limits: Limits{RequestBytes: 1 << 20}})
 	for path, want := range map[string]int{"/v1/topics/nowhere": http.StatusNotFound, g.topic(): http.StatusRequestEntityTooLarge} {
-		conn, err := net.Dial("tcp", g.web.Listener.Addr().String())
+		conn, err := net.Dial("tcp", g.addr())
 		if err != nil {
 			t.Fatal(err)
 		}

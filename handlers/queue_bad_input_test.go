@@ -49,8 +49,13 @@ func TestBadQueueSettingsNameTheirCauseAndChangeNothing(t *testing.T) {
 	refused(`{"paused":true,"filter":"value >"}`, apierr.InvalidFilter, "value >")
 	equal(t, strings.Contains(q.call(http.MethodPut, q.path, `{"x":1}`).body, "backlog"), false)
 	for _, name := range []string{"_mail", "a%20b", "a%2Fb", "%00", strings.Repeat("q", 201)} {
-		q.call(http.MethodPut, q.topicPath+"/queues/"+name, "").fails(apierr.InvalidRequest, "queue", "must")
-		q.post(q.topicPath+"/queues/"+name+"/receive", "").fails(apierr.InvalidRequest, "queue", "must")
+		q.run(name, func(g testServer) {
+			if name == "%00" {
+				g.skipThroughNginx("a zero byte in a path")
+			}
+			g.call(http.MethodPut, q.topicPath+"/queues/"+name, "").fails(apierr.InvalidRequest, "queue", "must")
+			g.post(q.topicPath+"/queues/"+name+"/receive", "").fails(apierr.InvalidRequest, "queue", "must")
+		})
 	}
 	q.get(missing).fails(apierr.QueueNotFound)
 	equal(t, q.get(q.path).body, before)

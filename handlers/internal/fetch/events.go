@@ -35,13 +35,13 @@ func (a *API) streamEvents(w http.ResponseWriter, r *http.Request, f *request) e
 	if err != nil {
 		return EmptyStreamIfRetryable(w, r, err)
 	}
-	events := eventStream{request: f, reader: rd, ids: cursor.NewCodec(f.topic)}
+	events := eventStream{request: f, reader: rd, ids: cursor.NewCodec(f.topic), idleInterval: a.idleInterval()}
 	opening := string(events.appendID([]byte(retryField))) + "\n"
 	events.out = output.New(a.Env, w, r, f.topic, output.Format{ContentType: endpoint.TypeEvents, Opening: opening, After: "\n\n"}, true)
 	defer events.out.Free()
 	events.out.Label = events.appendEventPrefix
 
-	err = streamRecords(ctx, rd, events.out, events.appendEventsAfterRead)
+	err = a.streamRecords(ctx, rd, events.out, events.appendEventsAfterRead)
 	if err != nil && !events.out.Started() && !apierr.From(err).Code.Retryable() {
 		return err
 	}
@@ -76,6 +76,8 @@ type eventStream struct {
 	ids      *cursor.Codec
 	out      *output.Writer
 	lastSent time.Time
+	// idleInterval is how long after lastSent a keep-alive comment is due.
+	idleInterval time.Duration
 	// progressUnsent is true if the filter has passed over records since appendEventsAfterRead last
 	// sent an id.
 	progressUnsent bool
@@ -118,7 +120,7 @@ func (e *eventStream) appendEventsAfterRead(result cluster.ReadResult) (err erro
 	if len(result.Skipped)+len(result.MissedDeletes) > 0 || result.Records > 0 && e.eventsPerID() > 1 || e.progressUnsent && time.Since(e.lastSent) >= progressInterval {
 		*pending, e.progressUnsent = append(e.appendID(*pending), '\n'), false
 	}
-	if len(*pending) == 0 && time.Since(e.lastSent) >= idleInterval {
+	if len(*pending) == 0 && time.Since(e.lastSent) >= e.idleInterval {
 		*pending = append(*pending, ": idle\n\n"...)
 	}
 	if len(*pending) > 0 {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"net/http"
 	"time"
 
@@ -13,9 +14,8 @@ import (
 )
 
 const (
-	// idleInterval is how long a stream waits for records before it wakes up to check its
-	// partitions and, for an event stream, to send a keep-alive comment.
-	idleInterval = 15 * time.Second
+	// These are the bounds of idleInterval.
+	minIdleInterval, maxIdleInterval = 250 * time.Millisecond, 15 * time.Second
 	// maxOutage is how long an NDJSON stream without follow may make no progress because
 	// partitions are unavailable, before it fails.
 	maxOutage = time.Minute
@@ -27,9 +27,19 @@ const (
 	// HTTP/1.0 to the broker cannot tell a broken connection from the end of a
 	// reply, so only the body can show its client that nothing is missing.
 	endMarker = `{"end":true}` + "\n"
+	// keepAlive is what an idle NDJSON stream sends. It becomes the start of the next line, where
+	// every JSON parser ignores it. A blank line would break programs that parse each line.
+	keepAlive = ' '
 )
 
 var errShuttingDown = apierr.New(apierr.LeaderUnavailable, "the broker is shutting down; try again, through any broker")
+
+// idleInterval returns how long a stream waits for records before it wakes up to check its
+// partitions and to send a keep-alive. It follows the limit on waits, so a proxy whose timeout
+// allows the longest wait also leaves streams open.
+func (a *API) idleInterval() time.Duration {
+	return min(max(a.Limits.Wait/4, minIdleInterval), maxIdleInterval)
+}
 
 // wantsEndMarker reports whether the request asks for endMarker.
 func wantsEndMarker(r *http.Request) (bool, error) {
@@ -62,8 +72,10 @@ func (a *API) streamNDJSON(w http.ResponseWriter, r *http.Request, f *request) e
 		w.Header().Set(endMarkerHeader, "true")
 	}
 
-	lastProgress := time.Now()
-	err = streamRecords(ctx, rd, out, func(result cluster.ReadResult) error {
+	// A stream gets keep-alives only if it cannot end normally with one, which would leave a last line that is not JSON.
+	keepsAlive := marked || f.follow && f.readOptions.MaxBytes == math.MaxInt
+	lastProgress, lastSent := time.Now(), time.Now()
+	err = a.streamRecords(ctx, rd, out, func(result cluster.ReadResult) error {
 		if err := errorIfMissedDeletes(result); err != nil {
 			return err
 		}
@@ -71,6 +83,12 @@ func (a *API) streamNDJSON(w http.ResponseWriter, r *http.Request, f *request) e
 			lastProgress = time.Now()
 		} else if !f.follow && time.Since(lastProgress) > maxOutage {
 			return result.Failures[0].Err
+		}
+		if result.Records > 0 {
+			lastSent = time.Now()
+		} else if keepsAlive && time.Since(lastSent) >= a.idleInterval() {
+			pending := out.Pending()
+			*pending, lastSent = append(*pending, keepAlive), time.Now()
 		}
 		return nil
 	})
@@ -105,7 +123,7 @@ func errorIfMissedDeletes(result cluster.ReadResult) error {
 // the last read stay in out's buffer for the caller to finish. It calls afterRead after
 // every read, and reads at least once per idleInterval. Nothing is sent before the first read
 // succeeds, so a bad request still gets an error status.
-func streamRecords(ctx context.Context, rd *cluster.Reader, out *output.Writer, afterRead func(cluster.ReadResult) error) error {
+func (a *API) streamRecords(ctx context.Context, rd *cluster.Reader, out *output.Writer, afterRead func(cluster.ReadResult) error) error {
 	for {
 		result, err := rd.Read(ctx, out)
 		if err == nil && !out.Started() {
@@ -128,7 +146,7 @@ func streamRecords(ctx context.Context, rd *cluster.Reader, out *output.Writer, 
 			return err
 		}
 		if result.Records == 0 {
-			idleCtx, cancel := context.WithTimeout(ctx, idleInterval)
+			idleCtx, cancel := context.WithTimeout(ctx, a.idleInterval())
 			rd.Await(idleCtx)
 			cancel()
 		}
