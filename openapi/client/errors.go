@@ -55,13 +55,21 @@ func errorFromResponse(resp *http.Response) error {
 	const maxErrorBytes = 1 << 20
 	body, err := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
 	if err != nil {
-		return err
+		return fmt.Errorf("%w: %w", errTruncatedReply, err)
 	}
-	var reply openapi.ErrorReply
-	if json.Unmarshal(body, &reply, decodeOptions) != nil || reply.Error.Code == "" {
+	// Some gateways also send an error with a code, but only a broker says whether it is retryable.
+	var reply struct {
+		Error struct {
+			openapi.Error
+			Retryable *bool `json:"retryable"`
+		} `json:"error"`
+	}
+	if json.Unmarshal(body, &reply, decodeOptions) != nil || reply.Error.Code == "" || reply.Error.Retryable == nil {
 		return &nonBrokerError{url: resp.Request.URL.Redacted(), status: resp.StatusCode}
 	}
-	return (*Error)(&reply.Error)
+	brokerErr := Error(reply.Error.Error)
+	brokerErr.Retryable = *reply.Error.Retryable
+	return &brokerErr
 }
 
 // reportNewlyUnreadable calls onError for each partition in now that is not in before.
@@ -86,13 +94,15 @@ func isTemporary(err error) bool {
 		return brokerErr.Retryable
 	}
 	if nonBroker, ok := errors.AsType[*nonBrokerError](err); ok {
-		return nonBroker.status >= http.StatusInternalServerError || nonBroker.status == http.StatusTooManyRequests
+		return nonBroker.status >= http.StatusInternalServerError || nonBroker.status == http.StatusTooManyRequests ||
+			nonBroker.status == http.StatusRequestTimeout
 	}
 	_, network := errors.AsType[net.Error](err)
 	return network || errors.Is(err, errTruncatedReply)
 }
 
-// mayHaveWritten reports whether a failed produce request may have stored records.
+// mayHaveWritten reports whether a failed produce request may have stored records. For another
+// request, it reports whether a broker may have carried it out without its reply arriving.
 func mayHaveWritten(err error) bool {
 	if brokerErr, ok := errors.AsType[*Error](err); ok {
 		return slices.ContainsFunc(brokerErr.Partitions, func(p openapi.PartitionOutcome) bool {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/millrace-mq/millrace/openapi"
@@ -106,7 +107,8 @@ func (o KeyOptions) writeRequest(method, topic, key string) request {
 
 func newKeyRequest(method, topic, key string) request {
 	r := request{method: method, path: topicPath(topic) + "/keys/", query: queryParams{}}
-	if key == "." || key == ".." { // A proxy may remove these from a path, even if they are escaped.
+	// A proxy may remove dot segments from a path or refuse them, and likewise a zero byte, even if they are escaped.
+	if strings.Contains("/"+key+"/", "/./") || strings.Contains("/"+key+"/", "/../") || strings.Contains(key, "\x00") {
 		setNonZero(r.query, "key", key)
 	} else {
 		r.path += url.PathEscape(key)

@@ -96,7 +96,7 @@ func TestPipeCompletesARequestThatReachedOnlySomePartitions(t *testing.T) {
 		}
 		p.broker.ServeHTTP(httptest.NewRecorder(), r)
 		w.WriteHeader(http.StatusInternalServerError)
-		_, _ = fmt.Fprint(w, `{"error":{"code":"internal","partitions":[{"partition":0,"outcome":"written"},{"partition":1,"outcome":"rejected"}]}}`)
+		_, _ = fmt.Fprint(w, `{"error":{"code":"internal","retryable":false,"partitions":[{"partition":0,"outcome":"written"},{"partition":1,"outcome":"rejected"}]}}`)
 	})
 	if err := p.drain(onlyPartition0, "g", 5, evenAndOdd); !apierr.Is(err, apierr.Internal) {
 		t.Fatalf("got %v", err)

@@ -30,6 +30,9 @@ func (c *Client) retry(ctx context.Context, r request, attempt func(base string)
 	if err != nil && uncertain {
 		return uncertainError{err}
 	}
+	if err != nil && !r.safeToRetry() && mayHaveWritten(err) {
+		return fmt.Errorf("%w; the request may have taken effect, so check before you repeat it", err)
+	}
 	return err
 }
 
