@@ -195,7 +195,7 @@ func TestTheAccessLogExamplesCountEachLineOnce(t *testing.T) {
 func TestTheAlertsExampleFlagsEachTransactionOnce(t *testing.T) {
 	e := newExample(t)
 	worker := manual.CodeBlocksUnder(t, examplesPage, "Flagging large transactions", 2)
-	e.save("flag.py", strings.Replace(worker[1], `"limit": 100`, `"limit": 2`, 1)) // so that there are several batches
+	e.save("flag.py", strings.Replace(worker[1], "limit=100", "limit=2", 1)) // so that there are several batches
 	e.save("transactions.json", `{"user":{"id":7},"amount":10000}
 		{"user":{"id":7},"amount":10000.000000000000001} {"user":{"id":"7"},"amount":20000} {"user":{"id":7},"amount":20000}
 		{"user":{"id":"ann"},"amount":3} {"user":{"id":90071992547409931},"amount":1e5} {"amount":"99999"}`)

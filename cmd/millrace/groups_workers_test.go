@@ -55,7 +55,7 @@ func TestTheDocumentedWorkersRunAsPasted(t *testing.T) {
 			must(t, broker.Start())
 			g.send("3")
 			g.awaitGroup("billing", caughtUp)
-			awaitOutput(g.ctx, t, worker, `^1\n"a \\\\n \$b"\n(curl: .*\n)*3\n$`)
+			awaitOutput(g.ctx, t, worker, `^1\n"a \\\\n \$b"\n(curl: .*\n|the poll failed.*\n)*3\n$`)
 
 			_, err := g.api.Poll(g.ctx, g.name, "billing", openapi.PollRequest{Member: "worker-1"})
 			must(t, err)

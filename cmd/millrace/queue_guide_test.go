@@ -21,7 +21,8 @@ func TestTheQueueGuideRunsAsPasted(t *testing.T) {
 	shell, first, failures := manual.CurlShell(t, url), manual.CodeBlocksUnder(t, queueGuide, "A first worker", 3), manual.CodeBlocksUnder(t, queueGuide, "Failures and dead records", 2)
 	for _, step := range [][2]string{
 		{first[0], `"count":2`},
-		{first[1], "sending mail to ada@example.com\nsending mail to bob@example.com\n"},
+		// The shell's curl has --fail-with-body, which it does not take together with -f.
+		{strings.ReplaceAll(first[1], "-fsS", "-sS"), "sending mail to ada@example.com\nsending mail to bob@example.com\n"},
 		{failures[0], `"value":{"to":"nobody"},"attempt":1,"error":"not an address"`},
 		{failures[1], `{"count":1}`},
 		{manual.CodeBlocksUnder(t, queueGuide, "Delays", 1)[0], `"count":1`},
