@@ -116,6 +116,7 @@ func (b *Broker) startWithOutdatedMetadata(cluster meta.Cluster, instruments mon
 func (b *Broker) startOrConnectToEtcd(ctx context.Context) (err error) {
 	c := b.config.Etcd
 	options := c.clientOptions()
+	options.Logger = b.config.Logger
 	switch {
 	case c.external():
 		options.Dial = b.config.Machine.Dial

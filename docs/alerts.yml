@@ -82,6 +82,13 @@ groups:
         annotations:
           summary: "The embedded etcd takes no writes, and cannot free enough space. Raise --etcd-quota-bytes."
 
+      # Only brokers that run an etcd member report its quota.
+      - alert: MillraceExternalEtcdQuotaReached
+        expr: sum by (job) (increase(millrace_etcd_quota_refusals_total[5m])) > 0 unless on (job) millrace_etcd_quota_bytes
+        labels: {severity: critical}
+        annotations:
+          summary: "The external etcd takes no writes. Compact and defragment it, and clear its alarm."
+
       # History makes the size in use rise and fall, so its minimum is what compaction cannot free.
       - alert: MillraceEtcdFilling
         expr: min_over_time(millrace_etcd_in_use_bytes[15m]) / millrace_etcd_quota_bytes > 0.5

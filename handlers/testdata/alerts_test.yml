@@ -16,6 +16,7 @@ tests:
       - {series: millrace_etcd_has_leader, values: 0x60}
       - {series: millrace_etcd_leader_changes_total, values: 0+1x60}
       - {series: millrace_etcd_space_alarm, values: 1x60}
+      - {series: 'millrace_etcd_quota_refusals_total{job="external"}', values: 0+1x60}
       - {series: millrace_etcd_in_use_bytes, values: 60x60}
       - {series: millrace_etcd_quota_bytes, values: 100x60}
       - {series: millrace_leader_changes_total, values: 0+1x60}
@@ -67,6 +68,7 @@ tests:
       - {series: millrace_etcd_has_leader, values: 1x20 0 1x40}
       - {series: millrace_etcd_leader_changes_total, values: 1x20 2x40}
       - {series: millrace_etcd_space_alarm, values: 0x30 1 0x30}
+      - {series: millrace_etcd_quota_refusals_total, values: 0x30 4x30}
       - {series: millrace_etcd_in_use_bytes, values: 5x20 90x10 5x30}
       - {series: millrace_etcd_quota_bytes, values: 100x60}
       - {series: millrace_leader_changes_total, values: 0x20 50x40}

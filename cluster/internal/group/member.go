@@ -111,9 +111,13 @@ func (p *poll) join(ctx context.Context, g *meta.Group) (_ *meta.Group, err erro
 	}
 	if liveRecord.TimeoutMS != timeout.Milliseconds() {
 		// If the transaction below fails, this etcd lease is unused and expires by itself.
-		liveRecord.TimeoutMS = timeout.Milliseconds()
-		if liveRecord.Lease, err = p.client.GrantLease(ctx, timeout); err != nil {
+		lease, granted, err := p.client.GrantLeaseWithTTL(ctx, timeout)
+		if err != nil {
 			return nil, err
+		}
+		liveRecord.Lease, liveRecord.TimeoutMS, liveRecord.GrantedMS = lease, timeout.Milliseconds(), 0
+		if granted > timeout {
+			liveRecord.GrantedMS = granted.Milliseconds()
 		}
 	}
 	record.Session = p.session

@@ -50,7 +50,7 @@ func (r *etcdLeaseRenewer) schedule(lease meta.Registration) {
 // timeout runs from then.
 func (r *etcdLeaseRenewer) keepAlive(p meta.LiveMember) (release func()) {
 	r.schedule(p.Lease)
-	released, interval := make(chan struct{}), time.Duration(p.TimeoutMS)*time.Millisecond/3
+	released, interval := make(chan struct{}), time.Duration(max(p.TimeoutMS, p.GrantedMS))*time.Millisecond/3
 	// Most polls end before the first renewal, and so need no goroutine.
 	first := time.AfterFunc(interval, func() {
 		for r.schedule(p.Lease); ; r.schedule(p.Lease) {

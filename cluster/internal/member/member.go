@@ -35,7 +35,8 @@ var ErrIDInUse = errors.New("is in use")
 type Config struct {
 	ID     int
 	Broker meta.Broker
-	TTL    time.Duration
+	// TTL is the length of the lease that the broker asks for. etcd may grant a longer one.
+	TTL time.Duration
 	// Full reports whether the broker's disk is out of space.
 	Full func() bool
 	// Offer, if set, returns the etcd member that the broker runs or could run.
@@ -64,13 +65,17 @@ type Member struct {
 	current   meta.Registration
 	owned     map[meta.Registration]bool
 	renewedAt time.Time // renewedAt is when the last successful renewal was sent.
-	stopping  bool
+	// grantedTTL is the length of the current registration's lease. It is TTL before the first.
+	grantedTTL time.Duration
+	stopping   bool
 	// wholeLeaseUntil is when the live record stops asking for the whole lease.
 	wholeLeaseUntil time.Time
 }
 
 // New returns a Member that is not yet registered.
-func New(c Config) *Member { return &Member{Config: c, owned: map[meta.Registration]bool{}} }
+func New(c Config) *Member {
+	return &Member{Config: c, grantedTTL: c.TTL, owned: map[meta.Registration]bool{}}
+}
 
 // EndPreviousRegistration ends the registration of the broker's previous process, so that the
 // cluster can no longer elect that process or add it to an in-sync set. It reports whether that
@@ -94,10 +99,17 @@ func (m *Member) EndPreviousRegistration(ctx context.Context) (otherFolder bool,
 	return m.previous.FolderID != m.Broker.FolderID, nil
 }
 
-// awaitUnregistered waits until no process is registered under the broker's id. Leases do not
-// expire while etcd is down, so the time limit only counts time in which etcd answers.
-func (m *Member) awaitUnregistered(ctx context.Context) (*meta.View, error) {
-	for waited := time.Duration(0); waited < 2*m.TTL+2*time.Second; waited += expiryCheckInterval {
+// awaitUnregistered waits until no process is registered under the broker's id. Its time limit
+// follows from the length of that process's lease. Leases do not expire while etcd is down, so the
+// limit only counts time in which etcd answers.
+func (m *Member) awaitUnregistered(ctx context.Context) (_ *meta.View, err error) {
+	var ttl time.Duration
+	if other := m.Cache.View().Live[m.ID].Registration; other != 0 {
+		if ttl, err = m.Client.GrantedTTL(ctx, other); err != nil {
+			return nil, err
+		}
+	}
+	for waited := time.Duration(0); waited < 2*max(ttl, m.TTL)+2*time.Second; waited += expiryCheckInterval {
 		step, cancel := context.WithTimeout(ctx, expiryCheckInterval)
 		view, err := m.Cache.Await(step, func(v *meta.View) bool { return v.Live[m.ID].Registration == 0 })
 		cancel()
@@ -131,9 +143,13 @@ func (m *Member) Register(ctx context.Context) error {
 		}
 	}
 	sent := time.Now()
-	registration, err := m.Client.GrantLease(ctx, m.TTL)
+	registration, granted, err := m.Client.GrantLeaseWithTTL(ctx, m.TTL)
 	if err != nil {
 		return err
+	}
+	if granted >= m.TTL+time.Second && granted != m.LeaseTTL() {
+		m.Logger.Warn("etcd grants a longer lease than --lease-ttl, so a broker that hangs is replaced later",
+			"asked", m.TTL, "granted", granted, "hint", "etcd's shortest lease is 1.5 times its --election-timeout")
 	}
 	m.lastAttempt = registration
 	m.mu.Lock()
@@ -148,14 +164,14 @@ func (m *Member) Register(ctx context.Context) error {
 	}
 	m.previous = m.Broker
 	m.mu.Lock()
-	m.current, m.renewedAt = registration, sent
+	m.current, m.renewedAt, m.grantedTTL = registration, sent, granted
 	m.mu.Unlock()
 	return m.awaitRevisionInView(ctx, revision)
 }
 
 // awaitRevisionInView waits, for at most one TTL, until the view includes the write made at revision.
 func (m *Member) awaitRevisionInView(ctx context.Context, revision int64) error {
-	ctx, cancel := context.WithTimeout(ctx, m.TTL)
+	ctx, cancel := context.WithTimeout(ctx, m.LeaseTTL())
 	defer cancel()
 	_, err := m.Cache.AwaitRevision(ctx, revision)
 	return err
@@ -163,7 +179,7 @@ func (m *Member) awaitRevisionInView(ctx context.Context, revision int64) error 
 
 // Run keeps the broker registered until ctx ends.
 func (m *Member) Run(ctx context.Context) {
-	ticker := time.NewTicker(m.TTL / renewalsPerTTL)
+	ticker := time.NewTicker(m.LeaseTTL() / renewalsPerTTL)
 	defer ticker.Stop()
 	for healthy := true; ; {
 		select {
@@ -184,8 +200,8 @@ func (m *Member) Run(ctx context.Context) {
 
 func (m *Member) renewOrRegisterAgain(ctx context.Context) error {
 	sent := time.Now()
-	// A short deadline lets the next renewal try another etcd member in time.
-	renewCtx, cancel := context.WithTimeout(ctx, m.TTL/3)
+	// The lease is counted from when a renewal was sent, so one that takes long is worth little.
+	renewCtx, cancel := context.WithTimeout(ctx, m.LeaseTTL()/3)
 	defer cancel()
 	err := m.Client.RenewLease(renewCtx, m.Registration())
 	if errors.Is(err, metastore.ErrExpired) {
@@ -274,6 +290,13 @@ func (m *Member) Registration() meta.Registration {
 	return m.current
 }
 
+// LeaseTTL returns the length that etcd gave the lease of the newest registration.
+func (m *Member) LeaseTTL() time.Duration {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.grantedTTL
+}
+
 // OwnsRegistration reports whether this process made the registration.
 func (m *Member) OwnsRegistration(r meta.Registration) bool {
 	m.mu.RLock()
@@ -286,7 +309,7 @@ func (m *Member) OwnsRegistration(r meta.Registration) bool {
 func (m *Member) ActiveRegistration(now time.Time) meta.Registration {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	if now.Sub(m.renewedAt) >= m.TTL {
+	if now.Sub(m.renewedAt) >= m.grantedTTL {
 		return 0
 	}
 	return m.current

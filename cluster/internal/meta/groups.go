@@ -49,7 +49,10 @@ type Member struct {
 
 // LiveMember marks a member as alive. etcd deletes it when the member's etcd lease expires.
 type LiveMember struct {
+	// TimeoutMS is the session timeout that the member asked for.
 	TimeoutMS int64 `json:"session_timeout_ms"`
+	// GrantedMS is the length of the member's etcd lease, if etcd made that longer than TimeoutMS.
+	GrantedMS int64 `json:"granted_ms,omitzero"`
 
 	Lease    Registration `json:"-"`
 	Revision int64        `json:"-"`

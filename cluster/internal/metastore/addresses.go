@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/millrace-mq/millrace/cluster/internal/pause"
 )
@@ -29,7 +29,7 @@ func NewAddresses(client *Client, cache *Cache) *Addresses {
 
 // List returns the addresses, as URLs or as host:port. It does no I/O.
 func (a *Addresses) List() []string {
-	addresses := slices.Clone(a.client.etcd.Endpoints())
+	addresses := a.client.etcd.Endpoints()
 	if members := a.etcdMembers.Load(); members != nil {
 		addresses = append(addresses, *members...)
 	}
@@ -44,7 +44,7 @@ func (a *Addresses) List() []string {
 func (a *Addresses) Run(ctx context.Context) {
 	for ok := true; ok; ok = pause.For(ctx, memberListInterval) {
 		callCtx, cancel := context.WithTimeout(ctx, callTimeout)
-		reply, err := a.client.etcd.MemberList(callCtx, clientv3.WithSerializable())
+		reply, err := etcdserverpb.NewClusterClient(a.client.etcd).MemberList(callCtx, &etcdserverpb.MemberListRequest{})
 		if cancel(); err != nil {
 			continue
 		}

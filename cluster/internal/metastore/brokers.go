@@ -4,17 +4,11 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"math"
-	"time"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
-
-// ErrExpired means that an etcd lease has expired or was revoked.
-var ErrExpired = errors.New("the lease has expired")
 
 // Cluster returns the cluster's record. If there is none, it creates a new cluster if create is
 // true, and otherwise returns the zero record.
@@ -28,42 +22,6 @@ func (c *Client) Cluster(ctx context.Context, create bool) (meta.Cluster, error)
 	}
 	cluster, _, err := c.readCluster(ctx)
 	return cluster, err
-}
-
-// GrantLease creates an etcd lease. etcd counts in whole seconds, so ttl is rounded up.
-func (c *Client) GrantLease(ctx context.Context, ttl time.Duration) (meta.Registration, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	lease, err := c.etcd.Grant(ctx, int64(math.Ceil(ttl.Seconds())))
-	if err != nil {
-		return 0, errEtcdUnavailable(err)
-	}
-	return meta.Registration(lease.ID), nil
-}
-
-// RenewLease extends an etcd lease by its full TTL, or returns ErrExpired.
-func (c *Client) RenewLease(ctx context.Context, r meta.Registration) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	_, err := c.etcd.KeepAliveOnce(ctx, clientv3.LeaseID(r))
-	switch {
-	case errors.Is(err, rpctypes.ErrLeaseNotFound):
-		return ErrExpired
-	case err != nil:
-		return errEtcdUnavailable(err)
-	}
-	return nil
-}
-
-// RevokeLease ends an etcd lease, which deletes the keys that are attached to it. It returns nil if
-// the lease has already ended.
-func (c *Client) RevokeLease(ctx context.Context, r meta.Registration) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	if _, err := c.etcd.Revoke(ctx, clientv3.LeaseID(r)); err != nil && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
-		return errEtcdUnavailable(err)
-	}
-	return nil
 }
 
 // Registration reads a broker's registration directly from etcd. It returns 0 if the broker has none.

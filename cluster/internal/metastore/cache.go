@@ -112,12 +112,19 @@ func (c *Cache) ContextUntil(ctx context.Context, ended func(*meta.View) bool) (
 // Run keeps the view current until ctx ends. Whenever the watch breaks, it opens a new one and
 // lists the metadata again.
 func (c *Cache) Run(ctx context.Context) {
+	var warnedAt *meta.View // An outage is logged once, because the view stays the same during it.
 	for {
 		err := c.watchAndPublish(ctx)
 		if ctx.Err() != nil || c.client.Outdated() != nil {
 			return
 		}
-		c.logger.Warn("cannot follow etcd; serving from the last metadata seen", "error", err)
+		if isMove(err) {
+			continue
+		}
+		if view := c.View(); view != warnedAt {
+			warnedAt = view
+			c.logger.Warn("cannot follow etcd; serving from the last metadata seen", "error", err)
+		}
 		if !pause.For(ctx, relistDelay) {
 			return
 		}
@@ -129,7 +136,7 @@ func (c *Cache) Run(ctx context.Context) {
 func (c *Cache) watchAndPublish(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	watch, err := c.client.watchState(ctx)
+	watch, err := c.client.watchPrefix(ctx, c.client.keys.statePrefix(), 0)
 	if err != nil {
 		return err
 	}

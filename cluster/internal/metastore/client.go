@@ -12,23 +12,21 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
-	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
-	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
 const (
@@ -48,16 +46,20 @@ type Options struct {
 	Prefix         string
 	TLS            *tls.Config
 	User, Password string
-	// Shortcut, if set, is the last interceptor of each call. It may answer the call itself
+	// Shortcut, if set, intercepts each call that is not a stream. It may answer the call itself
 	// instead of sending it, as the embedded etcd does.
 	Shortcut grpc.UnaryClientInterceptor
 	// Dial, if set, opens the TCP connections to the endpoints.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// Logger may be nil.
+	Logger *slog.Logger
 }
+
+func (o Options) keys() etcdKeys { return etcdKeys(strings.TrimRight(o.Prefix, "/")) }
 
 // Client reads and writes one cluster's keys.
 type Client struct {
-	etcd    *clientv3.Client
+	etcd    *connection
 	keys    etcdKeys
 	counter lostWriteCounter
 
@@ -65,48 +67,48 @@ type Client struct {
 	queues   map[meta.GroupKey]*batchQueue
 }
 
-// Connect returns a client that reconnects automatically.
+// Connect returns a client that reconnects automatically. With a user, it logs in, and its error
+// is MetadataUnavailable only if trying again may help.
 func Connect(o Options) (*Client, error) {
-	reconnect := backoff.DefaultConfig // The default delay grows to two minutes, which is too long.
-	reconnect.BaseDelay, reconnect.MaxDelay = 50*time.Millisecond, 500*time.Millisecond
-	interceptors := []grpc.UnaryClientInterceptor{saveGRPCError}
-	if o.Shortcut != nil {
-		interceptors = append(interceptors, o.Shortcut)
-	}
-	dialOptions := []grpc.DialOption{
-		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: callTimeout}),
-		grpc.WithChainUnaryInterceptor(interceptors...),
-	}
-	if o.Dial != nil {
-		dial := func(ctx context.Context, address string) (net.Conn, error) { return o.Dial(ctx, "tcp", address) }
-		dialOptions = append(dialOptions, grpc.WithContextDialer(dial))
-	}
-	etcd, err := clientv3.New(clientv3.Config{
-		Endpoints:            o.Endpoints,
-		TLS:                  o.TLS,
-		Username:             o.User,
-		Password:             o.Password,
-		DialTimeout:          callTimeout,
-		DialKeepAliveTime:    10 * time.Second,
-		DialKeepAliveTimeout: callTimeout,
-		DialOptions:          dialOptions,
-		Logger:               zap.NewNop(),
-	})
-	if errors.Is(err, rpctypes.ErrAuthFailed) {
-		return nil, fmt.Errorf("etcd refuses the user %q: %w", o.User, err)
-	} else if err != nil {
+	etcd, err := newConnection(o)
+	if err != nil {
 		return nil, errEtcdUnavailable(err)
 	}
+	if o.User != "" {
+		if err := checkUser(etcd); err != nil {
+			return nil, errors.Join(err, etcd.Close())
+		}
+	}
 	return &Client{
-		etcd: etcd, keys: etcdKeys(strings.TrimRight(o.Prefix, "/")),
+		etcd: etcd, keys: o.keys(),
 		counter: lostWriteCounter{detected: make(chan struct{})}, queues: map[meta.GroupKey]*batchQueue{},
 	}, nil
 }
 
-// SetEndpoints replaces the endpoints, if they differ. Calls that are under way finish where they are.
+// checkUser logs in, and checks that the user may read the cluster's record.
+func checkUser(c *connection) error {
+	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
+	defer cancel()
+	err := c.authenticate()
+	if err == nil {
+		_, err = etcdserverpb.NewKVClient(c).Range(ctx, c.probeRequest())
+	}
+	switch {
+	case isAny(err, rpctypes.ErrAuthFailed):
+		return fmt.Errorf("etcd refuses the user %q: %w", c.options.User, rpctypes.Error(err))
+	case isAny(err, rpctypes.ErrPermissionDenied):
+		return fmt.Errorf("etcd does not let the user %q read below %q; %s", c.options.User, c.options.keys()+"/", permissionHint)
+	case err != nil:
+		return errEtcdUnavailable(err)
+	}
+	return nil
+}
+
+// SetEndpoints replaces the endpoints. Calls that are under way finish where they are, and a watch
+// on a member that is no longer listed ends. The endpoints stay as they are if the list is empty.
 func (c *Client) SetEndpoints(endpoints []string) {
-	if !slices.Equal(endpoints, c.etcd.Endpoints()) {
-		c.etcd.SetEndpoints(endpoints...)
+	if err := c.etcd.setEndpoints(endpoints); err != nil && len(endpoints) > 0 {
+		c.etcd.logger.Warn("cannot use an etcd member", "endpoints", endpoints, "error", err)
 	}
 }
 
@@ -129,18 +131,6 @@ func (c *Client) Txn(ctx context.Context, compare []clientv3.Cmp, ops ...clientv
 		return nil, ErrConflict
 	}
 	return reply, nil
-}
-
-type grpcErrorContextKey struct{}
-
-// saveGRPCError saves gRPC's error, which names the cause, such as a refused connection or a bad
-// certificate. etcd's client would report only that the deadline has passed.
-func saveGRPCError(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-	err := invoke(ctx, method, request, reply, conn, options...)
-	if cause, ok := ctx.Value(grpcErrorContextKey{}).(*error); ok {
-		*cause = err
-	}
-	return err
 }
 
 // write is Txn for callers that need only the revision of their write.
@@ -184,14 +174,6 @@ func Unchanged(key string, revision int64) clientv3.Cmp {
 }
 
 func conditions(compare ...clientv3.Cmp) []clientv3.Cmp { return compare }
-
-func errEtcdUnavailable(cause error) error {
-	if errors.Is(rpctypes.Error(cause), rpctypes.ErrNoSpace) {
-		return apierr.New(apierr.MetadataUnavailable, "etcd has reached its space quota and takes no writes; "+
-			"an embedded etcd frees space by itself, and an external one must be compacted, defragmented and have its alarm cleared")
-	}
-	return apierr.New(apierr.MetadataUnavailable, "etcd is not answering: %v", cause)
-}
 
 func toEtcdValue(kv *mvccpb.KeyValue) *meta.EtcdValue {
 	return &meta.EtcdValue{Value: kv.Value, Lease: kv.Lease, CreateRevision: kv.CreateRevision, ModRevision: kv.ModRevision}

@@ -2,9 +2,9 @@ package metastore
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -62,14 +62,16 @@ func (c *Client) decodeGroup(key meta.GroupKey, kvs []*mvccpb.KeyValue, revision
 // AwaitMembershipChange returns nil once a group's start record, or the live record of one of its
 // members, has been written or deleted after the revision.
 func (c *Client) AwaitMembershipChange(ctx context.Context, key meta.GroupKey, revision int64) error {
-	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	for reply := range c.etcd.Watch(ctx, c.keys.group(key)+meta.GroupMembership, clientv3.WithPrefix(), clientv3.WithRev(revision+1)) {
-		if err := reply.Err(); err != nil || len(reply.Events) > 0 {
-			return err
+	watch, err := c.watchPrefix(ctx, c.keys.group(key)+meta.GroupMembership, revision+1)
+	for err == nil {
+		var reply *etcdserverpb.WatchResponse
+		if reply, err = watch.receive(); len(reply.GetEvents()) > 0 {
+			return nil
 		}
 	}
-	return errors.New("the watch ended")
+	return err
 }
 
 // CountGroups returns how many groups a topic has.

@@ -56,7 +56,7 @@ type clusterObserver struct {
 func (o *clusterObserver) clusterState() isr.ClusterState {
 	now := time.Now()
 	return isr.ClusterState{
-		Now: now, MaxLag: o.maxLag, LeaseTTL: o.member.TTL, TakeoverWait: takeoverWait,
+		Now: now, MaxLag: o.maxLag, LeaseTTL: o.member.LeaseTTL(), TakeoverWait: takeoverWait,
 		Live:         o.cache.View().Live,
 		Contacts:     o.contacts.all(),
 		Registration: o.member.ActiveRegistration(now),
