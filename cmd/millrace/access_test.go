@@ -141,15 +141,7 @@ func protectEtcd(t *testing.T, c *testbed.Cluster, password string) (peerSecret 
 	}
 	must(t, json.Unmarshal(stored.Kvs[0].Value, &cluster))
 
-	done := func(_ any, err error) { must(t, err) }
-	done(etcd.RoleAdd(ctx, "root"))
-	done(etcd.RoleAdd(ctx, "broker"))
-	done(etcd.RoleGrantPermission(ctx, "broker", "/millrace/", clientv3.GetPrefixRangeEnd("/millrace/"), clientv3.PermissionType(clientv3.PermReadWrite)))
-	for _, user := range []string{"root", "broker"} {
-		done(etcd.UserAdd(ctx, user, password))
-		done(etcd.UserGrantRole(ctx, user, user))
-	}
-	done(etcd.AuthEnable(ctx))
+	enableEtcdAuth(t, etcd, password)
 	return cluster.PeerSecret
 }
 

@@ -224,7 +224,7 @@ func (m *Member) recordEndOfLease() {
 		return
 	}
 	m.Logger.Warn("the registration was ended early although this broker is running; registering again",
-		"hint", "check whether a firewall refuses other brokers' connections to this one")
+		"hint", "check whether a firewall refuses other brokers' connections to this one, or whether etcd's leader was suspended")
 	m.mu.Lock()
 	m.renewedAt, m.wholeLeaseUntil = time.Time{}, time.Now().Add(wholeLeasePeriod)
 	m.mu.Unlock()

@@ -26,6 +26,9 @@ import (
 const (
 	// slowCall is how long a call may be open before the members are probed.
 	slowCall = 250 * time.Millisecond
+	// writePatience is the least time for which a write stays open on a member that has failed. A write
+	// cannot move to another member, and the member may be merely slow.
+	writePatience = 1500 * time.Millisecond
 	// retryDelay is the wait before a call is sent again, and between two looks at a slow call.
 	retryDelay = 50 * time.Millisecond
 )
@@ -117,8 +120,11 @@ func (c *connection) NewStream(context.Context, *grpc.StreamDesc, string, ...grp
 }
 
 func (c *connection) invokeOnMember(ctx context.Context, method string, request, reply any, _ *grpc.ClientConn, _ ...grpc.CallOption) error {
-	repeatable := isRepeatable(request)
-	return c.call(ctx, func(ctx context.Context, r *route) (mayRepeat bool, err error) {
+	repeatable, patience := isRepeatable(request), slowCall
+	if !repeatable {
+		patience = writePatience
+	}
+	return c.call(ctx, patience, func(ctx context.Context, r *route) (mayRepeat bool, err error) {
 		var receiver peer.Peer // gRPC fills this in only if it has put the request on a connection.
 		err = r.conn().Invoke(ctx, method, request, reply, anyReplySize, grpc.Peer(&receiver))
 		if withHeader, ok := reply.(interface {
@@ -149,10 +155,10 @@ type attempt func(ctx context.Context, r *route) (mayRepeat bool, err error)
 
 // call is retry with the user's token. It logs in again if etcd refuses the token, which etcd does
 // without carrying out the request.
-func (c *connection) call(ctx context.Context, send attempt) error {
+func (c *connection) call(ctx context.Context, patience time.Duration, send attempt) error {
 	for {
 		token := c.login.token.Load()
-		err := c.retry(token.addTo(ctx), send)
+		err := c.retry(token.addTo(ctx), patience, send)
 		switch {
 		case c.options.User != "" && isAny(err, rpctypes.ErrInvalidAuthToken, rpctypes.ErrAuthOldRevision, rpctypes.ErrUserEmpty):
 			if err := c.replaceToken(ctx, token); err != nil {
@@ -167,12 +173,12 @@ func (c *connection) call(ctx context.Context, send attempt) error {
 
 // retry makes attempts until one succeeds, one fails in a way that rules out another, or ctx ends.
 // It never sends a write again unless it is certain that etcd has not applied it and never will.
-func (c *connection) retry(ctx context.Context, send attempt) error {
+func (c *connection) retry(ctx context.Context, patience time.Duration, send attempt) error {
 	// A member that has no leader then refuses the call, instead of letting it wait.
 	ctx = clientv3.WithRequireLeader(ctx)
 	var previous error
 	for {
-		mayRepeat, err := c.attemptOnce(ctx, send)
+		mayRepeat, err := c.attemptOnce(ctx, patience, send)
 		if err == nil {
 			return nil
 		}
@@ -202,22 +208,24 @@ func isRefusedForNow(err error) bool {
 }
 
 // attemptOnce makes one attempt on the current member. While the attempt is slow, it has the members
-// probed. It gives the attempt up if the member has failed, or if etcd has a new leader, because a
-// member waits until the deadline for a request that it has forwarded to a leader that hangs.
-func (c *connection) attemptOnce(ctx context.Context, send attempt) (mayRepeat bool, err error) {
+// probed. Once patience has passed, it gives the attempt up if the member has failed. It also does so
+// if etcd has a new leader, because a member waits until the deadline for a request that it has
+// forwarded to a leader that hangs.
+func (c *connection) attemptOnce(ctx context.Context, patience time.Duration, send attempt) (mayRepeat bool, err error) {
 	r, term := c.route.Load(), c.term.Load()
 	attemptCtx, giveUp := context.WithCancelCause(ctx)
 	defer giveUp(nil)
 	slow := time.AfterFunc(slowCall, func() {
-		for ok := true; ok; ok = pause.For(attemptCtx, retryDelay) {
+		for age := slowCall; attemptCtx.Err() == nil; age += retryDelay {
 			switch {
-			case errors.Is(context.Cause(r.ctx), errMemberFailed):
+			case age >= patience && errors.Is(context.Cause(r.ctx), errMemberFailed):
 				giveUp(errMemberFailed)
-			case term != 0 && term != c.term.Load():
+			case age >= patience && term != 0 && term != c.term.Load():
 				giveUp(rpctypes.ErrGRPCLeaderChanged)
-			default:
+			case r.ctx.Err() == nil:
 				c.wantProbe()
 			}
+			pause.For(attemptCtx, retryDelay)
 		}
 	})
 	defer slow.Stop()

@@ -51,7 +51,7 @@ func (c *Client) RenewLease(ctx context.Context, lease meta.Registration) error 
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	var reply *etcdserverpb.LeaseKeepAliveResponse
-	err := c.etcd.call(ctx, func(ctx context.Context, r *route) (mayRepeat bool, err error) {
+	err := c.etcd.call(ctx, slowCall, func(ctx context.Context, r *route) (mayRepeat bool, err error) {
 		stream, err := etcdserverpb.NewLeaseClient(r.conn()).LeaseKeepAlive(ctx)
 		if err != nil {
 			return true, err

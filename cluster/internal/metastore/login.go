@@ -93,7 +93,7 @@ func (c *connection) authenticate() error {
 	ctx, cancel := context.WithTimeout(c.ctx, callTimeout)
 	defer cancel()
 	request := &etcdserverpb.AuthenticateRequest{Name: c.options.User, Password: c.options.Password}
-	return c.retry(ctx, func(ctx context.Context, r *route) (mayRepeat bool, err error) {
+	return c.retry(ctx, slowCall, func(ctx context.Context, r *route) (mayRepeat bool, err error) {
 		reply, err := etcdserverpb.NewAuthClient(r.conn()).Authenticate(ctx, request)
 		if err != nil && !isAny(err, rpctypes.ErrAuthNotEnabled) {
 			return true, err

@@ -42,7 +42,7 @@ func (c *Client) watchPrefix(ctx context.Context, prefix string, from int64) (*p
 	w := &prefixWatch{prefix: prefix}
 	opening, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	err := c.etcd.call(opening, func(attemptCtx context.Context, r *route) (mayRepeat bool, err error) {
+	err := c.etcd.call(opening, slowCall, func(attemptCtx context.Context, r *route) (mayRepeat bool, err error) {
 		// The stream outlives the attempt, so it takes only the attempt's headers.
 		headers, _ := metadata.FromOutgoingContext(attemptCtx)
 		streamCtx, end := context.WithCancel(metadata.NewOutgoingContext(r.ctx, headers))
