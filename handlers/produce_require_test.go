@@ -23,7 +23,7 @@ func TestARecordThatFailsRequireIsNamedAndNothingIsWritten(t *testing.T) {
 	equal(t, g.values(topic+"/records"), "")
 
 	reply := as[openapi.ProduceReply](g.post(topic+"/values?on_invalid=skip", "1\n"+`{"id":1,"amount":2}`+"\n{}"))
-	equal(t, reply.Skipped, []openapi.SkippedLine{{Line: 1, Code: apierr.RecordInvalid}, {Line: 3, Code: apierr.RecordInvalid}})
+	equal(t, withoutMessages(t, reply.Skipped), []openapi.SkippedLine{{Line: 1, Code: apierr.RecordInvalid}, {Line: 3, Code: apierr.RecordInvalid}})
 	equal(t, g.values(topic+"/records"), `{"id":1,"amount":2}`)
 	equal(t, sum(g.scrape(), "refused_records_total", `topic="`+path.Base(topic)+`"`), 7)
 }

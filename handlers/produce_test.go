@@ -142,7 +142,11 @@ func TestSkippingStoresTheGoodLinesAndListsTheOthers(t *testing.T) {
 	g := newTestServer(t, Config{})
 	topic := g.topic(`"max_record_bytes":20`)
 	reply := as[openapi.ProduceReply](g.post(topic+"/values?on_invalid=skip", "1\n{broken\n"+quoted(21)+"\n"+quoted(20), asNDJSON))
-	equal(t, fmt.Sprint(reply.Count, reply.Skipped), "2 [{2 invalid_request} {3 record_too_large}]")
+	equal(t, reply.Count, 2)
+	equal(t, reply.Skipped, []openapi.SkippedLine{
+		{Line: 2, Code: apierr.InvalidRequest, Message: "not valid JSON: invalid character 'b' at start of string (expecting '\"') (byte 2 of the line)"},
+		{Line: 3, Code: apierr.RecordTooLarge, Message: "the record takes 21 bytes, over the topic's max_record_bytes of 20"},
+	})
 	equal(t, g.values(topic+"/records"), "1 "+quoted(20))
 }
 

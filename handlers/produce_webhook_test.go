@@ -31,7 +31,7 @@ func TestFormatTextKeepsEveryByteUnderAnyContentType(t *testing.T) {
 	g.post(topic+"/values?format=text&key_field=a", "{}").fails(apierr.InvalidRequest, "format=json")
 	g.post(topic+"/values", "a=1&b=2").fails(apierr.InvalidRequest, "looks like a form", "format=text")
 	skipped := as[openapi.ProduceReply](g.post(topic+"/values?format=text&on_invalid=skip", "\xff")).Skipped
-	equal(t, skipped, []openapi.SkippedLine{{Line: 1, Code: apierr.InvalidRequest}})
+	equal(t, withoutMessages(t, skipped), []openapi.SkippedLine{{Line: 1, Code: apierr.InvalidRequest}})
 	equal(t, len(g.records(topic+"/records")), 4)
 }
 
@@ -83,10 +83,12 @@ func TestARepeatedDeliveryGetsTheFirstOffsetsWhateverItHolds(t *testing.T) {
 			return g.post(topic+"/values?detail=true&headers=X-Signature&idempotency_header=x-delivery"+options, body,
 				"X-Delivery: "+id, "X-Signature: "+freshName(), "Idempotency-Key: "+freshName())
 		}
-		first := deliver("d1", `{"id":"abc","at":1}`).is(http.StatusOK).body
+		first := as[openapi.ProduceReply](deliver("d1", `{"id":"abc","at":1}`))
 		// The keys "abc" and 21 belong in different partitions.
 		for _, body := range []string{`{"id":"abc","at":2}`, `{"id":21}`, `{}`, `[{"id":21},{"id":21}]`, `{"bad":1}`, `not JSON`, ``} {
-			equal(t, deliver("d1", body).is(http.StatusOK).body, first)
+			repeat := as[openapi.ProduceReply](deliver("d1", body))
+			repeat.MissingKeyField, repeat.MissingTimestampField = 0, 0 // These describe the body that was sent.
+			equal(t, repeat, first)
 		}
 		deliver("d2", `{"bad":1}`).fails(apierr.RecordInvalid)
 		equal(t, as[openapi.ProduceReply](deliver("d2", "")).Count, 0)
@@ -96,7 +98,7 @@ func TestARepeatedDeliveryGetsTheFirstOffsetsWhateverItHolds(t *testing.T) {
 		second := as[openapi.ProduceReply](deliver("d2", `{"id":"abc"}`))
 		equal(t, len(g.records(topic+"/records")), 2)
 		if options != "" {
-			equal(t, second.Records, []openapi.RecordPosition{{Partition: decode[openapi.ProduceReply](t, first).Records[0].Partition, Offset: 1}})
+			equal(t, second.Records, []openapi.RecordPosition{{Partition: first.Records[0].Partition, Offset: 1}})
 		}
 	}
 }

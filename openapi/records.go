@@ -68,6 +68,10 @@ type ProduceReply struct {
 	Records []RecordPosition `json:"records,omitempty"`
 	// With on_invalid=skip, the values that were skipped.
 	Skipped []SkippedLine `json:"skipped,omitempty"`
+	// With key_field, the number of records in whose value that field was missing or null. Omitted if it is 0.
+	MissingKeyField int `json:"missing_key_field,omitzero" binding:"optional"`
+	// With timestamp_field, the number of records in whose value that field was missing or null. Omitted if it is 0.
+	MissingTimestampField int `json:"missing_timestamp_field,omitzero" binding:"optional"`
 }
 
 // AppendedRange is the range of offsets that a produce request wrote to one partition.
@@ -90,6 +94,8 @@ type SkippedLine struct {
 	// The line of the request body on which the value starts, counted from 1.
 	Line int         `json:"line"`
 	Code apierr.Code `json:"code"`
+	// Why the value was skipped, in at most 500 characters. Only the first 100 skipped values of a request have it.
+	Message string `json:"message,omitempty"`
 }
 
 // PartitionRecords is the reply to a fetch from one partition.

@@ -64,9 +64,10 @@ type ValuesOptions struct {
 	// Key, if it is set, becomes the key of every record.
 	Key *string
 	// KeyField and TimestampField name the fields of each value that supply the record's key and
-	// timestamp. Each is a path such as "user.id".
+	// timestamp. Each is a path such as "user.id". The reply counts the values that lack them.
 	KeyField, TimestampField string
-	// SkipInvalid stores the valid values and lists the invalid ones in the reply.
+	// SkipInvalid stores the valid values and lists the invalid ones in the reply, the first 100
+	// with their reasons.
 	SkipInvalid bool
 	// MatchKeyOnly makes a call with a remembered IdempotencyKey return the first call's offsets,
 	// even if its body differs. It suits a webhook's delivery id, and is the route's option

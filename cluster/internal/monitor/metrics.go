@@ -47,12 +47,13 @@ var (
 	brokerLevelDesc   = newMetricDesc("broker_feature_level", "The highest feature level that this broker supports.")
 	forgottenKeysDesc = newMetricDesc("idempotency_keys_forgotten_early_total", "Idempotency keys that this broker's replicas have forgotten before the end of idempotency_window.")
 
-	recordsInDesc  = newMetricDesc("produced_records_total", "Records that this broker has acknowledged to producers.", "topic")
-	bytesInDesc    = newMetricDesc("produced_bytes_total", "Size as stored of the records that this broker has acknowledged.", "topic")
-	recordsOutDesc = newMetricDesc("consumed_records_total", "Records that this broker has sent to readers.", "topic")
-	bytesOutDesc   = newMetricDesc("consumed_bytes_total", "Size as JSON, before compression, of the records that this broker has sent.", "topic")
-	duplicatesDesc = newMetricDesc("duplicate_records_total", "Records sent to this broker that were dropped because they were at or below their source's mark.", "topic")
-	refusedDesc    = newMetricDesc("refused_records_total", "Records sent to this broker that did not satisfy the topic's require setting.", "topic")
+	recordsInDesc      = newMetricDesc("produced_records_total", "Records that this broker has acknowledged to producers.", "topic")
+	bytesInDesc        = newMetricDesc("produced_bytes_total", "Size as stored of the records that this broker has acknowledged.", "topic")
+	recordsOutDesc     = newMetricDesc("consumed_records_total", "Records that this broker has sent to readers.", "topic")
+	bytesOutDesc       = newMetricDesc("consumed_bytes_total", "Size as JSON, before compression, of the records that this broker has sent.", "topic")
+	duplicatesDesc     = newMetricDesc("duplicate_records_total", "Records sent to this broker that were dropped because they were at or below their source's mark.", "topic")
+	refusedDesc        = newMetricDesc("refused_records_total", "Records sent to this broker that did not satisfy the topic's require setting.", "topic")
+	skippedRecordsDesc = newMetricDesc("skipped_records_total", "Values sent to this broker that were left out under on_invalid=skip.", "topic")
 
 	sizeDesc      = newMetricDesc("replica_size_bytes", "Size of this broker's copy of a partition.", "topic", "partition")
 	startDesc     = newMetricDesc("partition_start_offset", "Offset of the oldest record of a partition led here.", "topic", "partition")
@@ -206,6 +207,7 @@ func (e *Exporter) collectTraffic(out scrape, t catalog.Topic) {
 	out.counter(bytesOutDesc, total.BytesOut, t.Name)
 	out.counter(duplicatesDesc, dropped.Duplicates, t.Name)
 	out.counter(refusedDesc, dropped.Refused, t.Name)
+	out.counter(skippedRecordsDesc, dropped.Skipped, t.Name)
 }
 
 func (e *Exporter) collectPartitions(ctx context.Context, out scrape, view *meta.View, t catalog.Topic) {

@@ -59,6 +59,11 @@ func (m *RateMeter) CountRefused(t catalog.Topic, records int) {
 	m.traffic.AddDropped(t.ID, traffic.Dropped{Refused: int64(records)})
 }
 
+// CountSkipped counts values that were left out of a request under on_invalid=skip.
+func (m *RateMeter) CountSkipped(t catalog.Topic, values int) {
+	m.traffic.AddDropped(t.ID, traffic.Dropped{Skipped: int64(values)})
+}
+
 // Rates asks every live broker for its recent traffic on the topics.
 func (m *RateMeter) Rates(ctx context.Context, topics []catalog.Topic) Rates {
 	q := traffic.Query{End: time.Now().Unix()}

@@ -36,6 +36,8 @@ type Dropped struct {
 	Duplicates int64
 	// Refused records did not satisfy their topic's require setting.
 	Refused int64
+	// Skipped values were left out of a request under on_invalid=skip.
+	Skipped int64
 }
 
 // Meter counts one broker's traffic. The zero value is ready to use, and is safe for concurrent
@@ -74,7 +76,7 @@ func (m *Meter) lockTopic(topicID string) *topicCounts {
 func (m *Meter) AddDropped(topicID string, d Dropped) {
 	t := m.lockTopic(topicID)
 	defer t.mu.Unlock()
-	t.dropped = Dropped{t.dropped.Duplicates + d.Duplicates, t.dropped.Refused + d.Refused}
+	t.dropped = Dropped{t.dropped.Duplicates + d.Duplicates, t.dropped.Refused + d.Refused, t.dropped.Skipped + d.Skipped}
 }
 
 // TotalDropped returns all that AddDropped has counted for a topic.

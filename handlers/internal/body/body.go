@@ -1,5 +1,5 @@
-// Package body reads a request's body into memory and decompresses it. The size limit applies
-// both before and after decompression. Memory is reserved as the bytes arrive, so a large
+// Package body reads a request's body into memory, decompresses it and converts its text to UTF-8. The
+// size limit applies after each of these steps. Memory is reserved as the bytes arrive, so a large
 // Content-Length alone reserves little. A sender that pauses too long or sends too slowly gets
 // a timeout.
 package body
@@ -113,7 +113,7 @@ func (l bufferLoader) grow(old *memory.Buffer, n int) (*memory.Buffer, error) {
 
 func (l bufferLoader) errTooLarge() error {
 	return apierr.New(apierr.RequestTooLarge,
-		"the body is over the limit of %d bytes, counted after inflating; split it into several requests", l.maxBytes)
+		"the body is over the limit of %d bytes, counted after inflating and as UTF-8; split it into several requests", l.maxBytes)
 }
 
 // deadlineReader sets a deadline before each read. It returns a timeout if the sender pauses

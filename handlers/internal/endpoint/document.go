@@ -29,6 +29,11 @@ func ReadBody(w http.ResponseWriter, r *http.Request, maxBytes int64, reservatio
 	return body.Read(w, r, body.Limits{MaxBytes: int(maxBytes), StallTimeout: ReadStallTimeout}, reservation)
 }
 
+// ReadTextBody is like ReadBody, but also converts the body from its declared charset to UTF-8.
+func ReadTextBody(w http.ResponseWriter, r *http.Request, maxBytes int64, reservation *memory.Reservation) (*memory.Buffer, error) {
+	return body.ReadText(w, r, body.Limits{MaxBytes: int(maxBytes), StallTimeout: ReadStallTimeout}, reservation)
+}
+
 // ReadDocument decodes the JSON body into the struct that v points to, and checks the struct's
 // validate tags.
 func (e *Env) ReadDocument(w http.ResponseWriter, r *http.Request, v any) error {
@@ -38,11 +43,11 @@ func (e *Env) ReadDocument(w http.ResponseWriter, r *http.Request, v any) error 
 // ReadDocumentUpTo is ReadDocument with another limit on the body's size.
 func (e *Env) ReadDocumentUpTo(w http.ResponseWriter, r *http.Request, maxBytes int64, v any) error {
 	if name := ContentType(r); !IsDocumentType(name) {
-		return apierr.New(apierr.UnsupportedMediaType, "Content-Type %.80q is not supported here; send %s", name, TypeJSON)
+		return UnsupportedType(name, "is not supported here; send "+TypeJSON)
 	}
 	reservation := e.RequestBudget.NewReservation()
 	defer reservation.Release()
-	buf, err := ReadBody(w, r, min(e.Limits.RequestBytes, maxBytes), &reservation)
+	buf, err := ReadTextBody(w, r, min(e.Limits.RequestBytes, maxBytes), &reservation)
 	if err != nil {
 		return err
 	}

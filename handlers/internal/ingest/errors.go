@@ -20,8 +20,7 @@ const (
 	recordHint = `a record is {"key":"k","value":…}, and may have key_base64, value_base64, deleted, headers, ` +
 		"timestamp, partition, source with sequence, and delay or deliver_at; bare values go to POST /v1/topics/{topic}/values"
 	otherFormatHint = "for plain text use format=lines, and for raw bytes format=binary"
-	compressedHint  = "the body looks compressed; name its compression in Content-Encoding, or use format=binary"
-	notTextHint     = "convert it to UTF-8, or use format=binary for raw bytes; format=json needs UTF-8 too"
+	notTextHint     = "name its charset, as in Content-Type: text/plain; charset=iso-8859-1 or millrace produce --encoding, or use format=binary for raw bytes"
 )
 
 // formStart matches the start of a URL-encoded or multipart form.
@@ -29,25 +28,16 @@ var formStart = regexp.MustCompile(`^(?:[\w.%+\[\]-]+=\S*\s*$|--\S+\r\n(?i:conte
 
 // notJSONHint says what a body that is not JSON looks like, and how to send it.
 func notJSONHint(body []byte) string {
-	switch {
-	case isCompressed(body):
-		return compressedHint
-	case formStart.Match(body[:min(len(body), 256)]):
+	if formStart.Match(body[:min(len(body), 256)]) {
 		return "the body looks like a form (name=value); send JSON instead, or store the form as text with format=text"
 	}
 	return otherFormatHint
 }
 
-// isCompressed reports whether body starts with the magic number of gzip or
-// zstd. Neither is valid UTF-8, so no text is mistaken for compressed data.
-func isCompressed(body []byte) bool {
-	return bytes.HasPrefix(body, []byte("\x1f\x8b")) || bytes.HasPrefix(body, []byte("\x28\xb5\x2f\xfd"))
-}
-
 // envelopeDepth is how many levels surround a value in {"records":[{"value":…}]}.
 const envelopeDepth = 3
 
-var errNotUTF8 = errInvalid("the value is not valid UTF-8; convert it, or send its bytes as value_base64 or with format=binary")
+var errNotUTF8 = errInvalid("the value is not valid UTF-8; name its charset in Content-Type or with millrace produce --encoding, or send its bytes as value_base64 or with format=binary")
 
 func errInvalid(format string, args ...any) error {
 	return apierr.New(apierr.InvalidRequest, format, args...)
@@ -72,12 +62,10 @@ func (r *Request) withBodyLine(err error, recordName string, fallbackOffset int,
 	}
 	offset := fallbackOffset
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
-		cause := syntaxCause(err)
 		if !errors.Is(err, io.ErrUnexpectedEOF) {
 			offset = int(syntax.ByteOffset)
-			cause += fmt.Sprintf(" (byte %d of the line)", offset-bytes.LastIndexByte(r.body[:offset], '\n'))
 		}
-		err = errInvalid("not valid JSON: %s; %s", cause, syntaxHint)
+		err = errInvalid("%s; %s", describeSyntaxError(err, r.body), syntaxHint)
 		if strings.Count(string(syntax.JSONPointer), "/") > envelopeDepth+r.target.MaxDepth {
 			err = r.errTooDeep()
 		}
@@ -88,6 +76,16 @@ func (r *Request) withBodyLine(err error, recordName string, fallbackOffset int,
 	}
 	cause := apierr.From(err)
 	return apierr.New(cause.Code, "%s: %s", place, cause.Message)
+}
+
+// describeSyntaxError gives the cause of an error in scanning input, and its position within its line.
+func describeSyntaxError(err error, input []byte) string {
+	text := "not valid JSON: " + syntaxCause(err)
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok && !errors.Is(err, io.ErrUnexpectedEOF) {
+		offset := int(syntax.ByteOffset)
+		text += fmt.Sprintf(" (byte %d of the line)", offset-bytes.LastIndexByte(input[:offset], '\n'))
+	}
+	return text
 }
 
 // syntaxCause returns the message of a JSON decoder's error, without the position.

@@ -35,6 +35,19 @@ func compacted(t *testing.T, value []byte) string {
 	return buf.String()
 }
 
+var stringOrByteOrderMark = regexp.MustCompile(`(?s)"(?:[^"\\]|\\.)*"|\x{FEFF}`)
+
+// joinedFiles splits JSON text at each byte order mark that is outside a string.
+func joinedFiles(body string) (files []string) {
+	start := 0
+	for _, match := range stringOrByteOrderMark.FindAllStringIndex(body, -1) {
+		if body[match[0]] != '"' {
+			files, start = append(files, body[start:match[0]]), match[1]
+		}
+	}
+	return append(files, body[start:])
+}
+
 func decodeWithEncodingJSON(body string) ([]json.RawMessage, error) {
 	var values []json.RawMessage
 	for d := json.NewDecoder(strings.NewReader(body)); ; {
@@ -182,22 +195,43 @@ func FuzzEnvelope(f *testing.F) {
 		}
 		var plain struct{ Records []json.RawMessage }
 		if !isBlank([]byte(body)) {
-			mustUnmarshal(t, []byte(body), &plain)
+			mustUnmarshal(t, []byte(strings.Join(joinedFiles(body), " ")), &plain)
 		}
 		compareRecords(t, plain.Records, got)
 		compareMarks(t, plain.Records, envelope, body)
 	})
 }
 
+func FuzzBase64Envelope(f *testing.F) {
+	f.Add(`{"records":[{"key":"AP8=","value":"dGVzdA==","partition":1},{"key":null,"value":""},{"value":null}]}`)
+	f.Fuzz(func(t *testing.T, body string) {
+		got, _, err := decode(largeLimits, (*Request).DecodeBase64Envelope, body)
+		if err != nil {
+			requireClientError(t, err)
+			return
+		}
+		var plain struct{ Records []struct{ Key, Value []byte } }
+		if !isBlank([]byte(body)) {
+			mustUnmarshal(t, []byte(strings.Join(joinedFiles(body), " ")), &plain)
+		}
+		for i, sent := range plain.Records {
+			if r := got[i]; sent.Value != nil && (!r.Binary || r.Value != string(sent.Value)) || sent.Key != nil && r.Key != string(sent.Key) {
+				t.Fatalf("%q was stored as %+v", sent, r)
+			}
+		}
+	})
+}
+
 func FuzzRecordLines(f *testing.F) {
 	f.Add(seedRecords)
+	f.Add(`{"value":1}` + "\uFEFF" + seedRecords)
 	f.Fuzz(func(t *testing.T, body string) {
 		got, _, err := decode(largeLimits, recordLines, body)
 		if err != nil {
 			requireClientError(t, err)
 			return
 		}
-		sent, err := decodeWithEncodingJSON(body)
+		sent, err := decodeWithEncodingJSON(strings.Join(joinedFiles(body), " "))
 		if err != nil {
 			t.Fatalf("accepted despite %v", err)
 		}
@@ -208,6 +242,8 @@ func FuzzRecordLines(f *testing.F) {
 
 func FuzzJSONValues(f *testing.F) {
 	f.Add(seedRecords, true)
+	f.Add("[1,2]\n\uFEFF3\uFEFF\uFEFF[\"\uFEFF\"]\uFEFF[4] [5]", true)
+	f.Add("{\"t\":1798192800.5}\n\uFEFF{\"t\":\"25/Dec/2026:10:00:00 +0000\"}\n{\"t\":", false)
 	f.Add(`[{"a":{"b":"k"}}, {"a.b": 1, "a":[{"b":"\""}]}]`, true)
 	f.Fuzz(func(t *testing.T, body string, split bool) {
 		kept, _, err := decode(largeLimits, jsonValues(ValueOptions{Split: split, KeyField: "a.b", TimestampField: "t", SkipInvalid: true}), body)
@@ -228,22 +264,27 @@ func FuzzJSONValues(f *testing.F) {
 			}
 			return
 		}
-		sent, err := decodeWithEncodingJSON(body)
-		if split && len(sent) == 1 && sent[0][0] == '[' {
-			mustUnmarshal(t, bytes.Clone(sent[0]), &sent)
-		}
 		var want []string
-		for _, v := range sent {
-			want = append(want, compacted(t, v))
+		for _, file := range joinedFiles(body) {
+			sent, err := decodeWithEncodingJSON(file)
+			if err != nil {
+				t.Fatalf("accepted despite %v", err)
+			}
+			if split && len(sent) == 1 && sent[0][0] == '[' {
+				mustUnmarshal(t, bytes.Clone(sent[0]), &sent)
+			}
+			for _, v := range sent {
+				want = append(want, compacted(t, v))
+			}
 		}
-		if diff := cmp.Diff(want, valuesOf(got)); err != nil || diff != "" {
-			t.Fatalf("%v\n%s", err, diff)
+		if diff := cmp.Diff(want, valuesOf(got)); diff != "" {
+			t.Fatal(diff)
 		}
 	})
 }
 
 func FuzzTextLines(f *testing.F) {
-	f.Add("one\r\n\n\"two\"\x00é\rthree")
+	f.Add("one\r\n\n\"two\"\x00é\rthree\n\uFEFFfour\uFEFF")
 	f.Fuzz(func(t *testing.T, body string) {
 		records, _, err := decode(largeLimits, textLines(ValueOptions{}), body)
 		if (err == nil) != (utf8.ValidString(body) && !hasOnlyCRLineBreaks([]byte(body))) {
@@ -251,7 +292,7 @@ func FuzzTextLines(f *testing.F) {
 		}
 		var want, got []string
 		for line := range strings.SplitSeq(body, "\n") {
-			if line = strings.TrimSuffix(line, "\r"); line != "" && err == nil {
+			if line = strings.TrimSuffix(strings.TrimLeft(line, "\uFEFF"), "\r"); line != "" && err == nil {
 				want = append(want, line)
 			}
 		}

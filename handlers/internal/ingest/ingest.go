@@ -77,6 +77,7 @@ type Request struct {
 	reservedBytes    int
 	peakBytes        int // the sum of peakBytes over all batches, spare ones included
 	skipped          []openapi.SkippedLine
+	missing          missingFields
 	sources          map[string]*requestSource // nil until a record has a source
 	lastSource       *requestSource            // the entry of sources that was used last
 
@@ -87,6 +88,8 @@ type Request struct {
 	// allPlain is true until a record is not a plainRecord. Later records are then not tried in that
 	// form, since each failed try reads a value twice.
 	allPlain bool
+	// base64Fields is true if the fields key and value hold base64.
+	base64Fields bool
 
 	// record is the record being decoded. The byte slices are reusable buffers for those of
 	// its parts that cannot point into the body, such as a key with escapes.
@@ -103,6 +106,7 @@ func New(t Target) *Request {
 	r := requests.Get().(*Request)
 	r.target, r.keyless, r.reservedBytes = t, AnyPartition, reserveStepBytes
 	r.delayMS, r.allPlain = t.Delivery.delayMS(), true
+	r.missing, r.base64Fields = missingFields{}, false
 	r.batchOf = slices.Grow(r.batchOf[:0], t.Partitions)[:t.Partitions]
 	return r
 }

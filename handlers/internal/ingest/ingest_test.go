@@ -151,7 +151,11 @@ func TestSkipInvalidStoresTheValidLines(t *testing.T) {
 		{textLines(skip), "a\n\xe9\n" + long + "\nb", "[{2 invalid_request} {3 record_too_large}]", []string{`"a"`, `"b"`}},
 	} {
 		got, skipped, err := decode(target, c.d, c.body)
-		if diff := cmp.Diff(c.want, valuesOf(got)); err != nil || diff != "" || fmt.Sprint(skipped) != c.skipped {
+		var listed []string
+		for _, s := range skipped {
+			listed = append(listed, fmt.Sprintf("{%d %s}", s.Line, s.Code))
+		}
+		if diff := cmp.Diff(c.want, valuesOf(got)); err != nil || diff != "" || fmt.Sprint(listed) != c.skipped {
 			t.Errorf("%q: skipped %v: %v\n%s", c.body, skipped, err, diff)
 		}
 	}

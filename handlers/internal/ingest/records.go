@@ -33,6 +33,13 @@ func (r *Request) DecodeEnvelope(body []byte) error {
 	return nil
 }
 
+// DecodeBase64Envelope is like DecodeEnvelope, but each key and value that is not null is base64,
+// and is stored as bytes.
+func (r *Request) DecodeBase64Envelope(body []byte) error {
+	r.allPlain, r.base64Fields = false, true
+	return r.DecodeEnvelope(body)
+}
+
 // openEnvelope reads the body up to the first record. If the body has no array of records, it
 // stops before the closing brace and returns false.
 func (r *Request) openEnvelope() (hasRecords bool, err error) {
@@ -252,6 +259,10 @@ func (r *Request) setValueFromFields(f *recordFields) (err error) {
 		r.value, err = r.decodeBase64(r.value, "value_base64", f.valueBase64)
 		r.record.Binary, r.record.Value = true, r.value
 		return err
+	case r.base64Fields && isPresentAndNotNull(f.value):
+		r.value, err = r.decodeBase64(r.value, "under this Content-Type, value", f.value)
+		r.record.Binary, r.record.Value = true, r.value
+		return err
 	case f.value == nil:
 		return errInvalid("a record needs value or value_base64")
 	default:
@@ -265,6 +276,10 @@ func (r *Request) setKeyFromFields(f *recordFields) (err error) {
 		return errInvalid("give key or key_base64, not both")
 	case binary:
 		r.key, err = r.decodeBase64(r.key, "key_base64", f.keyBase64)
+		r.record.KeyKind, r.record.Key = store.BinaryKey, r.key
+		return err
+	case r.base64Fields && isPresentAndNotNull(f.key):
+		r.key, err = r.decodeBase64(r.key, "under this Content-Type, key", f.key)
 		r.record.KeyKind, r.record.Key = store.BinaryKey, r.key
 		return err
 	case isPresentAndNotNull(f.key):

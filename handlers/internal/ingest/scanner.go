@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/millrace-mq/millrace/internal/textenc"
 	"github.com/millrace-mq/millrace/store/rawjson"
 )
 
@@ -18,6 +19,8 @@ type jsonScanner struct {
 	offset int  // the position after the last token that was read
 	opened bool // whether the last token opened an object or array
 	depth  int  // the number of objects and arrays that are open
+	// fileStart is the position after the last byte order mark between top-level values, or 0.
+	fileStart int
 }
 
 // jsonValue is JSON text whose grammar has been checked. It may still contain invalid UTF-8.
@@ -42,8 +45,19 @@ func (s *jsonScanner) nextTokenPosition() int {
 	return i
 }
 
-// atEnd reports whether only white space is left.
-func (s *jsonScanner) atEnd() bool { return s.nextTokenPosition() == len(s.input) }
+// atEnd moves to the next top-level value, and reports whether there is none. Besides white space, it
+// passes byte order marks, which stand between values where files were joined.
+func (s *jsonScanner) atEnd() bool {
+	for s.offset = s.nextTokenPosition(); s.atByteOrderMark(); s.offset = s.nextTokenPosition() {
+		s.offset += len(textenc.ByteOrderMark)
+		s.fileStart = s.offset
+	}
+	return s.offset == len(s.input)
+}
+
+func (s *jsonScanner) atByteOrderMark() bool {
+	return hasPrefix(s.input[s.offset:], textenc.ByteOrderMark)
+}
 
 // consume reads delimiter and returns true if it is the next token.
 func (s *jsonScanner) consume(delimiter byte) bool {
@@ -125,7 +139,7 @@ func (s *jsonScanner) readTopLevel(v *jsonValue) error {
 	if err := s.read(v); err != nil {
 		return err
 	}
-	if s.offset < len(s.input) && !isStringOrContainer(v.text) && !isSpace(s.input[s.offset]) {
+	if s.offset < len(s.input) && !isStringOrContainer(v.text) && !isSpace(s.input[s.offset]) && !s.atByteOrderMark() {
 		return &jsontext.SyntacticError{ByteOffset: int64(s.offset), Err: errMissingSeparator}
 	}
 	return nil
@@ -155,11 +169,14 @@ func (s *jsonScanner) wrongTypeOrSyntaxError(wrongKind error) error {
 // there is an error, so this method parses the input again with the slower jsontext library,
 // which gives the position and the cause.
 func (s *jsonScanner) syntaxError() error {
-	d := jsontext.NewDecoder(bytes.NewBuffer(s.input), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	d := jsontext.NewDecoder(bytes.NewBuffer(s.input[s.fileStart:]), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 	for {
 		if _, err := d.ReadValue(); errors.Is(err, io.EOF) {
 			return &jsontext.SyntacticError{ByteOffset: int64(s.offset), Err: io.ErrUnexpectedEOF}
 		} else if err != nil {
+			if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+				syntax.ByteOffset += int64(s.fileStart)
+			}
 			return err
 		}
 	}

@@ -3,6 +3,8 @@ package ingest
 import (
 	"bytes"
 	"fmt"
+
+	"github.com/millrace-mq/millrace/internal/textenc"
 )
 
 // whyNotOneValuePerLine decides whether a body with a JSON syntax error may be
@@ -23,7 +25,7 @@ func (r *Request) whyNotOneValuePerLine(split bool) (reason string) {
 	)
 	for line := range bytes.Lines(r.body) {
 		number++
-		if line = bytes.TrimRight(line, whiteSpace); len(line) == 0 {
+		if line = bytes.TrimRight(textenc.TrimByteOrderMarks(line), whiteSpace); len(line) == 0 {
 			continue
 		}
 		isArray := trimSpace(line)[0] == '['

@@ -32,7 +32,6 @@ func TestSkippingRefusesABodyWithoutOneValuePerLine(t *testing.T) {
 		"name=Ada&tags%5B%5D=x":                              "looks like a form",
 		"--x\r\nContent-Disposition: form-data\r\n\r\na\r\n": "looks like a form",
 		"id,name\n1,Ada\n":                                   "no line is valid JSON",
-		"\x1f\x8b\x08\n7\n":                                  "Content-Encoding",
 	} {
 		for _, split := range []bool{true, false} {
 			got, _, err := decode(largeLimits, jsonValues(ValueOptions{Split: split, SkipInvalid: true}), body)
@@ -51,10 +50,8 @@ func TestSkippingRefusesABodyWithoutOneValuePerLine(t *testing.T) {
 func TestSkippingRefusesTextThatCannotBeSplitIntoLines(t *testing.T) {
 	target := largeLimits
 	target.MaxRecordBytes = 20
-	for _, body := range []string{"\x1f\x8b\x08\nabc\n", "\x28\xb5\x2f\xfd\nabc\n", strings.Repeat("line\r", 10)} {
-		if got, _, err := decode(target, textLines(ValueOptions{SkipInvalid: true}), body); !apierr.Is(err, apierr.InvalidRequest) {
-			t.Errorf("%q: got %q and %v", body, valuesOf(got), err)
-		}
+	if got, _, err := decode(target, textLines(ValueOptions{SkipInvalid: true}), strings.Repeat("line\r", 10)); !apierr.Is(err, apierr.InvalidRequest) {
+		t.Errorf("got %q and %v", valuesOf(got), err)
 	}
 }
 

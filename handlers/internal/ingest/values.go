@@ -6,6 +6,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/millrace-mq/millrace/internal/textenc"
 	"github.com/millrace-mq/millrace/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
@@ -28,11 +29,9 @@ type ValueOptions struct {
 	SkipInvalid bool
 }
 
-// DecodeTextLines makes a JSON string of each line that is not empty.
+// DecodeTextLines makes a JSON string of each line that is not empty. It leaves out a byte order mark
+// at the start of a line.
 func (r *Request) DecodeTextLines(body []byte, o *ValueOptions) error {
-	if isCompressed(body) {
-		return errInvalid("line 1: not valid UTF-8 text; %s", compressedHint)
-	}
 	// Text whose only line breaks are CRs is ambiguous, so it is refused. Under SkipInvalid it
 	// is stored as one line instead, provided that it fits in a record.
 	if hasOnlyCRLineBreaks(body) && (!o.SkipInvalid || !r.fitsOneRecord(body, o)) {
@@ -43,7 +42,7 @@ func (r *Request) DecodeTextLines(body []byte, o *ValueOptions) error {
 	defer r.endDecoding()
 	offset := 0
 	for line := range bytes.Lines(body) {
-		text := bytes.TrimSuffix(bytes.TrimSuffix(line, []byte{'\n'}), []byte{'\r'})
+		text := bytes.TrimSuffix(bytes.TrimSuffix(textenc.TrimByteOrderMarks(line), []byte{'\n'}), []byte{'\r'})
 		if len(text) > 0 {
 			if err := r.skipOrFail(r.addString(text, o), offset, o); err != nil {
 				return err
@@ -68,7 +67,8 @@ func hasOnlyCRLineBreaks(text []byte) bool {
 	return bytes.IndexByte(text, '\n') < 0 && bytes.IndexByte(bytes.TrimSuffix(text, []byte{'\r'}), '\r') >= 0
 }
 
-// DecodeJSONValues makes a record of each top-level JSON value.
+// DecodeJSONValues makes a record of each top-level JSON value. A byte order mark between values
+// starts another file, so under Split an array that is such a whole file is split too.
 func (r *Request) DecodeJSONValues(body []byte, o *ValueOptions) error {
 	r.beginDecoding(body)
 	defer r.endDecoding()
@@ -78,12 +78,12 @@ func (r *Request) DecodeJSONValues(body []byte, o *ValueOptions) error {
 	}
 	switch count, err := r.scanner.countValues(body); {
 	case err == nil && count == 1 && mayBeArray:
-		return r.addElements(o)
+		return r.addElements(body, 0, o)
 	case err == nil:
 		return r.addTopLevelValues(body, 0, o)
 	default:
 		offset, hint := r.scanner.tokenPositionFrom(r.scanner.offset), notJSONHint(body)
-		if o.SkipInvalid && !isCompressed(body) {
+		if o.SkipInvalid {
 			reason := r.whyNotOneValuePerLine(o.Split)
 			if reason == "" {
 				return r.addValidLines(o)
@@ -103,17 +103,29 @@ func (r *Request) addTopLevelValues(part []byte, base int, o *ValueOptions) erro
 		if err := s.readTopLevel(&v); err != nil {
 			return r.withBodyLine(err, "", base+s.tokenPositionFrom(start), notJSONHint(r.body))
 		}
-		if err := r.addJSON(v, base+s.offset-len(v.text), o); err != nil {
+		var err error
+		if offset := base + s.offset - len(v.text); o.Split && v.text[0] == '[' && isWholeFile(r.body, offset, base+s.offset) {
+			err = r.addElements(v.text, offset, o)
+		} else {
+			err = r.addJSON(v, offset, o)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// addElements adds the elements of a body that is known to be one array.
-func (r *Request) addElements(o *ValueOptions) error {
-	s := &r.scanner
-	s.reset(r.body)
+// isWholeFile reports whether body[start:end] is all of one file, in a body that was joined from files
+// that start with a byte order mark.
+func isWholeFile(body []byte, start, end int) bool {
+	before, after, mark := bytes.TrimRight(body[:start], whiteSpace), trimSpace(body[end:]), []byte(textenc.ByteOrderMark)
+	return (len(before) == 0 || bytes.HasSuffix(before, mark)) && (len(after) == 0 || bytes.HasPrefix(after, mark))
+}
+
+// addElements adds the elements of text that is known to be one array. base is its offset in the body.
+func (r *Request) addElements(array []byte, base int, o *ValueOptions) error {
+	s := jsonScanner{input: array}
 	for s.consumeOpener('['); ; {
 		if hasNext, err := s.consumeCommaOrCloser(']'); !hasNext {
 			return err
@@ -122,7 +134,7 @@ func (r *Request) addElements(o *ValueOptions) error {
 		if err := s.read(&v); err != nil {
 			return err
 		}
-		if err := r.addJSON(v, s.offset-len(v.text), o); err != nil {
+		if err := r.addJSON(v, base+s.offset-len(v.text), o); err != nil {
 			return err
 		}
 	}
@@ -136,7 +148,7 @@ func (r *Request) addValidLines(o *ValueOptions) error {
 		if err == nil {
 			err = r.addTopLevelValues(line, offset, o)
 		} else {
-			err = r.skip(apierr.InvalidRequest, offset)
+			err = r.skip(apierr.InvalidRequest, describeSyntaxError(err, line), offset)
 		}
 		if err != nil {
 			return err
@@ -151,21 +163,37 @@ func (r *Request) addValidLines(o *ValueOptions) error {
 func (r *Request) addJSON(v jsonValue, offset int, o *ValueOptions) error {
 	r.beginBareValue(o)
 	err := r.setValue(v.text, v.Traits)
+	var missing missingFields
 	if err == nil && o.KeyField != "" {
 		if key := rawjson.AtDottedPath(r.record.Value, o.KeyField, &r.text); key != nil {
 			err = r.setKey(o.KeyField, key)
+		} else {
+			missing.key = 1
 		}
 	}
 	if err == nil && o.TimestampField != "" {
 		if timestamp := rawjson.AtDottedPath(r.record.Value, o.TimestampField, &r.text); timestamp != nil {
 			err = r.setTimestamp(o.TimestampField, timestamp, timetext.ParseEventTime)
+		} else {
+			missing.timestamp = 1
 		}
 	}
 	if err == nil {
 		err = r.addRecordToBatch(r.target.Partition)
 	}
-	return r.skipOrFail(err, offset, o)
+	if err != nil {
+		return r.skipOrFail(err, offset, o)
+	}
+	r.missing.key += missing.key
+	r.missing.timestamp += missing.timestamp
+	return nil
 }
+
+// missingFields counts the records whose values lack the key field and the timestamp field.
+type missingFields struct{ key, timestamp int }
+
+// MissingFields returns how many records lacked ValueOptions.KeyField and ValueOptions.TimestampField.
+func (r *Request) MissingFields() (key, timestamp int) { return r.missing.key, r.missing.timestamp }
 
 // beginBareValue prepares r.record for the next bare value. It sets the request's key and
 // headers, and removes the timestamp that the previous value may have set.
@@ -184,17 +212,24 @@ func (r *Request) skipOrFail(cause error, offset int, o *ValueOptions) error {
 	if cause == nil {
 		return nil
 	}
-	code := apierr.From(cause).Code
-	if o.SkipInvalid && code != apierr.Overloaded && code != apierr.RequestTooLarge {
-		return r.skip(code, offset)
+	if refusal := apierr.From(cause); o.SkipInvalid && refusal.Code != apierr.Overloaded && refusal.Code != apierr.RequestTooLarge {
+		return r.skip(refusal.Code, refusal.Message, offset)
 	}
 	return r.withBodyLine(cause, fmt.Sprintf("record %d", len(r.recordPartitions)), offset, "")
 }
 
-func (r *Request) skip(code apierr.Code, offset int) error {
-	err := r.checkRecordCount()
-	if err == nil {
-		r.skipped = append(r.skipped, openapi.SkippedLine{Line: r.lineAt(offset), Code: code})
+// Only the first maxSkipMessages skipped values of a request keep their reason, cut to
+// maxSkipMessageLength characters. This bounds the reply.
+const maxSkipMessages, maxSkipMessageLength = 100, 500
+
+func (r *Request) skip(code apierr.Code, reason string, offset int) error {
+	if err := r.checkRecordCount(); err != nil {
+		return err
 	}
-	return err
+	skipped := openapi.SkippedLine{Line: r.lineAt(offset), Code: code}
+	if len(r.skipped) < maxSkipMessages {
+		skipped.Message = fmt.Sprintf("%.*s", maxSkipMessageLength, reason)
+	}
+	r.skipped = append(r.skipped, skipped)
+	return nil
 }

@@ -20,9 +20,6 @@ func (r *Request) DecodeBinary(body []byte, o *ValueOptions) error {
 // DecodeText makes one record whose value is the whole body as a JSON string. Encoding that string
 // as UTF-8 gives the body's exact bytes, including any byte order mark.
 func (r *Request) DecodeText(body []byte, o *ValueOptions) error {
-	if isCompressed(body) {
-		return errInvalid("the body is not valid UTF-8 text; %s", compressedHint)
-	}
 	r.beginDecoding(body)
 	defer r.endDecoding()
 	return r.skipOrFailWholeBody(r.addString(body, o), o)

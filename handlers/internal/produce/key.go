@@ -8,7 +8,6 @@ import (
 	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/handlers/internal/ingest"
 	"github.com/millrace-mq/millrace/openapi"
-	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
 // PutKey stores the body as a key's value.
@@ -41,10 +40,10 @@ func (a *API) PutKey(w http.ResponseWriter, r *http.Request) error {
 	case endpoint.IsDocumentType(name):
 		k.decode = withByteOrderMarkHandling(func(records *ingest.Request, body []byte) error { return records.DecodeJSONOfKey(k.Key, body) })
 	case name == endpoint.TypeBinary:
+		k.binary = true
 		k.decode = func(records *ingest.Request, body []byte) error { return records.DecodeBinaryOfKey(k.Key, body) }
 	default:
-		return apierr.New(apierr.UnsupportedMediaType,
-			"Content-Type %.80q is not supported here; send %s, or %s for bytes", name, endpoint.TypeJSON, endpoint.TypeBinary)
+		return endpoint.UnsupportedType(name, "is not supported here; send "+endpoint.TypeJSON+", or "+endpoint.TypeBinary+" for bytes")
 	}
 	position, etag, err := a.writeKey(w, r, k)
 	if err != nil {
@@ -76,6 +75,7 @@ func (a *API) DeleteKey(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	k.binary = true
 	k.decode = func(records *ingest.Request, _ []byte) error { return records.AddTombstone(k.Key) }
 	_, _, err = a.writeKey(w, r, k)
 	return endpoint.NoContentOrError(w, err)

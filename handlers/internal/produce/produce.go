@@ -28,6 +28,7 @@ type API struct {
 	AutoCreateTopics bool
 
 	roundRobin keylessRoundRobin
+	skipLog    skipLog
 }
 
 const (
@@ -54,6 +55,8 @@ type request struct {
 	// keysFromBody means that a repeat with another body may give its records other keys.
 	keysFromBody bool
 	decode       decoder
+	// binary means that the body is bytes, so that its charset is ignored.
+	binary bool
 	// reserve reserves memory for totalBytes of encoded records, in addition to the body.
 	reserve func(totalBytes int) error
 }
@@ -121,7 +124,11 @@ func (a *API) produce(w http.ResponseWriter, r *http.Request, p *request) error 
 // readBody reads the body, and makes p reserve the memory for its records in addition. The caller
 // must free the result.
 func (a *API) readBody(w http.ResponseWriter, r *http.Request, p *request, reservation *memory.Reservation) (*memory.Buffer, error) {
-	buf, err := endpoint.ReadBody(w, r, a.Limits.RequestBytes, reservation)
+	read := endpoint.ReadTextBody
+	if p.binary {
+		read = endpoint.ReadBody
+	}
+	buf, err := read(w, r, a.Limits.RequestBytes, reservation)
 	p.reserve = func(totalBytes int) error { return reservation.GrowTo(r.Context(), cap(buf.B)+totalBytes) }
 	return buf, err
 }
@@ -221,7 +228,10 @@ func (a *API) appendRecords(ctx context.Context, t cluster.Topic, p *request, re
 	if err := produceFailure(batches, outcomes); err != nil {
 		return reply, err
 	}
-	if reply.Skipped = records.Skipped(); p.detail {
+	if reply.Skipped = records.Skipped(); len(reply.Skipped) > 0 {
+		a.reportSkipped(t, reply.Skipped)
+	}
+	if reply.MissingKeyField, reply.MissingTimestampField = records.MissingFields(); p.detail {
 		reply.Records = recordPositions(records, outcomes, reply.Partitions)
 	}
 	return reply, nil

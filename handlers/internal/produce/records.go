@@ -7,7 +7,6 @@ import (
 	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/handlers/internal/ingest"
 	"github.com/millrace-mq/millrace/handlers/internal/query"
-	"github.com/millrace-mq/millrace/openapi/apierr"
 )
 
 // ToTopic appends records to the partitions of a topic.
@@ -18,6 +17,7 @@ import (
 // @Description	The body is checked whole before anything is written, and each partition's share is appended atomically.
 // @Description	A record goes to its partition, else to the one that its key or else its source hashes to, else with the request's other keyless records.
 // @Description	A record whose sequence is at or below its source's mark in that partition is dropped as a duplicate.
+// @Description	Under Content-Type: application/vnd.kafka.binary.v2+json, key and value are base64, and are stored as bytes.
 // @Accept			json,application/x-ndjson
 // @Param			topic			path		string					true	"Topic name"
 // @Param			records			body		openapi.ProduceRequest	true	"The records; as NDJSON, one a line"
@@ -72,21 +72,23 @@ func (a *API) produceRecords(w http.ResponseWriter, r *http.Request, q *query.Qu
 		return err
 	}
 	switch name := endpoint.ContentType(r); {
+	case endpoint.IsKafkaBinary(r):
+		p.decode = decodeBase64Envelope
 	case endpoint.IsDocumentType(name):
 		p.decode = decodeEnvelope
 	case name == endpoint.TypeNDJSON:
 		p.decode = decodeRecordLines
 	default:
-		return apierr.New(apierr.UnsupportedMediaType,
-			"Content-Type %.80q is not supported here; send %s or %s, or post other data to /v1/topics/{topic}/values",
-			name, endpoint.TypeJSON, endpoint.TypeNDJSON)
+		return endpoint.UnsupportedType(name,
+			"is not supported here; send "+endpoint.TypeJSON+" or "+endpoint.TypeNDJSON+", or post other data to /v1/topics/{topic}/values")
 	}
 	return a.produce(w, r, p)
 }
 
 var (
-	decodeEnvelope    = withByteOrderMarkHandling((*ingest.Request).DecodeEnvelope)
-	decodeRecordLines = withByteOrderMarkHandling((*ingest.Request).DecodeRecordLines)
+	decodeEnvelope       = withByteOrderMarkHandling((*ingest.Request).DecodeEnvelope)
+	decodeBase64Envelope = withByteOrderMarkHandling((*ingest.Request).DecodeBase64Envelope)
+	decodeRecordLines    = withByteOrderMarkHandling((*ingest.Request).DecodeRecordLines)
 )
 
 // withByteOrderMarkHandling wraps a decoder of a text format so that it handles a byte order mark

@@ -6,10 +6,10 @@ import (
 	"net/http"
 	"unicode/utf8"
 
+	"github.com/millrace-mq/millrace/handlers/internal/body"
 	"github.com/millrace-mq/millrace/handlers/internal/endpoint"
 	"github.com/millrace-mq/millrace/handlers/internal/ingest"
 	"github.com/millrace-mq/millrace/handlers/internal/query"
-	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/store"
 )
 
@@ -26,6 +26,7 @@ var formatOfType = map[string]string{endpoint.TypeJSON: formatJSON, endpoint.Typ
 // @Summary		Append bare values
 // @Description	For webhooks, log shippers and files. JSON gives a record for each top-level value, or for each element of a single array;
 // @Description	lines gives one for each non-empty line; text and binary give one for the whole body, byte for byte.
+// @Description	Except under binary, a body is first converted to UTF-8 from the charset that Content-Type names.
 // @Accept			json,application/x-ndjson,plain,octet-stream
 // @Param			topic			path		string					true	"Topic name"
 // @Param			values			body		object					true	"The values"
@@ -74,12 +75,17 @@ func (a *API) Values(w http.ResponseWriter, r *http.Request) error {
 	case formatLines:
 		p.decode = withByteOrderMarkHandling(func(records *ingest.Request, body []byte) error { return records.DecodeTextLines(body, options) })
 	case formatText:
-		p.decode = func(records *ingest.Request, body []byte) error { return records.DecodeText(body, options) }
+		p.decode = func(records *ingest.Request, text []byte) error {
+			if err := body.CheckText(text); err != nil {
+				return err
+			}
+			return records.DecodeText(text, options)
+		}
 	case formatBinary:
+		p.binary = true
 		p.decode = func(records *ingest.Request, body []byte) error { return records.DecodeBinary(body, options) }
 	default:
-		return apierr.New(apierr.UnsupportedMediaType,
-			"Content-Type %.80q implies no format; add format=json, format=lines, format=text or format=binary", mediaType)
+		return endpoint.UnsupportedType(mediaType, "implies no format; add format=json, format=lines, format=text or format=binary")
 	}
 	return a.produce(w, r, &p)
 }

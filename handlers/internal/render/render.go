@@ -6,6 +6,8 @@ package render
 import (
 	"strconv"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/millrace-mq/millrace/openapi"
 )
 
@@ -38,9 +40,19 @@ func ProduceReply(dst []byte, reply *openapi.ProduceReply) []byte {
 		dst = append(dst, `,"skipped":[`...)
 		for _, s := range reply.Skipped {
 			dst = append(appendNumber(dst, `{"line":`, s.Line), `,"code":"`...)
-			dst = append(append(dst, s.Code...), `"},`...)
+			dst = append(append(dst, s.Code...), '"')
+			if s.Message != "" {
+				dst, _ = jsontext.AppendQuote(append(dst, `,"message":`...), s.Message) // Invalid UTF-8 becomes U+FFFD.
+			}
+			dst = append(dst, "},"...)
 		}
 		dst = closeArray(dst)
+	}
+	if reply.MissingKeyField > 0 {
+		dst = appendNumber(dst, `,"missing_key_field":`, reply.MissingKeyField)
+	}
+	if reply.MissingTimestampField > 0 {
+		dst = appendNumber(dst, `,"missing_timestamp_field":`, reply.MissingTimestampField)
 	}
 	return append(dst, '}')
 }

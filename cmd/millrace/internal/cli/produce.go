@@ -7,14 +7,17 @@ import (
 	"time"
 
 	"github.com/millrace-mq/millrace/cmd/millrace/internal/feed"
+	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
 type produceCmd struct {
 	topicArg
-	Files []string `arg:"" optional:"" name:"file" help:"Files to send, in order. Default, and -: standard input."`
+	Files []string `arg:"" optional:"" name:"file" help:"Files to send, in order, which may be compressed with gzip or zstd. Default, and -: standard input."`
 
 	Format         feed.Format      `default:"json" enum:"json,lines,binary,records" help:"json: a record for each JSON value; lines: for each line; binary: for each file; records: whole records, as consume --json prints them."`
+	Encoding       charsetFlag      `placeholder:"CHARSET" help:"Encoding of text that has no byte order mark, such as utf-16le or iso-8859-1. Default: utf-8."`
+	Repartition    bool             `help:"With --format records: let each record's key pick its partition, in place of the one that it names."`
 	NoSplit        bool             `help:"Keep an input that is a single JSON array as one record."`
 	Key            *string          `placeholder:"KEY" help:"Key of every record."`
 	KeyField       string           `placeholder:"PATH" help:"Field of each value that is its key, such as user.id."`
@@ -43,6 +46,12 @@ func (c *produceCmd) Validate() error {
 		return errors.New("--format records takes keys and timestamps from the records")
 	case c.Format != feed.JSON && fields:
 		return errors.New("--key-field and --timestamp-field need --format json")
+	case c.Repartition && c.Format != feed.Records:
+		return errors.New("--repartition needs --format records")
+	case c.Repartition && c.Partition != nil:
+		return errors.New("give --partition or --repartition, not both")
+	case c.Encoding.charset != nil && c.Format == feed.Binary:
+		return errors.New("--format binary keeps the bytes as they are, so it cannot have --encoding")
 	case c.Source != nil && *c.Source == "":
 		return errors.New("--source needs a name")
 	case c.WholeLines && c.Format == feed.Binary:
@@ -60,10 +69,13 @@ func (c *produceCmd) Run(ctx context.Context) error {
 		return err
 	}
 	options := feed.Options{
-		Topic:      c.Topic,
-		Format:     c.Format,
-		Split:      !c.NoSplit,
-		WholeLines: c.WholeLines,
+		Topic:       c.Topic,
+		Format:      c.Format,
+		Charset:     c.Encoding.charset,
+		Repartition: c.Repartition,
+		Warn:        progress.warn,
+		Split:       !c.NoSplit,
+		WholeLines:  c.WholeLines,
 		Values: client.ValuesOptions{
 			ProduceOptions: client.ProduceOptions{Partition: c.Partition, Delay: time.Duration(c.Delay), DeliverAt: time.Time(c.DeliverAt)},
 			Key:            c.Key,
@@ -75,10 +87,13 @@ func (c *produceCmd) Run(ctx context.Context) error {
 		MaxValueBytes: int(c.MaxValueBytes),
 	}
 	if c.Source != nil {
-		options.Source, options.Warn = *c.Source, func(text string) { printToStderr("warning: %s", text) }
+		options.Source = *c.Source
 	}
 	counts, err := feed.SendFiles(ctx, c.client, options, c.Files, progress)
 	progress.erase()
+	if c.Format == feed.Records && c.Partition == nil && apierr.Is(err, apierr.PartitionNotFound) {
+		return fmt.Errorf("%w; give --repartition to let the keys pick the partitions", err)
+	}
 	if err != nil {
 		return err
 	}

@@ -68,6 +68,14 @@ func (p *progressBar) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
+// warn prints a warning on a line of its own. The next write draws the bar again.
+func (p *progressBar) warn(text string) {
+	if p.bar != nil {
+		_ = p.bar.Clear() // a failure to draw must not fail the command
+	}
+	printToStderr("warning: %s", text)
+}
+
 // erase takes the bar off the screen.
 func (p *progressBar) erase() {
 	if p.bar != nil {

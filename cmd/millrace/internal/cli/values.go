@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"golang.org/x/text/encoding"
 
+	"github.com/millrace-mq/millrace/internal/textenc"
 	"github.com/millrace-mq/millrace/internal/timetext"
 	"github.com/millrace-mq/millrace/openapi/client"
 )
@@ -62,6 +64,16 @@ func (p *positiveDuration) UnmarshalText(text []byte) error {
 	}
 	*p = positiveDuration(d)
 	return nil
+}
+
+// charsetFlag is a flag value for the encoding of text.
+type charsetFlag struct {
+	charset encoding.Encoding // nil for UTF-8
+}
+
+func (c *charsetFlag) UnmarshalText(text []byte) (err error) {
+	c.charset, err = textenc.Charset(string(text))
+	return err
 }
 
 // absoluteTime is a flag value for a time, in the forms that the API accepts.

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/millrace-mq/millrace/internal/textenc"
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
@@ -15,6 +16,8 @@ type inputPosition struct {
 	line     int
 	element  int   // the index in an array that is split into records, or 0 if there is no such array
 	sequence int64 // the record's sequence, if there is a source
+	// With a source, these say whether the value lacks the key field or the timestamp field.
+	lacksKey, lacksTimestamp bool
 }
 
 func (p inputPosition) String() string {
@@ -78,9 +81,9 @@ func (b *batcher) add(record []byte, at inputPosition) error {
 	if len(open.positions) == 0 {
 		open.firstAddedAt = time.Now()
 		if b.opts.Format == Lines {
-			// The broker removes a byte order mark from the start of a body. Adding one here
-			// protects a first line that itself starts with those bytes.
-			open.body = append(open.body, "\uFEFF"...)
+			// The mark says that this is UTF-8. Without it, the broker would look for the signature
+			// of other data in whichever line happens to start the batch.
+			open.body = append(open.body, textenc.ByteOrderMark...)
 		}
 	}
 	open.body = append(open.body, record...)

@@ -14,6 +14,8 @@ import (
 	"fmt"
 	"io"
 
+	"golang.org/x/text/encoding"
+
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/client"
 )
@@ -33,12 +35,16 @@ const (
 type Options struct {
 	Topic  string
 	Format Format
+	// Charset is the encoding of text that has no byte order mark, or nil for UTF-8.
+	Charset encoding.Encoding
+	// Repartition ignores the partitions that whole records name, so that their keys decide.
+	Repartition bool
 	// Split makes a record of each element if the input is a single JSON array.
 	Split bool
 	// Source, unless it is empty, is the source of every record. The inputs are numbered as one.
 	Source string
-	// Warn is told if records may be dropped before they have been compared with the source's marks.
-	// It must be set if Source is.
+	// Warn is told if values lack the key field or the timestamp field, or if records may be dropped
+	// before they have been compared with the source's marks. It must be set.
 	Warn func(text string)
 	// WholeLines leaves out whatever follows the last line break of each input.
 	WholeLines bool
@@ -56,6 +62,9 @@ type Counts struct {
 	Stored int `json:"count"`
 	// AlreadyStored counts the records that an earlier run with the same source had stored.
 	AlreadyStored int `json:"duplicates,omitzero"`
+	// These count the records of both kinds whose value lacks the key field or the timestamp field.
+	MissingKeyField       int `json:"missing_key_field,omitzero"`
+	MissingTimestampField int `json:"missing_timestamp_field,omitzero"`
 }
 
 func (c Counts) String() string {
@@ -85,6 +94,8 @@ type feed struct {
 	// sequencer and marks are nil unless there is a source.
 	sequencer *sequencer
 	marks     *markChecker
+
+	warnedOfKeys, warnedOfTimestamps bool
 }
 
 func newFeed(c *client.Client, o Options) *feed {
@@ -106,12 +117,17 @@ func (f *feed) readInput(ctx context.Context, in input, post postFunc) error {
 		err := post(ctx, b)
 		if err != nil {
 			stop(err)
+		} else if in.mayBlock { // A pipe may never end.
+			f.warnOfMissingFields(false)
 		}
 		return err
 	})
 	emit := batches.add
 	if f.sequencer != nil {
 		emit = f.sequencer.emitTo(emit)
+	}
+	if f.opts.Repartition {
+		emit = withoutPartition(emit)
 	}
 	err := splitIntoRecords(&flushOnLingerReader{ctx: ctx, input: in, batches: batches}, f.opts, emit)
 	if err == nil {
@@ -156,6 +172,8 @@ func (f *feed) produceBatch(ctx context.Context, b *batch) (err error) {
 		reply, err = f.client.ProduceValues(ctx, f.opts.Topic, b.body, *values)
 	}
 	f.counts.Stored += reply.Count
+	f.counts.MissingKeyField += reply.MissingKeyField
+	f.counts.MissingTimestampField += reply.MissingTimestampField
 	// The broker puts one request's keyless values in one partition, which keeps them in
 	// order. Send the later batches to that same partition, so that the whole input stays in
 	// order.
@@ -181,6 +199,14 @@ func (f *feed) produceBatchWithSource(ctx context.Context, b *batch) error {
 		return err
 	}
 	f.counts.AlreadyStored += reply.Duplicates
+	for _, at := range b.positions {
+		if at.lacksKey {
+			f.counts.MissingKeyField++
+		}
+		if at.lacksTimestamp {
+			f.counts.MissingTimestampField++
+		}
+	}
 	return nil
 }
 

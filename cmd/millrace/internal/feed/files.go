@@ -27,6 +27,7 @@ func SendFiles(ctx context.Context, c *client.Client, o Options, paths []string,
 		}
 	}
 	err := f.readFiles(ctx, paths, progress, f.produceBatch)
+	f.warnOfMissingFields(err == nil)
 	return f.counts, err
 }
 

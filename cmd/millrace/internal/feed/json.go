@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
@@ -16,8 +17,18 @@ var (
 )
 
 // splitJSON calls add for each top-level JSON value. With o.Split and an input that is a
-// single array, it calls add for each element instead. Each value is passed as one line.
+// single array, it calls add for each element instead. Each value is passed as one line. Files
+// that were joined with their byte order marks are split one by one.
 func splitJSON(r io.Reader, o Options, add emitRecordFunc) error {
+	files := &joinedFilesReader{reader: bufio.NewReaderSize(r, readBytes)}
+	for {
+		if err := splitJSONFile(files, files.lineBreaks, o, add); err != nil || !files.nextFile() {
+			return err
+		}
+	}
+}
+
+func splitJSONFile(r io.Reader, linesBefore int, o Options, add emitRecordFunc) error {
 	array := false
 	if o.Split {
 		var err error
@@ -26,6 +37,7 @@ func splitJSON(r io.Reader, o Options, add emitRecordFunc) error {
 		}
 	}
 	s := newJSONScanner(r, o.MaxValueBytes)
+	s.source.droppedBreaks = linesBefore
 	if array {
 		return s.emitArrayElements(add)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/millrace-mq/millrace/internal/textenc"
 	"github.com/millrace-mq/millrace/internal/timetext"
 	"github.com/millrace-mq/millrace/store/rawjson"
 )
@@ -35,6 +36,8 @@ type sequencer struct {
 	sourceFields []byte // the text between a record's other fields and its sequence
 	count        int64
 	checksum     uint32
+	// These say whether the latest value lacked the key field or the timestamp field.
+	lacksKey, lacksTimestamp bool
 
 	line, value, scratch []byte
 }
@@ -58,7 +61,7 @@ func (s *sequencer) emitTo(emit emitRecordFunc) emitRecordFunc {
 			if at.line == 1 && hasOnlyCRLineBreaks(piece) {
 				return fmt.Errorf("%v: the text has CR but no LF, so it could be one line or several; end each line with LF or CRLF", at)
 			}
-			if piece = bytes.TrimSuffix(bytes.TrimSuffix(piece, []byte("\n")), []byte("\r")); len(piece) == 0 {
+			if piece = bytes.TrimSuffix(bytes.TrimSuffix(textenc.TrimByteOrderMarks(piece), []byte("\n")), []byte("\r")); len(piece) == 0 {
 				return nil
 			}
 		}
@@ -69,6 +72,7 @@ func (s *sequencer) emitTo(emit emitRecordFunc) emitRecordFunc {
 		s.count++
 		s.checksum = crc32.Update(s.checksum, castagnoli, line)
 		at.sequence = s.count*checksumRange + int64(s.checksum%checksumRange)
+		at.lacksKey, at.lacksTimestamp = s.lacksKey, s.lacksTimestamp
 		s.line = append(strconv.AppendInt(append(line, s.sourceFields...), at.sequence, 10), '}')
 		return emit(s.line, at)
 	}
@@ -94,7 +98,7 @@ func (s *sequencer) appendOpenRecord(line, piece []byte) (_ []byte, err error) {
 		line = append(base64.StdEncoding.AppendEncode(append(line, `{"value_base64":"`...), piece), '"')
 	case Lines:
 		if line, err = jsontext.AppendQuote(append(line, `{"value":`...), piece); err != nil {
-			return nil, errors.New("not valid UTF-8 text; convert it to UTF-8, or use --format binary for raw bytes")
+			return nil, errors.New("not valid UTF-8 text; name its charset with --encoding, or use --format binary for raw bytes")
 		}
 	case JSON:
 		s.value = rawjson.AppendCompact(s.value[:0], piece)
@@ -114,7 +118,9 @@ func (s *sequencer) appendOpenRecord(line, piece []byte) (_ []byte, err error) {
 
 // appendKeyFromValue appends the field key, if s.value has the key field.
 func (s *sequencer) appendKeyFromValue(line []byte) []byte {
-	if key := s.partOfValue(s.opts.Values.KeyField); key != nil {
+	path := s.opts.Values.KeyField
+	key := s.partOfValue(path)
+	if s.lacksKey = path != "" && key == nil; key != nil {
 		return append(append(line, `,"key":`...), key...)
 	}
 	return line
@@ -125,7 +131,7 @@ func (s *sequencer) appendKeyFromValue(line []byte) []byte {
 func (s *sequencer) appendTimestampFromValue(line []byte) ([]byte, error) {
 	path := s.opts.Values.TimestampField
 	text := s.partOfValue(path)
-	if text == nil {
+	if s.lacksTimestamp = path != "" && text == nil; text == nil {
 		return line, nil
 	}
 	if text[0] == '"' {

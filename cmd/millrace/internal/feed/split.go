@@ -6,9 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 const readBytes = 64 << 10
@@ -21,7 +18,7 @@ func splitIntoRecords(r io.Reader, o Options, add emitRecordFunc) error {
 	if o.Format == Binary {
 		return emitWholeInput(r, o.MaxValueBytes, add)
 	}
-	text, err := asUTF8(r)
+	text, err := asUTF8(r, o.Charset)
 	if err != nil {
 		return err
 	}
@@ -32,22 +29,6 @@ func splitIntoRecords(r io.Reader, o Options, add emitRecordFunc) error {
 		return splitLines(text, o.MaxValueBytes, add)
 	}
 	return splitJSON(text, o, add)
-}
-
-// asUTF8 returns a reader that removes the byte order mark from r, and converts r to UTF-8 if
-// the mark says UTF-16.
-func asUTF8(r io.Reader) (io.Reader, error) {
-	buffered := bufio.NewReaderSize(r, readBytes)
-	first, err := buffered.Peek(1)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	if len(first) == 0 || first[0] < 0x80 {
-		// An input that starts with an ASCII byte has no byte order mark. Skip BOMOverride, which
-		// waits for three bytes and so could delay a short first record from a pipe.
-		return buffered, nil
-	}
-	return transform.NewReader(buffered, unicode.BOMOverride(transform.Nop)), nil
 }
 
 // wholeLinesReader holds each line back until its line break has been read. It never returns a
