@@ -88,8 +88,13 @@ func TestCommandsRepeatWhatIsSafeWhenNginxAnswersForTheBroker(t *testing.T) {
 	if n := int(writes.Load()); n <= len(everyWay) {
 		t.Errorf("the produce was sent only %d times", n)
 	}
-	for _, command := range []string{"millrace consume orders", "millrace consume orders --group g"} {
-		if got := runBlock(t, shell, command+" --url "+failing(everyWay...)); got != "1\n2\n" {
+	// An export that is cut off fails, but a JSON reply is asked for again.
+	for command, failures := range map[string][]proxyFailure{
+		"millrace consume orders":                    everyWay,
+		"millrace consume orders --follow --limit 2": {dropReply, cutReply},
+		"millrace consume orders --group g":          {dropReply, cutReply},
+	} {
+		if got := runBlock(t, shell, command+" --url "+failing(failures...)); got != "1\n2\n" {
 			t.Errorf("%s prints %q", command, got)
 		}
 	}
