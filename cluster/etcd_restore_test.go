@@ -137,6 +137,27 @@ func TestImportFromARestoredEtcdLiftsItsOldRetention(t *testing.T) {
 	rc.wantRecords(1, topic, "a", "b")
 }
 
+// The recovery is into an empty prefix, where the broker's counter starts anew.
+func TestASnapshotFromBeforeARecoveryIsNoticed(t *testing.T) {
+	rc := newRestorableCluster(t)
+	topic := rc.create("orders", 1, 1)
+	rc.produce(1, topic, "a")
+	rc.awaitIdle()
+	before := rc.broker.client.Counter()
+	rc.recoverInto(newPrefix)
+	rc.start(1)
+	rc.wantRecords(1, topic, "a")
+	rc.awaitIdle()
+	if now := rc.broker.client.Counter(); now <= before {
+		t.Fatalf("the counter went from %d to %d", before, now)
+	}
+	rc.stop(1)
+	old := rc.broker.config
+	old.Etcd = rc.etcdAt("")
+	_, err := Start(rc.ctx(), old)
+	wantRefusal(t, err, "millrace cluster recover")
+}
+
 func TestViewFollowsARestoredEtcdThatLostNoChange(t *testing.T) {
 	rc := newRestorableCluster(t)
 	rc.awaitIdle()

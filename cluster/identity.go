@@ -35,7 +35,7 @@ func (b *Broker) recordOrCheckClusterID(ctx context.Context, dir *store.Dir) (cl
 	case err != nil:
 		return cluster, err
 	case cluster.ID == "":
-		return cluster, fmt.Errorf("the data folder %q belongs to cluster %s, but etcd holds no cluster under %q; check --etcd and --etcd-prefix, or restore etcd's data", c.DataDir, was.ClusterID, c.Etcd.Prefix)
+		return cluster, fmt.Errorf("the data folder %q belongs to cluster %s, but etcd holds no cluster under %q; check --etcd and --etcd-prefix, and if etcd's data is lost, stop every broker and run millrace cluster recover", c.DataDir, was.ClusterID, c.Etcd.Prefix)
 	case was.ClusterID != "" && was.ClusterID != cluster.ID:
 		return cluster, fmt.Errorf("the data folder %q belongs to cluster %s, but etcd holds cluster %s under %q; check --etcd and --etcd-prefix", c.DataDir, was.ClusterID, cluster.ID, c.Etcd.Prefix)
 	}

@@ -55,6 +55,27 @@ func ExportMetadata(ctx context.Context, etcd EtcdConfig, dataDir string) (m Met
 	return m, err
 }
 
+// exportFromMember exports what a stopped member of a shared etcd has applied. The caller holds the
+// lock of the data folder.
+func exportFromMember(ctx context.Context, prefix, etcdDir, dataDir string, folder store.Identity) (m Metadata, err error) {
+	member, ok := membership.MemberFolder(etcdDir)
+	if !ok {
+		return m, fmt.Errorf("the data folder %q holds no etcd member; use the folder of a broker whose metadata_role was voter or learner", dataDir)
+	}
+	err = withCopyOfMember(ctx, prefix, member, dataDir, func(client *metastore.Client) (err error) {
+		if m, err = exportAt(ctx, client, time.Now()); err != nil {
+			return err
+		}
+		restoredAt, err := client.RestoredAt(ctx)
+		if err == nil && restoredAt < folder.RestoredAt {
+			return fmt.Errorf("%s is from before the cluster's last restore; use another broker's data folder", member)
+		}
+		return err
+	})
+	m.file.Recovery = new(backup.Recovery)
+	return m, err
+}
+
 // checkHasEtcdFolder must come before opening a folder, which would turn any folder into a data folder.
 func checkHasEtcdFolder(dataDir string) error {
 	_, err := os.Stat(etcdFolder(dataDir))
@@ -96,7 +117,9 @@ func (m Metadata) String() string {
 	if queues > 0 {
 		counts += fmt.Sprintf(", queues: %d", queues)
 	}
-	if m.file.Recovery != nil {
+	if m.file.Rebuild != nil {
+		return fmt.Sprintf("cluster %s (%s)", m.file.ClusterID, counts)
+	} else if m.file.Recovery != nil {
 		return fmt.Sprintf("cluster %s as one etcd member last saw it (%s)", m.file.ClusterID, counts)
 	}
 	return fmt.Sprintf("cluster %s as of %s (%s)", m.file.ClusterID, m.file.ExportedAt.UTC().Format(time.RFC3339), counts)

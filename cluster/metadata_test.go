@@ -41,10 +41,16 @@ func (tc *testCluster) switchTo(m Metadata) {
 	must(tc.TB, m.Import(tc.ctx(), tc.etcdAt(newPrefix), "", false))
 }
 
-// restore imports m and starts all brokers concurrently, because each waits for the others.
+// restore imports m and starts all brokers.
 func (tc *testCluster) restore(m Metadata) {
 	tc.Helper()
 	tc.switchTo(m)
+	tc.startTogether()
+}
+
+// startTogether starts all brokers concurrently, because in a restore each waits for the others.
+func (tc *testCluster) startTogether() {
+	tc.Helper()
 	var starting sync.WaitGroup
 	for id := range tc.nodes {
 		starting.Go(func() { tc.start(id) })

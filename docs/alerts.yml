@@ -101,7 +101,7 @@ groups:
         expr: millrace_metadata_outdated == 1
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} has stopped serving, because etcd holds older metadata than it has used. See docs/backup.md."
+          summary: "{{ $labels.instance }} has stopped serving, because etcd holds older metadata than it has used. See docs/recovery.md."
 
       - alert: MillraceLeadersFlapping
         expr: sum by (job) (increase(millrace_leader_changes_total[10m])) > 0

@@ -60,10 +60,11 @@ type Dir struct {
 
 	// Locks are taken in the order of the fields below, and before any lock of a Log. The exception is
 	// identityMu, which raiseFormatForOpenLog takes later.
-	lifeMu      iolock.Mutex     // Calls that use the disk hold lifeMu for reading. Close holds it for writing.
-	closed      bool             // closed is guarded by lifeMu.
-	folderLocks [64]iolock.Mutex // Work on a partition's folder holds the lock that its name hashes to.
-	identityMu  iolock.Mutex     // identityMu is held while identity.json is rewritten.
+	lifeMu         iolock.Mutex     // Calls that use the disk hold lifeMu for reading. Close holds it for writing.
+	closed         bool             // closed is guarded by lifeMu.
+	folderLocks    [64]iolock.Mutex // Work on a partition's folder holds the lock that its name hashes to.
+	metadataCopyMu iolock.Mutex     // metadataCopyMu is held while metadata.copy is read or replaced.
+	identityMu     iolock.Mutex     // identityMu is held while identity.json is rewritten.
 	// raisedForJournal is that field of identity.json, and journalMarkUnsure is true if the last attempt to
 	// change it failed. Both are guarded by identityMu.
 	raisedForJournal, journalMarkUnsure bool

@@ -45,6 +45,8 @@ type MetadataMark struct {
 	Counter int64 `json:"counter"`
 	// Outdated is true if the etcd that the broker last saw had lost writes.
 	Outdated bool `json:"outdated,omitzero"`
+	// CopyBehind is true if the broker failed to bring the folder's copy of the metadata up to date.
+	CopyBehind bool `json:"copy_behind,omitzero"`
 }
 
 // identityFile is the content of identity.json. Releases that do not know Metadata ignore it,

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -46,24 +47,25 @@ func (h clusterContents) withoutRetention() clusterContents {
 
 func TestTheDocumentedRecoveryFromTwoLostVoters(t *testing.T) {
 	c, want := startSharedWithSampleData(t, 3)
-	steps, ctx := manual.CodeBlocksUnder(t, recoveryPage, "Recovering", 2), within(t, testTimeout)
+	command, ctx := manual.CodeBlocksUnder(t, recoveryPage, "If brokers are lost too", 1)[0], within(t, testTimeout)
+	report := strings.Replace(command, " --accept-data-loss", "", 1)
 	survivor, shell := c.Broker(1), newShell(t, "DATA="+c.Broker(1).DataDir)
 	c.Broker(2).Kill()
 	c.Broker(3).Kill()
-	if output, err := shell.Run(ctx, steps[1]); err == nil || !strings.Contains(output, "another process is using it") {
+	if output, err := shell.Run(ctx, command); err == nil || !strings.Contains(output, "another process is using it") {
 		t.Fatalf("a recovery under a running broker gives %v", err)
 	}
 	survivor.Kill()
 	for lost, refusal := range map[string]string{"1": "whose data folder this is", "9": "which the cluster does not have", "2,3": "nothing was changed"} {
-		if output, err := shell.Run(ctx, strings.Replace(steps[0], "2,3", lost, 1)); err == nil || !strings.Contains(output, refusal) {
+		if output, err := shell.Run(ctx, strings.Replace(report, "2,3", lost, 1)); err == nil || !strings.Contains(output, refusal) {
 			t.Fatalf("--lost %s gives %v, want %q", lost, err, refusal)
 		}
 	}
 	// The first run is as if interrupted between its two renames, and the second names too few brokers.
-	runBlock(t, shell, steps[1])
+	runBlock(t, shell, command)
 	must(t, os.Rename(filepath.Join(survivor.DataDir, "etcd"), filepath.Join(survivor.DataDir, "etcd.new")))
-	runBlock(t, shell, strings.Replace(steps[1], "2,3", "2", 1))
-	if output := runBlock(t, shell, steps[1]); !strings.Contains(output, "Acknowledged records that only brokers 2,3 held") {
+	runBlock(t, shell, strings.Replace(command, "2,3", "2", 1))
+	if output := runBlock(t, shell, command); !strings.Contains(output, "Acknowledged records that only brokers 2,3 held") {
 		t.Errorf("the command does not say what may be lost:\n%s", output)
 	}
 	must(t, survivor.Start())
@@ -74,6 +76,29 @@ func TestTheDocumentedRecoveryFromTwoLostVoters(t *testing.T) {
 	must(t, errors.Join(c.AwaitInSync(ctx), c.AwaitVoters(ctx)))
 	must(t, survivor.Stop(ctx))
 	expectContents(t, c.Broker(2).URL, want.withoutRetention())
+}
+
+func TestTheDocumentedRecoveryFromTheLossOfEveryEtcdMember(t *testing.T) {
+	c, want := startSharedWithSampleData(t, 3)
+	ctx := within(t, testTimeout)
+	for _, b := range c.Brokers {
+		must(t, b.Signal(syscall.SIGSTOP))
+	}
+	for _, b := range c.Brokers {
+		b.Kill()
+		must(t, os.RemoveAll(filepath.Join(b.DataDir, "etcd")))
+	}
+	runBlock(t, newShell(t, "DATA="+c.Broker(2).DataDir), manual.CodeBlocksUnder(t, recoveryPage, "Recovering", 2)[1])
+	for _, b := range c.Brokers {
+		must(t, b.Start())
+	}
+	must(t, errors.Join(c.AwaitInSync(ctx), c.AwaitVoters(ctx)))
+	// The group's offsets were only in etcd, so it starts anew.
+	runBlock(t, newShell(t, "MILLRACE_URL="+c.Broker(1).URL), "millrace consume orders --group billing --limit 700")
+	got := readContents(t, connect(t, c.Broker(3).URL))
+	if diff := cmp.Diff(want.Topics, got.Topics) + cmp.Diff(want.Records, got.Records); diff != "" {
+		t.Errorf("-want +got:\n%s", diff)
+	}
 }
 
 func TestARecoveryFromALearnerWhoseMetadataIsOlderThanItsLogs(t *testing.T) {

@@ -24,6 +24,8 @@ func Check(f File) error {
 	switch {
 	case f.ExportedAt.IsZero():
 		return errors.New("exported_at is missing")
+	case f.Rebuild != nil:
+		return errors.New("unknown field /rebuild")
 	case len(f.Brokers) == 0:
 		return errors.New("brokers is missing or empty")
 	case f.Topics == nil:

@@ -3,7 +3,8 @@
 //
 // The file may be older or newer than the data folders. A restore therefore takes settings from
 // the file, and everything about records from the logs. No broker joins until every broker has
-// reported which logs it holds. See reconcile.
+// reported which logs it holds. See reconcile. A recovery first takes the settings from the newest
+// copy of the metadata in the data folders. See Rebuild.
 package backup
 
 import (
@@ -35,8 +36,10 @@ type File struct {
 	// KeepRetention is set at import to keep the exported retention settings, even if they
 	// delete records at once.
 	KeepRetention bool `json:"keep_retention,omitzero"`
-	// Recovery is set if the contents were read from one member of an etcd that had lost its majority.
+	// Recovery is set if the contents may lack changes that no log shows.
 	Recovery *Recovery `json:"recovery,omitzero"`
+	// Rebuild is set, together with Recovery, in a file that a recovery has staged. No export has it.
+	Rebuild *Rebuild `json:"rebuild,omitzero"`
 }
 
 type header struct {

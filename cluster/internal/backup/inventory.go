@@ -31,7 +31,7 @@ type replicaLog struct {
 	Committed int64 `json:"committed"`
 	Damaged   bool  `json:"damaged,omitzero"`
 	// LastEpochStart is the offset at which LastEpoch begins. ExportedEnd is the offset after
-	// the last record whose leader epoch is not newer than the exported one.
+	// the last record whose leader epoch is not newer than the file's group offsets.
 	LastEpochStart int64 `json:"last_epoch_start"`
 	ExportedEnd    int64 `json:"exported_end"`
 	// OldestAppend and NewestAppend are the times of the last append to the oldest and to the
@@ -62,10 +62,7 @@ func openAndDescribeLogs(dir *store.Dir, f File) (logs []replicaLog, err error) 
 	if err != nil {
 		return nil, err
 	}
-	topics := map[string]meta.SavedTopic{}
-	for _, t := range f.Topics {
-		topics[t.ID] = t
-	}
+	topics := topicsByID(f.Topics)
 	for _, h := range holdings {
 		if h.Missing || h.TopicID == "" {
 			continue
@@ -74,7 +71,11 @@ func openAndDescribeLogs(dir *store.Dir, f File) (logs []replicaLog, err error) 
 		if known := topics[h.TopicID].Placement; h.Partition < len(known) {
 			exportedEpoch = known[h.Partition].Epoch
 		}
-		c, err := describeLog(dir, h.PartitionID, exportedEpoch, topics[h.TopicID])
+		groupsEpoch := exportedEpoch
+		if f.Rebuild != nil && h.Partition < len(f.Rebuild.GroupEpochs[h.TopicID]) {
+			groupsEpoch = f.Rebuild.GroupEpochs[h.TopicID][h.Partition]
+		}
+		c, err := describeLog(dir, h.PartitionID, exportedEpoch, groupsEpoch, topics[h.TopicID])
 		if err != nil {
 			return nil, fmt.Errorf("a restore must see every log, so repair %s-%d or move its folder away: %w", h.Topic, h.Partition, err)
 		}
@@ -83,7 +84,7 @@ func openAndDescribeLogs(dir *store.Dir, f File) (logs []replicaLog, err error) 
 	return logs, nil
 }
 
-func describeLog(dir *store.Dir, id store.PartitionID, exportedEpoch int32, t meta.SavedTopic) (replicaLog, error) {
+func describeLog(dir *store.Dir, id store.PartitionID, exportedEpoch, groupsEpoch int32, t meta.SavedTopic) (replicaLog, error) {
 	// A log that has lost its checkpoint must know that it is compacted as it opens.
 	log, err := dir.Open(id, store.Policy{Compact: t.Compact})
 	if err != nil {
@@ -112,6 +113,6 @@ func describeLog(dir *store.Dir, id store.PartitionID, exportedEpoch int32, t me
 		c.LaterEpochs = append(c.LaterEpochs, start)
 	}
 	slices.Reverse(c.LaterEpochs)
-	_, c.ExportedEnd, err = log.EpochEnd(exportedEpoch)
+	_, c.ExportedEnd, err = log.EpochEnd(groupsEpoch)
 	return c, err
 }

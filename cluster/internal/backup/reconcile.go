@@ -26,6 +26,9 @@ type reconciler struct {
 	// outdated means that some log was written after the export, that a broker saw etcd lose
 	// writes, or that the file is from a Recovery.
 	outdated bool
+	// settingsCurrent means that the file is from a Rebuild to which every broker brought a current
+	// copy of the metadata, and that no log is newer than the newest of those.
+	settingsCurrent bool
 }
 
 // reconcile returns the exported metadata, adjusted to match the logs that the brokers hold,
@@ -36,7 +39,7 @@ type reconciler struct {
 // over a record that it has not read.
 func reconcile(f File, inventories map[int]logInventory, now time.Time, logger *slog.Logger) meta.Snapshot {
 	s := reconciler{File: f, now: now, logger: logger, logs: map[string]map[int][]replicaLog{}, otherFolder: map[int]bool{}}
-	s.outdated = f.Recovery != nil
+	sawOutdated, logsAreNewer := false, false
 	for id := range s.Brokers {
 		s.otherFolder[id] = true // This stays true for a lost broker, which has no inventory.
 	}
@@ -45,18 +48,21 @@ func reconcile(f File, inventories map[int]logInventory, now time.Time, logger *
 		s.otherFolder[id] = broker.FolderID != present.FolderID
 		broker.URL, broker.Rack, broker.FolderID = present.URL, present.Rack, present.FolderID
 		s.Brokers[id] = broker
-		s.outdated = s.outdated || inventories[id].SawOutdated
+		sawOutdated = sawOutdated || inventories[id].SawOutdated
 		s.Level = max(s.Level, inventories[id].Level)
 		for _, c := range inventories[id].Logs {
 			c.broker, c.recent = id, c.NewestAppend > s.ExportedAt.UnixMilli()
-			s.outdated = s.outdated || c.recent
+			logsAreNewer = logsAreNewer || c.recent
 			if s.logs[c.TopicID] == nil {
 				s.logs[c.TopicID] = map[int][]replicaLog{}
 			}
 			s.logs[c.TopicID][c.Index] = append(s.logs[c.TopicID][c.Index], c)
 		}
 	}
-	if s.outdated = s.outdated || slices.ContainsFunc(s.Topics, s.changedSinceExport); s.outdated && f.Recovery == nil {
+	logsAreNewer = logsAreNewer || slices.ContainsFunc(s.Topics, s.changedSinceExport)
+	s.outdated = f.Recovery != nil || sawOutdated || logsAreNewer
+	s.settingsCurrent = f.Rebuild != nil && len(f.Rebuild.UnknownBrokers) == 0 && !logsAreNewer
+	if s.outdated && f.Recovery == nil {
 		logger.Warn("the logs are newer than the export, so later changes of topics and groups are lost", "exported_at", s.ExportedAt)
 	}
 	for i := range s.Topics {
@@ -85,7 +91,8 @@ func (s *reconciler) changedSinceExport(t meta.SavedTopic) bool {
 
 func (s *reconciler) reconcileTopic(t *meta.SavedTopic) {
 	// A compacted topic's retention may have been lifted after the export without any log showing it.
-	if (t.RetentionMS > 0 || t.RetentionBytes > 0) && !s.KeepRetention && (s.outdated || t.Compact || s.retentionWouldDelete(t.Topic)) {
+	mayHaveChanged := !s.settingsCurrent && (s.outdated || t.Compact)
+	if (t.RetentionMS > 0 || t.RetentionBytes > 0) && !s.KeepRetention && (mayHaveChanged || s.retentionWouldDelete(t.Topic)) {
 		s.logger.Warn("retention is lifted, so that the restore deletes nothing; set it again with millrace topic alter",
 			"topic", t.Name, "retention", t.Retention(), "retention_bytes", t.RetentionBytes)
 		t.RetentionMS, t.RetentionBytes = 0, 0

@@ -22,7 +22,7 @@ func (s *reconciler) reconcileQueues(t *meta.SavedTopic) (highestEpoch int32) {
 			s.logger.Warn("no broker has a copy of the queue's log that was in sync, so the queue is offline", "topic", t.Name, "queue", q.Name)
 		}
 		if q.Push != nil && len(q.Push.MissingSecrets()) > 0 {
-			s.logger.Warn("the export holds no secrets, so the queue that pushes is paused; set them again and resume it",
+			s.logger.Warn("the restored metadata holds no secrets, so the queue that pushes is paused; set them again and resume it",
 				"topic", t.Name, "queue", q.Name, "missing", q.Push.MissingSecrets())
 		}
 	}

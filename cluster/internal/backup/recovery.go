@@ -7,9 +7,9 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
 
-// Recovery marks metadata that was read from one member of an etcd that had lost its majority. The
-// member may have been behind the others by any amount, and no log need show that, so a restore
-// always treats such a file as outdated.
+// Recovery marks metadata that was read from one member of a shared etcd, or from an etcd that has
+// lost writes. It may be behind by any amount, and no log need show that, so a restore always treats
+// such a file as outdated. Only a Rebuild can make its settings trustworthy again.
 //
 // The file's ExportedAt is the time of the recovery, so it is later than every write. A copy that
 // is outside the file's in-sync set is therefore trusted only if it has a later leader epoch.
@@ -21,6 +21,18 @@ type Recovery struct {
 
 func (f File) isLost(broker int) bool {
 	return f.Recovery != nil && slices.Contains(f.Recovery.Lost, broker)
+}
+
+// QueuesThatPush names the queues that a restore pauses, because the file lacks their secrets.
+func (f File) QueuesThatPush() (names []string) {
+	for _, t := range f.Topics {
+		for _, q := range t.Queues {
+			if q.Push != nil {
+				names = append(names, fmt.Sprintf("queue %s of %s", q.Name, t.Name))
+			}
+		}
+	}
+	return names
 }
 
 // LogsInSyncOnlyOnLostBrokers names the partitions and queues whose in-sync replicas are all on lost

@@ -35,6 +35,8 @@ type Restorer struct {
 	file        File
 	reportedFor int64
 	lease       meta.Registration
+	// expected holds the brokers that must report, unless they are lost.
+	expected map[int]meta.Broker
 	// awaited lists the brokers whose inventories were missing when that was last logged.
 	awaited []int
 }
@@ -80,7 +82,7 @@ func (r *Restorer) checkAndSaveRestoreTime(ctx context.Context) error {
 	folder := r.Dir.Identity()
 	if restoredAt < folder.RestoredAt {
 		return fmt.Errorf("the data folder has run under metadata that was restored at %s, and this etcd holds older metadata; "+
-			"check --etcd and --etcd-prefix, or export what it holds and import that into an unused prefix",
+			"check --etcd and --etcd-prefix, or stop every broker and run millrace cluster recover",
 			time.UnixMilli(folder.RestoredAt).UTC().Format(time.RFC3339))
 	}
 	folder.RestoredAt = restoredAt
@@ -89,7 +91,7 @@ func (r *Restorer) checkAndSaveRestoreTime(ctx context.Context) error {
 
 // brokersYetToReport returns the brokers that have not reported their inventory yet.
 func (r *Restorer) brokersYetToReport(restore *metastore.Restore) []int {
-	ids := slices.AppendSeq(slices.Collect(maps.Keys(r.file.Brokers)), maps.Keys(restore.Reported))
+	ids := slices.AppendSeq(slices.Collect(maps.Keys(r.expected)), maps.Keys(restore.Reported))
 	slices.Sort(ids)
 	return slices.DeleteFunc(slices.Compact(ids), func(id int) bool {
 		complete, begun := restore.Reported[id]
@@ -107,12 +109,19 @@ func (r *Restorer) reportInventory(ctx context.Context, restore *metastore.Resto
 	if r.file, err = Decode(bytes.NewReader(text)); err != nil {
 		return fmt.Errorf("the import in etcd: %w", err)
 	}
-	logs, err := openAndDescribeLogs(r.Dir, r.file)
-	if err != nil {
-		return err
+	var report any
+	if r.reportsCopies(restore) {
+		// Only the copies can tell which brokers the cluster has.
+		report, r.expected = r.describeCopy(), nil
+	} else {
+		logs, err := openAndDescribeLogs(r.Dir, r.file)
+		if err != nil {
+			return err
+		}
+		report = logInventory{r.Broker, logs, r.Dir.Identity().RestoredAt, meta.Level(r.Dir.Format()), r.Dir.MetadataMark().Outdated}
+		r.expected = r.file.Brokers
 	}
-	held := logInventory{r.Broker, logs, r.Dir.Identity().RestoredAt, meta.Level(r.Dir.Format()), r.Dir.MetadataMark().Outdated}
-	if text, err = json.Marshal(held, jsontext.AllowInvalidUTF8(true)); err != nil {
+	if text, err = json.Marshal(report, jsontext.AllowInvalidUTF8(true)); err != nil {
 		return err
 	}
 	if r.lease, err = r.Client.GrantLease(ctx, inventoryTTL); err != nil {
@@ -135,25 +144,40 @@ func (r *Restorer) finishIfLastToReport(ctx context.Context, restore *metastore.
 	if r.awaited = awaited; len(awaited) > 0 || restore.Last != r.ID {
 		return nil
 	}
+	if r.reportsCopies(restore) {
+		return r.continueWithNewestCopy(ctx, restore)
+	}
 	// reconcile modifies r.file, so a second attempt must report again, which decodes the file
 	// again.
 	r.reportedFor = 0
+	inventories, err := readReports[logInventory](ctx, restore)
+	if err != nil {
+		return err
+	}
 	now := time.Now()
-	inventories, restoredAt := map[int]logInventory{}, now.UnixMilli()
-	for id := range restore.Reported {
-		var held logInventory
-		if text, err := restore.Inventory(ctx, id, restore.LastRevision); err != nil {
-			return err
-		} else if err := json.Unmarshal(text, &held); err != nil {
-			return fmt.Errorf("the inventory of broker %d in etcd: %w", id, err)
-		}
-		// The restore time must be later than every earlier one, even if this clock is
-		// behind.
-		inventories[id], restoredAt = held, max(restoredAt, held.RestoredAt+1)
+	restoredAt := now.UnixMilli()
+	for _, held := range inventories {
+		// The restore time must be later than every earlier one, even if this clock is behind.
+		restoredAt = max(restoredAt, held.RestoredAt+1)
 	}
 	if err := restore.Finish(ctx, reconcile(r.file, inventories, now, r.Logger), restoredAt, restore.LastRevision); err != nil {
 		return err
 	}
 	r.Logger.Info("restored the metadata", "exported_at", r.file.ExportedAt, "topics", len(r.file.Topics))
 	return nil
+}
+
+// readReports returns what each broker has reported. Only the broker that reported last may call it.
+func readReports[Report any](ctx context.Context, restore *metastore.Restore) (map[int]Report, error) {
+	reports := map[int]Report{}
+	for id := range restore.Reported {
+		var report Report
+		if text, err := restore.Inventory(ctx, id, restore.LastRevision); err != nil {
+			return nil, err
+		} else if err := json.Unmarshal(text, &report); err != nil {
+			return nil, fmt.Errorf("the inventory of broker %d in etcd: %w", id, err)
+		}
+		reports[id] = report
+	}
+	return reports, nil
 }

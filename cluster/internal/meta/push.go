@@ -88,7 +88,7 @@ func (p Push) MissingSecrets() (names []string) {
 func (q Queue) forExport() Queue {
 	if q.Push != nil {
 		q.Push, q.Paused = new(q.Push.WithoutSecrets()), true
-		q.PausedReason = "the queue was restored from an export, which holds no secrets; set them again, and then resume the queue"
+		q.PausedReason = "the queue was restored from an export or a copy of the metadata, which holds no secrets; set them again, and then resume the queue"
 	}
 	return q
 }

@@ -2,6 +2,7 @@ package meta
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 )
 
@@ -67,6 +68,16 @@ func (p Placement) RestoredPartition(restoredAt int64) Partition {
 	restored := p.Partition()
 	restored.Generation = restoredAt
 	return restored
+}
+
+// Export converts the view and the groups, which are keyed by topic id and then by name, to a Snapshot.
+// The Snapshot shares maps and slices with the view.
+func (v *View) Export(clusterID string, groups map[string]map[string]*Group) Snapshot {
+	s := Snapshot{Level: v.Level, ClusterID: clusterID, Brokers: v.Brokers, Deleted: v.Deleted}
+	for _, name := range slices.Sorted(maps.Keys(v.Topics)) {
+		s.Topics = append(s.Topics, v.ExportTopic(v.Topics[name], groups[v.Topics[name].ID]))
+	}
+	return s
 }
 
 // ExportTopic converts a topic and its groups, which are keyed by name, to the form that a Snapshot

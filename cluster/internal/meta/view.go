@@ -44,6 +44,18 @@ func (v *View) SameRecords(other *View) bool {
 	return reflect.DeepEqual(a, b)
 }
 
+// SameSettings reports whether two views have the same feature level, known brokers, topics and queues,
+// and orders to delete the same topics.
+func (v *View) SameSettings(other *View) bool {
+	return v.Level == other.Level && maps.Equal(v.Brokers, other.Brokers) && maps.Equal(v.Topics, other.Topics) &&
+		reflect.DeepEqual(v.queues, other.queues) && maps.EqualFunc(v.Deleted, other.Deleted, func(_, _ Deletion) bool { return true })
+}
+
+// SamePartitions reports whether two views hold the same records of partitions.
+func (v *View) SamePartitions(other *View) bool {
+	return reflect.DeepEqual(v.partitions, other.partitions)
+}
+
 // Topic looks a topic up by its exact name.
 func (v *View) Topic(name string) (Topic, bool) {
 	topic, ok := v.Topics[strings.ToLower(name)]

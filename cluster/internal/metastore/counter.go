@@ -49,9 +49,9 @@ func (c *Client) CheckCounter(ctx context.Context) error {
 	return err
 }
 
-// AdvanceCounter checks the counter as CheckCounter does, and then adds one to it. It must not be
-// called concurrently with itself.
-func (c *Client) AdvanceCounter(ctx context.Context) error {
+// AdvanceCounter checks the counter as CheckCounter does, and then raises it by one, or to atLeast if
+// that is more. It must not be called concurrently with itself.
+func (c *Client) AdvanceCounter(ctx context.Context, atLeast int64) error {
 	for {
 		if err := c.CheckCounter(ctx); err != nil {
 			return err
@@ -63,9 +63,10 @@ func (c *Client) AdvanceCounter(ctx context.Context) error {
 		if value == 0 {
 			same = Unchanged(key, 0)
 		}
-		_, err := c.write(ctx, conditions(same), Put(key, value+1))
+		next := max(value+1, atLeast)
+		_, err := c.write(ctx, conditions(same), Put(key, next))
 		if err == nil {
-			c.counter.raise(value + 1)
+			c.counter.raise(next)
 		}
 		// A conflict is usually an earlier attempt that timed out and has now committed.
 		if !errors.Is(err, ErrConflict) {
@@ -90,8 +91,8 @@ func (c *Client) OutdatedDetected() <-chan struct{} { return c.counter.detected 
 func (c *Client) markOutdated(what string, found, seen int64) error {
 	return c.setOutdated(apierr.New(apierr.MetadataUnavailable,
 		"etcd holds older metadata than this broker has used, as it does after a restore from a snapshot (%s is %d, and was %d); "+
-			"the broker serves nothing and deletes nothing; stop the brokers, and either put etcd's newer data back or "+
-			"use millrace metadata export and import, as docs/backup.md describes under \"If etcd was restored from a snapshot\"",
+			"the broker serves nothing and deletes nothing; stop every broker and run millrace cluster recover, which rebuilds "+
+			"the metadata from the brokers' data folders, unless you can put etcd's newer data back; see docs/recovery.md",
 		what, found, seen))
 }
 

@@ -23,7 +23,7 @@ func TestNoOrderIsCarriedOutOnceTheCounterHasGoneBack(t *testing.T) {
 	for name, call := range map[string]func(*Client) error{
 		"delete a topic": func(b *Client) error { return b.DeleteTopicDataIfOrdered(ctx, deleted.ID, 1, remove) },
 		"drop a replica": func(b *Client) error { return b.DropReplicaIfOrdered(ctx, moved, 1, remove) },
-		"advance":        func(b *Client) error { return b.AdvanceCounter(ctx) },
+		"advance":        func(b *Client) error { return b.AdvanceCounter(ctx, 0) },
 		"register": func(b *Client) error {
 			_, err := b.Register(ctx, 1, meta.Broker{}, meta.Broker{}, meta.Live{})
 			return err
@@ -64,11 +64,11 @@ func TestAWriteThatTimesOutIsNotMistakenForARestore(t *testing.T) {
 		}
 		c := must(Connect(Options{Endpoints: direct.etcd.Endpoints(), Prefix: "/test", Shortcut: delay}))
 		c.UseCounter(name, 0)
-		if err := c.AdvanceCounter(ctx); err == nil || c.Counter() != 0 {
+		if err := c.AdvanceCounter(ctx, 0); err == nil || c.Counter() != 0 {
 			t.Errorf("%s: after the timeout the counter is %d, with error %v", name, c.Counter(), err)
 		}
 		want := map[bool]int64{true: 2, false: 1}[commitsLate]
-		if err := errors.Join(c.AdvanceCounter(ctx), c.CheckCounter(ctx), c.Close()); err != nil || c.Counter() != want {
+		if err := errors.Join(c.AdvanceCounter(ctx, 0), c.CheckCounter(ctx), c.Close()); err != nil || c.Counter() != want {
 			t.Errorf("%s: the counter is %d, want %d, with error %v", name, c.Counter(), want, err)
 		}
 	}
@@ -79,7 +79,7 @@ func TestAMalformedCounterIsNamedInTheError(t *testing.T) {
 	c.UseCounter("folder", 0)
 	for _, value := range []string{"", "0", "-1", "07", "+7", "seven"} {
 		must(c.write(ctx, nil, clientv3.OpPut(c.counter.key, value)))
-		if err := c.AdvanceCounter(ctx); err == nil || !strings.Contains(err.Error(), "/test/counters/folder") || c.Outdated() != nil {
+		if err := c.AdvanceCounter(ctx, 0); err == nil || !strings.Contains(err.Error(), "/test/counters/folder") || c.Outdated() != nil {
 			t.Errorf("%q: got %v", value, err)
 		}
 	}

@@ -40,6 +40,8 @@ func (k etcdKeys) uploadPartsPrefix(key string) string {
 // uploadRecord is the record of a value that may be too large for one transaction.
 type uploadRecord struct {
 	Complete bool `json:"complete"`
+	// Rebuilt is set in the record of the imported file once rebuiltFile takes that file's place.
+	Rebuilt bool `json:"rebuilt,omitzero"`
 }
 
 // chunkBytes keeps a transaction inside etcd's default limit of 1.5 MiB.
@@ -150,6 +152,8 @@ type Restore struct {
 	LastRevision int64
 	// Revision identifies the import. A repeated import has a different one.
 	Revision int64
+	// Rebuilt is true once ContinueWithRebuiltFile has succeeded.
+	Rebuilt bool
 
 	client *Client
 }
@@ -164,9 +168,9 @@ func (c *Client) PendingRestore(ctx context.Context) (*Restore, error) {
 	for _, kv := range reply.Responses[0].GetResponseRange().Kvs {
 		var file uploadRecord
 		if json.Unmarshal(kv.Value, &file) != nil || !file.Complete {
-			return nil, fmt.Errorf("etcd holds an unfinished import under %q; run millrace metadata import again", c.keys)
+			return nil, fmt.Errorf("etcd holds an unfinished import under %q; run millrace metadata import, or millrace cluster recover, again", c.keys)
 		}
-		r.Revision = kv.ModRevision
+		r.Revision, r.Rebuilt = kv.ModRevision, file.Rebuilt
 	}
 	if r.Revision == 0 {
 		return nil, nil
@@ -202,8 +206,11 @@ func (r *Restore) inventoryKey(broker int) string {
 	return r.client.keys.inventoriesPrefix() + strconv.Itoa(broker)
 }
 
-// File returns the contents of the imported metadata file.
+// File returns the contents of the metadata file to restore.
 func (r *Restore) File(ctx context.Context) ([]byte, error) {
+	if r.Rebuilt {
+		return r.client.getLargeValue(ctx, r.client.keys.rebuiltFile(), r.importUnchanged())
+	}
 	return r.client.getLargeValue(ctx, r.client.keys.importedFile(), r.importUnchanged())
 }
 

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -13,9 +11,6 @@ import (
 
 	"github.com/millrace-mq/millrace/cluster/internal/meta"
 )
-
-// ErrImportPending is wrapped by Snapshot's error while a restore waits for brokers.
-var ErrImportPending = errors.New("etcd holds an import that the brokers have not taken up yet")
 
 // Snapshot reads the metadata as it stands at one revision.
 func (c *Client) Snapshot(ctx context.Context) (meta.Snapshot, error) {
@@ -25,29 +20,30 @@ func (c *Client) Snapshot(ctx context.Context) (meta.Snapshot, error) {
 	} else if cluster.ID == "" {
 		return meta.Snapshot{}, fmt.Errorf("etcd holds no cluster under %q; check --etcd-prefix", c.keys)
 	}
-	reply, err := c.Txn(ctx, conditions(Unchanged(c.keys.importedFile(), 0)),
-		clientv3.OpGet(c.keys.statePrefix(), clientv3.WithPrefix()), clientv3.OpGet(c.keys.groupsPrefix(), clientv3.WithPrefix()))
+	s, _, err := c.readSnapshot(ctx, cluster.ID, conditions(Unchanged(c.keys.importedFile(), 0)))
 	if errors.Is(err, ErrConflict) {
-		return meta.Snapshot{}, fmt.Errorf("%w, under %q", ErrImportPending, c.keys)
-	} else if err != nil {
-		return meta.Snapshot{}, err
+		err = fmt.Errorf("etcd holds an import that the brokers have not taken up yet, under %q", c.keys)
+	}
+	return s, err
+}
+
+// readSnapshot returns ErrConflict unless guard holds.
+func (c *Client) readSnapshot(ctx context.Context, clusterID string, guard []clientv3.Cmp) (_ meta.Snapshot, revision int64, _ error) {
+	reply, err := c.Txn(ctx, guard, clientv3.OpGet(c.keys.statePrefix(), clientv3.WithPrefix()), clientv3.OpGet(c.keys.groupsPrefix(), clientv3.WithPrefix()))
+	if err != nil {
+		return meta.Snapshot{}, 0, err
 	}
 	state := meta.Edit(&meta.View{})
 	for _, kv := range reply.Responses[0].GetResponseRange().Kvs {
 		if err := state.Apply(string(kv.Key[len(c.keys.statePrefix()):]), toEtcdValue(kv)); err != nil {
-			return meta.Snapshot{}, err
+			return meta.Snapshot{}, 0, err
 		}
 	}
 	groups, err := c.decodeGroups(reply.Responses[1].GetResponseRange().Kvs)
 	if err != nil {
-		return meta.Snapshot{}, err
+		return meta.Snapshot{}, 0, err
 	}
-	view := state.Finish(reply.Header.Revision)
-	s := meta.Snapshot{Level: view.Level, ClusterID: cluster.ID, Brokers: view.Brokers, Deleted: view.Deleted}
-	for _, name := range slices.Sorted(maps.Keys(view.Topics)) {
-		s.Topics = append(s.Topics, view.ExportTopic(view.Topics[name], groups[view.Topics[name].ID]))
-	}
-	return s, nil
+	return state.Finish(reply.Header.Revision).Export(clusterID, groups), reply.Header.Revision, nil
 }
 
 // decodeGroups returns groups by topic id, then name.

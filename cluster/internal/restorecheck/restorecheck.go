@@ -12,6 +12,9 @@
 // them is mistaken for a restore.
 //
 // The comparison is made by metastore.Client, in the same transaction as its reads.
+//
+// The broker also keeps a Copy of its view in the folder, from which package backup rebuilds the
+// metadata that etcd has lost.
 package restorecheck
 
 import (
@@ -27,35 +30,44 @@ import (
 
 // checkInterval is how often the counter is read while the view does not change. A restore
 // normally breaks the watch and is noticed at once, but a proxy in front of etcd can hide that.
+// It is also how long a change of placement may wait before it is written to the Copy.
 const checkInterval = 2 * time.Second
 
-// Recorder advances one broker's counter and stores it in the data folder. It is safe for
-// concurrent use.
+// Recorder advances one broker's counter, and stores it and a Copy of the metadata in the data
+// folder. It is safe for concurrent use.
 type Recorder struct {
 	client *metastore.Client
 	cache  *metastore.Cache
 	dir    *store.Dir
 	logger *slog.Logger
 
-	// turn holds a value while a call of RecordCurrentView is running, and guards the fields below it.
+	// turn holds a value while a view is being recorded, and guards the fields below it.
 	turn chan struct{}
 	// recorded is the view for which the counter was last advanced, or nil.
 	recorded   *meta.View
 	saveFailed bool
+	copies     copyWriter
+	copyBehind bool
 }
 
 // NewRecorder returns a Recorder. The client must be using the counter of dir.
 func NewRecorder(client *metastore.Client, cache *metastore.Cache, dir *store.Dir, logger *slog.Logger) *Recorder {
-	return &Recorder{client: client, cache: cache, dir: dir, logger: logger, turn: make(chan struct{}, 1)}
+	return &Recorder{client: client, cache: cache, dir: dir, logger: logger, turn: make(chan struct{}, 1), copies: copyWriter{dir: dir}}
 }
 
 // RecordCurrentView advances the counter, unless that was already done for the current view. After it
-// returns nil, the broker will notice a restore to any time before that view.
+// returns nil, the broker will notice a restore to any time before that view, and the folder's
+// Copy has the view's settings.
 //
 // A failure to write to the data folder is logged and retried by the next call, but is not
 // returned, because a broker on a full disk must still be able to delete a topic. Until the
 // write succeeds, only the running process knows the new value.
 func (r *Recorder) RecordCurrentView(ctx context.Context) error {
+	return r.record(ctx, r.copies.saveIfUrgent)
+}
+
+// record is RecordCurrentView with the method of r.copies that decides whether to write the Copy.
+func (r *Recorder) record(ctx context.Context, save func(*meta.View) error) error {
 	select {
 	case r.turn <- struct{}{}:
 		defer func() { <-r.turn }()
@@ -63,8 +75,11 @@ func (r *Recorder) RecordCurrentView(ctx context.Context) error {
 		return apierr.New(apierr.Timeout, "the broker has not yet recorded the latest change of the metadata")
 	}
 	view := r.cache.View()
+	r.saveCopy(view, save)
 	if r.recorded == nil || !view.SameRecords(r.recorded) {
-		if err := r.client.AdvanceCounter(ctx); err != nil {
+		// After an import or a recovery the counter goes on from the time of that restore. It is
+		// then above the counter in any earlier snapshot, although it has started anew.
+		if err := r.client.AdvanceCounter(ctx, r.dir.Identity().RestoredAt); err != nil {
 			return err
 		}
 	}
@@ -73,9 +88,23 @@ func (r *Recorder) RecordCurrentView(ctx context.Context) error {
 	return nil
 }
 
+// saveCopy calls save and notes whether it failed. The caller must hold turn.
+func (r *Recorder) saveCopy(view *meta.View, save func(*meta.View) error) {
+	if view.Revision == 0 {
+		// The broker found the metadata outdated as it started. Its view is empty, and a recovery needs the old copy.
+		r.copyBehind = r.dir.MetadataMark().CopyBehind
+		return
+	}
+	err := save(view)
+	if err != nil && !r.copyBehind {
+		r.logger.Warn("cannot store the copy of the metadata in the data folder, so a recovery may lack the latest changes", "error", err)
+	}
+	r.copyBehind = err != nil
+}
+
 // saveCounter writes the counter to the data folder if it has changed. The caller must hold turn.
 func (r *Recorder) saveCounter() {
-	err := r.dir.SetMetadataMark(store.MetadataMark{Counter: r.client.Counter(), Outdated: r.client.Outdated() != nil})
+	err := r.dir.SetMetadataMark(store.MetadataMark{Counter: r.client.Counter(), Outdated: r.client.Outdated() != nil, CopyBehind: r.copyBehind})
 	if err != nil && !r.saveFailed {
 		r.logger.Warn("cannot store the metadata counter in the data folder, so a restore of etcd may go unnoticed after a restart", "error", err)
 	}
@@ -83,28 +112,32 @@ func (r *Recorder) saveCounter() {
 }
 
 // Run records each new view and checks the counter regularly, until ctx ends. If the metadata is
-// outdated by then, Run logs that and notes it in the data folder, for a later import to see.
+// outdated by then, Run logs that and notes it in the data folder, for a recovery to see.
 func (r *Recorder) Run(ctx context.Context) {
 	ticker := time.NewTicker(checkInterval)
 	defer ticker.Stop()
+	save := r.copies.saveIfUrgent
 	for healthy := true; ctx.Err() == nil; {
 		_, replaced := r.cache.Watch()
-		err := r.RecordCurrentView(ctx)
+		err := r.record(ctx, save)
 		if err != nil && healthy && ctx.Err() == nil && r.client.Outdated() == nil {
 			r.logger.Warn("cannot advance the metadata counter in etcd", "error", err)
 		}
 		healthy = err == nil
 		select {
 		case <-replaced:
+			save = r.copies.saveIfUrgent
 		case <-ticker.C:
+			save = r.copies.saveIfChanged
 			_ = r.client.CheckCounter(ctx) // A restore shows in Outdated, and package member reports outages.
 		case <-ctx.Done():
 		}
 	}
+	r.turn <- struct{}{}
+	defer func() { <-r.turn }()
+	r.saveCopy(r.cache.View(), r.copies.saveIfChanged)
+	r.saveCounter()
 	if err := r.client.Outdated(); err != nil {
-		r.turn <- struct{}{}
-		defer func() { <-r.turn }()
-		r.saveCounter()
 		r.logger.Error("the metadata in etcd is outdated", "error", err)
 	}
 }

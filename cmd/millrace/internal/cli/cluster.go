@@ -17,7 +17,7 @@ type clusterCmd struct {
 	Drain     drainBrokerCmd    `cmd:"" help:"Move every replica off a broker."`
 	Moves     movesCmd          `cmd:"" help:"Show, await or cancel the unfinished moves."`
 	Forget    forgetBrokerCmd   `cmd:"" help:"Remove a stopped broker that holds nothing."`
-	Recover   clusterRecoverCmd `cmd:"" help:"Start again from one broker, after the embedded etcd has lost its majority for good."`
+	Recover   clusterRecoverCmd `cmd:"" help:"Rebuild the metadata from the brokers' folders, after etcd was restored, was lost, or lost its majority."`
 }
 
 type clusterStatusCmd struct{ clientFlags }
