@@ -78,10 +78,11 @@ func TestARebuildKeepsRetentionOnlyIfItIsCertainAndDeletesNothing(t *testing.T) 
 		unknown []int
 		kept    bool
 	}{
-		"every broker has a copy":      {kept: true},
-		"a broker has none":            {unknown: []int{2}},
-		"a log is newer than the copy": {log: replicaLog{LastEpoch: 1}},
-		"records are too old":          {log: replicaLog{OldestAppend: 900_000}},
+		"every broker has a copy":        {kept: true},
+		"a broker has none":              {unknown: []int{2}},
+		"a log is newer than the copy":   {log: replicaLog{LastEpoch: 1}},
+		"a topic is newer than the copy": {log: replicaLog{PartitionKey: meta.PartitionKey{TopicID: "other"}}},
+		"records are too old":            {log: replicaLog{OldestAppend: 900_000}},
 	} {
 		f := leftInEtcd(meta.SavedTopic{
 			Topic: meta.Topic{Partitions: 1, RetentionMS: 60_000, Compact: true}, Placement: []meta.Placement{{Replicas: []int{1}, ISR: []int{1}}},

@@ -61,7 +61,7 @@ func reconcile(f File, inventories map[int]logInventory, now time.Time, logger *
 	}
 	logsAreNewer = logsAreNewer || slices.ContainsFunc(s.Topics, s.changedSinceExport)
 	s.outdated = f.Recovery != nil || sawOutdated || logsAreNewer
-	s.settingsCurrent = f.Rebuild != nil && len(f.Rebuild.UnknownBrokers) == 0 && !logsAreNewer
+	s.settingsCurrent = f.Rebuild != nil && len(f.Rebuild.UnknownBrokers) == 0 && !logsAreNewer && !s.hasLogsOfUnknownTopics()
 	if s.outdated && f.Recovery == nil {
 		logger.Warn("the logs are newer than the export, so later changes of topics and groups are lost", "exported_at", s.ExportedAt)
 	}
@@ -84,6 +84,18 @@ func (s *reconciler) changedSinceExport(t meta.SavedTopic) bool {
 			if index >= t.Partitions || c.LastEpoch > t.Placement[index].Epoch {
 				return true
 			}
+		}
+	}
+	return false
+}
+
+// hasLogsOfUnknownTopics reports whether a log belongs to a topic that the file neither has nor deletes.
+func (s *reconciler) hasLogsOfUnknownTopics() bool {
+	topics := topicsByID(s.Topics)
+	for id := range s.logs {
+		_, known := topics[meta.UserTopicID(id)]
+		if _, deleted := s.Deleted[meta.UserTopicID(id)]; !known && !deleted {
+			return true
 		}
 	}
 	return false
