@@ -95,16 +95,17 @@ func TestRecordsKeepTheirCharacters(t *testing.T) {
 	}
 
 	t.Log("to another topic, which has other partitions")
-	s.createTopic("retries", 2, 1)
+	s.createTopic("failed", 2, 1)
 	p.click("Produce again")
 	p.set("Partition", "0")
-	p.shows("dialog [name=topic] option", "Choose a topic", "orders", "retries")
-	p.set("Topic", "retries")
+	p.shows("dialog [name=topic] option", "Choose a topic", "failed", "orders")
+	awaitEqual(p, "orders", "user.value", "Topic")
+	p.set("Topic", "failed")
 	awaitEqual(p, "", "user.value", "Partition")
 	p.set("Partition", "1")
 	p.click("Produce")
-	p.sees("Stored at offset 0 of partition 1 in retries")
-	copied, err := s.api.FetchPartition(t.Context(), "retries", 1, client.Query{Start: client.At(0)})
+	p.sees("Stored at offset 0 of partition 1 in failed")
+	copied, err := s.api.FetchPartition(t.Context(), "failed", 1, client.Query{Start: client.At(0)})
 	must(t, err)
 	equal(t, string(copied.Records[0].Value), trickyValue)
 

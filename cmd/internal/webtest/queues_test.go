@@ -236,6 +236,7 @@ func TestQueuesInTroubleExplainThemselves(t *testing.T) {
 	p.sees("1 partition of the topic cannot be read")
 	p.open("topics/orders/queues")
 	p.sees(audit.Queue + " Offline –")
+	p.shows(".trend", "–", "–") // An incomplete backlog has no trend.
 	p.click(audit.Queue)
 	p.sees("This queue is offline")
 	p.counts("–", "–", "–", "–")

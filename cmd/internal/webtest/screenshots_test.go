@@ -26,7 +26,7 @@ var (
 	chartTime     = flag.Duration("chart-time", 20*time.Second, "how long the charts fill before their picture is taken")
 )
 
-// screenshot saves pictures of the screen in both themes and at a phone's width.
+// screenshot saves pictures of the screen in both themes, and at a phone's and a tablet's width.
 // It fails the test if the page is wider than the window.
 func (p *page) screenshot(name string) {
 	p.t.Helper()
@@ -34,7 +34,7 @@ func (p *page) screenshot(name string) {
 	for _, look := range []struct {
 		name, theme   string
 		width, height int64
-	}{{"phone", "light", 390, 844}, {"dark", "dark", 1360, 860}, {"light", "light", 1360, 860}} {
+	}{{"phone", "light", 390, 844}, {"tablet", "dark", 820, 860}, {"dark", "dark", 1360, 860}, {"light", "light", 1360, 860}} {
 		command(p, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: look.theme}}})
 		p.do(chromedp.EmulateViewport(look.width, look.height))
 		p.call("user.drawn")
@@ -228,6 +228,9 @@ func TestScreenshotsOfManyTopics(t *testing.T) {
 	p.click("Reset offsets")
 	p.click("End")
 	p.screenshot("many-reset")
+	p.load(s.Broker(1).URL + "/docs")
+	p.sees("/v1/topics")
+	p.screenshot("api")
 }
 
 func TestScreenshotsOfQueues(t *testing.T) {

@@ -36,7 +36,11 @@ export const countHistory = (q, what) => history.points(q.topic, q.queue, what);
 /** @param {Queue[]} queues */
 function recordCountsInHistory(queues) {
   history.forgetOld();
-  for (const q of queues) for (const what of SAMPLED) history.add(q[what], q.topic, q.queue, what);
+  for (const q of queues) {
+    // A backlog that leaves out some partitions is not sampled, because the drop would look like progress.
+    const counts = { ...q, backlog: q.errors?.length ? null : q.backlog };
+    for (const what of SAMPLED) history.add(counts[what], q.topic, q.queue, what);
+  }
   return queues;
 }
 

@@ -22,7 +22,7 @@ export function bytes(n) {
   if (n == null) return UNKNOWN;
   let unit = 0;
   for (; n >= 999.5 && unit < BYTE_UNITS.length - 1; unit++) n /= 1024;
-  return `${unit ? Number(n.toPrecision(3)) : Math.round(n)} ${BYTE_UNITS[unit]}`;
+  return `${unit ? Number(n.toPrecision(n < 1 ? 2 : 3)) : Math.round(n)} ${BYTE_UNITS[unit]}`;
 }
 
 /**

@@ -25,7 +25,7 @@ const stateCell = (q) => [
 
 /** @type {import("../ui/table.js").Column<Queue>[]} */
 const COLUMNS = [
-  { title: "Queue", class: "grow", cell: queueLink, sort: (q) => q.queue },
+  { title: "Queue", class: "grow", cell: (q) => [queueLink(q), h("span.name.muted.phone", q.topic)], sort: (q) => q.queue },
   { title: "Topic", class: "grow wide", cell: (q) => topicLink(q.topic), sort: (q) => q.topic },
   { title: "State", cell: stateCell, sort: (q) => q.state },
   { title: "Backlog", class: "num", cell: backlogText, sort: (q) => q.backlog },

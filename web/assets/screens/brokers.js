@@ -28,7 +28,7 @@ export function brokerColumns({ brokers, controller }) {
   return [
     { title: "Broker", cell: (b) => [h("strong", b.id), b.id === controller && badge("info", "controller")] },
     { title: "State", cell: brokerStatus },
-    { title: "Address", class: "grow wide", cell: (b) => h("span.name.mono", b.url) },
+    { title: "Address", class: "grow wide", cell: (b) => h("span.name.mono", { title: b.url }, b.url) },
     { title: "Rack", class: "wide", cell: (b) => b.rack || muted(UNKNOWN) },
     { title: "Leaders", class: "num gauged wide", cell: gaugeCell("leaders") },
     { title: "Replicas", class: "num gauged", cell: gaugeCell("replicas") },

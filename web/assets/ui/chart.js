@@ -72,7 +72,8 @@ export function chart(title, series, { binary = false, unit = "" } = {}) {
   };
   return h("div.chart",
     h("div.legend",
-      series.map((s) => h("span.series", { class: s.color }, s.label, h("strong", figure(nearestPoint(s.points, marked ?? end)?.value), unit))),
+      series.map((s) => h("span.series", { class: s.color }, s.label,
+        h("strong", s.points.length > 0 ? figure(nearestPoint(s.points, marked ?? end).value) + unit : UNKNOWN))),
       h("span.muted", marked !== null && timeOfDay(marked))),
     yAxis(top, figure),
     h("div.plot", { role: "img", "aria-label": `${title}, over the last ${span / 1000} seconds`, onpointermove,

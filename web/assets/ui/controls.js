@@ -54,10 +54,11 @@ export const bindField = (form, name) => ({
 export const valueOf = (event) => /** @type {HTMLInputElement} */ (event.target).value;
 
 /**
+ * Returns a drop-down list. Its options are keyed, so the same one stays selected when others are added before it.
  * @param {Props} props
  * @param {Choices} choices
  */
-export const select = (props, choices) => h("select", props, choices.map(([value, label]) => h("option", { value }, label)));
+export const select = (props, choices) => h("select", props, choices.map(([value, label]) => h("option", { key: value, value }, label)));
 
 /**
  * @param {number} partitions
