@@ -170,7 +170,7 @@ func TestScreenshots(t *testing.T) {
 	p.open("topics/orders/records?match=cel&q=value.amount%20%3E%20890")
 	p.sees("Refresh")
 	p.call(`() => document.querySelector(".records tr:nth-child(4)").click()`)
-	p.screenshot("record") // docs/dashboard.png is the light one.
+	p.screenshot("record") // docs/dashboard.png is the light one, reduced to 128 colours.
 	p.open("groups/orders/billing")
 	p.click("Reset offsets")
 	p.click("Oldest")
