@@ -170,7 +170,11 @@ func Put(key string, record any, options ...clientv3.OpOption) clientv3.Op {
 // Unchanged returns a comparison that holds if the key was last modified at revision. With
 // revision 0, it holds if the key is absent.
 func Unchanged(key string, revision int64) clientv3.Cmp {
-	return clientv3.Compare(clientv3.ModRevision(key), "=", revision)
+	// clientv3.Compare would make a deep copy by reflection, which shows in the profile of a group's commit.
+	unchanged := clientv3.ModRevision(key)
+	c := unchanged.GetCompare()
+	c.Result, c.TargetUnion = etcdserverpb.Compare_EQUAL, &etcdserverpb.Compare_ModRevision{ModRevision: revision}
+	return unchanged
 }
 
 func conditions(compare ...clientv3.Cmp) []clientv3.Cmp { return compare }

@@ -22,6 +22,9 @@ const (
 	// batchesWithoutLinger is how many batches are sent without waiting after two such waits in a
 	// row have timed out.
 	batchesWithoutLinger = 16
+	// queueIdleTime is how long a group's queue waits for another change before it is removed. A member that
+	// takes less time between its polls continues the same commitSeries.
+	queueIdleTime = 100 * time.Millisecond
 )
 
 // changeBatch is a set of changes to one group that share a transaction, each with its own
@@ -46,13 +49,15 @@ type batchQueue struct {
 	// says.
 	expected int
 	filled   chan struct{}
+	// arrived is signalled when a change is queued, and cleared when a batch is taken.
+	arrived chan struct{}
 }
 
 // StartBatched begins to commit the change, and returns a function that waits for the result that
 // Commit would give. Concurrent changes share one write to etcd's log and one read of the group.
 // The change may have up to 127-batchChanges operations, must compare every key that it writes,
 // and must not write keys under meta.GroupMembership. The resulting group is shared with the other
-// callers, and may include their changes.
+// callers, and may include their changes and later ones.
 //
 // StartBatched returns only once the transaction is on its way. Work that the caller does before it
 // waits then overlaps etcd's fsync, and does not delay the callers that the batch is waiting for.
@@ -92,12 +97,15 @@ func (c *Client) enqueue(ctx context.Context, change *GroupChange) (_ *changeBat
 	defer c.queuesMu.Unlock()
 	q := c.queues[change.key]
 	if q == nil {
-		q = &batchQueue{filled: make(chan struct{}, 1)}
+		q = &batchQueue{filled: make(chan struct{}, 1), arrived: make(chan struct{}, 1)}
 		c.queues[change.key] = q
 		go c.commitQueued(context.WithoutCancel(ctx), change.key, q)
 	}
 	if n := len(q.batches); n == 0 || !q.batches[n-1].accepts(change) {
 		q.batches = append(q.batches, &changeBatch{sent: make(chan struct{}), done: make(chan struct{})})
+	}
+	if len(q.arrived) == 0 {
+		q.arrived <- struct{}{}
 	}
 	b := q.batches[len(q.batches)-1]
 	b.changes = append(b.changes, change)
@@ -115,15 +123,16 @@ func (b *changeBatch) accepts(change *GroupChange) bool {
 	return len(b.changes) < batchChanges && !slices.ContainsFunc(b.changes, change.writesSameKeyAs)
 }
 
-// commitQueued commits a group's batches one after another, until none is left.
+// commitQueued commits a group's batches one after another, until none has come for queueIdleTime.
 //
 // Members that poll in a tight loop would split into two sets, each of which waits for the other's
 // fsync. To prevent that, the next batch waits briefly for the callers of the previous batch, as
 // long as they keep returning within batchLinger.
 func (c *Client) commitQueued(ctx context.Context, key meta.GroupKey, q *batchQueue) {
 	skipLinger, timedOut := 0, false
+	var series commitSeries
 	for b := c.dequeue(key, q); b != nil; b = c.dequeue(key, q) {
-		c.commitBatch(ctx, key, b)
+		c.commitBatch(ctx, key, b, &series)
 		if skipLinger = max(skipLinger-1, 0); c.finishBatch(q, b, skipLinger == 0) {
 			select {
 			case <-q.filled:
@@ -135,7 +144,25 @@ func (c *Client) commitQueued(ctx context.Context, key meta.GroupKey, q *batchQu
 				timedOut = true
 			}
 		}
+		if c.waitIfIdle(q) {
+			skipLinger, timedOut = 0, false
+		}
 	}
+}
+
+// waitIfIdle reports whether the queue is empty, and if so waits up to queueIdleTime for a change.
+func (c *Client) waitIfIdle(q *batchQueue) (wasIdle bool) {
+	c.queuesMu.Lock()
+	wasIdle = len(q.batches) == 0
+	c.queuesMu.Unlock()
+	if wasIdle {
+		select {
+		case <-q.arrived:
+		case <-time.After(queueIdleTime):
+		case <-c.etcd.Ctx().Done():
+		}
+	}
+	return wasIdle
 }
 
 // dequeue returns the next batch. If there is none, it removes the queue and returns nil.
@@ -144,6 +171,9 @@ func (c *Client) dequeue(key meta.GroupKey, q *batchQueue) (b *changeBatch) {
 	defer c.queuesMu.Unlock()
 	if q.expected = 0; len(q.filled) > 0 {
 		<-q.filled // This signal arrived after the wait had timed out.
+	}
+	if len(q.arrived) > 0 {
+		<-q.arrived
 	}
 	if len(q.batches) == 0 {
 		delete(c.queues, key)
@@ -155,11 +185,11 @@ func (c *Client) dequeue(key meta.GroupKey, q *batchQueue) (b *changeBatch) {
 
 // commitBatch sets the batch's outcome. It first tries all the changes as one, which costs etcd less than
 // a nested transaction for each. That fails only if one of them has a conflict, which is rare.
-func (c *Client) commitBatch(ctx context.Context, key meta.GroupKey, b *changeBatch) {
+func (c *Client) commitBatch(ctx context.Context, key meta.GroupKey, b *changeBatch, series *commitSeries) {
 	all, fits := mergeChanges(b.changes)
 	close(b.sent)
 	if fits {
-		after, err := all.Commit(ctx)
+		after, err := series.commit(ctx, &all)
 		switch {
 		case !errors.Is(err, ErrConflict):
 			b.applied, b.after, b.err = slices.Repeat([]bool{true}, len(b.changes)), after, err
