@@ -157,6 +157,9 @@ func (o opened) onExternalEtcd(fill func(url string)) {
 	api := o.connect(o.serve(o.data, "--etcd", url))
 	o.checkContents(api)
 	ctx := within(o, testTimeout)
+	if g, err := api.Group(ctx, "orders", "billing"); err != nil || (g.LastCommit != nil) != (o.FeatureLevel > 1) {
+		o.Errorf("got %+v, %v, want a last commit from feature level 2", g, err)
+	}
 	must(o, testbed.PollUntilOK(ctx, func() error {
 		p, err := api.Partition(ctx, "orders", 1)
 		if err == nil && len(p.ISR) != 2 {

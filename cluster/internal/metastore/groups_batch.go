@@ -159,7 +159,7 @@ func (c *Client) waitIfIdle(q *batchQueue) (wasIdle bool) {
 		select {
 		case <-q.arrived:
 		case <-time.After(queueIdleTime):
-		case <-c.etcd.Ctx().Done():
+		case <-c.etcd.ctx.Done():
 		}
 	}
 	return wasIdle
