@@ -38,7 +38,7 @@ func startWithSmallQuota(t *testing.T, c Config) *Broker {
 	return b
 }
 
-// fillEtcd writes keys until etcd refuses, and checks the error that a client then gets.
+// fillEtcd writes keys until etcd refuses, and checks the error that a client then gets and the metrics.
 func fillEtcd(t *testing.T, b *Broker) {
 	t.Helper()
 	value := strings.Repeat("x", 256<<10)
@@ -52,6 +52,11 @@ func fillEtcd(t *testing.T, b *Broker) {
 	if _, err := b.CreateTopic(t.Context(), "refused", TopicSettings{}); !apierr.Is(err, apierr.MetadataUnavailable) || !strings.Contains(err.Error(), "space quota") {
 		t.Fatalf("creating a topic at the quota gives %v", err)
 	}
+	tc := &testCluster{TB: t}
+	tc.eventually("the metrics show the alarm and the refusals", func() bool {
+		metrics := tc.metricsWithPrefix(b, "millrace_etcd_")
+		return metrics["space_alarm"] == 1 && metrics["quota_refusals_total"] >= 2
+	})
 	_, err := b.client.Txn(t.Context(), nil, clientv3.OpDelete(fillerPrefix, clientv3.WithPrefix()))
 	must(t, err)
 }

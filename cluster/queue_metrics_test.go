@@ -16,13 +16,18 @@ import (
 // queueMetrics scrapes a broker, and returns the sum of each metric whose name begins with millrace_queue_, under the rest of its name.
 func (tc *testCluster) queueMetrics(id int) map[string]float64 {
 	tc.Helper()
-	b, registry := tc.nodes[id], prometheus.NewRegistry()
+	return tc.metricsWithPrefix(tc.nodes[id].Broker, "millrace_queue_")
+}
+
+func (tc *testCluster) metricsWithPrefix(b *Broker, prefix string) map[string]float64 {
+	tc.Helper()
+	registry := prometheus.NewRegistry()
 	registry.MustRegister(b.Metrics(tc.ctx(), b.Topics(), b.Topics()))
 	families, err := registry.Gather()
 	must(tc.TB, err)
 	sums := map[string]float64{}
 	for _, family := range families {
-		if name, ok := strings.CutPrefix(family.GetName(), "millrace_queue_"); ok {
+		if name, ok := strings.CutPrefix(family.GetName(), prefix); ok {
 			for _, m := range family.GetMetric() {
 				sums[name] += m.GetGauge().GetValue() + m.GetCounter().GetValue()
 			}
