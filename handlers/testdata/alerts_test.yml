@@ -11,6 +11,7 @@ tests:
       - {series: 'millrace_partition_min_in_sync_replicas{topic="t",partition="0"}', values: 2x60}
       - {series: millrace_controller, values: 0x60}
       - {series: millrace_etcd_connected, values: 0x60}
+      - {series: millrace_metadata_outdated, values: 1x60}
       - {series: 'millrace_cluster_brokers{state="alive"}', values: 2x60}
       - {series: millrace_cluster_live_voters, values: 2x60}
       - {series: millrace_etcd_has_leader, values: 0x60}
@@ -49,7 +50,7 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 60m
-        exp_samples: [{value: 29}]
+        exp_samples: [{value: 31}]
 
   # One failover, a group that is catching up, and clients' own mistakes.
   - interval: 1m
