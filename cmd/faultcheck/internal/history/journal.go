@@ -7,6 +7,8 @@ import (
 	"path"
 	"slices"
 	"testing/fstest"
+
+	"github.com/klauspost/compress/snappy"
 )
 
 // These are the byte positions and sizes in version 1 of the journal and of the checkpoint, taken from
@@ -17,6 +19,9 @@ const (
 	entryNameLengthAt                                               = 48
 	slotBytes, slotSequenceAt, slotGenerationAt                     = 512, 8, 307
 )
+
+// entryCompressed is the bit of an entry's length which says that its batches are one Snappy block.
+const entryCompressed = 1 << 31
 
 // LogFolder returns the segment files of the log with this name in a data folder, as they will be once the
 // journal has been replayed.
@@ -75,11 +80,15 @@ func walkJournal(file []byte, visit func(entry []byte, folderName string, batche
 			return
 		}
 		for list, data := file[blockHeaderBytes:listEnd], file[listEnd:]; len(list) > 0; {
-			nameEnd, batches := entryNameLengthAt+1+int(list[entryNameLengthAt]), data[:le.Uint32(list[entryLengthAt:])]
-			if le.Uint32(list[entryChecksumAt:]) == crc32.Checksum(batches, castagnoli) {
+			length := le.Uint32(list[entryLengthAt:])
+			nameEnd, stored := entryNameLengthAt+1+int(list[entryNameLengthAt]), data[:length&^entryCompressed]
+			if batches := stored; le.Uint32(list[entryChecksumAt:]) == crc32.Checksum(stored, castagnoli) {
+				if length&entryCompressed != 0 {
+					batches, _ = snappy.Decode(nil, stored) // If that fails, its records are reported as lost.
+				}
 				visit(list, string(list[entryNameLengthAt+1:nameEnd]), batches)
 			}
-			list, data = list[nameEnd:], data[len(batches):]
+			list, data = list[nameEnd:], data[len(stored):]
 		}
 		file = file[end:]
 	}
