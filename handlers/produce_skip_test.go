@@ -31,9 +31,9 @@ func TestSkippingRefusesABodyThatCannotBeSplit(t *testing.T) {
 	g := newTestServer(t, Config{})
 	topic := g.topic()
 	for body, want := range map[string]string{
-		`[{"v":1},{"v":nan},{"v":3}]`:      "byte 16",
-		"[\n  \"a\",\n  oops,\n  \"b\"\n]": "line 3",
-		"name=Ada&city=Paris":              "looks like a form",
+		`[{"v":1},{"v":nan},{"v":3}]`:   "byte 16",
+		"[ \"a\",\n  oops,\n  \"b\"\n]": "line 2",
+		"name=Ada&city=Paris":           "looks like a form",
 	} {
 		g.run(want, func(g testServer) { g.post(topic+"/values?on_invalid=skip", body).fails(apierr.InvalidRequest, want) })
 	}

@@ -240,6 +240,24 @@ func FuzzRecordLines(f *testing.F) {
 	})
 }
 
+// valuesByEncodingJSON returns the values that should be stored from a body that was accepted.
+func valuesByEncodingJSON(t *testing.T, body string, split bool) (values []string) {
+	t.Helper()
+	for _, file := range joinedFiles(body) {
+		sent, err := decodeWithEncodingJSON(file)
+		if err != nil {
+			t.Fatalf("accepted despite %v", err)
+		}
+		if split && len(sent) == 1 && sent[0][0] == '[' {
+			mustUnmarshal(t, bytes.Clone(sent[0]), &sent)
+		}
+		for _, v := range sent {
+			values = append(values, compacted(t, v))
+		}
+	}
+	return values
+}
+
 func FuzzJSONValues(f *testing.F) {
 	f.Add(seedRecords, true)
 	f.Add("[1,2]\n\uFEFF3\uFEFF\uFEFF[\"\uFEFF\"]\uFEFF[4] [5]", true)
@@ -264,20 +282,7 @@ func FuzzJSONValues(f *testing.F) {
 			}
 			return
 		}
-		var want []string
-		for _, file := range joinedFiles(body) {
-			sent, err := decodeWithEncodingJSON(file)
-			if err != nil {
-				t.Fatalf("accepted despite %v", err)
-			}
-			if split && len(sent) == 1 && sent[0][0] == '[' {
-				mustUnmarshal(t, bytes.Clone(sent[0]), &sent)
-			}
-			for _, v := range sent {
-				want = append(want, compacted(t, v))
-			}
-		}
-		if diff := cmp.Diff(want, valuesOf(got)); diff != "" {
+		if diff := cmp.Diff(valuesByEncodingJSON(t, body, split), valuesOf(got)); diff != "" {
 			t.Fatal(diff)
 		}
 	})

@@ -46,5 +46,11 @@ export function parseTime(text) {
   return new Date(text).toISOString();
 }
 
+/**
+ * Formats epoch milliseconds for a query. The API refuses a number that looks like seconds, so such a time becomes a date.
+ * @param {number} ms
+ */
+export const timeParameter = (ms) => (ms >= 1e9 && ms < 1e10 ? new Date(ms).toISOString() : ms);
+
 /** @param {string} retention */
 export const retentionText = (retention) => retention.replace(/^(\d+)h$/, (same, hours) => (hours % 24 ? same : `${hours / 24}d`));

@@ -3,6 +3,7 @@
 import { curlCommand } from "../api/curl.js";
 import { recordsPath } from "../api/resources.js";
 import { param } from "../lib/route.js";
+import { timeParameter } from "../lib/units.js";
 
 /**
  * @typedef {object} RecordQuery
@@ -54,7 +55,7 @@ export function curlCommandForQuery({ topic, partition, from, at, filter, size }
     newest: { offset: filter ? "earliest" : -size },
     oldest: { offset: "earliest" },
     offset: partition === null ? { offsets } : { offset: scans[0]?.origin ?? at },
-    time: { since: at },
+    time: { since: timeParameter(at) },
     live: { offset: "latest", follow: true },
   }[from];
   return curlCommand(recordsPath(topic, partition), { query: { format: "ndjson", ...start, filter } });

@@ -3,6 +3,7 @@
 
 import { ApiError } from "../api/client.js";
 import { fetchRecords, textLengthOf } from "../api/records.js";
+import { timeParameter } from "../lib/units.js";
 
 /** @typedef {import("../api/records.js").StoredRecord} StoredRecord */
 
@@ -43,7 +44,7 @@ async function fetchRange({ partition, want }, from, to, { query, signal, warn }
     limit: Math.min(want + 1, to - from),
     max_bytes: MAX_READ_BYTES,
     filter,
-    since: query.from === "time" ? query.at : null,
+    since: query.from === "time" ? timeParameter(query.at) : null,
   };
   try {
     const reply = await fetchRecords(query.topic, partition, options, signal);
