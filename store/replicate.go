@@ -29,26 +29,7 @@ func (l *Log) Replicate(batches []byte) error {
 	}
 	pending := l.enqueue(frames...)
 	l.mu.Unlock()
-	if err = l.flushOrAwaitSync(pending, frames[len(frames)-1].NextOffset()); err == nil {
-		l.dropOlderCachedPages(int64(len(batches)))
-	}
-	return err
-}
-
-// followerCacheBytes is how much of its segment's end a follower always leaves in the page cache. It leaves at
-// most twice as much.
-const followerCacheBytes = 2 << 20
-
-// dropOlderCachedPages is called after a follower has written some bytes. Clients read only from leaders, so a
-// follower's copy would fill the page cache at the expense of the logs that this broker leads.
-func (l *Log) dropOlderCachedPages(written int64) {
-	l.readMu.RLock()
-	defer l.readMu.RUnlock()
-	v := l.snapshot()
-	size := v.active().Size()
-	if steps := size / followerCacheBytes; !v.closed && steps > 1 && steps > (size-written)/followerCacheBytes {
-		l.disk.DropCachedPages(v.active().Path(), (steps-1)*followerCacheBytes)
-	}
+	return l.flushOrAwaitSync(pending, frames[len(frames)-1].NextOffset())
 }
 
 // parseConsecutiveBatches splits data into verified batches. It fails if their offsets are not

@@ -46,18 +46,6 @@ func (d *Disk) ReadAt(path string, buf []byte, position int64) error {
 	return err
 }
 
-// DropCachedPages advises the system, if it takes such advice, that the file's first bytes will not be read soon.
-func (d *Disk) DropCachedPages(path string, bytes int64) {
-	h, err := d.openAndPin(path, vfs.ReadWrite)
-	if err != nil {
-		return // The next read or write reports the fault.
-	}
-	defer d.unpin(h)
-	if f, ok := h.File.(vfs.PageCacher); ok {
-		f.DropCachedPages(bytes)
-	}
-}
-
 // UpdateAndSync calls change on the file and then syncs the file. change must not call methods of d.
 func (d *Disk) UpdateAndSync(path string, mode vfs.Mode, change func(vfs.File) error) error {
 	h, err := d.openAndPin(path, mode)

@@ -27,12 +27,6 @@ type File interface {
 	Sync() error
 }
 
-// PageCacher is a File whose contents the system keeps in memory after they have been synced.
-type PageCacher interface {
-	// DropCachedPages advises the system that the file's first bytes will not be read soon.
-	DropCachedPages(bytes int64)
-}
-
 // Entry is a name in a folder.
 type Entry struct {
 	Name  string
