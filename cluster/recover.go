@@ -15,6 +15,7 @@ import (
 	"github.com/millrace-mq/millrace/cluster/internal/membership"
 	"github.com/millrace-mq/millrace/cluster/internal/metastore"
 	"github.com/millrace-mq/millrace/cluster/internal/pause"
+	"github.com/millrace-mq/millrace/internal/durable"
 	"github.com/millrace-mq/millrace/store"
 )
 
@@ -202,9 +203,5 @@ func replaceFolder(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err
 	}
-	parent, err := os.Open(filepath.Dir(to))
-	if err != nil {
-		return err
-	}
-	return errors.Join(parent.Sync(), parent.Close())
+	return durable.Sync(filepath.Dir(to))
 }

@@ -17,6 +17,8 @@ import (
 	"github.com/gofrs/flock"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/millrace-mq/millrace/internal/durable"
 )
 
 // lockWait is how long a change to the token file waits for another change to finish.
@@ -109,28 +111,7 @@ func editTokenFile(ctx context.Context, path string, edit func([]tokenEntry) ([]
 	if err != nil {
 		return err
 	}
-	return replaceFileAtomically(path, text)
-}
-
-// replaceFileAtomically atomically and durably replaces the file at path with one that holds text
-// and has mode 0600.
-func replaceFileAtomically(path string, text []byte) error {
-	temp, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
-	if err != nil {
-		return err
-	}
-	_, err = temp.Write(text)
-	if err = errors.Join(err, keepFileOwner(temp, path), temp.Sync(), temp.Close()); err == nil {
-		err = os.Rename(temp.Name(), path)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(temp.Name()))
-	}
-	folder, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
+	return durable.ReplaceFile(path, text, func(temp *os.File) error { return keepFileOwner(temp, path) })
 }
 
 // keepFileOwner gives the new file the owner of the old one when root makes the change, so that

@@ -10,6 +10,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/millrace-mq/millrace/internal/durable"
 )
 
 // These are the names of this package's files, in etcd's folder.
@@ -89,13 +91,13 @@ func (f folder) replace(name string, content []byte) error {
 	if err := os.WriteFile(unfinished, content, 0o600); err != nil {
 		return err
 	}
-	if err := syncPath(unfinished); err != nil {
+	if err := durable.Sync(unfinished); err != nil {
 		return err
 	}
 	if err := os.Rename(unfinished, f.path(name)); err != nil {
 		return err
 	}
-	return errors.Join(syncPath(string(f)), syncPath(filepath.Dir(string(f))))
+	return errors.Join(durable.Sync(string(f)), durable.Sync(filepath.Dir(string(f))))
 }
 
 // setMemberAside moves the member's files, if there are any, out of etcd's sight in one atomic step.
@@ -105,18 +107,10 @@ func (f folder) setMemberAside(neverCaughtUp bool) error {
 		return nil
 	}
 	if neverCaughtUp {
-		return errors.Join(os.RemoveAll(f.path(memberName)), syncPath(string(f)))
+		return errors.Join(os.RemoveAll(f.path(memberName)), durable.Sync(string(f)))
 	}
 	if err := os.RemoveAll(f.path(removedName)); err != nil {
 		return err
 	}
-	return errors.Join(os.Rename(f.path(memberName), f.path(removedName)), syncPath(string(f)))
-}
-
-func syncPath(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
+	return errors.Join(os.Rename(f.path(memberName), f.path(removedName)), durable.Sync(string(f)))
 }

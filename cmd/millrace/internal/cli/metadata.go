@@ -3,12 +3,11 @@ package cli
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"github.com/millrace-mq/millrace/cluster"
+	"github.com/millrace-mq/millrace/internal/durable"
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
@@ -95,23 +94,7 @@ func replaceFileAtomically(path string, text []byte) error {
 	if old, err := os.Lstat(path); err == nil && !old.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a plain file; give - for standard output", path)
 	}
-	folder, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	defer folder.Close() //nolint:errcheck // the folder is opened only to sync it
-	temp, err := os.CreateTemp(folder.Name(), "."+filepath.Base(path)+".*")
-	if err != nil {
-		return err
-	}
-	_, err = temp.Write(text)
-	if err = errors.Join(err, temp.Sync(), temp.Close()); err == nil {
-		err = os.Rename(temp.Name(), path)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(temp.Name()))
-	}
-	return folder.Sync()
+	return durable.ReplaceFile(path, text, nil)
 }
 
 type metadataImportCmd struct {
