@@ -55,9 +55,13 @@ type leases struct {
 	receipts []string
 }
 
-func (f *queueFixture) tryReceive(ctx context.Context, via int, r ReceiveRequest) (l leases, err error) {
+func (f *queueFixture) tryReceive(ctx context.Context, via int, r ReceiveRequest) (leases, error) {
+	return receiveLeases(ctx, f.via(via), f.jobs, "work", r)
+}
+
+func receiveLeases(ctx context.Context, via *Queues, t Topic, name string, r ReceiveRequest) (l leases, err error) {
 	r.MaxBytes, r.EndWait = 64<<20, context.Background()
-	err = f.via(via).Receive(ctx, f.jobs, "work", r, func(received *Received) error {
+	err = via.Receive(ctx, t, name, r, func(received *Received) error {
 		var texts []string
 		for i, lease := range received.Leases {
 			texts = append(texts, fmt.Sprintf("%s#%d", strings.Trim(string(received.Records[i].Value), `"`), lease.Attempt))

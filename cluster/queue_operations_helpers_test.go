@@ -43,16 +43,11 @@ func (q operatedQueue) settings() meta.Queue {
 func (q operatedQueue) take(want ...string) (receipts []string) {
 	q.Helper()
 	for _, value := range want {
-		var got string
-		must(q.TB, q.client().Receive(q.ctx(), q.parent, q.name, ReceiveRequest{Limit: 1, MaxBytes: 1 << 20, Wait: waitTimeout / 2, EndWait: q.Context()}, func(r *Received) error {
-			for i, record := range r.Records {
-				got, receipts = strings.Trim(string(record.Value), `"`), append(receipts, string(r.AppendReceipt(nil, i)))
-			}
-			return nil
-		}))
-		if got != value {
-			q.Fatalf("queue %s delivers %q, want %q", q.name, got, value)
+		l, err := receiveLeases(q.ctx(), q.client(), q.parent, q.name, ReceiveRequest{Limit: 1, Wait: waitTimeout / 2})
+		if must(q.TB, err); !strings.HasPrefix(l.text, value+"#") {
+			q.Fatalf("queue %s delivers %q, want %q", q.name, l.text, value)
 		}
+		receipts = append(receipts, l.receipts...)
 	}
 	return receipts
 }
