@@ -34,6 +34,17 @@ polled 0 (u7): {"b":90071992547409931,"a":250118340.10}
 polled 1 (no key): null
 acked 204
 committed 2
+created queue mail
+received "first", attempt 1
+extended 204
+retried 204
+received "first", attempt 2
+received "second", attempt 1
+rejected 204
+redrove 1
+received "second", attempt 1
+acked 204
+done 2 leased 0 dead 0
 `
 	if diff := cmp.Diff(want, runBlock(t, shell, `./program "$URL"`)); diff != "" {
 		t.Errorf("-want +got:\n%s", diff)

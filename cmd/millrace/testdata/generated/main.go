@@ -66,4 +66,37 @@ func main() {
 	show("polled", poll.Records...)
 	fmt.Println("acked", must(api.AckWithResponse(ctx, "orders", "billing", AckRequest{Ack: poll.Ack})).StatusCode())
 	fmt.Println("committed", must(api.GetGroupWithResponse(ctx, "orders", "billing")).JSON200.Partitions[0].CommittedOffset)
+
+	workQueue(ctx, api)
+}
+
+// workQueue takes one record through a retry to its acknowledgement, and another through the dead records.
+func workQueue(ctx context.Context, api *ClientWithResponses) {
+	const topic, queue = "jobs", "mail"
+	must(api.CreateTopicWithResponse(ctx, NewTopic{Name: topic}))
+	created := must(api.PutQueueWithResponse(ctx, topic, queue, nil, QueueSettings{Lease: new("10m")})).JSON201
+	fmt.Println("created queue", created.Queue)
+	must(api.ProduceValuesWithTextBodyWithResponse(ctx, topic, nil, "first\n"))
+
+	receive := func(ack ...string) (receipts []string) {
+		request := ReceiveRequest{Wait: new("30s"), Ack: ack}
+		for _, r := range must(api.ReceiveWithResponse(ctx, topic, queue, nil, request)).JSON200.Records {
+			fmt.Printf("received %s, attempt %d\n", r.Value, r.Attempt)
+			receipts = append(receipts, r.Receipt)
+		}
+		return receipts
+	}
+	held := receive()
+	fmt.Println("extended", must(api.ExtendReceiptsWithResponse(ctx, topic, queue, ExtendRequest{Receipts: held, Lease: new("20m")})).StatusCode())
+	fmt.Println("retried", must(api.RetryReceiptsWithResponse(ctx, topic, queue, RetryRequest{Receipts: held, Delay: new("0s")})).StatusCode())
+	held = receive()
+
+	must(api.ProduceValuesWithTextBodyWithResponse(ctx, topic, nil, "second\n"))
+	held = receive(held...)
+	fmt.Println("rejected", must(api.RejectReceiptsWithResponse(ctx, topic, queue, RejectRequest{Receipts: held})).StatusCode())
+	fmt.Println("redrove", must(api.RedriveWithResponse(ctx, topic, queue, DeadSelection{All: new(true)})).JSON200.Count)
+	fmt.Println("acked", must(api.AckReceiptsWithResponse(ctx, topic, queue, Receipts{Receipts: receive()})).StatusCode())
+
+	counts := must(api.GetQueueWithResponse(ctx, topic, queue)).JSON200
+	fmt.Println("done", *counts.Done, "leased", *counts.Leased, "dead", *counts.Dead)
 }
