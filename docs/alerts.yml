@@ -1,4 +1,4 @@
-# Example Prometheus alert rules for Millrace; monitoring.md explains the metrics.
+# Example Prometheus alert rules for Millrace; metrics.md explains the metrics.
 # They assume one scrape job for each cluster, whose name starts with "millrace".
 groups:
   - name: millrace

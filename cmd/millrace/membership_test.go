@@ -202,7 +202,7 @@ func TestASingleBrokerOfTheLastReleaseGrowsToThreeAndKeepsEverything(t *testing.
 	must(t, single.Stop(ctx))
 
 	c := startSharedEtcd(t, testbed.Options{Dir: dir, Brokers: 3})
-	runBlock(t, newShell(t, "MILLRACE_URL="+c.Broker(3).URL), manual.CodeBlocksUnder(t, "../../docs/cluster.md", "Growing a single broker", 1)[0])
+	runBlock(t, newShell(t, "MILLRACE_URL="+c.Broker(3).URL), manual.CodeBlocksUnder(t, clusterGuide, "Growing a single broker", 1)[0])
 	api := connect(t, c.Broker(2).URL)
 	for i := range want.Topics {
 		want.Topics[i].Replicas, want.Topics[i].MinInSync = 3, 2

@@ -10,11 +10,14 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/millrace-mq/millrace/cmd/internal/manual"
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 	"github.com/millrace-mq/millrace/openapi"
 	"github.com/millrace-mq/millrace/openapi/apierr"
 	"github.com/millrace-mq/millrace/openapi/client"
 )
+
+const upgradeGuide = "../../docs/upgrading.md"
 
 // After the first step of the upgrade, the controller is an old broker that must
 // elect a new one. After the first step back, it is a new broker that must elect an old one.
@@ -26,7 +29,7 @@ func TestARollingUpgradeAndTheWayBackLoseNothing(t *testing.T) {
 func TestBrokersThatAreKilledToChangeTheirReleaseLoseNothing(t *testing.T) {
 	upgradeAndGoBack(t, func(b *testbed.Broker) {
 		b.Kill()
-		runBlock(t, newShell(t, "DATA="+b.DataDir), `millrace log replay "$DATA"`)
+		runBlock(t, newShell(t, "DATA="+b.DataDir), manual.CodeBlocksUnder(t, upgradeGuide, "After a crash", 1)[0])
 	})
 }
 
@@ -36,11 +39,15 @@ func upgradeAndGoBack(t *testing.T, stop func(*testbed.Broker)) *loadedCluster {
 	old := lastReleaseBinary(t)
 	c := putUnderLoad(t, startCluster(t, testbed.Options{Millrace: old, Brokers: 3}), 2*testTimeout)
 	checkGroup := c.startGroupLoad()
+	shell := newShell(t, "MILLRACE_URL="+strings.Join(c.URLs(), ","))
+	awaitEveryBroker := manual.CodeBlocksUnder(t, upgradeGuide, "1. Wait until a broker may be stopped", 1)[0]
 	roll := func(name, binary string) {
 		for _, b := range c.Brokers {
 			c.measure(fmt.Sprintf("%s of broker %d", name, b.ID), func() {
 				stop(b)
-				startWith(t, b, binary)
+				b.SetBinary(binary)
+				must(t, b.Start())
+				runBlock(t, shell, awaitEveryBroker)
 			})
 			if c.awaitHealthy(); b.ID < len(c.Brokers) {
 				c.checkEveryPairOfBrokers(fmt.Sprintf("%s-%d", name, b.ID), b)
