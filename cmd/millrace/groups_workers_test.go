@@ -21,7 +21,7 @@ func (g groupTopic) send(values string) {
 
 func TestTheDocumentedWorkersRunAsPasted(t *testing.T) {
 	manual.SkipIfShort(t, "waits for retries and session timeouts")
-	page, err := os.ReadFile("../../docs/groups.md")
+	page, err := os.ReadFile("../../docs/group-workers.md")
 	must(t, err)
 	for heading, w := range map[string]struct {
 		file     string
@@ -36,7 +36,7 @@ func TestTheDocumentedWorkersRunAsPasted(t *testing.T) {
 				needProgram(t, program)
 			}
 			t.Parallel()
-			block := regexp.MustCompile("(?s)### " + heading + "\n.*?```\\w+\n(.*?)```").FindSubmatch(page)
+			block := regexp.MustCompile("(?s)## " + heading + "\n.*?```\\w+\n(.*?)```").FindSubmatch(page)
 			if block == nil {
 				t.Fatal("the page has no such worker")
 			}

@@ -19,10 +19,13 @@ func TestTheQueueGuideRunsAsPasted(t *testing.T) {
 	t.Parallel()
 	ctx, url := within(t, testTimeout), startBrokers(t, 1).Broker(1).URL
 	shell, first, failures := manual.CurlShell(t, url), manual.CodeBlocksUnder(t, queueGuide, "A first worker", 3), manual.CodeBlocksUnder(t, queueGuide, "Failures and dead records", 2)
+	retries := manual.CodeBlocksUnder(t, queueGuide, "Retrying a job", 2)
 	for _, step := range [][2]string{
 		{first[0], `"count":2`},
 		// The shell's curl has --fail-with-body, which it does not take together with -f.
 		{strings.ReplaceAll(first[1], "-fsS", "-sS"), "sending mail to ada@example.com\nsending mail to bob@example.com\n"},
+		{retries[0], `"attempt":2`},
+		{retries[1], `"max_attempts":5`},
 		{failures[0], `"value":{"to":"nobody"},"attempt":1,"error":"not an address"`},
 		{failures[1], `{"count":1}`},
 		{manual.CodeBlocksUnder(t, queueGuide, "Delays", 1)[0], `"count":1`},
@@ -31,8 +34,8 @@ func TestTheQueueGuideRunsAsPasted(t *testing.T) {
 			t.Fatalf("%s\ngives %v and\n%s\nwant %s", step[0], err, output, step[1])
 		}
 	}
-	if q, err := connect(t, url).Queue(ctx, "jobs", "mail"); err != nil || *q.Done != 2 || *q.Backlog != 2 {
-		t.Fatalf("got %+v and %v, want 2 done and a backlog of 2", q, err)
+	if q, err := connect(t, url).Queue(ctx, "jobs", "mail"); err != nil || *q.Done != 3 || *q.Backlog != 2 {
+		t.Fatalf("got %+v and %v, want 3 done and a backlog of 2", q, err)
 	}
 }
 

@@ -20,7 +20,8 @@ func TestTheTableGuideRunsAsPasted(t *testing.T) {
 		{"A first table", []string{`"offset":1,"timestamp":\d+,"key":"u7","value":\{"plan":"pro"\}\}\n$`, "", `"count":3`}},
 		{"Writing on a condition", []string{`^(\{"partition":\d,"offset":\d\}\n){2}$`}},
 		{"Waiting for a change", []string{`"key":"u7","value":\{"plan":"team"\}`}},
-		{"Reading the whole table", []string{`^\{("u7":\{"plan":"team"\},?|"visits":1,?){2}\}\n$`, `"count":9`}},
+		{"Reading the whole table", []string{`^\{("u7":\{"plan":"team"\},?|"visits":1,?){2}\}\n$`}},
+		{"Copying a table", []string{`"count":9`}},
 		{"Erasing data", []string{`"compact_within":"1h"`}},
 		{"Compression", []string{`"compression":"zstd"`}},
 	} {

@@ -2,6 +2,9 @@ package main_test
 
 import (
 	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -42,4 +45,31 @@ func TestASignedWebhookIsStoredOnceAndVerifiedFromItsRecord(t *testing.T) {
 		}
 		return err
 	}))
+}
+
+// The push guide's test runs the example receiver, so a plain endpoint takes its place here.
+func TestTheWebhookRelayRunsAsPasted(t *testing.T) {
+	manual.SkipUnlessInstalled(t, "curl", "jq")
+	t.Parallel()
+	bodies := make(chan string, 1)
+	endpoint := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		select {
+		case bodies <- string(body):
+		default:
+		}
+	}))
+	t.Cleanup(endpoint.Close)
+	blocks := manual.CodeBlocksUnder(t, "../../docs/webhooks.md", "Relaying webhooks", 3)
+	withEndpoint := strings.NewReplacer("127.0.0.1:9000", endpoint.Listener.Addr().String()).Replace
+	broker := startCluster(t, testbed.Options{Brokers: 1, Flags: strings.Fields(withEndpoint(blocks[0]))[2:]}).Broker(1)
+	runBlock(t, manual.CurlShell(t, broker.URL), withEndpoint(blocks[1]))
+	select {
+	case body := <-bodies:
+		if !strings.Contains(body, `"value":{"amount":120}`) {
+			t.Errorf("the endpoint got %s", body)
+		}
+	case <-within(t, testTimeout).Done():
+		t.Error("the endpoint got no request")
+	}
 }
