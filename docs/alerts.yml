@@ -1,4 +1,4 @@
-# Example Prometheus alert rules for Millrace; metrics.md explains the metrics.
+# Example Prometheus alert rules for Millrace; reference/metrics.md explains the metrics.
 # They assume one scrape job for each cluster, whose name starts with "millrace".
 groups:
   - name: millrace
@@ -57,7 +57,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "The etcd member in {{ $labels.instance }} does not reach a majority of the voters. See docs/recovery.md."
+          summary: "The etcd member in {{ $labels.instance }} does not reach a majority of the voters. See docs/guides/recovery.md."
 
       - alert: MillraceEtcdVotersMissing
         expr: >
@@ -101,7 +101,7 @@ groups:
         expr: millrace_metadata_outdated == 1
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} has stopped serving, because etcd holds older metadata than it has used. See docs/recovery.md."
+          summary: "{{ $labels.instance }} has stopped serving, because etcd holds older metadata than it has used. See docs/guides/recovery.md."
 
       - alert: MillraceLeadersFlapping
         expr: sum by (job) (increase(millrace_leader_changes_total[10m])) > 0

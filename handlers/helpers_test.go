@@ -35,9 +35,9 @@ import (
 const testTimeout = 30 * time.Second
 
 // proxyPage gives the nginx configuration that -nginx uses.
-const proxyPage = "../docs/proxy.md"
+const proxyPage = "../docs/guides/proxy.md"
 
-var throughNginx = flag.Bool("nginx", false, "put nginx, configured as in docs/proxy.md, in front of each test server")
+var throughNginx = flag.Bool("nginx", false, "put nginx, configured as in docs/guides/proxy.md, in front of each test server")
 
 var (
 	sharedBroker *cluster.Broker

@@ -106,7 +106,7 @@ func TestMetricsOfThreeBrokersAddUpThroughFailures(t *testing.T) {
 	table, err := g.server.env.Broker.CreateTopic(t.Context(), "table", cluster.TopicSettings{Compact: new(true)})
 	equal(t, err, nil)
 	names := metricNames(scrapeAll(c.servers[:]) + testServerOn(t, sharedBroker, Config{}).scrape()) // Only that one embeds etcd.
-	equal(t, metricNamesInFile(t, "../docs/metrics.md"), names)
+	equal(t, metricNamesInFile(t, "../docs/reference/metrics.md"), names)
 	for _, name := range metricNamesInFile(t, "../docs/alerts.yml") {
 		if !slices.Contains(names, name) {
 			t.Errorf("an alert rule names %s, which no scrape has", name)

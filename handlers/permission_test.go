@@ -115,7 +115,7 @@ func TestEveryRouteAllowsExactlyItsGrants(t *testing.T) {
 	err := chi.Walk(g.routes, func(method, route string, _ http.Handler, _ ...func(http.Handler) http.Handler) error {
 		grants := strings.Fields(allowedGrants()[strings.Replace(method, "HEAD", "GET", 1)+" "+route])
 		if len(grants) == 0 {
-			t.Errorf("%s %s is new: add it to allowedGrants, and to docs/security-reference.md", method, route)
+			t.Errorf("%s %s is new: add it to allowedGrants, and to docs/reference/security.md", method, route)
 		}
 		if item := loadSpec().Paths.Value(describedPath(route)); item != nil && method != http.MethodHead {
 			security := item.GetOperation(method).Security

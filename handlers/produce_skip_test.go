@@ -88,7 +88,7 @@ func TestTheDocsStateWhenAReusedIdempotencyKeyIsNoticed(t *testing.T) {
 	g.post(topic+"/values?partition=0", "2", "Idempotency-Key: k").fails(apierr.IdempotencyMismatch)
 	g.post(topic+"/values?partition=1", "2", "Idempotency-Key: k").is(http.StatusOK)
 	const rule = "a reused key gets a 200 if all of its records go to other partitions"
-	if page, err := os.ReadFile("../docs/api.md"); !strings.Contains(strings.Join(strings.Fields(string(page)), " "), rule) {
-		t.Errorf("docs/api.md does not say that %s: %v", rule, err)
+	if page, err := os.ReadFile("../docs/reference/api.md"); !strings.Contains(strings.Join(strings.Fields(string(page)), " "), rule) {
+		t.Errorf("docs/reference/api.md does not say that %s: %v", rule, err)
 	}
 }

@@ -14,5 +14,5 @@
 //     mistaken for damage. It drops a record only because of a later one that is committed.
 //   - Memory, open files and the time to open a log do not grow with the number of its records.
 //
-// docs/storage.md describes the file formats, recovery and compaction.
+// docs/internals/storage.md describes the file formats, recovery and compaction.
 package store

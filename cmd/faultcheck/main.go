@@ -1,7 +1,7 @@
 // Command faultcheck injects seeded faults into clusters under load, and checks the
 // replies that clients received and the records on disk against the broker's
-// guarantees. A cluster is made of real processes (docs/faults.md), or is simulated
-// (docs/simulation.md).
+// guarantees. A cluster is made of real processes (docs/internals/faults.md), or is simulated
+// (docs/internals/simulation.md).
 //
 // The process that the user starts only coordinates. For each run it executes its
 // own binary again: for real processes, in new namespaces that disappear when the run ends.

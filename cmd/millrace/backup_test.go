@@ -16,7 +16,7 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-const backupPage = "../../docs/backup.md"
+const backupPage = "../../docs/guides/backup.md"
 
 // clusterContents is everything that a backup and restore must preserve.
 type clusterContents struct {

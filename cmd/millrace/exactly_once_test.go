@@ -168,7 +168,7 @@ func TestProduceWithASourceIsKilledThreeTimesAndStoresTheFileOnce(t *testing.T) 
 }
 
 func TestThePipelineGuideRunsAsPasted(t *testing.T) {
-	const guide = "../../docs/pipelines.md"
+	const guide = "../../docs/guides/pipelines.md"
 	manual.SkipIfShort(t, "runs and restarts a Python program")
 	manual.SkipUnlessInstalled(t, "python3")
 	t.Parallel()

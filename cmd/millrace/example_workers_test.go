@@ -60,7 +60,7 @@ func TestTheExampleWorkersOutlastAProxyKeepSlowWorkAndStopCleanly(t *testing.T) 
 	c.topic(t, "totals", 1)
 	c.topic(t, "alerts", 1)
 	documented := func(heading string) map[string]string {
-		text := manual.CodeBlocksUnder(t, "../../docs/group-workers.md", heading, 1)[0]
+		text := manual.CodeBlocksUnder(t, "../../docs/guides/group-workers.md", heading, 1)[0]
 		return map[string]string{"worker": text, "worker.mjs": text}
 	}
 	file := func(name string) map[string]string {

@@ -23,7 +23,7 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-const examplesPage = "../../docs/examples.md"
+const examplesPage = "../../docs/guides/examples.md"
 
 // newShell returns a shell that has millrace on its PATH and an empty working
 // folder.
@@ -60,7 +60,7 @@ func readTopic(ctx context.Context, t *testing.T, api *client.Client, topic stri
 	return records
 }
 
-// example is the setup for docs/examples.md: a broker with the page's topics, and
+// example is the setup for docs/guides/examples.md: a broker with the page's topics, and
 // a shell whose working folder has the page's api.py.
 type example struct {
 	*groupCluster

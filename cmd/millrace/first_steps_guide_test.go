@@ -20,7 +20,7 @@ func TestGettingStartedPrintsWhatThePageShows(t *testing.T) {
 }
 
 func TestTheGroupAndFilterGuidesRunAsPasted(t *testing.T) {
-	const groups = "../../docs/groups.md"
+	const groups = "../../docs/guides/groups.md"
 	manual.SkipUnlessInstalled(t, "curl", "jq")
 	t.Parallel()
 	url := startBrokers(t, 1).Broker(1).URL
@@ -29,7 +29,7 @@ func TestTheGroupAndFilterGuidesRunAsPasted(t *testing.T) {
 	first := manual.CodeBlocksUnder(t, groups, "A first member", 2)
 	// The guide's tokens are placeholders, so a real one takes their place.
 	withAck := strings.NewReplacer("ATk3…", `'"$(jq -r .ack reply.json)"'`).Replace
-	filters := strings.Replace(manual.CodeBlocksUnder(t, "../../docs/filters.md", "Filters", 1)[0], " --follow", "", 1)
+	filters := strings.Replace(manual.CodeBlocksUnder(t, "../../docs/guides/filters.md", "Filters", 1)[0], " --follow", "", 1)
 	const large = `{"amount":20000,"user":{"country":"NZ"}}`
 	for _, step := range [][2]string{
 		{first[0], `"key":"u7","value":{"amount":120}`},

@@ -21,7 +21,7 @@ func (g groupTopic) send(values string) {
 
 func TestTheDocumentedWorkersRunAsPasted(t *testing.T) {
 	manual.SkipIfShort(t, "waits for retries and session timeouts")
-	page, err := os.ReadFile("../../docs/group-workers.md")
+	page, err := os.ReadFile("../../docs/guides/group-workers.md")
 	must(t, err)
 	for heading, w := range map[string]struct {
 		file     string

@@ -12,11 +12,11 @@ import (
 )
 
 const (
-	clusterGuide         = "../../docs/cluster.md"
-	monitoringGuide      = "../../docs/monitoring.md"
-	scalingGuide         = "../../docs/scaling.md"
-	securityGuide        = "../../docs/security.md"
-	troubleshootingGuide = "../../docs/troubleshooting.md"
+	clusterGuide         = "../../docs/guides/cluster.md"
+	monitoringGuide      = "../../docs/guides/monitoring.md"
+	scalingGuide         = "../../docs/guides/scaling.md"
+	securityGuide        = "../../docs/guides/security.md"
+	troubleshootingGuide = "../../docs/guides/troubleshooting.md"
 )
 
 // reserveAddrs returns free loopback addresses, which stay reserved until the test ends.

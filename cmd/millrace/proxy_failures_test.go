@@ -101,7 +101,7 @@ func TestCommandsRepeatWhatIsSafeWhenNginxAnswersForTheBroker(t *testing.T) {
 
 	// The cursor must survive a reply that is cut off, or the loop would start again from the first record.
 	pass := func(w http.ResponseWriter, r *http.Request, broker http.Handler) { broker.ServeHTTP(w, r) }
-	loop := manual.CodeBlocksUnder(t, "../../docs/api.md", "A whole topic", 1)[0]
+	loop := manual.CodeBlocksUnder(t, "../../docs/reference/api.md", "A whole topic", 1)[0]
 	loop = strings.NewReplacer("localhost:8470", failing(dropRequest, pass, cutReply, pass, answerWithHTML(404)), "wait=30s", "limit=1").Replace(loop)
 	if got := runBlock(t, shell, loop); strings.Count(got, `"value":1`) != 1 || strings.Count(got, `"value":2`) != 1 {
 		t.Errorf("the loop with a cursor prints:\n%s", got)

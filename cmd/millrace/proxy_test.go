@@ -80,7 +80,7 @@ func TestAnExportThatIsCutOffBehindNginxFails(t *testing.T) {
 	}
 
 	run("curl as documented", func(t *testing.T) {
-		block := manual.CodeBlocksUnder(t, "../../docs/api.md", "Checking that an export is complete", 1)[0]
+		block := manual.CodeBlocksUnder(t, "../../docs/reference/api.md", "Checking that an export is complete", 1)[0]
 		block = strings.Replace(block, "localhost:8470", proxy, 1)
 		shell := newShell(t)
 		runBlock(t, shell, block)

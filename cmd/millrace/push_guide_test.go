@@ -21,7 +21,7 @@ import (
 	"github.com/millrace-mq/millrace/cmd/internal/testbed"
 )
 
-const pushGuide = "../../docs/push.md"
+const pushGuide = "../../docs/guides/push.md"
 
 func TestThePushGuideRunsAsPasted(t *testing.T) {
 	manual.SkipIfShort(t, "runs a Python program and waits for a retry")

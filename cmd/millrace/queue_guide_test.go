@@ -12,7 +12,7 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-const queueGuide = "../../docs/queues.md"
+const queueGuide = "../../docs/guides/queues.md"
 
 func TestTheQueueGuideRunsAsPasted(t *testing.T) {
 	manual.SkipUnlessInstalled(t, "curl", "jq")

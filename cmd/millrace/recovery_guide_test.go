@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	recoveryPage  = "../../docs/recovery.md"
-	replacingPage = "../../docs/replacing.md"
+	recoveryPage  = "../../docs/guides/recovery.md"
+	replacingPage = "../../docs/guides/replacing.md"
 )
 
 var allRecoveries = flag.Bool("all-recoveries", false, "also restore a shared etcd from a learner, and from a cold backup")

@@ -25,7 +25,7 @@ func TestTheTableGuideRunsAsPasted(t *testing.T) {
 		{"Erasing data", []string{`"compact_within":"1h"`}},
 		{"Compression", []string{`"compression":"zstd"`}},
 	} {
-		for i, block := range manual.CodeBlocksUnder(t, "../../docs/tables.md", section.heading, len(section.outputs)) {
+		for i, block := range manual.CodeBlocksUnder(t, "../../docs/guides/tables.md", section.heading, len(section.outputs)) {
 			if want := section.outputs[i]; want == "" {
 				continue
 			} else if output := runBlock(t, shell, block); !regexp.MustCompile(want).MatchString(output) {

@@ -17,7 +17,7 @@ import (
 	"github.com/millrace-mq/millrace/openapi/client"
 )
 
-const upgradeGuide = "../../docs/upgrading.md"
+const upgradeGuide = "../../docs/guides/upgrading.md"
 
 // After the first step of the upgrade, the controller is an old broker that must
 // elect a new one. After the first step back, it is a new broker that must elect an old one.

@@ -19,7 +19,7 @@ func TestASignedWebhookIsStoredOnceAndVerifiedFromItsRecord(t *testing.T) {
 	t.Parallel()
 	ctx, url := within(t, testTimeout), startBrokers(t, 1).Broker(1).URL
 	api, curl := connect(t, url), manual.CurlShell(t, url)
-	blocks := manual.CodeBlocksUnder(t, "../../docs/webhooks.md", "A first webhook", 4)
+	blocks := manual.CodeBlocksUnder(t, "../../docs/guides/webhooks.md", "A first webhook", 4)
 	setUp, send, work := blocks[0], blocks[1], blocks[3]
 
 	runBlock(t, curl, setUp)
@@ -60,7 +60,7 @@ func TestTheWebhookRelayRunsAsPasted(t *testing.T) {
 		}
 	}))
 	t.Cleanup(endpoint.Close)
-	blocks := manual.CodeBlocksUnder(t, "../../docs/webhooks.md", "Relaying webhooks", 3)
+	blocks := manual.CodeBlocksUnder(t, "../../docs/guides/webhooks.md", "Relaying webhooks", 3)
 	withEndpoint := strings.NewReplacer("127.0.0.1:9000", endpoint.Listener.Addr().String()).Replace
 	broker := startCluster(t, testbed.Options{Brokers: 1, Flags: strings.Fields(withEndpoint(blocks[0]))[2:]}).Broker(1)
 	runBlock(t, manual.CurlShell(t, broker.URL), withEndpoint(blocks[1]))

@@ -17,7 +17,7 @@ func TestEveryWorkloadRunsOnEverySideAndCleansUp(t *testing.T) {
 	data, out := t.TempDir(), t.TempDir()
 	page := filepath.Join(out, "page.md")
 	must(t, os.WriteFile(page, []byte("Above\n<!-- peerbench: begin -->stale<!-- peerbench: end -->\nBelow\n"), 0o600))
-	o, err := parseOptions([]string{"-rounds", "1", "-window", "20ms", "-scale", "0.002", "-log", "../../docs/api.md", "-dir", data, "-page", page})
+	o, err := parseOptions([]string{"-rounds", "1", "-window", "20ms", "-scale", "0.002", "-log", "../../docs/reference/api.md", "-dir", data, "-page", page})
 	must(t, err)
 	var printed strings.Builder
 	must(t, o.runWorkloadsAndReport(t.Context(), &printed))

@@ -131,7 +131,7 @@ func TestCompileErrorsShowThePosition(t *testing.T) {
 }
 
 func TestTheDocsExamplesCompile(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/filters.md")
+	page, err := os.ReadFile("../../../docs/guides/filters.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -92,7 +92,7 @@ func (c *Client) markOutdated(what string, found, seen int64) error {
 	return c.setOutdated(apierr.New(apierr.MetadataUnavailable,
 		"etcd holds older metadata than this broker has used, as it does after a restore from a snapshot (%s is %d, and was %d); "+
 			"the broker serves nothing and deletes nothing; stop every broker and run millrace cluster recover, which rebuilds "+
-			"the metadata from the brokers' data folders, unless you can put etcd's newer data back; see docs/recovery.md",
+			"the metadata from the brokers' data folders, unless you can put etcd's newer data back; see docs/guides/recovery.md",
 		what, found, seen))
 }
 

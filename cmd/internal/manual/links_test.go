@@ -34,12 +34,30 @@ func anchors(t *testing.T, page string) (names []string) {
 	return names
 }
 
-func TestLocalLinksAndAnchorsExist(t *testing.T) {
-	pages, err := filepath.Glob("../../../docs/*.md")
-	if err != nil || len(pages) == 0 {
-		t.Fatalf("found no pages: %v", err)
+const docs = "../../../docs/"
+
+// pages returns the path of every page under docs.
+func pages(t *testing.T) []string {
+	t.Helper()
+	top, _ := filepath.Glob(docs + "*.md") // The only possible error is a malformed pattern.
+	nested, _ := filepath.Glob(docs + "*/*.md")
+	if len(top) == 0 || len(nested) == 0 {
+		t.Fatal("found no pages")
 	}
-	for _, page := range append(pages, "../../../README.md") {
+	return append(top, nested...)
+}
+
+func TestTheIndexListsEveryPage(t *testing.T) {
+	index := prose(t, docs+"README.md")
+	for _, page := range pages(t) {
+		if name := strings.TrimPrefix(page, docs); name != "README.md" && !strings.Contains(index, "]("+name+")") {
+			t.Errorf("docs/README.md does not list %s", name)
+		}
+	}
+}
+
+func TestLocalLinksAndAnchorsExist(t *testing.T) {
+	for _, page := range append(pages(t), "../../../README.md") {
 		for _, link := range localLink.FindAllStringSubmatch(prose(t, page), -1) {
 			target, anchor := page, link[2]
 			if link[1] != "" {

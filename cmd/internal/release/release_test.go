@@ -64,7 +64,7 @@ func checkInstalled(t *testing.T, binary, version, repository string) {
 	shell(t, dir, `for page in / /docs /openapi.json; do curl -fsS --noproxy '*' -o page "$URL$page"; done`, "URL="+c.Broker(1).URL)
 }
 
-const installPage = "../../../docs/install.md"
+const installPage = "../../../docs/guides/install.md"
 
 func TestTheBinaryOfAnArchiveRunsTheReadme(t *testing.T) {
 	manual.SkipIfShort(t, "builds the binary from a fresh clone")

@@ -4,7 +4,7 @@
 //
 // The header contains the body's checksum and has a checksum of its own, so it can be verified and
 // updated without reading the body. The trailer repeats the batch's length, which lets a scan of a
-// damaged file tell a real batch from one that is stored inside a record's value. docs/storage.md has
+// damaged file tell a real batch from one that is stored inside a record's value. docs/internals/storage.md has
 // the layout.
 package frame
 

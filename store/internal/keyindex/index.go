@@ -2,7 +2,7 @@
 //
 // An index is a list of runs, which are files that cover consecutive ranges of offsets, followed by a
 // table in memory for the newest offsets. It names records only by their offsets, so it stays valid while
-// segments are rewritten and joined. It can always be built again from the log. docs/storage.md has the
+// segments are rewritten and joined. It can always be built again from the log. docs/internals/storage.md has the
 // layout of a run.
 package keyindex
 

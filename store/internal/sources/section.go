@@ -1,7 +1,7 @@
 // Package sources encodes which sources a batch's records came from, and derives the sources' marks
 // from a sequence of batches. A mark is the highest sequence that a log has stored for a source.
 //
-// The package does no I/O. docs/storage.md has the layouts.
+// The package does no I/O. docs/internals/storage.md has the layouts.
 package sources
 
 import (

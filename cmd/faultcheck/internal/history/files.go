@@ -12,7 +12,7 @@ import (
 )
 
 // These are the byte positions and sizes in version 1 of the batch format, taken
-// from docs/storage.md.
+// from docs/internals/storage.md.
 const (
 	lengthAt, bodyChecksumAt, baseOffsetAt, countAt, lastDeltaAt = 8, 12, 16, 24, 28
 	headerBytes, trailerBytes                                    = 84, 4

@@ -12,7 +12,7 @@ import (
 )
 
 // These are the byte positions and sizes in version 1 of the journal and of the checkpoint, taken from
-// docs/storage.md.
+// docs/internals/storage.md.
 const (
 	blockHeaderBytes, listLengthAt, dataLengthAt, listChecksumAt    = 36, 24, 28, 32
 	entrySegmentAt, entryPositionAt, entryLengthAt, entryChecksumAt = 8, 16, 40, 44

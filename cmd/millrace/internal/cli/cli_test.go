@@ -102,7 +102,7 @@ func TestABadSettingIsNamedWithItsLine(t *testing.T) {
 
 func TestEveryFlagHasItsVariableAndItsDocumentation(t *testing.T) {
 	var docs []byte
-	for _, page := range []string{"cli.md", "configuration.md", "backup.md", "recovery.md"} {
+	for _, page := range []string{"reference/cli.md", "reference/configuration.md", "guides/backup.md", "guides/recovery.md"} {
 		text, err := os.ReadFile(filepath.Join("../../../../docs", page))
 		if err != nil {
 			t.Fatal(err)
