@@ -164,7 +164,7 @@ func (tc *groupCluster) wantCommitted(via int, want ...int) {
 
 func (tc *groupCluster) leave(member string) {
 	tc.Helper()
-	must(tc.TB, tc.nodes[1].LeaveGroup(tc.ctx(), tc.topic, "g", member, ""))
+	must(tc.TB, tc.nodes[1].LeaveGroup(tc.ctx(), tc.topic, "g", member))
 }
 
 func (tc *groupCluster) rewind() {

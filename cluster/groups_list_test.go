@@ -71,7 +71,7 @@ func TestListsAndScrapesDoNotMakeACallForEachGroupOrTopic(t *testing.T) {
 	}
 
 	listed := 0
-	for g, err := range tc.nodes[1].Groups(tc.ctx(), GroupQuery{Topics: topics}) {
+	for g, err := range tc.nodes[1].ListGroups(tc.ctx(), GroupQuery{Topics: topics}) {
 		must(t, err)
 		n := listed % groupsPerTopic
 		oldest, known := g.OldestUnread()

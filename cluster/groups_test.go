@@ -181,7 +181,7 @@ func TestWaitingKeepsAMemberAliveAndItsAckStaysValidAfterExpiry(t *testing.T) {
 	tc.wantValues(slow, "x")
 
 	tc.eventually("the slow member has expired", func() bool { return len(tc.describe(1).Members) == 0 })
-	wantCode(t, tc.nodes[1].Heartbeat(tc.ctx(), tc.topic, "g", "a", ""), apierr.MemberExpired)
+	wantCode(t, tc.nodes[1].HeartbeatAs(tc.ctx(), tc.topic, "g", "a", ""), apierr.MemberExpired)
 	tc.wantInts("rejected", tc.poll(1, "a", slow.Ack).Rejected)
 	tc.wantCommitted(1, 1)
 }

@@ -48,9 +48,14 @@ func (s *Service) Ack(ctx context.Context, t catalog.Topic, name, ack string, of
 	return s.groups.Acknowledge(ctx, ref, ack, offsets)
 }
 
-// Heartbeat restarts a live member's session timeout. If ack is not empty, it fails when another
+// Heartbeat is HeartbeatAs for whichever process has the member's name.
+func (s *Service) Heartbeat(ctx context.Context, t catalog.Topic, name, member string) error {
+	return s.HeartbeatAs(ctx, t, name, member, "")
+}
+
+// HeartbeatAs restarts a live member's session timeout. If ack is not empty, it fails when another
 // process has taken over the member's name since ack was given out.
-func (s *Service) Heartbeat(ctx context.Context, t catalog.Topic, name, member, ack string) error {
+func (s *Service) HeartbeatAs(ctx context.Context, t catalog.Topic, name, member, ack string) error {
 	ref, err := memberRef(t, name, member)
 	if err != nil {
 		return err
@@ -58,9 +63,14 @@ func (s *Service) Heartbeat(ctx context.Context, t catalog.Topic, name, member, 
 	return s.groups.Heartbeat(ctx, ref, member, ack)
 }
 
-// LeaveGroup removes a member from the group, which frees its partitions and ends its waiting
-// poll. ack is as in Heartbeat.
-func (s *Service) LeaveGroup(ctx context.Context, t catalog.Topic, name, member, ack string) error {
+// LeaveGroup is LeaveGroupAs for whichever process has the member's name.
+func (s *Service) LeaveGroup(ctx context.Context, t catalog.Topic, name, member string) error {
+	return s.LeaveGroupAs(ctx, t, name, member, "")
+}
+
+// LeaveGroupAs removes a member from the group, which frees its partitions and ends its waiting
+// poll. ack is as in HeartbeatAs.
+func (s *Service) LeaveGroupAs(ctx context.Context, t catalog.Topic, name, member, ack string) error {
 	ref, err := memberRef(t, name, member)
 	if err != nil {
 		return err

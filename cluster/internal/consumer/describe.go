@@ -102,8 +102,13 @@ type GroupQuery struct {
 	Partitions func(catalog.Topic) []int
 }
 
-// Groups yields groups by topic and then by name. It stops after it has yielded an error.
-func (s *Service) Groups(ctx context.Context, q GroupQuery) iter.Seq2[Group, error] {
+// Groups is ListGroups for one topic's groups whose names sort later than after.
+func (s *Service) Groups(ctx context.Context, t catalog.Topic, after string) iter.Seq2[Group, error] {
+	return s.ListGroups(ctx, GroupQuery{Topics: []catalog.Topic{t}, AfterTopic: t.Name, AfterGroup: after})
+}
+
+// ListGroups yields groups by topic and then by name. It stops after it has yielded an error.
+func (s *Service) ListGroups(ctx context.Context, q GroupQuery) iter.Seq2[Group, error] {
 	return func(yield func(Group, error) bool) {
 		subjects, err := s.listSubjects(ctx, q)
 		for err == nil && len(subjects) > 0 {

@@ -38,7 +38,7 @@ func (e *Exporter) collectLag(ctx context.Context, out scrape, view *meta.View, 
 		})
 	}
 	complete := true
-	for g, err := range e.from.Groups.Groups(ctx, consumer.GroupQuery{Topics: topics, Partitions: ledHere}) {
+	for g, err := range e.from.Groups.ListGroups(ctx, consumer.GroupQuery{Topics: topics, Partitions: ledHere}) {
 		if err != nil || !collectGroup(out, g) {
 			complete = false
 		}

@@ -88,7 +88,7 @@ func (a *API) ListTopicGroups(w http.ResponseWriter, r *http.Request) error {
 func (a *API) groupPage(ctx context.Context, topics []cluster.Topic, afterTopic, afterGroup string, size int) (list openapi.GroupList, err error) {
 	ctx, cancel := context.WithTimeout(ctx, endpoint.AdminTimeout)
 	defer cancel()
-	for g, err := range a.Broker.Groups(ctx, cluster.GroupQuery{Topics: topics, AfterTopic: afterTopic, AfterGroup: afterGroup, Wanted: size + 1}) {
+	for g, err := range a.Broker.ListGroups(ctx, cluster.GroupQuery{Topics: topics, AfterTopic: afterTopic, AfterGroup: afterGroup, Wanted: size + 1}) {
 		if err != nil {
 			return list, err
 		}

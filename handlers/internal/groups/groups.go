@@ -69,7 +69,7 @@ func (a *API) Heartbeat(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return endpoint.NoContentOrError(w, a.Broker.Heartbeat(r.Context(), t, endpoint.PathValue(r, "group"), cmp.Or(request.Member, openapi.DefaultName), request.Ack))
+	return endpoint.NoContentOrError(w, a.Broker.HeartbeatAs(r.Context(), t, endpoint.PathValue(r, "group"), cmp.Or(request.Member, openapi.DefaultName), request.Ack))
 }
 
 // LeaveGroup removes a member from its group.
@@ -90,7 +90,7 @@ func (a *API) LeaveGroup(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return endpoint.NoContentOrError(w, a.Broker.LeaveGroup(r.Context(), t, endpoint.PathValue(r, "group"), endpoint.PathValue(r, "member"), ack))
+	return endpoint.NoContentOrError(w, a.Broker.LeaveGroupAs(r.Context(), t, endpoint.PathValue(r, "group"), endpoint.PathValue(r, "member"), ack))
 }
 
 // ResetGroup sets a group's committed offsets.
