@@ -160,7 +160,7 @@ func TestFullBudgetRefusesRequestsUntilMemoryIsReleased(t *testing.T) {
 	topic := g.topic()
 	var senders []net.Conn
 	for range 2 {
-		conn, err := net.Dial("tcp", g.addr())
+		conn, err := net.Dial("tcp", g.web.Listener.Addr().String()) // A proxy would keep the unfinished body to itself.
 		if err == nil {
 			_, err = fmt.Fprintf(conn, "POST %s/values HTTP/1.1\r\nHost: localhost\r\nContent-Length: 100000\r\n\r\n1 ", topic)
 		}
