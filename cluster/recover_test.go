@@ -79,7 +79,7 @@ func TestRecoveryRefusesTheWrongEtcdAndARunningCluster(t *testing.T) {
 	tc.start(3)
 	tc.stop(1)
 	for cause, etcd := range map[string]EtcdConfig{"give --etcd": {}, "but etcd holds cluster": tc.etcdAt(newPrefix), "still registered": tc.etcdAt("")} {
-		_, err := Recovery{DataDir: tc.nodes[1].config.DataDir, Etcd: etcd}.Run(tc.ctxWithTimeout(2 * time.Second))
+		_, err := Recovery{DataDir: tc.nodes[1].config.DataDir, Etcd: etcd}.Run(tc.ctx())
 		wantRefusal(t, err, cause)
 	}
 	tc.start(1)

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/etcdhttp"
@@ -150,6 +151,10 @@ func (m *Member) Dial(ctx context.Context) (net.Conn, error) {
 
 // InterceptTransactions is Server.InterceptTransactions for a member whose leader may change.
 func (m *Member) InterceptTransactions(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	if _, ok := request.(*etcdserverpb.TxnRequest); !ok {
+		// The server guards each attempt at such a call. A guard here would end the client's retries too.
+		return invoke(ctx, method, request, reply, conn, options...)
+	}
 	return m.calls.run(ctx, request, func(ctx context.Context) error {
 		return m.Server.InterceptTransactions(ctx, method, request, reply, conn, invoke, options...)
 	})
