@@ -17,7 +17,7 @@ import (
 type flushGroup struct {
 	log          *Log
 	batches      []frame.Frame  // batches points into the writers' buffers. Nothing is copied.
-	firstBatches [2]frame.Frame // firstBatches is the memory of batches until that outgrows it.
+	firstBatches [2]frame.Frame // firstBatches backs the slice batches at first, which saves a small group an allocation.
 	next         int64          // next is the offset after the last batch.
 	bytes        int            // bytes is the size of the batches.
 	segmentBytes int64          // segmentBytes is the log's setting when the flush began.
@@ -182,7 +182,7 @@ func (l *Log) writeFlushGroup(g *flushGroup) error {
 // segmentBytes. An empty segment accepts one batch of any size, and a segment that ends in damage
 // accepts none.
 func countBatchesThatFit(s *segment.Segment, batches []frame.Frame, segmentBytes int64) int {
-	size, empty, endsInGap := s.End()
+	size, empty, endsInGap := s.AppendState()
 	if !empty && endsInGap {
 		return 0
 	}

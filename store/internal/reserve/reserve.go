@@ -69,7 +69,7 @@ func (r *Reserve) Measure() error {
 }
 
 func (r *Reserve) measure(needBytes int64) error {
-	// Without a budget, writers wait for this measurement. The counter is loaded before measuring. A write
+	// A budget of 0 makes new writers wait for this measurement. The counter is loaded before measuring. A write
 	// that finishes in between is then counted twice, which is safe, instead of being missed.
 	r.budgetBytes.Store(0)
 	inFlight := r.inFlightBytes.Load()

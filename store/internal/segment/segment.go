@@ -85,8 +85,8 @@ func (s *Segment) Gaps() []Gap { return s.gaps }
 // because a later scan could mistake the new bytes for the rest of a truncated batch.
 func (s *Segment) EndsInGap() bool { return s.index.Last().Flags&index.Gap != 0 }
 
-// End returns the segment's Size, whether it has no offsets, and EndsInGap, at the cost of one of them.
-func (s *Segment) End() (size int64, empty, endsInGap bool) {
+// AppendState returns what decides whether more batches fit in the segment. It reads the index only once.
+func (s *Segment) AppendState() (size int64, empty, endsInGap bool) {
 	last := s.index.Last()
 	return last.End, last.Next == s.base, last.Flags&index.Gap != 0
 }

@@ -49,7 +49,7 @@ func (t *tail) add(e Extent) {
 	t.extents = append(t.extents, e)
 }
 
-// empty forgets the extents. It keeps room for as many, but not the room that an earlier burst needed.
+// empty removes the extents. It keeps the slice for reuse, unless less than a quarter of it was in use.
 func (t *tail) empty() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
